@@ -1,0 +1,145 @@
+package api
+
+import (
+	"net/netip"
+	"time"
+)
+
+// Namespace owns workloads and secrets.
+type Namespace struct {
+	ID        string    `json:"id"`
+	Name      string    `json:"name"`
+	CreatedAt time.Time `json:"created_at"`
+	Workloads int       `json:"workloads"`
+	Secrets   int       `json:"secrets"`
+}
+
+// Namespaces lists the namespaces by name.
+type Namespaces struct {
+	Namespaces []Namespace `json:"namespaces"`
+}
+
+// NewNamespace asks for a namespace.
+type NewNamespace struct {
+	Name string `json:"name"`
+}
+
+// SecretValue is a new version of a secret. No call ever returns one.
+type SecretValue struct {
+	// Value is the bytes, in base64.
+	Value []byte `json:"value"`
+}
+
+// Secret describes a secret without its value.
+type Secret struct {
+	Name string `json:"name"`
+	// Version is the current one.
+	Version   int       `json:"version"`
+	UpdatedAt time.Time `json:"updated_at"`
+	UpdatedBy string    `json:"updated_by"`
+	// Versions lists those that are kept.
+	Versions []int `json:"versions"`
+	// UsedBy lists the workloads whose current revision pins the secret.
+	UsedBy []SecretUse `json:"used_by"`
+}
+
+// SecretUse is a workload's pin on a secret.
+type SecretUse struct {
+	Workload string `json:"workload"`
+	Version  int    `json:"version"`
+	// Outdated is set when the secret has a newer version.
+	Outdated bool `json:"outdated"`
+}
+
+// Secrets lists a namespace's secrets by name.
+type Secrets struct {
+	Secrets []Secret `json:"secrets"`
+}
+
+// NewToken asks for an API token.
+type NewToken struct {
+	Name string `json:"name"`
+	// TTLSeconds is how long it lasts. Default: 90 days.
+	TTLSeconds int `json:"ttl_seconds,omitzero"`
+}
+
+// Token describes an API token.
+type Token struct {
+	Name      string    `json:"name"`
+	CreatedAt time.Time `json:"created_at"`
+	ExpiresAt time.Time `json:"expires_at,omitzero"`
+	// Token is the bearer token itself. Only the answer that creates it has it.
+	Token string `json:"token,omitzero"`
+}
+
+// Tokens lists the API tokens by name.
+type Tokens struct {
+	Tokens []Token `json:"tokens"`
+}
+
+// Image is an image that was pushed to control.
+type Image struct {
+	Name          string    `json:"name"`
+	Digest        string    `json:"digest"`
+	Architectures []string  `json:"architectures"`
+	SizeBytes     int64     `json:"size_bytes"`
+	PushedAt      time.Time `json:"pushed_at"`
+}
+
+// Images lists pushed images by name.
+type Images struct {
+	Images []Image `json:"images"`
+}
+
+// Node is a machine that runs pods.
+type Node struct {
+	Name      string            `json:"name"`
+	Connected bool              `json:"connected"`
+	Labels    map[string]string `json:"labels"`
+	// Subnet holds its pods' addresses.
+	Subnet netip.Prefix `json:"subnet"`
+	Host   Host         `json:"host"`
+	// Pods counts its live pods.
+	Pods int `json:"pods"`
+	// ReservedMemoryMiB is what those pods hold of the host's memory.
+	ReservedMemoryMiB int `json:"reserved_memory_mib"`
+}
+
+// Host is what an agent says of its machine.
+type Host struct {
+	AgentVersion string `json:"agent_version"`
+	Architecture string `json:"architecture"`
+	// OCIRuntime is the path of the runc or crun in use.
+	OCIRuntime string `json:"oci_runtime"`
+	CPUs       int    `json:"cpus"`
+	// MemoryMiB is what pods may reserve in all.
+	MemoryMiB int `json:"memory_mib"`
+	MaxPods   int `json:"max_pods"`
+	// Warnings are troubles of the machine, such as a nearly full disk.
+	Warnings []string `json:"warnings"`
+}
+
+// Nodes lists the nodes by name.
+type Nodes struct {
+	Nodes []Node `json:"nodes"`
+}
+
+// NewJoinToken asks for a token with which nodes join.
+type NewJoinToken struct {
+	// TTLSeconds is how long it lasts. Default: one hour.
+	TTLSeconds int `json:"ttl_seconds,omitzero"`
+}
+
+// JoinToken lets nodes join. It holds control's address and pins its CA.
+type JoinToken struct {
+	Token     string    `json:"token"`
+	ExpiresAt time.Time `json:"expires_at"`
+}
+
+// ClientConfig is the file that tells a client where control is.
+type ClientConfig struct {
+	URL string `json:"url"`
+	// CA is control's certificate authority, as PEM text.
+	CA    string `json:"ca"`
+	Token string `json:"token"`
+}

@@ -1,0 +1,40 @@
+package api
+
+import "time"
+
+// LogLine is one line of a container's output. The logs route sends one a line.
+type LogLine struct {
+	Time time.Time `json:"time"`
+	// Stream is stdout or stderr.
+	Stream string `json:"stream"`
+	// Text lacks the newline. Bytes that are not UTF-8 become U+FFFD.
+	Text string `json:"text"`
+	// Partial is set when the line goes on in the stream's next record.
+	Partial bool `json:"partial,omitzero"`
+}
+
+// Channel is the first byte of each binary WebSocket message of exec and forward.
+type Channel byte
+
+// The channels of a stream.
+const (
+	ChannelInput     Channel = 0 // from the caller: standard input, or bytes for the port
+	ChannelOutput    Channel = 1 // to the caller: standard output, or bytes from the port
+	ChannelError     Channel = 2 // to the caller: standard error
+	ChannelResize    Channel = 3 // from the caller: a TerminalSize
+	ChannelInputEnd  Channel = 4 // from the caller: no more input follows
+	ChannelOutputEnd Channel = 5 // to the caller of forward: no more output follows
+	ChannelResult    Channel = 6 // to the caller, last: a Result
+)
+
+// TerminalSize is a terminal's size in characters.
+type TerminalSize struct {
+	Columns int `json:"columns"`
+	Rows    int `json:"rows"`
+}
+
+// Result ends a stream.
+type Result struct {
+	ExitCode int    `json:"exit_code"`
+	Error    *Error `json:"error,omitzero"`
+}

@@ -1,0 +1,116 @@
+package api
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/zero/zero/schemas/spec"
+)
+
+// Unit is a stable slot of a workload. It never has two live pods.
+type Unit struct {
+	ID    string    `json:"id"`
+	Key   string    `json:"key"`
+	State UnitState `json:"state"`
+	// Reason gives the cause and the next step whenever the unit is waiting or has failed.
+	Reason string `json:"reason,omitzero"`
+	// Revision is the one that its pod runs, or will run.
+	Revision int `json:"revision"`
+	// Pod is the id of its present pod.
+	Pod  string `json:"pod,omitzero"`
+	Node string `json:"node,omitzero"`
+	// Address is the pod's own.
+	Address    netip.Addr        `json:"address,omitzero"`
+	Ports      []Port            `json:"ports"`
+	Labels     map[string]string `json:"labels"`
+	CreatedAt  time.Time         `json:"created_at"`
+	Containers []Container       `json:"containers"`
+	// Run is set on the units of jobs and cron jobs.
+	Run *Run `json:"run,omitzero"`
+}
+
+// UnitState is where a unit stands.
+type UnitState string
+
+// The states of a unit.
+const (
+	UnitPending   UnitState = "pending"
+	UnitStarting  UnitState = "starting"
+	UnitReady     UnitState = "ready"
+	UnitDraining  UnitState = "draining"
+	UnitStopped   UnitState = "stopped"
+	UnitSucceeded UnitState = "succeeded"
+	UnitFailed    UnitState = "failed"
+	UnitLost      UnitState = "lost"
+)
+
+// Port is where a unit serves one of its listens.
+type Port struct {
+	Name     string        `json:"name"`
+	Protocol spec.Protocol `json:"protocol"`
+	Host     string        `json:"host"`
+	Port     int           `json:"port"`
+}
+
+// Run is one run of a job or cron job.
+type Run struct {
+	// Trigger is apply, manual or schedule.
+	Trigger string `json:"trigger"`
+	// ScheduledAt is the instant that a cron run stands for.
+	ScheduledAt time.Time `json:"scheduled_at,omitzero"`
+	// Attempts counts the pods that the run has had.
+	Attempts int `json:"attempts"`
+	// FinishedAt is set once no more attempts will follow.
+	FinishedAt time.Time `json:"finished_at,omitzero"`
+	// ExitCode is that of the container that decided the result, where one did.
+	ExitCode *int `json:"exit_code,omitzero"`
+}
+
+// Units lists a workload's units, oldest first.
+type Units struct {
+	Units []Unit `json:"units"`
+	// Version is the workload's. Pass it as after to wait for a change.
+	Version string `json:"version"`
+}
+
+// Container is how one container of a pod is doing.
+type Container struct {
+	Name string    `json:"name"`
+	Role spec.Role `json:"role"`
+	// State is waiting, running or exited.
+	State     ContainerState `json:"state"`
+	Ready     bool           `json:"ready"`
+	Restarts  int            `json:"restarts"`
+	StartedAt time.Time      `json:"started_at,omitzero"`
+	LastExit  *Exit          `json:"last_exit,omitzero"`
+	// NextTry is when a container that is backing off starts again.
+	NextTry time.Time `json:"next_try,omitzero"`
+}
+
+// ContainerState is where a container stands.
+type ContainerState string
+
+// The states of a container.
+const (
+	ContainerWaiting ContainerState = "waiting"
+	ContainerRunning ContainerState = "running"
+	ContainerExited  ContainerState = "exited"
+)
+
+// ExitUnknown is the code of an exit that nothing witnessed.
+const ExitUnknown = -1
+
+// Exit is how one run of a container ended.
+type Exit struct {
+	// Code is the exit code, 128 plus the number of a fatal signal, or -1 when it is not known.
+	Code int `json:"code"`
+	// Signal is the name of the signal that the code stands for.
+	Signal string `json:"signal,omitzero"`
+	// OOM is set when the kernel killed a process for passing the memory limit.
+	OOM bool      `json:"oom"`
+	At  time.Time `json:"at"`
+	// Reason says what happened in words.
+	Reason string `json:"reason"`
+	// Log holds the last lines that the container wrote.
+	Log []string `json:"log"`
+}

@@ -1,0 +1,173 @@
+package api
+
+import (
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/zero/zero/schemas/spec"
+)
+
+// Plan is what an apply would store, and what would follow. Making one changes nothing.
+type Plan struct {
+	// ExpectedRevision is the revision that was planned against, or 0 for a new workload.
+	ExpectedRevision int `json:"expected_revision"`
+	// ExpectedSettingsVersion is the settings version that was planned against, or 0 for a new workload.
+	ExpectedSettingsVersion int `json:"expected_settings_version"`
+	// RolledBackFrom is the revision whose content a rollback takes.
+	RolledBackFrom int `json:"rolled_back_from,omitzero"`
+	// Spec has every default, digest and secret version written in.
+	Spec spec.Spec `json:"spec"`
+	// Changes lists the fields that differ from the stored spec.
+	Changes []Change `json:"changes"`
+	// Effect is what applying would do.
+	Effect Effect `json:"effect"`
+	// Fit says whether the nodes have room.
+	Fit Fit `json:"fit"`
+	// Warnings are things to know before applying.
+	Warnings []string `json:"warnings"`
+}
+
+// Apply is the request that applies the plan.
+func (p *Plan) Apply() Apply {
+	return Apply{
+		ExpectedRevision:        p.ExpectedRevision,
+		ExpectedSettingsVersion: p.ExpectedSettingsVersion,
+		RolledBackFrom:          p.RolledBackFrom,
+		Spec:                    p.Spec,
+	}
+}
+
+// Change is one field that differs. An added field has no from, a removed one no to.
+type Change struct {
+	Field string         `json:"field"`
+	From  jsontext.Value `json:"from,omitzero"`
+	To    jsontext.Value `json:"to,omitzero"`
+}
+
+// Effect is what applying a plan does.
+type Effect struct {
+	// NewRevision is set when the apply makes a revision.
+	NewRevision bool `json:"new_revision"`
+	// NewSettings is set when the apply makes a settings version.
+	NewSettings bool `json:"new_settings"`
+	// PodsReplaced is how many running pods are replaced.
+	PodsReplaced int `json:"pods_replaced"`
+	// RunStarted is set when the apply starts a run of a job.
+	RunStarted bool `json:"run_started"`
+	// Summary says all this in words.
+	Summary string `json:"summary"`
+}
+
+// Changes reports whether applying would store anything.
+func (e Effect) Changes() bool { return e.NewRevision || e.NewSettings }
+
+// Fit says whether the nodes have room for a plan's pods.
+type Fit struct {
+	Fits bool `json:"fits"`
+	// Reason says what is short, and what to do.
+	Reason string `json:"reason,omitzero"`
+}
+
+// Apply stores a planned spec, unless someone else has changed the workload since.
+type Apply struct {
+	// ExpectedRevision must be the current revision, or 0 to create.
+	ExpectedRevision int `json:"expected_revision"`
+	// ExpectedSettingsVersion must be the current settings version, or 0 to create.
+	ExpectedSettingsVersion int `json:"expected_settings_version"`
+	// RolledBackFrom comes from a rollback's plan.
+	RolledBackFrom int `json:"rolled_back_from,omitzero"`
+	// Spec is the plan's spec.
+	Spec spec.Spec `json:"spec"`
+}
+
+// Applied says what is now stored. Whether its pods are ready is the workload's status.
+type Applied struct {
+	Revision        int `json:"revision"`
+	SettingsVersion int `json:"settings_version"`
+	// Run is the key of the run that the apply started.
+	Run string `json:"run,omitzero"`
+}
+
+// Rollback asks for a plan from an earlier revision's content.
+type Rollback struct {
+	// Revision is the one to go back to. Default: the one before the current.
+	Revision int `json:"revision,omitzero"`
+	// CurrentSecrets pins each secret's current version in place of the revision's.
+	CurrentSecrets bool `json:"current_secrets,omitzero"`
+}
+
+// Workload is a stored spec and how its units are doing.
+type Workload struct {
+	ID              string    `json:"id"`
+	Revision        int       `json:"revision"`
+	SettingsVersion int       `json:"settings_version"`
+	Spec            spec.Spec `json:"spec"`
+	Status          Status    `json:"status"`
+	// Version changes whenever the workload or one of its units does. Pass it as after to wait for that.
+	Version string `json:"version"`
+}
+
+// WorkloadSummary is a workload without its spec.
+type WorkloadSummary struct {
+	Name            string    `json:"name"`
+	Kind            spec.Kind `json:"kind"`
+	Revision        int       `json:"revision"`
+	SettingsVersion int       `json:"settings_version"`
+	Status          Status    `json:"status"`
+}
+
+// Workloads lists a namespace's workloads by name.
+type Workloads struct {
+	Workloads []WorkloadSummary `json:"workloads"`
+}
+
+// Status sums up a workload's units.
+type Status struct {
+	State WorkloadState `json:"state"`
+	// Reason gives the cause and the next step whenever the workload is waiting or has failed.
+	Reason string `json:"reason,omitzero"`
+	// Wanted is how many units should be running.
+	Wanted int `json:"wanted"`
+	// Ready counts ready units of any revision.
+	Ready int `json:"ready"`
+	// Updated counts ready units that have the current revision.
+	Updated int `json:"updated"`
+	// Units counts all units, stopping and finished ones too.
+	Units int `json:"units"`
+	// NextRun is when a cron job is next due.
+	NextRun time.Time `json:"next_run,omitzero"`
+}
+
+// WorkloadState is where a workload stands.
+type WorkloadState string
+
+// The states of a workload.
+const (
+	WorkloadProgressing WorkloadState = "progressing" // units are starting, stopping or being replaced
+	WorkloadReady       WorkloadState = "ready"       // exactly the wanted units exist, ready and current
+	WorkloadStalled     WorkloadState = "stalled"     // it will not become ready as things are
+	WorkloadScheduled   WorkloadState = "scheduled"   // a cron job with no run under way
+	WorkloadRunning     WorkloadState = "running"     // a run is under way
+	WorkloadSucceeded   WorkloadState = "succeeded"   // a job's last run did
+	WorkloadFailed      WorkloadState = "failed"      // a job's last run did
+	WorkloadDeleting    WorkloadState = "deleting"    // its last pods are stopping
+)
+
+// Revision is an immutable version of what a workload's pods run.
+type Revision struct {
+	Revision  int       `json:"revision"`
+	CreatedAt time.Time `json:"created_at"`
+	// CreatedBy is the name of the token that applied it.
+	CreatedBy      string `json:"created_by"`
+	RolledBackFrom int    `json:"rolled_back_from,omitzero"`
+	// Changed names the fields that differ from the revision before. The first has none.
+	Changed []string `json:"changed"`
+	// Pod is the content. A list leaves it out.
+	Pod *spec.Pod `json:"pod,omitzero"`
+}
+
+// Revisions lists a workload's revisions, oldest first.
+type Revisions struct {
+	Revisions []Revision `json:"revisions"`
+}

@@ -1,0 +1,51 @@
+package link
+
+import (
+	"encoding/base64"
+	"errors"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+)
+
+// Join asks control for a node's certificate.
+type Join struct {
+	// Secret comes from the join token.
+	Secret string `json:"secret"`
+	Name   string `json:"name"`
+	// CSR is a certificate request, as PEM text.
+	CSR string `json:"csr"`
+}
+
+// Joined holds the node's certificate and control's CA, as PEM text.
+type Joined struct {
+	Certificate string `json:"certificate"`
+	CA          string `json:"ca"`
+}
+
+// Token is all that a machine needs to join.
+type Token struct {
+	URL string `json:"url"`
+	// CAHash is the SHA-256 of the CA's certificate, which control sends in its TLS chain.
+	CAHash []byte `json:"ca"`
+	Secret string `json:"secret"`
+}
+
+const tokenPrefix = "zero-join-1."
+
+// Encode gives the token as one word.
+func (t Token) Encode() (string, error) {
+	data, err := json.Marshal(t)
+	return tokenPrefix + base64.RawURLEncoding.EncodeToString(data), err
+}
+
+// ParseToken is the inverse of Encode.
+func ParseToken(text string) (Token, error) {
+	var token Token
+	encoded, ok := strings.CutPrefix(strings.TrimSpace(text), tokenPrefix)
+	data, err := base64.RawURLEncoding.DecodeString(encoded)
+	if !ok || err != nil || json.Unmarshal(data, &token) != nil {
+		return Token{}, errors.New("the join token is cut short or is not a join token: copy the whole word that starts with " + tokenPrefix)
+	}
+	return token, nil
+}

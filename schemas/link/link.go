@@ -1,0 +1,160 @@
+// Package link holds what an agent and control say to each other.
+//
+// The agent dials out. It joins once with a token, and from then on shows its
+// certificate. Its session is a WebSocket of JSON text messages: Reports go up
+// and Updates come down. The first of each is the whole state and the rest are
+// changes, so reconnecting needs no other path. A node's newer session
+// supersedes its older one.
+package link
+
+import (
+	"net/netip"
+
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/spec"
+)
+
+// The link's paths at control. Pushed images are under /v2/, as at a registry.
+const (
+	JoinPath    = "/link/v1/join"    // POST a Join for a Joined
+	SessionPath = "/link/v1/session" // WebSocket
+	CallPath    = "/link/v1/calls/"  // WebSocket, with a Call's id appended
+)
+
+// MaxMessageBytes bounds one message of a session.
+const MaxMessageBytes = 256 << 20
+
+// Update tells an agent what should run.
+type Update struct {
+	// Node is set in a session's first update, and whenever it changes.
+	Node *Node `json:"node,omitzero"`
+	// Snapshot means that Pods lists all of the node's pods: any other is withdrawn.
+	Snapshot bool `json:"snapshot,omitzero"`
+	// Pods are new or changed assignments.
+	Pods []Assignment `json:"pods,omitempty"`
+	// Revisions holds, once, each revision that one of this update's pods names.
+	Revisions []Revision `json:"revisions,omitempty"`
+	// Withdrawn pods are stopped if need be, and then forgotten with their logs.
+	// Withdrawing a pod is how control acknowledges its end.
+	Withdrawn []string `json:"withdrawn,omitempty"`
+	// Calls are answered by dialling back.
+	Calls []Call `json:"calls,omitempty"`
+}
+
+// Node is what control has decided about a node.
+type Node struct {
+	ClusterID string            `json:"cluster_id"`
+	Name      string            `json:"name"`
+	Labels    map[string]string `json:"labels"`
+	// Subnet holds its pods' addresses. The first is the node's own.
+	Subnet netip.Prefix `json:"subnet"`
+}
+
+// Assignment is control's half of a pod.
+type Assignment struct {
+	// Pod is the pod's id: 16 characters of a-z and 0-9, never reused.
+	Pod         string            `json:"pod"`
+	NamespaceID string            `json:"namespace_id"`
+	Namespace   string            `json:"namespace"`
+	WorkloadID  string            `json:"workload_id"`
+	Workload    string            `json:"workload"`
+	Stateful    bool              `json:"stateful,omitzero"`
+	UnitID      string            `json:"unit_id"`
+	UnitKey     string            `json:"unit_key"`
+	Labels      map[string]string `json:"labels,omitempty"`
+	// Revision changes under a live pod only to one that differs in files alone.
+	Revision int `json:"revision"`
+	// Stop, once set, ends the pod. It is the reason in one word: rollout,
+	// scale_down, restart, delete, timeout, replaced or node_drain.
+	Stop string `json:"stop,omitzero"`
+}
+
+// Revision is the content that assignments refer to.
+type Revision struct {
+	WorkloadID string   `json:"workload_id"`
+	Revision   int      `json:"revision"`
+	Pod        spec.Pod `json:"pod"`
+	// Secrets holds the versions that Pod pins, pull secrets too. They never reach a node's disk.
+	Secrets []Secret `json:"secrets,omitempty"`
+}
+
+// Secret is one version of a secret.
+type Secret struct {
+	Name    string `json:"name"`
+	Version int    `json:"version"`
+	Value   []byte `json:"value"`
+}
+
+// Report tells control what is running.
+type Report struct {
+	// Host is set in a session's first report, and whenever it changes.
+	Host *api.Host `json:"host,omitzero"`
+	// Pods has every pod that the agent knows in the first report, then those that changed.
+	Pods []PodStatus `json:"pods,omitempty"`
+}
+
+// PodStatus is the agent's half of a pod.
+type PodStatus struct {
+	Pod   string `json:"pod"`
+	Phase Phase  `json:"phase"`
+	Ready bool   `json:"ready,omitzero"`
+	// Revision is the one whose files the pod has.
+	Revision int        `json:"revision"`
+	Address  netip.Addr `json:"address,omitzero"`
+	// Reason says what the pod waits for or why it ended, with the next step.
+	Reason string `json:"reason,omitzero"`
+	// Stuck means that waiting is unlikely to help: a crash loop, a wrong command, a failed pull.
+	Stuck bool `json:"stuck,omitzero"`
+	// ExitCode is that of the container that decided a Succeeded or Failed pod.
+	// It is api.ExitUnknown when the work may have finished unseen, so must not run again.
+	ExitCode   *int            `json:"exit_code,omitzero"`
+	Containers []api.Container `json:"containers,omitempty"`
+}
+
+// Phase is how far a pod has come.
+type Phase string
+
+// The phases of a pod.
+const (
+	Starting  Phase = "starting"
+	Running   Phase = "running" // its main containers have started
+	Stopping  Phase = "stopping"
+	Succeeded Phase = "succeeded" // its main containers exited with 0, and its policy restarts none
+	Failed    Phase = "failed"    // a container failed, and its policy does not restart it
+	Stopped   Phase = "stopped"   // cut short: by Stop, or by the node shutting down or rebooting
+)
+
+// Ended reports whether the pod is over and holds nothing on its node but logs.
+func (p Phase) Ended() bool { return p == Succeeded || p == Failed || p == Stopped }
+
+// Call asks the agent to dial back and serve one request. It has one of Logs,
+// Exec and Forward. Messages start with an api.Channel, and the agent's last is
+// an api.Result. For Logs, the output channel carries whole lines of api.LogLine JSON.
+type Call struct {
+	ID      string       `json:"id"`
+	Pod     string       `json:"pod"`
+	Logs    *LogsCall    `json:"logs,omitzero"`
+	Exec    *ExecCall    `json:"exec,omitzero"`
+	Forward *ForwardCall `json:"forward,omitzero"`
+}
+
+// LogsCall reads a container's log.
+type LogsCall struct {
+	Container string `json:"container"`
+	// Tail is how many lines from the end to start, or -1 for all.
+	Tail   int  `json:"tail"`
+	Follow bool `json:"follow,omitzero"`
+}
+
+// ExecCall runs a command in a container.
+type ExecCall struct {
+	Container string            `json:"container"`
+	Command   []string          `json:"command"`
+	Stdin     bool              `json:"stdin,omitzero"`
+	Terminal  *api.TerminalSize `json:"terminal,omitzero"`
+}
+
+// ForwardCall connects to a TCP port of the pod.
+type ForwardCall struct {
+	Port int `json:"port"`
+}

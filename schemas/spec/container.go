@@ -1,0 +1,171 @@
+package spec
+
+import (
+	"cmp"
+	"slices"
+)
+
+// Container is one process tree of a pod.
+type Container struct {
+	// Name is a DNS label, unique in the pod.
+	Name string `json:"name"`
+	// Role is init, sidecar or main. Default: main.
+	Role Role `json:"role,omitzero"`
+	// Image is the name of a pushed image, or a reference to a registry's.
+	Image string `json:"image"`
+	// PullSecret names a secret in the form of Docker's config.json.
+	PullSecret string `json:"pull_secret,omitzero"`
+	// Command replaces the image's entry point and its arguments.
+	Command []string `json:"command,omitempty"`
+	// Args replaces the image's arguments.
+	Args []string `json:"args,omitzero"`
+	// User is USER or USER:GROUP inside the image, by name or number. Default: the image's.
+	User string `json:"user,omitzero"`
+	// WorkingDir is where the process starts. Default: the image's.
+	WorkingDir string `json:"working_dir,omitzero"`
+	// Env adds to the image's variables.
+	Env map[string]EnvValue `json:"env,omitempty"`
+	// Limits bound what the container may use.
+	Limits Limits `json:"limits,omitzero"`
+	// Readiness must pass for the pod to be ready.
+	Readiness *Probe `json:"readiness,omitzero"`
+	// Liveness restarts the container when it fails. It starts after first readiness.
+	Liveness *Probe `json:"liveness,omitzero"`
+	// Stop says how the container is ended.
+	Stop Stop `json:"stop,omitzero"`
+	// Mounts puts files and directories into the container.
+	Mounts []Mount `json:"mounts,omitempty"`
+	// Reaper runs the process under a PID 1 that reaps orphans and forwards signals. Default: false.
+	Reaper bool `json:"reaper"`
+	// Resolved is written by planning. Remove it to look the image's tag up again.
+	Resolved *Resolved `json:"resolved,omitzero"`
+}
+
+// Role is a container's place in the pod's start order.
+type Role string
+
+// The roles, in start order.
+const (
+	Init    Role = "init"
+	Sidecar Role = "sidecar"
+	Main    Role = "main"
+)
+
+// Resolved is what planning looked up in an image.
+type Resolved struct {
+	// Image is the name that was looked up. Planning looks again when the container names another.
+	Image string `json:"image"`
+	// Digest pins the image: the index, where it has several architectures.
+	Digest string `json:"digest"`
+	// Repository is where nodes pull from, such as docker.io/library/nginx. A pushed image has none.
+	Repository string `json:"repository,omitzero"`
+	// Architectures lists the Linux architectures that the image has.
+	Architectures []string `json:"architectures"`
+	// PullSecretVersion pins the pull secret.
+	PullSecretVersion int `json:"pull_secret_version,omitzero"`
+	// Command is the image's entry point.
+	Command []string `json:"command"`
+	// Args is the image's default arguments.
+	Args []string `json:"args"`
+	// User is the image's user, or 0.
+	User string `json:"user"`
+	// WorkingDir is the image's working directory, or /.
+	WorkingDir string `json:"working_dir"`
+	// StopSignal is the image's stop signal, or SIGTERM.
+	StopSignal string `json:"stop_signal"`
+}
+
+// Limits bound a container.
+type Limits struct {
+	// CPU is a ceiling in cores. It is shared, not reserved. Default: 1.
+	CPU float64 `json:"cpu,omitzero"`
+	// MemoryMiB is a ceiling, and is reserved on the node. Default: 256.
+	MemoryMiB int `json:"memory_mib,omitzero"`
+	// Processes bounds processes and threads. Default: 4096.
+	Processes int `json:"processes,omitzero"`
+	// DiskMiB bounds the writable layer. Default: 4096.
+	DiskMiB int `json:"disk_mib,omitzero"`
+	// LogMiB bounds the kept log. Default: 16.
+	LogMiB int `json:"log_mib,omitzero"`
+}
+
+// Stop says how a container is ended.
+type Stop struct {
+	// Signal is sent first. Default: the image's, or SIGTERM.
+	Signal string `json:"signal,omitzero"`
+	// TimeoutSeconds is the wait between that signal and SIGKILL. Default: 10.
+	TimeoutSeconds *int `json:"timeout_seconds,omitzero"`
+}
+
+// Probe checks a container. It has one of http, tcp and exec.
+type Probe struct {
+	// HTTP passes on a status from 200 to 399.
+	HTTP *HTTPProbe `json:"http,omitzero"`
+	// TCP passes when the port accepts a connection.
+	TCP *TCPProbe `json:"tcp,omitzero"`
+	// Exec passes when a command in the container exits with 0.
+	Exec *ExecProbe `json:"exec,omitzero"`
+	// PeriodSeconds is the time between checks. Until the first pass, readiness is checked sooner. Default: 5.
+	PeriodSeconds int `json:"period_seconds,omitzero"`
+	// TimeoutSeconds bounds one check. Default: 2.
+	TimeoutSeconds int `json:"timeout_seconds,omitzero"`
+	// FailureThreshold is how many checks in a row must fail. Default: 3.
+	FailureThreshold int `json:"failure_threshold,omitzero"`
+}
+
+// HTTPProbe is a GET request from the node.
+type HTTPProbe struct {
+	// Port is a name from listens, or a number.
+	Port PortRef `json:"port"`
+	// Path starts with a slash. Default: /.
+	Path string `json:"path,omitzero"`
+}
+
+// TCPProbe is a connection from the node.
+type TCPProbe struct {
+	// Port is a name from listens, or a number.
+	Port PortRef `json:"port"`
+}
+
+// ExecProbe is a command in the container.
+type ExecProbe struct {
+	// Command is the program and its arguments. No shell reads it.
+	Command []string `json:"command"`
+}
+
+// Mount puts something at a path. It has one of files, scratch, host_path and node_logs.
+type Mount struct {
+	// Path is absolute, inside the container.
+	Path string `json:"path"`
+	// Files names a set from the pod's files, mounted read-only as a directory.
+	Files string `json:"files,omitzero"`
+	// File picks one file of that set, mounted over the path.
+	File string `json:"file,omitzero"`
+	// Scratch names a directory from the pod's scratch.
+	Scratch string `json:"scratch,omitzero"`
+	// HostPath is a path that the node's operator has allowed, mounted read-only. Daemons only.
+	HostPath string `json:"host_path,omitzero"`
+	// NodeLogs mounts the logs of the node's pods, read-only. Daemons only.
+	NodeLogs bool `json:"node_logs,omitzero"`
+}
+
+// Argv is the program and arguments of a planned container.
+func (c *Container) Argv() []string {
+	switch {
+	case len(c.Command) > 0:
+		return slices.Concat(c.Command, c.Args)
+	case c.Args != nil:
+		return slices.Concat(c.Resolved.Command, c.Args)
+	default:
+		return slices.Concat(c.Resolved.Command, c.Resolved.Args)
+	}
+}
+
+// RunAs is the user of a planned container.
+func (c *Container) RunAs() string { return cmp.Or(c.User, c.Resolved.User) }
+
+// StartDir is the working directory of a planned container.
+func (c *Container) StartDir() string { return cmp.Or(c.WorkingDir, c.Resolved.WorkingDir) }
+
+// StopSignal is the stop signal of a planned container.
+func (c *Container) StopSignal() string { return cmp.Or(c.Stop.Signal, c.Resolved.StopSignal) }

@@ -1,0 +1,130 @@
+package spec
+
+// Pod is what each of a workload's pods runs: the content of a revision.
+type Pod struct {
+	// Containers share the pod's user, network, IPC and UTS namespaces. At least one is a main container.
+	Containers []Container `json:"containers"`
+	// Listens names the ports that the pod serves.
+	Listens []Listen `json:"listens,omitempty"`
+	// Files holds named sets of configuration files, for containers to mount.
+	Files map[string]FileSet `json:"files,omitempty"`
+	// Scratch holds named directories that last as long as the pod, for containers to mount.
+	Scratch map[string]Scratch `json:"scratch,omitempty"`
+	// ShmMiB is the size of /dev/shm. Default: 64.
+	ShmMiB int `json:"shm_mib,omitzero"`
+	// Restart says when a container that exits is started again. Default: always, or never for jobs.
+	Restart RestartPolicy `json:"restart,omitzero"`
+	// OnConfigChange says what a revision that differs only in files does to a running pod.
+	OnConfigChange OnConfigChange `json:"on_config_change,omitzero"`
+	// Policy gives the pod /zaroz and the contract's variables.
+	Policy *Policy `json:"policy,omitzero"`
+}
+
+// Listen is a port that a pod serves.
+type Listen struct {
+	// Name is how probes and other workloads refer to the port.
+	Name string `json:"name"`
+	// Port is the number that the process listens on.
+	Port int `json:"port"`
+	// Protocol is tcp or udp. Default: tcp.
+	Protocol Protocol `json:"protocol,omitzero"`
+}
+
+// Protocol is a transport protocol.
+type Protocol string
+
+// The protocols of a port.
+const (
+	TCP Protocol = "tcp"
+	UDP Protocol = "udp"
+)
+
+// FileSet maps relative paths, such as conf.d/site.conf, to files.
+type FileSet map[string]File
+
+// File is a configuration file. It has either text or secret.
+type File struct {
+	// Text is the file's content, as typed.
+	Text *string `json:"text,omitzero"`
+	// Secret names the secret that is the file's content.
+	Secret string `json:"secret,omitzero"`
+	// Version pins the secret. Default: its current version.
+	Version int `json:"version,omitzero"`
+	// Mode is the file's permissions in octal. Default: 0444, or 0400 for a secret.
+	Mode string `json:"mode,omitzero"`
+}
+
+// Scratch is an empty directory on the node's disk.
+type Scratch struct {
+	// SizeMiB is a hard limit.
+	SizeMiB int `json:"size_mib"`
+}
+
+// RestartPolicy says when an init or main container is started again.
+type RestartPolicy string
+
+// The restart policies.
+const (
+	RestartAlways    RestartPolicy = "always"
+	RestartOnFailure RestartPolicy = "on_failure"
+	RestartNever     RestartPolicy = "never"
+)
+
+// OnConfigChange is a pod's reaction to a change of its files.
+type OnConfigChange struct {
+	// Action is restart (replace the pod), signal (swap the files, then signal) or none (swap only). Default: restart.
+	Action ConfigAction `json:"action,omitzero"`
+	// Signal goes to each running container that mounts a changed file. Default: SIGHUP, for the action signal.
+	Signal string `json:"signal,omitzero"`
+}
+
+// ConfigAction is what a change of files does.
+type ConfigAction string
+
+// The actions on a change of files.
+const (
+	ConfigRestart ConfigAction = "restart"
+	ConfigSignal  ConfigAction = "signal"
+	ConfigNone    ConfigAction = "none"
+)
+
+// Policy opts a pod into the unit contract.
+type Policy struct {
+	// ContractVersion is the contract's major. Default: the newest, 1.
+	ContractVersion int `json:"contract_version,omitzero"`
+	// ReadyWhen is signal (the ready signal and the probes) or probes. Default: signal.
+	ReadyWhen ReadyWhen `json:"ready_when,omitzero"`
+}
+
+// ReadyWhen says what makes a pod ready.
+type ReadyWhen string
+
+// The sources of readiness.
+const (
+	ReadyOnSignal ReadyWhen = "signal"
+	ReadyOnProbes ReadyWhen = "probes"
+)
+
+// MemoryMiB is the sum of the main and sidecar containers' memory limits.
+func (p *Pod) MemoryMiB() int {
+	sum := 0
+	for i := range p.Containers {
+		if c := &p.Containers[i]; c.Role != Init {
+			sum += c.Limits.MemoryMiB
+		}
+	}
+	return sum
+}
+
+// PortNumber resolves a reference to a port. It reports false for a name that listens lacks.
+func (p *Pod) PortNumber(ref PortRef) (int, bool) {
+	if ref.Name == "" {
+		return ref.Number, true
+	}
+	for _, listen := range p.Listens {
+		if listen.Name == ref.Name {
+			return listen.Port, true
+		}
+	}
+	return 0, false
+}

@@ -1,0 +1,88 @@
+// Package spec holds the plain-data description of a workload, its JSON Schema
+// and its decoding. It applies no defaults: planning writes those.
+package spec
+
+// Version is the spec_version that this release reads and writes.
+const Version = 1
+
+// DefaultNamespace always exists.
+const DefaultNamespace = "default"
+
+// Spec describes a workload. Its top level is fixed for life, pod is the
+// revision, and settings change without one.
+type Spec struct {
+	// Schema tells an editor where the JSON Schema is. Zero does not store it.
+	Schema string `json:"$schema,omitzero"`
+	// SpecVersion is the version of this format. Default: 1.
+	SpecVersion int `json:"spec_version,omitzero"`
+	// Namespace owns the workload and its secrets. Default: default.
+	Namespace string `json:"namespace,omitzero"`
+	// Name is a DNS label, unique in the namespace.
+	Name string `json:"name"`
+	// Kind says which units are wanted. Default: service.
+	Kind Kind `json:"kind,omitzero"`
+	// Stateful units have the keys 0, 1, … and never surge. Default: false.
+	Stateful bool `json:"stateful"`
+	// Pod is what each pod runs. Changing it makes a new revision.
+	Pod Pod `json:"pod"`
+	// Settings change without a revision and restart nothing.
+	Settings Settings `json:"settings,omitzero"`
+}
+
+// Kind is the sort of workload.
+type Kind string
+
+// The kinds of workload.
+const (
+	Service Kind = "service"
+	Job     Kind = "job"
+	CronJob Kind = "cron_job"
+	Daemon  Kind = "daemon"
+)
+
+// RunsToCompletion reports whether the kind's units are runs that end.
+func (k Kind) RunsToCompletion() bool { return k == Job || k == CronJob }
+
+// Settings are the part of a spec that a revision does not hold.
+type Settings struct {
+	// Replicas is how many units a service has. Default: its current value, or 1.
+	Replicas *int `json:"replicas,omitzero"`
+	// Nodes lists the labels that a node must have.
+	Nodes map[string]string `json:"nodes,omitempty"`
+	// Spread evens units out over the values of these node labels: region, zone.
+	Spread []string `json:"spread,omitempty"`
+	// Rollout paces how a service or daemon replaces its pods.
+	Rollout *Rollout `json:"rollout,omitzero"`
+	// Schedule is a cron job's five cron fields, or a name such as @daily.
+	Schedule string `json:"schedule,omitzero"`
+	// TimeZone is the IANA zone in which the schedule is read. Default: UTC.
+	TimeZone string `json:"time_zone,omitzero"`
+	// Concurrency says what a cron job does when a run is due while another goes on. Default: forbid.
+	Concurrency Concurrency `json:"concurrency,omitzero"`
+	// Retries is how many more pods a failed run gets. Default: 0.
+	Retries *int `json:"retries,omitzero"`
+	// TimeoutSeconds ends a run, with all its retries, after this long. Default: 0, no limit.
+	TimeoutSeconds *int `json:"timeout_seconds,omitzero"`
+	// KeepRuns is how many finished runs are kept with their logs. Default: 10.
+	KeepRuns int `json:"keep_runs,omitzero"`
+}
+
+// Rollout paces the replacement of pods.
+type Rollout struct {
+	// MaxSurge is how many units may run above replicas. Default: 1, or 0 where units cannot surge.
+	MaxSurge *int `json:"max_surge,omitzero"`
+	// MaxUnavailable is how many wanted units may be unready. Default: 0, or 1 where max_surge is 0.
+	MaxUnavailable *int `json:"max_unavailable,omitzero"`
+	// StallSeconds is how long a new pod may take to become ready before the rollout counts as stalled. Default: 300.
+	StallSeconds int `json:"stall_seconds,omitzero"`
+}
+
+// Concurrency is a cron job's policy for overlapping runs.
+type Concurrency string
+
+// The concurrency policies.
+const (
+	Allow   Concurrency = "allow"
+	Forbid  Concurrency = "forbid"
+	Replace Concurrency = "replace"
+)

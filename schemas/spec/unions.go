@@ -1,0 +1,62 @@
+package spec
+
+import (
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// EnvValue is a variable's value: a JSON string, or an object that says where it comes from.
+type EnvValue struct {
+	Text string
+	From *EnvSource
+}
+
+// EnvSource has either secret or node.
+type EnvSource struct {
+	// Secret names the secret that is the variable's value.
+	Secret string `json:"secret,omitzero"`
+	// Version pins the secret. Default: its current version.
+	Version int `json:"version,omitzero"`
+	// Node is "name" for the name of the pod's node. Daemons only.
+	Node string `json:"node,omitzero"`
+}
+
+// MarshalJSONTo writes the string or the object.
+func (v EnvValue) MarshalJSONTo(out *jsontext.Encoder) error {
+	if v.From != nil {
+		return json.MarshalEncode(out, v.From)
+	}
+	return json.MarshalEncode(out, v.Text)
+}
+
+// UnmarshalJSONFrom reads the string or the object.
+func (v *EnvValue) UnmarshalJSONFrom(in *jsontext.Decoder) error {
+	*v = EnvValue{}
+	if in.PeekKind() == '{' {
+		return json.UnmarshalDecode(in, &v.From)
+	}
+	return json.UnmarshalDecode(in, &v.Text)
+}
+
+// PortRef is a port: a JSON string that names a listens entry, or a number.
+type PortRef struct {
+	Name   string
+	Number int
+}
+
+// MarshalJSONTo writes the name or the number.
+func (p PortRef) MarshalJSONTo(out *jsontext.Encoder) error {
+	if p.Name != "" {
+		return json.MarshalEncode(out, p.Name)
+	}
+	return json.MarshalEncode(out, p.Number)
+}
+
+// UnmarshalJSONFrom reads the name or the number.
+func (p *PortRef) UnmarshalJSONFrom(in *jsontext.Decoder) error {
+	*p = PortRef{}
+	if in.PeekKind() == '"' {
+		return json.UnmarshalDecode(in, &p.Name)
+	}
+	return json.UnmarshalDecode(in, &p.Number)
+}
