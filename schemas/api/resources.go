@@ -60,7 +60,7 @@ type Secrets struct {
 type NewToken struct {
 	Name string `json:"name"`
 	// TTLSeconds is how long it lasts. Default: 90 days.
-	TTLSeconds int `json:"ttl_seconds,omitzero"`
+	TTLSeconds int `json:"ttl_seconds,omitzero" jsonschema:"maximum=3153600000"`
 }
 
 // Token describes an API token.
@@ -127,7 +127,7 @@ type Nodes struct {
 // NewJoinToken asks for a token with which nodes join.
 type NewJoinToken struct {
 	// TTLSeconds is how long it lasts. Default: one hour.
-	TTLSeconds int `json:"ttl_seconds,omitzero"`
+	TTLSeconds int `json:"ttl_seconds,omitzero" jsonschema:"maximum=3153600000"`
 }
 
 // JoinToken lets nodes join. It holds control's address and pins its CA.

@@ -76,7 +76,7 @@ type Apply struct {
 	// ExpectedSettingsVersion must be the current settings version, or 0 to create.
 	ExpectedSettingsVersion int `json:"expected_settings_version"`
 	// RolledBackFrom comes from a rollback's plan.
-	RolledBackFrom int `json:"rolled_back_from,omitzero"`
+	RolledBackFrom int `json:"rolled_back_from,omitzero" jsonschema:"minimum=0"`
 	// Spec is the plan's spec.
 	Spec spec.Spec `json:"spec"`
 }

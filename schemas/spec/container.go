@@ -12,19 +12,19 @@ type Container struct {
 	// Role is init, sidecar or main. Default: main.
 	Role Role `json:"role,omitzero"`
 	// Image is the name of a pushed image, or a reference to a registry's.
-	Image string `json:"image"`
+	Image string `json:"image" jsonschema:"minLength=1,maxLength=512"`
 	// PullSecret names a secret in the form of Docker's config.json.
-	PullSecret string `json:"pull_secret,omitzero"`
+	PullSecret string `json:"pull_secret,omitzero" jsonschema:"maxLength=253"`
 	// Command replaces the image's entry point and its arguments.
-	Command []string `json:"command,omitempty"`
+	Command []string `json:"command,omitempty" jsonschema:"minItems=1,maxItems=1024"`
 	// Args replaces the image's arguments.
-	Args []string `json:"args,omitzero"`
+	Args []string `json:"args,omitzero" jsonschema:"maxItems=1024"`
 	// User is USER or USER:GROUP inside the image, by name or number. Default: the image's.
-	User string `json:"user,omitzero"`
+	User string `json:"user,omitzero" jsonschema:"maxLength=255"`
 	// WorkingDir is where the process starts. Default: the image's.
 	WorkingDir string `json:"working_dir,omitzero"`
 	// Env adds to the image's variables.
-	Env map[string]EnvValue `json:"env,omitempty"`
+	Env map[string]EnvValue `json:"env,omitempty" maxProperties:"1024"`
 	// Limits bound what the container may use.
 	Limits Limits `json:"limits,omitzero"`
 	// Readiness must pass for the pod to be ready.
@@ -34,7 +34,7 @@ type Container struct {
 	// Stop says how the container is ended.
 	Stop Stop `json:"stop,omitzero"`
 	// Mounts puts files and directories into the container.
-	Mounts []Mount `json:"mounts,omitempty"`
+	Mounts []Mount `json:"mounts,omitempty" jsonschema:"maxItems=128"`
 	// Reaper runs the process under a PID 1 that reaps orphans and forwards signals. Default: false.
 	Reaper bool `json:"reaper"`
 	// Resolved is written by planning. Remove it to look the image's tag up again.
@@ -54,11 +54,11 @@ const (
 // Resolved is what planning looked up in an image.
 type Resolved struct {
 	// Image is the name that was looked up. Planning looks again when the container names another.
-	Image string `json:"image"`
+	Image string `json:"image" jsonschema:"maxLength=512"`
 	// Digest pins the image: the index, where it has several architectures.
-	Digest string `json:"digest"`
+	Digest string `json:"digest" jsonschema:"pattern=^sha(256|384|512):[0-9a-f]+$,maxLength=135"`
 	// Repository is where nodes pull from, such as docker.io/library/nginx. A pushed image has none.
-	Repository string `json:"repository,omitzero"`
+	Repository string `json:"repository,omitzero" jsonschema:"maxLength=512"`
 	// Architectures lists the Linux architectures that the image has.
 	Architectures []string `json:"architectures"`
 	// PullSecretVersion pins the pull secret.
@@ -78,15 +78,15 @@ type Resolved struct {
 // Limits bound a container.
 type Limits struct {
 	// CPU is a ceiling in cores. It is shared, not reserved. Default: 1.
-	CPU float64 `json:"cpu,omitzero"`
+	CPU float64 `json:"cpu,omitzero" jsonschema:"minimum=0.01,maximum=4096"`
 	// MemoryMiB is a ceiling, and is reserved on the node. Default: 256.
-	MemoryMiB int `json:"memory_mib,omitzero"`
+	MemoryMiB int `json:"memory_mib,omitzero" jsonschema:"minimum=8,maximum=16777216"`
 	// Processes bounds processes and threads. Default: 4096.
-	Processes int `json:"processes,omitzero"`
+	Processes int `json:"processes,omitzero" jsonschema:"maximum=4194304"`
 	// DiskMiB bounds the writable layer. Default: 4096.
-	DiskMiB int `json:"disk_mib,omitzero"`
+	DiskMiB int `json:"disk_mib,omitzero" jsonschema:"maximum=16777216"`
 	// LogMiB bounds the kept log. Default: 16.
-	LogMiB int `json:"log_mib,omitzero"`
+	LogMiB int `json:"log_mib,omitzero" jsonschema:"maximum=65536"`
 }
 
 // Stop says how a container is ended.
@@ -94,7 +94,7 @@ type Stop struct {
 	// Signal is sent first. Default: the image's, or SIGTERM.
 	Signal string `json:"signal,omitzero"`
 	// TimeoutSeconds is the wait between that signal and SIGKILL. Default: 10.
-	TimeoutSeconds *int `json:"timeout_seconds,omitzero"`
+	TimeoutSeconds *int `json:"timeout_seconds,omitzero" jsonschema:"maximum=86400"`
 }
 
 // Probe checks a container. It has one of http, tcp and exec.
@@ -106,11 +106,11 @@ type Probe struct {
 	// Exec passes when a command in the container exits with 0.
 	Exec *ExecProbe `json:"exec,omitzero"`
 	// PeriodSeconds is the time between checks. Until the first pass, readiness is checked sooner. Default: 5.
-	PeriodSeconds int `json:"period_seconds,omitzero"`
+	PeriodSeconds int `json:"period_seconds,omitzero" jsonschema:"maximum=86400"`
 	// TimeoutSeconds bounds one check. Default: 2.
-	TimeoutSeconds int `json:"timeout_seconds,omitzero"`
+	TimeoutSeconds int `json:"timeout_seconds,omitzero" jsonschema:"maximum=3600"`
 	// FailureThreshold is how many checks in a row must fail. Default: 3.
-	FailureThreshold int `json:"failure_threshold,omitzero"`
+	FailureThreshold int `json:"failure_threshold,omitzero" jsonschema:"maximum=10000"`
 }
 
 // HTTPProbe is a GET request from the node.
@@ -118,7 +118,7 @@ type HTTPProbe struct {
 	// Port is a name from listens, or a number.
 	Port PortRef `json:"port"`
 	// Path starts with a slash. Default: /.
-	Path string `json:"path,omitzero"`
+	Path string `json:"path,omitzero" jsonschema:"maxLength=2048"`
 }
 
 // TCPProbe is a connection from the node.
@@ -130,7 +130,7 @@ type TCPProbe struct {
 // ExecProbe is a command in the container.
 type ExecProbe struct {
 	// Command is the program and its arguments. No shell reads it.
-	Command []string `json:"command"`
+	Command []string `json:"command" jsonschema:"minItems=1,maxItems=1024"`
 }
 
 // Mount puts something at a path. It has one of files, scratch, host_path and node_logs.

@@ -3,15 +3,15 @@ package spec
 // Pod is what each of a workload's pods runs: the content of a revision.
 type Pod struct {
 	// Containers share the pod's user, network, IPC and UTS namespaces. At least one is a main container.
-	Containers []Container `json:"containers"`
+	Containers []Container `json:"containers" jsonschema:"minItems=1,maxItems=32"`
 	// Listens names the ports that the pod serves.
-	Listens []Listen `json:"listens,omitempty"`
+	Listens []Listen `json:"listens,omitempty" jsonschema:"maxItems=256"`
 	// Files holds named sets of configuration files, for containers to mount.
-	Files map[string]FileSet `json:"files,omitempty"`
+	Files map[string]FileSet `json:"files,omitempty" maxProperties:"64"`
 	// Scratch holds named directories that last as long as the pod, for containers to mount.
-	Scratch map[string]Scratch `json:"scratch,omitempty"`
+	Scratch map[string]Scratch `json:"scratch,omitempty" maxProperties:"64"`
 	// ShmMiB is the size of /dev/shm. Default: 64.
-	ShmMiB int `json:"shm_mib,omitzero"`
+	ShmMiB int `json:"shm_mib,omitzero" jsonschema:"maximum=16777216"`
 	// Restart says when a container that exits is started again. Default: always, or never for jobs.
 	Restart RestartPolicy `json:"restart,omitzero"`
 	// OnConfigChange says what a revision that differs only in files does to a running pod.
@@ -25,7 +25,7 @@ type Listen struct {
 	// Name is how probes and other workloads refer to the port.
 	Name string `json:"name"`
 	// Port is the number that the process listens on.
-	Port int `json:"port"`
+	Port int `json:"port" jsonschema:"minimum=1,maximum=65535"`
 	// Protocol is tcp or udp. Default: tcp.
 	Protocol Protocol `json:"protocol,omitzero"`
 }
@@ -47,7 +47,7 @@ type File struct {
 	// Text is the file's content, as typed.
 	Text *string `json:"text,omitzero"`
 	// Secret names the secret that is the file's content.
-	Secret string `json:"secret,omitzero"`
+	Secret string `json:"secret,omitzero" jsonschema:"maxLength=253"`
 	// Version pins the secret. Default: its current version.
 	Version int `json:"version,omitzero"`
 	// Mode is the file's permissions in octal. Default: 0444, or 0400 for a secret.
@@ -57,7 +57,7 @@ type File struct {
 // Scratch is an empty directory on the node's disk.
 type Scratch struct {
 	// SizeMiB is a hard limit.
-	SizeMiB int `json:"size_mib"`
+	SizeMiB int `json:"size_mib" jsonschema:"minimum=1,maximum=16777216"`
 }
 
 // RestartPolicy says when an init or main container is started again.

@@ -12,7 +12,7 @@ const DefaultNamespace = "default"
 // revision, and settings change without one.
 type Spec struct {
 	// Schema tells an editor where the JSON Schema is. Zero does not store it.
-	Schema string `json:"$schema,omitzero"`
+	Schema string `json:"$schema,omitzero" jsonschema:"maxLength=2048"`
 	// SpecVersion is the version of this format. Default: 1.
 	SpecVersion int `json:"spec_version,omitzero"`
 	// Namespace owns the workload and its secrets. Default: default.
@@ -46,35 +46,35 @@ func (k Kind) RunsToCompletion() bool { return k == Job || k == CronJob }
 // Settings are the part of a spec that a revision does not hold.
 type Settings struct {
 	// Replicas is how many units a service has. Default: its current value, or 1.
-	Replicas *int `json:"replicas,omitzero"`
+	Replicas *int `json:"replicas,omitzero" jsonschema:"maximum=100000"`
 	// Nodes lists the labels that a node must have.
-	Nodes map[string]string `json:"nodes,omitempty"`
+	Nodes map[string]string `json:"nodes,omitempty" maxProperties:"64"`
 	// Spread evens units out over the values of these node labels: region, zone.
-	Spread []string `json:"spread,omitempty"`
+	Spread []string `json:"spread,omitempty" jsonschema:"uniqueItems=true,enum=region,enum=zone"`
 	// Rollout paces how a service or daemon replaces its pods.
 	Rollout *Rollout `json:"rollout,omitzero"`
 	// Schedule is a cron job's five cron fields, or a name such as @daily.
-	Schedule string `json:"schedule,omitzero"`
+	Schedule string `json:"schedule,omitzero" jsonschema:"maxLength=1024"`
 	// TimeZone is the IANA zone in which the schedule is read. Default: UTC.
 	TimeZone string `json:"time_zone,omitzero"`
 	// Concurrency says what a cron job does when a run is due while another goes on. Default: forbid.
 	Concurrency Concurrency `json:"concurrency,omitzero"`
 	// Retries is how many more pods a failed run gets. Default: 0.
-	Retries *int `json:"retries,omitzero"`
+	Retries *int `json:"retries,omitzero" jsonschema:"maximum=1000"`
 	// TimeoutSeconds ends a run, with all its retries, after this long. Default: 0, no limit.
-	TimeoutSeconds *int `json:"timeout_seconds,omitzero"`
+	TimeoutSeconds *int `json:"timeout_seconds,omitzero" jsonschema:"maximum=31536000"`
 	// KeepRuns is how many finished runs are kept with their logs. Default: 10.
-	KeepRuns int `json:"keep_runs,omitzero"`
+	KeepRuns int `json:"keep_runs,omitzero" jsonschema:"maximum=1000"`
 }
 
 // Rollout paces the replacement of pods.
 type Rollout struct {
 	// MaxSurge is how many units may run above replicas. Default: 1, or 0 where units cannot surge.
-	MaxSurge *int `json:"max_surge,omitzero"`
+	MaxSurge *int `json:"max_surge,omitzero" jsonschema:"maximum=100000"`
 	// MaxUnavailable is how many wanted units may be unready. Default: 0, or 1 where max_surge is 0.
-	MaxUnavailable *int `json:"max_unavailable,omitzero"`
+	MaxUnavailable *int `json:"max_unavailable,omitzero" jsonschema:"maximum=100000"`
 	// StallSeconds is how long a new pod may take to become ready before the rollout counts as stalled. Default: 300.
-	StallSeconds int `json:"stall_seconds,omitzero"`
+	StallSeconds int `json:"stall_seconds,omitzero" jsonschema:"maximum=86400"`
 }
 
 // Concurrency is a cron job's policy for overlapping runs.

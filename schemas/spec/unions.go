@@ -14,11 +14,11 @@ type EnvValue struct {
 // EnvSource has either secret or node.
 type EnvSource struct {
 	// Secret names the secret that is the variable's value.
-	Secret string `json:"secret,omitzero"`
+	Secret string `json:"secret,omitzero" jsonschema:"maxLength=253"`
 	// Version pins the secret. Default: its current version.
 	Version int `json:"version,omitzero"`
 	// Node is "name" for the name of the pod's node. Daemons only.
-	Node string `json:"node,omitzero"`
+	Node string `json:"node,omitzero" jsonschema:"enum=name"`
 }
 
 // MarshalJSONTo writes the string or the object.

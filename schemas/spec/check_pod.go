@@ -1,0 +1,127 @@
+package spec
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/zero/zero/schemas/strict"
+)
+
+// ContractVersion is the one major of the unit contract that this release serves.
+const ContractVersion = 1
+
+const (
+	maxFiles     = 1024
+	maxPathBytes = 1024
+	maxPartBytes = 255
+)
+
+func (c *checker) pod(p *Pod) {
+	ports := c.listens(p.Listens)
+	names, hasMain := map[string]bool{}, false
+	for i := range p.Containers {
+		container, field := &p.Containers[i], strict.Index("pod.containers", i)
+		if names[container.Name] {
+			c.fault(field+".name", "unique", "another container has this name")
+		}
+		names[container.Name] = true
+		hasMain = hasMain || container.Role != Init && container.Role != Sidecar
+		c.container(field, container, ports)
+	}
+	if !hasMain {
+		c.fault("pod.containers", "main_container", "at least one container must have the role main")
+	}
+	files := 0
+	for _, name := range sortedKeys(p.Files) {
+		files += len(p.Files[name])
+		c.name(strict.Key("pod.files", name), name)
+		c.fileSet(strict.Key("pod.files", name), p.Files[name])
+	}
+	if files > maxFiles {
+		c.fault("pod.files", "length", fmt.Sprintf("a pod has at most %d files, and this one has %d; put them in the image", maxFiles, files))
+	}
+	for _, name := range sortedKeys(p.Scratch) {
+		c.name(strict.Key("pod.scratch", name), name)
+	}
+	if c.kind.RunsToCompletion() && p.Restart != "" && p.Restart != RestartNever {
+		c.fault("pod.restart", "kind", "a run's containers never restart; set settings.retries to try a failed run again", string(RestartNever))
+	}
+	change := p.OnConfigChange
+	c.signal("pod.on_config_change.signal", change.Signal)
+	c.needs("pod.on_config_change.signal", change.Signal != "", `"action": "signal"`, change.Action == ConfigSignal)
+	if p.Policy != nil && p.Policy.ContractVersion > ContractVersion {
+		served := strconv.Itoa(ContractVersion)
+		c.fault("pod.policy.contract_version", "version", "this release serves contract version "+served+"; use that, or upgrade Zero", served)
+	}
+}
+
+// listens returns each name's protocol.
+func (c *checker) listens(listens []Listen) map[string]Protocol {
+	protocols, taken := map[string]Protocol{}, map[Listen]bool{}
+	for i, listen := range listens {
+		field, port := strict.Index("pod.listens", i), Listen{Port: listen.Port, Protocol: cmp.Or(listen.Protocol, TCP)}
+		c.name(field+".name", listen.Name)
+		if _, err := strconv.Atoi(listen.Name); err == nil {
+			c.fault(field+".name", "name", "a port's name needs a letter, so that it cannot be read as a number")
+		}
+		if _, ok := protocols[listen.Name]; ok {
+			c.fault(field+".name", "unique", "another port has this name")
+		}
+		if taken[port] {
+			c.fault(field+".port", "unique", "another entry has this port and protocol")
+		}
+		protocols[listen.Name], taken[port] = port.Protocol, true
+	}
+	return protocols
+}
+
+func (c *checker) fileSet(setField string, set FileSet) {
+	for _, name := range sortedKeys(set) {
+		file, field := set[name], strict.Key(setField, name)
+		c.textBytes += len(name)
+		c.filePath(field, name, set)
+		c.oneOf(field, []string{"text", "secret"}, file.Text != nil, file.Secret != "")
+		c.needs(field+".version", file.Version != 0, "secret", file.Secret != "")
+		if file.Text != nil {
+			c.textBytes += len(*file.Text)
+		}
+		mode, err := strconv.ParseUint(file.Mode, 8, 32)
+		if file.Mode != "" && (err != nil || mode > 0o777 || len(file.Mode) < 3 || len(file.Mode) > 4) {
+			c.fault(field+".mode", "mode", `must be permissions in octal, such as "0644"`, "from 0000 to 0777")
+		}
+	}
+}
+
+func (c *checker) filePath(field, name string, set FileSet) {
+	if !c.pathFits(field, name) {
+		return
+	}
+	if !fs.ValidPath(name) || name == "." || strings.Contains("/"+name, "/..") {
+		c.fault(field, "path", "a file's name must be a relative path such as conf.d/site.conf, with no part that is empty, is . or starts with ..")
+		return
+	}
+	for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
+		if _, ok := set[dir]; ok {
+			c.fault(field, "path", fmt.Sprintf("%q is a file, so it cannot also be this file's directory", dir))
+			return
+		}
+	}
+}
+
+func (c *checker) pathFits(field, name string) bool {
+	tooLong := func(part string) bool { return len(part) > maxPartBytes }
+	switch {
+	case len(name) > maxPathBytes || slices.ContainsFunc(strings.Split(name, "/"), tooLong):
+		c.fault(field, "length", fmt.Sprintf("a path has at most %d bytes, and %d in one part", maxPathBytes, maxPartBytes))
+	case strings.ContainsFunc(name, func(r rune) bool { return r < ' ' }):
+		c.fault(field, "path", "a path cannot hold a control character")
+	default:
+		return true
+	}
+	return false
+}

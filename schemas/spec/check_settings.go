@@ -1,0 +1,54 @@
+package spec
+
+import (
+	"strings"
+
+	"github.com/zero/zero/schemas/strict"
+)
+
+func (c *checker) settings(s *Settings) {
+	if c.spec.Stateful && c.kind == Daemon {
+		c.fault("stateful", "kind", "a daemon has one unit on each node and cannot be stateful; remove this, or make it a service")
+	}
+	c.onlyFor("settings.replicas", s.Replicas != nil, Service)
+	c.onlyFor("settings.rollout", s.Rollout != nil, Service, Daemon)
+	c.onlyFor("settings.schedule", s.Schedule != "", CronJob)
+	c.onlyFor("settings.time_zone", s.TimeZone != "", CronJob)
+	c.onlyFor("settings.concurrency", s.Concurrency != "", CronJob)
+	c.onlyFor("settings.retries", s.Retries != nil, Job, CronJob)
+	c.onlyFor("settings.timeout_seconds", s.TimeoutSeconds != nil, Job, CronJob)
+	c.onlyFor("settings.keep_runs", s.KeepRuns != 0, Job, CronJob)
+	for _, label := range sortedKeys(s.Nodes) {
+		if label == "" || strings.Contains(label, "=") || max(len(label), len(s.Nodes[label])) > maxPartBytes {
+			c.fault(strict.Key("settings.nodes", label), "label", "a label's name has 1 to 255 bytes and no =, and its value at most 255")
+		}
+	}
+	if s.Rollout != nil && !c.kind.RunsToCompletion() {
+		c.rollout(s.Rollout)
+	}
+	if c.kind == CronJob {
+		c.schedule(s)
+	}
+}
+
+func (c *checker) rollout(r *Rollout) {
+	canSurge := !c.spec.Stateful && c.kind != Daemon
+	if !canSurge && r.MaxSurge != nil && *r.MaxSurge > 0 {
+		c.fault("settings.rollout.max_surge", "kind", "stateful workloads and daemons replace each pod in place, and never surge; use max_unavailable", "0")
+	}
+	surges := canSurge && (r.MaxSurge == nil || *r.MaxSurge > 0)
+	if !surges && r.MaxUnavailable != nil && *r.MaxUnavailable == 0 {
+		c.fault("settings.rollout.max_unavailable", "range", "must be at least 1 where max_surge is 0, or no pod could be replaced", "at least 1")
+	}
+}
+
+func (c *checker) schedule(s *Settings) {
+	if s.Schedule == "" {
+		c.fault("settings.schedule", "required", `a cron job needs a schedule, such as "30 2 * * *" or "@daily"`)
+	} else if _, err := ParseSchedule(s.Schedule, ""); err != nil {
+		c.fault("settings.schedule", "schedule", err.Error())
+	}
+	if _, err := loadZone(s.TimeZone); err != nil {
+		c.fault("settings.time_zone", "time_zone", err.Error())
+	}
+}
