@@ -1,0 +1,107 @@
+// Command zero-init starts a container's program where the OCI runtime alone will not do.
+//
+//	zero-init [--env FILE] [--reap] -- PROGRAM [ARG...]
+//
+// --env adds the NUL-separated variables of a file, which keeps secrets out of
+// containerd's database. The program then takes zero-init's place, unless
+// --reap keeps zero-init as PID 1 to reap orphans and pass signals on.
+// With no program it exits with 0, which shows that an OCI runtime works.
+package main
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"os/exec"
+	"os/signal"
+	"strings"
+	"syscall"
+)
+
+func main() {
+	args, reap := os.Args[1:], false
+	for ; len(args) > 0 && args[0] != "--"; args = args[1:] {
+		switch {
+		case args[0] == "--reap":
+			reap = true
+		case args[0] == "--env" && len(args) > 1:
+			args = args[1:]
+			loadEnv(args[0])
+		default:
+			fail(errors.New("unknown option " + args[0]))
+		}
+	}
+	if len(args) < 2 {
+		return
+	}
+	argv := args[1:]
+	path, err := exec.LookPath(argv[0])
+	if err != nil && !errors.Is(err, exec.ErrDot) {
+		fail(err)
+	}
+	if reap {
+		os.Exit(supervise(path, argv))
+	}
+	fail(&fs.PathError{Op: "exec", Path: path, Err: syscall.Exec(path, argv, os.Environ())})
+}
+
+func loadEnv(file string) {
+	data, err := os.ReadFile(file)
+	if err != nil {
+		fail(err)
+	}
+	for variable := range strings.SplitSeq(string(data), "\x00") {
+		if name, value, ok := strings.Cut(variable, "="); ok {
+			if err := os.Setenv(name, value); err != nil {
+				fail(err)
+			}
+		}
+	}
+}
+
+// supervise runs the program as a child and returns its exit code as a shell would.
+func supervise(path string, argv []string) int {
+	// Exits have their own channel, so that a flood of other signals cannot crowd one out.
+	signals, exits := make(chan os.Signal, 64), make(chan os.Signal, 1)
+	signal.Notify(signals)
+	signal.Notify(exits, syscall.SIGCHLD)
+	child, err := syscall.ForkExec(path, argv, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}})
+	if err != nil {
+		fail(&fs.PathError{Op: "exec", Path: path, Err: err})
+	}
+	for {
+		select {
+		case received := <-signals:
+			// The Go runtime sends itself SIGURG.
+			if number, _ := received.(syscall.Signal); number != syscall.SIGCHLD && number != syscall.SIGURG {
+				_ = syscall.Kill(child, number)
+			}
+		case <-exits:
+			if code, exited := reapAll(child); exited {
+				return code
+			}
+		}
+	}
+}
+
+func reapAll(child int) (code int, exited bool) {
+	for {
+		var status syscall.WaitStatus
+		switch pid, _ := syscall.Wait4(-1, &status, syscall.WNOHANG, nil); {
+		case pid <= 0:
+			return 0, false
+		case pid == child && status.Signaled():
+			return 128 + int(status.Signal()), true
+		case pid == child:
+			return status.ExitStatus(), true
+		}
+	}
+}
+
+func fail(err error) {
+	_, _ = os.Stderr.WriteString("zero-init: " + err.Error() + "\n")
+	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+		os.Exit(127)
+	}
+	os.Exit(126)
+}

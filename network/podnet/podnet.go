@@ -1,0 +1,120 @@
+// Package podnet gives each pod a routed veth pair, through netlink.
+package podnet
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/netip"
+	"os"
+	"strings"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netns"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	namePrefix = "zv"
+	podSide    = "eth0"
+)
+
+// Link is a pod's connection to its node.
+type Link struct {
+	Pod string
+	// Namespace is the path of the pod's network namespace.
+	Namespace string
+	Address   netip.Addr
+	Gateway   netip.Addr
+	MTU       int
+}
+
+// Name is the name of the node's end of a pod's link.
+func Name(pod string) string { return namePrefix + pod[:min(len(pod), 12)] }
+
+// Gateway is the node's own address in its subnet.
+func Gateway(subnet netip.Prefix) netip.Addr { return subnet.Masked().Addr().Next() }
+
+// Add makes the link. After an error, Remove undoes whatever was done.
+func Add(link Link) error {
+	namespace, err := netns.GetFromPath(link.Namespace)
+	if err != nil {
+		return err
+	}
+	defer namespace.Close()
+	veth := netlink.NewVeth(netlink.NewLinkAttrs())
+	veth.Name, veth.MTU, veth.NumTxQueues, veth.NumRxQueues = Name(link.Pod), link.MTU, 1, 1
+	veth.PeerName, veth.PeerNamespace = podSide, netlink.NsFd(namespace)
+	if err := netlink.LinkAdd(veth); err != nil {
+		return fmt.Errorf("adding the veth %s: %w", veth.Name, err)
+	}
+	if err := configureNodeSide(veth, link); err != nil {
+		return fmt.Errorf("configuring %s: %w", veth.Name, err)
+	}
+	if err := configurePodSide(namespace, link); err != nil {
+		return fmt.Errorf("configuring the pod's %s: %w", podSide, err)
+	}
+	return nil
+}
+
+func configureNodeSide(veth netlink.Link, link Link) error {
+	// With IPv6 on, a pod would reach the node's services at a link-local address.
+	err := os.WriteFile("/proc/sys/net/ipv6/conf/"+veth.Attrs().Name+"/disable_ipv6", []byte("1"), 0)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := netlink.AddrAdd(veth, &netlink.Addr{IPNet: single(link.Gateway)}); err != nil {
+		return err
+	}
+	if err := netlink.LinkSetUp(veth); err != nil {
+		return err
+	}
+	err = netlink.RouteAdd(&netlink.Route{
+		LinkIndex: veth.Attrs().Index, Dst: single(link.Address), Src: link.Gateway.AsSlice(), Scope: netlink.SCOPE_LINK,
+	})
+	if errors.Is(err, unix.EEXIST) {
+		return fmt.Errorf("this machine already routes %s, perhaps to another Zero's pod; give one of them another --subnet", link.Address)
+	}
+	return err
+}
+
+func configurePodSide(namespace netns.NsHandle, link Link) error {
+	inside, err := netlink.NewHandleAt(namespace, unix.NETLINK_ROUTE)
+	if err != nil {
+		return err
+	}
+	defer inside.Close()
+	eth, err := inside.LinkByName(podSide)
+	if err != nil {
+		return err
+	}
+	loopback := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}}
+	return errors.Join(
+		inside.LinkSetUp(loopback),
+		inside.AddrAdd(eth, &netlink.Addr{IPNet: single(link.Address)}),
+		inside.LinkSetUp(eth),
+		inside.RouteAdd(&netlink.Route{LinkIndex: eth.Attrs().Index, Gw: link.Gateway.AsSlice(), Flags: int(netlink.FLAG_ONLINK)}),
+	)
+}
+
+func single(address netip.Addr) *net.IPNet {
+	return &net.IPNet{IP: address.AsSlice(), Mask: net.CIDRMask(32, 32)}
+}
+
+// Remove deletes a pod's link, if it has one.
+func Remove(pod string) error {
+	link, err := netlink.LinkByName(Name(pod))
+	if err == nil {
+		err = netlink.LinkDel(link)
+	}
+	if _, gone := errors.AsType[netlink.LinkNotFoundError](err); gone || errors.Is(err, unix.ENODEV) {
+		return nil
+	}
+	return err
+}
+
+// Hosts is the text of a pod's /etc/hosts.
+func Hosts(address netip.Addr, names ...string) string {
+	return fmt.Sprintf("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n%s\t%s\n", address, strings.Join(names, " "))
+}

@@ -1,0 +1,113 @@
+package containers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const cgroupMount = "/sys/fs/cgroup"
+
+// cgroups reads and removes what the OCI runtime makes under one parent.
+type cgroups struct {
+	parent      string
+	unified     bool
+	countsSwap  bool
+	hierarchies []string
+}
+
+// UnifiedCgroups reports whether the host has cgroup v2 alone.
+func UnifiedCgroups() bool {
+	var stat unix.Statfs_t
+	return unix.Statfs(cgroupMount, &stat) == nil && stat.Type == unix.CGROUP2_SUPER_MAGIC
+}
+
+// MissingControllers lists the controllers that limits need and the host lacks.
+func MissingControllers() []string {
+	available, _ := os.ReadFile(cgroupMount + "/cgroup.controllers")
+	var missing []string
+	for _, name := range []string{"cpu", "memory", "pids"} {
+		if !exists(cgroupMount+"/"+name+"/cgroup.procs") && !slices.Contains(strings.Fields(string(available)), name) {
+			missing = append(missing, name)
+		}
+	}
+	return missing
+}
+
+func findCgroups(parent string) cgroups {
+	if UnifiedCgroups() {
+		return cgroups{parent: parent, unified: true, countsSwap: true, hierarchies: []string{cgroupMount}}
+	}
+	hierarchies, _ := filepath.Glob(cgroupMount + "/*")
+	return cgroups{parent: parent, countsSwap: exists(cgroupMount + "/memory/memory.memsw.limit_in_bytes"), hierarchies: hierarchies}
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+func (c cgroups) path(id string) string { return path.Join("/", c.parent, id) }
+
+// oomKilled reads the kernel's counter: exit code 137 alone could be any SIGKILL.
+func (c cgroups) oomKilled(id string) bool {
+	file := filepath.Join(cgroupMount, "memory", c.path(id), "memory.oom_control")
+	if c.unified {
+		file = filepath.Join(cgroupMount, c.path(id), "memory.events")
+	}
+	text, _ := os.ReadFile(file)
+	for line := range strings.Lines(string(text)) {
+		if count, ok := strings.CutPrefix(line, "oom_kill "); ok {
+			return strings.TrimSpace(count) != "0"
+		}
+	}
+	return false
+}
+
+func (c cgroups) list() []string {
+	var ids []string
+	for _, hierarchy := range c.hierarchies {
+		entries, _ := os.ReadDir(filepath.Join(hierarchy, c.parent))
+		for _, entry := range entries {
+			if entry.IsDir() {
+				ids = append(ids, entry.Name())
+			}
+		}
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids)
+}
+
+// remove kills what is in a cgroup and removes it from every hierarchy.
+func (c cgroups) remove(ctx context.Context, id string) error {
+	for _, hierarchy := range c.hierarchies {
+		dir := filepath.Join(hierarchy, c.path(id))
+		for {
+			err := unix.Rmdir(dir)
+			if err == nil || errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) {
+				break
+			}
+			if !errors.Is(err, unix.EBUSY) || ctx.Err() != nil {
+				return fmt.Errorf("removing the cgroup %s: %w", dir, err)
+			}
+			members, _ := os.ReadFile(filepath.Join(dir, "cgroup.procs"))
+			for _, member := range strings.Fields(string(members)) {
+				if pid, _ := strconv.Atoi(member); pid > 0 {
+					_ = unix.Kill(pid, unix.SIGKILL)
+				}
+			}
+			time.Sleep(5 * time.Millisecond)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,226 @@
+// Package containers runs containers through containerd's native client. Every
+// step names its container by id, so a restarted agent carries on with no handle.
+package containers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/containerd/containerd/api/services/tasks/v1"
+	"github.com/containerd/containerd/api/types/runc/options"
+	"github.com/containerd/containerd/api/types/task"
+	containerd "github.com/containerd/containerd/v2/client"
+	records "github.com/containerd/containerd/v2/core/containers"
+	"github.com/containerd/errdefs"
+	"github.com/containerd/errdefs/pkg/errgrpc"
+	"github.com/containerd/typeurl/v2"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/zero/zero/schemas/api"
+)
+
+const (
+	shimRuntime = "io.containerd.runc.v2"
+
+	podLabel    = "zero/pod"
+	familyLabel = "zero/family"
+	shimLabel   = "io.containerd.runc.v2.group" // also the annotation by which containers share a shim
+)
+
+// Runtime runs the containers of one node.
+type Runtime struct {
+	client     *containerd.Client
+	ociRuntime string
+	stateDir   string
+	cgroups    cgroups
+	shims      shims
+	// heavy bounds creations and removals: past a few for each core they only slow each other down.
+	heavy *semaphore.Weighted
+}
+
+// New takes over whatever containers exist. Their cgroups are under /cgroupParent.
+func New(ctx context.Context, client *containerd.Client, daemon Daemon, ociRuntime, cgroupParent string) (*Runtime, error) {
+	r := &Runtime{
+		client: client, ociRuntime: ociRuntime, stateDir: daemon.State, cgroups: findCgroups(cgroupParent),
+		heavy: semaphore.NewWeighted(int64(3 * runtime.NumCPU())),
+	}
+	if err := os.RemoveAll(r.execDir()); err != nil {
+		return nil, err
+	}
+	existing, err := client.ContainerService().List(ctx)
+	for _, container := range existing {
+		r.shims.adopt(container.ID, container.Labels[podLabel], container.Labels[familyLabel], container.Labels[shimLabel])
+	}
+	return r, err
+}
+
+// Create sets a container up, short of running its program. After an error, Remove undoes whatever was done.
+func (r *Runtime) Create(ctx context.Context, s *Spec) error {
+	config, err := r.ociSpec(ctx, s)
+	if err != nil {
+		return err
+	}
+	return r.shims.create(s.ID, s.Pod, s.Family, func(shim string) error {
+		if err := r.heavy.Acquire(ctx, 1); err != nil {
+			return err
+		}
+		defer r.heavy.Release(1)
+		// A creation that is cut short leaves more behind than one that ends.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Minute)
+		defer cancel()
+
+		config.Annotations = map[string]string{shimLabel: shim}
+		record := records.Container{
+			ID: s.ID, Labels: map[string]string{podLabel: s.Pod, familyLabel: s.Family, shimLabel: shim},
+			Runtime: records.RuntimeInfo{Name: shimRuntime},
+		}
+		// The pipes belong to the pod's root, or reopening /dev/stdout would fail.
+		root := uint32(s.Sandbox.HostID)
+		runtimeOptions := &options.Options{BinaryName: r.ociRuntime, Root: filepath.Join(r.stateDir, "oci"), IoUid: root, IoGid: root}
+		if record.Runtime.Options, err = typeurl.MarshalAny(runtimeOptions); err != nil {
+			return err
+		}
+		if record.Spec, err = typeurl.MarshalAny(config); err != nil {
+			return err
+		}
+		if _, err := r.client.ContainerService().Create(ctx, record); err != nil {
+			return err
+		}
+		_, err := r.client.TaskService().Create(ctx, &tasks.CreateTaskRequest{
+			ContainerID: s.ID, Rootfs: s.rootfs(), Stdout: s.Stdout, Stderr: s.Stderr,
+		})
+		return classify(errgrpc.ToNative(err))
+	})
+}
+
+// Start runs a created container's program. One that has been started already, or is gone, is left to Wait.
+func (r *Runtime) Start(ctx context.Context, id string) error {
+	_, err := r.client.TaskService().Start(ctx, &tasks.StartRequest{ContainerID: id})
+	if err == nil {
+		return nil
+	}
+	if process, lookup := r.process(ctx, id); errdefs.IsNotFound(lookup) || lookup == nil && process.Status != task.Status_CREATED {
+		return nil
+	}
+	return errgrpc.ToNative(err)
+}
+
+func (r *Runtime) process(ctx context.Context, id string) (*task.Process, error) {
+	response, err := r.client.TaskService().Get(ctx, &tasks.GetRequest{ContainerID: id})
+	return response.GetProcess(), errgrpc.ToNative(err)
+}
+
+// PID is the host's id of a container's first process, or 0 if it has ended.
+func (r *Runtime) PID(ctx context.Context, id string) (int, error) {
+	process, err := r.process(ctx, id)
+	if errdefs.IsNotFound(err) || process.GetStatus() == task.Status_STOPPED {
+		return 0, nil
+	}
+	return int(process.GetPid()), err
+}
+
+// Wait returns how a container ended, through any restart of containerd. Its only error is the context's.
+func (r *Runtime) Wait(ctx context.Context, id string) (api.Exit, error) {
+	for {
+		response, err := r.client.TaskService().Wait(ctx, &tasks.WaitRequest{ContainerID: id})
+		switch {
+		case err == nil:
+			code := int(response.ExitStatus)
+			return api.Exit{Code: code, At: response.ExitedAt.AsTime(), OOM: code != 0 && r.cgroups.oomKilled(id)}, nil
+		case errdefs.IsNotFound(errgrpc.ToNative(err)):
+			// Its shim died, or it exited while containerd was away, which then drops the status.
+			return api.Exit{Code: api.ExitUnknown, At: time.Now()}, nil
+		}
+		select {
+		case <-ctx.Done():
+			return api.Exit{}, ctx.Err()
+		case <-time.After(100 * time.Millisecond):
+			slog.Debug("waiting for a container again", "container", id, "error", err)
+		}
+	}
+}
+
+// Signal signals a container's first process, if it still runs.
+func (r *Runtime) Signal(ctx context.Context, id string, signal int) error {
+	_, err := r.client.TaskService().Kill(ctx, &tasks.KillRequest{ContainerID: id, Signal: uint32(signal)})
+	return ignoreNotFound(err)
+}
+
+// Remove kills a container if need be, and removes whatever there is of it.
+func (r *Runtime) Remove(ctx context.Context, id string) error {
+	return r.shims.remove(id, func() error {
+		if err := r.heavy.Acquire(ctx, 1); err != nil {
+			return err
+		}
+		defer r.heavy.Release(1)
+		ctx, cancel := context.WithTimeout(ctx, time.Minute)
+		defer cancel()
+		if err := r.deleteTask(ctx, id); err != nil {
+			return fmt.Errorf("deleting the task of %s: %w", id, err)
+		}
+		// The cgroup knows of processes that containerd has forgotten.
+		if err := r.cgroups.remove(ctx, id); err != nil {
+			return err
+		}
+		return ignoreNotFound(r.client.ContainerService().Delete(ctx, id))
+	})
+}
+
+func (r *Runtime) deleteTask(ctx context.Context, id string) error {
+	request := &tasks.DeleteTaskRequest{ContainerID: id}
+	if _, err := r.client.TaskService().Delete(ctx, request); ignoreNotFound(err) == nil {
+		return nil
+	}
+	if err := r.Signal(ctx, id, int(syscall.SIGKILL)); err != nil {
+		return err
+	}
+	if _, err := r.Wait(ctx, id); err != nil {
+		return err
+	}
+	_, err := r.client.TaskService().Delete(ctx, request)
+	return ignoreNotFound(err)
+}
+
+// Sweep removes each container, task and cgroup that nothing owns.
+func (r *Runtime) Sweep(ctx context.Context, owned func(id string) bool) error {
+	ids := map[string]bool{}
+	existing, err := r.client.ContainerService().List(ctx)
+	if err != nil {
+		return err
+	}
+	for _, container := range existing {
+		ids[container.ID] = true
+	}
+	running, err := r.client.TaskService().List(ctx, &tasks.ListTasksRequest{})
+	if err != nil {
+		return err
+	}
+	for _, process := range running.Tasks {
+		ids[process.ID] = true
+	}
+	for _, id := range slices.Concat(slices.Collect(maps.Keys(ids)), r.cgroups.list()) {
+		if !owned(id) {
+			err = errors.Join(err, r.Remove(ctx, id))
+		}
+	}
+	return err
+}
+
+// RemoveCgroupParent removes the last trace of a node that has no containers.
+func (r *Runtime) RemoveCgroupParent(ctx context.Context) error { return r.cgroups.remove(ctx, "") }
+
+func ignoreNotFound(err error) error {
+	if errdefs.IsNotFound(err) || errdefs.IsNotFound(errgrpc.ToNative(err)) {
+		return nil
+	}
+	return err
+}

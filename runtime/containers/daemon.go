@@ -1,0 +1,91 @@
+package containers
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"path/filepath"
+	"time"
+
+	containerd "github.com/containerd/containerd/v2/client"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+)
+
+// Namespace is the containerd namespace of all that Zero makes.
+const Namespace = "zero"
+
+// Daemon is where Zero's own containerd keeps things, clear of any other on the host.
+type Daemon struct {
+	// Root survives a reboot.
+	Root string
+	// State does not. It must be short, since it holds sockets.
+	State string
+}
+
+// Socket is the path of containerd's API.
+func (d Daemon) Socket() string { return filepath.Join(d.State, "containerd.sock") }
+
+// Config is the text of containerd's configuration file.
+func (d Daemon) Config() string {
+	return fmt.Sprintf(`version = 4
+root = %q
+state = %q
+imports = []
+disabled_plugins = [
+  "io.containerd.differ.v1.erofs",
+  "io.containerd.grpc.v1.cri",
+  "io.containerd.internal.v1.opt",
+  "io.containerd.monitor.container.v1.restart",
+  "io.containerd.monitor.task.v1.cgroups",
+  "io.containerd.mount-handler.v1.erofs",
+  "io.containerd.nri.v1.nri",
+  "io.containerd.snapshotter.v1.blockfile",
+  "io.containerd.snapshotter.v1.erofs",
+  "io.containerd.snapshotter.v1.native",
+]
+
+[debug]
+level = "warn"
+
+[plugins."io.containerd.server.v1.grpc"]
+address = %[3]q
+
+[plugins."io.containerd.server.v1.ttrpc"]
+address = "%[3]s.ttrpc"
+
+[plugins."io.containerd.shim.v1.manager"]
+socket_dir = %[4]q
+
+# Without this, a power cut leaves unpacked layers corrupt.
+[plugins."io.containerd.service.v1.diff-service"]
+default = ["walking"]
+sync_fs = true
+`, d.Root, d.State, d.Socket(), filepath.Join(d.State, "s"))
+}
+
+// Connect returns once containerd answers. Later calls wait while it is away.
+func (d Daemon) Connect(ctx context.Context) (*containerd.Client, error) {
+	client, err := containerd.New(d.Socket(), containerd.WithDefaultNamespace(Namespace), containerd.WithExtraDialOpts([]grpc.DialOption{
+		grpc.WithDefaultCallOptions(grpc.WaitForReady(true)),
+		grpc.WithContextDialer(dialUnix(d.Socket())),
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 10 * time.Millisecond, Multiplier: 1.2, MaxDelay: 250 * time.Millisecond},
+			MinConnectTimeout: 20 * time.Second,
+		}),
+	}))
+	if err != nil {
+		return nil, err
+	}
+	if _, err := client.Version(ctx); err != nil {
+		client.Close()
+		return nil, err
+	}
+	return client, nil
+}
+
+func dialUnix(path string) func(context.Context, string) (net.Conn, error) {
+	return func(ctx context.Context, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", path)
+	}
+}

@@ -1,0 +1,112 @@
+package images
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	containerd "github.com/containerd/containerd/v2/client"
+	records "github.com/containerd/containerd/v2/core/images"
+	"github.com/containerd/containerd/v2/core/remotes/docker"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+)
+
+// stallTimeout is how long a registry may stay silent before a pull gives up.
+const stallTimeout = 30 * time.Second
+
+var errStalled = fmt.Errorf("the registry sent nothing for %v", stallTimeout)
+
+// Source says where to get an image.
+type Source struct {
+	// Repository is a host and a name, such as docker.io/library/nginx.
+	Repository string
+	Digest     string
+	Hosts      docker.RegistryHosts
+}
+
+// Progress counts the bytes of a pull.
+type Progress struct{ done, total atomic.Int64 }
+
+func (p *Progress) String() string {
+	done, total := p.done.Load(), p.total.Load()
+	switch {
+	case total == 0:
+		return "asking the registry"
+	case done >= total:
+		return "unpacking"
+	}
+	return fmt.Sprintf("%.1f of %.1f MiB", float64(done)/(1<<20), float64(total)/(1<<20))
+}
+
+func (s *Store) pull(ctx context.Context, source Source, progress *Progress) error {
+	progress.done.Store(0)
+	progress.total.Store(0)
+	hosts := func(name string) ([]docker.RegistryHost, error) {
+		hosts, err := source.Hosts(name)
+		for i := range hosts {
+			hosts[i].Client = &http.Client{Transport: &watchedTransport{hosts[i].Client.Transport, progress}}
+		}
+		return hosts, err
+	}
+	_, err := s.client.Pull(ctx, source.Repository+"@"+source.Digest,
+		containerd.WithResolver(docker.NewResolver(docker.ResolverOptions{Hosts: hosts})),
+		containerd.WithPullUnpack, containerd.WithPullSnapshotter(snapshotter), containerd.WithMaxConcurrentDownloads(4),
+		containerd.WithChildLabelMap(records.ChildGCLabelsFilterLayers), // keep layers unpacked only
+		containerd.WithImageHandlerWrapper(progress.sizeLayers))
+	return err
+}
+
+// sizeLayers adds a manifest's layers to the total as soon as the manifest is read.
+func (p *Progress) sizeLayers(next records.Handler) records.Handler {
+	return records.HandlerFunc(func(ctx context.Context, blob ocispec.Descriptor) ([]ocispec.Descriptor, error) {
+		children, err := next.Handle(ctx, blob)
+		for _, child := range children {
+			if records.IsLayerType(child.MediaType) {
+				p.total.Add(child.Size)
+			}
+		}
+		return children, err
+	})
+}
+
+// watchedTransport counts what it receives, and gives up on a server that goes silent.
+type watchedTransport struct {
+	next     http.RoundTripper
+	progress *Progress
+}
+
+func (t *watchedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	ctx, cancel := context.WithCancelCause(request.Context())
+	silence := time.AfterFunc(stallTimeout, func() { cancel(errStalled) })
+	response, err := t.next.RoundTrip(request.WithContext(ctx))
+	silence.Stop()
+	if err != nil {
+		cancel(err)
+		return nil, context.Cause(ctx)
+	}
+	response.Body = &watchedBody{response.Body, t.progress, silence, cancel}
+	return response, nil
+}
+
+type watchedBody struct {
+	body     io.ReadCloser
+	progress *Progress
+	silence  *time.Timer
+	cancel   context.CancelCauseFunc
+}
+
+func (b *watchedBody) Read(data []byte) (int, error) {
+	b.silence.Reset(stallTimeout)
+	defer b.silence.Stop()
+	n, err := b.body.Read(data)
+	b.progress.done.Add(int64(n))
+	return n, err
+}
+
+func (b *watchedBody) Close() error {
+	defer b.cancel(nil)
+	return b.body.Close()
+}

@@ -1,0 +1,174 @@
+// Package images keeps a node's images: it pulls and unpacks them, reads their
+// users, and removes those that nothing has used for a while.
+package images
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	containerd "github.com/containerd/containerd/v2/client"
+	records "github.com/containerd/containerd/v2/core/images"
+	"github.com/containerd/containerd/v2/core/mount"
+	"github.com/containerd/containerd/v2/core/snapshots"
+	"github.com/containerd/errdefs"
+	"github.com/opencontainers/image-spec/identity"
+)
+
+const snapshotter = "overlayfs"
+
+// Store is the images of one containerd.
+type Store struct {
+	client *containerd.Client
+
+	mu      sync.Mutex
+	entries map[string]*entry // by digest
+}
+
+// entry lets pods that want the same image share one pull, and its failure.
+type entry struct {
+	busy     chan struct{} // a lock that a context can give up on; it guards the next four
+	image    *Image
+	failure  error
+	failedAt time.Time
+	lastUsed time.Time
+
+	progress Progress
+}
+
+// NewStore makes a store. It mounts images under tempDir for a moment, to read them.
+func NewStore(client *containerd.Client, tempDir string) (*Store, error) {
+	if err := mount.SetTempMountLocation(tempDir); err != nil {
+		return nil, err
+	}
+	_, err := mount.CleanupTempMounts(0)
+	return &Store{client: client, entries: map[string]*entry{}}, err
+}
+
+func (s *Store) entry(digest string) *entry {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.entries[digest] == nil {
+		s.entries[digest] = &entry{busy: make(chan struct{}, 1), lastUsed: time.Now()}
+	}
+	return s.entries[digest]
+}
+
+// Progress is that of an image's pull.
+func (s *Store) Progress(digest string) *Progress { return &s.entry(digest).progress }
+
+// Ensure returns an image, pulling it first if the node lacks it.
+func (s *Store) Ensure(ctx context.Context, source Source) (*Image, error) {
+	asked := time.Now()
+	return s.with(ctx, source.Digest, func(e *entry) error {
+		if e.failedAt.After(asked) {
+			return e.failure
+		}
+		err := s.pull(ctx, source, &e.progress)
+		if err != nil && ctx.Err() == nil {
+			e.failure, e.failedAt = err, time.Now()
+		}
+		return err
+	})
+}
+
+// Get returns an image that the node has.
+func (s *Store) Get(ctx context.Context, digest string) (*Image, error) {
+	return s.with(ctx, digest, func(*entry) error { return fmt.Errorf("the image %s is no longer on the node", digest) })
+}
+
+func (s *Store) with(ctx context.Context, digest string, fetch func(*entry) error) (*Image, error) {
+	e := s.entry(digest)
+	select {
+	case e.busy <- struct{}{}:
+		defer func() { <-e.busy }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	e.lastUsed = time.Now()
+	if e.image != nil {
+		return e.image, nil
+	}
+	image, err := s.load(ctx, digest)
+	if errdefs.IsNotFound(err) {
+		if err = fetch(e); err == nil {
+			image, err = s.load(ctx, digest)
+		}
+	}
+	e.image = image
+	return image, err
+}
+
+// load opens an unpacked image. One read-only snapshot of it, named by its digest, serves all its containers.
+func (s *Store) load(ctx context.Context, digest string) (*Image, error) {
+	found, err := s.client.ListImages(ctx, "target.digest=="+digest)
+	if err != nil {
+		return nil, err
+	}
+	if len(found) == 0 {
+		return nil, errdefs.ErrNotFound
+	}
+	config, err := found[0].Spec(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if len(config.RootFS.DiffIDs) == 0 {
+		return nil, errors.New("the image has no layers, so it holds nothing to run")
+	}
+	layers := s.client.SnapshotService(snapshotter)
+	view, err := layers.Mounts(ctx, digest)
+	if errdefs.IsNotFound(err) {
+		keep := snapshots.WithLabels(map[string]string{"containerd.io/gc.root": "zero"})
+		view, err = layers.View(ctx, digest, identity.ChainID(config.RootFS.DiffIDs).String(), keep)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return readImage(ctx, view, config.Config.Env)
+}
+
+// Collect removes the images that have not been in use for a time.
+func (s *Store) Collect(ctx context.Context, inUse func(digest string) bool, unusedFor time.Duration) error {
+	all, err := s.client.ImageService().List(ctx)
+	for _, record := range all {
+		err = errors.Join(err, s.collect(ctx, record, inUse, unusedFor))
+	}
+	return err
+}
+
+func (s *Store) collect(ctx context.Context, record records.Image, inUse func(string) bool, unusedFor time.Duration) error {
+	digest := record.Target.Digest.String()
+	e := s.entry(digest)
+	select {
+	case e.busy <- struct{}{}:
+		defer func() { <-e.busy }()
+	default:
+		return nil
+	}
+	// A pod is in use before it asks for its image, and cannot ask while the lock is held.
+	if inUse(digest) {
+		e.lastUsed = time.Now()
+		return nil
+	}
+	if time.Since(e.lastUsed) < unusedFor {
+		return nil
+	}
+	e.image = nil
+	if err := s.client.SnapshotService(snapshotter).Remove(ctx, digest); err != nil && !errdefs.IsNotFound(err) {
+		return err
+	}
+	return s.client.ImageService().Delete(ctx, record.Name, records.SynchronousDelete())
+}
+
+// layerDirs reads the directories out of a snapshot's mount: an overlay, or a bind for one layer.
+func layerDirs(view mount.Mount) []string {
+	for _, option := range view.Options {
+		if dirs, ok := strings.CutPrefix(option, "lowerdir="); ok {
+			return strings.Split(dirs, ":")
+		}
+	}
+	return []string{view.Source}
+}

@@ -1,0 +1,145 @@
+package logs
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"golang.org/x/sys/unix"
+)
+
+// The streams of a container, which also name its FIFOs.
+const (
+	Stdout = "stdout"
+	Stderr = "stderr"
+)
+
+// batchBytes bounds one write, and so stays well under the smallest segment.
+const batchBytes = 64 << 10
+
+// buffers are shared, so that a quiet container holds none.
+var buffers = sync.Pool{New: func() any { return &buffer{in: make([]byte, batchBytes)} }}
+
+type buffer struct{ in, out []byte }
+
+// Capture copies a container's two FIFOs into its log.
+type Capture struct {
+	log     writer
+	fifos   []*os.File
+	copying sync.WaitGroup
+	warn    sync.Once
+}
+
+// StartCapture makes the FIFOs in fifoDir, if they are missing, and starts copying.
+func StartCapture(fifoDir, logDir string, capBytes int64) (*Capture, error) {
+	c := &Capture{log: writer{dir: logDir, segmentBytes: capBytes / segments}}
+	for _, name := range []string{Stdout, Stderr} {
+		path := filepath.Join(fifoDir, name)
+		if err := unix.Mkfifo(path, 0o600); err != nil && !errors.Is(err, fs.ErrExist) {
+			c.Finish()
+			return nil, &fs.PathError{Op: "mkfifo", Path: path, Err: err}
+		}
+		// Being a writer too, it never sees an end before the shim has opened the FIFO.
+		fifo, err := os.OpenFile(path, os.O_RDWR, 0)
+		if err != nil {
+			c.Finish()
+			return nil, err
+		}
+		c.fifos = append(c.fifos, fifo)
+		c.copying.Go(func() { (&stream{capture: c, name: name}).copy(fifo) })
+	}
+	return c, nil
+}
+
+// Finish copies what is left, once the container's writers have gone, and closes everything.
+func (c *Capture) Finish() {
+	for _, fifo := range c.fifos {
+		_ = fifo.SetReadDeadline(time.Now())
+	}
+	c.copying.Wait()
+	for _, fifo := range c.fifos {
+		fifo.Close()
+	}
+	c.log.closeFile()
+}
+
+type stream struct {
+	capture *Capture
+	name    string
+	pending []byte // the start of a line
+}
+
+func (s *stream) copy(fifo *os.File) {
+	conn, err := fifo.SyscallConn()
+	if err != nil {
+		return
+	}
+	for conn.Read(s.copyOnce) == nil {
+	}
+	// A FIFO holds no more than one batch, so a writer that is still there cannot hold this up.
+	_ = conn.Control(func(fd uintptr) { s.copyOnce(fd) })
+	if len(s.pending) > 0 {
+		s.store(appendRecord(nil, stamp(), s.name, s.pending, false))
+	}
+}
+
+// copyOnce reports false when there was nothing to read.
+func (s *stream) copyOnce(fd uintptr) bool {
+	b, _ := buffers.Get().(*buffer)
+	defer buffers.Put(b)
+	n, err := unix.Read(int(fd), b.in)
+	if n <= 0 {
+		return errors.Is(err, unix.EINTR)
+	}
+	data, now := b.in[:n], stamp()
+	if len(s.pending) > 0 {
+		data = append(s.pending, data...)
+	}
+	b.out = b.out[:0]
+	for {
+		text, rest, partial, ok := cutRecord(data)
+		if !ok {
+			break
+		}
+		if b.out, data = appendRecord(b.out, now, s.name, text, partial), rest; len(b.out) >= batchBytes {
+			s.store(b.out)
+			b.out = b.out[:0]
+		}
+	}
+	s.store(b.out)
+	s.pending = bytes.Clone(data)
+	return true
+}
+
+// cutRecord takes a line, or as much of a long one as fits a record without splitting a character.
+func cutRecord(data []byte) (text, rest []byte, partial, ok bool) {
+	if end := bytes.IndexByte(data[:min(len(data), maxText+1)], '\n'); end >= 0 {
+		return data[:end], data[end+1:], false, true
+	}
+	if len(data) <= maxText {
+		return nil, data, false, false
+	}
+	end := maxText
+	for end > maxText-utf8.UTFMax && !utf8.RuneStart(data[end]) {
+		end--
+	}
+	return data[:end], data[end:], true, true
+}
+
+// store drops what it cannot write: a full disk must not block the pod.
+func (s *stream) store(records []byte) {
+	if len(records) == 0 {
+		return
+	}
+	if err := s.capture.log.write(records); err != nil {
+		s.capture.warn.Do(func() { slog.Warn("dropping log lines", "error", err) })
+	}
+}
+
+func stamp() []byte { return time.Now().UTC().AppendFormat(nil, timeLayout) }
