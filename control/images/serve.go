@@ -1,0 +1,62 @@
+package images
+
+import (
+	"cmp"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+	"github.com/opencontainers/go-digest"
+)
+
+// Handler is a read-only registry under /v2/, in which each image is a repository named by the hex
+// digits of its root digest. A repository serves its own image's blobs alone, to callers that allowed accepts.
+func (s *Store) Handler(allowed func(r *http.Request, rootDigest string) bool) http.Handler {
+	serve := func(manifestsOnly bool) http.HandlerFunc {
+		return func(w http.ResponseWriter, r *http.Request) {
+			root := digest.NewDigestFromEncoded(digest.SHA256, r.PathValue("root"))
+			if root.Validate() != nil || !allowed(r, root.String()) {
+				refuse(w, http.StatusForbidden, transport.DeniedErrorCode, "the caller has no pod that uses this image")
+				return
+			}
+			s.serveBlob(w, r, root, manifestsOnly)
+		}
+	}
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /v2/{$}", func(http.ResponseWriter, *http.Request) {})
+	mux.Handle("GET /v2/{root}/manifests/{digest}", serve(true))
+	mux.Handle("GET /v2/{root}/blobs/{digest}", serve(false))
+	return mux
+}
+
+func (s *Store) serveBlob(w http.ResponseWriter, r *http.Request, root digest.Digest, manifestsOnly bool) {
+	id := digest.Digest(r.PathValue("digest"))
+	parts := map[digest.Digest]part{}
+	if err := s.blobs.gather(root, parts, 0); err != nil {
+		refuse(w, http.StatusInternalServerError, transport.UnknownErrorCode, "control cannot read the image: "+err.Error()+"; push it again")
+		return
+	}
+	part, found := parts[id]
+	if !found || manifestsOnly && part.mediaType == "" {
+		refuse(w, http.StatusNotFound, transport.BlobUnknownErrorCode, "control does not hold this: push the image again")
+		return
+	}
+	file, err := os.Open(s.blobs.path(id))
+	if err != nil {
+		refuse(w, http.StatusInternalServerError, transport.UnknownErrorCode, err.Error())
+		return
+	}
+	defer file.Close()
+	w.Header().Set("Content-Type", cmp.Or(part.mediaType, "application/octet-stream"))
+	w.Header().Set("Docker-Content-Digest", id.String())
+	http.ServeContent(w, r, "", time.Time{}, file)
+}
+
+// refuse answers in the error format of registries, which containerd reads.
+func refuse(w http.ResponseWriter, status int, code transport.ErrorCode, message string) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.MarshalWrite(w, map[string][]transport.Diagnostic{"errors": {{Code: code, Message: message}}}) // the caller may have left
+}

@@ -1,0 +1,134 @@
+// Package images keeps the images that are pushed to control, serves them to nodes as a registry
+// does, and looks images up in other registries. It knows digests alone: its caller records names.
+package images
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/opencontainers/go-digest"
+
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/spec"
+)
+
+// format names the one folder in a store, and so the version of its layout.
+const format = "v1"
+
+// Store holds the blobs of pushed images. It is safe for concurrent use, by one process.
+type Store struct {
+	blobs   blobDir
+	staging string
+
+	mu    sync.Mutex // orders adding blobs against removing them
+	holds []hold
+}
+
+// A hold keeps an import's images until its caller has had the chance to record them.
+type hold struct {
+	ctx   context.Context
+	roots []string
+}
+
+// Open opens the store in dir, or makes one. It discards what interrupted imports left.
+func Open(dir string) (*Store, error) {
+	entries, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	for _, entry := range entries {
+		var version int
+		if _, err := fmt.Sscanf(entry.Name(), "v%d", &version); err == nil && entry.Name() != format {
+			return nil, fmt.Errorf("the image store in %s has format %s, and this Zero reads %s: run the newer Zero that wrote it", dir, entry.Name(), format)
+		}
+	}
+	top := filepath.Join(dir, format)
+	s := &Store{blobs: blobDir(filepath.Join(top, "sha256")), staging: filepath.Join(top, "staging")}
+	if err := errors.Join(os.RemoveAll(s.staging), os.MkdirAll(s.staging, 0o700), os.MkdirAll(string(s.blobs), 0o700)); err != nil {
+		return nil, err
+	}
+	return s, syncPaths(top, dir, filepath.Dir(dir))
+}
+
+// Inspect describes the pushed image with a root digest. The caller fills in Image.
+func (s *Store) Inspect(root string) (spec.Resolved, error) {
+	resolved, err := s.blobs.describe(digest.Digest(root))
+	if errors.Is(err, errAbsent) {
+		err = api.Errorf(api.NotFound, "control does not hold the image %.80q: push it again with zero image push", root)
+	}
+	return resolved, err
+}
+
+// Collect removes every blob that no kept image and no import under way needs. It calls keep for the
+// root digests in use only once imports are held off, so that the answer cannot go stale.
+func (s *Store) Collect(keep func() []string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.dropEndedHolds()
+	roots := slices.Clone(keep())
+	for _, held := range s.holds {
+		roots = append(roots, held.roots...)
+	}
+	needed := map[digest.Digest]part{}
+	for _, root := range roots {
+		if err := s.blobs.gather(digest.Digest(root), needed, 0); err != nil {
+			return fmt.Errorf("no image was removed, since %s cannot be read: %w", root, err)
+		}
+	}
+	entries, err := os.ReadDir(string(s.blobs))
+	for _, entry := range entries {
+		if _, ok := needed[digest.NewDigestFromEncoded(digest.SHA256, entry.Name())]; !ok {
+			err = errors.Join(err, os.Remove(filepath.Join(string(s.blobs), entry.Name())))
+		}
+	}
+	return err
+}
+
+func (s *Store) dropEndedHolds() {
+	s.holds = slices.DeleteFunc(s.holds, func(h hold) bool { return h.ctx.Err() != nil })
+}
+
+// adopt moves the staged images into the store durably, and holds them until ctx ends.
+func (s *Store) adopt(ctx context.Context, staged blobDir, roots []string) error {
+	parts := map[digest.Digest]part{}
+	for _, root := range roots {
+		if err := staged.gather(digest.Digest(root), parts, 0); err != nil {
+			return err
+		}
+	}
+	for id := range parts {
+		if err := syncPaths(staged.path(id)); err != nil {
+			return err
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.dropEndedHolds()
+	s.holds = append(s.holds, hold{ctx, roots})
+	for id := range parts {
+		// Replacing a blob that is there already lets a second push repair a damaged one.
+		if err := os.Rename(staged.path(id), s.blobs.path(id)); err != nil {
+			return err
+		}
+	}
+	return syncPaths(string(s.blobs))
+}
+
+func syncPaths(paths ...string) error {
+	for _, path := range paths {
+		file, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(file.Sync(), file.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,178 @@
+package images
+
+import (
+	"archive/tar"
+	"bufio"
+	"bytes"
+	"compress/gzip"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"path"
+	"path/filepath"
+	"regexp"
+
+	"github.com/klauspost/compress/zstd"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/zero/zero/schemas/api"
+)
+
+const (
+	maxArchiveBytes   = 64 << 30
+	maxArchiveEntries = 20_000
+	maxPathBytes      = 512
+	maxLinkHops       = 8
+	maxZstdWindow     = 128 << 20
+	tarEndMarkerBytes = 1024
+)
+
+// namedByDigest matches the paths under which OCI layouts, Docker and crane promise a file's SHA-256.
+var namedByDigest = regexp.MustCompile(`^(?:blobs/sha256/([0-9a-f]{64})|sha256:([0-9a-f]{64})|([0-9a-f]{64})\.json)$`)
+
+// An archive is a tar file whose contents lie in a folder by digest. No path in it ever reaches the disk.
+type archive struct {
+	blobs blobDir
+	files map[string]ocispec.Descriptor
+	links map[string]string
+}
+
+func unpack(ctx context.Context, stream io.Reader, into blobDir) (*archive, error) {
+	plain, _, err := decompress(stream)
+	if err != nil {
+		return nil, unreadable(err)
+	}
+	defer plain.Close()
+	a := &archive{into, map[string]ocispec.Descriptor{}, map[string]string{}}
+	metered := &meter{ctx: ctx, from: plain}
+	entries := tar.NewReader(metered)
+	for count := 0; count <= maxArchiveEntries; count++ {
+		before := metered.bytes
+		header, err := entries.Next()
+		switch {
+		case count == 0 && (errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, tar.ErrHeader)):
+			return nil, errNotAnImage
+		case errors.Is(err, io.EOF) && metered.bytes-before < tarEndMarkerBytes: // cut between two files
+			return nil, unreadable(io.ErrUnexpectedEOF)
+		case errors.Is(err, io.EOF):
+			_, err := io.Copy(io.Discard, metered) // a compressed stream's checksum comes last
+			return a, unreadable(err)
+		case err == nil:
+			err = a.add(header, entries, metered)
+		}
+		if err != nil {
+			return nil, unreadable(err)
+		}
+	}
+	return nil, api.Errorf(api.TooLarge, "it has more than %d files", maxArchiveEntries)
+}
+
+func (a *archive) add(header *tar.Header, content io.Reader, metered *meter) error {
+	name := path.Clean(header.Name)
+	switch {
+	case len(name) > maxPathBytes || len(header.Linkname) > maxPathBytes:
+		return malformed("the path %.80q… is longer than %d bytes", name, maxPathBytes)
+	case !filepath.IsLocal(name):
+		return malformed("the path %q leads out of the archive", header.Name)
+	case header.Size > maxArchiveBytes-metered.bytes:
+		return errTooLarge
+	}
+	switch header.Typeflag {
+	case tar.TypeSymlink, tar.TypeLink: // docker save links a layer that repeats
+		target := path.Clean(header.Linkname)
+		if header.Typeflag == tar.TypeSymlink && !path.IsAbs(target) {
+			target = path.Join(path.Dir(name), target)
+		}
+		if !filepath.IsLocal(target) {
+			return malformed("the link %q leads out of the archive", header.Name)
+		}
+		a.links[name] = target
+	case tar.TypeReg:
+		before := metered.bytes
+		blob, err := a.blobs.write(content)
+		if err != nil {
+			return err
+		}
+		metered.bytes = max(metered.bytes, before+blob.Size) // a sparse file's holes take room too
+		if promised := namedByDigest.FindStringSubmatch(name); promised != nil && promised[1]+promised[2]+promised[3] != blob.Digest.Encoded() {
+			return malformed("it is corrupt: the content of %s does not match its digest; save the image again", name)
+		}
+		a.files[name] = blob
+	}
+	return nil
+}
+
+func (a *archive) find(name string) (ocispec.Descriptor, error) {
+	at := path.Clean(name)
+	for range maxLinkHops {
+		if blob, ok := a.files[at]; ok {
+			return blob, nil
+		}
+		at = a.links[at]
+	}
+	return ocispec.Descriptor{}, malformed("it lacks the file %.200q: save the image again", name)
+}
+
+func (a *archive) read(name string) ([]byte, error) {
+	blob, err := a.find(name)
+	if err != nil {
+		return nil, err
+	}
+	return a.blobs.read(blob.Digest)
+}
+
+var (
+	errTooLarge   = api.Errorf(api.TooLarge, "it is larger than %d GiB when uncompressed", maxArchiveBytes>>30)
+	errNotAnImage = malformed("it is not an image archive: make one with docker save, podman save or a tool that writes an OCI layout as a tar file")
+)
+
+// unreadable blames the archive for an error, unless the fault lies with this machine or the caller has left.
+func unreadable(err error) error {
+	_, classed := errors.AsType[*api.Error](err)
+	_, local := errors.AsType[*fs.PathError](err)
+	switch {
+	case err == nil, classed, local, errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
+		return err
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return malformed("it is truncated: save or copy it again")
+	}
+	return malformed("it is corrupt (%v): save or copy it again", err)
+}
+
+// decompress recognises gzip and zstd, and says which layer type the stream would be.
+func decompress(stream io.Reader) (io.ReadCloser, string, error) {
+	buffered := bufio.NewReaderSize(stream, 64<<10)
+	magic, _ := buffered.Peek(4) // a short stream fails when it is read
+	switch {
+	case bytes.HasPrefix(magic, []byte{0x1f, 0x8b}):
+		plain, err := gzip.NewReader(buffered)
+		return plain, ocispec.MediaTypeImageLayerGzip, err
+	case bytes.Equal(magic, []byte{0x28, 0xb5, 0x2f, 0xfd}):
+		plain, err := zstd.NewReader(buffered, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow))
+		if err != nil {
+			return nil, "", err
+		}
+		return plain.IOReadCloser(), ocispec.MediaTypeImageLayerZstd, nil
+	}
+	return io.NopCloser(buffered), ocispec.MediaTypeImageLayer, nil
+}
+
+// A meter ends a stream at the size limit, or with its context.
+type meter struct {
+	ctx   context.Context
+	from  io.Reader
+	bytes int64
+}
+
+func (m *meter) Read(data []byte) (int, error) {
+	if err := m.ctx.Err(); err != nil {
+		return 0, err
+	}
+	if m.bytes > maxArchiveBytes {
+		return 0, errTooLarge
+	}
+	n, err := m.from.Read(data)
+	m.bytes += int64(n)
+	return n, err
+}
