@@ -1,0 +1,128 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/strict"
+)
+
+const (
+	exitFailed      = 1
+	exitChanges     = 2
+	exitInterrupted = 130
+)
+
+// The classes of error that only the command line has.
+const (
+	codeFailed      api.Code = "failed"
+	codeStalled     api.Code = "stalled"
+	codeSuperseded  api.Code = "superseded"
+	codeTimeout     api.Code = "timeout"
+	codeInterrupted api.Code = "interrupted"
+)
+
+// exitStatus ends the command with a status, and says nothing.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+// failure is an error as it is printed: the API's, with each fault's place in its file.
+type failure struct {
+	Code    api.Code      `json:"code"`
+	Message string        `json:"message"`
+	Details []placedFault `json:"details"`
+	status  int
+}
+
+func (f *failure) Error() string { return f.Message }
+
+type placedFault struct {
+	strict.Fault `json:",inline"`
+	File         string `json:"file,omitzero"`
+	Line         int    `json:"line,omitzero"`
+	Column       int    `json:"column,omitzero"`
+}
+
+func (f placedFault) String() string {
+	place := f.File
+	if f.Line > 0 {
+		place = fmt.Sprintf("%s:%d:%d", f.File, f.Line, f.Column)
+	}
+	text := joined(": ", place, f.Fault.String())
+	if slices.ContainsFunc(f.Allowed, func(allowed string) bool { return !strings.Contains(f.Message, allowed) }) &&
+		!strings.Contains(f.Message, "did you mean") {
+		text += " (allowed: " + strings.Join(f.Allowed, ", ") + ")"
+	}
+	return text
+}
+
+// inFile places the faults that an error lists in the file that they were found in. Other errors pass through.
+func inFile(err error, path string, data []byte) error {
+	invalid, ok := errors.AsType[*api.Error](err)
+	if !ok || len(invalid.Details) == 0 {
+		return err
+	}
+	details := each(invalid.Details, func(fault strict.Fault) placedFault {
+		placed := placedFault{Fault: fault, File: inputName(path)}
+		placed.Line, placed.Column, _ = strict.Locate(data, fault.Field)
+		// A fault of the text itself has no field, and its message starts with the place.
+		if place, rest, ok := strings.Cut(fault.Message, ": "); ok && fault.Field == "" {
+			if _, err := fmt.Sscanf(place, "line %d, column %d", &placed.Line, &placed.Column); err == nil {
+				placed.Message = rest
+			}
+		}
+		return placed
+	})
+	located, faults := details, count(len(details), "fault")
+	if last := len(details) - 1; details[last].Rule == strict.RuleTooMany {
+		located, faults = details[:last], "more than "+count(last, "fault")
+	}
+	slices.SortStableFunc(located, func(a, b placedFault) int { return cmp.Or(a.Line-b.Line, a.Column-b.Column) })
+	return &failure{Code: invalid.Code, Message: inputName(path) + " has " + faults + "; nothing was changed", Details: details}
+}
+
+func asFailure(err error) *failure {
+	if known, ok := errors.AsType[*failure](err); ok {
+		return known
+	}
+	f := &failure{Code: codeFailed, Message: err.Error()}
+	if classed, ok := errors.AsType[*api.Error](err); ok {
+		f.Code = classed.Code
+		f.Details = each(classed.Details, func(fault strict.Fault) placedFault { return placedFault{Fault: fault} })
+	}
+	return f
+}
+
+// report prints a command's error and returns its exit status.
+func (a *app) report(ctx context.Context, err error) int {
+	a.notes.endProgress()
+	if err == nil {
+		return 0
+	}
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		return int(status)
+	}
+	f := asFailure(err)
+	if ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, context.Cause(ctx))) {
+		f = &failure{Code: codeInterrupted, Message: "interrupted; whatever control has accepted goes on", status: exitInterrupted}
+	}
+	if a.json {
+		a.notes.document(map[string]*failure{"error": f})
+		return cmp.Or(f.status, exitFailed)
+	}
+	for _, fault := range f.Details {
+		if text := fault.String(); text != f.Message {
+			a.notes.say(plain, "%s", text)
+		}
+	}
+	// Later lines are indented, so that none can pass for a message of its own.
+	lines := each(strings.Split(strings.TrimSpace(f.Message), "\n"), safeLine)
+	a.notes.write(a.notes.paint(red, "zero:") + " " + strings.Join(lines, "\n  ") + "\n")
+	return cmp.Or(f.status, exitFailed)
+}

@@ -1,0 +1,204 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"unicode/utf8"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"golang.org/x/term"
+)
+
+// style is the parameter of a terminal's colour code.
+type style string
+
+const (
+	plain  style = ""
+	bold   style = "1"
+	faint  style = "2"
+	red    style = "31"
+	green  style = "32"
+	yellow style = "33"
+)
+
+// screen is standard output or standard error. Every method but write makes its text safe.
+type screen struct {
+	file *os.File
+	// live is set on a terminal that can redraw a line.
+	terminal, live, colour bool
+
+	mu sync.Mutex
+	// transient is set while the last line is progress, which the next write replaces.
+	transient    bool
+	lastProgress string
+	err          error
+}
+
+func newScreen(file *os.File) *screen {
+	s := &screen{file: file, terminal: isTerminal(file)}
+	s.live = s.terminal && os.Getenv("TERM") != "dumb"
+	s.colour = s.live && os.Getenv("NO_COLOR") == ""
+	return s
+}
+
+// write sends text as it is.
+func (s *screen) write(text string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.transient {
+		text, s.transient = "\r\x1b[K"+text, false
+	}
+	if s.err == nil && text != "" {
+		_, s.err = s.file.WriteString(text)
+	}
+}
+
+// failure is the first error of a write.
+func (s *screen) failure() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.err
+}
+
+func (s *screen) paint(look style, text string) string {
+	if !s.colour || look == plain {
+		return text
+	}
+	return "\x1b[" + string(look) + "m" + text + "\x1b[0m"
+}
+
+// say prints one line.
+func (s *screen) say(look style, format string, args ...any) {
+	s.write(s.paint(look, safeLine(fmt.Sprintf(format, args...))) + "\n")
+}
+
+// progress redraws one line on a terminal, and prints each new text elsewhere.
+func (s *screen) progress(text string) {
+	if !s.live {
+		if text != s.lastProgress {
+			s.say(plain, "%s", text)
+		}
+		s.lastProgress = text
+		return
+	}
+	line := []rune(safeLine(text))
+	if columns, _, err := term.GetSize(int(s.file.Fd())); err == nil && columns > 1 && len(line) >= columns {
+		line = append(line[:columns-2], '…') // a wrapped line could not be redrawn
+	}
+	s.write(string(line))
+	s.transient = true
+}
+
+// endProgress takes the progress line away.
+func (s *screen) endProgress() { s.write("") }
+
+// document prints a value as indented JSON.
+func (s *screen) document(value any) { s.encode(value, jsontext.WithIndent("  ")) }
+
+// record prints a value as one line of JSON.
+func (s *screen) record(value any) { s.encode(value, jsontext.Multiline(false)) }
+
+func (s *screen) encode(value any, layout json.Options) {
+	text, err := json.Marshal(value, json.Deterministic(true), jsontext.AllowInvalidUTF8(true), layout)
+	if err != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.err = cmp.Or(s.err, err)
+		return
+	}
+	s.write(safeJSON(text) + "\n")
+}
+
+// table prints rows under the header's words. It leaves out a column that is empty throughout.
+func (s *screen) table(header string, rows [][]string) {
+	titles := strings.Fields(header)
+	widths := make([]int, len(titles))
+	for _, row := range rows {
+		for i := range row {
+			if row[i] = safeLine(row[i]); row[i] != "" {
+				widths[i] = max(widths[i], len(titles[i]), utf8.RuneCountInString(row[i]))
+			}
+		}
+	}
+	var out strings.Builder
+	for number, row := range slices.Concat([][]string{titles}, rows) {
+		gap := 0
+		for i, cell := range row {
+			if widths[i] == 0 || cell == "" && i == len(row)-1 {
+				continue
+			}
+			cell = cmp.Or(cell, "-")
+			look := plain
+			if number == 0 {
+				look = bold
+			} else if titles[i] == "STATE" {
+				look = stateStyle(cell)
+			}
+			out.WriteString(strings.Repeat(" ", gap) + s.paint(look, cell))
+			gap = widths[i] - utf8.RuneCountInString(cell) + 2
+		}
+		out.WriteByte('\n')
+	}
+	s.write(out.String())
+}
+
+func stateStyle(state string) style {
+	switch state {
+	case "ready", "succeeded", "scheduled", "running", "connected":
+		return green
+	case "stalled", "failed", "lost", "disconnected", "expired":
+		return red
+	case "stopped", "valid":
+		return plain
+	}
+	return yellow
+}
+
+// result prints a verb's outcome: the value under --json, and else a sentence.
+func (a *app) result(value any, format string, args ...any) {
+	if a.json {
+		a.out.document(value)
+	} else {
+		a.out.say(plain, format, args...)
+	}
+}
+
+// note tells a person something on the side. Under --json, standard error holds errors alone.
+func (a *app) note(look style, format string, args ...any) {
+	if !a.json {
+		a.notes.say(look, format, args...)
+	}
+}
+
+// listing is how a list is shown to people.
+type listing[T any] struct {
+	header string
+	row    func(T) []string
+	// empty is said in place of a table without rows.
+	empty string
+}
+
+// print shows the items, or under --json the answer that they came in.
+func (l listing[T]) print(a *app, answer any, items []T) {
+	switch {
+	case a.json:
+		a.out.document(answer)
+	case len(items) == 0:
+		a.note(plain, "%s", l.empty)
+	default:
+		a.out.table(l.header, each(items, l.row))
+	}
+}
+
+func each[T, U any](items []T, convert func(T) U) []U {
+	converted := make([]U, len(items))
+	for i, item := range items {
+		converted[i] = convert(item)
+	}
+	return converted
+}
