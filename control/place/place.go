@@ -1,0 +1,154 @@
+// Package place chooses nodes for pods, and says why when none will do.
+package place
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/schemas/spec"
+)
+
+// Placer places the pods of one workload, evenly.
+type Placer struct {
+	state    *state.State
+	settings spec.Settings
+	// crowd counts the workload's pods by node and by the value of each spread label.
+	crowd map[domain]int
+	// refused saves trying again what has just failed: room only shrinks while a Placer is in use.
+	refused map[attempt]*state.Refusal
+}
+
+type domain struct{ label, value string }
+
+type attempt struct {
+	content *state.Content
+	home    string
+}
+
+// New makes a placer. It leaves outdated pods out of the count, so that a rollout ends evenly spread.
+func New(s *state.State, w *state.Workload) *Placer {
+	p := &Placer{state: s, settings: w.Settings, crowd: map[domain]int{}, refused: map[attempt]*state.Refusal{}}
+	for _, u := range w.Units {
+		if u.Pod.Wanted() && !u.Outdated() {
+			p.count(s.Nodes[u.Pod.Node])
+		}
+	}
+	return p
+}
+
+func (p *Placer) count(n *state.Node) {
+	p.crowd[domain{value: n.Name}]++
+	for _, label := range p.settings.Spread {
+		p.crowd[domain{label, n.Labels[label]}]++
+	}
+}
+
+// Choose picks the node for a unit's next pod, and counts on the pod going there.
+func (p *Placer) Choose(u *state.Unit) (*state.Node, *state.Refusal) {
+	try := attempt{u.Content(), u.Home}
+	if refusal := p.refused[try]; refusal != nil {
+		return nil, refusal
+	}
+	nodes := p.state.Nodes
+	if u.Home != "" {
+		nodes = map[string]*state.Node{u.Home: nodes[u.Home]}
+	}
+	var best *state.Node
+	for _, n := range nodes {
+		suits := n.Connected && n.Matches(p.settings.Nodes) && lacksImage(n, try.content) == nil
+		if suits && slots(n, try.content, state.Usage{}) > 0 && (best == nil || p.compare(n, best) < 0) {
+			best = n
+		}
+	}
+	if best == nil {
+		p.refused[try] = refuse(nodes, p.settings.Nodes, try.content)
+		return nil, p.refused[try]
+	}
+	p.count(best)
+	return best, nil
+}
+
+// compare puts the better node first.
+func (p *Placer) compare(a, b *state.Node) int {
+	for _, label := range p.settings.Spread {
+		if order := cmp.Compare(p.crowd[domain{label, a.Labels[label]}], p.crowd[domain{label, b.Labels[label]}]); order != 0 {
+			return order
+		}
+	}
+	return cmp.Or(
+		cmp.Compare(p.crowd[domain{value: a.Name}], p.crowd[domain{value: b.Name}]),
+		cmp.Compare(a.Reserved.MemoryMiB*b.Host.MemoryMiB, b.Reserved.MemoryMiB*a.Host.MemoryMiB),
+		cmp.Compare(a.Name, b.Name))
+}
+
+// slots is how many more such pods a node would hold if some of its reserved room were freed.
+func slots(n *state.Node, content *state.Content, freed state.Usage) int {
+	return max(0, min(
+		n.Host.MaxPods-n.Reserved.Pods+freed.Pods,
+		(n.Host.MemoryMiB-n.Reserved.MemoryMiB+freed.MemoryMiB)/content.MemoryMiB))
+}
+
+// lacksImage finds a container whose image is not built for the node.
+func lacksImage(n *state.Node, content *state.Content) *spec.Container {
+	for i := range content.Pod.Containers {
+		if c := &content.Pod.Containers[i]; !slices.Contains(c.Resolved.Architectures, n.Host.Architecture) {
+			return c
+		}
+	}
+	return nil
+}
+
+// refuse explains the obstacle on the node that comes nearest to taking the pod.
+func refuse(nodes map[string]*state.Node, labels map[string]string, content *state.Content) *state.Refusal {
+	nearest, refusal := -1, &state.Refusal{Reason: "no node has joined yet; start `zero dev`, or join a machine with `zero agent`"}
+	for _, name := range slices.Sorted(maps.Keys(nodes)) {
+		if nearness, obstacle := obstacle(nodes[name], labels, content); nearness > nearest {
+			nearest, refusal = nearness, &obstacle
+		}
+	}
+	if len(nodes) > 1 && !refusal.Passing {
+		refusal.Reason = fmt.Sprintf("none of the %d nodes can take the pod: %s", len(nodes), refusal.Reason)
+	}
+	return refusal
+}
+
+func obstacle(n *state.Node, labels map[string]string, content *state.Content) (nearness int, _ state.Refusal) {
+	switch {
+	case n.Host == nil && !n.Lost:
+		return 6, state.Refusal{Passing: true, Reason: fmt.Sprintf("waiting for the node %s to connect", n.Name)}
+	case n.Host == nil:
+		return 0, state.Refusal{Reason: fmt.Sprintf("the node %s has joined but never connected; start its agent", n.Name)}
+	case !n.Matches(labels):
+		return 1, state.Refusal{Reason: fmt.Sprintf("the node %s lacks the labels %s; label a node so, or change settings.nodes", n.Name, describe(labels))}
+	case lacksImage(n, content) != nil:
+		c := lacksImage(n, content)
+		return 2, state.Refusal{Hopeless: true, Reason: fmt.Sprintf("the image %s is built for %s, and the node %s is %s; build it for %[4]s too",
+			c.Image, strings.Join(c.Resolved.Architectures, ", "), n.Name, n.Host.Architecture)}
+	case content.MemoryMiB > n.Host.MemoryMiB:
+		return 3, state.Refusal{Hopeless: true, Reason: fmt.Sprintf(
+			"the pod needs %d MiB of memory, and the node %s has %d MiB in all; lower limits.memory_mib, or add a larger node", content.MemoryMiB, n.Name, n.Host.MemoryMiB)}
+	case slots(n, content, n.Leaving) == 0 && n.Reserved.Pods-n.Leaving.Pods >= n.Host.MaxPods:
+		return 4, state.Refusal{Reason: fmt.Sprintf("the node %s is at its limit of %d pods; scale something down, or add a node", n.Name, n.Host.MaxPods)}
+	case slots(n, content, n.Leaving) == 0:
+		return 4, state.Refusal{Reason: fmt.Sprintf(
+			"the pod needs %d MiB of memory, and the node %s has %d MiB free; lower limits.memory_mib, scale something down, or add a node",
+			content.MemoryMiB, n.Name, max(0, n.Host.MemoryMiB-n.Reserved.MemoryMiB))}
+	case n.Lost:
+		return 5, state.Refusal{Reason: fmt.Sprintf("the node %s is not connected; check that its agent runs and can reach control", n.Name)}
+	case !n.Connected:
+		return 6, state.Refusal{Passing: true, Reason: fmt.Sprintf("waiting for the node %s to reconnect", n.Name)}
+	}
+	return 6, state.Refusal{Passing: true, Reason: fmt.Sprintf("waiting for room that stopping pods hold on the node %s", n.Name)}
+}
+
+func describe(labels map[string]string) string {
+	var pairs []string
+	for _, name := range slices.Sorted(maps.Keys(labels)) {
+		pairs = append(pairs, name+"="+labels[name])
+	}
+	return strings.Join(pairs, ", ")
+}

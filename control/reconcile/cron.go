@@ -1,0 +1,61 @@
+package reconcile
+
+import (
+	"time"
+
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/schemas/spec"
+)
+
+// clockCorrection is the largest step back that a schedule sits out. A larger one means that
+// the clock was wrong before, and waiting for it to catch up could take years.
+const clockCorrection = 24 * time.Hour
+
+// NextRun is when a cron job is next due.
+func NextRun(w *state.Workload) time.Time {
+	schedule, err := spec.ParseSchedule(w.Settings.Schedule, w.Settings.TimeZone)
+	if err != nil {
+		return time.Time{}
+	}
+	return schedule.Next(w.ScheduledUntil)
+}
+
+// schedule starts one run for the latest instant that has come due, however many have.
+func (p *pass) schedule() {
+	now := p.Now.UTC()
+	if p.w.ScheduledUntil.Sub(now) > clockCorrection {
+		p.w.ScheduledUntil = now
+		p.s.SaveWorkload(p.w)
+	}
+	schedule, err := spec.ParseSchedule(p.w.Settings.Schedule, p.w.Settings.TimeZone)
+	if err != nil {
+		return
+	}
+	first := schedule.Next(p.w.ScheduledUntil)
+	if first.IsZero() || !p.reached(first) {
+		return
+	}
+	due := latestDue(schedule, first, now)
+	p.w.ScheduledUntil = due
+	p.s.SaveWorkload(p.w) // which brings another pass, and with it the next wake
+	key := "at-" + due.Format("20060102-1504")
+	if p.byKey()[key] == nil && CheckRun(p.w) == nil {
+		p.addRun(key, state.Run{Trigger: TriggerSchedule, ScheduledAt: due})
+	}
+}
+
+// latestDue finds the last instant from first to now by bisection: a jump of years costs no more than some dozen steps.
+func latestDue(schedule spec.Schedule, first, now time.Time) time.Time {
+	due, limit := first, now // nothing in (limit, now] is due
+	for {
+		if next := schedule.Next(due); next.IsZero() || next.After(now) {
+			return due
+		}
+		middle := due.Add(limit.Sub(due) / 2)
+		if next := schedule.Next(middle); next.IsZero() || next.After(now) {
+			limit = middle
+		} else {
+			due = next
+		}
+	}
+}

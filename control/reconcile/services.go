@@ -1,0 +1,177 @@
+package reconcile
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/spec"
+)
+
+const generatedKeyLength = 5
+
+// keepReplicas keeps interchangeable units, and rolls out by making new ones.
+func (p *pass) keepReplicas() {
+	replicas := *p.w.Settings.Replicas
+	p.tend()
+	if current := p.units(isCurrent); len(current) > replicas {
+		p.retire(p.leastNeeded(current)[:len(current)-replicas], stopScaleDown)
+	}
+	p.grow(replicas)
+	if outdated := p.replaceable(p.units(isKept), replicas); len(outdated) > 0 {
+		excess := len(p.units(isKept)) - replicas - *p.w.Settings.Rollout.MaxSurge
+		for i, u := range outdated {
+			if i < excess || replicas == 0 {
+				p.s.StopPod(u, stopScaleDown)
+			}
+			p.s.StopPod(u, whyOutdated(u))
+		}
+		p.retire(outdated, stopRollout)
+		p.grow(replicas)
+	}
+	p.watchStarts()
+}
+
+func isKept(u *state.Unit) bool    { return !u.Retiring }
+func isCurrent(u *state.Unit) bool { return !u.Retiring && !u.Outdated() }
+
+// grow adds the units that are missing, as far as the surge allows. A replaced pod counts until it has stopped.
+func (p *pass) grow(replicas int) {
+	counted := p.units(func(u *state.Unit) bool { return isKept(u) || u.Pod.Stop != stopScaleDown && !p.node(u).Lost })
+	missing := min(replicas-len(p.units(isCurrent)), replicas+*p.w.Settings.Rollout.MaxSurge-len(counted))
+	if missing > 0 {
+		taken := p.byKey()
+		for missing > 0 {
+			if u := (&state.Unit{Key: p.NewID()[:generatedKeyLength]}); taken[u.Key] == nil {
+				p.s.AddUnit(p.w, u, p.Moment)
+				taken[u.Key] = u
+				missing--
+			}
+		}
+	}
+	p.start(p.w.Units)
+}
+
+func (p *pass) byKey() map[string]*state.Unit {
+	units := make(map[string]*state.Unit, len(p.w.Units))
+	for _, u := range p.w.Units {
+		units[u.Key] = u
+	}
+	return units
+}
+
+func (p *pass) ordinalKeys() []string {
+	keys := make([]string, *p.w.Settings.Replicas)
+	for i := range keys {
+		keys[i] = strconv.Itoa(i)
+	}
+	return keys
+}
+
+// daemonKeys are the names of the matching nodes.
+func (p *pass) daemonKeys() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(p.s.Nodes)), func(name string) bool { return !p.s.Nodes[name].Matches(p.w.Settings.Nodes) })
+}
+
+// keepKeyed keeps one unit for each key, and rolls out by replacing pods inside their units.
+func (p *pass) keepKeyed(keys []string) {
+	unwanted := p.byKey()
+	for _, key := range keys {
+		switch u := unwanted[key]; {
+		case u == nil && p.w.Kind == spec.Daemon:
+			p.s.AddUnit(p.w, &state.Unit{Key: key, Home: key}, p.Moment)
+		case u == nil:
+			p.s.AddUnit(p.w, &state.Unit{Key: key}, p.Moment)
+		case u.Retiring:
+			u.Retiring = false
+			p.s.SaveUnit(u)
+		}
+		delete(unwanted, key)
+	}
+	p.retire(slices.Collect(maps.Values(unwanted)), stopScaleDown)
+	p.tend()
+	p.start(p.w.Units)
+	// One dead machine must not hold a daemon's rollout up on all the others.
+	rolling := p.units(func(u *state.Unit) bool { return isKept(u) && (u.Home == "" || !p.s.Nodes[u.Home].Lost) })
+	if outdated := p.replaceable(rolling, len(rolling)); len(outdated) > 0 {
+		for _, u := range outdated {
+			p.s.StopPod(u, whyOutdated(u))
+		}
+		p.start(p.w.Units)
+	}
+	p.watchStarts()
+}
+
+func whyOutdated(u *state.Unit) string {
+	if u.Pod.Revision == u.Workload.Revision {
+		return stopRestart
+	}
+	return stopRollout
+}
+
+// tend clears ended pods away for their successors, and moves running pods to a revision that needs no new pod.
+func (p *pass) tend() {
+	p.sweep()
+	for _, u := range p.w.Units {
+		switch pod := u.Pod; {
+		case pod == nil:
+		case pod.Wanted() && pod.Revision != p.w.Revision && p.w.Current().Adopts(u.Content()):
+			pod.Revision = p.w.Revision
+			p.s.SaveUnit(u)
+		case pod.Live():
+		case pod.Stop != "" || u.Outdated():
+			u.Losses = 0
+			p.s.Withdraw(u)
+		case Replaces(u) && p.backedOff(pod, u.Losses):
+			u.Losses++
+			p.s.Withdraw(u)
+		}
+	}
+}
+
+// Replaces reports whether a service's or daemon's unit gets a new pod for the one that has ended.
+func Replaces(u *state.Unit) bool {
+	return u.Pod.End.Phase == link.Stopped || u.Content().Pod.Restart == spec.RestartAlways
+}
+
+// StallsAt is when a pod that stays unready makes its workload count as stalled.
+func StallsAt(u *state.Unit) time.Time {
+	return u.Pod.UnreadySince.Add(time.Duration(u.Workload.Settings.Rollout.StallSeconds) * time.Second)
+}
+
+// watchStarts wakes the workload when its status would turn to stalled, so that those who wait on it hear.
+func (p *pass) watchStarts() {
+	for _, u := range p.w.Units {
+		if u.Pod.Wanted() && !u.Pod.Status.Ready {
+			p.reached(StallsAt(u))
+		}
+	}
+}
+
+// leastNeeded sorts units so that the first should go first: the least healthy, then those
+// in the most crowded zone or node, then the newest.
+func (p *pass) leastNeeded(units []*state.Unit) []*state.Unit {
+	crowd, rank := map[string]int{}, make(map[*state.Unit]int, len(units))
+	for _, u := range units {
+		if p.health(u) == available {
+			domain := p.domain(p.node(u))
+			crowd[domain]++
+			rank[u] = crowd[domain]
+		}
+	}
+	slices.SortFunc(units, func(a, b *state.Unit) int {
+		return cmp.Or(cmp.Compare(p.health(a), p.health(b)), cmp.Compare(rank[b], rank[a]), cmp.Compare(b.Order, a.Order))
+	})
+	return units
+}
+
+func (p *pass) domain(n *state.Node) (domain string) {
+	for _, label := range p.w.Settings.Spread {
+		domain += n.Labels[label] + "/"
+	}
+	return cmp.Or(domain, n.Name)
+}

@@ -1,0 +1,82 @@
+package state
+
+import (
+	"crypto/sha256"
+	"maps"
+	"slices"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/zero/zero/schemas/spec"
+)
+
+// Content is what a revision runs, with what follows from it. It never changes.
+type Content struct {
+	Pod  *spec.Pod
+	Pins []Pin
+	// MemoryMiB is the most that the pod can use at one time.
+	MemoryMiB int
+
+	whole, fixed [sha256.Size]byte // hashes: of everything, and of what a running pod cannot swap
+}
+
+// Pin is one version of a secret.
+type Pin struct {
+	Secret  string
+	Version int
+}
+
+// NewContent takes over a planned pod.
+func NewContent(pod *spec.Pod) (*Content, error) {
+	c := &Content{Pod: pod, MemoryMiB: pod.MemoryMiB()}
+	pins := map[Pin]bool{}
+	fixed := *pod
+	fixed.Files = nil
+	for _, container := range pod.Containers {
+		c.MemoryMiB = max(c.MemoryMiB, container.Limits.MemoryMiB)
+		if container.PullSecret != "" && container.Resolved != nil {
+			pins[Pin{container.PullSecret, container.Resolved.PullSecretVersion}] = true
+		}
+		for _, value := range container.Env {
+			if from := value.From; from != nil && from.Secret != "" {
+				pins[Pin{from.Secret, from.Version}] = true
+			}
+		}
+	}
+	for _, set := range pod.Files {
+		for _, file := range set {
+			if file.Secret != "" {
+				pins[Pin{file.Secret, file.Version}] = true
+			}
+		}
+	}
+	c.Pins = slices.Collect(maps.Keys(pins))
+	var err error
+	if c.whole, err = hash(pod); err == nil {
+		c.fixed, err = hash(&fixed)
+	}
+	return c, err
+}
+
+func hash(pod *spec.Pod) ([sha256.Size]byte, error) {
+	data, err := json.Marshal(pod, json.Deterministic(true))
+	return sha256.Sum256(data), err
+}
+
+// Equal reports whether two revisions run the very same.
+func (c *Content) Equal(other *Content) bool { return c.whole == other.whole }
+
+// Adopts reports whether a running pod of an earlier revision moves to this one without being replaced.
+func (c *Content) Adopts(earlier *Content) bool {
+	return c.Equal(earlier) || c.fixed == earlier.fixed && c.Pod.OnConfigChange.Action != spec.ConfigRestart
+}
+
+// PushedImages lists the digests that nodes pull from control.
+func (c *Content) PushedImages() (digests []string) {
+	for _, container := range c.Pod.Containers {
+		if container.Resolved.Repository == "" {
+			digests = append(digests, container.Resolved.Digest)
+		}
+	}
+	return digests
+}

@@ -1,0 +1,141 @@
+// Package state is control's picture of the cluster, in memory. Its methods keep the indexes
+// right and note what must be stored and published. Nothing here decides, locks or writes.
+//
+// A record's JSON is its stored form. Fields tagged "-" are derived, or are reported again by agents.
+package state
+
+import (
+	"crypto/rand"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/zero/zero/schemas/api"
+)
+
+// State is the whole cluster.
+type State struct {
+	Cluster    Cluster
+	Namespaces map[string]*Namespace
+	Nodes      map[string]*Node
+	// Tokens are by hash.
+	Tokens map[string]Token
+	// Tags are pushed images' names, and Images what they stand for, by digest.
+	Tags   map[string]Tag
+	Images map[string]*Image
+
+	counters map[string]Counters
+	daemons  map[*Workload]bool
+	waiting  map[*Workload]bool // those with a unit that no node has room for
+	dirty    map[*Workload]bool
+	changes  Changes
+}
+
+// Cluster is fixed when the store is made.
+type Cluster struct {
+	ID     string       `json:"id"`
+	Subnet netip.Prefix `json:"subnet"`
+}
+
+// Counters outlive the workload or secret whose name they are kept under, so that no number is used twice.
+type Counters struct {
+	Revision        int `json:"revision,omitzero"`
+	SettingsVersion int `json:"settings_version,omitzero"`
+	Runs            int `json:"runs,omitzero"`
+	SecretVersion   int `json:"secret_version,omitzero"`
+}
+
+// Moment is all that a decision needs from outside the state.
+type Moment struct {
+	Now   time.Time
+	NewID func() string
+}
+
+// Present is the real clock with random ids.
+func Present() Moment {
+	return Moment{Now: time.Now(), NewID: func() string { return strings.ToLower(rand.Text()[:16]) }}
+}
+
+// New makes an empty state.
+func New() *State {
+	s := &State{
+		Namespaces: map[string]*Namespace{}, Nodes: map[string]*Node{}, Tokens: map[string]Token{},
+		Tags: map[string]Tag{}, Images: map[string]*Image{}, counters: map[string]Counters{},
+		daemons: map[*Workload]bool{}, waiting: map[*Workload]bool{}, dirty: map[*Workload]bool{},
+	}
+	s.TakeChanges()
+	return s
+}
+
+// SetCluster stores the cluster's identity.
+func (s *State) SetCluster(cluster Cluster) {
+	s.Cluster = cluster
+	s.put(kindCluster, "", cluster)
+}
+
+// Namespace owns workloads and secrets.
+type Namespace struct {
+	ID        string    `json:"id"`
+	Name      string    `json:"name"`
+	CreatedAt time.Time `json:"created_at"`
+
+	Workloads map[string]*Workload `json:"-"`
+	// Secrets holds each name's kept versions, oldest first.
+	Secrets map[string][]*Secret `json:"-"`
+
+	pinners map[string]map[*Workload]bool // by secret: those that pin it, or did
+}
+
+// AddNamespace stores a new namespace.
+func (s *State) AddNamespace(n *Namespace) {
+	n.Workloads, n.Secrets, n.pinners = map[string]*Workload{}, map[string][]*Secret{}, map[string]map[*Workload]bool{}
+	s.Namespaces[n.Name] = n
+	s.put(kindNamespace, n.Name, n)
+}
+
+// RemoveNamespace forgets an empty namespace.
+func (s *State) RemoveNamespace(n *Namespace) {
+	delete(s.Namespaces, n.Name)
+	s.remove(kindNamespace, n.Name)
+}
+
+// Namespace finds a namespace.
+func (s *State) Namespace(name string) (*Namespace, error) {
+	if n := s.Namespaces[name]; n != nil {
+		return n, nil
+	}
+	return nil, api.Errorf(api.NotFound, "there is no namespace %.80q; create it with `zero namespace create`", name)
+}
+
+// Token is an API token, or a join token, without its secret.
+type Token struct {
+	Hash      string    `json:"hash"`
+	Name      string    `json:"name,omitzero"`
+	Join      bool      `json:"join,omitzero"`
+	CreatedAt time.Time `json:"created_at"`
+	// ExpiresAt is zero for a token that lasts until it is revoked.
+	ExpiresAt time.Time `json:"expires_at,omitzero"`
+}
+
+// Expired reports whether the token's time has passed.
+func (t Token) Expired(now time.Time) bool { return !t.ExpiresAt.IsZero() && !now.Before(t.ExpiresAt) }
+
+// AddToken stores a token.
+func (s *State) AddToken(token Token) {
+	s.Tokens[token.Hash] = token
+	s.put(kindToken, token.Hash, token)
+	s.changes.Tokens = append(s.changes.Tokens, token.Hash)
+}
+
+// RemoveTokens revokes the tokens that match, and reports whether any did.
+func (s *State) RemoveTokens(match func(Token) bool) (found bool) {
+	for hash, token := range s.Tokens {
+		if match(token) {
+			found = true
+			delete(s.Tokens, hash)
+			s.remove(kindToken, hash)
+			s.changes.Tokens = append(s.changes.Tokens, hash)
+		}
+	}
+	return found
+}

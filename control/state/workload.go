@@ -1,0 +1,184 @@
+package state
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/spec"
+)
+
+// Workload is a stored spec and its units.
+type Workload struct {
+	ID        string        `json:"id"`
+	Namespace string        `json:"namespace"`
+	Name      string        `json:"name"`
+	Kind      spec.Kind     `json:"kind"`
+	Stateful  bool          `json:"stateful,omitzero"`
+	Settings  spec.Settings `json:"settings"`
+	CreatedAt time.Time     `json:"created_at"`
+	Counters  `json:"counters"`
+	// FirstRevision is above 1 when the name has been used before.
+	FirstRevision int `json:"first_revision"`
+	// Restarts counts requests to replace every pod.
+	Restarts int  `json:"restarts,omitzero"`
+	Deleting bool `json:"deleting,omitzero"`
+	// ScheduledUntil is the instant up to which a cron job's schedule has been served.
+	ScheduledUntil time.Time `json:"scheduled_until,omitzero"`
+	// PushedImages lists the digests that any of its revisions needs.
+	PushedImages []string `json:"pushed_images,omitempty"`
+
+	// Units are oldest first.
+	Units []*Unit `json:"-"`
+	// Contents holds, by revision, the current one and those that units still use.
+	Contents map[int]*Content `json:"-"`
+	// Version is what long polls compare.
+	Version string `json:"-"`
+}
+
+// Path is the workload's unique name.
+func (w *Workload) Path() string { return WorkloadPath(w.Namespace, w.Name) }
+
+// WorkloadPath is the unique name of a workload that need not exist.
+func WorkloadPath(namespace, name string) string { return "workload/" + namespace + "/" + name }
+
+// Current is the content of the current revision.
+func (w *Workload) Current() *Content { return w.Contents[w.Revision] }
+
+// Spec puts the stored spec together. It shares memory with the state, so it must not be changed.
+func (w *Workload) Spec() spec.Spec {
+	return spec.Spec{
+		SpecVersion: spec.Version, Namespace: w.Namespace, Name: w.Name, Kind: w.Kind, Stateful: w.Stateful,
+		Pod: *w.Current().Pod, Settings: w.Settings,
+	}
+}
+
+// Unit finds a unit by its key.
+func (w *Workload) Unit(key string) (*Unit, error) {
+	if i := slices.IndexFunc(w.Units, func(u *Unit) bool { return u.Key == key }); i >= 0 {
+		return w.Units[i], nil
+	}
+	return nil, api.Errorf(api.NotFound, "%s has no unit %.80q; `zero units %s` lists those it has", w.Name, key, w.Name)
+}
+
+// CheckRevision refuses a number that is none of the workload's revisions.
+func (w *Workload) CheckRevision(number int) error {
+	if number < w.FirstRevision || number > w.Revision {
+		return api.Errorf(api.NotFound, "%s has no revision %d; it has %d to %d", w.Name, number, w.FirstRevision, w.Revision)
+	}
+	return nil
+}
+
+// CheckAlive refuses changes to a workload that is on its way out.
+func (w *Workload) CheckAlive() error {
+	if w.Deleting {
+		return api.Errorf(api.Conflict, "%s is being deleted; wait until its last pod has stopped", w.Name)
+	}
+	return nil
+}
+
+// Workload finds a workload.
+func (s *State) Workload(namespace, name string) (*Workload, error) {
+	n, err := s.Namespace(namespace)
+	if err != nil {
+		return nil, err
+	}
+	if w := n.Workloads[name]; w != nil {
+		return w, nil
+	}
+	return nil, api.Errorf(api.NotFound, "there is no workload %.80q in the namespace %s; `zero status` lists those there are", name, namespace)
+}
+
+// AddWorkload stores a new workload, whose counters go on from those of the last of its name. A revision must follow.
+func (s *State) AddWorkload(w *Workload) {
+	w.Counters = s.counters[w.Path()]
+	w.FirstRevision = w.Revision + 1
+	s.index(w)
+	s.SaveWorkload(w)
+}
+
+func (s *State) index(w *Workload) {
+	w.Contents = map[int]*Content{}
+	s.Namespaces[w.Namespace].Workloads[w.Name] = w
+	if w.Kind == spec.Daemon {
+		s.daemons[w] = true
+	}
+	s.Touch(w)
+}
+
+// SaveWorkload stores a workload's changed fields.
+func (s *State) SaveWorkload(w *Workload) {
+	s.put(kindWorkload, w.ID, w)
+	s.Touch(w)
+}
+
+// RemoveWorkload forgets a workload that has no units, with its revisions.
+func (s *State) RemoveWorkload(w *Workload) {
+	n := s.Namespaces[w.Namespace]
+	delete(n.Workloads, w.Name)
+	for _, pinners := range n.pinners {
+		delete(pinners, w)
+	}
+	delete(s.daemons, w)
+	delete(s.waiting, w)
+	delete(s.dirty, w)
+	s.remove(kindWorkload, w.ID)
+	for number := w.FirstRevision; number <= w.Revision; number++ {
+		s.remove(kindRevision, revisionKey(w.ID, number))
+		s.remove(kindContent, revisionKey(w.ID, number))
+	}
+	s.setCounters(w.Path(), w.Counters)
+}
+
+func (s *State) setCounters(key string, counters Counters) {
+	s.counters[key] = counters
+	s.put(kindCounters, key, counters)
+}
+
+// AddRevision numbers and stores a revision, and makes it the current one.
+func (s *State) AddRevision(w *Workload, revision api.Revision, content *Content) {
+	w.Revision++
+	revision.Revision = w.Revision
+	s.put(kindRevision, revisionKey(w.ID, w.Revision), revision)
+	s.put(kindContent, revisionKey(w.ID, w.Revision), content.Pod)
+	s.hold(w, w.Revision, content)
+	for _, digest := range content.PushedImages() {
+		if !slices.Contains(w.PushedImages, digest) {
+			w.PushedImages = append(w.PushedImages, digest)
+		}
+	}
+	s.SaveWorkload(w)
+}
+
+func (s *State) hold(w *Workload, number int, content *Content) {
+	w.Contents[number] = content
+	pinners := s.Namespaces[w.Namespace].pinners
+	for _, pin := range content.Pins {
+		if pinners[pin.Secret] == nil {
+			pinners[pin.Secret] = map[*Workload]bool{}
+		}
+		pinners[pin.Secret][w] = true
+	}
+}
+
+// ReleaseContents drops from memory the revisions that nothing uses any more.
+func (w *Workload) ReleaseContents() {
+	if len(w.Contents) > 1 {
+		used := w.revisionsInUse()
+		maps.DeleteFunc(w.Contents, func(number int, _ *Content) bool { return !used[number] })
+	}
+}
+
+func (w *Workload) revisionsInUse() map[int]bool {
+	used := map[int]bool{w.Revision: true}
+	for _, u := range w.Units {
+		used[u.Revision()] = true
+	}
+	return used
+}
+
+func revisionKey(workloadID string, number int) string {
+	return fmt.Sprintf("%s/%010d", workloadID, number)
+}

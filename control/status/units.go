@@ -1,0 +1,80 @@
+// Package status derives what the API shows of units and workloads from control's half and the agents' half.
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/zero/zero/control/reconcile"
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
+)
+
+// Unit describes a unit.
+func Unit(s *state.State, u *state.Unit) api.Unit {
+	shown := api.Unit{ID: u.ID, Key: u.Key, Revision: u.Revision(), Node: u.Home, CreatedAt: u.CreatedAt.UTC()}
+	shown.State, shown.Reason = unitState(s, u)
+	if pod := u.Pod; pod != nil {
+		shown.Pod, shown.Node, shown.Containers = pod.ID, pod.Node, pod.Status.Containers
+		shown.Revision = cmp.Or(pod.Status.Revision, pod.Revision)
+		if address := pod.Status.Address; pod.Live() && address.IsValid() {
+			shown.Address = address
+			for _, listen := range u.Content().Pod.Listens {
+				shown.Ports = append(shown.Ports, api.Port{Name: listen.Name, Protocol: listen.Protocol, Host: address.String(), Port: listen.Port})
+			}
+		}
+	}
+	if run := u.Run; run != nil {
+		shown.Run = &api.Run{Trigger: run.Trigger, ScheduledAt: run.ScheduledAt, Attempts: run.Attempts, FinishedAt: run.FinishedAt.UTC()}
+		if run.Finished() && u.Pod != nil {
+			shown.Run.ExitCode = u.Pod.End.ExitCode
+		}
+	}
+	return shown
+}
+
+func unitState(s *state.State, u *state.Unit) (api.UnitState, string) {
+	pod := u.Pod
+	switch {
+	case u.Run != nil && u.Run.Finished() && u.Run.Failure == "":
+		return api.UnitSucceeded, ""
+	case u.Run != nil && u.Run.Finished():
+		return api.UnitFailed, u.Run.Failure
+	case pod == nil && u.Unplaced != nil:
+		return api.UnitPending, u.Unplaced.Reason
+	case pod == nil:
+		return api.UnitPending, "waiting for the run that it replaces to stop"
+	case !pod.Live():
+		return endedState(u)
+	}
+	switch node := s.Nodes[pod.Node]; {
+	case node.Lost:
+		return api.UnitLost, fmt.Sprintf("the node %s has been silent since %s; check that its agent runs and can reach control",
+			node.Name, node.SilentSince.UTC().Format("2006-01-02 15:04:05 MST"))
+	case pod.Stop != "":
+		return api.UnitDraining, "stopping: " + strings.ReplaceAll(pod.Stop, "_", " ")
+	case pod.Status.Phase == link.Stopping:
+		return api.UnitDraining, cmp.Or(pod.Status.Reason, "stopping")
+	case pod.Status.Ready:
+		return api.UnitReady, ""
+	case pod.Status.Phase == "":
+		return api.UnitStarting, fmt.Sprintf("waiting for the node %s to report", node.Name)
+	}
+	return api.UnitStarting, cmp.Or(pod.Status.Reason, "not ready yet")
+}
+
+func endedState(u *state.Unit) (api.UnitState, string) {
+	end := u.Pod.End
+	reason := cmp.Or(end.Reason, "its pod "+string(end.Phase))
+	switch {
+	case u.Run != nil:
+		return api.UnitPending, fmt.Sprintf("attempt %d failed, and another follows shortly: %s", u.Run.Attempts, reason)
+	case reconcile.Replaces(u):
+		return api.UnitPending, "a new pod follows shortly: " + reason
+	case end.Phase == link.Succeeded:
+		return api.UnitSucceeded, ""
+	}
+	return api.UnitFailed, reason
+}
