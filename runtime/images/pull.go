@@ -19,14 +19,6 @@ const stallTimeout = 30 * time.Second
 
 var errStalled = fmt.Errorf("the registry sent nothing for %v", stallTimeout)
 
-// Source says where to get an image.
-type Source struct {
-	// Repository is a host and a name, such as docker.io/library/nginx.
-	Repository string
-	Digest     string
-	Hosts      docker.RegistryHosts
-}
-
 // Progress counts the bytes of a pull.
 type Progress struct{ done, total atomic.Int64 }
 
@@ -45,13 +37,13 @@ func (s *Store) pull(ctx context.Context, source Source, progress *Progress) err
 	progress.done.Store(0)
 	progress.total.Store(0)
 	hosts := func(name string) ([]docker.RegistryHost, error) {
-		hosts, err := source.Hosts(name)
+		hosts, err := source.hosts(name)
 		for i := range hosts {
 			hosts[i].Client = &http.Client{Transport: &watchedTransport{hosts[i].Client.Transport, progress}}
 		}
 		return hosts, err
 	}
-	_, err := s.client.Pull(ctx, source.Repository+"@"+source.Digest,
+	_, err := s.client.Pull(ctx, source.repository+"@"+source.digest,
 		containerd.WithResolver(docker.NewResolver(docker.ResolverOptions{Hosts: hosts})),
 		containerd.WithPullUnpack, containerd.WithPullSnapshotter(snapshotter), containerd.WithMaxConcurrentDownloads(4),
 		containerd.WithChildLabelMap(records.ChildGCLabelsFilterLayers), // keep layers unpacked only

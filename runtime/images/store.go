@@ -63,7 +63,7 @@ func (s *Store) Progress(digest string) *Progress { return &s.entry(digest).prog
 // Ensure returns an image, pulling it first if the node lacks it.
 func (s *Store) Ensure(ctx context.Context, source Source) (*Image, error) {
 	asked := time.Now()
-	return s.with(ctx, source.Digest, func(e *entry) error {
+	return s.with(ctx, source.digest, func(e *entry) error {
 		if e.failedAt.After(asked) {
 			return e.failure
 		}

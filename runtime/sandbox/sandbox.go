@@ -87,3 +87,18 @@ func (s Sandbox) within(kind string, run func() error) error {
 	}()
 	return run()
 }
+
+// CanMap tells whether a directory's filesystem can be shown with the pod's IDs.
+func (s Sandbox) CanMap(dir string) error {
+	users, err := os.Open(s.Path("user"))
+	if err != nil {
+		return err
+	}
+	defer users.Close()
+	tree, err := unix.OpenTree(unix.AT_FDCWD, dir, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(tree)
+	return unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(users.Fd())})
+}

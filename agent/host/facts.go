@@ -1,0 +1,32 @@
+package host
+
+import (
+	"fmt"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/zero/zero/schemas/api"
+)
+
+// Facts is what control is told of the machine.
+func (l Layout) Facts(agentVersion, ociRuntime string) api.Host {
+	var system unix.Sysinfo_t
+	_ = unix.Sysinfo(&system) // fails only for a bad pointer
+	totalMiB := int(system.Totalram * uint64(system.Unit) >> 20)
+	facts := api.Host{
+		AgentVersion: agentVersion, Architecture: runtime.GOARCH, OCIRuntime: ociRuntime, CPUs: runtime.NumCPU(),
+		MemoryMiB: totalMiB - max(totalMiB/20, 128), // the rest is for the system and Zero
+		MaxPods:   MaxPods,
+	}
+	if l.DiskIsLow() {
+		facts.Warnings = append(facts.Warnings, fmt.Sprintf("the disk of %s is nearly full: free some space, or pulls, logs and pods' writes will fail", l.Dir))
+	}
+	return facts
+}
+
+// DiskIsLow reports whether less than a tenth of the node's disk, and less than 5 GiB, is free.
+func (l Layout) DiskIsLow() bool {
+	var disk unix.Statfs_t
+	return unix.Statfs(l.Dir, &disk) == nil && disk.Bavail < disk.Blocks/10 && disk.Bavail*uint64(disk.Bsize) < 5<<30
+}

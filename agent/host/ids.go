@@ -1,0 +1,84 @@
+package host
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+
+	"github.com/moby/sys/user"
+
+	"github.com/zero/zero/runtime/sandbox"
+)
+
+const (
+	// Slots is how many ranges of host IDs a node has, and how many addresses.
+	Slots = 1024
+	// MaxPods leaves slots over, so that an address is not reused at once.
+	MaxPods = 1000
+
+	blockIDs = Slots * sandbox.IDs
+	// topBlock is the last that ends clear of what systemd reserves below 2³¹. Some programs mistake higher IDs.
+	topBlock = 30
+)
+
+func claimPath(block int) string { return filepath.Join(runRoot, "ids."+strconv.Itoa(block)) }
+
+func (l Layout) claimedBlock() (int, bool) {
+	for block := topBlock; block > 0; block-- {
+		if owner, _ := os.Readlink(claimPath(block)); owner == l.Run {
+			return block, true
+		}
+	}
+	return 0, false
+}
+
+// ClaimIDs gives the first of the node's host IDs. No user, subordinate range or other node of the machine has any of them.
+func (l Layout) ClaimIDs() (int, error) {
+	if block, ok := l.claimedBlock(); ok {
+		return block * blockIDs, nil
+	}
+	taken, err := takenIDs()
+	if err != nil {
+		return 0, err
+	}
+	for block := topBlock; block > 0; block-- {
+		first := int64(block) * blockIDs
+		if slices.ContainsFunc(taken, func(r user.SubID) bool { return r.SubID < first+blockIDs && first < r.SubID+r.Count }) {
+			continue
+		}
+		if err := os.Symlink(l.Run, claimPath(block)); !errors.Is(err, fs.ErrExist) {
+			return int(first), err
+		}
+	}
+	return 0, errors.New("pods need 67,108,864 host IDs in a row below 2,080,374,784, and none are free: shrink the ranges in /etc/subuid and /etc/subgid")
+}
+
+func (l Layout) releaseIDs() error {
+	if block, ok := l.claimedBlock(); ok {
+		return os.Remove(claimPath(block))
+	}
+	return nil
+}
+
+func takenIDs() ([]user.SubID, error) {
+	subUsers, subUsersErr := user.ParseSubIDFile("/etc/subuid")
+	subGroups, subGroupsErr := user.ParseSubIDFile("/etc/subgid")
+	users, usersErr := user.ParsePasswdFile("/etc/passwd")
+	groups, groupsErr := user.ParseGroupFile("/etc/group")
+	for _, err := range []error{subUsersErr, subGroupsErr, usersErr, groupsErr} {
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+	}
+	taken := slices.Concat(subUsers, subGroups)
+	for _, account := range users {
+		taken = append(taken, user.SubID{SubID: int64(account.Uid), Count: 1})
+	}
+	for _, group := range groups {
+		taken = append(taken, user.SubID{SubID: int64(group.Gid), Count: 1})
+	}
+	return taken, nil
+}

@@ -1,0 +1,125 @@
+// Package host knows the machine: what it must offer, where a node keeps things
+// on it, and the daemons that run beside the agent.
+package host
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/zero/zero/volumes/files"
+)
+
+const runRoot = "/run/zero"
+
+// Layout is where one node keeps things.
+type Layout struct {
+	// Dir survives a reboot.
+	Dir string
+	// Run is a tmpfs of the node's own. Its name is short, since it holds sockets.
+	Run string
+	// Cgroup is the parent of its containers' cgroups.
+	Cgroup string
+	// Self is this program. The others that Zero ships lie beside it.
+	Self string
+}
+
+// NewLayout gives the layout of the node that lives in a directory, which it makes.
+func NewLayout(dir string) (Layout, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return Layout{}, err
+	}
+	if dir, err = filepath.Abs(dir); err != nil {
+		return Layout{}, err
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return Layout{}, err
+	}
+	if dir, err = filepath.EvalSymlinks(dir); err != nil {
+		return Layout{}, err
+	}
+	if strings.ContainsAny(dir, `:,\"`) || strings.ContainsFunc(dir, func(r rune) bool { return r < ' ' }) {
+		return Layout{}, fmt.Errorf(`the path %q has a colon, comma, backslash, quote or control character, which overlay mounts cannot carry: choose another --dir`, dir)
+	}
+	sum := sha256.Sum256([]byte(dir))
+	name := fmt.Sprintf("%x", sum[:6])
+	return Layout{Dir: dir, Run: filepath.Join(runRoot, name), Cgroup: "zero." + name, Self: self}, nil
+}
+
+// Stored is a path that survives a reboot.
+func (l Layout) Stored(name string) string { return filepath.Join(l.Dir, name) }
+
+// Volatile is a path that does not.
+func (l Layout) Volatile(name string) string { return filepath.Join(l.Run, name) }
+
+// Shipped is the path of a program that comes with Zero.
+func (l Layout) Shipped(name string) string { return filepath.Join(filepath.Dir(l.Self), name) }
+
+// Names under Stored and Volatile.
+const (
+	Journal = "journal" // both
+	Logs    = "logs"    // stored
+	Pods    = "pods"    // volatile
+	Temp    = "tmp"     // volatile
+	Init    = "zero-init"
+)
+
+// Lock makes this process the node's only agent, until the file is closed.
+func (l Layout) Lock() (*os.File, error) {
+	file, err := os.OpenFile(l.Stored("lock"), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		file.Close()
+		return nil, fmt.Errorf("another agent is using %s: stop it, or choose another --dir", l.Dir)
+	}
+	return file, nil
+}
+
+// Running reports whether the node has been set up since the machine booted.
+func (l Layout) Running() bool {
+	mounted, _ := files.IsMount(l.Run)
+	return mounted
+}
+
+// SetUp makes whatever is missing of the node's directories.
+func (l Layout) SetUp() error {
+	// Unpacked images hold set-user-ID programs, and logs may hold anything.
+	if err := os.Chmod(l.Dir, 0o700); err != nil {
+		return err
+	}
+	// /run is often small and forbids programs.
+	if !l.Running() {
+		if err := errors.Join(files.MakeDir(runRoot, 0o711, files.Owner{}), files.MountMemory(l.Run, "mode=0711")); err != nil {
+			return err
+		}
+	}
+	for dir, mode := range map[string]fs.FileMode{
+		l.Stored(Journal): 0o700, l.Stored(Logs): 0o755, l.Volatile(Journal): 0o700, l.Volatile(Pods): 0o711, l.Volatile(Temp): 0o711,
+	} {
+		if err := files.MakeDir(dir, mode, files.Owner{}); err != nil {
+			return err
+		}
+	}
+	// A pod's root may have no way into the directory that Zero was unpacked in.
+	program, err := os.ReadFile(l.Shipped(Init))
+	if err != nil {
+		return err
+	}
+	return files.Write(l.Volatile(Init), program, 0o755)
+}
+
+// TearDown removes what SetUp made in memory, and gives the node's host IDs back.
+func (l Layout) TearDown() error {
+	err := errors.Join(files.Remove(l.Run), l.releaseIDs())
+	_ = os.Remove(runRoot) // fails while another node uses it
+	return err
+}

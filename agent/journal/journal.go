@@ -1,0 +1,104 @@
+// Package journal keeps what an agent must know of each pod after its own death, or its node's.
+//
+// An entry has two copies. One, in memory, follows every change and serves a
+// restarted agent. The other, on disk, is synced before the pod starts and
+// after it ends, and tells a rebooted node what it ran.
+package journal
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/zero/zero/agent/pod"
+	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/volumes/files"
+)
+
+// Format is the version of an entry.
+const Format = 1
+
+// Entry is all that is known of a pod. It holds no secret.
+type Entry struct {
+	Format     int             `json:"format"`
+	Assignment link.Assignment `json:"assignment"`
+	Node       link.Node       `json:"node"`
+	// Slot gives the pod its address and its host IDs. It is 0 while the pod holds none.
+	Slot int     `json:"slot"`
+	Pod  pod.Pod `json:"pod"`
+}
+
+// Journal is the directories of the two copies.
+type Journal struct{ Memory, Disk string }
+
+// Note records an entry until the node reboots.
+func (j Journal) Note(entry *Entry) error { return write(files.Write, j.Memory, entry) }
+
+// Sync records an entry through a power cut.
+func (j Journal) Sync(entry *Entry) error { return write(files.WriteDurably, j.Disk, entry) }
+
+func write(store func(string, []byte, fs.FileMode) error, dir string, entry *Entry) error {
+	versioned := *entry
+	versioned.Format = Format
+	data, err := json.Marshal(versioned)
+	if err == nil {
+		err = store(path(dir, entry.Pod.ID), data, 0o600)
+	}
+	if err != nil {
+		return fmt.Errorf("writing the node's journal: %w", err)
+	}
+	return nil
+}
+
+func path(dir, id string) string { return filepath.Join(dir, id+".json") }
+
+// Forget drops a pod's entry.
+func (j Journal) Forget(id string) error {
+	return errors.Join(files.Remove(path(j.Disk, id)), files.Remove(path(j.Memory, id)))
+}
+
+// Load reads every entry. A pod that only the disk knows has ended with a reboot.
+func (j Journal) Load() (map[string]*Entry, error) {
+	entries := map[string]*Entry{}
+	for _, dir := range []string{j.Disk, j.Memory} {
+		names, err := os.ReadDir(dir)
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range names {
+			file := filepath.Join(dir, name.Name())
+			if !strings.HasSuffix(file, ".json") { // a write that was cut short
+				_ = os.Remove(file)
+				continue
+			}
+			entry, err := read(file)
+			if err != nil {
+				return nil, fmt.Errorf("reading the journal entry %s: %w", file, err)
+			}
+			if dir == j.Disk {
+				entry.Pod.Rebooted()
+				entry.Slot = 0
+			}
+			entries[entry.Pod.ID] = entry
+		}
+	}
+	return entries, nil
+}
+
+func read(file string) (*Entry, error) {
+	data, err := os.ReadFile(file)
+	if err != nil {
+		return nil, err
+	}
+	var entry Entry
+	err = json.Unmarshal(data, &entry)
+	if entry.Format > Format {
+		return nil, fmt.Errorf("it has format %d, and this release reads up to %d; run the newer Zero that wrote it", entry.Format, Format)
+	}
+	return &entry, err
+}

@@ -1,0 +1,114 @@
+// Package keeper is the small process that outlives the agent, so that pods go on logging while it is away.
+package keeper
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/zero/zero/runtime/logs"
+	"github.com/zero/zero/volumes/files"
+)
+
+// Dir is the keeper's directory, in memory. It holds the socket, and a directory for each capture.
+type Dir string
+
+func (d Dir) socket() string           { return filepath.Join(string(d), "keeper.sock") }
+func (d Dir) captures() string         { return filepath.Join(string(d), "captures") }
+func (d Dir) capture(id string) string { return filepath.Join(d.captures(), id) }
+func (d Dir) order(id string) string   { return filepath.Join(d.capture(id), "order.json") }
+
+// FIFO is where one of a container's streams is written.
+func (d Dir) FIFO(id, stream string) string { return filepath.Join(d.capture(id), stream) }
+
+// order says where a container's output goes. It is a file, so that a new keeper finds it.
+type order struct {
+	LogDir   string `json:"log_dir"`
+	CapBytes int64  `json:"cap_bytes"`
+}
+
+type keeper struct {
+	dir Dir
+
+	mu       sync.Mutex
+	captures map[string]*logs.Capture
+}
+
+// Run carries on the captures that it finds, and serves the agent until the context ends.
+func Run(ctx context.Context, dir Dir) error {
+	k := &keeper{dir: dir, captures: map[string]*logs.Capture{}}
+	for _, id := range dir.Captures() {
+		if err := k.start(id); err != nil {
+			slog.Warn("cannot carry on a container's log", "container", id, "error", err)
+		}
+	}
+	if err := files.Remove(dir.socket()); err != nil {
+		return err
+	}
+	listener, err := net.Listen("unix", dir.socket())
+	if err != nil {
+		return err
+	}
+	mux := http.NewServeMux()
+	mux.Handle("PUT /v1/captures/{id}", handler(k.start))
+	mux.Handle("DELETE /v1/captures/{id}", handler(k.finish))
+	defer context.AfterFunc(ctx, func() { listener.Close() })()
+	if err := http.Serve(listener, mux); !errors.Is(err, net.ErrClosed) {
+		return err
+	}
+	return nil
+}
+
+type handler func(id string) error
+
+func (do handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if err := do(r.PathValue("id")); err != nil {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+	}
+}
+
+// Captures lists the containers whose output is being kept.
+func (d Dir) Captures() []string {
+	entries, _ := os.ReadDir(d.captures()) // missing until the first
+	var ids []string
+	for _, entry := range entries {
+		ids = append(ids, entry.Name())
+	}
+	return ids
+}
+
+func (k *keeper) start(id string) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.captures[id] != nil {
+		return nil
+	}
+	data, err := os.ReadFile(k.dir.order(id))
+	if err != nil {
+		return err
+	}
+	var wanted order
+	if err := json.Unmarshal(data, &wanted); err != nil {
+		return err
+	}
+	k.captures[id], err = logs.StartCapture(k.dir.capture(id), wanted.LogDir, wanted.CapBytes)
+	return err
+}
+
+func (k *keeper) finish(id string) error {
+	k.mu.Lock()
+	capture := k.captures[id]
+	delete(k.captures, id)
+	k.mu.Unlock()
+	if capture != nil {
+		capture.Finish()
+	}
+	return files.Remove(k.dir.capture(id))
+}

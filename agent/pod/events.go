@@ -1,0 +1,170 @@
+package pod
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/spec"
+)
+
+const (
+	maxBackOff = time.Minute
+	// longRun is how long a run must last for the back-off to start afresh.
+	longRun = time.Minute
+)
+
+// backOff doubles from one second.
+func backOff(failures int) time.Duration { return min(time.Second<<min(failures-1, 6), maxBackOff) }
+
+// Did records that an action succeeded.
+func (p *Pod) Did(action Action, now time.Time) {
+	if p.Setback.Action == action {
+		p.Setback = Setback{}
+	}
+	switch c, content := &p.Containers[action.Container], &p.Spec.Containers[action.Container]; action.Verb {
+	case Prepare:
+		p.Stage = Up
+	case TearDown:
+		p.Stage = Ended
+	case Create:
+		c.Step = Created
+	case Start:
+		if c.LastExit != nil {
+			c.Restarts++
+		}
+		c.Step, c.StartedAt, c.Refused = Running, now, false
+	case Signal:
+		if c.Step == Running {
+			c.KillAt = now.Add(stopTimeout(content))
+		}
+	case Remove:
+		if c.Step == Exited && !c.Finished && p.End == nil {
+			c.Crashes++
+			c.NextTry = now.Add(backOff(c.Crashes))
+		}
+		if c.Step == Exited && content.Role == spec.Main {
+			p.Signalled = false
+		}
+		c.Step = Absent
+	}
+}
+
+func stopTimeout(c *spec.Container) time.Duration {
+	return time.Duration(*c.Stop.TimeoutSeconds) * time.Second
+}
+
+// Failed records that an action did not succeed. It is tried again, later each time.
+func (p *Pod) Failed(action Action, reason string, now time.Time) {
+	count := 1
+	if p.Setback.Action == action {
+		count += p.Setback.Count
+	}
+	p.Setback = Setback{action, count, reason, now.Add(backOff(count))}
+	if action.Verb == Kill {
+		p.Containers[action.Container].Killed = false
+	}
+}
+
+// Refused records that a container's program cannot be started. It counts as an exit with that code.
+func (p *Pod) Refused(i, code int, reason string, now time.Time) {
+	c := &p.Containers[i]
+	c.Refused, c.StartedAt = true, time.Time{}
+	p.exited(i, api.Exit{Code: code, At: now, Reason: reason})
+}
+
+// Exited records the end of a container's process.
+func (p *Pod) Exited(i int, exit api.Exit) {
+	c := &p.Containers[i]
+	if exit.At.Sub(c.StartedAt) >= longRun {
+		c.Crashes = 0
+	}
+	if exit.Code > 128 {
+		exit.Signal = spec.SignalName(exit.Code - 128)
+	}
+	exit.Reason = explainExit(&p.Spec.Containers[i], c, exit)
+	p.exited(i, exit)
+}
+
+func (p *Pod) exited(i int, exit api.Exit) {
+	c, content := &p.Containers[i], &p.Spec.Containers[i]
+	failed := exit.Code != 0 || c.Unlive != ""
+	*c = Container{
+		Step: Exited, Run: c.Run, Restarts: c.Restarts, Crashes: c.Crashes, StartedAt: c.StartedAt, Refused: c.Refused, LastExit: &exit,
+	}
+	switch never := p.Spec.Restart == spec.RestartNever; content.Role {
+	case spec.Init:
+		c.Finished = !failed || never
+	case spec.Main:
+		// Work that may have finished unseen must not run again.
+		c.Finished = never || p.Spec.Restart == spec.RestartOnFailure && (!failed || exit.Code == api.ExitUnknown)
+	}
+	if !c.Finished || p.End != nil {
+		return
+	}
+	end := End{Cause: "exited", Reason: fmt.Sprintf("container %s %s", content.Name, exit.Reason), ExitCode: &exit.Code}
+	unfinished := func(i int) bool { return !p.Containers[i].Finished }
+	if failed {
+		end.Phase, p.End = link.Failed, &end
+	} else if !slices.ContainsFunc(p.inRole(spec.Main), unfinished) {
+		end.Phase, p.End = link.Succeeded, &end
+	}
+}
+
+// Examined adds what was found after an exit: the last lines of the log, and any likely cause.
+func (p *Pod) Examined(i int, log []string, hint string) {
+	if c := &p.Containers[i]; c.Step == Exited {
+		exit := *c.LastExit
+		exit.Log, exit.Reason = log, exit.Reason+hint
+		c.LastExit = &exit
+	}
+}
+
+// Probed records a running container's readiness: the failure, or "" for a pass.
+func (p *Pod) Probed(i int, failure string) {
+	c := &p.Containers[i]
+	c.Unready, c.Ready = failure, failure == "" && c.Unlive == ""
+	c.WasReady = c.WasReady || c.Ready
+}
+
+// FoundDead records that a running container's liveness probe has failed.
+func (p *Pod) FoundDead(i int, failure string) {
+	c := &p.Containers[i]
+	c.Unlive, c.Ready = failure, false
+}
+
+// Stop ends the pod, unless it is ending already.
+func (p *Pod) Stop(cause string) {
+	if p.End == nil {
+		p.End = &End{Phase: link.Stopped, Cause: cause, Reason: "stopped: " + cause}
+	}
+}
+
+// Resumed brings a journalled pod up to date with an agent that has just started.
+func (p *Pod) Resumed(now time.Time) {
+	// The journal holds wall-clock times, and the clock may have been set back.
+	atMost := func(t *time.Time, wait time.Duration) {
+		if !t.IsZero() {
+			*t = now.Add(min(t.Sub(now), wait))
+		}
+	}
+	p.Setback = Setback{}
+	for i := range p.Containers {
+		c := &p.Containers[i]
+		c.Killed = false
+		atMost(&c.NextTry, maxBackOff)
+		atMost(&c.KillAt, stopTimeout(&p.Spec.Containers[i]))
+	}
+}
+
+// Rebooted records that all the pod held went with its node's memory.
+func (p *Pod) Rebooted() {
+	if p.Stage == Ended {
+		return
+	}
+	*p = Make(p.ID, p.Revision, p.Spec)
+	p.Stage = Ended
+	p.End = &End{Phase: link.Stopped, Cause: "reboot", Reason: "its node restarted while it ran", ExitCode: new(api.ExitUnknown)}
+}

@@ -1,0 +1,129 @@
+// Package pod decides a pod's life, without I/O. Next says what to do, Begin
+// records the intent, and the methods named in the past tense record what
+// happened. A Pod is plain data, so the journal holds all of it.
+package pod
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/spec"
+)
+
+// Pod is what a pod runs and how far it has come.
+type Pod struct {
+	ID string `json:"id"`
+	// Spec is the content of Revision, whose files the pod has.
+	Spec     spec.Pod `json:"spec"`
+	Revision int      `json:"revision"`
+	Stage    Stage    `json:"stage"`
+	// Containers are in the order of the spec's.
+	Containers []Container `json:"containers"`
+	// Signalled is whether this run of the main containers has said that it is ready.
+	Signalled bool    `json:"signalled,omitzero"`
+	Setback   Setback `json:"setback,omitzero"`
+	// End is set once the pod is to end, and never changes after that.
+	End *End `json:"end,omitzero"`
+}
+
+// Stage says what a pod holds on its node.
+type Stage string
+
+// The stages, in order.
+const (
+	New       Stage = "new"       // nothing
+	Preparing Stage = "preparing" // perhaps some of its namespaces, link and files
+	Up        Stage = "up"        // all of them
+	Ended     Stage = "ended"     // nothing but logs
+)
+
+// Container is the present run of one container, and what earlier runs left to know.
+type Container struct {
+	Step Step `json:"step"`
+	// Run counts creations, so that no two share an id.
+	Run      int `json:"run"`
+	Restarts int `json:"restarts,omitzero"`
+	// Crashes counts the short runs since the last long one.
+	Crashes   int       `json:"crashes,omitzero"`
+	NextTry   time.Time `json:"next_try,omitzero"`
+	StartedAt time.Time `json:"started_at,omitzero"`
+	Ready     bool      `json:"ready,omitzero"`
+	// WasReady is whether this run has been ready, which starts its liveness probe.
+	WasReady bool `json:"was_ready,omitzero"`
+	// Unready and Unlive are the failures of its probes.
+	Unready string `json:"unready,omitzero"`
+	Unlive  string `json:"unlive,omitzero"`
+	// KillAt is set once the run has had its stop signal.
+	KillAt   time.Time `json:"kill_at,omitzero"`
+	Killed   bool      `json:"killed,omitzero"`
+	LastExit *api.Exit `json:"last_exit,omitzero"`
+	// Refused means that the last run's program could not be started.
+	Refused bool `json:"refused,omitzero"`
+	// Finished means that the restart policy allows no further run.
+	Finished bool `json:"finished,omitzero"`
+}
+
+// Step is how far a container's run has come.
+type Step string
+
+// The steps, in order. Removal leads back to the first.
+const (
+	Absent   Step = "absent"
+	Creating Step = "creating"
+	Created  Step = "created"
+	Running  Step = "running"
+	Exited   Step = "exited"
+)
+
+// Setback is an action that keeps failing.
+type Setback struct {
+	Action  Action    `json:"action"`
+	Count   int       `json:"count"`
+	Reason  string    `json:"reason"`
+	NextTry time.Time `json:"next_try"`
+}
+
+// End is why a pod ends, and with what result.
+type End struct {
+	Phase link.Phase `json:"phase"`
+	// Cause is one word, for state.json.
+	Cause    string `json:"cause"`
+	Reason   string `json:"reason"`
+	ExitCode *int   `json:"exit_code,omitzero"`
+}
+
+// Make gives a pod of which nothing exists yet.
+func Make(id string, revision int, content spec.Pod) Pod {
+	return Pod{
+		ID: id, Spec: content, Revision: revision, Stage: New,
+		Containers: slices.Repeat([]Container{{Step: Absent}}, len(content.Containers)),
+	}
+}
+
+// Clone gives a copy that later changes do not reach.
+func (p Pod) Clone() Pod {
+	p.Containers = slices.Clone(p.Containers)
+	return p
+}
+
+// RunID names the present run of a container at containerd.
+func (p *Pod) RunID(i int) string { return fmt.Sprintf("%s-%d-%d", p.ID, i, p.Containers[i].Run) }
+
+// WantsSignal reports whether the pod is ready only once it says so.
+func (p *Pod) WantsSignal() bool {
+	return p.Spec.Policy != nil && p.Spec.Policy.ReadyWhen == spec.ReadyOnSignal
+}
+
+// inRole lists the containers that have a role.
+func (p *Pod) inRole(role spec.Role) []int {
+	var indexes []int
+	for i := range p.Spec.Containers {
+		if p.Spec.Containers[i].Role == role {
+			indexes = append(indexes, i)
+		}
+	}
+	return indexes
+}

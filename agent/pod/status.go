@@ -1,0 +1,126 @@
+package pod
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/spec"
+)
+
+// How many failures in a row it takes before waiting is unlikely to help.
+const (
+	crashLoop     = 3
+	stuckSetbacks = 2
+)
+
+// Ready reports whether the pod may have traffic.
+func (p *Pod) Ready() bool {
+	if p.End != nil || p.WantsSignal() && !p.Signalled {
+		return false
+	}
+	return !slices.ContainsFunc(p.Containers, func(c Container) bool { return !c.Ready && !c.Finished })
+}
+
+// Status is what control is told, but for the address.
+func (p *Pod) Status() link.PodStatus {
+	status := link.PodStatus{Pod: p.ID, Phase: link.Starting, Ready: p.Ready(), Revision: p.Revision}
+	for i := range p.Containers {
+		status.Containers = append(status.Containers, p.describe(i))
+	}
+	if !slices.ContainsFunc(p.inRole(spec.Main), func(i int) bool { return p.Containers[i].StartedAt.IsZero() }) {
+		status.Phase = link.Running
+	}
+	switch {
+	case p.Stage == Ended:
+		status.Phase, status.Reason, status.ExitCode = p.End.Phase, p.End.Reason, p.End.ExitCode
+	case p.End != nil:
+		status.Phase, status.Reason = link.Stopping, "stopping: "+p.End.Cause
+		if verb := p.Setback.Action.Verb; verb == Signal || verb == Kill || verb == Remove || verb == TearDown {
+			status.Reason += "; " + p.Setback.Reason
+		}
+	case p.Setback.Count > 0:
+		status.Reason, status.Stuck = p.Setback.Reason, p.Setback.Count >= stuckSetbacks
+	case !status.Ready:
+		status.Reason, status.Stuck = p.waitsFor()
+	}
+	return status
+}
+
+func (p *Pod) describe(i int) api.Container {
+	c, content := &p.Containers[i], &p.Spec.Containers[i]
+	described := api.Container{
+		Name: content.Name, Role: content.Role, State: api.ContainerWaiting,
+		Ready: c.Ready, Restarts: c.Restarts, StartedAt: c.StartedAt, LastExit: c.LastExit,
+	}
+	switch {
+	case c.Step == Running:
+		described.State = api.ContainerRunning
+	case c.Step == Exited, c.Finished, p.End != nil && c.LastExit != nil:
+		described.State = api.ContainerExited
+	default:
+		described.NextTry = c.NextTry
+	}
+	return described
+}
+
+// waitsFor names the first thing in start order that keeps the pod from being ready.
+func (p *Pod) waitsFor() (reason string, stuck bool) {
+	if p.Stage != Up {
+		return "setting the pod up", false
+	}
+	for _, i := range slices.Concat(p.inRole(spec.Init), p.inRole(spec.Sidecar), p.inRole(spec.Main)) {
+		c, name := &p.Containers[i], "container "+p.Spec.Containers[i].Name
+		switch {
+		case c.Ready || c.Finished:
+			continue
+		case c.Refused:
+			return name + " " + c.LastExit.Reason, true
+		case c.Crashes >= crashLoop:
+			return fmt.Sprintf("%s keeps exiting (%d times): it %s%s; see zero logs", name, c.Crashes, c.LastExit.Reason, lastWords(c.LastExit)), true
+		case c.Unlive != "":
+			return name + " failed its liveness probe: " + c.Unlive, false
+		case c.Unready != "":
+			return name + " is not ready: " + c.Unready, false
+		case c.Step == Running && p.Spec.Containers[i].Role == spec.Init:
+			return "waiting for init " + name + " to finish", false
+		case c.Step != Running && c.LastExit != nil:
+			return name + " " + c.LastExit.Reason + ", and starts again", false
+		}
+		return "starting " + name, false
+	}
+	return `waiting for the ready signal: write to /zaroz/signals/ready, or set policy.ready_when to "probes"`, false
+}
+
+func lastWords(exit *api.Exit) string {
+	if len(exit.Log) == 0 {
+		return ""
+	}
+	return fmt.Sprintf(", and last wrote %q", exit.Log[len(exit.Log)-1])
+}
+
+// explainExit gives words that follow the container's name.
+func explainExit(content *spec.Container, c *Container, exit api.Exit) string {
+	var how string
+	switch {
+	case exit.Code == api.ExitUnknown:
+		how = "ended while containerd or its shim was away, so its exit code is not known"
+	case c.Killed && exit.Signal == "SIGKILL":
+		how = fmt.Sprintf("was killed, as it still ran %v after %s (handle that signal, ", stopTimeout(content), content.StopSignal())
+		if !content.Reaper {
+			how += `set "reaper": true, since PID 1 ignores signals that it does not handle, `
+		}
+		how += "or raise stop.timeout_seconds)"
+	case exit.OOM:
+		how = fmt.Sprintf("ran out of its %d MiB of memory and was killed (raise limits.memory_mib)", content.Limits.MemoryMiB)
+	case exit.Signal != "":
+		how = fmt.Sprintf("exited with code %d (%s)", exit.Code, exit.Signal)
+	default:
+		how = fmt.Sprintf("exited with code %d", exit.Code)
+	}
+	if c.Unlive != "" {
+		return fmt.Sprintf("failed its liveness probe (%s), and %s", c.Unlive, how)
+	}
+	return how
+}

@@ -1,0 +1,184 @@
+// Package probe checks containers: over TCP and HTTP from this process, or by a command inside.
+package probe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"net/netip"
+	"os"
+	"runtime"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/zero/zero/schemas/spec"
+)
+
+// Target is a running container.
+type Target struct {
+	Pod     *spec.Pod
+	Address netip.Addr
+	// Exec runs a command in it and gives the exit code.
+	Exec func(ctx context.Context, argv []string, output io.Writer) (int, error)
+}
+
+// ErrNoAnswer is an Exec's error when the fault is the node's: such a check counts neither way.
+var ErrNoAnswer = errors.New("the container could not be asked")
+
+// Watch checks until the context ends. It reports "" when the probe starts to
+// pass, and the failure when it stops passing or fails in a new way.
+func Watch(ctx context.Context, probe *spec.Probe, target Target, passing bool, report func(failure string)) {
+	period := time.Duration(probe.PeriodSeconds) * time.Second
+	began, starting, failures, reported := time.Now(), !passing, 0, ""
+	// A random phase keeps pods that started together from being checked together.
+	wait := rand.N(period)
+	if starting {
+		wait = 0
+	}
+	for sleep(ctx, wait) {
+		wait = period
+		switch err := target.check(ctx, probe); {
+		case ctx.Err() != nil, errors.Is(err, ErrNoAnswer):
+		case err == nil:
+			if !passing {
+				report("")
+				wait = period/2 + rand.N(period/2)
+			}
+			starting, passing, failures, reported = false, true, 0, ""
+		default:
+			if failures++; (!passing || failures >= probe.FailureThreshold) && reported != err.Error() {
+				passing, reported = false, err.Error()
+				report(reported)
+			}
+		}
+		if starting {
+			wait = min(soon(began, probe.Exec != nil), period)
+		}
+	}
+}
+
+// soon spaces the checks of a starting container, so that they add about a tenth to its start.
+func soon(began time.Time, costly bool) time.Duration {
+	if costly {
+		return max(time.Since(began)/4, 100*time.Millisecond)
+	}
+	return max(time.Since(began)/8, 2*time.Millisecond)
+}
+
+// settleTime is how long a container that has no probe must stay up, so that one that exits at once never counts as ready.
+const settleTime = 500 * time.Millisecond
+
+// Settle waits until the pod's first TCP port accepts, or half a second has passed. It reports false if the context ended.
+func Settle(ctx context.Context, target Target) bool {
+	began := time.Now()
+	settling, cancel := context.WithTimeout(ctx, settleTime)
+	defer cancel()
+	for _, listen := range target.Pod.Listens {
+		if listen.Protocol == spec.TCP {
+			for target.connect(settling, spec.PortRef{Number: listen.Port}) != nil && sleep(settling, soon(began, false)) {
+			}
+			return ctx.Err() == nil
+		}
+	}
+	return sleep(ctx, settleTime)
+}
+
+func sleep(ctx context.Context, wait time.Duration) bool {
+	select {
+	case <-ctx.Done():
+	case <-time.After(wait):
+	}
+	return ctx.Err() == nil
+}
+
+func (t Target) check(ctx context.Context, probe *spec.Probe) error {
+	timeout := time.Duration(probe.TimeoutSeconds) * time.Second
+	if probe.Exec != nil {
+		defer takeExecTurn(ctx)()
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	var what string
+	var err error
+	switch {
+	case probe.HTTP != nil:
+		what, err = fmt.Sprintf("GET %s on port %d", probe.HTTP.Path, t.at(probe.HTTP.Port).Port()), t.get(ctx, probe.HTTP)
+	case probe.TCP != nil:
+		what, err = fmt.Sprintf("TCP port %d", t.at(probe.TCP.Port).Port()), t.connect(ctx, probe.TCP.Port)
+	default:
+		what, err = "the command "+probe.Exec.Command[0], t.run(ctx, probe.Exec.Command)
+	}
+	if call, ok := errors.AsType[*os.SyscallError](err); ok {
+		err = call.Err // without the source port, which differs each time
+	}
+	switch {
+	case err == nil, errors.Is(err, ErrNoAnswer):
+		return err
+	case ctx.Err() != nil, errors.Is(err, context.DeadlineExceeded), errors.Is(err, os.ErrDeadlineExceeded):
+		return fmt.Errorf("%s: no answer within %v", what, timeout)
+	}
+	// The text may be the pod's own.
+	return errors.New(strings.ToValidUTF8(fmt.Sprintf("%s: %.300s", what, err), "\uFFFD"))
+}
+
+func (t Target) at(ref spec.PortRef) netip.AddrPort {
+	port, _ := t.Pod.PortNumber(ref)
+	return netip.AddrPortFrom(t.Address, uint16(port))
+}
+
+func (t Target) connect(ctx context.Context, port spec.PortRef) error {
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", t.at(port).String())
+	if err != nil {
+		return err
+	}
+	return conn.Close()
+}
+
+// transport has no proxy and follows no redirect, so a pod cannot send the node elsewhere.
+var transport = &http.Transport{DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: 64 << 10}
+
+func (t Target) get(ctx context.Context, probe *spec.HTTPProbe) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+t.at(probe.Port).String()+probe.Path, nil)
+	if err != nil {
+		return err
+	}
+	request.Header.Set("User-Agent", "zero-probe")
+	response, err := transport.RoundTrip(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode < http.StatusOK || response.StatusCode >= http.StatusBadRequest {
+		return fmt.Errorf("status %d", response.StatusCode)
+	}
+	return nil
+}
+
+// execTurns caps how many probe commands start at once: each start costs an OCI runtime's run.
+var execTurns = make(chan struct{}, runtime.NumCPU())
+
+// takeExecTurn holds a turn for a moment at most, so that one pod's slow command delays no other's.
+func takeExecTurn(ctx context.Context) (release func()) {
+	select {
+	case execTurns <- struct{}{}:
+		release = sync.OnceFunc(func() { <-execTurns })
+		time.AfterFunc(200*time.Millisecond, release)
+		return release
+	case <-ctx.Done():
+		return func() {}
+	}
+}
+
+func (t Target) run(ctx context.Context, argv []string) error {
+	// Its output is dropped: a command may print a secret, and reasons reach control.
+	code, err := t.Exec(ctx, argv, io.Discard)
+	if err == nil && code != 0 {
+		err = fmt.Errorf("exit code %d", code)
+	}
+	return err
+}
