@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 
+	"github.com/distribution/reference"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
@@ -38,7 +39,11 @@ func (b *Built) Files(format Format) (Layer, error) {
 	}
 	root := b.Root
 	if b.Name != "" {
-		root.Annotations = map[string]string{"io.containerd.image.name": b.Name, ocispec.AnnotationRefName: b.Name}
+		full, err := reference.ParseDockerRef(b.Name)
+		if err != nil {
+			return nil, err
+		}
+		root.Annotations = map[string]string{"io.containerd.image.name": full.String(), ocispec.AnnotationRefName: full.String()}
 	}
 	files := Layer{
 		ocispec.ImageLayoutFile: {Text: string(encode(ocispec.ImageLayout{Version: ocispec.ImageLayoutVersion}))},
