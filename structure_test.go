@@ -1,0 +1,131 @@
+// Package zero has no code: its tests keep the repository in shape.
+package zero
+
+import (
+	"go/parser"
+	"go/token"
+	"io/fs"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+const module = "github.com/zero/zero/"
+
+// mayImport says what each top folder may import from the others. Tests are free of it.
+var mayImport = map[string][]string{
+	"schemas":     {},
+	"runtime":     {"schemas"},
+	"network":     {"schemas"},
+	"volumes":     {"schemas"},
+	"contract":    {"schemas", "volumes/files"},
+	"agent":       {"schemas", "runtime", "network", "volumes", "contract", "control/client"},
+	"control":     {"schemas"},
+	"conformance": {"schemas", "control/client", "contract/sdk"},
+}
+
+var mayImportAnything = []string{"cmd", "docs", "examples"}
+
+const containerd = "github.com/containerd"
+
+var sql = []string{"database/sql", "modernc.org/sqlite", "github.com/jackc"}
+
+// mustNotPullIn says what folders may not depend on, even through other packages.
+var mustNotPullIn = map[string][]string{
+	"contract/sdk":   append([]string{containerd}, sql...),
+	"control/client": append([]string{containerd}, sql...),
+	"control":        {containerd + "/containerd/v2/client"},
+}
+
+type goPackage struct {
+	imports    []string // of this module, by files that are not tests
+	documented []string // the files that have a doc comment
+}
+
+// packages reads every Go file, whatever its build tags, by folder.
+func packages(t *testing.T) map[string]goPackage {
+	found := map[string]goPackage{}
+	err := filepath.WalkDir(".", func(path string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case entry.IsDir() && path != "." && (entry.Name()[0] == '.' || entry.Name() == "testdata"):
+			return filepath.SkipDir
+		case filepath.Ext(path) != ".go" || strings.HasSuffix(path, "_test.go"):
+			return nil
+		}
+		file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.ImportsOnly|parser.ParseComments)
+		if err != nil {
+			return err
+		}
+		pkg := found[filepath.Dir(path)]
+		if file.Doc.Text() != "" {
+			pkg.documented = append(pkg.documented, entry.Name())
+		}
+		for _, line := range file.Imports {
+			imported, _ := strconv.Unquote(line.Path.Value)
+			if local, ok := strings.CutPrefix(imported, module); ok {
+				pkg.imports = append(pkg.imports, local)
+			}
+		}
+		found[filepath.Dir(path)] = pkg
+		return nil
+	})
+	if err != nil || len(found["control/client"].imports) == 0 {
+		t.Fatalf("the module's packages were not found: %v", err)
+	}
+	return found
+}
+
+func within(path string, folders ...string) bool {
+	return slices.ContainsFunc(folders, func(folder string) bool { return strings.HasPrefix(path+"/", folder+"/") })
+}
+
+func TestFoldersImportOnlyWhatTheyMay(t *testing.T) {
+	for dir, pkg := range packages(t) {
+		if within(dir, mayImportAnything...) {
+			continue
+		}
+		top, _, _ := strings.Cut(dir, "/")
+		allowed, listed := mayImport[top]
+		if !listed {
+			t.Errorf("%s is in no folder of the import table", dir)
+		}
+		for _, imported := range pkg.imports {
+			if !within(imported, top) && !within(imported, allowed...) {
+				t.Errorf("%s imports %s, but %s may import only %v", dir, imported, top, allowed)
+			}
+		}
+	}
+}
+
+func TestLightPackagesStayLight(t *testing.T) {
+	list := exec.Command("go", "list", "-buildvcs=false", "-f", `{{.ImportPath}} {{join .Deps " "}}`, "./contract/...", "./control/...")
+	var complaint strings.Builder
+	list.Stderr = &complaint
+	output, err := list.Output()
+	if err != nil {
+		t.Fatalf("go list: %v: %s", err, &complaint)
+	}
+	for line := range strings.Lines(string(output)) {
+		paths := strings.Fields(line)
+		dir := strings.TrimPrefix(paths[0], module)
+		for folder, heavy := range mustNotPullIn {
+			at := slices.IndexFunc(paths, func(dependency string) bool { return within(dependency, heavy...) })
+			if within(dir, folder) && at >= 0 {
+				t.Errorf("%s pulls in %s", dir, paths[at])
+			}
+		}
+	}
+}
+
+func TestEachPackageHasOneDocComment(t *testing.T) {
+	for dir, pkg := range packages(t) {
+		if len(pkg.documented) != 1 {
+			t.Errorf("%s has %d doc comments %v, and needs one", dir, len(pkg.documented), pkg.documented)
+		}
+	}
+}
