@@ -43,10 +43,10 @@ type failure struct {
 func (f *failure) Error() string { return f.Message }
 
 type placedFault struct {
-	strict.Fault `json:",inline"`
-	File         string `json:"file,omitzero"`
-	Line         int    `json:"line,omitzero"`
-	Column       int    `json:"column,omitzero"`
+	strict.Fault
+	File   string `json:"file,omitzero"`
+	Line   int    `json:"line,omitzero"`
+	Column int    `json:"column,omitzero"`
 }
 
 func (f placedFault) String() string {

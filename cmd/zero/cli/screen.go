@@ -151,9 +151,9 @@ func stateStyle(state string) style {
 	switch state {
 	case "ready", "succeeded", "scheduled", "running", "connected":
 		return green
-	case "stalled", "failed", "lost", "disconnected", "expired":
+	case "stalled", "failed", "lost", "disconnected":
 		return red
-	case "stopped", "valid":
+	case "stopped":
 		return plain
 	}
 	return yellow

@@ -61,3 +61,11 @@ func someOf(words []string) string {
 	}
 	return strings.Join(words, ", ")
 }
+
+// prefixed is empty where the text is.
+func prefixed(prefix, text string) string {
+	if text == "" {
+		return ""
+	}
+	return prefix + text
+}

@@ -1,0 +1,113 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/spec"
+)
+
+func (a *app) run() *cobra.Command {
+	var wait waiting
+	cmd := a.online(&cobra.Command{
+		Use:   "run NAME",
+		Short: "Run a job or cron job now",
+		Example: `  zero run migrate --wait
+  zero run nightly-report`,
+		ValidArgsFunction: a.complete(a.workloadNames),
+	}, func(ctx context.Context, args []string) error {
+		name := args[0]
+		unit, err := client.Get(ctx, a.control, api.StartRun, a.at(name))
+		if err != nil {
+			return err
+		}
+		if !wait.wanted() {
+			a.result(unit, "Started run %s. %s shows its log.", unit.Key, a.hint("logs", name, "--unit", unit.Key, "-f"))
+			return nil
+		}
+		a.note(plain, "Started run %s.", unit.Key)
+		ctx, cancel := wait.bound(ctx)
+		defer cancel()
+		last, err := a.awaitRun(ctx, name, unit.Key)
+		if a.json && last != nil {
+			a.out.document(last)
+		}
+		return err
+	})
+	wait.flags(cmd, "the run has ended, print its log, and exit with its code")
+	return cmd
+}
+
+// awaitRun follows a run through all its attempts, and returns it as last seen. Without a key it takes the newest.
+func (a *app) awaitRun(ctx context.Context, name, key string) (run *api.Unit, err error) {
+	log := logReader{app: a, workload: name, follow: true}
+	shown := 0
+	var logErr error
+	err = watch(ctx, a, api.ListUnits, name, func(list api.Units) (step, error) {
+		if key == "" {
+			if len(list.Units) == 0 {
+				return step{}, nil
+			}
+			key = list.Units[len(list.Units)-1].Key
+		}
+		index := slices.IndexFunc(list.Units, func(u api.Unit) bool { return u.Key == key && u.Run != nil })
+		if index < 0 {
+			return step{}, api.Errorf(codeSuperseded, "run %s of %s was removed before its result was read; see %s", key, name, a.hint("status", name))
+		}
+		run = &list.Units[index]
+		if !a.json && run.Run.Attempts > shown && mainHasStarted(*run) {
+			a.notes.endProgress()
+			if logErr = log.read(ctx, key); logErr == nil {
+				shown = run.Run.Attempts
+			}
+		}
+		if !run.Run.FinishedAt.IsZero() {
+			return step{}, nil
+		}
+		if run.Run.Attempts == shown && run.Reason == "" {
+			return step{version: list.Version}, nil
+		}
+		return step{list.Version, joined(": ", "run "+key, string(run.State), run.Reason)}, nil
+	})
+	if err != nil || run == nil {
+		return run, err
+	}
+	if logErr != nil {
+		a.note(yellow, "The log is not complete: %v", logErr)
+	}
+	if run.State == api.UnitSucceeded {
+		a.note(plain, "Run %s of %s succeeded.", key, name)
+		return run, nil
+	}
+	if !a.json && shown == 0 && hasExit(*run) {
+		showUnit(a.notes, *run)
+	}
+	return run, runFailure(name, run)
+}
+
+func mainHasStarted(unit api.Unit) bool {
+	return slices.ContainsFunc(unit.Containers, func(c api.Container) bool {
+		return c.Role == spec.Main && (c.State != api.ContainerWaiting || c.LastExit != nil)
+	})
+}
+
+func runFailure(name string, run *api.Unit) error {
+	f := &failure{Code: codeFailed, Message: joined(": ", fmt.Sprintf("run %s of %s failed", run.Key, name), run.Reason)}
+	if code := run.Run.ExitCode; code != nil && *code != 0 {
+		f.status = statusOf(*code)
+	}
+	return f
+}
+
+// statusOf turns a process's exit code into one that the shell will not read as another, or as success.
+func statusOf(code int) int {
+	if code < 0 || code > 255 {
+		return exitFailed
+	}
+	return code
+}

@@ -1,0 +1,221 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/spec"
+)
+
+// mostUnitsShown keeps one workload's status readable.
+const mostUnitsShown = 10
+
+func (a *app) status() *cobra.Command {
+	return a.online(&cobra.Command{
+		Use:   "status [NAME]",
+		Short: "Show how all workloads are doing, or one in detail",
+		Example: `  zero status
+  zero status web
+  zero status web --json | jq .status.state`,
+		ValidArgsFunction: a.complete(a.workloadNames),
+	}, func(ctx context.Context, args []string) error {
+		if len(args) > 0 {
+			return a.showWorkload(ctx, args[0])
+		}
+		list, err := client.Get(ctx, a.control, api.ListWorkloads, a.at())
+		if err != nil {
+			return err
+		}
+		listing[api.WorkloadSummary]{
+			header: "NAME KIND STATE READY REVISION NOTE",
+			empty:  fmt.Sprintf("The namespace %s has no workloads. %s creates one.", a.namespace(), a.hint("apply", "FILE")),
+			row: func(w api.WorkloadSummary) []string {
+				ready := fmt.Sprintf("%d/%d", w.Status.Ready, w.Status.Wanted)
+				if w.Kind.RunsToCompletion() {
+					ready = ""
+				}
+				return []string{w.Name, string(w.Kind), string(w.Status.State), ready, strconv.Itoa(w.Revision), statusNote(w.Status)}
+			},
+		}.print(a, list, list.Workloads)
+		return nil
+	})
+}
+
+func statusNote(status api.Status) string {
+	if status.NextRun.IsZero() {
+		return status.Reason
+	}
+	return joined("; ", status.Reason, fmt.Sprintf("next run %s, at %s", fromNow(status.NextRun), timestamp(status.NextRun)))
+}
+
+// workloadDetail is what status NAME prints under --json.
+type workloadDetail struct {
+	api.Workload
+	Units []api.Unit `json:"units"`
+}
+
+func (a *app) showWorkload(ctx context.Context, name string) error {
+	w, err := client.Get(ctx, a.control, api.GetWorkload, a.at(name))
+	if err != nil {
+		return err
+	}
+	list, err := client.Get(ctx, a.control, api.ListUnits, a.at(name))
+	if err != nil {
+		return err
+	}
+	if a.json {
+		a.out.document(workloadDetail{w, list.Units})
+		return nil
+	}
+	state := string(w.Status.State)
+	if !w.Spec.Kind.RunsToCompletion() {
+		state += ", " + readiness(w.Status)
+	}
+	a.out.say(bold, "%s/%s: %s, revision %d, settings version %d", w.Spec.Namespace, w.Spec.Name, kindName(w.Spec.Kind), w.Revision, w.SettingsVersion)
+	a.out.say(stateStyle(string(w.Status.State)), "%s", joined(": ", state, statusNote(w.Status)))
+
+	units := list.Units
+	if w.Spec.Kind.RunsToCompletion() {
+		slices.Reverse(units)
+	} else {
+		slices.SortStableFunc(units, func(x, y api.Unit) int { return trouble(y) - trouble(x) })
+	}
+	for _, unit := range units[:min(len(units), mostUnitsShown)] {
+		a.out.write("\n")
+		showUnit(a.out, unit)
+	}
+	if more := len(units) - mostUnitsShown; more > 0 {
+		a.out.write("\n")
+		a.out.say(plain, "And %d more: see %s.", more, a.hint("units", name))
+	}
+	return nil
+}
+
+// trouble ranks the units that most need a look first.
+func trouble(unit api.Unit) (rank int) {
+	if unit.State != api.UnitReady {
+		rank += 2
+	}
+	if hasExit(unit) {
+		rank++
+	}
+	return rank
+}
+
+// hasExit reports whether a container has ended other than as an init container should.
+func hasExit(unit api.Unit) bool {
+	return slices.ContainsFunc(unit.Containers, func(c api.Container) bool { return c.LastExit != nil && !didItsJob(c) })
+}
+
+func didItsJob(c api.Container) bool { return c.Role == spec.Init && c.LastExit.Code == 0 }
+
+func showUnit(s *screen, unit api.Unit) {
+	s.write(fmt.Sprintf("Unit %s: %s", safeLine(unit.Key), s.paint(stateStyle(string(unit.State)), safeLine(string(unit.State)))))
+	s.say(plain, ", %s", joined(", ", fmt.Sprintf("revision %d", unit.Revision), prefixed("on ", unit.Node), prefixed("at ", address(unit)), runNote(unit.Run)))
+	if unit.Reason != "" {
+		s.say(plain, "  %s", unit.Reason)
+	}
+	for _, container := range unit.Containers {
+		showContainer(s, container)
+	}
+}
+
+func showContainer(s *screen, c api.Container) {
+	facts := []string{string(c.State)}
+	if c.State == api.ContainerRunning {
+		facts[0] += " for " + span(time.Since(c.StartedAt))
+		if c.Ready {
+			facts = append(facts, "ready")
+		} else if c.Role != spec.Init {
+			facts = append(facts, "not ready")
+		}
+	}
+	facts = append(facts, count(c.Restarts, "restart"))
+	if !c.NextTry.IsZero() {
+		facts = append(facts, "next try "+fromNow(c.NextTry))
+	}
+	s.say(plain, "  %s (%s): %s", c.Name, c.Role, joined(", ", facts...))
+	if c.LastExit == nil || didItsJob(c) {
+		return
+	}
+	s.say(plain, "    last exit %s: %s", ago(c.LastExit.At), exitNote(c.LastExit))
+	for _, line := range c.LastExit.Log {
+		s.say(faint, "    | %s", strings.TrimSuffix(safeOutput(line+"\n"), "\n"))
+	}
+}
+
+// exitNote prefers the reason, which says in words what the other fields do.
+func exitNote(exit *api.Exit) string {
+	if exit.Reason != "" {
+		return exit.Reason
+	}
+	note := joined(", ", fmt.Sprintf("code %d", exit.Code), exit.Signal)
+	if exit.OOM {
+		note += ", out of memory"
+	}
+	return note
+}
+
+func runNote(run *api.Run) string {
+	if run == nil {
+		return ""
+	}
+	facts := []string{"started by " + run.Trigger, count(run.Attempts, "attempt")}
+	if run.Trigger == "manual" {
+		facts[0] = "started by hand"
+	}
+	if !run.FinishedAt.IsZero() {
+		facts = append(facts, "ended "+ago(run.FinishedAt))
+	}
+	return joined(", ", facts...)
+}
+
+func address(unit api.Unit) string {
+	if !unit.Address.IsValid() {
+		return ""
+	}
+	return unit.Address.String()
+}
+
+func (a *app) units() *cobra.Command {
+	return a.online(&cobra.Command{
+		Use:   "units NAME",
+		Short: "List a workload's units",
+		Example: `  zero units web
+  zero units web --json | jq -r '.units[].address'`,
+		ValidArgsFunction: a.complete(a.workloadNames),
+	}, func(ctx context.Context, args []string) error {
+		list, err := client.Get(ctx, a.control, api.ListUnits, a.at(args[0]))
+		if err != nil {
+			return err
+		}
+		listing[api.Unit]{
+			header: "KEY STATE REVISION NODE ADDRESS RESTARTS EXIT AGE REASON",
+			empty:  args[0] + " has no units.",
+			row:    unitRow,
+		}.print(a, list, list.Units)
+		return nil
+	})
+}
+
+func unitRow(unit api.Unit) []string {
+	restarts, exit := 0, ""
+	for _, container := range unit.Containers {
+		restarts += container.Restarts
+	}
+	if unit.Run != nil && unit.Run.ExitCode != nil {
+		exit = strconv.Itoa(*unit.Run.ExitCode)
+	}
+	return []string{
+		unit.Key, string(unit.State), strconv.Itoa(unit.Revision), unit.Node, address(unit),
+		strconv.Itoa(restarts), exit, span(time.Since(unit.CreatedAt)), unit.Reason,
+	}
+}
