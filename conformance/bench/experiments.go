@@ -1,0 +1,155 @@
+package main
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"time"
+)
+
+// An experiment measures some rows on a side that has just started and has no pods.
+type experiment struct {
+	sides []string
+	run   func(*trial)
+	rows  []row
+}
+
+// A row is one figure. In its title, {pods} and the like stand for sizes.
+type row struct {
+	name, title string
+	unit        unit
+	// timesBetter is how many times better than each peer Zero must be.
+	timesBetter map[string]float64
+	// atMost bounds Zero's own figure.
+	atMost float64
+}
+
+type unit string
+
+const (
+	ms        unit = "ms"
+	mib       unit = "MiB"
+	perSecond unit = "/s" // the one unit of which more is better
+	times     unit = "x"
+)
+
+var orchestrators = []string{zero, kubernetes}
+
+var experiments = []experiment{
+	{allSides, firstAnswer, []row{
+		{name: "first-answer", title: "0 to 1, until the first answer", unit: ms, timesBetter: map[string]float64{kubernetes: 6, podman: 2}},
+	}},
+	{allSides, burst, []row{
+		{name: "scale-up", title: "0 to {pods} ready", unit: ms, timesBetter: map[string]float64{kubernetes: 2.5}},
+		{name: "scale-down", title: "{pods} to 0", unit: ms},
+		{name: "memory", title: "Memory with {pods} pods", unit: mib},
+	}},
+	{allSides, idle, []row{
+		{name: "idle-memory", title: "Memory when idle", unit: mib, timesBetter: map[string]float64{kubernetes: 4}},
+	}},
+	{orchestrators, rollout, []row{
+		{name: "rollout", title: "Rollout of {rollout}, surge {surge}", unit: ms, timesBetter: map[string]float64{kubernetes: 2.5}},
+	}},
+	{orchestrators, creates, []row{
+		{name: "create", title: "New workloads, {clients} clients", unit: perSecond, timesBetter: map[string]float64{kubernetes: 3}},
+	}},
+	{[]string{zero}, status, []row{
+		{name: "status", title: "zero status, {rollout} pods", unit: ms, atMost: 50},
+	}},
+	{[]string{zero}, planning, []row{
+		{name: "plan-few", title: "Plan with 10 stored", unit: ms},
+		{name: "plan-many", title: "Plan with {stored} stored", unit: ms},
+		{name: "plan-growth", title: "Plan with {stored} over plan with 10", unit: times, atMost: 1.1},
+	}},
+}
+
+func rowNames() (names []string) {
+	for _, e := range experiments {
+		for _, r := range e.rows {
+			names = append(names, r.name)
+		}
+	}
+	return names
+}
+
+func firstAnswer(t *trial) {
+	for range 5 * t.rounds {
+		// The kubelet looks at its pods once a second. Without this, every sample would fall at the same point of that second.
+		time.Sleep(rand.N(time.Second))
+		t.record("first-answer", milliseconds(func() {
+			t.side.scale(1)
+			t.must(t.awaitAnswer(t.side.awaitAddress()))
+		}))
+		t.side.awaitSettled(1)
+		t.resize(0)
+	}
+}
+
+func burst(t *trial) {
+	for range t.rounds {
+		t.rest()
+		t.record("scale-up", t.resize(t.Pods))
+		t.rest()
+		t.record("memory", t.overheadMiB())
+		t.record("scale-down", t.resize(0))
+	}
+}
+
+func idle(t *trial) {
+	for range t.rounds {
+		t.rest()
+		t.record("idle-memory", t.overheadMiB())
+	}
+}
+
+func rollout(t *trial) {
+	t.resize(t.Rollout)
+	for range t.rounds {
+		t.rest()
+		t.record("rollout", t.timeChange(t.Rollout, t.side.(orchestrator).revise))
+	}
+}
+
+// store creates the workloads with the numbers from first up to end.
+func (t *trial) store(first, end int) {
+	t.parallel(t.Clients, first, end, func(i int) error { return t.side.(orchestrator).create(fmt.Sprint("stored-", i)) })
+}
+
+func creates(t *trial) {
+	t.store(0, t.Clients) // opens the connections
+	for round := range t.rounds {
+		t.rest()
+		first := t.Clients + round*t.Creates
+		t.record("create", float64(t.Creates)*1000/milliseconds(func() { t.store(first, first+t.Creates) }))
+	}
+}
+
+func status(t *trial) {
+	t.resize(t.Rollout)
+	t.rest()
+	for range 10 * t.rounds {
+		t.record("status", t.side.(*zeroSide).timeCLI("status"))
+	}
+}
+
+const fewStored = 10
+
+// planning asks two Zeros in turn, so that a change in the machine's speed falls on both.
+func planning(t *trial) {
+	full := *t
+	full.cleanups = nil
+	defer func() { t.cleanups = append(t.cleanups, full.cleanups...) }()
+	full.boot()
+	t.store(1, fewStored)
+	full.store(1, t.Stored)
+	t.rest()
+	for range t.rounds {
+		var few, many []float64
+		for range 300 {
+			few = append(few, milliseconds(t.side.(*zeroSide).planChange))
+			many = append(many, milliseconds(full.side.(*zeroSide).planChange))
+		}
+		t.record("plan-few", median(few))
+		t.record("plan-many", median(many))
+		t.record("plan-growth", median(many)/median(few))
+	}
+}

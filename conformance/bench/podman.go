@@ -1,0 +1,60 @@
+package main
+
+import (
+	"fmt"
+	"path/filepath"
+	"strconv"
+)
+
+const podmanConfig = `[containers]
+default_ulimits = []
+log_driver = "k8s-file"
+seccomp_profile = %[1]q
+
+[engine]
+cgroup_manager = "cgroupfs"
+events_logger = "none"
+infra_image = %[2]q
+runtime = %[3]q
+conmon_path = [%[4]q]
+helper_binaries_dir = [%[5]q]
+
+[network]
+firewall_driver = "nftables"
+network_config_dir = %[6]q
+`
+
+const podmanStorage = `[storage]
+driver = "overlay"
+graphroot = %q
+runroot = "/run/containers/storage"
+`
+
+func startPodman(t *trial) side {
+	t.write(".config/containers/policy.json", `{"default": [{"type": "insecureAcceptAnything"}]}`) // it loads only the benchmark's own archives
+	env := []string{
+		"CONTAINERS_CONF=" + t.write("containers.conf", podmanConfig, filepath.Join(t.peers, "share/containers/seccomp.json"),
+			pauseImage, t.ociRuntime, t.peer("conmon"), filepath.Join(t.peers, "lib/podman"), t.file("networks")),
+		"CONTAINERS_STORAGE_CONF=" + t.write("storage.conf", podmanStorage, t.file("storage")),
+	}
+	run := func(args ...string) error {
+		cmd := t.command(t.peer("podman"), args...)
+		cmd.Env = append(cmd.Env, env...)
+		return runToEnd(cmd)
+	}
+	t.must(run("load", "--input", t.helloArchive))
+	t.must(run("load", "--input", t.pauseArchive))
+	t.must(run("network", "create", "--disable-dns", "--subnet", handSubnet.String(), "bench"))
+
+	name := func(pod int) string { return fmt.Sprint("pod", pod) }
+	return &byHand{
+		t: t,
+		start: func(pod int) error {
+			ids := fmt.Sprintf("0:%d:%d", firstHostID(pod), podIDs)
+			return run("run", "--detach", "--pod", "new:"+name(pod), "--network", "bench", "--ip", handAddress(pod).String(),
+				"--uidmap", ids, "--gidmap", ids, "--memory", fmt.Sprint(memoryMiB, "m"), "--cpus", strconv.Itoa(cpus),
+				"--security-opt", "no-new-privileges", "--pull", "never", helloImage)
+		},
+		stop: func(pod int) error { return run("pod", "rm", "--force", name(pod)) },
+	}
+}

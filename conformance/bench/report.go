@@ -1,0 +1,153 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"golang.org/x/sys/unix"
+)
+
+type results struct {
+	Version int      `json:"version"`
+	Machine machine  `json:"machine"`
+	Sizes   sizes    `json:"sizes"`
+	Rounds  int      `json:"rounds"`
+	Sides   []string `json:"sides"`
+	Rows    []result `json:"rows"`
+}
+
+type machine struct {
+	CPUs       int    `json:"cpus"`
+	Kernel     string `json:"kernel"`
+	Cgroups    string `json:"cgroups"`
+	OCIRuntime string `json:"oci_runtime"`
+}
+
+type result struct {
+	Name    string               `json:"name"`
+	Title   string               `json:"title"`
+	Unit    unit                 `json:"unit"`
+	Samples map[string][]float64 `json:"samples"`
+	Medians map[string]float64   `json:"medians"`
+	// Ratios says how many times better than each peer Zero is.
+	Ratios  map[string]float64 `json:"ratios"`
+	Targets []verdict          `json:"targets"`
+}
+
+type verdict struct {
+	Target string `json:"target"`
+	// Outcome is met, missed, or not judged when a side was left out or a size was changed.
+	Outcome string `json:"outcome"`
+}
+
+func describeMachine(ociVersion string) machine {
+	var names unix.Utsname
+	_ = unix.Uname(&names) // it fails only on a bad address
+	m := machine{CPUs: runtime.NumCPU(), Kernel: unix.ByteSliceToString(names.Release[:]), Cgroups: "v1"}
+	m.OCIRuntime, _, _ = strings.Cut(ociVersion, "\n")
+	if _, err := os.Stat("/sys/fs/cgroup/cgroup.controllers"); err == nil {
+		m.Cgroups = "v2"
+	}
+	return m
+}
+
+func median(values []float64) float64 {
+	sorted := slices.Sorted(slices.Values(values))
+	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+}
+
+func summarize(opts options, measured samples) results {
+	all := results{Version: 1, Sizes: opts.sizes, Rounds: opts.rounds, Sides: opts.sides}
+	titles := strings.NewReplacer("{pods}", strconv.Itoa(opts.Pods), "{rollout}", strconv.Itoa(opts.Rollout),
+		"{surge}", strconv.Itoa(opts.Surge), "{clients}", strconv.Itoa(opts.Clients), "{stored}", strconv.Itoa(opts.Stored))
+	for _, e := range experiments {
+		for _, r := range e.rows {
+			if slices.Contains(opts.rows, r.name) && len(measured[r.name]) > 0 {
+				r.title = titles.Replace(r.title)
+				all.Rows = append(all.Rows, r.summarize(measured[r.name], opts.sizes == fullSizes))
+			}
+		}
+	}
+	return all
+}
+
+func (r row) summarize(measured map[string][]float64, fullSize bool) result {
+	out := result{Name: r.name, Title: r.title, Unit: r.unit, Samples: measured, Medians: map[string]float64{}, Ratios: map[string]float64{}}
+	for side, values := range measured {
+		out.Medians[side] = median(values)
+	}
+	judge := func(target string, known, met bool) {
+		outcome := "missed"
+		if !known || !fullSize {
+			outcome = "not judged"
+		} else if met {
+			outcome = "met"
+		}
+		out.Targets = append(out.Targets, verdict{target, outcome})
+	}
+	ours := out.Medians[zero]
+	for _, peer := range allSides[1:] {
+		theirs, known := out.Medians[peer]
+		if known = known && ours > 0; known {
+			if out.Ratios[peer] = theirs / ours; r.unit == perSecond {
+				out.Ratios[peer] = ours / theirs
+			}
+		}
+		if want := r.timesBetter[peer]; want > 0 {
+			judge(fmt.Sprintf("%gx %s", want, peer), known, out.Ratios[peer] >= want)
+		}
+	}
+	if r.atMost > 0 {
+		judge(fmt.Sprintf("at most %g %s", r.atMost, r.unit), ours > 0, ours <= r.atMost)
+	}
+	return out
+}
+
+// figure has three digits that count, or all those before the point.
+func figure(value float64) string {
+	if value >= 99.95 {
+		return fmt.Sprintf("%.0f", value)
+	}
+	return fmt.Sprintf("%#.3g", value)
+}
+
+func (r results) print(w io.Writer) error {
+	fmt.Fprintf(w, "\n%d cores, Linux %s, cgroup %s, %s. Medians; in brackets, how many times better Zero is.\n\n",
+		r.Machine.CPUs, r.Machine.Kernel, r.Machine.Cgroups, r.Machine.OCIRuntime)
+	table := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
+	fmt.Fprintf(table, "\t%s\ttarget\n", strings.Join(r.Sides, "\t"))
+	for _, row := range r.Rows {
+		fmt.Fprint(table, row.Title, "\t")
+		for _, side := range r.Sides {
+			if value, ok := row.Medians[side]; ok {
+				fmt.Fprint(table, figure(value), " ", row.Unit)
+			}
+			if ratio, ok := row.Ratios[side]; ok {
+				fmt.Fprintf(table, " (%.2fx)", ratio)
+			}
+			fmt.Fprint(table, "\t")
+		}
+		var verdicts []string
+		for _, v := range row.Targets {
+			verdicts = append(verdicts, v.Target+": "+v.Outcome)
+		}
+		fmt.Fprintln(table, strings.Join(verdicts, "; "))
+	}
+	return table.Flush()
+}
+
+func (r results) save(path string) error {
+	text, err := json.Marshal(r, json.Deterministic(true), jsontext.WithIndent("  "))
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(path, append(text, '\n'), 0o644)
+}

@@ -1,0 +1,49 @@
+package main
+
+import (
+	"slices"
+	"strings"
+	"testing"
+)
+
+func TestRatiosAndVerdicts(t *testing.T) {
+	measured := samples{
+		"first-answer": {zero: {100, 900, 90}, kubernetes: {500, 700}, podman: {150}},
+		"create":       {zero: {2000}, kubernetes: {500}},
+		"idle-memory":  {zero: {60}, podman: {0}},
+		"rollout":      {kubernetes: {7000}},
+		"status":       {zero: {51}},
+	}
+	table := func(args ...string) (lines []string) {
+		opts, err := parseOptions(args)
+		var out strings.Builder
+		if err != nil || summarize(opts, measured).print(&out) != nil {
+			t.Fatal(err)
+		}
+		for line := range strings.Lines(out.String()) {
+			lines = append(lines, strings.Join(strings.Fields(line), " "))
+		}
+		return lines[4:]
+	}
+	want := []string{
+		"0 to 1, until the first answer 100 ms 600 ms (6.00x) 150 ms (1.50x) 6x kubernetes: met; 2x podman: missed",
+		"Memory when idle 60.0 MiB 0.00 MiB (0.00x) 4x kubernetes: not judged",
+		"Rollout of 20, surge 5 7000 ms 2.5x kubernetes: not judged",
+		"New workloads, 16 clients 2000 /s 500 /s (4.00x) 3x kubernetes: met",
+		"zero status, 20 pods 51.0 ms at most 50 ms: missed",
+	}
+	if got := table(); !slices.Equal(got, want) {
+		t.Errorf("got\n%s", strings.Join(got, "\n"))
+	}
+	if got := table("-rows=create", "-clients=2"); len(got) != 1 || !strings.HasSuffix(got[0], "not judged") {
+		t.Errorf("at another size, got %q", got)
+	}
+}
+
+func TestBadFlagsAreRefused(t *testing.T) {
+	for arg, words := range map[string]string{"-sides=nomad": "choose from zero", "-rows=": "first-answer", "-rounds=0": "start at 1", "zero": "not a flag"} {
+		if _, err := parseOptions([]string{arg}); err == nil || !strings.Contains(err.Error(), words) {
+			t.Errorf("%s: got %v, want %q", arg, err, words)
+		}
+	}
+}
