@@ -66,7 +66,7 @@ func (p *pass) runs() {
 	}
 	open := p.units(isOpen)
 	// A replacing run waits until the replaced one has stopped: the two never overlap.
-	if !slices.ContainsFunc(open, func(u *state.Unit) bool { return u.Pod.Live() && u.Pod.Stop == stopReplaced }) {
+	if p.w.Settings.Concurrency != spec.Replace || !slices.ContainsFunc(open, func(u *state.Unit) bool { return u.Run.Failure != "" }) {
 		p.start(open)
 	}
 	for _, u := range open {

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"maps"
 	"slices"
@@ -50,7 +51,7 @@ func NewContent(pod *spec.Pod) (*Content, error) {
 			}
 		}
 	}
-	c.Pins = slices.Collect(maps.Keys(pins))
+	c.Pins = slices.SortedFunc(maps.Keys(pins), func(a, b Pin) int { return cmp.Or(cmp.Compare(a.Secret, b.Secret), cmp.Compare(a.Version, b.Version)) })
 	var err error
 	if c.whole, err = hash(pod); err == nil {
 		c.fixed, err = hash(&fixed)

@@ -11,9 +11,8 @@ const planGrace = 7 * 24 * time.Hour
 
 // Tag is a pushed image's name.
 type Tag struct {
-	// Name is canonical, and Shown is as it was pushed.
+	// Name is canonical.
 	Name     string    `json:"name"`
-	Shown    string    `json:"shown"`
 	Digest   string    `json:"digest"`
 	PushedAt time.Time `json:"pushed_at"`
 }
@@ -46,8 +45,8 @@ func (s *State) RemoveTag(name string) {
 	s.remove(kindTag, name)
 }
 
-// SweepImages forgets the images that no name, revision or recent plan needs, and lists the digests of the rest.
-func (s *State) SweepImages(now time.Time) (kept []string) {
+// SweepImages forgets the images that no name, revision or recent plan needs.
+func (s *State) SweepImages(now time.Time) {
 	needed := map[string]bool{}
 	for _, tag := range s.Tags {
 		needed[tag.Digest] = true
@@ -60,12 +59,9 @@ func (s *State) SweepImages(now time.Time) (kept []string) {
 		}
 	}
 	for digest, image := range s.Images {
-		if needed[digest] || now.Before(image.KeepUntil) {
-			kept = append(kept, digest)
-			continue
+		if !needed[digest] && !now.Before(image.KeepUntil) {
+			delete(s.Images, digest)
+			s.remove(kindImage, digest)
 		}
-		delete(s.Images, digest)
-		s.remove(kindImage, digest)
 	}
-	return kept
 }

@@ -119,6 +119,12 @@ type Host struct {
 	Warnings []string `json:"warnings"`
 }
 
+// NodeLabels is all of a node's labels.
+type NodeLabels struct {
+	// Labels are what settings.nodes and settings.spread refer to.
+	Labels map[string]string `json:"labels" maxProperties:"64"`
+}
+
 // Nodes lists the nodes by name.
 type Nodes struct {
 	Nodes []Node `json:"nodes"`

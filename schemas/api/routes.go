@@ -114,6 +114,7 @@ var (
 		Parameter{"name", "The image's name."})
 
 	ListNodes       = route[None, Nodes]("listNodes", get, "/v1/nodes", 200, "List nodes.")
+	SetNodeLabels   = route[NodeLabels, Node]("setNodeLabels", put, "/v1/nodes/{name}/labels", 200, "Replace a node's labels.")
 	CreateJoinToken = route[NewJoinToken, JoinToken]("createJoinToken", post, "/v1/join-tokens", 201, "Create a token with which nodes join.")
 )
 

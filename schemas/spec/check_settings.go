@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"errors"
 	"strings"
 
 	"github.com/zero/zero/schemas/strict"
@@ -19,8 +20,8 @@ func (c *checker) settings(s *Settings) {
 	c.onlyFor("settings.timeout_seconds", s.TimeoutSeconds != nil, Job, CronJob)
 	c.onlyFor("settings.keep_runs", s.KeepRuns != 0, Job, CronJob)
 	for _, label := range sortedKeys(s.Nodes) {
-		if label == "" || strings.Contains(label, "=") || max(len(label), len(s.Nodes[label])) > maxPartBytes {
-			c.fault(strict.Key("settings.nodes", label), "label", "a label's name has 1 to 255 bytes and no =, and its value at most 255")
+		if err := CheckLabel(label, s.Nodes[label]); err != nil {
+			c.fault(strict.Key("settings.nodes", label), "label", err.Error())
 		}
 	}
 	if s.Rollout != nil && !c.kind.RunsToCompletion() {
@@ -29,6 +30,14 @@ func (c *checker) settings(s *Settings) {
 	if c.kind == CronJob {
 		c.schedule(s)
 	}
+}
+
+// CheckLabel says why a node cannot have a label.
+func CheckLabel(name, value string) error {
+	if name == "" || strings.Contains(name, "=") || max(len(name), len(value)) > maxPartBytes {
+		return errors.New("a label's name has 1 to 255 bytes and no =, and its value at most 255")
+	}
+	return nil
 }
 
 func (c *checker) rollout(r *Rollout) {

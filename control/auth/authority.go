@@ -1,0 +1,137 @@
+package auth
+
+import (
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+)
+
+// Certificates do not run out, and do not mind a wrong clock: a node counts only
+// while the store pins its key, and control's own key lasts for one run.
+var (
+	validFrom  = time.Unix(0, 0)
+	validUntil = time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC)
+)
+
+// Authority is the cluster's certificate authority.
+type Authority struct{ pair tls.Certificate }
+
+// OpenAuthority reads the file that holds the CA's certificate and key, or makes it if create is set.
+func OpenAuthority(path string, create bool) (*Authority, error) {
+	data, err := readKey(path, create, newAuthority)
+	if err != nil {
+		return nil, err
+	}
+	pair, err := tls.X509KeyPair(data, data)
+	if err != nil {
+		return nil, fmt.Errorf("%s does not hold the certificate authority: %w; restore the file from a backup", path, err)
+	}
+	return &Authority{pair}, nil
+}
+
+func newAuthority() ([]byte, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	template := &x509.Certificate{
+		Subject: pkix.Name{CommonName: "Zero CA"}, NotBefore: validFrom, NotAfter: validUntil,
+		KeyUsage: x509.KeyUsageCertSign, IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true,
+	}
+	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	if err != nil {
+		return nil, err
+	}
+	private, err := x509.MarshalPKCS8PrivateKey(key)
+	return append([]byte(certificatePEM(certificate)), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})...), err
+}
+
+func certificatePEM(der []byte) string {
+	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
+}
+
+// PEM is the CA's certificate.
+func (a *Authority) PEM() string { return certificatePEM(a.pair.Leaf.Raw) }
+
+// Fingerprint is the SHA-256 of the CA's certificate.
+func (a *Authority) Fingerprint() []byte {
+	sum := sha256.Sum256(a.pair.Leaf.Raw)
+	return sum[:]
+}
+
+func (a *Authority) sign(template *x509.Certificate, usage x509.ExtKeyUsage, key crypto.PublicKey) ([]byte, error) {
+	template.NotBefore, template.NotAfter = validFrom, validUntil
+	template.KeyUsage, template.ExtKeyUsage = x509.KeyUsageDigitalSignature, []x509.ExtKeyUsage{usage}
+	return x509.CreateCertificate(rand.Reader, template, a.pair.Leaf, key, a.pair.PrivateKey)
+}
+
+// ServerTLS serves the host names and addresses under a new key. The chain includes the CA, for joining nodes to pin.
+func (a *Authority) ServerTLS(hosts ...string) (*tls.Config, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: "Zero control"}}
+	for _, host := range hosts {
+		if ip := net.ParseIP(host); ip != nil {
+			template.IPAddresses = append(template.IPAddresses, ip)
+		} else if host != "" {
+			template.DNSNames = append(template.DNSNames, host)
+		}
+	}
+	certificate, err := a.sign(template, x509.ExtKeyUsageServerAuth, key.Public())
+	if err != nil {
+		return nil, err
+	}
+	nodes := x509.NewCertPool()
+	nodes.AddCert(a.pair.Leaf)
+	return &tls.Config{
+		MinVersion:   tls.VersionTLS13,
+		Certificates: []tls.Certificate{{Certificate: [][]byte{certificate, a.pair.Leaf.Raw}, PrivateKey: key}},
+		ClientAuth:   tls.VerifyClientCertIfGiven,
+		ClientCAs:    nodes,
+	}, nil
+}
+
+// SignNode answers a certificate request with a certificate that has the node's name and the request's key, and nothing else of it.
+func (a *Authority) SignNode(name, requestPEM string) (certificate, keyHash string, err error) {
+	block, _ := pem.Decode([]byte(requestPEM))
+	if block == nil {
+		return "", "", errors.New("it is not PEM text")
+	}
+	request, err := x509.ParseCertificateRequest(block.Bytes)
+	if err != nil {
+		return "", "", err
+	}
+	if err := request.CheckSignature(); err != nil {
+		return "", "", err
+	}
+	der, err := a.sign(&x509.Certificate{Subject: pkix.Name{CommonName: name}}, x509.ExtKeyUsageClientAuth, request.PublicKey)
+	if err != nil {
+		return "", "", err
+	}
+	signed, err := x509.ParseCertificate(der)
+	if err != nil {
+		return "", "", err
+	}
+	return certificatePEM(der), Hash(signed.RawSubjectPublicKeyInfo), nil
+}
+
+// Peer is the node whose certificate a connection has verified.
+func Peer(connection *tls.ConnectionState) (name, keyHash string, ok bool) {
+	if connection == nil || len(connection.VerifiedChains) == 0 {
+		return "", "", false
+	}
+	leaf := connection.VerifiedChains[0][0]
+	return leaf.Subject.CommonName, Hash(leaf.RawSubjectPublicKeyInfo), true
+}

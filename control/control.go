@@ -1,0 +1,199 @@
+// Package control runs Zero's control service: the API, the link to the nodes, and the decisions between them.
+package control
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/zero/zero/control/auth"
+	"github.com/zero/zero/control/engine"
+	"github.com/zero/zero/control/images"
+	"github.com/zero/zero/control/nodes"
+	"github.com/zero/zero/control/server"
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/control/store"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/schemas/strict"
+)
+
+// Config says where control keeps its files and listens.
+type Config struct {
+	Dir string
+	// Listen is a host and port. Port 0 is chosen once and remembered. Default: 127.0.0.1:0.
+	Listen string
+	// Advertise is the host and port that others dial. Default: the listen address.
+	Advertise string
+	// Subnet holds every pod's address, and is fixed at the first start. Default: DefaultSubnet.
+	Subnet netip.Prefix
+	// Ready, if set, is called once the API answers and ClientFile is written.
+	Ready func()
+}
+
+// DefaultSubnet has room for 1,024 nodes.
+var DefaultSubnet = netip.MustParsePrefix("10.208.0.0/12")
+
+// ClientFile is the file in Dir that holds an api.ClientConfig with the admin token.
+const ClientFile = "client.json"
+
+const (
+	adminToken    = "admin"
+	collectPeriod = time.Hour
+	shutdownGrace = 2 * time.Second
+)
+
+// Run serves until the context ends, and then returns nil.
+func Run(ctx context.Context, config Config) error {
+	if subnet := config.Subnet; subnet.IsValid() && (!subnet.Addr().Is4() || subnet.Bits() > nodes.SubnetBits || subnet != subnet.Masked()) {
+		return fmt.Errorf("the subnet %s will not do: give an IPv4 network of /%d or larger, such as %s", subnet, nodes.SubnetBits, DefaultSubnet)
+	}
+	dir, unlock, err := lockDir(config.Dir)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	objects, err := store.Open(filepath.Join(dir, "zero.db"))
+	if err != nil {
+		return err
+	}
+	defer objects.Close()
+	s, err := open(dir, objects, config.Subnet)
+	if err != nil {
+		return err
+	}
+	listener, address, err := listen(dir, config)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	s.URL = "https://" + address
+
+	// The engine outlasts the handlers, which may be waiting for it.
+	engineCtx, stopEngine := context.WithCancel(context.WithoutCancel(ctx))
+	var running sync.WaitGroup
+	running.Go(func() { s.Engine.Run(engineCtx) })
+	defer running.Wait()
+	defer stopEngine()
+	if err := bootstrap(engineCtx, s, dir, cmp.Or(config.Subnet, DefaultSubnet)); err != nil {
+		return err
+	}
+	return serve(ctx, s, listener, config)
+}
+
+// open loads the state, and the keys that go with it.
+func open(dir string, objects *store.Store, subnet netip.Prefix) (s *server.Server, err error) {
+	s = &server.Server{History: objects}
+	if s.Engine, err = engine.New(objects); err != nil {
+		return nil, err
+	}
+	if s.Images, err = images.Open(filepath.Join(dir, "images")); err != nil {
+		return nil, err
+	}
+	return s, s.Engine.Read(func(cluster *state.State) (err error) {
+		isNew := cluster.Cluster.ID == ""
+		if !isNew && subnet.IsValid() && subnet != cluster.Cluster.Subnet {
+			return fmt.Errorf("this cluster's subnet is %s and cannot become %s; leave the subnet out, or start a new cluster in another directory", cluster.Cluster.Subnet, subnet)
+		}
+		if s.Authority, err = auth.OpenAuthority(filepath.Join(dir, "ca.key"), isNew); err != nil {
+			return err
+		}
+		if s.Vault, err = auth.OpenVault(filepath.Join(dir, "secrets.key"), isNew); err != nil {
+			return err
+		}
+		for _, namespace := range cluster.Namespaces {
+			for _, versions := range namespace.Secrets {
+				_, err := s.Vault.Open(versions[0].Identity(), versions[0].Sealed)
+				return err // one is enough to show that the key is the right one
+			}
+		}
+		return nil
+	})
+}
+
+// bootstrap makes what every cluster has. The admin token lasts while ClientFile holds it and it is not revoked.
+func bootstrap(ctx context.Context, s *server.Server, dir string, subnet netip.Prefix) error {
+	path := filepath.Join(dir, ClientFile)
+	var earlier api.ClientConfig
+	if data, err := os.ReadFile(path); err == nil {
+		text, _ := strict.Text(data)
+		_ = json.Unmarshal(text, &earlier)
+	}
+	config := api.ClientConfig{URL: s.URL, CA: s.Authority.PEM(), Token: earlier.Token}
+	err := s.Engine.Write(ctx, func(cluster *state.State, at state.Moment) error {
+		if cluster.Cluster.ID == "" {
+			cluster.SetCluster(state.Cluster{ID: at.NewID(), Subnet: subnet})
+			cluster.AddNamespace(&state.Namespace{ID: at.NewID(), Name: spec.DefaultNamespace, CreatedAt: at.Now.UTC()})
+		}
+		if token := cluster.Tokens[auth.Hash([]byte(config.Token))]; token.Name != adminToken || token.Expired(at.Now) {
+			cluster.RemoveTokens(func(token state.Token) bool { return token.Name == adminToken })
+			admin := state.Token{Name: adminToken, CreatedAt: at.Now.UTC()}
+			config.Token, admin.Hash = auth.NewToken()
+			cluster.AddToken(admin)
+		}
+		return nil
+	})
+	if err != nil || config == earlier {
+		return err
+	}
+	data, err := json.Marshal(config, jsontext.WithIndent("  "))
+	if err != nil {
+		return err
+	}
+	return auth.WritePrivate(path, append(data, '\n'))
+}
+
+func serve(ctx context.Context, s *server.Server, listener net.Listener, config Config) error {
+	listenHost, _, _ := net.SplitHostPort(config.Listen)
+	advertisedHost, _, _ := net.SplitHostPort(s.URL[len("https://"):])
+	tlsConfig, err := s.Authority.ServerTLS(advertisedHost, listenHost, "localhost", "127.0.0.1", "::1")
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	web := &http.Server{
+		Handler: s.Handler(), TLSConfig: tlsConfig, Protocols: new(http.Protocols),
+		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: time.Minute, WriteTimeout: 3 * time.Minute, IdleTimeout: 2 * time.Minute,
+		MaxHeaderBytes: 256 << 10,
+		BaseContext:    func(net.Listener) context.Context { return ctx },
+		ErrorLog:       slog.NewLogLogger(slog.Default().Handler(), slog.LevelDebug), // mostly handshakes that strangers broke off
+	}
+	web.Protocols.SetHTTP1(true)
+	var running sync.WaitGroup
+	running.Go(func() {
+		defer cancel()
+		err = web.ServeTLS(listener, "", "")
+	})
+	if config.Ready != nil {
+		config.Ready()
+	}
+	for ctx.Err() == nil {
+		s.CollectImages(ctx)
+		select {
+		case <-ctx.Done():
+		case <-time.After(collectPeriod):
+		}
+	}
+	grace, stop := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)
+	defer stop()
+	if web.Shutdown(grace) != nil {
+		web.Close()
+	}
+	if running.Wait(); errors.Is(err, http.ErrServerClosed) {
+		return nil
+	}
+	return err
+}

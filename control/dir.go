@@ -1,0 +1,78 @@
+package control
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/zero/zero/control/auth"
+)
+
+// lockDir makes the directory this process's alone, and gives its absolute path.
+func lockDir(dir string) (absolute string, unlock func(), err error) {
+	if dir == "" {
+		return "", nil, errors.New("control needs a directory for its store and keys")
+	}
+	if absolute, err = filepath.Abs(dir); err != nil {
+		return "", nil, err
+	}
+	if err := os.MkdirAll(absolute, 0o700); err != nil {
+		return "", nil, err
+	}
+	lock, err := os.OpenFile(filepath.Join(absolute, "control.lock"), os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return "", nil, err
+	}
+	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		lock.Close()
+		if errors.Is(err, unix.EWOULDBLOCK) {
+			return "", nil, fmt.Errorf("another control service is running in %s; stop it, or use another directory", absolute)
+		}
+		return "", nil, fmt.Errorf("locking %s: %w", lock.Name(), err)
+	}
+	return absolute, func() { lock.Close() }, nil
+}
+
+// listen opens the port, and gives the address that others dial. A port that was chosen is kept, because nodes and clients hold it.
+func listen(dir string, config Config) (_ net.Listener, advertised string, err error) {
+	host, port, err := net.SplitHostPort(cmp.Or(config.Listen, "127.0.0.1:0"))
+	if err != nil {
+		return nil, "", fmt.Errorf("the listen address must be HOST:PORT, such as 127.0.0.1:7443: %w", err)
+	}
+	if config.Advertise != "" {
+		if host, port, err := net.SplitHostPort(config.Advertise); err != nil || host == "" || port == "" || strings.ContainsAny(config.Advertise, "/@ ") {
+			return nil, "", fmt.Errorf("the advertised address %q must be HOST:PORT, such as zero.example.com:7443", config.Advertise)
+		}
+	}
+	portFile, advice := filepath.Join(dir, "port"), "choose another address"
+	if port == "0" {
+		if saved, err := os.ReadFile(portFile); err == nil {
+			port, advice = strings.TrimSpace(string(saved)), "nodes and clients know this port from an earlier start: free it, or remove "+portFile
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return nil, "", err
+		}
+	}
+	listener, err := net.Listen("tcp", net.JoinHostPort(host, port))
+	if err != nil {
+		return nil, "", fmt.Errorf("control cannot listen: %w; %s", err, advice)
+	}
+	bound := listener.Addr().(*net.TCPAddr)
+	if port == "0" {
+		if err := auth.WritePrivate(portFile, fmt.Appendln(nil, bound.Port)); err != nil {
+			listener.Close()
+			return nil, "", err
+		}
+	}
+	if bound.IP.IsUnspecified() {
+		host = "127.0.0.1"
+	}
+	return listener, cmp.Or(config.Advertise, net.JoinHostPort(host, strconv.Itoa(bound.Port))), nil
+}

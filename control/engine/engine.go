@@ -1,0 +1,227 @@
+// Package engine owns the live state. One loop takes what is queued, decides, commits all of it
+// in one transaction, and only then publishes and replies. It never waits on an agent or a registry.
+package engine
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/zero/zero/control/reconcile"
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/control/store"
+	"github.com/zero/zero/schemas/api"
+)
+
+const (
+	maxBatch = 256
+	// retryDelay paces the loop's own work while the store fails.
+	retryDelay = time.Second
+)
+
+// Store is where the state is kept.
+type Store interface {
+	state.Source
+	Commit([]store.Object) error
+}
+
+// Engine is safe for concurrent use.
+type Engine struct {
+	store    Store
+	requests chan *request
+	stopped  chan struct{}
+	watchers watchers
+	// tokens is a copy of the committed ones, so that checking a token never waits for a commit.
+	tokens atomic.Pointer[map[string]state.Token]
+
+	// mutex is held from the first change of a batch to its commit, so that no reader sees what may yet be lost.
+	mutex sync.RWMutex
+	state *state.State // nil while it cannot be loaded
+	feeds map[string]*Feed
+
+	// Only the loop uses these.
+	alarms   alarms
+	boot     string
+	versions int
+}
+
+type request struct {
+	change func(*state.State, state.Moment) error
+	err    error
+	done   chan struct{}
+}
+
+var (
+	errStopped  = api.Errorf(api.Unavailable, "control is shutting down; try again when it is back")
+	errUnloaded = api.Errorf(api.Unavailable, "control cannot read its store; see its log")
+)
+
+// New loads the state. Run must follow.
+func New(from Store) (*Engine, error) {
+	e := &Engine{
+		store: from, requests: make(chan *request), stopped: make(chan struct{}), feeds: map[string]*Feed{},
+		boot: state.Present().NewID()[:8],
+	}
+	return e, e.load()
+}
+
+// load starts from what is stored. What agents had reported is gone with the old state, so their sessions end, and they report afresh.
+func (e *Engine) load() (err error) {
+	for name, feed := range e.feeds {
+		close(feed.ended)
+		delete(e.feeds, name)
+	}
+	e.alarms = alarms{}
+	defer e.watchers.notifyAll()
+	if e.state, err = state.Load(e.store, time.Now()); err == nil {
+		e.tokens.Store(new(maps.Clone(e.state.Tokens)))
+	}
+	return err
+}
+
+// Run is the loop. It returns when the context ends.
+func (e *Engine) Run(ctx context.Context) {
+	defer close(e.stopped)
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for {
+		var batch []*request
+		select {
+		case <-ctx.Done():
+			return
+		case <-timer.C:
+		case first := <-e.requests:
+			batch = e.gather(first)
+		}
+		err := e.step(batch)
+		for _, r := range batch {
+			if err != nil {
+				r.err = err
+			}
+			close(r.done)
+		}
+		if err != nil {
+			timer.Reset(retryDelay)
+		} else {
+			e.alarms.arm(timer)
+		}
+	}
+}
+
+func (e *Engine) gather(first *request) []*request {
+	batch := []*request{first}
+	for len(batch) < maxBatch {
+		select {
+		case next := <-e.requests:
+			batch = append(batch, next)
+		default:
+			return batch
+		}
+	}
+	return batch
+}
+
+func (e *Engine) step(batch []*request) error {
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	if e.state == nil && !e.reload() {
+		return errUnloaded
+	}
+	at := state.Present()
+	for _, r := range batch {
+		r.err = r.change(e.state, at)
+	}
+	reconciled := e.decide(at)
+	changes := e.state.TakeChanges()
+	objects, err := changes.Objects()
+	if err == nil && len(objects) > 0 {
+		err = e.store.Commit(objects)
+	}
+	if err != nil {
+		slog.Error("control cannot write its store", "error", err)
+		e.reload()
+		return api.Errorf(api.Unavailable, "control cannot write its store: %v; check its disk, then try again", err)
+	}
+	e.publish(changes, reconciled)
+	return nil
+}
+
+func (e *Engine) reload() bool {
+	err := e.load()
+	if err != nil {
+		slog.Error("control cannot read its store", "error", err)
+	}
+	return err == nil
+}
+
+// decide reconciles what has been touched or has come due, until nothing is left.
+func (e *Engine) decide(at state.Moment) (reconciled []*state.Workload) {
+	e.alarms.ring(e.state, at.Now)
+	for dirty := e.state.TakeDirty(); len(dirty) > 0; dirty = e.state.TakeDirty() {
+		for _, w := range dirty {
+			e.alarms.set(w, reconcile.Workload(e.state, w, at))
+		}
+		reconciled = append(reconciled, dirty...)
+	}
+	return reconciled
+}
+
+func (e *Engine) publish(changes state.Changes, reconciled []*state.Workload) {
+	for node, pods := range changes.Pods {
+		e.feeds[node].note(pods)
+	}
+	for _, node := range changes.Nodes {
+		e.feeds[node].noteNode()
+	}
+	if len(changes.Tokens) > 0 {
+		e.tokens.Store(new(maps.Clone(e.state.Tokens)))
+	}
+	for _, hash := range changes.Tokens {
+		e.watchers.notify(hash)
+	}
+	e.versions++
+	version := e.boot + "-" + strconv.Itoa(e.versions)
+	for _, w := range reconciled {
+		w.Version = version
+		e.watchers.notify(w.Path())
+	}
+}
+
+// Write runs a change in the loop, and returns once it and all that follows from it are durable.
+// A change that returns an error must have left the state alone.
+func (e *Engine) Write(ctx context.Context, change func(*state.State, state.Moment) error) error {
+	r := &request{change: change, done: make(chan struct{})}
+	select {
+	case e.requests <- r:
+		<-r.done
+		return r.err
+	case <-e.stopped:
+		return errStopped
+	case <-ctx.Done():
+		return errStopped
+	}
+}
+
+// Read shows the committed state to a function, which must not change it or keep what can change.
+func (e *Engine) Read(read func(*state.State) error) error {
+	e.mutex.RLock()
+	defer e.mutex.RUnlock()
+	if e.state == nil {
+		return errUnloaded
+	}
+	return read(e.state)
+}
+
+// Token finds a committed token by its hash.
+func (e *Engine) Token(hash string) (state.Token, bool) {
+	token, ok := (*e.tokens.Load())[hash]
+	return token, ok
+}
+
+// Watch gives a channel that receives when what a key names may have changed: a workload's path, or a token's hash.
+// Watch first and read after, and no change is missed.
+func (e *Engine) Watch(key string) (changed <-chan struct{}, stop func()) { return e.watchers.add(key) }

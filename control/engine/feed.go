@@ -1,0 +1,110 @@
+package engine
+
+import (
+	"context"
+	"time"
+
+	"github.com/zero/zero/control/reconcile"
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
+)
+
+// Feed is one session of a node, as the engine sees it. It notes which pods have changed, not how,
+// so a slow agent costs bounded memory and gets only the latest.
+type Feed struct {
+	engine  *Engine
+	node    string
+	changed signal
+	ended   chan struct{}
+	news    News
+}
+
+// News is what a node has yet to be told.
+type News struct {
+	// Snapshot asks for all of its pods, and Node for what control has decided about it.
+	Snapshot, Node bool
+	// Pods holds the ids of those that were assigned, changed or withdrawn.
+	Pods map[string]bool
+}
+
+var errSuperseded = api.Errorf(api.Unavailable, "the node's session is over")
+
+// Attach starts a node's session, and ends any earlier one.
+func (e *Engine) Attach(ctx context.Context, node string) (*Feed, error) {
+	f := &Feed{engine: e, node: node, changed: make(signal, 1), ended: make(chan struct{}), news: News{Snapshot: true, Node: true}}
+	f.changed.send()
+	return f, e.Write(ctx, func(s *state.State, at state.Moment) error {
+		if s.Nodes[node] == nil {
+			return errSuperseded
+		}
+		e.feeds[node].end(s, at.Now)
+		e.feeds[node] = f
+		return nil
+	})
+}
+
+func (f *Feed) end(s *state.State, heard time.Time) {
+	if f != nil && f.engine.feeds[f.node] == f {
+		close(f.ended)
+		delete(f.engine.feeds, f.node)
+		reconcile.Disconnect(s, s.Nodes[f.node], heard)
+	}
+}
+
+// Detach ends the session. The node's silence counts from when it was last heard.
+func (f *Feed) Detach(heard time.Time) {
+	_ = f.engine.Write(context.Background(), func(s *state.State, _ state.Moment) error {
+		f.end(s, heard)
+		return nil
+	})
+}
+
+// Changed receives when there is news.
+func (f *Feed) Changed() <-chan struct{} { return f.changed }
+
+// Ended is closed when the session no longer counts.
+func (f *Feed) Ended() <-chan struct{} { return f.ended }
+
+// Report takes in what the node says. An end of a pod is durable when it returns.
+func (f *Feed) Report(ctx context.Context, report link.Report) error {
+	return f.engine.Write(ctx, func(s *state.State, at state.Moment) error {
+		if f.engine.feeds[f.node] != f {
+			return errSuperseded
+		}
+		reconcile.Report(s, s.Nodes[f.node], report, at.Now)
+		return nil
+	})
+}
+
+// Take hands the news over, with the committed state that it is about. Only one goroutine may call it.
+func (f *Feed) Take(read func(*state.State, *state.Node, News) error) error {
+	return f.engine.Read(func(s *state.State) error {
+		if f.engine.feeds[f.node] != f {
+			return errSuperseded
+		}
+		news := f.news
+		f.news = News{}
+		return read(s, s.Nodes[f.node], news)
+	})
+}
+
+func (f *Feed) note(pods []string) {
+	if f == nil {
+		return
+	}
+	if f.news.Pods == nil {
+		f.news.Pods = map[string]bool{}
+	}
+	for _, pod := range pods {
+		f.news.Pods[pod] = true
+	}
+	f.changed.send()
+}
+
+func (f *Feed) noteNode() {
+	if f != nil {
+		f.news.Node = true
+		f.changed.send()
+	}
+}

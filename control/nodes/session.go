@@ -1,0 +1,148 @@
+package nodes
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/coder/websocket"
+	"github.com/go-json-experiment/json"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/zero/zero/control/engine"
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/schemas/link"
+)
+
+// Together these notice a node that has gone silent by the time that it counts as lost.
+const (
+	pingPeriod  = 3 * time.Second
+	pingTimeout = 7 * time.Second
+)
+
+type session struct {
+	hub   *Hub
+	conn  *websocket.Conn
+	feed  *engine.Feed
+	calls chan link.Call
+	heard atomic.Pointer[time.Time]
+}
+
+// Session serves a node's WebSocket until either end goes.
+func (h *Hub) Session(w http.ResponseWriter, r *http.Request) error {
+	name, err := h.Identify(r)
+	if err != nil {
+		return err
+	}
+	conn, err := Accept(w, r)
+	if conn == nil {
+		return err
+	}
+	defer conn.CloseNow()
+	conn.SetReadLimit(link.MaxMessageBytes)
+	s := &session{hub: h, conn: conn, calls: make(chan link.Call)}
+	s.heard.Store(new(time.Now()))
+	if s.feed, err = h.engine.Attach(r.Context(), name); err == nil {
+		h.register(name, s)
+		group, ctx := errgroup.WithContext(r.Context())
+		for _, serve := range []func(context.Context) error{s.receive, s.send, s.ping} {
+			group.Go(func() error { return serve(ctx) })
+		}
+		err = group.Wait()
+		h.unregister(name, s)
+		s.feed.Detach(*s.heard.Load())
+	}
+	if r.Context().Err() == nil {
+		slog.Info("a node's session has ended", "node", name, "cause", err)
+	}
+	return nil
+}
+
+func (h *Hub) register(name string, s *session) {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	select {
+	case <-s.feed.Ended(): // a newer session has overtaken this one
+	default:
+		h.sessions[name] = s
+	}
+}
+
+func (h *Hub) unregister(name string, s *session) {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	if h.sessions[name] == s {
+		delete(h.sessions, name)
+	}
+}
+
+func (s *session) receive(ctx context.Context) error {
+	for {
+		_, message, err := s.conn.Read(ctx)
+		if err != nil {
+			return err
+		}
+		s.heard.Store(new(time.Now()))
+		var report link.Report
+		if err := json.Unmarshal(message, &report); err != nil {
+			return err
+		}
+		if err := s.feed.Report(ctx, report); err != nil {
+			return err
+		}
+	}
+}
+
+func (s *session) send(ctx context.Context) error {
+	for {
+		var update link.Update
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-s.feed.Ended():
+			return context.Canceled
+		case call := <-s.calls:
+			update.Calls = []link.Call{call}
+		case <-s.feed.Changed():
+		}
+		// A call takes the news along, so that it never arrives ahead of its pod.
+		if err := s.feed.Take(func(cluster *state.State, node *state.Node, news engine.News) error {
+			return s.hub.describe(&update, cluster, node, news)
+		}); err != nil {
+			return err
+		}
+		if update.Node == nil && len(update.Pods)+len(update.Withdrawn)+len(update.Calls) == 0 {
+			continue
+		}
+		message, err := json.Marshal(update)
+		if err == nil {
+			err = s.conn.Write(ctx, websocket.MessageText, message)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (s *session) ping(ctx context.Context) error {
+	ticker := time.NewTicker(pingPeriod)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-s.feed.Ended(): // send may be stuck in a write
+			return context.Canceled
+		case <-ticker.C:
+		}
+		bounded, cancel := context.WithTimeout(ctx, pingTimeout)
+		err := s.conn.Ping(bounded)
+		cancel()
+		if err != nil {
+			return err
+		}
+		s.heard.Store(new(time.Now()))
+	}
+}

@@ -1,0 +1,79 @@
+package nodes
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/zero/zero/control/engine"
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/schemas/link"
+)
+
+// stopEnded marks a pod that is assigned for its logs alone, so that even a node that has forgotten it never runs it again.
+const stopEnded = "ended"
+
+// describe puts a node's news into an update.
+func (h *Hub) describe(update *link.Update, s *state.State, node *state.Node, news engine.News) error {
+	if news.Node {
+		update.Node = &link.Node{ClusterID: s.Cluster.ID, Name: node.Name, Labels: node.Labels, Subnet: node.Subnet}
+	}
+	var units []*state.Unit
+	if update.Snapshot = news.Snapshot; news.Snapshot {
+		units = slices.Collect(maps.Values(node.Units))
+	} else {
+		for pod := range news.Pods {
+			if u := node.Units[pod]; u != nil {
+				units = append(units, u)
+			} else {
+				update.Withdrawn = append(update.Withdrawn, pod)
+			}
+		}
+	}
+	slices.SortFunc(units, func(a, b *state.Unit) int {
+		return cmp.Or(cmp.Compare(a.WorkloadID, b.WorkloadID), cmp.Compare(a.Order, b.Order))
+	})
+	live := map[*state.Content]bool{}
+	for _, u := range units {
+		live[u.Content()] = live[u.Content()] || u.Pod.Live()
+	}
+	for _, u := range units {
+		namespace := s.Namespaces[u.Workload.Namespace]
+		update.Pods = append(update.Pods, assignment(namespace, u))
+		if withSecrets, unsent := live[u.Content()]; unsent {
+			delete(live, u.Content())
+			revision, err := h.revision(namespace, u, withSecrets)
+			if err != nil {
+				return err
+			}
+			update.Revisions = append(update.Revisions, revision)
+		}
+	}
+	return nil
+}
+
+func assignment(namespace *state.Namespace, u *state.Unit) link.Assignment {
+	w := u.Workload
+	a := link.Assignment{
+		Pod: u.Pod.ID, NamespaceID: namespace.ID, Namespace: namespace.Name, WorkloadID: w.ID, Workload: w.Name, Stateful: w.Stateful,
+		UnitID: u.ID, UnitKey: u.Key, Revision: u.Pod.Revision, Stop: u.Pod.Stop,
+	}
+	if !u.Pod.Live() {
+		a.Stop = cmp.Or(a.Stop, stopEnded)
+	}
+	return a
+}
+
+func (h *Hub) revision(namespace *state.Namespace, u *state.Unit, withSecrets bool) (link.Revision, error) {
+	revision := link.Revision{WorkloadID: u.WorkloadID, Revision: u.Pod.Revision, Pod: *u.Content().Pod}
+	for _, pin := range u.Content().Pins {
+		if secret := namespace.Secret(pin.Secret, pin.Version); secret != nil && withSecrets {
+			value, err := h.vault.Open(secret.Identity(), secret.Sealed)
+			if err != nil {
+				return revision, err
+			}
+			revision.Secrets = append(revision.Secrets, link.Secret{Name: pin.Secret, Version: pin.Version, Value: value})
+		}
+	}
+	return revision, nil
+}

@@ -1,0 +1,138 @@
+package plan
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/zero/zero/control/images"
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/schemas/strict"
+)
+
+// secretUse is a place in a pod that names a secret.
+type secretUse struct {
+	field    string
+	secret   string
+	version  int
+	variable bool
+}
+
+// eachSecret visits the pod's variables and files that name a secret, in order, and pins each to the version that visit returns.
+func eachSecret(pod *spec.Pod, visit func(secretUse) int) {
+	for i, c := range pod.Containers {
+		var names []string
+		for name, value := range c.Env {
+			if value.From != nil && value.From.Secret != "" {
+				names = append(names, name)
+			}
+		}
+		slices.Sort(names)
+		for _, name := range names {
+			from := c.Env[name].From
+			from.Version = visit(secretUse{strict.Key(containerField(i)+".env", name), from.Secret, from.Version, true})
+		}
+	}
+	for _, setName := range slices.Sorted(maps.Keys(pod.Files)) {
+		set := pod.Files[setName]
+		for _, name := range slices.Sorted(maps.Keys(set)) {
+			if file := set[name]; file.Secret != "" {
+				file.Version = visit(secretUse{strict.Key(strict.Key("pod.files", setName), name), file.Secret, file.Version, false})
+				set[name] = file
+			}
+		}
+	}
+}
+
+func containerField(i int) string { return strict.Index("pod.containers", i) }
+
+func isResolved(c *spec.Container) bool { return c.Resolved != nil && c.Resolved.Image == c.Image }
+
+// pinner checks what a pod refers to against the state.
+type pinner struct {
+	state     *state.State
+	namespace *state.Namespace
+	// ifDeleted is the way forward when a pinned version of a secret is gone.
+	ifDeleted string
+	faults    []strict.Fault
+	warnings  []string
+}
+
+func (p *pinner) fault(field, message string, allowed ...string) {
+	if len(p.faults) <= strict.MaxFaults {
+		p.faults = append(p.faults, strict.Fault{Field: field, Rule: "reference", Message: message, Allowed: allowed})
+	}
+}
+
+// secret finds the version that a use names, or else the current one.
+func (p *pinner) secret(use secretUse) *state.Secret {
+	const maxListed = 64
+	current, found := p.namespace.Secret(use.secret, 0), p.namespace.Secret(use.secret, use.version)
+	switch {
+	case found == nil && len(p.faults) > strict.MaxFaults:
+	case current == nil:
+		names := slices.Sorted(maps.Keys(p.namespace.Secrets))
+		advice := "create it with `zero secret set`"
+		if use.version != 0 {
+			advice += ", then " + p.ifDeleted
+		}
+		p.fault(use.field, fmt.Sprintf("the namespace %s has no secret %.80q; %s%s",
+			p.namespace.Name, use.secret, advice, strict.Suggest(use.secret, names)), names[:min(len(names), maxListed)]...)
+	case found == nil:
+		var versions []string
+		for _, kept := range p.namespace.Secrets[use.secret] {
+			versions = append(versions, strconv.Itoa(kept.Version))
+		}
+		p.fault(use.field, fmt.Sprintf("the secret %s has no version %d: it was deleted, or never made; %s",
+			use.secret, use.version, p.ifDeleted), versions[max(0, len(versions)-maxListed):]...)
+	case use.variable && found.FileOnly:
+		p.fault(use.field, fmt.Sprintf("the secret %s holds a NUL byte or is too long for a variable; mount it as a file", use.secret))
+	case found != current:
+		warning := fmt.Sprintf("the secret %s is pinned to version %d, and its current version is %d", use.secret, found.Version, current.Version)
+		if !slices.Contains(p.warnings, warning) {
+			p.warnings = append(p.warnings, warning)
+		}
+	}
+	return found
+}
+
+func (p *pinner) pin(use secretUse) int {
+	if found := p.secret(use); found != nil {
+		return found.Version
+	}
+	return use.version
+}
+
+// pinResolved checks a container whose image has been looked up, and pins its pull secret.
+func (p *pinner) pinResolved(i int, c *spec.Container) {
+	field, resolved := containerField(i), c.Resolved
+	if c.PullSecret == "" {
+		resolved.PullSecretVersion = 0
+	} else {
+		resolved.PullSecretVersion = p.pin(secretUse{field: field + ".pull_secret", secret: c.PullSecret, version: resolved.PullSecretVersion})
+	}
+	if resolved.Repository == "" && p.state.Images[resolved.Digest] == nil {
+		p.fault(field+".resolved.digest", fmt.Sprintf(
+			`the pushed image that %.200q stood for is gone; push it again, or remove "resolved" and plan again`, c.Image))
+	}
+	if len(c.Argv()) == 0 {
+		p.faults = append(p.faults, strict.Fault{Field: field + ".command", Rule: "required", Message: fmt.Sprintf(
+			"the image %.200q names no command of its own; set one", c.Image)})
+	}
+}
+
+// pushed finds the pushed image that a name stands for, by its tag or by the digest in it.
+func pushed(s *state.State, name string) (*state.Image, error) {
+	canonical, err := images.CanonicalName(name)
+	if err != nil {
+		return nil, err
+	}
+	if tag, ok := s.Tags[canonical]; ok {
+		return s.Images[tag.Digest], nil
+	}
+	_, digest, _ := strings.Cut(canonical, "@")
+	return s.Images[digest], nil
+}

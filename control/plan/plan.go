@@ -1,0 +1,187 @@
+// Package plan turns a spec into exactly what an apply would store, and stores a spec that has been planned.
+// Like the reconciler it does no I/O: it asks its caller to look images up in registries.
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/zero/zero/control/place"
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/schemas/strict"
+)
+
+// Request is a spec to plan for the workload that a path names.
+type Request struct {
+	Namespace, Name string
+	// Spec is taken over, and filled in.
+	Spec spec.Spec
+	// Faults are those that decoding found. Planning adds its own.
+	Faults []strict.Fault
+	// RolledBackFrom is set when the spec's pod is an earlier revision's. The stored spec gives the rest.
+	RolledBackFrom int
+	// Answers holds what registries said to the lookups that Make has asked for.
+	Answers map[Lookup]Answer
+}
+
+// Lookup is a question for a registry.
+type Lookup struct {
+	Image string
+	// PullSecret is nil where there is none.
+	PullSecret *state.Secret
+}
+
+// Answer is a registry's.
+type Answer struct {
+	Resolved spec.Resolved
+	Err      error
+}
+
+// Draft is a plan but for its list of changes, which takes time and needs no state.
+type Draft struct {
+	plan   api.Plan
+	stored *spec.Spec
+}
+
+// Plan completes the draft.
+func (d *Draft) Plan() api.Plan {
+	plan := d.plan
+	if d.stored == nil {
+		plan.Changes = diff("", nil, encode(&plan.Spec))
+	} else {
+		plan.Changes = diff("", encode(d.stored), encode(&plan.Spec))
+	}
+	return plan
+}
+
+// Make plans a request. If it returns lookups, add their answers to the request and call it again.
+func Make(s *state.State, r *Request) (*Draft, []Lookup, error) {
+	namespace, err := s.Namespace(r.Namespace)
+	if err != nil && len(r.Faults) > 0 {
+		err = api.InvalidDocument(r.Faults)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	stored, planned := namespace.Workloads[r.Name], &r.Spec
+	pins := pinner{state: s, namespace: namespace, ifDeleted: `remove the version to pin the current one`}
+	if stored != nil {
+		if err := stored.CheckAlive(); err != nil {
+			return nil, nil, err
+		}
+	}
+	if r.RolledBackFrom != 0 {
+		if stored == nil || stored.CheckRevision(r.RolledBackFrom) != nil {
+			return nil, nil, api.Errorf(api.Conflict, "%s was deleted meanwhile, and its revisions with it", r.Name)
+		}
+		pod := planned.Pod
+		*planned = stored.Spec()
+		planned.Pod = pod
+		pins.ifDeleted = "roll back with --current-secrets to pin the current version"
+	}
+	if lookups := pins.images(&planned.Pod, r.Answers); len(lookups) > 0 {
+		return nil, lookups, nil
+	}
+	eachSecret(&planned.Pod, pins.pin)
+	replicas := 1
+	if stored != nil && stored.Settings.Replicas != nil {
+		replicas = *stored.Settings.Replicas
+	}
+	fill(&planned.Namespace, r.Namespace)
+	if r.RolledBackFrom == 0 {
+		writeDefaults(planned, replicas)
+	}
+	faults := strict.Merge(r.Faults, slices.Concat(checkIdentity(planned, r.Namespace, r.Name, stored), pins.faults))
+	// Checking again covers what the images brought in, such as their users.
+	if faults = strict.Merge(faults, planned.Check()); len(faults) > 0 {
+		return nil, nil, api.InvalidDocument(faults)
+	}
+	content, err := state.NewContent(&planned.Pod)
+	if err != nil {
+		return nil, nil, err
+	}
+	draft := &Draft{plan: api.Plan{
+		RolledBackFrom: r.RolledBackFrom, Spec: *planned, Warnings: pins.warnings,
+		Effect: effect(stored, planned, content, r.RolledBackFrom), Fit: place.Fit(s, planned, content, stored),
+	}}
+	if stored != nil {
+		draft.plan.ExpectedRevision, draft.plan.ExpectedSettingsVersion, draft.stored = stored.Revision, stored.SettingsVersion, new(stored.Spec())
+	}
+	return draft, nil, nil
+}
+
+// UnpinSecrets makes planning pin each secret's current version.
+func UnpinSecrets(pod *spec.Pod) {
+	eachSecret(pod, func(secretUse) int { return 0 })
+	for _, c := range pod.Containers {
+		c.Resolved.PullSecretVersion = 0
+	}
+}
+
+// images resolves the containers' images, and lists the lookups that it still needs for that.
+func (p *pinner) images(pod *spec.Pod, answers map[Lookup]Answer) (missing []Lookup) {
+	for i := range pod.Containers {
+		c := &pod.Containers[i]
+		if !isResolved(c) && c.Image != "" {
+			if lookup := p.resolve(i, c, answers); lookup != nil && !slices.Contains(missing, *lookup) {
+				missing = append(missing, *lookup)
+			}
+		}
+		if isResolved(c) {
+			p.pinResolved(i, c)
+		}
+	}
+	return missing
+}
+
+func (p *pinner) resolve(i int, c *spec.Container, answers map[Lookup]Answer) (missing *Lookup) {
+	field := containerField(i)
+	image, err := pushed(p.state, c.Image)
+	if err != nil {
+		p.faults = append(p.faults, strict.Fault{Field: field + ".image", Rule: "image", Message: err.Error()})
+		return nil
+	}
+	if image != nil {
+		c.Resolved = new(image.Resolved)
+		c.Resolved.Image = c.Image
+		return nil
+	}
+	lookup := Lookup{Image: c.Image}
+	if c.PullSecret != "" {
+		if lookup.PullSecret = p.secret(secretUse{field: field + ".pull_secret", secret: c.PullSecret}); lookup.PullSecret == nil {
+			return nil
+		}
+	}
+	switch answer, ok := answers[lookup]; {
+	case !ok:
+		return &lookup
+	case answer.Err != nil:
+		p.fault(field+".image", answer.Err.Error())
+	default:
+		c.Resolved = &answer.Resolved
+		c.Resolved.Image = c.Image
+	}
+	return nil
+}
+
+// checkIdentity refuses a change of what is fixed for a workload's life.
+func checkIdentity(s *spec.Spec, namespace, name string, stored *state.Workload) (faults []strict.Fault) {
+	fixed := func(field, got, want, advice string) {
+		if got != want {
+			faults = append(faults, strict.Fault{Field: field, Rule: "fixed", Allowed: []string{want},
+				Message: fmt.Sprintf("is fixed for a workload's life, and %.80q cannot become %.80q; %s", want, got, advice)})
+		}
+	}
+	const move = "apply this spec as a new workload, then delete the old one"
+	fixed("name", s.Name, name, move)
+	fixed("namespace", s.Namespace, namespace, move)
+	if stored != nil {
+		remake := fmt.Sprintf("give this spec another name, or run `zero delete %s` first", name)
+		fixed("kind", string(cmp.Or(s.Kind, spec.Service)), string(stored.Kind), remake)
+		fixed("stateful", fmt.Sprint(s.Stateful), fmt.Sprint(stored.Stateful), remake)
+	}
+	return faults
+}

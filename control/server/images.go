@@ -1,0 +1,122 @@
+package server
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/zero/zero/control/images"
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/schemas/api"
+)
+
+// pushIdleTimeout takes the place of a request's time limit, since an archive can be of any size.
+const pushIdleTimeout = time.Minute
+
+func showImage(cluster *state.State, name string) api.Image {
+	tag := cluster.Tags[name]
+	image := cluster.Images[tag.Digest]
+	return api.Image{Name: name, Digest: tag.Digest, Architectures: image.Resolved.Architectures, SizeBytes: image.SizeBytes, PushedAt: tag.PushedAt}
+}
+
+func (s *Server) listImages(call, api.None) (api.Images, error) {
+	return read(s, func(cluster *state.State) (list api.Images, _ error) {
+		for _, name := range slices.Sorted(maps.Keys(cluster.Tags)) {
+			list.Images = append(list.Images, showImage(cluster, name))
+		}
+		return list, nil
+	})
+}
+
+// upload is a body that may take any time, as long as it keeps coming.
+type upload struct{ call }
+
+func (u upload) Read(buffer []byte) (int, error) {
+	connection := http.NewResponseController(u.w)
+	_ = connection.SetReadDeadline(time.Now().Add(pushIdleTimeout))
+	defer connection.SetReadDeadline(time.Time{}) //nolint:errcheck // a connection that is gone needs no deadline
+	return u.Body.Read(buffer)
+}
+
+func (s *Server) pushImage(c call) error {
+	liftWriteTimeout(c.w)
+	imported, err := s.Images.Import(c.Context(), upload{c}, c.URL.Query().Get("name"))
+	if err != nil {
+		return err
+	}
+	records := make([]*state.Image, len(imported))
+	for i, image := range imported {
+		records[i] = &state.Image{SizeBytes: image.SizeBytes}
+		if records[i].Resolved, err = s.Images.Inspect(image.Digest); err != nil {
+			return err
+		}
+	}
+	// Collect spares the blobs only while the request lasts, so a caller that has gone must not get its name recorded.
+	pushed, err := write(s, c, func(cluster *state.State, at state.Moment) (list api.Images, _ error) {
+		if err := c.Context().Err(); err != nil {
+			return list, err
+		}
+		for i, image := range imported {
+			cluster.AddImage(state.Tag{Name: image.Name, Digest: image.Digest, PushedAt: at.Now.UTC()}, records[i])
+			list.Images = append(list.Images, showImage(cluster, image.Name))
+		}
+		return list, nil
+	})
+	if err == nil {
+		answer(c.w, api.PushImage.Status, pushed)
+	}
+	return err
+}
+
+func (s *Server) deleteImage(c call, _ api.None) (api.None, error) {
+	name, err := images.CanonicalName(c.URL.Query().Get("name"))
+	if err != nil {
+		return api.None{}, invalidField("name", "image", err.Error())
+	}
+	err = s.Engine.Write(c.Context(), func(cluster *state.State, _ state.Moment) error {
+		if _, ok := cluster.Tags[name]; !ok {
+			return api.Errorf(api.NotFound, "no pushed image is named %s; `zero image list` shows those there are", name)
+		}
+		cluster.RemoveTag(name)
+		return nil
+	})
+	if err == nil {
+		s.CollectImages(c.Context())
+	}
+	return api.None{}, err
+}
+
+// CollectImages removes the pushed images that nothing needs: first their records, then their blobs.
+func (s *Server) CollectImages(ctx context.Context) {
+	err := s.Engine.Write(ctx, func(cluster *state.State, at state.Moment) error {
+		cluster.SweepImages(at.Now)
+		return nil
+	})
+	if err == nil {
+		err = s.Images.Collect(func() []string {
+			kept := []string{"control's store"} // if that cannot be read: Collect removes nothing when a root is unreadable
+			_ = s.Engine.Read(func(cluster *state.State) error {
+				kept = slices.Collect(maps.Keys(cluster.Images))
+				return nil
+			})
+			return kept
+		})
+	}
+	if err != nil && ctx.Err() == nil {
+		slog.Warn("control cannot remove unused images", "error", err)
+	}
+}
+
+func (s *Server) registry(images http.Handler) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		if _, err := s.hub.Identify(r); err != nil {
+			return api.Errorf(api.Forbidden, "%v", err)
+		}
+		liftWriteTimeout(w)
+		images.ServeHTTP(w, r)
+		return nil
+	}
+}

@@ -1,0 +1,53 @@
+package server
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/spec"
+)
+
+func showNamespace(n *state.Namespace) api.Namespace {
+	return api.Namespace{ID: n.ID, Name: n.Name, CreatedAt: n.CreatedAt, Workloads: len(n.Workloads), Secrets: len(n.Secrets)}
+}
+
+func (s *Server) listNamespaces(call, api.None) (api.Namespaces, error) {
+	return read(s, func(cluster *state.State) (list api.Namespaces, _ error) {
+		for _, name := range slices.Sorted(maps.Keys(cluster.Namespaces)) {
+			list.Namespaces = append(list.Namespaces, showNamespace(cluster.Namespaces[name]))
+		}
+		return list, nil
+	})
+}
+
+func (s *Server) createNamespace(c call, in api.NewNamespace) (api.Namespace, error) {
+	if err := spec.CheckName(in.Name); err != nil {
+		return api.Namespace{}, invalidField("name", "name", err.Error())
+	}
+	return write(s, c, func(cluster *state.State, at state.Moment) (api.Namespace, error) {
+		if cluster.Namespaces[in.Name] != nil {
+			return api.Namespace{}, api.Errorf(api.Conflict, "the namespace %s exists already", in.Name)
+		}
+		n := &state.Namespace{ID: at.NewID(), Name: in.Name, CreatedAt: at.Now.UTC()}
+		cluster.AddNamespace(n)
+		return showNamespace(n), nil
+	})
+}
+
+func (s *Server) deleteNamespace(c call, _ api.None) (api.None, error) {
+	return api.None{}, s.Engine.Write(c.Context(), func(cluster *state.State, _ state.Moment) error {
+		n, err := cluster.Namespace(c.PathValue("namespace"))
+		switch {
+		case err != nil:
+			return err
+		case n.Name == spec.DefaultNamespace:
+			return api.Errorf(api.Invalid, "the namespace %s always exists, and cannot be deleted", n.Name)
+		case len(n.Workloads)+len(n.Secrets) > 0:
+			return api.Errorf(api.Conflict, "the namespace %s is not empty (workloads: %d, secrets: %d); delete those first", n.Name, len(n.Workloads), len(n.Secrets))
+		}
+		cluster.RemoveNamespace(n)
+		return nil
+	})
+}

@@ -1,0 +1,123 @@
+package server
+
+import (
+	"context"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/zero/zero/control/images"
+	"github.com/zero/zero/control/plan"
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/spec"
+)
+
+const lookupTimeout = time.Minute
+
+func (s *Server) planWorkload(c call) error {
+	body, err := c.body()
+	if err != nil {
+		return err
+	}
+	var request plan.Request
+	request.Spec, request.Faults = spec.Decode(body)
+	planned, err := s.plan(c, &request)
+	if err == nil {
+		answer(c.w, api.PlanWorkload.Status, planned)
+	}
+	return err
+}
+
+func (s *Server) planRollback(c call, rollback api.Rollback) (api.Plan, error) {
+	id, err := readWorkload(s, c, func(_ *state.State, w *state.Workload) (string, error) {
+		if rollback.Revision == 0 && w.Revision == w.FirstRevision {
+			return "", api.Errorf(api.NotFound, "%s has only one revision, so there is none to go back to", w.Name)
+		}
+		if rollback.Revision == 0 {
+			rollback.Revision = w.Revision - 1
+		}
+		return w.ID, w.CheckRevision(rollback.Revision)
+	})
+	if err != nil {
+		return api.Plan{}, err
+	}
+	revision, err := state.ReadRevision(s.History, id, rollback.Revision)
+	if err != nil {
+		return api.Plan{}, err
+	}
+	if rollback.CurrentSecrets {
+		plan.UnpinSecrets(revision.Pod)
+	}
+	return s.plan(c, &plan.Request{Spec: spec.Spec{Pod: *revision.Pod}, RolledBackFrom: rollback.Revision})
+}
+
+// plan goes between the state and the registries, so that it never holds the one while it waits for the others.
+func (s *Server) plan(c call, request *plan.Request) (api.Plan, error) {
+	request.Namespace, request.Name = c.PathValue("namespace"), c.PathValue("name")
+	request.Answers = map[plan.Lookup]plan.Answer{}
+	ctx, cancel := context.WithTimeout(c.Context(), lookupTimeout)
+	defer cancel()
+	for {
+		var lookups []plan.Lookup
+		draft, err := read(s, func(cluster *state.State) (draft *plan.Draft, err error) {
+			draft, lookups, err = plan.Make(cluster, request)
+			return draft, err
+		})
+		if err != nil {
+			return api.Plan{}, err
+		}
+		if draft != nil {
+			return draft.Plan(), nil
+		}
+		answers := make([]plan.Answer, len(lookups))
+		var asking sync.WaitGroup
+		for i, lookup := range lookups {
+			asking.Go(func() { answers[i].Resolved, answers[i].Err = s.lookUp(ctx, lookup) })
+		}
+		asking.Wait()
+		for i, lookup := range lookups {
+			request.Answers[lookup] = answers[i]
+		}
+	}
+}
+
+func (s *Server) lookUp(ctx context.Context, lookup plan.Lookup) (_ spec.Resolved, err error) {
+	var login []byte
+	if secret := lookup.PullSecret; secret != nil {
+		if login, err = s.Vault.Open(secret.Identity(), secret.Sealed); err != nil {
+			return spec.Resolved{}, err
+		}
+	}
+	return images.Lookup(ctx, lookup.Image, login)
+}
+
+func (s *Server) applyWorkload(c call, apply api.Apply) (api.Applied, error) {
+	change, err := plan.Prepare(c.PathValue("namespace"), c.PathValue("name"), apply)
+	if err != nil {
+		return api.Applied{}, err
+	}
+	return write(s, c, func(cluster *state.State, at state.Moment) (api.Applied, error) {
+		return change.Store(cluster, c.token.Name, at)
+	})
+}
+
+func (s *Server) listRevisions(c call, _ api.None) (list api.Revisions, _ error) {
+	id, err := readWorkload(s, c, func(_ *state.State, w *state.Workload) (string, error) { return w.ID, nil })
+	if err == nil {
+		list.Revisions, err = state.ReadRevisions(s.History, id)
+	}
+	return list, err
+}
+
+func (s *Server) getRevision(c call, _ api.None) (api.Revision, error) {
+	number, err := strconv.Atoi(c.PathValue("revision"))
+	if err != nil {
+		return api.Revision{}, invalidField("revision", "type", "must be a whole number")
+	}
+	id, err := readWorkload(s, c, func(_ *state.State, w *state.Workload) (string, error) { return w.ID, w.CheckRevision(number) })
+	if err != nil {
+		return api.Revision{}, err
+	}
+	return state.ReadRevision(s.History, id, number)
+}

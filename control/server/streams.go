@@ -1,0 +1,246 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/control/nodes"
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/control/status"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/schemas/strict"
+)
+
+// quietLogs is how long a followed log's answer waits for a refusal, before it starts with nothing to show.
+const quietLogs = 250 * time.Millisecond
+
+// target is the pod that a stream goes to.
+type target struct {
+	id, node string
+	pod      *spec.Pod
+}
+
+func (s *Server) target(c call, needsLive bool) (target, error) {
+	return readWorkload(s, c, func(cluster *state.State, w *state.Workload) (target, error) {
+		u, err := w.Unit(c.PathValue("key"))
+		if err != nil {
+			return target{}, err
+		}
+		if u.Pod == nil || needsLive && !u.Pod.Live() {
+			shown := status.Unit(cluster, u)
+			return target{}, api.Errorf(api.Conflict, "the unit %s has no running pod: %s", u.Key, strings.TrimSuffix(string(shown.State)+": "+shown.Reason, ": "))
+		}
+		return target{u.Pod.ID, u.Pod.Node, u.Content().Pod}, nil
+	})
+}
+
+func (q *query) container(pod *spec.Pod) string {
+	name := q.Get("container")
+	var names []string
+	for _, c := range pod.Containers {
+		if c.Name == name || name == "" && c.Role == spec.Main {
+			return c.Name
+		}
+		names = append(names, c.Name)
+	}
+	q.faults = append(q.faults, strict.Fault{Field: "container", Rule: "reference", Allowed: names,
+		Message: fmt.Sprintf("the pod has no container %.80q; it has %s", name, strict.List(names, "and"))})
+	return ""
+}
+
+func (q *query) tcpPort(pod *spec.Pod) int {
+	name := q.Get("port")
+	if _, err := strconv.Atoi(name); err == nil {
+		return q.number("port", 0, 1, math.MaxUint16)
+	}
+	var names []string
+	for _, listen := range pod.Listens {
+		if listen.Protocol != spec.TCP {
+			continue
+		}
+		if listen.Name == name {
+			return listen.Port
+		}
+		names = append(names, listen.Name)
+	}
+	q.faults = append(q.faults, strict.Fault{Field: "port", Rule: "reference", Allowed: names,
+		Message: fmt.Sprintf("the pod listens on no tcp port named %.80q; give such a name, or a number%s", name, strict.Suggest(name, names))})
+	return 0
+}
+
+func (s *Server) unitLogs(c call) error {
+	to, err := s.target(c, false)
+	if err != nil {
+		return err
+	}
+	query := c.query()
+	logs := &link.LogsCall{Container: query.container(to.pod), Tail: query.number("tail", -1, -1, math.MaxInt32), Follow: query.flag("follow")}
+	if err := query.err(); err != nil {
+		return err
+	}
+	ctx, cancel := s.whileAuthorized(c)
+	defer cancel()
+	agent, err := s.hub.Call(ctx, to.node, link.Call{Pod: to.id, Logs: logs})
+	if err != nil {
+		return err
+	}
+	defer agent.Close()
+	liftWriteTimeout(c.w)
+	out := &logAnswer{w: c.w}
+	if logs.Follow {
+		defer time.AfterFunc(quietLogs, func() { _ = out.send(nil) }).Stop()
+	}
+	err = copyLogs(ctx, out, agent)
+	if started := out.end(); started && err != nil {
+		panic(http.ErrAbortHandler) // the one way left to tell the reader that the log is not whole
+	}
+	return err
+}
+
+func copyLogs(ctx context.Context, out *logAnswer, agent *client.Stream) error {
+	for {
+		channel, data, err := agent.Receive(ctx)
+		switch {
+		case err != nil:
+			return errNodeGone
+		case channel == api.ChannelOutput:
+			if err := out.send(data); err != nil {
+				return err
+			}
+		case channel == api.ChannelResult:
+			var result api.Result
+			if err := json.Unmarshal(data, &result); err != nil {
+				return err
+			}
+			if result.Error != nil {
+				return result.Error
+			}
+			return out.send(nil)
+		}
+	}
+}
+
+var errNodeGone = api.Errorf(api.Unavailable, "the connection to the node was cut; try again")
+
+// logAnswer sends its status as late as it can, so that an agent's refusal can still become an HTTP error.
+type logAnswer struct {
+	w              http.ResponseWriter
+	mutex          sync.Mutex
+	started, ended bool
+}
+
+func (a *logAnswer) send(lines []byte) error {
+	a.mutex.Lock()
+	defer a.mutex.Unlock()
+	if a.ended {
+		return nil
+	}
+	if !a.started {
+		a.started = true
+		a.w.Header().Set("Content-Type", "application/x-ndjson")
+	}
+	if _, err := a.w.Write(lines); err != nil {
+		return err
+	}
+	return http.NewResponseController(a.w).Flush()
+}
+
+func (a *logAnswer) end() (started bool) {
+	a.mutex.Lock()
+	defer a.mutex.Unlock()
+	a.ended = true
+	return a.started
+}
+
+func (s *Server) unitExec(c call) error {
+	to, err := s.target(c, true)
+	if err != nil {
+		return err
+	}
+	query := c.query()
+	exec := &link.ExecCall{Container: query.container(to.pod), Command: query.Values["command"], Stdin: query.flag("stdin")}
+	if query.flag("terminal") {
+		exec.Terminal = &api.TerminalSize{Columns: query.number("columns", 80, 0, math.MaxUint16), Rows: query.number("rows", 24, 0, math.MaxUint16)}
+	}
+	unfit := func(word string) bool { return !utf8.ValidString(word) || strings.Contains(word, "\x00") }
+	if query.Get("command") == "" || slices.ContainsFunc(exec.Command, unfit) {
+		query.faults = append(query.faults, strict.Fault{Field: "command", Rule: "required", Message: "must name a program, and be UTF-8 text without NUL characters"})
+	}
+	if err := query.err(); err != nil {
+		return err
+	}
+	return s.relay(c, to.node, link.Call{Pod: to.id, Exec: exec})
+}
+
+func (s *Server) unitForward(c call) error {
+	to, err := s.target(c, true)
+	if err != nil {
+		return err
+	}
+	query := c.query()
+	forward := &link.ForwardCall{Port: query.tcpPort(to.pod)}
+	if err := query.err(); err != nil {
+		return err
+	}
+	return s.relay(c, to.node, link.Call{Pod: to.id, Forward: forward})
+}
+
+// relay passes messages between a caller and an agent until the agent's result, or until either goes.
+func (s *Server) relay(c call, node string, request link.Call) error {
+	if err := nodes.CheckUpgrade(c.Request); err != nil {
+		return err
+	}
+	ctx, cancel := s.whileAuthorized(c)
+	defer cancel()
+	agent, err := s.hub.Call(ctx, node, request)
+	if err != nil {
+		return err
+	}
+	defer agent.Close()
+	conn, err := nodes.Accept(c.w, c.Request)
+	if conn == nil {
+		return err
+	}
+	caller := client.NewStream(conn)
+	defer caller.Close()
+	go func() {
+		defer cancel()
+		for {
+			channel, data, err := caller.Receive(ctx)
+			if err != nil {
+				return
+			}
+			// An agent that takes no more input may still have output and a result on their way.
+			_ = agent.Send(ctx, channel, data)
+		}
+	}()
+	for {
+		result := api.Result{ExitCode: api.ExitUnknown, Error: errNodeGone}
+		channel, data, err := agent.Receive(ctx)
+		if err == nil && channel != api.ChannelResult {
+			if caller.Send(ctx, channel, data) != nil {
+				return nil
+			}
+			continue
+		}
+		if reported := (api.Result{}); err == nil && json.Unmarshal(data, &reported) == nil {
+			result = reported
+		}
+		agent.Close()
+		_ = caller.Finish(ctx, result)
+		return nil
+	}
+}
