@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -69,10 +70,10 @@ func (a *app) awaitRun(ctx context.Context, name, key string) (run *api.Unit, er
 		if !run.Run.FinishedAt.IsZero() {
 			return step{}, nil
 		}
-		if run.Run.Attempts == shown && run.Reason == "" {
-			return step{version: list.Version}, nil
+		if run.Run.Attempts == shown && run.State != api.UnitPending && run.State != api.UnitLost {
+			return step{version: list.Version}, nil // its log has ended, and its result is about to follow
 		}
-		return step{list.Version, joined(": ", "run "+key, string(run.State), run.Reason)}, nil
+		return step{list.Version, joined(": ", "run "+key, string(run.State), run.Reason)}, a.stallOf(ctx, name, run)
 	})
 	if err != nil || run == nil {
 		return run, err
@@ -88,6 +89,15 @@ func (a *app) awaitRun(ctx context.Context, name, key string) (run *api.Unit, er
 		showUnit(a.notes, *run)
 	}
 	return run, runFailure(name, run)
+}
+
+// stallOf is an error when the workload is stalled for the very reason that a run waits.
+func (a *app) stallOf(ctx context.Context, name string, run *api.Unit) error {
+	w, err := client.Get(ctx, a.control, api.GetWorkload, a.at(name))
+	if err != nil || w.Status.State != api.WorkloadStalled || run.Reason == "" || !strings.Contains(w.Status.Reason, run.Reason) {
+		return nil // the next poll meets any error again
+	}
+	return api.Errorf(codeStalled, "run %s of %s is stalled: %s", run.Key, name, run.Reason)
 }
 
 func mainHasStarted(unit api.Unit) bool {

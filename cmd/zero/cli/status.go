@@ -77,7 +77,7 @@ func (a *app) showWorkload(ctx context.Context, name string) error {
 	}
 	state := string(w.Status.State)
 	if !w.Spec.Kind.RunsToCompletion() {
-		state += ", " + readiness(w.Status)
+		state = standing(w.Status)
 	}
 	a.out.say(bold, "%s/%s: %s, revision %d, settings version %d", w.Spec.Namespace, w.Spec.Name, kindName(w.Spec.Kind), w.Revision, w.SettingsVersion)
 	a.out.say(stateStyle(string(w.Status.State)), "%s", joined(": ", state, statusNote(w.Status)))

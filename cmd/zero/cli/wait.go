@@ -121,7 +121,7 @@ func (a *app) awaitChange(ctx context.Context, result *outcome, onlySettings boo
 			return step{}, api.Errorf(codeSuperseded, "revision %d of %s was superseded by revision %d; see %s", result.Revision, name, w.Revision, a.hint("revisions", name))
 		case onlySettings && w.SettingsVersion != result.SettingsVersion:
 			return step{}, api.Errorf(codeSuperseded, "settings version %d of %s was superseded by version %d; see %s", result.SettingsVersion, name, w.SettingsVersion, a.hint("get", name))
-		case kind.RunsToCompletion() || w.Status.State == api.WorkloadReady:
+		case kind.RunsToCompletion() || w.Status.State == api.WorkloadReady || w.Status.State == api.WorkloadSucceeded:
 			return step{}, nil
 		case w.Status.State == api.WorkloadStalled:
 			a.showTrouble(ctx, name, w.Revision)
@@ -140,9 +140,17 @@ func (a *app) awaitChange(ctx context.Context, result *outcome, onlySettings boo
 	case kind == spec.CronJob && !result.Status.NextRun.IsZero():
 		a.tell("%s is next due at %s.", name, timestamp(result.Status.NextRun))
 	case !kind.RunsToCompletion():
-		a.tell("%s is ready: %d of %s at revision %d.", name, result.Status.Ready, count(result.Status.Wanted, "unit"), result.Revision)
+		a.tell("%s, at revision %d: %s.", name, result.Revision, joined("; ", standing(*result.Status), result.Status.Reason))
 	}
 	return err
+}
+
+// standing is a service's or daemon's state, with its numbers.
+func standing(status api.Status) string {
+	if status.State == api.WorkloadReady {
+		return readiness(status)
+	}
+	return string(status.State) + ", " + readiness(status)
 }
 
 func readiness(status api.Status) string {
