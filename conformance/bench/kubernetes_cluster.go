@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	apiServer = "https://127.0.0.1:6443"
+	apiServer = "https://" + hostAddress + ":6443"
 	podSubnet = "10.98.0.0/16"
 )
 
@@ -75,6 +75,7 @@ func startKubernetes(t *trial) side {
 		"--cert-dir="+filepath.Dir(certificate), "--token-auth-file="+t.write("tokens.csv", "%s,bench,1,system:masters\n", k.token),
 		"--service-account-issuer=bench", "--service-account-key-file="+keyFile, "--service-account-signing-key-file="+keyFile,
 		"--service-cluster-ip-range=10.97.0.0/16",
+		"--feature-gates=SizeBasedListCostEstimate=false", // with this etcd it only fails, again and again
 	).Await(func() error { return k.connect(certificate) })
 
 	config := t.write("kubeconfig", kubeconfig, apiServer, certificate, k.token)

@@ -51,8 +51,11 @@ func startPodman(t *trial) side {
 		t: t,
 		start: func(pod int) error {
 			ids := fmt.Sprintf("0:%d:%d", firstHostID(pod), podIDs)
-			return run("run", "--detach", "--pod", "new:"+name(pod), "--network", "bench", "--ip", handAddress(pod).String(),
-				"--uidmap", ids, "--gidmap", ids, "--memory", fmt.Sprint(memoryMiB, "m"), "--cpus", strconv.Itoa(cpus),
+			// podman run --pod new:NAME would be one command, but it cannot give the pod an ID map.
+			if err := run("pod", "create", "--network", "bench", "--ip", handAddress(pod).String(), "--uidmap", ids, "--gidmap", ids, name(pod)); err != nil {
+				return err
+			}
+			return run("run", "--detach", "--pod", name(pod), "--memory", fmt.Sprint(memoryMiB, "m"), "--cpus", strconv.Itoa(cpus),
 				"--security-opt", "no-new-privileges", "--pull", "never", helloImage)
 		},
 		stop: func(pod int) error { return run("pod", "rm", "--force", name(pod)) },

@@ -152,7 +152,7 @@ const hostAddress = "192.0.2.1"
 func (t *trial) command(program string, args ...string) *exec.Cmd {
 	cmd := t.host.Command(program, args...)
 	cmd.Dir = t.host.Dir
-	cmd.Env = append(cmd.Env, "HOME="+t.host.Dir, "PATH="+os.Getenv("PATH")+":"+t.peer(""))
+	cmd.Env = append(cmd.Env, "HOME="+t.host.Dir, "NO_PROXY=*", "PATH="+os.Getenv("PATH")+":"+t.peer(""))
 	return cmd
 }
 
