@@ -65,7 +65,7 @@ func (f placedFault) String() string {
 // inFile places the faults that an error lists in the file that they were found in. Other errors pass through.
 func inFile(err error, path string, data []byte) error {
 	invalid, ok := errors.AsType[*api.Error](err)
-	if !ok || len(invalid.Details) == 0 {
+	if !ok || len(invalid.Details) == 0 || invalid.Code == api.Conflict {
 		return err
 	}
 	details := each(invalid.Details, func(fault strict.Fault) placedFault {
@@ -117,12 +117,12 @@ func (a *app) report(ctx context.Context, err error) int {
 		return cmp.Or(f.status, exitFailed)
 	}
 	for _, fault := range f.Details {
-		if text := fault.String(); text != f.Message {
+		if text := fault.String(); text != f.Message && f.Code != api.Conflict {
 			a.notes.say(plain, "%s", text)
 		}
 	}
 	// Later lines are indented, so that none can pass for a message of its own.
-	lines := each(strings.Split(strings.TrimSpace(f.Message), "\n"), safeLine)
-	a.notes.write(a.notes.paint(red, "zero:") + " " + strings.Join(lines, "\n  ") + "\n")
+	lines := each(strings.Split(f.Message, "\n"), safeLine)
+	a.notes.write(a.notes.paint(red, "zero:") + " " + joined("\n  ", lines...) + "\n")
 	return cmp.Or(f.status, exitFailed)
 }

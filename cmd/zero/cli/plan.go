@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -87,6 +88,9 @@ func (a *app) planFile(ctx context.Context, path string) (api.Plan, error) {
 		return api.Plan{}, err
 	}
 	written, faults := spec.Decode(data)
+	if slices.ContainsFunc(faults, func(f strict.Fault) bool { return f.Field == "plan_version" }) {
+		return api.Plan{}, fmt.Errorf("%s is a saved plan, not a spec; apply it with `zero apply --plan FILE`", inputName(path))
+	}
 	var plan api.Plan
 	if err = cmp.Or(a.adoptNamespace(written.Namespace, path), a.connect()); err == nil {
 		plan, err = client.Send[api.Plan](ctx, a.control, api.PlanWorkload.Endpoint, a.at(written.Name), bytes.NewReader(data))
