@@ -124,6 +124,9 @@ func (d Daemon) find() *os.File {
 
 // is trusts a process's arguments only if root started it, since any process can choose its own.
 func (d Daemon) is(pid int) bool {
+	if session, _ := unix.Getsid(pid); session != pid { // a child has its parent's arguments until it executes
+		return false
+	}
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	if !bytes.Contains(status, []byte("\nUid:\t0\t0\t")) {
 		return false

@@ -64,11 +64,12 @@ func (l Layout) Shipped(name string) string { return filepath.Join(filepath.Dir(
 
 // Names under Stored and Volatile.
 const (
-	Journal = "journal" // both
-	Logs    = "logs"    // stored
-	Pods    = "pods"    // volatile
-	Temp    = "tmp"     // volatile
-	Init    = "zero-init"
+	Journal    = "journal"    // both
+	Logs       = "logs"       // stored
+	Pods       = "pods"       // volatile
+	Temp       = "tmp"        // volatile
+	Containerd = "containerd" // both
+	Init       = "zero-init"  // volatile
 )
 
 // Lock makes this process the node's only agent, until the file is closed.
@@ -84,10 +85,10 @@ func (l Layout) Lock() (*os.File, error) {
 	return file, nil
 }
 
-// Running reports whether the node has been set up since the machine booted.
-func (l Layout) Running() bool {
-	mounted, _ := files.IsMount(l.Run)
-	return mounted
+// HasRunPods reports whether the node has come far enough, since the machine booted, to have run a pod.
+func (l Layout) HasRunPods() bool {
+	_, err := os.Stat(l.Volatile(Containerd))
+	return err == nil
 }
 
 // SetUp makes whatever is missing of the node's directories.
@@ -97,7 +98,7 @@ func (l Layout) SetUp() error {
 		return err
 	}
 	// /run is often small and forbids programs.
-	if !l.Running() {
+	if mounted, _ := files.IsMount(l.Run); !mounted {
 		if err := errors.Join(files.MakeDir(runRoot, 0o711, files.Owner{}), files.MountMemory(l.Run, "mode=0711")); err != nil {
 			return err
 		}

@@ -27,6 +27,8 @@ func (p *Pod) Did(action Action, now time.Time) {
 	switch c, content := &p.Containers[action.Container], &p.Spec.Containers[action.Container]; action.Verb {
 	case Prepare:
 		p.Stage = Up
+	case Swap:
+		p.Swaps = 0
 	case TearDown:
 		p.Stage = Ended
 	case Create:
@@ -92,7 +94,8 @@ func (p *Pod) exited(i int, exit api.Exit) {
 	c, content := &p.Containers[i], &p.Spec.Containers[i]
 	failed := exit.Code != 0 || c.Unlive != ""
 	*c = Container{
-		Step: Exited, Run: c.Run, Restarts: c.Restarts, Crashes: c.Crashes, StartedAt: c.StartedAt, Refused: c.Refused, LastExit: &exit,
+		Step: Exited, Run: c.Run, Restarts: c.Restarts, Crashes: c.Crashes,
+		CreatedAt: c.CreatedAt, StartedAt: c.StartedAt, Refused: c.Refused, LastExit: &exit,
 	}
 	switch never := p.Spec.Restart == spec.RestartNever; content.Role {
 	case spec.Init:

@@ -122,13 +122,15 @@ func (p *Pod) advance(d *decision) {
 }
 
 // Begin records the intent to take an action. It must be journalled before the action starts.
-func (p *Pod) Begin(action Action) {
+func (p *Pod) Begin(action Action, now time.Time) {
 	switch action.Verb {
 	case Prepare:
 		p.Stage = Preparing
+	case Swap:
+		p.Swaps++
 	case Create:
 		c := &p.Containers[action.Container]
-		c.Step, c.NextTry = Creating, time.Time{}
+		c.Step, c.CreatedAt, c.NextTry = Creating, now, time.Time{}
 		c.Run++
 	case Kill:
 		// The exit may be seen before the action is known to be done.

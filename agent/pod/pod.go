@@ -19,7 +19,9 @@ type Pod struct {
 	// Spec is the content of Revision, whose files the pod has.
 	Spec     spec.Pod `json:"spec"`
 	Revision int      `json:"revision"`
-	Stage    Stage    `json:"stage"`
+	// Swaps counts the changes of files begun since one last succeeded. Past one, the files may be any revision's.
+	Swaps int   `json:"swaps,omitzero"`
+	Stage Stage `json:"stage"`
 	// Containers are in the order of the spec's.
 	Containers []Container `json:"containers"`
 	// Signalled is whether this run of the main containers has said that it is ready.
@@ -49,6 +51,7 @@ type Container struct {
 	// Crashes counts the short runs since the last long one.
 	Crashes   int       `json:"crashes,omitzero"`
 	NextTry   time.Time `json:"next_try,omitzero"`
+	CreatedAt time.Time `json:"created_at,omitzero"`
 	StartedAt time.Time `json:"started_at,omitzero"`
 	Ready     bool      `json:"ready,omitzero"`
 	// WasReady is whether this run has been ready, which starts its liveness probe.
@@ -111,6 +114,16 @@ func (p Pod) Clone() Pod {
 
 // RunID names the present run of a container at containerd.
 func (p *Pod) RunID(i int) string { return fmt.Sprintf("%s-%d-%d", p.ID, i, p.Containers[i].Run) }
+
+// HasRun reports whether an id names a run that may exist.
+func (p *Pod) HasRun(id string) bool {
+	for i, c := range p.Containers {
+		if c.Step != Absent && p.RunID(i) == id {
+			return true
+		}
+	}
+	return false
+}
 
 // WantsSignal reports whether the pod is ready only once it says so.
 func (p *Pod) WantsSignal() bool {

@@ -3,6 +3,7 @@ package containers
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"io"
 	"path/filepath"
 	"slices"
@@ -27,6 +28,9 @@ type Command struct {
 	Terminal       *api.TerminalSize
 	Resize         <-chan api.TerminalSize
 }
+
+// ErrOverdue means that a command was started, and still ran when the context ended.
+var ErrOverdue = errors.New("the command was cut short")
 
 // Exec runs a command and returns its exit code. The end of the context kills it.
 func (r *Runtime) Exec(ctx context.Context, id string, command Command) (int, error) {
@@ -82,6 +86,8 @@ func (r *Runtime) Exec(ctx context.Context, id string, command Command) (int, er
 			code, _, err := status.Result()
 			if err == nil {
 				output.drain(ctx, process.IO())
+			} else if ctx.Err() != nil {
+				err = ErrOverdue
 			}
 			return int(code), err
 		}

@@ -44,8 +44,8 @@ func WriteSet(dir string, version int, set map[string]Content, owner Owner) erro
 }
 
 func swapIn(dir, versionDir string, set map[string]Content, owner Owner) error {
-	root, next := filepath.Join(dir, versionDir), filepath.Join(dir, "..next")
-	if err := errors.Join(Remove(root), Remove(next), MakeDir(root, 0o755, owner)); err != nil {
+	root := filepath.Join(dir, versionDir)
+	if err := errors.Join(Remove(root), MakeDir(root, 0o755, owner)); err != nil {
 		return err
 	}
 	for name, content := range set {
@@ -64,8 +64,14 @@ func swapIn(dir, versionDir string, set map[string]Content, owner Owner) error {
 			return err
 		}
 	}
-	if err := os.Symlink(versionDir, next); err != nil {
+	return Link(filepath.Join(dir, current), versionDir)
+}
+
+// Link turns a symbolic link to a target, in one step.
+func Link(path, target string) error {
+	next := path + ".next"
+	if err := errors.Join(Remove(next), os.Symlink(target, next)); err != nil {
 		return err
 	}
-	return os.Rename(next, filepath.Join(dir, current))
+	return os.Rename(next, path)
 }

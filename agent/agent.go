@@ -1,0 +1,212 @@
+// Package agent runs the pods that control assigns to one node.
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/zero/zero/agent/host"
+	"github.com/zero/zero/agent/journal"
+	"github.com/zero/zero/agent/keeper"
+	uplink "github.com/zero/zero/agent/link"
+	"github.com/zero/zero/agent/worker"
+	"github.com/zero/zero/contract/signals"
+	"github.com/zero/zero/runtime/containers"
+	"github.com/zero/zero/runtime/images"
+	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/volumes/disk"
+	"github.com/zero/zero/volumes/files"
+)
+
+// Config describes a node.
+type Config struct {
+	// Dir holds all that the node keeps.
+	Dir     string
+	Version string
+	// Name and JoinToken are needed until the node has joined.
+	Name, JoinToken string
+	// OCIRuntime is the path of runc or crun. Empty means the faster one that works.
+	OCIRuntime string
+	// HostPaths are those that daemons may mount.
+	HostPaths        []string
+	KeepUnusedImages time.Duration
+}
+
+// node is a running agent.
+type node struct {
+	config     Config
+	tools      host.Tools
+	ociRuntime string
+	machine    *worker.Machine
+	link       *uplink.Link
+	// tasks owns every goroutine of the node.
+	tasks *errgroup.Group
+
+	mu      sync.Mutex
+	self    link.Node
+	workers map[string]*worker.Worker
+}
+
+// Run serves control until the context ends. The pods, containerd and the keeper go on after it.
+func Run(ctx context.Context, config Config) error {
+	n, lock, err := claim(config)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	m := n.machine
+	if m.Control, err = uplink.Open(ctx, m.Layout.Stored("identity.json"), config.Name, config.JoinToken); err != nil {
+		return err
+	}
+	return n.resume(ctx, func(ctx context.Context) error {
+		facts := m.Layout.Facts(config.Version, n.ociRuntime)
+		n.link.ReportHost(facts)
+		n.tasks.Go(func() error { return n.tend(ctx, facts) })
+		n.link.Run(ctx, m.Control, func(update link.Update) { n.apply(ctx, update) })
+		return nil
+	})
+}
+
+// Shutdown stops the pods of a node that has no agent, and removes all that it holds but its directory.
+func Shutdown(ctx context.Context, config Config) error {
+	n, lock, err := claim(config)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	layout := n.machine.Layout
+	if layout.HasRunPods() {
+		if err := errors.Join(n.resume(ctx, n.stopPods), context.Cause(ctx)); err != nil {
+			return err
+		}
+	}
+	for _, daemon := range daemons(layout) {
+		daemon.Stop()
+	}
+	return layout.TearDown()
+}
+
+func (n *node) stopPods(ctx context.Context) error {
+	workers := n.all()
+	for _, w := range workers {
+		w.Stop("shutdown")
+	}
+	for _, w := range workers {
+		select {
+		case <-w.Ended():
+		case <-ctx.Done():
+			return nil
+		}
+	}
+	return errors.Join(n.sweep(ctx), n.machine.Runtime.RemoveCgroupParent(ctx))
+}
+
+// claim checks the machine, and makes this process the node's only agent until the lock is closed.
+func claim(config Config) (_ *node, lock io.Closer, _ error) {
+	tools, err := host.Check(config.OCIRuntime)
+	if err != nil {
+		return nil, nil, err
+	}
+	layout, err := host.NewLayout(config.Dir)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := layout.CheckShipped(); err != nil {
+		return nil, nil, err
+	}
+	n := &node{config: config, tools: tools, link: uplink.New(), workers: map[string]*worker.Worker{}}
+	n.machine = &worker.Machine{
+		Layout: layout, AgentVersion: config.Version, HostPaths: config.HostPaths, Report: n.link.ReportPod,
+		Journal: journal.Journal{Memory: layout.Volatile(host.Journal), Disk: layout.Stored(host.Journal)},
+		Disks:   disk.NewTemporaries(layout.Dir, tools.Mkfs),
+		Keeper:  keeper.NewClient(keeper.Dir(layout.Run)),
+	}
+	lock, err = layout.Lock()
+	return n, lock, err
+}
+
+// resume brings the node up from whatever state it was left in, and keeps it so while some work is done.
+func (n *node) resume(ctx context.Context, work func(context.Context) error) error {
+	if err := n.setUpHost(ctx); err != nil {
+		return err
+	}
+	defer n.machine.Signals.Close()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	n.tasks, ctx = errgroup.WithContext(ctx)
+	for _, daemon := range daemons(n.machine.Layout) {
+		n.tasks.Go(func() error { return daemon.Keep(ctx) })
+	}
+	n.tasks.Go(func() error {
+		defer cancel()
+		if err := n.adoptAnd(ctx, work); ctx.Err() == nil {
+			return err
+		}
+		return nil
+	})
+	return n.tasks.Wait()
+}
+
+func containerdOf(layout host.Layout) containers.Daemon {
+	return containers.Daemon{Root: layout.Stored(host.Containerd), State: layout.Volatile(host.Containerd)}
+}
+
+func daemons(layout host.Layout) []host.Daemon {
+	return []host.Daemon{
+		layout.Daemon("containerd", layout.Shipped("containerd"), "--config", layout.Volatile("containerd.toml")),
+		layout.Daemon("keeper", layout.Self, "keeper", layout.Run),
+	}
+}
+
+func (n *node) setUpHost(ctx context.Context) (err error) {
+	m, layout := n.machine, n.machine.Layout
+	if err := layout.SetUp(); err != nil {
+		return err
+	}
+	host.RaiseLimits()
+	if m.FirstID, err = layout.ClaimIDs(); err != nil {
+		return err
+	}
+	if n.ociRuntime, err = layout.Rehearse(ctx, n.tools.OCIRuntimes, m.FirstID); err != nil {
+		return err
+	}
+	if err := files.Write(layout.Volatile("containerd.toml"), []byte(containerdOf(layout).Config()), 0o600); err != nil {
+		return err
+	}
+	m.Signals, err = signals.NewWatcher()
+	return err
+}
+
+// adoptAnd connects to containerd, adopts the journal's pods, and then does the work.
+func (n *node) adoptAnd(ctx context.Context, work func(context.Context) error) error {
+	m, daemon := n.machine, containerdOf(n.machine.Layout)
+	client, err := daemon.Connect(ctx)
+	if err != nil {
+		return fmt.Errorf("connecting to containerd: %w", err)
+	}
+	defer client.Close()
+	if m.Runtime, err = containers.New(ctx, client, daemon, n.ociRuntime, m.Layout.Cgroup); err != nil {
+		return err
+	}
+	if m.Images, err = images.NewStore(client, m.Layout.Volatile("image-mounts")); err != nil {
+		return err
+	}
+	entries, err := m.Journal.Load()
+	if err != nil {
+		return err
+	}
+	for id, entry := range entries {
+		n.start(ctx, id, worker.Adopt(m, *entry))
+	}
+	if len(entries) > 0 {
+		slog.Info("adopted the journal's pods", "pods", len(entries))
+	}
+	return work(ctx)
+}

@@ -1,0 +1,170 @@
+// Package link is the agent's end of its connection to control.
+package link
+
+import (
+	"bytes"
+	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"net/url"
+	"os"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/volumes/files"
+)
+
+const identityFormat = 1
+
+// identity is what a node keeps in order to reach control. Its keys and certificates are PEM text.
+type identity struct {
+	Format      int    `json:"format"`
+	URL         string `json:"url"`
+	CA          string `json:"ca"`
+	Key         string `json:"key"`
+	Certificate string `json:"certificate"`
+}
+
+// Open gives a client that shows the node's certificate. A node that has none yet joins with the token, under the name.
+func Open(ctx context.Context, file, name, joinToken string) (*client.Client, error) {
+	self, err := load(file)
+	if err != nil {
+		return nil, err
+	}
+	if joinToken != "" {
+		if err := self.join(ctx, file, name, joinToken); err != nil {
+			return nil, err
+		}
+	}
+	if self.Certificate == "" {
+		return nil, errors.New("this node has not joined a cluster: get a token with zero node join-token, and pass it with --join")
+	}
+	certificate, err := tls.X509KeyPair([]byte(self.Certificate), []byte(self.Key))
+	if err != nil {
+		return nil, fmt.Errorf("reading %s: %w", file, err)
+	}
+	return client.New(api.ClientConfig{URL: self.URL, CA: self.CA}, certificate)
+}
+
+func load(file string) (*identity, error) {
+	self := &identity{Format: identityFormat}
+	data, err := os.ReadFile(file)
+	if errors.Is(err, fs.ErrNotExist) {
+		return self, nil
+	}
+	if err == nil {
+		err = json.Unmarshal(data, self)
+	}
+	if err == nil && self.Format > identityFormat {
+		err = fmt.Errorf("it has format %d, and this release reads up to %d; run the newer Zero that wrote it", self.Format, identityFormat)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading %s: %w", file, err)
+	}
+	return self, nil
+}
+
+func (self *identity) save(file string) error {
+	data, err := json.Marshal(self)
+	if err != nil {
+		return err
+	}
+	return files.WriteDurably(file, data, 0o600)
+}
+
+// join is safe to repeat. A node that has joined takes only control's address from the token.
+func (self *identity) join(ctx context.Context, file, name, joinToken string) error {
+	token, err := link.ParseToken(joinToken)
+	if err != nil {
+		return err
+	}
+	self.URL = token.URL
+	if self.Certificate != "" {
+		if ca, _ := pem.Decode([]byte(self.CA)); ca == nil || !pins(token, ca.Bytes) {
+			return fmt.Errorf("this node belongs to another cluster than the join token's: give it a new --dir, or remove %s to leave that cluster", file)
+		}
+		return self.save(file)
+	}
+	request, err := self.certificateRequest(name)
+	if err != nil {
+		return err
+	}
+	// The key is kept first, so that a join whose answer is lost can be made again.
+	if err := self.save(file); err != nil {
+		return err
+	}
+	body, err := json.Marshal(link.Join{Secret: token.Secret, Name: name, CSR: request})
+	if err != nil {
+		return err
+	}
+	control := client.NewWithTLS(token.URL, "", pinnedTLS(token))
+	defer control.HTTP().CloseIdleConnections()
+	joined, err := client.Send[link.Joined](ctx, control, api.Endpoint{Method: http.MethodPost, Path: link.JoinPath}, client.At(), bytes.NewReader(body))
+	if err != nil {
+		return fmt.Errorf("joining the cluster: %w", err)
+	}
+	self.CA, self.Certificate = joined.CA, joined.Certificate
+	return self.save(file)
+}
+
+func (self *identity) certificateRequest(name string) (string, error) {
+	if self.Key == "" {
+		key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+		if err != nil {
+			return "", err
+		}
+		encoded, err := x509.MarshalPKCS8PrivateKey(key)
+		if err != nil {
+			return "", err
+		}
+		self.Key = string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: encoded}))
+	}
+	block, _ := pem.Decode([]byte(self.Key))
+	if block == nil {
+		return "", errors.New("the node's key is not PEM text")
+	}
+	key, err := x509.ParsePKCS8PrivateKey(block.Bytes)
+	if err != nil {
+		return "", err
+	}
+	request, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{Subject: pkix.Name{CommonName: name}}, key)
+	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: request})), err
+}
+
+func pins(token link.Token, certificate []byte) bool {
+	hash := sha256.Sum256(certificate)
+	return bytes.Equal(hash[:], token.CAHash)
+}
+
+// pinnedTLS trusts a server only if the CA that the token pins has signed its certificate for that address.
+func pinnedTLS(token link.Token) *tls.Config {
+	return &tls.Config{InsecureSkipVerify: true, VerifyConnection: func(state tls.ConnectionState) error {
+		control, err := url.Parse(token.URL)
+		if err != nil {
+			return err
+		}
+		roots := x509.NewCertPool()
+		for _, certificate := range state.PeerCertificates {
+			if pins(token, certificate.Raw) {
+				roots.AddCert(certificate)
+			}
+		}
+		if _, err := state.PeerCertificates[0].Verify(x509.VerifyOptions{Roots: roots, DNSName: control.Hostname()}); err != nil {
+			return &tls.CertificateVerificationError{UnverifiedCertificates: state.PeerCertificates, Err: err}
+		}
+		return nil
+	}}
+}

@@ -1,0 +1,175 @@
+package link
+
+import (
+	"context"
+	"log/slog"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/coder/websocket"
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
+)
+
+const (
+	pingInterval = 5 * time.Second
+	pingTimeout  = 10 * time.Second
+	maxRedial    = 2 * time.Second
+)
+
+// Link holds what control is to know, and keeps a session going. Reports merge while control is slow or away.
+type Link struct {
+	wake chan struct{}
+
+	mu         sync.Mutex
+	host       api.Host
+	pods       map[string]link.PodStatus
+	unsent     map[string]bool
+	hostUnsent bool
+}
+
+// New makes a link that has nothing to report yet.
+func New() *Link {
+	return &Link{wake: make(chan struct{}, 1), pods: map[string]link.PodStatus{}, unsent: map[string]bool{}}
+}
+
+// ReportHost sets what control is told of the machine.
+func (l *Link) ReportHost(host api.Host) { l.change(func() { l.host, l.hostUnsent = host, true }) }
+
+// ReportPod sets what control is told of a pod.
+func (l *Link) ReportPod(status link.PodStatus) {
+	l.change(func() { l.pods[status.Pod], l.unsent[status.Pod] = status, true })
+}
+
+// Forget drops a pod that control has withdrawn.
+func (l *Link) Forget(pod string) {
+	l.change(func() {
+		delete(l.pods, pod)
+		delete(l.unsent, pod)
+	})
+}
+
+func (l *Link) change(apply func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	apply()
+	select {
+	case l.wake <- struct{}{}:
+	default:
+	}
+}
+
+// take gives what has not been sent, or everything.
+func (l *Link) take(everything bool) (report link.Report) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if everything {
+		for pod := range l.pods {
+			l.unsent[pod] = true
+		}
+	}
+	if everything || l.hostUnsent {
+		report.Host = new(l.host)
+	}
+	for pod := range l.unsent {
+		report.Pods = append(report.Pods, l.pods[pod])
+	}
+	clear(l.unsent)
+	l.hostUnsent = false
+	return report
+}
+
+// Run holds one session after another until the context ends. It hands over each update in order.
+func (l *Link) Run(ctx context.Context, control *client.Client, apply func(link.Update)) {
+	wait, complaint := time.Duration(0), ""
+	for {
+		err := l.session(ctx, control, func(update link.Update) {
+			if complaint != "" {
+				slog.Info("connected to control again")
+			}
+			wait, complaint = 0, ""
+			apply(update)
+		})
+		wait = min(2*wait+20*time.Millisecond, maxRedial)
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(wait/2 + rand.N(wait/2)):
+		}
+		if complaint != err.Error() {
+			complaint = err.Error()
+			slog.Warn("no session with control; pods go on", "error", err)
+		}
+	}
+}
+
+func (l *Link) session(ctx context.Context, control *client.Client, apply func(link.Update)) error {
+	dialling, cancel := context.WithTimeout(ctx, pingTimeout)
+	conn, err := control.Dial(dialling, link.SessionPath)
+	cancel()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.CloseNow() }()
+	conn.SetReadLimit(link.MaxMessageBytes)
+	session, ctx := errgroup.WithContext(ctx)
+	session.Go(func() error { return l.send(ctx, conn) })
+	session.Go(func() error { return ping(ctx, conn) })
+	session.Go(func() error {
+		for {
+			var update link.Update
+			_, message, err := conn.Reader(ctx)
+			if err == nil {
+				err = json.UnmarshalRead(message, &update)
+			}
+			if err != nil {
+				return err
+			}
+			apply(update)
+		}
+	})
+	return session.Wait()
+}
+
+func (l *Link) send(ctx context.Context, conn *websocket.Conn) error {
+	for report := l.take(true); ; report = l.take(false) {
+		if report.Host != nil || report.Pods != nil {
+			// Reasons quote the machine and its pods, and one bad byte must not silence the node.
+			message, err := json.Marshal(report, jsontext.AllowInvalidUTF8(true))
+			if err == nil {
+				err = conn.Write(ctx, websocket.MessageText, message)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-l.wake:
+		}
+	}
+}
+
+// ping notices a control that has vanished without closing the connection.
+func ping(ctx context.Context, conn *websocket.Conn) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(pingInterval):
+		}
+		waiting, cancel := context.WithTimeout(ctx, pingTimeout)
+		err := conn.Ping(waiting)
+		cancel()
+		if err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,93 @@
+package agent
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+
+	"github.com/zero/zero/agent/serve"
+	"github.com/zero/zero/agent/worker"
+	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/schemas/link"
+)
+
+// apply hands an update to the workers that it concerns.
+func (n *node) apply(ctx context.Context, update link.Update) {
+	if update.Node != nil {
+		n.self = *update.Node
+	}
+	type revisionKey struct {
+		workload string
+		revision int
+	}
+	revisions := map[revisionKey]*link.Revision{}
+	for i, revision := range update.Revisions {
+		revisions[revisionKey{revision.WorkloadID, revision.Revision}] = &update.Revisions[i]
+	}
+	var unlisted map[string]*worker.Worker
+	if update.Snapshot {
+		unlisted = n.all()
+	}
+	for _, assignment := range update.Pods {
+		delete(unlisted, assignment.Pod)
+		switch w, revision := n.worker(assignment.Pod), revisions[revisionKey{assignment.WorkloadID, assignment.Revision}]; {
+		case w != nil:
+			w.Assign(assignment, revision)
+		case revision != nil:
+			n.start(ctx, assignment.Pod, worker.New(n.machine, n.self, assignment, revision))
+		default:
+			slog.Error("control assigned a pod without its revision", "pod", assignment.Pod)
+		}
+	}
+	for _, w := range unlisted {
+		w.Withdraw()
+	}
+	for _, id := range update.Withdrawn {
+		if w := n.worker(id); w != nil {
+			w.Withdraw()
+		}
+	}
+	for _, call := range update.Calls {
+		n.tasks.Go(func() error {
+			n.answer(ctx, call)
+			return nil
+		})
+	}
+}
+
+func (n *node) start(ctx context.Context, id string, w *worker.Worker) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.workers[id] = w
+	n.link.ReportPod(w.Status()) // a session's first report must have every pod
+	n.tasks.Go(func() error {
+		if w.Run(ctx) {
+			n.mu.Lock()
+			defer n.mu.Unlock()
+			delete(n.workers, id)
+			n.link.Forget(id)
+		}
+		return nil
+	})
+}
+
+func (n *node) worker(id string) *worker.Worker {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.workers[id]
+}
+
+func (n *node) all() map[string]*worker.Worker {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return maps.Clone(n.workers)
+}
+
+func (n *node) answer(ctx context.Context, call link.Call) {
+	conn, err := n.machine.Control.Dial(ctx, link.CallPath+call.ID)
+	if err != nil {
+		slog.Warn("cannot answer a call", "pod", call.Pod, "error", err)
+		return
+	}
+	serve.Call(ctx, client.NewStream(conn), call, n.worker(call.Pod))
+}

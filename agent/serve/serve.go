@@ -1,0 +1,176 @@
+// Package serve answers the calls that control relays: logs, exec and forward.
+package serve
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/zero/zero/agent/worker"
+	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/runtime/containers"
+	"github.com/zero/zero/runtime/logs"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
+)
+
+// followInterval is how often a followed log is looked at. Another process writes it.
+const followInterval = 50 * time.Millisecond
+
+// call is one call being served.
+type call struct {
+	stream *client.Stream
+	pod    *worker.Worker
+	input  *io.PipeReader
+	resize chan api.TerminalSize
+}
+
+// Call serves one call to its end. The pod is nil if the node does not have it.
+func Call(ctx context.Context, stream *client.Stream, request link.Call, pod *worker.Worker) {
+	defer stream.Close()
+	serving, cancel := context.WithCancel(ctx)
+	defer cancel()
+	input, feed := io.Pipe()
+	defer input.Close()
+	c := &call{stream, pod, input, make(chan api.TerminalSize, 1)}
+	go func() {
+		defer cancel()
+		defer feed.Close()
+		c.receive(ctx, feed)
+	}()
+
+	var result api.Result
+	var err error
+	switch {
+	case pod == nil:
+		err = api.Errorf(api.NotFound, "the pod is no longer on its node")
+	case request.Logs != nil:
+		err = c.logs(serving, request.Logs)
+	case request.Exec != nil:
+		result.ExitCode, err = c.exec(serving, request.Exec)
+	case request.Forward != nil:
+		err = c.forward(serving, request.Forward)
+	default:
+		err = api.Errorf(api.Invalid, "the node's agent does not know this call: upgrade it")
+	}
+	if err != nil {
+		result.Error = api.AsError(err)
+	}
+	input.Close()
+	_ = stream.Finish(ctx, result) // fails only if the caller has gone
+}
+
+// receive takes the caller's messages until it goes.
+func (c *call) receive(ctx context.Context, feed *io.PipeWriter) {
+	for {
+		channel, data, err := c.stream.Receive(ctx)
+		if err != nil {
+			return
+		}
+		switch channel {
+		case api.ChannelInput:
+			_, _ = feed.Write(data) // input that nobody reads any more is dropped
+		case api.ChannelInputEnd:
+			feed.Close()
+		case api.ChannelResize:
+			var size api.TerminalSize
+			if json.Unmarshal(data, &size) == nil {
+				select {
+				case <-c.resize: // only the latest matters
+				default:
+				}
+				c.resize <- size
+			}
+		}
+	}
+}
+
+func (c *call) logs(ctx context.Context, request *link.LogsCall) error {
+	dir, err := c.pod.LogDir(request.Container)
+	if err != nil {
+		return err
+	}
+	reader, err := logs.NewReader(dir, request.Tail)
+	if err != nil {
+		return err
+	}
+	defer reader.Close()
+	for last := !request.Follow; ; {
+		if err := c.sendLines(ctx, reader); err != nil || last {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-c.pod.Ended():
+			last = true
+		case <-time.After(followInterval):
+		}
+	}
+}
+
+// sendLines sends what the log holds now, in messages of whole lines.
+func (c *call) sendLines(ctx context.Context, reader *logs.Reader) error {
+	out := bufio.NewWriterSize(c.stream.Writer(ctx, api.ChannelOutput), 64<<10)
+	for {
+		line, err := reader.Next()
+		if errors.Is(err, io.EOF) {
+			return out.Flush()
+		} else if err != nil {
+			return err
+		}
+		encoded, err := json.Marshal(line)
+		if err != nil {
+			return err
+		}
+		if len(encoded) >= out.Available() {
+			_ = out.Flush() // the error comes again from Write
+		}
+		if _, err := out.Write(append(encoded, '\n')); err != nil {
+			return err
+		}
+	}
+}
+
+func (c *call) exec(ctx context.Context, request *link.ExecCall) (int, error) {
+	command := containers.Command{
+		Argv: request.Command, Terminal: request.Terminal, Resize: c.resize,
+		Stdout: c.stream.Writer(ctx, api.ChannelOutput), Stderr: c.stream.Writer(ctx, api.ChannelError),
+	}
+	if request.Stdin {
+		command.Stdin = c.input
+	} else {
+		c.input.Close()
+	}
+	return c.pod.Exec(ctx, request.Container, command)
+}
+
+func (c *call) forward(ctx context.Context, request *link.ForwardCall) error {
+	conn, err := c.pod.Dial(ctx, request.Port)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	sent := make(chan struct{})
+	go func() {
+		defer close(sent)
+		_, _ = io.Copy(conn, c.input) // a reset shows in the other direction too
+		_ = conn.CloseWrite()
+	}()
+	if _, err := io.Copy(c.stream.Writer(ctx, api.ChannelOutput), conn); err != nil {
+		return api.Errorf(api.Unavailable, "the connection to port %d broke: %v", request.Port, err)
+	}
+	if err := c.stream.Send(ctx, api.ChannelOutputEnd, nil); err != nil {
+		return err
+	}
+	select {
+	case <-sent:
+	case <-c.pod.Ended():
+	}
+	return nil
+}

@@ -1,0 +1,81 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/zero/zero/agent/host"
+	"github.com/zero/zero/agent/pod"
+	"github.com/zero/zero/agent/worker"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/volumes/files"
+)
+
+const sweepInterval = time.Minute
+
+// tend is the safety net: it sweeps, collects images and watches the disk.
+func (n *node) tend(ctx context.Context, reported api.Host) error {
+	layout := n.machine.Layout
+	for {
+		keepImages := n.config.KeepUnusedImages
+		if layout.DiskIsLow() {
+			keepImages = min(keepImages, sweepInterval)
+		}
+		if err := errors.Join(n.sweep(ctx), n.machine.Images.Collect(ctx, n.usesImage, keepImages)); err != nil && ctx.Err() == nil {
+			slog.Warn("cannot tidy the node", "error", err)
+		}
+		if facts := layout.Facts(n.config.Version, n.ociRuntime); !reflect.DeepEqual(facts, reported) {
+			reported = facts
+			n.link.ReportHost(facts)
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(min(sweepInterval, max(keepImages/2, 100*time.Millisecond))):
+		}
+	}
+}
+
+// sweep removes what no pod owns. A pod journals its intent first, so whatever is listed and then found unowned is stale.
+func (n *node) sweep(ctx context.Context) error {
+	m := n.machine
+	err := m.Runtime.Sweep(ctx, n.ownsRun)
+	for _, id := range m.Keeper.Captures() {
+		if !n.ownsRun(id) {
+			err = errors.Join(err, m.Keeper.Finish(ctx, id))
+		}
+	}
+	return errors.Join(err,
+		// A pod's link goes with its network namespace, which is held here.
+		files.RemoveEntries(m.Layout.Volatile(host.Pods), func(id string) bool { return n.livePod(id) != nil }),
+		files.RemoveEntries(m.Layout.Stored(host.Logs), func(name string) bool { return n.worker(worker.PodOfLogDir(name)) != nil }),
+	)
+}
+
+func (n *node) livePod(id string) *pod.Pod {
+	if w := n.worker(id); w != nil && w.Pod().Stage != pod.Ended {
+		return w.Pod()
+	}
+	return nil
+}
+
+func (n *node) ownsRun(id string) bool {
+	podID, _, _ := strings.Cut(id, "-")
+	p := n.livePod(podID)
+	return p != nil && p.HasRun(id)
+}
+
+func (n *node) usesImage(digest string) bool {
+	for id := range n.all() {
+		if p := n.livePod(id); p != nil && slices.ContainsFunc(p.Spec.Containers, func(c spec.Container) bool { return c.Resolved.Digest == digest }) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,63 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/zero/zero/agent/pod"
+	"github.com/zero/zero/runtime/containers"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/spec"
+)
+
+func (s *site) container(name string) (int, error) {
+	i := slices.IndexFunc(s.Pod.Spec.Containers, func(c spec.Container) bool { return c.Name == name })
+	if i < 0 {
+		return 0, api.Errorf(api.NotFound, "the pod has no container %q", name)
+	}
+	return i, nil
+}
+
+// LogDir is where a container's log is kept.
+func (w *Worker) LogDir(container string) (string, error) {
+	s := w.view.Load()
+	_, err := s.container(container)
+	return s.logDir(container), err
+}
+
+// Exec runs a command in a container, and gives its exit code.
+func (w *Worker) Exec(ctx context.Context, container string, command containers.Command) (int, error) {
+	s := w.view.Load()
+	i, err := s.container(container)
+	if err != nil {
+		return 0, err
+	}
+	if s.Pod.Containers[i].Step != pod.Running {
+		return 0, api.Errorf(api.Conflict, "container %s is not running: see zero status for why", container)
+	}
+	code, err := s.exec(ctx, i, command)
+	if refusal, ok := errors.AsType[*containers.Refusal](err); ok {
+		return refusal.Code, api.Errorf(api.Invalid, "the command cannot start: %s", refusal.Cause)
+	}
+	return code, err
+}
+
+// Dial connects to a TCP port from inside the pod, so that one bound to loopback answers too.
+func (w *Worker) Dial(ctx context.Context, port int) (conn *net.TCPConn, err error) {
+	s := w.view.Load()
+	if s.Pod.Stage != pod.Up {
+		return nil, api.Errorf(api.Conflict, "the pod is not running: see zero status for why")
+	}
+	for _, address := range []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), s.address(), netip.IPv6Loopback()} {
+		if s.sandbox().InNetwork(func() error {
+			conn, err = new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(address, uint16(port)))
+			return err
+		}) == nil {
+			return conn, nil
+		}
+	}
+	return nil, api.Errorf(api.Unavailable, "nothing in the pod accepts connections on TCP port %d", port)
+}

@@ -1,0 +1,198 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/zero/zero/agent/host"
+	"github.com/zero/zero/agent/pod"
+	"github.com/zero/zero/contract/dir"
+	"github.com/zero/zero/network/podnet"
+	"github.com/zero/zero/runtime/containers"
+	"github.com/zero/zero/runtime/logs"
+	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/schemas/unit"
+	"github.com/zero/zero/volumes/files"
+)
+
+// Where zero-init and its variables appear. Every container has a /dev that no image can use.
+const (
+	initInside = "/dev/.zero/init"
+	envInside  = "/dev/.zero/env"
+)
+
+// owner is a container's user, as the host numbers it.
+func (s *site) owner(ctx context.Context, i int) (files.Owner, error) {
+	c := &s.Pod.Spec.Containers[i]
+	image, err := s.Images.Get(ctx, c.Resolved.Digest)
+	if err != nil {
+		return files.Owner{}, err
+	}
+	user, _, err := image.User(c.RunAs())
+	if err != nil {
+		return files.Owner{}, fmt.Errorf("container %s: %w", c.Name, err)
+	}
+	root := s.sandbox().HostID
+	return files.Owner{UID: root + int(user.UID), GID: root + int(user.GID)}, nil
+}
+
+func (s *site) diskPath(i int) string { return s.path("disk-" + strconv.Itoa(i)) }
+
+func (s *site) create(ctx context.Context, i int) error {
+	c, id, disk := &s.Pod.Spec.Containers[i], s.Pod.RunID(i), s.diskPath(i)
+	image, err := s.Images.Get(ctx, c.Resolved.Digest)
+	if err != nil {
+		return err
+	}
+	user, home, err := image.User(c.RunAs())
+	if err != nil {
+		return err
+	}
+	if err := s.Keeper.Capture(ctx, id, s.logDir(c.Name), int64(c.Limits.LogMiB)<<20); err != nil {
+		return err
+	}
+	binds, err := s.makeDisk(ctx, i)
+	if err != nil {
+		return err
+	}
+	family := s.Assignment.WorkloadID
+	if s.Assignment.Stateful {
+		family = s.Pod.ID
+	}
+	err = s.Runtime.Create(ctx, &containers.Spec{
+		ID: id, Pod: s.Pod.ID, Family: family, Sandbox: s.sandbox(),
+		Argv: underInit(c, c.Reaper, c.Argv()), Env: s.environment(c, image.Env, home), Dir: c.StartDir(), User: user,
+		Limits: c.Limits, ShmMiB: s.Pod.Spec.ShmMiB, Binds: slices.Concat(binds, s.binds(i)),
+		Layers: image.Layers, Upper: filepath.Join(disk, "upper"), Work: filepath.Join(disk, "work"),
+		Stdout: s.Keeper.FIFO(id, logs.Stdout), Stderr: s.Keeper.FIFO(id, logs.Stderr),
+	})
+	// The container holds the disk now. Each mount left here would slow every later container's start.
+	return errors.Join(err, files.Remove(disk))
+}
+
+// makeDisk makes a run's writable layer, and the files of /etc that are the pod's own.
+func (s *site) makeDisk(ctx context.Context, i int) ([]containers.Bind, error) {
+	disk, root := s.diskPath(i), files.Owner{UID: s.sandbox().HostID, GID: s.sandbox().HostID}
+	if err := s.Disks.Mount(ctx, disk, s.Pod.Spec.Containers[i].Limits.DiskMiB); err != nil {
+		return nil, err
+	}
+	err := errors.Join(files.MakeDir(filepath.Join(disk, "upper"), 0o755, root), files.MakeDir(filepath.Join(disk, "work"), 0o700, root))
+	var binds []containers.Bind
+	for name, text := range map[string]string{
+		"hostname":    s.hostname() + "\n",
+		"hosts":       podnet.Hosts(s.address(), s.hostname(), s.identity().PrivateName),
+		"resolv.conf": fmt.Sprintf("nameserver %s\n", podnet.Gateway(s.Node.Subnet)),
+	} {
+		err = errors.Join(err, files.Create(filepath.Join(disk, name), []byte(text), 0o644, root))
+		binds = append(binds, containers.Bind{Source: filepath.Join(disk, name), Target: "/etc/" + name})
+	}
+	return binds, err
+}
+
+func (s *site) binds(i int) (binds []containers.Bind) {
+	c := &s.Pod.Spec.Containers[i]
+	if s.sharesShm() {
+		binds = append(binds, containers.Bind{Source: s.path("shm"), Target: "/dev/shm"})
+	}
+	if s.Pod.Spec.Policy != nil {
+		binds = append(binds, containers.Bind{Source: string(s.contract()), Target: unit.Dir, ReadOnly: true})
+	}
+	if c.Reaper || hasSecretEnv(c) {
+		binds = append(binds, containers.Bind{Source: s.Layout.Volatile(host.Init), Target: initInside, ReadOnly: true})
+	}
+	if hasSecretEnv(c) {
+		binds = append(binds, containers.Bind{Source: s.privatePath(i, "env"), Target: envInside, ReadOnly: true})
+	}
+	for m, mount := range c.Mounts {
+		binds = append(binds, containers.Bind{
+			Source: s.mountSource(i, m), Target: mount.Path, ReadOnly: mount.Scratch == "", NoExec: mount.HostPath != "" || mount.NodeLogs,
+		})
+	}
+	return binds
+}
+
+// underInit puts zero-init before a command that needs it.
+func underInit(c *spec.Container, reap bool, argv []string) []string {
+	var options []string
+	if hasSecretEnv(c) {
+		options = append(options, "--env", envInside)
+	}
+	if reap {
+		options = append(options, "--reap")
+	}
+	if options == nil {
+		return argv
+	}
+	return slices.Concat([]string{initInside}, options, []string{"--"}, argv)
+}
+
+// environment lists a container's variables, but for its secret ones.
+func (s *site) environment(c *spec.Container, imageEnv []string, home string) []string {
+	values := map[string]string{"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME": home, "HOSTNAME": s.hostname()}
+	for _, variable := range imageEnv {
+		if name, value, ok := strings.Cut(variable, "="); ok {
+			values[name] = value
+		}
+	}
+	for name, value := range c.Env {
+		if value.From == nil {
+			values[name] = value.Text
+		} else if value.From.Node != "" {
+			values[name] = s.Node.Name
+		}
+	}
+	if s.Pod.Spec.Policy != nil {
+		maps.Copy(values, dir.Variables(s.identity(), s.Pod.Spec.MemoryMiB()))
+	}
+	var env []string
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		env = append(env, name+"="+values[name])
+	}
+	return env
+}
+
+func (s *site) exec(ctx context.Context, i int, command containers.Command) (int, error) {
+	command.Argv = underInit(&s.Pod.Spec.Containers[i], false, command.Argv)
+	return s.Runtime.Exec(ctx, s.Pod.RunID(i), command)
+}
+
+func (s *site) remove(ctx context.Context, i int) error {
+	if err := s.Runtime.Remove(ctx, s.Pod.RunID(i)); err != nil {
+		return err
+	}
+	return errors.Join(s.Keeper.Finish(ctx, s.Pod.RunID(i)), files.Remove(s.diskPath(i)))
+}
+
+// How much of a run's last output goes into its status.
+const (
+	lastLines     = 10
+	lastLineRunes = 300
+)
+
+// examine gives the last lines of a run that has exited, and a hint where its image may be at fault.
+func (s *site) examine(ctx context.Context, i int) (log []string, hint string) {
+	c, content := &s.Pod.Containers[i], &s.Pod.Spec.Containers[i]
+	if c.Step != pod.Exited || c.Refused {
+		return nil, ""
+	}
+	if reader, err := logs.NewReader(s.logDir(content.Name), lastLines); err == nil {
+		defer reader.Close()
+		for line, err := reader.Next(); err == nil; line, err = reader.Next() {
+			if !line.Time.Before(c.CreatedAt) {
+				log = append(log, fmt.Sprintf("%.*s", lastLineRunes, line.Text))
+			}
+		}
+	}
+	if c.LastExit.Code > 0 && c.LastExit.Signal == "" && (s.Pod.End == nil || s.Pod.End.ExitCode != nil) {
+		if image, err := s.Images.Get(ctx, content.Resolved.Digest); err == nil && image.UnmappedFile() != "" {
+			hint = fmt.Sprintf(" (the image's file %s has an owner above 65535, which no pod can be: rebuild it with lower IDs)", image.UnmappedFile())
+		}
+	}
+	return log, hint
+}

@@ -1,0 +1,208 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/zero/zero/agent/host"
+	"github.com/zero/zero/agent/pod"
+	"github.com/zero/zero/network/podnet"
+	"github.com/zero/zero/runtime/images"
+	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/volumes/files"
+)
+
+// prepare makes all that the pod's containers share. It starts by undoing any earlier attempt.
+func (s *site) prepare(ctx context.Context, known secrets, tell func(progress string)) error {
+	for i := range s.Pod.Spec.Containers {
+		if err := s.pull(ctx, &s.Pod.Spec.Containers[i], known, tell); err != nil {
+			return err
+		}
+	}
+	if err := s.tearDown(); err != nil {
+		return err
+	}
+	// Only the pod's own IDs may pass through, as the OCI runtime does with them.
+	if err := files.MakeDir(s.path(), 0o710, files.Owner{GID: s.sandbox().HostID}); err != nil {
+		return err
+	}
+	var parts errgroup.Group
+	parts.Go(func() error { return s.Journal.Sync(&s.Entry) })
+	parts.Go(s.makeSandbox)
+	parts.Go(func() error { return s.makeShared(ctx) })
+	parts.Go(func() error { return s.makePrivate(ctx, known) })
+	return parts.Wait()
+}
+
+func (s *site) pull(ctx context.Context, c *spec.Container, known secrets, tell func(string)) error {
+	source := images.FromControl(s.Control.HTTP(), s.Control.URL(), c.Resolved.Digest)
+	next := "push it again with zero image push"
+	if c.Resolved.Repository != "" {
+		source = images.FromRegistry(c.Resolved.Repository, c.Resolved.Digest, known.value(c.PullSecret, c.Resolved.PullSecretVersion))
+		next = "check that this node can reach the registry, and that pull_secret holds its login"
+	}
+	pulled := make(chan error, 1)
+	go func() {
+		_, err := s.Images.Ensure(ctx, source)
+		pulled <- err
+	}()
+	for {
+		select {
+		case err := <-pulled:
+			if err != nil {
+				err = fmt.Errorf("cannot pull the image %s: %w; %s", c.Image, err, next)
+			}
+			return err
+		case <-time.After(250 * time.Millisecond):
+			tell(fmt.Sprintf("pulling %s: %s", c.Image, s.Images.Progress(c.Resolved.Digest)))
+		}
+	}
+}
+
+func (s *site) makeSandbox() error {
+	box := s.sandbox()
+	if err := box.Create(s.hostname()); err != nil {
+		return err
+	}
+	return podnet.Add(podnet.Link{Pod: s.Pod.ID, Namespace: box.Path("net"), Address: s.address(), Gateway: podnet.Gateway(s.Node.Subnet), MTU: 1500})
+}
+
+// sharesShm reports whether /dev/shm needs a mount of the pod's own.
+func (s *site) sharesShm() bool { return len(s.Pod.Spec.Containers) > 1 }
+
+func (s *site) makeShared(ctx context.Context) error {
+	content := &s.Pod.Spec
+	if s.sharesShm() {
+		if err := files.MountMemory(s.path("shm"), fmt.Sprintf("mode=1777,size=%dm", content.ShmMiB)); err != nil {
+			return err
+		}
+	}
+	for name, scratch := range content.Scratch {
+		owner, err := s.owner(ctx, s.scratchOwner(name))
+		if err != nil {
+			return err
+		}
+		if err := s.Disks.Mount(ctx, s.path("scratch-"+name), scratch.SizeMiB); err != nil {
+			return err
+		}
+		// Open to all, as /tmp is, since the pod's containers may have different users.
+		if err := files.Own(s.path("scratch-"+name), 0o777|fs.ModeSticky, owner); err != nil {
+			return err
+		}
+	}
+	if content.Policy == nil {
+		return nil
+	}
+	return s.contract().Create(s.AgentVersion, s.identity())
+}
+
+// scratchOwner is the first main container that mounts a scratch directory, or else the first of any role.
+func (s *site) scratchOwner(name string) int {
+	owner := -1
+	for i, c := range s.Pod.Spec.Containers {
+		mounts := slices.ContainsFunc(c.Mounts, func(m spec.Mount) bool { return m.Scratch == name })
+		if mounts && (owner < 0 || c.Role == spec.Main && s.Pod.Spec.Containers[owner].Role != spec.Main) {
+			owner = i
+		}
+	}
+	return max(owner, 0)
+}
+
+// makePrivate writes what each container alone sees: its secret variables, its files and its host paths.
+func (s *site) makePrivate(ctx context.Context, known secrets) error {
+	mounted := false
+	for i := range s.Pod.Spec.Containers {
+		c := &s.Pod.Spec.Containers[i]
+		owner, err := s.owner(ctx, i)
+		if err != nil {
+			return err
+		}
+		if !hasSecretEnv(c) && !slices.ContainsFunc(c.Mounts, func(m spec.Mount) bool { return m.Scratch == "" }) {
+			continue
+		}
+		if !mounted {
+			if err := files.MountUnswappable(s.path("private")); err != nil {
+				return err
+			}
+			mounted = true
+		}
+		if err := files.MakeDir(s.privatePath(i), 0o711, files.Owner{}); err != nil {
+			return err
+		}
+		if err := errors.Join(s.writeSecretEnv(i, known, owner), s.bindHostPaths(i)); err != nil {
+			return err
+		}
+		for m := range c.Mounts {
+			if err := s.writeFiles(i, m, &link.Revision{Revision: s.Pod.Revision, Pod: s.Pod.Spec, Secrets: known}, owner); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (s *site) mountSource(container, mount int) string {
+	if name := s.Pod.Spec.Containers[container].Mounts[mount].Scratch; name != "" {
+		return s.path("scratch-" + name)
+	}
+	return s.privatePath(container, strconv.Itoa(mount))
+}
+
+func (s *site) bindHostPaths(i int) error {
+	for m, mount := range s.Pod.Spec.Containers[i].Mounts {
+		source, err := s.Layout.Stored(host.Logs), error(nil)
+		if mount.HostPath != "" {
+			source, err = s.allowedHostPath(mount.HostPath)
+		} else if !mount.NodeLogs {
+			continue
+		}
+		if err == nil {
+			err = files.BindReadOnly(source, s.mountSource(i, m))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// allowedHostPath follows links first, so that none leads out of what the operator allowed.
+func (s *site) allowedHostPath(path string) (string, error) {
+	target, err := filepath.EvalSymlinks(path)
+	for _, allowed := range s.HostPaths {
+		allowed, _ = filepath.EvalSymlinks(allowed)
+		if err == nil && allowed != "" && strings.HasPrefix(target+"/", strings.TrimSuffix(allowed, "/")+"/") {
+			return target, nil
+		}
+	}
+	return "", fmt.Errorf("this node has no host path %s that pods may mount: check that it exists, and start the agent with --allow-host-path %[1]s", path)
+}
+
+// finish frees what the pod holds, and records its end through a power cut.
+func (s *site) finish() error {
+	if err := s.tearDown(); err != nil {
+		return err
+	}
+	ended := s.Entry
+	ended.Pod.Stage = pod.Ended
+	// Without the record, a reboot makes the result unknown, which is never run again. So a full disk holds nothing up.
+	_ = s.Journal.Sync(&ended)
+	return nil
+}
+
+func (s *site) tearDown() error {
+	if err := podnet.Remove(s.Pod.ID); err != nil {
+		return fmt.Errorf("removing the pod's link: %w", err)
+	}
+	return files.Remove(s.path())
+}

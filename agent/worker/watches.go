@@ -1,0 +1,82 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"github.com/zero/zero/agent/pod"
+	"github.com/zero/zero/agent/probe"
+	"github.com/zero/zero/runtime/containers"
+	"github.com/zero/zero/schemas/spec"
+)
+
+// watch is a goroutine that follows one run of a container.
+type watch struct {
+	subject        subject
+	container, run int
+}
+
+type subject int
+
+const (
+	exit subject = iota
+	readiness
+	liveness
+)
+
+// syncWatches starts and ends watches to match the pod's state, so an adopted pod needs no other path.
+func (w *Worker) syncWatches(ctx context.Context) {
+	p, wanted := &w.entry.Pod, map[watch]bool{}
+	for i, c := range p.Containers {
+		if content := &p.Spec.Containers[i]; c.Step == pod.Running {
+			probed := p.End == nil && c.Unlive == "" && content.Role != spec.Init
+			wanted[watch{exit, i, c.Run}] = true
+			wanted[watch{readiness, i, c.Run}] = probed
+			wanted[watch{liveness, i, c.Run}] = probed && content.Liveness != nil && c.WasReady &&
+				(p.Signalled || !p.WantsSignal() || content.Role != spec.Main)
+		}
+	}
+	for key, cancel := range w.watches {
+		if !wanted[key] {
+			cancel()
+			delete(w.watches, key)
+		}
+	}
+	for key, want := range wanted {
+		if want && w.watches[key] == nil {
+			watching, cancel := context.WithCancel(ctx)
+			w.watches[key] = cancel
+			go w.watch(watching, w.site(), key)
+		}
+	}
+}
+
+func (w *Worker) watch(ctx context.Context, s *site, key watch) {
+	i, p := key.container, &w.entry.Pod
+	content, target := &s.Pod.Spec.Containers[i], s.probeTarget(i)
+	probed := func(failure string) { w.post(ctx, func() { p.Probed(i, failure) }) }
+	switch {
+	case key.subject == exit:
+		if exit, err := s.Runtime.Wait(ctx, s.Pod.RunID(i)); err == nil {
+			w.post(ctx, func() { p.Exited(i, exit) })
+		}
+	case key.subject == liveness:
+		probe.Watch(ctx, content.Liveness, target, true, func(failure string) { w.post(ctx, func() { p.FoundDead(i, failure) }) })
+	case content.Readiness != nil:
+		probe.Watch(ctx, content.Readiness, target, s.Pod.Containers[i].Ready, probed)
+	case content.Role == spec.Sidecar, s.Pod.WantsSignal(), probe.Settle(ctx, target):
+		probed("")
+	}
+}
+
+func (s *site) probeTarget(i int) probe.Target {
+	return probe.Target{Pod: &s.Pod.Spec, Address: s.address(), Exec: func(ctx context.Context, argv []string, output io.Writer) (int, error) {
+		code, err := s.exec(ctx, i, containers.Command{Argv: argv, Stdout: output, Stderr: output})
+		// A healthy pod must stay so while containerd is away.
+		if _, refused := errors.AsType[*containers.Refusal](err); err != nil && !refused && !errors.Is(err, containers.ErrOverdue) {
+			return 0, probe.ErrNoAnswer
+		}
+		return code, err
+	}}
+}

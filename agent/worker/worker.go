@@ -1,0 +1,248 @@
+// Package worker carries out what package pod decides. Each pod has one worker,
+// whose loop alone changes its state; the slow work runs beside the loop, one action at a time.
+package worker
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"reflect"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/zero/zero/agent/journal"
+	"github.com/zero/zero/agent/pod"
+	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/volumes/files"
+)
+
+// Worker owns one pod.
+type Worker struct {
+	machine *Machine
+	// view is the entry as last journalled.
+	view  atomic.Pointer[site]
+	ended chan struct{}
+
+	inbox struct {
+		sync.Mutex
+		orders
+	}
+	wake   chan struct{}
+	events chan func()
+
+	// The rest belongs to the loop.
+	entry    journal.Entry
+	unnoted  bool
+	orders   orders
+	acting   *running
+	progress string
+	reported link.PodStatus
+	watches  map[watch]context.CancelFunc
+	contract servedContract
+}
+
+// orders are the latest word from control, or from the agent as it shuts the node down.
+type orders struct {
+	assignment *link.Assignment
+	// revision has secrets, so it is never journalled, and is nil until control has spoken to this process.
+	revision  *link.Revision
+	stop      string
+	withdrawn bool
+}
+
+// running is the action under way.
+type running struct {
+	pod.Action
+	cancel context.CancelFunc
+}
+
+// New makes the worker of a pod that control has just assigned.
+func New(machine *Machine, node link.Node, assignment link.Assignment, revision *link.Revision) *Worker {
+	w := Adopt(machine, journal.Entry{Assignment: assignment, Node: node, Pod: pod.Make(assignment.Pod, revision.Revision, revision.Pod)})
+	w.Assign(assignment, revision)
+	return w
+}
+
+// Adopt makes the worker of a journalled pod.
+func Adopt(machine *Machine, entry journal.Entry) *Worker {
+	entry.Pod.Resumed(time.Now())
+	if entry.Pod.Stage == pod.Ended {
+		entry.Slot = 0
+	}
+	machine.slots.set(entry.Slot, true)
+	w := &Worker{
+		machine: machine, entry: entry, ended: make(chan struct{}), wake: make(chan struct{}, 1), events: make(chan func()),
+		watches: map[watch]context.CancelFunc{},
+	}
+	w.view.Store(w.site())
+	return w
+}
+
+// Assign passes on control's latest assignment. Like Stop and Withdraw, it does not block.
+func (w *Worker) Assign(assignment link.Assignment, revision *link.Revision) {
+	w.order(func(o *orders) {
+		o.assignment, o.revision = &assignment, revision
+		if assignment.Stop != "" {
+			o.stop = assignment.Stop
+		}
+	})
+}
+
+// Stop ends the pod.
+func (w *Worker) Stop(cause string) { w.order(func(o *orders) { o.stop = cause }) }
+
+// Withdraw ends the pod, and then has it forgotten with its logs.
+func (w *Worker) Withdraw() { w.order(func(o *orders) { o.stop, o.withdrawn = "delete", true }) }
+
+func (w *Worker) order(change func(*orders)) {
+	w.inbox.Lock()
+	defer w.inbox.Unlock()
+	change(&w.inbox.orders)
+	select {
+	case w.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Ended is closed once the pod holds nothing but logs.
+func (w *Worker) Ended() <-chan struct{} { return w.ended }
+
+// Pod is the pod as last journalled.
+func (w *Worker) Pod() *pod.Pod { return &w.view.Load().Pod }
+
+// Status is what control is told of the pod as last journalled.
+func (w *Worker) Status() link.PodStatus {
+	view := w.view.Load()
+	status := view.Pod.Status()
+	status.Address = view.address()
+	return status
+}
+
+// Run works until the pod is forgotten, which it reports, or until the context ends, which leaves the pod as it is.
+func (w *Worker) Run(ctx context.Context) (forgotten bool) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer w.contract.close()
+	announceEnd := sync.OnceFunc(func() { close(w.ended) })
+	for {
+		w.takeOrders()
+		var alarm <-chan time.Time
+		if again := w.step(ctx); !again.IsZero() {
+			alarm = time.After(time.Until(again))
+		}
+		if w.entry.Pod.Stage == pod.Ended {
+			announceEnd()
+			if w.orders.withdrawn {
+				w.forget()
+				return true
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return false
+		case event := <-w.events:
+			event()
+		case <-w.contract.written:
+			w.readSignals()
+		case <-w.wake:
+		case <-alarm:
+		}
+	}
+}
+
+func (w *Worker) takeOrders() {
+	w.inbox.Lock()
+	w.orders = w.inbox.orders
+	w.inbox.Unlock()
+	if w.orders.assignment != nil {
+		w.entry.Assignment = *w.orders.assignment
+	}
+	if w.orders.stop != "" {
+		w.entry.Pod.Stop(w.orders.stop)
+		if w.acting != nil && (w.acting.Verb == pod.Prepare || w.acting.Verb == pod.Create) {
+			w.acting.cancel() // it may be in a long pull, or a long queue
+		}
+	}
+}
+
+// step journals and reports what has changed, and starts the next action. It gives the time at which there is more to do.
+func (w *Worker) step(ctx context.Context) (again time.Time) {
+	p, now := &w.entry.Pod, time.Now()
+	w.syncWatches(ctx)
+	err := w.syncContract()
+	var action pod.Action
+	if w.acting == nil {
+		offered := 0
+		if w.orders.revision != nil {
+			offered = w.orders.revision.Revision
+		}
+		action, again = p.Next(now, offered)
+	}
+	if action.Verb == pod.Prepare {
+		p.Spec, p.Revision = w.orders.revision.Pod, w.orders.revision.Revision
+		if w.entry.Slot == 0 {
+			w.entry.Slot, err = w.machine.slots.take()
+		}
+	}
+	p.Begin(action, now)
+	err = errors.Join(err, w.note())
+	switch {
+	case err == nil && action.Verb != pod.Rest, p.End != nil && action.Verb != pod.Rest: // stopping frees what may be short
+		w.launch(ctx, action)
+	case action.Verb != pod.Rest:
+		p.Failed(action, err.Error(), now)
+		again = now
+	case err != nil:
+		slog.Warn("trying again", "pod", p.ID, "error", err)
+		again = now.Add(time.Second)
+	}
+	w.report()
+	return again
+}
+
+func (w *Worker) site() *site {
+	copied := &site{w.machine, w.entry}
+	copied.Pod = copied.Pod.Clone()
+	return copied
+}
+
+// note journals the entry, if it has changed.
+func (w *Worker) note() error {
+	if !w.unnoted && reflect.DeepEqual(&w.view.Load().Entry, &w.entry) {
+		return nil
+	}
+	w.view.Store(w.site())
+	err := w.machine.Journal.Note(&w.entry)
+	w.unnoted = err != nil
+	return err
+}
+
+func (w *Worker) report() {
+	status := w.Status()
+	if w.progress != "" && w.entry.Pod.End == nil && !status.Stuck {
+		status.Reason = w.progress
+	}
+	if !reflect.DeepEqual(status, w.reported) {
+		w.reported = status
+		w.machine.Report(status)
+	}
+}
+
+// post has the loop run an event, unless the context has ended by then.
+func (w *Worker) post(ctx context.Context, event func()) {
+	select {
+	case w.events <- func() {
+		if ctx.Err() == nil {
+			event()
+		}
+	}:
+	case <-ctx.Done():
+	}
+}
+
+func (w *Worker) forget() {
+	if err := errors.Join(files.Remove(w.site().logDir()), w.machine.Journal.Forget(w.entry.Pod.ID)); err != nil {
+		slog.Warn("cannot forget a pod", "pod", w.entry.Pod.ID, "error", err)
+	}
+}
