@@ -54,6 +54,8 @@ func (s *Server) pushImage(c call) error {
 			return err
 		}
 	}
+	s.recording.Lock()
+	defer s.recording.Unlock()
 	// Collect spares the blobs only while the request lasts, so a caller that has gone must not get its name recorded.
 	pushed, err := write(s, c, func(cluster *state.State, at state.Moment) (list api.Images, _ error) {
 		if err := c.Context().Err(); err != nil {
@@ -91,19 +93,16 @@ func (s *Server) deleteImage(c call, _ api.None) (api.None, error) {
 
 // CollectImages removes the pushed images that nothing needs: first their records, then their blobs.
 func (s *Server) CollectImages(ctx context.Context) {
+	s.recording.Lock()
+	defer s.recording.Unlock()
+	var kept []string
 	err := s.Engine.Write(ctx, func(cluster *state.State, at state.Moment) error {
 		cluster.SweepImages(at.Now)
+		kept = slices.Collect(maps.Keys(cluster.Images))
 		return nil
 	})
 	if err == nil {
-		err = s.Images.Collect(func() []string {
-			kept := []string{"control's store"} // if that cannot be read: Collect removes nothing when a root is unreadable
-			_ = s.Engine.Read(func(cluster *state.State) error {
-				kept = slices.Collect(maps.Keys(cluster.Images))
-				return nil
-			})
-			return kept
-		})
+		err = s.Images.Collect(func() []string { return kept })
 	}
 	if err != nil && ctx.Err() == nil {
 		slog.Warn("control cannot remove unused images", "error", err)

@@ -10,6 +10,7 @@ import (
 	"path"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -38,6 +39,8 @@ type Server struct {
 
 	hub *nodes.Hub
 	mux *http.ServeMux
+	// recording keeps a push from being recorded between the listing of images and the removal of all others.
+	recording sync.Mutex
 }
 
 // Handler serves every route. Call it once.

@@ -1,0 +1,227 @@
+package control_test
+
+import (
+	"bytes"
+	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/coder/websocket"
+	"github.com/go-json-experiment/json"
+
+	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
+)
+
+// agent is a node on the real link that runs nothing. A pod does what its container's first
+// argument says: crash, wait (for the test to report on it), or else become ready.
+type agent struct {
+	c      *cluster
+	client *client.Client
+	host   api.Host
+	conn   *websocket.Conn
+	ended  chan struct{}
+	calls  chan link.Call
+
+	mutex    sync.Mutex
+	changed  chan struct{}
+	node     link.Node
+	pods     map[string]*pod
+	everSent int // pods
+	received bytes.Buffer
+}
+
+type pod struct {
+	link.Assignment
+	revision link.Revision
+	status   link.PodStatus
+}
+
+func newKey() *ecdsa.PrivateKey { return must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader)) }
+
+func (c *cluster) joinToken() link.Token {
+	return must(link.ParseToken(must(client.Call(c.ctx, c.client, api.CreateJoinToken, client.At(), api.NewJoinToken{})).Token))
+}
+
+func (c *cluster) join(secret, name string, key *ecdsa.PrivateKey) (*client.Client, error) {
+	request := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: must(x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, key))})
+	body := must(json.Marshal(link.Join{Secret: secret, Name: name, CSR: string(request)}))
+	joined, err := client.Send[link.Joined](c.ctx, c.withToken(""), api.Endpoint{Method: "POST", Path: link.JoinPath}, client.At(), bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	certificate, _ := pem.Decode([]byte(joined.Certificate))
+	return client.New(api.ClientConfig{URL: c.config.URL, CA: joined.CA}, tls.Certificate{Certificate: [][]byte{certificate.Bytes}, PrivateKey: key})
+}
+
+func (c *cluster) withToken(token string) *client.Client {
+	return must(client.New(api.ClientConfig{URL: c.config.URL, CA: c.config.CA, Token: token}))
+}
+
+// addNode joins and connects a node with 4 GiB, and labels it with pairs of names and values.
+func (c *cluster) addNode(name string, labels ...string) *agent {
+	a := &agent{
+		c: c, client: must(c.join(c.joinToken().Secret, name, newKey())), host: api.Host{Architecture: "amd64", MemoryMiB: 4096, MaxPods: 100},
+		calls: make(chan link.Call, 8), changed: make(chan struct{}), pods: map[string]*pod{},
+	}
+	c.label(name, labels...)
+	a.connect()
+	return a
+}
+
+func (c *cluster) label(node string, pairs ...string) {
+	labels := map[string]string{}
+	for pair := range slices.Chunk(pairs, 2) {
+		labels[pair[0]] = pair[1]
+	}
+	must(client.Call(c.ctx, c.client, api.SetNodeLabels, client.At(node), api.NodeLabels{Labels: labels}))
+}
+
+// connect returns once control has taken the first report in.
+func (a *agent) connect() {
+	a.conn, a.ended = must(a.client.Dial(a.c.ctx, link.SessionPath)), make(chan struct{})
+	a.conn.SetReadLimit(link.MaxMessageBytes)
+	first := link.Report{Host: &a.host}
+	for _, p := range a.pods {
+		first.Pods = append(first.Pods, p.status)
+	}
+	a.send(first)
+	a.receive()
+	go func() {
+		defer close(a.ended)
+		for a.receive() {
+		}
+	}()
+	a.c.Cleanup(a.disconnect)
+	a.settle()
+}
+
+// settle waits until control has taken in every report so far: it reads the ping only after those.
+func (a *agent) settle() { a.c.check(a.conn.Ping(a.c.ctx)) }
+
+func (a *agent) disconnect() {
+	_ = a.conn.CloseNow()
+	<-a.ended
+}
+
+func (a *agent) send(report link.Report) {
+	_ = a.conn.Write(context.Background(), websocket.MessageText, must(json.Marshal(report)))
+}
+
+func (a *agent) receive() bool {
+	_, message, err := a.conn.Read(context.Background())
+	if err != nil {
+		return false
+	}
+	var update link.Update
+	if err := json.Unmarshal(message, &update); err != nil {
+		panic(err)
+	}
+	a.mutex.Lock()
+	defer a.mutex.Unlock()
+	a.received.Write(message)
+	if update.Node != nil {
+		a.node = *update.Node
+	}
+	maps.DeleteFunc(a.pods, func(id string, _ *pod) bool {
+		listed := slices.ContainsFunc(update.Pods, func(p link.Assignment) bool { return p.Pod == id })
+		return update.Snapshot && !listed || slices.Contains(update.Withdrawn, id)
+	})
+	var report link.Report
+	for _, assignment := range update.Pods {
+		p := a.pods[assignment.Pod]
+		if p == nil {
+			p = &pod{}
+			a.pods[assignment.Pod] = p
+			a.everSent++
+		}
+		p.Assignment = assignment
+		p.revision = update.Revisions[slices.IndexFunc(update.Revisions, func(r link.Revision) bool {
+			return r.WorkloadID == p.WorkloadID && r.Revision == p.Revision
+		})]
+		p.act()
+		report.Pods = append(report.Pods, p.status)
+	}
+	a.send(report)
+	for _, call := range update.Calls {
+		a.calls <- call
+	}
+	close(a.changed)
+	a.changed = make(chan struct{})
+	return true
+}
+
+func (p *pod) act() {
+	status := link.PodStatus{Pod: p.Pod, Phase: link.Running, Revision: p.Revision, Address: netip.MustParseAddr("10.208.0.2")}
+	switch args := append(p.revision.Pod.Containers[0].Args, ""); {
+	case p.status.Phase.Ended():
+		return
+	case p.Stop != "":
+		status.Phase = link.Stopped
+	case args[0] == "crash":
+		status.Stuck, status.Reason = true, "main keeps exiting with code 3"
+	case args[0] != "wait":
+		status.Ready = true
+	}
+	p.status = status
+}
+
+// await waits until the node has so many live pods, and returns them.
+func (a *agent) await(live int) (pods []pod) {
+	a.c.Helper()
+	a.until(func() bool {
+		pods = nil
+		for _, p := range a.pods {
+			if !p.status.Phase.Ended() {
+				pods = append(pods, *p)
+			}
+		}
+		return len(pods) == live
+	})
+	return pods
+}
+
+func (a *agent) until(done func() bool) {
+	a.c.Helper()
+	for timeout := time.After(patience); ; {
+		a.mutex.Lock()
+		ok, changed := done(), a.changed
+		a.mutex.Unlock()
+		if ok {
+			return
+		}
+		select {
+		case <-changed:
+		case <-timeout:
+			a.c.Fatal("the node never got the pods that were expected")
+		}
+	}
+}
+
+// end reports a pod's end, and waits until control has it.
+func (a *agent) end(p pod, phase link.Phase, code int) {
+	a.mutex.Lock()
+	status := link.PodStatus{Pod: p.Pod, Phase: phase, Revision: p.Revision, ExitCode: &code, Reason: "main ended"}
+	if own := a.pods[p.Pod]; own != nil {
+		own.status = status
+	}
+	a.send(link.Report{Pods: []link.PodStatus{status}})
+	a.mutex.Unlock()
+	a.settle()
+}
+
+// answer dials back for the next call.
+func (a *agent) answer() (link.Call, *client.Stream) {
+	call := <-a.calls
+	return call, client.NewStream(must(a.client.Dial(a.c.ctx, link.CallPath+call.ID)))
+}
