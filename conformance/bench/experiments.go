@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"time"
 )
 
@@ -72,9 +71,10 @@ func rowNames() (names []string) {
 }
 
 func firstAnswer(t *trial) {
-	for range 5 * t.rounds {
+	count := 5 * t.rounds
+	for sample := range count {
 		// The kubelet looks at its pods once a second. Without this, every sample would fall at the same point of that second.
-		time.Sleep(rand.N(time.Second))
+		time.Sleep(time.Duration(sample) * time.Second / time.Duration(count))
 		t.record("first-answer", milliseconds(func() {
 			t.side.scale(1)
 			t.must(t.awaitAnswer(t.side.awaitAddress()))

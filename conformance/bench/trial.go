@@ -228,17 +228,23 @@ func (t *trial) timeChange(pods int, change func()) float64 {
 	return took
 }
 
-// awaitAnswer asks a pod every millisecond. Each try is a new connection, so a lost packet costs no side a second.
-func (t *trial) awaitAnswer(address netip.Addr) (err error) {
-	url := fmt.Sprintf("http://%s/ready", netip.AddrPortFrom(address, helloPort))
-	for start := time.Now(); time.Since(start) < lab.Patience; time.Sleep(time.Millisecond) {
-		ctx, cancel := context.WithTimeout(t.ctx, 50*time.Millisecond+time.Since(start))
-		_, err = lab.Get(ctx, t.host, url)
-		if cancel(); err == nil {
-			break
+// awaitAnswer knocks every millisecond, then asks for a page. A knock is given up soon, since
+// one that is sent before the pod has its link is lost, and TCP would wait a second to repeat it.
+func (t *trial) awaitAnswer(address netip.Addr) error {
+	port := netip.AddrPortFrom(address, helloPort).String()
+	for start := time.Now(); ; time.Sleep(time.Millisecond) {
+		ctx, cancel := context.WithTimeout(t.ctx, 2*time.Millisecond+time.Since(start)/50)
+		conn, err := t.host.Dial(ctx, "tcp", port)
+		cancel()
+		if err == nil {
+			conn.Close()
+			_, err = lab.Get(t.ctx, t.host, "http://"+port+"/ready")
+			return err
+		}
+		if time.Since(start) > lab.Patience {
+			return err
 		}
 	}
-	return err
 }
 
 func isOverhead(p lab.Process) bool { return p.Args[0] != helloProgram }
