@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -122,8 +123,14 @@ func (l Layout) Rehearse(ctx context.Context, ociRuntimes []string, hostID int) 
 	return ociRuntimes[last], nil
 }
 
-// RaiseLimits makes room for the inotify instance that each container takes on cgroup v2.
+// RaiseLimits sets the limit on open files that containers inherit, and makes
+// room for the inotify instance that each takes on cgroup v2.
 func RaiseLimits() {
+	var open syscall.Rlimit
+	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &open) == nil {
+		most := min(open.Max, 1<<20) // some programs close or allocate for every possible descriptor
+		_ = syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: most, Max: most})
+	}
 	const path, needed = "/proc/sys/fs/inotify/max_user_instances", 8 * Slots
 	text, _ := os.ReadFile(path)
 	if present, _ := strconv.Atoi(strings.TrimSpace(string(text))); present >= needed || !containers.UnifiedCgroups() {

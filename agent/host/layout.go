@@ -11,8 +11,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/zero/zero/volumes/files"
 )
 
@@ -74,15 +72,11 @@ const (
 
 // Lock makes this process the node's only agent, until the file is closed.
 func (l Layout) Lock() (*os.File, error) {
-	file, err := os.OpenFile(l.Stored("lock"), os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
+	lock, err := files.Lock(l.Stored("lock"))
+	if errors.Is(err, files.ErrLocked) {
+		err = fmt.Errorf("another agent is using %s: stop it, or choose another --dir", l.Dir)
 	}
-	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		file.Close()
-		return nil, fmt.Errorf("another agent is using %s: stop it, or choose another --dir", l.Dir)
-	}
-	return file, nil
+	return lock, err
 }
 
 // HasRunPods reports whether the node has come far enough, since the machine booted, to have run a pod.

@@ -11,7 +11,6 @@ import (
 	"github.com/containerd/containerd/v2/pkg/namespaces"
 	"github.com/containerd/containerd/v2/pkg/oci"
 	"github.com/opencontainers/runtime-spec/specs-go"
-	"golang.org/x/sys/unix"
 
 	"github.com/zero/zero/runtime/sandbox"
 	"github.com/zero/zero/schemas/spec"
@@ -65,13 +64,7 @@ func (r *Runtime) ociSpec(ctx context.Context, s *Spec) (*specs.Spec, error) {
 	}
 	out.Version = ociVersion
 	out.Process.Args, out.Process.Env, out.Process.Cwd, out.Process.User = s.Argv, s.Env, s.Dir, s.User
-
-	var files unix.Rlimit
-	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files); err != nil {
-		return nil, err
-	}
-	open := min(files.Max, 1<<20)
-	out.Process.Rlimits = []specs.POSIXRlimit{{Type: "RLIMIT_NOFILE", Soft: open, Hard: open}}
+	out.Process.Rlimits = nil // inherited: setting them on another user's process takes CAP_SYS_RESOURCE
 
 	linux := out.Linux
 	linux.Seccomp = seccomp.DefaultProfile(out)

@@ -6,6 +6,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"golang.org/x/sys/unix"
 )
 
 // Owner is a user and group, as the host numbers them.
@@ -71,3 +73,19 @@ func Own(path string, mode fs.FileMode, owner Owner) error {
 	}
 	return os.Chmod(path, mode)
 }
+
+// Lock takes a lock on a file that it makes, or fails at once. Closing the file, or the end of the process, frees it.
+func Lock(path string) (*os.File, error) {
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|unix.O_NOFOLLOW, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		file.Close()
+		return nil, ErrLocked
+	}
+	return file, nil
+}
+
+// ErrLocked means that another process holds a lock.
+var ErrLocked = errors.New("it is locked")

@@ -1,0 +1,181 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"syscall"
+
+	"github.com/go-json-experiment/json"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/zero/zero/agent"
+	"github.com/zero/zero/agent/host"
+	"github.com/zero/zero/cmd/zero/cli"
+	"github.com/zero/zero/control"
+	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/volumes/files"
+)
+
+// dev is a whole cluster on one machine. Control and the agent are processes of their own, as they would be on two.
+type dev struct {
+	dir                     string
+	node                    agent.Config
+	clusterFlags, nodeFlags *pflag.FlagSet
+}
+
+func devCommand() *cobra.Command {
+	d := &dev{node: agent.Config{Version: cli.Version}, clusterFlags: clusterFlags(new(control.Config))}
+	d.nodeFlags = nodeFlags(&d.node)
+	cmd := &cobra.Command{
+		Use: "dev", Short: "Run control and one node in the foreground, until Ctrl-C", Args: cobra.NoArgs,
+		Example: "  sudo zero dev\n  sudo zero dev --dir /srv/zero",
+		RunE:    func(cmd *cobra.Command, _ []string) error { return d.run(cmd.Context()) },
+	}
+	cmd.Flags().StringVar(&d.dir, "dir", ".zero", "the `DIR` of all that it keeps, and of client.json")
+	cmd.Flags().AddFlagSet(d.clusterFlags)
+	cmd.Flags().AddFlagSet(d.nodeFlags)
+	return cmd
+}
+
+func (d *dev) run(ctx context.Context) error {
+	if _, err := host.Check(d.node.OCIRuntime); err != nil {
+		return err
+	}
+	if err := cmp.Or(checkHostPaths(d.node), d.makeDir()); err != nil {
+		return err
+	}
+	lock, err := files.Lock(filepath.Join(d.dir, "lock"))
+	if errors.Is(err, files.ErrLocked) {
+		return fmt.Errorf("another zero dev is using %s: stop it, or choose another --dir", d.dir)
+	} else if err != nil {
+		return err
+	}
+	defer lock.Close()
+	d.node.Dir = filepath.Join(d.dir, "node")
+	layout, err := host.NewLayout(d.node.Dir)
+	if err = cmp.Or(err, layout.CheckShipped()); err != nil {
+		return err
+	}
+	// A closed terminal is Ctrl-C, and what cannot be printed after that must not cut the clean-up short.
+	ctx, release := signal.NotifyContext(ctx, syscall.SIGHUP, syscall.SIGPIPE)
+	defer release()
+
+	adopting := layout.HasRunPods()
+	if err := d.serve(ctx); err != nil {
+		if !adopting { // a mistyped flag must not stop the pods that a killed zero dev left running
+			_ = agent.Shutdown(ctx, d.node) // it fails for the same cause, or not at all
+		}
+		return err
+	}
+	fmt.Fprintln(os.Stderr, "Stopping the pods. Another Ctrl-C leaves them to the next zero dev in this folder.")
+	impatient, release := signal.NotifyContext(context.WithoutCancel(ctx), os.Interrupt)
+	defer release()
+	return agent.Shutdown(impatient, d.node)
+}
+
+// makeDir refuses a folder in which another user could turn root's writes elsewhere.
+func (d *dev) makeDir() (err error) {
+	if d.dir, err = filepath.Abs(d.dir); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(d.dir, 0o755); err != nil {
+		return err
+	}
+	var stat syscall.Stat_t
+	if err := syscall.Stat(d.dir, &stat); err != nil {
+		return err
+	}
+	if stat.Mode&0o002 != 0 || stat.Uid != 0 && int(stat.Uid) != invoker().UID {
+		return fmt.Errorf("other users can write to %s: choose a --dir of your own", d.dir)
+	}
+	return nil
+}
+
+// invoker is who ran sudo, or root.
+func invoker() (owner files.Owner) {
+	owner.UID, _ = strconv.Atoi(os.Getenv("SUDO_UID"))
+	owner.GID, _ = strconv.Atoi(os.Getenv("SUDO_GID"))
+	return owner
+}
+
+// serve runs control and the agent until the context ends. An error means that one of them did not start.
+func (d *dev) serve(ctx context.Context) error {
+	clientFile := filepath.Join(d.dir, control.ClientFile)
+	_ = os.Remove(clientFile) // a killed zero dev leaves one
+	defer os.Remove(clientFile)
+
+	controlDir := filepath.Join(d.dir, "control")
+	controlService := supervise(nil, "control", slices.Concat([]string{"--dir", controlDir, "--listen", "127.0.0.1:0"}, given(d.clusterFlags)))
+	defer controlService.stop()
+	var config []byte
+	var cluster *client.Client
+	var join api.JoinToken
+	err := controlService.await(ctx, func() (err error) {
+		if config, cluster, err = openClient(filepath.Join(controlDir, control.ClientFile)); err == nil {
+			join, err = client.Call(ctx, cluster, api.CreateJoinToken, client.At(), api.NewJoinToken{TTLSeconds: 600})
+		}
+		return err
+	})
+	if err != nil || ctx.Err() != nil {
+		return err
+	}
+
+	agentService := supervise([]string{joinVariable + "=" + join.Token}, "agent", slices.Concat([]string{"--dir", d.node.Dir, "--name", "dev"}, given(d.nodeFlags)))
+	defer agentService.stop()
+	err = agentService.await(ctx, func() error {
+		nodes, err := client.Get(ctx, cluster, api.ListNodes, client.At())
+		if err == nil && !slices.ContainsFunc(nodes.Nodes, func(node api.Node) bool { return node.Connected }) {
+			err = errors.New("the node is not connected")
+		}
+		return err
+	})
+	if err != nil || ctx.Err() != nil {
+		return err
+	}
+	cluster.HTTP().CloseIdleConnections()
+
+	staged := clientFile + ".new"
+	if err := cmp.Or(files.Remove(staged), files.Create(staged, config, 0o600, invoker()), os.Rename(staged, clientFile)); err != nil {
+		return err
+	}
+	fmt.Fprintf(os.Stderr, "Zero is running at %s. To use it from another folder, set ZERO_CONFIG to %s\n", cluster.URL(), clientFile)
+	<-ctx.Done()
+	return nil
+}
+
+func openClient(file string) (text []byte, _ *client.Client, err error) {
+	var config api.ClientConfig
+	if text, err = os.ReadFile(file); err == nil {
+		err = json.Unmarshal(text, &config)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	cluster, err := client.New(config)
+	return text, cluster, err
+}
+
+// given lists the flags that the user set, to pass them on.
+func given(flags *pflag.FlagSet) (args []string) {
+	flags.VisitAll(func(flag *pflag.Flag) {
+		values := []string{flag.Value.String()}
+		if repeated, ok := flag.Value.(pflag.SliceValue); ok {
+			values = repeated.GetSlice()
+		}
+		for _, value := range values {
+			if flag.Changed {
+				args = append(args, "--"+flag.Name+"="+value)
+			}
+		}
+	})
+	return args
+}
