@@ -1,7 +1,13 @@
 package control_test
 
 import (
+	"encoding/pem"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -228,4 +234,44 @@ func TestPlanSaysWhetherPodsFit(t *testing.T) {
 	equal(t, "without surge", reason(workload{container: `"args": ["new"]`, settings: `"rollout": {"max_unavailable": 1}`}), "")
 	c.pushImage(image.Image{Name: "web:1", Architecture: "arm64", Config: image.Config{Cmd: []string{"/a"}}, Layers: []image.Layer{{"/a": {}}}})
 	contains(t, reason(workload{}), "built for arm64", "is amd64")
+}
+
+func TestRegistryImagesArePinnedAndAPushedNameWins(t *testing.T) {
+	c := newCluster(t)
+	built := must(image.Build(image.Image{Name: "app:1", Config: image.Config{Cmd: []string{"/app"}}, Layers: []image.Layer{{"/app": {}}}}))
+	registry := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if _, password, _ := r.BasicAuth(); password != "right" {
+			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
+			w.WriteHeader(http.StatusUnauthorized)
+			return
+		}
+		for _, blob := range built.Blobs {
+			if name := path.Base(r.URL.Path); name == blob.Digest.String() || name == "1" && blob.Digest == built.Root.Digest {
+				_, _ = w.Write(blob.Content)
+			}
+		}
+	}))
+	defer registry.Close()
+	roots := filepath.Join(t.TempDir(), "roots.pem")
+	c.check(os.WriteFile(roots, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: registry.Certificate().Raw}), 0o600))
+	t.Setenv("SSL_CERT_FILE", roots)
+	host := registry.Listener.Addr().String()
+	text := fmt.Sprintf(`{"name": "app", "pod": {"containers": [{"name": "a", "image": "%s/app:1", "pull_secret": "login"}]}}`, host)
+	login := func(password string) {
+		c.setSecret("login", fmt.Sprintf(`{"auths": {%q: {"username": "ci", "password": %q}}}`, host, password))
+	}
+
+	login("wrong")
+	c.refused(failure(c.planText("app", text)), api.Invalid, "denied access")
+	login("right")
+	plan := must(c.planText("app", text))
+	resolved := plan.Spec.Pod.Containers[0].Resolved
+	equal(t, "pins", fmt.Sprint(resolved.Repository, " ", resolved.Digest, " ", resolved.PullSecretVersion), fmt.Sprint(host, "/app ", built.Root.Digest, " 2"))
+	registry.Close()
+	must(c.apply(plan))
+	c.refused(c.deleteSecret("login", "2"), api.Conflict)
+
+	digest := c.push(host+"/app:1", "pushed")
+	resolved = must(c.planText("app", text)).Spec.Pod.Containers[0].Resolved
+	equal(t, "pushed image", resolved.Repository+resolved.Digest, digest)
 }

@@ -42,8 +42,12 @@ func isCurrent(u *state.Unit) bool { return !u.Retiring && !u.Outdated() }
 // grow adds the units that are missing, as far as the surge allows. A replaced pod counts until it has stopped.
 func (p *pass) grow(replicas int) {
 	counted := p.units(func(u *state.Unit) bool { return isKept(u) || u.Pod.Stop != stopScaleDown && !p.node(u).Lost })
-	missing := min(replicas-len(p.units(isCurrent)), replicas+*p.w.Settings.Rollout.MaxSurge-len(counted))
-	if missing > 0 {
+	room := replicas + *p.w.Settings.Rollout.MaxSurge - len(counted)
+	if room < 0 { // units that have waited for a node must not break the limit when they get one
+		waiting := p.units(func(u *state.Unit) bool { return u.Pod == nil })
+		p.retire(waiting[max(0, len(waiting)+room):], stopScaleDown)
+	}
+	if missing := min(replicas-len(p.units(isCurrent)), room); missing > 0 {
 		taken := p.byKey()
 		for missing > 0 {
 			if u := (&state.Unit{Key: p.NewID()[:generatedKeyLength]}); taken[u.Key] == nil {

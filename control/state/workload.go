@@ -100,7 +100,7 @@ func (s *State) AddWorkload(w *Workload) {
 }
 
 func (s *State) index(w *Workload) {
-	w.Contents = map[int]*Content{}
+	w.Contents, w.Version = map[int]*Content{}, "0" // never empty, or a client's next poll would not wait
 	s.Namespaces[w.Namespace].Workloads[w.Name] = w
 	if w.Kind == spec.Daemon {
 		s.daemons[w] = true
