@@ -40,7 +40,7 @@ func (h *Hub) Session(w http.ResponseWriter, r *http.Request) error {
 	if conn == nil {
 		return err
 	}
-	defer conn.CloseNow()
+	defer func() { _ = conn.CloseNow() }()
 	conn.SetReadLimit(link.MaxMessageBytes)
 	s := &session{hub: h, conn: conn, calls: make(chan link.Call)}
 	s.heard.Store(new(time.Now()))
