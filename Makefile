@@ -66,7 +66,7 @@ demo: needs-demo build .build/hello.tar
 	"$(GO)" run ./examples/hello/pack $@ && $(GIVE_BACK) $@
 
 test: needs-test build debian
-	"$(GO)" test -timeout 15m $(TEST)
+	"$(GO)" test -timeout 15m -parallel 4 $(TEST)
 
 # Tests have no network, so what their images are made of is fetched first.
 debian: | .build

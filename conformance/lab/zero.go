@@ -102,6 +102,25 @@ func (z *Zero) Stop() {
 	}
 }
 
+// Reboot kills all that runs, and starts zero dev on a new host that has only the folder.
+func (z *Zero) Reboot() {
+	z.t.Helper()
+	z.Eventually(func() error {
+		pids := z.Host.PIDs()
+		for _, signal := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGKILL} { // none may see another die
+			for _, pid := range pids {
+				_ = syscall.Kill(pid, signal) // it may have ended
+			}
+		}
+		if len(pids) > 0 {
+			return fmt.Errorf("the processes %v outlive SIGKILL", pids)
+		}
+		return nil
+	})
+	z.Host = NewHost(z.owner)
+	z.Start()
+}
+
 // Output is all that zero dev has written, through every start.
 func (z *Zero) Output() string { return z.dev.Output() }
 
