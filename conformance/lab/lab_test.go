@@ -10,6 +10,7 @@ import (
 	"github.com/zero/zero/conformance/lab"
 	"github.com/zero/zero/conformance/lab/image"
 	"github.com/zero/zero/conformance/lab/sealed"
+	"github.com/zero/zero/schemas/api"
 )
 
 func TestMain(m *testing.M) { sealed.Main(m) }
@@ -70,4 +71,48 @@ func TestHoldingsShowWhatIsLeft(t *testing.T) {
 	if len(left) != 4 || !strings.HasSuffix(left[0], "/left") || !slices.Equal(left.Without("cgroup"), want) {
 		t.Errorf("left %q, want a cgroup and %q", left, want)
 	}
+}
+
+func TestZeroFromStartToStartAgain(t *testing.T) {
+	z := lab.Start(t, lab.Options{Env: []string{"SSL_CERT_FILE=" + lab.RegistryCA(t)}})
+	registry := lab.StartRegistry(t, z.Host)
+	private, _ := registry.Push(lab.Redis(t))
+	z.PutSecret("login", registry.PullSecret())
+	z.Push(lab.Nginx(t))
+
+	z.Apply(`{"name": "web", "pod": {"listens": [{"name": "http", "port": 80}], "containers": [
+		{"name": "nginx", "image": "nginx:lab", "readiness": {"tcp": {"port": 80}}},
+		{"name": "redis", "image": "` + private + `", "pull_secret": "login", "readiness": {"tcp": {"port": 6379}}}]}}`)
+	z.WaitState("web", api.WorkloadReady)
+	z.Scale("web", 0)
+	z.WaitUnits("web", "to have no units", func(units []api.Unit) bool { return len(units) == 0 })
+	before := z.Holdings() // the node now has the images, and its parent cgroup
+	z.Scale("web", 1)
+	unit := z.WaitState("web", api.WorkloadReady)[0]
+	if page := z.Get(unit, 80, "/"); page != lab.NginxPage {
+		t.Errorf("nginx served %q", page)
+	}
+	z.WaitLog("web", unit.Key, "nginx", "GET / HTTP")
+	if got := z.Exec("web", unit.Key, "redis", "sh", "-c", "id -un; redis-cli ping >&2; exit 3"); got != (lab.Result{Stdout: "redis\n", Stderr: "PONG\n", Code: 3}) {
+		t.Errorf("exec gave %+v", got)
+	}
+	if got := z.CLI("status"); got.Code != 0 || !strings.Contains(got.Stdout, "web") {
+		t.Errorf("zero status gave %+v", got)
+	}
+	pids := map[int]bool{}
+	for _, part := range []lab.Part{lab.Dev, lab.Control, lab.Agent, lab.Keeper, lab.Containerd} {
+		pids[z.PID(part)] = true
+	}
+	if len(pids) != 5 || len(z.PodProcesses()) == 0 {
+		t.Errorf("found the parts %v and the pods' processes %v", pids, z.PodProcesses())
+	}
+
+	z.Stop()
+	z.Start()
+	z.Kill(lab.Control)
+	z.WaitUnit("web", "to run again", func(u api.Unit) bool {
+		return u.State == api.UnitReady && u.Containers[0].StartedAt.After(unit.Containers[0].StartedAt)
+	})
+	z.Delete("web")
+	z.WaitClean(before)
 }
