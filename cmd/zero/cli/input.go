@@ -88,10 +88,17 @@ func (a *app) confirm(ctx context.Context, question string) error {
 	if err != nil {
 		a.notes.write("\n")
 	}
+	if ctx.Err() != nil {
+		return stoppedAtPrompt("nothing was changed")
+	}
 	if word := strings.ToLower(strings.TrimSpace(string(answer))); err != nil || word != "y" && word != "yes" {
 		return errors.New("nothing was changed")
 	}
 	return nil
+}
+
+func stoppedAtPrompt(message string) error {
+	return &failure{Code: codeInterrupted, Message: message, status: exitInterrupted}
 }
 
 // wholeNumber reads an argument that the usage calls by a name.

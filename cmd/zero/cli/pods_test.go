@@ -104,7 +104,7 @@ func testStalled(t *testing.T, c cluster) {
 	wantIn(t, c.deploy(1, crashing).Stderr, "crash is stalled")
 	c.Eventually(func() error {
 		status := c.zero(0, "", "status", "crash").Stdout
-		if !regexp.MustCompile(`(?s)restarts?, next try in \d+s\n +last exit .*7.*\| no \\x1b]0;title\\aconfig\n`).MatchString(status) {
+		if !regexp.MustCompile(`(?s)restarts?, next try in \d+s\n +last exit [^\n]*code 7.*\| no \\x1b]0;title\\aconfig\n`).MatchString(status) {
 			return fmt.Errorf("the status lacks the crash:\n%s", status)
 		}
 		return nil
@@ -127,6 +127,11 @@ func (c cluster) startWaiting(name string) *process {
 func testSuperseded(t *testing.T, c cluster) {
 	wantIn(t, c.deploy(1, neverReady("slow"), "--timeout", "300ms").Stderr, "gave up waiting after 300ms", "zero status slow")
 	wantIn(t, c.startWaiting("slow").interrupt().exits(130), "interrupted")
+
+	live := onTerminal(t, c.Command("restart", "slow", "--wait")).sees("slow: 0 of 1 ready").interrupt().exits(130)
+	if !regexp.MustCompile(`1\.\r\n(slow: [^\n]*\r\x1b\[K)+\S*zero:`).MatchString(live) {
+		t.Fatalf("progress was not one line, redrawn and then removed: %q", live)
+	}
 
 	waiting := c.startWaiting("slow")
 	c.Apply(shellSpec("slow", "exec sleep 600"))
@@ -259,7 +264,7 @@ func testForward(t *testing.T, c cluster) {
 	if answer, _ := ask(address, ""); answer != "" {
 		t.Fatalf("a closed port answered %q", answer)
 	}
-	closed.sees("refused").interrupt().exits(0)
+	closed.sees("nothing in the pod accepts connections on TCP port 7001").interrupt().exits(0)
 }
 
 func TestWaitsRideOutARestartOfControl(t *testing.T) {

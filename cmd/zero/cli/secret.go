@@ -95,7 +95,7 @@ func readHidden(terminal io.Reader) (line []byte, err error) {
 		case err != nil:
 			return nil, err
 		case key == interrupt || key == endOfInput:
-			return nil, errors.New("nothing was stored")
+			return nil, stoppedAtPrompt("nothing was stored")
 		case key == '\r' || key == '\n':
 			if pasted, _ := keys.Peek(keys.Buffered()); len(bytes.TrimSpace(pasted)) > 0 {
 				return nil, errors.New("nothing was stored: the prompt takes one line; pass a longer value with --file")

@@ -46,9 +46,10 @@ func TestColourNeedsATerminalThatWantsIt(t *testing.T) {
 
 func TestOnlyYesIsYes(t *testing.T) {
 	d := newDesk(t)
-	for _, answer := range []string{"\r", "n\r", "yesterday\r", "\x04", "\x03"} {
+	for _, answer := range []string{"\r", "n\r", "yesterday\r", "\x04"} {
 		wantIn(t, onTerminal(t, d.zero("apply web.json")).sees("[y/N]").types(answer).exits(1), "nothing was changed")
 	}
+	onTerminal(t, d.zero("apply web.json")).sees("[y/N]").types("\x03").exits(130)
 	piped(t, d.zero("status web")).exits(1)
 	wantIn(t, onTerminal(t, d.zero("apply web.json --json")).sees("Plan for").sees("[y/N]").types("Y\r").exits(0), `"revision": 1`)
 
@@ -69,7 +70,7 @@ func TestAChangeMadeWhileAskingConflicts(t *testing.T) {
 func TestTheSecretPromptShowsNothing(t *testing.T) {
 	d := newDesk(t)
 	prompt := func() *process { return onTerminal(t, d.zero("secret set db")).sees("(not shown): ") }
-	wantIn(t, prompt().types("hunter2\x03").exits(1), "nothing was stored")
+	wantIn(t, prompt().types("hunter2\x03").exits(130), "nothing was stored")
 	prompt().types("hunter2").interrupt().exits(130)
 	wantIn(t, prompt().types("-----BEGIN KEY-----\rhunter2\r").exits(1), "--file")
 	shown := prompt().types("hunter2\r").exits(0)
