@@ -1,0 +1,67 @@
+package zero
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+// specRequirements maps each requirement on specs and revisions, in the order that they are stated, to the tests that show it.
+var specRequirements = []struct{ requirement, tests string }{
+	{"a spec describes one deployable workload, as data", "control.TestServiceFromApplyToDelete"},
+	{"JSON is the form at rest and on the wire", "control.TestPlanningAStoredSpecShowsNoChange"},
+	{"other formats are converted by the user's tools", "schemas/strict.TestUnreadableDocuments"},
+	{"nothing in a spec is expanded", "conformance/e2e.TestAPodIsConfined"},
+	{"defaults are stored, and visible in the plan", "control.TestPlanWritesEveryDefaultAndChangesNothing"},
+	{"the API's JSON is strict", "schemas/api.TestEveryRequestHasAStrictSchema control.TestBadRequestsAnswerInTheErrorShape"},
+	{"repeated keys and unknown fields are errors", "schemas/strict.TestEveryFaultIsListedAndLocated"},
+	{"one versioned schema is the judge", "schemas/internal/generate.TestCommittedFilesMatchTheTypes schemas/spec.TestRules"},
+	{"an error has its field, rule and allowed values", "schemas/strict.TestEveryFaultIsListedAndLocated control.TestPlanListsAllFaultsAtOnce"},
+	{"name, kind and statefulness never change", "control.TestWhatIsFixedForLifeCannotChange"},
+	{"there are four kinds", "conformance/e2e.TestJobsRetryAndTimeOut conformance/e2e.TestACronJobRunsOnItsMinute conformance/e2e.TestADaemonSeesItsNode"},
+	{"any change to the pod is a new revision", "conformance/e2e.TestARolloutStallsOnABadRevisionAndARollbackMendsIt control.TestFilesAloneChangeInPlace"},
+	{"a revision has init, sidecar and main containers", "conformance/e2e.TestContainersStartInOrderAndStopInReverse"},
+	{"… their image, arguments, variables, user and limits", "conformance/e2e.TestRedisRunsAsItsImagesUser conformance/e2e.TestAPodIsConfined"},
+	{"… their probes and how they stop", "conformance/e2e.TestALivenessFailureRestartsAndAForcedKillSaysWhy"},
+	{"… files, scratch and the reaction to changed files", "conformance/e2e.TestEachReactionToAChangeOfFiles conformance/e2e.TestAPodIsConfined"},
+	{"… secret versions and the restart policy", "conformance/e2e.TestSecretsReachThePodAndNoDisk agent/pod.TestResults"},
+	{"replicas, spread and rollout are settings", "control.TestLabelsSpreadAndDaemons control/reconcile.TestRolloutsKeepTheirBoundsAndConverge"},
+	{"so are a cron job's schedule and concurrency", "control/reconcile.TestScheduleThroughAClockChange control/reconcile.TestConcurrencyPolicies"},
+	{"settings restart nothing, and outlast a rollback", "control.TestRollbackIsANewRevisionAndLeavesSettings control.TestServiceFromApplyToDelete"},
+	{"a pod's address and host user are assigned, not written", "conformance/e2e.TestNginxRunsWithHostIDsOfItsOwnAndLeavesNothing"},
+	{"planning pins tags and secrets, stores the pins and shows them", "control.TestTagMovedAndSecretRotatedAfterThePlan conformance/e2e.TestImagesArePulledFromARegistryAndCollected"},
+	{"people define workloads, secrets, namespaces and node labels", "control.TestSecretsInUseStay control.TestNamespacesKeepThingsApart control.TestLabelsSpreadAndDaemons"},
+	{"there are no roles, and nothing extends the API", "control.TestEveryRouteIsServedAndNeedsAToken schemas/spec.TestRules"},
+	{"revisions are kept and never change", "control.TestRestartOfControlKeepsEverything control.TestCountersNeverGoBack"},
+	{"a rollback is a new revision that names its source", "control.TestRollbackIsANewRevisionAndLeavesSettings"},
+	{"an apply names the revision that it expects", "control.TestApplyRefusesWhatWasNotPlannedOrIsGone"},
+	{"of two writers from one revision, the second is told the first's", "control.TestFiftyWritersHaveOneWinner"},
+	{"an apply is accepted; readiness is seen apart", "control.TestServiceFromApplyToDelete"},
+}
+
+func TestEveryRequirementOnSpecsHasItsTest(t *testing.T) {
+	for _, row := range specRequirements {
+		for test := range strings.FieldsSeq(row.tests) {
+			if !hasTest(t, test) {
+				t.Errorf("%s: there is no %s", row.requirement, test)
+			}
+		}
+	}
+}
+
+// hasTest looks for FOLDER.NAME.
+func hasTest(t *testing.T, test string) bool {
+	dir, name, _ := strings.Cut(test, ".")
+	files, _ := filepath.Glob(dir + "/*_test.go")
+	for _, file := range files {
+		source, err := os.ReadFile(file)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if strings.Contains(string(source), "\nfunc "+name+"(") {
+			return true
+		}
+	}
+	return false
+}
