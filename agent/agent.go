@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"sync"
 	"time"
 
@@ -204,9 +203,6 @@ func (n *node) adoptAnd(ctx context.Context, work func(context.Context) error) e
 	}
 	for id, entry := range entries {
 		n.start(ctx, id, worker.Adopt(m, *entry))
-	}
-	if len(entries) > 0 {
-		slog.Info("adopted the journal's pods", "pods", len(entries))
 	}
 	return work(ctx)
 }

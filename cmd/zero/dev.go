@@ -76,7 +76,7 @@ func (d *dev) run(ctx context.Context) error {
 		}
 		return err
 	}
-	fmt.Fprintln(os.Stderr, "Stopping the pods. Another Ctrl-C leaves them to the next zero dev in this folder.")
+	fmt.Fprintln(os.Stderr, "Stopping the pods")
 	impatient, release := signal.NotifyContext(context.WithoutCancel(ctx), os.Interrupt)
 	defer release()
 	return agent.Shutdown(impatient, d.node)

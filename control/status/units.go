@@ -59,6 +59,8 @@ func unitState(s *state.State, u *state.Unit) (api.UnitState, string) {
 		return api.UnitDraining, cmp.Or(pod.Status.Reason, "stopping")
 	case pod.Status.Ready:
 		return api.UnitReady, ""
+	case pod.Status.Phase == "" && node.Connected:
+		return api.UnitStarting, "setting the pod up"
 	case pod.Status.Phase == "":
 		return api.UnitStarting, fmt.Sprintf("waiting for the node %s to report", node.Name)
 	}

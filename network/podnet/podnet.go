@@ -46,6 +46,7 @@ func Add(link Link) error {
 	veth := netlink.NewVeth(netlink.NewLinkAttrs())
 	veth.Name, veth.MTU, veth.NumTxQueues, veth.NumRxQueues = Name(link.Pod), link.MTU, 1, 1
 	veth.PeerName, veth.PeerNamespace = podSide, netlink.NsFd(namespace)
+	veth.HardwareAddr, veth.PeerHardwareAddr = hardwareAddress(link.Gateway), hardwareAddress(link.Address)
 	if err := netlink.LinkAdd(veth); err != nil {
 		return fmt.Errorf("adding the veth %s: %w", veth.Name, err)
 	}
@@ -68,6 +69,9 @@ func configureNodeSide(veth netlink.Link, link Link) error {
 		return err
 	}
 	if err := netlink.LinkSetUp(veth); err != nil {
+		return err
+	}
+	if err := netlink.NeighAdd(neighbour(veth, link.Address)); err != nil {
 		return err
 	}
 	err = netlink.RouteAdd(&netlink.Route{
@@ -94,8 +98,19 @@ func configurePodSide(namespace netns.NsHandle, link Link) error {
 		inside.LinkSetUp(loopback),
 		inside.AddrAdd(eth, &netlink.Addr{IPNet: single(link.Address)}),
 		inside.LinkSetUp(eth),
+		inside.NeighAdd(neighbour(eth, link.Gateway)),
 		inside.RouteAdd(&netlink.Route{LinkIndex: eth.Attrs().Index, Gw: link.Gateway.AsSlice(), Flags: int(netlink.FLAG_ONLINK)}),
 	)
+}
+
+func hardwareAddress(address netip.Addr) net.HardwareAddr {
+	return append([]byte{0x02, 'z'}, address.AsSlice()...)
+}
+
+// neighbour stands in for ARP, which costs a second when a request comes before
+// the link is up, and whose table holds too few entries for a full node.
+func neighbour(on netlink.Link, address netip.Addr) *netlink.Neigh {
+	return &netlink.Neigh{LinkIndex: on.Attrs().Index, State: netlink.NUD_PERMANENT, IP: address.AsSlice(), HardwareAddr: hardwareAddress(address)}
 }
 
 func single(address netip.Addr) *net.IPNet {

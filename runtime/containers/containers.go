@@ -176,17 +176,20 @@ func (r *Runtime) Remove(ctx context.Context, id string) error {
 }
 
 func (r *Runtime) deleteTask(ctx context.Context, id string) error {
-	request := &tasks.DeleteTaskRequest{ContainerID: id}
-	if _, err := r.client.TaskService().Delete(ctx, request); ignoreNotFound(err) == nil {
-		return nil
-	}
-	if err := r.Signal(ctx, id, int(syscall.SIGKILL)); err != nil {
+	// The shim takes ten seconds over deleting a task that was created and never started.
+	pid, err := r.PID(ctx, id)
+	if err != nil {
 		return err
 	}
-	if _, err := r.Wait(ctx, id); err != nil {
-		return err
+	if pid != 0 {
+		if err := r.Signal(ctx, id, int(syscall.SIGKILL)); err != nil {
+			return err
+		}
+		if _, err := r.Wait(ctx, id); err != nil {
+			return err
+		}
 	}
-	_, err := r.client.TaskService().Delete(ctx, request)
+	_, err = r.client.TaskService().Delete(ctx, &tasks.DeleteTaskRequest{ContainerID: id})
 	return ignoreNotFound(err)
 }
 
