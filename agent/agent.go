@@ -158,10 +158,9 @@ func containerdOf(layout host.Layout) containers.Daemon {
 }
 
 func daemons(layout host.Layout) []host.Daemon {
-	return []host.Daemon{
-		layout.Daemon("containerd", layout.Shipped("containerd"), "--config", layout.Volatile("containerd.toml")),
-		layout.Daemon("keeper", layout.Self, "keeper", layout.Run),
-	}
+	containerd := layout.Daemon("containerd", layout.Shipped("containerd"), "--config", layout.Volatile("containerd.toml"))
+	containerd.OwnMounts = true
+	return []host.Daemon{containerd, layout.Daemon("keeper", layout.Self, "keeper", layout.Run)}
 }
 
 func (n *node) setUpHost(ctx context.Context) (err error) {
@@ -191,7 +190,7 @@ func (n *node) adoptAnd(ctx context.Context, work func(context.Context) error) e
 		return fmt.Errorf("connecting to containerd: %w", err)
 	}
 	defer client.Close()
-	if m.Runtime, err = containers.New(ctx, client, daemon, n.ociRuntime, m.Layout.Cgroup); err != nil {
+	if m.Runtime, err = containers.New(ctx, client, daemon, m.Disks, n.ociRuntime, m.Layout.Cgroup); err != nil {
 		return err
 	}
 	if m.Images, err = images.NewStore(client, m.Layout.Volatile("image-mounts")); err != nil {

@@ -108,7 +108,8 @@ func (l Layout) Rehearse(ctx context.Context, ociRuntimes []string, hostID int) 
 	if err := box.Create("rehearsal"); err != nil {
 		return "", fmt.Errorf("%w; check that the sysctl user.max_user_namespaces is above %d", err, MaxPods)
 	}
-	if err := box.CanMap(l.Dir); err != nil {
+	mapped := filepath.Join(box.Dir, "mapped")
+	if err := errors.Join(os.Mkdir(mapped, 0o700), box.MountMapped(l.Stored(Journal), mapped, unix.MOUNT_ATTR_RDONLY)); err != nil {
 		return "", fmt.Errorf("the filesystem of %s cannot be ID-mapped (%w): choose a --dir on ext4, XFS or Btrfs", l.Dir, err)
 	}
 	// The last one's failures show with each pod's, so it needs no trial.

@@ -24,6 +24,8 @@ type Daemon struct {
 	Args    []string
 	Env     []string
 	Log     string
+	// OwnMounts gives it a mount namespace of its own.
+	OwnMounts bool
 }
 
 // Daemon describes a program that runs beside the node's agent.
@@ -73,6 +75,9 @@ func (d Daemon) start() error {
 	command := exec.Command(d.Program, d.Args...)
 	command.Env, command.Dir, command.Stdout, command.Stderr = d.Env, "/", log, log
 	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if d.OwnMounts {
+		command.SysProcAttr.Cloneflags = unix.CLONE_NEWNS
+	}
 	if err := command.Start(); err != nil {
 		return err
 	}

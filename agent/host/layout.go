@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/zero/zero/volumes/files"
 )
 
@@ -65,6 +67,7 @@ const (
 	Journal    = "journal"    // both
 	Logs       = "logs"       // stored
 	Pods       = "pods"       // volatile
+	Sandboxes  = "sandboxes"  // volatile
 	Temp       = "tmp"        // volatile
 	Containerd = "containerd" // both
 	Init       = "zero-init"  // volatile
@@ -96,6 +99,16 @@ func (l Layout) SetUp() error {
 		if err := errors.Join(files.MakeDir(runRoot, 0o711, files.Owner{}), files.MountMemory(l.Run, "mode=0711")); err != nil {
 			return err
 		}
+	}
+	if mounted, _ := files.IsMount(l.Volatile(Sandboxes)); !mounted {
+		if err := files.MountMemory(l.Volatile(Sandboxes), "mode=0700"); err != nil {
+			return err
+		}
+	}
+	// containerd has a mount namespace of its own. What is mounted for containers reaches it. The
+	// four mounts that hold each pod's namespaces do not, since every start would read and copy them all.
+	if err := errors.Join(unix.Mount("", l.Run, "", unix.MS_SHARED, ""), unix.Mount("", l.Volatile(Sandboxes), "", unix.MS_PRIVATE, "")); err != nil {
+		return err
 	}
 	for dir, mode := range map[string]fs.FileMode{
 		l.Stored(Journal): 0o700, l.Stored(Logs): 0o755, l.Volatile(Journal): 0o700, l.Volatile(Pods): 0o711, l.Volatile(Temp): 0o711,

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -45,7 +44,7 @@ func (s *site) owner(ctx context.Context, i int) (files.Owner, error) {
 func (s *site) diskPath(i int) string { return s.path("disk-" + strconv.Itoa(i)) }
 
 func (s *site) create(ctx context.Context, i int) error {
-	c, id, disk := &s.Pod.Spec.Containers[i], s.Pod.RunID(i), s.diskPath(i)
+	c, id := &s.Pod.Spec.Containers[i], s.Pod.RunID(i)
 	image, err := s.Images.Get(ctx, c.Resolved.Digest)
 	if err != nil {
 		return err
@@ -57,42 +56,25 @@ func (s *site) create(ctx context.Context, i int) error {
 	if err := s.Keeper.Capture(ctx, id, s.logDir(c.Name), int64(c.Limits.LogMiB)<<20); err != nil {
 		return err
 	}
-	binds, err := s.makeDisk(ctx, i)
-	if err != nil {
-		return err
-	}
 	family := s.Assignment.WorkloadID
 	if s.Assignment.Stateful {
 		family = s.Pod.ID
 	}
-	err = s.Runtime.Create(ctx, &containers.Spec{
+	return s.Runtime.Create(ctx, &containers.Spec{
 		ID: id, Pod: s.Pod.ID, Family: family, Sandbox: s.sandbox(),
 		Argv: underInit(c, c.Reaper, c.Argv()), Env: s.environment(c, image.Env, home), Dir: c.StartDir(), User: user,
-		Limits: c.Limits, ShmMiB: s.Pod.Spec.ShmMiB, Binds: slices.Concat(binds, s.binds(i)),
-		Layers: image.Layers, Upper: filepath.Join(disk, "upper"), Work: filepath.Join(disk, "work"),
+		Limits: c.Limits, ShmMiB: s.Pod.Spec.ShmMiB, Binds: s.binds(i),
+		Layers: image.Layers, Disk: s.diskPath(i), Etc: s.etc(),
 		Stdout: s.Keeper.FIFO(id, logs.Stdout), Stderr: s.Keeper.FIFO(id, logs.Stderr),
 	})
-	// The container holds the disk now. Each mount left here would slow every later container's start.
-	return errors.Join(err, files.Remove(disk))
 }
 
-// makeDisk makes a run's writable layer, and the files of /etc that are the pod's own.
-func (s *site) makeDisk(ctx context.Context, i int) ([]containers.Bind, error) {
-	disk, root := s.diskPath(i), files.Owner{UID: s.sandbox().HostID, GID: s.sandbox().HostID}
-	if err := s.Disks.Mount(ctx, disk, s.Pod.Spec.Containers[i].Limits.DiskMiB); err != nil {
-		return nil, err
-	}
-	err := errors.Join(files.MakeDir(filepath.Join(disk, "upper"), 0o755, root), files.MakeDir(filepath.Join(disk, "work"), 0o700, root))
-	var binds []containers.Bind
-	for name, text := range map[string]string{
+func (s *site) etc() map[string]string {
+	return map[string]string{
 		"hostname":    s.hostname() + "\n",
 		"hosts":       podnet.Hosts(s.address(), s.hostname(), s.identity().PrivateName),
 		"resolv.conf": fmt.Sprintf("nameserver %s\n", podnet.Gateway(s.Node.Subnet)),
-	} {
-		err = errors.Join(err, files.Create(filepath.Join(disk, name), []byte(text), 0o644, root))
-		binds = append(binds, containers.Bind{Source: filepath.Join(disk, name), Target: "/etc/" + name})
 	}
-	return binds, err
 }
 
 func (s *site) binds(i int) (binds []containers.Bind) {

@@ -89,7 +89,7 @@ func (s *site) privatePath(container int, parts ...string) string {
 }
 
 func (s *site) sandbox() sandbox.Sandbox {
-	return sandbox.Sandbox{Dir: s.path(), HostID: s.FirstID + s.Slot*sandbox.IDs}
+	return sandbox.Sandbox{Dir: filepath.Join(s.Layout.Volatile(host.Sandboxes), s.Pod.ID), HostID: s.FirstID + s.Slot*sandbox.IDs}
 }
 
 func (s *site) contract() dir.Dir { return dir.Dir(s.path("zaroz")) }

@@ -204,5 +204,5 @@ func (s *site) tearDown() error {
 	if err := podnet.Remove(s.Pod.ID); err != nil {
 		return fmt.Errorf("removing the pod's link: %w", err)
 	}
-	return files.Remove(s.path())
+	return errors.Join(files.Remove(s.path()), files.Remove(s.sandbox().Dir))
 }

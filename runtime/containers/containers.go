@@ -39,6 +39,7 @@ const (
 // Runtime runs the containers of one node.
 type Runtime struct {
 	client     *containerd.Client
+	disks      Disks
 	ociRuntime string
 	stateDir   string
 	cgroups    cgroups
@@ -48,9 +49,9 @@ type Runtime struct {
 }
 
 // New takes over whatever containers exist. Their cgroups are under /cgroupParent.
-func New(ctx context.Context, client *containerd.Client, daemon Daemon, ociRuntime, cgroupParent string) (*Runtime, error) {
+func New(ctx context.Context, client *containerd.Client, daemon Daemon, disks Disks, ociRuntime, cgroupParent string) (*Runtime, error) {
 	r := &Runtime{
-		client: client, ociRuntime: ociRuntime, stateDir: daemon.State, cgroups: findCgroups(cgroupParent),
+		client: client, disks: disks, ociRuntime: ociRuntime, stateDir: daemon.State, cgroups: findCgroups(cgroupParent),
 		heavy: semaphore.NewWeighted(int64(3 * runtime.NumCPU())),
 	}
 	if err := os.RemoveAll(r.execDir()); err != nil {
@@ -95,10 +96,10 @@ func (r *Runtime) Create(ctx context.Context, s *Spec) error {
 		if _, err := r.client.ContainerService().Create(ctx, record); err != nil {
 			return err
 		}
-		_, err := r.client.TaskService().Create(ctx, &tasks.CreateTaskRequest{
-			ContainerID: s.ID, Rootfs: s.rootfs(), Stdout: s.Stdout, Stderr: s.Stderr,
+		return r.withRoot(ctx, s, func() error {
+			_, err := r.client.TaskService().Create(ctx, &tasks.CreateTaskRequest{ContainerID: s.ID, Stdout: s.Stdout, Stderr: s.Stderr})
+			return classify(errgrpc.ToNative(err))
 		})
-		return classify(errgrpc.ToNative(err))
 	})
 }
 

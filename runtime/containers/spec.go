@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/containerd/containerd/api/types"
 	"github.com/containerd/containerd/v2/contrib/seccomp"
 	records "github.com/containerd/containerd/v2/core/containers"
 	"github.com/containerd/containerd/v2/pkg/namespaces"
@@ -30,9 +29,12 @@ type Spec struct {
 	Limits  spec.Limits
 	ShmMiB  int
 	Binds   []Bind
-	// Layers are the image's directories, topmost first. Upper and Work make the writable layer.
-	Layers      []string
-	Upper, Work string
+	// Layers are the image's directories, topmost first.
+	Layers []string
+	// Disk is where the writable layer is mounted, for a moment.
+	Disk string
+	// Etc holds, by name, the texts of the files under /etc that are the pod's own.
+	Etc map[string]string
 	// Stdout and Stderr are FIFOs.
 	Stdout, Stderr string
 }
@@ -48,33 +50,27 @@ const ociVersion = "1.0.2"
 
 const cpuPeriodMicros = 100_000
 
-func (s *Spec) rootfs() []*types.Mount {
-	return []*types.Mount{{Type: "overlay", Source: "overlay", Options: []string{
-		"lowerdir=" + strings.Join(s.Layers, ":"), "upperdir=" + s.Upper, "workdir=" + s.Work,
-		"uidmap=" + s.Sandbox.Mapping(), "gidmap=" + s.Sandbox.Mapping(),
-		"index=off", "volatile", // the layer never outlives the container, so syncing it would protect nothing
-	}}}
-}
-
 func (r *Runtime) ociSpec(ctx context.Context, s *Spec) (*specs.Spec, error) {
 	out, err := oci.GenerateSpec(namespaces.WithNamespace(ctx, Namespace), nil, &records.Container{ID: s.ID},
 		oci.WithDroppedCapabilities([]string{"CAP_NET_RAW"}), oci.WithoutRunMount, oci.WithDevShmSize(int64(s.ShmMiB)<<10))
 	if err != nil {
 		return nil, err
 	}
-	out.Version = ociVersion
+	out.Version, out.Root.Path = ociVersion, s.onDisk("root")
 	out.Process.Args, out.Process.Env, out.Process.Cwd, out.Process.User = s.Argv, s.Env, s.Dir, s.User
 	out.Process.Rlimits = nil // inherited: setting them on another user's process takes CAP_SYS_RESOURCE
 
 	linux := out.Linux
 	linux.Seccomp = seccomp.DefaultProfile(out)
+	// No distribution runs x32 programs, and compiling the rules for them would add a third to the cost of this profile.
+	linux.Seccomp.Architectures = slices.DeleteFunc(linux.Seccomp.Architectures, func(arch specs.Arch) bool { return arch == specs.ArchX32 })
 	linux.UIDMappings = []specs.LinuxIDMapping{{HostID: uint32(s.Sandbox.HostID), Size: sandbox.IDs}}
 	linux.GIDMappings = linux.UIDMappings
 	linux.Namespaces = []specs.LinuxNamespace{
-		{Type: specs.UserNamespace, Path: s.Sandbox.Path("user")},
-		{Type: specs.NetworkNamespace, Path: s.Sandbox.Path("net")},
-		{Type: specs.IPCNamespace, Path: s.Sandbox.Path("ipc")},
-		{Type: specs.UTSNamespace, Path: s.Sandbox.Path("uts")},
+		{Type: specs.UserNamespace, Path: s.Sandbox.PathForOthers("user")},
+		{Type: specs.NetworkNamespace, Path: s.Sandbox.PathForOthers("net")},
+		{Type: specs.IPCNamespace, Path: s.Sandbox.PathForOthers("ipc")},
+		{Type: specs.UTSNamespace, Path: s.Sandbox.PathForOthers("uts")},
 		{Type: specs.PIDNamespace},
 		{Type: specs.MountNamespace},
 	}
@@ -89,7 +85,11 @@ func (r *Runtime) ociSpec(ctx context.Context, s *Spec) (*specs.Spec, error) {
 		// Memory plus swap: none is left for swap, which also keeps secrets off the disk.
 		linux.Resources.Memory.Swap = linux.Resources.Memory.Limit
 	}
-	out.Mounts = mounts(out.Mounts, s.Binds)
+	var etc []Bind
+	for name := range s.Etc {
+		etc = append(etc, Bind{Source: s.onDisk(name), Target: "/etc/" + name})
+	}
+	out.Mounts = mounts(out.Mounts, append(etc, s.Binds...))
 	return out, nil
 }
 

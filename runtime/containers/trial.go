@@ -23,7 +23,7 @@ func Try(ctx context.Context, ociRuntime, cgroupParent string, box sandbox.Sandb
 	const id = "trial"
 	r := &Runtime{cgroups: findCgroups(cgroupParent)}
 	config, err := r.ociSpec(ctx, &Spec{
-		ID: id, Sandbox: box, Argv: append([]string{"/program"}, args...), Dir: "/", ShmMiB: 1,
+		ID: id, Sandbox: box, Disk: box.Dir, Argv: append([]string{"/program"}, args...), Dir: "/", ShmMiB: 1,
 		Limits: spec.Limits{CPU: 1, MemoryMiB: 64, Processes: 64},
 		Binds:  []Bind{{Source: program, Target: "/program", ReadOnly: true}},
 	})
@@ -34,7 +34,7 @@ func Try(ctx context.Context, ociRuntime, cgroupParent string, box sandbox.Sandb
 	if err != nil {
 		return err
 	}
-	rootfs := filepath.Join(box.Dir, config.Root.Path)
+	rootfs := config.Root.Path
 	if err := errors.Join(
 		os.WriteFile(filepath.Join(box.Dir, "config.json"), text, 0o600), os.Mkdir(rootfs, 0o755), os.Chown(rootfs, box.HostID, box.HostID),
 	); err != nil {

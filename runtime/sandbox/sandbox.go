@@ -27,6 +27,12 @@ type Sandbox struct {
 // Path is where a namespace is held. Kinds are named as under /proc/PID/ns.
 func (s Sandbox) Path(kind string) string { return filepath.Join(s.Dir, kind) }
 
+// PathForOthers is Path for a process whose mount namespace does not have these mounts.
+func (s Sandbox) PathForOthers(kind string) string {
+	// Without the dot, runc takes the path for that of this process's own user namespace.
+	return fmt.Sprintf("/proc/./%d/root%s", os.Getpid(), s.Path(kind))
+}
+
 // Mapping is the pod's ID map as containerd writes it.
 func (s Sandbox) Mapping() string { return fmt.Sprintf("0:%d:%d", s.HostID, IDs) }
 
@@ -49,6 +55,9 @@ func (s Sandbox) Create(hostname string) error {
 }
 
 func (s Sandbox) pin(pid int) error {
+	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
+		return err
+	}
 	for _, kind := range []string{"user", "net", "ipc", "uts"} {
 		if err := os.WriteFile(s.Path(kind), nil, 0o600); err != nil {
 			return err
@@ -88,8 +97,8 @@ func (s Sandbox) within(kind string, run func() error) error {
 	return run()
 }
 
-// CanMap tells whether a directory's filesystem can be shown with the pod's IDs.
-func (s Sandbox) CanMap(dir string) error {
+// MountMapped shows a directory at a target with the pod's IDs in place of the host's, and with further MOUNT_ATTR flags.
+func (s Sandbox) MountMapped(dir, target string, attributes uint64) error {
 	users, err := os.Open(s.Path("user"))
 	if err != nil {
 		return err
@@ -100,5 +109,9 @@ func (s Sandbox) CanMap(dir string) error {
 		return err
 	}
 	defer unix.Close(tree)
-	return unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(users.Fd())})
+	mapped := &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP | attributes, Propagation: unix.MS_PRIVATE, Userns_fd: uint64(users.Fd())}
+	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, mapped); err != nil {
+		return err
+	}
+	return unix.MoveMount(tree, "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH)
 }

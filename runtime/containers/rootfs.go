@@ -1,0 +1,76 @@
+package containers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Disks mounts empty filesystems that last as long as they are mounted.
+type Disks interface {
+	Mount(ctx context.Context, target string, sizeMiB int) error
+}
+
+// withRoot has a container's root mounted while it is created. After that the container alone
+// holds it: the OCI runtime reads and copies the host's mounts, so each one left would slow every later start.
+func (r *Runtime) withRoot(ctx context.Context, s *Spec, create func() error) (err error) {
+	// This directory shows again once the disk is detached. runc needs it to exist for an exec.
+	if err := os.MkdirAll(s.onDisk("root"), 0o711); err != nil {
+		return err
+	}
+	if err := r.disks.Mount(ctx, s.Disk, s.Limits.DiskMiB); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, unix.Unmount(s.Disk, unix.MNT_DETACH)) }()
+	if err := s.furnish(); err != nil {
+		return err
+	}
+	if err := s.mountOverlay(); err != nil {
+		return fmt.Errorf("mounting the image: %w", err)
+	}
+	return create()
+}
+
+func (s *Spec) onDisk(name string) string { return filepath.Join(s.Disk, name) }
+
+func (s *Spec) furnish() (err error) {
+	own := func(name string, mode os.FileMode) error {
+		return errors.Join(os.Chown(s.onDisk(name), s.Sandbox.HostID, s.Sandbox.HostID), os.Chmod(s.onDisk(name), mode))
+	}
+	for _, dir := range []string{"layers", "upper", "work", "root"} {
+		err = errors.Join(err, os.Mkdir(s.onDisk(dir), 0o700))
+	}
+	for name, text := range s.Etc {
+		err = errors.Join(err, os.WriteFile(s.onDisk(name), []byte(text), 0o600), own(name, 0o644))
+	}
+	return errors.Join(err, own("upper", 0o755))
+}
+
+// mountOverlay lays the writable layer over the image's, which it shows with the pod's IDs.
+func (s *Spec) mountOverlay() error {
+	snapshots := filepath.Dir(filepath.Dir(s.Layers[0])) // each layer is SNAPSHOTS/NUMBER/fs
+	if err := s.Sandbox.MountMapped(snapshots, s.onDisk("layers"), unix.MOUNT_ATTR_RDONLY); err != nil {
+		return err
+	}
+	// Through a descriptor, the names of Docker's most layers fit the page that a mount's options have.
+	mapped, err := os.Open(s.onDisk("layers"))
+	if err != nil {
+		return err
+	}
+	defer mapped.Close()
+	var lower []string
+	for _, layer := range s.Layers {
+		lower = append(lower, fmt.Sprintf("/proc/self/fd/%d%s", mapped.Fd(), strings.TrimPrefix(layer, snapshots)))
+	}
+	// Volatile, since the layer never outlives the container: syncing it would protect nothing.
+	options := fmt.Sprintf("index=off,volatile,upperdir=%s,workdir=%s,lowerdir=%s", s.onDisk("upper"), s.onDisk("work"), strings.Join(lower, ":"))
+	if len(options) >= os.Getpagesize() {
+		return fmt.Errorf("its %d layers are more than a mount can name: rebuild it with at most 128", len(s.Layers))
+	}
+	return unix.Mount("overlay", s.onDisk("root"), "overlay", 0, options)
+}
