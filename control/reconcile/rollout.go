@@ -25,7 +25,7 @@ func (p *pass) health(u *state.Unit) health {
 		return unheard
 	case pod.Status.Ready:
 		return available
-	case pod.Status.Stuck || !pod.WasReady:
+	case pod.Status.Stuck || !pod.WasReady && !pod.Resumed:
 		return broken
 	}
 	return unready

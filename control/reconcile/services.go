@@ -120,6 +120,7 @@ func whyOutdated(u *state.Unit) string {
 // tend clears ended pods away for their successors, and moves running pods to a revision that needs no new pod.
 func (p *pass) tend() {
 	p.sweep()
+	p.resume()
 	for _, u := range p.w.Units {
 		switch pod := u.Pod; {
 		case pod == nil:

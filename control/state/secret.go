@@ -45,7 +45,7 @@ func (n *Namespace) Pinners(secret string) []*Workload {
 // Needs reports whether the current revision pins a version of a secret, or a unit that is not over does.
 func (w *Workload) Needs(pin Pin) bool {
 	return slices.Contains(w.Current().Pins, pin) || slices.ContainsFunc(w.Units, func(u *Unit) bool {
-		return (u.Pod.Live() || u.Run != nil && !u.Run.Finished()) && slices.Contains(u.Content().Pins, pin)
+		return (u.Run == nil || !u.Run.Finished()) && slices.Contains(u.Content().Pins, pin)
 	})
 }
 

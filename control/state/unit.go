@@ -26,6 +26,8 @@ type Unit struct {
 	Unplaced *Refusal `json:"-"`
 	// Losses counts the pods that ended unasked since one was last ready.
 	Losses int `json:"-"`
+	// Resuming is an earlier revision for its next pod. It is set only while that pod is placed.
+	Resuming int `json:"-"`
 }
 
 // Refusal is why no node takes a pod.
@@ -60,6 +62,8 @@ type Pod struct {
 	Restarts  int    `json:"restarts,omitzero"`
 	MemoryMiB int    `json:"memory_mib"`
 	Stop      string `json:"stop,omitzero"`
+	// Resumed marks a pod of an earlier revision that follows one that had been serving.
+	Resumed bool `json:"resumed,omitzero"`
 	// End is the agent's last word.
 	End     *link.PodStatus `json:"end,omitzero"`
 	EndedAt time.Time       `json:"ended_at,omitzero"`
@@ -83,6 +87,8 @@ func (u *Unit) Revision() int {
 		return u.Run.Revision
 	case u.Pod != nil:
 		return u.Pod.Revision
+	case u.Resuming != 0:
+		return u.Resuming
 	}
 	return u.Workload.Revision
 }
