@@ -25,6 +25,7 @@ type Object struct {
 type Store struct {
 	db          *sql.DB
 	put, remove *sql.Stmt
+	reserve     reserve
 }
 
 // Open opens the SQLite file at an absolute path, and creates it if need be.
@@ -41,11 +42,12 @@ func Open(path string) (*Store, error) {
 		return nil, err
 	}
 	db.SetMaxOpenConns(1)
-	s := &Store{db: db}
-	if err := s.prepare(); err != nil {
+	s := &Store{db: db, reserve: reserve(path + "-reserve")}
+	if err := s.reserve.spend(s.prepare); err != nil {
 		db.Close()
 		return nil, fmt.Errorf("opening the store %s: %w", path, err)
 	}
+	s.reserve.fill()
 	return s, nil
 }
 
@@ -80,6 +82,13 @@ func (s *Store) Close() error { return s.db.Close() }
 
 // Commit writes all of the objects durably, or none.
 func (s *Store) Commit(objects []Object) error {
+	if isSmall(objects) {
+		return s.reserve.spend(func() error { return s.commit(objects) })
+	}
+	return s.commit(objects)
+}
+
+func (s *Store) commit(objects []Object) error {
 	tx, err := s.db.BeginTx(context.Background(), nil)
 	if err != nil {
 		return err
