@@ -168,6 +168,16 @@ func TestApplyRefusesWhatWasNotPlannedOrIsGone(t *testing.T) {
 	c.refused(failure(c.apply(plan)), api.Invalid, "no version 1", "is gone")
 }
 
+func TestAnApplyNamesWhatItExpects(t *testing.T) {
+	c := newCluster(t)
+	plan := must(c.plan(workload{}))
+	bare := strings.NewReader(`{"spec": ` + string(must(json.Marshal(plan.Spec))) + `}`)
+	c.refused(failure(client.Send[api.Applied](c.ctx, c.client, api.ApplyWorkload.Endpoint, in("web"), bare)), api.Invalid,
+		`"field":"expected_revision"`, `"field":"expected_settings_version"`)
+	must(c.apply(plan))
+	c.refused(failure(c.apply(plan)), api.Conflict, "now at revision 1")
+}
+
 func TestRollbackIsANewRevisionAndLeavesSettings(t *testing.T) {
 	c := newCluster(t)
 	c.setSecret("db", "one")
@@ -198,6 +208,14 @@ func TestRollbackIsANewRevisionAndLeavesSettings(t *testing.T) {
 	equal(t, "kept pin", first.Env["DB"].From.Version, 1)
 	equal(t, "digest", c.get("web").Spec.Pod.Containers[0].Resolved.Digest, first.Resolved.Digest)
 	c.refused(failure(client.Get(c.ctx, c.client, api.GetRevision, in("web", "9"))), api.NotFound, "1 to 4")
+}
+
+func TestARollbackCannotNameAFalseSource(t *testing.T) {
+	c := newCluster(t)
+	c.deploy(workload{})
+	plan := must(c.plan(workload{container: `"args": ["other"]`}))
+	plan.RolledBackFrom = 1
+	c.refused(failure(c.apply(plan)), api.Invalid, `"field":"rolled_back_from"`, "not revision 1's")
 }
 
 func TestCountersNeverGoBack(t *testing.T) {

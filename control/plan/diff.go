@@ -7,6 +7,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/strict"
 )
 
@@ -43,6 +44,17 @@ func diff(field string, from, to jsontext.Value) (changes []api.Change) {
 		changes = []api.Change{{Field: field, From: from, To: to}}
 	}
 	return changes
+}
+
+// SameButForSecrets reports whether two planned pods differ in the versions of their secrets at most.
+func SameButForSecrets(a, b *spec.Pod) bool {
+	unpinned := func(pod *spec.Pod) jsontext.Value {
+		var copied spec.Pod
+		_ = json.Unmarshal(encode(pod), &copied)
+		UnpinSecrets(&copied)
+		return encode(&copied)
+	}
+	return bytes.Equal(unpinned(a), unpinned(b))
 }
 
 // bothAre reports whether each value that is present starts so.

@@ -94,12 +94,28 @@ func (s *Server) lookUp(ctx context.Context, lookup plan.Lookup) (_ spec.Resolve
 
 func (s *Server) applyWorkload(c call, apply api.Apply) (api.Applied, error) {
 	change, err := plan.Prepare(c.PathValue("namespace"), c.PathValue("name"), apply)
+	if err == nil && apply.RolledBackFrom != 0 {
+		err = s.checkSource(c, change)
+	}
 	if err != nil {
 		return api.Applied{}, err
 	}
 	return write(s, c, func(cluster *state.State, at state.Moment) (api.Applied, error) {
 		return change.Store(cluster, c.token.Name, at)
 	})
+}
+
+// checkSource keeps the history true: a rollback has the content of the revision that it names.
+func (s *Server) checkSource(c call, change *plan.Change) error {
+	id, _ := readWorkload(s, c, func(_ *state.State, w *state.Workload) (string, error) { return w.ID, nil })
+	source, err := state.ReadRevision(s.History, id, change.RolledBackFrom)
+	if api.Is(err, api.NotFound) {
+		return nil // storing the change says what is missing
+	}
+	if err == nil && !plan.SameButForSecrets(source.Pod, &change.Spec.Pod) {
+		err = invalidField("rolled_back_from", "reference", "the pod is not revision "+strconv.Itoa(source.Revision)+"'s; apply a rollback's plan as it is")
+	}
+	return err
 }
 
 func (s *Server) listRevisions(c call, _ api.None) (list api.Revisions, _ error) {
