@@ -3,6 +3,9 @@ package control_test
 import (
 	"crypto/sha256"
 	"io"
+	"log"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -147,4 +150,19 @@ func TestExecAndForwardAreRelayed(t *testing.T) {
 	if _, _, err := far.Receive(c.ctx); err == nil {
 		t.Fatal("a stream outlived its token")
 	}
+}
+
+func TestStoppingANodeAndThenControlLogsNothing(t *testing.T) {
+	file := must(os.Create(filepath.Join(t.TempDir(), "log")))
+	defer file.Close()
+	defer log.SetOutput(log.Writer())
+	log.SetOutput(file)
+	c := newCluster(t)
+	node := c.addNode("a")
+	c.deploy(workload{})
+	version := c.poll("web", func(w api.Workload, _ error) bool { return w.Status.State == api.WorkloadReady }).Version
+	node.disconnect()
+	c.poll("web", func(w api.Workload, _ error) bool { return w.Version != version })
+	c.stop()
+	equal(t, "the log", string(must(os.ReadFile(file.Name()))), "")
 }

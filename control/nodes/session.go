@@ -2,9 +2,12 @@ package nodes
 
 import (
 	"context"
+	"errors"
+	"io"
 	"log/slog"
 	"net/http"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/coder/websocket"
@@ -54,10 +57,27 @@ func (h *Hub) Session(w http.ResponseWriter, r *http.Request) error {
 		h.unregister(name, s)
 		s.feed.Detach(*s.heard.Load())
 	}
-	if r.Context().Err() == nil {
+	_ = conn.CloseNow()
+	if h.isNews(r.Context(), name, err) {
 		slog.Info("a node's session has ended", "node", name, "cause", err)
 	}
 	return nil
+}
+
+// isNews reports whether the end of a session is worth a line in the log. An agent that
+// hangs up is, only if it stays away while control goes on.
+func (h *Hub) isNews(ctx context.Context, name string, cause error) bool {
+	if !errors.Is(cause, io.EOF) && !errors.Is(cause, syscall.ECONNRESET) && !errors.Is(cause, syscall.EPIPE) {
+		return ctx.Err() == nil
+	}
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(pingPeriod + pingTimeout):
+	}
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	return h.sessions[name] == nil
 }
 
 func (h *Hub) register(name string, s *session) {
