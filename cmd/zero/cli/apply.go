@@ -79,6 +79,9 @@ func (a *app) applySaved(ctx context.Context, path string, wait waiting) error {
 	if err := cmp.Or(a.adoptNamespace(plan.Spec.Namespace, path), a.connect()); err != nil {
 		return err
 	}
+	if err := a.replan(ctx, &plan, path); err != nil {
+		return inFile(err, path, data)
+	}
 	return inFile(a.reviewAndApply(ctx, &plan, false, wait), path, data)
 }
 

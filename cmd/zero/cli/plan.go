@@ -118,6 +118,33 @@ func (p savedPlan) write(path string) error {
 	return os.WriteFile(path, append(text, '\n'), 0o666)
 }
 
+// replan makes sure that a saved plan's changes, which were reviewed, are those that its spec would make,
+// and brings its effect and fit up to date. The spec has its pins, so nothing is looked up again.
+func (a *app) replan(ctx context.Context, saved *api.Plan, path string) error {
+	fresh, err := client.Call(ctx, a.control, api.PlanWorkload, a.at(saved.Spec.Name), saved.Spec)
+	if err != nil {
+		faults := api.AsError(err).Details
+		for i := range faults {
+			faults[i].Field = "spec." + faults[i].Field
+		}
+		return err
+	}
+	if fresh.ExpectedRevision != saved.ExpectedRevision || fresh.ExpectedSettingsVersion != saved.ExpectedSettingsVersion {
+		return nil // applying it conflicts
+	}
+	if saved.RolledBackFrom != 0 || !slices.EqualFunc(saved.Changes, fresh.Changes, func(x, y api.Change) bool {
+		return x.Field == y.Field && canonical(x.From) == canonical(y.From) && canonical(x.To) == canonical(y.To)
+	}) {
+		return fmt.Errorf("%s was edited: its spec does not make the changes that it lists, so nothing was changed; plan again", inputName(path))
+	}
+	*saved = fresh
+	return nil
+}
+
+func canonical(value jsontext.Value) string {
+	return formatted(value, jsontext.ReorderRawObjects(true), jsontext.CanonicalizeRawFloats(true), jsontext.PreserveRawStrings(false))
+}
+
 func parsePlan(data []byte, path string) (api.Plan, error) {
 	var header struct {
 		PlanVersion int `json:"plan_version"`
