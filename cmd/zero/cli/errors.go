@@ -117,8 +117,10 @@ func (a *app) report(ctx context.Context, err error) int {
 		return cmp.Or(f.status, exitFailed)
 	}
 	for _, fault := range f.Details {
-		if text := fault.String(); text != f.Message && f.Code != api.Conflict {
-			a.notes.say(plain, "%s", text)
+		if fault.Fault.String() == f.Message {
+			f.Message = fault.String()
+		} else if f.Code != api.Conflict {
+			a.notes.say(plain, "%s", fault.String())
 		}
 	}
 	// Later lines are indented, so that none can pass for a message of its own.
