@@ -127,7 +127,7 @@ func (a *app) node() *cobra.Command {
 		return err
 	})
 	join.Flags().Var(&ttl, "ttl", "how long it lasts, such as 10m or 2d (default: 1h)")
-	return noun("node", "List nodes, and let new ones join", list, join)
+	return noun("node", "List and label nodes, and let new ones join", list, a.nodeLabel(), join)
 }
 
 func nodeRow(node api.Node) []string {

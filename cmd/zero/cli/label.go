@@ -1,0 +1,57 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/schemas/api"
+)
+
+func (a *app) nodeLabel() *cobra.Command {
+	return a.online(&cobra.Command{
+		Use:   "label NODE CHANGE...",
+		Short: "Set a node's labels with NAME=VALUE, and remove them with NAME-",
+		Example: `  zero node label dev region=eu zone=a
+  zero node label dev zone-`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) < 2 {
+				return usageError(cmd, "name a node and a change, such as zone=a")
+			}
+			return nil
+		},
+		ValidArgsFunction: a.complete(a.nodeNames),
+	}, func(ctx context.Context, args []string) error {
+		list, err := client.Get(ctx, a.control, api.ListNodes, client.At())
+		if err != nil {
+			return err
+		}
+		labels := map[string]string{}
+		if i := slices.IndexFunc(list.Nodes, func(n api.Node) bool { return n.Name == args[0] }); i >= 0 {
+			maps.Copy(labels, list.Nodes[i].Labels)
+		}
+		for _, change := range args[1:] {
+			if name, value, sets := strings.Cut(change, "="); sets {
+				labels[name] = value
+			} else if name, removes := strings.CutSuffix(change, "-"); removes {
+				delete(labels, name)
+			} else {
+				return fmt.Errorf("%q is neither NAME=VALUE nor NAME-; nothing was changed", change)
+			}
+		}
+		node, err := client.Call(ctx, a.control, api.SetNodeLabels, client.At(args[0]), api.NodeLabels{Labels: labels})
+		if err == nil {
+			a.result(node, "The node %s has %s.", node.Name, count(len(node.Labels), "label"))
+		}
+		return err
+	})
+}
+
+func (a *app) nodeNames(ctx context.Context, _ []string) []string {
+	return each(answerOrEmpty(ctx, a, api.ListNodes, client.At()).Nodes, func(n api.Node) string { return n.Name })
+}
