@@ -18,6 +18,7 @@ const (
 	stopDelete    = "delete"
 	stopTimeout   = "timeout"
 	stopReplaced  = "replaced"
+	stopCancelled = "cancelled"
 )
 
 // pass is one look at one workload.

@@ -30,7 +30,7 @@ func CheckRun(w *state.Workload) error {
 	open := (&pass{w: w}).units(isOpen)
 	switch {
 	case len(open) > 0 && w.Settings.Concurrency == spec.Forbid:
-		return api.Errorf(api.Conflict, "the run %s of %s is still under way, and settings.concurrency is forbid; wait for it to finish", open[0].Key, w.Name)
+		return api.Errorf(api.Conflict, "the run %s of %s is still under way, and settings.concurrency is forbid; wait for it to finish, or end it with `zero cancel %[2]s %[1]s`", open[0].Key, w.Name)
 	case len(open) >= maxOpenRuns:
 		return api.Errorf(api.Conflict, "%s has %d runs under way, which is the limit; wait for some to finish", w.Name, len(open))
 	}
@@ -42,6 +42,19 @@ func StartRun(s *state.State, w *state.Workload, trigger string, at state.Moment
 	w.Runs++
 	s.SaveWorkload(w)
 	return (&pass{s: s, w: w, Moment: at}).addRun("run-"+strconv.Itoa(w.Runs), state.Run{Trigger: trigger})
+}
+
+// CancelRun stops a run on behalf of a token. It fails, and is not tried again.
+func CancelRun(s *state.State, u *state.Unit, by string, at state.Moment) error {
+	switch {
+	case u.Run == nil:
+		return api.Errorf(api.Invalid, "%s is a %s, and only jobs and cron jobs have runs", u.Workload.Name, u.Workload.Kind)
+	case !isOpen(u) || u.Pod != nil && !u.Pod.Live() && u.Pod.End.Phase == link.Succeeded:
+		return api.Errorf(api.Conflict, "the run %s of %s has already ended", u.Key, u.Workload.Name)
+	}
+	(&pass{s: s, w: u.Workload, Moment: at}).cutShort(u, stopCancelled, "cancelled by "+by)
+	s.Touch(u.Workload)
+	return nil
 }
 
 func (p *pass) addRun(key string, run state.Run) *state.Unit {

@@ -57,6 +57,7 @@ func (s *Server) Handler() http.Handler {
 	serve(s, api.ListRevisions, s.listRevisions)
 	serve(s, api.GetRevision, s.getRevision)
 	serve(s, api.StartRun, s.startRun)
+	serve(s, api.CancelRun, s.cancelRun)
 
 	serve(s, api.ListUnits, s.listUnits)
 	serve(s, api.GetUnit, s.getUnit)

@@ -122,6 +122,19 @@ func (s *Server) startRun(c call, _ api.None) (api.Unit, error) {
 	})
 }
 
+func (s *Server) cancelRun(c call, _ api.None) (api.Unit, error) {
+	return changeWorkload(s, c, func(cluster *state.State, w *state.Workload, at state.Moment) (api.Unit, error) {
+		u, err := w.Unit(c.PathValue("key"))
+		if err == nil {
+			err = reconcile.CancelRun(cluster, u, c.token.Name, at)
+		}
+		if err != nil {
+			return api.Unit{}, err
+		}
+		return status.Unit(cluster, u), nil
+	})
+}
+
 func (s *Server) listUnits(c call, _ api.None) (api.Units, error) {
 	s.awaitChange(c)
 	return readWorkload(s, c, func(cluster *state.State, w *state.Workload) (api.Units, error) {

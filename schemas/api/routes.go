@@ -73,6 +73,7 @@ var (
 	ListRevisions   = route[None, Revisions]("listRevisions", get, workloadPath+"/revisions", 200, "List revisions.")
 	GetRevision     = route[None, Revision]("getRevision", get, workloadPath+"/revisions/{revision}", 200, "Get a revision with its content.")
 	StartRun        = route[None, Unit]("startRun", post, workloadPath+"/runs", 202, "Run a job or cron job now.")
+	CancelRun       = route[None, Unit]("cancelRun", post, workloadPath+"/runs/{key}/cancel", 202, "Stop a run, which fails and is not retried.")
 )
 
 // The routes of units.

@@ -65,7 +65,7 @@ type Assignment struct {
 	// Revision changes under a live pod only to one that differs in files alone.
 	Revision int `json:"revision"`
 	// Stop, once set, ends the pod. It is the reason in one word: rollout,
-	// scale_down, restart, delete, timeout, replaced or node_drain. It is
+	// scale_down, restart, delete, timeout, replaced, cancelled or node_drain. It is
 	// ended for a pod that is kept for its logs alone, whose revision may lack secrets.
 	Stop string `json:"stop,omitzero"`
 }

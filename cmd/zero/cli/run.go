@@ -44,6 +44,21 @@ func (a *app) run() *cobra.Command {
 	return cmd
 }
 
+func (a *app) cancel() *cobra.Command {
+	return a.online(&cobra.Command{
+		Use:               "cancel NAME RUN",
+		Short:             "Stop one run of a job or cron job",
+		Example:           "  zero cancel migrate run-3",
+		ValidArgsFunction: a.complete(a.workloadNames, a.unitKeys),
+	}, func(ctx context.Context, args []string) error {
+		unit, err := client.Get(ctx, a.control, api.CancelRun, a.at(args...))
+		if err == nil {
+			a.result(unit, "Cancelled run %s of %s.", unit.Key, args[0])
+		}
+		return err
+	})
+}
+
 // awaitRun follows a run through all its attempts, and returns it as last seen. Without a key it takes the newest.
 func (a *app) awaitRun(ctx context.Context, name, key string) (run *api.Unit, err error) {
 	log := logReader{app: a, workload: name, follow: true}
