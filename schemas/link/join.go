@@ -45,7 +45,7 @@ func ParseToken(text string) (Token, error) {
 	encoded, ok := strings.CutPrefix(strings.TrimSpace(text), tokenPrefix)
 	data, err := base64.RawURLEncoding.DecodeString(encoded)
 	if !ok || err != nil || json.Unmarshal(data, &token) != nil {
-		return Token{}, errors.New("the join token is cut short or is not a join token: copy the whole word that starts with " + tokenPrefix)
+		return Token{}, errors.New("the join token is cut short or is not a join token: copy the whole word, from " + tokenPrefix + " on")
 	}
 	return token, nil
 }

@@ -42,7 +42,7 @@ func ParseSchedule(schedule, zone string) (Schedule, error) {
 	}
 	// The day fields combine as in Vixie cron. February 29 falls on a given weekday once in 40 years at worst.
 	const options = cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.Descriptor | cron.DowOrDom | cron.StepWildcard
-	parsed, err := cron.NewParser(options).WithMaxSearchYears(41).Parse(schedule)
+	parsed, err := cron.MustNewParser(options).WithMaxSearchYears(41).Parse(schedule)
 	if err != nil {
 		return Schedule{}, fmt.Errorf("the schedule cannot be read: %w", err)
 	}

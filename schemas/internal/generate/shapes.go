@@ -97,7 +97,7 @@ func (s *shapes) tighten(t reflect.Type, object *jsonschema.Schema) {
 func (s *shapes) special(t reflect.Type) *jsonschema.Schema {
 	switch t {
 	case reflect.TypeFor[spec.EnvValue]():
-		object := s.source.shapes(reflect.Type.Name)
+		object := s.shapes(reflect.Type.Name)
 		object.addInput(reflect.TypeFor[spec.EnvSource]())
 		value := object.definitions["EnvSource"]
 		value.Type, value.Extras, value.Description = "", map[string]any{"type": []string{"string", "object"}}, s.comment(t, "")
