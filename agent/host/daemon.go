@@ -3,18 +3,18 @@ package host
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
-	"strings"
+	"slices"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/zero/zero/runtime/process"
 )
 
 // Daemon is a process that outlives the agent. Its arguments name the node, so a later agent finds it by them.
@@ -41,15 +41,15 @@ func (l Layout) Daemon(name, program string, args ...string) Daemon {
 func (d Daemon) Keep(ctx context.Context) error {
 	for quickExits := 0; quickExits < 10; quickExits++ {
 		began := time.Now()
-		process := d.find()
-		if process == nil {
+		found := process.Find(d.is)
+		if len(found) == 0 {
 			if err := d.start(); err != nil {
 				return fmt.Errorf("starting %s: %w", d.Name, err)
 			}
-			process = d.find()
+			found = process.Find(d.is)
 		}
-		if process != nil {
-			awaitExit(ctx, process)
+		for _, running := range found {
+			running.Await(ctx)
 		}
 		if ctx.Err() != nil {
 			return nil
@@ -84,7 +84,7 @@ func (d Daemon) start() error {
 	go func() { _ = command.Wait() }() // only to reap it
 	// Start returns a moment before the kernel shows the new arguments.
 	for range 1000 {
-		if d.is(command.Process.Pid) || command.Process.Signal(syscall.Signal(0)) != nil {
+		if process.Match(d.is).Has(command.Process.Pid) || command.Process.Signal(syscall.Signal(0)) != nil {
 			break
 		}
 		time.Sleep(time.Millisecond)
@@ -95,63 +95,17 @@ func (d Daemon) start() error {
 // Stop ends the daemon, if it runs.
 func (d Daemon) Stop() {
 	for _, signal := range []unix.Signal{unix.SIGTERM, unix.SIGKILL} {
-		if process := d.find(); process != nil {
+		for _, running := range process.Find(d.is) {
 			ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
-			if conn, err := process.SyscallConn(); err == nil {
-				_ = conn.Control(func(fd uintptr) { _ = unix.PidfdSendSignal(int(fd), signal, nil, 0) })
-			}
-			awaitExit(ctx, process)
+			running.Signal(signal)
+			running.Await(ctx)
 			cancel()
 		}
 	}
 }
 
-// find gives a pidfd of the daemon, or nil.
-func (d Daemon) find() *os.File {
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil || !d.is(pid) {
-			continue
-		}
-		fd, err := unix.PidfdOpen(pid, unix.PIDFD_NONBLOCK)
-		if err != nil {
-			continue
-		}
-		process := os.NewFile(uintptr(fd), d.Name)
-		if d.is(pid) { // the id may have been reused before it was opened
-			return process
-		}
-		process.Close()
-	}
-	return nil
-}
-
-// is trusts a process's arguments only if root started it, since any process can choose its own.
-func (d Daemon) is(pid int) bool {
-	if session, _ := unix.Getsid(pid); session != pid { // a child has its parent's arguments until it executes
-		return false
-	}
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	if !bytes.Contains(status, []byte("\nUid:\t0\t0\t")) {
-		return false
-	}
-	commandLine, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
-	_, args, _ := strings.Cut(string(commandLine), "\x00")
-	return args == strings.Join(d.Args, "\x00")+"\x00"
-}
-
-// awaitExit closes a pidfd once its process has exited or the context has ended.
-func awaitExit(ctx context.Context, process *os.File) {
-	defer process.Close()
-	defer context.AfterFunc(ctx, func() { process.Close() })()
-	if conn, err := process.SyscallConn(); err == nil {
-		_ = conn.Read(func(fd uintptr) bool {
-			for {
-				if ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0); !errors.Is(err, unix.EINTR) {
-					return ready > 0
-				}
-			}
-		})
-	}
+// is passes over a child, which has its parent's arguments until it executes.
+func (d Daemon) is(pid int, args []string) bool {
+	session, _ := unix.Getsid(pid)
+	return session == pid && slices.Equal(args, d.Args)
 }

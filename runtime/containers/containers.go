@@ -86,7 +86,7 @@ func (r *Runtime) Create(ctx context.Context, s *Spec) error {
 		}
 		// The pipes belong to the pod's root, or reopening /dev/stdout would fail.
 		root := uint32(s.Sandbox.HostID)
-		runtimeOptions := &options.Options{BinaryName: r.ociRuntime, Root: filepath.Join(r.stateDir, "oci"), IoUid: root, IoGid: root}
+		runtimeOptions := &options.Options{BinaryName: r.ociRuntime, Root: r.ociStateDir(), IoUid: root, IoGid: root}
 		if record.Runtime.Options, err = typeurl.MarshalAny(runtimeOptions); err != nil {
 			return err
 		}
@@ -169,7 +169,7 @@ func (r *Runtime) Remove(ctx context.Context, id string) error {
 			return fmt.Errorf("deleting the task of %s: %w", id, err)
 		}
 		// The cgroup knows of processes that containerd has forgotten.
-		if err := r.cgroups.remove(ctx, id); err != nil {
+		if err := errors.Join(r.cgroups.remove(ctx, id), os.RemoveAll(filepath.Join(r.ociStateDir(), Namespace, id))); err != nil {
 			return err
 		}
 		return ignoreNotFound(r.client.ContainerService().Delete(ctx, id))
@@ -216,11 +216,14 @@ func (r *Runtime) Sweep(ctx context.Context, owned func(id string) bool) error {
 			err = errors.Join(err, r.Remove(ctx, id))
 		}
 	}
+	r.shims.sweep(ctx, Daemon{State: r.stateDir}.Socket())
 	return err
 }
 
 // RemoveCgroupParent removes the last trace of a node that has no containers.
 func (r *Runtime) RemoveCgroupParent(ctx context.Context) error { return r.cgroups.remove(ctx, "") }
+
+func (r *Runtime) ociStateDir() string { return filepath.Join(r.stateDir, "oci") }
 
 func ignoreNotFound(err error) error {
 	if errdefs.IsNotFound(err) || errdefs.IsNotFound(errgrpc.ToNative(err)) {

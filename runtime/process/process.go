@@ -1,0 +1,74 @@
+// Package process finds root's processes by their arguments, and holds them so that a reused id reaches no other.
+package process
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Process is a pidfd. Close frees it.
+type Process struct{ *os.File }
+
+// Match picks processes by their id and the arguments after the program's name.
+type Match func(pid int, args []string) bool
+
+// Find holds each process that matches.
+func Find(match Match) (found []Process) {
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil || !match.Has(pid) {
+			continue
+		}
+		fd, err := unix.PidfdOpen(pid, unix.PIDFD_NONBLOCK)
+		if err != nil {
+			continue
+		}
+		// The id may have been reused before it was opened.
+		if held := (Process{os.NewFile(uintptr(fd), entry.Name())}); match.Has(pid) {
+			found = append(found, held)
+		} else {
+			held.Close()
+		}
+	}
+	return found
+}
+
+// Has trusts a process's arguments only if root started it, since any process can choose its own.
+func (match Match) Has(pid int) bool {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	if !bytes.Contains(status, []byte("\nUid:\t0\t0\t")) {
+		return false
+	}
+	commandLine, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+	return match(pid, strings.Split(strings.TrimSuffix(string(commandLine), "\x00"), "\x00")[1:])
+}
+
+// Signal signals the process, if it still runs.
+func (p Process) Signal(signal unix.Signal) {
+	if conn, err := p.SyscallConn(); err == nil {
+		_ = conn.Control(func(fd uintptr) { _ = unix.PidfdSendSignal(int(fd), signal, nil, 0) })
+	}
+}
+
+// Await closes the pidfd once its process has exited or the context has ended.
+func (p Process) Await(ctx context.Context) {
+	defer p.Close()
+	defer context.AfterFunc(ctx, func() { p.Close() })()
+	if conn, err := p.SyscallConn(); err == nil {
+		_ = conn.Read(func(fd uintptr) bool {
+			for {
+				if ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0); !errors.Is(err, unix.EINTR) {
+					return ready > 0
+				}
+			}
+		})
+	}
+}
