@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/zero/zero/conformance/lab"
@@ -88,7 +89,12 @@ func TestImagesArePulledFromARegistryAndCollected(t *testing.T) {
 	plan := z.Plan(spec(`"pull_secret": "login"`))
 	equal(t, "digest", plan.Spec.Pod.Containers[0].Resolved.Digest, digest)
 	registry.Push(version("moved"))
+	running := lab.Processes(host)
+	server := running[slices.IndexFunc(running, func(p lab.Process) bool { return strings.HasSuffix(p.Args[0], "docker-registry") })]
+	signal(t, server.PID, syscall.SIGSTOP)
 	z.ApplyPlan(plan)
+	z.WaitUnit("app", "to show its pull", func(u api.Unit) bool { return strings.HasPrefix(u.Reason, "pulling "+name) })
+	signal(t, server.PID, syscall.SIGCONT)
 	unit := z.WaitState("app", api.WorkloadReady)[0]
 	equal(t, "version", output(t, z, "app", unit, "cat /version"), "planned")
 

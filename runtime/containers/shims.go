@@ -25,7 +25,7 @@ type shims struct {
 
 type shimGroup struct {
 	family string
-	// order is held exclusively by a first creation or a last removal, and shared by other creations.
+	// order is held exclusively by a first creation or a last removal, and shared by the others.
 	order sync.RWMutex
 
 	// These are guarded by shims.mu.
@@ -79,17 +79,20 @@ func (s *shims) createIf(group *shimGroup, id string, running bool, run func(shi
 // remove runs a container's removal.
 func (s *shims) remove(id string, run func() error) error {
 	s.mu.Lock()
-	group, last := s.members[id], false
-	if group != nil {
-		delete(group.live, id)
-		last = len(group.live) == 0
-	}
+	group := s.members[id]
 	s.mu.Unlock()
-	if last {
+	if group == nil {
+		return run()
+	}
+	if group.order.RLock(); s.leave(group, id, false) {
+		defer group.order.RUnlock()
+	} else {
+		group.order.RUnlock()
 		group.order.Lock()
 		defer group.order.Unlock()
+		s.leave(group, id, true)
 	}
-	if err := run(); err != nil || group == nil {
+	if err := run(); err != nil {
 		return err
 	}
 
@@ -103,6 +106,17 @@ func (s *shims) remove(id string, run func() error) error {
 		}
 	}
 	return nil
+}
+
+// leave stops a container from keeping its shim alive. Unless it is alone in the group's order, another must remain.
+func (s *shims) leave(group *shimGroup, id string, alone bool) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if othersRemain := len(group.live) > 1 || len(group.live) == 1 && !group.live[id]; !othersRemain && !alone {
+		return false
+	}
+	delete(group.live, id)
+	return true
 }
 
 // adopt records a container that an earlier agent created.
