@@ -40,45 +40,45 @@ type identity struct {
 
 // Open gives a client that shows the node's certificate. A node that has none yet joins with the token, under the name.
 func Open(ctx context.Context, file, name, joinToken string) (*client.Client, error) {
-	self, err := load(file)
+	id, err := load(file)
 	if err != nil {
 		return nil, err
 	}
 	if joinToken != "" {
-		if err := self.join(ctx, file, name, joinToken); err != nil {
+		if err := id.join(ctx, file, name, joinToken); err != nil {
 			return nil, err
 		}
 	}
-	if self.Certificate == "" {
+	if id.Certificate == "" {
 		return nil, errors.New("this node has not joined a cluster: get a token with zero node join-token, and pass it with --join")
 	}
-	certificate, err := tls.X509KeyPair([]byte(self.Certificate), []byte(self.Key))
+	certificate, err := tls.X509KeyPair([]byte(id.Certificate), []byte(id.Key))
 	if err != nil {
 		return nil, fmt.Errorf("reading %s: %w", file, err)
 	}
-	return client.New(api.ClientConfig{URL: self.URL, CA: self.CA}, certificate)
+	return client.New(api.ClientConfig{URL: id.URL, CA: id.CA}, certificate)
 }
 
 func load(file string) (*identity, error) {
-	self := &identity{Format: identityFormat}
+	id := &identity{Format: identityFormat}
 	data, err := os.ReadFile(file)
 	if errors.Is(err, fs.ErrNotExist) {
-		return self, nil
+		return id, nil
 	}
 	if err == nil {
-		err = json.Unmarshal(data, self)
+		err = json.Unmarshal(data, id)
 	}
-	if err == nil && self.Format > identityFormat {
-		err = fmt.Errorf("it has format %d, and this release reads up to %d; run the newer Zero that wrote it", self.Format, identityFormat)
+	if err == nil && id.Format > identityFormat {
+		err = fmt.Errorf("it has format %d, and this release reads up to %d; run the newer Zero that wrote it", id.Format, identityFormat)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("reading %s: %w", file, err)
 	}
-	return self, nil
+	return id, nil
 }
 
-func (self *identity) save(file string) error {
-	data, err := json.Marshal(self)
+func (id *identity) save(file string) error {
+	data, err := json.Marshal(id)
 	if err != nil {
 		return err
 	}
@@ -86,24 +86,24 @@ func (self *identity) save(file string) error {
 }
 
 // join is safe to repeat. A node that has joined takes only control's address from the token.
-func (self *identity) join(ctx context.Context, file, name, joinToken string) error {
+func (id *identity) join(ctx context.Context, file, name, joinToken string) error {
 	token, err := link.ParseToken(joinToken)
 	if err != nil {
 		return err
 	}
-	self.URL = token.URL
-	if self.Certificate != "" {
-		if ca, _ := pem.Decode([]byte(self.CA)); ca == nil || !pins(token, ca.Bytes) {
+	id.URL = token.URL
+	if id.Certificate != "" {
+		if ca, _ := pem.Decode([]byte(id.CA)); ca == nil || !pins(token, ca.Bytes) {
 			return fmt.Errorf("this node belongs to another cluster than the join token's: give it a new --dir, or remove %s to leave that cluster", file)
 		}
-		return self.save(file)
+		return id.save(file)
 	}
-	request, err := self.certificateRequest(name)
+	request, err := id.certificateRequest(name)
 	if err != nil {
 		return err
 	}
 	// The key is kept first, so that a join whose answer is lost can be made again.
-	if err := self.save(file); err != nil {
+	if err := id.save(file); err != nil {
 		return err
 	}
 	body, err := json.Marshal(link.Join{Secret: token.Secret, Name: name, CSR: request})
@@ -116,12 +116,12 @@ func (self *identity) join(ctx context.Context, file, name, joinToken string) er
 	if err != nil {
 		return fmt.Errorf("joining the cluster: %w", err)
 	}
-	self.CA, self.Certificate = joined.CA, joined.Certificate
-	return self.save(file)
+	id.CA, id.Certificate = joined.CA, joined.Certificate
+	return id.save(file)
 }
 
-func (self *identity) certificateRequest(name string) (string, error) {
-	if self.Key == "" {
+func (id *identity) certificateRequest(name string) (string, error) {
+	if id.Key == "" {
 		key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 		if err != nil {
 			return "", err
@@ -130,9 +130,9 @@ func (self *identity) certificateRequest(name string) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		self.Key = string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: encoded}))
+		id.Key = string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: encoded}))
 	}
-	block, _ := pem.Decode([]byte(self.Key))
+	block, _ := pem.Decode([]byte(id.Key))
 	if block == nil {
 		return "", errors.New("the node's key is not PEM text")
 	}
