@@ -4,8 +4,10 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
+	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -63,4 +65,25 @@ func TestAReaderNeverSeesAnOlderFileAfterANewerOne(t *testing.T) {
 		}
 	}
 	must(t, <-done)
+}
+
+// Others reach the agent's files through /proc/PID/root, which is that of its first thread.
+func TestMountOverLeavesTheProcessInItsOwnNamespace(t *testing.T) {
+	source, target := filepath.Join(t.TempDir(), "source"), filepath.Join(t.TempDir(), "target")
+	must(t, os.WriteFile(source, []byte("new"), 0o600), os.WriteFile(target, nil, 0o600))
+	pod := exec.Command("sleep", "1000")
+	pod.SysProcAttr = &syscall.SysProcAttr{Unshareflags: unix.CLONE_NEWNS}
+	must(t, pod.Start())
+	defer func() { _, _ = pod.Process.Kill(), pod.Wait() }()
+	home, err := os.Readlink("/proc/self/ns/mnt")
+	must(t, err)
+	for range 200 {
+		must(t, MountOver(pod.Process.Pid, source, target))
+		if now, err := os.Readlink("/proc/self/ns/mnt"); now != home {
+			t.Fatalf("the process moved from %s to %s (%v)", home, now, err)
+		}
+	}
+	if text, err := os.ReadFile("/proc/" + strconv.Itoa(pod.Process.Pid) + "/root" + target); string(text) != "new" {
+		t.Errorf("the pod reads %q (%v)", text, err)
+	}
 }

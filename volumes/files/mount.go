@@ -61,9 +61,7 @@ func MountOver(pid int, source, target string) error {
 		return err
 	}
 	defer namespace.Close()
-	done := make(chan error)
-	go func() {
-		runtime.LockOSThread() // never unlocked: the thread ends with the goroutine
+	return OnSpareThread(func() error {
 		err := unix.Unshare(unix.CLONE_FS)
 		if err == nil {
 			err = unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNS)
@@ -71,7 +69,22 @@ func MountOver(pid int, source, target string) error {
 		if err == nil {
 			err = attach(tree, target)
 		}
-		done <- err
+		return err
+	})
+}
+
+// OnSpareThread runs a function on a thread that ends with it, so it may leave the process's mount namespace.
+func OnSpareThread(run func() error) error {
+	done := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		if unix.Gettid() != unix.Getpid() {
+			done <- run() // never unlocked, so the thread ends with the goroutine
+			return
+		}
+		// The first thread never ends, and /proc/PID shows its root. While it is held, the next try gets another.
+		defer runtime.UnlockOSThread()
+		done <- OnSpareThread(run)
 	}()
 	return <-done
 }
