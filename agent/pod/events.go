@@ -21,9 +21,7 @@ func backOff(failures int) time.Duration { return min(time.Second<<min(failures-
 
 // Did records that an action succeeded.
 func (p *Pod) Did(action Action, now time.Time) {
-	if p.Setback.Action == action {
-		p.Setback = Setback{}
-	}
+	p.Setback = p.Setback.without(action)
 	switch c, content := &p.Containers[action.Container], &p.Spec.Containers[action.Container]; action.Verb {
 	case Prepare:
 		p.Stage = Up
@@ -60,11 +58,8 @@ func stopTimeout(c *spec.Container) time.Duration {
 
 // Failed records that an action did not succeed. It is tried again, later each time.
 func (p *Pod) Failed(action Action, reason string, now time.Time) {
-	count := 1
-	if p.Setback.Action == action {
-		count += p.Setback.Count
-	}
-	p.Setback = Setback{action, count, reason, now.Add(backOff(count))}
+	count := p.Setback.of(action).Count + 1
+	p.Setback = p.Setback.without(action).then(Setback{Action: action, Count: count, Reason: reason, NextTry: now.Add(backOff(count))})
 	if action.Verb == Kill {
 		p.Containers[action.Container].Killed = false
 	}
@@ -93,6 +88,7 @@ func (p *Pod) Exited(i int, exit api.Exit) {
 func (p *Pod) exited(i int, exit api.Exit) {
 	c, content := &p.Containers[i], &p.Spec.Containers[i]
 	failed := exit.Code != 0 || c.Unlive != ""
+	p.Setback = p.Setback.without(Action{Create, i}, Action{Start, i}, Action{Signal, i}, Action{Kill, i})
 	*c = Container{
 		Step: Exited, Run: c.Run, Restarts: c.Restarts, Crashes: c.Crashes,
 		CreatedAt: c.CreatedAt, StartedAt: c.StartedAt, Refused: c.Refused, LastExit: &exit,

@@ -61,8 +61,8 @@ type decision struct {
 }
 
 func (d *decision) try(p *Pod, action Action, due time.Time) {
-	if p.Setback.Action == action && p.Setback.NextTry.After(due) {
-		due = p.Setback.NextTry
+	if nextTry := p.Setback.of(action).NextTry; nextTry.After(due) {
+		due = nextTry
 	}
 	switch {
 	case d.action.Verb != Rest:

@@ -87,6 +87,36 @@ type Setback struct {
 	Count   int       `json:"count"`
 	Reason  string    `json:"reason"`
 	NextTry time.Time `json:"next_try"`
+	// Earlier holds the setbacks of other actions, so that two which fail in turn both back off.
+	Earlier []Setback `json:"earlier,omitzero"`
+}
+
+// of is an action's own setback, or none.
+func (s Setback) of(action Action) Setback {
+	for _, each := range append([]Setback{s}, s.Earlier...) {
+		if each.Action == action {
+			return each
+		}
+	}
+	return Setback{}
+}
+
+// without drops the setbacks of some actions.
+func (s Setback) without(actions ...Action) (rest Setback) {
+	for _, each := range append(slices.Clone(s.Earlier), s) {
+		if each.Count > 0 && !slices.Contains(actions, each.Action) {
+			rest = rest.then(each)
+		}
+	}
+	return rest
+}
+
+// then puts a later setback in front.
+func (s Setback) then(later Setback) Setback {
+	if later.Earlier = nil; s.Count > 0 {
+		later.Earlier = append(slices.Clone(s.Earlier), Setback{Action: s.Action, Count: s.Count, Reason: s.Reason, NextTry: s.NextTry})
+	}
+	return later
 }
 
 // End is why a pod ends, and with what result.
