@@ -115,7 +115,7 @@ func (l Layout) Rehearse(ctx context.Context, ociRuntimes []string, hostID int) 
 	// The last one's failures show with each pod's, so it needs no trial.
 	last := len(ociRuntimes) - 1
 	for _, candidate := range ociRuntimes[:last] {
-		err := containers.Try(ctx, candidate, l.Cgroup, box, l.Volatile(Init))
+		err := withOwnMounts(func() error { return containers.Try(ctx, candidate, l.Cgroup, box, l.Volatile(Init)) })
 		if err == nil {
 			return candidate, nil
 		}

@@ -76,9 +76,11 @@ func (d Daemon) start() error {
 	command.Env, command.Dir, command.Stdout, command.Stderr = d.Env, "/", log, log
 	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if d.OwnMounts {
-		command.SysProcAttr.Cloneflags = unix.CLONE_NEWNS
+		err = withOwnMounts(command.Start)
+	} else {
+		err = command.Start()
 	}
-	if err := command.Start(); err != nil {
+	if err != nil {
 		return err
 	}
 	go func() { _ = command.Wait() }() // only to reap it

@@ -90,6 +90,8 @@ func (l Layout) HasRunPods() bool {
 
 // SetUp makes whatever is missing of the node's directories.
 func (l Layout) SetUp() error {
+	// The OCI runtime and the keeper inherit it, and a pod's users must get through the cgroups and logs that they make.
+	unix.Umask(0o022)
 	// Unpacked images hold set-user-ID programs, and logs may hold anything.
 	if err := os.Chmod(l.Dir, 0o700); err != nil {
 		return err

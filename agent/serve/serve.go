@@ -73,7 +73,9 @@ func (c *call) receive(ctx context.Context, feed *io.PipeWriter) {
 		}
 		switch channel {
 		case api.ChannelInput:
-			_, _ = feed.Write(data) // input that nobody reads any more is dropped
+			if c.pass(ctx, feed, data) != nil {
+				return
+			}
 		case api.ChannelInputEnd:
 			feed.Close()
 		case api.ChannelResize:
@@ -84,6 +86,25 @@ func (c *call) receive(ctx context.Context, feed *io.PipeWriter) {
 				default:
 				}
 				c.resize <- size
+			}
+		}
+	}
+}
+
+// pass hands input on. While the pod does not take it nothing is received, so only a write can show that the caller has gone.
+func (c *call) pass(ctx context.Context, feed *io.PipeWriter, data []byte) error {
+	taken := make(chan struct{})
+	go func() {
+		defer close(taken)
+		_, _ = feed.Write(data) // input that nobody reads any more is dropped
+	}()
+	for {
+		select {
+		case <-taken:
+			return nil
+		case <-time.After(time.Second):
+			if err := c.stream.Send(ctx, api.ChannelError, nil); err != nil {
+				return err
 			}
 		}
 	}

@@ -87,6 +87,7 @@ func (d *dev) makeDir() (err error) {
 	if d.dir, err = filepath.Abs(d.dir); err != nil {
 		return err
 	}
+	syscall.Umask(0o022) // whoever ran sudo must reach client.json
 	if err := os.MkdirAll(d.dir, 0o755); err != nil {
 		return err
 	}
