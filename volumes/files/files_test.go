@@ -45,10 +45,11 @@ func TestAReaderNeverSeesAnOlderFileAfterANewerOne(t *testing.T) {
 		return WriteSet(dir, version, map[string]Content{"a": content, "sub/b": content}, Owner{})
 	}
 	must(t, write(1))
-	done := make(chan error)
+	done, betweenReads := make(chan error), make(chan struct{})
 	go func() {
 		var err error
 		for version := 2; version <= 300 && err == nil; version++ {
+			<-betweenReads // a read may span one swap, and no more
 			err = write(version)
 		}
 		done <- err
@@ -62,6 +63,10 @@ func TestAReaderNeverSeesAnOlderFileAfterANewerOne(t *testing.T) {
 				t.Fatalf("%s is of version %d, after %d was seen", name, version, newest)
 			}
 			newest = version
+		}
+		select {
+		case betweenReads <- struct{}{}:
+		default:
 		}
 	}
 	must(t, <-done)

@@ -36,6 +36,7 @@ func WriteSet(dir string, version int, set map[string]Content, owner Owner) erro
 		}
 	}
 	if target, _ := os.Readlink(filepath.Join(dir, current)); target != versionDir {
+		keep[target] = true // a reader may have followed ..data there a moment ago
 		if err := swapIn(dir, versionDir, set, owner); err != nil {
 			return err
 		}
