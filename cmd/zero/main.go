@@ -3,9 +3,14 @@ package main
 
 import (
 	"os"
+	"runtime"
 
 	"github.com/zero/zero/cmd/zero/cli"
 )
+
+// The first thread is kept for main. Making a pod's namespaces changes a thread's user for a
+// moment, and on this one that would cancel the signal by which the agent ends with zero dev.
+func init() { runtime.LockOSThread() }
 
 func main() {
 	os.Exit(cli.Execute(devCommand(), controlCommand(), agentCommand(), keeperCommand()))

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/zero/zero/conformance/lab"
+	"github.com/zero/zero/schemas/api"
 )
 
 // The umask is the whole process's, so this test runs beside no other.
@@ -64,6 +65,25 @@ func TestARuntimeThatRefusesHybridCgroupsIsStillPreferred(t *testing.T) {
 	calls, _ := os.ReadFile(used)
 	contains(t, string(calls), " create ")
 	equal(t, "the host has hybrid cgroups", isHybrid(), wasHybrid)
+}
+
+func TestAKilledZeroDevTakesItsAgentAlongAndTheNextAdoptsThePods(t *testing.T) {
+	z := start(t)
+	units := serve(z, "app", with(workload("app", shell("app", stay)), `"settings": {"replicas": 3}`))
+	children := []int{z.PID(lab.Agent), z.PID(lab.Control)}
+	z.Kill(lab.Dev)
+	z.Eventually(func() error {
+		if slices.ContainsFunc(z.Host.PIDs(), func(pid int) bool { return slices.Contains(children, pid) }) {
+			return errors.New("the agent or control outlives zero dev")
+		}
+		return nil
+	})
+	z.Start()
+	for i, unit := range z.WaitState("app", api.WorkloadReady) {
+		equal(t, "pod", unit.Pod, units[i].Pod)
+		equal(t, "restarts", unit.Containers[0].Restarts, 0)
+	}
+	equal(t, "exec", output(t, z, "app", units[0], "echo alive"), "alive")
 }
 
 func TestACommandEndsWithItsCallerThoughItsInputIsUnread(t *testing.T) {
