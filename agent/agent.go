@@ -64,6 +64,10 @@ func Run(ctx context.Context, config Config) error {
 	if m.Control, err = uplink.Open(ctx, m.Layout.Stored("identity.json"), config.Name, config.JoinToken); err != nil {
 		return err
 	}
+	if n.link.Memory, err = uplink.OpenMemory(m.Layout.Stored("control"), m.Control); err != nil {
+		return err
+	}
+	defer n.link.Memory.Close()
 	return n.resume(ctx, func(ctx context.Context) error {
 		facts := m.Layout.Facts(config.Version, n.ociRuntime)
 		n.link.ReportHost(facts)

@@ -10,36 +10,34 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"sync"
 	"time"
 
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
-
 	"github.com/zero/zero/control/auth"
 	"github.com/zero/zero/control/engine"
-	"github.com/zero/zero/control/images"
 	"github.com/zero/zero/control/nodes"
 	"github.com/zero/zero/control/server"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/store"
-	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
-	"github.com/zero/zero/schemas/strict"
 )
 
 // Config says where control keeps its files and listens.
 type Config struct {
 	Dir string
+	// Store is the URL of a PostgreSQL database, which standbys may share. Default: SQLite, in Dir.
+	Store string
+	// KeyFile holds the key that encrypts secrets and the CA. Default: secrets.key in Dir.
+	KeyFile string
+	// JoinToken fetches that key from the active control process, if KeyFile is missing.
+	JoinToken string
 	// Listen is a host and port. Port 0 is chosen once and remembered. Default: 127.0.0.1:0.
 	Listen string
 	// Advertise is the host and port that others dial. Default: the listen address.
 	Advertise string
 	// Subnet holds every pod's address, and is fixed at the first start. Default: DefaultSubnet.
 	Subnet netip.Prefix
-	// Ready, if set, is called once the API answers and ClientFile is written.
+	// Ready, if set, is called once ClientFile is written and the API answers, here or in the process that this one stands by for.
 	Ready func()
 }
 
@@ -60,26 +58,26 @@ func Run(ctx context.Context, config Config) error {
 	if subnet := config.Subnet; subnet.IsValid() && (!subnet.Addr().Is4() || subnet.Bits() > nodes.SubnetBits || subnet != subnet.Masked()) {
 		return fmt.Errorf("the subnet %s will not do: give an IPv4 network of /%d or larger, such as %s", subnet, nodes.SubnetBits, DefaultSubnet)
 	}
-	dir, unlock, err := lockDir(config.Dir)
+	p, err := openProcess(ctx, config)
 	if err != nil {
 		return err
 	}
-	defer unlock()
-	objects, err := store.Open(filepath.Join(dir, "zero.db"))
+	defer p.close()
+	return p.run(ctx)
+}
+
+// lead serves as the active process until the context ends.
+func (p *process) lead(ctx context.Context, term *store.Term) error {
+	config := p.config
+	s, err := p.open(term, config.Subnet)
 	if err != nil {
 		return err
 	}
-	defer objects.Close()
-	s, err := open(dir, objects, config.Subnet)
-	if err != nil {
-		return err
-	}
-	listener, address, err := listen(dir, config)
+	listener, _, err := listen(p.dir, config)
 	if err != nil {
 		return err
 	}
 	defer listener.Close()
-	s.URL = "https://" + address
 
 	// The engine outlasts the handlers, which may be waiting for it.
 	engineCtx, stopEngine := context.WithCancel(context.WithoutCancel(ctx))
@@ -87,72 +85,52 @@ func Run(ctx context.Context, config Config) error {
 	running.Go(func() { s.Engine.Run(engineCtx) })
 	defer running.Wait()
 	defer stopEngine()
-	if err := bootstrap(engineCtx, s, dir, cmp.Or(config.Subnet, DefaultSubnet)); err != nil {
+	if err := p.bootstrap(engineCtx, s, cmp.Or(config.Subnet, DefaultSubnet)); err != nil {
 		return err
 	}
-	return serve(ctx, s, listener, config)
+	if s.Shared {
+		running.Go(func() { p.tendMembers(engineCtx, s) })
+	}
+	return serve(ctx, s, guarded{listener, term}, config)
 }
 
-// open loads the state, and the keys that go with it.
-func open(dir string, objects *store.Store, subnet netip.Prefix) (s *server.Server, err error) {
-	s = &server.Server{History: objects}
-	if s.Engine, err = engine.New(objects); err != nil {
+// open loads the state.
+func (p *process) open(term *store.Term, subnet netip.Prefix) (s *server.Server, err error) {
+	s = &server.Server{History: term, Shared: p.store.Shared(), Images: p.images, Vault: p.vault, Authority: new(*p.authority), URL: p.url}
+	s.Authority.Epoch = term.Position().Epoch
+	if s.Engine, err = engine.New(term); err != nil {
 		return nil, err
 	}
-	if s.Images, err = images.Open(filepath.Join(dir, "images")); err != nil {
-		return nil, err
-	}
-	return s, s.Engine.Read(func(cluster *state.State) (err error) {
-		isNew := cluster.Cluster.ID == ""
-		if !isNew && subnet.IsValid() && subnet != cluster.Cluster.Subnet {
+	return s, s.Engine.Read(func(cluster *state.State) error {
+		if cluster.Cluster.ID != "" && subnet.IsValid() && subnet != cluster.Cluster.Subnet {
 			return fmt.Errorf("this cluster's subnet is %s and cannot become %s; leave the subnet out, or start a new cluster in another directory", cluster.Cluster.Subnet, subnet)
-		}
-		if s.Authority, err = auth.OpenAuthority(filepath.Join(dir, "ca.key"), isNew); err != nil {
-			return err
-		}
-		if s.Vault, err = auth.OpenVault(filepath.Join(dir, "secrets.key"), isNew); err != nil {
-			return err
-		}
-		for _, namespace := range cluster.Namespaces {
-			for _, versions := range namespace.Secrets {
-				_, err := s.Vault.Open(versions[0].Identity(), versions[0].Sealed)
-				return err // one is enough to show that the key is the right one
-			}
 		}
 		return nil
 	})
 }
 
-// bootstrap makes what every cluster has. The admin token lasts while ClientFile holds it and it is not revoked.
-func bootstrap(ctx context.Context, s *server.Server, dir string, subnet netip.Prefix) error {
-	path := filepath.Join(dir, ClientFile)
-	var earlier api.ClientConfig
-	if data, err := os.ReadFile(path); err == nil {
-		text, _ := strict.Text(data)
-		_ = json.Unmarshal(text, &earlier)
-	}
-	config := api.ClientConfig{URL: s.URL, CA: s.Authority.PEM(), Token: earlier.Token}
+// bootstrap makes what every cluster has. The admin token lasts until it is revoked or, with SQLite, until ClientFile lacks it.
+func (p *process) bootstrap(ctx context.Context, s *server.Server, subnet netip.Prefix) error {
+	held := auth.Hash([]byte(readClientFile(p.dir).Token))
 	err := s.Engine.Write(ctx, func(cluster *state.State, at state.Moment) error {
 		if cluster.Cluster.ID == "" {
 			cluster.SetCluster(state.Cluster{ID: at.NewID(), Subnet: subnet})
 			cluster.AddNamespace(&state.Namespace{ID: at.NewID(), Name: spec.DefaultNamespace, CreatedAt: at.Now.UTC()})
 		}
-		if token := cluster.Tokens[auth.Hash([]byte(config.Token))]; token.Name != adminToken || token.Expired(at.Now) {
-			cluster.RemoveTokens(func(token state.Token) bool { return token.Name == adminToken })
-			admin := state.Token{Name: adminToken, CreatedAt: at.Now.UTC()}
-			config.Token, admin.Hash = auth.NewToken()
-			cluster.AddToken(admin)
+		for _, token := range cluster.Tokens {
+			if token.Sealed != nil && (s.Shared || token.Hash == held) {
+				return nil
+			}
 		}
+		cluster.RemoveTokens(func(token state.Token) bool { return token.Name == adminToken })
+		secret, hash := auth.NewToken()
+		cluster.AddToken(state.Token{Hash: hash, Name: adminToken, CreatedAt: at.Now.UTC(), Sealed: p.vault.Seal(adminToken, []byte(secret))})
 		return nil
 	})
-	if err != nil || config == earlier {
-		return err
-	}
-	data, err := json.Marshal(config, jsontext.WithIndent("  "))
 	if err != nil {
 		return err
 	}
-	return auth.WritePrivate(path, append(data, '\n'))
+	return p.publishMembers(ctx, s)
 }
 
 func serve(ctx context.Context, s *server.Server, listener net.Listener, config Config) error {

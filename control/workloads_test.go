@@ -204,7 +204,7 @@ func TestRestartOfControlKeepsEverything(t *testing.T) {
 	c.stop()
 	node.disconnect()
 	c.start()
-	equal(t, "client file", c.config, config)
+	equal(t, "client file", fmt.Sprint(c.config), fmt.Sprint(config))
 	equal(t, "pods while the node is away", c.column("web", byPod), pods)
 	equal(t, "job", c.get("job").Status.State, api.WorkloadSucceeded)
 

@@ -7,7 +7,6 @@ import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
-	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
@@ -16,7 +15,6 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http"
-	"net/url"
 	"os"
 
 	"github.com/go-json-experiment/json"
@@ -31,11 +29,12 @@ const identityFormat = 1
 
 // identity is what a node keeps in order to reach control. Its keys and certificates are PEM text.
 type identity struct {
-	Format      int    `json:"format"`
-	URL         string `json:"url"`
-	CA          string `json:"ca"`
-	Key         string `json:"key"`
-	Certificate string `json:"certificate"`
+	Format      int      `json:"format"`
+	URL         string   `json:"url"`
+	URLs        []string `json:"urls,omitempty"`
+	CA          string   `json:"ca"`
+	Key         string   `json:"key"`
+	Certificate string   `json:"certificate"`
 }
 
 // Open gives a client that shows the node's certificate. A node that has none yet joins with the token, under the name.
@@ -56,7 +55,7 @@ func Open(ctx context.Context, file, name, joinToken string) (*client.Client, er
 	if err != nil {
 		return nil, fmt.Errorf("reading %s: %w", file, err)
 	}
-	return client.New(api.ClientConfig{URL: id.URL, CA: id.CA}, certificate)
+	return client.New(api.ClientConfig{URL: id.URL, URLs: id.URLs, CA: id.CA}, certificate)
 }
 
 func load(file string) (*identity, error) {
@@ -91,9 +90,9 @@ func (id *identity) join(ctx context.Context, file, name, joinToken string) erro
 	if err != nil {
 		return err
 	}
-	id.URL = token.URL
+	id.URL, id.URLs = token.URL, token.URLs
 	if id.Certificate != "" {
-		if ca, _ := pem.Decode([]byte(id.CA)); ca == nil || !pins(token, ca.Bytes) {
+		if ca, _ := pem.Decode([]byte(id.CA)); ca == nil || !token.Pins(ca.Bytes) {
 			return fmt.Errorf("this node belongs to another cluster than the join token's: give it a new --dir, or remove %s to leave that cluster", file)
 		}
 		return id.save(file)
@@ -110,7 +109,7 @@ func (id *identity) join(ctx context.Context, file, name, joinToken string) erro
 	if err != nil {
 		return err
 	}
-	control := client.NewWithTLS(token.URL, "", pinnedTLS(token))
+	control := client.ForToken(token)
 	defer control.HTTP().CloseIdleConnections()
 	joined, err := client.Send[link.Joined](ctx, control, api.Endpoint{Method: http.MethodPost, Path: link.JoinPath}, client.At(), bytes.NewReader(body))
 	if err != nil {
@@ -142,29 +141,4 @@ func (id *identity) certificateRequest(name string) (string, error) {
 	}
 	request, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{Subject: pkix.Name{CommonName: name}}, key)
 	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: request})), err
-}
-
-func pins(token link.Token, certificate []byte) bool {
-	hash := sha256.Sum256(certificate)
-	return bytes.Equal(hash[:], token.CAHash)
-}
-
-// pinnedTLS trusts a server only if the CA that the token pins has signed its certificate for that address.
-func pinnedTLS(token link.Token) *tls.Config {
-	return &tls.Config{InsecureSkipVerify: true, VerifyConnection: func(state tls.ConnectionState) error {
-		control, err := url.Parse(token.URL)
-		if err != nil {
-			return err
-		}
-		roots := x509.NewCertPool()
-		for _, certificate := range state.PeerCertificates {
-			if pins(token, certificate.Raw) {
-				roots.AddCert(certificate)
-			}
-		}
-		if _, err := state.PeerCertificates[0].Verify(x509.VerifyOptions{Roots: roots, DNSName: control.Hostname()}); err != nil {
-			return &tls.CertificateVerificationError{UnverifiedCertificates: state.PeerCertificates, Err: err}
-		}
-		return nil
-	}}
 }

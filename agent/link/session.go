@@ -25,12 +25,15 @@ const (
 
 // Link holds what control is to know, and keeps a session going. Reports merge while control is slow or away.
 type Link struct {
-	wake chan struct{}
+	// Memory must be set before Run.
+	Memory *Memory
+	wake   chan struct{}
 
 	mu         sync.Mutex
 	host       api.Host
 	pods       map[string]link.PodStatus
 	unsent     map[string]bool
+	last       []link.PodStatus
 	hostUnsent bool
 }
 
@@ -47,9 +50,12 @@ func (l *Link) ReportPod(status link.PodStatus) {
 	l.change(func() { l.pods[status.Pod], l.unsent[status.Pod] = status, true })
 }
 
-// Forget drops a pod that control has withdrawn.
+// Forget drops a pod that control has withdrawn. Its end is still sent, since after a restore another pod may wait for that.
 func (l *Link) Forget(pod string) {
 	l.change(func() {
+		if l.unsent[pod] {
+			l.last = append(l.last, l.pods[pod])
+		}
 		delete(l.pods, pod)
 		delete(l.unsent, pod)
 	})
@@ -80,6 +86,7 @@ func (l *Link) take(everything bool) (report link.Report) {
 	for pod := range l.unsent {
 		report.Pods = append(report.Pods, l.pods[pod])
 	}
+	report.Pods, l.last = append(report.Pods, l.last...), nil
 	clear(l.unsent)
 	l.hostUnsent = false
 	return report
@@ -111,7 +118,7 @@ func (l *Link) Run(ctx context.Context, control *client.Client, apply func(link.
 
 func (l *Link) session(ctx context.Context, control *client.Client, apply func(link.Update)) error {
 	dialling, cancel := context.WithTimeout(ctx, pingTimeout)
-	conn, err := control.Dial(dialling, link.SessionPath)
+	conn, err := control.Dial(dialling, link.SessionPath+"?"+link.PositionParameter+"="+l.Memory.seen.String())
 	cancel()
 	if err != nil {
 		return err
@@ -127,6 +134,9 @@ func (l *Link) session(ctx context.Context, control *client.Client, apply func(l
 			_, message, err := conn.Reader(ctx)
 			if err == nil {
 				err = json.UnmarshalRead(message, &update)
+			}
+			if err == nil {
+				err = l.Memory.admit(update)
 			}
 			if err != nil {
 				return err

@@ -116,6 +116,7 @@ func (w *Worker) Status() link.PodStatus {
 	view := w.view.Load()
 	status := view.Pod.Status()
 	status.Address = view.address()
+	status.Unit = link.UnitPath(view.Assignment.Namespace, view.Assignment.Workload, view.Assignment.UnitKey)
 	return status
 }
 

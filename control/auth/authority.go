@@ -11,8 +11,8 @@ import (
 	"crypto/x509/pkix"
 	"encoding/pem"
 	"errors"
-	"fmt"
 	"net"
+	"strconv"
 	"time"
 )
 
@@ -24,20 +24,33 @@ var (
 )
 
 // Authority is the cluster's certificate authority.
-type Authority struct{ pair tls.Certificate }
+type Authority struct {
+	// Epoch goes into control's own certificate, so that a client can tell a newer process from an older.
+	Epoch int64
+	pair  tls.Certificate
+}
 
-// OpenAuthority reads the file that holds the CA's certificate and key, or makes it if create is set.
-func OpenAuthority(path string, create bool) (*Authority, error) {
-	data, err := readKey(path, create, newAuthority)
+// authorityIdentity is what the CA's key is sealed as. No secret has such a name.
+const authorityIdentity = "certificate authority"
+
+// NewAuthority makes a CA's certificate and key, sealed for the store.
+func NewAuthority(vault *Vault) ([]byte, error) {
+	data, err := newAuthority()
+	return vault.Seal(authorityIdentity, data), err
+}
+
+// OpenAuthority reads what NewAuthority made.
+func OpenAuthority(vault *Vault, sealed []byte) (*Authority, error) {
+	data, err := vault.Open(authorityIdentity, sealed)
 	if err != nil {
-		return nil, err
+		return nil, ErrWrongKey
 	}
 	pair, err := tls.X509KeyPair(data, data)
-	if err != nil {
-		return nil, fmt.Errorf("%s does not hold the certificate authority: %w; restore the file from a backup", path, err)
-	}
-	return &Authority{pair}, nil
+	return &Authority{pair: pair}, err
 }
+
+// ErrWrongKey means that a vault is not the one that a store's contents were sealed with.
+var ErrWrongKey = errors.New("the store cannot be decrypted with this key")
 
 func newAuthority() ([]byte, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
@@ -81,7 +94,7 @@ func (a *Authority) ServerTLS(hosts ...string) (*tls.Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	template := &x509.Certificate{Subject: pkix.Name{CommonName: "Zero control"}}
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: "Zero control", SerialNumber: strconv.FormatInt(a.Epoch, 10)}}
 	for _, host := range hosts {
 		if ip := net.ParseIP(host); ip != nil {
 			template.IPAddresses = append(template.IPAddresses, ip)

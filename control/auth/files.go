@@ -2,8 +2,6 @@ package auth
 
 import (
 	"errors"
-	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 )
@@ -28,19 +26,4 @@ func WritePrivate(path string, data []byte) error {
 	}
 	defer dir.Close()
 	return dir.Sync()
-}
-
-// readKey reads a key's file. It makes a missing one only for a new cluster: another key would silently orphan what the lost one protected.
-func readKey(path string, create bool, generate func() ([]byte, error)) ([]byte, error) {
-	data, err := os.ReadFile(path)
-	switch {
-	case !errors.Is(err, fs.ErrNotExist):
-		return data, err
-	case !create:
-		return nil, fmt.Errorf("%s is missing, and the store beside it depends on that key; restore the file from a backup", path)
-	}
-	if data, err = generate(); err != nil {
-		return nil, err
-	}
-	return data, WritePrivate(path, data)
 }

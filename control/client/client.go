@@ -22,9 +22,10 @@ import (
 
 // Client is a connection to one control service. It is safe for concurrent use.
 type Client struct {
-	url   string
-	token string
-	http  *http.Client
+	url    string
+	token  string
+	http   *http.Client
+	finder finder
 }
 
 // New makes a client that trusts the configuration's CA alone. An agent passes its certificate in place of a token.
@@ -33,22 +34,28 @@ func New(config api.ClientConfig, certificates ...tls.Certificate) (*Client, err
 	if !roots.AppendCertsFromPEM([]byte(config.CA)) {
 		return nil, errors.New(`"ca" holds no PEM certificate`)
 	}
-	return NewWithTLS(config.URL, config.Token, &tls.Config{RootCAs: roots, Certificates: certificates}), nil
+	c := NewWithTLS(config.URL, config.Token, &tls.Config{RootCAs: roots, Certificates: certificates})
+	c.AlsoAt(config.URLs)
+	return c, nil
 }
 
 // NewWithTLS makes a client that checks control as the TLS configuration says.
 func NewWithTLS(baseURL, token string, config *tls.Config) *Client {
 	config.MinVersion = tls.VersionTLS13
-	return &Client{url: strings.TrimSuffix(baseURL, "/"), token: token, http: &http.Client{Transport: &http.Transport{
-		DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+	c := &Client{url: strings.TrimSuffix(baseURL, "/"), token: token, finder: finder{conns: map[*foundConn]bool{}}}
+	c.finder.transport = &http.Transport{
+		DialContext:         new(net.Dialer).DialContext,
+		DialTLSContext:      c.finder.dial,
 		TLSClientConfig:     config,
-		TLSHandshakeTimeout: 10 * time.Second,
 		MaxIdleConnsPerHost: 64,
 		IdleConnTimeout:     time.Minute,
-	}}}
+	}
+	c.http = &http.Client{Transport: c.finder.transport}
+	c.AlsoAt(nil)
+	return c
 }
 
-// URL is control's address.
+// URL is control's first address. Requests for it go to whichever is active.
 func (c *Client) URL() string { return c.url }
 
 // HTTP is the underlying client. It sends no token.
@@ -160,7 +167,7 @@ func (c *Client) unreachable(ctx context.Context, err error) error {
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return api.Errorf(api.Unauthorized, "the server at %s is not the control service that this client knows: %v", c.url, err)
 	}
-	return api.Errorf(api.Unavailable, "cannot reach control at %s: %v; check that Zero is running there", c.url, err)
+	return api.Errorf(api.Unavailable, "cannot reach control at %s: %v; check that Zero is running there", c.url, strings.ReplaceAll(err.Error(), "\n", "; "))
 }
 
 func refusal(response *http.Response) error {

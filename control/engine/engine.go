@@ -15,6 +15,7 @@ import (
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/store"
 	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
 )
 
 const (
@@ -27,6 +28,8 @@ const (
 type Store interface {
 	state.Source
 	Commit([]store.Object) error
+	Position() link.Position
+	Lacks(link.Position) (since time.Time, lacks bool)
 }
 
 // Engine is safe for concurrent use.
@@ -47,6 +50,8 @@ type Engine struct {
 	alarms   alarms
 	boot     string
 	versions int
+	// outdated has the state loaded afresh once this batch is committed.
+	outdated bool
 }
 
 type request struct {
@@ -77,6 +82,7 @@ func (e *Engine) load() (err error) {
 	}
 	e.alarms = alarms{}
 	defer e.watchers.notifyAll()
+	e.outdated = false
 	if e.state, err = state.Load(e.store, time.Now()); err == nil {
 		e.tokens.Store(new(maps.Clone(e.state.Tokens)))
 	}
@@ -144,9 +150,13 @@ func (e *Engine) step(batch []*request) error {
 	if err != nil {
 		slog.Error("control cannot write its store", "error", err)
 		e.reload()
-		return api.Errorf(api.Unavailable, "control cannot write its store: %v; check its disk, then try again", err)
+		return api.Errorf(api.Unavailable, "control cannot write its store: %v; check its disk or database, then try again", err)
 	}
 	e.publish(changes, reconciled)
+	if e.outdated {
+		e.reload()
+		e.alarms.earliest = at.Now // what was loaded has yet to be looked at
+	}
 	return nil
 }
 
@@ -160,6 +170,10 @@ func (e *Engine) reload() bool {
 
 // decide reconciles what has been touched or has come due, until nothing is left.
 func (e *Engine) decide(at state.Moment) (reconciled []*state.Workload) {
+	if e.held() {
+		e.alarms = alarms{}
+		return nil
+	}
 	e.alarms.ring(e.state, at.Now)
 	for dirty := e.state.TakeDirty(); len(dirty) > 0; dirty = e.state.TakeDirty() {
 		for _, w := range dirty {

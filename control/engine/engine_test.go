@@ -15,7 +15,7 @@ import (
 
 // fullDisk is a real store whose commits can be made to fail.
 type fullDisk struct {
-	*store.Store
+	*store.Term
 	full atomic.Bool
 }
 
@@ -23,16 +23,21 @@ func (d *fullDisk) Commit(objects []store.Object) error {
 	if d.full.Load() {
 		return errors.New("the disk is full")
 	}
-	return d.Store.Commit(objects)
+	return d.Term.Commit(objects)
 }
 
 func TestAFailedCommitLeavesNoTrace(t *testing.T) {
-	objects, err := store.Open(filepath.Join(t.TempDir(), "zero.db"))
+	objects, err := store.OpenSQLite(t.Context(), filepath.Join(t.TempDir(), "zero.db"))
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer objects.Close()
-	disk := &fullDisk{Store: objects}
+	term, err := objects.Lead(t.Context(), nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer term.Close()
+	disk := &fullDisk{Term: term}
 	e, err := engine.New(disk)
 	if err != nil {
 		t.Fatal(err)

@@ -40,6 +40,7 @@ func (e *Engine) Attach(ctx context.Context, node string) (*Feed, error) {
 		}
 		e.feeds[node].end(s, at.Now)
 		e.feeds[node] = f
+		s.Nodes[node].Rejoining.Pods = nil
 		return nil
 	})
 }
@@ -78,10 +79,14 @@ func (f *Feed) Report(ctx context.Context, report link.Report) error {
 }
 
 // Take hands the news over, with the committed state that it is about. Only one goroutine may call it.
+// After a restore there is none, until that is confirmed and the node has reported.
 func (f *Feed) Take(read func(*state.State, *state.Node, News) error) error {
 	return f.engine.Read(func(s *state.State) error {
 		if f.engine.feeds[f.node] != f {
 			return errSuperseded
+		}
+		if s.Nodes[f.node].Rejoining.Unchecked {
+			return nil
 		}
 		news := f.news
 		f.news = News{}

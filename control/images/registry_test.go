@@ -26,7 +26,7 @@ func TestContainerdPullsWhatIsAllowed(t *testing.T) {
 	for _, built := range []*image.Built{web, other} {
 		ok(push(s, ok(ok(built.Files(image.OCI)).Tar()), ""))
 	}
-	server := httptest.NewServer(s.Handler(func(_ *http.Request, root string) bool { return root == web.Root.Digest.String() }))
+	server := httptest.NewServer(s.Handler(func(_ *http.Request, root string) bool { return root == web.Root.Digest.String() }, func(string) error { return nil }))
 	defer server.Close()
 
 	resolver := docker.NewResolver(docker.ResolverOptions{Hosts: docker.ConfigureDefaultRegistries(docker.WithPlainHTTP(docker.MatchLocalhost))})

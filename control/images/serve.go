@@ -13,12 +13,17 @@ import (
 
 // Handler is a read-only registry under /v2/, in which each image is a repository named by the hex
 // digits of its root digest. A repository serves its own image's blobs alone, to callers that allowed accepts.
-func (s *Store) Handler(allowed func(r *http.Request, rootDigest string) bool) http.Handler {
+// Fetch has the chance to add them first.
+func (s *Store) Handler(allowed func(r *http.Request, rootDigest string) bool, fetch func(rootDigest string) error) http.Handler {
 	serve := func(manifestsOnly bool) http.HandlerFunc {
 		return func(w http.ResponseWriter, r *http.Request) {
 			root := digest.NewDigestFromEncoded(digest.SHA256, r.PathValue("root"))
 			if root.Validate() != nil || !allowed(r, root.String()) {
 				refuse(w, http.StatusForbidden, transport.DeniedErrorCode, "the caller has no pod that uses this image")
+				return
+			}
+			if err := fetch(root.String()); err != nil {
+				refuse(w, http.StatusServiceUnavailable, transport.UnavailableErrorCode, "control cannot fetch the image from its store: "+err.Error())
 				return
 			}
 			s.serveBlob(w, r, root, manifestsOnly)

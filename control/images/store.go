@@ -26,6 +26,8 @@ type Store struct {
 	blobs   blobDir
 	staging string
 
+	fetching sync.Mutex // keeps many nodes' pulls from each fetching the same blob
+
 	mu    sync.Mutex // orders adding blobs against removing them
 	holds []hold
 }

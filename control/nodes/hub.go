@@ -46,7 +46,7 @@ func (h *Hub) Join(w http.ResponseWriter, r *http.Request) error {
 	if err := json.UnmarshalRead(http.MaxBytesReader(w, r.Body, maxJoinBytes), &join); err != nil {
 		return api.Errorf(api.Invalid, "the request is not a join of %d KiB at most", maxJoinBytes>>10)
 	}
-	if token, ok := h.engine.Token(auth.Hash([]byte(join.Secret))); !ok || !token.Join || token.Expired(state.Present().Now) {
+	if token, ok := h.engine.Token(auth.Hash([]byte(join.Secret))); !ok || !token.Join || token.Control || token.Expired(state.Present().Now) {
 		return api.Errorf(api.Unauthorized, "the join token has expired or is not this cluster's; create a new one")
 	}
 	if err := spec.CheckName(join.Name); err != nil {

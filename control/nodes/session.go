@@ -39,6 +39,9 @@ func (h *Hub) Session(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	if err := h.engine.Compare(r.Context(), name, link.ParsePosition(r.URL.Query().Get(link.PositionParameter))); err != nil {
+		return err
+	}
 	conn, err := Accept(w, r)
 	if conn == nil {
 		return err
@@ -136,6 +139,7 @@ func (s *session) send(ctx context.Context) error {
 		if update.Node == nil && len(update.Pods)+len(update.Withdrawn)+len(update.Calls) == 0 {
 			continue
 		}
+		update.Position = s.hub.engine.Position()
 		message, err := json.Marshal(update)
 		if err == nil {
 			err = s.conn.Write(ctx, websocket.MessageText, message)

@@ -17,6 +17,7 @@ const stopEnded = "ended"
 func (h *Hub) describe(update *link.Update, s *state.State, node *state.Node, news engine.News) error {
 	if news.Node {
 		update.Node = &link.Node{ClusterID: s.Cluster.ID, Name: node.Name, Labels: node.Labels, Subnet: node.Subnet}
+		update.Node.Controls = s.Cluster.Controls
 	}
 	var units []*state.Unit
 	if update.Snapshot = news.Snapshot; news.Snapshot {

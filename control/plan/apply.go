@@ -88,7 +88,7 @@ func (c *Change) Store(s *state.State, by string, at state.Moment) (api.Applied,
 			w.ScheduledUntil = at.Now.UTC()
 		}
 		w.Settings = settings
-		w.SettingsVersion++
+		w.SettingsVersion = s.Next(w.SettingsVersion)
 		s.SaveWorkload(w)
 	}
 	if effect.NewRevision {

@@ -14,6 +14,9 @@ const lostAfter = 10 * time.Second
 // Report takes in what a node says. It can speak only of its own pods, and cannot take an end back.
 // The first report of a session is the whole truth: a pod that it leaves out has not been started.
 func Report(s *state.State, n *state.Node, report link.Report, now time.Time) {
+	if !rejoin(s, n, report, now) {
+		return
+	}
 	if report.Host != nil && !reflect.DeepEqual(report.Host, n.Host) {
 		n.Host = report.Host
 		s.SaveNode(n)

@@ -90,6 +90,10 @@ func (p *pass) start(units []*state.Unit) {
 		if u.Pod != nil {
 			continue
 		}
+		if u.Unplaced = p.awaitStray(u); u.Unplaced != nil {
+			p.s.AwaitRoom(p.w)
+			continue
+		}
 		if placer == nil {
 			placer = place.New(p.s, p.w)
 		}

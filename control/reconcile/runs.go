@@ -39,7 +39,7 @@ func CheckRun(w *state.Workload) error {
 
 // StartRun adds a run of the current revision, which CheckRun has allowed.
 func StartRun(s *state.State, w *state.Workload, trigger string, at state.Moment) *state.Unit {
-	w.Runs++
+	w.Runs = s.Next(w.Runs)
 	s.SaveWorkload(w)
 	return (&pass{s: s, w: w, Moment: at}).addRun("run-"+strconv.Itoa(w.Runs), state.Run{Trigger: trigger})
 }

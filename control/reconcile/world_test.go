@@ -36,6 +36,10 @@ type disk map[[2]string][]byte
 
 func (d disk) Get(kind, key string) ([]byte, error) { return d[[2]string{kind, key}], nil }
 
+func (d disk) Keys(kind, prefix string, visit func(string) error) error {
+	return d.Scan(kind, prefix, func(key string, _ []byte) error { return visit(key) })
+}
+
 func (d disk) Scan(kind, prefix string, visit func(string, []byte) error) error {
 	for _, at := range slices.SortedFunc(maps.Keys(d), func(a, b [2]string) int { return strings.Compare(a[1], b[1]) }) {
 		if at[0] == kind && strings.HasPrefix(at[1], prefix) {

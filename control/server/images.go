@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"io"
 	"log/slog"
 	"maps"
 	"net/http"
@@ -56,6 +57,11 @@ func (s *Server) pushImage(c call) error {
 	}
 	s.recording.Lock()
 	defer s.recording.Unlock()
+	for _, record := range records {
+		if err := s.shareImage(record); err != nil {
+			return err
+		}
+	}
 	// Collect spares the blobs only while the request lasts, so a caller that has gone must not get its name recorded.
 	pushed, err := write(s, c, func(cluster *state.State, at state.Moment) (list api.Images, _ error) {
 		if err := c.Context().Err(); err != nil {
@@ -95,12 +101,24 @@ func (s *Server) deleteImage(c call, _ api.None) (api.None, error) {
 func (s *Server) CollectImages(ctx context.Context) {
 	s.recording.Lock()
 	defer s.recording.Unlock()
+	if s.backups.Load() > 0 {
+		return
+	}
 	var kept []string
+	blobs := map[string]bool{}
 	err := s.Engine.Write(ctx, func(cluster *state.State, at state.Moment) error {
 		cluster.SweepImages(at.Now)
 		kept = slices.Collect(maps.Keys(cluster.Images))
+		for _, image := range cluster.Images {
+			for _, blob := range image.Blobs {
+				blobs[blob] = true
+			}
+		}
 		return nil
 	})
+	if err == nil && s.Shared {
+		err = s.History.SweepBlobs(blobs)
+	}
 	if err == nil {
 		err = s.Images.Collect(func() []string { return kept })
 	}
@@ -118,4 +136,34 @@ func (s *Server) registry(images http.Handler) handler {
 		images.ServeHTTP(w, r)
 		return nil
 	}
+}
+
+// shareImage lists a pushed image's blobs in its record, and puts them where the standbys find them.
+func (s *Server) shareImage(record *state.Image) (err error) {
+	if record.Blobs, err = s.Images.Blobs(record.Resolved.Digest); err != nil || !s.Shared {
+		return err
+	}
+	for _, blob := range record.Blobs {
+		if err := s.Images.Read(blob, func(content io.Reader, _ int64) error { return s.History.PutBlob(blob, content) }); err != nil {
+			return api.Errorf(api.Unavailable, "control cannot store the image: %v; check its database, then push again", err)
+		}
+	}
+	return nil
+}
+
+// fetchImage gets the blobs of an image that was pushed to another control process.
+func (s *Server) fetchImage(root string) error {
+	if !s.Shared {
+		return nil
+	}
+	blobs, err := read(s, func(cluster *state.State) (blobs []string, _ error) {
+		if image := cluster.Images[root]; image != nil {
+			blobs = image.Blobs
+		}
+		return blobs, nil
+	})
+	if err != nil {
+		return err
+	}
+	return s.Images.Fetch(blobs, s.History.ReadBlob)
 }

@@ -35,7 +35,7 @@ func (s *Server) planRollback(c call, rollback api.Rollback) (api.Plan, error) {
 			return "", api.Errorf(api.NotFound, "%s has only one revision, so there is none to go back to", w.Name)
 		}
 		if rollback.Revision == 0 {
-			rollback.Revision = w.Revision - 1
+			rollback.Revision = w.RevisionBefore(w.Revision)
 		}
 		return w.ID, w.CheckRevision(rollback.Revision)
 	})

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -21,6 +22,7 @@ import (
 	"github.com/zero/zero/control/images"
 	"github.com/zero/zero/control/nodes"
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/control/store"
 	"github.com/zero/zero/schemas"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
@@ -30,10 +32,12 @@ import (
 type Server struct {
 	Engine *engine.Engine
 	// History is the store, for the revisions that are not in memory.
-	History   state.Source
+	History   *store.Term
 	Images    *images.Store
 	Authority *auth.Authority
 	Vault     *auth.Vault
+	// Shared means that standbys use the store too.
+	Shared bool
 	// URL is where nodes reach control.
 	URL string
 
@@ -41,6 +45,8 @@ type Server struct {
 	mux *http.ServeMux
 	// recording keeps a push from being recorded between the listing of images and the removal of all others.
 	recording sync.Mutex
+	// backups counts those under way, which need their images to stay.
+	backups atomic.Int32
 }
 
 // Handler serves every route. Call it once.
@@ -80,6 +86,8 @@ func (s *Server) Handler() http.Handler {
 	serve(s, api.ListNodes, s.listNodes)
 	serve(s, api.SetNodeLabels, s.setNodeLabels)
 	serve(s, api.CreateJoinToken, s.createJoinToken)
+	s.serveControls()
+	s.serveBackups()
 
 	s.handle(pattern(api.GetSpecSchema.Endpoint), document(schemas.SpecSchema))
 	s.handle(pattern(api.GetOpenAPI.Endpoint), document(schemas.OpenAPI))
@@ -87,12 +95,17 @@ func (s *Server) Handler() http.Handler {
 	s.handle("POST "+link.JoinPath, s.hub.Join)
 	s.handle("GET "+link.SessionPath, s.hub.Session)
 	s.handle("GET "+link.CallPath+"{call}", s.hub.DialBack)
-	s.handle("/v2/", s.registry(s.Images.Handler(s.hub.MayPull)))
+	s.handle("/v2/", s.registry(s.Images.Handler(s.hub.MayPull, s.fetchImage)))
 	s.handle("/", s.unknownRoute)
 
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-store")
+		if err := s.History.Check(); err != nil {
+			w.Header().Set("Connection", "close")
+			refuse(w, api.Errorf(api.Unavailable, "%v; try again", err))
+			return
+		}
 		// The mux would redirect such a path, and a client would repeat its request on another route.
 		if given := r.URL.EscapedPath(); given != "/v2/" && (given != path.Clean("/"+given) || given == "/v2") {
 			refuse(w, errNoRoute)

@@ -78,11 +78,14 @@ func (s *Server) createToken(c call, in api.NewToken) (api.Token, error) {
 }
 
 func (s *Server) createJoinToken(c call, in api.NewJoinToken) (api.JoinToken, error) {
-	issued, err := s.issue(c, state.Token{Join: true}, cmp.Or(time.Duration(in.TTLSeconds)*time.Second, joinTokenLife))
+	if in.Control && !s.Shared {
+		return api.JoinToken{}, api.Errorf(api.Conflict, "standbys need PostgreSQL, and this cluster's store is SQLite; `zero backup restore --help` says how to move it")
+	}
+	issued, err := s.issue(c, state.Token{Join: true, Control: in.Control}, cmp.Or(time.Duration(in.TTLSeconds)*time.Second, joinTokenLife))
 	if err != nil {
 		return api.JoinToken{}, err
 	}
-	token, err := link.Token{URL: s.URL, CAHash: s.Authority.Fingerprint(), Secret: issued.Token}.Encode()
+	token, err := link.Token{URL: s.URL, URLs: s.urls(), CAHash: s.Authority.Fingerprint(), Secret: issued.Token}.Encode()
 	return api.JoinToken{Token: token, ExpiresAt: issued.ExpiresAt}, err
 }
 

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"slices"
 	"time"
 
 	"github.com/zero/zero/schemas/spec"
@@ -22,7 +23,9 @@ type Image struct {
 	// Resolved is what a plan writes for it, but for the name.
 	Resolved  spec.Resolved `json:"resolved"`
 	SizeBytes int64         `json:"size_bytes"`
-	KeepUntil time.Time     `json:"keep_until,omitzero"`
+	// Blobs are the digests of all its parts.
+	Blobs     []string  `json:"blobs"`
+	KeepUntil time.Time `json:"keep_until,omitzero"`
 }
 
 // AddImage stores an image under a name, in place of any that had it.
@@ -31,10 +34,12 @@ func (s *State) AddImage(tag Tag, image *Image) {
 		earlier.KeepUntil = tag.PushedAt.Add(planGrace)
 		s.put(kindImage, earlier.Resolved.Digest, earlier)
 	}
-	if s.Images[tag.Digest] == nil {
+	if known := s.Images[tag.Digest]; known == nil {
 		s.Images[tag.Digest] = image
-		s.put(kindImage, tag.Digest, image)
+	} else { // another archive can hold more of its architectures
+		known.Blobs = slices.Compact(slices.Sorted(slices.Values(slices.Concat(known.Blobs, image.Blobs))))
 	}
+	s.put(kindImage, tag.Digest, s.Images[tag.Digest])
 	s.Tags[tag.Name] = tag
 	s.put(kindTag, tag.Name, tag)
 }

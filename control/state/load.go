@@ -18,9 +18,10 @@ import (
 type Source interface {
 	Get(kind, key string) ([]byte, error)
 	Scan(kind, prefix string, visit func(key string, value []byte) error) error
+	Keys(kind, prefix string, visit func(key string) error) error
 }
 
-var _ Source = (*store.Store)(nil)
+var _ Source = store.Reader{}
 
 var errOrphan = errors.New("it belongs to something that the store lacks")
 

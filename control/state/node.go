@@ -16,7 +16,8 @@ type Node struct {
 	Subnet  netip.Prefix      `json:"subnet"`
 	Labels  map[string]string `json:"labels"`
 	// Host is nil until its agent first reports.
-	Host *api.Host `json:"host,omitzero"`
+	Host      *api.Host `json:"host,omitzero"`
+	Rejoining Rejoining `json:"rejoining,omitzero"`
 
 	// Connected means that it has a session, and has said there what it runs.
 	Connected   bool      `json:"-"`

@@ -21,7 +21,7 @@ type Secret struct {
 }
 
 // Identity names this version and no other, ever.
-func (s *Secret) Identity() string { return fmt.Sprintf("%s/%s/%010d", s.Namespace, s.Name, s.Version) }
+func (s *Secret) Identity() string { return fmt.Sprintf("%s/%s/%019d", s.Namespace, s.Name, s.Version) }
 
 func (s *Secret) countersKey() string { return "secret/" + s.Namespace + "/" + s.Name }
 
@@ -51,7 +51,7 @@ func (w *Workload) Needs(pin Pin) bool {
 
 // AddSecret numbers a new version, has seal encrypt it under that identity, and stores it.
 func (s *State) AddSecret(secret *Secret, seal func(identity string) []byte) {
-	secret.Version = s.counters[secret.countersKey()].SecretVersion + 1
+	secret.Version = s.Next(s.counters[secret.countersKey()].SecretVersion)
 	secret.Sealed = seal(secret.Identity())
 	s.setCounters(secret.countersKey(), Counters{SecretVersion: secret.Version})
 	n := s.Namespaces[secret.Namespace]

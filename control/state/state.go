@@ -29,12 +29,17 @@ type State struct {
 	waiting  map[*Workload]bool // those with a unit that no node has room for
 	dirty    map[*Workload]bool
 	changes  Changes
+
+	strayUnits map[string]string // nil until it is needed
 }
 
-// Cluster is fixed when the store is made.
+// Cluster is what the whole has once. Its id and ranges are fixed when the store is made.
 type Cluster struct {
 	ID     string       `json:"id"`
 	Subnet netip.Prefix `json:"subnet"`
+	// Controls are the URLs of control's processes.
+	Controls []string `json:"controls,omitempty"`
+	Restore  Restore  `json:"restore,omitzero"`
 }
 
 // Counters outlive the workload or secret whose name they are kept under, so that no number is used twice.
@@ -109,9 +114,13 @@ func (s *State) Namespace(name string) (*Namespace, error) {
 
 // Token is an API token, or a join token, without its secret.
 type Token struct {
-	Hash      string    `json:"hash"`
-	Name      string    `json:"name,omitzero"`
-	Join      bool      `json:"join,omitzero"`
+	Hash string `json:"hash"`
+	Name string `json:"name,omitzero"`
+	Join bool   `json:"join,omitzero"`
+	// Control marks a join token that is for a standby control process.
+	Control bool `json:"control,omitzero"`
+	// Sealed is the admin token itself, encrypted, so that every control process writes the same client file.
+	Sealed    []byte    `json:"sealed,omitzero"`
 	CreatedAt time.Time `json:"created_at"`
 	// ExpiresAt is zero for a token that lasts until it is revoked.
 	ExpiresAt time.Time `json:"expires_at,omitzero"`

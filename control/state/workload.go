@@ -22,6 +22,8 @@ type Workload struct {
 	Counters  `json:"counters"`
 	// FirstRevision is above 1 when the name has been used before.
 	FirstRevision int `json:"first_revision"`
+	// Leaps are where restores have made its revisions skip numbers.
+	Leaps []Leap `json:"leaps,omitempty"`
 	// Restarts counts requests to replace every pod.
 	Restarts int  `json:"restarts,omitzero"`
 	Deleting bool `json:"deleting,omitzero"`
@@ -65,7 +67,7 @@ func (w *Workload) Unit(key string) (*Unit, error) {
 
 // CheckRevision refuses a number that is none of the workload's revisions.
 func (w *Workload) CheckRevision(number int) error {
-	if number < w.FirstRevision || number > w.Revision {
+	if number < w.FirstRevision || number > w.Revision || slices.ContainsFunc(w.Leaps, func(l Leap) bool { return l.From < number && number < l.To }) {
 		return api.Errorf(api.NotFound, "%s has no revision %d; it has %d to %d", w.Name, number, w.FirstRevision, w.Revision)
 	}
 	return nil
@@ -94,7 +96,7 @@ func (s *State) Workload(namespace, name string) (*Workload, error) {
 // AddWorkload stores a new workload, whose counters go on from those of the last of its name. A revision must follow.
 func (s *State) AddWorkload(w *Workload) {
 	w.Counters = s.counters[w.Path()]
-	w.FirstRevision = w.Revision + 1
+	w.FirstRevision = s.Next(w.Revision)
 	s.index(w)
 	s.SaveWorkload(w)
 }
@@ -125,7 +127,7 @@ func (s *State) RemoveWorkload(w *Workload) {
 	delete(s.waiting, w)
 	delete(s.dirty, w)
 	s.remove(kindWorkload, w.ID)
-	for number := w.FirstRevision; number <= w.Revision; number++ {
+	for number := w.Revision; number >= w.FirstRevision; number = w.RevisionBefore(number) {
 		s.remove(kindRevision, revisionKey(w.ID, number))
 		s.remove(kindContent, revisionKey(w.ID, number))
 	}
@@ -139,7 +141,10 @@ func (s *State) setCounters(key string, counters Counters) {
 
 // AddRevision numbers and stores a revision, and makes it the current one.
 func (s *State) AddRevision(w *Workload, revision api.Revision, content *Content) {
-	w.Revision++
+	last := w.Revision
+	if w.Revision = s.Next(last); w.Revision > max(last+1, w.FirstRevision) {
+		w.Leaps = append(w.Leaps, Leap{last, w.Revision})
+	}
 	revision.Revision = w.Revision
 	s.put(kindRevision, revisionKey(w.ID, w.Revision), revision)
 	s.put(kindContent, revisionKey(w.ID, w.Revision), content.Pod)
@@ -180,5 +185,5 @@ func (w *Workload) revisionsInUse() map[int]bool {
 }
 
 func revisionKey(workloadID string, number int) string {
-	return fmt.Sprintf("%s/%010d", workloadID, number)
+	return fmt.Sprintf("%s/%019d", workloadID, number)
 }

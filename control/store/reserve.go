@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
-	"modernc.org/sqlite"
+	driver "modernc.org/sqlite"
 	codes "modernc.org/sqlite/lib"
 )
 
@@ -31,7 +31,7 @@ func (r reserve) fill() {
 func (r reserve) spend(write func() error) error {
 	for {
 		err := write()
-		failed, ok := errors.AsType[*sqlite.Error](err)
+		failed, ok := errors.AsType[*driver.Error](err)
 		if !ok || !slices.Contains([]int{codes.SQLITE_FULL, codes.SQLITE_IOERR_SHMSIZE}, failed.Code()) {
 			return err
 		}
@@ -39,13 +39,4 @@ func (r reserve) spend(write func() error) error {
 			return err
 		}
 	}
-}
-
-// isSmall reports whether a commit may draw on the reserve. A few large ones would use it up.
-func isSmall(objects []Object) bool {
-	size := 0
-	for _, object := range objects {
-		size += len(object.Value)
-	}
-	return size <= reserveStep
 }

@@ -1,4 +1,6 @@
 // Package store keeps control's objects in SQL: one plain table of JSON values by kind and key.
+// SQLite and PostgreSQL run the same statements. Only a Term writes objects, and each of its
+// transactions checks its epoch, so a control process that has been replaced changes nothing.
 package store
 
 import (
@@ -6,14 +8,29 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"net/url"
-	"os"
-
-	_ "modernc.org/sqlite" // the driver
+	"time"
 )
 
-// format is the version of the tables and of the values in them.
-const format = 1
+// Format is the version of the tables and of the values in them.
+const Format = 1
+
+// maxReaders bounds the connections that read.
+const maxReaders = 8
+
+// Keys and values are bytes, so that no database's encoding or collation has a say in them.
+var tables = []string{
+	`CREATE TABLE IF NOT EXISTS objects (kind TEXT NOT NULL, key BYTEA NOT NULL, value BYTEA NOT NULL, PRIMARY KEY (kind, key))`,
+	`CREATE TABLE IF NOT EXISTS leadership (epoch BIGINT NOT NULL, commits BIGINT NOT NULL, written BIGINT NOT NULL)`,
+	`CREATE TABLE IF NOT EXISTS members (url TEXT PRIMARY KEY, seen BIGINT NOT NULL, claim TEXT NOT NULL)`,
+	`CREATE TABLE IF NOT EXISTS blobs (digest TEXT NOT NULL, part BIGINT NOT NULL, content BYTEA NOT NULL, PRIMARY KEY (digest, part))`,
+	`INSERT INTO leadership VALUES (0, 0, 0)`,
+}
+
+const (
+	insertObject = `INSERT INTO objects VALUES ($1, $2, $3) ON CONFLICT (kind, key) DO `
+	putObject    = insertObject + `UPDATE SET value = excluded.value`
+	removeObject = `DELETE FROM objects WHERE kind = $1 AND key = $2`
+)
 
 // Object is one row. In a commit, a nil Value deletes it.
 type Object struct {
@@ -23,116 +40,183 @@ type Object struct {
 
 // Store is safe for concurrent use.
 type Store struct {
-	db          *sql.DB
-	put, remove *sql.Stmt
-	reserve     reserve
+	engine engine
+	db     *sql.DB
 }
 
-// Open opens the SQLite file at an absolute path, and creates it if need be.
-func Open(path string) (*Store, error) {
-	// SQLite gives its journal the mode of the database, and would make that readable by all.
-	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	file.Close()
-	pragmas := url.Values{"_pragma": {"busy_timeout(5000)", "journal_mode(WAL)", "synchronous(FULL)", "secure_delete(FAST)"}}
-	db, err := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: pragmas.Encode()}).String())
-	if err != nil {
-		return nil, err
-	}
-	db.SetMaxOpenConns(1)
-	s := &Store{db: db, reserve: reserve(path + "-reserve")}
-	if err := s.reserve.spend(s.prepare); err != nil {
-		db.Close()
-		return nil, fmt.Errorf("opening the store %s: %w", path, err)
-	}
-	s.reserve.fill()
-	return s, nil
+// engine is what differs between the databases.
+type engine interface {
+	// seize waits until this process may be the only writer. It calls waiting about once a second while another is.
+	seize(ctx context.Context, waiting func() error) (writer, error)
+	close()
 }
 
-func (s *Store) prepare() (err error) {
-	if _, err := s.db.Exec(`CREATE TABLE IF NOT EXISTS format (version INTEGER NOT NULL)`); err != nil {
-		return err
-	}
-	var found int
-	switch err := s.db.QueryRow(`SELECT version FROM format`).Scan(&found); {
-	case errors.Is(err, sql.ErrNoRows):
-		if _, err := s.db.Exec(`CREATE TABLE IF NOT EXISTS objects (
-			kind TEXT NOT NULL, key TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (kind, key))`); err != nil {
-			return err
+// writer is the right to write.
+type writer interface {
+	// transact runs all of the statements durably, or none.
+	transact(context.Context, []statement) error
+	release()
+}
+
+type statement struct {
+	sql  string
+	args []any
+}
+
+func do(sql string, args ...any) statement { return statement{sql, args} }
+
+// size is about how many bytes the statements carry.
+func size(statements []statement) (bytes int) {
+	for _, s := range statements {
+		for _, arg := range s.args {
+			data, _ := arg.([]byte)
+			bytes += len(data)
 		}
-		if _, err := s.db.Exec(`INSERT INTO format VALUES ($1)`, format); err != nil {
-			return err
-		}
-	case err != nil:
-		return err
-	case found != format:
-		return fmt.Errorf("it has format %d, and this release reads format %d; run the release of Zero that wrote it, or a newer one", found, format)
 	}
-	if s.remove, err = s.db.Prepare(`DELETE FROM objects WHERE kind = $1 AND key = $2`); err != nil {
-		return err
-	}
-	s.put, err = s.db.Prepare(`INSERT INTO objects VALUES ($1, $2, $3) ON CONFLICT (kind, key) DO UPDATE SET value = excluded.value`)
-	return err
+	return bytes
 }
 
-// Close closes the store.
-func (s *Store) Close() error { return s.db.Close() }
-
-// Commit writes all of the objects durably, or none.
-func (s *Store) Commit(objects []Object) error {
-	if isSmall(objects) {
-		return s.reserve.spend(func() error { return s.commit(objects) })
-	}
-	return s.commit(objects)
-}
-
-func (s *Store) commit(objects []Object) error {
-	tx, err := s.db.BeginTx(context.Background(), nil)
+// prepare makes the tables of a new store, and checks the format of any other. The first statements keep others from doing so at once.
+func (s *Store) prepare(ctx context.Context, first ...string) error {
+	tx, err := s.db.BeginTx(ctx, nil)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = tx.Rollback() }()
-	put, remove := tx.Stmt(s.put), tx.Stmt(s.remove)
-	for _, object := range objects {
-		if object.Value == nil {
-			_, err = remove.Exec(object.Kind, object.Key)
-		} else {
-			_, err = put.Exec(object.Kind, object.Key, string(object.Value))
+	run := func(statements ...string) (err error) {
+		for i := 0; i < len(statements) && err == nil; i++ {
+			_, err = tx.ExecContext(ctx, statements[i])
 		}
-		if err != nil {
+		return err
+	}
+	if err := run(append(first, `CREATE TABLE IF NOT EXISTS format (version INTEGER NOT NULL)`)...); err != nil {
+		return err
+	}
+	var found int
+	switch err := tx.QueryRowContext(ctx, `SELECT version FROM format`).Scan(&found); {
+	case errors.Is(err, sql.ErrNoRows):
+		if err := run(append(tables, fmt.Sprintf(`INSERT INTO format VALUES (%d)`, Format))...); err != nil {
 			return err
 		}
+	case err != nil:
+		return err
+	case found != Format:
+		return CheckFormat(found)
 	}
 	return tx.Commit()
 }
 
+// CheckFormat refuses objects of a format that this release cannot read.
+func CheckFormat(found int) error {
+	if found != Format {
+		return fmt.Errorf("it has format %d, and this release reads format %d; run the release of Zero that wrote it, or a newer one", found, Format)
+	}
+	return nil
+}
+
+// Close closes the store, once its term has ended.
+func (s *Store) Close() error {
+	s.engine.close()
+	return s.db.Close()
+}
+
+// Shared reports whether other control processes can use the store too.
+func (s *Store) Shared() bool {
+	_, shared := s.engine.(*postgres)
+	return shared
+}
+
+// Reader reads objects until a context ends.
+type Reader struct {
+	ctx context.Context
+	db  *sql.DB
+}
+
+// Reader needs no term.
+func (s *Store) Reader(ctx context.Context) Reader { return Reader{ctx, s.db} }
+
 // Get reads one value. It is nil if there is none.
-func (s *Store) Get(kind, key string) (value []byte, err error) {
-	err = s.db.QueryRow(`SELECT value FROM objects WHERE kind = $1 AND key = $2`, kind, key).Scan(&value)
+func (r Reader) Get(kind, key string) (value []byte, err error) {
+	err = r.db.QueryRowContext(r.ctx, `SELECT value FROM objects WHERE kind = $1 AND key = $2`, kind, []byte(key)).Scan(&value)
 	if errors.Is(err, sql.ErrNoRows) {
 		return nil, nil
 	}
 	return value, err
 }
 
-// Scan visits the objects of a kind whose ASCII keys have a prefix, in the order of their keys. visit must not use the store.
-func (s *Store) Scan(kind, prefix string, visit func(key string, value []byte) error) error {
-	rows, err := s.db.Query(`SELECT key, value FROM objects WHERE kind = $1 AND key >= $2 AND key < $3 ORDER BY key`, kind, prefix, prefix+"\x7f")
+// Scan visits the objects of a kind whose keys have a prefix, in the order of their keys. visit must not keep the value.
+func (r Reader) Scan(kind, prefix string, visit func(key string, value []byte) error) error {
+	return r.scan("value", kind, prefix, visit)
+}
+
+// Keys is Scan without the cost of the values.
+func (r Reader) Keys(kind, prefix string, visit func(key string) error) error {
+	return r.scan("NULL", kind, prefix, func(key string, _ []byte) error { return visit(key) })
+}
+
+func (r Reader) scan(column, kind, prefix string, visit func(key string, value []byte) error) error {
+	var key, value sql.RawBytes
+	query := do(`SELECT key, `+column+` FROM objects WHERE kind = $1 AND key >= $2 AND key < $3 ORDER BY key`, kind, []byte(prefix), []byte(prefix+"\xff"))
+	return r.each(query, func() error { return visit(string(key), value) }, &key, &value)
+}
+
+// Dump visits every object as it was at one instant, while commits go on. visit must not keep the value.
+func (r Reader) Dump(visit func(Object) error) error {
+	var kind, key, value sql.RawBytes
+	return r.each(do(`SELECT kind, key, value FROM objects`), func() error { return visit(Object{string(kind), string(key), value}) }, &kind, &key, &value)
+}
+
+// each fills the columns from every row of a query in turn.
+func (r Reader) each(query statement, visit func() error, columns ...any) error {
+	rows, err := r.db.QueryContext(r.ctx, query.sql, query.args...)
 	if err != nil {
 		return err
 	}
 	defer rows.Close()
 	for rows.Next() {
-		var key string
-		var value []byte
-		if err := rows.Scan(&key, &value); err != nil {
+		if err := rows.Scan(columns...); err != nil {
 			return err
 		}
-		if err := visit(key, value); err != nil {
+		if err := visit(); err != nil {
 			return err
 		}
 	}
 	return rows.Err()
+}
+
+// Found stores an object unless there is one already. It needs no term, since it changes nothing that anyone has read.
+func (s *Store) Found(ctx context.Context, object Object) error {
+	_, err := s.db.ExecContext(ctx, insertObject+`NOTHING`, object.Kind, []byte(object.Key), object.Value)
+	return err
+}
+
+// Member is a control process that uses a shared store.
+type Member struct {
+	URL  string
+	Seen time.Time
+	// Claim is the hash of the token with which it asks for the secrets' key, while it does.
+	Claim string
+}
+
+// memberMemory is how long a member stays listed after it was last seen.
+const memberMemory = 7 * 24 * time.Hour
+
+// Announce lists a member as seen now.
+func (s *Store) Announce(ctx context.Context, url, claim string) error {
+	_, err := s.db.ExecContext(ctx, `INSERT INTO members VALUES ($1, $2, $3) ON CONFLICT (url) DO UPDATE SET seen = excluded.seen, claim = excluded.claim`,
+		url, time.Now().UnixMilli(), claim)
+	return err
+}
+
+// Members lists those that have been seen lately, in the order of their URLs.
+func (r Reader) Members() (members []Member, err error) {
+	var member Member
+	var seen int64
+	query := do(`SELECT url, seen, claim FROM members WHERE seen > $1 ORDER BY url`, time.Now().Add(-memberMemory).UnixMilli())
+	err = r.each(query, func() error {
+		member.Seen = time.UnixMilli(seen).UTC()
+		members = append(members, member)
+		return nil
+	}, &member.URL, &seen, &member.Claim)
+	return members, err
 }

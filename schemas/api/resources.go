@@ -132,6 +132,8 @@ type Nodes struct {
 
 // NewJoinToken asks for a token with which nodes join.
 type NewJoinToken struct {
+	// Control makes it a token for one standby control process instead, which fetches the secrets' key with it.
+	Control bool `json:"control,omitzero"`
 	// TTLSeconds is how long it lasts. Default: one hour.
 	TTLSeconds int `json:"ttl_seconds,omitzero" jsonschema:"maximum=3153600000"`
 }
@@ -145,6 +147,8 @@ type JoinToken struct {
 // ClientConfig is the file that tells a client where control is.
 type ClientConfig struct {
 	URL string `json:"url"`
+	// URLs are those of all of control's processes, if it has several. Calls go to the active one.
+	URLs []string `json:"urls,omitempty"`
 	// CA is control's certificate authority, as PEM text.
 	CA    string `json:"ca"`
 	Token string `json:"token"`

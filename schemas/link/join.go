@@ -1,6 +1,8 @@
 package link
 
 import (
+	"bytes"
+	"crypto/sha256"
 	"encoding/base64"
 	"errors"
 	"strings"
@@ -26,9 +28,22 @@ type Joined struct {
 // Token is all that a machine needs to join.
 type Token struct {
 	URL string `json:"url"`
+	// URLs are those of all of control's processes, if it has several.
+	URLs []string `json:"urls,omitempty"`
 	// CAHash is the SHA-256 of the CA's certificate, which control sends in its TLS chain.
 	CAHash []byte `json:"ca"`
 	Secret string `json:"secret"`
+}
+
+// Pins reports whether a certificate is that of the token's CA.
+func (t Token) Pins(certificate []byte) bool {
+	hash := sha256.Sum256(certificate)
+	return bytes.Equal(hash[:], t.CAHash)
+}
+
+// Key is the text of the file that holds the secrets' key.
+type Key struct {
+	PEM string `json:"pem"`
 }
 
 const tokenPrefix = "zero-join-1."

@@ -19,6 +19,7 @@ const (
 	JoinPath    = "/link/v1/join"    // POST a Join for a Joined
 	SessionPath = "/link/v1/session" // WebSocket
 	CallPath    = "/link/v1/calls/"  // WebSocket, with a Call's id appended
+	KeyPath     = "/link/v1/key"     // a new standby POSTs a Join, with its secret alone, for the Key
 )
 
 // MaxMessageBytes bounds one message of a session.
@@ -28,6 +29,8 @@ const MaxMessageBytes = 256 << 20
 type Update struct {
 	// Node is set in a session's first update, and whenever it changes.
 	Node *Node `json:"node,omitzero"`
+	// Position is how far control's store had come.
+	Position Position `json:"position"`
 	// Snapshot means that Pods lists all of the node's pods: any other is withdrawn.
 	Snapshot bool `json:"snapshot,omitzero"`
 	// Pods are new or changed assignments.
@@ -46,6 +49,8 @@ type Node struct {
 	ClusterID string            `json:"cluster_id"`
 	Name      string            `json:"name"`
 	Labels    map[string]string `json:"labels"`
+	// Controls are the URLs of control's processes.
+	Controls []string `json:"controls,omitempty"`
 	// Subnet holds its pods' addresses. The first is the node's own.
 	Subnet netip.Prefix `json:"subnet"`
 }
@@ -99,6 +104,8 @@ type PodStatus struct {
 	Pod   string `json:"pod"`
 	Phase Phase  `json:"phase"`
 	Ready bool   `json:"ready,omitzero"`
+	// Unit is the UnitPath of the pod's unit, for a control whose restored store does not know the pod.
+	Unit string `json:"unit,omitzero"`
 	// Revision is the one whose files the pod has.
 	Revision int        `json:"revision"`
 	Address  netip.Addr `json:"address,omitzero"`

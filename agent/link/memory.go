@@ -1,0 +1,64 @@
+package link
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/schemas/link"
+)
+
+// memoryFormat is the first word of the file. The others are a position and URLs.
+const memoryFormat = "1"
+
+// Memory is what a node keeps of control between sessions: where its processes are, and how far its store has come.
+// With that it refuses a process that has been replaced, and shows a restored store that it is behind.
+type Memory struct {
+	file    *os.File
+	control *client.Client
+	given   []string
+	seen    link.Position
+	urls    []string
+}
+
+// OpenMemory reads the file, and tells the client the addresses in it. A file that a crash has torn counts as empty.
+func OpenMemory(path string, control *client.Client) (*Memory, error) {
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	m := &Memory{file: file, control: control, given: control.URLs()}
+	text, err := io.ReadAll(file)
+	line, _, whole := strings.Cut(string(text), "\n")
+	if words := strings.Fields(line); whole && len(words) >= 2 && words[0] == memoryFormat {
+		m.seen, m.urls = link.ParsePosition(words[1]), words[2:]
+	}
+	control.AlsoAt(slices.Concat(m.given, m.urls))
+	return m, err
+}
+
+// Close closes the file.
+func (m *Memory) Close() error { return m.file.Close() }
+
+// admit notes an update before the node acts on it. Only a new epoch or address waits for the disk.
+func (m *Memory) admit(update link.Update) error {
+	if update.Position.Epoch < m.seen.Epoch {
+		return fmt.Errorf("this control process has the epoch %d, and the node has followed the later %d", update.Position.Epoch, m.seen.Epoch)
+	}
+	lasting := update.Position.Epoch > m.seen.Epoch
+	if update.Node != nil && !slices.Equal(update.Node.Controls, m.urls) {
+		m.urls, lasting = update.Node.Controls, true
+		m.control.AlsoAt(slices.Concat(m.given, m.urls))
+	}
+	if update.Position.Compare(m.seen) > 0 {
+		m.seen = update.Position
+	}
+	// A full disk must not keep the node from hearing control.
+	if _, err := m.file.WriteAt(fmt.Appendln(nil, memoryFormat, m.seen, strings.Join(m.urls, " ")), 0); err == nil && lasting {
+		_ = m.file.Sync()
+	}
+	return nil
+}

@@ -1,0 +1,33 @@
+package client
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"net/url"
+
+	"github.com/zero/zero/schemas/link"
+)
+
+// ForToken makes a client that trusts a server only if the CA that a join token pins has signed its certificate for one of the token's addresses.
+func ForToken(token link.Token) *Client {
+	c := NewWithTLS(token.URL, "", &tls.Config{InsecureSkipVerify: true, VerifyConnection: func(state tls.ConnectionState) (err error) {
+		roots := x509.NewCertPool()
+		for _, certificate := range state.PeerCertificates {
+			if token.Pins(certificate.Raw) {
+				roots.AddCert(certificate)
+			}
+		}
+		for _, address := range append([]string{token.URL}, token.URLs...) {
+			var control *url.URL
+			if control, err = url.Parse(address); err != nil {
+				return err
+			}
+			if _, err = state.PeerCertificates[0].Verify(x509.VerifyOptions{Roots: roots, DNSName: control.Hostname()}); err == nil {
+				return nil
+			}
+		}
+		return &tls.CertificateVerificationError{UnverifiedCertificates: state.PeerCertificates, Err: err}
+	}})
+	c.AlsoAt(token.URLs)
+	return c
+}

@@ -1,0 +1,77 @@
+package images
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/opencontainers/go-digest"
+)
+
+// Blobs lists the digests of the parts of a pushed image.
+func (s *Store) Blobs(root string) (blobs []string, err error) {
+	parts := map[digest.Digest]part{}
+	err = s.blobs.gather(digest.Digest(root), parts, 0)
+	for id := range parts {
+		blobs = append(blobs, id.String())
+	}
+	slices.Sort(blobs)
+	return blobs, err
+}
+
+// Read shows a blob's content to a function.
+func (s *Store) Read(blob string, read func(content io.Reader, size int64) error) error {
+	file, err := os.Open(s.blobs.path(digest.Digest(blob)))
+	if err != nil {
+		return blobError(digest.Digest(blob), err)
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	return read(file, info.Size())
+}
+
+// Fetch adds durably those of the blobs that are absent. It refuses content that does not have its digest.
+func (s *Store) Fetch(blobs []string, get func(blob string, to io.Writer) error) error {
+	for _, blob := range blobs {
+		if id := digest.Digest(blob); !s.has(id) {
+			if err := s.fetch(id, get); err != nil {
+				return fmt.Errorf("the blob %.80q: %w", blob, err)
+			}
+		}
+	}
+	return nil
+}
+
+func (s *Store) has(id digest.Digest) bool {
+	_, err := os.Stat(s.blobs.path(id))
+	return err == nil
+}
+
+func (s *Store) fetch(id digest.Digest, get func(string, io.Writer) error) error {
+	s.fetching.Lock()
+	defer s.fetching.Unlock()
+	if s.has(id) {
+		return nil
+	}
+	file, err := os.CreateTemp(s.staging, "fetched")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(file.Name())
+	hash := digest.SHA256.Digester()
+	if err := errors.Join(get(id.String(), io.MultiWriter(file, hash.Hash())), file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	if hash.Digest() != id {
+		return errors.New("its copy is damaged; push the image again")
+	}
+	if err := os.Rename(file.Name(), s.blobs.path(id)); err != nil {
+		return err
+	}
+	return syncPaths(string(s.blobs))
+}

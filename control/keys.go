@@ -1,0 +1,119 @@
+package control
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"os"
+	"path/filepath"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/zero/zero/control/auth"
+	"github.com/zero/zero/control/backup"
+	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/control/store"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
+)
+
+// kindAuthority is that of the one object that holds the CA, sealed with the secrets' key.
+const kindAuthority = "authority"
+
+func (c Config) keyFile() string { return cmp.Or(c.KeyFile, filepath.Join(c.Dir, "secrets.key")) }
+
+// openKeys reads the secrets' key, and with it the CA. It makes them only for a new cluster: another key would silently orphan what the lost one protected.
+func (p *process) openKeys(ctx context.Context) error {
+	if err := backup.CheckWhole(p.store.Reader(ctx)); err != nil {
+		return err
+	}
+	sealed, err := p.readAuthority(ctx)
+	if err != nil {
+		return err
+	}
+	path := p.config.keyFile()
+	text, err := os.ReadFile(path)
+	missing := errors.Is(err, fs.ErrNotExist)
+	switch {
+	case sealed == nil && p.config.JoinToken != "":
+		return errors.New("the store holds no cluster to join; give the --store of the active control process, or leave --join out to start a new cluster")
+	case sealed == nil && p.has(ClientFile):
+		return fmt.Errorf("%s has served a cluster, and the store is empty; check --store, restore a backup, or start a new cluster in another directory", p.dir)
+	case missing && sealed == nil:
+		text = auth.NewKey()
+		err = auth.WritePrivate(path, text)
+	case missing && p.config.JoinToken != "":
+		text, err = p.fetchKey(ctx)
+	case missing:
+		return fmt.Errorf("%s is missing, and the store depends on that key; put your copy back or, for a standby, pass --join with `zero node join-token --control`", path)
+	}
+	if err != nil {
+		return err
+	}
+	if p.vault, err = auth.OpenVault(text); err != nil {
+		return fmt.Errorf("%s: %w; put your copy back", path, err)
+	}
+	if sealed == nil {
+		if sealed, err = p.foundAuthority(ctx); err != nil {
+			return err
+		}
+	}
+	switch p.authority, err = auth.OpenAuthority(p.vault, sealed); {
+	case err != nil && missing: // another process has founded the cluster at the same moment
+		return errors.Join(errors.New("the store belongs to another key; pass --join with `zero node join-token --control`"), os.RemoveAll(path))
+	case err != nil:
+		return fmt.Errorf("%s: %w; put your copy of this cluster's key there", path, err)
+	case missing:
+		return auth.WritePrivate(path, text)
+	}
+	return nil
+}
+
+func (p *process) readAuthority(ctx context.Context) (sealed []byte, err error) {
+	value, err := p.store.Reader(ctx).Get(kindAuthority, "")
+	if value != nil {
+		err = json.Unmarshal(value, &sealed)
+	}
+	return sealed, err
+}
+
+func (p *process) foundAuthority(ctx context.Context) ([]byte, error) {
+	sealed, err := auth.NewAuthority(p.vault)
+	if err != nil {
+		return nil, err
+	}
+	value, err := json.Marshal(sealed)
+	if err != nil {
+		return nil, err
+	}
+	if err := p.store.Found(ctx, store.Object{Kind: kindAuthority, Value: value}); err != nil {
+		return nil, err
+	}
+	return p.readAuthority(ctx)
+}
+
+// fetchKey asks the active process, which wants both the token and a sign that the asker can write the store.
+func (p *process) fetchKey(ctx context.Context) ([]byte, error) {
+	token, err := link.ParseToken(p.config.JoinToken)
+	if err != nil {
+		return nil, err
+	}
+	if err := p.store.Announce(ctx, p.url, auth.Hash([]byte(token.Secret))); err != nil {
+		return nil, err
+	}
+	body, err := json.Marshal(link.Join{Secret: token.Secret})
+	if err != nil {
+		return nil, err
+	}
+	active := client.ForToken(token)
+	defer active.HTTP().CloseIdleConnections()
+	key, err := client.Send[link.Key](ctx, active, api.Endpoint{Method: http.MethodPost, Path: link.KeyPath}, client.At(), bytes.NewReader(body))
+	if err != nil {
+		return nil, fmt.Errorf("fetching the secrets' key: %w", err)
+	}
+	return []byte(key.PEM), nil
+}

@@ -1,0 +1,49 @@
+package server
+
+import (
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/zero/zero/control/backup"
+	"github.com/zero/zero/control/reconcile"
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/schemas/api"
+)
+
+// maxBackups leaves most of the store's connections to other readers.
+const maxBackups = 2
+
+func (s *Server) serveBackups() {
+	s.guard(api.CreateBackup.Endpoint, s.createBackup)
+	serve(s, api.GetRestore, func(call, api.None) (api.Restore, error) {
+		return read(s, func(cluster *state.State) (api.Restore, error) { return reconcile.Review(cluster), nil })
+	})
+	serve(s, api.ConfirmRestore, func(c call, in api.RestoreConfirmation) (api.Restore, error) {
+		return s.Engine.ConfirmRestore(c.Context(), in.Digest)
+	})
+}
+
+// download is an answer that may take any time, as long as its reader keeps up.
+type download struct{ http.ResponseWriter }
+
+func (d download) Write(data []byte) (int, error) {
+	_ = http.NewResponseController(d.ResponseWriter).SetWriteDeadline(time.Now().Add(pushIdleTimeout))
+	return d.ResponseWriter.Write(data)
+}
+
+func (s *Server) createBackup(c call) error {
+	s.recording.Lock() // lets a removal of images finish
+	running := s.backups.Add(1)
+	s.recording.Unlock()
+	defer s.backups.Add(-1)
+	if running > maxBackups {
+		return api.Errorf(api.Unavailable, "%d backups are under way; wait for one to finish", maxBackups)
+	}
+	c.w.Header().Set("Content-Type", "application/x-tar")
+	if err := backup.Write(download{c.w}, s.History.Reader, s.Images, s.Vault, false); err != nil {
+		slog.Warn("a backup was cut short", "error", err)
+		panic(http.ErrAbortHandler) // so that the caller cannot take what it has for the whole
+	}
+	return nil
+}
