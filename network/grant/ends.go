@@ -1,0 +1,181 @@
+package grant
+
+import (
+	"cmp"
+	"context"
+	"crypto/ed25519"
+	"crypto/tls"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/zero/zero/schemas/link"
+)
+
+const (
+	protocol = "zero-grant/1"
+	// connected is the byte with which a gateway says that it has reached the workload. The workload's own bytes follow.
+	connected = 1
+	// gatewayTimeout is how long one gateway may take before the next is tried.
+	gatewayTimeout = 2 * time.Second
+)
+
+// configure makes an end that shows its certificate, and trusts only the name that the other cluster's key has signed.
+func configure(end link.GrantEnd) (*tls.Config, error) {
+	if len(end.Seed) != ed25519.SeedSize || len(end.PeerKey) != ed25519.PublicKeySize {
+		return nil, fmt.Errorf("the keys of the grant %s are malformed", end.ID)
+	}
+	return &tls.Config{
+		MinVersion: tls.VersionTLS13, NextProtos: []string{protocol}, ServerName: end.ID, SessionTicketsDisabled: true,
+		Certificates: []tls.Certificate{{Certificate: [][]byte{end.Certificate}, PrivateKey: ed25519.NewKeyFromSeed(end.Seed)}},
+		ClientAuth:   tls.RequireAnyClientCert, InsecureSkipVerify: true,
+		VerifyConnection: func(state tls.ConnectionState) error {
+			if peer := state.PeerCertificates[0]; peer.Subject.CommonName != end.PeerName || !ed25519.Verify(end.PeerKey, peer.RawTBSCertificate, peer.Signature) {
+				return errors.New("the other end is not the one that the grant names")
+			}
+			return nil
+		},
+	}, nil
+}
+
+type served struct {
+	Served
+	config *tls.Config
+}
+
+// serve takes a connection from another cluster.
+func (r *Relay) serve(outer *net.TCPConn) {
+	if err := r.connect(outer); err != nil {
+		r.complain("refused a connection from another cluster", "from", outer.RemoteAddr(), "cause", err)
+	}
+}
+
+func (r *Relay) connect(outer *net.TCPConn) error {
+	_, opened, err := r.admit("", maxOpening, func() bool { return true })
+	if err != nil {
+		return err
+	}
+	defer opened()
+	var grant *served
+	inner := tls.Server(outer, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		r.mutex.Lock()
+		defer r.mutex.Unlock()
+		if grant = r.served[hello.ServerName]; grant == nil {
+			return nil, errors.New("it names no grant that this node serves")
+		}
+		return grant.config, nil
+	}})
+	deadline := time.Now().Add(openTimeout)
+	if err := cmp.Or(outer.SetDeadline(deadline), inner.Handshake()); err != nil {
+		return err
+	}
+	opened()
+	ctx, done, err := r.admit("served "+grant.ID, maxConnections, func() bool { return r.served[grant.ID] != nil && !expired(grant.GrantEnd) })
+	if err != nil {
+		return err
+	}
+	defer done()
+	if !grant.Target.IsValid() {
+		return errors.New("the workload no longer has the grant's port")
+	}
+	conn, err := (&net.Dialer{Deadline: deadline}).DialContext(ctx, "tcp", grant.Target.String())
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if _, err := inner.Write([]byte{connected}); cmp.Or(err, outer.SetDeadline(time.Time{})) != nil {
+		return err
+	}
+	join(ctx, abortive(conn), outer, inner)
+	return nil
+}
+
+type called struct {
+	Called
+	config *tls.Config
+	// good is one more than the index of the gateway that last answered.
+	good atomic.Int32
+}
+
+// call takes a connection from a pod.
+func (r *Relay) call(plain *net.TCPConn) {
+	from, dialled := plain.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap(), originalDestination(plain)
+	r.mutex.Lock()
+	grant := r.called[dialled]
+	r.mutex.Unlock()
+	if grant == nil {
+		return
+	}
+	ctx, done, err := r.admit("called "+grant.ID, maxConnections, func() bool {
+		now := r.called[dialled]
+		return now != nil && now.ID == grant.ID && slices.Contains(now.Pods, from) && !expired(now.GrantEnd)
+	})
+	if err == nil {
+		defer done()
+		err = grant.carry(ctx, plain)
+	}
+	if err != nil {
+		r.complain("a pod's connection through a grant has failed", "grant", grant.Name, "cause", err)
+	}
+}
+
+// carry tries each gateway in turn. Nothing of the pod's is sent until one has reached the workload.
+func (c *called) carry(ctx context.Context, plain *net.TCPConn) (err error) {
+	first := cmp.Or(int(c.good.Load()), rand.N(1<<16))
+	for step := range c.Gateways {
+		i := (first + len(c.Gateways) - 1 + step) % len(c.Gateways)
+		inner, failure := c.open(ctx, c.Gateways[i])
+		if failure != nil {
+			err = errors.Join(err, fmt.Errorf("%s: %w", c.Gateways[i], failure))
+			continue
+		}
+		c.good.Store(int32(i + 1))
+		outer := inner.NetConn().(*net.TCPConn)
+		join(ctx, plain, outer, inner)
+		outer.Close()
+		return nil
+	}
+	return fmt.Errorf("%w; its owner may have revoked it, or has no unit ready", err)
+}
+
+func (c *called) open(ctx context.Context, gateway string) (_ *tls.Conn, err error) {
+	conn, err := (&net.Dialer{Timeout: gatewayTimeout}).DialContext(ctx, "tcp", gateway)
+	if err != nil {
+		return nil, err
+	}
+	inner, answer := tls.Client(abortive(conn), c.config), make([]byte, 1)
+	if err = conn.SetDeadline(time.Now().Add(openTimeout)); err == nil {
+		_, err = io.ReadFull(inner, answer)
+	}
+	if err == nil && answer[0] != connected {
+		err = errors.New("it speaks another protocol")
+	}
+	if err = cmp.Or(err, conn.SetDeadline(time.Time{})); err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return inner, nil
+}
+
+// originalDestination is what was dialled, before the firewall sent it here.
+func originalDestination(conn *net.TCPConn) (dialled netip.AddrPort) {
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			// The option gives a sockaddr_in, which this type happens to have room for.
+			if option, err := unix.GetsockoptIPv6Mreq(int(fd), unix.IPPROTO_IP, unix.SO_ORIGINAL_DST); err == nil {
+				address := option.Multiaddr
+				dialled = netip.AddrPortFrom(netip.AddrFrom4([4]byte(address[4:8])), binary.BigEndian.Uint16(address[2:4]))
+			}
+		})
+	}
+	return dialled
+}

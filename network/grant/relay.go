@@ -1,0 +1,242 @@
+// Package grant carries the TCP connections of cross-cluster grants over mutual TLS.
+//
+// The caller's node takes a pod's connection and dials one of the owner's gateways, which dials the
+// workload's stable address. No packet crosses, so the two clusters' addresses may be the same.
+package grant
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/zero/zero/schemas/link"
+)
+
+const (
+	// Version is that of State's form.
+	Version = 1
+	// PodPort is the port of the node's own pod address to which the firewall sends pods' connections.
+	PodPort = 7444
+
+	// maxConnections bounds one grant on one node, and maxOpening the connections that have yet to show that they have one.
+	maxConnections = 4096
+	maxOpening     = 512
+	openTimeout    = 5 * time.Second
+	// clockCheck bounds a wait for an expiry, since timers do not notice the clock being set.
+	clockCheck = time.Second
+)
+
+// State is all that a node's relay does.
+type State struct {
+	Version int `json:"version"`
+	// Own is the node's address among its pods.
+	Own    netip.Addr `json:"own"`
+	Served []Served   `json:"served,omitempty"`
+	Called []Called   `json:"called,omitempty"`
+}
+
+// Served is a grant that this node is a gateway for.
+type Served struct {
+	link.GrantEnd `json:"end"`
+	// Target is unset while the workload lacks the port.
+	Target netip.AddrPort `json:"target,omitzero"`
+}
+
+// Called is a grant that some of this node's pods may use.
+type Called struct {
+	link.GrantCalled `json:"grant"`
+	Pods             []netip.Addr `json:"pods"`
+}
+
+// Relay is safe for concurrent use. The zero value does nothing.
+type Relay struct {
+	mutex          sync.Mutex
+	served         map[string]*served
+	called         map[netip.AddrPort]*called
+	gateway, local net.Listener
+	flows          map[*flow]bool
+	counts         map[string]int
+	expiry         *time.Timer
+	complained     time.Time
+}
+
+// flow is a connection under way. It is cut as soon as allowed, which is called with the mutex held, says no.
+type flow struct {
+	allowed func() bool
+	cut     context.CancelFunc
+}
+
+func expired(end link.GrantEnd) bool { return !end.ExpiresAt.IsZero() && !time.Now().Before(end.ExpiresAt) }
+
+// Apply replaces the state, and cuts the connections that it no longer allows. A port is open only while a grant needs it.
+func (r *Relay) Apply(state State) error {
+	if state.Version != Version {
+		return fmt.Errorf("this keeper relays grants of version %d, not %d; restart it", Version, state.Version)
+	}
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	var faults []error
+	r.served, r.called = map[string]*served{}, map[netip.AddrPort]*called{}
+	for _, grant := range state.Served {
+		config, err := configure(grant.GrantEnd)
+		if faults = append(faults, err); err == nil {
+			r.served[grant.ID] = &served{grant, config}
+		}
+	}
+	for _, grant := range state.Called {
+		config, err := configure(grant.GrantEnd)
+		if faults = append(faults, err); err == nil {
+			r.called[grant.Address] = &called{Called: grant, config: config}
+		}
+	}
+	r.enforce()
+	return errors.Join(append(faults,
+		listen(&r.gateway, len(r.served) > 0, fmt.Sprint(":", link.GrantPort), r.serve),
+		listen(&r.local, len(r.called) > 0, netip.AddrPortFrom(state.Own, PodPort).String(), r.call))...)
+}
+
+// enforce cuts what is no longer allowed, and comes back when a grant may have expired.
+func (r *Relay) enforce() {
+	for f := range r.flows {
+		if !f.allowed() {
+			f.cut()
+		}
+	}
+	var waits []time.Duration
+	note := func(end link.GrantEnd) {
+		if !end.ExpiresAt.IsZero() && !expired(end) {
+			waits = append(waits, min(time.Until(end.ExpiresAt), clockCheck))
+		}
+	}
+	for _, grant := range r.served {
+		note(grant.GrantEnd)
+	}
+	for _, grant := range r.called {
+		note(grant.GrantEnd)
+	}
+	if r.expiry != nil {
+		r.expiry.Stop()
+	}
+	if len(waits) > 0 {
+		r.expiry = time.AfterFunc(slices.Min(waits), func() {
+			r.mutex.Lock()
+			defer r.mutex.Unlock()
+			r.enforce()
+		})
+	}
+}
+
+// admit counts a connection in. Its context ends when it must be cut, and done counts it out.
+func (r *Relay) admit(name string, limit int, allowed func() bool) (_ context.Context, done func(), _ error) {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	switch {
+	case !allowed():
+		return nil, nil, errors.New("the grant has expired or was revoked, or is not this caller's")
+	case r.counts[name] >= limit:
+		return nil, nil, fmt.Errorf("%d connections are open, which is the limit", limit)
+	case r.flows == nil:
+		r.flows, r.counts = map[*flow]bool{}, map[string]int{}
+	}
+	ctx, cut := context.WithCancel(context.Background())
+	f := &flow{allowed, cut}
+	r.flows[f] = true
+	r.counts[name]++
+	return ctx, sync.OnceFunc(func() {
+		r.mutex.Lock()
+		defer r.mutex.Unlock()
+		delete(r.flows, f)
+		if r.counts[name]--; r.counts[name] == 0 {
+			delete(r.counts, name)
+		}
+	}), nil
+}
+
+// complain logs once a second at most, since strangers and pods decide how often there is cause.
+func (r *Relay) complain(message string, args ...any) {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	if time.Since(r.complained) >= time.Second {
+		r.complained = time.Now()
+		slog.Warn(message, args...)
+	}
+}
+
+// listen opens or closes a port. A connection that handle has not finished in good order is reset.
+func listen(held *net.Listener, wanted bool, address string, handle func(*net.TCPConn)) error {
+	if wanted == (*held != nil) {
+		return nil
+	}
+	if !wanted {
+		defer func() { *held = nil }()
+		return (*held).Close()
+	}
+	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
+		// The node's own address may not be up yet.
+		return raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_FREEBIND, 1) })
+	}}
+	config.SetMultipathTCP(false)
+	listener, err := config.Listen(context.Background(), "tcp", address)
+	if err != nil {
+		return fmt.Errorf("grants need a port that is taken: %w; free it", err)
+	}
+	*held = listener
+	go func() {
+		for {
+			switch conn, err := listener.Accept(); {
+			case errors.Is(err, net.ErrClosed):
+				return
+			case err != nil:
+				time.Sleep(50 * time.Millisecond) // out of descriptors, for now
+			default:
+				go func() {
+					defer conn.Close()
+					handle(abortive(conn))
+				}()
+			}
+		}
+	}()
+	return nil
+}
+
+// abortive has a close send a reset, so that neither end takes a cut for the end of the data.
+func abortive(conn net.Conn) *net.TCPConn {
+	tcp := conn.(*net.TCPConn)
+	_ = tcp.SetLinger(0)
+	return tcp
+}
+
+type halfCloser interface {
+	io.ReadWriter
+	CloseWrite() error
+}
+
+// join copies both ways until both have ended, one fails, or the context ends. Inner is the TLS connection over outer.
+func join(ctx context.Context, plain, outer *net.TCPConn, inner halfCloser) {
+	cut := func() {
+		plain.Close()
+		outer.Close()
+	}
+	defer context.AfterFunc(ctx, cut)()
+	var both sync.WaitGroup
+	for _, ends := range [][2]halfCloser{{plain, inner}, {inner, plain}} {
+		both.Go(func() {
+			if _, err := io.Copy(ends[0], ends[1]); err != nil || ends[0].CloseWrite() != nil {
+				cut()
+			}
+		})
+	}
+	both.Wait()
+	// What is still queued must arrive. After a cut these do nothing.
+	_, _ = plain.SetLinger(-1), outer.SetLinger(-1)
+}
