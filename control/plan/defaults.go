@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/schemas/unit"
 )
 
 func fill[T comparable](field *T, value T) { *field = cmp.Or(*field, value) }
@@ -15,7 +16,8 @@ func writeDefaults(s *spec.Spec, replicas int) {
 	fill(&s.Kind, spec.Service)
 	podDefaults(&s.Pod, s.Kind)
 	settings := &s.Settings
-	if s.Kind == spec.Service {
+	fill(&settings.DrainTimeoutSeconds, new(24*60*60))
+	if s.Kind == spec.Service && settings.Pool == nil {
 		fill(&settings.Replicas, &replicas)
 	}
 	if s.Kind == spec.CronJob {
@@ -67,7 +69,7 @@ func podDefaults(pod *spec.Pod, kind spec.Kind) {
 		fill(&pod.OnConfigChange.Signal, "SIGHUP")
 	}
 	if pod.Policy != nil {
-		fill(&pod.Policy.ContractVersion, spec.ContractVersion)
+		fill(&pod.Policy.ContractVersion, unit.Version)
 		fill(&pod.Policy.ReadyWhen, spec.ReadyOnSignal)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/zero/zero/schemas"
 	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/strict"
+	"github.com/zero/zero/schemas/unit"
 )
 
 // MaxBodyBytes bounds a request's JSON body.
@@ -31,6 +32,9 @@ func (a *Apply) Check() []strict.Fault {
 func SchemaName(t reflect.Type) string {
 	if root := reflect.TypeFor[spec.Spec](); t != root && t.PkgPath() == root.PkgPath() {
 		return "Spec" + t.Name()
+	}
+	if t.PkgPath() == reflect.TypeFor[unit.Event]().PkgPath() {
+		return "Contract" + t.Name()
 	}
 	return t.Name()
 }

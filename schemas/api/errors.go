@@ -19,6 +19,8 @@ const (
 	Forbidden    Code = "forbidden"    // the caller may not do this
 	NotFound     Code = "not_found"    // name something that exists
 	Conflict     Code = "conflict"     // read the current state, then decide again
+	Gone         Code = "gone"         // read the current state, and go on from there
+	Exhausted    Code = "exhausted"    // wait for a unit to be free
 	TooLarge     Code = "too_large"    // send less
 	Unavailable  Code = "unavailable"  // try again later
 	Internal     Code = "internal"     // report it
@@ -37,6 +39,10 @@ func (c Code) HTTPStatus() int {
 		return http.StatusNotFound
 	case Conflict:
 		return http.StatusConflict
+	case Gone:
+		return http.StatusGone
+	case Exhausted:
+		return http.StatusTooManyRequests
 	case TooLarge:
 		return http.StatusRequestEntityTooLarge
 	case Unavailable:

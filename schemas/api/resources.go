@@ -61,6 +61,8 @@ type NewToken struct {
 	Name string `json:"name"`
 	// TTLSeconds is how long it lasts. Default: 90 days.
 	TTLSeconds int `json:"ttl_seconds,omitzero" jsonschema:"maximum=3153600000"`
+	// Principal, as NAMESPACE/NAME, limits the token to what that workload's principal may do.
+	Principal string `json:"principal,omitzero" jsonschema:"maxLength=127"`
 }
 
 // Token describes an API token.
@@ -68,6 +70,8 @@ type Token struct {
 	Name      string    `json:"name"`
 	CreatedAt time.Time `json:"created_at"`
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
+	// Principal is the workload, as NAMESPACE/NAME, to whose scope the token is limited.
+	Principal string `json:"principal,omitzero"`
 	// Token is the bearer token itself. Only the answer that creates it has it.
 	Token string `json:"token,omitzero"`
 }

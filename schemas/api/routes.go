@@ -49,6 +49,7 @@ func route[In, Out any](name, method, path string, status int, summary string, q
 
 const (
 	get, post, put, del = http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete
+	patch               = http.MethodPatch
 
 	namespacePath = "/v1/namespaces/{namespace}"
 	workloadPath  = namespacePath + "/workloads/{name}"
@@ -65,7 +66,7 @@ var (
 var (
 	ListWorkloads   = route[None, Workloads]("listWorkloads", get, namespacePath+"/workloads", 200, "List workloads.")
 	GetWorkload     = route[None, Workload]("getWorkload", get, workloadPath, 200, "Get a workload's spec and status.", after)
-	DeleteWorkload  = route[None, None]("deleteWorkload", del, workloadPath, 202, "Stop a workload's pods, then remove it.")
+	DeleteWorkload  = route[None, None]("deleteWorkload", del, workloadPath, 202, "Stop a workload's pods, then remove it.", drainTimeout)
 	PlanWorkload    = route[spec.Spec, Plan]("planWorkload", post, workloadPath+"/plan", 200, "Show what a spec would change.")
 	PlanRollback    = route[Rollback, Plan]("planRollback", post, workloadPath+"/rollback-plan", 200, "Plan from an earlier revision.")
 	ApplyWorkload   = route[Apply, Applied]("applyWorkload", post, workloadPath+"/apply", 202, "Store a planned spec.")

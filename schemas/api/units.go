@@ -4,7 +4,10 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/schemas/unit"
 )
 
 // Unit is a stable slot of a workload. It never has two live pods.
@@ -25,6 +28,17 @@ type Unit struct {
 	Labels     map[string]string `json:"labels"`
 	CreatedAt  time.Time         `json:"created_at"`
 	Containers []Container       `json:"containers"`
+	// Keyed is set on a unit whose key a caller chose.
+	Keyed bool `json:"keyed"`
+	// Accepting and Busy are what its process has said.
+	Accepting bool `json:"accepting"`
+	Busy      bool `json:"busy"`
+	// Allocation is set while a caller holds the unit.
+	Allocation *unit.Allocation `json:"allocation,omitzero"`
+	// UserData is what user-data.json holds. A list leaves it out.
+	UserData jsontext.Value `json:"user_data,omitzero"`
+	// DrainDeadline is when a draining unit stops even if it is still busy or allocated.
+	DrainDeadline time.Time `json:"drain_deadline,omitzero"`
 	// Run is set on the units of jobs and cron jobs.
 	Run *Run `json:"run,omitzero"`
 }
@@ -71,6 +85,8 @@ type Units struct {
 	Units []Unit `json:"units"`
 	// Version is the workload's. Pass it as after to wait for a change.
 	Version string `json:"version"`
+	// Sequence is that of the last event that the list reflects. Read events after it to follow the list.
+	Sequence int `json:"sequence"`
 }
 
 // Container is how one container of a pod is doing.

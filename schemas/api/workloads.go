@@ -135,6 +135,14 @@ type Status struct {
 	Updated int `json:"updated"`
 	// Units counts all units, stopping and finished ones too.
 	Units int `json:"units"`
+	// Allocated, Busy and Stopped count the units that are so.
+	Allocated int `json:"allocated,omitzero"`
+	Busy      int `json:"busy,omitzero"`
+	Stopped   int `json:"stopped,omitzero"`
+	// Protected counts the draining units that are still busy or allocated. They hold no rollout up.
+	Protected int `json:"protected,omitzero"`
+	// Webhooks says how deliveries are going.
+	Webhooks []WebhookStatus `json:"webhooks,omitempty"`
 	// NextRun is when a cron job is next due.
 	NextRun time.Time `json:"next_run,omitzero"`
 }

@@ -10,6 +10,8 @@ package link
 import (
 	"net/netip"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
 )
@@ -32,7 +34,7 @@ type Update struct {
 	Snapshot bool `json:"snapshot,omitzero"`
 	// Pods are new or changed assignments.
 	Pods []Assignment `json:"pods,omitempty"`
-	// Revisions holds, once, each revision that one of this update's pods names.
+	// Revisions holds, once, each revision that one of this update's pods names for the first time in the session.
 	Revisions []Revision `json:"revisions,omitempty"`
 	// Withdrawn pods are stopped if need be, and then forgotten with their logs.
 	// Withdrawing a pod is how control acknowledges its end.
@@ -62,12 +64,14 @@ type Assignment struct {
 	UnitID      string            `json:"unit_id"`
 	UnitKey     string            `json:"unit_key"`
 	Labels      map[string]string `json:"labels,omitempty"`
+	UserData    jsontext.Value    `json:"user_data,omitzero"`
 	// Revision changes under a live pod only to one that differs in files alone.
 	Revision int `json:"revision"`
-	// Stop, once set, ends the pod. It is the reason in one word: rollout,
+	// Stop, once set, drains and ends the pod. It is the reason in one word, such as rollout,
 	// scale_down, restart, delete, timeout, replaced or node_drain. It is
 	// ended for a pod that is kept for its logs alone, whose revision may lack secrets.
-	Stop string `json:"stop,omitzero"`
+	Stop   string `json:"stop,omitzero"`
+	Orders Orders `json:"orders,omitzero"`
 }
 
 // Revision is the content that assignments refer to.
@@ -110,6 +114,7 @@ type PodStatus struct {
 	// It is api.ExitUnknown when the work may have finished unseen, so must not run again.
 	ExitCode   *int            `json:"exit_code,omitzero"`
 	Containers []api.Container `json:"containers,omitempty"`
+	Life       Life            `json:"life,omitzero"`
 }
 
 // Phase is how far a pod has come.

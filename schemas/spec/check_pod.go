@@ -12,9 +12,6 @@ import (
 	"github.com/zero/zero/schemas/strict"
 )
 
-// ContractVersion is the one major of the unit contract that this release serves.
-const ContractVersion = 1
-
 const (
 	maxFiles     = 1024
 	maxPathBytes = 1024
@@ -54,10 +51,7 @@ func (c *checker) pod(p *Pod) {
 	change := p.OnConfigChange
 	c.signal("pod.on_config_change.signal", change.Signal)
 	c.needs("pod.on_config_change.signal", change.Signal != "", `"action": "signal"`, change.Action == ConfigSignal)
-	if p.Policy != nil && p.Policy.ContractVersion > ContractVersion {
-		served := strconv.Itoa(ContractVersion)
-		c.fault("pod.policy.contract_version", "version", "this release serves contract version "+served+"; use that, or upgrade Zero", served)
-	}
+	c.contract(p)
 }
 
 // listens returns each name's protocol.

@@ -19,6 +19,7 @@ func (c *checker) settings(s *Settings) {
 	c.onlyFor("settings.retries", s.Retries != nil, Job, CronJob)
 	c.onlyFor("settings.timeout_seconds", s.TimeoutSeconds != nil, Job, CronJob)
 	c.onlyFor("settings.keep_runs", s.KeepRuns != 0, Job, CronJob)
+	c.unitSettings(s)
 	for _, label := range sortedKeys(s.Nodes) {
 		if err := CheckLabel(label, s.Nodes[label]); err != nil {
 			c.fault(strict.Key("settings.nodes", label), "label", err.Error())
@@ -32,7 +33,7 @@ func (c *checker) settings(s *Settings) {
 	}
 }
 
-// CheckLabel says why a node cannot have a label.
+// CheckLabel says why a node or a unit cannot have a label.
 func CheckLabel(name, value string) error {
 	if name == "" || strings.Contains(name, "=") || max(len(name), len(value)) > maxPartBytes {
 		return errors.New("a label's name has 1 to 255 bytes and no =, and its value at most 255")

@@ -18,6 +18,8 @@ type Pod struct {
 	OnConfigChange OnConfigChange `json:"on_config_change,omitzero"`
 	// Policy gives the pod /zaroz and the contract's variables.
 	Policy *Policy `json:"policy,omitzero"`
+	// Principal gives the pod /zaroz, a token and ZAROZ_API_URL.
+	Principal *Principal `json:"principal,omitzero"`
 }
 
 // Listen is a port that a pod serves.

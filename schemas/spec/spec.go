@@ -47,6 +47,14 @@ func (k Kind) RunsToCompletion() bool { return k == Job || k == CronJob }
 type Settings struct {
 	// Replicas is how many units a service has. Default: its current value, or 1.
 	Replicas *int `json:"replicas,omitzero" jsonschema:"maximum=100000"`
+	// Pool takes the place of replicas: it keeps units ready for callers to allocate.
+	Pool *Pool `json:"pool,omitzero"`
+	// DrainTimeoutSeconds is how long a stop waits for a unit that is busy or allocated. Default: 86400, one day.
+	DrainTimeoutSeconds *int `json:"drain_timeout_seconds,omitzero" jsonschema:"maximum=31536000"`
+	// StopAfterIdleSeconds stops a unit, unless it is a pool's, that has said idle this long ago. Default: never.
+	StopAfterIdleSeconds int `json:"stop_after_idle_seconds,omitzero" jsonschema:"maximum=31536000"`
+	// Webhooks receive the workload's events, in order.
+	Webhooks []Webhook `json:"webhooks,omitempty" jsonschema:"maxItems=8"`
 	// Nodes lists the labels that a node must have.
 	Nodes map[string]string `json:"nodes,omitempty" maxProperties:"64"`
 	// Spread evens units out over the values of these node labels: region, zone.

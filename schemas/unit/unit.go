@@ -1,7 +1,14 @@
-// Package unit holds the shapes of the unit contract: what a process finds in /zaroz.
+// Package unit holds the shapes of the unit contract, and the schemas that they are held to.
+// The schemas are written by hand, and within a major they only grow.
 package unit
 
-// Version is the contract's major.
+import (
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// Version is the contract's newest major.
 const Version = 1
 
 // Dir is where a pod finds the contract.
@@ -23,27 +30,74 @@ type Identity struct {
 	Region            string            `json:"region"`
 	ServiceInstanceID string            `json:"service_instance_id"`
 	Labels            map[string]string `json:"labels"`
+	Ports             []Port            `json:"ports"`
+}
+
+// Port is where one of a pod's listens is reached.
+type Port struct {
+	Name     string `json:"name"`
+	Protocol string `json:"protocol"`
+	Host     string `json:"host"`
+	Port     int    `json:"port"`
+}
+
+// Allocation is a caller's claim on a unit, as allocation.json has it.
+type Allocation struct {
+	ID          string    `json:"id"`
+	AllocatedAt time.Time `json:"allocated_at"`
+	// Generation counts the unit's allocations.
+	Generation int `json:"generation"`
 }
 
 // State is state.json.
 type State struct {
 	Draining bool   `json:"draining"`
 	Reason   string `json:"reason,omitzero"`
+	// Deadline is when the stop signal comes even if the unit is still busy or allocated.
+	Deadline time.Time `json:"deadline,omitzero"`
+}
+
+// Files is what a pod's five files say.
+type Files struct {
+	Contract   Contract       `json:"contract"`
+	Unit       Identity       `json:"unit"`
+	UserData   jsontext.Value `json:"user_data"`
+	Allocation *Allocation    `json:"allocation"`
+	State      State          `json:"state"`
 }
 
 // Signal is something that a process says of itself.
 type Signal string
 
-// Ready says that start-up is done.
-const Ready Signal = "ready"
+// The signals.
+const (
+	Ready     Signal = "ready"
+	Accepting Signal = "accepting"
+	Idle      Signal = "idle"
+	Release   Signal = "release"
+	Busy      Signal = "busy"
+	Shutdown  Signal = "shutdown"
+)
 
-// Signals lists those that the agent serves.
-var Signals = []Signal{Ready}
+// Signals lists them all, in the order in which they count where theirs is unknown: busy wins.
+var Signals = []Signal{Ready, Accepting, Idle, Release, Busy, Shutdown}
 
-// SignalResponse answers a signal on the socket, once the signal is journalled.
+// Said is a signal with its argument.
+type Said struct {
+	Signal Signal `json:"-"`
+	// Accepting goes with the signal of that name, and Generation with release.
+	Accepting  bool `json:"accepting"`
+	Generation int  `json:"generation,omitzero"`
+}
+
+// SignalResponse is the unit as it stands, once a signal is journalled or at GET /state.
 type SignalResponse struct {
-	Signal Signal `json:"signal"`
+	Signal Signal `json:"signal,omitzero"`
+	// Version changes with the rest. Pass it as after to wait for that.
+	Version int64 `json:"version"`
 	// Ready is whether the unit is ready now: the signal counts together with its probes.
-	Ready bool  `json:"ready"`
-	State State `json:"state"`
+	Ready     bool `json:"ready"`
+	Accepting bool `json:"accepting"`
+	Busy      bool `json:"busy"`
+	Files
 }

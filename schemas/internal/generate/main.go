@@ -31,7 +31,7 @@ func main() {
 }
 
 func generate() (map[string][]byte, error) {
-	source, err := readSource("spec", "api", "strict")
+	source, err := readSource("spec", "api", "strict", "unit")
 	if err != nil {
 		return nil, err
 	}

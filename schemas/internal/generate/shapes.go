@@ -10,6 +10,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/invopop/jsonschema"
 
+	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
 )
 
@@ -104,6 +105,9 @@ func (s *shapes) special(t reflect.Type) *jsonschema.Schema {
 		return value
 	case reflect.TypeFor[spec.PortRef]():
 		return &jsonschema.Schema{Extras: map[string]any{"type": []string{"string", "integer"}}, MinLength: new(uint64(1)), Minimum: "1", Maximum: "65535"}
+	case reflect.TypeFor[api.LabelChanges]():
+		value := &jsonschema.Schema{Extras: map[string]any{"type": []string{"string", "null"}}}
+		return &jsonschema.Schema{Type: "object", AdditionalProperties: value, MaxProperties: new(uint64(2 * api.MaxLabels)), Description: s.comment(t, "")}
 	case reflect.TypeFor[jsontext.Value]():
 		return &jsonschema.Schema{}
 	}

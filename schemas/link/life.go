@@ -1,0 +1,101 @@
+package link
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/zero/zero/schemas/unit"
+)
+
+// Orders is control's half of a pod's life under the unit contract.
+type Orders struct {
+	// Claim is offered once: the agent takes or refuses each generation for good. One that
+	// the agent holds is revoked by an assignment that has Stop and no Claim.
+	Claim *Claim `json:"claim,omitzero"`
+	// DrainSeconds bounds how long a stop waits for a protected unit. A later, shorter one brings the deadline forward.
+	DrainSeconds int `json:"drain_seconds,omitzero"`
+	// IdleSeconds, unless 0, is how long the unit may be idle before it stops.
+	IdleSeconds int `json:"idle_seconds,omitzero"`
+	// Wakes counts requests to start the unit while it had this pod. Each restarts the idle clock.
+	Wakes int `json:"wakes,omitzero"`
+	// Noted is the number of the pod's last event that control has stored.
+	Noted int `json:"noted,omitzero"`
+	// Principal never reaches a node's journal.
+	Principal *Principal `json:"principal,omitzero"`
+}
+
+// Claim is an allocation, with the labels and user data that replace the unit's own while it lasts.
+type Claim struct {
+	unit.Allocation
+	TTLSeconds int               `json:"ttl_seconds,omitzero"`
+	Labels     map[string]string `json:"labels,omitempty"`
+	UserData   jsontext.Value    `json:"user_data,omitzero"`
+}
+
+// Life is the agent's half.
+type Life struct {
+	// Refusing means that the pod has said that it is not accepting.
+	Refusing bool `json:"refusing,omitzero"`
+	Busy     bool `json:"busy,omitzero"`
+	// Answered is the last generation that was offered, and Taken the last that the pod's files have shown.
+	Answered int `json:"answered,omitzero"`
+	Taken    int `json:"taken,omitzero"`
+	// Draining is the reason in state.json, and stays after the pod has ended.
+	Draining string    `json:"draining,omitzero"`
+	Deadline time.Time `json:"deadline,omitzero"`
+	// Wakes is how many of control's came in time to hold off a stop of the pod's own.
+	Wakes int `json:"wakes,omitzero"`
+	// Events are those after Noted, oldest first.
+	Events []Event `json:"events,omitempty"`
+}
+
+// Event is something that has happened to a pod. Its node repeats it until control has stored it.
+type Event struct {
+	// Number counts the pod's events from 1.
+	Number int            `json:"number"`
+	Type   unit.EventType `json:"type"`
+	Time   time.Time      `json:"time"`
+	Data   unit.EventData `json:"data,omitzero"`
+}
+
+// Principal lets a node make one pod's tokens, so that rotating them costs control nothing.
+type Principal struct {
+	Key []byte `json:"key"`
+	// LifeSeconds is how long each token lasts.
+	LifeSeconds int `json:"life_seconds"`
+}
+
+// PodTokenPrefix starts every token of a pod.
+const PodTokenPrefix = "zero-pod-1."
+
+// PodToken is what a pod's token says.
+type PodToken struct {
+	Node, Pod string
+	ExpiresAt time.Time
+}
+
+// Sign gives the token as one word.
+func (t PodToken) Sign(key []byte) string {
+	claims := fmt.Sprintf("%s%s.%s.%d.", PodTokenPrefix, t.Node, t.Pod, t.ExpiresAt.Unix())
+	mac := hmac.New(sha256.New, key)
+	mac.Write([]byte(claims))
+	return claims + hex.EncodeToString(mac.Sum(nil))
+}
+
+// VerifyPodToken reads a token, and reports whether its pod's key has signed it.
+func VerifyPodToken(text string, keyOf func(pod string) []byte) (PodToken, bool) {
+	parts := strings.SplitN(strings.TrimPrefix(text, PodTokenPrefix), ".", 4)
+	if len(parts) != 4 {
+		return PodToken{}, false
+	}
+	expiry, _ := strconv.ParseInt(parts[2], 10, 64)
+	token := PodToken{Node: parts[0], Pod: parts[1], ExpiresAt: time.Unix(expiry, 0)}
+	return token, hmac.Equal([]byte(text), []byte(token.Sign(keyOf(token.Pod))))
+}
