@@ -95,7 +95,7 @@ func Shutdown(ctx context.Context, config Config) error {
 func (n *node) stopPods(ctx context.Context) error {
 	workers := n.all()
 	for _, w := range workers {
-		w.Stop("shutdown")
+		w.Stop("node_shutdown")
 	}
 	for _, w := range workers {
 		select {
@@ -137,6 +137,7 @@ func (n *node) resume(ctx context.Context, work func(context.Context) error) err
 		return err
 	}
 	defer n.machine.Signals.Close()
+	defer n.machine.Portal.Close()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	n.tasks, ctx = errgroup.WithContext(ctx)

@@ -6,6 +6,7 @@
 package journal
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -16,6 +17,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/agent/pod"
+	"github.com/zero/zero/contract/life"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/volumes/files"
 )
@@ -31,7 +33,17 @@ type Entry struct {
 	// Slot gives the pod its address and its host IDs. It is 0 while the pod holds none.
 	Slot int     `json:"slot"`
 	Pod  pod.Pod `json:"pod"`
+	// Serial rises with each note.
+	Serial int `json:"serial"`
 }
+
+// lifeNote is a change of an entry's life alone. It counts if it is newer than the entry.
+type lifeNote struct {
+	Serial int       `json:"serial"`
+	Life   life.Life `json:"life"`
+}
+
+const lifeSuffix = ".life"
 
 // Journal is the directories of the two copies.
 type Journal struct{ Memory, Disk string }
@@ -39,15 +51,24 @@ type Journal struct{ Memory, Disk string }
 // Note records an entry until the node reboots.
 func (j Journal) Note(entry *Entry) error { return write(files.Write, j.Memory, entry) }
 
+// NoteLife is Note for an entry of which only the life has changed, as with a signal or an allocation. It leaves the spec unwritten.
+func (j Journal) NoteLife(entry *Entry) error {
+	return put(files.Write, path(j.Memory, entry.Pod.ID)+lifeSuffix, &lifeNote{entry.Serial, entry.Pod.Life})
+}
+
 // Sync records an entry through a power cut.
 func (j Journal) Sync(entry *Entry) error { return write(files.WriteDurably, j.Disk, entry) }
 
 func write(store func(string, []byte, fs.FileMode) error, dir string, entry *Entry) error {
 	versioned := *entry
 	versioned.Format = Format
-	data, err := json.Marshal(versioned)
+	return put(store, path(dir, entry.Pod.ID), &versioned)
+}
+
+func put[T any](store func(string, []byte, fs.FileMode) error, file string, record *T) error {
+	data, err := json.Marshal(record)
 	if err == nil {
-		err = store(path(dir, entry.Pod.ID), data, 0o600)
+		err = store(file, data, 0o600)
 	}
 	if err != nil {
 		return fmt.Errorf("writing the node's journal: %w", err)
@@ -59,7 +80,7 @@ func path(dir, id string) string { return filepath.Join(dir, id+".json") }
 
 // Forget drops a pod's entry.
 func (j Journal) Forget(id string) error {
-	return errors.Join(files.Remove(path(j.Disk, id)), files.Remove(path(j.Memory, id)))
+	return errors.Join(files.Remove(path(j.Disk, id)), files.Remove(path(j.Memory, id)+lifeSuffix), files.Remove(path(j.Memory, id)))
 }
 
 // Load reads every entry. A pod that only the disk knows has ended with a reboot.
@@ -72,6 +93,9 @@ func (j Journal) Load() (map[string]*Entry, error) {
 		}
 		for _, name := range names {
 			file := filepath.Join(dir, name.Name())
+			if strings.HasSuffix(file, lifeSuffix) {
+				continue
+			}
 			if !strings.HasSuffix(file, ".json") { // a write that was cut short
 				_ = os.Remove(file)
 				continue
@@ -99,6 +123,16 @@ func read(file string) (*Entry, error) {
 	err = json.Unmarshal(data, &entry)
 	if entry.Format > Format {
 		return nil, fmt.Errorf("it has format %d, and this release reads up to %d; run the newer Zero that wrote it", entry.Format, Format)
+	}
+	if err != nil {
+		return nil, err
+	}
+	var later lifeNote
+	if data, err = os.ReadFile(file + lifeSuffix); errors.Is(err, fs.ErrNotExist) {
+		return &entry, nil
+	}
+	if err = cmp.Or(err, json.Unmarshal(data, &later)); later.Serial > entry.Serial {
+		entry.Serial, entry.Pod.Life = later.Serial, later.Life
 	}
 	return &entry, err
 }

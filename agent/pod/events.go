@@ -47,8 +47,8 @@ func (p *Pod) Did(action Action, now time.Time) {
 			c.Crashes++
 			c.NextTry = now.Add(backOff(c.Crashes))
 		}
-		if c.Step == Exited && content.Role == spec.Main {
-			p.Signalled = false
+		if c.Step == Exited && content.Role == spec.Main && !c.Finished {
+			p.Life.RunEnded(now) // again, for what was heard since the exit
 		}
 		c.Step = Absent
 	}
@@ -104,6 +104,7 @@ func (p *Pod) exited(i int, exit api.Exit) {
 		// Work that may have finished unseen must not run again.
 		c.Finished = never || p.Spec.Restart == spec.RestartOnFailure && (!failed || exit.Code == api.ExitUnknown)
 	}
+	defer p.runEnded(i, exit)
 	if !c.Finished || p.End != nil {
 		return
 	}
@@ -138,7 +139,7 @@ func (p *Pod) FoundDead(i int, failure string) {
 	c.Unlive, c.Ready = failure, false
 }
 
-// Stop ends the pod, unless it is ending already.
+// Stop ends the pod without a drain, unless it is ending already.
 func (p *Pod) Stop(cause string) {
 	if p.End == nil {
 		p.End = &End{Phase: link.Stopped, Cause: cause, Reason: "stopped: " + cause}

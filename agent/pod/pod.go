@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/zero/zero/contract/life"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
@@ -24,9 +25,9 @@ type Pod struct {
 	Stage Stage `json:"stage"`
 	// Containers are in the order of the spec's.
 	Containers []Container `json:"containers"`
-	// Signalled is whether this run of the main containers has said that it is ready.
-	Signalled bool    `json:"signalled,omitzero"`
-	Setback   Setback `json:"setback,omitzero"`
+	// Life is where it stands under the unit contract. Every pod has one, since every pod drains and has events.
+	Life    life.Life `json:"life,omitzero"`
+	Setback Setback   `json:"setback,omitzero"`
 	// End is set once the pod is to end, and never changes after that.
 	End *End `json:"end,omitzero"`
 }

@@ -17,7 +17,7 @@ const (
 
 // Ready reports whether the pod may have traffic.
 func (p *Pod) Ready() bool {
-	if p.End != nil || p.WantsSignal() && !p.Signalled {
+	if p.End != nil || p.WantsSignal() && !p.Life.Signalled {
 		return false
 	}
 	return !slices.ContainsFunc(p.Containers, func(c Container) bool { return !c.Ready && !c.Finished })
@@ -25,7 +25,7 @@ func (p *Pod) Ready() bool {
 
 // Status is what control is told, but for the address.
 func (p *Pod) Status() link.PodStatus {
-	status := link.PodStatus{Pod: p.ID, Phase: link.Starting, Ready: p.Ready(), Revision: p.Revision}
+	status := link.PodStatus{Pod: p.ID, Phase: link.Starting, Ready: p.Ready(), Revision: p.Revision, Life: p.Life.Status()}
 	for i := range p.Containers {
 		status.Containers = append(status.Containers, p.describe(i))
 	}

@@ -72,7 +72,7 @@ func (w *Worker) perform(ctx context.Context, s *site, action pod.Action, revisi
 			log, hint := s.examine(ctx, i)
 			learned = func() {
 				w.entry.Pod.Examined(i, log, hint)
-				if content.Role == spec.Main {
+				if content.Role == spec.Main && !s.Pod.Containers[i].Finished {
 					w.dropSignals()
 				}
 			}

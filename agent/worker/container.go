@@ -12,7 +12,6 @@ import (
 
 	"github.com/zero/zero/agent/host"
 	"github.com/zero/zero/agent/pod"
-	"github.com/zero/zero/contract/dir"
 	"github.com/zero/zero/network/podnet"
 	"github.com/zero/zero/runtime/containers"
 	"github.com/zero/zero/runtime/logs"
@@ -100,7 +99,7 @@ func (s *site) binds(i int) (binds []containers.Bind) {
 	if s.sharesShm() {
 		binds = append(binds, containers.Bind{Source: s.path("shm"), Target: "/dev/shm"})
 	}
-	if s.Pod.Spec.Policy != nil {
+	if s.hasContract() {
 		binds = append(binds, containers.Bind{Source: string(s.contract()), Target: unit.Dir, ReadOnly: true})
 	}
 	if c.Reaper || hasSecretEnv(c) {
@@ -147,8 +146,8 @@ func (s *site) environment(c *spec.Container, imageEnv []string, home string) []
 			values[name] = s.Node.Name
 		}
 	}
-	if s.Pod.Spec.Policy != nil {
-		maps.Copy(values, dir.Variables(s.identity(), s.Pod.Spec.MemoryMiB()))
+	if s.hasContract() {
+		maps.Copy(values, s.variables())
 	}
 	var env []string
 	for _, name := range slices.Sorted(maps.Keys(values)) {

@@ -3,104 +3,201 @@ package worker
 import (
 	"cmp"
 	"context"
-	"reflect"
+	"log/slog"
+	"time"
 
 	"github.com/zero/zero/agent/pod"
+	"github.com/zero/zero/agent/portal"
+	"github.com/zero/zero/contract/dir"
+	"github.com/zero/zero/contract/life"
 	"github.com/zero/zero/contract/signals"
+	"github.com/zero/zero/network/podnet"
 	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/unit"
+	"github.com/zero/zero/volumes/files"
 )
 
 // servedContract is the agent's live end of a pod's /zaroz.
 type servedContract struct {
-	written             chan struct{}
-	stopWatch, stopHTTP func()
-	// identity and state are what the files say.
-	identity unit.Identity
-	state    unit.State
+	files  dir.Writer
+	inbox  *signals.Inbox
+	socket *signals.Socket
+	// written is the inbox's, or nil.
+	written <-chan struct{}
+	// shown is what the files and the socket say.
+	shown    unit.SignalResponse
+	rotateAt time.Time
 }
 
 func (c *servedContract) close() {
-	for _, stop := range []func(){c.stopWatch, c.stopHTTP} {
-		if stop != nil {
-			stop()
-		}
+	if c.inbox != nil {
+		c.inbox.Close()
+	}
+	if c.socket != nil {
+		c.socket.Close()
 	}
 	*c = servedContract{}
+}
+
+func (s *site) hasContract() bool { return s.Pod.Spec.ContractMajor() != 0 }
+
+func (s *site) makeContract() error {
+	if err := s.contract().Create(); err != nil {
+		return err
+	}
+	// A filesystem of its own bounds what the pod can put there.
+	return files.MountMemory(s.contract().Signals(), "mode=0733,size=256k,nr_inodes=64")
 }
 
 func (s *site) identity() unit.Identity {
 	a := &s.Assignment
 	return unit.Identity{
 		ID: a.UnitID, Key: a.UnitKey, Workload: a.Workload, PrivateName: a.UnitKey + "." + a.Workload, ProjectID: a.NamespaceID,
-		Region: cmp.Or(s.Node.Labels["region"], "local"), ServiceInstanceID: s.Node.ClusterID, Labels: a.Labels,
+		Region: cmp.Or(s.Node.Labels["region"], "local"), ServiceInstanceID: s.Node.ClusterID, Labels: a.Labels, Ports: s.ports(),
 	}
 }
 
-func (s *site) state() unit.State {
-	if s.Pod.End == nil {
-		return unit.State{}
+func (s *site) ports() (ports []unit.Port) {
+	for _, listen := range s.Pod.Spec.Listens {
+		ports = append(ports, unit.Port{Name: listen.Name, Protocol: string(listen.Protocol), Host: s.address().String(), Port: listen.Port})
 	}
-	return unit.State{Draining: true, Reason: s.Pod.End.Cause}
+	return ports
 }
 
-// syncContract serves /zaroz while the pod is up, and keeps its files true.
+func (s *site) variables() map[string]string {
+	env := dir.Environment{Major: s.Pod.Spec.ContractMajor(), Dir: unit.Dir, MemoryLimitMiB: s.Pod.Spec.MemoryMiB()}
+	if s.Pod.Spec.Principal != nil {
+		env.APIURL = portal.URL(podnet.Gateway(s.Node.Subnet))
+	}
+	return dir.Variables(s.identity(), env)
+}
+
+// syncContract serves /zaroz while the pod is up, and makes it say what is journalled.
 func (w *Worker) syncContract() (err error) {
-	c, s := &w.contract, &site{w.machine, w.entry}
-	if s.Pod.Spec.Policy == nil || s.Pod.Stage != pod.Up || w.acting != nil && w.acting.Verb == pod.TearDown {
+	c, s := &w.contract, w.view.Load()
+	if !s.hasContract() || s.Pod.Stage != pod.Up || w.acting != nil && w.acting.Verb == pod.TearDown {
 		c.close()
 		return nil
 	}
-	if c.stopWatch == nil {
-		c.written = make(chan struct{}, 1)
-		if c.stopWatch, err = s.Signals.Watch(s.contract().Signals(), c.written); err != nil {
+	if c.inbox == nil {
+		inbox, err := s.Signals.Watch(s.contract().Signals())
+		if err != nil {
+			return err
+		}
+		c.inbox, c.written, c.files.Dir = inbox, inbox.Written(), s.contract()
+	}
+	next := s.Pod.Life.Show(unit.Files{
+		Contract: unit.Contract{Version: s.Pod.Spec.ContractMajor(), AgentVersion: s.AgentVersion}, Unit: s.identity(), UserData: s.Assignment.UserData,
+	}, s.Pod.Ready())
+	if err := c.files.Write(next.Files); err != nil {
+		return err
+	}
+	if c.socket == nil {
+		if c.socket, err = signals.Serve(s.contract().Socket(), next, w.receiveSignal); err != nil {
 			return err
 		}
 	}
-	if c.stopHTTP == nil {
-		if c.stopHTTP, err = signals.Serve(s.contract().Socket(), w.receiveSignal); err != nil {
-			return err
-		}
+	c.shown = c.socket.Show(next)
+	return w.servePrincipal(s)
+}
+
+// servePrincipal opens ZAROZ_API_URL, and replaces the token when a third of its life has passed.
+func (w *Worker) servePrincipal(s *site) error {
+	if s.Pod.Spec.Principal == nil || s.Control == nil {
+		return nil
 	}
-	if identity, state := s.identity(), s.state(); state != c.state || !reflect.DeepEqual(identity, c.identity) {
-		if err = s.contract().Update(identity, state); err == nil {
-			c.identity, c.state = identity, state
-		}
+	if err := s.Portal.Open(s.Node.Subnet, podnet.Gateway(s.Node.Subnet), s.Control); err != nil {
+		return err
+	}
+	assignment, now := w.orders.assignment, time.Now()
+	if assignment == nil || assignment.Orders.Principal == nil || now.Before(w.contract.rotateAt) {
+		return nil
+	}
+	principal := assignment.Orders.Principal
+	lasts := time.Duration(principal.LifeSeconds) * time.Second
+	token := link.PodToken{Node: s.Node.Name, Pod: s.Pod.ID, ExpiresAt: now.Add(lasts)}
+	err := s.contract().WriteToken(token.Sign(principal.Key))
+	if err == nil {
+		w.contract.rotateAt = now.Add(lasts / 3)
 	}
 	return err
 }
 
-func (w *Worker) readSignals() {
-	dir := w.view.Load().contract().Signals()
-	if signals.Written(dir, unit.Ready) {
-		w.entry.Pod.Signalled = true
-		if w.note() == nil {
-			_ = signals.Clear(dir, unit.Ready) // else it is read again, to the same effect
+// live orders what the pod has said, what control wants and what has come due. It gives the time at which more may.
+func (w *Worker) live() (again time.Time) {
+	p, now := &w.entry.Pod, life.Present()
+	if assignment := w.orders.assignment; assignment != nil {
+		if p.Life.Offered(assignment.Orders) {
+			w.readSignals()
 		}
+		p.Obey(assignment, now)
 	}
+	p.Life.Tick(w.entry.Assignment.Orders, now)
+	if p.Life.Drained(now) && p.End == nil {
+		// The drain is shown before the last look, so a process that writes busy and then finds no drain is safe.
+		_ = cmp.Or(w.note(), w.syncContract()) // a stop frees what may be short, so it does not wait for these
+		w.readSignals()
+		p.StopIfDrained(life.Present())
+	}
+	if wait := p.Life.Tick(w.entry.Assignment.Orders, now); wait > 0 {
+		return now.Wall.Add(wait)
+	}
+	return time.Time{}
+}
+
+// readSignals takes in every file that the pod has written by now.
+func (w *Worker) readSignals() {
+	if w.contract.inbox == nil {
+		return
+	}
+	_ = w.contract.inbox.Take(func(heard []unit.Said) error { // the next step reports a journal that fails, and writes it again
+		for _, said := range heard {
+			_ = w.entry.Pod.Heard(said, life.Present()) // a file has no answer
+		}
+		return w.note()
+	})
 }
 
 // dropSignals discards what a run wrote too late to be read.
 func (w *Worker) dropSignals() {
-	if w.entry.Pod.Spec.Policy != nil {
-		_ = signals.Clear(w.view.Load().contract().Signals(), unit.Ready)
+	if w.contract.inbox != nil {
+		w.contract.inbox.Clear()
 	}
 }
 
-func (w *Worker) receiveSignal(ctx context.Context, signal unit.Signal) (unit.SignalResponse, error) {
-	journalled := make(chan error, 1)
+func (w *Worker) receiveSignal(ctx context.Context, said unit.Said) (unit.SignalResponse, error) {
+	var shown unit.SignalResponse
+	done := make(chan error, 1)
 	w.post(ctx, func() {
-		w.entry.Pod.Signalled = true
-		journalled <- w.note()
+		w.readSignals() // they came first
+		if err := w.entry.Pod.Heard(said, life.Present()); err != nil {
+			done <- err
+			return
+		}
+		w.afterStep = func(err error) {
+			if shown = w.contract.shown; err != nil {
+				err = api.Errorf(api.Unavailable, "the signal could not be journalled; send it again")
+			}
+			done <- err
+		}
 	})
 	select {
-	case err := <-journalled:
-		if err != nil {
-			return unit.SignalResponse{}, api.Errorf(api.Unavailable, "the signal could not be journalled; send it again")
-		}
-		view := w.view.Load()
-		return unit.SignalResponse{Signal: signal, Ready: view.Pod.Ready(), State: view.state()}, nil
+	case err := <-done:
+		return shown, err
 	case <-ctx.Done():
 		return unit.SignalResponse{}, ctx.Err()
+	}
+}
+
+// checkEvents holds new events to the contract's schema. One that fails is a fault of Zero's, and is not sent.
+func (w *Worker) checkEvents() {
+	log := &w.entry.Pod.Life.Log
+	for i := len(log.Events) - 1; i >= 0 && log.Events[i].Number > w.view.Load().Pod.Life.Log.Count; i-- {
+		event := log.Events[i]
+		if err := unit.ValidateData(cmp.Or(w.entry.Pod.Spec.ContractMajor(), unit.Version), event.Type, event.Data); err != nil {
+			slog.Error("an event breaks the contract", "pod", w.entry.Pod.ID, "type", event.Type, "error", err)
+			log.Events = append(log.Events[:i:i], log.Events[i+1:]...)
+		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/zero/zero/agent/host"
 	"github.com/zero/zero/agent/journal"
 	"github.com/zero/zero/agent/keeper"
+	"github.com/zero/zero/agent/portal"
 	"github.com/zero/zero/contract/dir"
 	"github.com/zero/zero/contract/signals"
 	"github.com/zero/zero/control/client"
@@ -36,7 +37,8 @@ type Machine struct {
 	Disks   *disk.Temporaries
 	Keeper  *keeper.Client
 	Signals *signals.Watcher
-	// Control serves pushed images.
+	Portal  portal.Portal
+	// Control serves pushed images and the portal.
 	Control *client.Client
 	// Report takes each pod's status whenever it changes. It does not block.
 	Report func(link.PodStatus)

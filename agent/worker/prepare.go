@@ -100,10 +100,10 @@ func (s *site) makeShared(ctx context.Context) error {
 			return err
 		}
 	}
-	if content.Policy == nil {
+	if !s.hasContract() {
 		return nil
 	}
-	return s.contract().Create(s.AgentVersion, s.identity())
+	return s.makeContract()
 }
 
 // scratchOwner is the first main container that mounts a scratch directory, or else the first of any role.

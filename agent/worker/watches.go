@@ -34,7 +34,7 @@ func (w *Worker) syncWatches(ctx context.Context) {
 			wanted[watch{exit, i, c.Run}] = true
 			wanted[watch{readiness, i, c.Run}] = probed
 			wanted[watch{liveness, i, c.Run}] = probed && content.Liveness != nil && c.WasReady &&
-				(p.Signalled || !p.WantsSignal() || content.Role != spec.Main)
+				(p.Life.Signalled || !p.WantsSignal() || content.Role != spec.Main)
 		}
 	}
 	for key, cancel := range w.watches {
@@ -59,7 +59,10 @@ func (w *Worker) watch(ctx context.Context, s *site, key watch) {
 	switch {
 	case key.subject == exit:
 		if exit, err := s.Runtime.Wait(ctx, s.Pod.RunID(i)); err == nil {
-			w.post(ctx, func() { p.Exited(i, exit) })
+			w.post(ctx, func() {
+				w.readSignals() // its last words
+				p.Exited(i, exit)
+			})
 		}
 	case key.subject == liveness:
 		probe.Watch(ctx, content.Liveness, target, true, func(failure string) { w.post(ctx, func() { p.FoundDead(i, failure) }) })

@@ -3,6 +3,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -40,6 +41,8 @@ type Worker struct {
 	reported link.PodStatus
 	watches  map[watch]context.CancelFunc
 	contract servedContract
+	// afterStep, if set, is told how the next step's journalling went.
+	afterStep func(error)
 }
 
 // orders are the latest word from control, or from the agent as it shuts the node down.
@@ -59,7 +62,7 @@ type running struct {
 
 // New makes the worker of a pod that control has just assigned.
 func New(machine *Machine, node link.Node, assignment link.Assignment, revision *link.Revision) *Worker {
-	w := Adopt(machine, journal.Entry{Assignment: assignment, Node: node, Pod: pod.Make(assignment.Pod, revision.Revision, revision.Pod)})
+	w := Adopt(machine, journal.Entry{Assignment: lasting(assignment), Node: node, Pod: pod.Make(assignment.Pod, revision.Revision, revision.Pod)})
 	w.Assign(assignment, revision)
 	return w
 }
@@ -73,23 +76,21 @@ func Adopt(machine *Machine, entry journal.Entry) *Worker {
 	machine.slots.set(entry.Slot, true)
 	w := &Worker{
 		machine: machine, entry: entry, ended: make(chan struct{}), wake: make(chan struct{}, 1), events: make(chan func()),
-		watches: map[watch]context.CancelFunc{},
+		watches: map[watch]context.CancelFunc{}, unnoted: true,
 	}
 	w.view.Store(w.site())
+	_ = w.syncContract() // before its status says that the files show an allocation; the first step tries again
 	return w
 }
 
-// Assign passes on control's latest assignment. Like Stop and Withdraw, it does not block.
+// Assign passes on control's latest assignment, with its revision if that is new. Like Stop and Withdraw, it does not block.
 func (w *Worker) Assign(assignment link.Assignment, revision *link.Revision) {
 	w.order(func(o *orders) {
-		o.assignment, o.revision = &assignment, revision
-		if assignment.Stop != "" {
-			o.stop = assignment.Stop
-		}
+		o.assignment, o.revision = &assignment, cmp.Or(revision, o.revision)
 	})
 }
 
-// Stop ends the pod.
+// Stop ends the pod without a drain.
 func (w *Worker) Stop(cause string) { w.order(func(o *orders) { o.stop = cause }) }
 
 // Withdraw ends the pod, and then has it forgotten with its logs.
@@ -126,9 +127,9 @@ func (w *Worker) Run(ctx context.Context) (forgotten bool) {
 	defer w.contract.close()
 	announceEnd := sync.OnceFunc(func() { close(w.ended) })
 	for {
-		w.takeOrders()
+		due := w.takeOrders()
 		var alarm <-chan time.Time
-		if again := w.step(ctx); !again.IsZero() {
+		if again := earliest(due, w.step(ctx), w.contract.rotateAt); !again.IsZero() {
 			alarm = time.After(time.Until(again))
 		}
 		if w.entry.Pod.Stage == pod.Ended {
@@ -151,26 +152,45 @@ func (w *Worker) Run(ctx context.Context) (forgotten bool) {
 	}
 }
 
-func (w *Worker) takeOrders() {
+// earliest takes zero for never.
+func earliest(times ...time.Time) (first time.Time) {
+	for _, t := range times {
+		if first.IsZero() || !t.IsZero() && t.Before(first) {
+			first = t
+		}
+	}
+	return first
+}
+
+// lasting is what the journal keeps of an assignment: no key, and nothing that the pod's life has taken in.
+func lasting(assignment link.Assignment) link.Assignment {
+	assignment.Orders = link.Orders{DrainSeconds: assignment.Orders.DrainSeconds, IdleSeconds: assignment.Orders.IdleSeconds}
+	return assignment
+}
+
+// takeOrders gives the time at which the pod's life needs another look.
+func (w *Worker) takeOrders() (again time.Time) {
 	w.inbox.Lock()
 	w.orders = w.inbox.orders
 	w.inbox.Unlock()
 	if w.orders.assignment != nil {
-		w.entry.Assignment = *w.orders.assignment
+		w.entry.Assignment = lasting(*w.orders.assignment)
 	}
 	if w.orders.stop != "" {
 		w.entry.Pod.Stop(w.orders.stop)
-		if w.acting != nil && (w.acting.Verb == pod.Prepare || w.acting.Verb == pod.Create) {
-			w.acting.cancel() // it may be in a long pull, or a long queue
-		}
 	}
+	again = w.live()
+	if w.entry.Pod.End != nil && w.acting != nil && (w.acting.Verb == pod.Prepare || w.acting.Verb == pod.Create) {
+		w.acting.cancel() // it may be in a long pull, or a long queue
+	}
+	return again
 }
 
 // step journals and reports what has changed, and starts the next action. It gives the time at which there is more to do.
 func (w *Worker) step(ctx context.Context) (again time.Time) {
 	p, now := &w.entry.Pod, time.Now()
 	w.syncWatches(ctx)
-	err := w.syncContract()
+	var err error
 	var action pod.Action
 	if w.acting == nil {
 		offered := 0
@@ -186,7 +206,16 @@ func (w *Worker) step(ctx context.Context) (again time.Time) {
 		}
 	}
 	p.Begin(action, now)
-	err = errors.Join(err, w.note())
+	// The journal comes first, the pod's files next, and only then is anyone told.
+	unshown := w.note()
+	if unshown == nil {
+		unshown = w.syncContract()
+	}
+	if w.afterStep != nil {
+		w.afterStep(unshown)
+		w.afterStep = nil
+	}
+	err = errors.Join(err, unshown)
 	switch {
 	case err == nil && action.Verb != pod.Rest, p.End != nil && action.Verb != pod.Rest: // stopping frees what may be short
 		w.launch(ctx, action)
@@ -197,7 +226,7 @@ func (w *Worker) step(ctx context.Context) (again time.Time) {
 		slog.Warn("trying again", "pod", p.ID, "error", err)
 		again = now.Add(time.Second)
 	}
-	w.report()
+	w.report(unshown == nil)
 	return again
 }
 
@@ -209,17 +238,29 @@ func (w *Worker) site() *site {
 
 // note journals the entry, if it has changed.
 func (w *Worker) note() error {
-	if !w.unnoted && reflect.DeepEqual(&w.view.Load().Entry, &w.entry) {
-		return nil
+	w.entry.Pod.Tell(w.entry.Node.Name, time.Now())
+	w.checkEvents()
+	last, write := w.view.Load().Entry, w.machine.Journal.Note
+	sameLife := reflect.DeepEqual(&last.Pod.Life, &w.entry.Pod.Life)
+	if last.Pod.Life = w.entry.Pod.Life; !w.unnoted && reflect.DeepEqual(&last, &w.entry) {
+		if sameLife {
+			return nil
+		}
+		write = w.machine.Journal.NoteLife
 	}
+	w.entry.Serial++
 	w.view.Store(w.site())
-	err := w.machine.Journal.Note(&w.entry)
+	err := write(&w.entry)
 	w.unnoted = err != nil
 	return err
 }
 
-func (w *Worker) report() {
+// report holds an answer to a claim back until the pod's files show it.
+func (w *Worker) report(shown bool) {
 	status := w.Status()
+	if !shown {
+		status.Life.Answered, status.Life.Taken = w.reported.Life.Answered, w.reported.Life.Taken
+	}
 	if w.progress != "" && w.entry.Pod.End == nil && !status.Stuck {
 		status.Reason = w.progress
 	}

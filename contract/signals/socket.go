@@ -3,30 +3,55 @@ package signals
 import (
 	"context"
 	"errors"
+	"io"
 	"io/fs"
 	"log/slog"
 	"net"
 	"net/http"
 	"os"
+	"reflect"
 	"slices"
+	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-json-experiment/json"
 	"golang.org/x/net/netutil"
+	"golang.org/x/time/rate"
 
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/unit"
 )
 
-// maxConnections bounds what one pod's socket can cost the agent. More wait their turn.
-const maxConnections = 16
+// These bound what one pod's socket can cost. Connections and requests past them wait their turn.
+const (
+	maxConnections = 32
+	perSecond      = 500
+	patience       = 5 * time.Second
+	longPoll       = 30 * time.Second
+)
 
-// Receiver takes a signal, and returns once it is journalled.
-type Receiver func(context.Context, unit.Signal) (unit.SignalResponse, error)
+// Receiver takes a signal, and returns once it is journalled and its effect is shown.
+type Receiver func(context.Context, unit.Said) (unit.SignalResponse, error)
+
+// Socket serves one pod's signal.sock.
+type Socket struct {
+	receive  Receiver
+	listener net.Listener
+	server   *http.Server
+	pace     *rate.Limiter
+	board    atomic.Pointer[board]
+}
+
+// board is what GET /state answers, until replaced is closed.
+type board struct {
+	unit.SignalResponse
+	replaced chan struct{}
+}
 
 // Serve answers HTTP on a Unix socket that any user of the pod can reach, replacing an earlier one.
-func Serve(path string, receive Receiver) (stop func(), err error) {
+func Serve(path string, first unit.SignalResponse, receive Receiver) (*Socket, error) {
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
@@ -38,34 +63,91 @@ func Serve(path string, receive Receiver) (stop func(), err error) {
 		listener.Close()
 		return nil, err
 	}
-	server := &http.Server{
-		Handler: receive, MaxHeaderBytes: 8 << 10,
-		ReadTimeout: 5 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 5 * time.Second,
+	s := &Socket{receive: receive, listener: listener, pace: rate.NewLimiter(perSecond, perSecond)}
+	first.Version = time.Now().UnixMicro() // so that no earlier socket's version comes again
+	s.board.Store(&board{first, make(chan struct{})})
+	s.server = &http.Server{
+		Handler: s, MaxHeaderBytes: 8 << 10,
+		ReadTimeout: patience, WriteTimeout: longPoll + patience, IdleTimeout: patience,
 		ErrorLog: slog.NewLogLogger(slog.DiscardHandler, slog.LevelError),
+		// It runs in the loop that accepts.
+		ConnContext: func(ctx context.Context, _ net.Conn) context.Context {
+			_ = s.pace.Wait(ctx)
+			return ctx
+		},
 	}
-	go func() { _ = server.Serve(netutil.LimitListener(listener, maxConnections)) }()
-	return func() {
-		listener.Close() // now, since it unlinks the path and Serve may not have begun
-		server.Close()
-	}, nil
+	go func() { _ = s.server.Serve(netutil.LimitListener(listener, maxConnections)) }()
+	return s, nil
 }
 
-func (receive Receiver) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+// Close ends the socket and its connections.
+func (s *Socket) Close() {
+	s.listener.Close()  // now, since it unlinks the path and Serve may not have begun
+	go s.server.Close() //nolint:errcheck // it waits for the accepting loop, which may be pacing a flood
+}
+
+// Show sets what GET /state answers, and returns it with its version. One goroutine may call it.
+func (s *Socket) Show(next unit.SignalResponse) unit.SignalResponse {
+	last := s.board.Load()
+	if next.Version = last.Version; !reflect.DeepEqual(&next, &last.SignalResponse) {
+		next.Version++
+		s.board.Store(&board{next, make(chan struct{})})
+		close(last.replaced)
+	}
+	return next
+}
+
+func (s *Socket) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
-	response, err := receive.answer(r)
+	response, err := s.answer(r)
 	if err != nil {
 		failure := api.AsError(err)
 		w.WriteHeader(failure.Code.HTTPStatus())
 		_ = json.MarshalWrite(w, api.ErrorBody{Error: failure})
 		return
 	}
-	_ = json.MarshalWrite(w, response)
+	_ = json.MarshalWrite(w, &response)
 }
 
-func (receive Receiver) answer(r *http.Request) (unit.SignalResponse, error) {
+func (s *Socket) answer(r *http.Request) (none unit.SignalResponse, _ error) {
+	if err := s.pace.Wait(r.Context()); err != nil {
+		return none, err
+	}
+	if r.Method == http.MethodGet && r.URL.Path == "/state" {
+		return s.state(r)
+	}
 	name, ok := strings.CutPrefix(r.URL.Path, "/signals/")
 	if !ok || r.Method != http.MethodPost || !slices.Contains(unit.Signals, unit.Signal(name)) {
-		return unit.SignalResponse{}, api.Errorf(api.NotFound, "this socket serves POST /signals/NAME, where NAME is one of %v", unit.Signals)
+		return none, api.Errorf(api.NotFound, "this socket serves GET /state and POST /signals/NAME, where NAME is one of %v", unit.Signals)
 	}
-	return receive(r.Context(), unit.Signal(name))
+	body, err := io.ReadAll(io.LimitReader(r.Body, MaxBytes+1))
+	if err != nil {
+		return none, api.Errorf(api.Invalid, "the body was cut short or came too slowly; send it again")
+	}
+	if len(body) > MaxBytes {
+		return none, api.Errorf(api.TooLarge, "a signal's body has %d KiB at most", MaxBytes>>10)
+	}
+	said, err := parse(unit.Signal(name), body)
+	if err != nil {
+		return none, err
+	}
+	response, err := s.receive(r.Context(), said)
+	response.Signal = said.Signal
+	return response, err
+}
+
+func (s *Socket) state(r *http.Request) (unit.SignalResponse, error) {
+	shown, after := s.board.Load(), r.URL.Query().Get("after")
+	version, err := strconv.ParseInt(after, 10, 64)
+	if err != nil && after != "" {
+		return unit.SignalResponse{}, api.Errorf(api.Invalid, "after takes the version of an earlier answer, which is a whole number")
+	}
+	if version == shown.Version {
+		select {
+		case <-shown.replaced:
+		case <-time.After(longPoll):
+		case <-r.Context().Done():
+		}
+	}
+	return s.board.Load().SignalResponse, nil
 }

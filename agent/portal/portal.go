@@ -1,0 +1,127 @@
+// Package portal is ZAROZ_API_URL: plain HTTP at the node's own address, which it carries on to control.
+// It lends a pod nothing of the node's: only calls on a workload pass, and only with a pod's token.
+package portal
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/netip"
+	"net/url"
+	"path"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"golang.org/x/sys/unix"
+
+	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
+)
+
+// Port is where it listens.
+const Port = 7480
+
+// maxConnections is how many one pod may have open. More are closed at once.
+const maxConnections = 256
+
+// URL is the portal of the node with this address.
+func URL(gateway netip.Addr) string { return "http://" + netip.AddrPortFrom(gateway, Port).String() }
+
+// Portal listens from when a pod first needs it. The zero value is ready for use.
+type Portal struct {
+	mu     sync.Mutex
+	server *http.Server
+	// open counts connections by the address that they come from.
+	open map[netip.Addr]int
+}
+
+// Open serves the pods of a subnet at its gateway, unless it does so already.
+func (p *Portal) Open(subnet netip.Prefix, gateway netip.Addr, control *client.Client) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.server != nil {
+		return nil
+	}
+	target, err := url.Parse(control.URL())
+	if err != nil {
+		return err
+	}
+	// The node has the address only while it has pods.
+	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
+		return raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_FREEBIND, 1) })
+	}}
+	listener, err := config.Listen(context.Background(), "tcp4", netip.AddrPortFrom(gateway, Port).String())
+	if err != nil {
+		return fmt.Errorf("cannot serve ZAROZ_API_URL: %w; free TCP port %d on this node", err, Port)
+	}
+	quiet := slog.NewLogLogger(slog.DiscardHandler, slog.LevelError)
+	p.open = map[netip.Addr]int{}
+	server := &http.Server{
+		Handler: guard(&httputil.ReverseProxy{
+			Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(target) }, Transport: control.HTTP().Transport, ErrorLog: quiet,
+			ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) {
+				w.Header().Set("Retry-After", "1")
+				refuse(w, api.Errorf(api.Unavailable, "this node cannot reach control; try again"))
+			},
+		}),
+		ConnState:         func(conn net.Conn, state http.ConnState) { p.count(subnet, conn, state) },
+		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: time.Minute, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 16 << 10, ErrorLog: quiet,
+	}
+	p.server = server
+	go func() { _ = server.Serve(listener) }()
+	return nil
+}
+
+// Close ends every connection.
+func (p *Portal) Close() {
+	p.mu.Lock()
+	server := p.server
+	p.mu.Unlock()
+	if server != nil {
+		server.Close()
+	}
+}
+
+func (p *Portal) count(subnet netip.Prefix, conn net.Conn, state http.ConnState) {
+	from := conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch state {
+	case http.StateNew:
+		if p.open[from]++; p.open[from] > maxConnections || !subnet.Contains(from) {
+			conn.Close()
+		}
+	case http.StateClosed, http.StateHijacked:
+		if p.open[from]--; p.open[from] == 0 {
+			delete(p.open, from)
+		}
+	}
+}
+
+func guard(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, bearer, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+		switch {
+		case !strings.HasPrefix(strings.TrimSpace(bearer), link.PodTokenPrefix):
+			w.Header().Set("WWW-Authenticate", "Bearer")
+			refuse(w, api.Errorf(api.Unauthorized, "this needs the pod's token; send $ZAROZ_DIR/credentials/token as Authorization: Bearer TOKEN"))
+		case !strings.HasPrefix(r.URL.Path, "/v1/namespaces/") || r.URL.Path != path.Clean(r.URL.Path):
+			refuse(w, api.Errorf(api.Forbidden, "a principal may only manage units, under /v1/namespaces/NAMESPACE/workloads/NAME"))
+		default:
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
+func refuse(w http.ResponseWriter, refusal *api.Error) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(refusal.Code.HTTPStatus())
+	_ = json.MarshalWrite(w, api.ErrorBody{Error: refusal})
+}

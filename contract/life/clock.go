@@ -1,0 +1,35 @@
+package life
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// clockSlack is how far the wall clock may move before a shown deadline follows it.
+const clockSlack = 2 * time.Second
+
+// Instant is nanoseconds since the machine booted. It means the same to every process,
+// setting the clock does not move it, and no pod outlives it.
+type Instant int64
+
+func (i Instant) after(seconds int) Instant { return i + Instant(seconds)*Instant(time.Second) }
+
+func (i Instant) sub(earlier Instant) time.Duration { return time.Duration(i - earlier) }
+
+// Now is one moment on both clocks. Deadlines go by its Instant; Wall is for show.
+type Now struct {
+	Instant
+	Wall time.Time
+}
+
+func (n Now) show(at Instant) time.Time {
+	return n.Wall.Add(at.sub(n.Instant)).UTC().Truncate(time.Millisecond)
+}
+
+// Present reads the machine's clocks.
+func Present() Now {
+	var boot unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &boot) // it fails only for a clock that Linux lacks
+	return Now{Instant(boot.Nano()), time.Now()}
+}

@@ -1,0 +1,187 @@
+package signals
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"golang.org/x/sys/unix"
+
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/strict"
+	"github.com/zero/zero/schemas/unit"
+)
+
+// MaxBytes bounds a signal's file or body.
+const MaxBytes = 4 << 10
+
+// Inbox is one pod's signal directory. One goroutine uses it.
+type Inbox struct {
+	watcher *Watcher
+	dir     string
+	wake    chan struct{}
+	// taken holds each argument's last file open, since a writer may have opened it before it was removed.
+	taken map[unit.Signal]*os.File
+
+	// The watcher's mutex guards the rest.
+	id       int // 0 while unwatched
+	queue    []unit.Signal
+	unsorted bool // files may have been written unseen
+	closed   bool
+	window   time.Time
+	events   int
+}
+
+// Written receives when there may be something to take. Wake-ups merge.
+func (in *Inbox) Written() <-chan struct{} { return in.wake }
+
+func (in *Inbox) nudge() {
+	select {
+	case in.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (in *Inbox) loseTrack() {
+	in.unsorted = true
+	in.nudge()
+}
+
+// Close stops watching.
+func (in *Inbox) Close() {
+	in.watcher.mu.Lock()
+	defer in.watcher.mu.Unlock()
+	in.closed = true
+	in.watcher.unwatch(in)
+	in.letGo()
+}
+
+func (in *Inbox) letGo() {
+	for _, file := range in.taken {
+		file.Close()
+	}
+	clear(in.taken)
+}
+
+// Take hands over, in order, every signal whose write has ended by now. The files go once
+// record has succeeded, so a signal is never lost, though it may be taken twice.
+func (in *Inbox) Take(record func([]unit.Said) error) error {
+	written := in.written()
+	var heard []unit.Said
+	for _, signal := range written {
+		if said, ok := in.read(signal); ok {
+			heard = append(heard, said)
+		}
+	}
+	if len(heard) > 0 {
+		if err := record(heard); err != nil {
+			return err
+		}
+	}
+	in.remove(written)
+	return nil
+}
+
+// Clear discards what a run that is over has written.
+func (in *Inbox) Clear() {
+	in.remove(in.written())
+	in.letGo()
+}
+
+func (in *Inbox) path(signal unit.Signal) string { return filepath.Join(in.dir, string(signal)) }
+
+func (in *Inbox) remove(signals []unit.Signal) {
+	for _, signal := range signals {
+		var there, read unix.Stat_t
+		file := in.taken[signal]
+		if file != nil && unix.Lstat(in.path(signal), &there) == nil && unix.Fstat(int(file.Fd()), &read) == nil && there.Ino != read.Ino {
+			continue // a newer one has been moved in
+		}
+		_ = unix.Unlink(in.path(signal))
+	}
+}
+
+func (in *Inbox) written() []unit.Signal {
+	in.watcher.mu.Lock()
+	in.watcher.catchUp()
+	queue, unsorted := in.queue, in.unsorted || in.id == 0
+	in.queue, in.unsorted = nil, false
+	in.watcher.mu.Unlock()
+	if !unsorted {
+		return queue
+	}
+	// The files' times are coarse, and where they tie, the order of unit.Signals decides.
+	changed := map[unit.Signal]int64{}
+	present := slices.DeleteFunc(slices.Clone(unit.Signals), func(signal unit.Signal) bool {
+		var stat unix.Stat_t
+		err := unix.Lstat(in.path(signal), &stat)
+		changed[signal] = stat.Ctim.Nano()
+		return err != nil && !slices.Contains(queue, signal)
+	})
+	slices.SortStableFunc(present, func(a, b unit.Signal) int { return cmp.Compare(changed[a], changed[b]) })
+	return present
+}
+
+// read follows no link, waits on no FIFO and reads little.
+func (in *Inbox) read(signal unit.Signal) (unit.Said, bool) {
+	var stat unix.Stat_t
+	gone := errors.Is(unix.Lstat(in.path(signal), &stat), unix.ENOENT)
+	if !gone && stat.Mode&unix.S_IFMT != unix.S_IFREG {
+		return unit.Said{}, false
+	}
+	if !hasArgument(signal) {
+		return unit.Said{Signal: signal}, true
+	}
+	if !gone {
+		fd, err := unix.Open(in.path(signal), unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return unit.Said{}, false
+		}
+		in.taken[signal].Close()
+		in.taken[signal] = os.NewFile(uintptr(fd), string(signal))
+	}
+	text, err := io.ReadAll(io.NewSectionReader(in.taken[signal], 0, MaxBytes+1))
+	if err != nil || len(text) > MaxBytes {
+		in.taken[signal].Close() // or it would go on filling the pod's directory
+		delete(in.taken, signal)
+		return unit.Said{}, false
+	}
+	said, err := parse(signal, text)
+	return said, err == nil
+}
+
+func hasArgument(signal unit.Signal) bool { return signal == unit.Accepting || signal == unit.Release }
+
+// parse reads a signal's argument: a JSON object, or the bare value.
+func parse(signal unit.Signal, data []byte) (unit.Said, error) {
+	said := unit.Said{Signal: signal, Accepting: true}
+	if !hasArgument(signal) {
+		return said, nil
+	}
+	text, err := strict.Text(data)
+	switch text = bytes.TrimSpace(text); {
+	case err != nil || len(text) == 0:
+	case text[0] == '{' && signal == unit.Accepting:
+		err = cmp.Or(unit.Validate(unit.Version, "accepting-request", text), json.Unmarshal(text, &said))
+	case text[0] == '{':
+		err = json.Unmarshal(text, &said)
+	case signal == unit.Accepting:
+		said.Accepting, err = strconv.ParseBool(string(text))
+	default:
+		said.Generation, err = strconv.Atoi(string(text))
+	}
+	switch {
+	case signal == unit.Release && (err != nil || said.Generation < 1):
+		return said, api.Errorf(api.Invalid, `release names the generation in allocation.json, as in {"generation": 1}`)
+	case err != nil:
+		return said, api.Errorf(api.Invalid, `accepting takes {"accepting": false}, {"accepting": true} or nothing`)
+	}
+	return said, nil
+}

@@ -1,0 +1,151 @@
+// Package signals receives what a pod says of itself, by file and by socket.
+// All that it reads is untrusted. It needs no privilege.
+package signals
+
+import (
+	"bytes"
+	"encoding/binary"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/zero/zero/schemas/unit"
+)
+
+// A directory that causes more than floodEvents in one floodWindow goes unwatched for the next, and is
+// then read as it stands. So a flood neither keeps the watcher busy nor fills the queue that all pods share.
+const (
+	floodEvents = 250
+	floodWindow = 250 * time.Millisecond
+)
+
+const watched = unix.IN_CLOSE_WRITE | unix.IN_MOVED_TO | unix.IN_ATTRIB | unix.IN_MODIFY | unix.IN_ONLYDIR
+
+// Watcher notices writes to many pods' signal directories, and their order, with one inotify instance.
+type Watcher struct {
+	events *os.File
+
+	mu      sync.Mutex
+	fd      int // -1 once closed
+	buffer  []byte
+	inboxes map[int]*Inbox
+}
+
+// NewWatcher starts a watcher, which runs until Close.
+func NewWatcher() (*Watcher, error) {
+	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
+	if err != nil {
+		return nil, os.NewSyscallError("inotify_init1", err)
+	}
+	w := &Watcher{fd: fd, events: os.NewFile(uintptr(fd), "inotify"), buffer: make([]byte, 16<<10), inboxes: map[int]*Inbox{}}
+	readable, err := w.events.SyscallConn()
+	if err != nil {
+		w.Close()
+		return nil, err
+	}
+	go func() {
+		_ = readable.Read(func(uintptr) (done bool) {
+			w.mu.Lock()
+			defer w.mu.Unlock()
+			w.catchUp()
+			return false
+		})
+	}()
+	return w, nil
+}
+
+// Close stops the watcher.
+func (w *Watcher) Close() {
+	w.mu.Lock()
+	w.fd = -1
+	w.mu.Unlock()
+	w.events.Close()
+}
+
+// Watch opens a directory's inbox. What is there already counts.
+func (w *Watcher) Watch(dir string) (*Inbox, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	in := &Inbox{watcher: w, dir: dir, wake: make(chan struct{}, 1), taken: map[unit.Signal]*os.File{}}
+	return in, w.watch(in)
+}
+
+func (w *Watcher) watch(in *Inbox) error {
+	id, err := unix.InotifyAddWatch(w.fd, in.dir, watched)
+	if err != nil {
+		return os.NewSyscallError("inotify_add_watch", err)
+	}
+	in.id, w.inboxes[id] = id, in
+	in.loseTrack()
+	return nil
+}
+
+func (w *Watcher) unwatch(in *Inbox) {
+	if in.id != 0 {
+		delete(w.inboxes, in.id)
+		_, _ = unix.InotifyRmWatch(w.fd, uint32(in.id))
+		in.id = 0
+	}
+}
+
+// catchUp hands every queued event to its inbox.
+func (w *Watcher) catchUp() {
+	for {
+		n, err := unix.Read(w.fd, w.buffer)
+		if err != nil {
+			return
+		}
+		now := time.Now()
+		for events := w.buffer[:n]; len(events) > 0; {
+			id, mask := int(int32(binary.NativeEndian.Uint32(events))), binary.NativeEndian.Uint32(events[4:])
+			end := unix.SizeofInotifyEvent + binary.NativeEndian.Uint32(events[12:])
+			if in := w.inboxes[id]; in != nil {
+				in.notice(unit.Signal(bytes.TrimRight(events[unix.SizeofInotifyEvent:end], "\x00")), mask)
+				w.meter(in, now)
+			} else if id < 0 { // the queue overflowed, so anyone's event may be lost
+				for _, in := range w.inboxes {
+					in.loseTrack()
+				}
+			}
+			events = events[end:]
+		}
+	}
+}
+
+func (w *Watcher) meter(in *Inbox, now time.Time) {
+	if now.Sub(in.window) > floodWindow {
+		in.window, in.events = now, 0
+	}
+	if in.events++; in.events > floodEvents {
+		w.unwatch(in)
+		w.watchLater(in)
+	}
+}
+
+func (w *Watcher) watchLater(in *Inbox) {
+	time.AfterFunc(floodWindow, func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if !in.closed && w.fd >= 0 && w.watch(in) != nil {
+			w.watchLater(in)
+		}
+	})
+}
+
+// notice keeps each signal once, at the place of its last write. One whose file is being rewritten waits for the close.
+func (in *Inbox) notice(signal unit.Signal, mask uint32) {
+	if !slices.Contains(unit.Signals, signal) || mask&unix.IN_ISDIR != 0 {
+		return
+	}
+	whole := mask&(unix.IN_CLOSE_WRITE|unix.IN_MOVED_TO) != 0 || mask&unix.IN_ATTRIB != 0 && !hasArgument(signal)
+	if whole || mask&unix.IN_MODIFY != 0 && hasArgument(signal) {
+		in.queue = slices.DeleteFunc(in.queue, func(queued unit.Signal) bool { return queued == signal })
+	}
+	if whole {
+		in.queue = append(in.queue, signal)
+		in.nudge()
+	}
+}
