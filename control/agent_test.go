@@ -146,9 +146,11 @@ func (a *agent) receive() bool {
 			a.everSent++
 		}
 		p.Assignment = assignment
-		p.revision = update.Revisions[slices.IndexFunc(update.Revisions, func(r link.Revision) bool {
+		if i := slices.IndexFunc(update.Revisions, func(r link.Revision) bool {
 			return r.WorkloadID == p.WorkloadID && r.Revision == p.Revision
-		})]
+		}); i >= 0 {
+			p.revision = update.Revisions[i]
+		}
 		p.act()
 		report.Pods = append(report.Pods, p.status)
 	}

@@ -20,11 +20,13 @@ import (
 
 	"github.com/zero/zero/control/auth"
 	"github.com/zero/zero/control/engine"
+	"github.com/zero/zero/control/events"
 	"github.com/zero/zero/control/images"
 	"github.com/zero/zero/control/nodes"
 	"github.com/zero/zero/control/server"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/store"
+	"github.com/zero/zero/control/webhooks"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/strict"
@@ -39,6 +41,12 @@ type Config struct {
 	Advertise string
 	// Subnet holds every pod's address, and is fixed at the first start. Default: DefaultSubnet.
 	Subnet netip.Prefix
+	// KeepEvents is how many events of each workload are kept at least. Default: state.KeepEvents.
+	KeepEvents int
+	// WebhookTargets are the ranges that webhooks may reach besides public addresses.
+	WebhookTargets []netip.Prefix
+	// PodTokenLife is how long a principal's token lasts. Default: nodes.PodTokenLife.
+	PodTokenLife time.Duration
 	// Ready, if set, is called once the API answers and ClientFile is written.
 	Ready func()
 }
@@ -60,6 +68,9 @@ func Run(ctx context.Context, config Config) error {
 	if subnet := config.Subnet; subnet.IsValid() && (!subnet.Addr().Is4() || subnet.Bits() > nodes.SubnetBits || subnet != subnet.Masked()) {
 		return fmt.Errorf("the subnet %s will not do: give an IPv4 network of /%d or larger, such as %s", subnet, nodes.SubnetBits, DefaultSubnet)
 	}
+	if config.KeepEvents < 0 || config.PodTokenLife != 0 && config.PodTokenLife < 3*time.Second {
+		return errors.New("--keep-events cannot be negative, and --pod-token-life is 3s at least")
+	}
 	dir, unlock, err := lockDir(config.Dir)
 	if err != nil {
 		return err
@@ -80,6 +91,7 @@ func Run(ctx context.Context, config Config) error {
 	}
 	defer listener.Close()
 	s.URL = "https://" + address
+	s.Engine.KeepEvents, s.WebhookTargets, s.PodTokenLife = config.KeepEvents, config.WebhookTargets, config.PodTokenLife
 
 	// The engine outlasts the handlers, which may be waiting for it.
 	engineCtx, stopEngine := context.WithCancel(context.WithoutCancel(ctx))
@@ -177,11 +189,15 @@ func serve(ctx context.Context, s *server.Server, listener net.Listener, config 
 		defer cancel()
 		err = web.ServeTLS(listener, "", "")
 	})
+	running.Go(func() {
+		webhooks.Courier{Reader: events.Reader{Engine: s.Engine, Store: s.History}, Vault: s.Vault, Targets: s.WebhookTargets}.Run(ctx)
+	})
 	if config.Ready != nil {
 		config.Ready()
 	}
 	for ctx.Err() == nil {
 		s.CollectImages(ctx)
+		s.SweepEvents(ctx)
 		select {
 		case <-ctx.Done():
 		case <-time.After(collectPeriod):

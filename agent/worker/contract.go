@@ -26,7 +26,8 @@ type servedContract struct {
 	// written is the inbox's, or nil.
 	written <-chan struct{}
 	// shown is what the files and the socket say.
-	shown    unit.SignalResponse
+	shown unit.SignalResponse
+	// rotateAt is zero while a token is due.
 	rotateAt time.Time
 }
 
@@ -104,14 +105,15 @@ func (w *Worker) syncContract() (err error) {
 
 // servePrincipal opens ZAROZ_API_URL, and replaces the token when a third of its life has passed.
 func (w *Worker) servePrincipal(s *site) error {
+	now := time.Now()
 	if s.Pod.Spec.Principal == nil || s.Control == nil {
 		return nil
 	}
 	if err := s.Portal.Open(s.Node.Subnet, podnet.Gateway(s.Node.Subnet), s.Control); err != nil {
 		return err
 	}
-	assignment, now := w.orders.assignment, time.Now()
-	if assignment == nil || assignment.Orders.Principal == nil || now.Before(w.contract.rotateAt) {
+	assignment := w.orders.assignment
+	if assignment == nil || assignment.Orders.Principal == nil || !w.contract.rotateAt.IsZero() {
 		return nil
 	}
 	principal := assignment.Orders.Principal
@@ -127,6 +129,9 @@ func (w *Worker) servePrincipal(s *site) error {
 // live orders what the pod has said, what control wants and what has come due. It gives the time at which more may.
 func (w *Worker) live() (again time.Time) {
 	p, now := &w.entry.Pod, life.Present()
+	if !now.Wall.Before(w.contract.rotateAt) {
+		w.contract.rotateAt = time.Time{}
+	}
 	if assignment := w.orders.assignment; assignment != nil {
 		if p.Life.Offered(assignment.Orders) {
 			w.readSignals()

@@ -129,7 +129,8 @@ func (w *Worker) Run(ctx context.Context) (forgotten bool) {
 	for {
 		due := w.takeOrders()
 		var alarm <-chan time.Time
-		if again := earliest(due, w.step(ctx), w.contract.rotateAt); !again.IsZero() {
+		again := w.step(ctx)
+		if again = earliest(again, due, w.contract.rotateAt); !again.IsZero() {
 			alarm = time.After(time.Until(again))
 		}
 		if w.entry.Pod.Stage == pod.Ended {

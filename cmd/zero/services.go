@@ -16,6 +16,8 @@ import (
 	"github.com/zero/zero/agent/keeper"
 	"github.com/zero/zero/cmd/zero/cli"
 	"github.com/zero/zero/control"
+	"github.com/zero/zero/control/nodes"
+	"github.com/zero/zero/control/state"
 )
 
 // joinVariable carries a join token out of sight of the process list.
@@ -42,6 +44,9 @@ func controlCommand() *cobra.Command {
 func clusterFlags(config *control.Config) *pflag.FlagSet {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags.TextVar(&config.Subnet, "subnet", netip.Prefix{}, fmt.Sprintf("the `CIDR` of all pods, fixed at the first start (default %s)", control.DefaultSubnet))
+	flags.IntVar(&config.KeepEvents, "keep-events", state.KeepEvents, "the `NUMBER` of each workload's newest events that are kept, for 7 days at most")
+	flags.Var((*ranges)(&config.WebhookTargets), "allow-webhooks-to", "a `CIDR` that webhooks may reach though it is not public; repeat it for more")
+	flags.DurationVar(&config.PodTokenLife, "pod-token-life", nodes.PodTokenLife, "how long a principal's token lasts; it is replaced after a third of that")
 	return flags
 }
 

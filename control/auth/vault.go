@@ -3,7 +3,9 @@ package auth
 import (
 	"crypto/aes"
 	"crypto/cipher"
+	"crypto/hmac"
 	"crypto/rand"
+	"crypto/sha256"
 	"encoding/pem"
 	"fmt"
 )
@@ -14,7 +16,11 @@ const (
 )
 
 // Vault encrypts secrets with AES-256-GCM. Each is bound to its identity, so that one cannot be passed off as another.
-type Vault struct{ aead cipher.AEAD }
+type Vault struct {
+	aead cipher.AEAD
+	// pods is the key from which each pod's is derived.
+	pods []byte
+}
 
 // OpenVault reads the key's file, or makes it if create is set.
 func OpenVault(path string, create bool) (*Vault, error) {
@@ -35,8 +41,17 @@ func OpenVault(path string, create bool) (*Vault, error) {
 		return nil, err
 	}
 	aead, err := cipher.NewGCMWithRandomNonce(block)
-	return &Vault{aead}, err
+	return &Vault{aead, derive(key.Bytes, "pod tokens")}, err
 }
+
+func derive(key []byte, purpose string) []byte {
+	mac := hmac.New(sha256.New, key)
+	mac.Write([]byte(purpose))
+	return mac.Sum(nil)
+}
+
+// PodKey signs the tokens of one pod, and of no other.
+func (v *Vault) PodKey(pod string) []byte { return derive(v.pods, pod) }
 
 // Seal encrypts a value.
 func (v *Vault) Seal(identity string, value []byte) []byte {

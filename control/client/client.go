@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
@@ -58,6 +59,8 @@ func (c *Client) HTTP() *http.Client { return c.http }
 type Target struct {
 	Path  []string
 	Query url.Values
+	// Header is added to the request's.
+	Header http.Header
 }
 
 // At names a target by its path parameters.
@@ -70,6 +73,15 @@ func (t Target) With(name string, values ...string) Target {
 			t.Query.Add(name, value)
 		}
 	}
+	return t
+}
+
+// WithHeader adds a header.
+func (t Target) WithHeader(name, value string) Target {
+	if t.Header = t.Header.Clone(); t.Header == nil {
+		t.Header = http.Header{}
+	}
+	t.Header.Set(name, value)
 	return t
 }
 
@@ -133,6 +145,7 @@ func (c *Client) Open(ctx context.Context, endpoint api.Endpoint, target Target,
 		return nil, err
 	}
 	request.Header = c.header()
+	maps.Copy(request.Header, target.Header)
 	response, err := c.http.Do(request)
 	if err != nil {
 		return nil, c.unreachable(ctx, err)

@@ -3,6 +3,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"maps"
@@ -11,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/zero/zero/control/allocate"
 	"github.com/zero/zero/control/reconcile"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/store"
@@ -43,7 +45,11 @@ type Engine struct {
 	state *state.State // nil while it cannot be loaded
 	feeds map[string]*Feed
 
+	// KeepEvents, unless 0, replaces state.KeepEvents. Set it before Run.
+	KeepEvents int
+
 	// Only the loop uses these.
+	reloaded chan struct{}
 	alarms   alarms
 	boot     string
 	versions int
@@ -75,7 +81,10 @@ func (e *Engine) load() (err error) {
 		close(feed.ended)
 		delete(e.feeds, name)
 	}
-	e.alarms = alarms{}
+	if e.reloaded != nil {
+		close(e.reloaded)
+	}
+	e.alarms, e.reloaded = alarms{}, make(chan struct{})
 	defer e.watchers.notifyAll()
 	if e.state, err = state.Load(e.store, time.Now()); err == nil {
 		e.tokens.Store(new(maps.Clone(e.state.Tokens)))
@@ -132,10 +141,11 @@ func (e *Engine) step(batch []*request) error {
 		return errUnloaded
 	}
 	at := state.Present()
+	e.state.Now, e.state.KeepEvents = at.Now, cmp.Or(e.KeepEvents, state.KeepEvents)
 	for _, r := range batch {
 		r.err = r.change(e.state, at)
 	}
-	reconciled := e.decide(at)
+	e.decide(at)
 	changes := e.state.TakeChanges()
 	objects, err := changes.Objects()
 	if err == nil && len(objects) > 0 {
@@ -146,7 +156,7 @@ func (e *Engine) step(batch []*request) error {
 		e.reload()
 		return api.Errorf(api.Unavailable, "control cannot write its store: %v; check its disk, then try again", err)
 	}
-	e.publish(changes, reconciled)
+	e.publish(changes)
 	return nil
 }
 
@@ -159,18 +169,23 @@ func (e *Engine) reload() bool {
 }
 
 // decide reconciles what has been touched or has come due, until nothing is left.
-func (e *Engine) decide(at state.Moment) (reconciled []*state.Workload) {
+func (e *Engine) decide(at state.Moment) {
 	e.alarms.ring(e.state, at.Now)
 	for dirty := e.state.TakeDirty(); len(dirty) > 0; dirty = e.state.TakeDirty() {
 		for _, w := range dirty {
 			e.alarms.set(w, reconcile.Workload(e.state, w, at))
+			w.Soon = false
+			e.state.Changed(w)
 		}
-		reconciled = append(reconciled, dirty...)
 	}
-	return reconciled
+	for _, w := range e.state.ChangedWorkloads() {
+		if allocate.Settle(e.state, w, at); w.Soon && !w.Deleting {
+			e.alarms.soon(w, at.Now)
+		}
+	}
 }
 
-func (e *Engine) publish(changes state.Changes, reconciled []*state.Workload) {
+func (e *Engine) publish(changes state.Changes) {
 	for node, pods := range changes.Pods {
 		e.feeds[node].note(pods)
 	}
@@ -185,11 +200,20 @@ func (e *Engine) publish(changes state.Changes, reconciled []*state.Workload) {
 	}
 	e.versions++
 	version := e.boot + "-" + strconv.Itoa(e.versions)
-	for _, w := range reconciled {
+	for _, w := range changes.Workloads {
 		w.Version = version
 		e.watchers.notify(w.Path())
 	}
+	for _, key := range changes.Keys {
+		e.watchers.notify(key)
+	}
+	for _, reply := range changes.Replies {
+		reply()
+	}
 }
+
+// Reloaded is closed when the state is replaced by what is stored, and all that only its memory held is lost. Call it in a change.
+func (e *Engine) Reloaded() <-chan struct{} { return e.reloaded }
 
 // Write runs a change in the loop, and returns once it and all that follows from it are durable.
 // A change that returns an error must have left the state alone.

@@ -67,12 +67,14 @@ func (f *Feed) Changed() <-chan struct{} { return f.changed }
 func (f *Feed) Ended() <-chan struct{} { return f.ended }
 
 // Report takes in what the node says. An end of a pod is durable when it returns.
-func (f *Feed) Report(ctx context.Context, report link.Report) error {
+func (f *Feed) Report(ctx context.Context, reports ...link.Report) error {
 	return f.engine.Write(ctx, func(s *state.State, at state.Moment) error {
 		if f.engine.feeds[f.node] != f {
 			return errSuperseded
 		}
-		reconcile.Report(s, s.Nodes[f.node], report, at.Now)
+		for _, report := range reports {
+			reconcile.Report(s, s.Nodes[f.node], report, at.Now)
+		}
 		return nil
 	})
 }

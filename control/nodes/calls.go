@@ -95,9 +95,13 @@ func CheckUpgrade(r *http.Request) error {
 
 // Accept upgrades a request. With neither a connection nor an error, the request has been refused already.
 func Accept(w http.ResponseWriter, r *http.Request) (*websocket.Conn, error) {
+	return accept(w, r, nil)
+}
+
+func accept(w http.ResponseWriter, r *http.Request, options *websocket.AcceptOptions) (*websocket.Conn, error) {
 	if err := CheckUpgrade(r); err != nil {
 		return nil, err
 	}
-	conn, _ := websocket.Accept(w, r, nil)
+	conn, _ := websocket.Accept(w, r, options)
 	return conn, nil
 }

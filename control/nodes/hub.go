@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/go-json-experiment/json"
 
@@ -26,6 +27,9 @@ const maxJoinBytes = 16 << 10
 
 // Hub serves every node. Its handlers return an error only while it can still be the answer.
 type Hub struct {
+	// PodTokenLife, unless 0, replaces the constant. Set it before the first session.
+	PodTokenLife time.Duration
+
 	engine    *engine.Engine
 	authority *auth.Authority
 	vault     *auth.Vault

@@ -28,6 +28,10 @@ type session struct {
 	feed  *engine.Feed
 	calls chan link.Call
 	heard atomic.Pointer[time.Time]
+	// reports are read ahead, so that those that come during one commit share the next.
+	reports chan inbound
+	// revisions holds, by pod, the revision that the node has been sent.
+	revisions map[string]int
 }
 
 // Session serves a node's WebSocket until either end goes.
@@ -36,18 +40,19 @@ func (h *Hub) Session(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	conn, err := Accept(w, r)
+	s := &session{hub: h, calls: make(chan link.Call), reports: make(chan inbound, readAhead), revisions: map[string]int{}}
+	conn, err := accept(w, r, &websocket.AcceptOptions{OnPingReceived: s.catchUp})
 	if conn == nil {
 		return err
 	}
 	defer func() { _ = conn.CloseNow() }()
 	conn.SetReadLimit(link.MaxMessageBytes)
-	s := &session{hub: h, conn: conn, calls: make(chan link.Call)}
+	s.conn = conn
 	s.heard.Store(new(time.Now()))
 	if s.feed, err = h.engine.Attach(r.Context(), name); err == nil {
 		h.register(name, s)
 		group, ctx := errgroup.WithContext(r.Context())
-		for _, serve := range []func(context.Context) error{s.receive, s.send, s.ping} {
+		for _, serve := range []func(context.Context) error{s.receive, s.takeIn, s.send, s.ping} {
 			group.Go(func() error { return serve(ctx) })
 		}
 		err = group.Wait()
@@ -89,8 +94,10 @@ func (s *session) receive(ctx context.Context) error {
 		if err := json.Unmarshal(message, &report); err != nil {
 			return err
 		}
-		if err := s.feed.Report(ctx, report); err != nil {
-			return err
+		select {
+		case s.reports <- inbound{report: &report}:
+		case <-ctx.Done():
+			return ctx.Err()
 		}
 	}
 }
@@ -109,7 +116,7 @@ func (s *session) send(ctx context.Context) error {
 		}
 		// A call takes the news along, so that it never arrives ahead of its pod.
 		if err := s.feed.Take(func(cluster *state.State, node *state.Node, news engine.News) error {
-			return s.hub.describe(&update, cluster, node, news)
+			return s.hub.describe(&update, cluster, node, news, s.revisions)
 		}); err != nil {
 			return err
 		}

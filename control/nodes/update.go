@@ -4,17 +4,21 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/zero/zero/control/engine"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/link"
 )
 
+// PodTokenLife is how long a pod's token lasts, unless the operator says otherwise.
+const PodTokenLife = 15 * time.Minute
+
 // stopEnded marks a pod that is assigned for its logs alone, so that even a node that has forgotten it never runs it again.
 const stopEnded = "ended"
 
-// describe puts a node's news into an update.
-func (h *Hub) describe(update *link.Update, s *state.State, node *state.Node, news engine.News) error {
+// describe puts a node's news into an update. Sent holds, by pod, the revision that the session has carried.
+func (h *Hub) describe(update *link.Update, s *state.State, node *state.Node, news engine.News, sent map[string]int) error {
 	if news.Node {
 		update.Node = &link.Node{ClusterID: s.Cluster.ID, Name: node.Name, Labels: node.Labels, Subnet: node.Subnet}
 	}
@@ -27,6 +31,7 @@ func (h *Hub) describe(update *link.Update, s *state.State, node *state.Node, ne
 				units = append(units, u)
 			} else {
 				update.Withdrawn = append(update.Withdrawn, pod)
+				delete(sent, pod)
 			}
 		}
 	}
@@ -39,7 +44,11 @@ func (h *Hub) describe(update *link.Update, s *state.State, node *state.Node, ne
 	}
 	for _, u := range units {
 		namespace := s.Namespaces[u.Workload.Namespace]
-		update.Pods = append(update.Pods, assignment(namespace, u))
+		update.Pods = append(update.Pods, h.assignment(namespace, u))
+		if sent[u.Pod.ID] == u.Pod.Revision {
+			continue
+		}
+		sent[u.Pod.ID] = u.Pod.Revision
 		if withSecrets, unsent := live[u.Content()]; unsent {
 			delete(live, u.Content())
 			revision, err := h.revision(namespace, u, withSecrets)
@@ -52,14 +61,21 @@ func (h *Hub) describe(update *link.Update, s *state.State, node *state.Node, ne
 	return nil
 }
 
-func assignment(namespace *state.Namespace, u *state.Unit) link.Assignment {
+func (h *Hub) assignment(namespace *state.Namespace, u *state.Unit) link.Assignment {
 	w := u.Workload
 	a := link.Assignment{
 		Pod: u.Pod.ID, NamespaceID: namespace.ID, Namespace: namespace.Name, WorkloadID: w.ID, Workload: w.Name, Stateful: w.Stateful,
-		UnitID: u.ID, UnitKey: u.Key, Revision: u.Pod.Revision, Stop: u.Pod.Stop,
+		UnitID: u.ID, UnitKey: u.Key, Revision: u.Pod.Revision, Stop: u.Pod.Stop, Labels: u.Labels, UserData: u.UserData,
+		Orders: link.Orders{DrainSeconds: u.DrainSeconds(), IdleSeconds: u.Pod.IdleSeconds, Wakes: u.Pod.Wakes, Noted: u.Pod.Noted},
+	}
+	if u.Allocation != nil {
+		a.Orders.Claim = new(u.Allocation.Claim)
+	}
+	if u.Pod.Live() && u.Content().Pod.Principal != nil {
+		a.Orders.Principal = &link.Principal{Key: h.vault.PodKey(u.Pod.ID), LifeSeconds: int(cmp.Or(h.PodTokenLife, PodTokenLife).Seconds())}
 	}
 	if !u.Pod.Live() {
-		a.Stop = cmp.Or(a.Stop, stopEnded)
+		a.Stop, a.Orders.DrainSeconds = cmp.Or(a.Stop, stopEnded), 0
 	}
 	return a
 }

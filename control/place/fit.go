@@ -18,7 +18,7 @@ func Fit(s *state.State, planned *spec.Spec, content *state.Content, stored *sta
 	own, replacing := map[string]state.Usage{}, false
 	if stored != nil && !planned.Kind.RunsToCompletion() {
 		for _, u := range stored.Units {
-			if u.Pod.Wanted() {
+			if u.Pod.Wanted() && !u.Keyed {
 				own[u.Pod.Node] = own[u.Pod.Node].Plus(state.Usage{Pods: 1, MemoryMiB: u.Pod.MemoryMiB})
 				replacing = replacing || !content.Adopts(u.Content())
 			}
@@ -26,7 +26,7 @@ func Fit(s *state.State, planned *spec.Spec, content *state.Content, stored *sta
 	}
 	wanted, labels := 1, planned.Settings.Nodes
 	if planned.Kind == spec.Service {
-		wanted = *planned.Settings.Replicas
+		wanted = planned.Settings.Size()
 	}
 	room, spare := 0, 0 // with and without what the workload holds now
 	for _, name := range slices.Sorted(maps.Keys(s.Nodes)) {

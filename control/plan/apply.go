@@ -89,6 +89,7 @@ func (c *Change) Store(s *state.State, by string, at state.Moment) (api.Applied,
 		}
 		w.Settings = settings
 		w.SettingsVersion++
+		s.ApplyHooks(w)
 		s.SaveWorkload(w)
 	}
 	if effect.NewRevision {
@@ -134,6 +135,7 @@ func (c *Change) checkReferences(s *state.State, namespace *state.Namespace, w *
 	pins := pinner{state: s, namespace: namespace, ifDeleted: "plan again"}
 	pins.images(&c.Spec.Pod, nil)
 	eachSecret(&c.Spec.Pod, pins.pin)
+	pins.webhooks(c.Spec.Settings)
 	if faults := slices.Concat(checkIdentity(&c.Spec, c.namespace, c.name, w), pins.faults); len(faults) > 0 {
 		return invalidSpec(faults)
 	}

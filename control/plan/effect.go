@@ -46,25 +46,28 @@ func effect(stored *state.Workload, planned *spec.Spec, content *state.Content, 
 			parts = append(parts, "the next run uses it")
 		}
 	}
-	switch replicas := planned.Settings.Replicas; {
+	switch settings := planned.Settings; {
 	case e.RunStarted:
 		parts = append(parts, "starts a run")
-	case replicas != nil && stored == nil:
-		parts = append(parts, "starts "+pods(*replicas))
-	case replicas != nil && *replicas != *stored.Settings.Replicas:
-		parts = append(parts, fmt.Sprintf("scales from %d to %d", *stored.Settings.Replicas, *replicas))
+	case planned.Kind != spec.Service:
+	case stored == nil:
+		parts = append(parts, "starts "+pods(settings.Size()))
+	case settings.Size() != stored.Settings.Size():
+		parts = append(parts, fmt.Sprintf("scales from %d to %d", stored.Settings.Size(), settings.Size()))
 	}
 	e.Summary = strings.Join(parts, "; ")
 	return e
 }
 
 func podsReplaced(stored *state.Workload, planned *spec.Spec, content *state.Content) (replaced int, fate string) {
-	swapped := 0
+	swapped, keyed := 0, 0
 	for _, u := range stored.Units {
 		switch {
 		case !u.Pod.Wanted() || content.Equal(u.Content()):
 		case content.Adopts(u.Content()):
 			swapped++
+		case u.Keyed:
+			keyed++
 		default:
 			replaced++
 		}
@@ -72,6 +75,7 @@ func podsReplaced(stored *state.Workload, planned *spec.Spec, content *state.Con
 	if replicas := planned.Settings.Replicas; replicas != nil {
 		replaced = min(replaced, *replicas)
 	}
+	replaced += keyed
 	switch change := planned.Pod.OnConfigChange; {
 	case replaced > 0:
 		return replaced, "replaces " + pods(replaced)

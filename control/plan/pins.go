@@ -136,3 +136,10 @@ func pushed(s *state.State, name string) (*state.Image, error) {
 	_, digest, _ := strings.Cut(canonical, "@")
 	return s.Images[digest], nil
 }
+
+// webhooks checks that each has a secret to sign with. They pin no version.
+func (p *pinner) webhooks(settings spec.Settings) {
+	for i, hook := range settings.Webhooks {
+		p.secret(secretUse{field: strict.Index("settings.webhooks", i) + ".secret", secret: hook.Secret})
+	}
+}

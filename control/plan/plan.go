@@ -86,6 +86,7 @@ func Make(s *state.State, r *Request) (*Draft, []Lookup, error) {
 		return nil, lookups, nil
 	}
 	eachSecret(&planned.Pod, pins.pin)
+	pins.webhooks(planned.Settings)
 	replicas := 1
 	if stored != nil && stored.Settings.Replicas != nil {
 		replicas = *stored.Settings.Replicas

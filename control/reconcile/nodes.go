@@ -38,8 +38,14 @@ func Report(s *state.State, n *state.Node, report link.Report, now time.Time) {
 }
 
 func observe(s *state.State, u *state.Unit, status link.PodStatus, now time.Time) {
-	s.Touch(u.Workload)
 	status.Ready = status.Ready && status.Phase == link.Running
+	if onlyLife(&u.Pod.Status, &status) {
+		s.TouchSoon(u.Workload)
+	} else {
+		s.Touch(u.Workload)
+	}
+	observeLife(s, u, status, now)
+	status.Life.Events = nil
 	switch pod := u.Pod; {
 	case status.Phase.Ended():
 		s.EndPod(u, status, now)
@@ -49,6 +55,7 @@ func observe(s *state.State, u *state.Unit, status link.PodStatus, now time.Time
 		pod.UnreadySince = now
 	}
 	u.Pod.Status = status
+	s.Shelve(u)
 }
 
 // Disconnect notes that a node has no session, and when it was last heard.
@@ -65,6 +72,7 @@ func Silence(s *state.State, now time.Time) (wake time.Time) {
 	for _, n := range s.Nodes {
 		if !n.Connected && !n.Lost && p.reached(n.SilentSince.Add(lostAfter)) {
 			n.Lost = true
+			tellLost(s, n, now)
 			s.TouchNode(n)
 		}
 	}

@@ -26,12 +26,15 @@ type pass struct {
 	w *state.Workload
 	state.Moment
 	wake time.Time
+	// surplus is set when a pool is found to have too many spare units.
+	surplus bool
 }
 
 // Workload takes every step that can be taken now. Unless something touches the workload
 // first, it should be called again at the time that it returns, if that is not zero.
 func Workload(s *state.State, w *state.Workload, at state.Moment) (wake time.Time) {
 	p := &pass{s: s, w: w, Moment: at}
+	p.tendLives()
 	switch {
 	case w.Deleting:
 		p.retire(w.Units, stopDelete)
@@ -44,8 +47,17 @@ func Workload(s *state.State, w *state.Workload, at state.Moment) (wake time.Tim
 		p.keepKeyed(p.daemonKeys())
 	case w.Stateful:
 		p.keepKeyed(p.ordinalKeys())
+	case w.Settings.Pool != nil:
+		p.keepPool()
 	default:
 		p.keepReplicas()
+	}
+	if w.Kind == spec.Service && !w.Deleting {
+		p.rollKeyed()
+	}
+	if w.Settings.Pool == nil && w.Proven != 0 {
+		w.Proven = 0
+		s.SaveWorkload(w)
 	}
 	w.ReleaseContents()
 	return p.wake
@@ -86,7 +98,7 @@ func (p *pass) sweep() { p.s.RemoveUnits(p.w, func(u *state.Unit) bool { return 
 func (p *pass) start(units []*state.Unit) {
 	var placer *place.Placer
 	for _, u := range units {
-		if u.Pod != nil {
+		if u.Pod != nil || u.Stopped != "" {
 			continue
 		}
 		if placer == nil {
@@ -102,6 +114,7 @@ func (p *pass) start(units []*state.Unit) {
 		}
 		p.s.Assign(u, &state.Pod{
 			ID: p.NewID(), Node: node.Name, Revision: u.Revision(), Restarts: p.w.Restarts, MemoryMiB: u.Content().MemoryMiB,
+			IdleSeconds: p.idleSeconds(u),
 		}, p.Now)
 	}
 }

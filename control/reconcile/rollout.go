@@ -35,7 +35,11 @@ func (p *pass) health(u *state.Unit) health {
 //
 // Broken pods always may. Others take turns, and a turn comes back only when a new pod is ready:
 // so a moment's unreadiness during a stalled rollout does not cost every pod of the good revision.
-func (p *pass) replaceable(units []*state.Unit, wanted int) (chosen []*state.Unit) {
+func (p *pass) replaceable(units []*state.Unit, wanted int) []*state.Unit {
+	return p.replaceableWithin(units, wanted, *p.w.Settings.Rollout.MaxUnavailable)
+}
+
+func (p *pass) replaceableWithin(units []*state.Unit, wanted, unavailable int) (chosen []*state.Unit) {
 	var outdated []*state.Unit
 	ready, updated, cramped := 0, 0, false
 	for _, u := range units {
@@ -54,7 +58,7 @@ func (p *pass) replaceable(units []*state.Unit, wanted int) (chosen []*state.Uni
 	if updated >= wanted {
 		return outdated
 	}
-	floor := max(0, wanted-*p.w.Settings.Rollout.MaxUnavailable)
+	floor := max(0, wanted-unavailable)
 	turns := len(outdated) + updated - floor
 	for _, u := range p.leastNeeded(outdated) {
 		switch health := p.health(u); {

@@ -11,6 +11,7 @@ import (
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/schemas/unit"
 )
 
 // What starts a run.
@@ -84,7 +85,7 @@ func (p *pass) advance(u *state.Unit) {
 	if pod := u.Pod; pod != nil && !pod.Live() {
 		end := pod.End
 		switch {
-		case end.Phase == link.Succeeded:
+		case end.Phase == link.Succeeded, end.Phase == link.Stopped && end.Life.Draining == unit.ReasonShutdown:
 			p.finish(u, "")
 		case u.Run.Failure != "":
 			p.finish(u, u.Run.Failure)
@@ -116,6 +117,9 @@ func (p *pass) watchRun(u *state.Unit) {
 func (p *pass) cutShort(u *state.Unit, stop, why string) {
 	u.Run.Failure = cmp.Or(u.Run.Failure, why)
 	if u.Pod.Live() {
+		if stop == stopTimeout {
+			u.Pod.DrainSeconds = new(0) // being busy is what it has had its time for
+		}
 		p.s.StopPod(u, stop)
 	} else {
 		p.finish(u, u.Run.Failure)

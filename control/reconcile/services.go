@@ -22,7 +22,8 @@ func (p *pass) keepReplicas() {
 		p.retire(p.leastNeeded(current)[:len(current)-replicas], stopScaleDown)
 	}
 	p.grow(replicas)
-	if outdated := p.replaceable(p.units(isKept), replicas); len(outdated) > 0 {
+	rolling := p.units(func(u *state.Unit) bool { return isKept(u) && isRolling(u) })
+	if outdated := p.replaceable(rolling, max(0, replicas-len(p.units(isKept))+len(rolling))); len(outdated) > 0 {
 		excess := len(p.units(isKept)) - replicas - *p.w.Settings.Rollout.MaxSurge
 		for i, u := range outdated {
 			if i < excess || replicas == 0 {
@@ -36,28 +37,31 @@ func (p *pass) keepReplicas() {
 	p.watchStarts()
 }
 
-func isKept(u *state.Unit) bool    { return !u.Retiring }
-func isCurrent(u *state.Unit) bool { return !u.Retiring && !u.Outdated() }
+func isKept(u *state.Unit) bool    { return !u.Retiring && !u.Keyed }
+func isCurrent(u *state.Unit) bool { return isKept(u) && !u.Outdated() }
 
-// grow adds the units that are missing, as far as the surge allows. A replaced pod counts until it has stopped.
+// grow adds the units that are missing, as far as the surge allows. A replaced pod counts until it has stopped, unless it is protected.
 func (p *pass) grow(replicas int) {
-	counted := p.units(func(u *state.Unit) bool { return isKept(u) || u.Pod.Stop != stopScaleDown && !p.node(u).Lost })
+	counted := p.units(func(u *state.Unit) bool {
+		return isKept(u) || !u.Keyed && u.Pod.Stop != stopScaleDown && !u.Protected() && !p.node(u).Lost
+	})
 	room := replicas + *p.w.Settings.Rollout.MaxSurge - len(counted)
 	if room < 0 { // units that have waited for a node must not break the limit when they get one
-		waiting := p.units(func(u *state.Unit) bool { return u.Pod == nil })
+		waiting := p.units(func(u *state.Unit) bool { return u.Pod == nil && isMember(u) })
 		p.retire(waiting[max(0, len(waiting)+room):], stopScaleDown)
 	}
-	if missing := min(replicas-len(p.units(isCurrent)), room); missing > 0 {
-		taken := p.byKey()
-		for missing > 0 {
-			if u := (&state.Unit{Key: p.NewID()[:generatedKeyLength]}); taken[u.Key] == nil {
-				p.s.AddUnit(p.w, u, p.Moment)
-				taken[u.Key] = u
-				missing--
-			}
-		}
+	for range min(replicas-len(p.units(isCurrent)), room) {
+		p.addGenerated(&state.Unit{})
 	}
 	p.start(p.w.Units)
+}
+
+// addGenerated adds a unit under a key that no other has.
+func (p *pass) addGenerated(u *state.Unit) {
+	for u.Key == "" || p.w.HasUnit(u.Key) {
+		u.Key = p.NewID()[:generatedKeyLength]
+	}
+	p.s.AddUnit(p.w, u, p.Moment)
 }
 
 func (p *pass) byKey() map[string]*state.Unit {
@@ -90,17 +94,20 @@ func (p *pass) keepKeyed(keys []string) {
 			p.s.AddUnit(p.w, &state.Unit{Key: key, Home: key}, p.Moment)
 		case u == nil:
 			p.s.AddUnit(p.w, &state.Unit{Key: key}, p.Moment)
-		case u.Retiring:
-			u.Retiring = false
+		case u.Retiring && !u.Keyed, u.Keyed && !u.Retiring: // the replicas have grown to a key that a caller chose
+			u.Retiring, u.Keyed = false, false
 			p.s.SaveUnit(u)
 		}
 		delete(unwanted, key)
 	}
+	maps.DeleteFunc(unwanted, func(_ string, u *state.Unit) bool { return u.Keyed })
 	p.retire(slices.Collect(maps.Values(unwanted)), stopScaleDown)
 	p.tend()
 	p.start(p.w.Units)
 	// One dead machine must not hold a daemon's rollout up on all the others.
-	rolling := p.units(func(u *state.Unit) bool { return isKept(u) && (u.Home == "" || !p.s.Nodes[u.Home].Lost) })
+	rolling := p.units(func(u *state.Unit) bool {
+		return isKept(u) && isRolling(u) && (u.Home == "" || !p.s.Nodes[u.Home].Lost)
+	})
 	if outdated := p.replaceable(rolling, len(rolling)); len(outdated) > 0 {
 		for _, u := range outdated {
 			p.s.StopPod(u, whyOutdated(u))
@@ -122,12 +129,15 @@ func (p *pass) tend() {
 	p.sweep()
 	for _, u := range p.w.Units {
 		switch pod := u.Pod; {
+		case pod == nil && u.Fallback != 0 && u.Fallback != p.w.Proven:
+			u.Fallback = 0
+			p.s.SaveUnit(u)
 		case pod == nil:
 		case pod.Wanted() && pod.Revision != p.w.Revision && p.w.Current().Adopts(u.Content()):
 			pod.Revision = p.w.Revision
 			p.s.SaveUnit(u)
 		case pod.Live():
-		case pod.Stop != "" || u.Outdated():
+		case pod.Stop != "" || u.Outdated() || u.Stopped != "":
 			u.Losses = 0
 			p.s.Withdraw(u)
 		case Replaces(u) && p.backedOff(pod, u.Losses):
@@ -139,7 +149,7 @@ func (p *pass) tend() {
 
 // Replaces reports whether a service's or daemon's unit gets a new pod for the one that has ended.
 func Replaces(u *state.Unit) bool {
-	return u.Pod.End.Phase == link.Stopped || u.Content().Pod.Restart == spec.RestartAlways
+	return u.Pod.End.Phase == link.Stopped || u.Workload.Settings.Pool != nil && !u.Keyed || u.Content().Pod.Restart == spec.RestartAlways
 }
 
 // StallsAt is when a pod that stays unready makes its workload count as stalled.
@@ -156,7 +166,7 @@ func (p *pass) watchStarts() {
 	}
 }
 
-// leastNeeded sorts units so that the first should go first: the least healthy, then those
+// leastNeeded sorts units so that the first should go first: the unprotected, the least healthy, then those
 // in the most crowded zone or node, then the newest.
 func (p *pass) leastNeeded(units []*state.Unit) []*state.Unit {
 	crowd, rank := map[string]int{}, make(map[*state.Unit]int, len(units))
@@ -168,7 +178,7 @@ func (p *pass) leastNeeded(units []*state.Unit) []*state.Unit {
 		}
 	}
 	slices.SortFunc(units, func(a, b *state.Unit) int {
-		return cmp.Or(cmp.Compare(p.health(a), p.health(b)), cmp.Compare(rank[b], rank[a]), cmp.Compare(b.Order, a.Order))
+		return cmp.Or(compareProtected(a, b), cmp.Compare(p.health(a), p.health(b)), cmp.Compare(rank[b], rank[a]), cmp.Compare(b.Order, a.Order))
 	})
 	return units
 }

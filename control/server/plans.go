@@ -11,6 +11,7 @@ import (
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/schemas/strict"
 )
 
 const lookupTimeout = time.Minute
@@ -22,6 +23,7 @@ func (s *Server) planWorkload(c call) error {
 	}
 	var request plan.Request
 	request.Spec, request.Faults = spec.Decode(body)
+	request.Faults = strict.Merge(request.Faults, s.webhookFaults("", request.Spec.Settings))
 	planned, err := s.plan(c, &request)
 	if err == nil {
 		answer(c.w, api.PlanWorkload.Status, planned)
@@ -93,6 +95,9 @@ func (s *Server) lookUp(ctx context.Context, lookup plan.Lookup) (_ spec.Resolve
 }
 
 func (s *Server) applyWorkload(c call, apply api.Apply) (api.Applied, error) {
+	if faults := s.webhookFaults("spec.", apply.Spec.Settings); len(faults) > 0 {
+		return api.Applied{}, api.InvalidDocument(faults)
+	}
 	change, err := plan.Prepare(c.PathValue("namespace"), c.PathValue("name"), apply)
 	if err != nil {
 		return api.Applied{}, err

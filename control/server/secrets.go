@@ -9,6 +9,7 @@ import (
 
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/spec"
 )
 
 const (
@@ -91,6 +92,11 @@ func (s *Server) deleteSecret(c call, _ api.None) (api.None, error) {
 					return api.Errorf(api.Conflict, "the workload %s uses version %d of the secret %s; apply it without that version and let its old pods stop, or delete it",
 						w.Name, secret.Version, name)
 				}
+			}
+		}
+		for _, w := range n.Workloads {
+			if doomed(n.Secret(name, 0)) && slices.ContainsFunc(w.Settings.Webhooks, func(hook spec.Webhook) bool { return hook.Secret == name }) {
+				return api.Errorf(api.Conflict, "a webhook of the workload %s signs with the secret %s; apply it without that webhook, or delete it", w.Name, name)
 			}
 		}
 		cluster.RemoveSecrets(n, name, doomed)

@@ -21,6 +21,7 @@ import (
 	"github.com/zero/zero/control/images"
 	"github.com/zero/zero/control/nodes"
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/control/webhooks"
 	"github.com/zero/zero/schemas"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
@@ -35,7 +36,10 @@ type Server struct {
 	Authority *auth.Authority
 	Vault     *auth.Vault
 	// URL is where nodes reach control.
-	URL string
+	URL            string
+	WebhookTargets webhooks.Targets
+	// PodTokenLife, unless 0, replaces nodes.PodTokenLife.
+	PodTokenLife time.Duration
 
 	hub *nodes.Hub
 	mux *http.ServeMux
@@ -46,6 +50,7 @@ type Server struct {
 // Handler serves every route. Call it once.
 func (s *Server) Handler() http.Handler {
 	s.hub, s.mux = nodes.NewHub(s.Engine, s.Authority, s.Vault), http.NewServeMux()
+	s.hub.PodTokenLife = s.PodTokenLife
 
 	serve(s, api.ListWorkloads, s.listWorkloads)
 	serve(s, api.GetWorkload, s.getWorkload)
@@ -60,6 +65,7 @@ func (s *Server) Handler() http.Handler {
 
 	serve(s, api.ListUnits, s.listUnits)
 	serve(s, api.GetUnit, s.getUnit)
+	s.serveUnits()
 	s.guard(api.UnitLogs.Endpoint, s.unitLogs)
 	s.guard(api.UnitExec.Endpoint, s.unitExec)
 	s.guard(api.UnitForward.Endpoint, s.unitForward)
@@ -125,11 +131,7 @@ type call struct {
 
 func (s *Server) guard(endpoint api.Endpoint, handle func(call) error) {
 	s.handle(pattern(endpoint), func(w http.ResponseWriter, r *http.Request) error {
-		scheme, bearer, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-		if !strings.EqualFold(scheme, "Bearer") {
-			return api.Errorf(api.Unauthorized, "this needs a token; send it as Authorization: Bearer TOKEN")
-		}
-		token, err := s.checkToken(auth.Hash([]byte(strings.TrimSpace(bearer))))
+		token, err := s.authorize(endpoint, r)
 		if err != nil {
 			return err
 		}
@@ -197,7 +199,7 @@ func refuse(w http.ResponseWriter, err error) {
 	switch refusal.Code {
 	case api.Unauthorized:
 		w.Header().Set("WWW-Authenticate", "Bearer")
-	case api.Unavailable:
+	case api.Unavailable, api.Exhausted:
 		w.Header().Set("Retry-After", "1")
 	case api.Internal:
 		if !errors.Is(err, context.Canceled) {

@@ -58,6 +58,13 @@ func (s *Server) whileAuthorized(c call) (context.Context, context.CancelFunc) {
 func (s *Server) issue(c call, token state.Token, life time.Duration) (api.Token, error) {
 	secret, hash := auth.NewToken()
 	return write(s, c, func(cluster *state.State, at state.Moment) (api.Token, error) {
+		if token.Principal != "" {
+			w, err := principalOf(cluster, token.Principal)
+			if err != nil {
+				return api.Token{}, err
+			}
+			token.PrincipalID = w.ID
+		}
 		for _, other := range cluster.Tokens {
 			if !token.Join && other.Name == token.Name && !other.Expired(at.Now) {
 				return api.Token{}, api.Errorf(api.Conflict, "there is a token named %s already; choose another name, or revoke that one", token.Name)
@@ -66,7 +73,7 @@ func (s *Server) issue(c call, token state.Token, life time.Duration) (api.Token
 		cluster.RemoveTokens(func(other state.Token) bool { return other.Name == token.Name && other.Expired(at.Now) })
 		token.Hash, token.CreatedAt, token.ExpiresAt = hash, at.Now.UTC(), at.Now.Add(life).UTC()
 		cluster.AddToken(token)
-		return api.Token{Name: token.Name, CreatedAt: token.CreatedAt, ExpiresAt: token.ExpiresAt, Token: secret}, nil
+		return api.Token{Name: token.Name, CreatedAt: token.CreatedAt, ExpiresAt: token.ExpiresAt, Principal: token.Principal, Token: secret}, nil
 	})
 }
 
@@ -74,7 +81,7 @@ func (s *Server) createToken(c call, in api.NewToken) (api.Token, error) {
 	if err := spec.CheckName(in.Name); err != nil {
 		return api.Token{}, invalidField("name", "name", err.Error())
 	}
-	return s.issue(c, state.Token{Name: in.Name}, cmp.Or(time.Duration(in.TTLSeconds)*time.Second, tokenLife))
+	return s.issue(c, state.Token{Name: in.Name, Principal: in.Principal}, cmp.Or(time.Duration(in.TTLSeconds)*time.Second, tokenLife))
 }
 
 func (s *Server) createJoinToken(c call, in api.NewJoinToken) (api.JoinToken, error) {
@@ -90,7 +97,7 @@ func (s *Server) listTokens(call, api.None) (api.Tokens, error) {
 	return read(s, func(cluster *state.State) (list api.Tokens, _ error) {
 		for _, token := range cluster.Tokens {
 			if !token.Join {
-				list.Tokens = append(list.Tokens, api.Token{Name: token.Name, CreatedAt: token.CreatedAt, ExpiresAt: token.ExpiresAt})
+				list.Tokens = append(list.Tokens, api.Token{Name: token.Name, CreatedAt: token.CreatedAt, ExpiresAt: token.ExpiresAt, Principal: token.Principal})
 			}
 		}
 		slices.SortFunc(list.Tokens, func(a, b api.Token) int { return cmp.Compare(a.Name, b.Name) })

@@ -47,7 +47,7 @@ func (s *Server) awaitChange(c call) {
 	if after == "" {
 		return
 	}
-	changed, stop := s.Engine.Watch(state.WorkloadPath(c.PathValue("namespace"), c.PathValue("name")))
+	changed, stop := s.Engine.Watch(c.path())
 	defer stop()
 	version, _ := readWorkload(s, c, func(_ *state.State, w *state.Workload) (string, error) { return w.Version, nil })
 	if version == after {
@@ -81,17 +81,20 @@ func (s *Server) getWorkload(c call, _ api.None) (api.Workload, error) {
 	return readWorkload(s, c, func(cluster *state.State, w *state.Workload) (api.Workload, error) {
 		return api.Workload{
 			ID: w.ID, Revision: w.Revision, SettingsVersion: w.SettingsVersion, Spec: w.Spec(),
-			Status: status.Workload(cluster, w, time.Now()), Version: w.Version,
+			Status: status.Workload(cluster, w, time.Now()), Webhooks: status.Webhooks(cluster.Log(w.Namespace, w.Name)), Version: w.Version,
 		}, nil
 	})
 }
 
 func (s *Server) deleteWorkload(c call, _ api.None) (api.None, error) {
+	drainSeconds, err := c.drainSeconds()
+	if err != nil {
+		return api.None{}, err
+	}
 	return api.None{}, s.Engine.Write(c.Context(), func(cluster *state.State, _ state.Moment) error {
 		w, err := c.workload(cluster)
 		if err == nil {
-			w.Deleting = true
-			cluster.SaveWorkload(w)
+			reconcile.DeleteWorkload(cluster, w, drainSeconds)
 		}
 		return err
 	})
@@ -125,7 +128,7 @@ func (s *Server) startRun(c call, _ api.None) (api.Unit, error) {
 func (s *Server) listUnits(c call, _ api.None) (api.Units, error) {
 	s.awaitChange(c)
 	return readWorkload(s, c, func(cluster *state.State, w *state.Workload) (api.Units, error) {
-		list := api.Units{Units: make([]api.Unit, len(w.Units)), Version: w.Version}
+		list := api.Units{Units: make([]api.Unit, len(w.Units)), Version: w.Version, Sequence: cluster.Log(w.Namespace, w.Name).Last}
 		for i, u := range w.Units {
 			list.Units[i] = status.Unit(cluster, u)
 		}
@@ -139,6 +142,6 @@ func (s *Server) getUnit(c call, _ api.None) (api.Unit, error) {
 		if err != nil {
 			return api.Unit{}, err
 		}
-		return status.Unit(cluster, u), nil
+		return status.WholeUnit(cluster, u), nil
 	})
 }

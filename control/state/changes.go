@@ -24,6 +24,9 @@ const (
 	kindRevision  = "revision" // who made it, when, and what changed
 	kindContent   = "content"  // what it runs
 	kindUnit      = "unit"
+	kindLog       = "log"
+	kindEvents    = "events"   // a chunk of a log
+	kindReceipts  = "receipts" // those that go with a chunk
 )
 
 type objectKey struct{ kind, key string }
@@ -37,6 +40,12 @@ type Changes struct {
 	// Tokens lists the hashes of tokens that came or went.
 	Tokens []string
 
+	// Workloads lists those that have changed in what the API shows, and Keys whatever else may be watched.
+	Workloads []*Workload
+	Keys      []string
+	// Replies are to be called once the changes are durable.
+	Replies []func()
+
 	records map[objectKey]any // nil deletes
 }
 
@@ -46,7 +55,11 @@ func (s *State) remove(kind, key string) { s.put(kind, key, nil) }
 
 // TakeChanges hands the changes over and starts afresh.
 func (s *State) TakeChanges() Changes {
+	s.closeChunks()
 	taken := s.changes
+	for _, w := range taken.Workloads {
+		w.changed = false
+	}
 	s.changes = Changes{Pods: map[string][]string{}, records: map[objectKey]any{}}
 	return taken
 }
@@ -69,6 +82,25 @@ func (c Changes) Objects() ([]store.Object, error) {
 
 // Touch asks for a workload to be reconciled.
 func (s *State) Touch(w *Workload) { s.dirty[w] = true }
+
+// TouchSoon is Touch for what happens too often to reconcile a whole workload each time.
+func (s *State) TouchSoon(w *Workload) {
+	w.Soon = true
+	s.Changed(w)
+}
+
+// Changed notes that what the API shows of a workload has changed, though nothing may follow from it.
+func (s *State) Changed(w *Workload) {
+	if !w.changed {
+		w.changed, s.changes.Workloads = true, append(s.changes.Workloads, w)
+	}
+}
+
+// ChangedWorkloads lists those that have been noted since the changes were last taken.
+func (s *State) ChangedWorkloads() []*Workload { return s.changes.Workloads }
+
+// AfterCommit has a function called once the changes so far are durable, and never if they are lost.
+func (s *State) AfterCommit(reply func()) { s.changes.Replies = append(s.changes.Replies, reply) }
 
 // TakeDirty hands over the workloads that were touched, oldest first, so that room goes to those that have waited longest.
 func (s *State) TakeDirty() []*Workload {

@@ -30,6 +30,7 @@ func Load(from Source, now time.Time) (*State, error) {
 	err := errors.Join(
 		each(from, kindCluster, func(_ string, c *Cluster) { s.Cluster = *c }),
 		each(from, kindCounters, func(key string, c *Counters) { s.counters[key] = *c }),
+		s.loadLogs(from),
 		each(from, kindToken, func(_ string, t *Token) { s.AddToken(*t) }),
 		each(from, kindTag, func(_ string, t *Tag) { s.Tags[t.Name] = *t }),
 		each(from, kindImage, func(_ string, i *Image) { s.Images[i.Resolved.Digest] = i }),
@@ -55,7 +56,7 @@ func Load(from Source, now time.Time) (*State, error) {
 			if u.Workload = workloads[u.WorkloadID]; u.Workload == nil || u.Pod != nil && s.Nodes[u.Pod.Node] == nil {
 				return errOrphan
 			}
-			u.Workload.Units = append(u.Workload.Units, u)
+			u.Workload.add(u)
 			if u.Pod != nil {
 				s.Assign(u, u.Pod, now)
 			}

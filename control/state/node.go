@@ -66,6 +66,7 @@ func (s *State) SaveNode(n *Node) {
 func (s *State) TouchNode(n *Node) {
 	for _, u := range n.Units {
 		s.Touch(u.Workload)
+		s.Shelve(u)
 	}
 	maps.Copy(s.dirty, s.daemons)
 	s.roomChanged()

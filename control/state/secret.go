@@ -44,6 +44,9 @@ func (n *Namespace) Pinners(secret string) []*Workload {
 
 // Needs reports whether the current revision pins a version of a secret, or a unit that is not over does.
 func (w *Workload) Needs(pin Pin) bool {
+	if proven := w.Contents[w.Proven]; proven != nil && slices.Contains(proven.Pins, pin) {
+		return true
+	}
 	return slices.Contains(w.Current().Pins, pin) || slices.ContainsFunc(w.Units, func(u *Unit) bool {
 		return (u.Pod.Live() || u.Run != nil && !u.Run.Finished()) && slices.Contains(u.Content().Pins, pin)
 	})

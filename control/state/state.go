@@ -24,6 +24,13 @@ type State struct {
 	Tags   map[string]Tag
 	Images map[string]*Image
 
+	// Logs are by workload path. KeepEvents is how many events each keeps at least.
+	Logs       map[string]*Log
+	KeepEvents int
+	// Now is the time of the batch under way, for the events that its changes bring.
+	Now time.Time
+
+	openLogs map[*Log]bool
 	counters map[string]Counters
 	daemons  map[*Workload]bool
 	waiting  map[*Workload]bool // those with a unit that no node has room for
@@ -61,6 +68,7 @@ func New() *State {
 	s := &State{
 		Namespaces: map[string]*Namespace{}, Nodes: map[string]*Node{}, Tokens: map[string]Token{},
 		Tags: map[string]Tag{}, Images: map[string]*Image{}, counters: map[string]Counters{},
+		Logs: map[string]*Log{}, KeepEvents: KeepEvents, openLogs: map[*Log]bool{},
 		daemons: map[*Workload]bool{}, waiting: map[*Workload]bool{}, dirty: map[*Workload]bool{},
 	}
 	s.TakeChanges()
@@ -95,6 +103,7 @@ func (s *State) AddNamespace(n *Namespace) {
 
 // RemoveNamespace forgets an empty namespace.
 func (s *State) RemoveNamespace(n *Namespace) {
+	s.dropLogs(n)
 	delete(s.Namespaces, n.Name)
 	s.remove(kindNamespace, n.Name)
 }
@@ -115,6 +124,9 @@ type Token struct {
 	CreatedAt time.Time `json:"created_at"`
 	// ExpiresAt is zero for a token that lasts until it is revoked.
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
+	// Principal, as NAMESPACE/NAME, is the workload to whose scope it is limited, and PrincipalID that workload's id.
+	Principal   string `json:"principal,omitzero"`
+	PrincipalID string `json:"principal_id,omitzero"`
 }
 
 // Expired reports whether the token's time has passed.

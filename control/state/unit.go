@@ -1,10 +1,15 @@
 package state
 
 import (
+	"cmp"
+	"container/list"
 	"slices"
 	"time"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/unit"
 )
 
 // Unit is a stable slot of a workload. It has one pod at most.
@@ -20,12 +25,26 @@ type Unit struct {
 	Retiring bool `json:"retiring,omitzero"`
 	Pod      *Pod `json:"pod,omitzero"`
 	Run      *Run `json:"run,omitzero"`
+	// Keyed means that a caller chose its key, so it counts toward neither replicas nor a pool.
+	Keyed bool `json:"keyed,omitzero"`
+	// Stopped is why the unit is to have no pod, or empty.
+	Stopped string `json:"stopped,omitzero"`
+	// Labels and UserData are replaced, never changed, so answers may share them.
+	Labels   map[string]string `json:"labels,omitempty"`
+	UserData jsontext.Value    `json:"user_data,omitzero"`
+	// Generation counts its allocations.
+	Generation int         `json:"generation,omitzero"`
+	Allocation *Allocation `json:"allocation,omitzero"`
+	// Fallback is the revision of its first pod, where a pool refills from an earlier one.
+	Fallback int `json:"fallback,omitzero"`
 
 	Workload *Workload `json:"-"`
 	// Unplaced says why no node took the unit when it was last tried.
 	Unplaced *Refusal `json:"-"`
 	// Losses counts the pods that ended unasked since one was last ready.
 	Losses int `json:"-"`
+
+	places map[shelf]*list.Element
 }
 
 // Refusal is why no node takes a pod.
@@ -60,6 +79,16 @@ type Pod struct {
 	Restarts  int    `json:"restarts,omitzero"`
 	MemoryMiB int    `json:"memory_mib"`
 	Stop      string `json:"stop,omitzero"`
+	// DrainSeconds, if set, is shorter than the workload's setting.
+	DrainSeconds *int `json:"drain_seconds,omitzero"`
+	// IdleSeconds, Wakes and Noted are as link.Orders describes them.
+	IdleSeconds int `json:"idle_seconds,omitzero"`
+	Wakes       int `json:"wakes,omitzero"`
+	Noted       int `json:"noted,omitzero"`
+	// Busy is stored, so that a restarted control protects the pod before its node has reported.
+	Busy bool `json:"busy,omitzero"`
+	// Lost means that the log says so.
+	Lost bool `json:"lost,omitzero"`
 	// End is the agent's last word.
 	End     *link.PodStatus `json:"end,omitzero"`
 	EndedAt time.Time       `json:"ended_at,omitzero"`
@@ -84,7 +113,12 @@ func (u *Unit) Revision() int {
 	case u.Pod != nil:
 		return u.Pod.Revision
 	}
-	return u.Workload.Revision
+	return cmp.Or(u.Fallback, u.Workload.Revision)
+}
+
+// DrainSeconds is how long a stop waits for the unit's pod while it is protected.
+func (u *Unit) DrainSeconds() int {
+	return *cmp.Or(u.Pod.DrainSeconds, u.Workload.Settings.DrainTimeoutSeconds)
 }
 
 // Content is what the unit's pod runs, or will run.
@@ -92,7 +126,7 @@ func (u *Unit) Content() *Content { return u.Workload.Contents[u.Revision()] }
 
 // Outdated reports whether a revision or a restart has come since the unit's pod was made.
 func (u *Unit) Outdated() bool {
-	return u.Pod != nil && (u.Pod.Revision != u.Workload.Revision || u.Pod.Restarts != u.Workload.Restarts)
+	return u.Pod != nil && u.Stopped == "" && (u.Pod.Revision != u.Workload.Revision || u.Pod.Restarts != u.Workload.Restarts)
 }
 
 // AddUnit stores a new unit, as yet without a pod.
@@ -101,13 +135,25 @@ func (s *State) AddUnit(w *Workload, u *Unit, at Moment) {
 	if len(w.Units) > 0 {
 		u.Order = w.Units[len(w.Units)-1].Order + 1
 	}
-	w.Units = append(w.Units, u)
+	w.add(u)
 	s.SaveUnit(u)
+	s.Emit(u, unit.EventCreated, unit.EventData{Keyed: new(u.Keyed), Labels: u.Labels}, at.Now)
 }
 
 // SaveUnit stores a unit's changed fields, and tells its pod's node.
 func (s *State) SaveUnit(u *Unit) {
+	s.StoreUnit(u)
+	s.TellNode(u)
+}
+
+// StoreUnit stores changes that the unit's node need not hear of.
+func (s *State) StoreUnit(u *Unit) {
 	s.put(kindUnit, u.ID, u)
+	s.Shelve(u)
+}
+
+// TellNode sends the unit's assignment again.
+func (s *State) TellNode(u *Unit) {
 	if u.Pod != nil {
 		s.changes.Pods[u.Pod.Node] = append(s.changes.Pods[u.Pod.Node], u.Pod.ID)
 	}
@@ -121,15 +167,19 @@ func (s *State) RemoveUnits(w *Workload, match func(*Unit) bool) {
 		}
 		s.Withdraw(u)
 		s.remove(kindUnit, u.ID)
+		delete(w.byKey, u.Key)
+		s.Emit(u, unit.EventDeleted, unit.EventData{}, s.Now)
 		return true
 	})
 }
 
 // Assign gives a unit its pod.
 func (s *State) Assign(u *Unit, pod *Pod, now time.Time) {
-	u.Pod, u.Unplaced, pod.UnreadySince = pod, nil, now
+	u.Pod, u.Unplaced, pod.UnreadySince, u.Fallback = pod, nil, now, 0
 	if pod.End != nil {
 		pod.Status = *pod.End
+	} else {
+		u.Workload.Stock.Nodes[pod.Node]++
 	}
 	s.Nodes[pod.Node].Units[pod.ID] = u
 	s.account(pod, +1)
@@ -150,7 +200,12 @@ func (s *State) StopPod(u *Unit, reason string) {
 func (s *State) EndPod(u *Unit, end link.PodStatus, now time.Time) {
 	s.account(u.Pod, -1)
 	u.Pod.End, u.Pod.Status, u.Pod.EndedAt = &end, end, now
+	nodes := u.Workload.Stock.Nodes
+	if nodes[u.Pod.Node]--; nodes[u.Pod.Node] == 0 {
+		delete(nodes, u.Pod.Node)
+	}
 	s.SaveUnit(u)
+	s.Emit(u, unit.EventStopped, unit.EventData{Reason: cmp.Or(u.Pod.Stop, end.Life.Draining, "node_restart")}, now)
 	s.roomChanged()
 }
 

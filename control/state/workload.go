@@ -1,6 +1,8 @@
 package state
 
 import (
+	"cmp"
+	"container/list"
 	"fmt"
 	"maps"
 	"slices"
@@ -29,6 +31,8 @@ type Workload struct {
 	ScheduledUntil time.Time `json:"scheduled_until,omitzero"`
 	// PushedImages lists the digests that any of its revisions needs.
 	PushedImages []string `json:"pushed_images,omitempty"`
+	// Proven is the last revision of a pool that has had a ready pod.
+	Proven int `json:"proven,omitzero"`
 
 	// Units are oldest first.
 	Units []*Unit `json:"-"`
@@ -36,6 +40,16 @@ type Workload struct {
 	Contents map[int]*Content `json:"-"`
 	// Version is what long polls compare.
 	Version string `json:"-"`
+	Stock   Stock  `json:"-"`
+	// Soon asks for a look at the workload shortly.
+	Soon bool `json:"-"`
+	// SurplusSince is when a pool came to have too many spare units, and Sized the settings version that it last went by.
+	SurplusSince time.Time `json:"-"`
+	Sized        int       `json:"-"`
+
+	byKey   map[string]*Unit
+	log     *Log
+	changed bool
 }
 
 // Path is the workload's unique name.
@@ -57,10 +71,20 @@ func (w *Workload) Spec() spec.Spec {
 
 // Unit finds a unit by its key.
 func (w *Workload) Unit(key string) (*Unit, error) {
-	if i := slices.IndexFunc(w.Units, func(u *Unit) bool { return u.Key == key }); i >= 0 {
-		return w.Units[i], nil
+	if u := w.byKey[key]; u != nil {
+		return u, nil
 	}
 	return nil, api.Errorf(api.NotFound, "%s has no unit %.80q; `zero units %s` lists those it has", w.Name, key, w.Name)
+}
+
+// HasUnit reports whether a key is taken.
+func (w *Workload) HasUnit(key string) bool { return w.byKey[key] != nil }
+
+func (w *Workload) add(u *Unit) {
+	w.Units, w.byKey[u.Key] = append(w.Units, u), u
+	if u.Allocation != nil && u.Allocation.Key != "" {
+		w.Stock.Holders[u.Allocation.Key] = u
+	}
 }
 
 // CheckRevision refuses a number that is none of the workload's revisions.
@@ -101,6 +125,7 @@ func (s *State) AddWorkload(w *Workload) {
 
 func (s *State) index(w *Workload) {
 	w.Contents, w.Version = map[int]*Content{}, "0" // never empty, or a client's next poll would not wait
+	w.byKey, w.Stock = map[string]*Unit{}, Stock{Nodes: map[string]int{}, Holders: map[string]*Unit{}, shelves: map[shelf]*list.List{}}
 	s.Namespaces[w.Namespace].Workloads[w.Name] = w
 	if w.Kind == spec.Daemon {
 		s.daemons[w] = true
@@ -124,6 +149,7 @@ func (s *State) RemoveWorkload(w *Workload) {
 	delete(s.daemons, w)
 	delete(s.waiting, w)
 	delete(s.dirty, w)
+	s.Changed(w)
 	s.remove(kindWorkload, w.ID)
 	for number := w.FirstRevision; number <= w.Revision; number++ {
 		s.remove(kindRevision, revisionKey(w.ID, number))
@@ -172,7 +198,7 @@ func (w *Workload) ReleaseContents() {
 }
 
 func (w *Workload) revisionsInUse() map[int]bool {
-	used := map[int]bool{w.Revision: true}
+	used := map[int]bool{w.Revision: true, cmp.Or(w.Proven, w.Revision): true}
 	for _, u := range w.Units {
 		used[u.Revision()] = true
 	}

@@ -4,7 +4,6 @@ package status
 import (
 	"cmp"
 	"fmt"
-	"strings"
 
 	"github.com/zero/zero/control/reconcile"
 	"github.com/zero/zero/control/state"
@@ -16,6 +15,7 @@ import (
 func Unit(s *state.State, u *state.Unit) api.Unit {
 	shown := api.Unit{ID: u.ID, Key: u.Key, Revision: u.Revision(), Node: u.Home, CreatedAt: u.CreatedAt.UTC()}
 	shown.State, shown.Reason = unitState(s, u)
+	showLife(&shown, u)
 	if pod := u.Pod; pod != nil {
 		shown.Pod, shown.Node, shown.Containers = pod.ID, pod.Node, pod.Status.Containers
 		shown.Revision = cmp.Or(pod.Status.Revision, pod.Revision)
@@ -42,6 +42,10 @@ func unitState(s *state.State, u *state.Unit) (api.UnitState, string) {
 		return api.UnitSucceeded, ""
 	case u.Run != nil && u.Run.Finished():
 		return api.UnitFailed, u.Run.Failure
+	case u.Stopped != "" && !pod.Live():
+		return api.UnitStopped, stoppedReason(u)
+	case pod == nil && u.Run == nil && u.Unplaced == nil:
+		return api.UnitPending, "waiting for a node to be chosen"
 	case pod == nil && u.Unplaced != nil:
 		return api.UnitPending, u.Unplaced.Reason
 	case pod == nil:
@@ -54,7 +58,7 @@ func unitState(s *state.State, u *state.Unit) (api.UnitState, string) {
 		return api.UnitLost, fmt.Sprintf("the node %s has been silent since %s; check that its agent runs and can reach control",
 			node.Name, node.SilentSince.UTC().Format("2006-01-02 15:04:05 MST"))
 	case pod.Stop != "":
-		return api.UnitDraining, "stopping: " + strings.ReplaceAll(pod.Stop, "_", " ")
+		return api.UnitDraining, drainReason(u)
 	case pod.Status.Phase == link.Stopping:
 		return api.UnitDraining, cmp.Or(pod.Status.Reason, "stopping")
 	case pod.Status.Ready:

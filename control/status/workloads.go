@@ -16,7 +16,9 @@ import (
 func Workload(s *state.State, w *state.Workload, now time.Time) api.Status {
 	t := tally{Status: api.Status{Units: len(w.Units)}}
 	for _, u := range w.Units {
-		t.add(s, u, now)
+		if !t.setAside(u) {
+			t.add(s, u, now)
+		}
 	}
 	switch {
 	case w.Deleting:
@@ -33,7 +35,9 @@ func Workload(s *state.State, w *state.Workload, now time.Time) api.Status {
 // tally counts units, and keeps the first reason of each sort.
 type tally struct {
 	api.Status
-	succeeded, underWay     int
+	succeeded, underWay int
+	// extra is how many more units a service wants running than its replicas or spares.
+	extra                   int
 	outdated                bool
 	stalled, lost, waiting  string
 	unplaced, newestFailure string
@@ -87,7 +91,7 @@ func (t *tally) add(s *state.State, u *state.Unit, now time.Time) {
 
 func (t *tally) concludeService(w *state.Workload) {
 	if w.Kind == spec.Service {
-		t.Wanted = *w.Settings.Replicas
+		t.Wanted = t.wantedOfService(w)
 	}
 	if t.unplaced != "" && t.outdated && t.Ready >= t.Wanted && *w.Settings.Rollout.MaxUnavailable == 0 && !anyHopeless(w) {
 		t.unplaced += "; or " + place.SurgeAdvice
@@ -95,7 +99,7 @@ func (t *tally) concludeService(w *state.Workload) {
 	switch trouble := cmp.Or(t.stalled, t.unplaced, t.lost); {
 	case trouble != "":
 		t.State, t.Reason = api.WorkloadStalled, trouble
-	case t.Units != t.Wanted || t.Updated+t.succeeded != t.Wanted:
+	case t.Units-t.Stopped-t.Protected != t.Wanted || t.Updated+t.succeeded != t.Wanted:
 		t.State, t.Reason = api.WorkloadProgressing, cmp.Or(t.waiting, "waiting for pods to take the new revision's files")
 	case t.succeeded > 0 && t.Updated == 0:
 		t.State = api.WorkloadSucceeded

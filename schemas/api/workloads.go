@@ -104,6 +104,8 @@ type Workload struct {
 	SettingsVersion int       `json:"settings_version"`
 	Spec            spec.Spec `json:"spec"`
 	Status          Status    `json:"status"`
+	// Webhooks says how deliveries are going.
+	Webhooks []WebhookStatus `json:"webhooks,omitempty"`
 	// Version changes whenever the workload or one of its units does. Pass it as after to wait for that.
 	Version string `json:"version"`
 }
@@ -141,8 +143,6 @@ type Status struct {
 	Stopped   int `json:"stopped,omitzero"`
 	// Protected counts the draining units that are still busy or allocated. They hold no rollout up.
 	Protected int `json:"protected,omitzero"`
-	// Webhooks says how deliveries are going.
-	Webhooks []WebhookStatus `json:"webhooks,omitempty"`
 	// NextRun is when a cron job is next due.
 	NextRun time.Time `json:"next_run,omitzero"`
 }

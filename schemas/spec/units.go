@@ -83,3 +83,11 @@ func (c *checker) unitSettings(s *Settings) {
 		}
 	}
 }
+
+// Size is how many units a service's planned settings start with: its replicas, or its pool's ready ones.
+func (s *Settings) Size() int {
+	if s.Pool != nil {
+		return s.Pool.Ready
+	}
+	return *s.Replicas
+}

@@ -172,7 +172,7 @@ func (a *app) scale() *cobra.Command {
 	var wait waiting
 	cmd := a.online(&cobra.Command{
 		Use:   "scale NAME REPLICAS",
-		Short: "Set how many units a service has",
+		Short: "Set how many units a service has, or how many its pool keeps ready",
 		Example: `  zero scale web 5 --wait
   zero scale web 0`,
 		ValidArgsFunction: a.complete(a.workloadNames),
@@ -188,7 +188,11 @@ func (a *app) scale() *cobra.Command {
 		if stored.Spec.Kind != spec.Service {
 			return fmt.Errorf("%s is a %s, and only a service has replicas", args[0], kindName(stored.Spec.Kind))
 		}
-		stored.Spec.Settings.Replicas = &replicas
+		if pool := stored.Spec.Settings.Pool; pool != nil {
+			pool.Ready = replicas
+		} else {
+			stored.Spec.Settings.Replicas = &replicas
+		}
 		plan, err := client.Call(ctx, a.control, api.PlanWorkload, a.at(args[0]), stored.Spec)
 		if err != nil {
 			return err
@@ -237,6 +241,7 @@ type removal struct {
 }
 
 func (a *app) delete() *cobra.Command {
+	var drain drainTimeout
 	var yes bool
 	var wait waiting
 	cmd := a.online(&cobra.Command{
@@ -253,7 +258,7 @@ func (a *app) delete() *cobra.Command {
 				kindName(stored.Spec.Kind), a.namespace(), name, count(stored.Status.Units, "unit")))
 		}
 		if err == nil {
-			_, err = client.Get(ctx, a.control, api.DeleteWorkload, a.at(name))
+			_, err = client.Get(ctx, a.control, api.DeleteWorkload, a.at(name).With("drain_timeout_seconds", drain.String()))
 		}
 		if err != nil {
 			return err
@@ -271,6 +276,7 @@ func (a *app) delete() *cobra.Command {
 		return nil
 	})
 	yesFlag(cmd, &yes)
+	drain.flag(cmd)
 	wait.flags(cmd, "its pods have stopped and it is gone")
 	return cmd
 }

@@ -67,13 +67,15 @@ func listVerb[List, Item any](a *app, parent, short string, route api.Route[api.
 
 func (a *app) token() *cobra.Command {
 	var ttl duration
+	var principal string
 	create := a.online(&cobra.Command{
 		Use:   "create NAME",
 		Short: "Create an API token, and print it this once",
 		Example: `  zero token create ci
-  zero token create laptop --ttl 30d`,
+  zero token create laptop --ttl 30d
+  zero token create lobby --principal games/matchmaker`,
 	}, func(ctx context.Context, args []string) error {
-		created, err := client.Call(ctx, a.control, api.CreateToken, client.At(), api.NewToken{Name: args[0], TTLSeconds: ttl.seconds()})
+		created, err := client.Call(ctx, a.control, api.CreateToken, client.At(), api.NewToken{Name: args[0], TTLSeconds: ttl.seconds(), Principal: principal})
 		if err == nil {
 			a.result(created, "%s", created.Token)
 			a.note(plain, `It is not shown again, and expires at %s. It goes into a copy of client.json, as "token".`, timestamp(created.ExpiresAt))
@@ -81,9 +83,12 @@ func (a *app) token() *cobra.Command {
 		return err
 	})
 	create.Flags().Var(&ttl, "ttl", "how long it lasts, such as 12h or 30d (default: 90d)")
+	create.Flags().StringVar(&principal, "principal", "", "limit it to what the principal of the workload `NAMESPACE/NAME` may do")
 	list := listVerb(a, "token", "List API tokens", api.ListTokens, listing[api.Token]{
-		header: "NAME CREATED EXPIRES",
-		row:    func(t api.Token) []string { return []string{t.Name, ago(t.CreatedAt), expiry(t.ExpiresAt)} },
+		header: "NAME CREATED EXPIRES PRINCIPAL",
+		row: func(t api.Token) []string {
+			return []string{t.Name, ago(t.CreatedAt), expiry(t.ExpiresAt), t.Principal}
+		},
 	}, func(l api.Tokens) []api.Token { return l.Tokens })
 	revoke := a.online(&cobra.Command{
 		Use:               "revoke NAME",

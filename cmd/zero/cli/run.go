@@ -91,13 +91,17 @@ func (a *app) awaitRun(ctx context.Context, name, key string) (run *api.Unit, er
 	return run, runFailure(name, run)
 }
 
-// stallOf is an error when the workload is stalled for the very reason that a run waits.
+// stallOf is an error when the workload is stalled for the very reason that a run or another unit waits.
 func (a *app) stallOf(ctx context.Context, name string, run *api.Unit) error {
 	w, err := client.Get(ctx, a.control, api.GetWorkload, a.at(name))
 	if err != nil || w.Status.State != api.WorkloadStalled || run.Reason == "" || !strings.Contains(w.Status.Reason, run.Reason) {
 		return nil // the next poll meets any error again
 	}
-	return api.Errorf(codeStalled, "run %s of %s is stalled: %s", run.Key, name, run.Reason)
+	what := "run"
+	if run.Run == nil {
+		what = "unit"
+	}
+	return api.Errorf(codeStalled, "%s %s of %s is stalled: %s", what, run.Key, name, run.Reason)
 }
 
 func mainHasStarted(unit api.Unit) bool {

@@ -51,7 +51,7 @@ func (a *app) status() *cobra.Command {
 
 func statusNote(status api.Status) string {
 	if status.NextRun.IsZero() {
-		return status.Reason
+		return joined("; ", unitCounts(status), status.Reason)
 	}
 	return joined("; ", status.Reason, fmt.Sprintf("next run %s, at %s", fromNow(status.NextRun), timestamp(status.NextRun)))
 }
@@ -81,6 +81,7 @@ func (a *app) showWorkload(ctx context.Context, name string) error {
 	}
 	a.out.say(bold, "%s/%s: %s, revision %d, settings version %d", w.Spec.Namespace, w.Spec.Name, kindName(w.Spec.Kind), w.Revision, w.SettingsVersion)
 	a.out.say(stateStyle(string(w.Status.State)), "%s", joined(": ", state, statusNote(w.Status)))
+	showWebhooks(a.out, w.Webhooks)
 
 	units := list.Units
 	if w.Spec.Kind.RunsToCompletion() {
@@ -101,6 +102,9 @@ func (a *app) showWorkload(ctx context.Context, name string) error {
 
 // trouble ranks the units that most need a look first.
 func trouble(unit api.Unit) (rank int) {
+	if unit.State == api.UnitStopped {
+		return -1
+	}
 	if unit.State != api.UnitReady {
 		rank += 2
 	}
@@ -118,11 +122,12 @@ func hasExit(unit api.Unit) bool {
 func didItsJob(c api.Container) bool { return c.Role == spec.Init && c.LastExit.Code == 0 }
 
 func showUnit(s *screen, unit api.Unit) {
-	s.write(fmt.Sprintf("Unit %s: %s", safeLine(unit.Key), s.paint(stateStyle(string(unit.State)), safeLine(string(unit.State)))))
+	s.write(fmt.Sprintf("Unit %s: %s", safeLine(unit.Key), s.paint(stateStyle(string(unit.State)), safeLine(unitStanding(unit)))))
 	s.say(plain, ", %s", joined(", ", fmt.Sprintf("revision %d", unit.Revision), prefixed("on ", unit.Node), prefixed("at ", address(unit)), runNote(unit.Run)))
 	if unit.Reason != "" {
 		s.say(plain, "  %s", unit.Reason)
 	}
+	showCargo(s, unit)
 	for _, container := range unit.Containers {
 		showContainer(s, container)
 	}
@@ -215,7 +220,7 @@ func unitRow(unit api.Unit) []string {
 		exit = strconv.Itoa(*unit.Run.ExitCode)
 	}
 	return []string{
-		unit.Key, string(unit.State), strconv.Itoa(unit.Revision), unit.Node, address(unit),
+		unit.Key, unitStanding(unit), strconv.Itoa(unit.Revision), unit.Node, address(unit),
 		strconv.Itoa(restarts), exit, span(time.Since(unit.CreatedAt)), unit.Reason,
 	}
 }

@@ -180,7 +180,7 @@ func (a *app) awaitRemoval(ctx context.Context, name, id string) error {
 		if w.ID != id {
 			return step{}, nil // a new workload has the name
 		}
-		return step{w.Version, fmt.Sprintf("%s: %s left", name, count(w.Status.Units, "unit"))}, nil
+		return step{w.Version, joined("; ", fmt.Sprintf("%s: %s left", name, count(w.Status.Units, "unit")), unitCounts(w.Status))}, nil
 	})
 	if api.Is(err, api.NotFound) {
 		return nil

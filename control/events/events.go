@@ -1,0 +1,71 @@
+// Package events reads workloads' event logs, for the API and for webhooks.
+package events
+
+import (
+	"github.com/zero/zero/control/engine"
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/schemas/api"
+)
+
+// Oldest, in place of a sequence to read after, reads from the oldest event that is kept.
+const Oldest = -1
+
+// Reader reads committed events.
+type Reader struct {
+	Engine *engine.Engine
+	Store  state.Source
+}
+
+// Read gives up to a limit of the events after a sequence. It never gives a gap: it is Gone if
+// the next one is no longer kept, and NotFound at the end of the log of a workload that is deleted.
+func (r Reader) Read(namespace, name string, after, limit int) (api.Events, error) {
+	for {
+		page, from, keys, err := r.locate(namespace, name, after, limit)
+		if err != nil {
+			return page, err
+		}
+		if err = r.fill(&page, keys, from, limit); err == nil {
+			return page, nil
+		}
+		// A chunk may have been dropped meanwhile, and then the log starts later.
+		if _, later, _, gone := r.locate(namespace, name, after, limit); gone == nil && later == from {
+			return page, api.Errorf(api.Unavailable, "control cannot read its events: %v", err)
+		}
+	}
+}
+
+func (r Reader) locate(namespace, name string, after, limit int) (page api.Events, from int, keys []string, err error) {
+	err = r.Engine.Read(func(s *state.State) error {
+		log := s.Log(namespace, name)
+		if from = after; after == Oldest {
+			from = log.Dropped
+		}
+		_, absent := s.Workload(namespace, name)
+		switch {
+		case absent != nil && from >= log.Last:
+			return absent
+		case from < log.Dropped:
+			return api.Errorf(api.Gone, "the events of %s up to %d are no longer kept; list its units, and read on after the list's sequence", name, log.Dropped)
+		case from > log.Last:
+			return api.Errorf(api.Conflict, "the last event of %s is %d, so there is none to read after %d; list its units, and read on after the list's sequence", name, log.Last, from)
+		}
+		page.Latest, keys = log.Last, log.Chunks(from, limit)
+		return nil
+	})
+	return page, from, keys, err
+}
+
+func (r Reader) fill(page *api.Events, keys []string, after, limit int) error {
+	for _, key := range keys {
+		chunk, err := state.ReadChunk(r.Store, key)
+		if err != nil {
+			return err
+		}
+		for _, event := range chunk {
+			if event.Sequence > after && len(page.Events) < limit {
+				page.Events = append(page.Events, event)
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,106 @@
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/zero/zero/control/reconcile"
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/schemas/unit"
+)
+
+// WholeUnit is Unit with its user data.
+func WholeUnit(s *state.State, u *state.Unit) api.Unit {
+	shown := Unit(s, u)
+	_, userData := u.Cargo()
+	shown.UserData = *userData
+	return shown
+}
+
+func showLife(shown *api.Unit, u *state.Unit) {
+	labels, _ := u.Cargo()
+	shown.Labels, shown.Keyed = *labels, u.Keyed
+	if u.Allocation != nil {
+		shown.Allocation = new(u.Allocation.Allocation)
+	}
+	if pod := u.Pod; pod.Live() {
+		shown.Accepting, shown.Busy, shown.DrainDeadline = !pod.Status.Life.Refusing, pod.Busy, pod.Status.Life.Deadline
+	}
+}
+
+func stoppedReason(u *state.Unit) string {
+	switch u.Stopped {
+	case unit.ReasonIdle:
+		return "it was idle for settings.stop_after_idle_seconds"
+	case unit.ReasonShutdown:
+		return "its process signalled shutdown"
+	}
+	return ""
+}
+
+func drainReason(u *state.Unit) string {
+	why, life := strings.ReplaceAll(u.Pod.Stop, "_", " "), u.Pod.Status.Life
+	if !u.Protected() || life.Deadline.IsZero() || !u.Pod.Status.Ready {
+		return "stopping: " + why
+	}
+	held := "busy"
+	if u.Allocation != nil {
+		held = "allocated"
+	}
+	return fmt.Sprintf("%s: waiting while it is %s, until %s at most; `zero unit stop %s %s --drain-timeout 0s` ends the wait",
+		why, held, life.Deadline.Format(time.RFC3339), u.Workload.Name, u.Key)
+}
+
+// setAside counts what a unit's life adds to its workload's status, and reports whether that is all that the unit counts for.
+func (t *tally) setAside(u *state.Unit) bool {
+	if u.Allocation != nil {
+		t.Allocated++
+	}
+	if u.Pod.Live() && u.Pod.Busy {
+		t.Busy++
+	}
+	replica := !u.Keyed && !u.Retiring && u.Workload.Kind == spec.Service && u.Workload.Settings.Pool == nil
+	switch draining := u.Protected() && !u.Pod.Wanted(); {
+	case draining && !u.Workload.Deleting && u.Run == nil:
+		t.Protected++
+	case u.Stopped != "" && !u.Pod.Live():
+		t.Stopped++
+	default:
+		if !u.Retiring && u.Stopped == "" && (u.Keyed || u.Workload.Settings.Pool != nil && u.Protected()) {
+			t.extra++
+		} else if replica && u.Stopped != "" {
+			t.extra--
+		}
+		return false
+	}
+	if replica {
+		t.extra--
+	}
+	return true
+}
+
+// wantedOfService is how many of a service's units should be running and not draining.
+func (t *tally) wantedOfService(w *state.Workload) int {
+	if w.Settings.Pool != nil {
+		return reconcile.Spares(w) + t.extra
+	}
+	return max(0, *w.Settings.Replicas+t.extra)
+}
+
+// Webhooks says how the deliveries of a log are going.
+func Webhooks(log *state.Log) (shown []api.WebhookStatus) {
+	for _, hook := range log.Hooks {
+		status := api.WebhookStatus{URL: hook.URL, Delivered: hook.Delivered, Behind: log.Last - hook.Delivered, FailedAt: hook.FailedAt}
+		if status.Suspended = hook.Delivered < log.Dropped; status.Suspended {
+			status.Reason = fmt.Sprintf("events %d to %d were dropped before they could be delivered; bring the receiver up to date from `zero units %s`, then run `zero events %[3]s --resume-webhooks`",
+				hook.Delivered+1, log.Dropped, log.Workload)
+		}
+		status.Reason = cmp.Or(status.Reason, hook.Failure)
+		shown = append(shown, status)
+	}
+	return shown
+}
