@@ -48,7 +48,7 @@ func (w *Workload) Needs(pin Pin) bool {
 		return true
 	}
 	return slices.Contains(w.Current().Pins, pin) || slices.ContainsFunc(w.Units, func(u *Unit) bool {
-		return (u.Pod.Live() || u.Run != nil && !u.Run.Finished()) && slices.Contains(u.Content().Pins, pin)
+		return (u.Run == nil || !u.Run.Finished()) && slices.Contains(u.Content().Pins, pin)
 	})
 }
 

@@ -43,6 +43,8 @@ type Unit struct {
 	Unplaced *Refusal `json:"-"`
 	// Losses counts the pods that ended unasked since one was last ready.
 	Losses int `json:"-"`
+	// Resuming is an earlier revision for its next pod. It is set only while that pod is placed.
+	Resuming int `json:"-"`
 
 	places map[shelf]*list.Element
 }
@@ -89,6 +91,8 @@ type Pod struct {
 	Busy bool `json:"busy,omitzero"`
 	// Lost means that the log says so.
 	Lost bool `json:"lost,omitzero"`
+	// Resumed marks a pod of an earlier revision that follows one that had been serving.
+	Resumed bool `json:"resumed,omitzero"`
 	// End is the agent's last word.
 	End     *link.PodStatus `json:"end,omitzero"`
 	EndedAt time.Time       `json:"ended_at,omitzero"`
@@ -112,6 +116,8 @@ func (u *Unit) Revision() int {
 		return u.Run.Revision
 	case u.Pod != nil:
 		return u.Pod.Revision
+	case u.Resuming != 0:
+		return u.Resuming
 	}
 	return cmp.Or(u.Fallback, u.Workload.Revision)
 }
