@@ -68,12 +68,12 @@ demo: needs-demo build .build/hello.tar
 test: needs-test build debian
 	"$(GO)" test -timeout 15m -parallel 4 $(TEST)
 
-# Tests have no network, so what their images are made of is fetched first.
-debian: | .build
+# Tests have no network, so what their images are made of is fetched or built first.
+debian: .build/actor | .build
 	@scripts/fetch-debian .build/debian nginx redis-server busybox-static docker-registry; \
 		status=$$?; $(GIVE_BACK) .build; exit $$status
 
-bench: needs-bench peers build .build/containerd-cri .build/bench
+bench: needs-bench peers build debian .build/containerd-cri .build/bench
 	.build/bench -peers "$(PEERS)" $(BENCH); status=$$?; $(GIVE_BACK) .build; exit $$status
 
 .PHONY: peers
@@ -82,6 +82,9 @@ peers:
 
 .build/containerd-cri: always | .build
 	$(call go-build,-tags $(CONTAINERD_TAGS) $(CONTAINERD)/containerd)
+
+.build/actor: always | .build
+	$(call go-build,./conformance/lab/actor)
 
 .build/bench: always | .build
 	$(call go-build,./conformance/bench)

@@ -38,7 +38,10 @@ func TestEveryRouteIsServedAndNeedsAToken(t *testing.T) {
 	c := newCluster(t)
 	for _, endpoint := range api.Endpoints {
 		path := pathParameter.ReplaceAllString(endpoint.Path, "x")
-		public := endpoint.Name == api.GetSpecSchema.Name || endpoint.Name == api.GetOpenAPI.Name
+		if endpoint.Name == api.GetContractSchema.Name {
+			path = "/v1/schemas/contract/v1/event.schema.json"
+		}
+		public := endpoint.Name == api.GetSpecSchema.Name || endpoint.Name == api.GetOpenAPI.Name || endpoint.Name == api.GetContractSchema.Name
 		for _, token := range []string{"", "zero_wrong"} {
 			if status, body := c.raw(endpoint.Method, path, token, ""); public {
 				equal(t, endpoint.Name, status, http.StatusOK)

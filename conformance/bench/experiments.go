@@ -18,8 +18,8 @@ type row struct {
 	unit        unit
 	// timesBetter is how many times better than each peer Zero must be.
 	timesBetter map[string]float64
-	// atMost bounds Zero's own figure.
-	atMost float64
+	// atMost and atLeast bound Zero's own figure.
+	atMost, atLeast float64
 }
 
 type unit string
@@ -58,6 +58,23 @@ var experiments = []experiment{
 		{name: "plan-few", title: "Plan with 10 stored", unit: ms},
 		{name: "plan-many", title: "Plan with {stored} stored", unit: ms},
 		{name: "plan-growth", title: "Plan with {stored} over plan with 10", unit: times, atMost: 1.1},
+	}},
+	{orchestrators, allocations, []row{
+		{name: "allocate", title: "Allocations, {pool} callers", unit: perSecond, timesBetter: map[string]float64{kubernetes: 3}, atLeast: 1500},
+	}},
+	{[]string{zero}, steady, []row{
+		{name: "allocate-p50", title: "Allocation at 200 a second, median", unit: ms},
+		{name: "allocate-p99", title: "Allocation at 200 a second, p99", unit: ms, atMost: 10},
+	}},
+	{[]string{zero}, readiness, []row{
+		{name: "ready", title: "Ready signal to allocated", unit: ms, atMost: 10},
+		{name: "refusal", title: "Refusal by an empty pool", unit: ms, atMost: 5},
+	}},
+	{[]string{zero}, stopped, []row{
+		{name: "start-new", title: "A new unit, until it answers", unit: ms},
+		{name: "start-stopped", title: "A stopped unit among {stored}, until it answers", unit: ms},
+		{name: "start-ratio", title: "Stopped over new", unit: times, atMost: 1.1},
+		{name: "stopped-memory", title: "Node's memory with {stored} stopped over with 1", unit: times, atMost: 1.1},
 	}},
 }
 

@@ -23,10 +23,12 @@ type sizes struct {
 	Clients int `json:"clients"`
 	Creates int `json:"creates"`
 	Stored  int `json:"stored"`
+	Pool    int `json:"pool"`
+	Claims  int `json:"claims"`
 }
 
 // fullSizes are those for which the targets are set.
-var fullSizes = sizes{Pods: 100, Rollout: 20, Surge: 5, Clients: 16, Creates: 1000, Stored: 10_000}
+var fullSizes = sizes{Pods: 100, Rollout: 20, Surge: 5, Clients: 16, Creates: 1000, Stored: 10_000, Pool: 64, Claims: 10_000}
 
 type options struct {
 	sizes
@@ -68,7 +70,9 @@ func parseOptions(args []string) (opts options, err error) {
 	flags.IntVar(&opts.Surge, "surge", fullSizes.Surge, "a rollout's surge")
 	flags.IntVar(&opts.Clients, "clients", fullSizes.Clients, "clients that create workloads at once")
 	flags.IntVar(&opts.Creates, "creates", fullSizes.Creates, "workloads that they create in a round")
-	flags.IntVar(&opts.Stored, "stored", fullSizes.Stored, "workloads in a full store")
+	flags.IntVar(&opts.Stored, "stored", fullSizes.Stored, "workloads in a full store, and stopped units in a workload")
+	flags.IntVar(&opts.Pool, "pool", fullSizes.Pool, "units in a pool, and callers that allocate at once")
+	flags.IntVar(&opts.Claims, "claims", fullSizes.Claims, "allocations in a round; the steady rows make a fifth as many")
 	flags.DurationVar(&opts.settle, "settle", 5*time.Second, "rest before memory is read, and between rounds")
 	flags.StringVar(&opts.peers, "peers", "/var/tmp/zero-peers", "the folder that scripts/install-peers filled")
 	flags.StringVar(&opts.ociRuntime, "oci-runtime", "runc", "every side's OCI runtime: the peers' runc or crun, or a path")
@@ -79,7 +83,7 @@ func parseOptions(args []string) (opts options, err error) {
 	switch {
 	case flags.NArg() > 0:
 		return opts, fmt.Errorf("%q is not a flag: -help lists them", flags.Arg(0))
-	case min(opts.rounds, opts.Pods, opts.Rollout, opts.Surge, opts.Clients, opts.Creates) < 1 || opts.Stored < fewStored:
+	case min(opts.rounds, opts.Pods, opts.Rollout, opts.Surge, opts.Clients, opts.Creates, opts.Pool, opts.Claims) < 1 || opts.Stored < fewStored:
 		return opts, fmt.Errorf("rounds and sizes start at 1, and -stored at %d", fewStored)
 	}
 	if opts.peers, err = filepath.Abs(opts.peers); err != nil {

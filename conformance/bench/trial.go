@@ -250,14 +250,16 @@ func (t *trial) awaitAnswer(address netip.Addr) error {
 func isOverhead(p lab.Process) bool { return p.Args[0] != helloProgram }
 
 // overheadMiB sums the proportional set size of every process on the host but the workload's own.
-func (t *trial) overheadMiB() float64 {
+func (t *trial) overheadMiB() float64 { return t.memoryMiB(isOverhead) }
+
+func (t *trial) memoryMiB(counts func(lab.Process) bool) float64 {
 	kib := 0
 	for _, process := range lab.Processes(t.host) {
 		rollup, err := os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", process.PID))
 		if errors.Is(err, os.ErrPermission) { // any other error means that it has just ended
 			t.must(err)
 		}
-		if isOverhead(process) {
+		if counts(process) {
 			kib += lab.ProcField(rollup, "Pss")
 		}
 	}

@@ -7,10 +7,10 @@ import (
 )
 
 // resume gives an old pod that has ended unasked a successor of its own revision, until the current
-// revision has a ready pod. Otherwise a reboot would turn a stalled rollout into an outage.
+// revision has a ready pod. Otherwise a reboot would turn a stalled rollout into an outage. A pool refills instead.
 func (p *pass) resume() {
 	ended := p.units(func(u *state.Unit) bool {
-		return u.Outdated() && !u.Pod.Live() && u.Pod.Stop == "" && u.Losses == 0 && Replaces(u) && !p.w.Current().Adopts(u.Content())
+		return (u.Keyed || p.w.Settings.Pool == nil) && u.Outdated() && !u.Pod.Live() && u.Pod.Stop == "" && u.Losses == 0 && Replaces(u) && !p.w.Current().Adopts(u.Content())
 	})
 	if len(ended) == 0 || slices.ContainsFunc(p.w.Units, func(u *state.Unit) bool {
 		return u.Pod.Wanted() && u.Pod.Revision == p.w.Revision && u.Pod.Status.Ready

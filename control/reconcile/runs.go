@@ -130,8 +130,8 @@ func (p *pass) watchRun(u *state.Unit) {
 func (p *pass) cutShort(u *state.Unit, stop, why string) {
 	u.Run.Failure = cmp.Or(u.Run.Failure, why)
 	if u.Pod.Live() {
-		if stop == stopTimeout {
-			u.Pod.DrainSeconds = new(0) // being busy is what it has had its time for
+		if stop != stopReplaced {
+			u.Pod.DrainSeconds = new(0) // a limit or a person has said that its work is to end
 		}
 		p.s.StopPod(u, stop)
 	} else {

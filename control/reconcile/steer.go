@@ -99,12 +99,13 @@ func Start(s *state.State, w *state.Workload, key string, in api.UnitStart, at s
 	return u, nil
 }
 
-// Stop drains a unit, and keeps it stopped.
+// Stop drains a unit, and keeps it stopped. Of other kinds than a service, it can only cut a drain short.
 func Stop(s *state.State, u *state.Unit, drainSeconds *int) error {
-	if err := checkService(u.Workload); err != nil {
-		return err
+	notService := checkService(u.Workload)
+	if draining := u.Pod.Live() && !u.Pod.Wanted(); notService != nil && !draining {
+		return notService
 	}
-	if !u.Retiring && u.Stopped == "" {
+	if notService == nil && !u.Retiring && u.Stopped == "" {
 		u.Stopped, u.Unplaced = unit.ReasonStop, nil
 	}
 	drain(s, u, unit.ReasonStop, drainSeconds)
