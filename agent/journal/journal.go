@@ -6,7 +6,6 @@
 package journal
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -17,7 +16,6 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/agent/pod"
-	"github.com/zero/zero/contract/life"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/volumes/files"
 )
@@ -37,24 +35,11 @@ type Entry struct {
 	Serial int `json:"serial"`
 }
 
-// lifeNote is a change of an entry's life alone. It counts if it is newer than the entry.
-type lifeNote struct {
-	Serial int       `json:"serial"`
-	Life   life.Life `json:"life"`
-}
-
-const lifeSuffix = ".life"
-
 // Journal is the directories of the two copies.
 type Journal struct{ Memory, Disk string }
 
 // Note records an entry until the node reboots.
 func (j Journal) Note(entry *Entry) error { return write(files.Write, j.Memory, entry) }
-
-// NoteLife is Note for an entry of which only the life has changed, as with a signal or an allocation. It leaves the spec unwritten.
-func (j Journal) NoteLife(entry *Entry) error {
-	return put(files.Write, path(j.Memory, entry.Pod.ID)+lifeSuffix, &lifeNote{entry.Serial, entry.Pod.Life})
-}
 
 // Sync records an entry through a power cut.
 func (j Journal) Sync(entry *Entry) error { return write(files.WriteDurably, j.Disk, entry) }
@@ -62,13 +47,9 @@ func (j Journal) Sync(entry *Entry) error { return write(files.WriteDurably, j.D
 func write(store func(string, []byte, fs.FileMode) error, dir string, entry *Entry) error {
 	versioned := *entry
 	versioned.Format = Format
-	return put(store, path(dir, entry.Pod.ID), &versioned)
-}
-
-func put[T any](store func(string, []byte, fs.FileMode) error, file string, record *T) error {
-	data, err := json.Marshal(record)
+	data, err := json.Marshal(versioned)
 	if err == nil {
-		err = store(file, data, 0o600)
+		err = store(path(dir, entry.Pod.ID), data, 0o600)
 	}
 	if err != nil {
 		return fmt.Errorf("writing the node's journal: %w", err)
@@ -127,12 +108,5 @@ func read(file string) (*Entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	var later lifeNote
-	if data, err = os.ReadFile(file + lifeSuffix); errors.Is(err, fs.ErrNotExist) {
-		return &entry, nil
-	}
-	if err = cmp.Or(err, json.Unmarshal(data, &later)); later.Serial > entry.Serial {
-		entry.Serial, entry.Pod.Life = later.Serial, later.Life
-	}
-	return &entry, err
+	return &entry, readLife(file, &entry)
 }

@@ -3,6 +3,7 @@ package files
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -34,7 +35,7 @@ func WriteDurably(path string, data []byte, mode fs.FileMode) error {
 // replace uses one temporary name a file, so a crash leaves nothing that the next write does not reuse.
 func replace(path string, data []byte, mode fs.FileMode, sync bool) error {
 	temporary := filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".new")
-	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	file, err := open(temporary, unix.O_TRUNC)
 	if err != nil {
 		return err
 	}
@@ -47,7 +48,35 @@ func replace(path string, data []byte, mode fs.FileMode, sync bool) error {
 		_ = os.Remove(temporary)
 		return err
 	}
-	return os.Rename(temporary, path)
+	if err := unix.Rename(temporary, path); err != nil {
+		return &fs.PathError{Op: "rename", Path: path, Err: err}
+	}
+	return nil
+}
+
+// open opens a regular file for writing, without the five calls with which os.OpenFile finds that it cannot be polled.
+func open(path string, flags int) (*os.File, error) {
+	for {
+		fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CREAT|unix.O_CLOEXEC|flags, 0o600)
+		if err == nil {
+			return os.NewFile(uintptr(fd), path), nil
+		}
+		if !errors.Is(err, unix.EINTR) {
+			return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+		}
+	}
+}
+
+// Append adds to a private file, which it makes, and gives the file's new size.
+func Append(path string, data []byte) (size int64, err error) {
+	file, err := open(path, unix.O_APPEND)
+	if err != nil {
+		return 0, err
+	}
+	if _, err = file.Write(data); err == nil {
+		size, err = file.Seek(0, io.SeekCurrent)
+	}
+	return size, errors.Join(err, file.Close())
 }
 
 // Create writes a file that nobody reads yet, with exactly this mode and owner.

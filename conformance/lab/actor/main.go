@@ -4,8 +4,10 @@
 package main
 
 import (
+	"bufio"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -14,16 +16,15 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"os"
+	"runtime"
 	"slices"
-	"strings"
 	"time"
 )
 
-var socket = &http.Client{Transport: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-	return new(net.Dialer).DialContext(ctx, "unix", os.Getenv("ZAROZ_DIR")+"/signal.sock")
-}}}
+var socketPath = os.Getenv("ZAROZ_DIR") + "/signal.sock"
 
 func main() {
+	runtime.GOMAXPROCS(1) // many run at once, and each does little
 	listener, err := net.Listen("tcp", ":8080")
 	if err != nil {
 		log.Fatal(err)
@@ -37,7 +38,9 @@ func main() {
 		go act(slices.Contains(os.Args, "release"))
 	}
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: "zaroz"})
-	proxy.Transport = socket.Transport
+	proxy.Transport = &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", socketPath)
+	}}
 	http.Handle("/zaroz/", http.StripPrefix("/zaroz", proxy))
 	http.HandleFunc("/crash", func(http.ResponseWriter, *http.Request) { os.Exit(1) })
 	http.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, os.Getenv("ZAROZ_UNIT_KEY")) })
@@ -57,28 +60,39 @@ type state struct {
 	Allocation *struct{ Generation int }
 }
 
+// act keeps one connection to the socket, and makes another when the agent has been away.
 func act(release bool) {
-	for now := call(http.MethodPost, "/signals/ready", ""); release; {
-		if now.Allocation == nil {
-			now = call(http.MethodGet, fmt.Sprint("/state?after=", now.Version), "")
-		} else {
-			now = call(http.MethodPost, "/signals/release", fmt.Sprint(now.Allocation.Generation))
+	for ; ; time.Sleep(20 * time.Millisecond) {
+		conn, err := net.Dial("unix", socketPath)
+		if err != nil {
+			continue
+		}
+		answers := bufio.NewReader(conn)
+		now, err := call(conn, answers, "POST /signals/ready", "")
+		for release && err == nil {
+			if now.Allocation == nil {
+				now, err = call(conn, answers, fmt.Sprint("GET /state?after=", now.Version), "")
+			} else {
+				now, err = call(conn, answers, "POST /signals/release", fmt.Sprint(now.Allocation.Generation))
+			}
+		}
+		if conn.Close(); err == nil {
+			return
 		}
 	}
 }
 
-// call goes on trying while the agent is away. A refusal gives the zero state, after which the next look does not wait.
-func call(method, path, body string) (now state) {
-	for ; ; time.Sleep(20 * time.Millisecond) {
-		request, _ := http.NewRequest(method, "http://zaroz"+path, strings.NewReader(body))
-		response, err := socket.Do(request)
-		if err != nil {
-			continue
-		}
-		answer, err := io.ReadAll(response.Body)
-		response.Body.Close()
-		if err == nil && json.Unmarshal(answer, &now) == nil {
-			return now
-		}
+func call(conn net.Conn, answers *bufio.Reader, request, body string) (now state, _ error) {
+	if _, err := fmt.Fprintf(conn, "%s HTTP/1.1\r\nHost: zaroz\r\nContent-Length: %d\r\n\r\n%s", request, len(body), body); err != nil {
+		return now, err
 	}
+	response, err := http.ReadResponse(answers, nil)
+	if err != nil {
+		return now, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return now, errors.New(response.Status)
+	}
+	return now, json.NewDecoder(response.Body).Decode(&now)
 }
