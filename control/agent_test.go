@@ -37,7 +37,8 @@ type agent struct {
 	changed  chan struct{}
 	node     link.Node
 	pods     map[string]*pod
-	everSent int // pods
+	take     func(*pod) bool // answers claims
+	everSent int             // pods
 	received bytes.Buffer
 }
 
@@ -45,6 +46,7 @@ type pod struct {
 	link.Assignment
 	revision link.Revision
 	status   link.PodStatus
+	life     link.Life
 }
 
 func newKey() *ecdsa.PrivateKey { return must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader)) }
@@ -152,6 +154,7 @@ func (a *agent) receive() bool {
 			p.revision = update.Revisions[i]
 		}
 		p.act()
+		p.answerClaims(a.take)
 		report.Pods = append(report.Pods, p.status)
 	}
 	a.send(report)

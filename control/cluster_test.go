@@ -34,6 +34,8 @@ type cluster struct {
 	config api.ClientConfig
 	client *client.Client
 	stop   func()
+	// settings take effect at the next start.
+	settings control.Config
 }
 
 func newCluster(t testing.TB) *cluster {
@@ -47,7 +49,9 @@ func (c *cluster) start() {
 	c.Helper()
 	ctx, cancel := context.WithCancel(c.ctx)
 	ready, ended := make(chan struct{}), make(chan error, 1)
-	go func() { ended <- control.Run(ctx, control.Config{Dir: c.dir, Ready: func() { close(ready) }}) }()
+	config := c.settings
+	config.Dir, config.Ready = c.dir, func() { close(ready) }
+	go func() { ended <- control.Run(ctx, config) }()
 	select {
 	case <-ready:
 	case err := <-ended:

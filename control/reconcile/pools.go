@@ -84,7 +84,7 @@ func (p *pass) shed(wanted int) {
 
 // lingered reports whether a surplus may go: it has lasted, it comes from new settings, or its room is needed.
 func (p *pass) lingered(needed bool) bool {
-	if p.surplus = true; p.w.SurplusSince.IsZero() {
+	if p.surplus = true; p.w.SurplusSince.IsZero() || p.Now.Before(p.w.SurplusSince) {
 		p.w.SurplusSince = p.Now
 	}
 	return needed || p.w.Sized != p.w.SettingsVersion || p.reached(p.w.SurplusSince.Add(surplusLinger))

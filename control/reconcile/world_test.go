@@ -123,7 +123,8 @@ func (w *world) apply(top spec.Spec, version string) {
 // decide does what the engine does. It reconciles only what is touched or due, and tells nodes only of changes, so a missed one shows.
 func (w *world) decide() {
 	reconcile.Silence(w.s, w.now)
-	if !w.wake.IsZero() && !w.now.Before(w.wake) && w.workload() != nil {
+	if w.workload() != nil && (w.workload().Soon || !w.wake.IsZero() && !w.now.Before(w.wake)) {
+		w.workload().Soon = false
 		w.s.Touch(w.workload())
 	}
 	for dirty := w.s.TakeDirty(); len(dirty) > 0; dirty = w.s.TakeDirty() {
@@ -199,7 +200,7 @@ func (w *world) report(pod *truePod) {
 
 // progress takes a pod one step towards what control wants.
 func (w *world) progress(pod *truePod) {
-	if pod.stop != "" {
+	if pod.stop != "" && !pod.Life.Busy {
 		w.end(pod, link.Stopped, 0)
 		return
 	}

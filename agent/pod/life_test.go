@@ -1,0 +1,199 @@
+package pod
+
+import (
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"pgregory.net/rapid"
+
+	"github.com/zero/zero/contract/life"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/schemas/unit"
+)
+
+// living is a running pod under the contract, with its clocks and control's orders.
+type living struct {
+	Pod
+	now    life.Now
+	orders link.Assignment
+}
+
+func live() *living {
+	l := &living{Pod: podOf(spec.RestartAlways, spec.Main), now: life.Now{Instant: 1, Wall: epoch}}
+	l.Spec.Policy = &spec.Policy{ReadyWhen: spec.ReadyOnSignal}
+	l.orders.Orders.DrainSeconds = 60
+	l.turn()
+	_ = l.say(unit.Ready)
+	return l
+}
+
+// turn is one turn of a worker's loop.
+func (l *living) turn() {
+	l.Obey(&l.orders, l.now)
+	l.Life.Tick(l.orders.Orders, l.now)
+	l.StopIfDrained(l.now)
+	if settle(&l.Pod, l.now.Wall); l.Containers[0].Step == Running {
+		l.Probed(0, "")
+	}
+	l.Tell("node", l.now.Wall)
+}
+
+func (l *living) say(signal unit.Signal) error {
+	defer l.turn()
+	return l.Heard(unit.Said{Signal: signal, Generation: l.Life.Taken}, l.now)
+}
+
+func (l *living) offer(ttl int) (taken bool) {
+	generation := l.Life.Answered + 1
+	l.orders.Orders.Claim = &link.Claim{Allocation: unit.Allocation{ID: strconv.Itoa(generation), Generation: generation}, TTLSeconds: ttl}
+	l.turn()
+	return l.Life.Taken == generation
+}
+
+func (l *living) pass(d time.Duration) {
+	l.now = life.Now{Instant: l.now.Instant + life.Instant(d), Wall: l.now.Wall.Add(d)}
+	l.turn()
+}
+
+// restartAgent takes the pod through the journal's form.
+func (l *living) restartAgent() {
+	data, _ := json.Marshal(&l.Pod)
+	if l.Pod = (Pod{}); json.Unmarshal(data, &l.Pod) != nil {
+		panic(string(data))
+	}
+	l.Resumed(l.now.Wall)
+	l.turn()
+}
+
+func TestBusyAnAllocationAndAStopAreOrdered(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		l := live()
+		// What the process and a caller have been promised, kept apart from the pod's own books.
+		var busy, held, refusing, shutDown bool
+		var deadline life.Instant
+		told := 0
+		t.Repeat(map[string]func(*rapid.T){
+			"signal": func(t *rapid.T) {
+				signal, stopping := rapid.SampledFrom(unit.Signals).Draw(t, "signal"), l.End != nil
+				err := l.say(signal)
+				if refused := signal == unit.Busy && stopping || signal == unit.Release && !held; refused != api.Is(err, api.Conflict) {
+					t.Fatalf("%s gave %v", signal, err)
+				} else if refused {
+					return
+				}
+				switch signal {
+				case unit.Busy, unit.Idle:
+					busy = signal == unit.Busy
+				case unit.Accepting:
+					refusing = true
+				case unit.Release:
+					busy, held = false, false
+				case unit.Shutdown:
+					held, shutDown = false, true
+				}
+			},
+			"allocate": func(t *rapid.T) {
+				if held {
+					return
+				}
+				free := l.Ready() && !busy && !refusing && deadline == 0
+				if held = l.offer(0); held != free {
+					t.Fatalf("taken: %t, free: %t", held, free)
+				}
+			},
+			"stop": func(t *rapid.T) {
+				seconds := min(l.orders.Orders.DrainSeconds, rapid.IntRange(0, 60).Draw(t, "seconds"))
+				l.orders.Stop, l.orders.Orders.DrainSeconds = "rollout", seconds
+				if at := l.now.Instant + life.Instant(seconds)*life.Instant(time.Second); deadline == 0 || at < deadline {
+					deadline = at
+				}
+				l.turn()
+			},
+			"crash": func(t *rapid.T) {
+				if l.Containers[0].Step != Running {
+					return
+				}
+				l.Exited(0, api.Exit{Code: 1, At: l.now.Wall, Reason: "exited"})
+				if l.turn(); held && l.End == nil || l.Ready() {
+					t.Fatalf("after a crash: %+v", l.Pod)
+				}
+				busy, held, refusing = false, false, false
+			},
+			"time": func(t *rapid.T) { l.pass(time.Duration(rapid.IntRange(1, 20).Draw(t, "seconds")) * time.Second) },
+			"set the clock": func(t *rapid.T) {
+				l.now.Wall = l.now.Wall.Add(time.Duration(rapid.IntRange(-72, 72).Draw(t, "hours")) * time.Hour)
+				l.turn()
+			},
+			"restart the agent": func(*rapid.T) { l.restartAgent() },
+			"": func(t *rapid.T) {
+				overdue := deadline != 0 && l.now.Instant >= deadline
+				if waiting := l.End == nil; waiting && (shutDown || overdue || deadline != 0 && !busy && !held) || !waiting && (busy || held) && !overdue && !shutDown {
+					t.Fatalf("busy %t, held %t, overdue %t: %+v", busy, held, overdue, l.Pod)
+				}
+				if held != (l.Life.Claim != nil) || l.Balanced() && (refusing || deadline != 0) {
+					t.Fatalf("held %t, refusing %t: %+v", held, refusing, l.Life)
+				}
+				for _, event := range l.Status().Life.Events {
+					if told++; event.Number != told || unit.ValidateData(unit.Version, event.Type, event.Data) != nil {
+						t.Fatalf("event %d is %+v", told, event)
+					}
+				}
+				l.orders.Orders.Noted = told
+				l.Obey(&l.orders, l.now)
+			},
+		})
+	})
+}
+
+func TestATimeToLiveEndsOnlyAnAllocationThatWasNeverBusy(t *testing.T) {
+	l := live()
+	l.offer(10)
+	if l.pass(9 * time.Second); l.Life.Claim == nil {
+		t.Fatal("it lapsed early")
+	}
+	if l.pass(time.Second); l.Life.Claim != nil || !l.offer(10) {
+		t.Fatalf("it did not lapse: %+v", l.Life)
+	}
+	_, _ = l.say(unit.Busy), l.say(unit.Idle)
+	if l.pass(time.Hour); l.Life.Claim == nil {
+		t.Fatal("it lapsed though the unit had been busy")
+	}
+}
+
+func TestAStartRestartsTheIdleClockUnlessItComesTooLate(t *testing.T) {
+	l := live()
+	l.orders.Orders.IdleSeconds = 10
+	l.pass(time.Hour)
+	_ = l.say(unit.Idle)
+	l.pass(9 * time.Second)
+	l.orders.Orders.Wakes = 1
+	l.restartAgent()
+	if l.pass(9 * time.Second); l.End != nil {
+		t.Fatal("it stopped early")
+	}
+	l.pass(time.Second)
+	l.orders.Orders.Wakes = 2
+	if l.turn(); l.End == nil || l.Status().Life.Draining != unit.ReasonIdle || l.Status().Life.Wakes != 1 {
+		t.Fatalf("%+v", l.Status())
+	}
+}
+
+func TestEventsMergeWhileControlIsAwayAndEndAtTheTruth(t *testing.T) {
+	l := live()
+	for range life.Backlog {
+		_, _ = l.say(unit.Busy), l.say(unit.Idle)
+	}
+	_ = l.say(unit.Busy)
+	if events := l.Status().Life.Events; len(events) != life.Backlog {
+		t.Fatalf("%d events are kept", len(events))
+	}
+	l.orders.Orders.Noted = life.Backlog
+	l.turn()
+	if events := l.Status().Life.Events; len(events) != 1 || events[0].Type != unit.EventBusy {
+		t.Fatalf("then come %+v", events)
+	}
+}
