@@ -2,6 +2,8 @@ package host
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
@@ -21,15 +23,54 @@ func withOwnMounts(start func() error) error {
 			return fmt.Errorf("making a mount namespace: %w", err)
 		}
 		if hybrid, _ := files.IsMount(hybridMount); hybrid {
-			// While the parent is shared, the host would lose the mount too.
-			err := unix.Mount("", cgroupMount, "", unix.MS_SLAVE|unix.MS_REC, "")
-			if err == nil {
-				err = unix.Unmount(hybridMount, unix.MNT_DETACH)
-			}
-			if err != nil {
+			if err := hideHybridMount(); err != nil {
 				return fmt.Errorf("hiding %s: %w", hybridMount, err)
 			}
 		}
 		return start()
 	})
+}
+
+// hideHybridMount puts the other hierarchies on a new tmpfs. Were it only unmounted, crun would fill the host's directory below it.
+func hideHybridMount() error {
+	// While these mounts are shared, the host would lose them too.
+	if err := unix.Mount("", "/sys", "", unix.MS_SLAVE|unix.MS_REC, ""); err != nil {
+		return err
+	}
+	entries, err := os.ReadDir(cgroupMount)
+	if err != nil {
+		return err
+	}
+	links, trees := map[string]string{}, map[string]int{}
+	for _, entry := range entries {
+		path := filepath.Join(cgroupMount, entry.Name())
+		if target, err := os.Readlink(path); err == nil {
+			links[path] = target
+		} else if entry.IsDir() && path != hybridMount {
+			if trees[path], err = unix.OpenTree(unix.AT_FDCWD, path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC); err != nil {
+				return err
+			}
+			defer unix.Close(trees[path])
+		}
+	}
+	if err := unix.Unmount(cgroupMount, unix.MNT_DETACH); err != nil {
+		return err
+	}
+	if err := files.MountMemory(cgroupMount, "mode=0755"); err != nil {
+		return err
+	}
+	for path, target := range links {
+		if err := os.Symlink(target, path); err != nil {
+			return err
+		}
+	}
+	for path, tree := range trees {
+		if err := os.Mkdir(path, 0o755); err != nil {
+			return err
+		}
+		if err := unix.MoveMount(tree, "", unix.AT_FDCWD, path, unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
+			return err
+		}
+	}
+	return nil
 }

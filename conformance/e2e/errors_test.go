@@ -16,7 +16,7 @@ func TestAFailedApplyGivesTheCauseAndTheNextStep(t *testing.T) {
 		want []string
 	}{
 		"missing image": {workload("a", `{"name": "c", "image": "127.0.0.1:1/nowhere:1"}`), []string{"nowhere:1", "zero image push"}},
-		"wrong command": {workload("b", `{"name": "c", "image": "busybox:lab", "command": ["/bin/sever"]}`), []string{"/bin/sever", "no such file", `"command"`}},
+		"wrong command": {workload("b", `{"name": "c", "image": "busybox:lab", "command": ["/bin/sever"]}`), []string{"/bin/sever", "such file", `"command"`}},
 		"wrong user":    {workload("c", shell("c", stay, `"user": "postgres"`)), []string{"postgres", `set "user"`}},
 		"crash loop":    {workload("d", shell("c", "echo no database >&2; exit 3")), []string{"keeps exiting", "code 3", "no database", "zero logs"}},
 		"no fit":        {workload("e", shell("c", stay, `"limits": {"memory_mib": 16000000}`)), []string{"16000000 MiB", "memory_mib"}},

@@ -45,13 +45,13 @@ func TestARuntimeThatRefusesHybridCgroupsIsStillPreferred(t *testing.T) {
 		t.Fatal(err)
 	}
 	used := filepath.Join(host.Dir, "used")
-	crun := fmt.Sprintf("#!/bin/sh\n[ ! -e /sys/fs/cgroup/unified/cgroup.procs ] || exit 1\necho \"$*\" >>%s\nexec %s \"$@\"\n", used, runc)
+	crun := fmt.Sprintf("#!/bin/sh\n[ ! -e /sys/fs/cgroup/unified ] || exit 1\necho \"$*\" >>%s\nexec %s \"$@\"\n", used, runc)
 	// A shell writes it: a file that this process holds open while another test forks cannot be run.
 	if text, err := exec.Command("sh", "-c", `printf %s "$1" >"$0" && chmod 755 "$0"`, filepath.Join(host.Dir, "crun"), crun).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, text)
 	}
 	// As systemd has them, so that an unmount in another namespace would reach the host.
-	if text, err := host.Command("mount", "--make-rshared", "/sys/fs/cgroup").CombinedOutput(); err != nil {
+	if text, err := host.Command("mount", "--make-rshared", "/sys").CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, text)
 	}
 	isHybrid := func() bool {
