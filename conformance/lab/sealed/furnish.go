@@ -2,6 +2,8 @@ package sealed
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -42,8 +44,13 @@ func replaceSys(g group) error {
 		fd       int
 	}
 	var trees []tree
-	if len(g) != 1 || g[0].mount != cgroupRoot {
-		trees = append(trees, tree{from: cgroupRoot, to: cgroupRoot}) // the tmpfs that holds the hierarchies
+	// Under cgroup v1 a tmpfs holds the hierarchies, and links to some. It is made anew, so that nothing written there reaches the machine's.
+	isV1, links := len(g) != 1 || g[0].mount != cgroupRoot, map[string]string{}
+	entries, _ := filepath.Glob(cgroupRoot + "/*")
+	for _, path := range entries {
+		if target, err := os.Readlink(path); err == nil {
+			links[path] = target
+		}
 	}
 	for _, member := range g {
 		trees = append(trees, tree{from: member.dir, to: member.mount})
@@ -62,7 +69,20 @@ func replaceSys(g group) error {
 	if err := mount("sysfs", "/sys", ""); err != nil {
 		return err
 	}
+	if isV1 {
+		if err := mount("tmpfs", cgroupRoot, "mode=755"); err != nil {
+			return err
+		}
+	}
+	for path, target := range links {
+		if err := os.Symlink(target, path); err != nil {
+			return err
+		}
+	}
 	for _, t := range trees {
+		if err := os.MkdirAll(t.to, 0o755); err != nil {
+			return err
+		}
 		if err := unix.MoveMount(t.fd, "", unix.AT_FDCWD, t.to, unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
 			return fmt.Errorf("mounting %s: %w", t.to, err)
 		}
