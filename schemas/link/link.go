@@ -37,6 +37,8 @@ type Update struct {
 	// Withdrawn pods are stopped if need be, and then forgotten with their logs.
 	// Withdrawing a pod is how control acknowledges its end.
 	Withdrawn []string `json:"withdrawn,omitempty"`
+	// Network is set in a session's first update, and whenever the node's part of it changes.
+	Network *Network `json:"network,omitzero"`
 	// Calls are answered by dialling back.
 	Calls []Call `json:"calls,omitempty"`
 }
@@ -48,6 +50,8 @@ type Node struct {
 	Labels    map[string]string `json:"labels"`
 	// Subnet holds its pods' addresses. The first is the node's own.
 	Subnet netip.Prefix `json:"subnet"`
+	// Ranges are the whole cluster's addresses.
+	Ranges Ranges `json:"ranges,omitzero"`
 }
 
 // Assignment is control's half of a pod.
@@ -91,6 +95,8 @@ type Report struct {
 	Host *api.Host `json:"host,omitzero"`
 	// Pods has every pod that the agent knows in the first report, then those that changed.
 	Pods []PodStatus `json:"pods,omitempty"`
+	// Network is set in a session's first report, and whenever it changes.
+	Network *NetworkStatus `json:"network,omitzero"`
 }
 
 // PodStatus is the agent's half of a pod.

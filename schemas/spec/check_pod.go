@@ -23,6 +23,8 @@ const (
 
 func (c *checker) pod(p *Pod) {
 	ports := c.listens(p.Listens)
+	c.exposure(p.Listens)
+	c.connects(p.Connects)
 	names, hasMain := map[string]bool{}, false
 	for i := range p.Containers {
 		container, field := &p.Containers[i], strict.Index("pod.containers", i)
@@ -62,9 +64,9 @@ func (c *checker) pod(p *Pod) {
 
 // listens returns each name's protocol.
 func (c *checker) listens(listens []Listen) map[string]Protocol {
-	protocols, taken := map[string]Protocol{}, map[Listen]bool{}
+	protocols, taken := map[string]Protocol{}, map[Port]bool{}
 	for i, listen := range listens {
-		field, port := strict.Index("pod.listens", i), Listen{Port: listen.Port, Protocol: cmp.Or(listen.Protocol, TCP)}
+		field, port := strict.Index("pod.listens", i), Port{Port: listen.Port, Protocol: cmp.Or(listen.Protocol, TCP)}
 		c.name(field+".name", listen.Name)
 		if _, err := strconv.Atoi(listen.Name); err == nil {
 			c.fault(field+".name", "name", "a port's name needs a letter, so that it cannot be read as a number")

@@ -6,6 +6,8 @@ type Pod struct {
 	Containers []Container `json:"containers" jsonschema:"minItems=1,maxItems=32"`
 	// Listens names the ports that the pod serves.
 	Listens []Listen `json:"listens,omitempty" jsonschema:"maxItems=256"`
+	// Connects lists all that the pod may reach.
+	Connects []Connect `json:"connects,omitempty" jsonschema:"maxItems=256"`
 	// Files holds named sets of configuration files, for containers to mount.
 	Files map[string]FileSet `json:"files,omitempty" maxProperties:"64"`
 	// Scratch holds named directories that last as long as the pod, for containers to mount.
@@ -28,6 +30,10 @@ type Listen struct {
 	Port int `json:"port" jsonschema:"minimum=1,maximum=65535"`
 	// Protocol is tcp or udp. Default: tcp.
 	Protocol Protocol `json:"protocol,omitzero"`
+	// From names the workloads of other namespaces that may connect to the port.
+	From []Caller `json:"from,omitempty" jsonschema:"maxItems=256"`
+	// Public opens the port to clients outside the cluster.
+	Public *Public `json:"public,omitzero"`
 }
 
 // Protocol is a transport protocol.

@@ -1,0 +1,143 @@
+package link
+
+import (
+	"net/netip"
+
+	"github.com/zero/zero/schemas/spec"
+)
+
+// Network tells a node what its own pods and public ports need, as a snapshot and then as changes.
+// In each map an entry replaces the one of the same key, and null removes it.
+type Network struct {
+	// Sequence rises with each message of a session. The node reports it once it is in force.
+	Sequence uint64 `json:"sequence"`
+	// Snapshot means that whatever this message lacks is gone.
+	Snapshot bool `json:"snapshot,omitzero"`
+	// Hosts, unless nil, lists the addresses of all the cluster's machines. They are no part of "internet".
+	Hosts []netip.Addr `json:"hosts,omitzero"`
+	// Peers are the nodes that this one exchanges traffic with, by name.
+	Peers map[string]*Peer `json:"peers,omitempty"`
+	// Services are the workloads that the node's pods belong or connect to, and those with a
+	// balanced public port, by workload id. Removing one removes its endpoints.
+	Services map[string]*Service `json:"services,omitempty"`
+	// Endpoints are the services' units, by workload id and then unit key.
+	Endpoints map[string]map[string]*Endpoint `json:"endpoints,omitempty"`
+	// Policies are those of the node's pods, by pod id. One comes no later than its pod's assignment.
+	Policies map[string]*Policy `json:"policies,omitempty"`
+}
+
+// Ranges are a cluster's addresses. They never change.
+type Ranges struct {
+	// Pods holds every node's subnet, and those are all of one size.
+	Pods netip.Prefix `json:"pods"`
+	// Services holds the workloads' stable addresses. Its first is given to none: units with no pod resolve to it.
+	Services netip.Prefix `json:"services"`
+}
+
+// Peer is another node.
+type Peer struct {
+	// PublicKey is its WireGuard key, in base64.
+	PublicKey string         `json:"public_key"`
+	Endpoint  netip.AddrPort `json:"endpoint"`
+	Subnet    netip.Prefix   `json:"subnet"`
+}
+
+// Service is a workload as its callers see it.
+type Service struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	// Address stays the same for the workload's life.
+	Address netip.Addr    `json:"address"`
+	Ports   []ServicePort `json:"ports,omitempty"`
+}
+
+// ServicePort is a listens entry.
+type ServicePort struct {
+	Name     string        `json:"name"`
+	Protocol spec.Protocol `json:"protocol"`
+	Port     uint16        `json:"port"`
+	// Public is the port that every node opens for it.
+	Public uint16 `json:"public,omitzero"`
+}
+
+// Endpoint is a unit of a service.
+type Endpoint struct {
+	// Pod, Node and Address are unset while the unit has no pod. The pod's node chooses the address and reports it.
+	Pod     string     `json:"pod,omitzero"`
+	Node    string     `json:"node,omitzero"`
+	Address netip.Addr `json:"address,omitzero"`
+	// Balanced means ready, accepting, not draining and on a connected node.
+	Balanced bool `json:"balanced,omitzero"`
+	// Protected keeps the unit's UDP flows while it is not balanced.
+	Protected bool `json:"protected,omitzero"`
+	// Ports, unless nil, gives by name the service's ports that the pod serves, where its revision differs.
+	Ports map[string]uint16 `json:"ports,omitzero"`
+}
+
+// Policy is a pod's listens and connects, with every name resolved.
+type Policy struct {
+	WorkloadID string `json:"workload_id"`
+	Namespace  string `json:"namespace"`
+	// Accepts are the only ports at which the pod is reached.
+	Accepts []Accept `json:"accepts,omitempty"`
+	// Reaches holds the connects to workloads that exist and admit this one.
+	Reaches  []Reach `json:"reaches,omitempty"`
+	Internet bool    `json:"internet,omitzero"`
+	CIDRs    []CIDR  `json:"cidrs,omitempty"`
+}
+
+// Port is a port number with its protocol.
+type Port struct {
+	Protocol spec.Protocol `json:"protocol"`
+	Number   uint16        `json:"number"`
+}
+
+// Accept is a port that a pod serves.
+type Accept struct {
+	Port Port `json:"port"`
+	// Nodes names the peers that may reach it. Which of a node's pods may is for that node to enforce,
+	// so a caller need not wait until its address is known everywhere.
+	Nodes []string `json:"nodes,omitempty"`
+	// AllNodes admits every peer, as a balanced public port must.
+	AllNodes bool `json:"all_nodes,omitzero"`
+	// Lease is the port of the node that leads to this pod alone.
+	Lease uint16 `json:"lease,omitzero"`
+}
+
+// Reach is one port of a service, at its stable address and at each unit's.
+type Reach struct {
+	WorkloadID string `json:"workload_id"`
+	Port       Port   `json:"port"`
+}
+
+// CIDR is a range outside the cluster. With no ports, all of it is open.
+type CIDR struct {
+	Range netip.Prefix `json:"range"`
+	Ports []Port       `json:"ports,omitempty"`
+}
+
+// NetworkStatus is a node's side of the network. Each one is whole, but for Refusals.
+type NetworkStatus struct {
+	// PublicKey and Endpoint are how peers reach the node's WireGuard.
+	PublicKey string         `json:"public_key"`
+	Endpoint  netip.AddrPort `json:"endpoint,omitzero"`
+	// PublicAddress is where clients reach its public ports.
+	PublicAddress netip.Addr `json:"public_address,omitzero"`
+	// Applied is the Sequence of this session that is in force.
+	Applied uint64 `json:"applied"`
+	// Warnings are troubles for the operator, each with its next step.
+	Warnings []string `json:"warnings,omitempty"`
+	// Refusals replaces the recent refusals of the pods that it names, by pod id.
+	Refusals map[string][]Refusal `json:"refusals,omitempty"`
+}
+
+// Refusal counts a pod's attempts at something that it does not connect to:
+// either a name that it looked up, or an address and port.
+type Refusal struct {
+	// Name is whatever the pod asked for, with unprintable bytes escaped.
+	Name    string     `json:"name,omitzero"`
+	Address netip.Addr `json:"address,omitzero"`
+	// Port is unset for protocols other than TCP and UDP.
+	Port  Port   `json:"port,omitzero"`
+	Count uint64 `json:"count"`
+}

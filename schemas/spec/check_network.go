@@ -1,0 +1,76 @@
+package spec
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+
+	"github.com/zero/zero/schemas/strict"
+)
+
+// Unreachable lists the ranges that no connects entry opens: this host, loopback, link-local, multicast and reserved.
+var Unreachable = []netip.Prefix{
+	netip.MustParsePrefix("0.0.0.0/8"),
+	netip.MustParsePrefix("127.0.0.0/8"),
+	netip.MustParsePrefix("169.254.0.0/16"),
+	netip.MustParsePrefix("224.0.0.0/3"),
+}
+
+// exposure checks whom each port is opened to.
+func (c *checker) exposure(listens []Listen) {
+	taken := map[Port]bool{}
+	for i, listen := range listens {
+		field := strict.Index("pod.listens", i)
+		for j, caller := range listen.From {
+			c.name(strict.Index(field+".from", j)+".namespace", caller.Namespace)
+			c.name(strict.Index(field+".from", j)+".workload", caller.Workload)
+		}
+		if listen.Public == nil {
+			continue
+		}
+		c.oneOf(field+".public", []string{"port", "per_unit"}, listen.Public.Port != 0, listen.Public.PerUnit)
+		port := Port{listen.Public.Port, cmp.Or(listen.Protocol, TCP)}
+		if port.Port != 0 && taken[port] {
+			c.fault(field+".public.port", "unique", "another entry has this public port and protocol")
+		}
+		taken[port] = true
+	}
+}
+
+func (c *checker) connects(connects []Connect) {
+	for i, connect := range connects {
+		field, hasPort := strict.Index("pod.connects", i), connect.Port != PortRef{}
+		c.oneOf(field, []string{"workload", "internet", "cidr"}, connect.Workload != "", connect.Internet, connect.CIDR != "")
+		c.needs(field+".namespace", connect.Namespace != "", "workload", connect.Workload != "")
+		c.needs(field+".port", hasPort, "workload; a cidr takes ports", connect.Workload != "")
+		c.needs(field+".ports", len(connect.Ports) > 0, "cidr; a workload takes port", connect.CIDR != "")
+		for _, name := range [][2]string{{".workload", connect.Workload}, {".namespace", connect.Namespace}, {".port", connect.Port.Name}} {
+			if name[1] != "" {
+				c.name(field+name[0], name[1])
+			}
+		}
+		if connect.Workload != "" && !hasPort {
+			c.fault(field+".port", "required", "name the port of the workload's listens that this pod reaches")
+		}
+		if connect.CIDR != "" {
+			c.cidr(field+".cidr", connect.CIDR)
+		}
+	}
+}
+
+func (c *checker) cidr(field, text string) {
+	prefix, err := parseRange(text)
+	if err != nil || !prefix.Addr().Is4() {
+		c.fault(field, "cidr", "must be a range of IPv4 addresses, such as 192.168.1.0/24")
+		return
+	}
+	if meant := prefix.Masked().String(); meant != text {
+		c.fault(field, "cidr", fmt.Sprintf("a range is its first address and a length; did you mean %q?", meant), meant)
+		return
+	}
+	for _, closed := range Unreachable {
+		if closed.Bits() <= prefix.Bits() && closed.Contains(prefix.Addr()) {
+			c.fault(field, "reserved", fmt.Sprintf("no pod can reach %s; remove this entry", closed))
+		}
+	}
+}

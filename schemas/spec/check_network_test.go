@@ -1,0 +1,32 @@
+package spec
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+func TestNetworkRules(t *testing.T) {
+	for _, test := range []struct{ pod, want, says string }{
+		{pod: `"connects": [{"workload": "db", "port": "sql"}, {"workload": "db", "namespace": "data", "port": 5432}, {"internet": true},
+			{"cidr": "0.0.0.0/0"}, {"cidr": "10.1.2.3/32", "ports": [{"port": 53, "protocol": "udp"}, {"port": 443}]}]`},
+		{pod: `"connects": [{}, {"internet": false}, {"internet": true, "cidr": "10.0.0.0/8"}]`, want: "[0] one_of; [1] one_of; [2] one_of"},
+		{pod: `"connects": [{"workload": "DB", "namespace": "a.b"}]`, want: "[0].namespace name; [0].port required; [0].workload name"},
+		{pod: `"connects": [{"internet": true, "namespace": "a", "port": 1, "ports": [{"port": 1}]}]`, want: "[0].namespace dependent; [0].port dependent; [0].ports dependent"},
+		{pod: `"connects": [{"cidr": "10.1.2.3/8"}]`, want: "[0].cidr cidr", says: `"10.0.0.0/8"`},
+		{pod: `"connects": [{"cidr": "10.1.2.3"}]`, want: "[0].cidr cidr", says: `"10.1.2.3/32"`},
+		{pod: `"connects": [{"cidr": "fd00::/8"}, {"cidr": "example.com"}, {"cidr": "169.254.7.0/24"}]`, want: "[0].cidr cidr; [1].cidr cidr; [2].cidr reserved"},
+		{pod: `"connects": [{"cidr": "10.0.0.0/8", "ports": []}, {"cidr": "10.0.0.0/8", "ports": [{"port": 0}]}]`, want: "[0].ports length; [1].ports[0].port range"},
+		{pod: `"listens": [{"name": "a", "port": 1, "public": {"port": 443}, "from": [{"namespace": "shop", "workload": "web"}]},
+			{"name": "b", "port": 1, "protocol": "udp", "public": {"port": 443}}, {"name": "c", "port": 2, "public": {"per_unit": true}}]`},
+		{pod: `"listens": [{"name": "a", "port": 1, "public": {"port": 443}}, {"name": "b", "port": 2, "public": {"port": 443}}]`, want: "[1].public.port unique"},
+		{pod: `"listens": [{"name": "a", "port": 1, "public": {}}, {"name": "b", "port": 2, "public": {"port": 1, "per_unit": true}}]`, want: "[0].public one_of; [1].public one_of"},
+		{pod: `"listens": [{"name": "a", "port": 1, "from": [{"namespace": "*", "workload": "web"}]}]`, want: "[0].from[0].namespace name"},
+	} {
+		_, faults := Decode(document("", test.pod, ""))
+		got := strings.NewReplacer("pod.connects", "", "pod.listens", "").Replace(summary(faults))
+		if got != test.want || !strings.Contains(fmt.Sprint(faults), test.says) {
+			t.Errorf("%s\n got %s\nwant %s, saying %q\n%v", test.pod, got, test.want, test.says, faults)
+		}
+	}
+}

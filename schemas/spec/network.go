@@ -1,0 +1,54 @@
+package spec
+
+import (
+	"net/netip"
+	"strings"
+)
+
+// Public opens a port to clients outside the cluster. It has either port or per_unit.
+type Public struct {
+	// Port is opened on every node and balanced over the ready units, the node's own first.
+	Port int `json:"port,omitzero" jsonschema:"maximum=65535"`
+	// PerUnit leases each unit a port of its own on its node.
+	PerUnit bool `json:"per_unit,omitzero"`
+}
+
+// Connect is something that a pod may reach. It has one of workload, internet and cidr.
+type Connect struct {
+	// Workload is reached by its name, and one of its units by KEY.WORKLOAD.
+	Workload string `json:"workload,omitzero"`
+	// Namespace holds the workload, whose port must then name this one in from. Default: this workload's own.
+	Namespace string `json:"namespace,omitzero"`
+	// Port is the name or number of one of the workload's listens.
+	Port PortRef `json:"port,omitzero"`
+	// Internet is every public address but those of the cluster's nodes.
+	Internet bool `json:"internet,omitzero"`
+	// CIDR is a range of IPv4 addresses outside the cluster, such as 192.168.1.0/24.
+	CIDR string `json:"cidr,omitzero" jsonschema:"maxLength=64"`
+	// Ports narrows cidr. Default: every port and protocol.
+	Ports []Port `json:"ports,omitempty" jsonschema:"minItems=1,maxItems=64"`
+}
+
+// Port is a port number with its protocol.
+type Port struct {
+	// Port is the number.
+	Port int `json:"port" jsonschema:"minimum=1,maximum=65535"`
+	// Protocol is tcp or udp. Default: tcp.
+	Protocol Protocol `json:"protocol,omitzero"`
+}
+
+// Caller is a workload of another namespace.
+type Caller struct {
+	// Namespace holds the workload.
+	Namespace string `json:"namespace"`
+	// Workload is its name.
+	Workload string `json:"workload"`
+}
+
+// parseRange reads a range, or an address as the range that holds it alone.
+func parseRange(text string) (netip.Prefix, error) {
+	if !strings.Contains(text, "/") {
+		text += "/32"
+	}
+	return netip.ParsePrefix(text)
+}
