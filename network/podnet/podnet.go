@@ -16,7 +16,8 @@ import (
 )
 
 const (
-	namePrefix = "zv"
+	// NamePrefix starts the name of the node's end of every pod's link.
+	NamePrefix = "zv"
 	podSide    = "eth0"
 )
 
@@ -31,7 +32,7 @@ type Link struct {
 }
 
 // Name is the name of the node's end of a pod's link.
-func Name(pod string) string { return namePrefix + pod[:min(len(pod), 12)] }
+func Name(pod string) string { return NamePrefix + pod[:min(len(pod), 12)] }
 
 // Gateway is the node's own address in its subnet.
 func Gateway(subnet netip.Prefix) netip.Addr { return subnet.Masked().Addr().Next() }

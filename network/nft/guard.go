@@ -1,0 +1,66 @@
+package nft
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/google/nftables"
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	guardName = "zero_guard"
+	// passedMark is the bit by which the table tells the guard that it has judged a packet.
+	passedMark uint32 = 1 << 27
+)
+
+// Guard refuses every new flow of a pod that the table has not passed, and keeps open flows going.
+// It is a second table that the kernel ties to this process: nobody else can flush it, and it goes
+// when it is closed or the process ends. Hold it in the process that lives longest.
+func Guard() (io.Closer, error) {
+	conn, err := connect()
+	if err != nil {
+		return nil, err
+	}
+	if err := addGuard(conn); err != nil {
+		return nil, errors.Join(fmt.Errorf("adding the nftables table %q, which another Zero may hold: %w", guardName, err), conn.Close())
+	}
+	return conn, nil
+}
+
+func addGuard(conn *connection) error {
+	const owned = 2 // NFT_TABLE_F_OWNER, which the library cannot send
+	attributes, err := netlink.MarshalAttributes([]netlink.Attribute{
+		{Type: unix.NFTA_TABLE_NAME, Data: []byte(guardName + "\x00")},
+		{Type: unix.NFTA_TABLE_FLAGS, Data: []byte{0, 0, 0, owned}},
+	})
+	if err != nil {
+		return err
+	}
+	if _, err := conn.socket.SendMessages([]netlink.Message{
+		message(unix.NFNL_MSG_BATCH_BEGIN, 0, unix.AF_UNSPEC, unix.NFNL_SUBSYS_NFTABLES, nil),
+		message(unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_NEWTABLE, netlink.Acknowledge|netlink.Create|netlink.Excl, unix.NFPROTO_INET, 0, attributes),
+		message(unix.NFNL_MSG_BATCH_END, 0, unix.AF_UNSPEC, unix.NFNL_SUBSYS_NFTABLES, nil),
+	}); err != nil {
+		return err
+	}
+	if _, err := conn.socket.Receive(); err != nil {
+		return err
+	}
+
+	b := builder{conn.Conn, &nftables.Table{Name: guardName, Family: nftables.TableFamilyINet}}
+	b.refusal()
+	for name, hook := range map[string]*nftables.ChainHook{"forward": nftables.ChainHookForward, "input": nftables.ChainHookInput} {
+		rule := b.hook(name, nftables.ChainTypeFilter, hook, -9)
+		rule(known, accept)
+		rule(mark.has(passedMark), setMark(mark.masked(native(^passedMark)...)(first)), accept)
+		for _, ours := range []clause{fromPod, toPod, fromMesh, toMesh} {
+			rule(ours, refuse)
+		}
+	}
+	// The kernel translates open flows only while some NAT chain exists.
+	b.hook("keep_translating", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, -109)
+	return conn.commit()
+}

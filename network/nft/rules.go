@@ -1,0 +1,259 @@
+package nft
+
+import (
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/binaryutil"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+
+	"github.com/zero/zero/network/mesh"
+	"github.com/zero/zero/network/podnet"
+	"github.com/zero/zero/schemas/spec"
+)
+
+const (
+	tableName = "zero"
+	podLinks  = podnet.NamePrefix
+	meshLink  = mesh.LinkName
+
+	setHosts       = "hosts"
+	setOwners      = "owners"
+	setReaches     = "reaches"
+	setInternet    = "internet"
+	setRanges      = "ranges"
+	setRangePorts  = "range_ports"
+	setListens     = "listens"
+	setFromNode    = "from_node"
+	setFromAll     = "from_all"
+	setReady       = "ready"
+	setHairpin     = "hairpin"
+	setPublicPorts = "public_ports"
+	setRefused     = "refused"
+	setRefusers    = "refusers"
+
+	// MaxBalanced is how many units one port is balanced over.
+	MaxBalanced = 1 << 12
+	narrowWidth = 8
+)
+
+// notPublic is what IANA keeps off the internet, spec.Unreachable apart, and Azure's host services.
+var notPublic = []string{
+	"10.0.0.0/8", "100.64.0.0/10", "168.63.129.16/32", "172.16.0.0/12", "192.0.0.0/24", "192.168.0.0/16", "198.18.0.0/15",
+}
+
+// picker balances one kind of front.
+type picker struct {
+	name, targets, wide string
+	key                 []field
+}
+
+var (
+	servicePicker = picker{"pick", "targets", "wide", []field{destination, protocol, port}}
+	publicPicker  = picker{"pick_public", "public_targets", "public_wide", []field{protocol, port}}
+)
+
+func newSets(table *nftables.Table) map[string]*nftables.Set {
+	address, proto, service, slot := nftables.TypeIPAddr, nftables.TypeInetProto, nftables.TypeInetService, nftables.TypeMark
+	sets := map[string]*nftables.Set{}
+	add := func(name string, set nftables.Set, key ...nftables.SetDatatype) {
+		// With an id of its own, the library leaves its unguarded counter alone.
+		set.Table, set.Name, set.ID, set.KeyType = table, name, uint32(len(sets)+1), key[0]
+		if len(key) > 1 {
+			set.KeyType = nftables.MustConcatSetType(key...)
+		}
+		sets[name] = &set
+	}
+	plain, intervals := nftables.Set{}, nftables.Set{Interval: true, Concatenation: true}
+	targets := nftables.Set{IsMap: true, DataType: nftables.MustConcatSetType(address, service)}
+	add(setHosts, plain, address)
+	add(setOwners, nftables.Set{IsMap: true, DataType: nftables.TypeMark}, address)
+	add(setReaches, plain, address, nftables.TypeMark, proto, service)
+	add(setInternet, plain, address)
+	add(setRanges, intervals, address, address)
+	add(setRangePorts, intervals, address, address, proto, service)
+	add(setListens, plain, address, proto, service)
+	add(setFromAll, plain, address, proto, service)
+	add(setFromNode, plain, address, proto, service, address)
+	add(setReady, plain, address)
+	add(setHairpin, plain, address, address)
+	add(setPublicPorts, plain, proto, service)
+	add(servicePicker.targets, targets, address, proto, service, slot)
+	add(servicePicker.wide, plain, address, proto, service)
+	add(publicPicker.targets, targets, proto, service, slot)
+	add(publicPicker.wide, plain, proto, service)
+	recent := nftables.Set{Dynamic: true, HasTimeout: true, Timeout: RefusalMemory, Size: 1 << 15}
+	add(setRefused, recent, nftables.TypeIFName, address, proto, service)
+	recent.KeyByteOrder = binaryutil.NativeEndian
+	add(setRefusers, recent, nftables.TypeIFName)
+	return sets
+}
+
+func (b builder) rules(config Config, onlyRouter bool) {
+	b.refusal()
+	b.denial()
+	b.admission(config)
+	b.balancing(config)
+	b.forwarding(config, onlyRouter)
+}
+
+// denial records a refusal. Each pod adds destinations slowly, so that a scan cannot crowd the others out.
+func (b builder) denial() {
+	update := func(set string, statement expr.Any) clause {
+		return clause{&expr.Dynset{SrcRegKey: first, SetName: set, Operation: unix.NFT_DYNSET_OP_UPDATE, Exprs: []expr.Any{statement}}}
+	}
+	key := append(inLink(first), load(first+unix.IFNAMSIZ/4, destination, protocol, port)...)
+	count := slices.Concat(key, update(setRefused, &expr.Counter{}))
+	rule := b.chain("deny")
+	rule(clause{
+		&expr.Limit{Rate: uint64(time.Second / refusalPause), Unit: expr.LimitTimeSecond, Burst: 1},
+		&expr.Log{Key: 1 << unix.NFTA_LOG_GROUP, Group: logGroup},
+	})
+	rule(key, in(setRefused), count, refuse)
+	rule(inLink(first), update(setRefusers, &expr.Limit{Rate: 2, Unit: expr.LimitTimeMinute, Burst: 16}), count)
+	rule(refuse)
+}
+
+// admission judges the first packet of a flow from a pod or a peer, before any address is translated.
+func (b builder) admission(config Config) {
+	deny := goTo("deny")
+	unmark := setMark(constant(native(0)))
+
+	// The mark holds the destination's service for the length of this chain.
+	rule := b.chain("to_cluster")
+	rule(destination.is(config.Ranges.Services.Addr().AsSlice()...), refuse)
+	rule(unmark)
+	rule(setMark(mapped(setOwners, destination)))
+	rule(in(setReaches, source, mark, protocol, port), unmark, accept)
+	rule(unmark, deny)
+
+	rule = b.chain("from_pod")
+	rule(not(fresh), drop)
+	gateway := destination.is(podnet.Gateway(config.Subnet).AsSlice()...)
+	rule(gateway, udp, port.is(0, 53), accept)
+	for _, open := range append([]uint16{53}, config.NodePorts...) {
+		rule(gateway, tcp, port.is(byte(open>>8), byte(open)), accept)
+	}
+	rule(toSelf, deny)
+	rule(destination.within(config.Ranges.Services), goTo("to_cluster"))
+	rule(destination.within(config.Ranges.Pods), goTo("to_cluster"))
+	for _, closed := range spec.Unreachable {
+		rule(destination.within(closed), deny)
+	}
+	rule(in(setRanges, source, destination), accept)
+	rule(in(setRangePorts, source, destination, protocol, port), accept)
+	for _, private := range notPublic {
+		rule(destination.within(netip.MustParsePrefix(private)), deny)
+	}
+	rule(in(setInternet, source), not(in(setHosts, destination)), accept)
+	rule(deny)
+
+	rule = b.chain("from_mesh")
+	rule(not(fresh), drop)
+	rule(tagged, not(in(setReady, destination)), refuse)
+	rule(in(setFromAll, destination, protocol, port), accept)
+	rule(in(setFromNode, destination, protocol, port, source.masked(net.CIDRMask(config.Subnet.Bits(), 32)...)), accept)
+	rule(refuse)
+
+	// Before connection tracking, so that a forged packet cannot pass as part of another's flow.
+	rule = b.hook("sources", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, -310)
+	rule(fromPod, ipv4, not(forged), accept)
+	rule(fromPod, drop)
+	rule(fromMesh, accept)
+	rule(fromSelf, accept)
+	for _, inside := range []netip.Prefix{config.Ranges.Pods, config.Ranges.Services} {
+		rule(source.within(inside), drop)
+		rule(destination.within(inside), drop)
+	}
+
+	rule = b.hook("admit", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, -160)
+	rule(known, accept)
+	rule(fromPod, goTo("from_pod"))
+	rule(fromMesh, goTo("from_mesh"))
+}
+
+// picker draws slots until one holds a target, halving the range as it goes. Targets fill slots from 0
+// up, so each draw from a range that holds them all is fair, and under 1% of flows get to a smaller one.
+// A chain for each count would be exact, but the kernel walks a whole verdict map at each change of it.
+func (b builder) picker(p picker) {
+	draw := func(rule chain, width uint32, times int) {
+		for range times {
+			rule(ipv4, mapped(p.targets, append(slices.Clone(p.key), random(width))...),
+				clause{&expr.NAT{Type: expr.NATTypeDestNAT, Family: unix.NFPROTO_IPV4, RegAddrMin: first, RegProtoMin: first + 1}})
+		}
+	}
+	rule := b.chain(p.name + "_wide")
+	for width := uint32(MaxBalanced); width > narrowWidth; width /= 2 {
+		draw(rule, width, 5)
+	}
+	rule = b.chain(p.name)
+	rule(in(p.wide, p.key...), jump(p.name+"_wide"))
+	draw(rule, narrowWidth, 6)
+	draw(rule, 4, 4)
+	draw(rule, 2, 1)
+	draw(rule, 1, 1)
+	rule(refuse)
+}
+
+func (b builder) balancing(config Config) {
+	b.picker(servicePicker)
+	b.picker(publicPicker)
+	rule := b.chain("balance")
+	rule(destination.within(config.Ranges.Services), goTo(servicePicker.name))
+	rule(fromPod, back)
+	rule(in(setPublicPorts, protocol, port), toSelf, not(destination.within(netip.MustParsePrefix("127.0.0.0/8"))), goTo(publicPicker.name))
+	b.hook("arriving", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, -110)(jump("balance"))
+	b.hook("own", nftables.ChainTypeNAT, nftables.ChainHookOutput, -110)(jump("balance"))
+
+	asGateway := append(constant(podnet.Gateway(config.Subnet).AsSlice()),
+		&expr.NAT{Type: expr.NATTypeSourceNAT, Family: unix.NFPROTO_IPV4, RegAddrMin: first, FullyRandom: true})
+	rule = b.hook("leaving", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, 90)
+	rule(toMesh, not(source.within(config.Subnet)), asGateway)
+	rule(toPod, in(setHairpin, source, destination), asGateway)
+	rule(source.within(config.Subnet), not(destination.within(config.Ranges.Pods)), not(toSelf), clause{&expr.Masq{FullyRandom: true}})
+}
+
+func (b builder) forwarding(config Config, onlyRouter bool) {
+	rule := b.chain("pass")
+	rule(setMark(mark.rewritten(native(^passedMark), native(passedMark))(first)), accept)
+	pass := goTo("pass")
+
+	rule = b.chain("to_pod")
+	rule(not(fresh), drop)
+	rule(not(in(setListens, destination, protocol, port)), refuse)
+	rule(fromPod, pass)
+	rule(fromMesh, pass)
+	rule(translated, pass)
+	rule(drop)
+
+	rule = b.hook("forward", nftables.ChainTypeFilter, nftables.ChainHookForward, -10)
+	rule(tcp, syn, source.within(config.Ranges.Pods), clampMSS)
+	rule(tcp, syn, destination.within(config.Ranges.Pods), clampMSS)
+	rule(known, accept)
+	rule(toPod, goTo("to_pod"))
+	rule(toMesh, translated, tag, pass)
+	rule(toMesh, fromPod, pass)
+	rule(destination.within(config.Ranges.Pods), refuse)
+	rule(fromPod, pass)
+	rule(fromMesh, refuse)
+	if onlyRouter {
+		// Container and VM managers that start later find forwarding on, and bring their own rules.
+		rule(translated, accept)
+		for _, prefix := range []string{"docker", "br-", "podman", "virbr", "lxdbr", "incusbr"} {
+			rule(inLink.is([]byte(prefix)...), accept)
+		}
+		rule(ipv4, drop)
+	}
+
+	rule = b.hook("input", nftables.ChainTypeFilter, nftables.ChainHookInput, -10)
+	rule(known, accept)
+	rule(fromPod, pass)
+	rule(fromSelf, destination.within(config.Ranges.Pods), not(toSelf), refuse)
+
+	rule = b.hook("output", nftables.ChainTypeFilter, nftables.ChainHookOutput, -10)
+	rule(fresh, translated, destination.within(config.Ranges.Pods), not(destination.within(config.Subnet)), tag)
+}

@@ -1,0 +1,237 @@
+// Package nft keeps a node's firewall and load balancer in one nftables table.
+//
+// The rules never change. Pods and services are elements of sets and maps, so a
+// packet and a change each cost the same however many there are.
+package nft
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/spec"
+)
+
+// Change is desired state. An entry replaces the one of the same key, and nil removes it.
+// Every address is IPv4.
+type Change struct {
+	// Hosts, unless nil, replaces the addresses that Internet leaves out.
+	Hosts    []netip.Addr
+	Pods     map[string]*Pod
+	Services map[string]*Service
+}
+
+// Pod is a pod of this node.
+type Pod struct {
+	Address netip.Addr
+	// Ready lets in the connections that other nodes balance.
+	Ready    bool
+	Accepts  []Accept
+	Reaches  []Reach
+	Internet bool
+	CIDRs    []link.CIDR
+}
+
+// Accept is a port that a pod serves: to the local pods that reach it, and to some nodes.
+type Accept struct {
+	Port     link.Port
+	Subnets  []netip.Prefix
+	AllNodes bool
+	// Lease is a public port that leads to this one.
+	Lease uint16
+}
+
+// Reach is a port of the service with this address, and of its units.
+type Reach struct {
+	Service netip.Addr
+	Port    link.Port
+}
+
+// Service is a workload's addresses, and where their traffic goes.
+type Service struct {
+	Address netip.Addr
+	Units   []netip.Addr
+	Fronts  map[Front]Targets
+}
+
+// Front is a balanced port. With no address, it is public: a port of each of the node's own.
+type Front struct {
+	Address netip.Addr
+	Port    link.Port
+}
+
+// Targets are where a front's traffic goes.
+type Targets struct {
+	// Balanced share new flows. Only the first MaxBalanced get any.
+	Balanced []netip.AddrPort
+	// Kept keep the UDP flows that they have.
+	Kept []netip.AddrPort
+}
+
+// element names a key of a set or map.
+type element struct{ set, key string }
+
+// part is what one pod or service puts in the kernel.
+type part struct {
+	elements map[element]string
+	fronts   map[Front]Targets
+	pod      *Pod
+}
+
+func newPart() part { return part{elements: map[element]string{}, fronts: map[Front]Targets{}} }
+
+func (p part) add(set, key string) { p.elements[element{set, key}] = "" }
+
+func hostsPart(hosts []netip.Addr) part {
+	p := newPart()
+	for _, host := range hosts {
+		p.add(setHosts, addressKey(host))
+	}
+	return p
+}
+
+func podPart(pod *Pod) part {
+	if pod == nil {
+		return part{}
+	}
+	p, self := newPart(), addressKey(pod.Address)
+	p.pod = pod
+	p.add(setHairpin, self+self)
+	if pod.Ready {
+		p.add(setReady, self)
+	}
+	if pod.Internet {
+		p.add(setInternet, self)
+	}
+	for _, accept := range pod.Accepts {
+		port := self + portKey(accept.Port)
+		p.add(setListens, port)
+		if accept.AllNodes {
+			p.add(setFromAll, port)
+		}
+		for _, subnet := range accept.Subnets {
+			p.add(setFromNode, port+addressKey(subnet.Masked().Addr()))
+		}
+		if accept.Lease != 0 {
+			p.addFront(Front{Port: link.Port{Protocol: accept.Port.Protocol, Number: accept.Lease}},
+				Targets{Balanced: []netip.AddrPort{netip.AddrPortFrom(pod.Address, accept.Port.Number)}})
+		}
+	}
+	for _, reach := range pod.Reaches {
+		p.add(setReaches, self+addressKey(reach.Service)+portKey(reach.Port))
+	}
+	p.addRanges(self, pod.CIDRs)
+	return p
+}
+
+// addRanges leaves out each range that lies in another, since an interval set refuses overlaps.
+func (p part) addRanges(self string, cidrs []link.CIDR) {
+	byPort := map[link.Port][]netip.Prefix{}
+	for _, cidr := range cidrs {
+		ports := cidr.Ports
+		if len(ports) == 0 {
+			ports = []link.Port{{}}
+		}
+		for _, port := range ports {
+			byPort[port] = append(byPort[port], cidr.Range.Masked())
+		}
+	}
+	for port, ranges := range byPort {
+		set, suffix := setRanges, ""
+		if port != (link.Port{}) {
+			set, suffix = setRangePorts, portKey(port)
+		}
+		slices.SortFunc(ranges, func(a, b netip.Prefix) int { return a.Bits() - b.Bits() })
+		for i, r := range ranges {
+			if !slices.ContainsFunc(ranges[:i], r.Overlaps) {
+				first := binary.BigEndian.Uint32(r.Addr().AsSlice())
+				last := binary.BigEndian.AppendUint32(nil, first|^uint32(0)>>r.Bits())
+				p.add(set, self+addressKey(r.Addr())+suffix+self+string(last)+suffix)
+			}
+		}
+	}
+}
+
+func servicePart(service *Service, old part) part {
+	if service == nil {
+		return part{}
+	}
+	p, self := newPart(), addressKey(service.Address)
+	p.elements[element{setOwners, self}] = self
+	for _, unit := range service.Units {
+		p.elements[element{setOwners, addressKey(unit)}] = self
+	}
+	for front, targets := range service.Fronts {
+		targets.Balanced = arrange(old.fronts[front].Balanced, targets.Balanced)
+		p.addFront(front, targets)
+	}
+	return p
+}
+
+func (p part) addFront(front Front, targets Targets) {
+	p.fronts[front] = targets
+	picker, key := publicPicker, portKey(front.Port)
+	if front.Address.IsValid() {
+		picker, key = servicePicker, addressKey(front.Address)+key
+	} else {
+		p.add(setPublicPorts, key)
+	}
+	if len(targets.Balanced) > narrowWidth {
+		p.add(picker.wide, key)
+	}
+	for i, target := range targets.Balanced[:min(len(targets.Balanced), MaxBalanced)] {
+		slot := string(binary.NativeEndian.AppendUint32(nil, uint32(i)))
+		p.elements[element{picker.targets, key + slot}] = addressKey(target.Addr()) + numberKey(target.Port())
+	}
+}
+
+// arrange orders the wanted targets so that as many as can keep their slots.
+func arrange(old, wanted []netip.AddrPort) []netip.AddrPort {
+	unplaced := make(map[netip.AddrPort]bool, len(wanted))
+	for _, target := range wanted {
+		unplaced[target] = true
+	}
+	slots := make([]netip.AddrPort, len(unplaced))
+	for i, target := range old[:min(len(old), len(slots))] {
+		if unplaced[target] {
+			slots[i], unplaced[target] = target, false
+		}
+	}
+	free := 0
+	for _, target := range wanted {
+		if unplaced[target] {
+			for slots[free].IsValid() {
+				free++
+			}
+			slots[free], unplaced[target] = target, false
+		}
+	}
+	return slots
+}
+
+// Each field of a key is padded to four bytes.
+
+func addressKey(address netip.Addr) string { return string(address.AsSlice()) }
+
+func numberKey(port uint16) string { return string([]byte{byte(port >> 8), byte(port), 0, 0}) }
+
+func portKey(port link.Port) string {
+	protocol := byte(unix.IPPROTO_TCP)
+	if port.Protocol == spec.UDP {
+		protocol = unix.IPPROTO_UDP
+	}
+	return string([]byte{protocol, 0, 0, 0}) + numberKey(port.Number)
+}
+
+func portOf(protocol uint8, number uint16) link.Port {
+	switch protocol {
+	case unix.IPPROTO_TCP:
+		return link.Port{Protocol: spec.TCP, Number: number}
+	case unix.IPPROTO_UDP:
+		return link.Port{Protocol: spec.UDP, Number: number}
+	}
+	return link.Port{}
+}
