@@ -1,0 +1,220 @@
+// Package routes is the agent's hold on the node's network. It joins what control says with what
+// the agent knows of its own pods, and keeps the firewall, DNS and the mesh in step with both.
+package routes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/zero/zero/network/dns"
+	"github.com/zero/zero/network/mesh"
+	"github.com/zero/zero/network/nft"
+	"github.com/zero/zero/network/podnet"
+	"github.com/zero/zero/schemas/link"
+)
+
+const (
+	retryPause    = time.Second
+	keeperTimeout = 5 * time.Second
+)
+
+// Keeper is the process that outlives the agent.
+type Keeper interface {
+	// ApplyNames calls dns.Server.Apply.
+	ApplyNames(context.Context, dns.State) error
+	// StartMesh calls mesh.Userspace.Start.
+	StartMesh(context.Context) error
+}
+
+// Config is what stays the same while the agent runs.
+type Config struct {
+	// Node is this node's name.
+	Node     string
+	Firewall nft.Config
+	// KeyFile keeps the node's WireGuard key.
+	KeyFile string
+	// Endpoint is where peers reach the node. WireGuard listens on its port.
+	Endpoint      netip.AddrPort
+	PublicAddress netip.Addr
+	// Reserved are ports of the machine that no public port may take, such as SSH's and control's.
+	Reserved []link.Port
+	// Upstreams replace the machine's own resolvers.
+	Upstreams []netip.AddrPort
+	Keeper    Keeper
+}
+
+// Routes is safe for concurrent use. Its setters only take note: Run does the work, and Sync waits for it.
+type Routes struct {
+	config  Config
+	gateway netip.Addr
+	table   *nft.Table
+	mesh    mesh.Mesh
+	wake    chan struct{}
+	changed chan struct{}
+
+	mutex sync.Mutex
+	model *model
+	// next ends when all that has been noted so far has been tried.
+	next   *round
+	status status
+}
+
+type round struct {
+	done chan struct{}
+	err  error
+}
+
+// New checks the ranges against the machine's routes, and changes nothing.
+func New(config Config) (*Routes, error) {
+	key, err := mesh.LoadKey(config.KeyFile)
+	if err != nil {
+		return nil, err
+	}
+	table, err := nft.Open(config.Firewall)
+	if err != nil {
+		return nil, err
+	}
+	gateway := podnet.Gateway(config.Firewall.Subnet)
+	return &Routes{
+		config: config, gateway: gateway, table: table, model: newModel(config), status: newStatus(),
+		mesh: mesh.Mesh{Key: key, Port: config.Endpoint.Port(), Gateway: gateway, StartUserspace: config.Keeper.StartMesh},
+		wake: make(chan struct{}, 1), changed: make(chan struct{}, 1), next: &round{done: make(chan struct{})},
+	}, nil
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+func (r *Routes) note(change func()) {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	change()
+	signal(r.wake)
+}
+
+// Update takes control's message, and keeps what it points to. A malformed one is refused whole.
+func (r *Routes) Update(update link.Network) (err error) {
+	r.note(func() { err = r.model.update(update) })
+	return err
+}
+
+// Snapshot is all that control has said, as one message that Update takes. It is nil until control's first.
+func (r *Routes) Snapshot() *link.Network {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	return r.model.snapshot()
+}
+
+// AddPod gives a pod its address. Sync before its first process starts.
+func (r *Routes) AddPod(id string, address netip.Addr) (err error) {
+	r.note(func() { err = r.model.addPod(id, address) })
+	return err
+}
+
+// SetReady says whether a pod may get balanced traffic. No means no, whatever control and other nodes believe.
+func (r *Routes) SetReady(id string, ready bool) { r.note(func() { r.model.setReady(id, ready) }) }
+
+// RemovePod closes a pod's address and forgets its flows.
+func (r *Routes) RemovePod(id string) {
+	r.note(func() {
+		r.model.removePod(id)
+		r.status.forget(id)
+	})
+}
+
+// KeeperRestarted has the keeper told everything again.
+func (r *Routes) KeeperRestarted() {
+	r.note(func() { r.model.dirty.allNames, r.model.dirty.peers = true, true })
+}
+
+// Sync waits until the firewall and DNS hold all that has been noted, which takes control's first snapshot.
+// After an error, Run goes on trying.
+func (r *Routes) Sync(ctx context.Context) error {
+	var awaited *round
+	r.note(func() { awaited = r.next })
+	select {
+	case <-awaited.done:
+		return awaited.err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Run works until the context ends, and leaves the network as it is. Call it once, after adding the pods that already run.
+func (r *Routes) Run(ctx context.Context) {
+	defer r.table.Close()
+	var retry, expiry <-chan time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-r.table.Refused:
+			expiry = r.readRefusals()
+			continue
+		case <-expiry:
+			expiry = r.readRefusals()
+			continue
+		case <-r.table.Disturbed:
+		case <-r.wake:
+		case <-retry:
+		}
+		if retry = nil; r.apply(ctx) != nil {
+			retry = time.After(retryPause)
+		}
+	}
+}
+
+// apply does in one step whatever was noted while the last was under way.
+func (r *Routes) apply(ctx context.Context) error {
+	r.mutex.Lock()
+	if !r.model.known {
+		r.mutex.Unlock()
+		return nil
+	}
+	current, work := r.next, r.model.takeWork()
+	r.next = &round{done: make(chan struct{})}
+	r.mutex.Unlock()
+
+	ctx, cancel := context.WithTimeout(ctx, keeperTimeout)
+	defer cancel()
+	tableErr := r.table.Apply(work.firewall)
+	var namesErr, meshErr error
+	if names := work.names; names.Snapshot || len(names.Pods)+len(names.Workloads) > 0 {
+		names.Version, names.Listen, names.Upstreams = dns.Version, netip.AddrPortFrom(r.gateway, 53), r.config.Upstreams
+		if err := r.config.Keeper.ApplyNames(ctx, names); err != nil {
+			namesErr = fmt.Errorf("updating DNS: %w", err)
+		}
+	}
+	if work.peers != nil {
+		// No peer is let in while there may be no firewall.
+		if meshErr = tableErr; meshErr == nil {
+			meshErr = r.mesh.Apply(ctx, work.peers)
+		}
+	}
+
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	r.model.dirty.allNames = r.model.dirty.allNames || namesErr != nil
+	r.model.dirty.peers = r.model.dirty.peers || meshErr != nil
+	applied := r.status.applied
+	if tableErr == nil && work.session == r.model.session {
+		applied = progress{work.session, work.sequence}
+	}
+	if r.status.set(applied, append(r.model.warnings(), r.table.Warnings()...), tableErr, namesErr, meshErr) {
+		signal(r.changed)
+	}
+	current.err = errors.Join(tableErr, namesErr)
+	close(current.done)
+	return errors.Join(current.err, meshErr)
+}
+
+// Remove takes the firewall and the mesh off the machine, once Run has ended and the pods are gone.
+func Remove(runDir string) error { return errors.Join(mesh.Remove(), nft.Remove(runDir)) }

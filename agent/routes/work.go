@@ -1,0 +1,182 @@
+package routes
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"reflect"
+	"slices"
+
+	"github.com/zero/zero/network/dns"
+	"github.com/zero/zero/network/nft"
+	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/spec"
+)
+
+// work is the desired state of whatever was out of date.
+type work struct {
+	session, sequence uint64
+	firewall          nft.Change
+	names             dns.State
+	peers             []link.Peer // nil if they have not changed
+}
+
+func (m *model) takeWork() work {
+	dirty := m.dirty
+	m.dirty = newDirty()
+	w := work{
+		session: m.session, sequence: m.sequence,
+		firewall: nft.Change{Pods: map[string]*nft.Pod{}, Services: map[string]*nft.Service{}},
+		names:    dns.State{Pods: map[netip.Addr]*dns.Pod{}, Workloads: map[string]*dns.Workload{}},
+	}
+	if dirty.hosts {
+		w.firewall.Hosts = slices.DeleteFunc(append([]netip.Addr{}, m.hosts...), func(host netip.Addr) bool { return !host.Is4() })
+	}
+	if dirty.peers {
+		w.peers = []link.Peer{}
+		for _, peer := range m.peers {
+			w.peers = append(w.peers, *peer)
+		}
+	}
+	if dirty.allPods {
+		for id := range m.pods {
+			dirty.pods[id] = true
+		}
+	}
+	for _, address := range dirty.freed {
+		tell(m.namedPods, w.names.Pods, address, nil)
+	}
+	for id := range dirty.pods {
+		rules, names := m.resolvePod(id)
+		w.firewall.Pods[id] = rules
+		if rules != nil {
+			tell(m.namedPods, w.names.Pods, rules.Address, names)
+		}
+	}
+	for id := range dirty.services {
+		rules, names := m.resolveService(id)
+		w.firewall.Services[id] = rules
+		tell(m.namedWorkloads, w.names.Workloads, id, names)
+	}
+	if dirty.allNames {
+		w.names = dns.State{Snapshot: true, Pods: maps.Clone(m.namedPods), Workloads: maps.Clone(m.namedWorkloads)}
+	}
+	return w
+}
+
+// tell adds a value to a change, unless it has been told already.
+func tell[K comparable, V any](told, change map[K]*V, key K, value *V) {
+	if reflect.DeepEqual(told[key], value) {
+		return
+	}
+	if told[key], change[key] = value, value; value == nil {
+		delete(told, key)
+	}
+}
+
+func (m *model) resolvePod(id string) (*nft.Pod, *dns.Pod) {
+	delete(m.reserved, "pod "+id)
+	p, policy := m.pods[id], m.policies[id]
+	if p == nil {
+		return nil, nil
+	}
+	if policy == nil {
+		policy = &link.Policy{}
+	}
+	rules := &nft.Pod{Address: p.address, Ready: p.ready, Internet: policy.Internet, CIDRs: policy.CIDRs}
+	names := &dns.Pod{ID: id, Namespace: policy.Namespace, Connects: map[string]string{}, Outside: policy.Internet || len(policy.CIDRs) > 0}
+	for _, accept := range policy.Accepts {
+		resolved := nft.Accept{Port: accept.Port, AllNodes: accept.AllNodes}
+		if m.mayOpen("pod "+id, "the pod "+id, link.Port{Protocol: accept.Port.Protocol, Number: accept.Lease}) {
+			resolved.Lease = accept.Lease
+		}
+		for _, node := range accept.Nodes {
+			if peer := m.peers[node]; peer != nil {
+				resolved.Subnets = append(resolved.Subnets, peer.Subnet)
+			}
+		}
+		rules.Accepts = append(rules.Accepts, resolved)
+	}
+	for _, reach := range policy.Reaches {
+		if service := m.services[reach.WorkloadID]; service != nil {
+			rules.Reaches = append(rules.Reaches, nft.Reach{Service: service.Address, Port: reach.Port})
+			names.Connects[service.Name+"."+service.Namespace] = reach.WorkloadID
+		}
+	}
+	return rules, names
+}
+
+func (m *model) resolveService(id string) (*nft.Service, *dns.Workload) {
+	delete(m.reserved, "service "+id)
+	service := m.services[id]
+	if service == nil {
+		return nil, nil
+	}
+	rules := &nft.Service{Address: service.Address, Fronts: map[nft.Front]nft.Targets{}}
+	names := &dns.Workload{Address: service.Address, Units: map[string]netip.Addr{}}
+	var units []link.Endpoint
+	for key, endpoint := range m.endpoints[id] {
+		names.Units[key] = m.config.Firewall.Ranges.Services.Addr()
+		if unit := m.withLocalFacts(*endpoint); unit.Address.IsValid() {
+			names.Units[key], rules.Units, units = unit.Address, append(rules.Units, unit.Address), append(units, unit)
+		}
+	}
+	for _, port := range service.Ports {
+		all, localFirst := m.targets(units, port)
+		rules.Fronts[nft.Front{Address: service.Address, Port: link.Port{Protocol: port.Protocol, Number: port.Port}}] = all
+		public := link.Port{Protocol: port.Protocol, Number: port.Public}
+		if m.mayOpen("service "+id, service.Namespace+"/"+service.Name, public) {
+			rules.Fronts[nft.Front{Port: public}] = localFirst
+		}
+	}
+	return rules, names
+}
+
+// withLocalFacts gives this node the last word on its own pods, and on its own addresses.
+func (m *model) withLocalFacts(endpoint link.Endpoint) link.Endpoint {
+	if p := m.pods[endpoint.Pod]; p != nil {
+		endpoint.Address, endpoint.Balanced = p.address, endpoint.Balanced && p.ready
+	} else if endpoint.Node == m.config.Node || m.config.Firewall.Subnet.Contains(endpoint.Address) {
+		endpoint.Address = netip.Addr{}
+	}
+	return endpoint
+}
+
+func (m *model) targets(units []link.Endpoint, port link.ServicePort) (all, localFirst nft.Targets) {
+	var local []netip.AddrPort
+	for _, unit := range units {
+		number := port.Port
+		if unit.Ports != nil {
+			number = unit.Ports[port.Name]
+		}
+		switch target := netip.AddrPortFrom(unit.Address, number); {
+		case number == 0:
+		case unit.Balanced:
+			all.Balanced = append(all.Balanced, target)
+			if m.pods[unit.Pod] != nil {
+				local = append(local, target)
+			}
+		case unit.Protected:
+			all.Kept = append(all.Kept, target)
+		}
+	}
+	if len(local) == 0 {
+		return all, all
+	}
+	return all, nft.Targets{Balanced: local, Kept: slices.Concat(all.Balanced, all.Kept)}
+}
+
+// mayOpen reports whether a public port is wanted and free to take.
+func (m *model) mayOpen(owner, name string, port link.Port) bool {
+	if port.Number == 0 {
+		return false
+	}
+	if port != (link.Port{Protocol: spec.UDP, Number: m.config.Endpoint.Port()}) && !slices.Contains(m.config.Reserved, port) {
+		return true
+	}
+	m.reserved[owner] = append(m.reserved[owner],
+		fmt.Sprintf("the public port %d/%s of %s is closed here, since the node itself uses it; choose another", port.Number, port.Protocol, name))
+	return false
+}
+
+func (m *model) warnings() []string { return slices.Concat(slices.Collect(maps.Values(m.reserved))...) }

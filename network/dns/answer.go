@@ -1,0 +1,158 @@
+package dns
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/miekg/dns"
+
+	"github.com/zero/zero/schemas/link"
+)
+
+const (
+	// A unit's address changes with its pod, and a workload's when it is deleted and made again.
+	ttlSeconds      = 1
+	maxUDPBytes     = 1232
+	upstreamTimeout = 2 * time.Second
+)
+
+func (s *Server) serve(w dns.ResponseWriter, query *dns.Msg) {
+	_, overTCP := w.RemoteAddr().(*net.TCPAddr)
+	reply := s.answer(addressOf(w.RemoteAddr()), query, overTCP)
+	reply.Id, reply.RecursionAvailable = query.Id, true
+	reply.Extra = slices.DeleteFunc(reply.Extra, func(record dns.RR) bool { return record.Header().Rrtype == dns.TypeOPT })
+	size := dns.MinMsgSize
+	if options := query.IsEdns0(); options != nil {
+		size = min(int(options.UDPSize()), maxUDPBytes)
+		reply.SetEdns0(maxUDPBytes, options.Do())
+	}
+	if overTCP {
+		size = dns.MaxMsgSize
+	}
+	// Truncate keeps the records that fit, which is all that musl before 1.2.4 ever sees.
+	reply.Truncate(size)
+	if w.WriteMsg(reply) != nil {
+		w.Close()
+	}
+}
+
+func (s *Server) answer(from netip.Addr, query *dns.Msg, overTCP bool) *dns.Msg {
+	reply := new(dns.Msg)
+	if query.Opcode != dns.OpcodeQuery || len(query.Question) != 1 || query.Question[0].Qclass != dns.ClassINET {
+		return reply.SetRcode(query, dns.RcodeNotImplemented)
+	}
+	question := query.Question[0]
+	name := strings.ToLower(strings.TrimSuffix(question.Name, "."))
+
+	s.mutex.RLock()
+	pod, asker, state := s.state.Pods[from], s.clients[from], s.state
+	if pod == nil || !asker.queries.Allow() {
+		s.mutex.RUnlock()
+		return reply.SetRcode(query, dns.RcodeRefused)
+	}
+	address, result, public := state.find(pod, name)
+	s.mutex.RUnlock()
+
+	switch {
+	case result == found:
+		// Other types get an empty answer: NXDOMAIN for AAAA would make musl drop the A.
+		reply.SetReply(query).Authoritative = true
+		if question.Qtype == dns.TypeA || question.Qtype == dns.TypeANY {
+			header := dns.RR_Header{Name: question.Name, Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: ttlSeconds}
+			reply.Answer = []dns.RR{&dns.A{Hdr: header, A: address.AsSlice()}}
+		}
+		return reply
+	case public && pod.Outside:
+		if !take(asker.forwards) {
+			return reply.SetRcode(query, dns.RcodeRefused)
+		}
+		defer func() { <-asker.forwards }()
+		return forward(state.upstreams(&s.system), query, overTCP)
+	case result == unknown && question.Qtype == dns.TypeA:
+		s.record(asker, name)
+	}
+	// Not REFUSED, at which musl waits and asks again.
+	return reply.SetRcode(query, dns.RcodeNameError)
+}
+
+func forward(upstreams []netip.AddrPort, query *dns.Msg, overTCP bool) *dns.Msg {
+	question, options := query.Question[0], query.IsEdns0()
+	ask := new(dns.Msg).SetQuestion(question.Name, question.Qtype).SetEdns0(maxUDPBytes, options != nil && options.Do())
+	ask.CheckingDisabled = query.CheckingDisabled
+	for _, upstream := range upstreams {
+		reply, _, err := (&dns.Client{Timeout: upstreamTimeout}).Exchange(ask, upstream.String())
+		// An upstream may cut an answer to nothing, so it is fetched whole even for a client that cannot follow.
+		if reply != nil && reply.Truncated {
+			whole, _, tcpErr := (&dns.Client{Net: "tcp", Timeout: upstreamTimeout}).Exchange(ask, upstream.String())
+			if tcpErr == nil || overTCP {
+				reply, err = whole, tcpErr
+			}
+		}
+		if err == nil && (reply.Rcode == dns.RcodeSuccess || reply.Rcode == dns.RcodeNameError) {
+			return reply
+		}
+	}
+	return new(dns.Msg).SetRcode(query, dns.RcodeServerFailure)
+}
+
+// systemResolvers follows a resolv.conf.
+type systemResolvers struct {
+	path    string
+	mutex   sync.Mutex
+	changed time.Time
+	servers []netip.AddrPort
+}
+
+func (r *systemResolvers) list() []netip.AddrPort {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	if info, err := os.Stat(r.path); err == nil && !info.ModTime().Equal(r.changed) {
+		if config, err := dns.ClientConfigFromFile(r.path); err == nil {
+			r.changed, r.servers = info.ModTime(), nil
+			for _, server := range config.Servers {
+				if address, err := netip.ParseAddr(server); err == nil {
+					r.servers = append(r.servers, netip.AddrPortFrom(address, 53))
+				}
+			}
+		}
+	}
+	return slices.Clone(r.servers)
+}
+
+// record keeps a pod's most recently refused names.
+func (s *Server) record(asker *client, name string) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	refusal := link.Refusal{Name: name}
+	if i := slices.IndexFunc(asker.refusals, func(r link.Refusal) bool { return r.Name == name }); i >= 0 {
+		refusal = asker.refusals[i]
+		asker.refusals = slices.Delete(asker.refusals, i, i+1)
+	}
+	refusal.Count++
+	asker.refusals = slices.Insert(asker.refusals[:min(len(asker.refusals), maxRefusals-1)], 0, refusal)
+	s.refusers[asker] = true
+	take(s.refused)
+}
+
+// Refusals waits until names have been refused since the last call, and gives all the recent ones of those pods, by id.
+func (s *Server) Refusals(ctx context.Context) (map[string][]link.Refusal, error) {
+	select {
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case <-s.refused:
+	}
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	refusals := map[string][]link.Refusal{}
+	for asker := range s.refusers {
+		refusals[asker.id] = slices.Clone(asker.refusals)
+	}
+	clear(s.refusers)
+	return refusals, nil
+}

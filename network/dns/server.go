@@ -1,0 +1,226 @@
+package dns
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/netip"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/miekg/dns"
+	"golang.org/x/sys/unix"
+	"golang.org/x/time/rate"
+
+	"github.com/zero/zero/schemas/link"
+)
+
+// What one pod may use.
+const (
+	queriesPerSecond = 2000
+	queryBurst       = 4000
+	maxForwards      = 128
+	maxConnections   = 32
+	maxRefusals      = 16
+)
+
+// Server is a node's resolver. It listens from the first Apply on.
+type Server struct {
+	system  systemResolvers
+	refused chan struct{}
+
+	applying  sync.Mutex
+	listeners []*dns.Server
+
+	mutex    sync.RWMutex
+	state    State
+	clients  map[netip.Addr]*client
+	refusers map[*client]bool // those with news
+}
+
+// client is what a pod is using.
+type client struct {
+	id                    string
+	queries               *rate.Limiter
+	forwards, connections chan struct{}
+	refusals              []link.Refusal // under the server's mutex
+}
+
+// NewServer makes a server that knows nobody.
+func NewServer() *Server {
+	return &Server{
+		system: systemResolvers{path: "/etc/resolv.conf"}, refused: make(chan struct{}, 1),
+		state:   State{Version: Version, Snapshot: true, Pods: map[netip.Addr]*Pod{}, Workloads: map[string]*Workload{}},
+		clients: map[netip.Addr]*client{}, refusers: map[*client]bool{},
+	}
+}
+
+// Apply takes a change, and keeps what it points to.
+func (s *Server) Apply(change State) error {
+	if change.Version != Version {
+		return fmt.Errorf("the DNS state has version %d, and this process reads %d; restart it", change.Version, Version)
+	}
+	s.applying.Lock()
+	defer s.applying.Unlock()
+	moved := s.merge(change)
+	if !moved && s.listeners != nil {
+		return nil
+	}
+	s.stop()
+	if err := s.listen(change.Listen); err != nil {
+		return fmt.Errorf("serving DNS at %s; if another resolver has this port on every address, bind it to its own: %w", change.Listen, err)
+	}
+	return nil
+}
+
+func (s *Server) merge(change State) (moved bool) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	moved = s.state.Listen != change.Listen
+	s.state.Listen, s.state.Upstreams = change.Listen, change.Upstreams
+	if change.Snapshot {
+		clear(s.state.Workloads)
+		for address := range s.state.Pods {
+			if change.Pods[address] == nil {
+				s.setPod(address, nil)
+			}
+		}
+	}
+	for address, pod := range change.Pods {
+		s.setPod(address, pod)
+	}
+	for id, workload := range change.Workloads {
+		if s.state.Workloads[id] = workload; workload == nil {
+			delete(s.state.Workloads, id)
+		}
+	}
+	return moved
+}
+
+func (s *Server) setPod(address netip.Addr, pod *Pod) {
+	if old := s.clients[address]; old != nil && (pod == nil || pod.ID != old.id) {
+		delete(s.refusers, old)
+		delete(s.clients, address)
+		delete(s.state.Pods, address)
+	}
+	if pod == nil {
+		return
+	}
+	s.state.Pods[address] = pod
+	if s.clients[address] == nil {
+		s.clients[address] = &client{
+			id: pod.ID, queries: rate.NewLimiter(queriesPerSecond, queryBurst),
+			forwards: make(chan struct{}, maxForwards), connections: make(chan struct{}, maxConnections),
+		}
+	}
+}
+
+// State is a snapshot that can be saved, and applied to another server.
+func (s *Server) State() State {
+	s.mutex.RLock()
+	defer s.mutex.RUnlock()
+	state := s.state
+	state.Pods, state.Workloads = maps.Clone(state.Pods), maps.Clone(state.Workloads)
+	return state
+}
+
+// Close stops listening.
+func (s *Server) Close() {
+	s.applying.Lock()
+	defer s.applying.Unlock()
+	s.stop()
+}
+
+func (s *Server) stop() {
+	for _, listener := range s.listeners {
+		_ = listener.Shutdown() // fails only if it has stopped
+	}
+	s.listeners = nil
+}
+
+func (s *Server) listen(address netip.AddrPort) error {
+	if !address.IsValid() {
+		return errors.New("no address is given")
+	}
+	// After a reboot, the address may come later than the server.
+	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
+		var err error
+		return cmp.Or(raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_FREEBIND, 1) }), err)
+	}}
+	packets, err := config.ListenPacket(context.Background(), "udp4", address.String())
+	if err != nil {
+		return err
+	}
+	streams, err := config.Listen(context.Background(), "tcp4", address.String())
+	if err != nil {
+		return errors.Join(err, packets.Close())
+	}
+	for _, listener := range []*dns.Server{{PacketConn: packets, UDPSize: maxUDPBytes}, {Listener: limited{streams, s}}} {
+		started := make(chan error, 2)
+		listener.Handler, listener.NotifyStartedFunc = dns.HandlerFunc(s.serve), func() { started <- nil }
+		go func() { started <- listener.ActivateAndServe() }()
+		if err := <-started; err != nil {
+			s.stop()
+			return errors.Join(err, packets.Close(), streams.Close())
+		}
+		s.listeners = append(s.listeners, listener)
+	}
+	return nil
+}
+
+// limited bounds each pod's TCP connections, and takes no one else's.
+type limited struct {
+	net.Listener
+	server *Server
+}
+
+func (l limited) Accept() (net.Conn, error) {
+	for {
+		conn, err := l.Listener.Accept()
+		if err != nil {
+			return nil, err
+		}
+		l.server.mutex.RLock()
+		asker := l.server.clients[addressOf(conn.RemoteAddr())]
+		l.server.mutex.RUnlock()
+		if asker != nil && take(asker.connections) {
+			return counted{conn, sync.OnceFunc(func() { <-asker.connections })}, nil
+		}
+		conn.Close()
+	}
+}
+
+type counted struct {
+	net.Conn
+	release func()
+}
+
+// Write gives up on a pod that does not read.
+func (c counted) Write(data []byte) (int, error) {
+	if err := c.SetWriteDeadline(time.Now().Add(upstreamTimeout)); err != nil {
+		return 0, err
+	}
+	return c.Conn.Write(data)
+}
+
+func (c counted) Close() error {
+	c.release()
+	return c.Conn.Close()
+}
+
+func take(slots chan<- struct{}) bool {
+	select {
+	case slots <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
+
+func addressOf(remote net.Addr) netip.Addr {
+	return remote.(interface{ AddrPort() netip.AddrPort }).AddrPort().Addr().Unmap()
+}

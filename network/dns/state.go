@@ -1,0 +1,86 @@
+// Package dns answers a node's pods: the workloads that each connects to, and the outside's names for those that may go there.
+package dns
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+const (
+	// Version is that of State's form.
+	Version = 1
+	// Domain ends the full names, WORKLOAD.NAMESPACE.zero.internal and KEY.WORKLOAD.NAMESPACE.zero.internal.
+	Domain = "zero.internal"
+)
+
+// State is what a server answers from, or a change to it. An entry replaces the one of the same key, and null removes it.
+type State struct {
+	Version int `json:"version"`
+	// Snapshot means that whatever this value lacks is gone.
+	Snapshot bool `json:"snapshot,omitzero"`
+	// Listen is the node's gateway address, with port 53.
+	Listen netip.AddrPort `json:"listen"`
+	// Upstreams answer the outside's names. Default: the machine's own resolvers, from /etc/resolv.conf.
+	Upstreams []netip.AddrPort    `json:"upstreams,omitempty"`
+	Pods      map[netip.Addr]*Pod `json:"pods,omitempty"`
+	// Workloads go by id.
+	Workloads map[string]*Workload `json:"workloads,omitempty"`
+}
+
+// Pod is a client.
+type Pod struct {
+	ID        string `json:"id"`
+	Namespace string `json:"namespace"`
+	// Connects gives the id of each WORKLOAD.NAMESPACE that it may look up.
+	Connects map[string]string `json:"connects,omitempty"`
+	// Outside has other names forwarded.
+	Outside bool `json:"outside,omitzero"`
+}
+
+// Workload is a stable address, and each unit's by key.
+type Workload struct {
+	Address netip.Addr            `json:"address"`
+	Units   map[string]netip.Addr `json:"units,omitempty"`
+}
+
+// ResolvConf is the text of a pod's /etc/resolv.conf. The server knows who asks, so it needs no search list.
+func ResolvConf(gateway netip.Addr) string {
+	return "nameserver " + gateway.String() + "\noptions edns0\n"
+}
+
+type finding int
+
+const (
+	found      finding = iota
+	noSuchUnit         // of a connected workload, or the outside's: go.dev beside a workload named dev
+	unknown
+)
+
+// find looks up a name in lower case with no final dot. It also reports whether the outside could have the name.
+func (s *State) find(pod *Pod, name string) (_ netip.Addr, _ finding, public bool) {
+	short, full := strings.CutSuffix(name, "."+Domain)
+	public = !full && name != Domain && strings.Contains(name, ".")
+	if !full {
+		short += "." + pod.Namespace
+	}
+	if workload := s.Workloads[pod.Connects[short]]; workload != nil {
+		return workload.Address, found, false
+	}
+	key, rest, _ := strings.Cut(short, ".")
+	workload := s.Workloads[pod.Connects[rest]]
+	if workload == nil {
+		return netip.Addr{}, unknown, public
+	}
+	if address, ok := workload.Units[key]; ok {
+		return address, found, false
+	}
+	return netip.Addr{}, noSuchUnit, public
+}
+
+func (s *State) upstreams(system *systemResolvers) []netip.AddrPort {
+	if len(s.Upstreams) > 0 {
+		return s.Upstreams
+	}
+	return slices.DeleteFunc(system.list(), func(upstream netip.AddrPort) bool { return upstream == s.Listen })
+}
