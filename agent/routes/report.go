@@ -48,6 +48,7 @@ func (s *status) forget(pod string) {
 func (r *Routes) Changed() <-chan struct{} { return r.changed }
 
 // Report is what to tell control. A session's first has every pod's refusals, and the rest those that changed.
+// Take the first before passing any of that session's messages to Update.
 func (r *Routes) Report(first bool) link.NetworkStatus {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()

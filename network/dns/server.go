@@ -188,7 +188,7 @@ func (l limited) Accept() (net.Conn, error) {
 		asker := l.server.clients[addressOf(conn.RemoteAddr())]
 		l.server.mutex.RUnlock()
 		if asker != nil && take(asker.connections) {
-			return counted{conn, sync.OnceFunc(func() { <-asker.connections })}, nil
+			return &counted{conn, sync.OnceFunc(func() { <-asker.connections })}, nil
 		}
 		conn.Close()
 	}

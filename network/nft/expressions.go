@@ -89,9 +89,11 @@ func mapped(set string, fields ...field) clause {
 	return append(load(first, fields...), &expr.Lookup{SourceRegister: first, SetName: set, DestRegister: first, IsDestRegSet: true})
 }
 
-func setMark(value clause) clause {
-	return append(value, &expr.Meta{Key: expr.MetaKeyMARK, SourceRegister: true, Register: first})
+func assign(key expr.MetaKey, value clause) clause {
+	return append(value, &expr.Meta{Key: key, SourceRegister: true, Register: first})
 }
+
+func setMark(value clause) clause { return assign(expr.MetaKeyMARK, value) }
 
 func constant(value []byte) clause { return clause{&expr.Immediate{Register: first, Data: value}} }
 

@@ -58,7 +58,7 @@ var (
 )
 
 func newSets(table *nftables.Table) map[string]*nftables.Set {
-	address, proto, service, slot := nftables.TypeIPAddr, nftables.TypeInetProto, nftables.TypeInetService, nftables.TypeMark
+	address, proto, service, slot := nftables.TypeIPAddr, nftables.TypeInetProto, nftables.TypeInetService, nftables.TypeClassID
 	sets := map[string]*nftables.Set{}
 	add := func(name string, set nftables.Set, key ...nftables.SetDatatype) {
 		// With an id of its own, the library leaves its unguarded counter alone.
@@ -180,9 +180,12 @@ func (b builder) admission(config Config) {
 // up, so each draw from a range that holds them all is fair, and under 1% of flows get to a smaller one.
 // A chain for each count would be exact, but the kernel walks a whole verdict map at each change of it.
 func (b builder) picker(p picker) {
+	// The slot passes through the packet's priority, which forwarding resets: nft could not load a
+	// saved copy of a rule with a bare number in its key, and would then load none of the host's rules.
+	const slotKey = expr.MetaKeyPRIORITY
 	draw := func(rule chain, width uint32, times int) {
 		for range times {
-			rule(ipv4, mapped(p.targets, append(slices.Clone(p.key), random(width))...),
+			rule(ipv4, assign(slotKey, random(width)(first)), mapped(p.targets, append(slices.Clone(p.key), meta(slotKey))...),
 				clause{&expr.NAT{Type: expr.NATTypeDestNAT, Family: unix.NFPROTO_IPV4, RegAddrMin: first, RegProtoMin: first + 1}})
 		}
 	}

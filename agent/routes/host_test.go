@@ -1,0 +1,127 @@
+package routes_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/zero/zero/network/podnet"
+	"github.com/zero/zero/schemas/link"
+)
+
+func TestAFlushedTableFailsClosedAndIsRepaired(t *testing.T) {
+	l := newLab(t, 1, "")
+	a := l.nodes[0]
+	db := l.service("db", 1, 0)
+	server, client, stranger := a.pod("db0", serving("db")), a.pod("client", reaching("db")), a.pod("stranger", link.Policy{})
+	a.serve(":80")
+	open := client.flow("tcp", db)
+	open("db0")
+	// Hosts save their rules as text and load them again.
+	a.run("nft list table inet zero >/run/saved; nft delete table inet zero; nft --check -f /run/saved")
+	for _, damage := range []string{"flush ruleset", "flush table inet zero", "flush set inet zero reaches", "add table inet zero { flags dormant; }"} {
+		eventually(t, "the table is whole", func() bool { return strings.HasPrefix(client.ask("tcp", db, patience/100), "db0") })
+		a.run("nft '%s'", damage)
+		stranger.expect("tcp", server.at(80), "refused")
+	}
+	eventually(t, "the table is whole", func() bool { return strings.HasPrefix(client.ask("tcp", db, patience/100), "db0") })
+	open("db0")
+
+	t.Log("with the agent away, nothing repairs it")
+	var saved link.Network
+	a.call("Snapshot", None{}, &saved)
+	a.call("Stop", None{}, nil)
+	a.run("nft flush ruleset")
+	stranger.expect("tcp", server.at(80), "refused")
+	stranger.expect("tcp", a.gateway+":80", "refused")
+	open("db0")
+	a.start()
+	a.update(saved)
+	client.expect("tcp", db, "db0")
+	open("db0")
+}
+
+func TestTrafficOutlivesTheAgentAndComesBackWithTheKeeper(t *testing.T) {
+	l := newLab(t, 2, "")
+	a, b := l.nodes[0], l.nodes[1]
+	web := l.service("web", 1, 0)
+	client := a.pod("client", reaching("web"))
+	b.pod("far", serving("web"))
+	tcp, udp := client.flow("tcp", web), client.flow("udp", web)
+	works := func() {
+		t.Helper()
+		client.expect("tcp", web, "far")
+		tcp("far")
+		udp("far")
+		if got := client.lookUp("udp", "web"); got != "10.96.0.1" {
+			t.Errorf("web is %s", got)
+		}
+	}
+	works()
+	var saved link.Network
+	a.call("Snapshot", None{}, &saved)
+	a.call("Stop", None{}, nil)
+	works()
+	a.start()
+	works()
+	a.update(saved)
+	works()
+	a.call("RestartKeeper", None{}, nil)
+	works()
+	a.update(link.Network{Snapshot: true})
+	client.expect("tcp", web, "refused")
+}
+
+func TestBesideAnotherFirewall(t *testing.T) {
+	const others = "iptables -P FORWARD DROP; iptables -A FORWARD -j REJECT; iptables -P INPUT DROP; " +
+		"iptables -A INPUT -m conntrack --ctstate ESTABLISHED,RELATED -j ACCEPT; iptables -A INPUT -p udp --dport 51871 -j ACCEPT"
+	l := newLab(t, 2, others)
+	a, b := l.nodes[0], l.nodes[1]
+	web := l.service("web", 1, 443)
+	client, far := a.pod("client", reaching("web")), b.pod("far", serving("web"))
+	ours := func() bool { return strings.Count(a.run("iptables -S"), "--comment zero") == 5 }
+	for _, reload := range []string{"true", "iptables-save >/run/saved; iptables-restore </run/saved", "iptables -F; " + others} {
+		a.run("%s", reload)
+		a.update(link.Network{})
+		eventually(t, "iptables leaves our links alone", ours)
+		client.expect("tcp", web, "far")
+		client.expect("tcp", far.at(81), "refused")
+		l.outside.expect("tcp", a.address+":443", "far")
+		client.lookUp("udp", "web")
+	}
+	a.run("nft 'add table inet strict; add chain inet strict gate { type filter hook forward priority 0; policy drop; }'")
+	eventually(t, "the cause is named", func() bool { return strings.Contains(fmt.Sprint(a.report().Warnings), `"gate" of the table "strict"`) })
+}
+
+func TestTheNodeRoutesForStrangersOnlyIfItDidBefore(t *testing.T) {
+	for prepare, want := range map[string]string{"": "silence", "echo 1 >ip_forward": "behind"} {
+		l := newLab(t, 1, prepare)
+		a, behind := l.nodes[0], newHost(t, "behind")
+		a.run("ip link add eth1 type veth peer name eth0 netns %s; ip addr add 172.20.0.1/24 dev eth1; ip link set eth1 up", behind.Proc("ns/net"))
+		behind.run("ip addr add 172.20.0.2/24 dev eth0; ip link set eth0 up; ip route add default via 172.20.0.1")
+		behind.serve(":80")
+		l.outside.run("ip route add default via %s", a.address)
+		web := l.service("web", 1, 0)
+		server := a.pod("web0", serving("web"))
+		a.expect("tcp", "172.20.0.2:80", "behind")
+		l.outside.expect("tcp", "172.20.0.2:80", want)
+		l.outside.expect("tcp", server.at(80), "silence")
+		l.outside.expect("tcp", web, "silence")
+		a.call("Stop", None{}, nil)
+		a.start()
+		a.update(link.Network{Snapshot: true})
+		l.outside.expect("tcp", "172.20.0.2:80", want)
+	}
+}
+
+func TestRemovalLeavesNothing(t *testing.T) {
+	const look = "{ nft list tables; iptables -S; ip -4 -o addr; ip -4 route show table all; ls /sys/class/net; cat /proc/sys/net/ipv4/ip_forward; } | sed s/.linkdown//"
+	l := newLab(t, 2, "iptables -P FORWARD DROP; "+look+" >/run/before")
+	a := l.nodes[0]
+	a.pod("client", link.Policy{})
+	must(t, a.InNetwork(func() error { return podnet.Remove("client") }))
+	a.call("Remove", None{}, nil)
+	if before, after := a.run("cat /run/before"), a.run(look); before != after {
+		t.Errorf("before:\n%s\nafter:\n%s", before, after)
+	}
+}

@@ -1,0 +1,150 @@
+package routes_test
+
+import (
+	"context"
+	"io"
+	"net/netip"
+	"net/rpc"
+	"net/rpc/jsonrpc"
+	"os"
+	"testing"
+
+	"github.com/zero/zero/agent/routes"
+	"github.com/zero/zero/conformance/lab/sealed"
+	"github.com/zero/zero/network/dns"
+	"github.com/zero/zero/network/mesh"
+	"github.com/zero/zero/network/nft"
+	"github.com/zero/zero/schemas/link"
+)
+
+const (
+	nodeArgument = "serve-as-node"
+	runDir       = "/run/zero"
+)
+
+func TestMain(m *testing.M) {
+	if len(os.Args) == 2 && os.Args[1] == nodeArgument && os.Getenv("ZERO_SEALED_ROLE") == "" {
+		server := rpc.NewServer()
+		if err := server.Register(&Node{keeper: &keeper{names: dns.NewServer()}}); err != nil {
+			panic(err)
+		}
+		server.ServeCodec(jsonrpc.NewServerCodec(pipes{os.Stdin, os.Stdout}))
+		return
+	}
+	sealed.Main(m)
+}
+
+type pipes struct {
+	io.Reader
+	io.WriteCloser
+}
+
+type keeper struct {
+	names *dns.Server
+	mesh  mesh.Userspace
+	guard io.Closer
+}
+
+func (k *keeper) ApplyNames(_ context.Context, state dns.State) error { return k.names.Apply(state) }
+func (k *keeper) StartMesh(context.Context) error                     { return k.mesh.Start() }
+
+// Node stands for the agent and the keeper, in a process on a host of its own.
+type Node struct {
+	keeper *keeper
+	routes *routes.Routes
+	stop   func()
+}
+
+type (
+	None = struct{}
+	Pod  struct {
+		Address netip.Addr
+		Ready   bool
+	}
+	Start struct {
+		Config routes.Config
+		Pods   map[string]Pod
+	}
+	// Step is applied as one, and waited for. A nil pod is removed.
+	Step struct {
+		Update *link.Network
+		Pods   map[string]*Pod
+	}
+)
+
+func (n *Node) Start(start Start, report *link.NetworkStatus) (err error) {
+	if n.keeper.guard == nil {
+		if n.keeper.guard, err = nft.Guard(); err != nil {
+			return err
+		}
+	}
+	start.Config.Keeper = n.keeper
+	r, err := routes.New(start.Config)
+	if err != nil {
+		return err
+	}
+	for id, pod := range start.Pods {
+		if err := r.AddPod(id, pod.Address); err != nil {
+			return err
+		}
+		r.SetReady(id, pod.Ready)
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan None)
+	go func() { r.Run(ctx); close(done) }()
+	go func() {
+		for ctx.Err() == nil {
+			refusals, _ := n.keeper.names.Refusals(ctx)
+			r.NamesRefused(refusals)
+		}
+	}()
+	n.routes, n.stop, *report = r, func() { cancel(); <-done }, r.Report(true)
+	return nil
+}
+
+func (n *Node) Stop(None, *None) error { n.stop(); return nil }
+
+func (n *Node) Step(step Step, _ *None) error {
+	for id, pod := range step.Pods {
+		if pod == nil {
+			n.routes.RemovePod(id)
+			continue
+		}
+		if err := n.routes.AddPod(id, pod.Address); err != nil {
+			return err
+		}
+		n.routes.SetReady(id, pod.Ready)
+	}
+	if step.Update != nil {
+		if err := n.routes.Update(*step.Update); err != nil {
+			return err
+		}
+	}
+	return n.routes.Sync(context.Background())
+}
+
+func (n *Node) Report(_ None, report *link.NetworkStatus) error {
+	*report = n.routes.Report(false)
+	return nil
+}
+
+func (n *Node) Snapshot(_ None, snapshot *link.Network) error {
+	*snapshot = *n.routes.Snapshot()
+	return nil
+}
+
+func (n *Node) RestartKeeper(None, *None) error {
+	n.keeper.mesh.Close()
+	if err := n.keeper.names.Apply(dns.State{Version: dns.Version, Snapshot: true, Listen: n.keeper.names.State().Listen}); err != nil {
+		return err
+	}
+	n.keeper.names.Close()
+	n.routes.KeeperRestarted()
+	return n.routes.Sync(context.Background())
+}
+
+func (n *Node) Remove(None, *None) error {
+	n.stop()
+	n.keeper.guard.Close()
+	return routes.Remove(runDir)
+}
