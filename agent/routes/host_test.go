@@ -18,7 +18,9 @@ func TestAFlushedTableFailsClosedAndIsRepaired(t *testing.T) {
 	open := client.flow("tcp", db)
 	open("db0")
 	// Hosts save their rules as text and load them again.
-	a.run("nft list table inet zero >/run/saved; nft delete table inet zero; nft --check -f /run/saved")
+	stranger.expect("tcp", db, "refused")
+	a.run("nft list ruleset >%s/saved", a.Dir)
+	l.outside.run("nft --check -f %s/saved", a.Dir)
 	for _, damage := range []string{"flush ruleset", "flush table inet zero", "flush set inet zero reaches", "add table inet zero { flags dormant; }"} {
 		eventually(t, "the table is whole", func() bool { return strings.HasPrefix(client.ask("tcp", db, patience/100), "db0") })
 		a.run("nft '%s'", damage)

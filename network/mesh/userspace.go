@@ -38,7 +38,7 @@ func (u *Userspace) Start() error {
 	}
 	running := device.NewDevice(link, conn.NewDefaultBind(), &device.Logger{
 		Verbosef: device.DiscardLogf,
-		Errorf:   func(format string, args ...any) { slog.Warn("wireguard: " + fmt.Sprintf(format, args...)) },
+		Errorf:   func(format string, args ...any) { slog.Debug("wireguard: " + fmt.Sprintf(format, args...)) },
 	})
 	u.device, u.socket = running, socket
 	go func() {

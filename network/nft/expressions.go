@@ -108,6 +108,7 @@ var (
 	source      = payload(expr.PayloadBaseNetworkHeader, 12, 4)
 	destination = payload(expr.PayloadBaseNetworkHeader, 16, 4)
 	protocol    = meta(expr.MetaKeyL4PROTO)
+	ipProtocol  = payload(expr.PayloadBaseNetworkHeader, 9, 1) // nft 1.0.6 cannot load the other into an interval
 	port        = payload(expr.PayloadBaseTransportHeader, 2, 2)
 	mark        = meta(expr.MetaKeyMARK)
 	inLink      = meta(expr.MetaKeyIIFNAME)

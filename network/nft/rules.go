@@ -113,7 +113,7 @@ func (b builder) denial() {
 		&expr.Limit{Rate: uint64(time.Second / refusalPause), Unit: expr.LimitTimeSecond, Burst: 1},
 		&expr.Log{Key: 1 << unix.NFTA_LOG_GROUP, Group: logGroup},
 	})
-	rule(key, in(setRefused), count, refuse)
+	rule(key, in(setRefused), refuse) // finding an element counts it
 	rule(inLink(first), update(setRefusers, &expr.Limit{Rate: 2, Unit: expr.LimitTimeMinute, Burst: 16}), count)
 	rule(refuse)
 }
@@ -145,7 +145,7 @@ func (b builder) admission(config Config) {
 		rule(destination.within(closed), deny)
 	}
 	rule(in(setRanges, source, destination), accept)
-	rule(in(setRangePorts, source, destination, protocol, port), accept)
+	rule(in(setRangePorts, source, destination, ipProtocol, port), accept)
 	for _, private := range notPublic {
 		rule(destination.within(netip.MustParsePrefix(private)), deny)
 	}

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,7 +16,7 @@ import (
 )
 
 const (
-	// RefusalMemory is how long a refusal is kept after its last attempt.
+	// RefusalMemory is how long a refusal is kept after its first attempt.
 	RefusalMemory = 10 * time.Minute
 
 	refusalPause = time.Second
@@ -132,9 +133,13 @@ func (t *Table) Refusals() (map[string][]link.Refusal, error) {
 		}
 		name, _, _ := strings.Cut(string(e.Key[:unix.IFNAMSIZ]), "\x00")
 		to := e.Key[unix.IFNAMSIZ:]
-		refusals[name] = append(refusals[name], link.Refusal{
-			Address: netip.AddrFrom4([4]byte(to)), Port: portOf(to[4], binary.BigEndian.Uint16(to[8:])), Count: e.Counter.Packets,
-		})
+		refusal := link.Refusal{Address: netip.AddrFrom4([4]byte(to)), Port: portOf(to[4], binary.BigEndian.Uint16(to[8:]))}
+		// In a protocol without ports, those bytes differ from packet to packet.
+		i := slices.IndexFunc(refusals[name], func(r link.Refusal) bool { return r.Address == refusal.Address && r.Port == refusal.Port })
+		if i < 0 {
+			i, refusals[name] = len(refusals[name]), append(refusals[name], refusal)
+		}
+		refusals[name][i].Count += e.Counter.Packets
 	}
 	return refusals, nil
 }
