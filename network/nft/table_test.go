@@ -145,12 +145,12 @@ func TestEveryTargetGetsItsShare(t *testing.T) {
 		must(t, table.Apply(Change{Services: map[string]*Service{"s": s}}))
 		const share = 200
 		got := make([]int, count)
-		for range share * count {
-			conn, err := net.Dial("udp4", s.Address.String()+":80")
+		for i := range share * count {
+			// A port of its own makes each a new flow.
+			conn, err := net.DialUDP("udp4", &net.UDPAddr{Port: 10000 + i}, &net.UDPAddr{IP: s.Address.AsSlice(), Port: 80})
 			must(t, err)
-			defer conn.Close()
 			_, err = conn.Write([]byte{0})
-			must(t, err)
+			must(t, errors.Join(err, conn.Close()))
 			got[<-hits]++
 		}
 		if slices.Min(got) < share/2 || slices.Max(got) > share*3/2 { // seven standard deviations
