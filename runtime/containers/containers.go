@@ -39,6 +39,7 @@ const (
 // Runtime runs the containers of one node.
 type Runtime struct {
 	client     *containerd.Client
+	disks      Disks
 	ociRuntime string
 	stateDir   string
 	cgroups    cgroups
@@ -48,9 +49,9 @@ type Runtime struct {
 }
 
 // New takes over whatever containers exist. Their cgroups are under /cgroupParent.
-func New(ctx context.Context, client *containerd.Client, daemon Daemon, ociRuntime, cgroupParent string) (*Runtime, error) {
+func New(ctx context.Context, client *containerd.Client, daemon Daemon, disks Disks, ociRuntime, cgroupParent string) (*Runtime, error) {
 	r := &Runtime{
-		client: client, ociRuntime: ociRuntime, stateDir: daemon.State, cgroups: findCgroups(cgroupParent),
+		client: client, disks: disks, ociRuntime: ociRuntime, stateDir: daemon.State, cgroups: findCgroups(cgroupParent),
 		heavy: semaphore.NewWeighted(int64(3 * runtime.NumCPU())),
 	}
 	if err := os.RemoveAll(r.execDir()); err != nil {
@@ -85,7 +86,7 @@ func (r *Runtime) Create(ctx context.Context, s *Spec) error {
 		}
 		// The pipes belong to the pod's root, or reopening /dev/stdout would fail.
 		root := uint32(s.Sandbox.HostID)
-		runtimeOptions := &options.Options{BinaryName: r.ociRuntime, Root: filepath.Join(r.stateDir, "oci"), IoUid: root, IoGid: root}
+		runtimeOptions := &options.Options{BinaryName: r.ociRuntime, Root: r.ociStateDir(), IoUid: root, IoGid: root}
 		if record.Runtime.Options, err = typeurl.MarshalAny(runtimeOptions); err != nil {
 			return err
 		}
@@ -95,10 +96,10 @@ func (r *Runtime) Create(ctx context.Context, s *Spec) error {
 		if _, err := r.client.ContainerService().Create(ctx, record); err != nil {
 			return err
 		}
-		_, err := r.client.TaskService().Create(ctx, &tasks.CreateTaskRequest{
-			ContainerID: s.ID, Rootfs: s.rootfs(), Stdout: s.Stdout, Stderr: s.Stderr,
+		return r.withRoot(ctx, s, func() error {
+			_, err := r.client.TaskService().Create(ctx, &tasks.CreateTaskRequest{ContainerID: s.ID, Stdout: s.Stdout, Stderr: s.Stderr})
+			return classify(errgrpc.ToNative(err))
 		})
-		return classify(errgrpc.ToNative(err))
 	})
 }
 
@@ -168,7 +169,7 @@ func (r *Runtime) Remove(ctx context.Context, id string) error {
 			return fmt.Errorf("deleting the task of %s: %w", id, err)
 		}
 		// The cgroup knows of processes that containerd has forgotten.
-		if err := r.cgroups.remove(ctx, id); err != nil {
+		if err := errors.Join(r.cgroups.remove(ctx, id), os.RemoveAll(filepath.Join(r.ociStateDir(), Namespace, id))); err != nil {
 			return err
 		}
 		return ignoreNotFound(r.client.ContainerService().Delete(ctx, id))
@@ -215,11 +216,14 @@ func (r *Runtime) Sweep(ctx context.Context, owned func(id string) bool) error {
 			err = errors.Join(err, r.Remove(ctx, id))
 		}
 	}
+	r.shims.sweep(ctx, Daemon{State: r.stateDir}.Socket())
 	return err
 }
 
 // RemoveCgroupParent removes the last trace of a node that has no containers.
 func (r *Runtime) RemoveCgroupParent(ctx context.Context) error { return r.cgroups.remove(ctx, "") }
+
+func (r *Runtime) ociStateDir() string { return filepath.Join(r.stateDir, "oci") }
 
 func ignoreNotFound(err error) error {
 	if errdefs.IsNotFound(err) || errdefs.IsNotFound(errgrpc.ToNative(err)) {
