@@ -39,12 +39,23 @@ type Config struct {
 	Advertise string
 	// Subnet holds every pod's address, and is fixed at the first start. Default: DefaultSubnet.
 	Subnet netip.Prefix
+	// ServiceSubnet holds every workload's stable address, and is fixed at the first start. Default: DefaultServiceSubnet.
+	ServiceSubnet netip.Prefix
+	// CertificateLifetime is that of the nodes' certificates and of control's own. Default: auth.DefaultLifetime.
+	CertificateLifetime time.Duration
+	// SilentAfter is how long a node may say nothing before its units leave the balancers. Default: 10 seconds.
+	SilentAfter time.Duration
+	// LostAfter is how long a node may say nothing before its units are replaced or lost. Default: a minute.
+	LostAfter time.Duration
 	// Ready, if set, is called once the API answers and ClientFile is written.
 	Ready func()
 }
 
 // DefaultSubnet has room for 1,024 nodes.
 var DefaultSubnet = netip.MustParsePrefix("10.208.0.0/12")
+
+// DefaultServiceSubnet has room for 65,534 workloads.
+var DefaultServiceSubnet = netip.MustParsePrefix("10.207.0.0/16")
 
 // ClientFile is the file in Dir that holds an api.ClientConfig with the admin token.
 const ClientFile = "client.json"

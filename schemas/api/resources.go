@@ -115,9 +115,20 @@ type Host struct {
 	// MemoryMiB is what pods may reserve in all.
 	MemoryMiB int `json:"memory_mib"`
 	MaxPods   int `json:"max_pods"`
+	// PortRange holds the ports that are leased to units with a per_unit public port.
+	PortRange PortRange `json:"port_range,omitzero"`
 	// Warnings are troubles of the machine, such as a nearly full disk.
 	Warnings []string `json:"warnings"`
 }
+
+// PortRange is the ports from first to last.
+type PortRange struct {
+	First int `json:"first"`
+	Last  int `json:"last"`
+}
+
+// DefaultPortRange lies below the ports that Linux gives to outgoing connections.
+var DefaultPortRange = PortRange{First: 20000, Last: 29999}
 
 // NodeLabels is all of a node's labels.
 type NodeLabels struct {

@@ -8,13 +8,15 @@ import (
 	"github.com/go-json-experiment/json"
 )
 
-// Join asks control for a node's certificate.
+// Join asks control for a node's certificate. A renewal has the CSR alone, for the same key.
 type Join struct {
 	// Secret comes from the join token.
 	Secret string `json:"secret"`
 	Name   string `json:"name"`
 	// CSR is a certificate request, as PEM text.
 	CSR string `json:"csr"`
+	// Labels are the node's first. They count only when the node is new.
+	Labels map[string]string `json:"labels,omitempty"`
 }
 
 // Joined holds the node's certificate and control's CA, as PEM text.

@@ -17,6 +17,7 @@ import (
 // The link's paths at control. Pushed images are under /v2/, as at a registry.
 const (
 	JoinPath    = "/link/v1/join"    // POST a Join for a Joined
+	RenewPath   = "/link/v1/renew"   // POST a Join for a Joined, showing the present certificate even if it has expired
 	SessionPath = "/link/v1/session" // WebSocket
 	CallPath    = "/link/v1/calls/"  // WebSocket, with a Call's id appended
 )
