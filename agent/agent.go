@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -19,6 +21,7 @@ import (
 	"github.com/zero/zero/contract/signals"
 	"github.com/zero/zero/runtime/containers"
 	"github.com/zero/zero/runtime/images"
+	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/volumes/disk"
 	"github.com/zero/zero/volumes/files"
@@ -36,6 +39,12 @@ type Config struct {
 	// HostPaths are those that daemons may mount.
 	HostPaths        []string
 	KeepUnusedImages time.Duration
+	// Labels are the node's first, given when it joins.
+	Labels map[string]string
+	// MeshAddress is where other nodes reach it, and PublicAddress where clients do. Default: its address towards control.
+	MeshAddress, PublicAddress netip.Addr
+	// PortRange holds the public ports that its units may lease.
+	PortRange api.PortRange
 }
 
 // node is a running agent.
@@ -47,6 +56,8 @@ type node struct {
 	link       *uplink.Link
 	// tasks owns every goroutine of the node.
 	tasks *errgroup.Group
+	// network is nil until control has given the node its addresses.
+	network atomic.Pointer[network]
 
 	mu      sync.Mutex
 	self    link.Node
@@ -61,14 +72,17 @@ func Run(ctx context.Context, config Config) error {
 	}
 	defer lock.Close()
 	m := n.machine
-	if m.Control, err = uplink.Open(ctx, m.Layout.Stored("identity.json"), config.Name, config.JoinToken); err != nil {
+	identity, err := uplink.Open(ctx, m.Layout.Stored("identity.json"), config.JoinToken, link.Join{Name: config.Name, Labels: config.Labels})
+	if err != nil {
 		return err
 	}
+	m.Control = identity.Control
 	return n.resume(ctx, func(ctx context.Context) error {
-		facts := m.Layout.Facts(config.Version, n.ociRuntime)
+		facts := n.facts()
 		n.link.ReportHost(facts)
 		n.tasks.Go(func() error { return n.tend(ctx, facts) })
-		n.link.Run(ctx, m.Control, func(update link.Update) { n.apply(ctx, update) })
+		n.goRun(func() { identity.Renew(ctx) })
+		n.link.Run(ctx, m.Control, func(update link.Update) error { return n.apply(ctx, update) })
 		return nil
 	})
 }
@@ -86,8 +100,11 @@ func Shutdown(ctx context.Context, config Config) error {
 			return err
 		}
 	}
-	for _, daemon := range daemons(layout) {
+	for _, daemon := range n.daemons() {
 		daemon.Stop()
+	}
+	if err := removeNetwork(layout); err != nil {
+		return err
 	}
 	return layout.TearDown()
 }
@@ -140,7 +157,7 @@ func (n *node) resume(ctx context.Context, work func(context.Context) error) err
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	n.tasks, ctx = errgroup.WithContext(ctx)
-	for _, daemon := range daemons(n.machine.Layout) {
+	for _, daemon := range n.daemons() {
 		n.tasks.Go(func() error { return daemon.Keep(ctx) })
 	}
 	n.tasks.Go(func() error {
@@ -153,14 +170,34 @@ func (n *node) resume(ctx context.Context, work func(context.Context) error) err
 	return n.tasks.Wait()
 }
 
+func (n *node) goRun(task func()) {
+	n.tasks.Go(func() error {
+		task()
+		return nil
+	})
+}
+
+func (n *node) facts() api.Host {
+	facts := n.machine.Layout.Facts(n.config.Version, n.ociRuntime)
+	facts.PortRange = n.config.PortRange
+	return facts
+}
+
 func containerdOf(layout host.Layout) containers.Daemon {
 	return containers.Daemon{Root: layout.Stored(host.Containerd), State: layout.Volatile(host.Containerd)}
 }
 
-func daemons(layout host.Layout) []host.Daemon {
+func (n *node) daemons() []host.Daemon {
+	layout := n.machine.Layout
 	containerd := layout.Daemon("containerd", layout.Shipped("containerd"), "--config", layout.Volatile("containerd.toml"))
 	containerd.OwnMounts = true
-	return []host.Daemon{containerd, layout.Daemon("keeper", layout.Self, "keeper", layout.Run)}
+	keeper := layout.Daemon("keeper", layout.Self, "keeper", layout.Run)
+	keeper.Started = func() {
+		if network := n.network.Load(); network != nil {
+			network.KeeperRestarted()
+		}
+	}
+	return []host.Daemon{containerd, keeper}
 }
 
 func (n *node) setUpHost(ctx context.Context) (err error) {
@@ -200,8 +237,13 @@ func (n *node) adoptAnd(ctx context.Context, work func(context.Context) error) e
 	if err != nil {
 		return err
 	}
+	startNetwork, err := n.resumeNetwork(ctx)
+	if err != nil {
+		return err
+	}
 	for id, entry := range entries {
 		n.start(ctx, id, worker.Adopt(m, *entry))
 	}
+	startNetwork()
 	return work(ctx)
 }

@@ -12,9 +12,14 @@ import (
 )
 
 // apply hands an update to the workers that it concerns.
-func (n *node) apply(ctx context.Context, update link.Update) {
+func (n *node) apply(ctx context.Context, update link.Update) error {
 	if update.Node != nil {
 		n.self = *update.Node
+	}
+	if update.Network != nil {
+		if err := n.updateNetwork(ctx, update.Network); err != nil {
+			return err
+		}
 	}
 	type revisionKey struct {
 		workload string
@@ -33,10 +38,10 @@ func (n *node) apply(ctx context.Context, update link.Update) {
 		switch w, revision := n.worker(assignment.Pod), revisions[revisionKey{assignment.WorkloadID, assignment.Revision}]; {
 		case w != nil:
 			w.Assign(assignment, revision)
-		case revision != nil:
+		case revision != nil && n.machine.Routes != nil:
 			n.start(ctx, assignment.Pod, worker.New(n.machine, n.self, assignment, revision))
 		default:
-			slog.Error("control assigned a pod without its revision", "pod", assignment.Pod)
+			slog.Error("control assigned a pod without its revision or its network", "pod", assignment.Pod)
 		}
 	}
 	for _, w := range unlisted {
@@ -48,11 +53,9 @@ func (n *node) apply(ctx context.Context, update link.Update) {
 		}
 	}
 	for _, call := range update.Calls {
-		n.tasks.Go(func() error {
-			n.answer(ctx, call)
-			return nil
-		})
+		n.goRun(func() { n.answer(ctx, call) })
 	}
+	return nil
 }
 
 func (n *node) start(ctx context.Context, id string, w *worker.Worker) {
@@ -60,14 +63,13 @@ func (n *node) start(ctx context.Context, id string, w *worker.Worker) {
 	defer n.mu.Unlock()
 	n.workers[id] = w
 	n.link.ReportPod(w.Status()) // a session's first report must have every pod
-	n.tasks.Go(func() error {
+	n.goRun(func() {
 		if w.Run(ctx) {
 			n.mu.Lock()
 			defer n.mu.Unlock()
 			delete(n.workers, id)
 			n.link.Forget(id)
 		}
-		return nil
 	})
 }
 

@@ -30,14 +30,12 @@ func (n *node) tend(ctx context.Context, reported api.Host) error {
 		if err := errors.Join(n.sweep(ctx), n.machine.Images.Collect(ctx, n.usesImage, keepImages)); err != nil && ctx.Err() == nil {
 			slog.Warn("cannot tidy the node", "error", err)
 		}
-		if facts := layout.Facts(n.config.Version, n.ociRuntime); !reflect.DeepEqual(facts, reported) {
+		if facts := n.facts(); !reflect.DeepEqual(facts, reported) {
 			reported = facts
 			n.link.ReportHost(facts)
 		}
-		select {
-		case <-ctx.Done():
+		if !pause(ctx, min(sweepInterval, max(keepImages/2, 100*time.Millisecond))) {
 			return nil
-		case <-time.After(min(sweepInterval, max(keepImages/2, 100*time.Millisecond))):
 		}
 	}
 }

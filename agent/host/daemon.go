@@ -26,6 +26,8 @@ type Daemon struct {
 	Log     string
 	// OwnMounts gives it a mount namespace of its own.
 	OwnMounts bool
+	// Started, if set, is called after each start.
+	Started func()
 }
 
 // Daemon describes a program that runs beside the node's agent.
@@ -46,7 +48,9 @@ func (d Daemon) Keep(ctx context.Context) error {
 			if err := d.start(); err != nil {
 				return fmt.Errorf("starting %s: %w", d.Name, err)
 			}
-			found = process.Find(d.is)
+			if found = process.Find(d.is); d.Started != nil {
+				d.Started()
+			}
 		}
 		for _, running := range found {
 			running.Await(ctx)

@@ -43,39 +43,41 @@ func (c *Client) Capture(ctx context.Context, id, logDir string, capBytes int64)
 	if err := files.Write(c.order(id), data, 0o600); err != nil {
 		return err
 	}
-	return c.call(ctx, http.MethodPut, "/v1/captures/"+id, nil)
+	_, err = c.call(ctx, http.MethodPut, "/v1/captures/"+id, nil)
+	return err
 }
 
 // Finish returns once all that a removed container wrote is in its log.
 func (c *Client) Finish(ctx context.Context, id string) error {
-	return c.call(ctx, http.MethodDelete, "/v1/captures/"+id, nil)
+	_, err := c.call(ctx, http.MethodDelete, "/v1/captures/"+id, nil)
+	return err
 }
 
-func (c *Client) call(ctx context.Context, method, path string, body []byte) error {
+func (c *Client) call(ctx context.Context, method, path string, body []byte) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
 	for {
 		request, err := http.NewRequestWithContext(ctx, method, "http://keeper"+path, bytes.NewReader(body))
 		if err != nil {
-			return err
+			return nil, err
 		}
 		response, err := c.http.Do(request)
 		if err == nil {
-			return refusal(response)
+			return answer(response)
 		}
 		select {
 		case <-ctx.Done():
-			return fmt.Errorf("the node's keeper does not answer: %w", err)
+			return nil, fmt.Errorf("the node's keeper does not answer: %w", err)
 		case <-time.After(10 * time.Millisecond):
 		}
 	}
 }
 
-func refusal(response *http.Response) error {
+func answer(response *http.Response) ([]byte, error) {
 	defer response.Body.Close()
-	if response.StatusCode == http.StatusOK {
-		return nil
+	text, err := io.ReadAll(response.Body)
+	if response.StatusCode != http.StatusOK {
+		err = fmt.Errorf("the node's keeper: %s", bytes.TrimSpace(text))
 	}
-	text, _ := io.ReadAll(response.Body)
-	return fmt.Errorf("the node's keeper: %s", bytes.TrimSpace(text))
+	return text, err
 }

@@ -1,4 +1,4 @@
-// Package keeper is the small process that outlives the agent, so that pods go on logging while it is away.
+// Package keeper is the small process that outlives the agent, so that pods go on logging, resolving names and reaching other nodes while it is away.
 package keeper
 
 import (
@@ -13,6 +13,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/zero/zero/network/dns"
 	"github.com/zero/zero/runtime/logs"
 	"github.com/zero/zero/volumes/files"
 )
@@ -57,8 +58,9 @@ func Run(ctx context.Context, dir Dir) error {
 		return err
 	}
 	mux := http.NewServeMux()
-	mux.Handle("PUT /v1/captures/{id}", handler(k.start))
-	mux.Handle("DELETE /v1/captures/{id}", handler(k.finish))
+	mux.Handle("PUT /v1/captures/{id}", byID(k.start))
+	mux.Handle("DELETE /v1/captures/{id}", byID(k.finish))
+	(&network{names: dns.NewServer()}).route(mux)
 	defer context.AfterFunc(ctx, func() { listener.Close() })()
 	if err := http.Serve(listener, mux); !errors.Is(err, net.ErrClosed) {
 		return err
@@ -66,10 +68,14 @@ func Run(ctx context.Context, dir Dir) error {
 	return nil
 }
 
-type handler func(id string) error
+type handler func(http.ResponseWriter, *http.Request) error
+
+func byID(do func(id string) error) handler {
+	return func(_ http.ResponseWriter, r *http.Request) error { return do(r.PathValue("id")) }
+}
 
 func (do handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if err := do(r.PathValue("id")); err != nil {
+	if err := do(w, r); err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"time"
 
 	"github.com/go-json-experiment/json"
 
@@ -38,25 +39,21 @@ type identity struct {
 	Certificate string `json:"certificate"`
 }
 
-// Open gives a client that shows the node's certificate. A node that has none yet joins with the token, under the name.
-func Open(ctx context.Context, file, name, joinToken string) (*client.Client, error) {
+// Open reads the node's identity. A node that has none yet joins with the token, under the request's name and labels.
+func Open(ctx context.Context, file, joinToken string, request link.Join) (*Member, error) {
 	id, err := load(file)
 	if err != nil {
 		return nil, err
 	}
 	if joinToken != "" {
-		if err := id.join(ctx, file, name, joinToken); err != nil {
+		if err := id.join(ctx, file, joinToken, request); err != nil {
 			return nil, err
 		}
 	}
 	if id.Certificate == "" {
 		return nil, errors.New("this node has not joined a cluster: get a token with zero node join-token, and pass it with --join")
 	}
-	certificate, err := tls.X509KeyPair([]byte(id.Certificate), []byte(id.Key))
-	if err != nil {
-		return nil, fmt.Errorf("reading %s: %w", file, err)
-	}
-	return client.New(api.ClientConfig{URL: id.URL, CA: id.CA}, certificate)
+	return newMember(id, file)
 }
 
 func load(file string) (*identity, error) {
@@ -86,7 +83,7 @@ func (id *identity) save(file string) error {
 }
 
 // join is safe to repeat. A node that has joined takes only control's address from the token.
-func (id *identity) join(ctx context.Context, file, name, joinToken string) error {
+func (id *identity) join(ctx context.Context, file, joinToken string, request link.Join) error {
 	token, err := link.ParseToken(joinToken)
 	if err != nil {
 		return err
@@ -98,23 +95,33 @@ func (id *identity) join(ctx context.Context, file, name, joinToken string) erro
 		}
 		return id.save(file)
 	}
-	request, err := id.certificateRequest(name)
-	if err != nil {
+	control := client.NewWithTLS(token.URL, "", pinnedTLS(token))
+	request.Secret = token.Secret
+	if err := id.certify(ctx, file, control, link.JoinPath, request); err != nil {
+		return fmt.Errorf("joining the cluster: %w", err)
+	}
+	return nil
+}
+
+// certify has control sign the node's key, and keeps the certificate.
+func (id *identity) certify(ctx context.Context, file string, control *client.Client, path string, request link.Join) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	defer control.HTTP().CloseIdleConnections() // they show the old certificate, or none
+	if request.CSR, err = id.certificateRequest(request.Name); err != nil {
 		return err
 	}
 	// The key is kept first, so that a join whose answer is lost can be made again.
 	if err := id.save(file); err != nil {
 		return err
 	}
-	body, err := json.Marshal(link.Join{Secret: token.Secret, Name: name, CSR: request})
+	body, err := json.Marshal(request)
 	if err != nil {
 		return err
 	}
-	control := client.NewWithTLS(token.URL, "", pinnedTLS(token))
-	defer control.HTTP().CloseIdleConnections()
-	joined, err := client.Send[link.Joined](ctx, control, api.Endpoint{Method: http.MethodPost, Path: link.JoinPath}, client.At(), bytes.NewReader(body))
+	joined, err := client.Send[link.Joined](ctx, control, api.Endpoint{Method: http.MethodPost, Path: path}, client.At(), bytes.NewReader(body))
 	if err != nil {
-		return fmt.Errorf("joining the cluster: %w", err)
+		return err
 	}
 	id.CA, id.Certificate = joined.CA, joined.Certificate
 	return id.save(file)

@@ -27,11 +27,13 @@ const (
 type Link struct {
 	wake chan struct{}
 
-	mu         sync.Mutex
-	host       api.Host
-	pods       map[string]link.PodStatus
-	unsent     map[string]bool
-	hostUnsent bool
+	mu            sync.Mutex
+	host          api.Host
+	pods          map[string]link.PodStatus
+	unsent        map[string]bool
+	hostUnsent    bool
+	network       func(first bool) link.NetworkStatus
+	networkUnsent bool
 }
 
 // New makes a link that has nothing to report yet.
@@ -41,6 +43,11 @@ func New() *Link {
 
 // ReportHost sets what control is told of the machine.
 func (l *Link) ReportHost(host api.Host) { l.change(func() { l.host, l.hostUnsent = host, true }) }
+
+// ReportNetwork has the network's status sent. It is asked for when it is sent, and for a session's first before any update.
+func (l *Link) ReportNetwork(status func(first bool) link.NetworkStatus) {
+	l.change(func() { l.network, l.networkUnsent = status, true })
+}
 
 // ReportPod sets what control is told of a pod.
 func (l *Link) ReportPod(status link.PodStatus) {
@@ -77,24 +84,30 @@ func (l *Link) take(everything bool) (report link.Report) {
 	if everything || l.hostUnsent {
 		report.Host = new(l.host)
 	}
+	if l.network != nil && (everything || l.networkUnsent) {
+		report.Network = new(l.network(everything))
+	}
 	for pod := range l.unsent {
 		report.Pods = append(report.Pods, l.pods[pod])
 	}
 	clear(l.unsent)
-	l.hostUnsent = false
+	l.hostUnsent, l.networkUnsent = false, false
 	return report
 }
 
-// Run holds one session after another until the context ends. It hands over each update in order.
-func (l *Link) Run(ctx context.Context, control *client.Client, apply func(link.Update)) {
+// Run holds one session after another until the context ends. It hands over each update in order; one that fails ends the session.
+func (l *Link) Run(ctx context.Context, control *client.Client, apply func(link.Update) error) {
 	wait, complaint := time.Duration(0), ""
 	for {
-		err := l.session(ctx, control, func(update link.Update) {
+		err := l.session(ctx, control, func(update link.Update) error {
+			if err := apply(update); err != nil {
+				return err
+			}
 			if complaint != "" {
 				slog.Info("connected to control again")
 			}
 			wait, complaint = 0, ""
-			apply(update)
+			return nil
 		})
 		wait = min(2*wait+20*time.Millisecond, maxRedial)
 		select {
@@ -109,7 +122,7 @@ func (l *Link) Run(ctx context.Context, control *client.Client, apply func(link.
 	}
 }
 
-func (l *Link) session(ctx context.Context, control *client.Client, apply func(link.Update)) error {
+func (l *Link) session(ctx context.Context, control *client.Client, apply func(link.Update) error) error {
 	dialling, cancel := context.WithTimeout(ctx, pingTimeout)
 	conn, err := control.Dial(dialling, link.SessionPath)
 	cancel()
@@ -119,7 +132,8 @@ func (l *Link) session(ctx context.Context, control *client.Client, apply func(l
 	defer func() { _ = conn.CloseNow() }()
 	conn.SetReadLimit(link.MaxMessageBytes)
 	session, ctx := errgroup.WithContext(ctx)
-	session.Go(func() error { return l.send(ctx, conn) })
+	first := l.take(true)
+	session.Go(func() error { return l.send(ctx, conn, first) })
 	session.Go(func() error { return ping(ctx, conn) })
 	session.Go(func() error {
 		for {
@@ -128,18 +142,20 @@ func (l *Link) session(ctx context.Context, control *client.Client, apply func(l
 			if err == nil {
 				err = json.UnmarshalRead(message, &update)
 			}
+			if err == nil {
+				err = apply(update)
+			}
 			if err != nil {
 				return err
 			}
-			apply(update)
 		}
 	})
 	return session.Wait()
 }
 
-func (l *Link) send(ctx context.Context, conn *websocket.Conn) error {
-	for report := l.take(true); ; report = l.take(false) {
-		if report.Host != nil || report.Pods != nil {
+func (l *Link) send(ctx context.Context, conn *websocket.Conn, first link.Report) error {
+	for report := first; ; report = l.take(false) {
+		if report.Host != nil || report.Pods != nil || report.Network != nil {
 			// Reasons quote the machine and its pods, and one bad byte must not silence the node.
 			message, err := json.Marshal(report, jsontext.AllowInvalidUTF8(true))
 			if err == nil {

@@ -107,6 +107,13 @@ func BenchmarkThroughput(b *testing.B) {
 		right.run("ip addr add 192.0.2.2/24 dev eth0; ip link set eth0 up")
 		send(b, left, right, "192.0.2.2:90")
 	})
+	b.Run("routed", func(b *testing.B) { // pods' links with no firewall
+		n := &node{host: newHost(b, "router"), gateway: "10.64.0.1"}
+		n.config.Firewall.Subnet = netip.MustParsePrefix("10.64.0.0/22")
+		n.run("echo 1 >/proc/sys/net/ipv4/ip_forward")
+		client, server := n.plug("client", 2), n.plug("server", 3)
+		send(b, client.host, server.host, server.at(90))
+	})
 	b.Run("pods", func(b *testing.B) {
 		client, server, address := crowd(b, 10)
 		send(b, client.host, server.host, address)

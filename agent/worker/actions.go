@@ -54,15 +54,13 @@ func (w *Worker) perform(ctx context.Context, s *site, action pod.Action, revisi
 	case pod.Swap:
 		return func() { w.entry.Pod.Spec, w.entry.Pod.Revision = revision.Pod, revision.Revision }, s.swapFiles(ctx, revision)
 	case pod.TearDown:
-		return func() {
-			w.machine.slots.set(w.entry.Slot, false)
-			w.entry.Slot = 0
-		}, s.finish()
+		return w.release, s.finish()
 	case pod.Create:
 		err = s.create(ctx, i)
 	case pod.Start:
-		err = s.Runtime.Start(ctx, id)
+		err = s.start(ctx, id)
 	case pod.Signal:
+		_ = s.awaitRoutes(ctx, time.Second) // out of this node's balancer first, but a broken firewall holds no stop up
 		err = s.Runtime.Signal(ctx, id, spec.SignalNumber(content.StopSignal()))
 	case pod.Kill:
 		slog.Warn("killing a container that outlasted its stop timeout", "workload", s.Assignment.Workload, "pod", s.Pod.ID, "container", content.Name)

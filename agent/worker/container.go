@@ -12,6 +12,7 @@ import (
 	"github.com/zero/zero/agent/host"
 	"github.com/zero/zero/agent/pod"
 	"github.com/zero/zero/contract/dir"
+	"github.com/zero/zero/network/dns"
 	"github.com/zero/zero/network/podnet"
 	"github.com/zero/zero/runtime/containers"
 	"github.com/zero/zero/runtime/logs"
@@ -73,7 +74,7 @@ func (s *site) etc() map[string]string {
 	return map[string]string{
 		"hostname":    s.hostname() + "\n",
 		"hosts":       podnet.Hosts(s.address(), s.hostname(), s.identity().PrivateName),
-		"resolv.conf": fmt.Sprintf("nameserver %s\n", podnet.Gateway(s.Node.Subnet)),
+		"resolv.conf": dns.ResolvConf(podnet.Gateway(s.Node.Subnet)),
 	}
 }
 

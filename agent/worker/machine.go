@@ -11,6 +11,7 @@ import (
 	"github.com/zero/zero/agent/host"
 	"github.com/zero/zero/agent/journal"
 	"github.com/zero/zero/agent/keeper"
+	"github.com/zero/zero/agent/routes"
 	"github.com/zero/zero/contract/dir"
 	"github.com/zero/zero/contract/signals"
 	"github.com/zero/zero/control/client"
@@ -36,6 +37,9 @@ type Machine struct {
 	Disks   *disk.Temporaries
 	Keeper  *keeper.Client
 	Signals *signals.Watcher
+	// Routes and MTU are set before any pod has a slot.
+	Routes *routes.Routes
+	MTU    int
 	// Control serves pushed images.
 	Control *client.Client
 	// Report takes each pod's status whenever it changes. It does not block.

@@ -74,7 +74,7 @@ func (s *site) makeSandbox() error {
 	if err := box.Create(s.hostname()); err != nil {
 		return err
 	}
-	return podnet.Add(podnet.Link{Pod: s.Pod.ID, Namespace: box.Path("net"), Address: s.address(), Gateway: podnet.Gateway(s.Node.Subnet), MTU: 1500})
+	return podnet.Add(podnet.Link{Pod: s.Pod.ID, Namespace: box.Path("net"), Address: s.address(), Gateway: podnet.Gateway(s.Node.Subnet), MTU: s.MTU})
 }
 
 // sharesShm reports whether /dev/shm needs a mount of the pod's own.

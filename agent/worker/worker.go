@@ -40,6 +40,7 @@ type Worker struct {
 	reported link.PodStatus
 	watches  map[watch]context.CancelFunc
 	contract servedContract
+	routed   routed
 }
 
 // orders are the latest word from control, or from the agent as it shuts the node down.
@@ -76,6 +77,7 @@ func Adopt(machine *Machine, entry journal.Entry) *Worker {
 		watches: map[watch]context.CancelFunc{},
 	}
 	w.view.Store(w.site())
+	_ = w.syncRoutes() // the loop tries again
 	return w
 }
 
@@ -186,7 +188,7 @@ func (w *Worker) step(ctx context.Context) (again time.Time) {
 		}
 	}
 	p.Begin(action, now)
-	err = errors.Join(err, w.note())
+	err = errors.Join(err, w.syncRoutes(), w.note())
 	switch {
 	case err == nil && action.Verb != pod.Rest, p.End != nil && action.Verb != pod.Rest: // stopping frees what may be short
 		w.launch(ctx, action)

@@ -28,13 +28,14 @@ import (
 // dev is a whole cluster on one machine. Control and the agent are processes of their own, as they would be on two.
 type dev struct {
 	dir                     string
+	control                 control.Config
 	node                    agent.Config
 	clusterFlags, nodeFlags *pflag.FlagSet
 }
 
 func devCommand() *cobra.Command {
-	d := &dev{node: agent.Config{Version: cli.Version}, clusterFlags: clusterFlags(new(control.Config))}
-	d.nodeFlags = nodeFlags(&d.node)
+	d := &dev{node: agent.Config{Version: cli.Version}}
+	d.clusterFlags, d.nodeFlags = clusterFlags(&d.control), nodeFlags(&d.node)
 	cmd := &cobra.Command{
 		Use: "dev", Short: "Run control and one node in the foreground, until Ctrl-C", Args: cobra.NoArgs,
 		Example: "  sudo zero dev\n  sudo zero dev --dir /srv/zero",
@@ -60,9 +61,9 @@ func (d *dev) run(ctx context.Context) error {
 		return err
 	}
 	defer lock.Close()
-	d.node.Dir = filepath.Join(d.dir, "node")
+	d.control.Dir, d.node.Dir = filepath.Join(d.dir, "control"), filepath.Join(d.dir, "node")
 	layout, err := host.NewLayout(d.node.Dir)
-	if err = cmp.Or(err, layout.CheckShipped()); err != nil {
+	if err = cmp.Or(err, layout.CheckShipped(), checkSubnets(d.control)); err != nil {
 		return err
 	}
 	// A closed terminal is Ctrl-C, and what cannot be printed after that must not cut the clean-up short.
@@ -113,14 +114,13 @@ func (d *dev) serve(ctx context.Context) error {
 	_ = os.Remove(clientFile) // a killed zero dev leaves one
 	defer os.Remove(clientFile)
 
-	controlDir := filepath.Join(d.dir, "control")
-	controlService := supervise(nil, "control", slices.Concat([]string{"--dir", controlDir, "--listen", "127.0.0.1:0"}, given(d.clusterFlags)))
+	controlService := supervise(nil, "control", slices.Concat([]string{"--dir", d.control.Dir, "--listen", "127.0.0.1:0"}, given(d.clusterFlags)))
 	defer controlService.stop()
 	var config []byte
 	var cluster *client.Client
 	var join api.JoinToken
 	err := controlService.await(ctx, func() (err error) {
-		if config, cluster, err = openClient(filepath.Join(controlDir, control.ClientFile)); err == nil {
+		if config, cluster, err = openClient(filepath.Join(d.control.Dir, control.ClientFile)); err == nil {
 			join, err = client.Call(ctx, cluster, api.CreateJoinToken, client.At(), api.NewJoinToken{TTLSeconds: 600})
 		}
 		return err

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -16,6 +17,9 @@ import (
 	"github.com/zero/zero/agent/keeper"
 	"github.com/zero/zero/cmd/zero/cli"
 	"github.com/zero/zero/control"
+	"github.com/zero/zero/network/nft"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
 )
 
 // joinVariable carries a join token out of sight of the process list.
@@ -27,6 +31,9 @@ func controlCommand() *cobra.Command {
 		Use: "control", Short: "Run the control service", Args: cobra.NoArgs,
 		Example: "  zero control --dir /var/lib/zero/control --listen 192.0.2.1:7443",
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := checkSubnets(config); err != nil {
+				return err
+			}
 			return control.Run(cmd.Context(), config)
 		},
 	}
@@ -42,7 +49,28 @@ func controlCommand() *cobra.Command {
 func clusterFlags(config *control.Config) *pflag.FlagSet {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags.TextVar(&config.Subnet, "subnet", netip.Prefix{}, fmt.Sprintf("the `CIDR` of all pods, fixed at the first start (default %s)", control.DefaultSubnet))
+	flags.TextVar(&config.ServiceSubnet, "service-subnet", netip.Prefix{},
+		fmt.Sprintf("the `CIDR` of workloads' stable addresses, fixed at the first start (default %s)", control.DefaultServiceSubnet))
+	// These let tests wait less.
+	for name, value := range map[string]*time.Duration{
+		"certificate-lifetime": &config.CertificateLifetime, "silent-after": &config.SilentAfter, "lost-after": &config.LostAfter,
+	} {
+		flags.DurationVar(value, name, 0, "")
+		flags.Lookup(name).Hidden = true
+	}
 	return flags
+}
+
+// checkSubnets refuses, while they can still be chosen, subnets that this machine routes elsewhere.
+func checkSubnets(config control.Config) error {
+	if _, err := os.Stat(filepath.Join(config.Dir, control.ClientFile)); err == nil {
+		return nil
+	}
+	ranges := link.Ranges{Pods: cmp.Or(config.Subnet, control.DefaultSubnet), Services: cmp.Or(config.ServiceSubnet, control.DefaultServiceSubnet)}
+	if clash, ok := errors.AsType[*nft.Clash](nft.CheckRanges(ranges, ranges.Pods)); ok {
+		return clash
+	}
+	return nil // control says what else is wrong with them
 }
 
 func agentCommand() *cobra.Command {
@@ -64,6 +92,8 @@ func agentCommand() *cobra.Command {
 	flags.StringVar(&config.Dir, "dir", "/var/lib/zero/node", "the `DIR` of the node's identity, images, logs and journal")
 	flags.StringVar(&config.JoinToken, "join", "", "the `TOKEN` with which the node joins, the first time (default: $"+joinVariable+")")
 	flags.StringVar(&config.Name, "name", "", "the `NAME` under which it joins (default: the host's)")
+	flags.StringToStringVar(&config.Labels, "label", nil, "a `NAME=VALUE` that it has when it joins; repeat it for more")
+	flags.TextVar(&config.MeshAddress, "mesh-address", netip.Addr{}, "the `ADDRESS` at which other nodes reach it (default: its own towards control)")
 	flags.AddFlagSet(nodeFlags(&config))
 	return cmd
 }
@@ -74,7 +104,22 @@ func nodeFlags(config *agent.Config) *pflag.FlagSet {
 	flags.StringVar(&config.OCIRuntime, "oci-runtime", "", "the `PATH` of runc or crun (default: crun where it works, else runc)")
 	flags.StringArrayVar(&config.HostPaths, "allow-host-path", nil, "a `PATH` that daemons may mount read-only; repeat it for more")
 	flags.DurationVar(&config.KeepUnusedImages, "keep-unused-images", 24*time.Hour, "how long an image that no pod uses stays on the node")
+	flags.TextVar(&config.PublicAddress, "public-address", netip.Addr{}, "the `ADDRESS` at which clients reach its public ports (default: the mesh address)")
+	config.PortRange = api.PortRange{First: 20000, Last: 29999}
+	flags.Var((*portRange)(&config.PortRange), "port-range", "the `FIRST-LAST` of the public ports that its units lease")
 	return flags
+}
+
+type portRange api.PortRange
+
+func (r *portRange) Type() string   { return "range" }
+func (r *portRange) String() string { return fmt.Sprintf("%d-%d", r.First, r.Last) }
+
+func (r *portRange) Set(text string) error {
+	if _, err := fmt.Sscanf(text, "%d-%d", &r.First, &r.Last); err != nil || r.String() != text || r.First < 1 || r.First > r.Last || r.Last > 65535 {
+		return errors.New("give the first and the last port, such as 20000-29999")
+	}
+	return nil
 }
 
 func checkHostPaths(config agent.Config) error {
@@ -88,7 +133,7 @@ func checkHostPaths(config agent.Config) error {
 
 func keeperCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "keeper DIR", Short: "Keep a node's logs while its agent is away", Args: cobra.ExactArgs(1), Hidden: true,
+		Use: "keeper DIR", Short: "Keep a node's logs, DNS and mesh going while its agent is away", Args: cobra.ExactArgs(1), Hidden: true,
 		RunE: func(cmd *cobra.Command, args []string) error { return keeper.Run(cmd.Context(), keeper.Dir(args[0])) },
 	}
 }

@@ -57,7 +57,7 @@ func CheckRanges(ranges link.Ranges, subnet netip.Prefix) error {
 		if err != nil || to.Bits() <= 1 || route.Protocol == ourRoutes || to == netip.PrefixFrom(podnet.Gateway(subnet), 32) {
 			continue
 		}
-		for flag, r := range map[string]netip.Prefix{"--pod-range": ranges.Pods, "--service-range": ranges.Services} {
+		for flag, r := range map[string]netip.Prefix{"--subnet": ranges.Pods, "--service-subnet": ranges.Services} {
 			if r.Overlaps(to) && !isOurLink(route.LinkIndex) {
 				return &Clash{flag, r, to}
 			}

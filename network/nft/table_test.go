@@ -163,7 +163,7 @@ func TestAClashIsRefusedWithItsFlag(t *testing.T) {
 	run(t, "ip link add lan type veth peer name lan2; ip link set lan up; ip route add default dev lan; ip route add 0.0.0.0/1 dev lan")
 	defer run(t, "ip link del lan")
 	must(t, CheckRanges(ranges, subnet))
-	for route, flag := range map[string]string{"10.70.0.0/24": "--pod-range", "10.96.0.0/11 table 7": "--service-range"} {
+	for route, flag := range map[string]string{"10.70.0.0/24": "--subnet", "10.96.0.0/11 table 7": "--service-subnet"} {
 		run(t, "ip route add "+route+" dev lan")
 		_, err := Open(Config{Ranges: ranges, Subnet: subnet})
 		if _, ok := errors.AsType[*Clash](err); !ok || !strings.Contains(err.Error(), flag) {

@@ -75,13 +75,9 @@ func configureNodeSide(veth netlink.Link, link Link) error {
 	if err := netlink.NeighAdd(neighbour(veth, link.Address)); err != nil {
 		return err
 	}
-	err = netlink.RouteAdd(&netlink.Route{
+	return netlink.RouteAdd(&netlink.Route{
 		LinkIndex: veth.Attrs().Index, Dst: single(link.Address), Src: link.Gateway.AsSlice(), Scope: netlink.SCOPE_LINK,
 	})
-	if errors.Is(err, unix.EEXIST) {
-		return fmt.Errorf("this machine already routes %s, perhaps to another Zero's pod; give one of them another --subnet", link.Address)
-	}
-	return err
 }
 
 func configurePodSide(namespace netns.NsHandle, link Link) error {

@@ -1,0 +1,82 @@
+package keeper
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"sync"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/zero/zero/network/dns"
+	"github.com/zero/zero/network/mesh"
+	"github.com/zero/zero/network/nft"
+	"github.com/zero/zero/schemas/link"
+)
+
+const (
+	namesPath    = "/v1/names"
+	meshPath     = "/v1/mesh"
+	refusalsPath = "/v1/refusals"
+)
+
+// network is the part of the node's network that needs a process.
+type network struct {
+	names *dns.Server
+	mesh  mesh.Userspace
+
+	mu    sync.Mutex
+	guard io.Closer
+}
+
+func (n *network) route(mux *http.ServeMux) {
+	mux.Handle("POST "+namesPath, handler(n.applyNames))
+	mux.Handle("PUT "+meshPath, handler(func(http.ResponseWriter, *http.Request) error { return n.mesh.Start() }))
+	mux.Handle("GET "+refusalsPath, handler(func(w http.ResponseWriter, r *http.Request) error {
+		refusals, err := n.names.Refusals(r.Context())
+		if err != nil {
+			return err
+		}
+		return json.MarshalWrite(w, refusals)
+	}))
+}
+
+// applyNames also raises the guard, since the first names show that the machine's network is this node's.
+func (n *network) applyNames(_ http.ResponseWriter, r *http.Request) (err error) {
+	var change dns.State
+	if err := json.UnmarshalRead(r.Body, &change); err != nil {
+		return err
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.guard == nil {
+		if n.guard, err = nft.Guard(); err != nil {
+			return err
+		}
+	}
+	return n.names.Apply(change)
+}
+
+// ApplyNames changes what DNS answers.
+func (c *Client) ApplyNames(ctx context.Context, change dns.State) error {
+	body, err := json.Marshal(change)
+	if err == nil {
+		_, err = c.call(ctx, http.MethodPost, namesPath, body)
+	}
+	return err
+}
+
+// StartMesh has WireGuard run in the keeper.
+func (c *Client) StartMesh(ctx context.Context) error {
+	_, err := c.call(ctx, http.MethodPut, meshPath, nil)
+	return err
+}
+
+// Refusals waits, for a while at most, until DNS has refused names, and gives them by pod.
+func (c *Client) Refusals(ctx context.Context) (refusals map[string][]link.Refusal, err error) {
+	answer, err := c.call(ctx, http.MethodGet, refusalsPath, nil)
+	if err == nil {
+		err = json.Unmarshal(answer, &refusals)
+	}
+	return refusals, err
+}

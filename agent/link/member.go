@@ -1,0 +1,67 @@
+package link
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/schemas/link"
+)
+
+// Member is a node that has joined.
+type Member struct {
+	// Control shows the node's latest certificate.
+	Control *client.Client
+
+	id          *identity
+	file        string
+	certificate atomic.Pointer[tls.Certificate]
+}
+
+func newMember(id *identity, file string) (*Member, error) {
+	m, roots := &Member{id: id, file: file}, x509.NewCertPool()
+	if !roots.AppendCertsFromPEM([]byte(id.CA)) {
+		return nil, fmt.Errorf(`reading %s: "ca" holds no PEM certificate`, file)
+	}
+	m.Control = client.NewWithTLS(id.URL, "", &tls.Config{
+		RootCAs: roots, GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return m.certificate.Load(), nil },
+	})
+	return m, m.show()
+}
+
+func (m *Member) show() error {
+	certificate, err := tls.X509KeyPair([]byte(m.id.Certificate), []byte(m.id.Key))
+	if err != nil {
+		return fmt.Errorf("reading %s: %w", m.file, err)
+	}
+	m.certificate.Store(&certificate)
+	return nil
+}
+
+// Renew gets a new certificate whenever the present one has a third of its life left, or none, until the context ends.
+func (m *Member) Renew(ctx context.Context) {
+	for complained := false; ; {
+		leaf := m.certificate.Load().Leaf
+		wait := time.Until(leaf.NotAfter.Add(-leaf.NotAfter.Sub(leaf.NotBefore) / 3))
+		if wait <= 0 {
+			err := m.id.certify(ctx, m.file, m.Control, link.RenewPath, link.Join{Name: leaf.Subject.CommonName})
+			if err == nil {
+				err = m.show()
+			}
+			if err != nil && !complained && ctx.Err() == nil {
+				slog.Warn("cannot renew the node's certificate; trying on", "error", err)
+			}
+			complained, wait = err != nil, maxRedial
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(min(wait, time.Minute)): // the clock may jump
+		}
+	}
+}

@@ -1,0 +1,52 @@
+package worker
+
+import (
+	"context"
+	"fmt"
+	"time"
+)
+
+// routed is what the node's routes have been told of the pod.
+type routed struct{ added, ready bool }
+
+// syncRoutes gives the node the last word on its pod: it runs before control hears of the same change.
+func (w *Worker) syncRoutes() error {
+	if w.entry.Slot == 0 {
+		return nil
+	}
+	p, routes := &w.entry.Pod, w.machine.Routes
+	if !w.routed.added {
+		if err := routes.AddPod(p.ID, (&site{w.machine, w.entry}).address()); err != nil {
+			return err
+		}
+		w.routed.added = true
+	}
+	if ready := p.Ready(); ready != w.routed.ready {
+		w.routed.ready = ready
+		routes.SetReady(p.ID, ready)
+	}
+	return nil
+}
+
+// release gives the pod's address and host IDs back, once its link is gone.
+func (w *Worker) release() {
+	if w.routed.added {
+		w.machine.Routes.RemovePod(w.entry.Pod.ID)
+	}
+	w.machine.slots.set(w.entry.Slot, false)
+	w.entry.Slot, w.routed = 0, routed{}
+}
+
+// start runs a container's program once the pod's rules are in force.
+func (s *site) start(ctx context.Context, id string) error {
+	if err := s.awaitRoutes(ctx, 10*time.Second); err != nil {
+		return fmt.Errorf("the node's firewall is not in place: %w", err)
+	}
+	return s.Runtime.Start(ctx, id)
+}
+
+func (s *site) awaitRoutes(ctx context.Context, atMost time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, atMost)
+	defer cancel()
+	return s.Routes.Sync(ctx)
+}
