@@ -52,6 +52,7 @@ func TestTheKeyIsKeptAndPrivate(t *testing.T) {
 func TestTheLinkFollowsThePeers(t *testing.T) {
 	run(t, `ip link add lan mtu 9000 type veth peer name lan2; ip link set lan up; ip addr add 192.0.2.1/24 dev lan
 		ip route add 192.0.2.3 dev lan mtu 1400; ip addr add 10.64.0.1 dev lo; ip route add default dev lan`)
+	defer run(t, "ip link del lan; ip addr del 10.64.0.1/32 dev lo")
 	newKey := func() wgtypes.Key {
 		key, err := wgtypes.GeneratePrivateKey()
 		must(t, err)
