@@ -84,7 +84,11 @@ func (c *cluster) label(node string, pairs ...string) {
 	for pair := range slices.Chunk(pairs, 2) {
 		labels[pair[0]] = pair[1]
 	}
-	must(client.Call(c.ctx, c.client, api.SetNodeLabels, client.At(node), api.NodeLabels{Labels: labels}))
+	must(client.Call(c.ctx, c.client, api.LabelNode, client.At(node), api.NodeLabels{Set: labels, Remove: slices.Collect(maps.Keys(c.node(node).Labels))}))
+}
+
+func (c *cluster) node(name string) api.Node {
+	return must(client.Get(c.ctx, c.client, api.GetNode, client.At(name)))
 }
 
 // connect returns once control has taken the first report in.

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
@@ -21,7 +20,6 @@ import (
 	"github.com/zero/zero/control/auth"
 	"github.com/zero/zero/control/engine"
 	"github.com/zero/zero/control/images"
-	"github.com/zero/zero/control/nodes"
 	"github.com/zero/zero/control/server"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/store"
@@ -45,7 +43,7 @@ type Config struct {
 	CertificateLifetime time.Duration
 	// SilentAfter is how long a node may say nothing before its units leave the balancers. Default: 10 seconds.
 	SilentAfter time.Duration
-	// LostAfter is how long a node may say nothing before its units are replaced or lost. Default: a minute.
+	// LostAfter is how long a node may say nothing before its stateless units are replaced. Default: a minute.
 	LostAfter time.Duration
 	// Ready, if set, is called once the API answers and ClientFile is written.
 	Ready func()
@@ -68,9 +66,6 @@ const (
 
 // Run serves until the context ends, and then returns nil.
 func Run(ctx context.Context, config Config) error {
-	if subnet := config.Subnet; subnet.IsValid() && (!subnet.Addr().Is4() || subnet.Bits() > nodes.SubnetBits || subnet != subnet.Masked()) {
-		return fmt.Errorf("the subnet %s will not do: give an IPv4 network of /%d or larger, such as %s", subnet, nodes.SubnetBits, DefaultSubnet)
-	}
 	dir, unlock, err := lockDir(config.Dir)
 	if err != nil {
 		return err
@@ -81,7 +76,7 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer objects.Close()
-	s, err := open(dir, objects, config.Subnet)
+	s, err := open(dir, objects, config)
 	if err != nil {
 		return err
 	}
@@ -90,7 +85,7 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer listener.Close()
-	s.URL = "https://" + address
+	s.URL, s.Addresses = "https://"+address, ownAddresses(ctx, address)
 
 	// The engine outlasts the handlers, which may be waiting for it.
 	engineCtx, stopEngine := context.WithCancel(context.WithoutCancel(ctx))
@@ -98,29 +93,32 @@ func Run(ctx context.Context, config Config) error {
 	running.Go(func() { s.Engine.Run(engineCtx) })
 	defer running.Wait()
 	defer stopEngine()
-	if err := bootstrap(engineCtx, s, dir, cmp.Or(config.Subnet, DefaultSubnet)); err != nil {
+	if err := bootstrap(engineCtx, s, dir, config.cluster()); err != nil {
 		return err
 	}
 	return serve(ctx, s, listener, config)
 }
 
 // open loads the state, and the keys that go with it.
-func open(dir string, objects *store.Store, subnet netip.Prefix) (s *server.Server, err error) {
+func open(dir string, objects *store.Store, config Config) (s *server.Server, err error) {
 	s = &server.Server{History: objects}
 	if s.Engine, err = engine.New(objects); err != nil {
 		return nil, err
 	}
+	patience := &s.Engine.Patience
+	patience.Lost, patience.Abandoned = cmp.Or(config.SilentAfter, patience.Lost), cmp.Or(config.LostAfter, patience.Abandoned)
 	if s.Images, err = images.Open(filepath.Join(dir, "images")); err != nil {
 		return nil, err
 	}
 	return s, s.Engine.Read(func(cluster *state.State) (err error) {
 		isNew := cluster.Cluster.ID == ""
-		if !isNew && subnet.IsValid() && subnet != cluster.Cluster.Subnet {
-			return fmt.Errorf("this cluster's subnet is %s and cannot become %s; leave the subnet out, or start a new cluster in another directory", cluster.Cluster.Subnet, subnet)
+		if err := checkRanges(config, cluster.Cluster); err != nil {
+			return err
 		}
 		if s.Authority, err = auth.OpenAuthority(filepath.Join(dir, "ca.key"), isNew); err != nil {
 			return err
 		}
+		s.Authority.Lifetime = cmp.Or(config.CertificateLifetime, auth.DefaultLifetime)
 		if s.Vault, err = auth.OpenVault(filepath.Join(dir, "secrets.key"), isNew); err != nil {
 			return err
 		}
@@ -135,7 +133,7 @@ func open(dir string, objects *store.Store, subnet netip.Prefix) (s *server.Serv
 }
 
 // bootstrap makes what every cluster has. The admin token lasts while ClientFile holds it and it is not revoked.
-func bootstrap(ctx context.Context, s *server.Server, dir string, subnet netip.Prefix) error {
+func bootstrap(ctx context.Context, s *server.Server, dir string, fresh state.Cluster) error {
 	path := filepath.Join(dir, ClientFile)
 	var earlier api.ClientConfig
 	if data, err := os.ReadFile(path); err == nil {
@@ -145,7 +143,8 @@ func bootstrap(ctx context.Context, s *server.Server, dir string, subnet netip.P
 	config := api.ClientConfig{URL: s.URL, CA: s.Authority.PEM(), Token: earlier.Token}
 	err := s.Engine.Write(ctx, func(cluster *state.State, at state.Moment) error {
 		if cluster.Cluster.ID == "" {
-			cluster.SetCluster(state.Cluster{ID: at.NewID(), Subnet: subnet})
+			fresh.ID = at.NewID()
+			cluster.SetCluster(fresh)
 			cluster.AddNamespace(&state.Namespace{ID: at.NewID(), Name: spec.DefaultNamespace, CreatedAt: at.Now.UTC()})
 		}
 		if token := cluster.Tokens[auth.Hash([]byte(config.Token))]; token.Name != adminToken || token.Expired(at.Now) {
@@ -166,13 +165,10 @@ func bootstrap(ctx context.Context, s *server.Server, dir string, subnet netip.P
 	return auth.WritePrivate(path, append(data, '\n'))
 }
 
-func serve(ctx context.Context, s *server.Server, listener net.Listener, config Config) error {
+func serve(ctx context.Context, s *server.Server, listener net.Listener, config Config) (err error) {
 	listenHost, _, _ := net.SplitHostPort(config.Listen)
 	advertisedHost, _, _ := net.SplitHostPort(s.URL[len("https://"):])
-	tlsConfig, err := s.Authority.ServerTLS(advertisedHost, listenHost, "localhost", "127.0.0.1", "::1")
-	if err != nil {
-		return err
-	}
+	tlsConfig := s.Authority.ServerTLS(advertisedHost, listenHost, "localhost", "127.0.0.1", "::1")
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	web := &http.Server{

@@ -12,19 +12,24 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"net"
 	"time"
 )
 
-// Certificates do not run out, and do not mind a wrong clock: a node counts only
-// while the store pins its key, and control's own key lasts for one run.
+// DefaultLifetime is how long a node's certificate, or control's own, lasts.
+const DefaultLifetime = 90 * 24 * time.Hour
+
+// The CA's own certificate does not run out.
 var (
 	validFrom  = time.Unix(0, 0)
 	validUntil = time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC)
 )
 
 // Authority is the cluster's certificate authority.
-type Authority struct{ pair tls.Certificate }
+type Authority struct {
+	// Lifetime is that of the certificates that it signs.
+	Lifetime time.Duration
+	pair     tls.Certificate
+}
 
 // OpenAuthority reads the file that holds the CA's certificate and key, or makes it if create is set.
 func OpenAuthority(path string, create bool) (*Authority, error) {
@@ -36,7 +41,7 @@ func OpenAuthority(path string, create bool) (*Authority, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s does not hold the certificate authority: %w; restore the file from a backup", path, err)
 	}
-	return &Authority{pair}, nil
+	return &Authority{DefaultLifetime, pair}, nil
 }
 
 func newAuthority() ([]byte, error) {
@@ -70,37 +75,9 @@ func (a *Authority) Fingerprint() []byte {
 }
 
 func (a *Authority) sign(template *x509.Certificate, usage x509.ExtKeyUsage, key crypto.PublicKey) ([]byte, error) {
-	template.NotBefore, template.NotAfter = validFrom, validUntil
+	template.NotAfter = time.Now().Add(a.Lifetime + time.Second) // it is cut to whole seconds
 	template.KeyUsage, template.ExtKeyUsage = x509.KeyUsageDigitalSignature, []x509.ExtKeyUsage{usage}
 	return x509.CreateCertificate(rand.Reader, template, a.pair.Leaf, key, a.pair.PrivateKey)
-}
-
-// ServerTLS serves the host names and addresses under a new key. The chain includes the CA, for joining nodes to pin.
-func (a *Authority) ServerTLS(hosts ...string) (*tls.Config, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return nil, err
-	}
-	template := &x509.Certificate{Subject: pkix.Name{CommonName: "Zero control"}}
-	for _, host := range hosts {
-		if ip := net.ParseIP(host); ip != nil {
-			template.IPAddresses = append(template.IPAddresses, ip)
-		} else if host != "" {
-			template.DNSNames = append(template.DNSNames, host)
-		}
-	}
-	certificate, err := a.sign(template, x509.ExtKeyUsageServerAuth, key.Public())
-	if err != nil {
-		return nil, err
-	}
-	nodes := x509.NewCertPool()
-	nodes.AddCert(a.pair.Leaf)
-	return &tls.Config{
-		MinVersion:   tls.VersionTLS13,
-		Certificates: []tls.Certificate{{Certificate: [][]byte{certificate, a.pair.Leaf.Raw}, PrivateKey: key}},
-		ClientAuth:   tls.VerifyClientCertIfGiven,
-		ClientCAs:    nodes,
-	}, nil
 }
 
 // SignNode answers a certificate request with a certificate that has the node's name and the request's key, and nothing else of it.
@@ -116,7 +93,7 @@ func (a *Authority) SignNode(name, requestPEM string) (certificate, keyHash stri
 	if err := request.CheckSignature(); err != nil {
 		return "", "", err
 	}
-	der, err := a.sign(&x509.Certificate{Subject: pkix.Name{CommonName: name}}, x509.ExtKeyUsageClientAuth, request.PublicKey)
+	der, err := a.sign(&x509.Certificate{Subject: pkix.Name{CommonName: name}, NotBefore: time.Now()}, x509.ExtKeyUsageClientAuth, request.PublicKey)
 	if err != nil {
 		return "", "", err
 	}
@@ -125,13 +102,4 @@ func (a *Authority) SignNode(name, requestPEM string) (certificate, keyHash stri
 		return "", "", err
 	}
 	return certificatePEM(der), Hash(signed.RawSubjectPublicKeyInfo), nil
-}
-
-// Peer is the node whose certificate a connection has verified.
-func Peer(connection *tls.ConnectionState) (name, keyHash string, ok bool) {
-	if connection == nil || len(connection.VerifiedChains) == 0 {
-		return "", "", false
-	}
-	leaf := connection.VerifiedChains[0][0]
-	return leaf.Subject.CommonName, Hash(leaf.RawSubjectPublicKeyInfo), true
 }

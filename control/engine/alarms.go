@@ -16,6 +16,7 @@ type alarms struct {
 	// earliest is no later than any of those, so that a batch need not look at them all.
 	earliest time.Time
 	silence  time.Time
+	hold     time.Time
 	lastRing time.Time
 }
 
@@ -31,8 +32,8 @@ func (a *alarms) set(w *state.Workload, at time.Time) {
 }
 
 // ring touches whatever has come due, or everything that has an alarm if the clock has been set.
-func (a *alarms) ring(s *state.State, now time.Time) {
-	a.silence = reconcile.Silence(s, now)
+func (a *alarms) ring(s *state.State, now time.Time, patience reconcile.Patience) {
+	a.silence = reconcile.Silence(s, now, patience)
 	jumped := !a.lastRing.IsZero() && (now.Round(0).Sub(a.lastRing.Round(0))-now.Sub(a.lastRing)).Abs() > time.Second
 	a.lastRing = now
 	if !jumped && now.Before(a.earliest) {
@@ -49,7 +50,7 @@ func (a *alarms) ring(s *state.State, now time.Time) {
 }
 
 func (a *alarms) arm(timer *time.Timer) {
-	if next := sooner(a.earliest, a.silence); next.IsZero() {
+	if next := sooner(sooner(a.earliest, a.silence), a.hold); next.IsZero() {
 		timer.Stop()
 	} else {
 		timer.Reset(min(time.Until(next), clockCheck))

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/zero/zero/control/reconcile"
+	"github.com/zero/zero/control/routing"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/store"
 	"github.com/zero/zero/schemas/api"
@@ -31,6 +32,9 @@ type Store interface {
 
 // Engine is safe for concurrent use.
 type Engine struct {
+	// Patience may be changed before Run.
+	Patience reconcile.Patience
+
 	store    Store
 	requests chan *request
 	stopped  chan struct{}
@@ -39,9 +43,10 @@ type Engine struct {
 	tokens atomic.Pointer[map[string]state.Token]
 
 	// mutex is held from the first change of a batch to its commit, so that no reader sees what may yet be lost.
-	mutex sync.RWMutex
-	state *state.State // nil while it cannot be loaded
-	feeds map[string]*Feed
+	mutex  sync.RWMutex
+	state  *state.State // nil while it cannot be loaded
+	feeds  map[string]*Feed
+	routes *routing.Table
 
 	// Only the loop uses these.
 	alarms   alarms
@@ -64,7 +69,7 @@ var (
 func New(from Store) (*Engine, error) {
 	e := &Engine{
 		store: from, requests: make(chan *request), stopped: make(chan struct{}), feeds: map[string]*Feed{},
-		boot: state.Present().NewID()[:8],
+		boot: state.Present().NewID()[:8], Patience: reconcile.DefaultPatience,
 	}
 	return e, e.load()
 }
@@ -79,6 +84,7 @@ func (e *Engine) load() (err error) {
 	defer e.watchers.notifyAll()
 	if e.state, err = state.Load(e.store, time.Now()); err == nil {
 		e.tokens.Store(new(maps.Clone(e.state.Tokens)))
+		e.routes = routing.New(e.state, time.Now())
 	}
 	return err
 }
@@ -160,7 +166,7 @@ func (e *Engine) reload() bool {
 
 // decide reconciles what has been touched or has come due, until nothing is left.
 func (e *Engine) decide(at state.Moment) (reconciled []*state.Workload) {
-	e.alarms.ring(e.state, at.Now)
+	e.alarms.ring(e.state, at.Now, e.Patience)
 	for dirty := e.state.TakeDirty(); len(dirty) > 0; dirty = e.state.TakeDirty() {
 		for _, w := range dirty {
 			e.alarms.set(w, reconcile.Workload(e.state, w, at))
@@ -171,6 +177,16 @@ func (e *Engine) decide(at state.Moment) (reconciled []*state.Workload) {
 }
 
 func (e *Engine) publish(changes state.Changes, reconciled []*state.Workload) {
+	for _, node := range changes.Nodes {
+		if f := e.feeds[node]; f != nil && e.state.Nodes[node] != f.record {
+			f.close()
+		}
+	}
+	now := time.Now()
+	e.routes.Update(reconciled, changes.Nodes, now)
+	var overdue []*state.Pod
+	overdue, e.alarms.hold = e.routes.Expire(now)
+	e.release(overdue)
 	for node, pods := range changes.Pods {
 		e.feeds[node].note(pods)
 	}
@@ -188,6 +204,13 @@ func (e *Engine) publish(changes state.Changes, reconciled []*state.Workload) {
 	for _, w := range reconciled {
 		w.Version = version
 		e.watchers.notify(w.Path())
+	}
+}
+
+// release tells their nodes of pods that were held for other nodes.
+func (e *Engine) release(pods []*state.Pod) {
+	for _, pod := range pods {
+		e.feeds[pod.Node].note([]string{pod.ID})
 	}
 }
 

@@ -2,9 +2,11 @@ package engine
 
 import (
 	"context"
+	"net/netip"
 	"time"
 
 	"github.com/zero/zero/control/reconcile"
+	"github.com/zero/zero/control/routing"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
@@ -15,6 +17,8 @@ import (
 type Feed struct {
 	engine  *Engine
 	node    string
+	record  *state.Node
+	view    *routing.View
 	changed signal
 	ended   chan struct{}
 	news    News
@@ -26,36 +30,45 @@ type News struct {
 	Snapshot, Node bool
 	// Pods holds the ids of those that were assigned, changed or withdrawn.
 	Pods map[string]bool
+	// Network is nil if the node's part of it has not changed.
+	Network *link.Network
+	// Held reports whether a pod, or its stop, must wait for other nodes. There is news of it again when it need not.
+	Held func(pod string) (start, stop bool)
 }
 
 var errSuperseded = api.Errorf(api.Unavailable, "the node's session is over")
 
-// Attach starts a node's session, and ends any earlier one.
-func (e *Engine) Attach(ctx context.Context, node string) (*Feed, error) {
+// Attach starts a node's session, and ends any earlier one. control lists control's own addresses.
+func (e *Engine) Attach(ctx context.Context, node string, control ...netip.Addr) (*Feed, error) {
 	f := &Feed{engine: e, node: node, changed: make(signal, 1), ended: make(chan struct{}), news: News{Snapshot: true, Node: true}}
 	f.changed.send()
 	return f, e.Write(ctx, func(s *state.State, at state.Moment) error {
 		if s.Nodes[node] == nil {
 			return errSuperseded
 		}
-		e.feeds[node].end(s, at.Now)
-		e.feeds[node] = f
+		e.feeds[node].end(s, at.Now, true)
+		e.feeds[node], f.record, f.view = f, s.Nodes[node], e.routes.Open(node, control, f.changed.send)
 		return nil
 	})
 }
 
-func (f *Feed) end(s *state.State, heard time.Time) {
+func (f *Feed) end(s *state.State, heard time.Time, hungUp bool) {
 	if f != nil && f.engine.feeds[f.node] == f {
-		close(f.ended)
-		delete(f.engine.feeds, f.node)
-		reconcile.Disconnect(s, s.Nodes[f.node], heard)
+		f.close()
+		reconcile.Disconnect(s, f.record, heard, hungUp)
 	}
 }
 
+func (f *Feed) close() {
+	close(f.ended)
+	delete(f.engine.feeds, f.node)
+	f.engine.routes.Close(f.node)
+}
+
 // Detach ends the session. The node's silence counts from when it was last heard.
-func (f *Feed) Detach(heard time.Time) {
+func (f *Feed) Detach(heard time.Time, hungUp bool) {
 	_ = f.engine.Write(context.Background(), func(s *state.State, _ state.Moment) error {
-		f.end(s, heard)
+		f.end(s, heard, hungUp)
 		return nil
 	})
 }
@@ -69,10 +82,13 @@ func (f *Feed) Ended() <-chan struct{} { return f.ended }
 // Report takes in what the node says. An end of a pod is durable when it returns.
 func (f *Feed) Report(ctx context.Context, report link.Report) error {
 	return f.engine.Write(ctx, func(s *state.State, at state.Moment) error {
-		if f.engine.feeds[f.node] != f {
+		if f.engine.feeds[f.node] != f || s.Nodes[f.node] != f.record {
 			return errSuperseded
 		}
-		reconcile.Report(s, s.Nodes[f.node], report, at.Now)
+		reconcile.Report(s, f.record, report, at.Now)
+		if report.Network != nil {
+			f.engine.release(f.engine.routes.Applied(f.node, report.Network.Applied))
+		}
 		return nil
 	})
 }
@@ -85,6 +101,7 @@ func (f *Feed) Take(read func(*state.State, *state.Node, News) error) error {
 		}
 		news := f.news
 		f.news = News{}
+		news.Network, news.Held = f.view.Take(), f.engine.routes.Held
 		return read(s, s.Nodes[f.node], news)
 	})
 }

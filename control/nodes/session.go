@@ -5,7 +5,10 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
+	"net/netip"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -19,11 +22,10 @@ import (
 	"github.com/zero/zero/schemas/link"
 )
 
-// Together these notice a node that has gone silent by the time that it counts as lost.
-const (
-	pingPeriod  = 3 * time.Second
-	pingTimeout = 7 * time.Second
-)
+// pingTimes are short enough that nodes which go silent together have all been noticed before the first counts as lost.
+func (h *Hub) pingTimes() (period, timeout time.Duration) {
+	return h.engine.Patience.Lost * 15 / 100, h.engine.Patience.Lost * 65 / 100
+}
 
 type session struct {
 	hub   *Hub
@@ -47,7 +49,7 @@ func (h *Hub) Session(w http.ResponseWriter, r *http.Request) error {
 	conn.SetReadLimit(link.MaxMessageBytes)
 	s := &session{hub: h, conn: conn, calls: make(chan link.Call)}
 	s.heard.Store(new(time.Now()))
-	if s.feed, err = h.engine.Attach(r.Context(), name); err == nil {
+	if s.feed, err = h.engine.Attach(r.Context(), name, h.ownAddresses(r)...); err == nil {
 		h.register(name, s)
 		group, ctx := errgroup.WithContext(r.Context())
 		for _, serve := range []func(context.Context) error{s.receive, s.send, s.ping} {
@@ -55,7 +57,7 @@ func (h *Hub) Session(w http.ResponseWriter, r *http.Request) error {
 		}
 		err = group.Wait()
 		h.unregister(name, s)
-		s.feed.Detach(*s.heard.Load())
+		s.feed.Detach(*s.heard.Load(), hungUp(err))
 	}
 	_ = conn.CloseNow()
 	if h.isNews(r.Context(), name, err) {
@@ -64,16 +66,26 @@ func (h *Hub) Session(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
+// ownAddresses lists control's, with the one that a request came in at.
+func (h *Hub) ownAddresses(r *http.Request) []netip.Addr {
+	local, _ := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
+	return append([]netip.Addr{local.AddrPort().Addr().Unmap()}, h.Addresses...)
+}
+
+func hungUp(cause error) bool {
+	return errors.Is(cause, io.EOF) || errors.Is(cause, syscall.ECONNRESET) || errors.Is(cause, syscall.EPIPE) || websocket.CloseStatus(cause) != -1
+}
+
 // isNews reports whether the end of a session is worth a line in the log. An agent that
 // hangs up is, only if it stays away while control goes on.
 func (h *Hub) isNews(ctx context.Context, name string, cause error) bool {
-	if !errors.Is(cause, io.EOF) && !errors.Is(cause, syscall.ECONNRESET) && !errors.Is(cause, syscall.EPIPE) {
+	if !hungUp(cause) {
 		return ctx.Err() == nil
 	}
 	select {
 	case <-ctx.Done():
 		return false
-	case <-time.After(pingPeriod + pingTimeout):
+	case <-time.After(h.engine.Patience.Lost):
 	}
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
@@ -116,6 +128,7 @@ func (s *session) receive(ctx context.Context) error {
 }
 
 func (s *session) send(ctx context.Context) error {
+	var calls []link.Call
 	for {
 		var update link.Update
 		select {
@@ -124,16 +137,23 @@ func (s *session) send(ctx context.Context) error {
 		case <-s.feed.Ended():
 			return context.Canceled
 		case call := <-s.calls:
-			update.Calls = []link.Call{call}
+			calls = append(calls, call)
 		case <-s.feed.Changed():
 		}
 		// A call takes the news along, so that it never arrives ahead of its pod.
 		if err := s.feed.Take(func(cluster *state.State, node *state.Node, news engine.News) error {
+			calls = slices.DeleteFunc(calls, func(call link.Call) bool {
+				held, _ := news.Held(call.Pod)
+				if !held {
+					update.Calls = append(update.Calls, call)
+				}
+				return !held
+			})
 			return s.hub.describe(&update, cluster, node, news)
 		}); err != nil {
 			return err
 		}
-		if update.Node == nil && len(update.Pods)+len(update.Withdrawn)+len(update.Calls) == 0 {
+		if update.Node == nil && update.Network == nil && len(update.Pods)+len(update.Withdrawn)+len(update.Calls) == 0 {
 			continue
 		}
 		message, err := json.Marshal(update)
@@ -147,7 +167,8 @@ func (s *session) send(ctx context.Context) error {
 }
 
 func (s *session) ping(ctx context.Context) error {
-	ticker := time.NewTicker(pingPeriod)
+	period, timeout := s.hub.pingTimes()
+	ticker := time.NewTicker(period)
 	defer ticker.Stop()
 	for {
 		select {
@@ -157,7 +178,7 @@ func (s *session) ping(ctx context.Context) error {
 			return context.Canceled
 		case <-ticker.C:
 		}
-		bounded, cancel := context.WithTimeout(ctx, pingTimeout)
+		bounded, cancel := context.WithTimeout(ctx, timeout)
 		err := s.conn.Ping(bounded)
 		cancel()
 		if err != nil {

@@ -17,7 +17,9 @@ const stopEnded = "ended"
 func (h *Hub) describe(update *link.Update, s *state.State, node *state.Node, news engine.News) error {
 	if news.Node {
 		update.Node = &link.Node{ClusterID: s.Cluster.ID, Name: node.Name, Labels: node.Labels, Subnet: node.Subnet}
+		update.Node.Ranges = link.Ranges{Pods: s.Cluster.Subnet, Services: s.Cluster.ServiceSubnet}
 	}
+	update.Network = news.Network
 	var units []*state.Unit
 	if update.Snapshot = news.Snapshot; news.Snapshot {
 		units = slices.Collect(maps.Values(node.Units))
@@ -30,6 +32,10 @@ func (h *Hub) describe(update *link.Update, s *state.State, node *state.Node, ne
 			}
 		}
 	}
+	units = slices.DeleteFunc(units, func(u *state.Unit) bool {
+		start, _ := news.Held(u.Pod.ID)
+		return start
+	})
 	slices.SortFunc(units, func(a, b *state.Unit) int {
 		return cmp.Or(cmp.Compare(a.WorkloadID, b.WorkloadID), cmp.Compare(a.Order, b.Order))
 	})
@@ -39,7 +45,11 @@ func (h *Hub) describe(update *link.Update, s *state.State, node *state.Node, ne
 	}
 	for _, u := range units {
 		namespace := s.Namespaces[u.Workload.Namespace]
-		update.Pods = append(update.Pods, assignment(namespace, u))
+		a := assignment(namespace, u)
+		if _, stop := news.Held(a.Pod); stop && u.Pod.Live() {
+			a.Stop = ""
+		}
+		update.Pods = append(update.Pods, a)
 		if withSecrets, unsent := live[u.Content()]; unsent {
 			delete(live, u.Content())
 			revision, err := h.revision(namespace, u, withSecrets)

@@ -19,7 +19,7 @@ func Fit(s *state.State, planned *spec.Spec, content *state.Content, stored *sta
 	if stored != nil && !planned.Kind.RunsToCompletion() {
 		for _, u := range stored.Units {
 			if u.Pod.Wanted() {
-				own[u.Pod.Node] = own[u.Pod.Node].Plus(state.Usage{Pods: 1, MemoryMiB: u.Pod.MemoryMiB})
+				own[u.Pod.Node] = own[u.Pod.Node].Plus(state.Usage{Pods: 1, MemoryMiB: u.Pod.MemoryMiB, Ports: len(u.Pod.Leases)})
 				replacing = replacing || !content.Adopts(u.Content())
 			}
 		}
@@ -31,7 +31,7 @@ func Fit(s *state.State, planned *spec.Spec, content *state.Content, stored *sta
 	room, spare := 0, 0 // with and without what the workload holds now
 	for _, name := range slices.Sorted(maps.Keys(s.Nodes)) {
 		n := s.Nodes[name]
-		if !n.Matches(labels) {
+		if !n.Matches(labels) || n.Draining {
 			if !replacing {
 				room += own[name].Pods // they stay where they are
 			}
@@ -43,13 +43,13 @@ func Fit(s *state.State, planned *spec.Spec, content *state.Content, stored *sta
 			spare += slots(n, content, n.Leaving)
 		}
 		if planned.Kind == spec.Daemon && here == 0 {
-			return api.Fit{Reason: refuse(map[string]*state.Node{name: n}, labels, content).Reason}
+			return api.Fit{Reason: refuse(map[string]*state.Node{name: n}, labels, content, true).Reason}
 		}
 		room += here
 	}
 	switch {
 	case room == 0 && wanted > 0:
-		return api.Fit{Reason: refuse(s.Nodes, labels, content).Reason}
+		return api.Fit{Reason: refuse(s.Nodes, labels, content, false).Reason}
 	case room < wanted:
 		return api.Fit{Reason: fmt.Sprintf(
 			"the nodes have room for %d of the %d pods, at %d MiB of memory each; lower settings.replicas or limits.memory_mib, or add a node", room, wanted, content.MemoryMiB)}

@@ -76,6 +76,9 @@ func (c *Change) Store(s *state.State, by string, at state.Moment) (api.Applied,
 	revision := api.Revision{CreatedAt: at.Now.UTC(), CreatedBy: by, RolledBackFrom: c.RolledBackFrom}
 	if w == nil {
 		w = &state.Workload{ID: at.NewID(), Namespace: c.namespace, Name: c.name, Kind: c.Spec.Kind, Stateful: c.Spec.Stateful, CreatedAt: at.Now}
+		if w.Address, err = s.TakeAddress(); err != nil {
+			return api.Applied{}, err
+		}
 		s.AddWorkload(w)
 	} else if effect.NewRevision {
 		for _, change := range diff("pod", encode(w.Current().Pod), encode(c.content.Pod)) {
@@ -134,7 +137,7 @@ func (c *Change) checkReferences(s *state.State, namespace *state.Namespace, w *
 	pins := pinner{state: s, namespace: namespace, ifDeleted: "plan again"}
 	pins.images(&c.Spec.Pod, nil)
 	eachSecret(&c.Spec.Pod, pins.pin)
-	if faults := slices.Concat(checkIdentity(&c.Spec, c.namespace, c.name, w), pins.faults); len(faults) > 0 {
+	if faults := slices.Concat(checkIdentity(&c.Spec, c.namespace, c.name, w), pins.faults, checkPublic(s, &c.Spec, w)); len(faults) > 0 {
 		return invalidSpec(faults)
 	}
 	if w != nil && w.Kind == spec.Job && stores(w, &c.Spec, c.content, c.RolledBackFrom).RunStarted {

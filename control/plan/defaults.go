@@ -48,6 +48,11 @@ func podDefaults(pod *spec.Pod, kind spec.Kind) {
 	for i := range pod.Listens {
 		fill(&pod.Listens[i].Protocol, spec.TCP)
 	}
+	for _, connect := range pod.Connects {
+		for i := range connect.Ports {
+			fill(&connect.Ports[i].Protocol, spec.TCP)
+		}
+	}
 	for _, set := range pod.Files {
 		for name, file := range set {
 			if file.Secret != "" {

@@ -94,7 +94,7 @@ func Make(s *state.State, r *Request) (*Draft, []Lookup, error) {
 	if r.RolledBackFrom == 0 {
 		writeDefaults(planned, replicas)
 	}
-	faults := strict.Merge(r.Faults, slices.Concat(checkIdentity(planned, r.Namespace, r.Name, stored), pins.faults))
+	faults := strict.Merge(r.Faults, slices.Concat(checkIdentity(planned, r.Namespace, r.Name, stored), pins.faults, checkPublic(s, planned, stored)))
 	// Checking again covers what the images brought in, such as their users.
 	if faults = strict.Merge(faults, planned.Check()); len(faults) > 0 {
 		return nil, nil, api.InvalidDocument(faults)
@@ -104,7 +104,7 @@ func Make(s *state.State, r *Request) (*Draft, []Lookup, error) {
 		return nil, nil, err
 	}
 	draft := &Draft{plan: api.Plan{
-		RolledBackFrom: r.RolledBackFrom, Spec: *planned, Warnings: pins.warnings,
+		RolledBackFrom: r.RolledBackFrom, Spec: *planned, Warnings: append(pins.warnings, idleConnects(s, planned)...),
 		Effect: effect(stored, planned, content, r.RolledBackFrom), Fit: place.Fit(s, planned, content, stored),
 	}}
 	if stored != nil {

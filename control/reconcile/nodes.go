@@ -8,15 +8,15 @@ import (
 	"github.com/zero/zero/schemas/link"
 )
 
-// lostAfter is how long a node may be silent before its units count as lost.
-const lostAfter = 10 * time.Second
-
 // Report takes in what a node says. It can speak only of its own pods, and cannot take an end back.
 // The first report of a session is the whole truth: a pod that it leaves out has not been started.
 func Report(s *state.State, n *state.Node, report link.Report, now time.Time) {
 	if report.Host != nil && !reflect.DeepEqual(report.Host, n.Host) {
 		n.Host = report.Host
 		s.SaveNode(n)
+	}
+	if report.Network != nil {
+		reportNetwork(s, n, report.Network)
 	}
 	listed := make(map[string]bool, len(report.Pods))
 	for _, status := range report.Pods {
@@ -33,7 +33,11 @@ func Report(s *state.State, n *state.Node, report link.Report, now time.Time) {
 			observe(s, u, link.PodStatus{}, now)
 		}
 	}
-	n.Connected, n.Lost = true, false
+	n.Connected, n.Lost, n.Abandoned, n.HungUp = true, false, false, false
+	if n.Unbalanced {
+		n.Unbalanced = false
+		s.SaveNode(n)
+	}
 	s.TouchNode(n)
 }
 
@@ -49,24 +53,9 @@ func observe(s *state.State, u *state.Unit, status link.PodStatus, now time.Time
 		pod.UnreadySince = now
 	}
 	u.Pod.Status = status
-}
-
-// Disconnect notes that a node has no session, and when it was last heard.
-func Disconnect(s *state.State, n *state.Node, heard time.Time) {
-	if n.Connected {
-		n.Connected, n.SilentSince = false, heard
-		s.TouchNode(n)
+	var serving state.Serving
+	if s.Nodes[u.Pod.Node].Subnet.Contains(status.Address) {
+		serving = state.Serving{Address: status.Address, Ready: status.Ready}
 	}
-}
-
-// Silence marks the nodes that have been silent for too long. It returns when the next one will have been, or zero.
-func Silence(s *state.State, now time.Time) (wake time.Time) {
-	p := pass{Moment: state.Moment{Now: now}}
-	for _, n := range s.Nodes {
-		if !n.Connected && !n.Lost && p.reached(n.SilentSince.Add(lostAfter)) {
-			n.Lost = true
-			s.TouchNode(n)
-		}
-	}
-	return p.wake
+	s.SetServing(u, serving)
 }

@@ -19,6 +19,7 @@ const (
 	stopTimeout   = "timeout"
 	stopReplaced  = "replaced"
 	stopCancelled = "cancelled"
+	stopNodeDrain = "node_drain"
 )
 
 // pass is one look at one workload.
@@ -81,7 +82,10 @@ func (p *pass) retire(units []*state.Unit, reason string) {
 	p.sweep()
 }
 
-func (p *pass) sweep() { p.s.RemoveUnits(p.w, func(u *state.Unit) bool { return u.Retiring }) }
+func (p *pass) sweep() {
+	p.abandon()
+	p.s.RemoveUnits(p.w, func(u *state.Unit) bool { return u.Retiring })
+}
 
 // start gives a pod to each of the units that has none, where a node has room.
 func (p *pass) start(units []*state.Unit) {
@@ -94,6 +98,13 @@ func (p *pass) start(units []*state.Unit) {
 			placer = place.New(p.s, p.w)
 		}
 		node, refusal := placer.Choose(u)
+		var leases map[string]uint16
+		if refusal == nil {
+			var enough bool
+			if leases, enough = p.s.Lease(u, node); !enough {
+				refusal = new(place.NoPorts(node))
+			}
+		}
 		if u.Unplaced = refusal; refusal != nil {
 			p.s.AwaitRoom(p.w)
 			continue
@@ -102,7 +113,7 @@ func (p *pass) start(units []*state.Unit) {
 			u.Run.Attempts++
 		}
 		p.s.Assign(u, &state.Pod{
-			ID: p.NewID(), Node: node.Name, Revision: u.Revision(), Restarts: p.w.Restarts, MemoryMiB: u.Content().MemoryMiB,
+			ID: p.NewID(), Node: node.Name, Revision: u.Revision(), Restarts: p.w.Restarts, MemoryMiB: u.Content().MemoryMiB, Leases: leases,
 		}, p.Now)
 	}
 }

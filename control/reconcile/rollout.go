@@ -19,7 +19,7 @@ func (p *pass) health(u *state.Unit) health {
 	switch pod := u.Pod; {
 	case !pod.Wanted():
 		return absent
-	case p.node(u).Lost:
+	case p.node(u).Lost && p.node(u).Unbalanced:
 		return unready
 	case !p.node(u).Connected:
 		return unheard
@@ -39,7 +39,7 @@ func (p *pass) replaceable(units []*state.Unit, wanted int) (chosen []*state.Uni
 	var outdated []*state.Unit
 	ready, updated, cramped := 0, 0, false
 	for _, u := range units {
-		isOutdated := u.Outdated() && u.Pod.Wanted()
+		isOutdated := p.stale(u) && u.Pod.Wanted()
 		if isOutdated {
 			outdated = append(outdated, u)
 		}

@@ -91,6 +91,7 @@ func TestRunsAreUniqueAndBounded(t *testing.T) {
 			}
 		}
 		t.Repeat(actions)
+		w.undrainAll()
 
 		job.Settings.Schedule = "0 0 29 2 *"
 		w.apply(job, "1")

@@ -18,7 +18,7 @@ const generatedKeyLength = 5
 func (p *pass) keepReplicas() {
 	replicas := *p.w.Settings.Replicas
 	p.tend()
-	if current := p.units(isCurrent); len(current) > replicas {
+	if current := p.units(p.isCurrent); len(current) > replicas {
 		p.retire(p.leastNeeded(current)[:len(current)-replicas], stopScaleDown)
 	}
 	p.grow(replicas)
@@ -28,7 +28,7 @@ func (p *pass) keepReplicas() {
 			if i < excess || replicas == 0 {
 				p.s.StopPod(u, stopScaleDown)
 			}
-			p.s.StopPod(u, whyOutdated(u))
+			p.s.StopPod(u, p.whyStale(u))
 		}
 		p.retire(outdated, stopRollout)
 		p.grow(replicas)
@@ -36,18 +36,24 @@ func (p *pass) keepReplicas() {
 	p.watchStarts()
 }
 
-func isKept(u *state.Unit) bool    { return !u.Retiring }
-func isCurrent(u *state.Unit) bool { return !u.Retiring && !u.Outdated() }
+func isKept(u *state.Unit) bool { return !u.Retiring }
+
+func (p *pass) isCurrent(u *state.Unit) bool { return !u.Retiring && !p.stale(u) }
 
 // grow adds the units that are missing, as far as the surge allows. A replaced pod counts until it has stopped.
 func (p *pass) grow(replicas int) {
-	counted := p.units(func(u *state.Unit) bool { return isKept(u) || u.Pod.Stop != stopScaleDown && !p.node(u).Lost })
+	counted := p.units(func(u *state.Unit) bool {
+		if isKept(u) {
+			return !u.Pod.Live() || !p.node(u).Abandoned
+		}
+		return u.Pod.Stop != stopScaleDown && !p.node(u).Lost
+	})
 	room := replicas + *p.w.Settings.Rollout.MaxSurge - len(counted)
 	if room < 0 { // units that have waited for a node must not break the limit when they get one
 		waiting := p.units(func(u *state.Unit) bool { return u.Pod == nil })
 		p.retire(waiting[max(0, len(waiting)+room):], stopScaleDown)
 	}
-	if missing := min(replicas-len(p.units(isCurrent)), room); missing > 0 {
+	if missing := min(replicas-len(p.units(p.isCurrent)), room); missing > 0 {
 		taken := p.byKey()
 		for missing > 0 {
 			if u := (&state.Unit{Key: p.NewID()[:generatedKeyLength]}); taken[u.Key] == nil {
@@ -76,9 +82,11 @@ func (p *pass) ordinalKeys() []string {
 	return keys
 }
 
-// daemonKeys are the names of the matching nodes.
+// daemonKeys are the names of the matching nodes, but for those that have drained.
 func (p *pass) daemonKeys() []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(p.s.Nodes)), func(name string) bool { return !p.s.Nodes[name].Matches(p.w.Settings.Nodes) })
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(p.s.Nodes)), func(name string) bool {
+		return !p.s.Nodes[name].Matches(p.w.Settings.Nodes) || drained(p.s.Nodes[name])
+	})
 }
 
 // keepKeyed keeps one unit for each key, and rolls out by replacing pods inside their units.
@@ -96,6 +104,11 @@ func (p *pass) keepKeyed(keys []string) {
 		}
 		delete(unwanted, key)
 	}
+	for _, u := range unwanted {
+		if u.Pod.Live() && p.node(u).Draining {
+			p.s.StopPod(u, stopNodeDrain)
+		}
+	}
 	p.retire(slices.Collect(maps.Values(unwanted)), stopScaleDown)
 	p.tend()
 	p.start(p.w.Units)
@@ -103,15 +116,20 @@ func (p *pass) keepKeyed(keys []string) {
 	rolling := p.units(func(u *state.Unit) bool { return isKept(u) && (u.Home == "" || !p.s.Nodes[u.Home].Lost) })
 	if outdated := p.replaceable(rolling, len(rolling)); len(outdated) > 0 {
 		for _, u := range outdated {
-			p.s.StopPod(u, whyOutdated(u))
+			p.s.StopPod(u, p.whyStale(u))
 		}
 		p.start(p.w.Units)
 	}
 	p.watchStarts()
 }
 
-func whyOutdated(u *state.Unit) string {
-	if u.Pod.Revision == u.Workload.Revision {
+func (p *pass) whyStale(u *state.Unit) string {
+	switch {
+	case p.node(u).Draining && !u.Outdated():
+		return stopNodeDrain
+	case !u.Outdated():
+		return stopReplaced
+	case u.Pod.Revision == u.Workload.Revision:
 		return stopRestart
 	}
 	return stopRollout
@@ -174,9 +192,4 @@ func (p *pass) leastNeeded(units []*state.Unit) []*state.Unit {
 	return units
 }
 
-func (p *pass) domain(n *state.Node) (domain string) {
-	for _, label := range p.w.Settings.Spread {
-		domain += n.Labels[label] + "/"
-	}
-	return cmp.Or(domain, n.Name)
-}
+func (p *pass) domain(n *state.Node) string { return cmp.Or(n.Domain(p.w.Settings.Spread), n.Name) }

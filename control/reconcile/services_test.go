@@ -48,9 +48,9 @@ func TestRolloutsKeepTheirBoundsAndConverge(t *testing.T) {
 				counted, grew, serving, tookReady, floor := 0, false, 0, false, replicas-unavailable
 				ready := w.knownReady()
 				for _, pod := range w.live() {
-					// The surge leaves out pods that are not being replaced, and stopping ones on a lost node.
+					// The surge leaves out pods that are not being replaced, stopping ones on a lost node, and all on an abandoned one.
 					node := w.s.Nodes[pod.node]
-					leftOut := pod.stop == "scale_down" || pod.stop != "" && node.Lost
+					leftOut := pod.stop == "scale_down" || pod.stop != "" && node.Lost || node.Abandoned
 					if shape != "stateless" {
 						leftOut = node.Units[pod.Pod].Retiring
 					}
@@ -60,14 +60,14 @@ func TestRolloutsKeepTheirBoundsAndConverge(t *testing.T) {
 					if ready[pod.Pod] {
 						serving++
 					}
-					if _, wasReady := ready[pod.Pod]; wasReady && pod.stop != "" && !stopped[pod.Pod] && (shape == "stateless" || pod.stop != "scale_down") {
+					if _, wasReady := ready[pod.Pod]; wasReady && pod.stop != "" && !stopped[pod.Pod] && (shape == "stateless" || pod.stop != "scale_down") && (shape != "daemon" || pod.stop != "node_drain") {
 						tookReady = true
 					}
 					grew = grew || !seen[pod.unit]
 					seen[pod.unit], stopped[pod.Pod] = true, pod.stop != ""
 				}
 				for _, n := range w.s.Nodes {
-					if shape == "daemon" && n.Lost {
+					if shape == "daemon" && (n.Lost || n.Draining) {
 						floor--
 					}
 				}
@@ -96,6 +96,7 @@ func TestRolloutsKeepTheirBoundsAndConverge(t *testing.T) {
 			}
 			t.Repeat(actions)
 
+			w.undrainAll()
 			version = "last"
 			apply()
 			w.converge(api.WorkloadReady)

@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"maps"
+	"net/netip"
 	"os"
 	"slices"
 	"strings"
@@ -58,7 +59,8 @@ type world struct {
 	// truth holds every pod that a node has been given, by id.
 	truth map[string]*truePod
 	// decided is called after each decision.
-	decided func()
+	decided  func()
+	stateful bool
 }
 
 type truePod struct {
@@ -74,6 +76,7 @@ var (
 
 func newWorld(t rapid.TB) *world {
 	w := &world{TB: t, s: state.New(), disk: disk{}, now: time.Date(2027, 3, 27, 12, 0, 30, 0, time.UTC), truth: map[string]*truePod{}, decided: func() {}}
+	w.s.SetCluster(state.Cluster{ServiceSubnet: netip.MustParsePrefix("10.207.0.0/16")})
 	w.s.AddNamespace(&state.Namespace{Name: "default"})
 	w.s.AddImage(state.Tag{Name: "web:1", Digest: "sha256:1"}, &state.Image{Resolved: spec.Resolved{
 		Digest: "sha256:1", Architectures: []string{"amd64"}, Command: []string{"/serve"}, StopSignal: "SIGTERM",
@@ -110,6 +113,7 @@ func (w *world) status() api.Status { return status.Workload(w.s, w.workload(), 
 // apply plans and stores a spec. Pods of the version "broken" never become ready.
 func (w *world) apply(top spec.Spec, version string) {
 	top.Name, top.Pod.Containers = "web", []spec.Container{{Name: "main", Image: "web:1", Args: []string{version}}}
+	w.stateful = top.Stateful
 	draft, _, err := plan.Make(w.s, &plan.Request{Namespace: "default", Name: "web", Spec: top})
 	w.check(err)
 	planned := draft.Plan()
@@ -122,7 +126,7 @@ func (w *world) apply(top spec.Spec, version string) {
 
 // decide does what the engine does. It reconciles only what is touched or due, and tells nodes only of changes, so a missed one shows.
 func (w *world) decide() {
-	reconcile.Silence(w.s, w.now)
+	reconcile.Silence(w.s, w.now, reconcile.DefaultPatience)
 	if !w.wake.IsZero() && !w.now.Before(w.wake) && w.workload() != nil {
 		w.s.Touch(w.workload())
 	}
@@ -150,7 +154,7 @@ func (w *world) deliver(node, id string) {
 	u, pod := w.s.Nodes[node].Units[id], w.truth[id]
 	switch {
 	case u == nil:
-		w.require(pod.Phase.Ended(), "the pod %s was withdrawn while it ran", id)
+		w.require(pod.Phase.Ended() || w.s.Nodes[node].Abandoned && !w.stateful, "the pod %s was withdrawn while it ran", id)
 		delete(w.truth, id)
 	case pod == nil:
 		w.require(w.s.Nodes[node].Connected, "the pod %s went to a node that is away", id)
@@ -224,8 +228,20 @@ func (w *world) connect(node string) {
 }
 
 func (w *world) disconnect(node string) {
-	reconcile.Disconnect(w.s, w.s.Nodes[node], w.now)
+	reconcile.Disconnect(w.s, w.s.Nodes[node], w.now, false)
 	w.decide()
+}
+
+func (w *world) drain(node string, draining bool) {
+	w.s.Nodes[node].Draining = draining
+	w.s.SaveNode(w.s.Nodes[node])
+	w.decide()
+}
+
+func (w *world) undrainAll() {
+	for _, node := range nodeNames {
+		w.drain(node, false)
+	}
 }
 
 func (w *world) restartControl() {
@@ -251,7 +267,10 @@ func (w *world) troubles(onPod map[string]func(*truePod)) map[string]func(*rapid
 		"disconnect":      func(t *rapid.T) { w.disconnect(rapid.SampledFrom(nodeNames).Draw(t, "node")) },
 		"connect":         func(t *rapid.T) { w.connect(rapid.SampledFrom(nodeNames).Draw(t, "node")) },
 		"clock":           func(t *rapid.T) { w.pass(rapid.SampledFrom(jumps).Draw(t, "jump")) },
-		"calm":            func(*rapid.T) { w.round() },
+		"drain": func(t *rapid.T) {
+			w.drain(rapid.SampledFrom(nodeNames).Draw(t, "node"), rapid.Bool().Draw(t, "draining"))
+		},
+		"calm": func(*rapid.T) { w.round() },
 	}
 	onPod["progress"] = w.progress
 	onPod["reboot"] = func(pod *truePod) { w.end(pod, link.Stopped, 0) }

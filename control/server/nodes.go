@@ -4,42 +4,86 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/zero/zero/control/reconcile"
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/control/status"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/strict"
 )
 
-func showNode(n *state.Node) api.Node {
-	shown := api.Node{Name: n.Name, Connected: n.Connected, Labels: n.Labels, Subnet: n.Subnet, Pods: n.Reserved.Pods, ReservedMemoryMiB: n.Reserved.MemoryMiB}
-	if n.Host != nil {
-		shown.Host = *n.Host
-	}
-	return shown
-}
-
 func (s *Server) listNodes(call, api.None) (api.Nodes, error) {
 	return read(s, func(cluster *state.State) (list api.Nodes, _ error) {
 		for _, name := range slices.Sorted(maps.Keys(cluster.Nodes)) {
-			list.Nodes = append(list.Nodes, showNode(cluster.Nodes[name]))
+			list.Nodes = append(list.Nodes, status.Node(cluster, cluster.Nodes[name]))
 		}
 		return list, nil
 	})
 }
 
-func (s *Server) setNodeLabels(c call, in api.NodeLabels) (api.Node, error) {
-	for name, value := range in.Labels {
+func (s *Server) getNode(c call, _ api.None) (api.Node, error) {
+	return read(s, func(cluster *state.State) (api.Node, error) {
+		n, err := cluster.Node(c.PathValue("name"))
+		if err != nil {
+			return api.Node{}, err
+		}
+		return status.Node(cluster, n), nil
+	})
+}
+
+// changeNode stores a change of the node that the path names.
+func (s *Server) changeNode(c call, change func(*state.Node) error) (api.Node, error) {
+	return write(s, c, func(cluster *state.State, _ state.Moment) (api.Node, error) {
+		n, err := cluster.Node(c.PathValue("name"))
+		if err == nil {
+			err = change(n)
+		}
+		if err != nil {
+			return api.Node{}, err
+		}
+		cluster.SaveNode(n)
+		return status.Node(cluster, n), nil
+	})
+}
+
+func (s *Server) labelNode(c call, in api.NodeLabels) (api.Node, error) {
+	for name, value := range in.Set {
 		if err := spec.CheckLabel(name, value); err != nil {
-			return api.Node{}, invalidField(strict.Key("labels", name), "label", err.Error())
+			return api.Node{}, invalidField(strict.Key("set", name), "label", err.Error())
 		}
 	}
-	return write(s, c, func(cluster *state.State, _ state.Moment) (api.Node, error) {
-		n := cluster.Nodes[c.PathValue("name")]
-		if n == nil {
-			return api.Node{}, api.Errorf(api.NotFound, "there is no node %.80q; `zero node list` shows those there are", c.PathValue("name"))
+	return s.changeNode(c, func(n *state.Node) error {
+		labels := map[string]string{} // a new map, since answers and updates under way share the old one
+		maps.Copy(labels, n.Labels)
+		for _, name := range in.Remove {
+			delete(labels, name)
 		}
-		n.Labels = in.Labels
-		cluster.SaveNode(n)
-		return showNode(n), nil
+		if maps.Copy(labels, in.Set); len(labels) > api.MaxNodeLabels {
+			return api.Errorf(api.Invalid, "a node has %d labels at most; remove some", api.MaxNodeLabels)
+		}
+		n.Labels = labels
+		return nil
+	})
+}
+
+func (s *Server) setDraining(draining bool) func(call, api.None) (api.Node, error) {
+	return func(c call, _ api.None) (api.Node, error) {
+		return s.changeNode(c, func(n *state.Node) error {
+			n.Draining = draining
+			return nil
+		})
+	}
+}
+
+func (s *Server) forgetNode(c call, in api.ForgetNode) (api.None, error) {
+	return write(s, c, func(cluster *state.State, at state.Moment) (api.None, error) {
+		n, err := cluster.Node(c.PathValue("name"))
+		if err != nil {
+			return api.None{}, err
+		}
+		if in.Confirm != n.Name {
+			return api.None{}, invalidField("confirm", "confirm", "must be the node's name, "+n.Name)
+		}
+		return api.None{}, reconcile.Forget(cluster, n, at)
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"net/netip"
 	"path"
 	"strconv"
 	"strings"
@@ -36,6 +37,8 @@ type Server struct {
 	Vault     *auth.Vault
 	// URL is where nodes reach control.
 	URL string
+	// Addresses are those that URL stands for.
+	Addresses []netip.Addr
 
 	hub *nodes.Hub
 	mux *http.ServeMux
@@ -46,6 +49,7 @@ type Server struct {
 // Handler serves every route. Call it once.
 func (s *Server) Handler() http.Handler {
 	s.hub, s.mux = nodes.NewHub(s.Engine, s.Authority, s.Vault), http.NewServeMux()
+	s.hub.Addresses = s.Addresses
 
 	serve(s, api.ListWorkloads, s.listWorkloads)
 	serve(s, api.GetWorkload, s.getWorkload)
@@ -78,13 +82,18 @@ func (s *Server) Handler() http.Handler {
 	s.guard(api.PushImage.Endpoint, s.pushImage)
 	serve(s, api.DeleteImage, s.deleteImage)
 	serve(s, api.ListNodes, s.listNodes)
-	serve(s, api.SetNodeLabels, s.setNodeLabels)
+	serve(s, api.GetNode, s.getNode)
+	serve(s, api.LabelNode, s.labelNode)
+	serve(s, api.DrainNode, s.setDraining(true))
+	serve(s, api.UndrainNode, s.setDraining(false))
+	serve(s, api.RemoveNode, s.forgetNode)
 	serve(s, api.CreateJoinToken, s.createJoinToken)
 
 	s.handle(pattern(api.GetSpecSchema.Endpoint), document(schemas.SpecSchema))
 	s.handle(pattern(api.GetOpenAPI.Endpoint), document(schemas.OpenAPI))
 
 	s.handle("POST "+link.JoinPath, s.hub.Join)
+	s.handle("POST "+link.RenewPath, s.hub.Renew)
 	s.handle("GET "+link.SessionPath, s.hub.Session)
 	s.handle("GET "+link.CallPath+"{call}", s.hub.DialBack)
 	s.handle("/v2/", s.registry(s.Images.Handler(s.hub.MayPull)))

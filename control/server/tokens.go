@@ -83,7 +83,7 @@ func (s *Server) createJoinToken(c call, in api.NewJoinToken) (api.JoinToken, er
 		return api.JoinToken{}, err
 	}
 	token, err := link.Token{URL: s.URL, CAHash: s.Authority.Fingerprint(), Secret: issued.Token}.Encode()
-	return api.JoinToken{Token: token, ExpiresAt: issued.ExpiresAt}, err
+	return api.JoinToken{Token: token, Command: "zero agent --join " + token, ExpiresAt: issued.ExpiresAt}, err
 }
 
 func (s *Server) listTokens(call, api.None) (api.Tokens, error) {

@@ -81,7 +81,7 @@ func (s *Server) getWorkload(c call, _ api.None) (api.Workload, error) {
 	return readWorkload(s, c, func(cluster *state.State, w *state.Workload) (api.Workload, error) {
 		return api.Workload{
 			ID: w.ID, Revision: w.Revision, SettingsVersion: w.SettingsVersion, Spec: w.Spec(),
-			Status: status.Workload(cluster, w, time.Now()), Version: w.Version,
+			Status: status.Workload(cluster, w, time.Now()), Refused: status.Refused(cluster, w), Version: w.Version,
 		}, nil
 	})
 }

@@ -32,7 +32,7 @@ type objectKey struct{ kind, key string }
 type Changes struct {
 	// Pods lists, by node, the pods whose assignments were made, changed or withdrawn.
 	Pods map[string][]string
-	// Nodes lists the nodes whose labels changed.
+	// Nodes lists the nodes that were changed or forgotten.
 	Nodes []string
 	// Tokens lists the hashes of tokens that came or went.
 	Tokens []string

@@ -17,6 +17,8 @@ type Content struct {
 	Pins []Pin
 	// MemoryMiB is the most that the pod can use at one time.
 	MemoryMiB int
+	// Leases is how many ports of its node the pod takes.
+	Leases int
 
 	whole, fixed [sha256.Size]byte // hashes: of everything, and of what a running pod cannot swap
 }
@@ -42,6 +44,11 @@ func NewContent(pod *spec.Pod) (*Content, error) {
 			if from := value.From; from != nil && from.Secret != "" {
 				pins[Pin{from.Secret, from.Version}] = true
 			}
+		}
+	}
+	for _, listen := range pod.Listens {
+		if listen.Public != nil && listen.Public.PerUnit {
+			c.Leases++
 		}
 	}
 	for _, set := range pod.Files {

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"maps"
 	"net/netip"
 	"time"
@@ -17,25 +18,58 @@ type Node struct {
 	Labels  map[string]string `json:"labels"`
 	// Host is nil until its agent first reports.
 	Host *api.Host `json:"host,omitzero"`
+	Mesh Mesh      `json:"mesh,omitzero"`
+	// NextPort is where the search for a port to lease goes on.
+	NextPort int  `json:"next_port,omitzero"`
+	Draining bool `json:"draining,omitzero"`
+	// Unbalanced means that its silence has taken its units out of balancing. It is stored, so that a restart does not put them back.
+	Unbalanced bool `json:"unbalanced,omitzero"`
+	// HungUp means that it was the agent that closed the last session, so the machine was up.
+	HungUp bool `json:"hung_up,omitzero"`
 
 	// Connected means that it has a session, and has said there what it runs.
 	Connected   bool      `json:"-"`
 	SilentSince time.Time `json:"-"`
 	// Lost means that it has been silent for too long.
 	Lost bool `json:"-"`
+	// Abandoned means that it has been silent for so long that its stateless units are replaced.
+	Abandoned       bool     `json:"-"`
+	NetworkWarnings []string `json:"-"`
 	// Units holds, by pod id, the units whose pods are assigned to it, ended ones too.
 	Units map[string]*Unit `json:"-"`
 	// Reserved is held by its live pods, and Leaving by those of them that are stopping.
 	Reserved Usage `json:"-"`
 	Leaving  Usage `json:"-"`
+
+	leased map[uint16]bool
+}
+
+// Mesh is how a node is reached.
+type Mesh struct {
+	PublicKey     string         `json:"public_key"`
+	Endpoint      netip.AddrPort `json:"endpoint"`
+	PublicAddress netip.Addr     `json:"public_address,omitzero"`
+}
+
+// PublicAddress is where clients reach the node's public ports.
+func (n *Node) PublicAddress() netip.Addr {
+	return cmp.Or(n.Mesh.PublicAddress, n.Mesh.Endpoint.Addr())
+}
+
+// Domain names the values that the node has for some labels.
+func (n *Node) Domain(labels []string) (domain string) {
+	for _, label := range labels {
+		domain += n.Labels[label] + "/"
+	}
+	return domain
 }
 
 // Usage is room on a node.
-type Usage struct{ Pods, MemoryMiB int }
+type Usage struct{ Pods, MemoryMiB, Ports int }
 
 // Plus adds two usages.
 func (u Usage) Plus(other Usage) Usage {
-	return Usage{u.Pods + other.Pods, u.MemoryMiB + other.MemoryMiB}
+	return Usage{u.Pods + other.Pods, u.MemoryMiB + other.MemoryMiB, u.Ports + other.Ports}
 }
 
 // Matches reports whether the node has ever reported, and has all of the labels.
@@ -50,9 +84,24 @@ func (n *Node) Matches(labels map[string]string) bool {
 
 // AddNode stores a node that is not connected yet.
 func (s *State) AddNode(n *Node, now time.Time) {
-	n.Units, n.SilentSince = map[string]*Unit{}, now
+	n.Units, n.leased, n.SilentSince = map[string]*Unit{}, map[uint16]bool{}, now
 	s.Nodes[n.Name] = n
 	s.put(kindNode, n.Name, n)
+}
+
+// Node finds a node.
+func (s *State) Node(name string) (*Node, error) {
+	if n := s.Nodes[name]; n != nil {
+		return n, nil
+	}
+	return nil, api.Errorf(api.NotFound, "there is no node %.80q; `zero node list` shows those there are", name)
+}
+
+// RemoveNode forgets a node that has no pods.
+func (s *State) RemoveNode(n *Node) {
+	delete(s.Nodes, n.Name)
+	s.remove(kindNode, n.Name)
+	s.changes.Nodes = append(s.changes.Nodes, n.Name)
 }
 
 // SaveNode stores a node's changed fields.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/spec"
 )
 
 // State is the whole cluster.
@@ -24,6 +25,13 @@ type State struct {
 	Tags   map[string]Tag
 	Images map[string]*Image
 
+	// SuspectsItself means that most nodes are away together. TrustedSince is when that last changed.
+	SuspectsItself bool
+	TrustedSince   time.Time
+
+	addressed map[netip.Addr]*Workload
+	public    map[spec.Port]*Workload
+
 	counters map[string]Counters
 	daemons  map[*Workload]bool
 	waiting  map[*Workload]bool // those with a unit that no node has room for
@@ -31,10 +39,15 @@ type State struct {
 	changes  Changes
 }
 
-// Cluster is fixed when the store is made.
+// Cluster is fixed when the store is made, but for its cursors.
 type Cluster struct {
 	ID     string       `json:"id"`
 	Subnet netip.Prefix `json:"subnet"`
+	// ServiceSubnet holds the workloads' stable addresses.
+	ServiceSubnet netip.Prefix `json:"service_subnet"`
+	// NextSubnet and NextAddress are where the searches for a free one go on.
+	NextSubnet  int `json:"next_subnet,omitzero"`
+	NextAddress int `json:"next_address,omitzero"`
 }
 
 // Counters outlive the workload or secret whose name they are kept under, so that no number is used twice.
@@ -61,6 +74,7 @@ func New() *State {
 	s := &State{
 		Namespaces: map[string]*Namespace{}, Nodes: map[string]*Node{}, Tokens: map[string]Token{},
 		Tags: map[string]Tag{}, Images: map[string]*Image{}, counters: map[string]Counters{},
+		addressed: map[netip.Addr]*Workload{}, public: map[spec.Port]*Workload{},
 		daemons: map[*Workload]bool{}, waiting: map[*Workload]bool{}, dirty: map[*Workload]bool{},
 	}
 	s.TakeChanges()

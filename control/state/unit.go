@@ -1,6 +1,7 @@
 package state
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -17,9 +18,10 @@ type Unit struct {
 	// Home is the only node that the unit may run on, if it has one.
 	Home string `json:"home,omitzero"`
 	// Retiring means that the unit goes when its pod has ended.
-	Retiring bool `json:"retiring,omitzero"`
-	Pod      *Pod `json:"pod,omitzero"`
-	Run      *Run `json:"run,omitzero"`
+	Retiring bool   `json:"retiring,omitzero"`
+	Pod      *Pod   `json:"pod,omitzero"`
+	Run      *Run   `json:"run,omitzero"`
+	Leased   Leased `json:"leased,omitzero"`
 
 	Workload *Workload `json:"-"`
 	// Unplaced says why no node took the unit when it was last tried.
@@ -64,6 +66,9 @@ type Pod struct {
 	Stop      string `json:"stop,omitzero"`
 	// Resumed marks a pod of an earlier revision that follows one that had been serving.
 	Resumed bool `json:"resumed,omitzero"`
+	// Leases are the ports of its node that lead to it, by the names of its listens.
+	Leases  map[string]uint16 `json:"leases,omitempty"`
+	Serving Serving           `json:"serving,omitzero"`
 	// End is the agent's last word.
 	End     *link.PodStatus `json:"end,omitzero"`
 	EndedAt time.Time       `json:"ended_at,omitzero"`
@@ -72,6 +77,7 @@ type Pod struct {
 	Status       link.PodStatus `json:"-"`
 	WasReady     bool           `json:"-"`
 	UnreadySince time.Time      `json:"-"`
+	Refusals     []link.Refusal `json:"-"`
 }
 
 // Live reports whether there is a pod that holds room on its node.
@@ -158,6 +164,9 @@ func (s *State) EndPod(u *Unit, end link.PodStatus, now time.Time) {
 	u.Pod.End, u.Pod.Status, u.Pod.EndedAt = &end, end, now
 	s.SaveUnit(u)
 	s.roomChanged()
+	if s.Nodes[u.Pod.Node].Draining {
+		maps.Copy(s.dirty, s.daemons) // they leave last
+	}
 }
 
 // Withdraw takes an ended pod from its unit, and its logs from its node.
@@ -173,7 +182,12 @@ func (s *State) account(pod *Pod, sign int) {
 	if !pod.Live() {
 		return
 	}
-	node, load := s.Nodes[pod.Node], Usage{Pods: sign, MemoryMiB: sign * pod.MemoryMiB}
+	node, load := s.Nodes[pod.Node], Usage{Pods: sign, MemoryMiB: sign * pod.MemoryMiB, Ports: sign * len(pod.Leases)}
+	for _, port := range pod.Leases {
+		if node.leased[port] = true; sign < 0 {
+			delete(node.leased, port)
+		}
+	}
 	node.Reserved = node.Reserved.Plus(load)
 	if pod.Stop != "" {
 		node.Leaving = node.Leaving.Plus(load)

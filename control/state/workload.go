@@ -3,6 +3,7 @@ package state
 import (
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -20,6 +21,8 @@ type Workload struct {
 	Settings  spec.Settings `json:"settings"`
 	CreatedAt time.Time     `json:"created_at"`
 	Counters  `json:"counters"`
+	// Address is where its ready units are balanced over.
+	Address netip.Addr `json:"address"`
 	// FirstRevision is above 1 when the name has been used before.
 	FirstRevision int `json:"first_revision"`
 	// Restarts counts requests to replace every pod.
@@ -102,6 +105,7 @@ func (s *State) AddWorkload(w *Workload) {
 func (s *State) index(w *Workload) {
 	w.Contents, w.Version = map[int]*Content{}, "0" // never empty, or a client's next poll would not wait
 	s.Namespaces[w.Namespace].Workloads[w.Name] = w
+	s.addressed[w.Address] = w
 	if w.Kind == spec.Daemon {
 		s.daemons[w] = true
 	}
@@ -121,6 +125,8 @@ func (s *State) RemoveWorkload(w *Workload) {
 	for _, pinners := range n.pinners {
 		delete(pinners, w)
 	}
+	delete(s.addressed, w.Address)
+	s.setPublic(w.Current(), nil)
 	delete(s.daemons, w)
 	delete(s.waiting, w)
 	delete(s.dirty, w)
@@ -139,6 +145,7 @@ func (s *State) setCounters(key string, counters Counters) {
 
 // AddRevision numbers and stores a revision, and makes it the current one.
 func (s *State) AddRevision(w *Workload, revision api.Revision, content *Content) {
+	s.setPublic(w.Current(), nil)
 	w.Revision++
 	revision.Revision = w.Revision
 	s.put(kindRevision, revisionKey(w.ID, w.Revision), revision)
@@ -153,7 +160,9 @@ func (s *State) AddRevision(w *Workload, revision api.Revision, content *Content
 }
 
 func (s *State) hold(w *Workload, number int, content *Content) {
-	w.Contents[number] = content
+	if w.Contents[number] = content; number == w.Revision {
+		s.setPublic(content, w)
+	}
 	pinners := s.Namespaces[w.Namespace].pinners
 	for _, pin := range content.Pins {
 		if pinners[pin.Secret] == nil {

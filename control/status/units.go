@@ -21,9 +21,7 @@ func Unit(s *state.State, u *state.Unit) api.Unit {
 		shown.Revision = cmp.Or(pod.Status.Revision, pod.Revision)
 		if address := pod.Status.Address; pod.Live() && address.IsValid() {
 			shown.Address = address
-			for _, listen := range u.Content().Pod.Listens {
-				shown.Ports = append(shown.Ports, api.Port{Name: listen.Name, Protocol: listen.Protocol, Host: address.String(), Port: listen.Port})
-			}
+			shown.Ports = Ports(s, u)
 		}
 	}
 	if run := u.Run; run != nil {
@@ -33,6 +31,19 @@ func Unit(s *state.State, u *state.Unit) api.Unit {
 		}
 	}
 	return shown
+}
+
+// Ports says where a unit's live pod serves each of its listens: a public one at its node's public address.
+func Ports(s *state.State, u *state.Unit) (ports []api.Port) {
+	public := s.Nodes[u.Pod.Node].PublicAddress()
+	for _, listen := range u.Content().Pod.Listens {
+		port := api.Port{Name: listen.Name, Protocol: listen.Protocol, Host: u.Pod.Status.Address.String(), Port: listen.Port}
+		if listen.Public != nil && public.IsValid() {
+			port.Host, port.Port, port.Public = public.String(), cmp.Or(listen.Public.Port, int(u.Pod.Leases[listen.Name])), true
+		}
+		ports = append(ports, port)
+	}
+	return ports
 }
 
 func unitState(s *state.State, u *state.Unit) (api.UnitState, string) {
@@ -51,8 +62,7 @@ func unitState(s *state.State, u *state.Unit) (api.UnitState, string) {
 	}
 	switch node := s.Nodes[pod.Node]; {
 	case node.Lost:
-		return api.UnitLost, fmt.Sprintf("the node %s has been silent since %s; check that its agent runs and can reach control",
-			node.Name, node.SilentSince.UTC().Format("2006-01-02 15:04:05 MST"))
+		return api.UnitLost, lostReason(s, u)
 	case pod.Stop != "":
 		return api.UnitDraining, "stopping: " + strings.ReplaceAll(pod.Stop, "_", " ")
 	case pod.Status.Phase == link.Stopping:

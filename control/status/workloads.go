@@ -49,6 +49,11 @@ func (t *tally) add(s *state.State, u *state.Unit, now time.Time) {
 	if !u.Retiring && (u.Run == nil || !u.Run.Finished()) {
 		t.Wanted++
 	}
+	if u.Pod != nil {
+		for _, refusal := range u.Pod.Refusals {
+			t.Refused += refusal.Count
+		}
+	}
 	t.outdated = t.outdated || u.Outdated()
 	switch pod := u.Pod; {
 	case u.Run != nil && u.Run.Finished():

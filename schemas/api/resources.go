@@ -93,9 +93,17 @@ type Images struct {
 
 // Node is a machine that runs pods.
 type Node struct {
-	Name      string            `json:"name"`
-	Connected bool              `json:"connected"`
-	Labels    map[string]string `json:"labels"`
+	Name  string    `json:"name"`
+	State NodeState `json:"state"`
+	// Reason gives the cause and the next step while the node is silent or draining.
+	Reason    string `json:"reason,omitzero"`
+	Connected bool   `json:"connected"`
+	// Draining is set from a drain until an undrain, whatever the state.
+	Draining bool              `json:"draining"`
+	Labels   map[string]string `json:"labels"`
+	// MeshAddress is where other nodes reach it, and PublicAddress where clients do.
+	MeshAddress   netip.AddrPort `json:"mesh_address,omitzero"`
+	PublicAddress netip.Addr     `json:"public_address,omitzero"`
 	// Subnet holds its pods' addresses.
 	Subnet netip.Prefix `json:"subnet"`
 	Host   Host         `json:"host"`
@@ -103,6 +111,24 @@ type Node struct {
 	Pods int `json:"pods"`
 	// ReservedMemoryMiB is what those pods hold of the host's memory.
 	ReservedMemoryMiB int `json:"reserved_memory_mib"`
+}
+
+// NodeState is where a node stands.
+type NodeState string
+
+// The states of a node.
+const (
+	NodeConnecting NodeState = "connecting" // it has had no session for a moment
+	NodeReady      NodeState = "ready"      // it takes pods
+	NodeDraining   NodeState = "draining"   // its pods are moving off
+	NodeDrained    NodeState = "drained"    // it has no pods, and takes none
+	NodeSilent     NodeState = "silent"     // its units are lost
+)
+
+// ForgetNode confirms that a node runs nothing any more.
+type ForgetNode struct {
+	// Confirm must be the node's name.
+	Confirm string `json:"confirm"`
 }
 
 // Host is what an agent says of its machine.
@@ -127,13 +153,24 @@ type PortRange struct {
 	Last  int `json:"last"`
 }
 
+// Contains reports whether a port is in the range.
+func (r PortRange) Contains(port int) bool { return r.First <= port && port <= r.Last }
+
+// Size is how many ports the range has.
+func (r PortRange) Size() int { return r.Last - r.First + 1 }
+
 // DefaultPortRange lies below the ports that Linux gives to outgoing connections.
 var DefaultPortRange = PortRange{First: 20000, Last: 29999}
 
-// NodeLabels is all of a node's labels.
+// MaxNodeLabels is how many labels a node may have.
+const MaxNodeLabels = 64
+
+// NodeLabels changes some of a node's labels, which are what settings.nodes and settings.spread refer to.
 type NodeLabels struct {
-	// Labels are what settings.nodes and settings.spread refer to.
-	Labels map[string]string `json:"labels" maxProperties:"64"`
+	// Set adds or replaces labels.
+	Set map[string]string `json:"set,omitempty" maxProperties:"64"`
+	// Remove names those that go.
+	Remove []string `json:"remove,omitempty" jsonschema:"maxItems=64"`
 }
 
 // Nodes lists the nodes by name.
@@ -149,7 +186,9 @@ type NewJoinToken struct {
 
 // JoinToken lets nodes join. It holds control's address and pins its CA.
 type JoinToken struct {
-	Token     string    `json:"token"`
+	Token string `json:"token"`
+	// Command joins the machine that it is run on.
+	Command   string    `json:"command"`
 	ExpiresAt time.Time `json:"expires_at"`
 }
 

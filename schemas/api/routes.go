@@ -54,6 +54,7 @@ const (
 	workloadPath  = namespacePath + "/workloads/{name}"
 	unitPath      = workloadPath + "/units/{key}"
 	secretPath    = namespacePath + "/secrets/{name}"
+	nodePath      = "/v1/nodes/{name}"
 )
 
 var (
@@ -115,7 +116,11 @@ var (
 		Parameter{"name", "The image's name."})
 
 	ListNodes       = route[None, Nodes]("listNodes", get, "/v1/nodes", 200, "List nodes.")
-	SetNodeLabels   = route[NodeLabels, Node]("setNodeLabels", put, "/v1/nodes/{name}/labels", 200, "Replace a node's labels.")
+	GetNode         = route[None, Node]("getNode", get, nodePath, 200, "Get a node.")
+	LabelNode       = route[NodeLabels, Node]("labelNode", post, nodePath+"/labels", 200, "Set and remove labels of a node, and leave its others.")
+	DrainNode       = route[None, Node]("drainNode", post, nodePath+"/drain", 202, "Move a node's pods off it, and give it no more.")
+	UndrainNode     = route[None, Node]("undrainNode", post, nodePath+"/undrain", 200, "Let a node take pods again.")
+	RemoveNode      = route[ForgetNode, None]("forgetNode", post, nodePath+"/forget", 204, "Revoke a node's keys, and release its units.")
 	CreateJoinToken = route[NewJoinToken, JoinToken]("createJoinToken", post, "/v1/join-tokens", 201, "Create a token with which nodes join.")
 )
 

@@ -48,8 +48,10 @@ const (
 type Port struct {
 	Name     string        `json:"name"`
 	Protocol spec.Protocol `json:"protocol"`
-	Host     string        `json:"host"`
-	Port     int           `json:"port"`
+	// Host is the node's public address if the port is public, and else the pod's own.
+	Host   string `json:"host"`
+	Port   int    `json:"port"`
+	Public bool   `json:"public,omitzero"`
 }
 
 // Run is one run of a job or cron job.

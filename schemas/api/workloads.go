@@ -104,8 +104,21 @@ type Workload struct {
 	SettingsVersion int       `json:"settings_version"`
 	Spec            spec.Spec `json:"spec"`
 	Status          Status    `json:"status"`
+	// Refused lists what its pods have lately tried to reach and may not, most attempts first.
+	Refused []Refusal `json:"refused,omitempty"`
 	// Version changes whenever the workload or one of its units does. Pass it as after to wait for that.
 	Version string `json:"version"`
+}
+
+// Refusal counts attempts at something that a workload's connects do not allow.
+type Refusal struct {
+	// To is a name that a pod looked up, or a workload or address with the port.
+	To    string `json:"to"`
+	Count uint64 `json:"count"`
+	// Connect is the entry of connects that would allow it, as JSON text, if any would.
+	Connect string `json:"connect,omitzero"`
+	// Advice says what else it takes, or why nothing would do.
+	Advice string `json:"advice,omitzero"`
 }
 
 // WorkloadSummary is a workload without its spec.
@@ -135,6 +148,8 @@ type Status struct {
 	Updated int `json:"updated"`
 	// Units counts all units, stopping and finished ones too.
 	Units int `json:"units"`
+	// Refused counts its pods' recent attempts at what its connects do not allow.
+	Refused uint64 `json:"refused,omitzero"`
 	// NextRun is when a cron job is next due.
 	NextRun time.Time `json:"next_run,omitzero"`
 }

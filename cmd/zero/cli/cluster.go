@@ -108,7 +108,7 @@ func expiry(at time.Time) string {
 
 func (a *app) node() *cobra.Command {
 	list := listVerb(a, "node", "List nodes", api.ListNodes, listing[api.Node]{
-		header: "NAME STATE PODS RESERVED-MIB CPUS ARCHITECTURE AGENT LABELS WARNINGS",
+		header: "NAME STATE ADDRESS PODS RESERVED-MIB CPUS ARCHITECTURE AGENT LABELS NOTE",
 		empty:  "No node has joined. `zero node join-token` makes the token that `zero agent` needs.",
 		row:    nodeRow,
 	}, func(l api.Nodes) []api.Node { return l.Nodes })
@@ -122,22 +122,23 @@ func (a *app) node() *cobra.Command {
 		created, err := client.Call(ctx, a.control, api.CreateJoinToken, client.At(), api.NewJoinToken{TTLSeconds: ttl.seconds()})
 		if err == nil {
 			a.result(created, "%s", created.Token)
-			a.note(plain, "Nodes can join with it until %s; see `zero agent --help`.", timestamp(created.ExpiresAt))
+			a.note(plain, "Until %s, a machine joins with:", timestamp(created.ExpiresAt))
+			a.note(plain, "  sudo %s", created.Command)
 		}
 		return err
 	})
 	join.Flags().Var(&ttl, "ttl", "how long it lasts, such as 10m or 2d (default: 1h)")
-	return noun("node", "List and label nodes, and let new ones join", list, a.nodeLabel(), join)
+	return noun("node", "List, label, drain and forget nodes, and let new ones join", list, a.nodeLabel(), a.nodeDrain(), a.nodeUndrain(), a.nodeForget(), join)
 }
 
 func nodeRow(node api.Node) []string {
-	state, host := "disconnected", node.Host
-	if node.Connected {
-		state = "connected"
+	host, address := node.Host, ""
+	if node.PublicAddress.IsValid() {
+		address = node.PublicAddress.String()
 	}
 	labels := each(slices.Sorted(maps.Keys(node.Labels)), func(name string) string { return name + "=" + node.Labels[name] })
 	return []string{
-		node.Name, state, fmt.Sprintf("%d/%d", node.Pods, host.MaxPods), fmt.Sprintf("%d/%d", node.ReservedMemoryMiB, host.MemoryMiB),
-		strconv.Itoa(host.CPUs), host.Architecture, host.AgentVersion, strings.Join(labels, ","), strings.Join(host.Warnings, "; "),
+		node.Name, string(node.State), address, fmt.Sprintf("%d/%d", node.Pods, host.MaxPods), fmt.Sprintf("%d/%d", node.ReservedMemoryMiB, host.MemoryMiB),
+		strconv.Itoa(host.CPUs), host.Architecture, host.AgentVersion, strings.Join(labels, ","), joined("; ", node.Reason, strings.Join(host.Warnings, "; ")),
 	}
 }

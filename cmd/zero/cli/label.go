@@ -3,8 +3,6 @@ package cli
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -27,24 +25,18 @@ func (a *app) nodeLabel() *cobra.Command {
 		},
 		ValidArgsFunction: a.complete(a.nodeNames),
 	}, func(ctx context.Context, args []string) error {
-		list, err := client.Get(ctx, a.control, api.ListNodes, client.At())
-		if err != nil {
-			return err
-		}
-		labels := map[string]string{}
-		if i := slices.IndexFunc(list.Nodes, func(n api.Node) bool { return n.Name == args[0] }); i >= 0 {
-			maps.Copy(labels, list.Nodes[i].Labels)
-		}
+		labels := api.NodeLabels{Set: map[string]string{}}
 		for _, change := range args[1:] {
 			if name, value, sets := strings.Cut(change, "="); sets {
-				labels[name] = value
+				labels.Set[name] = value
 			} else if name, removes := strings.CutSuffix(change, "-"); removes {
-				delete(labels, name)
+				delete(labels.Set, name)
+				labels.Remove = append(labels.Remove, name)
 			} else {
 				return fmt.Errorf("%q is neither NAME=VALUE nor NAME-; nothing was changed", change)
 			}
 		}
-		node, err := client.Call(ctx, a.control, api.SetNodeLabels, client.At(args[0]), api.NodeLabels{Labels: labels})
+		node, err := client.Call(ctx, a.control, api.LabelNode, client.At(args[0]), labels)
 		if err == nil {
 			a.result(node, "The node %s has %s.", node.Name, count(len(node.Labels), "label"))
 		}

@@ -77,7 +77,7 @@ func testServiceLife(t *testing.T, c cluster) {
 	before := c.Units("life")
 	wantIn(t, c.zero(0, "", "units", "life").Stdout, before[0].Key+"  ready", before[1].Address.String())
 	wantIn(t, c.zero(0, "", "status", "life").Stdout, "2 of 2 ready", "Unit "+before[1].Key+": ready", "main (main): running for", "ready, 0 restarts")
-	wantIn(t, c.zero(0, "", "node", "list").Stdout, "  connected  ")
+	wantIn(t, c.zero(0, "", "node", "list").Stdout, "  ready  ")
 
 	c.zero(0, "", "restart", "life", "--wait")
 	for _, unit := range c.Units("life") {

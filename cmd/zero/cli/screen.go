@@ -149,11 +149,11 @@ func (s *screen) table(header string, rows [][]string) {
 
 func stateStyle(state string) style {
 	switch state {
-	case "ready", "succeeded", "scheduled", "running", "connected":
+	case "ready", "succeeded", "scheduled", "running":
 		return green
-	case "stalled", "failed", "lost", "disconnected":
+	case "stalled", "failed", "lost", "silent":
 		return red
-	case "stopped":
+	case "stopped", "drained":
 		return plain
 	}
 	return yellow

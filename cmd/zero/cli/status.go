@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"net"
 	"slices"
 	"strconv"
 	"strings"
@@ -42,11 +43,39 @@ func (a *app) status() *cobra.Command {
 				if w.Kind.RunsToCompletion() {
 					ready = ""
 				}
-				return []string{w.Name, string(w.Kind), string(w.Status.State), ready, strconv.Itoa(w.Revision), statusNote(w.Status)}
+				return []string{w.Name, string(w.Kind), string(w.Status.State), ready, strconv.Itoa(w.Revision), a.listNote(w)}
 			},
 		}.print(a, list, list.Workloads)
 		return nil
 	})
+}
+
+func (a *app) listNote(w api.WorkloadSummary) string {
+	if w.Status.Refused == 0 {
+		return statusNote(w.Status)
+	}
+	return joined("; ", statusNote(w.Status), fmt.Sprintf("%s refused: see %s", count(int(w.Status.Refused), "attempt"), a.hint("status", w.Name)))
+}
+
+func showRefusals(s *screen, refusals []api.Refusal) {
+	if len(refusals) > 0 {
+		s.write("\n")
+		s.say(yellow, "Refused lately:")
+	}
+	for _, r := range refusals {
+		s.say(plain, "  %s, %s: %s", r.To, count(int(r.Count), "attempt"), joined("; ", prefixed("to allow it, add to pod.connects ", r.Connect), r.Advice))
+	}
+}
+
+// publicPorts lists where clients outside the cluster reach a unit.
+func publicPorts(unit api.Unit) string {
+	var ports []string
+	for _, port := range unit.Ports {
+		if port.Public {
+			ports = append(ports, fmt.Sprintf("%s=%s/%s", port.Name, net.JoinHostPort(port.Host, strconv.Itoa(port.Port)), port.Protocol))
+		}
+	}
+	return strings.Join(ports, ",")
 }
 
 func statusNote(status api.Status) string {
@@ -81,6 +110,7 @@ func (a *app) showWorkload(ctx context.Context, name string) error {
 	}
 	a.out.say(bold, "%s/%s: %s, revision %d, settings version %d", w.Spec.Namespace, w.Spec.Name, kindName(w.Spec.Kind), w.Revision, w.SettingsVersion)
 	a.out.say(stateStyle(string(w.Status.State)), "%s", joined(": ", state, statusNote(w.Status)))
+	showRefusals(a.out, w.Refused)
 
 	units := list.Units
 	if w.Spec.Kind.RunsToCompletion() {
@@ -119,7 +149,7 @@ func didItsJob(c api.Container) bool { return c.Role == spec.Init && c.LastExit.
 
 func showUnit(s *screen, unit api.Unit) {
 	s.write(fmt.Sprintf("Unit %s: %s", safeLine(unit.Key), s.paint(stateStyle(string(unit.State)), safeLine(string(unit.State)))))
-	s.say(plain, ", %s", joined(", ", fmt.Sprintf("revision %d", unit.Revision), prefixed("on ", unit.Node), prefixed("at ", address(unit)), runNote(unit.Run)))
+	s.say(plain, ", %s", joined(", ", fmt.Sprintf("revision %d", unit.Revision), prefixed("on ", unit.Node), prefixed("at ", address(unit)), prefixed("public ", publicPorts(unit)), runNote(unit.Run)))
 	if unit.Reason != "" {
 		s.say(plain, "  %s", unit.Reason)
 	}
@@ -198,7 +228,7 @@ func (a *app) units() *cobra.Command {
 			return err
 		}
 		listing[api.Unit]{
-			header: "KEY STATE REVISION NODE ADDRESS RESTARTS EXIT AGE REASON",
+			header: "KEY STATE REVISION NODE ADDRESS PUBLIC RESTARTS EXIT AGE REASON",
 			empty:  args[0] + " has no units.",
 			row:    unitRow,
 		}.print(a, list, list.Units)
@@ -215,7 +245,7 @@ func unitRow(unit api.Unit) []string {
 		exit = strconv.Itoa(*unit.Run.ExitCode)
 	}
 	return []string{
-		unit.Key, string(unit.State), strconv.Itoa(unit.Revision), unit.Node, address(unit),
+		unit.Key, string(unit.State), strconv.Itoa(unit.Revision), unit.Node, address(unit), publicPorts(unit),
 		strconv.Itoa(restarts), exit, span(time.Since(unit.CreatedAt)), unit.Reason,
 	}
 }

@@ -1,0 +1,76 @@
+package place
+
+import (
+	"cmp"
+	"container/heap"
+
+	"github.com/zero/zero/control/state"
+)
+
+// candidate is a node with room, as it will be once the pods chosen so far are on it.
+type candidate struct {
+	node                    *state.Node
+	crowd, slots, memoryMiB int
+}
+
+// compare puts first the node with fewer of the workload's pods, then the emptier one.
+func (a candidate) compare(b candidate) int {
+	if a.crowd != b.crowd {
+		return cmp.Compare(a.crowd, b.crowd)
+	}
+	if order := cmp.Compare(a.memoryMiB*b.node.Host.MemoryMiB, b.memoryMiB*a.node.Host.MemoryMiB); order != 0 {
+		return order
+	}
+	return cmp.Compare(a.node.Name, b.node.Name)
+}
+
+// group is a heap of the candidates that agree in every spread label.
+type group []candidate
+
+func (g group) Len() int           { return len(g) }
+func (g group) Less(i, j int) bool { return g[i].compare(g[j]) < 0 }
+func (g group) Swap(i, j int)      { g[i], g[j] = g[j], g[i] }
+func (g *group) Push(c any)        { *g = append(*g, c.(candidate)) }
+func (g *group) Pop() any {
+	last := (*g)[len(*g)-1]
+	*g = (*g)[:len(*g)-1]
+	return last
+}
+
+// take counts a pod on the group's best node.
+func (g *group) take(content *state.Content) *state.Node {
+	best := &(*g)[0]
+	node := best.node
+	best.crowd, best.slots, best.memoryMiB = best.crowd+1, best.slots-1, best.memoryMiB+content.MemoryMiB
+	if best.slots == 0 {
+		heap.Pop(g)
+	} else {
+		heap.Fix(g, 0)
+	}
+	return node
+}
+
+// gather looks at each node once, so that placing many pods does not look at them all for each.
+func (p *Placer) gather(nodes map[string]*state.Node, content *state.Content) (groups []*group) {
+	byDomain := map[string]*group{}
+	for _, n := range nodes {
+		if !n.Connected || n.Draining && !p.daemon || !n.Matches(p.settings.Nodes) || lacksImage(n, content) != nil {
+			continue
+		}
+		room := slots(n, content, state.Usage{})
+		if room == 0 {
+			continue
+		}
+		domain := n.Domain(p.settings.Spread)
+		g := byDomain[domain]
+		if g == nil {
+			g = &group{}
+			byDomain[domain], groups = g, append(groups, g)
+		}
+		*g = append(*g, candidate{n, p.onNode[n], room, n.Reserved.MemoryMiB})
+	}
+	for _, g := range groups {
+		heap.Init(g)
+	}
+	return groups
+}

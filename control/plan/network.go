@@ -1,0 +1,68 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/schemas/strict"
+)
+
+// checkPublic refuses a public port that another workload has, or that a node may lease.
+func checkPublic(s *state.State, planned *spec.Spec, stored *state.Workload) (faults []strict.Fault) {
+	for i, listen := range planned.Pod.Listens {
+		if listen.Public == nil || listen.Public.Port == 0 {
+			continue
+		}
+		field, port := strict.Index("pod.listens", i)+".public.port", listen.Public.Port
+		switch owner := s.PublicOwner(spec.Port{Port: port, Protocol: listen.Protocol}); {
+		case owner == nil:
+			if leased := leaseRange(s, port); leased.Contains(port) {
+				faults = append(faults, strict.Fault{Field: field, Rule: "reserved",
+					Message: fmt.Sprintf("the ports %d to %d are leased to units with per_unit; choose one outside them", leased.First, leased.Last)})
+			}
+		case owner != stored:
+			faults = append(faults, strict.Fault{Field: field, Rule: "unique",
+				Message: fmt.Sprintf("the workload %s of the namespace %s has the public port %d/%s; choose another", owner.Name, owner.Namespace, port, listen.Protocol)})
+		}
+	}
+	return faults
+}
+
+// leaseRange is a node's range that holds a port, if any does.
+func leaseRange(s *state.State, port int) api.PortRange {
+	ports := api.DefaultPortRange
+	for _, n := range s.Nodes {
+		if ports = n.PortRange(); ports.Contains(port) {
+			break
+		}
+	}
+	return ports
+}
+
+// idleConnects warns of the entries that open nothing as things are. They are no faults, since workloads may be applied in any order.
+func idleConnects(s *state.State, planned *spec.Spec) (warnings []string) {
+	caller := spec.Caller{Namespace: planned.Namespace, Workload: planned.Name}
+	for i, connect := range planned.Pod.Connects {
+		named := spec.Caller{Namespace: cmp.Or(connect.Namespace, planned.Namespace), Workload: connect.Workload}
+		if connect.Workload == "" || named == caller {
+			continue
+		}
+		var until string
+		switch target, listens := s.Reached(planned.Namespace, connect); {
+		case target == nil:
+			until = fmt.Sprintf("there is a workload %s in the namespace %s", named.Workload, named.Namespace)
+		case len(listens) == 0:
+			until = fmt.Sprintf("%s has the port %s in its listens", target.Name, cmp.Or(connect.Port.Name, fmt.Sprint(connect.Port.Number)))
+		case !slices.ContainsFunc(listens, func(listen spec.Listen) bool { return target.Admits(listen, caller) }):
+			until = fmt.Sprintf(`the port %s of %s has {"namespace": %q, "workload": %q} in its from`, listens[0].Name, target.Name, caller.Namespace, caller.Workload)
+		default:
+			continue
+		}
+		warnings = append(warnings, strict.Index("pod.connects", i)+" opens nothing until "+until)
+	}
+	return warnings
+}

@@ -1,0 +1,59 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/schemas/spec"
+)
+
+const (
+	serviceSubnetBits = 28
+	resolveTimeout    = 2 * time.Second
+)
+
+// checkRanges refuses ranges that cannot be a cluster's, or that differ from those of a cluster that exists.
+func checkRanges(config Config, cluster state.Cluster) error {
+	for _, r := range []struct {
+		flag                   string
+		given, stored, example netip.Prefix
+		bits                   int
+	}{
+		{"--subnet", config.Subnet, cluster.Subnet, DefaultSubnet, state.SubnetBits},
+		{"--service-subnet", config.ServiceSubnet, cluster.ServiceSubnet, DefaultServiceSubnet, serviceSubnetBits},
+	} {
+		switch {
+		case !r.given.IsValid():
+		case !r.given.Addr().Is4() || r.given.Bits() > r.bits || r.given != r.given.Masked() || slices.ContainsFunc(spec.Unreachable, r.given.Overlaps):
+			return fmt.Errorf("%s %s will not do: give a private IPv4 network of /%d or larger, such as %s", r.flag, r.given, r.bits, r.example)
+		case r.stored.IsValid() && r.given != r.stored:
+			return fmt.Errorf("this cluster's subnet is %s and cannot become %s; leave %s out, or start a new cluster in another directory", r.stored, r.given, r.flag)
+		}
+	}
+	if wanted := config.cluster(); cluster.ID == "" && wanted.Subnet.Overlaps(wanted.ServiceSubnet) {
+		return fmt.Errorf("the pods' subnet %s overlaps the services' %s; change --subnet or --service-subnet", wanted.Subnet, wanted.ServiceSubnet)
+	}
+	return nil
+}
+
+func (c Config) cluster() state.Cluster {
+	return state.Cluster{Subnet: cmp.Or(c.Subnet, DefaultSubnet), ServiceSubnet: cmp.Or(c.ServiceSubnet, DefaultServiceSubnet)}
+}
+
+// ownAddresses are those that the advertised address stands for, as far as can be told now.
+func ownAddresses(ctx context.Context, advertised string) []netip.Addr {
+	ctx, cancel := context.WithTimeout(ctx, resolveTimeout)
+	defer cancel()
+	host, _, _ := net.SplitHostPort(advertised)
+	addresses, _ := net.DefaultResolver.LookupNetIP(ctx, "ip4", host)
+	for i := range addresses {
+		addresses[i] = addresses[i].Unmap()
+	}
+	return addresses
+}

@@ -1,0 +1,219 @@
+package routing
+
+import (
+	"iter"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/spec"
+)
+
+// service is what has been derived from a workload. What it shares with messages is replaced, never changed.
+type service struct {
+	workload *state.Workload
+	// current is nil once the workload is gone, and shown is nil too while it has no listens.
+	current   *state.Content
+	shown     *link.Service
+	endpoints map[string]*link.Endpoint
+	// pods holds the live ones, by id.
+	pods map[string]site
+
+	// uses and named are what its pods connect to.
+	uses  map[use]bool
+	named map[string]bool
+	// opening holds, by node, the latest wait for its targets to admit that node.
+	opening map[string]*barrier
+
+	// users counts the workloads that use it, by node and port name. callerNodes lists those nodes by port name.
+	users       map[string]map[string]int
+	callerNodes map[string][]string
+}
+
+type site struct {
+	node     string
+	content  *state.Content
+	stopping bool
+}
+
+// use is a node's need of one port of a service.
+type use struct {
+	target *service
+	node   string
+	port   string
+}
+
+// anyPort is the use of a node that holds one of the service's own pods.
+const anyPort = ""
+
+// reach is a port that a connects entry opens.
+type reach struct {
+	target *service
+	listen spec.Listen
+}
+
+func (t *Table) resolve(caller *state.Workload, content *state.Content) (reaches []reach) {
+	for _, connect := range content.Pod.Connects {
+		target, listens := t.state.Reached(caller.Namespace, connect)
+		for _, listen := range listens {
+			if s := t.services[target]; s != nil && target.Admits(listen, caller.Caller()) {
+				reaches = append(reaches, reach{s, listen})
+			}
+		}
+	}
+	return reaches
+}
+
+// audience is the nodes that are told of a service.
+func (t *Table) audience(s *service) iter.Seq[string] {
+	if t.public[s] {
+		return maps.Keys(t.state.Nodes)
+	}
+	return maps.Keys(s.users)
+}
+
+func (s *service) describe() *link.Service {
+	if s.current == nil || len(s.current.Pod.Listens) == 0 {
+		return nil
+	}
+	shown := &link.Service{Namespace: s.workload.Namespace, Name: s.workload.Name, Address: s.workload.Address}
+	for _, listen := range s.current.Pod.Listens {
+		port := link.ServicePort{Name: listen.Name, Protocol: listen.Protocol, Port: uint16(listen.Port)}
+		if listen.Public != nil {
+			port.Public = uint16(listen.Public.Port)
+		}
+		shown.Ports = append(shown.Ports, port)
+	}
+	return shown
+}
+
+func (s *service) listCallers() map[string][]string {
+	if s.shown == nil {
+		return nil
+	}
+	callers := map[string][]string{}
+	for _, node := range slices.Sorted(maps.Keys(s.users)) {
+		for _, port := range s.shown.Ports {
+			if s.users[node][anyPort]+s.users[node][port.Name] > 0 {
+				callers[port.Name] = append(callers[port.Name], node)
+			}
+		}
+	}
+	return callers
+}
+
+// served is the number at which a revision serves a port of the service, or 0. Either name or number may have changed since.
+func served(content *state.Content, port link.ServicePort) (number uint16) {
+	for _, listen := range content.Pod.Listens {
+		switch {
+		case listen.Protocol != port.Protocol:
+		case listen.Name == port.Name:
+			return uint16(listen.Port)
+		case listen.Port == int(port.Port):
+			number = port.Port
+		}
+	}
+	return number
+}
+
+// portsOf is nil for a revision that serves every port as the current one does.
+func (s *service) portsOf(content *state.Content) map[string]uint16 {
+	if content == s.current || !slices.ContainsFunc(s.shown.Ports, func(port link.ServicePort) bool { return served(content, port) != port.Port }) {
+		return nil
+	}
+	ports := map[string]uint16{}
+	for _, port := range s.shown.Ports {
+		if number := served(content, port); number != 0 {
+			ports[port.Name] = number
+		}
+	}
+	return ports
+}
+
+// listEndpoints decides which units are balanced over. An agent that has hung up has most likely left
+// its machine and its pods running, so those serve on if the workload has no others.
+func (s *service) listEndpoints(cluster *state.State) map[string]*link.Endpoint {
+	if s.shown == nil {
+		return nil
+	}
+	endpoints, balanced := make(map[string]*link.Endpoint, len(s.workload.Units)), false
+	var lastResort []*link.Endpoint
+	for _, u := range s.workload.Units {
+		endpoint, pod := &link.Endpoint{}, u.Pod
+		if endpoints[u.Key] = endpoint; !pod.Live() {
+			continue
+		}
+		*endpoint = link.Endpoint{Pod: pod.ID, Node: pod.Node, Address: pod.Serving.Address, Ports: s.portsOf(u.Content())}
+		switch node := cluster.Nodes[pod.Node]; {
+		case !pod.Serving.Ready || !pod.Wanted():
+		case !node.Unbalanced:
+			endpoint.Balanced, balanced = true, true
+		case node.HungUp:
+			lastResort = append(lastResort, endpoint)
+		}
+	}
+	for _, endpoint := range lastResort {
+		endpoint.Balanced = !balanced
+	}
+	return endpoints
+}
+
+func changedKeys(before, after map[string]*link.Endpoint) (keys []string) {
+	for key, a := range after {
+		b := before[key]
+		if b == nil || a.Pod != b.Pod || a.Address != b.Address || a.Balanced != b.Balanced || a.Protected != b.Protected ||
+			(a.Ports == nil) != (b.Ports == nil) || !maps.Equal(a.Ports, b.Ports) {
+			keys = append(keys, key)
+		}
+	}
+	for key := range before {
+		if after[key] == nil {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
+
+// policy resolves a live pod's listens and connects.
+func (t *Table) policy(u *state.Unit) *link.Policy {
+	s, content := t.services[u.Workload], u.Content()
+	policy := &link.Policy{WorkloadID: u.WorkloadID, Namespace: u.Workload.Namespace}
+	for _, listen := range content.Pod.Listens {
+		accept := s.accept(content, link.Port{Protocol: listen.Protocol, Number: uint16(listen.Port)})
+		accept.Lease = u.Pod.Leases[listen.Name]
+		policy.Accepts = append(policy.Accepts, accept)
+	}
+	for _, to := range t.resolve(u.Workload, content) {
+		policy.Reaches = append(policy.Reaches, link.Reach{WorkloadID: to.target.workload.ID, Port: link.Port{Protocol: to.listen.Protocol, Number: uint16(to.listen.Port)}})
+	}
+	for _, connect := range content.Pod.Connects {
+		policy.Internet = policy.Internet || connect.Internet
+		if prefix, err := netip.ParsePrefix(connect.CIDR); err == nil {
+			cidr := link.CIDR{Range: prefix}
+			for _, port := range connect.Ports {
+				cidr.Ports = append(cidr.Ports, link.Port{Protocol: port.Protocol, Number: uint16(port.Port)})
+			}
+			policy.CIDRs = append(policy.CIDRs, cidr)
+		}
+	}
+	return policy
+}
+
+func (s *service) accept(content *state.Content, own link.Port) link.Accept {
+	accept := link.Accept{Port: own}
+	if s.shown == nil {
+		return accept
+	}
+	for _, port := range s.shown.Ports {
+		switch {
+		case port.Protocol != own.Protocol || served(content, port) != own.Number:
+		case port.Public != 0:
+			return link.Accept{Port: own, AllNodes: true}
+		default:
+			accept.Nodes = append(accept.Nodes, s.callerNodes[port.Name]...)
+		}
+	}
+	return accept
+}

@@ -1,0 +1,77 @@
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/spec"
+)
+
+// Node describes a node.
+func Node(s *state.State, n *state.Node) api.Node {
+	shown := api.Node{
+		Name: n.Name, Connected: n.Connected, Draining: n.Draining, Labels: n.Labels, Subnet: n.Subnet,
+		MeshAddress: n.Mesh.Endpoint, PublicAddress: n.PublicAddress(), Pods: n.Reserved.Pods, ReservedMemoryMiB: n.Reserved.MemoryMiB,
+	}
+	if n.Host != nil {
+		shown.Host = *n.Host
+	}
+	shown.Host.Warnings = slices.Concat(shown.Host.Warnings, n.NetworkWarnings)
+	switch {
+	case n.Lost:
+		shown.State, shown.Reason = api.NodeSilent, silence(s, n)+"; if the machine is gone for good, run `zero node forget "+n.Name+"`"
+	case !n.Connected:
+		shown.State = api.NodeConnecting
+	case !n.Draining:
+		shown.State = api.NodeReady
+	case n.Reserved.Pods == 0:
+		shown.State = api.NodeDrained
+	default:
+		shown.State, shown.Reason = api.NodeDraining, drainAwaits(s, n)
+	}
+	return shown
+}
+
+func silence(s *state.State, n *state.Node) string {
+	text := fmt.Sprintf("the node %s has been silent since %s; check that its agent runs and can reach control",
+		n.Name, n.SilentSince.UTC().Format("2006-01-02 15:04:05 MST"))
+	if s.SuspectsItself && len(s.Nodes) > 1 {
+		text += "; most nodes are silent, so control suspects its own network and replaces nothing"
+	}
+	return text
+}
+
+// lostReason says what becomes of a live pod on a silent node.
+func lostReason(s *state.State, u *state.Unit) string {
+	n := s.Nodes[u.Pod.Node]
+	if w := u.Workload; w.Kind == spec.Service && !w.Stateful && !s.SuspectsItself {
+		return silence(s, n) + "; a new unit replaces this one if it stays away"
+	}
+	return silence(s, n) + "; if the machine is gone for good, `zero node forget " + n.Name + "` releases the unit"
+}
+
+// drainAwaits names what holds a drain up: a workload with nowhere to go, or else any that is left.
+func drainAwaits(s *state.State, n *state.Node) string {
+	var left []*state.Workload
+	for _, u := range n.Units {
+		if u.Pod.Live() && u.Workload.Kind != spec.Daemon && !slices.Contains(left, u.Workload) {
+			left = append(left, u.Workload)
+		}
+	}
+	if len(left) == 0 {
+		return "waiting for its daemons to stop"
+	}
+	slices.SortFunc(left, func(a, b *state.Workload) int { return cmp.Compare(a.Path(), b.Path()) })
+	for _, w := range left {
+		if shown := Workload(s, w, state.Present().Now); shown.State == api.WorkloadStalled {
+			return fmt.Sprintf("%s/%s cannot move: %s", w.Namespace, w.Name, shown.Reason)
+		}
+	}
+	if w := left[0]; w.Kind.RunsToCompletion() {
+		return fmt.Sprintf("waiting for a run of %s/%s to finish; `zero cancel` ends it", w.Namespace, w.Name)
+	}
+	return fmt.Sprintf("waiting for %s/%s to move", left[0].Namespace, left[0].Name)
+}

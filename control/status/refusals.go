@@ -1,0 +1,134 @@
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/spec"
+)
+
+const (
+	maxRefusals    = 32
+	internalDomain = ".zero.internal"
+	internetLine   = `{"internet": true}`
+)
+
+var sharedRange = netip.MustParsePrefix("100.64.0.0/10")
+
+// Refused sums up what a workload's pods have lately been refused, most attempts first.
+func Refused(s *state.State, w *state.Workload) (shown []api.Refusal) {
+	counts := map[link.Refusal]uint64{}
+	for _, u := range w.Units {
+		if u.Pod == nil {
+			continue
+		}
+		for _, refusal := range u.Pod.Refusals {
+			counts[link.Refusal{Name: refusal.Name, Address: refusal.Address, Port: refusal.Port}] += refusal.Count
+		}
+	}
+	var sums []link.Refusal
+	for refusal, count := range counts {
+		refusal.Count = count
+		sums = append(sums, refusal)
+	}
+	slices.SortFunc(sums, func(a, b link.Refusal) int {
+		return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Name, b.Name), a.Address.Compare(b.Address),
+			cmp.Compare(a.Port.Number, b.Port.Number), cmp.Compare(a.Port.Protocol, b.Port.Protocol))
+	})
+	for _, sum := range sums[:min(len(sums), maxRefusals)] {
+		var refusal api.Refusal
+		if sum.Name != "" {
+			refusal = refusedName(s, w, strings.TrimSuffix(sum.Name, "."))
+		} else {
+			refusal = refusedAddress(s, w, sum.Address, sum.Port)
+		}
+		refusal.Count = sum.Count
+		shown = append(shown, refusal)
+	}
+	return shown
+}
+
+func refusedName(s *state.State, caller *state.Workload, name string) api.Refusal {
+	rest, internal := strings.CutSuffix(strings.ToLower(name), internalDomain)
+	labels, namespace := strings.Split(rest, "."), caller.Namespace
+	if internal && len(labels) > 1 {
+		labels, namespace = labels[:len(labels)-1], labels[len(labels)-1]
+	}
+	target, _ := s.Workload(namespace, labels[len(labels)-1])
+	if target != nil && len(labels) == 2 && !internal {
+		if _, err := target.Unit(labels[0]); err != nil {
+			target = nil // such as go.dev beside a workload named dev
+		}
+	}
+	switch {
+	case target != nil && len(labels) <= 2:
+		return refusedWorkload(caller, target, name, link.Port{})
+	case len(labels) > 1 && !internal:
+		return api.Refusal{To: name, Connect: internetLine}
+	}
+	return api.Refusal{To: name, Advice: "there is no workload of this name"}
+}
+
+func refusedAddress(s *state.State, caller *state.Workload, address netip.Addr, port link.Port) api.Refusal {
+	at := func(host string) string {
+		if port.Number == 0 {
+			return host
+		}
+		return fmt.Sprintf("%s:%d/%s", host, port.Number, port.Protocol)
+	}
+	refusal := api.Refusal{To: at(address.String())}
+	switch target := s.WorkloadAt(address); {
+	case target != nil && port.Number == 0:
+		refusal.Advice = "workloads are reached by TCP and UDP alone"
+	case target != nil:
+		return refusedWorkload(caller, target, at(target.Name), port)
+	case s.Cluster.Subnet.Contains(address) || s.Cluster.ServiceSubnet.Contains(address):
+		refusal.Advice = "no running unit has this address"
+	case slices.ContainsFunc(spec.Unreachable, func(closed netip.Prefix) bool { return closed.Contains(address) }):
+		refusal.Advice = "no pod can reach this address"
+	case isNode(s, address):
+		refusal.Advice = "this is a node's address; connect to a workload by its name"
+	case !address.IsPrivate() && !sharedRange.Contains(address):
+		refusal.Connect = internetLine
+	case port.Number == 0:
+		refusal.Connect = fmt.Sprintf(`{"cidr": "%s/32"}`, address)
+	default:
+		refusal.Connect = fmt.Sprintf(`{"cidr": "%s/32", "ports": [{"port": %d, "protocol": %q}]}`, address, port.Number, port.Protocol)
+	}
+	return refusal
+}
+
+func isNode(s *state.State, address netip.Addr) bool {
+	for _, n := range s.Nodes {
+		if n.Mesh.Endpoint.Addr() == address || n.Mesh.PublicAddress == address {
+			return true
+		}
+	}
+	return false
+}
+
+// refusedWorkload explains a refusal of one port, or of the workload's name if there is no port.
+func refusedWorkload(caller, target *state.Workload, to string, port link.Port) api.Refusal {
+	refusal, listens := api.Refusal{To: to}, target.Current().Pod.Listens
+	i := slices.IndexFunc(listens, func(listen spec.Listen) bool {
+		return port.Number == 0 || port == link.Port{Protocol: listen.Protocol, Number: uint16(listen.Port)}
+	})
+	switch {
+	case i < 0:
+		refusal.Advice = "add the port to the listens of " + target.Name + " first"
+	case target.Namespace == caller.Namespace:
+		refusal.Connect = fmt.Sprintf(`{"workload": %q, "port": %q}`, target.Name, listens[i].Name)
+	default:
+		refusal.Connect = fmt.Sprintf(`{"workload": %q, "namespace": %q, "port": %q}`, target.Name, target.Namespace, listens[i].Name)
+		if !target.Admits(listens[i], caller.Caller()) {
+			refusal.Advice = fmt.Sprintf(`that port also needs {"namespace": %q, "workload": %q} in its from`, caller.Namespace, caller.Name)
+		}
+	}
+	return refusal
+}
