@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -69,9 +70,20 @@ func (z *Zero) ConfigFile() string { return filepath.Join(z.Dir, "client.json") 
 func (z *Zero) Start() {
 	z.t.Helper()
 	os.Remove(z.ConfigFile()) // a killed zero dev leaves it
-	cmd := z.Command(append([]string{"dev", "--dir", z.Dir}, z.Flags...)...)
+	z.launch("dev")
+	z.connect()
+}
+
+func (z *Zero) launch(verb string) {
+	z.t.Helper()
+	cmd := z.Command(append([]string{verb, "--dir", z.Dir}, z.Flags...)...)
 	cmd.Env = append(cmd.Env, z.Env...)
-	z.dev = StartDaemon(z.owner, cmd, filepath.Join(z.Host.Dir, "zero-dev.log"))
+	z.dev = StartDaemon(z.owner, cmd, filepath.Join(z.Host.Dir, "zero-"+verb+".log"))
+}
+
+// connect waits for the client's config.
+func (z *Zero) connect() {
+	z.t.Helper()
 	var config api.ClientConfig
 	dev := *z.dev
 	dev.t = z.t
@@ -192,11 +204,15 @@ func (z *Zero) CLIWithInput(input string, args ...string) Result {
 
 // Get fetches a URL from the host, and returns the body of an answer of 200.
 func Get(ctx context.Context, host *sealed.Host, url string) (string, error) {
+	return get(ctx, host.Dial, url)
+}
+
+func get(ctx context.Context, dial func(ctx context.Context, network, address string) (net.Conn, error), url string) (string, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return "", err
 	}
-	web := http.Client{Timeout: 10 * time.Second, Transport: &http.Transport{DialContext: host.Dial, DisableKeepAlives: true}}
+	web := http.Client{Timeout: 10 * time.Second, Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
 	response, err := web.Do(request)
 	if err != nil {
 		return "", err

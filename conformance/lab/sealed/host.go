@@ -144,7 +144,10 @@ func (h *Host) Path(path string) string { return h.Proc("root") + path }
 
 // InNetwork calls f on a thread in the host's network namespace. The sockets and processes that f itself
 // makes stay there; the goroutines that it starts are outside.
-func (h *Host) InNetwork(f func() error) error {
+func (h *Host) InNetwork(f func() error) error { return InNetwork(h.Proc("ns/net"), f) }
+
+// InNetwork is a Host's, for the network namespace at a path.
+func InNetwork(namespace string, f func() error) error {
 	result := make(chan error)
 	go func() {
 		runtime.LockOSThread()
@@ -154,7 +157,7 @@ func (h *Host) InNetwork(f func() error) error {
 			return
 		}
 		defer own.Close()
-		if err = setns(h.Proc("ns/net")); err == nil {
+		if err = setns(namespace); err == nil {
 			err = f()
 		}
 		if unix.Setns(int(own.Fd()), 0) == nil { // else the thread ends with the goroutine
