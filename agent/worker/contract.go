@@ -61,7 +61,11 @@ func (s *site) identity() unit.Identity {
 
 func (s *site) ports() (ports []unit.Port) {
 	for _, listen := range s.Pod.Spec.Listens {
-		ports = append(ports, unit.Port{Name: listen.Name, Protocol: string(listen.Protocol), Host: s.address().String(), Port: listen.Port})
+		port := unit.Port{Name: listen.Name, Protocol: string(listen.Protocol), Host: s.address().String(), Port: listen.Port}
+		if listen.Public != nil && s.PublicAddress.IsValid() {
+			port.Host, port.Port = s.PublicAddress.String(), cmp.Or(listen.Public.Port, int(s.Assignment.Leases[listen.Name]))
+		}
+		ports = append(ports, port)
 	}
 	return ports
 }

@@ -41,6 +41,7 @@ type Worker struct {
 	reported link.PodStatus
 	watches  map[watch]context.CancelFunc
 	contract servedContract
+	routed   routed
 	// afterStep, if set, is told how the next step's journalling went.
 	afterStep func(error)
 }
@@ -79,6 +80,7 @@ func Adopt(machine *Machine, entry journal.Entry) *Worker {
 		watches: map[watch]context.CancelFunc{}, unnoted: true,
 	}
 	w.view.Store(w.site())
+	_ = w.syncRoutes()   // the loop tries again
 	_ = w.syncContract() // before its status says that the files show an allocation; the first step tries again
 	return w
 }
@@ -207,6 +209,7 @@ func (w *Worker) step(ctx context.Context) (again time.Time) {
 		}
 	}
 	p.Begin(action, now)
+	err = errors.Join(err, w.syncRoutes())
 	// The journal comes first, the pod's files next, and only then is anyone told.
 	unshown := w.note()
 	if unshown == nil {

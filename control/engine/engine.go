@@ -14,6 +14,7 @@ import (
 
 	"github.com/zero/zero/control/allocate"
 	"github.com/zero/zero/control/reconcile"
+	"github.com/zero/zero/control/routing"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/store"
 	"github.com/zero/zero/schemas/api"
@@ -33,6 +34,9 @@ type Store interface {
 
 // Engine is safe for concurrent use.
 type Engine struct {
+	// Patience may be changed before Run.
+	Patience reconcile.Patience
+
 	store    Store
 	requests chan *request
 	stopped  chan struct{}
@@ -41,9 +45,10 @@ type Engine struct {
 	tokens atomic.Pointer[map[string]state.Token]
 
 	// mutex is held from the first change of a batch to its commit, so that no reader sees what may yet be lost.
-	mutex sync.RWMutex
-	state *state.State // nil while it cannot be loaded
-	feeds map[string]*Feed
+	mutex  sync.RWMutex
+	state  *state.State // nil while it cannot be loaded
+	feeds  map[string]*Feed
+	routes *routing.Table
 
 	// KeepEvents, unless 0, replaces state.KeepEvents. Set it before Run.
 	KeepEvents int
@@ -70,7 +75,7 @@ var (
 func New(from Store) (*Engine, error) {
 	e := &Engine{
 		store: from, requests: make(chan *request), stopped: make(chan struct{}), feeds: map[string]*Feed{},
-		boot: state.Present().NewID()[:8],
+		boot: state.Present().NewID()[:8], Patience: reconcile.DefaultPatience,
 	}
 	return e, e.load()
 }
@@ -88,6 +93,7 @@ func (e *Engine) load() (err error) {
 	defer e.watchers.notifyAll()
 	if e.state, err = state.Load(e.store, time.Now()); err == nil {
 		e.tokens.Store(new(maps.Clone(e.state.Tokens)))
+		e.routes = routing.New(e.state, time.Now())
 	}
 	return err
 }
@@ -145,7 +151,7 @@ func (e *Engine) step(batch []*request) error {
 	for _, r := range batch {
 		r.err = r.change(e.state, at)
 	}
-	e.decide(at)
+	reconciled := e.decide(at)
 	changes := e.state.TakeChanges()
 	objects, err := changes.Objects()
 	if err == nil && len(objects) > 0 {
@@ -156,7 +162,7 @@ func (e *Engine) step(batch []*request) error {
 		e.reload()
 		return api.Errorf(api.Unavailable, "control cannot write its store: %v; check its disk, then try again", err)
 	}
-	e.publish(changes)
+	e.publish(changes, reconciled)
 	return nil
 }
 
@@ -169,23 +175,35 @@ func (e *Engine) reload() bool {
 }
 
 // decide reconciles what has been touched or has come due, until nothing is left.
-func (e *Engine) decide(at state.Moment) {
-	e.alarms.ring(e.state, at.Now)
+func (e *Engine) decide(at state.Moment) (reconciled []*state.Workload) {
+	e.alarms.ring(e.state, at.Now, e.Patience)
 	for dirty := e.state.TakeDirty(); len(dirty) > 0; dirty = e.state.TakeDirty() {
 		for _, w := range dirty {
 			e.alarms.set(w, reconcile.Workload(e.state, w, at))
 			w.Soon = false
 			e.state.Changed(w)
 		}
+		reconciled = append(reconciled, dirty...)
 	}
 	for _, w := range e.state.ChangedWorkloads() {
 		if allocate.Settle(e.state, w, at); w.Soon && !w.Deleting {
 			e.alarms.soon(w, at.Now)
 		}
 	}
+	return reconciled
 }
 
-func (e *Engine) publish(changes state.Changes) {
+func (e *Engine) publish(changes state.Changes, reconciled []*state.Workload) {
+	for _, node := range changes.Nodes {
+		if f := e.feeds[node]; f != nil && e.state.Nodes[node] != f.record {
+			f.close()
+		}
+	}
+	now := time.Now()
+	e.routes.Update(reconciled, changes.Nodes, now)
+	var overdue []*state.Pod
+	overdue, e.alarms.hold = e.routes.Expire(now)
+	e.release(overdue)
 	for node, pods := range changes.Pods {
 		e.feeds[node].note(pods)
 	}
@@ -214,6 +232,13 @@ func (e *Engine) publish(changes state.Changes) {
 
 // Reloaded is closed when the state is replaced by what is stored, and all that only its memory held is lost. Call it in a change.
 func (e *Engine) Reloaded() <-chan struct{} { return e.reloaded }
+
+// release tells their nodes of pods that were held for other nodes.
+func (e *Engine) release(pods []*state.Pod) {
+	for _, pod := range pods {
+		e.feeds[pod.Node].note([]string{pod.ID})
+	}
+}
 
 // Write runs a change in the loop, and returns once it and all that follows from it are durable.
 // A change that returns an error must have left the state alone.

@@ -21,7 +21,9 @@ const stopEnded = "ended"
 func (h *Hub) describe(update *link.Update, s *state.State, node *state.Node, news engine.News, sent map[string]int) error {
 	if news.Node {
 		update.Node = &link.Node{ClusterID: s.Cluster.ID, Name: node.Name, Labels: node.Labels, Subnet: node.Subnet}
+		update.Node.Ranges = link.Ranges{Pods: s.Cluster.Subnet, Services: s.Cluster.ServiceSubnet}
 	}
+	update.Network = news.Network
 	var units []*state.Unit
 	if update.Snapshot = news.Snapshot; news.Snapshot {
 		units = slices.Collect(maps.Values(node.Units))
@@ -35,6 +37,10 @@ func (h *Hub) describe(update *link.Update, s *state.State, node *state.Node, ne
 			}
 		}
 	}
+	units = slices.DeleteFunc(units, func(u *state.Unit) bool {
+		start, _ := news.Held(u.Pod.ID)
+		return start
+	})
 	slices.SortFunc(units, func(a, b *state.Unit) int {
 		return cmp.Or(cmp.Compare(a.WorkloadID, b.WorkloadID), cmp.Compare(a.Order, b.Order))
 	})
@@ -44,7 +50,11 @@ func (h *Hub) describe(update *link.Update, s *state.State, node *state.Node, ne
 	}
 	for _, u := range units {
 		namespace := s.Namespaces[u.Workload.Namespace]
-		update.Pods = append(update.Pods, h.assignment(namespace, u))
+		a := h.assignment(namespace, u)
+		if _, stop := news.Held(a.Pod); stop && u.Pod.Live() {
+			a.Stop = ""
+		}
+		update.Pods = append(update.Pods, a)
 		if sent[u.Pod.ID] == u.Pod.Revision {
 			continue
 		}
@@ -65,7 +75,7 @@ func (h *Hub) assignment(namespace *state.Namespace, u *state.Unit) link.Assignm
 	w := u.Workload
 	a := link.Assignment{
 		Pod: u.Pod.ID, NamespaceID: namespace.ID, Namespace: namespace.Name, WorkloadID: w.ID, Workload: w.Name, Stateful: w.Stateful,
-		UnitID: u.ID, UnitKey: u.Key, Revision: u.Pod.Revision, Stop: u.Pod.Stop, Labels: u.Labels, UserData: u.UserData,
+		UnitID: u.ID, UnitKey: u.Key, Revision: u.Pod.Revision, Stop: u.Pod.Stop, Labels: u.Labels, UserData: u.UserData, Leases: u.Pod.Leases,
 		Orders: link.Orders{DrainSeconds: u.DrainSeconds(), IdleSeconds: u.Pod.IdleSeconds, Wakes: u.Pod.Wakes, Noted: u.Pod.Noted},
 	}
 	if u.Allocation != nil {

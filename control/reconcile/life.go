@@ -77,10 +77,11 @@ func stoppedItself(s *state.State, u *state.Unit, life link.Life) {
 	s.Touch(u.Workload)
 }
 
+func isOpenLife(life link.Life) bool { return !life.Refusing && life.Draining == "" }
+
 // onlyLife reports whether two statuses differ in nothing that a rollout, a placement or an endpoint goes by.
 func onlyLife(a, b *link.PodStatus) bool {
-	open := func(status *link.PodStatus) bool { return !status.Life.Refusing && status.Life.Draining == "" }
-	return open(a) && open(b) && a.Ready && b.Ready && a.Phase == b.Phase && a.Revision == b.Revision && a.Address == b.Address && a.Stuck == b.Stuck
+	return isOpenLife(a.Life) && isOpenLife(b.Life) && a.Ready && b.Ready && a.Phase == b.Phase && a.Revision == b.Revision && a.Address == b.Address && a.Stuck == b.Stuck
 }
 
 // tellLost adds an event for each live pod of a node that has gone silent, once.
@@ -121,11 +122,11 @@ func (p *pass) idleSeconds(u *state.Unit) int {
 	return p.w.Settings.StopAfterIdleSeconds
 }
 
-// rollKeyed replaces the outdated pods of keyed units, in place.
+// rollKeyed replaces the stale pods of keyed units, in place.
 func (p *pass) rollKeyed() {
 	rolling := p.units(func(u *state.Unit) bool { return u.Keyed && !u.Retiring && isRolling(u) })
 	for _, u := range p.replaceableWithin(rolling, len(rolling), max(1, *p.w.Settings.Rollout.MaxUnavailable)) {
-		p.s.StopPod(u, whyOutdated(u))
+		p.s.StopPod(u, p.whyStale(u))
 	}
 }
 

@@ -15,10 +15,10 @@ func isMember(u *state.Unit) bool { return !u.Keyed && u.Stopped == "" }
 func isHeld(u *state.Unit) bool   { return isMember(u) && u.Protected() }
 func isSpare(u *state.Unit) bool  { return isMember(u) && !u.Retiring && !u.Protected() }
 
-func isCurrentSpare(u *state.Unit) bool { return isSpare(u) && !isOld(u) }
+func (p *pass) isCurrentSpare(u *state.Unit) bool { return isSpare(u) && !p.isOld(u) }
 
-// isOld is Outdated, for units that have no pod yet too.
-func isOld(u *state.Unit) bool { return u.Outdated() || u.Fallback != 0 }
+// isOld is stale, for units that have no pod yet too.
+func (p *pass) isOld(u *state.Unit) bool { return p.stale(u) || u.Fallback != 0 }
 
 // Spares is how many units a pool wants that are neither allocated nor busy.
 func Spares(w *state.Workload) int {
@@ -33,19 +33,23 @@ func (p *pass) keepPool() {
 	p.shed(wanted)
 	if p.proven() || wanted == 0 {
 		// Old units that are held hear of it now, and stop when they are done.
-		held := p.units(func(u *state.Unit) bool { return isHeld(u) && !u.Retiring && u.Outdated() })
+		held := p.units(func(u *state.Unit) bool { return isHeld(u) && !u.Retiring && p.stale(u) })
 		p.replace(slices.Concat(p.replaceable(p.units(isSpare), wanted), held))
-		p.fill(wanted-len(p.units(isCurrentSpare)), wanted, 0)
+		p.fill(wanted-len(p.units(p.isCurrentSpare)), wanted, 0)
 	} else {
 		// A few units try the new revision, and the rest of the pool stays on the last that was ready.
-		isGood := func(u *state.Unit) bool { return isSpare(u) && isOld(u) && u.Revision() <= p.w.Proven }
-		p.replace(p.units(func(u *state.Unit) bool { return isSpare(u) && isOld(u) && !isGood(u) }))
+		isGood := func(u *state.Unit) bool {
+			return isSpare(u) && p.isOld(u) && u.Revision() <= p.w.Proven && !p.displaced(u)
+		}
+		p.replace(p.units(func(u *state.Unit) bool {
+			return isSpare(u) && p.isOld(u) && !isGood(u) || isHeld(u) && !u.Retiring && p.displaced(u)
+		}))
 		floor := max(0, wanted-*rollout.MaxUnavailable)
 		if good := p.units(isGood); len(good) > floor && p.lingered(floor < wanted) {
 			p.replace(p.leastNeeded(good)[:len(good)-floor])
 		}
 		p.fill(floor-len(p.units(isGood)), wanted, p.w.Proven)
-		p.fill(min(wanted, *rollout.MaxSurge+*rollout.MaxUnavailable)-len(p.units(isCurrentSpare)), wanted, 0)
+		p.fill(min(wanted, *rollout.MaxSurge+*rollout.MaxUnavailable)-len(p.units(p.isCurrentSpare)), wanted, 0)
 	}
 	if !p.surplus {
 		p.w.SurplusSince = time.Time{}
@@ -71,7 +75,7 @@ func (p *pass) proven() bool {
 
 // shed retires the current spares that are too many. One without a pod never lingers, or it would be given one.
 func (p *pass) shed(wanted int) {
-	spares := p.units(isCurrentSpare)
+	spares := p.units(p.isCurrentSpare)
 	if len(spares) <= wanted {
 		return
 	}
@@ -93,7 +97,7 @@ func (p *pass) lingered(needed bool) bool {
 func (p *pass) replace(units []*state.Unit) {
 	for _, u := range units {
 		if u.Pod != nil {
-			p.s.StopPod(u, whyOutdated(u))
+			p.s.StopPod(u, p.whyStale(u))
 		}
 	}
 	p.retire(units, stopRollout)
@@ -105,11 +109,13 @@ func (p *pass) fill(missing, wanted, fallback int) {
 		return
 	}
 	all, unheld, surge := 0, 0, 0
-	for _, u := range p.units(func(u *state.Unit) bool { return isMember(u) && (!u.Retiring || !p.node(u).Lost) }) {
-		if all++; isSpare(u) || !u.Protected() && isOld(u) {
+	for _, u := range p.units(func(u *state.Unit) bool {
+		return isMember(u) && !(u.Pod.Live() && (p.node(u).Abandoned || u.Retiring && p.node(u).Lost))
+	}) {
+		if all++; isSpare(u) || !u.Protected() && p.isOld(u) {
 			unheld++
 		}
-		if isOld(u) || fallback != 0 {
+		if p.isOld(u) || fallback != 0 {
 			surge = *p.w.Settings.Rollout.MaxSurge
 		}
 	}

@@ -33,6 +33,7 @@ func Create(s *state.State, w *state.Workload, in api.NewUnit, at state.Moment) 
 	u := &state.Unit{Key: in.Key, Keyed: true, Labels: in.Labels, UserData: in.UserData}
 	if in.Stopped {
 		u.Stopped = unit.ReasonStop
+		s.TouchSoon(w) // so that its name resolves
 	} else {
 		s.Touch(w)
 	}

@@ -81,7 +81,8 @@ func (s *Server) getWorkload(c call, _ api.None) (api.Workload, error) {
 	return readWorkload(s, c, func(cluster *state.State, w *state.Workload) (api.Workload, error) {
 		return api.Workload{
 			ID: w.ID, Revision: w.Revision, SettingsVersion: w.SettingsVersion, Spec: w.Spec(),
-			Status: status.Workload(cluster, w, time.Now()), Webhooks: status.Webhooks(cluster.Log(w.Namespace, w.Name)), Version: w.Version,
+			Status: status.Workload(cluster, w, time.Now()), Refused: status.Refused(cluster, w), Version: w.Version,
+			Webhooks: status.Webhooks(cluster.Log(w.Namespace, w.Name)),
 		}, nil
 	})
 }

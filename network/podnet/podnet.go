@@ -16,7 +16,8 @@ import (
 )
 
 const (
-	namePrefix = "zv"
+	// NamePrefix starts the name of the node's end of every pod's link.
+	NamePrefix = "zv"
 	podSide    = "eth0"
 )
 
@@ -31,7 +32,7 @@ type Link struct {
 }
 
 // Name is the name of the node's end of a pod's link.
-func Name(pod string) string { return namePrefix + pod[:min(len(pod), 12)] }
+func Name(pod string) string { return NamePrefix + pod[:min(len(pod), 12)] }
 
 // Gateway is the node's own address in its subnet.
 func Gateway(subnet netip.Prefix) netip.Addr { return subnet.Masked().Addr().Next() }
@@ -74,13 +75,9 @@ func configureNodeSide(veth netlink.Link, link Link) error {
 	if err := netlink.NeighAdd(neighbour(veth, link.Address)); err != nil {
 		return err
 	}
-	err = netlink.RouteAdd(&netlink.Route{
+	return netlink.RouteAdd(&netlink.Route{
 		LinkIndex: veth.Attrs().Index, Dst: single(link.Address), Src: link.Gateway.AsSlice(), Scope: netlink.SCOPE_LINK,
 	})
-	if errors.Is(err, unix.EEXIST) {
-		return fmt.Errorf("this machine already routes %s, perhaps to another Zero's pod; give one of them another --subnet", link.Address)
-	}
-	return err
 }
 
 func configurePodSide(namespace netns.NsHandle, link Link) error {

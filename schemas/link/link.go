@@ -19,6 +19,7 @@ import (
 // The link's paths at control. Pushed images are under /v2/, as at a registry.
 const (
 	JoinPath    = "/link/v1/join"    // POST a Join for a Joined
+	RenewPath   = "/link/v1/renew"   // POST a Join for a Joined, showing the present certificate even if it has expired
 	SessionPath = "/link/v1/session" // WebSocket
 	CallPath    = "/link/v1/calls/"  // WebSocket, with a Call's id appended
 )
@@ -39,6 +40,8 @@ type Update struct {
 	// Withdrawn pods are stopped if need be, and then forgotten with their logs.
 	// Withdrawing a pod is how control acknowledges its end.
 	Withdrawn []string `json:"withdrawn,omitempty"`
+	// Network is set in a session's first update, and whenever the node's part of it changes.
+	Network *Network `json:"network,omitzero"`
 	// Calls are answered by dialling back.
 	Calls []Call `json:"calls,omitempty"`
 }
@@ -50,6 +53,8 @@ type Node struct {
 	Labels    map[string]string `json:"labels"`
 	// Subnet holds its pods' addresses. The first is the node's own.
 	Subnet netip.Prefix `json:"subnet"`
+	// Ranges are the whole cluster's addresses.
+	Ranges Ranges `json:"ranges,omitzero"`
 }
 
 // Assignment is control's half of a pod.
@@ -65,6 +70,8 @@ type Assignment struct {
 	UnitKey     string            `json:"unit_key"`
 	Labels      map[string]string `json:"labels,omitempty"`
 	UserData    jsontext.Value    `json:"user_data,omitzero"`
+	// Leases are the node's ports that lead to this pod alone, by the names of its listens.
+	Leases map[string]uint16 `json:"leases,omitempty"`
 	// Revision changes under a live pod only to one that differs in files alone.
 	Revision int `json:"revision"`
 	// Stop, once set, drains and ends the pod. It is the reason in one word, such as rollout,
@@ -96,6 +103,8 @@ type Report struct {
 	Host *api.Host `json:"host,omitzero"`
 	// Pods has every pod that the agent knows in the first report, then those that changed.
 	Pods []PodStatus `json:"pods,omitempty"`
+	// Network is set in a session's first report, and whenever it changes.
+	Network *NetworkStatus `json:"network,omitzero"`
 }
 
 // PodStatus is the agent's half of a pod.
