@@ -50,10 +50,13 @@ func TestPoolsKeepTheirBoundsAndConverge(t *testing.T) {
 				grew, seen[u.ID] = grew || !seen[u.ID], true
 				if u.Pod.Live() && u.Pod.Stop != "" && !stopped[u.Pod.ID] {
 					stopped[u.Pod.ID] = true
-					w.require(!u.Pod.Busy || u.Outdated(), "the busy unit %s was stopped for %s", u.Key, u.Pod.Stop)
+					w.require(!u.Pod.Busy || u.Outdated() || w.s.Nodes[u.Pod.Node].Draining, "the busy unit %s was stopped for %s", u.Key, u.Pod.Stop)
 				}
 			}
-			counted := w.count(func(pod *truePod) bool { return pod.stop == "" || !w.s.Nodes[pod.node].Lost })
+			counted := w.count(func(pod *truePod) bool {
+				node := w.s.Nodes[pod.node]
+				return !node.Abandoned && (pod.stop == "" || !node.Lost)
+			})
 			w.require(!grew || counted <= most+surge, "grew to %d pods, for a max of %d and a surge of %d", counted, most, surge)
 		}
 		w.decided()
@@ -73,12 +76,13 @@ func TestPoolsKeepTheirBoundsAndConverge(t *testing.T) {
 		t.Repeat(actions)
 
 		version = "last"
+		w.undrainAll()
 		apply()
 		w.converge(api.WorkloadReady)
 		busy := w.count(func(pod *truePod) bool { return pod.Life.Busy })
 		w.require(w.count(isFree) == max(0, min(ready, most-busy)) && len(w.live()) == w.count(isFree)+busy, "%d of %d pods are free, and %d busy", w.count(isFree), len(w.live()), busy)
 		for _, pod := range w.live() {
-			w.require((pod.stop == "") == (pod.Revision == w.workload().Revision), "the pod %+v is left", pod)
+			w.require(pod.stop != "" || pod.Revision == w.workload().Revision, "the pod %+v is left", pod)
 			w.setBusy(pod, false)
 		}
 		w.deleteLeavesNothing()
@@ -167,4 +171,19 @@ func TestAStoppedUnitCountsTowardReplicasButNotTowardAPool(t *testing.T) {
 		w.converge(api.WorkloadReady)
 		w.require(len(w.live()) == running && w.status().Stopped == 1, "%d pods run: %+v", len(w.live()), w.status())
 	}
+}
+
+func TestAKeyedUnitMovesOffADrainedNodeAndRollsOutInPlace(t *testing.T) {
+	w := newWorld(t)
+	w.apply(service(0, 1, 0), "1")
+	u, err := reconcile.Start(w.s, w.workload(), "alice", api.UnitStart{}, w.moment())
+	w.check(err)
+	w.converge(api.WorkloadReady)
+	first := u.Pod.Node
+	w.drain(first, true)
+	w.converge(api.WorkloadReady)
+	w.apply(service(0, 1, 0), "2")
+	w.require(len(w.live()) == 1, "it surged")
+	w.converge(api.WorkloadReady)
+	w.require(len(w.workload().Units) == 1 && u.Pod.Node != first && u.Pod.Revision == 2, "it is at %+v", u.Pod)
 }

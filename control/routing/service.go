@@ -132,6 +132,15 @@ func (s *service) portsOf(content *state.Content) map[string]uint16 {
 	return ports
 }
 
+// noPod is the endpoint of every unit that has none. It serves only for the unit's name to resolve.
+var noPod = new(link.Endpoint)
+
+// calledFrom reports whether a node has pods that connect to the service.
+func (s *service) calledFrom(node string) bool {
+	ports := s.users[node]
+	return len(ports) > 1 || len(ports) == 1 && ports[anyPort] == 0
+}
+
 // listEndpoints decides which units are balanced over. An agent that has hung up has most likely left
 // its machine and its pods running, so those serve on if the workload has no others.
 func (s *service) listEndpoints(cluster *state.State) map[string]*link.Endpoint {
@@ -141,11 +150,13 @@ func (s *service) listEndpoints(cluster *state.State) map[string]*link.Endpoint 
 	endpoints, balanced := make(map[string]*link.Endpoint, len(s.workload.Units)), false
 	var lastResort []*link.Endpoint
 	for _, u := range s.workload.Units {
-		endpoint, pod := &link.Endpoint{}, u.Pod
-		if endpoints[u.Key] = endpoint; !pod.Live() {
+		pod := u.Pod
+		if !pod.Live() {
+			endpoints[u.Key] = noPod
 			continue
 		}
-		*endpoint = link.Endpoint{Pod: pod.ID, Node: pod.Node, Address: pod.Serving.Address, Ports: s.portsOf(u.Content())}
+		endpoint := &link.Endpoint{Pod: pod.ID, Node: pod.Node, Address: pod.Serving.Address, Ports: s.portsOf(u.Content())}
+		endpoints[u.Key] = endpoint
 		switch node := cluster.Nodes[pod.Node]; {
 		case !pod.Serving.Ready || !pod.Wanted():
 			endpoint.Protected = u.Protected() // only here, so that an allocation changes no endpoint

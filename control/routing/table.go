@@ -254,6 +254,9 @@ func (t *Table) count(u use, by int, r *round) bool {
 		list(t.used, u.node, s)
 		t.views[u.node].noteService(s)
 	}
+	if u.port != anyPort && !s.calledFrom(u.node) {
+		t.views[u.node].noteService(s)
+	}
 	ports := s.users[u.node]
 	ports[u.port] += by
 	if ports[u.port] != max(by, 0) {

@@ -20,6 +20,8 @@ type View struct {
 
 	// What the node has been told.
 	services map[*service]bool
+	// named holds the services whose units it knows even without a pod. Only callers need those, so stopped units cost other nodes nothing.
+	named    map[*service]bool
 	policies map[string]*link.Policy
 	// peers only grows, but for forgotten nodes: removing one would cut connections that are still open.
 	peers    map[string]bool
@@ -37,7 +39,7 @@ type unsent struct {
 func (t *Table) Open(node string, control []netip.Addr, wake func()) *View {
 	t.views[node] = &View{
 		table: t, node: node, control: control, wake: wake, news: unsent{snapshot: true, hosts: true},
-		services: map[*service]bool{}, policies: map[string]*link.Policy{}, peers: map[string]bool{},
+		services: map[*service]bool{}, named: map[*service]bool{}, policies: map[string]*link.Policy{}, peers: map[string]bool{},
 	}
 	return t.views[node]
 }
@@ -137,20 +139,26 @@ func (v *View) tellService(m *link.Network, s *service) {
 	switch {
 	case s.shown != nil && (v.table.public[s] || s.users[v.node] != nil):
 		m.Services[s.workload.ID] = s.shown
-		if !v.services[s] {
-			v.services[s] = true
-			for key := range s.endpoints {
-				v.tellEndpoint(m, s, key)
+		if called := s.calledFrom(v.node); !v.services[s] || called && !v.named[s] {
+			v.services[s], v.named[s] = true, called
+			for key, endpoint := range s.endpoints {
+				if called || endpoint != noPod {
+					v.tellEndpoint(m, s, key)
+				}
 			}
 		}
 	case v.services[s]:
 		delete(v.services, s)
+		delete(v.named, s)
 		m.Services[s.workload.ID] = nil
 	}
 }
 
 func (v *View) tellEndpoint(m *link.Network, s *service, key string) {
 	id, endpoint := s.workload.ID, s.endpoints[key]
+	if endpoint == noPod && !v.named[s] {
+		endpoint = nil
+	}
 	if m.Endpoints[id] == nil {
 		m.Endpoints[id] = map[string]*link.Endpoint{}
 	}
