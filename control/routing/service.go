@@ -15,9 +15,12 @@ import (
 type service struct {
 	workload *state.Workload
 	// current is nil once the workload is gone, and shown is nil too while it has no listens.
-	current   *state.Content
-	shown     *link.Service
+	current *state.Content
+	shown   *link.Service
+	// endpoints are those of the units that have pods. keys has every unit's, as of the workload's roster.
 	endpoints map[string]*link.Endpoint
+	keys      map[string]bool
+	roster    int
 	// pods holds the live ones, by id.
 	pods map[string]site
 
@@ -135,6 +138,26 @@ func (s *service) portsOf(content *state.Content) map[string]uint16 {
 // noPod is the endpoint of every unit that has none. It serves only for the unit's name to resolve.
 var noPod = new(link.Endpoint)
 
+// relist lists the keys that have come or gone. It does nothing while units only start and stop, however many there are.
+func (s *service) relist() (changed []string) {
+	if s.roster == s.workload.Roster {
+		return nil
+	}
+	keys := make(map[string]bool, len(s.workload.Units))
+	for _, u := range s.workload.Units {
+		if keys[u.Key] = true; !s.keys[u.Key] {
+			changed = append(changed, u.Key)
+		}
+	}
+	for key := range s.keys {
+		if !keys[key] {
+			changed = append(changed, key)
+		}
+	}
+	s.keys, s.roster = keys, s.workload.Roster
+	return changed
+}
+
 // calledFrom reports whether a node has pods that connect to the service.
 func (s *service) calledFrom(node string) bool {
 	ports := s.users[node]
@@ -147,12 +170,11 @@ func (s *service) listEndpoints(cluster *state.State) map[string]*link.Endpoint 
 	if s.shown == nil {
 		return nil
 	}
-	endpoints, balanced := make(map[string]*link.Endpoint, len(s.workload.Units)), false
+	endpoints, balanced := make(map[string]*link.Endpoint, len(s.pods)), false
 	var lastResort []*link.Endpoint
 	for _, u := range s.workload.Units {
 		pod := u.Pod
 		if !pod.Live() {
-			endpoints[u.Key] = noPod
 			continue
 		}
 		endpoint := &link.Endpoint{Pod: pod.ID, Node: pod.Node, Address: pod.Serving.Address, Ports: s.portsOf(u.Content())}

@@ -149,6 +149,9 @@ func (t *Table) refresh(w *state.Workload, r *round) {
 	t.refreshPods(s, r)
 	endpoints := s.listEndpoints(t.state)
 	changed := changedKeys(s.endpoints, endpoints)
+	if s.shown != nil {
+		changed = append(changed, s.relist()...)
+	}
 	if s.endpoints = endpoints; len(changed) > 0 {
 		for node := range t.audience(s) {
 			t.views[node].noteEndpoints(s, changed)

@@ -141,10 +141,12 @@ func (v *View) tellService(m *link.Network, s *service) {
 		m.Services[s.workload.ID] = s.shown
 		if called := s.calledFrom(v.node); !v.services[s] || called && !v.named[s] {
 			v.services[s], v.named[s] = true, called
-			for key, endpoint := range s.endpoints {
-				if called || endpoint != noPod {
-					v.tellEndpoint(m, s, key)
-				}
+			keys := maps.Keys(s.endpoints)
+			if called {
+				keys = maps.Keys(s.keys)
+			}
+			for key := range keys {
+				v.tellEndpoint(m, s, key)
 			}
 		}
 	case v.services[s]:
@@ -156,8 +158,8 @@ func (v *View) tellService(m *link.Network, s *service) {
 
 func (v *View) tellEndpoint(m *link.Network, s *service, key string) {
 	id, endpoint := s.workload.ID, s.endpoints[key]
-	if endpoint == noPod && !v.named[s] {
-		endpoint = nil
+	if endpoint == nil && v.named[s] && s.keys[key] {
+		endpoint = noPod
 	}
 	if m.Endpoints[id] == nil {
 		m.Endpoints[id] = map[string]*link.Endpoint{}

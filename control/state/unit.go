@@ -180,6 +180,7 @@ func (s *State) RemoveUnits(w *Workload, match func(*Unit) bool) {
 		s.Withdraw(u)
 		s.remove(kindUnit, u.ID)
 		delete(w.byKey, u.Key)
+		w.Roster++
 		s.Emit(u, unit.EventDeleted, unit.EventData{}, s.Now)
 		return true
 	})

@@ -43,7 +43,9 @@ type Workload struct {
 	Contents map[int]*Content `json:"-"`
 	// Version is what long polls compare.
 	Version string `json:"-"`
-	Stock   Stock  `json:"-"`
+	// Roster changes whenever a unit comes or goes.
+	Roster int   `json:"-"`
+	Stock  Stock `json:"-"`
 	// Soon asks for a look at the workload shortly.
 	Soon bool `json:"-"`
 	// SurplusSince is when a pool came to have too many spare units, and Sized the settings version that it last went by.
@@ -85,6 +87,7 @@ func (w *Workload) HasUnit(key string) bool { return w.byKey[key] != nil }
 
 func (w *Workload) add(u *Unit) {
 	w.Units, w.byKey[u.Key] = append(w.Units, u), u
+	w.Roster++
 	if u.Allocation != nil && u.Allocation.Key != "" {
 		w.Stock.Holders[u.Allocation.Key] = u
 	}
