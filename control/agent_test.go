@@ -8,7 +8,9 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/base64"
 	"encoding/pem"
+	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
@@ -54,9 +56,14 @@ func (c *cluster) joinToken() link.Token {
 }
 
 func (c *cluster) join(secret, name string, key *ecdsa.PrivateKey) (*client.Client, error) {
+	return c.certify(c.withToken(""), link.JoinPath, link.Join{Secret: secret, Name: name}, key)
+}
+
+func (c *cluster) certify(caller *client.Client, path string, join link.Join, key *ecdsa.PrivateKey) (*client.Client, error) {
 	request := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: must(x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, key))})
-	body := must(json.Marshal(link.Join{Secret: secret, Name: name, CSR: string(request)}))
-	joined, err := client.Send[link.Joined](c.ctx, c.withToken(""), api.Endpoint{Method: "POST", Path: link.JoinPath}, client.At(), bytes.NewReader(body))
+	join.CSR = string(request)
+	body := must(json.Marshal(join))
+	joined, err := client.Send[link.Joined](c.ctx, caller, api.Endpoint{Method: "POST", Path: path}, client.At(), bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
@@ -142,6 +149,10 @@ func (a *agent) receive() bool {
 		return update.Snapshot && !listed || slices.Contains(update.Withdrawn, id)
 	})
 	var report link.Report
+	if update.Network != nil {
+		report.Network = a.network()
+		report.Network.Applied = update.Network.Sequence
+	}
 	for _, assignment := range update.Pods {
 		p := a.pods[assignment.Pod]
 		if p == nil {
@@ -163,6 +174,12 @@ func (a *agent) receive() bool {
 	close(a.changed)
 	a.changed = make(chan struct{})
 	return true
+}
+
+func (a *agent) network() *link.NetworkStatus {
+	return &link.NetworkStatus{
+		PublicKey: base64.StdEncoding.EncodeToString(fmt.Appendf(nil, "%32s", a.node.Name)), Endpoint: netip.MustParseAddrPort("192.0.2.1:51871"),
+	}
 }
 
 func (p *pod) act() {

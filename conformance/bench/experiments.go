@@ -18,8 +18,8 @@ type row struct {
 	unit        unit
 	// timesBetter is how many times better than each peer Zero must be.
 	timesBetter map[string]float64
-	// atMost bounds Zero's own figure.
-	atMost float64
+	// atMost and atLeast bound Zero's own figure.
+	atMost, atLeast float64
 }
 
 type unit string
@@ -58,6 +58,19 @@ var experiments = []experiment{
 		{name: "plan-few", title: "Plan with 10 stored", unit: ms},
 		{name: "plan-many", title: "Plan with {stored} stored", unit: ms},
 		{name: "plan-growth", title: "Plan with {stored} over plan with 10", unit: times, atMost: 1.1},
+	}},
+	{[]string{zero}, balancing, []row{
+		{name: "readiness", title: "Ready signal to 3 nodes' balancers, p99", unit: ms, atMost: 50},
+		{name: "endpoint", title: "The same with 10 services, median", unit: ms},
+		{name: "endpoint-growth", title: "That with {services} services over that with 10", unit: times, atMost: 1.5},
+		{name: "connect", title: "A connection with 10 services", unit: ms},
+		{name: "connect-growth", title: "That with {services} services over that with 10", unit: times, atMost: 1.5},
+	}},
+	{[]string{zero}, throughput, []row{
+		{name: "throughput", title: "A stream between pods over one on a bare veth, in time", unit: times, atMost: 1.11},
+	}},
+	{[]string{zero}, placement, []row{
+		{name: "placement", title: "Units placed on {nodes} simulated nodes", unit: perSecond, atLeast: 5000},
 	}},
 }
 

@@ -17,16 +17,19 @@ import (
 
 // sizes are how much work the experiments do.
 type sizes struct {
-	Pods    int `json:"pods"`
-	Rollout int `json:"rollout"`
-	Surge   int `json:"surge"`
-	Clients int `json:"clients"`
-	Creates int `json:"creates"`
-	Stored  int `json:"stored"`
+	Pods     int `json:"pods"`
+	Rollout  int `json:"rollout"`
+	Surge    int `json:"surge"`
+	Clients  int `json:"clients"`
+	Creates  int `json:"creates"`
+	Stored   int `json:"stored"`
+	Services int `json:"services"`
+	Changes  int `json:"changes"`
+	Nodes    int `json:"nodes"`
 }
 
 // fullSizes are those for which the targets are set.
-var fullSizes = sizes{Pods: 100, Rollout: 20, Surge: 5, Clients: 16, Creates: 1000, Stored: 10_000}
+var fullSizes = sizes{Pods: 100, Rollout: 20, Surge: 5, Clients: 16, Creates: 1000, Stored: 10_000, Services: 5000, Changes: 50, Nodes: 1000}
 
 type options struct {
 	sizes
@@ -69,6 +72,9 @@ func parseOptions(args []string) (opts options, err error) {
 	flags.IntVar(&opts.Clients, "clients", fullSizes.Clients, "clients that create workloads at once")
 	flags.IntVar(&opts.Creates, "creates", fullSizes.Creates, "workloads that they create in a round")
 	flags.IntVar(&opts.Stored, "stored", fullSizes.Stored, "workloads in a full store")
+	flags.IntVar(&opts.Services, "services", fullSizes.Services, "services in a full balancer")
+	flags.IntVar(&opts.Changes, "changes", fullSizes.Changes, "changes of readiness in a round, in each of two clusters")
+	flags.IntVar(&opts.Nodes, "nodes", fullSizes.Nodes, "simulated nodes to place on")
 	flags.DurationVar(&opts.settle, "settle", 5*time.Second, "rest before memory is read, and between rounds")
 	flags.StringVar(&opts.peers, "peers", "/var/tmp/zero-peers", "the folder that scripts/install-peers filled")
 	flags.StringVar(&opts.ociRuntime, "oci-runtime", "runc", "every side's OCI runtime: the peers' runc or crun, or a path")
@@ -79,7 +85,7 @@ func parseOptions(args []string) (opts options, err error) {
 	switch {
 	case flags.NArg() > 0:
 		return opts, fmt.Errorf("%q is not a flag: -help lists them", flags.Arg(0))
-	case min(opts.rounds, opts.Pods, opts.Rollout, opts.Surge, opts.Clients, opts.Creates) < 1 || opts.Stored < fewStored:
+	case min(opts.rounds, opts.Pods, opts.Rollout, opts.Surge, opts.Clients, opts.Creates, opts.Services, opts.Changes, opts.Nodes) < 1 || opts.Stored < fewStored:
 		return opts, fmt.Errorf("rounds and sizes start at 1, and -stored at %d", fewStored)
 	}
 	if opts.peers, err = filepath.Abs(opts.peers); err != nil {

@@ -67,7 +67,8 @@ func median(values []float64) float64 {
 func summarize(opts options, measured samples) results {
 	all := results{Version: 1, Sizes: opts.sizes, Rounds: opts.rounds, Sides: opts.sides}
 	titles := strings.NewReplacer("{pods}", strconv.Itoa(opts.Pods), "{rollout}", strconv.Itoa(opts.Rollout),
-		"{surge}", strconv.Itoa(opts.Surge), "{clients}", strconv.Itoa(opts.Clients), "{stored}", strconv.Itoa(opts.Stored))
+		"{surge}", strconv.Itoa(opts.Surge), "{clients}", strconv.Itoa(opts.Clients), "{stored}", strconv.Itoa(opts.Stored),
+		"{services}", strconv.Itoa(opts.Services), "{nodes}", strconv.Itoa(opts.Nodes))
 	for _, e := range experiments {
 		for _, r := range e.rows {
 			if slices.Contains(opts.rows, r.name) && len(measured[r.name]) > 0 {
@@ -107,6 +108,9 @@ func (r row) summarize(measured map[string][]float64, fullSize bool) result {
 	}
 	if r.atMost > 0 {
 		judge(fmt.Sprintf("at most %g %s", r.atMost, r.unit), ours > 0, ours <= r.atMost)
+	}
+	if r.atLeast > 0 {
+		judge(fmt.Sprintf("at least %g %s", r.atLeast, r.unit), ours > 0, ours >= r.atLeast)
 	}
 	return out
 }

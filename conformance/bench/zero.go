@@ -23,13 +23,18 @@ type zeroSide struct {
 
 func startZero(t *trial) side {
 	z := &zeroSide{t: t, zero: lab.Start(t, lab.Options{Host: t.host, Flags: []string{"--oci-runtime", t.ociRuntime}})}
+	z.pushHello()
+	z.scale(0)
+	return z
+}
+
+func (z *zeroSide) pushHello() {
+	t := z.t
 	archive, err := os.Open(t.helloArchive)
 	t.must(err)
 	defer archive.Close()
 	_, err = client.Send[api.Images](t.ctx, z.zero.Client, api.PushImage.Endpoint, client.At(), archive)
 	t.must(err)
-	z.scale(0)
-	return z
 }
 
 func (z *zeroSide) spec(name string, pods, revision int) spec.Spec {

@@ -19,7 +19,7 @@ type View struct {
 	news    unsent
 
 	// What the node has been told.
-	services map[*service]bool
+	services map[*service]map[string]*link.Endpoint
 	policies map[string]*link.Policy
 	// peers only grows, but for forgotten nodes: removing one would cut connections that are still open.
 	peers    map[string]bool
@@ -37,7 +37,7 @@ type unsent struct {
 func (t *Table) Open(node string, control []netip.Addr, wake func()) *View {
 	t.views[node] = &View{
 		table: t, node: node, control: control, wake: wake, news: unsent{snapshot: true, hosts: true},
-		services: map[*service]bool{}, policies: map[string]*link.Policy{}, peers: map[string]bool{},
+		services: map[*service]map[string]*link.Endpoint{}, policies: map[string]*link.Policy{}, peers: map[string]bool{},
 	}
 	return t.views[node]
 }
@@ -118,7 +118,8 @@ func (v *View) Take() *link.Network {
 		v.tellService(m, s)
 	}
 	for s, keys := range news.endpoints {
-		if v.services[s] {
+		if _, told := v.services[s]; told {
+			v.services[s] = s.endpoints
 			for key := range keys {
 				v.tellEndpoint(m, s, key)
 			}
@@ -133,17 +134,15 @@ func (v *View) Take() *link.Network {
 	return m
 }
 
+// tellService compares all the endpoints, since none were noted while the node had no use for the service.
 func (v *View) tellService(m *link.Network, s *service) {
-	switch {
+	switch before, told := v.services[s]; {
 	case s.shown != nil && (v.table.public[s] || s.users[v.node] != nil):
-		m.Services[s.workload.ID] = s.shown
-		if !v.services[s] {
-			v.services[s] = true
-			for key := range s.endpoints {
-				v.tellEndpoint(m, s, key)
-			}
+		m.Services[s.workload.ID], v.services[s] = s.shown, s.endpoints
+		for _, key := range changedKeys(before, s.endpoints) {
+			v.tellEndpoint(m, s, key)
 		}
-	case v.services[s]:
+	case told:
 		delete(v.services, s)
 		m.Services[s.workload.ID] = nil
 	}

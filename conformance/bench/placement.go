@@ -1,0 +1,132 @@
+package main
+
+import (
+	"bytes"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/base64"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"os"
+	"runtime"
+	"slices"
+	"time"
+
+	"github.com/coder/websocket"
+	"github.com/go-json-experiment/json"
+
+	"github.com/zero/zero/conformance/lab"
+	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
+)
+
+const (
+	unitsPerNode     = 5
+	unitsPerWorkload = 10
+)
+
+// placement applies services to a real control, and times until simulated nodes have been sent all their pods.
+func placement(t *trial) {
+	c, _ := t.startCluster(0)
+	var config api.ClientConfig
+	text, err := os.ReadFile(c.ConfigFile())
+	t.must(errors.Join(err, json.Unmarshal(text, &config)))
+	token, err := link.ParseToken(lab.Call(c.Zero, api.CreateJoinToken, client.At(), api.NewJoinToken{}).Token)
+	t.must(err)
+	assigned := make(chan int, t.Nodes)
+	t.parallel(t.Clients, 0, t.Nodes, func(i int) error { return t.simulate(c, config, token, i, assigned) })
+	c.Eventually(func() error {
+		list, err := client.Get(t.ctx, c.Client, api.ListNodes, client.At())
+		if slices.ContainsFunc(list.Nodes, func(n api.Node) bool { return n.State != api.NodeReady }) {
+			return errors.New("a simulated node is not ready")
+		}
+		return err
+	})
+	for round := range t.rounds {
+		plans := make([]api.Plan, max(1, t.Nodes*unitsPerNode/unitsPerWorkload))
+		for i := range plans {
+			wanted := helloSpec(fmt.Sprint("placed-", round, "-", i), unitsPerWorkload, helloPort)
+			wanted.Settings.Spread = []string{"region", "zone"}
+			plans[i] = lab.Call(c.Zero, api.PlanWorkload, lab.At(wanted.Name), wanted)
+		}
+		t.rest()
+		units := len(plans) * unitsPerWorkload
+		t.record("placement", float64(units)*1000/milliseconds(func() {
+			arrived := make(chan struct{})
+			go func() {
+				for left := units; left > 0; {
+					left -= <-assigned
+				}
+				close(arrived)
+			}()
+			t.parallel(t.Clients, 0, len(plans), func(i int) error {
+				_, err := client.Call(t.ctx, c.Client, api.ApplyWorkload, lab.At(plans[i].Spec.Name), plans[i].Apply())
+				return err
+			})
+			select {
+			case <-arrived:
+			case <-time.After(lab.Patience):
+				c.Fatalf("not every unit reached a node")
+			}
+		}))
+	}
+}
+
+// simulate joins a node that runs nothing, and counts the pods that it is sent.
+func (t *trial) simulate(c *lab.Cluster, config api.ClientConfig, token link.Token, number int, assigned chan<- int) error {
+	certificate, err := t.join(c, link.Join{Secret: token.Secret, Name: fmt.Sprint("node-", number), Labels: map[string]string{
+		"region": fmt.Sprint("r", number%3), "zone": fmt.Sprint("z", number%9),
+	}})
+	if err != nil {
+		return err
+	}
+	node, err := client.New(api.ClientConfig{URL: config.URL, CA: config.CA}, certificate)
+	if err != nil {
+		return err
+	}
+	node.HTTP().Transport.(*http.Transport).DialContext = c.Host.Dial
+	conn, err := node.Dial(t.ctx, link.SessionPath)
+	if err != nil {
+		return err
+	}
+	conn.SetReadLimit(link.MaxMessageBytes)
+	go func() {
+		for _, message, err := conn.Read(t.ctx); err == nil; _, message, err = conn.Read(t.ctx) {
+			if pods := bytes.Count(message, []byte(`"unit_id":`)); pods > 0 { // decoding would take the cores from control
+				assigned <- pods
+			}
+		}
+	}()
+	report, err := json.Marshal(link.Report{
+		Host: &api.Host{Architecture: runtime.GOARCH, MemoryMiB: 1 << 16, MaxPods: 1000},
+		Network: &link.NetworkStatus{
+			PublicKey: base64.StdEncoding.EncodeToString(fmt.Appendf(nil, "%32d", number)),
+			Endpoint:  netip.AddrPortFrom(netip.MustParseAddr(lab.ControlAddress), uint16(1+number)),
+		},
+	})
+	return errors.Join(err, conn.Write(t.ctx, websocket.MessageText, report))
+}
+
+func (t *trial) join(c *lab.Cluster, request link.Join) (certificate tls.Certificate, err error) {
+	if certificate.PrivateKey, err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader); err != nil {
+		return certificate, err
+	}
+	csr, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, certificate.PrivateKey)
+	if err != nil {
+		return certificate, err
+	}
+	request.CSR = string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: csr}))
+	route := api.Route[link.Join, link.Joined]{Endpoint: api.Endpoint{Method: http.MethodPost, Path: link.JoinPath}}
+	joined, err := client.Call(t.ctx, c.Client, route, client.At(), request)
+	if block, _ := pem.Decode([]byte(joined.Certificate)); block != nil {
+		certificate.Certificate = [][]byte{block.Bytes}
+	}
+	return certificate, err
+}

@@ -1,0 +1,128 @@
+package control_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
+)
+
+func public(member string) string {
+	return `"listens": [{"name": "p", "port": 80, "public": {` + member + `}}]`
+}
+
+func TestAPublicPortHasOneOwner(t *testing.T) {
+	c := newCluster(t)
+	first, second := workload{pod: public(`"port": 443`)}, workload{name: "other", pod: public(`"port": 443`)}
+	late := must(c.plan(second))
+	c.deploy(first)
+	c.refused(failure(c.apply(late)), api.Invalid, "the workload web of the namespace default has the public port 443/tcp")
+	c.stop()
+	c.start()
+	c.refused(failure(c.plan(second)), api.Invalid, "pod.listens[0].public.port")
+	c.refused(failure(c.plan(workload{pod: public(`"port": 20000`)})), api.Invalid, "20000 to 29999 are leased")
+	c.deploy(workload{pod: public(`"port": 444`)})
+	c.deploy(second)
+	c.remove("other")
+	c.deploy(first)
+}
+
+func TestLeasesLastAndRunOut(t *testing.T) {
+	c := newCluster(t)
+	node := c.addNode("a")
+	node.host.PortRange = api.PortRange{First: 21000, Last: 21002}
+	node.send(link.Report{Host: &node.host})
+	node.settle()
+	game := func(replicas int) {
+		c.deploy(workload{pod: public(`"per_unit": true`), settings: fmt.Sprint(`"replicas": `, replicas)})
+	}
+	leases := func() (ports []int) {
+		for _, unit := range c.units("web") {
+			for _, port := range unit.Ports {
+				ports = append(ports, port.Port)
+			}
+		}
+		return ports
+	}
+	game(2)
+	c.await("web", api.WorkloadReady)
+	game(1)
+	c.await("web", api.WorkloadReady)
+	c.stop()
+	node.disconnect()
+	c.start()
+	node.connect()
+	game(4)
+	c.poll("web", func(w api.Workload, _ error) bool { return w.Status.Ready == 3 })
+	equal(t, "leases", fmt.Sprint(leases()), "[21000 21002 21001]")
+	contains(t, c.get("web").Status.Reason, "too few of its ports 21000 to 21002", "--port-range")
+}
+
+func TestAPlanWarnsOfConnectsThatOpenNothing(t *testing.T) {
+	c := newCluster(t)
+	c.deploy(workload{name: "db", pod: `"listens": [{"name": "sql", "port": 5432}]`})
+	plan := must(c.plan(workload{pod: `"connects": [{"workload": "db", "port": 5432}, {"workload": "db", "port": "sq"}, {"workload": "bd", "port": 1},
+		{"cidr": "192.168.0.0/24", "ports": [{"port": 53}]}]`}))
+	equal(t, "warnings", strings.Join(plan.Warnings, "\n"), "pod.connects[1] opens nothing until db has the port sq in its listens\n"+
+		"pod.connects[2] opens nothing until there is a workload bd in the namespace default")
+	equal(t, "protocol", plan.Spec.Pod.Connects[3].Ports[0].Protocol, "tcp")
+}
+
+func TestANodeSpeaksOnlyOfItsOwnNetwork(t *testing.T) {
+	c := newCluster(t)
+	own, other := c.addNode("a"), c.addNode("b")
+	c.deploy(workload{name: "dev"})
+	pod := own.await(1)[0].Pod
+	for name, a := range map[string]*agent{"go.dev": own, "elsewhere": other} {
+		status := own.network()
+		status.Refusals = map[string][]link.Refusal{pod: {{Name: name, Count: 2}}}
+		a.send(link.Report{Network: status})
+		a.settle()
+	}
+	if refused := c.get("dev").Refused; !slices.Equal(refused, []api.Refusal{{To: "go.dev", Count: 2, Connect: `{"internet": true}`}}) {
+		t.Errorf("got %+v", refused)
+	}
+	contains(t, strings.Join(c.node("b").Host.Warnings, "\n"), "it has the WireGuard key of the node a")
+}
+
+func TestLabelsChangedAtOnceAreAllKept(t *testing.T) {
+	c := newCluster(t)
+	c.addNode("a", "old", "x")
+	var writers sync.WaitGroup
+	for i := range 20 {
+		writers.Go(func() {
+			must(client.Call(c.ctx, c.client, api.LabelNode, client.At("a"), api.NodeLabels{Set: map[string]string{fmt.Sprint("l", i): "x"}, Remove: []string{"old"}}))
+		})
+	}
+	writers.Wait()
+	equal(t, "labels", len(c.node("a").Labels), 20)
+}
+
+func TestRenewalNeedsThePinnedKeyOfANodeThatIsNotForgotten(t *testing.T) {
+	c := newCluster(t)
+	key := newKey()
+	node := must(c.join(c.joinToken().Secret, "a", key))
+	renewed := must(c.certify(node, link.RenewPath, link.Join{Name: "b"}, key))
+	session := must(renewed.Dial(c.ctx, link.SessionPath))
+	c.refused(failure(c.certify(node, link.RenewPath, link.Join{}, newKey())), api.Forbidden)
+	c.refused(failure(c.certify(c.client, link.RenewPath, link.Join{Name: "a"}, key)), api.Unauthorized)
+
+	forget := func(confirm string) error {
+		return failure(client.Call(c.ctx, c.client, api.RemoveNode, client.At("a"), api.ForgetNode{Confirm: confirm}))
+	}
+	c.refused(forget("b"), api.Invalid, "confirm")
+	c.check(forget("a"))
+	for err := error(nil); err == nil; { // its session ends
+		_, _, err = session.Read(c.ctx)
+	}
+	c.refused(failure(c.certify(renewed, link.RenewPath, link.Join{}, key)), api.Unauthorized, "forgotten")
+	c.refused(failure(renewed.Dial(c.ctx, link.SessionPath)), api.Unauthorized, "forgotten")
+	must(c.join(c.joinToken().Secret, "a", newKey()))
+	equal(t, "subnet", c.node("a").Subnet.String(), "10.208.4.0/22")
+	c.refused(failure(renewed.Dial(c.ctx, link.SessionPath)), api.Unauthorized)
+}
