@@ -59,6 +59,19 @@ var experiments = []experiment{
 		{name: "plan-many", title: "Plan with {stored} stored", unit: ms},
 		{name: "plan-growth", title: "Plan with {stored} over plan with 10", unit: times, atMost: 1.1},
 	}},
+	{[]string{zero}, balancing, []row{
+		{name: "readiness", title: "Ready signal to 3 nodes' balancers, p99", unit: ms, atMost: 50},
+		{name: "endpoint", title: "The same with 10 services, median", unit: ms},
+		{name: "endpoint-growth", title: "That with {services} services over that with 10", unit: times, atMost: 1.5},
+		{name: "connect", title: "A connection with 10 services", unit: ms},
+		{name: "connect-growth", title: "That with {services} services over that with 10", unit: times, atMost: 1.5},
+	}},
+	{[]string{zero}, throughput, []row{
+		{name: "throughput", title: "A stream between pods over one on a bare veth, in time", unit: times, atMost: 1.11},
+	}},
+	{[]string{zero}, placement, []row{
+		{name: "placement", title: "Units placed on {nodes} simulated nodes", unit: perSecond, atLeast: 5000},
+	}},
 	{orchestrators, allocations, []row{
 		{name: "allocate", title: "Allocations, {pool} callers", unit: perSecond, timesBetter: map[string]float64{kubernetes: 3}, atLeast: 1500},
 	}},

@@ -139,23 +139,28 @@ func (s *service) portsOf(content *state.Content) map[string]uint16 {
 var noPod = new(link.Endpoint)
 
 // relist lists the keys that have come or gone. It does nothing while units only start and stop, however many there are.
-func (s *service) relist() (changed []string) {
+func (s *service) relist() []string {
 	if s.roster == s.workload.Roster {
 		return nil
 	}
-	keys := make(map[string]bool, len(s.workload.Units))
+	before := s.keys
+	s.keys, s.roster = make(map[string]bool, len(s.workload.Units)), s.workload.Roster
 	for _, u := range s.workload.Units {
-		if keys[u.Key] = true; !s.keys[u.Key] {
-			changed = append(changed, u.Key)
+		s.keys[u.Key] = true
+	}
+	return inOne(before, s.keys)
+}
+
+// inOne lists the keys that only one of two sets has.
+func inOne(a, b map[string]bool) (keys []string) {
+	for _, pair := range [][2]map[string]bool{{a, b}, {b, a}} {
+		for key := range pair[0] {
+			if !pair[1][key] {
+				keys = append(keys, key)
+			}
 		}
 	}
-	for key := range s.keys {
-		if !keys[key] {
-			changed = append(changed, key)
-		}
-	}
-	s.keys, s.roster = keys, s.workload.Roster
-	return changed
+	return keys
 }
 
 // calledFrom reports whether a node has pods that connect to the service.

@@ -257,16 +257,16 @@ func (t *Table) count(u use, by int, r *round) bool {
 		list(t.used, u.node, s)
 		t.views[u.node].noteService(s)
 	}
-	if u.port != anyPort && !s.calledFrom(u.node) {
-		t.views[u.node].noteService(s)
-	}
-	ports := s.users[u.node]
+	ports, called := s.users[u.node], s.calledFrom(u.node)
 	ports[u.port] += by
 	if ports[u.port] != max(by, 0) {
 		return false
 	}
 	if by < 0 {
 		delete(ports, u.port)
+	}
+	if called != s.calledFrom(u.node) {
+		t.views[u.node].noteService(s)
 	}
 	if len(ports) == 0 {
 		delete(s.users, u.node)

@@ -19,9 +19,9 @@ type View struct {
 	news    unsent
 
 	// What the node has been told.
-	services map[*service]bool
-	// named holds the services whose units it knows even without a pod. Only callers need those, so stopped units cost other nodes nothing.
-	named    map[*service]bool
+	services map[*service]map[string]*link.Endpoint
+	// named holds the keys of the services that its pods call. Other nodes hear nothing of a unit that has no pod.
+	named    map[*service]map[string]bool
 	policies map[string]*link.Policy
 	// peers only grows, but for forgotten nodes: removing one would cut connections that are still open.
 	peers    map[string]bool
@@ -39,7 +39,8 @@ type unsent struct {
 func (t *Table) Open(node string, control []netip.Addr, wake func()) *View {
 	t.views[node] = &View{
 		table: t, node: node, control: control, wake: wake, news: unsent{snapshot: true, hosts: true},
-		services: map[*service]bool{}, named: map[*service]bool{}, policies: map[string]*link.Policy{}, peers: map[string]bool{},
+		services: map[*service]map[string]*link.Endpoint{}, named: map[*service]map[string]bool{},
+		policies: map[string]*link.Policy{}, peers: map[string]bool{},
 	}
 	return t.views[node]
 }
@@ -120,7 +121,10 @@ func (v *View) Take() *link.Network {
 		v.tellService(m, s)
 	}
 	for s, keys := range news.endpoints {
-		if v.services[s] {
+		if _, told := v.services[s]; told {
+			if v.services[s] = s.endpoints; s.calledFrom(v.node) {
+				v.named[s] = s.keys
+			}
 			for key := range keys {
 				v.tellEndpoint(m, s, key)
 			}
@@ -135,21 +139,19 @@ func (v *View) Take() *link.Network {
 	return m
 }
 
+// tellService compares all the endpoints, since none were noted while the node had no use for the service.
 func (v *View) tellService(m *link.Network, s *service) {
-	switch {
+	switch before, told := v.services[s]; {
 	case s.shown != nil && (v.table.public[s] || s.users[v.node] != nil):
-		m.Services[s.workload.ID] = s.shown
-		if called := s.calledFrom(v.node); !v.services[s] || called && !v.named[s] {
-			v.services[s], v.named[s] = true, called
-			keys := maps.Keys(s.endpoints)
-			if called {
-				keys = maps.Keys(s.keys)
-			}
-			for key := range keys {
-				v.tellEndpoint(m, s, key)
-			}
+		m.Services[s.workload.ID], v.services[s] = s.shown, s.endpoints
+		named := v.named[s]
+		if delete(v.named, s); s.calledFrom(v.node) {
+			v.named[s] = s.keys
 		}
-	case v.services[s]:
+		for _, key := range append(changedKeys(before, s.endpoints), inOne(named, v.named[s])...) {
+			v.tellEndpoint(m, s, key)
+		}
+	case told:
 		delete(v.services, s)
 		delete(v.named, s)
 		m.Services[s.workload.ID] = nil
@@ -158,7 +160,7 @@ func (v *View) tellService(m *link.Network, s *service) {
 
 func (v *View) tellEndpoint(m *link.Network, s *service, key string) {
 	id, endpoint := s.workload.ID, s.endpoints[key]
-	if endpoint == nil && v.named[s] && s.keys[key] {
+	if endpoint == nil && v.named[s][key] {
 		endpoint = noPod
 	}
 	if m.Endpoints[id] == nil {
