@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
@@ -15,10 +14,11 @@ import (
 
 	"github.com/zero/zero/control/auth"
 	"github.com/zero/zero/control/engine"
-	"github.com/zero/zero/control/nodes"
+	"github.com/zero/zero/control/events"
 	"github.com/zero/zero/control/server"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/store"
+	"github.com/zero/zero/control/webhooks"
 	"github.com/zero/zero/schemas/spec"
 )
 
@@ -37,12 +37,29 @@ type Config struct {
 	Advertise string
 	// Subnet holds every pod's address, and is fixed at the first start. Default: DefaultSubnet.
 	Subnet netip.Prefix
+	// ServiceSubnet holds every workload's stable address, and is fixed at the first start. Default: DefaultServiceSubnet.
+	ServiceSubnet netip.Prefix
+	// CertificateLifetime is that of the nodes' certificates and of control's own. Default: auth.DefaultLifetime.
+	CertificateLifetime time.Duration
+	// SilentAfter is how long a node may say nothing before its units leave the balancers. Default: 10 seconds.
+	SilentAfter time.Duration
+	// LostAfter is how long a node may say nothing before its stateless units are replaced. Default: a minute.
+	LostAfter time.Duration
+	// KeepEvents is how many events of each workload are kept at least. Default: state.KeepEvents.
+	KeepEvents int
+	// WebhookTargets are the ranges that webhooks may reach besides public addresses.
+	WebhookTargets []netip.Prefix
+	// PodTokenLife is how long a principal's token lasts. Default: nodes.PodTokenLife.
+	PodTokenLife time.Duration
 	// Ready, if set, is called once ClientFile is written and the API answers, here or in the process that this one stands by for.
 	Ready func()
 }
 
 // DefaultSubnet has room for 1,024 nodes.
 var DefaultSubnet = netip.MustParsePrefix("10.208.0.0/12")
+
+// DefaultServiceSubnet has room for 65,534 workloads.
+var DefaultServiceSubnet = netip.MustParsePrefix("10.207.0.0/16")
 
 // ClientFile is the file in Dir that holds an api.ClientConfig with the admin token.
 const ClientFile = "client.json"
@@ -55,8 +72,8 @@ const (
 
 // Run serves until the context ends, and then returns nil.
 func Run(ctx context.Context, config Config) error {
-	if subnet := config.Subnet; subnet.IsValid() && (!subnet.Addr().Is4() || subnet.Bits() > nodes.SubnetBits || subnet != subnet.Masked()) {
-		return fmt.Errorf("the subnet %s will not do: give an IPv4 network of /%d or larger, such as %s", subnet, nodes.SubnetBits, DefaultSubnet)
+	if config.KeepEvents < 0 || config.PodTokenLife != 0 && config.PodTokenLife < 3*time.Second {
+		return errors.New("--keep-events cannot be negative, and --pod-token-life is 3s at least")
 	}
 	p, err := openProcess(ctx, config)
 	if err != nil {
@@ -69,7 +86,7 @@ func Run(ctx context.Context, config Config) error {
 // lead serves as the active process until the context ends.
 func (p *process) lead(ctx context.Context, term *store.Term) error {
 	config := p.config
-	s, err := p.open(term, config.Subnet)
+	s, err := p.open(ctx, term)
 	if err != nil {
 		return err
 	}
@@ -78,6 +95,7 @@ func (p *process) lead(ctx context.Context, term *store.Term) error {
 		return err
 	}
 	defer listener.Close()
+	s.Engine.KeepEvents, s.WebhookTargets, s.PodTokenLife = config.KeepEvents, config.WebhookTargets, config.PodTokenLife
 
 	// The engine outlasts the handlers, which may be waiting for it.
 	engineCtx, stopEngine := context.WithCancel(context.WithoutCancel(ctx))
@@ -85,7 +103,7 @@ func (p *process) lead(ctx context.Context, term *store.Term) error {
 	running.Go(func() { s.Engine.Run(engineCtx) })
 	defer running.Wait()
 	defer stopEngine()
-	if err := p.bootstrap(engineCtx, s, cmp.Or(config.Subnet, DefaultSubnet)); err != nil {
+	if err := p.bootstrap(engineCtx, s, config.cluster()); err != nil {
 		return err
 	}
 	if s.Shared {
@@ -95,26 +113,28 @@ func (p *process) lead(ctx context.Context, term *store.Term) error {
 }
 
 // open loads the state.
-func (p *process) open(term *store.Term, subnet netip.Prefix) (s *server.Server, err error) {
+func (p *process) open(ctx context.Context, term *store.Term) (s *server.Server, err error) {
+	config := p.config
 	s = &server.Server{History: term, Shared: p.store.Shared(), Images: p.images, Vault: p.vault, Authority: new(*p.authority), URL: p.url}
-	s.Authority.Epoch = term.Position().Epoch
+	s.Authority.Epoch, s.Authority.Lifetime = term.Position().Epoch, cmp.Or(config.CertificateLifetime, auth.DefaultLifetime)
 	if s.Engine, err = engine.New(term); err != nil {
 		return nil, err
 	}
+	patience := &s.Engine.Patience
+	patience.Lost, patience.Abandoned = cmp.Or(config.SilentAfter, patience.Lost), cmp.Or(config.LostAfter, patience.Abandoned)
 	return s, s.Engine.Read(func(cluster *state.State) error {
-		if cluster.Cluster.ID != "" && subnet.IsValid() && subnet != cluster.Cluster.Subnet {
-			return fmt.Errorf("this cluster's subnet is %s and cannot become %s; leave the subnet out, or start a new cluster in another directory", cluster.Cluster.Subnet, subnet)
-		}
-		return nil
+		s.Addresses = ownAddresses(ctx, append([]string{p.url}, cluster.Cluster.Controls...))
+		return checkRanges(config, cluster.Cluster)
 	})
 }
 
 // bootstrap makes what every cluster has. The admin token lasts until it is revoked or, with SQLite, until ClientFile lacks it.
-func (p *process) bootstrap(ctx context.Context, s *server.Server, subnet netip.Prefix) error {
+func (p *process) bootstrap(ctx context.Context, s *server.Server, fresh state.Cluster) error {
 	held := auth.Hash([]byte(readClientFile(p.dir).Token))
 	err := s.Engine.Write(ctx, func(cluster *state.State, at state.Moment) error {
 		if cluster.Cluster.ID == "" {
-			cluster.SetCluster(state.Cluster{ID: at.NewID(), Subnet: subnet})
+			fresh.ID = at.NewID()
+			cluster.SetCluster(fresh)
 			cluster.AddNamespace(&state.Namespace{ID: at.NewID(), Name: spec.DefaultNamespace, CreatedAt: at.Now.UTC()})
 		}
 		for _, token := range cluster.Tokens {
@@ -133,13 +153,10 @@ func (p *process) bootstrap(ctx context.Context, s *server.Server, subnet netip.
 	return p.publishMembers(ctx, s)
 }
 
-func serve(ctx context.Context, s *server.Server, listener net.Listener, config Config) error {
+func serve(ctx context.Context, s *server.Server, listener net.Listener, config Config) (err error) {
 	listenHost, _, _ := net.SplitHostPort(config.Listen)
 	advertisedHost, _, _ := net.SplitHostPort(s.URL[len("https://"):])
-	tlsConfig, err := s.Authority.ServerTLS(advertisedHost, listenHost, "localhost", "127.0.0.1", "::1")
-	if err != nil {
-		return err
-	}
+	tlsConfig := s.Authority.ServerTLS(advertisedHost, listenHost, "localhost", "127.0.0.1", "::1")
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	web := &http.Server{
@@ -155,11 +172,15 @@ func serve(ctx context.Context, s *server.Server, listener net.Listener, config 
 		defer cancel()
 		err = web.ServeTLS(listener, "", "")
 	})
+	running.Go(func() {
+		webhooks.Courier{Reader: events.Reader{Engine: s.Engine, Store: s.History}, Vault: s.Vault, Targets: s.WebhookTargets}.Run(ctx)
+	})
 	if config.Ready != nil {
 		config.Ready()
 	}
 	for ctx.Err() == nil {
 		s.CollectImages(ctx)
+		s.SweepEvents(ctx)
 		select {
 		case <-ctx.Done():
 		case <-time.After(collectPeriod):

@@ -11,7 +11,7 @@ import (
 
 	"github.com/zero/zero/agent/host"
 	"github.com/zero/zero/agent/pod"
-	"github.com/zero/zero/contract/dir"
+	"github.com/zero/zero/network/dns"
 	"github.com/zero/zero/network/podnet"
 	"github.com/zero/zero/runtime/containers"
 	"github.com/zero/zero/runtime/logs"
@@ -73,7 +73,7 @@ func (s *site) etc() map[string]string {
 	return map[string]string{
 		"hostname":    s.hostname() + "\n",
 		"hosts":       podnet.Hosts(s.address(), s.hostname(), s.identity().PrivateName),
-		"resolv.conf": fmt.Sprintf("nameserver %s\n", podnet.Gateway(s.Node.Subnet)),
+		"resolv.conf": dns.ResolvConf(podnet.Gateway(s.Node.Subnet)),
 	}
 }
 
@@ -82,7 +82,7 @@ func (s *site) binds(i int) (binds []containers.Bind) {
 	if s.sharesShm() {
 		binds = append(binds, containers.Bind{Source: s.path("shm"), Target: "/dev/shm"})
 	}
-	if s.Pod.Spec.Policy != nil {
+	if s.hasContract() {
 		binds = append(binds, containers.Bind{Source: string(s.contract()), Target: unit.Dir, ReadOnly: true})
 	}
 	if c.Reaper || hasSecretEnv(c) {
@@ -129,8 +129,8 @@ func (s *site) environment(c *spec.Container, imageEnv []string, home string) []
 			values[name] = s.Node.Name
 		}
 	}
-	if s.Pod.Spec.Policy != nil {
-		maps.Copy(values, dir.Variables(s.identity(), s.Pod.Spec.MemoryMiB()))
+	if s.hasContract() {
+		maps.Copy(values, s.variables())
 	}
 	var env []string
 	for _, name := range slices.Sorted(maps.Keys(values)) {

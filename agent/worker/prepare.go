@@ -74,7 +74,7 @@ func (s *site) makeSandbox() error {
 	if err := box.Create(s.hostname()); err != nil {
 		return err
 	}
-	return podnet.Add(podnet.Link{Pod: s.Pod.ID, Namespace: box.Path("net"), Address: s.address(), Gateway: podnet.Gateway(s.Node.Subnet), MTU: 1500})
+	return podnet.Add(podnet.Link{Pod: s.Pod.ID, Namespace: box.Path("net"), Address: s.address(), Gateway: podnet.Gateway(s.Node.Subnet), MTU: s.MTU})
 }
 
 // sharesShm reports whether /dev/shm needs a mount of the pod's own.
@@ -100,10 +100,10 @@ func (s *site) makeShared(ctx context.Context) error {
 			return err
 		}
 	}
-	if content.Policy == nil {
+	if !s.hasContract() {
 		return nil
 	}
-	return s.contract().Create(s.AgentVersion, s.identity())
+	return s.makeContract()
 }
 
 // scratchOwner is the first main container that mounts a scratch directory, or else the first of any role.

@@ -20,6 +20,8 @@ const (
 type Vault struct {
 	aead cipher.AEAD
 	key  []byte
+	// pods is the key from which each pod's is derived.
+	pods []byte
 }
 
 // NewKey makes the text of a key's file.
@@ -40,7 +42,7 @@ func OpenVault(text []byte) (*Vault, error) {
 		return nil, err
 	}
 	aead, err := cipher.NewGCMWithRandomNonce(block)
-	return &Vault{aead: aead, key: key.Bytes}, err
+	return &Vault{aead, key.Bytes, derive(key.Bytes, "pod tokens")}, err
 }
 
 // Key is the text of the key's file.
@@ -54,6 +56,9 @@ func derive(key []byte, purpose string) []byte {
 	mac.Write([]byte(purpose))
 	return mac.Sum(nil)
 }
+
+// PodKey signs the tokens of one pod, and of no other.
+func (v *Vault) PodKey(pod string) []byte { return derive(v.pods, pod) }
 
 // Seal encrypts a value.
 func (v *Vault) Seal(identity string, value []byte) []byte {

@@ -3,6 +3,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"maps"
@@ -11,7 +12,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/zero/zero/control/allocate"
 	"github.com/zero/zero/control/reconcile"
+	"github.com/zero/zero/control/routing"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/store"
 	"github.com/zero/zero/schemas/api"
@@ -34,6 +37,9 @@ type Store interface {
 
 // Engine is safe for concurrent use.
 type Engine struct {
+	// Patience may be changed before Run.
+	Patience reconcile.Patience
+
 	store    Store
 	requests chan *request
 	stopped  chan struct{}
@@ -42,11 +48,16 @@ type Engine struct {
 	tokens atomic.Pointer[map[string]state.Token]
 
 	// mutex is held from the first change of a batch to its commit, so that no reader sees what may yet be lost.
-	mutex sync.RWMutex
-	state *state.State // nil while it cannot be loaded
-	feeds map[string]*Feed
+	mutex  sync.RWMutex
+	state  *state.State // nil while it cannot be loaded
+	feeds  map[string]*Feed
+	routes *routing.Table
+
+	// KeepEvents, unless 0, replaces state.KeepEvents. Set it before Run.
+	KeepEvents int
 
 	// Only the loop uses these.
+	reloaded chan struct{}
 	alarms   alarms
 	boot     string
 	versions int
@@ -69,7 +80,7 @@ var (
 func New(from Store) (*Engine, error) {
 	e := &Engine{
 		store: from, requests: make(chan *request), stopped: make(chan struct{}), feeds: map[string]*Feed{},
-		boot: state.Present().NewID()[:8],
+		boot: state.Present().NewID()[:8], Patience: reconcile.DefaultPatience,
 	}
 	return e, e.load()
 }
@@ -80,11 +91,15 @@ func (e *Engine) load() (err error) {
 		close(feed.ended)
 		delete(e.feeds, name)
 	}
-	e.alarms = alarms{}
+	if e.reloaded != nil {
+		close(e.reloaded)
+	}
+	e.alarms, e.reloaded = alarms{}, make(chan struct{})
 	defer e.watchers.notifyAll()
 	e.outdated = false
 	if e.state, err = state.Load(e.store, time.Now()); err == nil {
 		e.tokens.Store(new(maps.Clone(e.state.Tokens)))
+		e.routes = routing.New(e.state, time.Now())
 	}
 	return err
 }
@@ -138,6 +153,7 @@ func (e *Engine) step(batch []*request) error {
 		return errUnloaded
 	}
 	at := state.Present()
+	e.state.Now, e.state.KeepEvents = at.Now, cmp.Or(e.KeepEvents, state.KeepEvents)
 	for _, r := range batch {
 		r.err = r.change(e.state, at)
 	}
@@ -174,17 +190,34 @@ func (e *Engine) decide(at state.Moment) (reconciled []*state.Workload) {
 		e.alarms = alarms{}
 		return nil
 	}
-	e.alarms.ring(e.state, at.Now)
+	e.alarms.ring(e.state, at.Now, e.Patience)
 	for dirty := e.state.TakeDirty(); len(dirty) > 0; dirty = e.state.TakeDirty() {
 		for _, w := range dirty {
 			e.alarms.set(w, reconcile.Workload(e.state, w, at))
+			w.Soon = false
+			e.state.Changed(w)
 		}
 		reconciled = append(reconciled, dirty...)
+	}
+	for _, w := range e.state.ChangedWorkloads() {
+		if allocate.Settle(e.state, w, at); w.Soon && !w.Deleting {
+			e.alarms.soon(w, at.Now)
+		}
 	}
 	return reconciled
 }
 
 func (e *Engine) publish(changes state.Changes, reconciled []*state.Workload) {
+	for _, node := range changes.Nodes {
+		if f := e.feeds[node]; f != nil && e.state.Nodes[node] != f.record {
+			f.close()
+		}
+	}
+	now := time.Now()
+	e.routes.Update(reconciled, changes.Nodes, now)
+	var overdue []*state.Pod
+	overdue, e.alarms.hold = e.routes.Expire(now)
+	e.release(overdue)
 	for node, pods := range changes.Pods {
 		e.feeds[node].note(pods)
 	}
@@ -199,9 +232,25 @@ func (e *Engine) publish(changes state.Changes, reconciled []*state.Workload) {
 	}
 	e.versions++
 	version := e.boot + "-" + strconv.Itoa(e.versions)
-	for _, w := range reconciled {
+	for _, w := range changes.Workloads {
 		w.Version = version
 		e.watchers.notify(w.Path())
+	}
+	for _, key := range changes.Keys {
+		e.watchers.notify(key)
+	}
+	for _, reply := range changes.Replies {
+		reply()
+	}
+}
+
+// Reloaded is closed when the state is replaced by what is stored, and all that only its memory held is lost. Call it in a change.
+func (e *Engine) Reloaded() <-chan struct{} { return e.reloaded }
+
+// release tells their nodes of pods that were held for other nodes.
+func (e *Engine) release(pods []*state.Pod) {
+	for _, pod := range pods {
+		e.feeds[pod.Node].note([]string{pod.ID})
 	}
 }
 

@@ -19,6 +19,7 @@ const (
 	stopTimeout   = "timeout"
 	stopReplaced  = "replaced"
 	stopCancelled = "cancelled"
+	stopNodeDrain = "node_drain"
 )
 
 // pass is one look at one workload.
@@ -27,12 +28,15 @@ type pass struct {
 	w *state.Workload
 	state.Moment
 	wake time.Time
+	// surplus is set when a pool is found to have too many spare units.
+	surplus bool
 }
 
 // Workload takes every step that can be taken now. Unless something touches the workload
 // first, it should be called again at the time that it returns, if that is not zero.
 func Workload(s *state.State, w *state.Workload, at state.Moment) (wake time.Time) {
 	p := &pass{s: s, w: w, Moment: at}
+	p.tendLives()
 	switch {
 	case w.Deleting:
 		p.retire(w.Units, stopDelete)
@@ -45,8 +49,17 @@ func Workload(s *state.State, w *state.Workload, at state.Moment) (wake time.Tim
 		p.keepKeyed(p.daemonKeys())
 	case w.Stateful:
 		p.keepKeyed(p.ordinalKeys())
+	case w.Settings.Pool != nil:
+		p.keepPool()
 	default:
 		p.keepReplicas()
+	}
+	if w.Kind == spec.Service && !w.Deleting {
+		p.rollKeyed()
+	}
+	if w.Settings.Pool == nil && w.Proven != 0 {
+		w.Proven = 0
+		s.SaveWorkload(w)
 	}
 	w.ReleaseContents()
 	return p.wake
@@ -81,13 +94,16 @@ func (p *pass) retire(units []*state.Unit, reason string) {
 	p.sweep()
 }
 
-func (p *pass) sweep() { p.s.RemoveUnits(p.w, func(u *state.Unit) bool { return u.Retiring }) }
+func (p *pass) sweep() {
+	p.abandon()
+	p.s.RemoveUnits(p.w, func(u *state.Unit) bool { return u.Retiring })
+}
 
 // start gives a pod to each of the units that has none, where a node has room.
 func (p *pass) start(units []*state.Unit) {
 	var placer *place.Placer
 	for _, u := range units {
-		if u.Pod != nil {
+		if u.Pod != nil || u.Stopped != "" {
 			continue
 		}
 		if u.Unplaced = p.awaitStray(u); u.Unplaced != nil {
@@ -98,6 +114,13 @@ func (p *pass) start(units []*state.Unit) {
 			placer = place.New(p.s, p.w)
 		}
 		node, refusal := placer.Choose(u)
+		var leases map[string]uint16
+		if refusal == nil {
+			var enough bool
+			if leases, enough = p.s.Lease(u, node); !enough {
+				refusal = new(place.NoPorts(node))
+			}
+		}
 		if u.Unplaced = refusal; refusal != nil {
 			p.s.AwaitRoom(p.w)
 			continue
@@ -106,7 +129,8 @@ func (p *pass) start(units []*state.Unit) {
 			u.Run.Attempts++
 		}
 		p.s.Assign(u, &state.Pod{
-			ID: p.NewID(), Node: node.Name, Revision: u.Revision(), Restarts: p.w.Restarts, MemoryMiB: u.Content().MemoryMiB,
+			ID: p.NewID(), Node: node.Name, Revision: u.Revision(), Restarts: p.w.Restarts, MemoryMiB: u.Content().MemoryMiB, Leases: leases,
+			IdleSeconds: p.idleSeconds(u),
 		}, p.Now)
 	}
 }

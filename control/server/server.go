@@ -7,6 +7,7 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"net/netip"
 	"path"
 	"strconv"
 	"strings"
@@ -23,6 +24,7 @@ import (
 	"github.com/zero/zero/control/nodes"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/store"
+	"github.com/zero/zero/control/webhooks"
 	"github.com/zero/zero/schemas"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
@@ -40,6 +42,11 @@ type Server struct {
 	Shared bool
 	// URL is where nodes reach control.
 	URL string
+	// Addresses are those that URL stands for.
+	Addresses      []netip.Addr
+	WebhookTargets webhooks.Targets
+	// PodTokenLife, unless 0, replaces nodes.PodTokenLife.
+	PodTokenLife time.Duration
 
 	hub *nodes.Hub
 	mux *http.ServeMux
@@ -52,6 +59,8 @@ type Server struct {
 // Handler serves every route. Call it once.
 func (s *Server) Handler() http.Handler {
 	s.hub, s.mux = nodes.NewHub(s.Engine, s.Authority, s.Vault), http.NewServeMux()
+	s.hub.Addresses = s.Addresses
+	s.hub.PodTokenLife = s.PodTokenLife
 
 	serve(s, api.ListWorkloads, s.listWorkloads)
 	serve(s, api.GetWorkload, s.getWorkload)
@@ -67,6 +76,7 @@ func (s *Server) Handler() http.Handler {
 
 	serve(s, api.ListUnits, s.listUnits)
 	serve(s, api.GetUnit, s.getUnit)
+	s.serveUnits()
 	s.guard(api.UnitLogs.Endpoint, s.unitLogs)
 	s.guard(api.UnitExec.Endpoint, s.unitExec)
 	s.guard(api.UnitForward.Endpoint, s.unitForward)
@@ -84,7 +94,11 @@ func (s *Server) Handler() http.Handler {
 	s.guard(api.PushImage.Endpoint, s.pushImage)
 	serve(s, api.DeleteImage, s.deleteImage)
 	serve(s, api.ListNodes, s.listNodes)
-	serve(s, api.SetNodeLabels, s.setNodeLabels)
+	serve(s, api.GetNode, s.getNode)
+	serve(s, api.LabelNode, s.labelNode)
+	serve(s, api.DrainNode, s.setDraining(true))
+	serve(s, api.UndrainNode, s.setDraining(false))
+	serve(s, api.RemoveNode, s.forgetNode)
 	serve(s, api.CreateJoinToken, s.createJoinToken)
 	s.serveControls()
 	s.serveBackups()
@@ -93,6 +107,7 @@ func (s *Server) Handler() http.Handler {
 	s.handle(pattern(api.GetOpenAPI.Endpoint), document(schemas.OpenAPI))
 
 	s.handle("POST "+link.JoinPath, s.hub.Join)
+	s.handle("POST "+link.RenewPath, s.hub.Renew)
 	s.handle("GET "+link.SessionPath, s.hub.Session)
 	s.handle("GET "+link.CallPath+"{call}", s.hub.DialBack)
 	s.handle("/v2/", s.registry(s.Images.Handler(s.hub.MayPull, s.fetchImage)))
@@ -139,11 +154,7 @@ type call struct {
 
 func (s *Server) guard(endpoint api.Endpoint, handle func(call) error) {
 	s.handle(pattern(endpoint), func(w http.ResponseWriter, r *http.Request) error {
-		scheme, bearer, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-		if !strings.EqualFold(scheme, "Bearer") {
-			return api.Errorf(api.Unauthorized, "this needs a token; send it as Authorization: Bearer TOKEN")
-		}
-		token, err := s.checkToken(auth.Hash([]byte(strings.TrimSpace(bearer))))
+		token, err := s.authorize(endpoint, r)
 		if err != nil {
 			return err
 		}
@@ -211,7 +222,7 @@ func refuse(w http.ResponseWriter, err error) {
 	switch refusal.Code {
 	case api.Unauthorized:
 		w.Header().Set("WWW-Authenticate", "Bearer")
-	case api.Unavailable:
+	case api.Unavailable, api.Exhausted:
 		w.Header().Set("Retry-After", "1")
 	case api.Internal:
 		if !errors.Is(err, context.Canceled) {

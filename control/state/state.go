@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/spec"
 )
 
 // State is the whole cluster.
@@ -24,6 +25,20 @@ type State struct {
 	Tags   map[string]Tag
 	Images map[string]*Image
 
+	// Logs are by workload path. KeepEvents is how many events each keeps at least.
+	Logs       map[string]*Log
+	KeepEvents int
+	// Now is the time of the batch under way, for the events that its changes bring.
+	Now time.Time
+
+	// SuspectsItself means that most nodes are away together. TrustedSince is when that last changed.
+	SuspectsItself bool
+	TrustedSince   time.Time
+
+	addressed map[netip.Addr]*Workload
+	public    map[spec.Port]*Workload
+
+	openLogs map[*Log]bool
 	counters map[string]Counters
 	daemons  map[*Workload]bool
 	waiting  map[*Workload]bool // those with a unit that no node has room for
@@ -40,6 +55,11 @@ type Cluster struct {
 	// Controls are the URLs of control's processes.
 	Controls []string `json:"controls,omitempty"`
 	Restore  Restore  `json:"restore,omitzero"`
+	// ServiceSubnet holds the workloads' stable addresses.
+	ServiceSubnet netip.Prefix `json:"service_subnet"`
+	// NextSubnet and NextAddress are where the searches for a free one go on.
+	NextSubnet  int `json:"next_subnet,omitzero"`
+	NextAddress int `json:"next_address,omitzero"`
 }
 
 // Counters outlive the workload or secret whose name they are kept under, so that no number is used twice.
@@ -66,6 +86,8 @@ func New() *State {
 	s := &State{
 		Namespaces: map[string]*Namespace{}, Nodes: map[string]*Node{}, Tokens: map[string]Token{},
 		Tags: map[string]Tag{}, Images: map[string]*Image{}, counters: map[string]Counters{},
+		Logs: map[string]*Log{}, KeepEvents: KeepEvents, openLogs: map[*Log]bool{},
+		addressed: map[netip.Addr]*Workload{}, public: map[spec.Port]*Workload{},
 		daemons: map[*Workload]bool{}, waiting: map[*Workload]bool{}, dirty: map[*Workload]bool{},
 	}
 	s.TakeChanges()
@@ -100,6 +122,7 @@ func (s *State) AddNamespace(n *Namespace) {
 
 // RemoveNamespace forgets an empty namespace.
 func (s *State) RemoveNamespace(n *Namespace) {
+	s.dropLogs(n)
 	delete(s.Namespaces, n.Name)
 	s.remove(kindNamespace, n.Name)
 }
@@ -124,6 +147,9 @@ type Token struct {
 	CreatedAt time.Time `json:"created_at"`
 	// ExpiresAt is zero for a token that lasts until it is revoked.
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
+	// Principal, as NAMESPACE/NAME, is the workload to whose scope it is limited, and PrincipalID that workload's id.
+	Principal   string `json:"principal,omitzero"`
+	PrincipalID string `json:"principal_id,omitzero"`
 }
 
 // Expired reports whether the token's time has passed.

@@ -1,8 +1,11 @@
 package state
 
 import (
+	"cmp"
+	"container/list"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -20,6 +23,8 @@ type Workload struct {
 	Settings  spec.Settings `json:"settings"`
 	CreatedAt time.Time     `json:"created_at"`
 	Counters  `json:"counters"`
+	// Address is where its ready units are balanced over.
+	Address netip.Addr `json:"address"`
 	// FirstRevision is above 1 when the name has been used before.
 	FirstRevision int `json:"first_revision"`
 	// Leaps are where restores have made its revisions skip numbers.
@@ -31,6 +36,8 @@ type Workload struct {
 	ScheduledUntil time.Time `json:"scheduled_until,omitzero"`
 	// PushedImages lists the digests that any of its revisions needs.
 	PushedImages []string `json:"pushed_images,omitempty"`
+	// Proven is the last revision of a pool that has had a ready pod.
+	Proven int `json:"proven,omitzero"`
 
 	// Units are oldest first.
 	Units []*Unit `json:"-"`
@@ -38,6 +45,18 @@ type Workload struct {
 	Contents map[int]*Content `json:"-"`
 	// Version is what long polls compare.
 	Version string `json:"-"`
+	// Roster changes whenever a unit comes or goes.
+	Roster int   `json:"-"`
+	Stock  Stock `json:"-"`
+	// Soon asks for a look at the workload shortly.
+	Soon bool `json:"-"`
+	// SurplusSince is when a pool came to have too many spare units, and Sized the settings version that it last went by.
+	SurplusSince time.Time `json:"-"`
+	Sized        int       `json:"-"`
+
+	byKey   map[string]*Unit
+	log     *Log
+	changed bool
 }
 
 // Path is the workload's unique name.
@@ -59,10 +78,21 @@ func (w *Workload) Spec() spec.Spec {
 
 // Unit finds a unit by its key.
 func (w *Workload) Unit(key string) (*Unit, error) {
-	if i := slices.IndexFunc(w.Units, func(u *Unit) bool { return u.Key == key }); i >= 0 {
-		return w.Units[i], nil
+	if u := w.byKey[key]; u != nil {
+		return u, nil
 	}
 	return nil, api.Errorf(api.NotFound, "%s has no unit %.80q; `zero units %s` lists those it has", w.Name, key, w.Name)
+}
+
+// HasUnit reports whether a key is taken.
+func (w *Workload) HasUnit(key string) bool { return w.byKey[key] != nil }
+
+func (w *Workload) add(u *Unit) {
+	w.Units, w.byKey[u.Key] = append(w.Units, u), u
+	w.Roster++
+	if u.Allocation != nil && u.Allocation.Key != "" {
+		w.Stock.Holders[u.Allocation.Key] = u
+	}
 }
 
 // CheckRevision refuses a number that is none of the workload's revisions.
@@ -103,7 +133,9 @@ func (s *State) AddWorkload(w *Workload) {
 
 func (s *State) index(w *Workload) {
 	w.Contents, w.Version = map[int]*Content{}, "0" // never empty, or a client's next poll would not wait
+	w.byKey, w.Stock = map[string]*Unit{}, Stock{Nodes: map[string]int{}, Holders: map[string]*Unit{}, shelves: map[shelf]*list.List{}}
 	s.Namespaces[w.Namespace].Workloads[w.Name] = w
+	s.addressed[w.Address] = w
 	if w.Kind == spec.Daemon {
 		s.daemons[w] = true
 	}
@@ -123,9 +155,12 @@ func (s *State) RemoveWorkload(w *Workload) {
 	for _, pinners := range n.pinners {
 		delete(pinners, w)
 	}
+	delete(s.addressed, w.Address)
+	s.setPublic(w.Current(), nil)
 	delete(s.daemons, w)
 	delete(s.waiting, w)
 	delete(s.dirty, w)
+	s.Changed(w)
 	s.remove(kindWorkload, w.ID)
 	for number := w.Revision; number >= w.FirstRevision; number = w.RevisionBefore(number) {
 		s.remove(kindRevision, revisionKey(w.ID, number))
@@ -141,6 +176,7 @@ func (s *State) setCounters(key string, counters Counters) {
 
 // AddRevision numbers and stores a revision, and makes it the current one.
 func (s *State) AddRevision(w *Workload, revision api.Revision, content *Content) {
+	s.setPublic(w.Current(), nil)
 	last := w.Revision
 	if w.Revision = s.Next(last); w.Revision > max(last+1, w.FirstRevision) {
 		w.Leaps = append(w.Leaps, Leap{last, w.Revision})
@@ -158,7 +194,9 @@ func (s *State) AddRevision(w *Workload, revision api.Revision, content *Content
 }
 
 func (s *State) hold(w *Workload, number int, content *Content) {
-	w.Contents[number] = content
+	if w.Contents[number] = content; number == w.Revision {
+		s.setPublic(content, w)
+	}
 	pinners := s.Namespaces[w.Namespace].pinners
 	for _, pin := range content.Pins {
 		if pinners[pin.Secret] == nil {
@@ -177,7 +215,7 @@ func (w *Workload) ReleaseContents() {
 }
 
 func (w *Workload) revisionsInUse() map[int]bool {
-	used := map[int]bool{w.Revision: true}
+	used := map[int]bool{w.Revision: true, cmp.Or(w.Proven, w.Revision): true}
 	for _, u := range w.Units {
 		used[u.Revision()] = true
 	}

@@ -4,7 +4,6 @@ package status
 import (
 	"cmp"
 	"fmt"
-	"strings"
 
 	"github.com/zero/zero/control/reconcile"
 	"github.com/zero/zero/control/state"
@@ -16,14 +15,13 @@ import (
 func Unit(s *state.State, u *state.Unit) api.Unit {
 	shown := api.Unit{ID: u.ID, Key: u.Key, Revision: u.Revision(), Node: u.Home, CreatedAt: u.CreatedAt.UTC()}
 	shown.State, shown.Reason = unitState(s, u)
+	showLife(&shown, u)
 	if pod := u.Pod; pod != nil {
 		shown.Pod, shown.Node, shown.Containers = pod.ID, pod.Node, pod.Status.Containers
 		shown.Revision = cmp.Or(pod.Status.Revision, pod.Revision)
 		if address := pod.Status.Address; pod.Live() && address.IsValid() {
 			shown.Address = address
-			for _, listen := range u.Content().Pod.Listens {
-				shown.Ports = append(shown.Ports, api.Port{Name: listen.Name, Protocol: listen.Protocol, Host: address.String(), Port: listen.Port})
-			}
+			shown.Ports = Ports(s, u)
 		}
 	}
 	if run := u.Run; run != nil {
@@ -35,6 +33,19 @@ func Unit(s *state.State, u *state.Unit) api.Unit {
 	return shown
 }
 
+// Ports says where a unit's live pod serves each of its listens: a public one at its node's public address.
+func Ports(s *state.State, u *state.Unit) (ports []api.Port) {
+	public := s.Nodes[u.Pod.Node].PublicAddress()
+	for _, listen := range u.Content().Pod.Listens {
+		port := api.Port{Name: listen.Name, Protocol: listen.Protocol, Host: u.Pod.Status.Address.String(), Port: listen.Port}
+		if listen.Public != nil && public.IsValid() {
+			port.Host, port.Port, port.Public = public.String(), cmp.Or(listen.Public.Port, int(u.Pod.Leases[listen.Name])), true
+		}
+		ports = append(ports, port)
+	}
+	return ports
+}
+
 func unitState(s *state.State, u *state.Unit) (api.UnitState, string) {
 	pod := u.Pod
 	switch {
@@ -42,6 +53,10 @@ func unitState(s *state.State, u *state.Unit) (api.UnitState, string) {
 		return api.UnitSucceeded, ""
 	case u.Run != nil && u.Run.Finished():
 		return api.UnitFailed, u.Run.Failure
+	case u.Stopped != "" && !pod.Live():
+		return api.UnitStopped, stoppedReason(u)
+	case pod == nil && u.Run == nil && u.Unplaced == nil:
+		return api.UnitPending, "waiting for a node to be chosen"
 	case pod == nil && u.Unplaced != nil:
 		return api.UnitPending, u.Unplaced.Reason
 	case pod == nil:
@@ -51,10 +66,9 @@ func unitState(s *state.State, u *state.Unit) (api.UnitState, string) {
 	}
 	switch node := s.Nodes[pod.Node]; {
 	case node.Lost:
-		return api.UnitLost, fmt.Sprintf("the node %s has been silent since %s; check that its agent runs and can reach control",
-			node.Name, node.SilentSince.UTC().Format("2006-01-02 15:04:05 MST"))
+		return api.UnitLost, lostReason(s, u)
 	case pod.Stop != "":
-		return api.UnitDraining, "stopping: " + strings.ReplaceAll(pod.Stop, "_", " ")
+		return api.UnitDraining, drainReason(u)
 	case pod.Status.Phase == link.Stopping:
 		return api.UnitDraining, cmp.Or(pod.Status.Reason, "stopping")
 	case pod.Status.Ready:

@@ -49,11 +49,13 @@ func route[In, Out any](name, method, path string, status int, summary string, q
 
 const (
 	get, post, put, del = http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete
+	patch               = http.MethodPatch
 
 	namespacePath = "/v1/namespaces/{namespace}"
 	workloadPath  = namespacePath + "/workloads/{name}"
 	unitPath      = workloadPath + "/units/{key}"
 	secretPath    = namespacePath + "/secrets/{name}"
+	nodePath      = "/v1/nodes/{name}"
 )
 
 var (
@@ -65,7 +67,7 @@ var (
 var (
 	ListWorkloads   = route[None, Workloads]("listWorkloads", get, namespacePath+"/workloads", 200, "List workloads.")
 	GetWorkload     = route[None, Workload]("getWorkload", get, workloadPath, 200, "Get a workload's spec and status.", after)
-	DeleteWorkload  = route[None, None]("deleteWorkload", del, workloadPath, 202, "Stop a workload's pods, then remove it.")
+	DeleteWorkload  = route[None, None]("deleteWorkload", del, workloadPath, 202, "Stop a workload's pods, then remove it.", drainTimeout)
 	PlanWorkload    = route[spec.Spec, Plan]("planWorkload", post, workloadPath+"/plan", 200, "Show what a spec would change.")
 	PlanRollback    = route[Rollback, Plan]("planRollback", post, workloadPath+"/rollback-plan", 200, "Plan from an earlier revision.")
 	ApplyWorkload   = route[Apply, Applied]("applyWorkload", post, workloadPath+"/apply", 202, "Store a planned spec.")
@@ -115,7 +117,11 @@ var (
 		Parameter{"name", "The image's name."})
 
 	ListNodes       = route[None, Nodes]("listNodes", get, "/v1/nodes", 200, "List nodes.")
-	SetNodeLabels   = route[NodeLabels, Node]("setNodeLabels", put, "/v1/nodes/{name}/labels", 200, "Replace a node's labels.")
+	GetNode         = route[None, Node]("getNode", get, nodePath, 200, "Get a node.")
+	LabelNode       = route[NodeLabels, Node]("labelNode", post, nodePath+"/labels", 200, "Set and remove labels of a node, and leave its others.")
+	DrainNode       = route[None, Node]("drainNode", post, nodePath+"/drain", 202, "Move a node's pods off it, and give it no more.")
+	UndrainNode     = route[None, Node]("undrainNode", post, nodePath+"/undrain", 200, "Let a node take pods again.")
+	RemoveNode      = route[ForgetNode, None]("forgetNode", post, nodePath+"/forget", 204, "Revoke a node's keys, and release its units.")
 	CreateJoinToken = route[NewJoinToken, JoinToken]("createJoinToken", post, "/v1/join-tokens", 201, "Create a token with which nodes join.")
 )
 

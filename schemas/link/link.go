@@ -10,6 +10,8 @@ package link
 import (
 	"net/netip"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
 )
@@ -17,6 +19,7 @@ import (
 // The link's paths at control. Pushed images are under /v2/, as at a registry.
 const (
 	JoinPath    = "/link/v1/join"    // POST a Join for a Joined
+	RenewPath   = "/link/v1/renew"   // POST a Join for a Joined, showing the present certificate even if it has expired
 	SessionPath = "/link/v1/session" // WebSocket
 	CallPath    = "/link/v1/calls/"  // WebSocket, with a Call's id appended
 	KeyPath     = "/link/v1/key"     // a new standby POSTs a Join, with its secret alone, for the Key
@@ -35,11 +38,13 @@ type Update struct {
 	Snapshot bool `json:"snapshot,omitzero"`
 	// Pods are new or changed assignments.
 	Pods []Assignment `json:"pods,omitempty"`
-	// Revisions holds, once, each revision that one of this update's pods names.
+	// Revisions holds, once, each revision that one of this update's pods names for the first time in the session.
 	Revisions []Revision `json:"revisions,omitempty"`
 	// Withdrawn pods are stopped if need be, and then forgotten with their logs.
 	// Withdrawing a pod is how control acknowledges its end.
 	Withdrawn []string `json:"withdrawn,omitempty"`
+	// Network is set in a session's first update, and whenever the node's part of it changes.
+	Network *Network `json:"network,omitzero"`
 	// Calls are answered by dialling back.
 	Calls []Call `json:"calls,omitempty"`
 }
@@ -53,6 +58,8 @@ type Node struct {
 	Controls []string `json:"controls,omitempty"`
 	// Subnet holds its pods' addresses. The first is the node's own.
 	Subnet netip.Prefix `json:"subnet"`
+	// Ranges are the whole cluster's addresses.
+	Ranges Ranges `json:"ranges,omitzero"`
 }
 
 // Assignment is control's half of a pod.
@@ -67,12 +74,16 @@ type Assignment struct {
 	UnitID      string            `json:"unit_id"`
 	UnitKey     string            `json:"unit_key"`
 	Labels      map[string]string `json:"labels,omitempty"`
+	UserData    jsontext.Value    `json:"user_data,omitzero"`
+	// Leases are the node's ports that lead to this pod alone, by the names of its listens.
+	Leases map[string]uint16 `json:"leases,omitempty"`
 	// Revision changes under a live pod only to one that differs in files alone.
 	Revision int `json:"revision"`
-	// Stop, once set, ends the pod. It is the reason in one word: rollout,
-	// scale_down, restart, delete, timeout, replaced, cancelled or node_drain. It is
+	// Stop, once set, drains and ends the pod. It is the reason in one word, such as rollout,
+	// scale_down, restart, delete, timeout, replaced or node_drain. It is
 	// ended for a pod that is kept for its logs alone, whose revision may lack secrets.
-	Stop string `json:"stop,omitzero"`
+	Stop   string `json:"stop,omitzero"`
+	Orders Orders `json:"orders,omitzero"`
 }
 
 // Revision is the content that assignments refer to.
@@ -97,6 +108,8 @@ type Report struct {
 	Host *api.Host `json:"host,omitzero"`
 	// Pods has every pod that the agent knows in the first report, then those that changed.
 	Pods []PodStatus `json:"pods,omitempty"`
+	// Network is set in a session's first report, and whenever it changes.
+	Network *NetworkStatus `json:"network,omitzero"`
 }
 
 // PodStatus is the agent's half of a pod.
@@ -117,6 +130,7 @@ type PodStatus struct {
 	// It is api.ExitUnknown when the work may have finished unseen, so must not run again.
 	ExitCode   *int            `json:"exit_code,omitzero"`
 	Containers []api.Container `json:"containers,omitempty"`
+	Life       Life            `json:"life,omitzero"`
 }
 
 // Phase is how far a pod has come.

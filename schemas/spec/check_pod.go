@@ -12,9 +12,6 @@ import (
 	"github.com/zero/zero/schemas/strict"
 )
 
-// ContractVersion is the one major of the unit contract that this release serves.
-const ContractVersion = 1
-
 const (
 	maxFiles     = 1024
 	maxPathBytes = 1024
@@ -23,6 +20,8 @@ const (
 
 func (c *checker) pod(p *Pod) {
 	ports := c.listens(p.Listens)
+	c.exposure(p.Listens)
+	c.connects(p.Connects)
 	names, hasMain := map[string]bool{}, false
 	for i := range p.Containers {
 		container, field := &p.Containers[i], strict.Index("pod.containers", i)
@@ -54,17 +53,14 @@ func (c *checker) pod(p *Pod) {
 	change := p.OnConfigChange
 	c.signal("pod.on_config_change.signal", change.Signal)
 	c.needs("pod.on_config_change.signal", change.Signal != "", `"action": "signal"`, change.Action == ConfigSignal)
-	if p.Policy != nil && p.Policy.ContractVersion > ContractVersion {
-		served := strconv.Itoa(ContractVersion)
-		c.fault("pod.policy.contract_version", "version", "this release serves contract version "+served+"; use that, or upgrade Zero", served)
-	}
+	c.contract(p)
 }
 
 // listens returns each name's protocol.
 func (c *checker) listens(listens []Listen) map[string]Protocol {
-	protocols, taken := map[string]Protocol{}, map[Listen]bool{}
+	protocols, taken := map[string]Protocol{}, map[Port]bool{}
 	for i, listen := range listens {
-		field, port := strict.Index("pod.listens", i), Listen{Port: listen.Port, Protocol: cmp.Or(listen.Protocol, TCP)}
+		field, port := strict.Index("pod.listens", i), Port{Port: listen.Port, Protocol: cmp.Or(listen.Protocol, TCP)}
 		c.name(field+".name", listen.Name)
 		if _, err := strconv.Atoi(listen.Name); err == nil {
 			c.fault(field+".name", "name", "a port's name needs a letter, so that it cannot be read as a number")

@@ -67,13 +67,15 @@ func listVerb[List, Item any](a *app, parent, short string, route api.Route[api.
 
 func (a *app) token() *cobra.Command {
 	var ttl duration
+	var principal string
 	create := a.online(&cobra.Command{
 		Use:   "create NAME",
 		Short: "Create an API token, and print it this once",
 		Example: `  zero token create ci
-  zero token create laptop --ttl 30d`,
+  zero token create laptop --ttl 30d
+  zero token create lobby --principal games/matchmaker`,
 	}, func(ctx context.Context, args []string) error {
-		created, err := client.Call(ctx, a.control, api.CreateToken, client.At(), api.NewToken{Name: args[0], TTLSeconds: ttl.seconds()})
+		created, err := client.Call(ctx, a.control, api.CreateToken, client.At(), api.NewToken{Name: args[0], TTLSeconds: ttl.seconds(), Principal: principal})
 		if err == nil {
 			a.result(created, "%s", created.Token)
 			a.note(plain, `It is not shown again, and expires at %s. It goes into a copy of client.json, as "token".`, timestamp(created.ExpiresAt))
@@ -81,9 +83,12 @@ func (a *app) token() *cobra.Command {
 		return err
 	})
 	create.Flags().Var(&ttl, "ttl", "how long it lasts, such as 12h or 30d (default: 90d)")
+	create.Flags().StringVar(&principal, "principal", "", "limit it to what the principal of the workload `NAMESPACE/NAME` may do")
 	list := listVerb(a, "token", "List API tokens", api.ListTokens, listing[api.Token]{
-		header: "NAME CREATED EXPIRES",
-		row:    func(t api.Token) []string { return []string{t.Name, ago(t.CreatedAt), expiry(t.ExpiresAt)} },
+		header: "NAME CREATED EXPIRES PRINCIPAL",
+		row: func(t api.Token) []string {
+			return []string{t.Name, ago(t.CreatedAt), expiry(t.ExpiresAt), t.Principal}
+		},
 	}, func(l api.Tokens) []api.Token { return l.Tokens })
 	revoke := a.online(&cobra.Command{
 		Use:               "revoke NAME",
@@ -108,7 +113,7 @@ func expiry(at time.Time) string {
 
 func (a *app) node() *cobra.Command {
 	list := listVerb(a, "node", "List nodes", api.ListNodes, listing[api.Node]{
-		header: "NAME STATE PODS RESERVED-MIB CPUS ARCHITECTURE AGENT LABELS WARNINGS",
+		header: "NAME STATE ADDRESS PODS RESERVED-MIB CPUS ARCHITECTURE AGENT LABELS NOTE",
 		empty:  "No node has joined. `zero node join-token` makes the token that `zero agent` needs.",
 		row:    nodeRow,
 	}, func(l api.Nodes) []api.Node { return l.Nodes })
@@ -122,22 +127,23 @@ func (a *app) node() *cobra.Command {
 		created, err := client.Call(ctx, a.control, api.CreateJoinToken, client.At(), api.NewJoinToken{TTLSeconds: ttl.seconds()})
 		if err == nil {
 			a.result(created, "%s", created.Token)
-			a.note(plain, "Nodes can join with it until %s; see `zero agent --help`.", timestamp(created.ExpiresAt))
+			a.note(plain, "Until %s, a machine joins with:", timestamp(created.ExpiresAt))
+			a.note(plain, "  sudo %s", created.Command)
 		}
 		return err
 	})
 	join.Flags().Var(&ttl, "ttl", "how long it lasts, such as 10m or 2d (default: 1h)")
-	return noun("node", "List and label nodes, and let new ones join", list, a.nodeLabel(), join)
+	return noun("node", "List, label, drain and forget nodes, and let new ones join", list, a.nodeLabel(), a.nodeDrain(), a.nodeUndrain(), a.nodeForget(), join)
 }
 
 func nodeRow(node api.Node) []string {
-	state, host := "disconnected", node.Host
-	if node.Connected {
-		state = "connected"
+	host, address := node.Host, ""
+	if node.PublicAddress.IsValid() {
+		address = node.PublicAddress.String()
 	}
 	labels := each(slices.Sorted(maps.Keys(node.Labels)), func(name string) string { return name + "=" + node.Labels[name] })
 	return []string{
-		node.Name, state, fmt.Sprintf("%d/%d", node.Pods, host.MaxPods), fmt.Sprintf("%d/%d", node.ReservedMemoryMiB, host.MemoryMiB),
-		strconv.Itoa(host.CPUs), host.Architecture, host.AgentVersion, strings.Join(labels, ","), strings.Join(host.Warnings, "; "),
+		node.Name, string(node.State), address, fmt.Sprintf("%d/%d", node.Pods, host.MaxPods), fmt.Sprintf("%d/%d", node.ReservedMemoryMiB, host.MemoryMiB),
+		strconv.Itoa(host.CPUs), host.Architecture, host.AgentVersion, strings.Join(labels, ","), joined("; ", node.Reason, strings.Join(host.Warnings, "; ")),
 	}
 }

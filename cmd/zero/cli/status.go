@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"net"
 	"slices"
 	"strconv"
 	"strings"
@@ -42,16 +43,44 @@ func (a *app) status() *cobra.Command {
 				if w.Kind.RunsToCompletion() {
 					ready = ""
 				}
-				return []string{w.Name, string(w.Kind), string(w.Status.State), ready, strconv.Itoa(w.Revision), statusNote(w.Status)}
+				return []string{w.Name, string(w.Kind), string(w.Status.State), ready, strconv.Itoa(w.Revision), a.listNote(w)}
 			},
 		}.print(a, list, list.Workloads)
 		return nil
 	})
 }
 
+func (a *app) listNote(w api.WorkloadSummary) string {
+	if w.Status.Refused == 0 {
+		return statusNote(w.Status)
+	}
+	return joined("; ", statusNote(w.Status), fmt.Sprintf("%s refused: see %s", count(int(w.Status.Refused), "attempt"), a.hint("status", w.Name)))
+}
+
+func showRefusals(s *screen, refusals []api.Refusal) {
+	if len(refusals) > 0 {
+		s.write("\n")
+		s.say(yellow, "Refused lately:")
+	}
+	for _, r := range refusals {
+		s.say(plain, "  %s, %s: %s", r.To, count(int(r.Count), "attempt"), joined("; ", prefixed("to allow it, add to pod.connects ", r.Connect), r.Advice))
+	}
+}
+
+// publicPorts lists where clients outside the cluster reach a unit.
+func publicPorts(unit api.Unit) string {
+	var ports []string
+	for _, port := range unit.Ports {
+		if port.Public {
+			ports = append(ports, fmt.Sprintf("%s=%s/%s", port.Name, net.JoinHostPort(port.Host, strconv.Itoa(port.Port)), port.Protocol))
+		}
+	}
+	return strings.Join(ports, ",")
+}
+
 func statusNote(status api.Status) string {
 	if status.NextRun.IsZero() {
-		return status.Reason
+		return joined("; ", unitCounts(status), status.Reason)
 	}
 	return joined("; ", status.Reason, fmt.Sprintf("next run %s, at %s", fromNow(status.NextRun), timestamp(status.NextRun)))
 }
@@ -81,6 +110,8 @@ func (a *app) showWorkload(ctx context.Context, name string) error {
 	}
 	a.out.say(bold, "%s/%s: %s, revision %d, settings version %d", w.Spec.Namespace, w.Spec.Name, kindName(w.Spec.Kind), w.Revision, w.SettingsVersion)
 	a.out.say(stateStyle(string(w.Status.State)), "%s", joined(": ", state, statusNote(w.Status)))
+	showWebhooks(a.out, w.Webhooks)
+	showRefusals(a.out, w.Refused)
 
 	units := list.Units
 	if w.Spec.Kind.RunsToCompletion() {
@@ -101,6 +132,9 @@ func (a *app) showWorkload(ctx context.Context, name string) error {
 
 // trouble ranks the units that most need a look first.
 func trouble(unit api.Unit) (rank int) {
+	if unit.State == api.UnitStopped {
+		return -1
+	}
 	if unit.State != api.UnitReady {
 		rank += 2
 	}
@@ -118,11 +152,12 @@ func hasExit(unit api.Unit) bool {
 func didItsJob(c api.Container) bool { return c.Role == spec.Init && c.LastExit.Code == 0 }
 
 func showUnit(s *screen, unit api.Unit) {
-	s.write(fmt.Sprintf("Unit %s: %s", safeLine(unit.Key), s.paint(stateStyle(string(unit.State)), safeLine(string(unit.State)))))
-	s.say(plain, ", %s", joined(", ", fmt.Sprintf("revision %d", unit.Revision), prefixed("on ", unit.Node), prefixed("at ", address(unit)), runNote(unit.Run)))
+	s.write(fmt.Sprintf("Unit %s: %s", safeLine(unit.Key), s.paint(stateStyle(string(unit.State)), safeLine(unitStanding(unit)))))
+	s.say(plain, ", %s", joined(", ", fmt.Sprintf("revision %d", unit.Revision), prefixed("on ", unit.Node), prefixed("at ", address(unit)), prefixed("public ", publicPorts(unit)), runNote(unit.Run)))
 	if unit.Reason != "" {
 		s.say(plain, "  %s", unit.Reason)
 	}
+	showCargo(s, unit)
 	for _, container := range unit.Containers {
 		showContainer(s, container)
 	}
@@ -198,7 +233,7 @@ func (a *app) units() *cobra.Command {
 			return err
 		}
 		listing[api.Unit]{
-			header: "KEY STATE REVISION NODE ADDRESS RESTARTS EXIT AGE REASON",
+			header: "KEY STATE REVISION NODE ADDRESS PUBLIC RESTARTS EXIT AGE REASON",
 			empty:  args[0] + " has no units.",
 			row:    unitRow,
 		}.print(a, list, list.Units)
@@ -215,7 +250,7 @@ func unitRow(unit api.Unit) []string {
 		exit = strconv.Itoa(*unit.Run.ExitCode)
 	}
 	return []string{
-		unit.Key, string(unit.State), strconv.Itoa(unit.Revision), unit.Node, address(unit),
+		unit.Key, unitStanding(unit), strconv.Itoa(unit.Revision), unit.Node, address(unit), publicPorts(unit),
 		strconv.Itoa(restarts), exit, span(time.Since(unit.CreatedAt)), unit.Reason,
 	}
 }
