@@ -80,7 +80,7 @@ func (n *node) openNetwork(ctx context.Context, self link.Node) (err error) {
 	own, controlAddress := host.Addresses(ctx, control.Hostname())
 	own = cmp.Or(n.config.MeshAddress, own)
 	controlPort, _ := strconv.Atoi(control.Port())
-	reserved := []link.Port{{Protocol: spec.TCP, Number: sshPort}}
+	reserved := []link.Port{{Protocol: spec.TCP, Number: sshPort}, {Protocol: spec.TCP, Number: link.GrantPort}}
 	if controlAddress.IsLoopback() || controlAddress == own {
 		reserved = append(reserved, link.Port{Protocol: spec.TCP, Number: uint16(controlPort)})
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/network/dns"
+	"github.com/zero/zero/network/grant"
 	"github.com/zero/zero/network/mesh"
 	"github.com/zero/zero/network/nft"
 	"github.com/zero/zero/schemas/link"
@@ -16,6 +17,7 @@ import (
 
 const (
 	namesPath    = "/v1/names"
+	grantsPath   = "/v1/grants"
 	meshPath     = "/v1/mesh"
 	refusalsPath = "/v1/refusals"
 )
@@ -24,6 +26,7 @@ const (
 type network struct {
 	names *dns.Server
 	mesh  mesh.Userspace
+	relay grant.Relay
 
 	mu    sync.Mutex
 	guard io.Closer
@@ -31,6 +34,7 @@ type network struct {
 
 func (n *network) route(mux *http.ServeMux) {
 	mux.Handle("POST "+namesPath, handler(n.applyNames))
+	mux.Handle("PUT "+grantsPath, handler(n.applyGrants))
 	mux.Handle("PUT "+meshPath, handler(func(http.ResponseWriter, *http.Request) error { return n.mesh.Start() }))
 	mux.Handle("GET "+refusalsPath, handler(func(w http.ResponseWriter, r *http.Request) error {
 		refusals, err := n.names.Refusals(r.Context())
@@ -57,13 +61,30 @@ func (n *network) applyNames(_ http.ResponseWriter, r *http.Request) (err error)
 	return n.names.Apply(change)
 }
 
-// ApplyNames changes what DNS answers.
-func (c *Client) ApplyNames(ctx context.Context, change dns.State) error {
-	body, err := json.Marshal(change)
+func (n *network) applyGrants(_ http.ResponseWriter, r *http.Request) error {
+	var state grant.State
+	if err := json.UnmarshalRead(r.Body, &state); err != nil {
+		return err
+	}
+	return n.relay.Apply(state)
+}
+
+func send[T any](ctx context.Context, c *Client, method, path string, value T) error {
+	body, err := json.Marshal(value)
 	if err == nil {
-		_, err = c.call(ctx, http.MethodPost, namesPath, body)
+		_, err = c.call(ctx, method, path, body)
 	}
 	return err
+}
+
+// ApplyNames changes what DNS answers.
+func (c *Client) ApplyNames(ctx context.Context, change dns.State) error {
+	return send(ctx, c, http.MethodPost, namesPath, change)
+}
+
+// ApplyGrants sets which connections the keeper relays to and from other clusters.
+func (c *Client) ApplyGrants(ctx context.Context, state grant.State) error {
+	return send(ctx, c, http.MethodPut, grantsPath, state)
 }
 
 // StartMesh has WireGuard run in the keeper.

@@ -3,6 +3,7 @@ package link
 import (
 	"fmt"
 	"io"
+	"net/url"
 	"os"
 	"slices"
 	"strings"
@@ -11,7 +12,7 @@ import (
 	"github.com/zero/zero/schemas/link"
 )
 
-// memoryFormat is the first word of the file. The others are a position and URLs.
+// memoryFormat is the first word of the file. The others are a position, a subnet and URLs.
 const memoryFormat = "1"
 
 // Memory is what a node keeps of control between sessions: where its processes are, and how far its store has come.
@@ -21,6 +22,7 @@ type Memory struct {
 	control *client.Client
 	given   []string
 	seen    link.Position
+	subnet  string
 	urls    []string
 }
 
@@ -33,8 +35,8 @@ func OpenMemory(path string, control *client.Client) (*Memory, error) {
 	m := &Memory{file: file, control: control, given: control.URLs()}
 	text, err := io.ReadAll(file)
 	line, _, whole := strings.Cut(string(text), "\n")
-	if words := strings.Fields(line); whole && len(words) >= 2 && words[0] == memoryFormat {
-		m.seen, m.urls = link.ParsePosition(words[1]), words[2:]
+	if words := strings.Fields(line); whole && len(words) >= 3 && words[0] == memoryFormat {
+		m.seen, m.subnet, m.urls = link.ParsePosition(words[1]), words[2], words[3:]
 	}
 	control.AlsoAt(slices.Concat(m.given, m.urls))
 	return m, err
@@ -43,21 +45,26 @@ func OpenMemory(path string, control *client.Client) (*Memory, error) {
 // Close closes the file.
 func (m *Memory) Close() error { return m.file.Close() }
 
+// query is what a session starts with.
+func (m *Memory) query() url.Values {
+	return url.Values{link.PositionParameter: {m.seen.String()}, link.SubnetParameter: {m.subnet}}
+}
+
 // admit notes an update before the node acts on it. Only a new epoch or address waits for the disk.
 func (m *Memory) admit(update link.Update) error {
 	if update.Position.Epoch < m.seen.Epoch {
 		return fmt.Errorf("this control process has the epoch %d, and the node has followed the later %d", update.Position.Epoch, m.seen.Epoch)
 	}
 	lasting := update.Position.Epoch > m.seen.Epoch
-	if update.Node != nil && !slices.Equal(update.Node.Controls, m.urls) {
-		m.urls, lasting = update.Node.Controls, true
+	if node := update.Node; node != nil && (node.Subnet.String() != m.subnet || !slices.Equal(node.Controls, m.urls)) {
+		m.subnet, m.urls, lasting = node.Subnet.String(), node.Controls, true
 		m.control.AlsoAt(slices.Concat(m.given, m.urls))
 	}
 	if update.Position.Compare(m.seen) > 0 {
 		m.seen = update.Position
 	}
 	// A full disk must not keep the node from hearing control.
-	if _, err := m.file.WriteAt(fmt.Appendln(nil, memoryFormat, m.seen, strings.Join(m.urls, " ")), 0); err == nil && lasting {
+	if _, err := m.file.WriteAt(fmt.Appendln(nil, memoryFormat, m.seen, m.subnet, strings.Join(m.urls, " ")), 0); err == nil && lasting {
 		_ = m.file.Sync()
 	}
 	return nil

@@ -94,7 +94,11 @@ func (l *Link) take(everything bool) (report link.Report) {
 		report.Network = new(l.network(everything))
 	}
 	for pod := range l.unsent {
-		report.Pods = append(report.Pods, l.pods[pod])
+		status := l.pods[pod]
+		if !everything {
+			status.Life.Claim = nil
+		}
+		report.Pods = append(report.Pods, status)
 	}
 	report.Pods, l.last = append(report.Pods, l.last...), nil
 	clear(l.unsent)
@@ -131,7 +135,7 @@ func (l *Link) Run(ctx context.Context, control *client.Client, apply func(link.
 
 func (l *Link) session(ctx context.Context, control *client.Client, apply func(link.Update) error) error {
 	dialling, cancel := context.WithTimeout(ctx, pingTimeout)
-	conn, err := control.Dial(dialling, link.SessionPath+"?"+link.PositionParameter+"="+l.Memory.seen.String())
+	conn, err := control.Dial(dialling, link.SessionPath+"?"+l.Memory.query().Encode())
 	cancel()
 	if err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/zero/zero/network/dns"
+	"github.com/zero/zero/network/grant"
 	"github.com/zero/zero/network/mesh"
 	"github.com/zero/zero/network/podnet"
 	"github.com/zero/zero/schemas/link"
@@ -25,9 +26,14 @@ type model struct {
 	services  map[string]*link.Service
 	endpoints map[string]map[string]*link.Endpoint
 	policies  map[string]*link.Policy
+	served    []link.GrantServed
 
 	pods    map[string]*pod
 	holders map[netip.Addr]string
+
+	// relay is what the keeper has been told of grants. Unless hasGrants, that is nothing, and no pod calls one.
+	relay     grant.State
+	hasGrants bool
 
 	dirty dirty
 	// What DNS has been told, and the reserved public ports by who wants them.
@@ -50,6 +56,7 @@ type dirty struct {
 	hosts, peers   bool
 	allPods        bool
 	allNames       bool
+	relay          bool
 }
 
 func newDirty() dirty { return dirty{pods: map[string]bool{}, services: map[string]bool{}} }
@@ -61,7 +68,7 @@ func newModel(config Config) *model {
 		pods: map[string]*pod{}, holders: map[netip.Addr]string{},
 		namedPods: map[netip.Addr]*dns.Pod{}, namedWorkloads: map[string]*dns.Workload{}, reserved: map[string][]string{},
 	}
-	m.dirty.allNames, m.dirty.peers = true, true
+	m.dirty.allNames, m.dirty.peers, m.dirty.relay = true, true, true
 	return m
 }
 
@@ -93,6 +100,9 @@ func (m *model) update(u link.Network) error {
 	m.known, m.sequence = true, u.Sequence
 	if u.Hosts != nil || u.Snapshot {
 		m.hosts, m.dirty.hosts = u.Hosts, true
+	}
+	if u.Grants != nil || u.Snapshot {
+		m.served = u.Grants
 	}
 	merge(m.peers, u.Peers, u.Snapshot, func(string) { m.dirty.peers, m.dirty.allPods = true, true })
 	merge(m.services, u.Services, u.Snapshot, func(id string) {
@@ -149,6 +159,9 @@ func (m *model) check(u link.Network) error {
 		if policy != nil && slices.ContainsFunc(policy.CIDRs, func(c link.CIDR) bool { return !c.Range.IsValid() || !c.Range.Addr().Is4() }) {
 			return fmt.Errorf("pod %q: every cidr must be a range of IPv4 addresses", id)
 		}
+		if policy != nil && slices.ContainsFunc(policy.Grants, func(g link.GrantCalled) bool { return !ranges.Services.Contains(g.Address.Addr()) }) {
+			return fmt.Errorf("pod %q: every grant's address must be in %s", id, ranges.Services)
+		}
 	}
 	return nil
 }
@@ -163,7 +176,7 @@ func (m *model) snapshot() *link.Network {
 	}
 	return &link.Network{
 		Snapshot: true, Hosts: m.hosts, Peers: maps.Clone(m.peers),
-		Services: maps.Clone(m.services), Endpoints: endpoints, Policies: maps.Clone(m.policies),
+		Services: maps.Clone(m.services), Endpoints: endpoints, Policies: maps.Clone(m.policies), Grants: m.served,
 	}
 }
 

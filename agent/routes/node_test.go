@@ -12,6 +12,7 @@ import (
 	"github.com/zero/zero/agent/routes"
 	"github.com/zero/zero/conformance/lab/sealed"
 	"github.com/zero/zero/network/dns"
+	"github.com/zero/zero/network/grant"
 	"github.com/zero/zero/network/mesh"
 	"github.com/zero/zero/network/nft"
 	"github.com/zero/zero/schemas/link"
@@ -43,6 +44,10 @@ type keeper struct {
 	names *dns.Server
 	mesh  mesh.Userspace
 	guard io.Closer
+}
+
+func (k *keeper) ApplyGrants(_ context.Context, state grant.State) error {
+	return new(grant.Relay).Apply(state)
 }
 
 func (k *keeper) ApplyNames(_ context.Context, state dns.State) error { return k.names.Apply(state) }

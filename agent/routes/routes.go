@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/zero/zero/network/dns"
+	"github.com/zero/zero/network/grant"
 	"github.com/zero/zero/network/mesh"
 	"github.com/zero/zero/network/nft"
 	"github.com/zero/zero/network/podnet"
@@ -26,6 +27,8 @@ const (
 type Keeper interface {
 	// ApplyNames calls dns.Server.Apply.
 	ApplyNames(context.Context, dns.State) error
+	// ApplyGrants calls grant.Relay.Apply.
+	ApplyGrants(context.Context, grant.State) error
 	// StartMesh calls mesh.Userspace.Start.
 	StartMesh(context.Context) error
 }
@@ -137,7 +140,7 @@ func (r *Routes) RemovePod(id string) {
 
 // KeeperRestarted has the keeper told everything again.
 func (r *Routes) KeeperRestarted() {
-	r.note(func() { r.model.dirty.allNames, r.model.dirty.peers = true, true })
+	r.note(func() { r.model.dirty.allNames, r.model.dirty.peers, r.model.dirty.relay = true, true, true })
 }
 
 // Sync waits until the firewall and DNS hold all that has been noted, which takes control's first snapshot.
@@ -191,7 +194,10 @@ func (r *Routes) apply(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, keeperTimeout)
 	defer cancel()
 	tableErr := r.table.Apply(work.firewall)
-	var namesErr, meshErr error
+	var namesErr, meshErr, relayErr error
+	if work.relay != nil {
+		relayErr = r.config.Keeper.ApplyGrants(ctx, *work.relay)
+	}
 	if names := work.names; names.Snapshot || len(names.Pods)+len(names.Workloads) > 0 {
 		names.Version, names.Listen, names.Upstreams = dns.Version, netip.AddrPortFrom(r.gateway, 53), r.config.Upstreams
 		if err := r.config.Keeper.ApplyNames(ctx, names); err != nil {
@@ -209,16 +215,17 @@ func (r *Routes) apply(ctx context.Context) error {
 	defer r.mutex.Unlock()
 	r.model.dirty.allNames = r.model.dirty.allNames || namesErr != nil
 	r.model.dirty.peers = r.model.dirty.peers || meshErr != nil
+	r.model.dirty.relay = r.model.dirty.relay || relayErr != nil
 	applied := r.status.applied
 	if tableErr == nil && work.session == r.model.session {
 		applied = progress{work.session, work.sequence}
 	}
-	if r.status.set(applied, append(r.model.warnings(), r.table.Warnings()...), tableErr, namesErr, meshErr) {
+	if r.status.set(applied, append(r.model.warnings(), r.table.Warnings()...), tableErr, namesErr, meshErr, relayErr) {
 		signal(r.changed)
 	}
 	current.err = errors.Join(tableErr, namesErr)
 	close(current.done)
-	return errors.Join(current.err, meshErr)
+	return errors.Join(current.err, meshErr, relayErr)
 }
 
 // Remove takes the firewall and the mesh off the machine, once Run has ended and the pods are gone.

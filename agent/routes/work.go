@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/zero/zero/network/dns"
+	"github.com/zero/zero/network/grant"
 	"github.com/zero/zero/network/nft"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
@@ -18,7 +19,8 @@ type work struct {
 	session, sequence uint64
 	firewall          nft.Change
 	names             dns.State
-	peers             []link.Peer // nil if they have not changed
+	peers             []link.Peer  // nil if they have not changed
+	relay             *grant.State // likewise
 }
 
 func (m *model) takeWork() work {
@@ -58,6 +60,7 @@ func (m *model) takeWork() work {
 		w.firewall.Services[id] = rules
 		tell(m.namedWorkloads, w.names.Workloads, id, names)
 	}
+	m.takeGrants(&w, dirty.relay)
 	if dirty.allNames {
 		w.names = dns.State{Snapshot: true, Pods: maps.Clone(m.namedPods), Workloads: maps.Clone(m.namedWorkloads)}
 	}
@@ -103,6 +106,7 @@ func (m *model) resolvePod(id string) (*nft.Pod, *dns.Pod) {
 			names.Connects[service.Name+"."+service.Namespace] = reach.WorkloadID
 		}
 	}
+	m.reachGrants(policy, rules, names)
 	return rules, names
 }
 

@@ -36,6 +36,7 @@ type dev struct {
 func devCommand() *cobra.Command {
 	d := &dev{node: agent.Config{Version: cli.Version}}
 	d.clusterFlags, d.nodeFlags = clusterFlags(&d.control), nodeFlags(&d.node)
+	d.clusterFlags.AddFlag(cli.StoreFlags(new(control.Config)).Lookup("store"))
 	cmd := &cobra.Command{
 		Use: "dev", Short: "Run control and one node in the foreground, until Ctrl-C", Args: cobra.NoArgs,
 		Example: "  sudo zero dev\n  sudo zero dev --dir /srv/zero",

@@ -34,32 +34,20 @@ func controlCommand() *cobra.Command {
 		Example: "  zero control --dir /var/lib/zero/control --listen 192.0.2.1:7443\n" +
 			`  zero control --store postgres://zero@db/zero --listen 192.0.2.2:7443 --join "$(zero node join-token --control)"`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			config.Store, config.JoinToken = cmp.Or(config.Store, os.Getenv(storeVariable)), cmp.Or(config.JoinToken, os.Getenv(joinVariable))
+			config.JoinToken = cmp.Or(config.JoinToken, os.Getenv(joinVariable))
 			if err := checkSubnets(config); err != nil {
 				return err
 			}
-			return control.Run(cmd.Context(), config)
+			return control.Run(cmd.Context(), cli.WithStore(config))
 		},
 	}
 	flags := cmd.Flags()
-	flags.AddFlagSet(storeFlags(&config))
+	flags.AddFlagSet(cli.StoreFlags(&config))
 	flags.StringVar(&config.JoinToken, "join", "", "the `TOKEN` with which a standby fetches the secrets' key, the first time (default: $"+joinVariable+")")
 	flags.StringVar(&config.Listen, "listen", "127.0.0.1:7443", "the `HOST:PORT` of the API")
 	flags.StringVar(&config.Advertise, "advertise", "", "the `HOST:PORT` that nodes and clients dial (default: the listen address)")
 	flags.AddFlagSet(clusterFlags(&config))
 	return cmd
-}
-
-// storeVariable carries a URL with a password out of sight of the process list.
-const storeVariable = "ZERO_STORE"
-
-// storeFlags say where control keeps what it has.
-func storeFlags(config *control.Config) *pflag.FlagSet {
-	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-	flags.StringVar(&config.Dir, "dir", "/var/lib/zero/control", "the `DIR` of control's files: client.json, images, and the store if that is SQLite")
-	flags.StringVar(&config.Store, "store", "", "the postgres:// `URL` of the store (default: $"+storeVariable+", or SQLite)")
-	flags.StringVar(&config.KeyFile, "key-file", "", "the `FILE` of the key that encrypts secrets and the CA (default: DIR/secrets.key)")
-	return flags
 }
 
 // clusterFlags are those of control that zero dev has too.

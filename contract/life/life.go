@@ -189,7 +189,7 @@ func (l *Life) Show(files unit.Files, ready bool) unit.SignalResponse {
 // Status is what control is told.
 func (l *Life) Status() link.Life {
 	return link.Life{
-		Refusing: l.Refusing, Busy: l.Busy(), Answered: l.Answered, Taken: l.Taken, Wakes: l.Wakes,
+		Refusing: l.Refusing, Busy: l.Busy(), Answered: l.Answered, Taken: l.Taken, Wakes: l.Wakes, Claim: l.Claim,
 		Draining: l.State.Reason, Deadline: l.State.Deadline, Events: l.Log.Events,
 	}
 }

@@ -27,6 +27,7 @@ const (
 	ReasonAPI        = "api"
 	ReasonRefused    = "refused"
 	ReasonUnanswered = "unanswered"
+	ReasonRestore    = "restore"
 )
 
 // Ask takes a new ask, behind those that wait already.
@@ -105,7 +106,7 @@ func repeat(s *state.State, w *state.Workload, ask *state.Ask) bool {
 }
 
 func claim(s *state.State, u *state.Unit, ask *state.Ask, at state.Moment) {
-	u.Generation++
+	u.Generation = s.Next(u.Generation)
 	claim := link.Claim{
 		Allocation: unit.Allocation{ID: at.NewID(), AllocatedAt: at.Now.UTC(), Generation: u.Generation},
 		TTLSeconds: ask.TTLSeconds, Labels: u.Labels, UserData: u.UserData,
@@ -143,6 +144,20 @@ func Observe(s *state.State, u *state.Unit, life link.Life, now time.Time) {
 	case life.Answered == a.Generation:
 		End(s, u, ReasonRefused, now)
 	}
+}
+
+// Restore makes a unit's allocation the one that its pod holds, which an old store may not know. Its Idempotency-Key is lost.
+func Restore(s *state.State, u *state.Unit, life link.Life, now time.Time) {
+	held := life.Claim
+	if a := u.Allocation; a != nil && life.Answered >= a.Generation && (held == nil || held.ID != a.ID) {
+		End(s, u, ReasonRestore, now)
+	}
+	u.Generation = max(u.Generation, life.Answered)
+	if held != nil && u.Allocation == nil {
+		u.Allocation = &state.Allocation{Claim: *held}
+		s.Emit(u, unit.EventAllocated, unit.EventData{AllocationID: held.ID, Generation: held.Generation, Labels: held.Labels}, now)
+	}
+	s.StoreUnit(u)
 }
 
 // End ends a unit's allocation, if it has one. Asks that were still waiting for it try again.
@@ -185,6 +200,9 @@ func Settle(s *state.State, w *state.Workload, at state.Moment) {
 
 // shortage says why no unit suits an ask. A pool that cannot be seen is not an empty one.
 func shortage(s *state.State, w *state.Workload, ask *state.Ask) error {
+	if s.Cluster.Restore.Held {
+		return api.Errorf(api.Unavailable, "%s", state.HeldReason)
+	}
 	if len(ask.Avoid) > 0 {
 		return api.Errorf(api.Unavailable, "the node %s did not answer, and no other has a free unit of %s; try again", ask.Avoid[0], w.Name)
 	}

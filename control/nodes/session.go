@@ -19,6 +19,7 @@ import (
 
 	"github.com/zero/zero/control/engine"
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )
 
@@ -42,6 +43,10 @@ type session struct {
 // Session serves a node's WebSocket until either end goes.
 func (h *Hub) Session(w http.ResponseWriter, r *http.Request) error {
 	name, err := h.Identify(r)
+	if api.Is(err, api.Unauthorized) {
+		h.readmit(r)
+		name, err = h.Identify(r)
+	}
 	if err != nil {
 		return err
 	}

@@ -25,6 +25,7 @@ func (h *Hub) describe(update *link.Update, s *state.State, node *state.Node, ne
 		update.Node.Controls = s.Cluster.Controls
 	}
 	update.Network = news.Network
+	h.addGrantKeys(update.Network)
 	var units []*state.Unit
 	if update.Snapshot = news.Snapshot; news.Snapshot {
 		units = slices.Collect(maps.Values(node.Units))

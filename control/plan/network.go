@@ -47,6 +47,9 @@ func leaseRange(s *state.State, port int) api.PortRange {
 func idleConnects(s *state.State, planned *spec.Spec) (warnings []string) {
 	caller := spec.Caller{Namespace: planned.Namespace, Workload: planned.Name}
 	for i, connect := range planned.Pod.Connects {
+		if g := s.Namespaces[planned.Namespace].Grants[connect.Grant]; connect.Grant != "" && (g == nil || !g.Accepted() || g.Caller.Workload != planned.Name) {
+			warnings = append(warnings, fmt.Sprintf("%s opens nothing until a grant to %s is accepted as %s", strict.Index("pod.connects", i), planned.Name, connect.Grant))
+		}
 		named := spec.Caller{Namespace: cmp.Or(connect.Namespace, planned.Namespace), Workload: connect.Workload}
 		if connect.Workload == "" || named == caller {
 			continue

@@ -52,7 +52,7 @@ func observe(s *state.State, u *state.Unit, status link.PodStatus, now time.Time
 		s.Touch(u.Workload)
 	}
 	observeLife(s, u, status, now)
-	status.Life.Events = nil
+	status.Life.Events, status.Life.Claim, status.Unit = nil, nil, ""
 	switch pod := u.Pod; {
 	case status.Phase.Ended():
 		s.EndPod(u, status, now)

@@ -9,9 +9,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/zero/zero/control/allocate"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/unit"
 )
 
 // rejoin takes a report in for a restore, and reports whether it is to count in the ordinary way too.
@@ -25,6 +27,9 @@ func rejoin(s *state.State, n *state.Node, report link.Report, now time.Time) (c
 		r.Pods = map[string]link.PodStatus{}
 	}
 	for _, status := range report.Pods {
+		if claim := r.Pods[status.Pod].Life.Claim; claim != nil && !slices.ContainsFunc(status.Life.Events, isRelease) {
+			status.Life.Claim = claim // only a first report has it
+		}
 		r.Pods[status.Pod] = status
 	}
 	if s.Cluster.Restore.Held {
@@ -36,11 +41,20 @@ func rejoin(s *state.State, n *state.Node, report link.Report, now time.Time) (c
 			Pod: u.Pod.ID, Phase: link.Stopped, Revision: u.Pod.Revision, ExitCode: new(api.ExitUnknown), Reason: "it ended after the time of the store that was restored",
 		}, now)
 	}
+	for pod, u := range n.Units {
+		if u.Pod.Live() {
+			life := r.Pods[pod].Life
+			u.Pod.Wakes = max(u.Pod.Wakes, life.Wakes)
+			allocate.Restore(s, u, life, now)
+		}
+	}
 	noteStrays(s, n)
 	r.Unchecked, r.Pods = false, nil
 	s.SaveNode(n)
 	return true
 }
+
+func isRelease(event link.Event) bool { return event.Type == unit.EventReleased }
 
 // gone lists the units whose pods the store takes for live and the node does not have.
 func gone(n *state.Node) (units []*state.Unit) {
@@ -90,13 +104,17 @@ func Review(s *state.State) api.Restore {
 	review := api.Restore{Held: true, Reason: restore.Reason, AsOf: restore.AsOf}
 	for _, name := range slices.Sorted(maps.Keys(s.Nodes)) {
 		n := s.Nodes[name]
+		if n.Rejoining.Readmitted {
+			review.Readmitted = append(review.Readmitted, name)
+		}
 		if n.Rejoining.Pods == nil {
 			review.Silent = append(review.Silent, name)
 			continue
 		}
 		for pod, status := range n.Rejoining.Pods {
 			if u := n.Units[pod]; !status.Phase.Ended() && (u == nil || !u.Pod.Wanted()) {
-				review.Stops = append(review.Stops, api.RestoredPod{Unit: status.Unit, Node: name, Pod: pod, Revision: status.Revision})
+				protected := status.Life.Busy || status.Life.Claim != nil
+				review.Stops = append(review.Stops, api.RestoredPod{Unit: status.Unit, Node: name, Pod: pod, Revision: status.Revision, Protected: protected})
 			}
 		}
 		for _, u := range gone(n) {
@@ -106,8 +124,12 @@ func Review(s *state.State) api.Restore {
 	for _, pods := range [][]api.RestoredPod{review.Stops, review.Gone} {
 		slices.SortFunc(pods, func(a, b api.RestoredPod) int { return cmp.Or(cmp.Compare(a.Unit, b.Unit), cmp.Compare(a.Pod, b.Pod)) })
 	}
-	sum := sha256.Sum256(fmt.Append(nil, restore.Epoch, review.Stops, review.Silent))
-	review.Digest = hex.EncodeToString(sum[:8])
+	digest := sha256.New()
+	fmt.Fprintln(digest, restore.Epoch, review.Silent, review.Readmitted)
+	for _, pod := range review.Stops {
+		fmt.Fprintln(digest, pod.Pod)
+	}
+	review.Digest = hex.EncodeToString(digest.Sum(nil)[:8])
 	return review
 }
 

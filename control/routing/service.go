@@ -22,7 +22,8 @@ type service struct {
 	keys      map[string]bool
 	roster    int
 	// pods holds the live ones, by id.
-	pods map[string]site
+	pods   map[string]site
+	grants []*state.Grant
 
 	// uses and named are what its pods connect to.
 	uses  map[use]bool
@@ -218,7 +219,7 @@ func changedKeys(before, after map[string]*link.Endpoint) (keys []string) {
 // policy resolves a live pod's listens and connects.
 func (t *Table) policy(u *state.Unit) *link.Policy {
 	s, content := t.services[u.Workload], u.Content()
-	policy := &link.Policy{WorkloadID: u.WorkloadID, Namespace: u.Workload.Namespace}
+	policy := &link.Policy{WorkloadID: u.WorkloadID, Namespace: u.Workload.Namespace, Grants: s.called(content)}
 	for _, listen := range content.Pod.Listens {
 		accept := s.accept(content, link.Port{Protocol: listen.Protocol, Number: uint16(listen.Port)})
 		accept.Lease = u.Pod.Leases[listen.Name]

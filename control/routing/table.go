@@ -31,6 +31,8 @@ type Table struct {
 	hosts  []netip.Addr
 	views  map[string]*View
 	holds  holds
+	// gateways holds, by node, the grants that it serves.
+	gateways map[string]map[*state.Grant]bool
 }
 
 // New derives the table of a state that has just been loaded.
@@ -38,7 +40,8 @@ func New(s *state.State, now time.Time) *Table {
 	t := &Table{
 		state: s, services: map[*state.Workload]*service{}, namers: map[string]map[*service]bool{}, used: map[string]map[*service]bool{},
 		public: map[*service]bool{}, peers: map[string]link.Peer{}, views: map[string]*View{},
-		holds: holds{pods: map[string]hold{}, awaited: map[string]map[*barrier]bool{}},
+		gateways: map[string]map[*state.Grant]bool{},
+		holds:    holds{pods: map[string]hold{}, awaited: map[string]map[*barrier]bool{}},
 	}
 	var all []*state.Workload
 	for _, namespace := range s.Namespaces {
@@ -146,6 +149,7 @@ func (t *Table) refresh(w *state.Workload, r *round) {
 		s.current, r.repolice[s] = current, true
 		t.redefine(s, r)
 	}
+	t.refreshGrants(s, r)
 	t.refreshPods(s, r)
 	endpoints := s.listEndpoints(t.state)
 	changed := changedKeys(s.endpoints, endpoints)
@@ -228,6 +232,7 @@ func (t *Table) relink(s *service, r *round, now time.Time) {
 			uses[use{to.target, at.node, to.listen.Name}] = true
 		}
 	}
+	s.eachGateway(func(node string, g *state.Grant) { uses[use{s, node, g.PortName}] = true })
 	for path := range s.named {
 		unlist(t.namers, path, s)
 	}

@@ -30,6 +30,7 @@ type View struct {
 
 type unsent struct {
 	snapshot, hosts, sequence bool
+	grants                    bool
 	services                  map[*service]bool
 	endpoints                 map[*service]map[string]bool
 	policies, peers           map[string]bool
@@ -106,6 +107,9 @@ func (v *View) Take() *link.Network {
 	if news.hosts {
 		m.Hosts = hostList(slices.Concat(t.hosts, v.control))
 	}
+	if news.grants || news.snapshot {
+		m.Grants = t.served(v.node)
+	}
 	if news.snapshot {
 		news.services, news.policies = map[*service]bool{}, map[string]bool{}
 		maps.Copy(news.services, t.public)
@@ -133,7 +137,7 @@ func (v *View) Take() *link.Network {
 	for pod := range news.policies {
 		v.tellPolicy(m, pod)
 	}
-	if !news.hosts && !news.sequence && len(m.Peers)+len(m.Services)+len(m.Endpoints)+len(m.Policies) == 0 {
+	if !news.hosts && !news.grants && !news.sequence && len(m.Peers)+len(m.Services)+len(m.Endpoints)+len(m.Policies) == 0 {
 		return nil
 	}
 	return m

@@ -46,6 +46,8 @@ func (s *Server) deleteNamespace(c call, _ api.None) (api.None, error) {
 			return api.Errorf(api.Invalid, "the namespace %s always exists, and cannot be deleted", n.Name)
 		case len(n.Workloads)+len(n.Secrets) > 0:
 			return api.Errorf(api.Conflict, "the namespace %s is not empty (workloads: %d, secrets: %d); delete those first", n.Name, len(n.Workloads), len(n.Secrets))
+		case len(n.Grants) > 0:
+			return api.Errorf(api.Conflict, "the namespace %s has grants; revoke those first", n.Name)
 		}
 		cluster.RemoveNamespace(n)
 		return nil

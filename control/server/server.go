@@ -102,6 +102,7 @@ func (s *Server) Handler() http.Handler {
 	serve(s, api.CreateJoinToken, s.createJoinToken)
 	s.serveControls()
 	s.serveBackups()
+	s.serveGrants()
 
 	s.handle(pattern(api.GetSpecSchema.Endpoint), document(schemas.SpecSchema))
 	s.handle(pattern(api.GetOpenAPI.Endpoint), document(schemas.OpenAPI))

@@ -37,6 +37,7 @@ func Load(from Source, now time.Time) (*State, error) {
 		each(from, kindImage, func(_ string, i *Image) { s.Images[i.Resolved.Digest] = i }),
 		each(from, kindNode, func(_ string, n *Node) { s.AddNode(n, now) }),
 		each(from, kindNamespace, func(_ string, n *Namespace) { s.AddNamespace(n) }),
+		scan(from, kindGrant, "", s.loadGrant),
 		scan(from, kindSecret, "", func(_ string, secret *Secret) error {
 			n := s.Namespaces[secret.Namespace]
 			if n == nil {

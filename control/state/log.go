@@ -75,7 +75,8 @@ func (g *Log) key(c chunk) string {
 
 // Log finds a workload's log. One that has no record yet is empty, and must not be changed.
 func (s *State) Log(namespace, name string) *Log {
-	return cmp.Or(s.Logs[WorkloadPath(namespace, name)], &Log{Namespace: namespace, Workload: name})
+	floor := s.Cluster.Restore.SequenceFloor
+	return cmp.Or(s.Logs[WorkloadPath(namespace, name)], &Log{Namespace: namespace, Workload: name, Dropped: floor, Last: floor})
 }
 
 func (s *State) openLog(w *Workload) *Log {

@@ -50,7 +50,7 @@ func (s *State) TakeAddress() (address netip.Addr, _ error) {
 	services := s.Cluster.ServiceSubnet
 	if !nextFree(&s.Cluster.NextAddress, 1<<(32-services.Bits())-2, func(i int) bool {
 		address = offset(services.Addr(), i+1)
-		return s.addressed[address] == nil
+		return s.addressed[address] == nil && s.grantAt[address] == nil
 	}) {
 		return address, api.Errorf(api.Conflict, "the cluster's service subnet %s has room for no more than its %d workloads; delete one first", services, len(s.addressed))
 	}

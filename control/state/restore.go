@@ -1,6 +1,7 @@
 package state
 
 import (
+	"iter"
 	"math"
 	"time"
 
@@ -8,6 +9,7 @@ import (
 
 	"github.com/zero/zero/control/store"
 	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/spec"
 )
 
 // An old store cannot know which numbers were given out after it, so they all leap further than any can
@@ -16,6 +18,9 @@ const (
 	numbersPerSecond   = 1_000
 	sequencesPerSecond = 100_000
 )
+
+// HeldReason is why nothing happens while control is held.
+const HeldReason = "control's store is an old one, so pods run on and nothing changes; see `zero backup confirm`"
 
 // Restore is what is kept of the last time that the store was found to be an old one.
 type Restore struct {
@@ -34,6 +39,8 @@ type Restore struct {
 type Rejoining struct {
 	// Unchecked means that the node is told nothing until its pods have been compared with the store's.
 	Unchecked bool `json:"unchecked,omitzero"`
+	// Readmitted means that it joined after the store's time.
+	Readmitted bool `json:"readmitted,omitzero"`
 	// Strays are the units, by pod, of the pods that it runs and the store does not know. Such a unit gets no other pod meanwhile.
 	Strays map[string]string `json:"strays,omitempty"`
 
@@ -50,7 +57,15 @@ func (s *State) Hold(reason string, asOf time.Time, epoch int64, now time.Time) 
 	r.Held, r.Reason, r.AsOf, r.Epoch = true, reason, asOf.UTC(), epoch
 	seconds := max(now.Sub(asOf).Seconds(), 0)
 	r.Floor = s.highestNumber() + int(math.Ceil(seconds*numbersPerSecond))
+	s.leapLogs(int(math.Ceil(seconds * sequencesPerSecond)))
 	s.SetCluster(s.Cluster)
+	for w := range s.workloads() {
+		// Any instant until now may have had its run.
+		if w.Kind == spec.CronJob && now.After(w.ScheduledUntil) {
+			w.ScheduledUntil = now.UTC()
+			s.SaveWorkload(w)
+		}
+	}
 	for _, n := range s.Nodes {
 		n.Rejoining = Rejoining{Unchecked: true}
 		s.put(kindNode, n.Name, n)
@@ -63,12 +78,40 @@ func (s *State) highestNumber() int {
 	for _, counters := range s.counters {
 		note(counters)
 	}
-	for _, n := range s.Namespaces {
-		for _, w := range n.Workloads {
-			note(w.Counters)
+	for w := range s.workloads() {
+		note(w.Counters)
+		for _, u := range w.Units {
+			highest = max(highest, u.Generation)
 		}
 	}
 	return highest
+}
+
+func (s *State) workloads() iter.Seq[*Workload] {
+	return func(yield func(*Workload) bool) {
+		for _, n := range s.Namespaces {
+			for _, w := range n.Workloads {
+				if !yield(w) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// leapLogs drops every event, so that a reader is told that some are gone, and never given a gap.
+func (s *State) leapLogs(by int) {
+	s.closeChunks()
+	floor := &s.Cluster.Restore.SequenceFloor
+	for _, g := range s.Logs {
+		*floor = max(*floor, g.Last)
+	}
+	*floor += by
+	for _, g := range s.Logs {
+		s.trim(g, func(chunk) bool { return true })
+		g.Dropped, g.Last = *floor, *floor
+		s.SaveLog(g)
+	}
 }
 
 // SetStrays stores the pods of a node that the store does not know.

@@ -45,6 +45,8 @@ type State struct {
 	dirty    map[*Workload]bool
 	changes  Changes
 
+	grantsOf   map[string][]*Grant // by a workload's path
+	grantAt    map[netip.Addr]*Grant
 	strayUnits map[string]string // nil until it is needed
 }
 
@@ -87,6 +89,7 @@ func New() *State {
 		Namespaces: map[string]*Namespace{}, Nodes: map[string]*Node{}, Tokens: map[string]Token{},
 		Tags: map[string]Tag{}, Images: map[string]*Image{}, counters: map[string]Counters{},
 		Logs: map[string]*Log{}, KeepEvents: KeepEvents, openLogs: map[*Log]bool{},
+		grantsOf: map[string][]*Grant{}, grantAt: map[netip.Addr]*Grant{},
 		addressed: map[netip.Addr]*Workload{}, public: map[spec.Port]*Workload{},
 		daemons: map[*Workload]bool{}, waiting: map[*Workload]bool{}, dirty: map[*Workload]bool{},
 	}
@@ -107,6 +110,7 @@ type Namespace struct {
 	CreatedAt time.Time `json:"created_at"`
 
 	Workloads map[string]*Workload `json:"-"`
+	Grants    map[string]*Grant    `json:"-"`
 	// Secrets holds each name's kept versions, oldest first.
 	Secrets map[string][]*Secret `json:"-"`
 
@@ -116,6 +120,7 @@ type Namespace struct {
 // AddNamespace stores a new namespace.
 func (s *State) AddNamespace(n *Namespace) {
 	n.Workloads, n.Secrets, n.pinners = map[string]*Workload{}, map[string][]*Secret{}, map[string]map[*Workload]bool{}
+	n.Grants = map[string]*Grant{}
 	s.Namespaces[n.Name] = n
 	s.put(kindNamespace, n.Name, n)
 }

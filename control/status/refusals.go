@@ -66,7 +66,9 @@ func refusedName(s *state.State, caller *state.Workload, name string) api.Refusa
 			target = nil // such as go.dev beside a workload named dev
 		}
 	}
-	switch {
+	switch g := s.Namespaces[caller.Namespace].Grants[rest]; {
+	case g != nil && g.Accepted():
+		return refusedGrant(caller, g, name, link.Port{})
 	case target != nil && len(labels) <= 2:
 		return refusedWorkload(caller, target, name, link.Port{})
 	case len(labels) > 1 && !internal:
@@ -84,6 +86,8 @@ func refusedAddress(s *state.State, caller *state.Workload, address netip.Addr, 
 	}
 	refusal := api.Refusal{To: at(address.String())}
 	switch target := s.WorkloadAt(address); {
+	case s.GrantAt(address) != nil:
+		return refusedGrant(caller, s.GrantAt(address), at(s.GrantAt(address).Name), port)
 	case target != nil && port.Number == 0:
 		refusal.Advice = "workloads are reached by TCP and UDP alone"
 	case target != nil:
@@ -102,6 +106,16 @@ func refusedAddress(s *state.State, caller *state.Workload, address netip.Addr, 
 		refusal.Connect = fmt.Sprintf(`{"cidr": "%s/32", "ports": [{"port": %d, "protocol": %q}]}`, address, port.Number, port.Protocol)
 	}
 	return refusal
+}
+
+func refusedGrant(caller *state.Workload, g *state.Grant, to string, port link.Port) api.Refusal {
+	switch {
+	case g.Caller.Namespace != caller.Namespace || g.Caller.Workload != caller.Name:
+		return api.Refusal{To: to, Advice: fmt.Sprintf("the grant %s is for the workload %s alone", g.Name, g.Caller.Workload)}
+	case port.Number != 0 && port != link.Port{Protocol: spec.TCP, Number: g.Port}:
+		return api.Refusal{To: to, Advice: fmt.Sprintf("the grant %s is for the port %d/tcp alone", g.Name, g.Port)}
+	}
+	return api.Refusal{To: to, Connect: fmt.Sprintf(`{"grant": %q}`, g.Name)}
 }
 
 func isNode(s *state.State, address netip.Addr) bool {

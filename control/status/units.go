@@ -55,6 +55,8 @@ func unitState(s *state.State, u *state.Unit) (api.UnitState, string) {
 		return api.UnitFailed, u.Run.Failure
 	case u.Stopped != "" && !pod.Live():
 		return api.UnitStopped, stoppedReason(u)
+	case s.Cluster.Restore.Held:
+		return api.UnitPending, state.HeldReason
 	case pod == nil && u.Run == nil && u.Unplaced == nil:
 		return api.UnitPending, "waiting for a node to be chosen"
 	case pod == nil && u.Unplaced != nil:

@@ -21,6 +21,8 @@ func Workload(s *state.State, w *state.Workload, now time.Time) api.Status {
 		}
 	}
 	switch {
+	case s.Cluster.Restore.Held:
+		t.State, t.Reason = api.WorkloadStalled, state.HeldReason
 	case w.Deleting:
 		t.Wanted = 0
 		t.State, t.Reason = api.WorkloadDeleting, cmp.Or(t.lost, t.waiting)

@@ -39,7 +39,9 @@ type Restore struct {
 	Gone []RestoredPod `json:"gone"`
 	// Silent are the nodes that have yet to say what they run.
 	Silent []string `json:"silent"`
-	// Digest stands for Stops and Silent.
+	// Readmitted are the nodes that joined after AsOf.
+	Readmitted []string `json:"readmitted"`
+	// Digest stands for Stops, Silent and Readmitted.
 	Digest string `json:"digest,omitzero"`
 }
 
@@ -50,10 +52,12 @@ type RestoredPod struct {
 	Node     string `json:"node"`
 	Pod      string `json:"pod"`
 	Revision int    `json:"revision"`
+	// Protected means that it is allocated or busy.
+	Protected bool `json:"protected,omitzero"`
 }
 
 // RestoreConfirmation accepts what a Restore showed.
 type RestoreConfirmation struct {
-	// Digest is the Restore's. If more would be stopped by now, the answer is 409.
+	// Digest is the Restore's. If other pods would be stopped by now, the answer is 409.
 	Digest string `json:"digest"`
 }

@@ -47,6 +47,8 @@ type Life struct {
 	// Answered is the last generation that was offered, and Taken the last that the pod's files have shown.
 	Answered int `json:"answered,omitzero"`
 	Taken    int `json:"taken,omitzero"`
+	// Claim is the one that the pod holds. Only a session's first report has it, for a control whose restored store does not.
+	Claim *Claim `json:"claim,omitzero"`
 	// Draining is the reason in state.json, and stays after the pod has ended.
 	Draining string    `json:"draining,omitzero"`
 	Deadline time.Time `json:"deadline,omitzero"`

@@ -24,6 +24,8 @@ type Network struct {
 	Endpoints map[string]map[string]*Endpoint `json:"endpoints,omitempty"`
 	// Policies are those of the node's pods, by pod id. One comes no later than its pod's assignment.
 	Policies map[string]*Policy `json:"policies,omitempty"`
+	// Grants, unless nil, lists all that the node is a gateway for.
+	Grants []GrantServed `json:"grants,omitzero"`
 }
 
 // Ranges are a cluster's addresses. They never change.
@@ -81,9 +83,10 @@ type Policy struct {
 	// Accepts are the only ports at which the pod is reached.
 	Accepts []Accept `json:"accepts,omitempty"`
 	// Reaches holds the connects to workloads that exist and admit this one.
-	Reaches  []Reach `json:"reaches,omitempty"`
-	Internet bool    `json:"internet,omitzero"`
-	CIDRs    []CIDR  `json:"cidrs,omitempty"`
+	Reaches  []Reach       `json:"reaches,omitempty"`
+	Internet bool          `json:"internet,omitzero"`
+	CIDRs    []CIDR        `json:"cidrs,omitempty"`
+	Grants   []GrantCalled `json:"grants,omitempty"`
 }
 
 // Port is a port number with its protocol.

@@ -5,8 +5,11 @@ import (
 	"fmt"
 )
 
-// PositionParameter is the query parameter of SessionPath in which an agent gives the latest Position that it has seen.
-const PositionParameter = "seen"
+// In these query parameters of SessionPath an agent gives what a restored store may lack: the latest Position that it has seen, and its subnet.
+const (
+	PositionParameter = "seen"
+	SubnetParameter   = "subnet"
+)
 
 // Position is a point in the history of control's store.
 type Position struct {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/zero/zero/schemas/strict"
 )
@@ -40,17 +41,20 @@ func (c *checker) exposure(listens []Listen) {
 func (c *checker) connects(connects []Connect) {
 	for i, connect := range connects {
 		field, hasPort := strict.Index("pod.connects", i), connect.Port != PortRef{}
-		c.oneOf(field, []string{"workload", "internet", "cidr"}, connect.Workload != "", connect.Internet, connect.CIDR != "")
+		c.oneOf(field, []string{"workload", "internet", "cidr", "grant"}, connect.Workload != "", connect.Internet, connect.CIDR != "", connect.Grant != "")
 		c.needs(field+".namespace", connect.Namespace != "", "workload", connect.Workload != "")
 		c.needs(field+".port", hasPort, "workload; a cidr takes ports", connect.Workload != "")
 		c.needs(field+".ports", len(connect.Ports) > 0, "cidr; a workload takes port", connect.CIDR != "")
-		for _, name := range [][2]string{{".workload", connect.Workload}, {".namespace", connect.Namespace}, {".port", connect.Port.Name}} {
+		for _, name := range [][2]string{{".workload", connect.Workload}, {".namespace", connect.Namespace}, {".port", connect.Port.Name}, {".grant", connect.Grant}} {
 			if name[1] != "" {
 				c.name(field+name[0], name[1])
 			}
 		}
 		if connect.Workload != "" && !hasPort {
 			c.fault(field+".port", "required", "name the port of the workload's listens that this pod reaches")
+		}
+		if connect.Grant != "" && slices.ContainsFunc(connects, func(other Connect) bool { return other.Workload == connect.Grant }) {
+			c.fault(field+".grant", "unique", "the pod also connects to a workload of this name; accept the grant under another")
 		}
 		if connect.CIDR != "" {
 			c.cidr(field+".cidr", connect.CIDR)

@@ -13,7 +13,7 @@ type Public struct {
 	PerUnit bool `json:"per_unit,omitzero"`
 }
 
-// Connect is something that a pod may reach. It has one of workload, internet and cidr.
+// Connect is something that a pod may reach. It has one of workload, internet, cidr and grant.
 type Connect struct {
 	// Workload is reached by its name, and one of its units by KEY.WORKLOAD.
 	Workload string `json:"workload,omitzero"`
@@ -27,6 +27,8 @@ type Connect struct {
 	CIDR string `json:"cidr,omitzero" jsonschema:"maxLength=64"`
 	// Ports narrows cidr. Default: every port and protocol.
 	Ports []Port `json:"ports,omitempty" jsonschema:"minItems=1,maxItems=64"`
+	// Grant is the name under which another cluster's grant was accepted. The pod dials that name.
+	Grant string `json:"grant,omitzero"`
 }
 
 // Port is a port number with its protocol.

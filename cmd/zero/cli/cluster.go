@@ -118,13 +118,14 @@ func (a *app) node() *cobra.Command {
 		row:    nodeRow,
 	}, func(l api.Nodes) []api.Node { return l.Nodes })
 	var ttl duration
+	var standby bool
 	join := a.online(&cobra.Command{
 		Use:   "join-token",
 		Short: "Create a token with which nodes join",
 		Example: `  zero node join-token
   zero node join-token --ttl 10m`,
 	}, func(ctx context.Context, _ []string) error {
-		created, err := client.Call(ctx, a.control, api.CreateJoinToken, client.At(), api.NewJoinToken{TTLSeconds: ttl.seconds()})
+		created, err := client.Call(ctx, a.control, api.CreateJoinToken, client.At(), api.NewJoinToken{Control: standby, TTLSeconds: ttl.seconds()})
 		if err == nil {
 			a.result(created, "%s", created.Token)
 			a.note(plain, "Until %s, a machine joins with:", timestamp(created.ExpiresAt))
@@ -133,7 +134,8 @@ func (a *app) node() *cobra.Command {
 		return err
 	})
 	join.Flags().Var(&ttl, "ttl", "how long it lasts, such as 10m or 2d (default: 1h)")
-	return noun("node", "List, label, drain and forget nodes, and let new ones join", list, a.nodeLabel(), a.nodeDrain(), a.nodeUndrain(), a.nodeForget(), join)
+	join.Flags().BoolVar(&standby, "control", false, "make it for one standby control process instead")
+	return noun("node", "List, label, drain and forget nodes, and let new ones join", list, a.nodeLabel(), a.nodeDrain(), a.nodeUndrain(), a.nodeForget(), join, a.nodeControls())
 }
 
 func nodeRow(node api.Node) []string {
