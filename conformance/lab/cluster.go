@@ -31,6 +31,8 @@ type ClusterOptions struct {
 	ControlFlags []string
 	// Nodes holds each node's further flags. They are named n1, n2 and so on.
 	Nodes [][]string
+	// PostgreSQL puts control's store there, and lets the cluster have standbys.
+	PostgreSQL bool
 	// MTU is that of the links between hosts. Default: 1500.
 	MTU int
 	// Prepare is a shell script that runs on each node before its agent.
@@ -42,6 +44,11 @@ type Cluster struct {
 	*Zero
 	Nodes   []*Node
 	options ClusterOptions
+
+	// Database and Controls are set if the store is PostgreSQL.
+	Database *Database
+	Controls []*ControlProcess
+	database string
 }
 
 // Node is one of a cluster's. As a Zero, it is the node's host.
@@ -60,6 +67,9 @@ func StartCluster(t T, options ClusterOptions) *Cluster {
 		Options: Options{Host: host, Flags: append([]string{"--listen", ControlAddress + ":7443"}, options.ControlFlags...)},
 		Dir:     filepath.Join(host.Dir, "zero"), owner: t,
 	}, t}}
+	if options.PostgreSQL {
+		c.shareStore()
+	}
 	c.StartControl()
 	for _, flags := range options.Nodes {
 		c.Join(flags...)
@@ -71,7 +81,11 @@ func StartCluster(t T, options ClusterOptions) *Cluster {
 }
 
 // For is the same cluster, reporting to a subtest.
-func (c *Cluster) For(t T) *Cluster { return &Cluster{c.Zero.For(t), c.Nodes, c.options} }
+func (c *Cluster) For(t T) *Cluster {
+	same := *c
+	same.Zero = c.Zero.For(t)
+	return &same
+}
 
 // StartControl starts control again after it was killed, and waits until it answers.
 func (c *Cluster) StartControl() {

@@ -84,6 +84,11 @@ func (z *Zero) launch(verb string) {
 // connect waits for the client's config.
 func (z *Zero) connect() {
 	z.t.Helper()
+	z.Client = z.newClient()
+}
+
+func (z *Zero) newClient() *client.Client {
+	z.t.Helper()
 	var config api.ClientConfig
 	dev := *z.dev
 	dev.t = z.t
@@ -94,10 +99,10 @@ func (z *Zero) connect() {
 		}
 		return json.Unmarshal(text, &config)
 	})
-	var err error
-	z.Client, err = client.New(config)
+	made, err := client.New(config)
 	z.must(err)
-	z.Client.HTTP().Transport.(*http.Transport).DialContext = z.Host.Dial
+	made.HTTP().Transport.(*http.Transport).DialContext = z.Host.Dial
+	return made
 }
 
 // Stop interrupts zero dev, as Ctrl-C does, and waits for it to exit with success.

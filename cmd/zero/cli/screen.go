@@ -149,9 +149,9 @@ func (s *screen) table(header string, rows [][]string) {
 
 func stateStyle(state string) style {
 	switch state {
-	case "ready", "succeeded", "scheduled", "running":
+	case "ready", "succeeded", "scheduled", "running", "active":
 		return green
-	case "stalled", "failed", "lost", "silent":
+	case "stalled", "failed", "lost", "silent", "broken", "away":
 		return red
 	case "stopped", "drained":
 		return plain
