@@ -25,6 +25,7 @@ var specRequirements = []struct{ requirement, tests string }{
 	{"… their image, arguments, variables, user and limits", "conformance/e2e.TestRedisRunsAsItsImagesUser conformance/e2e.TestAPodIsConfined"},
 	{"… their probes and how they stop", "conformance/e2e.TestContainersStartInOrderAndStopInReverse conformance/e2e.TestALivenessFailureRestartsAndAForcedKillSaysWhy"},
 	{"… the ports that the pod listens on", "control.TestServiceFromApplyToDelete"},
+	{"… what it connects to", "conformance/e2e.TestTheNetworkOfThreeNodes"},
 	{"… files, scratch and the reaction to changed files", "conformance/e2e.TestEachReactionToAChangeOfFiles conformance/e2e.TestAPodIsConfined"},
 	{"… secret versions and the restart policy", "conformance/e2e.TestSecretsReachThePodAndNoDisk agent/pod.TestResults control.TestEndedServicePods"},
 	{"replicas, spread and rollout are settings", "control.TestLabelsSpreadAndDaemons control/reconcile.TestRolloutsKeepTheirBoundsAndConverge"},

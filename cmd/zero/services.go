@@ -119,6 +119,9 @@ func (r *portRange) Set(text string) error {
 	if _, err := fmt.Sscanf(text, "%d-%d", &r.First, &r.Last); err != nil || r.String() != text || r.First < 1 || r.First > r.Last || r.Last > 65535 {
 		return errors.New("give the first and the last port, such as 20000-29999")
 	}
+	if r.First <= 60999 && r.Last >= 32768 {
+		return errors.New("the ports 32768 to 60999 are those of the machine's outgoing connections; choose a range clear of them")
+	}
 	return nil
 }
 

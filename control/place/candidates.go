@@ -52,7 +52,7 @@ func (g *group) take(content *state.Content) *state.Node {
 
 // gather looks at each node once, so that placing many pods does not look at them all for each.
 func (p *Placer) gather(nodes map[string]*state.Node, content *state.Content) (groups []*group) {
-	byDomain := map[string]*group{}
+	byDomain := map[state.Domain]*group{}
 	for _, n := range nodes {
 		if !n.Connected || n.Draining && !p.daemon || !n.Matches(p.settings.Nodes) || lacksImage(n, content) != nil {
 			continue

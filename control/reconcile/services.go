@@ -192,4 +192,10 @@ func (p *pass) leastNeeded(units []*state.Unit) []*state.Unit {
 	return units
 }
 
-func (p *pass) domain(n *state.Node) string { return cmp.Or(n.Domain(p.w.Settings.Spread), n.Name) }
+func (p *pass) domain(n *state.Node) string {
+	if len(p.w.Settings.Spread) == 0 {
+		return n.Name
+	}
+	domain := n.Domain(p.w.Settings.Spread)
+	return domain.Region + "/" + domain.Zone
+}

@@ -42,6 +42,7 @@ type Node struct {
 	Leaving  Usage `json:"-"`
 
 	leased map[uint16]bool
+	domain Domain
 }
 
 // Mesh is how a node is reached.
@@ -56,12 +57,25 @@ func (n *Node) PublicAddress() netip.Addr {
 	return cmp.Or(n.Mesh.PublicAddress, n.Mesh.Endpoint.Addr())
 }
 
-// Domain names the values that the node has for some labels.
-func (n *Node) Domain(labels []string) (domain string) {
-	for _, label := range labels {
-		domain += n.Labels[label] + "/"
+// Domain is the values of the labels that units can be spread over.
+type Domain struct{ Region, Zone string }
+
+// Domain is the node's, with only the labels that a spread names.
+func (n *Node) Domain(spread []string) (domain Domain) {
+	for _, label := range spread {
+		if label == "region" {
+			domain.Region = n.domain.Region
+		} else {
+			domain.Zone = n.domain.Zone
+		}
 	}
 	return domain
+}
+
+// store also copies the spread labels out, since placement reads them of every node.
+func (s *State) store(n *Node) {
+	n.domain = Domain{n.Labels["region"], n.Labels["zone"]}
+	s.put(kindNode, n.Name, n)
 }
 
 // Usage is room on a node.
@@ -86,7 +100,7 @@ func (n *Node) Matches(labels map[string]string) bool {
 func (s *State) AddNode(n *Node, now time.Time) {
 	n.Units, n.leased, n.SilentSince = map[string]*Unit{}, map[uint16]bool{}, now
 	s.Nodes[n.Name] = n
-	s.put(kindNode, n.Name, n)
+	s.store(n)
 }
 
 // Node finds a node.
@@ -106,7 +120,7 @@ func (s *State) RemoveNode(n *Node) {
 
 // SaveNode stores a node's changed fields.
 func (s *State) SaveNode(n *Node) {
-	s.put(kindNode, n.Name, n)
+	s.store(n)
 	s.changes.Nodes = append(s.changes.Nodes, n.Name)
 	s.TouchNode(n)
 }

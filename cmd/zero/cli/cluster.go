@@ -13,6 +13,7 @@ import (
 
 	"github.com/zero/zero/control/client"
 	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
 )
 
 // remove calls a route that deletes something at once.
@@ -124,6 +125,9 @@ func (a *app) node() *cobra.Command {
 			a.result(created, "%s", created.Token)
 			a.note(plain, "Until %s, a machine joins with:", timestamp(created.ExpiresAt))
 			a.note(plain, "  sudo %s", created.Command)
+			if token, _ := link.ParseToken(created.Token); strings.HasPrefix(token.URL, "https://127.") {
+				a.note(yellow, "Control's address is %s, which no other machine reaches; start `zero control` with --listen or --advertise.", token.URL)
+			}
 		}
 		return err
 	})
