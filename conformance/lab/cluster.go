@@ -54,7 +54,8 @@ type Node struct {
 func StartCluster(t T, options ClusterOptions) *Cluster {
 	t.Helper()
 	host := NewHost(t)
-	Shell(t, host, fmt.Sprintf(`ip link add %s type bridge; ip address add %s/24 dev %[1]s; ip link set %[1]s up
+	// Without an address of its own, the bridge would take another as ports come and go, and nodes would send to the old one.
+	Shell(t, host, fmt.Sprintf(`ip link add %s address 02:00:00:00:00:01 type bridge; ip address add %s/24 dev %[1]s; ip link set %[1]s up
 		ip address add %[3]s/32 dev lo; ip address add %s/32 dev lo`, Bridge, ControlAddress, InternetAddress, PrivateAddress))
 	c := &Cluster{options: options, Zero: &Zero{&instance{
 		Options: Options{Host: host, Flags: append([]string{"--listen", ControlAddress + ":7443"}, options.ControlFlags...)},
