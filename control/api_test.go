@@ -2,7 +2,6 @@ package control_test
 
 import (
 	"bytes"
-	"context"
 	"encoding/base64"
 	"io"
 	"io/fs"
@@ -195,13 +194,8 @@ func TestStartIsRefusedRatherThanLosingAnything(t *testing.T) {
 	c, other := newCluster(t), newCluster(t)
 	c.setSecret("db", "x")
 	refusal := func(config control.Config) string {
-		ctx, cancel := context.WithCancel(c.ctx)
-		defer cancel()
-		config.Dir, config.Ready = c.dir, cancel
-		if err := control.Run(ctx, config); err != nil {
-			return err.Error()
-		}
-		return "it started"
+		config.Dir = c.dir
+		return started(c.ctx, config)
 	}
 	contains(t, refusal(control.Config{}), "another control service")
 	c.stop()

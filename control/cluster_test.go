@@ -31,6 +31,7 @@ type cluster struct {
 	testing.TB
 	ctx    context.Context
 	dir    string
+	store  string
 	config api.ClientConfig
 	client *client.Client
 	stop   func()

@@ -128,9 +128,8 @@ func (p *process) open(ctx context.Context, term *store.Term) (s *server.Server,
 	})
 }
 
-// bootstrap makes what every cluster has. The admin token lasts until it is revoked or, with SQLite, until ClientFile lacks it.
+// bootstrap makes what every cluster has. The admin token lasts until it is revoked.
 func (p *process) bootstrap(ctx context.Context, s *server.Server, fresh state.Cluster) error {
-	held := auth.Hash([]byte(readClientFile(p.dir).Token))
 	err := s.Engine.Write(ctx, func(cluster *state.State, at state.Moment) error {
 		if cluster.Cluster.ID == "" {
 			fresh.ID = at.NewID()
@@ -138,7 +137,7 @@ func (p *process) bootstrap(ctx context.Context, s *server.Server, fresh state.C
 			cluster.AddNamespace(&state.Namespace{ID: at.NewID(), Name: spec.DefaultNamespace, CreatedAt: at.Now.UTC()})
 		}
 		for _, token := range cluster.Tokens {
-			if token.Sealed != nil && (s.Shared || token.Hash == held) {
+			if token.Sealed != nil {
 				return nil
 			}
 		}

@@ -86,9 +86,5 @@ func Restore(ctx context.Context, config Config, path string) (manifest backup.M
 	if err := backup.Restore(bufio.NewReader(file), term, p.store.Shared(), p.images, vault); err != nil {
 		return manifest, errors.Join(context.Cause(ctx), err)
 	}
-	if err := p.openKeys(ctx); err != nil {
-		return manifest, err
-	}
-	// With the admin token in its file, control keeps that token, and clients need no new one.
-	return manifest, p.writeClientFile(ctx, nil)
+	return manifest, nil
 }

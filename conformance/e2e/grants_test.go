@@ -176,6 +176,7 @@ func TestAGrantLetsOneWorkloadOfAnotherClusterReachOnePort(t *testing.T) {
 		}
 	})
 	t.Run("revocation", func(t *testing.T) {
+		open := talk(t, shop, "billing:5000")
 		contains(t, succeeds(t, owner, "grant", "revoke", "for-shop"), "Revoked")
 		reset(t, open, nil)
 		conn, err := shop.Dial(t.Context(), "tcp", "billing:5000")

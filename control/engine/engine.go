@@ -5,6 +5,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"maps"
 	"strconv"
@@ -63,6 +64,8 @@ type Engine struct {
 	versions int
 	// outdated has the state loaded afresh once this batch is committed.
 	outdated bool
+	// deposed answers every change once the store has another writer.
+	deposed error
 }
 
 type request struct {
@@ -85,8 +88,8 @@ func New(from Store) (*Engine, error) {
 	return e, e.load()
 }
 
-// load starts from what is stored. What agents had reported is gone with the old state, so their sessions end, and they report afresh.
-func (e *Engine) load() (err error) {
+// unload ends what depends on the state. What agents had reported is gone with it, so their sessions end, and they report afresh.
+func (e *Engine) unload() {
 	for name, feed := range e.feeds {
 		close(feed.ended)
 		delete(e.feeds, name)
@@ -95,8 +98,14 @@ func (e *Engine) load() (err error) {
 		close(e.reloaded)
 	}
 	e.alarms, e.reloaded = alarms{}, make(chan struct{})
-	defer e.watchers.notifyAll()
 	e.outdated = false
+	e.watchers.notifyAll()
+}
+
+// load starts from what is stored.
+func (e *Engine) load() (err error) {
+	e.unload()
+	defer e.watchers.notifyAll()
 	if e.state, err = state.Load(e.store, time.Now()); err == nil {
 		e.tokens.Store(new(maps.Clone(e.state.Tokens)))
 		e.routes = routing.New(e.state, time.Now())
@@ -149,6 +158,9 @@ func (e *Engine) gather(first *request) []*request {
 func (e *Engine) step(batch []*request) error {
 	e.mutex.Lock()
 	defer e.mutex.Unlock()
+	if e.deposed != nil {
+		return e.deposed
+	}
 	if e.state == nil && !e.reload() {
 		return errUnloaded
 	}
@@ -162,6 +174,11 @@ func (e *Engine) step(batch []*request) error {
 	objects, err := changes.Objects()
 	if err == nil && len(objects) > 0 {
 		err = e.store.Commit(objects)
+	}
+	if errors.Is(err, store.ErrLost) {
+		e.unload()
+		e.state, e.deposed = nil, api.Errorf(api.Unavailable, "%v; try again", err)
+		return e.deposed
 	}
 	if err != nil {
 		slog.Error("control cannot write its store", "error", err)

@@ -51,6 +51,9 @@ func observe(s *state.State, u *state.Unit, status link.PodStatus, now time.Time
 	} else {
 		s.Touch(u.Workload)
 	}
+	// An allocation that this confirms is answered with the unit's address, which a control that has just started lacks.
+	wasReady := u.Pod.Status.Ready
+	u.Pod.Status = status
 	observeLife(s, u, status, now)
 	status.Life.Events, status.Life.Claim, status.Unit = nil, nil, ""
 	switch pod := u.Pod; {
@@ -58,7 +61,7 @@ func observe(s *state.State, u *state.Unit, status link.PodStatus, now time.Time
 		s.EndPod(u, status, now)
 	case status.Ready:
 		pod.WasReady, u.Losses = true, 0
-	case pod.Status.Ready:
+	case wasReady:
 		pod.UnreadySince = now
 	}
 	u.Pod.Status = status

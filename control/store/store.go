@@ -9,6 +9,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/zero/zero/schemas/api"
 )
 
 // Format is the version of the tables and of the values in them.
@@ -141,7 +143,7 @@ func (r Reader) Get(kind, key string) (value []byte, err error) {
 	if errors.Is(err, sql.ErrNoRows) {
 		return nil, nil
 	}
-	return value, err
+	return value, unreadable(err)
 }
 
 // Scan visits the objects of a kind whose keys have a prefix, in the order of their keys. visit must not keep the value.
@@ -170,7 +172,7 @@ func (r Reader) Dump(visit func(Object) error) error {
 func (r Reader) each(query statement, visit func() error, columns ...any) error {
 	rows, err := r.db.QueryContext(r.ctx, query.sql, query.args...)
 	if err != nil {
-		return err
+		return unreadable(err)
 	}
 	defer rows.Close()
 	for rows.Next() {
@@ -181,7 +183,14 @@ func (r Reader) each(query statement, visit func() error, columns ...any) error 
 			return err
 		}
 	}
-	return rows.Err()
+	return unreadable(rows.Err())
+}
+
+func unreadable(err error) error {
+	if err == nil {
+		return nil
+	}
+	return api.Errorf(api.Unavailable, "control cannot read its store: %v; try again", err)
 }
 
 // Found stores an object unless there is one already. It needs no term, since it changes nothing that anyone has read.

@@ -1,0 +1,139 @@
+package control_test
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/zero/zero/conformance/lab"
+	"github.com/zero/zero/control"
+	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/control/store"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
+)
+
+func (c *cluster) backUp() []byte {
+	body := must(c.client.Open(c.ctx, api.CreateBackup.Endpoint, client.At(), nil))
+	defer body.Close()
+	return must(io.ReadAll(body))
+}
+
+func (c *cluster) restore(backup []byte, config control.Config) error {
+	file := filepath.Join(c.TempDir(), "backup")
+	c.check(os.WriteFile(file, backup, 0o600))
+	return failure(control.Restore(c.ctx, config, file))
+}
+
+// started says why control does not start, if it does not.
+func started(ctx context.Context, config control.Config) string {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	config.Ready = cancel
+	if err := control.Run(ctx, config); err != nil {
+		return err.Error()
+	}
+	return "it started"
+}
+
+func TestARestoreIsRefusedRatherThanLosingAnything(t *testing.T) {
+	c, other := newCluster(t), newCluster(t)
+	c.setSecret("db", "not-in-the-backup")
+	backup, key := c.backUp(), filepath.Join(c.dir, "secrets.key")
+	for _, hidden := range [][]byte{[]byte("not-in-the-backup"), []byte("PRIVATE KEY"), []byte(c.config.Token), bytes.Split(must(os.ReadFile(key)), []byte("\n"))[1]} {
+		equal(t, "sight of "+string(hidden), bytes.Contains(backup, hidden), false)
+	}
+	config := control.Config{Dir: filepath.Join(t.TempDir(), "new"), KeyFile: key}
+	contains(t, c.restore(backup, control.Config{Dir: config.Dir}).Error(), "does not hold the secrets' key")
+	contains(t, c.restore(backup, control.Config{Dir: config.Dir, KeyFile: filepath.Join(other.dir, "secrets.key")}).Error(), "needs another key")
+	contains(t, c.restore([]byte("words"), config).Error(), "not a backup")
+	contains(t, c.restore(bytes.Replace(backup, []byte(`"format":1`), []byte(`"format":2`), 1), config).Error(), "has format 2")
+	contains(t, c.restore(bytes.Replace(backup, []byte(`"name":"db"`), []byte(`"name":"dc"`), 1), config).Error(), "damaged")
+	for _, length := range []int{1024, len(backup) / 2, len(backup) - 2048} {
+		contains(t, c.restore(backup[:length], config).Error(), "cut short")
+	}
+	_, err := os.Stat(config.Dir)
+	equal(t, "a refused restore has left nothing", os.IsNotExist(err), true)
+	contains(t, c.restore(backup, control.Config{Dir: c.dir}).Error(), "another control service")
+	c.stop()
+	contains(t, c.restore(backup, control.Config{Dir: c.dir}).Error(), "overwrites nothing")
+
+	// This is what a restore leaves when it is killed.
+	c.check(os.Mkdir(config.Dir, 0o700))
+	objects := must(store.OpenSQLite(c.ctx, filepath.Join(config.Dir, "zero.db")))
+	c.check(must(objects.Lead(c.ctx, nil)).Commit([]store.Object{{Kind: "restoring", Value: []byte("true")}, {Kind: "unit", Key: "half", Value: []byte("{}")}}))
+	objects.Close()
+	contains(t, started(c.ctx, config), "has not finished")
+	c.check(c.restore(backup, config))
+	contains(t, started(c.ctx, config), "it started")
+}
+
+func TestEachRestoreOfABackupLeapsPastTheLast(t *testing.T) {
+	c := newCluster(t)
+	last := c.deploy(workload{}).Revision
+	var backup []byte
+	var writing sync.WaitGroup
+	writing.Go(func() { backup = c.backUp() })
+	for _, args := range []string{"a", "b", "c"} {
+		last = c.deploy(workload{container: `"args": ["` + args + `"]`}).Revision
+	}
+	writing.Wait()
+	key := must(os.ReadFile(filepath.Join(c.dir, "secrets.key")))
+	for range 2 {
+		c.stop()
+		c.dir = t.TempDir()
+		c.check(os.WriteFile(filepath.Join(c.dir, "secrets.key"), key, 0o600))
+		c.check(c.restore(backup, control.Config{Dir: c.dir}))
+		c.start()
+		revision := c.deploy(workload{container: `"args": ["restored"]`}).Revision
+		if revision <= last {
+			t.Fatalf("the revision %d follows %d", revision, last)
+		}
+		last = revision
+		c.refused(failure(client.Get(c.ctx, c.client, api.GetRevision, in("web", "5"))), api.NotFound)
+	}
+}
+
+func TestAStandbyNeedsBothATokenAndTheStore(t *testing.T) {
+	database := lab.StartDatabase(t, lab.NewHost(t))
+	newStore := func() string { return database.URL(database.Create(t), database.Dir) }
+	shared, plain := newStore(), newCluster(t)
+	token := func(c *cluster, standby bool) (string, error) {
+		made, err := client.Call(c.ctx, c.client, api.CreateJoinToken, client.At(), api.NewJoinToken{Control: standby})
+		return made.Token, err
+	}
+	plain.refused(failure(token(plain, true)), api.Conflict, "need PostgreSQL")
+	plain.stop()
+	contains(t, started(t.Context(), control.Config{Dir: plain.dir, Store: shared}), "holds a SQLite store")
+
+	c := &cluster{TB: t, ctx: t.Context(), dir: t.TempDir(), store: shared}
+	c.start()
+	standby := control.Config{Dir: t.TempDir(), Store: shared}
+	contains(t, started(c.ctx, standby), "secrets.key is missing", "join-token --control")
+	standby.JoinToken = must(token(c, false))
+	contains(t, started(c.ctx, standby), "not for a control process")
+	standby.JoinToken = must(token(c, true))
+	secret := must(link.ParseToken(standby.JoinToken)).Secret
+	c.refused(failure(c.join(secret, "node", newKey())), api.Unauthorized)
+	c.refused(failure(client.Call(c.ctx, c.withToken(""), api.Route[link.Join, link.Key]{Endpoint: api.Endpoint{Method: "POST", Path: link.KeyPath}}, client.At(), link.Join{Secret: secret})), api.Forbidden)
+	contains(t, started(c.ctx, control.Config{Dir: t.TempDir(), Store: newStore(), JoinToken: standby.JoinToken}), "no cluster to join")
+	contains(t, started(c.ctx, standby), "it started")
+	contains(t, started(c.ctx, standby), "it started")
+	contains(t, started(c.ctx, control.Config{Dir: t.TempDir(), Store: shared, JoinToken: standby.JoinToken}), "used up")
+	contains(t, started(c.ctx, control.Config{Dir: standby.Dir}), "--store")
+	contains(t, started(c.ctx, control.Config{Dir: standby.Dir, Store: newStore()}), "the store is empty")
+	contains(t, control.FinalBackup(c.ctx, standby, io.Discard).Error(), "stop them all first")
+
+	controls := must(client.Get(c.ctx, c.client, api.ListControls, client.At())).Controls
+	lab.Eventually(t, func() error {
+		if urls := must(link.ParseToken(must(token(c, false)))).URLs; len(controls) != 2 || !slices.Contains(urls, controls[1].URL) {
+			return api.Errorf(api.Unavailable, "a join token has %v of %v", urls, controls)
+		}
+		return nil
+	})
+}
