@@ -74,6 +74,10 @@ func TestSelectorsAndAnEmptyPool(t *testing.T) {
 	must(client.Call(c.ctx, c.client, api.StartUnit, in("web", "keyed"), api.UnitStart{WaitSeconds: 30}))
 	onB := c.units("web")[3]
 	must(client.Call(c.ctx, c.client, api.UpdateUnit, in("web", onB.Key), api.UnitChange{Labels: api.LabelChanges{"map": new("dust")}}))
+	for _, value := range []string{`{}`, `""`, `null`} {
+		shown := must(client.Call(c.ctx, c.client, api.UpdateUnit, in("web", "keyed"), api.UnitChange{UserData: jsontext.Value(value)}))
+		equal(t, "user data", string(shown.UserData), value)
+	}
 	choose := func(selector api.Selector) (api.Allocation, error) {
 		return c.allocate("", api.NewAllocation{Selector: selector})
 	}

@@ -187,6 +187,8 @@ func (w *Worker) receiveSignal(ctx context.Context, said unit.Said) (unit.Signal
 		w.afterStep = func(err error) {
 			if shown = w.contract.shown; err != nil {
 				err = api.Errorf(api.Unavailable, "the signal could not be journalled; send it again")
+			} else if w.contract.socket == nil {
+				err = api.Errorf(api.Conflict, "the pod has ended")
 			}
 			done <- err
 		}

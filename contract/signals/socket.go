@@ -83,7 +83,7 @@ func Serve(path string, first unit.SignalResponse, receive Receiver) (*Socket, e
 // Close ends the socket and its connections.
 func (s *Socket) Close() {
 	s.listener.Close()  // now, since it unlinks the path and Serve may not have begun
-	go s.server.Close() //nolint:errcheck // it waits for the accepting loop, which may be pacing a flood
+	go s.server.Close() // it waits for the accepting loop, which may be pacing a flood
 }
 
 // Show sets what GET /state answers, and returns it with its version. One goroutine may call it.

@@ -65,9 +65,9 @@ func Leave(w *state.Workload, ask *state.Ask) (left bool) {
 	return left
 }
 
-// try reports whether the ask has been answered, or waits only for a node's confirmation.
+// try reports whether the ask is over, or waits only for a node's confirmation.
 func try(s *state.State, w *state.Workload, ask *state.Ask, at state.Moment) bool {
-	if ask.Key != "" && repeat(s, w, ask) {
+	if ask.Gone() || ask.Key != "" && repeat(s, w, ask) {
 		return true
 	}
 	if err := w.CheckAlive(); err != nil {

@@ -103,6 +103,11 @@ func (p *pass) replace(units []*state.Unit) {
 	p.retire(units, stopRollout)
 }
 
+// givenUp reports whether a live pod no longer counts toward max, since its node is silent.
+func (p *pass) givenUp(u *state.Unit) bool {
+	return p.node(u).Abandoned || u.Retiring && p.node(u).Lost
+}
+
 // fill adds spares, of the current revision or of a fallback, as far as max and the surge allow.
 func (p *pass) fill(missing, wanted, fallback int) {
 	if missing <= 0 {
@@ -110,7 +115,7 @@ func (p *pass) fill(missing, wanted, fallback int) {
 	}
 	all, unheld, surge := 0, 0, 0
 	for _, u := range p.units(func(u *state.Unit) bool {
-		return isMember(u) && !(u.Pod.Live() && (p.node(u).Abandoned || u.Retiring && p.node(u).Lost))
+		return isMember(u) && (!u.Pod.Live() || !p.givenUp(u))
 	}) {
 		if all++; isSpare(u) || !u.Protected() && p.isOld(u) {
 			unheld++

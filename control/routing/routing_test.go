@@ -249,6 +249,13 @@ func TestChangesAddUpToASnapshot(t *testing.T) {
 					w.decide()
 				}
 			},
+			"stop a unit": func(t *rapid.T) {
+				namespace, name, _ := strings.Cut(pick(t, paths), "/")
+				if workload, err := w.s.Workload(namespace, name); err == nil && len(workload.Units) > 0 {
+					_ = reconcile.Stop(w.s, workload.Units[0], nil)
+					w.decide()
+				}
+			},
 			"progress": func(t *rapid.T) { w.progress(pick(t, names)) },
 			"hear":     func(t *rapid.T) { w.hear(w.nodes[pick(t, names)]) },
 			"check":    func(*rapid.T) { w.check() },

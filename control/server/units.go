@@ -163,10 +163,10 @@ type outcome struct {
 }
 
 // newAsk makes an ask that is answered on a channel, once what the answer says is durable.
-func newAsk(in api.NewAllocation) (*state.Ask, <-chan outcome) {
+func newAsk(ctx context.Context, in api.NewAllocation) (*state.Ask, <-chan outcome) {
 	answered := make(chan outcome, 1)
 	return &state.Ask{
-		NewAllocation: in, Patient: in.WaitSeconds > 0,
+		NewAllocation: in, Patient: in.WaitSeconds > 0, Gone: func() bool { return ctx.Err() != nil },
 		Grant: func(cluster *state.State, u *state.Unit, receipt state.Receipt) {
 			granted := api.Allocation{Allocation: receipt.Allocation, Ended: receipt.Ended, Unit: api.Unit{ID: receipt.UnitID, Key: receipt.UnitKey}}
 			if u != nil {
@@ -181,7 +181,7 @@ func newAsk(in api.NewAllocation) (*state.Ask, <-chan outcome) {
 var errAskCut = api.Errorf(api.Unavailable, "control could not see the allocation through; send the request again, with the same %s", api.IdempotencyHeader)
 
 func (s *Server) allocate(c call, in api.NewAllocation) (api.Allocation, error) {
-	ask, answered := newAsk(in)
+	ask, answered := newAsk(c.Context(), in)
 	key := c.Header.Get(api.IdempotencyHeader)
 	if len(key) > maxIdempotencyKeyBytes {
 		return api.Allocation{}, api.Errorf(api.Invalid, "an %s has %d bytes at most", api.IdempotencyHeader, maxIdempotencyKeyBytes)
@@ -213,7 +213,7 @@ func (s *Server) allocate(c call, in api.NewAllocation) (api.Allocation, error) 
 	// endWait has a waiting ask take a last look, or, if its caller has gone, only leave.
 	endWait := func() {
 		_ = s.Engine.Write(context.WithoutCancel(c.Context()), func(cluster *state.State, at state.Moment) error {
-			if ask.Patient = false; cluster == asked && allocate.Leave(w, ask) && c.Context().Err() == nil {
+			if ask.Patient = false; cluster == asked && allocate.Leave(w, ask) {
 				allocate.Ask(cluster, w, ask, at)
 			}
 			return nil

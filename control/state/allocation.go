@@ -37,7 +37,9 @@ type Ask struct {
 	Patient bool
 	// Avoid names the nodes that have left a claim of this ask unanswered.
 	Avoid []string
-	// Grant and Refuse answer it. One of them is called, once.
+	// Gone reports whether the caller has left, after which no unit is claimed for it.
+	Gone func() bool
+	// Grant and Refuse answer it, once at most.
 	Grant  func(*State, *Unit, Receipt)
 	Refuse func(*State, error)
 	// Place is its place in the workload's queue, while it waits.
