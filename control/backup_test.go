@@ -111,7 +111,7 @@ func TestAStandbyNeedsBothATokenAndTheStore(t *testing.T) {
 	plain.stop()
 	contains(t, started(t.Context(), control.Config{Dir: plain.dir, Store: shared}), "holds a SQLite store")
 
-	c := &cluster{TB: t, ctx: t.Context(), dir: t.TempDir(), store: shared}
+	c := &cluster{TB: t, ctx: t.Context(), dir: t.TempDir(), settings: control.Config{Store: shared}}
 	c.start()
 	standby := control.Config{Dir: t.TempDir(), Store: shared}
 	contains(t, started(c.ctx, standby), "secrets.key is missing", "join-token --control")

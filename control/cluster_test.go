@@ -31,7 +31,6 @@ type cluster struct {
 	testing.TB
 	ctx    context.Context
 	dir    string
-	store  string
 	config api.ClientConfig
 	client *client.Client
 	stop   func()

@@ -124,7 +124,7 @@ func (p *process) open(ctx context.Context, term *store.Term) (s *server.Server,
 	patience.Lost, patience.Abandoned = cmp.Or(config.SilentAfter, patience.Lost), cmp.Or(config.LostAfter, patience.Abandoned)
 	return s, s.Engine.Read(func(cluster *state.State) error {
 		s.Addresses = ownAddresses(ctx, append([]string{p.url}, cluster.Cluster.Controls...))
-		return checkRanges(config, cluster.Cluster)
+		return nil
 	})
 }
 

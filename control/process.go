@@ -110,6 +110,9 @@ func openProcess(ctx context.Context, config Config) (*process, error) {
 	if err == nil {
 		listener.Close() // only the active process listens: that is how clients find it
 		p.url = "https://" + address
+		err = p.checkRanges(ctx)
+	}
+	if err == nil {
 		err = p.openKeys(ctx)
 	}
 	if err != nil {
@@ -120,6 +123,11 @@ func openProcess(ctx context.Context, config Config) (*process, error) {
 		p.config.Ready = sync.OnceFunc(config.Ready)
 	}
 	return p, nil
+}
+
+func (p *process) checkRanges(ctx context.Context) error {
+	cluster, err := state.ReadCluster(p.store.Reader(ctx))
+	return cmp.Or(err, checkRanges(p.config, cluster))
 }
 
 func (p *process) close() {
@@ -144,7 +152,7 @@ func (p *process) run(ctx context.Context) error {
 		switch {
 		case ctx.Err() != nil:
 			return nil
-		case !errors.Is(err, store.ErrLost) || !p.store.Shared():
+		case !p.store.Shared() || !errors.Is(err, store.ErrLost) && !api.Is(err, api.Unavailable):
 			return err
 		}
 		slog.Warn("stepping down; pods go on", "cause", err)
@@ -161,11 +169,7 @@ func (p *process) hold(ctx context.Context, term *store.Term) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(term.Context(), cancel)()
-	err := p.lead(ctx, term)
-	if err != nil { // it may be how a lost connection first showed
-		return cmp.Or(term.Prove(), err)
-	}
-	return context.Cause(term.Context())
+	return cmp.Or(p.lead(ctx, term), context.Cause(term.Context()))
 }
 
 // guarded keeps a process that was held up from taking connections before it knows that it is still the active one.

@@ -69,20 +69,24 @@ func (k *kubernetesSide) prepareClaims() func(int) error {
 
 func allocations(t *trial) {
 	claim := t.side.(allocator).prepareClaims()
-	each := max(1, t.Claims/t.Pool)
-	burst := func(each int) {
+	t.claimRate(claim, 5) // opens the connections
+	for range t.rounds {
+		t.rest()
+		t.record("allocate", t.claimRate(claim, t.Claims/t.Pool))
+	}
+}
+
+// claimRate has every caller make some claims, and gives how many were made a second.
+func (t *trial) claimRate(claim func(caller int) error, each int) float64 {
+	each = max(1, each)
+	return float64(each*t.Pool) * 1000 / milliseconds(func() {
 		t.parallel(t.Pool, 0, t.Pool, func(caller int) (err error) {
 			for i := 0; i < each && err == nil; i++ {
 				err = claim(caller)
 			}
 			return err
 		})
-	}
-	burst(min(each, 5)) // opens the connections
-	for range t.rounds {
-		t.rest()
-		t.record("allocate", float64(each*t.Pool)*1000/milliseconds(func() { burst(each) }))
-	}
+	})
 }
 
 // steady sends requests on a schedule, whatever has become of the earlier ones, and times each from when it was due.

@@ -75,6 +75,19 @@ var experiments = []experiment{
 	{orchestrators, allocations, []row{
 		{name: "allocate", title: "Allocations, {pool} callers", unit: perSecond, timesBetter: map[string]float64{kubernetes: 3}, atLeast: 1500},
 	}},
+	{[]string{zero}, stores, []row{
+		{name: "allocate-postgresql", title: "Allocations on PostgreSQL, {pool} callers", unit: perSecond},
+		{name: "allocate-stores", title: "That over the same on SQLite", unit: times, atLeast: 0.5},
+	}},
+	{[]string{zero}, takeover, []row{
+		{name: "takeover-death", title: "Control's death to a standby's first allocation", unit: ms, atMost: 2000},
+		{name: "takeover-hang", title: "Control's hang to a standby's first allocation", unit: ms, atMost: 10_000},
+	}},
+	{[]string{zero}, fleet, []row{
+		{name: "fleet-memory", title: "Control's peak memory, {nodes} nodes of 100 units", unit: mib, atMost: 1024},
+		{name: "fleet-p99", title: "A single call among those, p99", unit: ms, atMost: 50},
+		{name: "fleet-reconnect", title: "Control's restart until all of them are back", unit: ms, atMost: 15_000},
+	}},
 	{[]string{zero}, steady, []row{
 		{name: "allocate-p50", title: "Allocation at 200 a second, median", unit: ms},
 		{name: "allocate-p99", title: "Allocation at 200 a second, p99", unit: ms, atMost: 10},

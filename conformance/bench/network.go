@@ -39,11 +39,14 @@ func helloSpec(name string, replicas int, port int) spec.Spec {
 	}}
 }
 
-// startCluster gives control the image, and a way to apply specs.
-func (t *trial) startCluster(nodes int) (*lab.Cluster, *zeroSide) {
+func (t *trial) startCluster(nodes int) (*lab.Cluster, *zeroSide) { return t.startStore(nodes, false) }
+
+// startStore gives control the image, and a way to apply specs.
+func (t *trial) startStore(nodes int, postgreSQL bool) (*lab.Cluster, *zeroSide) {
 	c := lab.StartCluster(t, lab.ClusterOptions{
-		Nodes:   slices.Repeat([][]string{{"--oci-runtime", t.ociRuntime}}, nodes),
-		Prepare: "if mountpoint -q /sys/fs/cgroup/unified; then umount /sys/fs/cgroup/unified; fi",
+		PostgreSQL: postgreSQL,
+		Nodes:      slices.Repeat([][]string{{"--oci-runtime", t.ociRuntime}}, nodes),
+		Prepare:    "if mountpoint -q /sys/fs/cgroup/unified; then umount /sys/fs/cgroup/unified; fi",
 	})
 	z := &zeroSide{t: t, zero: c.Zero}
 	z.pushHello()

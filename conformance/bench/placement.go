@@ -35,20 +35,8 @@ const (
 // placement applies services to a real control, and times until simulated nodes have been sent all their pods.
 func placement(t *trial) {
 	c, _ := t.startCluster(0)
-	var config api.ClientConfig
-	text, err := os.ReadFile(c.ConfigFile())
-	t.must(errors.Join(err, json.Unmarshal(text, &config)))
-	token, err := link.ParseToken(lab.Call(c.Zero, api.CreateJoinToken, client.At(), api.NewJoinToken{}).Token)
-	t.must(err)
 	assigned := make(chan int, t.Nodes)
-	t.parallel(t.Clients, 0, t.Nodes, func(i int) error { return t.simulate(c, config, token, i, assigned) })
-	c.Eventually(func() error {
-		list, err := client.Get(t.ctx, c.Client, api.ListNodes, client.At())
-		if slices.ContainsFunc(list.Nodes, func(n api.Node) bool { return n.State != api.NodeReady }) {
-			return errors.New("a simulated node is not ready")
-		}
-		return err
-	})
+	t.joinSimulated(c, func(number int, control *client.Client) error { return t.countPods(control, number, assigned) })
 	for round := range t.rounds {
 		plans := make([]api.Plan, max(1, t.Nodes*unitsPerNode/unitsPerWorkload))
 		for i := range plans {
@@ -79,19 +67,42 @@ func placement(t *trial) {
 	}
 }
 
-// simulate joins a node that runs nothing, and counts the pods that it is sent.
-func (t *trial) simulate(c *lab.Cluster, config api.ClientConfig, token link.Token, number int, assigned chan<- int) error {
-	certificate, err := t.join(c, link.Join{Secret: token.Secret, Name: fmt.Sprint("node-", number), Labels: map[string]string{
-		"region": fmt.Sprint("r", number%3), "zone": fmt.Sprint("z", number%9),
-	}})
-	if err != nil {
+// joinSimulated joins nodes that run nothing, has a function connect each, and waits until all are ready.
+func (t *trial) joinSimulated(c *lab.Cluster, connect func(number int, control *client.Client) error) {
+	var config api.ClientConfig
+	text, err := os.ReadFile(c.ConfigFile())
+	t.must(errors.Join(err, json.Unmarshal(text, &config)))
+	token, err := link.ParseToken(lab.Call(c.Zero, api.CreateJoinToken, client.At(), api.NewJoinToken{}).Token)
+	t.must(err)
+	t.parallel(t.Clients, 0, t.Nodes, func(number int) error {
+		certificate, err := t.join(c, link.Join{Secret: token.Secret, Name: fmt.Sprint("node-", number), Labels: map[string]string{
+			"region": fmt.Sprint("r", number%3), "zone": fmt.Sprint("z", number%9),
+		}})
+		if err != nil {
+			return err
+		}
+		node, err := client.New(api.ClientConfig{URL: config.URL, CA: config.CA}, certificate)
+		if err != nil {
+			return err
+		}
+		node.HTTP().Transport.(*http.Transport).DialContext = c.Host.Dial
+		return connect(number, node)
+	})
+	t.awaitNodes(c)
+}
+
+func (t *trial) awaitNodes(c *lab.Cluster) {
+	c.Eventually(func() error {
+		list, err := client.Get(t.ctx, c.Client, api.ListNodes, client.At())
+		if slices.ContainsFunc(list.Nodes, func(n api.Node) bool { return n.State != api.NodeReady }) {
+			return errors.New("a simulated node is not ready")
+		}
 		return err
-	}
-	node, err := client.New(api.ClientConfig{URL: config.URL, CA: config.CA}, certificate)
-	if err != nil {
-		return err
-	}
-	node.HTTP().Transport.(*http.Transport).DialContext = c.Host.Dial
+	})
+}
+
+// countPods connects a node that counts the pods that it is sent.
+func (t *trial) countPods(node *client.Client, number int, assigned chan<- int) error {
 	conn, err := node.Dial(t.ctx, link.SessionPath)
 	if err != nil {
 		return err
@@ -104,14 +115,18 @@ func (t *trial) simulate(c *lab.Cluster, config api.ClientConfig, token link.Tok
 			}
 		}
 	}()
-	report, err := json.Marshal(link.Report{
+	report, err := json.Marshal(firstReport(number))
+	return errors.Join(err, conn.Write(t.ctx, websocket.MessageText, report))
+}
+
+func firstReport(number int) link.Report {
+	return link.Report{
 		Host: &api.Host{Architecture: runtime.GOARCH, MemoryMiB: 1 << 16, MaxPods: 1000},
 		Network: &link.NetworkStatus{
 			PublicKey: base64.StdEncoding.EncodeToString(fmt.Appendf(nil, "%32d", number)),
 			Endpoint:  netip.AddrPortFrom(netip.MustParseAddr(lab.ControlAddress), uint16(1+number)),
 		},
-	})
-	return errors.Join(err, conn.Write(t.ctx, websocket.MessageText, report))
+	}
 }
 
 func (t *trial) join(c *lab.Cluster, request link.Join) (certificate tls.Certificate, err error) {

@@ -23,3 +23,9 @@ func ReadAdminToken(from Source) (sealed []byte, err error) {
 	})
 	return sealed, err
 }
+
+// ReadCluster is zero for a new store.
+func ReadCluster(from Source) (cluster Cluster, err error) {
+	err = each(from, kindCluster, func(_ string, stored *Cluster) { cluster = *stored })
+	return cluster, err
+}

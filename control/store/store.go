@@ -143,7 +143,7 @@ func (r Reader) Get(kind, key string) (value []byte, err error) {
 	if errors.Is(err, sql.ErrNoRows) {
 		return nil, nil
 	}
-	return value, unreadable(err)
+	return value, unavailable(err)
 }
 
 // Scan visits the objects of a kind whose keys have a prefix, in the order of their keys. visit must not keep the value.
@@ -172,7 +172,7 @@ func (r Reader) Dump(visit func(Object) error) error {
 func (r Reader) each(query statement, visit func() error, columns ...any) error {
 	rows, err := r.db.QueryContext(r.ctx, query.sql, query.args...)
 	if err != nil {
-		return unreadable(err)
+		return unavailable(err)
 	}
 	defer rows.Close()
 	for rows.Next() {
@@ -183,14 +183,14 @@ func (r Reader) each(query statement, visit func() error, columns ...any) error 
 			return err
 		}
 	}
-	return unreadable(rows.Err())
+	return unavailable(rows.Err())
 }
 
-func unreadable(err error) error {
+func unavailable(err error) error {
 	if err == nil {
 		return nil
 	}
-	return api.Errorf(api.Unavailable, "control cannot read its store: %v; try again", err)
+	return api.Errorf(api.Unavailable, "control cannot reach its store: %v; try again", err)
 }
 
 // Found stores an object unless there is one already. It needs no term, since it changes nothing that anyone has read.
@@ -214,7 +214,7 @@ const memberMemory = 7 * 24 * time.Hour
 func (s *Store) Announce(ctx context.Context, url, claim string) error {
 	_, err := s.db.ExecContext(ctx, `INSERT INTO members VALUES ($1, $2, $3) ON CONFLICT (url) DO UPDATE SET seen = excluded.seen, claim = excluded.claim`,
 		url, time.Now().UnixMilli(), claim)
-	return err
+	return unavailable(err)
 }
 
 // Members lists those that have been seen lately, in the order of their URLs.

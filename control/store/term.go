@@ -68,9 +68,6 @@ func (s *Store) Lead(ctx context.Context, waiting func() error) (*Term, error) {
 	t.Reader, t.end = s.Reader(lasting), end
 	if err := t.begin(ctx); err != nil {
 		t.Close()
-		if _, garbled := errors.AsType[*json.SemanticError](err); s.Shared() && !garbled {
-			err = fmt.Errorf("%w: %w", ErrLost, err)
-		}
 		return nil, err
 	}
 	if s.Shared() {
@@ -85,7 +82,7 @@ func (t *Term) begin(ctx context.Context) error {
 	defer cancel()
 	var last record
 	if err := t.db.QueryRowContext(ctx, `SELECT epoch, commits, written FROM leadership`).Scan(&last.Epoch, &last.Commits, &last.Written); err != nil {
-		return err
+		return unavailable(err)
 	}
 	if err := t.store.Reader(ctx).Scan(KindTerm, "", func(_ string, value []byte) error {
 		t.earlier = append(t.earlier, record{})
@@ -110,7 +107,7 @@ func (t *Term) begin(ctx context.Context) error {
 		statements = append(statements, do(removeObject, KindTerm, key(t.earlier[0])))
 	}
 	t.proven.Store(&now)
-	return t.writer.transact(ctx, statements)
+	return unavailable(t.writer.transact(ctx, statements))
 }
 
 // beat shows the standbys that this process is alive, and this process that it is still the writer.
@@ -138,14 +135,6 @@ func (t *Term) Check() error {
 		return nil
 	}
 	return t.prove(lease)
-}
-
-// Prove is Check by a transaction, whatever the time.
-func (t *Term) Prove() error {
-	if err := t.transact(nil); errors.Is(err, ErrLost) {
-		return err
-	}
-	return nil
 }
 
 // Context ends with the term, and has the reason as its cause.

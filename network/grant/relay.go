@@ -76,7 +76,9 @@ type flow struct {
 	cut     context.CancelFunc
 }
 
-func expired(end link.GrantEnd) bool { return !end.ExpiresAt.IsZero() && !time.Now().Before(end.ExpiresAt) }
+func expired(end link.GrantEnd) bool {
+	return !end.ExpiresAt.IsZero() && !time.Now().Before(end.ExpiresAt)
+}
 
 // Apply replaces the state, and cuts the connections that it no longer allows. A port is open only while a grant needs it.
 func (r *Relay) Apply(state State) error {
