@@ -38,6 +38,7 @@ func controlCommand() *cobra.Command {
 			if err := checkSubnets(config); err != nil {
 				return err
 			}
+			paceCollector()
 			return control.Run(cmd.Context(), cli.WithStore(config))
 		},
 	}

@@ -37,6 +37,15 @@ type disk map[[2]string][]byte
 
 func (d disk) Get(kind, key string) ([]byte, error) { return d[[2]string{kind, key}], nil }
 
+func (d disk) Pick(kind string, keys []string, visit func(string, []byte) error) error {
+	return d.Scan(kind, "", func(key string, value []byte) error {
+		if !slices.Contains(keys, key) {
+			return nil
+		}
+		return visit(key, value)
+	})
+}
+
 func (d disk) Keys(kind, prefix string, visit func(string) error) error {
 	return d.Scan(kind, prefix, func(key string, _ []byte) error { return visit(key) })
 }

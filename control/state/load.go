@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -18,6 +19,7 @@ import (
 type Source interface {
 	Get(kind, key string) ([]byte, error)
 	Scan(kind, prefix string, visit func(key string, value []byte) error) error
+	Pick(kind string, keys []string, visit func(key string, value []byte) error) error
 	Keys(kind, prefix string, visit func(key string) error) error
 }
 
@@ -66,25 +68,32 @@ func Load(from Source, now time.Time) (*State, error) {
 		}))
 	for _, w := range workloads {
 		slices.SortFunc(w.Units, func(a, b *Unit) int { return cmp.Compare(a.Order, b.Order) })
-		for number := range w.revisionsInUse() {
-			err = cmp.Or(err, s.loadRevision(from, w, number))
-		}
 	}
-	if err != nil {
+	if err = cmp.Or(err, s.loadRevisions(from, workloads)); err != nil {
 		return nil, fmt.Errorf("reading the store: %w", err)
 	}
 	s.TakeChanges()
 	return s, nil
 }
 
-func (s *State) loadRevision(from Source, w *Workload, number int) error {
-	pod, err := get[spec.Pod](from, kindContent, revisionKey(w.ID, number))
-	if err != nil {
-		return err
+// loadRevisions reads those that are in use.
+func (s *State) loadRevisions(from Source, workloads map[string]*Workload) error {
+	wanted := map[string]func(*Content){}
+	for _, w := range workloads {
+		for number := range w.revisionsInUse() {
+			wanted[revisionKey(w.ID, number)] = func(content *Content) { s.hold(w, number, content) }
+		}
 	}
-	content, err := NewContent(pod)
-	if err == nil {
-		s.hold(w, number, content)
+	err := from.Pick(kindContent, slices.Sorted(maps.Keys(wanted)), decoding(kindContent, func(key string, pod *spec.Pod) error {
+		content, err := NewContent(pod)
+		if err == nil {
+			wanted[key](content)
+			delete(wanted, key)
+		}
+		return err
+	}))
+	for key := range wanted {
+		return cmp.Or(err, fmt.Errorf("it has no %s %s", kindContent, key))
 	}
 	return err
 }
@@ -128,7 +137,11 @@ func each[T any](from Source, kind string, visit func(string, *T)) error {
 }
 
 func scan[T any](from Source, kind, prefix string, visit func(string, *T) error) error {
-	return from.Scan(kind, prefix, func(key string, value []byte) error {
+	return from.Scan(kind, prefix, decoding(kind, visit))
+}
+
+func decoding[T any](kind string, visit func(string, *T) error) func(string, []byte) error {
+	return func(key string, value []byte) error {
 		record := new(T)
 		err := json.Unmarshal(value, record)
 		if err == nil {
@@ -138,5 +151,5 @@ func scan[T any](from Source, kind, prefix string, visit func(string, *T) error)
 			return fmt.Errorf("%s %s: %w", kind, key, err)
 		}
 		return nil
-	})
+	}
 }

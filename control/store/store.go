@@ -8,6 +8,9 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/zero/zero/schemas/api"
@@ -160,6 +163,22 @@ func (r Reader) scan(column, kind, prefix string, visit func(key string, value [
 	var key, value sql.RawBytes
 	query := do(`SELECT key, `+column+` FROM objects WHERE kind = $1 AND key >= $2 AND key < $3 ORDER BY key`, kind, []byte(prefix), []byte(prefix+"\xff"))
 	return r.each(query, func() error { return visit(string(key), value) }, &key, &value)
+}
+
+// Pick visits those objects of a kind that have one of the keys, in few round trips. visit must not keep the value.
+func (r Reader) Pick(kind string, keys []string, visit func(key string, value []byte) error) error {
+	var key, value sql.RawBytes
+	for some := range slices.Chunk(keys, 256) {
+		args, places := []any{kind}, make([]string, len(some))
+		for i, key := range some {
+			args, places[i] = append(args, []byte(key)), "$"+strconv.Itoa(i+2)
+		}
+		query := do(`SELECT key, value FROM objects WHERE kind = $1 AND key IN (`+strings.Join(places, ", ")+`)`, args...)
+		if err := r.each(query, func() error { return visit(string(key), value) }, &key, &value); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Dump visits every object as it was at one instant, while commits go on. visit must not keep the value.

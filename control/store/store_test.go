@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -82,6 +83,14 @@ var suite = map[string]func(place){
 		r := p.open().Reader(p.Context())
 		p.expect(r, "thing", "a/", odd+"=\x00é a/B=2 a/b=7")
 		p.expect(r, "thing", "", "=4 a-c=3 "+odd+"=\x00é a/B=2 a/b=7")
+		picked := map[string]string{}
+		p.check(r.Pick("thing", append(make([]string, 300), odd, "a/x", "b"), func(key string, value []byte) error {
+			picked[key] = string(value)
+			return nil
+		}))
+		if !maps.Equal(picked, map[string]string{"": "4", odd: "\x00é"}) {
+			p.Fatalf("picked %q", picked)
+		}
 		if string(must(r.Get("thing", ""))) != "4" || must(r.Get("thing", "b")) != nil {
 			p.Fatal("Get disagrees with Scan")
 		}
