@@ -34,6 +34,7 @@ var specRequirements = []struct{ requirement, tests string }{
 	{"a pod's address and host user are assigned, not written", "conformance/e2e.TestNginxRunsWithHostIDsOfItsOwnAndLeavesNothing"},
 	{"planning pins tags and secrets, stores the pins and shows them", "control.TestTagMovedAndSecretRotatedAfterThePlan conformance/e2e.TestImagesArePulledFromARegistryAndCollected"},
 	{"people define workloads, secrets, namespaces and node labels", "control.TestSecretsInUseStay control.TestNamespacesKeepThingsApart conformance/e2e.TestLabellingANodeGivesItADaemon"},
+	{"… and cross-cluster grants", "conformance/e2e.TestAGrantLetsOneWorkloadOfAnotherClusterReachOnePort"},
 	{"there are no roles, and nothing extends the API", "control.TestEveryRouteIsServedAndNeedsAToken schemas/spec.TestRules"},
 	{"revisions are kept and never change", "control.TestRestartOfControlKeepsEverything control.TestRollbackIsANewRevisionAndLeavesSettings"},
 	{"a rollback is a new revision that names its source", "control.TestRollbackIsANewRevisionAndLeavesSettings control.TestARollbackCannotNameAFalseSource"},

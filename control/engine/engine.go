@@ -109,6 +109,9 @@ func (e *Engine) load() (err error) {
 	if e.state, err = state.Load(e.store, time.Now()); err == nil {
 		e.tokens.Store(new(maps.Clone(e.state.Tokens)))
 		e.routes = routing.New(e.state, time.Now())
+		for _, n := range e.state.Nodes {
+			n.SilentSince = time.Now() // none could be heard while a large state was loading
+		}
 	}
 	return err
 }
