@@ -47,13 +47,28 @@ func (z *zeroSide) prepareClaims() func(int) error {
 	}
 }
 
-// prepareClaims gives each caller an object of its own, so that no update ever conflicts.
+const serverDefinition = `{"metadata": {"name": "servers.example.com"}, "spec": {"group": "example.com", "scope": "Namespaced",
+	"names": {"plural": "servers", "kind": "Server"}, "versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema":
+	{"type": "object", "properties": {"data": {"type": "object", "properties": {"claim": {"type": "string"}, "match": {"type": "string"}}}}}}}]}}`
+
+// prepareClaims uses a custom resource, which is what a game server is to Agones.
 func (k *kubernetesSide) prepareClaims() func(int) error {
-	const path = "/api/v1/namespaces/default/configmaps"
+	const path = "/apis/example.com/v1/namespaces/default/servers"
+	_, err := k.call(http.MethodPost, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", serverDefinition)
+	k.t.must(err)
+	lab.Eventually(k.t, func() error {
+		_, err := k.call(http.MethodGet, path, "")
+		return err
+	})
+	return k.prepareUpdates(path, `"apiVersion": "example.com/v1", "kind": "Server"`)
+}
+
+// prepareUpdates gives each caller an object of its own, so that no update ever conflicts.
+func (k *kubernetesSide) prepareUpdates(path, kind string) func(int) error {
 	versions := make([]string, k.t.Pool)
 	write := func(method, path string, caller int) error {
-		answer, err := k.call(method, path, fmt.Sprintf(`{"metadata": {"name": "server-%d", "resourceVersion": %q}, "data": {"claim": %q, "match": %q}}`,
-			caller, versions[caller], rand.Text(), matchData))
+		answer, err := k.call(method, path, fmt.Sprintf(`{%s, "metadata": {"name": "server-%d", "resourceVersion": %q}, "data": {"claim": %q, "match": %q}}`,
+			kind, caller, versions[caller], rand.Text(), matchData))
 		var stored pod
 		if err == nil {
 			err = json.Unmarshal([]byte(answer), &stored)
@@ -68,7 +83,13 @@ func (k *kubernetesSide) prepareClaims() func(int) error {
 }
 
 func allocations(t *trial) {
-	claim := t.side.(allocator).prepareClaims()
+	claimRate(t, "allocate", t.side.(allocator).prepareClaims())
+	if k, ok := t.side.(*kubernetesSide); ok {
+		claimRate(t, "update-builtin", k.prepareUpdates("/api/v1/namespaces/default/configmaps", `"apiVersion": "v1", "kind": "ConfigMap"`))
+	}
+}
+
+func claimRate(t *trial, row string, claim func(caller int) error) {
 	each := max(1, t.Claims/t.Pool)
 	burst := func(each int) {
 		t.parallel(t.Pool, 0, t.Pool, func(caller int) (err error) {
@@ -81,7 +102,7 @@ func allocations(t *trial) {
 	burst(min(each, 5)) // opens the connections
 	for range t.rounds {
 		t.rest()
-		t.record("allocate", float64(each*t.Pool)*1000/milliseconds(func() { burst(each) }))
+		t.record(row, float64(each*t.Pool)*1000/milliseconds(func() { burst(each) }))
 	}
 }
 

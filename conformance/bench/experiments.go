@@ -74,6 +74,7 @@ var experiments = []experiment{
 	}},
 	{orchestrators, allocations, []row{
 		{name: "allocate", title: "Allocations, {pool} callers", unit: perSecond, timesBetter: map[string]float64{kubernetes: 3}, atLeast: 1500},
+		{name: "update-builtin", title: "The same updates of a built-in kind", unit: perSecond},
 	}},
 	{[]string{zero}, steady, []row{
 		{name: "allocate-p50", title: "Allocation at 200 a second, median", unit: ms},
