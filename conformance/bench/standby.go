@@ -39,13 +39,13 @@ func stores(t *trial) {
 	for _, postgreSQL := range []bool{false, true} {
 		_, z := t.startStore(1, postgreSQL)
 		claims = append(claims, z.prepareClaims())
-		t.claimRate(claims[len(claims)-1], 5) // opens the connections
+		t.burstRate(claims[len(claims)-1], 5) // opens the connections
 	}
 	for range t.rounds {
 		var rates []float64
 		for _, claim := range claims {
 			t.rest()
-			rates = append(rates, t.claimRate(claim, t.Claims/t.Pool))
+			rates = append(rates, t.burstRate(claim, t.Claims/t.Pool))
 		}
 		t.record("allocate-postgresql", rates[1])
 		t.record("allocate-stores", rates[1]/rates[0])
