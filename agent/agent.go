@@ -15,6 +15,7 @@ import (
 	"github.com/zero/zero/agent/journal"
 	"github.com/zero/zero/agent/keeper"
 	uplink "github.com/zero/zero/agent/link"
+	"github.com/zero/zero/agent/storage"
 	"github.com/zero/zero/agent/worker"
 	"github.com/zero/zero/contract/signals"
 	"github.com/zero/zero/runtime/containers"
@@ -167,6 +168,9 @@ func daemons(layout host.Layout) []host.Daemon {
 func (n *node) setUpHost(ctx context.Context) (err error) {
 	m, layout := n.machine, n.machine.Layout
 	if err := layout.SetUp(); err != nil {
+		return err
+	}
+	if m.Storage, err = storage.Open(layout, n.tools.Tools, n.link.ReportStorage); err != nil {
 		return err
 	}
 	host.RaiseLimits()

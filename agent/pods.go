@@ -47,6 +47,9 @@ func (n *node) apply(ctx context.Context, update link.Update) {
 			w.Withdraw()
 		}
 	}
+	if update.Operations != nil {
+		n.tasks.Go(n.machine.Storage.Apply(ctx, update.Operations))
+	}
 	for _, call := range update.Calls {
 		n.tasks.Go(func() error {
 			n.answer(ctx, call)
@@ -89,5 +92,5 @@ func (n *node) answer(ctx context.Context, call link.Call) {
 		slog.Warn("cannot answer a call", "pod", call.Pod, "error", err)
 		return
 	}
-	serve.Call(ctx, client.NewStream(conn), call, n.worker(call.Pod))
+	serve.Call(ctx, client.NewStream(conn), call, n.worker(call.Pod), n.machine.Storage)
 }

@@ -54,6 +54,7 @@ func (n *node) sweep(ctx context.Context) error {
 	return errors.Join(err,
 		// A pod's link goes with its network namespace, which is held here.
 		files.RemoveEntries(m.Layout.Volatile(host.Pods), func(id string) bool { return n.livePod(id) != nil }),
+		m.Storage.Sweep(func(id string) bool { return n.livePod(id) != nil }),
 		files.RemoveEntries(m.Layout.Stored(host.Logs), func(name string) bool { return n.worker(worker.PodOfLogDir(name)) != nil }),
 	)
 }

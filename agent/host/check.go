@@ -25,7 +25,7 @@ import (
 type Tools struct {
 	// OCIRuntimes are in order of preference.
 	OCIRuntimes []string
-	Mkfs        string
+	disk.Tools
 }
 
 // Check finds the tools, or says what the machine lacks and what to do. It changes nothing.
@@ -58,6 +58,7 @@ func Check(ociRuntime string) (Tools, error) {
 			tools.OCIRuntimes = append(tools.OCIRuntimes, path)
 		}
 	}
+	tools.Fsck, tools.Resize = findProgram("e2fsck"), findProgram("resize2fs")
 	switch tools.Mkfs = findProgram("mkfs.ext4"); {
 	case len(tools.OCIRuntimes) == 0 && ociRuntime != "":
 		return tools, fmt.Errorf("--oci-runtime names %s, which is not a program here: give the path of runc or crun", ociRuntime)
@@ -65,6 +66,8 @@ func Check(ociRuntime string) (Tools, error) {
 		return tools, errors.New("neither runc nor crun is installed: install one, as with apt install runc")
 	case tools.Mkfs == "":
 		return tools, errors.New("mkfs.ext4 is not installed: install it, as with apt install e2fsprogs")
+	case tools.Fsck == "" || tools.Resize == "":
+		return tools, errors.New("e2fsck or resize2fs is not installed: install both, as with apt install e2fsprogs")
 	}
 	return tools, nil
 }

@@ -64,6 +64,7 @@ func (l Layout) Shipped(name string) string { return filepath.Join(filepath.Dir(
 const (
 	Journal    = "journal"    // both
 	Logs       = "logs"       // stored
+	Volumes    = "volumes"    // both
 	Pods       = "pods"       // volatile
 	Temp       = "tmp"        // volatile
 	Containerd = "containerd" // both

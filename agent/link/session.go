@@ -32,6 +32,9 @@ type Link struct {
 	pods       map[string]link.PodStatus
 	unsent     map[string]bool
 	hostUnsent bool
+
+	storage       *link.Storage
+	storageUnsent bool
 }
 
 // New makes a link that has nothing to report yet.
@@ -41,6 +44,11 @@ func New() *Link {
 
 // ReportHost sets what control is told of the machine.
 func (l *Link) ReportHost(host api.Host) { l.change(func() { l.host, l.hostUnsent = host, true }) }
+
+// ReportStorage sets what control is told of the node's volumes.
+func (l *Link) ReportStorage(storage link.Storage) {
+	l.change(func() { l.storage, l.storageUnsent = &storage, true })
+}
 
 // ReportPod sets what control is told of a pod.
 func (l *Link) ReportPod(status link.PodStatus) {
@@ -76,6 +84,9 @@ func (l *Link) take(everything bool) (report link.Report) {
 	}
 	if everything || l.hostUnsent {
 		report.Host = new(l.host)
+	}
+	if everything || l.storageUnsent {
+		report.Storage, l.storageUnsent = l.storage, false
 	}
 	for pod := range l.unsent {
 		report.Pods = append(report.Pods, l.pods[pod])
@@ -139,7 +150,7 @@ func (l *Link) session(ctx context.Context, control *client.Client, apply func(l
 
 func (l *Link) send(ctx context.Context, conn *websocket.Conn) error {
 	for report := l.take(true); ; report = l.take(false) {
-		if report.Host != nil || report.Pods != nil {
+		if report.Host != nil || report.Storage != nil || report.Pods != nil {
 			// Reasons quote the machine and its pods, and one bad byte must not silence the node.
 			message, err := json.Marshal(report, jsontext.AllowInvalidUTF8(true))
 			if err == nil {

@@ -1,4 +1,4 @@
-// Package serve answers the calls that control relays: logs, exec and forward.
+// Package serve answers the calls that control relays: logs, exec, forward and volumes' archives.
 package serve
 
 import (
@@ -10,6 +10,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/zero/zero/agent/storage"
 	"github.com/zero/zero/agent/worker"
 	"github.com/zero/zero/control/client"
 	"github.com/zero/zero/runtime/containers"
@@ -30,7 +31,7 @@ type call struct {
 }
 
 // Call serves one call to its end. The pod is nil if the node does not have it.
-func Call(ctx context.Context, stream *client.Stream, request link.Call, pod *worker.Worker) {
+func Call(ctx context.Context, stream *client.Stream, request link.Call, pod *worker.Worker, volumes *storage.Storage) {
 	defer stream.Close()
 	serving, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -46,6 +47,8 @@ func Call(ctx context.Context, stream *client.Stream, request link.Call, pod *wo
 	var result api.Result
 	var err error
 	switch {
+	case request.Archive != nil:
+		err = volumes.Carry(serving, request.Archive.Operation, input, stream.Writer(serving, api.ChannelOutput))
 	case pod == nil:
 		err = api.Errorf(api.NotFound, "the pod is no longer on its node")
 	case request.Logs != nil:

@@ -111,7 +111,7 @@ func (s *site) binds(i int) (binds []containers.Bind) {
 	}
 	for m, mount := range c.Mounts {
 		binds = append(binds, containers.Bind{
-			Source: s.mountSource(i, m), Target: mount.Path, ReadOnly: mount.Scratch == "", NoExec: mount.HostPath != "" || mount.NodeLogs,
+			Source: s.mountSource(i, m), Target: mount.Path, ReadOnly: !mount.Writable(), NoExec: mount.HostPath != "" || mount.NodeLogs,
 		})
 	}
 	return binds

@@ -11,6 +11,7 @@ import (
 	"github.com/zero/zero/agent/host"
 	"github.com/zero/zero/agent/journal"
 	"github.com/zero/zero/agent/keeper"
+	"github.com/zero/zero/agent/storage"
 	"github.com/zero/zero/contract/dir"
 	"github.com/zero/zero/contract/signals"
 	"github.com/zero/zero/control/client"
@@ -34,6 +35,7 @@ type Machine struct {
 	Runtime *containers.Runtime
 	Images  *images.Store
 	Disks   *disk.Temporaries
+	Storage *storage.Storage
 	Keeper  *keeper.Client
 	Signals *signals.Watcher
 	// Control serves pushed images.

@@ -41,7 +41,15 @@ func (s *site) prepare(ctx context.Context, known secrets, tell func(progress st
 	parts.Go(s.makeSandbox)
 	parts.Go(func() error { return s.makeShared(ctx) })
 	parts.Go(func() error { return s.makePrivate(ctx, known) })
-	return parts.Wait()
+	var volumes map[string]string
+	parts.Go(func() (err error) {
+		volumes, err = s.attachVolumes(ctx, tell)
+		return err
+	})
+	if err := parts.Wait(); err != nil {
+		return err
+	}
+	return s.mapVolumes(volumes)
 }
 
 func (s *site) pull(ctx context.Context, c *spec.Container, known secrets, tell func(string)) error {
@@ -88,7 +96,7 @@ func (s *site) makeShared(ctx context.Context) error {
 		}
 	}
 	for name, scratch := range content.Scratch {
-		owner, err := s.owner(ctx, s.scratchOwner(name))
+		owner, err := s.owner(ctx, s.mounter(func(m spec.Mount) bool { return m.Scratch == name }))
 		if err != nil {
 			return err
 		}
@@ -106,11 +114,11 @@ func (s *site) makeShared(ctx context.Context) error {
 	return s.contract().Create(s.AgentVersion, s.identity())
 }
 
-// scratchOwner is the first main container that mounts a scratch directory, or else the first of any role.
-func (s *site) scratchOwner(name string) int {
+// mounter is the first main container that has a matching mount, or else the first of any role.
+func (s *site) mounter(match func(spec.Mount) bool) int {
 	owner := -1
 	for i, c := range s.Pod.Spec.Containers {
-		mounts := slices.ContainsFunc(c.Mounts, func(m spec.Mount) bool { return m.Scratch == name })
+		mounts := slices.ContainsFunc(c.Mounts, match)
 		if mounts && (owner < 0 || c.Role == spec.Main && s.Pod.Spec.Containers[owner].Role != spec.Main) {
 			owner = i
 		}
@@ -127,7 +135,7 @@ func (s *site) makePrivate(ctx context.Context, known secrets) error {
 		if err != nil {
 			return err
 		}
-		if !hasSecretEnv(c) && !slices.ContainsFunc(c.Mounts, func(m spec.Mount) bool { return m.Scratch == "" }) {
+		if !hasSecretEnv(c) && !slices.ContainsFunc(c.Mounts, func(m spec.Mount) bool { return !m.Writable() }) {
 			continue
 		}
 		if !mounted {
@@ -154,6 +162,9 @@ func (s *site) makePrivate(ctx context.Context, known secrets) error {
 func (s *site) mountSource(container, mount int) string {
 	if name := s.Pod.Spec.Containers[container].Mounts[mount].Scratch; name != "" {
 		return s.path("scratch-" + name)
+	}
+	if name := s.Pod.Spec.Containers[container].Mounts[mount].Volume; name != "" {
+		return s.volumePath(name)
 	}
 	return s.privatePath(container, strconv.Itoa(mount))
 }
@@ -204,5 +215,8 @@ func (s *site) tearDown() error {
 	if err := podnet.Remove(s.Pod.ID); err != nil {
 		return fmt.Errorf("removing the pod's link: %w", err)
 	}
-	return files.Remove(s.path())
+	if err := files.Remove(s.path()); err != nil {
+		return err
+	}
+	return s.releaseVolumes()
 }

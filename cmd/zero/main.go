@@ -8,5 +8,5 @@ import (
 )
 
 func main() {
-	os.Exit(cli.Execute(devCommand(), controlCommand(), agentCommand(), keeperCommand()))
+	os.Exit(cli.Execute(devCommand(), controlCommand(), agentCommand(), keeperCommand(), thawCommand()))
 }

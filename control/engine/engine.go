@@ -177,6 +177,10 @@ func (e *Engine) publish(changes state.Changes, reconciled []*state.Workload) {
 	for _, node := range changes.Nodes {
 		e.feeds[node].noteNode()
 	}
+	for _, operation := range changes.Operations {
+		e.feeds[operation.Node].noteOperations()
+		e.watchers.notify(operation.Path())
+	}
 	if len(changes.Tokens) > 0 {
 		e.tokens.Store(new(maps.Clone(e.state.Tokens)))
 	}

@@ -24,6 +24,8 @@ type Feed struct {
 type News struct {
 	// Snapshot asks for all of its pods, and Node for what control has decided about it.
 	Snapshot, Node bool
+	// Operations asks for its work on volumes.
+	Operations bool
 	// Pods holds the ids of those that were assigned, changed or withdrawn.
 	Pods map[string]bool
 }
@@ -100,6 +102,13 @@ func (f *Feed) note(pods []string) {
 		f.news.Pods[pod] = true
 	}
 	f.changed.send()
+}
+
+func (f *Feed) noteOperations() {
+	if f != nil {
+		f.news.Operations = true
+		f.changed.send()
+	}
 }
 
 func (f *Feed) noteNode() {

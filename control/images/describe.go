@@ -51,7 +51,15 @@ func (s source) describe(root digest.Digest) (spec.Resolved, error) {
 		User:          cmp.Or(image.Config.User, "0"),
 		WorkingDir:    cmp.Or(image.Config.WorkingDir, "/"),
 		StopSignal:    signal,
+		Volumes:       declaredVolumes(image.Config),
 	}, err
+}
+
+// declaredVolumes lists as many of an image's VOLUME paths as a container can mount.
+func declaredVolumes(config ocispec.ImageConfig) []string {
+	const maxMounts = 128
+	paths := slices.Sorted(maps.Keys(config.Volumes))
+	return paths[:min(len(paths), maxMounts)]
 }
 
 func (s *survey) visit(entry ocispec.Descriptor, depth int) error {

@@ -113,7 +113,7 @@ func (s *session) send(ctx context.Context) error {
 		}); err != nil {
 			return err
 		}
-		if update.Node == nil && len(update.Pods)+len(update.Withdrawn)+len(update.Calls) == 0 {
+		if update.Node == nil && update.Operations == nil && len(update.Pods)+len(update.Withdrawn)+len(update.Calls) == 0 {
 			continue
 		}
 		message, err := json.Marshal(update)

@@ -18,6 +18,9 @@ func (h *Hub) describe(update *link.Update, s *state.State, node *state.Node, ne
 	if news.Node {
 		update.Node = &link.Node{ClusterID: s.Cluster.ID, Name: node.Name, Labels: node.Labels, Subnet: node.Subnet}
 	}
+	if news.Snapshot || news.Operations {
+		update.Operations = s.Orders(node.Name)
+	}
 	var units []*state.Unit
 	if update.Snapshot = news.Snapshot; news.Snapshot {
 		units = slices.Collect(maps.Values(node.Units))
@@ -56,7 +59,7 @@ func assignment(namespace *state.Namespace, u *state.Unit) link.Assignment {
 	w := u.Workload
 	a := link.Assignment{
 		Pod: u.Pod.ID, NamespaceID: namespace.ID, Namespace: namespace.Name, WorkloadID: w.ID, Workload: w.Name, Stateful: w.Stateful,
-		UnitID: u.ID, UnitKey: u.Key, Revision: u.Pod.Revision, Stop: u.Pod.Stop,
+		UnitID: u.ID, UnitKey: u.Key, Revision: u.Pod.Revision, Stop: u.Pod.Stop, Volumes: namespace.PodVolumes(u),
 	}
 	if !u.Pod.Live() {
 		a.Stop = cmp.Or(a.Stop, stopEnded)

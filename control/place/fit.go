@@ -15,6 +15,9 @@ const SurgeAdvice = "set settings.rollout.max_unavailable to 1, so that an old p
 
 // Fit says whether the nodes have room for a planned spec. stored is the workload that it changes, or nil.
 func Fit(s *state.State, planned *spec.Spec, content *state.Content, stored *state.Workload) api.Fit {
+	if short := lacksDisk(s, planned, content); short != "" {
+		return api.Fit{Reason: short}
+	}
 	own, replacing := map[string]state.Usage{}, false
 	if stored != nil && !planned.Kind.RunsToCompletion() {
 		for _, u := range stored.Units {

@@ -49,13 +49,17 @@ func (p *Placer) count(n *state.Node) {
 
 // Choose picks the node for a unit's next pod, and counts on the pod going there.
 func (p *Placer) Choose(u *state.Unit) (*state.Node, *state.Refusal) {
-	try := attempt{u.Content(), u.Home}
+	try := attempt{u.Content(), cmp.Or(u.Home, p.state.VolumesNode(u))}
 	if refusal := p.refused[try]; refusal != nil {
 		return nil, refusal
 	}
 	nodes := p.state.Nodes
-	if u.Home != "" {
-		nodes = map[string]*state.Node{u.Home: nodes[u.Home]}
+	if try.home != "" {
+		nodes = map[string]*state.Node{try.home: nodes[try.home]}
+	}
+	nodes, short := withDisk(p.state, nodes, u)
+	if short != nil {
+		return nil, short
 	}
 	var best *state.Node
 	for _, n := range nodes {

@@ -94,6 +94,9 @@ func (c *Change) Store(s *state.State, by string, at state.Moment) (api.Applied,
 	if effect.NewRevision {
 		s.AddRevision(w, revision, c.content)
 	}
+	if w.Settings.AdoptVolumes {
+		s.AdoptVolumes(w, by, at.Now)
+	}
 	applied := api.Applied{Revision: w.Revision, SettingsVersion: w.SettingsVersion}
 	if effect.RunStarted {
 		applied.Run = reconcile.StartRun(s, w, reconcile.TriggerApply, at).Key
@@ -134,6 +137,7 @@ func (c *Change) checkReferences(s *state.State, namespace *state.Namespace, w *
 	pins := pinner{state: s, namespace: namespace, ifDeleted: "plan again"}
 	pins.images(&c.Spec.Pod, nil)
 	eachSecret(&c.Spec.Pod, pins.pin)
+	pins.volumes(&c.Spec, w)
 	if faults := slices.Concat(checkIdentity(&c.Spec, c.namespace, c.name, w), pins.faults); len(faults) > 0 {
 		return invalidSpec(faults)
 	}

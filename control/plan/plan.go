@@ -94,6 +94,10 @@ func Make(s *state.State, r *Request) (*Draft, []Lookup, error) {
 	if r.RolledBackFrom == 0 {
 		writeDefaults(planned, replicas)
 	}
+	if r.RolledBackFrom != 0 {
+		pins.keepSizes(planned, stored)
+	}
+	pins.volumes(planned, stored)
 	faults := strict.Merge(r.Faults, slices.Concat(checkIdentity(planned, r.Namespace, r.Name, stored), pins.faults))
 	// Checking again covers what the images brought in, such as their users.
 	if faults = strict.Merge(faults, planned.Check()); len(faults) > 0 {

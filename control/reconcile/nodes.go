@@ -18,6 +18,9 @@ func Report(s *state.State, n *state.Node, report link.Report, now time.Time) {
 		n.Host = report.Host
 		s.SaveNode(n)
 	}
+	if report.Storage != nil {
+		s.ReportStorage(n, report.Storage, now)
+	}
 	listed := make(map[string]bool, len(report.Pods))
 	for _, status := range report.Pods {
 		listed[status.Pod] = true

@@ -26,12 +26,15 @@ type pass struct {
 	w *state.Workload
 	state.Moment
 	wake time.Time
+	// holders has, by the key that volumes are kept under, the units with live pods. Only a stateful workload has it.
+	holders map[string]*state.Unit
 }
 
 // Workload takes every step that can be taken now. Unless something touches the workload
 // first, it should be called again at the time that it returns, if that is not zero.
 func Workload(s *state.State, w *state.Workload, at state.Moment) (wake time.Time) {
 	p := &pass{s: s, w: w, Moment: at}
+	p.tendVolumes()
 	switch {
 	case w.Deleting:
 		p.retire(w.Units, stopDelete)
@@ -89,6 +92,9 @@ func (p *pass) start(units []*state.Unit) {
 		if u.Pod != nil {
 			continue
 		}
+		if u.Unplaced = p.awaitVolumes(u); u.Unplaced != nil {
+			continue
+		}
 		if placer == nil {
 			placer = place.New(p.s, p.w)
 		}
@@ -100,6 +106,7 @@ func (p *pass) start(units []*state.Unit) {
 		if u.Run != nil {
 			u.Run.Attempts++
 		}
+		p.claimVolumes(u, node)
 		p.s.Assign(u, &state.Pod{
 			ID: p.NewID(), Node: node.Name, Revision: u.Revision(), Restarts: p.w.Restarts, MemoryMiB: u.Content().MemoryMiB,
 		}, p.Now)

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/zero/zero/control/state"
@@ -83,13 +84,13 @@ func (p *pass) daemonKeys() []string {
 
 // keepKeyed keeps one unit for each key, and rolls out by replacing pods inside their units.
 func (p *pass) keepKeyed(keys []string) {
-	unwanted := p.byKey()
+	unwanted, formerID := p.byKey(), sync.OnceValue(p.formerIDs)
 	for _, key := range keys {
 		switch u := unwanted[key]; {
 		case u == nil && p.w.Kind == spec.Daemon:
 			p.s.AddUnit(p.w, &state.Unit{Key: key, Home: key}, p.Moment)
 		case u == nil:
-			p.s.AddUnit(p.w, &state.Unit{Key: key}, p.Moment)
+			p.s.AddUnit(p.w, &state.Unit{Key: key, ID: formerID()[key]}, p.Moment)
 		case u.Retiring:
 			u.Retiring = false
 			p.s.SaveUnit(u)

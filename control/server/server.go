@@ -64,6 +64,8 @@ func (s *Server) Handler() http.Handler {
 	s.guard(api.UnitExec.Endpoint, s.unitExec)
 	s.guard(api.UnitForward.Endpoint, s.unitForward)
 
+	s.serveVolumes()
+
 	serve(s, api.ListNamespaces, s.listNamespaces)
 	serve(s, api.CreateNamespace, s.createNamespace)
 	serve(s, api.DeleteNamespace, s.deleteNamespace)

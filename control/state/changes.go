@@ -24,6 +24,8 @@ const (
 	kindRevision  = "revision" // who made it, when, and what changed
 	kindContent   = "content"  // what it runs
 	kindUnit      = "unit"
+	kindVolume    = "volume"
+	kindOperation = "operation"
 )
 
 type objectKey struct{ kind, key string }
@@ -36,6 +38,8 @@ type Changes struct {
 	Nodes []string
 	// Tokens lists the hashes of tokens that came or went.
 	Tokens []string
+	// Operations lists the operations on volumes that began, became due or ended.
+	Operations []*Operation
 
 	records map[objectKey]any // nil deletes
 }

@@ -43,6 +43,7 @@ func Load(from Source, now time.Time) (*State, error) {
 			n.Secrets[secret.Name] = append(n.Secrets[secret.Name], secret)
 			return nil
 		}),
+		scan(from, kindVolume, "", func(_ string, v *Volume) error { return s.loadVolume(v) }),
 		scan(from, kindWorkload, "", func(_ string, w *Workload) error {
 			if s.Namespaces[w.Namespace] == nil {
 				return errOrphan
@@ -71,6 +72,7 @@ func Load(from Source, now time.Time) (*State, error) {
 		return nil, fmt.Errorf("reading the store: %w", err)
 	}
 	s.TakeChanges()
+	s.abandonArchives(now)
 	return s, nil
 }
 

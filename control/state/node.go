@@ -28,6 +28,8 @@ type Node struct {
 	// Reserved is held by its live pods, and Leaving by those of them that are stopping.
 	Reserved Usage `json:"-"`
 	Leaving  Usage `json:"-"`
+	// RoomMiB is what it last said that more volumes may take of its disk.
+	RoomMiB int `json:"-"`
 }
 
 // Usage is room on a node.

@@ -29,6 +29,7 @@ type State struct {
 	waiting  map[*Workload]bool // those with a unit that no node has room for
 	dirty    map[*Workload]bool
 	changes  Changes
+	volumes  volumeIndex
 }
 
 // Cluster is fixed when the store is made.
@@ -43,6 +44,7 @@ type Counters struct {
 	SettingsVersion int `json:"settings_version,omitzero"`
 	Runs            int `json:"runs,omitzero"`
 	SecretVersion   int `json:"secret_version,omitzero"`
+	Operations      int `json:"operations,omitzero"`
 }
 
 // Moment is all that a decision needs from outside the state.
@@ -62,6 +64,7 @@ func New() *State {
 		Namespaces: map[string]*Namespace{}, Nodes: map[string]*Node{}, Tokens: map[string]Token{},
 		Tags: map[string]Tag{}, Images: map[string]*Image{}, counters: map[string]Counters{},
 		daemons: map[*Workload]bool{}, waiting: map[*Workload]bool{}, dirty: map[*Workload]bool{},
+		volumes: newVolumeIndex(),
 	}
 	s.TakeChanges()
 	return s
@@ -73,7 +76,7 @@ func (s *State) SetCluster(cluster Cluster) {
 	s.put(kindCluster, "", cluster)
 }
 
-// Namespace owns workloads and secrets.
+// Namespace owns workloads, secrets and volumes.
 type Namespace struct {
 	ID        string    `json:"id"`
 	Name      string    `json:"name"`
@@ -82,6 +85,7 @@ type Namespace struct {
 	Workloads map[string]*Workload `json:"-"`
 	// Secrets holds each name's kept versions, oldest first.
 	Secrets map[string][]*Secret `json:"-"`
+	Volumes map[string]*Volume   `json:"-"`
 
 	pinners map[string]map[*Workload]bool // by secret: those that pin it, or did
 }
@@ -89,6 +93,7 @@ type Namespace struct {
 // AddNamespace stores a new namespace.
 func (s *State) AddNamespace(n *Namespace) {
 	n.Workloads, n.Secrets, n.pinners = map[string]*Workload{}, map[string][]*Secret{}, map[string]map[*Workload]bool{}
+	n.Volumes = map[string]*Volume{}
 	s.Namespaces[n.Name] = n
 	s.put(kindNamespace, n.Name, n)
 }

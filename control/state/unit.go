@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -97,7 +98,7 @@ func (u *Unit) Outdated() bool {
 
 // AddUnit stores a new unit, as yet without a pod.
 func (s *State) AddUnit(w *Workload, u *Unit, at Moment) {
-	u.ID, u.CreatedAt, u.Workload, u.WorkloadID = at.NewID(), at.Now, w, w.ID
+	u.ID, u.CreatedAt, u.Workload, u.WorkloadID = cmp.Or(u.ID, at.NewID()), at.Now, w, w.ID
 	if len(w.Units) > 0 {
 		u.Order = w.Units[len(w.Units)-1].Order + 1
 	}

@@ -14,7 +14,7 @@ import (
 
 // Unit describes a unit.
 func Unit(s *state.State, u *state.Unit) api.Unit {
-	shown := api.Unit{ID: u.ID, Key: u.Key, Revision: u.Revision(), Node: u.Home, CreatedAt: u.CreatedAt.UTC()}
+	shown := api.Unit{ID: u.ID, Key: u.Key, Revision: u.Revision(), Node: cmp.Or(u.Home, s.VolumesNode(u)), CreatedAt: u.CreatedAt.UTC()}
 	shown.State, shown.Reason = unitState(s, u)
 	if pod := u.Pod; pod != nil {
 		shown.Pod, shown.Node, shown.Containers = pod.ID, pod.Node, pod.Status.Containers

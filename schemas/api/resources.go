@@ -5,13 +5,14 @@ import (
 	"time"
 )
 
-// Namespace owns workloads and secrets.
+// Namespace owns workloads, secrets and volumes.
 type Namespace struct {
 	ID        string    `json:"id"`
 	Name      string    `json:"name"`
 	CreatedAt time.Time `json:"created_at"`
 	Workloads int       `json:"workloads"`
 	Secrets   int       `json:"secrets"`
+	Volumes   int       `json:"volumes"`
 }
 
 // Namespaces lists the namespaces by name.

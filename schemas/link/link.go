@@ -37,6 +37,8 @@ type Update struct {
 	// Withdrawn pods are stopped if need be, and then forgotten with their logs.
 	// Withdrawing a pod is how control acknowledges its end.
 	Withdrawn []string `json:"withdrawn,omitempty"`
+	// Operations lists all of the node's work on volumes, in a snapshot and whenever it changes. Otherwise it is nil.
+	Operations []Operation `json:"operations,omitzero"`
 	// Calls are answered by dialling back.
 	Calls []Call `json:"calls,omitempty"`
 }
@@ -62,10 +64,12 @@ type Assignment struct {
 	UnitID      string            `json:"unit_id"`
 	UnitKey     string            `json:"unit_key"`
 	Labels      map[string]string `json:"labels,omitempty"`
+	// Volumes are by the names that the revision gives them.
+	Volumes map[string]PodVolume `json:"volumes,omitempty"`
 	// Revision changes under a live pod only to one that differs in files alone.
 	Revision int `json:"revision"`
 	// Stop, once set, ends the pod. It is the reason in one word: rollout,
-	// scale_down, restart, delete, timeout, replaced or node_drain. It is
+	// scale_down, restart, delete, timeout, replaced, restore, import or node_drain. It is
 	// ended for a pod that is kept for its logs alone, whose revision may lack secrets.
 	Stop string `json:"stop,omitzero"`
 }
@@ -90,6 +94,8 @@ type Secret struct {
 type Report struct {
 	// Host is set in a session's first report, and whenever it changes.
 	Host *api.Host `json:"host,omitzero"`
+	// Storage is set in a session's first report, and whenever it changes.
+	Storage *Storage `json:"storage,omitzero"`
 	// Pods has every pod that the agent knows in the first report, then those that changed.
 	Pods []PodStatus `json:"pods,omitempty"`
 }
@@ -129,7 +135,7 @@ const (
 func (p Phase) Ended() bool { return p == Succeeded || p == Failed || p == Stopped }
 
 // Call asks the agent to dial back and serve one request. It has one of Logs,
-// Exec and Forward. Messages start with an api.Channel, and the agent's last is
+// Exec, Forward and Archive. Messages start with an api.Channel, and the agent's last is
 // an api.Result. For Logs, the output channel carries whole lines of api.LogLine JSON.
 type Call struct {
 	ID      string       `json:"id"`
@@ -137,6 +143,7 @@ type Call struct {
 	Logs    *LogsCall    `json:"logs,omitzero"`
 	Exec    *ExecCall    `json:"exec,omitzero"`
 	Forward *ForwardCall `json:"forward,omitzero"`
+	Archive *ArchiveCall `json:"archive,omitzero"`
 }
 
 // LogsCall reads a container's log.

@@ -135,13 +135,17 @@ func (c *checker) mounts(listField string, mounts []Mount) {
 
 func (c *checker) mountSource(field string, mount Mount) {
 	pod := &c.spec.Pod
-	c.oneOf(field, []string{"files", "scratch", "host_path", "node_logs"}, mount.Files != "", mount.Scratch != "", mount.HostPath != "", mount.NodeLogs)
+	c.oneOf(field, []string{"files", "scratch", "volume", "host_path", "node_logs"},
+		mount.Files != "", mount.Scratch != "", mount.Volume != "", mount.HostPath != "", mount.NodeLogs)
 	c.needs(field+".file", mount.File != "", "files", mount.Files != "")
 	if mount.Files != "" && reference(c, field+".files", mount.Files, "pod.files", pod.Files) && mount.File != "" {
 		reference(c, field+".file", mount.File, strict.Key("pod.files", mount.Files), pod.Files[mount.Files])
 	}
 	if mount.Scratch != "" {
 		reference(c, field+".scratch", mount.Scratch, "pod.scratch", pod.Scratch)
+	}
+	if mount.Volume != "" {
+		reference(c, field+".volume", mount.Volume, "pod.volumes", pod.Volumes)
 	}
 	if mount.HostPath != "" {
 		c.cleanPath(field+".host_path", mount.HostPath)

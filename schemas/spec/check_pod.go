@@ -48,6 +48,7 @@ func (c *checker) pod(p *Pod) {
 	for _, name := range sortedKeys(p.Scratch) {
 		c.name(strict.Key("pod.scratch", name), name)
 	}
+	c.volumes(p)
 	if c.kind.RunsToCompletion() && p.Restart != "" && p.Restart != RestartNever {
 		c.fault("pod.restart", "kind", "a run's containers never restart; set settings.retries to try a failed run again", string(RestartNever))
 	}

@@ -73,6 +73,8 @@ type Resolved struct {
 	WorkingDir string `json:"working_dir"`
 	// StopSignal is the image's stop signal, or SIGTERM.
 	StopSignal string `json:"stop_signal"`
+	// Volumes lists the paths at which the image expects to keep data.
+	Volumes []string `json:"volumes,omitempty" jsonschema:"maxItems=128"`
 }
 
 // Limits bound a container.
@@ -133,7 +135,7 @@ type ExecProbe struct {
 	Command []string `json:"command" jsonschema:"minItems=1,maxItems=1024"`
 }
 
-// Mount puts something at a path. It has one of files, scratch, host_path and node_logs.
+// Mount puts something at a path. It has one of files, scratch, volume, host_path and node_logs.
 type Mount struct {
 	// Path is absolute, inside the container.
 	Path string `json:"path"`
@@ -143,6 +145,8 @@ type Mount struct {
 	File string `json:"file,omitzero"`
 	// Scratch names a directory from the pod's scratch.
 	Scratch string `json:"scratch,omitzero"`
+	// Volume names a disk from the pod's volumes.
+	Volume string `json:"volume,omitzero"`
 	// HostPath is a path that the node's operator has allowed, mounted read-only. Daemons only.
 	HostPath string `json:"host_path,omitzero"`
 	// NodeLogs mounts the logs of the node's pods, read-only. Daemons only.

@@ -53,6 +53,8 @@ type Settings struct {
 	Spread []string `json:"spread,omitempty" jsonschema:"uniqueItems=true,enum=region,enum=zone"`
 	// Rollout paces how a service or daemon replaces its pods.
 	Rollout *Rollout `json:"rollout,omitzero"`
+	// AdoptVolumes lets a stateful workload take the volumes that were left or imported under its name. Default: false.
+	AdoptVolumes bool `json:"adopt_volumes,omitzero"`
 	// Schedule is a cron job's five cron fields, or a name such as @daily.
 	Schedule string `json:"schedule,omitzero" jsonschema:"maxLength=1024"`
 	// TimeZone is the IANA zone in which the schedule is read. Default: UTC.

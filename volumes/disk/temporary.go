@@ -1,5 +1,5 @@
 // Package disk gives directories a hard size limit on any host filesystem,
-// with ext4 images on loop devices.
+// with ext4 images on loop devices: temporary ones, and volumes that last.
 package disk
 
 import (
@@ -59,6 +59,7 @@ func (t *Temporaries) Mount(ctx context.Context, target string, sizeMiB int) err
 		return err
 	}
 	defer device.Close()
+	_ = setDiscard(device, true) // a volume may have had the device; without discard, space only comes back later
 	if err := os.MkdirAll(target, 0o711); err != nil {
 		return err
 	}

@@ -75,7 +75,7 @@ func (a *app) root(extra []*cobra.Command) *cobra.Command {
 	section("Run Zero:", extra...)
 	section("Change a workload:", a.plan(), a.apply(), a.scale(), a.restart(), a.run(), a.rollback(), a.delete())
 	section("Look at a workload:", a.status(), a.units(), a.get(), a.revisions(), a.logs(), a.exec(), a.forward())
-	section("Manage:", a.image(), a.secret(), a.namespaces(), a.token(), a.node())
+	section("Manage:", a.image(), a.secret(), a.volume(), a.namespaces(), a.token(), a.node())
 	root.AddCommand(a.schema(), a.version())
 	a.completeFlag(root, "namespace", a.namespaceNames)
 	return root

@@ -149,11 +149,11 @@ func (s *screen) table(header string, rows [][]string) {
 
 func stateStyle(state string) style {
 	switch state {
-	case "ready", "succeeded", "scheduled", "running", "connected":
+	case "ready", "succeeded", "scheduled", "running", "connected", "in_use":
 		return green
 	case "stalled", "failed", "lost", "disconnected":
 		return red
-	case "stopped":
+	case "stopped", "unused":
 		return plain
 	}
 	return yellow

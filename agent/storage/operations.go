@@ -1,0 +1,139 @@
+package storage
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"sync"
+
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/volumes/archive"
+	"github.com/zero/zero/volumes/disk"
+)
+
+// operation is one that control lists. Its fields are under the storage's lock.
+type operation struct {
+	order   link.Operation
+	status  link.OperationStatus
+	started bool
+}
+
+// Apply takes the whole list of the node's operations. It does not block: it returns the work that follows from the list.
+func (s *Storage) Apply(ctx context.Context, orders []link.Operation) (work func() error) {
+	var due []link.Operation
+	s.update(func() {
+		known := s.operations
+		s.operations = map[string]*operation{}
+		for _, order := range orders {
+			o := known[order.ID]
+			if o == nil {
+				o = &operation{status: link.OperationStatus{ID: order.ID}}
+			}
+			if o.order, s.operations[order.ID] = order, o; order.Due && !o.started {
+				o.started, due = true, append(due, order)
+			}
+		}
+	})
+	return func() error {
+		var running sync.WaitGroup
+		for _, order := range due {
+			running.Go(func() { s.run(ctx, order) })
+		}
+		running.Wait()
+		s.dropStaged()
+		return nil
+	}
+}
+
+func (s *Storage) dropStaged() {
+	if err := s.Sweep(func(string) bool { return true }); err != nil {
+		slog.Warn("cannot tidy the node's volumes", "error", err)
+	}
+}
+
+// change alters the status of an operation that is still listed.
+func (s *Storage) change(id string, change func(*link.OperationStatus)) {
+	s.update(func() {
+		if o := s.operations[id]; o != nil {
+			change(&o.status)
+		}
+	})
+}
+
+// telling does an operation's work, and reports its progress.
+func (s *Storage) telling(id string, work func(disk.Progress)) {
+	paced(func(progress string) { s.change(id, func(status *link.OperationStatus) { status.Progress = progress }) }, work)
+}
+
+func (s *Storage) run(ctx context.Context, order link.Operation) {
+	var kept disk.Snapshot
+	var err error
+	s.telling(order.ID, func(tell disk.Progress) { kept, err = s.perform(ctx, order, tell) })
+	if err != nil && ctx.Err() != nil { // the next agent repeats it
+		return
+	}
+	s.change(order.ID, func(status *link.OperationStatus) {
+		*status = link.OperationStatus{ID: order.ID, Finished: true, Snapshot: kept.ID, SnapshotBytes: kept.Bytes, PausedMS: kept.Paused.Milliseconds()}
+		if err != nil {
+			status.Error = err.Error()
+		}
+	})
+}
+
+func (s *Storage) perform(ctx context.Context, order link.Operation, tell disk.Progress) (kept disk.Snapshot, err error) {
+	switch volume := order.Volume; order.Action {
+	case api.ActionSnapshot:
+		return s.volumes.Snapshot(ctx, volume.ID, order.ID, tell)
+	case api.ActionRestore:
+		return s.volumes.Restore(ctx, volume, order.Snapshot, order.ID, tell)
+	case api.ActionImport:
+		return s.volumes.Install(ctx, volume, order.ID)
+	case api.ActionDelete:
+		return kept, s.volumes.Delete(ctx, volume.ID)
+	case api.ActionDeleteSnapshot:
+		return kept, s.volumes.DeleteSnapshot(ctx, volume.ID, order.Snapshot)
+	}
+	return kept, fmt.Errorf("the node's agent does not know the operation %s: upgrade it", order.Action)
+}
+
+// Carry writes the archive of an export, or reads that of an import and holds its files ready.
+func (s *Storage) Carry(ctx context.Context, id string, in io.Reader, out io.Writer) (err error) {
+	var order link.Operation
+	s.update(func() {
+		if o := s.operations[id]; o != nil {
+			order = o.order
+		}
+	})
+	defer s.dropStaged() // control may have given up meanwhile
+	switch order.Action {
+	case api.ActionExport:
+		s.telling(id, func(tell disk.Progress) { err = s.export(ctx, order, out, tell) })
+	case api.ActionImport:
+		err = s.volumes.Stage(ctx, order.Volume.ID, id, order.SizeMiB, func(dir string) (bool, error) {
+			return archive.Unpack(ctx, in, dir, order.SizeMiB)
+		})
+	default:
+		return api.Errorf(api.Conflict, "the operation is over; try again")
+	}
+	if errors.Is(err, archive.ErrRefused) {
+		return api.Errorf(api.Invalid, "%v", err)
+	} else if err != nil {
+		return api.Errorf(api.Conflict, "%v", err)
+	}
+	return nil
+}
+
+func (s *Storage) export(ctx context.Context, order link.Operation, out io.Writer, tell disk.Progress) error {
+	return s.volumes.Read(ctx, order.Volume.ID, order.Snapshot, tell, func(dir string) error {
+		tell("sending its files")
+		buffered := bufio.NewWriterSize(out, 256<<10)
+		if err := archive.Pack(buffered, dir); err != nil {
+			return err
+		}
+		return buffered.Flush()
+	})
+}

@@ -1,0 +1,113 @@
+// Package storage gives a node's pods their volumes, carries out control's operations on them, and reports both.
+package storage
+
+import (
+	"context"
+	"maps"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/zero/zero/agent/host"
+	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/volumes/disk"
+)
+
+// progressInterval is how often long work says how far it has come. Quick work says nothing.
+const progressInterval = 250 * time.Millisecond
+
+// Storage is safe for concurrent use.
+type Storage struct {
+	volumes *disk.Volumes
+	report  func(link.Storage)
+
+	mu       sync.Mutex
+	reported link.Storage
+	// operations is nil until control has said which there are.
+	operations map[string]*operation
+}
+
+// Open takes over a node's volumes from whatever state they were left in. Report does not block.
+func Open(layout host.Layout, tools disk.Tools, report func(link.Storage)) (*Storage, error) {
+	tools.Thaw = []string{"/proc/self/exe", "thaw"}
+	volumes, err := disk.OpenVolumes(layout.Stored(host.Volumes), layout.Volatile(host.Volumes), tools)
+	if err != nil {
+		return nil, err
+	}
+	s := &Storage{volumes: volumes, report: report, reported: link.Storage{RoomMiB: -1}}
+	s.update(func() {})
+	return s, nil
+}
+
+// update makes a change, and reports the whole if it differs. An operation's end and its effect are thus reported together.
+func (s *Storage) update(change func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change()
+	now := link.Storage{Volumes: s.volumes.List(), RoomMiB: s.volumes.RoomMiB()}
+	for _, id := range slices.Sorted(maps.Keys(s.operations)) {
+		now.Operations = append(now.Operations, s.operations[id].status)
+	}
+	if !reflect.DeepEqual(now, s.reported) {
+		s.reported = now
+		s.report(now)
+	}
+}
+
+// paced does some work, and passes on its latest progress now and then.
+func paced(tell func(string), work func(disk.Progress)) {
+	var mu sync.Mutex
+	var latest string
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		work(func(progress string) {
+			mu.Lock()
+			defer mu.Unlock()
+			latest = progress
+		})
+	}()
+	for {
+		select {
+		case <-done:
+			return
+		case <-time.After(progressInterval):
+			mu.Lock()
+			progress := latest
+			mu.Unlock()
+			tell(progress)
+		}
+	}
+}
+
+// Attach gives a pod the directory of a volume, which it makes or grows as need be.
+func (s *Storage) Attach(ctx context.Context, claim disk.Claim, tell func(string)) (dir string, err error) {
+	paced(tell, func(note disk.Progress) { dir, err = s.volumes.Attach(ctx, claim, note) })
+	s.update(func() {})
+	return dir, err
+}
+
+// Release takes a volume from a pod, if that has it.
+func (s *Storage) Release(id, pod string) error {
+	defer s.update(func() {})
+	return s.volumes.Release(id, pod)
+}
+
+// Sweep takes volumes from the pods that are not live, and removes what no operation needs. It never removes a volume.
+func (s *Storage) Sweep(live func(pod string) bool) error {
+	defer s.update(func() {})
+	return s.volumes.Tidy(live, s.busy)
+}
+
+// busy reports whether a volume has an operation, or may have.
+func (s *Storage) busy(volume string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, o := range s.operations {
+		if o.order.Volume.ID == volume {
+			return true
+		}
+	}
+	return s.operations == nil
+}

@@ -1,0 +1,83 @@
+package place
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/schemas/spec"
+)
+
+// diskNeed is how much more disk a pod takes, given the volumes that exist under a prefix, and the node that has those.
+func diskNeed(n *state.Namespace, prefix string, content *state.Content) (mib int, node string) {
+	for name, wanted := range content.Pod.Volumes {
+		if v := n.Volumes[prefix+name]; v != nil {
+			wanted.SizeMiB, node = wanted.SizeMiB-max(v.SizeMiB, v.ClaimedMiB), v.Node
+		}
+		mib += max(0, wanted.SizeMiB)
+	}
+	return mib, node
+}
+
+// withDisk leaves out the nodes that are known to lack the disk for a pod's volumes. It refuses when that leaves none that could take the pod.
+func withDisk(s *state.State, nodes map[string]*state.Node, u *state.Unit) (map[string]*state.Node, *state.Refusal) {
+	if len(u.Content().Pod.Volumes) == 0 {
+		return nodes, nil
+	}
+	need, _ := diskNeed(s.Namespaces[u.Workload.Namespace], u.VolumePrefix(), u.Content())
+	roomy, most, best := map[string]*state.Node{}, -1, ""
+	for _, name := range slices.Sorted(maps.Keys(nodes)) {
+		n := nodes[name]
+		if room := s.VolumeRoomMiB(n); !n.Matches(u.Workload.Settings.Nodes) {
+			continue
+		} else if room >= need || !n.Connected {
+			roomy[name] = n
+		} else if room > most {
+			most, best = room, name
+		}
+	}
+	switch {
+	case len(roomy) > 0:
+		return roomy, nil
+	case best != "":
+		return nil, &state.Refusal{Reason: shortOfDisk(need, best, most)}
+	}
+	return nodes, nil
+}
+
+func shortOfDisk(need int, node string, room int) string {
+	return fmt.Sprintf("the volumes need %d MiB more disk, and the node %s has %d MiB to spare; lower size_mib, delete a snapshot or a volume, or free space there", need, node, room)
+}
+
+// lacksDisk says why the nodes cannot hold the volumes of a planned spec, if they cannot.
+func lacksDisk(s *state.State, planned *spec.Spec, content *state.Content) string {
+	if len(content.Pod.Volumes) == 0 {
+		return ""
+	}
+	room, units := map[string]int{}, 1
+	var open []string // the nodes that a new unit may go to
+	for _, name := range slices.Sorted(maps.Keys(s.Nodes)) {
+		if n := s.Nodes[name]; n.Connected {
+			if room[name] = s.VolumeRoomMiB(n); n.Matches(planned.Settings.Nodes) {
+				open = append(open, name)
+			}
+		}
+	}
+	if planned.Kind == spec.Service {
+		units = *planned.Settings.Replicas
+	}
+	for key := range units {
+		need, node := diskNeed(s.Namespaces[planned.Namespace], state.VolumePrefix(planned.Name, strconv.Itoa(key)), content)
+		if node == "" && len(open) > 0 {
+			node = slices.MaxFunc(open, func(a, b string) int { return room[a] - room[b] })
+		}
+		if left, known := room[node]; known && left < need {
+			return fmt.Sprintf("unit %d: %s", key, shortOfDisk(need, node, left))
+		} else if known {
+			room[node] -= need
+		}
+	}
+	return ""
+}

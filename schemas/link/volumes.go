@@ -1,0 +1,64 @@
+package link
+
+import "github.com/zero/zero/schemas/api"
+
+// VolumeRef names a volume.
+type VolumeRef struct {
+	ID        string `json:"id"`
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+}
+
+// PodVolume is the volume that a pod gets for an entry of its revision's volumes.
+type PodVolume struct {
+	VolumeRef
+	// Exists means that the node has had it, so that an empty one must not take its place.
+	Exists bool `json:"exists,omitzero"`
+}
+
+// Operation is work on a volume. It is listed until control has recorded its end, and is safe to repeat.
+type Operation struct {
+	// ID is also the id of the snapshot or the content that it makes.
+	ID     string           `json:"id"`
+	Action api.VolumeAction `json:"action"`
+	Volume VolumeRef        `json:"volume"`
+	// Snapshot is the id of the one that it reads or deletes.
+	Snapshot string `json:"snapshot,omitzero"`
+	// SizeMiB is the size of what an import makes.
+	SizeMiB int `json:"size_mib,omitzero"`
+	// Due is unset while a call carries its archive, and while the volume's pod is stopping.
+	Due bool `json:"due,omitzero"`
+}
+
+// ArchiveCall carries the archive of an export on the output channel, or that of an import on the input channel.
+type ArchiveCall struct {
+	Operation string `json:"operation"`
+}
+
+// Storage is all of a node's volumes, and how its operations are going.
+type Storage struct {
+	// RoomMiB is what more volumes and snapshots may take of its disk.
+	RoomMiB    int               `json:"room_mib"`
+	Volumes    []VolumeStatus    `json:"volumes,omitempty"`
+	Operations []OperationStatus `json:"operations,omitempty"`
+}
+
+// VolumeStatus is a volume that a node has.
+type VolumeStatus struct {
+	VolumeRef
+	SizeMiB int `json:"size_mib"`
+	// UsedMiB is 0 where the agent has not seen it mounted.
+	UsedMiB int `json:"used_mib,omitzero"`
+}
+
+// OperationStatus is the agent's half of an operation.
+type OperationStatus struct {
+	ID       string `json:"id"`
+	Progress string `json:"progress,omitzero"`
+	Finished bool   `json:"finished,omitzero"`
+	Error    string `json:"error,omitzero"`
+	// Snapshot is the id of the one that it made, or that holds what it replaced.
+	Snapshot      string `json:"snapshot,omitzero"`
+	SnapshotBytes int64  `json:"snapshot_bytes,omitzero"`
+	PausedMS      int64  `json:"paused_ms,omitzero"`
+}

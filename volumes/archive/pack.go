@@ -1,0 +1,125 @@
+// Package archive turns a volume's files into a tar archive, and an untrusted archive into a volume's files.
+package archive
+
+import (
+	"archive/tar"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// attributePrefix starts the name of the record that carries an extended attribute, as GNU tar writes it.
+const attributePrefix = "SCHILY.xattr."
+
+// maxAttributeBytes is the kernel's limit on an attribute's value, and on a file's list of names.
+const maxAttributeBytes = 64 << 10
+
+// carried reports whether an extended attribute travels. The others would grant privileges, or belong to one host.
+func carried(attribute string) bool {
+	return strings.HasPrefix(attribute, "user.") || strings.HasPrefix(attribute, "system.posix_acl_")
+}
+
+type packer struct {
+	out *tar.Writer
+	// linked holds the first name of each file that has several.
+	linked map[uint64]string
+	buffer []byte
+}
+
+// Pack writes all that a directory holds, but for sockets and devices. Nothing may change the directory meanwhile.
+func Pack(to io.Writer, dir string) error {
+	p := packer{tar.NewWriter(to), map[uint64]string{}, make([]byte, 4*maxAttributeBytes)}
+	err := filepath.Walk(dir, func(path string, info fs.FileInfo, err error) error {
+		name := "." + strings.TrimPrefix(path, dir)
+		if err == nil && info.Mode()&(fs.ModeSocket|fs.ModeDevice) == 0 {
+			err = p.add(path, name, info)
+		}
+		if err != nil {
+			return fmt.Errorf("packing %.200q: %w", name, withoutPath(err))
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return p.out.Close()
+}
+
+// withoutPath drops the node's own path from an error.
+func withoutPath(err error) error {
+	if failed, ok := errors.AsType[*fs.PathError](err); ok {
+		return failed.Err
+	}
+	return err
+}
+
+func (p *packer) add(path, name string, info fs.FileInfo) (err error) {
+	stat := info.Sys().(*syscall.Stat_t)
+	header := &tar.Header{
+		Format: tar.FormatPAX, Name: name, Mode: int64(stat.Mode & 0o7777), Uid: int(stat.Uid), Gid: int(stat.Gid), ModTime: info.ModTime(),
+	}
+	switch first, seen := p.linked[stat.Ino]; {
+	case seen:
+		header.Typeflag, header.Linkname = tar.TypeLink, first
+		return p.out.WriteHeader(header)
+	case info.IsDir():
+		header.Typeflag, header.Name = tar.TypeDir, name+"/"
+	case info.Mode()&fs.ModeSymlink != 0:
+		header.Typeflag = tar.TypeSymlink
+		if header.Linkname, err = os.Readlink(path); err != nil {
+			return err
+		}
+	case info.Mode()&fs.ModeNamedPipe != 0:
+		header.Typeflag = tar.TypeFifo
+	default:
+		header.Typeflag, header.Size = tar.TypeReg, info.Size()
+	}
+	if stat.Nlink > 1 && !info.IsDir() {
+		p.linked[stat.Ino] = name
+	}
+	if header.PAXRecords, err = p.attributes(path); err != nil {
+		return err
+	}
+	if err := p.out.WriteHeader(header); err != nil || header.Size == 0 {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NOATIME, 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	_, err = io.CopyBuffer(p.out, io.LimitReader(file, header.Size), p.buffer)
+	return err
+}
+
+func (p *packer) attributes(path string) (map[string]string, error) {
+	length, err := unix.Llistxattr(path, p.buffer[:maxAttributeBytes])
+	if err != nil || length == 0 {
+		return nil, err
+	}
+	records := map[string]string{}
+	for name := range strings.SplitSeq(string(p.buffer[:length]), "\x00") {
+		if !carried(name) {
+			continue
+		}
+		length, err := unix.Lgetxattr(path, name, p.buffer[:maxAttributeBytes])
+		if err != nil {
+			return nil, err
+		}
+		records[attributePrefix+escapeName.Replace(name)] = string(p.buffer[:length])
+	}
+	return records, nil
+}
+
+// A record's name cannot hold an equals sign.
+var (
+	escapeName   = strings.NewReplacer("%", "%25", "=", "%3D")
+	unescapeName = strings.NewReplacer("%25", "%", "%3D", "=")
+)

@@ -1,0 +1,185 @@
+package disk
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/volumes/files"
+)
+
+// What the top of a volume's filesystem holds, beside lost+found.
+const (
+	dataDir = "data"  // all that a pod sees
+	ownMark = "owned" // present once dataDir has been given an owner
+)
+
+// worker is the holder of the mounts that this process makes for its own work.
+const worker = "work"
+
+// Claim is what a pod asks of a volume.
+type Claim struct {
+	link.PodVolume
+	// Holder is the pod's id.
+	Holder  string
+	SizeMiB int
+	// Owner gets the volume if it is new. It is numbered as inside the pod.
+	Owner files.Owner
+}
+
+// Attach makes or grows a volume as need be, mounts it, and returns the directory of its files.
+func (all *Volumes) Attach(ctx context.Context, claim Claim, tell Progress) (dir string, err error) {
+	tell("waiting for other work on it to finish")
+	err = all.change(ctx, claim.ID, func(v *volume) error {
+		if v.holder == claim.Holder {
+			if err := v.release(); err != nil {
+				return err
+			}
+		}
+		if err := v.mustBeFree(); err != nil {
+			return err
+		}
+		if !claim.Exists && v.record.Content == "" {
+			tell("creating it")
+			if err := v.create(ctx, claim); err != nil {
+				return err
+			}
+		}
+		top := v.mountPoint(claim.Holder)
+		if err := v.mountContent(ctx, top, claim.SizeMiB, tell); err != nil {
+			return err
+		}
+		v.set(func() { v.holder = claim.Holder })
+		v.measure(top)
+		dir = filepath.Join(top, dataDir)
+		return v.giveOnce(top, claim.Owner)
+	})
+	return dir, err
+}
+
+func (v *volume) create(ctx context.Context, claim Claim) error {
+	if _, err := os.Stat(v.path(recordName)); err == nil { // it could not be read, and may hold data
+		return v.mustExist()
+	}
+	if err := v.stage(v.id, claim.SizeMiB, func(image *os.File) error { return v.format(ctx, image) }); err != nil {
+		return err
+	}
+	return v.install(claim.VolumeRef, v.id)
+}
+
+// giveOnce sets the owner of a volume that never had one. No later pod changes an owner.
+func (v *volume) giveOnce(top string, owner files.Owner) error {
+	if _, err := os.Lstat(filepath.Join(top, ownMark)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	v.step()
+	if err := files.MakeDir(filepath.Join(top, dataDir), 0o755, owner); err != nil {
+		return err
+	}
+	v.step()
+	return os.WriteFile(filepath.Join(top, ownMark), nil, 0o600)
+}
+
+// Release unmounts a volume, if this holder has it.
+func (all *Volumes) Release(id, holder string) error {
+	v, held := all.volume(id), false
+	if v.set(func() { held = v.holder == holder }); !held {
+		return nil
+	}
+	return all.change(context.Background(), id, func(v *volume) error {
+		if v.holder != holder {
+			return nil
+		}
+		return v.release()
+	})
+}
+
+func (v *volume) release() error {
+	if v.holder == "" {
+		return nil
+	}
+	v.measure(v.mountPoint(v.holder))
+	if err := unmount(v.mountPoint(v.holder)); err != nil {
+		return err
+	}
+	v.set(func() { v.holder = "" })
+	return nil
+}
+
+func (v *volume) mustBeFree() error {
+	if v.holder != "" {
+		return fmt.Errorf("the pod %s still has it; wait until that has stopped", v.holder)
+	}
+	return nil
+}
+
+func (v *volume) mountPoint(holder string) string { return filepath.Join(v.mounts, v.id+"."+holder) }
+
+func (v *volume) measure(top string) {
+	var usage unix.Statfs_t
+	if unix.Statfs(top, &usage) == nil {
+		v.set(func() { v.usedMiB = max(0, v.record.SizeMiB-int(usage.Bavail*uint64(usage.Bsize)>>20)) })
+	}
+}
+
+// mountContent mounts the volume, having grown it to this size if it is smaller.
+func (v *volume) mountContent(ctx context.Context, target string, sizeMiB int, tell Progress) error {
+	if err := v.mustExist(); err != nil {
+		return err
+	}
+	content := v.path(v.record.Content + kept)
+	info, err := os.Stat(content)
+	if err != nil {
+		return err
+	}
+	// An image that is larger than its record says was being grown, and that must be finished.
+	if sizeMiB = max(sizeMiB, int(info.Size()>>20)); sizeMiB > v.record.SizeMiB {
+		tell(fmt.Sprintf("growing it to %d MiB", sizeMiB))
+		if err := v.grow(ctx, content, sizeMiB); err != nil {
+			return err
+		}
+	}
+	tell("mounting it")
+	return mountImage(ctx, content, target, 0)
+}
+
+// grow works on the unmounted image, since growing a mounted one needs CAP_SYS_RESOURCE.
+func (v *volume) grow(ctx context.Context, content string, sizeMiB int) error {
+	image, err := awaitImage(ctx, content)
+	if err != nil {
+		return err
+	}
+	defer image.Close()
+	if err := v.enlarge(image, sizeMiB); err != nil {
+		return err
+	}
+	if err := v.fitFilesystem(ctx, image); err != nil {
+		return err
+	}
+	next := v.record
+	next.SizeMiB = sizeMiB
+	return v.commit(next)
+}
+
+// adoptMounts learns from the mount points' names who holds what.
+func (all *Volumes) adoptMounts() error {
+	entries, err := os.ReadDir(all.mounts)
+	for _, entry := range entries {
+		id, holder, _ := strings.Cut(entry.Name(), ".")
+		top := filepath.Join(all.mounts, entry.Name())
+		if mounted, _ := files.IsMount(top); mounted && holder != worker {
+			all.volume(id).holder = holder
+			err = errors.Join(err, thawPath(top))
+		} else {
+			err = errors.Join(err, unmount(top))
+		}
+	}
+	return err
+}

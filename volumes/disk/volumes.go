@@ -1,0 +1,253 @@
+package disk
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/volumes/files"
+)
+
+// format is the version of a volume's directory.
+const format = 1
+
+// A volume's directory holds its record, and images that are named by an id and one of these endings.
+const (
+	recordName = "volume.json"
+	partial    = ".partial" // being written, or needed only by this process
+	staged     = ".staged"  // whole, and waiting to become the volume's content
+	kept       = ".ext4"    // the content, or a snapshot
+	deleted    = ".deleted" // a directory on its way out
+)
+
+// record says which image is a volume's content. Replacing it is the one step in which a volume changes.
+type record struct {
+	Format int `json:"format"`
+	link.VolumeRef
+	SizeMiB int    `json:"size_mib"`
+	Content string `json:"content"`
+	// Replaced is the image that was the content before.
+	Replaced string `json:"replaced,omitzero"`
+}
+
+// Tools are the paths of the programs that volumes need.
+type Tools struct {
+	Mkfs, Fsck, Resize string
+	// Thaw is a command that calls ThawAfterParent.
+	Thaw []string
+}
+
+// Volumes keeps a node's volumes: ext4 images whose every block is reserved.
+// Each method can be cut short at any point, and is then safe to repeat.
+type Volumes struct {
+	dir, mounts string
+	tools       Tools
+	// reserving keeps two callers from counting on the same free space.
+	reserving sync.Mutex
+	// step is called between the steps of a change, so that tests can end the process there.
+	step func()
+
+	mu      sync.Mutex
+	volumes map[string]*volume
+}
+
+type volume struct {
+	*Volumes
+	id string
+	// turn is held for the length of a change.
+	turn chan struct{}
+
+	// These change under both turn and mu. The record is zero while the volume has no content.
+	record  record
+	holder  string
+	usedMiB int
+}
+
+// OpenVolumes reads the volumes in a directory, thaws them, and clears away what an earlier process left half done.
+// They are mounted under a second directory, which is in memory.
+func OpenVolumes(dir, mounts string, tools Tools) (*Volumes, error) {
+	all := &Volumes{dir: dir, mounts: mounts, tools: tools, step: func() {}, volumes: map[string]*volume{}}
+	if err := errors.Join(files.MakeDir(dir, 0o700, files.Owner{}), files.MakeDir(mounts, 0o700, files.Owner{})); err != nil {
+		return nil, err
+	}
+	if err := all.adoptMounts(); err != nil {
+		return nil, err
+	}
+	if err := files.RemoveEntries(dir, func(name string) bool { return !strings.HasSuffix(name, deleted) }); err != nil {
+		return nil, err
+	}
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		if spec.CheckName(entry.Name()) != nil { // such as lost+found, where the directory is a disk of its own
+			continue
+		}
+		// One damaged volume must not keep the node's other pods down. Control shows it as lost.
+		if err := all.volume(entry.Name()).load(); err != nil {
+			slog.Error("cannot read a volume", "directory", filepath.Join(dir, entry.Name()), "error", err)
+		}
+	}
+	return all, err
+}
+
+func (v *volume) load() error {
+	if err := files.RemoveEntries(v.path(""), func(name string) bool { return !strings.HasSuffix(name, partial) }); err != nil {
+		return err
+	}
+	data, err := os.ReadFile(v.path(recordName))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	var read record
+	if err := json.Unmarshal(data, &read); read.Format > format {
+		return fmt.Errorf("it has format %d, and this release reads up to %d; run the newer Zero that wrote it", read.Format, format)
+	} else if err != nil {
+		return err
+	}
+	if err := v.settle(read.Content); err != nil {
+		return err
+	}
+	v.record = read
+	return nil
+}
+
+func (all *Volumes) volume(id string) *volume {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if all.volumes[id] == nil {
+		all.volumes[id] = &volume{Volumes: all, id: id, turn: make(chan struct{}, 1)}
+	}
+	return all.volumes[id]
+}
+
+// change waits for a volume's turn, and does some work in it.
+func (all *Volumes) change(ctx context.Context, id string, work func(*volume) error) error {
+	v := all.volume(id)
+	select {
+	case v.turn <- struct{}{}:
+		defer func() { <-v.turn }()
+		return work(v)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (v *volume) path(name string) string { return filepath.Join(v.dir, v.id, name) }
+
+func (v *volume) set(change func()) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	change()
+}
+
+func (v *volume) commit(next record) error {
+	next.Format = format
+	data, err := json.Marshal(next)
+	if err != nil {
+		return err
+	}
+	v.step()
+	if err := files.WriteDurably(v.path(recordName), data, 0o600); err != nil {
+		return err
+	}
+	v.set(func() { v.record = next })
+	v.step()
+	return nil
+}
+
+func (v *volume) mustExist() error {
+	if v.record.Content == "" {
+		return fmt.Errorf("the node has no readable volume in %s: put that directory back and restart the agent, or import the volume's data", v.path(""))
+	}
+	return nil
+}
+
+// List describes the volumes, by id.
+func (all *Volumes) List() (list []link.VolumeStatus) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	for _, id := range slices.Sorted(maps.Keys(all.volumes)) {
+		if v := all.volumes[id]; v.record.Content != "" {
+			list = append(list, link.VolumeStatus{VolumeRef: v.record.VolumeRef, SizeMiB: v.record.SizeMiB, UsedMiB: v.usedMiB})
+		}
+	}
+	return list
+}
+
+// Tidy takes volumes from the holders that are not live, measures the others, and removes the staged images of those that are not busy.
+// It passes over a volume that is being changed.
+func (all *Volumes) Tidy(live, busy func(id string) bool) (err error) {
+	all.mu.Lock()
+	volumes := slices.Collect(maps.Values(all.volumes))
+	all.mu.Unlock()
+	for _, v := range volumes {
+		select {
+		case v.turn <- struct{}{}:
+		default:
+			continue
+		}
+		if v.holder != "" && live(v.holder) {
+			v.measure(v.mountPoint(v.holder))
+		} else {
+			err = errors.Join(err, v.release())
+		}
+		if !busy(v.id) {
+			err = errors.Join(err, v.dropStaged())
+		}
+		<-v.turn
+	}
+	return err
+}
+
+func (v *volume) dropStaged() error {
+	err := files.RemoveEntries(v.path(""), func(name string) bool { return !strings.HasSuffix(name, staged) || name == v.record.Content+staged })
+	_ = os.Remove(v.path("")) // only if it is empty
+	return err
+}
+
+// Delete removes a volume that nothing holds, with its snapshots.
+func (all *Volumes) Delete(ctx context.Context, id string) error {
+	return all.change(ctx, id, func(v *volume) error {
+		if err := v.mustBeFree(); err != nil {
+			return err
+		}
+		leaving := v.path("") + deleted
+		if err := v.rename(v.path(""), leaving); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		v.set(func() { v.record = record{} })
+		return files.Remove(leaving)
+	})
+}
+
+// rename is durable when it returns.
+func (v *volume) rename(from, to string) error {
+	v.step()
+	if err := os.Rename(from, to); err != nil {
+		return err
+	}
+	v.step()
+	return syncPath(filepath.Dir(to))
+}
+
+func syncPath(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return file.Sync()
+}
