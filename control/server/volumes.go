@@ -110,7 +110,7 @@ func (s *Server) operate(c call, o *state.Operation, prepare func(*state.State, 
 			return none, err
 		}
 		o.By, o.Node = c.token.Name, v.Node
-		if cluster.StartOperation(v, o, at); gone && checkConnected(cluster, v.Node) != nil {
+		if cluster.StartOperation(v, o, at); gone && o.Order.Due && checkConnected(cluster, v.Node) != nil {
 			cluster.FinishOperation(v, link.OperationStatus{}, at.Now)
 		}
 		return status.Operation(cluster, o), nil

@@ -36,6 +36,7 @@ func (v *volume) describe(id string) Snapshot {
 
 // Snapshot copies a volume as it is at one instant.
 func (all *Volumes) Snapshot(ctx context.Context, volumeID, id string, tell Progress) (made Snapshot, err error) {
+	defer all.volume(volumeID).work()()
 	err = all.change(ctx, volumeID, func(v *volume) (err error) {
 		var paused time.Duration
 		if !v.has(id + kept) {
@@ -50,6 +51,11 @@ func (all *Volumes) Snapshot(ctx context.Context, volumeID, id string, tell Prog
 		return err
 	})
 	return made, err
+}
+
+func (v *volume) work() (done func()) {
+	v.working.Lock()
+	return v.working.Unlock
 }
 
 // mounted does some work on the volume's filesystem, which it mounts if no pod has.
@@ -139,6 +145,7 @@ func (all *Volumes) Restore(ctx context.Context, ref link.VolumeRef, snapshot, i
 // Fill reports whether it has given the directory an owner.
 func (all *Volumes) Stage(ctx context.Context, volumeID, id string, sizeMiB int, fill func(dir string) (owned bool, err error)) error {
 	v := all.volume(volumeID) // this may take hours, so it leaves the volume's turn to its pods
+	defer v.work()()
 	return v.stage(id, sizeMiB, func(image *os.File) error {
 		if err := v.format(ctx, image); err != nil {
 			return err
@@ -199,6 +206,7 @@ func (all *Volumes) Install(ctx context.Context, ref link.VolumeRef, id string) 
 // A volume that a pod has is copied for this, and one that none has is kept from pods.
 func (all *Volumes) Read(ctx context.Context, volumeID, snapshot string, tell Progress, read func(dir string) error) error {
 	v := all.volume(volumeID)
+	defer v.work()()
 	readData := func(top string) error { return read(filepath.Join(top, dataDir)) }
 	source := v.path(snapshot + kept)
 	if snapshot == "" {

@@ -68,6 +68,8 @@ type volume struct {
 	id string
 	// turn is held for the length of a change.
 	turn chan struct{}
+	// working is held, before turn, by whatever uses the worker's mount point. An abandoned export may still be letting go of it.
+	working sync.Mutex
 
 	// These change under both turn and mu. The record is zero while the volume has no content.
 	record  record

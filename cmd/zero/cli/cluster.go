@@ -38,9 +38,9 @@ func (a *app) namespaces() *cobra.Command {
 		return err
 	})
 	list := listVerb(a, "namespace", "List namespaces", api.ListNamespaces, listing[api.Namespace]{
-		header: "NAME WORKLOADS SECRETS CREATED",
+		header: "NAME WORKLOADS SECRETS VOLUMES CREATED",
 		row: func(n api.Namespace) []string {
-			return []string{n.Name, strconv.Itoa(n.Workloads), strconv.Itoa(n.Secrets), ago(n.CreatedAt)}
+			return []string{n.Name, strconv.Itoa(n.Workloads), strconv.Itoa(n.Secrets), strconv.Itoa(n.Volumes), ago(n.CreatedAt)}
 		},
 	}, func(l api.Namespaces) []api.Namespace { return l.Namespaces })
 	remove := a.online(&cobra.Command{
@@ -127,7 +127,7 @@ func (a *app) node() *cobra.Command {
 		return err
 	})
 	join.Flags().Var(&ttl, "ttl", "how long it lasts, such as 10m or 2d (default: 1h)")
-	return noun("node", "List nodes, and let new ones join", list, join)
+	return noun("node", "List and label nodes, and let new ones join", list, a.nodeLabel(), join)
 }
 
 func nodeRow(node api.Node) []string {
