@@ -53,14 +53,9 @@ func (n *node) sweep(ctx context.Context) error {
 	}
 	isLive := func(id string) bool { return n.livePod(id) != nil }
 	return errors.Join(err,
-<<<<<<< HEAD
-		// A pod's link goes with its network namespace, which is held here.
-		files.RemoveEntries(m.Layout.Volatile(host.Pods), func(id string) bool { return n.livePod(id) != nil }),
-		m.Storage.Sweep(func(id string) bool { return n.livePod(id) != nil }),
-=======
 		files.RemoveEntries(m.Layout.Volatile(host.Pods), isLive),
 		files.RemoveEntries(m.Layout.Volatile(host.Sandboxes), isLive), // a pod's link goes with its network namespace
->>>>>>> main
+		m.Storage.Sweep(isLive),
 		files.RemoveEntries(m.Layout.Stored(host.Logs), func(name string) bool { return n.worker(worker.PodOfLogDir(name)) != nil }),
 	)
 }

@@ -215,12 +215,5 @@ func (s *site) tearDown() error {
 	if err := podnet.Remove(s.Pod.ID); err != nil {
 		return fmt.Errorf("removing the pod's link: %w", err)
 	}
-<<<<<<< HEAD
-	if err := files.Remove(s.path()); err != nil {
-		return err
-	}
-	return s.releaseVolumes()
-=======
-	return errors.Join(files.Remove(s.path()), files.Remove(s.sandbox().Dir))
->>>>>>> main
+	return errors.Join(files.Remove(s.path()), files.Remove(s.sandbox().Dir), s.releaseVolumes())
 }

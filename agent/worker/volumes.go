@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 
 	"github.com/zero/zero/schemas/spec"
@@ -39,7 +40,7 @@ func (s *site) attachVolumes(ctx context.Context, tell func(progress string)) (m
 // mapVolumes does the ID mapping itself, since runc 1.1 cannot.
 func (s *site) mapVolumes(dirs map[string]string) error {
 	for name, dir := range dirs {
-		if err := s.sandbox().Map(dir, s.volumePath(name)); err != nil {
+		if err := errors.Join(os.Mkdir(s.volumePath(name), 0o700), s.sandbox().MountMapped(dir, s.volumePath(name), 0)); err != nil {
 			return fmt.Errorf("mapping the volume %s to the pod's IDs: %w", s.Assignment.Volumes[name].Name, err)
 		}
 	}

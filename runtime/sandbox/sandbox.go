@@ -97,25 +97,8 @@ func (s Sandbox) within(kind string, run func() error) error {
 	return run()
 }
 
-<<<<<<< HEAD
-// CanMap tells whether a directory's filesystem can be shown with the pod's IDs.
-func (s Sandbox) CanMap(dir string) error { return s.withMapped(dir, func(int) error { return nil }) }
-
-// Map shows a directory at a new path with the pod's IDs: the owner that is on the disk is the one that the pod sees.
-func (s Sandbox) Map(dir, target string) error {
-	if err := os.Mkdir(target, 0o700); err != nil {
-		return err
-	}
-	return s.withMapped(dir, func(tree int) error {
-		return unix.MoveMount(tree, "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH)
-	})
-}
-
-func (s Sandbox) withMapped(dir string, use func(tree int) error) error {
-=======
 // MountMapped shows a directory at a target with the pod's IDs in place of the host's, and with further MOUNT_ATTR flags.
 func (s Sandbox) MountMapped(dir, target string, attributes uint64) error {
->>>>>>> main
 	users, err := os.Open(s.Path("user"))
 	if err != nil {
 		return err
@@ -126,17 +109,9 @@ func (s Sandbox) MountMapped(dir, target string, attributes uint64) error {
 		return err
 	}
 	defer unix.Close(tree)
-<<<<<<< HEAD
-	mapped := unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(users.Fd()), Propagation: unix.MS_PRIVATE}
-	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &mapped); err != nil {
-		return err
-	}
-	return use(tree)
-=======
 	mapped := &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP | attributes, Propagation: unix.MS_PRIVATE, Userns_fd: uint64(users.Fd())}
 	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, mapped); err != nil {
 		return err
 	}
 	return unix.MoveMount(tree, "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH)
->>>>>>> main
 }

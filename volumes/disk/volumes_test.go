@@ -1,0 +1,351 @@
+package disk
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/zero/zero/conformance/lab"
+	"github.com/zero/zero/conformance/lab/sealed"
+	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/volumes/files"
+)
+
+func TestMain(m *testing.M) {
+	switch args := append(os.Args, ""); args[1] {
+	case "thaw":
+		must(ThawAfterParent())
+	case "crash":
+		crash(node(args[2]), args[3], args[4])
+	default:
+		sealed.Main(m)
+	}
+}
+
+func must(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+func get[T any](value T, err error) T {
+	must(err)
+	return value
+}
+
+var (
+	ctx = context.Background()
+	ref = link.VolumeRef{ID: "v", Namespace: "default", Name: "db.0.data"}
+)
+
+func quietly(string) {}
+
+// node is a directory that holds volumes and their mount points.
+type node string
+
+func newNode(t *testing.T) node {
+	dir := get(os.MkdirTemp("", "node"))
+	t.Cleanup(func() { must(files.Remove(dir)) })
+	return node(dir)
+}
+
+func (n node) open() *Volumes {
+	tools := Tools{"/sbin/mkfs.ext4", "/sbin/e2fsck", "/sbin/resize2fs", []string{"/proc/self/exe", "thaw"}}
+	return get(OpenVolumes(string(n)+"/volumes", string(n)+"/mounts", tools))
+}
+
+func attach(all *Volumes, sizeMiB int) (string, error) {
+	return all.Attach(ctx, Claim{PodVolume: link.PodVolume{VolumeRef: ref}, Holder: "pod", SizeMiB: sizeMiB, Owner: files.Owner{UID: 7, GID: 7}}, quietly)
+}
+
+func content(word string) []byte { return []byte(strings.Repeat(word, 100_000)) }
+
+func write(dir, word string) { must(os.WriteFile(dir+"/file", content(word), 0o600)) }
+
+// read is the word that a directory's file repeats, if that is whole.
+func read(dir string) string {
+	data, err := os.ReadFile(dir + "/file")
+	if err != nil {
+		return ""
+	}
+	if word := string(data[:len(data)/100_000]); len(data) > 0 && string(content(word)) == string(data) {
+		return word
+	}
+	return "something torn"
+}
+
+func readSnapshot(all *Volumes, id string) (word string) {
+	must(all.Read(ctx, ref.ID, id, quietly, func(dir string) error {
+		word = read(dir)
+		return nil
+	}))
+	return word
+}
+
+// changes are done to a volume of 16 MiB that holds "old", and has a snapshot of "new".
+var changes = map[string]struct {
+	do    func(*Volumes) error
+	after string
+	// images is how many there are in the end, and keeps the one that must hold "old".
+	images int
+	keeps  string
+}{
+	"create": {images: 1, do: func(all *Volumes) error { return failure(attach(all, 16)) }},
+	"grow":   {images: 2, after: "old", do: func(all *Volumes) error { return failure(attach(all, 140)) }},
+	"snapshot": {images: 3, after: "old", keeps: "second", do: func(all *Volumes) error {
+		return failure(all.Snapshot(ctx, ref.ID, "second", quietly))
+	}},
+	"restore": {images: 3, after: "new", keeps: ref.ID, do: func(all *Volumes) error {
+		return failure(all.Restore(ctx, ref, "first", "restored", quietly))
+	}},
+	"import": {images: 3, after: "new", keeps: ref.ID, do: func(all *Volumes) error {
+		if v := all.volume(ref.ID); !v.has("imported"+staged) && !v.has("imported"+kept) {
+			must(all.Stage(ctx, ref.ID, "imported", 16, func(dir string) (bool, error) {
+				write(dir, "new")
+				all.step()
+				return false, nil
+			}))
+		}
+		return failure(all.Install(ctx, ref, "imported"))
+	}},
+	"delete": {do: func(all *Volumes) error { return all.Delete(ctx, ref.ID) }},
+}
+
+func failure[T any](_ T, err error) error { return err }
+
+// crash makes a change, and is killed at one of its steps.
+func crash(n node, change, step string) {
+	all, left := n.open(), get(strconv.Atoi(step))
+	all.step = func() {
+		if left--; left < 0 {
+			must(syscall.Kill(os.Getpid(), syscall.SIGKILL))
+			select {}
+		}
+	}
+	must(changes[change].do(all))
+}
+
+func (n node) prepare() (dir string) {
+	all := n.open()
+	dir = get(attach(all, 16))
+	write(dir, "new")
+	get(all.Snapshot(ctx, ref.ID, "first", quietly))
+	write(dir, "old")
+	return dir
+}
+
+// checkAtRest releases the volume, and checks that it is sound and that nothing else is left.
+func (n node) checkAtRest(t *testing.T, all *Volumes, images int) {
+	t.Helper()
+	must(all.Tidy(func(string) bool { return false }, func(string) bool { return false }))
+	lab.Eventually(t, func() error {
+		if loops := sealed.Loops(string(n)); len(loops) > 0 {
+			return fmt.Errorf("still attached: %v", loops)
+		}
+		return nil
+	})
+	if left := get(filepath.Glob(string(n) + "/*/*")); len(left) != min(images, 1) {
+		t.Errorf("left: %v", left)
+	}
+	if images == 0 {
+		return
+	}
+	v := all.volume(ref.ID)
+	if left := get(filepath.Glob(v.path("*"))); len(left) != images+1 {
+		t.Errorf("want %d images and a record: %v", images, left)
+	}
+	checkReserved(t, v)
+	if output, err := exec.Command(all.tools.Fsck, "-fn", v.path(v.record.Content+kept)).CombinedOutput(); err != nil {
+		t.Errorf("e2fsck: %v: %s", err, output)
+	}
+}
+
+func checkReserved(t *testing.T, v *volume) {
+	t.Helper()
+	if reserved := v.describe(v.record.Content).Bytes; reserved < int64(v.record.SizeMiB)<<20 {
+		t.Errorf("%d bytes are reserved for %d MiB", reserved, v.record.SizeMiB)
+	}
+}
+
+func TestAKillAtAnyStepLeavesTheOldDataOrTheNew(t *testing.T) {
+	for name, change := range changes {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			for step, killed := 0, true; killed; step++ {
+				n, held, before := newNode(t), "", ""
+				if name != "create" {
+					held, before = n.prepare(), "old"
+				}
+				if name != "snapshot" {
+					must(n.open().Release(ref.ID, "pod"))
+				}
+				output, err := exec.Command("/proc/self/exe", "crash", string(n), name, strconv.Itoa(step)).CombinedOutput()
+				if killed = err != nil; killed && err.Error() != "signal: killed" || !killed && step == 0 {
+					t.Fatalf("step %d: %v: %s", step, err, output)
+				}
+				if name == "snapshot" {
+					awaitWrite(t, held) // before any agent is back
+				}
+
+				all := n.open()
+				if len(all.List()) > 0 {
+					if got := read(get(attach(all, 0))); got != before && got != change.after {
+						t.Errorf("step %d left %q", step, got)
+					}
+					must(all.Release(ref.ID, "pod"))
+				} else if name != "create" && name != "delete" {
+					t.Fatalf("step %d left no volume", step)
+				}
+				must(change.do(all))
+				if name != "delete" {
+					dir := get(attach(all, 0))
+					if got, owner := read(dir), get(os.Stat(dir)).Sys().(*syscall.Stat_t).Uid; got != change.after || owner != 7 {
+						t.Errorf("repeated after step %d, it left %q, owned by %d", step, got, owner)
+					}
+					if name == "grow" {
+						must(reserveIn(dir, 100))
+					}
+				}
+				if change.keeps != "" && readSnapshot(all, change.keeps) != "old" {
+					t.Errorf("step %d lost the old data", step)
+				}
+				n.checkAtRest(t, all, change.images)
+				must(files.Remove(string(n)))
+			}
+		})
+	}
+}
+
+// awaitWrite fails if a filesystem stays frozen.
+func awaitWrite(t *testing.T, dir string) {
+	t.Helper()
+	defer func() { must(thawPath(dir)) }()
+	wrote := make(chan error, 1)
+	go func() { wrote <- os.WriteFile(dir+"/thawed", nil, 0o600) }()
+	lab.Eventually(t, func() error {
+		if len(wrote) == 0 {
+			return errors.New("the volume is frozen")
+		}
+		return <-wrote
+	})
+}
+
+func reserveIn(dir string, sizeMiB int) error {
+	file := get(os.Create(dir + "/reserved"))
+	defer file.Close()
+	return unix.Fallocate(int(file.Fd()), 0, 0, int64(sizeMiB)<<20)
+}
+
+func TestTheNextAgentThawsWhatNothingElseDid(t *testing.T) {
+	n := newNode(t)
+	dir := get(os.Open(n.prepare()))
+	must(unix.IoctlSetInt(int(dir.Fd()), freezeRequest, 0))
+	dir.Close()
+	all := n.open()
+	awaitWrite(t, dir.Name())
+	n.checkAtRest(t, all, 2)
+}
+
+func TestGrowingIsFinishedAfterItsToolDies(t *testing.T) {
+	n := newNode(t)
+	n.prepare()
+	all := n.open()
+	must(all.Release(ref.ID, "pod"))
+	// The kernel ends it at its first write to the new part of the image.
+	all.tools.Resize = string(n) + "/resize"
+	must(os.WriteFile(all.tools.Resize, []byte("#!/bin/sh\nexec prlimit --core=0 --fsize=16777216 /sbin/resize2fs \"$@\"\n"), 0o700))
+	if _, err := attach(all, 300); err == nil {
+		t.Fatal("resize2fs was not cut short")
+	}
+	all = n.open()
+	dir := get(attach(all, 16))
+	if read(dir) != "old" || all.List()[0].SizeMiB != 300 || reserveIn(dir, 250) != nil {
+		t.Errorf("it holds %q, and is %+v", read(dir), all.List())
+	}
+	n.checkAtRest(t, all, 2)
+}
+
+func TestAnImageIsNeverAttachedTwice(t *testing.T) {
+	n := newNode(t)
+	lingering := get(os.Open(n.prepare())) // keeps the filesystem alive once it is unmounted
+	all := n.open()
+	if _, err := all.Attach(ctx, Claim{PodVolume: link.PodVolume{VolumeRef: ref}, Holder: "other"}, quietly); err == nil || all.Delete(ctx, ref.ID) == nil {
+		t.Error("a volume was taken from its pod")
+	}
+	must(all.Release(ref.ID, "pod"))
+	if got, loops := read(get(attach(all, 16))), sealed.Loops(string(n)); got != "old" || len(loops) != 1 {
+		t.Errorf("it holds %q, on %v", got, loops)
+	}
+	lingering.Close()
+	n.checkAtRest(t, all, 2)
+}
+
+func TestNothingInAVolumeGivesItsSpaceBack(t *testing.T) {
+	n := newNode(t)
+	all := n.open()
+	dir := get(attach(all, 64))
+	// Writing into small unwritten extents is what makes ext4 zero their neighbours.
+	for i := range 200 {
+		file := get(os.Create(fmt.Sprint(dir, "/", i)))
+		must(unix.Fallocate(int(file.Fd()), 0, 0, 32<<10))
+		get(file.WriteAt([]byte("x"), 16<<10))
+		must(errors.Join(file.Sync(), file.Close()))
+	}
+	output, _ := exec.Command("/sbin/fstrim", filepath.Dir(dir)).CombinedOutput()
+	if !strings.Contains(string(output), "not supported") {
+		t.Errorf("fstrim: %s", output)
+	}
+	checkReserved(t, all.volume(ref.ID))
+	n.checkAtRest(t, all, 1)
+}
+
+func TestAFullHostDiskHarmsNoVolume(t *testing.T) {
+	n := newNode(t)
+	must(NewTemporaries(string(n), "/sbin/mkfs.ext4").Mount(ctx, string(n)+"/volumes", 128))
+	all := n.open()
+	dir := get(attach(all, 64))
+	must(os.WriteFile(dir+"/large", content(strings.Repeat("x", 300)), 0o600))
+	get(all.Snapshot(ctx, ref.ID, "first", quietly))
+	tooLarge := func(what string, err error) {
+		t.Helper()
+		if err == nil || !strings.Contains(err.Error(), "to spare") {
+			t.Errorf("%s: %v", what, err)
+		}
+	}
+	tooLarge("a snapshot", failure(all.Snapshot(ctx, ref.ID, "second", quietly)))
+	tooLarge("an export", all.Read(ctx, ref.ID, "", quietly, nil))
+	tooLarge("a restore", failure(all.Restore(ctx, ref, "first", "restored", quietly)))
+	tooLarge("growing", failure(attach(all, 128)))
+
+	dir = get(attach(all, 64))
+	if err := os.WriteFile(string(n)+"/volumes/.filler", make([]byte, 64<<20), 0o600); !errors.Is(err, unix.ENOSPC) {
+		t.Fatalf("filling the host's disk: %v", err)
+	}
+	write(dir, strings.Repeat("y", 200))
+	must(all.Release(ref.ID, "pod"))
+	all = n.open()
+	if dir = get(attach(all, 64)); read(dir) != strings.Repeat("y", 200) {
+		t.Error("what was written while the host's disk was full is lost")
+	}
+	must(errors.Join(all.Release(ref.ID, "pod"), all.DeleteSnapshot(ctx, ref.ID, "first"), all.Delete(ctx, ref.ID)))
+}
+
+func TestAVolumeOfANewerFormatIsLeftAlone(t *testing.T) {
+	n := newNode(t)
+	n.prepare()
+	all := n.open()
+	must(all.Release(ref.ID, "pod"))
+	must(os.WriteFile(all.volume(ref.ID).path(recordName), []byte(`{"format": 2}`), 0o600))
+	if all = n.open(); len(all.List()) > 0 || failure(attach(all, 16)) == nil || readSnapshot(all, ref.ID) != "old" {
+		t.Error("it was used, or made anew")
+	}
+}
