@@ -1,8 +1,12 @@
 package containers
 
 import (
+	"context"
 	"slices"
 	"sync"
+	"syscall"
+
+	"github.com/zero/zero/runtime/process"
 )
 
 // podsPerShim trades memory against how many pods a dead shim takes with it.
@@ -21,7 +25,7 @@ type shims struct {
 
 type shimGroup struct {
 	family string
-	// order is held exclusively by a first creation or a last removal, and shared by other creations.
+	// order is held exclusively by a first creation or a last removal, and shared by the others.
 	order sync.RWMutex
 
 	// These are guarded by shims.mu.
@@ -75,17 +79,20 @@ func (s *shims) createIf(group *shimGroup, id string, running bool, run func(shi
 // remove runs a container's removal.
 func (s *shims) remove(id string, run func() error) error {
 	s.mu.Lock()
-	group, last := s.members[id], false
-	if group != nil {
-		delete(group.live, id)
-		last = len(group.live) == 0
-	}
+	group := s.members[id]
 	s.mu.Unlock()
-	if last {
+	if group == nil {
+		return run()
+	}
+	if group.order.RLock(); s.leave(group, id, false) {
+		defer group.order.RUnlock()
+	} else {
+		group.order.RUnlock()
 		group.order.Lock()
 		defer group.order.Unlock()
+		s.leave(group, id, true)
 	}
-	if err := run(); err != nil || group == nil {
+	if err := run(); err != nil {
 		return err
 	}
 
@@ -101,10 +108,43 @@ func (s *shims) remove(id string, run func() error) error {
 	return nil
 }
 
+// leave stops a container from keeping its shim alive. Unless it is alone in the group's order, another must remain.
+func (s *shims) leave(group *shimGroup, id string, alone bool) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if othersRemain := len(group.live) > 1 || len(group.live) == 1 && !group.live[id]; !othersRemain && !alone {
+		return false
+	}
+	delete(group.live, id)
+	return true
+}
+
 // adopt records a container that an earlier agent created.
 func (s *shims) adopt(id, pod, family, shim string) {
 	group := s.join(id, pod, family, func(g *shimGroup) bool { return g.name == shim })
 	group.name, group.live[id] = shim, true
+}
+
+// sweep kills the shims that no container needs. containerd forgets one if it dies between deleting a task and ending its shim.
+func (s *shims) sweep(ctx context.Context, socket string) {
+	for _, stray := range process.Find(func(_ int, args []string) bool {
+		at := slices.Index(args, "-id")
+		return at >= 0 && at < len(args)-1 && args[len(args)-1] == socket && !s.isNeeded(args[at+1])
+	}) {
+		stray.Signal(syscall.SIGKILL)
+		stray.Await(ctx)
+	}
+}
+
+func (s *shims) isNeeded(name string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, group := range s.members {
+		if group.name == name {
+			return true
+		}
+	}
+	return false
 }
 
 func (s *shims) join(id, pod, family string, suits func(*shimGroup) bool) *shimGroup {
