@@ -73,7 +73,7 @@ debian: | .build
 	@scripts/fetch-debian .build/debian nginx redis-server busybox-static docker-registry postgresql; \
 		status=$$?; $(GIVE_BACK) .build; exit $$status
 
-bench: needs-bench peers build .build/containerd-cri .build/bench
+bench: needs-bench peers build debian .build/containerd-cri .build/bench
 	.build/bench -peers "$(PEERS)" $(BENCH); status=$$?; $(GIVE_BACK) .build; exit $$status
 
 .PHONY: peers

@@ -59,6 +59,18 @@ var experiments = []experiment{
 		{name: "plan-many", title: "Plan with {stored} stored", unit: ms},
 		{name: "plan-growth", title: "Plan with {stored} over plan with 10", unit: times, atMost: 1.1},
 	}},
+	{[]string{zero}, pgbench, []row{
+		{name: "pgbench-host", title: "pgbench on a host directory", unit: perSecond},
+		{name: "pgbench-volume", title: "pgbench on a volume", unit: perSecond},
+		{name: "pgbench-cost", title: "pgbench, host directory over volume", unit: times, atMost: 1.176},
+	}},
+	{[]string{zero}, volumeStart, []row{
+		{name: "volume-start-few", title: "Added to a start by a volume of 10 files", unit: ms, atMost: 50},
+		{name: "volume-start-many", title: "Added to a start by a volume of {files} files", unit: ms, atMost: 50},
+	}},
+	{[]string{zero}, snapshotPause, []row{
+		{name: "snapshot-pause", title: "Pause of a snapshot of {data} MiB", unit: ms},
+	}},
 }
 
 func rowNames() (names []string) {

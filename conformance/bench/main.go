@@ -23,10 +23,13 @@ type sizes struct {
 	Clients int `json:"clients"`
 	Creates int `json:"creates"`
 	Stored  int `json:"stored"`
+	Files   int `json:"files"`
+	DataMiB int `json:"data_mib"`
+	Seconds int `json:"pgbench_seconds"`
 }
 
 // fullSizes are those for which the targets are set.
-var fullSizes = sizes{Pods: 100, Rollout: 20, Surge: 5, Clients: 16, Creates: 1000, Stored: 10_000}
+var fullSizes = sizes{Pods: 100, Rollout: 20, Surge: 5, Clients: 16, Creates: 1000, Stored: 10_000, Files: 1_000_000, DataMiB: 1024, Seconds: 20}
 
 type options struct {
 	sizes
@@ -69,6 +72,9 @@ func parseOptions(args []string) (opts options, err error) {
 	flags.IntVar(&opts.Clients, "clients", fullSizes.Clients, "clients that create workloads at once")
 	flags.IntVar(&opts.Creates, "creates", fullSizes.Creates, "workloads that they create in a round")
 	flags.IntVar(&opts.Stored, "stored", fullSizes.Stored, "workloads in a full store")
+	flags.IntVar(&opts.Files, "files", fullSizes.Files, "files in a full volume")
+	flags.IntVar(&opts.DataMiB, "data-mib", fullSizes.DataMiB, "MiB in the volume whose snapshot is timed")
+	flags.IntVar(&opts.Seconds, "pgbench-seconds", fullSizes.Seconds, "the length of a run of pgbench")
 	flags.DurationVar(&opts.settle, "settle", 5*time.Second, "rest before memory is read, and between rounds")
 	flags.StringVar(&opts.peers, "peers", "/var/tmp/zero-peers", "the folder that scripts/install-peers filled")
 	flags.StringVar(&opts.ociRuntime, "oci-runtime", "runc", "every side's OCI runtime: the peers' runc or crun, or a path")
@@ -79,7 +85,7 @@ func parseOptions(args []string) (opts options, err error) {
 	switch {
 	case flags.NArg() > 0:
 		return opts, fmt.Errorf("%q is not a flag: -help lists them", flags.Arg(0))
-	case min(opts.rounds, opts.Pods, opts.Rollout, opts.Surge, opts.Clients, opts.Creates) < 1 || opts.Stored < fewStored:
+	case min(opts.rounds, opts.Pods, opts.Rollout, opts.Surge, opts.Clients, opts.Creates, opts.Files, opts.DataMiB, opts.Seconds) < 1 || opts.Stored < fewStored:
 		return opts, fmt.Errorf("rounds and sizes start at 1, and -stored at %d", fewStored)
 	}
 	if opts.peers, err = filepath.Abs(opts.peers); err != nil {

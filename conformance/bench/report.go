@@ -67,7 +67,8 @@ func median(values []float64) float64 {
 func summarize(opts options, measured samples) results {
 	all := results{Version: 1, Sizes: opts.sizes, Rounds: opts.rounds, Sides: opts.sides}
 	titles := strings.NewReplacer("{pods}", strconv.Itoa(opts.Pods), "{rollout}", strconv.Itoa(opts.Rollout),
-		"{surge}", strconv.Itoa(opts.Surge), "{clients}", strconv.Itoa(opts.Clients), "{stored}", strconv.Itoa(opts.Stored))
+		"{surge}", strconv.Itoa(opts.Surge), "{clients}", strconv.Itoa(opts.Clients), "{stored}", strconv.Itoa(opts.Stored),
+		"{files}", strconv.Itoa(opts.Files), "{data}", strconv.Itoa(opts.DataMiB))
 	for _, e := range experiments {
 		for _, r := range e.rows {
 			if slices.Contains(opts.rows, r.name) && len(measured[r.name]) > 0 {

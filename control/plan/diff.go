@@ -46,12 +46,15 @@ func diff(field string, from, to jsontext.Value) (changes []api.Change) {
 	return changes
 }
 
-// SameButForSecrets reports whether two planned pods differ in the versions of their secrets at most.
+// SameButForSecrets reports whether two planned pods differ at most in the versions of their secrets and the sizes of their volumes.
 func SameButForSecrets(a, b *spec.Pod) bool {
 	unpinned := func(pod *spec.Pod) jsontext.Value {
 		var copied spec.Pod
 		_ = json.Unmarshal(encode(pod), &copied)
 		UnpinSecrets(&copied)
+		for name := range copied.Volumes {
+			copied.Volumes[name] = spec.Volume{}
+		}
 		return encode(&copied)
 	}
 	return bytes.Equal(unpinned(a), unpinned(b))

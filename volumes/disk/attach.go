@@ -150,24 +150,6 @@ func (v *volume) mountContent(ctx context.Context, target string, sizeMiB int, t
 	return mountImage(ctx, content, target, 0)
 }
 
-// grow works on the unmounted image, since growing a mounted one needs CAP_SYS_RESOURCE.
-func (v *volume) grow(ctx context.Context, content string, sizeMiB int) error {
-	image, err := awaitImage(ctx, content)
-	if err != nil {
-		return err
-	}
-	defer image.Close()
-	if err := v.enlarge(image, sizeMiB); err != nil {
-		return err
-	}
-	if err := v.fitFilesystem(ctx, image); err != nil {
-		return err
-	}
-	next := v.record
-	next.SizeMiB = sizeMiB
-	return v.commit(next)
-}
-
 // adoptMounts learns from the mount points' names who holds what.
 func (all *Volumes) adoptMounts() error {
 	entries, err := os.ReadDir(all.mounts)

@@ -84,6 +84,9 @@ func (v *volume) install(ref link.VolumeRef, id string) error {
 	if err != nil {
 		return fmt.Errorf("the new content is gone from the node: %w", err)
 	}
+	if v.record.Superblock != nil {
+		v.abandonGrowth()
+	}
 	v.set(func() { v.usedMiB = 0 })
 	if err := v.commit(record{VolumeRef: ref, SizeMiB: int(info.Size() >> 20), Content: id, Replaced: v.record.Content}); err != nil {
 		return err
@@ -103,20 +106,6 @@ func (v *volume) settle(id string) error {
 func (v *volume) format(ctx context.Context, image *os.File) error {
 	return v.runTool(ctx, image, v.tools.Mkfs, "-q", "-F", "-b", "4096", "-i", "8192", "-I", "256", "-m", "0",
 		"-O", "has_journal,metadata_csum,64bit,meta_bg,^resize_inode", "-E", "lazy_itable_init=1,lazy_journal_init=1,nodiscard")
-}
-
-// fitFilesystem checks an image's filesystem, and grows it to the image's length.
-// The check also mends the counts and bitmaps that growing leaves wrong when it is cut short.
-func (v *volume) fitFilesystem(ctx context.Context, image *os.File) error {
-	const mended = 1
-	err := v.runTool(ctx, image, v.tools.Fsck, "-f", "-p")
-	if exit, ok := errors.AsType[*exec.ExitError](err); err != nil && (!ok || exit.ExitCode() != mended) {
-		return fmt.Errorf("%w; run e2fsck on %s, or restore a snapshot", err, image.Name())
-	}
-	if err := v.runTool(ctx, image, v.tools.Resize, "-f"); err != nil {
-		return err
-	}
-	return image.Sync()
 }
 
 // runTool runs a program on an image, to its end even if this process dies: it hears no signal, and writes to no pipe.

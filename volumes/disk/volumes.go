@@ -40,6 +40,8 @@ type record struct {
 	Content string `json:"content"`
 	// Replaced is the image that was the content before.
 	Replaced string `json:"replaced,omitzero"`
+	// Superblock is set while the content is being grown, and is the one that it had before.
+	Superblock []byte `json:"superblock,omitzero"`
 }
 
 // Tools are the paths of the programs that volumes need.

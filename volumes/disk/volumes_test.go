@@ -255,23 +255,33 @@ func TestTheNextAgentThawsWhatNothingElseDid(t *testing.T) {
 	n.checkAtRest(t, all, 2)
 }
 
-func TestGrowingIsFinishedAfterItsToolDies(t *testing.T) {
-	n := newNode(t)
-	n.prepare()
-	all := n.open()
-	must(all.Release(ref.ID, "pod"))
-	// The kernel ends it at its first write to the new part of the image.
-	all.tools.Resize = string(n) + "/resize"
-	must(os.WriteFile(all.tools.Resize, []byte("#!/bin/sh\nexec prlimit --core=0 --fsize=16777216 /sbin/resize2fs \"$@\"\n"), 0o700))
-	if _, err := attach(all, 300); err == nil {
-		t.Fatal("resize2fs was not cut short")
+func TestGrowingIsFinishedWhereverItsToolDies(t *testing.T) {
+	// The superblock is written with the first of these calls, and all else with the second.
+	for call, stride := range map[string]int{"write": 1, "pwrite64": 3} {
+		t.Run(call, func(t *testing.T) {
+			t.Parallel()
+			for at, killed := 1, true; killed; at += stride {
+				n := newNode(t)
+				n.prepare()
+				all := n.open()
+				must(all.Release(ref.ID, "pod"))
+				all.tools.Resize = string(n) + "/resize"
+				script := fmt.Sprintf("#!/bin/sh\nexec strace -o /dev/null -e inject=%s:signal=KILL:when=%d /sbin/resize2fs \"$@\"\n", call, at)
+				get(exec.Command("sh", "-c", `printf %s "$0" >"$1"; chmod +x "$1"`, script, all.tools.Resize).Output()) // a fork would hold a file written here busy
+				err := failure(attach(all, 140))
+				if killed = err != nil; killed && !strings.Contains(err.Error(), "signal: killed") || !killed && at == 1 {
+					t.Fatalf("at call %d: %v", at, err)
+				}
+				all = n.open()
+				dir := get(attach(all, 16))
+				if read(dir) != "old" || all.List()[0].SizeMiB != 140 || reserveIn(dir, 100) != nil {
+					t.Errorf("after call %d it holds %q, and is %+v", at, read(dir), all.List())
+				}
+				n.checkAtRest(t, all, 2)
+				must(files.Remove(string(n)))
+			}
+		})
 	}
-	all = n.open()
-	dir := get(attach(all, 16))
-	if read(dir) != "old" || all.List()[0].SizeMiB != 300 || reserveIn(dir, 250) != nil {
-		t.Errorf("it holds %q, and is %+v", read(dir), all.List())
-	}
-	n.checkAtRest(t, all, 2)
 }
 
 func TestAnImageIsNeverAttachedTwice(t *testing.T) {

@@ -1,0 +1,107 @@
+package control_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
+)
+
+func database(sizeMiB int, settings string) workload {
+	return workload{
+		name: "db", top: `"stateful": true`, settings: settings,
+		container: `"mounts": [{"volume": "data", "path": "/data"}]`, pod: fmt.Sprintf(`"volumes": {"data": {"size_mib": %d}}`, sizeMiB),
+	}
+}
+
+// store reports the node's room and volumes, and waits until control has them.
+func (a *agent) store(roomMiB int, volumes ...link.VolumeStatus) {
+	a.send(link.Report{Storage: &link.Storage{RoomMiB: roomMiB, Volumes: volumes}})
+	a.settle()
+}
+
+// made is a pod's volume, as its node would report it.
+func made(p pod) link.VolumeStatus {
+	return link.VolumeStatus{VolumeRef: p.Volumes["data"].VolumeRef, SizeMiB: p.revision.Pod.Volumes["data"].SizeMiB}
+}
+
+func (c *cluster) volumes() string {
+	var lines []string
+	for _, v := range must(client.Get(c.ctx, c.client, api.ListVolumes, in())).Volumes {
+		lines = append(lines, fmt.Sprint(v.Name, " ", v.State, " ", v.Node, " ", v.SizeMiB))
+	}
+	return strings.Join(lines, "; ")
+}
+
+func TestVolumesGoWhereThereIsDiskAndTieTheirUnits(t *testing.T) {
+	c := newCluster(t)
+	c.push("web:1", "one")
+	small, large := c.addNode("a"), c.addNode("b")
+	small.store(50)
+	large.store(250)
+	contains(t, must(c.plan(database(100, `"replicas": 3`))).Fit.Reason, "unit 2", "100 MiB more disk", "50 MiB to spare")
+	c.deploy(database(100, `"replicas": 3`))
+	pods := large.await(2)
+	contains(t, c.await("db", api.WorkloadStalled).Reason, "unit 2", "100 MiB more disk")
+	large.store(50, made(pods[0]), made(pods[1]))
+	small.store(1000)
+	small.store(900, made(small.await(1)[0]))
+	c.await("db", api.WorkloadReady)
+	equal(t, "volumes", c.volumes(), "db.0.data in_use b 100; db.1.data in_use b 100; db.2.data in_use a 100")
+
+	// There is room for this on the other node alone, where the data is not.
+	c.deploy(database(400, `"replicas": 2`))
+	contains(t, c.await("db", api.WorkloadStalled).Reason, "300 MiB more disk, and the node b")
+	c.refused(failure(c.plan(database(64, ""))), api.Invalid, "at least 100")
+	rollback := must(client.Call(c.ctx, c.client, api.PlanRollback, in("db"), api.Rollback{}))
+	equal(t, "a size that was never reserved, after a rollback", rollback.Spec.Pod.Volumes["data"].SizeMiB, 100)
+	must(c.apply(rollback))
+	c.await("db", api.WorkloadReady)
+	equal(t, "nodes", c.column("db", byNode), "b b")
+	for _, p := range large.await(2) {
+		equal(t, "told that the volume exists", p.Volumes["data"].Exists || p.Revision == 1, true)
+	}
+}
+
+func TestAnApplyCannotInheritWhatItsPlanDidNotSee(t *testing.T) {
+	c := newCluster(t)
+	c.push("web:1", "one")
+	node := c.addNode("a")
+	node.store(1000)
+	early := must(c.plan(database(100, "")))
+	c.deploy(database(100, ""))
+	node.await(1)
+	c.remove("db")
+	equal(t, "a volume that was never made", c.volumes(), "")
+
+	c.deploy(database(100, ""))
+	node.store(900, made(node.await(1)[0]))
+	c.remove("db")
+	c.refused(failure(c.apply(early)), api.Invalid, "adopt_volumes")
+	c.refused(failure(c.plan(database(50, `"adopt_volumes": true`))), api.Invalid, "at least 100")
+	c.refused(failure(c.plan(workload{name: "db", settings: `"adopt_volumes": true`})), api.Invalid, "stateful")
+	c.refused(failure(c.plan(workload{pod: `"volumes": {"data": {"size_mib": 16}}`})), api.Invalid, "only a stateful workload")
+	equal(t, "volumes", c.volumes(), "db.0.data orphaned a 100")
+}
+
+func TestANodeSpeaksOnlyOfItsOwnVolumes(t *testing.T) {
+	c := newCluster(t)
+	c.push("web:1", "one")
+	own, other := c.addNode("a"), c.addNode("b")
+	own.store(1000)
+	c.deploy(database(100, ""))
+	volume := made(own.await(1)[0])
+	own.store(900, volume)
+	must(client.Call(c.ctx, c.client, api.SnapshotVolume, in("db.0.data"), api.NewSnapshot{}))
+	c.refused(failure(client.Call(c.ctx, c.client, api.SnapshotVolume, in("db.0.data"), api.NewSnapshot{})), api.Conflict, "busy")
+
+	volume.SizeMiB = 500
+	unknown := link.VolumeStatus{VolumeRef: link.VolumeRef{ID: "found", Namespace: "default", Name: "db.1.data"}, SizeMiB: 16}
+	other.store(1000, volume, unknown)
+	equal(t, "volumes", c.volumes(), "db.0.data in_use a 100; db.1.data.found orphaned b 16")
+	c.deploy(database(100, `"replicas": 2, "adopt_volumes": true`))
+	equal(t, "the volume of a new unit", made(other.await(1)[0]).ID != unknown.ID, true)
+}
