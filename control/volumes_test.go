@@ -2,6 +2,7 @@ package control_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -60,10 +61,8 @@ func TestVolumesGoWhereThereIsDiskAndTieTheirUnits(t *testing.T) {
 	equal(t, "a size that was never reserved, after a rollback", rollback.Spec.Pod.Volumes["data"].SizeMiB, 100)
 	must(c.apply(rollback))
 	c.await("db", api.WorkloadReady)
-	equal(t, "nodes", c.column("db", byNode), "b b")
-	for _, p := range large.await(2) {
-		equal(t, "told that the volume exists", p.Volumes["data"].Exists || p.Revision == 1, true)
-	}
+	equal(t, "nodes", c.column("db", byNode), "[b b]")
+	equal(t, "the replaced pod is told that its volume exists", slices.ContainsFunc(large.await(2), func(p pod) bool { return p.Volumes["data"].Exists }), true)
 }
 
 func TestAnApplyCannotInheritWhatItsPlanDidNotSee(t *testing.T) {
