@@ -232,7 +232,8 @@ func TestOperationsSurviveTheAgentAndControl(t *testing.T) {
 	killAt(lab.Agent, "*/*.partial", func() { serve(z, "db", keeper(64)) })
 	sum := inDB(t, z, "head -c 20000000 /dev/urandom >/data/file; md5sum /data/file")
 	killAt(lab.Agent, "*/*.partial", func() { z.Snapshot("db.0.data", "first") })
-	inDB(t, z, "echo changed >/data/file")
+	killAt(lab.Agent, "*/.volume.json.new", func() { serve(z, "db", keeper(96)) })
+	equal(t, "grown", inDB(t, z, "md5sum /data/file; fallocate -l 60M /data/room; rm /data/room; echo changed >/data/file"), sum)
 	for _, part := range []lab.Part{lab.Agent, lab.Control} {
 		killAt(part, "*/*.partial", func() { succeed(t, z, "volume", "restore", "db.0.data", "first", "--confirm", "db.0.data") })
 		equal(t, "restored without "+string(part), inDB(t, z, "md5sum /data/file; echo changed >/data/file"), sum)

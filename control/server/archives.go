@@ -3,6 +3,7 @@ package server
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"maps"
 	"net/http"
@@ -91,7 +92,7 @@ func (s *Server) importVolume(c call) error {
 		go func() { verdict <- copyOutput(ctx, agent, func([]byte) error { return nil }) }()
 		for buffer := make([]byte, 256<<10); ; {
 			n, err := upload{c}.Read(buffer)
-			if err != nil && err != io.EOF {
+			if err != nil && !errors.Is(err, io.EOF) {
 				return api.Errorf(api.Invalid, "the archive was cut short or came too slowly; send it again")
 			}
 			if agent.Send(ctx, api.ChannelInput, buffer[:n]) != nil || err != nil || len(verdict) > 0 {
