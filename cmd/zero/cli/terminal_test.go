@@ -97,3 +97,14 @@ func TestAnUnreadableConfigSaysWhatToDo(t *testing.T) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	wantIn(t, piped(t, cmd).exits(1), "you may not read the config file ./.zero/client.json; run this with sudo")
 }
+
+func TestAVolumeIsConfirmedByItsNameAlone(t *testing.T) {
+	d := newDesk(t)
+	typing := func(answer string) string {
+		return onTerminal(t, d.zero("volume delete db.0.data")).sees("Type the volume's name").types(answer).exits(1)
+	}
+	for _, answer := range []string{"\r", "yes\r", "db.1.data\r", "\x04"} {
+		wantIn(t, typing(answer), "nothing was changed")
+	}
+	wantIn(t, typing("db.0.data\r"), "there is no volume")
+}
