@@ -47,7 +47,7 @@ func succeed(t *testing.T, z *lab.Zero, args ...string) string {
 	return result.Stdout
 }
 
-func refused(t *testing.T, result lab.Result, parts ...string) {
+func fails(t *testing.T, result lab.Result, parts ...string) {
 	t.Helper()
 	if result.Code == 0 {
 		t.Errorf("want a refusal with %q, and got %+v", parts, result)
@@ -102,22 +102,22 @@ func TestVolumesOutliveAllButTheirDeletion(t *testing.T) {
 	equal(t, "unit after scaling up", z.Units("db")[1].ID, units[1].ID)
 	equal(t, "data after scaling up", output(t, z, "db", units[1], look), first)
 
-	refused(t, z.Exec("db", "0", "", "dd", "if=/dev/zero", "of=/data/big", "bs=1M", "count=20"), "No space left")
+	fails(t, z.Exec("db", "0", "", "dd", "if=/dev/zero", "of=/data/big", "bs=1M", "count=20"), "No space left")
 	output(t, z, "db", units[1], "echo fine >/data/other")
 	z.Apply(keeper(48))
 	inDB(t, z, "dd if=/dev/zero of=/data/big bs=1M count=20")
-	refused(t, z.CLIWithInput(keeper(32), "plan", "-"), "size_mib", "at least 48")
+	fails(t, z.CLIWithInput(keeper(32), "plan", "-"), "size_mib", "at least 48")
 	succeed(t, z, "rollback", "db", "--wait")
 	equal(t, "size after a rollback", z.Workload("db").Spec.Pod.Volumes["data"].SizeMiB, 48)
 	equal(t, "data after a rollback", inDB(t, z, look+"; stat -c %s /data/big"), zeroth+"\n20971520")
-	refused(t, z.CLI("volume", "delete", "db.0.data", "--confirm", "db.0.data"), "the unit 0 of db has the volume")
+	fails(t, z.CLI("volume", "delete", "db.0.data", "--confirm", "db.0.data"), "the unit 0 of db has the volume")
 
 	z.Delete("db")
 	z.WaitClean(clean)
 	contains(t, succeed(t, z, "volume", "list"), "db.0.data  orphaned", "48.0 MiB", "adopt_volumes")
-	refused(t, z.CLIWithInput(keeper(48), "apply", "-", "--yes"), "settings.adopt_volumes", "db.0.data to db.1.data")
-	refused(t, z.CLI("volume", "delete", "db.1.data"), "--confirm db.1.data")
-	refused(t, z.CLI("volume", "delete", "db.1.data", "--confirm", "db.0.data"), "must be the volume's name")
+	fails(t, z.CLIWithInput(keeper(48), "apply", "-", "--yes"), "settings.adopt_volumes", "db.0.data to db.1.data")
+	fails(t, z.CLI("volume", "delete", "db.1.data"), "--confirm db.1.data")
+	fails(t, z.CLI("volume", "delete", "db.1.data", "--confirm", "db.0.data"), "must be the volume's name")
 	succeed(t, z, "volume", "delete", "db.1.data", "--confirm", "db.1.data")
 	equal(t, "directories on the node", len(volumeFiles(z, "*")), 1)
 	contains(t, succeed(t, z, "volume", "history", "db.1.data"), "create", "grow", "delete")
@@ -133,7 +133,7 @@ func TestRestoresAndImportsKeepWhatTheyReplace(t *testing.T) {
 	z.Apply(keeper(16))
 	inDB(t, z, "echo one >/data/file")
 	contains(t, succeed(t, z, "volume", "snapshot", "db.0.data", "one"), "took the snapshot one")
-	refused(t, z.CLI("volume", "snapshot", "db.0.data", "one"), "already")
+	fails(t, z.CLI("volume", "snapshot", "db.0.data", "one"), "already")
 	z.Apply(keeper(32))
 	inDB(t, z, "echo two >/data/file")
 
@@ -155,21 +155,21 @@ func TestRestoresAndImportsKeepWhatTheyReplace(t *testing.T) {
 		live[:len(live)-1024]:                                        "cut short",
 		"":                                                           "not a tar archive",
 	} {
-		refused(t, importing(z, "db.0.data", archive), why)
+		fails(t, importing(z, "db.0.data", archive), why)
 	}
 	equal(t, "pod after refused imports", z.Units("db")[0].Pod, pod)
 	contains(t, succeed(t, z, "volume", "import", "db.0.data", replaced, "--confirm", "db.0.data"), "kept as the snapshot before-import-")
 	equal(t, "imported", inDB(t, z, "cat /data/file; touch /data/new"), "two")
 	succeed(t, z, "volume", "delete", "db.0.data", "--snapshot", "one", "--confirm", "db.0.data")
-	refused(t, z.CLI("volume", "delete", "db.0.data", "--snapshot", "", "--confirm", "db.0.data"), "snapshot is missing")
+	fails(t, z.CLI("volume", "delete", "db.0.data", "--snapshot", "", "--confirm", "db.0.data"), "snapshot is missing")
 	equal(t, "files on the node", len(volumeFiles(z, "*/*")), 4)
 	contains(t, succeed(t, z, "volume", "list", "db.0.data"), "in_use", "before-restore-4", "admin")
 	contains(t, succeed(t, z, "volume", "history", "db.0.data"), "restored from one", "failed", "cut short", "admin")
 
 	succeed(t, z, "namespace", "create", "other")
-	refused(t, importing(z, "copy.0.data", live, "-n", "other"), "--size-mib")
+	fails(t, importing(z, "copy.0.data", live, "-n", "other"), "--size-mib")
 	equal(t, "import under a new name", importing(z, "copy.0.data", live, "-n", "other", "--size-mib", "16").Code, 0)
-	refused(t, z.CLI("namespace", "delete", "other"), "holds volumes")
+	fails(t, z.CLI("namespace", "delete", "other"), "holds volumes")
 	unit := serve(z, "other/copy", stateful("copy", shell("c", stay, mountsData), 16, adopting, `"namespace": "other"`))[0]
 	equal(t, "the copy", output(t, z, "other/copy", unit, "cat /data/file; stat -c %u /data"), "one\n33")
 }
