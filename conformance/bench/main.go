@@ -17,19 +17,25 @@ import (
 
 // sizes are how much work the experiments do.
 type sizes struct {
-	Pods    int `json:"pods"`
-	Rollout int `json:"rollout"`
-	Surge   int `json:"surge"`
-	Clients int `json:"clients"`
-	Creates int `json:"creates"`
-	Stored  int `json:"stored"`
-	Files   int `json:"files"`
-	DataMiB int `json:"data_mib"`
-	Seconds int `json:"pgbench_seconds"`
+	Pods     int `json:"pods"`
+	Rollout  int `json:"rollout"`
+	Surge    int `json:"surge"`
+	Clients  int `json:"clients"`
+	Creates  int `json:"creates"`
+	Stored   int `json:"stored"`
+	Services int `json:"services"`
+	Changes  int `json:"changes"`
+	Nodes    int `json:"nodes"`
+	Files    int `json:"files"`
+	DataMiB  int `json:"data_mib"`
+	Seconds  int `json:"pgbench_seconds"`
 }
 
 // fullSizes are those for which the targets are set.
-var fullSizes = sizes{Pods: 100, Rollout: 20, Surge: 5, Clients: 16, Creates: 1000, Stored: 10_000, Files: 1_000_000, DataMiB: 1024, Seconds: 20}
+var fullSizes = sizes{
+	Pods: 100, Rollout: 20, Surge: 5, Clients: 16, Creates: 1000, Stored: 10_000, Services: 5000, Changes: 50, Nodes: 1000,
+	Files: 1_000_000, DataMiB: 1024, Seconds: 20,
+}
 
 type options struct {
 	sizes
@@ -72,6 +78,9 @@ func parseOptions(args []string) (opts options, err error) {
 	flags.IntVar(&opts.Clients, "clients", fullSizes.Clients, "clients that create workloads at once")
 	flags.IntVar(&opts.Creates, "creates", fullSizes.Creates, "workloads that they create in a round")
 	flags.IntVar(&opts.Stored, "stored", fullSizes.Stored, "workloads in a full store")
+	flags.IntVar(&opts.Services, "services", fullSizes.Services, "services in a full balancer")
+	flags.IntVar(&opts.Changes, "changes", fullSizes.Changes, "changes of readiness in a round, in each of two clusters")
+	flags.IntVar(&opts.Nodes, "nodes", fullSizes.Nodes, "simulated nodes to place on")
 	flags.IntVar(&opts.Files, "files", fullSizes.Files, "files in a full volume")
 	flags.IntVar(&opts.DataMiB, "data-mib", fullSizes.DataMiB, "MiB in the volume whose snapshot is timed")
 	flags.IntVar(&opts.Seconds, "pgbench-seconds", fullSizes.Seconds, "the length of a run of pgbench")
@@ -85,7 +94,8 @@ func parseOptions(args []string) (opts options, err error) {
 	switch {
 	case flags.NArg() > 0:
 		return opts, fmt.Errorf("%q is not a flag: -help lists them", flags.Arg(0))
-	case min(opts.rounds, opts.Pods, opts.Rollout, opts.Surge, opts.Clients, opts.Creates, opts.Files, opts.DataMiB, opts.Seconds) < 1 || opts.Stored < fewStored:
+	case min(opts.rounds, opts.Pods, opts.Rollout, opts.Surge, opts.Clients, opts.Creates, opts.Services, opts.Changes, opts.Nodes,
+		opts.Files, opts.DataMiB, opts.Seconds) < 1 || opts.Stored < fewStored:
 		return opts, fmt.Errorf("rounds and sizes start at 1, and -stored at %d", fewStored)
 	}
 	if opts.peers, err = filepath.Abs(opts.peers); err != nil {

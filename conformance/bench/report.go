@@ -68,6 +68,7 @@ func summarize(opts options, measured samples) results {
 	all := results{Version: 1, Sizes: opts.sizes, Rounds: opts.rounds, Sides: opts.sides}
 	titles := strings.NewReplacer("{pods}", strconv.Itoa(opts.Pods), "{rollout}", strconv.Itoa(opts.Rollout),
 		"{surge}", strconv.Itoa(opts.Surge), "{clients}", strconv.Itoa(opts.Clients), "{stored}", strconv.Itoa(opts.Stored),
+		"{services}", strconv.Itoa(opts.Services), "{nodes}", strconv.Itoa(opts.Nodes),
 		"{files}", strconv.Itoa(opts.Files), "{data}", strconv.Itoa(opts.DataMiB))
 	for _, e := range experiments {
 		for _, r := range e.rows {
@@ -108,6 +109,9 @@ func (r row) summarize(measured map[string][]float64, fullSize bool) result {
 	}
 	if r.atMost > 0 {
 		judge(fmt.Sprintf("at most %g %s", r.atMost, r.unit), ours > 0, ours <= r.atMost)
+	}
+	if r.atLeast > 0 {
+		judge(fmt.Sprintf("at least %g %s", r.atLeast, r.unit), ours > 0, ours >= r.atLeast)
 	}
 	return out
 }

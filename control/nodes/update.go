@@ -17,7 +17,9 @@ const stopEnded = "ended"
 func (h *Hub) describe(update *link.Update, s *state.State, node *state.Node, news engine.News) error {
 	if news.Node {
 		update.Node = &link.Node{ClusterID: s.Cluster.ID, Name: node.Name, Labels: node.Labels, Subnet: node.Subnet}
+		update.Node.Ranges = link.Ranges{Pods: s.Cluster.Subnet, Services: s.Cluster.ServiceSubnet}
 	}
+	update.Network = news.Network
 	if news.Snapshot || news.Operations {
 		update.Operations = s.Orders(node.Name)
 	}
@@ -33,6 +35,10 @@ func (h *Hub) describe(update *link.Update, s *state.State, node *state.Node, ne
 			}
 		}
 	}
+	units = slices.DeleteFunc(units, func(u *state.Unit) bool {
+		start, _ := news.Held(u.Pod.ID)
+		return start
+	})
 	slices.SortFunc(units, func(a, b *state.Unit) int {
 		return cmp.Or(cmp.Compare(a.WorkloadID, b.WorkloadID), cmp.Compare(a.Order, b.Order))
 	})
@@ -42,7 +48,11 @@ func (h *Hub) describe(update *link.Update, s *state.State, node *state.Node, ne
 	}
 	for _, u := range units {
 		namespace := s.Namespaces[u.Workload.Namespace]
-		update.Pods = append(update.Pods, assignment(namespace, u))
+		a := assignment(namespace, u)
+		if _, stop := news.Held(a.Pod); stop && u.Pod.Live() {
+			a.Stop = ""
+		}
+		update.Pods = append(update.Pods, a)
 		if withSecrets, unsent := live[u.Content()]; unsent {
 			delete(live, u.Content())
 			revision, err := h.revision(namespace, u, withSecrets)
