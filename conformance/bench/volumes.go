@@ -10,7 +10,6 @@ import (
 	"strconv"
 
 	"github.com/zero/zero/conformance/lab"
-	"github.com/zero/zero/control/client"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
 )
@@ -41,9 +40,7 @@ func (z *zeroSide) importFiles(name string, files, fileBytes int) (sizeMiB int) 
 		feed.CloseWithError(out.Close())
 	}()
 	volume := name + ".0.data"
-	target := lab.At(volume).With("confirm", volume).With("size_mib", strconv.Itoa(sizeMiB))
-	started, err := client.Send[api.Operation](z.t.ctx, z.zero.Client, api.ImportVolume.Endpoint, target, archive)
-	z.t.must(err)
+	started := z.zero.Import(volume, archive, "size_mib", strconv.Itoa(sizeMiB))
 	if failure := z.zero.WaitOperation(volume, started).Error; failure != "" {
 		z.t.Fatalf("%s", failure)
 	}

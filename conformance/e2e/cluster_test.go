@@ -117,7 +117,13 @@ func underLoad(t *testing.T, pod *lab.Pod, pause time.Duration, happen func(), u
 	happen()
 }
 
-func succeeds(t *testing.T, c *lab.Cluster, args ...string) string {
+// commander is a Zero or a cluster.
+type commander interface {
+	CLI(args ...string) lab.Result
+	Fatalf(format string, args ...any)
+}
+
+func succeeds(t *testing.T, c commander, args ...string) string {
 	t.Helper()
 	result := c.CLI(args...)
 	if result.Code != 0 {

@@ -133,7 +133,7 @@ func TestPostgresKeepsEveryCommittedRow(t *testing.T) {
 		z.Snapshot("db.0.data", "loaded")
 		after = d.rows()
 		d.run("psql", "-c", "create table later ()")
-		succeed(t, z, "volume", "restore", "db.0.data", "loaded", "--confirm", "db.0.data")
+		succeeds(t, z, "volume", "restore", "db.0.data", "loaded", "--confirm", "db.0.data")
 	})
 	d.ready()
 	d.check("a restore", before)

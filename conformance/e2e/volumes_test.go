@@ -38,15 +38,6 @@ func inDB(t *testing.T, z *lab.Zero, script string) string {
 	return output(t, z, "db", z.WaitState("db", api.WorkloadReady)[0], script)
 }
 
-func succeed(t *testing.T, z *lab.Zero, args ...string) string {
-	t.Helper()
-	result := z.CLI(args...)
-	if result.Code != 0 {
-		z.Fatalf("zero %s: %+v", strings.Join(args, " "), result)
-	}
-	return result.Stdout
-}
-
 func fails(t *testing.T, result lab.Result, parts ...string) {
 	t.Helper()
 	if result.Code == 0 {
@@ -90,15 +81,15 @@ func TestVolumesOutliveAllButTheirDeletion(t *testing.T) {
 	zeroth, first, hostIDs := inDB(t, z, look), output(t, z, "db", units[1], look), inDB(t, z, "cat /proc/self/uid_map")
 	contains(t, first, "unit 1\n33:33 600")
 
-	succeed(t, z, "restart", "db", "--wait")
+	succeeds(t, z, "restart", "db", "--wait")
 	if inDB(t, z, "cat /proc/self/uid_map") == hostIDs {
 		t.Errorf("the new pod has the same host IDs: %s", hostIDs)
 	}
 	equal(t, "owner and time of change under other host IDs", inDB(t, z, look), zeroth)
 
-	succeed(t, z, "scale", "db", "1", "--wait")
+	succeeds(t, z, "scale", "db", "1", "--wait")
 	equal(t, "state after scaling down", z.Volume("db.1.data").State, api.VolumeUnused)
-	succeed(t, z, "scale", "db", "2", "--wait")
+	succeeds(t, z, "scale", "db", "2", "--wait")
 	equal(t, "unit after scaling up", z.Units("db")[1].ID, units[1].ID)
 	equal(t, "data after scaling up", output(t, z, "db", units[1], look), first)
 
@@ -107,20 +98,20 @@ func TestVolumesOutliveAllButTheirDeletion(t *testing.T) {
 	z.Apply(keeper(48))
 	inDB(t, z, "dd if=/dev/zero of=/data/big bs=1M count=20")
 	fails(t, z.CLIWithInput(keeper(32), "plan", "-"), "size_mib", "at least 48")
-	succeed(t, z, "rollback", "db", "--wait")
+	succeeds(t, z, "rollback", "db", "--wait")
 	equal(t, "size after a rollback", z.Workload("db").Spec.Pod.Volumes["data"].SizeMiB, 48)
 	equal(t, "data after a rollback", inDB(t, z, look+"; stat -c %s /data/big"), zeroth+"\n20971520")
 	fails(t, z.CLI("volume", "delete", "db.0.data", "--confirm", "db.0.data"), "the unit 0 of db has the volume")
 
 	z.Delete("db")
 	z.WaitClean(clean)
-	contains(t, succeed(t, z, "volume", "list"), "db.0.data  orphaned", "48.0 MiB", "adopt_volumes")
+	contains(t, succeeds(t, z, "volume", "list"), "db.0.data  orphaned", "48.0 MiB", "adopt_volumes")
 	fails(t, z.CLIWithInput(keeper(48), "apply", "-", "--yes"), "settings.adopt_volumes", "db.0.data to db.1.data")
 	fails(t, z.CLI("volume", "delete", "db.1.data"), "--confirm db.1.data")
 	fails(t, z.CLI("volume", "delete", "db.1.data", "--confirm", "db.0.data"), "must be the volume's name")
-	succeed(t, z, "volume", "delete", "db.1.data", "--confirm", "db.1.data")
+	succeeds(t, z, "volume", "delete", "db.1.data", "--confirm", "db.1.data")
 	equal(t, "directories on the node", len(volumeFiles(z, "*")), 1)
-	contains(t, succeed(t, z, "volume", "history", "db.1.data"), "create", "grow", "delete")
+	contains(t, succeeds(t, z, "volume", "history", "db.1.data"), "create", "grow", "delete")
 
 	before := serve(z, "db", keeper(48, adopting))[0]
 	z.Reboot()
@@ -132,21 +123,21 @@ func TestRestoresAndImportsKeepWhatTheyReplace(t *testing.T) {
 	z := start(t)
 	z.Apply(keeper(16))
 	inDB(t, z, "echo one >/data/file")
-	contains(t, succeed(t, z, "volume", "snapshot", "db.0.data", "one"), "took the snapshot one")
+	contains(t, succeeds(t, z, "volume", "snapshot", "db.0.data", "one"), "took the snapshot one")
 	fails(t, z.CLI("volume", "snapshot", "db.0.data", "one"), "already")
 	z.Apply(keeper(32))
 	inDB(t, z, "echo two >/data/file")
 
 	_, err := client.Call(t.Context(), z.Client, api.RestoreVolume, lab.At("db.0.data"), api.Restore{Snapshot: "one"})
 	contains(t, fmt.Sprint(err), "confirm: must be the volume's name")
-	contains(t, succeed(t, z, "volume", "restore", "db.0.data", "one", "--confirm", "db.0.data"), "kept as the snapshot before-restore-4")
+	contains(t, succeeds(t, z, "volume", "restore", "db.0.data", "one", "--confirm", "db.0.data"), "kept as the snapshot before-restore-4")
 	equal(t, "restored, at the present size", inDB(t, z, "cat /data/file; dd if=/dev/zero of=/data/big bs=1M count=20; rm /data/big"), "one")
 
 	replaced := filepath.Join(z.Host.Dir, "replaced.tar")
-	succeed(t, z, "volume", "export", "db.0.data", replaced, "--snapshot", "before-restore-4")
+	succeeds(t, z, "volume", "export", "db.0.data", replaced, "--snapshot", "before-restore-4")
 	text, err := exec.Command("tar", "-xOf", replaced, "./file").CombinedOutput()
 	equal(t, "what was replaced", fmt.Sprint(string(text), err), "two\n<nil>")
-	live := succeed(t, z, "volume", "export", "db.0.data", "-")
+	live := succeeds(t, z, "volume", "export", "db.0.data", "-")
 
 	pod := z.Units("db")[0].Pod
 	for archive, why := range map[string]string{
@@ -158,15 +149,15 @@ func TestRestoresAndImportsKeepWhatTheyReplace(t *testing.T) {
 		fails(t, importing(z, "db.0.data", archive), why)
 	}
 	equal(t, "pod after refused imports", z.Units("db")[0].Pod, pod)
-	contains(t, succeed(t, z, "volume", "import", "db.0.data", replaced, "--confirm", "db.0.data"), "kept as the snapshot before-import-")
+	contains(t, succeeds(t, z, "volume", "import", "db.0.data", replaced, "--confirm", "db.0.data"), "kept as the snapshot before-import-")
 	equal(t, "imported", inDB(t, z, "cat /data/file; touch /data/new"), "two")
-	succeed(t, z, "volume", "delete", "db.0.data", "--snapshot", "one", "--confirm", "db.0.data")
+	succeeds(t, z, "volume", "delete", "db.0.data", "--snapshot", "one", "--confirm", "db.0.data")
 	fails(t, z.CLI("volume", "delete", "db.0.data", "--snapshot", "", "--confirm", "db.0.data"), "snapshot is missing")
 	equal(t, "files on the node", len(volumeFiles(z, "*/*")), 4)
-	contains(t, succeed(t, z, "volume", "list", "db.0.data"), "in_use", "before-restore-4", "admin")
-	contains(t, succeed(t, z, "volume", "history", "db.0.data"), "restored from one", "failed", "cut short", "admin")
+	contains(t, succeeds(t, z, "volume", "list", "db.0.data"), "in_use", "before-restore-4", "admin")
+	contains(t, succeeds(t, z, "volume", "history", "db.0.data"), "restored from one", "failed", "cut short", "admin")
 
-	succeed(t, z, "namespace", "create", "other")
+	succeeds(t, z, "namespace", "create", "other")
 	fails(t, importing(z, "copy.0.data", live, "-n", "other"), "--size-mib")
 	equal(t, "import under a new name", importing(z, "copy.0.data", live, "-n", "other", "--size-mib", "16").Code, 0)
 	fails(t, z.CLI("namespace", "delete", "other"), "holds volumes")
@@ -235,7 +226,7 @@ func TestOperationsSurviveTheAgentAndControl(t *testing.T) {
 	killAt(lab.Agent, "*/.volume.json.new", func() { serve(z, "db", keeper(96)) })
 	equal(t, "grown", inDB(t, z, "md5sum /data/file; fallocate -l 60M /data/room; rm /data/room; echo changed >/data/file"), sum)
 	for _, part := range []lab.Part{lab.Agent, lab.Control} {
-		killAt(part, "*/*.partial", func() { succeed(t, z, "volume", "restore", "db.0.data", "first", "--confirm", "db.0.data") })
+		killAt(part, "*/*.partial", func() { succeeds(t, z, "volume", "restore", "db.0.data", "first", "--confirm", "db.0.data") })
 		equal(t, "restored without "+string(part), inDB(t, z, "md5sum /data/file; echo changed >/data/file"), sum)
 	}
 	for _, part := range []lab.Part{lab.Agent, lab.Control} {
@@ -245,6 +236,9 @@ func TestOperationsSurviveTheAgentAndControl(t *testing.T) {
 				want += "\nnew"
 			}
 		})
+		if accepted := z.Volume("db.0.data").Operation; accepted != nil { // the kill may have cut off only the answer
+			z.WaitOperation("db.0.data", *accepted)
+		}
 		contains(t, inDB(t, z, "echo $(cat /data/file); ls /data | grep new || true"), want)
 	}
 	z.Eventually(func() error {
@@ -254,7 +248,7 @@ func TestOperationsSurviveTheAgentAndControl(t *testing.T) {
 		return nil
 	})
 	z.Delete("db")
-	killAt(lab.Agent, "*.deleted", func() { succeed(t, z, "volume", "delete", "db.0.data", "--confirm", "db.0.data") })
+	killAt(lab.Agent, "*.deleted", func() { succeeds(t, z, "volume", "delete", "db.0.data", "--confirm", "db.0.data") })
 	equal(t, "left on the node", len(volumeFiles(z, "*")), 0)
 	z.WaitClean(clean)
 }

@@ -1,6 +1,8 @@
 package lab
 
 import (
+	"io"
+	"slices"
 	"strconv"
 
 	"github.com/zero/zero/control/client"
@@ -36,4 +38,17 @@ func (z *Zero) Snapshot(volume, name string) api.Operation {
 		z.Fatalf("the snapshot of %s: %s", volume, taken.Error)
 	}
 	return taken
+}
+
+// Import sends an archive, with further query parameters in pairs. It does not wait for the operation.
+func (z *Zero) Import(volume string, archive io.Reader, query ...string) api.Operation {
+	z.t.Helper()
+	target := At(volume)
+	target.With("confirm", target.Path[1])
+	for pair := range slices.Chunk(query, 2) {
+		target.With(pair[0], pair[1])
+	}
+	started, err := client.Send[api.Operation](z.t.Context(), z.Client, api.ImportVolume.Endpoint, target, archive)
+	z.must(err)
+	return started
 }

@@ -69,7 +69,7 @@ func (p *Placer) Choose(u *state.Unit) (*state.Node, *state.Refusal) {
 	if short != nil {
 		return nil, short
 	}
-	if try != p.tried {
+	if try != p.tried || len(try.content.Pod.Volumes) > 0 { // each such pod changes which nodes have the disk for the next
 		p.tried, p.groups = try, p.gather(nodes, try.content)
 	}
 	var best *group

@@ -49,6 +49,11 @@ func Forget(s *state.State, n *state.Node, at state.Moment) error {
 	if n.Connected && n.Reserved.Pods > 0 {
 		return api.Errorf(api.Conflict, "the node %s is connected and still has pods; run `zero node drain %[1]s` first", n.Name)
 	}
+	volumes := s.VolumesOn(n.Name)
+	if i := slices.IndexFunc(volumes, func(v *state.Volume) bool { return !v.Missing }); i >= 0 && n.Connected {
+		return api.Errorf(api.Conflict, "the node %s is connected and still has volumes, such as %s in the namespace %s; move or delete them first",
+			n.Name, volumes[i].Name, volumes[i].Namespace)
+	}
 	s.TouchNode(n)
 	for _, u := range slices.Collect(maps.Values(n.Units)) {
 		if u.Pod.Live() {
@@ -61,6 +66,7 @@ func Forget(s *state.State, n *state.Node, at state.Moment) error {
 		}
 		s.Withdraw(u)
 	}
+	s.ForgetVolumes(n, at.Now)
 	s.RemoveNode(n)
 	return nil
 }

@@ -98,6 +98,7 @@ func (p *pass) start(units []*state.Unit) {
 			continue
 		}
 		if u.Unplaced = p.awaitVolumes(u); u.Unplaced != nil {
+			p.s.AwaitRoom(p.w)
 			continue
 		}
 		if placer == nil {

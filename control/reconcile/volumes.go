@@ -68,6 +68,10 @@ func (p *pass) awaitVolumes(u *state.Unit) *state.Refusal {
 				volumes[0].Name, volumes[0].Node, v.Name, v.Node)}
 		}
 	}
+	if home := p.s.Nodes[p.s.VolumesNode(u)]; home != nil && home.Draining {
+		return &state.Refusal{Reason: fmt.Sprintf(
+			"its volume %s is on the drained node %s; run `zero node undrain %[2]s`, or move it with `zero volume export` and `zero volume import --node`", volumes[0].Name, home.Name)}
+	}
 	return nil
 }
 

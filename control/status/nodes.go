@@ -47,6 +47,9 @@ func silence(s *state.State, n *state.Node) string {
 // lostReason says what becomes of a live pod on a silent node.
 func lostReason(s *state.State, u *state.Unit) string {
 	n := s.Nodes[u.Pod.Node]
+	if len(u.Content().Pod.Volumes) > 0 {
+		return lostVolumesReason(s, n)
+	}
 	if w := u.Workload; w.Kind == spec.Service && !w.Stateful && !s.SuspectsItself {
 		return silence(s, n) + "; a new unit replaces this one if it stays away"
 	}

@@ -53,6 +53,8 @@ func unitState(s *state.State, u *state.Unit) (api.UnitState, string) {
 		return api.UnitSucceeded, ""
 	case u.Run != nil && u.Run.Finished():
 		return api.UnitFailed, u.Run.Failure
+	case pod == nil && u.Unplaced != nil && lostHome(s, u) != nil:
+		return api.UnitLost, lostVolumesReason(s, lostHome(s, u))
 	case pod == nil && u.Unplaced != nil:
 		return api.UnitPending, u.Unplaced.Reason
 	case pod == nil:

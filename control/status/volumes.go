@@ -41,6 +41,18 @@ func volumeState(s *state.State, v *state.Volume) (api.VolumeState, string) {
 	return api.VolumeUnused, ""
 }
 
+// lostHome is the silent node that has a unit's volumes, if one does.
+func lostHome(s *state.State, u *state.Unit) *state.Node {
+	if n := s.Nodes[s.VolumesNode(u)]; n != nil && n.Lost {
+		return n
+	}
+	return nil
+}
+
+func lostVolumesReason(s *state.State, n *state.Node) string {
+	return silence(s, n) + "; if the machine is gone for good, `zero node forget " + n.Name + "` releases the unit, without the volumes that are there"
+}
+
 // Operation describes an operation that is under way.
 func Operation(s *state.State, o *state.Operation) api.Operation {
 	shown := o.Operation

@@ -87,7 +87,8 @@ func (a *app) nodeForget() *cobra.Command {
 		Use:   "forget NODE",
 		Short: "Remove a node for good, and release its units",
 		Long: `Remove a node that is drained or gone, revoke its keys, and let its units start on other nodes.
-Make sure that the machine is off: a stateful unit that still ran there would have two pods.`,
+Make sure that the machine is off: a stateful unit that still ran there would have two pods.
+A unit whose volumes were there waits until they are imported or deleted.`,
 		Example:           "  zero node forget n2",
 		ValidArgsFunction: a.complete(a.nodeNames),
 	}, func(ctx context.Context, args []string) error {
