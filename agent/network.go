@@ -16,6 +16,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/agent/host"
+	"github.com/zero/zero/agent/portal"
 	"github.com/zero/zero/agent/routes"
 	"github.com/zero/zero/network/mesh"
 	"github.com/zero/zero/network/nft"
@@ -83,10 +84,11 @@ func (n *node) openNetwork(ctx context.Context, self link.Node) (err error) {
 	if controlAddress.IsLoopback() || controlAddress == own {
 		reserved = append(reserved, link.Port{Protocol: spec.TCP, Number: uint16(controlPort)})
 	}
+	m.PublicAddress = cmp.Or(n.config.PublicAddress, own)
 	m.Routes, err = routes.New(routes.Config{
-		Node: self.Name, Firewall: nft.Config{Ranges: self.Ranges, Subnet: self.Subnet, RunDir: m.Layout.Run},
+		Node: self.Name, Firewall: nft.Config{Ranges: self.Ranges, Subnet: self.Subnet, RunDir: m.Layout.Run, NodePorts: []uint16{portal.Port}},
 		KeyFile: m.Layout.Stored("wireguard.key"), Endpoint: netip.AddrPortFrom(own, mesh.DefaultPort),
-		PublicAddress: cmp.Or(n.config.PublicAddress, own), Reserved: reserved, Keeper: m.Keeper,
+		PublicAddress: m.PublicAddress, Reserved: reserved, Keeper: m.Keeper,
 	})
 	if err != nil {
 		return err

@@ -39,7 +39,8 @@ type agent struct {
 	changed  chan struct{}
 	node     link.Node
 	pods     map[string]*pod
-	everSent int // pods
+	take     func(*pod) bool // answers claims
+	everSent int             // pods
 	received bytes.Buffer
 }
 
@@ -47,6 +48,7 @@ type pod struct {
 	link.Assignment
 	revision link.Revision
 	status   link.PodStatus
+	life     link.Life
 }
 
 func newKey() *ecdsa.PrivateKey { return must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader)) }
@@ -161,10 +163,13 @@ func (a *agent) receive() bool {
 			a.everSent++
 		}
 		p.Assignment = assignment
-		p.revision = update.Revisions[slices.IndexFunc(update.Revisions, func(r link.Revision) bool {
+		if i := slices.IndexFunc(update.Revisions, func(r link.Revision) bool {
 			return r.WorkloadID == p.WorkloadID && r.Revision == p.Revision
-		})]
+		}); i >= 0 {
+			p.revision = update.Revisions[i]
+		}
 		p.act()
+		p.answerClaims(a.take)
 		report.Pods = append(report.Pods, p.status)
 	}
 	a.send(report)

@@ -19,10 +19,12 @@ import (
 
 	"github.com/zero/zero/control/auth"
 	"github.com/zero/zero/control/engine"
+	"github.com/zero/zero/control/events"
 	"github.com/zero/zero/control/images"
 	"github.com/zero/zero/control/server"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/store"
+	"github.com/zero/zero/control/webhooks"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/strict"
@@ -45,6 +47,12 @@ type Config struct {
 	SilentAfter time.Duration
 	// LostAfter is how long a node may say nothing before its stateless units are replaced. Default: a minute.
 	LostAfter time.Duration
+	// KeepEvents is how many events of each workload are kept at least. Default: state.KeepEvents.
+	KeepEvents int
+	// WebhookTargets are the ranges that webhooks may reach besides public addresses.
+	WebhookTargets []netip.Prefix
+	// PodTokenLife is how long a principal's token lasts. Default: nodes.PodTokenLife.
+	PodTokenLife time.Duration
 	// Ready, if set, is called once the API answers and ClientFile is written.
 	Ready func()
 }
@@ -66,6 +74,9 @@ const (
 
 // Run serves until the context ends, and then returns nil.
 func Run(ctx context.Context, config Config) error {
+	if config.KeepEvents < 0 || config.PodTokenLife != 0 && config.PodTokenLife < 3*time.Second {
+		return errors.New("--keep-events cannot be negative, and --pod-token-life is 3s at least")
+	}
 	dir, unlock, err := lockDir(config.Dir)
 	if err != nil {
 		return err
@@ -85,6 +96,7 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer listener.Close()
+	s.Engine.KeepEvents, s.WebhookTargets, s.PodTokenLife = config.KeepEvents, config.WebhookTargets, config.PodTokenLife
 	s.URL, s.Addresses = "https://"+address, ownAddresses(ctx, address)
 
 	// The engine outlasts the handlers, which may be waiting for it.
@@ -184,11 +196,15 @@ func serve(ctx context.Context, s *server.Server, listener net.Listener, config 
 		defer cancel()
 		err = web.ServeTLS(listener, "", "")
 	})
+	running.Go(func() {
+		webhooks.Courier{Reader: events.Reader{Engine: s.Engine, Store: s.History}, Vault: s.Vault, Targets: s.WebhookTargets}.Run(ctx)
+	})
 	if config.Ready != nil {
 		config.Ready()
 	}
 	for ctx.Err() == nil {
 		s.CollectImages(ctx)
+		s.SweepEvents(ctx)
 		select {
 		case <-ctx.Done():
 		case <-time.After(collectPeriod):

@@ -11,6 +11,7 @@ import (
 	"github.com/zero/zero/agent/host"
 	"github.com/zero/zero/agent/journal"
 	"github.com/zero/zero/agent/keeper"
+	"github.com/zero/zero/agent/portal"
 	"github.com/zero/zero/agent/routes"
 	"github.com/zero/zero/agent/storage"
 	"github.com/zero/zero/contract/dir"
@@ -39,10 +40,12 @@ type Machine struct {
 	Storage *storage.Storage
 	Keeper  *keeper.Client
 	Signals *signals.Watcher
-	// Routes and MTU are set before any pod has a slot.
-	Routes *routes.Routes
-	MTU    int
-	// Control serves pushed images.
+	// Routes, MTU and PublicAddress are set before any pod has a slot.
+	Routes        *routes.Routes
+	MTU           int
+	PublicAddress netip.Addr
+	Portal        portal.Portal
+	// Control serves pushed images and the portal.
 	Control *client.Client
 	// Report takes each pod's status whenever it changes. It does not block.
 	Report func(link.PodStatus)

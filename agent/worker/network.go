@@ -7,7 +7,7 @@ import (
 )
 
 // routed is what the node's routes have been told of the pod.
-type routed struct{ added, ready bool }
+type routed struct{ added, ready, protected bool }
 
 // syncRoutes gives the node the last word on its pod: it runs before control hears of the same change.
 func (w *Worker) syncRoutes() error {
@@ -21,10 +21,20 @@ func (w *Worker) syncRoutes() error {
 		}
 		w.routed.added = true
 	}
-	if ready := p.Ready(); ready != w.routed.ready {
+	// Protection matters only out of balancing, so an allocation changes no route. It begins before the pod leaves, and ends after it is back.
+	ready := p.Balanced()
+	protected := !ready && p.Life.Protected()
+	if protected && !w.routed.protected {
+		routes.SetProtected(p.ID, true)
+	}
+	if ready != w.routed.ready {
 		w.routed.ready = ready
 		routes.SetReady(p.ID, ready)
 	}
+	if !protected && w.routed.protected {
+		routes.SetProtected(p.ID, false)
+	}
+	w.routed.protected = protected
 	return nil
 }
 

@@ -108,10 +108,10 @@ func (s *site) makeShared(ctx context.Context) error {
 			return err
 		}
 	}
-	if content.Policy == nil {
+	if !s.hasContract() {
 		return nil
 	}
-	return s.contract().Create(s.AgentVersion, s.identity())
+	return s.makeContract()
 }
 
 // mounter is the first main container that has a matching mount, or else the first of any role.

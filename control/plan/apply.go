@@ -92,6 +92,7 @@ func (c *Change) Store(s *state.State, by string, at state.Moment) (api.Applied,
 		}
 		w.Settings = settings
 		w.SettingsVersion++
+		s.ApplyHooks(w)
 		s.SaveWorkload(w)
 	}
 	if effect.NewRevision {
@@ -141,6 +142,7 @@ func (c *Change) checkReferences(s *state.State, namespace *state.Namespace, w *
 	pins.images(&c.Spec.Pod, nil)
 	eachSecret(&c.Spec.Pod, pins.pin)
 	pins.volumes(&c.Spec, w)
+	pins.webhooks(c.Spec.Settings)
 	if faults := slices.Concat(checkIdentity(&c.Spec, c.namespace, c.name, w), pins.faults, checkPublic(s, &c.Spec, w)); len(faults) > 0 {
 		return invalidSpec(faults)
 	}

@@ -5,18 +5,20 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/zero/zero/control/allocate"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/schemas/unit"
 )
 
 // displaced reports whether a unit's pod has to make way for one on another node.
 func (p *pass) displaced(u *state.Unit) bool {
-	if !u.Pod.Live() || p.w.Kind == spec.Daemon {
+	if !u.Pod.Live() || p.w.Kind == spec.Daemon || u.Stopped != "" {
 		return false
 	}
-	return p.node(u).Draining || p.node(u).Abandoned && !p.w.Stateful
+	return p.node(u).Draining || p.node(u).Abandoned && !p.w.Stateful && !u.Keyed
 }
 
 // stale reports whether a unit's pod is to be replaced, at the pace of a rollout.
@@ -38,7 +40,8 @@ func drained(n *state.Node) bool {
 // abandon ends the retiring pods of nodes that will not say when they have. Should such a node return, it stops what it is not assigned.
 func (p *pass) abandon() {
 	for _, u := range p.w.Units {
-		if u.Retiring && !p.w.Stateful && u.Pod.Live() && p.node(u).Abandoned {
+		if u.Retiring && !p.w.Stateful && !u.Keyed && u.Pod.Live() && p.node(u).Abandoned {
+			allocate.End(p.s, u, unit.ReasonStop, p.Now)
 			p.s.EndPod(u, link.PodStatus{Pod: u.Pod.ID, Phase: link.Stopped}, p.Now)
 		}
 	}
@@ -57,6 +60,7 @@ func Forget(s *state.State, n *state.Node, at state.Moment) error {
 	s.TouchNode(n)
 	for _, u := range slices.Collect(maps.Values(n.Units)) {
 		if u.Pod.Live() {
+			allocate.End(s, u, unit.ReasonStop, at.Now)
 			s.EndPod(u, link.PodStatus{
 				Pod: u.Pod.ID, Phase: link.Stopped, ExitCode: new(api.ExitUnknown), Reason: fmt.Sprintf("its node %s was forgotten", n.Name),
 			}, at.Now)

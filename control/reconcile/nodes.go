@@ -45,8 +45,14 @@ func Report(s *state.State, n *state.Node, report link.Report, now time.Time) {
 }
 
 func observe(s *state.State, u *state.Unit, status link.PodStatus, now time.Time) {
-	s.Touch(u.Workload)
 	status.Ready = status.Ready && status.Phase == link.Running
+	if onlyLife(&u.Pod.Status, &status) {
+		s.TouchSoon(u.Workload)
+	} else {
+		s.Touch(u.Workload)
+	}
+	observeLife(s, u, status, now)
+	status.Life.Events = nil
 	switch pod := u.Pod; {
 	case status.Phase.Ended():
 		s.EndPod(u, status, now)
@@ -56,9 +62,10 @@ func observe(s *state.State, u *state.Unit, status link.PodStatus, now time.Time
 		pod.UnreadySince = now
 	}
 	u.Pod.Status = status
+	s.Shelve(u)
 	var serving state.Serving
 	if s.Nodes[u.Pod.Node].Subnet.Contains(status.Address) {
-		serving = state.Serving{Address: status.Address, Ready: status.Ready}
+		serving = state.Serving{Address: status.Address, Ready: status.Ready && isOpenLife(status.Life)}
 	}
 	s.SetServing(u, serving)
 }

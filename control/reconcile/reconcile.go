@@ -30,12 +30,15 @@ type pass struct {
 	wake time.Time
 	// holders has, by the key that volumes are kept under, the units with live pods. Only a stateful workload has it.
 	holders map[string]*state.Unit
+	// surplus is set when a pool is found to have too many spare units.
+	surplus bool
 }
 
 // Workload takes every step that can be taken now. Unless something touches the workload
 // first, it should be called again at the time that it returns, if that is not zero.
 func Workload(s *state.State, w *state.Workload, at state.Moment) (wake time.Time) {
 	p := &pass{s: s, w: w, Moment: at}
+	p.tendLives()
 	p.tendVolumes()
 	switch {
 	case w.Deleting:
@@ -49,8 +52,17 @@ func Workload(s *state.State, w *state.Workload, at state.Moment) (wake time.Tim
 		p.keepKeyed(p.daemonKeys())
 	case w.Stateful:
 		p.keepKeyed(p.ordinalKeys())
+	case w.Settings.Pool != nil:
+		p.keepPool()
 	default:
 		p.keepReplicas()
+	}
+	if w.Kind == spec.Service && !w.Deleting {
+		p.rollKeyed()
+	}
+	if w.Settings.Pool == nil && w.Proven != 0 {
+		w.Proven = 0
+		s.SaveWorkload(w)
 	}
 	w.ReleaseContents()
 	return p.wake
@@ -94,7 +106,7 @@ func (p *pass) sweep() {
 func (p *pass) start(units []*state.Unit) {
 	var placer *place.Placer
 	for _, u := range units {
-		if u.Pod != nil {
+		if u.Pod != nil || u.Stopped != "" {
 			continue
 		}
 		if u.Unplaced = p.awaitVolumes(u); u.Unplaced != nil {
@@ -122,6 +134,7 @@ func (p *pass) start(units []*state.Unit) {
 		p.claimVolumes(u, node)
 		p.s.Assign(u, &state.Pod{
 			ID: p.NewID(), Node: node.Name, Revision: u.Revision(), Restarts: p.w.Restarts, MemoryMiB: u.Content().MemoryMiB, Leases: leases,
+			IdleSeconds: p.idleSeconds(u),
 		}, p.Now)
 	}
 }

@@ -20,6 +20,8 @@ type View struct {
 
 	// What the node has been told.
 	services map[*service]map[string]*link.Endpoint
+	// named holds the keys of the services that its pods call. Other nodes hear nothing of a unit that has no pod.
+	named    map[*service]map[string]bool
 	policies map[string]*link.Policy
 	// peers only grows, but for forgotten nodes: removing one would cut connections that are still open.
 	peers    map[string]bool
@@ -37,7 +39,8 @@ type unsent struct {
 func (t *Table) Open(node string, control []netip.Addr, wake func()) *View {
 	t.views[node] = &View{
 		table: t, node: node, control: control, wake: wake, news: unsent{snapshot: true, hosts: true},
-		services: map[*service]map[string]*link.Endpoint{}, policies: map[string]*link.Policy{}, peers: map[string]bool{},
+		services: map[*service]map[string]*link.Endpoint{}, named: map[*service]map[string]bool{},
+		policies: map[string]*link.Policy{}, peers: map[string]bool{},
 	}
 	return t.views[node]
 }
@@ -119,7 +122,9 @@ func (v *View) Take() *link.Network {
 	}
 	for s, keys := range news.endpoints {
 		if _, told := v.services[s]; told {
-			v.services[s] = s.endpoints
+			if v.services[s] = s.endpoints; s.calledFrom(v.node) {
+				v.named[s] = s.keys
+			}
 			for key := range keys {
 				v.tellEndpoint(m, s, key)
 			}
@@ -139,17 +144,25 @@ func (v *View) tellService(m *link.Network, s *service) {
 	switch before, told := v.services[s]; {
 	case s.shown != nil && (v.table.public[s] || s.users[v.node] != nil):
 		m.Services[s.workload.ID], v.services[s] = s.shown, s.endpoints
-		for _, key := range changedKeys(before, s.endpoints) {
+		named := v.named[s]
+		if delete(v.named, s); s.calledFrom(v.node) {
+			v.named[s] = s.keys
+		}
+		for _, key := range append(changedKeys(before, s.endpoints), inOne(named, v.named[s])...) {
 			v.tellEndpoint(m, s, key)
 		}
 	case told:
 		delete(v.services, s)
+		delete(v.named, s)
 		m.Services[s.workload.ID] = nil
 	}
 }
 
 func (v *View) tellEndpoint(m *link.Network, s *service, key string) {
 	id, endpoint := s.workload.ID, s.endpoints[key]
+	if endpoint == nil && v.named[s][key] {
+		endpoint = noPod
+	}
 	if m.Endpoints[id] == nil {
 		m.Endpoints[id] = map[string]*link.Endpoint{}
 	}
