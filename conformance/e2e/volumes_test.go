@@ -179,6 +179,38 @@ func TestTheRunsOfAStatefulJobTakeTurnsAtOneVolume(t *testing.T) {
 	equal(t, "state", z.Volume("backup.0.data").State, api.VolumeUnused)
 }
 
+func TestAKeyedUnitKeepsItsVolumeAndNoOtherInheritsIt(t *testing.T) {
+	z := start(t)
+	z.Apply(keeper(16, `"settings": {"replicas": 0}`))
+	succeeds(t, z, "unit", "start", "db", "0", "--wait")
+	read := func() string {
+		return output(t, z, "db", api.Unit{Key: "0"}, "echo again >>/data/file; wc -l </data/file")
+	}
+	equal(t, "lines", read(), "1")
+	z.Snapshot("db.0.data", "one")
+	equal(t, "lines", read(), "2")
+	succeeds(t, z, "unit", "stop", "db", "0", "--wait")
+	z.Eventually(func() error {
+		if held := strings.Join(z.Holdings(), "\n"); strings.Contains(held, z.Volume("db.0.data").ID) {
+			return fmt.Errorf("a stopped unit's volume is attached:\n%s", held)
+		}
+		return nil
+	})
+	succeeds(t, z, "volume", "restore", "db.0.data", "one", "--confirm", "db.0.data")
+	equal(t, "state after a restore", z.Units("db")[0].State, api.UnitStopped)
+	succeeds(t, z, "unit", "start", "db", "0", "--wait")
+	equal(t, "lines after a restore", read(), "2")
+
+	succeeds(t, z, "unit", "delete", "db", "0", "--wait")
+	equal(t, "state", z.Volume("db.0.data").State, api.VolumeOrphaned)
+	fails(t, z.CLI("unit", "start", "db", "0"), "--adopt-volumes")
+	z.Scale("db", 1)
+	contains(t, z.WaitState("db", api.WorkloadStalled)[0].Reason, "an earlier unit", "zero unit start db 0 --adopt-volumes")
+	succeeds(t, z, "unit", "start", "db", "0", "--adopt-volumes", "--wait")
+	equal(t, "lines after adoption", read(), "3")
+	contains(t, succeeds(t, z, "volume", "history", "db.0.data"), "adopted")
+}
+
 func TestAVolumeThatHasVanishedIsNotMadeAnew(t *testing.T) {
 	z := start(t)
 	z.Apply(keeper(16))

@@ -3,6 +3,7 @@ package reconcile
 import (
 	"bytes"
 	"maps"
+	"slices"
 
 	"github.com/zero/zero/control/allocate"
 	"github.com/zero/zero/control/state"
@@ -29,6 +30,11 @@ func Create(s *state.State, w *state.Workload, in api.NewUnit, at state.Moment) 
 		return nil, api.Errorf(api.Conflict, "%s has %d units, which is the limit; delete some", w.Name, len(w.Units))
 	case len(in.Labels) > api.MaxLabels:
 		return nil, errTooManyLabels
+	}
+	left := s.KeyVolumes(w.Namespace, w.Name, in.Key)
+	if !in.AdoptVolumes && !w.Settings.AdoptVolumes && slices.ContainsFunc(left, func(v *state.Volume) bool { return v.UnitID != "" }) {
+		return nil, api.Errorf(api.Conflict, "an earlier unit %s has left the volume %s; take it over with adopt_volumes, as with `zero unit start %s %[1]s --adopt-volumes`, or delete it",
+			in.Key, left[0].Name, w.Name)
 	}
 	u := &state.Unit{Key: in.Key, Keyed: true, Labels: in.Labels, UserData: in.UserData}
 	if in.Stopped {
@@ -75,7 +81,7 @@ func Update(s *state.State, u *state.Unit, in api.UnitChange, at state.Moment) e
 func Start(s *state.State, w *state.Workload, key string, in api.UnitStart, at state.Moment) (*state.Unit, error) {
 	u, absent := w.Unit(key)
 	if absent != nil {
-		return Create(s, w, api.NewUnit{Key: key, Labels: in.Labels.Apply(nil), UserData: in.UserData}, at)
+		return Create(s, w, api.NewUnit{Key: key, Labels: in.Labels.Apply(nil), UserData: in.UserData, AdoptVolumes: in.AdoptVolumes}, at)
 	}
 	if err := checkService(w); err != nil {
 		return nil, err

@@ -41,7 +41,7 @@ func (p *pass) tendVolumes() {
 func (p *pass) formerIDs() map[string]string {
 	ids := map[string]string{}
 	for _, v := range p.s.VolumesOf(p.w.Namespace, p.w.Name) {
-		if _, key, _ := v.Parts(); v.WorkloadID == p.w.ID && v.UnitID != "" {
+		if _, key, _ := v.Parts(); v.WorkloadID == p.w.ID && v.UnitID != "" && !v.Keyed {
 			ids[key] = v.UnitID
 		}
 	}
@@ -62,7 +62,7 @@ func (p *pass) awaitVolumes(u *state.Unit) *state.Refusal {
 			return &state.Refusal{Reason: fmt.Sprintf("the volume %s is lost: %s", v.Name, WhyMissing(p.s, v))}
 		case inherited && !p.w.Settings.AdoptVolumes:
 			return &state.Refusal{Reason: fmt.Sprintf(
-				"the volume %s holds the data of an earlier unit; set settings.adopt_volumes to take it, or run `zero volume delete %[1]s`", v.Name)}
+				"the volume %s holds the data of an earlier unit; take it with `zero unit start %s %s --adopt-volumes`, or run `zero volume delete %[1]s`", v.Name, p.w.Name, u.Key)}
 		case v.Node != volumes[0].Node:
 			return &state.Refusal{Reason: fmt.Sprintf("the volume %s is on the node %s, and %s on %s; export one, and import it with --node",
 				volumes[0].Name, volumes[0].Node, v.Name, v.Node)}
@@ -96,7 +96,7 @@ func (p *pass) claimVolumes(u *state.Unit, node *state.Node) {
 			p.s.AddVolume(v)
 		}
 		if v.WorkloadID, v.ClaimedMiB = p.w.ID, wanted.SizeMiB; u.Run == nil {
-			v.UnitID = u.ID
+			v.UnitID, v.Keyed = u.ID, u.Keyed
 		}
 		p.s.SaveVolume(v)
 		p.holders[u.VolumeKey()] = u

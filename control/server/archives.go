@@ -149,10 +149,8 @@ func (c call) startImport(cluster *state.State, o *state.Operation, at state.Mom
 func importNode(cluster *state.State, v *state.Volume, named string) (string, error) {
 	workload, key, _ := v.Parts()
 	candidates := []string{v.Node}
-	for _, other := range cluster.VolumesOf(v.Namespace, workload) {
-		if _, otherKey, _ := other.Parts(); otherKey == key {
-			candidates = append(candidates, other.Node)
-		}
+	for _, other := range cluster.KeyVolumes(v.Namespace, workload, key) {
+		candidates = append(candidates, other.Node)
 	}
 	if len(cluster.Nodes) == 1 {
 		candidates = slices.AppendSeq(candidates, maps.Keys(cluster.Nodes))

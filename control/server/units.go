@@ -67,6 +67,9 @@ func (s *Server) createUnit(c call, in api.NewUnit) (api.Unit, error) {
 		if err != nil {
 			return api.Unit{}, err
 		}
+		if in.AdoptVolumes || w.Settings.AdoptVolumes {
+			cluster.AdoptUnitVolumes(u, c.token.Name, at.Now)
+		}
 		return showChanged(cluster, u, at), nil
 	})
 }
@@ -100,6 +103,9 @@ func (s *Server) startUnit(c call, in api.UnitStart) (api.Unit, error) {
 		u, err := reconcile.Start(cluster, w, c.PathValue("key"), in, at)
 		if err != nil {
 			return api.Unit{}, err
+		}
+		if in.AdoptVolumes || w.Settings.AdoptVolumes {
+			cluster.AdoptUnitVolumes(u, c.token.Name, at.Now)
 		}
 		return showChanged(cluster, u, at), nil
 	})

@@ -184,7 +184,7 @@ func (s *Server) deleteVolume(c call, _ api.None) (api.Operation, error) {
 	}
 	return s.operate(c, newOperation(api.ActionDelete, ""), func(cluster *state.State, v *state.Volume) error {
 		if u := cluster.Holder(v); u != nil && !v.Missing {
-			return api.Errorf(api.Conflict, "the unit %s of %s has the volume %s; scale %[2]s down or delete it first", u.Key, u.Workload.Name, v.Name)
+			return api.Errorf(api.Conflict, "the unit %s of %s has the volume %s; stop it first, with `zero unit stop %[2]s %[1]s`, or delete the workload", u.Key, u.Workload.Name, v.Name)
 		}
 		return nil
 	})

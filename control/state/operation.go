@@ -152,7 +152,10 @@ const KeptPrefix = "before-"
 // move gives a volume's name and owner to the one that an import has made, and sets the old one aside.
 func (s *State) move(old *Volume, o *Operation) {
 	s.RemoveVolume(old)
-	s.AddVolume(&Volume{VolumeRef: o.Order.Volume, WorkloadID: old.WorkloadID, UnitID: old.UnitID, Node: o.Node, CreatedAt: o.FinishedAt, SizeMiB: o.SizeMiB})
+	s.AddVolume(&Volume{
+		VolumeRef: o.Order.Volume, WorkloadID: old.WorkloadID, UnitID: old.UnitID, Keyed: old.Keyed,
+		Node: o.Node, CreatedAt: o.FinishedAt, SizeMiB: o.SizeMiB,
+	})
 	if o.KeptVolume != "" {
 		old.Name, old.WorkloadID, old.UnitID, old.ClaimedMiB = o.KeptVolume, "", "", 0
 		s.AddVolume(old)

@@ -19,6 +19,8 @@ type Volume struct {
 	UnitID     string    `json:"unit_id,omitzero"`
 	Node       string    `json:"node"`
 	CreatedAt  time.Time `json:"created_at"`
+	// Keyed means that a caller made its unit, so that no scaling up brings that back.
+	Keyed bool `json:"keyed,omitzero"`
 	// SizeMiB is as its node has reported, and 0 until that has made it.
 	SizeMiB int `json:"size_mib"`
 	UsedMiB int `json:"used_mib,omitzero"`
@@ -33,12 +35,12 @@ type Volume struct {
 type volumeSet map[*Volume]bool
 
 type volumeIndex struct {
-	byWorkload, byNode map[string]volumeSet // by a workload's path, and by a node's name
-	busy               volumeSet
+	byWorkload, byKey, byNode map[string]volumeSet // by a workload's path, by that and a key, and by a node's name
+	busy                      volumeSet
 }
 
 func newVolumeIndex() volumeIndex {
-	return volumeIndex{map[string]volumeSet{}, map[string]volumeSet{}, volumeSet{}}
+	return volumeIndex{map[string]volumeSet{}, map[string]volumeSet{}, map[string]volumeSet{}, volumeSet{}}
 }
 
 // runsKey is the key under which the runs of a job or cron job keep their volumes.
@@ -73,6 +75,11 @@ func (v *Volume) workloadPath() string {
 	return WorkloadPath(v.Namespace, workload)
 }
 
+func (v *Volume) keyPath() string {
+	_, key, _ := v.Parts()
+	return v.workloadPath() + "/" + key
+}
+
 // Snapshot finds a snapshot by its name.
 func (v *Volume) Snapshot(name string) (api.Snapshot, error) {
 	if i := slices.IndexFunc(v.Snapshots, func(s api.Snapshot) bool { return s.Name == name }); i >= 0 {
@@ -100,6 +107,11 @@ func (set volumeSet) sorted() []*Volume {
 // VolumesOf lists, by name, the volumes that a workload of this name has or would inherit.
 func (s *State) VolumesOf(namespace, workload string) []*Volume {
 	return s.volumes.byWorkload[WorkloadPath(namespace, workload)].sorted()
+}
+
+// KeyVolumes lists, by name, the volumes that a workload of this name keeps under a key.
+func (s *State) KeyVolumes(namespace, workload, key string) []*Volume {
+	return s.volumes.byKey[WorkloadPath(namespace, workload)+"/"+key].sorted()
 }
 
 // VolumesOn lists a node's volumes by name.
@@ -195,6 +207,7 @@ func (s *State) AddVolume(v *Volume) {
 	include(s.volumes.byNode, v.Node)
 	if !v.SetAside() {
 		include(s.volumes.byWorkload, v.workloadPath())
+		include(s.volumes.byKey, v.keyPath())
 	}
 	if v.Operation != nil {
 		s.volumes.busy[v] = true
@@ -215,6 +228,7 @@ func (s *State) RemoveVolume(v *Volume) {
 	delete(s.Namespaces[v.Namespace].Volumes, v.Name)
 	exclude(s.volumes.byNode, v.Node)
 	exclude(s.volumes.byWorkload, v.workloadPath())
+	exclude(s.volumes.byKey, v.keyPath())
 	s.remove(kindVolume, v.ID)
 }
 
@@ -231,6 +245,17 @@ func (s *State) AdoptVolumes(w *Workload, by string, now time.Time) {
 			v.WorkloadID, v.UnitID = w.ID, ""
 			s.note(v, api.Operation{Action: api.ActionAdopt, By: by}, now)
 			s.Touch(w)
+		}
+	}
+}
+
+// AdoptUnitVolumes gives a unit the volumes that an earlier one of its key has left, on behalf of a token.
+func (s *State) AdoptUnitVolumes(u *Unit, by string, now time.Time) {
+	for _, v := range s.KeyVolumes(u.Workload.Namespace, u.Workload.Name, u.Key) {
+		if v.UnitID != "" && v.UnitID != u.ID {
+			v.UnitID, v.Keyed = u.ID, u.Keyed
+			s.note(v, api.Operation{Action: api.ActionAdopt, By: by}, now)
+			s.Touch(u.Workload)
 		}
 	}
 }

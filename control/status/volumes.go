@@ -23,7 +23,7 @@ func Volume(s *state.State, v *state.Volume) api.Volume {
 }
 
 func volumeState(s *state.State, v *state.Volume) (api.VolumeState, string) {
-	workload, _, _ := v.Parts()
+	workload, key, _ := v.Parts()
 	switch w, node := s.Namesake(v), s.Nodes[v.Node]; {
 	case v.Missing || node == nil:
 		return api.VolumeLost, reconcile.WhyMissing(s, v)
@@ -35,6 +35,8 @@ func volumeState(s *state.State, v *state.Volume) (api.VolumeState, string) {
 		return api.VolumeOrphaned, "it is set aside; export it, or delete it"
 	case w == nil || w.ID != v.WorkloadID:
 		return api.VolumeOrphaned, fmt.Sprintf("apply a stateful %s with settings.adopt_volumes to use it", workload)
+	case v.Keyed && v.UnitID != "" && !w.HasUnit(key):
+		return api.VolumeOrphaned, fmt.Sprintf("run `zero unit start %s %s --adopt-volumes` to use it", workload, key)
 	case v.ClaimedMiB > 0:
 		return api.VolumeInUse, ""
 	}

@@ -52,6 +52,8 @@ type NewUnit struct {
 	UserData jsontext.Value `json:"user_data,omitzero"`
 	// Stopped creates it with no pod.
 	Stopped bool `json:"stopped,omitzero"`
+	// AdoptVolumes lets it take the volumes that an earlier unit of its key has left.
+	AdoptVolumes bool `json:"adopt_volumes,omitzero"`
 }
 
 // LabelChanges sets labels, and removes those whose value is null. Others stay.
@@ -69,6 +71,8 @@ type UnitStart struct {
 	Labels LabelChanges `json:"labels,omitempty"`
 	// UserData replaces the unit's. Default: it stays.
 	UserData jsontext.Value `json:"user_data,omitzero"`
+	// AdoptVolumes lets it take the volumes that an earlier unit of its key has left.
+	AdoptVolumes bool `json:"adopt_volumes,omitzero"`
 	// WaitSeconds is how long the answer may wait for the unit to be ready. Its state says whether it is.
 	WaitSeconds int `json:"wait_seconds,omitzero" jsonschema:"minimum=0,maximum=120"`
 }

@@ -30,7 +30,7 @@ const (
 	VolumeCreating VolumeState = "creating"
 	VolumeInUse    VolumeState = "in_use"   // a pod has it
 	VolumeUnused   VolumeState = "unused"   // it is its workload's, and no pod has it now
-	VolumeOrphaned VolumeState = "orphaned" // it is no workload's
+	VolumeOrphaned VolumeState = "orphaned" // its workload, or its keyed unit, was deleted
 	VolumeLost     VolumeState = "lost"     // its node is silent or forgotten, or does not have it
 )
 

@@ -130,13 +130,14 @@ func (a *app) unitShow() *cobra.Command {
 func (a *app) unitStart() *cobra.Command {
 	var given cargo
 	var wait waiting
+	var adopt bool
 	cmd := a.unitVerb("start", "Start a unit, and create it if there is none of that key", `  zero unit start sandbox alice --wait
   zero unit start sandbox bob --label plan=free --user-data @bob.json`, func(ctx context.Context, name, key string) error {
 		change, err := given.read()
 		if err != nil {
 			return err
 		}
-		start := api.UnitStart{Labels: change.Labels, UserData: change.UserData}
+		start := api.UnitStart{Labels: change.Labels, UserData: change.UserData, AdoptVolumes: adopt}
 		if wait.wanted() {
 			start.WaitSeconds = 1 // so that a unit that is about to stop for being idle is not taken for a ready one
 		}
@@ -144,6 +145,7 @@ func (a *app) unitStart() *cobra.Command {
 		return a.concludeUnit(ctx, name, unit, err, wait, api.UnitReady)
 	})
 	given.flags(cmd)
+	cmd.Flags().BoolVar(&adopt, "adopt-volumes", false, "take the volumes that an earlier unit of this key has left")
 	wait.flags(cmd, "it is ready")
 	return cmd
 }
