@@ -17,6 +17,7 @@ import (
 	"github.com/zero/zero/agent/journal"
 	"github.com/zero/zero/agent/keeper"
 	uplink "github.com/zero/zero/agent/link"
+	"github.com/zero/zero/agent/storage"
 	"github.com/zero/zero/agent/worker"
 	"github.com/zero/zero/contract/signals"
 	"github.com/zero/zero/runtime/containers"
@@ -208,6 +209,9 @@ func (n *node) daemons() []host.Daemon {
 func (n *node) setUpHost(ctx context.Context) (err error) {
 	m, layout := n.machine, n.machine.Layout
 	if err := layout.SetUp(); err != nil {
+		return err
+	}
+	if m.Storage, err = storage.Open(layout, n.tools.Tools, n.link.ReportStorage); err != nil {
 		return err
 	}
 	host.RaiseLimits()

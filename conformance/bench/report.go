@@ -68,7 +68,8 @@ func summarize(opts options, measured samples) results {
 	all := results{Version: 1, Sizes: opts.sizes, Rounds: opts.rounds, Sides: opts.sides}
 	titles := strings.NewReplacer("{pods}", strconv.Itoa(opts.Pods), "{rollout}", strconv.Itoa(opts.Rollout),
 		"{surge}", strconv.Itoa(opts.Surge), "{clients}", strconv.Itoa(opts.Clients), "{stored}", strconv.Itoa(opts.Stored),
-		"{services}", strconv.Itoa(opts.Services), "{nodes}", strconv.Itoa(opts.Nodes), "{pool}", strconv.Itoa(opts.Pool))
+		"{services}", strconv.Itoa(opts.Services), "{nodes}", strconv.Itoa(opts.Nodes), "{pool}", strconv.Itoa(opts.Pool),
+		"{files}", strconv.Itoa(opts.Files), "{data}", strconv.Itoa(opts.DataMiB))
 	for _, e := range experiments {
 		for _, r := range e.rows {
 			if slices.Contains(opts.rows, r.name) && len(measured[r.name]) > 0 {

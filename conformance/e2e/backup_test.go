@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,7 +23,7 @@ func versioned(name string, version int, more ...string) string {
 }
 
 // held waits until control is held, and all nodes have said what they run.
-func held(c *lab.Cluster) (review api.Restore) {
+func held(c *lab.Cluster) (review api.RestoreReview) {
 	c.Eventually(func() error {
 		if review = lab.Call(c.Zero, api.GetRestore, client.At(), api.None{}); !review.Held || len(review.Silent) > 0 || len(c.Nodes) > len(lab.Call(c.Zero, api.ListNodes, client.At(), api.None{}).Nodes) {
 			return fmt.Errorf("waiting for a hold and every node: %+v", review)
@@ -57,6 +58,7 @@ func TestAClusterIsRestoredFromAnOldBackupAndMoved(t *testing.T) {
 	kept := serve(c.Zero, "kept", versioned("kept", 1))[0]
 	changed := serve(c.Zero, "changed", versioned("changed", 1))[0]
 	serve(c.Zero, "arena", actors("arena", `"ready"`, 1, `"pool": {"ready": 2, "max": 2}`))
+	serve(c.Zero, "db", keeper(16))
 	released := allocate(c.Zero, "arena", api.NewAllocation{})
 	contains(t, succeeds(t, c, "backup", "create", file), "Wrote")
 
@@ -66,7 +68,8 @@ func TestAClusterIsRestoredFromAnOldBackupAndMoved(t *testing.T) {
 	node.Signal(lost.Unit, unit.Release, strconv.Itoa(lost.Generation))
 	lostSecret := c.PutSecret("word", []byte("second"))
 	lostRevision := serve(c.Zero, "changed", versioned("changed", 2))[0].Revision
-	serve(c.Zero, "later", versioned("later", 1))
+	inDB(t, c.Zero, "echo since >/data/note")
+	output(t, c.Zero, "later", serve(c.Zero, "later", stateful("later", shell("c", stay, mountsData), 16))[0], "echo newer-than-the-backup >/data/note")
 	c.WaitNode(c.Join(), api.NodeReady)
 	lostEvents := len(c.Events("arena"))
 	pods := podPIDs(node.Zero)
@@ -76,11 +79,12 @@ func TestAClusterIsRestoredFromAnOldBackupAndMoved(t *testing.T) {
 	restore("restored", shared...)
 	review := held(c)
 	equal(t, "what confirming stops", unitsOf(review.Stops), "default/changed/0 default/later/0")
+	equal(t, "the volumes that the store lacks", fmt.Sprint(review.Volumes), "[default/later.0.data]")
 	equal(t, "what has gone", unitsOf(review.Gone), "default/changed/0")
 	contains(t, succeeds(t, c, "backup", "confirm", "--dry-run"), "restored from a backup", "default/later/0", "joined since, and will stay without their labels: n2")
 	contains(t, c.CLI("backup", "confirm").Stderr, "nothing was changed")
 	contains(t, c.CLI("status", "kept").Stdout, "zero backup confirm")
-	refusedAs[api.Restore](t, api.Conflict)(client.Call(t.Context(), firstClient, api.ConfirmRestore, client.At(), api.RestoreConfirmation{Digest: "stale"}))
+	refusedAs[api.RestoreReview](t, api.Conflict)(client.Call(t.Context(), firstClient, api.ConfirmRestore, client.At(), api.RestoreConfirmation{Digest: "stale"}))
 	refusedAs[api.Allocation](t, api.Unavailable)(client.Call(t.Context(), c.Client, api.Allocate, lab.At("arena"), api.NewAllocation{}))
 	equal(t, "a pod during the hold", output(t, c.Zero, "kept", kept, "echo $WORD"), "first")
 	c.Kill(lab.Control) // the hold is stored
@@ -94,6 +98,10 @@ func TestAClusterIsRestoredFromAnOldBackupAndMoved(t *testing.T) {
 	again := c.WaitState("changed", api.WorkloadReady)[0]
 	equal(t, "an ended pod's id is used again", again.Pod == changed.Pod, false)
 	equal(t, "what the restored revision runs", output(t, c.Zero, "changed", again, "echo $VERSION $WORD"), "1 first")
+
+	equal(t, "what was written since the backup", inDB(t, c.Zero, "cat /data/note"), "since")
+	aside := regexp.MustCompile(`later\.0\.data\.\w+`).FindString(succeeds(t, c, "volume", "list"))
+	contains(t, succeeds(t, c, "volume", "export", aside, "-"), "newer-than-the-backup")
 
 	next := allocate(c.Zero, "arena", api.NewAllocation{})
 	shown := node.WaitShown(match.Unit, "at all", func(unit.SignalResponse) bool { return true })

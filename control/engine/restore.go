@@ -35,7 +35,7 @@ func (e *Engine) Compare(ctx context.Context, node string, seen link.Position) e
 }
 
 // ConfirmRestore ends a hold. Control then goes on as after a start, so every node reports afresh.
-func (e *Engine) ConfirmRestore(ctx context.Context, digest string) (confirmed api.Restore, err error) {
+func (e *Engine) ConfirmRestore(ctx context.Context, digest string) (confirmed api.RestoreReview, err error) {
 	err = e.Write(ctx, func(s *state.State, _ state.Moment) (err error) {
 		if confirmed, err = reconcile.Confirm(s, digest); err == nil {
 			e.outdated = true

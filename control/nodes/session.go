@@ -168,7 +168,7 @@ func (s *session) send(ctx context.Context) error {
 		}); err != nil {
 			return err
 		}
-		if update.Node == nil && update.Network == nil && len(update.Pods)+len(update.Withdrawn)+len(update.Calls) == 0 {
+		if update.Node == nil && update.Network == nil && update.Operations == nil && len(update.Pods)+len(update.Withdrawn)+len(update.Calls) == 0 {
 			continue
 		}
 		update.Position = s.hub.engine.Position()

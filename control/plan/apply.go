@@ -98,6 +98,9 @@ func (c *Change) Store(s *state.State, by string, at state.Moment) (api.Applied,
 	if effect.NewRevision {
 		s.AddRevision(w, revision, c.content)
 	}
+	if w.Settings.AdoptVolumes {
+		s.AdoptVolumes(w, by, at.Now)
+	}
 	applied := api.Applied{Revision: w.Revision, SettingsVersion: w.SettingsVersion}
 	if effect.RunStarted {
 		applied.Run = reconcile.StartRun(s, w, reconcile.TriggerApply, at).Key
@@ -138,6 +141,7 @@ func (c *Change) checkReferences(s *state.State, namespace *state.Namespace, w *
 	pins := pinner{state: s, namespace: namespace, ifDeleted: "plan again"}
 	pins.images(&c.Spec.Pod, nil)
 	eachSecret(&c.Spec.Pod, pins.pin)
+	pins.volumes(&c.Spec, w)
 	pins.webhooks(c.Spec.Settings)
 	if faults := slices.Concat(checkIdentity(&c.Spec, c.namespace, c.name, w), pins.faults, checkPublic(s, &c.Spec, w)); len(faults) > 0 {
 		return invalidSpec(faults)

@@ -32,6 +32,9 @@ func rejoin(s *state.State, n *state.Node, report link.Report, now time.Time) (c
 		}
 		r.Pods[status.Pod] = status
 	}
+	if report.Storage != nil {
+		r.Volumes = report.Storage.Volumes
+	}
 	if s.Cluster.Restore.Held {
 		return false
 	}
@@ -49,7 +52,7 @@ func rejoin(s *state.State, n *state.Node, report link.Report, now time.Time) (c
 		}
 	}
 	noteStrays(s, n)
-	r.Unchecked, r.Pods = false, nil
+	r.Unchecked, r.Pods, r.Volumes = false, nil, nil
 	s.SaveNode(n)
 	return true
 }
@@ -96,12 +99,12 @@ func followStrays(s *state.State, n *state.Node, report link.Report) {
 }
 
 // Review compares what the nodes hold with a store that is held.
-func Review(s *state.State) api.Restore {
+func Review(s *state.State) api.RestoreReview {
 	restore := s.Cluster.Restore
 	if !restore.Held {
-		return api.Restore{}
+		return api.RestoreReview{}
 	}
-	review := api.Restore{Held: true, Reason: restore.Reason, AsOf: restore.AsOf}
+	review := api.RestoreReview{Held: true, Reason: restore.Reason, AsOf: restore.AsOf}
 	for _, name := range slices.Sorted(maps.Keys(s.Nodes)) {
 		n := s.Nodes[name]
 		if n.Rejoining.Readmitted {
@@ -115,6 +118,15 @@ func Review(s *state.State) api.Restore {
 			if u := n.Units[pod]; !status.Phase.Ended() && (u == nil || !u.Pod.Wanted()) {
 				protected := status.Life.Busy || status.Life.Claim != nil
 				review.Stops = append(review.Stops, api.RestoredPod{Unit: status.Unit, Node: name, Pod: pod, Revision: status.Revision, Protected: protected})
+			}
+		}
+		known := map[string]bool{}
+		for _, v := range s.VolumesOn(name) {
+			known[v.ID] = true
+		}
+		for _, v := range n.Rejoining.Volumes {
+			if !known[v.ID] {
+				review.Volumes = append(review.Volumes, v.Namespace+"/"+v.Name)
 			}
 		}
 		for _, u := range gone(n) {
@@ -134,7 +146,7 @@ func Review(s *state.State) api.Restore {
 }
 
 // Confirm ends a hold, if the operator has seen what that stops.
-func Confirm(s *state.State, digest string) (api.Restore, error) {
+func Confirm(s *state.State, digest string) (api.RestoreReview, error) {
 	review := Review(s)
 	switch {
 	case !review.Held:

@@ -16,10 +16,10 @@ const maxBackups = 2
 
 func (s *Server) serveBackups() {
 	s.guard(api.CreateBackup.Endpoint, s.createBackup)
-	serve(s, api.GetRestore, func(call, api.None) (api.Restore, error) {
-		return read(s, func(cluster *state.State) (api.Restore, error) { return reconcile.Review(cluster), nil })
+	serve(s, api.GetRestore, func(call, api.None) (api.RestoreReview, error) {
+		return read(s, func(cluster *state.State) (api.RestoreReview, error) { return reconcile.Review(cluster), nil })
 	})
-	serve(s, api.ConfirmRestore, func(c call, in api.RestoreConfirmation) (api.Restore, error) {
+	serve(s, api.ConfirmRestore, func(c call, in api.RestoreConfirmation) (api.RestoreReview, error) {
 		return s.Engine.ConfirmRestore(c.Context(), in.Digest)
 	})
 }

@@ -45,7 +45,8 @@ type Rejoining struct {
 	Strays map[string]string `json:"strays,omitempty"`
 
 	// Pods and Volumes are what its session has reported. Pods is nil until the first report.
-	Pods map[string]link.PodStatus `json:"-"`
+	Pods    map[string]link.PodStatus `json:"-"`
+	Volumes []link.VolumeStatus       `json:"-"`
 }
 
 // Next gives the number that follows one of a counter.
@@ -59,6 +60,10 @@ func (s *State) Hold(reason string, asOf time.Time, epoch int64, now time.Time) 
 	r.Floor = s.highestNumber() + int(math.Ceil(seconds*numbersPerSecond))
 	s.leapLogs(int(math.Ceil(seconds * sequencesPerSecond)))
 	s.SetCluster(s.Cluster)
+	// Done a second time, an operation would replace or delete what has been written since the first.
+	for _, v := range s.volumes.busy.sorted() {
+		s.FinishOperation(v, link.OperationStatus{Error: "control's store was restored while this was under way; see whether it was done"}, now)
+	}
 	for w := range s.workloads() {
 		// Any instant until now may have had its run.
 		if w.Kind == spec.CronJob && now.After(w.ScheduledUntil) {

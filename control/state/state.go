@@ -44,6 +44,7 @@ type State struct {
 	waiting  map[*Workload]bool // those with a unit that no node has room for
 	dirty    map[*Workload]bool
 	changes  Changes
+	volumes  volumeIndex
 
 	grantsOf   map[string][]*Grant // by a workload's path
 	grantAt    map[netip.Addr]*Grant
@@ -70,6 +71,7 @@ type Counters struct {
 	SettingsVersion int `json:"settings_version,omitzero"`
 	Runs            int `json:"runs,omitzero"`
 	SecretVersion   int `json:"secret_version,omitzero"`
+	Operations      int `json:"operations,omitzero"`
 }
 
 // Moment is all that a decision needs from outside the state.
@@ -92,6 +94,7 @@ func New() *State {
 		grantsOf: map[string][]*Grant{}, grantAt: map[netip.Addr]*Grant{},
 		addressed: map[netip.Addr]*Workload{}, public: map[spec.Port]*Workload{},
 		daemons: map[*Workload]bool{}, waiting: map[*Workload]bool{}, dirty: map[*Workload]bool{},
+		volumes: newVolumeIndex(),
 	}
 	s.TakeChanges()
 	return s
@@ -103,7 +106,7 @@ func (s *State) SetCluster(cluster Cluster) {
 	s.put(kindCluster, "", cluster)
 }
 
-// Namespace owns workloads and secrets.
+// Namespace owns workloads, secrets and volumes.
 type Namespace struct {
 	ID        string    `json:"id"`
 	Name      string    `json:"name"`
@@ -113,6 +116,7 @@ type Namespace struct {
 	Grants    map[string]*Grant    `json:"-"`
 	// Secrets holds each name's kept versions, oldest first.
 	Secrets map[string][]*Secret `json:"-"`
+	Volumes map[string]*Volume   `json:"-"`
 
 	pinners map[string]map[*Workload]bool // by secret: those that pin it, or did
 }
@@ -120,6 +124,7 @@ type Namespace struct {
 // AddNamespace stores a new namespace.
 func (s *State) AddNamespace(n *Namespace) {
 	n.Workloads, n.Secrets, n.pinners = map[string]*Workload{}, map[string][]*Secret{}, map[string]map[*Workload]bool{}
+	n.Volumes = map[string]*Volume{}
 	n.Grants = map[string]*Grant{}
 	s.Namespaces[n.Name] = n
 	s.put(kindNamespace, n.Name, n)

@@ -6,8 +6,8 @@ import "time"
 var (
 	ListControls   = route[None, Controls]("listControls", get, "/v1/controls", 200, "List control's processes.")
 	CreateBackup   = route[None, Archive]("createBackup", post, "/v1/backups", 200, "Copy the store and the pushed images, as they are at one instant.")
-	GetRestore     = route[None, Restore]("getRestore", get, "/v1/restore", 200, "Show what confirming a restored store would change.")
-	ConfirmRestore = route[RestoreConfirmation, Restore]("confirmRestore", post, "/v1/restore/confirm", 200, "Let control act on a restored store.")
+	GetRestore     = route[None, RestoreReview]("getRestore", get, "/v1/restore", 200, "Show what confirming a restored store would change.")
+	ConfirmRestore = route[RestoreConfirmation, RestoreReview]("confirmRestore", post, "/v1/restore/confirm", 200, "Let control act on a restored store.")
 )
 
 // Controls lists control's processes, the active one first.
@@ -25,8 +25,8 @@ type Control struct {
 	SeenAt time.Time `json:"seen_at"`
 }
 
-// Restore is what nodes hold that a restored store does not know.
-type Restore struct {
+// RestoreReview is what nodes hold that a restored store does not know.
+type RestoreReview struct {
 	// Held means that control tells nodes nothing until the restore is confirmed. Without it the rest is empty.
 	Held bool `json:"held"`
 	// Reason says why control takes its store for an old one.
@@ -37,6 +37,8 @@ type Restore struct {
 	Stops []RestoredPod `json:"stops"`
 	// Gone are the pods that the store has and their nodes no longer run. Confirming replaces them, but runs no job again.
 	Gone []RestoredPod `json:"gone"`
+	// Volumes are those, as NAMESPACE/NAME, that nodes have and the store lacks. Confirming keeps them, set aside.
+	Volumes []string `json:"volumes"`
 	// Silent are the nodes that have yet to say what they run.
 	Silent []string `json:"silent"`
 	// Readmitted are the nodes that joined after AsOf.
@@ -56,8 +58,8 @@ type RestoredPod struct {
 	Protected bool `json:"protected,omitzero"`
 }
 
-// RestoreConfirmation accepts what a Restore showed.
+// RestoreConfirmation accepts what a RestoreReview showed.
 type RestoreConfirmation struct {
-	// Digest is the Restore's. If other pods would be stopped by now, the answer is 409.
+	// Digest is the review's. If other pods would be stopped by now, the answer is 409.
 	Digest string `json:"digest"`
 }

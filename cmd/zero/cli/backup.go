@@ -169,7 +169,7 @@ func (a *app) backupConfirm() *cobra.Command {
 	return cmd
 }
 
-func (a *app) showRestore(review api.Restore) {
+func (a *app) showRestore(review api.RestoreReview) {
 	a.out.say(plain, "Control is held, since %s. The store is as of %s.", review.Reason, timestamp(review.AsOf))
 	section := func(title string, pods []api.RestoredPod) {
 		if len(pods) > 0 {
@@ -190,6 +190,7 @@ func (a *app) showRestore(review api.Restore) {
 			a.out.say(look, "%s: %s.", title, strings.Join(names, ", "))
 		}
 	}
+	names(yellow, "These volumes are newer, and will be set aside; export and import them for a unit to have their data", review.Volumes)
 	names(plain, "These nodes joined since, and will stay without their labels", review.Readmitted)
 	names(yellow, "These nodes have not reported, and will lose the pods that the store does not know", review.Silent)
 	a.out.say(plain, "No volume is deleted. Tokens, grants and nodes that were revoked since count again.")
