@@ -3,10 +3,12 @@ package control_test
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -97,6 +99,53 @@ func TestEachRestoreOfABackupLeapsPastTheLast(t *testing.T) {
 		last = revision
 		c.refused(failure(client.Get(c.ctx, c.client, api.GetRevision, in("web", "5"))), api.NotFound)
 	}
+}
+
+func TestNothingThatHappenedSinceABackupHappensTwice(t *testing.T) {
+	c := newCluster(t)
+	node := c.addNode("a")
+	node.store(1000)
+	c.deploy(database(100, ""))
+	volume := made(node.await(1)[0])
+	node.store(900, volume)
+	c.remove("db")
+	deletion := must(client.Get(c.ctx, c.client, api.DeleteVolume, in("db.0.data").With("confirm", "db.0.data")))
+	c.deploy(workload{name: "job", top: `"kind": "job"`, container: `"args": ["wait"]`})
+	run := node.await(1)[0]
+	c.deploy(workload{top: `"stateful": true`})
+	c.await("web", api.WorkloadReady)
+	backup := c.backUp()
+
+	node.end(run, link.Succeeded, 0)
+	c.remove("job")
+	c.deploy(workload{top: `"stateful": true`, container: `"args": ["newer"]`})
+	c.await("web", api.WorkloadReady)
+	stray := node.await(1)[0]
+	node.disconnect()
+	stray.status.Unit = "default/web/0"
+	node.pods = map[string]*pod{stray.Pod: &stray}
+	c.stop()
+	for _, file := range must(filepath.Glob(c.dir + "/zero.db*")) {
+		c.check(os.Remove(file))
+	}
+	c.check(c.restore(backup, control.Config{Dir: c.dir}))
+	c.start()
+	review := must(client.Get(c.ctx, c.client, api.GetRestore, client.At()))
+	equal(t, "silent nodes", fmt.Sprint(review.Silent), "[a]")
+	must(client.Call(c.ctx, c.client, api.ConfirmRestore, client.At(), api.RestoreConfirmation{Digest: review.Digest}))
+
+	node.received.Reset()
+	node.connect()
+	contains(t, c.await("job", api.WorkloadFailed).Reason, "may have been done")
+	contains(t, c.poll("web", func(w api.Workload, _ error) bool { return strings.Contains(w.Status.Reason, "before the restore") }).Status.Reason, "node a")
+	node.await(0)
+	node.end(stray, link.Stopped, 0)
+	c.await("web", api.WorkloadReady)
+	node.until(func() bool {
+		equal(t, "the deletion was ordered again", strings.Contains(node.received.String(), `"action":"delete"`), false)
+		return true
+	})
+	contains(t, must(client.Get(c.ctx, c.client, api.GetOperation, in("db.0.data", fmt.Sprint(deletion.Number)))).Error, "was restored")
 }
 
 func TestAStandbyNeedsBothATokenAndTheStore(t *testing.T) {

@@ -254,3 +254,15 @@ func (l *ledger) check(t *testing.T) {
 		equal(t, fmt.Sprint("revision ", revision), stored.Pod.Containers[0].Env["VERSION"], spec.EnvValue{Text: version})
 	}
 }
+
+func TestZeroDevRunsOnPostgreSQL(t *testing.T) {
+	t.Parallel()
+	z := lab.Start(t, lab.Options{PostgreSQL: true})
+	z.Push(lab.Busybox(t))
+	z.Apply(workload("idle", shell("c", stay)))
+	z.Kill(lab.Control)
+	z.WaitState("idle", api.WorkloadReady)
+	if stores, _ := filepath.Glob(z.Dir + "/control/zero.db*"); len(stores) > 0 {
+		t.Errorf("it has made %v", stores)
+	}
+}

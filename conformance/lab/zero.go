@@ -29,6 +29,8 @@ type Options struct {
 	Flags, Env []string
 	// Host defaults to a new one.
 	Host *sealed.Host
+	// PostgreSQL puts control's store there.
+	PostgreSQL bool
 }
 
 // Zero is a zero dev on a host of its own. Its methods fail the test rather than return an error.
@@ -54,6 +56,10 @@ func Start(t T, options Options) *Zero {
 	t.Helper()
 	if options.Host == nil {
 		options.Host = NewHost(t)
+	}
+	if options.PostgreSQL {
+		database := StartDatabase(t, options.Host)
+		options.Flags = append(slices.Clone(options.Flags), "--store", database.URL(database.Create(t), "127.0.0.1"))
 	}
 	z := &Zero{&instance{Options: options, Dir: filepath.Join(options.Host.Dir, "zero"), owner: t}, t}
 	z.Start()
