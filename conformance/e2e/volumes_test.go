@@ -201,7 +201,7 @@ func TestAKeyedUnitKeepsItsVolumeAndNoOtherInheritsIt(t *testing.T) {
 	succeeds(t, z, "unit", "start", "db", "0", "--wait")
 	equal(t, "lines after a restore", read(), "2")
 
-	succeeds(t, z, "unit", "delete", "db", "0", "--wait")
+	succeeds(t, z, "unit", "delete", "db", "0", "--yes", "--wait")
 	equal(t, "state", z.Volume("db.0.data").State, api.VolumeOrphaned)
 	fails(t, z.CLI("unit", "start", "db", "0"), "--adopt-volumes")
 	z.Scale("db", 1)
