@@ -41,6 +41,10 @@ type Config struct {
 	Subnet netip.Prefix
 	// Ready, if set, is called once the API answers and ClientFile is written.
 	Ready func()
+	// Serving, if set, runs from then until its context ends. Health blocks while control makes no progress.
+	Serving func(ctx context.Context, health func() string, metrics http.Handler)
+	// Version is the release.
+	Version string
 }
 
 // DefaultSubnet has room for 1,024 nodes.
@@ -79,7 +83,7 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer listener.Close()
-	s.URL = "https://" + address
+	s.URL, s.Version = "https://"+address, config.Version
 
 	// The engine outlasts the handlers, which may be waiting for it.
 	engineCtx, stopEngine := context.WithCancel(context.WithoutCancel(ctx))
@@ -179,6 +183,9 @@ func serve(ctx context.Context, s *server.Server, listener net.Listener, config 
 	})
 	if config.Ready != nil {
 		config.Ready()
+	}
+	if config.Serving != nil {
+		running.Go(func() { config.Serving(ctx, func() string { return health(ctx, s) }, s.Metrics()) })
 	}
 	for ctx.Err() == nil {
 		s.CollectImages(ctx)

@@ -31,6 +31,8 @@ type Store interface {
 
 // Engine is safe for concurrent use.
 type Engine struct {
+	Metrics Metrics
+
 	store    Store
 	requests chan *request
 	stopped  chan struct{}
@@ -64,7 +66,7 @@ var (
 func New(from Store) (*Engine, error) {
 	e := &Engine{
 		store: from, requests: make(chan *request), stopped: make(chan struct{}), feeds: map[string]*Feed{},
-		boot: state.Present().NewID()[:8],
+		boot: state.Present().NewID()[:8], Metrics: newMetrics(),
 	}
 	return e, e.load()
 }
@@ -97,7 +99,7 @@ func (e *Engine) Run(ctx context.Context) {
 		case first := <-e.requests:
 			batch = e.gather(first)
 		}
-		err := e.step(batch)
+		err := e.measuredStep(batch)
 		for _, r := range batch {
 			if err != nil {
 				r.err = err
@@ -194,7 +196,7 @@ func (e *Engine) publish(changes state.Changes, reconciled []*state.Workload) {
 // Write runs a change in the loop, and returns once it and all that follows from it are durable.
 // A change that returns an error must have left the state alone.
 func (e *Engine) Write(ctx context.Context, change func(*state.State, state.Moment) error) error {
-	r := &request{change: change, done: make(chan struct{})}
+	r := &request{change: withAudit(ctx, change), done: make(chan struct{})}
 	select {
 	case e.requests <- r:
 		<-r.done

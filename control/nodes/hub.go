@@ -26,6 +26,9 @@ const maxJoinBytes = 16 << 10
 
 // Hub serves every node. Its handlers return an error only while it can still be the answer.
 type Hub struct {
+	// Release is control's own.
+	Release link.Release
+
 	engine    *engine.Engine
 	authority *auth.Authority
 	vault     *auth.Vault
@@ -52,6 +55,10 @@ func (h *Hub) Join(w http.ResponseWriter, r *http.Request) error {
 	if err := spec.CheckName(join.Name); err != nil {
 		return api.Errorf(api.Invalid, "the node's name: %v", err)
 	}
+	if err := h.Release.Admits(link.ReleaseOf(r.URL.Query())); err != nil {
+		return err
+	}
+	r = engine.Audited(r, api.AuditEntry{By: "node/" + join.Name, Action: "joinNode", Name: join.Name})
 	certificate, keyHash, err := h.authority.SignNode(join.Name, join.CSR)
 	if err != nil {
 		return api.Errorf(api.Invalid, "the certificate request cannot be read: %v", err)

@@ -36,6 +36,9 @@ type session struct {
 // Session serves a node's WebSocket until either end goes.
 func (h *Hub) Session(w http.ResponseWriter, r *http.Request) error {
 	name, err := h.Identify(r)
+	if err == nil {
+		err = h.checkRelease(r, name)
+	}
 	if err != nil {
 		return err
 	}

@@ -14,6 +14,9 @@ import (
 // Change is an apply whose spec is whole: all that is left to check needs the state.
 type Change struct {
 	api.Apply
+	// Summary is set by Store, and says what it changed.
+	Summary string
+
 	namespace, name string
 	content         *state.Content
 }
@@ -74,15 +77,20 @@ func (c *Change) Store(s *state.State, by string, at state.Moment) (api.Applied,
 	}
 	effect := stores(w, &c.Spec, c.content, c.RolledBackFrom)
 	revision := api.Revision{CreatedAt: at.Now.UTC(), CreatedBy: by, RolledBackFrom: c.RolledBackFrom}
+	var changed []api.Change
 	if w == nil {
 		w = &state.Workload{ID: at.NewID(), Namespace: c.namespace, Name: c.name, Kind: c.Spec.Kind, Stateful: c.Spec.Stateful, CreatedAt: at.Now}
 		s.AddWorkload(w)
 	} else if effect.NewRevision {
-		for _, change := range diff("pod", encode(w.Current().Pod), encode(c.content.Pod)) {
+		changed = diff("pod", encode(w.Current().Pod), encode(c.content.Pod))
+		for _, change := range changed {
 			revision.Changed = append(revision.Changed, change.Field)
 		}
 	}
 	if settings := c.Spec.Settings; effect.NewSettings {
+		if c.ExpectedRevision != 0 {
+			changed = append(changed, diff("settings", encode(&w.Settings), encode(&settings))...)
+		}
 		// A new schedule starts from now: it has missed nothing.
 		if rescheduled := settings.Schedule != w.Settings.Schedule || settings.TimeZone != w.Settings.TimeZone; rescheduled && at.Now.After(w.ScheduledUntil) {
 			w.ScheduledUntil = at.Now.UTC()
@@ -94,6 +102,7 @@ func (c *Change) Store(s *state.State, by string, at state.Moment) (api.Applied,
 	if effect.NewRevision {
 		s.AddRevision(w, revision, c.content)
 	}
+	c.Summary = summary(w, changed)
 	applied := api.Applied{Revision: w.Revision, SettingsVersion: w.SettingsVersion}
 	if effect.RunStarted {
 		applied.Run = reconcile.StartRun(s, w, reconcile.TriggerApply, at).Key

@@ -15,6 +15,9 @@ func showNode(n *state.Node) api.Node {
 	if n.Host != nil {
 		shown.Host = *n.Host
 	}
+	if n.Refused != "" {
+		shown.Host.Warnings = append([]string{n.Refused}, shown.Host.Warnings...)
+	}
 	return shown
 }
 

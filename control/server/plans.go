@@ -101,7 +101,9 @@ func (s *Server) applyWorkload(c call, apply api.Apply) (api.Applied, error) {
 		return api.Applied{}, err
 	}
 	return write(s, c, func(cluster *state.State, at state.Moment) (api.Applied, error) {
-		return change.Store(cluster, c.token.Name, at)
+		applied, err := change.Store(cluster, c.token.Name, at)
+		c.describe(change.Summary)
+		return applied, err
 	})
 }
 

@@ -2,6 +2,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -28,7 +29,9 @@ import (
 
 // Server holds what the routes need.
 type Server struct {
-	Engine *engine.Engine
+	// Version is control's release.
+	Version string
+	Engine  *engine.Engine
 	// History is the store, for the revisions that are not in memory.
 	History   state.Source
 	Images    *images.Store
@@ -41,11 +44,15 @@ type Server struct {
 	mux *http.ServeMux
 	// recording keeps a push from being recorded between the listing of images and the removal of all others.
 	recording sync.Mutex
+	metrics   metrics
 }
 
 // Handler serves every route. Call it once.
 func (s *Server) Handler() http.Handler {
 	s.hub, s.mux = nodes.NewHub(s.Engine, s.Authority, s.Vault), http.NewServeMux()
+
+	s.metrics, s.hub.Release = s.newMetrics(), link.ThisRelease(s.Version)
+	s.serveObservation()
 
 	serve(s, api.ListWorkloads, s.listWorkloads)
 	serve(s, api.GetWorkload, s.getWorkload)
@@ -110,11 +117,11 @@ func pattern(endpoint api.Endpoint) string { return endpoint.Method + " " + endp
 type handler func(http.ResponseWriter, *http.Request) error
 
 func (s *Server) handle(pattern string, handle handler) {
-	s.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+	s.mux.Handle(pattern, s.metrics.measure(pattern, func(w http.ResponseWriter, r *http.Request) {
 		if err := handle(w, r); err != nil {
 			refuse(w, err)
 		}
-	})
+	}))
 }
 
 // call is a request whose token is good.
@@ -134,10 +141,10 @@ func (s *Server) guard(endpoint api.Endpoint, handle func(call) error) {
 		if err != nil {
 			return err
 		}
-		if err := checkQuery(endpoint, r); err != nil {
+		if err := cmp.Or(checkMetricsToken(token, endpoint), checkQuery(endpoint, r)); err != nil {
 			return err
 		}
-		return handle(call{r, w, token})
+		return handle(call{audited(endpoint, r, token), w, token})
 	})
 }
 
@@ -249,6 +256,7 @@ func read[T any](s *Server, view func(*state.State) (T, error)) (out T, err erro
 func write[T any](s *Server, c call, change func(*state.State, state.Moment) (T, error)) (out T, err error) {
 	err = s.Engine.Write(c.Context(), func(cluster *state.State, at state.Moment) (err error) {
 		out, err = change(cluster, at)
+		c.describe(out)
 		return err
 	})
 	return out, err

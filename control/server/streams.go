@@ -103,21 +103,22 @@ func (s *Server) unitLogs(c call) error {
 	if logs.Follow {
 		defer time.AfterFunc(quietLogs, func() { _ = out.send(nil) }).Stop()
 	}
-	err = copyLogs(ctx, out, agent)
+	err = copyOutput(ctx, agent, out.send)
 	if started := out.end(); started && err != nil {
 		panic(http.ErrAbortHandler) // the one way left to tell the reader that the log is not whole
 	}
 	return err
 }
 
-func copyLogs(ctx context.Context, out *logAnswer, agent *client.Stream) error {
+// copyOutput passes on what an agent sends until its result, and then nothing, to mark a good end.
+func copyOutput(ctx context.Context, agent *client.Stream, send func([]byte) error) error {
 	for {
 		channel, data, err := agent.Receive(ctx)
 		switch {
 		case err != nil:
 			return errNodeGone
 		case channel == api.ChannelOutput:
-			if err := out.send(data); err != nil {
+			if err := send(data); err != nil {
 				return err
 			}
 		case channel == api.ChannelResult:
@@ -128,7 +129,7 @@ func copyLogs(ctx context.Context, out *logAnswer, agent *client.Stream) error {
 			if result.Error != nil {
 				return result.Error
 			}
-			return out.send(nil)
+			return send(nil)
 		}
 	}
 }
@@ -203,6 +204,7 @@ func (s *Server) relay(c call, node string, request link.Call) error {
 	if err := nodes.CheckUpgrade(c.Request); err != nil {
 		return err
 	}
+	s.auditAccess(c, request)
 	ctx, cancel := s.whileAuthorized(c)
 	defer cancel()
 	agent, err := s.hub.Call(ctx, node, request)

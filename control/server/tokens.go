@@ -66,7 +66,7 @@ func (s *Server) issue(c call, token state.Token, life time.Duration) (api.Token
 		cluster.RemoveTokens(func(other state.Token) bool { return other.Name == token.Name && other.Expired(at.Now) })
 		token.Hash, token.CreatedAt, token.ExpiresAt = hash, at.Now.UTC(), at.Now.Add(life).UTC()
 		cluster.AddToken(token)
-		return api.Token{Name: token.Name, CreatedAt: token.CreatedAt, ExpiresAt: token.ExpiresAt, Token: secret}, nil
+		return api.Token{Name: token.Name, CreatedAt: token.CreatedAt, ExpiresAt: token.ExpiresAt, Metrics: token.Metrics, Token: secret}, nil
 	})
 }
 
@@ -74,7 +74,7 @@ func (s *Server) createToken(c call, in api.NewToken) (api.Token, error) {
 	if err := spec.CheckName(in.Name); err != nil {
 		return api.Token{}, invalidField("name", "name", err.Error())
 	}
-	return s.issue(c, state.Token{Name: in.Name}, cmp.Or(time.Duration(in.TTLSeconds)*time.Second, tokenLife))
+	return s.issue(c, state.Token{Name: in.Name, Metrics: in.Metrics}, cmp.Or(time.Duration(in.TTLSeconds)*time.Second, tokenLife))
 }
 
 func (s *Server) createJoinToken(c call, in api.NewJoinToken) (api.JoinToken, error) {
@@ -90,7 +90,7 @@ func (s *Server) listTokens(call, api.None) (api.Tokens, error) {
 	return read(s, func(cluster *state.State) (list api.Tokens, _ error) {
 		for _, token := range cluster.Tokens {
 			if !token.Join {
-				list.Tokens = append(list.Tokens, api.Token{Name: token.Name, CreatedAt: token.CreatedAt, ExpiresAt: token.ExpiresAt})
+				list.Tokens = append(list.Tokens, api.Token{Name: token.Name, CreatedAt: token.CreatedAt, ExpiresAt: token.ExpiresAt, Metrics: token.Metrics})
 			}
 		}
 		slices.SortFunc(list.Tokens, func(a, b api.Token) int { return cmp.Compare(a.Name, b.Name) })

@@ -40,7 +40,10 @@ type Changes struct {
 	records map[objectKey]any // nil deletes
 }
 
-func (s *State) put(kind, key string, record any) { s.changes.records[objectKey{kind, key}] = record }
+func (s *State) put(kind, key string, record any) {
+	s.changes.records[objectKey{kind, key}] = record
+	s.writes++
+}
 
 func (s *State) remove(kind, key string) { s.put(kind, key, nil) }
 

@@ -30,6 +30,7 @@ func Load(from Source, now time.Time) (*State, error) {
 	err := errors.Join(
 		each(from, kindCluster, func(_ string, c *Cluster) { s.Cluster = *c }),
 		each(from, kindCounters, func(key string, c *Counters) { s.counters[key] = *c }),
+		each(from, kindLastAudit, func(_ string, last *int) { s.LastAudit = *last }),
 		each(from, kindToken, func(_ string, t *Token) { s.AddToken(*t) }),
 		each(from, kindTag, func(_ string, t *Tag) { s.Tags[t.Name] = *t }),
 		each(from, kindImage, func(_ string, i *Image) { s.Images[i.Resolved.Digest] = i }),

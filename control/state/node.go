@@ -23,6 +23,8 @@ type Node struct {
 	SilentSince time.Time `json:"-"`
 	// Lost means that it has been silent for too long.
 	Lost bool `json:"-"`
+	// Refused says why control cannot work with its agent's release.
+	Refused string `json:"-"`
 	// Units holds, by pod id, the units whose pods are assigned to it, ended ones too.
 	Units map[string]*Unit `json:"-"`
 	// Reserved is held by its live pods, and Leaving by those of them that are stopping.

@@ -23,12 +23,15 @@ type State struct {
 	// Tags are pushed images' names, and Images what they stand for, by digest.
 	Tags   map[string]Tag
 	Images map[string]*Image
+	// LastAudit is the sequence of the newest entry in the record of changes.
+	LastAudit int
 
 	counters map[string]Counters
 	daemons  map[*Workload]bool
 	waiting  map[*Workload]bool // those with a unit that no node has room for
 	dirty    map[*Workload]bool
 	changes  Changes
+	writes   int
 }
 
 // Cluster is fixed when the store is made.
@@ -115,6 +118,8 @@ type Token struct {
 	CreatedAt time.Time `json:"created_at"`
 	// ExpiresAt is zero for a token that lasts until it is revoked.
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
+	// Metrics means that it may only read those.
+	Metrics bool `json:"metrics,omitzero"`
 }
 
 // Expired reports whether the token's time has passed.

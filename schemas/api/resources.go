@@ -59,12 +59,16 @@ type Secrets struct {
 // NewToken asks for an API token.
 type NewToken struct {
 	Name string `json:"name"`
+	// Metrics makes a token that may only read metrics.
+	Metrics bool `json:"metrics,omitzero"`
 	// TTLSeconds is how long it lasts. Default: 90 days.
 	TTLSeconds int `json:"ttl_seconds,omitzero" jsonschema:"maximum=3153600000"`
 }
 
 // Token describes an API token.
 type Token struct {
+	// Metrics is set if it may only read metrics.
+	Metrics   bool      `json:"metrics,omitzero"`
 	Name      string    `json:"name"`
 	CreatedAt time.Time `json:"created_at"`
 	ExpiresAt time.Time `json:"expires_at,omitzero"`

@@ -137,7 +137,18 @@ type Call struct {
 	Logs    *LogsCall    `json:"logs,omitzero"`
 	Exec    *ExecCall    `json:"exec,omitzero"`
 	Forward *ForwardCall `json:"forward,omitzero"`
+	// Read, in place of those and of Pod, asks about the whole node.
+	Read Reading `json:"read,omitzero"`
 }
+
+// Reading is a form in which a node tells what it and its pods use.
+type Reading string
+
+// The readings.
+const (
+	Metrics Reading = "metrics" // Prometheus' text
+	Usage   Reading = "usage"   // an api.NodeUsage
+)
 
 // LogsCall reads a container's log.
 type LogsCall struct {

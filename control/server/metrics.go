@@ -1,0 +1,180 @@
+package server
+
+import (
+	"bytes"
+	"context"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/control/status"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
+)
+
+// These bound a node's answer about its pods.
+const (
+	maxReadingBytes = 32 << 20
+	readingTimeout  = 20 * time.Second
+)
+
+// metrics is what control counts as it goes.
+type metrics struct {
+	handler   http.Handler
+	requests  *prometheus.CounterVec
+	durations *prometheus.HistogramVec
+}
+
+func (s *Server) newMetrics() metrics {
+	m := metrics{
+		requests: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "zero_control_requests_total", Help: "Requests answered."}, []string{"route", "code"}),
+		durations: prometheus.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "zero_control_request_seconds", Help: "How long requests took, with any waiting that they asked for.", Buckets: prometheus.ExponentialBuckets(0.001, 4, 8),
+		}, []string{"route"}),
+	}
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(m.requests, m.durations, s.Engine.Metrics.Steps, s.Engine.Metrics.Failures, prometheus.CollectorFunc(s.collectCluster),
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	m.handler = promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+	return m
+}
+
+// Metrics serves control's metrics to anyone. Handler must have been called.
+func (s *Server) Metrics() http.Handler { return s.metrics.handler }
+
+// measure labels by the route's pattern, so that no caller can add series.
+func (m metrics) measure(pattern string, handler http.HandlerFunc) http.Handler {
+	route := prometheus.Labels{"route": pattern}
+	return promhttp.InstrumentHandlerCounter(m.requests.MustCurryWith(route), promhttp.InstrumentHandlerDuration(m.durations.MustCurryWith(route), handler))
+}
+
+var (
+	controlInfo     = prometheus.NewDesc("zero_control_info", "Always 1.", []string{"version"}, nil)
+	nodeConnected   = nodeMetric("zero_node_connected", "Whether the node has a session with control.")
+	nodePods        = nodeMetric("zero_node_pods", "Live pods assigned to the node.")
+	nodeReserved    = nodeMetric("zero_node_reserved_memory_bytes", "Memory that the node's pods reserve.")
+	nodeMemory      = nodeMetric("zero_node_memory_bytes", "Memory that the node's pods may reserve.")
+	workloadWanted  = workloadMetric("zero_workload_wanted_units", "Units that the workload should have.")
+	workloadReady   = workloadMetric("zero_workload_ready_units", "Units that are ready.")
+	workloadStalled = workloadMetric("zero_workload_stalled", "Whether the workload is stalled or has failed.")
+)
+
+func nodeMetric(name, help string) *prometheus.Desc {
+	return prometheus.NewDesc(name, help, []string{"node"}, nil)
+}
+
+func workloadMetric(name, help string) *prometheus.Desc {
+	return prometheus.NewDesc(name, help, []string{"namespace", "workload"}, nil)
+}
+
+// collectCluster copies its figures out first, so that commits wait no longer than that.
+func (s *Server) collectCluster(out chan<- prometheus.Metric) {
+	type figure struct {
+		of     *prometheus.Desc
+		value  int
+		labels []string
+	}
+	figures := []figure{{controlInfo, 1, []string{s.Version}}}
+	truth := map[bool]int{true: 1}
+	_ = s.Engine.Read(func(cluster *state.State) error { // while the store cannot be read, its failures are the news
+		for name, n := range cluster.Nodes {
+			labels, shown := []string{name}, showNode(n)
+			figures = append(figures, figure{nodeConnected, truth[shown.Connected], labels}, figure{nodePods, shown.Pods, labels},
+				figure{nodeReserved, shown.ReservedMemoryMiB << 20, labels}, figure{nodeMemory, shown.Host.MemoryMiB << 20, labels})
+		}
+		now := time.Now()
+		for _, namespace := range cluster.Namespaces {
+			for name, w := range namespace.Workloads {
+				labels, shown := []string{namespace.Name, name}, status.Workload(cluster, w, now)
+				figures = append(figures, figure{workloadWanted, shown.Wanted, labels}, figure{workloadReady, shown.Ready, labels},
+					figure{workloadStalled, truth[shown.State == api.WorkloadStalled || shown.State == api.WorkloadFailed], labels})
+			}
+		}
+		return nil
+	})
+	for _, f := range figures {
+		out <- prometheus.MustNewConstMetric(f.of, prometheus.GaugeValue, float64(f.value), f.labels...)
+	}
+}
+
+func (s *Server) serveObservation() {
+	s.guard(api.GetMetrics.Endpoint, func(c call) error {
+		s.metrics.handler.ServeHTTP(c.w, c.Request)
+		return nil
+	})
+	s.guard(api.GetNodeMetrics.Endpoint, s.nodeMetrics)
+	serve(s, api.ListMetricTargets, s.listMetricTargets)
+	serve(s, api.GetNodeUsage, s.nodeUsage)
+	serve(s, api.ListAudit, s.listAudit)
+}
+
+// checkMetricsToken keeps a token that was made for Prometheus to the routes that it needs.
+func checkMetricsToken(token state.Token, endpoint api.Endpoint) error {
+	if !token.Metrics || slices.Contains([]string{api.GetMetrics.Name, api.GetNodeMetrics.Name, api.ListMetricTargets.Name}, endpoint.Name) {
+		return nil
+	}
+	return api.Errorf(api.Forbidden, "the token %s may only read metrics; get another with `zero token create`", token.Name)
+}
+
+func (s *Server) listMetricTargets(c call, _ api.None) (api.MetricTargets, error) {
+	return read(s, func(cluster *state.State) (api.MetricTargets, error) {
+		target := func(instance, path string) api.MetricTarget {
+			return api.MetricTarget{Targets: []string{c.Host}, Labels: map[string]string{"instance": instance, "__metrics_path__": path}}
+		}
+		targets := api.MetricTargets{target("control", api.GetMetrics.Path)}
+		for _, name := range slices.Sorted(maps.Keys(cluster.Nodes)) {
+			targets = append(targets, target("node/"+name, strings.Replace(api.GetNodeMetrics.Path, "{name}", name, 1)))
+		}
+		return targets, nil
+	})
+}
+
+func (s *Server) nodeMetrics(c call) error {
+	text, err := s.readNode(c, link.Metrics)
+	if err == nil {
+		c.w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+		_, _ = c.w.Write(text)
+	}
+	return err
+}
+
+func (s *Server) nodeUsage(c call, _ api.None) (usage api.NodeUsage, _ error) {
+	text, err := s.readNode(c, link.Usage)
+	if err == nil && json.Unmarshal(text, &usage) != nil {
+		err = api.Errorf(api.Unavailable, "the node's answer cannot be read; see its agent's log")
+	}
+	return usage, err
+}
+
+// readNode has the path's node take a reading.
+func (s *Server) readNode(c call, reading link.Reading) ([]byte, error) {
+	name := c.PathValue("name")
+	if known, err := read(s, func(cluster *state.State) (bool, error) { return cluster.Nodes[name] != nil, nil }); err != nil {
+		return nil, err
+	} else if !known {
+		return nil, api.Errorf(api.NotFound, "no node is named %.80q; `zero node list` shows those there are", name)
+	}
+	ctx, cancel := context.WithTimeout(c.Context(), readingTimeout)
+	defer cancel()
+	agent, err := s.hub.Call(ctx, name, link.Call{Read: reading})
+	if err != nil {
+		return nil, err
+	}
+	defer agent.Close()
+	var text bytes.Buffer
+	err = copyOutput(ctx, agent, func(data []byte) error {
+		if text.Write(data); text.Len() > maxReadingBytes {
+			return api.Errorf(api.Unavailable, "the node's answer is larger than %d MiB; see its agent's log", maxReadingBytes>>20)
+		}
+		return nil
+	})
+	return text.Bytes(), err
+}

@@ -1,0 +1,87 @@
+package api
+
+import "time"
+
+// MetricsText is a body in Prometheus' text format.
+type MetricsText struct{}
+
+// The routes that show what is going on.
+var (
+	GetMetrics        = route[None, MetricsText]("getMetrics", get, "/v1/metrics", 200, "Get control's metrics.")
+	GetNodeMetrics    = route[None, MetricsText]("getNodeMetrics", get, "/v1/nodes/{name}/metrics", 200, "Get the metrics of a node's agent and pods.")
+	ListMetricTargets = route[None, MetricTargets]("listMetricTargets", get, "/v1/metrics/targets", 200, "List what Prometheus can scrape, for its HTTP discovery.")
+	GetNodeUsage      = route[None, NodeUsage]("getNodeUsage", get, "/v1/nodes/{name}/usage", 200, "Get what each pod of a node uses.")
+	ListAudit         = route[None, Audit]("listAudit", get, "/v1/audit", 200, "List who changed what, newest first.",
+		Parameter{"namespace", "Only changes in this namespace."},
+		Parameter{"name", "Only changes of what has this name."},
+		Parameter{"by", "Only changes made with the token of this name."},
+		Parameter{"before", "Only changes with a lower sequence."},
+		Parameter{"limit", "How many to list, up to 1,000. Default: 50."})
+)
+
+// MetricTargets is the answer that Prometheus' HTTP discovery expects.
+type MetricTargets []MetricTarget
+
+// MetricTarget is control, or one node through control.
+type MetricTarget struct {
+	Targets []string          `json:"targets"`
+	Labels  map[string]string `json:"labels"`
+}
+
+// NodeUsage is what a node's live pods use at one moment.
+type NodeUsage struct {
+	// At is by the node's clock.
+	At   time.Time  `json:"at"`
+	Pods []PodUsage `json:"pods"`
+}
+
+// PodUsage is what one pod uses.
+type PodUsage struct {
+	Namespace string `json:"namespace"`
+	Workload  string `json:"workload"`
+	Unit      string `json:"unit"`
+	Pod       string `json:"pod"`
+	Ready     bool   `json:"ready"`
+	// ReceivedBytes and SentBytes count from the pod's start.
+	ReceivedBytes int64            `json:"received_bytes"`
+	SentBytes     int64            `json:"sent_bytes"`
+	Containers    []ContainerUsage `json:"containers"`
+}
+
+// ContainerUsage is what one container's present run uses. One that is not running uses nothing.
+type ContainerUsage struct {
+	Name     string `json:"name"`
+	Restarts int    `json:"restarts"`
+	// CPUSeconds is how long it has run on a core.
+	CPUSeconds float64 `json:"cpu_seconds"`
+	// ThrottledSeconds is how long its CPU limit has held it back.
+	ThrottledSeconds float64 `json:"throttled_seconds"`
+	// MemoryBytes leaves out the file cache that the kernel would drop first.
+	MemoryBytes      int64 `json:"memory_bytes"`
+	MemoryLimitBytes int64 `json:"memory_limit_bytes"`
+	// Processes counts threads too, as their limit does.
+	Processes int64 `json:"processes"`
+}
+
+// Audit is a part of the record of changes, newest first.
+type Audit struct {
+	Entries []AuditEntry `json:"entries"`
+}
+
+// AuditEntry is one call that changed something, or that reached into a pod.
+type AuditEntry struct {
+	// Sequence rises by one from entry to entry.
+	Sequence int       `json:"sequence"`
+	Time     time.Time `json:"time"`
+	// By is the name of the caller's token, or node/NAME for a node.
+	By string `json:"by"`
+	// From is the caller's IP address.
+	From string `json:"from"`
+	// Action is the operationId of the route.
+	Action    string `json:"action"`
+	Namespace string `json:"namespace,omitzero"`
+	// Name is that of the workload, secret, token, image or node.
+	Name string `json:"name,omitzero"`
+	// Detail says more, in words. It holds no secret's value and no command's arguments.
+	Detail string `json:"detail,omitzero"`
+}
