@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"io"
 	"log/slog"
 	"maps"
 
@@ -87,6 +88,10 @@ func (n *node) answer(ctx context.Context, call link.Call) {
 	conn, err := n.machine.Control.Dial(ctx, link.CallPath+call.ID)
 	if err != nil {
 		slog.Warn("cannot answer a call", "pod", call.Pod, "error", err)
+		return
+	}
+	if call.Read != "" {
+		serve.Output(ctx, client.NewStream(conn), func(out io.Writer) error { return n.read(call.Read, out) })
 		return
 	}
 	serve.Call(ctx, client.NewStream(conn), call, n.worker(call.Pod))

@@ -88,11 +88,14 @@ func findProgram(name string) string {
 	return ""
 }
 
+// Companions are the programs that lie beside zero.
+var Companions = []string{Init, "containerd", "containerd-shim-runc-v2"}
+
 // CheckShipped says which of Zero's own programs is missing.
 func (l Layout) CheckShipped() error {
-	for _, name := range []string{Init, "containerd", "containerd-shim-runc-v2"} {
+	for _, name := range Companions {
 		if _, err := exec.LookPath(l.Shipped(name)); err != nil {
-			return fmt.Errorf("%s is missing: keep the programs that make build puts in bin/ together", l.Shipped(name))
+			return fmt.Errorf("%s is missing: keep Zero's programs together, as they are in its tarball or in bin/", l.Shipped(name))
 		}
 	}
 	return nil

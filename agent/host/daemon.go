@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/zero/zero/runtime/containers"
 	"github.com/zero/zero/runtime/process"
 )
 
@@ -26,6 +27,8 @@ type Daemon struct {
 	Log     string
 	// OwnMounts gives it a mount namespace of its own.
 	OwnMounts bool
+	// Cgroup, if set, takes it out of reach of whatever stops the agent's service.
+	Cgroup string
 }
 
 // Daemon describes a program that runs beside the node's agent.
@@ -82,6 +85,11 @@ func (d Daemon) start() error {
 		return err
 	}
 	go func() { _ = command.Wait() }() // only to reap it
+	if d.Cgroup != "" {
+		if err := containers.MoveToCgroup(d.Cgroup, command.Process.Pid); err != nil && command.Process.Kill() == nil {
+			return err
+		}
+	}
 	// Start returns a moment before the kernel shows the new arguments.
 	for range 1000 {
 		if process.Match(d.is).Has(command.Process.Pid) || command.Process.Signal(syscall.Signal(0)) != nil {
@@ -93,14 +101,22 @@ func (d Daemon) start() error {
 }
 
 // Stop ends the daemon, if it runs.
-func (d Daemon) Stop() {
-	for _, signal := range []unix.Signal{unix.SIGTERM, unix.SIGKILL} {
-		for _, running := range process.Find(d.is) {
-			ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
-			running.Signal(signal)
-			running.Await(ctx)
-			cancel()
-		}
+func (d Daemon) Stop() { End(process.Find(d.is)) }
+
+// Outdated finds the daemon if it runs a program that has since been replaced.
+func (d Daemon) Outdated() []process.Process {
+	return process.Find(func(pid int, args []string) bool { return d.is(pid, args) && process.Outdated(pid, d.Program) })
+}
+
+// End asks processes to exit, and kills those that do not.
+func End(processes []process.Process) {
+	for _, running := range processes {
+		ctx, cancel := context.WithTimeout(context.Background(), 20*time.Second)
+		kill := time.AfterFunc(10*time.Second, func() { running.Signal(unix.SIGKILL) })
+		running.Signal(unix.SIGTERM)
+		running.Await(ctx)
+		kill.Stop()
+		cancel()
 	}
 }
 

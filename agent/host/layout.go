@@ -53,6 +53,9 @@ func NewLayout(dir string) (Layout, error) {
 	return Layout{Dir: dir, Run: filepath.Join(runRoot, name), Cgroup: "zero." + name, Self: self}, nil
 }
 
+// DaemonCgroup holds containerd, its shims and the keeper, when the agent is a service.
+func (l Layout) DaemonCgroup() string { return l.Cgroup + ".daemons" }
+
 // Stored is a path that survives a reboot.
 func (l Layout) Stored(name string) string { return filepath.Join(l.Dir, name) }
 

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
@@ -34,6 +35,8 @@ type Capture struct {
 	fifos   []*os.File
 	copying sync.WaitGroup
 	warn    sync.Once
+	// suspended means that the last line of each stream may go on.
+	suspended atomic.Bool
 }
 
 // StartCapture makes the FIFOs in fifoDir, if they are missing, and starts copying.
@@ -69,6 +72,12 @@ func (c *Capture) Finish() {
 	c.log.closeFile()
 }
 
+// Suspend is Finish for a container that runs on. Its shim holds the FIFOs open, so a later capture misses nothing.
+func (c *Capture) Suspend() {
+	c.suspended.Store(true)
+	c.Finish()
+}
+
 type stream struct {
 	capture *Capture
 	name    string
@@ -85,7 +94,7 @@ func (s *stream) copy(fifo *os.File) {
 	// A FIFO holds no more than one batch, so a writer that is still there cannot hold this up.
 	_ = conn.Control(func(fd uintptr) { s.copyOnce(fd) })
 	if len(s.pending) > 0 {
-		s.store(appendRecord(nil, stamp(), s.name, s.pending, false))
+		s.store(appendRecord(nil, stamp(), s.name, s.pending, s.capture.suspended.Load()))
 	}
 }
 

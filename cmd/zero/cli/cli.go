@@ -39,7 +39,7 @@ func Execute(extra ...*cobra.Command) int {
 	ctx, release := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer release()
 	a := &app{out: newScreen(os.Stdout), notes: newScreen(os.Stderr), releaseSignals: release}
-	err := a.root(extra).ExecuteContext(ctx)
+	err := a.root(extra).ExecuteContext(context.WithValue(ctx, consoleKey{}, a))
 	return a.report(ctx, cmp.Or(err, a.out.failure()))
 }
 
@@ -59,7 +59,7 @@ func (a *app) root(extra []*cobra.Command) *cobra.Command {
 	root.SetVersionTemplate("zero {{.Version}}\n")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usageError(cmd, "%v", err) })
 	flags := root.PersistentFlags()
-	flags.StringVar(&a.configPath, "config", "", "the client config `FILE` (default: $ZERO_CONFIG, ./.zero/client.json, ~/.config/zero/client.json)")
+	flags.StringVar(&a.configPath, "config", "", "the client config `FILE` (default: $ZERO_CONFIG, ./.zero/client.json, ~/.config/zero/client.json, an installed control's)")
 	flags.StringVarP(&a.namespaceFlag, "namespace", "n", "", "the `NAME` of the namespace (default: the spec's, or default)")
 	flags.BoolVar(&a.json, "json", false, "print results and errors as JSON")
 
@@ -75,6 +75,7 @@ func (a *app) root(extra []*cobra.Command) *cobra.Command {
 	section("Run Zero:", extra...)
 	section("Change a workload:", a.plan(), a.apply(), a.scale(), a.restart(), a.run(), a.cancel(), a.rollback(), a.delete())
 	section("Look at a workload:", a.status(), a.units(), a.get(), a.revisions(), a.logs(), a.exec(), a.forward())
+	section("Look at the cluster:", a.top(), a.audit())
 	section("Manage:", a.image(), a.secret(), a.namespaces(), a.token(), a.node())
 	root.AddCommand(a.schema(), a.version())
 	a.completeFlag(root, "namespace", a.namespaceNames)

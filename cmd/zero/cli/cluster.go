@@ -67,13 +67,14 @@ func listVerb[List, Item any](a *app, parent, short string, route api.Route[api.
 
 func (a *app) token() *cobra.Command {
 	var ttl duration
+	var metrics bool
 	create := a.online(&cobra.Command{
 		Use:   "create NAME",
 		Short: "Create an API token, and print it this once",
 		Example: `  zero token create ci
   zero token create laptop --ttl 30d`,
 	}, func(ctx context.Context, args []string) error {
-		created, err := client.Call(ctx, a.control, api.CreateToken, client.At(), api.NewToken{Name: args[0], TTLSeconds: ttl.seconds()})
+		created, err := client.Call(ctx, a.control, api.CreateToken, client.At(), api.NewToken{Name: args[0], Metrics: metrics, TTLSeconds: ttl.seconds()})
 		if err == nil {
 			a.result(created, "%s", created.Token)
 			a.note(plain, `It is not shown again, and expires at %s. It goes into a copy of client.json, as "token".`, timestamp(created.ExpiresAt))
@@ -81,6 +82,7 @@ func (a *app) token() *cobra.Command {
 		return err
 	})
 	create.Flags().Var(&ttl, "ttl", "how long it lasts, such as 12h or 30d (default: 90d)")
+	create.Flags().BoolVar(&metrics, "metrics", false, "let it read metrics, and nothing else")
 	list := listVerb(a, "token", "List API tokens", api.ListTokens, listing[api.Token]{
 		header: "NAME CREATED EXPIRES",
 		row:    func(t api.Token) []string { return []string{t.Name, ago(t.CreatedAt), expiry(t.ExpiresAt)} },
@@ -109,7 +111,7 @@ func expiry(at time.Time) string {
 func (a *app) node() *cobra.Command {
 	list := listVerb(a, "node", "List nodes", api.ListNodes, listing[api.Node]{
 		header: "NAME STATE PODS RESERVED-MIB CPUS ARCHITECTURE AGENT LABELS WARNINGS",
-		empty:  "No node has joined. `zero node join-token` makes the token that `zero agent` needs.",
+		empty:  "No node has joined. `zero node join-token` makes the token that `zero install --join` needs.",
 		row:    nodeRow,
 	}, func(l api.Nodes) []api.Node { return l.Nodes })
 	var ttl duration
@@ -122,7 +124,7 @@ func (a *app) node() *cobra.Command {
 		created, err := client.Call(ctx, a.control, api.CreateJoinToken, client.At(), api.NewJoinToken{TTLSeconds: ttl.seconds()})
 		if err == nil {
 			a.result(created, "%s", created.Token)
-			a.note(plain, "Nodes can join with it until %s; see `zero agent --help`.", timestamp(created.ExpiresAt))
+			a.note(plain, "Nodes can join with it until %s, by `zero install --join TOKEN`.", timestamp(created.ExpiresAt))
 		}
 		return err
 	})

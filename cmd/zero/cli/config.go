@@ -17,9 +17,12 @@ import (
 	"github.com/zero/zero/schemas/strict"
 )
 
-const configAdvice = "start Zero with `sudo zero dev`, or name the client.json that it wrote with --config or ZERO_CONFIG"
+const configAdvice = "start Zero with `sudo zero dev` or `sudo zero install`, or name the client.json that it wrote with --config or ZERO_CONFIG"
 
-const localConfig = "./.zero/client.json"
+const (
+	localConfig     = "./.zero/client.json"
+	installedConfig = "/var/lib/zero/control/client.json"
+)
 
 // connect reads the first config file that exists. It opens no connection yet.
 func (a *app) connect() error {
@@ -66,7 +69,7 @@ func (a *app) configPaths() []string {
 	if home, err := os.UserHomeDir(); err == nil {
 		paths = append(paths, filepath.Join(home, ".config", "zero", "client.json"))
 	}
-	return paths
+	return append(paths, installedConfig)
 }
 
 func clientOf(data []byte) (*client.Client, error) {

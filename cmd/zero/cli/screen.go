@@ -29,6 +29,8 @@ const (
 // screen is standard output or standard error. Every method but write makes its text safe.
 type screen struct {
 	file *os.File
+	// kept, if set, takes the text in place of a file.
+	kept *strings.Builder
 	// live is set on a terminal that can redraw a line.
 	terminal, live, colour bool
 
@@ -53,7 +55,9 @@ func (s *screen) write(text string) {
 	if s.transient {
 		text, s.transient = "\r\x1b[K"+text, false
 	}
-	if s.err == nil && text != "" {
+	if s.kept != nil {
+		s.kept.WriteString(text)
+	} else if s.err == nil && text != "" {
 		_, s.err = s.file.WriteString(text)
 	}
 }

@@ -19,34 +19,47 @@ import (
 const mostUnitsShown = 10
 
 func (a *app) status() *cobra.Command {
-	return a.online(&cobra.Command{
+	var watch bool
+	cmd := a.online(&cobra.Command{
 		Use:   "status [NAME]",
 		Short: "Show how all workloads are doing, or one in detail",
 		Example: `  zero status
-  zero status web
+  zero status web --watch
   zero status web --json | jq .status.state`,
 		ValidArgsFunction: a.complete(a.workloadNames),
 	}, func(ctx context.Context, args []string) error {
-		if len(args) > 0 {
-			return a.showWorkload(ctx, args[0])
+		draw := func(ctx context.Context, a *app) error {
+			if len(args) > 0 {
+				return a.showWorkload(ctx, args[0])
+			}
+			return a.showWorkloads(ctx)
 		}
-		list, err := client.Get(ctx, a.control, api.ListWorkloads, a.at())
-		if err != nil {
-			return err
+		if watch {
+			return a.live(ctx, time.Second, draw)
 		}
-		listing[api.WorkloadSummary]{
-			header: "NAME KIND STATE READY REVISION NOTE",
-			empty:  fmt.Sprintf("The namespace %s has no workloads. %s creates one.", a.namespace(), a.hint("apply", "FILE")),
-			row: func(w api.WorkloadSummary) []string {
-				ready := fmt.Sprintf("%d/%d", w.Status.Ready, w.Status.Wanted)
-				if w.Kind.RunsToCompletion() {
-					ready = ""
-				}
-				return []string{w.Name, string(w.Kind), string(w.Status.State), ready, strconv.Itoa(w.Revision), statusNote(w.Status)}
-			},
-		}.print(a, list, list.Workloads)
-		return nil
+		return draw(ctx, a)
 	})
+	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "keep it up to date, until Ctrl-C")
+	return cmd
+}
+
+func (a *app) showWorkloads(ctx context.Context) error {
+	list, err := client.Get(ctx, a.control, api.ListWorkloads, a.at())
+	if err != nil {
+		return err
+	}
+	listing[api.WorkloadSummary]{
+		header: "NAME KIND STATE READY REVISION NOTE",
+		empty:  fmt.Sprintf("The namespace %s has no workloads. %s creates one.", a.namespace(), a.hint("apply", "FILE")),
+		row: func(w api.WorkloadSummary) []string {
+			ready := fmt.Sprintf("%d/%d", w.Status.Ready, w.Status.Wanted)
+			if w.Kind.RunsToCompletion() {
+				ready = ""
+			}
+			return []string{w.Name, string(w.Kind), string(w.Status.State), ready, strconv.Itoa(w.Revision), statusNote(w.Status)}
+		},
+	}.print(a, list, list.Workloads)
+	return nil
 }
 
 func statusNote(status api.Status) string {

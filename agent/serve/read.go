@@ -1,0 +1,22 @@
+package serve
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"io"
+
+	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/schemas/api"
+)
+
+// Output serves a call that takes no input, and is answered with what write writes.
+func Output(ctx context.Context, stream *client.Stream, write func(io.Writer) error) {
+	defer stream.Close()
+	out := bufio.NewWriterSize(stream.Writer(ctx, api.ChannelOutput), 64<<10)
+	var result api.Result
+	if err := cmp.Or(write(out), out.Flush()); err != nil {
+		result.Error = api.AsError(err)
+	}
+	_ = stream.Finish(ctx, result) // fails only if the caller has gone
+}

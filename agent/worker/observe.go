@@ -1,0 +1,35 @@
+package worker
+
+import (
+	"github.com/zero/zero/agent/pod"
+	"github.com/zero/zero/schemas/api"
+)
+
+// Usage is what the pod's containers use. Live is false for a pod that holds nothing.
+func (w *Worker) Usage() (usage api.PodUsage, live bool) {
+	s := w.view.Load()
+	if s.Pod.Stage != pod.Up {
+		return usage, false
+	}
+	a := &s.Assignment
+	usage = api.PodUsage{Namespace: a.Namespace, Workload: a.Workload, Unit: a.UnitKey, Pod: a.Pod, Ready: s.Pod.Status().Ready}
+	for i, c := range s.Pod.Containers {
+		var used api.ContainerUsage
+		if c.Step == pod.Running {
+			used = s.Runtime.Usage(s.Pod.RunID(i))
+			used.MemoryLimitBytes = int64(s.Pod.Spec.Containers[i].Limits.MemoryMiB) << 20
+		}
+		used.Name, used.Restarts = s.Pod.Spec.Containers[i].Name, c.Restarts
+		usage.Containers = append(usage.Containers, used)
+	}
+	return usage, true
+}
+
+// AwaitTurn returns once the worker's loop has come round, or has no more to do, or done is closed.
+func (w *Worker) AwaitTurn(done <-chan struct{}) {
+	select {
+	case w.events <- func() {}:
+	case <-w.ended:
+	case <-done:
+	}
+}

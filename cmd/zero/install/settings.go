@@ -1,0 +1,66 @@
+// Package install makes Zero a part of a machine, as systemd services, and takes it off again. Every step is safe to repeat.
+package install
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/zero/zero/volumes/files"
+)
+
+// Where an installed Zero keeps things.
+const (
+	StateDir   = "/var/lib/zero"
+	ControlDir = StateDir + "/control"
+	NodeDir    = StateDir + "/node"
+
+	settingsFile = StateDir + "/install.json"
+)
+
+const settingsFormat = 1
+
+// Settings are what the machine was installed with. They last as long as its data does.
+type Settings struct {
+	Format int `json:"format"`
+	// Control is set if the machine runs control, beside its agent.
+	Control bool `json:"control"`
+	// ControlFlags and AgentFlags each have the form --NAME=VALUE.
+	ControlFlags []string `json:"control_flags"`
+	AgentFlags   []string `json:"agent_flags"`
+	// LowPort is set if control listens on a port below 1024.
+	LowPort bool `json:"low_port,omitzero"`
+}
+
+// Load reads the settings. They are nil on a machine that has none.
+func Load() (*Settings, error) {
+	data, err := os.ReadFile(settingsFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	var s Settings
+	if err == nil {
+		err = json.Unmarshal(data, &s)
+	}
+	if err == nil && s.Format > settingsFormat {
+		err = fmt.Errorf("it has format %d, and this release reads up to %d; run the newer Zero that wrote it", s.Format, settingsFormat)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading %s: %w", settingsFile, err)
+	}
+	return &s, nil
+}
+
+// Save keeps the settings.
+func (s Settings) Save() error {
+	s.Format = settingsFormat
+	data, err := json.Marshal(s, jsontext.WithIndent("  "))
+	if err != nil {
+		return err
+	}
+	return files.WriteDurably(settingsFile, append(data, '\n'), 0o600)
+}

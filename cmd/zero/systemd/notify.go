@@ -1,0 +1,51 @@
+// Package systemd speaks to the service manager: as a service, and as the one who installs services.
+package systemd
+
+import (
+	"context"
+	"os"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+)
+
+const statusInterval = 5 * time.Second
+
+// IsService reports whether a service manager waits to hear from this process.
+func IsService() bool { return os.Getenv("NOTIFY_SOCKET") != "" }
+
+// Attend says that the service is ready. Until the context ends it passes on each answer of health, and
+// feeds the watchdog with it. So a health that blocks has the service restarted.
+func Attend(ctx context.Context, health func() string) {
+	if !IsService() {
+		return
+	}
+	longest := statusInterval
+	if watchdog, _ := daemon.SdWatchdogEnabled(false); watchdog > 0 {
+		longest = min(longest, watchdog/4)
+	}
+	tell(daemon.SdNotifyReady)
+	defer tell(daemon.SdNotifyStopping)
+	// Most changes of status come in the first moments.
+	for pause := 50 * time.Millisecond; ; pause = min(pause*3/2, longest) {
+		tell(daemon.SdNotifyWatchdog + "\nSTATUS=" + oneLine(health()))
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+	}
+}
+
+func tell(state string) { _, _ = daemon.SdNotify(false, state) } // the watchdog notices if it is not heard
+
+// oneLine keeps a status from passing for further assignments.
+func oneLine(text string) string {
+	line := []rune(text)
+	for i, r := range line {
+		if r < ' ' {
+			line[i] = ' '
+		}
+	}
+	return string(line[:min(len(line), 500)])
+}
