@@ -1,10 +1,13 @@
 # make build    bin/zero, with zero-init, containerd and its shim beside it
+# make install  copy those to /usr/local (root); then zero install, or zero upgrade
+# make dist     tarballs, .deb and .rpm packages and their checksums, in dist/; ARCHES picks some
 # make demo     start Zero, deploy examples/hello and show it answering (root)
 # make test     run every test (root); TEST='-run Name ./agent/...' picks some
+# make test-vm  install, upgrade, cut the power and uninstall on Debian 12 under QEMU (root)
 # make bench    measure Zero beside its peers (root); BENCH=-help lists the flags
 # make lint     gofmt, go vet and golangci-lint
 # make generate rewrite the generated schemas
-# make clean    remove bin/ and .build/
+# make clean    remove bin/, dist/ and .build/
 
 ifeq ($(shell id -u),0)
 # Where sudo keeps HOME, Go would fill the user's caches with root's files.
@@ -30,7 +33,12 @@ MODULE := github.com/zero/zero
 CONTAINERD := github.com/containerd/containerd/v2/cmd
 CONTAINERD_TAGS := no_tracing,no_zfs,no_devmapper,no_btrfs
 GOLANGCI_LINT := v2.15.0
-VERSION ?= $(shell git -c safe.directory="$(CURDIR)" describe --tags --always 2>/dev/null || echo unknown)
+NFPM := v2.48.0
+VERSION ?= $(shell scripts/version)
+BIN := bin
+ARCHES ?= amd64 arm64
+# SLOW widens the time bounds of the checks that run under emulation.
+SLOW ?= 20
 TEST ?= ./...
 PEERS ?= /var/tmp/zero-peers
 
@@ -40,24 +48,60 @@ go-build = "$(GO)" build -o $@ -ldflags '-s -w $(2)' $(1) && $(GIVE_BACK) $(@D)
 .PHONY: build demo test bench lint generate clean debian always
 .NOTPARALLEL:
 
-build: bin/zero bin/zero-init bin/containerd bin/containerd-shim-runc-v2
+PROGRAMS := zero zero-init containerd containerd-shim-runc-v2
 
-bin/zero: always | bin
+build: $(PROGRAMS:%=$(BIN)/%)
+
+$(BIN)/zero: always | $(BIN)
 	$(call go-build,./cmd/zero,-X $(MODULE)/cmd/zero/cli.Version=$(VERSION))
 
-bin/zero-init: always | bin
+$(BIN)/zero-init: always | $(BIN)
 	$(call go-build,./cmd/zero-init)
 
-bin/containerd: always | bin
+$(BIN)/containerd: always | $(BIN)
 	$(call go-build,-tags no_cri$(comma)$(CONTAINERD_TAGS) $(CONTAINERD)/containerd)
 
-bin/containerd-shim-runc-v2: always | bin
+$(BIN)/containerd-shim-runc-v2: always | $(BIN)
 	$(call go-build,$(CONTAINERD)/containerd-shim-runc-v2)
 
 comma := ,
 
-bin .build:
+$(BIN) .build:
 	@mkdir -p $@ && $(GIVE_BACK) $@
+
+# A running program is replaced, never written into.
+.PHONY: install dist test-vm
+install: build
+	install -d -m 755 "$(DESTDIR)/usr/local/lib/zero" "$(DESTDIR)/usr/local/bin"
+	for program in $(PROGRAMS); do \
+		to="$(DESTDIR)/usr/local/lib/zero/$$program"; \
+		install -m 755 $(BIN)/$$program "$$to.new" && mv -f "$$to.new" "$$to" || exit; \
+	done
+	ln -sfn ../lib/zero/zero "$(DESTDIR)/usr/local/bin/zero"
+	@echo 'Now run "sudo zero install", or "sudo zero upgrade" where Zero runs already.'
+
+package = PATH="$(CURDIR)/.build:$$PATH" scripts/package
+
+dist: .build/nfpm
+	rm -rf dist
+	for arch in $(ARCHES); do \
+		GOOS=linux GOARCH=$$arch $(MAKE) build BIN=.build/$$arch VERSION=$(VERSION) && \
+		$(package) .build/$$arch $$arch $(VERSION) dist tar deb rpm || exit; \
+	done
+	cd dist && sha256sum zero-* >SHA256SUMS && $(GIVE_BACK) .
+
+.build/nfpm: | .build
+	GOBIN="$(CURDIR)/.build" "$(GO)" install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM) && $(GIVE_BACK) .build
+
+# The second release differs in every program, as a real one may.
+test-vm: needs-test-vm debian .build/nfpm
+	@scripts/make-vm-image .build/vm-image
+	$(MAKE) build BIN=.build/vm VERSION=v0.0.1
+	$(package) .build/vm amd64 v0.0.1 .build/vm deb tar
+	$(MAKE) build BIN=.build/vm-next VERSION=v0.0.2
+	for program in $(PROGRAMS); do echo >>.build/vm-next/$$program; done
+	$(package) .build/vm-next amd64 v0.0.2 .build/vm deb && rm -r .build/vm-next && $(GIVE_BACK) .build
+	"$(GO)" test -tags vm -count 1 -timeout 90m -v ./conformance/vm -slow $(SLOW)
 
 demo: needs-demo build .build/hello.tar
 	@scripts/demo
@@ -92,7 +136,7 @@ needs-%: always
 lint: | .build
 	@files=$$("$$("$(GO)" env GOROOT)/bin/gofmt" -l $$(ls -d */ *.go | grep -v '^bin/')) && \
 		{ test -z "$$files" || { echo "Run gofmt -w on:" $$files >&2; exit 1; }; }
-	"$(GO)" vet ./...
+	"$(GO)" vet -tags vm ./...
 	@PATH="$(CURDIR)/.build:$$PATH"; \
 		golangci-lint version 2>/dev/null | grep -qF ' $(GOLANGCI_LINT:v%=%) ' || { \
 			GOBIN="$(CURDIR)/.build" "$(GO)" install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT) && \
@@ -103,4 +147,4 @@ generate:
 	"$(GO)" generate ./...
 
 clean:
-	rm -rf bin .build
+	rm -rf bin dist .build

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"sync"
 	"time"
 
@@ -36,6 +37,11 @@ type Config struct {
 	// HostPaths are those that daemons may mount.
 	HostPaths        []string
 	KeepUnusedImages time.Duration
+
+	// Service keeps containerd and the keeper out of the agent's cgroup, which a service manager empties at each stop.
+	Service bool
+	// Serving, if set, runs from when the pods are adopted until its context ends. Health blocks while the agent makes no progress.
+	Serving func(ctx context.Context, health func() string, metrics http.Handler)
 }
 
 // node is a running agent.
@@ -65,6 +71,8 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	return n.resume(ctx, func(ctx context.Context) error {
+		n.upgradeContainerd(ctx)
+		n.announce(ctx)
 		facts := m.Layout.Facts(config.Version, n.ociRuntime)
 		n.link.ReportHost(facts)
 		n.tasks.Go(func() error { return n.tend(ctx, facts) })
@@ -89,7 +97,7 @@ func Shutdown(ctx context.Context, config Config) error {
 	for _, daemon := range daemons(layout) {
 		daemon.Stop()
 	}
-	return layout.TearDown()
+	return errors.Join(containers.RemoveCgroup(ctx, layout.DaemonCgroup()), layout.TearDown())
 }
 
 func (n *node) stopPods(ctx context.Context) error {
@@ -141,6 +149,9 @@ func (n *node) resume(ctx context.Context, work func(context.Context) error) err
 	defer cancel()
 	n.tasks, ctx = errgroup.WithContext(ctx)
 	for _, daemon := range daemons(n.machine.Layout) {
+		if n.config.Service {
+			daemon.Cgroup = n.machine.Layout.DaemonCgroup()
+		}
 		n.tasks.Go(func() error { return daemon.Keep(ctx) })
 	}
 	n.tasks.Go(func() error {

@@ -23,6 +23,15 @@ import (
 // Connected starts the agent's health while it has a session with control.
 const Connected = "Connected to control"
 
+func (n *node) announce(ctx context.Context) {
+	if serving := n.config.Serving; serving != nil {
+		n.tasks.Go(func() error {
+			serving(ctx, func() string { return n.health(ctx) }, n.metrics())
+			return nil
+		})
+	}
+}
+
 // health returns only once the link and each pod's loop have made a turn, and then says how the node is doing.
 func (n *node) health(ctx context.Context) string {
 	live := 0

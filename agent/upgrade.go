@@ -10,8 +10,8 @@ import (
 )
 
 // upgradeContainerd has a containerd from before an upgrade make way for the new one. Shims and pods go on.
-func (n *node) upgradeContainerd(ctx context.Context, containerd host.Daemon) {
-	old := containerd.Outdated()
+func (n *node) upgradeContainerd(ctx context.Context) {
+	old := daemons(n.machine.Layout)[0].Outdated()
 	if len(old) == 0 {
 		return
 	}

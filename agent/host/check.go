@@ -1,7 +1,7 @@
 package host
 
 import (
-	"context"
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -16,9 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/zero/zero/runtime/containers"
-	"github.com/zero/zero/runtime/sandbox"
 	"github.com/zero/zero/volumes/disk"
-	"github.com/zero/zero/volumes/files"
 )
 
 // Tools are the machine's programs that a node uses.
@@ -31,24 +29,44 @@ type Tools struct {
 // Check finds the tools, or says what the machine lacks and what to do. It changes nothing.
 // An empty ociRuntime means crun or runc.
 func Check(ociRuntime string) (Tools, error) {
-	var tools Tools
 	if os.Geteuid() != 0 {
-		return tools, errors.New("running pods needs root, to make namespaces, mounts and links: run this with sudo")
+		return Tools{}, errors.New("running pods needs root, to make namespaces, mounts and links: run this with sudo")
 	}
+	if err := cmp.Or(CheckKernel(), CheckCgroups(), CheckLoopDevices()); err != nil {
+		return Tools{}, err
+	}
+	return FindTools(ociRuntime)
+}
+
+// Kernel is the running kernel's release.
+func Kernel() string {
 	var system unix.Utsname
-	if err := unix.Uname(&system); err != nil {
-		return tools, err
-	}
-	if err := checkKernel(unix.ByteSliceToString(system.Release[:])); err != nil {
-		return tools, err
-	}
+	_ = unix.Uname(&system) // fails only for a bad pointer
+	return unix.ByteSliceToString(system.Release[:])
+}
+
+// CheckKernel is a part of Check.
+func CheckKernel() error { return checkKernel(Kernel()) }
+
+// CheckCgroups is a part of Check.
+func CheckCgroups() error {
 	if missing := containers.MissingControllers(); len(missing) > 0 {
-		return tools, fmt.Errorf("limits need the cgroup controllers %s, which this kernel has turned off: add cgroup_enable=%s to its command line and reboot",
+		return fmt.Errorf("limits need the cgroup controllers %s, which this kernel has turned off: add cgroup_enable=%s to its command line and reboot",
 			strings.Join(missing, " and "), missing[0])
 	}
+	return nil
+}
+
+// CheckLoopDevices is a part of Check.
+func CheckLoopDevices() error {
 	if _, err := os.Stat(disk.LoopControl); err != nil {
-		return tools, fmt.Errorf("disk limits need loop devices (%w): run modprobe loop", err)
+		return fmt.Errorf("disk limits need loop devices (%w): run modprobe loop", err)
 	}
+	return nil
+}
+
+// FindTools is the last part of Check.
+func FindTools(ociRuntime string) (tools Tools, _ error) {
 	candidates := []string{"crun", "runc"}
 	if ociRuntime != "" {
 		candidates = []string{ociRuntime}
@@ -99,32 +117,6 @@ func (l Layout) CheckShipped() error {
 		}
 	}
 	return nil
-}
-
-// Rehearse makes a sandbox as for a pod, to find what Check cannot, and gives the first OCI runtime that works in it.
-func (l Layout) Rehearse(ctx context.Context, ociRuntimes []string, hostID int) (_ string, err error) {
-	box := sandbox.Sandbox{Dir: l.Volatile("rehearsal"), HostID: hostID}
-	defer func() { err = errors.Join(err, files.Remove(box.Dir)) }()
-	if err := errors.Join(files.Remove(box.Dir), files.MakeDir(box.Dir, 0o710, files.Owner{GID: hostID})); err != nil {
-		return "", err
-	}
-	if err := box.Create("rehearsal"); err != nil {
-		return "", fmt.Errorf("%w; check that the sysctl user.max_user_namespaces is above %d", err, MaxPods)
-	}
-	mapped := filepath.Join(box.Dir, "mapped")
-	if err := errors.Join(os.Mkdir(mapped, 0o700), box.MountMapped(l.Stored(Journal), mapped, unix.MOUNT_ATTR_RDONLY)); err != nil {
-		return "", fmt.Errorf("the filesystem of %s cannot be ID-mapped (%w): choose a --dir on ext4, XFS or Btrfs", l.Dir, err)
-	}
-	// The last one's failures show with each pod's, so it needs no trial.
-	last := len(ociRuntimes) - 1
-	for _, candidate := range ociRuntimes[:last] {
-		err := withOwnMounts(func() error { return containers.Try(ctx, candidate, l.Cgroup, box, l.Volatile(Init)) })
-		if err == nil {
-			return candidate, nil
-		}
-		slog.Info("passing over an OCI runtime that does not work here", "runtime", candidate, "error", err)
-	}
-	return ociRuntimes[last], nil
 }
 
 // RaiseLimits sets the limit on open files that containers inherit, and makes

@@ -2,6 +2,7 @@ package link
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"math/rand/v2"
 	"sync"
@@ -26,6 +27,9 @@ const (
 // Link holds what control is to know, and keeps a session going. Reports merge while control is slow or away.
 type Link struct {
 	wake chan struct{}
+	// applying is held while an update is handed over, and guards trouble.
+	applying sync.Mutex
+	trouble  error
 
 	mu         sync.Mutex
 	host       api.Host
@@ -36,7 +40,7 @@ type Link struct {
 
 // New makes a link that has nothing to report yet.
 func New() *Link {
-	return &Link{wake: make(chan struct{}, 1), pods: map[string]link.PodStatus{}, unsent: map[string]bool{}}
+	return &Link{trouble: errors.New("connecting"), wake: make(chan struct{}, 1), pods: map[string]link.PodStatus{}, unsent: map[string]bool{}}
 }
 
 // ReportHost sets what control is told of the machine.
@@ -85,17 +89,36 @@ func (l *Link) take(everything bool) (report link.Report) {
 	return report
 }
 
+// Trouble is why there is no session, or nil. It waits for the update that is being applied.
+func (l *Link) Trouble() error {
+	l.applying.Lock()
+	defer l.applying.Unlock()
+	return l.trouble
+}
+
+func (l *Link) release() link.Release {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return link.ThisRelease(l.host.AgentVersion)
+}
+
 // Run holds one session after another until the context ends. It hands over each update in order.
 func (l *Link) Run(ctx context.Context, control *client.Client, apply func(link.Update)) {
 	wait, complaint := time.Duration(0), ""
 	for {
 		err := l.session(ctx, control, func(update link.Update) {
+			l.applying.Lock()
+			defer l.applying.Unlock()
+			l.trouble = nil
 			if complaint != "" {
 				slog.Info("connected to control again")
 			}
 			wait, complaint = 0, ""
 			apply(update)
 		})
+		l.applying.Lock()
+		l.trouble = err
+		l.applying.Unlock()
 		wait = min(2*wait+20*time.Millisecond, maxRedial)
 		select {
 		case <-ctx.Done():
@@ -111,7 +134,7 @@ func (l *Link) Run(ctx context.Context, control *client.Client, apply func(link.
 
 func (l *Link) session(ctx context.Context, control *client.Client, apply func(link.Update)) error {
 	dialling, cancel := context.WithTimeout(ctx, pingTimeout)
-	conn, err := control.Dial(dialling, link.SessionPath)
+	conn, err := control.Dial(dialling, link.SessionPath+"?"+l.release().Query().Encode())
 	cancel()
 	if err != nil {
 		return err

@@ -4,9 +4,12 @@ package main
 import (
 	"os"
 
+	"github.com/zero/zero/agent"
 	"github.com/zero/zero/cmd/zero/cli"
+	"github.com/zero/zero/control"
 )
 
 func main() {
-	os.Exit(cli.Execute(devCommand(), controlCommand(), agentCommand(), keeperCommand()))
+	os.Exit(cli.Execute(installCommand(), upgradeCommand(), uninstallCommand(), doctorCommand(), hostShutdownCommand(),
+		devCommand(), controlCommand(new(control.Config)), agentCommand(new(agent.Config)), keeperCommand()))
 }

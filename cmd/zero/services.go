@@ -15,62 +15,77 @@ import (
 	"github.com/zero/zero/agent"
 	"github.com/zero/zero/agent/keeper"
 	"github.com/zero/zero/cmd/zero/cli"
+	"github.com/zero/zero/cmd/zero/install"
+	"github.com/zero/zero/cmd/zero/systemd"
 	"github.com/zero/zero/control"
 )
 
 // joinVariable carries a join token out of sight of the process list.
 const joinVariable = "ZERO_JOIN"
 
-func controlCommand() *cobra.Command {
-	var config control.Config
+func controlCommand(config *control.Config) *cobra.Command {
+	config.Version = cli.Version
 	cmd := &cobra.Command{
 		Use: "control", Short: "Run the control service", Args: cobra.NoArgs,
 		Example: "  zero control --dir /var/lib/zero/control --listen 192.0.2.1:7443",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return control.Run(cmd.Context(), config)
+			var err error
+			if config.Serving, err = asService(cmd, controlMetricsFlag); err != nil {
+				return err
+			}
+			return control.Run(cmd.Context(), *config)
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&config.Dir, "dir", "/var/lib/zero/control", "the `DIR` of the store, the keys and client.json")
+	flags.StringVar(&config.Dir, "dir", install.ControlDir, "the `DIR` of the store, the keys and client.json")
 	flags.StringVar(&config.Listen, "listen", "127.0.0.1:7443", "the `HOST:PORT` of the API")
 	flags.StringVar(&config.Advertise, "advertise", "", "the `HOST:PORT` that nodes and clients dial (default: the listen address)")
-	flags.AddFlagSet(clusterFlags(&config))
+	flags.AddFlagSet(clusterFlags(config))
 	return cmd
 }
 
 // clusterFlags are those of control that zero dev has too.
 func clusterFlags(config *control.Config) *pflag.FlagSet {
-	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags := metricsFlag(controlMetricsFlag, "control's")
 	flags.TextVar(&config.Subnet, "subnet", netip.Prefix{}, fmt.Sprintf("the `CIDR` of all pods, fixed at the first start (default %s)", control.DefaultSubnet))
 	return flags
 }
 
-func agentCommand() *cobra.Command {
-	config := agent.Config{Version: cli.Version}
+func agentCommand(config *agent.Config) *cobra.Command {
+	config.Version = cli.Version
 	cmd := &cobra.Command{
 		Use: "agent", Short: "Run a node's agent; its pods go on when it exits", Args: cobra.NoArgs,
 		Example: `  sudo zero agent --join "$(zero node join-token)"`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			hostname, _ := os.Hostname()
-			short, _, _ := strings.Cut(strings.ToLower(hostname), ".")
-			config.Name, config.JoinToken = cmp.Or(config.Name, short), cmp.Or(config.JoinToken, os.Getenv(joinVariable))
-			if err := checkHostPaths(config); err != nil {
+			config.Name, config.JoinToken = cmp.Or(config.Name, hostName()), cmp.Or(config.JoinToken, os.Getenv(joinVariable))
+			if err := checkHostPaths(*config); err != nil {
 				return err
 			}
-			return agent.Run(cmd.Context(), config)
+			var err error
+			if config.Serving, err = asService(cmd, nodeMetricsFlag); err != nil {
+				return err
+			}
+			config.Service = systemd.IsService()
+			return agent.Run(cmd.Context(), *config)
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&config.Dir, "dir", "/var/lib/zero/node", "the `DIR` of the node's identity, images, logs and journal")
+	flags.StringVar(&config.Dir, "dir", install.NodeDir, "the `DIR` of the node's identity, images, logs and journal")
 	flags.StringVar(&config.JoinToken, "join", "", "the `TOKEN` with which the node joins, the first time (default: $"+joinVariable+")")
 	flags.StringVar(&config.Name, "name", "", "the `NAME` under which it joins (default: the host's)")
-	flags.AddFlagSet(nodeFlags(&config))
+	flags.AddFlagSet(nodeFlags(config))
 	return cmd
+}
+
+func hostName() string {
+	hostname, _ := os.Hostname()
+	short, _, _ := strings.Cut(strings.ToLower(hostname), ".")
+	return short
 }
 
 // nodeFlags are those of the agent that zero dev has too.
 func nodeFlags(config *agent.Config) *pflag.FlagSet {
-	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags := metricsFlag(nodeMetricsFlag, "the agent's and its pods'")
 	flags.StringVar(&config.OCIRuntime, "oci-runtime", "", "the `PATH` of runc or crun (default: crun where it works, else runc)")
 	flags.StringArrayVar(&config.HostPaths, "allow-host-path", nil, "a `PATH` that daemons may mount read-only; repeat it for more")
 	flags.DurationVar(&config.KeepUnusedImages, "keep-unused-images", 24*time.Hour, "how long an image that no pod uses stays on the node")

@@ -36,7 +36,7 @@ func Try(ctx context.Context, ociRuntime, cgroupParent string, box sandbox.Sandb
 	}
 	rootfs := config.Root.Path
 	if err := errors.Join(
-		os.WriteFile(filepath.Join(box.Dir, "config.json"), text, 0o600), os.Mkdir(rootfs, 0o755), os.Chown(rootfs, box.HostID, box.HostID),
+		os.WriteFile(filepath.Join(box.Dir, "config.json"), text, 0o600), os.MkdirAll(rootfs, 0o755), os.Chown(rootfs, box.HostID, box.HostID),
 	); err != nil {
 		return err
 	}

@@ -45,13 +45,13 @@ type topView struct {
 	nodes int
 }
 
-type top struct {
+type usageWatch struct {
 	workload, node, order string
 	earlier               map[string]podLoad
 }
 
 func (a *app) top() *cobra.Command {
-	var t top
+	var t usageWatch
 	var once bool
 	cmd := a.online(&cobra.Command{
 		Use:   "top [NAME]",
@@ -82,7 +82,7 @@ func (a *app) top() *cobra.Command {
 	return cmd
 }
 
-func (t *top) read(ctx context.Context, a *app) (view topView, _ error) {
+func (t *usageWatch) read(ctx context.Context, a *app) (view topView, _ error) {
 	list, err := client.Get(ctx, a.control, api.ListNodes, client.At())
 	if err != nil {
 		return view, err
@@ -134,7 +134,7 @@ func loadSince(earlier, p podLoad) podLoad {
 	return p
 }
 
-func (t *top) draw(ctx context.Context, a *app) error {
+func (t *usageWatch) draw(ctx context.Context, a *app) error {
 	view, err := t.read(ctx, a)
 	if err != nil {
 		return err

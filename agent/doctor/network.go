@@ -1,0 +1,6 @@
+package doctor
+
+// Network is
+type Network struct{}
+
+func (f *Findings) examineNetwork(Network) {}

@@ -1,0 +1,74 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/zero/zero/agent"
+	"github.com/zero/zero/cmd/zero/cli"
+	"github.com/zero/zero/cmd/zero/systemd"
+)
+
+const (
+	controlMetricsFlag = "control-metrics"
+	nodeMetricsFlag    = "node-metrics"
+)
+
+func metricsFlag(name, whose string) *pflag.FlagSet {
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.String(name, "", "a `HOST:PORT` at which anyone may read "+whose+" metrics, over plain HTTP (default: only the API, with a token)")
+	return flags
+}
+
+// asService gives what control or an agent runs while it serves: its word to systemd, and any open port for metrics.
+func asService(cmd *cobra.Command, flag string) (func(context.Context, func() string, http.Handler), error) {
+	systemd.LogToJournal("zero-" + cmd.Name())
+	var listener net.Listener
+	if address := cmd.Flag(flag).Value.String(); address != "" {
+		var err error
+		if listener, err = net.Listen("tcp", address); err != nil {
+			return nil, fmt.Errorf("%w; give --%s a free HOST:PORT, such as 127.0.0.1:9100", err, flag)
+		}
+	}
+	return func(ctx context.Context, health func() string, metrics http.Handler) {
+		if listener != nil {
+			mux := http.NewServeMux()
+			mux.Handle("GET /metrics", metrics)
+			web := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 16 << 10}
+			defer web.Close()
+			go func() { _ = web.Serve(listener) }() // it ends when it is closed
+		}
+		systemd.Attend(ctx, health)
+		<-ctx.Done()
+	}, nil
+}
+
+// hostShutdownCommand takes the agent's flags.
+func hostShutdownCommand() *cobra.Command {
+	var config agent.Config
+	cmd := &cobra.Command{
+		Use: "host-shutdown", Short: "Stop the node's pods, if the machine is shutting down", Args: cobra.NoArgs, Hidden: true,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ctx := cmd.Context()
+			systemd.LogToJournal("zero-pods")
+			manager, err := systemd.Connect(ctx)
+			if err != nil {
+				return err
+			}
+			defer manager.Close()
+			if stopping, err := manager.HostIsStopping(ctx); !stopping {
+				return err
+			}
+			cli.ConsoleOf(ctx).Note("Stopping the pods")
+			return agent.Shutdown(ctx, config)
+		},
+	}
+	cmd.Flags().AddFlagSet(agentCommand(&config).Flags())
+	return cmd
+}

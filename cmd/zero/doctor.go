@@ -1,0 +1,54 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/zero/zero/agent/doctor"
+	"github.com/zero/zero/cmd/zero/cli"
+	"github.com/zero/zero/cmd/zero/install"
+)
+
+func doctorCommand() *cobra.Command {
+	s := newSetup()
+	cmd := &cobra.Command{
+		Use: "doctor", Short: "Check that this machine can be a node, and say how to fix what fails", Args: cobra.NoArgs,
+		Long:    "Check that this machine can be a node, and say how to fix what fails.\nIt takes the flags of zero install, and on an installed machine starts from the saved ones.",
+		Example: "  sudo zero doctor\n  sudo zero doctor --listen :8443",
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ctx := cmd.Context()
+			if err := s.resolve(); err != nil {
+				return err
+			}
+			findings, err := s.examine(ctx)
+			if err != nil {
+				return err
+			}
+			cli.ConsoleOf(ctx).Result(map[string]doctor.Findings{"checks": findings}, findingLines(findings)...)
+			if failures := findings.Failures(); failures > 0 {
+				return fmt.Errorf("%d of %d checks failed", failures, len(findings))
+			}
+			return nil
+		},
+	}
+	s.addFlags(cmd.Flags())
+	cmd.Flags().StringVar(&s.node.Dir, "dir", install.NodeDir, "the node's `DIR`")
+	return cmd
+}
+
+func (s *setup) examine(ctx context.Context) (doctor.Findings, error) {
+	return doctor.Examine(ctx, doctor.Plans{Dir: s.node.Dir, OCIRuntime: s.node.OCIRuntime})
+}
+
+func findingLines(findings doctor.Findings) (lines []string) {
+	for _, finding := range findings {
+		head := fmt.Sprintf("%-9s  %-16s  ", finding.Outcome, finding.Check)
+		for line := range strings.SplitSeq(finding.Detail, "\n") {
+			lines, head = append(lines, head+line), strings.Repeat(" ", len(head))
+		}
+	}
+	return lines
+}

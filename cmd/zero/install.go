@@ -1,0 +1,165 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/zero/zero/agent"
+	"github.com/zero/zero/agent/doctor"
+	"github.com/zero/zero/cmd/zero/cli"
+	"github.com/zero/zero/cmd/zero/install"
+	"github.com/zero/zero/control"
+	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/schemas/api"
+)
+
+// installed is what install prints under --json.
+type installed struct {
+	Version string `json:"version"`
+	// URL and Join are set on control's machine.
+	URL    string          `json:"url,omitzero"`
+	Join   api.JoinToken   `json:"join,omitzero"`
+	Checks doctor.Findings `json:"checks"`
+}
+
+func installCommand() *cobra.Command {
+	s := newSetup()
+	cmd := &cobra.Command{
+		Use: "install", Short: "Make this machine a cluster's first node, or with --join one more", Args: cobra.NoArgs,
+		Long: `Check the machine, set up control and an agent as systemd services, and wait until they are ready.
+With --join, set up an agent alone. Flags are saved: running it again changes only those that are given, and stops no pod.`,
+		Example: "  sudo zero install\n  sudo zero install --join TOKEN --label zone=b --public-address 203.0.113.7",
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			s.node.JoinToken = cmp.Or(s.node.JoinToken, os.Getenv(joinVariable))
+			if cmd.Flag("join").Changed && s.node.JoinToken == "" {
+				return errors.New("--join is empty: give it what zero node join-token prints on control's machine")
+			}
+			return s.onMachine(cmd.Context(), s.install)
+		},
+	}
+	s.addFlags(cmd.Flags())
+	cmd.Flags().StringSliceVar(&s.unset, "unset", nil, "the `NAME` of a saved flag to forget")
+	return cmd
+}
+
+func (s *setup) onMachine(ctx context.Context, work func(context.Context, *install.Machine, cli.Console) error) error {
+	machine, err := install.Open(ctx)
+	if err != nil {
+		return err
+	}
+	defer machine.Close()
+	if err := s.resolve(); err != nil {
+		return err
+	}
+	return work(ctx, machine, cli.ConsoleOf(ctx))
+}
+
+func (s *setup) install(ctx context.Context, machine *install.Machine, console cli.Console) error {
+	settings, err := s.settings("10.0.2.15")
+	if err != nil {
+		return err
+	}
+	result := installed{Version: cli.Version}
+	if result.Checks, err = s.examine(ctx); err != nil {
+		return err
+	}
+	troubles := findingLines(slices.DeleteFunc(slices.Clone(result.Checks), func(f doctor.Finding) bool { return f.Outcome == doctor.OK }))
+	if result.Checks.Failures() > 0 {
+		return fmt.Errorf("this machine is not fit yet, and nothing was changed:\n%s", strings.Join(troubles, "\n"))
+	}
+	for _, line := range append([]string{"The machine has passed its checks."}, troubles...) {
+		console.Note("%s", line)
+	}
+	if err := install.MakeStateDir(); err != nil {
+		return err
+	}
+	if s.hasControl {
+		console.Note("Starting control.")
+		if result.URL, result.Join, err = startControl(ctx, machine, settings); err != nil {
+			return err
+		}
+		s.node.JoinToken = result.Join.Token
+	}
+	// A token that is refused leaves no service behind.
+	moved, err := agent.Join(ctx, s.node)
+	if err == nil && !s.hasControl {
+		err = machine.Put(ctx, settings)
+	}
+	if err != nil {
+		return err
+	}
+	console.Note("Starting the agent.")
+	if err := machine.EnableAll(ctx, settings); err != nil {
+		return err
+	}
+	if err := machine.Run(ctx, install.AgentUnit, moved); err != nil {
+		return err
+	}
+	if err := machine.AwaitConnection(ctx); err != nil {
+		return err
+	}
+	if !s.hasControl {
+		console.Result(result, "This machine is a node of the cluster. `zero node list`, on control's machine, shows it.")
+		return nil
+	}
+	console.Result(result, fmt.Sprintf("Zero %s is running at %s. Try `sudo zero node list`.", cli.Version, result.URL),
+		fmt.Sprintf("To add a node before %s, run this on it:", result.Join.ExpiresAt.Local().Format("15:04 MST")), "", "  sudo zero install --join "+result.Join.Token)
+	return nil
+}
+
+func startControl(ctx context.Context, machine *install.Machine, settings install.Settings) (url string, join api.JoinToken, _ error) {
+	if err := machine.Put(ctx, settings); err != nil {
+		return "", join, err
+	}
+	if err := machine.Run(ctx, install.ControlUnit, false); err != nil {
+		return "", join, err
+	}
+	_, cluster, err := openClient(filepath.Join(install.ControlDir, control.ClientFile))
+	if err != nil {
+		return "", join, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	if join, err = client.Call(ctx, cluster, api.CreateJoinToken, client.At(), api.NewJoinToken{}); err != nil {
+		err = fmt.Errorf("%w; if that is not an address of this machine, run this again with another --advertise", err)
+	}
+	return cluster.URL(), join, err
+}
+
+func upgradeCommand() *cobra.Command {
+	s := newSetup()
+	return &cobra.Command{
+		Use: "upgrade", Short: "Have the installed services run this copy of Zero; no pod stops", Args: cobra.NoArgs,
+		Long:    "Have the installed services run this copy of Zero. No pod stops. A package runs this by itself.",
+		Example: "  sudo ./zero upgrade",
+		RunE:    func(cmd *cobra.Command, _ []string) error { return s.onMachine(cmd.Context(), s.upgrade) },
+	}
+}
+
+func (s *setup) upgrade(ctx context.Context, machine *install.Machine, console cli.Console) error {
+	if s.saved == nil || !install.IsInstalled() {
+		return errors.New("this machine has no Zero services to upgrade: zero install sets them up")
+	}
+	if err := machine.Put(ctx, *s.saved); err != nil {
+		return err
+	}
+	for _, unit := range []string{install.ControlUnit, install.AgentUnit} {
+		if machine.Service(ctx, unit).PID == 0 { // what an operator has stopped stays so
+			continue
+		}
+		if err := machine.Run(ctx, unit, false); err != nil {
+			return err
+		}
+	}
+	console.Result(map[string]string{"version": cli.Version}, "This machine runs Zero "+cli.Version+".")
+	return nil
+}

@@ -1,0 +1,120 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/zero/zero/agent"
+	"github.com/zero/zero/cmd/zero/install"
+	"github.com/zero/zero/control"
+)
+
+const defaultListen = ":7443"
+
+// setup is how an installed machine is to run. Its flags are those of control and the agent, so it keeps up with theirs.
+type setup struct {
+	control control.Config
+	node    agent.Config
+	// The flags of control and of the agent are saved. Those of joining count once.
+	controlFlags, agentFlags, joinFlags *pflag.FlagSet
+	// unset names the saved flags to forget.
+	unset []string
+	// saved is nil on a new machine.
+	saved      *install.Settings
+	hasControl bool
+}
+
+func newSetup() *setup {
+	s := &setup{controlFlags: new(pflag.FlagSet), agentFlags: new(pflag.FlagSet), joinFlags: new(pflag.FlagSet)}
+	controlCommand(&s.control).Flags().VisitAll(func(flag *pflag.Flag) {
+		if flag.Name != "dir" {
+			s.controlFlags.AddFlag(flag)
+		}
+	})
+	agentCommand(&s.node).Flags().VisitAll(func(flag *pflag.Flag) {
+		if slices.Contains([]string{"join", "name", "label"}, flag.Name) {
+			s.joinFlags.AddFlag(flag)
+		} else if flag.Name != "dir" {
+			s.agentFlags.AddFlag(flag)
+		}
+	})
+	s.control.Listen, s.controlFlags.Lookup("listen").DefValue = defaultListen, defaultListen
+	s.controlFlags.Lookup("advertise").Usage = "the `HOST:PORT` that nodes and clients dial (default: the machine's address on its default route)"
+	return s
+}
+
+func (s *setup) addFlags(to *pflag.FlagSet) {
+	for _, flags := range []*pflag.FlagSet{s.joinFlags, s.controlFlags, s.agentFlags} {
+		to.AddFlagSet(flags)
+	}
+}
+
+// resolve lays the flags that were given over the saved ones.
+func (s *setup) resolve() (err error) {
+	if s.saved, err = install.Load(); err != nil {
+		return err
+	}
+	for _, name := range s.unset {
+		if s.controlFlags.Lookup(name) == nil && s.agentFlags.Lookup(name) == nil {
+			return fmt.Errorf("--unset takes the name of a flag that is saved, such as public-address, not %q", name)
+		}
+	}
+	s.hasControl = s.node.JoinToken == ""
+	if s.saved != nil {
+		if s.saved.Control && s.node.JoinToken != "" {
+			return fmt.Errorf("this machine holds a cluster of its own, in %s: to give that up and join another, run zero uninstall --purge first", install.StateDir)
+		}
+		s.hasControl = s.saved.Control
+		if err := cmp.Or(s.restore(s.controlFlags, s.saved.ControlFlags), s.restore(s.agentFlags, s.saved.AgentFlags)); err != nil {
+			return err
+		}
+	}
+	if flags := given(s.controlFlags); !s.hasControl && len(flags) > 0 {
+		name, _, _ := strings.Cut(flags[0], "=")
+		return fmt.Errorf("%s is for control, which a machine that joins does not run: leave it out", name)
+	}
+	s.node.Name = cmp.Or(s.node.Name, hostName())
+	return checkHostPaths(s.node)
+}
+
+func (s *setup) restore(flags *pflag.FlagSet, saved []string) error {
+	replaced := slices.Clone(s.unset)
+	flags.VisitAll(func(flag *pflag.Flag) {
+		if flag.Changed {
+			replaced = append(replaced, flag.Name)
+		}
+	})
+	for _, arg := range saved {
+		if name, value, _ := strings.Cut(strings.TrimPrefix(arg, "--"), "="); !slices.Contains(replaced, name) {
+			if err := flags.Set(name, value); err != nil {
+				return fmt.Errorf("this release cannot take the saved flag %s (%w): run the release that saved it, with install --unset %s", arg, err, name)
+			}
+		}
+	}
+	return nil
+}
+
+// settings pins control's addresses, since nodes and clients hold them.
+func (s *setup) settings(ownAddress string) (install.Settings, error) {
+	settings := install.Settings{Control: s.hasControl, AgentFlags: given(s.agentFlags)}
+	if !s.hasControl {
+		return settings, nil
+	}
+	listenHost, port, err := net.SplitHostPort(s.control.Listen)
+	number, _ := strconv.ParseUint(port, 10, 16)
+	if err != nil || number == 0 {
+		return settings, fmt.Errorf("--listen takes HOST:PORT, such as %s for every address, not %q", defaultListen, s.control.Listen)
+	}
+	if listenHost != "" && !net.ParseIP(listenHost).IsUnspecified() {
+		ownAddress = listenHost
+	}
+	err = cmp.Or(s.controlFlags.Set("listen", s.control.Listen), s.controlFlags.Set("advertise", cmp.Or(s.control.Advertise, net.JoinHostPort(ownAddress, port))))
+	settings.ControlFlags, settings.LowPort = given(s.controlFlags), number < 1024
+	return settings, err
+}

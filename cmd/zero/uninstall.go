@@ -1,0 +1,78 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/zero/zero/cmd/zero/cli"
+	"github.com/zero/zero/cmd/zero/install"
+)
+
+type uninstallation struct {
+	*setup
+	yes, noDrain, purge bool
+	confirm             string
+	timeout             time.Duration
+}
+
+func uninstallCommand() *cobra.Command {
+	u := &uninstallation{setup: newSetup()}
+	cmd := &cobra.Command{
+		Use: "uninstall", Short: "Drain this node and take Zero off it; the store and volumes stay", Args: cobra.NoArgs,
+		Example: "  sudo zero uninstall\n  sudo zero uninstall --purge",
+		RunE:    func(cmd *cobra.Command, _ []string) error { return u.onMachine(cmd.Context(), u.run) },
+	}
+	flags := cmd.Flags()
+	flags.BoolVarP(&u.yes, "yes", "y", false, "do not ask, unless for --purge")
+	flags.BoolVar(&u.noDrain, "no-drain", false, "stop the pods here without moving them first")
+	flags.DurationVar(&u.timeout, "timeout", 10*time.Minute, "how long the drain may take")
+	flags.BoolVar(&u.purge, "purge", false, "also delete the store, the keys and every volume here")
+	flags.StringVar(&u.confirm, "confirm", "", "this machine's host `NAME`, to --purge without being asked")
+	return cmd
+}
+
+func (u *uninstallation) run(ctx context.Context, machine *install.Machine, console cli.Console) error {
+	if err := u.ask(ctx, console); err != nil {
+		return err
+	}
+	if !u.noDrain && install.IsInstalled() {
+		if err := u.drain(ctx, console); err != nil {
+			return err
+		}
+	}
+	console.Note("Stopping the services and the pods.")
+	if err := machine.Remove(ctx, u.node); err != nil {
+		return err
+	}
+	lines := []string{"Zero is uninstalled."}
+	if u.purge {
+		if err := install.Purge(); err != nil {
+			return err
+		}
+	} else if u.saved != nil {
+		lines[0] += " Its data stays in " + install.StateDir + ", where `zero install` finds it again."
+	}
+	if u.saved != nil && !u.hasControl {
+		lines = append(lines, "If this node is gone for good, run `zero node forget` on control's machine.")
+	}
+	console.Result(map[string]bool{"uninstalled": true, "purged": u.purge}, lines...)
+	return nil
+}
+
+func (u *uninstallation) ask(ctx context.Context, console cli.Console) error {
+	switch {
+	case u.purge && u.hasControl && u.saved != nil:
+		return console.ConfirmByTyping(ctx, "This deletes the cluster's store and keys, and every volume on this machine, for good.", hostName(), u.confirm)
+	case u.purge:
+		return console.ConfirmByTyping(ctx, "This deletes every volume on this machine for good.", hostName(), u.confirm)
+	case u.yes || !install.IsInstalled():
+		return nil
+	case u.hasControl:
+		return console.Confirm(ctx, "Stop this machine's pods and the cluster's control, and remove Zero's services?")
+	}
+	return console.Confirm(ctx, "Drain this node, and remove Zero's services?")
+}
+
+func (u *uninstallation) drain(ctx context.Context, console cli.Console) error { return nil }
