@@ -2,7 +2,6 @@ package process
 
 import (
 	"bytes"
-	"crypto/sha256"
 	"fmt"
 	"io"
 	"os"
@@ -10,27 +9,38 @@ import (
 
 // Outdated reports whether a process runs something other than what is now in a program's file.
 func Outdated(pid int, program string) bool {
-	running := fmt.Sprintf("/proc/%d/exe", pid)
-	was, wasErr := os.Stat(running)
-	is, isErr := os.Stat(program)
-	return wasErr == nil && isErr == nil && !os.SameFile(was, is) && !SameContent(running, program)
+	same, err := SameContent(fmt.Sprintf("/proc/%d/exe", pid), program)
+	return err == nil && !same
 }
 
-// SameContent reports whether two files exist and hold the same bytes.
-func SameContent(a, b string) bool {
-	sum := digest(a)
-	return sum != nil && bytes.Equal(sum, digest(b))
-}
-
-func digest(path string) []byte {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil
+// SameContent reports whether two files hold the same bytes.
+func SameContent(a, b string) (bool, error) {
+	var files [2]*os.File
+	var stats [2]os.FileInfo
+	for i, path := range []string{a, b} {
+		var err error
+		if files[i], err = os.Open(path); err != nil {
+			return false, err
+		}
+		defer files[i].Close()
+		if stats[i], err = files[i].Stat(); err != nil {
+			return false, err
+		}
 	}
-	defer file.Close()
-	hash := sha256.New()
-	if _, err := io.Copy(hash, file); err != nil {
-		return nil
+	if same := os.SameFile(stats[0], stats[1]); same || stats[0].Size() != stats[1].Size() {
+		return same, nil
 	}
-	return hash.Sum(nil)
+	pieces := [2][]byte{make([]byte, 64<<10), make([]byte, 64<<10)}
+	for left := stats[0].Size(); left > 0; left -= int64(len(pieces[0])) {
+		for i, file := range files {
+			pieces[i] = pieces[i][:min(left, 64<<10)]
+			if _, err := io.ReadFull(file, pieces[i]); err != nil {
+				return false, err
+			}
+		}
+		if !bytes.Equal(pieces[0], pieces[1]) {
+			return false, nil
+		}
+	}
+	return true, nil
 }

@@ -62,7 +62,7 @@ func makeDirs(dir string) error {
 }
 
 func copyProgram(from, to string) error {
-	if process.SameContent(from, to) {
+	if same, _ := process.SameContent(from, to); same {
 		return nil
 	}
 	program, err := os.ReadFile(from)
