@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"net"
 	"slices"
 	"strconv"
@@ -107,8 +108,8 @@ func (s *setup) settings(ownAddress string) (install.Settings, error) {
 		return settings, nil
 	}
 	listenHost, port, err := net.SplitHostPort(s.control.Listen)
-	number, _ := strconv.ParseUint(port, 10, 16)
-	if err != nil || number == 0 {
+	number, _ := strconv.Atoi(port)
+	if err != nil || number < 1 || number > math.MaxUint16 {
 		return settings, fmt.Errorf("--listen takes HOST:PORT, such as %s for every address, not %q", defaultListen, s.control.Listen)
 	}
 	if listenHost != "" && !net.ParseIP(listenHost).IsUnspecified() {

@@ -54,6 +54,10 @@ var experiments = []experiment{
 	{[]string{zero}, status, []row{
 		{name: "status", title: "zero status, {rollout} pods", unit: ms, atMost: 50},
 	}},
+	{[]string{zero}, operations, []row{
+		{name: "scrape", title: "A node's metrics, {pods} pods", unit: ms, atMost: 100},
+		{name: "agent-restart", title: "Agent back in service, {pods} pods", unit: ms, atMost: 1000},
+	}},
 	{[]string{zero}, planning, []row{
 		{name: "plan-few", title: "Plan with 10 stored", unit: ms},
 		{name: "plan-many", title: "Plan with {stored} stored", unit: ms},

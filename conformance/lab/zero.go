@@ -2,6 +2,7 @@ package lab
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,6 +27,8 @@ import (
 type Options struct {
 	// Flags are added to those of zero dev, and Env to its environment.
 	Flags, Env []string
+	// Program is the zero to run, in place of bin/zero and outside the repository.
+	Program string
 	// Host defaults to a new one.
 	Host *sealed.Host
 }
@@ -155,7 +158,10 @@ func (z *Zero) patient() (context.Context, context.CancelFunc) {
 // Command prepares bin/zero to run on the host, as this Zero's client.
 func (z *Zero) Command(args ...string) *exec.Cmd {
 	z.t.Helper()
-	cmd := z.Host.Command(Path(z.t, "bin/zero"), args...)
+	cmd := z.Host.Command(cmp.Or(z.Program, Path(z.t, "bin/zero")), args...)
+	if z.Program != "" {
+		cmd.Dir = z.Host.Dir
+	}
 	cmd.Env = append(cmd.Env, "ZERO_CONFIG="+z.ConfigFile())
 	return cmd
 }

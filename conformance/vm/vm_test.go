@@ -276,5 +276,5 @@ func joinFromTheTarball(m *machine) {
 	m.run("systemd-run --unit third -p Type=notify nsenter --net=/run/netns/apart " + unpacked + " agent --dir /var/lib/third --name three --join " + token)
 	m.await(admin + "node list | grep -E '^three +ready'")
 	m.show("/usr/local/bin/zero uninstall --yes; " + admin + "units mover")
-	m.run(admin+"units mover | grep -E 'ready .* three '; test ! -e /usr/local/lib/zero")
+	m.run(admin + "units mover | grep -E 'ready .* three '; test ! -e /usr/local/lib/zero")
 }

@@ -1,0 +1,100 @@
+package control_test
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/coder/websocket"
+	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
+
+	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
+)
+
+func (c *cluster) audit(target client.Target) string {
+	var lines []string
+	for _, e := range must(client.Get(c.ctx, c.client, api.ListAudit, target)).Entries {
+		lines = append(lines, strings.TrimSpace(fmt.Sprintf("%d %s %s %s %s/%s %s", e.Sequence, e.By, e.From, e.Action, e.Namespace, e.Name, e.Detail)))
+	}
+	return strings.Join(lines, "\n")
+}
+
+func TestTheRecordHasEachChangeAndNothingElse(t *testing.T) {
+	c := newCluster(t)
+	c.client = c.withToken(must(client.Call(c.ctx, c.client, api.CreateToken, client.At(), api.NewToken{Name: "ci"})).Token)
+	c.setSecret("db", "hunter2")
+	stale := must(c.plan(workload{}))
+	c.deploy(workload{})
+	c.deploy(workload{}) // changes nothing
+	c.refused(failure(c.apply(stale)), api.Conflict)
+	c.deploy(workload{container: `"env": {"MODE": "hush"}`, settings: `"replicas": 3`})
+	c.check(c.deleteSecret("db", "1"))
+	c.stop()
+	c.start()
+	c.remove("web")
+
+	equal(t, "the record", c.audit(client.At().With("limit", "6")), `7 admin 127.0.0.1 deleteWorkload default/web
+6 ci 127.0.0.1 deleteSecret default/db version 1
+5 ci 127.0.0.1 applyWorkload default/web revision 2, settings version 2: pod.containers[0].env.MODE, settings.replicas from 1 to 3
+4 ci 127.0.0.1 applyWorkload default/web revision 1, settings version 1
+3 ci 127.0.0.1 putSecret default/db version 1
+2 admin 127.0.0.1 createToken /ci`)
+	equal(t, "a part", c.audit(client.At().With("by", "ci").With("name", "db").With("before", "6")), "3 ci 127.0.0.1 putSecret default/db version 1")
+	contains(t, c.audit(client.At().With("before", "2")), "pushImage /web:1 web:1@sha256:")
+	equal(t, "another namespace", c.audit(client.At().With("namespace", "games")), "")
+}
+
+func TestMetricsNeedATokenWhichNeedDoNothingElse(t *testing.T) {
+	c := newCluster(t)
+	c.addNode("one")
+	c.deploy(workload{settings: `"replicas": 2`})
+	c.await("web", api.WorkloadReady)
+	token := must(client.Call(c.ctx, c.client, api.CreateToken, client.At(), api.NewToken{Name: "scraper", Metrics: true})).Token
+	c.raw("STRANGE", "/made/up", "", "")
+
+	_, text := c.raw("GET", api.GetMetrics.Path, token, "")
+	contains(t, text, `zero_node_connected{node="one"} 1`, `zero_workload_ready_units{namespace="default",workload="web"} 2`, "zero_control_step_seconds_count",
+		`zero_control_requests_total{code="202",route="POST /v1/namespaces/{namespace}/workloads/{name}/apply"} 1`, `zero_control_requests_total{code="404",route="/"} 1`)
+	equal(t, "the linter's complaints", fmt.Sprint(must(promlint.New(strings.NewReader(text)).Lint())), "[]")
+	_, targets := c.raw("GET", api.ListMetricTargets.Path, token, "")
+	contains(t, targets, `[{"targets":["`+strings.TrimPrefix(c.config.URL, "https://"), `"__metrics_path__":"/v1/nodes/one/metrics"`)
+
+	for _, endpoint := range api.Endpoints {
+		if !strings.Contains(endpoint.Path, "/metrics") && !strings.HasSuffix(endpoint.Path, ".json") {
+			status, _ := c.raw(endpoint.Method, pathParameter.ReplaceAllString(endpoint.Path, "x"), token, "")
+			equal(t, endpoint.Name, status, http.StatusForbidden)
+		}
+	}
+}
+
+func TestAnAgentOfAnotherReleaseWorksOrIsToldWhy(t *testing.T) {
+	c := newCluster(t)
+	a := c.addNode("one")
+	c.deploy(workload{})
+	before := a.await(1)[0]
+	a.disconnect()
+	node := func() api.Node { return must(client.Get(c.ctx, c.client, api.ListNodes, client.At())).Nodes[0] }
+	dial := func(release link.Release) (*websocket.Conn, error) {
+		return a.client.Dial(c.ctx, link.SessionPath+"?"+release.Query().Encode())
+	}
+
+	c.refused(failure(dial(link.Release{Version: "v9", Oldest: link.Protocol + 1, Newest: link.Protocol + 2})), api.Conflict, "v9", "too new", "upgrade control first")
+	contains(t, strings.Join(node().Host.Warnings, ""), "too new")
+
+	// The next release speaks this protocol too, and says things that this one has not heard of.
+	next := must(dial(link.Release{Version: "v2", Oldest: link.Protocol, Newest: link.Protocol + 1}))
+	defer func() { _ = next.CloseNow() }()
+	c.check(next.Write(c.ctx, websocket.MessageText, fmt.Appendf(nil, `{"novelty": {"a": 1}, "host": {"agent_version": "v2", "architecture": "amd64", "memory_mib": 4096,
+		"max_pods": 9, "gpus": 2}, "pods": [{"pod": %q, "phase": "running", "ready": true, "revision": 1, "mood": "good"}]}`, before.Pod)))
+	go func() {
+		for _, _, err := next.Read(c.ctx); err == nil; _, _, err = next.Read(c.ctx) {
+		}
+	}()
+	c.check(next.Ping(c.ctx))
+	equal(t, "the node", fmt.Sprint(node().Connected, node().Host.AgentVersion, node().Host.Warnings), fmt.Sprint(true, "v2", []string{}))
+	equal(t, "the pod", c.units("web")[0].Pod, before.Pod)
+	equal(t, "its state", c.units("web")[0].State, api.UnitReady)
+}

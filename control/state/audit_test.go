@@ -1,0 +1,45 @@
+package state
+
+import (
+	"fmt"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/zero/zero/control/store"
+	"github.com/zero/zero/schemas/api"
+)
+
+func TestTheRecordIsBoundedAndReadAcrossPages(t *testing.T) {
+	objects, err := store.Open(filepath.Join(t.TempDir(), "zero.db"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer objects.Close()
+	s := New()
+	add := func(count int) {
+		for range count {
+			s.Audit(new(api.AuditEntry), time.Now())
+		}
+		if changed, err := s.TakeChanges().Objects(); err != nil || objects.Commit(changed) != nil {
+			t.Fatal("the commit has failed", err)
+		}
+	}
+	read := func(newest, limit int) string {
+		found, err := ReadAudit(objects, newest, limit, func(e *api.AuditEntry) bool { return e.Sequence%50 == 0 })
+		var sequences []int
+		for _, entry := range found {
+			sequences = append(sequences, entry.Sequence)
+		}
+		return fmt.Sprint(sequences, err)
+	}
+	add(320)
+	if got := read(299, 4); got != "[250 200 150 100] <nil>" {
+		t.Errorf("a part is %s", got)
+	}
+	s.LastAudit = keepAudit
+	add(160)
+	if got := read(320, 100); got != "[300 250 200] <nil>" {
+		t.Errorf("the oldest that are kept are %s", got)
+	}
+}
