@@ -22,7 +22,7 @@ contents:
   - {src: zero-init, dst: /usr/lib/zero/zero-init}
   - {src: containerd, dst: /usr/lib/zero/containerd}
   - {src: containerd-shim-runc-v2, dst: /usr/lib/zero/containerd-shim-runc-v2}
-  - {src: ../lib/zero/zero, dst: /usr/bin/zero, type: symlink}
+  - {src: ../lib/zero/zero, dst: /usr/bin/zero, type: symlink, file_info: {mode: 0777}}
   - {src: "*.md", dst: /usr/share/doc/zero/}
   - {src: docs, dst: /usr/share/doc/zero/docs, type: tree}
 scripts:
