@@ -25,10 +25,7 @@ const Connected = "Connected to control"
 
 func (n *node) announce(ctx context.Context) {
 	if serving := n.config.Serving; serving != nil {
-		n.tasks.Go(func() error {
-			serving(ctx, func() string { return n.health(ctx) }, n.metrics())
-			return nil
-		})
+		n.goRun(func() { serving(ctx, func() string { return n.health(ctx) }, n.metrics()) })
 	}
 }
 

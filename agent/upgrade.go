@@ -11,7 +11,7 @@ import (
 
 // upgradeContainerd has a containerd from before an upgrade make way for the new one. Shims and pods go on.
 func (n *node) upgradeContainerd(ctx context.Context) {
-	old := daemons(n.machine.Layout)[0].Outdated()
+	old := containerdDaemon(n.machine.Layout).Outdated()
 	if len(old) == 0 {
 		return
 	}

@@ -98,3 +98,34 @@ func TestAnAgentOfAnotherReleaseWorksOrIsToldWhy(t *testing.T) {
 	equal(t, "the pod", c.units("web")[0].Pod, before.Pod)
 	equal(t, "its state", c.units("web")[0].State, api.UnitReady)
 }
+
+func TestANodeDrainsItselfButCannotUndoAnOperatorsDrain(t *testing.T) {
+	c := newCluster(t)
+	one := c.addNode("one")
+	c.deploy(workload{})
+	one.await(1)
+	leave := func(method string) link.Leaving {
+		return must(client.Send[link.Leaving](c.ctx, one.client, api.Endpoint{Method: method, Path: link.LeavePath}, client.At(), nil))
+	}
+	draining := func() bool { return must(client.Get(c.ctx, c.client, api.GetNode, client.At("one"))).Draining }
+
+	equal(t, "pods to wait for on the last node", leave("POST").Pods, 0)
+	equal(t, "draining", draining(), true)
+	leave("DELETE")
+	equal(t, "draining once it is back", draining(), false)
+	contains(t, c.audit(client.At().With("by", "node/one")), "undrainNode /one zero install", "drainNode /one zero uninstall", "joinNode")
+
+	two := c.addNode("two")
+	equal(t, "pods to wait for", leave("POST").Pods, 1)
+	two.await(1)
+	one.await(0)
+	must(client.Get(c.ctx, c.client, api.DrainNode, client.At("one")))
+	leave("POST")
+	leave("DELETE")
+	equal(t, "draining after an operator's word", draining(), true)
+
+	c.poll("web", func(w api.Workload, _ error) bool { return w.Status.Units == 1 })
+	must(client.Call(c.ctx, c.client, api.RemoveNode, client.At("one"), api.ForgetNode{Confirm: "one"}))
+	equal(t, "pods of a forgotten node", leave("POST").Pods, 0)
+	c.refused(failure(client.Send[link.Leaving](c.ctx, c.client, api.Endpoint{Method: "POST", Path: link.LeavePath}, client.At(), nil)), api.Unauthorized)
+}

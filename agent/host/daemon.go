@@ -29,6 +29,8 @@ type Daemon struct {
 	OwnMounts bool
 	// Cgroup, if set, takes it out of reach of whatever stops the agent's service.
 	Cgroup string
+	// Started, if set, is called after each start.
+	Started func()
 }
 
 // Daemon describes a program that runs beside the node's agent.
@@ -49,7 +51,9 @@ func (d Daemon) Keep(ctx context.Context) error {
 			if err := d.start(); err != nil {
 				return fmt.Errorf("starting %s: %w", d.Name, err)
 			}
-			found = process.Find(d.is)
+			if found = process.Find(d.is); d.Started != nil {
+				d.Started()
+			}
 		}
 		for _, running := range found {
 			running.Await(ctx)

@@ -3,9 +3,12 @@ package main
 import (
 	"context"
 	"fmt"
+	"net"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/zero/zero/agent/doctor"
 	"github.com/zero/zero/cmd/zero/cli"
@@ -40,7 +43,25 @@ func doctorCommand() *cobra.Command {
 }
 
 func (s *setup) examine(ctx context.Context) (doctor.Findings, error) {
-	return doctor.Examine(ctx, doctor.Plans{Dir: s.node.Dir, OCIRuntime: s.node.OCIRuntime})
+	network := doctor.Network{PortRange: s.node.PortRange, Listen: map[string]string{}}
+	listens := []*pflag.Flag{s.agentFlags.Lookup(nodeMetricsFlag)}
+	if s.hasControl {
+		network.Ranges, listens = newRanges(s.control), append(listens, s.controlFlags.Lookup("listen"), s.controlFlags.Lookup(controlMetricsFlag))
+	}
+	for _, flag := range listens {
+		if address := flag.Value.String(); address != "" && !s.holdsPortOf(flag.Name, address) {
+			network.Listen["--"+flag.Name] = address
+		}
+	}
+	return doctor.Examine(ctx, doctor.Plans{Dir: s.node.Dir, OCIRuntime: s.node.OCIRuntime, Network: network})
+}
+
+// holdsPortOf reports whether an installed service has been given the same port by that flag.
+func (s *setup) holdsPortOf(name, address string) bool {
+	_, port, _ := net.SplitHostPort(address)
+	return s.saved != nil && install.IsInstalled() && slices.ContainsFunc(slices.Concat(s.saved.ControlFlags, s.saved.AgentFlags), func(arg string) bool {
+		return strings.HasPrefix(arg, "--"+name+"=") && strings.HasSuffix(arg, ":"+port)
+	})
 }
 
 func findingLines(findings doctor.Findings) (lines []string) {

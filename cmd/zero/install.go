@@ -15,6 +15,7 @@ import (
 
 	"github.com/zero/zero/agent"
 	"github.com/zero/zero/agent/doctor"
+	"github.com/zero/zero/agent/host"
 	"github.com/zero/zero/cmd/zero/cli"
 	"github.com/zero/zero/cmd/zero/install"
 	"github.com/zero/zero/control"
@@ -64,7 +65,8 @@ func (s *setup) onMachine(ctx context.Context, work func(context.Context, *insta
 }
 
 func (s *setup) install(ctx context.Context, machine *install.Machine, console cli.Console) error {
-	settings, err := s.settings("10.0.2.15")
+	own, _ := host.Addresses(ctx, "127.0.0.1")
+	settings, err := s.settings(cmp.Or(s.node.MeshAddress, own).String())
 	if err != nil {
 		return err
 	}
@@ -112,7 +114,7 @@ func (s *setup) install(ctx context.Context, machine *install.Machine, console c
 		return nil
 	}
 	console.Result(result, fmt.Sprintf("Zero %s is running at %s. Try `sudo zero node list`.", cli.Version, result.URL),
-		fmt.Sprintf("To add a node before %s, run this on it:", result.Join.ExpiresAt.Local().Format("15:04 MST")), "", "  sudo zero install --join "+result.Join.Token)
+		fmt.Sprintf("To add a node before %s, run this on it:", result.Join.ExpiresAt.Local().Format("15:04 MST")), "", "  sudo "+result.Join.Command)
 	return nil
 }
 

@@ -2,13 +2,18 @@ package main
 
 import (
 	"context"
+	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/zero/zero/agent"
 	"github.com/zero/zero/cmd/zero/cli"
 	"github.com/zero/zero/cmd/zero/install"
 )
+
+const drainPoll = 500 * time.Millisecond
 
 type uninstallation struct {
 	*setup
@@ -75,4 +80,23 @@ func (u *uninstallation) ask(ctx context.Context, console cli.Console) error {
 	return console.Confirm(ctx, "Drain this node, and remove Zero's services?")
 }
 
-func (u *uninstallation) drain(ctx context.Context, console cli.Console) error { return nil }
+func (u *uninstallation) drain(ctx context.Context, console cli.Console) error {
+	const advice = "Nothing was removed. To stop the pods where they are, run zero uninstall --no-drain"
+	for deadline, said := time.Now().Add(u.timeout), ""; ; time.Sleep(drainPoll) {
+		leaving, err := agent.Leave(ctx, u.node)
+		if err != nil {
+			return fmt.Errorf("cannot drain the node: %w\n%s", err, advice)
+		}
+		if leaving.Pods == 0 {
+			return nil
+		}
+		progress := strings.TrimSuffix(fmt.Sprintf("pods left: %d; %s", leaving.Pods, leaving.Reason), "; ")
+		if time.Now().After(deadline) {
+			return fmt.Errorf("the node goes on draining after %v, with %s\n%s; to keep the node, run zero install", u.timeout, progress, advice)
+		}
+		if progress != said {
+			said = progress
+			console.Note("Draining; %s", progress)
+		}
+	}
+}

@@ -55,6 +55,9 @@ func (c call) describe(outcome any) {
 		}
 		entry.Detail = fmt.Sprintf("%.1000s", strings.Join(pushed, ", "))
 	case api.Node:
+		if entry.Action != api.LabelNode.Name {
+			return
+		}
 		var labels []string
 		for _, name := range slices.Sorted(maps.Keys(outcome.Labels)) {
 			labels = append(labels, name+"="+outcome.Labels[name])

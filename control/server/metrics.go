@@ -86,7 +86,7 @@ func (s *Server) collectCluster(out chan<- prometheus.Metric) {
 	truth := map[bool]int{true: 1}
 	_ = s.Engine.Read(func(cluster *state.State) error { // while the store cannot be read, its failures are the news
 		for name, n := range cluster.Nodes {
-			labels, shown := []string{name}, showNode(n)
+			labels, shown := []string{name}, status.Node(cluster, n)
 			figures = append(figures, figure{nodeConnected, truth[shown.Connected], labels}, figure{nodePods, shown.Pods, labels},
 				figure{nodeReserved, shown.ReservedMemoryMiB << 20, labels}, figure{nodeMemory, shown.Host.MemoryMiB << 20, labels})
 		}
@@ -157,10 +157,8 @@ func (s *Server) nodeUsage(c call, _ api.None) (usage api.NodeUsage, _ error) {
 // readNode has the path's node take a reading.
 func (s *Server) readNode(c call, reading link.Reading) ([]byte, error) {
 	name := c.PathValue("name")
-	if known, err := read(s, func(cluster *state.State) (bool, error) { return cluster.Nodes[name] != nil, nil }); err != nil {
+	if _, err := read(s, func(cluster *state.State) (*state.Node, error) { return cluster.Node(name) }); err != nil {
 		return nil, err
-	} else if !known {
-		return nil, api.Errorf(api.NotFound, "no node is named %.80q; `zero node list` shows those there are", name)
 	}
 	ctx, cancel := context.WithTimeout(c.Context(), readingTimeout)
 	defer cancel()
