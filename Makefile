@@ -3,7 +3,7 @@
 # make dist     tarballs, .deb and .rpm packages and their checksums, in dist/; ARCHES picks some
 # make demo     start Zero, deploy examples/hello and show it answering (root)
 # make test     run every test (root); TEST='-run Name ./agent/...' picks some
-# make test-vm  install, upgrade, cut the power and uninstall on Debian 12 under QEMU (root)
+# make test-vm  install, upgrade, cut the power and uninstall on Debian 12 under QEMU (root); VM=-hold keeps a failed one
 # make bench    measure Zero beside its peers (root); BENCH=-help lists the flags
 # make lint     gofmt, go vet and golangci-lint
 # make generate rewrite the generated schemas
@@ -101,7 +101,7 @@ test-vm: needs-test-vm debian .build/nfpm
 	$(MAKE) build BIN=.build/vm-next VERSION=v0.0.2
 	for program in $(PROGRAMS); do echo >>.build/vm-next/$$program; done
 	$(package) .build/vm-next amd64 v0.0.2 .build/vm deb && rm -r .build/vm-next && $(GIVE_BACK) .build
-	"$(GO)" test -tags vm -count 1 -timeout 90m -v ./conformance/vm -slow $(SLOW)
+	"$(GO)" test -tags vm -count 1 -timeout 90m -v ./conformance/vm -slow $(SLOW) $(VM)
 
 demo: needs-demo build .build/hello.tar
 	@scripts/demo
