@@ -31,6 +31,8 @@ type Entry struct {
 	// Slot gives the pod its address and its host IDs. It is 0 while the pod holds none.
 	Slot int     `json:"slot"`
 	Pod  pod.Pod `json:"pod"`
+	// Serial rises with each note.
+	Serial int `json:"serial"`
 }
 
 // Journal is the directories of the two copies.
@@ -59,7 +61,7 @@ func path(dir, id string) string { return filepath.Join(dir, id+".json") }
 
 // Forget drops a pod's entry.
 func (j Journal) Forget(id string) error {
-	return errors.Join(files.Remove(path(j.Disk, id)), files.Remove(path(j.Memory, id)))
+	return errors.Join(files.Remove(path(j.Disk, id)), files.Remove(path(j.Memory, id)+lifeSuffix), files.Remove(path(j.Memory, id)))
 }
 
 // Load reads every entry. A pod that only the disk knows has ended with a reboot.
@@ -72,6 +74,9 @@ func (j Journal) Load() (map[string]*Entry, error) {
 		}
 		for _, name := range names {
 			file := filepath.Join(dir, name.Name())
+			if strings.HasSuffix(file, lifeSuffix) {
+				continue
+			}
 			if !strings.HasSuffix(file, ".json") { // a write that was cut short
 				_ = os.Remove(file)
 				continue
@@ -100,5 +105,8 @@ func read(file string) (*Entry, error) {
 	if entry.Format > Format {
 		return nil, fmt.Errorf("it has format %d, and this release reads up to %d; run the newer Zero that wrote it", entry.Format, Format)
 	}
-	return &entry, err
+	if err != nil {
+		return nil, err
+	}
+	return &entry, readLife(file, &entry)
 }

@@ -37,8 +37,9 @@ type model struct {
 }
 
 type pod struct {
-	address netip.Addr
-	ready   bool
+	address   netip.Addr
+	ready     bool
+	protected bool
 	// workload outlasts the policy that named it.
 	workload string
 }
@@ -202,6 +203,13 @@ func (m *model) addPod(id string, address netip.Addr) error {
 func (m *model) setReady(id string, ready bool) {
 	if p := m.pods[id]; p != nil && p.ready != ready {
 		p.ready = ready
+		m.touch(id)
+	}
+}
+
+func (m *model) setProtected(id string, protected bool) {
+	if p := m.pods[id]; p != nil && p.protected != protected {
+		p.protected = protected
 		m.touch(id)
 	}
 }

@@ -26,10 +26,12 @@ type sizes struct {
 	Services int `json:"services"`
 	Changes  int `json:"changes"`
 	Nodes    int `json:"nodes"`
+	Pool     int `json:"pool"`
+	Claims   int `json:"claims"`
 }
 
 // fullSizes are those for which the targets are set.
-var fullSizes = sizes{Pods: 100, Rollout: 20, Surge: 5, Clients: 16, Creates: 1000, Stored: 10_000, Services: 5000, Changes: 50, Nodes: 1000}
+var fullSizes = sizes{Pods: 100, Rollout: 20, Surge: 5, Clients: 16, Creates: 1000, Stored: 10_000, Services: 5000, Changes: 50, Nodes: 1000, Pool: 64, Claims: 10_000}
 
 type options struct {
 	sizes
@@ -71,7 +73,9 @@ func parseOptions(args []string) (opts options, err error) {
 	flags.IntVar(&opts.Surge, "surge", fullSizes.Surge, "a rollout's surge")
 	flags.IntVar(&opts.Clients, "clients", fullSizes.Clients, "clients that create workloads at once")
 	flags.IntVar(&opts.Creates, "creates", fullSizes.Creates, "workloads that they create in a round")
-	flags.IntVar(&opts.Stored, "stored", fullSizes.Stored, "workloads in a full store")
+	flags.IntVar(&opts.Stored, "stored", fullSizes.Stored, "workloads in a full store, and stopped units in a workload")
+	flags.IntVar(&opts.Pool, "pool", fullSizes.Pool, "units in a pool, and callers that allocate at once")
+	flags.IntVar(&opts.Claims, "claims", fullSizes.Claims, "allocations in a round; the steady rows make a fifth as many")
 	flags.IntVar(&opts.Services, "services", fullSizes.Services, "services in a full balancer")
 	flags.IntVar(&opts.Changes, "changes", fullSizes.Changes, "changes of readiness in a round, in each of two clusters")
 	flags.IntVar(&opts.Nodes, "nodes", fullSizes.Nodes, "simulated nodes to place on")
@@ -85,7 +89,7 @@ func parseOptions(args []string) (opts options, err error) {
 	switch {
 	case flags.NArg() > 0:
 		return opts, fmt.Errorf("%q is not a flag: -help lists them", flags.Arg(0))
-	case min(opts.rounds, opts.Pods, opts.Rollout, opts.Surge, opts.Clients, opts.Creates, opts.Services, opts.Changes, opts.Nodes) < 1 || opts.Stored < fewStored:
+	case min(opts.rounds, opts.Pods, opts.Rollout, opts.Surge, opts.Clients, opts.Creates, opts.Services, opts.Changes, opts.Nodes, opts.Pool, opts.Claims) < 1 || opts.Stored < fewStored:
 		return opts, fmt.Errorf("rounds and sizes start at 1, and -stored at %d", fewStored)
 	}
 	if opts.peers, err = filepath.Abs(opts.peers); err != nil {

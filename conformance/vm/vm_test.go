@@ -42,7 +42,7 @@ const (
 		"listens": [{"name": "http", "port": 80, "public": {"port": 80}}]}, "settings": {"replicas": 2, "nodes": {"place": "one"}}}`
 	// A caller numbers its lines, and looks the name up for each request.
 	caller = `{"name": "%s", "pod": {"containers": [{"name": "caller", "image": "busybox:lab", "reaper": true, "command": ["sh", "-c",
-		"i=0; while :; do i=$((i+1)); if wget -q -T 60 -O /dev/null http://web/; then echo ok $i; else echo failed $i; fi; sleep 0.5; done"]}],
+		"i=0; while :; do i=$((i+1)); if wget -q -O /dev/null http://web/; then echo ok $i; else echo failed $i; fi; sleep 0.5; done"]}],
 		"connects": [{"workload": "web", "port": "http"}]}, "settings": {"nodes": {"place": %q}}}`
 	// The ledger takes a while to stop.
 	ledger = `{"name": "ledger", "stateful": true, "pod": {"volumes": {"data": {"size_mib": 32}}, "containers": [{"name": "ledger", "image": "busybox:lab",

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/go-json-experiment/json"
 
@@ -26,6 +27,8 @@ type Hub struct {
 	Release link.Release
 	// Addresses are control's own, which are no part of a pod's internet.
 	Addresses []netip.Addr
+	// PodTokenLife, unless 0, replaces the constant. Set it before the first session.
+	PodTokenLife time.Duration
 
 	engine    *engine.Engine
 	authority *auth.Authority

@@ -1,6 +1,7 @@
 package nodes
 
 import (
+	"fmt"
 	"net/http"
 
 	"github.com/go-json-experiment/json"
@@ -60,5 +61,14 @@ func progress(s *state.State, n *state.Node) link.Leaving {
 			return link.Leaving{Pods: n.Reserved.Pods, Reason: status.Node(s, n).Reason}
 		}
 	}
-	return link.Leaving{Pods: n.Leaving.Pods}
+	var leaving link.Leaving
+	for _, u := range n.Units {
+		if u.Protected() {
+			leaving.Reason = fmt.Sprintf("a unit of %s/%s is busy or allocated", u.Workload.Namespace, u.Workload.Name)
+		}
+		if u.Protected() || u.Pod.Live() && !u.Pod.Wanted() {
+			leaving.Pods++
+		}
+	}
+	return leaving
 }

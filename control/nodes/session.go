@@ -33,6 +33,10 @@ type session struct {
 	feed  *engine.Feed
 	calls chan link.Call
 	heard atomic.Pointer[time.Time]
+	// reports are read ahead, so that those that come during one commit share the next.
+	reports chan inbound
+	// revisions holds, by pod, the revision that the node has been sent.
+	revisions map[string]int
 }
 
 // Session serves a node's WebSocket until either end goes.
@@ -44,18 +48,19 @@ func (h *Hub) Session(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	conn, err := Accept(w, r)
+	s := &session{hub: h, calls: make(chan link.Call), reports: make(chan inbound, readAhead), revisions: map[string]int{}}
+	conn, err := accept(w, r, &websocket.AcceptOptions{OnPingReceived: s.catchUp})
 	if conn == nil {
 		return err
 	}
 	defer func() { _ = conn.CloseNow() }()
 	conn.SetReadLimit(link.MaxMessageBytes)
-	s := &session{hub: h, conn: conn, calls: make(chan link.Call)}
+	s.conn = conn
 	s.heard.Store(new(time.Now()))
 	if s.feed, err = h.engine.Attach(r.Context(), name, h.ownAddresses(r)...); err == nil {
 		h.register(name, s)
 		group, ctx := errgroup.WithContext(r.Context())
-		for _, serve := range []func(context.Context) error{s.receive, s.send, s.ping} {
+		for _, serve := range []func(context.Context) error{s.receive, s.takeIn, s.send, s.ping} {
 			group.Go(func() error { return serve(ctx) })
 		}
 		err = group.Wait()
@@ -124,8 +129,10 @@ func (s *session) receive(ctx context.Context) error {
 		if err := json.Unmarshal(message, &report); err != nil {
 			return err
 		}
-		if err := s.feed.Report(ctx, report); err != nil {
-			return err
+		select {
+		case s.reports <- inbound{report: &report}:
+		case <-ctx.Done():
+			return ctx.Err()
 		}
 	}
 }
@@ -152,7 +159,7 @@ func (s *session) send(ctx context.Context) error {
 				}
 				return !held
 			})
-			return s.hub.describe(&update, cluster, node, news)
+			return s.hub.describe(&update, cluster, node, news, s.revisions)
 		}); err != nil {
 			return err
 		}

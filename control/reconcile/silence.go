@@ -46,6 +46,7 @@ func Silence(s *state.State, now time.Time, patience Patience) (wake time.Time) 
 	for _, n := range away {
 		if !n.Lost && p.reached(n.SilentSince.Add(patience.Lost)) {
 			n.Lost = true
+			tellLost(s, n, now)
 			s.TouchNode(n)
 		}
 		if s.SuspectsItself {

@@ -15,9 +15,12 @@ import (
 type service struct {
 	workload *state.Workload
 	// current is nil once the workload is gone, and shown is nil too while it has no listens.
-	current   *state.Content
-	shown     *link.Service
+	current *state.Content
+	shown   *link.Service
+	// endpoints are those of the units that have pods. keys has every unit's, as of the workload's roster.
 	endpoints map[string]*link.Endpoint
+	keys      map[string]bool
+	roster    int
 	// pods holds the live ones, by id.
 	pods map[string]site
 
@@ -132,22 +135,58 @@ func (s *service) portsOf(content *state.Content) map[string]uint16 {
 	return ports
 }
 
+// noPod is the endpoint of every unit that has none. It serves only for the unit's name to resolve.
+var noPod = new(link.Endpoint)
+
+// relist lists the keys that have come or gone. It does nothing while units only start and stop, however many there are.
+func (s *service) relist() []string {
+	if s.roster == s.workload.Roster {
+		return nil
+	}
+	before := s.keys
+	s.keys, s.roster = make(map[string]bool, len(s.workload.Units)), s.workload.Roster
+	for _, u := range s.workload.Units {
+		s.keys[u.Key] = true
+	}
+	return inOne(before, s.keys)
+}
+
+// inOne lists the keys that only one of two sets has.
+func inOne(a, b map[string]bool) (keys []string) {
+	for _, pair := range [][2]map[string]bool{{a, b}, {b, a}} {
+		for key := range pair[0] {
+			if !pair[1][key] {
+				keys = append(keys, key)
+			}
+		}
+	}
+	return keys
+}
+
+// calledFrom reports whether a node has pods that connect to the service.
+func (s *service) calledFrom(node string) bool {
+	ports := s.users[node]
+	return len(ports) > 1 || len(ports) == 1 && ports[anyPort] == 0
+}
+
 // listEndpoints decides which units are balanced over. An agent that has hung up has most likely left
 // its machine and its pods running, so those serve on if the workload has no others.
 func (s *service) listEndpoints(cluster *state.State) map[string]*link.Endpoint {
 	if s.shown == nil {
 		return nil
 	}
-	endpoints, balanced := make(map[string]*link.Endpoint, len(s.workload.Units)), false
+	endpoints, balanced := make(map[string]*link.Endpoint, len(s.pods)), false
 	var lastResort []*link.Endpoint
 	for _, u := range s.workload.Units {
-		endpoint, pod := &link.Endpoint{}, u.Pod
-		if endpoints[u.Key] = endpoint; !pod.Live() {
+		pod := u.Pod
+		if !pod.Live() {
 			continue
 		}
-		*endpoint = link.Endpoint{Pod: pod.ID, Node: pod.Node, Address: pod.Serving.Address, Ports: s.portsOf(u.Content())}
+		endpoint := &link.Endpoint{Pod: pod.ID, Node: pod.Node, Address: pod.Serving.Address, Ports: s.portsOf(u.Content())}
+		endpoints[u.Key] = endpoint
 		switch node := cluster.Nodes[pod.Node]; {
 		case !pod.Serving.Ready || !pod.Wanted():
+			endpoint.Protected = u.Protected() // only here, so that an allocation changes no endpoint
 		case !node.Unbalanced:
 			endpoint.Balanced, balanced = true, true
 		case node.HungUp:

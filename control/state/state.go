@@ -27,6 +27,12 @@ type State struct {
 	// LastAudit is the sequence of the newest entry in the record of changes.
 	LastAudit int
 
+	// Logs are by workload path. KeepEvents is how many events each keeps at least.
+	Logs       map[string]*Log
+	KeepEvents int
+	// Now is the time of the batch under way, for the events that its changes bring.
+	Now time.Time
+
 	// SuspectsItself means that most nodes are away together. TrustedSince is when that last changed.
 	SuspectsItself bool
 	TrustedSince   time.Time
@@ -34,6 +40,7 @@ type State struct {
 	addressed map[netip.Addr]*Workload
 	public    map[spec.Port]*Workload
 
+	openLogs map[*Log]bool
 	counters map[string]Counters
 	daemons  map[*Workload]bool
 	waiting  map[*Workload]bool // those with a unit that no node has room for
@@ -77,6 +84,7 @@ func New() *State {
 	s := &State{
 		Namespaces: map[string]*Namespace{}, Nodes: map[string]*Node{}, Tokens: map[string]Token{},
 		Tags: map[string]Tag{}, Images: map[string]*Image{}, counters: map[string]Counters{},
+		Logs: map[string]*Log{}, KeepEvents: KeepEvents, openLogs: map[*Log]bool{},
 		addressed: map[netip.Addr]*Workload{}, public: map[spec.Port]*Workload{},
 		daemons: map[*Workload]bool{}, waiting: map[*Workload]bool{}, dirty: map[*Workload]bool{},
 	}
@@ -112,6 +120,7 @@ func (s *State) AddNamespace(n *Namespace) {
 
 // RemoveNamespace forgets an empty namespace.
 func (s *State) RemoveNamespace(n *Namespace) {
+	s.dropLogs(n)
 	delete(s.Namespaces, n.Name)
 	s.remove(kindNamespace, n.Name)
 }
@@ -134,6 +143,9 @@ type Token struct {
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
 	// Metrics means that it may only read those.
 	Metrics bool `json:"metrics,omitzero"`
+	// Principal, as NAMESPACE/NAME, is the workload to whose scope it is limited, and PrincipalID that workload's id.
+	Principal   string `json:"principal,omitzero"`
+	PrincipalID string `json:"principal_id,omitzero"`
 }
 
 // Expired reports whether the token's time has passed.

@@ -50,7 +50,7 @@ func silence(s *state.State, n *state.Node) string {
 // lostReason says what becomes of a live pod on a silent node.
 func lostReason(s *state.State, u *state.Unit) string {
 	n := s.Nodes[u.Pod.Node]
-	if w := u.Workload; w.Kind == spec.Service && !w.Stateful && !s.SuspectsItself {
+	if w := u.Workload; w.Kind == spec.Service && !w.Stateful && !u.Keyed && !s.SuspectsItself {
 		return silence(s, n) + "; a new unit replaces this one if it stays away"
 	}
 	return silence(s, n) + "; if the machine is gone for good, `zero node forget " + n.Name + "` releases the unit"

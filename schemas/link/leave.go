@@ -6,7 +6,7 @@ const LeavePath = "/link/v1/leave"
 
 // Leaving is how far a node's drain has come.
 type Leaving struct {
-	// Pods counts those that are worth waiting for. With no other node to go to, these are only the ones that are stopping.
+	// Pods counts those that are worth waiting for. With no other node to go to, these are only the ones that are protected or stopping.
 	Pods int `json:"pods"`
 	// Reason says what the drain waits for.
 	Reason string `json:"reason,omitzero"`
