@@ -53,6 +53,9 @@ func (n *node) apply(ctx context.Context, update link.Update) error {
 			w.Withdraw()
 		}
 	}
+	if update.Operations != nil {
+		n.tasks.Go(n.machine.Storage.Apply(ctx, update.Operations))
+	}
 	for _, call := range update.Calls {
 		n.goRun(func() { n.answer(ctx, call) })
 	}
@@ -96,5 +99,5 @@ func (n *node) answer(ctx context.Context, call link.Call) {
 		serve.Output(ctx, client.NewStream(conn), func(out io.Writer) error { return n.read(call.Read, out) })
 		return
 	}
-	serve.Call(ctx, client.NewStream(conn), call, n.worker(call.Pod))
+	serve.Call(ctx, client.NewStream(conn), call, n.worker(call.Pod), n.machine.Storage)
 }

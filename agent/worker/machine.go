@@ -13,6 +13,7 @@ import (
 	"github.com/zero/zero/agent/keeper"
 	"github.com/zero/zero/agent/portal"
 	"github.com/zero/zero/agent/routes"
+	"github.com/zero/zero/agent/storage"
 	"github.com/zero/zero/contract/dir"
 	"github.com/zero/zero/contract/signals"
 	"github.com/zero/zero/control/client"
@@ -36,6 +37,7 @@ type Machine struct {
 	Runtime *containers.Runtime
 	Images  *images.Store
 	Disks   *disk.Temporaries
+	Storage *storage.Storage
 	Keeper  *keeper.Client
 	Signals *signals.Watcher
 	// Routes, MTU and PublicAddress are set before any pod has a slot.

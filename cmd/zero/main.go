@@ -16,5 +16,5 @@ func init() { runtime.LockOSThread() }
 
 func main() {
 	os.Exit(cli.Execute(installCommand(), upgradeCommand(), uninstallCommand(), doctorCommand(), hostShutdownCommand(),
-		devCommand(), controlCommand(new(control.Config)), agentCommand(new(agent.Config)), keeperCommand()))
+		devCommand(), controlCommand(new(control.Config)), agentCommand(new(agent.Config)), keeperCommand(), thawCommand()))
 }

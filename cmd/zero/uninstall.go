@@ -69,9 +69,9 @@ func (u *uninstallation) run(ctx context.Context, machine *install.Machine, cons
 func (u *uninstallation) ask(ctx context.Context, console cli.Console) error {
 	switch {
 	case u.purge && u.hasControl && u.saved != nil:
-		return console.ConfirmByTyping(ctx, "This deletes the cluster's store and keys, and every volume on this machine, for good.", hostName(), u.confirm)
+		return console.ConfirmMachine(ctx, "This deletes the cluster's store and keys, and every volume on this machine, for good.", hostName(), u.confirm)
 	case u.purge:
-		return console.ConfirmByTyping(ctx, "This deletes every volume on this machine for good.", hostName(), u.confirm)
+		return console.ConfirmMachine(ctx, "This deletes every volume on this machine for good.", hostName(), u.confirm)
 	case u.yes || !install.IsInstalled():
 		return nil
 	case u.hasControl:

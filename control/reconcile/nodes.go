@@ -15,6 +15,9 @@ func Report(s *state.State, n *state.Node, report link.Report, now time.Time) {
 		n.Host = report.Host
 		s.SaveNode(n)
 	}
+	if report.Storage != nil {
+		s.ReportStorage(n, report.Storage, now)
+	}
 	if report.Network != nil {
 		reportNetwork(s, n, report.Network)
 	}

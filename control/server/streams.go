@@ -110,7 +110,7 @@ func (s *Server) unitLogs(c call) error {
 	return err
 }
 
-// copyOutput passes on what an agent sends until its result, and then nothing, to mark a good end.
+// copyOutput passes on an agent's output, and then nothing if its result is a success.
 func copyOutput(ctx context.Context, agent *client.Stream, send func([]byte) error) error {
 	for {
 		channel, data, err := agent.Receive(ctx)

@@ -13,7 +13,7 @@ import (
 
 // Unit describes a unit.
 func Unit(s *state.State, u *state.Unit) api.Unit {
-	shown := api.Unit{ID: u.ID, Key: u.Key, Revision: u.Revision(), Node: u.Home, CreatedAt: u.CreatedAt.UTC()}
+	shown := api.Unit{ID: u.ID, Key: u.Key, Revision: u.Revision(), Node: cmp.Or(u.Home, s.VolumesNode(u)), CreatedAt: u.CreatedAt.UTC()}
 	shown.State, shown.Reason = unitState(s, u)
 	showLife(&shown, u)
 	if pod := u.Pod; pod != nil {
@@ -57,6 +57,8 @@ func unitState(s *state.State, u *state.Unit) (api.UnitState, string) {
 		return api.UnitStopped, stoppedReason(u)
 	case pod == nil && u.Run == nil && u.Unplaced == nil:
 		return api.UnitPending, "waiting for a node to be chosen"
+	case pod == nil && u.Unplaced != nil && lostHome(s, u) != nil:
+		return api.UnitLost, lostVolumesReason(s, lostHome(s, u))
 	case pod == nil && u.Unplaced != nil:
 		return api.UnitPending, u.Unplaced.Reason
 	case pod == nil:

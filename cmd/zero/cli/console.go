@@ -1,11 +1,8 @@
 package cli
 
 import (
-	"bufio"
 	"context"
 	"fmt"
-	"os"
-	"strings"
 )
 
 // Console lets the commands that run Zero itself print and ask as the other verbs do.
@@ -38,18 +35,11 @@ func (c Console) Confirm(ctx context.Context, question string) error {
 	return c.a.confirm(ctx, question)
 }
 
-// ConfirmByTyping has the user type a word, unless they gave it with --confirm.
-func (c Console) ConfirmByTyping(ctx context.Context, warning, word, given string) error {
-	if given == "" && isTerminal(os.Stdin) {
-		c.a.notes.write(c.a.notes.paint(bold, safeLine(warning+" Type "+word+" to go ahead:")) + " ")
-		answer, _ := interruptibly(ctx, func() ([]byte, error) { return bufio.NewReader(os.Stdin).ReadBytes('\n') })
-		given = strings.TrimSpace(string(answer))
+// ConfirmMachine has the user type this machine's name, unless they gave it with --confirm.
+func (c Console) ConfirmMachine(ctx context.Context, consequence, name, given string) error {
+	typed, err := (*confirmation)(&given).typedName(ctx, c.a, "machine", name, consequence)
+	if err == nil && typed != name {
+		err = fmt.Errorf("nothing was changed: this machine's name is %s", name)
 	}
-	if ctx.Err() != nil {
-		return stoppedAtPrompt("nothing was changed")
-	}
-	if given != word {
-		return fmt.Errorf("nothing was changed. %s To go ahead, add --confirm %s", warning, word)
-	}
-	return nil
+	return err
 }
