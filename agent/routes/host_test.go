@@ -117,7 +117,7 @@ func TestTheNodeRoutesForStrangersOnlyIfItDidBefore(t *testing.T) {
 }
 
 func TestRemovalLeavesNothing(t *testing.T) {
-	const look = "{ nft list tables; iptables -S; ip -4 -o addr; ip -4 route show table all; ls /sys/class/net; cat /proc/sys/net/ipv4/ip_forward; } | sed s/.linkdown//"
+	const look = "{ nft list tables; iptables -S; ip -4 -o addr; ip -4 route show table all; ls /sys/class/net; cd /proc/sys/net/ipv4; cat ip_forward icmp_ratemask; } | sed s/.linkdown//"
 	l := newLab(t, 2, "iptables -P FORWARD DROP; "+look+" >/run/before")
 	a := l.nodes[0]
 	a.pod("client", link.Policy{})

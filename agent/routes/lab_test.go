@@ -218,8 +218,7 @@ func newLab(t testing.TB, nodes int, prepare string) *lab {
 	for i := range nodes {
 		n := &node{host: newHost(t, string(rune('a'+i))), lab: l, pods: map[string]Pod{}, address: fmt.Sprintf("192.0.2.%d", 11+i)}
 		l.outside.run("ip link add to-%s type veth peer name eth0 netns %s; ip link set to-%[1]s master lan up", n.name, n.Proc("ns/net"))
-		// The kernel would answer only the first few refused datagrams of each second.
-		n.run("ip addr add %s/24 dev eth0; ip link set eth0 up; ip route add default via %s; cd /proc/sys/net/ipv4; echo 0 >ip_forward; echo 0 >icmp_ratemask; %s",
+		n.run("ip addr add %s/24 dev eth0; ip link set eth0 up; ip route add default via %s; cd /proc/sys/net/ipv4; echo 0 >ip_forward; %s",
 			n.address, router, prepare)
 		subnet, public := netip.MustParsePrefix(fmt.Sprintf("10.64.%d.0/22", 4*i)), netip.MustParseAddr(n.address)
 		n.gateway = podnet.Gateway(subnet).String()

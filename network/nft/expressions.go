@@ -89,6 +89,11 @@ func mapped(set string, fields ...field) clause {
 	return append(load(first, fields...), &expr.Lookup{SourceRegister: first, SetName: set, DestRegister: first, IsDestRegSet: true})
 }
 
+// update adds or renews the key in the first registers, and runs that element's own statement.
+func update(set string, statement expr.Any) clause {
+	return clause{&expr.Dynset{SrcRegKey: first, SetName: set, Operation: unix.NFT_DYNSET_OP_UPDATE, Exprs: []expr.Any{statement}}}
+}
+
 func assign(key expr.MetaKey, value clause) clause {
 	return append(value, &expr.Meta{Key: key, SourceRegister: true, Register: first})
 }
@@ -99,6 +104,10 @@ func constant(value []byte) clause { return clause{&expr.Immediate{Register: fir
 
 func verdict(kind expr.VerdictKind, chain string) clause {
 	return clause{&expr.Verdict{Kind: kind, Chain: chain}}
+}
+
+func destinationIs(routeType uint32) clause {
+	return clause{&expr.Fib{Register: first, FlagDADDR: true, ResultADDRTYPE: true}, &expr.Cmp{Register: first, Data: native(routeType)}}
 }
 
 func jump(chain string) clause { return verdict(expr.VerdictJump, chain) }
@@ -128,10 +137,8 @@ var (
 	toMesh   = outLink.is([]byte(meshLink + "\x00")...)
 	fromSelf = inLink.is([]byte("lo\x00")...)
 
-	toSelf = clause{
-		&expr.Fib{Register: first, FlagDADDR: true, ResultADDRTYPE: true},
-		&expr.Cmp{Register: first, Data: native(unix.RTN_LOCAL)},
-	}
+	toSelf      = destinationIs(unix.RTN_LOCAL)
+	toBroadcast = destinationIs(unix.RTN_BROADCAST)
 	// forged means that the route back to the source is not by the link that the packet came in on.
 	forged = clause{
 		&expr.Fib{Register: first, FlagSADDR: true, FlagIIF: true, ResultOIF: true},

@@ -97,7 +97,7 @@ func prepareHost(config Config) error {
 			Src: gateway, Scope: netlink.SCOPE_LINK, Protocol: ourRoutes,
 		}))
 	}
-	return errors.Join(err, os.WriteFile(forwardingSwitch, []byte("1"), 0))
+	return errors.Join(err, os.WriteFile(forwardingSwitch, []byte("1"), 0), setRateLimit(config.RunDir, false))
 }
 
 // Remove undoes all that any table did to the machine. Close the table and remove the pods' links first.
@@ -124,7 +124,7 @@ func Remove(runDir string) error {
 		err = errors.Join(err, gone)
 	}
 	conn.DelTable(conn.AddTable(ownTable()))
-	return errors.Join(err, conn.commit(), removeRoutes())
+	return errors.Join(err, setRateLimit(runDir, true), conn.commit(), removeRoutes())
 }
 
 func removeRoutes() error {

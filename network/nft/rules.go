@@ -86,6 +86,7 @@ func newSets(table *nftables.Table) map[string]*nftables.Set {
 	add(servicePicker.wide, plain, address, proto, service)
 	add(publicPicker.targets, targets, proto, service, slot)
 	add(publicPicker.wide, plain, proto, service)
+	add(setStrangers, nftables.Set{Dynamic: true, HasTimeout: true, Timeout: 10 * time.Second, Size: 1 << 15}, address)
 	recent := nftables.Set{Dynamic: true, HasTimeout: true, Timeout: RefusalMemory, Size: 1 << 15}
 	add(setRefused, recent, nftables.TypeIFName, address, proto, service)
 	recent.KeyByteOrder = binaryutil.NativeEndian
@@ -103,9 +104,6 @@ func (b builder) rules(config Config, onlyRouter bool) {
 
 // denial records a refusal. Each pod adds destinations slowly, so that a scan cannot crowd the others out.
 func (b builder) denial() {
-	update := func(set string, statement expr.Any) clause {
-		return clause{&expr.Dynset{SrcRegKey: first, SetName: set, Operation: unix.NFT_DYNSET_OP_UPDATE, Exprs: []expr.Any{statement}}}
-	}
 	key := append(inLink(first), load(first+unix.IFNAMSIZ/4, destination, protocol, port)...)
 	count := slices.Concat(key, update(setRefused, &expr.Counter{}))
 	rule := b.chain("deny")
@@ -139,6 +137,7 @@ func (b builder) admission(config Config) {
 		rule(gateway, tcp, port.is(byte(open>>8), byte(open)), accept)
 	}
 	rule(toSelf, deny)
+	rule(toBroadcast, deny) // the node's own services would hear it
 	rule(destination.within(config.Ranges.Services), goTo("to_cluster"))
 	rule(destination.within(config.Ranges.Pods), goTo("to_cluster"))
 	for _, closed := range spec.Unreachable {
@@ -233,9 +232,12 @@ func (b builder) forwarding(config Config, onlyRouter bool) {
 	rule(translated, pass)
 	rule(drop)
 
+	rule = b.chain("clamp")
+	rule(tcp, source.within(config.Ranges.Pods), clampMSS)
+	rule(tcp, destination.within(config.Ranges.Pods), clampMSS)
+
 	rule = b.hook("forward", nftables.ChainTypeFilter, nftables.ChainHookForward, -10)
-	rule(tcp, syn, source.within(config.Ranges.Pods), clampMSS)
-	rule(tcp, syn, destination.within(config.Ranges.Pods), clampMSS)
+	rule(tcp, syn, jump("clamp"))
 	rule(known, accept)
 	rule(toPod, goTo("to_pod"))
 	rule(toMesh, translated, tag, pass)

@@ -206,6 +206,10 @@ func (t *Table) rebuild() error {
 	if err != nil {
 		return err
 	}
+	limited, err := claimRateLimit(t.config.RunDir)
+	if err != nil {
+		return err
+	}
 	t.conn.AddTable(t.table) // so that deleting it cannot fail
 	t.conn.DelTable(t.table)
 	t.conn.AddTable(t.table)
@@ -213,6 +217,9 @@ func (t *Table) rebuild() error {
 		err = errors.Join(err, t.conn.AddSet(t.sets[name], nil))
 	}
 	builder{t.conn.Conn, t.table}.rules(t.config, onlyRouter)
+	if limited {
+		builder{t.conn.Conn, t.table}.rateLimit(t.config)
+	}
 	if err := errors.Join(err, t.queue(t.claims, true), t.conn.commit()); err != nil {
 		return err
 	}
