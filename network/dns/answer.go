@@ -20,6 +20,7 @@ const (
 	ttlSeconds      = 1
 	maxUDPBytes     = 1232
 	upstreamTimeout = 2 * time.Second
+	refusalMemory   = 10 * time.Minute
 )
 
 func (s *Server) serve(w dns.ResponseWriter, query *dns.Msg) {
@@ -136,6 +137,17 @@ func (s *Server) record(asker *client, name string) {
 	}
 	refusal.Count++
 	asker.refusals = slices.Insert(asker.refusals[:min(len(asker.refusals), maxRefusals-1)], 0, refusal)
+	s.refusers[asker] = true
+	take(s.refused)
+	if asker.expiry == nil {
+		asker.expiry = time.AfterFunc(refusalMemory, func() { s.forget(asker) })
+	}
+}
+
+func (s *Server) forget(asker *client) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	asker.refusals, asker.expiry = nil, nil
 	s.refusers[asker] = true
 	take(s.refused)
 }

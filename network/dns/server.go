@@ -48,6 +48,7 @@ type client struct {
 	queries               *rate.Limiter
 	forwards, connections chan struct{}
 	refusals              []link.Refusal // under the server's mutex
+	expiry                *time.Timer    // likewise
 }
 
 // NewServer makes a server that knows nobody.
@@ -103,6 +104,9 @@ func (s *Server) merge(change State) (moved bool) {
 
 func (s *Server) setPod(address netip.Addr, pod *Pod) {
 	if old := s.clients[address]; old != nil && (pod == nil || pod.ID != old.id) {
+		if old.expiry != nil {
+			old.expiry.Stop()
+		}
 		delete(s.refusers, old)
 		delete(s.clients, address)
 		delete(s.state.Pods, address)
