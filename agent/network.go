@@ -19,6 +19,7 @@ import (
 	"github.com/zero/zero/agent/routes"
 	"github.com/zero/zero/network/mesh"
 	"github.com/zero/zero/network/nft"
+	"github.com/zero/zero/network/podnet"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/volumes/files"
@@ -78,6 +79,10 @@ func (n *node) openNetwork(ctx context.Context, self link.Node) (err error) {
 	}
 	own, controlAddress := host.Addresses(ctx, control.Hostname())
 	own = cmp.Or(n.config.MeshAddress, own)
+	public := own
+	if own.IsLoopback() { // where no public port is open
+		public = podnet.Gateway(self.Subnet)
+	}
 	controlPort, _ := strconv.Atoi(control.Port())
 	reserved := []link.Port{{Protocol: spec.TCP, Number: sshPort}}
 	if controlAddress.IsLoopback() || controlAddress == own {
@@ -85,8 +90,9 @@ func (n *node) openNetwork(ctx context.Context, self link.Node) (err error) {
 	}
 	m.Routes, err = routes.New(routes.Config{
 		Node: self.Name, Firewall: nft.Config{Ranges: self.Ranges, Subnet: self.Subnet, RunDir: m.Layout.Run},
-		KeyFile: m.Layout.Stored("wireguard.key"), Endpoint: netip.AddrPortFrom(own, mesh.DefaultPort),
-		PublicAddress: cmp.Or(n.config.PublicAddress, own), Reserved: reserved, Keeper: m.Keeper,
+		// A new key after a reboot has peers drop their sessions, into which they would go on sending.
+		KeyFile: m.Layout.Volatile("wireguard.key"), Endpoint: netip.AddrPortFrom(own, mesh.DefaultPort),
+		PublicAddress: cmp.Or(n.config.PublicAddress, public), Reserved: reserved, Keeper: m.Keeper,
 	})
 	if err != nil {
 		return err

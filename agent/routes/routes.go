@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"sync"
 	"time"
 
@@ -70,6 +71,7 @@ type round struct {
 
 // New checks the ranges against the machine's routes, and changes nothing.
 func New(config Config) (*Routes, error) {
+	_, noKey := os.Stat(config.KeyFile)
 	key, err := mesh.LoadKey(config.KeyFile)
 	if err != nil {
 		return nil, err
@@ -81,7 +83,7 @@ func New(config Config) (*Routes, error) {
 	gateway := podnet.Gateway(config.Firewall.Subnet)
 	return &Routes{
 		config: config, gateway: gateway, table: table, model: newModel(config), status: newStatus(),
-		mesh: mesh.Mesh{Key: key, Port: config.Endpoint.Port(), Gateway: gateway, StartUserspace: config.Keeper.StartMesh},
+		mesh: mesh.Mesh{Key: key, Port: config.Endpoint.Port(), Gateway: gateway, Known: noKey == nil, StartUserspace: config.Keeper.StartMesh},
 		wake: make(chan struct{}, 1), changed: make(chan struct{}, 1), next: &round{done: make(chan struct{})},
 	}, nil
 }
@@ -197,6 +199,9 @@ func (r *Routes) apply(ctx context.Context) error {
 		// No peer is let in while there may be no firewall.
 		if meshErr = tableErr; meshErr == nil {
 			meshErr = r.mesh.Apply(ctx, work.peers)
+		}
+		if meshErr == nil {
+			r.mesh.Known = len(work.peers) > 0
 		}
 	}
 
