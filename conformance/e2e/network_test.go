@@ -33,6 +33,7 @@ func TestTheNetworkOfThreeNodes(t *testing.T) {
 	}{
 		{"names", testNames}, {"first packet", testFirstPacket}, {"refusals", testRefusals}, {"namespaces", testNamespaces}, {"egress", testEgress},
 		{"public ports", testPublicPorts}, {"UDP flows", testUDPFlows}, {"capture", testCapture}, {"flush", testFlush},
+		{"forged sources", testForgedSources}, {"link-local", testLinkLocal}, {"late target", testLateTarget}, {"reboot", testReboot},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(t, c.For(t), client) })
 	}

@@ -94,12 +94,27 @@ func (c *Cluster) Join(flags ...string) *Node {
 	n.Zero = &Zero{&instance{
 		Options: Options{Host: host, Flags: slices.Concat(command[2:], flags)}, Dir: filepath.Join(host.Dir, "zero"), Client: c.Client, owner: c.owner,
 	}, c.t}
-	mtu := cmp.Or(c.options.MTU, 1500)
-	Shell(c.t, c.Host, fmt.Sprintf("ip link add %s mtu %d type veth peer name eth0 mtu %[2]d netns %s; ip link set %[1]s master %[4]s up", n.Name, mtu, host.Proc("ns/net"), Bridge))
-	Shell(c.t, host, fmt.Sprintf("hostname %s; ip address add %s/24 dev eth0; ip link set eth0 up; ip route add default via %s\n%s", n.Name, n.Address, ControlAddress, c.options.Prepare))
-	n.StartAgent()
+	c.boot(n)
 	c.Nodes = append(c.Nodes, n)
 	return n
+}
+
+// Reboot kills all that runs on a node, and starts its agent on a new host that has only the folder. It does not wait.
+func (c *Cluster) Reboot(n *Node) {
+	c.t.Helper()
+	Shell(c.t, c.Host, "ip link delete "+n.Name)
+	n.For(c.t).powerCycle()
+	c.boot(n)
+}
+
+func (c *Cluster) boot(n *Node) {
+	c.t.Helper()
+	host, mtu := n.Host, cmp.Or(c.options.MTU, 1500)
+	Shell(c.t, c.Host, fmt.Sprintf("ip link add %s mtu %d type veth peer name eth0 mtu %[2]d netns %s; ip link set %[1]s master %[4]s up", n.Name, mtu, host.Proc("ns/net"), Bridge))
+	// The same after a reboot, since its neighbours remember it.
+	Shell(c.t, host, fmt.Sprintf("ip link set eth0 address 02:00:00:00:01:%02x", netip.MustParseAddr(n.Address).As4()[3]))
+	Shell(c.t, host, fmt.Sprintf("hostname %s; ip address add %s/24 dev eth0; ip link set eth0 up; ip route add default via %s\n%s", n.Name, n.Address, ControlAddress, c.options.Prepare))
+	n.StartAgent()
 }
 
 // StartAgent starts the node's agent again after it was killed. It does not wait.

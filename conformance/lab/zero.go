@@ -117,6 +117,12 @@ func (z *Zero) Stop() {
 // Reboot kills all that runs, and starts zero dev on a new host that has only the folder.
 func (z *Zero) Reboot() {
 	z.t.Helper()
+	z.powerCycle()
+	z.Start()
+}
+
+func (z *Zero) powerCycle() {
+	z.t.Helper()
 	z.Eventually(func() error {
 		pids := z.Host.PIDs()
 		for _, signal := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGKILL} { // none may see another die
@@ -130,7 +136,6 @@ func (z *Zero) Reboot() {
 		return nil
 	})
 	z.Host = NewHost(z.owner)
-	z.Start()
 }
 
 // Output is all that zero dev has written, through every start.

@@ -68,7 +68,7 @@ func refusedName(s *state.State, caller *state.Workload, name string) api.Refusa
 	}
 	switch {
 	case target != nil && len(labels) <= 2:
-		return refusedWorkload(caller, target, name, link.Port{})
+		return refusedWorkload(s, caller, target, name, link.Port{})
 	case len(labels) > 1 && !internal:
 		return api.Refusal{To: name, Connect: internetLine}
 	}
@@ -87,7 +87,7 @@ func refusedAddress(s *state.State, caller *state.Workload, address netip.Addr, 
 	case target != nil && port.Number == 0:
 		refusal.Advice = "workloads are reached by TCP and UDP alone"
 	case target != nil:
-		return refusedWorkload(caller, target, at(target.Name), port)
+		return refusedWorkload(s, caller, target, at(target.Name), port)
 	case s.Cluster.Subnet.Contains(address) || s.Cluster.ServiceSubnet.Contains(address):
 		refusal.Advice = "no running unit has this address"
 	case slices.ContainsFunc(spec.Unreachable, func(closed netip.Prefix) bool { return closed.Contains(address) }):
@@ -114,11 +114,19 @@ func isNode(s *state.State, address netip.Addr) bool {
 }
 
 // refusedWorkload explains a refusal of one port, or of the workload's name if there is no port.
-func refusedWorkload(caller, target *state.Workload, to string, port link.Port) api.Refusal {
+func refusedWorkload(s *state.State, caller, target *state.Workload, to string, port link.Port) api.Refusal {
 	refusal, listens := api.Refusal{To: to}, target.Current().Pod.Listens
-	i := slices.IndexFunc(listens, func(listen spec.Listen) bool {
+	wanted := func(listen spec.Listen) bool {
 		return port.Number == 0 || port == link.Port{Protocol: listen.Protocol, Number: uint16(listen.Port)}
-	})
+	}
+	for _, connect := range caller.Current().Pod.Connects {
+		if found, opened := s.Reached(caller.Namespace, connect); found == target && slices.ContainsFunc(opened, func(listen spec.Listen) bool {
+			return wanted(listen) && target.Admits(listen, caller.Caller())
+		}) {
+			return api.Refusal{To: to, Advice: "the specs allow this now"}
+		}
+	}
+	i := slices.IndexFunc(listens, wanted)
 	switch {
 	case i < 0:
 		refusal.Advice = "add the port to the listens of " + target.Name + " first"
