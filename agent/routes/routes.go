@@ -124,6 +124,11 @@ func (r *Routes) AddPod(id string, address netip.Addr) (err error) {
 // SetReady says whether a pod may get balanced traffic. No means no, whatever control and other nodes believe.
 func (r *Routes) SetReady(id string, ready bool) { r.note(func() { r.model.setReady(id, ready) }) }
 
+// SetProtected says whether a pod keeps its UDP flows while it is not ready. Yes means yes, even before control has heard.
+func (r *Routes) SetProtected(id string, protected bool) {
+	r.note(func() { r.model.setProtected(id, protected) })
+}
+
 // RemovePod closes a pod's address and forgets its flows.
 func (r *Routes) RemovePod(id string) {
 	r.note(func() {

@@ -136,6 +136,7 @@ func (m *model) resolveService(id string) (*nft.Service, *dns.Workload) {
 func (m *model) withLocalFacts(endpoint link.Endpoint) link.Endpoint {
 	if p := m.pods[endpoint.Pod]; p != nil {
 		endpoint.Address, endpoint.Balanced = p.address, endpoint.Balanced && p.ready
+		endpoint.Protected = endpoint.Protected || p.protected
 	} else if endpoint.Node == m.config.Node || m.config.Firewall.Subnet.Contains(endpoint.Address) {
 		endpoint.Address = netip.Addr{}
 	}

@@ -17,6 +17,8 @@ import (
 	"github.com/zero/zero/agent/keeper"
 	"github.com/zero/zero/cmd/zero/cli"
 	"github.com/zero/zero/control"
+	"github.com/zero/zero/control/nodes"
+	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/network/nft"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
@@ -58,6 +60,9 @@ func clusterFlags(config *control.Config) *pflag.FlagSet {
 		flags.DurationVar(value, name, 0, "")
 		flags.Lookup(name).Hidden = true
 	}
+	flags.IntVar(&config.KeepEvents, "keep-events", state.KeepEvents, "the `NUMBER` of each workload's newest events that are kept, for 7 days at most")
+	flags.Var((*ranges)(&config.WebhookTargets), "allow-webhooks-to", "a `CIDR` that webhooks may reach though it is not public; repeat it for more")
+	flags.DurationVar(&config.PodTokenLife, "pod-token-life", nodes.PodTokenLife, "how long a principal's token lasts; it is replaced after a third of that")
 	return flags
 }
 

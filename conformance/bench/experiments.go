@@ -72,6 +72,24 @@ var experiments = []experiment{
 	{[]string{zero}, placement, []row{
 		{name: "placement", title: "Units placed on {nodes} simulated nodes", unit: perSecond, atLeast: 5000},
 	}},
+	{orchestrators, allocations, []row{
+		{name: "allocate", title: "Allocations, {pool} callers", unit: perSecond, timesBetter: map[string]float64{kubernetes: 3}, atLeast: 1500},
+		{name: "update-builtin", title: "The same updates of a built-in kind", unit: perSecond},
+	}},
+	{[]string{zero}, steady, []row{
+		{name: "allocate-p50", title: "Allocation at 200 a second, median", unit: ms},
+		{name: "allocate-p99", title: "Allocation at 200 a second, p99", unit: ms, atMost: 10},
+	}},
+	{[]string{zero}, readiness, []row{
+		{name: "ready", title: "Ready signal to allocated", unit: ms, atMost: 10},
+		{name: "refusal", title: "Refusal by an empty pool", unit: ms, atMost: 5},
+	}},
+	{[]string{zero}, stopped, []row{
+		{name: "start-new", title: "A new unit, until it answers", unit: ms},
+		{name: "start-stopped", title: "A stopped unit among {stored}, until it answers", unit: ms},
+		{name: "start-ratio", title: "Stopped over new", unit: times, atMost: 1.1},
+		{name: "stopped-memory", title: "Node's memory with {stored} stopped over with 1", unit: times, atMost: 1.1},
+	}},
 }
 
 func rowNames() (names []string) {

@@ -3,6 +3,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"maps"
@@ -11,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/zero/zero/control/allocate"
 	"github.com/zero/zero/control/reconcile"
 	"github.com/zero/zero/control/routing"
 	"github.com/zero/zero/control/state"
@@ -48,7 +50,11 @@ type Engine struct {
 	feeds  map[string]*Feed
 	routes *routing.Table
 
+	// KeepEvents, unless 0, replaces state.KeepEvents. Set it before Run.
+	KeepEvents int
+
 	// Only the loop uses these.
+	reloaded chan struct{}
 	alarms   alarms
 	boot     string
 	versions int
@@ -80,7 +86,10 @@ func (e *Engine) load() (err error) {
 		close(feed.ended)
 		delete(e.feeds, name)
 	}
-	e.alarms = alarms{}
+	if e.reloaded != nil {
+		close(e.reloaded)
+	}
+	e.alarms, e.reloaded = alarms{}, make(chan struct{})
 	defer e.watchers.notifyAll()
 	if e.state, err = state.Load(e.store, time.Now()); err == nil {
 		e.tokens.Store(new(maps.Clone(e.state.Tokens)))
@@ -138,6 +147,7 @@ func (e *Engine) step(batch []*request) error {
 		return errUnloaded
 	}
 	at := state.Present()
+	e.state.Now, e.state.KeepEvents = at.Now, cmp.Or(e.KeepEvents, state.KeepEvents)
 	for _, r := range batch {
 		r.err = r.change(e.state, at)
 	}
@@ -170,8 +180,15 @@ func (e *Engine) decide(at state.Moment) (reconciled []*state.Workload) {
 	for dirty := e.state.TakeDirty(); len(dirty) > 0; dirty = e.state.TakeDirty() {
 		for _, w := range dirty {
 			e.alarms.set(w, reconcile.Workload(e.state, w, at))
+			w.Soon = false
+			e.state.Changed(w)
 		}
 		reconciled = append(reconciled, dirty...)
+	}
+	for _, w := range e.state.ChangedWorkloads() {
+		if allocate.Settle(e.state, w, at); w.Soon && !w.Deleting {
+			e.alarms.soon(w, at.Now)
+		}
 	}
 	return reconciled
 }
@@ -201,11 +218,20 @@ func (e *Engine) publish(changes state.Changes, reconciled []*state.Workload) {
 	}
 	e.versions++
 	version := e.boot + "-" + strconv.Itoa(e.versions)
-	for _, w := range reconciled {
+	for _, w := range changes.Workloads {
 		w.Version = version
 		e.watchers.notify(w.Path())
 	}
+	for _, key := range changes.Keys {
+		e.watchers.notify(key)
+	}
+	for _, reply := range changes.Replies {
+		reply()
+	}
 }
+
+// Reloaded is closed when the state is replaced by what is stored, and all that only its memory held is lost. Call it in a change.
+func (e *Engine) Reloaded() <-chan struct{} { return e.reloaded }
 
 // release tells their nodes of pods that were held for other nodes.
 func (e *Engine) release(pods []*state.Pod) {

@@ -80,14 +80,16 @@ func (f *Feed) Changed() <-chan struct{} { return f.changed }
 func (f *Feed) Ended() <-chan struct{} { return f.ended }
 
 // Report takes in what the node says. An end of a pod is durable when it returns.
-func (f *Feed) Report(ctx context.Context, report link.Report) error {
+func (f *Feed) Report(ctx context.Context, reports ...link.Report) error {
 	return f.engine.Write(ctx, func(s *state.State, at state.Moment) error {
 		if f.engine.feeds[f.node] != f || s.Nodes[f.node] != f.record {
 			return errSuperseded
 		}
-		reconcile.Report(s, f.record, report, at.Now)
-		if report.Network != nil {
-			f.engine.release(f.engine.routes.Applied(f.node, report.Network.Applied))
+		for _, report := range reports {
+			reconcile.Report(s, f.record, report, at.Now)
+			if report.Network != nil {
+				f.engine.release(f.engine.routes.Applied(f.node, report.Network.Applied))
+			}
 		}
 		return nil
 	})

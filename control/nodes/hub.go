@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/go-json-experiment/json"
 
@@ -24,6 +25,8 @@ const maxJoinBytes = 64 << 10
 type Hub struct {
 	// Addresses are control's own, which are no part of a pod's internet.
 	Addresses []netip.Addr
+	// PodTokenLife, unless 0, replaces the constant. Set it before the first session.
+	PodTokenLife time.Duration
 
 	engine    *engine.Engine
 	authority *auth.Authority

@@ -149,6 +149,9 @@ func (t *Table) refresh(w *state.Workload, r *round) {
 	t.refreshPods(s, r)
 	endpoints := s.listEndpoints(t.state)
 	changed := changedKeys(s.endpoints, endpoints)
+	if s.shown != nil {
+		changed = append(changed, s.relist()...)
+	}
 	if s.endpoints = endpoints; len(changed) > 0 {
 		for node := range t.audience(s) {
 			t.views[node].noteEndpoints(s, changed)
@@ -254,13 +257,16 @@ func (t *Table) count(u use, by int, r *round) bool {
 		list(t.used, u.node, s)
 		t.views[u.node].noteService(s)
 	}
-	ports := s.users[u.node]
+	ports, called := s.users[u.node], s.calledFrom(u.node)
 	ports[u.port] += by
 	if ports[u.port] != max(by, 0) {
 		return false
 	}
 	if by < 0 {
 		delete(ports, u.port)
+	}
+	if called != s.calledFrom(u.node) {
+		t.views[u.node].noteService(s)
 	}
 	if len(ports) == 0 {
 		delete(s.users, u.node)

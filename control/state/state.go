@@ -25,6 +25,12 @@ type State struct {
 	Tags   map[string]Tag
 	Images map[string]*Image
 
+	// Logs are by workload path. KeepEvents is how many events each keeps at least.
+	Logs       map[string]*Log
+	KeepEvents int
+	// Now is the time of the batch under way, for the events that its changes bring.
+	Now time.Time
+
 	// SuspectsItself means that most nodes are away together. TrustedSince is when that last changed.
 	SuspectsItself bool
 	TrustedSince   time.Time
@@ -32,6 +38,7 @@ type State struct {
 	addressed map[netip.Addr]*Workload
 	public    map[spec.Port]*Workload
 
+	openLogs map[*Log]bool
 	counters map[string]Counters
 	daemons  map[*Workload]bool
 	waiting  map[*Workload]bool // those with a unit that no node has room for
@@ -74,6 +81,7 @@ func New() *State {
 	s := &State{
 		Namespaces: map[string]*Namespace{}, Nodes: map[string]*Node{}, Tokens: map[string]Token{},
 		Tags: map[string]Tag{}, Images: map[string]*Image{}, counters: map[string]Counters{},
+		Logs: map[string]*Log{}, KeepEvents: KeepEvents, openLogs: map[*Log]bool{},
 		addressed: map[netip.Addr]*Workload{}, public: map[spec.Port]*Workload{},
 		daemons: map[*Workload]bool{}, waiting: map[*Workload]bool{}, dirty: map[*Workload]bool{},
 	}
@@ -109,6 +117,7 @@ func (s *State) AddNamespace(n *Namespace) {
 
 // RemoveNamespace forgets an empty namespace.
 func (s *State) RemoveNamespace(n *Namespace) {
+	s.dropLogs(n)
 	delete(s.Namespaces, n.Name)
 	s.remove(kindNamespace, n.Name)
 }
@@ -129,6 +138,9 @@ type Token struct {
 	CreatedAt time.Time `json:"created_at"`
 	// ExpiresAt is zero for a token that lasts until it is revoked.
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
+	// Principal, as NAMESPACE/NAME, is the workload to whose scope it is limited, and PrincipalID that workload's id.
+	Principal   string `json:"principal,omitzero"`
+	PrincipalID string `json:"principal_id,omitzero"`
 }
 
 // Expired reports whether the token's time has passed.

@@ -106,6 +106,8 @@ type Workload struct {
 	Status          Status    `json:"status"`
 	// Refused lists what its pods have lately tried to reach and may not, most attempts first.
 	Refused []Refusal `json:"refused,omitempty"`
+	// Webhooks says how deliveries are going.
+	Webhooks []WebhookStatus `json:"webhooks,omitempty"`
 	// Version changes whenever the workload or one of its units does. Pass it as after to wait for that.
 	Version string `json:"version"`
 }
@@ -150,6 +152,12 @@ type Status struct {
 	Units int `json:"units"`
 	// Refused counts its pods' recent attempts at what its connects do not allow.
 	Refused uint64 `json:"refused,omitzero"`
+	// Allocated, Busy and Stopped count the units that are so.
+	Allocated int `json:"allocated,omitzero"`
+	Busy      int `json:"busy,omitzero"`
+	Stopped   int `json:"stopped,omitzero"`
+	// Protected counts the draining units that are still busy or allocated. They hold no rollout up.
+	Protected int `json:"protected,omitzero"`
 	// NextRun is when a cron job is next due.
 	NextRun time.Time `json:"next_run,omitzero"`
 }
