@@ -79,10 +79,11 @@ func (w *world) join(name string) {
 	subnet, err := w.s.TakeSubnet()
 	w.require(err == nil, "%v", err)
 	w.s.AddNode(&state.Node{Name: name, Subnet: subnet, Labels: map[string]string{"name": name}}, w.now)
+	outside := netip.AddrFrom4([4]byte{172, 16, subnet.Addr().As4()[1], subnet.Addr().As4()[2]})
 	n := &node{}
 	n.view, n.woken, w.nodes[name] = w.table.Open(name, nil, func() { n.woken = true }), true, n
 	reconcile.Report(w.s, w.s.Nodes[name], link.Report{Host: &api.Host{Architecture: "amd64", MemoryMiB: 1 << 20, MaxPods: 1000}, Network: &link.NetworkStatus{
-		PublicKey: base64.StdEncoding.EncodeToString(fmt.Appendf(nil, "%32s", subnet)), Endpoint: netip.AddrPortFrom(subnet.Addr(), 1),
+		PublicKey: base64.StdEncoding.EncodeToString(fmt.Appendf(nil, "%32s", subnet)), Endpoint: netip.AddrPortFrom(outside, 1),
 	}}, w.now)
 	w.decide()
 }
