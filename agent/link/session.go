@@ -34,6 +34,8 @@ type Link struct {
 	hostUnsent    bool
 	network       func(first bool) link.NetworkStatus
 	networkUnsent bool
+	storage       *link.Storage
+	storageUnsent bool
 }
 
 // New makes a link that has nothing to report yet.
@@ -43,6 +45,11 @@ func New() *Link {
 
 // ReportHost sets what control is told of the machine.
 func (l *Link) ReportHost(host api.Host) { l.change(func() { l.host, l.hostUnsent = host, true }) }
+
+// ReportStorage sets what control is told of the node's volumes.
+func (l *Link) ReportStorage(storage link.Storage) {
+	l.change(func() { l.storage, l.storageUnsent = &storage, true })
+}
 
 // ReportNetwork has the network's status sent. It is asked for when it is sent, and for a session's first before any update.
 func (l *Link) ReportNetwork(status func(first bool) link.NetworkStatus) {
@@ -83,6 +90,9 @@ func (l *Link) take(everything bool) (report link.Report) {
 	}
 	if everything || l.hostUnsent {
 		report.Host = new(l.host)
+	}
+	if everything || l.storageUnsent {
+		report.Storage, l.storageUnsent = l.storage, false
 	}
 	if l.network != nil && (everything || l.networkUnsent) {
 		report.Network = new(l.network(everything))
@@ -155,7 +165,7 @@ func (l *Link) session(ctx context.Context, control *client.Client, apply func(l
 
 func (l *Link) send(ctx context.Context, conn *websocket.Conn, first link.Report) error {
 	for report := first; ; report = l.take(false) {
-		if report.Host != nil || report.Pods != nil || report.Network != nil {
+		if report.Host != nil || report.Pods != nil || report.Network != nil || report.Storage != nil {
 			// Reasons quote the machine and its pods, and one bad byte must not silence the node.
 			message, err := json.Marshal(report, jsontext.AllowInvalidUTF8(true))
 			if err == nil {

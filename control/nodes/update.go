@@ -24,6 +24,9 @@ func (h *Hub) describe(update *link.Update, s *state.State, node *state.Node, ne
 		update.Node.Ranges = link.Ranges{Pods: s.Cluster.Subnet, Services: s.Cluster.ServiceSubnet}
 	}
 	update.Network = news.Network
+	if news.Snapshot || news.Operations {
+		update.Operations = s.Orders(node.Name)
+	}
 	var units []*state.Unit
 	if update.Snapshot = news.Snapshot; news.Snapshot {
 		units = slices.Collect(maps.Values(node.Units))
@@ -76,7 +79,8 @@ func (h *Hub) assignment(namespace *state.Namespace, u *state.Unit) link.Assignm
 	a := link.Assignment{
 		Pod: u.Pod.ID, NamespaceID: namespace.ID, Namespace: namespace.Name, WorkloadID: w.ID, Workload: w.Name, Stateful: w.Stateful,
 		UnitID: u.ID, UnitKey: u.Key, Revision: u.Pod.Revision, Stop: u.Pod.Stop, Labels: u.Labels, UserData: u.UserData, Leases: u.Pod.Leases,
-		Orders: link.Orders{DrainSeconds: u.DrainSeconds(), IdleSeconds: u.Pod.IdleSeconds, Wakes: u.Pod.Wakes, Noted: u.Pod.Noted},
+		Orders:  link.Orders{DrainSeconds: u.DrainSeconds(), IdleSeconds: u.Pod.IdleSeconds, Wakes: u.Pod.Wakes, Noted: u.Pod.Noted},
+		Volumes: namespace.PodVolumes(u),
 	}
 	if u.Allocation != nil {
 		a.Orders.Claim = new(u.Allocation.Claim)

@@ -27,6 +27,8 @@ const (
 	kindLog       = "log"
 	kindEvents    = "events"   // a chunk of a log
 	kindReceipts  = "receipts" // those that go with a chunk
+	kindVolume    = "volume"
+	kindOperation = "operation"
 )
 
 type objectKey struct{ kind, key string }
@@ -39,6 +41,8 @@ type Changes struct {
 	Nodes []string
 	// Tokens lists the hashes of tokens that came or went.
 	Tokens []string
+	// Operations lists the operations on volumes that began, became due or ended.
+	Operations []*Operation
 
 	// Workloads lists those that have changed in what the API shows, and Keys whatever else may be watched.
 	Workloads []*Workload

@@ -39,9 +39,9 @@ func (a *app) namespaces() *cobra.Command {
 		return err
 	})
 	list := listVerb(a, "namespace", "List namespaces", api.ListNamespaces, listing[api.Namespace]{
-		header: "NAME WORKLOADS SECRETS CREATED",
+		header: "NAME WORKLOADS SECRETS VOLUMES CREATED",
 		row: func(n api.Namespace) []string {
-			return []string{n.Name, strconv.Itoa(n.Workloads), strconv.Itoa(n.Secrets), ago(n.CreatedAt)}
+			return []string{n.Name, strconv.Itoa(n.Workloads), strconv.Itoa(n.Secrets), strconv.Itoa(n.Volumes), ago(n.CreatedAt)}
 		},
 	}, func(l api.Namespaces) []api.Namespace { return l.Namespaces })
 	remove := a.online(&cobra.Command{
