@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
+	"net/http"
 	"net/netip"
 	"sync"
 	"sync/atomic"
@@ -46,6 +48,11 @@ type Config struct {
 	MeshAddress, PublicAddress netip.Addr
 	// PortRange holds the public ports that its units may lease.
 	PortRange api.PortRange
+
+	// Service keeps containerd and the keeper out of the agent's cgroup, which a service manager empties at each stop.
+	Service bool
+	// Serving, if set, runs from when the pods are adopted until its context ends. Health blocks while the agent makes no progress.
+	Serving func(ctx context.Context, health func() string, metrics http.Handler)
 }
 
 // node is a running agent.
@@ -73,7 +80,7 @@ func Run(ctx context.Context, config Config) error {
 	}
 	defer lock.Close()
 	m := n.machine
-	identity, err := uplink.Open(ctx, m.Layout.Stored("identity.json"), config.JoinToken, link.Join{Name: config.Name, Labels: config.Labels})
+	identity, err := config.identity(ctx, m.Layout)
 	if err != nil {
 		return err
 	}
@@ -83,6 +90,8 @@ func Run(ctx context.Context, config Config) error {
 	}
 	defer n.link.Memory.Close()
 	return n.resume(ctx, func(ctx context.Context) error {
+		n.upgradeContainerd(ctx)
+		n.announce(ctx)
 		facts := n.facts()
 		n.link.ReportHost(facts)
 		n.tasks.Go(func() error { return n.tend(ctx, facts) })
@@ -111,7 +120,7 @@ func Shutdown(ctx context.Context, config Config) error {
 	if err := removeNetwork(layout); err != nil {
 		return err
 	}
-	return layout.TearDown()
+	return errors.Join(containers.RemoveCgroup(ctx, layout.DaemonCgroup()), layout.TearDown())
 }
 
 func (n *node) stopPods(ctx context.Context) error {
@@ -164,6 +173,9 @@ func (n *node) resume(ctx context.Context, work func(context.Context) error) err
 	defer cancel()
 	n.tasks, ctx = errgroup.WithContext(ctx)
 	for _, daemon := range n.daemons() {
+		if n.config.Service {
+			daemon.Cgroup = n.machine.Layout.DaemonCgroup()
+		}
 		n.tasks.Go(func() error { return daemon.Keep(ctx) })
 	}
 	n.tasks.Go(func() error {
@@ -193,17 +205,21 @@ func containerdOf(layout host.Layout) containers.Daemon {
 	return containers.Daemon{Root: layout.Stored(host.Containerd), State: layout.Volatile(host.Containerd)}
 }
 
-func (n *node) daemons() []host.Daemon {
-	layout := n.machine.Layout
+func containerdDaemon(layout host.Layout) host.Daemon {
 	containerd := layout.Daemon("containerd", layout.Shipped("containerd"), "--config", layout.Volatile("containerd.toml"))
 	containerd.OwnMounts = true
+	return containerd
+}
+
+func (n *node) daemons() []host.Daemon {
+	layout := n.machine.Layout
 	keeper := layout.Daemon("keeper", layout.Self, "keeper", layout.Run)
 	keeper.Started = func() {
 		if network := n.network.Load(); network != nil {
 			network.KeeperRestarted()
 		}
 	}
-	return []host.Daemon{containerd, keeper}
+	return []host.Daemon{containerdDaemon(layout), keeper}
 }
 
 func (n *node) setUpHost(ctx context.Context) (err error) {
@@ -245,6 +261,9 @@ func (n *node) adoptAnd(ctx context.Context, work func(context.Context) error) e
 	entries, err := m.Journal.Load()
 	if err != nil {
 		return err
+	}
+	if err := m.Keeper.Upgrade(ctx); err != nil {
+		slog.Warn("the keeper is not upgraded", "error", err)
 	}
 	startNetwork, err := n.resumeNetwork(ctx)
 	if err != nil {

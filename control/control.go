@@ -53,6 +53,10 @@ type Config struct {
 	PodTokenLife time.Duration
 	// Ready, if set, is called once ClientFile is written and the API answers, here or in the process that this one stands by for.
 	Ready func()
+	// Serving, if set, runs from then until its context ends. Health blocks while control makes no progress.
+	Serving func(ctx context.Context, health func() string, metrics http.Handler)
+	// Version is the release.
+	Version string
 }
 
 // DefaultSubnet has room for 1,024 nodes.
@@ -109,13 +113,14 @@ func (p *process) lead(ctx context.Context, term *store.Term) error {
 	if s.Shared {
 		running.Go(func() { p.tendMembers(engineCtx, s) })
 	}
-	return serve(ctx, s, guarded{listener, term}, config)
+	defer p.active.Store(nil)
+	return p.serve(ctx, s, guarded{listener, term})
 }
 
 // open loads the state.
 func (p *process) open(ctx context.Context, term *store.Term) (s *server.Server, err error) {
 	config := p.config
-	s = &server.Server{History: term, Shared: p.store.Shared(), Images: p.images, Vault: p.vault, Authority: new(*p.authority), URL: p.url}
+	s = &server.Server{History: term, Shared: p.store.Shared(), Images: p.images, Vault: p.vault, Authority: new(*p.authority), URL: p.url, Version: config.Version}
 	s.Authority.Epoch, s.Authority.Lifetime = term.Position().Epoch, cmp.Or(config.CertificateLifetime, auth.DefaultLifetime)
 	if s.Engine, err = engine.New(term); err != nil {
 		return nil, err
@@ -152,8 +157,8 @@ func (p *process) bootstrap(ctx context.Context, s *server.Server, fresh state.C
 	return p.publishMembers(ctx, s)
 }
 
-func serve(ctx context.Context, s *server.Server, listener net.Listener, config Config) (err error) {
-	listenHost, _, _ := net.SplitHostPort(config.Listen)
+func (p *process) serve(ctx context.Context, s *server.Server, listener net.Listener) (err error) {
+	listenHost, _, _ := net.SplitHostPort(p.config.Listen)
 	advertisedHost, _, _ := net.SplitHostPort(s.URL[len("https://"):])
 	tlsConfig := s.Authority.ServerTLS(advertisedHost, listenHost, "localhost", "127.0.0.1", "::1")
 	ctx, cancel := context.WithCancel(ctx)
@@ -174,9 +179,8 @@ func serve(ctx context.Context, s *server.Server, listener net.Listener, config 
 	running.Go(func() {
 		webhooks.Courier{Reader: events.Reader{Engine: s.Engine, Store: s.History}, Vault: s.Vault, Targets: s.WebhookTargets}.Run(ctx)
 	})
-	if config.Ready != nil {
-		config.Ready()
-	}
+	p.active.Store(s)
+	p.ready()
 	for ctx.Err() == nil {
 		s.CollectImages(ctx)
 		s.SweepEvents(ctx)

@@ -6,10 +6,12 @@ import (
 	"errors"
 	"log/slog"
 	"net"
+	"net/http"
 	"os"
 	"path/filepath"
 	"reflect"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -44,6 +46,10 @@ type process struct {
 	url       string
 	vault     *auth.Vault
 	authority *auth.Authority
+
+	// ready does its work once. active is nil between terms.
+	ready  func()
+	active atomic.Pointer[server.Server]
 }
 
 // claim locks the directory and opens the store.
@@ -119,9 +125,6 @@ func openProcess(ctx context.Context, config Config) (*process, error) {
 		p.close()
 		return nil, err
 	}
-	if config.Ready != nil {
-		p.config.Ready = sync.OnceFunc(config.Ready)
-	}
 	return p, nil
 }
 
@@ -137,12 +140,26 @@ func (p *process) close() {
 
 // run stands by and leads in turn, until the context ends.
 func (p *process) run(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	var attending sync.WaitGroup
+	defer attending.Wait()
+	defer cancel()
+	p.ready = sync.OnceFunc(func() {
+		if p.config.Ready != nil {
+			p.config.Ready()
+		}
+		if p.config.Serving != nil {
+			attending.Go(func() {
+				p.config.Serving(ctx, func() string { return p.health(ctx) }, http.HandlerFunc(p.serveMetrics))
+			})
+		}
+	})
 	for {
 		say := sync.OnceFunc(func() { slog.Info("standing by for the active control process") })
 		term, err := p.store.Lead(ctx, func() error {
 			say()
-			if _, err := p.meet(ctx); err == nil && p.config.Ready != nil && p.has(ClientFile) {
-				p.config.Ready()
+			if _, err := p.meet(ctx); err == nil && p.has(ClientFile) {
+				p.ready()
 			}
 			return nil
 		})

@@ -45,6 +45,10 @@ type keeper struct {
 // Run carries on the captures that it finds, and serves the agent until the context ends.
 func Run(ctx context.Context, dir Dir) error {
 	k := &keeper{dir: dir, captures: map[string]*logs.Capture{}}
+	n := &network{names: dns.NewServer()}
+	if err := n.takeOver(); err != nil {
+		slog.Warn("cannot carry on the last keeper's DNS", "error", err)
+	}
 	for _, id := range dir.Captures() {
 		if err := k.start(id); err != nil {
 			slog.Warn("cannot carry on a container's log", "container", id, "error", err)
@@ -60,7 +64,8 @@ func Run(ctx context.Context, dir Dir) error {
 	mux := http.NewServeMux()
 	mux.Handle("PUT /v1/captures/{id}", byID(k.start))
 	mux.Handle("DELETE /v1/captures/{id}", byID(k.finish))
-	(&network{names: dns.NewServer()}).route(mux)
+	n.route(mux)
+	mux.Handle("POST "+upgradePath, handler(func(http.ResponseWriter, *http.Request) error { return k.upgrade(n) }))
 	defer context.AfterFunc(ctx, func() { listener.Close() })()
 	if err := http.Serve(listener, mux); !errors.Is(err, net.ErrClosed) {
 		return err

@@ -45,12 +45,16 @@ func (n *network) route(mux *http.ServeMux) {
 	}))
 }
 
-// applyNames also raises the guard, since the first names show that the machine's network is this node's.
-func (n *network) applyNames(_ http.ResponseWriter, r *http.Request) (err error) {
+func (n *network) applyNames(_ http.ResponseWriter, r *http.Request) error {
 	var change dns.State
 	if err := json.UnmarshalRead(r.Body, &change); err != nil {
 		return err
 	}
+	return n.apply(change)
+}
+
+// apply also raises the guard, since the first names show that the machine's network is this node's.
+func (n *network) apply(change dns.State) (err error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.guard == nil {

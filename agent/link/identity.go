@@ -117,7 +117,8 @@ func (id *identity) certify(ctx context.Context, file string, control *client.Cl
 	if err != nil {
 		return err
 	}
-	joined, err := client.Send[link.Joined](ctx, control, api.Endpoint{Method: http.MethodPost, Path: path}, client.At(), bytes.NewReader(body))
+	release := client.Target{Query: link.ThisRelease(request.Version).Query()}
+	joined, err := client.Send[link.Joined](ctx, control, api.Endpoint{Method: http.MethodPost, Path: path}, release, bytes.NewReader(body))
 	if err != nil {
 		return err
 	}

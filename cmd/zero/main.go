@@ -5,7 +5,9 @@ import (
 	"os"
 	"runtime"
 
+	"github.com/zero/zero/agent"
 	"github.com/zero/zero/cmd/zero/cli"
+	"github.com/zero/zero/control"
 )
 
 // The first thread is kept for main. Making a pod's namespaces changes a thread's user for a
@@ -13,5 +15,6 @@ import (
 func init() { runtime.LockOSThread() }
 
 func main() {
-	os.Exit(cli.Execute(devCommand(), controlCommand(), agentCommand(), keeperCommand(), thawCommand()))
+	os.Exit(cli.Execute(installCommand(), upgradeCommand(), uninstallCommand(), doctorCommand(), hostShutdownCommand(),
+		devCommand(), controlCommand(new(control.Config)), agentCommand(new(agent.Config)), keeperCommand(), thawCommand()))
 }

@@ -121,6 +121,7 @@ func TestAClusterIsRestoredFromAnOldBackupAndMoved(t *testing.T) {
 	}
 	succeeds(t, c, "rollback", "changed", "--yes", "--wait")
 	equal(t, "the rollback's source", lab.Call(c.Zero, api.GetRevision, lab.At("changed", strconv.Itoa(revision+1)), api.None{}).RolledBackFrom, changed.Revision)
+	contains(t, succeeds(t, c, "audit"), "createBackup", "confirmRestore")
 	c.Delete("changed")
 	c.WaitState("later", api.WorkloadReady)
 

@@ -2,6 +2,7 @@ package lab
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,6 +28,8 @@ import (
 type Options struct {
 	// Flags are added to those of zero dev, and Env to its environment.
 	Flags, Env []string
+	// Program is the zero to run, in place of bin/zero and outside the repository.
+	Program string
 	// Host defaults to a new one.
 	Host *sealed.Host
 	// PostgreSQL puts control's store there.
@@ -128,6 +131,12 @@ func (z *Zero) Stop() {
 // Reboot kills all that runs, and starts zero dev on a new host that has only the folder.
 func (z *Zero) Reboot() {
 	z.t.Helper()
+	z.powerCycle()
+	z.Start()
+}
+
+func (z *Zero) powerCycle() {
+	z.t.Helper()
 	z.Eventually(func() error {
 		pids := z.Host.PIDs()
 		for _, signal := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGKILL} { // none may see another die
@@ -141,7 +150,6 @@ func (z *Zero) Reboot() {
 		return nil
 	})
 	z.Host = NewHost(z.owner)
-	z.Start()
 }
 
 // Output is all that zero dev has written, through every start.
@@ -178,7 +186,10 @@ func (z *Zero) patient() (context.Context, context.CancelFunc) {
 // Command prepares bin/zero to run on the host, as this Zero's client.
 func (z *Zero) Command(args ...string) *exec.Cmd {
 	z.t.Helper()
-	cmd := z.Host.Command(Path(z.t, "bin/zero"), args...)
+	cmd := z.Host.Command(cmp.Or(z.Program, Path(z.t, "bin/zero")), args...)
+	if z.Program != "" {
+		cmd.Dir = z.Host.Dir
+	}
 	cmd.Env = append(cmd.Env, "ZERO_CONFIG="+z.ConfigFile())
 	return cmd
 }

@@ -40,6 +40,7 @@ type Store interface {
 type Engine struct {
 	// Patience may be changed before Run.
 	Patience reconcile.Patience
+	Metrics  Metrics
 
 	store    Store
 	requests chan *request
@@ -83,7 +84,7 @@ var (
 func New(from Store) (*Engine, error) {
 	e := &Engine{
 		store: from, requests: make(chan *request), stopped: make(chan struct{}), feeds: map[string]*Feed{},
-		boot: state.Present().NewID()[:8], Patience: reconcile.DefaultPatience,
+		boot: state.Present().NewID()[:8], Patience: reconcile.DefaultPatience, Metrics: newMetrics(),
 	}
 	return e, e.load()
 }
@@ -130,7 +131,7 @@ func (e *Engine) Run(ctx context.Context) {
 		case first := <-e.requests:
 			batch = e.gather(first)
 		}
-		err := e.step(batch)
+		err := e.measuredStep(batch)
 		for _, r := range batch {
 			if err != nil {
 				r.err = err
@@ -281,7 +282,7 @@ func (e *Engine) release(pods []*state.Pod) {
 // Write runs a change in the loop, and returns once it and all that follows from it are durable.
 // A change that returns an error must have left the state alone.
 func (e *Engine) Write(ctx context.Context, change func(*state.State, state.Moment) error) error {
-	r := &request{change: change, done: make(chan struct{})}
+	r := &request{change: withAudit(ctx, change), done: make(chan struct{})}
 	select {
 	case e.requests <- r:
 		<-r.done

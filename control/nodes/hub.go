@@ -23,6 +23,8 @@ const maxJoinBytes = 64 << 10
 
 // Hub serves every node. Its handlers return an error only while it can still be the answer.
 type Hub struct {
+	// Release is control's own.
+	Release link.Release
 	// Addresses are control's own, which are no part of a pod's internet.
 	Addresses []netip.Addr
 	// PodTokenLife, unless 0, replaces the constant. Set it before the first session.
@@ -54,6 +56,10 @@ func (h *Hub) Join(w http.ResponseWriter, r *http.Request) error {
 	if err := spec.CheckName(join.Name); err != nil {
 		return api.Errorf(api.Invalid, "the node's name: %v", err)
 	}
+	if err := h.Release.Admits(link.ReleaseOf(r.URL.Query())); err != nil {
+		return err
+	}
+	r = engine.Audited(r, api.AuditEntry{By: "node/" + join.Name, Action: "joinNode", Name: join.Name})
 	if len(join.Labels) > api.MaxNodeLabels {
 		return api.Errorf(api.Invalid, "a node has %d labels at most; give fewer", api.MaxNodeLabels)
 	}

@@ -47,6 +47,9 @@ func (h *Hub) Session(w http.ResponseWriter, r *http.Request) error {
 		h.readmit(r)
 		name, err = h.Identify(r)
 	}
+	if err == nil {
+		err = h.checkRelease(r, name)
+	}
 	if err != nil {
 		return err
 	}

@@ -40,6 +40,7 @@ func (s *Server) createBackup(c call) error {
 	if running > maxBackups {
 		return api.Errorf(api.Unavailable, "%d backups are under way; wait for one to finish", maxBackups)
 	}
+	s.record(c)
 	c.w.Header().Set("Content-Type", "application/x-tar")
 	if err := backup.Write(download{c.w}, s.History.Reader, s.Images, s.Vault, false); err != nil {
 		slog.Warn("a backup was cut short", "error", err)

@@ -8,6 +8,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/control/auth"
+	"github.com/zero/zero/control/engine"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/store"
 	"github.com/zero/zero/schemas/api"
@@ -61,9 +62,11 @@ func (s *Server) giveKey(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(members, func(member store.Member) bool { return member.Claim == hash }) {
+	asker := slices.IndexFunc(members, func(member store.Member) bool { return member.Claim == hash })
+	if asker < 0 {
 		return api.Errorf(api.Forbidden, "the new control process does not use this cluster's store; give it the same --store")
 	}
+	r = engine.Audited(r, api.AuditEntry{By: "control", Action: "joinControl", Name: members[asker].URL})
 	err = s.Engine.Write(r.Context(), func(cluster *state.State, _ state.Moment) error {
 		if !cluster.RemoveTokens(func(token state.Token) bool { return token.Hash == hash }) {
 			return spent

@@ -69,7 +69,7 @@ func (s *Server) labelNode(c call, in api.NodeLabels) (api.Node, error) {
 func (s *Server) setDraining(draining bool) func(call, api.None) (api.Node, error) {
 	return func(c call, _ api.None) (api.Node, error) {
 		return s.changeNode(c, func(n *state.Node) error {
-			n.Draining = draining
+			n.Draining, n.Uninstalled = draining, false
 			return nil
 		})
 	}

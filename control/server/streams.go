@@ -204,6 +204,7 @@ func (s *Server) relay(c call, node string, request link.Call) error {
 	if err := nodes.CheckUpgrade(c.Request); err != nil {
 		return err
 	}
+	s.auditAccess(c, request)
 	ctx, cancel := s.whileAuthorized(c)
 	defer cancel()
 	agent, err := s.hub.Call(ctx, node, request)

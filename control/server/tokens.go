@@ -73,7 +73,7 @@ func (s *Server) issue(c call, token state.Token, life time.Duration) (api.Token
 		cluster.RemoveTokens(func(other state.Token) bool { return other.Name == token.Name && other.Expired(at.Now) })
 		token.Hash, token.CreatedAt, token.ExpiresAt = hash, at.Now.UTC(), at.Now.Add(life).UTC()
 		cluster.AddToken(token)
-		return api.Token{Name: token.Name, CreatedAt: token.CreatedAt, ExpiresAt: token.ExpiresAt, Principal: token.Principal, Token: secret}, nil
+		return api.Token{Name: token.Name, CreatedAt: token.CreatedAt, ExpiresAt: token.ExpiresAt, Principal: token.Principal, Metrics: token.Metrics, Token: secret}, nil
 	})
 }
 
@@ -81,7 +81,10 @@ func (s *Server) createToken(c call, in api.NewToken) (api.Token, error) {
 	if err := spec.CheckName(in.Name); err != nil {
 		return api.Token{}, invalidField("name", "name", err.Error())
 	}
-	return s.issue(c, state.Token{Name: in.Name, Principal: in.Principal}, cmp.Or(time.Duration(in.TTLSeconds)*time.Second, tokenLife))
+	if in.Metrics && in.Principal != "" {
+		return api.Token{}, invalidField("metrics", "exclusive", "a token is for metrics or for a principal; leave one out")
+	}
+	return s.issue(c, state.Token{Name: in.Name, Principal: in.Principal, Metrics: in.Metrics}, cmp.Or(time.Duration(in.TTLSeconds)*time.Second, tokenLife))
 }
 
 func (s *Server) createJoinToken(c call, in api.NewJoinToken) (api.JoinToken, error) {
@@ -93,7 +96,7 @@ func (s *Server) createJoinToken(c call, in api.NewJoinToken) (api.JoinToken, er
 		return api.JoinToken{}, err
 	}
 	token, err := link.Token{URL: s.URL, URLs: s.urls(), CAHash: s.Authority.Fingerprint(), Secret: issued.Token}.Encode()
-	command := "zero agent --join "
+	command := "zero install --join "
 	if in.Control {
 		command = "zero control --store URL --listen HOST:PORT --join "
 	}
@@ -104,7 +107,7 @@ func (s *Server) listTokens(call, api.None) (api.Tokens, error) {
 	return read(s, func(cluster *state.State) (list api.Tokens, _ error) {
 		for _, token := range cluster.Tokens {
 			if !token.Join {
-				list.Tokens = append(list.Tokens, api.Token{Name: token.Name, CreatedAt: token.CreatedAt, ExpiresAt: token.ExpiresAt, Principal: token.Principal})
+				list.Tokens = append(list.Tokens, api.Token{Name: token.Name, CreatedAt: token.CreatedAt, ExpiresAt: token.ExpiresAt, Principal: token.Principal, Metrics: token.Metrics})
 			}
 		}
 		slices.SortFunc(list.Tokens, func(a, b api.Token) int { return cmp.Compare(a.Name, b.Name) })

@@ -22,6 +22,8 @@ type Node struct {
 	// NextPort is where the search for a port to lease goes on.
 	NextPort int  `json:"next_port,omitzero"`
 	Draining bool `json:"draining,omitzero"`
+	// Uninstalled means that it is draining because it asked to.
+	Uninstalled bool `json:"uninstalled,omitzero"`
 	// Unbalanced means that its silence has taken its units out of balancing. It is stored, so that a restart does not put them back.
 	Unbalanced bool `json:"unbalanced,omitzero"`
 	// HungUp means that it was the agent that closed the last session, so the machine was up.
@@ -33,6 +35,8 @@ type Node struct {
 	SilentSince time.Time `json:"-"`
 	// Lost means that it has been silent for too long.
 	Lost bool `json:"-"`
+	// Refused says why control cannot work with its agent's release.
+	Refused string `json:"-"`
 	// Abandoned means that it has been silent for so long that its stateless units are replaced.
 	Abandoned       bool     `json:"-"`
 	NetworkWarnings []string `json:"-"`

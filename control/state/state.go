@@ -24,6 +24,8 @@ type State struct {
 	// Tags are pushed images' names, and Images what they stand for, by digest.
 	Tags   map[string]Tag
 	Images map[string]*Image
+	// LastAudit is the sequence of the newest entry in the record of changes.
+	LastAudit int
 
 	// Logs are by workload path. KeepEvents is how many events each keeps at least.
 	Logs       map[string]*Log
@@ -45,6 +47,7 @@ type State struct {
 	dirty    map[*Workload]bool
 	changes  Changes
 	volumes  volumeIndex
+	writes   int
 
 	grantsOf   map[string][]*Grant // by a workload's path
 	grantAt    map[netip.Addr]*Grant
@@ -157,6 +160,8 @@ type Token struct {
 	CreatedAt time.Time `json:"created_at"`
 	// ExpiresAt is zero for a token that lasts until it is revoked.
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
+	// Metrics means that it may only read those.
+	Metrics bool `json:"metrics,omitzero"`
 	// Principal, as NAMESPACE/NAME, is the workload to whose scope it is limited, and PrincipalID that workload's id.
 	Principal   string `json:"principal,omitzero"`
 	PrincipalID string `json:"principal_id,omitzero"`

@@ -20,6 +20,9 @@ func Node(s *state.State, n *state.Node) api.Node {
 		shown.Host = *n.Host
 	}
 	shown.Host.Warnings = slices.Concat(shown.Host.Warnings, n.NetworkWarnings)
+	if n.Refused != "" {
+		shown.Host.Warnings = append(shown.Host.Warnings, n.Refused)
+	}
 	switch {
 	case n.Lost:
 		shown.State, shown.Reason = api.NodeSilent, silence(s, n)+"; if the machine is gone for good, run `zero node forget "+n.Name+"`"

@@ -35,6 +35,8 @@ type Server struct {
 
 	applying  sync.Mutex
 	listeners []*dns.Server
+	sockets   sockets
+	inherited *sockets
 
 	mutex    sync.RWMutex
 	state    State
@@ -48,6 +50,7 @@ type client struct {
 	queries               *rate.Limiter
 	forwards, connections chan struct{}
 	refusals              []link.Refusal // under the server's mutex
+	expiry                *time.Timer    // likewise
 }
 
 // NewServer makes a server that knows nobody.
@@ -103,6 +106,9 @@ func (s *Server) merge(change State) (moved bool) {
 
 func (s *Server) setPod(address netip.Addr, pod *Pod) {
 	if old := s.clients[address]; old != nil && (pod == nil || pod.ID != old.id) {
+		if old.expiry != nil {
+			old.expiry.Stop()
+		}
 		delete(s.refusers, old)
 		delete(s.clients, address)
 		delete(s.state.Pods, address)
@@ -142,9 +148,9 @@ func (s *Server) stop() {
 	s.listeners = nil
 }
 
-func (s *Server) listen(address netip.AddrPort) error {
+func bind(address netip.AddrPort) (sockets, error) {
 	if !address.IsValid() {
-		return errors.New("no address is given")
+		return sockets{}, errors.New("no address is given")
 	}
 	// After a reboot, the address may come later than the server.
 	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
@@ -153,12 +159,20 @@ func (s *Server) listen(address netip.AddrPort) error {
 	}}
 	packets, err := config.ListenPacket(context.Background(), "udp4", address.String())
 	if err != nil {
-		return err
+		return sockets{}, err
 	}
 	streams, err := config.Listen(context.Background(), "tcp4", address.String())
 	if err != nil {
-		return errors.Join(err, packets.Close())
+		return sockets{}, errors.Join(err, packets.Close())
 	}
+	return sockets{address, packets, streams}, nil
+}
+
+func (s *Server) listen(address netip.AddrPort) (err error) {
+	if s.sockets, err = s.open(address); err != nil {
+		return err
+	}
+	packets, streams := s.sockets.packets, s.sockets.streams
 	for _, listener := range []*dns.Server{{PacketConn: packets, UDPSize: maxUDPBytes}, {Listener: limited{streams, s}}} {
 		started := make(chan error, 2)
 		listener.Handler, listener.NotifyStartedFunc = dns.HandlerFunc(s.serve), func() { started <- nil }

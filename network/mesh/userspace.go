@@ -74,6 +74,13 @@ func listen() (net.Listener, error) {
 	return socket, err
 }
 
+// Running reports whether this process carries the mesh.
+func (u *Userspace) Running() bool {
+	u.mutex.Lock()
+	defer u.mutex.Unlock()
+	return u.device != nil
+}
+
 // Close ends wireguard-go, and its link with it.
 func (u *Userspace) Close() {
 	u.mutex.Lock()

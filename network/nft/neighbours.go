@@ -29,22 +29,34 @@ func (t *Table) joinNeighbours() error {
 	if err != nil {
 		return err
 	}
-	t.warnings = nil
-	const advice = "have it accept traffic from and to the links " + podLinks + "* and " + meshLink
+	t.warnings = obstacles(chains)
 	for _, c := range chains {
-		switch {
-		case isIPTables(c):
+		if isIPTables(c) {
 			if err := t.conn.exempt(c, exemptions[c.Name]); err != nil {
 				return err
 			}
-		case dropsOurs(c):
-			t.warnings = append(t.warnings, fmt.Sprintf("the nftables chain %q of the table %q drops by default, which can cut pods off; %s", c.Name, c.Table.Name, advice))
+		}
+	}
+	return nil
+}
+
+// Obstacles is a table's Warnings, for a machine that may have none yet.
+func Obstacles() ([]string, error) {
+	chains, err := new(nftables.Conn).ListChains()
+	return obstacles(chains), err
+}
+
+func obstacles(chains []*nftables.Chain) (warnings []string) {
+	const advice = "have it accept traffic from and to the links " + podLinks + "* and " + meshLink
+	for _, c := range chains {
+		if !isIPTables(c) && dropsOurs(c) {
+			warnings = append(warnings, fmt.Sprintf("the nftables chain %q of the table %q drops by default, which can cut pods off; %s", c.Name, c.Table.Name, advice))
 		}
 	}
 	if legacy, _ := os.ReadFile("/proc/net/ip_tables_names"); bytes.Contains(legacy, []byte("filter")) {
-		t.warnings = append(t.warnings, "iptables-legacy is in use; if it drops by default, "+advice)
+		warnings = append(warnings, "iptables-legacy is in use; if it drops by default, "+advice)
 	}
-	return nil
+	return warnings
 }
 
 func dropsOurs(c *nftables.Chain) bool {

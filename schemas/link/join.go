@@ -17,6 +17,8 @@ type Join struct {
 	Name   string `json:"name"`
 	// CSR is a certificate request, as PEM text.
 	CSR string `json:"csr"`
+	// Version is the agent's release, which goes in the query.
+	Version string `json:"-"`
 	// Labels are the node's first. They count only when the node is new.
 	Labels map[string]string `json:"labels,omitempty"`
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -25,7 +26,7 @@ const storeVariable = "ZERO_STORE"
 // StoreFlags say where control keeps what it has.
 func StoreFlags(config *control.Config) *pflag.FlagSet {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-	flags.StringVar(&config.Dir, "dir", "/var/lib/zero/control", "the `DIR` of control's files: client.json, images, and the store if that is SQLite")
+	flags.StringVar(&config.Dir, "dir", filepath.Dir(installedConfig), "the `DIR` of control's files: client.json, images, and the store if that is SQLite")
 	flags.StringVar(&config.Store, "store", "", "the postgres:// `URL` of the store (default: $"+storeVariable+", or SQLite)")
 	flags.StringVar(&config.KeyFile, "key-file", "", "the `FILE` of the key that encrypts secrets and the CA (default: DIR/secrets.key)")
 	return flags

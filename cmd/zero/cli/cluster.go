@@ -68,6 +68,7 @@ func listVerb[List, Item any](a *app, parent, short string, route api.Route[api.
 
 func (a *app) token() *cobra.Command {
 	var ttl duration
+	var metrics bool
 	var principal string
 	create := a.online(&cobra.Command{
 		Use:   "create NAME",
@@ -76,7 +77,7 @@ func (a *app) token() *cobra.Command {
   zero token create laptop --ttl 30d
   zero token create lobby --principal games/matchmaker`,
 	}, func(ctx context.Context, args []string) error {
-		created, err := client.Call(ctx, a.control, api.CreateToken, client.At(), api.NewToken{Name: args[0], TTLSeconds: ttl.seconds(), Principal: principal})
+		created, err := client.Call(ctx, a.control, api.CreateToken, client.At(), api.NewToken{Name: args[0], TTLSeconds: ttl.seconds(), Principal: principal, Metrics: metrics})
 		if err == nil {
 			a.result(created, "%s", created.Token)
 			a.note(plain, `It is not shown again, and expires at %s. It goes into a copy of client.json, as "token".`, timestamp(created.ExpiresAt))
@@ -84,11 +85,12 @@ func (a *app) token() *cobra.Command {
 		return err
 	})
 	create.Flags().Var(&ttl, "ttl", "how long it lasts, such as 12h or 30d (default: 90d)")
+	create.Flags().BoolVar(&metrics, "metrics", false, "let it read metrics, and nothing else")
 	create.Flags().StringVar(&principal, "principal", "", "limit it to what the principal of the workload `NAMESPACE/NAME` may do")
 	list := listVerb(a, "token", "List API tokens", api.ListTokens, listing[api.Token]{
-		header: "NAME CREATED EXPIRES PRINCIPAL",
+		header: "NAME CREATED EXPIRES PRINCIPAL ONLY",
 		row: func(t api.Token) []string {
-			return []string{t.Name, ago(t.CreatedAt), expiry(t.ExpiresAt), t.Principal}
+			return []string{t.Name, ago(t.CreatedAt), expiry(t.ExpiresAt), t.Principal, map[bool]string{true: "metrics"}[t.Metrics]}
 		},
 	}, func(l api.Tokens) []api.Token { return l.Tokens })
 	revoke := a.online(&cobra.Command{
@@ -115,7 +117,7 @@ func expiry(at time.Time) string {
 func (a *app) node() *cobra.Command {
 	list := listVerb(a, "node", "List nodes", api.ListNodes, listing[api.Node]{
 		header: "NAME STATE ADDRESS PODS RESERVED-MIB CPUS ARCHITECTURE AGENT LABELS NOTE",
-		empty:  "No node has joined. `zero node join-token` makes the token that `zero agent` needs.",
+		empty:  "No node has joined. `zero node join-token` makes the token that `zero install --join` needs.",
 		row:    nodeRow,
 	}, func(l api.Nodes) []api.Node { return l.Nodes })
 	var ttl duration

@@ -100,13 +100,17 @@ func (c *confirmation) flag(cmd *cobra.Command) {
 
 // typed is the flag's value, or else what a person types. Control judges it.
 func (c *confirmation) typed(ctx context.Context, a *app, volume, consequence string) (string, error) {
+	return c.typedName(ctx, a, "volume", volume, consequence)
+}
+
+func (c *confirmation) typedName(ctx context.Context, a *app, noun, name, consequence string) (string, error) {
 	if *c != "" {
 		return string(*c), nil
 	}
 	if !isTerminal(os.Stdin) {
-		return "", fmt.Errorf("nothing was changed: there is no terminal on which to ask; add --confirm %s to go ahead", volume)
+		return "", fmt.Errorf("nothing was changed: there is no terminal on which to ask; add --confirm %s to go ahead", name)
 	}
-	a.notes.write(safeLine(consequence) + "\n" + a.notes.paint(bold, "Type the volume's name to go ahead:") + " ")
+	a.notes.write(safeLine(consequence) + "\n" + a.notes.paint(bold, "Type the "+noun+"'s name to go ahead:") + " ")
 	answer, err := interruptibly(ctx, func() ([]byte, error) { return bufio.NewReader(os.Stdin).ReadBytes('\n') })
 	if err != nil {
 		a.notes.write("\n")
