@@ -100,7 +100,7 @@ test-vm: needs-test-vm debian .build/nfpm
 	$(package) .build/vm amd64 v0.0.1 .build/vm deb tar
 	$(MAKE) build BIN=.build/vm-next VERSION=v0.0.2
 	for program in $(PROGRAMS); do echo >>.build/vm-next/$$program; done
-	$(package) .build/vm-next amd64 v0.0.2 .build/vm deb && rm -r .build/vm-next && $(GIVE_BACK) .build
+	$(package) .build/vm-next amd64 v0.0.2 .build/vm deb tar && rm -r .build/vm-next && $(GIVE_BACK) .build
 	"$(GO)" test -tags vm -count 1 -timeout 90m -v ./conformance/vm -slow $(SLOW) $(VM)
 
 demo: needs-demo build .build/hello.tar

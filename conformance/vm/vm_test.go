@@ -67,7 +67,7 @@ func bareMachine(m *machine) {
 
 func install(m *machine) {
 	m.upload("zero-0.0.1-linux-amd64.deb")
-	m.show("dpkg -i zero-0.0.1-linux-amd64.deb", "sudo zero install")
+	m.show("apt-get -qq install ./zero-0.0.1-linux-amd64.deb", "sudo zero install")
 	m.show("zero doctor")
 	m.same("the machine, after zero doctor,", m.run(holdings), bareHoldings)
 	m.show("zero install --label place=one --public-address 203.0.113.7", "https://10.0.2.15:7443", "sudo zero install --join zero-join-1.")
@@ -181,7 +181,7 @@ func restart(m *machine) {
 func upgrade(m *machine) {
 	m.upload("zero-0.0.2-linux-amd64.deb")
 	m.undisturbed("near", func() {
-		m.show("dpkg -i zero-0.0.2-linux-amd64.deb", "runs Zero v0.0.2")
+		m.show("apt-get -qq install ./zero-0.0.2-linux-amd64.deb", "runs Zero v0.0.2")
 		m.await("zero node list | grep v0.0.2")
 		// Only the shims of the pods that run on may be of the old release.
 		m.await(`for pid in $(pgrep -x 'zero|containerd'); do test /proc/$pid/exe -ef /usr/lib/zero/$(cat /proc/$pid/comm); done`)
@@ -270,9 +270,14 @@ func joinFromTheTarball(m *machine) {
 	m.run(admin+"node list --json", `"place": "one"`, "21999")
 	m.run("readlink /proc/"+pid+"/exe; ! grep -r "+token+" /etc/systemd /var/lib/zero/install.json", "/usr/local/lib/zero/zero")
 
-	// The pod must run on another node before this one goes.
+	// The pod runs on through an upgrade, and must run on another node before this one goes.
 	m.feed(lab.Archive(m, image.OCI, lab.Busybox(m)), admin+"image push -")
 	m.feed([]byte(`{"name": "mover", "pod": {"containers": [{"name": "main", "image": "busybox:lab", "reaper": true, "command": ["sleep", "10000"]}]}}`), admin+"apply - --yes --wait")
+	processes := m.run(podProcesses)
+	m.upload("zero-0.0.2-linux-amd64.tar.gz")
+	m.show("tar xf zero-0.0.2-linux-amd64.tar.gz; zero-0.0.2-linux-amd64/zero upgrade")
+	m.await(admin + "node list | grep -E '^one +ready .* v0.0.2'")
+	m.same("a container, with the agent a release ahead of control,", m.run(podProcesses), processes)
 	m.run("systemd-run --unit third -p Type=notify nsenter --net=/run/netns/apart " + unpacked + " agent --dir /var/lib/third --name three --join " + token)
 	m.await(admin + "node list | grep -E '^three +ready'")
 	m.show("/usr/local/bin/zero uninstall --yes; " + admin + "units mover")
