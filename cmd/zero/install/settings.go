@@ -41,6 +41,8 @@ func Load() (*Settings, error) {
 	data, err := os.ReadFile(settingsFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
+	} else if errors.Is(err, fs.ErrPermission) {
+		return nil, errors.New("only root may read how this machine was installed: run this with sudo")
 	}
 	var s Settings
 	if err == nil {
