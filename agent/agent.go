@@ -85,7 +85,7 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	m.Control = identity.Control
-	if n.link.Memory, err = uplink.OpenMemory(m.Layout.Stored("control"), m.Control); err != nil {
+	if n.link.Memory, err = identity.OpenMemory(m.Layout.Stored("control")); err != nil {
 		return err
 	}
 	defer n.link.Memory.Close()

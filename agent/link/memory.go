@@ -1,6 +1,8 @@
 package link
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"io"
 	"net/url"
@@ -12,7 +14,7 @@ import (
 	"github.com/zero/zero/schemas/link"
 )
 
-// memoryFormat is the first word of the file. The others are a position, a subnet and URLs.
+// memoryFormat is the first word of the file. The others are the cluster, a position, a subnet and URLs.
 const memoryFormat = "1"
 
 // Memory is what a node keeps of control between sessions: where its processes are, and how far its store has come.
@@ -21,24 +23,26 @@ type Memory struct {
 	file    *os.File
 	control *client.Client
 	given   []string
+	cluster string
 	seen    link.Position
 	subnet  string
 	urls    []string
 }
 
-// OpenMemory reads the file, and tells the client the addresses in it. A file that a crash has torn counts as empty.
-func OpenMemory(path string, control *client.Client) (*Memory, error) {
+// OpenMemory reads the file, and tells the client the addresses in it. A file that a crash has torn, or that is about another cluster, counts as empty.
+func (member *Member) OpenMemory(path string) (*Memory, error) {
 	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
 		return nil, err
 	}
-	m := &Memory{file: file, control: control, given: control.URLs()}
+	ca := sha256.Sum256([]byte(member.id.CA))
+	m := &Memory{file: file, control: member.Control, given: member.Control.URLs(), cluster: hex.EncodeToString(ca[:8])}
 	text, err := io.ReadAll(file)
 	line, _, whole := strings.Cut(string(text), "\n")
-	if words := strings.Fields(line); whole && len(words) >= 3 && words[0] == memoryFormat {
-		m.seen, m.subnet, m.urls = link.ParsePosition(words[1]), words[2], words[3:]
+	if words := strings.Fields(line); whole && len(words) >= 4 && words[0] == memoryFormat && words[1] == m.cluster {
+		m.seen, m.subnet, m.urls = link.ParsePosition(words[2]), words[3], words[4:]
 	}
-	control.AlsoAt(slices.Concat(m.given, m.urls))
+	m.control.AlsoAt(slices.Concat(m.given, m.urls))
 	return m, err
 }
 
@@ -64,7 +68,7 @@ func (m *Memory) admit(update link.Update) error {
 		m.seen = update.Position
 	}
 	// A full disk must not keep the node from hearing control.
-	if _, err := m.file.WriteAt(fmt.Appendln(nil, memoryFormat, m.seen, m.subnet, strings.Join(m.urls, " ")), 0); err == nil && lasting {
+	if _, err := m.file.WriteAt(fmt.Appendln(nil, memoryFormat, m.cluster, m.seen, m.subnet, strings.Join(m.urls, " ")), 0); err == nil && lasting {
 		_ = m.file.Sync()
 	}
 	return nil
