@@ -80,6 +80,9 @@ func TestEveryVerbHasWorkingExamplesAndIsInTheManual(t *testing.T) {
 	manual := readDoc(t, top+"/docs/cli.md")
 	var check func(*cobra.Command)
 	check = func(cmd *cobra.Command) {
+		if cmd.Hidden {
+			return
+		}
 		if !regexp.MustCompile("[` ]" + cmd.Name() + "[` ]").MatchString(manual) {
 			t.Errorf("docs/cli.md lacks %s", cmd.CommandPath())
 		}

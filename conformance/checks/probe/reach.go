@@ -1,0 +1,74 @@
+package probe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// Attempt is one exchange with the echo port of another probe.
+type Attempt struct {
+	// Network is tcp or udp.
+	Network, Host string
+	// Flow, unless empty, names a socket that is kept for later attempts.
+	Flow     string
+	Patience time.Duration `json:",format:nano"`
+}
+
+// Outcome is how an Attempt went. Without an Error, Key is the unit that answered.
+type Outcome struct {
+	Key, Error string
+	Refused    bool
+	// Took leaves the look-up of the name out.
+	Took time.Duration `json:",format:nano"`
+}
+
+func (o Outcome) String() string {
+	if o.Error != "" {
+		return fmt.Sprintf("%q after %v", o.Error, o.Took.Round(time.Microsecond))
+	}
+	return "an answer from the unit " + o.Key
+}
+
+var flows sync.Map
+
+func reach(ctx context.Context, a Attempt) (Outcome, error) {
+	kept, _ := flows.Load(a.Flow)
+	conn, _ := kept.(net.Conn)
+	began := time.Now()
+	if conn == nil {
+		found, err := net.DefaultResolver.LookupNetIP(ctx, "ip4", a.Host)
+		if err == nil {
+			began = time.Now()
+			conn, err = (&net.Dialer{Timeout: a.Patience}).DialContext(ctx, a.Network, fmt.Sprint(found[0].Unmap(), ":", EchoPort))
+		}
+		if err != nil {
+			return outcome(began, nil, err), nil
+		}
+		if a.Flow == "" {
+			defer conn.Close()
+		} else {
+			flows.Store(a.Flow, conn)
+		}
+	}
+	_ = conn.SetDeadline(began.Add(a.Patience))
+	answer, n := make([]byte, 128), 0
+	_, err := io.WriteString(conn, "\n")
+	if err == nil {
+		n, err = conn.Read(answer)
+	}
+	return outcome(began, answer[:n], err), nil
+}
+
+func outcome(began time.Time, answer []byte, err error) Outcome {
+	if err != nil {
+		return Outcome{Error: err.Error(), Refused: errors.Is(err, syscall.ECONNREFUSED), Took: time.Since(began)}
+	}
+	return Outcome{Key: strings.TrimSpace(string(answer)), Took: time.Since(began)}
+}
