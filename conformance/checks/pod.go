@@ -12,7 +12,6 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/conformance/checks/probe"
-	"github.com/zero/zero/control/client"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/unit"
 )
@@ -56,7 +55,7 @@ func (p *pod) dial(context.Context, string, string) (net.Conn, error) {
 		defer stream.Close()
 		_, _ = io.Copy(stream.Writer(ctx, api.ChannelInput), far)
 	}()
-	go func(stream *client.Stream) {
+	go func() {
 		defer far.Close()
 		for {
 			channel, data, err := stream.Receive(ctx)
@@ -65,7 +64,7 @@ func (p *pod) dial(context.Context, string, string) (net.Conn, error) {
 			}
 			_, _ = far.Write(data) // a pipe that is closed ends the stream too
 		}
-	}(stream)
+	}()
 	return near, nil
 }
 
@@ -147,7 +146,7 @@ func (p *pod) privateName() string { return p.Key + "." + p.workload }
 
 // reach has the pod try another's echo port, on a socket that is kept if flow names it.
 func (p *pod) reach(network, host, flow string) probe.Outcome {
-	return ask(p, probe.Reach, probe.Attempt{Network: network, Host: host, Flow: flow, Patience: p.t.widen(atOnce)})
+	return ask(p, probe.Reach, probe.Attempt{Network: network, Host: host, Flow: flow, Patience: probe.Nanoseconds(p.t.widen(atOnce))})
 }
 
 // awaitAnswer has the pod connect to a host until a certain unit answers.

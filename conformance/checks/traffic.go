@@ -69,7 +69,7 @@ func fastRefusal(t *trial) {
 		for _, from := range slices.Repeat(c.from, 5) {
 			got := from.reach("tcp", c.host, "")
 			t.require(got.Refused, "a connection %s was not refused at once: it got %v", c.what, got)
-			slowest = max(slowest, got.Took)
+			slowest = max(slowest, time.Duration(got.Took))
 		}
 		t.timed("a connection "+c.what+", slowest", slowest, atOnce)
 	}
@@ -95,10 +95,8 @@ func outOfLoadBalancing(t *trial) {
 		t.together(len(callers), func(i int) {
 			callers[i].awaitAnswer(t.name, leaving)
 			callers[i].awaitAnswer(t.name, staying)
-			for n := 0; withFlow && flows[i] == ""; n++ {
-				if flow := fmt.Sprint("udp", n); callers[i].reach("udp", t.name, flow).Key == leaving.Key {
-					flows[i] = flow
-				}
+			if withFlow {
+				flows[i] = callers[i].balancedFlow(leaving)
 			}
 		})
 		began, lasts := time.Now(), make([]time.Duration, len(callers))
@@ -124,6 +122,18 @@ func outOfLoadBalancing(t *trial) {
 	leaving.signal(unit.Accepting, "true")
 	leaving.signal(unit.Busy, "")
 	measure("a stop of a busy unit", false, func() { call(t, api.StopUnit, t.at(t.name, leaving.Key), api.UnitStop{}) })
+}
+
+// balancedFlow opens UDP flows to a unit's workload until one reaches that unit, and gives its name.
+func (p *pod) balancedFlow(to *pod) (flow string) {
+	const most = 4 * sample
+	for n := range most {
+		if flow = fmt.Sprint("udp", n); p.reach("udp", to.workload, flow).Key == to.Key {
+			return flow
+		}
+	}
+	p.t.fail("none of %d balanced UDP flows from %s reached the ready unit %s", most, p.Node, to.Key)
+	return ""
 }
 
 func nodesOf(pods []*pod) map[string]bool {

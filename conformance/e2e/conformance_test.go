@@ -99,7 +99,7 @@ func TestTheSuitePassesOnOneNodeAndLeavesNothing(t *testing.T) {
 	equal(t, "after Ctrl-C", belongings(z), before)
 	equal(t, "pods' processes", len(z.PodProcesses()), 0)
 
-	for flag, want := range map[string]string{"--run=nothing": "fast-refusal", "--run=(": "regular expression", "--slow=0.5": "from 1", "--slow=NaN": "from 1", "--node=absent": "absent"} {
+	for flag, want := range map[string]string{"--run=absent": "fast-refusal", "--run=(": "regular expression", "--slow=0.5": "from 1", "--slow=NaN": "from 1", "--node=absent": "absent"} {
 		result := z.CLI("conformance", flag)
 		equal(t, flag, result.Code, 1)
 		contains(t, result.Stderr, want)
@@ -267,7 +267,7 @@ func TestEachBrokenGuaranteeFailsItsCheck(t *testing.T) {
 			}
 		}},
 		{"fast-refusal", "not refused at once", func(t *testing.T, _ *lab.Zero) func(exchange) {
-			plant(t, "type filter hook output priority 0", `oifname "zv*" tcp flags rst / rst drop`)
+			plant(t, "type filter hook output priority 0", `oifname "zv*" tcp flags & rst == rst drop`)
 			return exchange.pass
 		}},
 		{"out-of-load-balancing", "still got an answer", func(t *testing.T, z *lab.Zero) func(exchange) {

@@ -12,13 +12,16 @@ import (
 	"time"
 )
 
+// Nanoseconds is a time.Duration that JSON can carry.
+type Nanoseconds time.Duration
+
 // Attempt is one exchange with the echo port of another probe.
 type Attempt struct {
 	// Network is tcp or udp.
 	Network, Host string
 	// Flow, unless empty, names a socket that is kept for later attempts.
 	Flow     string
-	Patience time.Duration `json:",format:nano"`
+	Patience Nanoseconds
 }
 
 // Outcome is how an Attempt went. Without an Error, Key is the unit that answered.
@@ -26,12 +29,12 @@ type Outcome struct {
 	Key, Error string
 	Refused    bool
 	// Took leaves the look-up of the name out.
-	Took time.Duration `json:",format:nano"`
+	Took Nanoseconds
 }
 
 func (o Outcome) String() string {
 	if o.Error != "" {
-		return fmt.Sprintf("%q after %v", o.Error, o.Took.Round(time.Microsecond))
+		return fmt.Sprintf("%q after %v", o.Error, time.Duration(o.Took).Round(time.Microsecond))
 	}
 	return "an answer from the unit " + o.Key
 }
@@ -46,7 +49,7 @@ func reach(ctx context.Context, a Attempt) (Outcome, error) {
 		found, err := net.DefaultResolver.LookupNetIP(ctx, "ip4", a.Host)
 		if err == nil {
 			began = time.Now()
-			conn, err = (&net.Dialer{Timeout: a.Patience}).DialContext(ctx, a.Network, fmt.Sprint(found[0].Unmap(), ":", EchoPort))
+			conn, err = (&net.Dialer{Timeout: time.Duration(a.Patience)}).DialContext(ctx, a.Network, fmt.Sprint(found[0].Unmap(), ":", EchoPort))
 		}
 		if err != nil {
 			return outcome(began, nil, err), nil
@@ -57,7 +60,7 @@ func reach(ctx context.Context, a Attempt) (Outcome, error) {
 			flows.Store(a.Flow, conn)
 		}
 	}
-	_ = conn.SetDeadline(began.Add(a.Patience))
+	_ = conn.SetDeadline(began.Add(time.Duration(a.Patience)))
 	answer, n := make([]byte, 128), 0
 	_, err := io.WriteString(conn, "\n")
 	if err == nil {
@@ -68,7 +71,7 @@ func reach(ctx context.Context, a Attempt) (Outcome, error) {
 
 func outcome(began time.Time, answer []byte, err error) Outcome {
 	if err != nil {
-		return Outcome{Error: err.Error(), Refused: errors.Is(err, syscall.ECONNREFUSED), Took: time.Since(began)}
+		return Outcome{Error: err.Error(), Refused: errors.Is(err, syscall.ECONNREFUSED), Took: Nanoseconds(time.Since(began))}
 	}
-	return Outcome{Key: strings.TrimSpace(string(answer)), Took: time.Since(began)}
+	return Outcome{Key: strings.TrimSpace(string(answer)), Took: Nanoseconds(time.Since(began))}
 }
