@@ -70,7 +70,7 @@ test: needs-test build debian
 
 # Tests have no network, so what their images are made of is fetched or built first.
 debian: .build/actor | .build
-	@scripts/fetch-debian .build/debian nginx redis-server busybox-static docker-registry; \
+	@scripts/fetch-debian .build/debian nginx redis-server busybox-static docker-registry python3 teeworlds-server; \
 		status=$$?; $(GIVE_BACK) .build; exit $$status
 
 bench: needs-bench peers build debian .build/containerd-cri .build/bench

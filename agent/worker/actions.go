@@ -71,7 +71,7 @@ func (w *Worker) perform(ctx context.Context, s *site, action pod.Action, revisi
 			learned = func() {
 				w.entry.Pod.Examined(i, log, hint)
 				if content.Role == spec.Main && !s.Pod.Containers[i].Finished {
-					w.dropSignals()
+					w.contract.Drop()
 				}
 			}
 		}

@@ -10,7 +10,7 @@ import (
 	"github.com/zero/zero/agent/portal"
 	"github.com/zero/zero/contract/dir"
 	"github.com/zero/zero/contract/life"
-	"github.com/zero/zero/contract/signals"
+	"github.com/zero/zero/contract/serve"
 	"github.com/zero/zero/network/podnet"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
@@ -20,25 +20,14 @@ import (
 
 // servedContract is the agent's live end of a pod's /zaroz.
 type servedContract struct {
-	files  dir.Writer
-	inbox  *signals.Inbox
-	socket *signals.Socket
-	// written is the inbox's, or nil.
-	written <-chan struct{}
-	// shown is what the files and the socket say.
-	shown unit.SignalResponse
+	serve.Contract
 	// rotateAt is zero while a token is due.
 	rotateAt time.Time
 }
 
 func (c *servedContract) close() {
-	if c.inbox != nil {
-		c.inbox.Close()
-	}
-	if c.socket != nil {
-		c.socket.Close()
-	}
-	*c = servedContract{}
+	c.Close()
+	c.rotateAt = time.Time{}
 }
 
 func (s *site) hasContract() bool { return s.Pod.Spec.ContractMajor() != 0 }
@@ -54,7 +43,7 @@ func (s *site) makeContract() error {
 func (s *site) identity() unit.Identity {
 	a := &s.Assignment
 	return unit.Identity{
-		ID: a.UnitID, Key: a.UnitKey, Workload: a.Workload, PrivateName: a.UnitKey + "." + a.Workload, ProjectID: a.NamespaceID,
+		ID: a.UnitID, Key: a.UnitKey, Workload: a.Workload, Namespace: a.Namespace, PrivateName: a.UnitKey + "." + a.Workload, ProjectID: a.NamespaceID,
 		Region: cmp.Or(s.Node.Labels["region"], "local"), ServiceInstanceID: s.Node.ClusterID, Labels: a.Labels, Ports: s.ports(),
 	}
 }
@@ -79,31 +68,18 @@ func (s *site) variables() map[string]string {
 }
 
 // syncContract serves /zaroz while the pod is up, and makes it say what is journalled.
-func (w *Worker) syncContract() (err error) {
+func (w *Worker) syncContract() error {
 	c, s := &w.contract, w.view.Load()
 	if !s.hasContract() || s.Pod.Stage != pod.Up || w.acting != nil && w.acting.Verb == pod.TearDown {
 		c.close()
 		return nil
 	}
-	if c.inbox == nil {
-		inbox, err := s.Signals.Watch(s.contract().Signals())
-		if err != nil {
-			return err
-		}
-		c.inbox, c.written, c.files.Dir = inbox, inbox.Written(), s.contract()
-	}
 	next := s.Pod.Life.Show(unit.Files{
 		Contract: unit.Contract{Version: s.Pod.Spec.ContractMajor(), AgentVersion: s.AgentVersion}, Unit: s.identity(), UserData: s.Assignment.UserData,
 	}, s.Pod.Ready())
-	if err := c.files.Write(next.Files); err != nil {
+	if err := c.Show(next, s.contract(), s.Signals, w.receiveSignal); err != nil {
 		return err
 	}
-	if c.socket == nil {
-		if c.socket, err = signals.Serve(s.contract().Socket(), next, w.receiveSignal); err != nil {
-			return err
-		}
-	}
-	c.shown = c.socket.Show(next)
 	return w.servePrincipal(s)
 }
 
@@ -157,22 +133,7 @@ func (w *Worker) live() (again time.Time) {
 
 // readSignals takes in every file that the pod has written by now.
 func (w *Worker) readSignals() {
-	if w.contract.inbox == nil {
-		return
-	}
-	_ = w.contract.inbox.Take(func(heard []unit.Said) error { // the next step reports a journal that fails, and writes it again
-		for _, said := range heard {
-			_ = w.entry.Pod.Heard(said, life.Present()) // a file has no answer
-		}
-		return w.note()
-	})
-}
-
-// dropSignals discards what a run wrote too late to be read.
-func (w *Worker) dropSignals() {
-	if w.contract.inbox != nil {
-		w.contract.inbox.Clear()
-	}
+	_ = w.contract.Read(w.entry.Pod.Heard, w.note) // the next step reports a journal that fails, and writes it again
 }
 
 func (w *Worker) receiveSignal(ctx context.Context, said unit.Said) (unit.SignalResponse, error) {
@@ -185,9 +146,9 @@ func (w *Worker) receiveSignal(ctx context.Context, said unit.Said) (unit.Signal
 			return
 		}
 		w.afterStep = func(err error) {
-			if shown = w.contract.shown; err != nil {
+			if shown = w.contract.Shown; err != nil {
 				err = api.Errorf(api.Unavailable, "the signal could not be journalled; send it again")
-			} else if w.contract.socket == nil {
+			} else if !w.contract.Serving() {
 				err = api.Errorf(api.Conflict, "the pod has ended")
 			}
 			done <- err

@@ -147,7 +147,7 @@ func (w *Worker) Run(ctx context.Context) (forgotten bool) {
 			return false
 		case event := <-w.events:
 			event()
-		case <-w.contract.written:
+		case <-w.contract.Written():
 			w.readSignals()
 		case <-w.wake:
 		case <-alarm:

@@ -44,6 +44,7 @@ func variables(t *trial) {
 		}
 	}
 	t.require(view.Variables["ZAROZ_API_URL"] == "" && !view.HasToken, "a pod without a principal has ZAROZ_API_URL or a token")
+	t.require(identity.Namespace == t.scratch.name, "unit.json names the namespace %q", identity.Namespace)
 	t.count("variables", len(view.Variables))
 
 	plain := t.service("plain", 1)

@@ -25,6 +25,7 @@ type Identity struct {
 	ID                string            `json:"id"`
 	Key               string            `json:"key"`
 	Workload          string            `json:"workload"`
+	Namespace         string            `json:"namespace"`
 	PrivateName       string            `json:"private_name"`
 	ProjectID         string            `json:"project_id"`
 	Region            string            `json:"region"`

@@ -160,11 +160,15 @@ func (a *app) printEvent(event unit.Event) {
 		a.out.record(event)
 		return
 	}
-	data, _ := json.Marshal(event.Data, json.Deterministic(true))
-	if len(data) <= len("{}") {
-		data = nil
+	a.out.say(plain, "%s", joined("  ", strconv.Itoa(event.Sequence), event.Time.Format("2006-01-02T15:04:05.000Z"), event.UnitKey, string(event.Type), eventData(event.Data)))
+}
+
+func eventData(data unit.EventData) string {
+	text, _ := json.Marshal(data, json.Deterministic(true))
+	if len(text) <= len("{}") {
+		return ""
 	}
-	a.out.say(plain, "%s", joined("  ", strconv.Itoa(event.Sequence), event.Time.Format("2006-01-02T15:04:05.000Z"), event.UnitKey, string(event.Type), string(data)))
+	return string(text)
 }
 
 // unitCounts says how many of a workload's units are held or at rest.

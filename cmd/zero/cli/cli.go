@@ -77,7 +77,7 @@ func (a *app) root(extra []*cobra.Command) *cobra.Command {
 	section("Look at a workload:", a.status(), a.units(), a.get(), a.revisions(), a.logs(), a.exec(), a.forward())
 	section("Work with units:", a.allocate(), a.unit(), a.events())
 	section("Manage:", a.image(), a.secret(), a.namespaces(), a.token(), a.node())
-	section("Check:", a.conformance())
+	section("Check:", a.contract(), a.conformance())
 	root.AddCommand(a.schema(), a.version())
 	a.completeFlag(root, "namespace", a.namespaceNames)
 	return root

@@ -1,0 +1,105 @@
+package sdk
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/zero/zero/schemas/api"
+)
+
+// caller speaks JSON to the socket or to the API.
+type caller struct {
+	base string
+	http *http.Client
+	// token, if set, is asked for each request.
+	token func() (string, error)
+}
+
+type request struct {
+	method, path   string
+	idempotencyKey string
+	body           any
+}
+
+func (c caller) prepare(ctx context.Context, r request) (_ *http.Request, err error) {
+	var body []byte
+	if r.body != nil {
+		if body, err = json.Marshal(r.body); err != nil {
+			return nil, err
+		}
+	}
+	prepared, err := http.NewRequestWithContext(ctx, r.method, c.base+r.path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	if r.idempotencyKey != "" {
+		prepared.Header.Set(api.IdempotencyHeader, r.idempotencyKey)
+	}
+	if c.token != nil {
+		token, err := c.token()
+		if err != nil {
+			return nil, err
+		}
+		prepared.Header.Set("Authorization", "Bearer "+token)
+	}
+	return prepared, nil
+}
+
+// send makes one attempt. A request that may not have arrived, or whose answer was lost, is api.Unavailable.
+func send[Out any](ctx context.Context, c caller, r request) (out Out, _ error) {
+	prepared, err := c.prepare(ctx, r)
+	if err != nil {
+		return out, err
+	}
+	response, err := c.http.Do(prepared)
+	if err != nil {
+		return out, lost(ctx, err)
+	}
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	var refusal api.ErrorBody
+	switch {
+	case err != nil:
+		return out, lost(ctx, err)
+	case response.StatusCode < http.StatusMultipleChoices && len(text) == 0:
+		return out, nil
+	case response.StatusCode < http.StatusMultipleChoices:
+		return out, json.Unmarshal(text, &out)
+	case json.Unmarshal(text, &refusal) == nil && refusal.Error != nil:
+		return out, refusal.Error
+	}
+	return out, fmt.Errorf("%s %s was answered with %s", r.method, r.path, response.Status)
+}
+
+func lost(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+		return api.Errorf(api.Unauthorized, "%v", err)
+	}
+	return api.Errorf(api.Unavailable, "%v", err)
+}
+
+// persist repeats a request, which must be safe to repeat, for as long as it is api.Unavailable.
+func persist[Out any](ctx context.Context, c caller, r request) (Out, error) {
+	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+		out, err := send[Out](ctx, c, r)
+		if !api.Is(err, api.Unavailable) {
+			return out, err
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return out, fmt.Errorf("%w: %w", ctx.Err(), err)
+		}
+	}
+}
