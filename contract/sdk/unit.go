@@ -22,7 +22,6 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/unit"
 )
 
