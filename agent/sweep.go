@@ -53,6 +53,7 @@ func (n *node) sweep(ctx context.Context) error {
 	return errors.Join(err,
 		files.RemoveEntries(m.Layout.Volatile(host.Pods), isLive),
 		files.RemoveEntries(m.Layout.Volatile(host.Sandboxes), isLive), // a pod's link goes with its network namespace
+		m.Storage.Sweep(isLive),
 		files.RemoveEntries(m.Layout.Stored(host.Logs), func(name string) bool { return n.worker(worker.PodOfLogDir(name)) != nil }),
 	)
 }

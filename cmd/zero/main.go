@@ -13,5 +13,5 @@ import (
 func init() { runtime.LockOSThread() }
 
 func main() {
-	os.Exit(cli.Execute(devCommand(), controlCommand(), agentCommand(), keeperCommand()))
+	os.Exit(cli.Execute(devCommand(), controlCommand(), agentCommand(), keeperCommand(), thawCommand()))
 }

@@ -141,7 +141,7 @@ func TestTheSDKSteersALocalUnitThroughADrain(t *testing.T) {
 	ok(self.Busy(ctx))
 	l.expect(1, "is busy", "allocate")
 	ok(self.Idle(ctx))
-	l.expect(1, "labels", "allocate", "--label", "no good=1")
+	l.expect(1, "labels", "allocate", "--label", "=nameless")
 
 	l.expect(0, "generation 1", "allocate", "--ttl", "1s")
 	l.await(`"reason":"ttl"`)

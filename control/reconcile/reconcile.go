@@ -28,6 +28,8 @@ type pass struct {
 	w *state.Workload
 	state.Moment
 	wake time.Time
+	// holders has, by the key that volumes are kept under, the units with live pods. Only a stateful workload has it.
+	holders map[string]*state.Unit
 	// surplus is set when a pool is found to have too many spare units.
 	surplus bool
 }
@@ -37,6 +39,7 @@ type pass struct {
 func Workload(s *state.State, w *state.Workload, at state.Moment) (wake time.Time) {
 	p := &pass{s: s, w: w, Moment: at}
 	p.tendLives()
+	p.tendVolumes()
 	switch {
 	case w.Deleting:
 		p.retire(w.Units, stopDelete)
@@ -106,6 +109,10 @@ func (p *pass) start(units []*state.Unit) {
 		if u.Pod != nil || u.Stopped != "" {
 			continue
 		}
+		if u.Unplaced = p.awaitVolumes(u); u.Unplaced != nil {
+			p.s.AwaitRoom(p.w)
+			continue
+		}
 		if placer == nil {
 			placer = place.New(p.s, p.w)
 		}
@@ -124,6 +131,7 @@ func (p *pass) start(units []*state.Unit) {
 		if u.Run != nil {
 			u.Run.Attempts++
 		}
+		p.claimVolumes(u, node)
 		p.s.Assign(u, &state.Pod{
 			ID: p.NewID(), Node: node.Name, Revision: u.Revision(), Restarts: p.w.Restarts, MemoryMiB: u.Content().MemoryMiB, Leases: leases,
 			IdleSeconds: p.idleSeconds(u),

@@ -44,6 +44,7 @@ type State struct {
 	waiting  map[*Workload]bool // those with a unit that no node has room for
 	dirty    map[*Workload]bool
 	changes  Changes
+	volumes  volumeIndex
 }
 
 // Cluster is fixed when the store is made, but for its cursors.
@@ -63,6 +64,7 @@ type Counters struct {
 	SettingsVersion int `json:"settings_version,omitzero"`
 	Runs            int `json:"runs,omitzero"`
 	SecretVersion   int `json:"secret_version,omitzero"`
+	Operations      int `json:"operations,omitzero"`
 }
 
 // Moment is all that a decision needs from outside the state.
@@ -84,6 +86,7 @@ func New() *State {
 		Logs: map[string]*Log{}, KeepEvents: KeepEvents, openLogs: map[*Log]bool{},
 		addressed: map[netip.Addr]*Workload{}, public: map[spec.Port]*Workload{},
 		daemons: map[*Workload]bool{}, waiting: map[*Workload]bool{}, dirty: map[*Workload]bool{},
+		volumes: newVolumeIndex(),
 	}
 	s.TakeChanges()
 	return s
@@ -95,7 +98,7 @@ func (s *State) SetCluster(cluster Cluster) {
 	s.put(kindCluster, "", cluster)
 }
 
-// Namespace owns workloads and secrets.
+// Namespace owns workloads, secrets and volumes.
 type Namespace struct {
 	ID        string    `json:"id"`
 	Name      string    `json:"name"`
@@ -104,6 +107,7 @@ type Namespace struct {
 	Workloads map[string]*Workload `json:"-"`
 	// Secrets holds each name's kept versions, oldest first.
 	Secrets map[string][]*Secret `json:"-"`
+	Volumes map[string]*Volume   `json:"-"`
 
 	pinners map[string]map[*Workload]bool // by secret: those that pin it, or did
 }
@@ -111,6 +115,7 @@ type Namespace struct {
 // AddNamespace stores a new namespace.
 func (s *State) AddNamespace(n *Namespace) {
 	n.Workloads, n.Secrets, n.pinners = map[string]*Workload{}, map[string][]*Secret{}, map[string]map[*Workload]bool{}
+	n.Volumes = map[string]*Volume{}
 	s.Namespaces[n.Name] = n
 	s.put(kindNamespace, n.Name, n)
 }

@@ -1,5 +1,6 @@
 #!/bin/sh
-# Runs Debian's teeworlds-server, which knows nothing of Zero, for one match. Its log says who comes and goes.
+# Runs Debian's teeworlds-server, which knows nothing of Zero, for one match. Its log says who
+# comes and goes, and the match is over when a client leaves and no player remains.
 set -eu
 trap 'exit 0' TERM
 
@@ -28,5 +29,6 @@ steer() {
 	done
 }
 
-/usr/games/teeworlds-server "sv_name $ZAROZ_UNIT_KEY" 'sv_port 8303' 'sv_register 0' | steer &
+# It needs a home that it can write to.
+HOME=/tmp /usr/games/teeworlds-server "sv_name $ZAROZ_UNIT_KEY" 'sv_port 8303' 'sv_register 0' | steer &
 wait

@@ -40,6 +40,8 @@ type Update struct {
 	// Withdrawn pods are stopped if need be, and then forgotten with their logs.
 	// Withdrawing a pod is how control acknowledges its end.
 	Withdrawn []string `json:"withdrawn,omitempty"`
+	// Operations lists all of the node's work on volumes, in a snapshot and whenever it changes. Otherwise it is nil.
+	Operations []Operation `json:"operations,omitzero"`
 	// Network is set in a session's first update, and whenever the node's part of it changes.
 	Network *Network `json:"network,omitzero"`
 	// Calls are answered by dialling back.
@@ -72,6 +74,8 @@ type Assignment struct {
 	UserData    jsontext.Value    `json:"user_data,omitzero"`
 	// Leases are the node's ports that lead to this pod alone, by the names of its listens.
 	Leases map[string]uint16 `json:"leases,omitempty"`
+	// Volumes are by the names that the revision gives them.
+	Volumes map[string]PodVolume `json:"volumes,omitempty"`
 	// Revision changes under a live pod only to one that differs in files alone.
 	Revision int `json:"revision"`
 	// Stop, once set, drains and ends the pod. It is the reason in one word, such as rollout,
@@ -101,6 +105,8 @@ type Secret struct {
 type Report struct {
 	// Host is set in a session's first report, and whenever it changes.
 	Host *api.Host `json:"host,omitzero"`
+	// Storage is set in a session's first report, and whenever it changes.
+	Storage *Storage `json:"storage,omitzero"`
 	// Pods has every pod that the agent knows in the first report, then those that changed.
 	Pods []PodStatus `json:"pods,omitempty"`
 	// Network is set in a session's first report, and whenever it changes.
@@ -143,7 +149,7 @@ const (
 func (p Phase) Ended() bool { return p == Succeeded || p == Failed || p == Stopped }
 
 // Call asks the agent to dial back and serve one request. It has one of Logs,
-// Exec and Forward. Messages start with an api.Channel, and the agent's last is
+// Exec, Forward and Archive. Messages start with an api.Channel, and the agent's last is
 // an api.Result. For Logs, the output channel carries whole lines of api.LogLine JSON.
 type Call struct {
 	ID      string       `json:"id"`
@@ -151,6 +157,7 @@ type Call struct {
 	Logs    *LogsCall    `json:"logs,omitzero"`
 	Exec    *ExecCall    `json:"exec,omitzero"`
 	Forward *ForwardCall `json:"forward,omitzero"`
+	Archive *ArchiveCall `json:"archive,omitzero"`
 }
 
 // LogsCall reads a container's log.

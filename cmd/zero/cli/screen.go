@@ -149,11 +149,11 @@ func (s *screen) table(header string, rows [][]string) {
 
 func stateStyle(state string) style {
 	switch state {
-	case "ready", "succeeded", "scheduled", "running":
+	case "ready", "succeeded", "scheduled", "running", "in_use":
 		return green
 	case "stalled", "failed", "lost", "silent":
 		return red
-	case "stopped", "drained":
+	case "stopped", "drained", "unused":
 		return plain
 	}
 	return yellow
