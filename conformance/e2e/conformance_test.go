@@ -104,6 +104,8 @@ func TestTheSuitePassesOnOneNodeAndLeavesNothing(t *testing.T) {
 		equal(t, flag, result.Code, 1)
 		contains(t, result.Stderr, want)
 	}
+	foreign := behindProxy(t, z, func(x exchange) { edit(x, func(list *api.Nodes) { list.Nodes[0].Host.Architecture = "riscv64" }) })
+	contains(t, z.CLI("conformance", "--config", foreign).Stderr, "no node can run the checks", "check it with a zero for riscv64")
 }
 
 func TestTheSuitePassesOnThreeNodes(t *testing.T) {
