@@ -70,7 +70,8 @@ func newPlayer(t *testing.T, c *lab.Cluster, address string) player {
 func (p player) ask(question, mark string) (string, error) {
 	_ = p.SetDeadline(time.Now().Add(lab.Patience))
 	_, err := p.Write([]byte(question))
-	for answer, n := make([]byte, 1400), 0; err == nil; {
+	for answer := make([]byte, 1400); err == nil; {
+		var n int
 		if n, err = p.Read(answer); bytes.Contains(answer[:n], []byte(mark)) && err == nil {
 			return string(answer[:n]), nil
 		}

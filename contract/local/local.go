@@ -115,8 +115,11 @@ func (r *runner) start() (*exec.Cmd, error) {
 func (r *runner) follow(program *exec.Cmd) (status int, _ error) {
 	killAll := func() { _ = syscall.Kill(-program.Process.Pid, syscall.SIGKILL) } // as the end of a container does
 	defer killAll()
-	exited := make(chan error, 1)
-	go func() { exited <- program.Wait() }()
+	exited := make(chan struct{})
+	go func() {
+		defer close(exited)
+		_ = program.Wait() // its state says how it ended
+	}()
 	var overdue <-chan time.Time
 	for {
 		wait, err := r.step()
