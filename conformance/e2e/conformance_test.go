@@ -108,9 +108,9 @@ func TestTheSuitePassesOnOneNodeAndLeavesNothing(t *testing.T) {
 	contains(t, z.CLI("conformance", "--config", foreign).Stderr, "no node can run the checks", "check it with a zero for riscv64")
 }
 
-func TestTheSuitePassesOnThreeNodes(t *testing.T) {
+func TestTheSuitePassesOnThreeNodesAndPostgreSQL(t *testing.T) {
 	t.Parallel()
-	c := lab.StartCluster(t, lab.ClusterOptions{Nodes: [][]string{nil, nil, nil}})
+	c := lab.StartCluster(t, lab.ClusterOptions{PostgreSQL: true, Nodes: [][]string{nil, nil, nil}})
 	before := belongings(c.Zero)
 	text, code := conform(t, c.Zero, "--slow", "20", "--json")
 	report := decoded[checks.Report](t, text)
