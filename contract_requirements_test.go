@@ -17,7 +17,7 @@ var contractRequirements = map[string]string{
 	"contract_version picks the major, by default the newest":      "schemas/spec.TestRules control.TestPlanWritesEveryDefaultAndChangesNothing",
 	"events and webhooks share one envelope":                       "control.TestWebhooksAreSignedOrderedRetriedAndSuspended conformance/e2e.TestAReaderSeesEverySequenceOnceThroughKills",
 	"what a pod does in /zaroz harms no other":                     "conformance/e2e.TestWhatAPodDoesInItsDirectoryHarmsNoOther",
-	"the conformance suite checks each of the seven guarantees":    "conformance/e2e.TestTheSuitePassesOnThreeNodes conformance/e2e.TestEachBrokenGuaranteeFailsItsCheck",
+	"the conformance suite checks each of the seven guarantees":    "conformance/e2e.TestTheSuitePassesOnThreeNodesAndPostgreSQL conformance/e2e.TestEachBrokenGuaranteeFailsItsCheck",
 	"a program can be tried against the contract without any root": "conformance/e2e.TestAProgramRunsUnderTheContractWithoutRoot",
 }
 
