@@ -112,6 +112,9 @@ func (w *Worker) live() (again time.Time) {
 	if !now.Wall.Before(w.contract.rotateAt) {
 		w.contract.rotateAt = time.Time{}
 	}
+	if p.Life.Expires != 0 || p.Life.Activity == unit.Idle {
+		w.readSignals() // a busy that was written while the agent was away stops those clocks
+	}
 	if assignment := w.orders.assignment; assignment != nil {
 		if p.Life.Offered(assignment.Orders) {
 			w.readSignals()
