@@ -97,7 +97,7 @@ func lastWords(exit *api.Exit) string {
 	if len(exit.Log) == 0 {
 		return ""
 	}
-	return fmt.Sprintf(", and last wrote %q", exit.Log[len(exit.Log)-1])
+	return fmt.Sprintf("%s%q", api.LastWrote, exit.Log[len(exit.Log)-1])
 }
 
 // explainExit gives words that follow the container's name.

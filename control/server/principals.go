@@ -20,6 +20,23 @@ var openToPrincipals = []string{
 	api.StartUnit.Name, api.StopUnit.Name, api.ReleaseUnit.Name, api.Allocate.Name, api.ListEvents.Name,
 }
 
+// podPrincipal is the Principal of a pod's token, which is not stored.
+const podPrincipal = "pod"
+
+// hideLogs takes out of an answer what its units' containers have logged.
+func hideLogs(answer any) {
+	switch shown := answer.(type) {
+	case *api.Unit:
+		shown.HideLogs()
+	case *api.Allocation:
+		shown.Unit.HideLogs()
+	case *api.Units:
+		for i := range shown.Units {
+			shown.Units[i].HideLogs()
+		}
+	}
+}
+
 // authorize checks a request's token, and that the token may do this.
 func (s *Server) authorize(endpoint api.Endpoint, r *http.Request) (state.Token, error) {
 	scheme, bearer, _ := strings.Cut(r.Header.Get("Authorization"), " ")
@@ -27,7 +44,7 @@ func (s *Server) authorize(endpoint api.Endpoint, r *http.Request) (state.Token,
 		return state.Token{}, api.Errorf(api.Unauthorized, "this needs a token; send it as Authorization: Bearer TOKEN")
 	}
 	if strings.HasPrefix(bearer, link.PodTokenPrefix) {
-		return state.Token{}, s.authorizePod(bearer, endpoint, r)
+		return state.Token{Name: "a pod's principal", Principal: podPrincipal}, s.authorizePod(bearer, endpoint, r)
 	}
 	token, err := s.checkToken(auth.Hash([]byte(bearer)))
 	if err != nil || token.Principal == "" {

@@ -168,6 +168,9 @@ func serve[In, Out any](s *Server, route api.Route[In, Out], handle func(call, I
 			}
 		}
 		out, err := handle(c, in)
+		if c.token.Principal != "" {
+			hideLogs(&out)
+		}
 		if err == nil {
 			answer(c.w, route.Status, out)
 		}

@@ -1,0 +1,43 @@
+package control_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
+)
+
+func TestAPrincipalReadsNoLogLinesInUnits(t *testing.T) {
+	c := newCluster(t)
+	node := c.addNode("a")
+	c.deploy(workload{pod: `"principal": {"workloads": ["web"]}`, container: `"args": ["wait"]`})
+	p := node.await(1)[0]
+	const line = "password=hunter2"
+	node.settle()
+	node.send(link.Report{Pods: []link.PodStatus{{
+		Pod: p.Pod, Phase: link.Running, Revision: p.Revision, Reason: `container main keeps exiting, and last wrote "` + line + `"; see zero logs`,
+		Containers: []api.Container{{Name: "main", LastExit: &api.Exit{Code: 3, Log: []string{line}}}},
+	}}})
+	node.settle()
+	seenBy := func(caller *client.Client) string {
+		return string(must(json.Marshal([]api.Unit{
+			must(client.Get(c.ctx, caller, api.ListUnits, in("web"))).Units[0],
+			must(client.Get(c.ctx, caller, api.GetUnit, in("web", p.UnitKey))),
+			must(client.Call(c.ctx, caller, api.UpdateUnit, in("web", p.UnitKey), api.UnitChange{})),
+		})))
+	}
+	for _, token := range []string{
+		must(client.Call(c.ctx, c.client, api.CreateToken, client.At(), api.NewToken{Name: "outside", Principal: "default/web"})).Token,
+		link.PodToken{Node: "a", Pod: p.Pod, ExpiresAt: time.Now().Add(time.Hour)}.Sign(p.Orders.Principal.Key),
+	} {
+		seen := seenBy(c.withToken(token))
+		contains(t, seen, "keeps exiting", `"code":3`)
+		equal(t, "log lines that a principal sees", strings.Count(seen, line), 0)
+	}
+	equal(t, "log lines that an operator sees", strings.Count(seenBy(c.client), line), 6)
+}
