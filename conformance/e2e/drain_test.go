@@ -125,17 +125,14 @@ func TestUnitsOnThreeNodes(t *testing.T) {
 	equal(t, "the node that is left", lost.Node, keyed.Node)
 	succeeds(t, c, "node", "undrain", home.Name)
 
-	// A silent node's pool units are replaced, and its keyed ones wait.
+	// A silent node's pool units are replaced, though an allocated one lives on to drain, and its keyed ones wait.
 	c.NodeOf(lost).Kill(lab.Agent)
-	c.Eventually(func() error {
-		if said := story(t, c.Zero, "arena", lost.ID); !strings.HasSuffix(said, "allocated lost released:stop stopped:replaced deleted") {
-			return fmt.Errorf("its events are %s", said)
-		}
-		return nil
-	})
+	c.WaitWorkload("arena", "to replace the lost unit", func(w api.Workload) bool { return w.Status.Protected == 1 })
 	equal(t, "the next allocation's node", allocate(c.Zero, "arena", api.NewAllocation{}).Unit.Node, home.Name)
 	contains(t, c.WaitKey("arena", "alice", "lost", inState(api.UnitLost)).Reason, "zero node forget")
 	c.NodeOf(lost).StartAgent()
 	equal(t, "the keyed unit's pod", c.WaitKey("arena", "alice", "back", inState(api.UnitReady)).Pod, keyed.Pod)
 	contains(t, story(t, c.Zero, "arena", keyed.ID), "ready lost ready")
+	told := c.NodeOf(lost).WaitShown(lost, "to be told", func(s unit.SignalResponse) bool { return s.State.Draining })
+	equal(t, "the allocated unit", fmt.Sprint(told.State.Reason, " ", told.Allocation != nil), "replaced true")
 }

@@ -7,6 +7,7 @@ package allocate
 import (
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/zero/zero/control/state"
@@ -50,6 +51,13 @@ func Serve(s *state.State, w *state.Workload, at state.Moment) {
 	for place := stock.Queue.Front(); place != nil && (!stock.Empty() || w.Deleting); {
 		ask := place.Value.(*state.Ask)
 		if place = place.Next(); try(s, w, ask, at) {
+			Leave(w, ask)
+		}
+	}
+	// One that repeats a key needs no unit of its own, so it waits behind nobody.
+	for place := stock.Queue.Front(); place != nil; {
+		ask := place.Value.(*state.Ask)
+		if place = place.Next(); stock.Holders[ask.Key] != nil && try(s, w, ask, at) {
 			Leave(w, ask)
 		}
 	}
@@ -97,7 +105,7 @@ func repeat(s *state.State, w *state.Workload, ask *state.Ask) bool {
 	case receipt.Digest != ask.Digest:
 		ask.Refuse(s, api.Errorf(api.Conflict, "this %s came with another request before; give each new request a key of its own", api.IdempotencyHeader))
 	case u != nil && !u.Allocation.Confirmed:
-		u.Allocation.Asks = append(u.Allocation.Asks, ask)
+		u.Allocation.Asks = append(slices.DeleteFunc(u.Allocation.Asks, func(earlier *state.Ask) bool { return earlier.Gone() }), ask)
 	default:
 		ask.Grant(s, u, *receipt)
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/zero/zero/control/allocate"
 	"github.com/zero/zero/control/state"
@@ -40,11 +41,16 @@ func drained(n *state.Node) bool {
 // abandon ends the retiring pods of nodes that will not say when they have. Should such a node return, it stops what it is not assigned.
 func (p *pass) abandon() {
 	for _, u := range p.w.Units {
-		if u.Retiring && !p.w.Stateful && !u.Keyed && u.Pod.Live() && p.node(u).Abandoned {
+		if u.Retiring && !p.w.Stateful && !u.Keyed && u.Pod.Live() && p.node(u).Abandoned && !p.mayStillWork(u) {
 			allocate.End(p.s, u, unit.ReasonStop, p.Now)
 			p.s.EndPod(u, link.PodStatus{Pod: u.Pod.ID, Phase: link.Stopped}, p.Now)
 		}
 	}
+}
+
+// mayStillWork reports whether a unit of a silent node is protected, and has time left to drain. Its players may never have noticed the silence.
+func (p *pass) mayStillWork(u *state.Unit) bool {
+	return u.Protected() && !p.w.Deleting && !p.reached(p.node(u).SilentSince.Add(time.Duration(u.DrainSeconds())*time.Second))
 }
 
 // Forget removes a node, and frees its units to run elsewhere.

@@ -23,12 +23,14 @@ func (p *pass) isOld(u *state.Unit) bool { return p.stale(u) || u.Fallback != 0 
 // Spares is how many units a pool wants that are neither allocated nor busy.
 func Spares(w *state.Workload) int {
 	pool := w.Settings.Pool
-	return max(0, min(pool.Ready, pool.Max-len((&pass{w: w}).units(isHeld))))
+	held := (&pass{w: w}).units(func(u *state.Unit) bool { return isHeld(u) && (!u.Retiring || !u.Pod.Lost) })
+	return max(0, min(pool.Ready, pool.Max-len(held)))
 }
 
 // keepPool keeps spare units ready, and rolls out by making new ones.
 func (p *pass) keepPool() {
 	p.tend()
+	p.replace(p.units(func(u *state.Unit) bool { return isHeld(u) && !u.Retiring && p.node(u).Abandoned })) // first, since that frees their share of max
 	wanted, rollout := Spares(p.w), p.w.Settings.Rollout
 	p.shed(wanted)
 	if p.proven() || wanted == 0 {

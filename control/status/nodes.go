@@ -50,7 +50,7 @@ func lostReason(s *state.State, u *state.Unit) string {
 	if len(u.Content().Pod.Volumes) > 0 {
 		return lostVolumesReason(s, n)
 	}
-	if w := u.Workload; w.Kind == spec.Service && !w.Stateful && !u.Keyed && !s.SuspectsItself {
+	if w := u.Workload; w.Kind == spec.Service && !w.Stateful && !u.Keyed && !s.SuspectsItself && (!u.Retiring || !u.Protected()) {
 		return silence(s, n) + "; a new unit replaces this one if it stays away"
 	}
 	return silence(s, n) + "; if the machine is gone for good, `zero node forget " + n.Name + "` releases the unit"
