@@ -58,6 +58,20 @@ func TestFilesComeBackAsTheyWere(t *testing.T) {
 	}
 }
 
+func TestAnArchiveCutAtAnyBlockIsRefused(t *testing.T) {
+	from := t.TempDir()
+	shell(t, from, "echo one >a; head -c 1024 /dev/zero >b; echo long >$(printf '%0200d' 0)")
+	var whole bytes.Buffer
+	if err := Pack(&whole, from); err != nil {
+		t.Fatal(err)
+	}
+	for length := 0; length < whole.Len(); length += tarBlock / 2 {
+		if _, err := Unpack(t.Context(), bytes.NewReader(whole.Bytes()[:length]), t.TempDir(), 16); !errors.Is(err, ErrRefused) {
+			t.Errorf("%d of %d bytes: %v", length, whole.Len(), err)
+		}
+	}
+}
+
 func archiveOf(t *testing.T, headers ...tar.Header) []byte {
 	t.Helper()
 	var archive bytes.Buffer
@@ -116,6 +130,8 @@ func TestAnArchiveStaysInsideItsVolume(t *testing.T) {
 		{"cut short", whole[:1536]},
 		{"cut short", whole[:len(whole)-1024]},
 		{"not a tar archive", []byte(shell(t, outside, "tar -cz file"))},
+		{"holds nothing", archiveOf(t)},
+		{"holds nothing", []byte(shell(t, t.TempDir(), "/sbin/mkfs.ext4 -q image 1M >&2; cat image"))},
 	} {
 		if _, err := Unpack(t.Context(), bytes.NewReader(c.archive), inside, 16); !errors.Is(err, ErrRefused) || !strings.Contains(err.Error(), c.why) {
 			t.Errorf("want a refusal with %q, and got %v", c.why, err)

@@ -44,6 +44,8 @@ type unpacker struct {
 	owned  bool
 }
 
+// countingReader makes the input's end an error, so that only the end marker ends an archive.
+// Package tar would also take it for one between entries, and after an extended header.
 type countingReader struct {
 	io.Reader
 	count int64
@@ -51,7 +53,9 @@ type countingReader struct {
 
 func (r *countingReader) Read(buffer []byte) (int, error) {
 	n, err := r.Reader.Read(buffer)
-	r.count += int64(n)
+	if r.count += int64(n); errors.Is(err, io.EOF) {
+		err = io.ErrUnexpectedEOF
+	}
 	return n, err
 }
 
@@ -70,9 +74,11 @@ func Unpack(ctx context.Context, from io.Reader, dir string, sizeMiB int) (owned
 		switch {
 		case err != nil && before == 0 && (counted.count <= tarBlock || errors.Is(err, tar.ErrHeader)):
 			return false, refused("it is not a tar archive; if it is compressed, pass it through gzip -d or the like")
-		case errors.Is(err, io.EOF) && counted.count-before >= tarBlock: // the end marker was there
+		case errors.Is(err, io.EOF) && before == 0: // an ext4 image starts with such zeros, and a tar that failed writes them
+			return false, refused("it holds nothing, or is a disk image; make the archive with tar -C DIRECTORY -c .")
+		case errors.Is(err, io.EOF):
 			return u.owned, u.leave("")
-		case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+		case errors.Is(err, io.ErrUnexpectedEOF):
 			return false, errCutShort
 		case err != nil:
 			return false, refused("it cannot be read: %v", err)
