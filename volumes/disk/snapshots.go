@@ -104,7 +104,10 @@ func (all *Volumes) DeleteSnapshot(ctx context.Context, volumeID, id string) err
 		if id == v.record.Content {
 			return errors.New("that snapshot has become the volume's content")
 		}
-		return files.Remove(v.path(id + kept))
+		if err := files.Remove(v.path(id + kept)); err != nil || !v.has("") {
+			return err
+		}
+		return syncPath(v.path(""))
 	})
 }
 

@@ -109,6 +109,10 @@ func (v *volume) load() error {
 	if err := files.RemoveEntries(v.path(""), func(name string) bool { return !strings.HasSuffix(name, partial) }); err != nil {
 		return err
 	}
+	// An earlier process may have died between a rename and its sync, and this one is about to rely on the new name.
+	if err := syncPath(v.path("")); err != nil {
+		return err
+	}
 	data, err := os.ReadFile(v.path(recordName))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -217,6 +221,9 @@ func (all *Volumes) Tidy(live, busy func(id string) bool) (err error) {
 }
 
 func (v *volume) dropStaged() error {
+	if v.record.Content == "" && v.has(recordName) { // it could not be read, and may name a staged image
+		return nil
+	}
 	err := files.RemoveEntries(v.path(""), func(name string) bool { return !strings.HasSuffix(name, staged) || name == v.record.Content+staged })
 	_ = os.Remove(v.path("")) // only if it is empty
 	return err

@@ -358,4 +358,9 @@ func TestAVolumeOfANewerFormatIsLeftAlone(t *testing.T) {
 	if all = n.open(); len(all.List()) > 0 || failure(attach(all, 16)) == nil || readSnapshot(all, ref.ID) != "old" {
 		t.Error("it was used, or made anew")
 	}
+	v := all.volume(ref.ID)
+	must(os.Rename(v.path("first"+kept), v.path("first"+staged))) // the record may name it as the content
+	if must(all.Tidy(nil, func(string) bool { return false })); !v.has("first" + staged) {
+		t.Error("one of its images was removed")
+	}
 }
