@@ -103,4 +103,8 @@ func TestANodeSpeaksOnlyOfItsOwnVolumes(t *testing.T) {
 	equal(t, "volumes", c.volumes(), "db.0.data in_use a 100; db.1.data.found orphaned b 16")
 	c.deploy(database(100, `"replicas": 2, "adopt_volumes": true`))
 	equal(t, "the volume of a new unit", made(other.await(1)[0]).ID != unknown.ID, true)
+
+	// A restore while it was set aside has given it that name on its node.
+	other.store(1000, link.VolumeStatus{VolumeRef: link.VolumeRef{ID: "aside", Namespace: "default", Name: "db.2.data.aside"}, SizeMiB: 16})
+	contains(t, c.volumes(), "db.2.data.aside orphaned b 16")
 }
