@@ -110,7 +110,15 @@ func writeWhole(path string, write func(io.Writer) error) error {
 	if err := file.Sync(); err != nil {
 		return err
 	}
-	return os.Rename(file.Name(), path)
+	if err := os.Rename(file.Name(), path); err != nil {
+		return err
+	}
+	// The volume may be deleted next. Not every directory can be read or synced, and the file is whole regardless.
+	if dir, err := os.Open(filepath.Dir(path)); err == nil {
+		defer dir.Close()
+		_ = dir.Sync()
+	}
+	return nil
 }
 
 func (a *app) volumeThenFile(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
