@@ -60,10 +60,7 @@ func (r *Relay) serve(outer *net.TCPConn) {
 }
 
 func (r *Relay) connect(outer *net.TCPConn) error {
-	_, opened, err := r.admit("", maxOpening, func() bool { return true })
-	if err != nil {
-		return err
-	}
+	opened := r.lobby.enter(outer)
 	defer opened()
 	var grant *served
 	inner := tls.Server(outer, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {

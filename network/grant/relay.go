@@ -60,6 +60,8 @@ type Called struct {
 
 // Relay is safe for concurrent use. The zero value does nothing.
 type Relay struct {
+	lobby lobby
+
 	mutex          sync.Mutex
 	served         map[string]*served
 	called         map[netip.AddrPort]*called
@@ -109,11 +111,6 @@ func (r *Relay) Apply(state State) error {
 
 // enforce cuts what is no longer allowed, and comes back when a grant may have expired.
 func (r *Relay) enforce() {
-	for f := range r.flows {
-		if !f.allowed() {
-			f.cut()
-		}
-	}
 	var waits []time.Duration
 	note := func(end link.GrantEnd) {
 		if !end.ExpiresAt.IsZero() && !expired(end) {
@@ -125,6 +122,12 @@ func (r *Relay) enforce() {
 	}
 	for _, grant := range r.called {
 		note(grant.GrantEnd)
+	}
+	// This comes second, so that a grant that expires meanwhile is either cut or waited for.
+	for f := range r.flows {
+		if !f.allowed() {
+			f.cut()
+		}
 	}
 	if r.expiry != nil {
 		r.expiry.Stop()

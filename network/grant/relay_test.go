@@ -2,6 +2,7 @@ package grant
 
 import (
 	"crypto/ed25519"
+	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"errors"
@@ -103,5 +104,63 @@ func TestATakenPortIsReportedAndTriedAgain(t *testing.T) {
 	taken.Close()
 	if err := errors.Join(gateway.Apply(state), gateway.Apply(State{Version: Version})); err != nil {
 		t.Fatal(err)
+	}
+}
+
+func TestStrangersWhoSayNothingKeepNoCallerOut(t *testing.T) {
+	workload := must(net.Listen("tcp", "127.0.0.1:0"))
+	defer workload.Close()
+	var gateway Relay
+	if err := gateway.Apply(State{Version: Version, Served: []Served{{end("a", "db", "b", "shop"), netip.MustParseAddrPort(workload.Addr().String())}}}); err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = gateway.Apply(State{Version: Version}) }()
+	address, config := fmt.Sprint("127.0.0.1:", link.GrantPort), must(configure(end("b", "shop", "a", "db")))
+	slow := tls.Client(must(net.Dial("tcp", address)), config)
+	defer slow.Close()
+
+	const surplus = 8
+	stranger, dropped := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 2)}}, make(chan error, maxOpening+surplus)
+	for range cap(dropped) {
+		go func() {
+			conn, err := stranger.Dial("tcp", address)
+			if err == nil {
+				defer conn.Close()
+				_, err = conn.Read(make([]byte, 1))
+			}
+			dropped <- err
+		}()
+	}
+	for range surplus + 1 {
+		<-dropped
+	}
+	if conn, err := (&called{config: config}).open(t.Context(), address); err != nil {
+		t.Errorf("a caller that came after the strangers: %v", err)
+	} else {
+		conn.Close()
+	}
+	if _, err := slow.Read(make([]byte, 1)); err != nil {
+		t.Errorf("a caller that came before them: %v", err)
+	}
+}
+
+func TestAGrantThatExpiresWhileConnectionsAreCheckedIsCut(t *testing.T) {
+	var gateway Relay
+	grant := end("a", "db", "b", "shop")
+	ctx, done, _ := gateway.admit("served", 1, func() bool {
+		allowed := !expired(grant)
+		time.Sleep(time.Until(grant.ExpiresAt))
+		return allowed
+	})
+	defer done()
+	grant.ExpiresAt = time.Now().Add(100 * time.Millisecond)
+	if err := gateway.Apply(State{Version: Version, Served: []Served{{GrantEnd: grant}}}); err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = gateway.Apply(State{Version: Version}) }()
+	select {
+	case <-ctx.Done():
+	case <-time.After(openTimeout):
+		t.Error("the connection has outlived its grant")
 	}
 }

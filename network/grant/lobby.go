@@ -1,0 +1,55 @@
+package grant
+
+import (
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+)
+
+// lobby holds the connections that have yet to show that they have a grant. Anyone can open those, so a full
+// lobby refuses nobody: it drops the oldest connection of the source that has the most.
+type lobby struct {
+	mutex   sync.Mutex
+	sources map[netip.Prefix][]net.Conn
+	size    int
+}
+
+// enter adds a connection. Leave may be called more than once.
+func (l *lobby) enter(conn net.Conn) (leave func()) {
+	from := conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
+	source, _ := from.Prefix(min(from.BitLen(), 64)) // one IPv6 machine has a whole /64
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	if l.sources == nil {
+		l.sources = map[netip.Prefix][]net.Conn{}
+	}
+	if l.size >= maxOpening {
+		var fullest netip.Prefix
+		most := 0
+		for other, conns := range l.sources {
+			if len(conns) > most {
+				fullest, most = other, len(conns)
+			}
+		}
+		oldest := l.sources[fullest][0]
+		l.remove(fullest, oldest)
+		oldest.Close()
+	}
+	l.sources[source] = append(l.sources[source], conn)
+	l.size++
+	return func() {
+		l.mutex.Lock()
+		defer l.mutex.Unlock()
+		l.remove(source, conn)
+	}
+}
+
+func (l *lobby) remove(source netip.Prefix, conn net.Conn) {
+	if i := slices.Index(l.sources[source], conn); i >= 0 {
+		l.size--
+		if l.sources[source] = slices.Delete(l.sources[source], i, i+1); len(l.sources[source]) == 0 {
+			delete(l.sources, source)
+		}
+	}
+}
