@@ -87,7 +87,8 @@ func (s *setup) resolve() (err error) {
 }
 
 func checkNoPassword(store string) error {
-	if parsed, err := url.Parse(store); err != nil || parsed.Query().Has("password") || strings.Contains(parsed.User.String(), ":") {
+	if parsed, err := url.Parse(store); err != nil || store != "" && parsed.Scheme == "" || strings.Contains(parsed.RawQuery, "password=") ||
+		parsed.Query().Has("password") || strings.Contains(parsed.User.String(), ":") {
 		return errors.New("--store goes into a unit file, which anyone can read, so it must be a URL with no password: add passfile=FILE to its query, with a file that the user zero-control owns")
 	}
 	return nil

@@ -33,6 +33,7 @@ func TestGivenFlagsReplaceSavedOnesAndTheRestStay(t *testing.T) {
 func TestNoPasswordGoesIntoAUnit(t *testing.T) {
 	for store, taken := range map[string]bool{
 		"": true, "postgres://zero@db:5432/zero?passfile=/etc/zero/pgpass": true, "postgres://zero:x@db/zero": false, "postgres://db/zero?password=x": false,
+		"host=db password=x": false, "postgres://db/zero?sslpassword=x": false, "postgres://db/zero?password=x;y": false,
 	} {
 		if err := checkNoPassword(store); (err == nil) != taken {
 			t.Errorf("%q: %v", store, err)
