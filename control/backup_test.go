@@ -11,10 +11,13 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/zero/zero/conformance/lab"
 	"github.com/zero/zero/control"
+	"github.com/zero/zero/control/backup"
 	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/store"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
@@ -185,4 +188,53 @@ func TestAStandbyNeedsBothATokenAndTheStore(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+func TestANewerBackupLeapsPastARestoreOfAnOlderOne(t *testing.T) {
+	founded := time.Now()
+	restore := func(taken, restored time.Duration) state.Restore {
+		objects := must(store.OpenSQLite(t.Context(), filepath.Join(t.TempDir(), "zero.db")))
+		defer objects.Close()
+		s := must(state.Load(objects.Reader(t.Context()), founded))
+		s.Cluster.CreatedAt = founded
+		s.Hold("restored", founded.Add(taken), 1, founded.Add(restored))
+		return s.Cluster.Restore
+	}
+	first, second := restore(time.Hour, 24*time.Hour), restore(23*time.Hour, 25*time.Hour)
+	if second.Floor <= first.Floor || second.SequenceFloor <= first.SequenceFloor {
+		t.Fatalf("%+v follows %+v", second, first)
+	}
+}
+
+func TestAStoreThatCannotBeReadIsNotTakenForEmpty(t *testing.T) {
+	objects := must(store.OpenSQLite(t.Context(), filepath.Join(t.TempDir(), "zero.db")))
+	objects.Close()
+	contains(t, fmt.Sprint(backup.CheckEmpty(objects.Reader(t.Context()))), "cannot reach its store")
+}
+
+// A process that was left running meets whatever has been put in its database's place.
+func TestAStandbyLeadsOnlyAWholeStoreOfItsOwnCluster(t *testing.T) {
+	database := lab.StartDatabase(t, lab.NewHost(t))
+	for want, change := range map[string]store.Object{
+		"has not finished": {Kind: "restoring", Value: []byte("true")}, "no longer holds": {Kind: "authority"},
+	} {
+		c := &cluster{TB: t, ctx: t.Context(), dir: t.TempDir(), settings: control.Config{Store: database.URL(database.Create(t), database.Dir)}}
+		c.start()
+		c.stop()
+		objects := must(store.OpenPostgres(c.ctx, c.settings.Store))
+		term := must(objects.Lead(c.ctx, func() error { return nil }))
+		ctx, cancel := context.WithTimeout(c.ctx, 10*time.Second)
+		contains(t, fmt.Sprint(control.Run(ctx, control.Config{Dir: c.dir, Store: c.settings.Store, Ready: func() {
+			c.check(term.Commit([]store.Object{change}))
+			term.Close()
+		}})), want)
+		cancel()
+		objects.Close()
+	}
+}
+
+func TestASecretVersionThatHasLeaptFarCanBeNamed(t *testing.T) {
+	c := newCluster(t)
+	c.setSecret("db", "value")
+	c.refused(c.deleteSecret("db", "3000000000"), api.NotFound)
 }

@@ -89,6 +89,9 @@ func Run(ctx context.Context, config Config) error {
 
 // lead serves as the active process until the context ends.
 func (p *process) lead(ctx context.Context, term *store.Term) error {
+	if err := p.checkStore(term); err != nil {
+		return err
+	}
 	config := p.config
 	s, err := p.open(ctx, term)
 	if err != nil {
@@ -137,7 +140,7 @@ func (p *process) open(ctx context.Context, term *store.Term) (s *server.Server,
 func (p *process) bootstrap(ctx context.Context, s *server.Server, fresh state.Cluster) error {
 	err := s.Engine.Write(ctx, func(cluster *state.State, at state.Moment) error {
 		if cluster.Cluster.ID == "" {
-			fresh.ID = at.NewID()
+			fresh.ID, fresh.CreatedAt = at.NewID(), at.Now.UTC()
 			cluster.SetCluster(fresh)
 			cluster.AddNamespace(&state.Namespace{ID: at.NewID(), Name: spec.DefaultNamespace, CreatedAt: at.Now.UTC()})
 		}

@@ -73,6 +73,21 @@ func (p *process) openKeys(ctx context.Context) error {
 	return nil
 }
 
+// checkStore refuses a database that was emptied, or partly restored, while this process stood by. Leading it would stop pods.
+func (p *process) checkStore(term *store.Term) error {
+	if err := backup.CheckWhole(term.Reader); err != nil {
+		return err
+	}
+	sealed, err := p.readAuthority(term.Context())
+	if err != nil {
+		return err
+	}
+	if _, err := auth.OpenAuthority(p.vault, sealed); err != nil {
+		return errors.New("the store no longer holds this cluster; check its database, or restore a backup, and start control again")
+	}
+	return nil
+}
+
 func (p *process) readAuthority(ctx context.Context) (sealed []byte, err error) {
 	value, err := p.store.Reader(ctx).Get(kindAuthority, "")
 	if value != nil {

@@ -122,8 +122,8 @@ func Restore(from io.Reader, term *store.Term, shared bool, images Images, vault
 
 // CheckEmpty refuses a store that holds a cluster. What an unfinished restore has left does not count.
 func CheckEmpty(from store.Reader) error {
-	if CheckWhole(from) != nil {
-		return nil
+	if mark, err := from.Get(kindRestoring, ""); mark != nil || err != nil {
+		return err
 	}
 	return from.Dump(func(object store.Object) error {
 		if object.Kind != store.KindTerm {

@@ -71,7 +71,7 @@ func (s *Server) putSecret(c call, in api.SecretValue) (api.Secret, error) {
 
 func (s *Server) deleteSecret(c call, _ api.None) (api.None, error) {
 	query, name := c.query(), c.PathValue("name")
-	version := query.number("version", 0, 1, math.MaxInt32)
+	version := query.number("version", 0, 1, math.MaxInt)
 	if err := query.err(); err != nil {
 		return api.None{}, err
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 // An old store cannot know which numbers were given out after it, so they all leap further than any can
-// have come. Leaping by the time, rather than by a fixed step, also clears what an earlier restore of it gave out.
+// have come. Leaping at least to the cluster's age at these rates also clears what an earlier restore, of any backup, gave out.
 const (
 	numbersPerSecond   = 1_000
 	sequencesPerSecond = 100_000
@@ -57,8 +57,15 @@ func (s *State) Hold(reason string, asOf time.Time, epoch int64, now time.Time) 
 	r := &s.Cluster.Restore
 	r.Held, r.Reason, r.AsOf, r.Epoch = true, reason, asOf.UTC(), epoch
 	seconds := max(now.Sub(asOf).Seconds(), 0)
-	r.Floor = s.highestNumber() + int(math.Ceil(seconds*numbersPerSecond))
-	s.leapLogs(int(math.Ceil(seconds * sequencesPerSecond)))
+	var age float64
+	if !s.Cluster.CreatedAt.IsZero() {
+		age = now.Sub(s.Cluster.CreatedAt).Seconds()
+	}
+	leap := func(highest int, perSecond float64) int {
+		return max(highest+int(math.Ceil(seconds*perSecond)), int(math.Ceil(age*perSecond)))
+	}
+	r.Floor = leap(s.highestNumber(), numbersPerSecond)
+	s.leapLogs(func(highest int) int { return leap(highest, sequencesPerSecond) })
 	s.SetCluster(s.Cluster)
 	// Done a second time, an operation would replace or delete what has been written since the first.
 	for _, v := range s.volumes.busy.sorted() {
@@ -105,13 +112,13 @@ func (s *State) workloads() iter.Seq[*Workload] {
 }
 
 // leapLogs drops every event, so that a reader is told that some are gone, and never given a gap.
-func (s *State) leapLogs(by int) {
+func (s *State) leapLogs(leap func(highest int) int) {
 	s.closeChunks()
 	floor := &s.Cluster.Restore.SequenceFloor
 	for _, g := range s.Logs {
 		*floor = max(*floor, g.Last)
 	}
-	*floor += by
+	*floor = leap(*floor)
 	for _, g := range s.Logs {
 		s.trim(g, func(chunk) bool { return true })
 		g.Dropped, g.Last = *floor, *floor

@@ -56,6 +56,9 @@ type State struct {
 
 // Cluster is what the whole has once. Its id and ranges are fixed when the store is made.
 type Cluster struct {
+	// CreatedAt is the same in every backup, so restores count their leaps from it.
+	CreatedAt time.Time `json:"created_at,omitzero"`
+
 	ID     string       `json:"id"`
 	Subnet netip.Prefix `json:"subnet"`
 	// Controls are the URLs of control's processes.
