@@ -132,7 +132,9 @@ func TestStrangersWhoSayNothingKeepNoCallerOut(t *testing.T) {
 		}()
 	}
 	for range surplus + 1 {
-		<-dropped
+		if <-dropped == nil {
+			t.Fatal("a stranger was answered")
+		}
 	}
 	if conn, err := (&called{config: config}).open(t.Context(), address); err != nil {
 		t.Errorf("a caller that came after the strangers: %v", err)
