@@ -78,6 +78,7 @@ func (a *app) root(extra []*cobra.Command) *cobra.Command {
 	section("Work with units:", a.allocate(), a.unit(), a.events())
 	section("Look at the cluster:", a.top(), a.audit())
 	section("Manage:", a.image(), a.secret(), a.volume(), a.namespaces(), a.token(), a.node())
+	section("Check:", a.contract(), a.conformance())
 	root.AddCommand(a.schema(), a.version())
 	a.completeFlag(root, "namespace", a.namespaceNames)
 	return root
