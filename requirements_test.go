@@ -36,6 +36,7 @@ var specRequirements = []struct{ requirement, tests string }{
 	{"so is which volume it gets", "control.TestVolumesGoWhereThereIsDiskAndTieTheirUnits"},
 	{"planning pins tags and secrets, stores the pins and shows them", "control.TestTagMovedAndSecretRotatedAfterThePlan conformance/e2e.TestImagesArePulledFromARegistryAndCollected"},
 	{"people define workloads, secrets, namespaces and node labels", "control.TestSecretsInUseStay control.TestNamespacesKeepThingsApart conformance/e2e.TestLabellingANodeGivesItADaemon"},
+	{"… and cross-cluster grants", "conformance/e2e.TestAGrantLetsOneWorkloadOfAnotherClusterReachOnePort"},
 	{"volumes come from a spec, are listed apart, and go only when asked", "conformance/e2e.TestVolumesOutliveAllButTheirDeletion"},
 	{"there are no roles, and nothing extends the API", "control.TestEveryRouteIsServedAndNeedsAToken schemas/spec.TestRules"},
 	{"revisions are kept and never change", "control.TestRestartOfControlKeepsEverything control.TestRollbackIsANewRevisionAndLeavesSettings"},

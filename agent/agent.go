@@ -85,6 +85,10 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	m.Control = identity.Control
+	if n.link.Memory, err = identity.OpenMemory(m.Layout.Stored("control")); err != nil {
+		return err
+	}
+	defer n.link.Memory.Close()
 	return n.resume(ctx, func(ctx context.Context) error {
 		n.upgradeContainerd(ctx)
 		n.announce(ctx)

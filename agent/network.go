@@ -85,7 +85,7 @@ func (n *node) openNetwork(ctx context.Context, self link.Node) (err error) {
 		public = podnet.Gateway(self.Subnet)
 	}
 	controlPort, _ := strconv.Atoi(control.Port())
-	reserved := []link.Port{{Protocol: spec.TCP, Number: sshPort}}
+	reserved := []link.Port{{Protocol: spec.TCP, Number: sshPort}, {Protocol: spec.TCP, Number: link.GrantPort}}
 	if controlAddress.IsLoopback() || controlAddress == own {
 		reserved = append(reserved, link.Port{Protocol: spec.TCP, Number: uint16(controlPort)})
 	}

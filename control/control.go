@@ -9,30 +9,28 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"sync"
 	"time"
-
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/zero/zero/control/auth"
 	"github.com/zero/zero/control/engine"
 	"github.com/zero/zero/control/events"
-	"github.com/zero/zero/control/images"
 	"github.com/zero/zero/control/server"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/store"
 	"github.com/zero/zero/control/webhooks"
-	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
-	"github.com/zero/zero/schemas/strict"
 )
 
 // Config says where control keeps its files and listens.
 type Config struct {
 	Dir string
+	// Store is the URL of a PostgreSQL database, which standbys may share. Default: SQLite, in Dir.
+	Store string
+	// KeyFile holds the key that encrypts secrets and the CA. Default: secrets.key in Dir.
+	KeyFile string
+	// JoinToken fetches that key from the active control process, if KeyFile is missing.
+	JoinToken string
 	// Listen is a host and port. Port 0 is chosen once and remembered. Default: 127.0.0.1:0.
 	Listen string
 	// Advertise is the host and port that others dial. Default: the listen address.
@@ -53,7 +51,7 @@ type Config struct {
 	WebhookTargets []netip.Prefix
 	// PodTokenLife is how long a principal's token lasts. Default: nodes.PodTokenLife.
 	PodTokenLife time.Duration
-	// Ready, if set, is called once the API answers and ClientFile is written.
+	// Ready, if set, is called once ClientFile is written and the API answers, here or in the process that this one stands by for.
 	Ready func()
 	// Serving, if set, runs from then until its context ends. Health blocks while control makes no progress.
 	Serving func(ctx context.Context, health func() string, metrics http.Handler)
@@ -81,27 +79,27 @@ func Run(ctx context.Context, config Config) error {
 	if config.KeepEvents < 0 || config.PodTokenLife != 0 && config.PodTokenLife < 3*time.Second {
 		return errors.New("--keep-events cannot be negative, and --pod-token-life is 3s at least")
 	}
-	dir, unlock, err := lockDir(config.Dir)
+	p, err := openProcess(ctx, config)
 	if err != nil {
 		return err
 	}
-	defer unlock()
-	objects, err := store.Open(filepath.Join(dir, "zero.db"))
+	defer p.close()
+	return p.run(ctx)
+}
+
+// lead serves as the active process until the context ends.
+func (p *process) lead(ctx context.Context, term *store.Term) error {
+	config := p.config
+	s, err := p.open(ctx, term)
 	if err != nil {
 		return err
 	}
-	defer objects.Close()
-	s, err := open(dir, objects, config)
-	if err != nil {
-		return err
-	}
-	listener, address, err := listen(dir, config)
+	listener, _, err := listen(p.dir, config)
 	if err != nil {
 		return err
 	}
 	defer listener.Close()
 	s.Engine.KeepEvents, s.WebhookTargets, s.PodTokenLife = config.KeepEvents, config.WebhookTargets, config.PodTokenLife
-	s.URL, s.Addresses, s.Version = "https://"+address, ownAddresses(ctx, address), config.Version
 
 	// The engine outlasts the handlers, which may be waiting for it.
 	engineCtx, stopEngine := context.WithCancel(context.WithoutCancel(ctx))
@@ -109,80 +107,58 @@ func Run(ctx context.Context, config Config) error {
 	running.Go(func() { s.Engine.Run(engineCtx) })
 	defer running.Wait()
 	defer stopEngine()
-	if err := bootstrap(engineCtx, s, dir, config.cluster()); err != nil {
+	if err := p.bootstrap(engineCtx, s, config.cluster()); err != nil {
 		return err
 	}
-	return serve(ctx, s, listener, config)
+	if s.Shared {
+		running.Go(func() { p.tendMembers(engineCtx, s) })
+	}
+	defer p.active.Store(nil)
+	return p.serve(ctx, s, guarded{listener, term})
 }
 
-// open loads the state, and the keys that go with it.
-func open(dir string, objects *store.Store, config Config) (s *server.Server, err error) {
-	s = &server.Server{History: objects}
-	if s.Engine, err = engine.New(objects); err != nil {
+// open loads the state.
+func (p *process) open(ctx context.Context, term *store.Term) (s *server.Server, err error) {
+	config := p.config
+	s = &server.Server{History: term, Shared: p.store.Shared(), Images: p.images, Vault: p.vault, Authority: new(*p.authority), URL: p.url, Version: config.Version}
+	s.Authority.Epoch, s.Authority.Lifetime = term.Position().Epoch, cmp.Or(config.CertificateLifetime, auth.DefaultLifetime)
+	if s.Engine, err = engine.New(term); err != nil {
 		return nil, err
 	}
 	patience := &s.Engine.Patience
 	patience.Lost, patience.Abandoned = cmp.Or(config.SilentAfter, patience.Lost), cmp.Or(config.LostAfter, patience.Abandoned)
-	if s.Images, err = images.Open(filepath.Join(dir, "images")); err != nil {
-		return nil, err
-	}
-	return s, s.Engine.Read(func(cluster *state.State) (err error) {
-		isNew := cluster.Cluster.ID == ""
-		if err := checkRanges(config, cluster.Cluster); err != nil {
-			return err
-		}
-		if s.Authority, err = auth.OpenAuthority(filepath.Join(dir, "ca.key"), isNew); err != nil {
-			return err
-		}
-		s.Authority.Lifetime = cmp.Or(config.CertificateLifetime, auth.DefaultLifetime)
-		if s.Vault, err = auth.OpenVault(filepath.Join(dir, "secrets.key"), isNew); err != nil {
-			return err
-		}
-		for _, namespace := range cluster.Namespaces {
-			for _, versions := range namespace.Secrets {
-				_, err := s.Vault.Open(versions[0].Identity(), versions[0].Sealed)
-				return err // one is enough to show that the key is the right one
-			}
-		}
+	return s, s.Engine.Read(func(cluster *state.State) error {
+		s.Addresses = ownAddresses(ctx, append([]string{p.url}, cluster.Cluster.Controls...))
 		return nil
 	})
 }
 
-// bootstrap makes what every cluster has. The admin token lasts while ClientFile holds it and it is not revoked.
-func bootstrap(ctx context.Context, s *server.Server, dir string, fresh state.Cluster) error {
-	path := filepath.Join(dir, ClientFile)
-	var earlier api.ClientConfig
-	if data, err := os.ReadFile(path); err == nil {
-		text, _ := strict.Text(data)
-		_ = json.Unmarshal(text, &earlier)
-	}
-	config := api.ClientConfig{URL: s.URL, CA: s.Authority.PEM(), Token: earlier.Token}
+// bootstrap makes what every cluster has. The admin token lasts until it is revoked.
+func (p *process) bootstrap(ctx context.Context, s *server.Server, fresh state.Cluster) error {
 	err := s.Engine.Write(ctx, func(cluster *state.State, at state.Moment) error {
 		if cluster.Cluster.ID == "" {
 			fresh.ID = at.NewID()
 			cluster.SetCluster(fresh)
 			cluster.AddNamespace(&state.Namespace{ID: at.NewID(), Name: spec.DefaultNamespace, CreatedAt: at.Now.UTC()})
 		}
-		if token := cluster.Tokens[auth.Hash([]byte(config.Token))]; token.Name != adminToken || token.Expired(at.Now) {
-			cluster.RemoveTokens(func(token state.Token) bool { return token.Name == adminToken })
-			admin := state.Token{Name: adminToken, CreatedAt: at.Now.UTC()}
-			config.Token, admin.Hash = auth.NewToken()
-			cluster.AddToken(admin)
+		for _, token := range cluster.Tokens {
+			if token.Sealed != nil {
+				return nil
+			}
 		}
+		cluster.RemoveTokens(func(token state.Token) bool { return token.Name == adminToken })
+		secret, hash := auth.NewToken()
+		cluster.AddToken(state.Token{Hash: hash, Name: adminToken, CreatedAt: at.Now.UTC(), Sealed: p.vault.Seal(adminToken, []byte(secret))})
 		return nil
 	})
-	if err != nil || config == earlier {
-		return err
-	}
-	data, err := json.Marshal(config, jsontext.WithIndent("  "))
 	if err != nil {
 		return err
 	}
-	return auth.WritePrivate(path, append(data, '\n'))
+	return p.publishMembers(ctx, s)
 }
 
-func serve(ctx context.Context, s *server.Server, listener net.Listener, config Config) (err error) {
-	listenHost, _, _ := net.SplitHostPort(config.Listen)
+func (p *process) serve(ctx context.Context, s *server.Server, listener net.Listener) (err error) {
+	listenHost, _, _ := net.SplitHostPort(p.config.Listen)
 	advertisedHost, _, _ := net.SplitHostPort(s.URL[len("https://"):])
 	tlsConfig := s.Authority.ServerTLS(advertisedHost, listenHost, "localhost", "127.0.0.1", "::1")
 	ctx, cancel := context.WithCancel(ctx)
@@ -203,12 +179,8 @@ func serve(ctx context.Context, s *server.Server, listener net.Listener, config 
 	running.Go(func() {
 		webhooks.Courier{Reader: events.Reader{Engine: s.Engine, Store: s.History}, Vault: s.Vault, Targets: s.WebhookTargets}.Run(ctx)
 	})
-	if config.Ready != nil {
-		config.Ready()
-	}
-	if config.Serving != nil {
-		running.Go(func() { config.Serving(ctx, func() string { return health(ctx, s) }, s.Metrics()) })
-	}
+	p.active.Store(s)
+	p.ready()
 	for ctx.Err() == nil {
 		s.CollectImages(ctx)
 		s.SweepEvents(ctx)

@@ -3,13 +3,17 @@ package control
 import (
 	"context"
 	"fmt"
+	"net/http"
 
-	"github.com/zero/zero/control/server"
 	"github.com/zero/zero/control/state"
 )
 
 // health returns only once the engine has made a turn, and then says how control is doing.
-func health(ctx context.Context, s *server.Server) string {
+func (p *process) health(ctx context.Context) string {
+	s := p.active.Load()
+	if s == nil {
+		return "Standing by to serve at " + p.url
+	}
 	var status string
 	if err := s.Engine.Write(ctx, func(cluster *state.State, _ state.Moment) error {
 		connected := 0
@@ -24,4 +28,11 @@ func health(ctx context.Context, s *server.Server) string {
 		return err.Error()
 	}
 	return status
+}
+
+// serveMetrics has none to give for a standby.
+func (p *process) serveMetrics(w http.ResponseWriter, r *http.Request) {
+	if s := p.active.Load(); s != nil {
+		s.Metrics().ServeHTTP(w, r)
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/zero/zero/control/state"
@@ -15,7 +16,7 @@ import (
 
 const (
 	serviceSubnetBits = 28
-	resolveTimeout    = 2 * time.Second
+	resolveTimeout    = time.Second
 )
 
 // checkRanges refuses ranges that cannot be a cluster's, or that differ from those of a cluster that exists.
@@ -46,14 +47,16 @@ func (c Config) cluster() state.Cluster {
 	return state.Cluster{Subnet: cmp.Or(c.Subnet, DefaultSubnet), ServiceSubnet: cmp.Or(c.ServiceSubnet, DefaultServiceSubnet)}
 }
 
-// ownAddresses are those that the advertised address stands for, as far as can be told now.
-func ownAddresses(ctx context.Context, advertised string) []netip.Addr {
+// ownAddresses are those that control's URLs stand for, as far as can be told now.
+func ownAddresses(ctx context.Context, urls []string) (addresses []netip.Addr) {
 	ctx, cancel := context.WithTimeout(ctx, resolveTimeout)
 	defer cancel()
-	host, _, _ := net.SplitHostPort(advertised)
-	addresses, _ := net.DefaultResolver.LookupNetIP(ctx, "ip4", host)
-	for i := range addresses {
-		addresses[i] = addresses[i].Unmap()
+	for _, url := range urls {
+		host, _, _ := net.SplitHostPort(strings.TrimPrefix(url, "https://"))
+		found, _ := net.DefaultResolver.LookupNetIP(ctx, "ip4", host)
+		for _, address := range found {
+			addresses = append(addresses, address.Unmap())
+		}
 	}
 	return addresses
 }

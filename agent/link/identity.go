@@ -7,8 +7,6 @@ import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
-	"crypto/sha256"
-	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
@@ -16,7 +14,6 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http"
-	"net/url"
 	"os"
 	"time"
 
@@ -32,11 +29,12 @@ const identityFormat = 1
 
 // identity is what a node keeps in order to reach control. Its keys and certificates are PEM text.
 type identity struct {
-	Format      int    `json:"format"`
-	URL         string `json:"url"`
-	CA          string `json:"ca"`
-	Key         string `json:"key"`
-	Certificate string `json:"certificate"`
+	Format      int      `json:"format"`
+	URL         string   `json:"url"`
+	URLs        []string `json:"urls,omitempty"`
+	CA          string   `json:"ca"`
+	Key         string   `json:"key"`
+	Certificate string   `json:"certificate"`
 }
 
 // Open reads the node's identity. A node that has none yet joins with the token, under the request's name and labels.
@@ -88,14 +86,14 @@ func (id *identity) join(ctx context.Context, file, joinToken string, request li
 	if err != nil {
 		return err
 	}
-	id.URL = token.URL
+	id.URL, id.URLs = token.URL, token.URLs
 	if id.Certificate != "" {
-		if ca, _ := pem.Decode([]byte(id.CA)); ca == nil || !pins(token, ca.Bytes) {
+		if ca, _ := pem.Decode([]byte(id.CA)); ca == nil || !token.Pins(ca.Bytes) {
 			return fmt.Errorf("this node belongs to another cluster than the join token's: give it a new --dir, or remove %s to leave that cluster", file)
 		}
 		return id.save(file)
 	}
-	control := client.NewWithTLS(token.URL, "", pinnedTLS(token))
+	control := client.ForToken(token)
 	request.Secret = token.Secret
 	if err := id.certify(ctx, file, control, link.JoinPath, request); err != nil {
 		return fmt.Errorf("joining the cluster: %w", err)
@@ -150,29 +148,4 @@ func (id *identity) certificateRequest(name string) (string, error) {
 	}
 	request, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{Subject: pkix.Name{CommonName: name}}, key)
 	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: request})), err
-}
-
-func pins(token link.Token, certificate []byte) bool {
-	hash := sha256.Sum256(certificate)
-	return bytes.Equal(hash[:], token.CAHash)
-}
-
-// pinnedTLS trusts a server only if the CA that the token pins has signed its certificate for that address.
-func pinnedTLS(token link.Token) *tls.Config {
-	return &tls.Config{InsecureSkipVerify: true, VerifyConnection: func(state tls.ConnectionState) error {
-		control, err := url.Parse(token.URL)
-		if err != nil {
-			return err
-		}
-		roots := x509.NewCertPool()
-		for _, certificate := range state.PeerCertificates {
-			if pins(token, certificate.Raw) {
-				roots.AddCert(certificate)
-			}
-		}
-		if _, err := state.PeerCertificates[0].Verify(x509.VerifyOptions{Roots: roots, DNSName: control.Hostname()}); err != nil {
-			return &tls.CertificateVerificationError{UnverifiedCertificates: state.PeerCertificates, Err: err}
-		}
-		return nil
-	}}
 }

@@ -31,6 +31,7 @@ func newMember(id *identity, file string) (*Member, error) {
 	m.Control = client.NewWithTLS(id.URL, "", &tls.Config{
 		RootCAs: roots, GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return m.certificate.Load(), nil },
 	})
+	m.Control.AlsoAt(id.URLs)
 	return m, m.show()
 }
 

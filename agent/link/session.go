@@ -26,7 +26,9 @@ const (
 
 // Link holds what control is to know, and keeps a session going. Reports merge while control is slow or away.
 type Link struct {
-	wake chan struct{}
+	// Memory must be set before Run.
+	Memory *Memory
+	wake   chan struct{}
 	// applying is held while an update is handed over, and guards trouble.
 	applying sync.Mutex
 	trouble  error
@@ -40,6 +42,7 @@ type Link struct {
 	networkUnsent bool
 	storage       *link.Storage
 	storageUnsent bool
+	last          []link.PodStatus
 }
 
 // New makes a link that has nothing to report yet.
@@ -65,9 +68,12 @@ func (l *Link) ReportPod(status link.PodStatus) {
 	l.change(func() { l.pods[status.Pod], l.unsent[status.Pod] = status, true })
 }
 
-// Forget drops a pod that control has withdrawn.
+// Forget drops a pod that control has withdrawn. Its end is still sent, since after a restore another pod may wait for that.
 func (l *Link) Forget(pod string) {
 	l.change(func() {
+		if l.unsent[pod] {
+			l.last = append(l.last, l.pods[pod])
+		}
 		delete(l.pods, pod)
 		delete(l.unsent, pod)
 	})
@@ -102,8 +108,13 @@ func (l *Link) take(everything bool) (report link.Report) {
 		report.Network = new(l.network(everything))
 	}
 	for pod := range l.unsent {
-		report.Pods = append(report.Pods, l.pods[pod])
+		status := l.pods[pod]
+		if !everything {
+			status.Life.Claim = nil
+		}
+		report.Pods = append(report.Pods, status)
 	}
+	report.Pods, l.last = append(report.Pods, l.last...), nil
 	clear(l.unsent)
 	l.hostUnsent, l.networkUnsent = false, false
 	return report
@@ -156,7 +167,7 @@ func (l *Link) Run(ctx context.Context, control *client.Client, apply func(link.
 
 func (l *Link) session(ctx context.Context, control *client.Client, apply func(link.Update) error) error {
 	dialling, cancel := context.WithTimeout(ctx, pingTimeout)
-	conn, err := control.Dial(dialling, link.SessionPath+"?"+l.release().Query().Encode())
+	conn, err := control.Dial(dialling, link.SessionPath+"?"+l.release().Query().Encode()+"&"+l.Memory.query().Encode())
 	cancel()
 	if err != nil {
 		return err
@@ -173,6 +184,9 @@ func (l *Link) session(ctx context.Context, control *client.Client, apply func(l
 			_, message, err := conn.Reader(ctx)
 			if err == nil {
 				err = json.UnmarshalRead(message, &update)
+			}
+			if err == nil {
+				err = l.Memory.admit(update)
 			}
 			if err == nil {
 				err = apply(update)

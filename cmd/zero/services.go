@@ -33,8 +33,10 @@ func controlCommand(config *control.Config) *cobra.Command {
 	config.Version = cli.Version
 	cmd := &cobra.Command{
 		Use: "control", Short: "Run the control service", Args: cobra.NoArgs,
-		Example: "  zero control --dir /var/lib/zero/control --listen 192.0.2.1:7443",
+		Example: "  zero control --dir /var/lib/zero/control --listen 192.0.2.1:7443\n" +
+			`  zero control --store postgres://zero@db/zero --listen 192.0.2.2:7443 --join "$(zero node join-token --control)"`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			config.JoinToken = cmp.Or(config.JoinToken, os.Getenv(joinVariable))
 			err := checkSubnets(*config)
 			if err != nil {
 				return err
@@ -42,11 +44,13 @@ func controlCommand(config *control.Config) *cobra.Command {
 			if config.Serving, err = asService(cmd, controlMetricsFlag); err != nil {
 				return err
 			}
-			return control.Run(cmd.Context(), *config)
+			paceCollector()
+			return control.Run(cmd.Context(), cli.WithStore(*config))
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&config.Dir, "dir", install.ControlDir, "the `DIR` of the store, the keys and client.json")
+	flags.AddFlagSet(cli.StoreFlags(config))
+	flags.StringVar(&config.JoinToken, "join", "", "the `TOKEN` with which a standby fetches the secrets' key, the first time (default: $"+joinVariable+")")
 	flags.StringVar(&config.Listen, "listen", "127.0.0.1:7443", "the `HOST:PORT` of the API")
 	flags.StringVar(&config.Advertise, "advertise", "", "the `HOST:PORT` that nodes and clients dial (default: the listen address)")
 	flags.AddFlagSet(clusterFlags(config))

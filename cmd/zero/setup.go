@@ -2,9 +2,11 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"net"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -34,7 +36,7 @@ type setup struct {
 func newSetup() *setup {
 	s := &setup{controlFlags: new(pflag.FlagSet), agentFlags: new(pflag.FlagSet), joinFlags: new(pflag.FlagSet)}
 	controlCommand(&s.control).Flags().VisitAll(func(flag *pflag.Flag) {
-		if flag.Name != "dir" {
+		if flag.Name != "dir" && flag.Name != "join" {
 			s.controlFlags.AddFlag(flag)
 		}
 	})
@@ -81,7 +83,14 @@ func (s *setup) resolve() (err error) {
 		return fmt.Errorf("%s is for control, which a machine that joins does not run: leave it out", name)
 	}
 	s.node.Name = cmp.Or(s.node.Name, hostName())
-	return checkHostPaths(s.node)
+	return cmp.Or(checkNoPassword(s.control.Store), checkHostPaths(s.node))
+}
+
+func checkNoPassword(store string) error {
+	if parsed, err := url.Parse(store); err != nil || parsed.Query().Has("password") || strings.Contains(parsed.User.String(), ":") {
+		return errors.New("--store goes into a unit file, which anyone can read, so it must be a URL with no password: add passfile=FILE to its query, with a file that the user zero-control owns")
+	}
+	return nil
 }
 
 func (s *setup) restore(flags *pflag.FlagSet, saved []string) error {

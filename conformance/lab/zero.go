@@ -32,6 +32,8 @@ type Options struct {
 	Program string
 	// Host defaults to a new one.
 	Host *sealed.Host
+	// PostgreSQL puts control's store there.
+	PostgreSQL bool
 }
 
 // Zero is a zero dev on a host of its own. Its methods fail the test rather than return an error.
@@ -57,6 +59,10 @@ func Start(t T, options Options) *Zero {
 	t.Helper()
 	if options.Host == nil {
 		options.Host = NewHost(t)
+	}
+	if options.PostgreSQL {
+		database := StartDatabase(t, options.Host)
+		options.Flags = append(slices.Clone(options.Flags), "--store", database.URL(database.Create(t), "127.0.0.1"))
 	}
 	z := &Zero{&instance{Options: options, Dir: filepath.Join(options.Host.Dir, "zero"), owner: t}, t}
 	z.Start()
@@ -87,6 +93,11 @@ func (z *Zero) launch(verb string) {
 // connect waits for the client's config.
 func (z *Zero) connect() {
 	z.t.Helper()
+	z.Client = z.newClient()
+}
+
+func (z *Zero) newClient() *client.Client {
+	z.t.Helper()
 	var config api.ClientConfig
 	dev := *z.dev
 	dev.t = z.t
@@ -97,10 +108,10 @@ func (z *Zero) connect() {
 		}
 		return json.Unmarshal(text, &config)
 	})
-	var err error
-	z.Client, err = client.New(config)
+	made, err := client.New(config)
 	z.must(err)
-	z.Client.HTTP().Transport.(*http.Transport).DialContext = z.Host.Dial
+	made.HTTP().Transport.(*http.Transport).DialContext = z.Host.Dial
+	return made
 }
 
 // Stop interrupts zero dev, as Ctrl-C does, and waits for it to exit with success.

@@ -8,6 +8,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"net"
+	"strconv"
 	"sync"
 	"time"
 )
@@ -49,7 +50,7 @@ func (a *Authority) signServer(hosts []string) (*tls.Certificate, error) {
 	if err != nil {
 		return nil, err
 	}
-	template := &x509.Certificate{Subject: pkix.Name{CommonName: "Zero control"}, NotBefore: validFrom}
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: "Zero control", SerialNumber: strconv.FormatInt(a.Epoch, 10)}, NotBefore: validFrom}
 	for _, host := range hosts {
 		if ip := net.ParseIP(host); ip != nil {
 			template.IPAddresses = append(template.IPAddresses, ip)

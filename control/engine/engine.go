@@ -5,6 +5,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"maps"
 	"strconv"
@@ -18,6 +19,7 @@ import (
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/store"
 	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
 )
 
 const (
@@ -30,6 +32,8 @@ const (
 type Store interface {
 	state.Source
 	Commit([]store.Object) error
+	Position() link.Position
+	Lacks(link.Position) (since time.Time, lacks bool)
 }
 
 // Engine is safe for concurrent use.
@@ -59,6 +63,10 @@ type Engine struct {
 	alarms   alarms
 	boot     string
 	versions int
+	// outdated has the state loaded afresh once this batch is committed.
+	outdated bool
+	// deposed answers every change once the store has another writer.
+	deposed error
 }
 
 type request struct {
@@ -81,8 +89,8 @@ func New(from Store) (*Engine, error) {
 	return e, e.load()
 }
 
-// load starts from what is stored. What agents had reported is gone with the old state, so their sessions end, and they report afresh.
-func (e *Engine) load() (err error) {
+// unload ends what depends on the state. What agents had reported is gone with it, so their sessions end, and they report afresh.
+func (e *Engine) unload() {
 	for name, feed := range e.feeds {
 		close(feed.ended)
 		delete(e.feeds, name)
@@ -91,10 +99,20 @@ func (e *Engine) load() (err error) {
 		close(e.reloaded)
 	}
 	e.alarms, e.reloaded = alarms{}, make(chan struct{})
+	e.outdated = false
+	e.watchers.notifyAll()
+}
+
+// load starts from what is stored.
+func (e *Engine) load() (err error) {
+	e.unload()
 	defer e.watchers.notifyAll()
 	if e.state, err = state.Load(e.store, time.Now()); err == nil {
 		e.tokens.Store(new(maps.Clone(e.state.Tokens)))
 		e.routes = routing.New(e.state, time.Now())
+		for _, n := range e.state.Nodes {
+			n.SilentSince = time.Now() // none could be heard while a large state was loading
+		}
 	}
 	return err
 }
@@ -144,6 +162,9 @@ func (e *Engine) gather(first *request) []*request {
 func (e *Engine) step(batch []*request) error {
 	e.mutex.Lock()
 	defer e.mutex.Unlock()
+	if e.deposed != nil {
+		return e.deposed
+	}
 	if e.state == nil && !e.reload() {
 		return errUnloaded
 	}
@@ -158,12 +179,21 @@ func (e *Engine) step(batch []*request) error {
 	if err == nil && len(objects) > 0 {
 		err = e.store.Commit(objects)
 	}
+	if errors.Is(err, store.ErrLost) {
+		e.unload()
+		e.state, e.deposed = nil, api.Errorf(api.Unavailable, "%v; try again", err)
+		return e.deposed
+	}
 	if err != nil {
 		slog.Error("control cannot write its store", "error", err)
 		e.reload()
-		return api.Errorf(api.Unavailable, "control cannot write its store: %v; check its disk, then try again", err)
+		return api.Errorf(api.Unavailable, "control cannot write its store: %v; check its disk or database, then try again", err)
 	}
 	e.publish(changes, reconciled)
+	if e.outdated {
+		e.reload()
+		e.alarms.earliest = at.Now // what was loaded has yet to be looked at
+	}
 	return nil
 }
 
@@ -177,6 +207,10 @@ func (e *Engine) reload() bool {
 
 // decide reconciles what has been touched or has come due, until nothing is left.
 func (e *Engine) decide(at state.Moment) (reconciled []*state.Workload) {
+	if e.held() {
+		e.alarms = alarms{}
+		return nil
+	}
 	e.alarms.ring(e.state, at.Now, e.Patience)
 	for dirty := e.state.TakeDirty(); len(dirty) > 0; dirty = e.state.TakeDirty() {
 		for _, w := range dirty {

@@ -50,6 +50,7 @@ func (e *Engine) Attach(ctx context.Context, node string, control ...netip.Addr)
 		}
 		e.feeds[node].end(s, at.Now, true)
 		e.feeds[node], f.record, f.view = f, s.Nodes[node], e.routes.Open(node, control, f.changed.send)
+		f.record.Rejoining.Pods = nil
 		return nil
 	})
 }
@@ -98,10 +99,14 @@ func (f *Feed) Report(ctx context.Context, reports ...link.Report) error {
 }
 
 // Take hands the news over, with the committed state that it is about. Only one goroutine may call it.
+// After a restore there is none, until that is confirmed and the node has reported.
 func (f *Feed) Take(read func(*state.State, *state.Node, News) error) error {
 	return f.engine.Read(func(s *state.State) error {
 		if f.engine.feeds[f.node] != f {
 			return errSuperseded
+		}
+		if f.record.Rejoining.Unchecked {
+			return read(s, f.record, News{Held: f.engine.routes.Held})
 		}
 		news := f.news
 		f.news = News{}

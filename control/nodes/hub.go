@@ -50,7 +50,7 @@ func (h *Hub) Join(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	if token, ok := h.engine.Token(auth.Hash([]byte(join.Secret))); !ok || !token.Join || token.Expired(state.Present().Now) {
+	if token, ok := h.engine.Token(auth.Hash([]byte(join.Secret))); !ok || !token.Join || token.Control || token.Expired(state.Present().Now) {
 		return api.Errorf(api.Unauthorized, "the join token has expired or is not this cluster's; create a new one")
 	}
 	if err := spec.CheckName(join.Name); err != nil {

@@ -19,6 +19,7 @@ import (
 
 	"github.com/zero/zero/control/engine"
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )
 
@@ -42,10 +43,17 @@ type session struct {
 // Session serves a node's WebSocket until either end goes.
 func (h *Hub) Session(w http.ResponseWriter, r *http.Request) error {
 	name, err := h.Identify(r)
+	if api.Is(err, api.Unauthorized) {
+		h.readmit(r)
+		name, err = h.Identify(r)
+	}
 	if err == nil {
 		err = h.checkRelease(r, name)
 	}
 	if err != nil {
+		return err
+	}
+	if err := h.engine.Compare(r.Context(), name, link.ParsePosition(r.URL.Query().Get(link.PositionParameter))); err != nil {
 		return err
 	}
 	s := &session{hub: h, calls: make(chan link.Call), reports: make(chan inbound, readAhead), revisions: map[string]int{}}
@@ -166,6 +174,7 @@ func (s *session) send(ctx context.Context) error {
 		if update.Node == nil && update.Network == nil && update.Operations == nil && len(update.Pods)+len(update.Withdrawn)+len(update.Calls) == 0 {
 			continue
 		}
+		update.Position = s.hub.engine.Position()
 		message, err := json.Marshal(update)
 		if err == nil {
 			err = s.conn.Write(ctx, websocket.MessageText, message)

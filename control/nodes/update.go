@@ -22,8 +22,10 @@ func (h *Hub) describe(update *link.Update, s *state.State, node *state.Node, ne
 	if news.Node {
 		update.Node = &link.Node{ClusterID: s.Cluster.ID, Name: node.Name, Labels: node.Labels, Subnet: node.Subnet}
 		update.Node.Ranges = link.Ranges{Pods: s.Cluster.Subnet, Services: s.Cluster.ServiceSubnet}
+		update.Node.Controls = s.Cluster.Controls
 	}
 	update.Network = news.Network
+	h.addGrantKeys(update.Network)
 	if news.Snapshot || news.Operations {
 		update.Operations = s.Orders(node.Name)
 	}

@@ -11,6 +11,9 @@ import (
 // Report takes in what a node says. It can speak only of its own pods, and cannot take an end back.
 // The first report of a session is the whole truth: a pod that it leaves out has not been started.
 func Report(s *state.State, n *state.Node, report link.Report, now time.Time) {
+	if !rejoin(s, n, report, now) {
+		return
+	}
 	if report.Host != nil && !reflect.DeepEqual(report.Host, n.Host) {
 		n.Host = report.Host
 		s.SaveNode(n)
@@ -51,14 +54,17 @@ func observe(s *state.State, u *state.Unit, status link.PodStatus, now time.Time
 	} else {
 		s.Touch(u.Workload)
 	}
+	// An allocation that this confirms is answered with the unit's address, which a control that has just started lacks.
+	wasReady := u.Pod.Status.Ready
+	u.Pod.Status = status
 	observeLife(s, u, status, now)
-	status.Life.Events = nil
+	status.Life.Events, status.Life.Claim, status.Unit = nil, nil, ""
 	switch pod := u.Pod; {
 	case status.Phase.Ended():
 		s.EndPod(u, status, now)
 	case status.Ready:
 		pod.WasReady, u.Losses = true, 0
-	case pod.Status.Ready:
+	case wasReady:
 		pod.UnreadySince = now
 	}
 	u.Pod.Status = status

@@ -3,6 +3,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/zero/zero/control/place"
@@ -109,7 +110,7 @@ func (p *pass) start(units []*state.Unit) {
 		if u.Pod != nil || u.Stopped != "" {
 			continue
 		}
-		if u.Unplaced = p.awaitVolumes(u); u.Unplaced != nil {
+		if u.Unplaced = cmp.Or(p.awaitStray(u), p.awaitVolumes(u)); u.Unplaced != nil {
 			p.s.AwaitRoom(p.w)
 			continue
 		}

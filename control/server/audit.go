@@ -75,6 +75,11 @@ func (s *Server) auditAccess(c call, request link.Call) {
 	} else {
 		c.describe(fmt.Sprint("port ", request.Forward.Port))
 	}
+	s.record(c)
+}
+
+// record adds a call that changes nothing to the record.
+func (s *Server) record(c call) {
 	entry := *engine.AuditEntry(c.Context())
 	if err := s.Engine.Record(c.Context(), entry); err != nil {
 		slog.Error("the record of changes lacks a call", "by", entry.By, "action", entry.Action, "namespace", entry.Namespace, "workload", entry.Name, "error", err)

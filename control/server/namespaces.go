@@ -48,6 +48,8 @@ func (s *Server) deleteNamespace(c call, _ api.None) (api.None, error) {
 			return api.Errorf(api.Conflict, "the namespace %s is not empty (workloads: %d, secrets: %d); delete those first", n.Name, len(n.Workloads), len(n.Secrets))
 		case len(n.Volumes) > 0:
 			return api.Errorf(api.Conflict, "the namespace %s holds volumes; `zero volume list -n %[1]s` shows them: delete those first", n.Name)
+		case len(n.Grants) > 0:
+			return api.Errorf(api.Conflict, "the namespace %s has grants; revoke those first", n.Name)
 		}
 		cluster.RemoveNamespace(n)
 		return nil

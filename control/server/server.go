@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -23,6 +24,7 @@ import (
 	"github.com/zero/zero/control/images"
 	"github.com/zero/zero/control/nodes"
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/control/store"
 	"github.com/zero/zero/control/webhooks"
 	"github.com/zero/zero/schemas"
 	"github.com/zero/zero/schemas/api"
@@ -35,10 +37,12 @@ type Server struct {
 	Version string
 	Engine  *engine.Engine
 	// History is the store, for the revisions that are not in memory.
-	History   state.Source
+	History   *store.Term
 	Images    *images.Store
 	Authority *auth.Authority
 	Vault     *auth.Vault
+	// Shared means that standbys use the store too.
+	Shared bool
 	// URL is where nodes reach control.
 	URL string
 	// Addresses are those that URL stands for.
@@ -52,6 +56,8 @@ type Server struct {
 	// recording keeps a push from being recorded between the listing of images and the removal of all others.
 	recording sync.Mutex
 	metrics   metrics
+	// backups counts those under way, which need their images to stay.
+	backups atomic.Int32
 }
 
 // Handler serves every route. Call it once.
@@ -103,6 +109,9 @@ func (s *Server) Handler() http.Handler {
 	serve(s, api.UndrainNode, s.setDraining(false))
 	serve(s, api.RemoveNode, s.forgetNode)
 	serve(s, api.CreateJoinToken, s.createJoinToken)
+	s.serveControls()
+	s.serveBackups()
+	s.serveGrants()
 
 	s.handle(pattern(api.GetSpecSchema.Endpoint), document(schemas.SpecSchema))
 	s.handle(pattern(api.GetOpenAPI.Endpoint), document(schemas.OpenAPI))
@@ -113,12 +122,17 @@ func (s *Server) Handler() http.Handler {
 	s.handle("DELETE "+link.LeavePath, s.hub.Leave)
 	s.handle("GET "+link.SessionPath, s.hub.Session)
 	s.handle("GET "+link.CallPath+"{call}", s.hub.DialBack)
-	s.handle("/v2/", s.registry(s.Images.Handler(s.hub.MayPull)))
+	s.handle("/v2/", s.registry(s.Images.Handler(s.hub.MayPull, s.fetchImage)))
 	s.handle("/", s.unknownRoute)
 
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-store")
+		if err := s.History.Check(); err != nil {
+			w.Header().Set("Connection", "close")
+			refuse(w, api.Errorf(api.Unavailable, "%v; try again", err))
+			return
+		}
 		// The mux would redirect such a path, and a client would repeat its request on another route.
 		if given := r.URL.EscapedPath(); given != "/v2/" && (given != path.Clean("/"+given) || given == "/v2") {
 			refuse(w, errNoRoute)
@@ -177,6 +191,9 @@ func serve[In, Out any](s *Server, route api.Route[In, Out], handle func(call, I
 			}
 		}
 		out, err := handle(c, in)
+		if c.token.Principal != "" {
+			hideLogs(&out)
+		}
 		if err == nil {
 			answer(c.w, route.Status, out)
 		}

@@ -11,7 +11,12 @@ import (
 )
 
 func TestTheRecordIsBoundedAndReadAcrossPages(t *testing.T) {
-	objects, err := store.Open(filepath.Join(t.TempDir(), "zero.db"))
+	opened, err := store.OpenSQLite(t.Context(), filepath.Join(t.TempDir(), "zero.db"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer opened.Close()
+	objects, err := opened.Lead(t.Context(), nil)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -18,9 +19,11 @@ import (
 type Source interface {
 	Get(kind, key string) ([]byte, error)
 	Scan(kind, prefix string, visit func(key string, value []byte) error) error
+	Pick(kind string, keys []string, visit func(key string, value []byte) error) error
+	Keys(kind, prefix string, visit func(key string) error) error
 }
 
-var _ Source = (*store.Store)(nil)
+var _ Source = store.Reader{}
 
 var errOrphan = errors.New("it belongs to something that the store lacks")
 
@@ -37,6 +40,7 @@ func Load(from Source, now time.Time) (*State, error) {
 		each(from, kindImage, func(_ string, i *Image) { s.Images[i.Resolved.Digest] = i }),
 		each(from, kindNode, func(_ string, n *Node) { s.AddNode(n, now) }),
 		each(from, kindNamespace, func(_ string, n *Namespace) { s.AddNamespace(n) }),
+		scan(from, kindGrant, "", s.loadGrant),
 		scan(from, kindSecret, "", func(_ string, secret *Secret) error {
 			n := s.Namespaces[secret.Namespace]
 			if n == nil {
@@ -66,11 +70,8 @@ func Load(from Source, now time.Time) (*State, error) {
 		}))
 	for _, w := range workloads {
 		slices.SortFunc(w.Units, func(a, b *Unit) int { return cmp.Compare(a.Order, b.Order) })
-		for number := range w.revisionsInUse() {
-			err = cmp.Or(err, s.loadRevision(from, w, number))
-		}
 	}
-	if err != nil {
+	if err = cmp.Or(err, s.loadRevisions(from, workloads)); err != nil {
 		return nil, fmt.Errorf("reading the store: %w", err)
 	}
 	s.TakeChanges()
@@ -78,14 +79,24 @@ func Load(from Source, now time.Time) (*State, error) {
 	return s, nil
 }
 
-func (s *State) loadRevision(from Source, w *Workload, number int) error {
-	pod, err := get[spec.Pod](from, kindContent, revisionKey(w.ID, number))
-	if err != nil {
-		return err
+// loadRevisions reads those that are in use.
+func (s *State) loadRevisions(from Source, workloads map[string]*Workload) error {
+	wanted := map[string]func(*Content){}
+	for _, w := range workloads {
+		for number := range w.revisionsInUse() {
+			wanted[revisionKey(w.ID, number)] = func(content *Content) { s.hold(w, number, content) }
+		}
 	}
-	content, err := NewContent(pod)
-	if err == nil {
-		s.hold(w, number, content)
+	err := from.Pick(kindContent, slices.Sorted(maps.Keys(wanted)), decoding(kindContent, func(key string, pod *spec.Pod) error {
+		content, err := NewContent(pod)
+		if err == nil {
+			wanted[key](content)
+			delete(wanted, key)
+		}
+		return err
+	}))
+	for key := range wanted {
+		return cmp.Or(err, fmt.Errorf("it has no %s %s", kindContent, key))
 	}
 	return err
 }
@@ -129,7 +140,11 @@ func each[T any](from Source, kind string, visit func(string, *T)) error {
 }
 
 func scan[T any](from Source, kind, prefix string, visit func(string, *T) error) error {
-	return from.Scan(kind, prefix, func(key string, value []byte) error {
+	return from.Scan(kind, prefix, decoding(kind, visit))
+}
+
+func decoding[T any](kind string, visit func(string, *T) error) func(string, []byte) error {
+	return func(key string, value []byte) error {
 		record := new(T)
 		err := json.Unmarshal(value, record)
 		if err == nil {
@@ -139,5 +154,5 @@ func scan[T any](from Source, kind, prefix string, visit func(string, *T) error)
 			return fmt.Errorf("%s %s: %w", kind, key, err)
 		}
 		return nil
-	})
+	}
 }

@@ -75,7 +75,8 @@ func (g *Log) key(c chunk) string {
 
 // Log finds a workload's log. One that has no record yet is empty, and must not be changed.
 func (s *State) Log(namespace, name string) *Log {
-	return cmp.Or(s.Logs[WorkloadPath(namespace, name)], &Log{Namespace: namespace, Workload: name})
+	floor := s.Cluster.Restore.SequenceFloor
+	return cmp.Or(s.Logs[WorkloadPath(namespace, name)], &Log{Namespace: namespace, Workload: name, Dropped: floor, Last: floor})
 }
 
 func (s *State) openLog(w *Workload) *Log {
@@ -239,7 +240,7 @@ func (s *State) loadLogs(from Source) error {
 	return cmp.Or(
 		each(from, kindLog, func(_ string, g *Log) { g.Last, s.Logs[g.Path()] = g.Dropped, g }),
 		each(from, kindReceipts, func(key string, kept *[]*Receipt) { receipts[key] = *kept }),
-		from.Scan(kindEvents, "", func(key string, _ []byte) error {
+		from.Keys(kindEvents, "", func(key string) error {
 			parts, c := strings.Split(key, "/"), chunk{receipts: receipts[key]}
 			if _, err := fmt.Sscanf(parts[len(parts)-1], "%d-%d-%d", &c.first, &c.last, &c.at); err != nil || len(parts) != 4 {
 				return fmt.Errorf("%s %s: the key is not a chunk's", kindEvents, key)

@@ -27,7 +27,8 @@ type Node struct {
 	// Unbalanced means that its silence has taken its units out of balancing. It is stored, so that a restart does not put them back.
 	Unbalanced bool `json:"unbalanced,omitzero"`
 	// HungUp means that it was the agent that closed the last session, so the machine was up.
-	HungUp bool `json:"hung_up,omitzero"`
+	HungUp    bool      `json:"hung_up,omitzero"`
+	Rejoining Rejoining `json:"rejoining,omitzero"`
 
 	// Connected means that it has a session, and has said there what it runs.
 	Connected   bool      `json:"-"`

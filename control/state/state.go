@@ -48,12 +48,19 @@ type State struct {
 	changes  Changes
 	volumes  volumeIndex
 	writes   int
+
+	grantsOf   map[string][]*Grant // by a workload's path
+	grantAt    map[netip.Addr]*Grant
+	strayUnits map[string]string // nil until it is needed
 }
 
-// Cluster is fixed when the store is made, but for its cursors.
+// Cluster is what the whole has once. Its id and ranges are fixed when the store is made.
 type Cluster struct {
 	ID     string       `json:"id"`
 	Subnet netip.Prefix `json:"subnet"`
+	// Controls are the URLs of control's processes.
+	Controls []string `json:"controls,omitempty"`
+	Restore  Restore  `json:"restore,omitzero"`
 	// ServiceSubnet holds the workloads' stable addresses.
 	ServiceSubnet netip.Prefix `json:"service_subnet"`
 	// NextSubnet and NextAddress are where the searches for a free one go on.
@@ -87,6 +94,7 @@ func New() *State {
 		Namespaces: map[string]*Namespace{}, Nodes: map[string]*Node{}, Tokens: map[string]Token{},
 		Tags: map[string]Tag{}, Images: map[string]*Image{}, counters: map[string]Counters{},
 		Logs: map[string]*Log{}, KeepEvents: KeepEvents, openLogs: map[*Log]bool{},
+		grantsOf: map[string][]*Grant{}, grantAt: map[netip.Addr]*Grant{},
 		addressed: map[netip.Addr]*Workload{}, public: map[spec.Port]*Workload{},
 		daemons: map[*Workload]bool{}, waiting: map[*Workload]bool{}, dirty: map[*Workload]bool{},
 		volumes: newVolumeIndex(),
@@ -108,6 +116,7 @@ type Namespace struct {
 	CreatedAt time.Time `json:"created_at"`
 
 	Workloads map[string]*Workload `json:"-"`
+	Grants    map[string]*Grant    `json:"-"`
 	// Secrets holds each name's kept versions, oldest first.
 	Secrets map[string][]*Secret `json:"-"`
 	Volumes map[string]*Volume   `json:"-"`
@@ -119,6 +128,7 @@ type Namespace struct {
 func (s *State) AddNamespace(n *Namespace) {
 	n.Workloads, n.Secrets, n.pinners = map[string]*Workload{}, map[string][]*Secret{}, map[string]map[*Workload]bool{}
 	n.Volumes = map[string]*Volume{}
+	n.Grants = map[string]*Grant{}
 	s.Namespaces[n.Name] = n
 	s.put(kindNamespace, n.Name, n)
 }
@@ -140,9 +150,13 @@ func (s *State) Namespace(name string) (*Namespace, error) {
 
 // Token is an API token, or a join token, without its secret.
 type Token struct {
-	Hash      string    `json:"hash"`
-	Name      string    `json:"name,omitzero"`
-	Join      bool      `json:"join,omitzero"`
+	Hash string `json:"hash"`
+	Name string `json:"name,omitzero"`
+	Join bool   `json:"join,omitzero"`
+	// Control marks a join token that is for a standby control process.
+	Control bool `json:"control,omitzero"`
+	// Sealed is the admin token itself, encrypted, so that every control process writes the same client file.
+	Sealed    []byte    `json:"sealed,omitzero"`
 	CreatedAt time.Time `json:"created_at"`
 	// ExpiresAt is zero for a token that lasts until it is revoked.
 	ExpiresAt time.Time `json:"expires_at,omitzero"`

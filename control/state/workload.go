@@ -27,6 +27,8 @@ type Workload struct {
 	Address netip.Addr `json:"address"`
 	// FirstRevision is above 1 when the name has been used before.
 	FirstRevision int `json:"first_revision"`
+	// Leaps are where restores have made its revisions skip numbers.
+	Leaps []Leap `json:"leaps,omitempty"`
 	// Restarts counts requests to replace every pod.
 	Restarts int  `json:"restarts,omitzero"`
 	Deleting bool `json:"deleting,omitzero"`
@@ -95,7 +97,7 @@ func (w *Workload) add(u *Unit) {
 
 // CheckRevision refuses a number that is none of the workload's revisions.
 func (w *Workload) CheckRevision(number int) error {
-	if number < w.FirstRevision || number > w.Revision {
+	if number < w.FirstRevision || number > w.Revision || slices.ContainsFunc(w.Leaps, func(l Leap) bool { return l.From < number && number < l.To }) {
 		return api.Errorf(api.NotFound, "%s has no revision %d; it has %d to %d", w.Name, number, w.FirstRevision, w.Revision)
 	}
 	return nil
@@ -124,7 +126,7 @@ func (s *State) Workload(namespace, name string) (*Workload, error) {
 // AddWorkload stores a new workload, whose counters go on from those of the last of its name. A revision must follow.
 func (s *State) AddWorkload(w *Workload) {
 	w.Counters = s.counters[w.Path()]
-	w.FirstRevision = w.Revision + 1
+	w.FirstRevision = s.Next(w.Revision)
 	s.index(w)
 	s.SaveWorkload(w)
 }
@@ -160,7 +162,7 @@ func (s *State) RemoveWorkload(w *Workload) {
 	delete(s.dirty, w)
 	s.Changed(w)
 	s.remove(kindWorkload, w.ID)
-	for number := w.FirstRevision; number <= w.Revision; number++ {
+	for number := w.Revision; number >= w.FirstRevision; number = w.RevisionBefore(number) {
 		s.remove(kindRevision, revisionKey(w.ID, number))
 		s.remove(kindContent, revisionKey(w.ID, number))
 	}
@@ -175,7 +177,10 @@ func (s *State) setCounters(key string, counters Counters) {
 // AddRevision numbers and stores a revision, and makes it the current one.
 func (s *State) AddRevision(w *Workload, revision api.Revision, content *Content) {
 	s.setPublic(w.Current(), nil)
-	w.Revision++
+	last := w.Revision
+	if w.Revision = s.Next(last); w.Revision > max(last+1, w.FirstRevision) {
+		w.Leaps = append(w.Leaps, Leap{last, w.Revision})
+	}
 	revision.Revision = w.Revision
 	s.put(kindRevision, revisionKey(w.ID, w.Revision), revision)
 	s.put(kindContent, revisionKey(w.ID, w.Revision), content.Pod)
@@ -218,5 +223,5 @@ func (w *Workload) revisionsInUse() map[int]bool {
 }
 
 func revisionKey(workloadID string, number int) string {
-	return fmt.Sprintf("%s/%010d", workloadID, number)
+	return fmt.Sprintf("%s/%019d", workloadID, number)
 }

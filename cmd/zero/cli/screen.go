@@ -153,9 +153,9 @@ func (s *screen) table(header string, rows [][]string) {
 
 func stateStyle(state string) style {
 	switch state {
-	case "ready", "succeeded", "scheduled", "running", "in_use":
+	case "ready", "succeeded", "scheduled", "running", "in_use", "active":
 		return green
-	case "stalled", "failed", "lost", "silent":
+	case "stalled", "failed", "lost", "silent", "broken", "away":
 		return red
 	case "stopped", "drained", "unused":
 		return plain

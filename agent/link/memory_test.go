@@ -1,0 +1,43 @@
+package link
+
+import (
+	"crypto/tls"
+	"fmt"
+	"net/netip"
+	"path/filepath"
+	"testing"
+
+	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/schemas/link"
+)
+
+func TestANodeRefusesAnOldEpochOfItsOwnClusterAlone(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "control")
+	open := func(ca string) *Memory {
+		m, err := (&Member{id: &identity{CA: ca}, Control: client.NewWithTLS("https://a:1", "", &tls.Config{})}).OpenMemory(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { m.Close() })
+		return m
+	}
+	at := func(epoch, commits int64, controls ...string) link.Update {
+		return link.Update{Position: link.Position{Epoch: epoch, Commits: commits}, Node: &link.Node{Subnet: netip.MustParsePrefix("10.208.0.0/22"), Controls: controls}}
+	}
+	m := open("first")
+	for _, update := range []link.Update{at(4, 1000, "https://b:1", "https://c:1"), at(5, 2, "https://b:1")} {
+		if err := m.admit(update); err != nil {
+			t.Fatal(err)
+		}
+	}
+	m = open("first")
+	if got := fmt.Sprint(m.query(), m.control.URLs()); got != "map[seen:[5.2] subnet:[10.208.0.0/22]] [https://a:1 https://b:1]" {
+		t.Errorf("after a restart: %s", got)
+	}
+	if m.admit(at(4, 1001)) == nil {
+		t.Error("a process that was replaced is heard")
+	}
+	if m = open("second"); len(m.control.URLs()) != 1 || m.admit(at(1, 1)) != nil {
+		t.Error("another cluster is judged by the first one's epoch")
+	}
+}
