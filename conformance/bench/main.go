@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -133,6 +134,7 @@ func run(opts options) error {
 	if err != nil {
 		return err
 	}
+	var failures error
 	for _, e := range experiments {
 		if !slices.ContainsFunc(e.rows, func(r row) bool { return slices.Contains(opts.rows, r.name) }) {
 			continue
@@ -143,14 +145,14 @@ func run(opts options) error {
 			}
 			fmt.Fprintf(os.Stderr, "Measuring %s on %s\n", e.rows[0].name, side)
 			if err := shared.try(e, side); err != nil {
-				return fmt.Errorf("%s failed at %s: %w", side, e.rows[0].name, err)
+				failures = errors.Join(failures, fmt.Errorf("%s failed at %s: %w", side, e.rows[0].name, err))
 			}
 		}
 	}
 	results := summarize(opts, shared.samples)
 	if len(results.Rows) == 0 {
-		return errors.New("none of these sides has any of these rows")
+		return cmp.Or(failures, errors.New("none of these sides has any of these rows"))
 	}
 	results.Machine = shared.machine
-	return errors.Join(results.print(os.Stdout), results.save(opts.jsonFile))
+	return errors.Join(results.print(os.Stdout), results.save(opts.jsonFile), failures)
 }
