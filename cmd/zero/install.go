@@ -18,6 +18,7 @@ import (
 	"github.com/zero/zero/agent/host"
 	"github.com/zero/zero/cmd/zero/cli"
 	"github.com/zero/zero/cmd/zero/install"
+	"github.com/zero/zero/cmd/zero/systemd"
 	"github.com/zero/zero/control"
 	"github.com/zero/zero/control/client"
 	"github.com/zero/zero/schemas/api"
@@ -40,9 +41,8 @@ func installCommand() *cobra.Command {
 With --join, set up an agent alone. Flags are saved: running it again changes only those that are given, and stops no pod.`,
 		Example: "  sudo zero install\n  sudo zero install --join TOKEN --label zone=b --public-address 203.0.113.7",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			s.node.JoinToken = cmp.Or(s.node.JoinToken, os.Getenv(joinVariable))
-			if cmd.Flag("join").Changed && s.node.JoinToken == "" {
-				return errors.New("--join is empty: give it what zero node join-token prints on control's machine")
+			if err := s.takeToken(); err != nil {
+				return err
 			}
 			return s.onMachine(cmd.Context(), s.install)
 		},
@@ -50,6 +50,15 @@ With --join, set up an agent alone. Flags are saved: running it again changes on
 	s.addFlags(cmd.Flags())
 	cmd.Flags().StringSliceVar(&s.unset, "unset", nil, "the `NAME` of a saved flag to forget")
 	return cmd
+}
+
+// takeToken refuses an empty token, with which a machine that was meant to join would start a cluster.
+func (s *setup) takeToken() error {
+	token, exported := os.LookupEnv(joinVariable)
+	if s.node.JoinToken = cmp.Or(s.node.JoinToken, token); s.node.JoinToken == "" && (exported || s.joinFlags.Changed("join")) {
+		return fmt.Errorf("--join or $%s is empty: give it what zero node join-token prints on control's machine", joinVariable)
+	}
+	return nil
 }
 
 func (s *setup) onMachine(ctx context.Context, work func(context.Context, *install.Machine, cli.Console) error) error {
@@ -86,7 +95,7 @@ func (s *setup) install(ctx context.Context, machine *install.Machine, console c
 	}
 	if s.hasControl {
 		console.Note("Starting control.")
-		if result.URL, result.Join, err = startControl(ctx, machine, settings); err != nil {
+		if result.URL, result.Join, err = s.startControl(ctx, machine, settings); err != nil {
 			return err
 		}
 		s.node.JoinToken = result.Join.Token
@@ -98,6 +107,9 @@ func (s *setup) install(ctx context.Context, machine *install.Machine, console c
 	}
 	if err != nil {
 		return err
+	}
+	if !moved && (s.joinFlags.Changed("name") || s.joinFlags.Changed("label")) {
+		console.Note("This node had joined already, and keeps its name and labels. `zero node label` changes labels.")
 	}
 	console.Note("Starting the agent.")
 	if err := machine.EnableAll(ctx, settings); err != nil {
@@ -118,11 +130,36 @@ func (s *setup) install(ctx context.Context, machine *install.Machine, console c
 	return nil
 }
 
-func startControl(ctx context.Context, machine *install.Machine, settings install.Settings) (url string, join api.JoinToken, _ error) {
+// services is the part of a machine that runControl needs.
+type services interface {
+	Service(ctx context.Context, unit string) systemd.Service
+	Put(ctx context.Context, settings install.Settings) error
+	Run(ctx context.Context, unit string, force bool) error
+}
+
+// runControl does not leave a control that was serving down for a flag that it refuses.
+func (s *setup) runControl(ctx context.Context, machine services, settings install.Settings) error {
+	before := machine.Service(ctx, install.ControlUnit)
 	if err := machine.Put(ctx, settings); err != nil {
-		return "", join, err
+		return err
 	}
-	if err := machine.Run(ctx, install.ControlUnit, false); err != nil {
+	err := machine.Run(ctx, install.ControlUnit, false)
+	if err == nil || before.PID == 0 || before.Status == "" || s.saved == nil || slices.Equal(s.saved.ControlFlags, settings.ControlFlags) {
+		return err
+	}
+	ctx = context.WithoutCancel(ctx)
+	failure := machine.Put(ctx, *s.saved)
+	if failure == nil {
+		failure = machine.Run(ctx, install.ControlUnit, true)
+	}
+	if failure != nil {
+		return fmt.Errorf("%w\nControl has not come back on its earlier flags either: %w", err, failure)
+	}
+	return fmt.Errorf("%w\nControl is back on its earlier flags, and the new ones are not saved", err)
+}
+
+func (s *setup) startControl(ctx context.Context, machine *install.Machine, settings install.Settings) (url string, join api.JoinToken, _ error) {
+	if err := s.runControl(ctx, machine, settings); err != nil {
 		return "", join, err
 	}
 	_, cluster, err := openClient(filepath.Join(install.ControlDir, control.ClientFile))

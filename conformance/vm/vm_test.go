@@ -170,6 +170,7 @@ func fetch() error {
 
 func restart(m *machine) {
 	m.undisturbed("near", func() {
+		m.refused("zero install --keep-events=-1", "is back on its earlier flags")
 		for _, unit := range []string{"zero-agent", "zero-control", "zero-pods"} {
 			m.run("systemctl restart " + unit)
 		}
@@ -265,7 +266,7 @@ func joinFromTheTarball(m *machine) {
 	join := unpacked + " install --join " + token + " --label place=one --port-range 21000-21999"
 	m.run(join, "is a node")
 	pid := m.run("systemctl show -P MainPID zero-agent")
-	m.run(join, "is a node")
+	m.run(join, "is a node", "keeps its name and labels")
 	m.same("the agent, after a second install,", m.run("systemctl show -P MainPID zero-agent"), pid)
 	m.run(admin+"node list --json", `"place": "one"`, "21999")
 	m.run("readlink /proc/"+pid+"/exe; ! grep -r "+token+" /etc/systemd /var/lib/zero/install.json", "/usr/local/lib/zero/zero")

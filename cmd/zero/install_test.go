@@ -1,0 +1,60 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/zero/zero/cmd/zero/install"
+	"github.com/zero/zero/cmd/zero/systemd"
+)
+
+// pickyControl is a machine whose control starts with any flag but --bad.
+type pickyControl struct {
+	flags   []string
+	service systemd.Service
+}
+
+func (c *pickyControl) Service(context.Context, string) systemd.Service { return c.service }
+
+func (c *pickyControl) Put(_ context.Context, settings install.Settings) error {
+	c.flags = settings.ControlFlags
+	return nil
+}
+
+func (c *pickyControl) Run(context.Context, string, bool) error {
+	if c.service = (systemd.Service{}); slices.Contains(c.flags, "--bad") {
+		return errors.New("refused")
+	}
+	c.service = systemd.Service{PID: 2, Status: "Serving"}
+	return nil
+}
+
+func TestAFlagThatControlRefusesDoesNotLeaveItDown(t *testing.T) {
+	serving := systemd.Service{PID: 1, Status: "Serving"}
+	for _, c := range []struct {
+		before      systemd.Service
+		given, kept string
+		runs        bool
+	}{{serving, "--bad", "--old", true}, {serving, "--new", "--new", true}, {systemd.Service{}, "--bad", "--bad", false}} {
+		s, machine := newSetup(), &pickyControl{service: c.before}
+		s.saved = &install.Settings{ControlFlags: []string{"--old"}}
+		err := s.runControl(t.Context(), machine, install.Settings{ControlFlags: []string{c.given}})
+		if (err != nil) != (c.given == "--bad") || machine.flags[0] != c.kept || (machine.service.PID != 0) != c.runs {
+			t.Errorf("%+v: %v, and the machine is %+v", c, err, machine)
+		}
+	}
+}
+
+func TestAnEmptyTokenStartsNoCluster(t *testing.T) {
+	t.Setenv(joinVariable, "")
+	if err := newSetup().takeToken(); err == nil || !strings.Contains(err.Error(), joinVariable) {
+		t.Errorf("got %v", err)
+	}
+	t.Setenv(joinVariable, "token")
+	if s := newSetup(); s.takeToken() != nil || s.node.JoinToken != "token" {
+		t.Errorf("the token is %q", s.node.JoinToken)
+	}
+}
