@@ -3,6 +3,8 @@ package agent
 import (
 	"bytes"
 	"context"
+	"errors"
+	"io/fs"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -33,8 +35,11 @@ func Join(ctx context.Context, config Config) (changed bool, _ error) {
 	return !bytes.Equal(before, after), err
 }
 
-// Leave has control drain the node, and says how far that has come.
+// Leave has control drain the node, and says how far that has come. One that never joined has nothing to drain.
 func Leave(ctx context.Context, config Config) (link.Leaving, error) {
+	if _, err := os.Stat(filepath.Join(config.Dir, identityFile)); errors.Is(err, fs.ErrNotExist) {
+		return link.Leaving{}, nil
+	}
 	return callLeave(ctx, config, http.MethodPost)
 }
 

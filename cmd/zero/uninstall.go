@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
@@ -67,17 +68,33 @@ func (u *uninstallation) run(ctx context.Context, machine *install.Machine, cons
 }
 
 func (u *uninstallation) ask(ctx context.Context, console cli.Console) error {
-	switch {
-	case u.purge && u.hasControl && u.saved != nil:
-		return console.ConfirmMachine(ctx, "This deletes the cluster's store and keys, and every volume on this machine, for good.", hostName(), u.confirm)
+	switch warning := u.warning(install.IsInstalled()); {
 	case u.purge:
-		return console.ConfirmMachine(ctx, "This deletes every volume on this machine for good.", hostName(), u.confirm)
-	case u.yes || !install.IsInstalled():
+		return console.ConfirmMachine(ctx, warning, hostName(), u.confirm)
+	case u.yes || warning == "":
 		return nil
-	case u.hasControl:
-		return console.Confirm(ctx, "Stop this machine's pods and the cluster's control, and remove Zero's services?")
+	default:
+		return console.Confirm(ctx, warning)
 	}
-	return console.Confirm(ctx, "Drain this node, and remove Zero's services?")
+}
+
+// warning goes by what is on the disk, since a control or an agent that was run by hand keeps its data in the same place.
+func (u *uninstallation) warning(installed bool) string {
+	_, noControl := os.Stat(u.control.Dir)
+	_, noNode := os.Stat(u.node.Dir)
+	switch {
+	case u.purge && noControl == nil:
+		return "This deletes the cluster's store and keys, and every volume on this machine, for good."
+	case u.purge:
+		return "This deletes every volume on this machine for good."
+	case installed && u.hasControl:
+		return "Stop this machine's pods and the cluster's control, and remove Zero's services?"
+	case installed:
+		return "Drain this node, and remove Zero's services?"
+	case u.saved == nil && noNode == nil:
+		return "Stop the pods of the node in " + u.node.Dir + ", and delete its images and logs?"
+	}
+	return ""
 }
 
 func (u *uninstallation) drain(ctx context.Context, console cli.Console) error {
