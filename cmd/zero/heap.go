@@ -23,3 +23,6 @@ func paceCollector() {
 	debug.SetGCPercent(int(min(100, max(minGCPercent, 100*heapHeadroom/max(1, live[0].Value.Uint64())))))
 	runtime.AddCleanup(new([32]byte), func(struct{}) { paceCollector() }, struct{}{}) // runs after the next collection
 }
+
+// ballast is never touched, so it takes no memory. With a small state, the collector would otherwise run every few dozen requests.
+func ballast() []byte { return make([]byte, 12<<20) }

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"time"
 
@@ -45,6 +46,7 @@ func controlCommand(config *control.Config) *cobra.Command {
 				return err
 			}
 			paceCollector()
+			defer runtime.KeepAlive(ballast())
 			return control.Run(cmd.Context(), cli.WithStore(*config))
 		},
 	}
