@@ -15,15 +15,16 @@ import (
 
 const module = "github.com/zero/zero/"
 
-// mayImport says what each top folder may import from the others. Tests are free of it.
+// mayImport says what each top folder may import from the others, besides internal. Tests are free of it.
 var mayImport = map[string][]string{
+	"internal":    {},
 	"schemas":     {},
 	"runtime":     {"schemas"},
 	"network":     {"schemas"},
 	"volumes":     {"schemas"},
 	"contract":    {"schemas", "volumes/files"},
 	"agent":       {"schemas", "runtime", "network", "volumes", "contract", "control/client"},
-	"control":     {"schemas"},
+	"control":     {"schemas", "volumes/files"},
 	"conformance": {"schemas", "control/client", "contract/sdk"},
 }
 
@@ -95,7 +96,7 @@ func TestFoldersImportOnlyWhatTheyMay(t *testing.T) {
 			t.Errorf("%s is in no folder of the import table", dir)
 		}
 		for _, imported := range pkg.imports {
-			if !within(imported, top) && !within(imported, allowed...) {
+			if !within(imported, top, "internal") && !within(imported, allowed...) {
 				t.Errorf("%s imports %s, but %s may import only %v", dir, imported, top, allowed)
 			}
 		}

@@ -18,6 +18,7 @@ import (
 	"github.com/zero/zero/agent/host"
 	"github.com/zero/zero/agent/portal"
 	"github.com/zero/zero/agent/routes"
+	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/network/mesh"
 	"github.com/zero/zero/network/nft"
 	"github.com/zero/zero/network/podnet"
@@ -66,7 +67,7 @@ func (n *node) resumeNetwork(ctx context.Context) (start func(), _ error) {
 	return func() {
 		n.runNetwork(ctx, saved.Node)
 		n.goRun(func() {
-			if saved.Snapshot != nil && (n.machine.Control == nil || pause(ctx, controlGrace)) {
+			if saved.Snapshot != nil && (n.machine.Control == nil || loop.Sleep(ctx, controlGrace)) {
 				n.network.Load().told.Do(func() { _ = n.machine.Routes.Update(*saved.Snapshot) }) // it was accepted before
 			}
 		})
@@ -120,13 +121,13 @@ func (n *node) runNetwork(ctx context.Context, self link.Node) {
 		}
 	})
 	n.goRun(func() {
-		for pause(ctx, time.Second) {
+		for loop.Sleep(ctx, time.Second) {
 			refusals, _ := n.machine.Keeper.Refusals(ctx) // none came in time
 			r.NamesRefused(refusals)
 		}
 	})
 	n.goRun(func() {
-		for pause(ctx, savePause) {
+		for loop.Sleep(ctx, savePause) {
 			select {
 			case <-ctx.Done():
 			case <-r.unsaved:
@@ -164,10 +165,7 @@ func (n *node) updateNetwork(ctx context.Context, update *link.Network) error {
 	if err := r.Update(*update); err != nil {
 		return err
 	}
-	select {
-	case r.unsaved <- struct{}{}:
-	default:
-	}
+	loop.Wake(r.unsaved)
 	if first {
 		// No pod's link may exist before the firewall does. A failure is reported, and holds each pod's start back.
 		_ = r.Sync(ctx)
@@ -181,13 +179,4 @@ func removeNetwork(layout host.Layout) error {
 		return nil
 	}
 	return routes.Remove(layout.Run)
-}
-
-// pause reports false if the context ended first.
-func pause(ctx context.Context, wait time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(wait):
-	}
-	return ctx.Err() == nil
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/zero/zero/agent/host"
 	"github.com/zero/zero/agent/pod"
 	"github.com/zero/zero/agent/worker"
+	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/volumes/files"
@@ -34,7 +35,7 @@ func (n *node) tend(ctx context.Context, reported api.Host) error {
 			reported = facts
 			n.link.ReportHost(facts)
 		}
-		if !pause(ctx, min(sweepInterval, max(keepImages/2, 100*time.Millisecond))) {
+		if !loop.Sleep(ctx, min(sweepInterval, max(keepImages/2, 100*time.Millisecond))) {
 			return nil
 		}
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/store"
 	"github.com/zero/zero/control/webhooks"
+	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/spec"
 )
 
@@ -187,10 +188,7 @@ func (p *process) serve(ctx context.Context, s *server.Server, listener net.List
 	for ctx.Err() == nil {
 		s.CollectImages(ctx)
 		s.SweepEvents(ctx)
-		select {
-		case <-ctx.Done():
-		case <-time.After(collectPeriod):
-		}
+		loop.Sleep(ctx, collectPeriod)
 	}
 	grace, stop := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)
 	defer stop()

@@ -11,9 +11,7 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/zero/zero/control/auth"
+	"github.com/zero/zero/volumes/files"
 )
 
 // lockDir makes the directory this process's alone, and gives its absolute path.
@@ -27,16 +25,12 @@ func lockDir(dir string) (absolute string, unlock func(), err error) {
 	if err := os.MkdirAll(absolute, 0o700); err != nil {
 		return "", nil, err
 	}
-	lock, err := os.OpenFile(filepath.Join(absolute, "control.lock"), os.O_CREATE|os.O_RDWR, 0o600)
+	lock, err := files.Lock(filepath.Join(absolute, "control.lock"))
+	if errors.Is(err, files.ErrLocked) {
+		err = fmt.Errorf("another control service is running in %s; stop it, or use another directory", absolute)
+	}
 	if err != nil {
 		return "", nil, err
-	}
-	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		lock.Close()
-		if errors.Is(err, unix.EWOULDBLOCK) {
-			return "", nil, fmt.Errorf("another control service is running in %s; stop it, or use another directory", absolute)
-		}
-		return "", nil, fmt.Errorf("locking %s: %w", lock.Name(), err)
 	}
 	return absolute, func() { lock.Close() }, nil
 }
@@ -66,7 +60,7 @@ func listen(dir string, config Config) (_ net.Listener, advertised string, err e
 	}
 	bound := listener.Addr().(*net.TCPAddr)
 	if port == "0" {
-		if err := auth.WritePrivate(portFile, fmt.Appendln(nil, bound.Port)); err != nil {
+		if err := files.WriteDurably(portFile, fmt.Appendln(nil, bound.Port), 0o600); err != nil {
 			listener.Close()
 			return nil, "", err
 		}

@@ -22,8 +22,10 @@ import (
 	"github.com/zero/zero/control/server"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/store"
+	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/strict"
+	"github.com/zero/zero/volumes/files"
 )
 
 const (
@@ -99,7 +101,7 @@ func (p *process) openShared(ctx context.Context) (*store.Store, error) {
 	}
 	shared, err := store.OpenPostgres(ctx, p.config.Store)
 	if err == nil && !p.has(sharedMark) {
-		if err = auth.WritePrivate(filepath.Join(p.dir, sharedMark), nil); err != nil {
+		if err = files.WriteDurably(filepath.Join(p.dir, sharedMark), nil, 0o600); err != nil {
 			shared.Close()
 		}
 	}
@@ -240,13 +242,8 @@ func (p *process) publishMembers(ctx context.Context, s *server.Server) error {
 }
 
 func (p *process) tendMembers(ctx context.Context, s *server.Server) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(memberPeriod):
-			_ = p.publishMembers(ctx, s) // a store that fails ends the term
-		}
+	for loop.Sleep(ctx, memberPeriod) {
+		_ = p.publishMembers(ctx, s) // a store that fails ends the term
 	}
 }
 
@@ -278,5 +275,5 @@ func (p *process) writeClientFile(ctx context.Context, urls []string) error {
 	if err != nil {
 		return err
 	}
-	return auth.WritePrivate(filepath.Join(p.dir, ClientFile), append(data, '\n'))
+	return files.WriteDurably(filepath.Join(p.dir, ClientFile), append(data, '\n'), 0o600)
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/volumes/files"
 )
 
@@ -65,10 +66,8 @@ func (c *Client) call(ctx context.Context, method, path string, body []byte) ([]
 		if err == nil {
 			return answer(response)
 		}
-		select {
-		case <-ctx.Done():
+		if !loop.Sleep(ctx, 10*time.Millisecond) {
 			return nil, fmt.Errorf("the node's keeper does not answer: %w", err)
-		case <-time.After(10 * time.Millisecond):
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/link"
 )
 
@@ -59,10 +60,8 @@ func (m *Member) Renew(ctx context.Context) {
 			}
 			complained, wait = err != nil, maxRedial
 		}
-		select {
-		case <-ctx.Done():
+		if !loop.Sleep(ctx, min(wait, time.Minute)) { // the clock may jump
 			return
-		case <-time.After(min(wait, time.Minute)): // the clock may jump
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )
@@ -83,10 +84,7 @@ func (l *Link) change(apply func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	apply()
-	select {
-	case l.wake <- struct{}{}:
-	default:
-	}
+	loop.Wake(l.wake)
 }
 
 // take gives what has not been sent, or everything.
@@ -153,10 +151,8 @@ func (l *Link) Run(ctx context.Context, control *client.Client, apply func(link.
 		l.trouble = err
 		l.applying.Unlock()
 		wait = min(2*wait+20*time.Millisecond, maxRedial)
-		select {
-		case <-ctx.Done():
+		if !loop.Sleep(ctx, wait/2+rand.N(wait/2)) {
 			return
-		case <-time.After(wait/2 + rand.N(wait/2)):
 		}
 		if complaint != err.Error() {
 			complaint = err.Error()
@@ -222,10 +218,8 @@ func (l *Link) send(ctx context.Context, conn *websocket.Conn, first link.Report
 // ping notices a control that has vanished without closing the connection.
 func ping(ctx context.Context, conn *websocket.Conn) error {
 	for {
-		select {
-		case <-ctx.Done():
+		if !loop.Sleep(ctx, pingInterval) {
 			return ctx.Err()
-		case <-time.After(pingInterval):
 		}
 		waiting, cancel := context.WithTimeout(ctx, pingTimeout)
 		err := conn.Ping(waiting)

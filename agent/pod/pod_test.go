@@ -1,8 +1,6 @@
 package pod
 
 import (
-	"flag"
-	"os"
 	"slices"
 	"strconv"
 	"testing"
@@ -11,17 +9,13 @@ import (
 	"github.com/go-json-experiment/json"
 	"pgregory.net/rapid"
 
+	"github.com/zero/zero/internal/seeded"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
 )
 
-func TestMain(m *testing.M) {
-	_ = flag.Set("rapid.seed", "1")
-	_ = flag.Set("rapid.checks", "500")
-	_ = flag.Set("rapid.nofailfile", "true")
-	os.Exit(m.Run())
-}
+func TestMain(m *testing.M) { seeded.Main(m, 500, 30) }
 
 var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 

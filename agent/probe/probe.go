@@ -16,6 +16,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/spec"
 )
 
@@ -40,7 +41,7 @@ func Watch(ctx context.Context, probe *spec.Probe, target Target, passing bool, 
 	if starting {
 		wait = 0
 	}
-	for sleep(ctx, wait) {
+	for loop.Sleep(ctx, wait) {
 		wait = period
 		switch err := target.check(ctx, probe); {
 		case ctx.Err() != nil, errors.Is(err, ErrNoAnswer):
@@ -80,20 +81,12 @@ func Settle(ctx context.Context, target Target) bool {
 	defer cancel()
 	for _, listen := range target.Pod.Listens {
 		if listen.Protocol == spec.TCP {
-			for target.connect(settling, spec.PortRef{Number: listen.Port}) != nil && sleep(settling, soon(began, false)) {
+			for target.connect(settling, spec.PortRef{Number: listen.Port}) != nil && loop.Sleep(settling, soon(began, false)) {
 			}
 			return ctx.Err() == nil
 		}
 	}
-	return sleep(ctx, settleTime)
-}
-
-func sleep(ctx context.Context, wait time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(wait):
-	}
-	return ctx.Err() == nil
+	return loop.Sleep(ctx, settleTime)
 }
 
 func (t Target) check(ctx context.Context, probe *spec.Probe) error {

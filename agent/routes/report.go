@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/network/nft"
 	"github.com/zero/zero/network/podnet"
 	"github.com/zero/zero/schemas/link"
@@ -88,7 +89,7 @@ func (r *Routes) NamesRefused(refusals map[string][]link.Refusal) {
 func (r *Routes) setRefusals(kind map[string][]link.Refusal, pod string, refusals []link.Refusal) {
 	if r.model.pods[pod] != nil && !slices.Equal(kind[pod], refusals) {
 		kind[pod], r.status.unreported[pod] = refusals, true
-		signal(r.changed)
+		loop.Wake(r.changed)
 	}
 }
 

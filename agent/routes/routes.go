@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/network/dns"
 	"github.com/zero/zero/network/grant"
 	"github.com/zero/zero/network/mesh"
@@ -91,18 +92,11 @@ func New(config Config) (*Routes, error) {
 	}, nil
 }
 
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
 func (r *Routes) note(change func()) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	change()
-	signal(r.wake)
+	loop.Wake(r.wake)
 }
 
 // Update takes control's message, and keeps what it points to. A malformed one is refused whole.
@@ -226,7 +220,7 @@ func (r *Routes) apply(ctx context.Context) error {
 		applied = progress{work.session, work.sequence}
 	}
 	if r.status.set(applied, append(r.model.warnings(), r.table.Warnings()...), tableErr, namesErr, meshErr, relayErr) {
-		signal(r.changed)
+		loop.Wake(r.changed)
 	}
 	current.err = errors.Join(tableErr, namesErr)
 	close(current.done)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/zero/zero/agent/journal"
 	"github.com/zero/zero/agent/pod"
+	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/volumes/files"
 )
@@ -102,10 +103,7 @@ func (w *Worker) order(change func(*orders)) {
 	w.inbox.Lock()
 	defer w.inbox.Unlock()
 	change(&w.inbox.orders)
-	select {
-	case w.wake <- struct{}{}:
-	default:
-	}
+	loop.Wake(w.wake)
 }
 
 // Ended is closed once the pod holds nothing but logs.

@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/zero/zero/internal/loop"
 )
 
 // service is a verb of this program, kept running as a child.
@@ -34,10 +36,8 @@ func supervise(env []string, verb string, args []string) *service {
 				return
 			}
 			slog.Warn("starting "+verb+" again", "ended", s.err)
-			select {
-			case <-ctx.Done():
+			if !loop.Sleep(ctx, time.Second-time.Since(began)) {
 				return
-			case <-time.After(time.Second - time.Since(began)):
 			}
 		}
 	}()

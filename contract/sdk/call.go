@@ -12,6 +12,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/api"
 )
 
@@ -96,9 +97,7 @@ func persist[Out any](ctx context.Context, c caller, r request) (Out, error) {
 		if !api.Is(err, api.Unavailable) {
 			return out, err
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !loop.Sleep(ctx, pause) {
 			return out, fmt.Errorf("%w: %w", ctx.Err(), err)
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"golang.org/x/sys/unix"
 
+	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/strict"
 	"github.com/zero/zero/schemas/unit"
@@ -42,16 +43,9 @@ type Inbox struct {
 // Written receives when there may be something to take. Wake-ups merge.
 func (in *Inbox) Written() <-chan struct{} { return in.wake }
 
-func (in *Inbox) nudge() {
-	select {
-	case in.wake <- struct{}{}:
-	default:
-	}
-}
-
 func (in *Inbox) loseTrack() {
 	in.unsorted = true
-	in.nudge()
+	loop.Wake(in.wake)
 }
 
 // Close stops watching.

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/unit"
 )
 
@@ -146,6 +147,6 @@ func (in *Inbox) notice(signal unit.Signal, mask uint32) {
 	}
 	if whole {
 		in.queue = append(in.queue, signal)
-		in.nudge()
+		loop.Wake(in.wake)
 	}
 }

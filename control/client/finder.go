@@ -12,6 +12,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/zero/zero/internal/loop"
 )
 
 const (
@@ -128,7 +130,7 @@ func (f *finder) race(ctx context.Context, addresses []string, persist bool, lim
 				if failures[i] == nil || ctx.Err() == nil {
 					failures[i] = err
 				}
-				if _, stranger := errors.AsType[*tls.CertificateVerificationError](err); stranger || !persist || !pause(ctx, redialPause) {
+				if _, stranger := errors.AsType[*tls.CertificateVerificationError](err); stranger || !persist || !loop.Sleep(ctx, redialPause) {
 					return
 				}
 			}
@@ -198,12 +200,4 @@ func (f *finder) watch() {
 			}
 		}
 	}
-}
-
-func pause(ctx context.Context, wait time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(wait):
-	}
-	return ctx.Err() == nil
 }

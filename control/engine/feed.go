@@ -8,6 +8,7 @@ import (
 	"github.com/zero/zero/control/reconcile"
 	"github.com/zero/zero/control/routing"
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )
@@ -19,7 +20,7 @@ type Feed struct {
 	node    string
 	record  *state.Node
 	view    *routing.View
-	changed signal
+	changed chan struct{}
 	ended   chan struct{}
 	news    News
 }
@@ -42,14 +43,14 @@ var errSuperseded = api.Errorf(api.Unavailable, "the node's session is over")
 
 // Attach starts a node's session, and ends any earlier one. control lists control's own addresses.
 func (e *Engine) Attach(ctx context.Context, node string, control ...netip.Addr) (*Feed, error) {
-	f := &Feed{engine: e, node: node, changed: make(signal, 1), ended: make(chan struct{}), news: News{Snapshot: true, Node: true}}
-	f.changed.send()
+	f := &Feed{engine: e, node: node, changed: make(chan struct{}, 1), ended: make(chan struct{}), news: News{Snapshot: true, Node: true}}
+	loop.Wake(f.changed)
 	return f, e.Write(ctx, func(s *state.State, at state.Moment) error {
 		if s.Nodes[node] == nil {
 			return errSuperseded
 		}
 		e.feeds[node].end(s, at.Now, true)
-		e.feeds[node], f.record, f.view = f, s.Nodes[node], e.routes.Open(node, control, f.changed.send)
+		e.feeds[node], f.record, f.view = f, s.Nodes[node], e.routes.Open(node, control, func() { loop.Wake(f.changed) })
 		f.record.Rejoining.Pods = nil
 		return nil
 	})
@@ -125,19 +126,19 @@ func (f *Feed) note(pods []string) {
 	for _, pod := range pods {
 		f.news.Pods[pod] = true
 	}
-	f.changed.send()
+	loop.Wake(f.changed)
 }
 
 func (f *Feed) noteOperations() {
 	if f != nil {
 		f.news.Operations = true
-		f.changed.send()
+		loop.Wake(f.changed)
 	}
 }
 
 func (f *Feed) noteNode() {
 	if f != nil {
 		f.news.Node = true
-		f.changed.send()
+		loop.Wake(f.changed)
 	}
 }

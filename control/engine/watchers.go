@@ -1,32 +1,26 @@
 package engine
 
-import "sync"
+import (
+	"sync"
 
-// signal holds at most one wake-up, so that sending never waits.
-type signal chan struct{}
-
-func (s signal) send() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
+	"github.com/zero/zero/internal/loop"
+)
 
 type watchers struct {
 	mutex sync.Mutex
-	byKey map[string]map[signal]bool
+	byKey map[string]map[chan struct{}]bool
 }
 
 func (w *watchers) add(key string) (<-chan struct{}, func()) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
 	if w.byKey == nil {
-		w.byKey = map[string]map[signal]bool{}
+		w.byKey = map[string]map[chan struct{}]bool{}
 	}
 	if w.byKey[key] == nil {
-		w.byKey[key] = map[signal]bool{}
+		w.byKey[key] = map[chan struct{}]bool{}
 	}
-	changed := make(signal, 1)
+	changed := make(chan struct{}, 1)
 	w.byKey[key][changed] = true
 	return changed, func() {
 		w.mutex.Lock()
@@ -41,7 +35,7 @@ func (w *watchers) notify(key string) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
 	for changed := range w.byKey[key] {
-		changed.send()
+		loop.Wake(changed)
 	}
 }
 
@@ -50,7 +44,7 @@ func (w *watchers) notifyAll() {
 	defer w.mutex.Unlock()
 	for _, signals := range w.byKey {
 		for changed := range signals {
-			changed.send()
+			loop.Wake(changed)
 		}
 	}
 }

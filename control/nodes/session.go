@@ -19,6 +19,7 @@ import (
 
 	"github.com/zero/zero/control/engine"
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )
@@ -98,10 +99,8 @@ func (h *Hub) isNews(ctx context.Context, name string, cause error) bool {
 	if !hungUp(cause) {
 		return ctx.Err() == nil
 	}
-	select {
-	case <-ctx.Done():
+	if !loop.Sleep(ctx, h.engine.Patience.Lost) {
 		return false
-	case <-time.After(h.engine.Patience.Lost):
 	}
 	h.mutex.Lock()
 	defer h.mutex.Unlock()

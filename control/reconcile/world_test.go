@@ -1,11 +1,9 @@
 package reconcile_test
 
 import (
-	"flag"
 	"fmt"
 	"maps"
 	"net/netip"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -17,20 +15,13 @@ import (
 	"github.com/zero/zero/control/reconcile"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/status"
+	"github.com/zero/zero/internal/seeded"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
 )
 
-// TestMain gives the same cases on every run. -rapid.seed and -rapid.checks explore others.
-func TestMain(m *testing.M) {
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "200", "rapid.steps": "60", "rapid.nofailfile": "true"} {
-		if err := flag.Set(name, value); err != nil {
-			panic(err)
-		}
-	}
-	os.Exit(m.Run())
-}
+func TestMain(m *testing.M) { seeded.Main(m, 200, 60) }
 
 // disk is what a store would hold, by kind and key.
 type disk map[[2]string][]byte

@@ -2,11 +2,9 @@ package routing_test
 
 import (
 	"encoding/base64"
-	"flag"
 	"fmt"
 	"maps"
 	"net/netip"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -19,19 +17,13 @@ import (
 	"github.com/zero/zero/control/reconcile"
 	"github.com/zero/zero/control/routing"
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/internal/seeded"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
 )
 
-func TestMain(m *testing.M) {
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "60", "rapid.steps": "60", "rapid.nofailfile": "true"} {
-		if err := flag.Set(name, value); err != nil {
-			panic(err)
-		}
-	}
-	os.Exit(m.Run())
-}
+func TestMain(m *testing.M) { seeded.Main(m, 60, 60) }
 
 // world is control with nodes that keep what they are told.
 type world struct {

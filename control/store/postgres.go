@@ -11,6 +11,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/zero/zero/internal/loop"
 )
 
 // The active process is the one whose session holds this advisory lock. Its second half tells the stores of one database apart.
@@ -72,10 +74,7 @@ func (p *postgres) seize(ctx context.Context, waiting func() error) (writer, err
 		case !complained:
 			slog.Warn("control cannot reach PostgreSQL; trying on", "error", err)
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(redialPause):
-		}
+		loop.Sleep(ctx, redialPause)
 	}
 }
 

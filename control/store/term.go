@@ -10,6 +10,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/link"
 )
 
@@ -112,13 +113,8 @@ func (t *Term) begin(ctx context.Context) error {
 
 // beat shows the standbys that this process is alive, and this process that it is still the writer.
 func (t *Term) beat() {
-	for {
-		select {
-		case <-t.ctx.Done():
-			return
-		case <-time.After(beatPeriod):
-			_ = t.prove(beatPeriod / 2) // a failure that matters ends the term
-		}
+	for loop.Sleep(t.ctx, beatPeriod) {
+		_ = t.prove(beatPeriod / 2) // a failure that matters ends the term
 	}
 }
 

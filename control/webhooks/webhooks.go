@@ -22,6 +22,7 @@ import (
 	"github.com/zero/zero/control/auth"
 	"github.com/zero/zero/control/events"
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/unit"
 )
@@ -106,10 +107,7 @@ func (c Courier) carry(ctx context.Context, web *http.Client, r route) {
 		}
 		switch {
 		case err != nil:
-			select {
-			case <-time.After(pause):
-			case <-ctx.Done():
-			}
+			loop.Sleep(ctx, pause)
 			pause = min(2*pause, longestRetry)
 		case delivered == 0:
 			select {

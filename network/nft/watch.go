@@ -12,6 +12,7 @@ import (
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
 
+	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/link"
 )
 
@@ -22,13 +23,6 @@ const (
 	refusalPause = time.Second
 	logGroup     = 0x5a30
 )
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
 
 // receive hands over each message until the socket is closed, and nil when some were lost.
 func receive(socket *netlink.Conn, handle func([]netlink.Message)) {
@@ -72,7 +66,7 @@ func (t *Table) watchRules() error {
 		}
 		if ours || rules {
 			t.neighboursKnown.Store(false)
-			signal(disturbed)
+			loop.Wake(disturbed)
 		}
 	})
 	return socket.SetBPF(notOurs)
@@ -108,7 +102,7 @@ func (t *Table) watchRefusals() error {
 	t.Refused = refused
 	go receive(socket, func([]netlink.Message) {
 		// The log says nothing of the attempts that follow within the pause.
-		time.AfterFunc(refusalPause+refusalPause/10, func() { signal(refused) })
+		time.AfterFunc(refusalPause+refusalPause/10, func() { loop.Wake(refused) })
 	})
 	return nil
 }

@@ -25,6 +25,7 @@ import (
 	"github.com/containerd/typeurl/v2"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/api"
 )
 
@@ -141,12 +142,10 @@ func (r *Runtime) Wait(ctx context.Context, id string) (api.Exit, error) {
 			// Its shim died, or it exited while containerd was away, which then drops the status.
 			return api.Exit{Code: api.ExitUnknown, At: time.Now()}, nil
 		}
-		select {
-		case <-ctx.Done():
+		if !loop.Sleep(ctx, 100*time.Millisecond) {
 			return api.Exit{}, ctx.Err()
-		case <-time.After(100 * time.Millisecond):
-			slog.Debug("waiting for a container again", "container", id, "error", err)
 		}
+		slog.Debug("waiting for a container again", "container", id, "error", err)
 	}
 }
 

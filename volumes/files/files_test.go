@@ -92,3 +92,16 @@ func TestMountOverLeavesTheProcessInItsOwnNamespace(t *testing.T) {
 		t.Errorf("the pod reads %q (%v)", text, err)
 	}
 }
+
+func TestAWriteDoesNotGoThroughWhatHoldsItsTemporaryName(t *testing.T) {
+	dir := t.TempDir()
+	path, other := filepath.Join(dir, "key"), filepath.Join(dir, "other")
+	if err := errors.Join(os.WriteFile(other, []byte("kept"), 0o644), os.Symlink(other, filepath.Join(dir, ".key.new")), WriteDurably(path, []byte("secret"), 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	for name, want := range map[string]string{path: "secret", other: "kept"} {
+		if got, err := os.ReadFile(name); string(got) != want {
+			t.Errorf("%s holds %q (%v), want %q", name, got, err, want)
+		}
+	}
+}

@@ -1,4 +1,4 @@
-// Package files writes, mounts and removes what pods see of the node's files.
+// Package files writes, locks, mounts and removes files, so that neither a reader nor a crash finds one half done.
 package files
 
 import (
@@ -32,10 +32,14 @@ func WriteDurably(path string, data []byte, mode fs.FileMode) error {
 	return dir.Sync()
 }
 
-// replace uses one temporary name a file, so a crash leaves nothing that the next write does not reuse.
+// replace uses one temporary name a file, so a crash leaves nothing that the next write does not remove.
 func replace(path string, data []byte, mode fs.FileMode, sync bool) error {
 	temporary := filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".new")
-	file, err := open(temporary, unix.O_TRUNC)
+	file, err := open(temporary, unix.O_EXCL)
+	if errors.Is(err, fs.ErrExist) { // never written through: it may be a link, or another user's
+		_ = unix.Unlink(temporary)
+		file, err = open(temporary, unix.O_EXCL)
+	}
 	if err != nil {
 		return err
 	}
@@ -111,7 +115,10 @@ func Lock(path string) (*os.File, error) {
 	}
 	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
 		file.Close()
-		return nil, ErrLocked
+		if errors.Is(err, unix.EWOULDBLOCK) {
+			return nil, ErrLocked
+		}
+		return nil, &fs.PathError{Op: "lock", Path: path, Err: err}
 	}
 	return file, nil
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/api"
 )
 
@@ -53,10 +54,7 @@ func (a *app) awaitDrained(ctx context.Context, node api.Node, wait waiting) (ap
 			said = progress
 			a.note(plain, "%s", progress)
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(drainPoll):
-		}
+		loop.Sleep(ctx, drainPoll)
 		latest, err := client.Get(ctx, a.control, api.GetNode, client.At(node.Name))
 		if err != nil {
 			return node, fmt.Errorf("%w; the node %s goes on draining, with %s", cmp.Or(context.Cause(ctx), err), node.Name, said)

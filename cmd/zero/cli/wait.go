@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
 )
@@ -53,12 +54,8 @@ func (o *outage) retry(ctx context.Context, err error) error {
 	if ctx.Err() == nil && (!api.Is(err, api.Unavailable) || !bounded && lasted > longestOutage) {
 		return err
 	}
-	select {
-	case <-time.After(min(50*time.Millisecond+lasted/4, time.Second)):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
+	loop.Sleep(ctx, min(50*time.Millisecond+lasted/4, time.Second))
+	return context.Cause(ctx)
 }
 
 // step is what a watcher makes of one answer.

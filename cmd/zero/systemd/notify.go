@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
+
+	"github.com/zero/zero/internal/loop"
 )
 
 const statusInterval = 5 * time.Second
@@ -29,10 +31,8 @@ func Attend(ctx context.Context, health func() string) {
 	// Most changes of status come in the first moments.
 	for pause := 50 * time.Millisecond; ; pause = min(pause*3/2, longest) {
 		tell(daemon.SdNotifyWatchdog + "\nSTATUS=" + oneLine(health()))
-		select {
-		case <-ctx.Done():
+		if !loop.Sleep(ctx, pause) {
 			return
-		case <-time.After(pause):
 		}
 	}
 }
