@@ -20,7 +20,7 @@ func TestBusyWrittenWhileTheAgentIsAwayOutranksATimeToLive(t *testing.T) {
 	held := allocate(z, "arena", api.NewAllocation{TTLSeconds: ttl})
 	lapsed := time.After(ttl * time.Second)
 	resume := keepAway(t, z, lab.Agent, lab.Dev)
-	signal(t, server.PID, syscall.SIGUSR1)
+	lab.Signal(t, server.PID, syscall.SIGUSR1)
 	processOf(z, "77002")
 	<-lapsed
 	resume()

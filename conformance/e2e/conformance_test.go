@@ -93,7 +93,7 @@ func TestTheSuitePassesOnOneNodeAndLeavesNothing(t *testing.T) {
 		}
 		return nil
 	})
-	signal(t, cmd.Process.Pid, syscall.SIGINT)
+	lab.Signal(t, cmd.Process.Pid, syscall.SIGINT)
 	_ = cmd.Wait()
 	equal(t, "exit status after Ctrl-C", cmd.ProcessState.ExitCode(), 130)
 	equal(t, "after Ctrl-C", belongings(z), before)
@@ -255,7 +255,7 @@ func TestEachBrokenGuaranteeFailsItsCheck(t *testing.T) {
 		{"drain-before-kill", "before its deadline", func(t *testing.T, z *lab.Zero) func(exchange) {
 			return when("POST", "/stop", func(x exchange) {
 				u := x.units(z)[0]
-				signal(t, processOfUnit(z, u), syscall.SIGKILL)
+				lab.Signal(t, processOfUnit(z, u), syscall.SIGKILL)
 				z.WaitUnits(x.workload(), "to notice", func(units []api.Unit) bool { return units[0].Pod != u.Pod || units[0].State != api.UnitReady })
 			})
 		}},

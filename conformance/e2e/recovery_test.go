@@ -17,16 +17,9 @@ import (
 func keepAway(t *testing.T, z *lab.Zero, part, supervisor lab.Part) (release func()) {
 	t.Helper()
 	pid := z.PID(supervisor)
-	signal(t, pid, syscall.SIGSTOP)
+	lab.Signal(t, pid, syscall.SIGSTOP)
 	z.Kill(part)
-	return func() { signal(t, pid, syscall.SIGCONT) }
-}
-
-func signal(t *testing.T, pid int, signal syscall.Signal) {
-	t.Helper()
-	if err := syscall.Kill(pid, signal); err != nil {
-		t.Fatal(err)
-	}
+	return func() { lab.Signal(t, pid, syscall.SIGCONT) }
 }
 
 // processOf waits for the one pod process whose command has a word.
@@ -90,9 +83,9 @@ func TestAContainerRestartsWhileControlIsAway(t *testing.T) {
 
 	// The new agent has never been told the secret.
 	control := z.PID(lab.Control)
-	signal(t, control, syscall.SIGSTOP)
+	lab.Signal(t, control, syscall.SIGSTOP)
 	z.Kill(lab.Agent)
-	signal(t, first.PID, syscall.SIGKILL)
+	lab.Signal(t, first.PID, syscall.SIGKILL)
 	z.Eventually(func() error {
 		if slices.Contains(z.Host.PIDs(), first.PID) {
 			return fmt.Errorf("the first run goes on")
@@ -103,7 +96,7 @@ func TestAContainerRestartsWhileControlIsAway(t *testing.T) {
 		}
 		return err
 	})
-	signal(t, control, syscall.SIGCONT)
+	lab.Signal(t, control, syscall.SIGCONT)
 	z.WaitUnit("web", "to report its restart", func(u api.Unit) bool { return u.State == api.UnitReady && u.Containers[0].Restarts == 1 })
 }
 
@@ -115,7 +108,7 @@ func TestAJobThatEndsUnseenKeepsItsResultAndNeverRunsAgain(t *testing.T) {
 		z.WaitUnit(name, "to run", func(u api.Unit) bool { return u.State == api.UnitReady })
 		sleeper := processOf(z, "999")
 		release := keepAway(t, z, part, supervisor)
-		signal(t, sleeper.PID, syscall.SIGKILL)
+		lab.Signal(t, sleeper.PID, syscall.SIGKILL)
 		z.Eventually(func() error {
 			if left := z.PodProcesses(); len(left) > 0 {
 				return fmt.Errorf("still running: %+v", left)
@@ -165,7 +158,7 @@ func TestPodsComeBackAfterTheirShimDies(t *testing.T) {
 	if len(shims) != 1 {
 		t.Fatalf("three pods of one workload should share a shim: %+v", shims)
 	}
-	signal(t, shims[0].PID, syscall.SIGKILL)
+	lab.Signal(t, shims[0].PID, syscall.SIGKILL)
 	z.WaitUnits("app", "to have restarted", func(units []api.Unit) bool {
 		return !slices.ContainsFunc(units, func(u api.Unit) bool { return u.State != api.UnitReady || u.Containers[0].Restarts != 1 })
 	})

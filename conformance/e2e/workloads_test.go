@@ -91,10 +91,10 @@ func TestImagesArePulledFromARegistryAndCollected(t *testing.T) {
 	registry.Push(version("moved"))
 	running := lab.Processes(host)
 	server := running[slices.IndexFunc(running, func(p lab.Process) bool { return strings.HasSuffix(p.Args[0], "docker-registry") })]
-	signal(t, server.PID, syscall.SIGSTOP)
+	lab.Signal(t, server.PID, syscall.SIGSTOP)
 	z.ApplyPlan(plan)
 	z.WaitUnit("app", "to show its pull", func(u api.Unit) bool { return strings.HasPrefix(u.Reason, "pulling "+name) })
-	signal(t, server.PID, syscall.SIGCONT)
+	lab.Signal(t, server.PID, syscall.SIGCONT)
 	unit := z.WaitState("app", api.WorkloadReady)[0]
 	equal(t, "version", output(t, z, "app", unit, "cat /version"), "planned")
 

@@ -51,10 +51,10 @@ func (c *Cluster) AddStandby() *ControlProcess {
 // Start starts the process, or starts it again after it was killed. It does not wait.
 func (p *ControlProcess) Start() { p.launch("control") }
 
-// Signal sends the process a signal, and after SIGKILL waits until it is gone.
+// Signal sends the process a signal, and waits until it has stopped after SIGSTOP, or is gone after SIGKILL.
 func (p *ControlProcess) Signal(signal syscall.Signal) {
 	p.t.Helper()
-	if p.must(p.dev.cmd.Process.Signal(signal)); signal == syscall.SIGKILL {
+	if Signal(p.t, p.dev.cmd.Process.Pid, signal); signal == syscall.SIGKILL {
 		<-p.dev.ended
 	}
 }

@@ -5,8 +5,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/zero/zero/conformance/lab/sealed"
 )
@@ -100,6 +102,26 @@ func Processes(host *sealed.Host) (processes []Process) {
 	}
 	return processes
 }
+
+// Signal sends a process a signal. After SIGSTOP it waits until every thread has stopped: one thread has to be
+// scheduled to stop the rest, which on a busy machine go on serving until then.
+func Signal(t T, pid int, signal syscall.Signal) {
+	t.Helper()
+	if must(t, syscall.Kill(pid, signal)); signal != syscall.SIGSTOP {
+		return
+	}
+	Eventually(t, func() error {
+		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", pid))
+		for _, thread := range threads {
+			if status, _ := os.ReadFile(thread); runnable.Match(status) {
+				return fmt.Errorf("%s goes on after SIGSTOP", filepath.Dir(thread))
+			}
+		}
+		return nil
+	})
+}
+
+var runnable = regexp.MustCompile(`\nState:\t[RSD]`)
 
 // ProcField is the first number of a "Name: number" line of a file under /proc, or 0.
 func ProcField(file []byte, name string) (number int) {
