@@ -19,54 +19,34 @@ import (
 	"github.com/zero/zero/conformance/lab"
 	"github.com/zero/zero/control/client"
 	"github.com/zero/zero/schemas/api"
-	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/unit"
 )
 
-// ledger is all that control has acknowledged to some callers and writers.
-type ledger struct {
-	c       *lab.Cluster
-	enough  atomic.Bool
-	mutex   sync.Mutex
-	granted map[string]api.Allocation
-	holders map[string]string
-	// applied holds each revision's VERSION, and read the events that a reader has been given.
-	applied map[int]string
-	read    []unit.Event
-}
-
-func (l *ledger) with(look func() error) error {
-	l.mutex.Lock()
-	defer l.mutex.Unlock()
-	return look()
+// clients allocate, apply and read events, until there has been enough.
+type clients struct {
+	*lab.Ledger
+	c      *lab.Cluster
+	enough atomic.Bool
 }
 
 // passing reports whether an error is one that a caller should answer by trying again.
 func passing(err error) bool { return api.Is(err, api.Unavailable) || api.Is(err, api.Exhausted) }
 
 // allocate holds a unit for a moment, again and again. It repeats its key until it has an answer.
-func (l *ledger) allocate(ctx context.Context, caller int) error {
+func (l *clients) allocate(ctx context.Context, caller int) error {
 	for round, unanswered := 0, false; !l.enough.Load() || unanswered; time.Sleep(30 * time.Millisecond) {
 		key := fmt.Sprint(caller, "-", round)
-		held, err := client.Call(ctx, l.c.Client, api.Allocate, lab.At("arena").WithHeader(api.IdempotencyHeader, key), api.NewAllocation{WaitSeconds: 60})
+		held, err := l.Allocate(ctx, "arena", key, 60)
 		if unanswered = passing(err); unanswered {
 			continue
 		}
-		round++
-		err = errors.Join(err, l.with(func() error {
-			other := l.holders[held.Unit.ID]
-			if l.granted[held.ID], l.holders[held.Unit.ID] = held, key; other != "" {
-				return fmt.Errorf("%s and %s both hold %+v", key, other, held)
-			}
-			return nil
-		}))
-		if err != nil {
+		if round++; err != nil {
 			return err
 		}
 		if shown, err := l.c.Nodes[0].Socket(ctx, held.Unit, http.MethodGet, "/state", ""); err != nil || shown.Allocation == nil || shown.Allocation.ID != held.ID {
 			return fmt.Errorf("%s holds %+v, and its pod shows %+v: %v", key, held, shown, err)
 		}
-		_ = l.with(func() error { delete(l.holders, held.Unit.ID); return nil })
+		l.Done(held)
 		if _, err := l.c.Nodes[0].Socket(ctx, held.Unit, http.MethodPost, "/signals/release", strconv.Itoa(held.Generation)); err != nil {
 			return err
 		}
@@ -74,51 +54,40 @@ func (l *ledger) allocate(ctx context.Context, caller int) error {
 	return nil
 }
 
-func (l *ledger) apply(ctx context.Context, writer int) error {
+func (l *clients) apply(ctx context.Context, writer int) error {
 	for round := 0; !l.enough.Load(); round++ {
 		time.Sleep(50 * time.Millisecond)
-		version := 2*round + writer
-		plan, err := client.Send[api.Plan](ctx, l.c.Client, api.PlanWorkload.Endpoint, lab.At("paper"), strings.NewReader(actors("paper", "", version, `"replicas": 0`)))
-		var applied api.Applied
+		plan, err := l.Plan(ctx, "paper", actors("paper", "", 2*round+writer, `"replicas": 0`))
 		if err == nil {
-			applied, err = client.Call(ctx, l.c.Client, api.ApplyWorkload, lab.At("paper"), plan.Apply())
+			_, err = l.Apply(ctx, plan)
 		}
-		if passing(err) || api.Is(err, api.Conflict) {
-			continue
-		}
-		if err := errors.Join(err, l.with(func() error {
-			other := l.applied[applied.Revision]
-			if l.applied[applied.Revision] = strconv.Itoa(version); other != "" {
-				return fmt.Errorf("the revision %d was given to the versions %s and %d", applied.Revision, other, version)
-			}
-			return nil
-		})); err != nil {
+		if err != nil && !passing(err) && !api.Is(err, api.Conflict) {
 			return err
 		}
 	}
 	return nil
 }
 
-func (l *ledger) follow(ctx context.Context, _ int) error {
+func (l *clients) follow(ctx context.Context, _ int) error {
 	for ; !l.enough.Load(); time.Sleep(50 * time.Millisecond) {
-		page, err := client.Get(ctx, l.c.Client, api.ListEvents, lab.At("arena").With("after", strconv.Itoa(len(l.read))))
-		if err != nil && !passing(err) {
+		if _, err := l.Follow(ctx, "arena", 0); err != nil && !passing(err) {
 			return err
 		}
-		l.read = append(l.read, page.Events...)
 	}
 	return nil
+}
+
+func (l *clients) counts() (granted, applied int) {
+	_, granted = l.Counts("arena")
+	applied, _ = l.Counts("paper")
+	return granted, applied
 }
 
 // progress waits until both sorts of work have gone on for a while.
-func (l *ledger) progress() {
-	count := func() (granted, applied int) {
-		_ = l.with(func() error { granted, applied = len(l.granted), len(l.applied); return nil })
-		return granted, applied
-	}
-	granted, applied := count()
+func (l *clients) progress() {
+	granted, applied := l.counts()
 	l.c.Eventually(func() error {
-		if g, a := count(); g < granted+12 || a < applied+4 {
+		if g, a := l.counts(); g < granted+12 || a < applied+4 {
 			return fmt.Errorf("%d allocations and %d applies were made\n%s", g-granted, a-applied, l.c.Nodes[0].Output())
 		}
 		return nil
@@ -150,7 +119,7 @@ func TestNothingAcknowledgedIsLostWhenControlOrPostgreSQLFails(t *testing.T) {
 	contains(t, succeeds(t, c, "node", "controls"), c.Controls[0].URL+"  active", standby.URL+"  standby")
 	pods := podPIDs(c.Nodes[0].Zero)
 
-	l := &ledger{c: c, granted: map[string]api.Allocation{}, holders: map[string]string{}, applied: map[int]string{}}
+	l := &clients{Ledger: lab.NewLedger(c.Client), c: c}
 	var working sync.WaitGroup
 	ctx, cancel := context.WithCancel(t.Context())
 	defer working.Wait()
@@ -226,33 +195,16 @@ func pauseWithAWrite(t *testing.T, p *lab.ControlProcess) {
 	})
 }
 
-func (l *ledger) check(t *testing.T) {
-	z := l.c.Zero
-	z.WaitWorkload("arena", "to settle", func(w api.Workload) bool { return w.Status.State == api.WorkloadReady && w.Status.Allocated == 0 })
-	held, given := map[string]string{}, 0
-	stored := z.Events("arena")
-	for i, event := range stored {
-		if event.Sequence != i+1 || i < len(l.read) && (l.read[i].ID != event.ID || l.read[i].Type != event.Type || l.read[i].UnitID != event.UnitID) {
-			t.Fatalf("event %d is stored as %+v, which is not what was read", i+1, event)
-		}
-		_, granted := l.granted[event.Data.AllocationID]
-		switch event.Type {
-		case unit.EventAllocated:
-			equal(t, "the holder of a unit that is allocated", held[event.UnitID], "")
-			held[event.UnitID] = event.Data.AllocationID
-		case unit.EventReleased:
-			equal(t, "a caller had the allocation that ended by "+event.Data.Reason, granted, event.Data.Reason == "release")
-			if delete(held, event.UnitID); granted {
-				given++
-			}
-		}
+func (l *clients) check(t *testing.T) {
+	l.c.WaitWorkload("arena", "to settle", func(w api.Workload) bool { return w.Status.State == api.WorkloadReady && w.Status.Allocated == 0 })
+	_, revisions := l.Audit(t.Context(), "paper")
+	stored, allocations := l.Audit(t.Context(), "arena")
+	if err := errors.Join(revisions, allocations); err != nil {
+		t.Fatal(err)
 	}
-	equal(t, "allocations in the log", given, len(l.granted))
-	equal(t, "events were read that are not stored", len(l.read) > len(stored), false)
-	for revision, version := range l.applied {
-		stored := lab.Call(z, api.GetRevision, lab.At("paper", strconv.Itoa(revision)), api.None{})
-		equal(t, fmt.Sprint("revision ", revision), stored.Pod.Containers[0].Env["VERSION"], spec.EnvValue{Text: version})
-	}
+	granted, _ := l.counts()
+	released := slices.DeleteFunc(stored, func(e unit.Event) bool { return e.Type != unit.EventReleased || e.Data.Reason != unit.ReasonRelease })
+	equal(t, "allocations that their callers ended", len(released), granted)
 }
 
 func TestZeroDevRunsOnPostgreSQL(t *testing.T) {

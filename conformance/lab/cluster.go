@@ -37,6 +37,8 @@ type ClusterOptions struct {
 	MTU int
 	// Prepare is a shell script that runs on each node before its agent.
 	Prepare string
+	// DiskMiB gives control and each node a filesystem of its own, which can be filled, and which loses what is not synced at a reboot.
+	DiskMiB int
 }
 
 // Cluster is a zero control and some agents, each on a host of its own. As a Zero, it is control's host.
@@ -71,6 +73,7 @@ func StartCluster(t T, options ClusterOptions) *Cluster {
 	if options.PostgreSQL {
 		c.shareStore()
 	}
+	c.mountDisk(options.DiskMiB)
 	c.StartControl()
 	for _, flags := range options.Nodes {
 		c.Join(flags...)
@@ -128,6 +131,7 @@ func (c *Cluster) boot(n *Node) {
 	// The same after a reboot, since its neighbours remember it.
 	Shell(c.t, host, fmt.Sprintf("ip link set eth0 address 02:00:00:00:01:%02x", netip.MustParseAddr(n.Address).As4()[3]))
 	Shell(c.t, host, fmt.Sprintf("hostname %s; ip address add %s/24 dev eth0; ip link set eth0 up; ip route add default via %s\n%s", n.Name, n.Address, ControlAddress, c.options.Prepare))
+	n.For(c.t).mountDisk(c.options.DiskMiB)
 	n.StartAgent()
 }
 
@@ -180,16 +184,13 @@ type Pod struct {
 }
 
 // Pod finds a unit's pod, by the address in the hosts file of one of its processes.
-func (c *Cluster) Pod(unit api.Unit) *Pod {
+func (c *Cluster) Pod(unit api.Unit) (pod *Pod) {
 	c.t.Helper()
-	pod := &Pod{Unit: unit}
 	c.Eventually(func() error {
 		for _, process := range c.NodeOf(unit).PodProcesses() {
-			root := fmt.Sprintf("/proc/%d/root", process.PID)
-			hosts, _ := os.ReadFile(root + "/etc/hosts")
-			conf, _ := os.ReadFile(root + "/etc/resolv.conf")
-			if _, rest, ok := strings.Cut(string(conf), "nameserver "); ok && strings.Contains(string(hosts), unit.Address.String()+"\t") {
-				pod.PID, pod.resolver = process.PID, strings.Fields(rest)[0]+":53"
+			hosts, _ := os.ReadFile(fmt.Sprintf("/proc/%d/root/etc/hosts", process.PID))
+			if pod = PodOf(process.PID); pod.resolver != "" && strings.Contains(string(hosts), unit.Address.String()+"\t") {
+				pod.Unit = unit
 				return nil
 			}
 		}
@@ -197,6 +198,19 @@ func (c *Cluster) Pod(unit api.Unit) *Pod {
 	})
 	return pod
 }
+
+// PodOf is the pod of a process. Its unit is left empty.
+func PodOf(pid int) *Pod {
+	pod := &Pod{PID: pid}
+	conf, _ := os.ReadFile(pod.Path("/etc/resolv.conf"))
+	if _, rest, ok := strings.Cut(string(conf), "nameserver "); ok {
+		pod.resolver = strings.Fields(rest)[0] + ":53"
+	}
+	return pod
+}
+
+// Path is how this process reaches a path as the pod's process sees it.
+func (p *Pod) Path(path string) string { return fmt.Sprintf("/proc/%d/root%s", p.PID, path) }
 
 // InNetwork calls f on a thread in the pod's network namespace.
 func (p *Pod) InNetwork(f func() error) error {

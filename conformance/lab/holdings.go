@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -24,11 +25,35 @@ func (z *Zero) Holdings() (held Holdings) {
 		held, err = HostHoldings(z.Host)
 		return err
 	})
+	if first := filepath.Dir(z.Dir); first != z.Host.Dir { // it has rebooted
+		for _, file := range sealed.Loops(first) {
+			held = append(held, "loop "+file)
+		}
+	}
 	snapshots, _ := filepath.Glob(z.Dir + "/node/containerd/io.containerd.snapshotter.*/snapshots/*")
 	for _, snapshot := range snapshots {
 		held = append(held, "snapshot "+filepath.Base(snapshot))
 	}
 	slices.Sort(held)
+	return held
+}
+
+// NodeHoldings adds to Holdings a "file …" for all that a node keeps of pods, images and volumes. It leaves out
+// the node's own cgroup, which comes with its first pod.
+func (n *Node) NodeHoldings() Holdings {
+	n.t.Helper()
+	held := slices.DeleteFunc(n.Holdings(), regexp.MustCompile(`^cgroup .*/zero\.[0-9a-f]+$`).MatchString)
+	for dir, names := range map[string][]string{
+		n.Dir:         {"journal", "logs", "volumes", "containerd/io.containerd.snapshotter.*/snapshots", "containerd/io.containerd.content.*/ingest"},
+		"/run/zero/*": {"journal", "pods", "sandboxes", "volumes", "containerd/s", "containerd/oci/zero", "containerd/io.containerd.runtime.*/zero"},
+	} {
+		for _, name := range names {
+			files, _ := filepath.Glob(n.Host.Path(filepath.Join(dir, name, "*")))
+			for _, file := range files {
+				held = append(held, "file "+strings.TrimPrefix(file, n.Host.Path("")))
+			}
+		}
+	}
 	return held
 }
 

@@ -29,11 +29,20 @@ func Actor(t T) image.Image {
 
 // Act sends a request to the Actor of a unit, and gives the status and body of its answer.
 func (z *Zero) Act(ctx context.Context, actor api.Unit, method, path, body string) (int, []byte, error) {
+	return act(ctx, z.Host.Dial, actor, method, path, body)
+}
+
+// Act is a Zero's, from inside the pod, where no firewall and no partition is in the way.
+func (p *Pod) Act(ctx context.Context, method, path, body string) (int, []byte, error) {
+	return act(ctx, p.Dial, p.Unit, method, path, body)
+}
+
+func act(ctx context.Context, dial dialer, actor api.Unit, method, path, body string) (int, []byte, error) {
 	request, err := http.NewRequestWithContext(ctx, method, fmt.Sprintf("http://%s:8080%s", actor.Address, path), strings.NewReader(body))
 	if err != nil {
 		return 0, nil, err
 	}
-	web := http.Client{Timeout: time.Minute, Transport: &http.Transport{DialContext: z.Host.Dial, DisableKeepAlives: true}}
+	web := http.Client{Timeout: time.Minute, Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
 	response, err := web.Do(request)
 	if err != nil {
 		return 0, nil, err
@@ -44,8 +53,17 @@ func (z *Zero) Act(ctx context.Context, actor api.Unit, method, path, body strin
 }
 
 // Socket has a unit's Actor call its signal.sock, and holds the answer to the contract's schemas. A refusal is an *api.Error.
-func (z *Zero) Socket(ctx context.Context, actor api.Unit, method, path, body string) (shown unit.SignalResponse, _ error) {
-	status, answer, err := z.Act(ctx, actor, method, "/zaroz"+path, body)
+func (z *Zero) Socket(ctx context.Context, actor api.Unit, method, path, body string) (unit.SignalResponse, error) {
+	return socket(ctx, z.Host.Dial, actor, method, path, body)
+}
+
+// Socket is a Zero's, from inside the pod.
+func (p *Pod) Socket(ctx context.Context, method, path, body string) (unit.SignalResponse, error) {
+	return socket(ctx, p.Dial, p.Unit, method, path, body)
+}
+
+func socket(ctx context.Context, dial dialer, actor api.Unit, method, path, body string) (shown unit.SignalResponse, _ error) {
+	status, answer, err := act(ctx, dial, actor, method, "/zaroz"+path, body)
 	if err != nil {
 		return shown, err
 	}

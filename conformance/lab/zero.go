@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -52,6 +53,9 @@ type instance struct {
 
 	owner T
 	dev   *Daemon
+	verb  string
+	// disk is the image that is mounted at Dir, if any is.
+	disk string
 }
 
 // Start starts a Zero and waits until its node is connected. It is killed when the test ends.
@@ -87,7 +91,20 @@ func (z *Zero) launch(verb string) {
 	z.t.Helper()
 	cmd := z.Command(append([]string{verb, "--dir", z.Dir}, z.Flags...)...)
 	cmd.Env = append(cmd.Env, z.Env...)
-	z.dev = StartDaemon(z.owner, cmd, filepath.Join(z.Host.Dir, "zero-"+verb+".log"))
+	// Beside the folder, since that outlasts a reboot.
+	z.dev, z.verb = StartDaemon(z.owner, cmd, filepath.Join(filepath.Dir(z.Dir), "zero-"+verb+".log")), verb
+}
+
+// Revive starts the program again if it has ended, as a service manager would, and reports whether it had. It does not wait.
+func (z *Zero) Revive() bool {
+	z.t.Helper()
+	select {
+	case <-z.dev.ended:
+		z.launch(z.verb)
+		return true
+	default:
+		return false
+	}
 }
 
 // connect waits for the client's config.
@@ -102,7 +119,7 @@ func (z *Zero) newClient() *client.Client {
 	dev := *z.dev
 	dev.t = z.t
 	dev.Await(func() error {
-		text, err := os.ReadFile(z.ConfigFile())
+		text, err := os.ReadFile(z.Host.Path(z.ConfigFile()))
 		if err != nil {
 			return err
 		}
@@ -137,19 +154,25 @@ func (z *Zero) Reboot() {
 
 func (z *Zero) powerCycle() {
 	z.t.Helper()
+	cutPower := sync.OnceFunc(z.dropUnsynced)
 	z.Eventually(func() error {
 		pids := z.Host.PIDs()
-		for _, signal := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGKILL} { // none may see another die
-			for _, pid := range pids {
-				_ = syscall.Kill(pid, signal) // it may have ended
-			}
-		}
+		signalAll(pids, syscall.SIGSTOP) // none may see another die
+		cutPower()
+		signalAll(pids, syscall.SIGKILL)
 		if len(pids) > 0 {
 			return fmt.Errorf("the processes %v outlive SIGKILL", pids)
 		}
 		return nil
 	})
+	z.releaseDisk()
 	z.Host = NewHost(z.owner)
+}
+
+func signalAll(pids []int, signal syscall.Signal) {
+	for _, pid := range pids {
+		_ = syscall.Kill(pid, signal) // it may have ended
+	}
 }
 
 // Output is all that zero dev has written, through every start.
@@ -229,7 +252,9 @@ func Get(ctx context.Context, host *sealed.Host, url string) (string, error) {
 	return get(ctx, host.Dial, url)
 }
 
-func get(ctx context.Context, dial func(ctx context.Context, network, address string) (net.Conn, error), url string) (string, error) {
+type dialer = func(ctx context.Context, network, address string) (net.Conn, error)
+
+func get(ctx context.Context, dial dialer, url string) (string, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return "", err
@@ -265,25 +290,29 @@ const (
 	Agent      Part = "agent"
 	Keeper     Part = "keeper"
 	Containerd Part = "containerd"
+	Shim       Part = "containerd-shim-runc-v2"
 )
 
 func (p Part) is(process Process) bool {
 	program := filepath.Base(process.Args[0])
-	if p == Containerd {
+	if p == Containerd || p == Shim {
 		return program == string(p)
 	}
 	return slices.Contains([]string{"zero", "exe"}, program) && len(process.Args) > 1 && process.Args[1] == string(p)
+}
+
+// Running lists a part's processes, oldest first.
+func (z *Zero) Running(part Part) []Process {
+	return slices.DeleteFunc(Processes(z.Host), func(p Process) bool { return p.InPod || !part.is(p) })
 }
 
 // PID waits until a part is running, and returns its process id.
 func (z *Zero) PID(part Part) (pid int) {
 	z.t.Helper()
 	z.Eventually(func() error {
-		for _, process := range Processes(z.Host) {
-			if !process.InPod && part.is(process) {
-				pid = process.PID
-				return nil
-			}
+		if found := z.Running(part); len(found) > 0 {
+			pid = found[0].PID
+			return nil
 		}
 		return fmt.Errorf("%s is not running", part)
 	})

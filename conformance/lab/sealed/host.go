@@ -81,12 +81,15 @@ func hold() error {
 }
 
 // Close kills the host's processes and removes all that it has.
-func (h *Host) Close() error {
+func (h *Host) Close() error { return errors.Join(h.Halt(), detachLoops(h.Dir), os.RemoveAll(h.Dir)) }
+
+// Halt kills the host's processes and ends its namespaces. Its folder stays.
+func (h *Host) Halt() error {
 	err := h.group.remove()
 	if h.holder != nil {
 		_ = h.holder.Wait() // killed with the rest
 	}
-	return errors.Join(err, detachLoops(h.Dir), os.RemoveAll(h.Dir))
+	return err
 }
 
 // Command prepares a program that runs on the host. Add to its Env, never replace it.

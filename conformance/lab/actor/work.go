@@ -1,0 +1,40 @@
+package main
+
+import (
+	"cmp"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strconv"
+)
+
+// These routes let it stand in for a job, a database and a service.
+func init() {
+	http.HandleFunc("/exit/{code}", exit)
+	http.HandleFunc("/write/{offset}/{path...}", write)
+	http.HandleFunc("/workload", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, os.Getenv("ZAROZ_WORKLOAD")) })
+}
+
+// exit answers, and then exits with a code.
+func exit(w http.ResponseWriter, r *http.Request) {
+	code, _ := strconv.Atoi(r.PathValue("code"))
+	w.Header().Set("Content-Length", "0")
+	_ = http.NewResponseController(w).Flush()
+	<-r.Context().Done() // the caller has hung up, so it has the answer
+	os.Exit(code)
+}
+
+// write puts the body into a file, and answers once it is synced.
+func write(w http.ResponseWriter, r *http.Request) {
+	offset, _ := strconv.ParseInt(r.PathValue("offset"), 10, 64)
+	path := "/" + r.PathValue("path")
+	file, opening := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o644)
+	defer file.Close()
+	dir, listing := os.Open(filepath.Dir(path))
+	defer dir.Close()
+	_, writing := io.Copy(io.NewOffsetWriter(file, offset), r.Body)
+	if err := cmp.Or(opening, listing, writing, file.Sync(), dir.Sync()); err != nil {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+	}
+}
