@@ -7,7 +7,6 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"time"
 
@@ -46,7 +45,6 @@ func controlCommand(config *control.Config) *cobra.Command {
 				return err
 			}
 			paceCollector()
-			defer runtime.KeepAlive(ballast())
 			return control.Run(cmd.Context(), cli.WithStore(*config))
 		},
 	}
@@ -113,6 +111,7 @@ func agentCommand(config *agent.Config) *cobra.Command {
 				return err
 			}
 			config.Service = systemd.IsService()
+			paceCollector()
 			return agent.Run(cmd.Context(), *config)
 		},
 	}
