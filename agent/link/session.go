@@ -12,6 +12,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
 
 	"github.com/zero/zero/control/client"
 	"github.com/zero/zero/internal/loop"
@@ -23,6 +24,9 @@ const (
 	pingInterval = 5 * time.Second
 	pingTimeout  = 10 * time.Second
 	maxRedial    = 2 * time.Second
+	// A busy node's reports wait a moment for each other, and so share a message and a commit.
+	reportsPerSecond = 600
+	reportBurst      = 32
 )
 
 // Link holds what control is to know, and keeps a session going. Reports merge while control is slow or away.
@@ -196,6 +200,7 @@ func (l *Link) session(ctx context.Context, control *client.Client, apply func(l
 }
 
 func (l *Link) send(ctx context.Context, conn *websocket.Conn, first link.Report) error {
+	pace := rate.NewLimiter(reportsPerSecond, reportBurst)
 	for report := first; ; report = l.take(false) {
 		if report.Host != nil || report.Pods != nil || report.Network != nil || report.Storage != nil {
 			// Reasons quote the machine and its pods, and one bad byte must not silence the node.
@@ -211,6 +216,9 @@ func (l *Link) send(ctx context.Context, conn *websocket.Conn, first link.Report
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-l.wake:
+		}
+		if err := pace.Wait(ctx); err != nil {
+			return err
 		}
 	}
 }
