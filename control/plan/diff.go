@@ -19,31 +19,81 @@ func encode[T any](value *T) jsontext.Value {
 
 // diff lists the fields that differ between two encoded values. Either may be nil.
 // It goes into objects and lists of objects; any other list is one field.
-func diff(field string, from, to jsontext.Value) (changes []api.Change) {
+func diff(field string, from, to jsontext.Value) []api.Change {
 	if bytes.Equal(from, to) {
 		return nil
 	}
+	return appendChanges(nil, field, split(from), split(to))
+}
+
+func appendChanges(changes []api.Change, field string, from, to part) []api.Change {
 	switch {
-	case bothAre(from, to, "{\""):
-		oldNames, before := members(from)
-		names, after := members(to)
-		for _, name := range oldNames {
-			if after[name] == nil {
-				names = append(names, name)
-			}
+	case bytes.Equal(from.text, to.text):
+	case from.absentOr(`{"`) && to.absentOr(`{"`):
+		left := make(map[string]part, len(from.parts))
+		for _, member := range from.parts {
+			left[member.name] = member
 		}
-		for _, name := range names {
-			changes = append(changes, diff(strict.Key(field, name), before[name], after[name])...)
+		for _, member := range to.parts {
+			changes = appendChanges(changes, strict.Key(field, member.name), left[member.name], member)
+			delete(left, member.name)
 		}
-	case bothAre(from, to, "[{"):
-		before, after := items(from), items(to)
-		for i := range max(len(before), len(after)) {
-			changes = append(changes, diff(strict.Index(field, i), item(before, i), item(after, i))...)
+		for _, member := range from.parts {
+			changes = appendChanges(changes, strict.Key(field, member.name), left[member.name], part{})
+		}
+	case from.absentOr("[{") && to.absentOr("[{"):
+		for i := range max(len(from.parts), len(to.parts)) {
+			changes = appendChanges(changes, strict.Index(field, i), from.item(i), to.item(i))
 		}
 	default:
-		changes = []api.Change{{Field: field, From: from, To: to}}
+		changes = append(changes, api.Change{Field: field, From: from.text, To: to.text})
 	}
 	return changes
+}
+
+// part is an encoded value with its members or items, which keep their order so that a plan reads as the spec does.
+type part struct {
+	name  string
+	text  jsontext.Value
+	parts []part
+}
+
+func (p part) absentOr(start string) bool {
+	return p.text == nil || bytes.HasPrefix(p.text, []byte(start))
+}
+
+func (p part) item(i int) part {
+	if i < len(p.parts) {
+		return p.parts[i]
+	}
+	return part{}
+}
+
+// split takes apart, in one pass, what encode has made.
+func split(text jsontext.Value) part {
+	if text == nil {
+		return part{}
+	}
+	return nextPart(jsontext.NewDecoder(bytes.NewBuffer(text), jsontext.AllowDuplicateNames(true)), text)
+}
+
+func nextPart(in *jsontext.Decoder, text jsontext.Value) (p part) {
+	start := in.InputOffset()
+	opening, _ := in.ReadToken()
+	if kind := opening.Kind(); kind == '{' || kind == '[' {
+		for next := in.PeekKind(); next != '}' && next != ']' && next != 0; next = in.PeekKind() {
+			var name string
+			if kind == '{' {
+				token, _ := in.ReadToken()
+				name = token.String()
+			}
+			p.parts = append(p.parts, nextPart(in, text))
+			p.parts[len(p.parts)-1].name = name
+		}
+		_, _ = in.ReadToken()
+	}
+	p.text = bytes.TrimLeft(text[start:in.InputOffset()], ":,")
+	return p
 }
 
 // SameButForSecrets reports whether two planned pods differ at most in the versions of their secrets and the sizes of their volumes.
@@ -58,40 +108,4 @@ func SameButForSecrets(a, b *spec.Pod) bool {
 		return encode(&copied)
 	}
 	return bytes.Equal(unpinned(a), unpinned(b))
-}
-
-// bothAre reports whether each value that is present starts so.
-func bothAre(from, to jsontext.Value, start string) bool {
-	return (from == nil || bytes.HasPrefix(from, []byte(start))) && (to == nil || bytes.HasPrefix(to, []byte(start)))
-}
-
-func item(items []jsontext.Value, i int) jsontext.Value {
-	if i < len(items) {
-		return items[i]
-	}
-	return nil
-}
-
-func items(list jsontext.Value) (values []jsontext.Value) {
-	if list != nil {
-		_ = json.Unmarshal(list, &values)
-	}
-	return values
-}
-
-// members splits an object, and keeps its order so that a plan reads as the spec does.
-func members(object jsontext.Value) (names []string, values map[string]jsontext.Value) {
-	if object == nil {
-		return nil, nil
-	}
-	values = map[string]jsontext.Value{}
-	in := jsontext.NewDecoder(bytes.NewBuffer(object))
-	for _, err := in.ReadToken(); err == nil && in.PeekKind() == '"'; {
-		token, _ := in.ReadToken()
-		name := token.String()
-		var value jsontext.Value
-		value, err = in.ReadValue()
-		names, values[name] = append(names, name), value.Clone()
-	}
-	return names, values
 }
