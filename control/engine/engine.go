@@ -54,6 +54,9 @@ type Engine struct {
 	state  *state.State // nil while it cannot be loaded
 	feeds  map[string]*Feed
 	routes *routing.Table
+	// changing is held too, but not while the store commits unsaved.
+	changing sync.RWMutex
+	unsaved  *state.Changes
 
 	// KeepEvents, unless 0, replaces state.KeepEvents. Set it before Run.
 	KeepEvents int
@@ -162,6 +165,8 @@ func (e *Engine) gather(first *request) []*request {
 func (e *Engine) step(batch []*request) error {
 	e.mutex.Lock()
 	defer e.mutex.Unlock()
+	e.changing.Lock()
+	defer e.changing.Unlock()
 	if e.deposed != nil {
 		return e.deposed
 	}
@@ -175,10 +180,7 @@ func (e *Engine) step(batch []*request) error {
 	}
 	reconciled := e.decide(at)
 	changes := e.state.TakeChanges()
-	objects, err := changes.Objects()
-	if err == nil && len(objects) > 0 {
-		err = e.store.Commit(objects)
-	}
+	err := e.commit(&changes)
 	if errors.Is(err, store.ErrLost) {
 		e.unload()
 		e.state, e.deposed = nil, api.Errorf(api.Unavailable, "%v; try again", err)
@@ -195,6 +197,20 @@ func (e *Engine) step(batch []*request) error {
 		e.alarms.earliest = at.Now // what was loaded has yet to be looked at
 	}
 	return nil
+}
+
+func (e *Engine) commit(changes *state.Changes) error {
+	e.unsaved = changes
+	e.changing.Unlock()
+	defer func() {
+		e.changing.Lock()
+		e.unsaved = nil
+	}()
+	objects, err := changes.Objects()
+	if err != nil || len(objects) == 0 {
+		return err
+	}
+	return e.store.Commit(objects)
 }
 
 func (e *Engine) reload() bool {
@@ -301,6 +317,18 @@ func (e *Engine) Read(read func(*state.State) error) error {
 	if e.state == nil {
 		return errUnloaded
 	}
+	return read(e.state)
+}
+
+// Preview is Read for the plan of the workload at a path. It does not wait for a commit that stores only other
+// workloads, so it may see of those what is then lost. An apply checks again whatever depends on them.
+func (e *Engine) Preview(path string, read func(*state.State) error) error {
+	e.changing.RLock()
+	if e.state == nil || e.unsaved != nil && !e.unsaved.OnlyOfOthers(path) {
+		e.changing.RUnlock()
+		return e.Read(read)
+	}
+	defer e.changing.RUnlock()
 	return read(e.state)
 }
 

@@ -62,11 +62,11 @@ func (s *Server) plan(c call, request *plan.Request) (api.Plan, error) {
 	defer cancel()
 	for {
 		var lookups []plan.Lookup
-		draft, err := read(s, func(cluster *state.State) (draft *plan.Draft, err error) {
+		var draft *plan.Draft
+		if err := s.Engine.Preview(state.WorkloadPath(request.Namespace, request.Name), func(cluster *state.State) (err error) {
 			draft, lookups, err = plan.Make(cluster, request)
-			return draft, err
-		})
-		if err != nil {
+			return err
+		}); err != nil {
 			return api.Plan{}, err
 		}
 		if draft != nil {

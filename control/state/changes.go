@@ -87,6 +87,18 @@ func (c Changes) Objects() ([]store.Object, error) {
 	return objects, nil
 }
 
+// OnlyOfOthers reports whether the changes leave alone the workload at a path, and all that workloads share, such as secrets and images.
+func (c Changes) OnlyOfOthers(path string) bool {
+	for at := range c.records {
+		switch at.kind {
+		case kindWorkload, kindRevision, kindContent, kindUnit, kindLog, kindEvents, kindReceipts, kindCounters, kindAudit, kindLastAudit:
+		default:
+			return false
+		}
+	}
+	return !slices.ContainsFunc(c.Workloads, func(w *Workload) bool { return w.Path() == path })
+}
+
 // Touch asks for a workload to be reconciled.
 func (s *State) Touch(w *Workload) { s.dirty[w] = true }
 

@@ -145,6 +145,7 @@ func (s *State) index(w *Workload) {
 // SaveWorkload stores a workload's changed fields.
 func (s *State) SaveWorkload(w *Workload) {
 	s.put(kindWorkload, w.ID, w)
+	s.Changed(w)
 	s.Touch(w)
 }
 
