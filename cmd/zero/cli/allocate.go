@@ -4,18 +4,14 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
-	"fmt"
 	"net"
 	"strconv"
 	"time"
 
-	"github.com/go-json-experiment/json"
 	"github.com/spf13/cobra"
 
 	"github.com/zero/zero/control/client"
 	"github.com/zero/zero/schemas/api"
-	"github.com/zero/zero/schemas/unit"
 )
 
 // Waits are cut into requests of this length.
@@ -23,7 +19,7 @@ const requestWaitSeconds = 30
 
 func (a *app) allocate() *cobra.Command {
 	var request api.NewAllocation
-	var given cargo
+	var given unitData
 	var selector []string
 	var key string
 	var ttl duration
@@ -35,7 +31,7 @@ func (a *app) allocate() *cobra.Command {
   zero allocate arena --region eu --user-data @match.json --ttl 1m --wait`,
 		ValidArgsFunction: a.complete(a.workloadNames),
 	}, func(ctx context.Context, args []string) error {
-		change, err := given.read()
+		change, err := given.read(ctx)
 		if err != nil {
 			return err
 		}
@@ -50,9 +46,7 @@ func (a *app) allocate() *cobra.Command {
 		a.result(allocation, "Allocated unit %s: allocation %s, generation %d%s.",
 			allocation.Unit.Key, allocation.ID, allocation.Generation, prefixed(", which has since ended by ", allocation.Ended))
 		for _, port := range allocation.Unit.Ports {
-			if !a.json {
-				a.out.say(plain, "  %s: %s %s", port.Name, port.Protocol, net.JoinHostPort(port.Host, strconv.Itoa(port.Port)))
-			}
+			a.tell("  %s: %s %s", port.Name, port.Protocol, net.JoinHostPort(port.Host, strconv.Itoa(port.Port)))
 		}
 		return nil
 	})
@@ -92,107 +86,5 @@ func (a *app) claim(ctx context.Context, target client.Target, request api.NewAl
 		if err := away.retry(bounded, err); err != nil {
 			return allocation, err
 		}
-	}
-}
-
-func (a *app) events() *cobra.Command {
-	var after string
-	var follow, resume bool
-	cmd := a.online(&cobra.Command{
-		Use:   "events NAME",
-		Short: "Print what has happened to a workload's units, in order",
-		Example: `  zero events arena
-  zero events arena --after 120 --follow --json`,
-		ValidArgsFunction: a.complete(a.workloadNames),
-	}, func(ctx context.Context, args []string) error {
-		if !resume {
-			return a.printEvents(ctx, args[0], after, follow)
-		}
-		_, err := client.Get(ctx, a.control, api.ResumeWebhooks, a.at(args[0]))
-		if err == nil {
-			a.result(api.None{}, "The webhooks of %s go on from the oldest event that is kept.", args[0])
-		}
-		return err
-	})
-	cmd.Flags().StringVar(&after, "after", "", "start after this `SEQUENCE` (default: the oldest event that is kept)")
-	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on until the workload is deleted, through restarts of control")
-	cmd.Flags().BoolVar(&resume, "resume-webhooks", false, "print nothing, and have suspended webhooks skip the events that they have missed")
-	return cmd
-}
-
-func (a *app) printEvents(ctx context.Context, name, after string, follow bool) error {
-	var away outage
-	for end, wait := -1, ""; ; {
-		poll, cancel := context.WithTimeoutCause(ctx, longPollLimit, api.Errorf(api.Unavailable, "control does not answer"))
-		page, err := client.Get(poll, a.control, api.ListEvents, a.at(name).With("after", after).With("wait_seconds", wait))
-		cancel()
-		switch {
-		case err == nil:
-		case end >= 0 && (api.Is(err, api.NotFound) || follow && errors.Is(ctx.Err(), context.Canceled)):
-			return nil
-		case end < 0 || !follow:
-			return err
-		default:
-			if err := away.retry(ctx, err); err != nil {
-				return err
-			}
-			continue
-		}
-		if away = (outage{}); end < 0 {
-			end = page.Latest
-		}
-		last := page.Latest
-		for _, event := range page.Events {
-			a.printEvent(event)
-			last = event.Sequence
-		}
-		if err := a.out.failure(); err != nil || !follow && last >= end {
-			return err
-		}
-		if after = strconv.Itoa(last); follow {
-			wait = strconv.Itoa(requestWaitSeconds)
-		}
-	}
-}
-
-func (a *app) printEvent(event unit.Event) {
-	if a.json {
-		a.out.record(event)
-		return
-	}
-	a.out.say(plain, "%s", joined("  ", strconv.Itoa(event.Sequence), event.Time.Format("2006-01-02T15:04:05.000Z"), event.UnitKey, string(event.Type), eventData(event.Data)))
-}
-
-func eventData(data unit.EventData) string {
-	text, _ := json.Marshal(data, json.Deterministic(true))
-	if len(text) <= len("{}") {
-		return ""
-	}
-	return string(text)
-}
-
-// unitCounts says how many of a workload's units are held or at rest.
-func unitCounts(status api.Status) string {
-	var counts []string
-	for _, c := range []struct {
-		number int
-		word   string
-	}{{status.Allocated, "allocated"}, {status.Busy, "busy"}, {status.Protected, "draining until done"}, {status.Stopped, "stopped"}} {
-		if c.number > 0 {
-			counts = append(counts, fmt.Sprintf("%d %s", c.number, c.word))
-		}
-	}
-	return joined(", ", counts...)
-}
-
-func showWebhooks(s *screen, hooks []api.WebhookStatus) {
-	for _, hook := range hooks {
-		look, state := plain, fmt.Sprintf("delivered up to event %d, %d behind", hook.Delivered, hook.Behind)
-		if hook.Suspended {
-			look, state = red, "suspended"
-		} else if hook.Reason != "" {
-			look = yellow
-		}
-		s.say(look, "%s", joined(": ", "Webhook "+hook.URL, state, hook.Reason))
 	}
 }

@@ -24,10 +24,6 @@ type outcome struct {
 	Unit   *api.Unit   `json:"unit,omitzero"`
 }
 
-func yesFlag(cmd *cobra.Command, yes *bool) {
-	cmd.Flags().BoolVarP(yes, "yes", "y", false, "do not ask")
-}
-
 func (a *app) apply() *cobra.Command {
 	var planPath string
 	var yes bool
@@ -68,7 +64,7 @@ For a job, --wait prints the log of the run and exits with its code.`,
 }
 
 func (a *app) applySaved(ctx context.Context, path string, wait waiting) error {
-	data, err := interruptibly(ctx, func() ([]byte, error) { return readAtMost(path, maxPlanBytes) })
+	data, err := readInput(ctx, path, maxPlanBytes)
 	if err != nil {
 		return err
 	}
@@ -285,4 +281,14 @@ func (a *app) delete() *cobra.Command {
 	drain.flag(cmd)
 	wait.flags(cmd, "its pods have stopped and it is gone")
 	return cmd
+}
+
+// remove calls a route that deletes something at once.
+func (a *app) remove(ctx context.Context, route api.Route[api.None, api.None], target client.Target, what removal, sentence string) error {
+	_, err := client.Get(ctx, a.control, route, target)
+	if err == nil {
+		what.Deleted = true
+		a.result(what, "%s.", sentence)
+	}
+	return err
 }

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -44,6 +43,35 @@ func (a *app) metered(m *meter, what string, transfer func() error) error {
 	}
 }
 
+// download copies a route's answer. The advice follows the error of one that breaks off.
+func (a *app) download(ctx context.Context, route api.Endpoint, target client.Target, to io.Writer, noun, advice string) (size int64, err error) {
+	counted := &meter{}
+	err = a.metered(counted, "Copying the "+noun, func() error {
+		body, err := a.control.Open(ctx, route, target, nil)
+		if err != nil {
+			return err
+		}
+		defer body.Close()
+		counted.Reader = body
+		if _, err := io.Copy(to, counted); err != nil {
+			return fmt.Errorf("the %s was cut short: %w; see %s", noun, err, advice)
+		}
+		return nil
+	})
+	return counted.bytes.Load(), err
+}
+
+// writeOutput writes to standard output, or a whole file.
+func (a *app) writeOutput(path, noun string, write func(io.Writer) error) error {
+	switch {
+	case path != standardInput:
+		return writeWhole(path, write)
+	case a.out.terminal:
+		return fmt.Errorf("standard output is a terminal; pipe the %s on, or name a file", noun)
+	}
+	return write(os.Stdout)
+}
+
 // exported is what export prints under --json.
 type exported struct {
 	Volume    string `json:"volume"`
@@ -61,30 +89,14 @@ func (a *app) volumeExport() *cobra.Command {
   zero volume export db.0.data - --snapshot before-upgrade | gzip > db.tar.gz`,
 		ValidArgsFunction: a.volumeThenFile,
 	}, func(ctx context.Context, args []string) error {
-		archive := &meter{}
-		export := func(to io.Writer) error {
-			return a.metered(archive, "Exporting "+args[0], func() error {
-				body, err := a.control.Open(ctx, api.ExportVolume.Endpoint, a.at(args[0]).With("snapshot", snapshot), nil)
-				if err != nil {
-					return err
-				}
-				defer body.Close()
-				archive.Reader = body
-				if _, err := io.Copy(to, archive); err != nil {
-					return fmt.Errorf("the export was cut short: %w; see %s", err, a.hint("volume", "history", args[0]))
-				}
-				return nil
-			})
-		}
-		if args[1] == standardInput && a.out.terminal {
-			return errors.New("standard output is a terminal; pipe the archive on, or name a file")
-		} else if args[1] == standardInput {
-			return export(os.Stdout)
-		}
-		if err := writeWhole(args[1], export); err != nil {
+		var size int64
+		err := a.writeOutput(args[1], "archive", func(to io.Writer) (err error) {
+			size, err = a.download(ctx, api.ExportVolume.Endpoint, a.at(args[0]).With("snapshot", snapshot), to, "export", a.hint("volume", "history", args[0]))
+			return err
+		})
+		if err != nil || args[1] == standardInput {
 			return err
 		}
-		size := archive.bytes.Load()
 		a.result(exported{args[0], args[1], size}, "Exported %s to %s (%s).", args[0], args[1], byteSize(size))
 		return nil
 	})
@@ -129,7 +141,7 @@ func (a *app) volumeThenFile(cmd *cobra.Command, args []string, typed string) ([
 }
 
 func (a *app) volumeImport() *cobra.Command {
-	var confirm confirmation
+	var confirm string
 	var node string
 	var sizeMiB int
 	cmd := &cobra.Command{
@@ -141,19 +153,16 @@ Once the whole archive is on the node the unit stops, what the volume held is ke
   zero volume import db.0.data db.tar --node b --size-mib 2048 --confirm db.0.data`,
 		ValidArgsFunction: a.volumeThenFile,
 	}
-	confirm.flag(cmd)
+	confirmFlag(cmd, &confirm)
 	cmd.Flags().StringVar(&node, "node", "", "the `NAME` of the node that is to hold it (default: the one that does, or the only one)")
 	cmd.Flags().IntVar(&sizeMiB, "size-mib", 0, "its size in `MIB` (default: its present size, or the one in its workload's spec)")
 	return a.online(cmd, func(ctx context.Context, args []string) error {
-		file, err := openInput(args[1])
+		file, err := openArchive(args[1])
 		if err != nil {
 			return err
 		}
 		defer file.Close()
-		if isTerminal(file) {
-			return errors.New("standard input is a terminal; pipe an archive in, or name its file")
-		}
-		typed, err := confirm.typed(ctx, a, args[0], fmt.Sprintf("This stops the unit of %s, if it runs, and gives the volume the files of %s.", args[0], args[1]))
+		typed, err := a.retype(ctx, confirm, "volume", args[0], fmt.Sprintf("This stops the unit of %s, if it runs, and gives the volume the files of %s.", args[0], args[1]))
 		if err != nil {
 			return err
 		}

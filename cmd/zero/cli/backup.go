@@ -3,8 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -63,42 +61,26 @@ The copy holds neither volumes nor the secrets' key, without which it cannot be 
 	}
 	cmd.Flags().BoolVar(&final, "final", false, "read the store of a control service that is stopped for good, in order to move it")
 	cmd.Flags().AddFlagSet(StoreFlags(&config))
-	return a.offline(cmd, func(ctx context.Context, args []string) (err error) {
-		began, write := time.Now(), func(to io.Writer) error { return a.download(ctx, to) }
-		switch flags := cmd.Flags(); {
-		case final:
-			write = func(to io.Writer) error { return control.FinalBackup(ctx, WithStore(config), to) }
-		case flags.Changed("dir") || flags.Changed("store") || flags.Changed("key-file"):
+	return a.offline(cmd, func(ctx context.Context, args []string) error {
+		if flags := cmd.Flags(); !final && (flags.Changed("dir") || flags.Changed("store") || flags.Changed("key-file")) {
 			return usageError(cmd, "--dir, --store and --key-file go with --final; without it, the running control service makes the backup")
 		}
-		if args[0] == standardInput && a.out.terminal {
-			return errors.New("standard output is a terminal; pipe the backup on, or name a file")
-		} else if args[0] == standardInput {
-			return write(os.Stdout)
-		}
-		if err := writeWhole(args[0], write); err != nil {
+		began := time.Now()
+		err := a.writeOutput(args[0], "backup", func(to io.Writer) error {
+			if final {
+				return control.FinalBackup(ctx, WithStore(config), to)
+			}
+			err := a.connect()
+			if err == nil {
+				_, err = a.download(ctx, api.CreateBackup.Endpoint, client.At(), to, "backup", "control's log")
+			}
+			return err
+		})
+		if err != nil || args[0] == standardInput {
 			return err
 		}
 		a.result(backupFile{args[0], began.UTC(), final}, "Wrote the backup %s.", args[0])
 		a.note(plain, "Restoring it needs control's secrets.key, which it does not hold: keep a copy of that somewhere else.")
-		return nil
-	})
-}
-
-func (a *app) download(ctx context.Context, to io.Writer) error {
-	if err := a.connect(); err != nil {
-		return err
-	}
-	body, err := a.control.Open(ctx, api.CreateBackup.Endpoint, client.At(), nil)
-	if err != nil {
-		return err
-	}
-	defer body.Close()
-	counted := &meter{Reader: body}
-	return a.metered(counted, "Copying", func() error {
-		if _, err := io.Copy(to, counted); err != nil {
-			return fmt.Errorf("the backup was cut short: %w; see control's log", err)
-		}
 		return nil
 	})
 }
@@ -165,7 +147,7 @@ func (a *app) backupConfirm() *cobra.Command {
 		}
 		return err
 	})
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	yesFlag(cmd, &yes)
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only show it")
 	return cmd
 }
@@ -195,15 +177,4 @@ func (a *app) showRestore(review api.RestoreReview) {
 	names(plain, "These nodes joined since, and will stay without their labels", review.Readmitted)
 	names(yellow, "These nodes have not reported, and will lose the pods that the store does not know", review.Silent)
 	a.out.say(plain, "No volume is deleted. Tokens, grants and nodes that were revoked since count again.")
-}
-
-func (a *app) nodeControls() *cobra.Command {
-	table := listing[api.Control]{header: "URL STATE SEEN", row: func(c api.Control) []string { return []string{c.URL, c.State, ago(c.SeenAt)} }}
-	return a.online(&cobra.Command{Use: "controls", Short: "List control's processes", Example: "  zero node controls"}, func(ctx context.Context, _ []string) error {
-		list, err := client.Get(ctx, a.control, api.ListControls, client.At())
-		if err == nil {
-			table.print(a, list, list.Controls)
-		}
-		return err
-	})
 }

@@ -63,8 +63,8 @@ func answerOrEmpty[T any](ctx context.Context, a *app, route api.Route[api.None,
 	return answer
 }
 
-// atWorkload is the workload that the first argument names.
-func (a *app) atWorkload(args []string) client.Target { return a.at(args[:min(len(args), 1)]...) }
+// atFirst is the workload or volume that the first argument names.
+func (a *app) atFirst(args []string) client.Target { return a.at(args[:min(len(args), 1)]...) }
 
 func (a *app) workloadNames(ctx context.Context, _ []string) []string {
 	return each(answerOrEmpty(ctx, a, api.ListWorkloads, a.at()).Workloads, func(w api.WorkloadSummary) string { return w.Name })
@@ -87,18 +87,30 @@ func (a *app) imageNames(ctx context.Context, _ []string) []string {
 }
 
 func (a *app) unitKeys(ctx context.Context, args []string) []string {
-	return each(answerOrEmpty(ctx, a, api.ListUnits, a.atWorkload(args)).Units, func(u api.Unit) string { return u.Key })
+	return each(answerOrEmpty(ctx, a, api.ListUnits, a.atFirst(args)).Units, func(u api.Unit) string { return u.Key })
 }
 
 func (a *app) revisionNumbers(ctx context.Context, args []string) []string {
-	return each(answerOrEmpty(ctx, a, api.ListRevisions, a.atWorkload(args)).Revisions, func(r api.Revision) string { return strconv.Itoa(r.Revision) })
+	return each(answerOrEmpty(ctx, a, api.ListRevisions, a.atFirst(args)).Revisions, func(r api.Revision) string { return strconv.Itoa(r.Revision) })
 }
 
 func (a *app) containerNames(ctx context.Context, args []string) []string {
-	return each(answerOrEmpty(ctx, a, api.GetWorkload, a.atWorkload(args)).Spec.Pod.Containers, func(c spec.Container) string { return c.Name })
+	return each(answerOrEmpty(ctx, a, api.GetWorkload, a.atFirst(args)).Spec.Pod.Containers, func(c spec.Container) string { return c.Name })
 }
 
 func (a *app) portNames(ctx context.Context, args []string) []string {
-	pod := answerOrEmpty(ctx, a, api.GetWorkload, a.atWorkload(args)).Spec.Pod
+	pod := answerOrEmpty(ctx, a, api.GetWorkload, a.atFirst(args)).Spec.Pod
 	return each(tcpListens(&pod), func(l spec.Listen) string { return l.Name })
+}
+
+func (a *app) nodeNames(ctx context.Context, _ []string) []string {
+	return each(answerOrEmpty(ctx, a, api.ListNodes, client.At()).Nodes, func(n api.Node) string { return n.Name })
+}
+
+func (a *app) volumeNames(ctx context.Context, _ []string) []string {
+	return each(answerOrEmpty(ctx, a, api.ListVolumes, a.at()).Volumes, func(v api.Volume) string { return v.Name })
+}
+
+func (a *app) snapshotNames(ctx context.Context, args []string) []string {
+	return each(answerOrEmpty(ctx, a, api.GetVolume, a.atFirst(args)).Snapshots, func(s api.Snapshot) string { return s.Name })
 }

@@ -28,7 +28,7 @@ const (
 func (a *app) connect() error {
 	paths := a.configPaths()
 	for _, path := range paths {
-		data, err := readFile(path)
+		data, err := readAtMost(path, strict.MaxBytes)
 		switch {
 		case errors.Is(err, fs.ErrNotExist):
 			continue

@@ -36,7 +36,7 @@ The checks run this program in pods of a scratch namespace, and remove all that 
 		}
 		switch {
 		case err != nil && errors.Is(err, context.Cause(ctx)):
-			return &failure{Code: codeInterrupted, Message: "interrupted; all that the checks made is removed", status: exitInterrupted}
+			return interrupted("interrupted; all that the checks made is removed")
 		case err == nil && !report.Passed:
 			return exitStatus(exitFailed)
 		}

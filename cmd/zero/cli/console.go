@@ -37,7 +37,7 @@ func (c Console) Confirm(ctx context.Context, question string) error {
 
 // ConfirmMachine has the user type this machine's name, unless they gave it with --confirm.
 func (c Console) ConfirmMachine(ctx context.Context, consequence, name, given string) error {
-	typed, err := (*confirmation)(&given).typedName(ctx, c.a, "machine", name, consequence)
+	typed, err := c.a.retype(ctx, given, "machine", name, consequence)
 	if err == nil && typed != name {
 		err = fmt.Errorf("nothing was changed: this machine's name is %s", name)
 	}

@@ -28,7 +28,7 @@ func (a *app) contract() *cobra.Command {
 }
 
 func (a *app) contractLocal() *cobra.Command {
-	var given cargo
+	var given unitData
 	cmd := a.offline(&cobra.Command{
 		Use:   "local [flags] -- COMMAND [ARGUMENT...]",
 		Short: "Run a program as a unit, in the folder $ZAROZ_DIR or ./.zaroz",
@@ -41,8 +41,8 @@ Ctrl-C drains it, and a second one ends the wait.`,
 			}
 			return nil
 		},
-	}, func(_ context.Context, args []string) error {
-		change, err := given.read()
+	}, func(ctx context.Context, args []string) error {
+		change, err := given.read(ctx)
 		if err != nil {
 			return err
 		}
@@ -85,13 +85,13 @@ func (a *app) locally(cmd *cobra.Command, run func(context.Context) error) *cobr
 }
 
 func (a *app) contractAllocate() *cobra.Command {
-	var given cargo
+	var given unitData
 	var ttl duration
 	var wait waiting
 	cmd := a.locally(&cobra.Command{
 		Use: "allocate", Short: "Allocate the program that zero contract local runs", Example: "  zero contract allocate --user-data @match.json --wait",
 	}, func(ctx context.Context) error {
-		change, err := given.read()
+		change, err := given.read(ctx)
 		if err != nil {
 			return err
 		}

@@ -102,6 +102,6 @@ A unit whose volumes were there waits until they are imported or deleted.`,
 		}
 		return err
 	})
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	yesFlag(cmd, &yes)
 	return cmd
 }

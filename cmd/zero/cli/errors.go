@@ -42,6 +42,10 @@ type failure struct {
 
 func (f *failure) Error() string { return f.Message }
 
+func interrupted(message string) *failure {
+	return &failure{Code: codeInterrupted, Message: message, status: exitInterrupted}
+}
+
 type placedFault struct {
 	strict.Fault
 	File   string `json:"file,omitzero"`
@@ -110,7 +114,7 @@ func (a *app) report(ctx context.Context, err error) int {
 	}
 	f := asFailure(err)
 	if ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, context.Cause(ctx))) {
-		f = &failure{Code: codeInterrupted, Message: "interrupted; whatever control has accepted goes on", status: exitInterrupted}
+		f = interrupted("interrupted; whatever control has accepted goes on")
 	}
 	if a.json {
 		a.notes.document(map[string]*failure{"error": f})

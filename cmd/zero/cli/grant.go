@@ -78,11 +78,7 @@ func (a *app) grantAccept() *cobra.Command {
 func (a *app) grantList() *cobra.Command {
 	table := listing[api.Grant]{header: "NAME STATE CALLER REACHES PORT EXPIRES GATEWAYS REASON", empty: "There are no grants; see `zero grant --help`.", row: grantRow}
 	return a.online(&cobra.Command{Use: "list", Short: "List the grants that were given or accepted", Example: "  zero grant list"}, func(ctx context.Context, _ []string) error {
-		list, err := client.Get(ctx, a.control, api.ListGrants, a.at())
-		if err == nil {
-			table.print(a, list, list.Grants)
-		}
-		return err
+		return showList(ctx, a, api.ListGrants, a.at(), table, func(l api.Grants) []api.Grant { return l.Grants })
 	})
 }
 

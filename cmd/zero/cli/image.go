@@ -27,16 +27,13 @@ func (a *app) imagePush() *cobra.Command {
   docker save web:1 | zero image push -`,
 		ValidArgsFunction: completeFile,
 	}, func(ctx context.Context, args []string) error {
-		archive, err := openInput(args[0])
+		archive, err := openArchive(args[0])
 		if errors.Is(err, os.ErrNotExist) {
 			return fmt.Errorf("%w; push takes an archive, such as `docker save IMAGE -o FILE` writes", err)
 		} else if err != nil {
 			return err
 		}
 		defer archive.Close()
-		if isTerminal(archive) {
-			return errors.New("standard input is a terminal; pipe an archive in, or name its file")
-		}
 		if a.notes.live {
 			a.progress("Pushing " + inputName(args[0]) + "…")
 		}
@@ -58,7 +55,7 @@ func (a *app) imagePush() *cobra.Command {
 }
 
 func (a *app) imageList() *cobra.Command {
-	return listVerb(a, "image", "List pushed images", api.ListImages, listing[api.Image]{
+	return listVerb(a, "image list", "List pushed images", api.ListImages, listing[api.Image]{
 		header: "NAME DIGEST ARCHITECTURES SIZE PUSHED",
 		empty:  "No image has been pushed. `zero image push FILE` pushes one.",
 		row: func(i api.Image) []string {

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -12,8 +11,6 @@ import (
 	"time"
 
 	"golang.org/x/term"
-
-	"github.com/zero/zero/schemas/strict"
 )
 
 // standardInput stands for standard input wherever a verb takes a file.
@@ -36,6 +33,13 @@ func openInput(path string) (*os.File, error) {
 	return file, nil
 }
 
+func openArchive(path string) (*os.File, error) {
+	if path == standardInput && isTerminal(os.Stdin) {
+		return nil, errors.New("standard input is a terminal; pipe an archive in, or name its file")
+	}
+	return openInput(path)
+}
+
 // inputName is what messages call a file.
 func inputName(path string) string {
 	if path == standardInput {
@@ -44,7 +48,10 @@ func inputName(path string) string {
 	return path
 }
 
-func readFile(path string) ([]byte, error) { return readAtMost(path, strict.MaxBytes) }
+// readInput is for a file that the user names, which may be a terminal or a pipe that never ends.
+func readInput(ctx context.Context, path string, limit int) ([]byte, error) {
+	return interruptibly(ctx, func() ([]byte, error) { return readAtMost(path, limit) })
+}
 
 func readAtMost(path string, limit int) ([]byte, error) {
 	file, err := openInput(path)
@@ -76,29 +83,6 @@ func interruptibly(ctx context.Context, read func() ([]byte, error)) ([]byte, er
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
-}
-
-// confirm asks a question that only a yes answers.
-func (a *app) confirm(ctx context.Context, question string) error {
-	if !isTerminal(os.Stdin) {
-		return errors.New("nothing was changed: there is no terminal on which to ask; add --yes to go ahead")
-	}
-	a.notes.write(a.notes.paint(bold, safeLine(question)) + " [y/N] ")
-	answer, err := interruptibly(ctx, func() ([]byte, error) { return bufio.NewReader(os.Stdin).ReadBytes('\n') })
-	if err != nil {
-		a.notes.write("\n")
-	}
-	if ctx.Err() != nil {
-		return stoppedAtPrompt("nothing was changed")
-	}
-	if word := strings.ToLower(strings.TrimSpace(string(answer))); err != nil || word != "y" && word != "yes" {
-		return errors.New("nothing was changed")
-	}
-	return nil
-}
-
-func stoppedAtPrompt(message string) error {
-	return &failure{Code: codeInterrupted, Message: message, status: exitInterrupted}
 }
 
 // wholeNumber reads an argument that the usage calls by a name.

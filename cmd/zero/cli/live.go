@@ -63,7 +63,7 @@ func (a *app) live(ctx context.Context, interval time.Duration, draw func(contex
 
 // frame gives what draw prints.
 func (a *app) frame(ctx context.Context, draw func(context.Context, *app) error) (string, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, frameTimeout, api.Errorf(api.Unavailable, "control does not answer"))
+	ctx, cancel := context.WithTimeoutCause(ctx, frameTimeout, errNoAnswer)
 	defer cancel()
 	drawer := *a
 	drawer.out = &screen{kept: new(strings.Builder), colour: a.out.colour}

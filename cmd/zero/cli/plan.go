@@ -83,7 +83,7 @@ func sameFile(a, b string) bool {
 // planFile has control plan a spec. Control sees the file as it was saved, and so lists the faults
 // that it alone can find along with the others. Without control, the others are still listed.
 func (a *app) planFile(ctx context.Context, path string) (api.Plan, error) {
-	data, err := interruptibly(ctx, func() ([]byte, error) { return readFile(path) })
+	data, err := readInput(ctx, path, strict.MaxBytes)
 	if err != nil {
 		return api.Plan{}, err
 	}

@@ -69,7 +69,7 @@ func (a *app) awaitRun(ctx context.Context, name, key string) (run *api.Unit, er
 			if len(list.Units) == 0 {
 				return step{}, nil
 			}
-			key = list.Units[len(list.Units)-1].Key
+			key = newestUnit(list.Units).Key
 		}
 		index := slices.IndexFunc(list.Units, func(u api.Unit) bool { return u.Key == key && u.Run != nil })
 		if index < 0 {

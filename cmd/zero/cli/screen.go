@@ -179,26 +179,6 @@ func (a *app) note(look style, format string, args ...any) {
 	}
 }
 
-// listing is how a list is shown to people.
-type listing[T any] struct {
-	header string
-	row    func(T) []string
-	// empty is said in place of a table without rows.
-	empty string
-}
-
-// print shows the items, or under --json the answer that they came in.
-func (l listing[T]) print(a *app, answer any, items []T) {
-	switch {
-	case a.json:
-		a.out.document(answer)
-	case len(items) == 0:
-		a.note(plain, "%s", l.empty)
-	default:
-		a.out.table(l.header, each(items, l.row))
-	}
-}
-
 func each[T, U any](items []T, convert func(T) U) []U {
 	converted := make([]U, len(items))
 	for i, item := range items {

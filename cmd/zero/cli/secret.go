@@ -20,6 +20,7 @@ import (
 
 	"github.com/zero/zero/control/client"
 	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/strict"
 )
 
 func (a *app) secret() *cobra.Command {
@@ -70,7 +71,7 @@ asks for one line, and does not show it. A workload keeps the version that it pi
 
 func (a *app) readSecret(ctx context.Context, name, path string) ([]byte, error) {
 	if path != standardInput || !isTerminal(os.Stdin) {
-		return interruptibly(ctx, func() ([]byte, error) { return readFile(path) })
+		return readInput(ctx, path, strict.MaxBytes)
 	}
 	// Raw mode hides typing from before the prompt shows, and has no limit on a line's length.
 	fd := int(os.Stdin.Fd())
@@ -95,7 +96,7 @@ func readHidden(terminal io.Reader) (line []byte, err error) {
 		case err != nil:
 			return nil, err
 		case key == interrupt || key == endOfInput:
-			return nil, stoppedAtPrompt("nothing was stored")
+			return nil, interrupted("nothing was stored")
 		case key == '\r' || key == '\n':
 			if pasted, _ := keys.Peek(keys.Buffered()); len(bytes.TrimSpace(pasted)) > 0 {
 				return nil, errors.New("nothing was stored: the prompt takes one line; pass a longer value with --file")
@@ -128,19 +129,14 @@ func (a *app) secretList() *cobra.Command {
 		Short:   "List secrets, and the workloads that pin an older version",
 		Example: "  zero secret list",
 	}, func(ctx context.Context, _ []string) error {
-		list, err := client.Get(ctx, a.control, api.ListSecrets, a.at())
-		if err != nil {
-			return err
-		}
-		listing[api.Secret]{
+		return showList(ctx, a, api.ListSecrets, a.at(), listing[api.Secret]{
 			header: "NAME VERSION KEPT UPDATED BY USED-BY OUTDATED",
 			empty:  fmt.Sprintf("The namespace %s has no secrets. %s stores one.", a.namespace(), a.hint("secret", "set", "NAME")),
 			row: func(s api.Secret) []string {
 				users := slices.Compact(each(s.UsedBy, func(use api.SecretUse) string { return use.Workload }))
 				return []string{s.Name, strconv.Itoa(s.Version), someOf(each(s.Versions, strconv.Itoa)), ago(s.UpdatedAt), s.UpdatedBy, someOf(users), outdatedUses(s)}
 			},
-		}.print(a, list, list.Secrets)
-		return nil
+		}, func(l api.Secrets) []api.Secret { return l.Secrets })
 	})
 }
 

@@ -45,11 +45,7 @@ func (a *app) status() *cobra.Command {
 }
 
 func (a *app) showWorkloads(ctx context.Context) error {
-	list, err := client.Get(ctx, a.control, api.ListWorkloads, a.at())
-	if err != nil {
-		return err
-	}
-	listing[api.WorkloadSummary]{
+	return showList(ctx, a, api.ListWorkloads, a.at(), listing[api.WorkloadSummary]{
 		header: "NAME KIND STATE READY REVISION NOTE",
 		empty:  fmt.Sprintf("The namespace %s has no workloads. %s creates one.", a.namespace(), a.hint("apply", "FILE")),
 		row: func(w api.WorkloadSummary) []string {
@@ -59,8 +55,7 @@ func (a *app) showWorkloads(ctx context.Context) error {
 			}
 			return []string{w.Name, string(w.Kind), string(w.Status.State), ready, strconv.Itoa(w.Revision), a.listNote(w)}
 		},
-	}.print(a, list, list.Workloads)
-	return nil
+	}, func(l api.Workloads) []api.WorkloadSummary { return l.Workloads })
 }
 
 func (a *app) listNote(w api.WorkloadSummary) string {
@@ -166,11 +161,11 @@ func didItsJob(c api.Container) bool { return c.Role == spec.Init && c.LastExit.
 
 func showUnit(s *screen, unit api.Unit) {
 	s.write(fmt.Sprintf("Unit %s: %s", safeLine(unit.Key), s.paint(stateStyle(string(unit.State)), safeLine(unitStanding(unit)))))
-	s.say(plain, ", %s", joined(", ", fmt.Sprintf("revision %d", unit.Revision), prefixed("on ", unit.Node), prefixed("at ", address(unit)), prefixed("public ", publicPorts(unit)), runNote(unit.Run)))
+	s.say(plain, ", %s", joined(", ", fmt.Sprintf("revision %d", unit.Revision), prefixed("on ", unit.Node), prefixed("at ", address(unit.Address)), prefixed("public ", publicPorts(unit)), runNote(unit.Run)))
 	if unit.Reason != "" {
 		s.say(plain, "  %s", unit.Reason)
 	}
-	showCargo(s, unit)
+	showUnitData(s, unit)
 	for _, container := range unit.Containers {
 		showContainer(s, container)
 	}
@@ -226,13 +221,6 @@ func runNote(run *api.Run) string {
 	return joined(", ", facts...)
 }
 
-func address(unit api.Unit) string {
-	if !unit.Address.IsValid() {
-		return ""
-	}
-	return unit.Address.String()
-}
-
 func (a *app) units() *cobra.Command {
 	return a.online(&cobra.Command{
 		Use:   "units NAME",
@@ -241,16 +229,11 @@ func (a *app) units() *cobra.Command {
   zero units web --json | jq -r '.units[].address'`,
 		ValidArgsFunction: a.complete(a.workloadNames),
 	}, func(ctx context.Context, args []string) error {
-		list, err := client.Get(ctx, a.control, api.ListUnits, a.at(args[0]))
-		if err != nil {
-			return err
-		}
-		listing[api.Unit]{
+		return showList(ctx, a, api.ListUnits, a.at(args[0]), listing[api.Unit]{
 			header: "KEY STATE REVISION NODE ADDRESS PUBLIC RESTARTS EXIT AGE REASON",
 			empty:  args[0] + " has no units.",
 			row:    unitRow,
-		}.print(a, list, list.Units)
-		return nil
+		}, func(l api.Units) []api.Unit { return l.Units })
 	})
 }
 
@@ -263,7 +246,33 @@ func unitRow(unit api.Unit) []string {
 		exit = strconv.Itoa(*unit.Run.ExitCode)
 	}
 	return []string{
-		unit.Key, unitStanding(unit), strconv.Itoa(unit.Revision), unit.Node, address(unit), publicPorts(unit),
+		unit.Key, unitStanding(unit), strconv.Itoa(unit.Revision), unit.Node, address(unit.Address), publicPorts(unit),
 		strconv.Itoa(restarts), exit, span(time.Since(unit.CreatedAt)), unit.Reason,
+	}
+}
+
+// unitCounts says how many of a workload's units are held or at rest.
+func unitCounts(status api.Status) string {
+	var counts []string
+	for _, c := range []struct {
+		number int
+		word   string
+	}{{status.Allocated, "allocated"}, {status.Busy, "busy"}, {status.Protected, "draining until done"}, {status.Stopped, "stopped"}} {
+		if c.number > 0 {
+			counts = append(counts, fmt.Sprintf("%d %s", c.number, c.word))
+		}
+	}
+	return joined(", ", counts...)
+}
+
+func showWebhooks(s *screen, hooks []api.WebhookStatus) {
+	for _, hook := range hooks {
+		look, state := plain, fmt.Sprintf("delivered up to event %d, %d behind", hook.Delivered, hook.Behind)
+		if hook.Suspended {
+			look, state = red, "suspended"
+		} else if hook.Reason != "" {
+			look = yellow
+		}
+		s.say(look, "%s", joined(": ", "Webhook "+hook.URL, state, hook.Reason))
 	}
 }

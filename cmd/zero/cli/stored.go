@@ -39,17 +39,12 @@ func (a *app) revisions() *cobra.Command {
 		if len(args) > 1 {
 			return a.showRevision(ctx, args[0], args[1])
 		}
-		list, err := client.Get(ctx, a.control, api.ListRevisions, a.at(args[0]))
-		if err != nil {
-			return err
-		}
-		listing[api.Revision]{
+		return showList(ctx, a, api.ListRevisions, a.at(args[0]), listing[api.Revision]{
 			header: "REVISION CREATED BY CHANGED",
 			row: func(r api.Revision) []string {
 				return []string{strconv.Itoa(r.Revision), timestamp(r.CreatedAt), r.CreatedBy, joined(": ", origin(r), someOf(r.Changed))}
 			},
-		}.print(a, list, list.Revisions)
-		return nil
+		}, func(l api.Revisions) []api.Revision { return l.Revisions })
 	})
 }
 

@@ -107,4 +107,16 @@ func TestAVolumeIsConfirmedByItsNameAlone(t *testing.T) {
 		wantIn(t, typing(answer), "nothing was changed")
 	}
 	wantIn(t, typing("db.0.data\r"), "there is no volume")
+	onTerminal(t, d.zero("volume delete db.0.data")).sees("Type the volume's name").types("\x03").exits(130)
+}
+
+func TestAnInterruptEndsTheReadingOfUserData(t *testing.T) {
+	d := newDesk(t)
+	path := filepath.Join(d.dir, "pipe")
+	must(t, syscall.Mkfifo(path, 0o600))
+	reading := piped(t, d.zero("allocate web --user-data @pipe"))
+	pipe, err := os.OpenFile(path, os.O_WRONLY, 0) // it returns once zero has the other end
+	must(t, err)
+	defer pipe.Close()
+	reading.interrupt().exits(130)
 }

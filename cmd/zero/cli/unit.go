@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,18 +16,18 @@ import (
 	"github.com/zero/zero/schemas/strict"
 )
 
-// cargo holds the flags that give a unit labels and user data.
-type cargo struct {
+// unitData holds the flags that give a unit labels and user data.
+type unitData struct {
 	labels, unlabel []string
 	userData        string
 }
 
-func (c *cargo) flags(cmd *cobra.Command) {
+func (c *unitData) flags(cmd *cobra.Command) {
 	cmd.Flags().StringArrayVarP(&c.labels, "label", "l", nil, "a label, as `NAME=VALUE`; repeat it for more")
 	cmd.Flags().StringVar(&c.userData, "user-data", "", "the `JSON` for user-data.json, or @FILE, or @- for standard input")
 }
 
-func (c *cargo) read() (change api.UnitChange, err error) {
+func (c *unitData) read(ctx context.Context) (change api.UnitChange, err error) {
 	labels, err := pairs("--label", c.labels)
 	if err != nil {
 		return change, err
@@ -42,7 +41,7 @@ func (c *cargo) read() (change api.UnitChange, err error) {
 	}
 	data := []byte(c.userData)
 	if path, isFile := strings.CutPrefix(c.userData, "@"); isFile {
-		if data, err = readFile(path); err == nil {
+		if data, err = readInput(ctx, path, strict.MaxBytes); err == nil {
 			data, err = strict.Text(data)
 		}
 	}
@@ -65,10 +64,6 @@ func pairs(flag string, typed []string) (map[string]string, error) {
 		values[name] = value
 	}
 	return values, nil
-}
-
-func labelList(labels map[string]string) string {
-	return strings.Join(each(slices.Sorted(maps.Keys(labels)), func(name string) string { return name + "=" + labels[name] }), ",")
 }
 
 // drainTimeout is a flag for a duration that may be zero.
@@ -99,7 +94,6 @@ func (d *drainTimeout) Set(text string) error {
 	return nil
 }
 
-// unitVerb is a verb of zero unit. Its action gets the unit's target.
 func (a *app) unitVerb(verb, short, example string, run func(ctx context.Context, name, key string) error) *cobra.Command {
 	return a.online(&cobra.Command{
 		Use: verb + " NAME KEY", Short: short, Example: example, ValidArgsFunction: a.complete(a.workloadNames, a.unitKeys),
@@ -128,12 +122,12 @@ func (a *app) unitShow() *cobra.Command {
 }
 
 func (a *app) unitStart() *cobra.Command {
-	var given cargo
+	var given unitData
 	var wait waiting
 	var adopt bool
 	cmd := a.unitVerb("start", "Start a unit, and create it if there is none of that key", `  zero unit start sandbox alice --wait
   zero unit start sandbox bob --label plan=free --user-data @bob.json`, func(ctx context.Context, name, key string) error {
-		change, err := given.read()
+		change, err := given.read(ctx)
 		if err != nil {
 			return err
 		}
@@ -164,10 +158,10 @@ func (a *app) unitStop() *cobra.Command {
 }
 
 func (a *app) unitUpdate() *cobra.Command {
-	var given cargo
+	var given unitData
 	cmd := a.unitVerb("update", "Change a unit's labels or user data, while it runs", `  zero unit update sandbox alice --label plan=paid --remove-label trial
   zero unit update sandbox alice --user-data @alice.json`, func(ctx context.Context, name, key string) error {
-		change, err := given.read()
+		change, err := given.read(ctx)
 		if err != nil {
 			return err
 		}
@@ -281,7 +275,7 @@ func unitStanding(unit api.Unit) string {
 	return strings.Join(words, ",")
 }
 
-func showCargo(s *screen, unit api.Unit) {
+func showUnitData(s *screen, unit api.Unit) {
 	if held := unit.Allocation; held != nil {
 		s.say(plain, "  allocation %s, generation %d, made %s", held.ID, held.Generation, ago(held.AllocatedAt))
 	}

@@ -1,12 +1,9 @@
 package cli
 
 import (
-	"bufio"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -20,21 +17,6 @@ import (
 func (a *app) volume() *cobra.Command {
 	return noun("volume", "List, snapshot, restore, move and delete volumes",
 		a.volumeList(), a.volumeSnapshot(), a.volumeRestore(), a.volumeExport(), a.volumeImport(), a.volumeDelete(), a.volumeHistory())
-}
-
-func (a *app) volumeNames(ctx context.Context, _ []string) []string {
-	return each(answerOrEmpty(ctx, a, api.ListVolumes, a.at()).Volumes, func(v api.Volume) string { return v.Name })
-}
-
-func (a *app) snapshotNames(ctx context.Context, args []string) []string {
-	return each(answerOrEmpty(ctx, a, api.GetVolume, a.atWorkload(args)).Snapshots, func(s api.Snapshot) string { return s.Name })
-}
-
-func mebibytes(size int) string {
-	if size == 0 {
-		return ""
-	}
-	return byteSize(int64(size) << 20)
 }
 
 func (a *app) volumeList() *cobra.Command {
@@ -56,12 +38,8 @@ func (a *app) volumeList() *cobra.Command {
 		ValidArgsFunction: a.complete(a.volumeNames),
 	}, func(ctx context.Context, args []string) error {
 		if len(args) == 0 {
-			list, err := client.Get(ctx, a.control, api.ListVolumes, a.at())
-			if err == nil {
-				volumes.empty = fmt.Sprintf("The namespace %s has no volumes. A stateful workload makes those in its pod.volumes.", a.namespace())
-				volumes.print(a, list, list.Volumes)
-			}
-			return err
+			volumes.empty = fmt.Sprintf("The namespace %s has no volumes. A stateful workload makes those in its pod.volumes.", a.namespace())
+			return showList(ctx, a, api.ListVolumes, a.at(), volumes, func(l api.Volumes) []api.Volume { return l.Volumes })
 		}
 		volume, err := client.Get(ctx, a.control, api.GetVolume, a.at(args[0]))
 		if err != nil {
@@ -91,36 +69,8 @@ func (a *app) volumeSnapshot() *cobra.Command {
 	})
 }
 
-// confirmation is the --confirm flag: a volume's name, given a second time.
-type confirmation string
-
-func (c *confirmation) flag(cmd *cobra.Command) {
-	cmd.Flags().StringVar((*string)(c), "confirm", "", "the `VOLUME`'s name again, in place of typing it when asked")
-}
-
-// typed is the flag's value, or else what a person types. Control judges it.
-func (c *confirmation) typed(ctx context.Context, a *app, volume, consequence string) (string, error) {
-	return c.typedName(ctx, a, "volume", volume, consequence)
-}
-
-func (c *confirmation) typedName(ctx context.Context, a *app, noun, name, consequence string) (string, error) {
-	if *c != "" {
-		return string(*c), nil
-	}
-	if !isTerminal(os.Stdin) {
-		return "", fmt.Errorf("nothing was changed: there is no terminal on which to ask; add --confirm %s to go ahead", name)
-	}
-	a.notes.write(safeLine(consequence) + "\n" + a.notes.paint(bold, "Type the "+noun+"'s name to go ahead:") + " ")
-	answer, err := interruptibly(ctx, func() ([]byte, error) { return bufio.NewReader(os.Stdin).ReadBytes('\n') })
-	if err != nil {
-		a.notes.write("\n")
-		return "", errors.New("nothing was changed")
-	}
-	return strings.TrimSpace(string(answer)), nil
-}
-
 func (a *app) volumeRestore() *cobra.Command {
-	var confirm confirmation
+	var confirm string
 	cmd := a.online(&cobra.Command{
 		Use:   "restore VOLUME SNAPSHOT",
 		Short: "Put a snapshot's data back",
@@ -129,19 +79,19 @@ func (a *app) volumeRestore() *cobra.Command {
   zero volume restore db.0.data before-upgrade --confirm db.0.data`,
 		ValidArgsFunction: a.complete(a.volumeNames, a.snapshotNames),
 	}, func(ctx context.Context, args []string) error {
-		typed, err := confirm.typed(ctx, a, args[0], fmt.Sprintf("This stops the unit of %s, and replaces the volume's data with the snapshot %s.", args[0], args[1]))
+		typed, err := a.retype(ctx, confirm, "volume", args[0], fmt.Sprintf("This stops the unit of %s, and replaces the volume's data with the snapshot %s.", args[0], args[1]))
 		if err != nil {
 			return err
 		}
 		started, err := client.Call(ctx, a.control, api.RestoreVolume, a.at(args[0]), api.Restore{Snapshot: args[1], Confirm: typed})
 		return a.awaitOperation(ctx, args[0], started, err)
 	})
-	confirm.flag(cmd)
+	confirmFlag(cmd, &confirm)
 	return cmd
 }
 
 func (a *app) volumeDelete() *cobra.Command {
-	var confirm confirmation
+	var confirm string
 	var snapshot string
 	cmd := &cobra.Command{
 		Use:   "delete VOLUME",
@@ -150,7 +100,7 @@ func (a *app) volumeDelete() *cobra.Command {
   zero volume delete db.0.data --snapshot before-upgrade --confirm db.0.data`,
 		ValidArgsFunction: a.complete(a.volumeNames),
 	}
-	confirm.flag(cmd)
+	confirmFlag(cmd, &confirm)
 	cmd.Flags().StringVar(&snapshot, "snapshot", "", "delete only the snapshot with this `NAME`")
 	a.completeFlag(cmd, "snapshot", a.snapshotNames)
 	return a.online(cmd, func(ctx context.Context, args []string) error {
@@ -158,7 +108,7 @@ func (a *app) volumeDelete() *cobra.Command {
 		if cmd.Flags().Changed("snapshot") { // an empty variable in a script must not widen this to the volume
 			route, target, what = api.DeleteSnapshot, a.at(args[0], snapshot), "the snapshot "+snapshot+" of "+args[0]
 		}
-		typed, err := confirm.typed(ctx, a, args[0], "This deletes "+what+" for good.")
+		typed, err := a.retype(ctx, confirm, "volume", args[0], "This deletes "+what+" for good.")
 		if err != nil {
 			return err
 		}
@@ -220,11 +170,7 @@ func (a *app) volumeHistory() *cobra.Command {
 		Example:           "  zero volume history db.0.data",
 		ValidArgsFunction: a.complete(a.volumeNames),
 	}, func(ctx context.Context, args []string) error {
-		history, err := client.Get(ctx, a.control, api.ListOperations, a.at(args[0]))
-		if err != nil {
-			return err
-		}
-		listing[api.Operation]{
+		return showList(ctx, a, api.ListOperations, a.at(args[0]), listing[api.Operation]{
 			header: "NUMBER ACTION STATE STARTED BY DETAIL",
 			empty:  "Nothing has been done to " + args[0] + ".",
 			row: func(o api.Operation) []string {
@@ -236,7 +182,6 @@ func (a *app) volumeHistory() *cobra.Command {
 				}
 				return []string{strconv.Itoa(o.Number), string(o.Action), state, timestamp(o.StartedAt), o.By, detail}
 			},
-		}.print(a, history, history.Operations)
-		return nil
+		}, func(l api.History) []api.Operation { return l.Operations })
 	})
 }

@@ -58,6 +58,14 @@ func (o *outage) retry(ctx context.Context, err error) error {
 	return context.Cause(ctx)
 }
 
+var errNoAnswer = api.Errorf(api.Unavailable, "control does not answer")
+
+func longPoll[T any](ctx context.Context, a *app, route api.Route[api.None, T], target client.Target) (T, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, longPollLimit, errNoAnswer)
+	defer cancel()
+	return client.Get(ctx, a.control, route, target)
+}
+
 // step is what a watcher makes of one answer.
 type step struct {
 	// version is the answer's. An empty one ends the wait.
@@ -71,9 +79,7 @@ func watch[T any](ctx context.Context, a *app, route api.Route[api.None, T], nam
 	var last step
 	var away outage
 	for {
-		poll, cancel := context.WithTimeoutCause(ctx, longPollLimit, api.Errorf(api.Unavailable, "control does not answer"))
-		answer, err := client.Get(poll, a.control, route, a.at(name).With("after", last.version))
-		cancel()
+		answer, err := longPoll(ctx, a, route, a.at(name).With("after", last.version))
 		if err == nil {
 			away = outage{}
 			if last, err = see(answer); err != nil || last.version == "" {

@@ -2,6 +2,9 @@ package cli
 
 import (
 	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
 	"strings"
 	"time"
 )
@@ -68,4 +71,33 @@ func prefixed(prefix, text string) string {
 		return ""
 	}
 	return prefix + text
+}
+
+func expiry(at time.Time) string {
+	switch {
+	case at.IsZero():
+		return "never"
+	case at.Before(time.Now()):
+		return "expired " + ago(at)
+	}
+	return fromNow(at)
+}
+
+func labelList(labels map[string]string) string {
+	return strings.Join(each(slices.Sorted(maps.Keys(labels)), func(name string) string { return name + "=" + labels[name] }), ",")
+}
+
+func mebibytes(size int) string {
+	if size == 0 {
+		return ""
+	}
+	return byteSize(int64(size) << 20)
+}
+
+// address is empty where there is none.
+func address(ip netip.Addr) string {
+	if !ip.IsValid() {
+		return ""
+	}
+	return ip.String()
 }
