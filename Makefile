@@ -5,6 +5,7 @@
 # make test     run every test (root); TEST='-run Name ./agent/...' picks some
 # make test-vm  install, upgrade, cut the power and uninstall on Debian 12 under QEMU (root); VM=-hold keeps a failed one
 # make bench    measure Zero beside its peers (root); BENCH=-help lists the flags
+# make figures  put the last benchmark's results into the table and chart of docs/performance.md
 # make lint     gofmt, go vet and golangci-lint
 # make generate rewrite the generated schemas
 # make clean    remove bin/, dist/ and .build/
@@ -120,7 +121,10 @@ debian: .build/actor | .build
 bench: needs-bench peers build debian .build/containerd-cri .build/bench
 	.build/bench -peers "$(PEERS)" $(BENCH); status=$$?; $(GIVE_BACK) .build; exit $$status
 
-.PHONY: peers
+.PHONY: figures peers
+figures: .build/bench
+	.build/bench -publish docs
+
 peers:
 	@scripts/install-peers "$(PEERS)"
 

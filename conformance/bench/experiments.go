@@ -2,7 +2,7 @@ package main
 
 import (
 	"fmt"
-	"time"
+	"slices"
 )
 
 // An experiment measures some rows on a side that has just started and has no pods.
@@ -18,6 +18,10 @@ type row struct {
 	unit        unit
 	// timesBetter is how many times better than each peer Zero must be.
 	timesBetter map[string]float64
+	// overBare is by what share Zero's figure may exceed the bare client's.
+	overBare float64
+	// crunTimesBetter is how many times better Zero with crun must be than Kubernetes with runc.
+	crunTimesBetter float64
 	// atMost and atLeast bound Zero's own figure.
 	atMost, atLeast float64
 }
@@ -27,26 +31,40 @@ type unit string
 const (
 	ms        unit = "ms"
 	mib       unit = "MiB"
+	ofCore    unit = "% of a core"
 	perSecond unit = "/s" // the one unit of which more is better
 	times     unit = "x"
 )
 
 var orchestrators = []string{zero, kubernetes}
 
+var onePod = map[string]float64{kubernetes: 8, podman: 2.5}
+
 var experiments = []experiment{
 	{allSides, firstAnswer, []row{
-		{name: "first-answer", title: "0 to 1, until the first answer", unit: ms, timesBetter: map[string]float64{kubernetes: 6, podman: 2}},
+		{name: "first-answer", title: "0 to 1, until the pod answers", unit: ms, timesBetter: onePod, overBare: 0.15, crunTimesBetter: 10},
+		{name: "service-answer", title: "0 to 1, until its service answers", unit: ms, timesBetter: onePod, overBare: 0.15, crunTimesBetter: 10},
 	}},
 	{allSides, burst, []row{
-		{name: "scale-up", title: "0 to {pods} ready", unit: ms, timesBetter: map[string]float64{kubernetes: 2.5}},
-		{name: "scale-down", title: "{pods} to 0", unit: ms},
-		{name: "memory", title: "Memory with {pods} pods", unit: mib},
+		{name: "scale-up", title: "0 to {pods} ready", unit: ms, timesBetter: map[string]float64{kubernetes: 3}, overBare: 0.15, crunTimesBetter: 5},
+		{name: "scale-down", title: "{pods} to 0", unit: ms, timesBetter: map[string]float64{kubernetes: 3}, overBare: 0.15},
+		{name: "memory", title: "Memory with {pods} pods", unit: mib, timesBetter: map[string]float64{kubernetes: 5}},
+		{name: "rest-cpu", title: "CPU at rest with {pods} pods", unit: ofCore, timesBetter: map[string]float64{kubernetes: 20}},
 	}},
-	{allSides, idle, []row{
-		{name: "idle-memory", title: "Memory when idle", unit: mib, timesBetter: map[string]float64{kubernetes: 4}},
+	{orchestrators, differentWorkloads, []row{
+		{name: "memory-different", title: "Memory with {pods} different workloads", unit: mib, timesBetter: map[string]float64{kubernetes: 2}},
+	}},
+	{[]string{zero, kubernetes, podman, bare}, idle, []row{
+		{name: "idle-memory", title: "Memory when idle", unit: mib, timesBetter: map[string]float64{kubernetes: 5}},
 	}},
 	{orchestrators, rollout, []row{
-		{name: "rollout", title: "Rollout of {rollout}, surge {surge}", unit: ms, timesBetter: map[string]float64{kubernetes: 2.5}},
+		{name: "rollout", title: "Rollout of {rollout}, surge {surge}", unit: ms, timesBetter: map[string]float64{kubernetes: 3}},
+	}},
+	{[]string{zero}, fullNode, []row{
+		{name: "full-first", title: "The first {pods} of {full} pods on a node", unit: ms},
+		{name: "full-last", title: "The last {pods} of them", unit: ms},
+		{name: "full-growth", title: "The last over the first", unit: times, atMost: 1.25},
+		{name: "full-restart", title: "Agent back in service, {full} pods", unit: ms, atMost: 2000},
 	}},
 	{orchestrators, creates, []row{
 		{name: "create", title: "New workloads, {clients} clients", unit: perSecond, timesBetter: map[string]float64{kubernetes: 3}},
@@ -130,26 +148,15 @@ func rowNames() (names []string) {
 	return names
 }
 
-func firstAnswer(t *trial) {
-	count := 5 * t.rounds
-	for sample := range count {
-		// The kubelet looks at its pods once a second. Without this, every sample would fall at the same point of that second.
-		time.Sleep(time.Duration(sample) * time.Second / time.Duration(count))
-		t.record("first-answer", milliseconds(func() {
-			t.side.scale(1)
-			t.must(t.awaitAnswer(t.side.awaitAddress()))
-		}))
-		t.side.awaitSettled(1)
-		t.resize(0)
-	}
-}
-
 func burst(t *trial) {
-	for range t.rounds {
+	for round := range t.rounds {
 		t.rest()
 		t.record("scale-up", t.resize(t.Pods))
 		t.rest()
 		t.record("memory", t.overheadMiB())
+		if round == t.rounds-1 && t.wants("rest-cpu") && slices.Contains(orchestrators, t.sideName) {
+			t.record("rest-cpu", t.restingCPU())
+		}
 		t.record("scale-down", t.resize(0))
 	}
 }

@@ -55,7 +55,7 @@ const kubeletConfig = `{"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "
 	"imageGCHighThresholdPercent": 100, "evictionHard": {"memory.available": "100Mi"}}`
 
 const proxyConfig = `{"apiVersion": "kubeproxy.config.k8s.io/v1alpha1", "kind": "KubeProxyConfiguration",
-	"mode": "nftables", "clusterCIDR": %q, "oomScoreAdj": 0, "conntrack": {"maxPerCore": 0},
+	"mode": "nftables", "nftables": {"minSyncPeriod": "1ms"}, "clusterCIDR": %q, "oomScoreAdj": 0, "conntrack": {"maxPerCore": 0},
 	"clientConnection": {"kubeconfig": %q, "qps": 5000, "burst": 10000}}`
 
 // startKubernetes starts a cluster of one node. Its one user is in system:masters, whose requests are never queued.

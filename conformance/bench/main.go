@@ -48,6 +48,7 @@ type options struct {
 	peers       string
 	ociRuntime  string
 	jsonFile    string
+	publishIn   string
 }
 
 func main() {
@@ -58,6 +59,8 @@ func main() {
 	case errors.Is(err, flag.ErrHelp):
 		return
 	case err != nil:
+	case opts.publishIn != "":
+		err = publish(opts.jsonFile, opts.publishIn)
 	case inside:
 		err = run(opts)
 	default:
@@ -93,6 +96,7 @@ func parseOptions(args []string) (opts options, err error) {
 	flags.StringVar(&opts.peers, "peers", "/var/tmp/zero-peers", "the folder that scripts/install-peers filled")
 	flags.StringVar(&opts.ociRuntime, "oci-runtime", "runc", "every side's OCI runtime: the peers' runc or crun, or a path")
 	flags.StringVar(&opts.jsonFile, "json", ".build/bench.json", "where to write the results as JSON")
+	flags.StringVar(&opts.publishIn, "publish", "", "measure nothing, but put the results of -json into the table and chart in this `folder`")
 	if err := flags.Parse(args); err != nil {
 		return opts, err
 	}
@@ -113,6 +117,9 @@ func parseOptions(args []string) (opts options, err error) {
 	}
 	if opts.sides, err = choose("side", *sideList, allSides); err != nil {
 		return opts, err
+	}
+	if filepath.Base(opts.ociRuntime) != "runc" { // that side is held against runc
+		opts.sides = slices.DeleteFunc(opts.sides, func(side string) bool { return side == zeroCrun })
 	}
 	opts.rows, err = choose("row", *rowList, rowNames())
 	return opts, err
@@ -136,7 +143,7 @@ func run(opts options) error {
 	}
 	var failures error
 	for _, e := range experiments {
-		if !slices.ContainsFunc(e.rows, func(r row) bool { return slices.Contains(opts.rows, r.name) }) {
+		if !slices.ContainsFunc(e.rows, func(r row) bool { return opts.wants(r.name) }) {
 			continue
 		}
 		for _, side := range e.sides {

@@ -73,14 +73,14 @@ func (t *trial) startMesh(services int) *mesh {
 			slices.Reverse(m.callers)
 		}
 	}
-	m.flip, m.sink = m.resolve("flip", helloPort), m.resolve("sink", sinkPort)
+	m.flip, m.sink = t.resolve(m.callers[0], "flip", helloPort), t.resolve(m.callers[0], "sink", sinkPort)
 	m.Eventually(func() error { return m.callers[0].InNetwork(func() error { return knock(m.sink) }) })
 	return m
 }
 
-func (m *mesh) resolve(name string, port int) (address string) {
-	conn, err := m.callers[0].Dial(m.t.ctx, "udp", fmt.Sprintf("%s:%d", name, port))
-	m.t.must(err)
+func (t *trial) resolve(caller *lab.Pod, name string, port int) (address string) {
+	conn, err := caller.Dial(t.ctx, "udp", fmt.Sprintf("%s:%d", name, port))
+	t.must(err)
 	defer conn.Close()
 	return conn.RemoteAddr().String()
 }

@@ -15,6 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+const resultsVersion = 1
+
 type results struct {
 	Version int      `json:"version"`
 	Machine machine  `json:"machine"`
@@ -31,6 +33,10 @@ type machine struct {
 	OCIRuntime string `json:"oci_runtime"`
 }
 
+func (m machine) String() string {
+	return fmt.Sprintf("%d cores, Linux %s, cgroup %s, %s", m.CPUs, m.Kernel, m.Cgroups, m.OCIRuntime)
+}
+
 type result struct {
 	Name    string               `json:"name"`
 	Title   string               `json:"title"`
@@ -38,8 +44,10 @@ type result struct {
 	Samples map[string][]float64 `json:"samples"`
 	Medians map[string]float64   `json:"medians"`
 	// Ratios says how many times better than each peer Zero is.
-	Ratios  map[string]float64 `json:"ratios"`
-	Targets []verdict          `json:"targets"`
+	Ratios map[string]float64 `json:"ratios"`
+	// CrunRatio says how many times better Zero with crun is than Kubernetes with runc.
+	CrunRatio float64   `json:"crun_ratio,omitzero"`
+	Targets   []verdict `json:"targets"`
 }
 
 type verdict struct {
@@ -65,14 +73,14 @@ func median(values []float64) float64 {
 }
 
 func summarize(opts options, measured samples) results {
-	all := results{Version: 1, Sizes: opts.sizes, Rounds: opts.rounds, Sides: opts.sides}
+	all := results{Version: resultsVersion, Sizes: opts.sizes, Rounds: opts.rounds, Sides: opts.sides}
 	titles := strings.NewReplacer("{pods}", strconv.Itoa(opts.Pods), "{rollout}", strconv.Itoa(opts.Rollout),
 		"{surge}", strconv.Itoa(opts.Surge), "{clients}", strconv.Itoa(opts.Clients), "{stored}", strconv.Itoa(opts.Stored),
 		"{services}", strconv.Itoa(opts.Services), "{nodes}", strconv.Itoa(opts.Nodes), "{pool}", strconv.Itoa(opts.Pool),
-		"{files}", strconv.Itoa(opts.Files), "{data}", strconv.Itoa(opts.DataMiB))
+		"{full}", strconv.Itoa(fullSteps*opts.Pods), "{files}", strconv.Itoa(opts.Files), "{data}", strconv.Itoa(opts.DataMiB))
 	for _, e := range experiments {
 		for _, r := range e.rows {
-			if slices.Contains(opts.rows, r.name) && len(measured[r.name]) > 0 {
+			if opts.wants(r.name) && len(measured[r.name]) > 0 {
 				r.title = titles.Replace(r.title)
 				all.Rows = append(all.Rows, r.summarize(measured[r.name], opts.sizes == fullSizes))
 			}
@@ -96,16 +104,23 @@ func (r row) summarize(measured map[string][]float64, fullSize bool) result {
 		out.Targets = append(out.Targets, verdict{target, outcome})
 	}
 	ours := out.Medians[zero]
-	for _, peer := range allSides[1:] {
+	for _, peer := range peerSides {
 		theirs, known := out.Medians[peer]
 		if known = known && ours > 0; known {
-			if out.Ratios[peer] = theirs / ours; r.unit == perSecond {
-				out.Ratios[peer] = ours / theirs
-			}
+			out.Ratios[peer] = r.unit.timesBetter(ours, theirs)
 		}
 		if want := r.timesBetter[peer]; want > 0 {
 			judge(fmt.Sprintf("%gx %s", want, peer), known, out.Ratios[peer] >= want)
 		}
+	}
+	if floor := out.Medians[bare]; r.overBare > 0 {
+		judge(fmt.Sprintf("within %.0f%% of %s", 100*r.overBare, bare), ours > 0 && floor > 0, ours <= floor*(1+r.overBare))
+	}
+	if best, theirs := out.Medians[zeroCrun], out.Medians[kubernetes]; best > 0 && theirs > 0 {
+		out.CrunRatio = r.unit.timesBetter(best, theirs)
+	}
+	if r.crunTimesBetter > 0 {
+		judge(fmt.Sprintf("with crun, %gx %s with runc", r.crunTimesBetter, kubernetes), out.CrunRatio > 0, out.CrunRatio >= r.crunTimesBetter)
 	}
 	if r.atMost > 0 {
 		judge(fmt.Sprintf("at most %g %s", r.atMost, r.unit), ours > 0, ours <= r.atMost)
@@ -114,6 +129,13 @@ func (r row) summarize(measured map[string][]float64, fullSize bool) result {
 		judge(fmt.Sprintf("at least %g %s", r.atLeast, r.unit), ours > 0, ours >= r.atLeast)
 	}
 	return out
+}
+
+func (u unit) timesBetter(ours, theirs float64) float64 {
+	if u == perSecond {
+		return ours / theirs
+	}
+	return theirs / ours
 }
 
 // figure has three digits that count, or all those before the point.
@@ -125,8 +147,7 @@ func figure(value float64) string {
 }
 
 func (r results) print(w io.Writer) error {
-	fmt.Fprintf(w, "\n%d cores, Linux %s, cgroup %s, %s. Medians; in brackets, how many times better Zero is.\n\n",
-		r.Machine.CPUs, r.Machine.Kernel, r.Machine.Cgroups, r.Machine.OCIRuntime)
+	fmt.Fprintf(w, "\n%s. Medians; in brackets, how many times better Zero is.\n\n", r.Machine)
 	table := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
 	fmt.Fprintf(table, "\t%s\ttarget\n", strings.Join(r.Sides, "\t"))
 	for _, row := range r.Rows {
@@ -137,6 +158,8 @@ func (r results) print(w io.Writer) error {
 			}
 			if ratio, ok := row.Ratios[side]; ok {
 				fmt.Fprintf(table, " (%.2fx)", ratio)
+			} else if side == zeroCrun && row.CrunRatio > 0 {
+				fmt.Fprintf(table, " (%.2fx %s with runc)", row.CrunRatio, kubernetes)
 			}
 			fmt.Fprint(table, "\t")
 		}

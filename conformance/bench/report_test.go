@@ -4,11 +4,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 )
 
 func TestRatiosAndVerdicts(t *testing.T) {
 	measured := samples{
-		"first-answer": {zero: {100, 900, 90}, kubernetes: {500, 700}, podman: {150}},
+		"first-answer": {zero: {100, 900, 90}, zeroCrun: {90}, kubernetes: {700, 900}, podman: {150}, bare: {88}},
+		"scale-down":   {zero: {116}, bare: {100}},
 		"create":       {zero: {2000}, kubernetes: {500}},
 		"idle-memory":  {zero: {60}, podman: {0}},
 		"rollout":      {kubernetes: {7000}},
@@ -26,9 +28,11 @@ func TestRatiosAndVerdicts(t *testing.T) {
 		return lines[4:]
 	}
 	want := []string{
-		"0 to 1, until the first answer 100 ms 600 ms (6.00x) 150 ms (1.50x) 6x kubernetes: met; 2x podman: missed",
-		"Memory when idle 60.0 MiB 0.00 MiB (0.00x) 4x kubernetes: not judged",
-		"Rollout of 20, surge 5 7000 ms 2.5x kubernetes: not judged",
+		"0 to 1, until the pod answers 100 ms 90.0 ms (8.89x kubernetes with runc) 800 ms (8.00x) 150 ms (1.50x) 88.0 ms (0.88x) " +
+			"8x kubernetes: met; 2.5x podman: missed; within 15% of containerd: met; with crun, 10x kubernetes with runc: missed",
+		"100 to 0 116 ms 100 ms (0.86x) 3x kubernetes: not judged; within 15% of containerd: missed",
+		"Memory when idle 60.0 MiB 0.00 MiB (0.00x) 5x kubernetes: not judged",
+		"Rollout of 20, surge 5 7000 ms 3x kubernetes: not judged",
 		"New workloads, 16 clients 2000 /s 500 /s (4.00x) 3x kubernetes: met",
 		"zero status, 20 pods 51.0 ms at most 50 ms: missed",
 	}
@@ -37,6 +41,12 @@ func TestRatiosAndVerdicts(t *testing.T) {
 	}
 	if got := table("-rows=create", "-clients=2"); len(got) != 1 || !strings.HasSuffix(got[0], "not judged") {
 		t.Errorf("at another size, got %q", got)
+	}
+}
+
+func TestCPUTimeIsReadPastAnyName(t *testing.T) {
+	if got := cpuTime("7 (a) b 1) S 1 7 7 0 -1 4194560 900 800 70 60 1 20 300 4000 20 0 9 0 55"); got != 43210*time.Millisecond {
+		t.Errorf("got %v", got)
 	}
 }
 

@@ -5,15 +5,21 @@ import "net/netip"
 // The sides.
 const (
 	zero       = "zero"
+	zeroCrun   = "zero-crun" // Zero at its best, which is held against Kubernetes with runc
 	kubernetes = "kubernetes"
 	podman     = "podman"
 	bare       = "containerd"
 )
 
-var allSides = []string{zero, kubernetes, podman, bare}
+var (
+	peerSides = []string{kubernetes, podman, bare}
+	allSides  = append([]string{zero, zeroCrun}, peerSides...)
+)
 
 // starters start a side on the trial's host, with the image loaded and one workload of no pods.
-var starters = map[string]func(*trial) side{zero: startZero, kubernetes: startKubernetes, podman: startPodman, bare: startBare}
+var starters = map[string]func(*trial) side{
+	zero: startZero, zeroCrun: startZero, kubernetes: startKubernetes, podman: startPodman, bare: startBare,
+}
 
 // A side runs pods of the one workload.
 type side interface {
@@ -21,6 +27,8 @@ type side interface {
 	scale(pods int)
 	// awaitAddress returns a pod's address as soon as the side tells of one, ready or not.
 	awaitAddress() netip.Addr
+	// serviceAddress gives the workload an address that outlasts its pods.
+	serviceAddress() netip.Addr
 	// awaitSettled returns the pods' addresses once there are exactly so many, all ready and of the newest revision.
 	awaitSettled(pods int) []netip.Addr
 }

@@ -193,6 +193,8 @@ func (t *trial) parallel(limit, first, end int, f func(i int) error) {
 	t.must(t.ctx.Err())
 }
 
+func (o options) wants(row string) bool { return slices.Contains(o.rows, row) }
+
 func (t *trial) record(row string, value float64) {
 	if t.samples[row] == nil {
 		t.samples[row] = map[string][]float64{}
@@ -219,13 +221,20 @@ func (t *trial) resize(pods int) float64 {
 func (t *trial) timeChange(pods int, change func()) float64 {
 	took := milliseconds(func() {
 		change()
-		addresses := t.side.awaitSettled(pods)
-		t.parallel(workers, 0, len(addresses), func(i int) error { return t.awaitAnswer(addresses[i]) })
+		t.awaitAnswers(t.side.awaitSettled(pods))
 	})
-	if running := len(slices.DeleteFunc(lab.Processes(t.host), isOverhead)); running != pods {
-		t.Fatalf("it reports %d pods, but %d run", pods, running)
-	}
+	t.confirmRunning(pods)
 	return took
+}
+
+func (t *trial) confirmRunning(reported int) {
+	if running := len(slices.DeleteFunc(lab.Processes(t.host), isOverhead)); running != reported {
+		t.Fatalf("it reports %d pods, but %d run", reported, running)
+	}
+}
+
+func (t *trial) awaitAnswers(addresses []netip.Addr) {
+	t.parallel(workers, 0, len(addresses), func(i int) error { return t.awaitAnswer(addresses[i]) })
 }
 
 // awaitAnswer knocks every millisecond, then asks for a page. A knock is given up soon, since

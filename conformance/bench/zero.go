@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -19,10 +20,16 @@ type zeroSide struct {
 	t              *trial
 	zero           *lab.Zero
 	pods, revision int
+	// memoryMiB, if set, replaces the usual limit.
+	memoryMiB int
 }
 
 func startZero(t *trial) side {
-	z := &zeroSide{t: t, zero: lab.Start(t, lab.Options{Host: t.host, Flags: []string{"--oci-runtime", t.ociRuntime}})}
+	ociRuntime := t.ociRuntime
+	if t.sideName == zeroCrun {
+		ociRuntime = t.peer("crun")
+	}
+	z := &zeroSide{t: t, zero: lab.Start(t, lab.Options{Host: t.host, Flags: []string{"--oci-runtime", ociRuntime}})}
 	z.pushHello()
 	z.scale(0)
 	return z
@@ -42,7 +49,7 @@ func (z *zeroSide) spec(name string, pods, revision int) spec.Spec {
 		Name: name,
 		Pod: spec.Pod{
 			Containers: []spec.Container{{
-				Name: workload, Image: helloImage, Limits: spec.Limits{CPU: cpus, MemoryMiB: memoryMiB},
+				Name: workload, Image: helloImage, Limits: spec.Limits{CPU: cpus, MemoryMiB: cmp.Or(z.memoryMiB, memoryMiB)},
 				Env: map[string]spec.EnvValue{"GREETING": {Text: strconv.Itoa(revision)}},
 			}},
 			Listens: []spec.Listen{{Name: "http", Port: helloPort}},
@@ -79,9 +86,11 @@ func (z *zeroSide) awaitAddress() netip.Addr {
 	return z.zero.WaitUnit(workload, "to have an address", func(u api.Unit) bool { return u.Address.IsValid() }).Address
 }
 
-func (z *zeroSide) awaitSettled(pods int) (addresses []netip.Addr) {
-	z.zero.WaitWorkload(workload, "to settle", func(w api.Workload) bool { return w.Status.Updated == pods && w.Status.Units == pods })
-	for _, unit := range z.zero.Units(workload) {
+func (z *zeroSide) awaitSettled(pods int) []netip.Addr { return z.awaitWorkload(workload, pods) }
+
+func (z *zeroSide) awaitWorkload(name string, pods int) (addresses []netip.Addr) {
+	z.zero.WaitWorkload(name, "to settle", func(w api.Workload) bool { return w.Status.Updated == pods && w.Status.Units == pods })
+	for _, unit := range z.zero.Units(name) {
 		addresses = append(addresses, unit.Address)
 	}
 	return addresses

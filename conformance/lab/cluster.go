@@ -179,12 +179,18 @@ type Pod struct {
 	resolver string
 }
 
-// Pod finds a unit's pod, by the address in the hosts file of one of its processes.
+// Pod finds a unit's pod on its node.
 func (c *Cluster) Pod(unit api.Unit) *Pod {
 	c.t.Helper()
+	return c.NodeOf(unit).For(c.t).Pod(unit)
+}
+
+// Pod finds a unit's pod on this host, by the address in the hosts file of one of its processes.
+func (z *Zero) Pod(unit api.Unit) *Pod {
+	z.t.Helper()
 	pod := &Pod{Unit: unit}
-	c.Eventually(func() error {
-		for _, process := range c.NodeOf(unit).PodProcesses() {
+	z.Eventually(func() error {
+		for _, process := range z.PodProcesses() {
 			root := fmt.Sprintf("/proc/%d/root", process.PID)
 			hosts, _ := os.ReadFile(root + "/etc/hosts")
 			conf, _ := os.ReadFile(root + "/etc/resolv.conf")
