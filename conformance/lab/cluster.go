@@ -183,11 +183,17 @@ type Pod struct {
 	resolver string
 }
 
-// Pod finds a unit's pod, by the address in the hosts file of one of its processes.
-func (c *Cluster) Pod(unit api.Unit) (pod *Pod) {
+// Pod finds a unit's pod on its node.
+func (c *Cluster) Pod(unit api.Unit) *Pod {
 	c.t.Helper()
-	c.Eventually(func() error {
-		for _, process := range c.NodeOf(unit).PodProcesses() {
+	return c.NodeOf(unit).For(c.t).Pod(unit)
+}
+
+// Pod finds a unit's pod on this host, by the address in the hosts file of one of its processes.
+func (z *Zero) Pod(unit api.Unit) (pod *Pod) {
+	z.t.Helper()
+	z.Eventually(func() error {
+		for _, process := range z.PodProcesses() {
 			hosts, _ := os.ReadFile(fmt.Sprintf("/proc/%d/root/etc/hosts", process.PID))
 			if pod = PodOf(process.PID); pod.resolver != "" && strings.Contains(string(hosts), unit.Address.String()+"\t") {
 				pod.Unit = unit
