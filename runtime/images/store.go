@@ -98,8 +98,11 @@ func (s *Store) with(ctx context.Context, digest string, fetch func(*entry) erro
 			image, err = s.load(ctx, digest)
 		}
 	}
+	if err != nil {
+		return nil, err
+	}
 	e.image = image
-	return image, err
+	return image, nil
 }
 
 // load opens an unpacked image. One read-only snapshot of it, named by its digest, serves all its containers.
