@@ -109,7 +109,10 @@ func (k *keeper) start(id string) error {
 	if err := json.Unmarshal(data, &wanted); err != nil {
 		return err
 	}
-	k.captures[id], err = logs.StartCapture(k.dir.capture(id), wanted.LogDir, wanted.CapBytes)
+	capture, err := logs.StartCapture(k.dir.capture(id), wanted.LogDir, wanted.CapBytes)
+	if err == nil {
+		k.captures[id] = capture
+	}
 	return err
 }
 
