@@ -66,9 +66,10 @@ type node struct {
 	tasks *errgroup.Group
 	// network is nil until control has given the node its addresses.
 	network atomic.Pointer[network]
+	// self belongs to the goroutine that applies updates.
+	self link.Node
 
 	mu      sync.Mutex
-	self    link.Node
 	workers map[string]*worker.Worker
 }
 

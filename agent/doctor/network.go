@@ -12,6 +12,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/zero/zero/network/links"
 	"github.com/zero/zero/network/mesh"
 	"github.com/zero/zero/network/nft"
 	"github.com/zero/zero/schemas/api"
@@ -67,7 +68,7 @@ func tryFirewall() error {
 	}
 	veth := netlink.NewVeth(netlink.NewLinkAttrs())
 	veth.Name, veth.PeerName = "one", "other"
-	if err := cmp.Or(netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}}), netlink.LinkAdd(veth)); err != nil {
+	if err := cmp.Or(netlink.LinkSetUp(links.Loopback()), netlink.LinkAdd(veth)); err != nil {
 		return fail(err)
 	}
 	ranges := link.Ranges{Pods: netip.MustParsePrefix("10.0.0.0/22"), Services: netip.MustParsePrefix("10.1.0.0/22")}

@@ -45,10 +45,16 @@ func Kernel() string {
 	return unix.ByteSliceToString(system.Release[:])
 }
 
-// CheckKernel is a part of Check.
-func CheckKernel() error { return checkKernel(Kernel()) }
+// CheckKernel refuses a kernel that is too old.
+func CheckKernel() error {
+	var major, minor int
+	if _, err := fmt.Sscanf(Kernel(), "%d.%d", &major, &minor); err != nil || slices.Compare([]int{major, minor}, []int{5, 19}) < 0 {
+		return fmt.Errorf("this kernel is Linux %s, and pods need 5.19 or later, for ID-mapped images: boot a newer one", Kernel())
+	}
+	return nil
+}
 
-// CheckCgroups is a part of Check.
+// CheckCgroups names the controllers that the kernel has turned off.
 func CheckCgroups() error {
 	if missing := containers.MissingControllers(); len(missing) > 0 {
 		return fmt.Errorf("limits need the cgroup controllers %s, which this kernel has turned off: add cgroup_enable=%s to its command line and reboot",
@@ -57,7 +63,7 @@ func CheckCgroups() error {
 	return nil
 }
 
-// CheckLoopDevices is a part of Check.
+// CheckLoopDevices refuses a machine that has none.
 func CheckLoopDevices() error {
 	if _, err := os.Stat(disk.LoopControl); err != nil {
 		return fmt.Errorf("disk limits need loop devices (%w): run modprobe loop", err)
@@ -65,7 +71,7 @@ func CheckLoopDevices() error {
 	return nil
 }
 
-// FindTools is the last part of Check.
+// FindTools gives the tools that it finds, and names the first that is missing.
 func FindTools(ociRuntime string) (tools Tools, _ error) {
 	candidates := []string{"crun", "runc"}
 	if ociRuntime != "" {
@@ -88,14 +94,6 @@ func FindTools(ociRuntime string) (tools Tools, _ error) {
 		return tools, errors.New("e2fsck or resize2fs is not installed: install both, as with apt install e2fsprogs")
 	}
 	return tools, nil
-}
-
-func checkKernel(release string) error {
-	var major, minor int
-	if _, err := fmt.Sscanf(release, "%d.%d", &major, &minor); err != nil || slices.Compare([]int{major, minor}, []int{5, 19}) < 0 {
-		return fmt.Errorf("this kernel is Linux %s, and pods need 5.19 or later, for ID-mapped images: boot a newer one", release)
-	}
-	return nil
 }
 
 // findProgram also looks where su and cron leave PATH short.

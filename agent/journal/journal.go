@@ -81,9 +81,12 @@ func (j Journal) Load() (map[string]*Entry, error) {
 				_ = os.Remove(file)
 				continue
 			}
-			entry, err := read(file)
+			entry, err := files.ReadStored[Entry](file, Format)
+			if err == nil {
+				err = readLife(file, entry)
+			}
 			if err != nil {
-				return nil, fmt.Errorf("reading the journal entry %s: %w", file, err)
+				return nil, fmt.Errorf("the node's journal: %w", err)
 			}
 			if dir == j.Disk {
 				entry.Pod.Rebooted()
@@ -93,20 +96,4 @@ func (j Journal) Load() (map[string]*Entry, error) {
 		}
 	}
 	return entries, nil
-}
-
-func read(file string) (*Entry, error) {
-	data, err := os.ReadFile(file)
-	if err != nil {
-		return nil, err
-	}
-	var entry Entry
-	err = json.Unmarshal(data, &entry)
-	if entry.Format > Format {
-		return nil, fmt.Errorf("it has format %d, and this release reads up to %d; run the newer Zero that wrote it", entry.Format, Format)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return &entry, readLife(file, &entry)
 }

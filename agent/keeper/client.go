@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"os"
 	"time"
@@ -13,6 +12,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/internal/loop"
+	"github.com/zero/zero/internal/sockets"
 	"github.com/zero/zero/volumes/files"
 )
 
@@ -24,12 +24,7 @@ type Client struct {
 
 // NewClient makes a client of the keeper in a directory.
 func NewClient(dir Dir) *Client {
-	return &Client{dir, &http.Client{Transport: &http.Transport{
-		MaxIdleConnsPerHost: 8,
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", dir.socket())
-		},
-	}}}
+	return &Client{dir, &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 8, DialContext: sockets.DialUnix(dir.socket())}}}
 }
 
 // Capture makes a container's FIFOs, and has what is written to them kept in a log.

@@ -14,7 +14,6 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http"
-	"os"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -39,8 +38,10 @@ type identity struct {
 
 // Open reads the node's identity. A node that has none yet joins with the token, under the request's name and labels.
 func Open(ctx context.Context, file, joinToken string, request link.Join) (*Member, error) {
-	id, err := load(file)
-	if err != nil {
+	id, err := files.ReadStored[identity](file, identityFormat)
+	if errors.Is(err, fs.ErrNotExist) {
+		id = &identity{Format: identityFormat}
+	} else if err != nil {
 		return nil, err
 	}
 	if joinToken != "" {
@@ -52,24 +53,6 @@ func Open(ctx context.Context, file, joinToken string, request link.Join) (*Memb
 		return nil, errors.New("this node has not joined a cluster: get a token with zero node join-token, and pass it with --join")
 	}
 	return newMember(id, file)
-}
-
-func load(file string) (*identity, error) {
-	id := &identity{Format: identityFormat}
-	data, err := os.ReadFile(file)
-	if errors.Is(err, fs.ErrNotExist) {
-		return id, nil
-	}
-	if err == nil {
-		err = json.Unmarshal(data, id)
-	}
-	if err == nil && id.Format > identityFormat {
-		err = fmt.Errorf("it has format %d, and this release reads up to %d; run the newer Zero that wrote it", id.Format, identityFormat)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("reading %s: %w", file, err)
-	}
-	return id, nil
 }
 
 func (id *identity) save(file string) error {

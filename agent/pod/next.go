@@ -107,7 +107,7 @@ func (p *Pod) mayStop(i int) bool {
 
 // advance starts what may start: init containers one by one, sidecars each after the last is ready, then the rest.
 func (p *Pod) advance(d *decision) {
-	for _, i := range slices.Concat(p.inRole(spec.Init), p.inRole(spec.Sidecar), p.inRole(spec.Main)) {
+	for _, i := range p.startOrder() {
 		c := p.Containers[i]
 		switch {
 		case c.Step == Created:

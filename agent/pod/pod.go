@@ -161,6 +161,10 @@ func (p *Pod) WantsSignal() bool {
 	return p.Spec.Policy != nil && p.Spec.Policy.ReadyWhen == spec.ReadyOnSignal
 }
 
+func (p *Pod) startOrder() []int {
+	return slices.Concat(p.inRole(spec.Init), p.inRole(spec.Sidecar), p.inRole(spec.Main))
+}
+
 // inRole lists the containers that have a role.
 func (p *Pod) inRole(role spec.Role) []int {
 	var indexes []int

@@ -70,7 +70,7 @@ func (p *Pod) waitsFor() (reason string, stuck bool) {
 	if p.Stage != Up {
 		return "setting the pod up", false
 	}
-	for _, i := range slices.Concat(p.inRole(spec.Init), p.inRole(spec.Sidecar), p.inRole(spec.Main)) {
+	for _, i := range p.startOrder() {
 		c, name := &p.Containers[i], "container "+p.Spec.Containers[i].Name
 		switch {
 		case c.Ready || c.Finished:

@@ -14,13 +14,10 @@ import (
 	"path"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
-	"github.com/go-json-experiment/json"
-	"golang.org/x/sys/unix"
-
 	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/internal/sockets"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )
@@ -54,9 +51,7 @@ func (p *Portal) Open(subnet netip.Prefix, gateway netip.Addr, control *client.C
 		return err
 	}
 	// The node has the address only while it has pods.
-	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
-		return raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_FREEBIND, 1) })
-	}}
+	config := net.ListenConfig{Control: sockets.FreeBind}
 	listener, err := config.Listen(context.Background(), "tcp4", netip.AddrPortFrom(gateway, Port).String())
 	if err != nil {
 		return fmt.Errorf("cannot serve ZAROZ_API_URL: %w; free TCP port %d on this node", err, Port)
@@ -68,7 +63,7 @@ func (p *Portal) Open(subnet netip.Prefix, gateway netip.Addr, control *client.C
 			Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(target) }, Transport: control.HTTP().Transport, ErrorLog: quiet,
 			ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) {
 				w.Header().Set("Retry-After", "1")
-				refuse(w, api.Errorf(api.Unavailable, "this node cannot reach control; try again"))
+				api.Refuse(w, api.Errorf(api.Unavailable, "this node cannot reach control; try again"))
 			},
 		}),
 		ConnState:         func(conn net.Conn, state http.ConnState) { p.count(subnet, conn, state) },
@@ -90,7 +85,7 @@ func (p *Portal) Close() {
 }
 
 func (p *Portal) count(subnet netip.Prefix, conn net.Conn, state http.ConnState) {
-	from := conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
+	from := sockets.IP(conn.RemoteAddr())
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch state {
@@ -111,17 +106,11 @@ func guard(next http.Handler) http.Handler {
 		switch {
 		case !strings.HasPrefix(strings.TrimSpace(bearer), link.PodTokenPrefix):
 			w.Header().Set("WWW-Authenticate", "Bearer")
-			refuse(w, api.Errorf(api.Unauthorized, "this needs the pod's token; send $ZAROZ_DIR/credentials/token as Authorization: Bearer TOKEN"))
+			api.Refuse(w, api.Errorf(api.Unauthorized, "this needs the pod's token; send $ZAROZ_DIR/credentials/token as Authorization: Bearer TOKEN"))
 		case !strings.HasPrefix(r.URL.Path, "/v1/namespaces/") || r.URL.Path != path.Clean(r.URL.Path):
-			refuse(w, api.Errorf(api.Forbidden, "a principal may only manage units, under /v1/namespaces/NAMESPACE/workloads/NAME"))
+			api.Refuse(w, api.Errorf(api.Forbidden, "a principal may only manage units, under /v1/namespaces/NAMESPACE/workloads/NAME"))
 		default:
 			next.ServeHTTP(w, r)
 		}
 	})
-}
-
-func refuse(w http.ResponseWriter, refusal *api.Error) {
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(refusal.Code.HTTPStatus())
-	_ = json.MarshalWrite(w, api.ErrorBody{Error: refusal})
 }

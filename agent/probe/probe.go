@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"net"
 	"net/http"
@@ -25,7 +24,7 @@ type Target struct {
 	Pod     *spec.Pod
 	Address netip.Addr
 	// Exec runs a command in it and gives the exit code.
-	Exec func(ctx context.Context, argv []string, output io.Writer) (int, error)
+	Exec func(ctx context.Context, argv []string) (int, error)
 }
 
 // ErrNoAnswer is an Exec's error when the fault is the node's: such a check counts neither way.
@@ -168,8 +167,7 @@ func takeExecTurn(ctx context.Context) (release func()) {
 }
 
 func (t Target) run(ctx context.Context, argv []string) error {
-	// Its output is dropped: a command may print a secret, and reasons reach control.
-	code, err := t.Exec(ctx, argv, io.Discard)
+	code, err := t.Exec(ctx, argv)
 	if err == nil && code != 0 {
 		err = fmt.Errorf("exit code %d", code)
 	}

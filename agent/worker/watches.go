@@ -74,8 +74,9 @@ func (w *Worker) watch(ctx context.Context, s *site, key watch) {
 }
 
 func (s *site) probeTarget(i int) probe.Target {
-	return probe.Target{Pod: &s.Pod.Spec, Address: s.address(), Exec: func(ctx context.Context, argv []string, output io.Writer) (int, error) {
-		code, err := s.exec(ctx, i, containers.Command{Argv: argv, Stdout: output, Stderr: output})
+	return probe.Target{Pod: &s.Pod.Spec, Address: s.address(), Exec: func(ctx context.Context, argv []string) (int, error) {
+		// The output is dropped: a command may print a secret, and reasons reach control.
+		code, err := s.exec(ctx, i, containers.Command{Argv: argv, Stdout: io.Discard, Stderr: io.Discard})
 		// A healthy pod must stay so while containerd is away.
 		if _, refused := errors.AsType[*containers.Refusal](err); err != nil && !refused && !errors.Is(err, containers.ErrOverdue) {
 			return 0, probe.ErrNoAnswer

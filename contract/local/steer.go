@@ -61,8 +61,7 @@ func handle[In, Out any](mux *http.ServeMux, route api.Route[In, Out], do func(c
 	mux.HandleFunc(route.Method+" "+route.Path, func(w http.ResponseWriter, r *http.Request) {
 		out, err := answer(r)
 		if err != nil {
-			w.WriteHeader(api.AsError(err).Code.HTTPStatus())
-			_ = json.MarshalWrite(w, api.ErrorBody{Error: api.AsError(err)})
+			api.Refuse(w, err)
 			return
 		}
 		w.WriteHeader(route.Status)

@@ -15,13 +15,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/zero/zero/internal/sockets"
 	"github.com/zero/zero/schemas/unit"
 )
 
@@ -51,11 +51,7 @@ func Open() (*Unit, error) {
 	if contract.Version != unit.Version {
 		return nil, fmt.Errorf("the pod has version %d of the contract; set policy.contract_version to %d, which this SDK speaks", contract.Version, unit.Version)
 	}
-	u.socket = caller{base: "http://zaroz", http: &http.Client{Transport: &http.Transport{
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", filepath.Join(u.dir, "signal.sock"))
-		},
-	}}}
+	u.socket = caller{base: "http://zaroz", http: &http.Client{Transport: &http.Transport{DialContext: sockets.DialUnix(filepath.Join(u.dir, "signal.sock"))}}}
 	return u, nil
 }
 

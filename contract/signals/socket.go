@@ -98,14 +98,12 @@ func (s *Socket) Show(next unit.SignalResponse) unit.SignalResponse {
 }
 
 func (s *Socket) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	w.Header().Set("Content-Type", "application/json")
 	response, err := s.answer(r)
 	if err != nil {
-		failure := api.AsError(err)
-		w.WriteHeader(failure.Code.HTTPStatus())
-		_ = json.MarshalWrite(w, api.ErrorBody{Error: failure})
+		api.Refuse(w, err)
 		return
 	}
+	w.Header().Set("Content-Type", "application/json")
 	_ = json.MarshalWrite(w, &response)
 }
 

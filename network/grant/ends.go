@@ -18,6 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/zero/zero/internal/sockets"
 	"github.com/zero/zero/schemas/link"
 )
 
@@ -76,7 +77,7 @@ func (r *Relay) connect(outer *net.TCPConn) error {
 		return err
 	}
 	opened()
-	ctx, done, err := r.admit("served "+grant.ID, maxConnections, func() bool { return r.served[grant.ID] != nil && !expired(grant.GrantEnd) })
+	ctx, done, err := r.admit("served "+grant.ID, func() bool { return r.served[grant.ID] != nil && !expired(grant.GrantEnd) })
 	if err != nil {
 		return err
 	}
@@ -89,7 +90,8 @@ func (r *Relay) connect(outer *net.TCPConn) error {
 		return err
 	}
 	defer conn.Close()
-	if _, err := inner.Write([]byte{connected}); cmp.Or(err, outer.SetDeadline(time.Time{})) != nil {
+	_, err = inner.Write([]byte{connected})
+	if err = cmp.Or(err, outer.SetDeadline(time.Time{})); err != nil {
 		return err
 	}
 	join(ctx, abortive(conn), outer, inner)
@@ -105,14 +107,14 @@ type called struct {
 
 // call takes a connection from a pod.
 func (r *Relay) call(plain *net.TCPConn) {
-	from, dialled := plain.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap(), originalDestination(plain)
+	from, dialled := sockets.IP(plain.RemoteAddr()), originalDestination(plain)
 	r.mutex.Lock()
 	grant := r.called[dialled]
 	r.mutex.Unlock()
 	if grant == nil {
 		return
 	}
-	ctx, done, err := r.admit("called "+grant.ID, maxConnections, func() bool {
+	ctx, done, err := r.admit("called "+grant.ID, func() bool {
 		now := r.called[dialled]
 		return now != nil && now.ID == grant.ID && slices.Contains(now.Pods, from) && !expired(now.GrantEnd)
 	})
@@ -165,14 +167,13 @@ func (c *called) open(ctx context.Context, gateway string) (_ *tls.Conn, err err
 
 // originalDestination is what was dialled, before the firewall sent it here.
 func originalDestination(conn *net.TCPConn) (dialled netip.AddrPort) {
-	if raw, err := conn.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			// The option gives a sockaddr_in, which this type happens to have room for.
-			if option, err := unix.GetsockoptIPv6Mreq(int(fd), unix.IPPROTO_IP, unix.SO_ORIGINAL_DST); err == nil {
-				address := option.Multiaddr
-				dialled = netip.AddrPortFrom(netip.AddrFrom4([4]byte(address[4:8])), binary.BigEndian.Uint16(address[2:4]))
-			}
-		})
-	}
+	_ = sockets.WithDescriptor(conn, func(fd int) error { // no grant has the zero address
+		// The option gives a sockaddr_in, which this type happens to have room for.
+		option, err := unix.GetsockoptIPv6Mreq(fd, unix.IPPROTO_IP, unix.SO_ORIGINAL_DST)
+		if err == nil {
+			dialled = netip.AddrPortFrom(netip.AddrFrom4([4]byte(option.Multiaddr[4:8])), binary.BigEndian.Uint16(option.Multiaddr[2:4]))
+		}
+		return err
+	})
 	return dialled
 }

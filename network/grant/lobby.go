@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+
+	"github.com/zero/zero/internal/sockets"
 )
 
 // lobby holds the connections that have yet to show that they have a grant. Anyone can open those, so a full
@@ -17,7 +19,7 @@ type lobby struct {
 
 // enter adds a connection. Leave may be called more than once.
 func (l *lobby) enter(conn net.Conn) (leave func()) {
-	from := conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
+	from := sockets.IP(conn.RemoteAddr())
 	source, _ := from.Prefix(min(from.BitLen(), 64)) // one IPv6 machine has a whole /64
 	l.mutex.Lock()
 	defer l.mutex.Unlock()

@@ -14,11 +14,9 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
-	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/zero/zero/internal/sockets"
 	"github.com/zero/zero/schemas/link"
 )
 
@@ -31,10 +29,12 @@ const (
 	// maxConnections bounds one grant on one node, and maxOpening the connections that have yet to show that they have one.
 	maxConnections = 4096
 	maxOpening     = 512
-	openTimeout    = 5 * time.Second
 	// clockCheck bounds a wait for an expiry, since timers do not notice the clock being set.
 	clockCheck = time.Second
 )
+
+// openTimeout is how long a connection may take to reach the workload.
+var openTimeout = 5 * time.Second
 
 // State is all that a node's relay does.
 type State struct {
@@ -142,14 +142,14 @@ func (r *Relay) enforce() {
 }
 
 // admit counts a connection in. Its context ends when it must be cut, and done counts it out.
-func (r *Relay) admit(name string, limit int, allowed func() bool) (_ context.Context, done func(), _ error) {
+func (r *Relay) admit(name string, allowed func() bool) (_ context.Context, done func(), _ error) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	switch {
 	case !allowed():
 		return nil, nil, errors.New("the grant has expired or was revoked, or is not this caller's")
-	case r.counts[name] >= limit:
-		return nil, nil, fmt.Errorf("%d connections are open, which is the limit", limit)
+	case r.counts[name] >= maxConnections:
+		return nil, nil, fmt.Errorf("%d connections are open, which is the limit", maxConnections)
 	case r.flows == nil:
 		r.flows, r.counts = map[*flow]bool{}, map[string]int{}
 	}
@@ -186,10 +186,7 @@ func listen(held *net.Listener, wanted bool, address string, handle func(*net.TC
 		defer func() { *held = nil }()
 		return (*held).Close()
 	}
-	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
-		// The node's own address may not be up yet.
-		return raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_FREEBIND, 1) })
-	}}
+	config := net.ListenConfig{Control: sockets.FreeBind}
 	config.SetMultipathTCP(false)
 	listener, err := config.Listen(context.Background(), "tcp", address)
 	if err != nil {

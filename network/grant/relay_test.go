@@ -21,7 +21,10 @@ import (
 	"github.com/zero/zero/schemas/link"
 )
 
-func TestMain(m *testing.M) { sealed.Main(m) }
+func TestMain(m *testing.M) {
+	openTimeout = time.Minute // on a busy machine too, only a full lobby drops a connection
+	sealed.Main(m)
+}
 
 func must[T any](value T, err error) T {
 	if err != nil {
@@ -149,7 +152,7 @@ func TestStrangersWhoSayNothingKeepNoCallerOut(t *testing.T) {
 func TestAGrantThatExpiresWhileConnectionsAreCheckedIsCut(t *testing.T) {
 	var gateway Relay
 	grant := end("a", "db", "b", "shop")
-	ctx, done, _ := gateway.admit("served", 1, func() bool {
+	ctx, done, _ := gateway.admit("served", func() bool {
 		allowed := !expired(grant)
 		time.Sleep(time.Until(grant.ExpiresAt))
 		return allowed

@@ -18,6 +18,7 @@ import (
 	"golang.zx2c4.com/wireguard/wgctrl"
 	"golang.zx2c4.com/wireguard/wgctrl/wgtypes"
 
+	"github.com/zero/zero/network/links"
 	"github.com/zero/zero/schemas/link"
 )
 
@@ -149,7 +150,7 @@ func (m Mesh) configure(peers []link.Peer) error {
 		delete(extra, key)
 		if len(has.AllowedIPs) != 1 || has.AllowedIPs[0].String() != peer.Subnet.String() || has.Endpoint.String() != peer.Endpoint.String() {
 			config.Peers = append(config.Peers, wgtypes.PeerConfig{
-				PublicKey: key, Endpoint: net.UDPAddrFromAddrPort(peer.Endpoint), ReplaceAllowedIPs: true, AllowedIPs: []net.IPNet{*ipNet(peer.Subnet)},
+				PublicKey: key, Endpoint: net.UDPAddrFromAddrPort(peer.Endpoint), ReplaceAllowedIPs: true, AllowedIPs: []net.IPNet{*links.IPNet(peer.Subnet)},
 			})
 		}
 	}
@@ -176,7 +177,7 @@ func (m Mesh) route(device netlink.Link, peers []link.Peer) error {
 	for _, peer := range peers {
 		if _, ok := extra[peer.Subnet.String()]; !ok {
 			err = errors.Join(err, netlink.RouteReplace(&netlink.Route{
-				LinkIndex: device.Attrs().Index, Dst: ipNet(peer.Subnet), Src: m.Gateway.AsSlice(), Scope: netlink.SCOPE_LINK,
+				LinkIndex: device.Attrs().Index, Dst: links.IPNet(peer.Subnet), Src: m.Gateway.AsSlice(), Scope: netlink.SCOPE_LINK,
 			}))
 		}
 		delete(extra, peer.Subnet.String())
@@ -187,21 +188,8 @@ func (m Mesh) route(device netlink.Link, peers []link.Peer) error {
 	return err
 }
 
-func ipNet(prefix netip.Prefix) *net.IPNet {
-	return &net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), 32)}
-}
-
 // Remove deletes the link, if there is one. That ends wireguard-go too.
-func Remove() error {
-	device, err := netlink.LinkByName(LinkName)
-	if _, gone := errors.AsType[netlink.LinkNotFoundError](err); gone {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	return netlink.LinkDel(device)
-}
+func Remove() error { return links.Remove(LinkName) }
 
 // MTU is the largest packet that reaches all these peers in one piece. With none, it goes by the default route.
 func MTU(peers ...link.Peer) int {
@@ -215,14 +203,14 @@ func MTU(peers ...link.Peer) int {
 		routes, _ = netlink.RouteListFiltered(netlink.FAMILY_V4, &netlink.Route{}, netlink.RT_FILTER_DST)
 	}
 	var limits []int
-	links := map[int]bool{}
+	indexes := map[int]bool{}
 	for _, route := range routes {
 		if route.MTU > 0 {
 			limits = append(limits, route.MTU)
 		}
-		links[route.LinkIndex] = true
+		indexes[route.LinkIndex] = true
 	}
-	for index := range links {
+	for index := range indexes {
 		if device, err := netlink.LinkByIndex(index); err == nil {
 			limits = append(limits, min(device.Attrs().MTU, 1<<16-1))
 		}

@@ -1,11 +1,9 @@
 package nft
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -14,6 +12,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/zero/zero/network/links"
 	"github.com/zero/zero/network/podnet"
 	"github.com/zero/zero/schemas/link"
 )
@@ -21,7 +20,6 @@ import (
 const (
 	forwardingSwitch = "/proc/sys/net/ipv4/ip_forward"
 	forwardingMarker = "forwarding-was-off"
-	loopback         = 1
 	gatewayLabel     = "lo:zero"
 	ourRoutes        = netlink.RouteProtocol(122)
 )
@@ -73,15 +71,19 @@ func isOurLink(index int) bool {
 
 // claimForwarding reports whether the machine forwards for Zero's sake alone.
 func claimForwarding(runDir string) (bool, error) {
-	marker := filepath.Join(runDir, forwardingMarker)
-	state, err := os.ReadFile(forwardingSwitch)
+	on, err := readNumber(forwardingSwitch)
 	if err != nil {
 		return false, err
 	}
-	if bytes.HasPrefix(state, []byte("0")) {
-		return true, errors.Join(os.MkdirAll(runDir, 0o700), os.WriteFile(marker, nil, 0o600))
+	return remember(filepath.Join(runDir, forwardingMarker), on == 0)
+}
+
+// remember reports whether something holds now, or did at an earlier call since the boot.
+func remember(marker string, holds bool) (bool, error) {
+	if holds {
+		return true, errors.Join(os.MkdirAll(filepath.Dir(marker), 0o700), os.WriteFile(marker, nil, 0o600))
 	}
-	_, err = os.Stat(marker)
+	_, err := os.Stat(marker)
 	return err == nil, nil
 }
 
@@ -89,12 +91,11 @@ func claimForwarding(runDir string) (bool, error) {
 // So the node reaches services with no default route, and nothing of the cluster's leaves by one.
 func prepareHost(config Config) error {
 	gateway := podnet.Gateway(config.Subnet).AsSlice()
-	lo := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: loopback, Name: "lo"}}
+	lo := links.Loopback()
 	err := netlink.AddrReplace(lo, &netlink.Addr{IPNet: netlink.NewIPNet(gateway), Label: gatewayLabel})
 	for _, r := range []netip.Prefix{config.Ranges.Pods, config.Ranges.Services} {
 		err = errors.Join(err, netlink.RouteReplace(&netlink.Route{
-			LinkIndex: loopback, Dst: &net.IPNet{IP: r.Addr().AsSlice(), Mask: net.CIDRMask(r.Bits(), 32)},
-			Src: gateway, Scope: netlink.SCOPE_LINK, Protocol: ourRoutes,
+			LinkIndex: lo.Index, Dst: links.IPNet(r), Src: gateway, Scope: netlink.SCOPE_LINK, Protocol: ourRoutes,
 		}))
 	}
 	return errors.Join(err, os.WriteFile(forwardingSwitch, []byte("1"), 0), setRateLimit(config.RunDir, false))
@@ -128,7 +129,7 @@ func Remove(runDir string) error {
 }
 
 func removeRoutes() error {
-	lo := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: loopback, Name: "lo"}}
+	lo := links.Loopback()
 	routes, err := netlink.RouteList(lo, netlink.FAMILY_V4)
 	for _, route := range routes {
 		if route.Protocol == ourRoutes {

@@ -35,17 +35,12 @@ func readNumber(path string) (int, error) {
 
 // claimRateLimit reports whether the machine has such a limit, or had one before Zero.
 func claimRateLimit(runDir string) (bool, error) {
-	marker := filepath.Join(runDir, rateMarker)
 	mask, maskErr := readNumber(rateMaskFile)
 	limit, limitErr := readNumber(rateLimitFile)
 	if err := errors.Join(maskErr, limitErr); err != nil {
 		return false, err
 	}
-	if mask&unreachableBit != 0 && limit != 0 {
-		return true, errors.Join(os.MkdirAll(runDir, 0o700), os.WriteFile(marker, nil, 0o600))
-	}
-	_, err := os.Stat(marker)
-	return err == nil, nil
+	return remember(filepath.Join(runDir, rateMarker), mask&unreachableBit != 0 && limit != 0)
 }
 
 // setRateLimit turns the kernel's limit on or off, if it has been claimed.

@@ -13,6 +13,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
+
+	"github.com/zero/zero/network/links"
 )
 
 const (
@@ -90,9 +92,8 @@ func configurePodSide(namespace netns.NsHandle, link Link) error {
 	if err != nil {
 		return err
 	}
-	loopback := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}}
 	return errors.Join(
-		inside.LinkSetUp(loopback),
+		inside.LinkSetUp(links.Loopback()),
 		inside.AddrAdd(eth, &netlink.Addr{IPNet: single(link.Address)}),
 		inside.LinkSetUp(eth),
 		inside.NeighAdd(neighbour(eth, link.Gateway)),
@@ -110,21 +111,10 @@ func neighbour(on netlink.Link, address netip.Addr) *netlink.Neigh {
 	return &netlink.Neigh{LinkIndex: on.Attrs().Index, State: netlink.NUD_PERMANENT, IP: address.AsSlice(), HardwareAddr: hardwareAddress(address)}
 }
 
-func single(address netip.Addr) *net.IPNet {
-	return &net.IPNet{IP: address.AsSlice(), Mask: net.CIDRMask(32, 32)}
-}
+func single(address netip.Addr) *net.IPNet { return netlink.NewIPNet(address.AsSlice()) }
 
 // Remove deletes a pod's link, if it has one.
-func Remove(pod string) error {
-	link, err := netlink.LinkByName(Name(pod))
-	if err == nil {
-		err = netlink.LinkDel(link)
-	}
-	if _, gone := errors.AsType[netlink.LinkNotFoundError](err); gone || errors.Is(err, unix.ENODEV) {
-		return nil
-	}
-	return err
-}
+func Remove(pod string) error { return links.Remove(Name(pod)) }
 
 // Hosts is the text of a pod's /etc/hosts.
 func Hosts(address netip.Addr, names ...string) string {

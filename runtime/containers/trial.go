@@ -17,13 +17,13 @@ import (
 
 // Try runs a static program to success under an OCI runtime, confined as a
 // pod's container is. The sandbox's directory serves as the bundle.
-func Try(ctx context.Context, ociRuntime, cgroupParent string, box sandbox.Sandbox, program string, args ...string) error {
+func Try(ctx context.Context, ociRuntime, cgroupParent string, box sandbox.Sandbox, program string) error {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
 	const id = "trial"
 	r := &Runtime{cgroups: findCgroups(cgroupParent)}
 	config, err := r.ociSpec(ctx, &Spec{
-		ID: id, Sandbox: box, Disk: box.Dir, Argv: append([]string{"/program"}, args...), Dir: "/", ShmMiB: 1,
+		ID: id, Sandbox: box, Disk: box.Dir, Argv: []string{"/program"}, Dir: "/", ShmMiB: 1,
 		Limits: spec.Limits{CPU: 1, MemoryMiB: 64, Processes: 64},
 		Binds:  []Bind{{Source: program, Target: "/program", ReadOnly: true}},
 	})

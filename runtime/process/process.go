@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/zero/zero/internal/sockets"
 )
 
 // Process is a pidfd. Close frees it.
@@ -53,9 +55,7 @@ func (match Match) Has(pid int) bool {
 
 // Signal signals the process, if it still runs.
 func (p Process) Signal(signal unix.Signal) {
-	if conn, err := p.SyscallConn(); err == nil {
-		_ = conn.Control(func(fd uintptr) { _ = unix.PidfdSendSignal(int(fd), signal, nil, 0) })
-	}
+	_ = sockets.WithDescriptor(p.File, func(fd int) error { return unix.PidfdSendSignal(fd, signal, nil, 0) })
 }
 
 // Await closes the pidfd once its process has exited or the context has ended.

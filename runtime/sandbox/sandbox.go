@@ -33,13 +33,11 @@ func (s Sandbox) PathForOthers(kind string) string {
 	return fmt.Sprintf("/proc/./%d/root%s", os.Getpid(), s.Path(kind))
 }
 
-// Mapping is the pod's ID map as containerd writes it.
-func (s Sandbox) Mapping() string { return fmt.Sprintf("0:%d:%d", s.HostID, IDs) }
-
 // Create makes the namespaces.
 func (s Sandbox) Create(hostname string) error {
 	const shared = unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS
-	if err := sys.UnshareAfterEnterUserns(s.Mapping(), s.Mapping(), shared, s.pin); err != nil {
+	mapping := fmt.Sprintf("0:%d:%d", s.HostID, IDs)
+	if err := sys.UnshareAfterEnterUserns(mapping, mapping, shared, s.pin); err != nil {
 		return fmt.Errorf("creating the pod's namespaces: %w", err)
 	}
 	if err := s.within("uts", func() error { return unix.Sethostname([]byte(hostname)) }); err != nil {

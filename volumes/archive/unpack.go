@@ -19,7 +19,7 @@ const (
 	maxID = 65535
 	// maxNameBytes leaves room, below the kernel's limit on a path, for the place where a volume is mounted.
 	maxNameBytes = 3900
-	// maxSparseness bounds the files' lengths, as a multiple of the volume's size. A few bytes can describe a file of exabytes.
+	// maxSparseness bounds the files' lengths, as a multiple of the volume's size. A few bytes can setMetadata a file of exabytes.
 	maxSparseness = 64
 	tarBlock      = 512
 	pageBytes     = 4096
@@ -151,7 +151,7 @@ func (u *unpacker) add(ctx context.Context, header *tar.Header, content io.Reade
 	if err != nil {
 		return err
 	}
-	return describe(parent, header)
+	return setMetadata(parent, header)
 }
 
 // resolve opens a name under the root, and follows no link on the way or at the end.
@@ -182,7 +182,7 @@ func (u *unpacker) addDir(header *tar.Header) error {
 	if err != nil {
 		return err
 	}
-	// Only what describe needs is kept, and no more of it than an inode can hold.
+	// Only what setMetadata needs is kept, and no more of it than an inode can hold.
 	kept := &tar.Header{Name: header.Name, Mode: header.Mode, Uid: header.Uid, Gid: header.Gid, ModTime: header.ModTime, PAXRecords: map[string]string{}}
 	size := 0
 	for key, value := range header.PAXRecords {
@@ -207,7 +207,7 @@ func (u *unpacker) leave(next string) error {
 		}
 		parent, err := u.resolve(path.Dir(dir.Name))
 		if err == nil {
-			err = describe(parent, dir)
+			err = setMetadata(parent, dir)
 			unix.Close(parent)
 		}
 		if err != nil {
@@ -270,8 +270,8 @@ func writeSparsely(file *os.File, chunk []byte, offset int64) error {
 	return err
 }
 
-// describe gives an entry that has just been made its owner, rights, attributes and time.
-func describe(parent int, header *tar.Header) error {
+// setMetadata gives an entry that has just been made its owner, rights, attributes and time.
+func setMetadata(parent int, header *tar.Header) error {
 	base := path.Base(header.Name)
 	if err := unix.Fchownat(parent, base, header.Uid, header.Gid, unix.AT_SYMLINK_NOFOLLOW); err != nil {
 		return err

@@ -21,8 +21,8 @@ const (
 	ownMark = "owned" // present once dataDir has been given an owner
 )
 
-// worker is the holder of the mounts that this process makes for its own work.
-const worker = "work"
+// ownWork is the holder of the mounts that this process makes for its own work.
+const ownWork = "work"
 
 // Claim is what a pod asks of a volume.
 type Claim struct {
@@ -156,7 +156,7 @@ func (all *Volumes) adoptMounts() error {
 	for _, entry := range entries {
 		id, holder, _ := strings.Cut(entry.Name(), ".")
 		top := filepath.Join(all.mounts, entry.Name())
-		if mounted, _ := files.IsMount(top); mounted && holder != worker {
+		if mounted, _ := files.IsMount(top); mounted && holder != ownWork {
 			all.volume(id).holder = holder
 			err = errors.Join(err, thawPath(top))
 		} else {

@@ -25,7 +25,7 @@ func (v *volume) newImage(id string) (*os.File, error) {
 	if err := os.MkdirAll(v.path(""), 0o700); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(syncPath(v.dir), files.Remove(v.path(id+partial))); err != nil {
+	if err := errors.Join(files.SyncDir(v.dir), files.Remove(v.path(id+partial))); err != nil {
 		return nil, err
 	}
 	image, err := files.Lock(v.path(id + partial))
@@ -53,7 +53,7 @@ func (v *volume) build(id, ending string, fill func(image *os.File) error) error
 	if err := image.Sync(); err != nil {
 		return err
 	}
-	forget(image)
+	dropFromCache(image)
 	return v.rename(image.Name(), v.path(id+ending))
 }
 

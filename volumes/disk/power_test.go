@@ -37,7 +37,7 @@ func TestWhatWasAcknowledgedSurvivesAPowerCut(t *testing.T) {
 	}
 
 	dir := n.prepare()
-	must(syncPath(dir + "/file"))
+	must(files.SyncDir(dir + "/file"))
 	all := cutPower()
 	if got := read(get(attach(all, 16))); got != "old" {
 		t.Errorf("a file that was synced holds %q", got)

@@ -36,7 +36,7 @@ func (v *volume) describe(id string) Snapshot {
 
 // Snapshot copies a volume as it is at one instant.
 func (all *Volumes) Snapshot(ctx context.Context, volumeID, id string, tell Progress) (made Snapshot, err error) {
-	defer all.volume(volumeID).work()()
+	defer all.volume(volumeID).holdOwnMount()()
 	err = all.change(ctx, volumeID, func(v *volume) (err error) {
 		var paused time.Duration
 		if !v.has(id + kept) {
@@ -53,9 +53,9 @@ func (all *Volumes) Snapshot(ctx context.Context, volumeID, id string, tell Prog
 	return made, err
 }
 
-func (v *volume) work() (done func()) {
-	v.working.Lock()
-	return v.working.Unlock
+func (v *volume) holdOwnMount() (done func()) {
+	v.ownMount.Lock()
+	return v.ownMount.Unlock
 }
 
 // mounted does some work on the volume's filesystem, which it mounts if no pod has.
@@ -63,7 +63,7 @@ func (v *volume) mounted(ctx context.Context, tell Progress, work func(top strin
 	if v.holder != "" {
 		return work(v.mountPoint(v.holder))
 	}
-	top := v.mountPoint(worker)
+	top := v.mountPoint(ownWork)
 	if err := v.mountContent(ctx, top, 0, tell); err != nil {
 		return err
 	}
@@ -107,7 +107,7 @@ func (all *Volumes) DeleteSnapshot(ctx context.Context, volumeID, id string) err
 		if err := files.Remove(v.path(id + kept)); err != nil || !v.has("") {
 			return err
 		}
-		return syncPath(v.path(""))
+		return files.SyncDir(v.path(""))
 	})
 }
 
@@ -148,7 +148,7 @@ func (all *Volumes) Restore(ctx context.Context, ref link.VolumeRef, snapshot, i
 // Fill reports whether it has given the directory an owner.
 func (all *Volumes) Stage(ctx context.Context, volumeID, id string, sizeMiB int, fill func(dir string) (owned bool, err error)) error {
 	v := all.volume(volumeID) // this may take hours, so it leaves the volume's turn to its pods
-	defer v.work()()
+	defer v.holdOwnMount()()
 	return v.stage(id, sizeMiB, func(image *os.File) error {
 		if err := v.format(ctx, image); err != nil {
 			return err
@@ -158,7 +158,7 @@ func (all *Volumes) Stage(ctx context.Context, volumeID, id string, sizeMiB int,
 			return err
 		}
 		defer device.Close()
-		top := v.mountPoint(worker)
+		top := v.mountPoint(ownWork)
 		if err := mountDevice(device, top, 0); err != nil {
 			return err
 		}
@@ -209,18 +209,18 @@ func (all *Volumes) Install(ctx context.Context, ref link.VolumeRef, id string) 
 // A volume that a pod has is copied for this, and one that none has is kept from pods.
 func (all *Volumes) Read(ctx context.Context, volumeID, snapshot string, tell Progress, read func(dir string) error) error {
 	v := all.volume(volumeID)
-	defer v.work()()
+	defer v.holdOwnMount()()
 	readData := func(top string) error { return read(filepath.Join(top, dataDir)) }
 	source := v.path(snapshot + kept)
 	if snapshot == "" {
-		source = v.path(worker + partial)
+		source = v.path(ownWork + partial)
 		defer os.Remove(source)
 		inPlace := false
 		err := all.change(ctx, volumeID, func(v *volume) error {
 			if inPlace = v.holder == ""; inPlace {
 				return v.mounted(ctx, tell, readData)
 			}
-			image, err := v.newImage(worker)
+			image, err := v.newImage(ownWork)
 			if err != nil {
 				return err
 			}
@@ -232,7 +232,7 @@ func (all *Volumes) Read(ctx context.Context, volumeID, snapshot string, tell Pr
 			return err
 		}
 	}
-	top := v.mountPoint(worker)
+	top := v.mountPoint(ownWork)
 	if err := mountImage(ctx, source, top, unix.MS_RDONLY); err != nil {
 		return fmt.Errorf("opening the snapshot: %w", err)
 	}

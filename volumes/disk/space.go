@@ -83,7 +83,7 @@ func fillHoles(image *os.File) error {
 
 // written lists the parts of an image that have ever been written.
 func written(image *os.File) (spans []span, err error) {
-	forget(image) // a page that was only read would count too
+	dropFromCache(image) // a page that was only read would count too
 	for end := int64(0); ; {
 		start, err := image.Seek(end, unix.SEEK_DATA)
 		if errors.Is(err, unix.ENXIO) {
@@ -98,13 +98,12 @@ func written(image *os.File) (spans []span, err error) {
 	}
 }
 
-// forget drops a file's clean pages from the cache.
-func forget(file *os.File) { _ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED) }
+func dropFromCache(file *os.File) { _ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED) }
 
 // copySpans reads and writes each byte. Letting the filesystem share blocks between
 // the two files would be quicker, but a shared block is no longer reserved for either.
 func copySpans(ctx context.Context, to, from *os.File, spans []span, tell Progress) error {
-	defer forget(from)
+	defer dropFromCache(from)
 	buffer, done, all := make([]byte, 1<<20), int64(0), total(spans)
 	for _, s := range spans {
 		for offset, end := s.offset, s.offset+s.length; offset < end; offset += int64(len(buffer)) {

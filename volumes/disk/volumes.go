@@ -70,8 +70,8 @@ type volume struct {
 	id string
 	// turn is held for the length of a change.
 	turn chan struct{}
-	// working is held, before turn, by whatever uses the worker's mount point. An abandoned export may still be letting go of it.
-	working sync.Mutex
+	// ownMount is held, before turn, by whatever uses the mount point of ownWork. An abandoned export may still be letting go of it.
+	ownMount sync.Mutex
 
 	// These change under both turn and mu. The record is zero while the volume has no content.
 	record  record
@@ -110,25 +110,19 @@ func (v *volume) load() error {
 		return err
 	}
 	// An earlier process may have died between a rename and its sync, and this one is about to rely on the new name.
-	if err := syncPath(v.path("")); err != nil {
+	if err := files.SyncDir(v.path("")); err != nil {
 		return err
 	}
-	data, err := os.ReadFile(v.path(recordName))
+	read, err := files.ReadStored[record](v.path(recordName), format)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
-		return err
-	}
-	var read record
-	if err := json.Unmarshal(data, &read); read.Format > format {
-		return fmt.Errorf("it has format %d, and this release reads up to %d; run the newer Zero that wrote it", read.Format, format)
 	} else if err != nil {
 		return err
 	}
 	if err := v.settle(read.Content); err != nil {
 		return err
 	}
-	v.record = read
+	v.record = *read
 	return nil
 }
 
@@ -251,14 +245,5 @@ func (v *volume) rename(from, to string) error {
 		return err
 	}
 	v.step()
-	return syncPath(filepath.Dir(to))
-}
-
-func syncPath(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	return file.Sync()
+	return files.SyncDir(filepath.Dir(to))
 }

@@ -3,9 +3,7 @@ package install
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
-	"os"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -38,23 +36,13 @@ type Settings struct {
 
 // Load reads the settings. They are nil on a machine that has none.
 func Load() (*Settings, error) {
-	data, err := os.ReadFile(settingsFile)
+	s, err := files.ReadStored[Settings](settingsFile, settingsFormat)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if errors.Is(err, fs.ErrPermission) {
 		return nil, errors.New("only root may read how this machine was installed: run this with sudo")
 	}
-	var s Settings
-	if err == nil {
-		err = json.Unmarshal(data, &s)
-	}
-	if err == nil && s.Format > settingsFormat {
-		err = fmt.Errorf("it has format %d, and this release reads up to %d; run the newer Zero that wrote it", s.Format, settingsFormat)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("reading %s: %w", settingsFile, err)
-	}
-	return &s, nil
+	return s, err
 }
 
 // Save keeps the settings.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/zero/zero/internal/sockets"
 	"github.com/zero/zero/schemas/unit"
 )
 
@@ -84,9 +84,7 @@ func send(ctx context.Context, r Request) (Answer, error) {
 		base = os.Getenv("ZAROZ_API_URL")
 		header.Set("Authorization", "Bearer "+string(token))
 	} else {
-		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", path("signal.sock"))
-		}
+		transport.DialContext = sockets.DialUnix(path("signal.sock"))
 	}
 	request, err := http.NewRequestWithContext(ctx, r.Method, base+"/"+strings.TrimPrefix(r.Path, "/"), strings.NewReader(r.Body))
 	if err != nil {
