@@ -95,7 +95,9 @@ func TestEachRestoreOfABackupLeapsPastTheLast(t *testing.T) {
 		c.check(os.WriteFile(filepath.Join(c.dir, "secrets.key"), key, 0o600))
 		c.check(c.restore(backup, control.Config{Dir: c.dir}))
 		c.start()
-		revision := c.deploy(workload{container: `"args": ["restored"]`}).Revision
+		plan := must(c.plan(workload{container: `"args": ["restored"]`}))
+		revision := must(c.apply(plan)).Revision
+		contains(t, plan.Effect.Summary, fmt.Sprintf("makes revision %d;", revision))
 		if revision <= last {
 			t.Fatalf("the revision %d follows %d", revision, last)
 		}

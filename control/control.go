@@ -94,7 +94,7 @@ func (p *process) lead(ctx context.Context, term *store.Term) error {
 		return err
 	}
 	config := p.config
-	s, err := p.open(ctx, term)
+	s, err := p.newServer(ctx, term)
 	if err != nil {
 		return err
 	}
@@ -121,8 +121,8 @@ func (p *process) lead(ctx context.Context, term *store.Term) error {
 	return p.serve(ctx, s, guarded{listener, term})
 }
 
-// open loads the state.
-func (p *process) open(ctx context.Context, term *store.Term) (s *server.Server, err error) {
+// newServer loads the state.
+func (p *process) newServer(ctx context.Context, term *store.Term) (s *server.Server, err error) {
 	config := p.config
 	s = &server.Server{History: term, Shared: p.store.Shared(), Images: p.images, Vault: p.vault, Authority: new(*p.authority), URL: p.url, Version: config.Version}
 	s.Authority.Epoch, s.Authority.Lifetime = term.Position().Epoch, cmp.Or(config.CertificateLifetime, auth.DefaultLifetime)

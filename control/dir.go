@@ -1,16 +1,14 @@
 package control
 
 import (
-	"cmp"
+	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"net"
 	"os"
 	"path/filepath"
-	"strconv"
-	"strings"
 
+	"github.com/zero/zero/control/images"
+	"github.com/zero/zero/control/store"
 	"github.com/zero/zero/volumes/files"
 )
 
@@ -35,38 +33,56 @@ func lockDir(dir string) (absolute string, unlock func(), err error) {
 	return absolute, func() { lock.Close() }, nil
 }
 
-// listen opens the port, and gives the address that others dial. A port that was chosen is kept, because nodes and clients hold it.
-func listen(dir string, config Config) (_ net.Listener, advertised string, err error) {
-	host, port, err := net.SplitHostPort(cmp.Or(config.Listen, "127.0.0.1:0"))
+// openDir locks the directory and opens the store.
+func openDir(ctx context.Context, config Config) (p *process, err error) {
+	p = &process{config: config}
+	if p.dir, p.unlock, err = lockDir(config.Dir); err != nil {
+		return nil, err
+	}
+	if config.Store == "" {
+		err = p.checkNotShared()
+	}
+	if err == nil {
+		p.images, err = images.Open(filepath.Join(p.dir, "images"))
+	}
+	switch {
+	case err != nil:
+	case config.Store == "":
+		p.store, err = store.OpenSQLite(ctx, filepath.Join(p.dir, sqliteFile))
+	default:
+		p.store, err = p.openShared(ctx)
+	}
 	if err != nil {
-		return nil, "", fmt.Errorf("the listen address must be HOST:PORT, such as 127.0.0.1:7443: %w", err)
+		p.unlock()
+		return nil, err
 	}
-	if config.Advertise != "" {
-		if host, port, err := net.SplitHostPort(config.Advertise); err != nil || host == "" || port == "" || strings.ContainsAny(config.Advertise, "/@ ") {
-			return nil, "", fmt.Errorf("the advertised address %q must be HOST:PORT, such as zero.example.com:7443", config.Advertise)
+	return p, nil
+}
+
+// A directory serves one kind of store, so that a forgotten or mistaken --store cannot start an empty cluster in it.
+const sharedMark = "uses-postgresql"
+
+func (p *process) has(name string) bool {
+	_, err := os.Stat(filepath.Join(p.dir, name))
+	return err == nil
+}
+
+func (p *process) checkNotShared() error {
+	if p.has(sharedMark) {
+		return errors.New(p.dir + " belongs to a cluster whose store is PostgreSQL; give its URL with --store, or use another directory")
+	}
+	return nil
+}
+
+func (p *process) openShared(ctx context.Context) (*store.Store, error) {
+	if p.has(sqliteFile) {
+		return nil, errors.New(p.dir + " holds a SQLite store; leave --store out, or use another directory: `zero backup restore --help` says how to move a cluster")
+	}
+	shared, err := store.OpenPostgres(ctx, p.config.Store)
+	if err == nil && !p.has(sharedMark) {
+		if err = files.WriteDurably(filepath.Join(p.dir, sharedMark), nil, 0o600); err != nil {
+			shared.Close()
 		}
 	}
-	portFile, advice := filepath.Join(dir, "port"), "choose another address"
-	if port == "0" {
-		if saved, err := os.ReadFile(portFile); err == nil {
-			port, advice = strings.TrimSpace(string(saved)), "nodes and clients know this port from an earlier start: free it, or remove "+portFile
-		} else if !errors.Is(err, fs.ErrNotExist) {
-			return nil, "", err
-		}
-	}
-	listener, err := net.Listen("tcp", net.JoinHostPort(host, port))
-	if err != nil {
-		return nil, "", fmt.Errorf("control cannot listen: %w; %s", err, advice)
-	}
-	bound := listener.Addr().(*net.TCPAddr)
-	if port == "0" {
-		if err := files.WriteDurably(portFile, fmt.Appendln(nil, bound.Port), 0o600); err != nil {
-			listener.Close()
-			return nil, "", err
-		}
-	}
-	if bound.IP.IsUnspecified() {
-		host = "127.0.0.1"
-	}
-	return listener, cmp.Or(config.Advertise, net.JoinHostPort(host, strconv.Itoa(bound.Port))), nil
+	return shared, err
 }

@@ -25,7 +25,7 @@ func FinalBackup(ctx context.Context, config Config, to io.Writer) error {
 	if _, err := os.Stat(filepath.Join(config.Dir, ClientFile)); err != nil {
 		return fmt.Errorf("%w; give control's directory with --dir", err)
 	}
-	p, err := claim(ctx, config)
+	p, err := openDir(ctx, config)
 	if err != nil {
 		return err
 	}
@@ -69,7 +69,7 @@ func Restore(ctx context.Context, config Config, path string) (manifest backup.M
 	if _, err := file.Seek(0, io.SeekStart); err != nil {
 		return manifest, fmt.Errorf("a backup is read twice, so it must be a plain file: %w", err)
 	}
-	p, err := claim(ctx, config)
+	p, err := openDir(ctx, config)
 	if err != nil {
 		return manifest, err
 	}

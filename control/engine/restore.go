@@ -13,8 +13,8 @@ import (
 // Position is that of the committed state.
 func (e *Engine) Position() link.Position { return e.store.Position() }
 
-// Compare holds control if a node has seen commits that the store lacks, as when an old copy has been put in its place.
-func (e *Engine) Compare(ctx context.Context, node string, seen link.Position) error {
+// CheckPosition holds control if a node has seen commits that the store lacks, as when an old copy has been put in its place.
+func (e *Engine) CheckPosition(ctx context.Context, node string, seen link.Position) error {
 	since, lacks := e.store.Lacks(seen)
 	if !lacks {
 		return nil

@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/zero/zero/internal/loop"
+	"github.com/zero/zero/internal/multimap"
 )
 
 type watchers struct {
@@ -17,17 +18,12 @@ func (w *watchers) add(key string) (<-chan struct{}, func()) {
 	if w.byKey == nil {
 		w.byKey = map[string]map[chan struct{}]bool{}
 	}
-	if w.byKey[key] == nil {
-		w.byKey[key] = map[chan struct{}]bool{}
-	}
 	changed := make(chan struct{}, 1)
-	w.byKey[key][changed] = true
+	multimap.Add(w.byKey, key, changed)
 	return changed, func() {
 		w.mutex.Lock()
 		defer w.mutex.Unlock()
-		if delete(w.byKey[key], changed); len(w.byKey[key]) == 0 {
-			delete(w.byKey, key)
-		}
+		multimap.Remove(w.byKey, key, changed)
 	}
 }
 

@@ -84,10 +84,7 @@ func (o offer) store(s *state.State, vault *auth.Vault, g *state.Grant, at state
 
 func tcpListen(w *state.Workload, port string) (spec.Listen, error) {
 	var names []string
-	for _, listen := range w.Current().Pod.Listens {
-		if listen.Protocol != spec.TCP {
-			continue
-		}
+	for _, listen := range w.Current().Pod.TCPListens() {
 		if names = append(names, listen.Name); listen.Name == port || strconv.Itoa(listen.Port) == port {
 			return listen, nil
 		}
@@ -170,7 +167,7 @@ func whyBroken(s *state.State, g *state.Grant) string {
 	switch {
 	case err != nil || w.ID != g.WorkloadID:
 		return "its workload was deleted; revoke it"
-	case !slices.ContainsFunc(w.Current().Pod.Listens, func(l spec.Listen) bool { return l.Name == g.PortName && l.Protocol == spec.TCP }):
+	case !slices.ContainsFunc(w.Current().Pod.TCPListens(), func(l spec.Listen) bool { return l.Name == g.PortName }):
 		return "its workload no longer has the TCP port " + g.PortName + " in its listens"
 	case !slices.ContainsFunc(g.Nodes, func(name string) bool { return s.Nodes[name] != nil }):
 		return "its gateway nodes were forgotten; revoke it, and create another"

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"net/http"
 
-	"github.com/go-json-experiment/json"
-
 	"github.com/zero/zero/control/engine"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/status"
@@ -18,7 +16,7 @@ func (h *Hub) Leave(w http.ResponseWriter, r *http.Request) error {
 	peer, err := h.pinned(r) // one that was off for long has yet to renew its certificate
 	leaves := r.Method == http.MethodPost
 	if leaves && peer.Name != "" && api.Is(err, api.Unauthorized) { // a node that was forgotten has nothing to drain
-		return answerLeave(w, link.Leaving{})
+		return answer(w, link.Leaving{})
 	} else if err != nil {
 		return err
 	}
@@ -46,13 +44,7 @@ func (h *Hub) Leave(w http.ResponseWriter, r *http.Request) error {
 	}); err != nil {
 		return err
 	}
-	return answerLeave(w, leaving)
-}
-
-func answerLeave(w http.ResponseWriter, leaving link.Leaving) error {
-	w.Header().Set("Content-Type", "application/json")
-	_ = json.MarshalWrite(w, leaving) // fails only if the node has gone
-	return nil
+	return answer(w, leaving)
 }
 
 func progress(s *state.State, n *state.Node) link.Leaving {

@@ -54,7 +54,7 @@ func (h *Hub) Session(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	if err := h.engine.Compare(r.Context(), name, link.ParsePosition(r.URL.Query().Get(link.PositionParameter))); err != nil {
+	if err := h.engine.CheckPosition(r.Context(), name, link.ParsePosition(r.URL.Query().Get(link.PositionParameter))); err != nil {
 		return err
 	}
 	s := &session{hub: h, calls: make(chan link.Call), reports: make(chan inbound, readAhead), revisions: map[string]int{}}

@@ -147,7 +147,7 @@ func obstacle(n *state.Node, labels map[string]string, content *state.Content, d
 	case n.Host == nil:
 		return 0, state.Refusal{Reason: fmt.Sprintf("the node %s has joined but never connected; start its agent", n.Name)}
 	case !n.Matches(labels):
-		return 1, state.Refusal{Reason: fmt.Sprintf("the node %s lacks the labels %s; label a node so, or change settings.nodes", n.Name, describe(labels))}
+		return 1, state.Refusal{Reason: fmt.Sprintf("the node %s lacks the labels %s; label a node so, or change settings.nodes", n.Name, spec.FormatLabels(labels, ", "))}
 	case lacksImage(n, content) != nil:
 		c := lacksImage(n, content)
 		return 2, state.Refusal{Hopeless: true, Reason: fmt.Sprintf("the image %s is built for %s, and the node %s is %s; build it for %[4]s too",
@@ -171,12 +171,4 @@ func obstacle(n *state.Node, labels map[string]string, content *state.Content, d
 		return 6, state.Refusal{Passing: true, Reason: fmt.Sprintf("waiting for the node %s to reconnect", n.Name)}
 	}
 	return 6, state.Refusal{Passing: true, Reason: fmt.Sprintf("waiting for room that stopping pods hold on the node %s", n.Name)}
-}
-
-func describe(labels map[string]string) string {
-	var pairs []string
-	for _, name := range slices.Sorted(maps.Keys(labels)) {
-		pairs = append(pairs, name+"="+labels[name])
-	}
-	return strings.Join(pairs, ", ")
 }

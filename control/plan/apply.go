@@ -48,18 +48,11 @@ func Prepare(namespace, name string, apply api.Apply) (*Change, error) {
 		return use.version
 	})
 	if len(faults) > 0 {
-		return nil, invalidSpec(faults)
+		return nil, api.InvalidDocument(strict.Under("spec", faults))
 	}
 	var err error
 	c.content, err = state.NewContent(&c.Spec.Pod)
 	return c, err
-}
-
-func invalidSpec(faults []strict.Fault) error {
-	for i := range faults {
-		faults[i].Field = "spec." + faults[i].Field
-	}
-	return api.InvalidDocument(faults)
 }
 
 // Store applies the change on behalf of a token, or changes nothing and says why.
@@ -153,7 +146,7 @@ func (c *Change) checkReferences(s *state.State, namespace *state.Namespace, w *
 	pins.volumes(&c.Spec, w)
 	pins.webhooks(c.Spec.Settings)
 	if faults := slices.Concat(checkIdentity(&c.Spec, c.namespace, c.name, w), pins.faults, checkPublic(s, &c.Spec, w)); len(faults) > 0 {
-		return invalidSpec(faults)
+		return api.InvalidDocument(strict.Under("spec", faults))
 	}
 	if w != nil && w.Kind == spec.Job && stores(w, &c.Spec, c.content, c.RolledBackFrom).RunStarted {
 		return reconcile.CheckRun(w)

@@ -20,7 +20,7 @@ func stores(stored *state.Workload, planned *spec.Spec, content *state.Content, 
 	return e
 }
 
-func effect(stored *state.Workload, planned *spec.Spec, content *state.Content, rolledBackFrom int) api.Effect {
+func effect(s *state.State, stored *state.Workload, planned *spec.Spec, content *state.Content, rolledBackFrom int) api.Effect {
 	e := stores(stored, planned, content, rolledBackFrom)
 	var parts []string
 	switch {
@@ -31,7 +31,7 @@ func effect(stored *state.Workload, planned *spec.Spec, content *state.Content, 
 	case !e.NewRevision:
 		parts = append(parts, "changes settings", "nothing restarts")
 	default:
-		parts = append(parts, fmt.Sprintf("makes revision %d", stored.Revision+1))
+		parts = append(parts, fmt.Sprintf("makes revision %d", s.Next(stored.Revision)))
 		if rolledBackFrom != 0 {
 			parts[0] += fmt.Sprintf(" from revision %d", rolledBackFrom)
 		}

@@ -94,8 +94,7 @@ func Make(s *state.State, r *Request) (*Draft, []Lookup, error) {
 	fill(&planned.Namespace, r.Namespace)
 	if r.RolledBackFrom == 0 {
 		writeDefaults(planned, replicas)
-	}
-	if r.RolledBackFrom != 0 {
+	} else {
 		pins.keepSizes(planned, stored)
 	}
 	pins.volumes(planned, stored)
@@ -110,7 +109,7 @@ func Make(s *state.State, r *Request) (*Draft, []Lookup, error) {
 	}
 	draft := &Draft{plan: api.Plan{
 		RolledBackFrom: r.RolledBackFrom, Spec: *planned, Warnings: append(pins.warnings, idleConnects(s, planned)...),
-		Effect: effect(stored, planned, content, r.RolledBackFrom), Fit: place.Fit(s, planned, content, stored),
+		Effect: effect(s, stored, planned, content, r.RolledBackFrom), Fit: place.Fit(s, planned, content, stored),
 	}}
 	if stored != nil {
 		draft.plan.ExpectedRevision, draft.plan.ExpectedSettingsVersion, draft.stored = stored.Revision, stored.SettingsVersion, new(stored.Spec())

@@ -39,7 +39,7 @@ func (p *pass) schedule() {
 	p.w.ScheduledUntil = due
 	p.s.SaveWorkload(p.w) // which brings another pass, and with it the next wake
 	key := "at-" + due.Format("20060102-1504")
-	if p.byKey()[key] == nil && CheckRun(p.w) == nil {
+	if !p.w.HasUnit(key) && CheckRun(p.w) == nil {
 		p.addRun(key, state.Run{Trigger: TriggerSchedule, ScheduledAt: due})
 	}
 }

@@ -23,7 +23,7 @@ func (p *pass) isOld(u *state.Unit) bool { return p.stale(u) || u.Fallback != 0 
 // Spares is how many units a pool wants that are neither allocated nor busy.
 func Spares(w *state.Workload) int {
 	pool := w.Settings.Pool
-	held := (&pass{w: w}).units(func(u *state.Unit) bool { return isHeld(u) && (!u.Retiring || !u.Pod.Lost) })
+	held := unitsOf(w, func(u *state.Unit) bool { return isHeld(u) && (!u.Retiring || !u.Pod.Lost) })
 	return max(0, min(pool.Ready, pool.Max-len(held)))
 }
 

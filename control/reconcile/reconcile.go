@@ -50,9 +50,9 @@ func Workload(s *state.State, w *state.Workload, at state.Moment) (wake time.Tim
 	case w.Kind.RunsToCompletion():
 		p.runs()
 	case w.Kind == spec.Daemon:
-		p.keepKeyed(p.daemonKeys())
+		p.keepOnePerKey(p.daemonKeys())
 	case w.Stateful:
-		p.keepKeyed(p.ordinalKeys())
+		p.keepOnePerKey(p.ordinalKeys())
 	case w.Settings.Pool != nil:
 		p.keepPool()
 	default:
@@ -140,8 +140,10 @@ func (p *pass) start(units []*state.Unit) {
 	}
 }
 
-func (p *pass) units(match func(*state.Unit) bool) (units []*state.Unit) {
-	for _, u := range p.w.Units {
+func (p *pass) units(match func(*state.Unit) bool) []*state.Unit { return unitsOf(p.w, match) }
+
+func unitsOf(w *state.Workload, match func(*state.Unit) bool) (units []*state.Unit) {
+	for _, u := range w.Units {
 		if match(u) {
 			units = append(units, u)
 		}

@@ -28,7 +28,7 @@ func isOpen(u *state.Unit) bool { return !u.Run.Finished() }
 
 // CheckRun says why a job or cron job cannot have another run now.
 func CheckRun(w *state.Workload) error {
-	open := (&pass{w: w}).units(isOpen)
+	open := unitsOf(w, isOpen)
 	switch {
 	case len(open) > 0 && w.Settings.Concurrency == spec.Forbid:
 		return api.Errorf(api.Conflict, "the run %s of %s is still under way, and settings.concurrency is forbid; wait for it to finish, or end it with `zero cancel %[2]s %[1]s`", open[0].Key, w.Name)
@@ -129,14 +129,15 @@ func (p *pass) watchRun(u *state.Unit) {
 
 func (p *pass) cutShort(u *state.Unit, stop, why string) {
 	u.Run.Failure = cmp.Or(u.Run.Failure, why)
-	if u.Pod.Live() {
-		if stop != stopReplaced {
-			u.Pod.DrainSeconds = new(0) // a limit or a person has said that its work is to end
-		}
-		p.s.StopPod(u, stop)
-	} else {
+	if !u.Pod.Live() {
 		p.finish(u, u.Run.Failure)
+		return
 	}
+	if stop != stopReplaced && u.DrainSeconds() > 0 {
+		u.Pod.DrainSeconds = new(0) // a limit or a person has said that its work is to end, even if it is draining already
+		p.s.SaveUnit(u)
+	}
+	p.s.StopPod(u, stop)
 }
 
 func (p *pass) finish(u *state.Unit, failure string) {

@@ -164,3 +164,17 @@ func TestANewRevisionSupersedesOnlyARunThatCannotStart(t *testing.T) {
 	w.apply(job, "corrected")
 	w.require(len(w.live()) == 3 && fmt.Sprint(w.stopping()) == "["+stuck.Pod+"]", "%v of %d are stopping", w.stopping(), len(w.live()))
 }
+
+func TestCancellingEndsTheDrainOfAReplacedRun(t *testing.T) {
+	w := newWorld(t)
+	w.apply(cronJob("* * * * *", "", spec.Replace), "1")
+	w.pass(time.Minute)
+	pod := w.live()[0]
+	pod.Life.Busy = true
+	w.progress(pod)
+	w.pass(time.Minute)
+	w.require(pod.stop != "" && pod.drainSeconds > 0, "the replaced run does not drain: %+v", pod)
+	w.check(reconcile.CancelRun(w.s, w.workload().Units[0], "test", w.moment()))
+	w.decide()
+	w.require(pod.drainSeconds == 0, "its node still waits %d s", pod.drainSeconds)
+}

@@ -69,14 +69,6 @@ func (p *pass) addGenerated(u *state.Unit) {
 	p.s.AddUnit(p.w, u, p.Moment)
 }
 
-func (p *pass) byKey() map[string]*state.Unit {
-	units := make(map[string]*state.Unit, len(p.w.Units))
-	for _, u := range p.w.Units {
-		units[u.Key] = u
-	}
-	return units
-}
-
 func (p *pass) ordinalKeys() []string {
 	keys := make([]string, *p.w.Settings.Replicas)
 	for i := range keys {
@@ -92,9 +84,12 @@ func (p *pass) daemonKeys() []string {
 	})
 }
 
-// keepKeyed keeps one unit for each key, and rolls out by replacing pods inside their units.
-func (p *pass) keepKeyed(keys []string) {
-	unwanted, formerID := p.byKey(), sync.OnceValue(p.formerIDs)
+// keepOnePerKey keeps the units of a daemon or a stateful service, and rolls out by replacing pods inside their units.
+func (p *pass) keepOnePerKey(keys []string) {
+	unwanted, formerID := make(map[string]*state.Unit, len(p.w.Units)), sync.OnceValue(p.formerIDs)
+	for _, u := range p.w.Units {
+		unwanted[u.Key] = u
+	}
 	for _, key := range keys {
 		switch u := unwanted[key]; {
 		case u == nil && p.w.Kind == spec.Daemon:

@@ -15,7 +15,7 @@ import (
 // maxUnits bounds the units that callers can give one workload.
 const maxUnits = 100_000
 
-// Create adds a keyed unit. Like the other things that callers do to units, it changes nothing if it fails.
+// Create adds a keyed unit. Like all in this file, it changes nothing if it fails.
 func Create(s *state.State, w *state.Workload, in api.NewUnit, at state.Moment) (*state.Unit, error) {
 	if err := checkService(w); err != nil {
 		return nil, err

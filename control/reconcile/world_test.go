@@ -71,6 +71,7 @@ type truePod struct {
 	link.PodStatus
 	node, unit, stop string
 	broken           bool
+	drainSeconds     int
 }
 
 var (
@@ -168,7 +169,7 @@ func (w *world) deliver(node, id string) {
 			node:      node, unit: u.ID, stop: u.Pod.Stop, broken: u.Content().Pod.Containers[0].Args[0] == "broken",
 		}
 	default:
-		pod.stop, pod.Revision = u.Pod.Stop, u.Pod.Revision
+		pod.stop, pod.Revision, pod.drainSeconds = u.Pod.Stop, u.Pod.Revision, u.DrainSeconds()
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/internal/multimap"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
 )
@@ -28,9 +29,9 @@ func (t *Table) refreshGrants(s *service, r *round) {
 			}
 		})
 	}
-	retell(unlist)
+	retell(multimap.Remove)
 	s.grants, r.relink[s], r.repolice[s] = grants, true, true
-	retell(list)
+	retell(multimap.Add)
 }
 
 // eachGateway visits the nodes that reach the service for other clusters. They use it as its callers' nodes do.

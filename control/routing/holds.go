@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/internal/multimap"
 )
 
 // MaxHold is the longest that a pod's start or stop waits for other nodes.
@@ -39,7 +40,7 @@ func (t *Table) newBarrier(nodes iter.Seq[string], now time.Time) *barrier {
 	for name := range nodes {
 		if n := t.state.Nodes[name]; n != nil && !n.Lost {
 			b.waiting[name] = true
-			list(t.holds.awaited, name, b)
+			multimap.Add(t.holds.awaited, name, b)
 			t.views[name].noteSequence()
 		}
 	}
@@ -103,7 +104,7 @@ func (t *Table) Expire(now time.Time) (released []*state.Pod, next time.Time) {
 }
 
 func (t *Table) pass(b *barrier, node string) []*state.Pod {
-	unlist(t.holds.awaited, node, b)
+	multimap.Remove(t.holds.awaited, node, b)
 	if delete(b.waiting, node); len(b.waiting) > 0 {
 		return nil
 	}

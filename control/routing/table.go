@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/internal/multimap"
 	"github.com/zero/zero/schemas/link"
 )
 
@@ -43,11 +44,7 @@ func New(s *state.State, now time.Time) *Table {
 		gateways: map[string]map[*state.Grant]bool{},
 		holds:    holds{pods: map[string]hold{}, awaited: map[string]map[*barrier]bool{}},
 	}
-	var all []*state.Workload
-	for _, namespace := range s.Namespaces {
-		all = slices.AppendSeq(all, maps.Values(namespace.Workloads))
-	}
-	t.Update(all, slices.Collect(maps.Keys(s.Nodes)), now)
+	t.Update(slices.Collect(s.Workloads()), slices.Collect(maps.Keys(s.Nodes)), now)
 	// These pods may be running, and a node would stop those that its snapshot left out.
 	maps.DeleteFunc(t.holds.pods, func(_ string, h hold) bool { return h.start })
 	return t
@@ -234,10 +231,10 @@ func (t *Table) relink(s *service, r *round, now time.Time) {
 	}
 	s.eachGateway(func(node string, g *state.Grant) { uses[use{s, node, g.PortName}] = true })
 	for path := range s.named {
-		unlist(t.namers, path, s)
+		multimap.Remove(t.namers, path, s)
 	}
 	for path := range named {
-		list(t.namers, path, s)
+		multimap.Add(t.namers, path, s)
 	}
 	for u := range s.uses {
 		if !uses[u] {
@@ -259,7 +256,7 @@ func (t *Table) count(u use, by int, r *round) bool {
 	s := u.target
 	if s.users[u.node] == nil {
 		s.users[u.node] = map[string]int{}
-		list(t.used, u.node, s)
+		multimap.Add(t.used, u.node, s)
 		t.views[u.node].noteService(s)
 	}
 	ports, called := s.users[u.node], s.calledFrom(u.node)
@@ -275,24 +272,11 @@ func (t *Table) count(u use, by int, r *round) bool {
 	}
 	if len(ports) == 0 {
 		delete(s.users, u.node)
-		unlist(t.used, u.node, s)
+		multimap.Remove(t.used, u.node, s)
 		t.views[u.node].noteService(s)
 	}
 	if s.shown != nil {
 		r.repolice[s] = true
 	}
 	return true
-}
-
-func list[K, V comparable](index map[K]map[V]bool, key K, value V) {
-	if index[key] == nil {
-		index[key] = map[V]bool{}
-	}
-	index[key][value] = true
-}
-
-func unlist[K, V comparable](index map[K]map[V]bool, key K, value V) {
-	if delete(index[key], value); len(index[key]) == 0 {
-		delete(index, key)
-	}
 }

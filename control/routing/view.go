@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/zero/zero/internal/multimap"
 	"github.com/zero/zero/schemas/link"
 )
 
@@ -91,7 +92,7 @@ func (v *View) noteEndpoints(s *service, keys []string) {
 		v.news.endpoints = map[*service]map[string]bool{}
 	}
 	for _, key := range keys {
-		list(v.news.endpoints, s, key)
+		multimap.Add(v.news.endpoints, s, key)
 	}
 	v.wake()
 }

@@ -4,16 +4,15 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
-	"maps"
 	"math"
 	"net/http"
-	"slices"
 	"strings"
 
 	"github.com/zero/zero/control/engine"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/spec"
 )
 
 // audited has whatever a request changes put in the record, whichever route it takes.
@@ -57,14 +56,9 @@ func (c call) describe(outcome any) {
 		}
 		entry.Detail = fmt.Sprintf("%.1000s", strings.Join(pushed, ", "))
 	case api.Node:
-		if entry.Action != api.LabelNode.Name {
-			return
+		if entry.Action == api.LabelNode.Name {
+			entry.Detail = fmt.Sprintf("%.1000s", spec.FormatLabels(outcome.Labels, ", "))
 		}
-		var labels []string
-		for _, name := range slices.Sorted(maps.Keys(outcome.Labels)) {
-			labels = append(labels, name+"="+outcome.Labels[name])
-		}
-		entry.Detail = fmt.Sprintf("%.1000s", strings.Join(labels, ", "))
 	}
 }
 

@@ -88,7 +88,7 @@ func (s *Server) deleteSecret(c call, _ api.None) (api.None, error) {
 		}
 		for _, w := range n.Pinners(name) {
 			for _, secret := range n.Secrets[name] {
-				if doomed(secret) && w.Needs(state.Pin{Secret: name, Version: secret.Version}) {
+				if doomed(secret) && w.Needs(spec.Pin{Secret: name, Version: secret.Version}) {
 					return api.Errorf(api.Conflict, "the workload %s uses version %d of the secret %s; apply it without that version and let its old pods stop, or delete it",
 						w.Name, secret.Version, name)
 				}

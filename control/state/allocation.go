@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"container/list"
 	"maps"
 	"slices"
@@ -189,9 +190,4 @@ func (w *Workload) Choose(ask *Ask) *Unit {
 }
 
 // Region is the node's region label, or local.
-func (n *Node) Region() string {
-	if region := n.Labels["region"]; region != "" {
-		return region
-	}
-	return "local"
-}
+func (n *Node) Region() string { return cmp.Or(n.Labels["region"], "local") }

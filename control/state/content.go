@@ -1,10 +1,7 @@
 package state
 
 import (
-	"cmp"
 	"crypto/sha256"
-	"maps"
-	"slices"
 
 	"github.com/go-json-experiment/json"
 
@@ -14,7 +11,7 @@ import (
 // Content is what a revision runs, with what follows from it. It never changes.
 type Content struct {
 	Pod  *spec.Pod
-	Pins []Pin
+	Pins []spec.Pin
 	// MemoryMiB is the most that the pod can use at one time.
 	MemoryMiB int
 	// Leases is how many ports of its node the pod takes.
@@ -23,42 +20,19 @@ type Content struct {
 	whole, fixed [sha256.Size]byte // hashes: of everything, and of what a running pod cannot swap
 }
 
-// Pin is one version of a secret.
-type Pin struct {
-	Secret  string
-	Version int
-}
-
 // NewContent takes over a planned pod.
 func NewContent(pod *spec.Pod) (*Content, error) {
-	c := &Content{Pod: pod, MemoryMiB: pod.MemoryMiB()}
-	pins := map[Pin]bool{}
+	c := &Content{Pod: pod, Pins: pod.Pins(), MemoryMiB: pod.MemoryMiB()}
 	fixed := *pod
 	fixed.Files = nil
 	for _, container := range pod.Containers {
 		c.MemoryMiB = max(c.MemoryMiB, container.Limits.MemoryMiB)
-		if container.PullSecret != "" && container.Resolved != nil {
-			pins[Pin{container.PullSecret, container.Resolved.PullSecretVersion}] = true
-		}
-		for _, value := range container.Env {
-			if from := value.From; from != nil && from.Secret != "" {
-				pins[Pin{from.Secret, from.Version}] = true
-			}
-		}
 	}
 	for _, listen := range pod.Listens {
 		if listen.Public != nil && listen.Public.PerUnit {
 			c.Leases++
 		}
 	}
-	for _, set := range pod.Files {
-		for _, file := range set {
-			if file.Secret != "" {
-				pins[Pin{file.Secret, file.Version}] = true
-			}
-		}
-	}
-	c.Pins = slices.SortedFunc(maps.Keys(pins), func(a, b Pin) int { return cmp.Or(cmp.Compare(a.Secret, b.Secret), cmp.Compare(a.Version, b.Version)) })
 	var err error
 	if c.whole, err = hash(pod); err == nil {
 		c.fixed, err = hash(&fixed)

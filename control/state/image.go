@@ -56,11 +56,9 @@ func (s *State) SweepImages(now time.Time) {
 	for _, tag := range s.Tags {
 		needed[tag.Digest] = true
 	}
-	for _, n := range s.Namespaces {
-		for _, w := range n.Workloads {
-			for _, digest := range w.PushedImages {
-				needed[digest] = true
-			}
+	for w := range s.Workloads() {
+		for _, digest := range w.PushedImages {
+			needed[digest] = true
 		}
 	}
 	for digest, image := range s.Images {

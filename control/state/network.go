@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"encoding/binary"
 	"net/netip"
 	"slices"
@@ -154,10 +155,7 @@ func (s *State) SetServing(u *Unit, serving Serving) {
 
 // Reached lists the ports that a connects entry of a workload in a namespace names, with their workload if it exists.
 func (s *State) Reached(namespace string, connect spec.Connect) (target *Workload, listens []spec.Listen) {
-	if connect.Namespace != "" {
-		namespace = connect.Namespace
-	}
-	if n := s.Namespaces[namespace]; n != nil {
+	if n := s.Namespaces[cmp.Or(connect.Namespace, namespace)]; n != nil {
 		target = n.Workloads[connect.Workload]
 	}
 	if target == nil {

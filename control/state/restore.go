@@ -1,7 +1,6 @@
 package state
 
 import (
-	"iter"
 	"math"
 	"time"
 
@@ -71,7 +70,7 @@ func (s *State) Hold(reason string, asOf time.Time, epoch int64, now time.Time) 
 	for _, v := range s.volumes.busy.sorted() {
 		s.FinishOperation(v, link.OperationStatus{Error: "control's store was restored while this was under way; see whether it was done"}, now)
 	}
-	for w := range s.workloads() {
+	for w := range s.Workloads() {
 		// Any instant until now may have had its run.
 		if w.Kind == spec.CronJob && now.After(w.ScheduledUntil) {
 			w.ScheduledUntil = now.UTC()
@@ -90,25 +89,13 @@ func (s *State) highestNumber() int {
 	for _, counters := range s.counters {
 		note(counters)
 	}
-	for w := range s.workloads() {
+	for w := range s.Workloads() {
 		note(w.Counters)
 		for _, u := range w.Units {
 			highest = max(highest, u.Generation)
 		}
 	}
 	return highest
-}
-
-func (s *State) workloads() iter.Seq[*Workload] {
-	return func(yield func(*Workload) bool) {
-		for _, n := range s.Namespaces {
-			for _, w := range n.Workloads {
-				if !yield(w) {
-					return
-				}
-			}
-		}
-	}
 }
 
 // leapLogs drops every event, so that a reader is told that some are gone, and never given a gap.

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/zero/zero/schemas/spec"
 )
 
 // Secret is one version of a secret, encrypted.
@@ -43,7 +45,7 @@ func (n *Namespace) Pinners(secret string) []*Workload {
 }
 
 // Needs reports whether the current revision pins a version of a secret, or a unit that is not over does.
-func (w *Workload) Needs(pin Pin) bool {
+func (w *Workload) Needs(pin spec.Pin) bool {
 	if proven := w.Contents[w.Proven]; proven != nil && slices.Contains(proven.Pins, pin) {
 		return true
 	}

@@ -130,8 +130,7 @@ type Namespace struct {
 // AddNamespace stores a new namespace.
 func (s *State) AddNamespace(n *Namespace) {
 	n.Workloads, n.Secrets, n.pinners = map[string]*Workload{}, map[string][]*Secret{}, map[string]map[*Workload]bool{}
-	n.Volumes = map[string]*Volume{}
-	n.Grants = map[string]*Grant{}
+	n.Volumes, n.Grants = map[string]*Volume{}, map[string]*Grant{}
 	s.Namespaces[n.Name] = n
 	s.put(kindNamespace, n.Name, n)
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/zero/zero/internal/multimap"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )
@@ -197,17 +198,11 @@ func (s *State) loadVolume(v *Volume) error {
 
 // AddVolume stores a volume whose name is free.
 func (s *State) AddVolume(v *Volume) {
-	include := func(sets map[string]volumeSet, key string) {
-		if sets[key] == nil {
-			sets[key] = volumeSet{}
-		}
-		sets[key][v] = true
-	}
 	s.Namespaces[v.Namespace].Volumes[v.Name] = v
-	include(s.volumes.byNode, v.Node)
+	multimap.Add(s.volumes.byNode, v.Node, v)
 	if !v.SetAside() {
-		include(s.volumes.byWorkload, v.workloadPath())
-		include(s.volumes.byKey, v.keyPath())
+		multimap.Add(s.volumes.byWorkload, v.workloadPath(), v)
+		multimap.Add(s.volumes.byKey, v.keyPath(), v)
 	}
 	if v.Operation != nil {
 		s.volumes.busy[v] = true
@@ -220,15 +215,10 @@ func (s *State) SaveVolume(v *Volume) { s.put(kindVolume, v.ID, v) }
 
 // RemoveVolume forgets a volume that has no operation.
 func (s *State) RemoveVolume(v *Volume) {
-	exclude := func(sets map[string]volumeSet, key string) {
-		if delete(sets[key], v); len(sets[key]) == 0 {
-			delete(sets, key)
-		}
-	}
 	delete(s.Namespaces[v.Namespace].Volumes, v.Name)
-	exclude(s.volumes.byNode, v.Node)
-	exclude(s.volumes.byWorkload, v.workloadPath())
-	exclude(s.volumes.byKey, v.keyPath())
+	multimap.Remove(s.volumes.byNode, v.Node, v)
+	multimap.Remove(s.volumes.byWorkload, v.workloadPath(), v)
+	multimap.Remove(s.volumes.byKey, v.keyPath(), v)
 	s.remove(kindVolume, v.ID)
 }
 

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"container/list"
 	"fmt"
+	"iter"
 	"maps"
 	"net/netip"
 	"slices"
 	"time"
 
+	"github.com/zero/zero/internal/multimap"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
 )
@@ -123,6 +125,19 @@ func (s *State) Workload(namespace, name string) (*Workload, error) {
 	return nil, api.Errorf(api.NotFound, "there is no workload %.80q in the namespace %s; `zero status` lists those there are", name, namespace)
 }
 
+// Workloads visits those of every namespace, in no order.
+func (s *State) Workloads() iter.Seq[*Workload] {
+	return func(yield func(*Workload) bool) {
+		for _, n := range s.Namespaces {
+			for _, w := range n.Workloads {
+				if !yield(w) {
+					return
+				}
+			}
+		}
+	}
+}
+
 // AddWorkload stores a new workload, whose counters go on from those of the last of its name. A revision must follow.
 func (s *State) AddWorkload(w *Workload) {
 	w.Counters = s.counters[w.Path()]
@@ -197,12 +212,8 @@ func (s *State) hold(w *Workload, number int, content *Content) {
 	if w.Contents[number] = content; number == w.Revision {
 		s.setPublic(content, w)
 	}
-	pinners := s.Namespaces[w.Namespace].pinners
 	for _, pin := range content.Pins {
-		if pinners[pin.Secret] == nil {
-			pinners[pin.Secret] = map[*Workload]bool{}
-		}
-		pinners[pin.Secret][w] = true
+		multimap.Add(s.Namespaces[w.Namespace].pinners, pin.Secret, w)
 	}
 }
 

@@ -55,8 +55,8 @@ func drainReason(u *state.Unit) string {
 		why, held, life.Deadline.Format(time.RFC3339), u.Workload.Name, u.Key)
 }
 
-// setAside counts what a unit's life adds to its workload's status, and reports whether that is all that the unit counts for.
-func (t *tally) setAside(u *state.Unit) bool {
+// addLife counts what a unit's life adds to its workload's status, and reports whether that is all that the unit counts for.
+func (t *tally) addLife(u *state.Unit) bool {
 	if u.Allocation != nil {
 		t.Allocated++
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
@@ -72,7 +73,7 @@ func drainAwaits(s *state.State, n *state.Node) string {
 	}
 	slices.SortFunc(left, func(a, b *state.Workload) int { return cmp.Compare(a.Path(), b.Path()) })
 	for _, w := range left {
-		if shown := Workload(s, w, state.Present().Now); shown.State == api.WorkloadStalled {
+		if shown := Workload(s, w, time.Now()); shown.State == api.WorkloadStalled {
 			return fmt.Sprintf("%s/%s cannot move: %s", w.Namespace, w.Name, shown.Reason)
 		}
 	}

@@ -3,6 +3,7 @@ package status
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/zero/zero/control/place"
@@ -16,7 +17,7 @@ import (
 func Workload(s *state.State, w *state.Workload, now time.Time) api.Status {
 	t := tally{Status: api.Status{Units: len(w.Units)}}
 	for _, u := range w.Units {
-		if !t.setAside(u) {
+		if !t.addLife(u) {
 			t.add(s, u, now)
 		}
 	}
@@ -100,7 +101,7 @@ func (t *tally) concludeService(w *state.Workload) {
 	if w.Kind == spec.Service {
 		t.Wanted = t.wantedOfService(w)
 	}
-	if t.unplaced != "" && t.outdated && t.Ready >= t.Wanted && *w.Settings.Rollout.MaxUnavailable == 0 && !anyHopeless(w) {
+	if t.unplaced != "" && t.outdated && t.Ready >= t.Wanted && *w.Settings.Rollout.MaxUnavailable == 0 && !slices.ContainsFunc(w.Units, isHopeless) {
 		t.unplaced += "; or " + place.SurgeAdvice
 	}
 	switch trouble := cmp.Or(t.stalled, t.unplaced, t.lost); {
@@ -117,14 +118,7 @@ func (t *tally) concludeService(w *state.Workload) {
 	}
 }
 
-func anyHopeless(w *state.Workload) bool {
-	for _, u := range w.Units {
-		if u.Unplaced != nil && u.Unplaced.Hopeless {
-			return true
-		}
-	}
-	return false
-}
+func isHopeless(u *state.Unit) bool { return u.Unplaced != nil && u.Unplaced.Hopeless }
 
 func (t *tally) concludeRuns(w *state.Workload) {
 	if w.Kind == spec.CronJob {

@@ -157,19 +157,19 @@ func CheckKey(key string) []strict.Fault {
 
 // Check lists the faults that the schema cannot state.
 func (r *NewUnit) Check() []strict.Fault {
-	return append(CheckKey(r.Key), checkCargo(r.Labels, r.UserData)...)
+	return append(CheckKey(r.Key), checkUnitData(r.Labels, r.UserData)...)
 }
 
 // Check lists the faults that the schema cannot state.
-func (r *UnitChange) Check() []strict.Fault { return checkCargo(r.Labels.Apply(nil), r.UserData) }
+func (r *UnitChange) Check() []strict.Fault { return checkUnitData(r.Labels.Apply(nil), r.UserData) }
 
 // Check lists the faults that the schema cannot state.
-func (r *UnitStart) Check() []strict.Fault { return checkCargo(r.Labels.Apply(nil), r.UserData) }
+func (r *UnitStart) Check() []strict.Fault { return checkUnitData(r.Labels.Apply(nil), r.UserData) }
 
 // Check lists the faults that the schema cannot state.
-func (r *NewAllocation) Check() []strict.Fault { return checkCargo(r.Labels, r.UserData) }
+func (r *NewAllocation) Check() []strict.Fault { return checkUnitData(r.Labels, r.UserData) }
 
-func checkCargo(labels map[string]string, userData jsontext.Value) (faults []strict.Fault) {
+func checkUnitData(labels map[string]string, userData jsontext.Value) (faults []strict.Fault) {
 	for _, name := range slices.Sorted(maps.Keys(labels)) {
 		if err := spec.CheckLabel(name, labels[name]); err != nil {
 			faults = append(faults, strict.Fault{Field: strict.Key("labels", name), Rule: "label", Message: err.Error()})

@@ -20,13 +20,7 @@ const MaxBodyBytes = strict.MaxBytes
 type checker interface{ Check() []strict.Fault }
 
 // Check lists the faults of the request's spec.
-func (a *Apply) Check() []strict.Fault {
-	faults := a.Spec.Check()
-	for i := range faults {
-		faults[i].Field = "spec." + faults[i].Field
-	}
-	return faults
-}
+func (a *Apply) Check() []strict.Fault { return strict.Under("spec", a.Spec.Check()) }
 
 // SchemaName is a type's name among the OpenAPI file's schemas.
 func SchemaName(t reflect.Type) string {

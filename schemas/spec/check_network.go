@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/zero/zero/schemas/strict"
 )
@@ -77,4 +79,32 @@ func (c *checker) cidr(field, text string) {
 			c.fault(field, "reserved", fmt.Sprintf("no pod can reach %s; remove this entry", closed))
 		}
 	}
+}
+
+// parseRange reads a range, or an address as the range that holds it alone.
+func parseRange(text string) (netip.Prefix, error) {
+	if !strings.Contains(text, "/") {
+		text += "/32"
+	}
+	return netip.ParsePrefix(text)
+}
+
+// listens returns each name's protocol.
+func (c *checker) listens(listens []Listen) map[string]Protocol {
+	protocols, taken := map[string]Protocol{}, map[Port]bool{}
+	for i, listen := range listens {
+		field, port := strict.Index("pod.listens", i), Port{Port: listen.Port, Protocol: cmp.Or(listen.Protocol, TCP)}
+		c.name(field+".name", listen.Name)
+		if _, err := strconv.Atoi(listen.Name); err == nil {
+			c.fault(field+".name", "name", "a port's name needs a letter, so that it cannot be read as a number")
+		}
+		if _, ok := protocols[listen.Name]; ok {
+			c.fault(field+".name", "unique", "another port has this name")
+		}
+		if taken[port] {
+			c.fault(field+".port", "unique", "another entry has this port and protocol")
+		}
+		protocols[listen.Name], taken[port] = port.Protocol, true
+	}
+	return protocols
 }

@@ -1,7 +1,6 @@
 package spec
 
 import (
-	"cmp"
 	"fmt"
 	"io/fs"
 	"path"
@@ -10,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/zero/zero/schemas/strict"
+	"github.com/zero/zero/schemas/unit"
 )
 
 const (
@@ -57,26 +57,6 @@ func (c *checker) pod(p *Pod) {
 	c.contract(p)
 }
 
-// listens returns each name's protocol.
-func (c *checker) listens(listens []Listen) map[string]Protocol {
-	protocols, taken := map[string]Protocol{}, map[Port]bool{}
-	for i, listen := range listens {
-		field, port := strict.Index("pod.listens", i), Port{Port: listen.Port, Protocol: cmp.Or(listen.Protocol, TCP)}
-		c.name(field+".name", listen.Name)
-		if _, err := strconv.Atoi(listen.Name); err == nil {
-			c.fault(field+".name", "name", "a port's name needs a letter, so that it cannot be read as a number")
-		}
-		if _, ok := protocols[listen.Name]; ok {
-			c.fault(field+".name", "unique", "another port has this name")
-		}
-		if taken[port] {
-			c.fault(field+".port", "unique", "another entry has this port and protocol")
-		}
-		protocols[listen.Name], taken[port] = port.Protocol, true
-	}
-	return protocols
-}
-
 func (c *checker) fileSet(setField string, set FileSet) {
 	for _, name := range sortedKeys(set) {
 		file, field := set[name], strict.Key(setField, name)
@@ -121,4 +101,30 @@ func (c *checker) pathFits(field, name string) bool {
 		return true
 	}
 	return false
+}
+
+func (c *checker) contract(p *Pod) {
+	if p.Policy != nil && p.Policy.ContractVersion > 0 && !slices.Contains(unit.Majors, p.Policy.ContractVersion) {
+		var served []string
+		for _, major := range unit.Majors {
+			served = append(served, strconv.Itoa(major))
+		}
+		c.fault("pod.policy.contract_version", "version", "this release serves contract version "+strict.List(served, "and")+"; use that, or upgrade Zero", served...)
+	}
+	if p.Principal != nil {
+		for i, name := range p.Principal.Workloads {
+			c.name(strict.Index("pod.principal.workloads", i), name)
+		}
+	}
+}
+
+func (c *checker) volumes(p *Pod) {
+	const advice = `only a stateful workload has volumes; set "stateful": true, or use scratch for what need not outlive a pod`
+	for _, name := range sortedKeys(p.Volumes) {
+		c.name(strict.Key("pod.volumes", name), name)
+	}
+	if len(p.Volumes) > 0 && !c.spec.Stateful {
+		c.fault("pod.volumes", "dependent", advice)
+	}
+	c.needs("settings.adopt_volumes", c.spec.Settings.AdoptVolumes, `"stateful": true`, c.spec.Stateful)
 }

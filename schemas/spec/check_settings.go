@@ -1,8 +1,9 @@
 package spec
 
 import (
-	"errors"
-	"strings"
+	"fmt"
+	"net/url"
+	"slices"
 
 	"github.com/zero/zero/schemas/strict"
 )
@@ -33,14 +34,6 @@ func (c *checker) settings(s *Settings) {
 	}
 }
 
-// CheckLabel says why a node or a unit cannot have a label.
-func CheckLabel(name, value string) error {
-	if name == "" || strings.Contains(name, "=") || max(len(name), len(value)) > maxPartBytes {
-		return errors.New("a label's name has 1 to 255 bytes and no =, and its value at most 255")
-	}
-	return nil
-}
-
 func (c *checker) rollout(r *Rollout) {
 	canSurge := !c.spec.Stateful && c.kind != Daemon
 	if !canSurge && r.MaxSurge != nil && *r.MaxSurge > 0 {
@@ -60,5 +53,31 @@ func (c *checker) schedule(s *Settings) {
 	}
 	if _, err := loadZone(s.TimeZone); err != nil {
 		c.fault("settings.time_zone", "time_zone", err.Error())
+	}
+}
+
+func (c *checker) unitSettings(s *Settings) {
+	c.onlyFor("settings.pool", s.Pool != nil, Service)
+	c.onlyFor("settings.stop_after_idle_seconds", s.StopAfterIdleSeconds != 0, Service)
+	switch pool := s.Pool; {
+	case pool == nil:
+	case s.Replicas != nil:
+		c.fault("settings.pool", strict.RuleOneOf, "a service has replicas or a pool, not both; remove one", "replicas", "pool")
+	case c.spec.Stateful:
+		c.fault("settings.pool", "kind", "a pool's units come and go, so it cannot be stateful; use replicas, or start units by key")
+	case pool.Ready > pool.Max && pool.Max > 0:
+		c.fault("settings.pool.ready", "range", "cannot be more than max", fmt.Sprintf("from 0 to %d", pool.Max))
+	}
+	for i, hook := range s.Webhooks {
+		field := strict.Index("settings.webhooks", i) + ".url"
+		target, err := url.Parse(hook.URL)
+		switch {
+		case err != nil || target.Scheme != "http" && target.Scheme != "https" || target.Hostname() == "":
+			c.fault(field, "url", "must be an http or https URL, such as https://example.com/events")
+		case target.User != nil:
+			c.fault(field, "url", "a spec is no place for a password; have the receiver check each delivery's signature")
+		case slices.ContainsFunc(s.Webhooks[:i], func(other Webhook) bool { return other.URL == hook.URL }):
+			c.fault(field, "unique", "another webhook has this URL")
+		}
 	}
 }

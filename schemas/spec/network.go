@@ -1,10 +1,5 @@
 package spec
 
-import (
-	"net/netip"
-	"strings"
-)
-
 // Public opens a port to clients outside the cluster. It has either port or per_unit.
 type Public struct {
 	// Port is opened on every node and balanced over the ready units, the node's own first.
@@ -45,12 +40,4 @@ type Caller struct {
 	Namespace string `json:"namespace"`
 	// Workload is its name.
 	Workload string `json:"workload"`
-}
-
-// parseRange reads a range, or an address as the range that holds it alone.
-func parseRange(text string) (netip.Prefix, error) {
-	if !strings.Contains(text, "/") {
-		text += "/32"
-	}
-	return netip.ParsePrefix(text)
 }

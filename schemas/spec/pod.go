@@ -1,5 +1,10 @@
 package spec
 
+import (
+	"cmp"
+	"slices"
+)
+
 // Pod is what each of a workload's pods runs: the content of a revision.
 type Pod struct {
 	// Containers share the pod's user, network, IPC and UTS namespaces. At least one is a main container.
@@ -137,4 +142,38 @@ func (p *Pod) PortNumber(ref PortRef) (int, bool) {
 		}
 	}
 	return 0, false
+}
+
+// TCPListens leaves out those of UDP.
+func (p *Pod) TCPListens() []Listen {
+	return slices.DeleteFunc(slices.Clone(p.Listens), func(l Listen) bool { return l.Protocol == UDP })
+}
+
+// Pin is one version of a secret.
+type Pin struct {
+	Secret  string
+	Version int
+}
+
+// Pins lists the secrets of a planned pod in order, pull secrets too, each once.
+func (p *Pod) Pins() (pins []Pin) {
+	for _, c := range p.Containers {
+		if c.PullSecret != "" && c.Resolved != nil {
+			pins = append(pins, Pin{c.PullSecret, c.Resolved.PullSecretVersion})
+		}
+		for _, value := range c.Env {
+			if from := value.From; from != nil && from.Secret != "" {
+				pins = append(pins, Pin{from.Secret, from.Version})
+			}
+		}
+	}
+	for _, set := range p.Files {
+		for _, file := range set {
+			if file.Secret != "" {
+				pins = append(pins, Pin{file.Secret, file.Version})
+			}
+		}
+	}
+	slices.SortFunc(pins, func(a, b Pin) int { return cmp.Or(cmp.Compare(a.Secret, b.Secret), cmp.Compare(a.Version, b.Version)) })
+	return slices.Compact(pins)
 }

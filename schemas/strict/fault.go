@@ -56,6 +56,14 @@ func Key(parent, key string) string {
 	return parent + "." + key
 }
 
+// Under moves faults into a field of a larger document, in place.
+func Under(parent string, faults []Fault) []Fault {
+	for i := range faults {
+		faults[i].Field = parent + "." + faults[i].Field
+	}
+	return faults
+}
+
 // Index is the path of an array's item.
 func Index(parent string, index int) string { return parent + "[" + strconv.Itoa(index) + "]" }
 

@@ -100,7 +100,7 @@ func (a *app) containerNames(ctx context.Context, args []string) []string {
 
 func (a *app) portNames(ctx context.Context, args []string) []string {
 	pod := answerOrEmpty(ctx, a, api.GetWorkload, a.atFirst(args)).Spec.Pod
-	return each(tcpListens(&pod), func(l spec.Listen) string { return l.Name })
+	return each(pod.TCPListens(), func(l spec.Listen) string { return l.Name })
 }
 
 func (a *app) nodeNames(ctx context.Context, _ []string) []string {

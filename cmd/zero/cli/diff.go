@@ -32,9 +32,7 @@ func showPlan(s *screen, plan *api.Plan) {
 		showChange(s, change)
 	}
 	s.write("\n")
-	for _, pin := range pins(&plan.Spec.Pod) {
-		s.say(plain, "%s", pin)
-	}
+	showPins(s, &plan.Spec.Pod)
 	s.say(bold, "Effect:  %s", plan.Effect.Summary)
 	if plan.Fit.Fits {
 		s.say(plain, "Fit:     %s", joined(": ", "the pods fit", plan.Fit.Reason))
@@ -122,29 +120,18 @@ func formatted(value jsontext.Value, layout ...jsontext.Options) string {
 	return string(value)
 }
 
-// pins lists each image's digest and each secret's version once, changed or not.
-func pins(pod *spec.Pod) []string {
-	lines := map[string]bool{}
-	secret := func(name string, version int) {
-		if name != "" {
-			lines[fmt.Sprintf("Secret:  %s is version %d", name, version)] = true
-		}
-	}
+// showPins lists each image's digest and each secret's version once, changed or not.
+func showPins(s *screen, pod *spec.Pod) {
+	images := map[string]bool{}
 	for _, container := range pod.Containers {
 		if container.Resolved != nil {
-			lines[fmt.Sprintf("Image:   %s is %s", container.Image, container.Resolved.Digest)] = true
-			secret(container.PullSecret, container.Resolved.PullSecretVersion)
-		}
-		for _, value := range container.Env {
-			if value.From != nil {
-				secret(value.From.Secret, value.From.Version)
-			}
+			images[container.Image+" is "+container.Resolved.Digest] = true
 		}
 	}
-	for _, set := range pod.Files {
-		for _, file := range set {
-			secret(file.Secret, file.Version)
-		}
+	for _, image := range slices.Sorted(maps.Keys(images)) {
+		s.say(plain, "Image:   %s", image)
 	}
-	return slices.Sorted(maps.Keys(lines))
+	for _, pin := range pod.Pins() {
+		s.say(plain, "Secret:  %s is version %d", pin.Secret, pin.Version)
+	}
 }

@@ -101,16 +101,12 @@ func (f *forwarder) remotePort(ctx context.Context) (int, error) {
 	if number, err := strconv.ParseUint(f.Port, 10, 16); err == nil && number > 0 {
 		return int(number), nil
 	}
-	listens := tcpListens(&stored.Spec.Pod)
+	listens := stored.Spec.Pod.TCPListens()
 	names := each(listens, func(l spec.Listen) string { return l.Name })
 	if index := slices.Index(names, f.Port); index >= 0 {
 		return listens[index].Port, nil
 	}
 	return 0, fmt.Errorf("%s has no TCP port %q; PORT is %s", f.Workload, f.Port, strict.List(append(names, "a number from 1 to 65535"), "or"))
-}
-
-func tcpListens(pod *spec.Pod) []spec.Listen {
-	return slices.DeleteFunc(slices.Clone(pod.Listens), func(l spec.Listen) bool { return l.Protocol == spec.UDP })
 }
 
 func (f *forwarder) serve(ctx context.Context, listener *net.TCPListener) error {

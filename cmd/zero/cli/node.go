@@ -11,6 +11,7 @@ import (
 	"github.com/zero/zero/control/client"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/spec"
 )
 
 func (a *app) node() *cobra.Command {
@@ -51,7 +52,7 @@ func nodeRow(node api.Node) []string {
 	host := node.Host
 	return []string{
 		node.Name, string(node.State), address(node.PublicAddress), fmt.Sprintf("%d/%d", node.Pods, host.MaxPods), fmt.Sprintf("%d/%d", node.ReservedMemoryMiB, host.MemoryMiB),
-		strconv.Itoa(host.CPUs), host.Architecture, host.AgentVersion, labelList(node.Labels), joined("; ", node.Reason, strings.Join(host.Warnings, "; ")),
+		strconv.Itoa(host.CPUs), host.Architecture, host.AgentVersion, spec.FormatLabels(node.Labels, ","), joined("; ", node.Reason, strings.Join(host.Warnings, "; ")),
 	}
 }
 

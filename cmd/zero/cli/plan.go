@@ -123,10 +123,7 @@ func (p savedPlan) write(path string) error {
 func (a *app) replan(ctx context.Context, saved *api.Plan, path string) error {
 	fresh, err := client.Call(ctx, a.control, api.PlanWorkload, a.at(saved.Spec.Name), saved.Spec)
 	if err != nil {
-		faults := api.AsError(err).Details
-		for i := range faults {
-			faults[i].Field = "spec." + faults[i].Field
-		}
+		strict.Under("spec", api.AsError(err).Details)
 		return err
 	}
 	if fresh.ExpectedRevision != saved.ExpectedRevision || fresh.ExpectedSettingsVersion != saved.ExpectedSettingsVersion {

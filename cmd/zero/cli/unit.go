@@ -13,6 +13,7 @@ import (
 
 	"github.com/zero/zero/control/client"
 	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/strict"
 )
 
@@ -280,7 +281,7 @@ func showUnitData(s *screen, unit api.Unit) {
 		s.say(plain, "  allocation %s, generation %d, made %s", held.ID, held.Generation, ago(held.AllocatedAt))
 	}
 	if len(unit.Labels) > 0 {
-		s.say(plain, "  labels: %s", labelList(unit.Labels))
+		s.say(plain, "  labels: %s", spec.FormatLabels(unit.Labels, ","))
 	}
 	if unit.UserData != nil {
 		s.say(plain, "  user data: %s", string(unit.UserData))

@@ -2,9 +2,7 @@ package cli
 
 import (
 	"fmt"
-	"maps"
 	"net/netip"
-	"slices"
 	"strings"
 	"time"
 )
@@ -81,10 +79,6 @@ func expiry(at time.Time) string {
 		return "expired " + ago(at)
 	}
 	return fromNow(at)
-}
-
-func labelList(labels map[string]string) string {
-	return strings.Join(each(slices.Sorted(maps.Keys(labels)), func(name string) string { return name + "=" + labels[name] }), ",")
 }
 
 func mebibytes(size int) string {
