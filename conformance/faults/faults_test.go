@@ -23,7 +23,7 @@ var (
 	seeds        = flag.Uint64("seeds", 1, "how many seeds run, side by side")
 	leastFaults  = flag.Int("faults", 0, "inject at least this many faults for each seed, whatever -duration says")
 	duration     = flag.Duration("duration", 75*time.Second, "begin rounds of faults for this long")
-	historyLines = flag.Int("history", 200, "how many of the last lines of history a failure shows, beside all faults")
+	historyLines = flag.Int("history", 120, "how many of the last lines of history a failure shows, beside all faults")
 )
 
 func TestMain(m *testing.M) { sealed.Main(m) }
@@ -46,6 +46,7 @@ func TestFaultsBreakNoInvariant(t *testing.T) {
 }
 
 func (r *run) suffer() {
+	defer r.tellFailure()
 	working, began := r.startWork(), time.Now()
 	for round := uint64(0); r.faults() < *leastFaults || *leastFaults == 0 && (round == 0 || time.Since(began) < *duration); round++ {
 		r.injectRound(round)

@@ -28,13 +28,13 @@ func (h *history) note(format string, args ...any) { h.add(false, "    "+fmt.Spr
 
 func (h *history) fault(format string, args ...any) { h.add(true, fmt.Sprintf(format, args...)) }
 
-// tell gives every fault, and the last lines of the rest.
-func (h *history) tell(last int) string {
+// tell gives every fault, every line about a unit unless that is empty, and the last lines of the rest.
+func (h *history) tell(last int, unit string) string {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	var text strings.Builder
 	for i, l := range h.lines {
-		if l.isFault || i >= len(h.lines)-last {
+		if l.isFault || i >= len(h.lines)-last || unit != "" && strings.Contains(l.text, unit) {
 			text.WriteString(l.text)
 		}
 	}

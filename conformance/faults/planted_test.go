@@ -24,6 +24,7 @@ func TestEachCheckerFindsAPlantedFault(t *testing.T) {
 	trustRegistry(t)
 	t.Parallel()
 	r := start(t, 0)
+	defer r.tellFailure()
 	for _, plant := range []func(*run){
 		plantIdleness, plantTwin, plantSecondRun, plantSkippedEvent, plantSecondAllocation, plantEarlyStop,
 		plantLostByte, plantOpenFirewall, plantLostApply, plantLeak, plantCrash,

@@ -88,7 +88,7 @@ func start(t *testing.T, seed uint64) *run {
 	for _, w := range works {
 		r.progress[w.name] = new(atomic.Int64)
 	}
-	t.Cleanup(r.tellFailure)
+	defer r.tellFailure()
 
 	base := lab.Actor(t)
 	c.Push(base)
@@ -261,11 +261,13 @@ func (r *run) crashes() error {
 	return nil
 }
 
+var unitName = regexp.MustCompile(`[\w-]+\.(` + strings.Join(workloads, "|") + `)\b`)
+
 func (r *run) tellFailure() {
 	if !r.t.Failed() {
 		return
 	}
-	r.t.Logf("history, with faults at the margin:\n%s", r.history.tell(*historyLines))
+	r.t.Logf("history, with faults at the margin:\n%s", r.history.tell(*historyLines, unitName.FindString(r.breach())))
 	for name, z := range r.hosts() {
 		log := strings.SplitAfter(z.Output(), "\n")
 		r.t.Logf("the end of the log of %s:\n%s", name, strings.Join(log[max(0, len(log)-*historyLines/8):], ""))

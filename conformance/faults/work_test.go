@@ -353,7 +353,7 @@ func (r *run) readEvents(*rand.Rand) error {
 		}
 		for _, e := range events {
 			if idle = nil; slices.Contains([]unit.EventType{unit.EventLost, unit.EventDraining, unit.EventReleased, unit.EventStopped}, e.Type) {
-				r.history.note("the event %d of %s, from %s, is %s of %s %s", e.Sequence, workload, e.Time.Local().Format("15:04:05.000"), e.Type, e.UnitKey, e.Data.Reason)
+				r.history.note("the event %d, of %s.%s at %s, is %s %s", e.Sequence, e.UnitKey, workload, e.Time.Local().Format("15:04:05.000"), e.Type, e.Data.Reason)
 			}
 		}
 	}

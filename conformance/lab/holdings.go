@@ -39,10 +39,10 @@ func (z *Zero) Holdings() (held Holdings) {
 }
 
 // NodeHoldings adds to Holdings a "file …" for all that a node keeps of pods, images and volumes. It leaves out
-// the node's own cgroup, which comes with its first pod.
+// the node's own cgroup and its link to other nodes, which come with its first pods.
 func (n *Node) NodeHoldings() Holdings {
 	n.t.Helper()
-	held := slices.DeleteFunc(n.Holdings(), regexp.MustCompile(`^cgroup .*/zero\.[0-9a-f]+$`).MatchString)
+	held := slices.DeleteFunc(n.Holdings(), regexp.MustCompile(`^(cgroup .*/zero\.[0-9a-f]+|link zero-mesh)$`).MatchString)
 	for dir, names := range map[string][]string{
 		n.Dir:         {"journal", "logs", "volumes", "containerd/io.containerd.snapshotter.*/snapshots", "containerd/io.containerd.content.*/ingest"},
 		"/run/zero/*": {"journal", "pods", "sandboxes", "volumes", "containerd/s", "containerd/oci/zero", "containerd/io.containerd.runtime.*/zero"},
