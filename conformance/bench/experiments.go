@@ -119,6 +119,50 @@ var experiments = []experiment{
 	{[]string{zero}, snapshotPause, []row{
 		{name: "snapshot-pause", title: "Pause of a snapshot of {data} MiB", unit: ms},
 	}},
+	{[]string{zero}, pulls, []row{
+		{name: "pull", title: "A cold pull of {data} MiB in 50 layers", unit: ms},
+		{name: "pull-growth", title: "That over ten pulls of a tenth of it", unit: times},
+		{name: "pull-cost", title: "That over tar and sync of the same layers", unit: times},
+	}},
+	{[]string{zero}, manyContainers, []row{
+		{name: "containers", title: "A pod of 10 containers, until all answer", unit: ms},
+		{name: "containers-growth", title: "That over a pod of one", unit: times},
+	}},
+	{[]string{zero}, probes, []row{
+		{name: "probe-http", title: "CPU for an HTTP probe, among {pods} pods", unit: ms},
+		{name: "probe-growth", title: "That over the same among a tenth of them", unit: times},
+		{name: "probe-exec", title: "CPU for a command probe, among {pods} pods", unit: ms},
+	}},
+	{[]string{zero}, logging, []row{
+		{name: "log-cpu", title: "CPU a second for a pod that logs 50 MB a second", unit: ms},
+		{name: "log-growth", title: "That over ten times the same at 5 MB", unit: times},
+		{name: "log-rate", title: "Lines that a pod can log", unit: perSecond},
+		{name: "logs", title: "zero logs of a million lines", unit: ms},
+		{name: "logs-growth", title: "That over ten reads of a tenth of them", unit: times},
+	}},
+	{[]string{zero}, streams, []row{
+		{name: "exec", title: "zero exec of true", unit: ms},
+		{name: "exec-stream", title: "{data} MiB out of zero exec", unit: ms},
+		{name: "exec-growth", title: "That over ten streams of a tenth of it", unit: times},
+		{name: "forward", title: "A new connection and request through zero forward", unit: ms},
+		{name: "forward-stream", title: "{data} MiB through zero forward", unit: ms},
+		{name: "forward-growth", title: "That over ten streams of a tenth of it", unit: times},
+		{name: "forward-cost", title: "That over the same straight from the pod", unit: times},
+	}},
+	{[]string{zero}, listing, []row{
+		{name: "units", title: "zero units of {stored}", unit: ms},
+		{name: "units-growth", title: "That over ten lists of a tenth of them", unit: times},
+		{name: "forward-among", title: "A connection through zero forward, among those units", unit: ms},
+	}},
+	{[]string{zero}, replay, []row{
+		{name: "events", title: "zero events of ten full logs", unit: perSecond},
+		{name: "events-growth", title: "The time for each over that among a tenth of them", unit: times},
+		{name: "events-single", title: "zero events, each from a commit of its own", unit: perSecond},
+	}},
+	{[]string{zero}, verbs, []row{
+		{name: "verb-start", title: "The slowest verb's --help", unit: ms},
+		{name: "verb-read", title: "The slowest verb that reads from control", unit: ms},
+	}},
 }
 
 func rowNames() (names []string) {

@@ -31,7 +31,7 @@ const (
 func fleet(t *trial) {
 	c, _ := t.startCluster(0)
 	var snapshots atomic.Int64
-	t.joinSimulated(c, func(number int, control *client.Client) error {
+	t.joinSimulated(c, t.Nodes, func(number int, control *client.Client) error {
 		go (&simulated{t: t, number: number, snapshots: &snapshots, pods: map[string]link.PodStatus{}}).run(control)
 		return nil
 	})

@@ -36,7 +36,7 @@ const (
 func placement(t *trial) {
 	c, _ := t.startCluster(0)
 	assigned := make(chan int, t.Nodes)
-	t.joinSimulated(c, func(number int, control *client.Client) error { return t.countPods(control, number, assigned) })
+	t.joinSimulated(c, t.Nodes, func(number int, control *client.Client) error { return t.countPods(control, number, assigned) })
 	for round := range t.rounds {
 		plans := make([]api.Plan, max(1, t.Nodes*unitsPerNode/unitsPerWorkload))
 		for i := range plans {
@@ -68,13 +68,13 @@ func placement(t *trial) {
 }
 
 // joinSimulated joins nodes that run nothing, has a function connect each, and waits until all are ready.
-func (t *trial) joinSimulated(c *lab.Cluster, connect func(number int, control *client.Client) error) {
+func (t *trial) joinSimulated(c *lab.Cluster, nodes int, connect func(number int, control *client.Client) error) {
 	var config api.ClientConfig
 	text, err := os.ReadFile(c.ConfigFile())
 	t.must(errors.Join(err, json.Unmarshal(text, &config)))
 	token, err := link.ParseToken(lab.Call(c.Zero, api.CreateJoinToken, client.At(), api.NewJoinToken{}).Token)
 	t.must(err)
-	t.parallel(t.Clients, 0, t.Nodes, func(number int) error {
+	t.parallel(t.Clients, 0, nodes, func(number int) error {
 		certificate, err := t.join(c, link.Join{Secret: token.Secret, Name: fmt.Sprint("node-", number), Labels: map[string]string{
 			"region": fmt.Sprint("r", number%3), "zone": fmt.Sprint("z", number%9),
 		}})

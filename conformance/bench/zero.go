@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"io"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -88,10 +89,13 @@ func (z *zeroSide) awaitSettled(pods int) (addresses []netip.Addr) {
 }
 
 // timeCLI times bin/zero from its start to its exit. It joins only the host's network, which adds no process.
-func (z *zeroSide) timeCLI(args ...string) (took float64) {
+func (z *zeroSide) timeCLI(args ...string) float64 { return z.timeOutput(io.Discard, args...) }
+
+// timeOutput is timeCLI with a place for standard output.
+func (z *zeroSide) timeOutput(stdout io.Writer, args ...string) (took float64) {
 	var output bytes.Buffer
 	cmd := exec.Command(lab.Path(z.t, "bin/zero"), args...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), "ZERO_CONFIG="+z.zero.ConfigFile()), &output, &output
+	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), "ZERO_CONFIG="+z.zero.ConfigFile()), stdout, &output
 	if err := z.t.host.InNetwork(func() (err error) {
 		took = milliseconds(func() { err = cmd.Run() })
 		return err

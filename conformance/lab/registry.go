@@ -88,6 +88,12 @@ func (r *Registry) Push(first image.Image, others ...image.Image) (name, digest 
 	r.t.Helper()
 	built, err := image.Build(first, others...)
 	must(r.t, err)
+	return r.PushBuilt(built)
+}
+
+// PushBuilt is Push for an image that is built already.
+func (r *Registry) PushBuilt(built *image.Built) (name, digest string) {
+	r.t.Helper()
 	repository, tag, _ := strings.Cut(built.Name, ":")
 	base := "https://" + r.Address + "/v2/" + repository
 	for _, blob := range built.Blobs {

@@ -1,5 +1,6 @@
 // Actor is a pod's process that tests steer from outside. On TCP port 8080 it passes /zaroz/… on to its
 // signal.sock and exits with 1 at /crash; on UDP port 7777 it answers with its unit's key.
+// At /log and /bytes it makes load for the benchmark.
 // With the argument ready it signals so at its start, and with release it also releases each allocation at once.
 package main
 
@@ -42,6 +43,8 @@ func main() {
 		return new(net.Dialer).DialContext(ctx, "unix", socketPath)
 	}}
 	http.Handle("/zaroz/", http.StripPrefix("/zaroz", proxy))
+	http.HandleFunc("/log", writeLog)
+	http.HandleFunc("/bytes", sendBytes)
 	http.HandleFunc("/crash", func(http.ResponseWriter, *http.Request) { os.Exit(1) })
 	http.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, os.Getenv("ZAROZ_UNIT_KEY")) })
 	log.Fatal(http.Serve(listener, nil))

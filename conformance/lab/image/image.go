@@ -16,6 +16,7 @@ import (
 	"strings"
 
 	"github.com/go-json-experiment/json"
+	"github.com/klauspost/compress/gzip"
 	"github.com/opencontainers/go-digest"
 	"github.com/opencontainers/image-spec/specs-go"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
@@ -35,6 +36,8 @@ type Image struct {
 	Config       Config
 	// Layers start with the lowest.
 	Layers []Layer
+	// Gzip compresses the layers, as those of registries are.
+	Gzip bool
 }
 
 // Layer holds files by their absolute paths. Parent folders that it lacks are added, as root's.
@@ -174,8 +177,12 @@ func (b *Built) addImage(image Image) (ocispec.Descriptor, error) {
 		if err != nil {
 			return ocispec.Descriptor{}, err
 		}
-		blob := b.add(ocispec.MediaTypeImageLayer, content)
-		manifest.Layers, config.RootFS.DiffIDs = append(manifest.Layers, blob), append(config.RootFS.DiffIDs, blob.Digest)
+		config.RootFS.DiffIDs = append(config.RootFS.DiffIDs, digest.FromBytes(content))
+		mediaType := ocispec.MediaTypeImageLayer
+		if image.Gzip {
+			mediaType, content = ocispec.MediaTypeImageLayerGzip, compress(content)
+		}
+		manifest.Layers = append(manifest.Layers, b.add(mediaType, content))
 	}
 	manifest.Config = b.add(ocispec.MediaTypeImageConfig, encode(config))
 	root := b.add(manifest.MediaType, encode(manifest))
@@ -187,6 +194,14 @@ func (b *Built) add(mediaType string, content []byte) ocispec.Descriptor {
 	blob := ocispec.Descriptor{MediaType: mediaType, Digest: digest.FromBytes(content), Size: int64(len(content))}
 	b.Blobs = append(b.Blobs, Blob{blob, content})
 	return blob
+}
+
+func compress(content []byte) []byte {
+	var out bytes.Buffer
+	w := gzip.NewWriter(&out)
+	_, _ = w.Write(content) // a buffer takes everything
+	_ = w.Close()
+	return out.Bytes()
 }
 
 func encode[T any](document T) []byte {
