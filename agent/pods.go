@@ -8,7 +8,6 @@ import (
 
 	"github.com/zero/zero/agent/serve"
 	"github.com/zero/zero/agent/worker"
-	"github.com/zero/zero/control/client"
 	"github.com/zero/zero/schemas/link"
 )
 
@@ -90,14 +89,14 @@ func (n *node) all() map[string]*worker.Worker {
 }
 
 func (n *node) answer(ctx context.Context, call link.Call) {
-	conn, err := n.machine.Control.Dial(ctx, link.CallPath+call.ID)
+	stream, err := n.machine.Control.DialStream(ctx, link.CallPath+call.ID)
 	if err != nil {
 		slog.Warn("cannot answer a call", "pod", call.Pod, "error", err)
 		return
 	}
 	if call.Read != "" {
-		serve.Output(ctx, client.NewStream(conn), func(out io.Writer) error { return n.read(call.Read, out) })
+		serve.Output(ctx, stream, func(out io.Writer) error { return n.read(call.Read, out) })
 		return
 	}
-	serve.Call(ctx, client.NewStream(conn), call, n.worker(call.Pod), n.machine.Storage)
+	serve.Call(ctx, stream, call, n.worker(call.Pod), n.machine.Storage)
 }

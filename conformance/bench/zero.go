@@ -96,7 +96,7 @@ func (z *zeroSide) timeOutput(stdout io.Writer, args ...string) (took float64) {
 	var output bytes.Buffer
 	cmd := exec.Command(lab.Path(z.t, "bin/zero"), args...)
 	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), "ZERO_CONFIG="+z.zero.ConfigFile()), stdout, &output
-	if err := z.t.host.InNetwork(func() (err error) {
+	if err := z.zero.Host.InNetwork(func() (err error) {
 		took = milliseconds(func() { err = cmd.Run() })
 		return err
 	}); err != nil {

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"net/http"
@@ -17,7 +18,11 @@ const maxChunk = 256 << 10
 
 // Dial opens a WebSocket at a path of control.
 func (c *Client) Dial(ctx context.Context, path string) (*websocket.Conn, error) {
-	conn, response, err := websocket.Dial(ctx, c.url+path, &websocket.DialOptions{HTTPClient: c.http, HTTPHeader: c.header()})
+	return c.dial(ctx, path, c.http)
+}
+
+func (c *Client) dial(ctx context.Context, path string, over *http.Client) (*websocket.Conn, error) {
+	conn, response, err := websocket.Dial(ctx, c.url+path, &websocket.DialOptions{HTTPClient: over, HTTPHeader: c.header()})
 	switch {
 	case err == nil:
 		return conn, nil
@@ -34,25 +39,49 @@ func (c *Client) OpenStream(ctx context.Context, route api.Route[api.None, api.S
 	if err != nil {
 		return nil, err
 	}
-	conn, err := c.Dial(ctx, path)
+	return c.DialStream(ctx, path)
+}
+
+// DialStream opens a stream at a path of control.
+func (c *Client) DialStream(ctx context.Context, path string) (*Stream, error) {
+	under := &gatherer{transport: c.http.Transport}
+	conn, err := c.dial(ctx, path, &http.Client{Transport: under})
 	if err != nil {
 		return nil, err
 	}
-	return NewStream(conn), nil
+	stream := NewStream(conn)
+	stream.under = under
+	return stream, nil
 }
 
 // Stream carries the channels of one exec, forward or logs call. Many may send at once; one may receive.
-type Stream struct{ conn *websocket.Conn }
+type Stream struct {
+	conn     *websocket.Conn
+	received bytes.Buffer
+
+	sending chan struct{} // a lock that a context can give up on; it guards the next two
+	sent    []byte
+	under   *gatherer // only at the end that has dialled
+}
 
 // NewStream wraps either end of a WebSocket.
 func NewStream(conn *websocket.Conn) *Stream {
 	conn.SetReadLimit(maxChunk + 1)
-	return &Stream{conn}
+	return &Stream{conn: conn, sending: make(chan struct{}, 1)}
 }
 
 // Send writes one message of at most 256 KiB.
 func (s *Stream) Send(ctx context.Context, channel api.Channel, data []byte) error {
-	return s.conn.Write(ctx, websocket.MessageBinary, append([]byte{byte(channel)}, data...))
+	select {
+	case s.sending <- struct{}{}:
+		defer func() { <-s.sending }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if s.sent = append(append(s.sent[:0], byte(channel)), data...); s.under != nil {
+		s.under.due.Store(int64(len(s.sent)))
+	}
+	return s.conn.Write(ctx, websocket.MessageBinary, s.sent)
 }
 
 // Resize sends a terminal's new size.
@@ -74,12 +103,17 @@ func (s *Stream) Finish(ctx context.Context, result api.Result) error {
 	return err
 }
 
-// Receive reads the next message.
+// Receive reads the next message, whose bytes last until the next call.
 func (s *Stream) Receive(ctx context.Context) (api.Channel, []byte, error) {
-	_, message, err := s.conn.Read(ctx)
+	_, reader, err := s.conn.Reader(ctx)
 	if err != nil {
 		return 0, nil, err
 	}
+	s.received.Reset()
+	if _, err := s.received.ReadFrom(reader); err != nil {
+		return 0, nil, err
+	}
+	message := s.received.Bytes()
 	if len(message) == 0 {
 		return 0, nil, api.Errorf(api.Invalid, "a message of the stream names no channel")
 	}

@@ -67,7 +67,7 @@ func checkParty(party api.GrantParty) error {
 	return nil
 }
 
-var hostName = regexp.MustCompile(`^[A-Za-z0-9.-]{1,253}$`)
+var hostName = regexp.MustCompile(`^[A-Za-z0-9.-]+$`)
 
 func checkGateways(gateways []string) error {
 	if len(gateways) == 0 || len(gateways) > maxGateways {
@@ -77,7 +77,7 @@ func checkGateways(gateways []string) error {
 		host, port, _ := net.SplitHostPort(gateway)
 		number, err := strconv.ParseUint(port, 10, 16)
 		address, notAddress := netip.ParseAddr(host)
-		if err != nil || number == 0 || notAddress != nil && !hostName.MatchString(host) || notAddress == nil && !address.IsGlobalUnicast() && !address.IsLoopback() {
+		if err != nil || number == 0 || notAddress != nil && (len(host) > 253 || !hostName.MatchString(host)) || notAddress == nil && !address.IsGlobalUnicast() && !address.IsLoopback() {
 			return errors.New("each must be a HOST:PORT that another machine can dial, such as 203.0.113.7:7445")
 		}
 	}

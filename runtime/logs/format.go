@@ -6,13 +6,13 @@
 package logs
 
 import (
-	"bytes"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/zero/zero/schemas/api"
 )
@@ -36,14 +36,14 @@ func appendRecord(out, stamp []byte, stream string, text []byte, partial bool) [
 }
 
 func parseRecord(record []byte) (api.LogLine, bool) {
-	fields := bytes.SplitN(bytes.TrimSuffix(record, []byte{'\n'}), []byte{' '}, 4)
-	if len(fields) != 4 {
-		return api.LogLine{}, false
+	stamp, rest, _ := strings.Cut(strings.TrimSuffix(string(record), "\n"), " ")
+	stream, rest, _ := strings.Cut(rest, " ")
+	tag, text, whole := strings.Cut(rest, " ")
+	if !utf8.ValidString(text) { // much quicker than the repair's own look
+		text = strings.ToValidUTF8(text, "\uFFFD")
 	}
-	at, err := time.Parse(time.RFC3339Nano, string(fields[0]))
-	return api.LogLine{
-		Time: at, Stream: string(fields[1]), Partial: string(fields[2]) == "P", Text: strings.ToValidUTF8(string(fields[3]), "\uFFFD"),
-	}, err == nil
+	at, err := time.Parse(time.RFC3339Nano, stamp)
+	return api.LogLine{Time: at, Stream: stream, Partial: tag == "P", Text: text}, whole && err == nil
 }
 
 func segmentPath(dir string, number int) string {

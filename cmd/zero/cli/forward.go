@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/spf13/cobra"
 
@@ -23,6 +24,8 @@ import (
 type forwarder struct {
 	app    *app
 	choice unitChoice
+	// last is the key of the unit that took the last connection.
+	last atomic.Pointer[string]
 
 	Address  string `json:"address"`
 	Workload string `json:"workload"`
@@ -53,7 +56,7 @@ if it can, and else on a free port, as it does for a LOCAL of 0. It prints the a
 		}
 		f.Address = listener.Addr().String()
 		if a.json {
-			a.out.record(f)
+			a.out.record(&f)
 		} else {
 			a.out.say(plain, "Forwarding %s to port %s of %s. Ctrl-C ends it.", f.Address, f.Port, f.Workload)
 		}
@@ -143,11 +146,25 @@ func (f *forwarder) serve(ctx context.Context, listener *net.TCPListener) error 
 	}
 }
 
+// pick stays with a unit while it is ready, which spares a list of them all.
+func (f *forwarder) pick(ctx context.Context) (string, error) {
+	if last := f.last.Load(); last != nil && f.choice.key == "" {
+		if unit, err := client.Get(ctx, f.app.control, api.GetUnit, f.app.at(f.Workload, *last)); err == nil && unit.State == api.UnitReady {
+			return *last, nil
+		}
+	}
+	key, err := f.choice.pick(ctx, f.app, f.Workload, readyUnit)
+	if err == nil {
+		f.last.Store(&key)
+	}
+	return key, err
+}
+
 // carry picks a unit for each connection, so that forwarding outlasts a rollout.
 func (f *forwarder) carry(ctx context.Context, conn *net.TCPConn) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	key, err := f.choice.pick(ctx, f.app, f.Workload, readyUnit)
+	key, err := f.pick(ctx)
 	if err != nil {
 		return err
 	}

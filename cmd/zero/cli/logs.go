@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -98,8 +99,10 @@ func (l *logReader) read(ctx context.Context, key string) error {
 		return err
 	}
 	defer body.Close()
+	defer l.app.out.release()
 	resumeAt, repeats := l.latest, l.atLatest
-	for records := jsontext.NewDecoder(body); l.app.out.failure() == nil; {
+	records := jsontext.NewDecoder(bufio.NewReaderSize(releasingReader{body, l.app.out}, 64<<10))
+	for l.app.out.failure() == nil {
 		var line api.LogLine
 		if err := json.UnmarshalDecode(records, &line); err == io.EOF { //nolint:errorlint // a wrapped EOF is a cut-off record
 			return nil
@@ -118,6 +121,18 @@ func (l *logReader) read(ctx context.Context, key string) error {
 	return l.app.out.failure()
 }
 
+// releasingReader has a screen hold its text between reads, and show it before each, since that may wait.
+type releasingReader struct {
+	from io.Reader
+	out  *screen
+}
+
+func (r releasingReader) Read(data []byte) (int, error) {
+	r.out.release()
+	defer r.out.hold()
+	return r.from.Read(data)
+}
+
 func (l *logReader) print(line api.LogLine) {
 	if line.Time.After(l.latest) {
 		l.latest, l.atLatest = line.Time, 0
@@ -131,6 +146,7 @@ func (l *logReader) print(line api.LogLine) {
 		return
 	}
 	var text strings.Builder
+	text.Grow(len(line.Text) + 1)
 	if l.open != "" && l.open != line.Stream {
 		text.WriteByte('\n')
 	}

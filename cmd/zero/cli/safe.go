@@ -17,6 +17,13 @@ func steersTerminal(r rune) bool {
 
 // escape spells out each character that would steer a terminal, but for the kept ones.
 func escape(text, kept string, spell func(rune) string) string {
+	printable := 0
+	for printable < len(text) && ' ' <= text[printable] && text[printable] <= '~' {
+		printable++
+	}
+	if printable == len(text) {
+		return text
+	}
 	var out strings.Builder
 	out.Grow(len(text))
 	for _, r := range text { // a byte that is not UTF-8 becomes U+FFFD

@@ -38,7 +38,10 @@ type screen struct {
 	// transient is set while the last line is progress, which the next write replaces.
 	transient    bool
 	lastProgress string
-	err          error
+	// held is what was written since hold.
+	held    []byte
+	holding bool
+	err     error
 }
 
 func newScreen(file *os.File) *screen {
@@ -57,9 +60,27 @@ func (s *screen) write(text string) {
 	}
 	if s.kept != nil {
 		s.kept.WriteString(text)
+	} else if s.holding {
+		s.held = append(s.held, text...)
 	} else if s.err == nil && text != "" {
 		_, s.err = s.file.WriteString(text)
 	}
+}
+
+// hold keeps what is written until release, so that many lines share a system call.
+func (s *screen) hold() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.holding = true
+}
+
+func (s *screen) release() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.err == nil && len(s.held) > 0 {
+		_, s.err = s.file.Write(s.held)
+	}
+	s.held, s.holding = s.held[:0], false
 }
 
 // failure is the first error of a write.
