@@ -68,7 +68,7 @@ func probes(t *trial) {
 		time.Sleep(t.settle / 2)
 		for range t.rounds {
 			before := seen()
-			cpu := t.overheadCPU(func() { time.Sleep(3 * time.Second) })
+			cpu := t.cpuDuring(func() { time.Sleep(3 * time.Second) })
 			made := seen() - before
 			if made == 0 {
 				t.Fatalf("no pod was probed")

@@ -2,12 +2,6 @@ package main
 
 import (
 	"bytes"
-	"fmt"
-	"os"
-	"strconv"
-	"strings"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/zero/zero/conformance/lab"
 )
@@ -35,30 +29,10 @@ func (c *tally) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-// overheadCPU is the milliseconds of CPU that all but the pods use while f runs, with the children that they wait for.
-func (t *trial) overheadCPU(f func()) float64 {
-	processes := lab.Processes(t.host)
-	used := func() map[int]float64 {
-		const childTicks, tickMS = 13, 10
-		all := map[int]float64{}
-		for _, p := range processes {
-			var own unix.Timespec
-			stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.PID))
-			if p.InPod || err != nil || unix.ClockGettime(int32(^p.PID<<3|2), &own) != nil { // the id is clock_getcpuclockid's
-				continue
-			}
-			all[p.PID] = float64(own.Nano()) / 1e6
-			for _, field := range strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))[childTicks:][:2] {
-				ticks, _ := strconv.ParseFloat(field, 64)
-				all[p.PID] += ticks * tickMS
-			}
-		}
-		return all
-	}
-	before, sum := used(), 0.0
+// cpuDuring is the milliseconds of CPU that all but the pods use while f runs.
+func (t *trial) cpuDuring(f func()) float64 {
+	outsidePods := func(p lab.Process) bool { return !p.InPod }
+	before := t.cpuOf(outsidePods)
 	f()
-	for pid, after := range used() {
-		sum += after - before[pid]
-	}
-	return sum
+	return (t.cpuOf(outsidePods) - before).Seconds() * 1000
 }

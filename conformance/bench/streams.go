@@ -54,7 +54,9 @@ func logging(t *trial) {
 	write := func(lines, rate int) (writing, cpu, reading float64) {
 		actor := z.startActor("talker")
 		defer z.zero.Delete("talker")
-		cpu = t.overheadCPU(func() { writing = t.download(actorAddress(actor), fmt.Sprintf("/log?lines=%d&rate=%d", lines, rate), 0) })
+		cpu = t.cpuDuring(func() {
+			writing = t.download(actorAddress(actor), fmt.Sprintf("/log?lines=%d&rate=%d", lines, rate), 0)
+		})
 		var log tally
 		reading = z.timeOutput(&log, "logs", "talker")
 		t.expect("lines in the log", log.lines, lines)
