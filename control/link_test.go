@@ -129,6 +129,14 @@ func TestExecAndForwardAreRelayed(t *testing.T) {
 	equal(t, "call", string(must(json.Marshal(call.Exec))), `{"container":"main","command":["sh","a b&c"],"terminal":{"columns":80,"rows":50}}`)
 	c.check(near.Send(c.ctx, api.ChannelInput, []byte("in")))
 	expect(far, api.ChannelInput, "in")
+	// A message that ends at or near the end of a buffer must not wait for the next.
+	for _, buffer := range []int{4 << 10, 8 << 10, 256 << 10} {
+		for size := buffer - 20; size <= buffer; size++ {
+			text := strings.Repeat(string(rune('a'+size%26)), size)
+			c.check(near.Send(c.ctx, api.ChannelInput, []byte(text)))
+			expect(far, api.ChannelInput, text)
+		}
+	}
 	c.check(far.Send(c.ctx, api.ChannelError, []byte("out")))
 	c.check(far.Finish(c.ctx, api.Result{ExitCode: 7}))
 	expect(near, api.ChannelError, "out")
