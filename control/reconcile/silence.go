@@ -14,7 +14,7 @@ type Patience struct {
 	Abandoned time.Duration
 }
 
-// DefaultPatience holds unless control's flags say otherwise.
+// DefaultPatience is that of every cluster but those of tests.
 var DefaultPatience = Patience{Lost: 10 * time.Second, Abandoned: time.Minute}
 
 // Disconnect notes that a node has no session, when it was last heard, and whether it was the agent that closed the session.
