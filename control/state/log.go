@@ -226,13 +226,18 @@ func (g *Log) Chunks(after, limit int) (keys []string) {
 	return keys
 }
 
-// ReadChunk reads a row that Chunks has named.
-func ReadChunk(from Source, key string) ([]unit.Event, error) {
-	events, err := get[[]unit.Event](from, kindEvents, key)
-	if err != nil {
-		return nil, err
+// ReadChunks gives the events of the rows that Chunks has named, in order.
+func ReadChunks(from Source, keys []string) ([]unit.Event, error) {
+	chunks, found := make([][]unit.Event, len(keys)), 0
+	err := from.Pick(kindEvents, keys, decoding(kindEvents, func(key string, events *[]unit.Event) error {
+		at, _ := slices.BinarySearch(keys, key)
+		chunks[at], found = *events, found+1
+		return nil
+	}))
+	if err == nil && found < len(keys) {
+		err = fmt.Errorf("the store lacks %d rows of %s from %s on", len(keys)-found, kindEvents, keys[0])
 	}
-	return *events, nil
+	return slices.Concat(chunks...), err
 }
 
 func (s *State) loadLogs(from Source) error {
