@@ -5,6 +5,7 @@ import (
 	"io"
 	"log/slog"
 	"maps"
+	"slices"
 
 	"github.com/zero/zero/agent/serve"
 	"github.com/zero/zero/agent/worker"
@@ -44,7 +45,10 @@ func (n *node) apply(ctx context.Context, update link.Update) error {
 			slog.Error("control assigned a pod without its revision or its network", "pod", assignment.Pod)
 		}
 	}
-	for _, w := range unlisted {
+	for id, w := range unlisted {
+		if slices.Contains(update.Strays, id) {
+			w.Stop("delete")
+		}
 		w.Withdraw()
 	}
 	for _, id := range update.Withdrawn {

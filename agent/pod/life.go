@@ -2,6 +2,7 @@ package pod
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/zero/zero/contract/life"
@@ -23,6 +24,16 @@ func (p *Pod) Heard(said unit.Said, now life.Now) error {
 // Obey takes control's latest assignment: it answers a claim, and begins a drain.
 func (p *Pod) Obey(assignment *link.Assignment, now life.Now) {
 	p.Life.Obey(assignment.Orders, assignment.Stop, p.Ready(), now)
+}
+
+// Withdrawn ends a pod that control has written off. One that said busy while control could not hear it was promised a drain, and has it.
+func (p *Pod) Withdrawn(last link.Orders, now life.Now) {
+	told := p.Life.Log.Activity == unit.Busy && !slices.ContainsFunc(p.Life.Log.Events, func(e link.Event) bool { return e.Type == unit.EventBusy })
+	if p.Life.Busy() && !told {
+		p.Life.Obey(last, "replaced", p.Ready(), now)
+	} else {
+		p.Stop("delete")
+	}
 }
 
 // StopIfDrained commits the stop of a draining pod that nothing protects any more.

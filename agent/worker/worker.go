@@ -14,6 +14,7 @@ import (
 
 	"github.com/zero/zero/agent/journal"
 	"github.com/zero/zero/agent/pod"
+	"github.com/zero/zero/contract/life"
 	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/volumes/files"
@@ -96,8 +97,8 @@ func (w *Worker) Assign(assignment link.Assignment, revision *link.Revision) {
 // Stop ends the pod without a drain.
 func (w *Worker) Stop(cause string) { w.order(func(o *orders) { o.stop = cause }) }
 
-// Withdraw ends the pod, and then has it forgotten with its logs.
-func (w *Worker) Withdraw() { w.order(func(o *orders) { o.stop, o.withdrawn = "delete", true }) }
+// Withdraw ends the pod, once it has done any work that control did not know of, and then has it forgotten with its logs.
+func (w *Worker) Withdraw() { w.order(func(o *orders) { o.withdrawn = true }) }
 
 func (w *Worker) order(change func(*orders)) {
 	w.inbox.Lock()
@@ -180,6 +181,10 @@ func (w *Worker) takeOrders() (again time.Time) {
 	}
 	if w.orders.stop != "" {
 		w.entry.Pod.Stop(w.orders.stop)
+	}
+	if w.orders.withdrawn && w.entry.Pod.End == nil {
+		w.readSignals()
+		w.entry.Pod.Withdrawn(w.entry.Assignment.Orders, life.Present())
 	}
 	again = w.live()
 	if w.entry.Pod.End != nil && w.acting != nil && (w.acting.Verb == pod.Prepare || w.acting.Verb == pod.Create) {

@@ -22,7 +22,7 @@ var (
 	firstSeed    = flag.Uint64("seed", 1, "the first seed")
 	seeds        = flag.Uint64("seeds", 1, "how many seeds run, side by side")
 	leastFaults  = flag.Int("faults", 0, "inject at least this many faults for each seed, whatever -duration says")
-	duration     = flag.Duration("duration", 75*time.Second, "begin rounds of faults for this long")
+	duration     = flag.Duration("duration", time.Minute, "begin rounds of faults for this long")
 	historyLines = flag.Int("history", 120, "how many of the last lines of history a failure shows, beside all faults")
 )
 
@@ -41,7 +41,7 @@ func TestFaultsBreakNoInvariant(t *testing.T) {
 	var runs sync.WaitGroup // not t.Parallel, which would let only as many run as there are cores
 	defer runs.Wait()
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
-		runs.Go(func() { t.Run(fmt.Sprint("seed-", seed), func(t *testing.T) { start(t, seed).suffer() }) })
+		runs.Go(func() { t.Run(fmt.Sprint("seed-", seed), func(t *testing.T) { start(t, seed, impatient...).suffer() }) })
 	}
 }
 

@@ -72,12 +72,12 @@ type run struct {
 	heldDown map[*lab.Zero]int
 }
 
-func start(t *testing.T, seed uint64) *run {
+// impatient are the flags with which control soon gives up on a node.
+var impatient = []string{"--silent-after", silentAfter.String(), "--lost-after", lostAfter.String()}
+
+func start(t *testing.T, seed uint64, controlFlags ...string) *run {
 	node := []string{"--keep-unused-images", "4s"} // so that rollouts pull
-	c := lab.StartCluster(t, lab.ClusterOptions{
-		ControlFlags: []string{"--silent-after", silentAfter.String(), "--lost-after", lostAfter.String()},
-		Nodes:        [][]string{node, node, node}, DiskMiB: 1024,
-	})
+	c := lab.StartCluster(t, lab.ClusterOptions{ControlFlags: controlFlags, Nodes: [][]string{node, node, node}, DiskMiB: 1024})
 	r := &run{
 		t: t, seed: seed, cluster: c, control: c.Client, relay: &relay{Registry: lab.StartRegistry(t, nil)}, before: map[string]lab.Holdings{},
 		history: new(history), ledger: lab.NewLedger(c.Client), records: records{synced: map[string]int{}},

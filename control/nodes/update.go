@@ -31,7 +31,7 @@ func (h *Hub) describe(update *link.Update, s *state.State, node *state.Node, ne
 	}
 	var units []*state.Unit
 	if update.Snapshot = news.Snapshot; news.Snapshot {
-		units = slices.Collect(maps.Values(node.Units))
+		units, update.Strays = slices.Collect(maps.Values(node.Units)), slices.Collect(maps.Keys(node.Rejoining.Strays))
 	} else {
 		for pod := range news.Pods {
 			if u := node.Units[pod]; u != nil {

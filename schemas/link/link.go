@@ -43,6 +43,8 @@ type Update struct {
 	// Withdrawn pods are stopped if need be, and then forgotten with their logs.
 	// Withdrawing a pod is how control acknowledges its end.
 	Withdrawn []string `json:"withdrawn,omitempty"`
+	// Strays, in a snapshot, are the pods whose stop an operator has confirmed after a restore. They are not drained.
+	Strays []string `json:"strays,omitempty"`
 	// Operations lists all of the node's work on volumes, in a snapshot and whenever it changes. Otherwise it is nil.
 	Operations []Operation `json:"operations,omitzero"`
 	// Network is set in a session's first update, and whenever the node's part of it changes.

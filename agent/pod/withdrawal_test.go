@@ -1,0 +1,35 @@
+package pod
+
+import (
+	"testing"
+	"time"
+
+	"github.com/zero/zero/schemas/unit"
+)
+
+func TestAWithdrawalWaitsOnlyForWorkThatControlDidNotKnowOf(t *testing.T) {
+	for name, test := range map[string]struct {
+		before, after func(*living)
+		waits         bool
+	}{
+		"not busy":   {before: func(*living) {}},
+		"heard busy": {before: func(l *living) { _ = l.say(unit.Busy); l.orders.Orders.Noted = l.Life.Log.Count; l.turn() }},
+		"until idle": {func(l *living) { _ = l.say(unit.Busy) }, func(l *living) { _ = l.say(unit.Idle) }, true},
+		"until late": {func(l *living) { _ = l.say(unit.Busy) }, func(l *living) { l.pass(time.Second) }, true},
+	} {
+		l := live()
+		test.before(l)
+		for _, wait := range []time.Duration{0, 59 * time.Second} {
+			l.pass(wait)
+			l.Withdrawn(l.orders.Orders, l.now)
+			if waits := l.End == nil; waits != test.waits || waits && !l.Life.State.Draining {
+				t.Fatalf("%s: after %v the pod has the end %+v, and shows %+v", name, wait, l.End, l.Life.State)
+			}
+		}
+		if test.waits {
+			if test.after(l); l.End == nil {
+				t.Errorf("%s: the pod goes on", name)
+			}
+		}
+	}
+}
