@@ -62,8 +62,9 @@ $(BIN)/zero-init: always | $(BIN)
 $(BIN)/containerd: always | $(BIN)
 	$(call go-build,-tags no_cri$(comma)$(CONTAINERD_TAGS) $(CONTAINERD)/containerd)
 
+# The tag is the one that containerd's own releases have. Without it, the shim takes nearly twice as long to start.
 $(BIN)/containerd-shim-runc-v2: always | $(BIN)
-	$(call go-build,$(CONTAINERD)/containerd-shim-runc-v2)
+	$(call go-build,-tags no_grpc $(CONTAINERD)/containerd-shim-runc-v2)
 
 comma := ,
 

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/zero/zero/runtime/containers"
 	"github.com/zero/zero/volumes/files"
 )
 
@@ -22,7 +23,8 @@ func withOwnMounts(start func() error) error {
 		if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
 			return fmt.Errorf("making a mount namespace: %w", err)
 		}
-		if hybrid, _ := files.IsMount(hybridMount); hybrid {
+		// Where it has been unmounted, its directory must go too.
+		if _, err := os.Stat(hybridMount); err == nil && !containers.UnifiedCgroups() {
 			if err := hideHybridMount(); err != nil {
 				return fmt.Errorf("hiding %s: %w", hybridMount, err)
 			}

@@ -59,6 +59,11 @@ func exists(path string) bool {
 
 func (c cgroups) path(id string) string { return path.Join("/", c.parent, id) }
 
+func (c cgroups) holds(id string, pid int) bool {
+	memberships, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
+	return strings.Contains(string(memberships), c.path(id)+"\n")
+}
+
 // oomKilled reads the kernel's counter: exit code 137 alone could be any SIGKILL.
 func (c cgroups) oomKilled(id string) bool {
 	file := filepath.Join(cgroupMount, "memory", c.path(id), "memory.oom_control")

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -23,6 +24,7 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/containerd/errdefs/pkg/errgrpc"
 	"github.com/containerd/typeurl/v2"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/zero/zero/internal/loop"
@@ -46,7 +48,8 @@ type Runtime struct {
 	cgroups    cgroups
 	shims      shims
 	// heavy bounds creations and removals: past a few for each core they only slow each other down.
-	heavy *semaphore.Weighted
+	heavy    *semaphore.Weighted
+	creating atomic.Int32
 }
 
 // New takes over whatever containers exist. Their cgroups are under /cgroupParent.
@@ -56,6 +59,9 @@ func New(ctx context.Context, client *containerd.Client, daemon Daemon, disks Di
 		heavy: semaphore.NewWeighted(int64(3 * runtime.NumCPU())),
 	}
 	if err := os.RemoveAll(r.execDir()); err != nil {
+		return nil, err
+	}
+	if err := r.allowJoining(ctx); err != nil {
 		return nil, err
 	}
 	existing, err := client.ContainerService().List(ctx)
@@ -79,6 +85,10 @@ func (r *Runtime) Create(ctx context.Context, s *Spec) error {
 		// A creation that is cut short leaves more behind than one that ends.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Minute)
 		defer cancel()
+		defer r.creating.Add(-1)
+		if r.creating.Add(1) == 1 { // in a burst, the moves follow each other closely enough
+			go r.cgroups.primeMoves(ctx)
+		}
 
 		config.Annotations = map[string]string{shimLabel: shim}
 		record := records.Container{
@@ -94,13 +104,26 @@ func (r *Runtime) Create(ctx context.Context, s *Spec) error {
 		if record.Spec, err = typeurl.MarshalAny(config); err != nil {
 			return err
 		}
-		if _, err := r.client.ContainerService().Create(ctx, record); err != nil {
+		request := &tasks.CreateTaskRequest{ContainerID: s.ID, Stdout: s.Stdout, Stderr: s.Stderr}
+		r.joinIfRunning(ctx, shim, &record, request)
+		return r.createTask(ctx, s, record, request)
+	})
+}
+
+// createTask stores the record while the root is made, since each of them waits for the disk.
+func (r *Runtime) createTask(ctx context.Context, s *Spec, record records.Container, request *tasks.CreateTaskRequest) error {
+	var storing errgroup.Group
+	storing.Go(func() error {
+		_, err := r.client.ContainerService().Create(ctx, record)
+		return err
+	})
+	defer func() { _ = storing.Wait() }() // so that Remove finds the record
+	return r.withRoot(ctx, s, func() error {
+		if err := storing.Wait(); err != nil {
 			return err
 		}
-		return r.withRoot(ctx, s, func() error {
-			_, err := r.client.TaskService().Create(ctx, &tasks.CreateTaskRequest{ContainerID: s.ID, Stdout: s.Stdout, Stderr: s.Stderr})
-			return classify(errgrpc.ToNative(err))
-		})
+		_, err := r.client.TaskService().Create(ctx, request)
+		return classify(errgrpc.ToNative(err))
 	})
 }
 
@@ -151,7 +174,19 @@ func (r *Runtime) Wait(ctx context.Context, id string) (api.Exit, error) {
 
 // Signal signals a container's first process, if it still runs.
 func (r *Runtime) Signal(ctx context.Context, id string, signal int) error {
-	_, err := r.client.TaskService().Kill(ctx, &tasks.KillRequest{ContainerID: id, Signal: uint32(signal)})
+	pid, err := r.PID(ctx, id)
+	if pid == 0 {
+		return err
+	}
+	// Going through containerd would cost a run of the OCI runtime.
+	if first, err := os.FindProcess(pid); err == nil {
+		defer func() { _ = first.Release() }()
+		// The id may have been reused before it was opened.
+		if r.cgroups.holds(id, pid) && first.Signal(syscall.Signal(signal)) == nil {
+			return nil
+		}
+	}
+	_, err = r.client.TaskService().Kill(ctx, &tasks.KillRequest{ContainerID: id, Signal: uint32(signal)})
 	return ignoreNotFound(err)
 }
 

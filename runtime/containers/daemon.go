@@ -26,6 +26,8 @@ type Daemon struct {
 // Socket is the path of containerd's API.
 func (d Daemon) Socket() string { return filepath.Join(d.State, "containerd.sock") }
 
+func (d Daemon) shimSockets() string { return filepath.Join(d.State, "s") }
+
 // Config is the text of containerd's configuration file.
 func (d Daemon) Config() string {
 	return fmt.Sprintf(`version = 4
@@ -61,7 +63,7 @@ socket_dir = %[4]q
 [plugins."io.containerd.service.v1.diff-service"]
 default = ["walking"]
 sync_fs = true
-`, d.Root, d.State, d.Socket(), filepath.Join(d.State, "s"))
+`, d.Root, d.State, d.Socket(), d.shimSockets())
 }
 
 // Connect returns once containerd answers. Later calls wait while it is away.

@@ -1,0 +1,36 @@
+package containers
+
+import (
+	"context"
+
+	"github.com/containerd/containerd/api/services/tasks/v1"
+	records "github.com/containerd/containerd/v2/core/containers"
+	sandboxes "github.com/containerd/containerd/v2/core/sandbox"
+	"github.com/containerd/containerd/v2/pkg/namespaces"
+	"github.com/containerd/containerd/v2/pkg/shim"
+	"github.com/containerd/errdefs"
+)
+
+// containerd runs the shim's program for each container, if only to learn the address of a shim that runs already.
+// It takes the address from the caller instead if the container names a stored sandbox, of which it reads nothing.
+const (
+	joinersSandbox = "joiners"
+	taskAPIVersion = 3
+)
+
+func (r *Runtime) allowJoining(ctx context.Context) error {
+	_, err := r.client.SandboxStore().Create(ctx, sandboxes.Sandbox{ID: joinersSandbox})
+	if errdefs.IsAlreadyExists(err) {
+		return nil
+	}
+	return err
+}
+
+// joinIfRunning points a creation at its shim, if that answers. Otherwise containerd starts one.
+func (r *Runtime) joinIfRunning(ctx context.Context, name string, record *records.Container, request *tasks.CreateTaskRequest) {
+	daemon := Daemon{State: r.stateDir}
+	address, err := shim.CreateSocketAddress(namespaces.WithNamespace(ctx, Namespace), daemon.shimSockets(), daemon.Socket(), name, false)
+	if err == nil && shim.CanConnect(address) {
+		record.SandboxID, request.TaskApiAddress, request.TaskApiVersion = joinersSandbox, "ttrpc+"+address, taskAPIVersion
+	}
+}
