@@ -10,8 +10,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"golang.org/x/sys/unix"
-
+	rig "github.com/zero/zero/conformance/lab"
 	"github.com/zero/zero/schemas/link"
 )
 
@@ -134,23 +133,6 @@ func TestPublicPorts(t *testing.T) {
 	}
 }
 
-// capture records what crosses a host's links until the returned function is called.
-func capture(h *host) func() []byte {
-	var fd int
-	must(h.t, h.InNetwork(func() (err error) {
-		fd, err = unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, unix.ETH_P_ALL<<8)
-		return err
-	}))
-	return func() (all []byte) {
-		defer unix.Close(fd)
-		buffer := make([]byte, 1<<16)
-		for n, err := unix.Read(fd, buffer); err == nil; n, err = unix.Read(fd, buffer) {
-			all = append(all, buffer[:n]...)
-		}
-		return all
-	}
-}
-
 func TestNothingCrossesInTheClear(t *testing.T) {
 	l := newLab(t, 2, "")
 	a, b := l.nodes[0], l.nodes[1]
@@ -158,12 +140,11 @@ func TestNothingCrossesInTheClear(t *testing.T) {
 	client := a.pod("client", reaching("web"))
 	b.pod("far", serving("web"))
 	l.outside.serve(internet + ":80")
-	seen := capture(l.outside)
+	seen := rig.Capture(t, a.Host, "eth0")
 	a.expect("udp", internet+":80", "outside")
 	if !bytes.Contains(seen(), []byte(payload)) {
 		t.Fatal("the capture misses plain traffic")
 	}
-	seen = capture(l.outside)
 	client.expect("tcp", web, "far")
 	client.expect("udp", web, "far")
 	a.update(link.Network{Peers: map[string]*link.Peer{"b": nil}})

@@ -19,6 +19,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/zero/zero/agent/routes"
+	rig "github.com/zero/zero/conformance/lab"
 	"github.com/zero/zero/conformance/lab/sealed"
 	"github.com/zero/zero/network/mesh"
 	"github.com/zero/zero/network/nft"
@@ -33,7 +34,7 @@ const (
 	internet  = "203.0.113.9"
 	private   = "192.168.7.7"
 	linkLocal = "169.254.7.7"
-	patience  = 20 * time.Second
+	patience  = rig.Patience
 )
 
 var (
@@ -64,21 +65,11 @@ type host struct {
 	name string
 }
 
-func newHost(t testing.TB, name string) *host {
-	h, err := sealed.NewHost()
-	must(t, err)
-	t.Cleanup(func() { must(t, h.Close()) })
-	return &host{h, t, name}
-}
+func newHost(t testing.TB, name string) *host { return &host{rig.NewHost(t), t, name} }
 
 func (h *host) run(format string, args ...any) string {
 	h.t.Helper()
-	script := fmt.Sprintf(format, args...)
-	out, err := h.Command("sh", "-ec", script).CombinedOutput()
-	if err != nil {
-		h.t.Fatalf("%s: %s: %v: %s", h.name, script, err, out)
-	}
-	return string(out)
+	return rig.Shell(h.t, h.Host, fmt.Sprintf(format, args...))
 }
 
 // serve answers each TCP write and each datagram with the host's name and the client's address.

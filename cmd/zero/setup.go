@@ -49,6 +49,7 @@ func newSetup() *setup {
 	})
 	s.control.Listen, s.controlFlags.Lookup("listen").DefValue = defaultListen, defaultListen
 	s.controlFlags.Lookup("advertise").Usage = "the `HOST:PORT` that nodes and clients dial (default: the machine's address on its default route)"
+	s.controlFlags.Lookup("store").Usage = "the postgres:// `URL` of the store (default: SQLite)" // a service does not get the caller's variables
 	return s
 }
 

@@ -181,14 +181,7 @@ func TestKeyedUnitsStartStopAndIdle(t *testing.T) {
 	z := startActors(t)
 	const settings = `"replicas": 0, "stop_after_idle_seconds": 1`
 	serve(z, "box", actors("box", `"ready"`, 1, settings))
-	cli := func(args string) string {
-		t.Helper()
-		result := z.CLI(strings.Fields(args)...)
-		if result.Code != 0 {
-			t.Fatalf("zero %s: %+v", args, result)
-		}
-		return result.Stdout
-	}
+	cli := func(args string) string { return succeeds(t, z, strings.Fields(args)...) }
 	contains(t, cli(`unit start box bob --wait`), "Unit bob is ready")
 	contains(t, cli(`unit stop box bob --wait`), "Unit bob is stopped")
 	nothing := z.Holdings()
@@ -246,7 +239,7 @@ func TestADrainWaitsForProtectedUnitsThroughRestarts(t *testing.T) {
 		return nil
 	})
 
-	output(t, z, "arena", worker, "(sleep 0.1; touch /zaroz/signals/idle) >/dev/null 2>&1 &")
+	z.CLI("exec", "arena", "--unit", worker.Key, "--", "touch", "/zaroz/signals/idle") // the pod may stop before it answers
 	lab.Call(z, api.StopUnit, lab.At("arena", match.Key), api.UnitStop{DrainTimeoutSeconds: new(1)})
 	z.WaitUnits("arena", "to have only new units", func(units []api.Unit) bool {
 		return !slices.ContainsFunc(units, func(u api.Unit) bool { return u.Revision == 1 })

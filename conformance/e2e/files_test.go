@@ -38,6 +38,7 @@ func TestEachReactionToAChangeOfFiles(t *testing.T) {
 					fmt.Sprintf(`"on_config_change": {"action": %q}`, action)))[0]
 			}
 			first := version(1)
+			z.WaitLog(action, first.Key, "", "up: a1") // it may be ready before its script has come that far
 			if version(2); action == "signal" {
 				z.WaitLog(action, first.Key, "", "HUP: a2")
 			}

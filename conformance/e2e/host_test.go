@@ -51,9 +51,7 @@ func TestARuntimeThatRefusesHybridCgroupsIsStillPreferred(t *testing.T) {
 		t.Fatalf("%v: %s", err, text)
 	}
 	// As systemd has them, so that an unmount in another namespace would reach the host.
-	if text, err := host.Command("mount", "--make-rshared", "/sys").CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, text)
-	}
+	lab.Shell(t, host, "mount --make-rshared /sys")
 	isHybrid := func() bool {
 		_, err := os.Stat(host.Path("/sys/fs/cgroup/unified/cgroup.procs"))
 		return err == nil

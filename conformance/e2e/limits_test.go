@@ -50,7 +50,9 @@ func TestAnOOMKillIsToldFromOtherKills(t *testing.T) {
 
 func TestLogsHaveStreamsTimesAndACap(t *testing.T) {
 	z := start(t)
-	unit := serve(z, "loud", workload("loud", shell("loud", "seq 300000; sleep 0.2; echo done >&2; "+stay, `"limits": {"log_mib": 1}`)))[0]
+	unit := serve(z, "loud", workload("loud", shell("loud", "seq 300000; "+stay, `"limits": {"log_mib": 1}`)))[0]
+	z.WaitLog("loud", unit.Key, "", "300000\n") // the two streams have no order between them
+	output(t, z, "loud", unit, "echo done >/proc/1/fd/2")
 	z.WaitLog("loud", unit.Key, "", "done")
 
 	lines := z.LogLines("loud", unit.Key, "")
@@ -75,7 +77,7 @@ func TestLogsHaveStreamsTimesAndACap(t *testing.T) {
 
 func TestALivenessFailureRestartsAndAForcedKillSaysWhy(t *testing.T) {
 	z := start(t)
-	probe := `{"exec": {"command": ["test", "!", "-e", "%s"]}, "period_seconds": 1, "failure_threshold": 1}`
+	probe := `{"exec": {"command": ["test", "!", "-e", "%s"]}, "period_seconds": 1, "timeout_seconds": 60, "failure_threshold": 1}`
 	unit := serve(z, "deaf", workload("deaf", shell("deaf", "exec sleep 1000", `"stop": {"timeout_seconds": 1}`,
 		`"liveness": `+fmt.Sprintf(probe, "/dead"), `"readiness": `+fmt.Sprintf(probe, "/busy"))))[0]
 
@@ -115,4 +117,15 @@ func TestAnImageWithIDsPastAPodsIsNamed(t *testing.T) {
 
 	contains(t, lastExit(z, "file").Reason, "/data/state", "65535")
 	contains(t, z.WaitState("user", api.WorkloadStalled)[0].Reason, `"app"`, "100000", "65535")
+}
+
+// Without its users, a numbered user would run with root's group.
+func TestAnImageWhoseUsersCannotBeReadIsRefusedEachTime(t *testing.T) {
+	z := start(t)
+	z.Push(lab.Busybox(t).With("odd:lab", image.Layer{"/etc/passwd": {Text: strings.Repeat("\n", 8<<20+1)}}))
+	z.Apply(workload("odd", `{"name": "c", "image": "odd:lab", "user": "33", "command": ["sleep", "1000"]}`))
+	status := z.WaitWorkload("odd", "to be ready or stalled", func(w api.Workload) bool {
+		return w.Status.State == api.WorkloadReady || w.Status.State == api.WorkloadStalled
+	}).Status
+	contains(t, status.Reason, "/etc/passwd is not a plain file of at most 8 MiB")
 }

@@ -135,7 +135,8 @@ func TestTheSDKSteersALocalUnitThroughADrain(t *testing.T) {
 	}
 	l.expect(1, "has not sent the ready signal", "allocate")
 	equal(t, "ready", ok(self.Ready(ctx)).Ready, true)
-	equal(t, "accepting", ok(self.Accepting(ctx, false)).Accepting, false)
+	ok(self.Accepting(ctx, false))
+	equal(t, "accepting", ok(self.State(ctx)).Accepting, false)
 	l.expect(1, "is not accepting", "allocate")
 	ok(self.Accepting(ctx, true))
 	ok(self.Busy(ctx))

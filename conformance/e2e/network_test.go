@@ -6,14 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
-	"os"
 	"strings"
 	"testing"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/zero/zero/conformance/lab"
 	"github.com/zero/zero/conformance/lab/sealed"
@@ -164,13 +160,7 @@ func testUDPFlows(t *testing.T, c *lab.Cluster, _ *lab.Pod) {
 	_, _ = flow.Write([]byte("early"))
 	for _, change := range [][]string{{"scale", "echo", "1"}, {"restart", "echo"}} {
 		succeeds(t, c, append(change, "--wait")...)
-		var server net.PacketConn
-		if err := c.Pod(c.WaitState("echo", api.WorkloadReady)[0]).InNetwork(func() (err error) {
-			server, err = net.ListenPacket("udp4", ":7777")
-			return err
-		}); err != nil {
-			t.Fatal(err)
-		}
+		server := listenUDP(t, c.Pod(c.WaitState("echo", api.WorkloadReady)[0]), ":7777")
 		c.Eventually(func() error {
 			_, sending := flow.Write([]byte("hello"))
 			_ = server.SetReadDeadline(time.Now().Add(100 * time.Millisecond))
@@ -183,41 +173,9 @@ func testUDPFlows(t *testing.T, c *lab.Cluster, _ *lab.Pod) {
 	}
 }
 
-// capture records every frame that a node sends or receives until the returned function is called.
-func capture(t *testing.T, n *lab.Node) (frames func() []byte) {
-	var socket *os.File
-	if err := n.Host.InNetwork(func() error {
-		const everyProtocol = unix.ETH_P_ALL << 8 // in network order
-		cable, err := net.InterfaceByName("eth0")
-		if err != nil {
-			return err
-		}
-		fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
-		if err != nil {
-			return err
-		}
-		socket = os.NewFile(uintptr(fd), "capture")
-		return errors.Join(unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 16<<20),
-			unix.Bind(fd, &unix.SockaddrLinklayer{Protocol: everyProtocol, Ifindex: cable.Index}))
-	}); err != nil {
-		t.Fatal(err)
-	}
-	return func() (all []byte) {
-		defer socket.Close()
-		_ = socket.SetReadDeadline(time.Now().Add(time.Second))
-		for frame := make([]byte, 1<<17); ; {
-			size, err := socket.Read(frame)
-			if err != nil {
-				return all
-			}
-			all = append(all, frame[:size]...)
-		}
-	}
-}
-
 // The large page also shows that full segments cross the small underlay.
 func testCapture(t *testing.T, c *lab.Cluster, client *lab.Pod) {
-	frames := capture(t, c.Nodes[0])
+	frames := lab.Capture(t, c.Nodes[0].Host, "eth0")
 	page, err := client.Get(t.Context(), webURL+"large")
 	if err != nil || len(page) != 300000 || !strings.HasPrefix(page, clearWords) {
 		t.Fatalf("got %d bytes: %v", len(page), err)

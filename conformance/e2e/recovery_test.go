@@ -52,7 +52,7 @@ func TestPodsAreAdoptedWithTheirReadiness(t *testing.T) {
 	z := start(t)
 	// It signals once only, so its readiness can come from nowhere but the journal.
 	before := serve(z, "web", workload("web", shell("web", "echo hello >/tmp/index.html; echo >/zaroz/signals/ready; exec httpd -vv -f -h /tmp",
-		`"readiness": {"tcp": {"port": 80}}, "liveness": {"exec": {"command": ["true"]}, "period_seconds": 1, "timeout_seconds": 10, "failure_threshold": 1}`), `"policy": {}`))[0]
+		`"readiness": {"tcp": {"port": 80}}, "liveness": {"exec": {"command": ["true"]}, "period_seconds": 1, "timeout_seconds": 60, "failure_threshold": 1}`), `"policy": {}`))[0]
 	server := processOf(z, "httpd")
 
 	for _, away := range [][2]lab.Part{{lab.Agent, lab.Dev}, {lab.Control, lab.Dev}, {lab.Containerd, lab.Agent}, {lab.Keeper, lab.Agent}} {

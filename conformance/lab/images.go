@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"maps"
 	"os/exec"
+	"path"
 	"strings"
 
 	"github.com/zero/zero/conformance/lab/image"
@@ -99,4 +100,10 @@ func Redis(t T) image.Image {
 	redis := debian(t, "redis:lab", "redis-server", image.Layer{"/data": {Mode: fs.ModeDir | 0o700, UID: RedisID, GID: RedisID}})
 	redis.Config.Cmd, redis.Config.User, redis.Config.WorkingDir = []string{"redis-server", "--protected-mode", "no"}, "redis", "/data"
 	return redis
+}
+
+// Example is an image of one of Debian's packages, with a file of examples/ at its top.
+func Example(t T, name, pkg, file string) image.Image {
+	t.Helper()
+	return debian(t, name, pkg, image.Layer{"/" + path.Base(file): {From: Path(t, "examples/"+file)}})
 }
