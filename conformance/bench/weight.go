@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/zero/zero/conformance/lab"
 )
 
@@ -17,27 +19,29 @@ const restWindow = time.Minute
 
 // restingCPU is the share of one core that every process but the workload's own uses while nothing is asked of it.
 func (t *trial) restingCPU() float64 {
-	before, start := t.overheadCPU(), time.Now()
+	before, start := t.cpuOf(isOverhead), time.Now()
 	time.Sleep(restWindow)
-	return 100 * (t.overheadCPU() - before).Seconds() / time.Since(start).Seconds()
+	return 100 * (t.cpuOf(isOverhead) - before).Seconds() / time.Since(start).Seconds()
 }
 
-// overheadCPU sums the CPU time of those processes, with that of their children that have ended.
-func (t *trial) overheadCPU() (total time.Duration) {
+// cpuOf sums the CPU time of some processes, with that of their children that have ended.
+func (t *trial) cpuOf(counts func(lab.Process) bool) (total time.Duration) {
 	for _, process := range lab.Processes(t.host) {
-		// An error means that it has just ended.
-		if stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", process.PID)); err == nil && isOverhead(process) {
-			total += cpuTime(string(stat))
+		var own unix.Timespec
+		clock := int32(^process.PID<<3 | 2) // as clock_getcpuclockid makes it; finer than the ticks of stat
+		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", process.PID))
+		if counts(process) && err == nil && unix.ClockGettime(clock, &own) == nil { // an error means that it has just ended
+			total += time.Duration(own.Nano()) + childTime(string(stat))
 		}
 	}
 	return total
 }
 
-// cpuTime reads utime, stime, cutime and cstime from the text of /proc/PID/stat.
-func cpuTime(stat string) (total time.Duration) {
+// childTime reads cutime and cstime from the text of /proc/PID/stat.
+func childTime(stat string) (total time.Duration) {
 	const tick = 10 * time.Millisecond
 	afterName := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
-	for _, field := range afterName[11:15] {
+	for _, field := range afterName[13:15] {
 		ticks, _ := strconv.Atoi(field)
 		total += time.Duration(ticks) * tick
 	}

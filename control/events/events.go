@@ -2,9 +2,12 @@
 package events
 
 import (
+	"slices"
+
 	"github.com/zero/zero/control/engine"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/unit"
 )
 
 // Oldest, in place of a sequence to read after, reads from the oldest event that is kept.
@@ -56,16 +59,11 @@ func (r Reader) locate(namespace, name string, after, limit int) (page api.Event
 }
 
 func (r Reader) fill(page *api.Events, keys []string, after, limit int) error {
-	for _, key := range keys {
-		chunk, err := state.ReadChunk(r.Store, key)
-		if err != nil {
-			return err
-		}
-		for _, event := range chunk {
-			if event.Sequence > after && len(page.Events) < limit {
-				page.Events = append(page.Events, event)
-			}
-		}
+	events, err := state.ReadChunks(r.Store, keys)
+	if err != nil {
+		return err
 	}
+	events = slices.DeleteFunc(events, func(event unit.Event) bool { return event.Sequence <= after })
+	page.Events = events[:min(len(events), limit)]
 	return nil
 }
