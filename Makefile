@@ -3,6 +3,8 @@
 # make dist     tarballs, .deb and .rpm packages and their checksums, in dist/; ARCHES picks some
 # make demo     start Zero, deploy examples/hello and show it answering (root)
 # make test     run every test (root); TEST='-run Name ./agent/...' picks some
+# make faults   inject faults into three nodes under load (root); FAULTS='-seeds 5 -faults 100' does more
+# make soak     start and stop 5,000 pods, and look for leaks (root); SOAK='-pods 500' does fewer
 # make test-vm  install, upgrade, cut the power and uninstall on Debian 12 under QEMU (root); VM=-hold keeps a failed one
 # make bench    measure Zero beside its peers (root); BENCH=-help lists the flags
 # make figures  put the last benchmark's results into the table and chart of docs/performance.md
@@ -113,6 +115,13 @@ demo: needs-demo build .build/hello.tar
 
 test: needs-test build debian
 	"$(GO)" test -timeout 15m -parallel 4 $(TEST)
+
+.PHONY: faults soak
+faults: needs-faults build debian
+	"$(GO)" test -count 1 -timeout 0 -v ./conformance/faults -run TestFaultsBreakNoInvariant $(FAULTS)
+
+soak: needs-soak build debian
+	"$(GO)" test -count 1 -timeout 0 -v ./conformance/faults -run TestStartsAndStopsLeakNothing -pods 5000 $(SOAK)
 
 # Tests have no network, so what their images are made of is fetched or built first.
 debian: .build/actor | .build

@@ -121,7 +121,7 @@ func plantSkippedEvent(r *run) {
 }
 
 func plantSecondAllocation(r *run) {
-	r.cluster.Apply(strings.Replace(r.spec(arena), `"ready": 2, "max": 5`, `"ready": 1, "max": 1`, 1))
+	r.cluster.Apply(strings.Replace(r.spec(arena), `"ready": 3, "max": 3`, `"ready": 1, "max": 1`, 1))
 	r.await(converges, r.converged)
 	held, a, err := r.claim("first")
 	r.must(err)

@@ -76,7 +76,7 @@ type run struct {
 var impatient = []string{"--silent-after", silentAfter.String(), "--lost-after", lostAfter.String()}
 
 func start(t *testing.T, seed uint64, controlFlags ...string) *run {
-	node := []string{"--keep-unused-images", "4s"} // so that rollouts pull
+	node := []string{"--keep-unused-images", "8s"} // so that rollouts pull
 	c := lab.StartCluster(t, lab.ClusterOptions{ControlFlags: controlFlags, Nodes: [][]string{node, node, node}, DiskMiB: 1024})
 	r := &run{
 		t: t, seed: seed, cluster: c, control: c.Client, relay: &relay{Registry: lab.StartRegistry(t, nil)}, before: map[string]lab.Holdings{},
@@ -143,7 +143,7 @@ func (r *run) spec(name string) string {
 	case caller:
 		pod, top = `"connects": [{"workload": "web", "port": "http"}],`, `"kind": "daemon"`
 	case arena:
-		top = `"settings": {"pool": {"ready": 2, "max": 5}}`
+		top = `"settings": {"pool": {"ready": 3, "max": 3}}`
 	case db:
 		container += `, "mounts": [{"volume": "data", "path": "/data"}]`
 		pod, top = `"volumes": {"data": {"size_mib": 16}},`, `"stateful": true, "settings": {"replicas": 3}`
@@ -221,7 +221,7 @@ func (r *run) startWork() (unfinished *atomic.Int64) {
 				case err == nil:
 					r.progress[w.name].Add(1)
 					complaint = ""
-				case err.Error() != complaint && !errors.Is(err, errNothingToDo):
+				case err.Error() != complaint && !errors.Is(err, errNothingToDo) && r.ctx.Err() == nil:
 					complaint = err.Error()
 					r.history.note("%s: %s", w.name, complaint)
 				}

@@ -2,6 +2,7 @@ package faults
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,6 +23,7 @@ import (
 )
 
 // work is a step that is taken again and again. It has made progress if it returns nil.
+// No step asks for more while the last is outstanding, so that a slow machine gets less to do.
 type work struct {
 	name  string
 	pause time.Duration
@@ -29,18 +31,18 @@ type work struct {
 }
 
 var works = []work{
-	{"applies", time.Second, (*run).applyPaper},
-	{"rollouts", 3 * time.Second, (*run).rollOut},
+	{"applies", 1500 * time.Millisecond, (*run).applyPaper},
+	{"rollouts", 5 * time.Second, (*run).rollOut},
 	{"allocations", 500 * time.Millisecond, (*run).allocate},
 	{"allocations", 500 * time.Millisecond, (*run).allocate},
 	{"busy spells", time.Second, (*run).beBusy},
 	{"busy spells", time.Second, (*run).beBusy},
-	{"jobs", 1500 * time.Millisecond, (*run).runJob},
-	{"volume writes", 300 * time.Millisecond, (*run).writeRecord},
-	{"snapshots", 4 * time.Second, (*run).snapshot},
-	{"requests", 300 * time.Millisecond, (*run).request},
-	{"forbidden requests", 150 * time.Millisecond, (*run).trespass},
-	{"event reads", 700 * time.Millisecond, (*run).readEvents},
+	{"jobs", 2500 * time.Millisecond, (*run).runJob},
+	{"volume writes", 500 * time.Millisecond, (*run).writeRecord},
+	{"snapshots", 6 * time.Second, (*run).snapshot},
+	{"requests", 500 * time.Millisecond, (*run).request},
+	{"forbidden requests", 250 * time.Millisecond, (*run).trespass},
+	{"event reads", 1500 * time.Millisecond, (*run).readEvents},
 }
 
 var errNothingToDo = errors.New("there is nothing to do")
@@ -80,7 +82,7 @@ func (r *run) rollOut(random *rand.Rand) error {
 	if err != nil {
 		return err
 	}
-	for began := time.Now(); time.Since(began) < 10*time.Second && r.sleep(2*tick); {
+	for began := time.Now(); time.Since(began) < patience/3 && !r.enough.Load() && r.sleep(2*tick); {
 		if slices.ContainsFunc(r.census.living(workload), func(a *actor) bool { return a.version == version }) {
 			return nil
 		}
@@ -203,6 +205,11 @@ func (r *run) runJob(random *rand.Rand) error {
 	}
 	ctx, cancel := r.brief()
 	defer cancel()
+	// Runs on a node that is away wait for it, so there may be a second.
+	runs, err := client.Get(ctx, r.control, api.ListUnits, lab.At(batch))
+	if open := slices.DeleteFunc(runs.Units, func(u api.Unit) bool { return !u.Run.FinishedAt.IsZero() }); err != nil || len(open) > 1 {
+		return cmp.Or(err, errNothingToDo)
+	}
 	started, err := r.ledger.StartRun(ctx, batch)
 	if err != nil {
 		return err
@@ -308,7 +315,7 @@ func (r *run) snapshot(random *rand.Rand) error {
 
 // ask requests from a client's pod the name of the workload at an address. Only web may ever answer.
 func (r *run) ask(from *actor, address string) error {
-	ctx, cancel := context.WithTimeout(r.ctx, time.Second)
+	ctx, cancel := context.WithTimeout(r.ctx, 3*time.Second)
 	defer cancel()
 	answer, err := from.Get(ctx, "http://"+address+"/workload")
 	if err == nil && answer != web && from.alive() {

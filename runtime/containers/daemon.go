@@ -50,6 +50,10 @@ disabled_plugins = [
 [debug]
 level = "warn"
 
+# At its start, containerd kills the containers of a shim that does not answer. By default a stall of five seconds would do.
+[timeouts]
+"io.containerd.timeout.shim.load" = "2m"
+
 [plugins."io.containerd.server.v1.grpc"]
 address = %[3]q
 
