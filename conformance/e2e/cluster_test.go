@@ -249,7 +249,7 @@ func TestSilentReturningAndForgottenNodes(t *testing.T) {
 
 	contains(t, c.CLI("node", "forget", "n2", "--yes").Stderr, "zero node drain n2")
 	gone.Kill(lab.Agent)
-	c.WaitNode(gone, api.NodeConnecting)
+	c.WaitNode(gone, api.NodeSilent) // connecting may be over before it is seen
 	contains(t, c.CLI("node", "forget", "n2").Stderr, "add --yes")
 	succeeds(t, c, "node", "forget", "n2", "--yes")
 	moved := c.WaitState("db", api.WorkloadReady)

@@ -75,7 +75,7 @@ func TestEveryVariableFileAndSignal(t *testing.T) {
 
 	for way, signal := range map[string]func(*testing.T, api.Unit, unit.Signal, string){
 		"file": func(t *testing.T, u api.Unit, signal unit.Signal, value string) {
-			z.For(t).Exec("file", u.Key, "", "sh", "-c", fmt.Sprintf("printf %q >/zaroz/signals/%s", value, signal))
+			provoke(z.For(t), "file", u, "actor", fmt.Sprintf("printf %q >/zaroz/signals/%s", value, signal))
 		},
 		"socket": func(t *testing.T, u api.Unit, signal unit.Signal, value string) {
 			member := map[unit.Signal]string{unit.Accepting: "accepting", unit.Release: "generation"}[signal]
@@ -239,7 +239,7 @@ func TestADrainWaitsForProtectedUnitsThroughRestarts(t *testing.T) {
 		return nil
 	})
 
-	z.CLI("exec", "arena", "--unit", worker.Key, "--", "touch", "/zaroz/signals/idle") // the pod may stop before it answers
+	provoke(z, "arena", worker, "actor", "touch /zaroz/signals/idle")
 	lab.Call(z, api.StopUnit, lab.At("arena", match.Key), api.UnitStop{DrainTimeoutSeconds: new(1)})
 	z.WaitUnits("arena", "to have only new units", func(units []api.Unit) bool {
 		return !slices.ContainsFunc(units, func(u api.Unit) bool { return u.Revision == 1 })

@@ -49,6 +49,12 @@ func TestTheTarballRunsAWorkloadAndIsUpgradedUnderIt(t *testing.T) {
 
 	release := keepAway(t, z, lab.Agent, lab.Dev)
 	runScript(t, `kill -KILL $2; cd "$1"; for program in zero* containerd*; do cp $program next; echo >>next; mv next $program; done`, programs, fmt.Sprint(sleeper.PID))
+	z.Eventually(func() error {
+		if slices.Contains(z.Host.PIDs(), sleeper.Parent) {
+			return fmt.Errorf("the job's shell, %d, still runs", sleeper.Parent)
+		}
+		return nil
+	})
 	release()
 	for part, program := range map[lab.Part]string{lab.Containerd: "containerd", lab.Keeper: "zero"} {
 		z.Eventually(func() error {
