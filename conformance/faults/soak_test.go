@@ -51,7 +51,7 @@ var soakParts = []lab.Part{lab.Control, lab.Agent, lab.Keeper, lab.Containerd}
 
 func TestStartsAndStopsLeakNothing(t *testing.T) {
 	t.Parallel()
-	c := lab.StartCluster(t, lab.ClusterOptions{Nodes: [][]string{nil}})
+	c := lab.StartCluster(t, lab.ClusterOptions{Nodes: [][]string{{"--keep-unused-images", "20s"}}}) // which also has it sweep sooner
 	s := &soak{t: t, Cluster: c, node: c.Nodes[0]}
 	c.Push(lab.Actor(t))
 	c.PutSecret("word", []byte("swordfish"))

@@ -250,7 +250,7 @@ func (r *Runtime) Sweep(ctx context.Context, owned func(id string) bool) error {
 			err = errors.Join(err, r.Remove(ctx, id))
 		}
 	}
-	r.shims.sweep(ctx, Daemon{State: r.stateDir}.Socket())
+	r.shims.sweep(ctx, Daemon{State: r.stateDir})
 	return err
 }
 

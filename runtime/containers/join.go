@@ -26,11 +26,15 @@ func (r *Runtime) allowJoining(ctx context.Context) error {
 	return err
 }
 
+// shimAddress is where the shim of a name listens.
+func (d Daemon) shimAddress(ctx context.Context, name string) string {
+	address, _ := shim.CreateSocketAddress(namespaces.WithNamespace(ctx, Namespace), d.shimSockets(), d.Socket(), name, false) // it fails only for want of a namespace
+	return address
+}
+
 // joinIfRunning points a creation at its shim, if that answers. Otherwise containerd starts one.
 func (r *Runtime) joinIfRunning(ctx context.Context, name string, record *records.Container, request *tasks.CreateTaskRequest) {
-	daemon := Daemon{State: r.stateDir}
-	address, err := shim.CreateSocketAddress(namespaces.WithNamespace(ctx, Namespace), daemon.shimSockets(), daemon.Socket(), name, false)
-	if err == nil && shim.CanConnect(address) {
+	if address := (Daemon{State: r.stateDir}).shimAddress(ctx, name); shim.CanConnect(address) {
 		record.SandboxID, request.TaskApiAddress, request.TaskApiVersion = joinersSandbox, "ttrpc+"+address, taskAPIVersion
 	}
 }

@@ -1,12 +1,8 @@
 package containers
 
 import (
-	"context"
 	"slices"
 	"sync"
-	"syscall"
-
-	"github.com/zero/zero/runtime/process"
 )
 
 // podsPerShim trades memory against how many pods a dead shim takes with it.
@@ -125,26 +121,15 @@ func (s *shims) adopt(id, pod, family, shim string) {
 	group.name, group.live[id] = shim, true
 }
 
-// sweep kills the shims that no container needs. containerd forgets one if it dies between deleting a task and ending its shim.
-func (s *shims) sweep(ctx context.Context, socket string) {
-	for _, stray := range process.Find(func(_ int, args []string) bool {
-		at := slices.Index(args, "-id")
-		return at >= 0 && at < len(args)-1 && args[len(args)-1] == socket && !s.isNeeded(args[at+1])
-	}) {
-		stray.Signal(syscall.SIGKILL)
-		stray.Await(ctx)
-	}
-}
-
-func (s *shims) isNeeded(name string) bool {
+// names lists those of the shims that some container needs.
+func (s *shims) names() map[string]bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	names := map[string]bool{}
 	for _, group := range s.members {
-		if group.name == name {
-			return true
-		}
+		names[group.name] = true
 	}
-	return false
+	return names
 }
 
 func (s *shims) join(id, pod, family string, suits func(*shimGroup) bool) *shimGroup {
