@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"log/slog"
 	"net/netip"
@@ -33,12 +34,23 @@ const (
 	// controlGrace is how long a new agent waits for control's word, before it falls back on a saved one that may be older than the kernel's.
 	controlGrace = time.Second
 	sshPort      = 22
+	// networkFormat is the version of savedNetwork.
+	networkFormat = 1
 )
 
 // savedNetwork lets a new agent keep the network up while control is away. It lasts until a reboot.
 type savedNetwork struct {
+	Format   int           `json:"format"`
 	Node     link.Node     `json:"node"`
 	Snapshot *link.Network `json:"snapshot"`
+}
+
+func parseSavedNetwork(data []byte) (saved savedNetwork, _ error) {
+	err := json.Unmarshal(data, &saved)
+	if saved.Format > networkFormat {
+		err = fmt.Errorf("it has format %d, and this release reads up to %d; run the newer Zero that wrote it, or reboot", saved.Format, networkFormat)
+	}
+	return saved, err
 }
 
 func networkFile(layout host.Layout) string { return layout.Volatile("network.json") }
@@ -57,9 +69,9 @@ func (n *node) resumeNetwork(ctx context.Context) (start func(), _ error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return func() {}, nil
 	}
-	var saved savedNetwork
-	if err = cmp.Or(err, json.Unmarshal(data, &saved)); err != nil {
-		return nil, err
+	saved, unread := parseSavedNetwork(data)
+	if err = cmp.Or(err, unread); err != nil {
+		return nil, fmt.Errorf("reading %s: %w", networkFile(n.machine.Layout), err)
 	}
 	if err := n.openNetwork(ctx, saved.Node); err != nil {
 		return nil, err
@@ -140,7 +152,7 @@ func (n *node) runNetwork(ctx context.Context, self link.Node) {
 }
 
 func (n *node) saveNetwork(self link.Node) error {
-	data, err := json.Marshal(savedNetwork{self, n.machine.Routes.Snapshot()})
+	data, err := json.Marshal(savedNetwork{networkFormat, self, n.machine.Routes.Snapshot()})
 	if err != nil {
 		return err
 	}

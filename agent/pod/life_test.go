@@ -197,3 +197,40 @@ func TestEventsMergeWhileControlIsAwayAndEndAtTheTruth(t *testing.T) {
 		t.Fatalf("then come %+v", events)
 	}
 }
+
+func TestAPodThatFlapsMakesFewEventsWhichEndAtTheTruth(t *testing.T) {
+	l := live()
+	var last unit.EventType
+	// flap goes on for ten seconds, while control stores every event, and gives how many there were.
+	flap := func() int {
+		before := l.Life.Log.Count
+		for i := range 1000 {
+			_ = l.say([]unit.Signal{unit.Busy, unit.Idle}[i%2])
+			if events := l.Life.Log.Events; len(events) > 0 {
+				last = events[len(events)-1].Type
+			}
+			l.orders.Orders.Noted = l.Life.Log.Count
+			l.pass(10 * time.Millisecond)
+		}
+		return l.Life.Log.Count - before
+	}
+	if made := flap(); made < life.SignalBurst || made > life.SignalBurst+10 {
+		t.Fatalf("it made %d events", made)
+	}
+	l.restartAgent()
+	if made := flap(); made > 11 {
+		t.Fatalf("it made %d more under a new agent", made)
+	}
+	_ = l.say(unit.Accepting)
+	_ = l.say(map[unit.EventType]unit.Signal{unit.EventBusy: unit.Idle, unit.EventIdle: unit.Busy}[last])
+	for wait := l.Life.Tick(l.orders.Orders, l.now); wait > 0; wait = l.Life.Tick(l.orders.Orders, l.now) {
+		l.pass(wait)
+	}
+	if told := l.Life.Log; !told.Refusing || told.Activity != l.Life.Activity {
+		t.Fatalf("the events end at %+v", told)
+	}
+	l.now.Wall = l.now.Wall.Add(-time.Hour)
+	if made := flap(); made < life.SignalBurst {
+		t.Fatalf("it made %d events after the clock was set back", made)
+	}
+}

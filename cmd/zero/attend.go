@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"golang.org/x/net/netutil"
 
 	"github.com/zero/zero/agent"
 	"github.com/zero/zero/cmd/zero/cli"
@@ -18,6 +19,8 @@ import (
 const (
 	controlMetricsFlag = "control-metrics"
 	nodeMetricsFlag    = "node-metrics"
+	// maxScrapers keeps strangers from using up the descriptors of the process. More wait their turn.
+	maxScrapers = 64
 )
 
 func metricsFlag(name, whose string) *pflag.FlagSet {
@@ -42,7 +45,7 @@ func asService(cmd *cobra.Command, flag string) (func(context.Context, func() st
 			mux.Handle("GET /metrics", metrics)
 			web := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 16 << 10}
 			defer web.Close()
-			go func() { _ = web.Serve(listener) }() // it ends when it is closed
+			go func() { _ = web.Serve(netutil.LimitListener(listener, maxScrapers)) }() // it ends when it is closed
 		}
 		systemd.Attend(ctx, health)
 		<-ctx.Done()

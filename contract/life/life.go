@@ -94,7 +94,7 @@ func (l *Life) Obey(orders link.Orders, stop string, ready bool, now Now) {
 	case l.Offered(orders):
 		l.Answered = claim.Generation
 		if ready && l.Open() && !l.Protected() {
-			l.Claim, l.Taken = claim, claim.Generation
+			l.Claim, l.Taken, l.Log.Rested = claim, claim.Generation, time.Time{}
 			if claim.TTLSeconds > 0 {
 				l.Expires = now.after(claim.TTLSeconds)
 			}
@@ -118,6 +118,9 @@ func (l *Life) Tick(orders link.Orders, now Now) (wait time.Duration) {
 			wait = left
 		}
 		return left <= 0
+	}
+	if l.Refusing != l.Log.Refusing || l.Activity != l.Log.Activity {
+		due(now.Instant + Instant(l.Log.pause(now.Wall))) // Tell has an event to add then
 	}
 	if l.Expires != 0 && due(l.Expires) {
 		l.release(unit.ReasonTTL, now.Wall)

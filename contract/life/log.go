@@ -13,15 +13,44 @@ import (
 // merge and exits go unlisted; once there is room, the events still end at the pod's true state.
 const Backlog = 128
 
+// A pod's signals make SignalBurst events at once, and then one each signalPace, so that it cannot turn its
+// workload's log over. The rest merge, as past the backlog. Each allocation brings a new burst.
+const (
+	SignalBurst = 256
+	signalPace  = time.Second
+)
+
 // Log holds a pod's events until control has stored them.
 type Log struct {
 	Events []link.Event `json:"events,omitempty"`
 	Count  int          `json:"count,omitzero"`
-	// The rest is what the events so far have said.
+	// These are what the events so far have said.
 	Started  bool        `json:"started,omitzero"`
 	Ready    bool        `json:"ready,omitzero"`
 	Refusing bool        `json:"refusing,omitzero"`
 	Activity unit.Signal `json:"activity,omitzero"`
+	// Rested is when the whole burst is there again.
+	Rested time.Time `json:"rested,omitzero"`
+}
+
+// owed is how long it is until the pod has rested. A clock that was set back forgives it all.
+func (g *Log) owed(at time.Time) time.Duration {
+	if owed := g.Rested.Sub(at); owed > 0 && owed <= (SignalBurst+1)*signalPace {
+		return owed
+	}
+	return 0
+}
+
+// pause is how long the next signal's event must wait, if it is positive.
+func (g *Log) pause(at time.Time) time.Duration { return g.owed(at) - (SignalBurst-1)*signalPace }
+
+// admitSignal reports whether a signal may have its event now, and counts it if so.
+func (g *Log) admitSignal(at time.Time) bool {
+	if !g.hasRoom() || g.pause(at) > 0 {
+		return false
+	}
+	g.Rested = at.Add(g.owed(at) + signalPace).UTC()
+	return true
 }
 
 func (g *Log) hasRoom() bool { return len(g.Events) < Backlog }
@@ -55,16 +84,19 @@ func (l *Life) Tell(status link.PodStatus, node string, at time.Time) {
 			g.add(unit.EventUnready, unit.EventData{Reason: cmp.Or(status.Reason, "not ready")}, at)
 		}
 	}
+	if status.Phase.Ended() {
+		g.Rested = time.Time{} // there is no later
+	}
 	l.tellSignals(at)
 }
 
 func (l *Life) tellSignals(at time.Time) {
 	g := &l.Log
-	if l.Refusing != g.Refusing && g.hasRoom() {
+	if l.Refusing != g.Refusing && g.admitSignal(at) {
 		g.Refusing = l.Refusing
 		g.add(unit.EventAcceptingChanged, unit.EventData{Accepting: new(!l.Refusing)}, at)
 	}
-	if l.Activity != g.Activity && g.hasRoom() {
+	if l.Activity != g.Activity && g.admitSignal(at) {
 		if l.Busy() {
 			g.add(unit.EventBusy, unit.EventData{}, at)
 		} else if l.Activity == unit.Idle || g.Activity == unit.Busy {

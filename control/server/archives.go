@@ -20,7 +20,7 @@ import (
 
 // carry has an operation's node dial back for its archive. Control keeps none of it. Then the operation ends, or an import goes on.
 func (s *Server) carry(c call, o *state.Operation, relay func(context.Context, *client.Stream) error) (shown api.Operation, err error) {
-	ctx, cancel := s.whileAuthorized(c)
+	ctx, cancel := context.WithCancel(c.Context())
 	defer cancel()
 	liftWriteTimeout(c.w)
 	agent, err := s.hub.Call(ctx, o.Node, link.Call{Archive: &link.ArchiveCall{Operation: o.Order.ID}})

@@ -25,11 +25,14 @@ func (s *Server) serveBackups() {
 }
 
 // download is an answer that may take any time, as long as its reader keeps up.
-type download struct{ http.ResponseWriter }
+type download struct{ call }
 
 func (d download) Write(data []byte) (int, error) {
-	_ = http.NewResponseController(d.ResponseWriter).SetWriteDeadline(time.Now().Add(pushIdleTimeout))
-	return d.ResponseWriter.Write(data)
+	if err := d.Context().Err(); err != nil {
+		return 0, err
+	}
+	_ = http.NewResponseController(d.w).SetWriteDeadline(time.Now().Add(pushIdleTimeout))
+	return d.w.Write(data)
 }
 
 func (s *Server) createBackup(c call) error {
@@ -42,7 +45,7 @@ func (s *Server) createBackup(c call) error {
 	}
 	s.record(c)
 	c.w.Header().Set("Content-Type", "application/x-tar")
-	if err := backup.Write(download{c.w}, s.History.Reader, s.Images, s.Vault, false); err != nil {
+	if err := backup.Write(download{c}, s.History.Reader, s.Images, s.Vault, false); err != nil {
 		slog.Warn("a backup was cut short", "error", err)
 		panic(http.ErrAbortHandler) // so that the caller cannot take what it has for the whole
 	}

@@ -2,6 +2,7 @@ package server
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"io/fs"
@@ -44,7 +45,7 @@ func (s *Server) listEvents(c call) error {
 		return s.streamEvents(c, after, changed)
 	}
 	page, err := s.awaitEvents(c, after, limit, changed, patience)
-	if err == nil {
+	if err = cmp.Or(s.authorizeAgain(c), err); err == nil {
 		answer(c.w, api.ListEvents.Status, page)
 	}
 	return err
@@ -96,7 +97,7 @@ func (s *Server) streamEvents(c call, after int, changed <-chan struct{}) error 
 			page, err = s.awaitEvents(c, after, maxPage, changed, heartbeat)
 		}
 		if err == nil {
-			_, err = s.authorize(api.ListEvents.Endpoint, c.Request)
+			err = s.authorizeAgain(c)
 		}
 	}
 	return nil

@@ -44,7 +44,7 @@ func (s *Server) authorize(endpoint api.Endpoint, r *http.Request) (state.Token,
 		return state.Token{}, api.Errorf(api.Unauthorized, "this needs a token; send it as Authorization: Bearer TOKEN")
 	}
 	if strings.HasPrefix(bearer, link.PodTokenPrefix) {
-		return state.Token{Name: "a pod's principal", Principal: podPrincipal}, s.authorizePod(bearer, endpoint, r)
+		return s.authorizePod(bearer, endpoint, r)
 	}
 	token, err := s.checkToken(auth.Hash([]byte(bearer)))
 	if err != nil || token.Principal == "" {
@@ -59,12 +59,12 @@ func (s *Server) authorize(endpoint api.Endpoint, r *http.Request) (state.Token,
 	})
 }
 
-func (s *Server) authorizePod(bearer string, endpoint api.Endpoint, r *http.Request) error {
+func (s *Server) authorizePod(bearer string, endpoint api.Endpoint, r *http.Request) (state.Token, error) {
 	token, ok := link.VerifyPodToken(bearer, s.Vault.PodKey)
 	if !ok || !time.Now().Before(token.ExpiresAt) {
-		return api.Errorf(api.Unauthorized, "the pod's token has expired or is not this cluster's; read credentials/token again for each request")
+		return state.Token{}, api.Errorf(api.Unauthorized, "the pod's token has expired or is not this cluster's; read credentials/token again for each request")
 	}
-	return s.Engine.Read(func(cluster *state.State) error {
+	return state.Token{Name: "a pod's principal", Principal: podPrincipal, ExpiresAt: token.ExpiresAt}, s.Engine.Read(func(cluster *state.State) error {
 		if node := cluster.Nodes[token.Node]; node != nil {
 			if u := node.Units[token.Pod]; u != nil && u.Pod.Live() && u.Content().Pod.Principal != nil {
 				return checkScope(u.Workload, u.Content().Pod.Principal, endpoint, r)

@@ -160,8 +160,9 @@ func (s *Server) handle(pattern string, handle handler) {
 // call is a request whose token is good.
 type call struct {
 	*http.Request
-	w     http.ResponseWriter
-	token state.Token
+	w        http.ResponseWriter
+	token    state.Token
+	endpoint api.Endpoint
 }
 
 func (s *Server) guard(endpoint api.Endpoint, handle func(call) error) {
@@ -173,7 +174,7 @@ func (s *Server) guard(endpoint api.Endpoint, handle func(call) error) {
 		if err := cmp.Or(checkMetricsToken(token, endpoint), checkQuery(endpoint, r)); err != nil {
 			return err
 		}
-		return handle(call{audited(endpoint, r, token), w, token})
+		return s.whileAuthorized(call{audited(endpoint, r, token), w, token, endpoint}, handle)
 	})
 }
 
@@ -191,6 +192,9 @@ func serve[In, Out any](s *Server, route api.Route[In, Out], handle func(call, I
 			}
 		}
 		out, err := handle(c, in)
+		if route.Method == http.MethodGet {
+			err = cmp.Or(s.authorizeAgain(c), err)
+		}
 		if c.token.Principal != "" {
 			hideLogs(&out)
 		}
@@ -213,7 +217,7 @@ func (c call) body() ([]byte, error) {
 	if err != nil {
 		return nil, api.Errorf(api.Invalid, "the request's body was cut short or came too slowly; send it again")
 	}
-	return body, nil
+	return body, c.Context().Err() // the token may have ended meanwhile
 }
 
 func answer[T any](w http.ResponseWriter, status int, value T) {

@@ -91,8 +91,7 @@ func (s *Server) unitLogs(c call) error {
 	if err := query.err(); err != nil {
 		return err
 	}
-	ctx, cancel := s.whileAuthorized(c)
-	defer cancel()
+	ctx := c.Context()
 	agent, err := s.hub.Call(ctx, to.node, link.Call{Pod: to.id, Logs: logs})
 	if err != nil {
 		return err
@@ -205,7 +204,7 @@ func (s *Server) relay(c call, node string, request link.Call) error {
 		return err
 	}
 	s.auditAccess(c, request)
-	ctx, cancel := s.whileAuthorized(c)
+	ctx, cancel := context.WithCancel(c.Context())
 	defer cancel()
 	agent, err := s.hub.Call(ctx, node, request)
 	if err != nil {

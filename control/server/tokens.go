@@ -2,7 +2,6 @@ package server
 
 import (
 	"cmp"
-	"context"
 	"slices"
 	"time"
 
@@ -27,31 +26,6 @@ func (s *Server) checkToken(hash string) (state.Token, error) {
 		return token, api.Errorf(api.Unauthorized, "the token %s expired at %s; get another with `zero token create`", token.Name, token.ExpiresAt.Format(time.RFC3339))
 	}
 	return token, nil
-}
-
-// whileAuthorized gives a stream a context that ends when its token expires or is revoked.
-func (s *Server) whileAuthorized(c call) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(c.Context())
-	changed, stop := s.Engine.Watch(c.token.Hash)
-	go func() {
-		defer stop()
-		defer cancel()
-		for ctx.Err() == nil {
-			if _, err := s.checkToken(c.token.Hash); err != nil {
-				return
-			}
-			var expired <-chan time.Time
-			if !c.token.ExpiresAt.IsZero() {
-				expired = time.After(time.Until(c.token.ExpiresAt))
-			}
-			select {
-			case <-changed:
-			case <-expired:
-			case <-ctx.Done():
-			}
-		}
-	}()
-	return ctx, cancel
 }
 
 // issue stores a new token. An expired one gives its name up, and expired join tokens go.

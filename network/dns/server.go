@@ -161,6 +161,10 @@ func bind(address netip.AddrPort) (sockets, error) {
 	if err != nil {
 		return sockets{}, err
 	}
+	// Pods share the socket, so it has room for several pods' bursts. This is a limit, not an allocation.
+	if raw, err := packets.(*net.UDPConn).SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 16<<20) })
+	}
 	streams, err := config.Listen(context.Background(), "tcp4", address.String())
 	if err != nil {
 		return sockets{}, errors.Join(err, packets.Close())

@@ -39,6 +39,10 @@ const (
 	// MaxBalanced is how many units one port is balanced over.
 	MaxBalanced = 1 << 12
 	narrowWidth = 8
+
+	// A drawn slot passes through the packet's priority, which forwarding resets: nft could not load a
+	// saved copy of a rule with a bare number in its key, and would then load none of the host's rules.
+	slotKey = expr.MetaKeyPRIORITY
 )
 
 // notPublic is what IANA keeps off the internet, spec.Unreachable apart, and Azure's host services.
@@ -87,6 +91,8 @@ func newSets(table *nftables.Table) map[string]*nftables.Set {
 	add(publicPicker.targets, targets, proto, service, slot)
 	add(publicPicker.wide, plain, proto, service)
 	add(setStrangers, nftables.Set{Dynamic: true, HasTimeout: true, Timeout: 10 * time.Second, Size: 1 << 15}, address)
+	add(setFlows, nftables.Set{Dynamic: true, Size: 1 << 18}, address, slot)
+	add(setAskers, nftables.Set{Dynamic: true, HasTimeout: true, Timeout: 10 * time.Second, Size: 1 << 12}, address)
 	recent := nftables.Set{Dynamic: true, HasTimeout: true, Timeout: RefusalMemory, Size: 1 << 15}
 	add(setRefused, recent, nftables.TypeIFName, address, proto, service)
 	recent.KeyByteOrder = binaryutil.NativeEndian
@@ -131,6 +137,7 @@ func (b builder) admission(config Config) {
 
 	rule = b.chain("from_pod")
 	rule(not(fresh), drop)
+	rule(overShare(config.FlowsPerPod), refuse)
 	gateway := destination.is(podnet.Gateway(config.Subnet).AsSlice()...)
 	rule(gateway, udp, port.is(0, 53), accept)
 	for _, open := range append([]uint16{53}, config.NodePorts...) {
@@ -179,9 +186,6 @@ func (b builder) admission(config Config) {
 // up, so each draw from a range that holds them all is fair, and under 1% of flows get to a smaller one.
 // A chain for each count would be exact, but the kernel walks a whole verdict map at each change of it.
 func (b builder) picker(p picker) {
-	// The slot passes through the packet's priority, which forwarding resets: nft could not load a
-	// saved copy of a rule with a bare number in its key, and would then load none of the host's rules.
-	const slotKey = expr.MetaKeyPRIORITY
 	draw := func(rule chain, width uint32, times int) {
 		for range times {
 			rule(ipv4, assign(slotKey, random(width)(first)), mapped(p.targets, append(slices.Clone(p.key), meta(slotKey))...),
@@ -254,7 +258,9 @@ func (b builder) forwarding(config Config, onlyRouter bool) {
 		rule(ipv4, drop)
 	}
 
+	b.queries()
 	rule = b.hook("input", nftables.ChainTypeFilter, nftables.ChainHookInput, -10)
+	rule(udp, port.is(0, 53), fromPod, jump("queries"))
 	rule(known, accept)
 	rule(fromPod, pass)
 	rule(fromSelf, destination.within(config.Ranges.Pods), not(toSelf), refuse)

@@ -28,6 +28,8 @@ type Config struct {
 	NodePorts []uint16
 	// RunDir is a folder that lasts until the machine reboots.
 	RunDir string
+	// FlowsPerPod is how many flows one pod may have open. Default: a quarter of the kernel's table.
+	FlowsPerPod int
 }
 
 // Table is the node's table. Its methods are for one goroutine.
@@ -59,6 +61,9 @@ type partName struct{ kind, id string }
 func Open(config Config) (_ *Table, err error) {
 	if err := CheckRanges(config.Ranges, config.Subnet); err != nil {
 		return nil, err
+	}
+	if config.FlowsPerPod == 0 {
+		config.FlowsPerPod = defaultShare()
 	}
 	t := &Table{config: config, table: ownTable(), parts: map[partName]part{}, claims: map[element][]string{}}
 	t.sets = newSets(t.table)
