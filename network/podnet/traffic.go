@@ -11,9 +11,13 @@ type Traffic struct{ Received, Sent int64 }
 
 // AllTraffic gives the traffic behind each link, by Name.
 func AllTraffic() map[string]Traffic {
-	all := map[string]Traffic{}
 	table, _ := os.ReadFile("/proc/net/dev")
-	for line := range strings.Lines(string(table)) {
+	return parseTraffic(string(table))
+}
+
+func parseTraffic(table string) map[string]Traffic {
+	all := map[string]Traffic{}
+	for line := range strings.Lines(table) {
 		name, counters, _ := strings.Cut(line, ":")
 		if fields := strings.Fields(counters); len(fields) > 8 {
 			// What the node's end receives, the pod has sent.

@@ -1,0 +1,30 @@
+package journal
+
+import (
+	"errors"
+	"os"
+	"testing"
+)
+
+func FuzzJournal(f *testing.F) {
+	f.Add([]byte(`{"format": 1, "serial": 2, "slot": 3, "pod": {"id": "p", "life": {"taken": 1}}}`), []byte("\n"+`{"serial": 3, "life": {"taken": 2}}`+"\n"+`{"ser`))
+	f.Add([]byte(`{"format": 2}`), []byte{})
+	f.Fuzz(func(t *testing.T, data, notes []byte) {
+		file := path(t.TempDir(), "p")
+		if err := os.WriteFile(file, data, 0o600); err != nil {
+			t.Fatal(err)
+		}
+		alone, refusal := read(file)
+		err := os.WriteFile(file+lifeSuffix, notes, 0o600)
+		noted, again := read(file)
+		if refusal != nil {
+			return
+		}
+		if err = errors.Join(err, again); err != nil || alone.Format > Format {
+			t.Fatalf("format %d, and with the notes: %v", alone.Format, err)
+		}
+		if noted.Serial < alone.Serial || noted.Slot != alone.Slot || noted.Serial == alone.Serial && noted.Pod.Life.Taken != alone.Pod.Life.Taken {
+			t.Fatalf("the notes make %+v of %+v", noted, alone)
+		}
+	})
+}

@@ -1,0 +1,73 @@
+package probe
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/netip"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/zero/zero/conformance/lab/sealed"
+	"github.com/zero/zero/schemas/spec"
+)
+
+func TestMain(m *testing.M) { sealed.Main(m) }
+
+func TestHTTPAndTCPProbesRunNoCommand(t *testing.T) {
+	web := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	port := spec.PortRef{Number: web.Listener.Addr().(*net.TCPAddr).Port}
+	target := Target{Pod: &spec.Pod{}, Address: netip.MustParseAddr("127.0.0.1")} // it has no Exec
+	for _, up := range []bool{true, false} {
+		for _, probe := range []spec.Probe{{HTTP: &spec.HTTPProbe{Port: port, Path: "/"}}, {TCP: &spec.TCPProbe{Port: port}}} {
+			probe.TimeoutSeconds = 60
+			if err := target.check(t.Context(), &probe); (err == nil) != up {
+				t.Errorf("with the server up %t: %v", up, err)
+			}
+		}
+		web.Close()
+	}
+}
+
+func TestCommandsAreSpreadAndFewStartAtOnce(t *testing.T) {
+	const pods, turns, takes = 100, 2, 100 * time.Millisecond
+	defer func(usual chan struct{}) { execTurns = usual }(execTurns)
+	// watch has the pods' probes begin together, and gives when their commands first ran and the most that ran at once.
+	watch := func(passing bool) (starts []time.Duration, most int) {
+		synctest.Test(t, func(t *testing.T) {
+			execTurns = make(chan struct{}, turns)
+			var mutex sync.Mutex
+			var watching sync.WaitGroup
+			began, running := time.Now(), 0
+			for range pods {
+				ctx, cancel := context.WithCancel(t.Context())
+				target := Target{Exec: func(context.Context, []string) (int, error) {
+					defer cancel()
+					mutex.Lock()
+					running++
+					starts, most = append(starts, time.Since(began)), max(most, running)
+					mutex.Unlock()
+					time.Sleep(takes)
+					mutex.Lock()
+					defer mutex.Unlock()
+					running--
+					return 0, nil
+				}}
+				probe := &spec.Probe{Exec: &spec.ExecProbe{Command: []string{"true"}}, PeriodSeconds: 60, TimeoutSeconds: 1}
+				watching.Go(func() { Watch(ctx, probe, target, passing, func(string) {}) })
+			}
+			watching.Wait()
+		})
+		return starts, most
+	}
+	if starts, most := watch(false); len(starts) != pods || most != turns {
+		t.Errorf("%d commands ran, %d at once", len(starts), most)
+	}
+	if starts, _ := watch(true); slices.Max(starts)-slices.Min(starts) < 30*time.Second {
+		t.Errorf("a minute's commands ran between %v and %v", slices.Min(starts), slices.Max(starts))
+	}
+}

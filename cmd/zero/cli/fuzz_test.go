@@ -1,0 +1,56 @@
+package cli
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/go-json-experiment/json"
+)
+
+func FuzzArguments(f *testing.F) {
+	for _, seed := range []string{"90d", "1h0.5s", "0s", "2562047h47m16.8s", "map=a=b"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, word string) {
+		var given duration
+		if given.Set(word) == nil {
+			if exact := time.Duration(given).Seconds(); exact <= 0 || float64(given.seconds()) < exact || float64(given.seconds()) > exact+1 {
+				t.Errorf("%q is %v, or %d seconds", word, &given, given.seconds())
+			}
+		}
+		selector, _ := pairs("--selector", []string{word})
+		for name, value := range selector {
+			if name+"="+value != word || strings.Contains(name, "=") {
+				t.Errorf("%q selects %q of %q", word, value, name)
+			}
+		}
+	})
+}
+
+func FuzzPlanFile(f *testing.F) {
+	f.Add([]byte(`{"plan_version": 1, "spec": {"name": "web", "pod": {"containers": [{"name": "a", "env": {"A": {"secret": "s"}}}]}}}`))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		plan, err := parsePlan(data, "file")
+		if err != nil && (!strings.HasPrefix(err.Error(), "file ") || plan.Spec.Name != "") {
+			t.Fatalf("%+v, %v", plan, err)
+		}
+		if _, unsendable := json.Marshal(plan.Apply()); err == nil && unsendable != nil {
+			t.Fatal(unsendable)
+		}
+	})
+}
+
+func FuzzSafeText(f *testing.F) {
+	f.Add(hostile + "\x1b\x1b[m[8m\xff")
+	f.Fuzz(func(t *testing.T, text string) {
+		blank := strings.NewReplacer("\t", "", "\n", "")
+		if line := safeLine(text); strings.ContainsFunc(blank.Replace(line+safeOutput(text)), steersTerminal) || strings.Contains(line, "\n") {
+			t.Errorf("%q or %q can steer a terminal", line, safeOutput(text))
+		}
+		var back string
+		if encoded, err := json.Marshal(text); err == nil && (json.Unmarshal([]byte(safeJSON(encoded)), &back) != nil || back != text) {
+			t.Errorf("as JSON it comes back as %q", back)
+		}
+	})
+}

@@ -1,0 +1,54 @@
+package archive
+
+import (
+	"archive/tar"
+	"bytes"
+	"errors"
+	"io"
+	"strings"
+	"testing"
+)
+
+// staysInside requires that an archive changes nothing beside its volume, and is blamed or gives files that can be packed again.
+func staysInside(t *testing.T, archive func(outside string) []byte) {
+	inside, outside, check := beside(t)
+	_, err := Unpack(t.Context(), bytes.NewReader(archive(outside)), inside, 1)
+	if check(); err == nil {
+		err = Pack(io.Discard, inside)
+	}
+	if err != nil && !errors.Is(err, ErrRefused) {
+		t.Fatal(err)
+	}
+}
+
+func FuzzVolumeArchive(f *testing.F) {
+	var seed bytes.Buffer
+	if err := Pack(&seed, f.TempDir()); err != nil {
+		f.Fatal(err)
+	}
+	f.Add(seed.Bytes())
+	f.Fuzz(func(t *testing.T, data []byte) { staysInside(t, func(string) []byte { return data }) })
+}
+
+// Each line is an entry's type, name and target. Every absolute path starts at the folder beside the volume, and none climbs past the test's own.
+func FuzzVolumeEntries(f *testing.F) {
+	f.Add("2 a ../outside\n0 a/file\n")
+	f.Add("5 d\n2 d/up ..\n1 twin d/up/file\n6 /pipe\n")
+	f.Fuzz(func(t *testing.T, script string) {
+		if strings.Count(script, "..") > 1 {
+			return
+		}
+		staysInside(t, func(outside string) []byte {
+			var archive bytes.Buffer
+			out := tar.NewWriter(&archive)
+			for line := range strings.Lines(script) {
+				line = strings.ReplaceAll(strings.Join(strings.Fields(line), " "), " /", " "+outside+"/")
+				if words := append(strings.Fields(line), ""); len(words) > 2 {
+					_ = out.WriteHeader(&tar.Header{Typeflag: words[0][0], Name: words[1], Linkname: words[2], Uid: 9, Mode: 0o777}) // one that tar cannot hold is left out
+				}
+			}
+			_ = out.Close()
+			return archive.Bytes()
+		})
+	})
+}
