@@ -45,7 +45,7 @@ func TestRatiosAndVerdicts(t *testing.T) {
 }
 
 func TestCPUTimeIsReadPastAnyName(t *testing.T) {
-	if got := cpuTime("7 (a) b 1) S 1 7 7 0 -1 4194560 900 800 70 60 1 20 300 4000 20 0 9 0 55"); got != 43210*time.Millisecond {
+	if got := childTime("7 (a) b 1) S 1 7 7 0 -1 4194560 900 800 70 60 1 20 300 4000 20 0 9 0 55"); got != 43000*time.Millisecond {
 		t.Errorf("got %v", got)
 	}
 }
