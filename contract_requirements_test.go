@@ -1,9 +1,6 @@
 package zero
 
-import (
-	"strings"
-	"testing"
-)
+import "testing"
 
 // contractRequirements maps each requirement of the unit contract to the tests that show it.
 var contractRequirements = map[string]string{
@@ -23,10 +20,6 @@ var contractRequirements = map[string]string{
 
 func TestEveryRequirementOfTheContractHasItsTest(t *testing.T) {
 	for requirement, tests := range contractRequirements {
-		for test := range strings.FieldsSeq(tests) {
-			if !hasTest(t, test) {
-				t.Errorf("%s: there is no %s", requirement, test)
-			}
-		}
+		requireTests(t, requirement, tests)
 	}
 }

@@ -50,10 +50,14 @@ var specRequirements = []struct{ requirement, tests string }{
 
 func TestEveryRequirementOnSpecsHasItsTest(t *testing.T) {
 	for _, row := range specRequirements {
-		for test := range strings.FieldsSeq(row.tests) {
-			if !hasTest(t, test) {
-				t.Errorf("%s: there is no %s", row.requirement, test)
-			}
+		requireTests(t, row.requirement, row.tests)
+	}
+}
+
+func requireTests(t *testing.T, subject, tests string) {
+	for test := range strings.FieldsSeq(tests) {
+		if !hasTest(t, test) {
+			t.Errorf("%s: there is no %s", subject, test)
 		}
 	}
 }

@@ -139,6 +139,10 @@ func TestBadRequestsAreRefusedInBoundedMemoryAndTime(t *testing.T) {
 		d.refuses(t, "four million values", sized(`{"a":[`+strings.Repeat("0,", 4_000_000)+"0]}"), "", 0)
 	}
 
+	// A pod may open many connections, so what it may send on each is little.
+	asPod := door{"a pod's API", request("PATCH /v1/namespaces/default/workloads/app/units/"+actor.Key, podToken), plain(portal)}
+	asPod.refuses(t, "a valid body of 1 MiB", sized("{}"+strings.Repeat(" ", 1<<20)), "", 0)
+
 	// Others are served meanwhile.
 	equal(t, "busy", z.Signal(actor, unit.Busy, "").Busy, true)
 	for _, port := range []string{"9100", "9101"} {
@@ -195,21 +199,19 @@ func TestNoNameOrReasonSteersATerminal(t *testing.T) {
 	z := start(t)
 	const hostile = "MARK\x1b]0;title\a\x1b[2J\r\u009b\u202e"
 	text, _ := json.Marshal(hostile)
-	account := lab.Busybox(t).With("account:1")
-	account.Config.User = hostile
-	z.Push(account)
+	z.Push(lab.Busybox(t).With("file:1", image.Layer{"/" + hostile: {Text: "x", UID: 100000}}))
 	z.Apply(workload("program", fmt.Sprintf(`{"name": "c", "image": "busybox:lab", "command": [%s]}`, text)))
-	z.Apply(workload("account", `{"name": "c", "image": "account:1"}`))
+	z.Apply(workload("file", `{"name": "c", "image": "file:1", "command": ["sh", "-c", "cat /MARK*; echo Permission denied; exit 1"]}`))
 	z.Apply(workload("talker", shell("c", `nslookup "$WORD"; echo "$WORD"; exit 3`, fmt.Sprintf(`"env": {"WORD": %s}`, text))))
 	lastExit(z, "talker")
 	z.WaitState("program", api.WorkloadStalled)
-	z.WaitState("account", api.WorkloadStalled)
+	lastExit(z, "file")
 	key := z.Units("talker")[0].Key
 	z.CLI("unit", "update", "talker", key, "--user-data", string(text))
 
 	// Each of these shows the text.
 	for _, args := range [][]string{
-		{"status", "program"}, {"status", "account"}, {"status", "talker"}, {"units", "account"}, {"events", "program"}, {"unit", "show", "talker", key},
+		{"status", "program"}, {"status", "file"}, {"status", "talker"}, {"units", "program"}, {"events", "program"}, {"unit", "show", "talker", key},
 		{"status", "talker", "--json"}, {"status", hostile}, {"unit", "show", "talker", hostile}, {"node", "label", "dev", hostile + "=1"},
 		{"image", "push", "-"}, {"volume", "import", "a.0.data", "-", "--confirm", "a.0.data", "--size-mib", "16"}, {"exec", "talker", "--unit", hostile, "--", "true"},
 	} {

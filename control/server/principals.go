@@ -20,6 +20,9 @@ var openToPrincipals = []string{
 	api.StartUnit.Name, api.StopUnit.Name, api.ReleaseUnit.Name, api.Allocate.Name, api.ListEvents.Name,
 }
 
+// maxPrincipalBodyBytes has room for a unit's user data and labels. A pod may send many bodies at once.
+const maxPrincipalBodyBytes = 512 << 10
+
 // podPrincipal is the Principal of a pod's token, which is not stored.
 const podPrincipal = "pod"
 

@@ -206,11 +206,15 @@ func serve[In, Out any](s *Server, route api.Route[In, Out], handle func(call, I
 }
 
 func (c call) body() ([]byte, error) {
-	tooLarge := api.Errorf(api.TooLarge, "a request's body has %d MiB at most; send less", api.MaxBodyBytes>>20)
-	if c.ContentLength > api.MaxBodyBytes {
+	most := int64(api.MaxBodyBytes)
+	if c.token.Principal != "" {
+		most = maxPrincipalBodyBytes
+	}
+	tooLarge := api.Errorf(api.TooLarge, "a request's body has %d MiB at most, and a principal's %d KiB; send less", api.MaxBodyBytes>>20, maxPrincipalBodyBytes>>10)
+	if c.ContentLength > most {
 		return nil, tooLarge
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(c.w, c.Body, api.MaxBodyBytes))
+	body, err := io.ReadAll(http.MaxBytesReader(c.w, c.Body, most))
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return nil, tooLarge
 	}

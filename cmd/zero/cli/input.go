@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"strconv"
 	"strings"
@@ -121,4 +122,4 @@ func (d *duration) Set(text string) error {
 }
 
 // seconds rounds up, since the API reads 0 as its default.
-func (d *duration) seconds() int { return int((time.Duration(*d) + time.Second - 1) / time.Second) }
+func (d *duration) seconds() int { return int(math.Ceil(time.Duration(*d).Seconds())) }
