@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"log/slog"
 	"net/netip"
@@ -45,14 +44,6 @@ type savedNetwork struct {
 	Snapshot *link.Network `json:"snapshot"`
 }
 
-func parseSavedNetwork(data []byte) (saved savedNetwork, _ error) {
-	err := json.Unmarshal(data, &saved)
-	if saved.Format > networkFormat {
-		err = fmt.Errorf("it has format %d, and this release reads up to %d; run the newer Zero that wrote it, or reboot", saved.Format, networkFormat)
-	}
-	return saved, err
-}
-
 func networkFile(layout host.Layout) string { return layout.Volatile("network.json") }
 
 // network is the agent's end of the node's routes.
@@ -65,13 +56,11 @@ type network struct {
 
 // resumeNetwork opens the network as an earlier agent left it, if one did. It gives what starts it, once the pods are adopted.
 func (n *node) resumeNetwork(ctx context.Context) (start func(), _ error) {
-	data, err := os.ReadFile(networkFile(n.machine.Layout))
+	saved, err := files.ReadStored[savedNetwork](networkFile(n.machine.Layout), networkFormat)
 	if errors.Is(err, fs.ErrNotExist) {
 		return func() {}, nil
-	}
-	saved, unread := parseSavedNetwork(data)
-	if err = cmp.Or(err, unread); err != nil {
-		return nil, fmt.Errorf("reading %s: %w", networkFile(n.machine.Layout), err)
+	} else if err != nil {
+		return nil, err
 	}
 	if err := n.openNetwork(ctx, saved.Node); err != nil {
 		return nil, err

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -93,6 +94,13 @@ func TestAGrantLetsOneWorkloadOfAnotherClusterReachOnePort(t *testing.T) {
 	open := talk(t, shop, "billing:5000")
 	address := open.RemoteAddr().(*net.TCPAddr).IP.String()
 	contains(t, succeeds(t, owner, "grant", "list"), "for-shop", "active", identity[:8]+"/default/shop", gatewayAddress+":7445")
+
+	// A stranger's greeting of 16 KiB comes a byte at a time, beside all that follows.
+	slow := door{"the gateway", "\x16\x03\x01\x40\x00", func() (net.Conn, error) { return other.Host.Dial(t.Context(), "tcp", gatewayAddress+":7445") }}
+	var dripping sync.WaitGroup
+	defer dripping.Wait()
+	greeting := slow.open(t)
+	dripping.Go(func() { slow.drip(t, greeting) })
 
 	t.Run("a long stream, closed one way first", func(t *testing.T) {
 		conn, sent := talk(t, shop, "billing.default.zero.internal:5000"), make([]byte, 4<<20)

@@ -43,7 +43,7 @@ func capMemory(t *testing.T, pid int) {
 	}
 }
 
-// door is a place at which Zero takes HTTP requests. Its start is a request's line and headers, without their end.
+// door is a place at which Zero takes requests. Its start is a request's line and headers, without their end.
 type door struct {
 	name, start string
 	dial        func() (net.Conn, error)
@@ -207,12 +207,13 @@ func TestNoNameOrReasonSteersATerminal(t *testing.T) {
 	z.WaitState("program", api.WorkloadStalled)
 	lastExit(z, "file")
 	key := z.Units("talker")[0].Key
+	z.CLI("node", "label", "dev", hostile+"="+hostile)
 	z.CLI("unit", "update", "talker", key, "--user-data", string(text))
 
 	// Each of these shows the text.
 	for _, args := range [][]string{
 		{"status", "program"}, {"status", "file"}, {"status", "talker"}, {"units", "program"}, {"events", "program"}, {"unit", "show", "talker", key},
-		{"status", "talker", "--json"}, {"status", hostile}, {"unit", "show", "talker", hostile}, {"node", "label", "dev", hostile + "=1"},
+		{"status", "talker", "--json"}, {"status", hostile}, {"unit", "show", "talker", hostile}, {"node", "list"},
 		{"image", "push", "-"}, {"volume", "import", "a.0.data", "-", "--confirm", "a.0.data", "--size-mib", "16"}, {"exec", "talker", "--unit", hostile, "--", "true"},
 	} {
 		z.Eventually(func() error {
