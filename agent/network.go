@@ -33,10 +33,13 @@ const (
 	// controlGrace is how long a new agent waits for control's word, before it falls back on a saved one that may be older than the kernel's.
 	controlGrace = time.Second
 	sshPort      = 22
+	// networkFormat is the version of savedNetwork.
+	networkFormat = 1
 )
 
 // savedNetwork lets a new agent keep the network up while control is away. It lasts until a reboot.
 type savedNetwork struct {
+	Format   int           `json:"format"`
 	Node     link.Node     `json:"node"`
 	Snapshot *link.Network `json:"snapshot"`
 }
@@ -53,12 +56,10 @@ type network struct {
 
 // resumeNetwork opens the network as an earlier agent left it, if one did. It gives what starts it, once the pods are adopted.
 func (n *node) resumeNetwork(ctx context.Context) (start func(), _ error) {
-	data, err := os.ReadFile(networkFile(n.machine.Layout))
+	saved, err := files.ReadStored[savedNetwork](networkFile(n.machine.Layout), networkFormat)
 	if errors.Is(err, fs.ErrNotExist) {
 		return func() {}, nil
-	}
-	var saved savedNetwork
-	if err = cmp.Or(err, json.Unmarshal(data, &saved)); err != nil {
+	} else if err != nil {
 		return nil, err
 	}
 	if err := n.openNetwork(ctx, saved.Node); err != nil {
@@ -140,7 +141,7 @@ func (n *node) runNetwork(ctx context.Context, self link.Node) {
 }
 
 func (n *node) saveNetwork(self link.Node) error {
-	data, err := json.Marshal(savedNetwork{self, n.machine.Routes.Snapshot()})
+	data, err := json.Marshal(savedNetwork{networkFormat, self, n.machine.Routes.Snapshot()})
 	if err != nil {
 		return err
 	}
