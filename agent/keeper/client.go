@@ -24,7 +24,8 @@ type Client struct {
 
 // NewClient makes a client of the keeper in a directory.
 func NewClient(dir Dir) *Client {
-	return &Client{dir, &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 8, DialContext: sockets.DialUnix(dir.socket())}}}
+	transport := &http.Transport{MaxIdleConnsPerHost: 8, IdleConnTimeout: 5 * time.Second, DialContext: sockets.DialUnix(dir.socket())}
+	return &Client{dir, &http.Client{Transport: transport}}
 }
 
 // Capture makes a container's FIFOs, and has what is written to them kept in a log.

@@ -26,6 +26,8 @@ const (
 	podsAtOnce = 10
 	// memorySlackKiB is what a Go process may hold of garbage and of freed pages that it has yet to give back.
 	memorySlackKiB = 16 << 10
+	// callGoroutines are those of a call of the agent's sweep, which a single count may catch under way.
+	callGoroutines = 4
 )
 
 // footprint is what one process holds.
@@ -62,14 +64,21 @@ func TestStartsAndStopsLeakNothing(t *testing.T) {
 		}
 		return nil
 	})
-	// Two of the parts show their goroutines only as they die, so those are counted before the warming up.
-	dumped := map[lab.Part]int{lab.Keeper: s.dumpGoroutines(lab.Keeper), lab.Containerd: s.dumpGoroutines(lab.Containerd)}
-	s.churn(max(podsAtOnce, *soakPods/10))
-
-	held, before, pids := s.node.NodeHoldings(), map[lab.Part]footprint{}, map[lab.Part]int{}
+	// Two parts show their goroutines only as they die, so those are counted first, with the descriptors that some of them serve.
+	before, pids := map[lab.Part]footprint{}, map[lab.Part]int{}
 	for _, part := range soakParts {
-		before[part], pids[part] = s.measure(part, dumped), s.host(part).PID(part)
+		if part == lab.Keeper || part == lab.Containerd {
+			before[part] = footprint{descriptors: s.measure(part).descriptors, goroutines: s.dumpGoroutines(part)}
+		}
 	}
+	s.churn(max(podsAtOnce, *soakPods/10))
+	held := s.node.NodeHoldings()
+	for _, part := range soakParts {
+		warm, first := s.measure(part), before[part]
+		before[part] = footprint{warm.memoryKiB, cmp.Or(first.descriptors, warm.descriptors), cmp.Or(first.goroutines, warm.goroutines)}
+		pids[part] = s.host(part).PID(part)
+	}
+
 	s.churn(*soakPods)
 	s.Eventually(func() error {
 		if left := s.node.NodeHoldings().Beyond(held); len(left) > 0 {
@@ -78,25 +87,38 @@ func TestStartsAndStopsLeakNothing(t *testing.T) {
 		return nil
 	})
 	for _, part := range soakParts {
-		if pid := s.host(part).PID(part); pid != pids[part] {
+		if s.host(part).PID(part) != pids[part] {
 			s.node.Fatalf("%s has started again", part)
 		}
-	}
-	for _, part := range soakParts {
 		var after footprint
-		back := func() error {
-			if after = s.measure(part, dumped); !after.within(before[part]) {
+		s.Eventually(func() error {
+			if after = s.measure(part); !after.within(before[part]) {
 				return fmt.Errorf("%s had %v, and has %v", part, before[part], after)
 			}
 			return nil
-		}
-		s.Eventually(back)
-		if dumped[part] > 0 {
-			if after.goroutines = s.dumpGoroutines(part); !after.within(before[part]) {
+		})
+		if after.goroutines == 0 {
+			if after.goroutines = s.dumpGoroutines(part); after.goroutines > before[part].goroutines+callGoroutines {
 				t.Errorf("%s had %v, and has %v", part, before[part], after)
 			}
 		}
 		t.Logf("%-10s  before: %v; after %d pods: %v", part, before[part], *soakPods, after)
+	}
+	s.plantLeak(before[lab.Control])
+}
+
+// plantLeak shows that the measure can fail, by leaving streams open.
+func (s *soak) plantLeak(before footprint) {
+	s.Apply(`{"name": "idle", "pod": {"containers": [{"name": "actor", "image": "actor:lab"}]}, "settings": {"replicas": 0}}`)
+	for range before.descriptors {
+		stream, err := s.Client.Open(s.t.Context(), api.ListEvents.Endpoint, lab.At("idle").WithHeader("Accept", "text/event-stream"), nil)
+		if err != nil {
+			s.t.Fatal(err)
+		}
+		defer stream.Close()
+	}
+	if now := s.measure(lab.Control); now.descriptors <= before.descriptors || now.goroutines <= before.goroutines || now.within(before) {
+		s.t.Errorf("control had %v, and with streams open is said to have %v", before, now)
 	}
 }
 
@@ -143,26 +165,30 @@ func (s *soak) host(part lab.Part) *lab.Zero {
 }
 
 // measure takes the least of a few looks, since a process at rest still does a little now and then.
-func (s *soak) measure(part lab.Part, dumped map[lab.Part]int) (least footprint) {
+func (s *soak) measure(part lab.Part) footprint {
 	dir := fmt.Sprint("/proc/", s.host(part).PID(part))
 	var descriptors, goroutines []int
+	s.Client.HTTP().CloseIdleConnections()
 	for range 5 {
 		open, _ := os.ReadDir(dir + "/fd")
-		descriptors, goroutines = append(descriptors, len(open)), append(goroutines, cmp.Or(dumped[part], s.scrapeGoroutines(part)))
+		descriptors, goroutines = append(descriptors, len(open)), append(goroutines, s.scrapeGoroutines(part))
 		time.Sleep(tick)
 	}
 	status, _ := os.ReadFile(dir + "/status")
-	least = footprint{lab.ProcField(status, "RssAnon"), slices.Min(descriptors), slices.Min(goroutines)}
-	if min(least.memoryKiB, least.descriptors, least.goroutines) == 0 {
+	least := footprint{lab.ProcField(status, "RssAnon"), slices.Min(descriptors), slices.Min(goroutines)}
+	if least.memoryKiB == 0 || least.descriptors == 0 {
 		s.t.Fatalf("%s cannot be measured: %v", part, least)
 	}
 	return least
 }
 
+// scrapeGoroutines gives 0 for a part that has no metrics.
 func (s *soak) scrapeGoroutines(part lab.Part) (count int) {
 	route, target := api.GetMetrics, client.At()
-	if part != lab.Control {
+	if part == lab.Agent {
 		route, target = api.GetNodeMetrics, client.At(s.node.Name)
+	} else if part != lab.Control {
+		return 0
 	}
 	s.Eventually(func() error {
 		body, err := s.Client.Open(s.t.Context(), route.Endpoint, target, nil)
