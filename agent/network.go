@@ -152,11 +152,12 @@ func (n *node) saveNetwork(self link.Node) error {
 func (n *node) updateNetwork(ctx context.Context, update *link.Network) error {
 	first := n.network.Load() == nil
 	if first {
-		if err := n.openNetwork(ctx, n.self); err != nil {
-			n.tasks.Go(func() error { return err }) // the agent cannot work
-			return err
+		err := n.openNetwork(ctx, n.self)
+		if err == nil {
+			err = n.saveNetwork(n.self)
 		}
-		if err := n.saveNetwork(n.self); err != nil {
+		if err != nil {
+			n.tasks.Go(func() error { return err }) // the agent cannot work, and the next one starts afresh
 			return err
 		}
 		n.runNetwork(ctx, n.self)

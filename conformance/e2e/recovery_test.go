@@ -1,8 +1,11 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -163,6 +166,28 @@ func TestPodsComeBackAfterTheirShimDies(t *testing.T) {
 		return !slices.ContainsFunc(units, func(u api.Unit) bool { return u.State != api.UnitReady || u.Containers[0].Restarts != 1 })
 	})
 	equal(t, "the bystander's start", z.Units("other")[0].Containers[0].StartedAt, bystander.Containers[0].StartedAt)
+}
+
+func TestAnAgentThatCannotSaveItsNetworkBringsItUpOnceItCan(t *testing.T) {
+	z := start(t)
+	proveAlive(z, "before")
+	saved, _ := filepath.Glob(z.Host.Path("/run/zero/*/network.json"))
+	if len(saved) != 1 {
+		t.Fatalf("the saved networks are %v", saved)
+	}
+	resume := keepAway(t, z, lab.Agent, lab.Dev)
+	obstacle := filepath.Join(filepath.Dir(saved[0]), ".network.json.new")
+	if err := errors.Join(os.Remove(saved[0]), os.RemoveAll(obstacle), os.Mkdir(obstacle, 0o700)); err != nil {
+		t.Fatal(err)
+	}
+	resume()
+	z.Eventually(func() error {
+		if !strings.Contains(z.Output(), "network.json") {
+			return fmt.Errorf("the agent has not complained of %s", obstacle)
+		}
+		return os.Remove(obstacle)
+	})
+	proveAlive(z, "after")
 }
 
 func TestCtrlCLeavesNothingAndTheNextStartBringsServicesBack(t *testing.T) {
