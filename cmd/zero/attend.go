@@ -11,8 +11,6 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/net/netutil"
 
-	"github.com/zero/zero/agent"
-	"github.com/zero/zero/cmd/zero/cli"
 	"github.com/zero/zero/cmd/zero/systemd"
 )
 
@@ -50,28 +48,4 @@ func asService(cmd *cobra.Command, flag string) (func(context.Context, func() st
 		systemd.Attend(ctx, health)
 		<-ctx.Done()
 	}, nil
-}
-
-// hostShutdownCommand takes the agent's flags.
-func hostShutdownCommand() *cobra.Command {
-	var config agent.Config
-	cmd := &cobra.Command{
-		Use: "host-shutdown", Short: "Stop the node's pods, if the machine is shutting down", Args: cobra.NoArgs, Hidden: true,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			ctx := cmd.Context()
-			systemd.LogToJournal("zero-pods")
-			manager, err := systemd.Connect(ctx)
-			if err != nil {
-				return err
-			}
-			defer manager.Close()
-			if stopping, err := manager.HostIsStopping(ctx); !stopping {
-				return err
-			}
-			cli.ConsoleOf(ctx).Note("Stopping the pods")
-			return agent.Shutdown(ctx, config)
-		},
-	}
-	cmd.Flags().AddFlagSet(agentCommand(&config).Flags())
-	return cmd
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/zero/zero/agent"
-	"github.com/zero/zero/agent/keeper"
 	"github.com/zero/zero/cmd/zero/cli"
 	"github.com/zero/zero/cmd/zero/install"
 	"github.com/zero/zero/cmd/zero/systemd"
@@ -143,21 +142,6 @@ func nodeFlags(config *agent.Config) *pflag.FlagSet {
 	return flags
 }
 
-type portRange api.PortRange
-
-func (r *portRange) Type() string   { return "range" }
-func (r *portRange) String() string { return fmt.Sprintf("%d-%d", r.First, r.Last) }
-
-func (r *portRange) Set(text string) error {
-	if _, err := fmt.Sscanf(text, "%d-%d", &r.First, &r.Last); err != nil || r.String() != text || r.First < 1 || r.First > r.Last || r.Last > 65535 {
-		return errors.New("give the first and the last port, such as 20000-29999")
-	}
-	if r.First <= 60999 && r.Last >= 32768 {
-		return errors.New("the ports 32768 to 60999 are those of the machine's outgoing connections; choose a range clear of them")
-	}
-	return nil
-}
-
 func checkHostPaths(config agent.Config) error {
 	for _, path := range config.HostPaths {
 		if !filepath.IsAbs(path) {
@@ -165,11 +149,4 @@ func checkHostPaths(config agent.Config) error {
 		}
 	}
 	return nil
-}
-
-func keeperCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "keeper DIR", Short: "Keep a node's logs, DNS and mesh going while its agent is away", Args: cobra.ExactArgs(1), Hidden: true,
-		RunE: func(cmd *cobra.Command, args []string) error { return keeper.Run(cmd.Context(), keeper.Dir(args[0])) },
-	}
 }

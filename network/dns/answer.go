@@ -12,6 +12,8 @@ import (
 
 	"github.com/miekg/dns"
 
+	"github.com/zero/zero/internal/loop"
+	"github.com/zero/zero/internal/sockets"
 	"github.com/zero/zero/schemas/link"
 )
 
@@ -25,7 +27,7 @@ const (
 
 func (s *Server) serve(w dns.ResponseWriter, query *dns.Msg) {
 	_, overTCP := w.RemoteAddr().(*net.TCPAddr)
-	reply := s.answer(addressOf(w.RemoteAddr()), query, overTCP)
+	reply := s.answer(sockets.IP(w.RemoteAddr()), query, overTCP)
 	reply.Id, reply.RecursionAvailable = query.Id, true
 	reply.Extra = slices.DeleteFunc(reply.Extra, func(record dns.RR) bool { return record.Header().Rrtype == dns.TypeOPT })
 	size := dns.MinMsgSize
@@ -138,7 +140,7 @@ func (s *Server) record(asker *client, name string) {
 	refusal.Count++
 	asker.refusals = slices.Insert(asker.refusals[:min(len(asker.refusals), maxRefusals-1)], 0, refusal)
 	s.refusers[asker] = true
-	take(s.refused)
+	loop.Wake(s.refused)
 	if asker.expiry == nil {
 		asker.expiry = time.AfterFunc(refusalMemory, func() { s.forget(asker) })
 	}
@@ -149,7 +151,7 @@ func (s *Server) forget(asker *client) {
 	defer s.mutex.Unlock()
 	asker.refusals, asker.expiry = nil, nil
 	s.refusers[asker] = true
-	take(s.refused)
+	loop.Wake(s.refused)
 }
 
 // Refusals waits until names have been refused since the last call, and gives all the recent ones of those pods, by id.

@@ -1,7 +1,6 @@
 package dns
 
 import (
-	"cmp"
 	"errors"
 	"net"
 	"net/netip"
@@ -9,10 +8,12 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/zero/zero/internal/sockets"
 )
 
-// sockets are where a server listens.
-type sockets struct {
+// socketPair is where a server listens.
+type socketPair struct {
 	address netip.AddrPort
 	packets net.PacketConn
 	streams net.Listener
@@ -27,15 +28,13 @@ func (s *Server) Release() (descriptors []int, _ error) {
 		return nil, nil
 	}
 	for _, socket := range []syscall.Conn{s.sockets.packets.(syscall.Conn), s.sockets.streams.(syscall.Conn)} {
-		raw, err := socket.SyscallConn()
-		if err != nil {
+		if err := sockets.WithDescriptor(socket, func(fd int) error {
+			copied, err := unix.Dup(fd)
+			descriptors = append(descriptors, copied)
+			return err
+		}); err != nil {
 			return nil, err
 		}
-		var copied int
-		if err = cmp.Or(raw.Control(func(fd uintptr) { copied, err = unix.Dup(int(fd)) }), err); err != nil {
-			return nil, err
-		}
-		descriptors = append(descriptors, copied)
 	}
 	s.stop()
 	return descriptors, nil
@@ -57,12 +56,12 @@ func (s *Server) Inherit(address netip.AddrPort, descriptors []int) error {
 	if err != nil {
 		return errors.Join(err, packets.Close())
 	}
-	s.inherited = &sockets{address, packets, streams}
+	s.inherited = &socketPair{address, packets, streams}
 	return nil
 }
 
 // open gives the inherited sockets, or new ones.
-func (s *Server) open(address netip.AddrPort) (sockets, error) {
+func (s *Server) open(address netip.AddrPort) (socketPair, error) {
 	inherited := s.inherited
 	if s.inherited = nil; inherited != nil && inherited.address == address {
 		return *inherited, nil

@@ -1,7 +1,6 @@
 package dns
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/time/rate"
 
+	"github.com/zero/zero/internal/sockets"
 	"github.com/zero/zero/schemas/link"
 )
 
@@ -35,8 +35,8 @@ type Server struct {
 
 	applying  sync.Mutex
 	listeners []*dns.Server
-	sockets   sockets
-	inherited *sockets
+	sockets   socketPair
+	inherited *socketPair
 
 	mutex    sync.RWMutex
 	state    State
@@ -148,28 +148,23 @@ func (s *Server) stop() {
 	s.listeners = nil
 }
 
-func bind(address netip.AddrPort) (sockets, error) {
+func bind(address netip.AddrPort) (socketPair, error) {
 	if !address.IsValid() {
-		return sockets{}, errors.New("no address is given")
+		return socketPair{}, errors.New("no address is given")
 	}
 	// After a reboot, the address may come later than the server.
-	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
-		var err error
-		return cmp.Or(raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_FREEBIND, 1) }), err)
-	}}
+	config := net.ListenConfig{Control: sockets.FreeBind}
 	packets, err := config.ListenPacket(context.Background(), "udp4", address.String())
 	if err != nil {
-		return sockets{}, err
+		return socketPair{}, err
 	}
 	// Pods share the socket, so it has room for several pods' bursts. This is a limit, not an allocation.
-	if raw, err := packets.(*net.UDPConn).SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 16<<20) })
-	}
+	_ = sockets.WithDescriptor(packets.(syscall.Conn), func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 16<<20) })
 	streams, err := config.Listen(context.Background(), "tcp4", address.String())
 	if err != nil {
-		return sockets{}, errors.Join(err, packets.Close())
+		return socketPair{}, errors.Join(err, packets.Close())
 	}
-	return sockets{address, packets, streams}, nil
+	return socketPair{address, packets, streams}, nil
 }
 
 func (s *Server) listen(address netip.AddrPort) (err error) {
@@ -203,7 +198,7 @@ func (l limited) Accept() (net.Conn, error) {
 			return nil, err
 		}
 		l.server.mutex.RLock()
-		asker := l.server.clients[addressOf(conn.RemoteAddr())]
+		asker := l.server.clients[sockets.IP(conn.RemoteAddr())]
 		l.server.mutex.RUnlock()
 		if asker != nil && take(asker.connections) {
 			return &counted{conn, sync.OnceFunc(func() { <-asker.connections })}, nil
@@ -237,8 +232,4 @@ func take(slots chan<- struct{}) bool {
 	default:
 		return false
 	}
-}
-
-func addressOf(remote net.Addr) netip.Addr {
-	return remote.(interface{ AddrPort() netip.AddrPort }).AddrPort().Addr().Unmap()
 }

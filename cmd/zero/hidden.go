@@ -1,0 +1,51 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/zero/zero/agent"
+	"github.com/zero/zero/agent/keeper"
+	"github.com/zero/zero/cmd/zero/cli"
+	"github.com/zero/zero/cmd/zero/systemd"
+	"github.com/zero/zero/volumes/disk"
+)
+
+// These verbs are for Zero and systemd to run.
+
+func keeperCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "keeper DIR", Short: "Keep a node's logs, DNS and mesh going while its agent is away", Args: cobra.ExactArgs(1), Hidden: true,
+		RunE: func(cmd *cobra.Command, args []string) error { return keeper.Run(cmd.Context(), keeper.Dir(args[0])) },
+	}
+}
+
+// hostShutdownCommand takes the agent's flags.
+func hostShutdownCommand() *cobra.Command {
+	var config agent.Config
+	cmd := &cobra.Command{
+		Use: "host-shutdown", Short: "Stop the node's pods, if the machine is shutting down", Args: cobra.NoArgs, Hidden: true,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ctx := cmd.Context()
+			systemd.LogToJournal("zero-pods")
+			manager, err := systemd.Connect(ctx)
+			if err != nil {
+				return err
+			}
+			defer manager.Close()
+			if stopping, err := manager.HostIsStopping(ctx); !stopping {
+				return err
+			}
+			cli.ConsoleOf(ctx).Note("Stopping the pods")
+			return agent.Shutdown(ctx, config)
+		},
+	}
+	cmd.Flags().AddFlagSet(agentCommand(&config).Flags())
+	return cmd
+}
+
+func thawCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "thaw", Short: "Thaw a volume if the agent dies during a snapshot", Args: cobra.NoArgs, Hidden: true,
+		RunE: func(*cobra.Command, []string) error { return disk.ThawAfterParent() },
+	}
+}
