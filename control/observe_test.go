@@ -129,3 +129,21 @@ func TestANodeDrainsItselfButCannotUndoAnOperatorsDrain(t *testing.T) {
 	equal(t, "pods of a forgotten node", leave("POST").Pods, 0)
 	c.refused(failure(client.Send[link.Leaving](c.ctx, c.client, api.Endpoint{Method: "POST", Path: link.LeavePath}, client.At(), nil)), api.Unauthorized)
 }
+
+func TestTheRecordNamesGrantsAndSnapshots(t *testing.T) {
+	c := newCluster(t)
+	node := c.addNode("a")
+	node.store(1024)
+	c.deploy(workload{pod: public(`"port": 443`)})
+	caller := api.GrantParty{Cluster: must(client.Get(c.ctx, c.client, api.ListGrants, in())).Cluster, Namespace: "default", Workload: "shop"}
+	port := c.get("web").Spec.Pod.Listens[0].Name
+	must(client.Call(c.ctx, c.client, api.CreateGrant, in(), api.NewGrant{Name: "for-shop", Workload: "web", Port: port, To: caller}))
+	contains(t, c.audit(client.At().With("name", "for-shop")), "createGrant default/for-shop")
+
+	c.remove("web")
+	c.deploy(database(64, ""))
+	volume := made(node.await(1)[0])
+	node.store(1024, volume)
+	must(client.Call(c.ctx, c.client, api.SnapshotVolume, in(volume.Name), api.NewSnapshot{Name: "nightly"}))
+	contains(t, c.audit(client.At().With("name", volume.Name)), "snapshotVolume default/"+volume.Name+" snapshot nightly")
+}

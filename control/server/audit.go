@@ -32,15 +32,20 @@ func audited(endpoint api.Endpoint, r *http.Request, token state.Token) *http.Re
 	return engine.Audited(r, entry)
 }
 
-// describe adds to the call's entry what its path does not say.
+// addDetail says more in the call's entry.
+func (c call) addDetail(text string) {
+	if entry := engine.AuditEntry(c.Context()); entry != nil {
+		entry.Detail = strings.TrimPrefix(entry.Detail+": "+text, ": ")
+	}
+}
+
+// describe adds to the call's entry what its answer says and its path does not.
 func (c call) describe(outcome any) {
 	entry := engine.AuditEntry(c.Context())
 	if entry == nil || entry.Sequence != 0 {
 		return
 	}
 	switch outcome := outcome.(type) {
-	case string:
-		entry.Detail = strings.TrimPrefix(entry.Detail+": "+outcome, ": ")
 	case api.Unit:
 		entry.Detail = "unit " + outcome.Key
 	case api.Secret:
@@ -49,6 +54,12 @@ func (c call) describe(outcome any) {
 		entry.Namespace = outcome.Name
 	case api.Token:
 		entry.Name = outcome.Name
+	case api.Grant:
+		entry.Name = outcome.Name
+	case api.Operation:
+		if outcome.Snapshot != "" {
+			entry.Detail = "snapshot " + outcome.Snapshot
+		}
 	case api.Images:
 		var pushed []string
 		for _, image := range outcome.Images {
@@ -65,9 +76,9 @@ func (c call) describe(outcome any) {
 // auditAccess records an exec or a forward. A store that is full must not lock an operator out of the pods.
 func (s *Server) auditAccess(c call, request link.Call) {
 	if request.Exec != nil {
-		c.describe(fmt.Sprintf("%.200s in %s", request.Exec.Command[0], request.Exec.Container))
+		c.addDetail(fmt.Sprintf("%.200s in %s", request.Exec.Command[0], request.Exec.Container))
 	} else {
-		c.describe(fmt.Sprint("port ", request.Forward.Port))
+		c.addDetail(fmt.Sprint("port ", request.Forward.Port))
 	}
 	s.record(c)
 }

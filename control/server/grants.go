@@ -1,8 +1,6 @@
 package server
 
 import (
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/zero/zero/control/grants"
@@ -36,22 +34,15 @@ func (s *Server) changeGrant(c call, change func(*state.State, state.Moment) (*s
 }
 
 func (s *Server) listGrants(c call, _ api.None) (api.Grants, error) {
-	list := api.Grants{Cluster: grants.Identity(s.Vault)}
-	return read(s, func(cluster *state.State) (api.Grants, error) {
-		n, err := cluster.Namespace(c.PathValue("namespace"))
-		if err != nil {
-			return list, err
-		}
-		for _, name := range slices.Sorted(maps.Keys(n.Grants)) {
-			list.Grants = append(list.Grants, grants.Show(cluster, n.Grants[name], time.Now()))
-		}
-		return list, nil
+	identity := grants.Identity(s.Vault)
+	return readNamespace(s, c, func(cluster *state.State, n *state.Namespace) api.Grants {
+		return api.Grants{Cluster: identity, Grants: byName(n.Grants, func(g *state.Grant) api.Grant { return grants.Show(cluster, g, time.Now()) })}
 	})
 }
 
 func (s *Server) revokeGrant(c call, _ api.None) (api.Grant, error) {
 	return s.changeGrant(c, func(cluster *state.State, _ state.Moment) (*state.Grant, error) {
-		n, err := cluster.Namespace(c.PathValue("namespace"))
+		n, err := c.namespace(cluster)
 		if err != nil {
 			return nil, err
 		}

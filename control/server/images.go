@@ -24,11 +24,8 @@ func showImage(cluster *state.State, name string) api.Image {
 }
 
 func (s *Server) listImages(call, api.None) (api.Images, error) {
-	return read(s, func(cluster *state.State) (list api.Images, _ error) {
-		for _, name := range slices.Sorted(maps.Keys(cluster.Tags)) {
-			list.Images = append(list.Images, showImage(cluster, name))
-		}
-		return list, nil
+	return read(s, func(cluster *state.State) (api.Images, error) {
+		return api.Images{Images: byName(cluster.Tags, func(tag state.Tag) api.Image { return showImage(cluster, tag.Name) })}, nil
 	})
 }
 

@@ -9,16 +9,35 @@ import (
 	"github.com/zero/zero/schemas/spec"
 )
 
+func (c call) namespace(cluster *state.State) (*state.Namespace, error) {
+	return cluster.Namespace(c.PathValue("namespace"))
+}
+
+func readNamespace[T any](s *Server, c call, view func(*state.State, *state.Namespace) T) (T, error) {
+	return read(s, func(cluster *state.State) (none T, _ error) {
+		n, err := c.namespace(cluster)
+		if err != nil {
+			return none, err
+		}
+		return view(cluster, n), nil
+	})
+}
+
+// byName shows each value of a map, in the order of their names.
+func byName[V, Shown any](named map[string]V, show func(V) Shown) (shown []Shown) {
+	for _, name := range slices.Sorted(maps.Keys(named)) {
+		shown = append(shown, show(named[name]))
+	}
+	return shown
+}
+
 func showNamespace(n *state.Namespace) api.Namespace {
 	return api.Namespace{ID: n.ID, Name: n.Name, CreatedAt: n.CreatedAt, Workloads: len(n.Workloads), Secrets: len(n.Secrets), Volumes: len(n.Volumes)}
 }
 
 func (s *Server) listNamespaces(call, api.None) (api.Namespaces, error) {
-	return read(s, func(cluster *state.State) (list api.Namespaces, _ error) {
-		for _, name := range slices.Sorted(maps.Keys(cluster.Namespaces)) {
-			list.Namespaces = append(list.Namespaces, showNamespace(cluster.Namespaces[name]))
-		}
-		return list, nil
+	return read(s, func(cluster *state.State) (api.Namespaces, error) {
+		return api.Namespaces{Namespaces: byName(cluster.Namespaces, showNamespace)}, nil
 	})
 }
 
@@ -38,7 +57,7 @@ func (s *Server) createNamespace(c call, in api.NewNamespace) (api.Namespace, er
 
 func (s *Server) deleteNamespace(c call, _ api.None) (api.None, error) {
 	return api.None{}, s.Engine.Write(c.Context(), func(cluster *state.State, _ state.Moment) error {
-		n, err := cluster.Namespace(c.PathValue("namespace"))
+		n, err := c.namespace(cluster)
 		switch {
 		case err != nil:
 			return err

@@ -2,7 +2,6 @@ package server
 
 import (
 	"maps"
-	"slices"
 
 	"github.com/zero/zero/control/reconcile"
 	"github.com/zero/zero/control/state"
@@ -13,11 +12,8 @@ import (
 )
 
 func (s *Server) listNodes(call, api.None) (api.Nodes, error) {
-	return read(s, func(cluster *state.State) (list api.Nodes, _ error) {
-		for _, name := range slices.Sorted(maps.Keys(cluster.Nodes)) {
-			list.Nodes = append(list.Nodes, status.Node(cluster, cluster.Nodes[name]))
-		}
-		return list, nil
+	return read(s, func(cluster *state.State) (api.Nodes, error) {
+		return api.Nodes{Nodes: byName(cluster.Nodes, func(n *state.Node) api.Node { return status.Node(cluster, n) })}, nil
 	})
 }
 

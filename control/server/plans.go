@@ -107,14 +107,16 @@ func (s *Server) applyWorkload(c call, apply api.Apply) (api.Applied, error) {
 	}
 	return write(s, c, func(cluster *state.State, at state.Moment) (api.Applied, error) {
 		applied, err := change.Store(cluster, c.token.Name, at)
-		c.describe(change.Summary)
+		c.addDetail(change.Summary)
 		return applied, err
 	})
 }
 
+func workloadID(_ *state.State, w *state.Workload) (string, error) { return w.ID, nil }
+
 // checkSource keeps the history true: a rollback has the content of the revision that it names.
 func (s *Server) checkSource(c call, change *plan.Change) error {
-	id, _ := readWorkload(s, c, func(_ *state.State, w *state.Workload) (string, error) { return w.ID, nil })
+	id, _ := readWorkload(s, c, workloadID)
 	source, err := state.ReadRevision(s.History, id, change.RolledBackFrom)
 	if api.Is(err, api.NotFound) {
 		return nil // storing the change says what is missing
@@ -126,7 +128,7 @@ func (s *Server) checkSource(c call, change *plan.Change) error {
 }
 
 func (s *Server) listRevisions(c call, _ api.None) (list api.Revisions, _ error) {
-	id, err := readWorkload(s, c, func(_ *state.State, w *state.Workload) (string, error) { return w.ID, nil })
+	id, err := readWorkload(s, c, workloadID)
 	if err == nil {
 		list.Revisions, err = state.ReadRevisions(s.History, id)
 	}

@@ -2,7 +2,6 @@ package server
 
 import (
 	"bytes"
-	"maps"
 	"math"
 	"regexp"
 	"slices"
@@ -37,15 +36,8 @@ func showSecret(n *state.Namespace, name string) api.Secret {
 }
 
 func (s *Server) listSecrets(c call, _ api.None) (api.Secrets, error) {
-	return read(s, func(cluster *state.State) (list api.Secrets, _ error) {
-		n, err := cluster.Namespace(c.PathValue("namespace"))
-		if err != nil {
-			return list, err
-		}
-		for _, name := range slices.Sorted(maps.Keys(n.Secrets)) {
-			list.Secrets = append(list.Secrets, showSecret(n, name))
-		}
-		return list, nil
+	return readNamespace(s, c, func(_ *state.State, n *state.Namespace) api.Secrets {
+		return api.Secrets{Secrets: byName(n.Secrets, func(versions []*state.Secret) api.Secret { return showSecret(n, versions[0].Name) })}
 	})
 }
 
@@ -59,7 +51,7 @@ func (s *Server) putSecret(c call, in api.SecretValue) (api.Secret, error) {
 	}
 	secret := &state.Secret{Name: name, CreatedBy: c.token.Name, FileOnly: len(in.Value) > maxVariableBytes || bytes.IndexByte(in.Value, 0) >= 0}
 	return write(s, c, func(cluster *state.State, at state.Moment) (api.Secret, error) {
-		n, err := cluster.Namespace(c.PathValue("namespace"))
+		n, err := c.namespace(cluster)
 		if err != nil {
 			return api.Secret{}, err
 		}
@@ -77,7 +69,7 @@ func (s *Server) deleteSecret(c call, _ api.None) (api.None, error) {
 	}
 	doomed := func(secret *state.Secret) bool { return version == 0 || secret.Version == version }
 	return api.None{}, s.Engine.Write(c.Context(), func(cluster *state.State, _ state.Moment) error {
-		n, err := cluster.Namespace(c.PathValue("namespace"))
+		n, err := c.namespace(cluster)
 		switch {
 		case err != nil:
 			return err

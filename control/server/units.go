@@ -1,26 +1,16 @@
 package server
 
 import (
-	"cmp"
 	"context"
 	"time"
 
-	"github.com/go-json-experiment/json"
-
-	"github.com/zero/zero/control/allocate"
-	"github.com/zero/zero/control/auth"
 	"github.com/zero/zero/control/reconcile"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/status"
 	"github.com/zero/zero/schemas/api"
 )
 
-const (
-	maxIdempotencyKeyBytes = 255
-	maxDrainSeconds        = 365 * 24 * 60 * 60
-	// confirmPatience ends an ask whose repeated key waits for a node that stays away.
-	confirmPatience = 5 * allocate.AnswerTimeout
-)
+const maxDrainSeconds = 365 * 24 * 60 * 60
 
 func (s *Server) serveUnits() {
 	serve(s, api.CreateUnit, s.createUnit)
@@ -35,8 +25,19 @@ func (s *Server) serveUnits() {
 	s.handle(pattern(api.GetContractSchema.Endpoint), contractSchema)
 }
 
-// showChanged describes a unit once what follows from a change has been decided.
-func showChanged(cluster *state.State, u *state.Unit, at state.Moment) api.Unit {
+func (c call) unit(cluster *state.State) (*state.Unit, error) {
+	w, err := c.workload(cluster)
+	if err != nil {
+		return nil, err
+	}
+	return w.Unit(c.PathValue("key"))
+}
+
+// settleUnit gives a unit that was created or started its volumes and its pod, so that the answer shows them.
+func (c call) settleUnit(cluster *state.State, u *state.Unit, adoptVolumes bool, at state.Moment) api.Unit {
+	if adoptVolumes || u.Workload.Settings.AdoptVolumes {
+		cluster.AdoptUnitVolumes(u, c.token.Name, at.Now)
+	}
 	if !u.Pod.Live() && (u.Pod != nil || u.Stopped == "") && u.Run == nil {
 		reconcile.Workload(cluster, u.Workload, at)
 	}
@@ -46,11 +47,7 @@ func showChanged(cluster *state.State, u *state.Unit, at state.Moment) api.Unit 
 // changeUnit works on a workload that is being deleted too, whose drains may need cutting short.
 func changeUnit(s *Server, c call, change func(*state.State, *state.Unit, state.Moment) error) (api.Unit, error) {
 	return write(s, c, func(cluster *state.State, at state.Moment) (api.Unit, error) {
-		w, err := c.workload(cluster)
-		if err != nil {
-			return api.Unit{}, err
-		}
-		u, err := w.Unit(c.PathValue("key"))
+		u, err := c.unit(cluster)
 		if err == nil {
 			err = change(cluster, u, at)
 		}
@@ -67,10 +64,7 @@ func (s *Server) createUnit(c call, in api.NewUnit) (api.Unit, error) {
 		if err != nil {
 			return api.Unit{}, err
 		}
-		if in.AdoptVolumes || w.Settings.AdoptVolumes {
-			cluster.AdoptUnitVolumes(u, c.token.Name, at.Now)
-		}
-		return showChanged(cluster, u, at), nil
+		return c.settleUnit(cluster, u, in.AdoptVolumes, at), nil
 	})
 }
 
@@ -104,10 +98,7 @@ func (s *Server) startUnit(c call, in api.UnitStart) (api.Unit, error) {
 		if err != nil {
 			return api.Unit{}, err
 		}
-		if in.AdoptVolumes || w.Settings.AdoptVolumes {
-			cluster.AdoptUnitVolumes(u, c.token.Name, at.Now)
-		}
-		return showChanged(cluster, u, at), nil
+		return c.settleUnit(cluster, u, in.AdoptVolumes, at), nil
 	})
 	if err != nil || in.WaitSeconds == 0 {
 		return shown, err
@@ -159,90 +150,5 @@ func (s *Server) awaitUnit(c call, seconds int, done func(*state.Unit, api.UnitS
 		case <-changed:
 		case <-ctx.Done():
 		}
-	}
-}
-
-// outcome is an ask's answer.
-type outcome struct {
-	allocation api.Allocation
-	err        error
-}
-
-// newAsk makes an ask that is answered on a channel, once what the answer says is durable.
-func newAsk(ctx context.Context, in api.NewAllocation) (*state.Ask, <-chan outcome) {
-	answered := make(chan outcome, 1)
-	return &state.Ask{
-		NewAllocation: in, Patient: in.WaitSeconds > 0, Gone: func() bool { return ctx.Err() != nil },
-		Grant: func(cluster *state.State, u *state.Unit, receipt state.Receipt) {
-			granted := api.Allocation{Allocation: receipt.Allocation, Ended: receipt.Ended, Unit: api.Unit{ID: receipt.UnitID, Key: receipt.UnitKey}}
-			if u != nil {
-				granted.Unit = status.WholeUnit(cluster, u)
-			}
-			cluster.AfterCommit(func() { answered <- outcome{allocation: granted} })
-		},
-		Refuse: func(cluster *state.State, err error) { cluster.AfterCommit(func() { answered <- outcome{err: err} }) },
-	}, answered
-}
-
-var errAskCut = api.Errorf(api.Unavailable, "control could not see the allocation through; send the request again, with the same %s", api.IdempotencyHeader)
-
-func (s *Server) allocate(c call, in api.NewAllocation) (api.Allocation, error) {
-	ask, answered := newAsk(c.Context(), in)
-	key := c.Header.Get(api.IdempotencyHeader)
-	if len(key) > maxIdempotencyKeyBytes {
-		return api.Allocation{}, api.Errorf(api.Invalid, "an %s has %d bytes at most", api.IdempotencyHeader, maxIdempotencyKeyBytes)
-	}
-	if key != "" {
-		meaning := in
-		meaning.WaitSeconds = 0 // a retry may well have less time left
-		request, err := json.Marshal(&meaning, json.Deterministic(true))
-		if err != nil {
-			return api.Allocation{}, err
-		}
-		ask.Digest = auth.Hash(request)[:16]
-	}
-	var w *state.Workload
-	var asked *state.State
-	var reloaded <-chan struct{}
-	if err := s.Engine.Write(c.Context(), func(cluster *state.State, at state.Moment) (err error) {
-		if w, err = c.workload(cluster); err != nil {
-			return err
-		}
-		if asked, reloaded = cluster, s.Engine.Reloaded(); key != "" {
-			ask.Key = auth.Hash([]byte(w.ID + key))[:32]
-		}
-		allocate.Ask(cluster, w, ask, at)
-		return nil
-	}); err != nil {
-		return api.Allocation{}, err
-	}
-	// endWait has a waiting ask take a last look, or, if its caller has gone, only leave.
-	endWait := func() {
-		_ = s.Engine.Write(context.WithoutCancel(c.Context()), func(cluster *state.State, at state.Moment) error {
-			if ask.Patient = false; cluster == asked && allocate.Leave(w, ask) {
-				allocate.Ask(cluster, w, ask, at)
-			}
-			return nil
-		})
-	}
-	timer := time.NewTimer(cmp.Or(time.Duration(in.WaitSeconds)*time.Second, confirmPatience))
-	defer timer.Stop()
-	for waiting := in.WaitSeconds > 0; ; waiting = false {
-		select {
-		case result := <-answered:
-			return result.allocation, result.err
-		case <-timer.C:
-			if waiting {
-				endWait()
-				timer.Reset(confirmPatience)
-				continue
-			}
-		case <-reloaded:
-		case <-c.Context().Done():
-			if waiting {
-				endWait()
-			}
-		}
-		return api.Allocation{}, errAskCut
 	}
 }

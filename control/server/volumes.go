@@ -1,8 +1,6 @@
 package server
 
 import (
-	"maps"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -44,15 +42,8 @@ func (c call) confirmed(typed string) error {
 }
 
 func (s *Server) listVolumes(c call, _ api.None) (api.Volumes, error) {
-	return read(s, func(cluster *state.State) (list api.Volumes, _ error) {
-		namespace, err := cluster.Namespace(c.PathValue("namespace"))
-		if err != nil {
-			return list, err
-		}
-		for _, name := range slices.Sorted(maps.Keys(namespace.Volumes)) {
-			list.Volumes = append(list.Volumes, status.Volume(cluster, namespace.Volumes[name]))
-		}
-		return list, nil
+	return readNamespace(s, c, func(cluster *state.State, n *state.Namespace) api.Volumes {
+		return api.Volumes{Volumes: byName(n.Volumes, func(v *state.Volume) api.Volume { return status.Volume(cluster, v) })}
 	})
 }
 

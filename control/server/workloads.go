@@ -1,8 +1,6 @@
 package server
 
 import (
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/zero/zero/control/reconcile"
@@ -60,19 +58,11 @@ func (s *Server) awaitChange(c call) {
 }
 
 func (s *Server) listWorkloads(c call, _ api.None) (api.Workloads, error) {
-	return read(s, func(cluster *state.State) (list api.Workloads, _ error) {
-		namespace, err := cluster.Namespace(c.PathValue("namespace"))
-		if err != nil {
-			return list, err
-		}
+	return readNamespace(s, c, func(cluster *state.State, n *state.Namespace) api.Workloads {
 		now := time.Now()
-		for _, name := range slices.Sorted(maps.Keys(namespace.Workloads)) {
-			w := namespace.Workloads[name]
-			list.Workloads = append(list.Workloads, api.WorkloadSummary{
-				Name: name, Kind: w.Kind, Revision: w.Revision, SettingsVersion: w.SettingsVersion, Status: status.Workload(cluster, w, now),
-			})
-		}
-		return list, nil
+		return api.Workloads{Workloads: byName(n.Workloads, func(w *state.Workload) api.WorkloadSummary {
+			return api.WorkloadSummary{Name: w.Name, Kind: w.Kind, Revision: w.Revision, SettingsVersion: w.SettingsVersion, Status: status.Workload(cluster, w, now)}
+		})}
 	})
 }
 

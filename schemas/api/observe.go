@@ -80,7 +80,7 @@ type AuditEntry struct {
 	// Action is the operationId of the route.
 	Action    string `json:"action"`
 	Namespace string `json:"namespace,omitzero"`
-	// Name is that of the workload, secret, token, image or node.
+	// Name is that of the workload, secret, volume, grant, token, image or node.
 	Name string `json:"name,omitzero"`
 	// Detail says more, in words. It holds no secret's value and no command's arguments.
 	Detail string `json:"detail,omitzero"`
