@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"os"
 	"strings"
+	"sync"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
@@ -39,8 +40,13 @@ func Name(pod string) string { return NamePrefix + pod[:min(len(pod), 12)] }
 // Gateway is the node's own address in its subnet.
 func Gateway(subnet netip.Prefix) netip.Addr { return subnet.Masked().Addr().Next() }
 
+// adding queues new links. The kernel makes them one at a time anyway, and a sysctl's write spins while it waits.
+var adding sync.Mutex
+
 // Add makes the link. After an error, Remove undoes whatever was done.
 func Add(link Link) error {
+	adding.Lock()
+	defer adding.Unlock()
 	namespace, err := netns.GetFromPath(link.Namespace)
 	if err != nil {
 		return err
