@@ -116,9 +116,11 @@ func (m *model) resolveService(id string) (*nft.Service, *dns.Workload) {
 	if service == nil {
 		return nil, nil
 	}
+	// This runs for each change of any unit, so it makes room for them all at once.
+	count := len(m.endpoints[id])
 	rules := &nft.Service{Address: service.Address, Fronts: map[nft.Front]nft.Targets{}}
-	names := &dns.Workload{Address: service.Address, Units: map[string]netip.Addr{}}
-	var units []link.Endpoint
+	names := &dns.Workload{Address: service.Address, Units: make(map[string]netip.Addr, count)}
+	units := make([]link.Endpoint, 0, count)
 	for key, endpoint := range m.endpoints[id] {
 		names.Units[key] = m.config.Firewall.Ranges.Services.Addr()
 		if unit := m.withLocalFacts(*endpoint); unit.Address.IsValid() {

@@ -160,6 +160,7 @@ func servicePart(service *Service, old part) part {
 		return part{}
 	}
 	p, self := newPart(), addressKey(service.Address)
+	p.elements = make(map[element]string, len(service.Units)*(1+len(service.Fronts)))
 	p.elements[element{setOwners, self}] = self
 	for _, unit := range service.Units {
 		p.elements[element{setOwners, addressKey(unit)}] = self

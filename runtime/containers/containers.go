@@ -56,7 +56,7 @@ type Runtime struct {
 func New(ctx context.Context, client *containerd.Client, daemon Daemon, disks Disks, ociRuntime, cgroupParent string) (*Runtime, error) {
 	r := &Runtime{
 		client: client, disks: disks, ociRuntime: ociRuntime, stateDir: daemon.State, cgroups: findCgroups(cgroupParent),
-		heavy: semaphore.NewWeighted(int64(3 * runtime.NumCPU())),
+		heavy: semaphore.NewWeighted(int64(4 * runtime.NumCPU())),
 	}
 	if err := os.RemoveAll(r.execDir()); err != nil {
 		return nil, err
