@@ -139,6 +139,9 @@ func (u unit) readable(value float64) string {
 	case u == times:
 		suffix = ""
 	}
+	if value == 0 {
+		return "0"
+	}
 	digits := figure(value)
 	for at := len(digits) - 3; value >= 999.5 && at > 0; at -= 3 {
 		digits = digits[:at] + "," + digits[at:]

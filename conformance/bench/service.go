@@ -11,7 +11,9 @@ import (
 )
 
 func firstAnswer(t *trial) {
-	t.sampleStarts("first-answer", t.side.awaitAddress)
+	if t.wants("first-answer") {
+		t.sampleStarts("first-answer", t.side.awaitAddress)
+	}
 	if t.wants("service-answer") {
 		address := t.side.serviceAddress()
 		t.sampleStarts("service-answer", func() netip.Addr { return address })
