@@ -66,9 +66,9 @@ func pulls(t *trial) {
 	}
 	_, pullSmall := prepare("small:1", imageLayers/10)
 	large, pullLarge := prepare("large:1", imageLayers)
+	plain := t.untar(large)
 	for range t.rounds {
-		took := t.recordGrowth("pull", "pull-growth", pullSmall(), pullLarge())
-		t.record("pull-cost", took/t.untar(large))
+		t.record("pull-cost", t.recordGrowth("pull", "pull-growth", pullSmall(), pullLarge())/plain)
 	}
 }
 
