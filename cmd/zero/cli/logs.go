@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -102,12 +103,12 @@ func (l *logReader) read(ctx context.Context, key string) error {
 	defer l.app.out.release()
 	resumeAt, repeats := l.latest, l.atLatest
 	records := jsontext.NewDecoder(bufio.NewReaderSize(releasingReader{body, l.app.out}, 64<<10))
-	for l.app.out.failure() == nil {
+	for {
 		var line api.LogLine
 		if err := json.UnmarshalDecode(records, &line); err == io.EOF { //nolint:errorlint // a wrapped EOF is a cut-off record
 			return nil
 		} else if err != nil {
-			return fmt.Errorf("%w: %v", errLogBroke, err)
+			return cmp.Or(l.app.out.failure(), fmt.Errorf("%w: %v", errLogBroke, err))
 		}
 		if repeats > 0 && !line.Time.After(resumeAt) {
 			if line.Time.Equal(resumeAt) {
@@ -118,7 +119,6 @@ func (l *logReader) read(ctx context.Context, key string) error {
 		repeats = 0
 		l.print(line)
 	}
-	return l.app.out.failure()
 }
 
 // releasingReader has a screen hold its text between reads, and show it before each, since that may wait.
@@ -129,6 +129,9 @@ type releasingReader struct {
 
 func (r releasingReader) Read(data []byte) (int, error) {
 	r.out.release()
+	if err := r.out.failure(); err != nil {
+		return 0, err
+	}
 	defer r.out.hold()
 	return r.from.Read(data)
 }

@@ -176,6 +176,8 @@ func testLogs(t *testing.T, c cluster) {
 		t.Fatalf("--tail 1 --timestamps printed %q", line)
 	}
 	wantIn(t, c.zero(1, "", "logs", "talk", "-c", "nobody").Stderr, "nobody")
+	full := c.Host.Command("sh", "-c", `exec "$0" --config "$1" logs talk -f >/dev/full`, lab.Path(t, "bin/zero"), c.ConfigFile())
+	wantIn(t, piped(t, full).exits(1), "no space left")
 
 	following := piped(t, c.Command("logs", "talk", "-f", "--json")).sees(`"text":"three"`)
 	c.zero(0, "", "exec", "talk", "--", "touch", "/tmp/go")
