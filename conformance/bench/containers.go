@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strconv"
@@ -68,12 +69,16 @@ func probes(t *trial) {
 		time.Sleep(t.settle / 2)
 		for range t.rounds {
 			before := seen()
-			cpu := t.cpuDuring(func() { time.Sleep(3 * time.Second) })
-			made := seen() - before
-			if made == 0 {
-				t.Fatalf("no pod was probed")
-			}
-			costs = append(costs, cpu/float64(made))
+			cpu := t.cpuDuring(func() {
+				time.Sleep(3 * time.Second)
+				z.Eventually(func() error { // a few pods may all be between checks
+					if seen() == before {
+						return errors.New("no pod was probed")
+					}
+					return nil
+				})
+			})
+			costs = append(costs, cpu/float64(seen()-before))
 		}
 		t.expect("ready pods", z.Workload("probed").Status.Ready, pods)
 		return costs
