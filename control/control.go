@@ -124,7 +124,7 @@ func (p *process) lead(ctx context.Context, term *store.Term) error {
 // newServer loads the state.
 func (p *process) newServer(ctx context.Context, term *store.Term) (s *server.Server, err error) {
 	config := p.config
-	s = &server.Server{History: term, Shared: p.store.Shared(), Images: p.images, Vault: p.vault, Authority: new(*p.authority), URL: p.url, Version: config.Version}
+	s = &server.Server{Store: term, Shared: p.store.Shared(), Images: p.images, Vault: p.vault, Authority: new(*p.authority), URL: p.url, Version: config.Version}
 	s.Authority.Epoch, s.Authority.Lifetime = term.Position().Epoch, cmp.Or(config.CertificateLifetime, auth.DefaultLifetime)
 	if s.Engine, err = engine.New(term); err != nil {
 		return nil, err
@@ -181,7 +181,7 @@ func (p *process) serve(ctx context.Context, s *server.Server, listener net.List
 		err = web.ServeTLS(listener, "", "")
 	})
 	running.Go(func() {
-		webhooks.Courier{Reader: events.Reader{Engine: s.Engine, Store: s.History}, Vault: s.Vault, Targets: s.WebhookTargets}.Run(ctx)
+		webhooks.Courier{Reader: events.Reader{Engine: s.Engine, Store: s.Store}, Vault: s.Vault, Targets: s.WebhookTargets}.Run(ctx)
 	})
 	p.active.Store(s)
 	p.ready()

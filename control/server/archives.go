@@ -8,7 +8,6 @@ import (
 	"maps"
 	"net/http"
 	"slices"
-	"time"
 
 	"github.com/zero/zero/control/client"
 	"github.com/zero/zero/control/state"
@@ -63,11 +62,9 @@ func (s *Server) exportVolume(c call) error {
 	started := false
 	_, err := s.carry(c, o, func(ctx context.Context, agent *client.Stream) error {
 		return copyOutput(ctx, agent, func(data []byte) error {
-			// A reader that stalls must not keep the volume from its unit for good.
-			_ = http.NewResponseController(c.w).SetWriteDeadline(time.Now().Add(pushIdleTimeout))
 			c.w.Header().Set("Content-Type", "application/x-tar")
 			started = true
-			_, err := c.w.Write(data)
+			_, err := download{c}.Write(data) // a reader that stalls must not keep the volume from its unit for good
 			return err
 		})
 	})
@@ -109,7 +106,7 @@ func (s *Server) importVolume(c call) error {
 
 // startImport settles an import's node and size, and gives it to the volume, which it lists if it is new.
 func (c call) startImport(cluster *state.State, o *state.Operation, at state.Moment) error {
-	namespace, err := cluster.Namespace(c.PathValue("namespace"))
+	namespace, err := c.namespace(cluster)
 	if err != nil {
 		return err
 	}

@@ -102,7 +102,7 @@ func (s *Server) listAudit(c call, _ api.None) (list api.Audit, _ error) {
 		return list, err
 	}
 	allows := func(parameter, value string) bool { return !query.Has(parameter) || query.Get(parameter) == value }
-	list.Entries, err = state.ReadAudit(s.History, min(last, before-1), limit, func(entry *api.AuditEntry) bool {
+	list.Entries, err = state.ReadAudit(s.Store, min(last, before-1), limit, func(entry *api.AuditEntry) bool {
 		return allows("namespace", entry.Namespace) && allows("name", entry.Name) && allows("by", entry.By)
 	})
 	return list, err

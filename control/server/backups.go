@@ -3,7 +3,6 @@ package server
 import (
 	"log/slog"
 	"net/http"
-	"time"
 
 	"github.com/zero/zero/control/backup"
 	"github.com/zero/zero/control/reconcile"
@@ -14,25 +13,12 @@ import (
 // maxBackups leaves most of the store's connections to other readers.
 const maxBackups = 2
 
-func (s *Server) serveBackups() {
-	s.guard(api.CreateBackup.Endpoint, s.createBackup)
-	serve(s, api.GetRestore, func(call, api.None) (api.RestoreReview, error) {
-		return read(s, func(cluster *state.State) (api.RestoreReview, error) { return reconcile.Review(cluster), nil })
-	})
-	serve(s, api.ConfirmRestore, func(c call, in api.RestoreConfirmation) (api.RestoreReview, error) {
-		return s.Engine.ConfirmRestore(c.Context(), in.Digest)
-	})
+func (s *Server) getRestore(call, api.None) (api.RestoreReview, error) {
+	return read(s, func(cluster *state.State) (api.RestoreReview, error) { return reconcile.Review(cluster), nil })
 }
 
-// download is an answer that may take any time, as long as its reader keeps up.
-type download struct{ call }
-
-func (d download) Write(data []byte) (int, error) {
-	if err := d.Context().Err(); err != nil {
-		return 0, err
-	}
-	_ = http.NewResponseController(d.w).SetWriteDeadline(time.Now().Add(pushIdleTimeout))
-	return d.w.Write(data)
+func (s *Server) confirmRestore(c call, in api.RestoreConfirmation) (api.RestoreReview, error) {
+	return s.Engine.ConfirmRestore(c.Context(), in.Digest)
 }
 
 func (s *Server) createBackup(c call) error {
@@ -45,7 +31,7 @@ func (s *Server) createBackup(c call) error {
 	}
 	s.record(c)
 	c.w.Header().Set("Content-Type", "application/x-tar")
-	if err := backup.Write(download{c}, s.History.Reader, s.Images, s.Vault, false); err != nil {
+	if err := backup.Write(download{c}, s.Store.Reader, s.Images, s.Vault, false); err != nil {
 		slog.Warn("a backup was cut short", "error", err)
 		panic(http.ErrAbortHandler) // so that the caller cannot take what it has for the whole
 	}

@@ -18,11 +18,6 @@ import (
 // awayAfter is how long a standby may be unseen before it is shown as away.
 const awayAfter = 10 * time.Second
 
-func (s *Server) serveControls() {
-	serve(s, api.ListControls, s.listControls)
-	s.handle("POST "+link.KeyPath, s.giveKey)
-}
-
 // urls lists control's processes, if it has several.
 func (s *Server) urls() []string {
 	urls, _ := read(s, func(cluster *state.State) ([]string, error) { return cluster.Cluster.Controls, nil })
@@ -33,8 +28,8 @@ func (s *Server) urls() []string {
 }
 
 func (s *Server) listControls(call, api.None) (api.Controls, error) {
-	list := api.Controls{Epoch: s.History.Position().Epoch, Controls: []api.Control{{URL: s.URL, State: "active", SeenAt: time.Now().UTC()}}}
-	members, err := s.History.Members()
+	list := api.Controls{Epoch: s.Store.Position().Epoch, Controls: []api.Control{{URL: s.URL, State: "active", SeenAt: time.Now().UTC()}}}
+	members, err := s.Store.Members()
 	for _, member := range members {
 		shown := api.Control{URL: member.URL, State: "standby", SeenAt: member.Seen}
 		if time.Since(member.Seen) > awayAfter {
@@ -58,7 +53,7 @@ func (s *Server) giveKey(w http.ResponseWriter, r *http.Request) error {
 	if token, ok := s.Engine.Token(hash); !ok || !token.Control || token.Expired(time.Now()) {
 		return spent
 	}
-	members, err := s.History.Members()
+	members, err := s.Store.Members()
 	if err != nil {
 		return err
 	}

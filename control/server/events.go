@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io/fs"
 	"math"
 	"net/http"
 	"strings"
@@ -18,12 +17,11 @@ import (
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/strict"
-	"github.com/zero/zero/schemas/unit"
 )
 
 const (
 	maxPage = 1000
-	// heartbeat keeps a quiet stream's connection in use, and is how long its reader may take over a write.
+	// heartbeat keeps a quiet stream's connection in use. Its reader may take four of them over a write.
 	heartbeat = 15 * time.Second
 )
 
@@ -56,7 +54,7 @@ func (s *Server) awaitEvents(c call, after, limit int, changed <-chan struct{}, 
 	ctx, cancel := context.WithTimeout(c.Context(), patience)
 	defer cancel()
 	for {
-		page, err := events.Reader{Engine: s.Engine, Store: s.History}.Read(c.PathValue("namespace"), c.PathValue("name"), after, limit)
+		page, err := events.Reader{Engine: s.Engine, Store: s.Store}.Read(c.PathValue("namespace"), c.PathValue("name"), after, limit)
 		if err != nil || len(page.Events) > 0 || ctx.Err() != nil {
 			return page, err
 		}
@@ -130,13 +128,4 @@ func (s *Server) SweepEvents(ctx context.Context) {
 		cluster.SweepLogs(at.Now)
 		return nil
 	})
-}
-
-func contractSchema(w http.ResponseWriter, r *http.Request) error {
-	content, err := fs.ReadFile(unit.Schemas, r.PathValue("major")+"/"+r.PathValue("file"))
-	if err != nil {
-		names, _ := fs.Glob(unit.Schemas, "*/*")
-		return api.Errorf(api.NotFound, "the contract has no such schema; it has %s", strict.List(names, "and"))
-	}
-	return document(content)(w, r)
 }

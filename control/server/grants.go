@@ -8,19 +8,16 @@ import (
 	"github.com/zero/zero/schemas/api"
 )
 
-func (s *Server) serveGrants() {
-	serve(s, api.ListGrants, s.listGrants)
-	serve(s, api.CreateGrant, func(c call, in api.NewGrant) (api.Grant, error) {
-		return s.changeGrant(c, func(cluster *state.State, at state.Moment) (*state.Grant, error) {
-			return grants.Create(cluster, s.Vault, c.PathValue("namespace"), in, at)
-		})
+func (s *Server) createGrant(c call, in api.NewGrant) (api.Grant, error) {
+	return s.changeGrant(c, func(cluster *state.State, at state.Moment) (*state.Grant, error) {
+		return grants.Create(cluster, s.Vault, c.PathValue("namespace"), in, at)
 	})
-	serve(s, api.AcceptGrant, func(c call, in api.GrantAcceptance) (api.Grant, error) {
-		return s.changeGrant(c, func(cluster *state.State, at state.Moment) (*state.Grant, error) {
-			return grants.Accept(cluster, s.Vault, c.PathValue("namespace"), c.PathValue("name"), in.Offer, at)
-		})
+}
+
+func (s *Server) acceptGrant(c call, in api.GrantAcceptance) (api.Grant, error) {
+	return s.changeGrant(c, func(cluster *state.State, at state.Moment) (*state.Grant, error) {
+		return grants.Accept(cluster, s.Vault, c.PathValue("namespace"), c.PathValue("name"), in.Offer, at)
 	})
-	serve(s, api.RevokeGrant, s.revokeGrant)
 }
 
 func (s *Server) changeGrant(c call, change func(*state.State, state.Moment) (*state.Grant, error)) (api.Grant, error) {

@@ -7,15 +7,11 @@ import (
 	"maps"
 	"net/http"
 	"slices"
-	"time"
 
 	"github.com/zero/zero/control/images"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
 )
-
-// pushIdleTimeout takes the place of a request's time limit, since an archive can be of any size.
-const pushIdleTimeout = time.Minute
 
 func showImage(cluster *state.State, name string) api.Image {
 	tag := cluster.Tags[name]
@@ -27,16 +23,6 @@ func (s *Server) listImages(call, api.None) (api.Images, error) {
 	return read(s, func(cluster *state.State) (api.Images, error) {
 		return api.Images{Images: byName(cluster.Tags, func(tag state.Tag) api.Image { return showImage(cluster, tag.Name) })}, nil
 	})
-}
-
-// upload is a body that may take any time, as long as it keeps coming.
-type upload struct{ call }
-
-func (u upload) Read(buffer []byte) (int, error) {
-	connection := http.NewResponseController(u.w)
-	_ = connection.SetReadDeadline(time.Now().Add(pushIdleTimeout))
-	defer connection.SetReadDeadline(time.Time{}) //nolint:errcheck // a connection that is gone needs no deadline
-	return u.Body.Read(buffer)
 }
 
 func (s *Server) pushImage(c call) error {
@@ -114,7 +100,7 @@ func (s *Server) CollectImages(ctx context.Context) {
 		return nil
 	})
 	if err == nil && s.Shared {
-		err = s.History.SweepBlobs(blobs)
+		err = s.Store.SweepBlobs(blobs)
 	}
 	if err == nil {
 		err = s.Images.Collect(func() []string { return kept })
@@ -141,7 +127,7 @@ func (s *Server) shareImage(record *state.Image) (err error) {
 		return err
 	}
 	for _, blob := range record.Blobs {
-		if err := s.Images.Read(blob, func(content io.Reader, _ int64) error { return s.History.PutBlob(blob, content) }); err != nil {
+		if err := s.Images.Read(blob, func(content io.Reader, _ int64) error { return s.Store.PutBlob(blob, content) }); err != nil {
 			return api.Errorf(api.Unavailable, "control cannot store the image: %v; check its database, then push again", err)
 		}
 	}
@@ -162,5 +148,5 @@ func (s *Server) fetchImage(root string) error {
 	if err != nil {
 		return err
 	}
-	return s.Images.Fetch(blobs, s.History.ReadBlob)
+	return s.Images.Fetch(blobs, s.Store.ReadBlob)
 }

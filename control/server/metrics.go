@@ -105,17 +105,6 @@ func (s *Server) collectCluster(out chan<- prometheus.Metric) {
 	}
 }
 
-func (s *Server) serveObservation() {
-	s.guard(api.GetMetrics.Endpoint, func(c call) error {
-		s.metrics.handler.ServeHTTP(c.w, c.Request)
-		return nil
-	})
-	s.guard(api.GetNodeMetrics.Endpoint, s.nodeMetrics)
-	serve(s, api.ListMetricTargets, s.listMetricTargets)
-	serve(s, api.GetNodeUsage, s.nodeUsage)
-	serve(s, api.ListAudit, s.listAudit)
-}
-
 // checkMetricsToken keeps a token that was made for Prometheus to the routes that it needs.
 func checkMetricsToken(token state.Token, endpoint api.Endpoint) error {
 	if !token.Metrics || slices.Contains([]string{api.GetMetrics.Name, api.GetNodeMetrics.Name, api.ListMetricTargets.Name}, endpoint.Name) {
@@ -135,6 +124,11 @@ func (s *Server) listMetricTargets(c call, _ api.None) (api.MetricTargets, error
 		}
 		return targets, nil
 	})
+}
+
+func (s *Server) controlMetrics(c call) error {
+	s.metrics.handler.ServeHTTP(c.w, c.Request)
+	return nil
 }
 
 func (s *Server) nodeMetrics(c call) error {

@@ -44,7 +44,7 @@ func (s *Server) planRollback(c call, rollback api.Rollback) (api.Plan, error) {
 	if err != nil {
 		return api.Plan{}, err
 	}
-	revision, err := state.ReadRevision(s.History, id, rollback.Revision)
+	revision, err := state.ReadRevision(s.Store, id, rollback.Revision)
 	if err != nil {
 		return api.Plan{}, err
 	}
@@ -117,7 +117,7 @@ func workloadID(_ *state.State, w *state.Workload) (string, error) { return w.ID
 // checkSource keeps the history true: a rollback has the content of the revision that it names.
 func (s *Server) checkSource(c call, change *plan.Change) error {
 	id, _ := readWorkload(s, c, workloadID)
-	source, err := state.ReadRevision(s.History, id, change.RolledBackFrom)
+	source, err := state.ReadRevision(s.Store, id, change.RolledBackFrom)
 	if api.Is(err, api.NotFound) {
 		return nil // storing the change says what is missing
 	}
@@ -130,7 +130,7 @@ func (s *Server) checkSource(c call, change *plan.Change) error {
 func (s *Server) listRevisions(c call, _ api.None) (list api.Revisions, _ error) {
 	id, err := readWorkload(s, c, workloadID)
 	if err == nil {
-		list.Revisions, err = state.ReadRevisions(s.History, id)
+		list.Revisions, err = state.ReadRevisions(s.Store, id)
 	}
 	return list, err
 }
@@ -144,5 +144,5 @@ func (s *Server) getRevision(c call, _ api.None) (api.Revision, error) {
 	if err != nil {
 		return api.Revision{}, err
 	}
-	return state.ReadRevision(s.History, id, number)
+	return state.ReadRevision(s.Store, id, number)
 }

@@ -3,21 +3,12 @@ package server
 
 import (
 	"cmp"
-	"context"
-	"errors"
-	"io"
-	"log/slog"
 	"net/http"
 	"net/netip"
 	"path"
-	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/zero/zero/control/auth"
 	"github.com/zero/zero/control/engine"
@@ -26,7 +17,6 @@ import (
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/store"
 	"github.com/zero/zero/control/webhooks"
-	"github.com/zero/zero/schemas"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )
@@ -36,8 +26,8 @@ type Server struct {
 	// Version is control's release.
 	Version string
 	Engine  *engine.Engine
-	// History is the store, for the revisions that are not in memory.
-	History   *store.Term
+	// Store has what is not in memory: history, members and blobs. Only the engine writes the state.
+	Store     *store.Term
 	Images    *images.Store
 	Authority *auth.Authority
 	Vault     *auth.Vault
@@ -63,72 +53,14 @@ type Server struct {
 // Handler serves every route. Call it once.
 func (s *Server) Handler() http.Handler {
 	s.hub, s.mux = nodes.NewHub(s.Engine, s.Authority, s.Vault), http.NewServeMux()
-	s.hub.Addresses = s.Addresses
-	s.hub.PodTokenLife = s.PodTokenLife
-
-	s.metrics, s.hub.Release = s.newMetrics(), link.ThisRelease(s.Version)
-	s.serveObservation()
-
-	serve(s, api.ListWorkloads, s.listWorkloads)
-	serve(s, api.GetWorkload, s.getWorkload)
-	serve(s, api.DeleteWorkload, s.deleteWorkload)
-	s.guard(api.PlanWorkload.Endpoint, s.planWorkload)
-	serve(s, api.PlanRollback, s.planRollback)
-	serve(s, api.ApplyWorkload, s.applyWorkload)
-	serve(s, api.RestartWorkload, s.restartWorkload)
-	serve(s, api.ListRevisions, s.listRevisions)
-	serve(s, api.GetRevision, s.getRevision)
-	serve(s, api.StartRun, s.startRun)
-	serve(s, api.CancelRun, s.cancelRun)
-
-	serve(s, api.ListUnits, s.listUnits)
-	serve(s, api.GetUnit, s.getUnit)
-	s.serveUnits()
-	s.guard(api.UnitLogs.Endpoint, s.unitLogs)
-	s.guard(api.UnitExec.Endpoint, s.unitExec)
-	s.guard(api.UnitForward.Endpoint, s.unitForward)
-
-	s.serveVolumes()
-
-	serve(s, api.ListNamespaces, s.listNamespaces)
-	serve(s, api.CreateNamespace, s.createNamespace)
-	serve(s, api.DeleteNamespace, s.deleteNamespace)
-	serve(s, api.ListSecrets, s.listSecrets)
-	serve(s, api.PutSecret, s.putSecret)
-	serve(s, api.DeleteSecret, s.deleteSecret)
-	serve(s, api.ListTokens, s.listTokens)
-	serve(s, api.CreateToken, s.createToken)
-	serve(s, api.RevokeToken, s.revokeToken)
-	serve(s, api.ListImages, s.listImages)
-	s.guard(api.PushImage.Endpoint, s.pushImage)
-	serve(s, api.DeleteImage, s.deleteImage)
-	serve(s, api.ListNodes, s.listNodes)
-	serve(s, api.GetNode, s.getNode)
-	serve(s, api.LabelNode, s.labelNode)
-	serve(s, api.DrainNode, s.setDraining(true))
-	serve(s, api.UndrainNode, s.setDraining(false))
-	serve(s, api.RemoveNode, s.forgetNode)
-	serve(s, api.CreateJoinToken, s.createJoinToken)
-	s.serveControls()
-	s.serveBackups()
-	s.serveGrants()
-
-	s.handle(pattern(api.GetSpecSchema.Endpoint), document(schemas.SpecSchema))
-	s.handle(pattern(api.GetOpenAPI.Endpoint), document(schemas.OpenAPI))
-
-	s.handle("POST "+link.JoinPath, s.hub.Join)
-	s.handle("POST "+link.RenewPath, s.hub.Renew)
-	s.handle("POST "+link.LeavePath, s.hub.Leave)
-	s.handle("DELETE "+link.LeavePath, s.hub.Leave)
-	s.handle("GET "+link.SessionPath, s.hub.Session)
-	s.handle("GET "+link.CallPath+"{call}", s.hub.DialBack)
-	s.handle("/v2/", s.registry(s.Images.Handler(s.hub.MayPull, s.fetchImage)))
-	s.handle("/", s.unknownRoute)
+	s.hub.Addresses, s.hub.PodTokenLife, s.hub.Release = s.Addresses, s.PodTokenLife, link.ThisRelease(s.Version)
+	s.metrics = s.newMetrics()
+	s.addRoutes()
 
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-store")
-		if err := s.History.Check(); err != nil {
+		if err := s.Store.Check(); err != nil {
 			w.Header().Set("Connection", "close")
 			refuse(w, api.Errorf(api.Unavailable, "%v; try again", err))
 			return
@@ -141,8 +73,6 @@ func (s *Server) Handler() http.Handler {
 		s.mux.ServeHTTP(w, r)
 	})
 }
-
-var errNoRoute = api.Errorf(api.NotFound, "there is no such route; %s lists them", api.GetOpenAPI.Path)
 
 func pattern(endpoint api.Endpoint) string { return endpoint.Method + " " + endpoint.Path }
 
@@ -203,84 +133,6 @@ func serve[In, Out any](s *Server, route api.Route[In, Out], handle func(call, I
 		}
 		return err
 	})
-}
-
-func (c call) body() ([]byte, error) {
-	most := int64(api.MaxBodyBytes)
-	if c.token.Principal != "" {
-		most = maxPrincipalBodyBytes
-	}
-	tooLarge := api.Errorf(api.TooLarge, "a request's body has %d MiB at most, and a principal's %d KiB; send less", api.MaxBodyBytes>>20, maxPrincipalBodyBytes>>10)
-	if c.ContentLength > most {
-		return nil, tooLarge
-	}
-	body, err := io.ReadAll(http.MaxBytesReader(c.w, c.Body, most))
-	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return nil, tooLarge
-	}
-	if err != nil {
-		return nil, api.Errorf(api.Invalid, "the request's body was cut short or came too slowly; send it again")
-	}
-	return body, c.Context().Err() // the token may have ended meanwhile
-}
-
-func answer[T any](w http.ResponseWriter, status int, value T) {
-	if status == http.StatusNoContent {
-		w.WriteHeader(status)
-		return
-	}
-	body, err := json.Marshal(&value, json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
-	if err != nil {
-		slog.Error("control cannot encode an answer", "error", err)
-		status, body = http.StatusInternalServerError, []byte(`{"error":{"code":"internal","message":"the answer cannot be encoded; see control's log","details":[]}}`)
-	}
-	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("Content-Length", strconv.Itoa(len(body)+1))
-	w.WriteHeader(status)
-	_, _ = w.Write(append(body, '\n'))
-}
-
-func refuse(w http.ResponseWriter, err error) {
-	refusal := api.AsError(err)
-	switch refusal.Code {
-	case api.Unauthorized:
-		w.Header().Set("WWW-Authenticate", "Bearer")
-	case api.Unavailable, api.Exhausted:
-		w.Header().Set("Retry-After", "1")
-	case api.Internal:
-		if !errors.Is(err, context.Canceled) {
-			slog.Error("a request has failed", "error", err)
-		}
-	}
-	answer(w, refusal.Code.HTTPStatus(), api.ErrorBody{Error: refusal})
-}
-
-func (s *Server) unknownRoute(w http.ResponseWriter, r *http.Request) error {
-	var allowed []string
-	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete} {
-		if _, matched := s.mux.Handler(&http.Request{Method: method, URL: r.URL}); matched != "/" {
-			allowed = append(allowed, method)
-		}
-	}
-	if len(allowed) == 0 {
-		return errNoRoute
-	}
-	w.Header().Set("Allow", strings.Join(allowed, ", "))
-	answer(w, http.StatusMethodNotAllowed, api.ErrorBody{Error: api.Errorf(api.Invalid, "this route takes %s", strings.Join(allowed, " or "))})
-	return nil
-}
-
-func document(content []byte) handler {
-	return func(w http.ResponseWriter, _ *http.Request) error {
-		w.Header().Set("Content-Type", "application/json")
-		_, _ = w.Write(content)
-		return nil
-	}
-}
-
-// liftWriteTimeout lets an answer take as long as its reader likes.
-func liftWriteTimeout(w http.ResponseWriter) {
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Time{})
 }
 
 // read answers from the committed state.

@@ -67,10 +67,7 @@ func (q *query) tcpPort(pod *spec.Pod) int {
 		return q.number("port", 0, 1, math.MaxUint16)
 	}
 	var names []string
-	for _, listen := range pod.Listens {
-		if listen.Protocol != spec.TCP {
-			continue
-		}
+	for _, listen := range pod.TCPListens() {
 		if listen.Name == name {
 			return listen.Port
 		}

@@ -28,6 +28,10 @@ func (s *Server) checkToken(hash string) (state.Token, error) {
 	return token, nil
 }
 
+func showToken(token state.Token, secret string) api.Token {
+	return api.Token{Name: token.Name, CreatedAt: token.CreatedAt, ExpiresAt: token.ExpiresAt, Principal: token.Principal, Metrics: token.Metrics, Token: secret}
+}
+
 // issue stores a new token. An expired one gives its name up, and expired join tokens go.
 func (s *Server) issue(c call, token state.Token, life time.Duration) (api.Token, error) {
 	secret, hash := auth.NewToken()
@@ -47,7 +51,7 @@ func (s *Server) issue(c call, token state.Token, life time.Duration) (api.Token
 		cluster.RemoveTokens(func(other state.Token) bool { return other.Name == token.Name && other.Expired(at.Now) })
 		token.Hash, token.CreatedAt, token.ExpiresAt = hash, at.Now.UTC(), at.Now.Add(life).UTC()
 		cluster.AddToken(token)
-		return api.Token{Name: token.Name, CreatedAt: token.CreatedAt, ExpiresAt: token.ExpiresAt, Principal: token.Principal, Metrics: token.Metrics, Token: secret}, nil
+		return showToken(token, secret), nil
 	})
 }
 
@@ -81,7 +85,7 @@ func (s *Server) listTokens(call, api.None) (api.Tokens, error) {
 	return read(s, func(cluster *state.State) (list api.Tokens, _ error) {
 		for _, token := range cluster.Tokens {
 			if !token.Join {
-				list.Tokens = append(list.Tokens, api.Token{Name: token.Name, CreatedAt: token.CreatedAt, ExpiresAt: token.ExpiresAt, Principal: token.Principal, Metrics: token.Metrics})
+				list.Tokens = append(list.Tokens, showToken(token, ""))
 			}
 		}
 		slices.SortFunc(list.Tokens, func(a, b api.Token) int { return cmp.Compare(a.Name, b.Name) })

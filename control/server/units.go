@@ -12,19 +12,6 @@ import (
 
 const maxDrainSeconds = 365 * 24 * 60 * 60
 
-func (s *Server) serveUnits() {
-	serve(s, api.CreateUnit, s.createUnit)
-	serve(s, api.UpdateUnit, s.updateUnit)
-	serve(s, api.DeleteUnit, s.deleteUnit)
-	serve(s, api.StartUnit, s.startUnit)
-	serve(s, api.StopUnit, s.stopUnit)
-	serve(s, api.ReleaseUnit, s.releaseUnit)
-	serve(s, api.Allocate, s.allocate)
-	s.guard(api.ListEvents.Endpoint, s.listEvents)
-	serve(s, api.ResumeWebhooks, s.resumeWebhooks)
-	s.handle(pattern(api.GetContractSchema.Endpoint), contractSchema)
-}
-
 func (c call) unit(cluster *state.State) (*state.Unit, error) {
 	w, err := c.workload(cluster)
 	if err != nil {

@@ -16,19 +16,6 @@ import (
 // maxSnapshots bounds those that can be asked for. What a restore replaces is kept whatever their number.
 const maxSnapshots = 256
 
-func (s *Server) serveVolumes() {
-	serve(s, api.ListVolumes, s.listVolumes)
-	serve(s, api.GetVolume, s.getVolume)
-	serve(s, api.DeleteVolume, s.deleteVolume)
-	serve(s, api.SnapshotVolume, s.snapshotVolume)
-	serve(s, api.DeleteSnapshot, s.deleteSnapshot)
-	serve(s, api.RestoreVolume, s.restoreVolume)
-	s.guard(api.ExportVolume.Endpoint, s.exportVolume)
-	s.guard(api.ImportVolume.Endpoint, s.importVolume)
-	serve(s, api.ListOperations, s.listOperations)
-	serve(s, api.GetOperation, s.getOperation)
-}
-
 func (c call) volume(cluster *state.State) (*state.Volume, error) {
 	return cluster.Volume(c.PathValue("namespace"), c.PathValue("name"))
 }
@@ -196,7 +183,7 @@ func (s *Server) listOperations(c call, _ api.None) (history api.History, _ erro
 	if err != nil {
 		return history, err
 	}
-	if history.Operations, err = state.ReadOperations(s.History, c.PathValue("namespace"), c.PathValue("name")); err != nil {
+	if history.Operations, err = state.ReadOperations(s.Store, c.PathValue("namespace"), c.PathValue("name")); err != nil {
 		return history, err
 	}
 	for i, stored := range history.Operations {
@@ -228,7 +215,7 @@ func (s *Server) getOperation(c call, _ api.None) (api.Operation, error) {
 		case err != nil:
 			return api.Operation{}, err
 		case current == nil || current.Number != number:
-			return state.ReadOperation(s.History, namespace, name, number)
+			return state.ReadOperation(s.Store, namespace, name, number)
 		case !wait:
 			return *current, nil
 		}

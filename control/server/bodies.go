@@ -1,0 +1,95 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/zero/zero/schemas/api"
+)
+
+// transferIdleTimeout takes the place of a request's time limit, since an archive can be of any size.
+const transferIdleTimeout = time.Minute
+
+func (c call) body() ([]byte, error) {
+	most := int64(api.MaxBodyBytes)
+	if c.token.Principal != "" {
+		most = maxPrincipalBodyBytes
+	}
+	tooLarge := api.Errorf(api.TooLarge, "a request's body has %d MiB at most, and a principal's %d KiB; send less", api.MaxBodyBytes>>20, maxPrincipalBodyBytes>>10)
+	if c.ContentLength > most {
+		return nil, tooLarge
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(c.w, c.Body, most))
+	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return nil, tooLarge
+	}
+	if err != nil {
+		return nil, api.Errorf(api.Invalid, "the request's body was cut short or came too slowly; send it again")
+	}
+	return body, c.Context().Err() // the token may have ended meanwhile
+}
+
+func answer[T any](w http.ResponseWriter, status int, value T) {
+	if status == http.StatusNoContent {
+		w.WriteHeader(status)
+		return
+	}
+	body, err := json.Marshal(&value, json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
+	if err != nil {
+		slog.Error("control cannot encode an answer", "error", err)
+		status, body = http.StatusInternalServerError, []byte(`{"error":{"code":"internal","message":"the answer cannot be encoded; see control's log","details":[]}}`)
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)+1))
+	w.WriteHeader(status)
+	_, _ = w.Write(append(body, '\n'))
+}
+
+func refuse(w http.ResponseWriter, err error) {
+	refusal := api.AsError(err)
+	switch refusal.Code {
+	case api.Unauthorized:
+		w.Header().Set("WWW-Authenticate", "Bearer")
+	case api.Unavailable, api.Exhausted:
+		w.Header().Set("Retry-After", "1")
+	case api.Internal:
+		if !errors.Is(err, context.Canceled) {
+			slog.Error("a request has failed", "error", err)
+		}
+	}
+	answer(w, refusal.Code.HTTPStatus(), api.ErrorBody{Error: refusal})
+}
+
+// liftWriteTimeout lets an answer take as long as its reader likes.
+func liftWriteTimeout(w http.ResponseWriter) {
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Time{})
+}
+
+// upload is a body that may take any time, as long as it keeps coming.
+type upload struct{ call }
+
+func (u upload) Read(buffer []byte) (int, error) {
+	connection := http.NewResponseController(u.w)
+	_ = connection.SetReadDeadline(time.Now().Add(transferIdleTimeout))
+	defer connection.SetReadDeadline(time.Time{}) //nolint:errcheck // a connection that is gone needs no deadline
+	return u.Body.Read(buffer)
+}
+
+// download is an answer that may take any time, as long as its reader keeps up.
+type download struct{ call }
+
+func (d download) Write(data []byte) (int, error) {
+	if err := d.Context().Err(); err != nil {
+		return 0, err
+	}
+	_ = http.NewResponseController(d.w).SetWriteDeadline(time.Now().Add(transferIdleTimeout))
+	return d.w.Write(data)
+}
