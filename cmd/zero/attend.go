@@ -9,15 +9,16 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"golang.org/x/net/netutil"
 
-	"github.com/zero/zero/agent"
-	"github.com/zero/zero/cmd/zero/cli"
 	"github.com/zero/zero/cmd/zero/systemd"
 )
 
 const (
 	controlMetricsFlag = "control-metrics"
 	nodeMetricsFlag    = "node-metrics"
+	// maxScrapers keeps strangers from using up the descriptors of the process. More wait their turn.
+	maxScrapers = 64
 )
 
 func metricsFlag(name, whose string) *pflag.FlagSet {
@@ -42,33 +43,9 @@ func asService(cmd *cobra.Command, flag string) (func(context.Context, func() st
 			mux.Handle("GET /metrics", metrics)
 			web := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 16 << 10}
 			defer web.Close()
-			go func() { _ = web.Serve(listener) }() // it ends when it is closed
+			go func() { _ = web.Serve(netutil.LimitListener(listener, maxScrapers)) }() // it ends when it is closed
 		}
 		systemd.Attend(ctx, health)
 		<-ctx.Done()
 	}, nil
-}
-
-// hostShutdownCommand takes the agent's flags.
-func hostShutdownCommand() *cobra.Command {
-	var config agent.Config
-	cmd := &cobra.Command{
-		Use: "host-shutdown", Short: "Stop the node's pods, if the machine is shutting down", Args: cobra.NoArgs, Hidden: true,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			ctx := cmd.Context()
-			systemd.LogToJournal("zero-pods")
-			manager, err := systemd.Connect(ctx)
-			if err != nil {
-				return err
-			}
-			defer manager.Close()
-			if stopping, err := manager.HostIsStopping(ctx); !stopping {
-				return err
-			}
-			cli.ConsoleOf(ctx).Note("Stopping the pods")
-			return agent.Shutdown(ctx, config)
-		},
-	}
-	cmd.Flags().AddFlagSet(agentCommand(&config).Flags())
-	return cmd
 }

@@ -2,9 +2,9 @@ package server
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
-	"io/fs"
 	"math"
 	"net/http"
 	"strings"
@@ -17,12 +17,11 @@ import (
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/strict"
-	"github.com/zero/zero/schemas/unit"
 )
 
 const (
 	maxPage = 1000
-	// heartbeat keeps a quiet stream's connection in use, and is how long its reader may take over a write.
+	// heartbeat keeps a quiet stream's connection in use. Its reader may take four of them over a write.
 	heartbeat = 15 * time.Second
 )
 
@@ -44,7 +43,7 @@ func (s *Server) listEvents(c call) error {
 		return s.streamEvents(c, after, changed)
 	}
 	page, err := s.awaitEvents(c, after, limit, changed, patience)
-	if err == nil {
+	if err = cmp.Or(s.authorizeAgain(c), err); err == nil {
 		answer(c.w, api.ListEvents.Status, page)
 	}
 	return err
@@ -55,7 +54,7 @@ func (s *Server) awaitEvents(c call, after, limit int, changed <-chan struct{}, 
 	ctx, cancel := context.WithTimeout(c.Context(), patience)
 	defer cancel()
 	for {
-		page, err := events.Reader{Engine: s.Engine, Store: s.History}.Read(c.PathValue("namespace"), c.PathValue("name"), after, limit)
+		page, err := events.Reader{Engine: s.Engine, Store: s.Store}.Read(c.PathValue("namespace"), c.PathValue("name"), after, limit)
 		if err != nil || len(page.Events) > 0 || ctx.Err() != nil {
 			return page, err
 		}
@@ -96,7 +95,7 @@ func (s *Server) streamEvents(c call, after int, changed <-chan struct{}) error 
 			page, err = s.awaitEvents(c, after, maxPage, changed, heartbeat)
 		}
 		if err == nil {
-			_, err = s.authorize(api.ListEvents.Endpoint, c.Request)
+			err = s.authorizeAgain(c)
 		}
 	}
 	return nil
@@ -129,13 +128,4 @@ func (s *Server) SweepEvents(ctx context.Context) {
 		cluster.SweepLogs(at.Now)
 		return nil
 	})
-}
-
-func contractSchema(w http.ResponseWriter, r *http.Request) error {
-	content, err := fs.ReadFile(unit.Schemas, r.PathValue("major")+"/"+r.PathValue("file"))
-	if err != nil {
-		names, _ := fs.Glob(unit.Schemas, "*/*")
-		return api.Errorf(api.NotFound, "the contract has no such schema; it has %s", strict.List(names, "and"))
-	}
-	return document(content)(w, r)
 }

@@ -2,7 +2,6 @@ package server
 
 import (
 	"cmp"
-	"context"
 	"slices"
 	"time"
 
@@ -29,29 +28,8 @@ func (s *Server) checkToken(hash string) (state.Token, error) {
 	return token, nil
 }
 
-// whileAuthorized gives a stream a context that ends when its token expires or is revoked.
-func (s *Server) whileAuthorized(c call) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(c.Context())
-	changed, stop := s.Engine.Watch(c.token.Hash)
-	go func() {
-		defer stop()
-		defer cancel()
-		for ctx.Err() == nil {
-			if _, err := s.checkToken(c.token.Hash); err != nil {
-				return
-			}
-			var expired <-chan time.Time
-			if !c.token.ExpiresAt.IsZero() {
-				expired = time.After(time.Until(c.token.ExpiresAt))
-			}
-			select {
-			case <-changed:
-			case <-expired:
-			case <-ctx.Done():
-			}
-		}
-	}()
-	return ctx, cancel
+func showToken(token state.Token, secret string) api.Token {
+	return api.Token{Name: token.Name, CreatedAt: token.CreatedAt, ExpiresAt: token.ExpiresAt, Principal: token.Principal, Metrics: token.Metrics, Token: secret}
 }
 
 // issue stores a new token. An expired one gives its name up, and expired join tokens go.
@@ -73,7 +51,7 @@ func (s *Server) issue(c call, token state.Token, life time.Duration) (api.Token
 		cluster.RemoveTokens(func(other state.Token) bool { return other.Name == token.Name && other.Expired(at.Now) })
 		token.Hash, token.CreatedAt, token.ExpiresAt = hash, at.Now.UTC(), at.Now.Add(life).UTC()
 		cluster.AddToken(token)
-		return api.Token{Name: token.Name, CreatedAt: token.CreatedAt, ExpiresAt: token.ExpiresAt, Principal: token.Principal, Metrics: token.Metrics, Token: secret}, nil
+		return showToken(token, secret), nil
 	})
 }
 
@@ -107,7 +85,7 @@ func (s *Server) listTokens(call, api.None) (api.Tokens, error) {
 	return read(s, func(cluster *state.State) (list api.Tokens, _ error) {
 		for _, token := range cluster.Tokens {
 			if !token.Join {
-				list.Tokens = append(list.Tokens, api.Token{Name: token.Name, CreatedAt: token.CreatedAt, ExpiresAt: token.ExpiresAt, Principal: token.Principal, Metrics: token.Metrics})
+				list.Tokens = append(list.Tokens, showToken(token, ""))
 			}
 		}
 		slices.SortFunc(list.Tokens, func(a, b api.Token) int { return cmp.Compare(a.Name, b.Name) })
