@@ -193,7 +193,10 @@ func (r *run) fillControl(_ *lab.Node, random *rand.Rand) *fault {
 	return r.fill("control, with its reserve spent", r.cluster.Zero)
 }
 
-func (r *run) hangRegistry(*lab.Node, *rand.Rand) *fault {
+// hangRegistry may let look-ups through, so that pulls hang half-way.
+func (r *run) hangRegistry(_ *lab.Node, random *rand.Rand) *fault {
+	spared := random.Int64N(2) * editionBytes / 4
+	r.relay.spared.Store(spared)
 	r.relay.hangs.Add(1)
-	return &fault{what: "a registry that hangs", undo: func() { r.relay.hangs.Add(-1) }}
+	return &fault{what: fmt.Sprintf("a registry that hangs after %d bytes", spared), undo: func() { r.relay.hangs.Add(-1) }}
 }

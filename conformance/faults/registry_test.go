@@ -2,12 +2,15 @@ package faults
 
 import (
 	"context"
+	"fmt"
 	"io"
+	"math/rand/v2"
 	"net"
 	"sync/atomic"
 	"time"
 
 	"github.com/zero/zero/conformance/lab"
+	"github.com/zero/zero/conformance/lab/image"
 	"github.com/zero/zero/conformance/lab/sealed"
 )
 
@@ -15,6 +18,18 @@ import (
 type relay struct {
 	*lab.Registry
 	hangs atomic.Int32
+	// spared is how many bytes of each connection pass even so.
+	spared atomic.Int64
+}
+
+const editionBytes = 512 << 10
+
+// pushEdition pushes an image with a layer of its own, which does not compress, and gives its name.
+func (r *relay) pushEdition(base image.Image, edition int) string {
+	noise := make([]byte, editionBytes)
+	_, _ = rand.NewChaCha8([32]byte{byte(edition)}).Read(noise)
+	name, _ := r.Push(base.With(fmt.Sprint("web:", edition), image.Layer{"/edition": {Text: string(noise)}}))
+	return name
 }
 
 func (r *relay) serve(t lab.T, host *sealed.Host) {
@@ -42,9 +57,9 @@ func (r *relay) serve(t lab.T, host *sealed.Host) {
 
 func (r *relay) pass(ctx context.Context, to io.WriteCloser, from io.Reader) {
 	defer to.Close()
-	for buffer := make([]byte, 32<<10); ; {
+	for buffer, passed := make([]byte, 32<<10), int64(0); ; {
 		n, reading := from.Read(buffer)
-		for r.hangs.Load() > 0 && ctx.Err() == nil {
+		for passed += int64(n); r.hangs.Load() > 0 && passed > r.spared.Load() && ctx.Err() == nil; {
 			time.Sleep(tick)
 		}
 		if _, writing := to.Write(buffer[:n]); reading != nil || writing != nil {

@@ -16,7 +16,6 @@ import (
 	"time"
 
 	"github.com/zero/zero/conformance/lab"
-	"github.com/zero/zero/conformance/lab/image"
 	"github.com/zero/zero/control/client"
 	"github.com/zero/zero/schemas/api"
 )
@@ -94,8 +93,7 @@ func start(t *testing.T, seed uint64, controlFlags ...string) *run {
 	c.Push(base)
 	c.PutSecret("login", r.relay.PullSecret())
 	for i := range 3 {
-		name, _ := r.relay.Push(base.With(fmt.Sprint("web:", i), image.Layer{"/edition": {Text: fmt.Sprint(i)}}))
-		r.images = append(r.images, name)
+		r.images = append(r.images, r.relay.pushEdition(base, i))
 	}
 	r.relay.serve(t, c.Host)
 	for _, n := range c.Nodes {

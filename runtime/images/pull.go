@@ -34,6 +34,8 @@ func (p *Progress) String() string {
 }
 
 func (s *Store) pull(ctx context.Context, source Source, progress *Progress) error {
+	s.pulling.RLock()
+	defer s.pulling.RUnlock()
 	progress.done.Store(0)
 	progress.total.Store(0)
 	hosts := func(name string) ([]docker.RegistryHost, error) {

@@ -12,6 +12,7 @@ import (
 
 	containerd "github.com/containerd/containerd/v2/client"
 	records "github.com/containerd/containerd/v2/core/images"
+	"github.com/containerd/containerd/v2/core/leases"
 	"github.com/containerd/containerd/v2/core/mount"
 	"github.com/containerd/containerd/v2/core/snapshots"
 	"github.com/containerd/errdefs"
@@ -23,6 +24,8 @@ const snapshotter = "overlayfs"
 // Store is the images of one containerd.
 type Store struct {
 	client *containerd.Client
+	// pulling is shared by the pulls that are under way.
+	pulling sync.RWMutex
 
 	mu      sync.Mutex
 	entries map[string]*entry // by digest
@@ -133,11 +136,26 @@ func (s *Store) load(ctx context.Context, digest string) (*Image, error) {
 	return readImage(ctx, view, config.Config.Env)
 }
 
-// Collect removes the images that have not been in use for a time.
+// Collect removes the images that have not been in use for a time, and what pulls that were cut short have left for as long.
 func (s *Store) Collect(ctx context.Context, inUse func(digest string) bool, unusedFor time.Duration) error {
 	all, err := s.client.ImageService().List(ctx)
 	for _, record := range all {
 		err = errors.Join(err, s.collect(ctx, record, inUse, unusedFor))
+	}
+	return errors.Join(err, s.dropLeases(ctx, unusedFor))
+}
+
+// dropLeases frees the layers of unfinished pulls. Only a pull takes a lease, and it gives that up unless it is cancelled or killed.
+func (s *Store) dropLeases(ctx context.Context, age time.Duration) error {
+	if !s.pulling.TryLock() {
+		return nil
+	}
+	left, err := s.client.LeasesService().List(ctx)
+	s.pulling.Unlock()
+	for _, lease := range left {
+		if time.Since(lease.CreatedAt) >= age {
+			err = errors.Join(err, s.client.LeasesService().Delete(ctx, lease, leases.SynchronousDelete))
+		}
 	}
 	return err
 }

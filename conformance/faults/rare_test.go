@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"syscall"
 	"testing"
@@ -14,8 +15,7 @@ import (
 	"github.com/zero/zero/schemas/unit"
 )
 
-// These are meetings of faults that a short run seldom comes upon.
-func TestABusyUnitSurvives(t *testing.T) {
+func TestWhatAShortRunSeldomComesUpon(t *testing.T) {
 	trustRegistry(t)
 	t.Parallel()
 	r := start(t, 0, impatient...)
@@ -27,6 +27,29 @@ func TestABusyUnitSurvives(t *testing.T) {
 		_ = r.signal(a, unit.Idle, "") // it may be stopped before it has passed the answer on
 		r.await(converges, r.converged)
 	}
+	aPullThatIsCutShort(r)
+	r.await(converges, r.deleteAll)
+	r.await(nothingLeaks, r.leaks)
+}
+
+func aPullThatIsCutShort(r *run) {
+	r.images = []string{r.relay.pushEdition(lab.Actor(r.t), len(r.images))}
+	plan := r.cluster.Plan(r.spec(web))
+	r.relay.spared.Store(editionBytes / 4)
+	r.relay.hangs.Add(1)
+	r.cluster.ApplyPlan(plan)
+	r.await(converges, func() error {
+		for _, n := range r.cluster.Nodes {
+			parts, _ := filepath.Glob(n.Host.Path(n.Dir + "/containerd/*content*/ingest/*/data"))
+			for _, part := range parts {
+				if info, err := os.Stat(part); err == nil && info.Size() > 0 {
+					n.Kill(lab.Agent)
+					return nil
+				}
+			}
+		}
+		return errors.New("no pull is under way")
+	})
 }
 
 // By default, containerd kills the containers of a shim that takes five seconds to answer it.
