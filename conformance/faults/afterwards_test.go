@@ -28,7 +28,7 @@ func (r *run) converged() error {
 	ctx, cancel := r.brief()
 	defer cancel()
 	for _, a := range r.census.living(batch) {
-		_ = r.finish(a, 0) // the next look tells whether it has
+		_ = r.finish(a, a.code()) // the next look tells whether it has
 	}
 	nodes, err := client.Get(ctx, r.control, api.ListNodes, client.At())
 	if err != nil {

@@ -184,8 +184,9 @@ func (c *census) latest(pod string) (found *actor) {
 // doomed reports whether a fault has taken an actor's shim or its node, so that its end is not Zero's doing.
 func (c *census) doomed(a *actor) (doomed bool) {
 	c.locked(func() {
-		const orphanage = 1 // its shim died before it was found
-		doomed = a.parent == orphanage || c.killedShims[a.parent].After(a.found) || c.rebooted[a.Node].After(a.found)
+		const orphanage = 1           // its shim died before it was found
+		const dying = 5 * time.Second // a process's last thread keeps its children
+		doomed = a.parent == orphanage || c.killedShims[a.parent].Add(dying).After(a.found) || c.rebooted[a.Node].After(a.found)
 	})
 	return doomed
 }

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
@@ -58,7 +59,9 @@ var kinds = []kind{
 
 // victim holds one of a part's processes by a descriptor, so that no later signal can reach another.
 func victim(z *lab.Zero, part lab.Part, random *rand.Rand) *os.Process {
-	found, err := pick(random, z.Running(part))
+	// containerd also runs the shim's program for a moment, to start and to clean up.
+	passing := func(p lab.Process) bool { return slices.Contains(p.Args, "start") || slices.Contains(p.Args, "delete") }
+	found, err := pick(random, slices.DeleteFunc(z.Running(part), passing))
 	if err != nil {
 		return nil
 	}
@@ -148,7 +151,7 @@ func (r *run) silence(n *lab.Node, _ *rand.Rand) *fault {
 	f := r.drop("the silence of "+n.Name, [2]string{n.Address, everyone}, [2]string{everyone, n.Address})
 	f.end = time.Now().Add(patience)
 	f.tend = func(f *fault) {
-		ctx, cancel := context.WithTimeout(r.ctx, 5*tick)
+		ctx, cancel := context.WithTimeout(r.ctx, time.Second)
 		defer cancel()
 		if found, _ := client.Get(ctx, r.control, api.GetNode, client.At(n.Name)); found.State == api.NodeSilent {
 			r.history.note("control calls %s silent", n.Name)

@@ -101,6 +101,12 @@ func plantSecondRun(r *run) {
 	a := r.some(batch)
 	again := r.impostor(a)
 	r.await(converges, func() error { return r.finish(a, 0) })
+	r.await(converges, func() error {
+		if a.alive() {
+			return fmt.Errorf("%v has not exited", a)
+		}
+		return nil
+	})
 	defer again()()
 	r.finds(runOnce, r.census.take)
 }

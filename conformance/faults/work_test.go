@@ -201,7 +201,7 @@ func (r *run) beBusy(random *rand.Rand) error {
 func (r *run) runJob(random *rand.Rand) error {
 	a, err := pick(random, r.census.living(batch))
 	if err == nil {
-		return r.finish(a, random.IntN(4)/3)
+		return r.finish(a, a.code())
 	}
 	ctx, cancel := r.brief()
 	defer cancel()
@@ -218,6 +218,9 @@ func (r *run) runJob(random *rand.Rand) error {
 	return errNothingToDo
 }
 
+// code is what a run exits with: one in four fails. It is always the same for one process, which may hear it twice.
+func (a *actor) code() int { return a.found.Nanosecond() / 1000 % 4 / 3 }
+
 func (r *run) finish(a *actor, code int) error {
 	ctx, cancel := r.brief()
 	defer cancel()
@@ -226,8 +229,6 @@ func (r *run) finish(a *actor, code int) error {
 	}
 	if r.history.note("%v exits with %d", a, code); code == 0 {
 		r.census.locked(func() { r.census.finished[a.name()] = a })
-	}
-	for a.alive() && r.sleep(tick) { // or it might be told another code
 	}
 	return nil
 }

@@ -36,6 +36,18 @@ func (z *Zero) dropUnsynced() {
 	z.must(unix.IoctlSetPointerInt(int(dir.Fd()), shutdown, noLogFlush))
 }
 
+// thaw releases any volume that a power cut has caught in a snapshot. Frozen, it would outlive its host, and so would its writers.
+func (z *Zero) thaw() {
+	const fithaw = 0xc0045878
+	volumes, _ := filepath.Glob(z.Host.Path("/run/zero/*/volumes/*"))
+	for _, volume := range volumes {
+		if dir, err := os.Open(volume); err == nil {
+			_ = unix.IoctlSetInt(int(dir.Fd()), fithaw, 0) // most are not frozen
+			dir.Close()
+		}
+	}
+}
+
 // releaseDisk ends the host, and waits until the kernel has let go of its disk.
 func (z *Zero) releaseDisk() {
 	z.t.Helper()

@@ -47,7 +47,7 @@ type Ledger struct {
 	// applied holds, by workload and revision, the VERSION of the first container.
 	applied map[string]map[int]string
 	granted map[string][]api.Allocation // by workload
-	holders map[string]string           // by pod
+	holders map[string]string           // allocations, by pod
 	runs    map[string][]api.Unit       // by workload
 	read    map[string][]unit.Event     // by workload
 }
@@ -113,15 +113,21 @@ func (l *Ledger) Allocate(ctx context.Context, workload, key string, waitSeconds
 			return
 		}
 		if other := l.holders[held.Unit.Pod]; other != "" {
-			err = OneAllocation.Broken("the callers %s and %s both hold %s.%s", other, key, held.Unit.Key, workload)
+			err = OneAllocation.Broken("%s.%s is held as both %s and %s", held.Unit.Key, workload, other, held.ID)
 		}
-		l.holders[held.Unit.Pod] = key
+		l.holders[held.Unit.Pod] = held.ID
 	})
 	return held, err
 }
 
 // Done belongs before whatever ends an allocation.
-func (l *Ledger) Done(held api.Allocation) { l.locked(func() { delete(l.holders, held.Unit.Pod) }) }
+func (l *Ledger) Done(held api.Allocation) {
+	l.locked(func() {
+		if l.holders[held.Unit.Pod] == held.ID {
+			delete(l.holders, held.Unit.Pod)
+		}
+	})
+}
 
 // StartRun starts a run of a job.
 func (l *Ledger) StartRun(ctx context.Context, workload string) (api.Unit, error) {

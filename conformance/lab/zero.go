@@ -160,6 +160,7 @@ func (z *Zero) powerCycle() {
 		signalAll(pids, syscall.SIGSTOP) // none may see another die
 		cutPower()
 		signalAll(pids, syscall.SIGKILL)
+		z.thaw()
 		if len(pids) > 0 {
 			return fmt.Errorf("the processes %v outlive SIGKILL", pids)
 		}
