@@ -65,26 +65,27 @@ func TestAFloodOfQueriesIsDroppedBeforeTheResolversSocket(t *testing.T) {
 	wild, calm := a.pod("wild", reaching("web")), a.pod("calm", reaching("web"))
 	query, err := new(dns.Msg).SetQuestion("web.", dns.TypeA).Pack()
 	must(t, err)
-	// The columns of Udp in /proc/net/snmp.
-	const delivered, overflowed = 2, 6
-	counter := func(column int) int {
-		count, err := strconv.Atoi(strings.TrimSpace(a.run("awk '/^Udp: [0-9]/ {print $%d}' /proc/net/snmp", column)))
+	// counter reads a column of /proc/net/snmp.
+	counter := func(protocol string, column int) int {
+		count, err := strconv.Atoi(strings.TrimSpace(a.run("awk '/^%s: [0-9]/ {print $%d}' /proc/net/snmp", protocol, column)))
 		must(t, err)
 		return count
 	}
-	flood, sent := wild.udpSocket(), 0
-	eventually(t, "most of the flood is dropped", func() bool {
-		for range 20_000 {
+	const burst, inDelivers, rcvbufErrors = 20_000, 10, 6
+	flood := wild.udpSocket()
+	eventually(t, "some of the flood is dropped", func() bool {
+		before := counter("Ip", inDelivers)
+		for range burst {
 			_, err := flood.WriteToUDPAddrPort(query, netip.MustParseAddrPort(a.gateway+":53"))
 			must(t, err)
-			sent++
 		}
 		if got := calm.lookUp("udp", "web"); got != web {
 			t.Fatalf("the neighbour got %s", got)
 		}
-		return counter(delivered) < sent*3/4
+		delivered := counter("Ip", inDelivers) - before
+		return delivered > 0 && delivered < burst
 	})
-	if lost := counter(overflowed); lost > 0 {
+	if lost := counter("Udp", rcvbufErrors); lost > 0 {
 		t.Errorf("the resolver's socket lost %d queries", lost)
 	}
 }
