@@ -1,8 +1,6 @@
 package server
 
 import (
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/zero/zero/control/grants"
@@ -10,19 +8,16 @@ import (
 	"github.com/zero/zero/schemas/api"
 )
 
-func (s *Server) serveGrants() {
-	serve(s, api.ListGrants, s.listGrants)
-	serve(s, api.CreateGrant, func(c call, in api.NewGrant) (api.Grant, error) {
-		return s.changeGrant(c, func(cluster *state.State, at state.Moment) (*state.Grant, error) {
-			return grants.Create(cluster, s.Vault, c.PathValue("namespace"), in, at)
-		})
+func (s *Server) createGrant(c call, in api.NewGrant) (api.Grant, error) {
+	return s.changeGrant(c, func(cluster *state.State, at state.Moment) (*state.Grant, error) {
+		return grants.Create(cluster, s.Vault, c.PathValue("namespace"), in, at)
 	})
-	serve(s, api.AcceptGrant, func(c call, in api.GrantAcceptance) (api.Grant, error) {
-		return s.changeGrant(c, func(cluster *state.State, at state.Moment) (*state.Grant, error) {
-			return grants.Accept(cluster, s.Vault, c.PathValue("namespace"), c.PathValue("name"), in.Offer, at)
-		})
+}
+
+func (s *Server) acceptGrant(c call, in api.GrantAcceptance) (api.Grant, error) {
+	return s.changeGrant(c, func(cluster *state.State, at state.Moment) (*state.Grant, error) {
+		return grants.Accept(cluster, s.Vault, c.PathValue("namespace"), c.PathValue("name"), in.Offer, at)
 	})
-	serve(s, api.RevokeGrant, s.revokeGrant)
 }
 
 func (s *Server) changeGrant(c call, change func(*state.State, state.Moment) (*state.Grant, error)) (api.Grant, error) {
@@ -36,22 +31,15 @@ func (s *Server) changeGrant(c call, change func(*state.State, state.Moment) (*s
 }
 
 func (s *Server) listGrants(c call, _ api.None) (api.Grants, error) {
-	list := api.Grants{Cluster: grants.Identity(s.Vault)}
-	return read(s, func(cluster *state.State) (api.Grants, error) {
-		n, err := cluster.Namespace(c.PathValue("namespace"))
-		if err != nil {
-			return list, err
-		}
-		for _, name := range slices.Sorted(maps.Keys(n.Grants)) {
-			list.Grants = append(list.Grants, grants.Show(cluster, n.Grants[name], time.Now()))
-		}
-		return list, nil
+	identity := grants.Identity(s.Vault)
+	return readNamespace(s, c, func(cluster *state.State, n *state.Namespace) api.Grants {
+		return api.Grants{Cluster: identity, Grants: byName(n.Grants, func(g *state.Grant) api.Grant { return grants.Show(cluster, g, time.Now()) })}
 	})
 }
 
 func (s *Server) revokeGrant(c call, _ api.None) (api.Grant, error) {
 	return s.changeGrant(c, func(cluster *state.State, _ state.Moment) (*state.Grant, error) {
-		n, err := cluster.Namespace(c.PathValue("namespace"))
+		n, err := c.namespace(cluster)
 		if err != nil {
 			return nil, err
 		}
