@@ -29,7 +29,7 @@ func TestManyPodsOfADeepImageStartInTurnAndShareItsLayers(t *testing.T) {
 		deep = deep.With("deep:1", image.Layer{fmt.Sprint("/layer", i): {Text: "x", UID: lab.WWWDataID}})
 	}
 	z.Push(deep)
-	turns := 3 * runtime.NumCPU()
+	turns := 4 * runtime.NumCPU()
 	for i := range turns + 3 {
 		z.Apply(workload(fmt.Sprint("app", i), `{"name": "c", "image": "deep:1", "command": ["sleep", "1000"], "limits": {"memory_mib": 16}}`, `"policy": {"ready_when": "probes"}`))
 	}
