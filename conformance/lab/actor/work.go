@@ -28,13 +28,22 @@ func exit(w http.ResponseWriter, r *http.Request) {
 // write puts the body into a file, and answers once it is synced.
 func write(w http.ResponseWriter, r *http.Request) {
 	offset, _ := strconv.ParseInt(r.PathValue("offset"), 10, 64)
-	path := "/" + r.PathValue("path")
-	file, opening := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o644)
-	defer file.Close()
-	dir, listing := os.Open(filepath.Dir(path))
-	defer dir.Close()
-	_, writing := io.Copy(io.NewOffsetWriter(file, offset), r.Body)
-	if err := cmp.Or(opening, listing, writing, file.Sync(), dir.Sync()); err != nil {
+	if err := writeAt("/"+r.PathValue("path"), offset, r.Body); err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 	}
+}
+
+func writeAt(path string, offset int64, data io.Reader) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o644)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	_, err = io.Copy(io.NewOffsetWriter(file, offset), data)
+	return cmp.Or(err, file.Sync(), dir.Sync())
 }
