@@ -6,6 +6,7 @@
 # make faults   inject faults into three nodes under load (root); FAULTS='-seeds 5 -faults 100' does more
 # make soak     start and stop 5,000 pods, and look for leaks (root); SOAK='-pods 500' does fewer
 # make test-vm  install, upgrade, cut the power and uninstall on Debian 12 under QEMU (root); VM=-hold keeps a failed one
+# make fuzz     run each fuzz target in turn (root); FUZZTIME=1m gives each longer
 # make bench    measure Zero beside its peers (root); BENCH=-help lists the flags
 # make figures  put the last benchmark's results into the table and chart of docs/performance.md
 # make lint     gofmt, go vet and golangci-lint
@@ -43,6 +44,7 @@ ARCHES ?= amd64 arm64
 # SLOW widens the time bounds of the checks that run under emulation.
 SLOW ?= 20
 TEST ?= ./...
+FUZZTIME ?= 10s
 PEERS ?= /var/tmp/zero-peers
 
 # Go knows what is out of date, so each program's rule always asks it.
@@ -122,6 +124,10 @@ faults: needs-faults build debian
 
 soak: needs-soak build debian
 	"$(GO)" test -count 1 -timeout 0 -v ./conformance/faults -run TestStartsAndStopsLeakNothing -pods 5000 $(SOAK)
+
+.PHONY: fuzz
+fuzz: needs-fuzz
+	@scripts/fuzz $(FUZZTIME)
 
 # Tests have no network, so what their images are made of is fetched or built first.
 debian: .build/actor | .build
