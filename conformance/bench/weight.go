@@ -102,7 +102,9 @@ func fullNode(t *trial) {
 		var steps []float64
 		answered := map[netip.Addr]bool{}
 		for step := 1; step <= fullSteps; step++ {
-			t.rest()
+			if step == 1 || step == fullSteps {
+				t.rest()
+			}
 			steps = append(steps, milliseconds(func() {
 				z.scale(step * t.Pods)
 				var fresh []netip.Addr
