@@ -98,6 +98,12 @@ func TestEveryRouteRefusesEveryCredentialThatIsNotForIt(t *testing.T) {
 	equal(t, "the last recorded change", changes(), before)
 }
 
+func (c *cluster) streamEvents(token string) *http.Response {
+	request := must(http.NewRequestWithContext(c.ctx, "GET", c.config.URL+"/v1/namespaces/default/workloads/web/units/events", nil))
+	request.Header = http.Header{"Accept": {"text/event-stream"}, "Authorization": {"Bearer " + token}}
+	return must(c.client.HTTP().Do(request))
+}
+
 func TestNoWaitOutlastsItsToken(t *testing.T) {
 	c := newCluster(t)
 	node := c.addNode("a")
@@ -120,9 +126,7 @@ func TestNoWaitOutlastsItsToken(t *testing.T) {
 				answers <- status
 			}()
 		}
-		request := must(http.NewRequestWithContext(c.ctx, "GET", c.config.URL+web+"/units/events", nil))
-		request.Header = http.Header{"Accept": {"text/event-stream"}, "Authorization": {"Bearer " + token}}
-		stream := must(c.client.HTTP().Do(request))
+		stream := c.streamEvents(token)
 		return func() {
 			t.Helper()
 			defer stream.Body.Close()

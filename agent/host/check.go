@@ -46,10 +46,12 @@ func Kernel() string {
 }
 
 // CheckKernel refuses a kernel that is too old.
-func CheckKernel() error {
+func CheckKernel() error { return checkRelease(Kernel()) }
+
+func checkRelease(release string) error {
 	var major, minor int
-	if _, err := fmt.Sscanf(Kernel(), "%d.%d", &major, &minor); err != nil || slices.Compare([]int{major, minor}, []int{5, 19}) < 0 {
-		return fmt.Errorf("this kernel is Linux %s, and pods need 5.19 or later, for ID-mapped images: boot a newer one", Kernel())
+	if _, err := fmt.Sscanf(release, "%d.%d", &major, &minor); err != nil || slices.Compare([]int{major, minor}, []int{5, 19}) < 0 {
+		return fmt.Errorf("this kernel is Linux %s, and pods need 5.19 or later, for ID-mapped images: boot a newer one", release)
 	}
 	return nil
 }

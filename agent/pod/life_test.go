@@ -234,3 +234,36 @@ func TestAPodThatFlapsMakesFewEventsWhichEndAtTheTruth(t *testing.T) {
 		t.Fatalf("it made %d events after the clock was set back", made)
 	}
 }
+
+func TestControlHearsOfBusyAtOnceAndOfFewOfItsEnds(t *testing.T) {
+	l := live()
+	say := func(signal unit.Signal) (busy bool) {
+		_ = l.say(signal)
+		l.orders.Orders.Noted = l.Life.Log.Count
+		l.pass(10 * time.Millisecond)
+		return l.Status().Life.Busy
+	}
+	ends := 0
+	for range 1000 { // twenty seconds
+		if !say(unit.Busy) {
+			t.Fatal("control is not told of busy")
+		}
+		if !say(unit.Idle) {
+			ends++
+		}
+	}
+	if ends < life.SignalBurst/2 || ends > life.SignalBurst/2+22 {
+		t.Fatalf("control is told of %d ends", ends)
+	}
+	// Whichever the last event was, the last end is told.
+	for range 2 {
+		say(unit.Busy)
+		say(unit.Idle)
+		for wait := l.Life.Tick(l.orders.Orders, l.now); wait > 0; wait = l.Life.Tick(l.orders.Orders, l.now) {
+			l.pass(wait)
+		}
+		if l.Status().Life.Busy {
+			t.Fatal("the pod stays busy for control")
+		}
+	}
+}

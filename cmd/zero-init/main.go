@@ -11,6 +11,7 @@ package main
 import (
 	"errors"
 	"io/fs"
+	"iter"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -50,10 +51,18 @@ func loadEnv(file string) {
 	if err != nil {
 		fail(err)
 	}
-	for variable := range strings.SplitSeq(string(data), "\x00") {
-		if name, value, ok := strings.Cut(variable, "="); ok {
-			if err := os.Setenv(name, value); err != nil {
-				fail(err)
+	for name, value := range variables(string(data)) {
+		if err := os.Setenv(name, value); err != nil {
+			fail(err)
+		}
+	}
+}
+
+func variables(text string) iter.Seq2[string, string] {
+	return func(yield func(name, value string) bool) {
+		for variable := range strings.SplitSeq(text, "\x00") {
+			if name, value, ok := strings.Cut(variable, "="); ok && !yield(name, value) {
+				return
 			}
 		}
 	}

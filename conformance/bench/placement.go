@@ -2,18 +2,10 @@ package main
 
 import (
 	"bytes"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/tls"
-	"crypto/x509"
 	"encoding/base64"
-	"encoding/pem"
 	"errors"
 	"fmt"
-	"net/http"
 	"net/netip"
-	"os"
 	"runtime"
 	"slices"
 	"time"
@@ -69,23 +61,14 @@ func placement(t *trial) {
 
 // joinSimulated joins nodes that run nothing, has a function connect each, and waits until all are ready.
 func (t *trial) joinSimulated(c *lab.Cluster, nodes int, connect func(number int, control *client.Client) error) {
-	var config api.ClientConfig
-	text, err := os.ReadFile(c.ConfigFile())
-	t.must(errors.Join(err, json.Unmarshal(text, &config)))
-	token, err := link.ParseToken(lab.Call(c.Zero, api.CreateJoinToken, client.At(), api.NewJoinToken{}).Token)
-	t.must(err)
+	secret := c.JoinSecret()
 	t.parallel(t.Clients, 0, nodes, func(number int) error {
-		certificate, err := t.join(c, link.Join{Secret: token.Secret, Name: fmt.Sprint("node-", number), Labels: map[string]string{
+		node, err := c.Enlist(t.ctx, link.Join{Secret: secret, Name: fmt.Sprint("node-", number), Labels: map[string]string{
 			"region": fmt.Sprint("r", number%3), "zone": fmt.Sprint("z", number%9),
 		}})
 		if err != nil {
 			return err
 		}
-		node, err := client.New(api.ClientConfig{URL: config.URL, CA: config.CA}, certificate)
-		if err != nil {
-			return err
-		}
-		node.HTTP().Transport.(*http.Transport).DialContext = c.Host.Dial
 		return connect(number, node)
 	})
 	t.awaitNodes(c)
@@ -127,21 +110,4 @@ func firstReport(number int) link.Report {
 			Endpoint:  netip.AddrPortFrom(netip.MustParseAddr(lab.ControlAddress), uint16(1+number)),
 		},
 	}
-}
-
-func (t *trial) join(c *lab.Cluster, request link.Join) (certificate tls.Certificate, err error) {
-	if certificate.PrivateKey, err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader); err != nil {
-		return certificate, err
-	}
-	csr, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, certificate.PrivateKey)
-	if err != nil {
-		return certificate, err
-	}
-	request.CSR = string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: csr}))
-	route := api.Route[link.Join, link.Joined]{Endpoint: api.Endpoint{Method: http.MethodPost, Path: link.JoinPath}}
-	joined, err := client.Call(t.ctx, c.Client, route, client.At(), request)
-	if block, _ := pem.Decode([]byte(joined.Certificate)); block != nil {
-		certificate.Certificate = [][]byte{block.Bytes}
-	}
-	return certificate, err
 }

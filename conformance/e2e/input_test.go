@@ -31,13 +31,13 @@ import (
 // spareMiB is the memory that bad input may cost a process.
 const spareMiB = 256
 
-// capMemory has the kernel refuse a process more than spareMiB beyond what it has, of which a Go program dies.
-func capMemory(t *testing.T, pid int) {
+// capMemory has the kernel refuse a process more than some MiB beyond what it has, of which a Go program dies.
+func capMemory(t *testing.T, pid int, mib uint64) {
 	status, reading := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	_, data, _ := strings.Cut(string(status), "VmData:")
 	var kib uint64
 	_, scanning := fmt.Sscan(data, &kib)
-	most := kib<<10 + spareMiB<<20
+	most := kib<<10 + mib<<20
 	if err := errors.Join(reading, scanning, unix.Prlimit(pid, unix.RLIMIT_DATA, &unix.Rlimit{Cur: most, Max: most}, nil)); err != nil {
 		t.Fatal(err)
 	}
@@ -75,14 +75,18 @@ func (d door) refuses(t *testing.T, what, rest, piece string, times int) {
 	}
 }
 
-// drip sends a header a byte at a time, until Zero hangs up.
-func (d door) drip(t *testing.T, conn net.Conn) {
-	_, err := io.WriteString(conn, d.start+"Slow: ")
+// bodyTimeout is the longest that Zero waits for a body, or for more of an archive.
+const bodyTimeout = time.Minute
+
+// drip sends the start of a header or a body, and then a blank at a time, until Zero hangs up.
+func (d door) drip(t *testing.T, conn net.Conn, rest string) {
+	_ = conn.SetDeadline(time.Now().Add(bodyTimeout + lab.Patience))
+	_, err := io.WriteString(conn, d.start+rest)
 	for ; err == nil; time.Sleep(200 * time.Millisecond) {
-		_, err = io.WriteString(conn, "a")
+		_, err = io.WriteString(conn, " ")
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		t.Errorf("%s waits for ever for a slow request", d.name)
+		t.Errorf("%s waits for ever for the rest of %q", d.name, rest)
 	}
 }
 
@@ -90,8 +94,8 @@ func TestBadRequestsAreRefusedInBoundedMemoryAndTime(t *testing.T) {
 	z := startActors(t, "--node-metrics", "127.0.0.1:9100", "--control-metrics", "127.0.0.1:9101")
 	actor := serve(z, "app", actors("app", `"ready"`, 1, "", `"principal": {"workloads": ["app"]}`))[0]
 	before := daemons(z)
-	capMemory(t, z.PID(lab.Control))
-	capMemory(t, z.PID(lab.Agent))
+	capMemory(t, z.PID(lab.Control), spareMiB)
+	capMemory(t, z.PID(lab.Agent), spareMiB)
 
 	var config api.ClientConfig
 	if text, err := os.ReadFile(z.ConfigFile()); err != nil || json.Unmarshal(text, &config) != nil {
@@ -122,10 +126,21 @@ func TestBadRequestsAreRefusedInBoundedMemoryAndTime(t *testing.T) {
 	var dripping sync.WaitGroup
 	defer dripping.Wait()
 	mebibyte, sized := strings.Repeat("a", 1<<20), func(body string) string { return fmt.Sprintf("Content-Length: %d\r\n\r\n%s", len(body), body) }
+	pushing := door{"a push", request(api.PushImage.Method+" "+api.PushImage.Path, config.Token), control}
+	stalled := pushing.open(t)
+	dripping.Go(func() {
+		_ = stalled.SetDeadline(time.Now().Add(2*bodyTimeout + lab.Patience))
+		_, _ = io.WriteString(stalled, pushing.start+"Content-Length: 1000000\r\n\r\nsome")
+		if answer, err := io.ReadAll(stalled); err != nil || !bytes.HasPrefix(answer, []byte("HTTP/1.1 4")) {
+			t.Errorf("a push that stalls: %s, %v", answer, err)
+		}
+	})
 	for _, d := range doors {
-		for range 4 {
+		for _, rest := range []string{"Slow: a", "Content-Length: 1000\r\n\r\n{"} {
 			slow := d.open(t)
-			dripping.Go(func() { d.drip(t, slow) })
+			dripping.Go(func() { d.drip(t, slow, rest) })
+		}
+		for range 4 {
 			// This one promises the most that a body may have, and sends next to none of it.
 			_, _ = io.WriteString(d.open(t), d.start+fmt.Sprintf("Content-Length: %d\r\n\r\n{", api.MaxBodyBytes))
 		}

@@ -119,8 +119,8 @@ func (l *Life) Tick(orders link.Orders, now Now) (wait time.Duration) {
 		}
 		return left <= 0
 	}
-	if l.Refusing != l.Log.Refusing || l.Activity != l.Log.Activity {
-		due(now.Instant + Instant(l.Log.pause(now.Wall))) // Tell has an event to add then
+	if l.Refusing != l.Log.Refusing || l.Activity != l.Log.Activity || l.Log.Lingers && !l.Busy() {
+		due(now.Instant + Instant(l.Log.pause(now.Wall))) // Tell has news then
 	}
 	if l.Expires != 0 && due(l.Expires) {
 		l.release(unit.ReasonTTL, now.Wall)
@@ -177,7 +177,7 @@ func (l *Life) RunEnded(at time.Time) (wasAllocated bool) {
 func (l *Life) release(reason string, at time.Time) {
 	if l.Claim != nil {
 		l.Log.add(unit.EventReleased, unit.EventData{AllocationID: l.Claim.ID, Generation: l.Claim.Generation, Reason: reason}, at)
-		l.Claim, l.Expires = nil, 0
+		l.Claim, l.Expires, l.Log.Lingers = nil, 0, false
 	}
 }
 
@@ -192,7 +192,7 @@ func (l *Life) Show(files unit.Files, ready bool) unit.SignalResponse {
 // Status is what control is told.
 func (l *Life) Status() link.Life {
 	return link.Life{
-		Refusing: l.Refusing, Busy: l.Busy(), Answered: l.Answered, Taken: l.Taken, Wakes: l.Wakes, Claim: l.Claim,
+		Refusing: l.Refusing, Busy: l.Busy() || l.Log.Lingers, Answered: l.Answered, Taken: l.Taken, Wakes: l.Wakes, Claim: l.Claim,
 		Draining: l.State.Reason, Deadline: l.State.Deadline, Events: l.Log.Events,
 	}
 }

@@ -31,6 +31,9 @@ type Log struct {
 	Activity unit.Signal `json:"activity,omitzero"`
 	// Rested is when the whole burst is there again.
 	Rested time.Time `json:"rested,omitzero"`
+	// Lingers means that control is still told that the pod is busy. Past the burst it hears of busy at once, and of its end
+	// with the next event, so that a pod that flaps causes few commits. Stops and claims go by the pod's own word.
+	Lingers bool `json:"lingers,omitzero"`
 }
 
 // owed is how long it is until the pod has rested. A clock that was set back forgives it all.
@@ -92,6 +95,7 @@ func (l *Life) Tell(status link.PodStatus, node string, at time.Time) {
 
 func (l *Life) tellSignals(at time.Time) {
 	g := &l.Log
+	g.Lingers = (l.Busy() || g.Lingers) && g.pause(at) > 0
 	if l.Refusing != g.Refusing && g.admitSignal(at) {
 		g.Refusing = l.Refusing
 		g.add(unit.EventAcceptingChanged, unit.EventData{Accepting: new(!l.Refusing)}, at)

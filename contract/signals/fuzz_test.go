@@ -1,7 +1,10 @@
 package signals
 
 import (
+	"encoding/binary"
+	"fmt"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/zero/zero/schemas/api"
@@ -25,6 +28,22 @@ func FuzzSignal(f *testing.F) {
 					t.Errorf("%+v comes back as %+v, %v", said, bare, err)
 				}
 			}
+		}
+	})
+}
+
+func FuzzInotifyRecords(f *testing.F) {
+	f.Add(int32(-1), uint32(8), "busy", uint8(12), []byte("a record that is cut short"))
+	f.Fuzz(func(t *testing.T, id int32, mask uint32, name string, padding uint8, rest []byte) {
+		name = strings.ReplaceAll(name, "\x00", "")
+		record, _ := binary.Append(nil, binary.NativeEndian, []uint32{uint32(id), mask, 0, uint32(len(name)) + uint32(padding)})
+		record = append(append(record, name...), make([]byte, padding)...)
+		var read []string
+		eachEvent(append(append(record, record...), rest...), func(id int, mask uint32, name unit.Signal) {
+			read = append(read, fmt.Sprint(id, mask, string(name)))
+		})
+		if want := fmt.Sprint(id, mask, name); len(read) < 2 || read[0] != want || read[1] != want {
+			t.Fatalf("%q is read as %q", want, read)
 		}
 	})
 }

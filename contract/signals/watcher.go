@@ -100,19 +100,26 @@ func (w *Watcher) catchUp() {
 			return
 		}
 		now := time.Now()
-		for events := w.buffer[:n]; len(events) > 0; {
-			id, mask := int(int32(binary.NativeEndian.Uint32(events))), binary.NativeEndian.Uint32(events[4:])
-			end := unix.SizeofInotifyEvent + binary.NativeEndian.Uint32(events[12:])
+		eachEvent(w.buffer[:n], func(id int, mask uint32, name unit.Signal) {
 			if in := w.inboxes[id]; in != nil {
-				in.notice(unit.Signal(bytes.TrimRight(events[unix.SizeofInotifyEvent:end], "\x00")), mask)
+				in.notice(name, mask)
 				w.meter(in, now)
 			} else if id < 0 { // the queue overflowed, so anyone's event may be lost
 				for _, in := range w.inboxes {
 					in.loseTrack()
 				}
 			}
-			events = events[end:]
-		}
+		})
+	}
+}
+
+// eachEvent reads inotify's records.
+func eachEvent(events []byte, handle func(id int, mask uint32, name unit.Signal)) {
+	for len(events) >= unix.SizeofInotifyEvent {
+		header, rest := events[:unix.SizeofInotifyEvent], events[unix.SizeofInotifyEvent:]
+		end := min(binary.NativeEndian.Uint32(header[12:]), uint32(len(rest)))
+		handle(int(int32(binary.NativeEndian.Uint32(header))), binary.NativeEndian.Uint32(header[4:]), unit.Signal(bytes.TrimRight(rest[:end], "\x00")))
+		events = rest[end:]
 	}
 }
 

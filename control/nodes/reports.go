@@ -2,6 +2,7 @@ package nodes
 
 import (
 	"context"
+	"time"
 
 	"github.com/zero/zero/schemas/link"
 )
@@ -11,7 +12,29 @@ const readAhead = 64
 // inbound is a report, or else a mark that is closed once the reports before it are taken in.
 type inbound struct {
 	report *link.Report
-	mark   chan struct{}
+	// bytes is what the report holds of the session's room.
+	bytes int64
+	mark  chan struct{}
+}
+
+func (s *session) receive(ctx context.Context) error {
+	meter := newMeter(ctx, s.room)
+	for {
+		_, message, err := s.conn.Reader(ctx)
+		if err != nil {
+			return err
+		}
+		in, err := meter.decode(message)
+		if err != nil {
+			return err
+		}
+		s.heard.Store(new(time.Now()))
+		select {
+		case s.reports <- in:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 }
 
 // takeIn hands the engine all the reports that have been read, as one change.
@@ -39,7 +62,7 @@ func (s *session) takeIn(ctx context.Context) error {
 			}
 		}
 		for _, in := range batch {
-			if in.mark != nil {
+			if s.room.Release(in.bytes); in.mark != nil {
 				close(in.mark)
 			}
 		}

@@ -16,6 +16,7 @@ import (
 	"github.com/coder/websocket"
 	"github.com/go-json-experiment/json"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/zero/zero/control/engine"
 	"github.com/zero/zero/control/state"
@@ -37,6 +38,8 @@ type session struct {
 	heard atomic.Pointer[time.Time]
 	// reports are read ahead, so that those that come during one commit share the next.
 	reports chan inbound
+	// room is the memory that those may take.
+	room *semaphore.Weighted
 	// revisions holds, by pod, the revision that the node has been sent.
 	revisions map[string]int
 }
@@ -57,7 +60,7 @@ func (h *Hub) Session(w http.ResponseWriter, r *http.Request) error {
 	if err := h.engine.CheckPosition(r.Context(), name, link.ParsePosition(r.URL.Query().Get(link.PositionParameter))); err != nil {
 		return err
 	}
-	s := &session{hub: h, calls: make(chan link.Call), reports: make(chan inbound, readAhead), revisions: map[string]int{}}
+	s := &session{hub: h, calls: make(chan link.Call), reports: make(chan inbound, readAhead), room: semaphore.NewWeighted(sessionBytes), revisions: map[string]int{}}
 	conn, err := accept(w, r, &websocket.AcceptOptions{OnPingReceived: s.catchUp})
 	if conn == nil {
 		return err
@@ -122,25 +125,6 @@ func (h *Hub) unregister(name string, s *session) {
 	defer h.mutex.Unlock()
 	if h.sessions[name] == s {
 		delete(h.sessions, name)
-	}
-}
-
-func (s *session) receive(ctx context.Context) error {
-	for {
-		_, message, err := s.conn.Read(ctx)
-		if err != nil {
-			return err
-		}
-		s.heard.Store(new(time.Now()))
-		var report link.Report
-		if err := json.Unmarshal(message, &report); err != nil {
-			return err
-		}
-		select {
-		case s.reports <- inbound{report: &report}:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
 	}
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/zero/zero/control/nodes"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/store"
+	"github.com/zero/zero/control/strangers"
 	"github.com/zero/zero/control/webhooks"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
@@ -101,6 +102,7 @@ func (s *Server) guard(endpoint api.Endpoint, handle func(call) error) {
 		if err != nil {
 			return err
 		}
+		strangers.Admit(r)
 		if err := cmp.Or(checkMetricsToken(token, endpoint), checkQuery(endpoint, r)); err != nil {
 			return err
 		}

@@ -163,15 +163,22 @@ func (r route) dropIfOrphaned(s *state.State, _ state.Moment) error {
 	return nil
 }
 
-// key takes a secret in the standard's form, whsec_ and base64, or else as it is.
 func (c Courier) key(secret *state.Secret, name string) ([]byte, error) {
 	if secret == nil {
 		return nil, fmt.Errorf("there is no secret %s to sign with; create it with `zero secret set`", name)
 	}
 	value, err := c.Vault.Open(secret.Identity(), secret.Sealed)
+	if err != nil {
+		return nil, err
+	}
+	return parseKey(value, name)
+}
+
+// parseKey takes a secret in the standard's form, whsec_ and base64, or else as it is.
+func parseKey(value []byte, name string) (_ []byte, err error) {
 	encoded, standard := bytes.CutPrefix(bytes.TrimSpace(value), []byte("whsec_"))
-	if err != nil || !standard {
-		return value, err
+	if !standard {
+		return value, nil
 	}
 	if value, err = base64.StdEncoding.AppendDecode(nil, encoded); err != nil {
 		return nil, fmt.Errorf("the secret %s starts with whsec_, but what follows is not base64; set it again", name)

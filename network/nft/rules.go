@@ -137,7 +137,9 @@ func (b builder) admission(config Config) {
 
 	rule = b.chain("from_pod")
 	rule(not(fresh), drop)
-	rule(overShare(config.FlowsPerPod), refuse)
+	if config.FlowsPerPod > 0 {
+		rule(overShare(config.FlowsPerPod), refuse)
+	}
 	gateway := destination.is(podnet.Gateway(config.Subnet).AsSlice()...)
 	rule(gateway, udp, port.is(0, 53), accept)
 	for _, open := range append([]uint16{53}, config.NodePorts...) {

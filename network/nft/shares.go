@@ -1,6 +1,8 @@
 package nft
 
 import (
+	"cmp"
+	"errors"
 	"slices"
 
 	"github.com/google/nftables/expr"
@@ -12,7 +14,6 @@ const (
 	setFlows  = "flows"
 	setAskers = "askers"
 
-	flowsMaxFile = "/proc/sys/net/netfilter/nf_conntrack_max"
 	// The kernel counts flows by walking a list of them, so each pod's are dealt at random over many short ones.
 	flowLists = 256
 
@@ -22,16 +23,29 @@ const (
 	maxQueryBytes = 1500
 )
 
-func defaultShare() int {
-	size, _ := readNumber(flowsMaxFile)
-	if size <= 0 { // the table has no bound, or its module is yet to be loaded
-		size = 1 << 18
+const noShares = "this kernel has no nft_connlimit, so one pod can fill the table of flows; install that module, and restart the agent"
+
+// defaultShare asks over netlink, which loads the table's module: until then it has no file in /proc.
+func (t *Table) defaultShare() int {
+	stats, _ := t.tracker.StatsGlobal() // a table with no known bound counts as one of the usual size
+	return int(cmp.Or(stats.MaxEntries, 1<<18)) / 4
+}
+
+// rebuildAsAble does without shares of flows on a kernel that cannot count them, since pods need the rest.
+func (t *Table) rebuildAsAble() error {
+	err := t.rebuild()
+	if share := t.config.FlowsPerPod; share > 0 && errors.Is(err, unix.ENOENT) {
+		t.config.FlowsPerPod = 0
+		if err = t.rebuild(); err != nil {
+			t.config.FlowsPerPod = share
+		}
 	}
-	return size / 4
+	return err
 }
 
 // overShare counts a flow at its first packet, and matches if the list that it falls in is full.
-func overShare(share int) clause {
+// It is a variable so that a test can stand in for a kernel that cannot count.
+var overShare = func(share int) clause {
 	const confirmed = 1 << 3 // IPS_CONFIRMED: a flow that has had no answer stays fresh, and must count once
 	full := &expr.Connlimit{Count: uint32(max(share/flowLists, 1)), Flags: expr.NFT_CONNLIMIT_F_INV}
 	return slices.Concat(not(tracked(expr.CtKeySTATUS).has(confirmed)), assign(slotKey, random(flowLists)(first)), load(first, source, meta(slotKey)),

@@ -59,9 +59,6 @@ func Open(config Config) (_ *Table, err error) {
 	if err := CheckRanges(config.Ranges, config.Subnet); err != nil {
 		return nil, err
 	}
-	if config.FlowsPerPod == 0 {
-		config.FlowsPerPod = defaultShare()
-	}
 	t := &Table{config: config, table: ownTable(), parts: map[partName]part{}, claims: map[element][]string{}}
 	t.sets = newSets(t.table)
 	defer func() {
@@ -83,6 +80,9 @@ func Open(config Config) (_ *Table, err error) {
 		return nil, err
 	}
 	t.closers = append(t.closers, t.tracker)
+	if config.FlowsPerPod == 0 {
+		t.config.FlowsPerPod = t.defaultShare()
+	}
 	if err := t.watchRules(); err != nil {
 		return nil, fmt.Errorf("watching the firewall: %w", err)
 	}
@@ -103,8 +103,13 @@ func (t *Table) Close() {
 	}
 }
 
-// Warnings names other firewalls that may block pods' traffic.
-func (t *Table) Warnings() []string { return t.warnings }
+// Warnings names other firewalls that may block pods' traffic, and what the kernel lacks.
+func (t *Table) Warnings() []string {
+	if t.config.FlowsPerPod == 0 {
+		return append(slices.Clip(t.warnings), noShares)
+	}
+	return t.warnings
+}
 
 // Apply makes a change in one transaction, and repairs whatever was disturbed.
 // The change is remembered even if it fails, so an empty one tries again.
@@ -122,7 +127,7 @@ func (t *Table) Apply(change Change) error {
 	}
 	// An update fails when the kernel's table is not what was left there.
 	if !t.intact.Swap(true) || t.update(before) != nil {
-		if err := t.rebuild(); err != nil {
+		if err := t.rebuildAsAble(); err != nil {
 			t.intact.Store(false)
 			return fmt.Errorf("writing the nftables table %q: %w", tableName, err)
 		}

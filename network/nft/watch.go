@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/nftables"
 	"github.com/mdlayher/netlink"
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
@@ -120,6 +121,10 @@ func (t *Table) Refusals() (map[string][]link.Refusal, error) {
 	if err != nil {
 		return nil, err
 	}
+	return refusalsIn(elements), nil
+}
+
+func refusalsIn(elements []nftables.SetElement) map[string][]link.Refusal {
 	refusals := map[string][]link.Refusal{}
 	for _, e := range elements {
 		if len(e.Key) != unix.IFNAMSIZ+12 || e.Counter == nil {
@@ -135,5 +140,5 @@ func (t *Table) Refusals() (map[string][]link.Refusal, error) {
 		}
 		refusals[name][i].Count += e.Counter.Packets
 	}
-	return refusals, nil
+	return refusals
 }

@@ -27,3 +27,14 @@ func FuzzRuntimeError(f *testing.F) {
 		}
 	})
 }
+
+func FuzzSocketTable(f *testing.F) {
+	f.Add("Num RefCount Protocol Flags Type St Inode Path\n0: 2 0 0 1 01 5 /run/other\n0: 3 0 0 1 03 6", uint32(7))
+	f.Fuzz(func(t *testing.T, others string, inode uint32) {
+		const path = "/run/shim"
+		found := boundTo(fmt.Sprintf("%s\n0: 2 0 10000 1 01 %5d %s\n", others, inode, path), map[string]bool{path: true})
+		if !found[fmt.Sprintf("socket:[%d]", inode)] || len(found) > 1+strings.Count(others, path) {
+			t.Fatalf("it finds %v", found)
+		}
+	})
+}

@@ -30,7 +30,8 @@ func (s *shims) sweep(ctx context.Context, daemon Daemon) {
 	if len(stale) == 0 {
 		return
 	}
-	sockets := boundTo(stale)
+	table, _ := os.ReadFile("/proc/net/unix")
+	sockets := boundTo(string(table), stale)
 	for _, stray := range process.Find(func(pid int, args []string) bool {
 		return slices.Contains(args, "-id") && args[len(args)-1] == daemon.Socket() && holdsAny(pid, sockets)
 	}) {
@@ -42,12 +43,11 @@ func (s *shims) sweep(ctx context.Context, daemon Daemon) {
 	}
 }
 
-// boundTo finds the open sockets that have one of some paths, by the names that their descriptors link to.
-func boundTo(paths map[string]bool) map[string]bool {
+// boundTo finds the sockets in /proc/net/unix that have one of some paths, by the names that their descriptors link to.
+func boundTo(table string, paths map[string]bool) map[string]bool {
 	const inode, path = 6, 7
-	table, _ := os.ReadFile("/proc/net/unix")
 	sockets := map[string]bool{}
-	for line := range strings.Lines(string(table)) {
+	for line := range strings.Lines(table) {
 		if fields := strings.Fields(line); len(fields) > path && paths[fields[path]] {
 			sockets["socket:["+fields[inode]+"]"] = true
 		}

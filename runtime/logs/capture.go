@@ -2,6 +2,7 @@ package logs
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io/fs"
 	"log/slog"
@@ -13,6 +14,7 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
+	"golang.org/x/time/rate"
 )
 
 // The streams of a container, which also name its FIFOs.
@@ -23,6 +25,9 @@ const (
 
 // batchBytes bounds one write, and so stays well under the smallest segment.
 const batchBytes = 64 << 10
+
+// linesPerSecond bounds the work that a container causes here, which its limit on CPU does not: an empty line costs it one byte.
+const linesPerSecond = 1_000_000
 
 // buffers are shared, so that a quiet container holds none.
 var buffers = sync.Pool{New: func() any { return &buffer{in: make([]byte, batchBytes)} }}
@@ -35,13 +40,18 @@ type Capture struct {
 	fifos   []*os.File
 	copying sync.WaitGroup
 	warn    sync.Once
+	pace    *rate.Limiter
 	// suspended means that the last line of each stream may go on.
 	suspended atomic.Bool
 }
 
+func newCapture(logDir string, capBytes int64) *Capture {
+	return &Capture{log: writer{dir: logDir, segmentBytes: capBytes / segments}, pace: rate.NewLimiter(linesPerSecond, linesPerSecond)}
+}
+
 // StartCapture makes the FIFOs in fifoDir, if they are missing, and starts copying.
 func StartCapture(fifoDir, logDir string, capBytes int64) (*Capture, error) {
-	c := &Capture{log: writer{dir: logDir, segmentBytes: capBytes / segments}}
+	c := newCapture(logDir, capBytes)
 	for _, name := range []string{Stdout, Stderr} {
 		path := filepath.Join(fifoDir, name)
 		if err := unix.Mkfifo(path, 0o600); err != nil && !errors.Is(err, fs.ErrExist) {
@@ -149,6 +159,7 @@ func (s *stream) store(records []byte) {
 	if err := s.capture.log.write(records); err != nil {
 		s.capture.warn.Do(func() { slog.Warn("dropping log lines", "error", err) })
 	}
+	_ = s.capture.pace.WaitN(context.Background(), bytes.Count(records, []byte{'\n'})) // a batch is far less than the burst
 }
 
 func stamp() []byte { return time.Now().UTC().AppendFormat(nil, timeLayout) }

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 )
 
 // capture runs one container's output through a log.
@@ -95,5 +97,30 @@ func TestALogThatCannotBeWrittenBlocksNobody(t *testing.T) {
 	capture(t, dir, 64<<20, "room again\n")
 	if got := rest(t, open(t, dir, -1)); got != "room again\n" {
 		t.Errorf("got %.40q", got)
+	}
+}
+
+func TestAFloodOfLinesIsMadeToWait(t *testing.T) {
+	const lines = 2*linesPerSecond + 1
+	dir, source := t.TempDir(), filepath.Join(t.TempDir(), "output")
+	if err := os.WriteFile(source, []byte(strings.Repeat("\n", lines-1)+"last\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	synctest.Test(t, func(t *testing.T) {
+		output, err := os.Open(source)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer output.Close()
+		c, began := newCapture(dir, 1<<20), time.Now()
+		defer c.Finish()
+		for s := (&stream{capture: c, name: Stdout}); s.copyOnce(output.Fd()); {
+		}
+		if took := time.Since(began).Round(time.Millisecond); took != time.Second {
+			t.Errorf("the lines past the burst took %v", took)
+		}
+	})
+	if got := rest(t, open(t, dir, 2)); got != "\nlast\n" {
+		t.Errorf("the log ends with %q", got)
 	}
 }

@@ -50,7 +50,11 @@ func (match Match) Has(pid int) bool {
 		return false
 	}
 	commandLine, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
-	return match(pid, strings.Split(strings.TrimSuffix(string(commandLine), "\x00"), "\x00")[1:])
+	return match(pid, arguments(string(commandLine)))
+}
+
+func arguments(commandLine string) []string {
+	return strings.Split(strings.TrimSuffix(commandLine, "\x00"), "\x00")[1:]
 }
 
 // Signal signals the process, if it still runs.

@@ -25,7 +25,7 @@ const (
 	KeyPath     = "/link/v1/key"     // a new standby POSTs a Join, with its secret alone, for the Key
 )
 
-// MaxMessageBytes bounds one message of a session.
+// MaxMessageBytes bounds one message of a session. Control bounds a Report by the memory that it takes.
 const MaxMessageBytes = 256 << 20
 
 // Update tells an agent what should run.

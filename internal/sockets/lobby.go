@@ -1,32 +1,30 @@
-package grant
+package sockets
 
 import (
 	"net"
 	"net/netip"
 	"slices"
 	"sync"
-
-	"github.com/zero/zero/internal/sockets"
 )
 
-// lobby holds the connections that have yet to show that they have a grant. Anyone can open those, so a full
+// Lobby holds the connections that have yet to show a credential. Anyone can open those, so a full
 // lobby refuses nobody: it drops the oldest connection of the source that has the most.
-type lobby struct {
+type Lobby struct {
 	mutex   sync.Mutex
 	sources map[netip.Prefix][]net.Conn
 	size    int
 }
 
-// enter adds a connection. Leave may be called more than once.
-func (l *lobby) enter(conn net.Conn) (leave func()) {
-	from := sockets.IP(conn.RemoteAddr())
+// Enter gives a connection one of a number of seats. Leave may be called more than once.
+func (l *Lobby) Enter(conn net.Conn, seats int) (leave func()) {
+	from := IP(conn.RemoteAddr())
 	source, _ := from.Prefix(min(from.BitLen(), 64)) // one IPv6 machine has a whole /64
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	if l.sources == nil {
 		l.sources = map[netip.Prefix][]net.Conn{}
 	}
-	if l.size >= maxOpening {
+	if l.size >= seats {
 		var fullest netip.Prefix
 		most := 0
 		for other, conns := range l.sources {
@@ -47,7 +45,7 @@ func (l *lobby) enter(conn net.Conn) (leave func()) {
 	}
 }
 
-func (l *lobby) remove(source netip.Prefix, conn net.Conn) {
+func (l *Lobby) remove(source netip.Prefix, conn net.Conn) {
 	if i := slices.Index(l.sources[source], conn); i >= 0 {
 		l.size--
 		if l.sources[source] = slices.Delete(l.sources[source], i, i+1); len(l.sources[source]) == 0 {
