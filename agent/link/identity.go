@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -69,10 +70,14 @@ func (id *identity) join(ctx context.Context, file, joinToken string, request li
 	if err != nil {
 		return err
 	}
+	moved := id.URL != token.URL || !slices.Equal(id.URLs, token.URLs)
 	id.URL, id.URLs = token.URL, token.URLs
 	if id.Certificate != "" {
 		if ca, _ := pem.Decode([]byte(id.CA)); ca == nil || !token.Pins(ca.Bytes) {
 			return fmt.Errorf("this node belongs to another cluster than the join token's: give it a new --dir, or remove %s to leave that cluster", file)
+		}
+		if !moved { // so that it starts on a full disk
+			return nil
 		}
 		return id.save(file)
 	}

@@ -98,6 +98,7 @@ func (r *run) killAndHold(where string, z *lab.Zero, part lab.Part) *fault {
 	f := r.kill(where, z, part, rand.New(rand.NewPCG(0, 0)))
 	if f != nil {
 		r.heldDown[z]++
+		r.killed[z] = true
 		f.undo = func() { r.heldDown[z]-- }
 	}
 	return f

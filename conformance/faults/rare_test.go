@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/zero/zero/conformance/lab"
+	"github.com/zero/zero/control/client"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/unit"
 )
@@ -27,9 +28,32 @@ func TestWhatAShortRunSeldomComesUpon(t *testing.T) {
 		_ = r.signal(a, unit.Idle, "") // it may be stopped before it has passed the answer on
 		r.await(converges, r.converged)
 	}
+	startsOnAFullDisk(r, r.cluster.Nodes[0])
 	aPullThatIsCutShort(r)
 	r.await(converges, r.deleteAll)
 	r.await(nothingLeaks, r.leaks)
+}
+
+func startsOnAFullDisk(r *run, n *lab.Node) {
+	connects := func() {
+		r.await(converges, func() error {
+			ctx, cancel := r.brief()
+			defer cancel()
+			_, err := client.Get(ctx, r.control, api.GetNodeUsage, client.At(n.Name))
+			return err
+		})
+	}
+	n.FillDisk()
+	n.Kill(lab.Agent)
+	n.Kill(lab.Containerd)
+	n.StartAgent()
+	connects()
+	n.FillDisk()
+	lab.Shell(r.t, n.Host, "sync --file-system "+n.Dir)
+	r.reboot(n, nil)
+	connects()
+	n.FreeDisk()
+	r.await(converges, r.converged)
 }
 
 func aPullThatIsCutShort(r *run) {
@@ -44,6 +68,7 @@ func aPullThatIsCutShort(r *run) {
 			for _, part := range parts {
 				if info, err := os.Stat(part); err == nil && info.Size() > 0 {
 					n.Kill(lab.Agent)
+					n.StartAgent()
 					return nil
 				}
 			}

@@ -69,6 +69,7 @@ type run struct {
 	injected map[string]int           // by kind of fault
 	// heldDown counts the faults that keep a killed program from being started again.
 	heldDown map[*lab.Zero]int
+	killed   map[*lab.Zero]bool
 }
 
 // impatient are the flags with which control soon gives up on a node.
@@ -80,7 +81,7 @@ func start(t *testing.T, seed uint64, controlFlags ...string) *run {
 	r := &run{
 		t: t, seed: seed, cluster: c, control: c.Client, relay: &relay{Registry: lab.StartRegistry(t, nil)}, before: map[string]lab.Holdings{},
 		history: new(history), ledger: lab.NewLedger(c.Client), records: records{synced: map[string]int{}},
-		progress: map[string]*atomic.Int64{}, injected: map[string]int{}, heldDown: map[*lab.Zero]int{},
+		progress: map[string]*atomic.Int64{}, injected: map[string]int{}, heldDown: map[*lab.Zero]int{}, killed: map[*lab.Zero]bool{},
 	}
 	r.ctx, r.fail = context.WithCancelCause(t.Context())
 	r.census = newCensus(c.Host.Dir, r.history)
@@ -183,9 +184,15 @@ func (r *run) pass() {
 	_ = r.judge(r.census.take())
 	r.must(context.Cause(r.ctx))
 	for name, z := range r.hosts() {
-		if r.heldDown[z] == 0 && z.Revive() {
-			r.history.note("zero starts again on %s", name)
+		if r.heldDown[z] > 0 || !z.Revive() {
+			continue
 		}
+		r.history.note("zero starts again on %s", name)
+		// Control may refuse to start on a full disk once its reserve is spent. An agent has no such excuse.
+		if z != r.cluster.Zero && !r.killed[z] {
+			_ = r.judge(noCrash.Broken("the agent of %s has exited by itself", name))
+		}
+		r.killed[z] = false
 	}
 }
 

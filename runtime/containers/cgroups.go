@@ -1,6 +1,7 @@
 package containers
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -63,6 +65,31 @@ func (c cgroups) holds(id string, pid int) bool {
 	memberships, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
 	return strings.Contains(string(memberships), c.path(id)+"\n")
 }
+
+// runsProgram reports whether a container's first process has become its program. Until then it is a fork of the OCI runtime.
+func (c cgroups) runsProgram(id string) bool {
+	dir := filepath.Join(cgroupMount, "pids")
+	if c.unified {
+		dir = cgroupMount
+	}
+	members, _ := os.ReadFile(filepath.Join(dir, c.path(id), "cgroup.procs"))
+	return slices.ContainsFunc(strings.Fields(string(members)), func(pid string) bool {
+		const flagsField, forkedWithoutExec = 6, 0x40 // after the name; PF_FORKNOEXEC
+		stat, _ := os.ReadFile("/proc/" + pid + "/stat")
+		fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+		if len(fields) <= flagsField {
+			return false
+		}
+		flags, _ := strconv.ParseUint(fields[flagsField], 10, 64)
+		if flags&forkedWithoutExec != 0 {
+			return false
+		}
+		status, _ := os.ReadFile("/proc/" + pid + "/status")
+		return firstOfNamespace.Match(status)
+	})
+}
+
+var firstOfNamespace = regexp.MustCompile(`\nNSpid:.*\t1\n`)
 
 // oomKilled reads the kernel's counter: exit code 137 alone could be any SIGKILL.
 func (c cgroups) oomKilled(id string) bool {

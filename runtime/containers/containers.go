@@ -129,7 +129,13 @@ func (r *Runtime) createTask(ctx context.Context, s *Spec, record records.Contai
 
 // Start runs a created container's program. One that has been started already, or is gone, is left to Wait.
 func (r *Runtime) Start(ctx context.Context, id string) error {
-	_, err := r.client.TaskService().Start(ctx, &tasks.StartRequest{ContainerID: id})
+	// If containerd dies during a start, the program may run though the shim and the OCI runtime do not know. A second start would hang.
+	if r.cgroups.runsProgram(id) {
+		return nil
+	}
+	starting, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	_, err := r.client.TaskService().Start(starting, &tasks.StartRequest{ContainerID: id})
 	if err == nil {
 		return nil
 	}
