@@ -18,7 +18,7 @@ import (
 type relay struct {
 	*lab.Registry
 	hangs atomic.Int32
-	// spared is how many bytes of each connection pass even so.
+	// spared is how many bytes of each connection pass after the hang has begun.
 	spared atomic.Int64
 }
 
@@ -59,7 +59,10 @@ func (r *relay) pass(ctx context.Context, to io.WriteCloser, from io.Reader) {
 	defer to.Close()
 	for buffer, passed := make([]byte, 32<<10), int64(0); ; {
 		n, reading := from.Read(buffer)
-		for passed += int64(n); r.hangs.Load() > 0 && passed > r.spared.Load() && ctx.Err() == nil; {
+		if passed += int64(n); r.hangs.Load() == 0 {
+			passed = 0
+		}
+		for r.hangs.Load() > 0 && passed > r.spared.Load() && ctx.Err() == nil {
 			time.Sleep(tick)
 		}
 		if _, writing := to.Write(buffer[:n]); reading != nil || writing != nil {
