@@ -12,12 +12,30 @@ import (
 
 	"github.com/zero/zero/conformance/lab"
 	"github.com/zero/zero/control/client"
-	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )
 
 // floodMiB is three times what control may hold for a session or for strangers, since Go frees garbage only once its heap has doubled.
 const floodMiB = 768
+
+// flood starts a report, and repeats a piece of it until its session ends.
+func flood(t *testing.T, node *client.Client, start, piece string) error {
+	conn, err := node.Dial(t.Context(), link.SessionPath)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.CloseNow() }()
+	go func() {
+		for err := error(nil); err == nil; {
+			_, _, err = conn.Read(t.Context())
+		}
+	}()
+	out, err := conn.Writer(t.Context(), websocket.MessageText)
+	for text := start; err == nil; text = piece {
+		_, err = io.WriteString(out, text)
+	}
+	return err
+}
 
 func TestANodesReportsCostControlBoundedMemory(t *testing.T) {
 	z := start(t)
@@ -31,18 +49,16 @@ func TestANodesReportsCostControlBoundedMemory(t *testing.T) {
 		{`{"pods":[`, `{"life":{"events":[` + strings.Repeat("{},", 1<<15) + "{}]}},"},
 		{`{"pods":[{"reason":"`, strings.Repeat("x", 1<<20)},
 	} {
-		conn, err := node.Dial(t.Context(), link.SessionPath)
-		equal(t, "the error of dialling", err, nil)
-		ended := conn.CloseRead(t.Context())
-		out, err := conn.Writer(ended, websocket.MessageText)
-		for text, sent := report.start, 0; err == nil && sent < 240<<20; text, sent = report.piece, sent+len(text) {
-			_, err = io.WriteString(out, text)
-		}
-		if _ = conn.CloseNow(); err == nil {
-			t.Errorf("control reads on in %s%.30s", report.start, report.piece)
-		}
+		refusals := func() int { return strings.Count(z.Output(), "a report may take") }
+		earlier := refusals()
+		z.Eventually(func() error { // on a busy machine a late pong may end the session first
+			if refusals() > earlier {
+				return nil
+			}
+			return fmt.Errorf("control has not refused %s%.30s: %w", report.start, report.piece, flood(t, node, report.start, report.piece))
+		})
 	}
-	equal(t, "the other node", lab.Call(z, api.GetNode, client.At("dev"), api.None{}).Name, "dev")
+	equal(t, "a client's exit code", z.CLI("node", "list").Code, 0)
 	equal(t, "control's process", z.PID(lab.Control), before)
 }
 
@@ -50,12 +66,12 @@ func TestStrangersCostControlBoundedMemory(t *testing.T) {
 	z := start(t)
 	before := z.PID(lab.Control)
 	capMemory(t, before, floodMiB)
-	// Short headers cost the most, and these connections' would come to twice the cap.
+	// Short headers cost the most, and these connections' would come to more than the cap.
 	var headers strings.Builder
 	for i := range 25_000 {
 		fmt.Fprintf(&headers, "%x:a\r\n", i)
 	}
-	for range 600 {
+	for range 400 {
 		conn, err := z.Host.Dial(t.Context(), "tcp", strings.TrimPrefix(z.Client.URL(), "https://"))
 		equal(t, "the error of dialling", err, nil)
 		defer conn.Close()

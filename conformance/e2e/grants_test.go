@@ -100,7 +100,7 @@ func TestAGrantLetsOneWorkloadOfAnotherClusterReachOnePort(t *testing.T) {
 	var dripping sync.WaitGroup
 	defer dripping.Wait()
 	greeting := slow.open(t)
-	dripping.Go(func() { slow.drip(t, greeting) })
+	dripping.Go(func() { slow.drip(t, greeting, "Slow: a") })
 
 	t.Run("a long stream, closed one way first", func(t *testing.T) {
 		conn, sent := talk(t, shop, "billing.default.zero.internal:5000"), make([]byte, 4<<20)

@@ -35,7 +35,7 @@ func TestOneSourceCrowdsOutOnlyItself(t *testing.T) {
 			conn.Close()
 		}
 		var crowd []*caller
-		for range 2 * seats {
+		for range seated + 100 {
 			c, _ := connect(2, sent)
 			crowd = append(crowd, c)
 		}
