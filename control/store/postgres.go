@@ -47,7 +47,7 @@ func OpenPostgres(ctx context.Context, url string) (*Store, error) {
 	if config.ValidateConnect == nil { // of several hosts, take the primary
 		config.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
 	}
-	s := &Store{engine: &postgres{config}, db: stdlib.OpenDB(*config)}
+	s := &Store{backend: &postgres{config}, db: stdlib.OpenDB(*config)}
 	s.db.SetMaxOpenConns(maxReaders)
 	s.db.SetMaxIdleConns(maxReaders / 2)
 	if err := s.prepare(ctx, `SELECT pg_advisory_xact_lock(`+lockClass+`, 0)`); err != nil {

@@ -29,36 +29,36 @@ func OpenSQLite(ctx context.Context, path string) (*Store, error) {
 	file.Close()
 	pragmas := url.Values{"_pragma": {"busy_timeout(5000)", "journal_mode(WAL)", "synchronous(FULL)", "secure_delete(FAST)"}}
 	source := (&url.URL{Scheme: "file", Path: path, RawQuery: pragmas.Encode()}).String()
-	e := &sqlite{prepared: map[string]*sql.Stmt{}, reserve: reserve(path + "-reserve")}
-	s := &Store{engine: e}
-	for _, db := range []**sql.DB{&e.db, &s.db} {
+	b := &sqlite{prepared: map[string]*sql.Stmt{}, reserve: reserve(path + "-reserve")}
+	s := &Store{backend: b}
+	for _, db := range []**sql.DB{&b.db, &s.db} {
 		if *db, err = sql.Open("sqlite", source); err != nil {
 			return nil, err
 		}
 	}
-	e.db.SetMaxOpenConns(1)
+	b.db.SetMaxOpenConns(1)
 	s.db.SetMaxIdleConns(1)
 	s.db.SetMaxOpenConns(maxReaders)
-	if err := e.reserve.spend(func() error { return s.prepare(ctx) }); err != nil {
+	if err := b.reserve.spend(func() error { return s.prepare(ctx) }); err != nil {
 		s.Close()
 		return nil, fmt.Errorf("opening the store %s: %w", path, err)
 	}
-	e.reserve.fill()
+	b.reserve.fill()
 	return s, nil
 }
 
-func (e *sqlite) seize(context.Context, func() error) (writer, error) { return e, nil }
+func (b *sqlite) seize(context.Context, func() error) (writer, error) { return b, nil }
 
-func (e *sqlite) release() {}
+func (b *sqlite) release() {}
 
-func (e *sqlite) close() { e.db.Close() }
+func (b *sqlite) close() { b.db.Close() }
 
-func (e *sqlite) transact(_ context.Context, statements []statement) (err error) {
+func (b *sqlite) transact(_ context.Context, statements []statement) (err error) {
 	// A few large transactions would use the reserve up.
 	if size(statements) <= reserveStep {
-		err = e.reserve.spend(func() error { return e.run(statements) })
+		err = b.reserve.spend(func() error { return b.run(statements) })
 	} else {
-		err = e.run(statements)
+		err = b.run(statements)
 	}
 	if failed, ok := errors.AsType[*driver.Error](err); ok && failed.Code() == codes.SQLITE_CONSTRAINT_NOTNULL {
 		return ErrLost
@@ -66,17 +66,17 @@ func (e *sqlite) transact(_ context.Context, statements []statement) (err error)
 	return err
 }
 
-func (e *sqlite) run(statements []statement) error {
+func (b *sqlite) run(statements []statement) error {
 	for _, s := range statements {
-		if e.prepared[s.sql] == nil {
-			prepared, err := e.db.Prepare(s.sql)
+		if b.prepared[s.sql] == nil {
+			prepared, err := b.db.Prepare(s.sql)
 			if err != nil {
 				return err
 			}
-			e.prepared[s.sql] = prepared
+			b.prepared[s.sql] = prepared
 		}
 	}
-	tx, err := e.db.Begin()
+	tx, err := b.db.Begin()
 	if err != nil {
 		return err
 	}
@@ -84,7 +84,7 @@ func (e *sqlite) run(statements []statement) error {
 	bound := map[string]*sql.Stmt{}
 	for _, s := range statements {
 		if bound[s.sql] == nil {
-			bound[s.sql] = tx.Stmt(e.prepared[s.sql])
+			bound[s.sql] = tx.Stmt(b.prepared[s.sql])
 		}
 		if _, err := bound[s.sql].Exec(s.args...); err != nil {
 			return err

@@ -45,12 +45,12 @@ type Object struct {
 
 // Store is safe for concurrent use.
 type Store struct {
-	engine engine
-	db     *sql.DB
+	backend backend
+	db      *sql.DB
 }
 
-// engine is what differs between the databases.
-type engine interface {
+// backend is what differs between the databases.
+type backend interface {
 	// seize waits until this process may be the only writer. It calls waiting about once a second while another is.
 	seize(ctx context.Context, waiting func() error) (writer, error)
 	close()
@@ -121,13 +121,13 @@ func CheckFormat(found int) error {
 
 // Close closes the store, once its term has ended.
 func (s *Store) Close() error {
-	s.engine.close()
+	s.backend.close()
 	return s.db.Close()
 }
 
 // Shared reports whether other control processes can use the store too.
 func (s *Store) Shared() bool {
-	_, shared := s.engine.(*postgres)
+	_, shared := s.backend.(*postgres)
 	return shared
 }
 

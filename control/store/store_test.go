@@ -214,7 +214,7 @@ func TestSQLite(t *testing.T) {
 
 	var journal, file string
 	var synchronous int
-	err := newPlace(t).open().engine.(*sqlite).db.QueryRow(`SELECT journal_mode, synchronous, file FROM pragma_journal_mode, pragma_synchronous, pragma_database_list`).
+	err := newPlace(t).open().backend.(*sqlite).db.QueryRow(`SELECT journal_mode, synchronous, file FROM pragma_journal_mode, pragma_synchronous, pragma_database_list`).
 		Scan(&journal, &synchronous, &file)
 	const full = 2
 	if err != nil || journal != "wal" || synchronous != full || file != path {

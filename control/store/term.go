@@ -60,7 +60,7 @@ type Term struct {
 // Lead waits until this process is the only writer, and starts an epoch. While another is, it calls
 // waiting about once a second, and gives up if that fails. The term must be closed.
 func (s *Store) Lead(ctx context.Context, waiting func() error) (*Term, error) {
-	w, err := s.engine.seize(ctx, waiting)
+	w, err := s.backend.seize(ctx, waiting)
 	if err != nil {
 		return nil, err
 	}
