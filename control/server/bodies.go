@@ -45,7 +45,8 @@ func answer[T any](w http.ResponseWriter, status int, value T) {
 	body, err := json.Marshal(&value, json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
 	if err != nil {
 		slog.Error("control cannot encode an answer", "error", err)
-		status, body = http.StatusInternalServerError, []byte(`{"error":{"code":"internal","message":"the answer cannot be encoded; see control's log","details":[]}}`)
+		api.Refuse(w, api.Errorf(api.Internal, "the answer cannot be encoded; see control's log"))
+		return
 	}
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Content-Length", strconv.Itoa(len(body)+1))
@@ -54,18 +55,10 @@ func answer[T any](w http.ResponseWriter, status int, value T) {
 }
 
 func refuse(w http.ResponseWriter, err error) {
-	refusal := api.AsError(err)
-	switch refusal.Code {
-	case api.Unauthorized:
-		w.Header().Set("WWW-Authenticate", "Bearer")
-	case api.Unavailable, api.Exhausted:
-		w.Header().Set("Retry-After", "1")
-	case api.Internal:
-		if !errors.Is(err, context.Canceled) {
-			slog.Error("a request has failed", "error", err)
-		}
+	if api.AsError(err).Code == api.Internal && !errors.Is(err, context.Canceled) {
+		slog.Error("a request has failed", "error", err)
 	}
-	answer(w, refusal.Code.HTTPStatus(), api.ErrorBody{Error: refusal})
+	api.Refuse(w, err)
 }
 
 // liftWriteTimeout lets an answer take as long as its reader likes.
