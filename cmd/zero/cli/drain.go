@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -46,6 +45,7 @@ Runs of jobs are left to finish, and daemons stop last.`,
 func (a *app) awaitDrained(ctx context.Context, node api.Node, wait waiting) (api.Node, error) {
 	ctx, cancel := wait.bound(ctx)
 	defer cancel()
+	var away outage
 	for said := ""; node.Pods > 0; {
 		if !node.Draining {
 			return node, fmt.Errorf("the node %s was undrained meanwhile", node.Name)
@@ -55,11 +55,17 @@ func (a *app) awaitDrained(ctx context.Context, node api.Node, wait waiting) (ap
 			a.note(plain, "%s", progress)
 		}
 		loop.Sleep(ctx, drainPoll)
-		latest, err := client.Get(ctx, a.control, api.GetNode, client.At(node.Name))
-		if err != nil {
-			return node, fmt.Errorf("%w; the node %s goes on draining, with %s", cmp.Or(context.Cause(ctx), err), node.Name, said)
+		latest, err := longPoll(ctx, a, api.GetNode, client.At(node.Name))
+		if err == nil {
+			node, away = latest, outage{}
+			continue
 		}
-		node = latest
+		if away.since.IsZero() && ctx.Err() == nil && api.Is(err, api.Unavailable) {
+			a.note(plain, awaitingControl)
+		}
+		if err := away.retry(ctx, err); err != nil {
+			return node, fmt.Errorf("%w; the node %s goes on draining, with %s", err, node.Name, said)
+		}
 	}
 	return node, nil
 }

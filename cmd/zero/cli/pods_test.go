@@ -8,6 +8,7 @@ import (
 	"net"
 	"regexp"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/creack/pty"
@@ -288,4 +289,25 @@ func TestWaitsRideOutARestartOfControl(t *testing.T) {
 	}
 	wantIn(t, waiting.exits(0), "1 of 1 ready")
 	wantText(t, following.sees("after\n").interrupt().exits(0), "before\nafter\n")
+}
+
+func TestADrainsWaitRidesOutARestartOfControl(t *testing.T) {
+	t.Parallel()
+	c := cluster{startCluster(t), t}
+	c.deploy(0, shellSpec("stuck", "exec sleep 600"))
+	waiting := piped(t, c.Command("node", "drain", "dev", "--wait")).sees("1 pod left")
+
+	supervisor := c.PID(lab.Dev)
+	lab.Signal(t, supervisor, syscall.SIGSTOP)
+	c.Kill(lab.Control)
+	waiting.sees("waiting for control to come back")
+	lab.Signal(t, supervisor, syscall.SIGCONT)
+	c.Eventually(func() error {
+		if result := c.CLI("status"); result.Code != 0 {
+			return fmt.Errorf("status: %s", result.Stderr)
+		}
+		return nil
+	})
+	c.zero(0, "", "delete", "stuck", "--yes")
+	wantIn(t, waiting.exits(0), "The node dev is drained")
 }

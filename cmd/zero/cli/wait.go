@@ -41,6 +41,8 @@ func (w waiting) bound(ctx context.Context) (context.Context, context.CancelFunc
 	return context.WithTimeoutCause(ctx, time.Duration(w.timeout), api.Errorf(codeTimeout, "gave up waiting after %s", &w.timeout))
 }
 
+const awaitingControl = "waiting for control to come back"
+
 // outage paces the attempts to reach a control service that is away.
 type outage struct{ since time.Time }
 
@@ -89,7 +91,7 @@ func watch[T any](ctx context.Context, a *app, route api.Route[api.None, T], nam
 			continue
 		}
 		if ctx.Err() == nil && api.Is(err, api.Unavailable) {
-			last = step{progress: "waiting for control to come back"}
+			last = step{progress: awaitingControl}
 			a.progress(last.progress)
 		}
 		if err = away.retry(ctx, err); api.Is(err, codeTimeout) {
