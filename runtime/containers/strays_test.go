@@ -58,3 +58,11 @@ func TestTheSweepKnowsAShimByItsSocket(t *testing.T) {
 		t.Errorf("a shim that nothing needs, or its socket, is left: %v", err)
 	}
 }
+
+// Shims outlive an upgrade. If a new containerd named their sockets otherwise, the sweep would take them all for strays.
+func TestAShimsAddressIsWhatEarlierReleasesGaveIt(t *testing.T) {
+	const want = "unix:///run/x/s/b8dbe45eb63aaebf4e514d49df5f6f2e97c66ac7494c2cf7df5218a84b69b4f1"
+	if got := (Daemon{State: "/run/x"}).shimAddress(t.Context(), "first"); got != want {
+		t.Errorf("got %s", got)
+	}
+}
