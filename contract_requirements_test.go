@@ -7,7 +7,7 @@ var contractRequirements = map[string]string{
 	"every variable, file and signal, for any user":                "conformance/e2e.TestEveryVariableFileAndSignal",
 	"a workload without policy or principal runs unchanged":        "conformance/e2e.TestEveryVariableFileAndSignal",
 	"files are written atomically, and change live":                "contract/dir.TestAnAllocationShowsOnlyBesideItsUserData conformance/e2e.TestTheSuitePassesOnOneNodeAndLeavesNothing",
-	"a principal has a rotated token and ZAROZ_API_URL":            "conformance/e2e.TestAPrincipalManagesItsWorkloadsAndNothingElse",
+	"a principal has a rotated token and ZAROZ_API_URL":            "conformance/e2e.TestAPrincipalManagesItsWorkloadsAndNothingElse conformance/e2e.TestAPrincipalsTokenIsReplacedByOneThatWorks",
 	"nine schemas describe the files, the socket and events":       "schemas/unit.TestEachSchemaTakesWhatItShouldAndNoMore",
 	"within a major, changes only add":                             "schemas/unit.TestV1OnlyGrows schemas/unit.TestWhatCountsAsAdditive",
 	"consumers ignore what they do not know":                       "contract/sdk.TestAUnitOutlastsItsAgentAndIgnoresWhatItDoesNotKnow",

@@ -160,6 +160,13 @@ func TestNoRequestFailsInARolloutAScaleDownOrADrain(t *testing.T) {
 	equal(t, "daemons", len(c.Units("logs")), 2)
 
 	// With nowhere to go, pods stay and serve, and so does the daemon.
+	succeeds(t, c, "node", "drain", "n3")
+	c.Eventually(func() error {
+		if reason := c.WaitNode(c.Nodes[2], api.NodeDraining).Reason; !strings.Contains(reason, "default/web cannot move") {
+			return fmt.Errorf("the drain's reason is %q", reason)
+		}
+		return nil
+	})
 	result := c.CLI("node", "drain", "n3", "--timeout", "1s")
 	contains(t, result.Stderr, "gave up waiting", "default/web cannot move", "zero node undrain")
 	answeredBy(t, client.Get, webURL, "web", units...)

@@ -249,14 +249,34 @@ func TestADrainWaitsForProtectedUnitsThroughRestarts(t *testing.T) {
 		"created started ready allocated draining:rollout idle draining:rollout unready exited released:stop stopped:rollout deleted")
 }
 
-func TestAPrincipalManagesItsWorkloadsAndNothingElse(t *testing.T) {
-	z := startActors(t, "--pod-token-life", "9s")
+const printToken = "cat /zaroz/credentials/token"
+
+// startPrincipal runs a lobby that may manage an arena, and gives a way to call the API from it.
+func startPrincipal(t *testing.T, flags ...string) (z *lab.Zero, lobby api.Unit, call func(path, options string) string) {
+	z = startActors(t, flags...)
 	serve(z, "arena", actors("arena", `"ready"`, 1, ""))
-	lobby := serve(z, "lobby", workload("lobby", shell("c", stay, `"user": "nobody"`), `"principal": {"workloads": ["arena"]}`))[0]
-	const token = "cat /zaroz/credentials/token"
-	call := func(path, options string) string {
-		return output(t, z, "lobby", lobby, fmt.Sprintf(`wget -qO- --header "Authorization: Bearer $(%s)" %s $ZAROZ_API_URL%s 2>&1 || true`, token, options, path))
+	lobby = serve(z, "lobby", workload("lobby", shell("c", stay, `"user": "nobody"`), `"principal": {"workloads": ["arena"]}`))[0]
+	return z, lobby, func(path, options string) string {
+		return output(t, z, "lobby", lobby, fmt.Sprintf(`wget -qO- --header "Authorization: Bearer $(%s)" %s $ZAROZ_API_URL%s 2>&1 || true`, printToken, options, path))
 	}
+}
+
+func TestAPrincipalsTokenIsReplacedByOneThatWorks(t *testing.T) {
+	z, lobby, call := startPrincipal(t, "--pod-token-life", "9s")
+	first := output(t, z, "lobby", lobby, printToken)
+	z.Eventually(func() error { // a stall may outlast any one token
+		if output(t, z, "lobby", lobby, printToken) == first {
+			return fmt.Errorf("the token is not replaced")
+		}
+		if got := call("/v1/namespaces/default/workloads/arena/units", ""); !strings.Contains(got, `"units"`) {
+			return fmt.Errorf("the new token gets %s", got)
+		}
+		return nil
+	})
+}
+
+func TestAPrincipalManagesItsWorkloadsAndNothingElse(t *testing.T) {
+	z, lobby, call := startPrincipal(t)
 	const workloads = "/v1/namespaces/default/workloads/"
 	contains(t, call(workloads+"arena/allocations", "--post-data {}"), `"generation":1`)
 	contains(t, call(workloads+"arena/units/events", ""), "unit.allocated")
@@ -265,15 +285,7 @@ func TestAPrincipalManagesItsWorkloadsAndNothingElse(t *testing.T) {
 	}
 	contains(t, output(t, z, "lobby", lobby, "wget -qO- $ZAROZ_API_URL"+workloads+"arena/units 2>&1 || true"), "401")
 
-	first, last := output(t, z, "lobby", lobby, token), ""
-	z.Eventually(func() error {
-		if last = output(t, z, "lobby", lobby, token); last == first {
-			return fmt.Errorf("the token is not replaced")
-		}
-		return nil
-	})
-	contains(t, call(workloads+"arena/units", ""), `"units"`)
-
+	inside := output(t, z, "lobby", lobby, printToken)
 	outside := strings.TrimSpace(z.CLI("token", "create", "outside", "--principal", "default/lobby").Stdout)
 	list := func(bearer, name string) (api.Units, error) {
 		return client.Get(t.Context(), z.Client, api.ListUnits, lab.At(name).WithHeader("Authorization", "Bearer "+bearer))
@@ -283,6 +295,6 @@ func TestAPrincipalManagesItsWorkloadsAndNothingElse(t *testing.T) {
 	}
 	refusedAs[api.Units](t, api.Forbidden)(list(outside, "lobby"))
 	z.Delete("lobby")
-	refusedAs[api.Units](t, api.Unauthorized)(list(last, "arena"))
+	refusedAs[api.Units](t, api.Unauthorized)(list(inside, "arena"))
 	refusedAs[api.Units](t, api.Unauthorized)(list(outside, "arena"))
 }

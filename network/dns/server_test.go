@@ -194,12 +194,23 @@ func TestOnePodCannotUseUpTheServer(t *testing.T) {
 	if answered < queryBurst || len(refusals["offline"]) != maxRefusals {
 		t.Errorf("answered %d, and kept %v", answered, refusals)
 	}
-	var last net.Conn
-	for range maxConnections + 1 {
-		last, err = (&net.Dialer{LocalAddr: &net.TCPAddr{IP: offline.AsSlice()}}).Dial("tcp", gateway.String())
+	dial := func(address string) net.Conn {
+		conn, err := (&net.Dialer{LocalAddr: &net.TCPAddr{IP: offline.AsSlice()}}).Dial("tcp", address)
 		must(t, err)
-		defer last.Close()
+		t.Cleanup(func() { conn.Close() })
+		return conn
 	}
+	// The server would close silent connections within seconds, so a listener of the test's holds the pod's share.
+	holder, err := net.Listen("tcp4", "127.0.0.11:0")
+	must(t, err)
+	defer holder.Close()
+	for range maxConnections {
+		dial(holder.Addr().String())
+		held, err := limited{holder, server}.Accept()
+		must(t, err)
+		defer held.Close()
+	}
+	last := dial(gateway.String())
 	_ = (&dns.Conn{Conn: last}).WriteMsg(new(dns.Msg).SetQuestion("dev.", dns.TypeA)) // it may be closed already
 	if data, _ := io.ReadAll(last); len(data) > 0 {
 		t.Error("no limit on connections")
