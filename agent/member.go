@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/zero/zero/agent/host"
-	uplink "github.com/zero/zero/agent/link"
+	"github.com/zero/zero/agent/uplink"
 	"github.com/zero/zero/control/client"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"

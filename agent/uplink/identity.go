@@ -1,5 +1,5 @@
-// Package link is the agent's end of its connection to control.
-package link
+// Package uplink is the agent's end of its connection to control.
+package uplink
 
 import (
 	"bytes"
