@@ -45,6 +45,11 @@ func TestAShimServesThoseThatJoinedItAndEndsWithTheLast(t *testing.T) {
 				return fmt.Errorf("the shim goes on: %v", process.Args)
 			}
 		}
+		return nil
+	})
+	// A shim that outlives its first container no longer knows where its socket is. A new agent sweeps at once.
+	z.Kill(lab.Agent)
+	z.Eventually(func() error {
 		if sockets := state("s/*"); len(sockets) > 0 {
 			return fmt.Errorf("sockets are left: %v", sockets)
 		}

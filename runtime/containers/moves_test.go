@@ -3,7 +3,11 @@ package containers
 import (
 	"os"
 	"testing"
+
+	"github.com/zero/zero/conformance/lab/sealed"
 )
+
+func TestMain(m *testing.M) { sealed.Main(m) }
 
 func TestPrimingFindsItsCgroupAndStaysThere(t *testing.T) {
 	c := findCgroups("unused")
