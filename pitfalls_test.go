@@ -12,7 +12,7 @@ var pitfalls = map[string]string{
 	"probes use the node's CPU up":                                "agent/probe.TestHTTPAndTCPProbesRunNoCommand agent/probe.TestCommandsAreSpreadAndFewStartAtOnce",
 	"a log outgrows its cap, or loses its follower":               "conformance/e2e.TestLogsHaveStreamsTimesAndACap runtime/logs.TestFollowingGoesOnAcrossRotationsAndRestarts",
 	"collection takes an image that is running":                   "conformance/e2e.TestImagesArePulledFromARegistryAndCollected conformance/e2e.TestANodeSyncsWhatItUnpacksAndReportsALowDisk",
-	"addresses and shims are left behind":                         "conformance/e2e.TestKillsAtAnyMomentLeakNothing conformance/e2e.TestAfterARebootServicesComeBackAndNoJobRunsTwice runtime/containers.TestTheSweepKnowsAShimByItsSocket",
+	"addresses and shims are left behind":                         "conformance/e2e.TestKillsAtAnyMomentLeakNothing conformance/faults.TestWhatAShortRunSeldomComesUpon runtime/containers.TestTheSweepKnowsAShimByItsSocket",
 	"removing a folder empties what is mounted in it":             "volumes/files.TestRemoveNeverGoesThroughAMountOrALink",
 	"a pod with other host IDs cannot read its volume":            "conformance/e2e.TestVolumesOutliveAllButTheirDeletion",
 	"a crowd of pods with many layers stalls the node":            "conformance/e2e.TestManyPodsOfADeepImageStartInTurnAndShareItsLayers",

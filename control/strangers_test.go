@@ -2,6 +2,7 @@ package control_test
 
 import (
 	"bufio"
+	"context"
 	"net"
 	"strings"
 	"testing"
@@ -24,7 +25,9 @@ func TestACrowdOfStrangersDropsNoConnectionThatHasShownACredential(t *testing.T)
 		defer conn.Close()
 	}
 	must(client.Get(c.ctx, c.withToken(c.config.Token), api.ListNodes, client.At())) // it is accepted after them
-	node.settle()
+	ctx, cancel := context.WithTimeout(c.ctx, patience)
+	defer cancel()
+	c.check(node.conn.Ping(ctx))
 	c.addStopped("late")
 	defer time.AfterFunc(patience, func() { events.Body.Close() }).Stop()
 	for lines := bufio.NewScanner(events.Body); !strings.Contains(lines.Text(), "late"); {
