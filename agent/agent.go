@@ -259,6 +259,7 @@ func (n *node) adoptAnd(ctx context.Context, work func(context.Context) error) e
 	if m.Images, err = images.NewStore(client, m.Layout.Volatile("image-mounts")); err != nil {
 		return err
 	}
+	m.ResumeSlots(m.Layout.Stored("slots"))
 	entries, err := m.Journal.Load()
 	if err != nil {
 		return err

@@ -28,7 +28,7 @@ type Entry struct {
 	Format     int             `json:"format"`
 	Assignment link.Assignment `json:"assignment"`
 	Node       link.Node       `json:"node"`
-	// Slot gives the pod its address and its host IDs. It is 0 while the pod holds none.
+	// Slot gives the pod its address and its host IDs. It is 0 until the pod has one, and counts for nothing once it has ended.
 	Slot int     `json:"slot"`
 	Pod  pod.Pod `json:"pod"`
 	// Serial rises with each note.
@@ -90,7 +90,6 @@ func (j Journal) Load() (map[string]*Entry, error) {
 			}
 			if dir == j.Disk {
 				entry.Pod.Rebooted()
-				entry.Slot = 0
 			}
 			entries[entry.Pod.ID] = entry
 		}

@@ -1,12 +1,10 @@
 package worker
 
 import (
-	"errors"
 	"net/netip"
 	"path/filepath"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/zero/zero/agent/host"
 	"github.com/zero/zero/agent/journal"
@@ -51,35 +49,6 @@ type Machine struct {
 	Report func(link.PodStatus)
 
 	slots slots
-}
-
-// slots hands out the numbers from which pods get their address and host IDs.
-type slots struct {
-	mu    sync.Mutex
-	taken [host.Slots]bool
-	last  int
-}
-
-// take goes round, so that a slot rests as long as it can. The first two and the last address are not for pods.
-func (s *slots) take() (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for range host.Slots {
-		if s.last = (s.last + 1) % host.Slots; s.last > 1 && s.last < host.Slots-1 && !s.taken[s.last] {
-			s.taken[s.last] = true
-			return s.last, nil
-		}
-	}
-	return 0, errors.New("the node has no address left for a pod; waiting for one to stop")
-}
-
-func (s *slots) set(slot int, taken bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.taken[slot] = taken
-	if taken {
-		s.last = max(s.last, slot)
-	}
 }
 
 // site is a pod as it stood at one moment, on its machine. Actions and calls work on one, beside the worker's loop.

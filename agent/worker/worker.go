@@ -74,6 +74,7 @@ func New(machine *Machine, node link.Node, assignment link.Assignment, revision 
 func Adopt(machine *Machine, entry journal.Entry) *Worker {
 	entry.Pod.Resumed(time.Now())
 	if entry.Pod.Stage == pod.Ended {
+		machine.slots.rest(entry.Slot)
 		entry.Slot = 0
 	}
 	machine.slots.set(entry.Slot, true)

@@ -43,6 +43,7 @@ func startsOnAFullDisk(r *run, n *lab.Node) {
 			return err
 		})
 	}
+	earlier := r.census.living("")
 	n.FillDisk()
 	n.Kill(lab.Agent)
 	n.Kill(lab.Containerd)
@@ -54,6 +55,12 @@ func startsOnAFullDisk(r *run, n *lab.Node) {
 	connects()
 	n.FreeDisk()
 	r.await(converges, r.converged)
+	// Other nodes may still take an address for the old pod's.
+	for _, a := range r.census.living("") {
+		if slices.ContainsFunc(earlier, func(old *actor) bool { return old != a && old.Address == a.Address }) {
+			r.t.Errorf("%v has the address %s of a pod from before the reboot", a, a.Address)
+		}
+	}
 }
 
 func aPullThatIsCutShort(r *run) {

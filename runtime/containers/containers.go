@@ -61,10 +61,13 @@ func New(ctx context.Context, client *containerd.Client, daemon Daemon, disks Di
 	if err := os.RemoveAll(r.execDir()); err != nil {
 		return nil, err
 	}
-	if err := r.allowJoining(ctx); err != nil {
-		return nil, err
-	}
-	existing, err := client.ContainerService().List(ctx)
+	var existing []records.Container
+	err := throughRestarts(ctx, func() (err error) {
+		if err = r.allowJoining(ctx); err == nil {
+			existing, err = client.ContainerService().List(ctx)
+		}
+		return err
+	})
 	for _, container := range existing {
 		r.shims.adopt(container.ID, container.Labels[podLabel], container.Labels[familyLabel], container.Labels[shimLabel])
 	}

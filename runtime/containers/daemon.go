@@ -8,8 +8,12 @@ import (
 	"time"
 
 	containerd "github.com/containerd/containerd/v2/client"
+	"github.com/containerd/errdefs"
+	"github.com/containerd/errdefs/pkg/errgrpc"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+
+	"github.com/zero/zero/internal/loop"
 )
 
 // Namespace is the containerd namespace of all that Zero makes.
@@ -83,11 +87,21 @@ func (d Daemon) Connect(ctx context.Context) (*containerd.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := client.Version(ctx); err != nil {
+	if err := throughRestarts(ctx, func() (err error) { _, err = client.Version(ctx); return err }); err != nil {
 		client.Close()
 		return nil, err
 	}
 	return client, nil
+}
+
+// throughRestarts repeats a call that containerd's death has cut short.
+func throughRestarts(ctx context.Context, call func() error) error {
+	for {
+		err := call()
+		if away := errdefs.IsUnavailable(err) || errdefs.IsUnavailable(errgrpc.ToNative(err)); !away || !loop.Sleep(ctx, 100*time.Millisecond) {
+			return err
+		}
+	}
 }
 
 func dialUnix(path string) func(context.Context, string) (net.Conn, error) {
