@@ -53,7 +53,7 @@ var pitfalls = map[string]string{
 	"its own log files mix streams, and stop at an error":    "conformance/e2e.TestLogsHaveStreamsTimesAndACap runtime/logs.TestALogThatCannotBeWrittenBlocksNobody conformance/e2e.TestNginxRunsWithHostIDsOfItsOwnAndLeavesNothing",
 	"an older runc is given no ID-mapped mount":              "conformance/e2e.TestVolumesOutliveAllButTheirDeletion",
 	"unpacked layers are not synced":                         "conformance/e2e.TestANodeSyncsWhatItUnpacksAndReportsALowDisk",
-	"inotify instances run out":                              "conformance/e2e.TestManyPodsOfADeepImageStartInTurnAndShareItsLayers",
+	"inotify instances run out":                              "agent/host.TestTheInotifyLimitIsRaisedAndNeverLowered conformance/e2e.TestManyPodsOfADeepImageStartInTurnAndShareItsLayers",
 	"a freeze outlasts its process, and discard frees space": "volumes/disk.TestAKillAtAnyStepLeavesTheOldDataOrTheNew volumes/disk.TestTheNextAgentThawsWhatNothingElseDid volumes/disk.TestNothingInAVolumeGivesItsSpaceBack volumes/disk.TestAnImageIsNeverAttachedTwice",
 }
 

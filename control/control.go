@@ -45,8 +45,8 @@ type Config struct {
 	CertificateLifetime time.Duration
 	// SilentAfter is how long a node may say nothing before its units leave the balancers. Default: 10 seconds.
 	SilentAfter time.Duration
-	// LostAfter is how long a node may say nothing before its stateless units are replaced. Default: a minute.
-	LostAfter time.Duration
+	// AbandonedAfter is how long a node may say nothing before its stateless units are replaced. Default: a minute.
+	AbandonedAfter time.Duration
 	// KeepEvents is how many events of each workload are kept at least. Default: state.KeepEvents.
 	KeepEvents int
 	// WebhookTargets are the ranges that webhooks may reach besides public addresses.
@@ -131,7 +131,7 @@ func (p *process) newServer(ctx context.Context, term *store.Term) (s *server.Se
 		return nil, err
 	}
 	patience := &s.Engine.Patience
-	patience.Lost, patience.Abandoned = cmp.Or(config.SilentAfter, patience.Lost), cmp.Or(config.LostAfter, patience.Abandoned)
+	patience.Lost, patience.Abandoned = cmp.Or(config.SilentAfter, patience.Lost), cmp.Or(config.AbandonedAfter, patience.Abandoned)
 	return s, s.Engine.Read(func(cluster *state.State) error {
 		s.Addresses = ownAddresses(ctx, append([]string{p.url}, cluster.Cluster.Controls...))
 		return nil

@@ -130,12 +130,19 @@ func RaiseLimits() {
 		most := min(open.Max, 1<<20) // some programs close or allocate for every possible descriptor
 		_ = syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: most, Max: most})
 	}
-	const path, needed = "/proc/sys/fs/inotify/max_user_instances", 8 * Slots
-	text, _ := os.ReadFile(path)
-	if present, _ := strconv.Atoi(strings.TrimSpace(string(text))); present >= needed || !containers.UnifiedCgroups() {
+	if !containers.UnifiedCgroups() {
 		return
 	}
-	if err := os.WriteFile(path, []byte(strconv.Itoa(needed)), 0); err != nil {
+	if err := raiseInotifyLimit("/proc/sys/fs/inotify/max_user_instances"); err != nil {
 		slog.Warn("cannot raise fs.inotify.max_user_instances, which bounds how many containers can run", "error", err)
 	}
+}
+
+func raiseInotifyLimit(path string) error {
+	const needed = 8 * Slots
+	text, _ := os.ReadFile(path)
+	if present, _ := strconv.Atoi(strings.TrimSpace(string(text))); present >= needed {
+		return nil
+	}
+	return os.WriteFile(path, []byte(strconv.Itoa(needed)), 0)
 }

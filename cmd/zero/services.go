@@ -64,7 +64,7 @@ func clusterFlags(config *control.Config) *pflag.FlagSet {
 		fmt.Sprintf("the `CIDR` of workloads' stable addresses, fixed at the first start (default %s)", control.DefaultServiceSubnet))
 	// These let tests wait less.
 	for name, value := range map[string]*time.Duration{
-		"certificate-lifetime": &config.CertificateLifetime, "silent-after": &config.SilentAfter, "lost-after": &config.LostAfter,
+		"certificate-lifetime": &config.CertificateLifetime, "silent-after": &config.SilentAfter, "abandoned-after": &config.AbandonedAfter,
 	} {
 		flags.DurationVar(value, name, 0, "")
 		flags.Lookup(name).Hidden = true

@@ -224,7 +224,7 @@ func killForAMinute(t *testing.T, part string) {
 
 func TestSilentReturningAndForgottenNodes(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, lab.ClusterOptions{ControlFlags: []string{"--silent-after", "4s", "--lost-after", "7s", "--certificate-lifetime", "3s"}})
+	c := startCluster(t, lab.ClusterOptions{ControlFlags: []string{"--silent-after", "4s", "--abandoned-after", "7s", "--certificate-lifetime", "3s"}})
 	gone, stays := c.Nodes[1], c.Nodes[2]
 	c.Apply(with(httpd("db", httpPort), `"stateful": true`, onBack(2)))
 	units := serve(c.Zero, "web", with(httpd("web", httpPort), onBack(2)))

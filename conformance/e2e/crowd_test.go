@@ -15,15 +15,16 @@ import (
 	"github.com/zero/zero/schemas/api"
 )
 
+// slowRunc notes when each creation begins and ends, and makes it last.
+const slowRunc = `#!/bin/sh
+case " $* " in *" create "*) echo + >>"$0.creations"; sleep 0.5; echo - >>"$0.creations";; esac
+exec runc "$@"
+`
+
 func TestManyPodsOfADeepImageStartInTurnAndShareItsLayers(t *testing.T) {
 	t.Parallel()
-	host := lab.NewHost(t)
-	// This runtime notes when each creation begins and ends, and makes it last.
-	notes, slow := filepath.Join(host.Dir, "creations"), filepath.Join(host.Dir, "runc")
-	runScript(t, `printf '#!/bin/sh
-		case " $* " in *" create "*) echo + >>%s; sleep 0.5; echo - >>%s;; esac
-		exec %s "$@"' "$1" "$1" "$(command -v runc)" >"$2"; chmod 755 "$2"`, notes, slow)
-	z := lab.Start(t, lab.Options{Host: host, Flags: []string{"--oci-runtime", slow}})
+	z, slow := startWithRuntime(t, slowRunc)
+	notes := slow + ".creations"
 	deep := lab.Busybox(t)
 	for i := len(deep.Layers); i < 50; i++ {
 		deep = deep.With("deep:1", image.Layer{fmt.Sprint("/layer", i): {Text: "x", UID: lab.WWWDataID}})

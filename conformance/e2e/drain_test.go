@@ -40,7 +40,7 @@ func echoed(t *testing.T, what string, flow net.Conn, actor api.Unit) {
 
 func TestUnitsOnThreeNodes(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, lab.ClusterOptions{ControlFlags: []string{"--silent-after", "3s", "--lost-after", "3s"}})
+	c := startCluster(t, lab.ClusterOptions{ControlFlags: []string{"--silent-after", "3s", "--abandoned-after", "3s"}})
 	c.Push(lab.Actor(t))
 	arena := func(version int) string {
 		spec := actors("arena", `"ready"`, version, `"pool": {"ready": 1, "max": 3}, "nodes": {"role": "back"}`)

@@ -51,8 +51,15 @@ func TestEachReactionToAChangeOfFiles(t *testing.T) {
 	}
 }
 
+// recordingRunc keeps a copy of the short-lived file in which the shim describes an exec.
+const recordingRunc = `#!/bin/sh
+for word; do [ "$last" = --process ] && cat "$word" >>"$0.execs"; last=$word; done
+exec runc "$@"
+`
+
 func TestSecretsReachThePodAndNoDisk(t *testing.T) {
-	z := start(t)
+	t.Parallel()
+	z, runtime := startWithRuntime(t, recordingRunc)
 	value := rand.Text()
 	z.PutSecret("word", []byte(value))
 	spec := workload("app", shell("app", stay, `"user": "www-data", "env": {"WORD": {"secret": "word"}}`,
@@ -74,11 +81,14 @@ func TestSecretsReachThePodAndNoDisk(t *testing.T) {
 		equal(t, verb, result.Code, 0)
 		told += result.Stdout
 	}
+	execs, _ := os.ReadFile(runtime + ".execs")
+	contains(t, string(execs), "/proc/1/environ")
+	told += string(execs)
 	holds := func(data []byte) bool {
 		return bytes.Contains(data, []byte(value)) || bytes.Contains(data, []byte(base64.StdEncoding.EncodeToString([]byte(value))[:32]))
 	}
 	if holds([]byte(told)) {
-		t.Errorf("the secret is in an answer or a log:\n%s", told)
+		t.Errorf("the secret is in an answer, a log or the description of an exec:\n%s", told)
 	}
 	// /run can be swapped out, so it counts as a disk, but for its ramfs mounts.
 	unswappable := 0

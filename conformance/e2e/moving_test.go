@@ -12,7 +12,7 @@ import (
 
 func TestAUnitMovesWithItsDataAndNeverRunsTwice(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, lab.ClusterOptions{ControlFlags: []string{"--silent-after", "4s", "--lost-after", "4s"}})
+	c := startCluster(t, lab.ClusterOptions{ControlFlags: []string{"--silent-after", "4s", "--abandoned-after", "4s"}})
 	z := c.Zero
 	waits := func(state api.UnitState, reason string) api.Unit {
 		return z.WaitUnit("db", "to be "+string(state)+" with "+reason, func(u api.Unit) bool { return u.State == state && strings.Contains(u.Reason, reason) })

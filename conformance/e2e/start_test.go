@@ -16,15 +16,19 @@ case " $* " in *" start "*) if mkdir "$0.once"; then cat "$2/$id/exec.fifo"; exi
 exec runc "$@"
 `
 
-func TestAStartThatIsCutShortStillCounts(t *testing.T) {
-	t.Parallel()
+// startWithRuntime has a script stand in for the OCI runtime, and gives its path.
+func startWithRuntime(t *testing.T, script string) (*lab.Zero, string) {
 	host := lab.NewHost(t)
 	runtime := filepath.Join(host.Dir, "runc")
-	if err := os.WriteFile(runtime, []byte(cutShortRunc), 0o755); err != nil {
-		t.Fatal(err)
-	}
+	runScript(t, `printf %s "$1" >"$2"; chmod 755 "$2"`, script, runtime) // a file that this process wrote could be busy in a fork
 	z := lab.Start(t, lab.Options{Host: host, Flags: []string{"--oci-runtime", runtime}})
 	z.Push(lab.Busybox(t))
+	return z, runtime
+}
+
+func TestAStartThatIsCutShortStillCounts(t *testing.T) {
+	t.Parallel()
+	z, runtime := startWithRuntime(t, cutShortRunc)
 	z.Apply(with(workload("job", shell("c", "until [ -e /tmp/go ]; do sleep 0.1; done; exit 7")), `"kind": "job"`))
 	run := z.WaitUnit("job", "to run", func(u api.Unit) bool { return u.State == api.UnitReady })
 	if _, err := os.Stat(runtime + ".once"); err != nil {

@@ -90,7 +90,7 @@ func (r *run) injectRound(round uint64) {
 		n, details := nodes[random.IntN(len(nodes))], rand.New(rand.NewPCG(random.Uint64(), 0))
 		gap, length := between(random, 0, 3*time.Second), between(random, tick, 3*time.Second)
 		if random.IntN(3) == 0 {
-			length = between(random, lostAfter, 2*lostAfter)
+			length = between(random, abandonedAfter, 2*abandonedAfter)
 		}
 		var f *fault
 		deadline := time.Now().Add(patience)

@@ -156,7 +156,7 @@ func (r *run) silence(n *lab.Node, _ *rand.Rand) *fault {
 		defer cancel()
 		if found, _ := client.Get(ctx, r.control, api.GetNode, client.At(n.Name)); found.State == api.NodeSilent {
 			r.history.note("control calls %s silent", n.Name)
-			f.end, f.tend = time.Now().Add(lostAfter), nil
+			f.end, f.tend = time.Now().Add(abandonedAfter), nil
 		} else if time.Until(f.end) < patience/2 {
 			_ = r.judge(everythingRuns.Broken("%s is cut off, and never counts as silent", n.Name))
 		}

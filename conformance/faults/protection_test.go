@@ -16,7 +16,7 @@ import (
 // spell is how long a unit stays protected. Some outlast the replacement of a silent node's units.
 func spell(random *rand.Rand) time.Duration {
 	if random.IntN(3) == 0 {
-		return between(random, lostAfter, 3*lostAfter)
+		return between(random, abandonedAfter, 3*abandonedAfter)
 	}
 	return between(random, tick, 2*time.Second)
 }

@@ -38,7 +38,7 @@ const (
 	// patience covers the longest back-off, a minute, more than twice. It is only ever spent on a failure.
 	patience = 3 * time.Minute
 	// A node is silent after the first, and its stateless units are replaced after the second.
-	silentAfter, lostAfter = 4 * time.Second, 6 * time.Second
+	silentAfter, abandonedAfter = 4 * time.Second, 6 * time.Second
 	// outside is a server beyond the cluster, which no spec lets a pod reach.
 	outside = lab.InternetAddress + ":8080"
 )
@@ -73,7 +73,7 @@ type run struct {
 }
 
 // impatient are the flags with which control soon gives up on a node.
-var impatient = []string{"--silent-after", silentAfter.String(), "--lost-after", lostAfter.String()}
+var impatient = []string{"--silent-after", silentAfter.String(), "--abandoned-after", abandonedAfter.String()}
 
 func start(t *testing.T, seed uint64, controlFlags ...string) *run {
 	node := []string{"--keep-unused-images", "8s"} // so that rollouts pull
