@@ -3,6 +3,7 @@
 # make dist     tarballs, .deb and .rpm packages and their checksums, in dist/; ARCHES picks some
 # make demo     start Zero, deploy examples/hello and show it answering (root)
 # make test     run every test (root); TEST='-run Name ./agent/...' picks some
+# make race     the same under the race detector, which the programs in bin/ are built without (root)
 # make faults   inject faults into three nodes under load (root); FAULTS='-seeds 5 -faults 100' does more
 # make soak     start and stop 5,000 pods, and look for leaks (root); SOAK='-pods 500' does fewer
 # make test-vm  install, upgrade, cut the power and uninstall on Debian 12 under QEMU (root); VM=-hold keeps a failed one
@@ -118,7 +119,10 @@ demo: needs-demo build .build/hello.tar
 test: needs-test build debian
 	"$(GO)" test -timeout 15m -parallel 4 $(TEST)
 
-.PHONY: faults soak
+.PHONY: race faults soak
+race: needs-race build debian
+	CGO_ENABLED=1 "$(GO)" test -race -timeout 30m -parallel 4 $(TEST)
+
 faults: needs-faults build debian
 	"$(GO)" test -count 1 -timeout 0 -v ./conformance/faults -run TestFaultsBreakNoInvariant $(FAULTS)
 
