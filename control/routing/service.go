@@ -49,8 +49,8 @@ type use struct {
 	port   string
 }
 
-// anyPort is the use of a node that holds one of the service's own pods.
-const anyPort = ""
+// noPort is the use of a node that holds one of the service's own pods. It is told of the service, and admitted nowhere.
+const noPort = ""
 
 // reach is a port that a connects entry opens.
 type reach struct {
@@ -100,7 +100,7 @@ func (s *service) listCallers() map[string][]string {
 	callers := map[string][]string{}
 	for _, node := range slices.Sorted(maps.Keys(s.users)) {
 		for _, port := range s.shown.Ports {
-			if s.users[node][anyPort]+s.users[node][port.Name] > 0 {
+			if s.users[node][port.Name] > 0 {
 				callers[port.Name] = append(callers[port.Name], node)
 			}
 		}
@@ -167,7 +167,7 @@ func inOne(a, b map[string]bool) (keys []string) {
 // calledFrom reports whether a node has pods that connect to the service.
 func (s *service) calledFrom(node string) bool {
 	ports := s.users[node]
-	return len(ports) > 1 || len(ports) == 1 && ports[anyPort] == 0
+	return len(ports) > 1 || len(ports) == 1 && ports[noPort] == 0
 }
 
 // listEndpoints decides which units are balanced over. An agent that has hung up has most likely left

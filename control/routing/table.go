@@ -224,7 +224,7 @@ func (t *Table) relink(s *service, r *round, now time.Time) {
 				}
 			}
 		}
-		uses[use{s, at.node, anyPort}] = true
+		uses[use{s, at.node, noPort}] = true
 		for _, to := range resolved[at.content] {
 			uses[use{to.target, at.node, to.listen.Name}] = true
 		}
@@ -243,7 +243,7 @@ func (t *Table) relink(s *service, r *round, now time.Time) {
 	}
 	unaware, arrivals := map[*service]bool{}, map[string]bool{}
 	for u := range uses {
-		if !s.uses[u] && t.count(u, +1, r) && u.port != anyPort {
+		if !s.uses[u] && t.count(u, +1, r) && u.port != noPort {
 			unaware[u.target], arrivals[u.node] = true, true
 		}
 	}
