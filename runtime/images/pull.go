@@ -2,14 +2,17 @@ package images
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"path"
 	"sync/atomic"
 	"time"
 
 	containerd "github.com/containerd/containerd/v2/client"
 	records "github.com/containerd/containerd/v2/core/images"
+	"github.com/containerd/containerd/v2/core/remotes"
 	"github.com/containerd/containerd/v2/core/remotes/docker"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 )
@@ -38,19 +41,22 @@ func (s *Store) pull(ctx context.Context, source Source, progress *Progress) err
 	defer s.pulling.RUnlock()
 	progress.done.Store(0)
 	progress.total.Store(0)
-	hosts := func(name string) ([]docker.RegistryHost, error) {
-		hosts, err := source.hosts(name)
-		for i := range hosts {
-			hosts[i].Client = &http.Client{Transport: &watchedTransport{hosts[i].Client.Transport, progress}}
-		}
-		return hosts, err
-	}
 	_, err := s.client.Pull(ctx, source.repository+"@"+source.digest,
-		containerd.WithResolver(docker.NewResolver(docker.ResolverOptions{Hosts: hosts})),
+		containerd.WithResolver(source.resolver(progress)),
 		containerd.WithPullUnpack, containerd.WithPullSnapshotter(snapshotter), containerd.WithMaxConcurrentDownloads(4),
 		containerd.WithChildLabelMap(records.ChildGCLabelsFilterLayers), // keep layers unpacked only
 		containerd.WithImageHandlerWrapper(progress.sizeLayers))
 	return err
+}
+
+func (s Source) resolver(progress *Progress) remotes.Resolver {
+	return docker.NewResolver(docker.ResolverOptions{Hosts: func(name string) ([]docker.RegistryHost, error) {
+		hosts, err := s.hosts(name)
+		for i := range hosts {
+			hosts[i].Client = &http.Client{Transport: &watchedTransport{hosts[i].Client.Transport, progress}}
+		}
+		return hosts, err
+	}})
 }
 
 // sizeLayers adds a manifest's layers to the total as soon as the manifest is read.
@@ -73,6 +79,10 @@ type watchedTransport struct {
 }
 
 func (t *watchedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	// When a manifest's look-up fails, containerd asks for it as a blob, and that "not found" would replace the cause.
+	if request.Method == http.MethodHead && path.Base(path.Dir(request.URL.Path)) == "blobs" {
+		return nil, errors.New("a manifest is not a blob")
+	}
 	ctx, cancel := context.WithCancelCause(request.Context())
 	silence := time.AfterFunc(stallTimeout, func() { cancel(errStalled) })
 	response, err := t.next.RoundTrip(request.WithContext(ctx))
