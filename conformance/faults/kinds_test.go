@@ -167,6 +167,7 @@ func (r *run) silence(n *lab.Node, _ *rand.Rand) *fault {
 func (r *run) reboot(n *lab.Node, _ *rand.Rand) *fault {
 	r.history.note("%s is about to lose power", n.Name)
 	excuse(r.census, r.census.rebooted, n.Name, func() { r.cluster.Reboot(n) })
+	r.killed[n.Zero] = false // an earlier kill does not excuse the new agent
 	r.relay.serve(r.t, n.Host)
 	return &fault{what: "a power cut and reboot of " + n.Name}
 }

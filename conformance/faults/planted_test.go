@@ -188,4 +188,5 @@ func plantCrash(r *run) {
 	lab.Signal(r.t, r.cluster.Nodes[1].PID(lab.Agent), syscall.SIGABRT)
 	r.finds(noCrash, r.crashes)
 	r.says("the node n2 is", r.converged)
+	r.finds(noCrash, r.revive)
 }

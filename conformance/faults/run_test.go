@@ -182,7 +182,12 @@ func (r *run) pass() {
 	r.t.Helper()
 	time.Sleep(tick)
 	_ = r.judge(r.census.take())
+	_ = r.judge(r.revive())
 	r.must(context.Cause(r.ctx))
+}
+
+// revive starts what has exited, unless a fault holds it down.
+func (r *run) revive() (err error) {
 	for name, z := range r.hosts() {
 		if r.heldDown[z] > 0 || !z.Revive() {
 			continue
@@ -190,10 +195,11 @@ func (r *run) pass() {
 		r.history.note("zero starts again on %s", name)
 		// Control may refuse to start on a full disk once its reserve is spent. An agent has no such excuse.
 		if z != r.cluster.Zero && !r.killed[z] {
-			_ = r.judge(noCrash.Broken("the agent of %s has exited by itself", name))
+			err = noCrash.Broken("the agent of %s has exited by itself", name)
 		}
 		r.killed[z] = false
 	}
+	return err
 }
 
 // await waits until a check passes. If it never does, the invariant is broken.

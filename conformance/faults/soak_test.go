@@ -105,6 +105,7 @@ func TestStartsAndStopsLeakNothing(t *testing.T) {
 		t.Logf("%-10s  before: %v; after %d pods: %v", part, before[part], *soakPods, after)
 	}
 	s.plantLeak(before[lab.Control])
+	s.plantHoard(before[lab.Control])
 }
 
 // plantLeak shows that the measure can fail, by leaving streams open.
@@ -120,6 +121,19 @@ func (s *soak) plantLeak(before footprint) {
 	if now := s.measure(lab.Control); now.descriptors <= before.descriptors || now.goroutines <= before.goroutines || now.within(before) {
 		s.t.Errorf("control had %v, and with streams open is said to have %v", before, now)
 	}
+}
+
+// plantHoard shows that memory alone can fail it, by giving control specs to keep. Their text is twice the allowance.
+func (s *soak) plantHoard(before footprint) {
+	const fileKiB, specsAtOnce = 256, 16
+	for i := range 2 * memorySlackKiB / fileKiB {
+		s.Apply(fmt.Sprintf(`{"name": "hoard-%d", "settings": {"replicas": 0}, "pod": {"files": {"conf": {"a": {"text": "%[1]d%s"}}},
+			"containers": [{"name": "actor", "image": "actor:lab", "mounts": [{"files": "conf", "path": "/conf"}]}]}}`, i, strings.Repeat("a", fileKiB<<10)))
+		if (i+1)%specsAtOnce == 0 && !(footprint{memoryKiB: s.measure(lab.Control).memoryKiB}).within(before) {
+			return
+		}
+	}
+	s.t.Errorf("control had %v, and with all those specs is said to have %v", before, s.measure(lab.Control))
 }
 
 // soakShapes are the members of a spec, of its pod and of its container, which between them use all that a pod can hold.
