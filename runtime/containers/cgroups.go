@@ -61,6 +61,14 @@ func exists(path string) bool {
 
 func (c cgroups) path(id string) string { return path.Join("/", c.parent, id) }
 
+// pidsHierarchy names the hierarchy that counts processes. The unified one has no name.
+func (c cgroups) pidsHierarchy() string {
+	if c.unified {
+		return ""
+	}
+	return "pids"
+}
+
 func (c cgroups) holds(id string, pid int) bool {
 	memberships, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
 	return strings.Contains(string(memberships), c.path(id)+"\n")
@@ -68,11 +76,7 @@ func (c cgroups) holds(id string, pid int) bool {
 
 // runsProgram reports whether a container's first process has become its program. Until then it is a fork of the OCI runtime.
 func (c cgroups) runsProgram(id string) bool {
-	dir := filepath.Join(cgroupMount, "pids")
-	if c.unified {
-		dir = cgroupMount
-	}
-	members, _ := os.ReadFile(filepath.Join(dir, c.path(id), "cgroup.procs"))
+	members, _ := os.ReadFile(filepath.Join(cgroupMount, c.pidsHierarchy(), c.path(id), "cgroup.procs"))
 	return slices.ContainsFunc(strings.Fields(string(members)), func(pid string) bool {
 		const flagsField, forkedWithoutExec = 6, 0x40 // after the name; PF_FORKNOEXEC
 		stat, _ := os.ReadFile("/proc/" + pid + "/stat")

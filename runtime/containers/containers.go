@@ -44,7 +44,7 @@ type Runtime struct {
 	client     *containerd.Client
 	disks      Disks
 	ociRuntime string
-	stateDir   string
+	daemon     Daemon
 	cgroups    cgroups
 	shims      shims
 	// heavy bounds creations and removals: past a few for each core they only slow each other down.
@@ -55,7 +55,7 @@ type Runtime struct {
 // New takes over whatever containers exist. Their cgroups are under /cgroupParent.
 func New(ctx context.Context, client *containerd.Client, daemon Daemon, disks Disks, ociRuntime, cgroupParent string) (*Runtime, error) {
 	r := &Runtime{
-		client: client, disks: disks, ociRuntime: ociRuntime, stateDir: daemon.State, cgroups: findCgroups(cgroupParent),
+		client: client, disks: disks, ociRuntime: ociRuntime, daemon: daemon, cgroups: findCgroups(cgroupParent),
 		heavy: semaphore.NewWeighted(int64(4 * runtime.NumCPU())),
 	}
 	if err := os.RemoveAll(r.execDir()); err != nil {
@@ -259,14 +259,14 @@ func (r *Runtime) Sweep(ctx context.Context, owned func(id string) bool) error {
 			err = errors.Join(err, r.Remove(ctx, id))
 		}
 	}
-	r.shims.sweep(ctx, Daemon{State: r.stateDir})
+	r.shims.sweep(ctx, r.daemon)
 	return err
 }
 
 // RemoveCgroupParent removes the last trace of a node that has no containers.
 func (r *Runtime) RemoveCgroupParent(ctx context.Context) error { return r.cgroups.remove(ctx, "") }
 
-func (r *Runtime) ociStateDir() string { return filepath.Join(r.stateDir, "oci") }
+func (r *Runtime) ociStateDir() string { return filepath.Join(r.daemon.State, "oci") }
 
 func ignoreNotFound(err error) error {
 	if errdefs.IsNotFound(err) || errdefs.IsNotFound(errgrpc.ToNative(err)) {

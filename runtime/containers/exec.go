@@ -165,4 +165,4 @@ func (a *activity) drain(ctx context.Context, streams cio.IO) {
 	}
 }
 
-func (r *Runtime) execDir() string { return filepath.Join(r.stateDir, "exec") }
+func (r *Runtime) execDir() string { return filepath.Join(r.daemon.State, "exec") }

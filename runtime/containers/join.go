@@ -34,7 +34,7 @@ func (d Daemon) shimAddress(ctx context.Context, name string) string {
 
 // joinIfRunning points a creation at its shim, if that answers. Otherwise containerd starts one.
 func (r *Runtime) joinIfRunning(ctx context.Context, name string, record *records.Container, request *tasks.CreateTaskRequest) {
-	if address := (Daemon{State: r.stateDir}).shimAddress(ctx, name); shim.CanConnect(address) {
+	if address := r.daemon.shimAddress(ctx, name); shim.CanConnect(address) {
 		record.SandboxID, request.TaskApiAddress, request.TaskApiVersion = joinersSandbox, "ttrpc+"+address, taskAPIVersion
 	}
 }

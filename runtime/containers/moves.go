@@ -30,10 +30,7 @@ func (c cgroups) primeMoves(ctx context.Context) {
 
 // ownMembers finds the cgroup.procs that lists this process.
 func (c cgroups) ownMembers() (file string, found bool) {
-	hierarchy := "pids"
-	if c.unified {
-		hierarchy = ""
-	}
+	hierarchy := c.pidsHierarchy()
 	memberships, _ := os.ReadFile("/proc/self/cgroup")
 	for line := range strings.Lines(string(memberships)) {
 		if fields := strings.SplitN(strings.TrimSpace(line), ":", 3); len(fields) == 3 && fields[1] == hierarchy {
