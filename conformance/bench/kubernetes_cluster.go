@@ -116,7 +116,7 @@ func (k *kubernetesSide) connect(certificate string) error {
 		k.http.CloseIdleConnections()
 	}
 	k.http = &http.Client{Transport: &http.Transport{
-		DialContext: k.t.host.Dial, TLSClientConfig: &tls.Config{RootCAs: roots}, MaxIdleConnsPerHost: k.t.Clients, DisableCompression: true,
+		DialContext: k.t.host.Dial, TLSClientConfig: &tls.Config{RootCAs: roots}, MaxIdleConnsPerHost: max(k.t.Clients, k.t.Pool), DisableCompression: true,
 	}}
 	_, err = k.call(http.MethodGet, "/readyz", "")
 	return err
