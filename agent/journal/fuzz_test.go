@@ -7,7 +7,7 @@ import (
 )
 
 func FuzzJournal(f *testing.F) {
-	f.Add([]byte(`{"format": 1, "serial": 2, "slot": 3, "pod": {"id": "p", "life": {"taken": 1}}}`), []byte("\n"+`{"serial": 3, "life": {"taken": 2}}`+"\n"+`{"ser`))
+	f.Add([]byte(`{"format": 1, "serial": 2, "slot": 3, "pod": {"id": "p", "spec": {}, "life": {"taken": 1}}}`), []byte("\n"+`{"serial": 3, "life": {"taken": 2}}`+"\n"+`{"ser`))
 	f.Add([]byte(`{"format": 2}`), []byte{})
 	f.Fuzz(func(t *testing.T, data, notes []byte) {
 		j := Journal{Memory: t.TempDir(), Disk: t.TempDir()}

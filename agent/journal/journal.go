@@ -82,6 +82,9 @@ func (j Journal) Load() (map[string]*Entry, error) {
 				continue
 			}
 			entry, err := files.ReadStored[Entry](file, Format)
+			if err == nil && entry.Pod.Spec == nil {
+				err = fmt.Errorf("%s names no spec", file)
+			}
 			if err == nil {
 				err = readLife(file, entry)
 			}

@@ -2,14 +2,17 @@ package journal
 
 import (
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/zero/zero/agent/pod"
-	"github.com/zero/zero/volumes/files"
+	"github.com/zero/zero/schemas/spec"
 )
 
 func TestTheNewestWholeNoteCounts(t *testing.T) {
-	j, entry := Journal{Memory: t.TempDir(), Disk: t.TempDir()}, Entry{Pod: pod.Pod{ID: "p"}}
+	j, entry := Journal{Memory: t.TempDir(), Disk: t.TempDir()}, Entry{Pod: pod.Make("p", 1, spec.Pod{})}
+	lives := Lives{Journal: j}
+	defer lives.Close()
 	notes := path(j.Memory, "p") + lifeSuffix
 	note := func(write func(*Entry) error) {
 		t.Helper()
@@ -27,14 +30,18 @@ func TestTheNewestWholeNoteCounts(t *testing.T) {
 	}
 	note(j.Note)
 	for range 2000 {
-		note(j.NoteLife)
+		note(lives.Note)
 	}
 	check()
-	if size, err := files.Append(notes, []byte("\n"+`{"serial": 9999, "life": {"ta`)); err != nil || size > 2*maxLifeBytes {
-		t.Fatalf("the notes take %d bytes: %v", size, err)
+	kept, err := os.ReadFile(notes)
+	if err != nil || len(kept) > 2*maxLifeBytes || os.WriteFile(notes, append(kept, "\n"+`{"serial": 9999, "life": {"ta`...), 0o600) != nil {
+		t.Fatalf("the notes take %d bytes: %v", len(kept), err)
 	}
 	check()
-	note(j.NoteLife)
+	lives.Close() // as when the agent dies
+	note(lives.Note)
+	check()
+	note(lives.Note)
 	check()
 	note(j.Note)
 	check()
@@ -43,5 +50,15 @@ func TestTheNewestWholeNoteCounts(t *testing.T) {
 	}
 	if left, _ := os.ReadDir(j.Memory); len(left) > 0 {
 		t.Fatalf("%v are left", left)
+	}
+}
+
+func TestAnEntryWithoutItsSpecIsRefused(t *testing.T) {
+	j := Journal{Memory: t.TempDir(), Disk: t.TempDir()}
+	if err := j.Sync(&Entry{Pod: pod.Pod{ID: "p"}}); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := j.Load(); err == nil || !strings.Contains(err.Error(), "p.json names no spec") {
+		t.Fatal(err)
 	}
 }

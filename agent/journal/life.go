@@ -25,20 +25,49 @@ type lifeNote struct {
 	Life   life.Life `json:"life"`
 }
 
-// NoteLife is Note for an entry of which only the life has changed, as with a signal or an allocation. It is one small append.
-func (j Journal) NoteLife(entry *Entry) error {
-	file, note := path(j.Memory, entry.Pod.ID)+lifeSuffix, bytes.NewBufferString("\n")
-	if err := json.MarshalWrite(note, &lifeNote{entry.Serial, entry.Pod.Life}); err != nil {
-		return err
-	}
-	size, err := files.Append(file, note.Bytes())
-	if err == nil && size > maxLifeBytes+int64(note.Len()) {
-		err = files.Write(file, note.Bytes(), 0o600)
+// Lives notes the changes of one pod's life, and keeps their file open until Close.
+type Lives struct {
+	Journal Journal
+	file    *os.File
+	size    int64
+}
+
+// Note is the journal's, for an entry of which only the life has changed, as with a signal or an allocation. It is one small append.
+func (l *Lives) Note(entry *Entry) error {
+	note := bytes.NewBuffer(append(make([]byte, 0, 512), '\n'))
+	err := json.MarshalWrite(note, &lifeNote{entry.Serial, entry.Pod.Life})
+	if err == nil {
+		err = l.add(entry.Pod.ID, note.Bytes())
 	}
 	if err != nil {
+		l.Close()
 		return fmt.Errorf("writing the node's journal: %w", err)
 	}
 	return nil
+}
+
+// add starts the file afresh when it is full or not open, which drops any note that was cut short.
+func (l *Lives) add(pod string, note []byte) (err error) {
+	if l.size += int64(len(note)); l.file != nil && l.size <= maxLifeBytes {
+		_, err = l.file.Write(note)
+		return err
+	}
+	l.Close()
+	file := path(l.Journal.Memory, pod) + lifeSuffix
+	if err := files.Write(file, note, 0o600); err != nil {
+		return err
+	}
+	l.size = 0
+	l.file, err = files.OpenEnd(file)
+	return err
+}
+
+// Close lets go of the file. A later note opens it again.
+func (l *Lives) Close() {
+	if l.file != nil {
+		l.file.Close()
+	}
+	l.file = nil
 }
 
 // readLife brings the entry of a file up to its newest note. One that was cut short was never acted on, and is passed over.

@@ -164,7 +164,7 @@ func (p *Pod) Rebooted() {
 	if p.Stage == Ended {
 		return
 	}
-	*p = Make(p.ID, p.Revision, p.Spec)
+	*p = Make(p.ID, p.Revision, *p.Spec)
 	p.Stage = Ended
 	p.End = &End{Phase: link.Stopped, Cause: "reboot", Reason: "its node restarted while it ran", ExitCode: new(api.ExitUnknown)}
 }

@@ -17,9 +17,9 @@ import (
 // Pod is what a pod runs and how far it has come.
 type Pod struct {
 	ID string `json:"id"`
-	// Spec is the content of Revision, whose files the pod has.
-	Spec     spec.Pod `json:"spec"`
-	Revision int      `json:"revision"`
+	// Spec is the content of Revision, whose files the pod has. It is replaced, never changed, so copies share it and compare at once.
+	Spec     *spec.Pod `json:"spec"`
+	Revision int       `json:"revision"`
 	// Swaps counts the changes of files begun since one last succeeded. Past one, the files may be any revision's.
 	Swaps int   `json:"swaps,omitzero"`
 	Stage Stage `json:"stage"`
@@ -132,7 +132,7 @@ type End struct {
 // Make gives a pod of which nothing exists yet.
 func Make(id string, revision int, content spec.Pod) Pod {
 	return Pod{
-		ID: id, Spec: content, Revision: revision, Stage: New,
+		ID: id, Spec: &content, Revision: revision, Stage: New,
 		Containers: slices.Repeat([]Container{{Step: Absent}}, len(content.Containers)),
 	}
 }

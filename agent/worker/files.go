@@ -126,7 +126,7 @@ func (s *site) swapContainerFiles(ctx context.Context, i int, revision *link.Rev
 		return false, err
 	}
 	for m, mount := range revision.Pod.Containers[i].Mounts {
-		differs := !reflect.DeepEqual(mounted(&s.Pod.Spec, mount), mounted(&revision.Pod, mount))
+		differs := !reflect.DeepEqual(mounted(s.Pod.Spec, mount), mounted(&revision.Pod, mount))
 		// After a swap that was cut short, the files may be those of a third revision.
 		if !differs && s.Pod.Swaps == 1 {
 			continue

@@ -89,7 +89,7 @@ func (s *site) makeSandbox() error {
 func (s *site) sharesShm() bool { return len(s.Pod.Spec.Containers) > 1 }
 
 func (s *site) makeShared(ctx context.Context) error {
-	content := &s.Pod.Spec
+	content := s.Pod.Spec
 	if s.sharesShm() {
 		if err := files.MountMemory(s.path("shm"), fmt.Sprintf("mode=1777,size=%dm", content.ShmMiB)); err != nil {
 			return err
@@ -151,7 +151,7 @@ func (s *site) makePrivate(ctx context.Context, known secrets) error {
 			return err
 		}
 		for m := range c.Mounts {
-			if err := s.writeFiles(i, m, &link.Revision{Revision: s.Pod.Revision, Pod: s.Pod.Spec, Secrets: known}, owner); err != nil {
+			if err := s.writeFiles(i, m, &link.Revision{Revision: s.Pod.Revision, Pod: *s.Pod.Spec, Secrets: known}, owner); err != nil {
 				return err
 			}
 		}

@@ -74,7 +74,7 @@ func (w *Worker) watch(ctx context.Context, s *site, key watch) {
 }
 
 func (s *site) probeTarget(i int) probe.Target {
-	return probe.Target{Pod: &s.Pod.Spec, Address: s.address(), Exec: func(ctx context.Context, argv []string) (int, error) {
+	return probe.Target{Pod: s.Pod.Spec, Address: s.address(), Exec: func(ctx context.Context, argv []string) (int, error) {
 		// The output is dropped: a command may print a secret, and reasons reach control.
 		code, err := s.exec(ctx, i, containers.Command{Argv: argv, Stdout: io.Discard, Stderr: io.Discard})
 		// A healthy pod must stay so while containerd is away.

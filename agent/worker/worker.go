@@ -36,6 +36,7 @@ type Worker struct {
 
 	// The rest belongs to the loop.
 	entry    journal.Entry
+	lives    journal.Lives
 	unnoted  bool
 	orders   orders
 	acting   *running
@@ -80,7 +81,7 @@ func Adopt(machine *Machine, entry journal.Entry) *Worker {
 	machine.slots.set(entry.Slot, true)
 	w := &Worker{
 		machine: machine, entry: entry, ended: make(chan struct{}), wake: make(chan struct{}, 1), events: make(chan func()),
-		watches: map[watch]context.CancelFunc{}, unnoted: true,
+		watches: map[watch]context.CancelFunc{}, unnoted: true, lives: journal.Lives{Journal: machine.Journal},
 	}
 	w.view.Store(w.site())
 	_ = w.syncRoutes()   // the loop tries again
@@ -128,6 +129,7 @@ func (w *Worker) Run(ctx context.Context) (forgotten bool) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer w.contract.close()
+	defer w.lives.Close()
 	announceEnd := sync.OnceFunc(func() { close(w.ended) })
 	for {
 		due := w.takeOrders()
@@ -137,6 +139,7 @@ func (w *Worker) Run(ctx context.Context) (forgotten bool) {
 			alarm = time.After(time.Until(again))
 		}
 		if w.entry.Pod.Stage == pod.Ended {
+			w.lives.Close()
 			announceEnd()
 			if w.orders.withdrawn {
 				w.forget()
@@ -208,7 +211,7 @@ func (w *Worker) step(ctx context.Context) (again time.Time) {
 		action, again = p.Next(now, offered)
 	}
 	if action.Verb == pod.Prepare {
-		p.Spec, p.Revision = w.orders.revision.Pod, w.orders.revision.Revision
+		p.Spec, p.Revision = &w.orders.revision.Pod, w.orders.revision.Revision
 		if w.entry.Slot == 0 {
 			w.entry.Slot, err = w.machine.slots.take()
 		}
@@ -255,7 +258,7 @@ func (w *Worker) note() error {
 		if sameLife {
 			return nil
 		}
-		write = w.machine.Journal.NoteLife
+		write = w.lives.Note
 	}
 	w.entry.Serial++
 	w.view.Store(w.site())

@@ -3,7 +3,6 @@ package files
 
 import (
 	"errors"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -39,7 +38,7 @@ func SyncDir(path string) error {
 
 // replace uses one temporary name a file, so a crash leaves nothing that the next write does not remove.
 func replace(path string, data []byte, mode fs.FileMode, sync bool) error {
-	temporary := filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".new")
+	temporary := beside(path, ".new")
 	file, err := open(temporary, unix.O_EXCL)
 	if errors.Is(err, fs.ErrExist) { // never written through: it may be a link, or another user's
 		_ = unix.Unlink(temporary)
@@ -57,8 +56,19 @@ func replace(path string, data []byte, mode fs.FileMode, sync bool) error {
 		_ = os.Remove(temporary)
 		return err
 	}
-	if err := unix.Rename(temporary, path); err != nil {
-		return &fs.PathError{Op: "rename", Path: path, Err: err}
+	return rename(temporary, path)
+}
+
+// beside is a hidden name in a file's directory.
+func beside(path, suffix string) string {
+	dir, name := filepath.Split(path)
+	return dir + "." + name + suffix
+}
+
+// rename spares the look that os.Rename takes first.
+func rename(from, to string) error {
+	if err := unix.Rename(from, to); err != nil {
+		return &fs.PathError{Op: "rename", Path: to, Err: err}
 	}
 	return nil
 }
@@ -76,17 +86,8 @@ func open(path string, flags int) (*os.File, error) {
 	}
 }
 
-// Append adds to a private file, which it makes, and gives the file's new size.
-func Append(path string, data []byte) (size int64, err error) {
-	file, err := open(path, unix.O_APPEND)
-	if err != nil {
-		return 0, err
-	}
-	if _, err = file.Write(data); err == nil {
-		size, err = file.Seek(0, io.SeekCurrent)
-	}
-	return size, errors.Join(err, file.Close())
-}
+// OpenEnd opens a private file, which it makes, for adding to.
+func OpenEnd(path string) (*os.File, error) { return open(path, unix.O_APPEND) }
 
 // Create writes a file that nobody reads yet, with exactly this mode and owner.
 func Create(path string, data []byte, mode fs.FileMode, owner Owner) error {
