@@ -2,17 +2,12 @@
 package dir
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"reflect"
 	"strconv"
-
-	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/schemas/unit"
 	"github.com/zero/zero/volumes/files"
@@ -44,57 +39,6 @@ func (d Dir) WriteToken(token string) error {
 		return err
 	}
 	return files.Write(filepath.Join(credentials, "token"), []byte(token), 0o644)
-}
-
-// Writer keeps a directory's files true. Its first Write writes them all.
-type Writer struct {
-	Dir Dir
-	// written is nil while the files may say anything.
-	written *unit.Files
-}
-
-// Write replaces, each in one step, the files that differ, once they have passed their schemas.
-// An allocation appears after its labels and user data, and goes before them.
-func (w *Writer) Write(next unit.Files) (err error) {
-	last := w.written
-	all := last == nil
-	if w.written = nil; all {
-		last = new(unit.Files)
-	}
-	put := func(differs bool, name string, value any) {
-		if err == nil && (all || differs) {
-			err = w.put(next.Contract.Version, name, value)
-		}
-	}
-	allocationDiffers := !reflect.DeepEqual(last.Allocation, next.Allocation)
-	if next.Allocation == nil {
-		put(allocationDiffers, "allocation", nil)
-	}
-	put(last.Contract != next.Contract, "contract", &next.Contract)
-	put(!reflect.DeepEqual(&last.Unit, &next.Unit), "unit", &next.Unit)
-	put(!bytes.Equal(last.UserData, next.UserData), "user-data", &next.UserData)
-	if next.Allocation != nil {
-		put(allocationDiffers, "allocation", next.Allocation)
-	}
-	put(last.State != next.State, "state", &next.State)
-	if err == nil {
-		w.written = &next
-	}
-	return err
-}
-
-func (w *Writer) put(major int, name string, value any) error {
-	data, err := json.Marshal(value, json.Deterministic(true))
-	if err == nil {
-		err = unit.Validate(major, name, data)
-	}
-	if err == nil {
-		err = files.Write(filepath.Join(string(w.Dir), name+".json"), append(data, '\n'), 0o644)
-	}
-	if err != nil {
-		return fmt.Errorf("writing the contract's %s.json: %w", name, err)
-	}
-	return nil
 }
 
 // Environment is what the variables say besides who the unit is.

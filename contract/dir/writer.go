@@ -1,0 +1,81 @@
+package dir
+
+import (
+	"fmt"
+	"reflect"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/zero/zero/schemas/unit"
+	"github.com/zero/zero/volumes/files"
+)
+
+// Writer keeps a directory's files true. Its first Write writes them all.
+type Writer struct {
+	Dir Dir
+	// written is nil while the files may say anything.
+	written *unit.Files
+	// spares holds, by name, what the files that an allocation has replaced said. Its end mostly brings them back.
+	spares map[string]*unit.Files
+}
+
+// document is one of the five files.
+type document struct {
+	name  string
+	value func(*unit.Files) any
+}
+
+var (
+	contract   = document{"contract", func(f *unit.Files) any { return &f.Contract }}
+	identity   = document{"unit", func(f *unit.Files) any { return &f.Unit }}
+	userData   = document{"user-data", func(f *unit.Files) any { return &f.UserData }}
+	allocation = document{"allocation", func(f *unit.Files) any { return f.Allocation }}
+	state      = document{"state", func(f *unit.Files) any { return &f.State }}
+)
+
+func (d document) same(a, b *unit.Files) bool {
+	return a != nil && reflect.DeepEqual(d.value(a), d.value(b))
+}
+
+// Write replaces, each in one step, the files that differ, once they have passed their schemas.
+// An allocation appears after its labels and user data, and goes before them.
+func (w *Writer) Write(next unit.Files) error {
+	last := w.written
+	if w.written = nil; last == nil {
+		w.spares = map[string]*unit.Files{}
+	}
+	order := []document{contract, identity, userData, allocation, state}
+	if next.Allocation == nil {
+		order = []document{allocation, contract, identity, userData, state}
+	}
+	for _, d := range order {
+		if err := w.update(d, last, &next); err != nil {
+			return fmt.Errorf("writing the contract's %s.json: %w", d.name, err)
+		}
+	}
+	w.written = &next
+	return nil
+}
+
+func (w *Writer) update(d document, last, next *unit.Files) error {
+	if d.same(last, next) {
+		return nil
+	}
+	path, spare := string(w.Dir)+"/"+d.name+".json", w.spares[d.name]
+	if delete(w.spares, d.name); d.same(spare, next) {
+		return files.PutSpareBack(path)
+	}
+	data, err := json.Marshal(d.value(next), json.Deterministic(true))
+	if err == nil {
+		err = unit.Validate(next.Contract.Version, d.name, data)
+	}
+	if err != nil {
+		return err
+	}
+	if allocating := last != nil && last.Allocation == nil && next.Allocation != nil; allocating && files.KeepSpare(path) {
+		w.spares[d.name] = last
+	} else {
+		files.DropSpare(path)
+	}
+	return files.Write(path, append(data, '\n'), 0o644)
+}

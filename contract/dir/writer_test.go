@@ -1,0 +1,132 @@
+package dir
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"golang.org/x/sys/unix"
+	"pgregory.net/rapid"
+
+	"github.com/zero/zero/internal/seeded"
+	"github.com/zero/zero/schemas/unit"
+)
+
+func TestMain(m *testing.M) { seeded.Main(m, 50, 30) }
+
+func must(t *testing.T, errs ...error) {
+	t.Helper()
+	if err := errors.Join(errs...); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func freeAndHeld() (free, held unit.Files) {
+	free = unit.Files{Contract: unit.Contract{Version: 1}, Unit: unit.Identity{ID: "i", Key: "k", Workload: "w"}}
+	held = free
+	held.Allocation, held.UserData = &unit.Allocation{ID: "a", AllocatedAt: time.Now(), Generation: 1}, jsontext.Value(`"match"`)
+	return free, held
+}
+
+func TestAnAllocationShowsOnlyBesideItsUserData(t *testing.T) {
+	w := Writer{Dir: Dir(filepath.Join(t.TempDir(), "zaroz"))}
+	free, held := freeAndHeld()
+	read := func(name string) string {
+		text, _ := os.ReadFile(filepath.Join(string(w.Dir), name+".json"))
+		return strings.TrimSpace(string(text))
+	}
+	// A directory in the way of its temporary file makes user data the write that fails.
+	obstacle := filepath.Join(string(w.Dir), ".user-data.json.new")
+	must(t, w.Dir.Create(), w.Write(free), os.Mkdir(obstacle, 0o700))
+	if w.Write(held) == nil || read("allocation") != "null" {
+		t.Fatalf("without its user data, the allocation is %s", read("allocation"))
+	}
+	os.Remove(obstacle)
+	if err := w.Write(held); err != nil || read("user-data") != `"match"` || !strings.Contains(read("allocation"), `"generation":1`) {
+		t.Fatalf("%s, %s: %v", read("user-data"), read("allocation"), err)
+	}
+	if os.Mkdir(obstacle, 0o700) != nil || w.Write(free) == nil || read("allocation") != "null" {
+		t.Fatalf("while its user data is going, the allocation is %s", read("allocation"))
+	}
+	os.Remove(obstacle)
+	free.State.Draining = true
+	if err := w.Write(free); err == nil || read("state") != `{"draining":false}` {
+		t.Fatalf("a state that breaks its schema gives %s: %v", read("state"), err)
+	}
+}
+
+// drawFiles gives each allocation a secret of its own, unless it comes with the unit's user data and labels.
+func drawFiles(t *rapid.T, generation int) unit.Files {
+	words := []string{"one", "two"}
+	next, _ := freeAndHeld()
+	if generation > 0 {
+		next.Allocation = &unit.Allocation{ID: fmt.Sprint("secret", generation, "."), AllocatedAt: time.Unix(1e9, 0).UTC(), Generation: generation}
+		words = append(words, next.Allocation.ID, next.Allocation.ID+" changed")
+	}
+	next.Unit.Labels = map[string]string{"word": rapid.SampledFrom(words).Draw(t, "label")}
+	next.UserData = jsontext.Value(`"` + rapid.SampledFrom(words).Draw(t, "user data") + `"`)
+	return next
+}
+
+func TestTheFilesAreTrueAndAnAllocationLeavesNothing(t *testing.T) {
+	rapid.Check(t, func(r *rapid.T) {
+		w, generation, held := Writer{Dir: Dir(t.TempDir())}, 0, 0
+		r.Repeat(map[string]func(*rapid.T){
+			"allocate": func(*rapid.T) { generation++; held = generation },
+			"release":  func(*rapid.T) { held = 0 },
+			"change":   func(*rapid.T) {},
+			"restart":  func(*rapid.T) { w = Writer{Dir: w.Dir} },
+			"": func(r *rapid.T) {
+				next := drawFiles(r, held)
+				if err := w.Write(next); err != nil {
+					r.Fatal(err)
+				}
+				for name, value := range map[string]any{"unit": next.Unit, "user-data": next.UserData, "allocation": next.Allocation, "state": next.State} {
+					want, _ := json.Marshal(value)
+					if got, err := os.ReadFile(filepath.Join(string(w.Dir), name+".json")); string(got) != string(want)+"\n" {
+						r.Fatalf("%s is %s, not %s: %v", name, got, want, err)
+					}
+				}
+				all, _ := filepath.Glob(filepath.Join(string(w.Dir), "*"))
+				for _, path := range all {
+					text, _ := os.ReadFile(path)
+					if bytes.Contains(text, []byte("secret")) && !bytes.Contains(text, fmt.Append(nil, "secret", held, ".")) {
+						r.Fatalf("under generation %d, %s says %s", held, path, text)
+					}
+				}
+			},
+		})
+	})
+}
+
+func TestAWatcherHearsOfEachChangeOnceAndAPollerSeesANewTime(t *testing.T) {
+	w := Writer{Dir: Dir(t.TempDir())}
+	free, held := freeAndHeld()
+	path, long := filepath.Join(string(w.Dir), "allocation.json"), time.Now().Add(-time.Hour)
+	must(t, w.Write(free), os.Chtimes(path, long, long))
+	first, err := os.Stat(path)
+	watcher, failed := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
+	must(t, err, failed)
+	defer unix.Close(watcher)
+	_, err = unix.InotifyAddWatch(watcher, string(w.Dir), unix.IN_ALL_EVENTS)
+	for _, next := range []unit.Files{held, free} {
+		events := make([]byte, 4096)
+		must(t, err, w.Write(next))
+		_, err = unix.Read(watcher, events)
+		// A record's name follows its length, which ends with a zero byte.
+		if heard := bytes.Count(events, []byte("\x00allocation.json\x00")); heard != 1 {
+			t.Errorf("the watcher heard of allocation.json %d times: %v", heard, err)
+		}
+	}
+	back, err := os.Stat(path)
+	if must(t, err); !os.SameFile(first, back) || back.ModTime().Sub(long) < time.Minute {
+		t.Errorf("the first file is back: %t, with the time %v", os.SameFile(first, back), back.ModTime())
+	}
+}
