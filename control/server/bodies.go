@@ -18,18 +18,19 @@ import (
 // transferIdleTimeout takes the place of a request's time limit, since an archive can be of any size.
 const transferIdleTimeout = time.Minute
 
+var errBodyTooLarge = api.Errorf(api.TooLarge, "a request's body has %d MiB at most, and a principal's %d KiB; send less", api.MaxBodyBytes>>20, maxPrincipalBodyBytes>>10)
+
 func (c call) body() ([]byte, error) {
 	most := int64(api.MaxBodyBytes)
 	if c.token.Principal != "" {
 		most = maxPrincipalBodyBytes
 	}
-	tooLarge := api.Errorf(api.TooLarge, "a request's body has %d MiB at most, and a principal's %d KiB; send less", api.MaxBodyBytes>>20, maxPrincipalBodyBytes>>10)
 	if c.ContentLength > most {
-		return nil, tooLarge
+		return nil, errBodyTooLarge
 	}
 	body, err := io.ReadAll(http.MaxBytesReader(c.w, c.Body, most))
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return nil, tooLarge
+		return nil, errBodyTooLarge
 	}
 	if err != nil {
 		return nil, api.Errorf(api.Invalid, "the request's body was cut short or came too slowly; send it again")
