@@ -44,7 +44,7 @@ func (s *site) identity() unit.Identity {
 	a := &s.Assignment
 	return unit.Identity{
 		ID: a.UnitID, Key: a.UnitKey, Workload: a.Workload, Namespace: a.Namespace, PrivateName: a.UnitKey + "." + a.Workload, ProjectID: a.NamespaceID,
-		Region: cmp.Or(s.Node.Labels["region"], "local"), ServiceInstanceID: s.Node.ClusterID, Labels: a.Labels, Ports: s.ports(),
+		Region: unit.Region(s.Node.Labels), ServiceInstanceID: s.Node.ClusterID, Labels: a.Labels, Ports: s.ports(),
 	}
 }
 

@@ -1,7 +1,6 @@
 package state
 
 import (
-	"cmp"
 	"container/list"
 	"maps"
 	"slices"
@@ -142,7 +141,7 @@ func (s *State) Shelve(u *Unit) {
 		u.places = map[shelf]*list.Element{}
 	}
 	node := s.Nodes[u.Pod.Node]
-	for _, term := range terms(u.Labels, node.Region(), node.Labels["zone"]) {
+	for _, term := range terms(u.Labels, unit.Region(node.Labels), node.Labels["zone"]) {
 		at := shelf{u.Revision(), term}
 		if stock.shelves[at] == nil {
 			stock.shelves[at] = list.New()
@@ -188,6 +187,3 @@ func (w *Workload) Choose(ask *Ask) *Unit {
 	}
 	return nil
 }
-
-// Region is the node's region label, or local.
-func (n *Node) Region() string { return cmp.Or(n.Labels["region"], "local") }

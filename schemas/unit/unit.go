@@ -3,6 +3,7 @@
 package unit
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -13,6 +14,9 @@ const Version = 1
 
 // Dir is where a pod finds the contract.
 const Dir = "/zaroz"
+
+// Region is that of a node with these labels.
+func Region(nodeLabels map[string]string) string { return cmp.Or(nodeLabels["region"], "local") }
 
 // Contract is contract.json.
 type Contract struct {
