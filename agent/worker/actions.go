@@ -52,7 +52,7 @@ func (w *Worker) perform(ctx context.Context, s *site, action pod.Action, revisi
 	case pod.Prepare:
 		return nil, s.prepare(ctx, revision.Secrets, func(progress string) { w.post(ctx, func() { w.progress = progress }) })
 	case pod.Swap:
-		return func() { w.entry.Pod.Spec, w.entry.Pod.Revision = &revision.Pod, revision.Revision }, s.swapFiles(ctx, revision)
+		return func() { w.entry.Pod.Spec, w.entry.Pod.Revision = new(revision.Pod), revision.Revision }, s.swapFiles(ctx, revision)
 	case pod.TearDown:
 		return w.release, s.finish()
 	case pod.Create:

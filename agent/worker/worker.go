@@ -211,7 +211,7 @@ func (w *Worker) step(ctx context.Context) (again time.Time) {
 		action, again = p.Next(now, offered)
 	}
 	if action.Verb == pod.Prepare {
-		p.Spec, p.Revision = &w.orders.revision.Pod, w.orders.revision.Revision
+		p.Spec, p.Revision = new(w.orders.revision.Pod), w.orders.revision.Revision // a pointer into the revision would keep its secrets
 		if w.entry.Slot == 0 {
 			w.entry.Slot, err = w.machine.slots.take()
 		}
