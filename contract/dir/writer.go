@@ -37,6 +37,8 @@ func (d document) same(a, b *unit.Files) bool {
 	return a != nil && reflect.DeepEqual(d.value(a), d.value(b))
 }
 
+func (d Dir) path(of document) string { return string(d) + "/" + of.name + ".json" }
+
 // Write replaces, each in one step, the files that differ, once they have passed their schemas.
 // An allocation appears after its labels and user data, and goes before them.
 func (w *Writer) Write(next unit.Files) error {
@@ -58,10 +60,15 @@ func (w *Writer) Write(next unit.Files) error {
 }
 
 func (w *Writer) update(d document, last, next *unit.Files) error {
+	spare := w.spares[d.name]
 	if d.same(last, next) {
+		if spare != nil && next.Allocation == nil {
+			delete(w.spares, d.name)
+			files.DropSpare(w.Dir.path(d))
+		}
 		return nil
 	}
-	path, spare := string(w.Dir)+"/"+d.name+".json", w.spares[d.name]
+	path := w.Dir.path(d)
 	if delete(w.spares, d.name); d.same(spare, next) {
 		return files.PutSpareBack(path)
 	}

@@ -35,6 +35,17 @@ func freeAndHeld() (free, held unit.Files) {
 	return free, held
 }
 
+func TestAnAllocationShowsOnlyBesideItsLabels(t *testing.T) {
+	w := Writer{Dir: Dir(t.TempDir())}
+	free, held := freeAndHeld()
+	held.Unit.Labels = map[string]string{"match": "7"}
+	must(t, w.Write(free), os.Mkdir(filepath.Join(string(w.Dir), ".unit.json.new"), 0o700))
+	err := w.Write(held)
+	if shown, _ := os.ReadFile(filepath.Join(string(w.Dir), "allocation.json")); err == nil || string(shown) != "null\n" {
+		t.Fatalf("without its labels, the allocation is %s: %v", shown, err)
+	}
+}
+
 func TestAnAllocationShowsOnlyBesideItsUserData(t *testing.T) {
 	w := Writer{Dir: Dir(filepath.Join(t.TempDir(), "zaroz"))}
 	free, held := freeAndHeld()
@@ -83,6 +94,13 @@ func TestTheFilesAreTrueAndAnAllocationLeavesNothing(t *testing.T) {
 			"release":  func(*rapid.T) { held = 0 },
 			"change":   func(*rapid.T) {},
 			"restart":  func(*rapid.T) { w = Writer{Dir: w.Dir} },
+			"fail at the last file": func(r *rapid.T) {
+				generation++
+				broken := drawFiles(r, generation)
+				if broken.State.Draining = true; w.Write(broken) == nil {
+					r.Fatal("a drain with no reason is written")
+				}
+			},
 			"": func(r *rapid.T) {
 				next := drawFiles(r, held)
 				if err := w.Write(next); err != nil {
@@ -97,6 +115,9 @@ func TestTheFilesAreTrueAndAnAllocationLeavesNothing(t *testing.T) {
 				all, _ := filepath.Glob(filepath.Join(string(w.Dir), "*"))
 				for _, path := range all {
 					text, _ := os.ReadFile(path)
+					if held == 0 && strings.HasPrefix(filepath.Base(path), ".") {
+						r.Fatalf("with no allocation, %s says %s", path, text)
+					}
 					if bytes.Contains(text, []byte("secret")) && !bytes.Contains(text, fmt.Append(nil, "secret", held, ".")) {
 						r.Fatalf("under generation %d, %s says %s", held, path, text)
 					}
