@@ -69,7 +69,9 @@ func claimFolder(path string) (folder dir.Dir, release func(), err error) {
 func empty(folder dir.Dir) error {
 	err := errors.Join(os.RemoveAll(folder.Signals()), os.RemoveAll(folder.Socket()), os.RemoveAll(Socket(string(folder))))
 	for _, name := range []string{"contract", "unit", "user-data", "allocation", "state"} {
-		err = errors.Join(err, os.RemoveAll(filepath.Join(string(folder), name+".json")))
+		path := filepath.Join(string(folder), name+".json")
+		files.DropSpare(path)
+		err = errors.Join(err, os.RemoveAll(path))
 	}
 	return err
 }
