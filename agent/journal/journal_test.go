@@ -38,7 +38,11 @@ func TestTheNewestWholeNoteCounts(t *testing.T) {
 		t.Fatalf("the notes take %d bytes: %v", len(kept), err)
 	}
 	check()
+	open := lives.file
 	lives.Close() // as when the agent dies
+	if open.Close() == nil {
+		t.Fatal("the notes' file is left open")
+	}
 	note(lives.Note)
 	check()
 	note(lives.Note)
