@@ -219,7 +219,7 @@ func shortage(s *state.State, w *state.Workload, ask *state.Ask) error {
 			return api.Errorf(api.Unavailable, "the node %s, which has units of %s, is reconnecting; try again", name, w.Name)
 		}
 	}
-	why, advice := "all are allocated, busy or not ready", "raise settings.replicas"
+	why, advice := "all are allocated, busy, stopped or not ready", "raise settings.replicas"
 	switch pool := w.Settings.Pool; {
 	case !w.Stock.Empty():
 		why, advice = "none of the free ones matches the selector", "change the selector"
