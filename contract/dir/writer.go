@@ -1,7 +1,9 @@
 package dir
 
 import (
+	"errors"
 	"fmt"
+	"os"
 	"reflect"
 
 	"github.com/go-json-experiment/json"
@@ -33,11 +35,26 @@ var (
 	state      = document{"state", func(f *unit.Files) any { return &f.State }}
 )
 
+// The files are written in these orders, with an allocation and without.
+var (
+	heldOrder = []document{contract, identity, userData, allocation, state}
+	freeOrder = []document{allocation, contract, identity, userData, state}
+)
+
 func (d document) same(a, b *unit.Files) bool {
 	return a != nil && reflect.DeepEqual(d.value(a), d.value(b))
 }
 
 func (d Dir) path(of document) string { return string(d) + "/" + of.name + ".json" }
+
+// RemoveFiles removes what a Writer has made.
+func (d Dir) RemoveFiles() (err error) {
+	for _, each := range freeOrder {
+		files.DropSpare(d.path(each))
+		err = errors.Join(err, os.RemoveAll(d.path(each)))
+	}
+	return err
+}
 
 // Write replaces, each in one step, the files that differ, once they have passed their schemas.
 // An allocation appears after its labels and user data, and goes before them.
@@ -46,9 +63,9 @@ func (w *Writer) Write(next unit.Files) error {
 	if w.written = nil; last == nil {
 		w.spares = map[string]*unit.Files{}
 	}
-	order := []document{contract, identity, userData, allocation, state}
+	order := heldOrder
 	if next.Allocation == nil {
-		order = []document{allocation, contract, identity, userData, state}
+		order = freeOrder
 	}
 	for _, d := range order {
 		if err := w.update(d, last, &next); err != nil {

@@ -67,11 +67,5 @@ func claimFolder(path string) (folder dir.Dir, release func(), err error) {
 
 // empty removes what a run makes, and nothing else.
 func empty(folder dir.Dir) error {
-	err := errors.Join(os.RemoveAll(folder.Signals()), os.RemoveAll(folder.Socket()), os.RemoveAll(Socket(string(folder))))
-	for _, name := range []string{"contract", "unit", "user-data", "allocation", "state"} {
-		path := filepath.Join(string(folder), name+".json")
-		files.DropSpare(path)
-		err = errors.Join(err, os.RemoveAll(path))
-	}
-	return err
+	return errors.Join(os.RemoveAll(folder.Signals()), os.RemoveAll(folder.Socket()), os.RemoveAll(Socket(string(folder))), folder.RemoveFiles())
 }
