@@ -59,7 +59,7 @@ PROGRAMS := zero zero-init containerd containerd-shim-runc-v2
 build: $(PROGRAMS:%=$(BIN)/%)
 
 $(BIN)/zero: always | $(BIN)
-	$(call go-build,./cmd/zero,-X $(MODULE)/cmd/zero/cli.Version=$(VERSION))
+	$(call go-build,./cmd/zero,-X $(MODULE)/client/cli.Version=$(VERSION))
 
 $(BIN)/zero-init: always | $(BIN)
 	$(call go-build,./cmd/zero-init)
@@ -108,7 +108,7 @@ test-vm: needs-test-vm debian .build/nfpm
 	$(MAKE) build BIN=.build/vm-next VERSION=v0.0.2
 	for program in $(PROGRAMS); do echo >>.build/vm-next/$$program; done
 	$(package) .build/vm-next amd64 v0.0.2 .build/vm deb tar && rm -r .build/vm-next && $(GIVE_BACK) .build
-	"$(GO)" test -tags vm -count 1 -timeout 90m -v ./conformance/vm -slow $(SLOW) $(VM)
+	"$(GO)" test -tags vm -count 1 -timeout 90m -v ./test/vm -slow $(SLOW) $(VM)
 
 demo: needs-demo build .build/hello.tar
 	@scripts/demo
@@ -124,10 +124,10 @@ race: needs-race build debian
 	CGO_ENABLED=1 "$(GO)" test -race -timeout 30m -parallel 4 $(TEST)
 
 faults: needs-faults build debian
-	"$(GO)" test -count 1 -timeout 0 -v ./conformance/faults -run TestFaultsBreakNoInvariant $(FAULTS)
+	"$(GO)" test -count 1 -timeout 0 -v ./test/faults -run TestFaultsBreakNoInvariant $(FAULTS)
 
 soak: needs-soak build debian
-	"$(GO)" test -count 1 -timeout 0 -v ./conformance/faults -run TestStartsAndStopsLeakNothing -pods 5000 $(SOAK)
+	"$(GO)" test -count 1 -timeout 0 -v ./test/faults -run TestStartsAndStopsLeakNothing -pods 5000 $(SOAK)
 
 .PHONY: fuzz
 fuzz: needs-fuzz
@@ -152,10 +152,10 @@ peers:
 	$(call go-build,-tags $(CONTAINERD_TAGS) $(CONTAINERD)/containerd)
 
 .build/actor: always | .build
-	$(call go-build,./conformance/lab/actor)
+	$(call go-build,./test/lab/actor)
 
 .build/bench: always | .build
-	$(call go-build,./conformance/bench)
+	$(call go-build,./test/bench)
 
 needs-%: always
 	@scripts/prepare-host $*

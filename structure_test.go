@@ -15,20 +15,25 @@ import (
 
 const module = "github.com/zero/zero/"
 
-// mayImport says what each top folder may import from the others, besides internal. Tests are free of it.
+// mayImport says what each top folder, or a package with a line of its own, may import from the others, besides internal.
+// Tests are free of it.
 var mayImport = map[string][]string{
-	"internal":    {},
-	"schemas":     {},
-	"runtime":     {"schemas"},
-	"network":     {"schemas"},
-	"volumes":     {"schemas"},
-	"contract":    {"schemas", "volumes/files"},
-	"agent":       {"schemas", "runtime", "network", "volumes", "contract", "control/client"},
-	"control":     {"schemas", "volumes/files"},
-	"conformance": {"schemas", "control/client", "contract/sdk"},
+	"internal":         {},
+	"internal/install": {"agent", "runtime"},
+	"schemas":          {},
+	"runtime":          {"schemas"},
+	"network":          {"schemas"},
+	"volumes":          {"schemas"},
+	"contract":         {"schemas"},
+	"contract/sdk":     {"schemas", "client"},
+	"agent":            {"schemas", "runtime", "network", "volumes", "contract", "client"},
+	"control":          {"schemas", "client"},
+	"client":           {"schemas"},
+	"client/cli":       {"schemas", "conformance", "contract", "control"},
+	"conformance":      {"schemas", "client", "contract"},
 }
 
-var mayImportAnything = []string{"cmd", "docs", "examples"}
+var mayImportAnything = []string{"cmd", "docs", "examples", "test"}
 
 const containerd = "github.com/containerd"
 
@@ -36,9 +41,9 @@ var sql = []string{"database/sql", "modernc.org/sqlite", "github.com/jackc"}
 
 // mustNotPullIn says what folders may not depend on, even through other packages.
 var mustNotPullIn = map[string][]string{
-	"contract/sdk":   append([]string{containerd}, sql...),
-	"control/client": append([]string{containerd}, sql...),
-	"control":        {containerd + "/containerd/v2/client"},
+	"contract/sdk": append([]string{containerd}, sql...),
+	"client":       append([]string{containerd}, sql...),
+	"control":      {containerd + "/containerd/v2/client"},
 }
 
 type goPackage struct {
@@ -75,7 +80,7 @@ func packages(t *testing.T) map[string]goPackage {
 		found[filepath.Dir(path)] = pkg
 		return nil
 	})
-	if err != nil || len(found["control/client"].imports) == 0 {
+	if err != nil || len(found["client"].imports) == 0 {
 		t.Fatalf("the module's packages were not found: %v", err)
 	}
 	return found
@@ -91,7 +96,10 @@ func TestFoldersImportOnlyWhatTheyMay(t *testing.T) {
 			continue
 		}
 		top, _, _ := strings.Cut(dir, "/")
-		allowed, listed := mayImport[top]
+		allowed, listed := mayImport[dir]
+		if !listed {
+			allowed, listed = mayImport[top]
+		}
 		if !listed {
 			t.Errorf("%s is in no folder of the import table", dir)
 		}

@@ -22,12 +22,12 @@ import (
 	"github.com/zero/zero/agent/uplink"
 	"github.com/zero/zero/agent/worker"
 	"github.com/zero/zero/contract/signals"
+	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/runtime/containers"
 	"github.com/zero/zero/runtime/images"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/volumes/disk"
-	"github.com/zero/zero/volumes/files"
 )
 
 // Config describes a node.
@@ -238,7 +238,7 @@ func (n *node) setUpHost(ctx context.Context) (err error) {
 	if n.ociRuntime, err = layout.Rehearse(ctx, n.tools.OCIRuntimes, m.FirstID); err != nil {
 		return err
 	}
-	if err := files.Write(layout.Volatile("containerd.toml"), []byte(containerdOf(layout).Config()), 0o600); err != nil {
+	if err := fsutil.Write(layout.Volatile("containerd.toml"), []byte(containerdOf(layout).Config()), 0o600); err != nil {
 		return err
 	}
 	m.Signals, err = signals.NewWatcher()

@@ -13,10 +13,10 @@ import (
 
 	"github.com/zero/zero/agent/host"
 	"github.com/zero/zero/agent/uplink"
-	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/client"
+	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
-	"github.com/zero/zero/volumes/files"
 )
 
 const identityFile = "identity.json"
@@ -70,7 +70,7 @@ func Clear(ctx context.Context, config Config) error {
 			return err
 		}
 	}
-	return files.RemoveEntries(layout.Dir, func(name string) bool {
+	return fsutil.RemoveEntries(layout.Dir, func(name string) bool {
 		return name != host.Containerd && name != host.Logs && !strings.Contains(name, ".log")
 	})
 }

@@ -18,13 +18,13 @@ import (
 	"github.com/zero/zero/agent/host"
 	"github.com/zero/zero/agent/portal"
 	"github.com/zero/zero/agent/routes"
+	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/network/mesh"
 	"github.com/zero/zero/network/nft"
 	"github.com/zero/zero/network/podnet"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
-	"github.com/zero/zero/volumes/files"
 )
 
 const (
@@ -56,7 +56,7 @@ type network struct {
 
 // resumeNetwork opens the network as an earlier agent left it, if one did. It gives what starts it, once the pods are adopted.
 func (n *node) resumeNetwork(ctx context.Context) (start func(), _ error) {
-	saved, err := files.ReadStored[savedNetwork](networkFile(n.machine.Layout), networkFormat)
+	saved, err := fsutil.ReadStored[savedNetwork](networkFile(n.machine.Layout), networkFormat)
 	if errors.Is(err, fs.ErrNotExist) {
 		return func() {}, nil
 	} else if err != nil {
@@ -145,7 +145,7 @@ func (n *node) saveNetwork(self link.Node) error {
 	if err != nil {
 		return err
 	}
-	return files.Write(networkFile(n.machine.Layout), data, 0o600)
+	return fsutil.Write(networkFile(n.machine.Layout), data, 0o600)
 }
 
 // updateNetwork takes control's word on the network. The first brings the network up.

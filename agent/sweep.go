@@ -12,10 +12,10 @@ import (
 	"github.com/zero/zero/agent/host"
 	"github.com/zero/zero/agent/pod"
 	"github.com/zero/zero/agent/worker"
+	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
-	"github.com/zero/zero/volumes/files"
 )
 
 const sweepInterval = time.Minute
@@ -52,10 +52,10 @@ func (n *node) sweep(ctx context.Context) error {
 	}
 	isLive := func(id string) bool { return n.livePod(id) != nil }
 	return errors.Join(err,
-		files.RemoveEntries(m.Layout.Volatile(host.Pods), isLive),
-		files.RemoveEntries(m.Layout.Volatile(host.Sandboxes), isLive), // a pod's link goes with its network namespace
+		fsutil.RemoveEntries(m.Layout.Volatile(host.Pods), isLive),
+		fsutil.RemoveEntries(m.Layout.Volatile(host.Sandboxes), isLive), // a pod's link goes with its network namespace
 		m.Storage.Sweep(isLive),
-		files.RemoveEntries(m.Layout.Stored(host.Logs), func(name string) bool { return n.worker(worker.PodOfLogDir(name)) != nil }),
+		fsutil.RemoveEntries(m.Layout.Stored(host.Logs), func(name string) bool { return n.worker(worker.PodOfLogDir(name)) != nil }),
 	)
 }
 

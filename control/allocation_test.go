@@ -16,8 +16,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
+	"github.com/zero/zero/client"
 	"github.com/zero/zero/control"
-	"github.com/zero/zero/control/client"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/unit"
 )

@@ -16,8 +16,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/zero/zero/client"
 	"github.com/zero/zero/control"
-	"github.com/zero/zero/control/client"
 	"github.com/zero/zero/schemas/api"
 )
 

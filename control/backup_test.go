@@ -13,14 +13,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/zero/zero/conformance/lab"
+	"github.com/zero/zero/client"
 	"github.com/zero/zero/control"
 	"github.com/zero/zero/control/backup"
-	"github.com/zero/zero/control/client"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/store"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/test/lab"
 )
 
 func (c *cluster) backUp() []byte {

@@ -14,11 +14,11 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/zero/zero/conformance/lab/image"
-	"github.com/zero/zero/conformance/lab/sealed"
+	"github.com/zero/zero/client"
 	"github.com/zero/zero/control"
-	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/internal/image"
 	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/test/lab/sealed"
 )
 
 func TestMain(m *testing.M) { sealed.Main(m) }

@@ -15,10 +15,10 @@ import (
 	"github.com/zero/zero/control/auth"
 	"github.com/zero/zero/control/engine"
 	"github.com/zero/zero/control/events"
+	"github.com/zero/zero/control/preauth"
 	"github.com/zero/zero/control/server"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/store"
-	"github.com/zero/zero/control/strangers"
 	"github.com/zero/zero/control/webhooks"
 	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/spec"
@@ -173,14 +173,14 @@ func (p *process) serve(ctx context.Context, s *server.Server, listener net.List
 		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: time.Minute, WriteTimeout: 3 * time.Minute, IdleTimeout: 2 * time.Minute,
 		MaxHeaderBytes: 256 << 10,
 		BaseContext:    func(net.Listener) context.Context { return ctx },
-		ConnContext:    strangers.ConnContext,
+		ConnContext:    preauth.ConnContext,
 		ErrorLog:       slog.NewLogLogger(slog.Default().Handler(), slog.LevelDebug), // mostly handshakes that strangers broke off
 	}
 	web.Protocols.SetHTTP1(true)
 	var running sync.WaitGroup
 	running.Go(func() {
 		defer cancel()
-		err = web.ServeTLS(strangers.Listen(listener), "", "")
+		err = web.ServeTLS(preauth.Listen(listener), "", "")
 	})
 	running.Go(func() {
 		webhooks.Courier{Reader: events.Reader{Engine: s.Engine, Store: s.Store}, Vault: s.Vault, Targets: s.WebhookTargets}.Run(ctx)

@@ -9,7 +9,7 @@ import (
 
 	"github.com/zero/zero/control/images"
 	"github.com/zero/zero/control/store"
-	"github.com/zero/zero/volumes/files"
+	"github.com/zero/zero/internal/fsutil"
 )
 
 // lockDir makes the directory this process's alone, and gives its absolute path.
@@ -23,8 +23,8 @@ func lockDir(dir string) (absolute string, unlock func(), err error) {
 	if err := os.MkdirAll(absolute, 0o700); err != nil {
 		return "", nil, err
 	}
-	lock, err := files.Lock(filepath.Join(absolute, "control.lock"))
-	if errors.Is(err, files.ErrLocked) {
+	lock, err := fsutil.Lock(filepath.Join(absolute, "control.lock"))
+	if errors.Is(err, fsutil.ErrLocked) {
 		err = fmt.Errorf("another control service is running in %s; stop it, or use another directory", absolute)
 	}
 	if err != nil {
@@ -80,7 +80,7 @@ func (p *process) openShared(ctx context.Context) (*store.Store, error) {
 	}
 	shared, err := store.OpenPostgres(ctx, p.config.Store)
 	if err == nil && !p.has(sharedMark) {
-		if err = files.WriteDurably(filepath.Join(p.dir, sharedMark), nil, 0o600); err != nil {
+		if err = fsutil.WriteDurably(filepath.Join(p.dir, sharedMark), nil, 0o600); err != nil {
 			shared.Close()
 		}
 	}

@@ -6,10 +6,10 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/zero/zero/conformance/lab"
+	"github.com/zero/zero/client"
 	"github.com/zero/zero/control"
-	"github.com/zero/zero/control/client"
 	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/test/lab"
 )
 
 func TestAPageOfEventsIsReadInOrderFromManyRows(t *testing.T) {

@@ -14,9 +14,9 @@ import (
 
 	"github.com/coder/websocket"
 
+	"github.com/zero/zero/client"
 	"github.com/zero/zero/control/auth"
 	"github.com/zero/zero/control/backup"
-	"github.com/zero/zero/control/client"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )

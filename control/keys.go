@@ -13,13 +13,13 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/zero/zero/client"
 	"github.com/zero/zero/control/auth"
 	"github.com/zero/zero/control/backup"
-	"github.com/zero/zero/control/client"
 	"github.com/zero/zero/control/store"
+	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
-	"github.com/zero/zero/volumes/files"
 )
 
 // kindAuthority is that of the one object that holds the CA, sealed with the secrets' key.
@@ -46,7 +46,7 @@ func (p *process) openKeys(ctx context.Context) error {
 		return fmt.Errorf("%s has served a cluster, and the store is empty; check --store, restore a backup, or start a new cluster in another directory", p.dir)
 	case missing && sealed == nil:
 		text = auth.NewKey()
-		err = files.WriteDurably(path, text, 0o600)
+		err = fsutil.WriteDurably(path, text, 0o600)
 	case missing && p.config.JoinToken != "":
 		text, err = p.fetchKey(ctx)
 	case missing:
@@ -69,7 +69,7 @@ func (p *process) openKeys(ctx context.Context) error {
 	case err != nil:
 		return fmt.Errorf("%s: %w; put your copy of this cluster's key there", path, err)
 	case missing:
-		return files.WriteDurably(path, text, 0o600)
+		return fsutil.WriteDurably(path, text, 0o600)
 	}
 	return nil
 }

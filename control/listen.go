@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"github.com/zero/zero/control/store"
-	"github.com/zero/zero/volumes/files"
+	"github.com/zero/zero/internal/fsutil"
 )
 
 // listen opens the port, and gives the address that others dial. A port that was chosen is kept, because nodes and clients hold it.
@@ -40,7 +40,7 @@ func listen(dir string, config Config) (_ net.Listener, advertised string, err e
 	}
 	bound := listener.Addr().(*net.TCPAddr)
 	if port == "0" {
-		if err := files.WriteDurably(portFile, fmt.Appendln(nil, bound.Port), 0o600); err != nil {
+		if err := fsutil.WriteDurably(portFile, fmt.Appendln(nil, bound.Port), 0o600); err != nil {
 			listener.Close()
 			return nil, "", err
 		}

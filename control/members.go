@@ -11,10 +11,10 @@ import (
 
 	"github.com/zero/zero/control/server"
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/strict"
-	"github.com/zero/zero/volumes/files"
 )
 
 // meet lists this process in the store, and keeps ClientFile up to date. It gives the URLs of all processes.
@@ -85,5 +85,5 @@ func (p *process) writeClientFile(ctx context.Context, urls []string) error {
 	if err != nil {
 		return err
 	}
-	return files.WriteDurably(filepath.Join(p.dir, ClientFile), append(data, '\n'), 0o600)
+	return fsutil.WriteDurably(filepath.Join(p.dir, ClientFile), append(data, '\n'), 0o600)
 }

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/client"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )

@@ -15,8 +15,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/zero/zero/conformance/lab/image"
-	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/client"
+	"github.com/zero/zero/internal/image"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
 )

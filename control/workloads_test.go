@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/client"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )

@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/zero/zero/agent/host"
+	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/runtime/containers"
-	"github.com/zero/zero/volumes/files"
 )
 
 // leastDisk is enough for one modest image and its pod's log.
@@ -107,7 +107,7 @@ func (f *Findings) rehearse(ctx context.Context, disk, ociRuntime string) (err e
 		f.add(mapping, "", fmt.Errorf("%s cannot be written to (%w): mount it read-write, or free some space", disk, err))
 		return nil
 	}
-	defer func() { err = errors.Join(err, files.Remove(dir)) }()
+	defer func() { err = errors.Join(err, fsutil.Remove(dir)) }()
 	layout, err := host.NewLayout(dir)
 	if err != nil {
 		return err

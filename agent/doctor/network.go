@@ -12,12 +12,12 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/network/links"
 	"github.com/zero/zero/network/mesh"
 	"github.com/zero/zero/network/nft"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
-	"github.com/zero/zero/volumes/files"
 )
 
 // Network is what the node is to take of the machine's network.
@@ -49,7 +49,7 @@ func (f *Findings) examineNetwork(plans Network) {
 
 // inNewNetwork keeps a trial off the machine's own network.
 func inNewNetwork(try func() error) error {
-	return files.OnSpareThread(func() error {
+	return fsutil.OnSpareThread(func() error {
 		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
 			return fmt.Errorf("making a network namespace: %w; check the sysctl user.max_net_namespaces", err)
 		}

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/zero/zero/volumes/files"
+	"github.com/zero/zero/internal/fsutil"
 )
 
 const runRoot = "/run/zero"
@@ -79,8 +79,8 @@ const (
 
 // Lock makes this process the node's only agent, until the file is closed.
 func (l Layout) Lock() (*os.File, error) {
-	lock, err := files.Lock(l.Stored("lock"))
-	if errors.Is(err, files.ErrLocked) {
+	lock, err := fsutil.Lock(l.Stored("lock"))
+	if errors.Is(err, fsutil.ErrLocked) {
 		err = fmt.Errorf("another agent is using %s: stop it, or choose another --dir", l.Dir)
 	}
 	return lock, err
@@ -101,13 +101,13 @@ func (l Layout) SetUp() error {
 		return err
 	}
 	// /run is often small and forbids programs.
-	if mounted, _ := files.IsMount(l.Run); !mounted {
-		if err := errors.Join(files.MakeDir(runRoot, 0o711, files.Owner{}), files.MountMemory(l.Run, "mode=0711")); err != nil {
+	if mounted, _ := fsutil.IsMount(l.Run); !mounted {
+		if err := errors.Join(fsutil.MakeDir(runRoot, 0o711, fsutil.Owner{}), fsutil.MountMemory(l.Run, "mode=0711")); err != nil {
 			return err
 		}
 	}
-	if mounted, _ := files.IsMount(l.Volatile(Sandboxes)); !mounted {
-		if err := files.MountMemory(l.Volatile(Sandboxes), "mode=0700"); err != nil {
+	if mounted, _ := fsutil.IsMount(l.Volatile(Sandboxes)); !mounted {
+		if err := fsutil.MountMemory(l.Volatile(Sandboxes), "mode=0700"); err != nil {
 			return err
 		}
 	}
@@ -119,7 +119,7 @@ func (l Layout) SetUp() error {
 	for dir, mode := range map[string]fs.FileMode{
 		l.Stored(Journal): 0o700, l.Stored(Logs): 0o755, l.Volatile(Journal): 0o700, l.Volatile(Pods): 0o711, l.Volatile(Temp): 0o711,
 	} {
-		if err := files.MakeDir(dir, mode, files.Owner{}); err != nil {
+		if err := fsutil.MakeDir(dir, mode, fsutil.Owner{}); err != nil {
 			return err
 		}
 	}
@@ -128,12 +128,12 @@ func (l Layout) SetUp() error {
 	if err != nil {
 		return err
 	}
-	return files.Write(l.Volatile(Init), program, 0o755)
+	return fsutil.Write(l.Volatile(Init), program, 0o755)
 }
 
 // TearDown removes what SetUp made in memory, and gives the node's host IDs back.
 func (l Layout) TearDown() error {
-	err := errors.Join(files.Remove(l.Run), l.releaseIDs())
+	err := errors.Join(fsutil.Remove(l.Run), l.releaseIDs())
 	_ = os.Remove(runRoot) // fails while another node uses it
 	return err
 }

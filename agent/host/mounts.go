@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/runtime/containers"
-	"github.com/zero/zero/volumes/files"
 )
 
 const (
@@ -19,7 +19,7 @@ const (
 
 // withOwnMounts gives the processes that a function starts a new mount namespace, fit for an OCI runtime.
 func withOwnMounts(start func() error) error {
-	return files.OnSpareThread(func() error {
+	return fsutil.OnSpareThread(func() error {
 		if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
 			return fmt.Errorf("making a mount namespace: %w", err)
 		}
@@ -58,7 +58,7 @@ func hideHybridMount() error {
 	if err := unix.Unmount(cgroupMount, unix.MNT_DETACH); err != nil {
 		return err
 	}
-	if err := files.MountMemory(cgroupMount, "mode=0755"); err != nil {
+	if err := fsutil.MountMemory(cgroupMount, "mode=0755"); err != nil {
 		return err
 	}
 	for path, target := range links {

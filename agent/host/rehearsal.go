@@ -10,9 +10,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/runtime/containers"
 	"github.com/zero/zero/runtime/sandbox"
-	"github.com/zero/zero/volumes/files"
 )
 
 // Rehearsal is a sandbox as for a pod, which finds what Check cannot. Its steps go in order, and Close undoes any of them.
@@ -28,7 +28,7 @@ func (l Layout) Rehearsal(hostID int) Rehearsal {
 
 // MakeNamespaces is the first step.
 func (r Rehearsal) MakeNamespaces() error {
-	if err := errors.Join(r.Close(), files.MakeDir(r.box.Dir, 0o710, files.Owner{GID: r.box.HostID})); err != nil {
+	if err := errors.Join(r.Close(), fsutil.MakeDir(r.box.Dir, 0o710, fsutil.Owner{GID: r.box.HostID})); err != nil {
 		return err
 	}
 	if err := r.box.Create("rehearsal"); err != nil {
@@ -58,7 +58,7 @@ func (r Rehearsal) Try(ctx context.Context, ociRuntime string) error {
 }
 
 // Close removes the sandbox.
-func (r Rehearsal) Close() error { return files.Remove(r.box.Dir) }
+func (r Rehearsal) Close() error { return fsutil.Remove(r.box.Dir) }
 
 // Rehearse takes every step, and gives the first OCI runtime that works.
 func (l Layout) Rehearse(ctx context.Context, ociRuntimes []string, hostID int) (_ string, err error) {

@@ -16,8 +16,8 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/agent/pod"
+	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/schemas/link"
-	"github.com/zero/zero/volumes/files"
 )
 
 // Format is the version of an entry.
@@ -39,10 +39,10 @@ type Entry struct {
 type Journal struct{ Memory, Disk string }
 
 // Note records an entry until the node reboots.
-func (j Journal) Note(entry *Entry) error { return write(files.Write, j.Memory, entry) }
+func (j Journal) Note(entry *Entry) error { return write(fsutil.Write, j.Memory, entry) }
 
 // Sync records an entry through a power cut.
-func (j Journal) Sync(entry *Entry) error { return write(files.WriteDurably, j.Disk, entry) }
+func (j Journal) Sync(entry *Entry) error { return write(fsutil.WriteDurably, j.Disk, entry) }
 
 func write(store func(string, []byte, fs.FileMode) error, dir string, entry *Entry) error {
 	versioned := *entry
@@ -61,7 +61,7 @@ func path(dir, id string) string { return filepath.Join(dir, id+".json") }
 
 // Forget drops a pod's entry.
 func (j Journal) Forget(id string) error {
-	return errors.Join(files.Remove(path(j.Disk, id)), files.Remove(path(j.Memory, id)+lifeSuffix), files.Remove(path(j.Memory, id)))
+	return errors.Join(fsutil.Remove(path(j.Disk, id)), fsutil.Remove(path(j.Memory, id)+lifeSuffix), fsutil.Remove(path(j.Memory, id)))
 }
 
 // Load reads every entry. A pod that only the disk knows has ended with a reboot.
@@ -81,7 +81,7 @@ func (j Journal) Load() (map[string]*Entry, error) {
 				_ = os.Remove(file)
 				continue
 			}
-			entry, err := files.ReadStored[Entry](file, Format)
+			entry, err := fsutil.ReadStored[Entry](file, Format)
 			if err == nil && entry.Pod.Spec == nil {
 				err = fmt.Errorf("%s names no spec", file)
 			}

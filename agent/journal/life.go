@@ -10,7 +10,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/contract/life"
-	"github.com/zero/zero/volumes/files"
+	"github.com/zero/zero/internal/fsutil"
 )
 
 // Beside an entry in memory lies a file of lifeNotes, each after a newline, which starts afresh at maxLifeBytes.
@@ -54,11 +54,11 @@ func (l *Lives) add(pod string, note []byte) (err error) {
 	}
 	l.Close()
 	file := path(l.Journal.Memory, pod) + lifeSuffix
-	if err := files.Write(file, note, 0o600); err != nil {
+	if err := fsutil.Write(file, note, 0o600); err != nil {
 		return err
 	}
 	l.size = 0
-	l.file, err = files.OpenEnd(file)
+	l.file, err = fsutil.OpenEnd(file)
 	return err
 }
 

@@ -11,9 +11,9 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/internal/sockets"
-	"github.com/zero/zero/volumes/files"
 )
 
 // Client tells a keeper what to keep. Each call is safe to repeat, and waits while the keeper restarts.
@@ -37,7 +37,7 @@ func (c *Client) Capture(ctx context.Context, id, logDir string, capBytes int64)
 	if err := os.MkdirAll(c.capture(id), 0o700); err != nil {
 		return err
 	}
-	if err := files.Write(c.order(id), data, 0o600); err != nil {
+	if err := fsutil.Write(c.order(id), data, 0o600); err != nil {
 		return err
 	}
 	_, err = c.call(ctx, http.MethodPut, "/v1/captures/"+id, nil)

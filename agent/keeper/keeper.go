@@ -13,9 +13,9 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/network/dns"
 	"github.com/zero/zero/runtime/logs"
-	"github.com/zero/zero/volumes/files"
 )
 
 // Dir is the keeper's directory, in memory. It holds the socket, and a directory for each capture.
@@ -54,7 +54,7 @@ func Run(ctx context.Context, dir Dir) error {
 			slog.Warn("cannot carry on a container's log", "container", id, "error", err)
 		}
 	}
-	if err := files.Remove(dir.socket()); err != nil {
+	if err := fsutil.Remove(dir.socket()); err != nil {
 		return err
 	}
 	listener, err := net.Listen("unix", dir.socket())
@@ -124,5 +124,5 @@ func (k *keeper) finish(id string) error {
 	if capture != nil {
 		capture.Finish()
 	}
-	return files.Remove(k.dir.capture(id))
+	return fsutil.Remove(k.dir.capture(id))
 }

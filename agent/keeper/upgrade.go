@@ -14,9 +14,9 @@ import (
 	"github.com/go-json-experiment/json"
 	"golang.org/x/sys/unix"
 
+	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/network/dns"
 	"github.com/zero/zero/runtime/process"
-	"github.com/zero/zero/volumes/files"
 )
 
 const (
@@ -61,7 +61,7 @@ func (k *keeper) upgrade(n *network) error {
 	}
 	file := filepath.Join(string(k.dir), "keeper.json")
 	data, err := json.Marshal(next)
-	if err = cmp.Or(err, files.Write(file, data, 0o600)); err == nil {
+	if err = cmp.Or(err, fsutil.Write(file, data, 0o600)); err == nil {
 		err = unix.Exec(program, os.Args, slices.Concat(os.Environ(), []string{handOverVariable + "=" + file}))
 	}
 	slog.Error("cannot become the new program; the agent starts it afresh", "error", err)

@@ -16,7 +16,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/client"
 	"github.com/zero/zero/internal/sockets"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"

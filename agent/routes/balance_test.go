@@ -10,8 +10,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	rig "github.com/zero/zero/conformance/lab"
 	"github.com/zero/zero/schemas/link"
+	rig "github.com/zero/zero/test/lab"
 )
 
 func TestBalancingAcrossThreeNodes(t *testing.T) {

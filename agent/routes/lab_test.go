@@ -19,13 +19,13 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/zero/zero/agent/routes"
-	rig "github.com/zero/zero/conformance/lab"
-	"github.com/zero/zero/conformance/lab/sealed"
 	"github.com/zero/zero/network/mesh"
 	"github.com/zero/zero/network/nft"
 	"github.com/zero/zero/network/podnet"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
+	rig "github.com/zero/zero/test/lab"
+	"github.com/zero/zero/test/lab/sealed"
 )
 
 // All of these are addresses of the lab's own outside host.

@@ -10,12 +10,12 @@ import (
 	"testing"
 
 	"github.com/zero/zero/agent/routes"
-	"github.com/zero/zero/conformance/lab/sealed"
 	"github.com/zero/zero/network/dns"
 	"github.com/zero/zero/network/grant"
 	"github.com/zero/zero/network/mesh"
 	"github.com/zero/zero/network/nft"
 	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/test/lab/sealed"
 )
 
 const (

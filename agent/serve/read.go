@@ -6,7 +6,7 @@ import (
 	"context"
 	"io"
 
-	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/client"
 	"github.com/zero/zero/schemas/api"
 )
 

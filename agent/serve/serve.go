@@ -12,7 +12,7 @@ import (
 
 	"github.com/zero/zero/agent/storage"
 	"github.com/zero/zero/agent/worker"
-	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/client"
 	"github.com/zero/zero/runtime/containers"
 	"github.com/zero/zero/runtime/logs"
 	"github.com/zero/zero/schemas/api"

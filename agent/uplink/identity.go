@@ -19,10 +19,10 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/client"
+	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
-	"github.com/zero/zero/volumes/files"
 )
 
 const identityFormat = 1
@@ -39,7 +39,7 @@ type identity struct {
 
 // Open reads the node's identity. A node that has none yet joins with the token, under the request's name and labels.
 func Open(ctx context.Context, file, joinToken string, request link.Join) (*Member, error) {
-	id, err := files.ReadStored[identity](file, identityFormat)
+	id, err := fsutil.ReadStored[identity](file, identityFormat)
 	if errors.Is(err, fs.ErrNotExist) {
 		id = &identity{Format: identityFormat}
 	} else if err != nil {
@@ -61,7 +61,7 @@ func (id *identity) save(file string) error {
 	if err != nil {
 		return err
 	}
-	return files.WriteDurably(file, data, 0o600)
+	return fsutil.WriteDurably(file, data, 0o600)
 }
 
 // join is safe to repeat. A node that has joined takes only control's address from the token.

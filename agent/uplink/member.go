@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/client"
 	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/link"
 )

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/client"
 	"github.com/zero/zero/schemas/link"
 )
 

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/client"
 	"github.com/zero/zero/schemas/link"
 )
 

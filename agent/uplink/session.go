@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
-	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/client"
 	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"

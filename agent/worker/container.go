@@ -11,13 +11,13 @@ import (
 
 	"github.com/zero/zero/agent/host"
 	"github.com/zero/zero/agent/pod"
+	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/network/dns"
 	"github.com/zero/zero/network/podnet"
 	"github.com/zero/zero/runtime/containers"
 	"github.com/zero/zero/runtime/logs"
 	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/unit"
-	"github.com/zero/zero/volumes/files"
 )
 
 // Where zero-init and its variables appear. Every container has a /dev that no image can use.
@@ -27,18 +27,18 @@ const (
 )
 
 // owner is a container's user, as the host numbers it.
-func (s *site) owner(ctx context.Context, i int) (files.Owner, error) {
+func (s *site) owner(ctx context.Context, i int) (fsutil.Owner, error) {
 	c := &s.Pod.Spec.Containers[i]
 	image, err := s.Images.Get(ctx, c.Resolved.Digest)
 	if err != nil {
-		return files.Owner{}, err
+		return fsutil.Owner{}, err
 	}
 	user, _, err := image.User(c.RunAs())
 	if err != nil {
-		return files.Owner{}, fmt.Errorf("container %s: %w", c.Name, err)
+		return fsutil.Owner{}, fmt.Errorf("container %s: %w", c.Name, err)
 	}
 	root := s.sandbox().HostID
-	return files.Owner{UID: root + int(user.UID), GID: root + int(user.GID)}, nil
+	return fsutil.Owner{UID: root + int(user.UID), GID: root + int(user.GID)}, nil
 }
 
 func (s *site) diskPath(i int) string { return s.path("disk-" + strconv.Itoa(i)) }
@@ -148,7 +148,7 @@ func (s *site) remove(ctx context.Context, i int) error {
 	if err := s.Runtime.Remove(ctx, s.Pod.RunID(i)); err != nil {
 		return err
 	}
-	return errors.Join(s.Keeper.Finish(ctx, s.Pod.RunID(i)), files.Remove(s.diskPath(i)))
+	return errors.Join(s.Keeper.Finish(ctx, s.Pod.RunID(i)), fsutil.Remove(s.diskPath(i)))
 }
 
 // How much of a run's last output goes into its status.

@@ -11,11 +11,11 @@ import (
 	"github.com/zero/zero/contract/dir"
 	"github.com/zero/zero/contract/life"
 	"github.com/zero/zero/contract/serve"
+	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/network/podnet"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/unit"
-	"github.com/zero/zero/volumes/files"
 )
 
 // servedContract is the agent's live end of a pod's /zaroz.
@@ -37,7 +37,7 @@ func (s *site) makeContract() error {
 		return err
 	}
 	// A filesystem of its own bounds what the pod can put there.
-	return files.MountMemory(s.contract().Signals(), "mode=0733,size=256k,nr_inodes=64")
+	return fsutil.MountMemory(s.contract().Signals(), "mode=0733,size=256k,nr_inodes=64")
 }
 
 func (s *site) identity() unit.Identity {

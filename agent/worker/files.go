@@ -12,9 +12,9 @@ import (
 	"strings"
 
 	"github.com/zero/zero/agent/pod"
+	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
-	"github.com/zero/zero/volumes/files"
 )
 
 // secrets are the versions that a revision pins.
@@ -42,7 +42,7 @@ func hasSecretEnv(c *spec.Container) bool {
 const maxVariableBytes = 128<<10 - 1
 
 // writeSecretEnv writes the file from which zero-init takes a container's secret variables.
-func (s *site) writeSecretEnv(i int, known secrets, owner files.Owner) error {
+func (s *site) writeSecretEnv(i int, known secrets, owner fsutil.Owner) error {
 	var variables []byte
 	for name, value := range s.Pod.Spec.Containers[i].Env {
 		if value.From == nil || value.From.Secret == "" {
@@ -54,7 +54,7 @@ func (s *site) writeSecretEnv(i int, known secrets, owner files.Owner) error {
 		}
 		variables = append(append(variables, variable...), 0)
 	}
-	return files.Create(s.privatePath(i, "env"), variables, 0o400, owner)
+	return fsutil.Create(s.privatePath(i, "env"), variables, 0o400, owner)
 }
 
 // mounted is the part of a pod's files that a mount shows.
@@ -66,35 +66,35 @@ func mounted(content *spec.Pod, mount spec.Mount) spec.FileSet {
 }
 
 // writeFiles makes a mount's source hold a revision's files, if it is a mount of files.
-func (s *site) writeFiles(i, m int, revision *link.Revision, owner files.Owner) error {
+func (s *site) writeFiles(i, m int, revision *link.Revision, owner fsutil.Owner) error {
 	mount, source := revision.Pod.Containers[i].Mounts[m], s.mountSource(i, m)
 	if mount.Files == "" {
 		return nil
 	}
-	set := map[string]files.Content{}
+	set := map[string]fsutil.Content{}
 	for name, file := range mounted(&revision.Pod, mount) {
 		mode, err := strconv.ParseUint(file.Mode, 8, 32)
 		if err != nil {
 			return err
 		}
-		content := files.Content{Data: secrets(revision.Secrets).value(file.Secret, file.Version), Mode: fs.FileMode(mode)}
+		content := fsutil.Content{Data: secrets(revision.Secrets).value(file.Secret, file.Version), Mode: fs.FileMode(mode)}
 		if file.Text != nil {
 			content.Data = []byte(*file.Text)
 		}
 		set[name] = content
 	}
 	if mount.File == "" {
-		return files.WriteSet(source, revision.Revision, set, owner)
+		return fsutil.WriteSet(source, revision.Revision, set, owner)
 	}
 	// Nothing can be mounted over a file that was unlinked, so each version stays and a link names the present one.
 	version := fmt.Sprintf("%s.%d", source, revision.Revision)
 	if target, _ := os.Readlink(source); target == filepath.Base(version) {
 		return nil
 	}
-	if err := files.Create(version, set[mount.File].Data, set[mount.File].Mode, owner); err != nil {
+	if err := fsutil.Create(version, set[mount.File].Data, set[mount.File].Mode, owner); err != nil {
 		return err
 	}
-	return files.Link(source, filepath.Base(version))
+	return fsutil.Link(source, filepath.Base(version))
 }
 
 // swapFiles puts a revision's files in place, and then signals the containers whose files changed.
@@ -135,7 +135,7 @@ func (s *site) swapContainerFiles(ctx context.Context, i int, revision *link.Rev
 			return false, err
 		}
 		if changed = changed || mount.Files != ""; mount.File != "" && pid != 0 {
-			if err := files.MountOver(pid, s.mountSource(i, m), mount.Path); err != nil {
+			if err := fsutil.MountOver(pid, s.mountSource(i, m), mount.Path); err != nil {
 				return false, err
 			}
 		}

@@ -15,11 +15,11 @@ import (
 
 	"github.com/zero/zero/agent/host"
 	"github.com/zero/zero/agent/pod"
+	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/network/podnet"
 	"github.com/zero/zero/runtime/images"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
-	"github.com/zero/zero/volumes/files"
 )
 
 // prepare makes all that the pod's containers share. It starts by undoing any earlier attempt.
@@ -33,7 +33,7 @@ func (s *site) prepare(ctx context.Context, known secrets, tell func(progress st
 		return err
 	}
 	// Only the pod's own IDs may pass through, as the OCI runtime does with them.
-	if err := files.MakeDir(s.path(), 0o710, files.Owner{GID: s.sandbox().HostID}); err != nil {
+	if err := fsutil.MakeDir(s.path(), 0o710, fsutil.Owner{GID: s.sandbox().HostID}); err != nil {
 		return err
 	}
 	var parts errgroup.Group
@@ -91,7 +91,7 @@ func (s *site) sharesShm() bool { return len(s.Pod.Spec.Containers) > 1 }
 func (s *site) makeShared(ctx context.Context) error {
 	content := s.Pod.Spec
 	if s.sharesShm() {
-		if err := files.MountMemory(s.path("shm"), fmt.Sprintf("mode=1777,size=%dm", content.ShmMiB)); err != nil {
+		if err := fsutil.MountMemory(s.path("shm"), fmt.Sprintf("mode=1777,size=%dm", content.ShmMiB)); err != nil {
 			return err
 		}
 	}
@@ -104,7 +104,7 @@ func (s *site) makeShared(ctx context.Context) error {
 			return err
 		}
 		// Open to all, as /tmp is, since the pod's containers may have different users.
-		if err := files.Own(s.path("scratch-"+name), 0o777|fs.ModeSticky, owner); err != nil {
+		if err := fsutil.Own(s.path("scratch-"+name), 0o777|fs.ModeSticky, owner); err != nil {
 			return err
 		}
 	}
@@ -139,12 +139,12 @@ func (s *site) makePrivate(ctx context.Context, known secrets) error {
 			continue
 		}
 		if !mounted {
-			if err := files.MountUnswappable(s.path("private")); err != nil {
+			if err := fsutil.MountUnswappable(s.path("private")); err != nil {
 				return err
 			}
 			mounted = true
 		}
-		if err := files.MakeDir(s.privatePath(i), 0o711, files.Owner{}); err != nil {
+		if err := fsutil.MakeDir(s.privatePath(i), 0o711, fsutil.Owner{}); err != nil {
 			return err
 		}
 		if err := errors.Join(s.writeSecretEnv(i, known, owner), s.bindHostPaths(i)); err != nil {
@@ -178,7 +178,7 @@ func (s *site) bindHostPaths(i int) error {
 			continue
 		}
 		if err == nil {
-			err = files.BindReadOnly(source, s.mountSource(i, m))
+			err = fsutil.BindReadOnly(source, s.mountSource(i, m))
 		}
 		if err != nil {
 			return err
@@ -215,5 +215,5 @@ func (s *site) tearDown() error {
 	if err := podnet.Remove(s.Pod.ID); err != nil {
 		return fmt.Errorf("removing the pod's link: %w", err)
 	}
-	return errors.Join(files.Remove(s.path()), files.Remove(s.sandbox().Dir), s.releaseVolumes())
+	return errors.Join(fsutil.Remove(s.path()), fsutil.Remove(s.sandbox().Dir), s.releaseVolumes())
 }

@@ -15,9 +15,9 @@ import (
 	"github.com/zero/zero/agent/journal"
 	"github.com/zero/zero/agent/pod"
 	"github.com/zero/zero/contract/life"
+	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/link"
-	"github.com/zero/zero/volumes/files"
 )
 
 // Worker owns one pod.
@@ -295,7 +295,7 @@ func (w *Worker) post(ctx context.Context, event func()) {
 }
 
 func (w *Worker) forget() {
-	if err := errors.Join(files.Remove(w.site().logDir()), w.machine.Journal.Forget(w.entry.Pod.ID)); err != nil {
+	if err := errors.Join(fsutil.Remove(w.site().logDir()), w.machine.Journal.Forget(w.entry.Pod.ID)); err != nil {
 		slog.Warn("cannot forget a pod", "pod", w.entry.Pod.ID, "error", err)
 	}
 }

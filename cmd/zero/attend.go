@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/net/netutil"
 
-	"github.com/zero/zero/cmd/zero/systemd"
+	"github.com/zero/zero/internal/systemd"
 )
 
 const (

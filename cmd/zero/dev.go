@@ -18,11 +18,11 @@ import (
 
 	"github.com/zero/zero/agent"
 	"github.com/zero/zero/agent/host"
-	"github.com/zero/zero/cmd/zero/cli"
+	"github.com/zero/zero/client"
+	"github.com/zero/zero/client/cli"
 	"github.com/zero/zero/control"
-	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/schemas/api"
-	"github.com/zero/zero/volumes/files"
 )
 
 // dev is a whole cluster on one machine. Control and the agent are processes of their own, as they would be on two.
@@ -55,8 +55,8 @@ func (d *dev) run(ctx context.Context) error {
 	if err := cmp.Or(checkHostPaths(d.node), d.makeDir()); err != nil {
 		return err
 	}
-	lock, err := files.Lock(filepath.Join(d.dir, "lock"))
-	if errors.Is(err, files.ErrLocked) {
+	lock, err := fsutil.Lock(filepath.Join(d.dir, "lock"))
+	if errors.Is(err, fsutil.ErrLocked) {
 		return fmt.Errorf("another zero dev is using %s: stop it, or choose another --dir", d.dir)
 	} else if err != nil {
 		return err
@@ -104,7 +104,7 @@ func (d *dev) makeDir() (err error) {
 }
 
 // invoker is who ran sudo, or root.
-func invoker() (owner files.Owner) {
+func invoker() (owner fsutil.Owner) {
 	owner.UID, _ = strconv.Atoi(os.Getenv("SUDO_UID"))
 	owner.GID, _ = strconv.Atoi(os.Getenv("SUDO_GID"))
 	return owner
@@ -146,7 +146,7 @@ func (d *dev) serve(ctx context.Context) error {
 	cluster.HTTP().CloseIdleConnections()
 
 	staged := clientFile + ".new"
-	if err := cmp.Or(files.Remove(staged), files.Create(staged, config, 0o600, invoker()), os.Rename(staged, clientFile)); err != nil {
+	if err := cmp.Or(fsutil.Remove(staged), fsutil.Create(staged, config, 0o600, invoker()), os.Rename(staged, clientFile)); err != nil {
 		return err
 	}
 	fmt.Fprintf(os.Stderr, "Zero is running at %s. To use it from another folder, set ZERO_CONFIG to %s\n", cluster.URL(), clientFile)

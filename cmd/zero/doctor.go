@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/zero/zero/agent/doctor"
-	"github.com/zero/zero/cmd/zero/cli"
-	"github.com/zero/zero/cmd/zero/install"
+	"github.com/zero/zero/client/cli"
+	"github.com/zero/zero/internal/install"
 )
 
 func doctorCommand() *cobra.Command {

@@ -5,8 +5,8 @@ import (
 
 	"github.com/zero/zero/agent"
 	"github.com/zero/zero/agent/keeper"
-	"github.com/zero/zero/cmd/zero/cli"
-	"github.com/zero/zero/cmd/zero/systemd"
+	"github.com/zero/zero/client/cli"
+	"github.com/zero/zero/internal/systemd"
 	"github.com/zero/zero/volumes/disk"
 )
 

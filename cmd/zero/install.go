@@ -16,11 +16,11 @@ import (
 	"github.com/zero/zero/agent"
 	"github.com/zero/zero/agent/doctor"
 	"github.com/zero/zero/agent/host"
-	"github.com/zero/zero/cmd/zero/cli"
-	"github.com/zero/zero/cmd/zero/install"
-	"github.com/zero/zero/cmd/zero/systemd"
+	"github.com/zero/zero/client"
+	"github.com/zero/zero/client/cli"
 	"github.com/zero/zero/control"
-	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/internal/install"
+	"github.com/zero/zero/internal/systemd"
 	"github.com/zero/zero/schemas/api"
 )
 

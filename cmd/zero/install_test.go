@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/zero/zero/cmd/zero/install"
-	"github.com/zero/zero/cmd/zero/systemd"
+	"github.com/zero/zero/internal/install"
+	"github.com/zero/zero/internal/systemd"
 )
 
 // pickyControl is a machine whose control starts with any flag but --bad.

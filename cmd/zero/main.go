@@ -6,7 +6,7 @@ import (
 	"runtime"
 
 	"github.com/zero/zero/agent"
-	"github.com/zero/zero/cmd/zero/cli"
+	"github.com/zero/zero/client/cli"
 	"github.com/zero/zero/control"
 )
 

@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/zero/zero/agent"
-	"github.com/zero/zero/cmd/zero/install"
 	"github.com/zero/zero/control"
+	"github.com/zero/zero/internal/install"
 )
 
 const defaultListen = ":7443"

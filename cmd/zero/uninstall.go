@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/zero/zero/agent"
-	"github.com/zero/zero/cmd/zero/cli"
-	"github.com/zero/zero/cmd/zero/install"
+	"github.com/zero/zero/client/cli"
+	"github.com/zero/zero/internal/install"
 )
 
 const drainPoll = 500 * time.Millisecond

@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/zero/zero/cmd/zero/cli"
-	"github.com/zero/zero/cmd/zero/install"
+	"github.com/zero/zero/client/cli"
+	"github.com/zero/zero/internal/install"
 )
 
 func TestUninstallWarnsOfWhatWasRunByHand(t *testing.T) {

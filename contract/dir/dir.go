@@ -9,8 +9,8 @@ import (
 	"path/filepath"
 	"strconv"
 
+	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/schemas/unit"
-	"github.com/zero/zero/volumes/files"
 )
 
 // Dir is the host's path of one pod's /zaroz. The pod may write only to Signals, below it.
@@ -38,7 +38,7 @@ func (d Dir) WriteToken(token string) error {
 	if err := makeDir(credentials, 0o755); err != nil {
 		return err
 	}
-	return files.Write(filepath.Join(credentials, "token"), []byte(token), 0o644)
+	return fsutil.Write(filepath.Join(credentials, "token"), []byte(token), 0o644)
 }
 
 // Environment is what the variables say besides who the unit is.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/schemas/unit"
-	"github.com/zero/zero/volumes/files"
 )
 
 // Writer keeps a directory's files true. Its first Write writes them all.
@@ -50,7 +50,7 @@ func (d Dir) path(of document) string { return string(d) + "/" + of.name + ".jso
 // RemoveFiles removes what a Writer has made.
 func (d Dir) RemoveFiles() (err error) {
 	for _, each := range freeOrder {
-		files.DropSpare(d.path(each))
+		fsutil.DropSpare(d.path(each))
 		err = errors.Join(err, os.RemoveAll(d.path(each)))
 	}
 	return err
@@ -81,13 +81,13 @@ func (w *Writer) update(d document, last, next *unit.Files) error {
 	if d.same(last, next) {
 		if spare != nil && next.Allocation == nil {
 			delete(w.spares, d.name)
-			files.DropSpare(w.Dir.path(d))
+			fsutil.DropSpare(w.Dir.path(d))
 		}
 		return nil
 	}
 	path := w.Dir.path(d)
 	if delete(w.spares, d.name); d.same(spare, next) {
-		return files.PutSpareBack(path)
+		return fsutil.PutSpareBack(path)
 	}
 	data, err := json.Marshal(d.value(next), json.Deterministic(true))
 	if err == nil {
@@ -96,10 +96,10 @@ func (w *Writer) update(d document, last, next *unit.Files) error {
 	if err != nil {
 		return err
 	}
-	if allocating := last != nil && last.Allocation == nil && next.Allocation != nil; allocating && files.KeepSpare(path) {
+	if allocating := last != nil && last.Allocation == nil && next.Allocation != nil; allocating && fsutil.KeepSpare(path) {
 		w.spares[d.name] = last
 	} else {
-		files.DropSpare(path)
+		fsutil.DropSpare(path)
 	}
-	return files.Write(path, append(data, '\n'), 0o644)
+	return fsutil.Write(path, append(data, '\n'), 0o644)
 }

@@ -10,7 +10,7 @@ import (
 	"syscall"
 
 	"github.com/zero/zero/contract/dir"
-	"github.com/zero/zero/volumes/files"
+	"github.com/zero/zero/internal/fsutil"
 )
 
 const (
@@ -45,8 +45,8 @@ func claimFolder(path string) (folder dir.Dir, release func(), err error) {
 	if err := syscall.Stat(path, &stat); err != nil || int(stat.Uid) != os.Geteuid() {
 		return "", nil, fmt.Errorf("the folder %s is another user's; set ZAROZ_DIR to one of your own", path)
 	}
-	lock, err := files.Lock(filepath.Join(path, lockName))
-	if errors.Is(err, files.ErrLocked) {
+	lock, err := fsutil.Lock(filepath.Join(path, lockName))
+	if errors.Is(err, fsutil.ErrLocked) {
 		err = fmt.Errorf("another program is running in %s; end it, or set ZAROZ_DIR to another folder", path)
 	}
 	if err != nil {

@@ -16,8 +16,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/zero/zero/conformance/lab/sealed"
 	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/test/lab/sealed"
 )
 
 func TestMain(m *testing.M) { sealed.Main(m) }

@@ -3,10 +3,10 @@ package images
 import (
 	"testing"
 
-	"github.com/zero/zero/conformance/lab"
-	"github.com/zero/zero/conformance/lab/image"
+	"github.com/zero/zero/internal/image"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/test/lab"
 )
 
 // importsOrIsRefused requires that an archive gives images that can be read, or is blamed and leaves nothing.

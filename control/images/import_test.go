@@ -24,11 +24,11 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/klauspost/compress/zstd"
 
-	"github.com/zero/zero/conformance/lab"
-	"github.com/zero/zero/conformance/lab/image"
-	"github.com/zero/zero/conformance/lab/sealed"
+	"github.com/zero/zero/internal/image"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/test/lab"
+	"github.com/zero/zero/test/lab/sealed"
 )
 
 func TestMain(m *testing.M) { sealed.Main(m) }

@@ -14,9 +14,9 @@ import (
 
 	"github.com/containerd/containerd/v2/core/remotes/docker"
 
-	"github.com/zero/zero/conformance/lab"
-	"github.com/zero/zero/conformance/lab/image"
+	"github.com/zero/zero/internal/image"
 	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/test/lab"
 )
 
 func TestContainerdPullsWhatIsAllowed(t *testing.T) {

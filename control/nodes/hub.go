@@ -13,8 +13,8 @@ import (
 
 	"github.com/zero/zero/control/auth"
 	"github.com/zero/zero/control/engine"
+	"github.com/zero/zero/control/preauth"
 	"github.com/zero/zero/control/state"
-	"github.com/zero/zero/control/strangers"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )
@@ -66,7 +66,7 @@ func (h *Hub) pinned(r *http.Request) (auth.Node, error) {
 		case node == nil || node.KeyHash != peer.KeyHash:
 			return api.Errorf(api.Unauthorized, "the node %s has been forgotten; join again with a new token and an empty directory", peer.Name)
 		}
-		strangers.Admit(r)
+		preauth.Admit(r)
 		return nil
 	})
 }

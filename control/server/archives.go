@@ -9,7 +9,7 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/client"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/status"
 	"github.com/zero/zero/schemas/api"

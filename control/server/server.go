@@ -14,9 +14,9 @@ import (
 	"github.com/zero/zero/control/engine"
 	"github.com/zero/zero/control/images"
 	"github.com/zero/zero/control/nodes"
+	"github.com/zero/zero/control/preauth"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/store"
-	"github.com/zero/zero/control/strangers"
 	"github.com/zero/zero/control/webhooks"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
@@ -102,7 +102,7 @@ func (s *Server) guard(endpoint api.Endpoint, handle func(call) error) {
 		if err != nil {
 			return err
 		}
-		strangers.Admit(r)
+		preauth.Admit(r)
 		if err := cmp.Or(checkMetricsToken(token, endpoint), checkQuery(endpoint, r)); err != nil {
 			return err
 		}

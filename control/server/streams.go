@@ -14,7 +14,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/zero/zero/control/client"
+	"github.com/zero/zero/client"
 	"github.com/zero/zero/control/nodes"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/status"

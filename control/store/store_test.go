@@ -13,9 +13,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/zero/zero/conformance/lab"
-	"github.com/zero/zero/conformance/lab/sealed"
 	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/test/lab"
+	"github.com/zero/zero/test/lab/sealed"
 )
 
 func TestMain(m *testing.M) { sealed.Main(m) }

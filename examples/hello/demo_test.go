@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/zero/zero/conformance/lab"
-	"github.com/zero/zero/conformance/lab/sealed"
+	"github.com/zero/zero/test/lab"
+	"github.com/zero/zero/test/lab/sealed"
 )
 
 func TestMain(m *testing.M) { sealed.Main(m) }

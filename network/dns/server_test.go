@@ -18,7 +18,7 @@ import (
 	"github.com/miekg/dns"
 	"golang.org/x/sys/unix"
 
-	"github.com/zero/zero/conformance/lab/sealed"
+	"github.com/zero/zero/test/lab/sealed"
 )
 
 func TestMain(m *testing.M) { sealed.Main(m) }

@@ -12,9 +12,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/zero/zero/conformance/lab/sealed"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/test/lab/sealed"
 )
 
 func TestMain(m *testing.M) { sealed.Main(m) }

@@ -4,7 +4,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/zero/zero/conformance/lab/sealed"
+	"github.com/zero/zero/test/lab/sealed"
 )
 
 func TestMain(m *testing.M) { sealed.Main(m) }

@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/schemas/link"
-	"github.com/zero/zero/volumes/files"
 )
 
 // What the top of a volume's filesystem holds, beside lost+found.
@@ -31,7 +31,7 @@ type Claim struct {
 	Holder  string
 	SizeMiB int
 	// Owner gets the volume if it is new. It is numbered as inside the pod.
-	Owner files.Owner
+	Owner fsutil.Owner
 }
 
 // Attach makes or grows a volume as need be, mounts it, and returns the directory of its files.
@@ -75,12 +75,12 @@ func (v *volume) create(ctx context.Context, claim Claim) error {
 }
 
 // giveOnce sets the owner of a volume that never had one. No later pod changes an owner.
-func (v *volume) giveOnce(top string, owner files.Owner) error {
+func (v *volume) giveOnce(top string, owner fsutil.Owner) error {
 	if _, err := os.Lstat(filepath.Join(top, ownMark)); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	v.step()
-	if err := files.MakeDir(filepath.Join(top, dataDir), 0o755, owner); err != nil {
+	if err := fsutil.MakeDir(filepath.Join(top, dataDir), 0o755, owner); err != nil {
 		return err
 	}
 	v.step()
@@ -156,7 +156,7 @@ func (all *Volumes) adoptMounts() error {
 	for _, entry := range entries {
 		id, holder, _ := strings.Cut(entry.Name(), ".")
 		top := filepath.Join(all.mounts, entry.Name())
-		if mounted, _ := files.IsMount(top); mounted && holder != ownWork {
+		if mounted, _ := fsutil.IsMount(top); mounted && holder != ownWork {
 			all.volume(id).holder = holder
 			err = errors.Join(err, thawPath(top))
 		} else {

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/zero/zero/volumes/files"
+	"github.com/zero/zero/internal/fsutil"
 )
 
 // imagePatience is how long an unmounted image may stay attached. The kernel lets go of one a moment late.
@@ -23,7 +23,7 @@ const imagePatience = 10 * time.Second
 // after the agent that started it has died. So no image is ever attached twice, or changed under its filesystem.
 func whileLocked(ctx context.Context, path string, attempt func() (*os.File, error)) (*os.File, error) {
 	for began := time.Now(); ; time.Sleep(time.Millisecond + time.Since(began)/10) {
-		if file, err := attempt(); !errors.Is(err, files.ErrLocked) {
+		if file, err := attempt(); !errors.Is(err, fsutil.ErrLocked) {
 			return file, err
 		}
 		if err := ctx.Err(); err != nil {
@@ -39,7 +39,7 @@ func lockImage(path string) (*os.File, error) {
 	if _, err := os.Stat(path); err != nil { // Lock would make it
 		return nil, err
 	}
-	return files.Lock(path)
+	return fsutil.Lock(path)
 }
 
 // awaitImage opens an image that nothing else uses.
@@ -51,7 +51,7 @@ func awaitImage(ctx context.Context, path string) (*os.File, error) {
 func mountImage(ctx context.Context, path, target string, flags uintptr) error {
 	device, err := whileLocked(ctx, path, func() (*os.File, error) {
 		image, err := lockImage(path)
-		if errors.Is(err, files.ErrLocked) {
+		if errors.Is(err, fsutil.ErrLocked) {
 			return attachedLoop(path)
 		} else if err != nil {
 			return nil, err
@@ -92,7 +92,7 @@ func attachedLoop(path string) (*os.File, error) {
 		}
 		device.Close()
 	}
-	return nil, files.ErrLocked
+	return nil, fsutil.ErrLocked
 }
 
 // mountDevice closes each way by which a loop device gives an image's blocks back to the host:
@@ -130,10 +130,10 @@ func setDiscard(device *os.File, on bool) error {
 
 // unmount thaws first: a filesystem that is unmounted frozen keeps its device for good.
 func unmount(target string) error {
-	if mounted, _ := files.IsMount(target); mounted {
+	if mounted, _ := fsutil.IsMount(target); mounted {
 		if err := thawPath(target); err != nil {
 			return err
 		}
 	}
-	return files.Remove(target)
+	return fsutil.Remove(target)
 }

@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/schemas/link"
-	"github.com/zero/zero/volumes/files"
 )
 
 // noCopyOnWrite is FS_NOCOW_FL, without which Btrfs takes a new block for every write.
@@ -25,10 +25,10 @@ func (v *volume) newImage(id string) (*os.File, error) {
 	if err := os.MkdirAll(v.path(""), 0o700); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(files.SyncDir(v.dir), files.Remove(v.path(id+partial))); err != nil {
+	if err := errors.Join(fsutil.SyncDir(v.dir), fsutil.Remove(v.path(id+partial))); err != nil {
 		return nil, err
 	}
-	image, err := files.Lock(v.path(id + partial))
+	image, err := fsutil.Lock(v.path(id + partial))
 	if err != nil {
 		return nil, err
 	}

@@ -7,9 +7,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/zero/zero/conformance/lab"
-	"github.com/zero/zero/conformance/lab/sealed"
-	"github.com/zero/zero/volumes/files"
+	"github.com/zero/zero/internal/fsutil"
+	"github.com/zero/zero/test/lab"
+	"github.com/zero/zero/test/lab/sealed"
 )
 
 // EXT4_IOC_SHUTDOWN, and its flag that drops all that is not yet on the disk.
@@ -24,7 +24,7 @@ func TestWhatWasAcknowledgedSurvivesAPowerCut(t *testing.T) {
 		top := get(os.Open(disk))
 		must(unix.IoctlSetPointerInt(int(top.Fd()), shutdownRequest, withoutFlush))
 		top.Close()
-		must(files.Remove(string(n) + "/mounts"))
+		must(fsutil.Remove(string(n) + "/mounts"))
 		must(disks.Release(ref.ID, "pod"))
 		lab.Eventually(t, func() error {
 			if loops := sealed.Loops(string(machine)); len(loops) > 0 {
@@ -37,7 +37,7 @@ func TestWhatWasAcknowledgedSurvivesAPowerCut(t *testing.T) {
 	}
 
 	dir := n.prepare()
-	must(files.SyncDir(dir + "/file"))
+	must(fsutil.SyncDir(dir + "/file"))
 	all := cutPower()
 	if got := read(get(attach(all, 16))); got != "old" {
 		t.Errorf("a file that was synced holds %q", got)

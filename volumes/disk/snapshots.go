@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/schemas/link"
-	"github.com/zero/zero/volumes/files"
 )
 
 // Progress hears in words how far some work has come. It is called often.
@@ -104,10 +104,10 @@ func (all *Volumes) DeleteSnapshot(ctx context.Context, volumeID, id string) err
 		if id == v.record.Content {
 			return errors.New("that snapshot has become the volume's content")
 		}
-		if err := files.Remove(v.path(id + kept)); err != nil || !v.has("") {
+		if err := fsutil.Remove(v.path(id + kept)); err != nil || !v.has("") {
 			return err
 		}
-		return files.SyncDir(v.path(""))
+		return fsutil.SyncDir(v.path(""))
 	})
 }
 

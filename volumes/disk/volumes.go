@@ -15,9 +15,9 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
-	"github.com/zero/zero/volumes/files"
 )
 
 // format is the version of a volume's directory.
@@ -83,13 +83,13 @@ type volume struct {
 // They are mounted under a second directory, which is in memory.
 func OpenVolumes(dir, mounts string, tools Tools) (*Volumes, error) {
 	all := &Volumes{dir: dir, mounts: mounts, tools: tools, step: func() {}, volumes: map[string]*volume{}}
-	if err := errors.Join(files.MakeDir(dir, 0o700, files.Owner{}), files.MakeDir(mounts, 0o700, files.Owner{})); err != nil {
+	if err := errors.Join(fsutil.MakeDir(dir, 0o700, fsutil.Owner{}), fsutil.MakeDir(mounts, 0o700, fsutil.Owner{})); err != nil {
 		return nil, err
 	}
 	if err := all.adoptMounts(); err != nil {
 		return nil, err
 	}
-	if err := files.RemoveEntries(dir, func(name string) bool { return !strings.HasSuffix(name, deleted) }); err != nil {
+	if err := fsutil.RemoveEntries(dir, func(name string) bool { return !strings.HasSuffix(name, deleted) }); err != nil {
 		return nil, err
 	}
 	entries, err := os.ReadDir(dir)
@@ -106,14 +106,14 @@ func OpenVolumes(dir, mounts string, tools Tools) (*Volumes, error) {
 }
 
 func (v *volume) load() error {
-	if err := files.RemoveEntries(v.path(""), func(name string) bool { return !strings.HasSuffix(name, partial) }); err != nil {
+	if err := fsutil.RemoveEntries(v.path(""), func(name string) bool { return !strings.HasSuffix(name, partial) }); err != nil {
 		return err
 	}
 	// An earlier process may have died between a rename and its sync, and this one is about to rely on the new name.
-	if err := files.SyncDir(v.path("")); err != nil {
+	if err := fsutil.SyncDir(v.path("")); err != nil {
 		return err
 	}
-	read, err := files.ReadStored[record](v.path(recordName), format)
+	read, err := fsutil.ReadStored[record](v.path(recordName), format)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
@@ -162,7 +162,7 @@ func (v *volume) commit(next record) error {
 		return err
 	}
 	v.step()
-	if err := files.WriteDurably(v.path(recordName), data, 0o600); err != nil {
+	if err := fsutil.WriteDurably(v.path(recordName), data, 0o600); err != nil {
 		return err
 	}
 	v.set(func() { v.record = next })
@@ -218,7 +218,7 @@ func (v *volume) dropStaged() error {
 	if v.record.Content == "" && v.has(recordName) { // it could not be read, and may name a staged image
 		return nil
 	}
-	err := files.RemoveEntries(v.path(""), func(name string) bool { return !strings.HasSuffix(name, staged) || name == v.record.Content+staged })
+	err := fsutil.RemoveEntries(v.path(""), func(name string) bool { return !strings.HasSuffix(name, staged) || name == v.record.Content+staged })
 	_ = os.Remove(v.path("")) // only if it is empty
 	return err
 }
@@ -234,7 +234,7 @@ func (all *Volumes) Delete(ctx context.Context, id string) error {
 			return err
 		}
 		v.set(func() { v.record = record{} })
-		return files.Remove(leaving)
+		return fsutil.Remove(leaving)
 	})
 }
 
@@ -245,5 +245,5 @@ func (v *volume) rename(from, to string) error {
 		return err
 	}
 	v.step()
-	return files.SyncDir(filepath.Dir(to))
+	return fsutil.SyncDir(filepath.Dir(to))
 }

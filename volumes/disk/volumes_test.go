@@ -14,10 +14,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/zero/zero/conformance/lab"
-	"github.com/zero/zero/conformance/lab/sealed"
+	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/schemas/link"
-	"github.com/zero/zero/volumes/files"
+	"github.com/zero/zero/test/lab"
+	"github.com/zero/zero/test/lab/sealed"
 )
 
 func TestMain(m *testing.M) {
@@ -54,7 +54,7 @@ type node string
 
 func newNode(t *testing.T) node {
 	dir := get(os.MkdirTemp("", "node"))
-	t.Cleanup(func() { must(files.Remove(dir)) })
+	t.Cleanup(func() { must(fsutil.Remove(dir)) })
 	return node(dir)
 }
 
@@ -64,7 +64,7 @@ func (n node) open() *Volumes {
 }
 
 func attach(all *Volumes, sizeMiB int) (string, error) {
-	return all.Attach(ctx, Claim{PodVolume: link.PodVolume{VolumeRef: ref}, Holder: "pod", SizeMiB: sizeMiB, Owner: files.Owner{UID: 7, GID: 7}}, quietly)
+	return all.Attach(ctx, Claim{PodVolume: link.PodVolume{VolumeRef: ref}, Holder: "pod", SizeMiB: sizeMiB, Owner: fsutil.Owner{UID: 7, GID: 7}}, quietly)
 }
 
 func content(word string) []byte { return []byte(strings.Repeat(word, 100_000)) }
@@ -219,7 +219,7 @@ func TestAKillAtAnyStepLeavesTheOldDataOrTheNew(t *testing.T) {
 					t.Errorf("step %d lost the old data", step)
 				}
 				n.checkAtRest(t, all, change.images)
-				must(files.Remove(string(n)))
+				must(fsutil.Remove(string(n)))
 			}
 		})
 	}
@@ -278,7 +278,7 @@ func TestGrowingIsFinishedWhereverItsToolDies(t *testing.T) {
 					t.Errorf("after call %d it holds %q, and is %+v", at, read(dir), all.List())
 				}
 				n.checkAtRest(t, all, 2)
-				must(files.Remove(string(n)))
+				must(fsutil.Remove(string(n)))
 			}
 		})
 	}

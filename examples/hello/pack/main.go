@@ -11,7 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 
-	"github.com/zero/zero/conformance/lab/image"
+	"github.com/zero/zero/internal/image"
 )
 
 func main() {

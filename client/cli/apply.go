@@ -1,0 +1,294 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/zero/zero/client"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/spec"
+)
+
+// outcome is what the verbs that change a workload print under --json.
+type outcome struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	api.Applied
+	Changed bool `json:"changed"`
+	// Status is set after a wait for a rollout, and Unit after one for a run.
+	Status *api.Status `json:"status,omitzero"`
+	Unit   *api.Unit   `json:"unit,omitzero"`
+}
+
+func (a *app) apply() *cobra.Command {
+	var planPath string
+	var yes bool
+	var wait waiting
+	cmd := a.offline(&cobra.Command{
+		Use:   "apply FILE",
+		Short: "Create or change a workload from a spec",
+		Long: `Show a spec's plan, ask, and store exactly what was shown. A FILE of - is standard input.
+With --plan, apply a plan that was saved and reviewed, without asking.
+For a job, --wait prints the log of the run and exits with its code.`,
+		Example: `  zero apply web.json
+  zero apply web.json --yes --wait --timeout 5m
+  zero apply --plan web.plan --wait`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if planPath == "" {
+				return argumentsOfUse(cmd, args)
+			}
+			if len(args) > 0 {
+				return usageError(cmd, "name a spec or --plan, not both")
+			}
+			return nil
+		},
+		ValidArgsFunction: completeFile,
+	}, func(ctx context.Context, args []string) error {
+		if planPath != "" {
+			return a.applySaved(ctx, planPath, wait)
+		}
+		plan, err := a.planFile(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		return a.reviewAndApply(ctx, &plan, !yes, wait)
+	})
+	cmd.Flags().StringVar(&planPath, "plan", "", "apply the plan that plan --out saved to `FILE`")
+	yesFlag(cmd, &yes)
+	wait.flags(cmd, "the pods are ready, or a job's run has ended")
+	return cmd
+}
+
+func (a *app) applySaved(ctx context.Context, path string, wait waiting) error {
+	data, err := readInput(ctx, path, maxPlanBytes)
+	if err != nil {
+		return err
+	}
+	plan, err := parsePlan(data, path)
+	if err != nil {
+		return err
+	}
+	if err := cmp.Or(a.adoptNamespace(plan.Spec.Namespace, path), a.connect()); err != nil {
+		return err
+	}
+	if err := a.replan(ctx, &plan, path); err != nil {
+		return inFile(err, path, data)
+	}
+	return inFile(a.reviewAndApply(ctx, &plan, false, wait), path, data)
+}
+
+func (a *app) reviewAndApply(ctx context.Context, plan *api.Plan, ask bool, wait waiting) error {
+	ask = ask && plan.Effect.Changes()
+	if !a.json {
+		showPlan(a.out, plan)
+		a.out.write("\n")
+	} else if ask && isTerminal(os.Stdin) {
+		showPlan(a.notes, plan)
+	}
+	if ask {
+		if err := a.confirm(ctx, "Apply this plan?"); err != nil {
+			return err
+		}
+	}
+	return a.store(ctx, plan, wait)
+}
+
+// store applies a plan. One without changes is sent too, so that a stale one conflicts.
+func (a *app) store(ctx context.Context, plan *api.Plan, wait waiting) error {
+	name := plan.Spec.Name
+	applied, err := client.Call(ctx, a.control, api.ApplyWorkload, a.at(name), plan.Apply())
+	if err != nil {
+		return err
+	}
+	result := outcome{Namespace: a.namespace(), Name: name, Applied: applied, Changed: plan.Effect.Changes()}
+	verb := "Applied %s: revision %d, settings version %d."
+	if !result.Changed {
+		verb = "Nothing to change: %s stays at revision %d, settings version %d."
+	}
+	a.tell(verb, name, applied.Revision, applied.SettingsVersion)
+	return a.conclude(ctx, result, plan.Effect.NewSettings && !plan.Effect.NewRevision, wait)
+}
+
+// tell prints a step of a verb whose JSON comes at the end.
+func (a *app) tell(format string, args ...any) {
+	if !a.json {
+		a.out.say(plain, format, args...)
+	}
+}
+
+// conclude waits, if that was asked for, until a change has taken effect, and prints the outcome.
+func (a *app) conclude(ctx context.Context, result outcome, onlySettings bool, wait waiting) error {
+	var err error
+	if result.Run != "" {
+		a.tell("Started run %s.", result.Run)
+	}
+	if wait.wanted() {
+		ctx, cancel := wait.bound(ctx)
+		defer cancel()
+		err = a.awaitChange(ctx, &result, onlySettings)
+	}
+	if a.json {
+		a.out.document(result)
+	}
+	return err
+}
+
+func (a *app) rollback() *cobra.Command {
+	var request api.Rollback
+	var yes bool
+	var wait waiting
+	cmd := a.online(&cobra.Command{
+		Use:   "rollback NAME [REVISION]",
+		Short: "Make a new revision from an earlier one's content",
+		Long: `Make a new revision from an earlier one's content; by default, the one before the current.
+Settings stay as they are. It shows the plan, and on a terminal asks first.`,
+		Example: `  zero rollback web --wait
+  zero rollback web 3 --current-secrets`,
+		ValidArgsFunction: a.complete(a.workloadNames, a.revisionNumbers),
+	}, func(ctx context.Context, args []string) (err error) {
+		if len(args) > 1 {
+			if request.Revision, err = wholeNumber("REVISION", args[1], 1); err != nil {
+				return err
+			}
+		}
+		plan, err := client.Call(ctx, a.control, api.PlanRollback, a.at(args[0]), request)
+		if err != nil {
+			return err
+		}
+		return a.reviewAndApply(ctx, &plan, !yes && isTerminal(os.Stdin), wait)
+	})
+	cmd.Flags().BoolVar(&request.CurrentSecrets, "current-secrets", false, "pin each secret's current version, not the one that the revision had")
+	yesFlag(cmd, &yes)
+	wait.flags(cmd, "the pods are ready")
+	return cmd
+}
+
+func (a *app) scale() *cobra.Command {
+	var wait waiting
+	cmd := a.online(&cobra.Command{
+		Use:   "scale NAME REPLICAS",
+		Short: "Set how many units a service has, or how many its pool keeps ready",
+		Example: `  zero scale web 5 --wait
+  zero scale web 0`,
+		ValidArgsFunction: a.complete(a.workloadNames),
+	}, func(ctx context.Context, args []string) error {
+		replicas, err := wholeNumber("REPLICAS", args[1], 0)
+		if err != nil {
+			return err
+		}
+		stored, err := client.Get(ctx, a.control, api.GetWorkload, a.at(args[0]))
+		if err != nil {
+			return err
+		}
+		if stored.Spec.Kind != spec.Service {
+			return fmt.Errorf("%s is a %s, and only a service has replicas", args[0], kindName(stored.Spec.Kind))
+		}
+		if pool := stored.Spec.Settings.Pool; pool != nil {
+			pool.Ready = replicas
+		} else {
+			stored.Spec.Settings.Replicas = &replicas
+		}
+		plan, err := client.Call(ctx, a.control, api.PlanWorkload, a.at(args[0]), stored.Spec)
+		if err != nil {
+			return err
+		}
+		// Otherwise this would undo a change made since the spec was read.
+		plan.ExpectedRevision, plan.ExpectedSettingsVersion = stored.Revision, stored.SettingsVersion
+		if !a.json {
+			for _, change := range plan.Changes {
+				showChange(a.out, change)
+			}
+		}
+		if !plan.Fit.Fits {
+			a.note(yellow, "Warning: the pods do not fit: %s", plan.Fit.Reason)
+		}
+		return a.store(ctx, &plan, wait)
+	})
+	wait.flags(cmd, "exactly that many are ready")
+	return cmd
+}
+
+func (a *app) restart() *cobra.Command {
+	var wait waiting
+	cmd := a.online(&cobra.Command{
+		Use:               "restart NAME",
+		Short:             "Replace every pod, at the pace of a rollout",
+		Example:           "  zero restart web --wait",
+		ValidArgsFunction: a.complete(a.workloadNames),
+	}, func(ctx context.Context, args []string) error {
+		applied, err := client.Get(ctx, a.control, api.RestartWorkload, a.at(args[0]))
+		if err != nil {
+			return err
+		}
+		a.tell("Restarting %s at revision %d.", args[0], applied.Revision)
+		return a.conclude(ctx, outcome{Namespace: a.namespace(), Name: args[0], Applied: applied, Changed: true}, false, wait)
+	})
+	wait.flags(cmd, "the new pods are ready")
+	return cmd
+}
+
+// removal is what the verbs that delete something print under --json.
+type removal struct {
+	Name    string `json:"name"`
+	Version int    `json:"version,omitzero"`
+	// Deleted is false while a workload's pods may still be stopping.
+	Deleted bool `json:"deleted"`
+}
+
+func (a *app) delete() *cobra.Command {
+	var drain drainTimeout
+	var yes bool
+	var wait waiting
+	cmd := a.online(&cobra.Command{
+		Use:   "delete NAME",
+		Short: "Stop a workload's pods and remove it, with its revisions",
+		Example: `  zero delete web
+  zero delete web --yes --wait`,
+		ValidArgsFunction: a.complete(a.workloadNames),
+	}, func(ctx context.Context, args []string) error {
+		name := args[0]
+		stored, err := client.Get(ctx, a.control, api.GetWorkload, a.at(name))
+		if err == nil && !yes {
+			err = a.confirm(ctx, fmt.Sprintf("Delete the %s %s/%s, its %s and all its revisions?",
+				kindName(stored.Spec.Kind), a.namespace(), name, count(stored.Status.Units, "unit")))
+		}
+		if err == nil && len(stored.Spec.Pod.Volumes) > 0 {
+			a.note(plain, "Its volumes are kept: %s shows them.", a.hint("volume", "list"))
+		}
+		if err == nil {
+			_, err = client.Get(ctx, a.control, api.DeleteWorkload, a.at(name).With("drain_timeout_seconds", drain.String()))
+		}
+		if err != nil {
+			return err
+		}
+		if !wait.wanted() {
+			a.result(removal{Name: name}, "Deleting %s. It is gone once its pods have stopped.", name)
+			return nil
+		}
+		ctx, cancel := wait.bound(ctx)
+		defer cancel()
+		if err := a.awaitRemoval(ctx, name, stored.ID); err != nil {
+			return err
+		}
+		a.result(removal{Name: name, Deleted: true}, "Deleted %s.", name)
+		return nil
+	})
+	yesFlag(cmd, &yes)
+	drain.flag(cmd)
+	wait.flags(cmd, "its pods have stopped and it is gone")
+	return cmd
+}
+
+// remove calls a route that deletes something at once.
+func (a *app) remove(ctx context.Context, route api.Route[api.None, api.None], target client.Target, what removal, sentence string) error {
+	_, err := client.Get(ctx, a.control, route, target)
+	if err == nil {
+		what.Deleted = true
+		a.result(what, "%s.", sentence)
+	}
+	return err
+}

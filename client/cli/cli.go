@@ -1,0 +1,164 @@
+// Package cli is the zero command: its verbs call the API and print the answers, for people or as JSON.
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/zero/zero/client"
+	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/schemas/strict"
+)
+
+// Version is the release. The build sets it.
+var Version = "unknown"
+
+// app is one run of the command.
+type app struct {
+	configPath    string
+	namespaceFlag string
+	json          bool
+	// out takes results; notes takes progress, questions and errors.
+	out, notes *screen
+	// control is set by connect.
+	control *client.Client
+	// releaseSignals gives SIGINT and SIGTERM their default effect back.
+	releaseSignals func()
+}
+
+// Execute runs the command line and returns the exit status. The extra commands
+// are those that run Zero itself. SIGINT and SIGTERM cancel a command's context.
+func Execute(extra ...*cobra.Command) int {
+	ctx, release := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer release()
+	a := &app{out: newScreen(os.Stdout), notes: newScreen(os.Stderr), releaseSignals: release}
+	err := a.root(extra).ExecuteContext(context.WithValue(ctx, consoleKey{}, a))
+	return a.report(ctx, cmp.Or(err, a.out.failure()))
+}
+
+func (a *app) root(extra []*cobra.Command) *cobra.Command {
+	cobra.EnableCommandSorting = false
+	root := &cobra.Command{
+		Use:   "zero",
+		Short: "Zero runs containers on your own Linux machines",
+		Example: `  sudo zero dev
+  zero image push web.tar
+  zero apply web.json --wait
+  zero status`,
+		Version:       Version,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetVersionTemplate("zero {{.Version}}\n")
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usageError(cmd, "%v", err) })
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.configPath, "config", "", "the client config `FILE` (default: $ZERO_CONFIG, ./.zero/client.json, ~/.config/zero/client.json, an installed control's)")
+	flags.StringVarP(&a.namespaceFlag, "namespace", "n", "", "the `NAME` of the namespace (default: the spec's, or default)")
+	flags.BoolVar(&a.json, "json", false, "print results and errors as JSON")
+
+	section := func(title string, commands ...*cobra.Command) {
+		if len(commands) > 0 {
+			root.AddGroup(&cobra.Group{ID: title, Title: title})
+		}
+		for _, cmd := range commands {
+			cmd.GroupID = title
+			root.AddCommand(cmd)
+		}
+	}
+	section("Run Zero:", extra...)
+	section("Change a workload:", a.plan(), a.apply(), a.scale(), a.restart(), a.run(), a.cancel(), a.rollback(), a.delete())
+	section("Look at a workload:", a.status(), a.units(), a.get(), a.revisions(), a.logs(), a.exec(), a.forward())
+	section("Work with units:", a.allocate(), a.unit(), a.events())
+	section("Look at the cluster:", a.top(), a.audit())
+	section("Manage:", a.image(), a.secret(), a.volume(), a.namespaces(), a.token(), a.node(), a.grant(), a.backup())
+	section("Check:", a.contract(), a.conformance())
+	root.AddCommand(a.schema(), a.version())
+	a.completeFlag(root, "namespace", a.namespaceNames)
+	return root
+}
+
+// action is the work of a verb.
+type action func(ctx context.Context, args []string) error
+
+// offline gives a command its action. The command's Use says how many arguments it takes.
+func (a *app) offline(cmd *cobra.Command, run action) *cobra.Command {
+	if cmd.Args == nil {
+		cmd.Args = argumentsOfUse
+	}
+	if cmd.ValidArgsFunction == nil {
+		cmd.ValidArgsFunction = cobra.NoFileCompletions
+	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		// A second signal ends a verb that is blocked on its output.
+		defer context.AfterFunc(cmd.Context(), a.releaseSignals)()
+		return run(cmd.Context(), args)
+	}
+	return cmd
+}
+
+// online is offline for an action that needs control.
+func (a *app) online(cmd *cobra.Command, run action) *cobra.Command {
+	return a.offline(cmd, func(ctx context.Context, args []string) error {
+		if err := a.connect(); err != nil {
+			return err
+		}
+		return run(ctx, args)
+	})
+}
+
+// noun is a command that only holds verbs.
+func noun(name, short string, verbs ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Aliases: []string{name + "s"}, Short: short}
+	var names, examples []string
+	for _, verb := range verbs {
+		cmd.AddCommand(verb)
+		first, _, _ := strings.Cut(verb.Example, "\n")
+		names, examples = append(names, verb.Name()), append(examples, first)
+	}
+	cmd.Example = strings.Join(examples, "\n")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return cmd.Help()
+		}
+		return fmt.Errorf("zero %s takes %s, not %q%s", name, strict.List(names, "or"), args[0], strict.Suggest(args[0], names))
+	}
+	return cmd
+}
+
+// argumentsOfUse never quotes an argument, which may be a secret typed in the wrong place.
+func argumentsOfUse(cmd *cobra.Command, args []string) error {
+	words := strings.Fields(cmd.Use)[1:]
+	switch {
+	case len(args) > len(words):
+		return usageError(cmd, "too many arguments: %s takes %s", cmd.CommandPath(), cmp.Or(strings.Join(words, " "), "none"))
+	case len(args) < len(words) && !strings.HasSuffix(words[len(args)], "]"):
+		return usageError(cmd, "%s is missing: %s takes %s", words[len(args)], cmd.CommandPath(), strings.Join(words, " "))
+	}
+	return nil
+}
+
+func usageError(cmd *cobra.Command, format string, args ...any) error {
+	return fmt.Errorf("%s; see `%s --help`", fmt.Sprintf(format, args...), cmd.CommandPath())
+}
+
+func (a *app) namespace() string { return cmp.Or(a.namespaceFlag, spec.DefaultNamespace) }
+
+// at is a target in the chosen namespace.
+func (a *app) at(path ...string) client.Target {
+	return client.At(append([]string{a.namespace()}, path...)...)
+}
+
+// hint is a command that the user may run next, in the same namespace.
+func (a *app) hint(words ...string) string {
+	if a.namespace() != spec.DefaultNamespace {
+		words = append(words, "-n", a.namespace())
+	}
+	return "`zero " + strings.Join(words, " ") + "`"
+}

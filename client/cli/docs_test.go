@@ -1,0 +1,121 @@
+package cli
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/zero/zero/schemas"
+	"github.com/zero/zero/schemas/spec"
+)
+
+const top = "../.."
+
+func readDoc(t *testing.T, path string) string {
+	t.Helper()
+	text, err := os.ReadFile(path)
+	must(t, err)
+	return string(text)
+}
+
+// A spec is a JSON block or a shell's here-document that has a pod with containers and is not wrapped in a request.
+func TestSpecsInTheDocsDecode(t *testing.T) {
+	pages, err := filepath.Glob(top + "/docs/*.md")
+	must(t, err)
+	readme, err := filepath.Glob(top + "/README.md")
+	must(t, err)
+	blocks := regexp.MustCompile("(?s)```json\n(.*?)```|<<'?EOF'?[^\n]*\n(.*?)\nEOF")
+	found := 0
+	for _, page := range append(pages, readme...) {
+		for _, match := range blocks.FindAllStringSubmatch(readDoc(t, page), -1) {
+			block := match[1] + match[2]
+			if !regexp.MustCompile(`"pod":\s*{`).MatchString(block) {
+				continue
+			}
+			var request struct {
+				Spec jsontext.Value `json:"spec"`
+			}
+			if json.Unmarshal([]byte(block), &request) == nil && request.Spec != nil {
+				block = string(request.Spec)
+			}
+			found++
+			if _, faults := spec.Decode([]byte(block)); len(faults) > 0 {
+				t.Errorf("%s: %v in:\n%s", page, faults, block)
+			}
+		}
+	}
+	if found < 3 {
+		t.Fatalf("only %d specs were found", found)
+	}
+}
+
+func TestEveryFieldOfASpecIsInTheManual(t *testing.T) {
+	type object struct {
+		Properties map[string]jsontext.Value `json:"properties"`
+	}
+	var schema struct {
+		object
+		Definitions map[string]object `json:"$defs"`
+	}
+	must(t, json.Unmarshal(schemas.SpecSchema, &schema))
+	schema.Definitions["the top level"] = schema.object
+	manual := readDoc(t, top+"/docs/specs.md")
+	for name, definition := range schema.Definitions {
+		for field := range definition.Properties {
+			if !regexp.MustCompile("[`\".]" + regexp.QuoteMeta(field) + "[`\".]").MatchString(manual) {
+				t.Errorf("docs/specs.md lacks %s of %s", field, name)
+			}
+		}
+	}
+}
+
+func TestEveryVerbHasWorkingExamplesAndIsInTheManual(t *testing.T) {
+	manual := readDoc(t, top+"/docs/cli.md")
+	var check func(*cobra.Command)
+	check = func(cmd *cobra.Command) {
+		if cmd.Hidden {
+			return
+		}
+		if !regexp.MustCompile("[` ]" + cmd.Name() + "[` ]").MatchString(manual) {
+			t.Errorf("docs/cli.md lacks %s", cmd.CommandPath())
+		}
+		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+			if !strings.Contains(manual, "--"+flag.Name) && (flag.Shorthand == "" || !strings.Contains(manual, "`-"+flag.Shorthand)) {
+				t.Errorf("docs/cli.md lacks %s --%s", cmd.CommandPath(), flag.Name)
+			}
+		})
+		examples := regexp.MustCompile(`(?m)zero ([^|<>\n]*)`).FindAllStringSubmatch(cmd.Example, -1)
+		if len(examples) == 0 {
+			t.Errorf("%s has no example", cmd.CommandPath())
+		}
+		for _, example := range examples {
+			if err := parses(strings.Fields(example[1])); err != nil {
+				t.Errorf("%s: %v", example[0], err)
+			}
+		}
+		for _, verb := range cmd.Commands() {
+			check(verb)
+		}
+	}
+	for _, cmd := range new(app).root(nil).Commands() {
+		check(cmd)
+	}
+}
+
+func parses(args []string) error {
+	cmd, args, err := new(app).root(nil).Find(args)
+	if err != nil {
+		return err
+	}
+	if err := cmd.ParseFlags(args); err != nil {
+		return err
+	}
+	return cmd.ValidateArgs(cmd.Flags().Args())
+}

@@ -1,0 +1,196 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"os/signal"
+	"strconv"
+	"syscall"
+
+	"github.com/go-json-experiment/json"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/zero/zero/client"
+	"github.com/zero/zero/schemas/api"
+)
+
+// session is one exec.
+type session struct {
+	app             *app
+	stdin, terminal bool
+}
+
+func (a *app) exec() *cobra.Command {
+	var choice unitChoice
+	s := session{app: a}
+	cmd := a.online(&cobra.Command{
+		Use:   "exec NAME [flags] -- COMMAND [ARGUMENT...]",
+		Short: "Run a command in a container",
+		Long: `Run a command in a container, and exit with its code. No shell reads the command.
+Without --unit it takes a ready unit.`,
+		Example: `  zero exec web -- ls /etc
+  zero exec web -it -- sh
+  zero exec db --unit 0 -i -- psql < dump.sql`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if cmd.ArgsLenAtDash() != 1 || len(args) < 2 {
+				return usageError(cmd, "name the workload, then --, then the command, as in `zero exec web -- ls -l`")
+			}
+			return nil
+		},
+		ValidArgsFunction: a.complete(a.workloadNames),
+	}, func(ctx context.Context, args []string) error {
+		key, err := choice.pick(ctx, a, args[0], readyUnit)
+		if err != nil {
+			return err
+		}
+		target := a.at(args[0], key).With("container", choice.container)
+		target.Query["command"] = args[1:] // With would drop an empty argument
+		code, err := s.run(ctx, target)
+		if err != nil {
+			return err
+		}
+		if a.json {
+			a.out.record(api.Result{ExitCode: code})
+		}
+		if code != 0 {
+			return exitStatus(statusOf(code))
+		}
+		return nil
+	})
+	choice.flags(a, cmd)
+	choice.containerFlag(a, cmd)
+	cmd.Flags().BoolVarP(&s.stdin, "stdin", "i", false, "pass standard input to the command")
+	cmd.Flags().BoolVarP(&s.terminal, "tty", "t", false, "give the command a terminal; its output then reaches yours unchanged")
+	return cmd
+}
+
+func (s session) run(ctx context.Context, target client.Target) (code int, err error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	resized := make(chan os.Signal, 1)
+	signal.Notify(resized, syscall.SIGWINCH)
+	defer signal.Stop(resized)
+
+	target = target.With("stdin", trueOrAbsent(s.stdin)).With("terminal", trueOrAbsent(s.terminal))
+	if s.terminal {
+		size := terminalSize()
+		target = target.With("columns", strconv.Itoa(size.Columns)).With("rows", strconv.Itoa(size.Rows))
+	}
+	stream, err := s.app.control.OpenStream(ctx, api.UnitExec, target)
+	if err != nil {
+		return 0, err
+	}
+	defer stream.Close()
+
+	if s.terminal && s.stdin && isTerminal(os.Stdin) {
+		before, err := term.MakeRaw(int(os.Stdin.Fd()))
+		if err != nil {
+			return 0, err
+		}
+		defer term.Restore(int(os.Stdin.Fd()), before) //nolint:errcheck // a terminal that is gone needs no restoring
+	}
+	if s.terminal {
+		go passResizes(ctx, stream, resized)
+	}
+	if s.stdin {
+		go func() { // it may stay blocked in a read until the process exits
+			if err := sendInput(ctx, stream, os.Stdin); err != nil {
+				cancel(err)
+			}
+		}()
+	}
+	out, errOut := s.output("stdout", s.app.out), s.output("stderr", s.app.notes)
+	defer out.Close()
+	defer errOut.Close()
+	return receive(ctx, stream, out, errOut, func() {})
+}
+
+// outputPiece is what exec prints under --json, before the result.
+type outputPiece struct {
+	Stream string `json:"stream"`
+	Text   string `json:"text"`
+}
+
+func (s session) output(stream string, to *screen) io.WriteCloser {
+	switch {
+	case s.app.json:
+		return &textWriter{emit: func(text string) { s.app.out.record(outputPiece{stream, text}) }}
+	case to.terminal && !s.terminal:
+		return &textWriter{emit: to.relay}
+	}
+	return leftOpen{to.file}
+}
+
+type leftOpen struct{ io.Writer }
+
+func (leftOpen) Close() error { return nil }
+
+func terminalSize() api.TerminalSize {
+	for _, file := range []*os.File{os.Stdout, os.Stdin} {
+		if columns, rows, err := term.GetSize(int(file.Fd())); err == nil && columns > 0 && rows > 0 {
+			return api.TerminalSize{Columns: columns, Rows: rows}
+		}
+	}
+	return api.TerminalSize{Columns: 80, Rows: 24}
+}
+
+func passResizes(ctx context.Context, stream *client.Stream, resized <-chan os.Signal) {
+	for {
+		select {
+		case <-resized:
+			_ = stream.Resize(ctx, terminalSize()) // the receiver reports a broken stream
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// sendInput returns only errors of reading: input that was cut short must not pass for the whole.
+// A failed send means that the other end is done, and the receiver learns how.
+func sendInput(ctx context.Context, stream *client.Stream, input io.Reader) error {
+	buffer := make([]byte, 64<<10)
+	for {
+		n, err := input.Read(buffer)
+		if n > 0 && stream.Send(ctx, api.ChannelInput, buffer[:n]) != nil {
+			return nil
+		}
+		if errors.Is(err, io.EOF) {
+			_ = stream.Send(ctx, api.ChannelInputEnd, nil)
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+}
+
+// receive copies a stream's output until its result comes.
+func receive(ctx context.Context, stream *client.Stream, out, errOut io.Writer, outputEnded func()) (code int, err error) {
+	for {
+		channel, data, err := stream.Receive(ctx)
+		if ctx.Err() != nil {
+			return 0, context.Cause(ctx)
+		} else if err != nil {
+			return 0, api.Errorf(api.Unavailable, "the connection to the pod broke: %v", err)
+		}
+		switch channel {
+		case api.ChannelOutput:
+			_, err = out.Write(data)
+		case api.ChannelError:
+			_, err = errOut.Write(data)
+		case api.ChannelOutputEnd:
+			outputEnded()
+		case api.ChannelResult:
+			var result api.Result
+			if err = json.Unmarshal(data, &result); result.Error != nil {
+				err = result.Error
+			}
+			return result.ExitCode, err
+		}
+		if err != nil {
+			return 0, err
+		}
+	}
+}

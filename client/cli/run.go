@@ -1,0 +1,142 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/zero/zero/client"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/spec"
+)
+
+func (a *app) run() *cobra.Command {
+	var wait waiting
+	cmd := a.online(&cobra.Command{
+		Use:   "run NAME",
+		Short: "Run a job or cron job now",
+		Example: `  zero run migrate --wait
+  zero run nightly-report`,
+		ValidArgsFunction: a.complete(a.workloadNames),
+	}, func(ctx context.Context, args []string) error {
+		name := args[0]
+		unit, err := client.Get(ctx, a.control, api.StartRun, a.at(name))
+		if err != nil {
+			return err
+		}
+		if !wait.wanted() {
+			a.result(unit, "Started run %s. %s shows its log.", unit.Key, a.hint("logs", name, "--unit", unit.Key, "-f"))
+			return nil
+		}
+		a.note(plain, "Started run %s.", unit.Key)
+		ctx, cancel := wait.bound(ctx)
+		defer cancel()
+		last, err := a.awaitRun(ctx, name, unit.Key)
+		if a.json && last != nil {
+			a.out.document(last)
+		}
+		return err
+	})
+	wait.flags(cmd, "the run has ended, print its log, and exit with its code")
+	return cmd
+}
+
+func (a *app) cancel() *cobra.Command {
+	return a.online(&cobra.Command{
+		Use:               "cancel NAME RUN",
+		Short:             "Stop one run of a job or cron job",
+		Example:           "  zero cancel migrate run-3",
+		ValidArgsFunction: a.complete(a.workloadNames, a.unitKeys),
+	}, func(ctx context.Context, args []string) error {
+		unit, err := client.Get(ctx, a.control, api.CancelRun, a.at(args...))
+		if err == nil {
+			a.result(unit, "Cancelled run %s of %s.", unit.Key, args[0])
+		}
+		return err
+	})
+}
+
+// awaitRun follows a run through all its attempts, and returns it as last seen. Without a key it takes the newest.
+func (a *app) awaitRun(ctx context.Context, name, key string) (run *api.Unit, err error) {
+	log := logReader{app: a, workload: name, follow: true}
+	shown := 0
+	var logErr error
+	err = watch(ctx, a, api.ListUnits, name, func(list api.Units) (step, error) {
+		if key == "" {
+			if len(list.Units) == 0 {
+				return step{}, nil
+			}
+			key = newestUnit(list.Units).Key
+		}
+		index := slices.IndexFunc(list.Units, func(u api.Unit) bool { return u.Key == key && u.Run != nil })
+		if index < 0 {
+			return step{}, api.Errorf(codeSuperseded, "run %s of %s was removed before its result was read; see %s", key, name, a.hint("status", name))
+		}
+		run = &list.Units[index]
+		if !a.json && run.Run.Attempts > shown && mainHasStarted(*run) {
+			a.notes.endProgress()
+			if logErr = log.read(ctx, key); logErr == nil {
+				shown = run.Run.Attempts
+			}
+		}
+		if !run.Run.FinishedAt.IsZero() {
+			return step{}, nil
+		}
+		if run.Run.Attempts == shown && run.State != api.UnitPending && run.State != api.UnitLost {
+			return step{version: list.Version}, nil // its log has ended, and its result is about to follow
+		}
+		return step{list.Version, joined(": ", "run "+key, string(run.State), run.Reason)}, a.stallOf(ctx, name, run)
+	})
+	if err != nil || run == nil {
+		return run, err
+	}
+	if logErr != nil {
+		a.note(yellow, "The log is not complete: %v", logErr)
+	}
+	if run.State == api.UnitSucceeded {
+		a.note(plain, "Run %s of %s succeeded.", key, name)
+		return run, nil
+	}
+	if !a.json && shown == 0 && hasExit(*run) {
+		showUnit(a.notes, *run)
+	}
+	return run, runFailure(name, run)
+}
+
+// stallOf is an error when the workload is stalled for the very reason that a run or another unit waits.
+func (a *app) stallOf(ctx context.Context, name string, run *api.Unit) error {
+	w, err := client.Get(ctx, a.control, api.GetWorkload, a.at(name))
+	if err != nil || w.Status.State != api.WorkloadStalled || run.Reason == "" || !strings.Contains(w.Status.Reason, run.Reason) {
+		return nil // the next poll meets any error again
+	}
+	what := "run"
+	if run.Run == nil {
+		what = "unit"
+	}
+	return api.Errorf(codeStalled, "%s %s of %s is stalled: %s", what, run.Key, name, run.Reason)
+}
+
+func mainHasStarted(unit api.Unit) bool {
+	return slices.ContainsFunc(unit.Containers, func(c api.Container) bool {
+		return c.Role == spec.Main && (c.State != api.ContainerWaiting || c.LastExit != nil)
+	})
+}
+
+func runFailure(name string, run *api.Unit) error {
+	f := &failure{Code: codeFailed, Message: joined(": ", fmt.Sprintf("run %s of %s failed", run.Key, name), run.Reason)}
+	if code := run.Run.ExitCode; code != nil && *code != 0 {
+		f.status = statusOf(*code)
+	}
+	return f
+}
+
+// statusOf turns a process's exit code into one that the shell will not read as another, or as success.
+func statusOf(code int) int {
+	if code < 0 || code > 255 {
+		return exitFailed
+	}
+	return code
+}

@@ -1,0 +1,163 @@
+package cli
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+
+	"github.com/zero/zero/client"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/strict"
+)
+
+func (a *app) secret() *cobra.Command {
+	return noun("secret", "Store, list and delete secrets", a.secretSet(), a.secretList(), a.secretDelete())
+}
+
+func (a *app) secretSet() *cobra.Command {
+	var path string
+	cmd := a.online(&cobra.Command{
+		Use:   "set NAME",
+		Short: "Store a new version of a secret",
+		Long: `Store a new version of a secret, byte for byte, from standard input or --file. On a terminal it
+asks for one line, and does not show it. A workload keeps the version that it pins until it is applied again.`,
+		Example: `  zero secret set db-password
+  printf %s "$PASSWORD" | zero secret set db-password
+  zero secret set tls-key --file key.pem`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) > 1 || len(args) == 1 && strings.Contains(args[0], "=") {
+				return usageError(cmd, "a value is never an argument, which other users and the shell's history can see; pass it on standard input or with --file")
+			}
+			return argumentsOfUse(cmd, args)
+		},
+		ValidArgsFunction: a.complete(a.secretNames),
+	}, func(ctx context.Context, args []string) error {
+		value, err := a.readSecret(ctx, args[0], cmp.Or(path, standardInput))
+		if err != nil {
+			return err
+		}
+		if len(value) == 0 {
+			return errors.New("the value is empty, so nothing was stored; pass it on standard input or with --file")
+		}
+		secret, err := client.Call(ctx, a.control, api.PutSecret, a.at(args[0]), api.SecretValue{Value: value})
+		if err != nil {
+			return err
+		}
+		a.result(secret, "Stored version %d of the secret %s.", secret.Version, secret.Name)
+		if bytes.IndexByte(value, '\n') == len(value)-1 {
+			a.note(yellow, "The value ends in a newline, which a variable will have too; `printf %%s` adds none.")
+		}
+		if behind := outdatedUses(secret); behind != "" {
+			a.note(yellow, "Still on an older version until applied again: %s.", behind)
+		}
+		return nil
+	})
+	cmd.Flags().StringVarP(&path, "file", "f", "", "read the value from `FILE`")
+	return cmd
+}
+
+func (a *app) readSecret(ctx context.Context, name, path string) ([]byte, error) {
+	if path != standardInput || !isTerminal(os.Stdin) {
+		return readInput(ctx, path, strict.MaxBytes)
+	}
+	// Raw mode hides typing from before the prompt shows, and has no limit on a line's length.
+	fd := int(os.Stdin.Fd())
+	before, err := term.MakeRaw(fd)
+	if err != nil {
+		return nil, err
+	}
+	a.notes.write("Value of " + safeLine(name) + " (not shown): ")
+	value, err := interruptibly(ctx, func() ([]byte, error) { return readHidden(os.Stdin) })
+	_ = unix.IoctlSetInt(fd, unix.TCFLSH, unix.TCIFLUSH) // the rest of a paste must not reach the shell
+	_ = term.Restore(fd, before)
+	a.notes.write("\n")
+	return value, err
+}
+
+// readHidden reads one line from a raw terminal.
+func readHidden(terminal io.Reader) (line []byte, err error) {
+	const interrupt, endOfInput, backspace, eraseLine, rubOut = 3, 4, 8, 21, 127
+	keys := bufio.NewReader(terminal)
+	for {
+		switch key, err := keys.ReadByte(); {
+		case err != nil:
+			return nil, err
+		case key == interrupt || key == endOfInput:
+			return nil, interrupted("nothing was stored")
+		case key == '\r' || key == '\n':
+			if pasted, _ := keys.Peek(keys.Buffered()); len(bytes.TrimSpace(pasted)) > 0 {
+				return nil, errors.New("nothing was stored: the prompt takes one line; pass a longer value with --file")
+			}
+			return line, nil
+		case key == backspace || key == rubOut:
+			_, size := utf8.DecodeLastRune(line)
+			line = line[:len(line)-size]
+		case key == eraseLine:
+			line = nil
+		default:
+			line = append(line, key)
+		}
+	}
+}
+
+func outdatedUses(secret api.Secret) string {
+	var uses []string
+	for _, use := range secret.UsedBy {
+		if use.Outdated {
+			uses = append(uses, fmt.Sprintf("%s (version %d)", use.Workload, use.Version))
+		}
+	}
+	return strings.Join(uses, ", ")
+}
+
+func (a *app) secretList() *cobra.Command {
+	return a.online(&cobra.Command{
+		Use:     "list",
+		Short:   "List secrets, and the workloads that pin an older version",
+		Example: "  zero secret list",
+	}, func(ctx context.Context, _ []string) error {
+		return showList(ctx, a, api.ListSecrets, a.at(), listing[api.Secret]{
+			header: "NAME VERSION KEPT UPDATED BY USED-BY OUTDATED",
+			empty:  fmt.Sprintf("The namespace %s has no secrets. %s stores one.", a.namespace(), a.hint("secret", "set", "NAME")),
+			row: func(s api.Secret) []string {
+				users := slices.Compact(each(s.UsedBy, func(use api.SecretUse) string { return use.Workload }))
+				return []string{s.Name, strconv.Itoa(s.Version), someOf(each(s.Versions, strconv.Itoa)), ago(s.UpdatedAt), s.UpdatedBy, someOf(users), outdatedUses(s)}
+			},
+		}, func(l api.Secrets) []api.Secret { return l.Secrets })
+	})
+}
+
+func (a *app) secretDelete() *cobra.Command {
+	var version int
+	cmd := &cobra.Command{
+		Use:   "delete NAME",
+		Short: "Delete a secret that no workload uses, or one version of it",
+		Example: `  zero secret delete db-password
+  zero secret delete db-password --version 1`,
+		ValidArgsFunction: a.complete(a.secretNames),
+	}
+	cmd.Flags().IntVar(&version, "version", 0, "delete only the version with this `NUMBER`")
+	return a.online(cmd, func(ctx context.Context, args []string) error {
+		target, what := a.at(args[0]), "the secret "+args[0]
+		if cmd.Flags().Changed("version") {
+			if version < 1 {
+				return usageError(cmd, "--version must be 1 or more")
+			}
+			target, what = target.With("version", strconv.Itoa(version)), fmt.Sprintf("version %d of %s", version, what)
+		}
+		return a.remove(ctx, api.DeleteSecret, target, removal{Name: args[0], Version: version}, "Deleted "+what)
+	})
+}

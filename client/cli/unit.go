@@ -1,0 +1,289 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/spf13/cobra"
+
+	"github.com/zero/zero/client"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/schemas/strict"
+)
+
+// unitData holds the flags that give a unit labels and user data.
+type unitData struct {
+	labels, unlabel []string
+	userData        string
+}
+
+func (c *unitData) flags(cmd *cobra.Command) {
+	cmd.Flags().StringArrayVarP(&c.labels, "label", "l", nil, "a label, as `NAME=VALUE`; repeat it for more")
+	cmd.Flags().StringVar(&c.userData, "user-data", "", "the `JSON` for user-data.json, or @FILE, or @- for standard input")
+}
+
+func (c *unitData) read(ctx context.Context) (change api.UnitChange, err error) {
+	labels, err := pairs("--label", c.labels)
+	if err != nil {
+		return change, err
+	}
+	change.Labels = api.LabelChanges{}
+	for _, name := range c.unlabel {
+		change.Labels[name] = nil
+	}
+	for name, value := range labels {
+		change.Labels[name] = &value
+	}
+	data := []byte(c.userData)
+	if path, isFile := strings.CutPrefix(c.userData, "@"); isFile {
+		if data, err = readInput(ctx, path, strict.MaxBytes); err == nil {
+			data, err = strict.Text(data)
+		}
+	}
+	if c.userData == "" || err != nil {
+		return change, err
+	}
+	if change.UserData = jsontext.Value(data); change.UserData.Compact() != nil || !change.UserData.IsValid() {
+		return change, fmt.Errorf(`--user-data takes one JSON value, such as '{"map": "dust"}' or '"text"', or @FILE`)
+	}
+	return change, nil
+}
+
+func pairs(flag string, typed []string) (map[string]string, error) {
+	values := map[string]string{}
+	for _, pair := range typed {
+		name, value, ok := strings.Cut(pair, "=")
+		if !ok {
+			return nil, fmt.Errorf("%s takes NAME=VALUE, not %q", flag, pair)
+		}
+		values[name] = value
+	}
+	return values, nil
+}
+
+// drainTimeout is a flag for a duration that may be zero.
+type drainTimeout struct{ seconds *int }
+
+func (d *drainTimeout) flag(cmd *cobra.Command) {
+	cmd.Flags().Var(d, "drain-timeout", "wait this long at most for a unit that is busy or allocated, such as 0s or 5m (default: the workload's setting)")
+}
+
+func (d *drainTimeout) Type() string { return "DURATION" }
+
+// String is the number of seconds, or empty.
+func (d *drainTimeout) String() string {
+	if d.seconds == nil {
+		return ""
+	}
+	return strconv.Itoa(*d.seconds)
+}
+
+func (d *drainTimeout) Set(text string) error {
+	var length duration
+	if zero, err := time.ParseDuration(text); err != nil || zero != 0 {
+		if err := length.Set(text); err != nil {
+			return err
+		}
+	}
+	d.seconds = new(length.seconds())
+	return nil
+}
+
+func (a *app) unitVerb(verb, short, example string, run func(ctx context.Context, name, key string) error) *cobra.Command {
+	return a.online(&cobra.Command{
+		Use: verb + " NAME KEY", Short: short, Example: example, ValidArgsFunction: a.complete(a.workloadNames, a.unitKeys),
+	}, func(ctx context.Context, args []string) error { return run(ctx, args[0], args[1]) })
+}
+
+func (a *app) unit() *cobra.Command {
+	cmd := noun("unit", "Show, start, stop, change, release and delete one unit",
+		a.unitShow(), a.unitStart(), a.unitStop(), a.unitUpdate(), a.unitRelease(), a.unitDelete())
+	cmd.Aliases = nil // zero units is a verb of its own
+	return cmd
+}
+
+func (a *app) unitShow() *cobra.Command {
+	return a.unitVerb("show", "Show a unit, with its labels and user data", "  zero unit show sandbox alice", func(ctx context.Context, name, key string) error {
+		unit, err := client.Get(ctx, a.control, api.GetUnit, a.at(name, key))
+		switch {
+		case err != nil:
+		case a.json:
+			a.out.document(unit)
+		default:
+			showUnit(a.out, unit)
+		}
+		return err
+	})
+}
+
+func (a *app) unitStart() *cobra.Command {
+	var given unitData
+	var wait waiting
+	var adopt bool
+	cmd := a.unitVerb("start", "Start a unit, and create it if there is none of that key", `  zero unit start sandbox alice --wait
+  zero unit start sandbox bob --label plan=free --user-data @bob.json`, func(ctx context.Context, name, key string) error {
+		change, err := given.read(ctx)
+		if err != nil {
+			return err
+		}
+		start := api.UnitStart{Labels: change.Labels, UserData: change.UserData, AdoptVolumes: adopt}
+		if wait.wanted() {
+			start.WaitSeconds = 1 // so that a unit that is about to stop for being idle is not taken for a ready one
+		}
+		unit, err := client.Call(ctx, a.control, api.StartUnit, a.at(name, key), start)
+		return a.concludeUnit(ctx, name, unit, err, wait, api.UnitReady)
+	})
+	given.flags(cmd)
+	cmd.Flags().BoolVar(&adopt, "adopt-volumes", false, "take the volumes that an earlier unit of this key has left")
+	wait.flags(cmd, "it is ready")
+	return cmd
+}
+
+func (a *app) unitStop() *cobra.Command {
+	var drain drainTimeout
+	var wait waiting
+	cmd := a.unitVerb("stop", "Drain a unit and keep it stopped, with its key, labels and user data", `  zero unit stop sandbox alice --wait
+  zero unit stop arena k3x9q --drain-timeout 0s`, func(ctx context.Context, name, key string) error {
+		unit, err := client.Call(ctx, a.control, api.StopUnit, a.at(name, key), api.UnitStop{DrainTimeoutSeconds: drain.seconds})
+		return a.concludeUnit(ctx, name, unit, err, wait, api.UnitStopped)
+	})
+	drain.flag(cmd)
+	wait.flags(cmd, "it has stopped")
+	return cmd
+}
+
+func (a *app) unitUpdate() *cobra.Command {
+	var given unitData
+	cmd := a.unitVerb("update", "Change a unit's labels or user data, while it runs", `  zero unit update sandbox alice --label plan=paid --remove-label trial
+  zero unit update sandbox alice --user-data @alice.json`, func(ctx context.Context, name, key string) error {
+		change, err := given.read(ctx)
+		if err != nil {
+			return err
+		}
+		unit, err := client.Call(ctx, a.control, api.UpdateUnit, a.at(name, key), change)
+		if err == nil {
+			a.result(unit, "Updated unit %s.", key)
+		}
+		return err
+	})
+	given.flags(cmd)
+	cmd.Flags().StringArrayVar(&given.unlabel, "remove-label", nil, "the `NAME` of a label to remove; repeat it for more")
+	cmd.MarkFlagsOneRequired("label", "remove-label", "user-data")
+	return cmd
+}
+
+func (a *app) unitRelease() *cobra.Command {
+	var drain drainTimeout
+	var release api.UnitRelease
+	cmd := a.unitVerb("release", "End a unit's allocation, and replace its pod", `  zero unit release arena k3x9q
+  zero unit release arena k3x9q --generation 4`, func(ctx context.Context, name, key string) error {
+		release.DrainTimeoutSeconds = drain.seconds
+		unit, err := client.Call(ctx, a.control, api.ReleaseUnit, a.at(name, key), release)
+		if err == nil {
+			a.result(unit, "Released unit %s; its pod is replaced once it is not busy.", key)
+		}
+		return err
+	})
+	drain.flag(cmd)
+	cmd.Flags().IntVar(&release.Generation, "generation", 0, "release only the allocation of this `GENERATION`")
+	return cmd
+}
+
+func (a *app) unitDelete() *cobra.Command {
+	var drain drainTimeout
+	var yes bool
+	var wait waiting
+	cmd := a.unitVerb("delete", "Drain a unit and remove it, with its labels and user data", "  zero unit delete sandbox alice --yes", func(ctx context.Context, name, key string) error {
+		unit, err := client.Get(ctx, a.control, api.GetUnit, a.at(name, key))
+		if err == nil && !yes {
+			err = a.confirm(ctx, fmt.Sprintf("Delete the unit %s of %s/%s, with its labels and user data?", key, a.namespace(), name))
+		}
+		if err == nil {
+			_, err = client.Get(ctx, a.control, api.DeleteUnit, a.at(name, key).With("drain_timeout_seconds", drain.String()))
+		}
+		switch {
+		case err != nil:
+		case !wait.wanted():
+			a.result(removal{Name: key}, "Deleting unit %s. It is gone once its pod has stopped.", key)
+		default:
+			if _, err = a.awaitUnit(ctx, name, unit, wait, ""); err == nil {
+				a.result(removal{Name: key, Deleted: true}, "Deleted unit %s.", key)
+			}
+		}
+		return err
+	})
+	drain.flag(cmd)
+	yesFlag(cmd, &yes)
+	wait.flags(cmd, "it is gone")
+	return cmd
+}
+
+// concludeUnit prints what became of a unit that a call has sent toward a state.
+func (a *app) concludeUnit(ctx context.Context, name string, unit api.Unit, err error, wait waiting, goal api.UnitState) error {
+	if err == nil && wait.wanted() && unit.State != goal {
+		unit, err = a.awaitUnit(ctx, name, unit, wait, goal)
+	}
+	if err == nil {
+		a.result(unit, "%s.", joined(": ", fmt.Sprintf("Unit %s is %s", unit.Key, unit.State), unit.Reason))
+	}
+	return err
+}
+
+// awaitUnit follows a unit until it is in a state, or with none, until it is gone.
+func (a *app) awaitUnit(ctx context.Context, name string, unit api.Unit, wait waiting, goal api.UnitState) (api.Unit, error) {
+	ctx, cancel := wait.bound(ctx)
+	defer cancel()
+	err := watch(ctx, a, api.ListUnits, name, func(list api.Units) (step, error) {
+		i := slices.IndexFunc(list.Units, func(u api.Unit) bool { return u.ID == unit.ID })
+		if i < 0 && goal == "" {
+			return step{}, nil
+		} else if i < 0 {
+			return step{}, api.Errorf(codeSuperseded, "unit %s was deleted during the wait", unit.Key)
+		}
+		switch unit = list.Units[i]; {
+		case unit.State == goal:
+			return step{}, nil
+		case goal == api.UnitReady && slices.Contains([]api.UnitState{api.UnitStopped, api.UnitFailed, api.UnitSucceeded}, unit.State):
+			return step{}, api.Errorf(codeFailed, "%s", joined(": ", fmt.Sprintf("unit %s is %s", unit.Key, unit.State), unit.Reason))
+		case goal == api.UnitReady:
+			if err := a.stallOf(ctx, name, &unit); err != nil {
+				return step{}, err
+			}
+		}
+		return step{list.Version, joined(": ", "unit "+unit.Key, string(unit.State), unit.Reason)}, nil
+	})
+	return unit, err
+}
+
+// unitStanding is a unit's state, with what its process has said and whether a caller holds it.
+func unitStanding(unit api.Unit) string {
+	words := []string{string(unit.State)}
+	if unit.Allocation != nil {
+		words = append(words, "allocated")
+	}
+	if unit.Busy {
+		words = append(words, "busy")
+	}
+	if unit.State == api.UnitReady && !unit.Accepting {
+		words = append(words, "not-accepting")
+	}
+	return strings.Join(words, ",")
+}
+
+func showUnitData(s *screen, unit api.Unit) {
+	if held := unit.Allocation; held != nil {
+		s.say(plain, "  allocation %s, generation %d, made %s", held.ID, held.Generation, ago(held.AllocatedAt))
+	}
+	if len(unit.Labels) > 0 {
+		s.say(plain, "  labels: %s", spec.FormatLabels(unit.Labels, ","))
+	}
+	if unit.UserData != nil {
+		s.say(plain, "  user data: %s", string(unit.UserData))
+	}
+}

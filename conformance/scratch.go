@@ -1,0 +1,184 @@
+package conformance
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"debug/elf"
+	"errors"
+	"fmt"
+	"runtime"
+	"strings"
+	"time"
+
+	"github.com/zero/zero/client"
+	"github.com/zero/zero/internal/image"
+	"github.com/zero/zero/schemas/api"
+)
+
+// scratch is what a run makes in the cluster: a namespace, an image and a node's label, which share one name.
+type scratch struct {
+	Options
+	control        *client.Client
+	name           string
+	namespaceID    string
+	nodes, leftOut []string
+}
+
+func newScratch(control *client.Client, options Options) *scratch {
+	return &scratch{Options: options, control: control, name: "conformance-" + strings.ToLower(rand.Text()[:8])}
+}
+
+func (s *scratch) widen(bound time.Duration) time.Duration {
+	return time.Duration(float64(bound) * s.Slow)
+}
+
+func (s *scratch) at(path ...string) client.Target {
+	return client.At(append([]string{s.name}, path...)...)
+}
+
+// steady is for a call that creates something. Were it cut off, it could take effect after the clearing away.
+func (s *scratch) steady(ctx context.Context) (context.Context, context.CancelFunc) {
+	return s.patient(context.WithoutCancel(ctx))
+}
+
+func (s *scratch) patient(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, s.widen(patience), fmt.Errorf("it took more than %v", s.widen(patience)))
+}
+
+// survey finds the nodes that can run the program.
+func (s *scratch) survey(ctx context.Context) (err error) {
+	if err := checkStatic(s.Program); err != nil {
+		return err
+	}
+	ctx, cancel := s.patient(ctx)
+	defer cancel()
+	found := api.Nodes{Nodes: make([]api.Node, 1)}
+	if s.Node == "" {
+		found, err = client.Get(ctx, s.control, api.ListNodes, client.At())
+	} else {
+		found.Nodes[0], err = client.Get(ctx, s.control, api.GetNode, client.At(s.Node))
+	}
+	if err != nil {
+		return err
+	}
+	for _, node := range found.Nodes {
+		switch built := node.Host.Architecture; {
+		case node.State != api.NodeReady:
+			s.leftOut = append(s.leftOut, fmt.Sprintf("%s is %s", node.Name, node.State))
+		case built != runtime.GOARCH:
+			s.leftOut = append(s.leftOut, fmt.Sprintf("%s is %s, and the pods run this zero, which is built for %s: check it with a zero for %[2]s", node.Name, built, runtime.GOARCH))
+		default:
+			s.nodes = append(s.nodes, node.Name)
+		}
+	}
+	if len(s.nodes) == 0 {
+		return errors.New(strings.Join(append([]string{"no node can run the checks; see `zero node list`"}, s.leftOut...), "\n"))
+	}
+	return nil
+}
+
+func checkStatic(program string) error {
+	file, err := elf.Open(program)
+	if err != nil {
+		return fmt.Errorf("the checks' image is made of this program, which cannot be read: %w", err)
+	}
+	defer file.Close()
+	for _, segment := range file.Progs {
+		if segment.Type == elf.PT_INTERP {
+			return errors.New("the checks' image is made of this program alone, and it needs shared libraries; build it with `make build`")
+		}
+	}
+	return nil
+}
+
+func (s *scratch) setUp(ctx context.Context) error {
+	built, err := image.Build(image.Image{
+		Name: s.name, Layers: []image.Layer{{"/probe": {From: s.Program, Mode: 0o755}}},
+		Config: image.Config{Entrypoint: append([]string{"/probe"}, s.Arguments...)},
+	})
+	if err != nil {
+		return err
+	}
+	var archive bytes.Buffer
+	if err := built.Write(&archive, image.OCI); err != nil {
+		return err
+	}
+	if _, err := client.Send[api.Images](ctx, s.control, api.PushImage.Endpoint, client.At(), &archive); err != nil {
+		return fmt.Errorf("pushing the checks' image: %w", err)
+	}
+	ctx, cancel := s.steady(ctx)
+	defer cancel()
+	namespace, err := client.Call(ctx, s.control, api.CreateNamespace, client.At(), api.NewNamespace{Name: s.name})
+	if s.namespaceID = namespace.ID; err == nil && s.Node != "" {
+		_, err = client.Call(ctx, s.control, api.LabelNode, client.At(s.Node), api.NodeLabels{Set: s.nodeLabels()})
+	}
+	return err
+}
+
+// nodeLabels picks out Options.Node, since a spec cannot name a node.
+func (s *scratch) nodeLabels() map[string]string {
+	if s.Node == "" {
+		return nil
+	}
+	return map[string]string{s.name: "here"}
+}
+
+// deleteWorkloads empties the namespace, and waits for no drain.
+func (s *scratch) deleteWorkloads(ctx context.Context) error {
+	ctx, cancel := s.patient(ctx)
+	defer cancel()
+	list, err := client.Get(ctx, s.control, api.ListWorkloads, s.at())
+	for _, w := range list.Workloads {
+		if _, err := client.Get(ctx, s.control, api.DeleteWorkload, s.at(w.Name).With("drain_timeout_seconds", "0")); unlessGone(err) != nil {
+			return err
+		}
+	}
+	for _, w := range list.Workloads {
+		var left api.Workload
+		var err error
+		for err == nil {
+			left, err = client.Get(ctx, s.control, api.GetWorkload, s.at(w.Name).With("after", left.Version))
+		}
+		if unlessGone(err) != nil {
+			return fmt.Errorf("deleting the workload %s: %w", w.Name, err)
+		}
+	}
+	return unlessGone(err)
+}
+
+func unlessGone(err error) error {
+	if api.Is(err, api.NotFound) {
+		return nil
+	}
+	return err
+}
+
+// clear removes whatever setUp may have made, and says what stays.
+func (s *scratch) clear(ctx context.Context) error {
+	var left []error
+	remove := func(what, advice string, step func(context.Context) error) {
+		ctx, cancel := s.patient(ctx)
+		defer cancel()
+		if err := unlessGone(step(ctx)); err != nil {
+			left = append(left, fmt.Errorf("the %s %s may be left (%v); remove it with %s", what, s.name, err, advice))
+		}
+	}
+	remove("namespace", "`zero delete` and `zero namespace delete`", func(ctx context.Context) (err error) {
+		if err = s.deleteWorkloads(ctx); err == nil {
+			_, err = client.Get(ctx, s.control, api.DeleteNamespace, s.at())
+		}
+		return err
+	})
+	remove("image", "`zero image delete`", func(ctx context.Context) error {
+		_, err := client.Get(ctx, s.control, api.DeleteImage, client.At().With("name", s.name))
+		return err
+	})
+	if s.Node != "" {
+		remove("node's label", "`zero node label`", func(ctx context.Context) error {
+			_, err := client.Call(ctx, s.control, api.LabelNode, client.At(s.Node), api.NodeLabels{Remove: []string{s.name}})
+			return err
+		})
+	}
+	return errors.Join(left...)
+}

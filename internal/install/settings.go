@@ -1,0 +1,56 @@
+// Package install makes Zero a part of a machine, as systemd services, and takes it off again. Every step is safe to repeat.
+package install
+
+import (
+	"errors"
+	"io/fs"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/zero/zero/internal/fsutil"
+)
+
+// Where an installed Zero keeps things.
+const (
+	StateDir   = "/var/lib/zero"
+	ControlDir = StateDir + "/control"
+	NodeDir    = StateDir + "/node"
+
+	settingsFile = StateDir + "/install.json"
+)
+
+const settingsFormat = 1
+
+// Settings are what the machine was installed with. They last as long as its data does.
+type Settings struct {
+	Format int `json:"format"`
+	// Control is set if the machine runs control, beside its agent.
+	Control bool `json:"control"`
+	// ControlFlags and AgentFlags each have the form --NAME=VALUE.
+	ControlFlags []string `json:"control_flags"`
+	AgentFlags   []string `json:"agent_flags"`
+	// LowPort is set if control listens on a port below 1024.
+	LowPort bool `json:"low_port,omitzero"`
+}
+
+// Load reads the settings. They are nil on a machine that has none.
+func Load() (*Settings, error) {
+	s, err := fsutil.ReadStored[Settings](settingsFile, settingsFormat)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if errors.Is(err, fs.ErrPermission) {
+		return nil, errors.New("only root may read how this machine was installed: run this with sudo")
+	}
+	return s, err
+}
+
+// Save keeps the settings.
+func (s Settings) Save() error {
+	s.Format = settingsFormat
+	data, err := json.Marshal(s, jsontext.WithIndent("  "))
+	if err != nil {
+		return err
+	}
+	return fsutil.WriteDurably(settingsFile, append(data, '\n'), 0o600)
+}

@@ -1,0 +1,113 @@
+package faults
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/zero/zero/client"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/test/lab"
+)
+
+func (r *run) audit() error {
+	ctx, cancel := context.WithTimeout(r.ctx, patience)
+	defer cancel()
+	for _, workload := range workloads {
+		if _, err := r.ledger.Audit(ctx, workload); err != nil {
+			return err
+		}
+	}
+	return r.crashes()
+}
+
+// converged requires that control has all that the specs ask for, and that the processes which run are exactly those.
+func (r *run) converged() error {
+	ctx, cancel := r.brief()
+	defer cancel()
+	for _, a := range r.census.living(batch) {
+		_ = r.finish(a, a.code()) // the next look tells whether it has
+	}
+	nodes, err := client.Get(ctx, r.control, api.ListNodes, client.At())
+	if err != nil {
+		return err
+	}
+	for _, n := range nodes.Nodes {
+		if n.State != api.NodeReady {
+			return fmt.Errorf("the node %s is %s", n.Name, n.State)
+		}
+	}
+	for _, name := range workloads {
+		if err := r.workloadConverged(ctx, name); err != nil {
+			return err
+		}
+	}
+	for _, a := range r.census.living(db) {
+		if _, err := r.readRecords(a); err != nil {
+			return err
+		}
+	}
+	for _, a := range r.census.living(caller) {
+		if err := r.ask(a, "web:8080"); err != nil {
+			return fmt.Errorf("web does not answer %v: %w", a, err)
+		}
+	}
+	return nil
+}
+
+func (r *run) workloadConverged(ctx context.Context, name string) error {
+	w, getting := client.Get(ctx, r.control, api.GetWorkload, lab.At(name))
+	list, listing := client.Get(ctx, r.control, api.ListUnits, lab.At(name))
+	if err := cmp.Or(getting, listing); err != nil {
+		return err
+	}
+	if name != batch && (w.Status.State != api.WorkloadReady || w.Status.Allocated+w.Status.Busy > 0) {
+		return fmt.Errorf("%s is %+v", name, w.Status)
+	}
+	version, unowned := w.Spec.Pod.Containers[0].Env["VERSION"].Text, r.census.living(name)
+	for _, u := range list.Units {
+		if u.Run != nil && !u.Run.FinishedAt.IsZero() {
+			continue
+		}
+		i := slices.IndexFunc(unowned, func(a *actor) bool { return a.inPod(u.Pod) && a.version == version && a.Node == u.Node })
+		if i < 0 || u.Run != nil || u.State != api.UnitReady {
+			return fmt.Errorf("%s.%s is %s, and should be done or run the version %s: %s", u.Key, name, u.State, version, u.Reason)
+		}
+		unowned = slices.Delete(unowned, i, i+1)
+	}
+	if len(unowned) > 0 {
+		return fmt.Errorf("no unit accounts for %v", unowned)
+	}
+	return nil
+}
+
+// deleteAll asks for whatever is left to be deleted, and returns nil once nothing is.
+func (r *run) deleteAll() error {
+	ctx, cancel := r.brief()
+	defer cancel()
+	listed, err := client.Get(ctx, r.control, api.ListWorkloads, client.At("default"))
+	for _, w := range listed.Workloads {
+		_, refusal := client.Get(ctx, r.control, api.DeleteWorkload, lab.At(w.Name))
+		err = cmp.Or(refusal, fmt.Errorf("%s is still there: %s", w.Name, w.Status.Reason))
+	}
+	if err != nil {
+		return err
+	}
+	volumes, err := client.Get(ctx, r.control, api.ListVolumes, client.At("default"))
+	for _, v := range volumes.Volumes {
+		_, refusal := client.Get(ctx, r.control, api.DeleteVolume, lab.At(v.Name).With("confirm", v.Name))
+		err = cmp.Or(refusal, fmt.Errorf("%s is still there: %s", v.Name, v.Reason))
+	}
+	return err
+}
+
+func (r *run) leaks() error {
+	for _, n := range r.cluster.Nodes {
+		if left := n.NodeHoldings().Beyond(r.before[n.Name]); len(left) > 0 {
+			return fmt.Errorf("%s still holds:\n  %s", n.Name, strings.Join(left, "\n  "))
+		}
+	}
+	return nil
+}

@@ -1,0 +1,207 @@
+package faults
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/zero/zero/client"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/test/lab"
+)
+
+// fault is one that is under way.
+type fault struct {
+	what string
+	end  time.Time
+	// tend, if set, is called at each tick. It may move the end.
+	tend func(*fault)
+	undo func()
+}
+
+// kind injects a fault on a node or on control, or gives nil if it finds no victim.
+type kind struct {
+	name   string
+	inject func(r *run, n *lab.Node, random *rand.Rand) *fault
+}
+
+var kinds = []kind{
+	{"kill agent", func(r *run, n *lab.Node, _ *rand.Rand) *fault { return r.killAndHold(n.Name, n.Zero, lab.Agent) }},
+	{"kill control", func(r *run, _ *lab.Node, _ *rand.Rand) *fault {
+		return r.killAndHold("its host", r.cluster.Zero, lab.Control)
+	}},
+	{"kill containerd", func(r *run, n *lab.Node, random *rand.Rand) *fault {
+		return r.kill(n.Name, n.Zero, lab.Containerd, random)
+	}},
+	{"kill shim", func(r *run, n *lab.Node, random *rand.Rand) *fault { return r.kill(n.Name, n.Zero, lab.Shim, random) }},
+	{"stop agent", func(_ *run, n *lab.Node, random *rand.Rand) *fault { return stop(n.Name, n.Zero, lab.Agent, random) }},
+	{"stop control", func(r *run, _ *lab.Node, random *rand.Rand) *fault {
+		return stop("its host", r.cluster.Zero, lab.Control, random)
+	}},
+	{"stop containerd", func(_ *run, n *lab.Node, random *rand.Rand) *fault {
+		return stop(n.Name, n.Zero, lab.Containerd, random)
+	}},
+	{"stop shim", func(_ *run, n *lab.Node, random *rand.Rand) *fault { return stop(n.Name, n.Zero, lab.Shim, random) }},
+	{"partition", func(r *run, n *lab.Node, random *rand.Rand) *fault { return r.partition(n, random, true) }},
+	{"one-way partition", func(r *run, n *lab.Node, random *rand.Rand) *fault { return r.partition(n, random, false) }},
+	{"silence", (*run).silence},
+	{"reboot", (*run).reboot},
+	{"flush", (*run).flush},
+	{"full node", func(r *run, n *lab.Node, _ *rand.Rand) *fault { return r.fill(n.Name, n.Zero) }},
+	{"full control", (*run).fillControl},
+	{"hung registry", (*run).hangRegistry},
+}
+
+// victim holds one of a part's processes by a descriptor, so that no later signal can reach another.
+func victim(z *lab.Zero, part lab.Part, random *rand.Rand) *os.Process {
+	// containerd also runs the shim's program for a moment, to start and to clean up.
+	passing := func(p lab.Process) bool { return slices.Contains(p.Args, "start") || slices.Contains(p.Args, "delete") }
+	found, err := pick(random, slices.DeleteFunc(z.Running(part), passing))
+	if err != nil {
+		return nil
+	}
+	process, _ := os.FindProcess(found.PID) // it never fails on Linux
+	return process
+}
+
+func (r *run) kill(where string, z *lab.Zero, part lab.Part, random *rand.Rand) (f *fault) {
+	process := victim(z, part, random)
+	if process == nil {
+		return nil
+	}
+	defer func() { _ = process.Release() }()
+	kill := func() {
+		if process.Kill() == nil {
+			f = &fault{what: fmt.Sprintf("kill -9 of %s (process %d) on %s", part, process.Pid, where)}
+		}
+	}
+	if part != lab.Shim {
+		kill()
+		return f
+	}
+	shim, _ := readProcess(process.Pid)
+	excuse(r.census, r.census.killedShims, process.Pid, func() {
+		for kill(); shim.alive(); {
+			time.Sleep(time.Millisecond)
+		}
+	})
+	return f
+}
+
+// killAndHold kills what a service manager would start again, and delays that.
+func (r *run) killAndHold(where string, z *lab.Zero, part lab.Part) *fault {
+	f := r.kill(where, z, part, rand.New(rand.NewPCG(0, 0)))
+	if f != nil {
+		r.heldDown[z]++
+		r.killed[z] = true
+		f.undo = func() { r.heldDown[z]-- }
+	}
+	return f
+}
+
+func stop(where string, z *lab.Zero, part lab.Part, random *rand.Rand) *fault {
+	process := victim(z, part, random)
+	if process == nil || process.Signal(syscall.SIGSTOP) != nil {
+		return nil
+	}
+	return &fault{what: fmt.Sprintf("SIGSTOP of %s (process %d) on %s", part, process.Pid, where), undo: func() {
+		_ = process.Signal(syscall.SIGCONT) // another fault may have killed it
+		_ = process.Release()
+	}}
+}
+
+const everyone = "0.0.0.0/0"
+
+// partition parts a node from control, from another node or from all.
+func (r *run) partition(n *lab.Node, random *rand.Rand, bothWays bool) *fault {
+	names := map[string]string{n.Address: n.Name, lab.ControlAddress: "control", everyone: "everyone"}
+	others := []string{lab.ControlAddress, everyone}
+	for _, other := range r.cluster.Nodes {
+		if other != n {
+			others, names[other.Address] = append(others, other.Address), other.Name
+		}
+	}
+	from, to := n.Address, others[random.IntN(len(others))]
+	if random.IntN(2) == 0 {
+		from, to = to, from
+	}
+	if bothWays {
+		return r.drop(fmt.Sprintf("a partition between %s and %s", names[from], names[to]), [2]string{from, to}, [2]string{to, from})
+	}
+	return r.drop(fmt.Sprintf("a one-way partition: nothing from %s reaches %s", names[from], names[to]), [2]string{from, to})
+}
+
+// drop has the switch lose packets from one address to another, so neither end is told.
+func (r *run) drop(what string, ways ...[2]string) *fault {
+	table, rules := fmt.Sprint("table bridge cut", r.faults()), ""
+	for _, way := range ways {
+		rules += fmt.Sprintf("ip saddr %s ip daddr %s drop; ", way[0], way[1])
+	}
+	lab.Shell(r.t, r.cluster.Host, fmt.Sprintf(
+		"nft '%s { chain in { type filter hook prerouting priority 0; %s}; chain out { type filter hook output priority 0; %[2]s}; }'", table, rules))
+	return &fault{what: what, undo: func() { lab.Shell(r.t, r.cluster.Host, "nft delete "+table) }}
+}
+
+// silence cuts a node off until control has called it silent, and then for long enough that its units are replaced.
+func (r *run) silence(n *lab.Node, _ *rand.Rand) *fault {
+	f := r.drop("the silence of "+n.Name, [2]string{n.Address, everyone}, [2]string{everyone, n.Address})
+	f.end = time.Now().Add(patience)
+	f.tend = func(f *fault) {
+		ctx, cancel := context.WithTimeout(r.ctx, time.Second)
+		defer cancel()
+		if found, _ := client.Get(ctx, r.control, api.GetNode, client.At(n.Name)); found.State == api.NodeSilent {
+			r.history.note("control calls %s silent", n.Name)
+			f.end, f.tend = time.Now().Add(abandonedAfter), nil
+		} else if time.Until(f.end) < patience/2 {
+			_ = r.judge(everythingRuns.Broken("%s is cut off, and never counts as silent", n.Name))
+		}
+	}
+	return f
+}
+
+func (r *run) reboot(n *lab.Node, _ *rand.Rand) *fault {
+	r.history.note("%s is about to lose power", n.Name)
+	excuse(r.census, r.census.rebooted, n.Name, func() { r.cluster.Reboot(n) })
+	r.killed[n.Zero] = false // an earlier kill does not excuse the new agent
+	r.relay.serve(r.t, n.Host)
+	return &fault{what: "a power cut and reboot of " + n.Name}
+}
+
+// flush tries the way out at once, since the agent may need only a moment to write its rules again.
+func (r *run) flush(n *lab.Node, _ *rand.Rand) *fault {
+	lab.Shell(r.t, n.Host, "nft flush ruleset")
+	for _, a := range r.census.living(caller) {
+		if a.Node == n.Name {
+			_ = r.judge(r.ask(a, outside))
+		}
+	}
+	return &fault{what: "a flush of the firewall of " + n.Name}
+}
+
+// fill keeps a disk full, whatever is freed meanwhile.
+func (r *run) fill(where string, z *lab.Zero) *fault {
+	z.FillDisk()
+	return &fault{what: "a full disk on " + where, tend: func(*fault) { z.FillDisk() }, undo: z.FreeDisk}
+}
+
+// fillControl may also take the space that control holds back, as a disk that has long been full has.
+func (r *run) fillControl(_ *lab.Node, random *rand.Rand) *fault {
+	if random.IntN(3) == 0 {
+		return r.fill("control", r.cluster.Zero)
+	}
+	r.must(os.Truncate(r.cluster.Host.Path(filepath.Join(r.cluster.Dir, "zero.db-reserve")), 0))
+	return r.fill("control, with its reserve spent", r.cluster.Zero)
+}
+
+// hangRegistry may let look-ups through, so that pulls hang half-way.
+func (r *run) hangRegistry(_ *lab.Node, random *rand.Rand) *fault {
+	spared := random.Int64N(2) * editionBytes / 4
+	r.relay.spared.Store(spared)
+	r.relay.hangs.Add(1)
+	return &fault{what: fmt.Sprintf("a registry that hangs after %d bytes", spared), undo: func() { r.relay.hangs.Add(-1) }}
+}

@@ -1,0 +1,192 @@
+package faults
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/unit"
+	"github.com/zero/zero/test/lab"
+)
+
+// Each plant does to a live cluster, behind the checkers' backs, what a faulty Zero would. Later ones put up with what earlier ones leave.
+func TestEachCheckerFindsAPlantedFault(t *testing.T) {
+	trustRegistry(t)
+	t.Parallel()
+	r := start(t, 0)
+	defer r.tellFailure()
+	for _, plant := range []func(*run){
+		plantIdleness, plantTwin, plantSecondRun, plantSkippedEvent, plantSecondAllocation, plantEarlyStop,
+		plantLostByte, plantOpenFirewall, plantLostApply, plantLeak, plantCrash,
+	} {
+		plant(r)
+	}
+}
+
+// finds repeats a check until it reports the invariant as broken. Any other breach fails the test.
+func (r *run) finds(invariant lab.Invariant, check func() error) {
+	r.t.Helper()
+	lab.Eventually(r.t, func() error {
+		err := check()
+		breach, broken := errors.AsType[*lab.Breach](err)
+		switch {
+		case !broken:
+			return fmt.Errorf("nothing finds that %q is broken: %v", invariant, err)
+		case breach.Invariant != invariant:
+			r.t.Fatalf("want a breach of %q, got: %v", invariant, breach)
+		}
+		r.t.Log(breach)
+		return nil
+	})
+}
+
+// says requires an error that has some words, from a check whose failure is a breach only if it lasts.
+func (r *run) says(words string, check func() error) {
+	r.t.Helper()
+	lab.Eventually(r.t, func() error {
+		if err := check(); err == nil || !strings.Contains(err.Error(), words) {
+			return fmt.Errorf("want %q, got: %v", words, err)
+		}
+		return nil
+	})
+}
+
+// some waits for a live actor of a workload.
+func (r *run) some(workload string) (a *actor) {
+	r.await(converges, func() (err error) {
+		a, err = pick(dice(), r.census.living(workload))
+		return err
+	})
+	return a
+}
+
+func dice() *rand.Rand { return rand.New(rand.NewPCG(0, 0)) }
+
+func plantIdleness(r *run) {
+	r.says("make no progress", func() error { return r.wentOn(r.counts()) })
+	r.finds(everythingRuns, r.everyKindInjected)
+}
+
+// impostor prepares a process that has all the variables of an actor, and so is a second pod of its unit.
+func (r *run) impostor(a *actor) (start func() (stop func())) {
+	environ, err := os.ReadFile(fmt.Sprintf("/proc/%d/environ", a.pid))
+	r.must(err)
+	cmd := exec.Command(lab.Path(r.t, ".build/actor"))
+	cmd.Env, cmd.SysProcAttr = strings.Split(string(environ), "\x00"), &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET}
+	return func() func() {
+		r.must(cmd.Start())
+		return func() { _, _ = cmd.Process.Kill(), cmd.Wait() }
+	}
+}
+
+func plantTwin(r *run) {
+	defer r.impostor(r.some(db))()()
+	r.finds(onePod, r.census.take)
+	r.says("no unit accounts for", r.converged)
+}
+
+func plantSecondRun(r *run) {
+	_, err := r.ledger.StartRun(r.ctx, batch)
+	r.must(err)
+	a := r.some(batch)
+	again := r.impostor(a)
+	r.await(converges, func() error { return r.finish(a, 0) })
+	r.await(converges, func() error {
+		if a.alive() {
+			return fmt.Errorf("%v has not exited", a)
+		}
+		return nil
+	})
+	defer again()()
+	r.finds(runOnce, r.census.take)
+}
+
+// skipping asks control for the events after the next.
+type skipping struct{ http.RoundTripper }
+
+func (s skipping) RoundTrip(request *http.Request) (*http.Response, error) {
+	request.URL.RawQuery = strings.Replace(request.URL.RawQuery, "after=0", "after=1", 1)
+	return s.RoundTripper.RoundTrip(request)
+}
+
+func plantSkippedEvent(r *run) {
+	honest := r.control.HTTP().Transport
+	defer func() { r.control.HTTP().Transport = honest }()
+	r.control.HTTP().Transport = skipping{honest}
+	r.finds(lab.NoEventSkips, func() error { return r.readEvents(nil) })
+}
+
+func plantSecondAllocation(r *run) {
+	r.cluster.Apply(strings.Replace(r.spec(arena), `"ready": 3, "max": 3`, `"ready": 1, "max": 1`, 1))
+	r.await(converges, r.converged)
+	held, a, err := r.claim("first")
+	r.must(err)
+	r.must(a.shows(held))
+	_ = r.signal(a, unit.Release, strconv.Itoa(held.Generation)) // the next line tells whether it counted
+	r.finds(lab.NothingLost, func() error { return a.shows(held) })
+	r.finds(lab.OneAllocation, func() (err error) {
+		_, err = r.ledger.Allocate(r.ctx, arena, "second", 5)
+		return err
+	})
+	r.finds(lab.OneAllocation, func() error { return a.shows(held) })
+}
+
+func plantEarlyStop(r *run) {
+	a := r.some(web)
+	r.must(r.signal(a, unit.Busy, ""))
+	lab.Call(r.cluster.Zero, api.DeleteUnit, lab.At(web, a.Key).With("drain_timeout_seconds", "0"), api.None{})
+	r.finds(noEarlyStop, func() error { return r.protect(a, time.Second, func() error { return nil }) })
+}
+
+func plantLostByte(r *run) {
+	r.await(converges, func() error { return r.writeRecord(dice()) })
+	actors := r.census.living(db)
+	a := actors[slices.IndexFunc(actors, func(a *actor) bool { return r.records.synced[a.Key] > 0 })]
+	_, _, err := a.Act(r.t.Context(), http.MethodPut, fmt.Sprint("/write/", recordBytes-1, recordsFile), "?")
+	r.must(err)
+	r.finds(noByteLost, func() error { return r.writeRecord(dice()) })
+}
+
+func plantOpenFirewall(r *run) {
+	r.cluster.Apply(strings.Replace(r.spec(caller), `"connects": [`, `"connects": [{"internet": true}, `, 1))
+	r.finds(firewallHolds, func() error {
+		r.must(r.census.take())
+		from, err := pick(dice(), r.census.living(caller))
+		if err != nil {
+			return err
+		}
+		return r.ask(from, outside)
+	})
+}
+
+func plantLostApply(r *run) {
+	r.await(converges, func() error { return r.applyPaper(nil) })
+	r.await(converges, r.audit)
+	r.cluster.Delete(paper)
+	r.finds(lab.NothingLost, r.audit)
+	r.finds(lab.NothingLost, func() error { return r.applyPaper(nil) })
+}
+
+func plantLeak(r *run) {
+	lab.Shell(r.t, r.cluster.Nodes[0].Host, "ip link add stray type bridge; mkdir /run/stray; mount -t tmpfs none /run/stray")
+	r.says("link stray", r.leaks)
+	r.says("mount /run/stray", r.leaks)
+}
+
+func plantCrash(r *run) {
+	r.must(r.crashes())
+	lab.Signal(r.t, r.cluster.Nodes[1].PID(lab.Agent), syscall.SIGABRT)
+	r.finds(noCrash, r.crashes)
+	r.says("the node n2 is", r.converged)
+	r.finds(noCrash, r.revive)
+}

@@ -1,0 +1,72 @@
+package faults
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"github.com/zero/zero/internal/image"
+	"github.com/zero/zero/test/lab"
+	"github.com/zero/zero/test/lab/sealed"
+)
+
+// relay brings a registry that runs beside the test to the same address on each host. While it hangs, it holds every byte back.
+type relay struct {
+	*lab.Registry
+	hangs atomic.Int32
+	// spared is how many bytes of each connection pass after the hang has begun.
+	spared atomic.Int64
+}
+
+const editionBytes = 512 << 10
+
+// pushEdition pushes an image with a layer of its own, which does not compress, and gives its name.
+func (r *relay) pushEdition(base image.Image, edition int) string {
+	noise := make([]byte, editionBytes)
+	_, _ = rand.NewChaCha8([32]byte{byte(edition)}).Read(noise)
+	name, _ := r.Push(base.With(fmt.Sprint("web:", edition), image.Layer{"/edition": {Text: string(noise)}}))
+	return name
+}
+
+func (r *relay) serve(t lab.T, host *sealed.Host) {
+	listener, err := host.Listen("tcp", r.Address)
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+	context.AfterFunc(t.Context(), func() { listener.Close() })
+	go func() {
+		for {
+			near, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			far, err := net.Dial("tcp", r.Address)
+			if err != nil {
+				near.Close()
+				continue
+			}
+			go r.pass(t.Context(), near, far)
+			go r.pass(t.Context(), far, near)
+		}
+	}()
+}
+
+func (r *relay) pass(ctx context.Context, to io.WriteCloser, from io.Reader) {
+	defer to.Close()
+	for buffer, passed := make([]byte, 32<<10), int64(0); ; {
+		n, reading := from.Read(buffer)
+		if passed += int64(n); r.hangs.Load() == 0 {
+			passed = 0
+		}
+		for r.hangs.Load() > 0 && passed > r.spared.Load() && ctx.Err() == nil {
+			time.Sleep(tick)
+		}
+		if _, writing := to.Write(buffer[:n]); reading != nil || writing != nil {
+			return
+		}
+	}
+}

@@ -1,0 +1,298 @@
+package faults
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"regexp"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/zero/zero/client"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/test/lab"
+)
+
+// The invariants, beside those of lab.Ledger.
+const (
+	onePod         lab.Invariant = "no unit has two live pods"
+	noEarlyStop    lab.Invariant = "no protected unit is stopped early by Zero"
+	runOnce        lab.Invariant = "no finished job runs again"
+	noByteLost     lab.Invariant = "no synced byte of a volume is lost"
+	firewallHolds  lab.Invariant = "no forbidden connection succeeds"
+	noCrash        lab.Invariant = "no process of Zero crashes"
+	converges      lab.Invariant = "the cluster converges"
+	nothingLeaks   lab.Invariant = "nothing is leaked"
+	everythingRuns lab.Invariant = "each kind of work goes on, and each kind of fault is injected"
+)
+
+const (
+	tick = 100 * time.Millisecond
+	// patience covers the longest back-off, a minute, more than twice. It is only ever spent on a failure.
+	patience = 3 * time.Minute
+	// A node is silent after the first, and its stateless units are replaced after the second.
+	silentAfter, abandonedAfter = 4 * time.Second, 6 * time.Second
+	// outside is a server beyond the cluster, which no spec lets a pod reach.
+	outside = lab.InternetAddress + ":8080"
+)
+
+// run is one cluster under one seed. The test's goroutine alone touches the cluster and injects faults; the work goes through control and the actors.
+type run struct {
+	t       *testing.T
+	seed    uint64
+	cluster *lab.Cluster
+	control *client.Client
+	relay   *relay
+	images  []string
+	before  map[string]lab.Holdings // by node
+
+	history *history
+	ledger  *lab.Ledger
+	census  *census
+	records records
+	// busy holds the actors that are in a busy spell.
+	busy sync.Map
+
+	// ctx ends at the first breach, which is its cause.
+	ctx      context.Context
+	fail     context.CancelCauseFunc
+	enough   atomic.Bool
+	versions atomic.Int64
+	progress map[string]*atomic.Int64 // by kind of work
+	injected map[string]int           // by kind of fault
+	// heldDown counts the faults that keep a killed program from being started again.
+	heldDown map[*lab.Zero]int
+	killed   map[*lab.Zero]bool
+}
+
+// impatient are the flags with which control soon gives up on a node.
+var impatient = []string{"--silent-after", silentAfter.String(), "--abandoned-after", abandonedAfter.String()}
+
+func start(t *testing.T, seed uint64, controlFlags ...string) *run {
+	node := []string{"--keep-unused-images", "8s"} // so that rollouts pull
+	c := lab.StartCluster(t, lab.ClusterOptions{ControlFlags: controlFlags, Nodes: [][]string{node, node, node}, DiskMiB: 1024})
+	r := &run{
+		t: t, seed: seed, cluster: c, control: c.Client, relay: &relay{Registry: lab.StartRegistry(t, nil)}, before: map[string]lab.Holdings{},
+		history: new(history), ledger: lab.NewLedger(c.Client), records: records{synced: map[string]int{}},
+		progress: map[string]*atomic.Int64{}, injected: map[string]int{}, heldDown: map[*lab.Zero]int{}, killed: map[*lab.Zero]bool{},
+	}
+	r.ctx, r.fail = context.WithCancelCause(t.Context())
+	r.census = newCensus(c.Host.Dir, r.history)
+	for _, w := range works {
+		r.progress[w.name] = new(atomic.Int64)
+	}
+	defer r.tellFailure()
+
+	base := lab.Actor(t)
+	c.Push(base)
+	c.PutSecret("login", r.relay.PullSecret())
+	for i := range 3 {
+		r.images = append(r.images, r.relay.pushEdition(base, i))
+	}
+	r.relay.serve(t, c.Host)
+	for _, n := range c.Nodes {
+		r.relay.serve(t, n.Host)
+		r.census.subnets[n.Name] = c.WaitNode(n, api.NodeReady).Subnet
+	}
+	for _, n := range c.Nodes {
+		r.before[n.Name] = n.NodeHoldings()
+	}
+	listener, err := c.Host.Listen("tcp", outside)
+	r.must(err)
+	t.Cleanup(func() { listener.Close() })
+	go func() {
+		_ = http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "the outside") }))
+	}()
+	for _, name := range workloads {
+		c.Apply(r.spec(name))
+	}
+	r.await(converges, r.converged)
+	return r
+}
+
+// The workloads. Only web is pulled from the registry, and only client may connect, to web alone.
+const (
+	paper  = "paper"
+	web    = "web"
+	caller = "client"
+	arena  = "arena"
+	db     = "db"
+	batch  = "batch"
+)
+
+var workloads = []string{paper, web, caller, arena, db, batch}
+
+// spec gives a workload's spec with a new VERSION.
+func (r *run) spec(name string) string {
+	version := r.versions.Add(1)
+	container, pod, top := `"image": "actor:lab"`, "", ""
+	switch name {
+	case paper:
+		top = `"settings": {"replicas": 0}`
+	case web:
+		container = fmt.Sprintf(`"image": %q, "pull_secret": "login"`, r.images[int(version)%len(r.images)])
+		top = `"settings": {"replicas": 3}`
+	case caller:
+		pod, top = `"connects": [{"workload": "web", "port": "http"}],`, `"kind": "daemon"`
+	case arena:
+		top = `"settings": {"pool": {"ready": 3, "max": 3}}`
+	case db:
+		container += `, "mounts": [{"volume": "data", "path": "/data"}]`
+		pod, top = `"volumes": {"data": {"size_mib": 16}},`, `"stateful": true, "settings": {"replicas": 3}`
+	case batch:
+		top = `"kind": "job", "settings": {"retries": 2, "keep_runs": 2}`
+	}
+	return fmt.Sprintf(`{"name": %q, %s, "pod": {%s "policy": {}, %s, "containers": [{"name": "actor", %s, "args": ["ready"],
+		"env": {"CLUSTER": %q, "VERSION": "%d"}, "limits": {"memory_mib": 64, "disk_mib": 16}}]}}`, name, top, pod, lab.ActorListens, container, r.census.cluster, version)
+}
+
+func (r *run) must(err error) {
+	r.t.Helper()
+	if err != nil {
+		r.t.Fatal(err)
+	}
+}
+
+// judge ends the run if an error is a breach. Any other is what a fault does to a call.
+func (r *run) judge(err error) error {
+	if breach, broken := errors.AsType[*lab.Breach](err); broken && r.ctx.Err() == nil {
+		r.history.fault("%v", breach)
+		r.fail(breach)
+	}
+	return err
+}
+
+func (r *run) hosts() map[string]*lab.Zero {
+	hosts := map[string]*lab.Zero{"control": r.cluster.Zero}
+	for _, n := range r.cluster.Nodes {
+		hosts[n.Name] = n.Zero
+	}
+	return hosts
+}
+
+// pass lets a tick go by. It does what a service manager would, and ends the test after a breach.
+func (r *run) pass() {
+	r.t.Helper()
+	time.Sleep(tick)
+	_ = r.judge(r.census.take())
+	_ = r.judge(r.revive())
+	r.must(context.Cause(r.ctx))
+}
+
+// revive starts what has exited, unless a fault holds it down.
+func (r *run) revive() (err error) {
+	for name, z := range r.hosts() {
+		if r.heldDown[z] > 0 || !z.Revive() {
+			continue
+		}
+		r.history.note("zero starts again on %s", name)
+		// Control may refuse to start on a full disk once its reserve is spent. An agent has no such excuse.
+		if z != r.cluster.Zero && !r.killed[z] {
+			err = noCrash.Broken("the agent of %s has exited by itself", name)
+		}
+		r.killed[z] = false
+	}
+	return err
+}
+
+// await waits until a check passes. If it never does, the invariant is broken.
+func (r *run) await(invariant lab.Invariant, check func() error) {
+	r.t.Helper()
+	for deadline := time.Now().Add(patience); ; {
+		err := r.judge(check())
+		if err != nil && time.Now().After(deadline) {
+			_ = r.judge(invariant.Broken("after %v, %v", patience, err))
+		}
+		if r.pass(); err == nil {
+			return
+		}
+		r.pass()
+	}
+}
+
+// startWork starts every kind of work. Each ends once there has been enough, and then counts itself out.
+func (r *run) startWork() (unfinished *atomic.Int64) {
+	var group sync.WaitGroup
+	unfinished = new(atomic.Int64)
+	r.t.Cleanup(group.Wait)
+	for i, w := range works {
+		unfinished.Add(1)
+		group.Go(func() {
+			defer unfinished.Add(-1)
+			random, complaint := rand.New(rand.NewPCG(r.seed, uint64(i+1))), ""
+			for !r.enough.Load() && r.sleep(between(random, w.pause/2, w.pause*3/2)) {
+				switch err := r.judge(w.step(r, random)); {
+				case err == nil:
+					r.progress[w.name].Add(1)
+					complaint = ""
+				case err.Error() != complaint && !errors.Is(err, errNothingToDo) && r.ctx.Err() == nil:
+					complaint = err.Error()
+					r.history.note("%s: %s", w.name, complaint)
+				}
+			}
+		})
+	}
+	return unfinished
+}
+
+func (r *run) sleep(pause time.Duration) (goOn bool) {
+	select {
+	case <-r.ctx.Done():
+	case <-time.After(pause):
+	}
+	return r.ctx.Err() == nil
+}
+
+func between(random *rand.Rand, least, most time.Duration) time.Duration {
+	return least + time.Duration(random.Int64N(int64(most-least)))
+}
+
+// brief bounds one call, since what it calls may be stopped.
+func (r *run) brief() (context.Context, context.CancelFunc) {
+	return context.WithTimeout(r.ctx, 10*time.Second)
+}
+
+var stacks = regexp.MustCompile(`\ngoroutine \d+ .*\]:\n`)
+
+// crashes looks for the stacks that a Go program prints as it dies.
+func (r *run) crashes() error {
+	for name, z := range r.hosts() {
+		log := z.Output()
+		if at := stacks.FindStringIndex(log); at != nil {
+			return noCrash.Broken("on %s:\n%s", name, log[max(0, at[0]-500):min(len(log), at[1]+2000)])
+		}
+	}
+	return nil
+}
+
+var unitName = regexp.MustCompile(`[\w-]+\.(` + strings.Join(workloads, "|") + `)\b`)
+
+func (r *run) tellFailure() {
+	if !r.t.Failed() {
+		return
+	}
+	r.t.Logf("history, with faults at the margin:\n%s", r.history.tell(*historyLines, unitName.FindString(r.breach())))
+	for name, z := range r.hosts() {
+		log := strings.SplitAfter(z.Output(), "\n")
+		r.t.Logf("the end of the log of %s:\n%s", name, strings.Join(log[max(0, len(log)-*historyLines/8):], ""))
+	}
+	for _, name := range workloads {
+		r.t.Logf("%s: %s", name, r.cluster.Describe(name))
+	}
+	r.t.Logf("%s\nTo inject the same faults again: sudo make faults FAULTS='-seed %d -seeds 1 -faults %d'",
+		cmp.Or(r.breach(), "the run has failed"), r.seed, r.faults()+len(kinds))
+}
+
+func (r *run) breach() string {
+	if breach, broken := errors.AsType[*lab.Breach](context.Cause(r.ctx)); broken {
+		return breach.Error()
+	}
+	return ""
+}

@@ -1,0 +1,138 @@
+package faults
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/zero/zero/client"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/unit"
+	"github.com/zero/zero/test/lab"
+)
+
+// work is a step that is taken again and again. It has made progress if it returns nil.
+// No step asks for more while the last is outstanding, so that a slow machine gets less to do.
+type work struct {
+	name  string
+	pause time.Duration
+	step  func(*run, *rand.Rand) error
+}
+
+var works = []work{
+	{"applies", 1500 * time.Millisecond, (*run).applyPaper},
+	{"rollouts", 5 * time.Second, (*run).rollOut},
+	{"allocations", 500 * time.Millisecond, (*run).allocate},
+	{"allocations", 500 * time.Millisecond, (*run).allocate},
+	{"busy spells", time.Second, (*run).beBusy},
+	{"busy spells", time.Second, (*run).beBusy},
+	{"jobs", 2500 * time.Millisecond, (*run).runJob},
+	{"volume writes", 500 * time.Millisecond, (*run).writeRecord},
+	{"snapshots", 6 * time.Second, (*run).snapshot},
+	{"requests", 500 * time.Millisecond, (*run).request},
+	{"forbidden requests", 250 * time.Millisecond, (*run).trespass},
+	{"event reads", 1500 * time.Millisecond, (*run).readEvents},
+}
+
+var errNothingToDo = errors.New("there is nothing to do")
+
+func pick[T any](random *rand.Rand, from []T) (picked T, _ error) {
+	if len(from) == 0 {
+		return picked, errNothingToDo
+	}
+	return from[random.IntN(len(from))], nil
+}
+
+func (r *run) applyPaper(*rand.Rand) error {
+	_, err := r.apply(paper, 0)
+	return err
+}
+
+// apply waits between plan and apply, so that a registry can answer control and then hang on a node.
+func (r *run) apply(workload string, wait time.Duration) (version string, _ error) {
+	ctx, cancel := r.brief()
+	defer cancel()
+	plan, err := r.ledger.Plan(ctx, workload, r.spec(workload))
+	if err != nil {
+		return "", err
+	}
+	r.sleep(wait)
+	version = plan.Spec.Pod.Containers[0].Env["VERSION"].Text
+	applied, err := r.ledger.Apply(ctx, plan)
+	if err == nil {
+		r.history.note("the version %s is the revision %d of %s", version, applied.Revision, workload)
+	}
+	return version, err
+}
+
+func (r *run) rollOut(random *rand.Rand) error {
+	workload, _ := pick(random, []string{web, web, arena, db})
+	version, err := r.apply(workload, between(random, 0, 2*time.Second))
+	if err != nil {
+		return err
+	}
+	for began := time.Now(); time.Since(began) < patience/3 && !r.enough.Load() && r.sleep(2*tick); {
+		if slices.ContainsFunc(r.census.living(workload), func(a *actor) bool { return a.version == version }) {
+			return nil
+		}
+	}
+	return fmt.Errorf("no pod of %s has the version %s yet", workload, version)
+}
+
+// runJob ends a run, and starts one if there is none. A run lasts until it is told to exit, so no second one can pass unseen.
+func (r *run) runJob(random *rand.Rand) error {
+	a, err := pick(random, r.census.living(batch))
+	if err == nil {
+		return r.finish(a, a.code())
+	}
+	ctx, cancel := r.brief()
+	defer cancel()
+	// Runs on a node that is away wait for it, so there may be a second.
+	runs, err := client.Get(ctx, r.control, api.ListUnits, lab.At(batch))
+	if open := slices.DeleteFunc(runs.Units, func(u api.Unit) bool { return !u.Run.FinishedAt.IsZero() }); err != nil || len(open) > 1 {
+		return cmp.Or(err, errNothingToDo)
+	}
+	started, err := r.ledger.StartRun(ctx, batch)
+	if err != nil {
+		return err
+	}
+	r.history.note("%s is asked for", started.Key)
+	return errNothingToDo
+}
+
+// code is what a run exits with: one in four fails. It is always the same for one process, which may hear it twice.
+func (a *actor) code() int { return a.found.Nanosecond() / 1000 % 4 / 3 }
+
+func (r *run) finish(a *actor, code int) error {
+	ctx, cancel := r.brief()
+	defer cancel()
+	if _, _, err := a.Act(ctx, http.MethodPost, fmt.Sprint("/exit/", code), ""); err != nil {
+		return err
+	}
+	if r.history.note("%v exits with %d", a, code); code == 0 {
+		r.census.locked(func() { r.census.finished[a.name()] = a })
+	}
+	return nil
+}
+
+func (r *run) readEvents(*rand.Rand) error {
+	ctx, cancel := r.brief()
+	defer cancel()
+	idle := errNothingToDo
+	for _, workload := range []string{web, arena, db, batch} {
+		events, err := r.ledger.Follow(ctx, workload, 0)
+		if err != nil {
+			return err
+		}
+		for _, e := range events {
+			if idle = nil; slices.Contains([]unit.EventType{unit.EventLost, unit.EventDraining, unit.EventReleased, unit.EventStopped}, e.Type) {
+				r.history.note("the event %d, of %s.%s at %s, is %s %s", e.Sequence, e.UnitKey, workload, e.Time.Local().Format("15:04:05.000"), e.Type, e.Data.Reason)
+			}
+		}
+	}
+	return idle
+}

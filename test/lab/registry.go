@@ -1,0 +1,157 @@
+package lab
+
+import (
+	"bytes"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"golang.org/x/crypto/bcrypt"
+
+	"github.com/zero/zero/internal/image"
+	"github.com/zero/zero/test/lab/sealed"
+)
+
+// Registry is Debian's docker-registry on a loopback address, with TLS and a login.
+type Registry struct {
+	// Address is its host and port, with which the names of its images start.
+	Address        string
+	User, Password string
+
+	t    T
+	http *http.Client
+}
+
+const registryConfig = `version: 0.1
+log: {level: warn}
+storage: {filesystem: {rootdirectory: %[1]q}}
+auth: {htpasswd: {realm: lab, path: "%[1]s/htpasswd"}}
+http: {addr: %[2]q, tls: {certificate: %[3]q, key: "%[3]s.key"}}
+`
+
+// StartRegistry starts a registry on a host, or beside the test itself if host is nil.
+func StartRegistry(t T, host *sealed.Host) *Registry {
+	t.Helper()
+	command, listen, dial := exec.Command, net.Listen, new(net.Dialer).DialContext
+	if host != nil {
+		command, listen, dial = host.Command, host.Listen, host.Dial
+	}
+	free, err := listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	must(t, free.Close())
+	ca, err := os.ReadFile(RegistryCA(t))
+	must(t, err)
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(ca)
+	r := &Registry{free.Addr().String(), "lab", rand.Text(), t, &http.Client{
+		Timeout: Patience, Transport: &http.Transport{DialContext: dial, TLSClientConfig: &tls.Config{RootCAs: roots}},
+	}}
+
+	dir, err := os.MkdirTemp("", "registry")
+	must(t, err)
+	t.Cleanup(func() { os.RemoveAll(dir) })
+	hash, err := bcrypt.GenerateFromPassword([]byte(r.Password), bcrypt.MinCost)
+	must(t, err)
+	must(t, os.WriteFile(dir+"/htpasswd", fmt.Appendf(nil, "%s:%s\n", r.User, hash), 0o600))
+	must(t, os.WriteFile(dir+"/config.yml", fmt.Appendf(nil, registryConfig, dir, r.Address, RegistryCA(t)), 0o600))
+	program := Path(t, ".build/debian/docker-registry/usr/bin/docker-registry")
+	StartDaemon(t, command(program, "serve", dir+"/config.yml"), dir+"/registry.log").Await(func() error {
+		_, err := r.call(http.MethodGet, "https://"+r.Address+"/v2/", image.Blob{})
+		return err
+	})
+	return r
+}
+
+// PullSecret is the registry's login, in the form of Docker's config.json.
+func (r *Registry) PullSecret() []byte {
+	return fmt.Appendf(nil, `{"auths": {%q: {"username": %q, "password": %q}}}`, r.Address, r.User, r.Password)
+}
+
+// Push stores an image, or an index of several, under its NAME:TAG. It returns the full name and the root digest.
+func (r *Registry) Push(first image.Image, others ...image.Image) (name, digest string) {
+	r.t.Helper()
+	built, err := image.Build(first, others...)
+	must(r.t, err)
+	return r.PushBuilt(built)
+}
+
+// PushBuilt is Push for an image that is built already.
+func (r *Registry) PushBuilt(built *image.Built) (name, digest string) {
+	r.t.Helper()
+	repository, tag, _ := strings.Cut(built.Name, ":")
+	base := "https://" + r.Address + "/v2/" + repository
+	for _, blob := range built.Blobs {
+		target := base + "/manifests/" + blob.Digest.String()
+		if blob.Digest == built.Root.Digest {
+			target = base + "/manifests/" + tag
+		} else if blob.MediaType != ocispec.MediaTypeImageManifest {
+			upload, err := r.call(http.MethodPost, base+"/blobs/uploads/", image.Blob{})
+			must(r.t, err)
+			target = upload + "&digest=" + blob.Digest.String()
+		}
+		_, err := r.call(http.MethodPut, target, blob)
+		must(r.t, err)
+	}
+	return r.Address + "/" + built.Name, built.Root.Digest.String()
+}
+
+func (r *Registry) call(method, url string, body image.Blob) (location string, err error) {
+	request, err := http.NewRequestWithContext(r.t.Context(), method, url, bytes.NewReader(body.Content))
+	if err != nil {
+		return "", err
+	}
+	request.SetBasicAuth(r.User, r.Password)
+	request.Header.Set("Content-Type", body.MediaType)
+	response, err := r.http.Do(request)
+	if err != nil {
+		return "", err
+	}
+	defer response.Body.Close()
+	answer, err := io.ReadAll(response.Body)
+	if response.StatusCode >= http.StatusMultipleChoices {
+		err = fmt.Errorf("%s %s: %s: %s", method, url, response.Status, answer)
+	}
+	return response.Header.Get("Location"), err
+}
+
+// RegistryCA is the file of the certificate that every registry has. Set SSL_CERT_FILE to it to trust them.
+func RegistryCA(t T) string {
+	t.Helper()
+	file, err := registryCertificate()
+	must(t, err)
+	return file
+}
+
+// There is one for the whole run, since a Go program reads its roots once. It goes with the seal.
+var registryCertificate = sync.OnceValues(func() (string, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return "", err
+	}
+	template := &x509.Certificate{
+		Subject: pkix.Name{CommonName: "lab registry"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
+		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour),
+	}
+	certificate, signing := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	private, encoding := x509.MarshalPKCS8PrivateKey(key)
+	file := filepath.Join(os.TempDir(), "registry.crt")
+	return file, errors.Join(signing, encoding,
+		os.WriteFile(file, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}), 0o644),
+		os.WriteFile(file+".key", pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}), 0o600))
+})
