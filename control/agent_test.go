@@ -17,6 +17,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/coder/websocket"
 	"github.com/go-json-experiment/json"
 
@@ -51,10 +53,10 @@ type pod struct {
 	life     link.Life
 }
 
-func newKey() *ecdsa.PrivateKey { return must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader)) }
+func newKey() *ecdsa.PrivateKey { return must.Get(ecdsa.GenerateKey(elliptic.P256(), rand.Reader)) }
 
 func (c *cluster) joinToken() link.Token {
-	return must(link.ParseToken(must(client.Call(c.ctx, c.client, api.CreateJoinToken, client.At(), api.NewJoinToken{})).Token))
+	return must.Get(link.ParseToken(must.Get(client.Call(c.ctx, c.client, api.CreateJoinToken, client.At(), api.NewJoinToken{})).Token))
 }
 
 func (c *cluster) join(secret, name string, key *ecdsa.PrivateKey) (*client.Client, error) {
@@ -62,9 +64,9 @@ func (c *cluster) join(secret, name string, key *ecdsa.PrivateKey) (*client.Clie
 }
 
 func (c *cluster) certify(caller *client.Client, path string, join link.Join, key *ecdsa.PrivateKey) (*client.Client, error) {
-	request := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: must(x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, key))})
+	request := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: must.Get(x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, key))})
 	join.CSR = string(request)
-	body := must(json.Marshal(join))
+	body := must.Get(json.Marshal(join))
 	joined, err := client.Send[link.Joined](c.ctx, caller, api.Endpoint{Method: "POST", Path: path}, client.At(), bytes.NewReader(body))
 	if err != nil {
 		return nil, err
@@ -74,13 +76,13 @@ func (c *cluster) certify(caller *client.Client, path string, join link.Join, ke
 }
 
 func (c *cluster) withToken(token string) *client.Client {
-	return must(client.New(api.ClientConfig{URL: c.config.URL, CA: c.config.CA, Token: token}))
+	return must.Get(client.New(api.ClientConfig{URL: c.config.URL, CA: c.config.CA, Token: token}))
 }
 
 // addNode joins and connects a node with 4 GiB, and labels it with pairs of names and values.
 func (c *cluster) addNode(name string, labels ...string) *agent {
 	a := &agent{
-		c: c, client: must(c.join(c.joinToken().Secret, name, newKey())), host: api.Host{Architecture: "amd64", MemoryMiB: 4096, MaxPods: 100},
+		c: c, client: must.Get(c.join(c.joinToken().Secret, name, newKey())), host: api.Host{Architecture: "amd64", MemoryMiB: 4096, MaxPods: 100},
 		calls: make(chan link.Call, 8), changed: make(chan struct{}), pods: map[string]*pod{},
 	}
 	c.label(name, labels...)
@@ -93,16 +95,16 @@ func (c *cluster) label(node string, pairs ...string) {
 	for pair := range slices.Chunk(pairs, 2) {
 		labels[pair[0]] = pair[1]
 	}
-	must(client.Call(c.ctx, c.client, api.LabelNode, client.At(node), api.NodeLabels{Set: labels, Remove: slices.Collect(maps.Keys(c.node(node).Labels))}))
+	must.Get(client.Call(c.ctx, c.client, api.LabelNode, client.At(node), api.NodeLabels{Set: labels, Remove: slices.Collect(maps.Keys(c.node(node).Labels))}))
 }
 
 func (c *cluster) node(name string) api.Node {
-	return must(client.Get(c.ctx, c.client, api.GetNode, client.At(name)))
+	return must.Get(client.Get(c.ctx, c.client, api.GetNode, client.At(name)))
 }
 
 // connect returns once control has taken the first report in.
 func (a *agent) connect() {
-	a.conn, a.ended = must(a.client.Dial(a.c.ctx, link.SessionPath)), make(chan struct{})
+	a.conn, a.ended = must.Get(a.client.Dial(a.c.ctx, link.SessionPath)), make(chan struct{})
 	a.conn.SetReadLimit(link.MaxMessageBytes)
 	first := link.Report{Host: &a.host}
 	for _, p := range a.pods {
@@ -128,7 +130,7 @@ func (a *agent) disconnect() {
 }
 
 func (a *agent) send(report link.Report) {
-	_ = a.conn.Write(context.Background(), websocket.MessageText, must(json.Marshal(report)))
+	_ = a.conn.Write(context.Background(), websocket.MessageText, must.Get(json.Marshal(report)))
 }
 
 func (a *agent) receive() bool {
@@ -249,5 +251,5 @@ func (a *agent) end(p pod, phase link.Phase, code int) {
 // answer dials back for the next call.
 func (a *agent) answer() (link.Call, *client.Stream) {
 	call := <-a.calls
-	return call, client.NewStream(must(a.client.Dial(a.c.ctx, link.CallPath+call.ID)))
+	return call, client.NewStream(must.Get(a.client.Dial(a.c.ctx, link.CallPath+call.ID)))
 }

@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
@@ -29,7 +31,7 @@ func (c *cluster) allocate(key string, request api.NewAllocation) (api.Allocatio
 func (c *cluster) events(after string) (api.Events, error) {
 	page, err := client.Get(c.ctx, c.client, api.ListEvents, in("web").With("after", after))
 	for _, event := range page.Events {
-		c.check(unit.Validate(unit.Version, "event", must(json.Marshal(event))))
+		c.check(unit.Validate(unit.Version, "event", must.Get(json.Marshal(event))))
 	}
 	return page, err
 }
@@ -41,7 +43,7 @@ func (c *cluster) restartWith(config control.Config) {
 }
 
 func (c *cluster) addStopped(key string) {
-	must(client.Call(c.ctx, c.client, api.CreateUnit, in("web"), api.NewUnit{Key: key, Stopped: true}))
+	must.Get(client.Call(c.ctx, c.client, api.CreateUnit, in("web"), api.NewUnit{Key: key, Stopped: true}))
 }
 
 // answerClaims has the node take or refuse each claim, or with no rule, leave it unanswered.
@@ -71,11 +73,11 @@ func TestSelectorsAndAnEmptyPool(t *testing.T) {
 	c.addNode("b").takeClaims(always)
 	c.deploy(workload{settings: `"pool": {"ready": 4, "max": 4}`})
 	c.await("web", api.WorkloadReady)
-	must(client.Call(c.ctx, c.client, api.StartUnit, in("web", "keyed"), api.UnitStart{WaitSeconds: 30}))
+	must.Get(client.Call(c.ctx, c.client, api.StartUnit, in("web", "keyed"), api.UnitStart{WaitSeconds: 30}))
 	onB := c.units("web")[3]
-	must(client.Call(c.ctx, c.client, api.UpdateUnit, in("web", onB.Key), api.UnitChange{Labels: api.LabelChanges{"map": new("dust")}}))
+	must.Get(client.Call(c.ctx, c.client, api.UpdateUnit, in("web", onB.Key), api.UnitChange{Labels: api.LabelChanges{"map": new("dust")}}))
 	for _, value := range []string{`{}`, `""`, `null`} {
-		shown := must(client.Call(c.ctx, c.client, api.UpdateUnit, in("web", "keyed"), api.UnitChange{UserData: jsontext.Value(value)}))
+		shown := must.Get(client.Call(c.ctx, c.client, api.UpdateUnit, in("web", "keyed"), api.UnitChange{UserData: jsontext.Value(value)}))
 		equal(t, "user data", string(shown.UserData), value)
 	}
 	choose := func(selector api.Selector) (api.Allocation, error) {
@@ -85,24 +87,24 @@ func TestSelectorsAndAnEmptyPool(t *testing.T) {
 	for _, selector := range []api.Selector{{Revision: 2}, {Zone: "eu-2"}, {Region: "eu", Labels: map[string]string{"map": "dust"}}} {
 		c.refused(failure(choose(selector)), api.Exhausted, "none of the free ones matches")
 	}
-	equal(t, "by label", must(choose(api.Selector{Region: "local", Labels: map[string]string{"map": "dust"}})).Unit.Key, onB.Key)
-	equal(t, "by zone", must(choose(api.Selector{Zone: "eu-1", Revision: 1})).Unit.Node, "a")
-	equal(t, "by region", must(choose(api.Selector{Region: "eu"})).Unit.Node, "a")
-	equal(t, "keyed", must(choose(api.Selector{})).Unit.Keyed, false)
+	equal(t, "by label", must.Get(choose(api.Selector{Region: "local", Labels: map[string]string{"map": "dust"}})).Unit.Key, onB.Key)
+	equal(t, "by zone", must.Get(choose(api.Selector{Zone: "eu-1", Revision: 1})).Unit.Node, "a")
+	equal(t, "by region", must.Get(choose(api.Selector{Region: "eu"})).Unit.Node, "a")
+	equal(t, "keyed", must.Get(choose(api.Selector{})).Unit.Keyed, false)
 
-	request := must(http.NewRequest("POST", c.config.URL+"/v1/namespaces/default/workloads/web/allocations", nil))
+	request := must.Get(http.NewRequest("POST", c.config.URL+"/v1/namespaces/default/workloads/web/allocations", nil))
 	request.Header.Set("Authorization", "Bearer "+c.config.Token)
-	response := must(c.client.HTTP().Do(request))
+	response := must.Get(c.client.HTTP().Do(request))
 	defer response.Body.Close()
 	equal(t, "an empty pool", fmt.Sprint(response.StatusCode, " ", response.Header.Get("Retry-After")), "429 1")
-	contains(t, string(must(io.ReadAll(response.Body))), "at its max of 4")
+	contains(t, string(must.Get(io.ReadAll(response.Body))), "at its max of 4")
 	c.refused(failure(c.allocate("", api.NewAllocation{WaitSeconds: 1})), api.Exhausted)
 	c.refused(failure(c.allocate("", api.NewAllocation{UserData: jsontext.Value(strconv.Quote(strings.Repeat("x", api.MaxUserDataBytes)))})), api.TooLarge, "user_data")
 
 	waited := make(chan api.Allocation)
-	go func() { waited <- must(c.allocate("", api.NewAllocation{WaitSeconds: 60})) }()
+	go func() { waited <- must.Get(c.allocate("", api.NewAllocation{WaitSeconds: 60})) }()
 	c.refused(failure(client.Call(c.ctx, c.client, api.ReleaseUnit, in("web", onB.Key), api.UnitRelease{Generation: 2})), api.Conflict)
-	must(client.Call(c.ctx, c.client, api.ReleaseUnit, in("web", onB.Key), api.UnitRelease{Generation: 1}))
+	must.Get(client.Call(c.ctx, c.client, api.ReleaseUnit, in("web", onB.Key), api.UnitRelease{Generation: 1}))
 	if got := <-waited; got.Unit.Pod == onB.Pod {
 		t.Fatalf("a pod that the API released was allocated again: %+v", got)
 	}
@@ -113,7 +115,7 @@ func TestAKeyGivesOneAllocationThroughRestartsAndAfterItsEnd(t *testing.T) {
 	node := c.addNode("a").takeClaims(always)
 	c.deploy(workload{settings: `"pool": {"ready": 2, "max": 2}`})
 	c.await("web", api.WorkloadReady)
-	first := must(c.allocate("k", api.NewAllocation{}))
+	first := must.Get(c.allocate("k", api.NewAllocation{}))
 	c.refused(failure(c.allocate("k", api.NewAllocation{TTLSeconds: 5})), api.Conflict, "another request")
 	restart := func() {
 		node.disconnect()
@@ -122,10 +124,10 @@ func TestAKeyGivesOneAllocationThroughRestartsAndAfterItsEnd(t *testing.T) {
 		node.connect()
 	}
 	restart()
-	equal(t, "after a restart", must(c.allocate("k", api.NewAllocation{WaitSeconds: 1})).Allocation, first.Allocation)
-	must(client.Call(c.ctx, c.client, api.ReleaseUnit, in("web", first.Unit.Key), api.UnitRelease{}))
+	equal(t, "after a restart", must.Get(c.allocate("k", api.NewAllocation{WaitSeconds: 1})).Allocation, first.Allocation)
+	must.Get(client.Call(c.ctx, c.client, api.ReleaseUnit, in("web", first.Unit.Key), api.UnitRelease{}))
 	restart()
-	again := must(c.allocate("k", api.NewAllocation{}))
+	again := must.Get(c.allocate("k", api.NewAllocation{}))
 	equal(t, "after its end", fmt.Sprint(again.ID, again.Ended, again.Unit.Key), fmt.Sprint(first.ID, "api", first.Unit.Key))
 }
 
@@ -138,14 +140,14 @@ func TestARefusedOrUnansweredClaimTriesAnotherUnit(t *testing.T) {
 	c.await("web", api.WorkloadReady)
 	for _, u := range c.units("web") { // which puts those of b behind those of a
 		if u.Node == "b" {
-			must(client.Call(c.ctx, c.client, api.UpdateUnit, in("web", u.Key), api.UnitChange{UserData: jsontext.Value("1")}))
+			must.Get(client.Call(c.ctx, c.client, api.UpdateUnit, in("web", u.Key), api.UnitChange{UserData: jsontext.Value("1")}))
 		}
 	}
-	held := must(c.allocate("k", api.NewAllocation{}))
+	held := must.Get(c.allocate("k", api.NewAllocation{}))
 	equal(t, "the node", held.Unit.Node, "b")
-	equal(t, "the key", must(c.allocate("k", api.NewAllocation{})).ID, held.ID)
+	equal(t, "the key", must.Get(c.allocate("k", api.NewAllocation{})).ID, held.ID)
 	var ends []string
-	for _, event := range must(c.events("")).Events {
+	for _, event := range must.Get(c.events("")).Events {
 		if event.Type == unit.EventReleased {
 			ends = append(ends, event.Data.Reason)
 		}
@@ -169,17 +171,17 @@ func TestEventsAreKeptWithinBoundsAndNeverSkip(t *testing.T) {
 	c.restartWith(control.Config{KeepEvents: 5})
 	c.refused(failure(c.events("2")), api.Gone, "up to 3")
 	c.refused(failure(c.events("9")), api.Conflict)
-	equal(t, "the oldest", must(c.events("")).Events[0].Sequence, 4)
-	equal(t, "a page", len(must(client.Get(c.ctx, c.client, api.ListEvents, in("web").With("after", "3").With("limit", "2"))).Events), 2)
-	equal(t, "the list's sequence", must(client.Get(c.ctx, c.client, api.ListUnits, in("web"))).Sequence, 8)
+	equal(t, "the oldest", must.Get(c.events("")).Events[0].Sequence, 4)
+	equal(t, "a page", len(must.Get(client.Get(c.ctx, c.client, api.ListEvents, in("web").With("after", "3").With("limit", "2"))).Events), 2)
+	equal(t, "the list's sequence", must.Get(client.Get(c.ctx, c.client, api.ListUnits, in("web"))).Sequence, 8)
 
 	c.remove("web")
-	equal(t, "the end of a deleted workload's log", must(c.events("15")).Events[0].Type, unit.EventDeleted)
+	equal(t, "the end of a deleted workload's log", must.Get(c.events("15")).Events[0].Type, unit.EventDeleted)
 	c.refused(failure(c.events("16")), api.NotFound)
 	c.restartWith(control.Config{})
 	c.deploy(workload{settings: `"replicas": 0`})
 	c.addStopped("again")
-	equal(t, "in a workload of the same name", must(c.events("16")).Events[0].UnitKey, "again")
+	equal(t, "in a workload of the same name", must.Get(c.events("16")).Events[0].UnitKey, "again")
 }
 
 func TestWebhooksAreSignedOrderedRetriedAndSuspended(t *testing.T) {
@@ -191,7 +193,7 @@ func TestWebhooksAreSignedOrderedRetriedAndSuspended(t *testing.T) {
 		body, _ := io.ReadAll(r.Body)
 		if down.Load() {
 			w.WriteHeader(http.StatusBadGateway)
-		} else if err := must(standardwebhooks.NewWebhook(secret)).Verify(body, r.Header); err != nil || unit.Validate(1, "event", body) != nil || json.Unmarshal(body, &event) != nil {
+		} else if err := must.Get(standardwebhooks.NewWebhook(secret)).Verify(body, r.Header); err != nil || unit.Validate(1, "event", body) != nil || json.Unmarshal(body, &event) != nil {
 			t.Errorf("%s: %v", body, err)
 		} else {
 			taken <- event.Sequence
@@ -238,7 +240,7 @@ func TestWebhooksAreSignedOrderedRetriedAndSuspended(t *testing.T) {
 	add(6)
 	c.restartWith(allowed)
 	contains(t, status(func(s api.WebhookStatus) bool { return s.Suspended }).Reason, "events 4 to 5")
-	must(client.Get(c.ctx, c.client, api.ResumeWebhooks, in("web")))
+	must.Get(client.Get(c.ctx, c.client, api.ResumeWebhooks, in("web")))
 	expect(6, 10)
 	status(func(s api.WebhookStatus) bool { return s.Behind == 0 })
 

@@ -14,6 +14,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/client"
@@ -22,13 +24,13 @@ import (
 )
 
 func (c *cluster) raw(method, path, token, body string) (int, string) {
-	request := must(http.NewRequestWithContext(c.ctx, method, c.config.URL+path, strings.NewReader(body)))
+	request := must.Get(http.NewRequestWithContext(c.ctx, method, c.config.URL+path, strings.NewReader(body)))
 	if token != "" {
 		request.Header.Set("Authorization", "Bearer "+token)
 	}
-	response := must(c.client.HTTP().Do(request))
+	response := must.Get(c.client.HTTP().Do(request))
 	defer response.Body.Close()
-	return response.StatusCode, string(must(io.ReadAll(response.Body)))
+	return response.StatusCode, string(must.Get(io.ReadAll(response.Body)))
 }
 
 var pathParameter = regexp.MustCompile(`\{\w+\}`)
@@ -88,7 +90,7 @@ func TestBadRequestsAnswerInTheErrorShape(t *testing.T) {
 		}
 	}
 	c.refused(failure(c.planText("web", strings.Repeat(" ", api.MaxBodyBytes+1))), api.TooLarge)
-	equal(t, "the secret's version", must(client.Get(c.ctx, c.client, api.ListSecrets, in())).Secrets[0].Version, 1)
+	equal(t, "the secret's version", must.Get(client.Get(c.ctx, c.client, api.ListSecrets, in())).Secrets[0].Version, 1)
 }
 
 func TestTokensExpireAndAreRevoked(t *testing.T) {
@@ -99,17 +101,17 @@ func TestTokensExpireAndAreRevoked(t *testing.T) {
 	use := func(token string) error {
 		return failure(client.Get(c.ctx, c.withToken(token), api.ListTokens, client.At()))
 	}
-	brief, ci := must(create(api.NewToken{Name: "brief", TTLSeconds: 1})), must(create(api.NewToken{Name: "ci"}))
+	brief, ci := must.Get(create(api.NewToken{Name: "brief", TTLSeconds: 1})), must.Get(create(api.NewToken{Name: "ci"}))
 	c.refused(failure(create(api.NewToken{Name: "ci"})), api.Conflict)
 	c.check(use(ci.Token))
-	must(client.Get(c.ctx, c.client, api.RevokeToken, client.At("ci")))
+	must.Get(client.Get(c.ctx, c.client, api.RevokeToken, client.At("ci")))
 	c.refused(use(ci.Token), api.Unauthorized, "revoked")
 	time.Sleep(time.Until(brief.ExpiresAt))
 	c.refused(use(brief.Token), api.Unauthorized, "expired")
-	must(create(api.NewToken{Name: "brief"}))
+	must.Get(create(api.NewToken{Name: "brief"}))
 
 	admin := c.config.Token
-	must(client.Get(c.ctx, c.client, api.RevokeToken, client.At("admin")))
+	must.Get(client.Get(c.ctx, c.client, api.RevokeToken, client.At("admin")))
 	c.stop()
 	c.start()
 	c.refused(use(admin), api.Unauthorized)
@@ -119,17 +121,17 @@ func TestTokensExpireAndAreRevoked(t *testing.T) {
 
 func TestNamespacesKeepThingsApart(t *testing.T) {
 	c := newCluster(t)
-	must(client.Call(c.ctx, c.client, api.CreateNamespace, client.At(), api.NewNamespace{Name: "games"}))
-	must(client.Call(c.ctx, c.client, api.PutSecret, client.At("games", "db"), api.SecretValue{Value: []byte("x")}))
+	must.Get(client.Call(c.ctx, c.client, api.CreateNamespace, client.At(), api.NewNamespace{Name: "games"}))
+	must.Get(client.Call(c.ctx, c.client, api.PutSecret, client.At("games", "db"), api.SecretValue{Value: []byte("x")}))
 	c.refused(failure(c.plan(workload{container: `"env": {"DB": {"secret": "db"}}`})), api.Invalid, "default has no secret")
 	remove := func(name string) error {
 		return failure(client.Get(c.ctx, c.client, api.DeleteNamespace, client.At(name)))
 	}
 	c.refused(remove("games"), api.Conflict, "secrets: 1")
 	c.refused(remove("default"), api.Invalid)
-	must(client.Get(c.ctx, c.client, api.DeleteSecret, client.At("games", "db")))
+	must.Get(client.Get(c.ctx, c.client, api.DeleteSecret, client.At("games", "db")))
 	c.check(remove("games"))
-	equal(t, "namespaces", len(must(client.Get(c.ctx, c.client, api.ListNamespaces, client.At())).Namespaces), 1)
+	equal(t, "namespaces", len(must.Get(client.Get(c.ctx, c.client, api.ListNamespaces, client.At())).Namespaces), 1)
 }
 
 func TestSecretsInUseStay(t *testing.T) {
@@ -152,10 +154,10 @@ func TestNoFileOrAnswerHoldsASecret(t *testing.T) {
 	const value = "hunter2-the-known-value"
 	c := newCluster(t)
 	node := c.addNode("a")
-	token := must(client.Call(c.ctx, c.client, api.CreateToken, client.At(), api.NewToken{Name: "ci"})).Token
+	token := must.Get(client.Call(c.ctx, c.client, api.CreateToken, client.At(), api.NewToken{Name: "ci"})).Token
 	w := workload{container: `"env": {"DB": {"secret": "web"}}`, pod: `"files": {"c": {"f": {"secret": "web"}}}`}
-	seen := bytes.NewBuffer(must(json.Marshal(c.setSecret("web", value))))
-	seen.Write(must(json.Marshal(must(c.plan(w)))))
+	seen := bytes.NewBuffer(must.Get(json.Marshal(c.setSecret("web", value))))
+	seen.Write(must.Get(json.Marshal(must.Get(c.plan(w)))))
 	c.deploy(w)
 	p := node.await(1)[0]
 	equal(t, "the node's copy", string(p.revision.Secrets[0].Value), value)
@@ -179,8 +181,8 @@ func TestNoFileOrAnswerHoldsASecret(t *testing.T) {
 
 	c.check(filepath.WalkDir(c.dir, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() {
-			seen.Write(must(os.ReadFile(path)))
-			equal(t, "access of others to "+path, must(entry.Info()).Mode()&0o077, 0)
+			seen.Write(must.Get(os.ReadFile(path)))
+			equal(t, "access of others to "+path, must.Get(entry.Info()).Mode()&0o077, 0)
 		}
 		return err
 	}))
@@ -205,6 +207,6 @@ func TestStartIsRefusedRatherThanLosingAnything(t *testing.T) {
 	key := filepath.Join(c.dir, "secrets.key")
 	c.check(os.Remove(key))
 	contains(t, refusal(control.Config{}), "secrets.key is missing")
-	c.check(os.WriteFile(key, must(os.ReadFile(filepath.Join(other.dir, "secrets.key"))), 0o600))
+	c.check(os.WriteFile(key, must.Get(os.ReadFile(filepath.Join(other.dir, "secrets.key"))), 0o600))
 	contains(t, refusal(control.Config{}), "cannot be decrypted")
 }

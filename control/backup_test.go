@@ -13,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/control"
 	"github.com/zero/zero/control/backup"
@@ -24,9 +26,9 @@ import (
 )
 
 func (c *cluster) backUp() []byte {
-	body := must(c.client.Open(c.ctx, api.CreateBackup.Endpoint, client.At(), nil))
+	body := must.Get(c.client.Open(c.ctx, api.CreateBackup.Endpoint, client.At(), nil))
 	defer body.Close()
-	return must(io.ReadAll(body))
+	return must.Get(io.ReadAll(body))
 }
 
 func (c *cluster) restore(backup []byte, config control.Config) error {
@@ -50,7 +52,7 @@ func TestARestoreIsRefusedRatherThanLosingAnything(t *testing.T) {
 	c, other := newCluster(t), newCluster(t)
 	c.setSecret("db", "not-in-the-backup")
 	backup, key := c.backUp(), filepath.Join(c.dir, "secrets.key")
-	for _, hidden := range [][]byte{[]byte("not-in-the-backup"), []byte("PRIVATE KEY"), []byte(c.config.Token), bytes.Split(must(os.ReadFile(key)), []byte("\n"))[1]} {
+	for _, hidden := range [][]byte{[]byte("not-in-the-backup"), []byte("PRIVATE KEY"), []byte(c.config.Token), bytes.Split(must.Get(os.ReadFile(key)), []byte("\n"))[1]} {
 		equal(t, "sight of "+string(hidden), bytes.Contains(backup, hidden), false)
 	}
 	config := control.Config{Dir: filepath.Join(t.TempDir(), "new"), KeyFile: key}
@@ -70,8 +72,8 @@ func TestARestoreIsRefusedRatherThanLosingAnything(t *testing.T) {
 
 	// This is what a restore leaves when it is killed.
 	c.check(os.Mkdir(config.Dir, 0o700))
-	objects := must(store.OpenSQLite(c.ctx, filepath.Join(config.Dir, "zero.db")))
-	c.check(must(objects.Lead(c.ctx, nil)).Commit([]store.Object{{Kind: "restoring", Value: []byte("true")}, {Kind: "unit", Key: "half", Value: []byte("{}")}}))
+	objects := must.Get(store.OpenSQLite(c.ctx, filepath.Join(config.Dir, "zero.db")))
+	c.check(must.Get(objects.Lead(c.ctx, nil)).Commit([]store.Object{{Kind: "restoring", Value: []byte("true")}, {Kind: "unit", Key: "half", Value: []byte("{}")}}))
 	objects.Close()
 	contains(t, started(c.ctx, config), "has not finished")
 	c.check(c.restore(backup, config))
@@ -88,15 +90,15 @@ func TestEachRestoreOfABackupLeapsPastTheLast(t *testing.T) {
 		last = c.deploy(workload{container: `"args": ["` + args + `"]`}).Revision
 	}
 	writing.Wait()
-	key := must(os.ReadFile(filepath.Join(c.dir, "secrets.key")))
+	key := must.Get(os.ReadFile(filepath.Join(c.dir, "secrets.key")))
 	for range 2 {
 		c.stop()
 		c.dir = t.TempDir()
 		c.check(os.WriteFile(filepath.Join(c.dir, "secrets.key"), key, 0o600))
 		c.check(c.restore(backup, control.Config{Dir: c.dir}))
 		c.start()
-		plan := must(c.plan(workload{container: `"args": ["restored"]`}))
-		revision := must(c.apply(plan)).Revision
+		plan := must.Get(c.plan(workload{container: `"args": ["restored"]`}))
+		revision := must.Get(c.apply(plan)).Revision
 		contains(t, plan.Effect.Summary, fmt.Sprintf("makes revision %d;", revision))
 		if revision <= last {
 			t.Fatalf("the revision %d follows %d", revision, last)
@@ -114,7 +116,7 @@ func TestNothingThatHappenedSinceABackupHappensTwice(t *testing.T) {
 	volume := made(node.await(1)[0])
 	node.store(900, volume)
 	c.remove("db")
-	deletion := must(client.Get(c.ctx, c.client, api.DeleteVolume, in("db.0.data").With("confirm", "db.0.data")))
+	deletion := must.Get(client.Get(c.ctx, c.client, api.DeleteVolume, in("db.0.data").With("confirm", "db.0.data")))
 	c.deploy(workload{name: "job", top: `"kind": "job"`, container: `"args": ["wait"]`})
 	run := node.await(1)[0]
 	c.deploy(workload{top: `"stateful": true`})
@@ -130,14 +132,14 @@ func TestNothingThatHappenedSinceABackupHappensTwice(t *testing.T) {
 	stray.status.Unit = "default/web/0"
 	node.pods = map[string]*pod{stray.Pod: &stray}
 	c.stop()
-	for _, file := range must(filepath.Glob(c.dir + "/zero.db*")) {
+	for _, file := range must.Get(filepath.Glob(c.dir + "/zero.db*")) {
 		c.check(os.Remove(file))
 	}
 	c.check(c.restore(backup, control.Config{Dir: c.dir}))
 	c.start()
-	review := must(client.Get(c.ctx, c.client, api.GetRestore, client.At()))
+	review := must.Get(client.Get(c.ctx, c.client, api.GetRestore, client.At()))
 	equal(t, "silent nodes", fmt.Sprint(review.Silent), "[a]")
-	must(client.Call(c.ctx, c.client, api.ConfirmRestore, client.At(), api.RestoreConfirmation{Digest: review.Digest}))
+	must.Get(client.Call(c.ctx, c.client, api.ConfirmRestore, client.At(), api.RestoreConfirmation{Digest: review.Digest}))
 
 	node.received.Reset()
 	node.connect()
@@ -150,7 +152,7 @@ func TestNothingThatHappenedSinceABackupHappensTwice(t *testing.T) {
 		equal(t, "the deletion was ordered again", strings.Contains(node.received.String(), `"action":"delete"`), false)
 		return true
 	})
-	contains(t, must(client.Get(c.ctx, c.client, api.GetOperation, in("db.0.data", fmt.Sprint(deletion.Number)))).Error, "was restored")
+	contains(t, must.Get(client.Get(c.ctx, c.client, api.GetOperation, in("db.0.data", fmt.Sprint(deletion.Number)))).Error, "was restored")
 }
 
 func TestAStandbyNeedsBothATokenAndTheStore(t *testing.T) {
@@ -169,10 +171,10 @@ func TestAStandbyNeedsBothATokenAndTheStore(t *testing.T) {
 	c.start()
 	standby := control.Config{Dir: t.TempDir(), Store: shared}
 	contains(t, started(c.ctx, standby), "secrets.key is missing", "join-token --control")
-	standby.JoinToken = must(token(c, false))
+	standby.JoinToken = must.Get(token(c, false))
 	contains(t, started(c.ctx, standby), "not for a control process")
-	standby.JoinToken = must(token(c, true))
-	secret := must(link.ParseToken(standby.JoinToken)).Secret
+	standby.JoinToken = must.Get(token(c, true))
+	secret := must.Get(link.ParseToken(standby.JoinToken)).Secret
 	c.refused(failure(c.join(secret, "node", newKey())), api.Unauthorized)
 	c.refused(failure(client.Call(c.ctx, c.withToken(""), api.Route[link.Join, link.Key]{Endpoint: api.Endpoint{Method: "POST", Path: link.KeyPath}}, client.At(), link.Join{Secret: secret})), api.Forbidden)
 	contains(t, started(c.ctx, control.Config{Dir: t.TempDir(), Store: newStore(), JoinToken: standby.JoinToken}), "no cluster to join")
@@ -183,9 +185,9 @@ func TestAStandbyNeedsBothATokenAndTheStore(t *testing.T) {
 	contains(t, started(c.ctx, control.Config{Dir: standby.Dir, Store: newStore()}), "the store is empty")
 	contains(t, control.FinalBackup(c.ctx, standby, io.Discard).Error(), "stop them all first")
 
-	controls := must(client.Get(c.ctx, c.client, api.ListControls, client.At())).Controls
+	controls := must.Get(client.Get(c.ctx, c.client, api.ListControls, client.At())).Controls
 	lab.Eventually(t, func() error {
-		if urls := must(link.ParseToken(must(token(c, false)))).URLs; len(controls) != 2 || !slices.Contains(urls, controls[1].URL) {
+		if urls := must.Get(link.ParseToken(must.Get(token(c, false)))).URLs; len(controls) != 2 || !slices.Contains(urls, controls[1].URL) {
 			return api.Errorf(api.Unavailable, "a join token has %v of %v", urls, controls)
 		}
 		return nil
@@ -195,9 +197,9 @@ func TestAStandbyNeedsBothATokenAndTheStore(t *testing.T) {
 func TestANewerBackupLeapsPastARestoreOfAnOlderOne(t *testing.T) {
 	founded := time.Now()
 	restore := func(taken, restored time.Duration) state.Restore {
-		objects := must(store.OpenSQLite(t.Context(), filepath.Join(t.TempDir(), "zero.db")))
+		objects := must.Get(store.OpenSQLite(t.Context(), filepath.Join(t.TempDir(), "zero.db")))
 		defer objects.Close()
-		s := must(state.Load(objects.Reader(t.Context()), founded))
+		s := must.Get(state.Load(objects.Reader(t.Context()), founded))
 		s.Cluster.CreatedAt = founded
 		s.Hold("restored", founded.Add(taken), 1, founded.Add(restored))
 		return s.Cluster.Restore
@@ -209,7 +211,7 @@ func TestANewerBackupLeapsPastARestoreOfAnOlderOne(t *testing.T) {
 }
 
 func TestAStoreThatCannotBeReadIsNotTakenForEmpty(t *testing.T) {
-	objects := must(store.OpenSQLite(t.Context(), filepath.Join(t.TempDir(), "zero.db")))
+	objects := must.Get(store.OpenSQLite(t.Context(), filepath.Join(t.TempDir(), "zero.db")))
 	objects.Close()
 	contains(t, fmt.Sprint(backup.CheckEmpty(objects.Reader(t.Context()))), "cannot reach its store")
 }
@@ -223,8 +225,8 @@ func TestAStandbyLeadsOnlyAWholeStoreOfItsOwnCluster(t *testing.T) {
 		c := &cluster{TB: t, ctx: t.Context(), dir: t.TempDir(), settings: control.Config{Store: database.URL(database.Create(t), database.Dir)}}
 		c.start()
 		c.stop()
-		objects := must(store.OpenPostgres(c.ctx, c.settings.Store))
-		term := must(objects.Lead(c.ctx, func() error { return nil }))
+		objects := must.Get(store.OpenPostgres(c.ctx, c.settings.Store))
+		term := must.Get(objects.Lead(c.ctx, func() error { return nil }))
 		ctx, cancel := context.WithTimeout(c.ctx, 10*time.Second)
 		contains(t, fmt.Sprint(control.Run(ctx, control.Config{Dir: c.dir, Store: c.settings.Store, Ready: func() {
 			c.check(term.Commit([]store.Object{change}))

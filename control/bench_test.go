@@ -5,6 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+
+	"github.com/zero/zero/internal/must"
 )
 
 // deployMany plans and applies new workloads from 16 clients.
@@ -35,7 +37,7 @@ func BenchmarkPlan(b *testing.B) {
 			c.addNode("a")
 			c.deployMany(stored)
 			for b.Loop() {
-				must(c.plan(workload{name: "stored-1", container: `"args": ["new"]`}))
+				must.Get(c.plan(workload{name: "stored-1", container: `"args": ["new"]`}))
 			}
 		})
 	}

@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/client"
@@ -64,15 +66,8 @@ func (c *cluster) start() {
 		}
 	})
 	c.Cleanup(c.stop)
-	c.check(json.Unmarshal(must(os.ReadFile(filepath.Join(c.dir, control.ClientFile))), &c.config))
-	c.client = must(client.New(c.config))
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
+	c.check(json.Unmarshal(must.Get(os.ReadFile(filepath.Join(c.dir, control.ClientFile))), &c.config))
+	c.client = must.Get(client.New(c.config))
 }
 
 func (c *cluster) check(err error) {
@@ -104,7 +99,7 @@ func (c *cluster) refused(err error, code api.Code, parts ...string) {
 	if !api.Is(err, code) {
 		c.Fatalf("got %v, want an error of class %s", err, code)
 	}
-	contains(c, string(must(json.Marshal(api.AsError(err)))), parts...)
+	contains(c, string(must.Get(json.Marshal(api.AsError(err)))), parts...)
 }
 
 func failure[T any](_ T, err error) error { return err }
@@ -114,8 +109,8 @@ func in(path ...string) client.Target { return client.At(append([]string{"defaul
 
 func (c *cluster) pushImage(built image.Image) string {
 	var archive bytes.Buffer
-	c.check(must(image.Build(built)).Write(&archive, image.OCI))
-	return must(client.Send[api.Images](c.ctx, c.client, api.PushImage.Endpoint, client.At(), &archive)).Images[0].Digest
+	c.check(must.Get(image.Build(built)).Write(&archive, image.OCI))
+	return must.Get(client.Send[api.Images](c.ctx, c.client, api.PushImage.Endpoint, client.At(), &archive)).Images[0].Digest
 }
 
 func (c *cluster) push(name, content string) (digest string) {
@@ -151,18 +146,18 @@ func (c *cluster) apply(plan api.Plan) (api.Applied, error) {
 	return client.Call(c.ctx, c.client, api.ApplyWorkload, in(plan.Spec.Name), plan.Apply())
 }
 
-func (c *cluster) deploy(w workload) api.Applied { return must(c.apply(must(c.plan(w)))) }
+func (c *cluster) deploy(w workload) api.Applied { return must.Get(c.apply(must.Get(c.plan(w)))) }
 
 func (c *cluster) get(name string) api.Workload {
-	return must(client.Get(c.ctx, c.client, api.GetWorkload, in(name)))
+	return must.Get(client.Get(c.ctx, c.client, api.GetWorkload, in(name)))
 }
 
 func (c *cluster) units(name string) []api.Unit {
-	return must(client.Get(c.ctx, c.client, api.ListUnits, in(name))).Units
+	return must.Get(client.Get(c.ctx, c.client, api.ListUnits, in(name))).Units
 }
 
 func (c *cluster) setSecret(name, value string) api.Secret {
-	return must(client.Call(c.ctx, c.client, api.PutSecret, in(name), api.SecretValue{Value: []byte(value)}))
+	return must.Get(client.Call(c.ctx, c.client, api.PutSecret, in(name), api.SecretValue{Value: []byte(value)}))
 }
 
 func (c *cluster) deleteSecret(name, version string) error {
@@ -193,6 +188,6 @@ func (c *cluster) await(name string, state api.WorkloadState) api.Status {
 
 func (c *cluster) remove(name string) {
 	c.Helper()
-	must(client.Get(c.ctx, c.client, api.DeleteWorkload, in(name)))
+	must.Get(client.Get(c.ctx, c.client, api.DeleteWorkload, in(name)))
 	c.poll(name, func(_ api.Workload, err error) bool { return api.Is(err, api.NotFound) })
 }

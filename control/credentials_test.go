@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
@@ -22,7 +24,7 @@ func (c *cluster) as(caller *client.Client) *cluster {
 }
 
 func (c *cluster) newToken(token api.NewToken) api.Token {
-	return must(client.Call(c.ctx, c.client, api.CreateToken, client.At(), token))
+	return must.Get(client.Call(c.ctx, c.client, api.CreateToken, client.At(), token))
 }
 
 func (p pod) token(expiry time.Time) string {
@@ -63,7 +65,9 @@ func TestEveryRouteRefusesEveryCredentialThatIsNotForIt(t *testing.T) {
 		}},
 	}
 	time.Sleep(time.Until(expired.ExpiresAt))
-	changes := func() int { return must(client.Get(c.ctx, c.client, api.ListAudit, client.At())).Entries[0].Sequence }
+	changes := func() int {
+		return must.Get(client.Get(c.ctx, c.client, api.ListAudit, client.At())).Entries[0].Sequence
+	}
 	before := changes()
 	fill := strings.NewReplacer("{namespace}", "default", "{name}", "web", "{key}", own.UnitKey)
 	for _, endpoint := range api.Endpoints {
@@ -99,9 +103,9 @@ func TestEveryRouteRefusesEveryCredentialThatIsNotForIt(t *testing.T) {
 }
 
 func (c *cluster) streamEvents(token string) *http.Response {
-	request := must(http.NewRequestWithContext(c.ctx, "GET", c.config.URL+"/v1/namespaces/default/workloads/web/units/events", nil))
+	request := must.Get(http.NewRequestWithContext(c.ctx, "GET", c.config.URL+"/v1/namespaces/default/workloads/web/units/events", nil))
 	request.Header = http.Header{"Accept": {"text/event-stream"}, "Authorization": {"Bearer " + token}}
-	return must(c.client.HTTP().Do(request))
+	return must.Get(c.client.HTTP().Do(request))
 }
 
 func TestNoWaitOutlastsItsToken(t *testing.T) {
@@ -113,7 +117,7 @@ func TestNoWaitOutlastsItsToken(t *testing.T) {
 	const web = "/v1/namespaces/default/workloads/web"
 	// waits starts calls that each last two minutes, or half of one. Its result requires that each was refused.
 	waits := func(token string) (refused func()) {
-		now := must(client.Get(c.ctx, c.client, api.ListUnits, in("web")))
+		now := must.Get(client.Get(c.ctx, c.client, api.ListUnits, in("web")))
 		calls := [][3]string{
 			{"GET", web + "/units?after=" + now.Version, ""},
 			{"GET", fmt.Sprint(web, "/units/events?wait_seconds=120&after=", now.Sequence), ""},
@@ -138,14 +142,14 @@ func TestNoWaitOutlastsItsToken(t *testing.T) {
 					t.Fatal("a wait has outlasted its token")
 				}
 			}
-			must(io.ReadAll(stream.Body))
+			must.Get(io.ReadAll(stream.Body))
 		}
 	}
 	brief, briefPod := waits(c.newToken(api.NewToken{Name: "brief", TTLSeconds: 1}).Token), waits(p.token(time.Now().Add(2*time.Second)))
 	revoked := waits(c.newToken(api.NewToken{Name: "revoked"}).Token)
 	brief()
 	briefPod()
-	must(client.Get(c.ctx, c.client, api.RevokeToken, client.At("revoked")))
+	must.Get(client.Get(c.ctx, c.client, api.RevokeToken, client.At("revoked")))
 	revoked()
 
 	ended := waits(p.token(time.Now().Add(time.Hour)))

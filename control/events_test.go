@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/zero/zero/client"
@@ -21,11 +23,11 @@ func TestAPageOfEventsIsReadInOrderFromManyRows(t *testing.T) {
 			c.start()
 			c.push("web:1", "one")
 			c.deploy(workload{settings: `"replicas": 0`})
-			must(client.Call(c.ctx, c.client, api.CreateUnit, in("web"), api.NewUnit{Key: "u", Stopped: true}))
+			must.Get(client.Call(c.ctx, c.client, api.CreateUnit, in("web"), api.NewUnit{Key: "u", Stopped: true}))
 			for i := range commits {
-				must(client.Call(c.ctx, c.client, api.UpdateUnit, in("web", "u"), api.UnitChange{UserData: jsontext.Value(fmt.Sprint(i))}))
+				must.Get(client.Call(c.ctx, c.client, api.UpdateUnit, in("web", "u"), api.UnitChange{UserData: jsontext.Value(fmt.Sprint(i))}))
 			}
-			page := must(client.Get(c.ctx, c.client, api.ListEvents, in("web").With("after", "1").With("limit", "1000")))
+			page := must.Get(client.Get(c.ctx, c.client, api.ListEvents, in("web").With("after", "1").With("limit", "1000")))
 			equal(t, "events", len(page.Events), commits)
 			for i, event := range page.Events {
 				equal(t, "sequence", event.Sequence, 2+i)

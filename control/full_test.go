@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/zero/zero/internal/must"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/zero/zero/client"
@@ -37,7 +39,7 @@ func TestControlStartsReadsAndDeletesOnAFullDisk(t *testing.T) {
 
 	fill()
 	c.start()
-	equal(t, "secrets", len(must(client.Get(c.ctx, c.client, api.ListSecrets, in())).Secrets), 1)
+	equal(t, "secrets", len(must.Get(client.Get(c.ctx, c.client, api.ListSecrets, in())).Secrets), 1)
 	fill()
 	c.check(c.deleteSecret("old", "1"))
 }

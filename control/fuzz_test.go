@@ -12,6 +12,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/coder/websocket"
 
 	"github.com/zero/zero/client"
@@ -31,8 +33,8 @@ func (c *cluster) during(t *testing.T) *cluster {
 func FuzzBackup(f *testing.F) {
 	c := newCluster(f)
 	c.setSecret("db", "x")
-	whole, vault := c.backUp(), must(auth.OpenVault(must(os.ReadFile(filepath.Join(c.dir, "secrets.key")))))
-	taken := must(backup.Check(bytes.NewReader(whole), vault))
+	whole, vault := c.backUp(), must.Get(auth.OpenVault(must.Get(os.ReadFile(filepath.Join(c.dir, "secrets.key")))))
+	taken := must.Get(backup.Check(bytes.NewReader(whole), vault))
 	f.Add(uint16(520), []byte("{"), uint16(0))
 	f.Add(uint16(1700), []byte("\x00"), uint16(2000))
 	f.Fuzz(func(t *testing.T, at uint16, patch []byte, cut uint16) {
@@ -61,7 +63,7 @@ func entries(archive []byte) string {
 
 // say opens a session for one message, and reports whether control has taken it in rather than hang up.
 func (c *cluster) say(node *agent, message io.Reader) (taken bool) {
-	conn := must(node.client.Dial(c.ctx, link.SessionPath))
+	conn := must.Get(node.client.Dial(c.ctx, link.SessionPath))
 	defer func() { _ = conn.CloseNow() }()
 	conn.SetReadLimit(link.MaxMessageBytes)
 	ctx, ended := context.WithTimeout(c.ctx, patience)
@@ -103,7 +105,7 @@ func FuzzReport(f *testing.F) {
 		c.say(wild, strings.NewReader(strings.NewReplacer("OWN", own, "OTHER", other).Replace(report)))
 		c.get("wild")
 		c.node("b")
-		must(client.Get(c.ctx, c.client, api.ListEvents, in("wild").With("limit", "1")))
+		must.Get(client.Get(c.ctx, c.client, api.ListEvents, in("wild").With("limit", "1")))
 		now := c.units("web")[0]
 		equal(t, "the other node's pod", now.Pod+" "+string(now.State), other+" ready")
 	})

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/client"
@@ -18,7 +20,7 @@ import (
 
 // pull gives the status with which control answers a node that asks for a pushed image.
 func (a *agent) pull(digest string) int {
-	response := must(a.client.HTTP().Get(a.client.URL() + "/v2/" + strings.TrimPrefix(digest, "sha256:") + "/manifests/" + digest))
+	response := must.Get(a.client.HTTP().Get(a.client.URL() + "/v2/" + strings.TrimPrefix(digest, "sha256:") + "/manifests/" + digest))
 	response.Body.Close()
 	return response.StatusCode
 }
@@ -26,20 +28,20 @@ func (a *agent) pull(digest string) int {
 func TestJoin(t *testing.T) {
 	c := newCluster(t)
 	token, key := c.joinToken(), newKey()
-	response := must(c.client.HTTP().Get(token.URL + api.GetOpenAPI.Path))
+	response := must.Get(c.client.HTTP().Get(token.URL + api.GetOpenAPI.Path))
 	response.Body.Close()
 	equal(t, "pinned CA", sha256.Sum256(response.TLS.PeerCertificates[1].Raw), [32]byte(token.CAHash))
 
-	must(c.join(token.Secret, "a", key))
-	must(c.join(token.Secret, "a", key))
-	must(c.join(token.Secret, "b", newKey()))
+	must.Get(c.join(token.Secret, "a", key))
+	must.Get(c.join(token.Secret, "a", key))
+	must.Get(c.join(token.Secret, "b", newKey()))
 	c.refused(failure(c.join(token.Secret, "a", newKey())), api.Conflict, "another name")
 	c.refused(failure(c.join(token.Secret, "Not/A/Name", key)), api.Invalid)
 	c.refused(failure(c.join(c.config.Token, "c", key)), api.Unauthorized)
 	c.refused(failure(client.Get(c.ctx, c.withToken(token.Secret), api.ListNodes, client.At())), api.Unauthorized)
 	c.refused(failure(c.client.Dial(c.ctx, link.SessionPath)), api.Unauthorized)
 
-	nodes := must(client.Get(c.ctx, c.client, api.ListNodes, client.At())).Nodes
+	nodes := must.Get(client.Get(c.ctx, c.client, api.ListNodes, client.At())).Nodes
 	equal(t, "subnets", nodes[0].Subnet.String()+" "+nodes[1].Subnet.String(), "10.208.0.0/22 10.208.4.0/22")
 }
 
@@ -88,7 +90,7 @@ func TestLogsAreRelayed(t *testing.T) {
 	}
 	go func() {
 		call, stream := node.answer()
-		_ = stream.Send(c.ctx, api.ChannelOutput, must(json.Marshal(call.Logs)))
+		_ = stream.Send(c.ctx, api.ChannelOutput, must.Get(json.Marshal(call.Logs)))
 		_ = stream.Finish(c.ctx, api.Result{})
 		_, stream = node.answer()
 		_ = stream.Finish(c.ctx, api.Result{Error: api.Errorf(api.NotFound, "no log yet")})
@@ -96,7 +98,7 @@ func TestLogsAreRelayed(t *testing.T) {
 		_ = stream.Send(c.ctx, api.ChannelOutput, []byte("half"))
 		stream.Close()
 	}()
-	equal(t, "call", must(logs(unit().With("tail", "5").With("follow", "true"))), `{"container":"main","tail":5,"follow":true}`)
+	equal(t, "call", must.Get(logs(unit().With("tail", "5").With("follow", "true"))), `{"container":"main","tail":5,"follow":true}`)
 	c.refused(failure(logs(unit())), api.NotFound, "no log yet")
 	if text, err := logs(unit()); err == nil {
 		t.Fatalf("a log that was cut short passed for whole: %q", text)
@@ -120,13 +122,13 @@ func TestExecAndForwardAreRelayed(t *testing.T) {
 	}
 	open := func(caller *client.Client, route api.Route[api.None, api.Stream], target client.Target) (call link.Call, near, far *client.Stream) {
 		opened := make(chan *client.Stream)
-		go func() { opened <- must(caller.OpenStream(c.ctx, route, target)) }()
+		go func() { opened <- must.Get(caller.OpenStream(c.ctx, route, target)) }()
 		call, far = node.answer()
 		return call, <-opened, far
 	}
 
 	call, near, far := open(c.client, api.UnitExec, unit().With("command", "sh", "a b&c").With("terminal", "true").With("rows", "50"))
-	equal(t, "call", string(must(json.Marshal(call.Exec))), `{"container":"main","command":["sh","a b&c"],"terminal":{"columns":80,"rows":50}}`)
+	equal(t, "call", string(must.Get(json.Marshal(call.Exec))), `{"container":"main","command":["sh","a b&c"],"terminal":{"columns":80,"rows":50}}`)
 	c.check(near.Send(c.ctx, api.ChannelInput, []byte("in")))
 	expect(far, api.ChannelInput, "in")
 	// A message that ends at or near the end of a buffer must not wait for the next.
@@ -151,17 +153,17 @@ func TestExecAndForwardAreRelayed(t *testing.T) {
 	c.refused(failure(c.client.OpenStream(c.ctx, api.UnitForward, unit().With("port", "htp"))), api.Invalid, "http")
 	c.refused(failure(c.client.OpenStream(c.ctx, api.UnitExec, unit())), api.Invalid, "command")
 
-	token := must(client.Call(c.ctx, c.client, api.CreateToken, client.At(), api.NewToken{Name: "guest"}))
+	token := must.Get(client.Call(c.ctx, c.client, api.CreateToken, client.At(), api.NewToken{Name: "guest"}))
 	_, near, far = open(c.withToken(token.Token), api.UnitForward, unit().With("port", "1"))
 	defer near.Close()
-	must(client.Get(c.ctx, c.client, api.RevokeToken, client.At("guest")))
+	must.Get(client.Get(c.ctx, c.client, api.RevokeToken, client.At("guest")))
 	if _, _, err := far.Receive(c.ctx); err == nil {
 		t.Fatal("a stream outlived its token")
 	}
 }
 
 func TestStoppingANodeAndThenControlLogsNothing(t *testing.T) {
-	file := must(os.Create(filepath.Join(t.TempDir(), "log")))
+	file := must.Get(os.Create(filepath.Join(t.TempDir(), "log")))
 	defer file.Close()
 	defer log.SetOutput(log.Writer())
 	log.SetOutput(file)
@@ -172,5 +174,5 @@ func TestStoppingANodeAndThenControlLogsNothing(t *testing.T) {
 	node.disconnect()
 	c.poll("web", func(w api.Workload, _ error) bool { return w.Version != version })
 	c.stop()
-	equal(t, "the log", string(must(os.ReadFile(file.Name()))), "")
+	equal(t, "the log", string(must.Get(os.ReadFile(file.Name()))), "")
 }

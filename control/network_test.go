@@ -7,6 +7,8 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
@@ -19,7 +21,7 @@ func public(member string) string {
 func TestAPublicPortHasOneOwner(t *testing.T) {
 	c := newCluster(t)
 	first, second := workload{pod: public(`"port": 443`)}, workload{name: "other", pod: public(`"port": 443`)}
-	late := must(c.plan(second))
+	late := must.Get(c.plan(second))
 	c.deploy(first)
 	c.refused(failure(c.apply(late)), api.Invalid, "the workload web of the namespace default has the public port 443/tcp")
 	c.stop()
@@ -66,7 +68,7 @@ func TestLeasesLastAndRunOut(t *testing.T) {
 func TestAPlanWarnsOfConnectsThatOpenNothing(t *testing.T) {
 	c := newCluster(t)
 	c.deploy(workload{name: "db", pod: `"listens": [{"name": "sql", "port": 5432}]`})
-	plan := must(c.plan(workload{pod: `"connects": [{"workload": "db", "port": 5432}, {"workload": "db", "port": "sq"}, {"workload": "bd", "port": 1},
+	plan := must.Get(c.plan(workload{pod: `"connects": [{"workload": "db", "port": 5432}, {"workload": "db", "port": "sq"}, {"workload": "bd", "port": 1},
 		{"cidr": "192.168.0.0/24", "ports": [{"port": 53}]}]`}))
 	equal(t, "warnings", strings.Join(plan.Warnings, "\n"), "pod.connects[1] opens nothing until db has the port sq in its listens\n"+
 		"pod.connects[2] opens nothing until there is a workload bd in the namespace default")
@@ -96,7 +98,7 @@ func TestLabelsChangedAtOnceAreAllKept(t *testing.T) {
 	var writers sync.WaitGroup
 	for i := range 20 {
 		writers.Go(func() {
-			must(client.Call(c.ctx, c.client, api.LabelNode, client.At("a"), api.NodeLabels{Set: map[string]string{fmt.Sprint("l", i): "x"}, Remove: []string{"old"}}))
+			must.Get(client.Call(c.ctx, c.client, api.LabelNode, client.At("a"), api.NodeLabels{Set: map[string]string{fmt.Sprint("l", i): "x"}, Remove: []string{"old"}}))
 		})
 	}
 	writers.Wait()
@@ -106,9 +108,9 @@ func TestLabelsChangedAtOnceAreAllKept(t *testing.T) {
 func TestRenewalNeedsThePinnedKeyOfANodeThatIsNotForgotten(t *testing.T) {
 	c := newCluster(t)
 	key := newKey()
-	node := must(c.join(c.joinToken().Secret, "a", key))
-	renewed := must(c.certify(node, link.RenewPath, link.Join{Name: "b"}, key))
-	session := must(renewed.Dial(c.ctx, link.SessionPath))
+	node := must.Get(c.join(c.joinToken().Secret, "a", key))
+	renewed := must.Get(c.certify(node, link.RenewPath, link.Join{Name: "b"}, key))
+	session := must.Get(renewed.Dial(c.ctx, link.SessionPath))
 	c.refused(failure(c.certify(node, link.RenewPath, link.Join{}, newKey())), api.Forbidden)
 	c.refused(failure(c.certify(c.client, link.RenewPath, link.Join{Name: "a"}, key)), api.Unauthorized)
 
@@ -122,7 +124,7 @@ func TestRenewalNeedsThePinnedKeyOfANodeThatIsNotForgotten(t *testing.T) {
 	}
 	c.refused(failure(c.certify(renewed, link.RenewPath, link.Join{}, key)), api.Unauthorized, "forgotten")
 	c.refused(failure(renewed.Dial(c.ctx, link.SessionPath)), api.Unauthorized, "forgotten")
-	must(c.join(c.joinToken().Secret, "a", newKey()))
+	must.Get(c.join(c.joinToken().Secret, "a", newKey()))
 	equal(t, "subnet", c.node("a").Subnet.String(), "10.208.4.0/22")
 	c.refused(failure(renewed.Dial(c.ctx, link.SessionPath)), api.Unauthorized)
 }

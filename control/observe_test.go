@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/coder/websocket"
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
 
@@ -16,7 +18,7 @@ import (
 
 func (c *cluster) audit(target client.Target) string {
 	var lines []string
-	for _, e := range must(client.Get(c.ctx, c.client, api.ListAudit, target)).Entries {
+	for _, e := range must.Get(client.Get(c.ctx, c.client, api.ListAudit, target)).Entries {
 		lines = append(lines, strings.TrimSpace(fmt.Sprintf("%d %s %s %s %s/%s %s", e.Sequence, e.By, e.From, e.Action, e.Namespace, e.Name, e.Detail)))
 	}
 	return strings.Join(lines, "\n")
@@ -24,9 +26,9 @@ func (c *cluster) audit(target client.Target) string {
 
 func TestTheRecordHasEachChangeAndNothingElse(t *testing.T) {
 	c := newCluster(t)
-	c.client = c.withToken(must(client.Call(c.ctx, c.client, api.CreateToken, client.At(), api.NewToken{Name: "ci"})).Token)
+	c.client = c.withToken(must.Get(client.Call(c.ctx, c.client, api.CreateToken, client.At(), api.NewToken{Name: "ci"})).Token)
 	c.setSecret("db", "hunter2")
-	stale := must(c.plan(workload{}))
+	stale := must.Get(c.plan(workload{}))
 	c.deploy(workload{})
 	c.deploy(workload{}) // changes nothing
 	c.refused(failure(c.apply(stale)), api.Conflict)
@@ -52,13 +54,13 @@ func TestMetricsNeedATokenWhichNeedDoNothingElse(t *testing.T) {
 	c.addNode("one")
 	c.deploy(workload{settings: `"replicas": 2`})
 	c.await("web", api.WorkloadReady)
-	token := must(client.Call(c.ctx, c.client, api.CreateToken, client.At(), api.NewToken{Name: "scraper", Metrics: true})).Token
+	token := must.Get(client.Call(c.ctx, c.client, api.CreateToken, client.At(), api.NewToken{Name: "scraper", Metrics: true})).Token
 	c.raw("STRANGE", "/made/up", "", "")
 
 	_, text := c.raw("GET", api.GetMetrics.Path, token, "")
 	contains(t, text, `zero_node_connected{node="one"} 1`, `zero_workload_ready_units{namespace="default",workload="web"} 2`, "zero_control_step_seconds_count",
 		`zero_control_requests_total{code="202",route="POST /v1/namespaces/{namespace}/workloads/{name}/apply"} 1`, `zero_control_requests_total{code="404",route="/"} 1`)
-	equal(t, "the linter's complaints", fmt.Sprint(must(promlint.New(strings.NewReader(text)).Lint())), "[]")
+	equal(t, "the linter's complaints", fmt.Sprint(must.Get(promlint.New(strings.NewReader(text)).Lint())), "[]")
 	_, targets := c.raw("GET", api.ListMetricTargets.Path, token, "")
 	contains(t, targets, `[{"targets":["`+strings.TrimPrefix(c.config.URL, "https://"), `"__metrics_path__":"/v1/nodes/one/metrics"`)
 
@@ -76,7 +78,7 @@ func TestAnAgentOfAnotherReleaseWorksOrIsToldWhy(t *testing.T) {
 	c.deploy(workload{})
 	before := a.await(1)[0]
 	a.disconnect()
-	node := func() api.Node { return must(client.Get(c.ctx, c.client, api.ListNodes, client.At())).Nodes[0] }
+	node := func() api.Node { return must.Get(client.Get(c.ctx, c.client, api.ListNodes, client.At())).Nodes[0] }
 	dial := func(release link.Release) (*websocket.Conn, error) {
 		return a.client.Dial(c.ctx, link.SessionPath+"?"+release.Query().Encode())
 	}
@@ -85,7 +87,7 @@ func TestAnAgentOfAnotherReleaseWorksOrIsToldWhy(t *testing.T) {
 	contains(t, strings.Join(node().Host.Warnings, ""), "too new")
 
 	// The next release speaks this protocol too, and says things that this one has not heard of.
-	next := must(dial(link.Release{Version: "v2", Oldest: link.Protocol, Newest: link.Protocol + 1}))
+	next := must.Get(dial(link.Release{Version: "v2", Oldest: link.Protocol, Newest: link.Protocol + 1}))
 	defer func() { _ = next.CloseNow() }()
 	c.check(next.Write(c.ctx, websocket.MessageText, fmt.Appendf(nil, `{"novelty": {"a": 1}, "host": {"agent_version": "v2", "architecture": "amd64", "memory_mib": 4096,
 		"max_pods": 9, "gpus": 2}, "pods": [{"pod": %q, "phase": "running", "ready": true, "revision": 1, "mood": "good"}]}`, before.Pod)))
@@ -105,9 +107,9 @@ func TestANodeDrainsItselfButCannotUndoAnOperatorsDrain(t *testing.T) {
 	c.deploy(workload{})
 	one.await(1)
 	leave := func(method string) link.Leaving {
-		return must(client.Send[link.Leaving](c.ctx, one.client, api.Endpoint{Method: method, Path: link.LeavePath}, client.At(), nil))
+		return must.Get(client.Send[link.Leaving](c.ctx, one.client, api.Endpoint{Method: method, Path: link.LeavePath}, client.At(), nil))
 	}
-	draining := func() bool { return must(client.Get(c.ctx, c.client, api.GetNode, client.At("one"))).Draining }
+	draining := func() bool { return must.Get(client.Get(c.ctx, c.client, api.GetNode, client.At("one"))).Draining }
 
 	equal(t, "pods to wait for on the last node", leave("POST").Pods, 0)
 	equal(t, "draining", draining(), true)
@@ -119,13 +121,13 @@ func TestANodeDrainsItselfButCannotUndoAnOperatorsDrain(t *testing.T) {
 	equal(t, "pods to wait for", leave("POST").Pods, 1)
 	two.await(1)
 	one.await(0)
-	must(client.Get(c.ctx, c.client, api.DrainNode, client.At("one")))
+	must.Get(client.Get(c.ctx, c.client, api.DrainNode, client.At("one")))
 	leave("POST")
 	leave("DELETE")
 	equal(t, "draining after an operator's word", draining(), true)
 
 	c.poll("web", func(w api.Workload, _ error) bool { return w.Status.Units == 1 })
-	must(client.Call(c.ctx, c.client, api.RemoveNode, client.At("one"), api.ForgetNode{Confirm: "one"}))
+	must.Get(client.Call(c.ctx, c.client, api.RemoveNode, client.At("one"), api.ForgetNode{Confirm: "one"}))
 	equal(t, "pods of a forgotten node", leave("POST").Pods, 0)
 	c.refused(failure(client.Send[link.Leaving](c.ctx, c.client, api.Endpoint{Method: "POST", Path: link.LeavePath}, client.At(), nil)), api.Unauthorized)
 }
@@ -135,15 +137,15 @@ func TestTheRecordNamesGrantsAndSnapshots(t *testing.T) {
 	node := c.addNode("a")
 	node.store(1024)
 	c.deploy(workload{pod: public(`"port": 443`)})
-	caller := api.GrantParty{Cluster: must(client.Get(c.ctx, c.client, api.ListGrants, in())).Cluster, Namespace: "default", Workload: "shop"}
+	caller := api.GrantParty{Cluster: must.Get(client.Get(c.ctx, c.client, api.ListGrants, in())).Cluster, Namespace: "default", Workload: "shop"}
 	port := c.get("web").Spec.Pod.Listens[0].Name
-	must(client.Call(c.ctx, c.client, api.CreateGrant, in(), api.NewGrant{Name: "for-shop", Workload: "web", Port: port, To: caller}))
+	must.Get(client.Call(c.ctx, c.client, api.CreateGrant, in(), api.NewGrant{Name: "for-shop", Workload: "web", Port: port, To: caller}))
 	contains(t, c.audit(client.At().With("name", "for-shop")), "createGrant default/for-shop")
 
 	c.remove("web")
 	c.deploy(database(64, ""))
 	volume := made(node.await(1)[0])
 	node.store(1024, volume)
-	must(client.Call(c.ctx, c.client, api.SnapshotVolume, in(volume.Name), api.NewSnapshot{Name: "nightly"}))
+	must.Get(client.Call(c.ctx, c.client, api.SnapshotVolume, in(volume.Name), api.NewSnapshot{Name: "nightly"}))
 	contains(t, c.audit(client.At().With("name", volume.Name)), "snapshotVolume default/"+volume.Name+" snapshot nightly")
 }

@@ -13,6 +13,8 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/client"
@@ -32,7 +34,7 @@ func changes(plan api.Plan) string {
 func TestPlanWritesEveryDefaultAndChangesNothing(t *testing.T) {
 	c := newCluster(t)
 	c.setSecret("tls", "key")
-	plan := must(c.plan(workload{
+	plan := must.Get(c.plan(workload{
 		container: `"readiness": {"http": {"port": "http"}}, "env": {"KEY": {"secret": "tls"}, "RAW": "${X} {{y}}"}`,
 		pod: `"listens": [{"name": "http", "port": 80}], "policy": {}, "on_config_change": {"action": "signal"},
 			"files": {"conf": {"a.txt": {"text": ""}, "key": {"secret": "tls"}}}`,
@@ -46,10 +48,10 @@ func TestPlanWritesEveryDefaultAndChangesNothing(t *testing.T) {
 		`ready_when:  > "signal"`, "replicas:  > 1\n", "max_surge:  > 1", "max_unavailable:  > 0", "stall_seconds:  > 300")
 	c.refused(failure(client.Get(c.ctx, c.client, api.GetWorkload, in("web"))), api.NotFound)
 
-	contains(t, changes(must(c.plan(workload{top: `"kind": "cron_job"`, settings: `"schedule": "@daily"`}))),
+	contains(t, changes(must.Get(c.plan(workload{top: `"kind": "cron_job"`, settings: `"schedule": "@daily"`}))),
 		`pod.restart:  > "never"`, `time_zone:  > "UTC"`, `concurrency:  > "forbid"`, "retries:  > 0", "settings.timeout_seconds:  > 0", "keep_runs:  > 10")
 	for _, top := range []string{`"kind": "daemon"`, `"stateful": true`} {
-		contains(t, changes(must(c.plan(workload{top: top}))), "max_surge:  > 0", "max_unavailable:  > 1")
+		contains(t, changes(must.Get(c.plan(workload{top: top}))), "max_surge:  > 0", "max_unavailable:  > 1")
 	}
 }
 
@@ -60,16 +62,16 @@ func TestPlanningAStoredSpecShowsNoChange(t *testing.T) {
 	c.push("web:1", "moved")
 	c.setSecret("db", "two")
 
-	plan := must(c.planText("web", string(must(json.Marshal(c.get("web").Spec)))))
+	plan := must.Get(c.planText("web", string(must.Get(json.Marshal(c.get("web").Spec)))))
 	equal(t, "changes", changes(plan), "")
 	equal(t, "effect", plan.Effect, api.Effect{Summary: "nothing changes"})
 	contains(t, strings.Join(plan.Warnings, ""), "db is pinned to version 1, and its current version is 2")
-	equal(t, "applied", must(c.apply(plan)), api.Applied{Revision: 1, SettingsVersion: 1})
+	equal(t, "applied", must.Get(c.apply(plan)), api.Applied{Revision: 1, SettingsVersion: 1})
 
 	fetched := c.get("web").Spec
 	fetched.Pod.Containers[0].Image, fetched.Settings.Replicas = "other:2", nil
 	digest := c.push("other:2", "other")
-	plan = must(c.planText("web", string(must(json.Marshal(fetched)))))
+	plan = must.Get(c.planText("web", string(must.Get(json.Marshal(fetched)))))
 	equal(t, "digest of a new image", plan.Spec.Pod.Containers[0].Resolved.Digest, digest)
 	equal(t, "omitted replicas", *plan.Spec.Settings.Replicas, 3)
 }
@@ -78,14 +80,14 @@ func TestTagMovedAndSecretRotatedAfterThePlan(t *testing.T) {
 	c := newCluster(t)
 	node := c.addNode("a")
 	c.setSecret("db", "planned")
-	plan := must(c.plan(workload{container: `"env": {"DB": {"secret": "db"}}`}))
+	plan := must.Get(c.plan(workload{container: `"env": {"DB": {"secret": "db"}}`}))
 	c.push("web:1", "moved")
 	c.setSecret("db", "rotated")
 	c.push("spare:1", "spare")
-	must(client.Get(c.ctx, c.client, api.DeleteImage, client.At().With("name", "spare:1"))) // collects
-	must(c.apply(plan))
+	must.Get(client.Get(c.ctx, c.client, api.DeleteImage, client.At().With("name", "spare:1"))) // collects
+	must.Get(c.apply(plan))
 
-	equal(t, "stored spec", string(must(json.Marshal(c.get("web").Spec))), string(must(json.Marshal(plan.Spec))))
+	equal(t, "stored spec", string(must.Get(json.Marshal(c.get("web").Spec))), string(must.Get(json.Marshal(plan.Spec))))
 	running := node.await(1)[0].revision
 	digest := plan.Spec.Pod.Containers[0].Resolved.Digest
 	equal(t, "digest", running.Pod.Containers[0].Resolved.Digest, digest)
@@ -107,7 +109,7 @@ func TestFiftyWritersHaveOneWinner(t *testing.T) {
 	} {
 		plans, errs := make([]api.Plan, 50), make([]error, 50)
 		for i := range plans {
-			plans[i] = must(c.plan(race.spec(i)))
+			plans[i] = must.Get(c.plan(race.spec(i)))
 		}
 		var writers sync.WaitGroup
 		for i, plan := range plans {
@@ -118,7 +120,7 @@ func TestFiftyWritersHaveOneWinner(t *testing.T) {
 		for _, err := range slices.Delete(errs, winner, winner+1) {
 			c.refused(err, api.Conflict, race.conflict)
 		}
-		equal(t, "stored spec", string(must(json.Marshal(c.get("web").Spec))), string(must(json.Marshal(plans[winner].Spec))))
+		equal(t, "stored spec", string(must.Get(json.Marshal(c.get("web").Spec))), string(must.Get(json.Marshal(plans[winner].Spec))))
 	}
 }
 
@@ -149,7 +151,7 @@ func TestWhatIsFixedForLifeCannotChange(t *testing.T) {
 	c.refused(failure(c.planText("web", workload{name: "shop"}.String())), api.Invalid, `"field":"name"`, "new workload")
 	c.refused(failure(c.plan(workload{top: `"namespace": "other"`})), api.Invalid, `"field":"namespace"`)
 
-	job := must(c.plan(workload{name: "other", top: `"kind": "job"`}))
+	job := must.Get(c.plan(workload{name: "other", top: `"kind": "job"`}))
 	job.Spec.Name, job.ExpectedRevision, job.ExpectedSettingsVersion = "web", 1, 1
 	c.refused(failure(c.apply(job)), api.Invalid, `"field":"spec.kind"`)
 }
@@ -161,20 +163,20 @@ func TestApplyRefusesWhatWasNotPlannedOrIsGone(t *testing.T) {
 	unplanned, _ := spec.Decode([]byte(w.String()))
 	c.refused(failure(c.apply(api.Plan{Spec: unplanned})), api.Invalid, "spec.pod.shm_mib", "containers[0].resolved", "env.DB.version", "plan the spec")
 
-	plan := must(c.plan(w))
+	plan := must.Get(c.plan(w))
 	c.check(c.deleteSecret("db", ""))
 	equal(t, "version of a secret made again", c.setSecret("db", "y").Version, 2)
-	must(client.Get(c.ctx, c.client, api.DeleteImage, client.At().With("name", "web:1")))
+	must.Get(client.Get(c.ctx, c.client, api.DeleteImage, client.At().With("name", "web:1")))
 	c.refused(failure(c.apply(plan)), api.Invalid, "no version 1", "is gone")
 }
 
 func TestAnApplyNamesWhatItExpects(t *testing.T) {
 	c := newCluster(t)
-	plan := must(c.plan(workload{}))
-	bare := strings.NewReader(`{"spec": ` + string(must(json.Marshal(plan.Spec))) + `}`)
+	plan := must.Get(c.plan(workload{}))
+	bare := strings.NewReader(`{"spec": ` + string(must.Get(json.Marshal(plan.Spec))) + `}`)
 	c.refused(failure(client.Send[api.Applied](c.ctx, c.client, api.ApplyWorkload.Endpoint, in("web"), bare)), api.Invalid,
 		`"field":"expected_revision"`, `"field":"expected_settings_version"`)
-	must(c.apply(plan))
+	must.Get(c.apply(plan))
 	c.refused(failure(c.apply(plan)), api.Conflict, "now at revision 1")
 }
 
@@ -194,17 +196,17 @@ func TestRollbackIsANewRevisionAndLeavesSettings(t *testing.T) {
 
 	c.check(c.deleteSecret("db", "1"))
 	c.refused(failure(rollback(api.Rollback{})), api.Invalid, "--current-secrets")
-	must(client.Get(c.ctx, c.client, api.DeleteImage, client.At().With("name", "web:1"))) // revisions still hold their images
-	equal(t, "rolled back", must(c.apply(must(rollback(api.Rollback{CurrentSecrets: true})))), api.Applied{Revision: 3, SettingsVersion: 2})
-	equal(t, "the same again", must(c.apply(must(rollback(api.Rollback{Revision: 3})))).Revision, 4)
+	must.Get(client.Get(c.ctx, c.client, api.DeleteImage, client.At().With("name", "web:1"))) // revisions still hold their images
+	equal(t, "rolled back", must.Get(c.apply(must.Get(rollback(api.Rollback{CurrentSecrets: true})))), api.Applied{Revision: 3, SettingsVersion: 2})
+	equal(t, "the same again", must.Get(c.apply(must.Get(rollback(api.Rollback{Revision: 3})))).Revision, 4)
 	equal(t, "replicas", *c.get("web").Spec.Settings.Replicas, 4)
 
-	revisions := must(client.Get(c.ctx, c.client, api.ListRevisions, in("web"))).Revisions
+	revisions := must.Get(client.Get(c.ctx, c.client, api.ListRevisions, in("web"))).Revisions
 	equal(t, "revisions", len(revisions), 4)
 	equal(t, "changed", fmt.Sprint(revisions[1].Changed), "[pod.containers[0].env.DB.version pod.containers[0].resolved.digest]")
 	equal(t, "author", revisions[2].CreatedBy, "admin")
 	equal(t, "origin", revisions[2].RolledBackFrom, 1)
-	first := must(client.Get(c.ctx, c.client, api.GetRevision, in("web", "1"))).Pod.Containers[0]
+	first := must.Get(client.Get(c.ctx, c.client, api.GetRevision, in("web", "1"))).Pod.Containers[0]
 	equal(t, "kept pin", first.Env["DB"].From.Version, 1)
 	equal(t, "digest", c.get("web").Spec.Pod.Containers[0].Resolved.Digest, first.Resolved.Digest)
 	c.refused(failure(client.Get(c.ctx, c.client, api.GetRevision, in("web", "9"))), api.NotFound, "1 to 4")
@@ -213,7 +215,7 @@ func TestRollbackIsANewRevisionAndLeavesSettings(t *testing.T) {
 func TestARollbackCannotNameAFalseSource(t *testing.T) {
 	c := newCluster(t)
 	c.deploy(workload{})
-	plan := must(c.plan(workload{container: `"args": ["other"]`}))
+	plan := must.Get(c.plan(workload{container: `"args": ["other"]`}))
 	plan.RolledBackFrom = 1
 	c.refused(failure(c.apply(plan)), api.Invalid, `"field":"rolled_back_from"`, "not revision 1's")
 }
@@ -221,20 +223,20 @@ func TestARollbackCannotNameAFalseSource(t *testing.T) {
 func TestCountersNeverGoBack(t *testing.T) {
 	c := newCluster(t)
 	c.deploy(workload{})
-	stale := must(c.plan(workload{container: `"args": ["stale"]`}))
+	stale := must.Get(c.plan(workload{container: `"args": ["stale"]`}))
 	c.remove("web")
 	c.stop()
 	c.start()
 	c.refused(failure(c.apply(stale)), api.Conflict, "does not exist")
 	equal(t, "made again", c.deploy(workload{}), api.Applied{Revision: 2, SettingsVersion: 2})
 	c.refused(failure(c.apply(stale)), api.Conflict, "revision 2")
-	equal(t, "revisions", len(must(client.Get(c.ctx, c.client, api.ListRevisions, in("web"))).Revisions), 1)
+	equal(t, "revisions", len(must.Get(client.Get(c.ctx, c.client, api.ListRevisions, in("web"))).Revisions), 1)
 }
 
 func TestPlanSaysWhetherPodsFit(t *testing.T) {
 	c := newCluster(t)
 	reason := func(w workload) string {
-		fit := must(c.plan(w)).Fit
+		fit := must.Get(c.plan(w)).Fit
 		equal(t, "fits", fit.Fits, fit.Reason == "")
 		return fit.Reason
 	}
@@ -256,7 +258,7 @@ func TestPlanSaysWhetherPodsFit(t *testing.T) {
 
 func TestRegistryImagesArePinnedAndAPushedNameWins(t *testing.T) {
 	c := newCluster(t)
-	built := must(image.Build(image.Image{Name: "app:1", Config: image.Config{Cmd: []string{"/app"}}, Layers: []image.Layer{{"/app": {}}}}))
+	built := must.Get(image.Build(image.Image{Name: "app:1", Config: image.Config{Cmd: []string{"/app"}}, Layers: []image.Layer{{"/app": {}}}}))
 	registry := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if _, password, _ := r.BasicAuth(); password != "right" {
 			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
@@ -282,14 +284,14 @@ func TestRegistryImagesArePinnedAndAPushedNameWins(t *testing.T) {
 	login("wrong")
 	c.refused(failure(c.planText("app", text)), api.Invalid, "denied access")
 	login("right")
-	plan := must(c.planText("app", text))
+	plan := must.Get(c.planText("app", text))
 	resolved := plan.Spec.Pod.Containers[0].Resolved
 	equal(t, "pins", fmt.Sprint(resolved.Repository, " ", resolved.Digest, " ", resolved.PullSecretVersion), fmt.Sprint(host, "/app ", built.Root.Digest, " 2"))
 	registry.Close()
-	must(c.apply(plan))
+	must.Get(c.apply(plan))
 	c.refused(c.deleteSecret("login", "2"), api.Conflict)
 
 	digest := c.push(host+"/app:1", "pushed")
-	resolved = must(c.planText("app", text)).Spec.Pod.Containers[0].Resolved
+	resolved = must.Get(c.planText("app", text)).Spec.Pod.Containers[0].Resolved
 	equal(t, "pushed image", resolved.Repository+resolved.Digest, digest)
 }

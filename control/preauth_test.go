@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/schemas/api"
 )
@@ -21,10 +23,10 @@ func TestACrowdOfStrangersDropsNoConnectionThatHasShownACredential(t *testing.T)
 
 	// They come from the same address as the node and the reader, which are older.
 	for range 4200 {
-		conn := must(net.DialTimeout("tcp", strings.TrimPrefix(c.config.URL, "https://"), patience))
+		conn := must.Get(net.DialTimeout("tcp", strings.TrimPrefix(c.config.URL, "https://"), patience))
 		defer conn.Close()
 	}
-	must(client.Get(c.ctx, c.withToken(c.config.Token), api.ListNodes, client.At())) // it is accepted after them
+	must.Get(client.Get(c.ctx, c.withToken(c.config.Token), api.ListNodes, client.At())) // it is accepted after them
 	ctx, cancel := context.WithTimeout(c.ctx, patience)
 	defer cancel()
 	c.check(node.conn.Ping(ctx))

@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/client"
@@ -25,14 +27,14 @@ func TestAPrincipalReadsNoLogLinesInUnits(t *testing.T) {
 	}}})
 	node.settle()
 	seenBy := func(caller *client.Client) string {
-		return string(must(json.Marshal([]api.Unit{
-			must(client.Get(c.ctx, caller, api.ListUnits, in("web"))).Units[0],
-			must(client.Get(c.ctx, caller, api.GetUnit, in("web", p.UnitKey))),
-			must(client.Call(c.ctx, caller, api.UpdateUnit, in("web", p.UnitKey), api.UnitChange{})),
+		return string(must.Get(json.Marshal([]api.Unit{
+			must.Get(client.Get(c.ctx, caller, api.ListUnits, in("web"))).Units[0],
+			must.Get(client.Get(c.ctx, caller, api.GetUnit, in("web", p.UnitKey))),
+			must.Get(client.Call(c.ctx, caller, api.UpdateUnit, in("web", p.UnitKey), api.UnitChange{})),
 		})))
 	}
 	for _, token := range []string{
-		must(client.Call(c.ctx, c.client, api.CreateToken, client.At(), api.NewToken{Name: "outside", Principal: "default/web"})).Token,
+		must.Get(client.Call(c.ctx, c.client, api.CreateToken, client.At(), api.NewToken{Name: "outside", Principal: "default/web"})).Token,
 		link.PodToken{Node: "a", Pod: p.Pod, ExpiresAt: time.Now().Add(time.Hour)}.Sign(p.Orders.Principal.Key),
 	} {
 		seen := seenBy(c.withToken(token))

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
@@ -31,7 +33,7 @@ func made(p pod) link.VolumeStatus {
 
 func (c *cluster) volumes() string {
 	var lines []string
-	for _, v := range must(client.Get(c.ctx, c.client, api.ListVolumes, in())).Volumes {
+	for _, v := range must.Get(client.Get(c.ctx, c.client, api.ListVolumes, in())).Volumes {
 		lines = append(lines, fmt.Sprint(v.Name, " ", v.State, " ", v.Node, " ", v.SizeMiB))
 	}
 	return strings.Join(lines, "; ")
@@ -43,7 +45,7 @@ func TestVolumesGoWhereThereIsDiskAndTieTheirUnits(t *testing.T) {
 	small, large := c.addNode("a"), c.addNode("b")
 	small.store(50)
 	large.store(250)
-	contains(t, must(c.plan(database(100, `"replicas": 3`))).Fit.Reason, "unit 2", "100 MiB more disk", "50 MiB to spare")
+	contains(t, must.Get(c.plan(database(100, `"replicas": 3`))).Fit.Reason, "unit 2", "100 MiB more disk", "50 MiB to spare")
 	c.deploy(database(100, `"replicas": 3`))
 	pods := large.await(2)
 	contains(t, c.await("db", api.WorkloadStalled).Reason, "unit 2", "100 MiB more disk")
@@ -57,9 +59,9 @@ func TestVolumesGoWhereThereIsDiskAndTieTheirUnits(t *testing.T) {
 	c.deploy(database(400, `"replicas": 2`))
 	contains(t, c.await("db", api.WorkloadStalled).Reason, "300 MiB more disk, and the node b")
 	c.refused(failure(c.plan(database(64, ""))), api.Invalid, "at least 100")
-	rollback := must(client.Call(c.ctx, c.client, api.PlanRollback, in("db"), api.Rollback{}))
+	rollback := must.Get(client.Call(c.ctx, c.client, api.PlanRollback, in("db"), api.Rollback{}))
 	equal(t, "a size that was never reserved, after a rollback", rollback.Spec.Pod.Volumes["data"].SizeMiB, 100)
-	must(c.apply(rollback))
+	must.Get(c.apply(rollback))
 	c.await("db", api.WorkloadReady)
 	equal(t, "nodes", c.column("db", byNode), "[b b]")
 	equal(t, "the replaced pod is told that its volume exists", slices.ContainsFunc(large.await(2), func(p pod) bool { return p.Volumes["data"].Exists }), true)
@@ -70,7 +72,7 @@ func TestAnApplyCannotInheritWhatItsPlanDidNotSee(t *testing.T) {
 	c.push("web:1", "one")
 	node := c.addNode("a")
 	node.store(1000)
-	early := must(c.plan(database(100, "")))
+	early := must.Get(c.plan(database(100, "")))
 	c.deploy(database(100, ""))
 	node.await(1)
 	c.remove("db")
@@ -94,7 +96,7 @@ func TestANodeSpeaksOnlyOfItsOwnVolumes(t *testing.T) {
 	c.deploy(database(100, ""))
 	volume := made(own.await(1)[0])
 	own.store(900, volume)
-	must(client.Call(c.ctx, c.client, api.SnapshotVolume, in("db.0.data"), api.NewSnapshot{}))
+	must.Get(client.Call(c.ctx, c.client, api.SnapshotVolume, in("db.0.data"), api.NewSnapshot{}))
 	c.refused(failure(client.Call(c.ctx, c.client, api.SnapshotVolume, in("db.0.data"), api.NewSnapshot{})), api.Conflict, "busy")
 
 	volume.SizeMiB = 500

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
@@ -32,16 +34,16 @@ func TestServiceFromApplyToDelete(t *testing.T) {
 	node := c.addNode("a")
 	equal(t, "status", c.await("web", api.WorkloadReady), api.Status{State: api.WorkloadReady, Wanted: 3, Ready: 3, Updated: 3, Units: 3})
 	equal(t, "port", c.units("web")[0].Ports[0], api.Port{Name: "http", Protocol: "tcp", Host: "10.208.0.2", Port: 80})
-	equal(t, "reserved", must(client.Get(c.ctx, c.client, api.ListNodes, client.At())).Nodes[0].ReservedMemoryMiB, 768)
+	equal(t, "reserved", must.Get(client.Get(c.ctx, c.client, api.ListNodes, client.At())).Nodes[0].ReservedMemoryMiB, 768)
 
 	oldest := c.units("web")[0].Pod
 	w.settings = `"replicas": 1`
-	equal(t, "effect", must(c.plan(w)).Effect.Summary, "changes settings; nothing restarts; scales from 3 to 1")
+	equal(t, "effect", must.Get(c.plan(w)).Effect.Summary, "changes settings; nothing restarts; scales from 3 to 1")
 	equal(t, "applied", c.deploy(w), api.Applied{Revision: 1, SettingsVersion: 2})
 	c.await("web", api.WorkloadReady)
 	equal(t, "the pod that stays", c.column("web", byPod), "["+oldest+"]")
 
-	equal(t, "restarted", must(client.Get(c.ctx, c.client, api.RestartWorkload, in("web"))).Revision, 1)
+	equal(t, "restarted", must.Get(client.Get(c.ctx, c.client, api.RestartWorkload, in("web"))).Revision, 1)
 	c.await("web", api.WorkloadReady)
 	if c.units("web")[0].Pod == oldest {
 		t.Fatal("a restart left the pod in place")
@@ -57,7 +59,7 @@ func TestStalledRolloutKeepsServingAndIsSuperseded(t *testing.T) {
 	c.deploy(workload{settings: `"replicas": 3`})
 	c.await("web", api.WorkloadReady)
 	broken := workload{container: `"args": ["crash"]`}
-	equal(t, "pods replaced", must(c.plan(broken)).Effect.PodsReplaced, 3)
+	equal(t, "pods replaced", must.Get(c.plan(broken)).Effect.PodsReplaced, 3)
 	c.deploy(broken)
 	stalled := c.await("web", api.WorkloadStalled)
 	contains(t, stalled.Reason, "keeps exiting with code 3")
@@ -79,7 +81,7 @@ func TestFilesAloneChangeInPlace(t *testing.T) {
 		c.deploy(with("old"))
 		c.await(action, api.WorkloadReady)
 		before := c.column(action, byPod)
-		equal(t, action+" replaces", must(c.plan(with("new"))).Effect.PodsReplaced, replaced)
+		equal(t, action+" replaces", must.Get(c.plan(with("new"))).Effect.PodsReplaced, replaced)
 		c.deploy(with("new"))
 		c.await(action, api.WorkloadReady)
 		equal(t, action+" keeps the pod", c.column(action, byPod) == before, replaced == 0)
@@ -103,7 +105,7 @@ func TestEndedServicePods(t *testing.T) {
 	equal(t, "state", c.units("web")[0].State, api.UnitFailed)
 	equal(t, "pod kept for its logs", c.units("web")[0].Pod, second.Pod)
 
-	must(client.Get(c.ctx, c.client, api.RestartWorkload, in("web")))
+	must.Get(client.Get(c.ctx, c.client, api.RestartWorkload, in("web")))
 	node.end(node.await(1)[0], link.Succeeded, 0)
 	c.await("web", api.WorkloadSucceeded)
 }
@@ -168,10 +170,10 @@ func TestJobRunsRetriesAndKeepsItsResults(t *testing.T) {
 	contains(t, c.await("web", api.WorkloadFailed).Reason, "all 2 attempts failed")
 	equal(t, "exit code", *c.units("web")[0].Run.ExitCode, 4)
 
-	run := func() api.Unit { return must(client.Get(c.ctx, c.client, api.StartRun, in("web"))) }
+	run := func() api.Unit { return must.Get(client.Get(c.ctx, c.client, api.StartRun, in("web"))) }
 	unseen := run()
 	node.end(node.await(1)[0], link.Failed, api.ExitUnknown)
-	unseen = must(client.Get(c.ctx, c.client, api.GetUnit, in("web", unseen.Key)))
+	unseen = must.Get(client.Get(c.ctx, c.client, api.GetUnit, in("web", unseen.Key)))
 	equal(t, "attempts", unseen.Run.Attempts, 1)
 	contains(t, unseen.Reason, "not tried again")
 
@@ -180,8 +182,8 @@ func TestJobRunsRetriesAndKeepsItsResults(t *testing.T) {
 	c.await("web", api.WorkloadSucceeded)
 	equal(t, "kept runs", c.column("web", byKey), "[run-2 run-3]")
 	node.until(func() bool { return len(node.pods) == 2 })
-	plan := must(client.Call(c.ctx, c.client, api.PlanRollback, in("web"), api.Rollback{Revision: 1}))
-	equal(t, "rollback", must(c.apply(plan)), api.Applied{Revision: 2, SettingsVersion: 1})
+	plan := must.Get(client.Call(c.ctx, c.client, api.PlanRollback, in("web"), api.Rollback{Revision: 1}))
+	equal(t, "rollback", must.Get(c.apply(plan)), api.Applied{Revision: 2, SettingsVersion: 1})
 
 	job.settings = `"retries": 5, "timeout_seconds": 1`
 	c.deploy(job)

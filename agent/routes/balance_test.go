@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/zero/zero/schemas/link"
 	rig "github.com/zero/zero/test/lab"
 )
@@ -171,7 +173,7 @@ func TestASmallUnderlayCarriesFullSegments(t *testing.T) {
 	client := a.pod("client", link.Policy{Reaches: []link.Reach{{WorkloadID: "web", Port: port}}})
 	far := b.pod("far", link.Policy{WorkloadID: "web", Accepts: []link.Accept{{Port: port, AllNodes: true}}})
 	listener, err := far.Listen("tcp", ":90")
-	must(t, err)
+	must.Do(t, err)
 	defer listener.Close()
 	go func() {
 		if conn, err := listener.Accept(); err == nil {
@@ -182,9 +184,9 @@ func TestASmallUnderlayCarriesFullSegments(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	conn, err := client.Dial(ctx, "tcp", far.at(90))
-	must(t, err)
+	must.Do(t, err)
 	context.AfterFunc(ctx, func() { conn.Close() })
 	go func() { _, _ = conn.Write(make([]byte, 1<<20)) }()
 	_, err = io.ReadFull(conn, make([]byte, 1<<20))
-	must(t, err)
+	must.Do(t, err)
 }

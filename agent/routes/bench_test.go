@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"testing"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
 )
@@ -59,7 +61,7 @@ func BenchmarkEndpointChange(b *testing.B) {
 
 func sink(b *testing.B, h *host) {
 	listener, err := h.Listen("tcp4", ":90")
-	must(b, err)
+	must.Do(b, err)
 	b.Cleanup(func() { listener.Close() })
 	go func() {
 		buffer := make([]byte, 1<<18)
@@ -74,7 +76,7 @@ func BenchmarkConnect(b *testing.B) {
 	atBothSizes(b, func(b *testing.B, services int) {
 		client, server, address := crowd(b, services)
 		sink(b, server.host)
-		must(b, client.InNetwork(func() error {
+		must.Do(b, client.InNetwork(func() error {
 			for b.Loop() {
 				conn, err := net.Dial("tcp4", address)
 				if err != nil {
@@ -92,13 +94,13 @@ func BenchmarkThroughput(b *testing.B) {
 	send := func(b *testing.B, client, server *host, address string) {
 		sink(b, server)
 		conn, err := client.Dial(b.Context(), "tcp", address)
-		must(b, err)
+		must.Do(b, err)
 		defer conn.Close()
 		block := make([]byte, 1<<18)
 		b.SetBytes(int64(len(block)))
 		for b.Loop() {
 			_, err := conn.Write(block)
-			must(b, err)
+			must.Do(b, err)
 		}
 	}
 	b.Run("veth", func(b *testing.B) {

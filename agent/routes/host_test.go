@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/zero/zero/network/podnet"
 	"github.com/zero/zero/schemas/link"
 )
@@ -121,7 +123,7 @@ func TestRemovalLeavesNothing(t *testing.T) {
 	l := newLab(t, 2, "iptables -P FORWARD DROP; "+look+" >/run/before")
 	a := l.nodes[0]
 	a.pod("client", link.Policy{})
-	must(t, a.InNetwork(func() error { return podnet.Remove("client") }))
+	must.Do(t, a.InNetwork(func() error { return podnet.Remove("client") }))
 	a.call("Remove", None{}, nil)
 	if before, after := a.run("cat /run/before"), a.run(look); before != after {
 		t.Errorf("before:\n%s\nafter:\n%s", before, after)

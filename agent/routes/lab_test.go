@@ -16,6 +16,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/miekg/dns"
 
 	"github.com/zero/zero/agent/routes"
@@ -42,13 +44,6 @@ var (
 	tcp80  = link.Port{Protocol: spec.TCP, Number: 80}
 	udp80  = link.Port{Protocol: spec.UDP, Number: 80}
 )
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func eventually(t testing.TB, what string, condition func() bool) {
 	t.Helper()
@@ -78,9 +73,9 @@ func (h *host) serve(address string) {
 		return []byte(h.name + " " + netip.MustParseAddrPort(client.String()).Addr().String())
 	}
 	listener, err := h.Listen("tcp4", address)
-	must(h.t, err)
+	must.Do(h.t, err)
 	var packets net.PacketConn
-	must(h.t, h.InNetwork(func() (err error) { packets, err = net.ListenPacket("udp4", address); return err }))
+	must.Do(h.t, h.InNetwork(func() (err error) { packets, err = net.ListenPacket("udp4", address); return err }))
 	h.t.Cleanup(func() { listener.Close(); packets.Close() })
 	go func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
@@ -155,7 +150,7 @@ func (h *host) expect(network, address, want string) {
 // flow opens a connection, and gives a check of who answers on it now.
 func (h *host) flow(network, address string) func(want string) {
 	conn, err := h.Dial(context.Background(), network, address)
-	must(h.t, err)
+	must.Do(h.t, err)
 	h.t.Cleanup(func() { conn.Close() })
 	return func(want string) {
 		h.t.Helper()
@@ -237,21 +232,21 @@ func newLab(t testing.TB, nodes int, prepare string) *lab {
 
 func (n *node) spawn() {
 	program, err := os.Executable()
-	must(n.t, err)
+	must.Do(n.t, err)
 	cmd := n.Command(program, nodeArgument)
 	cmd.Stderr = os.Stderr
 	in, err := cmd.StdinPipe()
-	must(n.t, err)
+	must.Do(n.t, err)
 	out, err := cmd.StdoutPipe()
-	must(n.t, err)
-	must(n.t, cmd.Start())
+	must.Do(n.t, err)
+	must.Do(n.t, cmd.Start())
 	n.client = jsonrpc.NewClient(pipes{out, in})
-	n.t.Cleanup(func() { in.Close(); must(n.t, cmd.Wait()) })
+	n.t.Cleanup(func() { in.Close(); must.Do(n.t, cmd.Wait()) })
 }
 
 func (n *node) call(method string, argument, result any) {
 	n.t.Helper()
-	must(n.t, n.client.Call("Node."+method, argument, result))
+	must.Do(n.t, n.client.Call("Node."+method, argument, result))
 }
 
 func (n *node) start() {
@@ -301,7 +296,7 @@ func (n *node) plug(name string, slot int) *pod {
 	address := n.config.Firewall.Subnet.Addr().As4()
 	address[3] = byte(slot)
 	p := &pod{host: newHost(n.t, name), node: n, address: netip.AddrFrom4(address)}
-	must(n.t, n.InNetwork(func() error {
+	must.Do(n.t, n.InNetwork(func() error {
 		return podnet.Add(podnet.Link{Pod: name, Namespace: p.Proc("ns/net"), Address: p.address, Gateway: netip.MustParseAddr(n.gateway), MTU: 1500})
 	}))
 	p.serve(":80")
@@ -342,10 +337,10 @@ func (p *pod) at(port int) string { return fmt.Sprintf("%s:%d", p.address, port)
 func (p *pod) lookUp(network, name string) string {
 	p.t.Helper()
 	conn, err := p.Dial(context.Background(), network, p.node.gateway+":53")
-	must(p.t, err)
+	must.Do(p.t, err)
 	defer conn.Close()
 	reply, _, err := (&dns.Client{Timeout: patience}).ExchangeWithConn(new(dns.Msg).SetQuestion(name+".", dns.TypeA), &dns.Conn{Conn: conn})
-	must(p.t, err)
+	must.Do(p.t, err)
 	if len(reply.Answer) == 0 {
 		return dns.RcodeToString[reply.Rcode]
 	}

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/zero/zero/schemas/link"
 )
 
@@ -101,14 +103,14 @@ func TestAForgedSourceGoesNowhere(t *testing.T) {
 	caller := link.Policy{Reaches: []link.Reach{{WorkloadID: "db", Port: policy.Accepts[2].Port}}}
 	server, client, forger := a.pod("db0", policy), a.pod("client", caller), a.pod("forger", link.Policy{})
 	var sink net.PacketConn
-	must(t, server.InNetwork(func() (err error) { sink, err = net.ListenPacket("udp4", ":90"); return err }))
+	must.Do(t, server.InNetwork(func() (err error) { sink, err = net.ListenPacket("udp4", ":90"); return err }))
 	defer sink.Close()
 	a.run("for f in /proc/sys/net/ipv4/conf/*/rp_filter; do echo 0 >$f; done")
 	forger.run("ip addr add %s dev lo", client.address)
 	l.outside.run("ip addr add %s dev lo; ip route add %s via %s", client.address, ranges.Pods, a.address)
 	// The first makes a tracked flow, which the forged packets then match.
 	for _, sender := range []*host{client.host, forger.host, l.outside, client.host} {
-		must(t, sender.InNetwork(func() error {
+		must.Do(t, sender.InNetwork(func() error {
 			conn, err := net.ListenPacket("udp4", client.at(4000))
 			if err != nil {
 				return err
@@ -118,7 +120,7 @@ func TestAForgedSourceGoesNowhere(t *testing.T) {
 			return err
 		}))
 	}
-	must(t, sink.SetDeadline(time.Now().Add(patience)))
+	must.Do(t, sink.SetDeadline(time.Now().Add(patience)))
 	for range 2 {
 		buffer := make([]byte, 64)
 		n, _, err := sink.ReadFrom(buffer)

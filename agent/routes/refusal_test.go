@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/zero/zero/schemas/link"
 )
 
@@ -38,12 +40,12 @@ func TestABroadcastDoesNotReachTheNodesServices(t *testing.T) {
 		"lan":    {CIDRs: []link.CIDR{{Range: netip.MustParsePrefix("192.0.2.0/24")}}},
 	} {
 		var conn net.PacketConn // unconnected, since an answer would come from another address
-		must(t, a.pod(name, policy).InNetwork(func() (err error) { conn, err = net.ListenPacket("udp4", ":0"); return err }))
+		must.Do(t, a.pod(name, policy).InNetwork(func() (err error) { conn, err = net.ListenPacket("udp4", ":0"); return err }))
 		defer conn.Close()
 		_, err := conn.WriteTo([]byte(payload), net.UDPAddrFromAddrPort(netip.MustParseAddrPort("192.0.2.255:80")))
-		must(t, err)
+		must.Do(t, err)
 		eventually(t, name+" is refused", func() bool { return len(a.report().Refusals[name]) > 0 })
-		must(t, conn.SetDeadline(time.Now().Add(50*time.Millisecond)))
+		must.Do(t, conn.SetDeadline(time.Now().Add(50*time.Millisecond)))
 		if n, _, err := conn.ReadFrom(make([]byte, 64)); err == nil {
 			t.Errorf("the node answered %s with %d bytes", name, n)
 		}

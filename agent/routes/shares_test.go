@@ -7,13 +7,15 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/miekg/dns"
 
 	"github.com/zero/zero/schemas/link"
 )
 
 func (p *pod) udpSocket() (conn *net.UDPConn) {
-	must(p.t, p.InNetwork(func() (err error) { conn, err = net.ListenUDP("udp4", nil); return err }))
+	must.Do(p.t, p.InNetwork(func() (err error) { conn, err = net.ListenUDP("udp4", nil); return err }))
 	p.t.Cleanup(func() { conn.Close() })
 	return conn
 }
@@ -35,7 +37,7 @@ func TestOnePodCannotFillTheTableOfFlows(t *testing.T) {
 	open := wild.flow("tcp", internet+":80")
 	send := func(conn *net.UDPConn, port int) {
 		_, err := conn.WriteToUDPAddrPort([]byte(payload), netip.AddrPortFrom(netip.MustParseAddr(internet), uint16(port)))
-		must(t, err)
+		must.Do(t, err)
 	}
 
 	t.Log("a flow that is never answered counts once, however much it sends")
@@ -64,11 +66,11 @@ func TestAFloodOfQueriesIsDroppedBeforeTheResolversSocket(t *testing.T) {
 	web, _, _ := strings.Cut(l.service("web", 1, 0), ":")
 	wild, calm := a.pod("wild", reaching("web")), a.pod("calm", reaching("web"))
 	query, err := new(dns.Msg).SetQuestion("web.", dns.TypeA).Pack()
-	must(t, err)
+	must.Do(t, err)
 	// counter reads a column of /proc/net/snmp.
 	counter := func(protocol string, column int) int {
 		count, err := strconv.Atoi(strings.TrimSpace(a.run("awk '/^%s: [0-9]/ {print $%d}' /proc/net/snmp", protocol, column)))
-		must(t, err)
+		must.Do(t, err)
 		return count
 	}
 	const burst, inDelivers, rcvbufErrors = 20_000, 10, 6
@@ -77,7 +79,7 @@ func TestAFloodOfQueriesIsDroppedBeforeTheResolversSocket(t *testing.T) {
 		before := counter("Ip", inDelivers)
 		for range burst {
 			_, err := flood.WriteToUDPAddrPort(query, netip.MustParseAddrPort(a.gateway+":53"))
-			must(t, err)
+			must.Do(t, err)
 		}
 		if got := calm.lookUp("udp", "web"); got != web {
 			t.Fatalf("the neighbour got %s", got)

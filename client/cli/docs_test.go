@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
@@ -21,16 +23,16 @@ const top = "../.."
 func readDoc(t *testing.T, path string) string {
 	t.Helper()
 	text, err := os.ReadFile(path)
-	must(t, err)
+	must.Do(t, err)
 	return string(text)
 }
 
 // A spec is a JSON block or a shell's here-document that has a pod with containers and is not wrapped in a request.
 func TestSpecsInTheDocsDecode(t *testing.T) {
 	pages, err := filepath.Glob(top + "/docs/*.md")
-	must(t, err)
+	must.Do(t, err)
 	readme, err := filepath.Glob(top + "/README.md")
-	must(t, err)
+	must.Do(t, err)
 	blocks := regexp.MustCompile("(?s)```json\n(.*?)```|<<'?EOF'?[^\n]*\n(.*?)\nEOF")
 	found := 0
 	for _, page := range append(pages, readme...) {
@@ -64,7 +66,7 @@ func TestEveryFieldOfASpecIsInTheManual(t *testing.T) {
 		object
 		Definitions map[string]object `json:"$defs"`
 	}
-	must(t, json.Unmarshal(schemas.SpecSchema, &schema))
+	must.Do(t, json.Unmarshal(schemas.SpecSchema, &schema))
 	schema.Definitions["the top level"] = schema.object
 	manual := readDoc(t, top+"/docs/specs.md")
 	for name, definition := range schema.Definitions {

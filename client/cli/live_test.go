@@ -5,6 +5,8 @@ import (
 	"testing"
 	"unicode/utf8"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/creack/pty"
 )
 
@@ -18,7 +20,7 @@ func TestALiveViewFollowsChangesFitsItsTerminalAndOutlastsControl(t *testing.T) 
 
 	piped(t, d.zero("scale web 9")).exits(0)
 	detail := onTerminal(t, d.zero("status web --watch"), "NO_COLOR=1").sees("Unit ")
-	must(t, pty.Setsize(detail.keyboard, &pty.Winsize{Cols: 30, Rows: 6}))
+	must.Do(t, pty.Setsize(detail.keyboard, &pty.Winsize{Cols: 30, Rows: 6}))
 	frames := strings.Split(detail.sees("… and 25 more lines").interrupt().exits(0), "\x1b[H")
 	lines := strings.Split(strings.TrimSuffix(frames[len(frames)-1], "\x1b[J"), "\x1b[K\r\n")
 	for _, line := range lines {
@@ -27,9 +29,9 @@ func TestALiveViewFollowsChangesFitsItsTerminalAndOutlastsControl(t *testing.T) 
 		}
 	}
 
-	must(t, d.server.stop())
+	must.Do(t, d.server.stop())
 	watch.sees("Not up to date: cannot reach control")
-	must(t, d.server.start())
+	must.Do(t, d.server.start())
 	piped(t, d.zero("scale web 7")).exits(0)
 	watch.sees("0/7").types("\x03").exits(0)
 }

@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/creack/pty"
 	"github.com/go-json-experiment/json"
 
@@ -89,7 +91,7 @@ func testServiceLife(t *testing.T, c cluster) {
 
 	c.deploy(0, shellSpec("life", "echo two; exec sleep 600"))
 	var result outcome
-	must(t, json.Unmarshal([]byte(c.zero(0, "", "rollback", "life", "--wait", "--json").Stdout), &result))
+	must.Do(t, json.Unmarshal([]byte(c.zero(0, "", "rollback", "life", "--wait", "--json").Stdout), &result))
 	if result.Revision != 3 || result.Status.Updated != 2 {
 		t.Fatalf("rollback --wait gave revision %d and %+v", result.Revision, result.Status)
 	}
@@ -155,7 +157,7 @@ func testJobs(t *testing.T, c cluster) {
 
 	c.Apply(shellSpec("bad", "exit 42", `"kind": "job"`))
 	var run api.Unit
-	must(t, json.Unmarshal([]byte(c.zero(42, "", "run", "bad", "--wait", "--json").Stdout), &run))
+	must.Do(t, json.Unmarshal([]byte(c.zero(42, "", "run", "bad", "--wait", "--json").Stdout), &run))
 	if run.State != api.UnitFailed || run.Run.Trigger != "manual" {
 		t.Fatalf("run --wait --json printed %+v", run)
 	}
@@ -214,7 +216,7 @@ func testExecOnTerminal(t *testing.T, c cluster) {
 
 	shell := onTerminal(t, c.Command("exec", "shell", "-it", "--", "sh")).sees("# ")
 	shell.types("stty size\r").sees("30 100")
-	must(t, pty.Setsize(shell.keyboard, &pty.Winsize{Cols: 120, Rows: 40}))
+	must.Do(t, pty.Setsize(shell.keyboard, &pty.Winsize{Cols: 120, Rows: 40}))
 	shell.types(`until [ "$(stty size)" = "40 120" ]; do sleep 0.1; done; echo re""sized` + "\r").sees("resized")
 	shell.types(`sh -c 'trap "echo cau""ght; exit" INT; echo as""leep; while :; do sleep 0.1; done'` + "\r").sees("asleep")
 	shell.types("\x03").sees("caught").types("exit 9\r").exits(9)
@@ -243,13 +245,13 @@ func testForward(t *testing.T, c cluster) {
 		t.Helper()
 		data := noise(1 << 20)
 		answer, err := ask(address, data)
-		must(t, err)
+		must.Do(t, err)
 		wantText(t, answer, fmt.Sprintf("%x  -\n%s\n", sha256.Sum256([]byte(data)), label))
 	}
 	start := func(port string) (*process, string) {
 		p := piped(t, c.Command("forward", "hash", port, "--json")).sees("\n")
 		var printed forwarder
-		must(t, json.Unmarshal([]byte(p.text()), &printed))
+		must.Do(t, json.Unmarshal([]byte(p.text()), &printed))
 		return p, printed.Address
 	}
 

@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
 
@@ -35,7 +37,7 @@ func piped(t *testing.T, cmd *exec.Cmd) *process {
 	t.Helper()
 	p := &process{t: t, cmd: cmd}
 	cmd.Stdout, cmd.Stderr = p, p
-	must(t, cmd.Start())
+	must.Do(t, cmd.Start())
 	p.reap(func() {})
 	return p
 }
@@ -45,7 +47,7 @@ func onTerminal(t *testing.T, cmd *exec.Cmd, env ...string) *process {
 	t.Helper()
 	cmd.Env = append(append(cmd.Environ(), "TERM=xterm", "NO_COLOR="), env...)
 	keyboard, err := pty.StartWithSize(cmd, &pty.Winsize{Cols: 100, Rows: 30})
-	must(t, err)
+	must.Do(t, err)
 	t.Cleanup(func() { keyboard.Close() })
 	p := &process{t: t, cmd: cmd, keyboard: keyboard}
 	p.reap(func() { _, _ = io.Copy(p, keyboard) }) // it ends with EIO
@@ -97,13 +99,13 @@ func (p *process) sees(want string) *process {
 func (p *process) types(keys string) *process {
 	p.t.Helper()
 	_, err := p.keyboard.WriteString(keys)
-	must(p.t, err)
+	must.Do(p.t, err)
 	return p
 }
 
 func (p *process) interrupt() *process {
 	p.t.Helper()
-	must(p.t, p.cmd.Process.Signal(syscall.SIGINT))
+	must.Do(p.t, p.cmd.Process.Signal(syscall.SIGINT))
 	return p
 }
 
@@ -120,7 +122,7 @@ func (p *process) exits(status int) string {
 	}
 	if p.keyboard != nil {
 		modes, err := unix.IoctlGetTermios(int(p.keyboard.Fd()), unix.TCGETS)
-		must(p.t, err)
+		must.Do(p.t, err)
 		if cooked := uint32(unix.ECHO | unix.ICANON); modes.Lflag&cooked != cooked {
 			p.t.Fatal("the terminal was left in raw mode")
 		}

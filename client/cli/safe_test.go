@@ -4,6 +4,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/go-json-experiment/json"
 )
 
@@ -17,13 +19,13 @@ func TestSafeText(t *testing.T) {
 
 func TestSafeJSONKeepsItsValue(t *testing.T) {
 	encoded, err := json.Marshal(hostile)
-	must(t, err)
+	must.Do(t, err)
 	safe := safeJSON(encoded)
 	if strings.ContainsFunc(safe, steersTerminal) {
 		t.Fatalf("%q can steer a terminal", safe)
 	}
 	var decoded string
-	must(t, json.Unmarshal([]byte(safe), &decoded))
+	must.Do(t, json.Unmarshal([]byte(safe), &decoded))
 	wantText(t, decoded, hostile)
 }
 
@@ -34,9 +36,9 @@ func TestTextWriterKeepsCharactersWhole(t *testing.T) {
 		w := textWriter{emit: func(piece string) { got.WriteString(safeLine(piece)) }}
 		for start := 0; start < len(text); start += size {
 			_, err := w.Write([]byte(text[start:min(start+size, len(text))]))
-			must(t, err)
+			must.Do(t, err)
 		}
-		must(t, w.Close())
+		must.Do(t, w.Close())
 		wantText(t, got.String(), safeLine(text))
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/zero/zero/internal/must"
 )
 
 // desk is a working directory with a control service, a pushed image and web.json.
@@ -21,10 +23,10 @@ func newDesk(t *testing.T) desk {
 	d := desk{t: t, dir: t.TempDir()}
 	var err error
 	d.server, err = startServer(filepath.Join(d.dir, ".zero"))
-	must(t, err)
-	t.Cleanup(func() { must(t, d.server.stop()) })
-	must(t, writeArchive(filepath.Join(d.dir, "web.tar"), "web:1", "first"))
-	must(t, os.WriteFile(filepath.Join(d.dir, "web.json"), []byte(`{"name": "web", "pod": {"containers": [{"name": "web", "image": "web:1"}],
+	must.Do(t, err)
+	t.Cleanup(func() { must.Do(t, d.server.stop()) })
+	must.Do(t, writeArchive(filepath.Join(d.dir, "web.tar"), "web:1", "first"))
+	must.Do(t, os.WriteFile(filepath.Join(d.dir, "web.json"), []byte(`{"name": "web", "pod": {"containers": [{"name": "web", "image": "web:1"}],
 		"files": {"conf": {"motd": {"text": "\u001b]0;title\u0007\nhello\n"}}}}}`), 0o644))
 	piped(t, d.zero("image push web.tar")).exits(0)
 	return d
@@ -80,7 +82,7 @@ func TestTheSecretPromptShowsNothing(t *testing.T) {
 
 func TestTheSecretPromptCanBeCorrected(t *testing.T) {
 	value, err := readHidden(strings.NewReader("\x7fwrong\x15pässü\x7fword\r\n"))
-	must(t, err)
+	must.Do(t, err)
 	wantText(t, string(value), "pässword")
 }
 
@@ -90,9 +92,9 @@ func TestAnUnreadableConfigSaysWhatToDo(t *testing.T) {
 	// The folders that hold the program are root's alone, so it is run through an open file.
 	cmd := d.zero("status")
 	program, err := os.Open(cmd.Path)
-	must(t, err)
+	must.Do(t, err)
 	defer program.Close()
-	must(t, os.Chmod(filepath.Dir(d.dir), 0o755))
+	must.Do(t, os.Chmod(filepath.Dir(d.dir), 0o755))
 	cmd.Path, cmd.ExtraFiles = "/proc/self/fd/3", []*os.File{program}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	wantIn(t, piped(t, cmd).exits(1), "you may not read the config file ./.zero/client.json; run this with sudo")
@@ -113,10 +115,10 @@ func TestAVolumeIsConfirmedByItsNameAlone(t *testing.T) {
 func TestAnInterruptEndsTheReadingOfUserData(t *testing.T) {
 	d := newDesk(t)
 	path := filepath.Join(d.dir, "pipe")
-	must(t, syscall.Mkfifo(path, 0o600))
+	must.Do(t, syscall.Mkfifo(path, 0o600))
 	reading := piped(t, d.zero("allocate web --user-data @pipe"))
 	pipe, err := os.OpenFile(path, os.O_WRONLY, 0) // it returns once zero has the other end
-	must(t, err)
+	must.Do(t, err)
 	defer pipe.Close()
 	reading.interrupt().exits(130)
 }

@@ -2,13 +2,14 @@ package dir
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/zero/zero/internal/must"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -21,13 +22,6 @@ import (
 
 func TestMain(m *testing.M) { seeded.Main(m, 50, 30) }
 
-func must(t *testing.T, errs ...error) {
-	t.Helper()
-	if err := errors.Join(errs...); err != nil {
-		t.Fatal(err)
-	}
-}
-
 func freeAndHeld() (free, held unit.Files) {
 	free = unit.Files{Contract: unit.Contract{Version: 1}, Unit: unit.Identity{ID: "i", Key: "k", Workload: "w"}}
 	held = free
@@ -39,7 +33,7 @@ func TestAnAllocationShowsOnlyBesideItsLabels(t *testing.T) {
 	w := Writer{Dir: Dir(t.TempDir())}
 	free, held := freeAndHeld()
 	held.Unit.Labels = map[string]string{"match": "7"}
-	must(t, w.Write(free), os.Mkdir(filepath.Join(string(w.Dir), ".unit.json.new"), 0o700))
+	must.Do(t, w.Write(free), os.Mkdir(filepath.Join(string(w.Dir), ".unit.json.new"), 0o700))
 	err := w.Write(held)
 	if shown, _ := os.ReadFile(filepath.Join(string(w.Dir), "allocation.json")); err == nil || string(shown) != "null\n" {
 		t.Fatalf("without its labels, the allocation is %s: %v", shown, err)
@@ -55,7 +49,7 @@ func TestAnAllocationShowsOnlyBesideItsUserData(t *testing.T) {
 	}
 	// A directory in the way of its temporary file makes user data the write that fails.
 	obstacle := filepath.Join(string(w.Dir), ".user-data.json.new")
-	must(t, w.Dir.Create(), w.Write(free), os.Mkdir(obstacle, 0o700))
+	must.Do(t, w.Dir.Create(), w.Write(free), os.Mkdir(obstacle, 0o700))
 	if w.Write(held) == nil || read("allocation") != "null" {
 		t.Fatalf("without its user data, the allocation is %s", read("allocation"))
 	}
@@ -131,15 +125,15 @@ func TestAWatcherHearsOfEachChangeOnceAndAPollerSeesANewTime(t *testing.T) {
 	w := Writer{Dir: Dir(t.TempDir())}
 	free, held := freeAndHeld()
 	path, long := filepath.Join(string(w.Dir), "allocation.json"), time.Now().Add(-time.Hour)
-	must(t, w.Write(free), os.Chtimes(path, long, long))
+	must.Do(t, w.Write(free), os.Chtimes(path, long, long))
 	first, err := os.Stat(path)
 	watcher, failed := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
-	must(t, err, failed)
+	must.Do(t, err, failed)
 	defer unix.Close(watcher)
 	_, err = unix.InotifyAddWatch(watcher, string(w.Dir), unix.IN_ALL_EVENTS)
 	for _, next := range []unit.Files{held, free} {
 		events := make([]byte, 4096)
-		must(t, err, w.Write(next))
+		must.Do(t, err, w.Write(next))
 		_, err = unix.Read(watcher, events)
 		// A record's name follows its length, which ends with a zero byte.
 		if heard := bytes.Count(events, []byte("\x00allocation.json\x00")); heard != 1 {
@@ -147,7 +141,7 @@ func TestAWatcherHearsOfEachChangeOnceAndAPollerSeesANewTime(t *testing.T) {
 		}
 	}
 	back, err := os.Stat(path)
-	if must(t, err); !os.SameFile(first, back) || back.ModTime().Sub(long) < time.Minute {
+	if must.Do(t, err); !os.SameFile(first, back) || back.ModTime().Sub(long) < time.Minute {
 		t.Errorf("the first file is back: %t, with the time %v", os.SameFile(first, back), back.ModTime())
 	}
 }

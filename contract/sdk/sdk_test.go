@@ -16,25 +16,20 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/test/lab/sealed"
 )
 
 func TestMain(m *testing.M) { sealed.Main(m) }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 // later is a pod's directory as a later release of v1 might write it.
 func later(t *testing.T) (dir string, write func(name, text string)) {
-	dir = must(os.MkdirTemp("/tmp", "sdk"))
+	dir = must.Get(os.MkdirTemp("/tmp", "sdk"))
 	t.Cleanup(func() { os.RemoveAll(dir) })
-	write = func(name, text string) { must(0, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644)) }
-	must(0, os.Mkdir(dir+"/credentials", 0o755))
+	write = func(name, text string) { must.Get(0, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644)) }
+	must.Get(0, os.Mkdir(dir+"/credentials", 0o755))
 	write("contract.json", `{"version": 1, "later": 1}`)
 	write("unit.json", `{"namespace": "games", "later": 1}`)
 	t.Setenv("ZAROZ_DIR", dir)
@@ -50,7 +45,7 @@ type script struct {
 func (s *script) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.Lock()
 	defer s.Unlock()
-	body := must(io.ReadAll(r.Body))
+	body := must.Get(io.ReadAll(r.Body))
 	s.requests = append(s.requests, strings.Join(strings.Fields(fmt.Sprintln(r.Method, r.URL, r.Header.Get("Authorization"), r.Header.Get(api.IdempotencyHeader), string(body))), " "))
 	answer := s.answers[0]
 	if s.answers = s.answers[1:]; answer == "" {
@@ -73,7 +68,7 @@ func (s *script) expect(t *testing.T, want ...string) {
 
 func TestOpenSaysWhatIsMissing(t *testing.T) {
 	_, write := later(t)
-	if _, err := must(Open()).Workload("arena"); !strings.Contains(fmt.Sprint(err), "principal") {
+	if _, err := must.Get(Open()).Workload("arena"); !strings.Contains(fmt.Sprint(err), "principal") {
 		t.Errorf("without a principal: %v", err)
 	}
 	write("contract.json", `{"version": 2}`)
@@ -88,7 +83,7 @@ func TestOpenSaysWhatIsMissing(t *testing.T) {
 
 func TestAUnitOutlastsItsAgentAndIgnoresWhatItDoesNotKnow(t *testing.T) {
 	dir, _ := later(t)
-	u := must(Open())
+	u := must.Get(Open())
 	ended, end := context.WithCancel(t.Context())
 	end()
 	if _, err := u.Ready(ended); !errors.Is(err, context.Canceled) {
@@ -100,15 +95,15 @@ func TestAUnitOutlastsItsAgentAndIgnoresWhatItDoesNotKnow(t *testing.T) {
 		`{"error": {"code": "conflict", "message": "stopping", "later": 1}}`, `{}`,
 	}}
 	server := &http.Server{Handler: agent}
-	go func() { _ = server.Serve(must(net.Listen("unix", dir+"/signal.sock"))) }()
+	go func() { _ = server.Serve(must.Get(net.Listen("unix", dir+"/signal.sock"))) }()
 	defer server.Close()
-	if !must(u.Ready(t.Context())).Ready || must(u.AwaitAllocation(t.Context())).Allocation.Generation != 2 {
+	if !must.Get(u.Ready(t.Context())).Ready || must.Get(u.AwaitAllocation(t.Context())).Allocation.Generation != 2 {
 		t.Error("an answer was not read")
 	}
 	if _, err := u.Busy(t.Context()); !api.Is(err, api.Conflict) {
 		t.Errorf("a late busy gives %v", err)
 	}
-	must(u.Shutdown(t.Context()))
+	must.Get(u.Shutdown(t.Context()))
 	agent.expect(t, "POST /signals/ready", "POST /signals/ready", "POST /signals/ready", "GET /state", "GET /state?after=4", "POST /signals/busy", "POST /signals/shutdown")
 }
 
@@ -118,9 +113,9 @@ func TestAnAllocationRepeatsItsKeyAndEachRequestReadsTheToken(t *testing.T) {
 	server := httptest.NewServer(control)
 	defer server.Close()
 	t.Setenv("ZAROZ_API_URL", server.URL)
-	arena := must(must(Open()).Workload("arena"))
+	arena := must.Get(must.Get(Open()).Workload("arena"))
 	write("credentials/token", "first")
-	must(arena.Allocate(t.Context(), "", api.NewAllocation{}))
+	must.Get(arena.Allocate(t.Context(), "", api.NewAllocation{}))
 	write("credentials/token", "second")
 	var seen []string
 	for event, err := range arena.Events(t.Context(), 7) {
@@ -139,13 +134,13 @@ func TestEachCallFromOutsideTakesItsRoute(t *testing.T) {
 	server := httptest.NewTLSServer(control)
 	defer server.Close()
 	config := api.ClientConfig{URL: server.URL, Token: "t", CA: string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}))}
-	w, ctx := must(Connect(config, "n", "w")), t.Context()
-	must(w.Units(ctx))
-	must(w.Start(ctx, "k", api.UnitStart{}))
-	must(w.Stop(ctx, "k", api.UnitStop{}))
-	must(w.Update(ctx, "k", api.UnitChange{}))
-	must(w.Release(ctx, "k", api.UnitRelease{}))
-	must(0, w.Delete(ctx, "k"))
+	w, ctx := must.Get(Connect(config, "n", "w")), t.Context()
+	must.Get(w.Units(ctx))
+	must.Get(w.Start(ctx, "k", api.UnitStart{}))
+	must.Get(w.Stop(ctx, "k", api.UnitStop{}))
+	must.Get(w.Update(ctx, "k", api.UnitChange{}))
+	must.Get(w.Release(ctx, "k", api.UnitRelease{}))
+	must.Get(0, w.Delete(ctx, "k"))
 	if _, err := Connect(config, "n", "../other"); err == nil || !api.Is(w.Delete(ctx, ".."), api.Invalid) {
 		t.Error("a name can lead to another route")
 	}

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/zero/zero/internal/must"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/zero/zero/schemas/unit"
@@ -20,26 +22,19 @@ import (
 
 func TestMain(m *testing.M) { sealed.Main(m) }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 type folder struct {
 	*testing.T
 	*Inbox
 }
 
 func watch(t *testing.T, w *Watcher, dir string) folder {
-	f := folder{t, must(w.Watch(dir))}
+	f := folder{t, must.Get(w.Watch(dir))}
 	t.Cleanup(f.Close)
 	return f
 }
 
 func newWatcher(t *testing.T) *Watcher {
-	w := must(NewWatcher())
+	w := must.Get(NewWatcher())
 	t.Cleanup(w.Close)
 	return w
 }
@@ -48,14 +43,14 @@ func newWatcher(t *testing.T) *Watcher {
 func write(dir string, files ...string) {
 	for _, file := range files {
 		name, text, _ := strings.Cut(file, "=")
-		must(0, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
+		must.Get(0, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
 	}
 }
 
 func (f folder) expect(want string) {
 	f.Helper()
 	var words []string
-	must(0, f.Take(func(heard []unit.Said) error {
+	must.Get(0, f.Take(func(heard []unit.Said) error {
 		for _, said := range heard {
 			words = append(words, string(said.Signal)+map[unit.Signal]string{
 				unit.Accepting: fmt.Sprint("=", said.Accepting), unit.Release: fmt.Sprint("=", said.Generation),
@@ -87,11 +82,11 @@ func TestAFileCountsOnlyOnceItIsWhole(t *testing.T) {
 	f.expect("")
 	write(f.dir, "accepting=false")
 	// This writer has the file open while it is taken and removed.
-	late := must(os.OpenFile(f.path(unit.Accepting), os.O_WRONLY, 0))
+	late := must.Get(os.OpenFile(f.path(unit.Accepting), os.O_WRONLY, 0))
 	f.expect("accepting=false")
-	must(0, late.Truncate(0))
+	must.Get(0, late.Truncate(0))
 	f.expect("")
-	must(late.WriteString("true"))
+	must.Get(late.WriteString("true"))
 	late.Close()
 	f.expect("accepting=true")
 }
@@ -99,7 +94,7 @@ func TestAFileCountsOnlyOnceItIsWhole(t *testing.T) {
 func TestFilesWrittenUnseenCountAndBusyWinsATie(t *testing.T) {
 	dir, w := t.TempDir(), newWatcher(t)
 	write(dir, "busy")
-	must(0, os.Link(filepath.Join(dir, "busy"), filepath.Join(dir, "idle"))) // one file has one time
+	must.Get(0, os.Link(filepath.Join(dir, "busy"), filepath.Join(dir, "idle"))) // one file has one time
 	first := watch(t, w, dir)
 	_ = first.Take(func([]unit.Said) error { return errors.New("the journal is full") })
 	first.Close()
@@ -109,7 +104,7 @@ func TestFilesWrittenUnseenCountAndBusyWinsATie(t *testing.T) {
 func TestOddFilesAreNoSignals(t *testing.T) {
 	dir, elsewhere := t.TempDir(), t.TempDir()
 	write(elsewhere, "target=false")
-	must(0, errors.Join(os.Symlink(elsewhere+"/target", dir+"/accepting"), unix.Mkfifo(dir+"/release", 0o666), os.Mkdir(dir+"/shutdown", 0o777)))
+	must.Get(0, errors.Join(os.Symlink(elsewhere+"/target", dir+"/accepting"), unix.Mkfifo(dir+"/release", 0o666), os.Mkdir(dir+"/shutdown", 0o777)))
 	f := watch(t, newWatcher(t), dir)
 	f.expect("")
 	write(dir, "accepting=false"+strings.Repeat(" ", MaxBytes), "release=-1")
@@ -136,19 +131,19 @@ func TestAFloodCostsNeitherItsLastWordNorAnothersOrder(t *testing.T) {
 func TestTheSocket(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "s")
 	heard := make(chan unit.Said, 1)
-	socket := must(Serve(path, unit.SignalResponse{}, func(_ context.Context, said unit.Said) (unit.SignalResponse, error) {
+	socket := must.Get(Serve(path, unit.SignalResponse{}, func(_ context.Context, said unit.Said) (unit.SignalResponse, error) {
 		heard <- said
 		return unit.SignalResponse{}, nil
 	}))
 	defer socket.Close()
 	for range maxConnections - 2 {
-		defer must(net.Dial("unix", path)).Close() // they say nothing
+		defer must.Get(net.Dial("unix", path)).Close() // they say nothing
 	}
 	web := http.Client{Transport: &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return net.Dial("unix", path) }}}
 	call := func(method, path, body string) (int, string) {
-		response := must(web.Do(must(http.NewRequest(method, "http://zaroz"+path, strings.NewReader(body)))))
+		response := must.Get(web.Do(must.Get(http.NewRequest(method, "http://zaroz"+path, strings.NewReader(body)))))
 		defer response.Body.Close()
-		return response.StatusCode, string(must(io.ReadAll(response.Body)))
+		return response.StatusCode, string(must.Get(io.ReadAll(response.Body)))
 	}
 	for body, accepting := range map[string]bool{"": true, "{}": true, `{"accepting": false, "later": 1}`: false, "false": false} {
 		if status, answer := call("POST", "/signals/accepting", body); status != 200 || (<-heard).Accepting != accepting {

@@ -13,19 +13,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/test/lab"
 	"github.com/zero/zero/test/lab/sealed"
 )
 
 func TestMain(m *testing.M) { sealed.Main(m) }
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 // place is where one store is kept.
 type place struct {
@@ -41,13 +36,13 @@ func (p place) check(err error) {
 }
 
 func (p place) open() *Store {
-	s := must(p.reach())
+	s := must.Get(p.reach())
 	p.Cleanup(func() { s.Close() })
 	return s
 }
 
 func (p place) lead() *Term {
-	term := must(p.open().Lead(p.Context(), func() error { return nil }))
+	term := must.Get(p.open().Lead(p.Context(), func() error { return nil }))
 	p.Cleanup(term.Close)
 	return term
 }
@@ -91,7 +86,7 @@ var suite = map[string]func(place){
 		if !maps.Equal(picked, map[string]string{"": "4", odd: "\x00é"}) {
 			p.Fatalf("picked %q", picked)
 		}
-		if string(must(r.Get("thing", ""))) != "4" || must(r.Get("thing", "b")) != nil {
+		if string(must.Get(r.Get("thing", ""))) != "4" || must.Get(r.Get("thing", "b")) != nil {
 			p.Fatal("Get disagrees with Scan")
 		}
 	},
@@ -111,7 +106,7 @@ var suite = map[string]func(place){
 	"an old epoch changes nothing, even with the lock": func(p place) {
 		term := p.lead()
 		p.check(term.PutBlob("kept", strings.NewReader("x")))
-		must(term.db.Exec(`UPDATE leadership SET epoch = epoch + 1`))
+		must.Get(term.db.Exec(`UPDATE leadership SET epoch = epoch + 1`))
 		r := p.open().Reader(p.Context())
 		if err := term.Commit([]Object{put("a", "1")}); !errors.Is(err, ErrLost) || !errors.Is(context.Cause(term.Context()), ErrLost) || term.SweepBlobs(nil) == nil {
 			p.Fatalf("got %v", err)
@@ -136,7 +131,7 @@ var suite = map[string]func(place){
 	},
 	"epochs rise though the clock goes back": func(p place) {
 		const ahead = 1 << 50
-		must(p.open().db.Exec(`UPDATE leadership SET epoch = $1`, ahead))
+		must.Get(p.open().db.Exec(`UPDATE leadership SET epoch = $1`, ahead))
 		if epoch := p.lead().Position().Epoch; epoch != ahead+1 {
 			p.Fatal(epoch)
 		}
@@ -170,7 +165,7 @@ var suite = map[string]func(place){
 		term, blobs := p.lead(), map[string][]byte{"empty": {}, "whole": make([]byte, blobPartBytes), "long": make([]byte, 2*blobPartBytes+1), "swept": {1}}
 		for digest, content := range blobs {
 			p.check(term.PutBlob(digest, bytes.NewReader(content)))
-			must(rand.Read(content)) // a second push repairs the first
+			must.Get(rand.Read(content)) // a second push repairs the first
 			p.check(term.PutBlob(digest, bytes.NewReader(content)))
 		}
 		p.check(term.SweepBlobs(map[string]bool{"empty": true, "whole": true, "long": true}))
@@ -185,13 +180,13 @@ var suite = map[string]func(place){
 	"members are forgotten in time": func(p place) {
 		s := p.open()
 		p.check(errors.Join(s.Announce(p.Context(), "b", "claim"), s.Announce(p.Context(), "a", ""), s.Announce(p.Context(), "b", ""), s.Announce(p.Context(), "c", "")))
-		must(s.db.Exec(`UPDATE members SET seen = seen - $1 WHERE url = 'c'`, memberMemory.Milliseconds()))
-		if members := must(s.Reader(p.Context()).Members()); len(members) != 2 || members[1].URL != "b" || members[1].Claim != "" {
+		must.Get(s.db.Exec(`UPDATE members SET seen = seen - $1 WHERE url = 'c'`, memberMemory.Milliseconds()))
+		if members := must.Get(s.Reader(p.Context()).Members()); len(members) != 2 || members[1].URL != "b" || members[1].Claim != "" {
 			p.Fatal(members)
 		}
 	},
 	"a newer format is refused": func(p place) {
-		must(p.open().db.Exec(`UPDATE format SET version = version + 1`))
+		must.Get(p.open().db.Exec(`UPDATE format SET version = version + 1`))
 		if _, err := p.reach(); err == nil || !strings.Contains(err.Error(), "has format 2") {
 			p.Fatalf("got %v", err)
 		}
@@ -251,7 +246,7 @@ func TestPostgreSQL(t *testing.T) {
 			all.Go(func() {
 				term := p.lead()
 				defer term.Close()
-				turns := must(term.Get("thing", "turns"))
+				turns := must.Get(term.Get("thing", "turns"))
 				if err := term.Commit([]Object{put("turns", string(turns)+"x")}); err != nil {
 					t.Error(err)
 				}
@@ -266,7 +261,7 @@ func TestPostgreSQL(t *testing.T) {
 		old := p.lead()
 		old.mutex.Lock()
 		conn := old.writer.(session).conn
-		must(conn.Exec(t.Context(), `BEGIN; UPDATE leadership SET commits = 7; INSERT INTO objects VALUES ('thing', 'old', '1')`))
+		must.Get(conn.Exec(t.Context(), `BEGIN; UPDATE leadership SET commits = 7; INSERT INTO objects VALUES ('thing', 'old', '1')`))
 		next := p.lead()
 		old.mutex.Unlock()
 		if err := old.Check(); !errors.Is(err, ErrLost) || old.Commit([]Object{put("old", "2")}) == nil {

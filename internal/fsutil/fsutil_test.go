@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/zero/zero/internal/must"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/zero/zero/test/lab/sealed"
@@ -17,25 +19,18 @@ import (
 
 func TestMain(m *testing.M) { sealed.Main(m) }
 
-func must(t *testing.T, errs ...error) {
-	t.Helper()
-	if err := errors.Join(errs...); err != nil {
-		t.Fatal(err)
-	}
-}
-
 func TestRemoveNeverGoesThroughAMountOrALink(t *testing.T) {
 	data, pod := t.TempDir(), filepath.Join(t.TempDir(), "pod")
-	must(t, os.WriteFile(data+"/precious", nil, 0o600), os.MkdirAll(pod+"/deep/mount", 0o700), os.Symlink(data, pod+"/link"))
+	must.Do(t, os.WriteFile(data+"/precious", nil, 0o600), os.MkdirAll(pod+"/deep/mount", 0o700), os.Symlink(data, pod+"/link"))
 	for range 2 {
-		must(t, unix.Mount(data, pod+"/deep/mount", "", unix.MS_BIND, ""))
+		must.Do(t, unix.Mount(data, pod+"/deep/mount", "", unix.MS_BIND, ""))
 	}
-	must(t, Remove(pod))
+	must.Do(t, Remove(pod))
 	if _, err := os.Lstat(pod); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("the tree is left: %v", err)
 	}
 	_, err := os.Stat(data + "/precious")
-	must(t, err)
+	must.Do(t, err)
 }
 
 func TestAReaderNeverSeesAnOlderFileAfterANewerOne(t *testing.T) {
@@ -44,7 +39,7 @@ func TestAReaderNeverSeesAnOlderFileAfterANewerOne(t *testing.T) {
 		content := Content{[]byte(strconv.Itoa(version)), 0o444}
 		return WriteSet(dir, version, map[string]Content{"a": content, "sub/b": content}, Owner{})
 	}
-	must(t, write(1))
+	must.Do(t, write(1))
 	done, betweenReads := make(chan error), make(chan struct{})
 	go func() {
 		var err error
@@ -57,7 +52,7 @@ func TestAReaderNeverSeesAnOlderFileAfterANewerOne(t *testing.T) {
 	for newest := 0; newest < 300; {
 		for _, name := range []string{"a", "sub/b"} {
 			text, err := os.ReadFile(filepath.Join(dir, name))
-			must(t, err)
+			must.Do(t, err)
 			version, _ := strconv.Atoi(string(text))
 			if version < newest {
 				t.Fatalf("%s is of version %d, after %d was seen", name, version, newest)
@@ -69,21 +64,21 @@ func TestAReaderNeverSeesAnOlderFileAfterANewerOne(t *testing.T) {
 		default:
 		}
 	}
-	must(t, <-done)
+	must.Do(t, <-done)
 }
 
 // Others reach the agent's files through /proc/PID/root, which is that of its first thread.
 func TestMountOverLeavesTheProcessInItsOwnNamespace(t *testing.T) {
 	source, target := filepath.Join(t.TempDir(), "source"), filepath.Join(t.TempDir(), "target")
-	must(t, os.WriteFile(source, []byte("new"), 0o600), os.WriteFile(target, nil, 0o600))
+	must.Do(t, os.WriteFile(source, []byte("new"), 0o600), os.WriteFile(target, nil, 0o600))
 	pod := exec.Command("sleep", "1000")
 	pod.SysProcAttr = &syscall.SysProcAttr{Unshareflags: unix.CLONE_NEWNS}
-	must(t, pod.Start())
+	must.Do(t, pod.Start())
 	defer func() { _, _ = pod.Process.Kill(), pod.Wait() }()
 	home, err := os.Readlink("/proc/self/ns/mnt")
-	must(t, err)
+	must.Do(t, err)
 	for range 200 {
-		must(t, MountOver(pod.Process.Pid, source, target))
+		must.Do(t, MountOver(pod.Process.Pid, source, target))
 		if now, err := os.Readlink("/proc/self/ns/mnt"); now != home {
 			t.Fatalf("the process moved from %s to %s (%v)", home, now, err)
 		}

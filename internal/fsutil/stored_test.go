@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/zero/zero/internal/must"
 )
 
 func TestANewerFormatIsNamedEvenIfItsMembersHaveChanged(t *testing.T) {
@@ -19,7 +21,7 @@ func TestANewerFormatIsNamedEvenIfItsMembersHaveChanged(t *testing.T) {
 		`{"format": 1, "name": ["a"]}`: "reading " + path,
 		`{"format": 1, "na`:            "reading " + path,
 	} {
-		must(t, os.WriteFile(path, []byte(text), 0o600))
+		must.Do(t, os.WriteFile(path, []byte(text), 0o600))
 		if got := fmt.Sprint(ReadStored[stored](path, 1)); !strings.Contains(got, want) {
 			t.Errorf("%s: got %s, want %s", text, got, want)
 		}

@@ -1,4 +1,4 @@
-// Package loop has the two things that a goroutine's loop waits for: time, and a wake-up.
+// Package loop has what a goroutine's loop waits for: a sleep, a wake-up and a back-off.
 package loop
 
 import (

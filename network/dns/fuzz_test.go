@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/miekg/dns"
 )
 
@@ -12,7 +14,7 @@ import (
 func FuzzQuery(f *testing.F) {
 	for _, name := range []string{"DEV.", "0.dev.shop.zero.internal.", "db.data.zero.internal.", `a\.b\000.`} {
 		query, err := new(dns.Msg).SetQuestion(name, dns.TypeA).SetEdns0(4096, true).Pack()
-		must(f, err)
+		must.Do(f, err)
 		f.Add(query)
 	}
 	open, closed := netip.MustParseAddr("10.96.0.1"), netip.MustParseAddr("10.96.0.2")

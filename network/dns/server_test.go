@@ -14,6 +14,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/go-json-experiment/json"
 	"github.com/miekg/dns"
 	"golang.org/x/sys/unix"
@@ -29,13 +31,6 @@ var (
 	// Ordinary clients ask from the first.
 	online, offline, nobody = netip.MustParseAddr("127.0.0.1"), netip.MustParseAddr("127.0.0.2"), netip.MustParseAddr("127.0.0.3")
 )
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // outside knows every name but missing.test. It cuts long answers to nothing, as many resolvers do.
 func outside(w dns.ResponseWriter, query *dns.Msg) {
@@ -62,14 +57,14 @@ func start(t *testing.T) *Server {
 		started := make(chan error, 2)
 		server := &dns.Server{Addr: upstream.String(), Net: network, Handler: dns.HandlerFunc(outside), NotifyStartedFunc: func() { started <- nil }}
 		go func() { started <- server.ListenAndServe() }()
-		must(t, <-started)
-		t.Cleanup(func() { must(t, server.Shutdown()) })
+		must.Do(t, <-started)
+		t.Cleanup(func() { must.Do(t, server.Shutdown()) })
 	}
 	address := netip.MustParseAddr
 	connects := map[string]string{"dev.shop": "1", "db.data": "2"}
 	server := NewServer()
 	t.Cleanup(server.Close)
-	must(t, server.Apply(State{
+	must.Do(t, server.Apply(State{
 		Version: Version, Snapshot: true, Listen: gateway, Upstreams: []netip.AddrPort{netip.MustParseAddrPort("127.0.0.21:53"), upstream},
 		Pods: map[netip.Addr]*Pod{
 			online:  {ID: "online", Namespace: "shop", Connects: connects, Outside: true},
@@ -87,7 +82,7 @@ func ask(t *testing.T, from netip.Addr, name string) *dns.Msg {
 	t.Helper()
 	client := dns.Client{Timeout: 20 * time.Second, Dialer: &net.Dialer{LocalAddr: &net.UDPAddr{IP: from.AsSlice()}}}
 	reply, _, err := client.Exchange(new(dns.Msg).SetQuestion(name+".", dns.TypeA), gateway.String())
-	must(t, err)
+	must.Do(t, err)
 	return reply
 }
 
@@ -101,13 +96,13 @@ func brief(reply *dns.Msg) string {
 func TestEachPodGetsItsOwnAnswers(t *testing.T) {
 	first := start(t)
 	saved, err := json.Marshal(first.State())
-	must(t, err)
+	must.Do(t, err)
 	first.Close()
 	var state State
-	must(t, json.Unmarshal(saved, &state))
+	must.Do(t, json.Unmarshal(saved, &state))
 	server := NewServer()
 	defer server.Close()
-	must(t, server.Apply(state))
+	must.Do(t, server.Apply(state))
 
 	for name, want := range map[string]string{
 		"dev": "10.96.0.1 10.96.0.1", "DeV": "10.96.0.1 10.96.0.1", "0.dev": "10.64.0.2 10.64.0.2",
@@ -126,7 +121,7 @@ func TestEachPodGetsItsOwnAnswers(t *testing.T) {
 		t.Errorf("a long answer came as %v", reply)
 	}
 	state.Snapshot, state.Pods, state.Workloads = false, map[netip.Addr]*Pod{offline: nil}, map[string]*Workload{"1": nil}
-	must(t, server.Apply(state))
+	must.Do(t, server.Apply(state))
 	if got := brief(ask(t, online, "dev")) + " " + brief(ask(t, offline, "dev")); got != "NXDOMAIN REFUSED" {
 		t.Errorf("after removal: %s", got)
 	}
@@ -139,21 +134,21 @@ func TestRealResolvers(t *testing.T) {
 	start(t)
 	dir := t.TempDir()
 	conf := filepath.Join(dir, "resolv.conf")
-	must(t, os.WriteFile(conf, []byte(ResolvConf(gateway.Addr())), 0o644))
+	must.Do(t, os.WriteFile(conf, []byte(ResolvConf(gateway.Addr())), 0o644))
 	// In the seal's own mounts. The file may be a link into /run, which is empty here.
 	if target, err := os.Readlink("/etc/resolv.conf"); err == nil && strings.Contains(target, "/run/") {
 		target = target[strings.Index(target, "/run/"):]
-		must(t, errors.Join(os.MkdirAll(filepath.Dir(target), 0o755), os.WriteFile(target, nil, 0o644)))
+		must.Do(t, errors.Join(os.MkdirAll(filepath.Dir(target), 0o755), os.WriteFile(target, nil, 0o644)))
 	}
-	must(t, unix.Mount(conf, "/etc/resolv.conf", "", unix.MS_BIND, ""))
-	defer func() { must(t, unix.Unmount("/etc/resolv.conf", 0)) }()
+	must.Do(t, unix.Mount(conf, "/etc/resolv.conf", "", unix.MS_BIND, ""))
+	defer func() { must.Do(t, unix.Unmount("/etc/resolv.conf", 0)) }()
 
 	resolvers := map[string]func(string) []string{"go": func(name string) []string {
 		addresses, err := (&net.Resolver{PreferGo: true}).LookupHost(t.Context(), name)
 		if failure, ok := errors.AsType[*net.DNSError](err); ok && failure.IsNotFound {
 			return []string{"unknown"}
 		}
-		must(t, err)
+		must.Do(t, err)
 		return addresses
 	}}
 	for _, compiler := range []string{"gcc", "musl-gcc"} {
@@ -163,7 +158,7 @@ func TestRealResolvers(t *testing.T) {
 		}
 		resolvers[compiler] = func(name string) []string {
 			out, err := exec.Command(program, name).Output()
-			must(t, err)
+			must.Do(t, err)
 			return strings.Fields(string(out))
 		}
 	}
@@ -190,24 +185,24 @@ func TestOnePodCannotUseUpTheServer(t *testing.T) {
 		}
 	}
 	refusals, err := server.Refusals(t.Context())
-	must(t, err)
+	must.Do(t, err)
 	if answered < queryBurst || len(refusals["offline"]) != maxRefusals {
 		t.Errorf("answered %d, and kept %v", answered, refusals)
 	}
 	dial := func(address string) net.Conn {
 		conn, err := (&net.Dialer{LocalAddr: &net.TCPAddr{IP: offline.AsSlice()}}).Dial("tcp", address)
-		must(t, err)
+		must.Do(t, err)
 		t.Cleanup(func() { conn.Close() })
 		return conn
 	}
 	// The server would close silent connections within seconds, so a listener of the test's holds the pod's share.
 	holder, err := net.Listen("tcp4", "127.0.0.11:0")
-	must(t, err)
+	must.Do(t, err)
 	defer holder.Close()
 	for range maxConnections {
 		dial(holder.Addr().String())
 		held, err := limited{holder, server}.Accept()
-		must(t, err)
+		must.Do(t, err)
 		defer held.Close()
 	}
 	last := dial(gateway.String())
@@ -223,8 +218,8 @@ func TestOnePodCannotUseUpTheServer(t *testing.T) {
 func TestTheMachinesResolversAreFollowed(t *testing.T) {
 	system, state := systemResolvers{path: filepath.Join(t.TempDir(), "resolv.conf")}, State{Listen: gateway}
 	for i, address := range []string{"192.0.2.1", "192.0.2.2"} {
-		must(t, os.WriteFile(system.path, []byte("nameserver 127.0.0.10\nnameserver "+address+"\n"), 0o644))
-		must(t, os.Chtimes(system.path, time.Time{}, time.Unix(int64(i+1), 0)))
+		must.Do(t, os.WriteFile(system.path, []byte("nameserver 127.0.0.10\nnameserver "+address+"\n"), 0o644))
+		must.Do(t, os.Chtimes(system.path, time.Time{}, time.Unix(int64(i+1), 0)))
 		if got := fmt.Sprint(state.upstreams(&system)); got != "["+address+":53]" {
 			t.Errorf("got %s", got)
 		}

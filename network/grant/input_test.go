@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/zero/zero/schemas/link"
 )
 
@@ -21,7 +23,7 @@ func TestAGatewayHangsUpOnAnEndlessGreeting(t *testing.T) {
 	// A full record of TLS, which starts a greeting of 16 MiB.
 	record := append([]byte{22, 3, 1, 0x40, 0, 1, 0xff, 0xff, 0xff}, make([]byte, 0x4000-4)...)
 	for name, piece := range map[string][]byte{"TLS": record, "something else": bytes.Repeat([]byte("["), 1<<16)} {
-		conn := must(net.Dial("tcp", fmt.Sprint("127.0.0.1:", link.GrantPort)))
+		conn := must.Get(net.Dial("tcp", fmt.Sprint("127.0.0.1:", link.GrantPort)))
 		_ = conn.SetDeadline(time.Now().Add(openTimeout))
 		var err error
 		for sent := 0; err == nil && sent < 64<<20; sent += len(piece) {

@@ -17,6 +17,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/test/lab/sealed"
 )
@@ -24,13 +26,6 @@ import (
 func TestMain(m *testing.M) {
 	openTimeout = time.Minute // on a busy machine too, only a full lobby drops a connection
 	sealed.Main(m)
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
 }
 
 func key(name string) ed25519.PrivateKey {
@@ -42,13 +37,13 @@ func end(cluster, name, peerCluster, peerName string) link.GrantEnd {
 	template := &x509.Certificate{SerialNumber: big.NewInt(1), Subject: pkix.Name{CommonName: name}}
 	return link.GrantEnd{
 		ID: "g", Seed: key(name).Seed(), PeerKey: key(peerCluster).Public().(ed25519.PublicKey), PeerName: peerName,
-		Certificate: must(x509.CreateCertificate(nil, template, &x509.Certificate{}, key(name).Public(), key(cluster))),
+		Certificate: must.Get(x509.CreateCertificate(nil, template, &x509.Certificate{}, key(name).Public(), key(cluster))),
 	}
 }
 
 // The caller's own cluster would stop all of these first. The owner must not depend on that.
 func TestAGatewayJudgesCallersForItself(t *testing.T) {
-	workload := must(net.Listen("tcp", "127.0.0.1:0"))
+	workload := must.Get(net.Listen("tcp", "127.0.0.1:0"))
 	defer workload.Close()
 	var reached atomic.Int32
 	go func() {
@@ -64,7 +59,7 @@ func TestAGatewayJudgesCallersForItself(t *testing.T) {
 		}
 	}
 	dial := func(end link.GrantEnd) (net.Conn, error) {
-		return (&called{config: must(configure(end))}).open(t.Context(), fmt.Sprint("127.0.0.1:", link.GrantPort))
+		return (&called{config: must.Get(configure(end))}).open(t.Context(), fmt.Sprint("127.0.0.1:", link.GrantPort))
 	}
 	good, served := end("b", "shop", "a", "db"), Served{end("a", "db", "b", "shop"), netip.MustParseAddrPort(workload.Addr().String())}
 	serve(served)
@@ -80,9 +75,9 @@ func TestAGatewayJudgesCallersForItself(t *testing.T) {
 			t.Errorf("%s got through", name)
 		}
 	}
-	open := must(dial(good))
-	must(open.Write([]byte("x")))
-	if must(open.Read(make([]byte, 1))); reached.Load() != 1 {
+	open := must.Get(dial(good))
+	must.Get(open.Write([]byte("x")))
+	if must.Get(open.Read(make([]byte, 1))); reached.Load() != 1 {
 		t.Fatalf("the workload had %d connections", reached.Load())
 	}
 	serve()
@@ -98,7 +93,7 @@ func TestAGatewayJudgesCallersForItself(t *testing.T) {
 }
 
 func TestATakenPortIsReportedAndTriedAgain(t *testing.T) {
-	taken := must(net.Listen("tcp", fmt.Sprint(":", link.GrantPort)))
+	taken := must.Get(net.Listen("tcp", fmt.Sprint(":", link.GrantPort)))
 	var gateway Relay
 	state := State{Version: Version, Served: []Served{{GrantEnd: end("a", "db", "b", "shop")}}}
 	if err := gateway.Apply(state); err == nil || !strings.Contains(err.Error(), "7445") {
@@ -111,15 +106,15 @@ func TestATakenPortIsReportedAndTriedAgain(t *testing.T) {
 }
 
 func TestStrangersWhoSayNothingKeepNoCallerOut(t *testing.T) {
-	workload := must(net.Listen("tcp", "127.0.0.1:0"))
+	workload := must.Get(net.Listen("tcp", "127.0.0.1:0"))
 	defer workload.Close()
 	var gateway Relay
 	if err := gateway.Apply(State{Version: Version, Served: []Served{{end("a", "db", "b", "shop"), netip.MustParseAddrPort(workload.Addr().String())}}}); err != nil {
 		t.Fatal(err)
 	}
 	defer func() { _ = gateway.Apply(State{Version: Version}) }()
-	address, config := fmt.Sprint("127.0.0.1:", link.GrantPort), must(configure(end("b", "shop", "a", "db")))
-	slow := tls.Client(must(net.Dial("tcp", address)), config)
+	address, config := fmt.Sprint("127.0.0.1:", link.GrantPort), must.Get(configure(end("b", "shop", "a", "db")))
+	slow := tls.Client(must.Get(net.Dial("tcp", address)), config)
 	defer slow.Close()
 
 	const surplus = 8

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/zero/zero/internal/must"
+
 	"golang.zx2c4.com/wireguard/wgctrl"
 	"golang.zx2c4.com/wireguard/wgctrl/wgtypes"
 
@@ -17,13 +19,6 @@ import (
 )
 
 func TestMain(m *testing.M) { sealed.Main(m) }
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func run(t *testing.T, script string) string {
 	t.Helper()
@@ -37,13 +32,13 @@ func run(t *testing.T, script string) string {
 func TestTheKeyIsKeptAndPrivate(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "key")
 	made, err := LoadKey(path)
-	must(t, err)
+	must.Do(t, err)
 	info, err := os.Stat(path)
-	must(t, err)
+	must.Do(t, err)
 	if read, err := LoadKey(path); err != nil || read != made || info.Mode() != 0o600 {
 		t.Errorf("mode %v, error %v", info.Mode(), err)
 	}
-	must(t, os.WriteFile(path, []byte("damaged"), 0o600))
+	must.Do(t, os.WriteFile(path, []byte("damaged"), 0o600))
 	if _, err := LoadKey(path); err == nil {
 		t.Error("took a damaged key")
 	}
@@ -55,7 +50,7 @@ func TestTheLinkFollowsThePeers(t *testing.T) {
 	defer run(t, "ip link del lan; ip addr del 10.64.0.1/32 dev lo")
 	newKey := func() wgtypes.Key {
 		key, err := wgtypes.GeneratePrivateKey()
-		must(t, err)
+		must.Do(t, err)
 		return key
 	}
 	peer := func(endpoint, subnet string) link.Peer {
@@ -65,7 +60,7 @@ func TestTheLinkFollowsThePeers(t *testing.T) {
 	defer userspace.Close()
 	m := Mesh{Key: newKey(), Port: DefaultPort, Gateway: netip.MustParseAddr("10.64.0.1"), StartUserspace: func(context.Context) error { return userspace.Start() }}
 	client, err := wgctrl.New()
-	must(t, err)
+	must.Do(t, err)
 	defer client.Close()
 	if got := MTU(); got != 8920 {
 		t.Errorf("with no peers the MTU is %d", got)
@@ -75,7 +70,7 @@ func TestTheLinkFollowsThePeers(t *testing.T) {
 		peers []link.Peer
 		mtu   string
 	}{{}, {[]link.Peer{b}, "8920"}, {[]link.Peer{b, c}, "1320"}, {[]link.Peer{heir}, "8920"}, {}, {[]link.Peer{c}, "1320"}} {
-		must(t, m.Apply(t.Context(), step.peers))
+		must.Do(t, m.Apply(t.Context(), step.peers))
 		if got := run(t, "ip route"); strings.Count(got, LinkName) != len(step.peers) {
 			t.Errorf("routes for %v: %s", step.peers, got)
 		}
@@ -86,7 +81,7 @@ func TestTheLinkFollowsThePeers(t *testing.T) {
 			continue
 		}
 		device, err := client.Device(LinkName)
-		must(t, err)
+		must.Do(t, err)
 		t.Log(device.Type)
 		has := map[link.Peer]bool{}
 		for _, p := range device.Peers {

@@ -6,13 +6,15 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/google/nftables/expr"
 )
 
 func TestAKernelThatCannotCountFlowsGetsTheRestAndAWarning(t *testing.T) {
 	check := func(t *testing.T, counts bool) {
 		table := open(t)
-		must(t, table.Apply(Change{}))
+		must.Do(t, table.Apply(Change{}))
 		rules := run(t, "nft list chain inet zero from_pod")
 		if strings.Contains(rules, "ct count") != counts || slices.Contains(table.Warnings(), noShares) == counts || !strings.Contains(rules, "goto deny") {
 			t.Errorf("it warns %q of %s", table.Warnings(), rules)

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/test/lab/sealed"
@@ -25,13 +27,6 @@ var (
 	tcp80  = link.Port{Protocol: spec.TCP, Number: 80}
 )
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func run(t testing.TB, script string) string {
 	t.Helper()
 	out, err := exec.Command("sh", "-ec", script).CombinedOutput()
@@ -44,8 +39,8 @@ func run(t testing.TB, script string) string {
 func open(t testing.TB) *Table {
 	dir := t.TempDir()
 	table, err := Open(Config{Ranges: ranges, Subnet: subnet, RunDir: dir})
-	must(t, err)
-	t.Cleanup(func() { table.Close(); must(t, Remove(dir)) })
+	must.Do(t, err)
+	t.Cleanup(func() { table.Close(); must.Do(t, Remove(dir)) })
 	return table
 }
 
@@ -67,7 +62,7 @@ func service(n int, port link.Port, targets ...netip.AddrPort) *Service {
 func (t *Table) contents(test testing.TB) (all []string) {
 	for name, set := range t.sets {
 		elements, err := t.conn.GetSetElements(set)
-		must(test, err)
+		must.Do(test, err)
 		for _, e := range elements {
 			all = append(all, fmt.Sprintf("%s %x %x %x", name, e.Key, e.KeyEnd, e.Val))
 		}
@@ -78,7 +73,7 @@ func (t *Table) contents(test testing.TB) (all []string) {
 
 func TestChangesLeaveWhatARebuildWould(t *testing.T) {
 	table, random := open(t), rand.New(rand.NewPCG(1, 2))
-	must(t, table.Apply(Change{}))
+	must.Do(t, table.Apply(Change{}))
 	handle := func() string { return run(t, "nft -a list table inet zero | grep 'table inet'") }
 	built := handle()
 	for range 200 {
@@ -97,13 +92,13 @@ func TestChangesLeaveWhatARebuildWould(t *testing.T) {
 			}
 			change.Pods[address.String()], change.Services[fmt.Sprint(n)] = pod, service(n, tcp80, targets...)
 		}
-		must(t, table.Apply(change))
+		must.Do(t, table.Apply(change))
 	}
 	changed := table.contents(t)
 	if handle() != built {
 		t.Error("a change fell back on a rebuild")
 	}
-	must(t, table.rebuild())
+	must.Do(t, table.rebuild())
 	if rebuilt := table.contents(t); len(changed) == 0 || !slices.Equal(changed, rebuilt) {
 		t.Errorf("changed: %v\nrebuilt: %v", changed, rebuilt)
 	}
@@ -129,10 +124,10 @@ func TestEveryTargetGetsItsShare(t *testing.T) {
 	for _, count := range []int{1, 3, 5, 9, 20} {
 		var targets []netip.AddrPort
 		hits := make(chan int)
-		must(t, table.Apply(Change{}))
+		must.Do(t, table.Apply(Change{}))
 		for i := range count {
 			conn, err := net.ListenPacket("udp4", "10.64.0.1:0")
-			must(t, err)
+			must.Do(t, err)
 			defer conn.Close()
 			targets = append(targets, netip.MustParseAddrPort(conn.LocalAddr().String()))
 			go func() {
@@ -142,15 +137,15 @@ func TestEveryTargetGetsItsShare(t *testing.T) {
 			}()
 		}
 		s := service(count, link.Port{Protocol: spec.UDP, Number: 80}, targets...)
-		must(t, table.Apply(Change{Services: map[string]*Service{"s": s}}))
+		must.Do(t, table.Apply(Change{Services: map[string]*Service{"s": s}}))
 		const share = 200
 		got := make([]int, count)
 		for i := range share * count {
 			// A port of its own makes each a new flow.
 			conn, err := net.DialUDP("udp4", &net.UDPAddr{Port: 10000 + i}, &net.UDPAddr{IP: s.Address.AsSlice(), Port: 80})
-			must(t, err)
+			must.Do(t, err)
 			_, err = conn.Write([]byte{0})
-			must(t, errors.Join(err, conn.Close()))
+			must.Do(t, errors.Join(err, conn.Close()))
 			got[<-hits]++
 		}
 		if slices.Min(got) < share/2 || slices.Max(got) > share*3/2 { // seven standard deviations
@@ -162,7 +157,7 @@ func TestEveryTargetGetsItsShare(t *testing.T) {
 func TestAClashIsRefusedWithItsFlag(t *testing.T) {
 	run(t, "ip link add lan type veth peer name lan2; ip link set lan up; ip route add default dev lan; ip route add 0.0.0.0/1 dev lan")
 	defer run(t, "ip link del lan")
-	must(t, CheckRanges(ranges, subnet))
+	must.Do(t, CheckRanges(ranges, subnet))
 	for route, flag := range map[string]string{"10.70.0.0/24": "--subnet", "10.96.0.0/11 table 7": "--service-subnet"} {
 		run(t, "ip route add "+route+" dev lan")
 		_, err := Open(Config{Ranges: ranges, Subnet: subnet})

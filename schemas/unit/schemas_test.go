@@ -11,19 +11,14 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/go-json-experiment/json"
 )
 
 var freeze = flag.Bool("freeze", false, "record additions to v1 in testdata/v1.frozen")
 
 const frozenFile = "testdata/v1.frozen"
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 // rules flattens a schema to a line for each keyword that constrains something.
 func rules(path string, node any, lines map[string]bool) {
@@ -50,9 +45,9 @@ func rules(path string, node any, lines map[string]bool) {
 
 func v1Rules(edit func(string) string) map[string]bool {
 	lines := map[string]bool{}
-	for _, name := range must(fs.Glob(Schemas, "v1/*")) {
+	for _, name := range must.Get(fs.Glob(Schemas, "v1/*")) {
 		var schema any
-		must(0, json.Unmarshal([]byte(edit(string(must(Schemas.ReadFile(name))))), &schema))
+		must.Get(0, json.Unmarshal([]byte(edit(string(must.Get(Schemas.ReadFile(name))))), &schema))
 		rules(strings.TrimSuffix(name[len("v1/"):], ".schema.json"), schema, lines)
 	}
 	return lines
@@ -84,7 +79,7 @@ func breaks(frozen []string, now map[string]bool) (broken []string) {
 }
 
 func frozen() []string {
-	return strings.Split(strings.TrimSpace(string(must(os.ReadFile(frozenFile)))), "\n")
+	return strings.Split(strings.TrimSpace(string(must.Get(os.ReadFile(frozenFile)))), "\n")
 }
 
 func TestV1OnlyGrows(t *testing.T) {
@@ -93,7 +88,7 @@ func TestV1OnlyGrows(t *testing.T) {
 		t.Fatalf("these changes need a new major:\n%s", strings.Join(broken, "\n"))
 	}
 	if *freeze {
-		must(0, os.WriteFile(frozenFile, []byte(strings.Join(slices.Sorted(maps.Keys(now)), "\n")+"\n"), 0o644))
+		must.Get(0, os.WriteFile(frozenFile, []byte(strings.Join(slices.Sorted(maps.Keys(now)), "\n")+"\n"), 0o644))
 	} else if len(now) != len(frozen()) {
 		t.Fatal("v1 has grown; record that with: go test ./schemas/unit -run TestV1OnlyGrows -freeze")
 	}
@@ -144,7 +139,7 @@ func TestEachSchemaTakesWhatItShouldAndNoMore(t *testing.T) {
 		"error":             {[]string{`{"error": {"code": "later", "message": ""}}`}, []string{`{"error": "text"}`}},
 		"event":             {[]string{event + `"type": "unit.later", "data": {}}`}, []string{event + `"type": "unit.allocated", "data": {}}`}},
 	}
-	if files := must(fs.Glob(Schemas, "v1/*")); len(files) != len(cases) {
+	if files := must.Get(fs.Glob(Schemas, "v1/*")); len(files) != len(cases) {
 		t.Errorf("v1 has %v", files)
 	}
 	for name, documents := range cases {

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"net"
 
+	"github.com/zero/zero/internal/must"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/zero/zero/test/lab/sealed"
@@ -13,7 +15,7 @@ import (
 func Capture(t T, host *sealed.Host, link string) (frames func() []byte) {
 	t.Helper()
 	var socket int
-	must(t, host.InNetwork(func() error {
+	must.Do(t, host.InNetwork(func() error {
 		const everyProtocol = unix.ETH_P_ALL << 8 // in network order
 		cable, err := net.InterfaceByName(link)
 		if err != nil {

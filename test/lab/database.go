@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/zero/zero/test/lab/sealed"
 )
 
@@ -28,8 +30,8 @@ func StartDatabase(t T, host *sealed.Host) *Database {
 	t.Helper()
 	d := &Database{Dir: filepath.Join(host.Dir, "postgresql"), t: t, host: host, command: PostgresOnHost(t, host)}
 	const nobody = 65534
-	must(t, os.Mkdir(d.Dir, 0o755))
-	must(t, os.Chown(d.Dir, nobody, nobody))
+	must.Do(t, os.Mkdir(d.Dir, 0o755))
+	must.Do(t, os.Chown(d.Dir, nobody, nobody))
 	d.Start()
 	return d
 }
@@ -45,7 +47,7 @@ func (d *Database) Start() {
 // Crash ends it with no checkpoint, so that the next start must recover.
 func (d *Database) Crash() {
 	d.t.Helper()
-	must(d.t, d.server.cmd.Process.Signal(syscall.SIGQUIT))
+	must.Do(d.t, d.server.cmd.Process.Signal(syscall.SIGQUIT))
 	<-d.server.ended
 }
 

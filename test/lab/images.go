@@ -8,6 +8,8 @@ import (
 	"path"
 	"strings"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/zero/zero/internal/image"
 )
 
@@ -21,9 +23,9 @@ const (
 func Archive(t T, format image.Format, first image.Image, others ...image.Image) []byte {
 	t.Helper()
 	built, err := image.Build(first, others...)
-	must(t, err)
+	must.Do(t, err)
 	var archive bytes.Buffer
-	must(t, built.Write(&archive, format))
+	must.Do(t, built.Write(&archive, format))
 	return archive.Bytes()
 }
 
@@ -32,7 +34,7 @@ func Busybox(t T) image.Image {
 	t.Helper()
 	program := Path(t, ".build/debian/busybox-static/bin/busybox")
 	applets, err := exec.Command(program, "--list").Output()
-	must(t, err)
+	must.Do(t, err)
 	files := image.Layer{
 		"/bin":  {Link: "usr/bin"},
 		"/root": {Mode: fs.ModeDir | 0o700},
@@ -55,7 +57,7 @@ func Busybox(t T) image.Image {
 func debian(t T, name, pkg string, more image.Layer) image.Image {
 	t.Helper()
 	files, err := image.Dir(Path(t, ".build/debian/"+pkg))
-	must(t, err)
+	must.Do(t, err)
 	maps.Copy(files, more)
 	return Busybox(t).With(name, files)
 }

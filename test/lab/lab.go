@@ -18,6 +18,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/zero/zero/test/lab/sealed"
 )
 
@@ -32,18 +34,11 @@ type T interface {
 	Context() context.Context
 }
 
-func must(t T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatalf("%v", err)
-	}
-}
-
 // Path finds a file by its path from the top of the repository, which must hold the working directory.
 func Path(t T, name string) string {
 	t.Helper()
 	dir, err := os.Getwd()
-	must(t, err)
+	must.Do(t, err)
 	for ; dir != "/"; dir = filepath.Dir(dir) {
 		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
 			break
@@ -56,12 +51,22 @@ func Path(t T, name string) string {
 	return path
 }
 
+// Program is the zero under test: bin/zero, or the one in the folder that ZERO_TEST_BIN names.
+// The variable is for seeing that a new test fails on an earlier build.
+func Program(t T) string {
+	t.Helper()
+	if dir := os.Getenv("ZERO_TEST_BIN"); dir != "" {
+		return filepath.Join(dir, "zero")
+	}
+	return Path(t, "bin/zero")
+}
+
 // NewHost makes a host that goes when the test ends.
 func NewHost(t T) *sealed.Host {
 	t.Helper()
 	host, err := sealed.NewHost()
-	must(t, err)
-	t.Cleanup(func() { must(t, host.Close()) })
+	must.Do(t, err)
+	t.Cleanup(func() { must.Do(t, host.Close()) })
 	return host
 }
 

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/zero/zero/internal/must"
+
 	"github.com/zero/zero/test/lab/sealed"
 )
 
@@ -26,10 +28,10 @@ type Daemon struct {
 func StartDaemon(t T, cmd *exec.Cmd, log string) *Daemon {
 	t.Helper()
 	file, err := os.OpenFile(log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	must(t, err)
+	must.Do(t, err)
 	defer file.Close()
 	cmd.Stdout, cmd.Stderr = file, file
-	must(t, cmd.Start())
+	must.Do(t, cmd.Start())
 	d := &Daemon{t, cmd, log, make(chan struct{})}
 	go func() {
 		_ = cmd.Wait() // ProcessState has the result
@@ -107,7 +109,7 @@ func Processes(host *sealed.Host) (processes []Process) {
 // scheduled to stop the rest, which on a busy machine go on serving until then.
 func Signal(t T, pid int, signal syscall.Signal) {
 	t.Helper()
-	if must(t, syscall.Kill(pid, signal)); signal != syscall.SIGSTOP {
+	if must.Do(t, syscall.Kill(pid, signal)); signal != syscall.SIGSTOP {
 		return
 	}
 	Eventually(t, func() error {

@@ -21,6 +21,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/zero/zero/internal/must"
+
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/crypto/bcrypt"
 
@@ -53,10 +55,10 @@ func StartRegistry(t T, host *sealed.Host) *Registry {
 		command, listen, dial = host.Command, host.Listen, host.Dial
 	}
 	free, err := listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	must(t, free.Close())
+	must.Do(t, err)
+	must.Do(t, free.Close())
 	ca, err := os.ReadFile(RegistryCA(t))
-	must(t, err)
+	must.Do(t, err)
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(ca)
 	r := &Registry{free.Addr().String(), "lab", rand.Text(), t, &http.Client{
@@ -64,12 +66,12 @@ func StartRegistry(t T, host *sealed.Host) *Registry {
 	}}
 
 	dir, err := os.MkdirTemp("", "registry")
-	must(t, err)
+	must.Do(t, err)
 	t.Cleanup(func() { os.RemoveAll(dir) })
 	hash, err := bcrypt.GenerateFromPassword([]byte(r.Password), bcrypt.MinCost)
-	must(t, err)
-	must(t, os.WriteFile(dir+"/htpasswd", fmt.Appendf(nil, "%s:%s\n", r.User, hash), 0o600))
-	must(t, os.WriteFile(dir+"/config.yml", fmt.Appendf(nil, registryConfig, dir, r.Address, RegistryCA(t)), 0o600))
+	must.Do(t, err)
+	must.Do(t, os.WriteFile(dir+"/htpasswd", fmt.Appendf(nil, "%s:%s\n", r.User, hash), 0o600))
+	must.Do(t, os.WriteFile(dir+"/config.yml", fmt.Appendf(nil, registryConfig, dir, r.Address, RegistryCA(t)), 0o600))
 	program := Path(t, ".build/debian/docker-registry/usr/bin/docker-registry")
 	StartDaemon(t, command(program, "serve", dir+"/config.yml"), dir+"/registry.log").Await(func() error {
 		_, err := r.call(http.MethodGet, "https://"+r.Address+"/v2/", image.Blob{})
@@ -87,7 +89,7 @@ func (r *Registry) PullSecret() []byte {
 func (r *Registry) Push(first image.Image, others ...image.Image) (name, digest string) {
 	r.t.Helper()
 	built, err := image.Build(first, others...)
-	must(r.t, err)
+	must.Do(r.t, err)
 	return r.PushBuilt(built)
 }
 
@@ -102,11 +104,11 @@ func (r *Registry) PushBuilt(built *image.Built) (name, digest string) {
 			target = base + "/manifests/" + tag
 		} else if blob.MediaType != ocispec.MediaTypeImageManifest {
 			upload, err := r.call(http.MethodPost, base+"/blobs/uploads/", image.Blob{})
-			must(r.t, err)
+			must.Do(r.t, err)
 			target = upload + "&digest=" + blob.Digest.String()
 		}
 		_, err := r.call(http.MethodPut, target, blob)
-		must(r.t, err)
+		must.Do(r.t, err)
 	}
 	return r.Address + "/" + built.Name, built.Root.Digest.String()
 }
@@ -134,7 +136,7 @@ func (r *Registry) call(method, url string, body image.Blob) (location string, e
 func RegistryCA(t T) string {
 	t.Helper()
 	file, err := registryCertificate()
-	must(t, err)
+	must.Do(t, err)
 	return file
 }
 

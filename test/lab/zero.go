@@ -210,7 +210,7 @@ func (z *Zero) patient() (context.Context, context.CancelFunc) {
 // Command prepares bin/zero to run on the host, as this Zero's client.
 func (z *Zero) Command(args ...string) *exec.Cmd {
 	z.t.Helper()
-	cmd := z.Host.Command(cmp.Or(z.Program, Path(z.t, "bin/zero")), args...)
+	cmd := z.Host.Command(cmp.Or(z.Program, Program(z.t)), args...)
 	if z.Program != "" {
 		cmd.Dir = z.Host.Dir
 	}

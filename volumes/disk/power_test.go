@@ -5,6 +5,8 @@ import (
 	"os"
 	"testing"
 
+	"github.com/zero/zero/internal/must"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/zero/zero/internal/fsutil"
@@ -19,13 +21,13 @@ func TestWhatWasAcknowledgedSurvivesAPowerCut(t *testing.T) {
 	machine := newNode(t)
 	disks, n := machine.open(), newNode(t)
 	disk := get(attach(disks, 96)) // the node's own disk is a volume, so that it can be cut off
-	must(os.Symlink(disk, string(n)+"/volumes"))
+	must.Do(t, os.Symlink(disk, string(n)+"/volumes"))
 	cutPower := func() *Volumes {
 		top := get(os.Open(disk))
-		must(unix.IoctlSetPointerInt(int(top.Fd()), shutdownRequest, withoutFlush))
+		must.Do(t, unix.IoctlSetPointerInt(int(top.Fd()), shutdownRequest, withoutFlush))
 		top.Close()
-		must(fsutil.Remove(string(n) + "/mounts"))
-		must(disks.Release(ref.ID, "pod"))
+		must.Do(t, fsutil.Remove(string(n)+"/mounts"))
+		must.Do(t, disks.Release(ref.ID, "pod"))
 		lab.Eventually(t, func() error {
 			if loops := sealed.Loops(string(machine)); len(loops) > 0 {
 				return fmt.Errorf("still attached: %v", loops)
@@ -37,7 +39,7 @@ func TestWhatWasAcknowledgedSurvivesAPowerCut(t *testing.T) {
 	}
 
 	dir := n.prepare()
-	must(fsutil.SyncDir(dir + "/file"))
+	must.Do(t, fsutil.SyncDir(dir+"/file"))
 	all := cutPower()
 	if got := read(get(attach(all, 16))); got != "old" {
 		t.Errorf("a file that was synced holds %q", got)
@@ -45,15 +47,15 @@ func TestWhatWasAcknowledgedSurvivesAPowerCut(t *testing.T) {
 
 	// An agent died between giving the snapshot its name and syncing that.
 	v := all.volume(ref.ID)
-	must(v.rename(v.path("first"+kept), v.path("first"+partial)))
-	must(os.Rename(v.path("first"+partial), v.path("first"+kept)))
+	must.Do(t, v.rename(v.path("first"+kept), v.path("first"+partial)))
+	must.Do(t, os.Rename(v.path("first"+partial), v.path("first"+kept)))
 	get(n.open().Snapshot(ctx, ref.ID, "first", quietly))
 	if all = cutPower(); !v.has("first" + kept) {
 		t.Error("a snapshot that was reported is gone")
 	}
 
 	get(all.Snapshot(ctx, ref.ID, "second", quietly))
-	must(all.DeleteSnapshot(ctx, ref.ID, "second"))
+	must.Do(t, all.DeleteSnapshot(ctx, ref.ID, "second"))
 	if cutPower(); v.has("second" + kept) {
 		t.Error("a deleted snapshot is back, and nothing lists it")
 	}

@@ -12,6 +12,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/zero/zero/internal/must"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/zero/zero/internal/fsutil"
@@ -23,7 +25,9 @@ import (
 func TestMain(m *testing.M) {
 	switch args := append(os.Args, ""); args[1] {
 	case "thaw":
-		must(ThawAfterParent())
+		if err := ThawAfterParent(); err != nil {
+panic(err)
+}
 	case "crash":
 		crash(node(args[2]), args[3], args[4])
 	default:
@@ -31,14 +35,8 @@ func TestMain(m *testing.M) {
 	}
 }
 
-func must(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
 func get[T any](value T, err error) T {
-	must(err)
+	must.Do(t, err)
 	return value
 }
 
@@ -54,7 +52,7 @@ type node string
 
 func newNode(t *testing.T) node {
 	dir := get(os.MkdirTemp("", "node"))
-	t.Cleanup(func() { must(fsutil.Remove(dir)) })
+	t.Cleanup(func() { must.Do(t, fsutil.Remove(dir)) })
 	return node(dir)
 }
 
@@ -69,7 +67,7 @@ func attach(all *Volumes, sizeMiB int) (string, error) {
 
 func content(word string) []byte { return []byte(strings.Repeat(word, 100_000)) }
 
-func write(dir, word string) { must(os.WriteFile(dir+"/file", content(word), 0o600)) }
+func write(dir, word string) { must.Do(t, os.WriteFile(dir+"/file", content(word), 0o600)) }
 
 // read is the word that a directory's file repeats, if that is whole.
 func read(dir string) string {
@@ -84,7 +82,7 @@ func read(dir string) string {
 }
 
 func readSnapshot(all *Volumes, id string) (word string) {
-	must(all.Read(ctx, ref.ID, id, quietly, func(dir string) error {
+	must.Do(t, all.Read(ctx, ref.ID, id, quietly, func(dir string) error {
 		word = read(dir)
 		return nil
 	}))
@@ -109,7 +107,7 @@ var changes = map[string]struct {
 	}},
 	"import": {images: 3, after: "new", keeps: ref.ID, do: func(all *Volumes) error {
 		if v := all.volume(ref.ID); !v.has("imported"+staged) && !v.has("imported"+kept) {
-			must(all.Stage(ctx, ref.ID, "imported", 16, func(dir string) (bool, error) {
+			must.Do(t, all.Stage(ctx, ref.ID, "imported", 16, func(dir string) (bool, error) {
 				write(dir, "new")
 				all.step()
 				return false, nil
@@ -127,11 +125,11 @@ func crash(n node, change, step string) {
 	all, left := n.open(), get(strconv.Atoi(step))
 	all.step = func() {
 		if left--; left < 0 {
-			must(syscall.Kill(os.Getpid(), syscall.SIGKILL))
+			must.Do(t, syscall.Kill(os.Getpid(), syscall.SIGKILL))
 			select {}
 		}
 	}
-	must(changes[change].do(all))
+	must.Do(t, changes[change].do(all))
 }
 
 func (n node) prepare() (dir string) {
@@ -146,7 +144,7 @@ func (n node) prepare() (dir string) {
 // checkAtRest releases the volume, and checks that it is sound and that nothing else is left.
 func (n node) checkAtRest(t *testing.T, all *Volumes, images int) {
 	t.Helper()
-	must(all.Tidy(func(string) bool { return false }, func(string) bool { return false }))
+	must.Do(t, all.Tidy(func(string) bool { return false }, func(string) bool { return false }))
 	lab.Eventually(t, func() error {
 		if loops := sealed.Loops(string(n)); len(loops) > 0 {
 			return fmt.Errorf("still attached: %v", loops)
@@ -186,7 +184,7 @@ func TestAKillAtAnyStepLeavesTheOldDataOrTheNew(t *testing.T) {
 					held, before = n.prepare(), "old"
 				}
 				if name != "snapshot" {
-					must(n.open().Release(ref.ID, "pod"))
+					must.Do(t, n.open().Release(ref.ID, "pod"))
 				}
 				output, err := exec.Command("/proc/self/exe", "crash", string(n), name, strconv.Itoa(step)).CombinedOutput()
 				if killed = err != nil; killed && err.Error() != "signal: killed" || !killed && step == 0 {
@@ -201,25 +199,25 @@ func TestAKillAtAnyStepLeavesTheOldDataOrTheNew(t *testing.T) {
 					if got := read(get(attach(all, 0))); got != before && got != change.after {
 						t.Errorf("step %d left %q", step, got)
 					}
-					must(all.Release(ref.ID, "pod"))
+					must.Do(t, all.Release(ref.ID, "pod"))
 				} else if name != "create" && name != "delete" {
 					t.Fatalf("step %d left no volume", step)
 				}
-				must(change.do(all))
+				must.Do(t, change.do(all))
 				if name != "delete" {
 					dir := get(attach(all, 0))
 					if got, owner := read(dir), get(os.Stat(dir)).Sys().(*syscall.Stat_t).Uid; got != change.after || owner != 7 {
 						t.Errorf("repeated after step %d, it left %q, owned by %d", step, got, owner)
 					}
 					if name == "grow" {
-						must(reserveIn(dir, 100))
+						must.Do(t, reserveIn(dir, 100))
 					}
 				}
 				if change.keeps != "" && readSnapshot(all, change.keeps) != "old" {
 					t.Errorf("step %d lost the old data", step)
 				}
 				n.checkAtRest(t, all, change.images)
-				must(fsutil.Remove(string(n)))
+				must.Do(t, fsutil.Remove(string(n)))
 			}
 		})
 	}
@@ -228,7 +226,7 @@ func TestAKillAtAnyStepLeavesTheOldDataOrTheNew(t *testing.T) {
 // awaitWrite fails if a filesystem stays frozen.
 func awaitWrite(t *testing.T, dir string) {
 	t.Helper()
-	defer func() { must(thawPath(dir)) }()
+	defer func() { must.Do(t, thawPath(dir)) }()
 	wrote := make(chan error, 1)
 	go func() { wrote <- os.WriteFile(dir+"/thawed", nil, 0o600) }()
 	lab.Eventually(t, func() error {
@@ -248,7 +246,7 @@ func reserveIn(dir string, sizeMiB int) error {
 func TestTheNextAgentThawsWhatNothingElseDid(t *testing.T) {
 	n := newNode(t)
 	dir := get(os.Open(n.prepare()))
-	must(unix.IoctlSetInt(int(dir.Fd()), freezeRequest, 0))
+	must.Do(t, unix.IoctlSetInt(int(dir.Fd()), freezeRequest, 0))
 	dir.Close()
 	all := n.open()
 	awaitWrite(t, dir.Name())
@@ -264,7 +262,7 @@ func TestGrowingIsFinishedWhereverItsToolDies(t *testing.T) {
 				n := newNode(t)
 				n.prepare()
 				all := n.open()
-				must(all.Release(ref.ID, "pod"))
+				must.Do(t, all.Release(ref.ID, "pod"))
 				all.tools.Resize = string(n) + "/resize"
 				script := fmt.Sprintf("#!/bin/sh\nexec strace -o /dev/null -e inject=%s:signal=KILL:when=%d /sbin/resize2fs \"$@\"\n", call, at)
 				get(exec.Command("sh", "-c", `printf %s "$0" >"$1"; chmod +x "$1"`, script, all.tools.Resize).Output()) // a fork would hold a file written here busy
@@ -278,7 +276,7 @@ func TestGrowingIsFinishedWhereverItsToolDies(t *testing.T) {
 					t.Errorf("after call %d it holds %q, and is %+v", at, read(dir), all.List())
 				}
 				n.checkAtRest(t, all, 2)
-				must(fsutil.Remove(string(n)))
+				must.Do(t, fsutil.Remove(string(n)))
 			}
 		})
 	}
@@ -291,7 +289,7 @@ func TestAnImageIsNeverAttachedTwice(t *testing.T) {
 	if _, err := all.Attach(ctx, Claim{PodVolume: link.PodVolume{VolumeRef: ref}, Holder: "other"}, quietly); err == nil || all.Delete(ctx, ref.ID) == nil {
 		t.Error("a volume was taken from its pod")
 	}
-	must(all.Release(ref.ID, "pod"))
+	must.Do(t, all.Release(ref.ID, "pod"))
 	if got, loops := read(get(attach(all, 16))), sealed.Loops(string(n)); got != "old" || len(loops) != 1 {
 		t.Errorf("it holds %q, on %v", got, loops)
 	}
@@ -306,9 +304,9 @@ func TestNothingInAVolumeGivesItsSpaceBack(t *testing.T) {
 	// Writing into small unwritten extents is what makes ext4 zero their neighbours.
 	for i := range 200 {
 		file := get(os.Create(fmt.Sprint(dir, "/", i)))
-		must(unix.Fallocate(int(file.Fd()), 0, 0, 32<<10))
+		must.Do(t, unix.Fallocate(int(file.Fd()), 0, 0, 32<<10))
 		get(file.WriteAt([]byte("x"), 16<<10))
-		must(errors.Join(file.Sync(), file.Close()))
+		must.Do(t, errors.Join(file.Sync(), file.Close()))
 	}
 	output, _ := exec.Command("/sbin/fstrim", filepath.Dir(dir)).CombinedOutput()
 	if !strings.Contains(string(output), "not supported") {
@@ -320,10 +318,10 @@ func TestNothingInAVolumeGivesItsSpaceBack(t *testing.T) {
 
 func TestAFullHostDiskHarmsNoVolume(t *testing.T) {
 	n := newNode(t)
-	must(NewTemporaries(string(n), "/sbin/mkfs.ext4").Mount(ctx, string(n)+"/volumes", 128))
+	must.Do(t, NewTemporaries(string(n), "/sbin/mkfs.ext4").Mount(ctx, string(n)+"/volumes", 128))
 	all := n.open()
 	dir := get(attach(all, 64))
-	must(os.WriteFile(dir+"/large", content(strings.Repeat("x", 300)), 0o600))
+	must.Do(t, os.WriteFile(dir+"/large", content(strings.Repeat("x", 300)), 0o600))
 	get(all.Snapshot(ctx, ref.ID, "first", quietly))
 	tooLarge := func(what string, err error) {
 		t.Helper()
@@ -341,26 +339,26 @@ func TestAFullHostDiskHarmsNoVolume(t *testing.T) {
 		t.Fatalf("filling the host's disk: %v", err)
 	}
 	write(dir, strings.Repeat("y", 200))
-	must(all.Release(ref.ID, "pod"))
+	must.Do(t, all.Release(ref.ID, "pod"))
 	all = n.open()
 	if dir = get(attach(all, 64)); read(dir) != strings.Repeat("y", 200) {
 		t.Error("what was written while the host's disk was full is lost")
 	}
-	must(errors.Join(all.Release(ref.ID, "pod"), all.DeleteSnapshot(ctx, ref.ID, "first"), all.Delete(ctx, ref.ID)))
+	must.Do(t, errors.Join(all.Release(ref.ID, "pod"), all.DeleteSnapshot(ctx, ref.ID, "first"), all.Delete(ctx, ref.ID)))
 }
 
 func TestAVolumeOfANewerFormatIsLeftAlone(t *testing.T) {
 	n := newNode(t)
 	n.prepare()
 	all := n.open()
-	must(all.Release(ref.ID, "pod"))
-	must(os.WriteFile(all.volume(ref.ID).path(recordName), []byte(`{"format": 2}`), 0o600))
+	must.Do(t, all.Release(ref.ID, "pod"))
+	must.Do(t, os.WriteFile(all.volume(ref.ID).path(recordName), []byte(`{"format": 2}`), 0o600))
 	if all = n.open(); len(all.List()) > 0 || failure(attach(all, 16)) == nil || readSnapshot(all, ref.ID) != "old" {
 		t.Error("it was used, or made anew")
 	}
 	v := all.volume(ref.ID)
-	must(os.Rename(v.path("first"+kept), v.path("first"+staged))) // the record may name it as the content
-	if must(all.Tidy(nil, func(string) bool { return false })); !v.has("first" + staged) {
+	must.Do(t, os.Rename(v.path("first"+kept), v.path("first"+staged))) // the record may name it as the content
+	if must.Do(t, all.Tidy(nil, func(string) bool { return false })); !v.has("first" + staged) {
 		t.Error("one of its images was removed")
 	}
 }
