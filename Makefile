@@ -10,7 +10,7 @@
 # make fuzz     run each fuzz target in turn (root); FUZZTIME=1m gives each longer
 # make bench    measure Zero beside its peers (root); BENCH=-help lists the flags
 # make figures  put the last benchmark's results into the table and chart of docs/performance.md
-# make lint     gofmt, go vet and golangci-lint
+# make lint     gofmt, go vet, the rules in test/style, and golangci-lint
 # make generate rewrite the generated schemas
 # make clean    remove bin/, dist/ and .build/
 
@@ -160,10 +160,14 @@ peers:
 needs-%: always
 	@scripts/prepare-host $*
 
-lint: | .build
+.build/style: always | .build
+	$(call go-build,./test/style)
+
+lint: .build/style
 	@files=$$("$$("$(GO)" env GOROOT)/bin/gofmt" -l $$(ls -d */ *.go | grep -v '^bin/')) && \
 		{ test -z "$$files" || { echo "Run gofmt -w on:" $$files >&2; exit 1; }; }
 	"$(GO)" vet -tags vm ./...
+	"$(GO)" vet -tags vm -vettool .build/style ./...
 	@PATH="$(CURDIR)/.build:$$PATH"; \
 		golangci-lint version 2>/dev/null | grep -qF ' $(GOLANGCI_LINT:v%=%) ' || { \
 			GOBIN="$(CURDIR)/.build" "$(GO)" install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT) && \

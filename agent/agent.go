@@ -86,7 +86,8 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	m.Control = identity.Control
-	if n.link.Memory, err = identity.OpenMemory(m.Layout.Stored("control")); err != nil {
+	n.link.Memory, err = identity.OpenMemory(m.Layout.Stored("control"))
+	if err != nil {
 		return err
 	}
 	defer n.link.Memory.Close()
@@ -228,14 +229,17 @@ func (n *node) setUpHost(ctx context.Context) (err error) {
 	if err := layout.SetUp(); err != nil {
 		return err
 	}
-	if m.Storage, err = storage.Open(layout, n.tools.Tools, n.link.ReportStorage); err != nil {
+	m.Storage, err = storage.Open(layout, n.tools.Tools, n.link.ReportStorage)
+	if err != nil {
 		return err
 	}
 	host.RaiseLimits()
-	if m.FirstID, err = layout.ClaimIDs(); err != nil {
+	m.FirstID, err = layout.ClaimIDs()
+	if err != nil {
 		return err
 	}
-	if n.ociRuntime, err = layout.Rehearse(ctx, n.tools.OCIRuntimes, m.FirstID); err != nil {
+	n.ociRuntime, err = layout.Rehearse(ctx, n.tools.OCIRuntimes, m.FirstID)
+	if err != nil {
 		return err
 	}
 	if err := fsutil.Write(layout.Volatile("containerd.toml"), []byte(containerdOf(layout).Config()), 0o600); err != nil {
@@ -253,10 +257,12 @@ func (n *node) adoptAnd(ctx context.Context, work func(context.Context) error) e
 		return fmt.Errorf("connecting to containerd: %w", err)
 	}
 	defer client.Close()
-	if m.Runtime, err = containers.New(ctx, client, daemon, m.Disks, n.ociRuntime, m.Layout.Cgroup); err != nil {
+	m.Runtime, err = containers.New(ctx, client, daemon, m.Disks, n.ociRuntime, m.Layout.Cgroup)
+	if err != nil {
 		return err
 	}
-	if m.Images, err = images.NewStore(client, m.Layout.Volatile("image-mounts")); err != nil {
+	m.Images, err = images.NewStore(client, m.Layout.Volatile("image-mounts"))
+	if err != nil {
 		return err
 	}
 	m.ResumeSlots(m.Layout.Stored("slots"))

@@ -30,7 +30,8 @@ import (
 const (
 	// savePause spaces the saving of what control has said, which costs as much as there is of it.
 	savePause = 500 * time.Millisecond
-	// controlGrace is how long a new agent waits for control's word, before it falls back on a saved one that may be older than the kernel's.
+	// controlGrace is how long a new agent waits for control's word, before it falls back on a saved one that may be older than the
+	// kernel's.
 	controlGrace = time.Second
 	sshPort      = 22
 	// networkFormat is the version of savedNetwork.
@@ -93,7 +94,8 @@ func (n *node) openNetwork(ctx context.Context, self link.Node) (err error) {
 	}
 	m.PublicAddress = cmp.Or(n.config.PublicAddress, public)
 	m.Routes, err = routes.New(routes.Config{
-		Node: self.Name, Firewall: nft.Config{Ranges: self.Ranges, Subnet: self.Subnet, RunDir: m.Layout.Run, NodePorts: []uint16{portal.Port}},
+		Node: self.Name, Firewall: nft.Config{Ranges: self.Ranges, Subnet: self.Subnet, RunDir: m.Layout.Run,
+			NodePorts: []uint16{portal.Port}},
 		// A new key after a reboot has peers drop their sessions, into which they would go on sending.
 		KeyFile: m.Layout.Volatile("wireguard.key"), Endpoint: netip.AddrPortFrom(own, mesh.DefaultPort),
 		PublicAddress: m.PublicAddress, Reserved: reserved, Keeper: m.Keeper,

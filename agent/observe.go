@@ -33,7 +33,8 @@ func (n *node) announce(ctx context.Context) {
 func (n *node) health(ctx context.Context) string {
 	live := 0
 	for id, w := range n.all() {
-		if w.AwaitTurn(ctx.Done()); n.livePod(id) != nil {
+		w.AwaitTurn(ctx.Done())
+		if n.livePod(id) != nil {
 			live++
 		}
 	}
@@ -69,8 +70,10 @@ var (
 	podReceived = podMetric("zero_pod_received_bytes_total", "Bytes that the pod has received.", "pod")
 	podSent     = podMetric("zero_pod_sent_bytes_total", "Bytes that the pod has sent.", "pod")
 
-	containerCPU       = podMetric("zero_container_cpu_seconds_total", "Time that the container's run has spent on a core.", "pod", "container")
-	containerThrottled = podMetric("zero_container_throttled_seconds_total", "Time that its CPU limit has held it back.", "pod", "container")
+	containerCPU = podMetric("zero_container_cpu_seconds_total", "Time that the container's run has spent on a core.",
+		"pod", "container")
+	containerThrottled = podMetric("zero_container_throttled_seconds_total", "Time that its CPU limit has held it back.",
+		"pod", "container")
 	containerMemory    = podMetric("zero_container_memory_bytes", "Its memory, without idle file cache.", "pod", "container")
 	containerLimit     = podMetric("zero_container_memory_limit_bytes", "Its memory limit.", "pod", "container")
 	containerProcesses = podMetric("zero_container_processes", "Its processes and threads.", "pod", "container")

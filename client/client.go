@@ -85,7 +85,8 @@ func (t Target) With(name string, values ...string) Target {
 
 // WithHeader adds a header.
 func (t Target) WithHeader(name, value string) Target {
-	if t.Header = t.Header.Clone(); t.Header == nil {
+	t.Header = t.Header.Clone()
+	if t.Header == nil {
 		t.Header = http.Header{}
 	}
 	t.Header.Set(name, value)
@@ -180,7 +181,8 @@ func (c *Client) unreachable(ctx context.Context, err error) error {
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return api.Errorf(api.Unauthorized, "the server at %s is not the control service that this client knows: %v", c.url, err)
 	}
-	return api.Errorf(api.Unavailable, "cannot reach control at %s: %v; check that Zero is running there", c.url, strings.ReplaceAll(err.Error(), "\n", "; "))
+	return api.Errorf(api.Unavailable, "cannot reach control at %s: %v; check that Zero is running there",
+		c.url, strings.ReplaceAll(err.Error(), "\n", "; "))
 }
 
 func refusal(response *http.Response) error {

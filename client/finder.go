@@ -122,7 +122,8 @@ func (f *finder) race(ctx context.Context, addresses []string, persist bool, lim
 			for {
 				conn, err := f.connect(ctx, address)
 				if err == nil {
-					if cancel(); !winner.CompareAndSwap(nil, conn) {
+					cancel()
+					if !winner.CompareAndSwap(nil, conn) {
 						conn.Close()
 					}
 					return
@@ -130,7 +131,8 @@ func (f *finder) race(ctx context.Context, addresses []string, persist bool, lim
 				if failures[i] == nil || ctx.Err() == nil {
 					failures[i] = err
 				}
-				if _, stranger := errors.AsType[*tls.CertificateVerificationError](err); stranger || !persist || !loop.Sleep(ctx, redialPause) {
+				if _, stranger := errors.AsType[*tls.CertificateVerificationError](err); stranger || !persist ||
+					!loop.Sleep(ctx, redialPause) {
 					return
 				}
 			}
@@ -189,7 +191,9 @@ func (f *finder) watch() {
 		time.Sleep(max(2*redialPause, quietAfter-time.Since(*f.heard.Load())))
 		f.mutex.Lock()
 		f.watching = len(f.conns) > 0
-		watching, others := f.watching, slices.DeleteFunc(slices.Clone(f.addresses), func(address string) bool { return address == f.active })
+		watching, others := f.watching, slices.DeleteFunc(slices.Clone(f.addresses), func(address string) bool {
+			return address == f.active
+		})
 		f.mutex.Unlock()
 		if !watching {
 			return

@@ -32,11 +32,13 @@ func (g *gatherer) RoundTrip(request *http.Request) (*http.Response, error) {
 
 // Write holds a piece back only if another must follow. A ping or a close is shorter than a piece, and never waits.
 func (g *gatherer) Write(piece []byte) (int, error) {
-	if g.held = append(g.held, piece...); len(piece) >= pieceBytes && int64(len(g.held)) < g.due.Load() {
+	g.held = append(g.held, piece...)
+	if len(piece) >= pieceBytes && int64(len(g.held)) < g.due.Load() {
 		return len(piece), nil
 	}
 	_, err := g.ReadWriteCloser.Write(g.held)
-	if g.held = g.held[:0]; err != nil {
+	g.held = g.held[:0]
+	if err != nil {
 		return 0, err
 	}
 	return len(piece), nil

@@ -8,7 +8,8 @@ import (
 	"github.com/zero/zero/schemas/link"
 )
 
-// ForToken makes a client that trusts a server only if the CA that a join token pins has signed its certificate for one of the token's addresses.
+// ForToken makes a client that trusts a server only if the CA that a join token pins has signed its certificate for one of the
+// token's addresses.
 func ForToken(token link.Token) *Client {
 	c := NewWithTLS(token.URL, "", &tls.Config{InsecureSkipVerify: true, VerifyConnection: func(state tls.ConnectionState) (err error) {
 		roots := x509.NewCertPool()
@@ -19,10 +20,12 @@ func ForToken(token link.Token) *Client {
 		}
 		for _, address := range append([]string{token.URL}, token.URLs...) {
 			var control *url.URL
-			if control, err = url.Parse(address); err != nil {
+			control, err = url.Parse(address)
+			if err != nil {
 				return err
 			}
-			if _, err = state.PeerCertificates[0].Verify(x509.VerifyOptions{Roots: roots, DNSName: control.Hostname()}); err == nil {
+			_, err = state.PeerCertificates[0].Verify(x509.VerifyOptions{Roots: roots, DNSName: control.Hostname()})
+			if err == nil {
 				return nil
 			}
 		}

@@ -78,7 +78,8 @@ func (s *Stream) Send(ctx context.Context, channel api.Channel, data []byte) err
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	if s.sent = append(append(s.sent[:0], byte(channel)), data...); s.under != nil {
+	s.sent = append(append(s.sent[:0], byte(channel)), data...)
+	if s.under != nil {
 		s.under.due.Store(int64(len(s.sent)))
 	}
 	return s.conn.Write(ctx, websocket.MessageBinary, s.sent)

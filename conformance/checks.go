@@ -84,7 +84,8 @@ func Run(ctx context.Context, control *client.Client, options Options) (report R
 			break
 		}
 		result := s.try(ctx, check)
-		if err = context.Cause(ctx); err == nil {
+		err = context.Cause(ctx)
+		if err == nil {
 			report.Checks = append(report.Checks, result)
 			options.Checked(result)
 			err = s.deleteWorkloads(ctx)

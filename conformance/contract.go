@@ -40,7 +40,8 @@ func variables(t *trial) {
 		"MEMORY_LIMIT_MIB":          {strconv.Itoa(memoryMiB)},
 	} {
 		for _, want := range values {
-			t.require(view.Variables[name] == want && want != "", "%s is %q, where the API or unit.json has %q", name, view.Variables[name], want)
+			t.require(view.Variables[name] == want && want != "", "%s is %q, where the API or unit.json has %q",
+				name, view.Variables[name], want)
 		}
 	}
 	t.require(view.Variables["ZAROZ_API_URL"] == "" && !view.HasToken, "a pod without a principal has ZAROZ_API_URL or a token")
@@ -50,7 +51,8 @@ func variables(t *trial) {
 	plain := t.service("plain", 1)
 	plain.Pod.Policy = nil
 	view = t.deploy(plain)[0].look()
-	t.require(!view.HasDir && len(view.Variables) == 0, "a pod without a policy has /zaroz, or the variables %v", slices.Sorted(maps.Keys(view.Variables)))
+	t.require(!view.HasDir && len(view.Variables) == 0, "a pod without a policy has /zaroz, or the variables %v",
+		slices.Sorted(maps.Keys(view.Variables)))
 }
 
 func files(t *trial) {
@@ -58,13 +60,16 @@ func files(t *trial) {
 	p := t.start("one", api.UnitStart{Labels: api.LabelChanges{"step": new("first")}, UserData: jsontext.Value(`"first"`)})
 	first := p.files()
 	t.require(first.Contract.Version == major && first.Contract.AgentVersion != "", "contract.json has %+v", first.Contract)
-	t.require(first.Unit.Labels["step"] == "first" && string(first.UserData) == `"first"`, "a new pod has the labels %v and the user data %s", first.Unit.Labels, first.UserData)
+	t.require(first.Unit.Labels["step"] == "first" && string(first.UserData) == `"first"`,
+		"a new pod has the labels %v and the user data %s", first.Unit.Labels, first.UserData)
 	t.require(first.Allocation == nil && !first.State.Draining, "a new pod's files show an allocation or a drain")
 
 	change := func(change api.UnitChange) { call(t, api.UpdateUnit, t.at(t.name, p.Key), change) }
 	began := time.Now()
 	change(api.UnitChange{Labels: api.LabelChanges{"step": new("second")}, UserData: jsontext.Value(`"second"`)})
-	p.awaitFiles("the new label and user data", func(f unit.Files) bool { return f.Unit.Labels["step"] == "second" && string(f.UserData) == `"second"` })
+	p.awaitFiles("the new label and user data", func(f unit.Files) bool {
+		return f.Unit.Labels["step"] == "second" && string(f.UserData) == `"second"`
+	})
 	t.timed("a change to the pod's files", time.Since(began), 0)
 
 	var seen probe.Readings
@@ -112,7 +117,9 @@ func signals(t *trial) {
 		t.requireNoneFree("it was busy")
 		step(unit.Idle, "", func(u api.Unit) bool { return !u.Busy })
 		held := t.allocate(api.NewAllocation{})
-		step(unit.Release, fmt.Sprintf(`{"generation": %d}`, held.Generation), func(u api.Unit) bool { return u.Allocation == nil && u.Pod == p.Pod })
+		step(unit.Release, fmt.Sprintf(`{"generation": %d}`, held.Generation), func(u api.Unit) bool {
+			return u.Allocation == nil && u.Pod == p.Pod
+		})
 		t.timed("a signal by "+way+" to the API, slowest", slowest, 0)
 
 		_ = send(unit.Shutdown, "") // the probe may be stopped before it answers
@@ -188,7 +195,8 @@ func isolation(t *trial) {
 	managed := ask(wild, probe.Meddle, probe.None{})
 	t.require(len(managed) == 0, "a pod's root could %s", strings.Join(managed, ", and "))
 	var shown unit.SignalResponse // the answer comes after all that was written before
-	t.must(json.Unmarshal([]byte(ask(wild, probe.Send, posting(unit.Idle, "")).Body), &shown), "signalling after a link, a FIFO and a directory")
+	t.must(json.Unmarshal([]byte(ask(wild, probe.Send, posting(unit.Idle, "")).Body), &shown),
+		"signalling after a link, a FIFO and a directory")
 	t.require(shown.Accepting && !shown.Ready && !shown.State.Draining, "a link, a FIFO or a directory counted as a signal")
 	got := wild.reach("tcp", calm.Address.String(), "")
 	t.require(got.Error != "", "a pod reached a workload that its connects do not list")

@@ -82,7 +82,8 @@ func try[In, Out any](p *pod, call probe.Call[In, Out], in In) (out Out, _ error
 		return out, fmt.Errorf("the unit %s of %s does not answer: %w", p.Key, p.workload, err)
 	}
 	defer response.Body.Close()
-	if body, err = io.ReadAll(io.LimitReader(response.Body, 1<<20)); err == nil && response.StatusCode != http.StatusOK {
+	body, err = io.ReadAll(io.LimitReader(response.Body, 1<<20))
+	if err == nil && response.StatusCode != http.StatusOK {
 		err = fmt.Errorf("in the unit %s of %s: %s", p.Key, p.workload, bytes.TrimSpace(body))
 	}
 	if err != nil {
@@ -103,7 +104,8 @@ func (p *pod) look() probe.View { return ask(p, probe.Look, probe.None{}) }
 func (p *pod) files() (files unit.Files) {
 	view := p.look()
 	for name, into := range map[string]any{
-		"contract": &files.Contract, "unit": &files.Unit, "user-data": &files.UserData, "allocation": &files.Allocation, "state": &files.State,
+		"contract": &files.Contract, "unit": &files.Unit, "user-data": &files.UserData, "allocation": &files.Allocation,
+		"state": &files.State,
 	} {
 		p.t.must(json.Unmarshal([]byte(view.Files[name]), into), "reading "+name+".json")
 	}
@@ -113,7 +115,8 @@ func (p *pod) files() (files unit.Files) {
 // awaitFiles reads the pod's files until they show something.
 func (p *pod) awaitFiles(what string, met func(unit.Files) bool) (files unit.Files) {
 	p.t.until(func() string {
-		if files = p.files(); !met(files) {
+		files = p.files()
+		if !met(files) {
 			return fmt.Sprintf("the files of %s do not show %s", p.Key, what)
 		}
 		return ""

@@ -67,7 +67,9 @@ func (s *scratch) survey(ctx context.Context) (err error) {
 		case node.State != api.NodeReady:
 			s.leftOut = append(s.leftOut, fmt.Sprintf("%s is %s", node.Name, node.State))
 		case built != runtime.GOARCH:
-			s.leftOut = append(s.leftOut, fmt.Sprintf("%s is %s, and the pods run this zero, which is built for %s: check it with a zero for %[2]s", node.Name, built, runtime.GOARCH))
+			s.leftOut = append(s.leftOut,
+				fmt.Sprintf("%s is %s, and the pods run this zero, which is built for %s: check it with a zero for %[2]s",
+					node.Name, built, runtime.GOARCH))
 		default:
 			s.nodes = append(s.nodes, node.Name)
 		}
@@ -110,7 +112,8 @@ func (s *scratch) setUp(ctx context.Context) error {
 	ctx, cancel := s.steady(ctx)
 	defer cancel()
 	namespace, err := client.Call(ctx, s.control, api.CreateNamespace, client.At(), api.NewNamespace{Name: s.name})
-	if s.namespaceID = namespace.ID; err == nil && s.Node != "" {
+	s.namespaceID = namespace.ID
+	if err == nil && s.Node != "" {
 		_, err = client.Call(ctx, s.control, api.LabelNode, client.At(s.Node), api.NodeLabels{Set: s.nodeLabels()})
 	}
 	return err
@@ -130,7 +133,8 @@ func (s *scratch) deleteWorkloads(ctx context.Context) error {
 	defer cancel()
 	list, err := client.Get(ctx, s.control, api.ListWorkloads, s.at())
 	for _, w := range list.Workloads {
-		if _, err := client.Get(ctx, s.control, api.DeleteWorkload, s.at(w.Name).With("drain_timeout_seconds", "0")); unlessGone(err) != nil {
+		if _, err := client.Get(ctx, s.control, api.DeleteWorkload,
+			s.at(w.Name).With("drain_timeout_seconds", "0")); unlessGone(err) != nil {
 			return err
 		}
 	}
@@ -165,7 +169,8 @@ func (s *scratch) clear(ctx context.Context) error {
 		}
 	}
 	remove("namespace", "`zero delete` and `zero namespace delete`", func(ctx context.Context) (err error) {
-		if err = s.deleteWorkloads(ctx); err == nil {
+		err = s.deleteWorkloads(ctx)
+		if err == nil {
 			_, err = client.Get(ctx, s.control, api.DeleteNamespace, s.at())
 		}
 		return err

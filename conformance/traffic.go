@@ -108,7 +108,8 @@ func outOfLoadBalancing(t *trial) {
 					got = callers[i].reach("udp", t.name, flows[i])
 				}
 				if got.Key != staying.Key {
-					t.require(since <= t.widen(aboutASecond), "%v after %s, balanced traffic from %s still got %v", since.Round(time.Millisecond), cause, callers[i].Node, got)
+					t.require(since <= t.widen(aboutASecond), "%v after %s, balanced traffic from %s still got %v",
+						since.Round(time.Millisecond), cause, callers[i].Node, got)
 					clean = -1
 				} else if clean == 0 {
 					lasts[i] = since
@@ -128,7 +129,8 @@ func outOfLoadBalancing(t *trial) {
 func (p *pod) balancedFlow(to *pod) (flow string) {
 	const most = 4 * sample
 	for n := range most {
-		if flow = fmt.Sprint("udp", n); p.reach("udp", to.workload, flow).Key == to.Key {
+		flow = fmt.Sprint("udp", n)
+		if p.reach("udp", to.workload, flow).Key == to.Key {
 			return flow
 		}
 	}

@@ -99,9 +99,10 @@ func get[Out any](t *trial, route api.Route[api.None, Out], target client.Target
 // service is the spec of some probes under the contract, which run as nobody.
 func (t *trial) service(name string, replicas int) spec.Spec {
 	return spec.Spec{Namespace: t.scratch.name, Name: name, Pod: spec.Pod{
-		Containers: []spec.Container{{Name: "probe", Image: t.scratch.name, User: nobody, Limits: spec.Limits{MemoryMiB: memoryMiB, DiskMiB: 64}}},
-		Listens:    []spec.Listen{{Name: "tcp", Port: probe.EchoPort}, {Name: "udp", Port: probe.EchoPort, Protocol: spec.UDP}},
-		Policy:     &spec.Policy{},
+		Containers: []spec.Container{{Name: "probe", Image: t.scratch.name, User: nobody,
+			Limits: spec.Limits{MemoryMiB: memoryMiB, DiskMiB: 64}}},
+		Listens: []spec.Listen{{Name: "tcp", Port: probe.EchoPort}, {Name: "udp", Port: probe.EchoPort, Protocol: spec.UDP}},
+		Policy:  &spec.Policy{},
 	}, Settings: spec.Settings{Replicas: &replicas, Nodes: t.nodeLabels()}}
 }
 
@@ -166,7 +167,8 @@ func (t *trial) awaitUnits(workload, what string, met func([]api.Unit) bool) []a
 			}
 			t.fail("waiting for %s %s: %v (%s)", workload, what, err, strings.Join(states, "; "))
 		}
-		if last = next; met(last.Units) {
+		last = next
+		if met(last.Units) {
 			return last.Units
 		}
 	}

@@ -35,7 +35,8 @@ func allocateIsAtomic(t *trial) {
 		t.together(callers, func(i int) {
 			var err error
 			began := time.Now()
-			if held[i], err = claim(i); !api.Is(err, api.Exhausted) {
+			held[i], err = claim(i)
+			if !api.Is(err, api.Exhausted) {
 				took[i] = time.Since(began)
 				t.must(err, "allocating")
 				shown[i] = t.podOf(held[i].Unit).files()
@@ -80,7 +81,8 @@ func drainBeforeKill(t *trial) {
 	t.allocate(api.NewAllocation{})
 	requireAlive := func(p *pod) {
 		got := caller.useFlow(p)
-		t.require(got.Key == p.Key, "the protected unit %s was stopped or cut off before its deadline: its open connection got %v", p.Key, got)
+		t.require(got.Key == p.Key, "the protected unit %s was stopped or cut off before its deadline: its open connection got %v",
+			p.Key, got)
 	}
 	var slowest time.Duration
 	for _, p := range pods {
@@ -133,10 +135,13 @@ func stoppedCostsNothing(t *trial) {
 		before, began := get(t, api.GetNode, client.At(p.Node)), time.Now()
 		stopped := call(t, api.StopUnit, t.at(t.name, key), api.UnitStop{WaitSeconds: 120})
 		stopping, after := time.Since(began), get(t, api.GetNode, client.At(p.Node))
-		t.require(stopped.State == api.UnitStopped && stopped.Pod == "" && !stopped.Address.IsValid(), "after a stop the unit is %s, with the pod %q", stopped.State, stopped.Pod)
-		t.require(caller.useFlow(p).Key == "" && caller.reach("tcp", p.Address.String(), "").Key != key, "the process of a stopped unit still answers")
+		t.require(stopped.State == api.UnitStopped && stopped.Pod == "" && !stopped.Address.IsValid(),
+			"after a stop the unit is %s, with the pod %q", stopped.State, stopped.Pod)
+		t.require(caller.useFlow(p).Key == "" && caller.reach("tcp", p.Address.String(), "").Key != key,
+			"the process of a stopped unit still answers")
 		freed = before.Pods-after.Pods == 1 && before.ReservedMemoryMiB-after.ReservedMemoryMiB == memoryMiB
-		t.require(freed || try < tries, "a stop took the node from %d pods and %d MiB to %d and %d", before.Pods, before.ReservedMemoryMiB, after.Pods, after.ReservedMemoryMiB)
+		t.require(freed || try < tries, "a stop took the node from %d pods and %d MiB to %d and %d",
+			before.Pods, before.ReservedMemoryMiB, after.Pods, after.ReservedMemoryMiB)
 
 		began = time.Now()
 		next := t.start(key, api.UnitStart{})
@@ -147,7 +152,8 @@ func stoppedCostsNothing(t *trial) {
 		}
 		kept := next.files()
 		t.require(next.Pod != p.Pod, "a start made no fresh pod")
-		t.require(kept.Unit.ID == p.ID && kept.Unit.Labels["kept"] == "yes" && string(kept.UserData) == data, "a stop lost the unit's id, labels or user data")
+		t.require(kept.Unit.ID == p.ID && kept.Unit.Labels["kept"] == "yes" && string(kept.UserData) == data,
+			"a stop lost the unit's id, labels or user data")
 		p = next
 	}
 }
@@ -188,7 +194,8 @@ func eventsNeverSkip(t *trial) {
 		t.require(event.ID == streamed[i].ID, "the event %d differs between a page and the stream", event.Sequence)
 		counts[event.Type]++
 	}
-	for eventType, want := range map[unit.EventType]int{unit.EventCreated: writers*changes + 1, unit.EventAllocated: changes, unit.EventReleased: changes} {
+	for eventType, want := range map[unit.EventType]int{unit.EventCreated: writers*changes + 1, unit.EventAllocated: changes,
+		unit.EventReleased: changes} {
 		t.require(counts[eventType] == want, "%d changes gave %d events of the type %s", want, counts[eventType], eventType)
 	}
 	_, err := client.Get(t.ctx, t.control, api.ListEvents, t.at(t.name).With("after", strconv.Itoa(latest+1000)))
@@ -198,14 +205,16 @@ func eventsNeverSkip(t *trial) {
 
 // stream connects, reads a few events, up to a sequence at most, and hangs up.
 func (t *trial) stream(after string, most, last int) (events []unit.Event) {
-	body, err := t.control.Open(t.ctx, api.ListEvents.Endpoint, t.at(t.name).WithHeader("Accept", "text/event-stream").WithHeader("Last-Event-ID", after), nil)
+	body, err := t.control.Open(t.ctx, api.ListEvents.Endpoint,
+		t.at(t.name).WithHeader("Accept", "text/event-stream").WithHeader("Last-Event-ID", after), nil)
 	t.must(err, "opening the stream of events")
 	defer body.Close()
 	for lines := bufio.NewScanner(body); lines.Scan(); {
 		if data, ok := strings.CutPrefix(lines.Text(), "data: "); ok {
 			var event unit.Event
 			t.must(json.Unmarshal([]byte(data), &event), "reading the stream of events")
-			if events = append(events, event); len(events) == most || event.Sequence >= last {
+			events = append(events, event)
+			if len(events) == most || event.Sequence >= last {
 				break
 			}
 		}

@@ -64,7 +64,8 @@ func (c *cluster) join(secret, name string, key *ecdsa.PrivateKey) (*client.Clie
 }
 
 func (c *cluster) certify(caller *client.Client, path string, join link.Join, key *ecdsa.PrivateKey) (*client.Client, error) {
-	request := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: must.Get(x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, key))})
+	request := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST",
+		Bytes: must.Get(x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, key))})
 	join.CSR = string(request)
 	body := must.Get(json.Marshal(join))
 	joined, err := client.Send[link.Joined](c.ctx, caller, api.Endpoint{Method: "POST", Path: path}, client.At(), bytes.NewReader(body))
@@ -72,7 +73,8 @@ func (c *cluster) certify(caller *client.Client, path string, join link.Join, ke
 		return nil, err
 	}
 	certificate, _ := pem.Decode([]byte(joined.Certificate))
-	return client.New(api.ClientConfig{URL: c.config.URL, CA: joined.CA}, tls.Certificate{Certificate: [][]byte{certificate.Bytes}, PrivateKey: key})
+	return client.New(api.ClientConfig{URL: c.config.URL, CA: joined.CA},
+		tls.Certificate{Certificate: [][]byte{certificate.Bytes}, PrivateKey: key})
 }
 
 func (c *cluster) withToken(token string) *client.Client {
@@ -82,7 +84,8 @@ func (c *cluster) withToken(token string) *client.Client {
 // addNode joins and connects a node with 4 GiB, and labels it with pairs of names and values.
 func (c *cluster) addNode(name string, labels ...string) *agent {
 	a := &agent{
-		c: c, client: must.Get(c.join(c.joinToken().Secret, name, newKey())), host: api.Host{Architecture: "amd64", MemoryMiB: 4096, MaxPods: 100},
+		c: c, client: must.Get(c.join(c.joinToken().Secret, name, newKey())),
+		host:  api.Host{Architecture: "amd64", MemoryMiB: 4096, MaxPods: 100},
 		calls: make(chan link.Call, 8), changed: make(chan struct{}), pods: map[string]*pod{},
 	}
 	c.label(name, labels...)
@@ -95,7 +98,8 @@ func (c *cluster) label(node string, pairs ...string) {
 	for pair := range slices.Chunk(pairs, 2) {
 		labels[pair[0]] = pair[1]
 	}
-	must.Get(client.Call(c.ctx, c.client, api.LabelNode, client.At(node), api.NodeLabels{Set: labels, Remove: slices.Collect(maps.Keys(c.node(node).Labels))}))
+	must.Get(client.Call(c.ctx, c.client, api.LabelNode, client.At(node),
+		api.NodeLabels{Set: labels, Remove: slices.Collect(maps.Keys(c.node(node).Labels))}))
 }
 
 func (c *cluster) node(name string) api.Node {
@@ -185,7 +189,8 @@ func (a *agent) receive() bool {
 
 func (a *agent) network() *link.NetworkStatus {
 	return &link.NetworkStatus{
-		PublicKey: base64.StdEncoding.EncodeToString(fmt.Appendf(nil, "%32s", a.node.Name)), Endpoint: netip.MustParseAddrPort("192.0.2.1:51871"),
+		PublicKey: base64.StdEncoding.EncodeToString(fmt.Appendf(nil, "%32s", a.node.Name)),
+		Endpoint:  netip.MustParseAddrPort("192.0.2.1:51871"),
 	}
 }
 

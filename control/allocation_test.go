@@ -49,7 +49,8 @@ func (c *cluster) addStopped(key string) {
 // answerClaims has the node take or refuse each claim, or with no rule, leave it unanswered.
 func (p *pod) answerClaims(take func(*pod) bool) {
 	if claim := p.Orders.Claim; claim != nil && take != nil && claim.Generation > p.life.Answered {
-		if p.life.Answered = claim.Generation; take(p) {
+		p.life.Answered = claim.Generation
+		if take(p) {
 			p.life.Taken = claim.Generation
 		} else {
 			p.life.Busy = true
@@ -99,7 +100,8 @@ func TestSelectorsAndAnEmptyPool(t *testing.T) {
 	equal(t, "an empty pool", fmt.Sprint(response.StatusCode, " ", response.Header.Get("Retry-After")), "429 1")
 	contains(t, string(must.Get(io.ReadAll(response.Body))), "at its max of 4")
 	c.refused(failure(c.allocate("", api.NewAllocation{WaitSeconds: 1})), api.Exhausted)
-	c.refused(failure(c.allocate("", api.NewAllocation{UserData: jsontext.Value(strconv.Quote(strings.Repeat("x", api.MaxUserDataBytes)))})), api.TooLarge, "user_data")
+	c.refused(failure(c.allocate("",
+		api.NewAllocation{UserData: jsontext.Value(strconv.Quote(strings.Repeat("x", api.MaxUserDataBytes)))})), api.TooLarge, "user_data")
 
 	waited := make(chan api.Allocation)
 	go func() { waited <- must.Get(c.allocate("", api.NewAllocation{WaitSeconds: 60})) }()
@@ -172,7 +174,8 @@ func TestEventsAreKeptWithinBoundsAndNeverSkip(t *testing.T) {
 	c.refused(failure(c.events("2")), api.Gone, "up to 3")
 	c.refused(failure(c.events("9")), api.Conflict)
 	equal(t, "the oldest", must.Get(c.events("")).Events[0].Sequence, 4)
-	equal(t, "a page", len(must.Get(client.Get(c.ctx, c.client, api.ListEvents, in("web").With("after", "3").With("limit", "2"))).Events), 2)
+	equal(t, "a page", len(must.Get(client.Get(c.ctx, c.client, api.ListEvents,
+		in("web").With("after", "3").With("limit", "2"))).Events), 2)
 	equal(t, "the list's sequence", must.Get(client.Get(c.ctx, c.client, api.ListUnits, in("web"))).Sequence, 8)
 
 	c.remove("web")
@@ -193,7 +196,8 @@ func TestWebhooksAreSignedOrderedRetriedAndSuspended(t *testing.T) {
 		body, _ := io.ReadAll(r.Body)
 		if down.Load() {
 			w.WriteHeader(http.StatusBadGateway)
-		} else if err := must.Get(standardwebhooks.NewWebhook(secret)).Verify(body, r.Header); err != nil || unit.Validate(1, "event", body) != nil || json.Unmarshal(body, &event) != nil {
+		} else if err := must.Get(standardwebhooks.NewWebhook(secret)).Verify(body, r.Header); err != nil ||
+			unit.Validate(1, "event", body) != nil || json.Unmarshal(body, &event) != nil {
 			t.Errorf("%s: %v", body, err)
 		} else {
 			taken <- event.Sequence

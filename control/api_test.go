@@ -42,7 +42,8 @@ func TestEveryRouteIsServedAndNeedsAToken(t *testing.T) {
 		if endpoint.Name == api.GetContractSchema.Name {
 			path = "/v1/schemas/contract/v1/event.schema.json"
 		}
-		public := endpoint.Name == api.GetSpecSchema.Name || endpoint.Name == api.GetOpenAPI.Name || endpoint.Name == api.GetContractSchema.Name
+		public := endpoint.Name == api.GetSpecSchema.Name || endpoint.Name == api.GetOpenAPI.Name ||
+			endpoint.Name == api.GetContractSchema.Name
 		for _, token := range []string{"", "zero_wrong"} {
 			if status, body := c.raw(endpoint.Method, path, token, ""); public {
 				equal(t, endpoint.Name, status, http.StatusOK)
@@ -52,7 +53,8 @@ func TestEveryRouteIsServedAndNeedsAToken(t *testing.T) {
 			}
 		}
 		status, body := c.raw(endpoint.Method, path, c.config.Token, "")
-		if status == http.StatusUnauthorized || status >= 500 || status >= 400 && (strings.Contains(body, "such route") || strings.Contains(body, "route takes")) {
+		if status == http.StatusUnauthorized || status >= 500 ||
+			status >= 400 && (strings.Contains(body, "such route") || strings.Contains(body, "route takes")) {
 			t.Errorf("%s: %d %s", endpoint.Name, status, body)
 		}
 	}
@@ -85,7 +87,8 @@ func TestBadRequestsAnswerInTheErrorShape(t *testing.T) {
 	} {
 		status, body := c.raw(bad.method, bad.path, c.config.Token, bad.body)
 		var answer api.ErrorBody
-		if err := json.Unmarshal([]byte(body), &answer); err != nil || answer.Error == nil || answer.Error.Message == "" || status != bad.status {
+		if err := json.Unmarshal([]byte(body), &answer); err != nil || answer.Error == nil || answer.Error.Message == "" ||
+			status != bad.status {
 			t.Errorf("%s %s: got %d %.200s, want %d", bad.method, bad.path, status, body, bad.status)
 		}
 	}

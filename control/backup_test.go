@@ -52,12 +52,14 @@ func TestARestoreIsRefusedRatherThanLosingAnything(t *testing.T) {
 	c, other := newCluster(t), newCluster(t)
 	c.setSecret("db", "not-in-the-backup")
 	backup, key := c.backUp(), filepath.Join(c.dir, "secrets.key")
-	for _, hidden := range [][]byte{[]byte("not-in-the-backup"), []byte("PRIVATE KEY"), []byte(c.config.Token), bytes.Split(must.Get(os.ReadFile(key)), []byte("\n"))[1]} {
+	for _, hidden := range [][]byte{[]byte("not-in-the-backup"), []byte("PRIVATE KEY"), []byte(c.config.Token),
+		bytes.Split(must.Get(os.ReadFile(key)), []byte("\n"))[1]} {
 		equal(t, "sight of "+string(hidden), bytes.Contains(backup, hidden), false)
 	}
 	config := control.Config{Dir: filepath.Join(t.TempDir(), "new"), KeyFile: key}
 	contains(t, c.restore(backup, control.Config{Dir: config.Dir}).Error(), "does not hold the secrets' key")
-	contains(t, c.restore(backup, control.Config{Dir: config.Dir, KeyFile: filepath.Join(other.dir, "secrets.key")}).Error(), "needs another key")
+	contains(t, c.restore(backup, control.Config{Dir: config.Dir, KeyFile: filepath.Join(other.dir, "secrets.key")}).Error(),
+		"needs another key")
 	contains(t, c.restore([]byte("words"), config).Error(), "not a backup")
 	contains(t, c.restore(bytes.Replace(backup, []byte(`"format":1`), []byte(`"format":2`), 1), config).Error(), "has format 2")
 	contains(t, c.restore(bytes.Replace(backup, []byte(`"name":"db"`), []byte(`"name":"dc"`), 1), config).Error(), "damaged")
@@ -73,7 +75,8 @@ func TestARestoreIsRefusedRatherThanLosingAnything(t *testing.T) {
 	// This is what a restore leaves when it is killed.
 	c.check(os.Mkdir(config.Dir, 0o700))
 	objects := must.Get(store.OpenSQLite(c.ctx, filepath.Join(config.Dir, "zero.db")))
-	c.check(must.Get(objects.Lead(c.ctx, nil)).Commit([]store.Object{{Kind: "restoring", Value: []byte("true")}, {Kind: "unit", Key: "half", Value: []byte("{}")}}))
+	c.check(must.Get(objects.Lead(c.ctx, nil)).Commit([]store.Object{{Kind: "restoring", Value: []byte("true")},
+		{Kind: "unit", Key: "half", Value: []byte("{}")}}))
 	objects.Close()
 	contains(t, started(c.ctx, config), "has not finished")
 	c.check(c.restore(backup, config))
@@ -144,7 +147,8 @@ func TestNothingThatHappenedSinceABackupHappensTwice(t *testing.T) {
 	node.received.Reset()
 	node.connect()
 	contains(t, c.await("job", api.WorkloadFailed).Reason, "may have been done")
-	contains(t, c.poll("web", func(w api.Workload, _ error) bool { return strings.Contains(w.Status.Reason, "before the restore") }).Status.Reason, "node a")
+	contains(t, c.poll("web",
+		func(w api.Workload, _ error) bool { return strings.Contains(w.Status.Reason, "before the restore") }).Status.Reason, "node a")
 	node.await(0)
 	node.end(stray, link.Stopped, 0)
 	c.await("web", api.WorkloadReady)
@@ -176,7 +180,8 @@ func TestAStandbyNeedsBothATokenAndTheStore(t *testing.T) {
 	standby.JoinToken = must.Get(token(c, true))
 	secret := must.Get(link.ParseToken(standby.JoinToken)).Secret
 	c.refused(failure(c.join(secret, "node", newKey())), api.Unauthorized)
-	c.refused(failure(client.Call(c.ctx, c.withToken(""), api.Route[link.Join, link.Key]{Endpoint: api.Endpoint{Method: "POST", Path: link.KeyPath}}, client.At(), link.Join{Secret: secret})), api.Forbidden)
+	c.refused(failure(client.Call(c.ctx, c.withToken(""), api.Route[link.Join,
+		link.Key]{Endpoint: api.Endpoint{Method: "POST", Path: link.KeyPath}}, client.At(), link.Join{Secret: secret})), api.Forbidden)
 	contains(t, started(c.ctx, control.Config{Dir: t.TempDir(), Store: newStore(), JoinToken: standby.JoinToken}), "no cluster to join")
 	contains(t, started(c.ctx, standby), "it started")
 	contains(t, started(c.ctx, standby), "it started")
@@ -187,7 +192,8 @@ func TestAStandbyNeedsBothATokenAndTheStore(t *testing.T) {
 
 	controls := must.Get(client.Get(c.ctx, c.client, api.ListControls, client.At())).Controls
 	lab.Eventually(t, func() error {
-		if urls := must.Get(link.ParseToken(must.Get(token(c, false)))).URLs; len(controls) != 2 || !slices.Contains(urls, controls[1].URL) {
+		if urls := must.Get(link.ParseToken(must.Get(token(c, false)))).URLs; len(controls) != 2 ||
+			!slices.Contains(urls, controls[1].URL) {
 			return api.Errorf(api.Unavailable, "a join token has %v of %v", urls, controls)
 		}
 		return nil
@@ -222,7 +228,8 @@ func TestAStandbyLeadsOnlyAWholeStoreOfItsOwnCluster(t *testing.T) {
 	for want, change := range map[string]store.Object{
 		"has not finished": {Kind: "restoring", Value: []byte("true")}, "no longer holds": {Kind: "authority"},
 	} {
-		c := &cluster{TB: t, ctx: t.Context(), dir: t.TempDir(), settings: control.Config{Store: database.URL(database.Create(t), database.Dir)}}
+		c := &cluster{TB: t, ctx: t.Context(), dir: t.TempDir(),
+			settings: control.Config{Store: database.URL(database.Create(t), database.Dir)}}
 		c.start()
 		c.stop()
 		objects := must.Get(store.OpenPostgres(c.ctx, c.settings.Store))

@@ -125,9 +125,11 @@ func (p *process) lead(ctx context.Context, term *store.Term) error {
 // newServer loads the state.
 func (p *process) newServer(ctx context.Context, term *store.Term) (s *server.Server, err error) {
 	config := p.config
-	s = &server.Server{Store: term, Shared: p.store.Shared(), Images: p.images, Vault: p.vault, Authority: new(*p.authority), URL: p.url, Version: config.Version}
+	s = &server.Server{Store: term, Shared: p.store.Shared(), Images: p.images, Vault: p.vault, Authority: new(*p.authority), URL: p.url,
+		Version: config.Version}
 	s.Authority.Epoch, s.Authority.Lifetime = term.Position().Epoch, cmp.Or(config.CertificateLifetime, auth.DefaultLifetime)
-	if s.Engine, err = engine.New(term); err != nil {
+	s.Engine, err = engine.New(term)
+	if err != nil {
 		return nil, err
 	}
 	patience := &s.Engine.Patience
@@ -153,7 +155,8 @@ func (p *process) bootstrap(ctx context.Context, s *server.Server, fresh state.C
 		}
 		cluster.RemoveTokens(func(token state.Token) bool { return token.Name == adminToken })
 		secret, hash := auth.NewToken()
-		cluster.AddToken(state.Token{Hash: hash, Name: adminToken, CreatedAt: at.Now.UTC(), Sealed: p.vault.Seal(adminToken, []byte(secret))})
+		cluster.AddToken(state.Token{Hash: hash, Name: adminToken, CreatedAt: at.Now.UTC(),
+			Sealed: p.vault.Seal(adminToken, []byte(secret))})
 		return nil
 	})
 	if err != nil {
@@ -197,7 +200,8 @@ func (p *process) serve(ctx context.Context, s *server.Server, listener net.List
 	if web.Shutdown(grace) != nil {
 		web.Close()
 	}
-	if running.Wait(); errors.Is(err, http.ErrServerClosed) {
+	running.Wait()
+	if errors.Is(err, http.ErrServerClosed) {
 		return nil
 	}
 	return err

@@ -51,17 +51,20 @@ func TestEveryRouteRefusesEveryCredentialThatIsNotForIt(t *testing.T) {
 		refusal int
 		opens   []string
 	}{
-		"no token":                     {c, "", 401, nil},
-		"an expired token":             {c, expired.Token, 401, nil},
-		"a join token":                 {c, c.joinToken().Secret, 401, nil},
-		"a node's certificate":         {c.as(node.client), "", 401, nil},
-		"a pod's expired token":        {c, own.token(time.Now()), 401, nil},
-		"a token signed by another":    {c, link.PodToken{Node: "a", Pod: own.Pod, ExpiresAt: later}.Sign(stranger.Orders.Principal.Key), 401, nil},
+		"no token":              {c, "", 401, nil},
+		"an expired token":      {c, expired.Token, 401, nil},
+		"a join token":          {c, c.joinToken().Secret, 401, nil},
+		"a node's certificate":  {c.as(node.client), "", 401, nil},
+		"a pod's expired token": {c, own.token(time.Now()), 401, nil},
+		"a token signed by another": {c, link.PodToken{Node: "a", Pod: own.Pod, ExpiresAt: later}.Sign(stranger.Orders.Principal.Key),
+			401, nil},
 		"another workload's pod":       {c, stranger.token(later), 403, nil},
 		"another workload's principal": {c, c.newToken(api.NewToken{Name: "other", Principal: "default/other"}).Token, 403, nil},
-		"a token for metrics":          {c, c.newToken(api.NewToken{Name: "metrics", Metrics: true}).Token, 403, []string{"getMetrics", "getNodeMetrics", "listMetricTargets"}},
+		"a token for metrics": {c, c.newToken(api.NewToken{Name: "metrics", Metrics: true}).Token, 403,
+			[]string{"getMetrics", "getNodeMetrics", "listMetricTargets"}},
 		"the workload's own pod": {c, own.token(later), 403, []string{
-			"listUnits", "getUnit", "createUnit", "updateUnit", "deleteUnit", "startUnit", "stopUnit", "releaseUnit", "allocate", "listEvents",
+			"listUnits", "getUnit", "createUnit", "updateUnit", "deleteUnit", "startUnit", "stopUnit", "releaseUnit", "allocate",
+			"listEvents",
 		}},
 	}
 	time.Sleep(time.Until(expired.ExpiresAt))
@@ -89,7 +92,8 @@ func TestEveryRouteRefusesEveryCredentialThatIsNotForIt(t *testing.T) {
 
 	digest := own.revision.Pod.Containers[0].Resolved.Digest
 	for _, route := range []string{
-		"POST " + link.RenewPath, "POST " + link.LeavePath, "DELETE " + link.LeavePath, "GET " + link.SessionPath, "GET " + link.CallPath + "1",
+		"POST " + link.RenewPath, "POST " + link.LeavePath, "DELETE " + link.LeavePath, "GET " + link.SessionPath,
+		"GET " + link.CallPath + "1",
 		"POST " + link.JoinPath, "POST " + link.KeyPath, "GET /v2/" + strings.TrimPrefix(digest, "sha256:") + "/manifests/" + digest,
 	} {
 		method, path, _ := strings.Cut(route, " ")

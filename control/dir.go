@@ -17,7 +17,8 @@ func lockDir(dir string) (absolute string, unlock func(), err error) {
 	if dir == "" {
 		return "", nil, errors.New("control needs a directory for its store and keys")
 	}
-	if absolute, err = filepath.Abs(dir); err != nil {
+	absolute, err = filepath.Abs(dir)
+	if err != nil {
 		return "", nil, err
 	}
 	if err := os.MkdirAll(absolute, 0o700); err != nil {
@@ -36,7 +37,8 @@ func lockDir(dir string) (absolute string, unlock func(), err error) {
 // openDir locks the directory and opens the store.
 func openDir(ctx context.Context, config Config) (p *process, err error) {
 	p = &process{config: config}
-	if p.dir, p.unlock, err = lockDir(config.Dir); err != nil {
+	p.dir, p.unlock, err = lockDir(config.Dir)
+	if err != nil {
 		return nil, err
 	}
 	if config.Store == "" {
@@ -76,11 +78,13 @@ func (p *process) checkNotShared() error {
 
 func (p *process) openShared(ctx context.Context) (*store.Store, error) {
 	if p.has(sqliteFile) {
-		return nil, errors.New(p.dir + " holds a SQLite store; leave --store out, or use another directory: `zero backup restore --help` says how to move a cluster")
+		return nil, errors.New(p.dir +
+			" holds a SQLite store; leave --store out, or use another directory: `zero backup restore --help` says how to move a cluster")
 	}
 	shared, err := store.OpenPostgres(ctx, p.config.Store)
 	if err == nil && !p.has(sharedMark) {
-		if err = fsutil.WriteDurably(filepath.Join(p.dir, sharedMark), nil, 0o600); err != nil {
+		err = fsutil.WriteDurably(filepath.Join(p.dir, sharedMark), nil, 0o600)
+		if err != nil {
 			shared.Close()
 		}
 	}

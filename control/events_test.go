@@ -25,7 +25,8 @@ func TestAPageOfEventsIsReadInOrderFromManyRows(t *testing.T) {
 			c.deploy(workload{settings: `"replicas": 0`})
 			must.Get(client.Call(c.ctx, c.client, api.CreateUnit, in("web"), api.NewUnit{Key: "u", Stopped: true}))
 			for i := range commits {
-				must.Get(client.Call(c.ctx, c.client, api.UpdateUnit, in("web", "u"), api.UnitChange{UserData: jsontext.Value(fmt.Sprint(i))}))
+				must.Get(client.Call(c.ctx, c.client, api.UpdateUnit, in("web", "u"),
+					api.UnitChange{UserData: jsontext.Value(fmt.Sprint(i))}))
 			}
 			page := must.Get(client.Get(c.ctx, c.client, api.ListEvents, in("web").With("after", "1").With("limit", "1000")))
 			equal(t, "events", len(page.Events), commits)

@@ -27,7 +27,8 @@ const kindAuthority = "authority"
 
 func (c Config) keyFile() string { return cmp.Or(c.KeyFile, filepath.Join(c.Dir, "secrets.key")) }
 
-// openKeys reads the secrets' key, and with it the CA. It makes them only for a new cluster: another key would silently orphan what the lost one protected.
+// openKeys reads the secrets' key, and with it the CA.
+// It makes them only for a new cluster: another key would silently orphan what the lost one protected.
 func (p *process) openKeys(ctx context.Context) error {
 	if err := backup.CheckWhole(p.store.Reader(ctx)); err != nil {
 		return err
@@ -41,31 +42,38 @@ func (p *process) openKeys(ctx context.Context) error {
 	missing := errors.Is(err, fs.ErrNotExist)
 	switch {
 	case sealed == nil && p.config.JoinToken != "":
-		return errors.New("the store holds no cluster to join; give the --store of the active control process, or leave --join out to start a new cluster")
+		return errors.New("the store holds no cluster to join; give the --store of the active control process, " +
+			"or leave --join out to start a new cluster")
 	case sealed == nil && p.has(ClientFile):
-		return fmt.Errorf("%s has served a cluster, and the store is empty; check --store, restore a backup, or start a new cluster in another directory", p.dir)
+		return fmt.Errorf("%s has served a cluster, and the store is empty; check --store, restore a backup, "+
+			"or start a new cluster in another directory", p.dir)
 	case missing && sealed == nil:
 		text = auth.NewKey()
 		err = fsutil.WriteDurably(path, text, 0o600)
 	case missing && p.config.JoinToken != "":
 		text, err = p.fetchKey(ctx)
 	case missing:
-		return fmt.Errorf("%s is missing, and the store depends on that key; put your copy back or, for a standby, pass --join with `zero node join-token --control`", path)
+		return fmt.Errorf("%s is missing, and the store depends on that key; put your copy back or, for a standby, "+
+			"pass --join with `zero node join-token --control`", path)
 	}
 	if err != nil {
 		return err
 	}
-	if p.vault, err = auth.OpenVault(text); err != nil {
+	p.vault, err = auth.OpenVault(text)
+	if err != nil {
 		return fmt.Errorf("%s: %w; put your copy back", path, err)
 	}
 	if sealed == nil {
-		if sealed, err = p.foundAuthority(ctx); err != nil {
+		sealed, err = p.foundAuthority(ctx)
+		if err != nil {
 			return err
 		}
 	}
-	switch p.authority, err = auth.OpenAuthority(p.vault, sealed); {
+	p.authority, err = auth.OpenAuthority(p.vault, sealed)
+	switch {
 	case err != nil && missing: // another process has founded the cluster at the same moment
-		return errors.Join(errors.New("the store belongs to another key; pass --join with `zero node join-token --control`"), os.RemoveAll(path))
+		return errors.Join(errors.New("the store belongs to another key; pass --join with `zero node join-token --control`"),
+			os.RemoveAll(path))
 	case err != nil:
 		return fmt.Errorf("%s: %w; put your copy of this cluster's key there", path, err)
 	case missing:
@@ -127,7 +135,8 @@ func (p *process) fetchKey(ctx context.Context) ([]byte, error) {
 	}
 	active := client.ForToken(token)
 	defer active.HTTP().CloseIdleConnections()
-	key, err := client.Send[link.Key](ctx, active, api.Endpoint{Method: http.MethodPost, Path: link.KeyPath}, client.At(), bytes.NewReader(body))
+	key, err := client.Send[link.Key](ctx, active, api.Endpoint{Method: http.MethodPost, Path: link.KeyPath}, client.At(),
+		bytes.NewReader(body))
 	if err != nil {
 		return nil, fmt.Errorf("fetching the secrets' key: %w", err)
 	}

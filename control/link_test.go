@@ -120,7 +120,8 @@ func TestExecAndForwardAreRelayed(t *testing.T) {
 		equal(t, "channel", got, channel)
 		contains(t, string(data), part)
 	}
-	open := func(caller *client.Client, route api.Route[api.None, api.Stream], target client.Target) (call link.Call, near, far *client.Stream) {
+	open := func(caller *client.Client, route api.Route[api.None, api.Stream], target client.Target) (call link.Call, near,
+		far *client.Stream) {
 		opened := make(chan *client.Stream)
 		go func() { opened <- must.Get(caller.OpenStream(c.ctx, route, target)) }()
 		call, far = node.answer()
@@ -128,7 +129,8 @@ func TestExecAndForwardAreRelayed(t *testing.T) {
 	}
 
 	call, near, far := open(c.client, api.UnitExec, unit().With("command", "sh", "a b&c").With("terminal", "true").With("rows", "50"))
-	equal(t, "call", string(must.Get(json.Marshal(call.Exec))), `{"container":"main","command":["sh","a b&c"],"terminal":{"columns":80,"rows":50}}`)
+	equal(t, "call", string(must.Get(json.Marshal(call.Exec))),
+		`{"container":"main","command":["sh","a b&c"],"terminal":{"columns":80,"rows":50}}`)
 	c.check(near.Send(c.ctx, api.ChannelInput, []byte("in")))
 	expect(far, api.ChannelInput, "in")
 	// A message that ends at or near the end of a buffer must not wait for the next.

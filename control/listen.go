@@ -22,14 +22,16 @@ func listen(dir string, config Config) (_ net.Listener, advertised string, err e
 		return nil, "", fmt.Errorf("the listen address must be HOST:PORT, such as 127.0.0.1:7443: %w", err)
 	}
 	if config.Advertise != "" {
-		if host, port, err := net.SplitHostPort(config.Advertise); err != nil || host == "" || port == "" || strings.ContainsAny(config.Advertise, "/@ ") {
+		if host, port, err := net.SplitHostPort(config.Advertise); err != nil || host == "" || port == "" ||
+			strings.ContainsAny(config.Advertise, "/@ ") {
 			return nil, "", fmt.Errorf("the advertised address %q must be HOST:PORT, such as zero.example.com:7443", config.Advertise)
 		}
 	}
 	portFile, advice := filepath.Join(dir, "port"), "choose another address"
 	if port == "0" {
 		if saved, err := os.ReadFile(portFile); err == nil {
-			port, advice = strings.TrimSpace(string(saved)), "nodes and clients know this port from an earlier start: free it, or remove "+portFile
+			port, advice = strings.TrimSpace(string(saved)),
+				"nodes and clients know this port from an earlier start: free it, or remove "+portFile
 		} else if !errors.Is(err, fs.ErrNotExist) {
 			return nil, "", err
 		}

@@ -98,7 +98,8 @@ func TestLabelsChangedAtOnceAreAllKept(t *testing.T) {
 	var writers sync.WaitGroup
 	for i := range 20 {
 		writers.Go(func() {
-			must.Get(client.Call(c.ctx, c.client, api.LabelNode, client.At("a"), api.NodeLabels{Set: map[string]string{fmt.Sprint("l", i): "x"}, Remove: []string{"old"}}))
+			must.Get(client.Call(c.ctx, c.client, api.LabelNode, client.At("a"),
+				api.NodeLabels{Set: map[string]string{fmt.Sprint("l", i): "x"}, Remove: []string{"old"}}))
 		})
 	}
 	writers.Wait()

@@ -19,7 +19,8 @@ import (
 func (c *cluster) audit(target client.Target) string {
 	var lines []string
 	for _, e := range must.Get(client.Get(c.ctx, c.client, api.ListAudit, target)).Entries {
-		lines = append(lines, strings.TrimSpace(fmt.Sprintf("%d %s %s %s %s/%s %s", e.Sequence, e.By, e.From, e.Action, e.Namespace, e.Name, e.Detail)))
+		lines = append(lines, strings.TrimSpace(fmt.Sprintf("%d %s %s %s %s/%s %s",
+			e.Sequence, e.By, e.From, e.Action, e.Namespace, e.Name, e.Detail)))
 	}
 	return strings.Join(lines, "\n")
 }
@@ -44,7 +45,8 @@ func TestTheRecordHasEachChangeAndNothingElse(t *testing.T) {
 4 ci 127.0.0.1 applyWorkload default/web revision 1, settings version 1
 3 ci 127.0.0.1 putSecret default/db version 1
 2 admin 127.0.0.1 createToken /ci`)
-	equal(t, "a part", c.audit(client.At().With("by", "ci").With("name", "db").With("before", "6")), "3 ci 127.0.0.1 putSecret default/db version 1")
+	equal(t, "a part", c.audit(client.At().With("by", "ci").With("name", "db").With("before", "6")),
+		"3 ci 127.0.0.1 putSecret default/db version 1")
 	contains(t, c.audit(client.At().With("before", "2")), "pushImage /web:1 web:1@sha256:")
 	equal(t, "another namespace", c.audit(client.At().With("namespace", "games")), "")
 }
@@ -58,8 +60,10 @@ func TestMetricsNeedATokenWhichNeedDoNothingElse(t *testing.T) {
 	c.raw("STRANGE", "/made/up", "", "")
 
 	_, text := c.raw("GET", api.GetMetrics.Path, token, "")
-	contains(t, text, `zero_node_connected{node="one"} 1`, `zero_workload_ready_units{namespace="default",workload="web"} 2`, "zero_control_step_seconds_count",
-		`zero_control_requests_total{code="202",route="POST /v1/namespaces/{namespace}/workloads/{name}/apply"} 1`, `zero_control_requests_total{code="404",route="/"} 1`)
+	contains(t, text, `zero_node_connected{node="one"} 1`, `zero_workload_ready_units{namespace="default",workload="web"} 2`,
+		"zero_control_step_seconds_count",
+		`zero_control_requests_total{code="202",route="POST /v1/namespaces/{namespace}/workloads/{name}/apply"} 1`,
+		`zero_control_requests_total{code="404",route="/"} 1`)
 	equal(t, "the linter's complaints", fmt.Sprint(must.Get(promlint.New(strings.NewReader(text)).Lint())), "[]")
 	_, targets := c.raw("GET", api.ListMetricTargets.Path, token, "")
 	contains(t, targets, `[{"targets":["`+strings.TrimPrefix(c.config.URL, "https://"), `"__metrics_path__":"/v1/nodes/one/metrics"`)
@@ -83,13 +87,15 @@ func TestAnAgentOfAnotherReleaseWorksOrIsToldWhy(t *testing.T) {
 		return a.client.Dial(c.ctx, link.SessionPath+"?"+release.Query().Encode())
 	}
 
-	c.refused(failure(dial(link.Release{Version: "v9", Oldest: link.Protocol + 1, Newest: link.Protocol + 2})), api.Conflict, "v9", "too new", "upgrade control first")
+	c.refused(failure(dial(link.Release{Version: "v9", Oldest: link.Protocol + 1, Newest: link.Protocol + 2})), api.Conflict, "v9",
+		"too new", "upgrade control first")
 	contains(t, strings.Join(node().Host.Warnings, ""), "too new")
 
 	// The next release speaks this protocol too, and says things that this one has not heard of.
 	next := must.Get(dial(link.Release{Version: "v2", Oldest: link.Protocol, Newest: link.Protocol + 1}))
 	defer func() { _ = next.CloseNow() }()
-	c.check(next.Write(c.ctx, websocket.MessageText, fmt.Appendf(nil, `{"novelty": {"a": 1}, "host": {"agent_version": "v2", "architecture": "amd64", "memory_mib": 4096,
+	c.check(next.Write(c.ctx, websocket.MessageText,
+		fmt.Appendf(nil, `{"novelty": {"a": 1}, "host": {"agent_version": "v2", "architecture": "amd64", "memory_mib": 4096,
 		"max_pods": 9, "gpus": 2}, "pods": [{"pod": %q, "phase": "running", "ready": true, "revision": 1, "mood": "good"}]}`, before.Pod)))
 	go func() {
 		for _, _, err := next.Read(c.ctx); err == nil; _, _, err = next.Read(c.ctx) {
@@ -129,7 +135,8 @@ func TestANodeDrainsItselfButCannotUndoAnOperatorsDrain(t *testing.T) {
 	c.poll("web", func(w api.Workload, _ error) bool { return w.Status.Units == 1 })
 	must.Get(client.Call(c.ctx, c.client, api.RemoveNode, client.At("one"), api.ForgetNode{Confirm: "one"}))
 	equal(t, "pods of a forgotten node", leave("POST").Pods, 0)
-	c.refused(failure(client.Send[link.Leaving](c.ctx, c.client, api.Endpoint{Method: "POST", Path: link.LeavePath}, client.At(), nil)), api.Unauthorized)
+	c.refused(failure(client.Send[link.Leaving](c.ctx, c.client, api.Endpoint{Method: "POST", Path: link.LeavePath}, client.At(), nil)),
+		api.Unauthorized)
 }
 
 func TestTheRecordNamesGrantsAndSnapshots(t *testing.T) {
@@ -137,7 +144,8 @@ func TestTheRecordNamesGrantsAndSnapshots(t *testing.T) {
 	node := c.addNode("a")
 	node.store(1024)
 	c.deploy(workload{pod: public(`"port": 443`)})
-	caller := api.GrantParty{Cluster: must.Get(client.Get(c.ctx, c.client, api.ListGrants, in())).Cluster, Namespace: "default", Workload: "shop"}
+	caller := api.GrantParty{Cluster: must.Get(client.Get(c.ctx, c.client, api.ListGrants, in())).Cluster, Namespace: "default",
+		Workload: "shop"}
 	port := c.get("web").Spec.Pod.Listens[0].Name
 	must.Get(client.Call(c.ctx, c.client, api.CreateGrant, in(), api.NewGrant{Name: "for-shop", Workload: "web", Port: port, To: caller}))
 	contains(t, c.audit(client.At().With("name", "for-shop")), "createGrant default/for-shop")

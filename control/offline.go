@@ -60,11 +60,13 @@ func Restore(ctx context.Context, config Config, path string) (manifest backup.M
 		return manifest, err
 	}
 	defer file.Close()
-	if manifest, err = backup.Check(bufio.NewReader(file), vault); err != nil {
+	manifest, err = backup.Check(bufio.NewReader(file), vault)
+	if err != nil {
 		return manifest, fmt.Errorf("%s cannot be restored: %w", path, err)
 	}
 	if time.Now().Before(manifest.TakenAt) {
-		return manifest, fmt.Errorf("the backup was taken at %s, which is later than this machine's time; set the clock first", manifest.TakenAt.Format(time.RFC3339))
+		return manifest, fmt.Errorf("the backup was taken at %s, which is later than this machine's time; set the clock first",
+			manifest.TakenAt.Format(time.RFC3339))
 	}
 	if _, err := file.Seek(0, io.SeekStart); err != nil {
 		return manifest, fmt.Errorf("a backup is read twice, so it must be a plain file: %w", err)

@@ -41,15 +41,20 @@ func TestPlanWritesEveryDefaultAndChangesNothing(t *testing.T) {
 	}))
 	contains(t, changes(plan)+"\n", `spec_version:  > 1`, `namespace:  > "default"`, `kind:  > "service"`, `stateful:  > false`,
 		`role:  > "main"`, "limits.cpu:  > 1\n", "memory_mib:  > 256", "processes:  > 4096", "disk_mib:  > 4096", "log_mib:  > 16",
-		"stop.timeout_seconds:  > 10", "period_seconds:  > 5", "readiness.timeout_seconds:  > 2", "failure_threshold:  > 3", `http.path:  > "/"`,
-		"reaper:  > false", `resolved.digest:  > "sha256:`, `resolved.command:  > ["/serve"]`, `resolved.user:  > "101"`, `stop_signal:  > "SIGTERM"`,
-		"env.KEY.version:  > 1", `env.RAW:  > "${X} {{y}}"`, `conf["a.txt"].mode:  > "0444"`, `conf.key.mode:  > "0400"`, "conf.key.version:  > 1",
-		`protocol:  > "tcp"`, "shm_mib:  > 64", `pod.restart:  > "always"`, `on_config_change.signal:  > "SIGHUP"`, "contract_version:  > 1",
+		"stop.timeout_seconds:  > 10", "period_seconds:  > 5", "readiness.timeout_seconds:  > 2", "failure_threshold:  > 3",
+		`http.path:  > "/"`,
+		"reaper:  > false", `resolved.digest:  > "sha256:`, `resolved.command:  > ["/serve"]`, `resolved.user:  > "101"`,
+		`stop_signal:  > "SIGTERM"`,
+		"env.KEY.version:  > 1", `env.RAW:  > "${X} {{y}}"`, `conf["a.txt"].mode:  > "0444"`, `conf.key.mode:  > "0400"`,
+		"conf.key.version:  > 1",
+		`protocol:  > "tcp"`, "shm_mib:  > 64", `pod.restart:  > "always"`, `on_config_change.signal:  > "SIGHUP"`,
+		"contract_version:  > 1",
 		`ready_when:  > "signal"`, "replicas:  > 1\n", "max_surge:  > 1", "max_unavailable:  > 0", "stall_seconds:  > 300")
 	c.refused(failure(client.Get(c.ctx, c.client, api.GetWorkload, in("web"))), api.NotFound)
 
 	contains(t, changes(must.Get(c.plan(workload{top: `"kind": "cron_job"`, settings: `"schedule": "@daily"`}))),
-		`pod.restart:  > "never"`, `time_zone:  > "UTC"`, `concurrency:  > "forbid"`, "retries:  > 0", "settings.timeout_seconds:  > 0", "keep_runs:  > 10")
+		`pod.restart:  > "never"`, `time_zone:  > "UTC"`, `concurrency:  > "forbid"`, "retries:  > 0", "settings.timeout_seconds:  > 0",
+		"keep_runs:  > 10")
 	for _, top := range []string{`"kind": "daemon"`, `"stateful": true`} {
 		contains(t, changes(must.Get(c.plan(workload{top: top}))), "max_surge:  > 0", "max_unavailable:  > 1")
 	}
@@ -104,7 +109,8 @@ func TestFiftyWritersHaveOneWinner(t *testing.T) {
 	}{
 		{func(i int) workload { return workload{container: fmt.Sprintf(`"args": ["%d"]`, i)} }, "revision 2 and settings version 1"},
 		{func(i int) workload {
-			return workload{container: fmt.Sprintf(`"args": [%q]`, c.get("web").Spec.Pod.Containers[0].Args[0]), settings: fmt.Sprintf(`"replicas": %d`, i+2)}
+			return workload{container: fmt.Sprintf(`"args": [%q]`, c.get("web").Spec.Pod.Containers[0].Args[0]),
+				settings: fmt.Sprintf(`"replicas": %d`, i+2)}
 		}, "revision 2 and settings version 2"},
 	} {
 		plans, errs := make([]api.Plan, 50), make([]error, 50)
@@ -161,7 +167,8 @@ func TestApplyRefusesWhatWasNotPlannedOrIsGone(t *testing.T) {
 	c.setSecret("db", "x")
 	w := workload{container: `"env": {"DB": {"secret": "db"}}`}
 	unplanned, _ := spec.Decode([]byte(w.String()))
-	c.refused(failure(c.apply(api.Plan{Spec: unplanned})), api.Invalid, "spec.pod.shm_mib", "containers[0].resolved", "env.DB.version", "plan the spec")
+	c.refused(failure(c.apply(api.Plan{Spec: unplanned})), api.Invalid, "spec.pod.shm_mib", "containers[0].resolved", "env.DB.version",
+		"plan the spec")
 
 	plan := must.Get(c.plan(w))
 	c.check(c.deleteSecret("db", ""))
@@ -197,7 +204,8 @@ func TestRollbackIsANewRevisionAndLeavesSettings(t *testing.T) {
 	c.check(c.deleteSecret("db", "1"))
 	c.refused(failure(rollback(api.Rollback{})), api.Invalid, "--current-secrets")
 	must.Get(client.Get(c.ctx, c.client, api.DeleteImage, client.At().With("name", "web:1"))) // revisions still hold their images
-	equal(t, "rolled back", must.Get(c.apply(must.Get(rollback(api.Rollback{CurrentSecrets: true})))), api.Applied{Revision: 3, SettingsVersion: 2})
+	equal(t, "rolled back", must.Get(c.apply(must.Get(rollback(api.Rollback{CurrentSecrets: true})))),
+		api.Applied{Revision: 3, SettingsVersion: 2})
 	equal(t, "the same again", must.Get(c.apply(must.Get(rollback(api.Rollback{Revision: 3})))).Revision, 4)
 	equal(t, "replicas", *c.get("web").Spec.Settings.Replicas, 4)
 
@@ -252,13 +260,15 @@ func TestPlanSaysWhetherPodsFit(t *testing.T) {
 	c.await("web", api.WorkloadReady)
 	contains(t, reason(workload{container: `"args": ["new"]`}), "max_unavailable")
 	equal(t, "without surge", reason(workload{container: `"args": ["new"]`, settings: `"rollout": {"max_unavailable": 1}`}), "")
-	c.pushImage(image.Image{Name: "web:1", Architecture: "arm64", Config: image.Config{Cmd: []string{"/a"}}, Layers: []image.Layer{{"/a": {}}}})
+	c.pushImage(image.Image{Name: "web:1", Architecture: "arm64", Config: image.Config{Cmd: []string{"/a"}},
+		Layers: []image.Layer{{"/a": {}}}})
 	contains(t, reason(workload{}), "built for arm64", "is amd64")
 }
 
 func TestRegistryImagesArePinnedAndAPushedNameWins(t *testing.T) {
 	c := newCluster(t)
-	built := must.Get(image.Build(image.Image{Name: "app:1", Config: image.Config{Cmd: []string{"/app"}}, Layers: []image.Layer{{"/app": {}}}}))
+	built := must.Get(image.Build(image.Image{Name: "app:1", Config: image.Config{Cmd: []string{"/app"}},
+		Layers: []image.Layer{{"/app": {}}}}))
 	registry := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if _, password, _ := r.BasicAuth(); password != "right" {
 			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
@@ -286,7 +296,8 @@ func TestRegistryImagesArePinnedAndAPushedNameWins(t *testing.T) {
 	login("right")
 	plan := must.Get(c.planText("app", text))
 	resolved := plan.Spec.Pod.Containers[0].Resolved
-	equal(t, "pins", fmt.Sprint(resolved.Repository, " ", resolved.Digest, " ", resolved.PullSecretVersion), fmt.Sprint(host, "/app ", built.Root.Digest, " 2"))
+	equal(t, "pins", fmt.Sprint(resolved.Repository, " ", resolved.Digest, " ", resolved.PullSecretVersion),
+		fmt.Sprint(host, "/app ", built.Root.Digest, " 2"))
 	registry.Close()
 	must.Get(c.apply(plan))
 	c.refused(c.deleteSecret("login", "2"), api.Conflict)

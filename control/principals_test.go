@@ -22,7 +22,8 @@ func TestAPrincipalReadsNoLogLinesInUnits(t *testing.T) {
 	const line = "password=hunter2"
 	node.settle()
 	node.send(link.Report{Pods: []link.PodStatus{{
-		Pod: p.Pod, Phase: link.Running, Revision: p.Revision, Reason: `container main keeps exiting, and last wrote "` + line + `"; see zero logs`,
+		Pod: p.Pod, Phase: link.Running, Revision: p.Revision, Reason: `container main keeps exiting, and last wrote "` + line +
+			`"; see zero logs`,
 		Containers: []api.Container{{Name: "main", LastExit: &api.Exit{Code: 3, Log: []string{line}}}},
 	}}})
 	node.settle()

@@ -31,14 +31,18 @@ func checkRanges(config Config, cluster state.Cluster) error {
 	} {
 		switch {
 		case !r.given.IsValid():
-		case !r.given.Addr().Is4() || r.given.Bits() > r.bits || r.given != r.given.Masked() || slices.ContainsFunc(spec.Unreachable, r.given.Overlaps):
-			return fmt.Errorf("%s %s will not do: give a private IPv4 network of /%d or larger, such as %s", r.flag, r.given, r.bits, r.example)
+		case !r.given.Addr().Is4() || r.given.Bits() > r.bits || r.given != r.given.Masked() ||
+			slices.ContainsFunc(spec.Unreachable, r.given.Overlaps):
+			return fmt.Errorf("%s %s will not do: give a private IPv4 network of /%d or larger, such as %s",
+				r.flag, r.given, r.bits, r.example)
 		case r.stored.IsValid() && r.given != r.stored:
-			return fmt.Errorf("this cluster's subnet is %s and cannot become %s; leave %s out, or start a new cluster in another directory", r.stored, r.given, r.flag)
+			return fmt.Errorf("this cluster's subnet is %s and cannot become %s; leave %s out, "+
+				"or start a new cluster in another directory", r.stored, r.given, r.flag)
 		}
 	}
 	if wanted := config.cluster(); cluster.ID == "" && wanted.Subnet.Overlaps(wanted.ServiceSubnet) {
-		return fmt.Errorf("the pods' subnet %s overlaps the services' %s; change --subnet or --service-subnet", wanted.Subnet, wanted.ServiceSubnet)
+		return fmt.Errorf("the pods' subnet %s overlaps the services' %s; change --subnet or --service-subnet",
+			wanted.Subnet, wanted.ServiceSubnet)
 	}
 	return nil
 }

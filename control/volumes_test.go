@@ -64,7 +64,8 @@ func TestVolumesGoWhereThereIsDiskAndTieTheirUnits(t *testing.T) {
 	must.Get(c.apply(rollback))
 	c.await("db", api.WorkloadReady)
 	equal(t, "nodes", c.column("db", byNode), "[b b]")
-	equal(t, "the replaced pod is told that its volume exists", slices.ContainsFunc(large.await(2), func(p pod) bool { return p.Volumes["data"].Exists }), true)
+	equal(t, "the replaced pod is told that its volume exists",
+		slices.ContainsFunc(large.await(2), func(p pod) bool { return p.Volumes["data"].Exists }), true)
 }
 
 func TestAnApplyCannotInheritWhatItsPlanDidNotSee(t *testing.T) {

@@ -76,7 +76,8 @@ func TestFilesAloneChangeInPlace(t *testing.T) {
 	node := c.addNode("a")
 	for action, replaced := range map[string]int{"signal": 0, "none": 0, "restart": 1} {
 		with := func(text string) workload {
-			return workload{name: action, pod: fmt.Sprintf(`"on_config_change": {"action": %q}, "files": {"c": {"f": {"text": %q}}}`, action, text)}
+			return workload{name: action, pod: fmt.Sprintf(`"on_config_change": {"action": %q}, "files": {"c": {"f": {"text": %q}}}`,
+				action, text)}
 		}
 		c.deploy(with("old"))
 		c.await(action, api.WorkloadReady)

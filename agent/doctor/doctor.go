@@ -146,11 +146,13 @@ func (f *Findings) rehearse(ctx context.Context, disk, ociRuntime string) (err e
 	}
 	var failure error
 	for _, candidate := range tools.OCIRuntimes {
-		if failure = r.Try(ctx, candidate); failure == nil {
+		failure = r.Try(ctx, candidate)
+		if failure == nil {
 			f.add(runtime, candidate+" ran a container", nil)
 			return nil
 		}
-		failure = fmt.Errorf("%s cannot run a container (%w): install runc 1.1 or later, or name one with --oci-runtime", candidate, failure)
+		failure = fmt.Errorf("%s cannot run a container (%w): install runc 1.1 or later, or name one with --oci-runtime",
+			candidate, failure)
 	}
 	f.add(runtime, "", failure)
 	return nil

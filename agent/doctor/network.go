@@ -64,7 +64,8 @@ func tryFirewall() error {
 	}
 	defer os.RemoveAll(scratch)
 	fail := func(err error) error {
-		return fmt.Errorf("%w; boot a kernel that has veth and nf_tables with NAT and connection tracking, or reboot if it was upgraded since the last boot", err)
+		return fmt.Errorf("%w; boot a kernel that has veth and nf_tables with NAT and connection tracking, "+
+			"or reboot if it was upgraded since the last boot", err)
 	}
 	veth := netlink.NewVeth(netlink.NewLinkAttrs())
 	veth.Name, veth.PeerName = "one", "other"
@@ -105,10 +106,12 @@ func checkPorts(plans Network) (err error) {
 	}
 	needs := map[string]string{
 		// No resolver takes this address but one that takes them all.
-		"127.53.53.53:53": "pods' DNS needs port 53 of one address, and a resolver has it on all: bind that one to its own, as with dnsmasq's bind-interfaces",
+		"127.53.53.53:53": "pods' DNS needs port 53 of one address, and a resolver has it on all: bind that one to its own, " +
+			"as with dnsmasq's bind-interfaces",
 	}
 	if _, absent := net.InterfaceByName(mesh.LinkName); absent != nil {
-		needs[fmt.Sprint(":", mesh.DefaultPort)] = fmt.Sprintf("the mesh needs UDP port %d: stop what has it (ss -lunp names it)", mesh.DefaultPort)
+		needs[fmt.Sprint(":", mesh.DefaultPort)] = fmt.Sprintf("the mesh needs UDP port %d: stop what has it (ss -lunp names it)",
+			mesh.DefaultPort)
 	}
 	for address, advice := range needs {
 		if socket, failure := net.ListenPacket("udp4", address); failure == nil {
@@ -119,8 +122,10 @@ func checkPorts(plans Network) (err error) {
 	}
 	var first, last int
 	outgoing, _ := os.ReadFile("/proc/sys/net/ipv4/ip_local_port_range")
-	if _, unread := fmt.Sscan(string(outgoing), &first, &last); err == nil && unread == nil && plans.PortRange.First <= last && first <= plans.PortRange.Last {
-		return warnf("outgoing connections take their ports from %d-%d, where units' ports would meet them: give a --port-range clear of that", first, last)
+	if _, unread := fmt.Sscan(string(outgoing), &first, &last); err == nil && unread == nil && plans.PortRange.First <= last &&
+		first <= plans.PortRange.Last {
+		return warnf("outgoing connections take their ports from %d-%d, where units' ports would meet them: "+
+			"give a --port-range clear of that", first, last)
 	}
 	return err
 }

@@ -16,13 +16,15 @@ func Addresses(ctx context.Context, controlHost string) (own, control netip.Addr
 	defer cancel()
 	if found, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", controlHost); len(found) > 0 {
 		control = found[0].Unmap()
-		if own = sourceFor(control.AsSlice()); own.IsGlobalUnicast() {
+		own = sourceFor(control.AsSlice())
+		if own.IsGlobalUnicast() {
 			return own, control
 		}
 	}
 	defaults, _ := netlink.RouteListFiltered(netlink.FAMILY_V4, &netlink.Route{}, netlink.RT_FILTER_DST)
 	for _, route := range defaults {
-		if own = sourceFor(route.Gw); own.IsGlobalUnicast() {
+		own = sourceFor(route.Gw)
+		if own.IsGlobalUnicast() {
 			return own, control
 		}
 	}

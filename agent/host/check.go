@@ -59,7 +59,8 @@ func checkRelease(release string) error {
 // CheckCgroups names the controllers that the kernel has turned off.
 func CheckCgroups() error {
 	if missing := containers.MissingControllers(); len(missing) > 0 {
-		return fmt.Errorf("limits need the cgroup controllers %s, which this kernel has turned off: add cgroup_enable=%s to its command line and reboot",
+		return fmt.Errorf("limits need the cgroup controllers %s, which this kernel has turned off: "+
+			"add cgroup_enable=%s to its command line and reboot",
 			strings.Join(missing, " and "), missing[0])
 	}
 	return nil
@@ -85,7 +86,8 @@ func FindTools(ociRuntime string) (tools Tools, _ error) {
 		}
 	}
 	tools.Fsck, tools.Resize = findProgram("e2fsck"), findProgram("resize2fs")
-	switch tools.Mkfs = findProgram("mkfs.ext4"); {
+	tools.Mkfs = findProgram("mkfs.ext4")
+	switch {
 	case len(tools.OCIRuntimes) == 0 && ociRuntime != "":
 		return tools, fmt.Errorf("--oci-runtime names %s, which is not a program here: give the path of runc or crun", ociRuntime)
 	case len(tools.OCIRuntimes) == 0:

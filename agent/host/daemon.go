@@ -51,7 +51,8 @@ func (d Daemon) Keep(ctx context.Context) error {
 			if err := d.start(); err != nil {
 				return fmt.Errorf("starting %s: %w", d.Name, err)
 			}
-			if found = process.Find(d.is); d.Started != nil {
+			found = process.Find(d.is)
+			if d.Started != nil {
 				d.Started()
 			}
 		}

@@ -20,7 +20,8 @@ func (l Layout) Facts(agentVersion, ociRuntime string) api.Host {
 		MaxPods:   MaxPods,
 	}
 	if l.DiskIsLow() {
-		facts.Warnings = append(facts.Warnings, fmt.Sprintf("the disk of %s is nearly full: free some space, or pulls, logs and pods' writes will fail", l.Dir))
+		facts.Warnings = append(facts.Warnings,
+			fmt.Sprintf("the disk of %s is nearly full: free some space, or pulls, logs and pods' writes will fail", l.Dir))
 	}
 	return facts
 }

@@ -53,7 +53,8 @@ func (l Layout) ClaimIDs() (int, error) {
 			return int(first), err
 		}
 	}
-	return 0, errors.New("pods need 67,108,864 host IDs in a row below 2,080,374,784, and none are free: shrink the ranges in /etc/subuid and /etc/subgid")
+	return 0, errors.New("pods need 67,108,864 host IDs in a row below 2,080,374,784, and none are free: " +
+		"shrink the ranges in /etc/subuid and /etc/subgid")
 }
 
 func (l Layout) releaseIDs() error {

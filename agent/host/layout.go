@@ -36,17 +36,20 @@ func NewLayout(dir string) (Layout, error) {
 	if err != nil {
 		return Layout{}, err
 	}
-	if dir, err = filepath.Abs(dir); err != nil {
+	dir, err = filepath.Abs(dir)
+	if err != nil {
 		return Layout{}, err
 	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return Layout{}, err
 	}
-	if dir, err = filepath.EvalSymlinks(dir); err != nil {
+	dir, err = filepath.EvalSymlinks(dir)
+	if err != nil {
 		return Layout{}, err
 	}
 	if strings.ContainsAny(dir, `:,\"`) || strings.ContainsFunc(dir, func(r rune) bool { return r < ' ' }) {
-		return Layout{}, fmt.Errorf(`the path %q has a colon, comma, backslash, quote or control character, which overlay mounts cannot carry: choose another --dir`, dir)
+		return Layout{}, fmt.Errorf(`the path %q has a colon, comma, backslash, quote or control character, `+
+			`which overlay mounts cannot carry: choose another --dir`, dir)
 	}
 	sum := sha256.Sum256([]byte(dir))
 	name := fmt.Sprintf("%x", sum[:6])
@@ -113,7 +116,8 @@ func (l Layout) SetUp() error {
 	}
 	// containerd has a mount namespace of its own. What is mounted for containers reaches it. The
 	// four mounts that hold each pod's namespaces do not, since every start would read and copy them all.
-	if err := errors.Join(unix.Mount("", l.Run, "", unix.MS_SHARED, ""), unix.Mount("", l.Volatile(Sandboxes), "", unix.MS_PRIVATE, "")); err != nil {
+	if err := errors.Join(unix.Mount("", l.Run, "", unix.MS_SHARED, ""),
+		unix.Mount("", l.Volatile(Sandboxes), "", unix.MS_PRIVATE, "")); err != nil {
 		return err
 	}
 	for dir, mode := range map[string]fs.FileMode{

@@ -49,7 +49,8 @@ func hideHybridMount() error {
 		if target, err := os.Readlink(path); err == nil {
 			links[path] = target
 		} else if entry.IsDir() && path != hybridMount {
-			if trees[path], err = unix.OpenTree(unix.AT_FDCWD, path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC); err != nil {
+			trees[path], err = unix.OpenTree(unix.AT_FDCWD, path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+			if err != nil {
 				return err
 			}
 			defer unix.Close(trees[path])

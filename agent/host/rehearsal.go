@@ -44,7 +44,8 @@ func (r Rehearsal) MapDisk() error {
 		return err
 	}
 	if err := r.box.MountMapped(r.layout.Stored(Journal), mapped, unix.MOUNT_ATTR_RDONLY); err != nil {
-		return fmt.Errorf("the filesystem of %s cannot be ID-mapped (%w): mount ext4, XFS or Btrfs there, or choose a --dir on one", r.layout.Dir, err)
+		return fmt.Errorf("the filesystem of %s cannot be ID-mapped (%w): mount ext4, XFS or Btrfs there, or choose a --dir on one",
+			r.layout.Dir, err)
 	}
 	if err := unix.Mount("overlay", merged, "overlay", unix.MS_RDONLY, "lowerdir="+mapped+":"+empty); err != nil {
 		return fmt.Errorf("images need overlay mounts (%w): run modprobe overlay", err)

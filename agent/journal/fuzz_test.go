@@ -7,7 +7,8 @@ import (
 )
 
 func FuzzJournal(f *testing.F) {
-	f.Add([]byte(`{"format": 1, "serial": 2, "slot": 3, "pod": {"id": "p", "spec": {}, "life": {"taken": 1}}}`), []byte("\n"+`{"serial": 3, "life": {"taken": 2}}`+"\n"+`{"ser`))
+	f.Add([]byte(`{"format": 1, "serial": 2, "slot": 3, "pod": {"id": "p", "spec": {}, "life": {"taken": 1}}}`),
+		[]byte("\n"+`{"serial": 3, "life": {"taken": 2}}`+"\n"+`{"ser`))
 	f.Add([]byte(`{"format": 2}`), []byte{})
 	f.Fuzz(func(t *testing.T, data, notes []byte) {
 		j := Journal{Memory: t.TempDir(), Disk: t.TempDir()}
@@ -28,10 +29,12 @@ func FuzzJournal(f *testing.F) {
 		if refusal != nil {
 			return
 		}
-		if err = errors.Join(err, again); err != nil || alone.Format > Format {
+		err = errors.Join(err, again)
+		if err != nil || alone.Format > Format {
 			t.Fatalf("format %d, and with the notes: %v", alone.Format, err)
 		}
-		if noted.Serial < alone.Serial || noted.Slot != alone.Slot || noted.Serial == alone.Serial && noted.Pod.Life.Taken != alone.Pod.Life.Taken {
+		if noted.Serial < alone.Serial || noted.Slot != alone.Slot || noted.Serial == alone.Serial &&
+			noted.Pod.Life.Taken != alone.Pod.Life.Taken {
 			t.Fatalf("the notes make %+v of %+v", noted, alone)
 		}
 	})

@@ -34,7 +34,8 @@ func TestTheNewestWholeNoteCounts(t *testing.T) {
 	}
 	check()
 	kept, err := os.ReadFile(notes)
-	if err != nil || len(kept) > 2*maxLifeBytes || os.WriteFile(notes, append(kept, "\n"+`{"serial": 9999, "life": {"ta`...), 0o600) != nil {
+	if err != nil || len(kept) > 2*maxLifeBytes ||
+		os.WriteFile(notes, append(kept, "\n"+`{"serial": 9999, "life": {"ta`...), 0o600) != nil {
 		t.Fatalf("the notes take %d bytes: %v", len(kept), err)
 	}
 	check()

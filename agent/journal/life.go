@@ -48,7 +48,8 @@ func (l *Lives) Note(entry *Entry) error {
 
 // add starts the file afresh when it is full or not open, which drops any note that was cut short.
 func (l *Lives) add(pod string, note []byte) (err error) {
-	if l.size += int64(len(note)); l.file != nil && l.size <= maxLifeBytes {
+	l.size += int64(len(note))
+	if l.file != nil && l.size <= maxLifeBytes {
 		_, err = l.file.Write(note)
 		return err
 	}

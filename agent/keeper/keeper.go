@@ -1,4 +1,5 @@
-// Package keeper is the small process that outlives the agent, so that pods go on logging, resolving names and reaching other nodes while it is away.
+// Package keeper is the small process that outlives the agent, so that pods go on logging, resolving names and reaching other nodes
+// while it is away.
 package keeper
 
 import (

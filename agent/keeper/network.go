@@ -58,7 +58,8 @@ func (n *network) apply(change dns.State) (err error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.guard == nil {
-		if n.guard, err = nft.Guard(); err != nil {
+		n.guard, err = nft.Guard()
+		if err != nil {
 			return err
 		}
 	}

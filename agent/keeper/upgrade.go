@@ -53,7 +53,8 @@ func (k *keeper) upgrade(n *network) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	next := handOver{Names: n.names.State()}
-	if next.Sockets, err = n.names.Release(); err != nil {
+	next.Sockets, err = n.names.Release()
+	if err != nil {
 		return err
 	}
 	for _, capture := range k.captures {
@@ -61,7 +62,8 @@ func (k *keeper) upgrade(n *network) error {
 	}
 	file := filepath.Join(string(k.dir), "keeper.json")
 	data, err := json.Marshal(next)
-	if err = cmp.Or(err, fsutil.Write(file, data, 0o600)); err == nil {
+	err = cmp.Or(err, fsutil.Write(file, data, 0o600))
+	if err == nil {
 		err = unix.Exec(program, os.Args, slices.Concat(os.Environ(), []string{handOverVariable + "=" + file}))
 	}
 	slog.Error("cannot become the new program; the agent starts it afresh", "error", err)
@@ -78,7 +80,8 @@ func (n *network) takeOver() error {
 	defer os.Remove(file)
 	var last handOver
 	data, err := os.ReadFile(file)
-	if err = cmp.Or(err, os.Unsetenv(handOverVariable), json.Unmarshal(data, &last)); err != nil {
+	err = cmp.Or(err, os.Unsetenv(handOverVariable), json.Unmarshal(data, &last))
+	if err != nil {
 		return fmt.Errorf("reading %s: %w", file, err)
 	}
 	if len(last.Sockets) == 0 {

@@ -28,7 +28,9 @@ func (p *Pod) Obey(assignment *link.Assignment, now life.Now) {
 
 // Withdrawn ends a pod that control has written off. One that said busy while control could not hear it was promised a drain, and has it.
 func (p *Pod) Withdrawn(last link.Orders, now life.Now) {
-	told := p.Life.Log.Activity == unit.Busy && !slices.ContainsFunc(p.Life.Log.Events, func(e link.Event) bool { return e.Type == unit.EventBusy })
+	told := p.Life.Log.Activity == unit.Busy && !slices.ContainsFunc(p.Life.Log.Events, func(e link.Event) bool {
+		return e.Type == unit.EventBusy
+	})
 	if p.Life.Busy() && !told {
 		p.Life.Obey(last, "replaced", p.Ready(), now)
 	} else {
@@ -64,6 +66,7 @@ func (p *Pod) runEnded(i int, exit api.Exit) {
 		return
 	}
 	if p.Life.RunEnded(exit.At) && p.End == nil {
-		p.End = &End{Phase: link.Stopped, Cause: unit.ReasonCrash, Reason: fmt.Sprintf("container %s %s while the unit was allocated", content.Name, exit.Reason)}
+		p.End = &End{Phase: link.Stopped, Cause: unit.ReasonCrash, Reason: fmt.Sprintf("container %s %s while the unit was allocated",
+			content.Name, exit.Reason)}
 	}
 }

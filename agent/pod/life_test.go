@@ -36,7 +36,8 @@ func (l *living) turn() {
 	l.Obey(&l.orders, l.now)
 	l.Life.Tick(l.orders.Orders, l.now)
 	l.StopIfDrained(l.now)
-	if settle(&l.Pod, l.now.Wall); l.Containers[0].Step == Running {
+	settle(&l.Pod, l.now.Wall)
+	if l.Containers[0].Step == Running {
 		l.Probed(0, "")
 	}
 	l.Tell("node", l.now.Wall)
@@ -62,7 +63,8 @@ func (l *living) pass(d time.Duration) {
 // restartAgent takes the pod through the journal's form.
 func (l *living) restartAgent() {
 	data, _ := json.Marshal(&l.Pod)
-	if l.Pod = (Pod{}); json.Unmarshal(data, &l.Pod) != nil {
+	l.Pod = (Pod{})
+	if json.Unmarshal(data, &l.Pod) != nil {
 		panic(string(data))
 	}
 	l.Resumed(l.now.Wall)
@@ -101,7 +103,8 @@ func TestBusyAnAllocationAndAStopAreOrdered(t *testing.T) {
 					return
 				}
 				free := l.Ready() && !busy && !refusing && deadline == 0
-				if held = l.offer(0); held != free {
+				held = l.offer(0)
+				if held != free {
 					t.Fatalf("taken: %t, free: %t", held, free)
 				}
 			},
@@ -118,7 +121,8 @@ func TestBusyAnAllocationAndAStopAreOrdered(t *testing.T) {
 					return
 				}
 				l.Exited(0, api.Exit{Code: 1, At: l.now.Wall, Reason: "exited"})
-				if l.turn(); held && l.End == nil || l.Ready() {
+				l.turn()
+				if held && l.End == nil || l.Ready() {
 					t.Fatalf("after a crash: %+v", l.Pod)
 				}
 				busy, held, refusing = false, false, false
@@ -131,14 +135,16 @@ func TestBusyAnAllocationAndAStopAreOrdered(t *testing.T) {
 			"restart the agent": func(*rapid.T) { l.restartAgent() },
 			"": func(t *rapid.T) {
 				overdue := deadline != 0 && l.now.Instant >= deadline
-				if waiting := l.End == nil; waiting && (shutDown || overdue || deadline != 0 && !busy && !held) || !waiting && (busy || held) && !overdue && !shutDown {
+				if waiting := l.End == nil; waiting && (shutDown || overdue || deadline != 0 && !busy && !held) ||
+					!waiting && (busy || held) && !overdue && !shutDown {
 					t.Fatalf("busy %t, held %t, overdue %t: %+v", busy, held, overdue, l.Pod)
 				}
 				if held != (l.Life.Claim != nil) || l.Balanced() && (refusing || deadline != 0) {
 					t.Fatalf("held %t, refusing %t: %+v", held, refusing, l.Life)
 				}
 				for _, event := range l.Status().Life.Events {
-					if told++; event.Number != told || unit.ValidateData(unit.Version, event.Type, event.Data) != nil {
+					told++
+					if event.Number != told || unit.ValidateData(unit.Version, event.Type, event.Data) != nil {
 						t.Fatalf("event %d is %+v", told, event)
 					}
 				}
@@ -152,14 +158,17 @@ func TestBusyAnAllocationAndAStopAreOrdered(t *testing.T) {
 func TestATimeToLiveEndsOnlyAnAllocationThatWasNeverBusy(t *testing.T) {
 	l := live()
 	l.offer(10)
-	if l.pass(9 * time.Second); l.Life.Claim == nil {
+	l.pass(9 * time.Second)
+	if l.Life.Claim == nil {
 		t.Fatal("it lapsed early")
 	}
-	if l.pass(time.Second); l.Life.Claim != nil || !l.offer(10) {
+	l.pass(time.Second)
+	if l.Life.Claim != nil || !l.offer(10) {
 		t.Fatalf("it did not lapse: %+v", l.Life)
 	}
 	_, _ = l.say(unit.Busy), l.say(unit.Idle)
-	if l.pass(time.Hour); l.Life.Claim == nil {
+	l.pass(time.Hour)
+	if l.Life.Claim == nil {
 		t.Fatal("it lapsed though the unit had been busy")
 	}
 }
@@ -172,12 +181,14 @@ func TestAStartRestartsTheIdleClockUnlessItComesTooLate(t *testing.T) {
 	l.pass(9 * time.Second)
 	l.orders.Orders.Wakes = 1
 	l.restartAgent()
-	if l.pass(9 * time.Second); l.End != nil {
+	l.pass(9 * time.Second)
+	if l.End != nil {
 		t.Fatal("it stopped early")
 	}
 	l.pass(time.Second)
 	l.orders.Orders.Wakes = 2
-	if l.turn(); l.End == nil || l.Status().Life.Draining != unit.ReasonIdle || l.Status().Life.Wakes != 1 {
+	l.turn()
+	if l.End == nil || l.Status().Life.Draining != unit.ReasonIdle || l.Status().Life.Wakes != 1 {
 		t.Fatalf("%+v", l.Status())
 	}
 }

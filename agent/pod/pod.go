@@ -114,7 +114,8 @@ func (s Setback) without(actions ...Action) (rest Setback) {
 
 // then puts a later setback in front.
 func (s Setback) then(later Setback) Setback {
-	if later.Earlier = nil; s.Count > 0 {
+	later.Earlier = nil
+	if s.Count > 0 {
 		later.Earlier = append(slices.Clone(s.Earlier), Setback{Action: s.Action, Count: s.Count, Reason: s.Reason, NextTry: s.NextTry})
 	}
 	return later

@@ -23,7 +23,8 @@ func podOf(restart spec.RestartPolicy, roles ...spec.Role) Pod {
 	content := spec.Pod{Restart: restart}
 	for i, role := range roles {
 		content.Containers = append(content.Containers, spec.Container{
-			Name: "c" + strconv.Itoa(i), Role: role, Stop: spec.Stop{Signal: "SIGTERM", TimeoutSeconds: new(10)}, Resolved: &spec.Resolved{},
+			Name: "c" + strconv.Itoa(i), Role: role, Stop: spec.Stop{Signal: "SIGTERM", TimeoutSeconds: new(10)},
+			Resolved: &spec.Resolved{},
 		})
 	}
 	return Make("pod", 1, content)
@@ -63,13 +64,15 @@ func TestResults(t *testing.T) {
 		want    link.Phase
 	}{
 		{spec.RestartAlways, 0, link.Running}, {spec.RestartAlways, api.ExitUnknown, link.Running},
-		{spec.RestartOnFailure, 0, link.Succeeded}, {spec.RestartOnFailure, 1, link.Running}, {spec.RestartOnFailure, api.ExitUnknown, link.Failed},
+		{spec.RestartOnFailure, 0, link.Succeeded}, {spec.RestartOnFailure, 1, link.Running},
+		{spec.RestartOnFailure, api.ExitUnknown, link.Failed},
 		{spec.RestartNever, 0, link.Succeeded}, {spec.RestartNever, 1, link.Failed},
 	} {
 		p := podOf(test.restart, spec.Main)
 		settle(&p, epoch)
 		p.Exited(0, api.Exit{Code: test.code, At: epoch})
-		if settle(&p, epoch); p.Status().Phase != test.want {
+		settle(&p, epoch)
+		if p.Status().Phase != test.want {
 			t.Errorf("%s after code %d: got %s, want %s", test.restart, test.code, p.Status().Phase, test.want)
 		}
 	}
@@ -107,7 +110,8 @@ func (w *world) check(action Action) {
 		for j, other := range p.Containers {
 			otherRole := p.Spec.Containers[j].Role
 			earlier := otherRole == role && j < i || otherRole != role && (otherRole == spec.Init || role == spec.Main)
-			if earlier && (otherRole == spec.Init && (!other.Finished || other.LastExit.Code != 0) || otherRole == spec.Sidecar && !other.Ready) {
+			if earlier && (otherRole == spec.Init && (!other.Finished || other.LastExit.Code != 0) ||
+				otherRole == spec.Sidecar && !other.Ready) {
 				w.Fatalf("%s %d starts before %s %d", role, i, otherRole, j)
 			}
 		}
@@ -160,7 +164,8 @@ func (w *world) act(fails, dies bool) (wake time.Time, rested bool) {
 		w.restartAgent()
 		return wake, false
 	}
-	if p.Did(action, w.now); action.Verb == Kill {
+	p.Did(action, w.now)
+	if action.Verb == Kill {
 		w.exit(action.Container, 137)
 	}
 	return wake, false
@@ -168,7 +173,8 @@ func (w *world) act(fails, dies bool) (wake time.Time, rested bool) {
 
 func (w *world) restartAgent() {
 	data, err := json.Marshal(w.pod)
-	if w.pod = (Pod{}); err != nil || json.Unmarshal(data, &w.pod) != nil {
+	w.pod = (Pod{})
+	if err != nil || json.Unmarshal(data, &w.pod) != nil {
 		w.Fatalf("the pod does not pass through JSON: %v", err)
 	}
 	w.pod.Resumed(w.now)
@@ -208,9 +214,11 @@ func (w *world) invariants(t *rapid.T) {
 
 func TestAnyHistoryKeepsOrderAndEndsClean(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		roles := append(rapid.SliceOfN(rapid.SampledFrom([]spec.Role{spec.Init, spec.Sidecar, spec.Main}), 0, 4).Draw(t, "roles"), spec.Main)
+		roles := append(rapid.SliceOfN(rapid.SampledFrom([]spec.Role{spec.Init, spec.Sidecar, spec.Main}), 0, 4).Draw(t, "roles"),
+			spec.Main)
 		restart := rapid.SampledFrom([]spec.RestartPolicy{spec.RestartAlways, spec.RestartOnFailure, spec.RestartNever}).Draw(t, "restart")
-		w := &world{T: t, pod: podOf(restart, roles...), now: epoch, exists: map[string]bool{}, alive: map[string]bool{}, starts: map[int]int{}}
+		w := &world{T: t, pod: podOf(restart, roles...), now: epoch, exists: map[string]bool{}, alive: map[string]bool{},
+			starts: map[int]int{}}
 		t.Repeat(map[string]func(*rapid.T){
 			"": w.invariants,
 			"work": func(t *rapid.T) {

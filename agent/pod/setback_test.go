@@ -13,11 +13,13 @@ func TestActionsThatFailInTurnEachBackOff(t *testing.T) {
 	p, tries := podOf(spec.RestartAlways, spec.Main, spec.Main), map[int]int{}
 	for now := epoch; now.Before(epoch.Add(10 * time.Second)); {
 		action, wake := p.Next(now, 1)
-		switch p.Begin(action, now); action.Verb {
+		p.Begin(action, now)
+		switch action.Verb {
 		case Rest:
 			now = wake
 		case Create:
-			if tries[action.Container]++; tries[action.Container] > 4 {
+			tries[action.Container]++
+			if tries[action.Container] > 4 {
 				t.Fatalf("%d tries of %v in %v", tries[action.Container], action, now.Sub(epoch))
 			}
 			p.Failed(action, "the disk is full", now)

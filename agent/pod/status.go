@@ -78,7 +78,8 @@ func (p *Pod) waitsFor() (reason string, stuck bool) {
 		case c.Refused:
 			return name + " " + c.LastExit.Reason, true
 		case c.Crashes >= crashLoop:
-			return fmt.Sprintf("%s keeps exiting (%d times): it %s%s; see zero logs", name, c.Crashes, c.LastExit.Reason, lastWords(c.LastExit)), true
+			return fmt.Sprintf("%s keeps exiting (%d times): it %s%s; see zero logs",
+				name, c.Crashes, c.LastExit.Reason, lastWords(c.LastExit)), true
 		case c.Unlive != "":
 			return name + " failed its liveness probe: " + c.Unlive, false
 		case c.Unready != "":

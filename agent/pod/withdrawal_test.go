@@ -27,7 +27,8 @@ func TestAWithdrawalWaitsOnlyForWorkThatControlDidNotKnowOf(t *testing.T) {
 			}
 		}
 		if test.waits {
-			if test.after(l); l.End == nil {
+			test.after(l)
+			if l.End == nil {
 				t.Errorf("%s: the pod goes on", name)
 			}
 		}

@@ -67,7 +67,8 @@ func (p *Portal) Open(subnet netip.Prefix, gateway netip.Addr, control *client.C
 			},
 		}),
 		ConnState:         func(conn net.Conn, state http.ConnState) { p.count(subnet, conn, state) },
-		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: time.Minute, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 16 << 10, ErrorLog: quiet,
+		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: time.Minute, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 16 << 10,
+		ErrorLog: quiet,
 	}
 	p.server = server
 	go func() { _ = server.Serve(listener) }()
@@ -90,11 +91,13 @@ func (p *Portal) count(subnet netip.Prefix, conn net.Conn, state http.ConnState)
 	defer p.mu.Unlock()
 	switch state {
 	case http.StateNew:
-		if p.open[from]++; p.open[from] > maxConnections || !subnet.Contains(from) {
+		p.open[from]++
+		if p.open[from] > maxConnections || !subnet.Contains(from) {
 			conn.Close()
 		}
 	case http.StateClosed, http.StateHijacked:
-		if p.open[from]--; p.open[from] == 0 {
+		p.open[from]--
+		if p.open[from] == 0 {
 			delete(p.open, from)
 		}
 	}
@@ -106,7 +109,8 @@ func guard(next http.Handler) http.Handler {
 		switch {
 		case !strings.HasPrefix(strings.TrimSpace(bearer), link.PodTokenPrefix):
 			w.Header().Set("WWW-Authenticate", "Bearer")
-			api.Refuse(w, api.Errorf(api.Unauthorized, "this needs the pod's token; send $ZAROZ_DIR/credentials/token as Authorization: Bearer TOKEN"))
+			api.Refuse(w, api.Errorf(api.Unauthorized,
+				"this needs the pod's token; send $ZAROZ_DIR/credentials/token as Authorization: Bearer TOKEN"))
 		case !strings.HasPrefix(r.URL.Path, "/v1/namespaces/") || r.URL.Path != path.Clean(r.URL.Path):
 			api.Refuse(w, api.Errorf(api.Forbidden, "a principal may only manage units, under /v1/namespaces/NAMESPACE/workloads/NAME"))
 		default:

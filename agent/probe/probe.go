@@ -51,7 +51,8 @@ func Watch(ctx context.Context, probe *spec.Probe, target Target, passing bool, 
 			}
 			starting, passing, failures, reported = false, true, 0, ""
 		default:
-			if failures++; (!passing || failures >= probe.FailureThreshold) && reported != err.Error() {
+			failures++
+			if (!passing || failures >= probe.FailureThreshold) && reported != err.Error() {
 				passing, reported = false, err.Error()
 				report(reported)
 			}

@@ -163,7 +163,8 @@ func TestNothingCrossesInTheClear(t *testing.T) {
 
 func TestASmallUnderlayCarriesFullSegments(t *testing.T) {
 	// With no ICMP to tell of the limit, only the clamp can.
-	l := newLab(t, 2, `ip link set eth0 mtu 1300; nft 'add table ip mute; add chain ip mute out { type filter hook output priority 0; }; add rule ip mute out ip protocol icmp drop'`)
+	l := newLab(t, 2, `ip link set eth0 mtu 1300; nft 'add table ip mute; `+
+		`add chain ip mute out { type filter hook output priority 0; }; add rule ip mute out ip protocol icmp drop'`)
 	a, b := l.nodes[0], l.nodes[1]
 	if got := a.run("cat /sys/class/net/zero-mesh/mtu"); got != "1220\n" {
 		t.Errorf("the mesh's MTU is %s", got)

@@ -29,7 +29,8 @@ func crowd(b *testing.B, services int) (client, server *pod, address string) {
 			update.Services[id].Ports[0].Protocol = spec.UDP
 		}
 		if i > 1 {
-			update.Endpoints[id] = map[string]*link.Endpoint{"x": {Node: "x", Address: at(65), Balanced: true}, "y": {Node: "y", Address: at(66), Balanced: true}}
+			update.Endpoints[id] = map[string]*link.Endpoint{"x": {Node: "x", Address: at(65), Balanced: true},
+				"y": {Node: "y", Address: at(66), Balanced: true}}
 		}
 	}
 	a.update(update)
@@ -105,7 +106,8 @@ func BenchmarkThroughput(b *testing.B) {
 	}
 	b.Run("veth", func(b *testing.B) {
 		left, right := newHost(b, "left"), newHost(b, "right")
-		left.run("ip link add eth0 type veth peer name eth0 netns %s; ip addr add 192.0.2.1/24 dev eth0; ip link set eth0 up", right.Proc("ns/net"))
+		left.run("ip link add eth0 type veth peer name eth0 netns %s; ip addr add 192.0.2.1/24 dev eth0; ip link set eth0 up",
+			right.Proc("ns/net"))
 		right.run("ip addr add 192.0.2.2/24 dev eth0; ip link set eth0 up")
 		send(b, left, right, "192.0.2.2:90")
 	})

@@ -37,7 +37,8 @@ func (m *model) takeGrants(w *work, retell bool) {
 		return
 	}
 	relay := m.relayState()
-	if m.hasGrants = len(relay.Served)+len(relay.Called) > 0; !retell && reflect.DeepEqual(relay, m.relay) {
+	m.hasGrants = len(relay.Served)+len(relay.Called) > 0
+	if !retell && reflect.DeepEqual(relay, m.relay) {
 		return
 	}
 	fronts := map[string]*nft.Service{}
@@ -47,12 +48,14 @@ func (m *model) takeGrants(w *work, retell bool) {
 	for _, called := range relay.Called {
 		address := called.Address.Addr()
 		fronts[grantService(called.GrantCalled)] = &nft.Service{Address: address, Fronts: map[nft.Front]nft.Targets{
-			{Address: address, Port: grantPort(called.GrantCalled)}: {Balanced: []netip.AddrPort{netip.AddrPortFrom(relay.Own, grant.PodPort)}},
+			{Address: address, Port: grantPort(called.GrantCalled)}: {Balanced: []netip.AddrPort{netip.AddrPortFrom(relay.Own,
+				grant.PodPort)}},
 		}}
 	}
 	for id, front := range fronts {
 		var name *dns.Workload
-		if w.firewall.Services[id] = front; front != nil {
+		w.firewall.Services[id] = front
+		if front != nil {
 			name = &dns.Workload{Address: front.Address}
 		}
 		tell(m.namedWorkloads, w.names.Workloads, id, name)

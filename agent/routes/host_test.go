@@ -23,7 +23,8 @@ func TestAFlushedTableFailsClosedAndIsRepaired(t *testing.T) {
 	stranger.expect("tcp", db, "refused")
 	a.run("nft list ruleset >%s/saved", a.Dir)
 	l.outside.run("nft --check -f %s/saved", a.Dir)
-	for _, damage := range []string{"flush ruleset", "flush table inet zero", "flush set inet zero reaches", "add table inet zero { flags dormant; }"} {
+	for _, damage := range []string{"flush ruleset", "flush table inet zero", "flush set inet zero reaches",
+		"add table inet zero { flags dormant; }"} {
 		eventually(t, "the table is whole", func() bool { return strings.HasPrefix(client.ask("tcp", db, patience/100), "db0") })
 		a.run("nft '%s'", damage)
 		stranger.expect("tcp", server.at(80), "refused")
@@ -94,14 +95,17 @@ func TestBesideAnotherFirewall(t *testing.T) {
 		client.lookUp("udp", "web")
 	}
 	a.run("nft 'add table inet strict; add chain inet strict gate { type filter hook forward priority 0; policy drop; }'")
-	eventually(t, "the cause is named", func() bool { return strings.Contains(fmt.Sprint(a.report().Warnings), `"gate" of the table "strict"`) })
+	eventually(t, "the cause is named", func() bool {
+		return strings.Contains(fmt.Sprint(a.report().Warnings), `"gate" of the table "strict"`)
+	})
 }
 
 func TestTheNodeRoutesForStrangersOnlyIfItDidBefore(t *testing.T) {
 	for prepare, want := range map[string]string{"": "silence", "echo 1 >ip_forward": "behind"} {
 		l := newLab(t, 1, prepare)
 		a, behind := l.nodes[0], newHost(t, "behind")
-		a.run("ip link add eth1 type veth peer name eth0 netns %s; ip addr add 172.20.0.1/24 dev eth1; ip link set eth1 up", behind.Proc("ns/net"))
+		a.run("ip link add eth1 type veth peer name eth0 netns %s; ip addr add 172.20.0.1/24 dev eth1; ip link set eth1 up",
+			behind.Proc("ns/net"))
 		behind.run("ip addr add 172.20.0.2/24 dev eth0; ip link set eth0 up; ip route add default via 172.20.0.1")
 		behind.serve(":80")
 		l.outside.run("ip route add default via %s", a.address)
@@ -119,7 +123,8 @@ func TestTheNodeRoutesForStrangersOnlyIfItDidBefore(t *testing.T) {
 }
 
 func TestRemovalLeavesNothing(t *testing.T) {
-	const look = "{ nft list tables; iptables -S; ip -4 -o addr; ip -4 route show table all; ls /sys/class/net; cd /proc/sys/net/ipv4; cat ip_forward icmp_ratemask; } | sed s/.linkdown//"
+	const look = "{ nft list tables; iptables -S; ip -4 -o addr; ip -4 route show table all; ls /sys/class/net; " +
+		"cd /proc/sys/net/ipv4; cat ip_forward icmp_ratemask; } | sed s/.linkdown//"
 	l := newLab(t, 2, "iptables -P FORWARD DROP; "+look+" >/run/before")
 	a := l.nodes[0]
 	a.pod("client", link.Policy{})

@@ -199,7 +199,8 @@ type pod struct {
 // newLab runs prepare on each node's host before Zero starts there.
 func newLab(t testing.TB, nodes int, prepare string) *lab {
 	l := &lab{t: t, outside: newHost(t, "outside")}
-	l.outside.run("ip link add lan type bridge; ip addr add %s/24 dev lan; ip link set lan up; for a in %s %s %s; do ip addr add $a dev lo; done",
+	l.outside.run("ip link add lan type bridge; ip addr add %s/24 dev lan; ip link set lan up; for a in %s %s %s; "+
+		"do ip addr add $a dev lo; done",
 		router, internet, private, linkLocal)
 	for i := range nodes {
 		n := &node{host: newHost(t, string(rune('a'+i))), lab: l, pods: map[string]Pod{}, address: fmt.Sprintf("192.0.2.%d", 11+i)}
@@ -277,9 +278,10 @@ func (l *lab) update(update link.Network) {
 // service declares a workload of the default namespace with port 80, and gives its address and port.
 func (l *lab) service(name string, number int, public uint16) string {
 	address := netip.AddrFrom4([4]byte{10, 96, 0, byte(number)})
-	l.update(link.Network{Services: map[string]*link.Service{name: {Namespace: "default", Name: name, Address: address, Ports: []link.ServicePort{
-		{Name: "t", Protocol: spec.TCP, Port: 80, Public: public}, {Name: "u", Protocol: spec.UDP, Port: 80, Public: public},
-	}}}})
+	l.update(link.Network{Services: map[string]*link.Service{name: {Namespace: "default", Name: name, Address: address,
+		Ports: []link.ServicePort{
+			{Name: "t", Protocol: spec.TCP, Port: 80, Public: public}, {Name: "u", Protocol: spec.UDP, Port: 80, Public: public},
+		}}}})
 	return address.String() + ":80"
 }
 
@@ -297,7 +299,8 @@ func (n *node) plug(name string, slot int) *pod {
 	address[3] = byte(slot)
 	p := &pod{host: newHost(n.t, name), node: n, address: netip.AddrFrom4(address)}
 	must.Do(n.t, n.InNetwork(func() error {
-		return podnet.Add(podnet.Link{Pod: name, Namespace: p.Proc("ns/net"), Address: p.address, Gateway: netip.MustParseAddr(n.gateway), MTU: 1500})
+		return podnet.Add(podnet.Link{Pod: name, Namespace: p.Proc("ns/net"), Address: p.address,
+			Gateway: netip.MustParseAddr(n.gateway), MTU: 1500})
 	}))
 	p.serve(":80")
 	p.serve(":81")

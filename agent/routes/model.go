@@ -86,7 +86,8 @@ func merge[V any](into, changes map[string]*V, snapshot bool, changed func(key s
 		if reflect.DeepEqual(into[key], value) {
 			continue
 		}
-		if into[key] = value; value == nil {
+		into[key] = value
+		if value == nil {
 			delete(into, key)
 		}
 		changed(key)
@@ -156,10 +157,14 @@ func (m *model) check(u link.Network) error {
 		}
 	}
 	for id, policy := range u.Policies {
-		if policy != nil && slices.ContainsFunc(policy.CIDRs, func(c link.CIDR) bool { return !c.Range.IsValid() || !c.Range.Addr().Is4() }) {
+		if policy != nil && slices.ContainsFunc(policy.CIDRs, func(c link.CIDR) bool {
+			return !c.Range.IsValid() || !c.Range.Addr().Is4()
+		}) {
 			return fmt.Errorf("pod %q: every cidr must be a range of IPv4 addresses", id)
 		}
-		if policy != nil && slices.ContainsFunc(policy.Grants, func(g link.GrantCalled) bool { return !ranges.Services.Contains(g.Address.Addr()) }) {
+		if policy != nil && slices.ContainsFunc(policy.Grants, func(g link.GrantCalled) bool {
+			return !ranges.Services.Contains(g.Address.Addr())
+		}) {
 			return fmt.Errorf("pod %q: every grant's address must be in %s", id, ranges.Services)
 		}
 	}

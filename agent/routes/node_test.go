@@ -79,7 +79,8 @@ type (
 
 func (n *Node) Start(start Start, report *link.NetworkStatus) (err error) {
 	if n.keeper.guard == nil {
-		if n.keeper.guard, err = nft.Guard(); err != nil {
+		n.keeper.guard, err = nft.Guard()
+		if err != nil {
 			return err
 		}
 	}

@@ -67,7 +67,8 @@ func TestEgress(t *testing.T) {
 		return link.CIDR{Range: netip.MustParsePrefix(text), Ports: ports}
 	}
 	closed, online := a.pod("closed", link.Policy{}), a.pod("online", link.Policy{Internet: true})
-	narrow := a.pod("narrow", link.Policy{CIDRs: []link.CIDR{cidr("192.168.7.0/24", tcp80), cidr("192.168.0.0/16", tcp80), cidr(private+"/32", tcp80)}})
+	narrow := a.pod("narrow",
+		link.Policy{CIDRs: []link.CIDR{cidr("192.168.7.0/24", tcp80), cidr("192.168.0.0/16", tcp80), cidr(private+"/32", tcp80)}})
 	wide := a.pod("wide", link.Policy{CIDRs: []link.CIDR{cidr("192.168.7.0/24"), cidr("0.0.0.0/0")}})
 
 	masqueraded := "outside " + a.address
@@ -84,7 +85,8 @@ func TestEgress(t *testing.T) {
 	wide.expect("udp", private+":81", masqueraded)
 	a.expect("tcp", linkLocal+":80", "outside")
 	for _, p := range []*pod{online, wide} {
-		for _, never := range []string{linkLocal + ":80", a.address + ":80", a.gateway + ":80", a.address + ":7000", b.gateway + ":80", closed.at(80)} {
+		for _, never := range []string{linkLocal + ":80", a.address + ":80", a.gateway + ":80", a.address + ":7000", b.gateway + ":80",
+			closed.at(80)} {
 			p.expect("tcp", never, "refused")
 		}
 	}
@@ -136,7 +138,8 @@ func TestNamesAndRefusalsAreReported(t *testing.T) {
 	l.service("db", 1, 0)
 	server, client, stranger := a.pod("db0", serving("db")), a.pod("client", reaching("db")), a.pod("stranger", link.Policy{})
 	l.update(link.Network{Endpoints: map[string]map[string]*link.Endpoint{"db": {"stopped": {}}}})
-	for name, want := range map[string]string{"db": "10.96.0.1", "db0.db": server.address.String(), "stopped.db": "10.96.0.0", "other.db": "NXDOMAIN"} {
+	for name, want := range map[string]string{"db": "10.96.0.1", "db0.db": server.address.String(), "stopped.db": "10.96.0.0",
+		"other.db": "NXDOMAIN"} {
 		for _, network := range []string{"udp", "tcp"} {
 			if got := client.lookUp(network, name); got != want {
 				t.Errorf("%s over %s is %s, want %s", name, network, got, want)

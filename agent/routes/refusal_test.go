@@ -29,7 +29,9 @@ func TestEveryRefusedDatagramOfAPodIsAnswered(t *testing.T) {
 
 	t.Log("strangers get as few answers as the kernel gave them")
 	l.outside.expect("udp", a.address+":9", "refused")
-	eventually(t, "a stranger goes unanswered", func() bool { return l.outside.ask("udp", a.address+":9", 200*time.Millisecond) == "silence" })
+	eventually(t, "a stranger goes unanswered", func() bool {
+		return l.outside.ask("udp", a.address+":9", 200*time.Millisecond) == "silence"
+	})
 }
 
 func TestABroadcastDoesNotReachTheNodesServices(t *testing.T) {

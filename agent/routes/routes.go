@@ -87,7 +87,8 @@ func New(config Config) (*Routes, error) {
 	gateway := podnet.Gateway(config.Firewall.Subnet)
 	return &Routes{
 		config: config, gateway: gateway, table: table, model: newModel(config), status: newStatus(),
-		mesh: mesh.Mesh{Key: key, Port: config.Endpoint.Port(), Gateway: gateway, Known: noKey == nil, StartUserspace: config.Keeper.StartMesh},
+		mesh: mesh.Mesh{Key: key, Port: config.Endpoint.Port(), Gateway: gateway, Known: noKey == nil,
+			StartUserspace: config.Keeper.StartMesh},
 		wake: make(chan struct{}, 1), changed: make(chan struct{}, 1), next: &round{done: make(chan struct{})},
 	}, nil
 }
@@ -170,7 +171,8 @@ func (r *Routes) Run(ctx context.Context) {
 		case <-r.wake:
 		case <-retry:
 		}
-		if retry = nil; r.apply(ctx) != nil {
+		retry = nil
+		if r.apply(ctx) != nil {
 			retry = time.After(retryPause)
 		}
 	}
@@ -202,7 +204,8 @@ func (r *Routes) apply(ctx context.Context) error {
 	}
 	if work.peers != nil {
 		// No peer is let in while there may be no firewall.
-		if meshErr = tableErr; meshErr == nil {
+		meshErr = tableErr
+		if meshErr == nil {
 			meshErr = r.mesh.Apply(ctx, work.peers)
 		}
 		if meshErr == nil {

@@ -72,7 +72,8 @@ func tell[K comparable, V any](told, change map[K]*V, key K, value *V) {
 	if reflect.DeepEqual(told[key], value) {
 		return
 	}
-	if told[key], change[key] = value, value; value == nil {
+	told[key], change[key] = value, value
+	if value == nil {
 		delete(told, key)
 	}
 }
@@ -182,7 +183,8 @@ func (m *model) mayOpen(owner, name string, port link.Port) bool {
 		return true
 	}
 	m.reserved[owner] = append(m.reserved[owner],
-		fmt.Sprintf("the public port %d/%s of %s is closed here, since the node itself uses it; choose another", port.Number, port.Protocol, name))
+		fmt.Sprintf("the public port %d/%s of %s is closed here, since the node itself uses it; choose another",
+			port.Number, port.Protocol, name))
 	return false
 }
 

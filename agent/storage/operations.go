@@ -33,7 +33,8 @@ func (s *Storage) Apply(ctx context.Context, orders []link.Operation) (work func
 			if o == nil {
 				o = &operation{status: link.OperationStatus{ID: order.ID}}
 			}
-			if o.order, s.operations[order.ID] = order, o; order.Due && !o.started {
+			o.order, s.operations[order.ID] = order, o
+			if order.Due && !o.started {
 				o.started, due = true, append(due, order)
 			}
 		}
@@ -77,7 +78,8 @@ func (s *Storage) run(ctx context.Context, order link.Operation) {
 		return
 	}
 	s.change(order.ID, func(status *link.OperationStatus) {
-		*status = link.OperationStatus{ID: order.ID, Finished: true, Snapshot: kept.ID, SnapshotBytes: kept.Bytes, PausedMS: kept.Paused.Milliseconds()}
+		*status = link.OperationStatus{ID: order.ID, Finished: true, Snapshot: kept.ID, SnapshotBytes: kept.Bytes,
+			PausedMS: kept.Paused.Milliseconds()}
 		if err != nil {
 			status.Error = err.Error()
 		}

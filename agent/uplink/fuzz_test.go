@@ -28,7 +28,8 @@ func FuzzMemory(f *testing.F) {
 			return m
 		}
 		first := open()
-		if err := first.admit(link.Update{Position: link.Position{Epoch: first.seen.Epoch, Commits: 7}, Node: &link.Node{Subnet: netip.MustParsePrefix("10.208.0.0/22")}}); err != nil {
+		if err := first.admit(link.Update{Position: link.Position{Epoch: first.seen.Epoch, Commits: 7},
+			Node: &link.Node{Subnet: netip.MustParsePrefix("10.208.0.0/22")}}); err != nil {
 			t.Fatal(err)
 		}
 		if seen := open().seen; seen != first.seen {

@@ -74,7 +74,8 @@ func (id *identity) join(ctx context.Context, file, joinToken string, request li
 	id.URL, id.URLs = token.URL, token.URLs
 	if id.Certificate != "" {
 		if ca, _ := pem.Decode([]byte(id.CA)); ca == nil || !token.Pins(ca.Bytes) {
-			return fmt.Errorf("this node belongs to another cluster than the join token's: give it a new --dir, or remove %s to leave that cluster", file)
+			return fmt.Errorf("this node belongs to another cluster than the join token's: give it a new --dir, "+
+				"or remove %s to leave that cluster", file)
 		}
 		if !moved { // so that it starts on a full disk
 			return nil
@@ -94,7 +95,8 @@ func (id *identity) certify(ctx context.Context, file string, control *client.Cl
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	defer control.HTTP().CloseIdleConnections() // they show the old certificate, or none
-	if request.CSR, err = id.certificateRequest(request.Name); err != nil {
+	request.CSR, err = id.certificateRequest(request.Name)
+	if err != nil {
 		return err
 	}
 	// The key is kept first, so that a join whose answer is lost can be made again.

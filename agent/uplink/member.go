@@ -30,7 +30,9 @@ func newMember(id *identity, file string) (*Member, error) {
 		return nil, fmt.Errorf(`reading %s: "ca" holds no PEM certificate`, file)
 	}
 	m.Control = client.NewWithTLS(id.URL, "", &tls.Config{
-		RootCAs: roots, GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return m.certificate.Load(), nil },
+		RootCAs: roots, GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			return m.certificate.Load(), nil
+		},
 	})
 	m.Control.AlsoAt(id.URLs)
 	return m, m.show()

@@ -29,7 +29,8 @@ type Memory struct {
 	urls    []string
 }
 
-// OpenMemory reads the file, and tells the client the addresses in it. A file that a crash has torn, or that is about another cluster, counts as empty.
+// OpenMemory reads the file, and tells the client the addresses in it.
+// A file that a crash has torn, or that is about another cluster, counts as empty.
 func (member *Member) OpenMemory(path string) (*Memory, error) {
 	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
@@ -57,7 +58,8 @@ func (m *Memory) query() url.Values {
 // admit notes an update before the node acts on it. Only a new epoch or address waits for the disk.
 func (m *Memory) admit(update link.Update) error {
 	if update.Position.Epoch < m.seen.Epoch {
-		return fmt.Errorf("this control process has the epoch %d, and the node has followed the later %d", update.Position.Epoch, m.seen.Epoch)
+		return fmt.Errorf("this control process has the epoch %d, and the node has followed the later %d",
+			update.Position.Epoch, m.seen.Epoch)
 	}
 	lasting := update.Position.Epoch > m.seen.Epoch
 	if node := update.Node; node != nil && (node.Subnet.String() != m.subnet || !slices.Equal(node.Controls, m.urls)) {
@@ -68,7 +70,8 @@ func (m *Memory) admit(update link.Update) error {
 		m.seen = update.Position
 	}
 	// A full disk must not keep the node from hearing control.
-	if _, err := m.file.WriteAt(fmt.Appendln(nil, memoryFormat, m.cluster, m.seen, m.subnet, strings.Join(m.urls, " ")), 0); err == nil && lasting {
+	if _, err := m.file.WriteAt(fmt.Appendln(nil, memoryFormat, m.cluster, m.seen, m.subnet, strings.Join(m.urls, " ")), 0); err == nil &&
+		lasting {
 		_ = m.file.Sync()
 	}
 	return nil

@@ -22,7 +22,8 @@ func TestANodeRefusesAnOldEpochOfItsOwnClusterAlone(t *testing.T) {
 		return m
 	}
 	at := func(epoch, commits int64, controls ...string) link.Update {
-		return link.Update{Position: link.Position{Epoch: epoch, Commits: commits}, Node: &link.Node{Subnet: netip.MustParsePrefix("10.208.0.0/22"), Controls: controls}}
+		return link.Update{Position: link.Position{Epoch: epoch, Commits: commits},
+			Node: &link.Node{Subnet: netip.MustParsePrefix("10.208.0.0/22"), Controls: controls}}
 	}
 	m := open("first")
 	for _, update := range []link.Update{at(4, 1000, "https://b:1", "https://c:1"), at(5, 2, "https://b:1")} {
@@ -37,7 +38,8 @@ func TestANodeRefusesAnOldEpochOfItsOwnClusterAlone(t *testing.T) {
 	if m.admit(at(4, 1001)) == nil {
 		t.Error("a process that was replaced is heard")
 	}
-	if m = open("second"); len(m.control.URLs()) != 1 || m.admit(at(1, 1)) != nil {
+	m = open("second")
+	if len(m.control.URLs()) != 1 || m.admit(at(1, 1)) != nil {
 		t.Error("another cluster is judged by the first one's epoch")
 	}
 }

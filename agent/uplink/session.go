@@ -52,7 +52,8 @@ type Link struct {
 
 // New makes a link that has nothing to report yet.
 func New() *Link {
-	return &Link{trouble: errors.New("connecting"), wake: make(chan struct{}, 1), pods: map[string]link.PodStatus{}, unsent: map[string]bool{}}
+	return &Link{trouble: errors.New("connecting"), wake: make(chan struct{}, 1), pods: map[string]link.PodStatus{},
+		unsent: map[string]bool{}}
 }
 
 // ReportHost sets what control is told of the machine.
@@ -142,7 +143,8 @@ func (l *Link) Run(ctx context.Context, control *client.Client, apply func(link.
 		err := l.session(ctx, control, func(update link.Update) error {
 			l.applying.Lock()
 			defer l.applying.Unlock()
-			if l.trouble = apply(update); l.trouble != nil {
+			l.trouble = apply(update)
+			if l.trouble != nil {
 				return l.trouble
 			}
 			if complaint != "" {

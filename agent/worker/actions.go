@@ -63,10 +63,12 @@ func (w *Worker) perform(ctx context.Context, s *site, action pod.Action, revisi
 		_ = s.awaitRoutes(ctx, time.Second) // out of this node's balancer first, but a broken firewall holds no stop up
 		err = s.Runtime.Signal(ctx, id, spec.SignalNumber(content.StopSignal()))
 	case pod.Kill:
-		slog.Warn("killing a container that outlasted its stop timeout", "workload", s.Assignment.Workload, "pod", s.Pod.ID, "container", content.Name)
+		slog.Warn("killing a container that outlasted its stop timeout", "workload", s.Assignment.Workload, "pod", s.Pod.ID, "container",
+			content.Name)
 		err = s.Runtime.Signal(ctx, id, int(syscall.SIGKILL))
 	case pod.Remove:
-		if err = s.remove(ctx, i); err == nil {
+		err = s.remove(ctx, i)
+		if err == nil {
 			log, hint := s.examine(ctx, i)
 			learned = func() {
 				w.entry.Pod.Examined(i, log, hint)

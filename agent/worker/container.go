@@ -116,7 +116,8 @@ func underInit(c *spec.Container, reap bool, argv []string) []string {
 
 // environment lists a container's variables, but for its secret ones.
 func (s *site) environment(c *spec.Container, imageEnv []string, home string) []string {
-	values := map[string]string{"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME": home, "HOSTNAME": s.hostname()}
+	values := map[string]string{"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME": home,
+		"HOSTNAME": s.hostname()}
 	for _, variable := range imageEnv {
 		if name, value, ok := strings.Cut(variable, "="); ok {
 			values[name] = value
@@ -173,7 +174,8 @@ func (s *site) examine(ctx context.Context, i int) (log []string, hint string) {
 	}
 	if c.LastExit.Code > 0 && c.LastExit.Signal == "" && (s.Pod.End == nil || s.Pod.End.ExitCode != nil) {
 		if image, err := s.Images.Get(ctx, content.Resolved.Digest); err == nil && image.UnmappedFile() != "" {
-			hint = fmt.Sprintf(" (the image's file %s has an owner above 65535, which no pod can be: rebuild it with lower IDs)", image.UnmappedFile())
+			hint = fmt.Sprintf(" (the image's file %s has an owner above 65535, which no pod can be: rebuild it with lower IDs)",
+				image.UnmappedFile())
 		}
 	}
 	return log, hint

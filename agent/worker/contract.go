@@ -43,8 +43,9 @@ func (s *site) makeContract() error {
 func (s *site) identity() unit.Identity {
 	a := &s.Assignment
 	return unit.Identity{
-		ID: a.UnitID, Key: a.UnitKey, Workload: a.Workload, Namespace: a.Namespace, PrivateName: a.UnitKey + "." + a.Workload, ProjectID: a.NamespaceID,
-		Region: unit.Region(s.Node.Labels), ServiceInstanceID: s.Node.ClusterID, Labels: a.Labels, Ports: s.ports(),
+		ID: a.UnitID, Key: a.UnitKey, Workload: a.Workload, Namespace: a.Namespace, PrivateName: a.UnitKey + "." + a.Workload,
+		ProjectID: a.NamespaceID,
+		Region:    unit.Region(s.Node.Labels), ServiceInstanceID: s.Node.ClusterID, Labels: a.Labels, Ports: s.ports(),
 	}
 }
 
@@ -75,7 +76,8 @@ func (w *Worker) syncContract() error {
 		return nil
 	}
 	next := s.Pod.Life.Show(unit.Files{
-		Contract: unit.Contract{Version: s.Pod.Spec.ContractMajor(), AgentVersion: s.AgentVersion}, Unit: s.identity(), UserData: s.Assignment.UserData,
+		Contract: unit.Contract{Version: s.Pod.Spec.ContractMajor(), AgentVersion: s.AgentVersion}, Unit: s.identity(),
+		UserData: s.Assignment.UserData,
 	}, s.Pod.Ready())
 	if err := c.Show(next, s.contract(), s.Signals, w.receiveSignal); err != nil {
 		return err
@@ -149,7 +151,8 @@ func (w *Worker) receiveSignal(ctx context.Context, said unit.Said) (unit.Signal
 			return
 		}
 		w.afterStep = func(err error) {
-			if shown = w.contract.Shown; err != nil {
+			shown = w.contract.Shown
+			if err != nil {
 				err = api.Errorf(api.Unavailable, "the signal could not be journalled; send it again")
 			} else if !w.contract.Serving() {
 				err = api.Errorf(api.Conflict, "the pod has ended")

@@ -50,7 +50,8 @@ func (s *site) writeSecretEnv(i int, known secrets, owner fsutil.Owner) error {
 		}
 		variable := name + "=" + string(known.value(value.From.Secret, value.From.Version))
 		if strings.ContainsRune(variable, 0) || len(variable) > maxVariableBytes {
-			return fmt.Errorf("the secret %s cannot be the variable %s, as it has a NUL byte or passes 128 KiB: mount it as a file", value.From.Secret, name)
+			return fmt.Errorf("the secret %s cannot be the variable %s, as it has a NUL byte or passes 128 KiB: mount it as a file",
+				value.From.Secret, name)
 		}
 		variables = append(append(variables, variable...), 0)
 	}
@@ -134,7 +135,8 @@ func (s *site) swapContainerFiles(ctx context.Context, i int, revision *link.Rev
 		if err := s.writeFiles(i, m, revision, owner); err != nil {
 			return false, err
 		}
-		if changed = changed || mount.Files != ""; mount.File != "" && pid != 0 {
+		changed = changed || mount.Files != ""
+		if mount.File != "" && pid != 0 {
 			if err := fsutil.MountOver(pid, s.mountSource(i, m), mount.Path); err != nil {
 				return false, err
 			}

@@ -89,7 +89,8 @@ func (s *site) hostname() string {
 // logDir names the pod for log shippers. No part of the name has an underscore.
 func (s *site) logDir(container ...string) string {
 	a := &s.Assignment
-	return filepath.Join(s.Layout.Stored(host.Logs), strings.Join([]string{a.Namespace, a.Workload, a.UnitKey, a.Pod}, "_"), filepath.Join(container...))
+	return filepath.Join(s.Layout.Stored(host.Logs), strings.Join([]string{a.Namespace, a.Workload, a.UnitKey, a.Pod}, "_"),
+		filepath.Join(container...))
 }
 
 // PodOfLogDir is the pod that a directory of the node's logs belongs to.

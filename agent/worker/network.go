@@ -21,7 +21,8 @@ func (w *Worker) syncRoutes() error {
 		}
 		w.routed.added = true
 	}
-	// Protection matters only out of balancing, so an allocation changes no route. It begins before the pod leaves, and ends after it is back.
+	// Protection matters only out of balancing, so an allocation changes no route.
+	// It begins before the pod leaves, and ends after it is back.
 	ready := p.Balanced()
 	protected := !ready && p.Life.Protected()
 	if protected && !w.routed.protected {

@@ -82,7 +82,8 @@ func (s *site) makeSandbox() error {
 	if err := box.Create(s.hostname()); err != nil {
 		return err
 	}
-	return podnet.Add(podnet.Link{Pod: s.Pod.ID, Namespace: box.Path("net"), Address: s.address(), Gateway: podnet.Gateway(s.Node.Subnet), MTU: s.MTU})
+	return podnet.Add(podnet.Link{Pod: s.Pod.ID, Namespace: box.Path("net"), Address: s.address(),
+		Gateway: podnet.Gateway(s.Node.Subnet), MTU: s.MTU})
 }
 
 // sharesShm reports whether /dev/shm needs a mount of the pod's own.
@@ -196,7 +197,8 @@ func (s *site) allowedHostPath(path string) (string, error) {
 			return target, nil
 		}
 	}
-	return "", fmt.Errorf("this node has no host path %s that pods may mount: check that it exists, and start the agent with --allow-host-path %[1]s", path)
+	return "", fmt.Errorf("this node has no host path %s that pods may mount: check that it exists, "+
+		"and start the agent with --allow-host-path %[1]s", path)
 }
 
 // finish frees what the pod holds, and records its end through a power cut.

@@ -28,7 +28,8 @@ func (s *site) attachVolumes(ctx context.Context, tell func(progress string)) (m
 			return nil, err
 		}
 		dirs[name], err = s.Storage.Attach(ctx, disk.Claim{
-			PodVolume: volume, Holder: s.Pod.ID, SizeMiB: s.Pod.Spec.Volumes[name].SizeMiB, Owner: fsutil.Owner{UID: owner.UID - root, GID: owner.GID - root},
+			PodVolume: volume, Holder: s.Pod.ID, SizeMiB: s.Pod.Spec.Volumes[name].SizeMiB,
+			Owner: fsutil.Owner{UID: owner.UID - root, GID: owner.GID - root},
 		}, func(progress string) { tell(fmt.Sprintf("the volume %s: %s", volume.Name, progress)) })
 		if err != nil {
 			return nil, fmt.Errorf("the volume %s: %w", volume.Name, err)

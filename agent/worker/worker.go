@@ -66,7 +66,8 @@ type running struct {
 
 // New makes the worker of a pod that control has just assigned.
 func New(machine *Machine, node link.Node, assignment link.Assignment, revision *link.Revision) *Worker {
-	w := Adopt(machine, journal.Entry{Assignment: lasting(assignment), Node: node, Pod: pod.Make(assignment.Pod, revision.Revision, revision.Pod)})
+	w := Adopt(machine, journal.Entry{Assignment: lasting(assignment), Node: node,
+		Pod: pod.Make(assignment.Pod, revision.Revision, revision.Pod)})
 	w.Assign(assignment, revision)
 	return w
 }
@@ -135,7 +136,8 @@ func (w *Worker) Run(ctx context.Context) (forgotten bool) {
 		due := w.takeOrders()
 		var alarm <-chan time.Time
 		again := w.step(ctx)
-		if again = earliest(again, due, w.contract.rotateAt); !again.IsZero() {
+		again = earliest(again, due, w.contract.rotateAt)
+		if !again.IsZero() {
 			alarm = time.After(time.Until(again))
 		}
 		if w.entry.Pod.Stage == pod.Ended {
@@ -254,7 +256,8 @@ func (w *Worker) note() error {
 	w.checkEvents()
 	last, write := w.view.Load().Entry, w.machine.Journal.Note
 	sameLife := reflect.DeepEqual(&last.Pod.Life, &w.entry.Pod.Life)
-	if last.Pod.Life = w.entry.Pod.Life; !w.unnoted && reflect.DeepEqual(&last, &w.entry) {
+	last.Pod.Life = w.entry.Pod.Life
+	if !w.unnoted && reflect.DeepEqual(&last, &w.entry) {
 		if sameLife {
 			return nil
 		}

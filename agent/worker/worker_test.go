@@ -33,7 +33,8 @@ func TestACopyOfAPodKeepsNoReplacedSecretInMemory(t *testing.T) {
 		secret := weak.Make(&revision.Secrets[0].Value[0])
 		take(w, revision)
 		watched := w.site()
-		if runtime.GC(); secret.Value() != nil || watched.Pod.Revision != 2 {
+		runtime.GC()
+		if secret.Value() != nil || watched.Pod.Revision != 2 {
 			t.Errorf("after a %s to revision %d, its secret is kept: %t", verb, watched.Pod.Revision, secret.Value() != nil)
 		}
 		runtime.KeepAlive(watched)

@@ -35,7 +35,8 @@ func (a *app) allocate() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if request.Selector.Labels, err = pairs("--selector", selector); err != nil {
+		request.Selector.Labels, err = pairs("--selector", selector)
+		if err != nil {
 			return err
 		}
 		request.Labels, request.UserData, request.TTLSeconds = change.Labels.Apply(nil), change.UserData, ttl.seconds()
@@ -53,7 +54,8 @@ func (a *app) allocate() *cobra.Command {
 	given.flags(cmd)
 	flags := cmd.Flags()
 	flags.StringArrayVar(&selector, "selector", nil, "a label that the unit must have, as `NAME=VALUE`; repeat it for more")
-	flags.IntVar(&request.Selector.Revision, "revision", 0, "the `REVISION` that the unit must run (default: the newest that has a free unit)")
+	flags.IntVar(&request.Selector.Revision, "revision", 0,
+		"the `REVISION` that the unit must run (default: the newest that has a free unit)")
 	flags.StringVar(&request.Selector.Region, "region", "", "the `REGION` of the unit's node")
 	flags.StringVar(&request.Selector.Zone, "zone", "", "the `ZONE` of the unit's node")
 	flags.Var(&ttl, "ttl", "end the allocation unless the unit has said busy within this long, such as 30s")

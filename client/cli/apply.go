@@ -151,7 +151,8 @@ Settings stay as they are. It shows the plan, and on a terminal asks first.`,
 		ValidArgsFunction: a.complete(a.workloadNames, a.revisionNumbers),
 	}, func(ctx context.Context, args []string) (err error) {
 		if len(args) > 1 {
-			if request.Revision, err = wholeNumber("REVISION", args[1], 1); err != nil {
+			request.Revision, err = wholeNumber("REVISION", args[1], 1)
+			if err != nil {
 				return err
 			}
 		}
@@ -161,7 +162,8 @@ Settings stay as they are. It shows the plan, and on a terminal asks first.`,
 		}
 		return a.reviewAndApply(ctx, &plan, !yes && isTerminal(os.Stdin), wait)
 	})
-	cmd.Flags().BoolVar(&request.CurrentSecrets, "current-secrets", false, "pin each secret's current version, not the one that the revision had")
+	cmd.Flags().BoolVar(&request.CurrentSecrets, "current-secrets", false,
+		"pin each secret's current version, not the one that the revision had")
 	yesFlag(cmd, &yes)
 	wait.flags(cmd, "the pods are ready")
 	return cmd

@@ -44,7 +44,8 @@ func (a *app) metered(m *meter, what string, transfer func() error) error {
 }
 
 // download copies a route's answer. The advice follows the error of one that breaks off.
-func (a *app) download(ctx context.Context, route api.Endpoint, target client.Target, to io.Writer, noun, advice string) (size int64, err error) {
+func (a *app) download(ctx context.Context, route api.Endpoint, target client.Target, to io.Writer, noun,
+	advice string) (size int64, err error) {
 	counted := &meter{}
 	err = a.metered(counted, "Copying the "+noun, func() error {
 		body, err := a.control.Open(ctx, route, target, nil)
@@ -91,7 +92,8 @@ func (a *app) volumeExport() *cobra.Command {
 	}, func(ctx context.Context, args []string) error {
 		var size int64
 		err := a.writeOutput(args[1], "archive", func(to io.Writer) (err error) {
-			size, err = a.download(ctx, api.ExportVolume.Endpoint, a.at(args[0]).With("snapshot", snapshot), to, "export", a.hint("volume", "history", args[0]))
+			size, err = a.download(ctx, api.ExportVolume.Endpoint, a.at(args[0]).With("snapshot", snapshot), to, "export",
+				a.hint("volume", "history", args[0]))
 			return err
 		})
 		if err != nil || args[1] == standardInput {
@@ -162,7 +164,8 @@ Once the whole archive is on the node the unit stops, what the volume held is ke
 			return err
 		}
 		defer file.Close()
-		typed, err := a.retype(ctx, confirm, "volume", args[0], fmt.Sprintf("This stops the unit of %s, if it runs, and gives the volume the files of %s.", args[0], args[1]))
+		typed, err := a.retype(ctx, confirm, "volume", args[0],
+			fmt.Sprintf("This stops the unit of %s, if it runs, and gives the volume the files of %s.", args[0], args[1]))
 		if err != nil {
 			return err
 		}

@@ -22,7 +22,8 @@ func (a *app) audit() *cobra.Command {
   zero audit --by ci -n games`,
 		ValidArgsFunction: a.complete(a.workloadNames),
 	}, func(ctx context.Context, args []string) error {
-		target := client.At().With("name", args...).With("namespace", a.namespaceFlag).With("by", by).With("before", before).With("limit", strconv.Itoa(limit))
+		target := client.At().With("name", args...).With("namespace", a.namespaceFlag).With("by", by).With("before", before).With("limit",
+			strconv.Itoa(limit))
 		list, err := client.Get(ctx, a.control, api.ListAudit, target)
 		if err != nil {
 			return err

@@ -24,7 +24,8 @@ const storeVariable = "ZERO_STORE"
 // StoreFlags say where control keeps what it has.
 func StoreFlags(config *control.Config) *pflag.FlagSet {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-	flags.StringVar(&config.Dir, "dir", filepath.Dir(installedConfig), "the `DIR` of control's files: client.json, images, and the store if that is SQLite")
+	flags.StringVar(&config.Dir, "dir", filepath.Dir(installedConfig),
+		"the `DIR` of control's files: client.json, images, and the store if that is SQLite")
 	flags.StringVar(&config.Store, "store", "", "the postgres:// `URL` of the store (default: $"+storeVariable+", or SQLite)")
 	flags.StringVar(&config.KeyFile, "key-file", "", "the `FILE` of the key that encrypts secrets and the CA (default: DIR/secrets.key)")
 	return flags
@@ -63,7 +64,8 @@ The copy holds neither volumes nor the secrets' key, without which it cannot be 
 	cmd.Flags().AddFlagSet(StoreFlags(&config))
 	return a.offline(cmd, func(ctx context.Context, args []string) error {
 		if flags := cmd.Flags(); !final && (flags.Changed("dir") || flags.Changed("store") || flags.Changed("key-file")) {
-			return usageError(cmd, "--dir, --store and --key-file go with --final; without it, the running control service makes the backup")
+			return usageError(cmd, "--dir, --store and --key-file go with --final; without it, "+
+				"the running control service makes the backup")
 		}
 		began := time.Now()
 		err := a.writeOutput(args[0], "backup", func(to io.Writer) error {

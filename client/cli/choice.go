@@ -42,7 +42,8 @@ func (c *unitChoice) pick(ctx context.Context, a *app, workload string, prefer f
 	newest := newestUnit(list.Units)
 	units := slices.DeleteFunc(list.Units, func(u api.Unit) bool { return u.Node == "" })
 	if len(units) == 0 {
-		return "", api.Errorf(api.Unavailable, "%s has no pod: %s", workload, joined(": ", "unit "+newest.Key+" is "+string(newest.State), newest.Reason))
+		return "", api.Errorf(api.Unavailable, "%s has no pod: %s",
+			workload, joined(": ", "unit "+newest.Key+" is "+string(newest.State), newest.Reason))
 	}
 	key := prefer(units).Key
 	if len(units) > 1 && !c.quiet && a.notes.terminal {

@@ -59,7 +59,8 @@ func (a *app) root(extra []*cobra.Command) *cobra.Command {
 	root.SetVersionTemplate("zero {{.Version}}\n")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usageError(cmd, "%v", err) })
 	flags := root.PersistentFlags()
-	flags.StringVar(&a.configPath, "config", "", "the client config `FILE` (default: $ZERO_CONFIG, ./.zero/client.json, ~/.config/zero/client.json, an installed control's)")
+	flags.StringVar(&a.configPath, "config", "",
+		"the client config `FILE` (default: $ZERO_CONFIG, ./.zero/client.json, ~/.config/zero/client.json, an installed control's)")
 	flags.StringVarP(&a.namespaceFlag, "namespace", "n", "", "the `NAME` of the namespace (default: the spec's, or default)")
 	flags.BoolVar(&a.json, "json", false, "print results and errors as JSON")
 

@@ -32,9 +32,10 @@ func (a *app) complete(byPosition ...candidates) cobra.CompletionFunc {
 
 // completeFlag completes a flag's value wherever the flag stands.
 func (a *app) completeFlag(cmd *cobra.Command, flag string, source candidates) {
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-		return a.offer(cmd, source, args, typed)
-	}))
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag,
+		func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+			return a.offer(cmd, source, args, typed)
+		}))
 }
 
 func (a *app) offer(cmd *cobra.Command, source candidates, args []string, typed string) ([]string, cobra.ShellCompDirective) {
@@ -91,11 +92,15 @@ func (a *app) unitKeys(ctx context.Context, args []string) []string {
 }
 
 func (a *app) revisionNumbers(ctx context.Context, args []string) []string {
-	return each(answerOrEmpty(ctx, a, api.ListRevisions, a.atFirst(args)).Revisions, func(r api.Revision) string { return strconv.Itoa(r.Revision) })
+	return each(answerOrEmpty(ctx, a, api.ListRevisions, a.atFirst(args)).Revisions, func(r api.Revision) string {
+		return strconv.Itoa(r.Revision)
+	})
 }
 
 func (a *app) containerNames(ctx context.Context, args []string) []string {
-	return each(answerOrEmpty(ctx, a, api.GetWorkload, a.atFirst(args)).Spec.Pod.Containers, func(c spec.Container) string { return c.Name })
+	return each(answerOrEmpty(ctx, a, api.GetWorkload, a.atFirst(args)).Spec.Pod.Containers, func(c spec.Container) string {
+		return c.Name
+	})
 }
 
 func (a *app) portNames(ctx context.Context, args []string) []string {

@@ -17,7 +17,8 @@ import (
 	"github.com/zero/zero/schemas/strict"
 )
 
-const configAdvice = "start Zero with `sudo zero dev` or `sudo zero install`, or name the client.json that it wrote with --config or ZERO_CONFIG"
+const configAdvice = "start Zero with `sudo zero dev` or `sudo zero install`, " +
+	"or name the client.json that it wrote with --config or ZERO_CONFIG"
 
 const (
 	localConfig     = "./.zero/client.json"
@@ -33,9 +34,11 @@ func (a *app) connect() error {
 		case errors.Is(err, fs.ErrNotExist):
 			continue
 		case errors.Is(err, fs.ErrPermission):
-			return fmt.Errorf("you may not read the config file %s; run this with sudo, or have its owner give you a copy and name that with --config or ZERO_CONFIG", path)
+			return fmt.Errorf("you may not read the config file %s; run this with sudo, "+
+				"or have its owner give you a copy and name that with --config or ZERO_CONFIG", path)
 		case err == nil && path == localConfig && a.namedConfig() == "" && !isPrivate(path):
-			return fmt.Errorf("the config file %s is not yours alone: another user owns it, or its mode is not 0600; if you trust it, name it with --config or ZERO_CONFIG", path)
+			return fmt.Errorf("the config file %s is not yours alone: another user owns it, or its mode is not 0600; "+
+				"if you trust it, name it with --config or ZERO_CONFIG", path)
 		case err == nil:
 			a.control, err = clientOf(data)
 		}
@@ -51,7 +54,8 @@ func (a *app) connect() error {
 func isPrivate(path string) bool {
 	for _, part := range []string{filepath.Dir(path), path} {
 		var stat syscall.Stat_t
-		if syscall.Lstat(part, &stat) != nil || stat.Uid != 0 && int(stat.Uid) != os.Geteuid() && fmt.Sprint(stat.Uid) != os.Getenv("SUDO_UID") {
+		if syscall.Lstat(part, &stat) != nil || stat.Uid != 0 && int(stat.Uid) != os.Geteuid() &&
+			fmt.Sprint(stat.Uid) != os.Getenv("SUDO_UID") {
 			return false
 		}
 	}

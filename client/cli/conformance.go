@@ -14,7 +14,8 @@ import (
 )
 
 func (a *app) conformance() *cobra.Command {
-	options := conformance.Options{Program: "/proc/self/exe", Arguments: []string{"conformance", "probe"}, Began: a.showChecking, Checked: a.showChecked}
+	options := conformance.Options{Program: "/proc/self/exe", Arguments: []string{"conformance", "probe"}, Began: a.showChecking,
+		Checked: a.showChecked}
 	var junit string
 	cmd := a.online(&cobra.Command{
 		Use:   "conformance",
@@ -29,7 +30,8 @@ The checks run this program in pods of a scratch namespace, and remove all that 
 			return err
 		}
 		if err == nil || a.json {
-			a.result(report, "%d of %s passed in %.1f s%s.", len(report.Checks)-report.Failed(), count(len(report.Checks), "check"), report.Seconds, widened(report))
+			a.result(report, "%d of %s passed in %.1f s%s.", len(report.Checks)-report.Failed(), count(len(report.Checks), "check"),
+				report.Seconds, widened(report))
 		}
 		if junit != "" {
 			err = errors.Join(err, writeJUnit(junit, report))
@@ -47,7 +49,9 @@ The checks run this program in pods of a scratch namespace, and remove all that 
 	flags.StringVar(&options.Run, "run", "", "run only the checks whose names match this `REGEXP`")
 	flags.Float64Var(&options.Slow, "slow", 1, "widen every time bound by this `FACTOR`, for a slow or busy machine")
 	flags.StringVar(&junit, "junit", "", "also write the report to this `FILE`, as JUnit XML")
-	cmd.AddCommand(a.offline(&cobra.Command{Use: "probe", Hidden: true}, func(ctx context.Context, _ []string) error { return probe.Run(ctx) }))
+	cmd.AddCommand(a.offline(&cobra.Command{Use: "probe", Hidden: true}, func(ctx context.Context, _ []string) error {
+		return probe.Run(ctx)
+	}))
 	return cmd
 }
 

@@ -22,7 +22,8 @@ import (
 func localFolder() string { return cmp.Or(os.Getenv("ZAROZ_DIR"), ".zaroz") }
 
 func (a *app) contract() *cobra.Command {
-	cmd := noun("contract", "Try a program against the unit contract, with no cluster and no root", a.contractLocal(), a.contractAllocate(), a.contractDrain())
+	cmd := noun("contract", "Try a program against the unit contract, with no cluster and no root", a.contractLocal(),
+		a.contractAllocate(), a.contractDrain())
 	cmd.Aliases = nil
 	return cmd
 }
@@ -53,7 +54,8 @@ Ctrl-C drains it, and a second one ends the wait.`,
 		signal.Notify(interrupts, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 		defer signal.Stop(interrupts)
 		status, err := local.Run(local.Options{
-			Dir: localFolder(), Command: args, AgentVersion: Version, Labels: change.Labels.Apply(nil), UserData: change.UserData, Interrupts: interrupts,
+			Dir: localFolder(), Command: args, AgentVersion: Version, Labels: change.Labels.Apply(nil), UserData: change.UserData,
+			Interrupts: interrupts,
 			Tell: func(event link.Event) {
 				a.note(faint, "%s", joined("  ", "zero: "+string(event.Type), eventData(event.Data)))
 			},
@@ -75,7 +77,8 @@ func (a *app) locally(cmd *cobra.Command, run func(context.Context) error) *cobr
 		}
 		conn, err := dial(ctx, "", "")
 		if err != nil {
-			return fmt.Errorf("no program runs in %s (%v); start one with `zero contract local`, in this folder or with the same ZAROZ_DIR", localFolder(), err)
+			return fmt.Errorf("no program runs in %s (%v); start one with `zero contract local`, "+
+				"in this folder or with the same ZAROZ_DIR", localFolder(), err)
 		}
 		conn.Close()
 		a.control = client.NewWithTLS("http://"+local.Name, "", new(tls.Config))
@@ -89,7 +92,8 @@ func (a *app) contractAllocate() *cobra.Command {
 	var ttl duration
 	var wait waiting
 	cmd := a.locally(&cobra.Command{
-		Use: "allocate", Short: "Allocate the program that zero contract local runs", Example: "  zero contract allocate --user-data @match.json --wait",
+		Use: "allocate", Short: "Allocate the program that zero contract local runs",
+		Example: "  zero contract allocate --user-data @match.json --wait",
 	}, func(ctx context.Context) error {
 		change, err := given.read(ctx)
 		if err != nil {
@@ -111,14 +115,18 @@ func (a *app) contractAllocate() *cobra.Command {
 func (a *app) contractDrain() *cobra.Command {
 	var timeout drainTimeout
 	cmd := a.locally(&cobra.Command{
-		Use: "drain", Short: "Drain the program that zero contract local runs, and then stop it", Example: "  zero contract drain --drain-timeout 30s",
+		Use: "drain", Short: "Drain the program that zero contract local runs, and then stop it",
+		Example: "  zero contract drain --drain-timeout 30s",
 	}, func(ctx context.Context) error {
-		drained, err := client.Call(ctx, a.control, api.StopUnit, a.at(local.Name, local.Name), api.UnitStop{DrainTimeoutSeconds: timeout.seconds})
+		drained, err := client.Call(ctx, a.control, api.StopUnit, a.at(local.Name, local.Name),
+			api.UnitStop{DrainTimeoutSeconds: timeout.seconds})
 		if err == nil {
-			a.result(drained, "Draining: the stop signal comes once the program is neither busy nor allocated, and by %s.", timestamp(drained.DrainDeadline))
+			a.result(drained, "Draining: the stop signal comes once the program is neither busy nor allocated, and by %s.",
+				timestamp(drained.DrainDeadline))
 		}
 		return err
 	})
-	cmd.Flags().Var(&timeout, "drain-timeout", "wait this long at most while the program is busy or allocated, such as 0s or 5m (default: one day)")
+	cmd.Flags().Var(&timeout, "drain-timeout",
+		"wait this long at most while the program is busy or allocated, such as 0s or 5m (default: one day)")
 	return cmd
 }

@@ -34,7 +34,8 @@ Runs of jobs are left to finish, and daemons stop last.`,
 		case node.Pods == 0:
 			a.result(node, "The node %s is drained. `zero node undrain %[1]s` lets it take pods again.", node.Name)
 		default:
-			a.result(node, "The node %s is draining, with %s left. `zero node list` shows how far it is.", node.Name, count(node.Pods, "pod"))
+			a.result(node, "The node %s is draining, with %s left. `zero node list` shows how far it is.",
+				node.Name, count(node.Pods, "pod"))
 		}
 		return err
 	})
@@ -98,7 +99,8 @@ A unit whose volumes were there waits until they are imported or deleted.`,
 	}, func(ctx context.Context, args []string) error {
 		node, err := client.Get(ctx, a.control, api.GetNode, client.At(args[0]))
 		if err == nil && !yes {
-			err = a.confirm(ctx, fmt.Sprintf("The node %s is %s, with %s. Is it off or empty, and is it to be forgotten for good?", node.Name, node.State, count(node.Pods, "pod")))
+			err = a.confirm(ctx, fmt.Sprintf("The node %s is %s, with %s. Is it off or empty, and is it to be forgotten for good?",
+				node.Name, node.State, count(node.Pods, "pod")))
 		}
 		if err == nil {
 			_, err = client.Call(ctx, a.control, api.RemoveNode, client.At(node.Name), api.ForgetNode{Confirm: node.Name})

@@ -34,7 +34,8 @@ func (a *app) events() *cobra.Command {
 	})
 	cmd.Flags().StringVar(&after, "after", "", "start after this `SEQUENCE` (default: the oldest event that is kept)")
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on until the workload is deleted, through restarts of control")
-	cmd.Flags().BoolVar(&resume, "resume-webhooks", false, "print nothing, and have suspended webhooks skip the events that they have missed")
+	cmd.Flags().BoolVar(&resume, "resume-webhooks", false,
+		"print nothing, and have suspended webhooks skip the events that they have missed")
 	return cmd
 }
 
@@ -54,7 +55,8 @@ func (a *app) printEvents(ctx context.Context, name, after string, follow bool) 
 			}
 			continue
 		}
-		if away = (outage{}); end < 0 {
+		away = (outage{})
+		if end < 0 {
 			end = page.Latest
 		}
 		last := page.Latest
@@ -67,7 +69,8 @@ func (a *app) printEvents(ctx context.Context, name, after string, follow bool) 
 		if err := a.out.failure(); err != nil || !follow && last >= end {
 			return err
 		}
-		if after = strconv.Itoa(last); follow {
+		after = strconv.Itoa(last)
+		if follow {
 			wait = strconv.Itoa(requestWaitSeconds)
 		}
 	}
@@ -78,7 +81,8 @@ func (a *app) printEvent(event unit.Event) {
 		a.out.record(event)
 		return
 	}
-	a.out.say(plain, "%s", joined("  ", strconv.Itoa(event.Sequence), event.Time.Format("2006-01-02T15:04:05.000Z"), event.UnitKey, string(event.Type), eventData(event.Data)))
+	a.out.say(plain, "%s", joined("  ", strconv.Itoa(event.Sequence), event.Time.Format("2006-01-02T15:04:05.000Z"), event.UnitKey,
+		string(event.Type), eventData(event.Data)))
 }
 
 func eventData(data unit.EventData) string {

@@ -184,7 +184,8 @@ func receive(ctx context.Context, stream *client.Stream, out, errOut io.Writer, 
 			outputEnded()
 		case api.ChannelResult:
 			var result api.Result
-			if err = json.Unmarshal(data, &result); result.Error != nil {
+			err = json.Unmarshal(data, &result)
+			if result.Error != nil {
 				err = result.Error
 			}
 			return result.ExitCode, err

@@ -109,7 +109,8 @@ func (f *forwarder) remotePort(ctx context.Context) (int, error) {
 	if index := slices.Index(names, f.Port); index >= 0 {
 		return listens[index].Port, nil
 	}
-	return 0, fmt.Errorf("%s has no TCP port %q; PORT is %s", f.Workload, f.Port, strict.List(append(names, "a number from 1 to 65535"), "or"))
+	return 0, fmt.Errorf("%s has no TCP port %q; PORT is %s",
+		f.Workload, f.Port, strict.List(append(names, "a number from 1 to 65535"), "or"))
 }
 
 func (f *forwarder) serve(ctx context.Context, listener *net.TCPListener) error {
@@ -145,7 +146,8 @@ func (f *forwarder) serve(ctx context.Context, listener *net.TCPListener) error 
 // pick stays with a unit while it is ready, which spares a list of them all.
 func (f *forwarder) pick(ctx context.Context) (string, error) {
 	if last := f.last.Load(); last != nil && f.choice.key == "" {
-		if unit, err := client.Get(ctx, f.app.control, api.GetUnit, f.app.at(f.Workload, *last)); err == nil && unit.State == api.UnitReady {
+		if unit, err := client.Get(ctx, f.app.control, api.GetUnit, f.app.at(f.Workload, *last)); err == nil &&
+			unit.State == api.UnitReady {
 			return *last, nil
 		}
 	}

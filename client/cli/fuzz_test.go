@@ -15,7 +15,8 @@ func FuzzArguments(f *testing.F) {
 	f.Fuzz(func(t *testing.T, word string) {
 		var given duration
 		if given.Set(word) == nil {
-			if exact := time.Duration(given).Seconds(); exact <= 0 || float64(given.seconds()) < exact || float64(given.seconds()) > exact+1 {
+			if exact := time.Duration(given).Seconds(); exact <= 0 || float64(given.seconds()) < exact ||
+				float64(given.seconds()) > exact+1 {
 				t.Errorf("%q is %v, or %d seconds", word, &given, given.seconds())
 			}
 		}
@@ -45,7 +46,8 @@ func FuzzSafeText(f *testing.F) {
 	f.Add(hostile + "\x1b\x1b[m[8m\xff")
 	f.Fuzz(func(t *testing.T, text string) {
 		blank := strings.NewReplacer("\t", "", "\n", "")
-		if line := safeLine(text); strings.ContainsFunc(blank.Replace(line+safeOutput(text)), steersTerminal) || strings.Contains(line, "\n") {
+		if line := safeLine(text); strings.ContainsFunc(blank.Replace(line+safeOutput(text)), steersTerminal) ||
+			strings.Contains(line, "\n") {
 			t.Errorf("%q or %q can steer a terminal", line, safeOutput(text))
 		}
 		var back string

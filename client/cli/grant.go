@@ -24,7 +24,8 @@ func (a *app) grant() *cobra.Command {
 		}
 		return err
 	})
-	return noun("grant", "Let a workload of one cluster reach a port in another", identity, a.grantCreate(), a.grantAccept(), a.grantList(), a.grantRevoke())
+	return noun("grant", "Let a workload of one cluster reach a port in another", identity, a.grantCreate(), a.grantAccept(),
+		a.grantList(), a.grantRevoke())
 }
 
 func (a *app) grantCreate() *cobra.Command {
@@ -43,17 +44,20 @@ func (a *app) grantCreate() *cobra.Command {
 	flags.StringVar(&to, "to", "", "the caller, as `IDENTITY/NAMESPACE/WORKLOAD`")
 	flags.Var(&ttl, "ttl", "how long it lasts, such as 12h or 30d (default: until it is revoked)")
 	flags.StringArrayVar(&in.Nodes, "node", nil, "the `NAME` of a gateway node; repeat it for more (default: up to three)")
-	flags.StringArrayVar(&in.Addresses, "address", nil, "a `HOST:PORT` that leads to a gateway's port 7445; repeat it for more (default: their public addresses)")
+	flags.StringArrayVar(&in.Addresses, "address", nil,
+		"a `HOST:PORT` that leads to a gateway's port 7445; repeat it for more (default: their public addresses)")
 	return a.online(cmd, func(ctx context.Context, args []string) error {
 		parts := strings.Split(to, "/")
 		if in.Workload == "" || in.Port == "" || len(parts) != 3 {
-			return usageError(cmd, "give --workload, --port and --to IDENTITY/NAMESPACE/WORKLOAD, where IDENTITY is what `zero grant identity` prints in the caller's cluster")
+			return usageError(cmd, "give --workload, --port and --to IDENTITY/NAMESPACE/WORKLOAD, "+
+				"where IDENTITY is what `zero grant identity` prints in the caller's cluster")
 		}
 		in.Name, in.TTLSeconds, in.To = args[0], ttl.seconds(), api.GrantParty{Cluster: parts[0], Namespace: parts[1], Workload: parts[2]}
 		created, err := client.Call(ctx, a.control, api.CreateGrant, a.at(), in)
 		if err == nil {
 			a.result(created, "%s", created.Offer)
-			a.note(plain, "That offer is no secret. The other cluster takes it with `zero grant accept NAME OFFER -n %s`, and must reach %s.",
+			a.note(plain, "That offer is no secret. The other cluster takes it with `zero grant accept NAME OFFER -n %s`, "+
+				"and must reach %s.",
 				created.Caller.Namespace, strings.Join(created.Addresses, " or "))
 		}
 		return err
@@ -76,10 +80,12 @@ func (a *app) grantAccept() *cobra.Command {
 }
 
 func (a *app) grantList() *cobra.Command {
-	table := listing[api.Grant]{header: "NAME STATE CALLER REACHES PORT EXPIRES GATEWAYS REASON", empty: "There are no grants; see `zero grant --help`.", row: grantRow}
-	return a.online(&cobra.Command{Use: "list", Short: "List the grants that were given or accepted", Example: "  zero grant list"}, func(ctx context.Context, _ []string) error {
-		return showList(ctx, a, api.ListGrants, a.at(), table, func(l api.Grants) []api.Grant { return l.Grants })
-	})
+	table := listing[api.Grant]{header: "NAME STATE CALLER REACHES PORT EXPIRES GATEWAYS REASON",
+		empty: "There are no grants; see `zero grant --help`.", row: grantRow}
+	return a.online(&cobra.Command{Use: "list", Short: "List the grants that were given or accepted", Example: "  zero grant list"},
+		func(ctx context.Context, _ []string) error {
+			return showList(ctx, a, api.ListGrants, a.at(), table, func(l api.Grants) []api.Grant { return l.Grants })
+		})
 }
 
 func grantRow(g api.Grant) []string {

@@ -59,7 +59,8 @@ func (a *app) imageList() *cobra.Command {
 		header: "NAME DIGEST ARCHITECTURES SIZE PUSHED",
 		empty:  "No image has been pushed. `zero image push FILE` pushes one.",
 		row: func(i api.Image) []string {
-			return []string{i.Name, fmt.Sprintf("%.19s", i.Digest), strings.Join(i.Architectures, ","), byteSize(i.SizeBytes), ago(i.PushedAt)}
+			return []string{i.Name, fmt.Sprintf("%.19s", i.Digest), strings.Join(i.Architectures, ","), byteSize(i.SizeBytes),
+				ago(i.PushedAt)}
 		},
 	}, func(l api.Images) []api.Image { return l.Images })
 }

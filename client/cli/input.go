@@ -64,7 +64,8 @@ func readAtMost(path string, limit int) ([]byte, error) {
 	}
 	data, err := io.ReadAll(io.LimitReader(file, int64(limit)+1))
 	if len(data) > limit {
-		return nil, fmt.Errorf("%s is larger than %d MiB, the most that Zero reads; check that it is the right file", inputName(path), limit>>20)
+		return nil, fmt.Errorf("%s is larger than %d MiB, the most that Zero reads; check that it is the right file",
+			inputName(path), limit>>20)
 	}
 	return data, err
 }

@@ -31,7 +31,8 @@ func (l listing[T]) print(a *app, answer any, items []T) {
 }
 
 // showList asks for a list and prints it.
-func showList[List, Item any](ctx context.Context, a *app, route api.Route[api.None, List], target client.Target, table listing[Item], items func(List) []Item) error {
+func showList[List, Item any](ctx context.Context, a *app, route api.Route[api.None, List], target client.Target, table listing[Item],
+	items func(List) []Item) error {
 	list, err := client.Get(ctx, a.control, route, target)
 	if err == nil {
 		table.print(a, list, items(list))
@@ -40,7 +41,8 @@ func showList[List, Item any](ctx context.Context, a *app, route api.Route[api.N
 }
 
 // listVerb lists something that no namespace owns. Its words are those that follow zero, such as "token list".
-func listVerb[List, Item any](a *app, words, short string, route api.Route[api.None, List], table listing[Item], items func(List) []Item) *cobra.Command {
+func listVerb[List, Item any](a *app, words, short string, route api.Route[api.None, List], table listing[Item],
+	items func(List) []Item) *cobra.Command {
 	_, verb, _ := strings.Cut(words, " ")
 	return a.online(&cobra.Command{Use: verb, Short: short, Example: "  zero " + words}, func(ctx context.Context, _ []string) error {
 		return showList(ctx, a, route, client.At(), table, items)

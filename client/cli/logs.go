@@ -44,7 +44,8 @@ the newest unit that has a pod. On a terminal, control characters are spelled ou
 			return err
 		}
 		log.workload, log.container = args[0], choice.container
-		if err = log.keepReading(ctx, key); log.follow && ctx.Err() != nil {
+		err = log.keepReading(ctx, key)
+		if log.follow && ctx.Err() != nil {
 			return nil // Ctrl-C is how following usually ends
 		}
 		return err
@@ -82,7 +83,8 @@ func (l *logReader) keepReading(ctx context.Context, key string) error {
 		if broke {
 			away = outage{}
 		}
-		if err = away.retry(ctx, err); err != nil {
+		err = away.retry(ctx, err)
+		if err != nil {
 			return err
 		}
 	}
@@ -157,7 +159,8 @@ func (l *logReader) print(line api.LogLine) {
 		text.WriteString(line.Time.UTC().Format("2006-01-02T15:04:05.000000Z "))
 	}
 	text.WriteString(line.Text)
-	if l.open = line.Stream; !line.Partial {
+	l.open = line.Stream
+	if !line.Partial {
 		l.open = ""
 		text.WriteByte('\n')
 	}

@@ -28,13 +28,15 @@ func (a *app) node() *cobra.Command {
 		Example: `  zero node join-token
   zero node join-token --ttl 10m`,
 	}, func(ctx context.Context, _ []string) error {
-		created, err := client.Call(ctx, a.control, api.CreateJoinToken, client.At(), api.NewJoinToken{Control: standby, TTLSeconds: ttl.seconds()})
+		created, err := client.Call(ctx, a.control, api.CreateJoinToken, client.At(),
+			api.NewJoinToken{Control: standby, TTLSeconds: ttl.seconds()})
 		if err == nil {
 			a.result(created, "%s", created.Token)
 			a.note(plain, "Until %s, a machine joins with:", timestamp(created.ExpiresAt))
 			a.note(plain, "  sudo %s", created.Command)
 			if token, _ := link.ParseToken(created.Token); strings.HasPrefix(token.URL, "https://127.") {
-				a.note(yellow, "Control's address is %s, which no other machine reaches; start `zero control` with --listen or --advertise.", token.URL)
+				a.note(yellow, "Control's address is %s, which no other machine reaches; "+
+					"start `zero control` with --listen or --advertise.", token.URL)
 			}
 		}
 		return err
@@ -45,14 +47,17 @@ func (a *app) node() *cobra.Command {
 		header: "URL STATE SEEN",
 		row:    func(c api.Control) []string { return []string{c.URL, c.State, ago(c.SeenAt)} },
 	}, func(l api.Controls) []api.Control { return l.Controls })
-	return noun("node", "List, label, drain and forget nodes, and let new ones join", list, a.nodeLabel(), a.nodeDrain(), a.nodeUndrain(), a.nodeForget(), join, controls)
+	return noun("node", "List, label, drain and forget nodes, and let new ones join", list, a.nodeLabel(), a.nodeDrain(), a.nodeUndrain(),
+		a.nodeForget(), join, controls)
 }
 
 func nodeRow(node api.Node) []string {
 	host := node.Host
 	return []string{
-		node.Name, string(node.State), address(node.PublicAddress), fmt.Sprintf("%d/%d", node.Pods, host.MaxPods), fmt.Sprintf("%d/%d", node.ReservedMemoryMiB, host.MemoryMiB),
-		strconv.Itoa(host.CPUs), host.Architecture, host.AgentVersion, spec.FormatLabels(node.Labels, ","), joined("; ", node.Reason, strings.Join(host.Warnings, "; ")),
+		node.Name, string(node.State), address(node.PublicAddress), fmt.Sprintf("%d/%d", node.Pods, host.MaxPods),
+		fmt.Sprintf("%d/%d", node.ReservedMemoryMiB, host.MemoryMiB),
+		strconv.Itoa(host.CPUs), host.Architecture, host.AgentVersion, spec.FormatLabels(node.Labels, ","),
+		joined("; ", node.Reason, strings.Join(host.Warnings, "; ")),
 	}
 }
 

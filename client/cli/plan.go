@@ -92,7 +92,8 @@ func (a *app) planFile(ctx context.Context, path string) (api.Plan, error) {
 		return api.Plan{}, fmt.Errorf("%s is a saved plan, not a spec; apply it with `zero apply --plan FILE`", inputName(path))
 	}
 	var plan api.Plan
-	if err = cmp.Or(a.adoptNamespace(written.Namespace, path), a.connect()); err == nil {
+	err = cmp.Or(a.adoptNamespace(written.Namespace, path), a.connect())
+	if err == nil {
 		plan, err = client.Send[api.Plan](ctx, a.control, api.PlanWorkload.Endpoint, a.at(written.Name), bytes.NewReader(data))
 	}
 	if len(faults) > 0 && (err == nil || len(api.AsError(err).Details) < len(faults)) {
@@ -104,7 +105,8 @@ func (a *app) planFile(ctx context.Context, path string) (api.Plan, error) {
 // adoptNamespace makes a file's namespace the command's, unless --namespace names another.
 func (a *app) adoptNamespace(namespace, path string) error {
 	if namespace != "" && a.namespaceFlag != "" && namespace != a.namespaceFlag {
-		return fmt.Errorf("%s is for the namespace %q, and --namespace says %q; leave the flag out, or change the spec", inputName(path), namespace, a.namespaceFlag)
+		return fmt.Errorf("%s is for the namespace %q, and --namespace says %q; leave the flag out, or change the spec",
+			inputName(path), namespace, a.namespaceFlag)
 	}
 	a.namespaceFlag = cmp.Or(namespace, a.namespaceFlag)
 	return nil
@@ -132,7 +134,8 @@ func (a *app) replan(ctx context.Context, saved *api.Plan, path string) error {
 	if saved.RolledBackFrom != 0 || !slices.EqualFunc(saved.Changes, fresh.Changes, func(x, y api.Change) bool {
 		return x.Field == y.Field && canonical(x.From) == canonical(y.From) && canonical(x.To) == canonical(y.To)
 	}) {
-		return fmt.Errorf("%s was edited: its spec does not make the changes that it lists, so nothing was changed; plan again", inputName(path))
+		return fmt.Errorf("%s was edited: its spec does not make the changes that it lists, so nothing was changed; plan again",
+			inputName(path))
 	}
 	*saved = fresh
 	return nil

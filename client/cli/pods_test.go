@@ -79,7 +79,8 @@ func testServiceLife(t *testing.T, c cluster) {
 	wantIn(t, c.zero(0, "", "scale", "life", "2", "--wait").Stdout, "~ settings.replicas: 1 -> 2", "2 of 2 ready")
 	before := c.Units("life")
 	wantIn(t, c.zero(0, "", "units", "life").Stdout, before[0].Key+"  ready", before[1].Address.String())
-	wantIn(t, c.zero(0, "", "status", "life").Stdout, "2 of 2 ready", "Unit "+before[1].Key+": ready", "main (main): running for", "ready, 0 restarts")
+	wantIn(t, c.zero(0, "", "status", "life").Stdout, "2 of 2 ready", "Unit "+before[1].Key+": ready", "main (main): running for",
+		"ready, 0 restarts")
 	wantIn(t, c.zero(0, "", "node", "list").Stdout, "  ready  ")
 
 	c.zero(0, "", "restart", "life", "--wait")
@@ -102,7 +103,8 @@ func testServiceLife(t *testing.T, c cluster) {
 }
 
 func testStalled(t *testing.T, c cluster) {
-	crashing := strings.Replace(shellSpec("crash", `printf 'no \033]0;title\007config\n'; exit 7`, `"settings": {"rollout": {"stall_seconds": 2}}`),
+	crashing := strings.Replace(shellSpec("crash", `printf 'no \033]0;title\007config\n'; exit 7`,
+		`"settings": {"rollout": {"stall_seconds": 2}}`),
 		`"limits"`, `"readiness": {"tcp": {"port": 80}}, "limits"`, 1)
 	wantIn(t, c.deploy(1, crashing).Stderr, "crash is stalled")
 	c.Eventually(func() error {
@@ -118,7 +120,8 @@ func testStalled(t *testing.T, c cluster) {
 
 // neverReady waits for a file that nothing makes.
 func neverReady(name string) string {
-	return strings.Replace(shellSpec(name, "echo waiting; exec sleep 600"), `"limits"`, `"readiness": {"exec": {"command": ["ls", "/tmp/go"]}, "period_seconds": 1}, "limits"`, 1)
+	return strings.Replace(shellSpec(name, "echo waiting; exec sleep 600"), `"limits"`,
+		`"readiness": {"exec": {"command": ["ls", "/tmp/go"]}, "period_seconds": 1}, "limits"`, 1)
 }
 
 func (c cluster) startWaiting(name string) *process {
@@ -170,12 +173,14 @@ func testJobs(t *testing.T, c cluster) {
 }
 
 func testLogs(t *testing.T, c cluster) {
-	c.deploy(0, shellSpec("talk", `printf 'one\n\033[31mtwo\033[0m\033[2J\r\nthree\n'; until [ -e /tmp/go ]; do sleep 0.1; done; echo four >&2; exec sleep 600`))
+	c.deploy(0, shellSpec("talk",
+		`printf 'one\n\033[31mtwo\033[0m\033[2J\r\nthree\n'; until [ -e /tmp/go ]; do sleep 0.1; done; echo four >&2; exec sleep 600`))
 	key := c.Units("talk")[0].Key
 	c.WaitLog("talk", key, "", "three")
 	wantText(t, c.zero(0, "", "logs", "talk").Stdout, "one\n\x1b[31mtwo\x1b[0m\x1b[2J\r\nthree\n")
 	wantText(t, onTerminal(t, c.Command("logs", "talk")).exits(0), "one\r\ntwo\\x1b[2J\r\nthree\r\n")
-	if line := c.zero(0, "", "logs", "talk", "--unit", key, "-c", "main", "--tail", "1", "--timestamps").Stdout; !regexp.MustCompile(`^\d{4}-\S+\.\d{6}Z three\n$`).MatchString(line) {
+	if line := c.zero(0, "", "logs", "talk", "--unit", key, "-c", "main", "--tail", "1",
+		"--timestamps").Stdout; !regexp.MustCompile(`^\d{4}-\S+\.\d{6}Z three\n$`).MatchString(line) {
 		t.Fatalf("--tail 1 --timestamps printed %q", line)
 	}
 	wantIn(t, c.zero(1, "", "logs", "talk", "-c", "nobody").Stderr, "nobody")
@@ -199,13 +204,15 @@ func testExec(t *testing.T, c cluster) {
 	c.deploy(0, shellSpec("box", "exec sleep 600"))
 	result := c.zero(3, "", "exec", "box", "--", "sh", "-c", "echo out; echo err >&2; exit 3")
 	wantText(t, result.Stdout+"|"+result.Stderr, "out\n|err\n")
-	wantText(t, c.zero(0, "", "exec", "box", "--", "printf", "[%s]", "", "a b", "$HOME", "--json", "&x=1").Stdout, "[][a b][$HOME][--json][&x=1]")
+	wantText(t, c.zero(0, "", "exec", "box", "--", "printf", "[%s]", "", "a b", "$HOME", "--json", "&x=1").Stdout,
+		"[][a b][$HOME][--json][&x=1]")
 	wantText(t, c.zero(0, "not passed", "exec", "box", "--", "cat").Stdout, "")
 	if data := noise(3 << 20); c.zero(0, data, "exec", "box", "-i", "--", "cat").Stdout != data {
 		t.Fatal("3 MiB did not come back from cat as they went in")
 	}
 	wantText(t, c.zero(0, noise(3<<20), "exec", "box", "-i", "--", "echo", "unread").Stdout, "unread\n")
-	wantText(t, c.zero(5, "", "exec", "box", "--json", "--", "sh", "-c", "echo hi; exit 5").Stdout, `{"stream":"stdout","text":"hi\n"}`+"\n"+`{"exit_code":5}`+"\n")
+	wantText(t, c.zero(5, "", "exec", "box", "--json", "--", "sh", "-c", "echo hi; exit 5").Stdout,
+		`{"stream":"stdout","text":"hi\n"}`+"\n"+`{"exit_code":5}`+"\n")
 	wantIn(t, c.zero(1, "", "exec", "box", "--", "no-such-program").Stderr, "no-such-program")
 	piped(t, c.Command("exec", "box", "--", "sh", "-c", "echo up; exec sleep 600")).sees("up").interrupt().exits(130)
 }

@@ -73,12 +73,14 @@ func (a *app) awaitRun(ctx context.Context, name, key string) (run *api.Unit, er
 		}
 		index := slices.IndexFunc(list.Units, func(u api.Unit) bool { return u.Key == key && u.Run != nil })
 		if index < 0 {
-			return step{}, api.Errorf(codeSuperseded, "run %s of %s was removed before its result was read; see %s", key, name, a.hint("status", name))
+			return step{}, api.Errorf(codeSuperseded, "run %s of %s was removed before its result was read; see %s",
+				key, name, a.hint("status", name))
 		}
 		run = &list.Units[index]
 		if !a.json && run.Run.Attempts > shown && mainHasStarted(*run) {
 			a.notes.endProgress()
-			if logErr = log.read(ctx, key); logErr == nil {
+			logErr = log.read(ctx, key)
+			if logErr == nil {
 				shown = run.Run.Attempts
 			}
 		}

@@ -145,7 +145,8 @@ func (s *screen) table(header string, rows [][]string) {
 	widths := make([]int, len(titles))
 	for _, row := range rows {
 		for i := range row {
-			if row[i] = safeLine(row[i]); row[i] != "" {
+			row[i] = safeLine(row[i])
+			if row[i] != "" {
 				widths[i] = max(widths[i], len(titles[i]), utf8.RuneCountInString(row[i]))
 			}
 		}

@@ -39,7 +39,8 @@ asks for one line, and does not show it. A workload keeps the version that it pi
   zero secret set tls-key --file key.pem`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 1 || len(args) == 1 && strings.Contains(args[0], "=") {
-				return usageError(cmd, "a value is never an argument, which other users and the shell's history can see; pass it on standard input or with --file")
+				return usageError(cmd, "a value is never an argument, which other users and the shell's history can see; "+
+					"pass it on standard input or with --file")
 			}
 			return argumentsOfUse(cmd, args)
 		},
@@ -134,7 +135,8 @@ func (a *app) secretList() *cobra.Command {
 			empty:  fmt.Sprintf("The namespace %s has no secrets. %s stores one.", a.namespace(), a.hint("secret", "set", "NAME")),
 			row: func(s api.Secret) []string {
 				users := slices.Compact(each(s.UsedBy, func(use api.SecretUse) string { return use.Workload }))
-				return []string{s.Name, strconv.Itoa(s.Version), someOf(each(s.Versions, strconv.Itoa)), ago(s.UpdatedAt), s.UpdatedBy, someOf(users), outdatedUses(s)}
+				return []string{s.Name, strconv.Itoa(s.Version), someOf(each(s.Versions, strconv.Itoa)), ago(s.UpdatedAt), s.UpdatedBy,
+					someOf(users), outdatedUses(s)}
 			},
 		}, func(l api.Secrets) []api.Secret { return l.Secrets })
 	})

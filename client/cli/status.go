@@ -62,7 +62,8 @@ func (a *app) listNote(w api.WorkloadSummary) string {
 	if w.Status.Refused == 0 {
 		return statusNote(w.Status)
 	}
-	return joined("; ", statusNote(w.Status), fmt.Sprintf("%s refused: see %s", count(int(w.Status.Refused), "attempt"), a.hint("status", w.Name)))
+	return joined("; ", statusNote(w.Status), fmt.Sprintf("%s refused: see %s",
+		count(int(w.Status.Refused), "attempt"), a.hint("status", w.Name)))
 }
 
 func showRefusals(s *screen, refusals []api.Refusal) {
@@ -71,7 +72,8 @@ func showRefusals(s *screen, refusals []api.Refusal) {
 		s.say(yellow, "Refused lately:")
 	}
 	for _, r := range refusals {
-		s.say(plain, "  %s, %s: %s", r.To, count(int(r.Count), "attempt"), joined("; ", prefixed("to allow it, add to pod.connects ", r.Connect), r.Advice))
+		s.say(plain, "  %s, %s: %s",
+			r.To, count(int(r.Count), "attempt"), joined("; ", prefixed("to allow it, add to pod.connects ", r.Connect), r.Advice))
 	}
 }
 
@@ -116,7 +118,8 @@ func (a *app) showWorkload(ctx context.Context, name string) error {
 	if !w.Spec.Kind.RunsToCompletion() {
 		state = standing(w.Status)
 	}
-	a.out.say(bold, "%s/%s: %s, revision %d, settings version %d", w.Spec.Namespace, w.Spec.Name, kindName(w.Spec.Kind), w.Revision, w.SettingsVersion)
+	a.out.say(bold, "%s/%s: %s, revision %d, settings version %d", w.Spec.Namespace, w.Spec.Name, kindName(w.Spec.Kind), w.Revision,
+		w.SettingsVersion)
 	a.out.say(stateStyle(string(w.Status.State)), "%s", joined(": ", state, statusNote(w.Status)))
 	showWebhooks(a.out, w.Webhooks)
 	showRefusals(a.out, w.Refused)
@@ -161,7 +164,8 @@ func didItsJob(c api.Container) bool { return c.Role == spec.Init && c.LastExit.
 
 func showUnit(s *screen, unit api.Unit) {
 	s.write(fmt.Sprintf("Unit %s: %s", safeLine(unit.Key), s.paint(stateStyle(string(unit.State)), safeLine(unitStanding(unit)))))
-	s.say(plain, ", %s", joined(", ", fmt.Sprintf("revision %d", unit.Revision), prefixed("on ", unit.Node), prefixed("at ", address(unit.Address)), prefixed("public ", publicPorts(unit)), runNote(unit.Run)))
+	s.say(plain, ", %s", joined(", ", fmt.Sprintf("revision %d", unit.Revision), prefixed("on ", unit.Node),
+		prefixed("at ", address(unit.Address)), prefixed("public ", publicPorts(unit)), runNote(unit.Run)))
 	if unit.Reason != "" {
 		s.say(plain, "  %s", unit.Reason)
 	}

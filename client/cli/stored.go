@@ -71,7 +71,8 @@ func (a *app) showRevision(ctx context.Context, name, typed string) error {
 		a.out.document(r)
 		return nil
 	}
-	a.out.say(bold, "%s", joined(": ", fmt.Sprintf("Revision %d of %s, by %s at %s", r.Revision, name, r.CreatedBy, timestamp(r.CreatedAt)), origin(r)))
+	a.out.say(bold, "%s", joined(": ", fmt.Sprintf("Revision %d of %s, by %s at %s",
+		r.Revision, name, r.CreatedBy, timestamp(r.CreatedAt)), origin(r)))
 	for _, field := range r.Changed {
 		a.out.say(yellow, "~ %s", field)
 	}

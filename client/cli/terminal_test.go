@@ -26,7 +26,8 @@ func newDesk(t *testing.T) desk {
 	must.Do(t, err)
 	t.Cleanup(func() { must.Do(t, d.server.stop()) })
 	must.Do(t, writeArchive(filepath.Join(d.dir, "web.tar"), "web:1", "first"))
-	must.Do(t, os.WriteFile(filepath.Join(d.dir, "web.json"), []byte(`{"name": "web", "pod": {"containers": [{"name": "web", "image": "web:1"}],
+	must.Do(t, os.WriteFile(filepath.Join(d.dir, "web.json"),
+		[]byte(`{"name": "web", "pod": {"containers": [{"name": "web", "image": "web:1"}],
 		"files": {"conf": {"motd": {"text": "\u001b]0;title\u0007\nhello\n"}}}}}`), 0o644))
 	piped(t, d.zero("image push web.tar")).exits(0)
 	return d

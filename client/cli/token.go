@@ -20,10 +20,12 @@ func (a *app) token() *cobra.Command {
   zero token create laptop --ttl 30d
   zero token create lobby --principal games/matchmaker`,
 	}, func(ctx context.Context, args []string) error {
-		created, err := client.Call(ctx, a.control, api.CreateToken, client.At(), api.NewToken{Name: args[0], TTLSeconds: ttl.seconds(), Principal: principal, Metrics: metrics})
+		created, err := client.Call(ctx, a.control, api.CreateToken, client.At(),
+			api.NewToken{Name: args[0], TTLSeconds: ttl.seconds(), Principal: principal, Metrics: metrics})
 		if err == nil {
 			a.result(created, "%s", created.Token)
-			a.note(plain, `It is not shown again, and expires at %s. It goes into a copy of client.json, as "token".`, timestamp(created.ExpiresAt))
+			a.note(plain, `It is not shown again, and expires at %s. It goes into a copy of client.json, as "token".`,
+				timestamp(created.ExpiresAt))
 		}
 		return err
 	})

@@ -96,7 +96,8 @@ func (t *usageWatch) read(ctx context.Context, a *app) (view topView, _ error) {
 	asking.SetLimit(32)
 	for i, node := range nodes {
 		asking.Go(func() error {
-			ctx, cancel := context.WithTimeoutCause(ctx, nodeTimeout, fmt.Errorf("the node %s did not answer in %v", node.Name, nodeTimeout))
+			ctx, cancel := context.WithTimeoutCause(ctx, nodeTimeout, fmt.Errorf("the node %s did not answer in %v",
+				node.Name, nodeTimeout))
 			defer cancel()
 			readings[i], failures[i] = client.Get(ctx, a.control, api.GetNodeUsage, client.At(node.Name))
 			return nil
@@ -166,7 +167,8 @@ func (t *usageWatch) draw(ctx context.Context, a *app) error {
 				name += "." + p.Namespace
 			}
 			return []string{
-				name, fmt.Sprintf("%.2f", p.Cores), byteSize(p.total.MemoryBytes), fmt.Sprintf("%d%%", 100*p.total.MemoryBytes/max(p.total.MemoryLimitBytes, 1)),
+				name, fmt.Sprintf("%.2f", p.Cores), byteSize(p.total.MemoryBytes),
+				fmt.Sprintf("%d%%", 100*p.total.MemoryBytes/max(p.total.MemoryLimitBytes, 1)),
 				byteSize(int64(p.ReceivedRate)), byteSize(int64(p.SentRate)), strconv.Itoa(p.total.Restarts), p.Node,
 			}
 		}))

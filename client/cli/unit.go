@@ -42,14 +42,16 @@ func (c *unitData) read(ctx context.Context) (change api.UnitChange, err error) 
 	}
 	data := []byte(c.userData)
 	if path, isFile := strings.CutPrefix(c.userData, "@"); isFile {
-		if data, err = readInput(ctx, path, strict.MaxBytes); err == nil {
+		data, err = readInput(ctx, path, strict.MaxBytes)
+		if err == nil {
 			data, err = strict.Text(data)
 		}
 	}
 	if c.userData == "" || err != nil {
 		return change, err
 	}
-	if change.UserData = jsontext.Value(data); change.UserData.Compact() != nil || !change.UserData.IsValid() {
+	change.UserData = jsontext.Value(data)
+	if change.UserData.Compact() != nil || !change.UserData.IsValid() {
 		return change, fmt.Errorf(`--user-data takes one JSON value, such as '{"map": "dust"}' or '"text"', or @FILE`)
 	}
 	return change, nil
@@ -71,7 +73,8 @@ func pairs(flag string, typed []string) (map[string]string, error) {
 type drainTimeout struct{ seconds *int }
 
 func (d *drainTimeout) flag(cmd *cobra.Command) {
-	cmd.Flags().Var(d, "drain-timeout", "wait this long at most for a unit that is busy or allocated, such as 0s or 5m (default: the workload's setting)")
+	cmd.Flags().Var(d, "drain-timeout",
+		"wait this long at most for a unit that is busy or allocated, such as 0s or 5m (default: the workload's setting)")
 }
 
 func (d *drainTimeout) Type() string { return "DURATION" }
@@ -109,17 +112,18 @@ func (a *app) unit() *cobra.Command {
 }
 
 func (a *app) unitShow() *cobra.Command {
-	return a.unitVerb("show", "Show a unit, with its labels and user data", "  zero unit show sandbox alice", func(ctx context.Context, name, key string) error {
-		unit, err := client.Get(ctx, a.control, api.GetUnit, a.at(name, key))
-		switch {
-		case err != nil:
-		case a.json:
-			a.out.document(unit)
-		default:
-			showUnit(a.out, unit)
-		}
-		return err
-	})
+	return a.unitVerb("show", "Show a unit, with its labels and user data", "  zero unit show sandbox alice",
+		func(ctx context.Context, name, key string) error {
+			unit, err := client.Get(ctx, a.control, api.GetUnit, a.at(name, key))
+			switch {
+			case err != nil:
+			case a.json:
+				a.out.document(unit)
+			default:
+				showUnit(a.out, unit)
+			}
+			return err
+		})
 }
 
 func (a *app) unitStart() *cobra.Command {
@@ -160,18 +164,19 @@ func (a *app) unitStop() *cobra.Command {
 
 func (a *app) unitUpdate() *cobra.Command {
 	var given unitData
-	cmd := a.unitVerb("update", "Change a unit's labels or user data, while it runs", `  zero unit update sandbox alice --label plan=paid --remove-label trial
+	cmd := a.unitVerb("update", "Change a unit's labels or user data, while it runs",
+		`  zero unit update sandbox alice --label plan=paid --remove-label trial
   zero unit update sandbox alice --user-data @alice.json`, func(ctx context.Context, name, key string) error {
-		change, err := given.read(ctx)
-		if err != nil {
+			change, err := given.read(ctx)
+			if err != nil {
+				return err
+			}
+			unit, err := client.Call(ctx, a.control, api.UpdateUnit, a.at(name, key), change)
+			if err == nil {
+				a.result(unit, "Updated unit %s.", key)
+			}
 			return err
-		}
-		unit, err := client.Call(ctx, a.control, api.UpdateUnit, a.at(name, key), change)
-		if err == nil {
-			a.result(unit, "Updated unit %s.", key)
-		}
-		return err
-	})
+		})
 	given.flags(cmd)
 	cmd.Flags().StringArrayVar(&given.unlabel, "remove-label", nil, "the `NAME` of a label to remove; repeat it for more")
 	cmd.MarkFlagsOneRequired("label", "remove-label", "user-data")
@@ -199,25 +204,27 @@ func (a *app) unitDelete() *cobra.Command {
 	var drain drainTimeout
 	var yes bool
 	var wait waiting
-	cmd := a.unitVerb("delete", "Drain a unit and remove it, with its labels and user data", "  zero unit delete sandbox alice --yes", func(ctx context.Context, name, key string) error {
-		unit, err := client.Get(ctx, a.control, api.GetUnit, a.at(name, key))
-		if err == nil && !yes {
-			err = a.confirm(ctx, fmt.Sprintf("Delete the unit %s of %s/%s, with its labels and user data?", key, a.namespace(), name))
-		}
-		if err == nil {
-			_, err = client.Get(ctx, a.control, api.DeleteUnit, a.at(name, key).With("drain_timeout_seconds", drain.String()))
-		}
-		switch {
-		case err != nil:
-		case !wait.wanted():
-			a.result(removal{Name: key}, "Deleting unit %s. It is gone once its pod has stopped.", key)
-		default:
-			if _, err = a.awaitUnit(ctx, name, unit, wait, ""); err == nil {
-				a.result(removal{Name: key, Deleted: true}, "Deleted unit %s.", key)
+	cmd := a.unitVerb("delete", "Drain a unit and remove it, with its labels and user data", "  zero unit delete sandbox alice --yes",
+		func(ctx context.Context, name, key string) error {
+			unit, err := client.Get(ctx, a.control, api.GetUnit, a.at(name, key))
+			if err == nil && !yes {
+				err = a.confirm(ctx, fmt.Sprintf("Delete the unit %s of %s/%s, with its labels and user data?", key, a.namespace(), name))
 			}
-		}
-		return err
-	})
+			if err == nil {
+				_, err = client.Get(ctx, a.control, api.DeleteUnit, a.at(name, key).With("drain_timeout_seconds", drain.String()))
+			}
+			switch {
+			case err != nil:
+			case !wait.wanted():
+				a.result(removal{Name: key}, "Deleting unit %s. It is gone once its pod has stopped.", key)
+			default:
+				_, err = a.awaitUnit(ctx, name, unit, wait, "")
+				if err == nil {
+					a.result(removal{Name: key, Deleted: true}, "Deleted unit %s.", key)
+				}
+			}
+			return err
+		})
 	drain.flag(cmd)
 	yesFlag(cmd, &yes)
 	wait.flags(cmd, "it is gone")
@@ -246,7 +253,8 @@ func (a *app) awaitUnit(ctx context.Context, name string, unit api.Unit, wait wa
 		} else if i < 0 {
 			return step{}, api.Errorf(codeSuperseded, "unit %s was deleted during the wait", unit.Key)
 		}
-		switch unit = list.Units[i]; {
+		unit = list.Units[i]
+		switch {
 		case unit.State == goal:
 			return step{}, nil
 		case goal == api.UnitReady && slices.Contains([]api.UnitState{api.UnitStopped, api.UnitFailed, api.UnitSucceeded}, unit.State):

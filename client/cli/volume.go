@@ -27,7 +27,8 @@ func (a *app) volumeList() *cobra.Command {
 			if o := v.Operation; o != nil {
 				note = string(o.Action) + ": " + o.Progress
 			}
-			return []string{v.Name, string(v.State), v.Node, mebibytes(v.SizeMiB), mebibytes(v.UsedMiB), strconv.Itoa(len(v.Snapshots)), ago(v.CreatedAt), note}
+			return []string{v.Name, string(v.State), v.Node, mebibytes(v.SizeMiB), mebibytes(v.UsedMiB), strconv.Itoa(len(v.Snapshots)),
+				ago(v.CreatedAt), note}
 		},
 	}
 	return a.online(&cobra.Command{
@@ -38,14 +39,16 @@ func (a *app) volumeList() *cobra.Command {
 		ValidArgsFunction: a.complete(a.volumeNames),
 	}, func(ctx context.Context, args []string) error {
 		if len(args) == 0 {
-			volumes.empty = fmt.Sprintf("The namespace %s has no volumes. A stateful workload makes those in its pod.volumes.", a.namespace())
+			volumes.empty = fmt.Sprintf("The namespace %s has no volumes. A stateful workload makes those in its pod.volumes.",
+				a.namespace())
 			return showList(ctx, a, api.ListVolumes, a.at(), volumes, func(l api.Volumes) []api.Volume { return l.Volumes })
 		}
 		volume, err := client.Get(ctx, a.control, api.GetVolume, a.at(args[0]))
 		if err != nil {
 			return err
 		}
-		if volumes.print(a, volume, []api.Volume{volume}); !a.json && len(volume.Snapshots) > 0 {
+		volumes.print(a, volume, []api.Volume{volume})
+		if !a.json && len(volume.Snapshots) > 0 {
 			a.out.write("\n")
 			a.out.table("SNAPSHOT SIZE TAKEN BY", each(volume.Snapshots, func(s api.Snapshot) []string {
 				return []string{s.Name, byteSize(s.SizeBytes), timestamp(s.CreatedAt), s.CreatedBy}
@@ -74,12 +77,14 @@ func (a *app) volumeRestore() *cobra.Command {
 	cmd := a.online(&cobra.Command{
 		Use:   "restore VOLUME SNAPSHOT",
 		Short: "Put a snapshot's data back",
-		Long:  "Stop the volume's unit, keep the volume's data as a snapshot, put this snapshot's data in its place, and start the unit again.",
+		Long: "Stop the volume's unit, keep the volume's data as a snapshot, put this snapshot's data in its place, " +
+			"and start the unit again.",
 		Example: `  zero volume restore db.0.data before-upgrade
   zero volume restore db.0.data before-upgrade --confirm db.0.data`,
 		ValidArgsFunction: a.complete(a.volumeNames, a.snapshotNames),
 	}, func(ctx context.Context, args []string) error {
-		typed, err := a.retype(ctx, confirm, "volume", args[0], fmt.Sprintf("This stops the unit of %s, and replaces the volume's data with the snapshot %s.", args[0], args[1]))
+		typed, err := a.retype(ctx, confirm, "volume", args[0],
+			fmt.Sprintf("This stops the unit of %s, and replaces the volume's data with the snapshot %s.", args[0], args[1]))
 		if err != nil {
 			return err
 		}
@@ -134,12 +139,14 @@ func (a *app) awaitOperation(ctx context.Context, volume string, o api.Operation
 		case err != nil:
 			return err
 		default:
-			if o = latest; !o.Finished() {
+			o = latest
+			if !o.Finished() {
 				a.progress(fmt.Sprintf("%s of %s: %s", o.Action, volume, o.Progress))
 			}
 		}
 	}
-	if a.notes.endProgress(); o.Error != "" {
+	a.notes.endProgress()
+	if o.Error != "" {
 		return api.Errorf(api.Conflict, "the %s of %s failed, and the volume is as it was: %s", o.Action, volume, o.Error)
 	}
 	a.result(o, "%s: %s.", volume, recount(o))

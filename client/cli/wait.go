@@ -84,7 +84,8 @@ func watch[T any](ctx context.Context, a *app, route api.Route[api.None, T], nam
 		answer, err := longPoll(ctx, a, route, a.at(name).With("after", last.version))
 		if err == nil {
 			away = outage{}
-			if last, err = see(answer); err != nil || last.version == "" {
+			last, err = see(answer)
+			if err != nil || last.version == "" {
 				return err
 			}
 			a.progress(last.progress)
@@ -94,8 +95,10 @@ func watch[T any](ctx context.Context, a *app, route api.Route[api.None, T], nam
 			last = step{progress: awaitingControl}
 			a.progress(last.progress)
 		}
-		if err = away.retry(ctx, err); api.Is(err, codeTimeout) {
-			return fmt.Errorf("%w, though Zero goes on: %s; see %s", err, cmp.Or(last.progress, "it is still running"), a.hint("status", name))
+		err = away.retry(ctx, err)
+		if api.Is(err, codeTimeout) {
+			return fmt.Errorf("%w, though Zero goes on: %s; see %s",
+				err, cmp.Or(last.progress, "it is still running"), a.hint("status", name))
 		} else if err != nil {
 			return err
 		}
@@ -123,9 +126,11 @@ func (a *app) awaitChange(ctx context.Context, result *outcome, onlySettings boo
 		case w.Status.State == api.WorkloadDeleting:
 			return step{}, deleted
 		case w.Revision != result.Revision:
-			return step{}, api.Errorf(codeSuperseded, "revision %d of %s was superseded by revision %d; see %s", result.Revision, name, w.Revision, a.hint("revisions", name))
+			return step{}, api.Errorf(codeSuperseded, "revision %d of %s was superseded by revision %d; see %s",
+				result.Revision, name, w.Revision, a.hint("revisions", name))
 		case onlySettings && w.SettingsVersion != result.SettingsVersion:
-			return step{}, api.Errorf(codeSuperseded, "settings version %d of %s was superseded by version %d; see %s", result.SettingsVersion, name, w.SettingsVersion, a.hint("get", name))
+			return step{}, api.Errorf(codeSuperseded, "settings version %d of %s was superseded by version %d; see %s",
+				result.SettingsVersion, name, w.SettingsVersion, a.hint("get", name))
 		case kind.RunsToCompletion() || w.Status.State == api.WorkloadReady || w.Status.State == api.WorkloadSucceeded:
 			return step{}, nil
 		case w.Status.State == api.WorkloadStalled:

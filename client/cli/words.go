@@ -11,7 +11,8 @@ const day = 24 * time.Hour
 
 // span gives a length of time in its largest useful unit.
 func span(d time.Duration) string {
-	switch d = max(d, 0).Round(time.Second); {
+	d = max(d, 0).Round(time.Second)
+	switch {
 	case d < 2*time.Minute:
 		return fmt.Sprintf("%ds", d/time.Second)
 	case d < 2*time.Hour:

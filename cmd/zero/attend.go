@@ -23,7 +23,8 @@ const (
 
 func metricsFlag(name, whose string) *pflag.FlagSet {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-	flags.String(name, "", "a `HOST:PORT` at which anyone may read "+whose+" metrics, over plain HTTP (default: only the API, with a token)")
+	flags.String(name, "", "a `HOST:PORT` at which anyone may read "+whose+
+		" metrics, over plain HTTP (default: only the API, with a token)")
 	return flags
 }
 
@@ -33,7 +34,8 @@ func asService(cmd *cobra.Command, flag string) (func(context.Context, func() st
 	var listener net.Listener
 	if address := cmd.Flag(flag).Value.String(); address != "" {
 		var err error
-		if listener, err = net.Listen("tcp", address); err != nil {
+		listener, err = net.Listen("tcp", address)
+		if err != nil {
 			return nil, fmt.Errorf("%w; give --%s a free HOST:PORT, such as 127.0.0.1:9100", err, flag)
 		}
 	}
@@ -41,7 +43,8 @@ func asService(cmd *cobra.Command, flag string) (func(context.Context, func() st
 		if listener != nil {
 			mux := http.NewServeMux()
 			mux.Handle("GET /metrics", metrics)
-			web := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 16 << 10}
+			web := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 2 * time.Minute,
+				MaxHeaderBytes: 16 << 10}
 			defer web.Close()
 			go func() { _ = web.Serve(netutil.LimitListener(listener, maxScrapers)) }() // it ends when it is closed
 		}

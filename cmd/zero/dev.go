@@ -64,7 +64,8 @@ func (d *dev) run(ctx context.Context) error {
 	defer lock.Close()
 	d.control.Dir, d.node.Dir = filepath.Join(d.dir, "control"), filepath.Join(d.dir, "node")
 	layout, err := host.NewLayout(d.node.Dir)
-	if err = cmp.Or(err, layout.CheckShipped(), checkSubnets(d.control)); err != nil {
+	err = cmp.Or(err, layout.CheckShipped(), checkSubnets(d.control))
+	if err != nil {
 		return err
 	}
 	// A closed terminal is Ctrl-C, and what cannot be printed after that must not cut the clean-up short.
@@ -86,7 +87,8 @@ func (d *dev) run(ctx context.Context) error {
 
 // makeDir refuses a folder in which another user could turn root's writes elsewhere.
 func (d *dev) makeDir() (err error) {
-	if d.dir, err = filepath.Abs(d.dir); err != nil {
+	d.dir, err = filepath.Abs(d.dir)
+	if err != nil {
 		return err
 	}
 	syscall.Umask(0o022) // whoever ran sudo must reach client.json
@@ -116,13 +118,15 @@ func (d *dev) serve(ctx context.Context) error {
 	_ = os.Remove(clientFile) // a killed zero dev leaves one
 	defer os.Remove(clientFile)
 
-	controlService := supervise(nil, "control", slices.Concat([]string{"--dir", d.control.Dir, "--listen", "127.0.0.1:0"}, given(d.clusterFlags)))
+	controlService := supervise(nil, "control",
+		slices.Concat([]string{"--dir", d.control.Dir, "--listen", "127.0.0.1:0"}, given(d.clusterFlags)))
 	defer controlService.stop()
 	var config []byte
 	var cluster *client.Client
 	var join api.JoinToken
 	err := controlService.await(ctx, func() (err error) {
-		if config, cluster, err = openClient(filepath.Join(d.control.Dir, control.ClientFile)); err == nil {
+		config, cluster, err = openClient(filepath.Join(d.control.Dir, control.ClientFile))
+		if err == nil {
 			join, err = client.Call(ctx, cluster, api.CreateJoinToken, client.At(), api.NewJoinToken{TTLSeconds: 600})
 		}
 		return err
@@ -131,7 +135,8 @@ func (d *dev) serve(ctx context.Context) error {
 		return err
 	}
 
-	agentService := supervise([]string{joinVariable + "=" + join.Token}, "agent", slices.Concat([]string{"--dir", d.node.Dir, "--name", "dev"}, given(d.nodeFlags)))
+	agentService := supervise([]string{joinVariable + "=" + join.Token}, "agent",
+		slices.Concat([]string{"--dir", d.node.Dir, "--name", "dev"}, given(d.nodeFlags)))
 	defer agentService.stop()
 	err = agentService.await(ctx, func() error {
 		nodes, err := client.Get(ctx, cluster, api.ListNodes, client.At())
@@ -156,7 +161,8 @@ func (d *dev) serve(ctx context.Context) error {
 
 func openClient(file string) (text []byte, _ *client.Client, err error) {
 	var config api.ClientConfig
-	if text, err = os.ReadFile(file); err == nil {
+	text, err = os.ReadFile(file)
+	if err == nil {
 		err = json.Unmarshal(text, &config)
 	}
 	if err != nil {

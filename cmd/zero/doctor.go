@@ -19,7 +19,8 @@ func doctorCommand() *cobra.Command {
 	s := newSetup()
 	cmd := &cobra.Command{
 		Use: "doctor", Short: "Check that this machine can be a node, and say how to fix what fails", Args: cobra.NoArgs,
-		Long:    "Check that this machine can be a node, and say how to fix what fails.\nIt takes the flags of zero install, and on an installed machine starts from the saved ones.",
+		Long: "Check that this machine can be a node, and say how to fix what fails.\nIt takes the flags of zero install, " +
+			"and on an installed machine starts from the saved ones.",
 		Example: "  sudo zero doctor\n  sudo zero doctor --listen :8443",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx := cmd.Context()
@@ -46,7 +47,8 @@ func (s *setup) examine(ctx context.Context) (doctor.Findings, error) {
 	network := doctor.Network{PortRange: s.node.PortRange, Listen: map[string]string{}}
 	listens := []*pflag.Flag{s.agentFlags.Lookup(nodeMetricsFlag)}
 	if s.hasControl {
-		network.Ranges, listens = newRanges(s.control), append(listens, s.controlFlags.Lookup("listen"), s.controlFlags.Lookup(controlMetricsFlag))
+		network.Ranges, listens = newRanges(s.control),
+			append(listens, s.controlFlags.Lookup("listen"), s.controlFlags.Lookup(controlMetricsFlag))
 	}
 	for _, flag := range listens {
 		if address := flag.Value.String(); address != "" && !s.holdsPortOf(flag.Name, address) {
@@ -59,9 +61,10 @@ func (s *setup) examine(ctx context.Context) (doctor.Findings, error) {
 // holdsPortOf reports whether an installed service has been given the same port by that flag.
 func (s *setup) holdsPortOf(name, address string) bool {
 	_, port, _ := net.SplitHostPort(address)
-	return s.saved != nil && install.IsInstalled() && slices.ContainsFunc(slices.Concat(s.saved.ControlFlags, s.saved.AgentFlags), func(arg string) bool {
-		return strings.HasPrefix(arg, "--"+name+"=") && strings.HasSuffix(arg, ":"+port)
-	})
+	return s.saved != nil && install.IsInstalled() &&
+		slices.ContainsFunc(slices.Concat(s.saved.ControlFlags, s.saved.AgentFlags), func(arg string) bool {
+			return strings.HasPrefix(arg, "--"+name+"=") && strings.HasSuffix(arg, ":"+port)
+		})
 }
 
 func findingLines(findings doctor.Findings) (lines []string) {

@@ -55,7 +55,8 @@ With --join, set up an agent alone. Flags are saved: running it again changes on
 // takeToken refuses an empty token, with which a machine that was meant to join would start a cluster.
 func (s *setup) takeToken() error {
 	token, exported := os.LookupEnv(joinVariable)
-	if s.node.JoinToken = cmp.Or(s.node.JoinToken, token); s.node.JoinToken == "" && (exported || s.joinFlags.Changed("join")) {
+	s.node.JoinToken = cmp.Or(s.node.JoinToken, token)
+	if s.node.JoinToken == "" && (exported || s.joinFlags.Changed("join")) {
 		return fmt.Errorf("--join or $%s is empty: give it what zero node join-token prints on control's machine", joinVariable)
 	}
 	return nil
@@ -80,7 +81,8 @@ func (s *setup) install(ctx context.Context, machine *install.Machine, console c
 		return err
 	}
 	result := installed{Version: cli.Version}
-	if result.Checks, err = s.examine(ctx); err != nil {
+	result.Checks, err = s.examine(ctx)
+	if err != nil {
 		return err
 	}
 	troubles := findingLines(slices.DeleteFunc(slices.Clone(result.Checks), func(f doctor.Finding) bool { return f.Outcome == doctor.OK }))
@@ -95,7 +97,8 @@ func (s *setup) install(ctx context.Context, machine *install.Machine, console c
 	}
 	if s.hasControl {
 		console.Note("Starting control.")
-		if result.URL, result.Join, err = s.startControl(ctx, machine, settings); err != nil {
+		result.URL, result.Join, err = s.startControl(ctx, machine, settings)
+		if err != nil {
 			return err
 		}
 		s.node.JoinToken = result.Join.Token
@@ -126,7 +129,8 @@ func (s *setup) install(ctx context.Context, machine *install.Machine, console c
 		return nil
 	}
 	console.Result(result, fmt.Sprintf("Zero %s is running at %s. Try `sudo zero node list`.", cli.Version, result.URL),
-		fmt.Sprintf("To add a node before %s, run this on it:", result.Join.ExpiresAt.Local().Format("15:04 MST")), "", "  sudo "+result.Join.Command)
+		fmt.Sprintf("To add a node before %s, run this on it:", result.Join.ExpiresAt.Local().Format("15:04 MST")), "",
+		"  sudo "+result.Join.Command)
 	return nil
 }
 
@@ -158,7 +162,8 @@ func (s *setup) runControl(ctx context.Context, machine services, settings insta
 	return fmt.Errorf("%w\nControl is back on its earlier flags, and the new ones are not saved", err)
 }
 
-func (s *setup) startControl(ctx context.Context, machine *install.Machine, settings install.Settings) (url string, join api.JoinToken, _ error) {
+func (s *setup) startControl(ctx context.Context, machine *install.Machine, settings install.Settings) (url string,
+	join api.JoinToken, _ error) {
 	if err := s.runControl(ctx, machine, settings); err != nil {
 		return "", join, err
 	}
@@ -168,7 +173,8 @@ func (s *setup) startControl(ctx context.Context, machine *install.Machine, sett
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	if join, err = client.Call(ctx, cluster, api.CreateJoinToken, client.At(), api.NewJoinToken{}); err != nil {
+	join, err = client.Call(ctx, cluster, api.CreateJoinToken, client.At(), api.NewJoinToken{})
+	if err != nil {
 		err = fmt.Errorf("%w; if that is not an address of this machine, run this again with another --advertise", err)
 	}
 	return cluster.URL(), join, err

@@ -25,7 +25,8 @@ func (c *pickyControl) Put(_ context.Context, settings install.Settings) error {
 }
 
 func (c *pickyControl) Run(context.Context, string, bool) error {
-	if c.service = (systemd.Service{}); slices.Contains(c.flags, "--bad") {
+	c.service = (systemd.Service{})
+	if slices.Contains(c.flags, "--bad") {
 		return errors.New("refused")
 	}
 	c.service = systemd.Service{PID: 2, Status: "Serving"}

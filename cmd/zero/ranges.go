@@ -40,7 +40,8 @@ func (r *portRange) Type() string   { return "range" }
 func (r *portRange) String() string { return fmt.Sprintf("%d-%d", r.First, r.Last) }
 
 func (r *portRange) Set(text string) error {
-	if _, err := fmt.Sscanf(text, "%d-%d", &r.First, &r.Last); err != nil || r.String() != text || r.First < 1 || r.First > r.Last || r.Last > 65535 {
+	if _, err := fmt.Sscanf(text, "%d-%d", &r.First, &r.Last); err != nil || r.String() != text || r.First < 1 || r.First > r.Last ||
+		r.Last > 65535 {
 		return errors.New("give the first and the last port, such as 20000-29999")
 	}
 	if r.First <= 60999 && r.Last >= 32768 {

@@ -40,7 +40,8 @@ func controlCommand(config *control.Config) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if config.Serving, err = asService(cmd, controlMetricsFlag); err != nil {
+			config.Serving, err = asService(cmd, controlMetricsFlag)
+			if err != nil {
 				return err
 			}
 			paceCollector()
@@ -49,7 +50,8 @@ func controlCommand(config *control.Config) *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.AddFlagSet(cli.StoreFlags(config))
-	flags.StringVar(&config.JoinToken, "join", "", "the `TOKEN` with which a standby fetches the secrets' key, the first time (default: $"+joinVariable+")")
+	flags.StringVar(&config.JoinToken, "join", "", "the `TOKEN` with which a standby fetches the secrets' key, the first time (default: $"+
+		joinVariable+")")
 	flags.StringVar(&config.Listen, "listen", "127.0.0.1:7443", "the `HOST:PORT` of the API")
 	flags.StringVar(&config.Advertise, "advertise", "", "the `HOST:PORT` that nodes and clients dial (default: the listen address)")
 	flags.AddFlagSet(clusterFlags(config))
@@ -59,7 +61,8 @@ func controlCommand(config *control.Config) *cobra.Command {
 // clusterFlags are those of control that zero dev has too.
 func clusterFlags(config *control.Config) *pflag.FlagSet {
 	flags := metricsFlag(controlMetricsFlag, "control's")
-	flags.TextVar(&config.Subnet, "subnet", netip.Prefix{}, fmt.Sprintf("the `CIDR` of all pods, fixed at the first start (default %s)", control.DefaultSubnet))
+	flags.TextVar(&config.Subnet, "subnet", netip.Prefix{}, fmt.Sprintf("the `CIDR` of all pods, fixed at the first start (default %s)",
+		control.DefaultSubnet))
 	flags.TextVar(&config.ServiceSubnet, "service-subnet", netip.Prefix{},
 		fmt.Sprintf("the `CIDR` of workloads' stable addresses, fixed at the first start (default %s)", control.DefaultServiceSubnet))
 	// These let tests wait less.
@@ -69,9 +72,12 @@ func clusterFlags(config *control.Config) *pflag.FlagSet {
 		flags.DurationVar(value, name, 0, "")
 		flags.Lookup(name).Hidden = true
 	}
-	flags.IntVar(&config.KeepEvents, "keep-events", state.KeepEvents, "the `NUMBER` of each workload's newest events that are kept, for 7 days at most")
-	flags.Var((*ranges)(&config.WebhookTargets), "allow-webhooks-to", "a `CIDR` that webhooks may reach though it is not public; repeat it for more")
-	flags.DurationVar(&config.PodTokenLife, "pod-token-life", nodes.PodTokenLife, "how long a principal's token lasts; it is replaced after a third of that")
+	flags.IntVar(&config.KeepEvents, "keep-events", state.KeepEvents,
+		"the `NUMBER` of each workload's newest events that are kept, for 7 days at most")
+	flags.Var((*ranges)(&config.WebhookTargets), "allow-webhooks-to",
+		"a `CIDR` that webhooks may reach though it is not public; repeat it for more")
+	flags.DurationVar(&config.PodTokenLife, "pod-token-life", nodes.PodTokenLife,
+		"how long a principal's token lasts; it is replaced after a third of that")
 	return flags
 }
 
@@ -80,7 +86,8 @@ func newRanges(config control.Config) *link.Ranges {
 	if _, err := os.Stat(filepath.Join(config.Dir, control.ClientFile)); err == nil {
 		return nil
 	}
-	return &link.Ranges{Pods: cmp.Or(config.Subnet, control.DefaultSubnet), Services: cmp.Or(config.ServiceSubnet, control.DefaultServiceSubnet)}
+	return &link.Ranges{Pods: cmp.Or(config.Subnet, control.DefaultSubnet),
+		Services: cmp.Or(config.ServiceSubnet, control.DefaultServiceSubnet)}
 }
 
 // checkSubnets refuses, while they can still be chosen, subnets that this machine routes elsewhere.
@@ -106,7 +113,8 @@ func agentCommand(config *agent.Config) *cobra.Command {
 				return err
 			}
 			var err error
-			if config.Serving, err = asService(cmd, nodeMetricsFlag); err != nil {
+			config.Serving, err = asService(cmd, nodeMetricsFlag)
+			if err != nil {
 				return err
 			}
 			config.Service = systemd.IsService()
@@ -119,7 +127,8 @@ func agentCommand(config *agent.Config) *cobra.Command {
 	flags.StringVar(&config.JoinToken, "join", "", "the `TOKEN` with which the node joins, the first time (default: $"+joinVariable+")")
 	flags.StringVar(&config.Name, "name", "", "the `NAME` under which it joins (default: the host's)")
 	flags.StringToStringVar(&config.Labels, "label", nil, "a `NAME=VALUE` that it has when it joins; repeat it for more")
-	flags.TextVar(&config.MeshAddress, "mesh-address", netip.Addr{}, "the `ADDRESS` at which other nodes reach it (default: its own towards control)")
+	flags.TextVar(&config.MeshAddress, "mesh-address", netip.Addr{},
+		"the `ADDRESS` at which other nodes reach it (default: its own towards control)")
 	flags.AddFlagSet(nodeFlags(config))
 	return cmd
 }
@@ -136,7 +145,8 @@ func nodeFlags(config *agent.Config) *pflag.FlagSet {
 	flags.StringVar(&config.OCIRuntime, "oci-runtime", "", "the `PATH` of runc or crun (default: crun where it works, else runc)")
 	flags.StringArrayVar(&config.HostPaths, "allow-host-path", nil, "a `PATH` that daemons may mount read-only; repeat it for more")
 	flags.DurationVar(&config.KeepUnusedImages, "keep-unused-images", 24*time.Hour, "how long an image that no pod uses stays on the node")
-	flags.TextVar(&config.PublicAddress, "public-address", netip.Addr{}, "the `ADDRESS` at which clients reach its public ports (default: the mesh address)")
+	flags.TextVar(&config.PublicAddress, "public-address", netip.Addr{},
+		"the `ADDRESS` at which clients reach its public ports (default: the mesh address)")
 	config.PortRange = api.PortRange{First: 20000, Last: 29999}
 	flags.Var((*portRange)(&config.PortRange), "port-range", "the `FIRST-LAST` of the public ports that its units lease")
 	return flags

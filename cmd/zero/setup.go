@@ -48,8 +48,10 @@ func newSetup() *setup {
 		}
 	})
 	s.control.Listen, s.controlFlags.Lookup("listen").DefValue = defaultListen, defaultListen
-	s.controlFlags.Lookup("advertise").Usage = "the `HOST:PORT` that nodes and clients dial (default: the machine's address on its default route)"
-	s.controlFlags.Lookup("store").Usage = "the postgres:// `URL` of the store (default: SQLite)" // a service does not get the caller's variables
+	s.controlFlags.Lookup("advertise").Usage = "the `HOST:PORT` that nodes and clients dial (default: " +
+		"the machine's address on its default route)"
+		// A service does not get the caller's variables.
+	s.controlFlags.Lookup("store").Usage = "the postgres:// `URL` of the store (default: SQLite)"
 	return s
 }
 
@@ -61,7 +63,8 @@ func (s *setup) addFlags(to *pflag.FlagSet) {
 
 // resolve lays the flags that were given over the saved ones.
 func (s *setup) resolve() (err error) {
-	if s.saved, err = install.Load(); err != nil {
+	s.saved, err = install.Load()
+	if err != nil {
 		return err
 	}
 	for _, name := range s.unset {
@@ -72,7 +75,8 @@ func (s *setup) resolve() (err error) {
 	s.hasControl = s.node.JoinToken == ""
 	if s.saved != nil {
 		if s.saved.Control && s.node.JoinToken != "" {
-			return fmt.Errorf("this machine holds a cluster of its own, in %s: to give that up and join another, run zero uninstall --purge first", install.StateDir)
+			return fmt.Errorf("this machine holds a cluster of its own, in %s: to give that up and join another, "+
+				"run zero uninstall --purge first", install.StateDir)
 		}
 		s.hasControl = s.saved.Control
 		if err := cmp.Or(s.restore(s.controlFlags, s.saved.ControlFlags), s.restore(s.agentFlags, s.saved.AgentFlags)); err != nil {
@@ -88,9 +92,11 @@ func (s *setup) resolve() (err error) {
 }
 
 func checkNoPassword(store string) error {
-	if parsed, err := url.Parse(store); err != nil || store != "" && parsed.Scheme == "" || strings.Contains(parsed.RawQuery, "password=") ||
+	if parsed, err := url.Parse(store); err != nil || store != "" && parsed.Scheme == "" ||
+		strings.Contains(parsed.RawQuery, "password=") ||
 		parsed.Query().Has("password") || strings.Contains(parsed.User.String(), ":") {
-		return errors.New("--store goes into a unit file, which anyone can read, so it must be a URL with no password: add passfile=FILE to its query, with a file that the user zero-control owns")
+		return errors.New("--store goes into a unit file, which anyone can read, so it must be a URL with no password: " +
+			"add passfile=FILE to its query, with a file that the user zero-control owns")
 	}
 	return nil
 }
@@ -105,7 +111,8 @@ func (s *setup) restore(flags *pflag.FlagSet, saved []string) error {
 	for _, arg := range saved {
 		if name, value, _ := strings.Cut(strings.TrimPrefix(arg, "--"), "="); !slices.Contains(replaced, name) {
 			if err := flags.Set(name, value); err != nil {
-				return fmt.Errorf("this release cannot take the saved flag %s (%w): run the release that saved it, with install --unset %s", arg, err, name)
+				return fmt.Errorf("this release cannot take the saved flag %s (%w): run the release that saved it, "+
+					"with install --unset %s", arg, err, name)
 			}
 		}
 	}
@@ -126,7 +133,8 @@ func (s *setup) settings(ownAddress string) (install.Settings, error) {
 	if listenHost != "" && !net.ParseIP(listenHost).IsUnspecified() {
 		ownAddress = listenHost
 	}
-	err = cmp.Or(s.controlFlags.Set("listen", s.control.Listen), s.controlFlags.Set("advertise", cmp.Or(s.control.Advertise, net.JoinHostPort(ownAddress, port))))
+	err = cmp.Or(s.controlFlags.Set("listen", s.control.Listen),
+		s.controlFlags.Set("advertise", cmp.Or(s.control.Advertise, net.JoinHostPort(ownAddress, port))))
 	settings.ControlFlags, settings.LowPort = given(s.controlFlags), number < 1024
 	return settings, err
 }

@@ -32,7 +32,8 @@ func supervise(env []string, verb string, args []string) *service {
 		runtime.LockOSThread() // Pdeathsig follows the thread that forked
 		for {
 			began := time.Now()
-			if s.err = runSelf(ctx, env, append([]string{verb}, args...)); ctx.Err() != nil || !s.proven.Load() {
+			s.err = runSelf(ctx, env, append([]string{verb}, args...))
+			if ctx.Err() != nil || !s.proven.Load() {
 				return
 			}
 			slog.Warn("starting "+verb+" again", "ended", s.err)

@@ -109,7 +109,8 @@ func (u *uninstallation) drain(ctx context.Context, console cli.Console) error {
 		}
 		progress := strings.TrimSuffix(fmt.Sprintf("pods left: %d; %s", leaving.Pods, leaving.Reason), "; ")
 		if time.Now().After(deadline) {
-			return fmt.Errorf("the node goes on draining after %v, with %s\n%s; to keep the node, run zero install", u.timeout, progress, advice)
+			return fmt.Errorf("the node goes on draining after %v, with %s\n%s; to keep the node, run zero install",
+				u.timeout, progress, advice)
 		}
 		if progress != said {
 			said = progress

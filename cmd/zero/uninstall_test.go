@@ -19,7 +19,8 @@ func TestUninstallWarnsOfWhatWasRunByHand(t *testing.T) {
 		control, node string
 		purge         bool
 		want          string
-	}{{there, gone, true, "store and keys"}, {gone, there, true, "deletes every volume"}, {gone, there, false, "Stop the pods"}, {gone, gone, false, ""}} {
+	}{{there, gone, true, "store and keys"}, {gone, there, true, "deletes every volume"}, {gone, there, false, "Stop the pods"},
+		{gone, gone, false, ""}} {
 		u.control.Dir, u.node.Dir, u.purge = c.control, c.node, c.purge
 		if got := u.warning(false); !strings.Contains(got, c.want) || c.want == "" && got != "" {
 			t.Errorf("%+v: got %q", c, got)

@@ -107,7 +107,8 @@ type Readings struct{ Reads, Torn int }
 func reread(ctx context.Context, last string) (seen Readings, _ error) {
 	for ctx.Err() == nil {
 		text, err := os.ReadFile(path("user-data.json"))
-		if seen.Reads++; err != nil || !jsontext.Value(text).IsValid() {
+		seen.Reads++
+		if err != nil || !jsontext.Value(text).IsValid() {
 			seen.Torn++
 		}
 		if strings.TrimSpace(string(text)) == last {

@@ -49,7 +49,8 @@ func reach(ctx context.Context, a Attempt) (Outcome, error) {
 		found, err := net.DefaultResolver.LookupNetIP(ctx, "ip4", a.Host)
 		if err == nil {
 			began = time.Now()
-			conn, err = (&net.Dialer{Timeout: time.Duration(a.Patience)}).DialContext(ctx, a.Network, fmt.Sprint(found[0].Unmap(), ":", EchoPort))
+			conn, err = (&net.Dialer{Timeout: time.Duration(a.Patience)}).DialContext(ctx, a.Network,
+				fmt.Sprint(found[0].Unmap(), ":", EchoPort))
 		}
 		if err != nil {
 			return outcome(began, nil, err), nil

@@ -60,7 +60,8 @@ func (d Dir) RemoveFiles() (err error) {
 // An allocation appears after its labels and user data, and goes before them.
 func (w *Writer) Write(next unit.Files) error {
 	last := w.written
-	if w.written = nil; last == nil {
+	w.written = nil
+	if last == nil {
 		w.spares = map[string]*unit.Files{}
 	}
 	order := heldOrder
@@ -86,7 +87,8 @@ func (w *Writer) update(d document, last, next *unit.Files) error {
 		return nil
 	}
 	path := w.Dir.path(d)
-	if delete(w.spares, d.name); d.same(spare, next) {
+	delete(w.spares, d.name)
+	if d.same(spare, next) {
 		return fsutil.PutSpareBack(path)
 	}
 	data, err := json.Marshal(d.value(next), json.Deterministic(true))

@@ -72,7 +72,8 @@ func drawFiles(t *rapid.T, generation int) unit.Files {
 	words := []string{"one", "two"}
 	next, _ := freeAndHeld()
 	if generation > 0 {
-		next.Allocation = &unit.Allocation{ID: fmt.Sprint("secret", generation, "."), AllocatedAt: time.Unix(1e9, 0).UTC(), Generation: generation}
+		next.Allocation = &unit.Allocation{ID: fmt.Sprint("secret", generation, "."), AllocatedAt: time.Unix(1e9, 0).UTC(),
+			Generation: generation}
 		words = append(words, next.Allocation.ID, next.Allocation.ID+" changed")
 	}
 	next.Unit.Labels = map[string]string{"word": rapid.SampledFrom(words).Draw(t, "label")}
@@ -91,7 +92,8 @@ func TestTheFilesAreTrueAndAnAllocationLeavesNothing(t *testing.T) {
 			"fail at the last file": func(r *rapid.T) {
 				generation++
 				broken := drawFiles(r, generation)
-				if broken.State.Draining = true; w.Write(broken) == nil {
+				broken.State.Draining = true
+				if w.Write(broken) == nil {
 					r.Fatal("a drain with no reason is written")
 				}
 			},
@@ -100,7 +102,8 @@ func TestTheFilesAreTrueAndAnAllocationLeavesNothing(t *testing.T) {
 				if err := w.Write(next); err != nil {
 					r.Fatal(err)
 				}
-				for name, value := range map[string]any{"unit": next.Unit, "user-data": next.UserData, "allocation": next.Allocation, "state": next.State} {
+				for name, value := range map[string]any{"unit": next.Unit, "user-data": next.UserData, "allocation": next.Allocation,
+					"state": next.State} {
 					want, _ := json.Marshal(value)
 					if got, err := os.ReadFile(filepath.Join(string(w.Dir), name+".json")); string(got) != string(want)+"\n" {
 						r.Fatalf("%s is %s, not %s: %v", name, got, want, err)
@@ -141,7 +144,8 @@ func TestAWatcherHearsOfEachChangeOnceAndAPollerSeesANewTime(t *testing.T) {
 		}
 	}
 	back, err := os.Stat(path)
-	if must.Do(t, err); !os.SameFile(first, back) || back.ModTime().Sub(long) < time.Minute {
+	must.Do(t, err)
+	if !os.SameFile(first, back) || back.ModTime().Sub(long) < time.Minute {
 		t.Errorf("the first file is back: %t, with the time %v", os.SameFile(first, back), back.ModTime())
 	}
 }

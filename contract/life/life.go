@@ -125,7 +125,8 @@ func (l *Life) Tick(orders link.Orders, now Now) (wait time.Duration) {
 	if l.Expires != 0 && due(l.Expires) {
 		l.release(unit.ReasonTTL, now.Wall)
 	}
-	if orders.IdleSeconds > 0 && l.Activity == unit.Idle && l.Claim == nil && !l.State.Draining && due(l.IdleSince.after(orders.IdleSeconds)) {
+	if orders.IdleSeconds > 0 && l.Activity == unit.Idle && l.Claim == nil && !l.State.Draining &&
+		due(l.IdleSince.after(orders.IdleSeconds)) {
 		l.drain(unit.ReasonIdle, orders.DrainSeconds, now)
 	}
 	if l.State.Draining && !l.Committed && !due(l.StopAt) {
@@ -156,7 +157,8 @@ func (l *Life) Drained(now Now) bool {
 
 // Commit records that the pod is stopping. The reason counts if it was not draining.
 func (l *Life) Commit(reason string, at time.Time) {
-	if l.Committed = true; !l.State.Draining {
+	l.Committed = true
+	if !l.State.Draining {
 		l.State = unit.State{Draining: true, Reason: reason, Deadline: at.UTC().Truncate(time.Millisecond)}
 	}
 }
@@ -183,7 +185,8 @@ func (l *Life) release(reason string, at time.Time) {
 
 // Show lays the allocation and the drain over the files of a unit that has neither.
 func (l *Life) Show(files unit.Files, ready bool) unit.SignalResponse {
-	if files.State = l.State; l.Claim != nil {
+	files.State = l.State
+	if l.Claim != nil {
 		files.Allocation, files.Unit.Labels, files.UserData = &l.Claim.Allocation, l.Claim.Labels, l.Claim.UserData
 	}
 	return unit.SignalResponse{Ready: ready, Accepting: !l.Refusing, Busy: l.Busy(), Files: files}

@@ -81,7 +81,8 @@ func (l *Life) Tell(status link.PodStatus, node string, at time.Time) {
 		g.add(unit.EventStarted, unit.EventData{Node: node, Revision: status.Revision}, at)
 	}
 	if status.Ready != g.Ready && g.hasRoom() {
-		if g.Ready = status.Ready; g.Ready {
+		g.Ready = status.Ready
+		if g.Ready {
 			g.add(unit.EventReady, unit.EventData{}, at)
 		} else {
 			g.add(unit.EventUnready, unit.EventData{Reason: cmp.Or(status.Reason, "not ready")}, at)
@@ -113,6 +114,7 @@ func (l *Life) tellSignals(at time.Time) {
 // Exited tells of the end of a container's process.
 func (l *Life) Exited(container string, exit api.Exit) {
 	if l.Log.hasRoom() {
-		l.Log.add(unit.EventExited, unit.EventData{Container: container, ExitCode: new(exit.Code), OOM: exit.OOM, Reason: exit.Reason}, exit.At)
+		l.Log.add(unit.EventExited, unit.EventData{Container: container, ExitCode: new(exit.Code), OOM: exit.OOM, Reason: exit.Reason},
+			exit.At)
 	}
 }

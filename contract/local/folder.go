@@ -25,10 +25,12 @@ func Socket(folder string) string { return filepath.Join(folder, "local.sock") }
 
 // claimFolder makes a folder that only this user can enter, or takes over an empty one or a killed run's.
 func claimFolder(path string) (folder dir.Dir, release func(), err error) {
-	if path, err = filepath.Abs(path); err != nil {
+	path, err = filepath.Abs(path)
+	if err != nil {
 		return "", nil, err
 	}
-	if folder = dir.Dir(path); len(folder.Socket()) > maxSocketPath {
+	folder = dir.Dir(path)
+	if len(folder.Socket()) > maxSocketPath {
 		return "", nil, fmt.Errorf("the path %s is longer than a socket's may be; set ZAROZ_DIR to a shorter one", folder.Socket())
 	}
 	if err := os.MkdirAll(path, 0o700); err != nil {
@@ -67,5 +69,6 @@ func claimFolder(path string) (folder dir.Dir, release func(), err error) {
 
 // empty removes what a run makes, and nothing else.
 func empty(folder dir.Dir) error {
-	return errors.Join(os.RemoveAll(folder.Signals()), os.RemoveAll(folder.Socket()), os.RemoveAll(Socket(string(folder))), folder.RemoveFiles())
+	return errors.Join(os.RemoveAll(folder.Signals()), os.RemoveAll(folder.Socket()), os.RemoveAll(Socket(string(folder))),
+		folder.RemoveFiles())
 }

@@ -17,7 +17,8 @@ func TestAnAllocatedFolderGoes(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	w, free := dir.Writer{Dir: folder}, unit.Files{Contract: unit.Contract{Version: 1}, Unit: unit.Identity{ID: "i", Key: Name, Workload: Name}}
+	w, free := dir.Writer{Dir: folder},
+		unit.Files{Contract: unit.Contract{Version: 1}, Unit: unit.Identity{ID: "i", Key: Name, Workload: Name}}
 	held := free
 	held.Allocation = &unit.Allocation{ID: "a", AllocatedAt: time.Now(), Generation: 1}
 	err = errors.Join(w.Write(free), w.Write(held))

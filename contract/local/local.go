@@ -69,7 +69,8 @@ func Run(options Options) (status int, err error) {
 		return 0, err
 	}
 	defer release()
-	if r.watcher, err = signals.NewWatcher(); err != nil {
+	r.watcher, err = signals.NewWatcher()
+	if err != nil {
 		return 0, err
 	}
 	defer r.watcher.Close()
@@ -101,7 +102,8 @@ func newID() string { return strings.ToLower(rand.Text()[:16]) }
 func (r *runner) start() (*exec.Cmd, error) {
 	program := exec.Command(r.Command[0], r.Command[1:]...)
 	program.Env, program.Stdout, program.Stderr = os.Environ(), os.Stdout, os.Stderr
-	for name, value := range dir.Variables(r.files.Unit, dir.Environment{Major: unit.Version, Dir: string(r.folder), MemoryLimitMiB: memoryLimitMiB}) {
+	for name, value := range dir.Variables(r.files.Unit,
+		dir.Environment{Major: unit.Version, Dir: string(r.folder), MemoryLimitMiB: memoryLimitMiB}) {
 		program.Env = append(program.Env, name+"="+value)
 	}
 	// In a group of its own, it hears of a Ctrl-C only as a drain.
@@ -159,9 +161,11 @@ func (r *runner) follow(program *exec.Cmd) (status int, _ error) {
 // step is the loop that package life describes. It gives how long it is until more may come due.
 func (r *runner) step() (wait time.Duration, err error) {
 	now := life.Present()
-	if r.life.Tick(r.orders, now); r.life.Drained(now) {
+	r.life.Tick(r.orders, now)
+	if r.life.Drained(now) {
 		err = r.show()
-		if r.read(); r.life.Drained(life.Present()) {
+		r.read()
+		if r.life.Drained(life.Present()) {
 			r.life.Commit("", now.Wall)
 		}
 	}

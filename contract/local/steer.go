@@ -96,7 +96,8 @@ func (r *runner) allocate(request api.NewAllocation) error {
 	}
 	r.orders.Claim = claim
 	r.life.Obey(r.orders, "", r.ready(), now)
-	r.Tell(link.Event{Type: unit.EventAllocated, Time: now.Wall, Data: unit.EventData{AllocationID: claim.ID, Generation: claim.Generation, Labels: claim.Labels}})
+	r.Tell(link.Event{Type: unit.EventAllocated, Time: now.Wall,
+		Data: unit.EventData{AllocationID: claim.ID, Generation: claim.Generation, Labels: claim.Labels}})
 	return nil
 }
 
@@ -118,7 +119,8 @@ func (r *runner) hindrance() string {
 }
 
 func (r *runner) drain(seconds *int) {
-	if r.orders.DrainSeconds = drainSeconds; seconds != nil {
+	r.orders.DrainSeconds = drainSeconds
+	if seconds != nil {
 		r.orders.DrainSeconds = *seconds
 	}
 	r.life.Obey(r.orders, unit.ReasonStop, r.ready(), life.Present())

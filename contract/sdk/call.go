@@ -33,7 +33,8 @@ type request struct {
 func (c caller) prepare(ctx context.Context, r request) (_ *http.Request, err error) {
 	var body []byte
 	if r.body != nil {
-		if body, err = json.Marshal(r.body); err != nil {
+		body, err = json.Marshal(r.body)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -46,9 +46,12 @@ func (s *script) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.Lock()
 	defer s.Unlock()
 	body := must.Get(io.ReadAll(r.Body))
-	s.requests = append(s.requests, strings.Join(strings.Fields(fmt.Sprintln(r.Method, r.URL, r.Header.Get("Authorization"), r.Header.Get(api.IdempotencyHeader), string(body))), " "))
+	s.requests = append(s.requests,
+		strings.Join(strings.Fields(fmt.Sprintln(r.Method, r.URL, r.Header.Get("Authorization"), r.Header.Get(api.IdempotencyHeader),
+			string(body))), " "))
 	answer := s.answers[0]
-	if s.answers = s.answers[1:]; answer == "" {
+	s.answers = s.answers[1:]
+	if answer == "" {
 		panic(http.ErrAbortHandler)
 	}
 	if strings.HasPrefix(answer, `{"error"`) {
@@ -104,12 +107,14 @@ func TestAUnitOutlastsItsAgentAndIgnoresWhatItDoesNotKnow(t *testing.T) {
 		t.Errorf("a late busy gives %v", err)
 	}
 	must.Get(u.Shutdown(t.Context()))
-	agent.expect(t, "POST /signals/ready", "POST /signals/ready", "POST /signals/ready", "GET /state", "GET /state?after=4", "POST /signals/busy", "POST /signals/shutdown")
+	agent.expect(t, "POST /signals/ready", "POST /signals/ready", "POST /signals/ready", "GET /state", "GET /state?after=4",
+		"POST /signals/busy", "POST /signals/shutdown")
 }
 
 func TestAnAllocationRepeatsItsKeyAndEachRequestReadsTheToken(t *testing.T) {
 	_, write := later(t)
-	control := &script{answers: []string{"", `{"id": "a", "later": 1}`, `{"events": [{"sequence": 8, "type": "unit.later"}]}`, `{"error": {"code": "gone"}}`}}
+	control := &script{answers: []string{"", `{"id": "a", "later": 1}`, `{"events": [{"sequence": 8, "type": "unit.later"}]}`,
+		`{"error": {"code": "gone"}}`}}
 	server := httptest.NewServer(control)
 	defer server.Close()
 	t.Setenv("ZAROZ_API_URL", server.URL)
@@ -126,14 +131,16 @@ func TestAnAllocationRepeatsItsKeyAndEachRequestReadsTheToken(t *testing.T) {
 	}
 	const path = " /v1/namespaces/games/workloads/arena/"
 	allocation := "POST" + path + "allocations Bearer first " + strings.Fields(control.requests[0])[4] + " {}"
-	control.expect(t, allocation, allocation, "GET"+path+"units/events?wait_seconds=30&after=7 Bearer second", "GET"+path+"units/events?wait_seconds=30&after=8 Bearer second")
+	control.expect(t, allocation, allocation, "GET"+path+"units/events?wait_seconds=30&after=7 Bearer second",
+		"GET"+path+"units/events?wait_seconds=30&after=8 Bearer second")
 }
 
 func TestEachCallFromOutsideTakesItsRoute(t *testing.T) {
 	control := &script{answers: slices.Repeat([]string{"{}"}, 6)}
 	server := httptest.NewTLSServer(control)
 	defer server.Close()
-	config := api.ClientConfig{URL: server.URL, Token: "t", CA: string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}))}
+	config := api.ClientConfig{URL: server.URL, Token: "t",
+		CA: string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}))}
 	w, ctx := must.Get(Connect(config, "n", "w")), t.Context()
 	must.Get(w.Units(ctx))
 	must.Get(w.Start(ctx, "k", api.UnitStart{}))
@@ -145,7 +152,8 @@ func TestEachCallFromOutsideTakesItsRoute(t *testing.T) {
 		t.Error("a name can lead to another route")
 	}
 	var want []string
-	for _, route := range []api.Endpoint{api.ListUnits.Endpoint, api.StartUnit.Endpoint, api.StopUnit.Endpoint, api.UpdateUnit.Endpoint, api.ReleaseUnit.Endpoint, api.DeleteUnit.Endpoint} {
+	for _, route := range []api.Endpoint{api.ListUnits.Endpoint, api.StartUnit.Endpoint, api.StopUnit.Endpoint, api.UpdateUnit.Endpoint,
+		api.ReleaseUnit.Endpoint, api.DeleteUnit.Endpoint} {
 		line := route.Method + " " + strings.NewReplacer("{namespace}", "n", "{name}", "w", "{key}", "k").Replace(route.Path) + " Bearer t"
 		if route.In != api.ListUnits.In {
 			line += " {}"

@@ -49,9 +49,11 @@ func Open() (*Unit, error) {
 		return nil, err
 	}
 	if contract.Version != unit.Version {
-		return nil, fmt.Errorf("the pod has version %d of the contract; set policy.contract_version to %d, which this SDK speaks", contract.Version, unit.Version)
+		return nil, fmt.Errorf("the pod has version %d of the contract; set policy.contract_version to %d, which this SDK speaks",
+			contract.Version, unit.Version)
 	}
-	u.socket = caller{base: "http://zaroz", http: &http.Client{Transport: &http.Transport{DialContext: sockets.DialUnix(filepath.Join(u.dir, "signal.sock"))}}}
+	u.socket = caller{base: "http://zaroz",
+		http: &http.Client{Transport: &http.Transport{DialContext: sockets.DialUnix(filepath.Join(u.dir, "signal.sock"))}}}
 	return u, nil
 }
 
@@ -105,7 +107,8 @@ func (u *Unit) State(ctx context.Context) (State, error) {
 // Await waits, without polling, until the unit's state meets a condition. It may skip states that do not last.
 func (u *Unit) Await(ctx context.Context, met func(State) bool) (state State, err error) {
 	for path := "/state"; ; path = fmt.Sprint("/state?after=", state.Version) {
-		if state, err = persist[State](ctx, u.socket, request{method: http.MethodGet, path: path}); err != nil || met(state) {
+		state, err = persist[State](ctx, u.socket, request{method: http.MethodGet, path: path})
+		if err != nil || met(state) {
 			return state, err
 		}
 	}

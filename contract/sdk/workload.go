@@ -45,7 +45,9 @@ func Connect(config api.ClientConfig, namespace, name string) (*Workload, error)
 	if !strings.HasPrefix(config.URL, "https://") || !roots.AppendCertsFromPEM([]byte(config.CA)) {
 		return nil, errors.New(`the config needs a "url" that starts with https://, and a PEM certificate in "ca"`)
 	}
-	return newWorkload(config.URL, namespace, name, &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS13}, func() (string, error) { return config.Token, nil })
+	return newWorkload(config.URL, namespace, name, &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS13}, func() (string, error) {
+		return config.Token, nil
+	})
 }
 
 func newWorkload(address, namespace, name string, secure *tls.Config, token func() (string, error)) (*Workload, error) {
@@ -107,13 +109,15 @@ func (w *Workload) Delete(ctx context.Context, key string) error {
 func (w *Workload) Events(ctx context.Context, after int) iter.Seq2[unit.Event, error] {
 	return func(yield func(unit.Event, error) bool) {
 		for after := after; ; {
-			page, err := persist[api.Events](ctx, w.api, request{method: http.MethodGet, path: fmt.Sprint("/units/events?wait_seconds=30&after=", after)})
+			page, err := persist[api.Events](ctx, w.api,
+				request{method: http.MethodGet, path: fmt.Sprint("/units/events?wait_seconds=30&after=", after)})
 			if err != nil {
 				yield(unit.Event{}, err)
 				return
 			}
 			for _, event := range page.Events {
-				if after = event.Sequence; !yield(event, nil) {
+				after = event.Sequence
+				if !yield(event, nil) {
 					return
 				}
 			}

@@ -31,7 +31,8 @@ func (c *Contract) Show(next unit.SignalResponse, d dir.Dir, watcher *signals.Wa
 		return err
 	}
 	if c.socket == nil {
-		if c.socket, err = signals.Serve(d.Socket(), next, receive); err != nil {
+		c.socket, err = signals.Serve(d.Socket(), next, receive)
+		if err != nil {
 			return err
 		}
 	}

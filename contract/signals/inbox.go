@@ -160,7 +160,8 @@ func parse(signal unit.Signal, data []byte) (unit.Said, error) {
 		return said, nil
 	}
 	text, err := strict.Text(data)
-	switch text = bytes.TrimSpace(text); {
+	text = bytes.TrimSpace(text)
+	switch {
 	case err != nil || len(text) == 0:
 	case text[0] == '{' && signal == unit.Accepting:
 		err = cmp.Or(unit.Validate(unit.Version, "accepting-request", text), json.Unmarshal(text, &said))

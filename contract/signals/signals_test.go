@@ -104,7 +104,8 @@ func TestFilesWrittenUnseenCountAndBusyWinsATie(t *testing.T) {
 func TestOddFilesAreNoSignals(t *testing.T) {
 	dir, elsewhere := t.TempDir(), t.TempDir()
 	write(elsewhere, "target=false")
-	must.Get(0, errors.Join(os.Symlink(elsewhere+"/target", dir+"/accepting"), unix.Mkfifo(dir+"/release", 0o666), os.Mkdir(dir+"/shutdown", 0o777)))
+	must.Get(0, errors.Join(os.Symlink(elsewhere+"/target", dir+"/accepting"), unix.Mkfifo(dir+"/release", 0o666),
+		os.Mkdir(dir+"/shutdown", 0o777)))
 	f := watch(t, newWatcher(t), dir)
 	f.expect("")
 	write(dir, "accepting=false"+strings.Repeat(" ", MaxBytes), "release=-1")
@@ -139,7 +140,9 @@ func TestTheSocket(t *testing.T) {
 	for range maxConnections - 2 {
 		defer must.Get(net.Dial("unix", path)).Close() // they say nothing
 	}
-	web := http.Client{Transport: &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return net.Dial("unix", path) }}}
+	web := http.Client{Transport: &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
+		return net.Dial("unix", path)
+	}}}
 	call := func(method, path, body string) (int, string) {
 		response := must.Get(web.Do(must.Get(http.NewRequest(method, "http://zaroz"+path, strings.NewReader(body)))))
 		defer response.Body.Close()
@@ -151,8 +154,10 @@ func TestTheSocket(t *testing.T) {
 		}
 	}
 	for request, want := range map[[3]string]int{
-		{"POST", "/signals/accepting", `{"accepting": null}`}: 400, {"POST", "/signals/release", ""}: 400, {"GET", "/state?after=x", ""}: 400,
-		{"POST", "/signals/other", ""}: 404, {"GET", "/signals/busy", ""}: 404, {"POST", "/signals/busy", strings.Repeat(" ", MaxBytes+1)}: 413,
+		{"POST", "/signals/accepting", `{"accepting": null}`}: 400, {"POST", "/signals/release", ""}: 400,
+		{"GET", "/state?after=x", ""}:  400,
+		{"POST", "/signals/other", ""}: 404, {"GET", "/signals/busy", ""}: 404,
+		{"POST", "/signals/busy", strings.Repeat(" ", MaxBytes+1)}: 413,
 	} {
 		if status, answer := call(request[0], request[1], request[2]); status != want || unit.Validate(1, "error", []byte(answer)) != nil {
 			t.Errorf("%.60q: %d %s", request, status, answer)
@@ -160,7 +165,8 @@ func TestTheSocket(t *testing.T) {
 	}
 	version := socket.Show(unit.SignalResponse{}).Version
 	go socket.Show(unit.SignalResponse{Busy: true})
-	if _, answer := call("GET", fmt.Sprint("/state?after=", version), ""); !strings.Contains(answer, `"busy":true`) || !strings.Contains(answer, fmt.Sprint(version+1)) {
+	if _, answer := call("GET", fmt.Sprint("/state?after=", version), ""); !strings.Contains(answer, `"busy":true`) ||
+		!strings.Contains(answer, fmt.Sprint(version+1)) {
 		t.Errorf("after a change: %s", answer)
 	}
 }

@@ -89,7 +89,8 @@ func (s *Socket) Close() {
 // Show sets what GET /state answers, and returns it with its version. One goroutine may call it.
 func (s *Socket) Show(next unit.SignalResponse) unit.SignalResponse {
 	last := s.board.Load()
-	if next.Version = last.Version; !reflect.DeepEqual(&next, &last.SignalResponse) {
+	next.Version = last.Version
+	if !reflect.DeepEqual(&next, &last.SignalResponse) {
 		next.Version++
 		s.board.Store(&board{next, make(chan struct{})})
 		close(last.replaced)

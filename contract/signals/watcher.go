@@ -118,7 +118,8 @@ func eachEvent(events []byte, handle func(id int, mask uint32, name unit.Signal)
 	for len(events) >= unix.SizeofInotifyEvent {
 		header, rest := events[:unix.SizeofInotifyEvent], events[unix.SizeofInotifyEvent:]
 		end := min(binary.NativeEndian.Uint32(header[12:]), uint32(len(rest)))
-		handle(int(int32(binary.NativeEndian.Uint32(header))), binary.NativeEndian.Uint32(header[4:]), unit.Signal(bytes.TrimRight(rest[:end], "\x00")))
+		handle(int(int32(binary.NativeEndian.Uint32(header))), binary.NativeEndian.Uint32(header[4:]),
+			unit.Signal(bytes.TrimRight(rest[:end], "\x00")))
 		events = rest[end:]
 	}
 }
@@ -127,7 +128,8 @@ func (w *Watcher) meter(in *Inbox, now time.Time) {
 	if now.Sub(in.window) > floodWindow {
 		in.window, in.events = now, 0
 	}
-	if in.events++; in.events > floodEvents {
+	in.events++
+	if in.events > floodEvents {
 		w.unwatch(in)
 		w.watchLater(in)
 	}

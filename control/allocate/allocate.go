@@ -51,14 +51,16 @@ func Serve(s *state.State, w *state.Workload, at state.Moment) {
 	}
 	for place := stock.Queue.Front(); place != nil && (!stock.Empty() || w.Deleting); {
 		ask := place.Value.(*state.Ask)
-		if place = place.Next(); try(s, w, ask, at) {
+		place = place.Next()
+		if try(s, w, ask, at) {
 			Leave(w, ask)
 		}
 	}
 	// One that repeats a key needs no unit of its own, so it waits behind nobody.
 	for place := stock.Queue.Front(); place != nil; {
 		ask := place.Value.(*state.Ask)
-		if place = place.Next(); stock.Holders[ask.Key] != nil && try(s, w, ask, at) {
+		place = place.Next()
+		if stock.Holders[ask.Key] != nil && try(s, w, ask, at) {
 			Leave(w, ask)
 		}
 	}
@@ -67,7 +69,8 @@ func Serve(s *state.State, w *state.Workload, at state.Moment) {
 
 // Leave ends an ask's waiting, and reports whether it was in the queue. One whose claim is under way is still answered.
 func Leave(w *state.Workload, ask *state.Ask) (left bool) {
-	if left = ask.Place != nil; left {
+	left = ask.Place != nil
+	if left {
 		w.Stock.Queue.Remove(ask.Place)
 	}
 	ask.Place = nil
@@ -104,7 +107,8 @@ func repeat(s *state.State, w *state.Workload, ask *state.Ask) bool {
 	case receipt == nil:
 		return false
 	case receipt.Digest != ask.Digest:
-		ask.Refuse(s, api.Errorf(api.Conflict, "this %s came with another request before; give each new request a key of its own", api.IdempotencyHeader))
+		ask.Refuse(s, api.Errorf(api.Conflict, "this %s came with another request before; give each new request a key of its own",
+			api.IdempotencyHeader))
 	case u != nil && !u.Allocation.Confirmed:
 		u.Allocation.Asks = append(slices.DeleteFunc(u.Allocation.Asks, func(earlier *state.Ask) bool { return earlier.Gone() }), ask)
 	default:
@@ -130,7 +134,8 @@ func claim(s *state.State, u *state.Unit, ask *state.Ask, at state.Moment) {
 	if ask.UserData != nil {
 		claim.UserData = ask.UserData
 	}
-	u.Allocation = &state.Allocation{Claim: claim, Key: ask.Key, Digest: ask.Digest, Asks: []*state.Ask{ask}, AnswerBy: at.Now.Add(AnswerTimeout)}
+	u.Allocation = &state.Allocation{Claim: claim, Key: ask.Key, Digest: ask.Digest, Asks: []*state.Ask{ask},
+		AnswerBy: at.Now.Add(AnswerTimeout)}
 	if ask.Key != "" {
 		u.Workload.Stock.Holders[ask.Key] = u
 	}
@@ -212,7 +217,8 @@ func shortage(s *state.State, w *state.Workload, ask *state.Ask) error {
 		return api.Errorf(api.Unavailable, "%s", state.HeldReason)
 	}
 	if len(ask.Avoid) > 0 {
-		return api.Errorf(api.Unavailable, "the node %s did not answer, and no other has a free unit of %s; try again", ask.Avoid[0], w.Name)
+		return api.Errorf(api.Unavailable, "the node %s did not answer, and no other has a free unit of %s; try again",
+			ask.Avoid[0], w.Name)
 	}
 	for name := range w.Stock.Nodes {
 		if node := s.Nodes[name]; node != nil && !node.Connected && !node.Lost {

@@ -103,7 +103,8 @@ func (a *Authority) SignNode(name, requestPEM string) (certificate, keyHash stri
 	if err := request.CheckSignature(); err != nil {
 		return "", "", err
 	}
-	der, err := a.sign(&x509.Certificate{Subject: pkix.Name{CommonName: name}, NotBefore: time.Now()}, x509.ExtKeyUsageClientAuth, request.PublicKey)
+	der, err := a.sign(&x509.Certificate{Subject: pkix.Name{CommonName: name}, NotBefore: time.Now()}, x509.ExtKeyUsageClientAuth,
+		request.PublicKey)
 	if err != nil {
 		return "", "", err
 	}

@@ -38,7 +38,8 @@ func (a *Authority) ServerTLS(hosts ...string) *tls.Config {
 				return nil
 			}
 			leaf := connection.PeerCertificates[0]
-			_, err := leaf.Verify(x509.VerifyOptions{Roots: nodes, CurrentTime: leaf.NotAfter, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
+			_, err := leaf.Verify(x509.VerifyOptions{Roots: nodes, CurrentTime: leaf.NotAfter,
+				KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
 			return err
 		},
 	}
@@ -50,7 +51,8 @@ func (a *Authority) signServer(hosts []string) (*tls.Certificate, error) {
 	if err != nil {
 		return nil, err
 	}
-	template := &x509.Certificate{Subject: pkix.Name{CommonName: "Zero control", SerialNumber: strconv.FormatInt(a.Epoch, 10)}, NotBefore: validFrom}
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: "Zero control", SerialNumber: strconv.FormatInt(a.Epoch, 10)},
+		NotBefore: validFrom}
 	for _, host := range hosts {
 		if ip := net.ParseIP(host); ip != nil {
 			template.IPAddresses = append(template.IPAddresses, ip)

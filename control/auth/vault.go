@@ -69,7 +69,8 @@ func (v *Vault) Seal(identity string, value []byte) []byte {
 func (v *Vault) Open(identity string, sealed []byte) ([]byte, error) {
 	value, err := v.aead.Open(nil, nil, sealed, []byte(identity))
 	if err != nil {
-		return nil, fmt.Errorf("the secret %s cannot be decrypted: the key is not the one that it was stored with; put your copy of secrets.key back", identity)
+		return nil, fmt.Errorf("the secret %s cannot be decrypted: the key is not the one that it was stored with; "+
+			"put your copy of secrets.key back", identity)
 	}
 	return value, nil
 }

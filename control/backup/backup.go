@@ -100,7 +100,8 @@ func Write(to io.Writer, from store.Reader, images Images, vault *auth.Vault, fi
 		return err
 	}
 	for _, blob := range blobs {
-		if err := images.Read(blob, func(content io.Reader, size int64) error { return w.add(blobsFolder+blob, content, size) }); err != nil {
+		if err := images.Read(blob,
+			func(content io.Reader, size int64) error { return w.add(blobsFolder+blob, content, size) }); err != nil {
 			return err
 		}
 	}

@@ -76,14 +76,16 @@ func readManifest(content io.Reader, vault *auth.Vault) (manifest Manifest, _ er
 	case err != nil:
 		return manifest, errDamaged
 	case manifest.Format != format:
-		return manifest, fmt.Errorf("it has format %d, and this release reads format %d; use the release of Zero that wrote it", manifest.Format, format)
+		return manifest, fmt.Errorf("it has format %d, and this release reads format %d; use the release of Zero that wrote it",
+			manifest.Format, format)
 	case !bytes.Equal(manifest.KeyID, keyID(vault)):
 		return manifest, errors.New("it needs another key; give that cluster's secrets.key with --key-file")
 	}
 	return manifest, store.CheckFormat(manifest.StoreFormat)
 }
 
-// Restore loads a backup that Check has passed into a store that holds no cluster. Unless the backup is final, control is then held until an operator confirms.
+// Restore loads a backup that Check has passed into a store that holds no cluster.
+// Unless the backup is final, control is then held until an operator confirms.
 func Restore(from io.Reader, term *store.Term, shared bool, images Images, vault *auth.Vault) error {
 	if err := begin(term); err != nil {
 		return err
@@ -127,7 +129,8 @@ func CheckEmpty(from store.Reader) error {
 	}
 	return from.Dump(func(object store.Object) error {
 		if object.Kind != store.KindTerm {
-			return errors.New("the store holds a cluster already, and a restore overwrites nothing; give a new --dir and, for PostgreSQL, an empty database")
+			return errors.New("the store holds a cluster already, and a restore overwrites nothing; give a new --dir and, " +
+				"for PostgreSQL, an empty database")
 		}
 		return nil
 	})

@@ -31,7 +31,8 @@ func (a *alarms) set(w *state.Workload, at time.Time) {
 	a.workloads[w], a.earliest = at, sooner(a.earliest, at)
 }
 
-// soon brings a workload's alarm near. The wait grows with the workload, so that looking at it takes a small share of the time however often it changes.
+// soon brings a workload's alarm near. The wait grows with the workload, so that looking at it takes a small share of the time
+// however often it changes.
 func (a *alarms) soon(w *state.Workload, now time.Time) {
 	a.set(w, sooner(a.workloads[w], now.Add(20*time.Millisecond+time.Duration(len(w.Units))*20*time.Microsecond)))
 }

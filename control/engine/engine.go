@@ -110,7 +110,8 @@ func (e *Engine) unload() {
 func (e *Engine) load() (err error) {
 	e.unload()
 	defer e.watchers.notifyAll()
-	if e.state, err = state.Load(e.store, time.Now()); err == nil {
+	e.state, err = state.Load(e.store, time.Now())
+	if err == nil {
 		e.tokens.Store(new(maps.Clone(e.state.Tokens)))
 		e.routes = routing.New(e.state, time.Now())
 		for _, n := range e.state.Nodes {
@@ -237,7 +238,8 @@ func (e *Engine) decide(at state.Moment) (reconciled []*state.Workload) {
 		reconciled = append(reconciled, dirty...)
 	}
 	for _, w := range e.state.ChangedWorkloads() {
-		if allocate.Settle(e.state, w, at); w.Soon && !w.Deleting {
+		allocate.Settle(e.state, w, at)
+		if w.Soon && !w.Deleting {
 			e.alarms.soon(w, at.Now)
 		}
 	}

@@ -15,9 +15,11 @@ type Metrics struct {
 func newMetrics() Metrics {
 	return Metrics{
 		Steps: prometheus.NewHistogram(prometheus.HistogramOpts{
-			Name: "zero_control_step_seconds", Help: "How long control took to decide and commit a batch.", Buckets: prometheus.ExponentialBuckets(0.0005, 4, 8),
+			Name: "zero_control_step_seconds", Help: "How long control took to decide and commit a batch.",
+			Buckets: prometheus.ExponentialBuckets(0.0005, 4, 8),
 		}),
-		Failures: prometheus.NewCounter(prometheus.CounterOpts{Name: "zero_control_store_failures_total", Help: "Batches that the store did not take."}),
+		Failures: prometheus.NewCounter(prometheus.CounterOpts{Name: "zero_control_store_failures_total",
+			Help: "Batches that the store did not take."}),
 	}
 }
 

@@ -29,7 +29,9 @@ func (e *Engine) CheckPosition(ctx context.Context, node string, seen link.Posit
 		return nil
 	})
 	if err == nil && seen.Epoch > epoch {
-		return api.Errorf(api.Conflict, "the node has followed a control process that began later than this one; stop one of them or, if this one's clock was behind, set it and restart control")
+		return api.Errorf(api.Conflict,
+			"the node has followed a control process that began later than this one; stop one of them or, "+
+				"if this one's clock was behind, set it and restart control")
 	}
 	return err
 }
@@ -37,7 +39,8 @@ func (e *Engine) CheckPosition(ctx context.Context, node string, seen link.Posit
 // ConfirmRestore ends a hold. Control then goes on as after a start, so every node reports afresh.
 func (e *Engine) ConfirmRestore(ctx context.Context, digest string) (confirmed api.RestoreReview, err error) {
 	err = e.Write(ctx, func(s *state.State, _ state.Moment) (err error) {
-		if confirmed, err = reconcile.Confirm(s, digest); err == nil {
+		confirmed, err = reconcile.Confirm(s, digest)
+		if err == nil {
 			e.outdated = true
 		}
 		return err

@@ -27,7 +27,8 @@ func (r Reader) Read(namespace, name string, after, limit int) (api.Events, erro
 		if err != nil {
 			return page, err
 		}
-		if err = r.fill(&page, keys, from, limit); err == nil {
+		err = r.fill(&page, keys, from, limit)
+		if err == nil {
 			return page, nil
 		}
 		// A chunk may have been dropped meanwhile, and then the log starts later.
@@ -40,7 +41,8 @@ func (r Reader) Read(namespace, name string, after, limit int) (api.Events, erro
 func (r Reader) locate(namespace, name string, after, limit int) (page api.Events, from int, keys []string, err error) {
 	err = r.Engine.Read(func(s *state.State) error {
 		log := s.Log(namespace, name)
-		if from = after; after == Oldest {
+		from = after
+		if after == Oldest {
 			from = log.Dropped
 		}
 		_, absent := s.Workload(namespace, name)
@@ -48,9 +50,12 @@ func (r Reader) locate(namespace, name string, after, limit int) (page api.Event
 		case absent != nil && from >= log.Last:
 			return absent
 		case from < log.Dropped:
-			return api.Errorf(api.Gone, "the events of %s up to %d are no longer kept; list its units, and read on after the list's sequence", name, log.Dropped)
+			return api.Errorf(api.Gone,
+				"the events of %s up to %d are no longer kept; list its units, and read on after the list's sequence", name, log.Dropped)
 		case from > log.Last:
-			return api.Errorf(api.Conflict, "the last event of %s is %d, so there is none to read after %d; list its units, and read on after the list's sequence", name, log.Last, from)
+			return api.Errorf(api.Conflict,
+				"the last event of %s is %d, so there is none to read after %d; list its units, and read on after the list's sequence",
+				name, log.Last, from)
 		}
 		page.Latest, keys = log.Last, log.Chunks(from, limit)
 		return nil

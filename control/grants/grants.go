@@ -59,14 +59,16 @@ func Create(s *state.State, vault *auth.Vault, namespace string, in api.NewGrant
 		return nil, err
 	}
 	listen, err := tcpListen(w, in.Port)
-	if err = cmp.Or(w.CheckAlive(), err); err != nil {
+	err = cmp.Or(w.CheckAlive(), err)
+	if err != nil {
 		return nil, err
 	}
 	nodes, addresses, err := gateways(s, w, in)
 	if err != nil {
 		return nil, err
 	}
-	o := offer{ID: at.NewID(), Owner: api.GrantParty{Cluster: Identity(vault), Namespace: namespace, Workload: w.Name}, Caller: in.To, Port: uint16(listen.Port), Gateways: addresses}
+	o := offer{ID: at.NewID(), Owner: api.GrantParty{Cluster: Identity(vault), Namespace: namespace, Workload: w.Name}, Caller: in.To,
+		Port: uint16(listen.Port), Gateways: addresses}
 	if in.TTLSeconds > 0 {
 		o.ExpiresAt = at.Now.Add(time.Duration(in.TTLSeconds) * time.Second).UTC()
 	}
@@ -75,7 +77,8 @@ func Create(s *state.State, vault *auth.Vault, namespace string, in api.NewGrant
 
 func (o offer) store(s *state.State, vault *auth.Vault, g *state.Grant, at state.Moment) (_ *state.Grant, err error) {
 	g.Owner, g.Caller, g.Port, g.Gateways, g.CreatedAt = o.Owner, o.Caller, o.Port, o.Gateways, at.Now.UTC()
-	if g.End, err = o.end(vault, g.Accepted()); err != nil {
+	g.End, err = o.end(vault, g.Accepted())
+	if err != nil {
 		return nil, err
 	}
 	s.AddGrant(g)
@@ -85,16 +88,21 @@ func (o offer) store(s *state.State, vault *auth.Vault, g *state.Grant, at state
 func tcpListen(w *state.Workload, port string) (spec.Listen, error) {
 	var names []string
 	for _, listen := range w.Current().Pod.TCPListens() {
-		if names = append(names, listen.Name); listen.Name == port || strconv.Itoa(listen.Port) == port {
+		names = append(names, listen.Name)
+		if listen.Name == port || strconv.Itoa(listen.Port) == port {
 			return listen, nil
 		}
 	}
-	return spec.Listen{}, invalid("port", fmt.Errorf("a grant carries TCP, and the TCP listens of %s are %s", w.Name, cmp.Or(strict.List(names, "and"), "none")))
+	return spec.Listen{}, invalid("port", fmt.Errorf("a grant carries TCP, and the TCP listens of %s are %s",
+		w.Name, cmp.Or(strict.List(names, "and"), "none")))
 }
 
 func gateways(s *state.State, w *state.Workload, in api.NewGrant) (nodes, addresses []string, _ error) {
-	if nodes = slices.Compact(slices.Sorted(slices.Values(in.Nodes))); len(nodes) == 0 {
-		nodes = slices.DeleteFunc(slices.Sorted(maps.Keys(s.Nodes)), func(name string) bool { return !s.Nodes[name].Connected || s.Nodes[name].Draining })
+	nodes = slices.Compact(slices.Sorted(slices.Values(in.Nodes)))
+	if len(nodes) == 0 {
+		nodes = slices.DeleteFunc(slices.Sorted(maps.Keys(s.Nodes)), func(name string) bool {
+			return !s.Nodes[name].Connected || s.Nodes[name].Draining
+		})
 		slices.SortStableFunc(nodes, func(a, b string) int { return cmp.Compare(w.Stock.Nodes[b], w.Stock.Nodes[a]) })
 		nodes = slices.Clone(nodes[:min(len(nodes), defaultGateways)])
 	}
@@ -124,9 +132,11 @@ func Accept(s *state.State, vault *auth.Vault, namespace, name, text string, at 
 	case err != nil:
 		return nil, err
 	case o.Caller.Cluster != Identity(vault):
-		return nil, api.Errorf(api.Invalid, "the offer is for another cluster; give its owner what `zero grant identity` prints here, and ask for a new one")
+		return nil, api.Errorf(api.Invalid,
+			"the offer is for another cluster; give its owner what `zero grant identity` prints here, and ask for a new one")
 	case o.Caller.Namespace != namespace:
-		return nil, api.Errorf(api.Invalid, "the offer is for the workload %s of the namespace %s; accept it there, with -n %[2]s", o.Caller.Workload, o.Caller.Namespace)
+		return nil, api.Errorf(api.Invalid, "the offer is for the workload %s of the namespace %s; accept it there, with -n %[2]s",
+			o.Caller.Workload, o.Caller.Namespace)
 	case !o.ExpiresAt.IsZero() && !at.Now.Before(o.ExpiresAt):
 		return nil, api.Errorf(api.Invalid, "the grant expired at %s; ask its owner for a new one", o.ExpiresAt.Format(time.RFC3339))
 	}

@@ -49,7 +49,8 @@ func parseOffer(text string) (o offer, _ error) {
 	data, err := base64.RawURLEncoding.DecodeString(encoded)
 	if !ok || err != nil || json.Unmarshal(data, &o) != nil || o.Port == 0 ||
 		errors.Join(spec.CheckName(o.ID), checkParty(o.Owner), checkParty(o.Caller), checkGateways(o.Gateways)) != nil {
-		return o, api.Errorf(api.Invalid, "the offer is cut short or is not one; copy the whole word that `zero grant create` printed, from %s on", offerPrefix)
+		return o, api.Errorf(api.Invalid,
+			"the offer is cut short or is not one; copy the whole word that `zero grant create` printed, from %s on", offerPrefix)
 	}
 	return o, nil
 }
@@ -77,7 +78,8 @@ func checkGateways(gateways []string) error {
 		host, port, _ := net.SplitHostPort(gateway)
 		number, err := strconv.ParseUint(port, 10, 16)
 		address, notAddress := netip.ParseAddr(host)
-		if err != nil || number == 0 || notAddress != nil && (len(host) > 253 || !hostName.MatchString(host)) || notAddress == nil && !address.IsGlobalUnicast() && !address.IsLoopback() {
+		if err != nil || number == 0 || notAddress != nil && (len(host) > 253 || !hostName.MatchString(host)) ||
+			notAddress == nil && !address.IsGlobalUnicast() && !address.IsLoopback() {
 			return errors.New("each must be a HOST:PORT that another machine can dial, such as 203.0.113.7:7445")
 		}
 	}
@@ -117,8 +119,10 @@ func (o offer) end(vault *auth.Vault, accepted bool) (end link.GrantEnd, err err
 		own, end.PeerName, end.PeerKey = peer, own, keyOf(o.Owner.Cluster)
 	}
 	// The grant's own expiry counts, not a certificate's.
-	template := &x509.Certificate{SerialNumber: big.NewInt(1), Subject: pkix.Name{CommonName: own}, NotBefore: time.Unix(0, 0), NotAfter: time.Unix(0, 0).AddDate(1000, 0, 0)}
+	template := &x509.Certificate{SerialNumber: big.NewInt(1), Subject: pkix.Name{CommonName: own}, NotBefore: time.Unix(0, 0),
+		NotAfter: time.Unix(0, 0).AddDate(1000, 0, 0)}
 	issuer := &x509.Certificate{Subject: pkix.Name{CommonName: Identity(vault)}}
-	end.Certificate, err = x509.CreateCertificate(nil, template, issuer, ed25519.NewKeyFromSeed(Seed(vault, end)).Public(), clusterKey(vault))
+	end.Certificate, err = x509.CreateCertificate(nil, template, issuer, ed25519.NewKeyFromSeed(Seed(vault, end)).Public(),
+		clusterKey(vault))
 	return end, err
 }

@@ -113,7 +113,8 @@ func (s source) open(id digest.Digest) (doc manifest, image config, err error) {
 	if err != nil || doc.Config == nil || !slices.Contains(configTypes, doc.Config.MediaType) {
 		return doc, image, err
 	}
-	if data, err = s.config(doc.Config.Digest); err == nil {
+	data, err = s.config(doc.Config.Digest)
+	if err == nil {
 		image, err = decode[config]("its configuration", data)
 	}
 	if err == nil && image.OS == "linux" && len(image.RootFS.DiffIDs) != len(doc.Layers) {

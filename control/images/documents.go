@@ -41,7 +41,8 @@ func readDocument(r io.Reader, id digest.Digest) ([]byte, error) {
 
 // decode is as lenient as containerd, so that both see the same image.
 func decode[T any](what string, data []byte) (value T, err error) {
-	err = json.Unmarshal(data, &value, json.MatchCaseInsensitiveNames(true), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	err = json.Unmarshal(data, &value, json.MatchCaseInsensitiveNames(true), jsontext.AllowDuplicateNames(true),
+		jsontext.AllowInvalidUTF8(true))
 	if err != nil {
 		err = malformed("%s is malformed: %v", what, err)
 	}
@@ -63,7 +64,8 @@ func parseManifest(data []byte) (manifest, error) {
 	case err != nil:
 		return doc, err
 	case doc.SchemaVersion != 2:
-		return doc, malformed("a manifest has schema version %d, and Zero reads version 2: build the image again with a current tool", doc.SchemaVersion)
+		return doc, malformed("a manifest has schema version %d, and Zero reads version 2: build the image again with a current tool",
+			doc.SchemaVersion)
 	case len(doc.Manifests) > maxIndexEntries:
 		return doc, malformed("an index has more than %d entries", maxIndexEntries)
 	case doc.Config == nil:
@@ -101,7 +103,8 @@ func stopSignal(written string) (string, error) {
 			number = 64 + below
 		}
 	}
-	if name = spec.SignalName(number); name == "" {
+	name = spec.SignalName(number)
+	if name == "" {
 		return "", malformed("its stop signal, %.40q, is not a Linux signal: correct STOPSIGNAL and build it again", written)
 	}
 	return name, nil

@@ -35,7 +35,8 @@ func FuzzImageIndex(f *testing.F) {
 	formats := map[bool]struct {
 		files image.Layer
 		index string
-	}{true: {filesOf(image.OCI, sample("web:1", "amd64")), "index.json"}, false: {filesOf(image.DockerSave, sample("web:1", "amd64")), "manifest.json"}}
+	}{true: {filesOf(image.OCI, sample("web:1", "amd64")), "index.json"},
+		false: {filesOf(image.DockerSave, sample("web:1", "amd64")), "manifest.json"}}
 	for oci, format := range formats {
 		f.Add(oci, format.files[format.index].Text)
 	}

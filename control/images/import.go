@@ -34,7 +34,8 @@ func (s *Store) Import(ctx context.Context, archive io.Reader, name string) ([]a
 	case errors.Is(err, errAbsent):
 		return nil, api.Errorf(api.Invalid, "the archive was refused: %v; save the image again, with all its layers", err)
 	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
-		return nil, api.Errorf(api.Unavailable, "control's disk has no room for the archive: free some, or remove images that are not needed, then push again")
+		return nil, api.Errorf(api.Unavailable,
+			"control's disk has no room for the archive: free some, or remove images that are not needed, then push again")
 	}
 	return images, err
 }
@@ -86,7 +87,8 @@ func assignNames(found []listed, override string) (map[string]digest.Digest, err
 		case override != "":
 			image.name = override
 		case image.name == "":
-			return nil, malformed("it gives the image %.80q no name: save the image by name, or push it alone with --name NAME:TAG", image.root)
+			return nil, malformed("it gives the image %.80q no name: save the image by name, or push it alone with --name NAME:TAG",
+				image.root)
 		}
 		name, err := pushName(image.name)
 		if err != nil {

@@ -131,10 +131,12 @@ func TestArchivesOfAnotherTool(t *testing.T) {
 	}
 	s := newStore(t)
 	got := ok(push(s, saved.Bytes(), ""))
-	if len(got) != 3 || got[0].Name != "a:1" || got[2].Name != "example.test/b:latest" || got[0].Digest != got[1].Digest || got[0].Digest == got[2].Digest {
+	if len(got) != 3 || got[0].Name != "a:1" || got[2].Name != "example.test/b:latest" || got[0].Digest != got[1].Digest ||
+		got[0].Digest == got[2].Digest {
 		t.Errorf("got %+v", got)
 	}
-	want := spec.Resolved{Digest: got[0].Digest, Architectures: []string{"arm64"}, Command: []string{}, Args: []string{}, User: "0", WorkingDir: "/", StopSignal: "SIGTERM"}
+	want := spec.Resolved{Digest: got[0].Digest, Architectures: []string{"arm64"}, Command: []string{}, Args: []string{}, User: "0",
+		WorkingDir: "/", StopSignal: "SIGTERM"}
 	if resolved := ok(s.Inspect(got[0].Digest)); !reflect.DeepEqual(resolved, want) {
 		t.Errorf("got %+v, want the defaults", resolved)
 	}
@@ -142,7 +144,8 @@ func TestArchivesOfAnotherTool(t *testing.T) {
 	wantError(t, err, api.Invalid, "several images")
 
 	dir := t.TempDir()
-	if err := ok(layout.Write(dir, empty.Index)).AppendImage(first, layout.WithAnnotations(map[string]string{"org.opencontainers.image.ref.name": "latest"})); err != nil {
+	if err := ok(layout.Write(dir, empty.Index)).AppendImage(first,
+		layout.WithAnnotations(map[string]string{"org.opencontainers.image.ref.name": "latest"})); err != nil {
 		t.Fatal(err)
 	}
 	tagOnly := ok(ok(image.Dir(dir)).Tar())
@@ -192,7 +195,8 @@ func TestBadArchivesAreRefused(t *testing.T) {
 	layer := ok(image.Build(web)).Blobs[1].Digest.Encoded()
 	changed := func(format image.Format, name string, file *image.File) []byte {
 		files := filesOf(format, web)
-		if delete(files, name); file != nil {
+		delete(files, name)
+		if file != nil {
 			files[name] = *file
 		}
 		return ok(files.Tar())

@@ -130,7 +130,8 @@ func (a *archive) writeManifest(entry dockerEntry, checker layerChecker) (digest
 		layer.MediaType = plain.mediaType
 		doc.Layers = append(doc.Layers, layer)
 	}
-	if data, err = json.Marshal(doc); err != nil {
+	data, err = json.Marshal(doc)
+	if err != nil {
 		return "", err
 	}
 	written, err := a.blobs.write(bytes.NewReader(data))

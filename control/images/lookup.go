@@ -84,7 +84,8 @@ func lookup(ctx context.Context, named reference.Named, login authn.Authenticato
 		return spec.Resolved{}, malformed("%v", err)
 	}
 	path := reference.Path(named)
-	authorized, err := transport.NewWithContext(ctx, registry, login, registries, []string{"repository:" + path + ":" + transport.PullScope})
+	authorized, err := transport.NewWithContext(ctx, registry, login, registries,
+		[]string{"repository:" + path + ":" + transport.PullScope})
 	if err != nil {
 		return spec.Resolved{}, err
 	}
@@ -153,16 +154,23 @@ func explain(err error, named reference.Named, hasLogin bool) error {
 		case answer.StatusCode == http.StatusNotFound:
 			return api.Errorf(api.NotFound, "the image %s was not found at %s: check its name and tag, %s", image, host, orPush)
 		case denied && hasLogin:
-			return api.Errorf(api.Forbidden, "%s denied access to the image %s: check its name, and the login in the pull secret", host, image)
+			return api.Errorf(api.Forbidden, "%s denied access to the image %s: check its name, and the login in the pull secret",
+				host, image)
 		case denied:
-			return api.Errorf(api.Forbidden, `%s denied access to the image %s, which is private or does not exist: check its name, set "pull_secret", %s`, host, image, orPush)
+			return api.Errorf(api.Forbidden,
+				`%s denied access to the image %s, which is private or does not exist: check its name, set "pull_secret", %s`,
+				host, image, orPush)
 		case answer.StatusCode == http.StatusTooManyRequests:
-			return api.Errorf(api.Unavailable, `%s is limiting requests for the image %s: try again later, or log in with "pull_secret"`, host, image)
+			return api.Errorf(api.Unavailable, `%s is limiting requests for the image %s: try again later, or log in with "pull_secret"`,
+				host, image)
 		}
-		return api.Errorf(api.Unavailable, "%s answered %d %s for the image %s: try again later", host, answer.StatusCode, http.StatusText(answer.StatusCode), image)
+		return api.Errorf(api.Unavailable, "%s answered %d %s for the image %s: try again later",
+			host, answer.StatusCode, http.StatusText(answer.StatusCode), image)
 	}
 	if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return api.Errorf(api.Unavailable, "the certificate of %s is not trusted (%v): add its CA to the roots of control and of every node, or name it in SSL_CERT_FILE", host, untrusted.Err)
+		return api.Errorf(api.Unavailable,
+			"the certificate of %s is not trusted (%v): add its CA to the roots of control and of every node, or name it in SSL_CERT_FILE",
+			host, untrusted.Err)
 	}
 	cause := "its answer is not that of a registry"
 	if errors.Is(err, context.DeadlineExceeded) {
@@ -170,5 +178,6 @@ func explain(err error, named reference.Named, hasLogin bool) error {
 	} else if call, ok := errors.AsType[*url.Error](err); ok {
 		cause = fmt.Sprintf("%.200s", call.Err)
 	}
-	return api.Errorf(api.Unavailable, "cannot reach %s to look up the image %s (%s): check the name and the network, %s", host, image, cause, orPush)
+	return api.Errorf(api.Unavailable, "cannot reach %s to look up the image %s (%s): check the name and the network, %s",
+		host, image, cause, orPush)
 }

@@ -19,7 +19,8 @@ func CanonicalName(name string) (string, error) {
 func parseName(name string) (reference.Named, error) {
 	named, err := reference.ParseDockerRef(name)
 	if err != nil {
-		return nil, api.Errorf(api.Invalid, "%.200q is not an image name: write [HOST/]NAME[:TAG][@DIGEST] with NAME in lower case, such as web:1", name)
+		return nil, api.Errorf(api.Invalid,
+			"%.200q is not an image name: write [HOST/]NAME[:TAG][@DIGEST] with NAME in lower case, such as web:1", name)
 	}
 	return named, nil
 }

@@ -26,11 +26,13 @@ func TestContainerdPullsWhatIsAllowed(t *testing.T) {
 	for _, built := range []*image.Built{web, other} {
 		ok(push(s, ok(ok(built.Files(image.OCI)).Tar()), ""))
 	}
-	server := httptest.NewServer(s.Handler(func(_ *http.Request, root string) bool { return root == web.Root.Digest.String() }, func(string) error { return nil }))
+	server := httptest.NewServer(s.Handler(func(_ *http.Request, root string) bool { return root == web.Root.Digest.String() },
+		func(string) error { return nil }))
 	defer server.Close()
 
 	resolver := docker.NewResolver(docker.ResolverOptions{Hosts: docker.ConfigureDefaultRegistries(docker.WithPlainHTTP(docker.MatchLocalhost))})
-	name, root, err := resolver.Resolve(t.Context(), server.Listener.Addr().String()+"/"+web.Root.Digest.Encoded()+"@"+web.Root.Digest.String())
+	name, root, err := resolver.Resolve(t.Context(), server.Listener.Addr().String()+"/"+web.Root.Digest.Encoded()+"@"+
+		web.Root.Digest.String())
 	if err != nil || !reflect.DeepEqual(root, web.Root) {
 		t.Fatalf("resolved %+v, %v; want %+v", root, err, web.Root)
 	}
@@ -53,7 +55,8 @@ func TestContainerdPullsWhatIsAllowed(t *testing.T) {
 	} {
 		method, path, _ := strings.Cut(request, " ")
 		response := ok(http.DefaultClient.Do(ok(http.NewRequest(method, server.URL+path, nil))))
-		if response.Body.Close(); response.StatusCode != want {
+		response.Body.Close()
+		if response.StatusCode != want {
 			t.Errorf("%s: got %d, want %d", request, response.StatusCode, want)
 		}
 	}
@@ -67,9 +70,11 @@ func TestLookup(t *testing.T) {
 	multi, multiRoot := registry.Push(sample("team/web:2", "amd64"), sample("team/web:2", "arm64"))
 	repository := registry.Address + "/team/web"
 
-	for written, root := range map[string]string{single: singleRoot, repository: singleRoot, multi: multiRoot, single + "@" + multiRoot: multiRoot} {
+	for written, root := range map[string]string{single: singleRoot, repository: singleRoot, multi: multiRoot,
+		single + "@" + multiRoot: multiRoot} {
 		want := sampleResolved(root, "arm64")
-		if want.Image, want.Repository = written, repository; root == multiRoot {
+		want.Image, want.Repository = written, repository
+		if root == multiRoot {
 			want.Architectures = []string{"amd64", "arm64"}
 		}
 		if got, err := Lookup(t.Context(), written, login); err != nil || !reflect.DeepEqual(got, want) {

@@ -23,7 +23,8 @@ func (s *Store) Handler(allowed func(r *http.Request, rootDigest string) bool, f
 				return
 			}
 			if err := fetch(root.String()); err != nil {
-				refuse(w, http.StatusServiceUnavailable, transport.UnavailableErrorCode, "control cannot fetch the image from its store: "+err.Error())
+				refuse(w, http.StatusServiceUnavailable, transport.UnavailableErrorCode,
+					"control cannot fetch the image from its store: "+err.Error())
 				return
 			}
 			s.serveBlob(w, r, root, manifestsOnly)
@@ -40,7 +41,8 @@ func (s *Store) serveBlob(w http.ResponseWriter, r *http.Request, root digest.Di
 	id := digest.Digest(r.PathValue("digest"))
 	parts := map[digest.Digest]part{}
 	if err := s.blobs.gather(root, parts, 0); err != nil {
-		refuse(w, http.StatusInternalServerError, transport.UnknownErrorCode, "control cannot read the image: "+err.Error()+"; push it again")
+		refuse(w, http.StatusInternalServerError, transport.UnknownErrorCode,
+			"control cannot read the image: "+err.Error()+"; push it again")
 		return
 	}
 	part, found := parts[id]

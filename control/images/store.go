@@ -47,7 +47,8 @@ func Open(dir string) (*Store, error) {
 	for _, entry := range entries {
 		var version int
 		if _, err := fmt.Sscanf(entry.Name(), "v%d", &version); err == nil && entry.Name() != format {
-			return nil, fmt.Errorf("the image store in %s has format %s, and this Zero reads %s: run the newer Zero that wrote it", dir, entry.Name(), format)
+			return nil, fmt.Errorf("the image store in %s has format %s, and this Zero reads %s: run the newer Zero that wrote it",
+				dir, entry.Name(), format)
 		}
 	}
 	top := filepath.Join(dir, format)

@@ -95,7 +95,8 @@ func (a *archive) add(header *tar.Header, content io.Reader, metered *meter) err
 			return err
 		}
 		metered.bytes = max(metered.bytes, before+blob.Size) // a sparse file's holes take room too
-		if promised := namedByDigest.FindStringSubmatch(name); promised != nil && promised[1]+promised[2]+promised[3] != blob.Digest.Encoded() {
+		if promised := namedByDigest.FindStringSubmatch(name); promised != nil &&
+			promised[1]+promised[2]+promised[3] != blob.Digest.Encoded() {
 			return malformed("it is corrupt: the content of %s does not match its digest; save the image again", name)
 		}
 		a.files[name] = blob
@@ -124,7 +125,8 @@ func (a *archive) read(name string) ([]byte, error) {
 
 var (
 	errTooLarge   = api.Errorf(api.TooLarge, "it is larger than %d GiB when uncompressed", maxArchiveBytes>>30)
-	errNotAnImage = malformed("it is not an image archive: make one with docker save, podman save or a tool that writes an OCI layout as a tar file")
+	errNotAnImage = malformed("it is not an image archive: make one with docker save, " +
+		"podman save or a tool that writes an OCI layout as a tar file")
 )
 
 // unreadable blames the archive for an error, unless the fault lies with this machine or the caller has left.

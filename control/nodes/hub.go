@@ -64,7 +64,8 @@ func (h *Hub) pinned(r *http.Request) (auth.Node, error) {
 		case !ok:
 			return api.Errorf(api.Unauthorized, "this needs the certificate of a node that has joined; join with a join token")
 		case node == nil || node.KeyHash != peer.KeyHash:
-			return api.Errorf(api.Unauthorized, "the node %s has been forgotten; join again with a new token and an empty directory", peer.Name)
+			return api.Errorf(api.Unauthorized, "the node %s has been forgotten; join again with a new token and an empty directory",
+				peer.Name)
 		}
 		preauth.Admit(r)
 		return nil
@@ -81,7 +82,8 @@ func (h *Hub) MayPull(r *http.Request, digest string) (allowed bool) {
 				return err
 			}
 			for _, u := range node.Units {
-				if allowed = u.Pod.Live() && slices.Contains(u.Content().PushedImages(), digest); allowed {
+				allowed = u.Pod.Live() && slices.Contains(u.Content().PushedImages(), digest)
+				if allowed {
 					break
 				}
 			}

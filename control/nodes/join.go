@@ -60,7 +60,8 @@ func (h *Hub) Renew(w http.ResponseWriter, r *http.Request) error {
 	}
 	return h.certify(w, peer.Name, join.CSR, func(keyHash string) error {
 		if keyHash != peer.KeyHash {
-			return api.Errorf(api.Forbidden, "a renewal must be for the key that the node joined with; to change it, forget the node and join again")
+			return api.Errorf(api.Forbidden,
+				"a renewal must be for the key that the node joined with; to change it, forget the node and join again")
 		}
 		return nil
 	})
@@ -88,11 +89,14 @@ func (h *Hub) certify(w http.ResponseWriter, name, request string, accept func(k
 func admit(s *state.State, node *state.Node, at state.Moment) (err error) {
 	if known := s.Nodes[node.Name]; known != nil {
 		if known.KeyHash != node.KeyHash {
-			return api.Errorf(api.Conflict, "another machine has joined as %s; give this one another name, or run `zero node forget %[1]s` if that one is gone", node.Name)
+			return api.Errorf(api.Conflict,
+				"another machine has joined as %s; give this one another name, or run `zero node forget %[1]s` if that one is gone",
+				node.Name)
 		}
 		return nil
 	}
-	if node.Subnet, err = s.TakeSubnet(); err == nil {
+	node.Subnet, err = s.TakeSubnet()
+	if err == nil {
 		s.AddNode(node, at.Now)
 		s.TouchNode(node)
 	}
@@ -119,7 +123,8 @@ func (h *Hub) readmit(r *http.Request) {
 				return nil
 			}
 		}
-		s.AddNode(&state.Node{Name: peer.Name, KeyHash: peer.KeyHash, Subnet: subnet, Rejoining: state.Rejoining{Unchecked: true, Readmitted: true}}, at.Now)
+		s.AddNode(&state.Node{Name: peer.Name, KeyHash: peer.KeyHash, Subnet: subnet,
+			Rejoining: state.Rejoining{Unchecked: true, Readmitted: true}}, at.Now)
 		return nil
 	})
 }

@@ -35,7 +35,8 @@ func TestTheFirstReportOfAFullNodeFits(t *testing.T) {
 	status := link.PodStatus{Pod: "0123456789abcdef", Phase: link.Running, Life: link.Life{Claim: claim}}
 	for i := range 128 {
 		status.Life.Events = append(status.Life.Events, link.Event{
-			Number: i + 1, Type: unit.EventExited, Time: time.Now(), Data: unit.EventData{Container: "main", ExitCode: new(1), Reason: "exited with code 1"},
+			Number: i + 1, Type: unit.EventExited, Time: time.Now(),
+			Data: unit.EventData{Container: "main", ExitCode: new(1), Reason: "exited with code 1"},
 		})
 	}
 	for range 4 {
@@ -75,7 +76,8 @@ func TestAReportWaitsForTheRoomOfThoseBeforeIt(t *testing.T) {
 				decoded <- in
 			}
 		}()
-		if synctest.Wait(); len(decoded) != 1 {
+		synctest.Wait()
+		if len(decoded) != 1 {
 			t.Fatalf("%d reports are held in the room for one", len(decoded))
 		}
 		m.room.Release((<-decoded).bytes)

@@ -62,7 +62,8 @@ func (s *session) takeIn(ctx context.Context) error {
 			}
 		}
 		for _, in := range batch {
-			if s.room.Release(in.bytes); in.mark != nil {
+			s.room.Release(in.bytes)
+			if in.mark != nil {
 				close(in.mark)
 			}
 		}

@@ -60,7 +60,8 @@ func (h *Hub) Session(w http.ResponseWriter, r *http.Request) error {
 	if err := h.engine.CheckPosition(r.Context(), name, link.ParsePosition(r.URL.Query().Get(link.PositionParameter))); err != nil {
 		return err
 	}
-	s := &session{hub: h, calls: make(chan link.Call), reports: make(chan inbound, readAhead), room: semaphore.NewWeighted(sessionBytes), revisions: map[string]int{}}
+	s := &session{hub: h, calls: make(chan link.Call), reports: make(chan inbound, readAhead), room: semaphore.NewWeighted(sessionBytes),
+		revisions: map[string]int{}}
 	conn, err := accept(w, r, &websocket.AcceptOptions{OnPingReceived: s.catchUp})
 	if conn == nil {
 		return err
@@ -69,7 +70,8 @@ func (h *Hub) Session(w http.ResponseWriter, r *http.Request) error {
 	conn.SetReadLimit(link.MaxMessageBytes)
 	s.conn = conn
 	s.heard.Store(new(time.Now()))
-	if s.feed, err = h.engine.Attach(r.Context(), name, h.ownAddresses(r)...); err == nil {
+	s.feed, err = h.engine.Attach(r.Context(), name, h.ownAddresses(r)...)
+	if err == nil {
 		h.register(name, s)
 		group, ctx := errgroup.WithContext(r.Context())
 		for _, serve := range []func(context.Context) error{s.receive, s.takeIn, s.send, s.ping} {
@@ -93,7 +95,8 @@ func (h *Hub) ownAddresses(r *http.Request) []netip.Addr {
 }
 
 func hungUp(cause error) bool {
-	return errors.Is(cause, io.EOF) || errors.Is(cause, syscall.ECONNRESET) || errors.Is(cause, syscall.EPIPE) || websocket.CloseStatus(cause) != -1
+	return errors.Is(cause, io.EOF) || errors.Is(cause, syscall.ECONNRESET) || errors.Is(cause, syscall.EPIPE) ||
+		websocket.CloseStatus(cause) != -1
 }
 
 // isNews reports whether the end of a session is worth a line in the log. An agent that
@@ -154,7 +157,8 @@ func (s *session) send(ctx context.Context) error {
 		}); err != nil {
 			return err
 		}
-		if update.Node == nil && update.Network == nil && update.Operations == nil && len(update.Pods)+len(update.Withdrawn)+len(update.Calls) == 0 {
+		if update.Node == nil && update.Network == nil && update.Operations == nil &&
+			len(update.Pods)+len(update.Withdrawn)+len(update.Calls) == 0 {
 			continue
 		}
 		update.Position = s.hub.engine.Position()

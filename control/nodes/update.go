@@ -30,7 +30,8 @@ func (h *Hub) describe(update *link.Update, s *state.State, node *state.Node, ne
 		update.Operations = s.Orders(node.Name)
 	}
 	var units []*state.Unit
-	if update.Snapshot = news.Snapshot; news.Snapshot {
+	update.Snapshot = news.Snapshot
+	if news.Snapshot {
 		units, update.Strays = slices.Collect(maps.Values(node.Units)), slices.Collect(maps.Keys(node.Rejoining.Strays))
 	} else {
 		for pod := range news.Pods {
@@ -80,7 +81,8 @@ func (h *Hub) assignment(namespace *state.Namespace, u *state.Unit) link.Assignm
 	w := u.Workload
 	a := link.Assignment{
 		Pod: u.Pod.ID, NamespaceID: namespace.ID, Namespace: namespace.Name, WorkloadID: w.ID, Workload: w.Name, Stateful: w.Stateful,
-		UnitID: u.ID, UnitKey: u.Key, Revision: u.Pod.Revision, Stop: u.Pod.Stop, Labels: u.Labels, UserData: u.UserData, Leases: u.Pod.Leases,
+		UnitID: u.ID, UnitKey: u.Key, Revision: u.Pod.Revision, Stop: u.Pod.Stop, Labels: u.Labels, UserData: u.UserData,
+		Leases:  u.Pod.Leases,
 		Orders:  link.Orders{DrainSeconds: u.DrainSeconds(), IdleSeconds: u.Pod.IdleSeconds, Wakes: u.Pod.Wakes, Noted: u.Pod.Noted},
 		Volumes: namespace.PodVolumes(u),
 	}
@@ -88,7 +90,8 @@ func (h *Hub) assignment(namespace *state.Namespace, u *state.Unit) link.Assignm
 		a.Orders.Claim = new(u.Allocation.Claim)
 	}
 	if u.Pod.Live() && u.Content().Pod.Principal != nil {
-		a.Orders.Principal = &link.Principal{Key: h.vault.PodKey(u.Pod.ID), LifeSeconds: int(cmp.Or(h.PodTokenLife, PodTokenLife).Seconds())}
+		a.Orders.Principal = &link.Principal{Key: h.vault.PodKey(u.Pod.ID),
+			LifeSeconds: int(cmp.Or(h.PodTokenLife, PodTokenLife).Seconds())}
 	}
 	if !u.Pod.Live() {
 		a.Stop, a.Orders.DrainSeconds = cmp.Or(a.Stop, stopEnded), 0

@@ -21,7 +21,8 @@ func diskNeed(n *state.Namespace, prefix string, content *state.Content) (mib in
 	return mib, node
 }
 
-// withDisk leaves out the nodes that are known to lack the disk for a pod's volumes. It refuses when that leaves none that could take the pod.
+// withDisk leaves out the nodes that are known to lack the disk for a pod's volumes.
+// It refuses when that leaves none that could take the pod.
 func withDisk(s *state.State, nodes map[string]*state.Node, u *state.Unit) (map[string]*state.Node, *state.Refusal) {
 	if len(u.Content().Pod.Volumes) == 0 {
 		return nodes, nil
@@ -48,7 +49,8 @@ func withDisk(s *state.State, nodes map[string]*state.Node, u *state.Unit) (map[
 }
 
 func shortOfDisk(need int, node string, room int) string {
-	return fmt.Sprintf("the volumes need %d MiB more disk, and the node %s has %d MiB to spare; lower size_mib, delete a snapshot or a volume, or free space there", need, node, room)
+	return fmt.Sprintf("the volumes need %d MiB more disk, and the node %s has %d MiB to spare; lower size_mib, "+
+		"delete a snapshot or a volume, or free space there", need, node, room)
 }
 
 // lacksDisk says why the nodes cannot hold the volumes of a planned spec, if they cannot.
@@ -60,7 +62,8 @@ func lacksDisk(s *state.State, planned *spec.Spec, content *state.Content) strin
 	var open []string // the nodes that a new unit may go to
 	for _, name := range slices.Sorted(maps.Keys(s.Nodes)) {
 		if n := s.Nodes[name]; n.Connected {
-			if room[name] = s.VolumeRoomMiB(n); n.Matches(planned.Settings.Nodes) {
+			room[name] = s.VolumeRoomMiB(n)
+			if n.Matches(planned.Settings.Nodes) {
 				open = append(open, name)
 			}
 		}

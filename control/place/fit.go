@@ -55,7 +55,8 @@ func Fit(s *state.State, planned *spec.Spec, content *state.Content, stored *sta
 		return api.Fit{Reason: refuse(s.Nodes, labels, content, false).Reason}
 	case room < wanted:
 		return api.Fit{Reason: fmt.Sprintf(
-			"the nodes have room for %d of the %d pods, at %d MiB of memory each; lower settings.replicas or limits.memory_mib, or add a node", room, wanted, content.MemoryMiB)}
+			"the nodes have room for %d of the %d pods, at %d MiB of memory each; lower settings.replicas or limits.memory_mib, "+
+				"or add a node", room, wanted, content.MemoryMiB)}
 	case replacing && spare == 0 && room == wanted && *planned.Settings.Rollout.MaxUnavailable == 0:
 		return api.Fit{Reason: "the nodes have no room for the extra pod that the rollout starts with; " + SurgeAdvice}
 	}

@@ -36,7 +36,8 @@ type attempt struct {
 
 // New makes a placer. It leaves outdated and departing pods out of the count, so that a rollout ends evenly spread.
 func New(s *state.State, w *state.Workload) *Placer {
-	p := &Placer{state: s, settings: w.Settings, daemon: w.Kind == spec.Daemon, onNode: map[*state.Node]int{}, crowd: map[domain]int{}, refused: map[attempt]*state.Refusal{}}
+	p := &Placer{state: s, settings: w.Settings, daemon: w.Kind == spec.Daemon, onNode: map[*state.Node]int{}, crowd: map[domain]int{},
+		refused: map[attempt]*state.Refusal{}}
 	for _, u := range w.Units {
 		if !u.Pod.Wanted() || u.Outdated() {
 			continue
@@ -113,7 +114,8 @@ func freePorts(n *state.Node, freed state.Usage) int {
 // NoPorts is the refusal of a node that has too few ports left to lease.
 func NoPorts(n *state.Node) state.Refusal {
 	ports := n.PortRange()
-	return state.Refusal{Reason: fmt.Sprintf("the node %s has too few of its ports %d to %d left to lease; widen its agent's --port-range, or add a node", n.Name, ports.First, ports.Last)}
+	return state.Refusal{Reason: fmt.Sprintf("the node %s has too few of its ports %d to %d left to lease; "+
+		"widen its agent's --port-range, or add a node", n.Name, ports.First, ports.Last)}
 }
 
 // lacksImage finds a container whose image is not built for the node.
@@ -147,26 +149,31 @@ func obstacle(n *state.Node, labels map[string]string, content *state.Content, d
 	case n.Host == nil:
 		return 0, state.Refusal{Reason: fmt.Sprintf("the node %s has joined but never connected; start its agent", n.Name)}
 	case !n.Matches(labels):
-		return 1, state.Refusal{Reason: fmt.Sprintf("the node %s lacks the labels %s; label a node so, or change settings.nodes", n.Name, spec.FormatLabels(labels, ", "))}
+		return 1, state.Refusal{Reason: fmt.Sprintf("the node %s lacks the labels %s; label a node so, or change settings.nodes",
+			n.Name, spec.FormatLabels(labels, ", "))}
 	case lacksImage(n, content) != nil:
 		c := lacksImage(n, content)
-		return 2, state.Refusal{Hopeless: true, Reason: fmt.Sprintf("the image %s is built for %s, and the node %s is %s; build it for %[4]s too",
-			c.Image, strings.Join(c.Resolved.Architectures, ", "), n.Name, n.Host.Architecture)}
+		return 2, state.Refusal{Hopeless: true,
+			Reason: fmt.Sprintf("the image %s is built for %s, and the node %s is %s; build it for %[4]s too",
+				c.Image, strings.Join(c.Resolved.Architectures, ", "), n.Name, n.Host.Architecture)}
 	case content.MemoryMiB > n.Host.MemoryMiB:
 		return 2, state.Refusal{Hopeless: true, Reason: fmt.Sprintf(
-			"the pod needs %d MiB of memory, and the node %s has %d MiB in all; lower limits.memory_mib, or add a larger node", content.MemoryMiB, n.Name, n.Host.MemoryMiB)}
+			"the pod needs %d MiB of memory, and the node %s has %d MiB in all; lower limits.memory_mib, or add a larger node",
+			content.MemoryMiB, n.Name, n.Host.MemoryMiB)}
 	case n.Draining && !daemon:
 		return 3, state.Refusal{Reason: fmt.Sprintf("the node %s is drained; add a node, or run `zero node undrain %[1]s`", n.Name)}
 	case content.Leases > max(0, freePorts(n, n.Leaving)):
 		return 4, NoPorts(n)
 	case slots(n, content, n.Leaving) == 0 && n.Reserved.Pods-n.Leaving.Pods >= n.Host.MaxPods:
-		return 4, state.Refusal{Reason: fmt.Sprintf("the node %s is at its limit of %d pods; scale something down, or add a node", n.Name, n.Host.MaxPods)}
+		return 4, state.Refusal{Reason: fmt.Sprintf("the node %s is at its limit of %d pods; scale something down, or add a node",
+			n.Name, n.Host.MaxPods)}
 	case slots(n, content, n.Leaving) == 0:
 		return 4, state.Refusal{Reason: fmt.Sprintf(
 			"the pod needs %d MiB of memory, and the node %s has %d MiB free; lower limits.memory_mib, scale something down, or add a node",
 			content.MemoryMiB, n.Name, max(0, n.Host.MemoryMiB-n.Reserved.MemoryMiB))}
 	case n.Lost:
-		return 5, state.Refusal{Reason: fmt.Sprintf("the node %s is not connected; check that its agent runs and can reach control", n.Name)}
+		return 5, state.Refusal{Reason: fmt.Sprintf("the node %s is not connected; check that its agent runs and can reach control",
+			n.Name)}
 	case !n.Connected:
 		return 6, state.Refusal{Passing: true, Reason: fmt.Sprintf("waiting for the node %s to reconnect", n.Name)}
 	}

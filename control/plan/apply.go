@@ -26,7 +26,8 @@ func Prepare(namespace, name string, apply api.Apply) (*Change, error) {
 	c := &Change{Apply: apply, namespace: namespace, name: name}
 	var faults []strict.Fault
 	unplanned := func(field string) {
-		faults = append(faults, strict.Fault{Field: field, Rule: "unplanned", Message: "is not as a plan writes it; plan the spec, and apply the plan's spec"})
+		faults = append(faults, strict.Fault{Field: field, Rule: "unplanned",
+			Message: "is not as a plan writes it; plan the spec, and apply the plan's spec"})
 	}
 	c.Spec.Schema = ""
 	given := encode(&c.Spec)
@@ -72,8 +73,10 @@ func (c *Change) Store(s *state.State, by string, at state.Moment) (api.Applied,
 	revision := api.Revision{CreatedAt: at.Now.UTC(), CreatedBy: by, RolledBackFrom: c.RolledBackFrom}
 	var changed []api.Change
 	if w == nil {
-		w = &state.Workload{ID: at.NewID(), Namespace: c.namespace, Name: c.name, Kind: c.Spec.Kind, Stateful: c.Spec.Stateful, CreatedAt: at.Now}
-		if w.Address, err = s.TakeAddress(); err != nil {
+		w = &state.Workload{ID: at.NewID(), Namespace: c.namespace, Name: c.name, Kind: c.Spec.Kind, Stateful: c.Spec.Stateful,
+			CreatedAt: at.Now}
+		w.Address, err = s.TakeAddress()
+		if err != nil {
 			return api.Applied{}, err
 		}
 		s.AddWorkload(w)
@@ -88,7 +91,8 @@ func (c *Change) Store(s *state.State, by string, at state.Moment) (api.Applied,
 			changed = append(changed, diff("settings", encode(&w.Settings), encode(&settings))...)
 		}
 		// A new schedule starts from now: it has missed nothing.
-		if rescheduled := settings.Schedule != w.Settings.Schedule || settings.TimeZone != w.Settings.TimeZone; rescheduled && at.Now.After(w.ScheduledUntil) {
+		if rescheduled := settings.Schedule != w.Settings.Schedule || settings.TimeZone != w.Settings.TimeZone; rescheduled &&
+			at.Now.After(w.ScheduledUntil) {
 			w.ScheduledUntil = at.Now.UTC()
 		}
 		w.Settings = settings
@@ -121,7 +125,8 @@ func (c *Change) checkExpectations(w *state.Workload) error {
 	if c.ExpectedRevision == revision && c.ExpectedSettingsVersion == settingsVersion {
 		return nil
 	}
-	conflict := api.Errorf(api.Conflict, "%s has changed since the plan: it is now at revision %d and settings version %d; plan again", c.name, revision, settingsVersion)
+	conflict := api.Errorf(api.Conflict, "%s has changed since the plan: it is now at revision %d and settings version %d; plan again",
+		c.name, revision, settingsVersion)
 	if w == nil {
 		conflict = api.Errorf(api.Conflict, "%.80q does not exist, though the plan expects it to; plan again", c.name)
 	}
@@ -138,7 +143,8 @@ func (c *Change) checkExpectations(w *state.Workload) error {
 
 func (c *Change) checkReferences(s *state.State, namespace *state.Namespace, w *state.Workload) error {
 	if c.RolledBackFrom != 0 && (w == nil || w.CheckRevision(c.RolledBackFrom) != nil) {
-		return api.InvalidDocument([]strict.Fault{{Field: "rolled_back_from", Rule: "reference", Message: "names no revision of this workload; take it from a rollback's plan"}})
+		return api.InvalidDocument([]strict.Fault{{Field: "rolled_back_from", Rule: "reference",
+			Message: "names no revision of this workload; take it from a rollback's plan"}})
 	}
 	pins := pinner{state: s, namespace: namespace, ifDeleted: "plan again"}
 	pins.images(&c.Spec.Pod, nil)

@@ -22,11 +22,13 @@ func checkPublic(s *state.State, planned *spec.Spec, stored *state.Workload) (fa
 		case owner == nil:
 			if leased := leaseRange(s, port); leased.Contains(port) {
 				faults = append(faults, strict.Fault{Field: field, Rule: "reserved",
-					Message: fmt.Sprintf("the ports %d to %d are leased to units with per_unit; choose one outside them", leased.First, leased.Last)})
+					Message: fmt.Sprintf("the ports %d to %d are leased to units with per_unit; choose one outside them",
+						leased.First, leased.Last)})
 			}
 		case owner != stored:
 			faults = append(faults, strict.Fault{Field: field, Rule: "unique",
-				Message: fmt.Sprintf("the workload %s of the namespace %s has the public port %d/%s; choose another", owner.Name, owner.Namespace, port, listen.Protocol)})
+				Message: fmt.Sprintf("the workload %s of the namespace %s has the public port %d/%s; choose another",
+					owner.Name, owner.Namespace, port, listen.Protocol)})
 		}
 	}
 	return faults
@@ -36,7 +38,8 @@ func checkPublic(s *state.State, planned *spec.Spec, stored *state.Workload) (fa
 func leaseRange(s *state.State, port int) api.PortRange {
 	ports := api.DefaultPortRange
 	for _, n := range s.Nodes {
-		if ports = n.PortRange(); ports.Contains(port) {
+		ports = n.PortRange()
+		if ports.Contains(port) {
 			break
 		}
 	}
@@ -47,8 +50,10 @@ func leaseRange(s *state.State, port int) api.PortRange {
 func idleConnects(s *state.State, planned *spec.Spec) (warnings []string) {
 	caller := spec.Caller{Namespace: planned.Namespace, Workload: planned.Name}
 	for i, connect := range planned.Pod.Connects {
-		if g := s.Namespaces[planned.Namespace].Grants[connect.Grant]; connect.Grant != "" && (g == nil || !g.Accepted() || g.Caller.Workload != planned.Name) {
-			warnings = append(warnings, fmt.Sprintf("%s opens nothing until a grant to %s is accepted as %s", strict.Index("pod.connects", i), planned.Name, connect.Grant))
+		if g := s.Namespaces[planned.Namespace].Grants[connect.Grant]; connect.Grant != "" &&
+			(g == nil || !g.Accepted() || g.Caller.Workload != planned.Name) {
+			warnings = append(warnings, fmt.Sprintf("%s opens nothing until a grant to %s is accepted as %s",
+				strict.Index("pod.connects", i), planned.Name, connect.Grant))
 		}
 		named := spec.Caller{Namespace: cmp.Or(connect.Namespace, planned.Namespace), Workload: connect.Workload}
 		if connect.Workload == "" || named == caller {
@@ -59,9 +64,11 @@ func idleConnects(s *state.State, planned *spec.Spec) (warnings []string) {
 		case target == nil:
 			until = fmt.Sprintf("there is a workload %s in the namespace %s", named.Workload, named.Namespace)
 		case len(listens) == 0:
-			until = fmt.Sprintf("%s has the port %s in its listens", target.Name, cmp.Or(connect.Port.Name, fmt.Sprint(connect.Port.Number)))
+			until = fmt.Sprintf("%s has the port %s in its listens",
+				target.Name, cmp.Or(connect.Port.Name, fmt.Sprint(connect.Port.Number)))
 		case !slices.ContainsFunc(listens, func(listen spec.Listen) bool { return target.Admits(listen, caller) }):
-			until = fmt.Sprintf(`the port %s of %s has {"namespace": %q, "workload": %q} in its from`, listens[0].Name, target.Name, caller.Namespace, caller.Workload)
+			until = fmt.Sprintf(`the port %s of %s has {"namespace": %q, "workload": %q} in its from`,
+				listens[0].Name, target.Name, caller.Namespace, caller.Workload)
 		default:
 			continue
 		}

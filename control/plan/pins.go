@@ -91,7 +91,8 @@ func (p *pinner) secret(use secretUse) *state.Secret {
 	case use.variable && found.FileOnly:
 		p.fault(use.field, fmt.Sprintf("the secret %s holds a NUL byte or is too long for a variable; mount it as a file", use.secret))
 	case found != current:
-		warning := fmt.Sprintf("the secret %s is pinned to version %d, and its current version is %d", use.secret, found.Version, current.Version)
+		warning := fmt.Sprintf("the secret %s is pinned to version %d, and its current version is %d",
+			use.secret, found.Version, current.Version)
 		if !slices.Contains(p.warnings, warning) {
 			p.warnings = append(p.warnings, warning)
 		}
@@ -112,7 +113,8 @@ func (p *pinner) pinResolved(i int, c *spec.Container) {
 	if c.PullSecret == "" {
 		resolved.PullSecretVersion = 0
 	} else {
-		resolved.PullSecretVersion = p.pin(secretUse{field: field + ".pull_secret", secret: c.PullSecret, version: resolved.PullSecretVersion})
+		resolved.PullSecretVersion = p.pin(secretUse{field: field + ".pull_secret", secret: c.PullSecret,
+			version: resolved.PullSecretVersion})
 	}
 	if resolved.Repository == "" && p.state.Images[resolved.Digest] == nil {
 		p.fault(field+".resolved.digest", fmt.Sprintf(

@@ -98,9 +98,11 @@ func Make(s *state.State, r *Request) (*Draft, []Lookup, error) {
 		pins.keepSizes(planned, stored)
 	}
 	pins.volumes(planned, stored)
-	faults := strict.Merge(r.Faults, slices.Concat(checkIdentity(planned, r.Namespace, r.Name, stored), pins.faults, checkPublic(s, planned, stored)))
+	faults := strict.Merge(r.Faults,
+		slices.Concat(checkIdentity(planned, r.Namespace, r.Name, stored), pins.faults, checkPublic(s, planned, stored)))
 	// Checking again covers what the images brought in, such as their users.
-	if faults = strict.Merge(faults, planned.Check()); len(faults) > 0 {
+	faults = strict.Merge(faults, planned.Check())
+	if len(faults) > 0 {
 		return nil, nil, api.InvalidDocument(faults)
 	}
 	content, err := state.NewContent(&planned.Pod)
@@ -112,7 +114,8 @@ func Make(s *state.State, r *Request) (*Draft, []Lookup, error) {
 		Effect: effect(s, stored, planned, content, r.RolledBackFrom), Fit: place.Fit(s, planned, content, stored),
 	}}
 	if stored != nil {
-		draft.plan.ExpectedRevision, draft.plan.ExpectedSettingsVersion, draft.stored = stored.Revision, stored.SettingsVersion, new(stored.Spec())
+		draft.plan.ExpectedRevision, draft.plan.ExpectedSettingsVersion, draft.stored = stored.Revision, stored.SettingsVersion,
+			new(stored.Spec())
 	}
 	return draft, nil, nil
 }
@@ -155,7 +158,8 @@ func (p *pinner) resolve(i int, c *spec.Container, answers map[Lookup]Answer) (m
 	}
 	lookup := Lookup{Image: c.Image}
 	if c.PullSecret != "" {
-		if lookup.PullSecret = p.secret(secretUse{field: field + ".pull_secret", secret: c.PullSecret}); lookup.PullSecret == nil {
+		lookup.PullSecret = p.secret(secretUse{field: field + ".pull_secret", secret: c.PullSecret})
+		if lookup.PullSecret == nil {
 			return nil
 		}
 	}

@@ -17,5 +17,6 @@ func summary(w *state.Workload, changed []api.Change) string {
 		}
 		fields = append(fields, change.Field)
 	}
-	return strings.TrimSuffix(fmt.Sprintf("revision %d, settings version %d: %.1000s", w.Revision, w.SettingsVersion, strings.Join(fields, ", ")), ": ")
+	return strings.TrimSuffix(fmt.Sprintf("revision %d, settings version %d: %.1000s",
+		w.Revision, w.SettingsVersion, strings.Join(fields, ", ")), ": ")
 }

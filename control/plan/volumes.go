@@ -47,8 +47,10 @@ func (p *pinner) volumes(planned *spec.Spec, stored *state.Workload) {
 	case planned.Settings.AdoptVolumes:
 		p.warnings = append(p.warnings, fmt.Sprintf("it adopts %s, with the data there", someVolumes(existing)))
 	default:
-		p.faults = append(p.faults, strict.Fault{Field: "settings.adopt_volumes", Rule: "required", Allowed: []string{"true"}, Message: fmt.Sprintf(
-			"there is data under this name already, in %s; set this to true in a stateful workload to take it over, choose another name, or use `zero volume delete`", someVolumes(existing))})
+		p.faults = append(p.faults, strict.Fault{Field: "settings.adopt_volumes", Rule: "required", Allowed: []string{"true"},
+			Message: fmt.Sprintf(
+				"there is data under this name already, in %s; set this to true in a stateful workload to take it over, "+
+					"choose another name, or use `zero volume delete`", someVolumes(existing))})
 	}
 	var current map[string]spec.Volume
 	if stored != nil {
@@ -72,8 +74,10 @@ func (p *pinner) checkSizes(planned *spec.Spec, current map[string]spec.Volume, 
 		// An import may have made one unit's volume larger than the spec says, which is no reason to refuse the same spec.
 		if volume := planned.Pod.Volumes[name]; volume.SizeMiB < least[name] && volume != current[name] {
 			allowed := fmt.Sprintf("at least %d", least[name])
-			p.faults = append(p.faults, strict.Fault{Field: strict.Key("pod.volumes", name) + ".size_mib", Rule: "range", Allowed: []string{allowed},
-				Message: fmt.Sprintf("a volume can only grow, so this must be %s; for a smaller one, export the data and import it under another name", allowed)})
+			p.faults = append(p.faults,
+				strict.Fault{Field: strict.Key("pod.volumes", name) + ".size_mib", Rule: "range", Allowed: []string{allowed},
+					Message: fmt.Sprintf("a volume can only grow, so this must be %s; for a smaller one, "+
+						"export the data and import it under another name", allowed)})
 		}
 		mounts := func(c spec.Container) bool {
 			return slices.ContainsFunc(c.Mounts, func(m spec.Mount) bool { return m.Volume == name })
@@ -92,7 +96,8 @@ func (p *pinner) warnOfUnmounted(c *spec.Container) {
 		declared = path.Clean("/" + declared)
 		if !slices.ContainsFunc(c.Mounts, func(m spec.Mount) bool { return strings.HasPrefix(declared+"/", m.Path+"/") }) {
 			p.warnings = append(p.warnings, fmt.Sprintf(
-				"the image of the container %s declares a VOLUME at %.200q, and nothing is mounted there: what it writes there is lost whenever it restarts; mount a volume, or scratch",
+				"the image of the container %s declares a VOLUME at %.200q, and nothing is mounted there: "+
+					"what it writes there is lost whenever it restarts; mount a volume, or scratch",
 				c.Name, declared))
 		}
 	}

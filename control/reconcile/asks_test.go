@@ -36,7 +36,8 @@ func TestARepeatedKeyThatWaitsIsAnsweredWithTheFirst(t *testing.T) {
 	pod := w.live()[0]
 	pod.Life.Answered, pod.Life.Taken = 1, 1
 	w.report(pod)
-	w.require(first.got != "" && repeated.got == first.got && other.got == "", "the callers got %q, %q and %q", first.got, other.got, repeated.got)
+	w.require(first.got != "" && repeated.got == first.got && other.got == "", "the callers got %q, %q and %q",
+		first.got, other.got, repeated.got)
 	w.require(w.workload().Stock.Queue.Len() == 1, "%d callers wait", w.workload().Stock.Queue.Len())
 }
 

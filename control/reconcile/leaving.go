@@ -48,7 +48,8 @@ func (p *pass) abandon() {
 	}
 }
 
-// mayStillWork reports whether a unit of a silent node is protected, and has time left to drain. Its players may never have noticed the silence.
+// mayStillWork reports whether a unit of a silent node is protected, and has time left to drain.
+// Its players may never have noticed the silence.
 func (p *pass) mayStillWork(u *state.Unit) bool {
 	return u.Protected() && !p.w.Deleting && !p.reached(p.node(u).SilentSince.Add(time.Duration(u.DrainSeconds())*time.Second))
 }
@@ -60,7 +61,8 @@ func Forget(s *state.State, n *state.Node, at state.Moment) error {
 	}
 	volumes := s.VolumesOn(n.Name)
 	if i := slices.IndexFunc(volumes, func(v *state.Volume) bool { return !v.Missing }); i >= 0 && n.Connected {
-		return api.Errorf(api.Conflict, "the node %s is connected and still has volumes, such as %s in the namespace %s; move or delete them first",
+		return api.Errorf(api.Conflict,
+			"the node %s is connected and still has volumes, such as %s in the namespace %s; move or delete them first",
 			n.Name, volumes[i].Name, volumes[i].Namespace)
 	}
 	s.TouchNode(n)
@@ -68,7 +70,8 @@ func Forget(s *state.State, n *state.Node, at state.Moment) error {
 		if u.Pod.Live() {
 			allocate.End(s, u, unit.ReasonStop, at.Now)
 			s.EndPod(u, link.PodStatus{
-				Pod: u.Pod.ID, Phase: link.Stopped, ExitCode: new(api.ExitUnknown), Reason: fmt.Sprintf("its node %s was forgotten", n.Name),
+				Pod: u.Pod.ID, Phase: link.Stopped, ExitCode: new(api.ExitUnknown),
+				Reason: fmt.Sprintf("its node %s was forgotten", n.Name),
 			}, at.Now)
 		}
 		if u.Run != nil && isOpen(u) {

@@ -81,7 +81,8 @@ func isOpenLife(life link.Life) bool { return !life.Refusing && life.Draining ==
 
 // onlyLife reports whether two statuses differ in nothing that a rollout, a placement or an endpoint goes by.
 func onlyLife(a, b *link.PodStatus) bool {
-	return isOpenLife(a.Life) && isOpenLife(b.Life) && a.Ready && b.Ready && a.Phase == b.Phase && a.Revision == b.Revision && a.Address == b.Address && a.Stuck == b.Stuck
+	return isOpenLife(a.Life) && isOpenLife(b.Life) && a.Ready && b.Ready && a.Phase == b.Phase && a.Revision == b.Revision &&
+		a.Address == b.Address && a.Stuck == b.Stuck
 }
 
 // tellLost adds an event for each live pod of a node that has gone silent, once.

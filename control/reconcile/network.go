@@ -36,19 +36,22 @@ func reportNetwork(s *state.State, n *state.Node, status *link.NetworkStatus) {
 }
 
 func checkMesh(s *state.State, n *state.Node, mesh state.Mesh) (fault string) {
-	if key, err := base64.StdEncoding.DecodeString(mesh.PublicKey); err != nil || len(key) != wireGuardKeyBytes || base64.StdEncoding.EncodeToString(key) != mesh.PublicKey {
+	if key, err := base64.StdEncoding.DecodeString(mesh.PublicKey); err != nil || len(key) != wireGuardKeyBytes ||
+		base64.StdEncoding.EncodeToString(key) != mesh.PublicKey {
 		return "its WireGuard key is malformed; see its agent's log"
 	}
 	if !mesh.Endpoint.IsValid() || mesh.Endpoint.Port() == 0 {
 		return "it has no address for the mesh; start its agent with --mesh-address"
 	}
 	// One inside the cluster would send the mesh through itself, and shrink each peer's MTU again and again.
-	if at := mesh.Endpoint.Addr().Unmap(); at.Zone() != "" || at.IsUnspecified() || at.IsMulticast() || s.Cluster.Subnet.Contains(at) || s.Cluster.ServiceSubnet.Contains(at) {
+	if at := mesh.Endpoint.Addr().Unmap(); at.Zone() != "" || at.IsUnspecified() || at.IsMulticast() || s.Cluster.Subnet.Contains(at) ||
+		s.Cluster.ServiceSubnet.Contains(at) {
 		return fmt.Sprintf("they cannot send to %s; start its agent with another --mesh-address", at.WithZone(""))
 	}
 	for _, other := range s.Nodes {
 		if other != n && other.Mesh.PublicKey == mesh.PublicKey {
-			return fmt.Sprintf("it has the WireGuard key of the node %s; forget one of the two, and join it with an empty directory", other.Name)
+			return fmt.Sprintf("it has the WireGuard key of the node %s; forget one of the two, and join it with an empty directory",
+				other.Name)
 		}
 	}
 	return ""

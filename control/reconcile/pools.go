@@ -30,7 +30,8 @@ func Spares(w *state.Workload) int {
 // keepPool keeps spare units ready, and rolls out by making new ones.
 func (p *pass) keepPool() {
 	p.tend()
-	p.replace(p.units(func(u *state.Unit) bool { return isHeld(u) && !u.Retiring && p.node(u).Abandoned })) // first, since that frees their share of max
+	// First, since that frees their share of max.
+	p.replace(p.units(func(u *state.Unit) bool { return isHeld(u) && !u.Retiring && p.node(u).Abandoned }))
 	wanted, rollout := Spares(p.w), p.w.Settings.Rollout
 	p.shed(wanted)
 	if p.proven() || wanted == 0 {
@@ -90,7 +91,8 @@ func (p *pass) shed(wanted int) {
 
 // lingered reports whether a surplus may go: it has lasted, it comes from new settings, or its room is needed.
 func (p *pass) lingered(needed bool) bool {
-	if p.surplus = true; p.w.SurplusSince.IsZero() || p.Now.Before(p.w.SurplusSince) {
+	p.surplus = true
+	if p.w.SurplusSince.IsZero() || p.Now.Before(p.w.SurplusSince) {
 		p.w.SurplusSince = p.Now
 	}
 	return needed || p.w.Sized != p.w.SettingsVersion || p.reached(p.w.SurplusSince.Add(surplusLinger))
@@ -119,7 +121,8 @@ func (p *pass) fill(missing, wanted, fallback int) {
 	for _, u := range p.units(func(u *state.Unit) bool {
 		return isMember(u) && (!u.Pod.Live() || !p.givenUp(u))
 	}) {
-		if all++; isSpare(u) || !u.Protected() && p.isOld(u) {
+		all++
+		if isSpare(u) || !u.Protected() && p.isOld(u) {
 			unheld++
 		}
 		if p.isOld(u) || fallback != 0 {

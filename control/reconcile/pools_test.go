@@ -50,7 +50,8 @@ func TestPoolsKeepTheirBoundsAndConverge(t *testing.T) {
 				grew, seen[u.ID] = grew || !seen[u.ID], true
 				if u.Pod.Live() && u.Pod.Stop != "" && !stopped[u.Pod.ID] {
 					stopped[u.Pod.ID] = true
-					w.require(!u.Pod.Busy || u.Outdated() || w.s.Nodes[u.Pod.Node].Draining, "the busy unit %s was stopped for %s", u.Key, u.Pod.Stop)
+					w.require(!u.Pod.Busy || u.Outdated() || w.s.Nodes[u.Pod.Node].Draining, "the busy unit %s was stopped for %s",
+						u.Key, u.Pod.Stop)
 				}
 			}
 			counted := w.count(func(pod *truePod) bool {
@@ -80,7 +81,8 @@ func TestPoolsKeepTheirBoundsAndConverge(t *testing.T) {
 		apply()
 		w.converge(api.WorkloadReady)
 		busy := w.count(func(pod *truePod) bool { return pod.Life.Busy })
-		w.require(w.count(isFree) == max(0, min(ready, most-busy)) && len(w.live()) == w.count(isFree)+busy, "%d of %d pods are free, and %d busy", w.count(isFree), len(w.live()), busy)
+		w.require(w.count(isFree) == max(0, min(ready, most-busy)) && len(w.live()) == w.count(isFree)+busy,
+			"%d of %d pods are free, and %d busy", w.count(isFree), len(w.live()), busy)
 		for _, pod := range w.live() {
 			w.require(pod.stop != "" || pod.Revision == w.workload().Revision, "the pod %+v is left", pod)
 			w.setBusy(pod, false)
@@ -98,7 +100,8 @@ func TestAPoolRefillsFromTheLastRevisionThatWasReady(t *testing.T) {
 		w.converge(api.WorkloadStalled)
 		w.restartControl()
 		w.round()
-		w.require(w.count(isFree) == 2 && w.count(func(pod *truePod) bool { return pod.broken }) == 1 && len(w.stopping()) == 0, "%d of %d pods are free", w.count(isFree), len(w.live()))
+		w.require(w.count(isFree) == 2 && w.count(func(pod *truePod) bool { return pod.broken }) == 1 && len(w.stopping()) == 0,
+			"%d of %d pods are free", w.count(isFree), len(w.live()))
 		for _, pod := range w.live() {
 			w.setBusy(pod, true)
 		}
@@ -157,7 +160,8 @@ func TestAStartWinsOverAnIdleStopAndStoppedUnitsStaySo(t *testing.T) {
 	w.restartControl()
 	w.pass(time.Hour)
 	w.round()
-	w.require(len(w.truth) == 0 && w.status() == api.Status{State: api.WorkloadReady, Units: 1, Stopped: 1}, "%d pods: %+v", len(w.truth), w.status())
+	w.require(len(w.truth) == 0 && w.status() == api.Status{State: api.WorkloadReady, Units: 1, Stopped: 1}, "%d pods: %+v",
+		len(w.truth), w.status())
 	w.require(start().ID == u.ID && w.live()[0].Revision == 2, "it starts as %+v", w.live()[0])
 }
 

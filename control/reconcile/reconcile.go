@@ -110,7 +110,8 @@ func (p *pass) start(units []*state.Unit) {
 		if u.Pod != nil || u.Stopped != "" {
 			continue
 		}
-		if u.Unplaced = cmp.Or(p.awaitStray(u), p.awaitVolumes(u)); u.Unplaced != nil {
+		u.Unplaced = cmp.Or(p.awaitStray(u), p.awaitVolumes(u))
+		if u.Unplaced != nil {
 			p.s.AwaitRoom(p.w)
 			continue
 		}
@@ -121,11 +122,13 @@ func (p *pass) start(units []*state.Unit) {
 		var leases map[string]uint16
 		if refusal == nil {
 			var enough bool
-			if leases, enough = p.s.Lease(u, node); !enough {
+			leases, enough = p.s.Lease(u, node)
+			if !enough {
 				refusal = new(place.NoPorts(node))
 			}
 		}
-		if u.Unplaced = refusal; refusal != nil {
+		u.Unplaced = refusal
+		if refusal != nil {
 			p.s.AwaitRoom(p.w)
 			continue
 		}
@@ -134,7 +137,8 @@ func (p *pass) start(units []*state.Unit) {
 		}
 		p.claimVolumes(u, node)
 		p.s.Assign(u, &state.Pod{
-			ID: p.NewID(), Node: node.Name, Revision: u.Revision(), Restarts: p.w.Restarts, MemoryMiB: u.Content().MemoryMiB, Leases: leases,
+			ID: p.NewID(), Node: node.Name, Revision: u.Revision(), Restarts: p.w.Restarts, MemoryMiB: u.Content().MemoryMiB,
+			Leases:      leases,
 			IdleSeconds: p.idleSeconds(u),
 		}, p.Now)
 	}

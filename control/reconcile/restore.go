@@ -41,7 +41,8 @@ func rejoin(s *state.State, n *state.Node, report link.Report, now time.Time) (c
 	// A pod's id is never reused, so one that has come and gone since the store's time must not start again.
 	for _, u := range gone(n) {
 		observe(s, u, link.PodStatus{
-			Pod: u.Pod.ID, Phase: link.Stopped, Revision: u.Pod.Revision, ExitCode: new(api.ExitUnknown), Reason: "it ended after the time of the store that was restored",
+			Pod: u.Pod.ID, Phase: link.Stopped, Revision: u.Pod.Revision, ExitCode: new(api.ExitUnknown),
+			Reason: "it ended after the time of the store that was restored",
 		}, now)
 	}
 	for pod, u := range n.Units {
@@ -89,7 +90,8 @@ func followStrays(s *state.State, n *state.Node, report link.Report) {
 		left = maps.Clone(n.Rejoining.Strays)
 	}
 	for _, status := range report.Pods {
-		if delete(left, status.Pod); !status.Phase.Ended() && n.Rejoining.Strays[status.Pod] != "" {
+		delete(left, status.Pod)
+		if !status.Phase.Ended() && n.Rejoining.Strays[status.Pod] != "" {
 			left[status.Pod] = status.Unit
 		}
 	}
@@ -117,7 +119,8 @@ func Review(s *state.State) api.RestoreReview {
 		for pod, status := range n.Rejoining.Pods {
 			if u := n.Units[pod]; !status.Phase.Ended() && (u == nil || !u.Pod.Wanted()) {
 				protected := status.Life.Busy || status.Life.Claim != nil
-				review.Stops = append(review.Stops, api.RestoredPod{Unit: status.Unit, Node: name, Pod: pod, Revision: status.Revision, Protected: protected})
+				review.Stops = append(review.Stops,
+					api.RestoredPod{Unit: status.Unit, Node: name, Pod: pod, Revision: status.Revision, Protected: protected})
 			}
 		}
 		known := map[string]bool{}
@@ -152,7 +155,8 @@ func Confirm(s *state.State, digest string) (api.RestoreReview, error) {
 	case !review.Held:
 		return review, api.Errorf(api.Conflict, "no restore waits to be confirmed")
 	case review.Digest != digest:
-		return review, api.Errorf(api.Conflict, "what confirming would stop has changed since it was shown; run `zero backup confirm` again")
+		return review, api.Errorf(api.Conflict,
+			"what confirming would stop has changed since it was shown; run `zero backup confirm` again")
 	}
 	for _, n := range s.Nodes {
 		noteStrays(s, n)

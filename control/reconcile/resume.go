@@ -10,7 +10,8 @@ import (
 // revision has a ready pod. Otherwise a reboot would turn a stalled rollout into an outage. A pool refills instead.
 func (p *pass) resume() {
 	ended := p.units(func(u *state.Unit) bool {
-		return (u.Keyed || p.w.Settings.Pool == nil) && u.Outdated() && !u.Pod.Live() && u.Pod.Stop == "" && u.Losses == 0 && Replaces(u) && !p.w.Current().Adopts(u.Content())
+		return (u.Keyed || p.w.Settings.Pool == nil) && u.Outdated() && !u.Pod.Live() && u.Pod.Stop == "" && u.Losses == 0 &&
+			Replaces(u) && !p.w.Current().Adopts(u.Content())
 	})
 	if len(ended) == 0 || slices.ContainsFunc(p.w.Units, func(u *state.Unit) bool {
 		return u.Pod.Wanted() && u.Pod.Revision == p.w.Revision && u.Pod.Status.Ready
@@ -23,7 +24,8 @@ func (p *pass) resume() {
 	}
 	p.start(ended)
 	for _, u := range ended {
-		if u.Resuming = 0; u.Pod != nil {
+		u.Resuming = 0
+		if u.Pod != nil {
 			u.Pod.Resumed = true
 		}
 	}

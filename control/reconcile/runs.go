@@ -31,7 +31,9 @@ func CheckRun(w *state.Workload) error {
 	open := unitsOf(w, isOpen)
 	switch {
 	case len(open) > 0 && w.Settings.Concurrency == spec.Forbid:
-		return api.Errorf(api.Conflict, "the run %s of %s is still under way, and settings.concurrency is forbid; wait for it to finish, or end it with `zero cancel %[2]s %[1]s`", open[0].Key, w.Name)
+		return api.Errorf(api.Conflict,
+			"the run %s of %s is still under way, and settings.concurrency is forbid; wait for it to finish, "+
+				"or end it with `zero cancel %[2]s %[1]s`", open[0].Key, w.Name)
 	case len(open) >= maxOpenRuns:
 		return api.Errorf(api.Conflict, "%s has %d runs under way, which is the limit; wait for some to finish", w.Name, len(open))
 	}

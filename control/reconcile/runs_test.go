@@ -36,7 +36,8 @@ func TestRunsAreUniqueAndBounded(t *testing.T) {
 		w := newWorld(t)
 		concurrency := rapid.SampledFrom([]spec.Concurrency{spec.Allow, spec.Forbid, spec.Replace}).Draw(t, "concurrency")
 		job, retries := cronJob("* * * * *", "Europe/Berlin", concurrency), rapid.IntRange(0, 2).Draw(t, "retries")
-		job.Settings.Retries, job.Settings.KeepRuns, job.Settings.TimeoutSeconds = &retries, 2, new(rapid.SampledFrom([]int{0, 90}).Draw(t, "timeout"))
+		job.Settings.Retries, job.Settings.KeepRuns, job.Settings.TimeoutSeconds = &retries, 2,
+			new(rapid.SampledFrom([]int{0, 90}).Draw(t, "timeout"))
 		w.apply(job, "1")
 
 		runs, podsOf, settled := map[time.Time]string{}, map[string]map[string]bool{}, map[string]int{}
@@ -44,7 +45,8 @@ func TestRunsAreUniqueAndBounded(t *testing.T) {
 			started, finished := 0, 0
 			for _, u := range w.workload().Units {
 				if due := u.Run.ScheduledAt; !due.IsZero() && runs[due] != u.ID {
-					w.require(runs[due] == "" && !due.After(w.now) && w.now.Sub(due) < time.Minute, "at %v, a second or untimely run for %v", w.now, due)
+					w.require(runs[due] == "" && !due.After(w.now) && w.now.Sub(due) < time.Minute,
+						"at %v, a second or untimely run for %v", w.now, due)
 					runs[due] = u.ID
 					started++
 				}
@@ -79,7 +81,8 @@ func TestRunsAreUniqueAndBounded(t *testing.T) {
 			if latest.Sub(w.now) > 20*time.Hour {
 				w.pass(latest.Sub(w.now))
 			}
-			if clock(t); w.now.After(latest) {
+			clock(t)
+			if w.now.After(latest) {
 				latest = w.now
 			}
 		}
@@ -150,7 +153,8 @@ func TestRetriesBackOff(t *testing.T) {
 		waits = append(waits, w.wake.Sub(w.now))
 		w.pass(w.wake.Sub(w.now))
 	}
-	w.require(fmt.Sprint(waits) == "[1s 2s 4s 8s 16s 32s 1m0s 1m0s]" && w.status().State == api.WorkloadFailed, "waits %v, then %+v", waits, w.status())
+	w.require(fmt.Sprint(waits) == "[1s 2s 4s 8s 16s 32s 1m0s 1m0s]" && w.status().State == api.WorkloadFailed, "waits %v, then %+v",
+		waits, w.status())
 }
 
 func TestANewRevisionSupersedesOnlyARunThatCannotStart(t *testing.T) {

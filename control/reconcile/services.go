@@ -191,7 +191,8 @@ func (p *pass) leastNeeded(units []*state.Unit) []*state.Unit {
 		}
 	}
 	slices.SortFunc(units, func(a, b *state.Unit) int {
-		return cmp.Or(compareProtected(a, b), cmp.Compare(p.health(a), p.health(b)), cmp.Compare(rank[b], rank[a]), cmp.Compare(b.Order, a.Order))
+		return cmp.Or(compareProtected(a, b), cmp.Compare(p.health(a), p.health(b)), cmp.Compare(rank[b], rank[a]),
+			cmp.Compare(b.Order, a.Order))
 	})
 	return units
 }

@@ -37,7 +37,8 @@ func TestRolloutsKeepTheirBoundsAndConverge(t *testing.T) {
 			unavailable, version := rapid.IntRange(max(0, 1-surge), 2).Draw(t, "unavailable"), "1"
 			apply := func() {
 				s := service(replicas, surge, unavailable)
-				if s.Stateful = shape == "stateful"; shape == "daemon" {
+				s.Stateful = shape == "stateful"
+				if shape == "daemon" {
 					s.Kind, s.Settings.Replicas = spec.Daemon, nil
 				}
 				w.apply(s, version)
@@ -60,7 +61,8 @@ func TestRolloutsKeepTheirBoundsAndConverge(t *testing.T) {
 					if ready[pod.Pod] {
 						serving++
 					}
-					if _, wasReady := ready[pod.Pod]; wasReady && pod.stop != "" && !stopped[pod.Pod] && (shape == "stateless" || pod.stop != "scale_down") && (shape != "daemon" || pod.stop != "node_drain") {
+					if _, wasReady := ready[pod.Pod]; wasReady && pod.stop != "" && !stopped[pod.Pod] &&
+						(shape == "stateless" || pod.stop != "scale_down") && (shape != "daemon" || pod.stop != "node_drain") {
 						tookReady = true
 					}
 					grew = grew || !seen[pod.unit]
@@ -71,7 +73,8 @@ func TestRolloutsKeepTheirBoundsAndConverge(t *testing.T) {
 						floor--
 					}
 				}
-				w.require(!grew || counted <= replicas+surge, "grew to %d pods, for %d replicas and a surge of %d", counted, replicas, surge)
+				w.require(!grew || counted <= replicas+surge, "grew to %d pods, for %d replicas and a surge of %d",
+					counted, replicas, surge)
 				w.require(!tookReady || serving >= floor, "stopped a ready pod, leaving %d where %d must serve", serving, floor)
 			}
 			w.decided()

@@ -34,7 +34,8 @@ func Silence(s *state.State, now time.Time, patience Patience) (wake time.Time) 
 			away = append(away, n)
 		}
 		if n.Host != nil && !n.Unbalanced {
-			if counted++; !n.Connected {
+			counted++
+			if !n.Connected {
 				missing++
 			}
 		}

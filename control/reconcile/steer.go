@@ -33,7 +33,9 @@ func Create(s *state.State, w *state.Workload, in api.NewUnit, at state.Moment) 
 	}
 	left := s.KeyVolumes(w.Namespace, w.Name, in.Key)
 	if !in.AdoptVolumes && !w.Settings.AdoptVolumes && slices.ContainsFunc(left, func(v *state.Volume) bool { return v.UnitID != "" }) {
-		return nil, api.Errorf(api.Conflict, "an earlier unit %s has left the volume %s; take it over with adopt_volumes, as with `zero unit start %s %[1]s --adopt-volumes`, or delete it",
+		return nil, api.Errorf(api.Conflict,
+			"an earlier unit %s has left the volume %s; take it over with adopt_volumes, "+
+				"as with `zero unit start %s %[1]s --adopt-volumes`, or delete it",
 			in.Key, left[0].Name, w.Name)
 	}
 	u := &state.Unit{Key: in.Key, Keyed: true, Labels: in.Labels, UserData: in.UserData}
@@ -51,7 +53,8 @@ var errTooManyLabels = api.Errorf(api.Invalid, "a unit has %d labels at most; re
 
 func checkService(w *state.Workload) error {
 	if w.Kind != spec.Service {
-		return api.Errorf(api.Invalid, "%s is a %s, and only a service's units are created, started, stopped and deleted one by one", w.Name, w.Kind)
+		return api.Errorf(api.Invalid, "%s is a %s, and only a service's units are created, started, stopped and deleted one by one",
+			w.Name, w.Kind)
 	}
 	return nil
 }
@@ -126,7 +129,8 @@ func Delete(s *state.State, u *state.Unit, drainSeconds *int) error {
 		return err
 	}
 	if w.Stateful && !u.Keyed && !u.Retiring && !w.Deleting {
-		return api.Errorf(api.Conflict, "the unit %s is one of the replicas of %s, which is stateful; stop it, or scale %[2]s down", u.Key, w.Name)
+		return api.Errorf(api.Conflict, "the unit %s is one of the replicas of %s, which is stateful; stop it, or scale %[2]s down",
+			u.Key, w.Name)
 	}
 	u.Retiring = true
 	drain(s, u, stopDelete, drainSeconds)
@@ -139,7 +143,8 @@ func Release(s *state.State, u *state.Unit, in api.UnitRelease, at state.Moment)
 	case a == nil:
 		return api.Errorf(api.Conflict, "the unit %s is not allocated", u.Key)
 	case in.Generation != 0 && in.Generation != a.Generation:
-		return api.Errorf(api.Conflict, "the allocation of generation %d has ended, and the unit %s now has one of generation %d", in.Generation, u.Key, a.Generation)
+		return api.Errorf(api.Conflict, "the allocation of generation %d has ended, and the unit %s now has one of generation %d",
+			in.Generation, u.Key, a.Generation)
 	}
 	drain(s, u, unit.ReasonRelease, in.DrainTimeoutSeconds)
 	allocate.End(s, u, allocate.ReasonAPI, at.Now)

@@ -62,15 +62,18 @@ func (p *pass) awaitVolumes(u *state.Unit) *state.Refusal {
 			return &state.Refusal{Reason: fmt.Sprintf("the volume %s is lost: %s", v.Name, WhyMissing(p.s, v))}
 		case inherited && !p.w.Settings.AdoptVolumes:
 			return &state.Refusal{Reason: fmt.Sprintf(
-				"the volume %s holds the data of an earlier unit; take it with `zero unit start %s %s --adopt-volumes`, or run `zero volume delete %[1]s`", v.Name, p.w.Name, u.Key)}
+				"the volume %s holds the data of an earlier unit; take it with `zero unit start %s %s --adopt-volumes`, "+
+					"or run `zero volume delete %[1]s`", v.Name, p.w.Name, u.Key)}
 		case v.Node != volumes[0].Node:
-			return &state.Refusal{Reason: fmt.Sprintf("the volume %s is on the node %s, and %s on %s; export one, and import it with --node",
+			return &state.Refusal{Reason: fmt.Sprintf("the volume %s is on the node %s, and %s on %s; export one, "+
+				"and import it with --node",
 				volumes[0].Name, volumes[0].Node, v.Name, v.Node)}
 		}
 	}
 	if home := p.s.Nodes[p.s.VolumesNode(u)]; home != nil && home.Draining {
 		return &state.Refusal{Reason: fmt.Sprintf(
-			"its volume %s is on the drained node %s; run `zero node undrain %[2]s`, or move it with `zero volume export` and `zero volume import --node`", volumes[0].Name, home.Name)}
+			"its volume %s is on the drained node %s; run `zero node undrain %[2]s`, "+
+				"or move it with `zero volume export` and `zero volume import --node`", volumes[0].Name, home.Name)}
 	}
 	return nil
 }
@@ -84,7 +87,8 @@ func WhyMissing(s *state.State, v *state.Volume) string {
 	if v.SetAside() {
 		return fmt.Sprintf("%s; run `zero volume delete %s`", cause, v.Name)
 	}
-	return fmt.Sprintf("%s; bring its data back with `zero volume import %s FILE`, or start empty with `zero volume delete %[2]s`", cause, v.Name)
+	return fmt.Sprintf("%s; bring its data back with `zero volume import %s FILE`, or start empty with `zero volume delete %[2]s`",
+		cause, v.Name)
 }
 
 // claimVolumes gives a unit that is about to have a pod on a node all of its revision's volumes.
@@ -92,10 +96,12 @@ func (p *pass) claimVolumes(u *state.Unit, node *state.Node) {
 	for name, wanted := range u.Content().Pod.Volumes {
 		v := p.s.Namespaces[p.w.Namespace].Volumes[u.VolumePrefix()+name]
 		if v == nil {
-			v = &state.Volume{VolumeRef: link.VolumeRef{ID: p.NewID(), Namespace: p.w.Namespace, Name: u.VolumePrefix() + name}, Node: node.Name, CreatedAt: p.Now.UTC()}
+			v = &state.Volume{VolumeRef: link.VolumeRef{ID: p.NewID(), Namespace: p.w.Namespace, Name: u.VolumePrefix() + name},
+				Node: node.Name, CreatedAt: p.Now.UTC()}
 			p.s.AddVolume(v)
 		}
-		if v.WorkloadID, v.ClaimedMiB = p.w.ID, wanted.SizeMiB; u.Run == nil {
+		v.WorkloadID, v.ClaimedMiB = p.w.ID, wanted.SizeMiB
+		if u.Run == nil {
 			v.UnitID, v.Keyed = u.ID, u.Keyed
 		}
 		p.s.SaveVolume(v)

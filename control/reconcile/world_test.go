@@ -80,7 +80,8 @@ var (
 )
 
 func newWorld(t rapid.TB) *world {
-	w := &world{TB: t, s: state.New(), disk: disk{}, now: time.Date(2027, 3, 27, 12, 0, 30, 0, time.UTC), truth: map[string]*truePod{}, decided: func() {}}
+	w := &world{TB: t, s: state.New(), disk: disk{}, now: time.Date(2027, 3, 27, 12, 0, 30, 0, time.UTC), truth: map[string]*truePod{},
+		decided: func() {}}
 	w.s.SetCluster(state.Cluster{ServiceSubnet: netip.MustParsePrefix("10.207.0.0/16")})
 	w.s.AddNamespace(&state.Namespace{Name: "default"})
 	w.s.AddImage(state.Tag{Name: "web:1", Digest: "sha256:1"}, &state.Image{Resolved: spec.Resolved{
@@ -143,7 +144,8 @@ func (w *world) decide() {
 	objects, err := changes.Objects()
 	w.check(err)
 	for _, object := range objects {
-		if w.disk[[2]string{object.Kind, object.Key}] = object.Value; object.Value == nil {
+		w.disk[[2]string{object.Kind, object.Key}] = object.Value
+		if object.Value == nil {
 			delete(w.disk, [2]string{object.Kind, object.Key})
 		}
 	}
@@ -259,7 +261,8 @@ func (w *world) restartControl() {
 
 // pass moves the clock. As the engine does, it takes another look after a step back.
 func (w *world) pass(d time.Duration) {
-	if w.now = w.now.Add(d); d < 0 {
+	w.now = w.now.Add(d)
+	if d < 0 {
 		w.s.Touch(w.workload())
 	}
 	w.decide()
@@ -304,7 +307,8 @@ func (w *world) round() {
 func (w *world) converge(goal api.WorkloadState) {
 	w.Helper()
 	for range 100 {
-		if w.round(); w.status().State == goal {
+		w.round()
+		if w.status().State == goal {
 			return
 		}
 		w.pass(5 * time.Second)

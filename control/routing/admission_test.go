@@ -8,7 +8,8 @@ import (
 
 func TestAPortAdmitsOnlyTheNodesOfItsCallers(t *testing.T) {
 	w := newWorld(t, "a", "b", "c")
-	w.mustApply("x/db", `"listens": [{"name": "sql", "port": 1}, {"name": "admin", "port": 2}, {"name": "web", "port": 3, "public": {"port": 80}}]`, `"replicas": 3`)
+	w.mustApply("x/db", `"listens": [{"name": "sql", "port": 1}, {"name": "admin", "port": 2}, {"name": "web", "port": 3, `+
+		`"public": {"port": 80}}]`, `"replicas": 3`)
 	w.mustApply("x/app", `"connects": [{"workload": "db", "port": "sql"}]`, `"replicas": 1`)
 	w.check()
 	db, _ := w.s.Workload("x", "db")

@@ -59,7 +59,8 @@ func (t *Table) served(node string) []link.GrantServed {
 func (s *service) called(content *state.Content) (called []link.GrantCalled) {
 	for _, g := range s.grants {
 		if g.Accepted() && slices.ContainsFunc(content.Pod.Connects, func(connect spec.Connect) bool { return connect.Grant == g.Name }) {
-			called = append(called, link.GrantCalled{GrantEnd: g.End, Name: g.Name, Address: netip.AddrPortFrom(g.Address, g.Port), Gateways: g.Gateways})
+			called = append(called, link.GrantCalled{GrantEnd: g.End, Name: g.Name, Address: netip.AddrPortFrom(g.Address, g.Port),
+				Gateways: g.Gateways})
 		}
 	}
 	return called

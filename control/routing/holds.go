@@ -105,7 +105,8 @@ func (t *Table) Expire(now time.Time) (released []*state.Pod, next time.Time) {
 
 func (t *Table) pass(b *barrier, node string) []*state.Pod {
 	multimap.Remove(t.holds.awaited, node, b)
-	if delete(b.waiting, node); len(b.waiting) > 0 {
+	delete(b.waiting, node)
+	if len(b.waiting) > 0 {
 		return nil
 	}
 	for _, pod := range b.pods {

@@ -74,9 +74,10 @@ func (w *world) join(name string) {
 	outside := netip.AddrFrom4([4]byte{172, 16, subnet.Addr().As4()[1], subnet.Addr().As4()[2]})
 	n := &node{}
 	n.view, n.woken, w.nodes[name] = w.table.Open(name, nil, func() { n.woken = true }), true, n
-	reconcile.Report(w.s, w.s.Nodes[name], link.Report{Host: &api.Host{Architecture: "amd64", MemoryMiB: 1 << 20, MaxPods: 1000}, Network: &link.NetworkStatus{
-		PublicKey: base64.StdEncoding.EncodeToString(fmt.Appendf(nil, "%32s", subnet)), Endpoint: netip.AddrPortFrom(outside, 1),
-	}}, w.now)
+	reconcile.Report(w.s, w.s.Nodes[name],
+		link.Report{Host: &api.Host{Architecture: "amd64", MemoryMiB: 1 << 20, MaxPods: 1000}, Network: &link.NetworkStatus{
+			PublicKey: base64.StdEncoding.EncodeToString(fmt.Appendf(nil, "%32s", subnet)), Endpoint: netip.AddrPortFrom(outside, 1),
+		}}, w.now)
 	w.decide()
 }
 
@@ -95,7 +96,8 @@ func (w *world) decide() {
 // apply stores NAMESPACE/NAME, whose pod and settings have these members. A refusal changes nothing.
 func (w *world) apply(path, pod, settings string) error {
 	namespace, name, _ := strings.Cut(path, "/")
-	wanted, faults := spec.Decode(fmt.Appendf(nil, `{"name": %q, "pod": {"containers": [{"name": "c", "image": "web:1"}], %s}, "settings": {%s}}`, name, pod, settings))
+	wanted, faults := spec.Decode(fmt.Appendf(nil,
+		`{"name": %q, "pod": {"containers": [{"name": "c", "image": "web:1"}], %s}, "settings": {%s}}`, name, pod, settings))
 	w.require(len(faults) == 0, "%v", faults)
 	draft, _, err := plan.Make(w.s, &plan.Request{Namespace: namespace, Name: name, Spec: wanted})
 	if err != nil {
@@ -150,7 +152,8 @@ func (w *world) hear(n *node) (m *link.Network) {
 		return nil
 	}
 	w.require(m.Sequence > n.told.Sequence, "the sequence %d follows %d", m.Sequence, n.told.Sequence)
-	if n.told.Sequence = m.Sequence; m.Hosts != nil {
+	n.told.Sequence = m.Sequence
+	if m.Hosts != nil {
 		n.told.Hosts = m.Hosts
 	}
 	merge(&n.told.Peers, m.Peers)
@@ -181,7 +184,8 @@ func (w *world) check() {
 		w.hear(want)
 		w.require(text(n.told) == text(want.told), "%s has\n%s\nand not\n%s", name, text(n.told), text(want.told))
 		for peer, wanted := range want.told.Peers {
-			w.require(n.told.Peers[peer] != nil && *n.told.Peers[peer] == *wanted, "%s has %v for its peer %s", name, n.told.Peers[peer], peer)
+			w.require(n.told.Peers[peer] != nil && *n.told.Peers[peer] == *wanted, "%s has %v for its peer %s",
+				name, n.told.Peers[peer], peer)
 		}
 		for peer := range n.told.Peers {
 			w.require(w.nodes[peer] != nil, "%s keeps the forgotten peer %s", name, peer)
@@ -210,7 +214,8 @@ func (w *world) checkReach(caller string, reach link.Reach) {
 			continue
 		}
 		far := w.nodes[endpoint.Node].told
-		w.require(told.Peers[endpoint.Node] != nil && far.Peers[caller] != nil, "%s and %s are not each other's peers", caller, endpoint.Node)
+		w.require(told.Peers[endpoint.Node] != nil && far.Peers[caller] != nil, "%s and %s are not each other's peers",
+			caller, endpoint.Node)
 		w.require(slices.ContainsFunc(far.Policies[endpoint.Pod].Accepts, func(a link.Accept) bool {
 			return a.Port.Number == number && (a.AllNodes || slices.Contains(a.Nodes, caller))
 		}), "the pod %s does not accept %s at %d", endpoint.Pod, caller, number)
@@ -220,17 +225,20 @@ func (w *world) checkReach(caller string, reach link.Reach) {
 func TestChangesAddUpToASnapshot(t *testing.T) {
 	names, paths := []string{"a", "b", "c", "d"}, []string{"x/web", "x/db", "y/db", "y/api"}
 	listens := []string{
-		``, `{"name": "p", "port": 80}`, `{"name": "p", "port": 81}, {"name": "q", "port": 80}`, `{"name": "r", "port": 80, "public": {"per_unit": true}}`,
+		``, `{"name": "p", "port": 80}`, `{"name": "p", "port": 81}, {"name": "q", "port": 80}`,
+		`{"name": "r", "port": 80, "public": {"per_unit": true}}`,
 		`{"name": "p", "port": 80, "from": [{"namespace": "x", "workload": "web"}]}`, `{"name": "p", "port": 80, "public": {"port": 443}}`,
 	}
 	connects := []string{
-		``, `{"workload": "db", "port": "p"}`, `{"workload": "db", "namespace": "y", "port": 80}`, `{"workload": "db", "port": "q"}, {"workload": "web", "port": "p"}`,
+		``, `{"workload": "db", "port": "p"}`, `{"workload": "db", "namespace": "y", "port": 80}`,
+		`{"workload": "db", "port": "q"}, {"workload": "web", "port": "p"}`,
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		w := newWorld(t, names...)
 		pick := func(t *rapid.T, from []string) string { return rapid.SampledFrom(from).Draw(t, "choice") }
 		apply := func(t *rapid.T) {
-			_ = w.apply(pick(t, paths), `"listens": [`+pick(t, listens)+`], "connects": [`+pick(t, connects)+`]`, `"replicas": `+pick(t, []string{"0", "1", "3"}))
+			_ = w.apply(pick(t, paths), `"listens": [`+pick(t, listens)+`], "connects": [`+pick(t, connects)+`]`,
+				`"replicas": `+pick(t, []string{"0", "1", "3"}))
 		}
 		t.Repeat(map[string]func(*rapid.T){
 			"apply": apply, "apply again": apply,
@@ -261,7 +269,8 @@ func TestChangesAddUpToASnapshot(t *testing.T) {
 				if name := pick(t, names); reconcile.Forget(w.s, w.s.Nodes[name], w.moment()) == nil {
 					w.table.Close(name)
 					delete(w.nodes, name)
-					if w.decide(); rapid.Bool().Draw(t, "check") {
+					w.decide()
+					if rapid.Bool().Draw(t, "check") {
 						w.check()
 					}
 					w.join(name)
@@ -333,7 +342,8 @@ func BenchmarkEndpointChange(b *testing.B) {
 		b.Run(fmt.Sprint("services=", services), func(b *testing.B) {
 			w := newWorld(b, "a", "b", "c")
 			for i := range services {
-				w.mustApply(fmt.Sprint("x/s", i), fmt.Sprintf(`"listens": [{"name": "p", "port": 80, "public": {"port": %d}}]`, 1+i), fmt.Sprint(`"replicas": `, max(0, 1-i)))
+				w.mustApply(fmt.Sprint("x/s", i), fmt.Sprintf(`"listens": [{"name": "p", "port": 80, "public": {"port": %d}}]`, 1+i),
+					fmt.Sprint(`"replicas": `, max(0, 1-i)))
 			}
 			w.check()
 			status := link.PodStatus{Pod: w.podOn("a"), Phase: link.Running, Address: w.s.Nodes["a"].Subnet.Addr().Next().Next()}

@@ -124,7 +124,9 @@ func served(content *state.Content, port link.ServicePort) (number uint16) {
 
 // portsOf is nil for a revision that serves every port as the current one does.
 func (s *service) portsOf(content *state.Content) map[string]uint16 {
-	if content == s.current || !slices.ContainsFunc(s.shown.Ports, func(port link.ServicePort) bool { return served(content, port) != port.Port }) {
+	if content == s.current || !slices.ContainsFunc(s.shown.Ports, func(port link.ServicePort) bool {
+		return served(content, port) != port.Port
+	}) {
 		return nil
 	}
 	ports := map[string]uint16{}
@@ -226,7 +228,8 @@ func (t *Table) policy(u *state.Unit) *link.Policy {
 		policy.Accepts = append(policy.Accepts, accept)
 	}
 	for _, to := range t.resolve(u.Workload, content) {
-		policy.Reaches = append(policy.Reaches, link.Reach{WorkloadID: to.target.workload.ID, Port: link.Port{Protocol: to.listen.Protocol, Number: uint16(to.listen.Port)}})
+		policy.Reaches = append(policy.Reaches,
+			link.Reach{WorkloadID: to.target.workload.ID, Port: link.Port{Protocol: to.listen.Protocol, Number: uint16(to.listen.Port)}})
 	}
 	for _, connect := range content.Pod.Connects {
 		policy.Internet = policy.Internet || connect.Internet

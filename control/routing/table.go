@@ -102,7 +102,8 @@ func (t *Table) updateNodes(names []string) {
 		if peer == t.peers[name] {
 			continue
 		}
-		if t.peers[name] = peer; peer == (link.Peer{}) {
+		t.peers[name] = peer
+		if peer == (link.Peer{}) {
 			delete(t.peers, name)
 		}
 		for _, v := range t.views {
@@ -113,7 +114,8 @@ func (t *Table) updateNodes(names []string) {
 	for _, n := range t.state.Nodes {
 		hosts = append(hosts, n.Mesh.Endpoint.Addr(), n.Mesh.PublicAddress)
 	}
-	if hosts = hostList(hosts); !slices.Equal(hosts, t.hosts) {
+	hosts = hostList(hosts)
+	if !slices.Equal(hosts, t.hosts) {
 		t.hosts = hosts
 		for _, v := range t.views {
 			v.news.hosts = true
@@ -153,7 +155,8 @@ func (t *Table) refresh(w *state.Workload, r *round) {
 	if s.shown != nil {
 		changed = append(changed, s.relist()...)
 	}
-	if s.endpoints = endpoints; len(changed) > 0 {
+	s.endpoints = endpoints
+	if len(changed) > 0 {
 		for node := range t.audience(s) {
 			t.views[node].noteEndpoints(s, changed)
 		}

@@ -37,7 +37,8 @@ type unsent struct {
 	policies, peers           map[string]bool
 }
 
-// Open starts a node's view, whose first message is a snapshot. control lists control's own addresses, and wake is called when there is news.
+// Open starts a node's view, whose first message is a snapshot.
+// control lists control's own addresses, and wake is called when there is news.
 func (t *Table) Open(node string, control []netip.Addr, wake func()) *View {
 	t.views[node] = &View{
 		table: t, node: node, control: control, wake: wake, news: unsent{snapshot: true, hosts: true},
@@ -127,7 +128,8 @@ func (v *View) Take() *link.Network {
 	}
 	for s, keys := range news.endpoints {
 		if _, told := v.services[s]; told {
-			if v.services[s] = s.endpoints; s.calledFrom(v.node) {
+			v.services[s] = s.endpoints
+			if s.calledFrom(v.node) {
 				v.named[s] = s.keys
 			}
 			for key := range keys {
@@ -150,7 +152,8 @@ func (v *View) tellService(m *link.Network, s *service) {
 	case s.shown != nil && (v.table.public[s] || s.users[v.node] != nil):
 		m.Services[s.workload.ID], v.services[s] = s.shown, s.endpoints
 		named := v.named[s]
-		if delete(v.named, s); s.calledFrom(v.node) {
+		delete(v.named, s)
+		if s.calledFrom(v.node) {
 			v.named[s] = s.keys
 		}
 		for _, key := range append(changedKeys(before, s.endpoints), inOne(named, v.named[s])...) {
@@ -171,7 +174,8 @@ func (v *View) tellEndpoint(m *link.Network, s *service, key string) {
 	if m.Endpoints[id] == nil {
 		m.Endpoints[id] = map[string]*link.Endpoint{}
 	}
-	if m.Endpoints[id][key] = endpoint; endpoint != nil && endpoint.Node != "" {
+	m.Endpoints[id][key] = endpoint
+	if endpoint != nil && endpoint.Node != "" {
 		v.needPeer(m, endpoint.Node)
 	}
 }
@@ -184,7 +188,8 @@ func (v *View) tellPolicy(m *link.Network, pod string) {
 	if reflect.DeepEqual(policy, v.policies[pod]) {
 		return
 	}
-	if m.Policies[pod], v.policies[pod] = policy, policy; policy == nil {
+	m.Policies[pod], v.policies[pod] = policy, policy
+	if policy == nil {
 		delete(v.policies, pod)
 		return
 	}

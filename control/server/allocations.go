@@ -32,7 +32,8 @@ func newAsk(ctx context.Context, in api.NewAllocation) (*state.Ask, <-chan outco
 	return &state.Ask{
 		NewAllocation: in, Patient: in.WaitSeconds > 0, Gone: func() bool { return ctx.Err() != nil },
 		Grant: func(cluster *state.State, u *state.Unit, receipt state.Receipt) {
-			granted := api.Allocation{Allocation: receipt.Allocation, Ended: receipt.Ended, Unit: api.Unit{ID: receipt.UnitID, Key: receipt.UnitKey}}
+			granted := api.Allocation{Allocation: receipt.Allocation, Ended: receipt.Ended,
+				Unit: api.Unit{ID: receipt.UnitID, Key: receipt.UnitKey}}
 			if u != nil {
 				granted.Unit = status.WholeUnit(cluster, u)
 			}
@@ -42,7 +43,8 @@ func newAsk(ctx context.Context, in api.NewAllocation) (*state.Ask, <-chan outco
 	}, answered
 }
 
-var errAskCut = api.Errorf(api.Unavailable, "control could not see the allocation through; send the request again, with the same %s", api.IdempotencyHeader)
+var errAskCut = api.Errorf(api.Unavailable, "control could not see the allocation through; send the request again, with the same %s",
+	api.IdempotencyHeader)
 
 func (s *Server) allocate(c call, in api.NewAllocation) (api.Allocation, error) {
 	ask, answered := newAsk(c.Context(), in)
@@ -63,10 +65,12 @@ func (s *Server) allocate(c call, in api.NewAllocation) (api.Allocation, error) 
 	var asked *state.State
 	var reloaded <-chan struct{}
 	if err := s.Engine.Write(c.Context(), func(cluster *state.State, at state.Moment) (err error) {
-		if w, err = c.workload(cluster); err != nil {
+		w, err = c.workload(cluster)
+		if err != nil {
 			return err
 		}
-		if asked, reloaded = cluster, s.Engine.Reloaded(); key != "" {
+		asked, reloaded = cluster, s.Engine.Reloaded()
+		if key != "" {
 			ask.Key = auth.Hash([]byte(w.ID + key))[:32]
 		}
 		allocate.Ask(cluster, w, ask, at)
@@ -77,7 +81,8 @@ func (s *Server) allocate(c call, in api.NewAllocation) (api.Allocation, error) 
 	// endWait has a waiting ask take a last look, or, if its caller has gone, only leave.
 	endWait := func() {
 		_ = s.Engine.Write(context.WithoutCancel(c.Context()), func(cluster *state.State, at state.Moment) error {
-			if ask.Patient = false; cluster == asked && allocate.Leave(w, ask) {
+			ask.Patient = false
+			if cluster == asked && allocate.Leave(w, ask) {
 				allocate.Ask(cluster, w, ask, at)
 			}
 			return nil

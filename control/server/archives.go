@@ -77,11 +77,13 @@ func (s *Server) exportVolume(c call) error {
 func (s *Server) importVolume(c call) error {
 	query := c.query()
 	o := newOperation(api.ActionImport, "")
-	o.By, o.Node, o.SizeMiB, o.Carrying = c.token.Name, query.Get("node"), query.number("size_mib", 0, spec.MinVolumeMiB, spec.MaxVolumeMiB), true
+	o.By, o.Node, o.SizeMiB, o.Carrying = c.token.Name, query.Get("node"),
+		query.number("size_mib", 0, spec.MinVolumeMiB, spec.MaxVolumeMiB), true
 	if err := cmp.Or(state.CheckVolumeName(c.PathValue("name")), c.confirmed(query.Get("confirm")), query.err()); err != nil {
 		return err
 	}
-	if err := s.Engine.Write(c.Context(), func(cluster *state.State, at state.Moment) error { return c.startImport(cluster, o, at) }); err != nil {
+	if err := s.Engine.Write(c.Context(),
+		func(cluster *state.State, at state.Moment) error { return c.startImport(cluster, o, at) }); err != nil {
 		return err
 	}
 	shown, err := s.carry(c, o, func(ctx context.Context, agent *client.Stream) error {
@@ -113,22 +115,26 @@ func (c call) startImport(cluster *state.State, o *state.Operation, at state.Mom
 	v := namespace.Volumes[c.PathValue("name")]
 	isNew := v == nil
 	if isNew {
-		v = &state.Volume{VolumeRef: link.VolumeRef{ID: at.NewID(), Namespace: namespace.Name, Name: c.PathValue("name")}, CreatedAt: at.Now.UTC()}
+		v = &state.Volume{VolumeRef: link.VolumeRef{ID: at.NewID(), Namespace: namespace.Name, Name: c.PathValue("name")},
+			CreatedAt: at.Now.UTC()}
 	}
 	least := v.SizeMiB
 	if w := cluster.Namesake(v); w != nil && !w.Stateful {
 		return api.Errorf(api.Conflict, "%s is not stateful, so it can have no volume; import this under another name", w.Name)
 	} else if _, _, inSpec := v.Parts(); w != nil {
-		if least = max(least, w.Current().Pod.Volumes[inSpec].SizeMiB); isNew {
+		least = max(least, w.Current().Pod.Volumes[inSpec].SizeMiB)
+		if isNew {
 			v.WorkloadID = w.ID
 		}
 	}
-	if o.SizeMiB = cmp.Or(o.SizeMiB, least); o.SizeMiB == 0 {
+	o.SizeMiB = cmp.Or(o.SizeMiB, least)
+	if o.SizeMiB == 0 {
 		return invalidField("size_mib", "required", "no volume or spec of this name gives a size; name one, as with --size-mib 1024")
 	} else if o.SizeMiB < least {
 		return api.Errorf(api.Invalid, "a volume can only grow, so the size must be at least %d MiB", least)
 	}
-	if o.Node, err = importNode(cluster, v, o.Node); err != nil {
+	o.Node, err = importNode(cluster, v, o.Node)
+	if err != nil {
 		return err
 	}
 	if err := cmp.Or(checkIdle(v), checkConnected(cluster, o.Node), checkRoom(cluster, o.Node, o.SizeMiB)); err != nil {
@@ -158,5 +164,6 @@ func importNode(cluster *state.State, v *state.Volume, named string) (string, er
 	if i := slices.IndexFunc(candidates, func(name string) bool { return cluster.Nodes[name] != nil }); i >= 0 {
 		return candidates[i], nil
 	}
-	return "", invalidField("node", "reference", "must name the node that is to hold the volume, as with --node NAME; `zero node list` shows those there are")
+	return "", invalidField("node", "reference",
+		"must name the node that is to hold the volume, as with --node NAME; `zero node list` shows those there are")
 }

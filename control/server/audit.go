@@ -23,7 +23,8 @@ func audited(endpoint api.Endpoint, r *http.Request, token state.Token) *http.Re
 		return r
 	}
 	query := r.URL.Query()
-	entry := api.AuditEntry{By: token.Name, Action: endpoint.Name, Namespace: r.PathValue("namespace"), Name: cmp.Or(r.PathValue("name"), query.Get("name"))}
+	entry := api.AuditEntry{By: token.Name, Action: endpoint.Name, Namespace: r.PathValue("namespace"),
+		Name: cmp.Or(r.PathValue("name"), query.Get("name"))}
 	if key := r.PathValue("key"); key != "" {
 		entry.Detail = "unit " + key
 	} else if query.Has("version") {
@@ -87,7 +88,8 @@ func (s *Server) auditAccess(c call, request link.Call) {
 func (s *Server) record(c call) {
 	entry := *engine.AuditEntry(c.Context())
 	if err := s.Engine.Record(c.Context(), entry); err != nil {
-		slog.Error("the record of changes lacks a call", "by", entry.By, "action", entry.Action, "namespace", entry.Namespace, "workload", entry.Name, "error", err)
+		slog.Error("the record of changes lacks a call", "by", entry.By, "action", entry.Action, "namespace", entry.Namespace, "workload",
+			entry.Name, "error", err)
 	}
 }
 

@@ -18,7 +18,8 @@ import (
 // transferIdleTimeout takes the place of a request's time limit, since an archive can be of any size.
 const transferIdleTimeout = time.Minute
 
-var errBodyTooLarge = api.Errorf(api.TooLarge, "a request's body has %d MiB at most, and a principal's %d KiB; send less", api.MaxBodyBytes>>20, maxPrincipalBodyBytes>>10)
+var errBodyTooLarge = api.Errorf(api.TooLarge, "a request's body has %d MiB at most, and a principal's %d KiB; send less",
+	api.MaxBodyBytes>>20, maxPrincipalBodyBytes>>10)
 
 func (c call) body() ([]byte, error) {
 	most := int64(api.MaxBodyBytes)

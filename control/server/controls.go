@@ -49,7 +49,8 @@ func (s *Server) giveKey(w http.ResponseWriter, r *http.Request) error {
 		return api.Errorf(api.Invalid, "the request is not a join of 1 KiB at most")
 	}
 	hash := auth.Hash([]byte(join.Secret))
-	spent := api.Errorf(api.Unauthorized, "the token is used up, has expired or is not for a control process; create one with `zero node join-token --control`")
+	spent := api.Errorf(api.Unauthorized,
+		"the token is used up, has expired or is not for a control process; create one with `zero node join-token --control`")
 	if token, ok := s.Engine.Token(hash); !ok || !token.Control || token.Expired(time.Now()) {
 		return spent
 	}

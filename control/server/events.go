@@ -43,7 +43,8 @@ func (s *Server) listEvents(c call) error {
 		return s.streamEvents(c, after, changed)
 	}
 	page, err := s.awaitEvents(c, after, limit, changed, patience)
-	if err = cmp.Or(s.authorizeAgain(c), err); err == nil {
+	err = cmp.Or(s.authorizeAgain(c), err)
+	if err == nil {
 		answer(c.w, api.ListEvents.Status, page)
 	}
 	return err
@@ -88,7 +89,8 @@ func (s *Server) streamEvents(c call, after int, changed <-chan struct{}) error 
 			text.WriteString("\n\n")
 		}
 		_ = connection.SetWriteDeadline(time.Now().Add(4 * heartbeat))
-		if _, err = c.w.Write(text.Bytes()); err == nil {
+		_, err = c.w.Write(text.Bytes())
+		if err == nil {
 			err = connection.Flush()
 		}
 		if err == nil {
@@ -116,7 +118,8 @@ func (s *Server) resumeWebhooks(c call, _ api.None) (api.None, error) {
 func (s *Server) webhookFaults(prefix string, settings spec.Settings) (faults []strict.Fault) {
 	for i, hook := range settings.Webhooks {
 		if err := s.WebhookTargets.CheckURL(hook.URL); err != nil {
-			faults = append(faults, strict.Fault{Field: strict.Index(prefix+"settings.webhooks", i) + ".url", Rule: "address", Message: err.Error()})
+			faults = append(faults, strict.Fault{Field: strict.Index(prefix+"settings.webhooks", i) + ".url", Rule: "address",
+				Message: err.Error()})
 		}
 	}
 	return faults

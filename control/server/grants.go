@@ -33,7 +33,9 @@ func (s *Server) changeGrant(c call, change func(*state.State, state.Moment) (*s
 func (s *Server) listGrants(c call, _ api.None) (api.Grants, error) {
 	identity := grants.Identity(s.Vault)
 	return readNamespace(s, c, func(cluster *state.State, n *state.Namespace) api.Grants {
-		return api.Grants{Cluster: identity, Grants: byName(n.Grants, func(g *state.Grant) api.Grant { return grants.Show(cluster, g, time.Now()) })}
+		return api.Grants{Cluster: identity, Grants: byName(n.Grants, func(g *state.Grant) api.Grant {
+			return grants.Show(cluster, g, time.Now())
+		})}
 	})
 }
 
@@ -45,7 +47,8 @@ func (s *Server) revokeGrant(c call, _ api.None) (api.Grant, error) {
 		}
 		g := n.Grants[c.PathValue("name")]
 		if g == nil {
-			return nil, api.Errorf(api.NotFound, "there is no grant %.80q in the namespace %s; `zero grant list` shows those there are", c.PathValue("name"), n.Name)
+			return nil, api.Errorf(api.NotFound, "there is no grant %.80q in the namespace %s; `zero grant list` shows those there are",
+				c.PathValue("name"), n.Name)
 		}
 		cluster.RemoveGrant(g)
 		return g, nil

@@ -16,7 +16,8 @@ import (
 func showImage(cluster *state.State, name string) api.Image {
 	tag := cluster.Tags[name]
 	image := cluster.Images[tag.Digest]
-	return api.Image{Name: name, Digest: tag.Digest, Architectures: image.Resolved.Architectures, SizeBytes: image.SizeBytes, PushedAt: tag.PushedAt}
+	return api.Image{Name: name, Digest: tag.Digest, Architectures: image.Resolved.Architectures, SizeBytes: image.SizeBytes,
+		PushedAt: tag.PushedAt}
 }
 
 func (s *Server) listImages(call, api.None) (api.Images, error) {
@@ -34,7 +35,8 @@ func (s *Server) pushImage(c call) error {
 	records := make([]*state.Image, len(imported))
 	for i, image := range imported {
 		records[i] = &state.Image{SizeBytes: image.SizeBytes}
-		if records[i].Resolved, err = s.Images.Inspect(image.Digest); err != nil {
+		records[i].Resolved, err = s.Images.Inspect(image.Digest)
+		if err != nil {
 			return err
 		}
 	}
@@ -123,7 +125,8 @@ func (s *Server) registry(images http.Handler) handler {
 
 // shareImage lists a pushed image's blobs in its record, and puts them where the standbys find them.
 func (s *Server) shareImage(record *state.Image) (err error) {
-	if record.Blobs, err = s.Images.Blobs(record.Resolved.Digest); err != nil || !s.Shared {
+	record.Blobs, err = s.Images.Blobs(record.Resolved.Digest)
+	if err != nil || !s.Shared {
 		return err
 	}
 	for _, blob := range record.Blobs {

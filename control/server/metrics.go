@@ -35,13 +35,16 @@ type metrics struct {
 
 func (s *Server) newMetrics() metrics {
 	m := metrics{
-		requests: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "zero_control_requests_total", Help: "Requests answered."}, []string{"route", "code"}),
+		requests: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "zero_control_requests_total", Help: "Requests answered."},
+			[]string{"route", "code"}),
 		durations: prometheus.NewHistogramVec(prometheus.HistogramOpts{
-			Name: "zero_control_request_seconds", Help: "How long requests took, with any waiting that they asked for.", Buckets: prometheus.ExponentialBuckets(0.001, 4, 8),
+			Name: "zero_control_request_seconds", Help: "How long requests took, with any waiting that they asked for.",
+			Buckets: prometheus.ExponentialBuckets(0.001, 4, 8),
 		}, []string{"route"}),
 	}
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(m.requests, m.durations, s.Engine.Metrics.Steps, s.Engine.Metrics.Failures, prometheus.CollectorFunc(s.collectCluster),
+	registry.MustRegister(m.requests, m.durations, s.Engine.Metrics.Steps, s.Engine.Metrics.Failures,
+		prometheus.CollectorFunc(s.collectCluster),
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	m.handler = promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
 	return m
@@ -53,7 +56,8 @@ func (s *Server) Metrics() http.Handler { return s.metrics.handler }
 // measure labels by the route's pattern, so that no caller can add series.
 func (m metrics) measure(pattern string, handler http.HandlerFunc) http.Handler {
 	route := prometheus.Labels{"route": pattern}
-	return promhttp.InstrumentHandlerCounter(m.requests.MustCurryWith(route), promhttp.InstrumentHandlerDuration(m.durations.MustCurryWith(route), handler))
+	return promhttp.InstrumentHandlerCounter(m.requests.MustCurryWith(route),
+		promhttp.InstrumentHandlerDuration(m.durations.MustCurryWith(route), handler))
 }
 
 var (
@@ -107,7 +111,8 @@ func (s *Server) collectCluster(out chan<- prometheus.Metric) {
 
 // checkMetricsToken keeps a token that was made for Prometheus to the routes that it needs.
 func checkMetricsToken(token state.Token, endpoint api.Endpoint) error {
-	if !token.Metrics || slices.Contains([]string{api.GetMetrics.Name, api.GetNodeMetrics.Name, api.ListMetricTargets.Name}, endpoint.Name) {
+	if !token.Metrics || slices.Contains([]string{api.GetMetrics.Name, api.GetNodeMetrics.Name, api.ListMetricTargets.Name},
+		endpoint.Name) {
 		return nil
 	}
 	return api.Errorf(api.Forbidden, "the token %s may only read metrics; get another with `zero token create`", token.Name)
@@ -163,7 +168,8 @@ func (s *Server) readNode(c call, reading link.Reading) ([]byte, error) {
 	defer agent.Close()
 	var text bytes.Buffer
 	err = copyOutput(ctx, agent, func(data []byte) error {
-		if text.Write(data); text.Len() > maxReadingBytes {
+		text.Write(data)
+		if text.Len() > maxReadingBytes {
 			return api.Errorf(api.Unavailable, "the node's answer is larger than %d MiB; see its agent's log", maxReadingBytes>>20)
 		}
 		return nil

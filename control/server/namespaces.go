@@ -32,7 +32,8 @@ func byName[V, Shown any](named map[string]V, show func(V) Shown) (shown []Shown
 }
 
 func showNamespace(n *state.Namespace) api.Namespace {
-	return api.Namespace{ID: n.ID, Name: n.Name, CreatedAt: n.CreatedAt, Workloads: len(n.Workloads), Secrets: len(n.Secrets), Volumes: len(n.Volumes)}
+	return api.Namespace{ID: n.ID, Name: n.Name, CreatedAt: n.CreatedAt, Workloads: len(n.Workloads), Secrets: len(n.Secrets),
+		Volumes: len(n.Volumes)}
 }
 
 func (s *Server) listNamespaces(call, api.None) (api.Namespaces, error) {
@@ -64,9 +65,11 @@ func (s *Server) deleteNamespace(c call, _ api.None) (api.None, error) {
 		case n.Name == spec.DefaultNamespace:
 			return api.Errorf(api.Invalid, "the namespace %s always exists, and cannot be deleted", n.Name)
 		case len(n.Workloads)+len(n.Secrets) > 0:
-			return api.Errorf(api.Conflict, "the namespace %s is not empty (workloads: %d, secrets: %d); delete those first", n.Name, len(n.Workloads), len(n.Secrets))
+			return api.Errorf(api.Conflict, "the namespace %s is not empty (workloads: %d, secrets: %d); delete those first",
+				n.Name, len(n.Workloads), len(n.Secrets))
 		case len(n.Volumes) > 0:
-			return api.Errorf(api.Conflict, "the namespace %s holds volumes; `zero volume list -n %[1]s` shows them: delete those first", n.Name)
+			return api.Errorf(api.Conflict, "the namespace %s holds volumes; `zero volume list -n %[1]s` shows them: delete those first",
+				n.Name)
 		case len(n.Grants) > 0:
 			return api.Errorf(api.Conflict, "the namespace %s has grants; revoke those first", n.Name)
 		}

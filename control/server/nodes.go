@@ -54,7 +54,8 @@ func (s *Server) labelNode(c call, in api.NodeLabels) (api.Node, error) {
 		for _, name := range in.Remove {
 			delete(labels, name)
 		}
-		if maps.Copy(labels, in.Set); len(labels) > api.MaxNodeLabels {
+		maps.Copy(labels, in.Set)
+		if len(labels) > api.MaxNodeLabels {
 			return api.Errorf(api.Invalid, "a node has %d labels at most; remove some", api.MaxNodeLabels)
 		}
 		n.Labels = labels

@@ -87,7 +87,8 @@ func (s *Server) plan(c call, request *plan.Request) (api.Plan, error) {
 func (s *Server) lookUp(ctx context.Context, lookup plan.Lookup) (_ spec.Resolved, err error) {
 	var login []byte
 	if secret := lookup.PullSecret; secret != nil {
-		if login, err = s.Vault.Open(secret.Identity(), secret.Sealed); err != nil {
+		login, err = s.Vault.Open(secret.Identity(), secret.Sealed)
+		if err != nil {
 			return spec.Resolved{}, err
 		}
 	}
@@ -122,7 +123,8 @@ func (s *Server) checkSource(c call, change *plan.Change) error {
 		return nil // storing the change says what is missing
 	}
 	if err == nil && !plan.SameButForSecrets(source.Pod, &change.Spec.Pod) {
-		err = invalidField("rolled_back_from", "reference", "the pod is not revision "+strconv.Itoa(source.Revision)+"'s; apply a rollback's plan as it is")
+		err = invalidField("rolled_back_from", "reference", "the pod is not revision "+strconv.Itoa(source.Revision)+
+			"'s; apply a rollback's plan as it is")
 	}
 	return err
 }

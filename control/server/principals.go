@@ -43,7 +43,8 @@ func hideLogs(answer any) {
 // authorize checks a request's token, and that the token may do this.
 func (s *Server) authorize(endpoint api.Endpoint, r *http.Request) (state.Token, error) {
 	scheme, bearer, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if bearer = strings.TrimSpace(bearer); !strings.EqualFold(scheme, "Bearer") {
+	bearer = strings.TrimSpace(bearer)
+	if !strings.EqualFold(scheme, "Bearer") {
 		return state.Token{}, api.Errorf(api.Unauthorized, "this needs a token; send it as Authorization: Bearer TOKEN")
 	}
 	if strings.HasPrefix(bearer, link.PodTokenPrefix) {
@@ -56,7 +57,9 @@ func (s *Server) authorize(endpoint api.Endpoint, r *http.Request) (state.Token,
 	return token, s.Engine.Read(func(cluster *state.State) error {
 		w, err := principalOf(cluster, token.Principal)
 		if err != nil || w.ID != token.PrincipalID {
-			return api.Errorf(api.Unauthorized, "the token %s stood for the principal of %s, which is gone; get another with `zero token create`", token.Name, token.Principal)
+			return api.Errorf(api.Unauthorized,
+				"the token %s stood for the principal of %s, which is gone; get another with `zero token create`",
+				token.Name, token.Principal)
 		}
 		return checkScope(w, w.Current().Pod.Principal, endpoint, r)
 	})
@@ -65,23 +68,27 @@ func (s *Server) authorize(endpoint api.Endpoint, r *http.Request) (state.Token,
 func (s *Server) authorizePod(bearer string, endpoint api.Endpoint, r *http.Request) (state.Token, error) {
 	token, ok := link.VerifyPodToken(bearer, s.Vault.PodKey)
 	if !ok || !time.Now().Before(token.ExpiresAt) {
-		return state.Token{}, api.Errorf(api.Unauthorized, "the pod's token has expired or is not this cluster's; read credentials/token again for each request")
+		return state.Token{}, api.Errorf(api.Unauthorized,
+			"the pod's token has expired or is not this cluster's; read credentials/token again for each request")
 	}
-	return state.Token{Name: "a pod's principal", Principal: podPrincipal, ExpiresAt: token.ExpiresAt}, s.Engine.Read(func(cluster *state.State) error {
-		if node := cluster.Nodes[token.Node]; node != nil {
-			if u := node.Units[token.Pod]; u != nil && u.Pod.Live() && u.Content().Pod.Principal != nil {
-				return checkScope(u.Workload, u.Content().Pod.Principal, endpoint, r)
+	return state.Token{Name: "a pod's principal", Principal: podPrincipal, ExpiresAt: token.ExpiresAt},
+		s.Engine.Read(func(cluster *state.State) error {
+			if node := cluster.Nodes[token.Node]; node != nil {
+				if u := node.Units[token.Pod]; u != nil && u.Pod.Live() && u.Content().Pod.Principal != nil {
+					return checkScope(u.Workload, u.Content().Pod.Principal, endpoint, r)
+				}
 			}
-		}
-		return api.Errorf(api.Unauthorized, "the token's pod has ended")
-	})
+			return api.Errorf(api.Unauthorized, "the token's pod has ended")
+		})
 }
 
 func checkScope(w *state.Workload, principal *spec.Principal, endpoint api.Endpoint, r *http.Request) error {
-	if slices.Contains(openToPrincipals, endpoint.Name) && r.PathValue("namespace") == w.Namespace && slices.Contains(principal.Workloads, r.PathValue("name")) {
+	if slices.Contains(openToPrincipals, endpoint.Name) && r.PathValue("namespace") == w.Namespace &&
+		slices.Contains(principal.Workloads, r.PathValue("name")) {
 		return nil
 	}
-	return api.Errorf(api.Forbidden, "the principal of %s may only manage the units of %s, in the namespace %s; pod.principal.workloads lists them",
+	return api.Errorf(api.Forbidden,
+		"the principal of %s may only manage the units of %s, in the namespace %s; pod.principal.workloads lists them",
 		w.Name, strict.List(principal.Workloads, "and"), w.Namespace)
 }
 

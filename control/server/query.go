@@ -30,7 +30,8 @@ func checkQuery(endpoint api.Endpoint, r *http.Request) error {
 	}
 	for name := range query {
 		if !slices.Contains(known, name) {
-			return invalidField(strict.Key("", name), "unknown_field", "this route has no such query parameter"+strict.Suggest(name, known), known...)
+			return invalidField(strict.Key("", name), "unknown_field",
+				"this route has no such query parameter"+strict.Suggest(name, known), known...)
 		}
 	}
 	return nil
@@ -51,7 +52,8 @@ func (q *query) number(name string, absent, least, most int) int {
 	number, err := strconv.Atoi(q.Get(name))
 	if err != nil || number < least || number > most {
 		allowed := fmt.Sprintf("from %d to %d", least, most)
-		q.faults = append(q.faults, strict.Fault{Field: name, Rule: "range", Message: "must be a whole number " + allowed, Allowed: []string{allowed}})
+		q.faults = append(q.faults,
+			strict.Fault{Field: name, Rule: "range", Message: "must be a whole number " + allowed, Allowed: []string{allowed}})
 	}
 	return number
 }
@@ -59,7 +61,8 @@ func (q *query) number(name string, absent, least, most int) int {
 func (q *query) flag(name string) bool {
 	set, err := strconv.ParseBool(q.Get(name))
 	if err != nil && q.Has(name) {
-		q.faults = append(q.faults, strict.Fault{Field: name, Rule: "enum", Message: "must be true or false", Allowed: []string{"true", "false"}})
+		q.faults = append(q.faults,
+			strict.Fault{Field: name, Rule: "enum", Message: "must be true or false", Allowed: []string{"true", "false"}})
 	}
 	return set
 }

@@ -116,7 +116,8 @@ func (s *Server) unknownRoute(w http.ResponseWriter, r *http.Request) error {
 		return errNoRoute
 	}
 	w.Header().Set("Allow", strings.Join(allowed, ", "))
-	answer(w, http.StatusMethodNotAllowed, api.ErrorBody{Error: api.Errorf(api.Invalid, "this route takes %s", strings.Join(allowed, " or "))})
+	answer(w, http.StatusMethodNotAllowed,
+		api.ErrorBody{Error: api.Errorf(api.Invalid, "this route takes %s", strings.Join(allowed, " or "))})
 	return nil
 }
 

@@ -28,7 +28,8 @@ func showSecret(n *state.Namespace, name string) api.Secret {
 	for _, w := range n.Pinners(name) {
 		for _, pin := range w.Current().Pins {
 			if pin.Secret == name {
-				shown.UsedBy = append(shown.UsedBy, api.SecretUse{Workload: w.Name, Version: pin.Version, Outdated: pin.Version < current.Version})
+				shown.UsedBy = append(shown.UsedBy,
+					api.SecretUse{Workload: w.Name, Version: pin.Version, Outdated: pin.Version < current.Version})
 			}
 		}
 	}
@@ -44,12 +45,14 @@ func (s *Server) listSecrets(c call, _ api.None) (api.Secrets, error) {
 func (s *Server) putSecret(c call, in api.SecretValue) (api.Secret, error) {
 	name := c.PathValue("name")
 	if len(name) > 253 || !secretName.MatchString(name) {
-		return api.Secret{}, invalidField("name", "name", "a secret's name has 1 to 253 letters, digits, dots, hyphens and underscores, and starts with a letter or digit")
+		return api.Secret{}, invalidField("name", "name",
+			"a secret's name has 1 to 253 letters, digits, dots, hyphens and underscores, and starts with a letter or digit")
 	}
 	if len(in.Value) > maxSecretBytes {
 		return api.Secret{}, api.Errorf(api.TooLarge, "a secret has %d MiB at most; split it into several", maxSecretBytes>>20)
 	}
-	secret := &state.Secret{Name: name, CreatedBy: c.token.Name, FileOnly: len(in.Value) > maxVariableBytes || bytes.IndexByte(in.Value, 0) >= 0}
+	secret := &state.Secret{Name: name, CreatedBy: c.token.Name, FileOnly: len(in.Value) > maxVariableBytes ||
+		bytes.IndexByte(in.Value, 0) >= 0}
 	return write(s, c, func(cluster *state.State, at state.Moment) (api.Secret, error) {
 		n, err := c.namespace(cluster)
 		if err != nil {
@@ -81,14 +84,19 @@ func (s *Server) deleteSecret(c call, _ api.None) (api.None, error) {
 		for _, w := range n.Pinners(name) {
 			for _, secret := range n.Secrets[name] {
 				if doomed(secret) && w.Needs(spec.Pin{Secret: name, Version: secret.Version}) {
-					return api.Errorf(api.Conflict, "the workload %s uses version %d of the secret %s; apply it without that version and let its old pods stop, or delete it",
+					return api.Errorf(api.Conflict,
+						"the workload %s uses version %d of the secret %s; "+
+							"apply it without that version and let its old pods stop, or delete it",
 						w.Name, secret.Version, name)
 				}
 			}
 		}
 		for _, w := range n.Workloads {
-			if doomed(n.Secret(name, 0)) && slices.ContainsFunc(w.Settings.Webhooks, func(hook spec.Webhook) bool { return hook.Secret == name }) {
-				return api.Errorf(api.Conflict, "a webhook of the workload %s signs with the secret %s; apply it without that webhook, or delete it", w.Name, name)
+			if doomed(n.Secret(name, 0)) && slices.ContainsFunc(w.Settings.Webhooks, func(hook spec.Webhook) bool {
+				return hook.Secret == name
+			}) {
+				return api.Errorf(api.Conflict,
+					"a webhook of the workload %s signs with the secret %s; apply it without that webhook, or delete it", w.Name, name)
 			}
 		}
 		cluster.RemoveSecrets(n, name, doomed)

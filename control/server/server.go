@@ -119,7 +119,8 @@ func serve[In, Out any](s *Server, route api.Route[In, Out], handle func(call, I
 		}
 		var in In
 		if _, none := any(in).(api.None); !none || len(body) > 0 {
-			if in, err = api.Decode[In](body); err != nil {
+			in, err = api.Decode[In](body)
+			if err != nil {
 				return err
 			}
 		}

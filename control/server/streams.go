@@ -41,7 +41,8 @@ func (s *Server) target(c call, needsLive bool) (target, error) {
 		}
 		if u.Pod == nil || needsLive && !u.Pod.Live() {
 			shown := status.Unit(cluster, u)
-			return target{}, api.Errorf(api.Conflict, "the unit %s has no running pod: %s", u.Key, strings.TrimSuffix(string(shown.State)+": "+shown.Reason, ": "))
+			return target{}, api.Errorf(api.Conflict, "the unit %s has no running pod: %s",
+				u.Key, strings.TrimSuffix(string(shown.State)+": "+shown.Reason, ": "))
 		}
 		return target{u.Pod.ID, u.Pod.Node, u.Content().Pod}, nil
 	})
@@ -74,7 +75,8 @@ func (q *query) tcpPort(pod *spec.Pod) int {
 		names = append(names, listen.Name)
 	}
 	q.faults = append(q.faults, strict.Fault{Field: "port", Rule: "reference", Allowed: names,
-		Message: fmt.Sprintf("the pod listens on no tcp port named %.80q; give such a name, or a number%s", name, strict.Suggest(name, names))})
+		Message: fmt.Sprintf("the pod listens on no tcp port named %.80q; give such a name, or a number%s",
+			name, strict.Suggest(name, names))})
 	return 0
 }
 
@@ -84,7 +86,8 @@ func (s *Server) unitLogs(c call) error {
 		return err
 	}
 	query := c.query()
-	logs := &link.LogsCall{Container: query.container(to.pod), Tail: query.number("tail", -1, -1, math.MaxInt32), Follow: query.flag("follow")}
+	logs := &link.LogsCall{Container: query.container(to.pod), Tail: query.number("tail", -1, -1, math.MaxInt32),
+		Follow: query.flag("follow")}
 	if err := query.err(); err != nil {
 		return err
 	}
@@ -170,11 +173,13 @@ func (s *Server) unitExec(c call) error {
 	query := c.query()
 	exec := &link.ExecCall{Container: query.container(to.pod), Command: query.Values["command"], Stdin: query.flag("stdin")}
 	if query.flag("terminal") {
-		exec.Terminal = &api.TerminalSize{Columns: query.number("columns", 80, 0, math.MaxUint16), Rows: query.number("rows", 24, 0, math.MaxUint16)}
+		exec.Terminal = &api.TerminalSize{Columns: query.number("columns", 80, 0, math.MaxUint16),
+			Rows: query.number("rows", 24, 0, math.MaxUint16)}
 	}
 	unfit := func(word string) bool { return !utf8.ValidString(word) || strings.Contains(word, "\x00") }
 	if query.Get("command") == "" || slices.ContainsFunc(exec.Command, unfit) {
-		query.faults = append(query.faults, strict.Fault{Field: "command", Rule: "required", Message: "must name a program, and be UTF-8 text without NUL characters"})
+		query.faults = append(query.faults,
+			strict.Fault{Field: "command", Rule: "required", Message: "must name a program, and be UTF-8 text without NUL characters"})
 	}
 	if err := query.err(); err != nil {
 		return err

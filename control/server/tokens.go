@@ -23,13 +23,15 @@ func (s *Server) checkToken(hash string) (state.Token, error) {
 	case !ok || token.Join:
 		return token, api.Errorf(api.Unauthorized, "the token was revoked or is not this cluster's; get another with `zero token create`")
 	case token.Expired(time.Now()):
-		return token, api.Errorf(api.Unauthorized, "the token %s expired at %s; get another with `zero token create`", token.Name, token.ExpiresAt.Format(time.RFC3339))
+		return token, api.Errorf(api.Unauthorized, "the token %s expired at %s; get another with `zero token create`",
+			token.Name, token.ExpiresAt.Format(time.RFC3339))
 	}
 	return token, nil
 }
 
 func showToken(token state.Token, secret string) api.Token {
-	return api.Token{Name: token.Name, CreatedAt: token.CreatedAt, ExpiresAt: token.ExpiresAt, Principal: token.Principal, Metrics: token.Metrics, Token: secret}
+	return api.Token{Name: token.Name, CreatedAt: token.CreatedAt, ExpiresAt: token.ExpiresAt, Principal: token.Principal,
+		Metrics: token.Metrics, Token: secret}
 }
 
 // issue stores a new token. An expired one gives its name up, and expired join tokens go.
@@ -45,7 +47,8 @@ func (s *Server) issue(c call, token state.Token, life time.Duration) (api.Token
 		}
 		for _, other := range cluster.Tokens {
 			if !token.Join && other.Name == token.Name && !other.Expired(at.Now) {
-				return api.Token{}, api.Errorf(api.Conflict, "there is a token named %s already; choose another name, or revoke that one", token.Name)
+				return api.Token{}, api.Errorf(api.Conflict, "there is a token named %s already; choose another name, or revoke that one",
+					token.Name)
 			}
 		}
 		cluster.RemoveTokens(func(other state.Token) bool { return other.Name == token.Name && other.Expired(at.Now) })
@@ -62,12 +65,14 @@ func (s *Server) createToken(c call, in api.NewToken) (api.Token, error) {
 	if in.Metrics && in.Principal != "" {
 		return api.Token{}, invalidField("metrics", "exclusive", "a token is for metrics or for a principal; leave one out")
 	}
-	return s.issue(c, state.Token{Name: in.Name, Principal: in.Principal, Metrics: in.Metrics}, cmp.Or(time.Duration(in.TTLSeconds)*time.Second, tokenLife))
+	return s.issue(c, state.Token{Name: in.Name, Principal: in.Principal, Metrics: in.Metrics},
+		cmp.Or(time.Duration(in.TTLSeconds)*time.Second, tokenLife))
 }
 
 func (s *Server) createJoinToken(c call, in api.NewJoinToken) (api.JoinToken, error) {
 	if in.Control && !s.Shared {
-		return api.JoinToken{}, api.Errorf(api.Conflict, "standbys need PostgreSQL, and this cluster's store is SQLite; `zero backup restore --help` says how to move it")
+		return api.JoinToken{}, api.Errorf(api.Conflict,
+			"standbys need PostgreSQL, and this cluster's store is SQLite; `zero backup restore --help` says how to move it")
 	}
 	issued, err := s.issue(c, state.Token{Join: true, Control: in.Control}, cmp.Or(time.Duration(in.TTLSeconds)*time.Second, joinTokenLife))
 	if err != nil {

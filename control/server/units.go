@@ -92,7 +92,8 @@ func (s *Server) startUnit(c call, in api.UnitStart) (api.Unit, error) {
 	}
 	return s.awaitUnit(c, in.WaitSeconds, func(u *state.Unit, shown api.UnitState) bool {
 		// A ready pod counts once its node has heard of this start, and so will not stop it for having been idle.
-		return shown == api.UnitReady && u.Pod.Status.Life.Wakes == u.Pod.Wakes || u.Stopped != "" || shown == api.UnitFailed || shown == api.UnitSucceeded
+		return shown == api.UnitReady && u.Pod.Status.Life.Wakes == u.Pod.Wakes || u.Stopped != "" || shown == api.UnitFailed ||
+			shown == api.UnitSucceeded
 	})
 }
 

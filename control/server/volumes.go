@@ -46,7 +46,9 @@ func (s *Server) getVolume(c call, _ api.None) (api.Volume, error) {
 
 func checkIdle(v *state.Volume) error {
 	if o := v.Operation; o != nil {
-		return api.Errorf(api.Conflict, "the volume %s is busy with operation %d (%s); `zero volume history %[1]s` shows how far that has come", v.Name, o.Number, o.Action)
+		return api.Errorf(api.Conflict,
+			"the volume %s is busy with operation %d (%s); `zero volume history %[1]s` shows how far that has come",
+			v.Name, o.Number, o.Action)
 	}
 	return nil
 }
@@ -88,7 +90,8 @@ func (s *Server) operate(c call, o *state.Operation, prepare func(*state.State, 
 			return none, err
 		}
 		o.By, o.Node = c.token.Name, v.Node
-		if cluster.StartOperation(v, o, at); gone && o.Order.Due && checkConnected(cluster, v.Node) != nil {
+		cluster.StartOperation(v, o, at)
+		if gone && o.Order.Due && checkConnected(cluster, v.Node) != nil {
 			cluster.FinishOperation(v, link.OperationStatus{}, at.Now)
 		}
 		return status.Operation(cluster, o), nil
@@ -110,7 +113,8 @@ func (s *Server) snapshotVolume(c call, in api.NewSnapshot) (api.Operation, erro
 	if err := spec.CheckName(in.Name); err != nil && in.Name != "" {
 		return api.Operation{}, invalidField("name", "name", err.Error())
 	}
-	if strings.HasPrefix(in.Name, state.KeptPrefix+string(api.ActionRestore)) || strings.HasPrefix(in.Name, state.KeptPrefix+string(api.ActionImport)) {
+	if strings.HasPrefix(in.Name, state.KeptPrefix+string(api.ActionRestore)) ||
+		strings.HasPrefix(in.Name, state.KeptPrefix+string(api.ActionImport)) {
 		return api.Operation{}, invalidField("name", "reserved", "such names are for what a restore or an import replaces; choose another")
 	}
 	o := newOperation(api.ActionSnapshot, in.Name)
@@ -122,7 +126,9 @@ func (s *Server) snapshotVolume(c call, in api.NewSnapshot) (api.Operation, erro
 			return api.Errorf(api.Conflict, "the volume %s has a snapshot %s already; choose another name", v.Name, o.Snapshot)
 		}
 		if len(v.Snapshots) >= maxSnapshots {
-			return api.Errorf(api.Conflict, "the volume %s has %d snapshots, which is the limit; remove one with `zero volume delete %[1]s --snapshot NAME`", v.Name, len(v.Snapshots))
+			return api.Errorf(api.Conflict,
+				"the volume %s has %d snapshots, which is the limit; remove one with `zero volume delete %[1]s --snapshot NAME`",
+				v.Name, len(v.Snapshots))
 		}
 		return nil
 	})
@@ -151,7 +157,9 @@ func (s *Server) restoreVolume(c call, in api.Restore) (api.Operation, error) {
 
 func checkRoom(cluster *state.State, node string, sizeMiB int) error {
 	if room := cluster.VolumeRoomMiB(cluster.Nodes[node]); room < sizeMiB {
-		return api.Errorf(api.Conflict, "this needs %d MiB of disk, and the node %s has %d MiB to spare; delete a snapshot or a volume, or free space there", sizeMiB, node, room)
+		return api.Errorf(api.Conflict,
+			"this needs %d MiB of disk, and the node %s has %d MiB to spare; delete a snapshot or a volume, or free space there",
+			sizeMiB, node, room)
 	}
 	return nil
 }
@@ -162,7 +170,9 @@ func (s *Server) deleteVolume(c call, _ api.None) (api.Operation, error) {
 	}
 	return s.operate(c, newOperation(api.ActionDelete, ""), func(cluster *state.State, v *state.Volume) error {
 		if u := cluster.Holder(v); u != nil && !v.Missing {
-			return api.Errorf(api.Conflict, "the unit %s of %s has the volume %s; stop it first, with `zero unit stop %[2]s %[1]s`, or delete the workload", u.Key, u.Workload.Name, v.Name)
+			return api.Errorf(api.Conflict,
+				"the unit %s of %s has the volume %s; stop it first, with `zero unit stop %[2]s %[1]s`, or delete the workload",
+				u.Key, u.Workload.Name, v.Name)
 		}
 		return nil
 	})
@@ -183,7 +193,8 @@ func (s *Server) listOperations(c call, _ api.None) (history api.History, _ erro
 	if err != nil {
 		return history, err
 	}
-	if history.Operations, err = state.ReadOperations(s.Store, c.PathValue("namespace"), c.PathValue("name")); err != nil {
+	history.Operations, err = state.ReadOperations(s.Store, c.PathValue("namespace"), c.PathValue("name"))
+	if err != nil {
 		return history, err
 	}
 	for i, stored := range history.Operations {

@@ -61,7 +61,8 @@ func (s *Server) listWorkloads(c call, _ api.None) (api.Workloads, error) {
 	return readNamespace(s, c, func(cluster *state.State, n *state.Namespace) api.Workloads {
 		now := time.Now()
 		return api.Workloads{Workloads: byName(n.Workloads, func(w *state.Workload) api.WorkloadSummary {
-			return api.WorkloadSummary{Name: w.Name, Kind: w.Kind, Revision: w.Revision, SettingsVersion: w.SettingsVersion, Status: status.Workload(cluster, w, now)}
+			return api.WorkloadSummary{Name: w.Name, Kind: w.Kind, Revision: w.Revision, SettingsVersion: w.SettingsVersion,
+				Status: status.Workload(cluster, w, now)}
 		})}
 	})
 }
@@ -94,7 +95,8 @@ func (s *Server) deleteWorkload(c call, _ api.None) (api.None, error) {
 func (s *Server) restartWorkload(c call, _ api.None) (api.Applied, error) {
 	return changeWorkload(s, c, func(cluster *state.State, w *state.Workload, _ state.Moment) (api.Applied, error) {
 		if w.Kind.RunsToCompletion() {
-			return api.Applied{}, api.Errorf(api.Invalid, "%s is a %s, whose runs are not restarted; start another with `zero run %[1]s`", w.Name, w.Kind)
+			return api.Applied{}, api.Errorf(api.Invalid, "%s is a %s, whose runs are not restarted; start another with `zero run %[1]s`",
+				w.Name, w.Kind)
 		}
 		w.Restarts++
 		cluster.SaveWorkload(w)
@@ -105,7 +107,8 @@ func (s *Server) restartWorkload(c call, _ api.None) (api.Applied, error) {
 func (s *Server) startRun(c call, _ api.None) (api.Unit, error) {
 	return changeWorkload(s, c, func(cluster *state.State, w *state.Workload, at state.Moment) (api.Unit, error) {
 		if !w.Kind.RunsToCompletion() {
-			return api.Unit{}, api.Errorf(api.Invalid, "%s is a %s, and only jobs and cron jobs have runs; replace its pods with `zero restart %[1]s`", w.Name, w.Kind)
+			return api.Unit{}, api.Errorf(api.Invalid,
+				"%s is a %s, and only jobs and cron jobs have runs; replace its pods with `zero restart %[1]s`", w.Name, w.Kind)
 		}
 		if err := reconcile.CheckRun(w); err != nil {
 			return api.Unit{}, err

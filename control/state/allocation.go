@@ -130,11 +130,13 @@ func terms(labels map[string]string, region, zone string) []term {
 func (s *State) Shelve(u *Unit) {
 	stock := &u.Workload.Stock
 	for at, place := range u.places {
-		if stock.shelves[at].Remove(place); stock.shelves[at].Len() == 0 {
+		stock.shelves[at].Remove(place)
+		if stock.shelves[at].Len() == 0 {
 			delete(stock.shelves, at)
 		}
 	}
-	if clear(u.places); !s.Eligible(u) {
+	clear(u.places)
+	if !s.Eligible(u) {
 		return
 	}
 	if u.places == nil {

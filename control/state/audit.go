@@ -39,7 +39,8 @@ func ReadAudit(from Source, newest, limit int, match func(*api.AuditEntry) bool)
 	for page := newest / auditPage; page >= 0 && len(found) < limit; page-- {
 		start, kept := len(found), false
 		if err := scan(from, kindAudit, auditKey(page * auditPage)[:14], func(_ string, entry *api.AuditEntry) error {
-			if kept = true; entry.Sequence <= newest && match(entry) {
+			kept = true
+			if entry.Sequence <= newest && match(entry) {
 				found = append(found, *entry)
 			}
 			return nil

@@ -78,7 +78,8 @@ func (c Changes) Objects() ([]store.Object, error) {
 		object := store.Object{Kind: at.kind, Key: at.key}
 		if record != nil {
 			var err error
-			if object.Value, err = json.Marshal(record); err != nil {
+			object.Value, err = json.Marshal(record)
+			if err != nil {
 				return nil, err
 			}
 		}

@@ -34,7 +34,8 @@ func NewContent(pod *spec.Pod) (*Content, error) {
 		}
 	}
 	var err error
-	if c.whole, err = hash(pod); err == nil {
+	c.whole, err = hash(pod)
+	if err == nil {
 		c.fixed, err = hash(&fixed)
 	}
 	return c, err

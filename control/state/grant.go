@@ -67,7 +67,8 @@ func (s *State) RemoveGrant(g *Grant) {
 func (s *State) regrant(g *Grant, change func([]*Grant) []*Grant) {
 	local := g.Local()
 	path := WorkloadPath(local.Namespace, local.Workload)
-	if s.grantsOf[path] = change(slices.Clone(s.grantsOf[path])); len(s.grantsOf[path]) == 0 {
+	s.grantsOf[path] = change(slices.Clone(s.grantsOf[path]))
+	if len(s.grantsOf[path]) == 0 {
 		delete(s.grantsOf, path)
 	}
 	if w := s.Namespaces[local.Namespace].Workloads[local.Workload]; w != nil {

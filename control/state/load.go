@@ -59,7 +59,8 @@ func Load(from Source, now time.Time) (*State, error) {
 			return nil
 		}),
 		scan(from, kindUnit, "", func(_ string, u *Unit) error {
-			if u.Workload = workloads[u.WorkloadID]; u.Workload == nil || u.Pod != nil && s.Nodes[u.Pod.Node] == nil {
+			u.Workload = workloads[u.WorkloadID]
+			if u.Workload == nil || u.Pod != nil && s.Nodes[u.Pod.Node] == nil {
 				return errOrphan
 			}
 			u.Workload.add(u)
@@ -71,7 +72,8 @@ func Load(from Source, now time.Time) (*State, error) {
 	for _, w := range workloads {
 		slices.SortFunc(w.Units, func(a, b *Unit) int { return cmp.Compare(a.Order, b.Order) })
 	}
-	if err = cmp.Or(err, s.loadRevisions(from, workloads)); err != nil {
+	err = cmp.Or(err, s.loadRevisions(from, workloads))
+	if err != nil {
 		return nil, fmt.Errorf("reading the store: %w", err)
 	}
 	s.TakeChanges()

@@ -102,7 +102,8 @@ func (s *State) Emit(u *Unit, eventType unit.EventType, data unit.EventData, at 
 	if g.open != nil && len(g.open.events) == maxChunkEvents {
 		s.closeChunk(g)
 	}
-	if g.Last++; g.open == nil {
+	g.Last++
+	if g.open == nil {
 		g.open = &openChunk{chunk: chunk{first: g.Last, at: s.Now.Unix()}}
 		s.openLogs[g] = true
 	}
@@ -144,7 +145,8 @@ func (s *State) closeChunk(g *Log) {
 // closeChunks ends a commit's chunks. Trimming waits for a little excess, so that most commits have none to do.
 func (s *State) closeChunks() {
 	for g := range s.openLogs {
-		if s.closeChunk(g); g.Last-g.Dropped > s.KeepEvents+min(s.KeepEvents/10, 256) {
+		s.closeChunk(g)
+		if g.Last-g.Dropped > s.KeepEvents+min(s.KeepEvents/10, 256) {
 			s.trim(g, func(c chunk) bool { return g.Last-c.last >= s.KeepEvents })
 		}
 	}
@@ -154,7 +156,8 @@ func (s *State) closeChunks() {
 func (s *State) trim(g *Log, old func(chunk) bool) {
 	for len(g.chunks) > 0 && old(g.chunks[0]) {
 		c := g.chunks[0]
-		if s.remove(kindEvents, g.key(c)); len(c.receipts) > 0 {
+		s.remove(kindEvents, g.key(c))
+		if len(c.receipts) > 0 {
 			s.remove(kindReceipts, g.key(c))
 		}
 		for _, receipt := range c.receipts {

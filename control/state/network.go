@@ -40,7 +40,8 @@ func (s *State) TakeSubnet() (subnet netip.Prefix, _ error) {
 		subnet = netip.PrefixFrom(offset(s.Cluster.Subnet.Addr(), i<<(32-SubnetBits)), SubnetBits)
 		return !taken[subnet]
 	}) {
-		return subnet, api.Errorf(api.Conflict, "the cluster's subnet %s has room for no more than its %d nodes; forget one first", s.Cluster.Subnet, len(s.Nodes))
+		return subnet, api.Errorf(api.Conflict, "the cluster's subnet %s has room for no more than its %d nodes; forget one first",
+			s.Cluster.Subnet, len(s.Nodes))
 	}
 	s.SetCluster(s.Cluster)
 	return subnet, nil
@@ -53,7 +54,8 @@ func (s *State) TakeAddress() (address netip.Addr, _ error) {
 		address = offset(services.Addr(), i+1)
 		return s.addressed[address] == nil && s.grantAt[address] == nil
 	}) {
-		return address, api.Errorf(api.Conflict, "the cluster's service subnet %s has room for no more than its %d workloads; delete one first", services, len(s.addressed))
+		return address, api.Errorf(api.Conflict,
+			"the cluster's service subnet %s has room for no more than its %d workloads; delete one first", services, len(s.addressed))
 	}
 	s.SetCluster(s.Cluster)
 	return address, nil
@@ -117,7 +119,8 @@ func (s *State) Lease(u *Unit, n *Node) (map[string]uint16, bool) {
 			continue
 		}
 		take := func(port int) bool {
-			if !ports.Contains(port) || n.leased[uint16(port)] || chosen[port] || s.public[spec.Port{Port: port, Protocol: listen.Protocol}] != nil {
+			if !ports.Contains(port) || n.leased[uint16(port)] || chosen[port] ||
+				s.public[spec.Port{Port: port, Protocol: listen.Protocol}] != nil {
 				return false
 			}
 			leases[listen.Name], chosen[port] = uint16(port), true

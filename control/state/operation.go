@@ -226,11 +226,13 @@ func (s *State) observeVolume(v *Volume, status link.VolumeStatus, present bool,
 	}
 }
 
-// addFound lists a volume that control did not know, as after a restore of its store. It is set aside, since only a person can vouch for it.
+// addFound lists a volume that control did not know, as after a restore of its store.
+// It is set aside, since only a person can vouch for it.
 func (s *State) addFound(n *Node, status link.VolumeStatus, now time.Time) {
 	v := &Volume{VolumeRef: status.VolumeRef, Node: n.Name, CreatedAt: now.UTC(), SizeMiB: status.SizeMiB}
 	v.Name = strings.TrimSuffix(v.Name, "."+v.ID) // its node has that name if it was restored while set aside
-	if CheckVolumeName(v.Name) != nil || spec.CheckName(v.ID) != nil || v.SizeMiB <= 0 || s.Namespaces[v.Namespace] == nil || s.knowsVolume(v.ID) {
+	if CheckVolumeName(v.Name) != nil || spec.CheckName(v.ID) != nil || v.SizeMiB <= 0 || s.Namespaces[v.Namespace] == nil ||
+		s.knowsVolume(v.ID) {
 		return
 	}
 	v.Name += "." + v.ID

@@ -68,7 +68,8 @@ func (s *State) Hold(reason string, asOf time.Time, epoch int64, now time.Time) 
 	s.SetCluster(s.Cluster)
 	// Done a second time, an operation would replace or delete what has been written since the first.
 	for _, v := range s.volumes.busy.sorted() {
-		s.FinishOperation(v, link.OperationStatus{Error: "control's store was restored while this was under way; see whether it was done"}, now)
+		s.FinishOperation(v, link.OperationStatus{Error: "control's store was restored while this was under way; see whether it was done"},
+			now)
 	}
 	for w := range s.Workloads() {
 		// Any instant until now may have had its run.

@@ -214,7 +214,8 @@ func (s *State) EndPod(u *Unit, end link.PodStatus, now time.Time) {
 	s.account(u.Pod, -1)
 	u.Pod.End, u.Pod.Status, u.Pod.EndedAt = &end, end, now
 	nodes := u.Workload.Stock.Nodes
-	if nodes[u.Pod.Node]--; nodes[u.Pod.Node] == 0 {
+	nodes[u.Pod.Node]--
+	if nodes[u.Pod.Node] == 0 {
 		delete(nodes, u.Pod.Node)
 	}
 	s.SaveUnit(u)
@@ -240,7 +241,8 @@ func (s *State) account(pod *Pod, sign int) {
 	}
 	node, load := s.Nodes[pod.Node], Usage{Pods: sign, MemoryMiB: sign * pod.MemoryMiB, Ports: sign * len(pod.Leases)}
 	for _, port := range pod.Leases {
-		if node.leased[port] = true; sign < 0 {
+		node.leased[port] = true
+		if sign < 0 {
 			delete(node.leased, port)
 		}
 	}

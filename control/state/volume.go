@@ -86,7 +86,8 @@ func (v *Volume) Snapshot(name string) (api.Snapshot, error) {
 	if i := slices.IndexFunc(v.Snapshots, func(s api.Snapshot) bool { return s.Name == name }); i >= 0 {
 		return v.Snapshots[i], nil
 	}
-	return api.Snapshot{}, api.Errorf(api.NotFound, "the volume %s has no snapshot %.80q; `zero volume list %[1]s` shows those it has", v.Name, name)
+	return api.Snapshot{}, api.Errorf(api.NotFound, "the volume %s has no snapshot %.80q; `zero volume list %[1]s` shows those it has",
+		v.Name, name)
 }
 
 // Volume finds a volume.
@@ -98,7 +99,8 @@ func (s *State) Volume(namespace, name string) (*Volume, error) {
 	if v := n.Volumes[name]; v != nil {
 		return v, nil
 	}
-	return nil, api.Errorf(api.NotFound, "there is no volume %.200q in the namespace %s; `zero volume list` shows those there are", name, namespace)
+	return nil, api.Errorf(api.NotFound, "there is no volume %.200q in the namespace %s; `zero volume list` shows those there are",
+		name, namespace)
 }
 
 func (set volumeSet) sorted() []*Volume {

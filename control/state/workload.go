@@ -99,7 +99,9 @@ func (w *Workload) add(u *Unit) {
 
 // CheckRevision refuses a number that is none of the workload's revisions.
 func (w *Workload) CheckRevision(number int) error {
-	if number < w.FirstRevision || number > w.Revision || slices.ContainsFunc(w.Leaps, func(l Leap) bool { return l.From < number && number < l.To }) {
+	if number < w.FirstRevision || number > w.Revision || slices.ContainsFunc(w.Leaps, func(l Leap) bool {
+		return l.From < number && number < l.To
+	}) {
 		return api.Errorf(api.NotFound, "%s has no revision %d; it has %d to %d", w.Name, number, w.FirstRevision, w.Revision)
 	}
 	return nil
@@ -122,7 +124,8 @@ func (s *State) Workload(namespace, name string) (*Workload, error) {
 	if w := n.Workloads[name]; w != nil {
 		return w, nil
 	}
-	return nil, api.Errorf(api.NotFound, "there is no workload %.80q in the namespace %s; `zero status` lists those there are", name, namespace)
+	return nil, api.Errorf(api.NotFound, "there is no workload %.80q in the namespace %s; `zero status` lists those there are",
+		name, namespace)
 }
 
 // Workloads visits those of every namespace, in no order.
@@ -194,7 +197,8 @@ func (s *State) setCounters(key string, counters Counters) {
 func (s *State) AddRevision(w *Workload, revision api.Revision, content *Content) {
 	s.setPublic(w.Current(), nil)
 	last := w.Revision
-	if w.Revision = s.Next(last); w.Revision > max(last+1, w.FirstRevision) {
+	w.Revision = s.Next(last)
+	if w.Revision > max(last+1, w.FirstRevision) {
 		w.Leaps = append(w.Leaps, Leap{last, w.Revision})
 	}
 	revision.Revision = w.Revision
@@ -210,7 +214,8 @@ func (s *State) AddRevision(w *Workload, revision api.Revision, content *Content
 }
 
 func (s *State) hold(w *Workload, number int, content *Content) {
-	if w.Contents[number] = content; number == w.Revision {
+	w.Contents[number] = content
+	if number == w.Revision {
 		s.setPublic(content, w)
 	}
 	for _, pin := range content.Pins {

@@ -95,8 +95,10 @@ func (t *tally) wantedOfService(w *state.Workload) int {
 func Webhooks(log *state.Log) (shown []api.WebhookStatus) {
 	for _, hook := range log.Hooks {
 		status := api.WebhookStatus{URL: hook.URL, Delivered: hook.Delivered, Behind: log.Last - hook.Delivered, FailedAt: hook.FailedAt}
-		if status.Suspended = hook.Delivered < log.Dropped; status.Suspended {
-			status.Reason = fmt.Sprintf("events %d to %d were dropped before they could be delivered; bring the receiver up to date from `zero units %s`, then run `zero events %[3]s --resume-webhooks`",
+		status.Suspended = hook.Delivered < log.Dropped
+		if status.Suspended {
+			status.Reason = fmt.Sprintf("events %d to %d were dropped before they could be delivered; "+
+				"bring the receiver up to date from `zero units %s`, then run `zero events %[3]s --resume-webhooks`",
 				hook.Delivered+1, log.Dropped, log.Workload)
 		}
 		status.Reason = cmp.Or(status.Reason, hook.Failure)

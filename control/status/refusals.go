@@ -134,9 +134,10 @@ func refusedWorkload(s *state.State, caller, target *state.Workload, to string, 
 		return port.Number == 0 || port == link.Port{Protocol: listen.Protocol, Number: uint16(listen.Port)}
 	}
 	for _, connect := range caller.Current().Pod.Connects {
-		if found, opened := s.Reached(caller.Namespace, connect); found == target && slices.ContainsFunc(opened, func(listen spec.Listen) bool {
-			return wanted(listen) && target.Admits(listen, caller.Caller())
-		}) {
+		if found, opened := s.Reached(caller.Namespace, connect); found == target &&
+			slices.ContainsFunc(opened, func(listen spec.Listen) bool {
+				return wanted(listen) && target.Admits(listen, caller.Caller())
+			}) {
 			return api.Refusal{To: to, Advice: "the specs allow this now"}
 		}
 	}
@@ -149,7 +150,8 @@ func refusedWorkload(s *state.State, caller, target *state.Workload, to string, 
 	default:
 		refusal.Connect = fmt.Sprintf(`{"workload": %q, "namespace": %q, "port": %q}`, target.Name, target.Namespace, listens[i].Name)
 		if !target.Admits(listens[i], caller.Caller()) {
-			refusal.Advice = fmt.Sprintf(`that port also needs {"namespace": %q, "workload": %q} in its from`, caller.Namespace, caller.Name)
+			refusal.Advice = fmt.Sprintf(`that port also needs {"namespace": %q, "workload": %q} in its from`,
+				caller.Namespace, caller.Name)
 		}
 	}
 	return refusal

@@ -13,7 +13,8 @@ import (
 // Volume describes a volume.
 func Volume(s *state.State, v *state.Volume) api.Volume {
 	shown := api.Volume{
-		ID: v.ID, Name: v.Name, Node: v.Node, SizeMiB: v.SizeMiB, UsedMiB: v.UsedMiB, CreatedAt: v.CreatedAt, Snapshots: slices.Clone(v.Snapshots),
+		ID: v.ID, Name: v.Name, Node: v.Node, SizeMiB: v.SizeMiB, UsedMiB: v.UsedMiB, CreatedAt: v.CreatedAt,
+		Snapshots: slices.Clone(v.Snapshots),
 	}
 	shown.State, shown.Reason = volumeState(s, v)
 	if v.Operation != nil {
@@ -28,7 +29,8 @@ func volumeState(s *state.State, v *state.Volume) (api.VolumeState, string) {
 	case v.Missing || node == nil:
 		return api.VolumeLost, reconcile.WhyMissing(s, v)
 	case node.Lost:
-		return api.VolumeLost, fmt.Sprintf("the node %s is silent; bring it back, or if it is gone for good run `zero node forget %[1]s`", v.Node)
+		return api.VolumeLost, fmt.Sprintf("the node %s is silent; bring it back, or if it is gone for good run `zero node forget %[1]s`",
+			v.Node)
 	case v.SizeMiB == 0:
 		return api.VolumeCreating, ""
 	case v.SetAside():
@@ -52,7 +54,8 @@ func lostHome(s *state.State, u *state.Unit) *state.Node {
 }
 
 func lostVolumesReason(s *state.State, n *state.Node) string {
-	return silence(s, n) + "; if the machine is gone for good, `zero node forget " + n.Name + "` releases the unit, without the volumes that are there"
+	return silence(s, n) + "; if the machine is gone for good, `zero node forget " + n.Name +
+		"` releases the unit, without the volumes that are there"
 }
 
 // Operation describes an operation that is under way.

@@ -101,7 +101,8 @@ func (t *tally) concludeService(w *state.Workload) {
 	if w.Kind == spec.Service {
 		t.Wanted = t.wantedOfService(w)
 	}
-	if t.unplaced != "" && t.outdated && t.Ready >= t.Wanted && *w.Settings.Rollout.MaxUnavailable == 0 && !slices.ContainsFunc(w.Units, isHopeless) {
+	if t.unplaced != "" && t.outdated && t.Ready >= t.Wanted && *w.Settings.Rollout.MaxUnavailable == 0 &&
+		!slices.ContainsFunc(w.Units, isHopeless) {
 		t.unplaced += "; or " + place.SurgeAdvice
 	}
 	switch trouble := cmp.Or(t.stalled, t.unplaced, t.lost); {

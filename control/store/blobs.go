@@ -17,7 +17,8 @@ func (t *Term) PutBlob(digest string, content io.Reader) error {
 		if ended != nil && !errors.Is(ended, io.EOF) && !errors.Is(ended, io.ErrUnexpectedEOF) {
 			return ended
 		}
-		const put = `INSERT INTO blobs VALUES ($1, $2, $3) ON CONFLICT (digest, part) DO UPDATE SET content = excluded.content WHERE blobs.content <> excluded.content`
+		const put = `INSERT INTO blobs VALUES ($1, $2, $3) ON CONFLICT (digest, ` +
+			`part) DO UPDATE SET content = excluded.content WHERE blobs.content <> excluded.content`
 		if _, err := t.db.ExecContext(t.ctx, put, digest, part, buffer[:n]); err != nil || ended != nil {
 			return err
 		}

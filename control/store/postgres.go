@@ -36,7 +36,8 @@ type postgres struct{ config *pgx.ConnConfig }
 func OpenPostgres(ctx context.Context, url string) (*Store, error) {
 	config, err := pgx.ParseConfig(url)
 	if scheme, _, _ := strings.Cut(url, "://"); err != nil || scheme != "postgres" && scheme != "postgresql" {
-		return nil, errors.New("the store must be a URL such as postgres://zero@db.example.com/zero?sslmode=verify-full, and any file that it names must be readable")
+		return nil, errors.New("the store must be a URL such as postgres://zero@db.example.com/zero?sslmode=verify-full, " +
+			"and any file that it names must be readable")
 	}
 	if config.ConnectTimeout == 0 {
 		config.ConnectTimeout = lease
@@ -96,7 +97,8 @@ func (p *postgres) contend(ctx context.Context, waiting func() error) (_ *pgx.Co
 		return err
 	}
 	// What is acknowledged must be on the disk, whatever the server's default.
-	if err := exec(`SET lock_timeout = '1s'; SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'`); err != nil {
+	if err := exec(`SET lock_timeout = '1s'; SELECT set_config('synchronous_commit', 'on', ` +
+		`false) WHERE current_setting('synchronous_commit') = 'off'`); err != nil {
 		return nil, err
 	}
 	var last holder
@@ -120,10 +122,12 @@ func (p *postgres) contend(ctx context.Context, waiting func() error) (_ *pgx.Co
 			}
 		}
 		// A wait that runs out would be an error in the server's log, every second.
-		if err := exec(`DO $$ BEGIN PERFORM pg_advisory_lock(` + lockKey + `); EXCEPTION WHEN SQLSTATE '` + lockNotAvailable + `' THEN END $$`); err != nil {
+		if err := exec(`DO $$ BEGIN PERFORM pg_advisory_lock(` + lockKey + `); EXCEPTION WHEN SQLSTATE '` + lockNotAvailable +
+			`' THEN END $$`); err != nil {
 			return nil, err
 		}
-		if now, err = holderOf(ctx, conn); err != nil {
+		now, err = holderOf(ctx, conn)
+		if err != nil {
 			return nil, err
 		} else if now.own {
 			return conn, exec(`RESET lock_timeout`)
@@ -157,14 +161,16 @@ type session struct{ conn *pgx.Conn }
 
 // transact sends the statements together, which makes them one transaction of one round trip.
 func (s session) transact(ctx context.Context, statements []statement) error {
-	ctx, cancel := context.WithTimeout(ctx, lease+time.Duration(len(statements))*time.Millisecond+time.Duration(size(statements))*time.Microsecond)
+	ctx, cancel := context.WithTimeout(ctx, lease+time.Duration(len(statements))*time.Millisecond+
+		time.Duration(size(statements))*time.Microsecond)
 	defer cancel()
 	batch := &pgx.Batch{QueuedQueries: make([]*pgx.QueuedQuery, 0, len(statements))}
 	for _, statement := range statements {
 		batch.Queue(statement.sql, statement.args...)
 	}
 	err := s.conn.SendBatch(ctx, batch).Close()
-	if refusal, ok := errors.AsType[*pgconn.PgError](err); err == nil || ok && !s.conn.IsClosed() && refusal.Code != notNullViolation && refusal.Code != readOnly {
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); err == nil || ok && !s.conn.IsClosed() && refusal.Code != notNullViolation &&
+		refusal.Code != readOnly {
 		return err
 	}
 	return fmt.Errorf("%w: %w", ErrLost, err)

@@ -35,7 +35,8 @@ func (r reserve) spend(write func() error) error {
 		if !ok || !slices.Contains([]int{codes.SQLITE_FULL, codes.SQLITE_IOERR_SHMSIZE}, failed.Code()) {
 			return err
 		}
-		if left, _ := os.Stat(string(r)); left == nil || left.Size() == 0 || os.Truncate(string(r), max(0, left.Size()-reserveStep)) != nil {
+		if left, _ := os.Stat(string(r)); left == nil || left.Size() == 0 ||
+			os.Truncate(string(r), max(0, left.Size()-reserveStep)) != nil {
 			return err
 		}
 	}

@@ -32,7 +32,8 @@ func OpenSQLite(ctx context.Context, path string) (*Store, error) {
 	b := &sqlite{prepared: map[string]*sql.Stmt{}, reserve: reserve(path + "-reserve")}
 	s := &Store{backend: b}
 	for _, db := range []**sql.DB{&b.db, &s.db} {
-		if *db, err = sql.Open("sqlite", source); err != nil {
+		*db, err = sql.Open("sqlite", source)
+		if err != nil {
 			return nil, err
 		}
 	}

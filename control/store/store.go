@@ -114,7 +114,8 @@ func (s *Store) prepare(ctx context.Context, first ...string) error {
 // CheckFormat refuses objects of a format that this release cannot read.
 func CheckFormat(found int) error {
 	if found != Format {
-		return fmt.Errorf("it has format %d, and this release reads format %d; run the release of Zero that wrote it, or a newer one", found, Format)
+		return fmt.Errorf("it has format %d, and this release reads format %d; run the release of Zero that wrote it, or a newer one",
+			found, Format)
 	}
 	return nil
 }
@@ -161,7 +162,8 @@ func (r Reader) Keys(kind, prefix string, visit func(key string) error) error {
 
 func (r Reader) scan(column, kind, prefix string, visit func(key string, value []byte) error) error {
 	var key, value sql.RawBytes
-	query := do(`SELECT key, `+column+` FROM objects WHERE kind = $1 AND key >= $2 AND key < $3 ORDER BY key`, kind, []byte(prefix), []byte(prefix+"\xff"))
+	query := do(`SELECT key, `+column+` FROM objects WHERE kind = $1 AND key >= $2 AND key < $3 ORDER BY key`, kind, []byte(prefix),
+		[]byte(prefix+"\xff"))
 	return r.each(query, func() error { return visit(string(key), value) }, &key, &value)
 }
 
@@ -184,7 +186,8 @@ func (r Reader) Pick(kind string, keys []string, visit func(key string, value []
 // Dump visits every object as it was at one instant, while commits go on. visit must not keep the value.
 func (r Reader) Dump(visit func(Object) error) error {
 	var kind, key, value sql.RawBytes
-	return r.each(do(`SELECT kind, key, value FROM objects`), func() error { return visit(Object{string(kind), string(key), value}) }, &kind, &key, &value)
+	return r.each(do(`SELECT kind, key, value FROM objects`), func() error { return visit(Object{string(kind), string(key), value}) },
+		&kind, &key, &value)
 }
 
 // each fills the columns from every row of a query in turn.
@@ -231,7 +234,8 @@ const memberMemory = 7 * 24 * time.Hour
 
 // Announce lists a member as seen now.
 func (s *Store) Announce(ctx context.Context, url, claim string) error {
-	_, err := s.db.ExecContext(ctx, `INSERT INTO members VALUES ($1, $2, $3) ON CONFLICT (url) DO UPDATE SET seen = excluded.seen, claim = excluded.claim`,
+	_, err := s.db.ExecContext(ctx,
+		`INSERT INTO members VALUES ($1, $2, $3) ON CONFLICT (url) DO UPDATE SET seen = excluded.seen, claim = excluded.claim`,
 		url, time.Now().UnixMilli(), claim)
 	return unavailable(err)
 }

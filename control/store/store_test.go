@@ -72,7 +72,8 @@ var suite = map[string]func(place){
 	"objects last, and sort by their bytes": func(p place) {
 		term := p.lead()
 		odd := "a/'); \x00\xfe$1"
-		p.check(term.Commit([]Object{put("a/b", "1"), put("a/B", "2"), put("a-c", "3"), put("", "4"), put(odd, "\x00é"), put("b", "5"), {"other", "a/x", []byte("6")}}))
+		p.check(term.Commit([]Object{put("a/b", "1"), put("a/B", "2"), put("a-c", "3"), put("", "4"), put(odd, "\x00é"), put("b", "5"),
+			{"other", "a/x", []byte("6")}}))
 		p.check(term.Commit([]Object{put("a/b", "7"), {Kind: "thing", Key: "b"}, {Kind: "thing", Key: "absent"}}))
 		term.Close()
 		r := p.open().Reader(p.Context())
@@ -94,7 +95,8 @@ var suite = map[string]func(place){
 		term := p.lead()
 		before := term.Position()
 		twice := do(`INSERT INTO members VALUES ('a', 1, '')`)
-		if err := term.transact([]statement{do(putObject, "thing", []byte("a"), []byte("1")), twice, twice}); err == nil || errors.Is(err, ErrLost) {
+		if err := term.transact([]statement{do(putObject, "thing", []byte("a"), []byte("1")), twice, twice}); err == nil ||
+			errors.Is(err, ErrLost) {
 			p.Fatalf("got %v", err)
 		}
 		if term.Position() != before {
@@ -108,7 +110,8 @@ var suite = map[string]func(place){
 		p.check(term.PutBlob("kept", strings.NewReader("x")))
 		must.Get(term.db.Exec(`UPDATE leadership SET epoch = epoch + 1`))
 		r := p.open().Reader(p.Context())
-		if err := term.Commit([]Object{put("a", "1")}); !errors.Is(err, ErrLost) || !errors.Is(context.Cause(term.Context()), ErrLost) || term.SweepBlobs(nil) == nil {
+		if err := term.Commit([]Object{put("a", "1")}); !errors.Is(err, ErrLost) || !errors.Is(context.Cause(term.Context()), ErrLost) ||
+			term.SweepBlobs(nil) == nil {
 			p.Fatalf("got %v", err)
 		}
 		p.expect(r, "thing", "", "")
@@ -122,7 +125,8 @@ var suite = map[string]func(place){
 		second := p.lead()
 		for seen, want := range map[link.Position]bool{
 			{}: false, last: false, {Epoch: last.Epoch}: false, second.Position(): false,
-			{Epoch: last.Epoch, Commits: 2}: true, {Epoch: last.Epoch + 1}: true, {Epoch: second.epoch, Commits: 1}: true, {Epoch: second.epoch + 1}: true,
+			{Epoch: last.Epoch, Commits: 2}: true, {Epoch: last.Epoch + 1}: true, {Epoch: second.epoch, Commits: 1}: true,
+			{Epoch: second.epoch + 1}: true,
 		} {
 			if _, lacks := second.Lacks(seen); lacks != want {
 				p.Errorf("after %v, lacks %v: %v", last, seen, lacks)
@@ -162,7 +166,8 @@ var suite = map[string]func(place){
 		p.expect(s.Reader(p.Context()), "thing", "", "=1")
 	},
 	"blobs": func(p place) {
-		term, blobs := p.lead(), map[string][]byte{"empty": {}, "whole": make([]byte, blobPartBytes), "long": make([]byte, 2*blobPartBytes+1), "swept": {1}}
+		term, blobs := p.lead(),
+			map[string][]byte{"empty": {}, "whole": make([]byte, blobPartBytes), "long": make([]byte, 2*blobPartBytes+1), "swept": {1}}
 		for digest, content := range blobs {
 			p.check(term.PutBlob(digest, bytes.NewReader(content)))
 			must.Get(rand.Read(content)) // a second push repairs the first
@@ -172,14 +177,16 @@ var suite = map[string]func(place){
 		blobs["swept"] = nil
 		for digest, content := range blobs {
 			var got bytes.Buffer
-			if p.check(term.ReadBlob(digest, &got)); !bytes.Equal(got.Bytes(), content) {
+			p.check(term.ReadBlob(digest, &got))
+			if !bytes.Equal(got.Bytes(), content) {
 				p.Errorf("%s has %d bytes, and not those that were put", digest, got.Len())
 			}
 		}
 	},
 	"members are forgotten in time": func(p place) {
 		s := p.open()
-		p.check(errors.Join(s.Announce(p.Context(), "b", "claim"), s.Announce(p.Context(), "a", ""), s.Announce(p.Context(), "b", ""), s.Announce(p.Context(), "c", "")))
+		p.check(errors.Join(s.Announce(p.Context(), "b", "claim"), s.Announce(p.Context(), "a", ""), s.Announce(p.Context(), "b", ""),
+			s.Announce(p.Context(), "c", "")))
 		must.Get(s.db.Exec(`UPDATE members SET seen = seen - $1 WHERE url = 'c'`, memberMemory.Milliseconds()))
 		if members := must.Get(s.Reader(p.Context()).Members()); len(members) != 2 || members[1].URL != "b" || members[1].Claim != "" {
 			p.Fatal(members)
@@ -209,7 +216,8 @@ func TestSQLite(t *testing.T) {
 
 	var journal, file string
 	var synchronous int
-	err := newPlace(t).open().backend.(*sqlite).db.QueryRow(`SELECT journal_mode, synchronous, file FROM pragma_journal_mode, pragma_synchronous, pragma_database_list`).
+	err := newPlace(t).open().backend.(*sqlite).db.QueryRow(`SELECT journal_mode, synchronous, file FROM pragma_journal_mode, `+
+		`pragma_synchronous, pragma_database_list`).
 		Scan(&journal, &synchronous, &file)
 	const full = 2
 	if err != nil || journal != "wal" || synchronous != full || file != path {
@@ -272,7 +280,8 @@ func TestPostgreSQL(t *testing.T) {
 	})
 
 	t.Run("no error shows the password", func(t *testing.T) {
-		for _, url := range []string{"postgres://zero:hunter2@127.0.0.1:1/zero", "postgres://zero:hunter2@127.0.0.1:x/zero", "mysql://zero:hunter2@127.0.0.1:1", "host=127.0.0.1 password=hunter2"} {
+		for _, url := range []string{"postgres://zero:hunter2@127.0.0.1:1/zero", "postgres://zero:hunter2@127.0.0.1:x/zero",
+			"mysql://zero:hunter2@127.0.0.1:1", "host=127.0.0.1 password=hunter2"} {
 			if _, err := OpenPostgres(t.Context(), url); err == nil || strings.Contains(err.Error(), "hunter2") {
 				t.Errorf("%s: %v", url, err)
 			}

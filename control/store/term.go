@@ -82,7 +82,8 @@ func (t *Term) begin(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, lease)
 	defer cancel()
 	var last record
-	if err := t.db.QueryRowContext(ctx, `SELECT epoch, commits, written FROM leadership`).Scan(&last.Epoch, &last.Commits, &last.Written); err != nil {
+	if err := t.db.QueryRowContext(ctx, `SELECT epoch, commits, written FROM leadership`).Scan(&last.Epoch, &last.Commits,
+		&last.Written); err != nil {
 		return unavailable(err)
 	}
 	if err := t.store.Reader(ctx).Scan(KindTerm, "", func(_ string, value []byte) error {
@@ -102,7 +103,8 @@ func (t *Term) begin(ctx context.Context) error {
 		t.epoch = max(t.epoch, r.Epoch+1, now.UnixMilli())
 	}
 	statements := []statement{
-		do(fence, last.Epoch, 0, now.UnixMilli()), do(`UPDATE leadership SET epoch = $1`, t.epoch), do(putObject, KindTerm, key(last), value),
+		do(fence, last.Epoch, 0, now.UnixMilli()), do(`UPDATE leadership SET epoch = $1`, t.epoch),
+		do(putObject, KindTerm, key(last), value),
 	}
 	for ; len(t.earlier) > keptTerms; t.earlier = t.earlier[1:] {
 		statements = append(statements, do(removeObject, KindTerm, key(t.earlier[0])))

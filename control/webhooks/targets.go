@@ -30,7 +30,8 @@ func (t Targets) check(address netip.Addr) error {
 	if address.IsGlobalUnicast() && !address.IsPrivate() && !slices.ContainsFunc(inward, holds) || slices.ContainsFunc(t, holds) {
 		return nil
 	}
-	return fmt.Errorf("%s is not a public address; to deliver there, start control with --allow-webhooks-to %s", address, netip.PrefixFrom(address, address.BitLen()))
+	return fmt.Errorf("%s is not a public address; to deliver there, start control with --allow-webhooks-to %s",
+		address, netip.PrefixFrom(address, address.BitLen()))
 }
 
 // CheckURL refuses a URL that plainly leads where deliveries may not go. It looks no name up: each connection is checked anyway.

@@ -139,13 +139,15 @@ func (c Courier) round(ctx context.Context, web *http.Client, r route) (delivere
 	}
 	key, failure := c.key(secret, hook.Secret)
 	for failure == nil && delivered < len(page.Events) {
-		if failure = deliver(ctx, web, r.url, key, page.Events[delivered]); failure == nil {
+		failure = deliver(ctx, web, r.url, key, page.Events[delivered])
+		if failure == nil {
 			delivered++
 		}
 	}
 	return delivered, errors.Join(failure, c.Engine.Write(context.WithoutCancel(ctx), func(s *state.State, at state.Moment) error {
 		if log, stored := r.find(s); stored != nil && stored.Delivered == hook.Delivered {
-			if stored.Delivered, stored.Failure, stored.FailedAt = hook.Delivered+delivered, "", (time.Time{}); failure != nil {
+			stored.Delivered, stored.Failure, stored.FailedAt = hook.Delivered+delivered, "", (time.Time{})
+			if failure != nil {
 				stored.Failure, stored.FailedAt = failure.Error(), at.Now.UTC()
 			}
 			s.SaveLog(log)
@@ -157,7 +159,8 @@ func (c Courier) round(ctx context.Context, web *http.Client, r route) (delivere
 // dropIfOrphaned ends the webhook of a deleted workload, which has come as far as it can.
 func (r route) dropIfOrphaned(s *state.State, _ state.Moment) error {
 	log, hook := r.find(s)
-	if _, absent := s.Workload(r.namespace, r.workload); absent != nil && hook != nil && (hook.Delivered == log.Last || hook.Delivered < log.Dropped) {
+	if _, absent := s.Workload(r.namespace, r.workload); absent != nil && hook != nil &&
+		(hook.Delivered == log.Last || hook.Delivered < log.Dropped) {
 		s.SetHooks(log, slices.DeleteFunc(slices.Clone(log.Hooks), func(other *state.Hook) bool { return other == hook }))
 	}
 	return nil
@@ -180,7 +183,8 @@ func parseKey(value []byte, name string) (_ []byte, err error) {
 	if !standard {
 		return value, nil
 	}
-	if value, err = base64.StdEncoding.AppendDecode(nil, encoded); err != nil {
+	value, err = base64.StdEncoding.AppendDecode(nil, encoded)
+	if err != nil {
 		return nil, fmt.Errorf("the secret %s starts with whsec_, but what follows is not base64; set it again", name)
 	}
 	return value, nil

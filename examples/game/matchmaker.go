@@ -31,7 +31,8 @@ func makeMatches(ctx context.Context, self *sdk.Unit) error {
 			return
 		}
 		port := held.Unit.Ports[0]
-		_ = json.NewEncoder(w).Encode(map[string]string{"address": net.JoinHostPort(port.Host, strconv.Itoa(port.Port)), "ticket": m.Ticket})
+		_ = json.NewEncoder(w).Encode(map[string]string{"address": net.JoinHostPort(port.Host, strconv.Itoa(port.Port)),
+			"ticket": m.Ticket})
 	})
 	server := &http.Server{Addr: ":8080", Handler: mux, ReadTimeout: time.Minute}
 	context.AfterFunc(ctx, func() { server.Close() })

@@ -93,7 +93,8 @@ func play(ctx context.Context, m match, guesses <-chan guess, begin func() bool)
 			if g.ticket != m.Ticket {
 				continue
 			}
-			if begun = begun || begin(); !begun {
+			begun = begun || begin()
+			if !begun {
 				return
 			}
 			g.reply([]string{"higher", "correct", "lower"}[1+cmp.Compare(g.number, secret)])

@@ -91,7 +91,8 @@ func TestMountOverLeavesTheProcessInItsOwnNamespace(t *testing.T) {
 func TestAWriteDoesNotGoThroughWhatHoldsItsTemporaryName(t *testing.T) {
 	dir := t.TempDir()
 	path, other := filepath.Join(dir, "key"), filepath.Join(dir, "other")
-	if err := errors.Join(os.WriteFile(other, []byte("kept"), 0o644), os.Symlink(other, filepath.Join(dir, ".key.new")), WriteDurably(path, []byte("secret"), 0o600)); err != nil {
+	if err := errors.Join(os.WriteFile(other, []byte("kept"), 0o644), os.Symlink(other, filepath.Join(dir, ".key.new")),
+		WriteDurably(path, []byte("secret"), 0o600)); err != nil {
 		t.Fatal(err)
 	}
 	for name, want := range map[string]string{path: "secret", other: "kept"} {

@@ -18,7 +18,8 @@ func ReadStored[T any](path string, newestFormat int) (*T, error) {
 		Format int `json:"format"`
 	}
 	if json.Unmarshal(data, &version) == nil && version.Format > newestFormat {
-		return nil, fmt.Errorf("%s has format %d, and this release reads up to %d; run the newer Zero that wrote it", path, version.Format, newestFormat)
+		return nil, fmt.Errorf("%s has format %d, and this release reads up to %d; run the newer Zero that wrote it",
+			path, version.Format, newestFormat)
 	}
 	var stored T
 	if err := json.Unmarshal(data, &stored); err != nil {

@@ -52,7 +52,8 @@ func replace(path string, data []byte, mode fs.FileMode, sync bool) error {
 	if err == nil && sync {
 		err = file.Sync()
 	}
-	if err = errors.Join(err, file.Close()); err != nil {
+	err = errors.Join(err, file.Close())
+	if err != nil {
 		_ = os.Remove(temporary)
 		return err
 	}

@@ -122,7 +122,8 @@ func (f File) write(w *tar.Writer, name string) (err error) {
 	case f.Mode.IsDir():
 		header.Typeflag, header.Name = tar.TypeDir, name+"/"
 	case f.From != "":
-		if content, err = os.ReadFile(f.From); err != nil {
+		content, err = os.ReadFile(f.From)
+		if err != nil {
 			return err
 		}
 	}

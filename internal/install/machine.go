@@ -68,11 +68,13 @@ func MakeStateDir() error { return makeDirs(StateDir) }
 
 // Put brings the programs, control's user, the settings and the units up to date. It starts nothing.
 func (m *Machine) Put(ctx context.Context, s Settings) (err error) {
-	if m.program, err = placePrograms(); err != nil {
+	m.program, err = placePrograms()
+	if err != nil {
 		return err
 	}
 	if _, err := user.Lookup(controlUser); err != nil && s.Control {
-		if err := run(ctx, "useradd", "--system", "--user-group", "--no-create-home", "--home-dir", ControlDir, "--shell", "/usr/sbin/nologin", controlUser); err != nil {
+		if err := run(ctx, "useradd", "--system", "--user-group", "--no-create-home", "--home-dir", ControlDir, "--shell",
+			"/usr/sbin/nologin", controlUser); err != nil {
 			return err
 		}
 	}
@@ -120,7 +122,8 @@ func (m *Machine) AwaitConnection(ctx context.Context) error {
 			return nil
 		}
 		if time.Now().After(deadline) {
-			return fmt.Errorf("the agent has not connected to control in %v, and goes on trying. %s", connectTimeout, systemd.LastWords(ctx, AgentUnit))
+			return fmt.Errorf("the agent has not connected to control in %v, and goes on trying. %s",
+				connectTimeout, systemd.LastWords(ctx, AgentUnit))
 		}
 	}
 	return context.Cause(ctx)

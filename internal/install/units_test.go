@@ -15,7 +15,8 @@ func TestMain(m *testing.M) { sealed.Main(m) }
 
 func TestSystemdAcceptsTheUnits(t *testing.T) {
 	awkward := []string{`--allow-host-path=/a b/100%n/$HOME/"é"\`, "--oci-runtime=x\nUser=root ;"}
-	for _, s := range []Settings{{AgentFlags: awkward}, {Control: true, ControlFlags: []string{"--listen=:7443"}}, {Control: true, LowPort: true}} {
+	for _, s := range []Settings{{AgentFlags: awkward}, {Control: true, ControlFlags: []string{"--listen=:7443"}},
+		{Control: true, LowPort: true}} {
 		dir, args := t.TempDir(), []string{"verify", "--recursive-errors=no"}
 		for _, unit := range s.units() {
 			text, err := s.unitText(unit, lab.Path(t, "bin/zero"))
@@ -52,7 +53,8 @@ func TestAPurgeEmptiesADiskOfItsOwnAndGoesThroughNoOtherMount(t *testing.T) {
 		}
 		return string(said)
 	}
-	script("mkdir -p zero/control zero/node other; mount -t tmpfs none zero/node; mkdir zero/node/bound; touch zero/control/db zero/node/data zero/x other/precious; mount --bind other zero/node/bound")
+	script("mkdir -p zero/control zero/node other; mount -t tmpfs none zero/node; mkdir zero/node/bound; " +
+		"touch zero/control/db zero/node/data zero/x other/precious; mount --bind other zero/node/bound")
 	if err := purge(dir+"/zero", dir+"/zero/control", dir+"/zero/node"); err != nil {
 		t.Fatal(err)
 	}

@@ -11,7 +11,8 @@ func Add[K, V comparable, Set ~map[V]bool](sets map[K]Set, key K, value V) {
 
 // Remove takes a value out of a key's set.
 func Remove[K, V comparable, Set ~map[V]bool](sets map[K]Set, key K, value V) {
-	if delete(sets[key], value); len(sets[key]) == 0 {
+	delete(sets[key], value)
+	if len(sets[key]) == 0 {
 		delete(sets, key)
 	}
 }

@@ -17,10 +17,15 @@ func Do(t T, errs ...error) {
 	}
 }
 
-// Get returns the value, and panics if there is an error.
-func Get[V any](value V, err error) V {
+// Succeed panics at an error. It is for where no test is at hand.
+func Succeed(err error) {
 	if err != nil {
 		panic(err)
 	}
+}
+
+// Get returns the value, and panics if there is an error.
+func Get[V any](value V, err error) V {
+	Succeed(err)
 	return value
 }

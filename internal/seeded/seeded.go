@@ -10,7 +10,8 @@ import (
 
 // Main is the TestMain of a package that uses rapid. A state machine takes so many steps a check, on average.
 func Main(m *testing.M, checks, steps int) {
-	for name, value := range map[string]string{"seed": "1", "nofailfile": "true", "checks": strconv.Itoa(checks), "steps": strconv.Itoa(steps)} {
+	for name, value := range map[string]string{"seed": "1", "nofailfile": "true", "checks": strconv.Itoa(checks),
+		"steps": strconv.Itoa(steps)} {
 		if err := flag.Set("rapid."+name, value); err != nil {
 			panic(err)
 		}

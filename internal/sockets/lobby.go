@@ -48,7 +48,8 @@ func (l *Lobby) Enter(conn net.Conn, seats int) (leave func()) {
 func (l *Lobby) remove(source netip.Prefix, conn net.Conn) {
 	if i := slices.Index(l.sources[source], conn); i >= 0 {
 		l.size--
-		if l.sources[source] = slices.Delete(l.sources[source], i, i+1); len(l.sources[source]) == 0 {
+		l.sources[source] = slices.Delete(l.sources[source], i, i+1)
+		if len(l.sources[source]) == 0 {
 			delete(l.sources, source)
 		}
 	}

@@ -17,7 +17,8 @@ type Manager struct{ conn *dbus.Conn }
 // Connect reaches the machine's systemd.
 func Connect(ctx context.Context) (Manager, error) {
 	if !util.IsRunningSystemd() {
-		return Manager{}, errors.New("this machine does not run systemd: have its own service manager run zero control and zero agent, or try zero dev")
+		return Manager{}, errors.New("this machine does not run systemd: " +
+			"have its own service manager run zero control and zero agent, or try zero dev")
 	}
 	conn, err := dbus.NewSystemdConnectionContext(ctx)
 	if err != nil {

@@ -63,7 +63,8 @@ func (s *Server) Inherit(address netip.AddrPort, descriptors []int) error {
 // open gives the inherited sockets, or new ones.
 func (s *Server) open(address netip.AddrPort) (socketPair, error) {
 	inherited := s.inherited
-	if s.inherited = nil; inherited != nil && inherited.address == address {
+	s.inherited = nil
+	if inherited != nil && inherited.address == address {
 		return *inherited, nil
 	} else if inherited != nil {
 		inherited.packets.Close()

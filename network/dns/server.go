@@ -75,7 +75,8 @@ func (s *Server) Apply(change State) error {
 	}
 	s.stop()
 	if err := s.listen(change.Listen); err != nil {
-		return fmt.Errorf("serving DNS at %s; if another resolver has this port on every address, bind it to its own: %w", change.Listen, err)
+		return fmt.Errorf("serving DNS at %s; if another resolver has this port on every address, bind it to its own: %w",
+			change.Listen, err)
 	}
 	return nil
 }
@@ -97,7 +98,8 @@ func (s *Server) merge(change State) (moved bool) {
 		s.setPod(address, pod)
 	}
 	for id, workload := range change.Workloads {
-		if s.state.Workloads[id] = workload; workload == nil {
+		s.state.Workloads[id] = workload
+		if workload == nil {
 			delete(s.state.Workloads, id)
 		}
 	}
@@ -159,7 +161,9 @@ func bind(address netip.AddrPort) (socketPair, error) {
 		return socketPair{}, err
 	}
 	// Pods share the socket, so it has room for several pods' bursts. This is a limit, not an allocation.
-	_ = sockets.WithDescriptor(packets.(syscall.Conn), func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 16<<20) })
+	_ = sockets.WithDescriptor(packets.(syscall.Conn), func(fd int) error {
+		return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 16<<20)
+	})
 	streams, err := config.Listen(context.Background(), "tcp4", address.String())
 	if err != nil {
 		return socketPair{}, errors.Join(err, packets.Close())
@@ -168,7 +172,8 @@ func bind(address netip.AddrPort) (socketPair, error) {
 }
 
 func (s *Server) listen(address netip.AddrPort) (err error) {
-	if s.sockets, err = s.open(address); err != nil {
+	s.sockets, err = s.open(address)
+	if err != nil {
 		return err
 	}
 	packets, streams := s.sockets.packets, s.sockets.streams

@@ -47,7 +47,8 @@ func outside(w dns.ResponseWriter, query *dns.Msg) {
 		count = 100
 	}
 	for i := range count {
-		reply.Answer = append(reply.Answer, &dns.A{Hdr: dns.RR_Header{Name: question.Name, Rrtype: dns.TypeA, Class: dns.ClassINET}, A: net.IPv4(203, 0, 113, byte(i+1))})
+		reply.Answer = append(reply.Answer,
+			&dns.A{Hdr: dns.RR_Header{Name: question.Name, Rrtype: dns.TypeA, Class: dns.ClassINET}, A: net.IPv4(203, 0, 113, byte(i+1))})
 	}
 	_ = w.WriteMsg(reply)
 }
@@ -55,7 +56,9 @@ func outside(w dns.ResponseWriter, query *dns.Msg) {
 func start(t *testing.T) *Server {
 	for _, network := range []string{"udp", "tcp"} {
 		started := make(chan error, 2)
-		server := &dns.Server{Addr: upstream.String(), Net: network, Handler: dns.HandlerFunc(outside), NotifyStartedFunc: func() { started <- nil }}
+		server := &dns.Server{Addr: upstream.String(), Net: network, Handler: dns.HandlerFunc(outside), NotifyStartedFunc: func() {
+			started <- nil
+		}}
 		go func() { started <- server.ListenAndServe() }()
 		must.Do(t, <-started)
 		t.Cleanup(func() { must.Do(t, server.Shutdown()) })
@@ -125,7 +128,8 @@ func TestEachPodGetsItsOwnAnswers(t *testing.T) {
 	if got := brief(ask(t, online, "dev")) + " " + brief(ask(t, offline, "dev")); got != "NXDOMAIN REFUSED" {
 		t.Errorf("after removal: %s", got)
 	}
-	if state.Version++; server.Apply(state) == nil {
+	state.Version++
+	if server.Apply(state) == nil {
 		t.Error("took a newer version")
 	}
 }
@@ -164,7 +168,8 @@ func TestRealResolvers(t *testing.T) {
 	}
 	for resolver, lookUp := range resolvers {
 		for name, want := range map[string]string{
-			"dev": "10.96.0.1", "0.dev": "10.64.0.2", "db.data.zero.internal": "10.96.0.2", "go.dev": "203.0.113.1", "db": "unknown", "missing.test": "unknown",
+			"dev": "10.96.0.1", "0.dev": "10.64.0.2", "db.data.zero.internal": "10.96.0.2", "go.dev": "203.0.113.1", "db": "unknown",
+			"missing.test": "unknown",
 		} {
 			if got := lookUp(name); !slices.Equal(got, []string{want}) {
 				t.Errorf("%s: %s is %v, want %s", resolver, name, got, want)
@@ -179,7 +184,8 @@ func TestRealResolvers(t *testing.T) {
 func TestOnePodCannotUseUpTheServer(t *testing.T) {
 	server := start(t)
 	answered := 0
-	for ; server.answer(offline, new(dns.Msg).SetQuestion(fmt.Sprint("n", answered, "."), dns.TypeA), false).Rcode != dns.RcodeRefused; answered++ {
+	for ; server.answer(offline, new(dns.Msg).SetQuestion(fmt.Sprint("n", answered, "."), dns.TypeA),
+		false).Rcode != dns.RcodeRefused; answered++ {
 		if answered > 100*queryBurst {
 			t.Fatal("no limit on queries")
 		}

@@ -40,7 +40,8 @@ func configure(end link.GrantEnd) (*tls.Config, error) {
 		Certificates: []tls.Certificate{{Certificate: [][]byte{end.Certificate}, PrivateKey: ed25519.NewKeyFromSeed(end.Seed)}},
 		ClientAuth:   tls.RequireAnyClientCert, InsecureSkipVerify: true,
 		VerifyConnection: func(state tls.ConnectionState) error {
-			if peer := state.PeerCertificates[0]; peer.Subject.CommonName != end.PeerName || !ed25519.Verify(end.PeerKey, peer.RawTBSCertificate, peer.Signature) {
+			if peer := state.PeerCertificates[0]; peer.Subject.CommonName != end.PeerName ||
+				!ed25519.Verify(end.PeerKey, peer.RawTBSCertificate, peer.Signature) {
 				return errors.New("the other end is not the one that the grant names")
 			}
 			return nil
@@ -67,7 +68,8 @@ func (r *Relay) connect(outer *net.TCPConn) error {
 	inner := tls.Server(outer, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		r.mutex.Lock()
 		defer r.mutex.Unlock()
-		if grant = r.served[hello.ServerName]; grant == nil {
+		grant = r.served[hello.ServerName]
+		if grant == nil {
 			return nil, errors.New("it names no grant that this node serves")
 		}
 		return grant.config, nil
@@ -91,7 +93,8 @@ func (r *Relay) connect(outer *net.TCPConn) error {
 	}
 	defer conn.Close()
 	_, err = inner.Write([]byte{connected})
-	if err = cmp.Or(err, outer.SetDeadline(time.Time{})); err != nil {
+	err = cmp.Or(err, outer.SetDeadline(time.Time{}))
+	if err != nil {
 		return err
 	}
 	join(ctx, abortive(conn), outer, inner)
@@ -152,13 +155,15 @@ func (c *called) open(ctx context.Context, gateway string) (_ *tls.Conn, err err
 		return nil, err
 	}
 	inner, answer := tls.Client(abortive(conn), c.config), make([]byte, 1)
-	if err = conn.SetDeadline(time.Now().Add(openTimeout)); err == nil {
+	err = conn.SetDeadline(time.Now().Add(openTimeout))
+	if err == nil {
 		_, err = io.ReadFull(inner, answer)
 	}
 	if err == nil && answer[0] != connected {
 		err = errors.New("it speaks another protocol")
 	}
-	if err = cmp.Or(err, conn.SetDeadline(time.Time{})); err != nil {
+	err = cmp.Or(err, conn.SetDeadline(time.Time{}))
+	if err != nil {
 		conn.Close()
 		return nil, err
 	}

@@ -29,7 +29,8 @@ func TestAGatewayHangsUpOnAnEndlessGreeting(t *testing.T) {
 		for sent := 0; err == nil && sent < 64<<20; sent += len(piece) {
 			_, err = conn.Write(piece)
 		}
-		if conn.Close(); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
+		conn.Close()
+		if err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
 			t.Errorf("the gateway goes on taking %s: %v", name, err)
 		}
 	}

@@ -93,13 +93,15 @@ func (r *Relay) Apply(state State) error {
 	r.served, r.called = map[string]*served{}, map[netip.AddrPort]*called{}
 	for _, grant := range state.Served {
 		config, err := configure(grant.GrantEnd)
-		if faults = append(faults, err); err == nil {
+		faults = append(faults, err)
+		if err == nil {
 			r.served[grant.ID] = &served{grant, config}
 		}
 	}
 	for _, grant := range state.Called {
 		config, err := configure(grant.GrantEnd)
-		if faults = append(faults, err); err == nil {
+		faults = append(faults, err)
+		if err == nil {
 			r.called[grant.Address] = &called{Called: grant, config: config}
 		}
 	}
@@ -161,7 +163,8 @@ func (r *Relay) admit(name string, allowed func() bool) (_ context.Context, done
 		r.mutex.Lock()
 		defer r.mutex.Unlock()
 		delete(r.flows, f)
-		if r.counts[name]--; r.counts[name] == 0 {
+		r.counts[name]--
+		if r.counts[name] == 0 {
 			delete(r.counts, name)
 		}
 	}), nil

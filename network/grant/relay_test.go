@@ -77,7 +77,8 @@ func TestAGatewayJudgesCallersForItself(t *testing.T) {
 	}
 	open := must.Get(dial(good))
 	must.Get(open.Write([]byte("x")))
-	if must.Get(open.Read(make([]byte, 1))); reached.Load() != 1 {
+	must.Get(open.Read(make([]byte, 1)))
+	if reached.Load() != 1 {
 		t.Fatalf("the workload had %d connections", reached.Load())
 	}
 	serve()
@@ -109,7 +110,8 @@ func TestStrangersWhoSayNothingKeepNoCallerOut(t *testing.T) {
 	workload := must.Get(net.Listen("tcp", "127.0.0.1:0"))
 	defer workload.Close()
 	var gateway Relay
-	if err := gateway.Apply(State{Version: Version, Served: []Served{{end("a", "db", "b", "shop"), netip.MustParseAddrPort(workload.Addr().String())}}}); err != nil {
+	if err := gateway.Apply(State{Version: Version,
+		Served: []Served{{end("a", "db", "b", "shop"), netip.MustParseAddrPort(workload.Addr().String())}}}); err != nil {
 		t.Fatal(err)
 	}
 	defer func() { _ = gateway.Apply(State{Version: Version}) }()

@@ -148,9 +148,11 @@ func (m Mesh) configure(peers []link.Peer) error {
 		}
 		has := extra[key]
 		delete(extra, key)
-		if len(has.AllowedIPs) != 1 || has.AllowedIPs[0].String() != peer.Subnet.String() || has.Endpoint.String() != peer.Endpoint.String() {
+		if len(has.AllowedIPs) != 1 || has.AllowedIPs[0].String() != peer.Subnet.String() ||
+			has.Endpoint.String() != peer.Endpoint.String() {
 			config.Peers = append(config.Peers, wgtypes.PeerConfig{
-				PublicKey: key, Endpoint: net.UDPAddrFromAddrPort(peer.Endpoint), ReplaceAllowedIPs: true, AllowedIPs: []net.IPNet{*links.IPNet(peer.Subnet)},
+				PublicKey: key, Endpoint: net.UDPAddrFromAddrPort(peer.Endpoint), ReplaceAllowedIPs: true,
+				AllowedIPs: []net.IPNet{*links.IPNet(peer.Subnet)},
 			})
 		}
 	}

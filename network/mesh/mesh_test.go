@@ -54,11 +54,14 @@ func TestTheLinkFollowsThePeers(t *testing.T) {
 		return key
 	}
 	peer := func(endpoint, subnet string) link.Peer {
-		return link.Peer{PublicKey: newKey().PublicKey().String(), Endpoint: netip.MustParseAddrPort(endpoint), Subnet: netip.MustParsePrefix(subnet)}
+		return link.Peer{PublicKey: newKey().PublicKey().String(), Endpoint: netip.MustParseAddrPort(endpoint),
+			Subnet: netip.MustParsePrefix(subnet)}
 	}
 	var userspace Userspace
 	defer userspace.Close()
-	m := Mesh{Key: newKey(), Port: DefaultPort, Gateway: netip.MustParseAddr("10.64.0.1"), StartUserspace: func(context.Context) error { return userspace.Start() }}
+	m := Mesh{Key: newKey(), Port: DefaultPort, Gateway: netip.MustParseAddr("10.64.0.1"), StartUserspace: func(context.Context) error {
+		return userspace.Start()
+	}}
 	client, err := wgctrl.New()
 	must.Do(t, err)
 	defer client.Close()
@@ -85,7 +88,8 @@ func TestTheLinkFollowsThePeers(t *testing.T) {
 		t.Log(device.Type)
 		has := map[link.Peer]bool{}
 		for _, p := range device.Peers {
-			has[link.Peer{PublicKey: p.PublicKey.String(), Endpoint: netip.MustParseAddrPort(p.Endpoint.String()), Subnet: netip.MustParsePrefix(p.AllowedIPs[0].String())}] = true
+			has[link.Peer{PublicKey: p.PublicKey.String(), Endpoint: netip.MustParseAddrPort(p.Endpoint.String()),
+				Subnet: netip.MustParsePrefix(p.AllowedIPs[0].String())}] = true
 		}
 		if len(has) != len(step.peers) || !has[step.peers[0]] || !has[step.peers[len(step.peers)-1]] || device.ListenPort != DefaultPort {
 			t.Errorf("got %v, want %v", has, step.peers)

@@ -44,7 +44,8 @@ func native(n uint32) []byte { return binary.NativeEndian.AppendUint32(nil, n) }
 // rewritten is the field & mask ^ xor.
 func (f field) rewritten(mask, xor []byte) field {
 	return func(register uint32) clause {
-		return append(f(register), &expr.Bitwise{SourceRegister: register, DestRegister: register, Len: uint32(len(mask)), Mask: mask, Xor: xor})
+		return append(f(register),
+			&expr.Bitwise{SourceRegister: register, DestRegister: register, Len: uint32(len(mask)), Mask: mask, Xor: xor})
 	}
 }
 

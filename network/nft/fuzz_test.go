@@ -17,7 +17,8 @@ func FuzzNetlinkRecords(f *testing.F) {
 		if name := tableOf(netlink.Message{Data: data}); !bytes.Contains(data, []byte(name)) {
 			t.Errorf("it names the table %q", name)
 		}
-		attributes, err := netlink.MarshalAttributes([]netlink.Attribute{{Type: 2, Data: data}, {Type: unix.NFTA_TABLE_NAME, Data: []byte(tableName + "\x00")}})
+		attributes, err := netlink.MarshalAttributes([]netlink.Attribute{{Type: 2, Data: data},
+			{Type: unix.NFTA_TABLE_NAME, Data: []byte(tableName + "\x00")}})
 		if err == nil && len(data) < 1<<15 && tableOf(message(0, 0, 0, 0, attributes)) != tableName {
 			t.Error("another attribute hides the table's name")
 		}

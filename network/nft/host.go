@@ -43,7 +43,8 @@ func CheckRanges(ranges link.Ranges, subnet netip.Prefix) error {
 		}
 	}
 	if ranges.Pods.Overlaps(ranges.Services) || subnet.Bits() < ranges.Pods.Bits() || !ranges.Pods.Overlaps(subnet) {
-		return fmt.Errorf("the pods' range %s must hold the subnet %s and lie apart from the services' range %s", ranges.Pods, subnet, ranges.Services)
+		return fmt.Errorf("the pods' range %s must hold the subnet %s and lie apart from the services' range %s",
+			ranges.Pods, subnet, ranges.Services)
 	}
 	routes, err := netlink.RouteListFiltered(netlink.FAMILY_V4, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
 	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {

@@ -50,7 +50,8 @@ func obstacles(chains []*nftables.Chain) (warnings []string) {
 	const advice = "have it accept traffic from and to the links " + podLinks + "* and " + meshLink
 	for _, c := range chains {
 		if !isIPTables(c) && dropsOurs(c) {
-			warnings = append(warnings, fmt.Sprintf("the nftables chain %q of the table %q drops by default, which can cut pods off; %s", c.Name, c.Table.Name, advice))
+			warnings = append(warnings, fmt.Sprintf("the nftables chain %q of the table %q drops by default, which can cut pods off; %s",
+				c.Name, c.Table.Name, advice))
 		}
 	}
 	if legacy, _ := os.ReadFile("/proc/net/ip_tables_names"); bytes.Contains(legacy, []byte("filter")) {
@@ -79,7 +80,8 @@ func (c *connection) exempt(chain *nftables.Chain, matches []clause) error {
 		err = errors.Join(err, c.DelRule(&nftables.Rule{Table: chain.Table, Chain: chain, Handle: rule.Handle}))
 	}
 	for _, match := range matches {
-		c.InsertRule(&nftables.Rule{Table: chain.Table, Chain: chain, UserData: ourComment, Exprs: slices.Concat(match, clause{&expr.Counter{}}, accept)})
+		c.InsertRule(&nftables.Rule{Table: chain.Table, Chain: chain, UserData: ourComment,
+			Exprs: slices.Concat(match, clause{&expr.Counter{}}, accept)})
 	}
 	return errors.Join(err, c.commit())
 }

@@ -36,7 +36,8 @@ func (t *Table) rebuildAsAble() error {
 	err := t.rebuild()
 	if share := t.config.FlowsPerPod; share > 0 && errors.Is(err, unix.ENOENT) {
 		t.config.FlowsPerPod = 0
-		if err = t.rebuild(); err != nil {
+		err = t.rebuild()
+		if err != nil {
 			t.config.FlowsPerPod = share
 		}
 	}
@@ -48,7 +49,8 @@ func (t *Table) rebuildAsAble() error {
 var overShare = func(share int) clause {
 	const confirmed = 1 << 3 // IPS_CONFIRMED: a flow that has had no answer stays fresh, and must count once
 	full := &expr.Connlimit{Count: uint32(max(share/flowLists, 1)), Flags: expr.NFT_CONNLIMIT_F_INV}
-	return slices.Concat(not(tracked(expr.CtKeySTATUS).has(confirmed)), assign(slotKey, random(flowLists)(first)), load(first, source, meta(slotKey)),
+	return slices.Concat(not(tracked(expr.CtKeySTATUS).has(confirmed)), assign(slotKey, random(flowLists)(first)),
+		load(first, source, meta(slotKey)),
 		clause{&expr.Dynset{SrcRegKey: first, SetName: setFlows, Operation: unix.NFT_DYNSET_OP_ADD, Exprs: []expr.Any{full}}})
 }
 

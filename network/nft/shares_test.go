@@ -16,7 +16,8 @@ func TestAKernelThatCannotCountFlowsGetsTheRestAndAWarning(t *testing.T) {
 		table := open(t)
 		must.Do(t, table.Apply(Change{}))
 		rules := run(t, "nft list chain inet zero from_pod")
-		if strings.Contains(rules, "ct count") != counts || slices.Contains(table.Warnings(), noShares) == counts || !strings.Contains(rules, "goto deny") {
+		if strings.Contains(rules, "ct count") != counts || slices.Contains(table.Warnings(), noShares) == counts ||
+			!strings.Contains(rules, "goto deny") {
 			t.Errorf("it warns %q of %s", table.Warnings(), rules)
 		}
 	}

@@ -72,11 +72,13 @@ func Open(config Config) (_ *Table, err error) {
 		return nil, fmt.Errorf("another Zero manages this machine's network; stop it first: %w", err)
 	}
 	t.closers = append(t.closers, lock)
-	if t.conn, err = connect(); err != nil {
+	t.conn, err = connect()
+	if err != nil {
 		return nil, err
 	}
 	t.closers = append(t.closers, t.conn)
-	if t.tracker, err = conntrack.Dial(nil); err != nil {
+	t.tracker, err = conntrack.Dial(nil)
+	if err != nil {
 		return nil, err
 	}
 	t.closers = append(t.closers, t.tracker)
@@ -152,7 +154,8 @@ func (t *Table) replace(name partName, next part, before map[element][]string) {
 			if _, ok := before[e]; !ok {
 				before[e] = slices.Clone(t.claims[e])
 			}
-			if t.claims[e] = change(t.claims[e], value); len(t.claims[e]) == 0 {
+			t.claims[e] = change(t.claims[e], value)
+			if len(t.claims[e]) == 0 {
 				delete(t.claims, e)
 			}
 		}
@@ -163,7 +166,8 @@ func (t *Table) replace(name partName, next part, before map[element][]string) {
 	})
 	differing(next, old, func(claims []string, value string) []string { return append(claims, value) })
 	t.stale.note(old, next)
-	if t.parts[name] = next; next.elements == nil {
+	t.parts[name] = next
+	if next.elements == nil {
 		delete(t.parts, name)
 	}
 }

@@ -81,7 +81,8 @@ func TestChangesLeaveWhatARebuildWould(t *testing.T) {
 		n, address := 1+random.IntN(4), nth(subnet, 2+random.IntN(4))
 		change := Change{Pods: map[string]*Pod{address.String(): nil}, Services: map[string]*Service{fmt.Sprint(n): nil}}
 		if random.IntN(4) > 0 {
-			pod := &Pod{Address: address, Ready: n%2 == 0, Reaches: []Reach{{nth(ranges.Services, n), tcp80}}, Accepts: []Accept{{Port: tcp80, Lease: uint16(n)}}}
+			pod := &Pod{Address: address, Ready: n%2 == 0, Reaches: []Reach{{nth(ranges.Services, n), tcp80}},
+				Accepts: []Accept{{Port: tcp80, Lease: uint16(n)}}}
 			var targets []netip.AddrPort
 			for range random.IntN(12) {
 				targets = append(targets, netip.AddrPortFrom(nth(subnet, 2+random.IntN(20)), 80))

@@ -53,7 +53,8 @@ func setRateLimit(runDir string, on bool) error {
 	if err != nil {
 		return err
 	}
-	if mask &^= unreachableBit; on {
+	mask &^= unreachableBit
+	if on {
 		mask |= unreachableBit
 	}
 	if err := os.WriteFile(rateMaskFile, []byte(strconv.Itoa(mask)), 0); err != nil || !on {

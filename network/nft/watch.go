@@ -92,11 +92,13 @@ func (t *Table) watchRefusals() error {
 	}
 	t.closers = append(t.closers, socket)
 	const configure, command, bind, threshold = 1, 1, 1, 5 // from linux/netfilter/nfnetlink_log.h
-	attributes, err := netlink.MarshalAttributes([]netlink.Attribute{{Type: command, Data: []byte{bind}}, {Type: threshold, Data: []byte{0, 0, 0, 1}}})
+	attributes, err := netlink.MarshalAttributes([]netlink.Attribute{{Type: command, Data: []byte{bind}},
+		{Type: threshold, Data: []byte{0, 0, 0, 1}}})
 	if err != nil {
 		return err
 	}
-	if _, err := socket.Execute(message(unix.NFNL_SUBSYS_ULOG<<8|configure, netlink.Acknowledge, unix.AF_UNSPEC, logGroup, attributes)); err != nil {
+	if _, err := socket.Execute(message(unix.NFNL_SUBSYS_ULOG<<8|configure, netlink.Acknowledge, unix.AF_UNSPEC, logGroup,
+		attributes)); err != nil {
 		return err
 	}
 	refused := make(chan struct{}, 1)

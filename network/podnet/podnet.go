@@ -114,7 +114,8 @@ func hardwareAddress(address netip.Addr) net.HardwareAddr {
 // neighbour stands in for ARP, which costs a second when a request comes before
 // the link is up, and whose table holds too few entries for a full node.
 func neighbour(on netlink.Link, address netip.Addr) *netlink.Neigh {
-	return &netlink.Neigh{LinkIndex: on.Attrs().Index, State: netlink.NUD_PERMANENT, IP: address.AsSlice(), HardwareAddr: hardwareAddress(address)}
+	return &netlink.Neigh{LinkIndex: on.Attrs().Index, State: netlink.NUD_PERMANENT, IP: address.AsSlice(),
+		HardwareAddr: hardwareAddress(address)}
 }
 
 func single(address netip.Addr) *net.IPNet { return netlink.NewIPNet(address.AsSlice()) }

@@ -63,7 +63,8 @@ func New(ctx context.Context, client *containerd.Client, daemon Daemon, disks Di
 	}
 	var existing []records.Container
 	err := throughRestarts(ctx, func() (err error) {
-		if err = r.allowJoining(ctx); err == nil {
+		err = r.allowJoining(ctx)
+		if err == nil {
 			existing, err = client.ContainerService().List(ctx)
 		}
 		return err
@@ -101,10 +102,12 @@ func (r *Runtime) Create(ctx context.Context, s *Spec) error {
 		// The pipes belong to the pod's root, or reopening /dev/stdout would fail.
 		root := uint32(s.Sandbox.HostID)
 		runtimeOptions := &options.Options{BinaryName: r.ociRuntime, Root: r.ociStateDir(), IoUid: root, IoGid: root}
-		if record.Runtime.Options, err = typeurl.MarshalAny(runtimeOptions); err != nil {
+		record.Runtime.Options, err = typeurl.MarshalAny(runtimeOptions)
+		if err != nil {
 			return err
 		}
-		if record.Spec, err = typeurl.MarshalAny(config); err != nil {
+		record.Spec, err = typeurl.MarshalAny(config)
+		if err != nil {
 			return err
 		}
 		request := &tasks.CreateTaskRequest{ContainerID: s.ID, Stdout: s.Stdout, Stderr: s.Stderr}

@@ -98,7 +98,8 @@ func (d Daemon) Connect(ctx context.Context) (*containerd.Client, error) {
 func throughRestarts(ctx context.Context, call func() error) error {
 	for {
 		err := call()
-		if away := errdefs.IsUnavailable(err) || errdefs.IsUnavailable(errgrpc.ToNative(err)); !away || !loop.Sleep(ctx, 100*time.Millisecond) {
+		if away := errdefs.IsUnavailable(err) || errdefs.IsUnavailable(errgrpc.ToNative(err)); !away ||
+			!loop.Sleep(ctx, 100*time.Millisecond) {
 			return err
 		}
 	}

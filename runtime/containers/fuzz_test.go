@@ -22,7 +22,8 @@ func FuzzRuntimeError(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		err := classify(errors.New(text))
 		refusal, isRefusal := errors.AsType[*Refusal](err)
-		if !strings.Contains(text, err.Error()) || isRefusal && (refusal.Code < 126 || refusal.Code > 128 || !strings.Contains(text, "OCI runtime")) {
+		if !strings.Contains(text, err.Error()) ||
+			isRefusal && (refusal.Code < 126 || refusal.Code > 128 || !strings.Contains(text, "OCI runtime")) {
 			t.Fatalf("got %#v", err)
 		}
 	})

@@ -28,7 +28,8 @@ func (r *Runtime) allowJoining(ctx context.Context) error {
 
 // shimAddress is where the shim of a name listens.
 func (d Daemon) shimAddress(ctx context.Context, name string) string {
-	address, _ := shim.CreateSocketAddress(namespaces.WithNamespace(ctx, Namespace), d.shimSockets(), d.Socket(), name, false) // it fails only for want of a namespace
+	// It fails only for want of a namespace.
+	address, _ := shim.CreateSocketAddress(namespaces.WithNamespace(ctx, Namespace), d.shimSockets(), d.Socket(), name, false)
 	return address
 }
 

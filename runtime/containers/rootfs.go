@@ -68,7 +68,8 @@ func (s *Spec) mountOverlay() error {
 		lower = append(lower, fmt.Sprintf("/proc/self/fd/%d%s", mapped.Fd(), strings.TrimPrefix(layer, snapshots)))
 	}
 	// Volatile, since the layer never outlives the container: syncing it would protect nothing.
-	options := fmt.Sprintf("index=off,volatile,upperdir=%s,workdir=%s,lowerdir=%s", s.onDisk("upper"), s.onDisk("work"), strings.Join(lower, ":"))
+	options := fmt.Sprintf("index=off,volatile,upperdir=%s,workdir=%s,lowerdir=%s",
+		s.onDisk("upper"), s.onDisk("work"), strings.Join(lower, ":"))
 	if len(options) >= os.Getpagesize() {
 		return fmt.Errorf("its %d layers are more than a mount can name: rebuild it with at most 128", len(s.Layers))
 	}

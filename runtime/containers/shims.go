@@ -80,7 +80,8 @@ func (s *shims) remove(id string, run func() error) error {
 	if group == nil {
 		return run()
 	}
-	if group.order.RLock(); s.leave(group, id, false) {
+	group.order.RLock()
+	if s.leave(group, id, false) {
 		defer group.order.RUnlock()
 	} else {
 		group.order.RUnlock()
@@ -95,7 +96,8 @@ func (s *shims) remove(id string, run func() error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.members, id)
-	if delete(group.pods, id); len(group.pods) == 0 {
+	delete(group.pods, id)
+	if len(group.pods) == 0 {
 		s.groups[group.family] = slices.DeleteFunc(s.groups[group.family], func(g *shimGroup) bool { return g == group })
 		if len(s.groups[group.family]) == 0 {
 			delete(s.groups, group.family)

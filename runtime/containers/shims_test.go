@@ -30,7 +30,8 @@ func TestNoCreationRacesAShimsStartOrExit(t *testing.T) {
 				id, in := strconv.Itoa(pod)+"-"+strconv.Itoa(run), (*shim)(nil)
 				_ = groups.create(id, id, "family", func(name string) error {
 					locked(func() {
-						if in = running[name]; in == nil {
+						in = running[name]
+						if in == nil {
 							in = &shim{starting: true}
 							running[name] = in
 						} else if in.starting {
@@ -38,7 +39,8 @@ func TestNoCreationRacesAShimsStartOrExit(t *testing.T) {
 						}
 					})
 					locked(func() {
-						if in.containers++; in.exited || in.containers > podsPerShim {
+						in.containers++
+						if in.exited || in.containers > podsPerShim {
 							t.Errorf("%s is created in a shim that is full or gone: %+v", id, in)
 						}
 						in.starting = false

@@ -63,7 +63,9 @@ func (r *Runtime) ociSpec(ctx context.Context, s *Spec) (*specs.Spec, error) {
 	linux := out.Linux
 	linux.Seccomp = seccomp.DefaultProfile(out)
 	// No distribution runs x32 programs, and compiling the rules for them would add a third to the cost of this profile.
-	linux.Seccomp.Architectures = slices.DeleteFunc(linux.Seccomp.Architectures, func(arch specs.Arch) bool { return arch == specs.ArchX32 })
+	linux.Seccomp.Architectures = slices.DeleteFunc(linux.Seccomp.Architectures, func(arch specs.Arch) bool {
+		return arch == specs.ArchX32
+	})
 	linux.UIDMappings = []specs.LinuxIDMapping{{HostID: uint32(s.Sandbox.HostID), Size: sandbox.IDs}}
 	linux.GIDMappings = linux.UIDMappings
 	linux.Namespaces = []specs.LinuxNamespace{

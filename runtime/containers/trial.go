@@ -36,11 +36,13 @@ func Try(ctx context.Context, ociRuntime, cgroupParent string, box sandbox.Sandb
 	}
 	rootfs := config.Root.Path
 	if err := errors.Join(
-		os.WriteFile(filepath.Join(box.Dir, "config.json"), text, 0o600), os.MkdirAll(rootfs, 0o755), os.Chown(rootfs, box.HostID, box.HostID),
+		os.WriteFile(filepath.Join(box.Dir, "config.json"), text, 0o600), os.MkdirAll(rootfs, 0o755),
+		os.Chown(rootfs, box.HostID, box.HostID),
 	); err != nil {
 		return err
 	}
-	output, err := exec.CommandContext(ctx, ociRuntime, "--root", filepath.Join(box.Dir, "state"), "run", "--bundle", box.Dir, id).CombinedOutput()
+	output, err := exec.CommandContext(ctx, ociRuntime, "--root", filepath.Join(box.Dir, "state"), "run", "--bundle", box.Dir,
+		id).CombinedOutput()
 	if err != nil {
 		err = fmt.Errorf("%w: %s", err, bytes.TrimSpace(output))
 	}

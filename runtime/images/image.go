@@ -37,7 +37,8 @@ func readImage(ctx context.Context, view []mount.Mount, env []string) (*Image, e
 	image := &Image{Layers: layerDirs(view[0]), Env: env}
 	image.UnmappedFile = sync.OnceValue(image.findUnmappedFile)
 	return image, mount.WithReadonlyTempMount(ctx, view, func(root string) (err error) {
-		if image.passwd, err = readInside(root, "/etc/passwd"); err == nil {
+		image.passwd, err = readInside(root, "/etc/passwd")
+		if err == nil {
 			image.group, err = readInside(root, "/etc/group")
 		}
 		return err
@@ -71,8 +72,9 @@ func (i *Image) User(name string) (specs.User, string, error) {
 	resolved := specs.User{UID: uint32(found.Uid), GID: uint32(found.Gid), AdditionalGids: []uint32{uint32(found.Gid)}}
 	for _, id := range append([]int{found.Uid, found.Gid}, found.Sgids...) {
 		if id < 0 || id >= sandbox.IDs {
-			return specs.User{}, "", fmt.Errorf(`the user %q has the user or group ID %d, and a pod's IDs end at %d: set "user" to a lower one`,
-				name, id, sandbox.IDs-1)
+			return specs.User{}, "",
+				fmt.Errorf(`the user %q has the user or group ID %d, and a pod's IDs end at %d: set "user" to a lower one`,
+					name, id, sandbox.IDs-1)
 		}
 	}
 	for _, id := range found.Sgids {

@@ -22,9 +22,10 @@ var registries = &http.Client{Transport: docker.DefaultHTTPTransport(nil)}
 
 // FromRegistry is an image at a registry, over HTTPS. The login is a pull secret's content, or nil.
 func FromRegistry(repository, digest string, login []byte) Source {
-	authorizer := docker.NewDockerAuthorizer(docker.WithAuthClient(registries), docker.WithAuthCreds(func(host string) (string, string, error) {
-		return spec.RegistryLogin(login, host)
-	}))
+	authorizer := docker.NewDockerAuthorizer(docker.WithAuthClient(registries),
+		docker.WithAuthCreds(func(host string) (string, string, error) {
+			return spec.RegistryLogin(login, host)
+		}))
 	return Source{repository, digest, docker.ConfigureDefaultRegistries(docker.WithClient(registries), docker.WithAuthorizer(authorizer))}
 }
 
@@ -37,7 +38,8 @@ func FromControl(client *http.Client, controlURL, digest string) Source {
 			return nil, err
 		}
 		return []docker.RegistryHost{{
-			Client: client, Scheme: control.Scheme, Host: control.Host, Path: "/v2", Capabilities: docker.HostCapabilityPull | docker.HostCapabilityResolve,
+			Client: client, Scheme: control.Scheme, Host: control.Host, Path: "/v2",
+			Capabilities: docker.HostCapabilityPull | docker.HostCapabilityResolve,
 		}}, nil
 	}}
 }

@@ -97,7 +97,8 @@ func (s *Store) with(ctx context.Context, digest string, fetch func(*entry) erro
 	}
 	image, err := s.load(ctx, digest)
 	if errdefs.IsNotFound(err) {
-		if err = fetch(e); err == nil {
+		err = fetch(e)
+		if err == nil {
 			image, err = s.load(ctx, digest)
 		}
 	}

@@ -126,7 +126,8 @@ func (s *stream) copyOnce(fd uintptr) bool {
 		if !ok {
 			break
 		}
-		if b.out, data = appendRecord(b.out, now, s.name, text, partial), rest; len(b.out) >= batchBytes {
+		b.out, data = appendRecord(b.out, now, s.name, text, partial), rest
+		if len(b.out) >= batchBytes {
 			s.store(b.out)
 			b.out = b.out[:0]
 		}

@@ -46,7 +46,8 @@ func rest(t *testing.T, reader *Reader) string {
 		} else if err != nil {
 			t.Fatal(err)
 		}
-		if text.WriteString(line.Text); !line.Partial {
+		text.WriteString(line.Text)
+		if !line.Partial {
 			text.WriteByte('\n')
 		}
 	}

@@ -31,7 +31,8 @@ func NewReader(dir string, tail int) (*Reader, error) {
 	for _, number := range slices.Backward(listSegments(dir)) {
 		var err error
 		r.number = number
-		if r.offset, ends, err = seekBack(segmentPath(dir, number), ends); err != nil || ends == 0 {
+		r.offset, ends, err = seekBack(segmentPath(dir, number), ends)
+		if err != nil || ends == 0 {
 			return r, err
 		}
 	}
@@ -53,7 +54,8 @@ func seekBack(path string, n int) (offset int64, missing int, err error) {
 		data := block[:end-start]
 		_, err = file.ReadAt(data, start)
 		for at := bytes.LastIndexByte(data, '\n'); at >= 0; at = bytes.LastIndexByte(data[:at], '\n') {
-			if n--; n == 0 {
+			n--
+			if n == 0 {
 				return start + int64(at) + 1, 0, err
 			}
 		}
@@ -73,7 +75,8 @@ func (r *Reader) Next() (api.LogLine, error) {
 				return api.LogLine{}, io.EOF
 			}
 			// This segment is complete now, but may have grown since the last look.
-			if record, err = r.nextRecord(); errors.Is(err, io.EOF) {
+			record, err = r.nextRecord()
+			if errors.Is(err, io.EOF) {
 				r.Close()
 				r.number, r.offset = numbers[later], 0
 				continue

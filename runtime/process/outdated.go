@@ -19,11 +19,13 @@ func SameContent(a, b string) (bool, error) {
 	var stats [2]os.FileInfo
 	for i, path := range []string{a, b} {
 		var err error
-		if files[i], err = os.Open(path); err != nil {
+		files[i], err = os.Open(path)
+		if err != nil {
 			return false, err
 		}
 		defer files[i].Close()
-		if stats[i], err = files[i].Stat(); err != nil {
+		stats[i], err = files[i].Stat()
+		if err != nil {
 			return false, err
 		}
 	}

@@ -22,7 +22,8 @@ const (
 // IdempotencyHeader names the header under which a request for an allocation can be repeated.
 const IdempotencyHeader = "Idempotency-Key"
 
-var drainTimeout = Parameter{"drain_timeout_seconds", "Wait this long at most for a unit that is busy or allocated. Default: the workload's setting."}
+var drainTimeout = Parameter{"drain_timeout_seconds",
+	"Wait this long at most for a unit that is busy or allocated. Default: the workload's setting."}
 
 // The routes that steer units.
 var (
@@ -34,13 +35,16 @@ var (
 	ReleaseUnit = route[UnitRelease, Unit]("releaseUnit", post, unitPath+"/release", 200, "End a unit's allocation, and replace its pod.")
 	Allocate    = route[NewAllocation, Allocation]("allocate", post, workloadPath+"/allocations", 201,
 		"Claim a ready unit. A request with the Idempotency-Key header of an earlier one gets the same allocation.")
-	ListEvents = route[None, Events]("listEvents", get, workloadPath+"/units/events", 200, "Read events: a page, or a stream with Accept: text/event-stream.",
+	ListEvents = route[None, Events]("listEvents", get, workloadPath+"/units/events", 200,
+		"Read events: a page, or a stream with Accept: text/event-stream.",
 		Parameter{"after", "Start after this sequence. Default: the Last-Event-ID header, or else the oldest event that is kept."},
 		Parameter{"limit", "The most events in a page, up to 1000, which is the default."},
 		Parameter{"wait_seconds", "Wait this long, 120 seconds at most, rather than answer with an empty page."})
-	ResumeWebhooks = route[None, None]("resumeWebhooks", post, workloadPath+"/webhooks/resume", 204, "Have suspended webhooks go on from the oldest event that is kept.")
+	ResumeWebhooks = route[None, None]("resumeWebhooks", post, workloadPath+"/webhooks/resume", 204,
+		"Have suspended webhooks go on from the oldest event that is kept.")
 
-	GetContractSchema = route[None, Document]("getContractSchema", get, "/v1/schemas/contract/{major}/{file}", 200, "Get a schema of the unit contract, such as v1/event.schema.json.")
+	GetContractSchema = route[None, Document]("getContractSchema", get, "/v1/schemas/contract/{major}/{file}", 200,
+		"Get a schema of the unit contract, such as v1/event.schema.json.")
 )
 
 // NewUnit asks for a keyed unit, which counts toward neither replicas nor a pool and is never allocated.
@@ -177,7 +181,8 @@ func checkUnitData(labels map[string]string, userData jsontext.Value) (faults []
 	}
 	if len(userData) > MaxUserDataBytes {
 		faults = append(faults, strict.Fault{Field: "user_data", Rule: strict.RuleSize,
-			Message: fmt.Sprintf("is %d bytes, and the limit is %d KiB; pass a reference to the data", len(userData), MaxUserDataBytes>>10)})
+			Message: fmt.Sprintf("is %d bytes, and the limit is %d KiB; pass a reference to the data",
+				len(userData), MaxUserDataBytes>>10)})
 	}
 	return faults
 }
@@ -187,7 +192,8 @@ func (changes LabelChanges) Apply(labels map[string]string) map[string]string {
 	changed := make(map[string]string, len(labels))
 	maps.Copy(changed, labels)
 	for name, value := range changes {
-		if delete(changed, name); value != nil {
+		delete(changed, name)
+		if value != nil {
 			changed[name] = *value
 		}
 	}

@@ -4,10 +4,13 @@ import "time"
 
 // The routes of control's own processes and store.
 var (
-	ListControls   = route[None, Controls]("listControls", get, "/v1/controls", 200, "List control's processes.")
-	CreateBackup   = route[None, Archive]("createBackup", post, "/v1/backups", 200, "Copy the store and the pushed images, as they are at one instant.")
-	GetRestore     = route[None, RestoreReview]("getRestore", get, "/v1/restore", 200, "Show what confirming a restored store would change.")
-	ConfirmRestore = route[RestoreConfirmation, RestoreReview]("confirmRestore", post, "/v1/restore/confirm", 200, "Let control act on a restored store.")
+	ListControls = route[None, Controls]("listControls", get, "/v1/controls", 200, "List control's processes.")
+	CreateBackup = route[None, Archive]("createBackup", post, "/v1/backups", 200,
+		"Copy the store and the pushed images, as they are at one instant.")
+	GetRestore = route[None, RestoreReview]("getRestore", get, "/v1/restore", 200,
+		"Show what confirming a restored store would change.")
+	ConfirmRestore = route[RestoreConfirmation, RestoreReview]("confirmRestore", post, "/v1/restore/confirm", 200,
+		"Let control act on a restored store.")
 )
 
 // Controls lists control's processes, the active one first.

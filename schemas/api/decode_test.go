@@ -61,7 +61,8 @@ func TestFaultsNeverQuoteASecret(t *testing.T) {
 	if got, err := Decode[SecretValue]([]byte(`{"value": "AAE="}`)); err != nil || string(got.Value) != "\x00\x01" {
 		t.Errorf("%q: %v", got, err)
 	}
-	for _, body := range []string{`{"value": "ZQXJ!"}`, `{"value": ["ZQXJ"]}`, `{"value": ZQXJ}`, `{"value": "\ZQXJ"}`, `"ZQXJ"`, `ZQXJ`, `{"value": ""} ZQXJ`, `{"valeu": "ZQXJ"}`} {
+	for _, body := range []string{`{"value": "ZQXJ!"}`, `{"value": ["ZQXJ"]}`, `{"value": ZQXJ}`, `{"value": "\ZQXJ"}`, `"ZQXJ"`, `ZQXJ`,
+		`{"value": ""} ZQXJ`, `{"valeu": "ZQXJ"}`} {
 		_, err := Decode[SecretValue]([]byte(body))
 		if answer, _ := json.Marshal(err); !Is(err, Invalid) || strings.ContainsAny(string(answer), "ZQX") {
 			t.Errorf("%s: %s", body, answer)

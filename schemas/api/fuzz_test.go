@@ -25,13 +25,15 @@ func survives[T any](t *testing.T, data []byte) {
 }
 
 func FuzzRequests(f *testing.F) {
-	f.Add([]byte(`{"selector": {"labels": {"map": "dust"}, "revision": 2, "zone": "a"}, "labels": {"a": "b"}, "user_data": [1, {}], "wait_seconds": 1e1}`))
+	f.Add([]byte(`{"selector": {"labels": {"map": "dust"}, "revision": 2, "zone": "a"}, "labels": {"a": "b"}, "user_data": [1, ` +
+		`{}], "wait_seconds": 1e1}`))
 	f.Add([]byte(`{"labels": {"a": null, "b": "c"}, "user_data": null}`))
 	f.Add([]byte(`{"name": "ci", "ttl_seconds": 60}`))
 	f.Add([]byte(`{"value": "aGk="}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		for _, check := range []func(*testing.T, []byte){
-			survives[NewAllocation], survives[NewUnit], survives[UnitChange], survives[UnitStart], survives[NewToken], survives[SecretValue], survives[NodeLabels],
+			survives[NewAllocation], survives[NewUnit], survives[UnitChange], survives[UnitStart], survives[NewToken],
+			survives[SecretValue], survives[NodeLabels],
 		} {
 			check(t, data)
 		}

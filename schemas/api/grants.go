@@ -7,7 +7,8 @@ const grantPath = namespacePath + "/grants/{name}"
 // The routes of cross-cluster grants.
 var (
 	ListGrants  = route[None, Grants]("listGrants", get, namespacePath+"/grants", 200, "List the grants that were given or accepted.")
-	CreateGrant = route[NewGrant, Grant]("createGrant", post, namespacePath+"/grants", 201, "Let one workload of another cluster reach one port.")
+	CreateGrant = route[NewGrant, Grant]("createGrant", post, namespacePath+"/grants", 201,
+		"Let one workload of another cluster reach one port.")
 	AcceptGrant = route[GrantAcceptance, Grant]("acceptGrant", put, grantPath, 201, "Accept another cluster's grant under a name.")
 	RevokeGrant = route[None, Grant]("revokeGrant", del, grantPath, 200, "Remove a grant, and cut its connections.")
 )

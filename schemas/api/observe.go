@@ -7,11 +7,13 @@ type MetricsText struct{}
 
 // The routes that show what is going on.
 var (
-	GetMetrics        = route[None, MetricsText]("getMetrics", get, "/v1/metrics", 200, "Get control's metrics.")
-	GetNodeMetrics    = route[None, MetricsText]("getNodeMetrics", get, "/v1/nodes/{name}/metrics", 200, "Get the metrics of a node's agent and pods.")
-	ListMetricTargets = route[None, MetricTargets]("listMetricTargets", get, "/v1/metrics/targets", 200, "List what Prometheus can scrape, for its HTTP discovery.")
-	GetNodeUsage      = route[None, NodeUsage]("getNodeUsage", get, "/v1/nodes/{name}/usage", 200, "Get what each pod of a node uses.")
-	ListAudit         = route[None, Audit]("listAudit", get, "/v1/audit", 200, "List who changed what, newest first.",
+	GetMetrics     = route[None, MetricsText]("getMetrics", get, "/v1/metrics", 200, "Get control's metrics.")
+	GetNodeMetrics = route[None, MetricsText]("getNodeMetrics", get, "/v1/nodes/{name}/metrics", 200,
+		"Get the metrics of a node's agent and pods.")
+	ListMetricTargets = route[None, MetricTargets]("listMetricTargets", get, "/v1/metrics/targets", 200,
+		"List what Prometheus can scrape, for its HTTP discovery.")
+	GetNodeUsage = route[None, NodeUsage]("getNodeUsage", get, "/v1/nodes/{name}/usage", 200, "Get what each pod of a node uses.")
+	ListAudit    = route[None, Audit]("listAudit", get, "/v1/audit", 200, "List who changed what, newest first.",
 		Parameter{"namespace", "Only changes in this namespace."},
 		Parameter{"name", "Only changes of what has this name."},
 		Parameter{"by", "Only changes made with the token of this name."},

@@ -73,9 +73,11 @@ var (
 	ApplyWorkload   = route[Apply, Applied]("applyWorkload", post, workloadPath+"/apply", 202, "Store a planned spec.")
 	RestartWorkload = route[None, Applied]("restartWorkload", post, workloadPath+"/restart", 202, "Replace every pod, as a rollout does.")
 	ListRevisions   = route[None, Revisions]("listRevisions", get, workloadPath+"/revisions", 200, "List revisions.")
-	GetRevision     = route[None, Revision]("getRevision", get, workloadPath+"/revisions/{revision}", 200, "Get a revision with its content.")
-	StartRun        = route[None, Unit]("startRun", post, workloadPath+"/runs", 202, "Run a job or cron job now.")
-	CancelRun       = route[None, Unit]("cancelRun", post, workloadPath+"/runs/{key}/cancel", 202, "Stop a run, which fails and is not retried.")
+	GetRevision     = route[None, Revision]("getRevision", get, workloadPath+"/revisions/{revision}", 200,
+		"Get a revision with its content.")
+	StartRun  = route[None, Unit]("startRun", post, workloadPath+"/runs", 202, "Run a job or cron job now.")
+	CancelRun = route[None, Unit]("cancelRun", post, workloadPath+"/runs/{key}/cancel", 202,
+		"Stop a run, which fails and is not retried.")
 )
 
 // The routes of units.
@@ -116,13 +118,15 @@ var (
 	DeleteImage = route[None, None]("deleteImage", del, "/v1/images", 204, "Remove a pushed image's name.",
 		Parameter{"name", "The image's name."})
 
-	ListNodes       = route[None, Nodes]("listNodes", get, "/v1/nodes", 200, "List nodes.")
-	GetNode         = route[None, Node]("getNode", get, nodePath, 200, "Get a node.")
-	LabelNode       = route[NodeLabels, Node]("labelNode", post, nodePath+"/labels", 200, "Set and remove labels of a node, and leave its others.")
+	ListNodes = route[None, Nodes]("listNodes", get, "/v1/nodes", 200, "List nodes.")
+	GetNode   = route[None, Node]("getNode", get, nodePath, 200, "Get a node.")
+	LabelNode = route[NodeLabels, Node]("labelNode", post, nodePath+"/labels", 200,
+		"Set and remove labels of a node, and leave its others.")
 	DrainNode       = route[None, Node]("drainNode", post, nodePath+"/drain", 202, "Move a node's pods off it, and give it no more.")
 	UndrainNode     = route[None, Node]("undrainNode", post, nodePath+"/undrain", 200, "Let a node take pods again.")
 	RemoveNode      = route[ForgetNode, None]("forgetNode", post, nodePath+"/forget", 204, "Revoke a node's keys, and release its units.")
-	CreateJoinToken = route[NewJoinToken, JoinToken]("createJoinToken", post, "/v1/join-tokens", 201, "Create a token with which nodes join.")
+	CreateJoinToken = route[NewJoinToken, JoinToken]("createJoinToken", post, "/v1/join-tokens", 201,
+		"Create a token with which nodes join.")
 )
 
 // The routes that need no token, so that editors can read them.

@@ -120,18 +120,23 @@ var confirm = Parameter{"confirm", "The volume's name, again. Without it nothing
 
 // The routes of volumes. Those that answer with an unfinished operation go on without the caller.
 var (
-	ListVolumes    = route[None, Volumes]("listVolumes", get, namespacePath+"/volumes", 200, "List volumes.")
-	GetVolume      = route[None, Volume]("getVolume", get, volumePath, 200, "Get a volume with its snapshots.")
-	DeleteVolume   = route[None, Operation]("deleteVolume", del, volumePath, 202, "Delete a volume that no pod has, with its snapshots.", confirm)
+	ListVolumes  = route[None, Volumes]("listVolumes", get, namespacePath+"/volumes", 200, "List volumes.")
+	GetVolume    = route[None, Volume]("getVolume", get, volumePath, 200, "Get a volume with its snapshots.")
+	DeleteVolume = route[None, Operation]("deleteVolume", del, volumePath, 202, "Delete a volume that no pod has, with its snapshots.",
+		confirm)
 	SnapshotVolume = route[NewSnapshot, Operation]("snapshotVolume", post, volumePath+"/snapshots", 202, "Take a snapshot.")
 	DeleteSnapshot = route[None, Operation]("deleteSnapshot", del, volumePath+"/snapshots/{snapshot}", 202, "Delete a snapshot.", confirm)
-	RestoreVolume  = route[Restore, Operation]("restoreVolume", post, volumePath+"/restore", 202, "Replace a volume's content with a snapshot's.")
-	ExportVolume   = route[None, Archive]("exportVolume", post, volumePath+"/export", 200, "Read a volume's files, as they were at one instant.",
+	RestoreVolume  = route[Restore, Operation]("restoreVolume", post, volumePath+"/restore", 202,
+		"Replace a volume's content with a snapshot's.")
+	ExportVolume = route[None, Archive]("exportVolume", post, volumePath+"/export", 200,
+		"Read a volume's files, as they were at one instant.",
 		Parameter{"snapshot", "Read this snapshot's files."})
-	ImportVolume = route[Archive, Operation]("importVolume", post, volumePath+"/import", 202, "Make a volume of an archive's files, or replace its content with them.", confirm,
+	ImportVolume = route[Archive, Operation]("importVolume", post, volumePath+"/import", 202,
+		"Make a volume of an archive's files, or replace its content with them.", confirm,
 		Parameter{"node", "The node that is to hold it. Default: the one that does, or the only one."},
 		Parameter{"size_mib", "Its size. Default: its present size, or the one in its workload's spec."})
-	ListOperations = route[None, History]("listOperations", get, volumePath+"/operations", 200, "List what was done to a volume, even a deleted one.")
-	GetOperation   = route[None, Operation]("getOperation", get, volumePath+"/operations/{number}", 200, "Get an operation.",
+	ListOperations = route[None, History]("listOperations", get, volumePath+"/operations", 200,
+		"List what was done to a volume, even a deleted one.")
+	GetOperation = route[None, Operation]("getOperation", get, volumePath+"/operations/{number}", 200, "Get an operation.",
 		Parameter{"wait", "If true, wait until it has finished, for a second at most."})
 )

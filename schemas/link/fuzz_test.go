@@ -40,7 +40,8 @@ func FuzzSessionQuery(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		query, _ := url.ParseQuery(text)
 		release, seen := ReleaseOf(query), ParsePosition(query.Get(PositionParameter))
-		if !reflect.DeepEqual(ReleaseOf(release.Query()), release) || min(release.Oldest, release.Newest) < 1 || ParsePosition(seen.String()) != seen {
+		if !reflect.DeepEqual(ReleaseOf(release.Query()), release) || min(release.Oldest, release.Newest) < 1 ||
+			ParsePosition(seen.String()) != seen {
 			t.Fatalf("%+v or %v does not come back", release, seen)
 		}
 	})

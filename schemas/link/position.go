@@ -5,7 +5,8 @@ import (
 	"fmt"
 )
 
-// In these query parameters of SessionPath an agent gives what a restored store may lack: the latest Position that it has seen, and its subnet.
+// In these query parameters of SessionPath an agent gives what a restored store may lack: the latest Position that it has seen, and
+// its subnet.
 const (
 	PositionParameter = "seen"
 	SubnetParameter   = "subnet"

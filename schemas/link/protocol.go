@@ -44,7 +44,9 @@ func (r Release) Admits(agent Release) error {
 	case agent.Newest < r.Oldest:
 		return api.Errorf(api.Conflict, "%s is too old for %s: upgrade Zero on the node; its pods run on meanwhile", who, control)
 	case agent.Oldest > r.Newest:
-		return api.Errorf(api.Conflict, "%s is too new for %s: upgrade control first, or put the earlier Zero back on the node; its pods run on meanwhile", who, control)
+		return api.Errorf(api.Conflict,
+			"%s is too new for %s: upgrade control first, or put the earlier Zero back on the node; its pods run on meanwhile",
+			who, control)
 	}
 	return nil
 }

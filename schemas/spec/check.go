@@ -20,7 +20,8 @@ const MaxTextBytes = 1 << 20
 func (s *Spec) Check() []strict.Fault {
 	c := checker{spec: s, kind: cmp.Or(s.Kind, Service)}
 	if s.SpecVersion > Version {
-		c.fault("spec_version", "version", fmt.Sprintf("this release reads version %d; upgrade Zero to use a newer one", Version), strconv.Itoa(Version))
+		c.fault("spec_version", "version", fmt.Sprintf("this release reads version %d; upgrade Zero to use a newer one", Version),
+			strconv.Itoa(Version))
 	}
 	c.name("name", s.Name)
 	if s.Namespace != "" {
@@ -30,7 +31,8 @@ func (s *Spec) Check() []strict.Fault {
 	c.settings(&s.Settings)
 	if c.textBytes > MaxTextBytes {
 		c.fault("pod", strict.RuleSize, fmt.Sprintf(
-			"its files, variables and arguments come to %d bytes, and the limit is %d MiB; put large files in the image", c.textBytes, MaxTextBytes>>20))
+			"its files, variables and arguments come to %d bytes, and the limit is %d MiB; put large files in the image",
+			c.textBytes, MaxTextBytes>>20))
 	}
 	return c.faults
 }
@@ -105,7 +107,8 @@ func (c *checker) onlyFor(field string, set bool, kinds ...Kind) {
 	for i, kind := range kinds {
 		names[i] = string(kind)
 	}
-	c.fault(field, "kind", fmt.Sprintf("only a %s has this, and the kind is %s; remove it, or change the kind", strict.List(names, "or"), c.kind))
+	c.fault(field, "kind", fmt.Sprintf("only a %s has this, and the kind is %s; remove it, or change the kind",
+		strict.List(names, "or"), c.kind))
 }
 
 // reference requires a name to be a key of the map at another field.

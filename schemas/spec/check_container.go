@@ -51,12 +51,15 @@ func (c *checker) arguments(field string, arguments []string) {
 func (c *checker) user(field, user, advice string) {
 	parts := strings.Split(user, ":")
 	for i, part := range parts {
-		if len(parts) > 2 || part == "" || part[0] == '-' || part[0] == '+' || strings.ContainsFunc(part, func(r rune) bool { return r <= ' ' }) {
+		if len(parts) > 2 || part == "" || part[0] == '-' || part[0] == '+' || strings.ContainsFunc(part, func(r rune) bool {
+			return r <= ' '
+		}) {
 			c.fault(field, "user", "must be USER or USER:GROUP, each a name or a number"+advice)
 			return
 		}
 		if _, err := strconv.ParseUint(part, 10, 16); err != nil && strings.Trim(part, "0123456789") == "" {
-			c.fault(field, "range", fmt.Sprintf("%s %.20s is above 65535, the highest ID in a pod%s", []string{"user", "group"}[i], part, advice), "from 0 to 65535")
+			c.fault(field, "range", fmt.Sprintf("%s %.20s is above 65535, the highest ID in a pod%s",
+				[]string{"user", "group"}[i], part, advice), "from 0 to 65535")
 		}
 	}
 }
@@ -90,7 +93,8 @@ func (c *checker) probe(field string, probe *Probe, role Role, ports map[string]
 		c.textBytes += len(probe.HTTP.Path)
 		if target := probe.HTTP.Path; target != "" {
 			if _, err := url.ParseRequestURI(target); err != nil || target[0] != '/' || strings.ContainsAny(target, " #") {
-				c.fault(field+".http.path", "path", "must be a URL's path, such as /ready, with spaces and other special characters percent-encoded")
+				c.fault(field+".http.path", "path",
+					"must be a URL's path, such as /ready, with spaces and other special characters percent-encoded")
 			}
 		}
 	}
@@ -106,7 +110,8 @@ func (c *checker) probePort(field string, port PortRef, ports map[string]Protoco
 	if _, err := strconv.Atoi(port.Name); err == nil {
 		c.fault(field, "reference", "a string names an entry of pod.listens; write a port's number without quotes")
 	} else if port.Name != "" && reference(c, field, port.Name, "pod.listens", ports) && ports[port.Name] == UDP {
-		c.fault(field, "protocol", fmt.Sprintf("%.80q is a udp port, and probes connect over tcp; name a tcp port, or use an exec probe", port.Name))
+		c.fault(field, "protocol", fmt.Sprintf("%.80q is a udp port, and probes connect over tcp; name a tcp port, or use an exec probe",
+			port.Name))
 	}
 }
 
@@ -118,7 +123,8 @@ func (c *checker) mounts(listField string, mounts []Mount) {
 	for i, mount := range mounts {
 		field := strict.Index(listField, i)
 		c.mountSource(field, mount)
-		if field += ".path"; !c.mountPath(field, mount.Path) {
+		field += ".path"
+		if !c.mountPath(field, mount.Path) {
 			continue
 		}
 		if first[mount.Path] != i {

@@ -43,11 +43,13 @@ func (c *checker) exposure(listens []Listen) {
 func (c *checker) connects(connects []Connect) {
 	for i, connect := range connects {
 		field, hasPort := strict.Index("pod.connects", i), connect.Port != PortRef{}
-		c.oneOf(field, []string{"workload", "internet", "cidr", "grant"}, connect.Workload != "", connect.Internet, connect.CIDR != "", connect.Grant != "")
+		c.oneOf(field, []string{"workload", "internet", "cidr", "grant"}, connect.Workload != "", connect.Internet, connect.CIDR != "",
+			connect.Grant != "")
 		c.needs(field+".namespace", connect.Namespace != "", "workload", connect.Workload != "")
 		c.needs(field+".port", hasPort, "workload; a cidr takes ports", connect.Workload != "")
 		c.needs(field+".ports", len(connect.Ports) > 0, "cidr; a workload takes port", connect.CIDR != "")
-		for _, name := range [][2]string{{".workload", connect.Workload}, {".namespace", connect.Namespace}, {".port", connect.Port.Name}, {".grant", connect.Grant}} {
+		for _, name := range [][2]string{{".workload", connect.Workload}, {".namespace", connect.Namespace}, {".port", connect.Port.Name},
+			{".grant", connect.Grant}} {
 			if name[1] != "" {
 				c.name(field+name[0], name[1])
 			}

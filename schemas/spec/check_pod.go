@@ -42,14 +42,16 @@ func (c *checker) pod(p *Pod) {
 		c.fileSet(strict.Key("pod.files", name), p.Files[name])
 	}
 	if files > maxFiles {
-		c.fault("pod.files", "length", fmt.Sprintf("a pod has at most %d files, and this one has %d; put them in the image", maxFiles, files))
+		c.fault("pod.files", "length", fmt.Sprintf("a pod has at most %d files, and this one has %d; put them in the image",
+			maxFiles, files))
 	}
 	for _, name := range sortedKeys(p.Scratch) {
 		c.name(strict.Key("pod.scratch", name), name)
 	}
 	c.volumes(p)
 	if c.kind.RunsToCompletion() && p.Restart != "" && p.Restart != RestartNever {
-		c.fault("pod.restart", "kind", "a run's containers never restart; set settings.retries to try a failed run again", string(RestartNever))
+		c.fault("pod.restart", "kind", "a run's containers never restart; set settings.retries to try a failed run again",
+			string(RestartNever))
 	}
 	change := p.OnConfigChange
 	c.signal("pod.on_config_change.signal", change.Signal)
@@ -79,7 +81,8 @@ func (c *checker) filePath(field, name string, set FileSet) {
 		return
 	}
 	if !fs.ValidPath(name) || name == "." || strings.Contains("/"+name, "/..") {
-		c.fault(field, "path", "a file's name must be a relative path such as conf.d/site.conf, with no part that is empty, is . or starts with ..")
+		c.fault(field, "path", "a file's name must be a relative path such as conf.d/site.conf, with no part that is empty, is . "+
+			"or starts with ..")
 		return
 	}
 	for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
@@ -109,7 +112,8 @@ func (c *checker) contract(p *Pod) {
 		for _, major := range unit.Majors {
 			served = append(served, strconv.Itoa(major))
 		}
-		c.fault("pod.policy.contract_version", "version", "this release serves contract version "+strict.List(served, "and")+"; use that, or upgrade Zero", served...)
+		c.fault("pod.policy.contract_version", "version", "this release serves contract version "+strict.List(served, "and")+
+			"; use that, or upgrade Zero", served...)
 	}
 	if p.Principal != nil {
 		for i, name := range p.Principal.Workloads {

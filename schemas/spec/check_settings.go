@@ -37,11 +37,13 @@ func (c *checker) settings(s *Settings) {
 func (c *checker) rollout(r *Rollout) {
 	canSurge := !c.spec.Stateful && c.kind != Daemon
 	if !canSurge && r.MaxSurge != nil && *r.MaxSurge > 0 {
-		c.fault("settings.rollout.max_surge", "kind", "stateful workloads and daemons replace each pod in place, and never surge; use max_unavailable", "0")
+		c.fault("settings.rollout.max_surge", "kind",
+			"stateful workloads and daemons replace each pod in place, and never surge; use max_unavailable", "0")
 	}
 	surges := canSurge && (r.MaxSurge == nil || *r.MaxSurge > 0)
 	if !surges && r.MaxUnavailable != nil && *r.MaxUnavailable == 0 {
-		c.fault("settings.rollout.max_unavailable", "range", "must be at least 1 where max_surge is 0, or no pod could be replaced", "at least 1")
+		c.fault("settings.rollout.max_unavailable", "range", "must be at least 1 where max_surge is 0, or no pod could be replaced",
+			"at least 1")
 	}
 }
 

@@ -45,7 +45,8 @@ func RegistryLogin(dockerConfig []byte, host string) (user, secret string, err e
 		}
 	}
 	if config.CredsStore != "" || len(config.CredHelpers) > 0 {
-		return "", "", fmt.Errorf("the pull secret leaves the login for %s to a credential helper, which Zero does not run; store the login itself: %s", registry, loginForm)
+		return "", "", fmt.Errorf("the pull secret leaves the login for %s to a credential helper, which Zero does not run; "+
+			"store the login itself: %s", registry, loginForm)
 	}
 	return "", "", fmt.Errorf("the pull secret has no login for %s; store one as %s", registry, loginForm)
 }

@@ -35,7 +35,8 @@ func ParseSchedule(schedule, zone string) (Schedule, error) {
 		return Schedule{}, errors.New("a schedule has no TZ= prefix; set settings.time_zone")
 	case strings.HasPrefix(schedule, "@"):
 		if !slices.Contains(scheduleNames, schedule) {
-			return Schedule{}, fmt.Errorf(`the named schedules are %s; write an interval as five fields, such as "*/15 * * * *"`, strict.List(scheduleNames, "and"))
+			return Schedule{}, fmt.Errorf(`the named schedules are %s; write an interval as five fields, such as "*/15 * * * *"`,
+				strict.List(scheduleNames, "and"))
 		}
 	case len(strings.Fields(schedule)) != 5 || strings.ContainsFunc(schedule, func(r rune) bool { return r < ' ' && r != '\t' || r > '~' }):
 		return Schedule{}, errors.New(`a schedule has five fields: minute, hour, day of month, month and day of week, such as "30 2 * * *"`)
@@ -64,7 +65,8 @@ func (s Schedule) Next(after time.Time) time.Time {
 		return s.fields.Next(after.In(s.zone)).UTC()
 	}
 	for wall := after.Add(s.offset(after)).UTC(); ; {
-		if wall = s.fields.Next(wall); wall.IsZero() {
+		wall = s.fields.Next(wall)
+		if wall.IsZero() {
 			return wall
 		}
 		if due := s.firstReaches(wall); due.After(after) {

@@ -26,7 +26,8 @@ func TestScheduleAcrossClockChanges(t *testing.T) {
 		instants := strings.Fields(test.instants)
 		at, _ := time.Parse(layout, instants[0])
 		for _, want := range instants[1:] {
-			if at = schedule.Next(at); at.Format(layout) != want {
+			at = schedule.Next(at)
+			if at.Format(layout) != want {
 				t.Errorf("%s: got %s, want %s", test.why, at, want)
 			}
 		}
@@ -53,7 +54,8 @@ func TestDailyScheduleRunsOnceEveryDay(t *testing.T) {
 
 func TestRefusedSchedules(t *testing.T) {
 	for _, test := range [][3]string{
-		{"@every 5m", "", "five fields"}, {"@reboot", "", "@daily"}, {"CRON_TZ=UTC 0 0 * * *", "", "time_zone"}, {"0 0 0 * * *", "", "five fields"},
+		{"@every 5m", "", "five fields"}, {"@reboot", "", "@daily"}, {"CRON_TZ=UTC 0 0 * * *", "", "time_zone"},
+		{"0 0 0 * * *", "", "five fields"},
 		{"61 * * * *", "", "cannot be read"}, {"0 0 31 4 *", "", "never"}, {"@daily", "Local", "IANA"}, {"@daily", "localtime", "IANA"},
 	} {
 		if _, err := ParseSchedule(test[0], test[1]); err == nil || !strings.Contains(err.Error(), test[2]) {

@@ -49,11 +49,13 @@ func parse(text []byte) (tree any, faults []Fault, ok bool) {
 	end := skip(text, p.in.InputOffset(), whitespace)
 	switch {
 	case (err != nil || end < len(text)) && looksLikeYAML(text):
-		return nil, []Fault{{Rule: ruleSyntax, Message: "this is YAML, and Zero reads JSON; convert it first, as with `yq -o=json FILE > spec.json`"}}, false
+		return nil, []Fault{{Rule: ruleSyntax,
+			Message: "this is YAML, and Zero reads JSON; convert it first, as with `yq -o=json FILE > spec.json`"}}, false
 	case err != nil:
 		return nil, append([]Fault{p.fatal(text, err)}, p.faults...), false
 	case end < len(text):
-		p.faults = append(p.faults, Fault{Rule: ruleTrailing, Message: at(text, end) + ": more follows the end of the document; a file holds one JSON object"})
+		p.faults = append(p.faults,
+			Fault{Rule: ruleTrailing, Message: at(text, end) + ": more follows the end of the document; a file holds one JSON object"})
 	}
 	return tree, p.faults, true
 }
@@ -63,7 +65,8 @@ func (p *parser) value() (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	if p.values++; p.values > MaxValues {
+	p.values++
+	if p.values > MaxValues {
 		return nil, errTooManyValues
 	}
 	if p.in.StackDepth() > MaxDepth {
@@ -98,7 +101,8 @@ func (p *parser) object() (any, error) {
 		if _, seen := object[key]; seen {
 			p.duplicate()
 		}
-		if object[key], err = p.value(); err != nil {
+		object[key], err = p.value()
+		if err != nil {
 			return nil, err
 		}
 		p.path = p.path[:len(p.path)-1]
@@ -122,7 +126,8 @@ func (p *parser) array() (any, error) {
 
 // duplicate reports the present key, once however often it repeats.
 func (p *parser) duplicate() {
-	if p.duplicates++; p.duplicates > 10*MaxFaults {
+	p.duplicates++
+	if p.duplicates > 10*MaxFaults {
 		return
 	}
 	field := ""

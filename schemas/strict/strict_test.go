@@ -92,7 +92,8 @@ func TestAnswerIsBounded(t *testing.T) {
 
 func TestSuggest(t *testing.T) {
 	names := []string{"image", "memory_mib", "readiness", "working_dir", "env"}
-	for typed, want := range map[string]string{"IMAGE": "image", "imgae": "image", "workingDir": "working_dir", "readinessProbe": "readiness", "environment": "env", "volumes": ""} {
+	for typed, want := range map[string]string{"IMAGE": "image", "imgae": "image", "workingDir": "working_dir",
+		"readinessProbe": "readiness", "environment": "env", "volumes": ""} {
 		if got := Suggest(typed, names); (got == "") != (want == "") || !strings.Contains(got, want) {
 			t.Errorf("%s: %s", typed, got)
 		}

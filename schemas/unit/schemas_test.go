@@ -124,20 +124,26 @@ func TestWhatCountsAsAdditive(t *testing.T) {
 
 func TestEachSchemaTakesWhatItShouldAndNoMore(t *testing.T) {
 	const (
-		identity = `{"id": "i", "key": "k", "workload": "w", "private_name": "k.w", "project_id": "p", "region": "r", "service_instance_id": "s", "ports": [], "labels": `
-		event    = `{"id": "e", "sequence": 1, "time": "2030-01-01T00:00:00Z", "namespace": "n", "workload": "w", "unit_id": "i", "unit_key": "k", `
-		response = `{"version": 1, "ready": true, "accepting": true, "busy": false, "contract": {"version": 1, "agent_version": ""}, "unit": ` + identity + `{}}, "user_data": 1, "allocation": null, "state": `
+		identity = `{"id": "i", "key": "k", "workload": "w", "private_name": "k.w", "project_id": "p", "region": "r", ` +
+			`"service_instance_id": "s", "ports": [], "labels": `
+		event = `{"id": "e", "sequence": 1, "time": "2030-01-01T00:00:00Z", "namespace": "n", "workload": "w", "unit_id": "i", ` +
+			`"unit_key": "k", `
+		response = `{"version": 1, "ready": true, "accepting": true, "busy": false, "contract": {"version": 1, ` +
+			`"agent_version": ""}, "unit": ` + identity + `{}}, "user_data": 1, "allocation": null, "state": `
 	)
 	cases := map[string]struct{ good, bad []string }{
-		"contract":          {[]string{`{"version": 1, "agent_version": "x", "later": 1}`}, []string{`{"version": 2, "agent_version": "x"}`}},
-		"unit":              {[]string{identity + `{"a": "b"}}`}, []string{identity + `{"a": 1}}`, `{}`}},
-		"user-data":         {[]string{`null`, `"text"`, `[1]`, `{}`}, []string{``, `{`}},
-		"allocation":        {[]string{`null`, `{"id": "a", "allocated_at": "2030-01-01T00:00:00Z", "generation": 1}`}, []string{`{"id": "a", "allocated_at": "now", "generation": 1}`}},
+		"contract": {[]string{`{"version": 1, "agent_version": "x", "later": 1}`},
+			[]string{`{"version": 2, "agent_version": "x"}`}},
+		"unit":      {[]string{identity + `{"a": "b"}}`}, []string{identity + `{"a": 1}}`, `{}`}},
+		"user-data": {[]string{`null`, `"text"`, `[1]`, `{}`}, []string{``, `{`}},
+		"allocation": {[]string{`null`, `{"id": "a", "allocated_at": "2030-01-01T00:00:00Z", "generation": 1}`},
+			[]string{`{"id": "a", "allocated_at": "now", "generation": 1}`}},
 		"state":             {[]string{`{"draining": false}`, `{"draining": true, "reason": "later"}`}, []string{`{"draining": true}`}},
 		"signal-response":   {[]string{response + `{"draining": false}}`}, []string{response + `{}}`}},
 		"accepting-request": {[]string{`{}`, `{"accepting": false, "later": 1}`}, []string{`{"accepting": "no"}`}},
 		"error":             {[]string{`{"error": {"code": "later", "message": ""}}`}, []string{`{"error": "text"}`}},
-		"event":             {[]string{event + `"type": "unit.later", "data": {}}`}, []string{event + `"type": "unit.allocated", "data": {}}`}},
+		"event": {[]string{event + `"type": "unit.later", "data": {}}`},
+			[]string{event + `"type": "unit.allocated", "data": {}}`}},
 	}
 	if files := must.Get(fs.Glob(Schemas, "v1/*")); len(files) != len(cases) {
 		t.Errorf("v1 has %v", files)
@@ -149,7 +155,8 @@ func TestEachSchemaTakesWhatItShouldAndNoMore(t *testing.T) {
 			}
 		}
 	}
-	if ValidateData(1, EventLost, EventData{}) == nil || ValidateData(1, "unit.unheard_of", EventData{}) == nil || ValidateData(1, EventLost, EventData{Node: "a"}) != nil {
+	if ValidateData(1, EventLost, EventData{}) == nil || ValidateData(1, "unit.unheard_of", EventData{}) == nil ||
+		ValidateData(1, EventLost, EventData{Node: "a"}) != nil {
 		t.Error("an event's data is not held to its type")
 	}
 }

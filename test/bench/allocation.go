@@ -67,8 +67,9 @@ func (k *kubernetesSide) prepareClaims() func(int) error {
 func (k *kubernetesSide) prepareUpdates(path, kind string) func(int) error {
 	versions := make([]string, k.t.Pool)
 	write := func(method, path string, caller int) error {
-		answer, err := k.call(method, path, fmt.Sprintf(`{%s, "metadata": {"name": "server-%d", "resourceVersion": %q}, "data": {"claim": %q, "match": %q}}`,
-			kind, caller, versions[caller], rand.Text(), matchData))
+		answer, err := k.call(method, path,
+			fmt.Sprintf(`{%s, "metadata": {"name": "server-%d", "resourceVersion": %q}, "data": {"claim": %q, "match": %q}}`,
+				kind, caller, versions[caller], rand.Text(), matchData))
 		var stored pod
 		if err == nil {
 			err = json.Unmarshal([]byte(answer), &stored)
@@ -134,7 +135,9 @@ func readiness(t *trial) {
 	z := t.side.(*zeroSide)
 	z.deployActors("", `"pool": {"ready": 1, "max": 1}`)
 	for last := ""; len(t.samples["ready"][zero]) < 5*t.rounds; {
-		actor := z.zero.WaitUnit(pool, "to wait for its signal", func(u api.Unit) bool { return u.Pod != last && strings.Contains(u.Reason, "ready signal") })
+		actor := z.zero.WaitUnit(pool, "to wait for its signal", func(u api.Unit) bool {
+			return u.Pod != last && strings.Contains(u.Reason, "ready signal")
+		})
 		t.must(t.awaitAnswer(actor.Address))
 		for range 10 {
 			var err error
@@ -176,7 +179,8 @@ func stopped(t *trial) {
 	t.rest()
 	held, memory := z.zero.Holdings(), t.nodeMiB()
 	t.parallel(t.Pool, 1, t.Stored, func(i int) error {
-		_, err := client.Call(t.ctx, z.zero.Client, api.CreateUnit, lab.At(pool), api.NewUnit{Key: fmt.Sprint("u", i), UserData: jsontext.Value(matchData), Stopped: true})
+		_, err := client.Call(t.ctx, z.zero.Client, api.CreateUnit, lab.At(pool),
+			api.NewUnit{Key: fmt.Sprint("u", i), UserData: jsontext.Value(matchData), Stopped: true})
 		return err
 	})
 	t.rest()

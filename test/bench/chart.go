@@ -64,7 +64,8 @@ func (r result) panel() string {
 		if slices.Contains(peerSides, side) {
 			class = "peer"
 		}
-		text += fmt.Sprintf(`<text y="%d">%s</text><rect class="%s" x="%d" y="%d" width="%.1f" height="13"/><text x="%.1f" y="%[1]d">%[8]s</text>`+"\n",
+		text += fmt.Sprintf(`<text y="%d">%s</text><rect class="%s" x="%d" y="%d" width="%.1f" height="13"/><text x="%.1f" `+
+			`y="%[1]d">%[8]s</text>`+"\n",
 			y, sideLabels[side], class, labelWidth, y-11, width, labelWidth+width+6, r.Unit.readable(value))
 	}
 	return text

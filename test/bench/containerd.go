@@ -78,7 +78,8 @@ func startBare(t *trial) side {
 		s.Process.Args, s.Process.User = image.Config.Entrypoint, user
 		return nil
 	}
-	t.shell("ip link add pods type bridge; ip link set pods up; ip address add " + netip.PrefixFrom(handSubnet.Addr().Next(), handSubnet.Bits()).String() + " dev pods")
+	t.shell("ip link add pods type bridge; ip link set pods up; ip address add " + netip.PrefixFrom(handSubnet.Addr().Next(),
+		handSubnet.Bits()).String() + " dev pods")
 	return &byHand{t: t, start: b.start, stop: b.stop}
 }
 

@@ -50,12 +50,14 @@ func probes(t *trial) {
 	z := t.side.(*zeroSide).zero
 	z.Push(lab.Busybox(t))
 	cost := func(pods int, probe string, checks func(pid int) int) (costs []float64) {
-		z.Apply(fmt.Sprintf(`{"name": "probed", "settings": {"replicas": %d}, "pod": {"containers": [%s]}}`, pods, webContainer(helloPort, probe)))
+		z.Apply(fmt.Sprintf(`{"name": "probed", "settings": {"replicas": %d}, "pod": {"containers": [%s]}}`,
+			pods, webContainer(helloPort, probe)))
 		defer z.Delete("probed")
 		z.WaitState("probed", api.WorkloadReady)
 		var servers []int
 		for _, p := range z.PodProcesses() {
-			if parent, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", p.Parent)); p.Args[0] == "httpd" && !strings.HasSuffix(parent, "busybox") {
+			if parent, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", p.Parent)); p.Args[0] == "httpd" &&
+				!strings.HasSuffix(parent, "busybox") {
 				servers = append(servers, p.PID)
 			}
 		}

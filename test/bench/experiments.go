@@ -43,16 +43,19 @@ var onePod = map[string]float64{kubernetes: 8, podman: 2.5}
 var experiments = []experiment{
 	{allSides, firstAnswer, []row{
 		{name: "first-answer", title: "0 to 1, until the pod answers", unit: ms, timesBetter: onePod, overBare: 0.15, crunTimesBetter: 10},
-		{name: "service-answer", title: "0 to 1, until its service answers", unit: ms, timesBetter: onePod, overBare: 0.15, crunTimesBetter: 10},
+		{name: "service-answer", title: "0 to 1, until its service answers", unit: ms, timesBetter: onePod, overBare: 0.15,
+			crunTimesBetter: 10},
 	}},
 	{allSides, burst, []row{
-		{name: "scale-up", title: "0 to {pods} ready", unit: ms, timesBetter: map[string]float64{kubernetes: 3}, overBare: 0.15, crunTimesBetter: 5},
+		{name: "scale-up", title: "0 to {pods} ready", unit: ms, timesBetter: map[string]float64{kubernetes: 3}, overBare: 0.15,
+			crunTimesBetter: 5},
 		{name: "scale-down", title: "{pods} to 0", unit: ms, timesBetter: map[string]float64{kubernetes: 3}, overBare: 0.15},
 		{name: "memory", title: "Memory with {pods} pods", unit: mib, timesBetter: map[string]float64{kubernetes: 5}},
 		{name: "rest-cpu", title: "CPU at rest with {pods} pods", unit: ofCore, timesBetter: map[string]float64{kubernetes: 20}},
 	}},
 	{orchestrators, differentWorkloads, []row{
-		{name: "memory-different", title: "Memory with {pods} different workloads", unit: mib, timesBetter: map[string]float64{kubernetes: 2}},
+		{name: "memory-different", title: "Memory with {pods} different workloads", unit: mib,
+			timesBetter: map[string]float64{kubernetes: 2}},
 	}},
 	{[]string{zero, kubernetes, podman, bare}, idle, []row{
 		{name: "idle-memory", title: "Memory when idle", unit: mib, timesBetter: map[string]float64{kubernetes: 5}},
@@ -95,7 +98,8 @@ var experiments = []experiment{
 		{name: "placement", title: "Units placed on {nodes} simulated nodes", unit: perSecond, atLeast: 5000},
 	}},
 	{orchestrators, allocations, []row{
-		{name: "allocate", title: "Allocations, {pool} callers", unit: perSecond, timesBetter: map[string]float64{kubernetes: 4}, atLeast: 2000},
+		{name: "allocate", title: "Allocations, {pool} callers", unit: perSecond, timesBetter: map[string]float64{kubernetes: 4},
+			atLeast: 2000},
 		{name: "update-builtin", title: "The same updates of a built-in kind", unit: perSecond},
 	}},
 	{[]string{zero}, stores, []row{

@@ -117,14 +117,17 @@ func (s *simulated) session(conn *websocket.Conn) error {
 	}
 	for {
 		message, err := json.Marshal(report)
-		if err = errors.Join(err, conn.Write(s.t.ctx, websocket.MessageText, message)); err != nil {
+		err = errors.Join(err, conn.Write(s.t.ctx, websocket.MessageText, message))
+		if err != nil {
 			return err
 		}
 		for report = (link.Report{}); report.Network == nil && report.Pods == nil; {
-			if _, message, err = conn.Read(s.t.ctx); err != nil {
+			_, message, err = conn.Read(s.t.ctx)
+			if err != nil {
 				return err
 			}
-			if report, err = s.answer(message); err != nil {
+			report, err = s.answer(message)
+			if err != nil {
 				return err
 			}
 		}
@@ -155,7 +158,8 @@ func (s *simulated) answer(message []byte) (report link.Report, _ error) {
 	for _, assigned := range update.Pods {
 		if _, known := s.pods[assigned.Pod]; !known {
 			s.next = s.next.Next()
-			s.pods[assigned.Pod] = link.PodStatus{Pod: assigned.Pod, Phase: link.Running, Ready: true, Revision: assigned.Revision, Address: s.next,
+			s.pods[assigned.Pod] = link.PodStatus{Pod: assigned.Pod, Phase: link.Running, Ready: true, Revision: assigned.Revision,
+				Address:    s.next,
 				Containers: []api.Container{{Name: workload, State: api.ContainerRunning, Ready: true}}}
 			report.Pods = append(report.Pods, s.pods[assigned.Pod])
 		}

@@ -106,7 +106,8 @@ func (k *kubernetesSide) mostPods() int { return max(k.t.Pods, k.t.Rollout+k.t.S
 // create asks for as much CPU as lets all pods fit, since a pod's share under load follows its request.
 func (k *kubernetesSide) create(name string) error {
 	millicores := min(cpus*1000, runtime.NumCPU()*1000/max(k.t.Pods, 2*k.t.Rollout+k.t.Surge))
-	_, err := k.call(http.MethodPost, deployments, fmt.Sprintf(deployment, name, k.t.Surge, helloImage, helloPort, memoryMiB, cpus, millicores))
+	_, err := k.call(http.MethodPost, deployments,
+		fmt.Sprintf(deployment, name, k.t.Surge, helloImage, helloPort, memoryMiB, cpus, millicores))
 	return err
 }
 
@@ -148,7 +149,8 @@ func (k *kubernetesSide) watchFrom(version string) (string, error) {
 		}
 		version = event.Object.Metadata.ResourceVersion
 		k.update(func() {
-			if k.pods[event.Object.Metadata.Name] = event.Object; event.Type == "DELETED" {
+			k.pods[event.Object.Metadata.Name] = event.Object
+			if event.Type == "DELETED" {
 				delete(k.pods, event.Object.Metadata.Name)
 			}
 		})

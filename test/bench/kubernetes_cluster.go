@@ -68,7 +68,8 @@ func startKubernetes(t *trial) side {
 
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
 	t.must(err)
-	keyFile := t.write("accounts.key", "%s", pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)}))
+	keyFile := t.write("accounts.key", "%s",
+		pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)}))
 	certificate := t.file("certificates/apiserver.crt")
 	t.daemon(t.peer("etcd"), "--data-dir", t.file("etcd"))
 	t.daemon(t.peer("kube-apiserver"), "--etcd-servers=http://127.0.0.1:2379", "--advertise-address="+hostAddress,
@@ -79,7 +80,8 @@ func startKubernetes(t *trial) side {
 	).Await(func() error { return k.connect(certificate) })
 
 	config := t.write("kubeconfig", kubeconfig, apiServer, certificate, k.token)
-	unthrottled := []string{"--kubeconfig=" + config, "--kube-api-qps=5000", "--kube-api-burst=10000", "--leader-elect=false", "--secure-port=0"}
+	unthrottled := []string{"--kubeconfig=" + config, "--kube-api-qps=5000", "--kube-api-burst=10000", "--leader-elect=false",
+		"--secure-port=0"}
 	t.daemon(t.peer("kube-scheduler"), unthrottled...)
 	controllers := t.daemon(t.peer("kube-controller-manager"),
 		append(unthrottled, "--service-account-private-key-file="+keyFile, "--flex-volume-plugin-dir="+t.file("plugins"))...)
@@ -116,7 +118,8 @@ func (k *kubernetesSide) connect(certificate string) error {
 		k.http.CloseIdleConnections()
 	}
 	k.http = &http.Client{Transport: &http.Transport{
-		DialContext: k.t.host.Dial, TLSClientConfig: &tls.Config{RootCAs: roots}, MaxIdleConnsPerHost: max(k.t.Clients, k.t.Pool), DisableCompression: true,
+		DialContext: k.t.host.Dial, TLSClientConfig: &tls.Config{RootCAs: roots}, MaxIdleConnsPerHost: max(k.t.Clients, k.t.Pool),
+		DisableCompression: true,
 	}}
 	_, err = k.call(http.MethodGet, "/readyz", "")
 	return err

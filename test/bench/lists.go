@@ -61,7 +61,8 @@ func replay(t *trial) {
 		return conn.Write(t.ctx, websocket.MessageText, message)
 	}
 	t.joinSimulated(c, 1, func(_ int, control *client.Client) (err error) {
-		if conn, err = control.Dial(t.ctx, link.SessionPath); err != nil {
+		conn, err = control.Dial(t.ctx, link.SessionPath)
+		if err != nil {
 			return err
 		}
 		return send(firstReport(0))
@@ -134,7 +135,8 @@ func replay(t *trial) {
 func flapping(pods []link.PodStatus, after int) []link.PodStatus {
 	events := make([]link.Event, eventsPerReport)
 	for i := range events {
-		events[i] = link.Event{Number: after + 1 + i, Type: []contract.EventType{contract.EventBusy, contract.EventIdle}[i%2], Time: time.Now()}
+		events[i] = link.Event{Number: after + 1 + i, Type: []contract.EventType{contract.EventBusy, contract.EventIdle}[i%2],
+			Time: time.Now()}
 	}
 	for i := range pods {
 		pods[i].Life.Events = events

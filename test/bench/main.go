@@ -36,8 +36,9 @@ type sizes struct {
 
 // fullSizes are those for which the targets are set.
 var fullSizes = sizes{
-	Pods: 100, Rollout: 20, Surge: 5, Clients: 16, Creates: 1000, Stored: 10_000, Services: 5000, Changes: 50, Nodes: 1000, Pool: 64, Claims: 10_000,
-	Files: 1_000_000, DataMiB: 1024, Seconds: 20,
+	Pods: 100, Rollout: 20, Surge: 5, Clients: 16, Creates: 1000, Stored: 10_000, Services: 5000, Changes: 50, Nodes: 1000, Pool: 64,
+	Claims: 10_000,
+	Files:  1_000_000, DataMiB: 1024, Seconds: 20,
 }
 
 type options struct {
@@ -96,18 +97,21 @@ func parseOptions(args []string) (opts options, err error) {
 	flags.StringVar(&opts.peers, "peers", "/var/tmp/zero-peers", "the folder that scripts/install-peers filled")
 	flags.StringVar(&opts.ociRuntime, "oci-runtime", "runc", "every side's OCI runtime: the peers' runc or crun, or a path")
 	flags.StringVar(&opts.jsonFile, "json", ".build/bench.json", "where to write the results as JSON")
-	flags.StringVar(&opts.publishIn, "publish", "", "measure nothing, but put the results of -json into the table and chart in this `folder`")
+	flags.StringVar(&opts.publishIn, "publish", "",
+		"measure nothing, but put the results of -json into the table and chart in this `folder`")
 	if err := flags.Parse(args); err != nil {
 		return opts, err
 	}
 	switch {
 	case flags.NArg() > 0:
 		return opts, fmt.Errorf("%q is not a flag: -help lists them", flags.Arg(0))
-	case min(opts.rounds, opts.Pods, opts.Rollout, opts.Surge, opts.Clients, opts.Creates, opts.Services, opts.Changes, opts.Nodes, opts.Pool, opts.Claims,
+	case min(opts.rounds, opts.Pods, opts.Rollout, opts.Surge, opts.Clients, opts.Creates, opts.Services, opts.Changes, opts.Nodes,
+		opts.Pool, opts.Claims,
 		opts.Files, opts.DataMiB, opts.Seconds) < 1 || opts.Stored < fewStored:
 		return opts, fmt.Errorf("rounds and sizes start at 1, and -stored at %d", fewStored)
 	}
-	if opts.peers, err = filepath.Abs(opts.peers); err != nil {
+	opts.peers, err = filepath.Abs(opts.peers)
+	if err != nil {
 		return opts, err
 	}
 	if !strings.Contains(opts.ociRuntime, "/") {
@@ -115,7 +119,8 @@ func parseOptions(args []string) (opts options, err error) {
 	} else if opts.ociRuntime, err = filepath.Abs(opts.ociRuntime); err != nil {
 		return opts, err
 	}
-	if opts.sides, err = choose("side", *sideList, allSides); err != nil {
+	opts.sides, err = choose("side", *sideList, allSides)
+	if err != nil {
 		return opts, err
 	}
 	if filepath.Base(opts.ociRuntime) != "runc" { // that side is held against runc

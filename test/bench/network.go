@@ -64,12 +64,14 @@ func (t *trial) startMesh(services int) *mesh {
 	flip, caller := helloSpec("flip", 0, helloPort), helloSpec("caller", 0, helloPort)
 	flip.Pod.Policy = &spec.Policy{}
 	caller.Kind, caller.Settings.Replicas, caller.Pod.Listens = spec.Daemon, nil, nil
-	caller.Pod.Connects = []spec.Connect{{Workload: "flip", Port: spec.PortRef{Name: "p"}}, {Workload: "sink", Port: spec.PortRef{Name: "p"}}}
+	caller.Pod.Connects = []spec.Connect{{Workload: "flip", Port: spec.PortRef{Name: "p"}},
+		{Workload: "sink", Port: spec.PortRef{Name: "p"}}}
 	t.must(errors.Join(z.planAndApply(flip), z.planAndApply(helloSpec("sink", 1, sinkPort)), z.planAndApply(caller)))
 	sink := c.Pod(c.WaitState("sink", api.WorkloadReady)[0])
 	t.swallow(sink.InNetwork)
 	for _, unit := range c.WaitState("caller", api.WorkloadReady) {
-		if m.callers = append(m.callers, c.Pod(unit)); unit.Node == sink.Node {
+		m.callers = append(m.callers, c.Pod(unit))
+		if unit.Node == sink.Node {
 			slices.Reverse(m.callers)
 		}
 	}
@@ -118,9 +120,10 @@ func (m *mesh) timeReadiness() float64 {
 		return u.Address.IsValid() && len(u.Containers) > 0 && u.Containers[0].State == api.ContainerRunning
 	}))
 	m.Eventually(func() error { return pod.InNetwork(func() error { return knock(fmt.Sprint("127.0.0.1:", helloPort)) }) })
-	signals := http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) {
-		return net.Dial("unix", fmt.Sprintf("/proc/%d/root/zaroz/signal.sock", pod.PID))
-	}}}
+	signals := http.Client{Transport: &http.Transport{DisableKeepAlives: true,
+		DialContext: func(context.Context, string, string) (net.Conn, error) {
+			return net.Dial("unix", fmt.Sprintf("/proc/%d/root/zaroz/signal.sock", pod.PID))
+		}}}
 	took := milliseconds(func() {
 		response, err := signals.Post("http://pod/signals/ready", "", nil)
 		m.t.must(err)
@@ -189,7 +192,8 @@ func (t *trial) timeStream(dial func(ctx context.Context, network, address strin
 
 func throughput(t *trial) {
 	m, left, right := t.startMesh(fewServices), lab.NewHost(t), lab.NewHost(t)
-	lab.Shell(t, left, "ip link add eth0 type veth peer name eth0 netns "+right.Proc("ns/net")+"; ip address add 192.0.2.1/24 dev eth0; ip link set eth0 up")
+	lab.Shell(t, left, "ip link add eth0 type veth peer name eth0 netns "+right.Proc("ns/net")+
+		"; ip address add 192.0.2.1/24 dev eth0; ip link set eth0 up")
 	lab.Shell(t, right, "ip address add 192.0.2.2/24 dev eth0; ip link set eth0 up")
 	t.swallow(right.InNetwork)
 	t.rest()

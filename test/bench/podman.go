@@ -31,7 +31,8 @@ runroot = "/run/containers/storage"
 `
 
 func startPodman(t *trial) side {
-	t.write(".config/containers/policy.json", `{"default": [{"type": "insecureAcceptAnything"}]}`) // it loads only the benchmark's own archives
+	// It loads only the benchmark's own archives.
+	t.write(".config/containers/policy.json", `{"default": [{"type": "insecureAcceptAnything"}]}`)
 	env := []string{
 		"CONTAINERS_CONF=" + t.write("containers.conf", podmanConfig, filepath.Join(t.peers, "share/containers/seccomp.json"),
 			pauseImage, t.ociRuntime, t.peer("conmon"), filepath.Join(t.peers, "lib/podman"), t.file("networks")),
@@ -52,7 +53,8 @@ func startPodman(t *trial) side {
 		start: func(pod int) error {
 			ids := fmt.Sprintf("0:%d:%d", firstHostID(pod), podIDs)
 			// podman run --pod new:NAME would be one command, but it cannot give the pod an ID map.
-			if err := run("pod", "create", "--network", "bench", "--ip", handAddress(pod).String(), "--uidmap", ids, "--gidmap", ids, name(pod)); err != nil {
+			if err := run("pod", "create", "--network", "bench", "--ip", handAddress(pod).String(), "--uidmap", ids, "--gidmap", ids,
+				name(pod)); err != nil {
 				return err
 			}
 			return run("run", "--detach", "--pod", name(pod), "--memory", fmt.Sprint(memoryMiB, "m"), "--cpus", strconv.Itoa(cpus),

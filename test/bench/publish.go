@@ -22,7 +22,8 @@ const (
 	endMarker   = "<!-- figures: end -->\n"
 )
 
-var sideLabels = map[string]string{zero: "Zero", zeroCrun: "Zero with crun", kubernetes: "Kubernetes", podman: "Podman", bare: "containerd alone"}
+var sideLabels = map[string]string{zero: "Zero", zeroCrun: "Zero with crun", kubernetes: "Kubernetes", podman: "Podman",
+	bare: "containerd alone"}
 
 // publish adds a run's rows to the figures in a folder, and rewrites its page's table and its chart from them.
 func publish(runFile, dir string) error {
@@ -101,7 +102,8 @@ func (r results) markdown() string {
 		}
 		fmt.Fprintf(&compared, " %s |\n", row.outcomes())
 	}
-	text := fmt.Sprintf("Medians on %s.\n\n![Bars that compare the sides, with the figures of the table below](%s)\n\n| Row |", r.Machine, chartFile)
+	text := fmt.Sprintf("Medians on %s.\n\n![Bars that compare the sides, with the figures of the table below](%s)\n\n| Row |",
+		r.Machine, chartFile)
 	for _, side := range r.Sides {
 		text += " " + sideLabels[side] + " |"
 	}

@@ -53,7 +53,8 @@ func TestPublishingAddsARunToThePageAndTheChart(t *testing.T) {
 		} `xml:"g>rect"`
 	}
 	text, _ = os.ReadFile(filepath.Join(dir, chartFile))
-	if err := xml.Unmarshal(text, &chart); err != nil || len(chart.Bars) != 4 || chart.Bars[0].Width != longestBar/2 || chart.Bars[1].Width != longestBar {
+	if err := xml.Unmarshal(text, &chart); err != nil || len(chart.Bars) != 4 || chart.Bars[0].Width != longestBar/2 ||
+		chart.Bars[1].Width != longestBar {
 		t.Errorf("the chart (%v) is\n%s", err, text)
 	}
 }

@@ -90,7 +90,8 @@ func summarize(opts options, measured samples) results {
 }
 
 func (r row) summarize(measured map[string][]float64, fullSize bool) result {
-	out := result{Name: r.name, Title: r.title, Unit: r.unit, Samples: measured, Medians: map[string]float64{}, Ratios: map[string]float64{}}
+	out := result{Name: r.name, Title: r.title, Unit: r.unit, Samples: measured, Medians: map[string]float64{},
+		Ratios: map[string]float64{}}
 	for side, values := range measured {
 		out.Medians[side] = median(values)
 	}
@@ -106,7 +107,8 @@ func (r row) summarize(measured map[string][]float64, fullSize bool) result {
 	ours := out.Medians[zero]
 	for _, peer := range peerSides {
 		theirs, known := out.Medians[peer]
-		if known = known && ours > 0; known {
+		known = known && ours > 0
+		if known {
 			out.Ratios[peer] = r.unit.timesBetter(ours, theirs)
 		}
 		if want := r.timesBetter[peer]; want > 0 {
@@ -120,7 +122,8 @@ func (r row) summarize(measured map[string][]float64, fullSize bool) result {
 		out.CrunRatio = r.unit.timesBetter(best, theirs)
 	}
 	if r.crunTimesBetter > 0 {
-		judge(fmt.Sprintf("with crun, %gx %s with runc", r.crunTimesBetter, kubernetes), out.CrunRatio > 0, out.CrunRatio >= r.crunTimesBetter)
+		judge(fmt.Sprintf("with crun, %gx %s with runc", r.crunTimesBetter, kubernetes), out.CrunRatio > 0,
+			out.CrunRatio >= r.crunTimesBetter)
 	}
 	if r.atMost > 0 {
 		judge(fmt.Sprintf("at most %g %s", r.atMost, r.unit), ours > 0, ours <= r.atMost)

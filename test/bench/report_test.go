@@ -51,7 +51,8 @@ func TestCPUTimeIsReadPastAnyName(t *testing.T) {
 }
 
 func TestBadFlagsAreRefused(t *testing.T) {
-	for arg, words := range map[string]string{"-sides=nomad": "choose from zero", "-rows=": "first-answer", "-rounds=0": "start at 1", "zero": "not a flag"} {
+	for arg, words := range map[string]string{"-sides=nomad": "choose from zero", "-rows=": "first-answer", "-rounds=0": "start at 1",
+		"zero": "not a flag"} {
 		if _, err := parseOptions([]string{arg}); err == nil || !strings.Contains(err.Error(), words) {
 			t.Errorf("%s: got %v, want %q", arg, err, words)
 		}

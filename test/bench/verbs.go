@@ -18,7 +18,8 @@ func (z *zeroSide) verbsUnder(noun ...string) (verbs [][]string) {
 			continue
 		}
 		verb := append(slices.Clone(noun), word)
-		if verbs = append(verbs, verb); strings.Contains(z.zero.CLI(append(slices.Clone(verb), "--help")...).Stdout, "Available Commands:") {
+		verbs = append(verbs, verb)
+		if strings.Contains(z.zero.CLI(append(slices.Clone(verb), "--help")...).Stdout, "Available Commands:") {
 			verbs = append(verbs, z.verbsUnder(verb...)...)
 		}
 	}
@@ -60,5 +61,6 @@ func (t *trial) recordSlowest(row string, commands []string) {
 		t.record(row, sample)
 	}
 	quickest := commands[len(commands)-1]
-	fmt.Fprintf(os.Stderr, "Of %d, the slowest is zero %s; the quickest, zero %s, takes %s ms\n", len(commands), commands[0], quickest, figure(median(took[quickest])))
+	fmt.Fprintf(os.Stderr, "Of %d, the slowest is zero %s; the quickest, zero %s, takes %s ms\n",
+		len(commands), commands[0], quickest, figure(median(took[quickest])))
 }

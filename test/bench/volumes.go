@@ -34,7 +34,8 @@ func (z *zeroSide) importFiles(name string, files, fileBytes int) (sizeMiB int) 
 			content[i] = byte(i | 1) // zeros would be left as holes
 		}
 		for i := range files {
-			_ = out.WriteHeader(&tar.Header{Name: fmt.Sprintf("%d/%d", i/1000, i), Mode: 0o644, Size: int64(fileBytes)}) // Close has the error
+			// Close has the error.
+			_ = out.WriteHeader(&tar.Header{Name: fmt.Sprintf("%d/%d", i/1000, i), Mode: 0o644, Size: int64(fileBytes)})
 			_, _ = out.Write(content)
 		}
 		feed.CloseWithError(out.Close())
@@ -89,21 +90,24 @@ func pgbench(t *trial) {
 	z, command := t.side.(*zeroSide), lab.PostgresOnHost(t, t.host)
 	z.zero.Push(lab.Postgres(t))
 	t.must(z.planAndApply(withVolume(spec.Spec{Name: "db", Pod: spec.Pod{
-		Containers: []spec.Container{{Name: "db", Image: "postgres:lab", Limits: spec.Limits{CPU: float64(t.machine.CPUs), MemoryMiB: 2048}}},
-		Listens:    []spec.Listen{{Name: "sql", Port: 5432}},
+		Containers: []spec.Container{{Name: "db", Image: "postgres:lab",
+			Limits: spec.Limits{CPU: float64(t.machine.CPUs), MemoryMiB: 2048}}},
+		Listens: []spec.Listen{{Name: "sql", Port: 5432}},
 	}}, 4096, lab.PostgresData)))
 	const nobody = 65534
 	t.must(os.Mkdir(t.file("data"), 0o700))
 	t.must(os.Chown(t.file("data"), nobody, nobody))
 	lab.StartDaemon(t, command("env", "PGDATA="+t.file("data"), "sh", "-c", lab.PostgresScript), t.file("postgres.log"))
-	servers := map[string]netip.Addr{"host": netip.MustParseAddr(hostAddress), "volume": z.zero.WaitState("db", api.WorkloadReady)[0].Address}
+	servers := map[string]netip.Addr{"host": netip.MustParseAddr(hostAddress),
+		"volume": z.zero.WaitState("db", api.WorkloadReady)[0].Address}
 	for _, server := range servers {
 		lab.Eventually(t, func() error { return runToEnd(command("pg_isready", "--host", server.String())) })
 		t.must(runToEnd(command("pgbench", "--host", server.String(), "--initialize", "--scale", "10")))
 	}
 	rate := func(where string) float64 {
 		t.rest()
-		output, err := command("pgbench", "--host", servers[where].String(), "--client", "8", "--time", strconv.Itoa(t.Seconds)).CombinedOutput()
+		output, err := command("pgbench", "--host", servers[where].String(), "--client", "8", "--time",
+			strconv.Itoa(t.Seconds)).CombinedOutput()
 		found := regexp.MustCompile(`tps = ([\d.]+)`).FindSubmatch(output)
 		if err != nil || found == nil {
 			t.Fatalf("pgbench: %v: %s", err, output)

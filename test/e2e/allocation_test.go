@@ -67,15 +67,18 @@ func (h *history) record(caller int, call func() (claimStep, error)) error {
 	step, err := call()
 	h.Lock()
 	defer h.Unlock()
-	h.operations = append(h.operations, porcupine.Operation{ClientId: caller, Input: step, Call: int64(began), Return: int64(time.Since(h.start))})
+	h.operations = append(h.operations,
+		porcupine.Operation{ClientId: caller, Input: step, Call: int64(began), Return: int64(time.Since(h.start))})
 	return err
 }
 
-// hold allocates a unit, checks that its pod knows of this caller alone and lives until the caller is done, and ends the allocation somehow.
+// hold allocates a unit, checks that its pod knows of this caller alone and lives until the caller is done, and ends the allocation
+// somehow.
 func hold(ctx context.Context, z *lab.Zero, h *history, caller int, name string, random *rand.Rand) (revision int, _ error) {
 	var held api.Allocation
 	var step claimStep
-	request, target := api.NewAllocation{UserData: jsontext.Value(strconv.Quote(name)), WaitSeconds: 80}, lab.At("arena").WithHeader(api.IdempotencyHeader, name)
+	request, target := api.NewAllocation{UserData: jsontext.Value(strconv.Quote(name)), WaitSeconds: 80},
+		lab.At("arena").WithHeader(api.IdempotencyHeader, name)
 	if err := h.record(caller, func() (_ claimStep, err error) {
 		held, err = client.Call(ctx, z.Client, api.Allocate, target, request)
 		step = claimStep{unit: held.Unit.ID, pod: held.Unit.Pod, generation: held.Generation}
@@ -86,7 +89,8 @@ func hold(ctx context.Context, z *lab.Zero, h *history, caller int, name string,
 	for _, pause := range []int{0, random.IntN(20)} {
 		time.Sleep(time.Duration(pause) * time.Millisecond)
 		shown, err := z.Socket(ctx, held.Unit, http.MethodGet, "/state", "")
-		if err != nil || shown.Allocation == nil || shown.Allocation.ID != held.ID || string(shown.UserData) != string(request.UserData) || !shown.Ready {
+		if err != nil || shown.Allocation == nil || shown.Allocation.ID != held.ID || string(shown.UserData) != string(request.UserData) ||
+			!shown.Ready {
 			return 0, fmt.Errorf("%s holds %+v, and its pod shows %+v: %v", name, held, shown, err)
 		}
 	}
@@ -102,9 +106,11 @@ func hold(ctx context.Context, z *lab.Zero, h *history, caller int, name string,
 		case 1:
 			_, _ = z.Socket(ctx, held.Unit, http.MethodPost, "/signals/shutdown", "")
 		case 2:
-			_, err = client.Call(ctx, z.Client, api.ReleaseUnit, lab.At("arena", held.Unit.Key), api.UnitRelease{Generation: held.Generation})
+			_, err = client.Call(ctx, z.Client, api.ReleaseUnit, lab.At("arena", held.Unit.Key),
+				api.UnitRelease{Generation: held.Generation})
 		default:
-			if _, refusal := z.Socket(ctx, held.Unit, http.MethodPost, "/signals/release", strconv.Itoa(held.Generation)); api.Is(refusal, api.Conflict) {
+			if _, refusal := z.Socket(ctx, held.Unit, http.MethodPost, "/signals/release", strconv.Itoa(held.Generation)); api.Is(refusal,
+				api.Conflict) {
 				err = refusal // any other error is a draining pod that stops before it has passed the answer on
 			}
 		}
@@ -127,7 +133,8 @@ func TestSixtyFourCallersNeverShareAUnit(t *testing.T) {
 				if err != nil {
 					return err
 				}
-				if made.Add(1); revision == 2 {
+				made.Add(1)
+				if revision == 2 {
 					ofNew.Add(1)
 				}
 			}
@@ -155,7 +162,8 @@ func TestSixtyFourCallersNeverShareAUnit(t *testing.T) {
 			ends[event.Data.Reason]++
 		}
 	}
-	if ends["stop"] > 0 || int64(ends["release"]+ends["crash"]+ends["shutdown"]+ends["api"]) != made.Load() || min(ends["crash"], ends["shutdown"], ends["api"]) == 0 {
+	if ends["stop"] > 0 || int64(ends["release"]+ends["crash"]+ends["shutdown"]+ends["api"]) != made.Load() ||
+		min(ends["crash"], ends["shutdown"], ends["api"]) == 0 {
 		t.Errorf("%d allocations ended so: %v", made.Load(), ends)
 	}
 }
@@ -210,7 +218,8 @@ func TestAReaderSeesEverySequenceOnceThroughKills(t *testing.T) {
 			for round, unanswered := 0, false; (!enough.Load() || unanswered) && reading.Err() == nil; time.Sleep(5 * time.Millisecond) {
 				target := lab.At("arena").WithHeader(api.IdempotencyHeader, fmt.Sprint(caller, "-", round))
 				held, err := client.Call(reading, z.Client, api.Allocate, target, api.NewAllocation{WaitSeconds: 60})
-				if unanswered = err != nil; !unanswered {
+				unanswered = err != nil
+				if !unanswered {
 					mutex.Lock()
 					granted[held.ID] = true
 					mutex.Unlock()
@@ -235,7 +244,9 @@ func TestAReaderSeesEverySequenceOnceThroughKills(t *testing.T) {
 	progress()
 	enough.Store(true)
 	callers.Wait()
-	z.WaitWorkload("arena", "to settle", func(w api.Workload) bool { return w.Status.State == api.WorkloadReady && w.Status.Allocated == 0 })
+	z.WaitWorkload("arena", "to settle", func(w api.Workload) bool {
+		return w.Status.State == api.WorkloadReady && w.Status.Allocated == 0
+	})
 	stored := z.Events("arena")
 	z.Eventually(func() error {
 		if events, _ := count(); events < len(stored) {

@@ -19,13 +19,15 @@ import (
 )
 
 func versioned(name string, version int, more ...string) string {
-	return with(workload(name, shell("c", stay, fmt.Sprintf(`"env": {"VERSION": "%d", "WORD": {"secret": "word"}}`, version)), more...), `"stateful": true`, onFront)
+	return with(workload(name, shell("c", stay, fmt.Sprintf(`"env": {"VERSION": "%d", "WORD": {"secret": "word"}}`, version)), more...),
+		`"stateful": true`, onFront)
 }
 
 // held waits until control is held, and all nodes have said what they run.
 func held(c *lab.Cluster) (review api.RestoreReview) {
 	c.Eventually(func() error {
-		if review = lab.Call(c.Zero, api.GetRestore, client.At(), api.None{}); !review.Held || len(review.Silent) > 0 || len(c.Nodes) > len(lab.Call(c.Zero, api.ListNodes, client.At(), api.None{}).Nodes) {
+		review = lab.Call(c.Zero, api.GetRestore, client.At(), api.None{})
+		if !review.Held || len(review.Silent) > 0 || len(c.Nodes) > len(lab.Call(c.Zero, api.ListNodes, client.At(), api.None{}).Nodes) {
 			return fmt.Errorf("waiting for a hold and every node: %+v", review)
 		}
 		return nil
@@ -69,7 +71,8 @@ func TestAClusterIsRestoredFromAnOldBackupAndMoved(t *testing.T) {
 	lostSecret := c.PutSecret("word", []byte("second"))
 	lostRevision := serve(c.Zero, "changed", versioned("changed", 2))[0].Revision
 	inDB(t, c.Zero, "echo since >/data/note")
-	output(t, c.Zero, "later", serve(c.Zero, "later", stateful("later", shell("c", stay, mountsData), 16))[0], "echo newer-than-the-backup >/data/note")
+	output(t, c.Zero, "later", serve(c.Zero, "later", stateful("later", shell("c", stay, mountsData), 16))[0],
+		"echo newer-than-the-backup >/data/note")
 	c.WaitNode(c.Join(), api.NodeReady)
 	lostEvents := len(c.Events("arena"))
 	pods := podPIDs(node.Zero)
@@ -81,10 +84,12 @@ func TestAClusterIsRestoredFromAnOldBackupAndMoved(t *testing.T) {
 	equal(t, "what confirming stops", unitsOf(review.Stops), "default/changed/0 default/later/0")
 	equal(t, "the volumes that the store lacks", fmt.Sprint(review.Volumes), "[default/later.0.data]")
 	equal(t, "what has gone", unitsOf(review.Gone), "default/changed/0")
-	contains(t, succeeds(t, c, "backup", "confirm", "--dry-run"), "restored from a backup", "default/later/0", "joined since, and will stay without their labels: n2")
+	contains(t, succeeds(t, c, "backup", "confirm", "--dry-run"), "restored from a backup", "default/later/0",
+		"joined since, and will stay without their labels: n2")
 	contains(t, c.CLI("backup", "confirm").Stderr, "nothing was changed")
 	contains(t, c.CLI("status", "kept").Stdout, "zero backup confirm")
-	refusedAs[api.RestoreReview](t, api.Conflict)(client.Call(t.Context(), firstClient, api.ConfirmRestore, client.At(), api.RestoreConfirmation{Digest: "stale"}))
+	refusedAs[api.RestoreReview](t,
+		api.Conflict)(client.Call(t.Context(), firstClient, api.ConfirmRestore, client.At(), api.RestoreConfirmation{Digest: "stale"}))
 	refusedAs[api.Allocation](t, api.Unavailable)(client.Call(t.Context(), c.Client, api.Allocate, lab.At("arena"), api.NewAllocation{}))
 	equal(t, "a pod during the hold", output(t, c.Zero, "kept", kept, "echo $WORD"), "first")
 	c.Kill(lab.Control) // the hold is stored
@@ -105,22 +110,27 @@ func TestAClusterIsRestoredFromAnOldBackupAndMoved(t *testing.T) {
 
 	next := allocate(c.Zero, "arena", api.NewAllocation{})
 	shown := node.WaitShown(match.Unit, "at all", func(unit.SignalResponse) bool { return true })
-	if taken := lab.Call(c.Zero, api.GetUnit, lab.At("arena", match.Unit.Key), api.None{}).Allocation; next.Unit.ID == match.Unit.ID || taken == nil || taken.ID != match.ID || string(shown.UserData) != `"match"` {
+	if taken := lab.Call(c.Zero, api.GetUnit, lab.At("arena", match.Unit.Key), api.None{}).Allocation; next.Unit.ID == match.Unit.ID ||
+		taken == nil || taken.ID != match.ID || string(shown.UserData) != `"match"` {
 		t.Errorf("the allocation %+v is listed as %+v, its pod shows %+v, and the next is %+v", match, taken, shown, next)
 	}
-	refusedAs[api.Events](t, api.Gone)(client.Get(t.Context(), c.Client, api.ListEvents, lab.At("arena").With("after", strconv.Itoa(lostEvents))))
+	refusedAs[api.Events](t,
+		api.Gone)(client.Get(t.Context(), c.Client, api.ListEvents, lab.At("arena").With("after", strconv.Itoa(lostEvents))))
 	story(t, c.Zero, "arena", "")
 	revision := c.Apply(versioned("changed", 3)).Revision
 	for what, numbers := range map[string][2]int{
-		"generation": {lost.Generation, next.Generation}, "sequence": {lostEvents, c.Events("arena")[0].Sequence}, "revision": {lostRevision, revision},
-		"secret's version": {lostSecret.Version, c.PutSecret("word", []byte("third")).Version}, "unknown workload's revision": {1, c.Apply(versioned("later", 1)).Revision},
+		"generation": {lost.Generation, next.Generation}, "sequence": {lostEvents, c.Events("arena")[0].Sequence},
+		"revision":                    {lostRevision, revision},
+		"secret's version":            {lostSecret.Version, c.PutSecret("word", []byte("third")).Version},
+		"unknown workload's revision": {1, c.Apply(versioned("later", 1)).Revision},
 	} {
 		if numbers[1] <= numbers[0] {
 			t.Errorf("the %s %d follows %d, which was lost", what, numbers[1], numbers[0])
 		}
 	}
 	succeeds(t, c, "rollback", "changed", "--yes", "--wait")
-	equal(t, "the rollback's source", lab.Call(c.Zero, api.GetRevision, lab.At("changed", strconv.Itoa(revision+1)), api.None{}).RolledBackFrom, changed.Revision)
+	equal(t, "the rollback's source",
+		lab.Call(c.Zero, api.GetRevision, lab.At("changed", strconv.Itoa(revision+1)), api.None{}).RolledBackFrom, changed.Revision)
 	contains(t, succeeds(t, c, "audit"), "createBackup", "confirmRestore")
 	c.Delete("changed")
 	c.WaitState("later", api.WorkloadReady)

@@ -69,12 +69,14 @@ func answeredBy(t *testing.T, get func(context.Context, string) (string, error),
 		for range 20 {
 			ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
 			page, err := get(ctx, url)
-			if cancel(); err != nil {
+			cancel()
+			if err != nil {
 				return err
 			}
 			got = append(got, page)
 		}
-		if slices.Sort(got); !slices.Equal(slices.Compact(got), want) {
+		slices.Sort(got)
+		if !slices.Equal(slices.Compact(got), want) {
 			return fmt.Errorf("%s is answered by %q, not %q", url, got, want)
 		}
 		return nil
@@ -224,7 +226,8 @@ func killForAMinute(t *testing.T, part string) {
 
 func TestSilentReturningAndForgottenNodes(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, lab.ClusterOptions{ControlFlags: []string{"--silent-after", "4s", "--abandoned-after", "7s", "--certificate-lifetime", "3s"}})
+	c := startCluster(t, lab.ClusterOptions{ControlFlags: []string{"--silent-after", "4s", "--abandoned-after", "7s",
+		"--certificate-lifetime", "3s"}})
 	gone, stays := c.Nodes[1], c.Nodes[2]
 	c.Apply(with(httpd("db", httpPort), `"stateful": true`, onBack(2)))
 	units := serve(c.Zero, "web", with(httpd("web", httpPort), onBack(2)))

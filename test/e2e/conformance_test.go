@@ -67,7 +67,8 @@ func TestTheSuitePassesOnOneNodeAndLeavesNothing(t *testing.T) {
 	before, junit := belongings(z), filepath.Join(z.Host.Dir, "junit.xml")
 	text, code := conform(t, z, "--slow", "20", "--junit", junit)
 	equal(t, "exit status", code, 0)
-	contains(t, text, "12 of 12 checks passed", "time bounds widened 20 times", "a connection to a stopped unit, slowest: ", "ms (at most 10000)")
+	contains(t, text, "12 of 12 checks passed", "time bounds widened 20 times", "a connection to a stopped unit, slowest: ",
+		"ms (at most 10000)")
 	var suite struct {
 		Failures int        `xml:"failures,attr"`
 		Cases    []struct{} `xml:"testcase"`
@@ -99,7 +100,8 @@ func TestTheSuitePassesOnOneNodeAndLeavesNothing(t *testing.T) {
 	equal(t, "after Ctrl-C", belongings(z), before)
 	equal(t, "pods' processes", len(z.PodProcesses()), 0)
 
-	for flag, want := range map[string]string{"--run=absent": "fast-refusal", "--run=(": "regular expression", "--slow=0.5": "from 1", "--slow=NaN": "from 1", "--node=absent": "absent"} {
+	for flag, want := range map[string]string{"--run=absent": "fast-refusal", "--run=(": "regular expression", "--slow=0.5": "from 1",
+		"--slow=NaN": "from 1", "--node=absent": "absent"} {
 		result := z.CLI("conformance", flag)
 		equal(t, flag, result.Code, 1)
 		contains(t, result.Stderr, want)
@@ -174,7 +176,9 @@ func behindProxy(t *testing.T, z *lab.Zero, handle func(exchange)) (path string)
 	control, _ := url.Parse(config.URL)
 	upstream := httputil.NewSingleHostReverseProxy(control)
 	upstream.Transport = z.Client.HTTP().Transport
-	proxy := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { handle(exchange{w, r, upstream}) }))
+	proxy := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		handle(exchange{w, r, upstream})
+	}))
 	proxy.Listener.Close()
 	if err := sealed.InNetwork(z.Host.Proc("ns/net"), func() (err error) {
 		proxy.Listener, err = net.Listen("tcp", "127.0.0.1:0")
@@ -197,7 +201,8 @@ func behindProxy(t *testing.T, z *lab.Zero, handle func(exchange)) (path string)
 func processOfUnit(z *lab.Zero, u api.Unit) (pid int) {
 	z.Eventually(func() error {
 		for _, process := range z.PodProcesses() {
-			if variables, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", process.PID)); bytes.Contains(variables, []byte("ZAROZ_UNIT_ID="+u.ID)) {
+			if variables, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", process.PID)); bytes.Contains(variables,
+				[]byte("ZAROZ_UNIT_ID="+u.ID)) {
 				pid = process.PID
 				return nil
 			}
@@ -212,7 +217,8 @@ func TestEachBrokenGuaranteeFailsItsCheck(t *testing.T) {
 	z := lab.Start(t, lab.Options{})
 	before := belongings(z)
 	plant := func(t *testing.T, chain, rule string) {
-		lab.Shell(t, z.Host, fmt.Sprintf("nft 'add table ip planted; add chain ip planted c { %s; }; add rule ip planted c %s'", chain, rule))
+		lab.Shell(t, z.Host, fmt.Sprintf("nft 'add table ip planted; add chain ip planted c { %s; }; add rule ip planted c %s'",
+			chain, rule))
 		t.Cleanup(func() { lab.Shell(t, z.Host, "nft delete table ip planted") })
 	}
 	// when has something done once, before the first request of a kind goes on.
@@ -256,7 +262,9 @@ func TestEachBrokenGuaranteeFailsItsCheck(t *testing.T) {
 			return when("POST", "/stop", func(x exchange) {
 				u := x.units(z)[0]
 				lab.Signal(t, processOfUnit(z, u), syscall.SIGKILL)
-				z.WaitUnits(x.workload(), "to notice", func(units []api.Unit) bool { return units[0].Pod != u.Pod || units[0].State != api.UnitReady })
+				z.WaitUnits(x.workload(), "to notice", func(units []api.Unit) bool {
+					return units[0].Pod != u.Pod || units[0].State != api.UnitReady
+				})
 			})
 		}},
 		{"stopped-costs-nothing", "still answers", func(*testing.T, *lab.Zero) func(exchange) {
@@ -275,7 +283,8 @@ func TestEachBrokenGuaranteeFailsItsCheck(t *testing.T) {
 		{"out-of-load-balancing", "still got an answer", func(t *testing.T, z *lab.Zero) func(exchange) {
 			return when("POST", "/caller/apply", func(x exchange) {
 				leaving := z.Units(strings.Replace(x.workload(), "caller", "out-of-load-balancing", 1))[0]
-				plant(t, "type nat hook prerouting priority -120", fmt.Sprintf("tcp dport 7000 numgen inc mod 2 0 dnat to %s", leaving.Address))
+				plant(t, "type nat hook prerouting priority -120", fmt.Sprintf("tcp dport 7000 numgen inc mod 2 0 dnat to %s",
+					leaving.Address))
 			})
 		}},
 		{"events-never-skip", "the event 12 follows 10", func(*testing.T, *lab.Zero) func(exchange) {

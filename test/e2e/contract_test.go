@@ -25,7 +25,8 @@ func startActors(t *testing.T, flags ...string) *lab.Zero {
 
 // actors is the spec of Actors with one argument. Each version is another revision.
 func actors(name, argument string, version int, settings string, more ...string) string {
-	container := fmt.Sprintf(`{"name": "actor", "image": "actor:lab", "args": [%s], "env": {"VERSION": "%d"}, "limits": {"memory_mib": 32}}`, argument, version)
+	container := fmt.Sprintf(`{"name": "actor", "image": "actor:lab", "args": [%s], "env": {"VERSION": "%d"}, `+
+		`"limits": {"memory_mib": 32}}`, argument, version)
 	return with(workload(name, container, append(more, `"policy": {}`, lab.ActorListens)...), `"settings": {`+settings+`}`)
 }
 
@@ -98,7 +99,8 @@ func TestEveryVariableFileAndSignal(t *testing.T) {
 			await := func(what string, met func(api.Unit) bool) { z.WaitKey(way, u.Key, what, met) }
 			none := func() {
 				t.Helper()
-				refusedAs[api.Allocation](t, api.Exhausted)(client.Call(t.Context(), z.Client, api.Allocate, lab.At(way), api.NewAllocation{}))
+				refusedAs[api.Allocation](t,
+					api.Exhausted)(client.Call(t.Context(), z.Client, api.Allocate, lab.At(way), api.NewAllocation{}))
 			}
 			read := func(name string) string {
 				text := output(t, z, way, u, "cat /zaroz/"+name+".json")
@@ -111,9 +113,13 @@ func TestEveryVariableFileAndSignal(t *testing.T) {
 			if err := json.Unmarshal([]byte(read("unit")), &identity); err != nil {
 				t.Fatal(err)
 			}
-			equal(t, "the variables", output(t, z, way, u, `env | grep 'ZAROZ\|MEMORY_LIMIT' | sort | xargs; ! touch /zaroz/state.json && ! ls /zaroz/signals && test ! -e /zaroz/credentials`), fmt.Sprintf(
-				"MEMORY_LIMIT_MIB=32 ZAROZ_CONTRACT_VERSION=1 ZAROZ_DIR=/zaroz ZAROZ_PRIVATE_NAME=%[1]s.%[2]s ZAROZ_PROJECT_ID=%[3]s ZAROZ_REGION=local ZAROZ_SERVICE_INSTANCE_ID=%[4]s ZAROZ_UNIT_ID=%[5]s ZAROZ_UNIT_KEY=%[1]s ZAROZ_WORKLOAD=%[2]s",
-				u.Key, way, identity.ProjectID, identity.ServiceInstanceID, u.ID))
+			equal(t, "the variables",
+				output(t, z, way, u, `env | grep 'ZAROZ\|MEMORY_LIMIT' | sort | xargs; `+
+					`! touch /zaroz/state.json && ! ls /zaroz/signals && test ! -e /zaroz/credentials`), fmt.Sprintf(
+					"MEMORY_LIMIT_MIB=32 ZAROZ_CONTRACT_VERSION=1 ZAROZ_DIR=/zaroz ZAROZ_PRIVATE_NAME=%[1]s.%[2]s "+
+						"ZAROZ_PROJECT_ID=%[3]s ZAROZ_REGION=local ZAROZ_SERVICE_INSTANCE_ID=%[4]s ZAROZ_UNIT_ID=%[5]s "+
+						"ZAROZ_UNIT_KEY=%[1]s ZAROZ_WORKLOAD=%[2]s",
+					u.Key, way, identity.ProjectID, identity.ServiceInstanceID, u.ID))
 			contains(t, read("contract"), `"version":1`)
 			equal(t, "the first files", read("user-data")+read("allocation")+read("state"), `nullnull{"draining":false}`)
 			none()
@@ -130,13 +136,15 @@ func TestEveryVariableFileAndSignal(t *testing.T) {
 			signal(t, u, unit.Idle, "")
 			await("idle", func(u api.Unit) bool { return !u.Busy })
 
-			lab.Call(z, api.UpdateUnit, lab.At(way, u.Key), api.UnitChange{Labels: api.LabelChanges{"own": new("yes")}, UserData: jsontext.Value(`"own"`)})
+			lab.Call(z, api.UpdateUnit, lab.At(way, u.Key),
+				api.UnitChange{Labels: api.LabelChanges{"own": new("yes")}, UserData: jsontext.Value(`"own"`)})
 			z.WaitShown(u, "to have its own data", func(s unit.SignalResponse) bool { return string(s.UserData) == `"own"` })
 			held := allocate(z, way, api.NewAllocation{
 				Selector: api.Selector{Labels: map[string]string{"own": "yes"}, Region: "local"},
 				Labels:   map[string]string{"match": "7"}, UserData: jsontext.Value(`{"seed": 12345678901234567890}`),
 			})
-			contains(t, read("allocation")+read("user-data")+read("unit"), held.ID, `"generation":1`, `{"seed":12345678901234567890}`, `"labels":{"match":"7","own":"yes"}`)
+			contains(t, read("allocation")+read("user-data")+read("unit"), held.ID, `"generation":1`, `{"seed":12345678901234567890}`,
+				`"labels":{"match":"7","own":"yes"}`)
 			signal(t, u, unit.Ready, "")
 			refusedAs[unit.SignalResponse](t, api.Conflict)(z.Socket(t.Context(), u, http.MethodPost, "/signals/release", "2"))
 			none()
@@ -147,8 +155,9 @@ func TestEveryVariableFileAndSignal(t *testing.T) {
 			equal(t, "generation", allocate(z, way, api.NewAllocation{}).Generation, 2)
 			signal(t, u, unit.Shutdown, "")
 			z.WaitUnits(way, "to have replaced its unit", func(units []api.Unit) bool { return len(units) == 1 && units[0].ID != u.ID })
-			equal(t, "events", story(t, z, way, u.ID), "created started ready accepting_changed accepting_changed busy idle updated allocated released:release "+
-				"allocated released:shutdown draining:shutdown unready exited stopped:shutdown deleted")
+			equal(t, "events", story(t, z, way, u.ID),
+				"created started ready accepting_changed accepting_changed busy idle updated allocated released:release "+
+					"allocated released:shutdown draining:shutdown unready exited stopped:shutdown deleted")
 		})
 	}
 }
@@ -170,7 +179,8 @@ func TestWhatAPodDoesInItsDirectoryHarmsNoOther(t *testing.T) {
 		output(t, z, "calm", calm, fmt.Sprintf("echo %d >/zaroz/signals/release", held.Generation))
 	}
 	now := z.Units("wild")[0]
-	equal(t, "the wild pod, whose links and FIFO are no signals", fmt.Sprint(now.State, now.Accepting, now.Pod), fmt.Sprint(api.UnitStarting, true, wild.Pod))
+	equal(t, "the wild pod, whose links and FIFO are no signals", fmt.Sprint(now.State, now.Accepting, now.Pod),
+		fmt.Sprint(api.UnitStarting, true, wild.Pod))
 	output(t, z, "wild", wild, "touch /tmp/enough")
 	z.WaitKey("wild", wild.Key, "ready after its flood", inState(api.UnitReady))
 	z.Delete("wild")
@@ -198,7 +208,8 @@ func TestKeyedUnitsStartStopAndIdle(t *testing.T) {
 	z.Apply(actors("box", `"ready"`, 2, settings))
 	equal(t, "status", z.Workload("box").Status, api.Status{State: api.WorkloadReady, Units: 2, Stopped: 2})
 	again := lab.Call(z, api.StartUnit, lab.At("box", "alice"), api.UnitStart{WaitSeconds: 60})
-	equal(t, "after a start", fmt.Sprint(again.State, again.ID, again.Revision, again.Pod == first.Pod), fmt.Sprint(api.UnitReady, first.ID, 2, false))
+	equal(t, "after a start", fmt.Sprint(again.State, again.ID, again.Revision, again.Pod == first.Pod),
+		fmt.Sprint(api.UnitReady, first.ID, 2, false))
 	contains(t, cli("unit show box alice"), "plan=paid", `{"a":1}`)
 	equal(t, "user data", output(t, z, "box", again, "cat /zaroz/user-data.json; touch /zaroz/signals/busy"), `{"a":1}`)
 
@@ -219,7 +230,9 @@ func TestADrainWaitsForProtectedUnitsThroughRestarts(t *testing.T) {
 	z.Signal(worker, unit.Busy, "")
 
 	z.Apply(actors("arena", `"ready"`, 2, settings))
-	z.WaitWorkload("arena", "to be rolled out", func(w api.Workload) bool { return w.Status.State == api.WorkloadReady && w.Status.Protected == 2 })
+	z.WaitWorkload("arena", "to be rolled out", func(w api.Workload) bool {
+		return w.Status.State == api.WorkloadReady && w.Status.Protected == 2
+	})
 	told := z.WaitShown(match, "to be told", func(s unit.SignalResponse) bool { return s.State.Draining }).State
 	equal(t, "reason", told.Reason, "rollout")
 
@@ -244,7 +257,8 @@ func TestADrainWaitsForProtectedUnitsThroughRestarts(t *testing.T) {
 	z.WaitUnits("arena", "to have only new units", func(units []api.Unit) bool {
 		return !slices.ContainsFunc(units, func(u api.Unit) bool { return u.Revision == 1 })
 	})
-	equal(t, "the busy unit", story(t, z, "arena", worker.ID), "created started ready busy draining:rollout idle unready exited stopped:rollout deleted")
+	equal(t, "the busy unit", story(t, z, "arena", worker.ID),
+		"created started ready busy draining:rollout idle unready exited stopped:rollout deleted")
 	equal(t, "the allocated unit", story(t, z, "arena", match.ID),
 		"created started ready allocated draining:rollout idle draining:rollout unready exited released:stop stopped:rollout deleted")
 }
@@ -257,7 +271,8 @@ func startPrincipal(t *testing.T, flags ...string) (z *lab.Zero, lobby api.Unit,
 	serve(z, "arena", actors("arena", `"ready"`, 1, ""))
 	lobby = serve(z, "lobby", workload("lobby", shell("c", stay, `"user": "nobody"`), `"principal": {"workloads": ["arena"]}`))[0]
 	return z, lobby, func(path, options string) string {
-		return output(t, z, "lobby", lobby, fmt.Sprintf(`wget -qO- --header "Authorization: Bearer $(%s)" %s $ZAROZ_API_URL%s 2>&1 || true`, printToken, options, path))
+		return output(t, z, "lobby", lobby,
+			fmt.Sprintf(`wget -qO- --header "Authorization: Bearer $(%s)" %s $ZAROZ_API_URL%s 2>&1 || true`, printToken, options, path))
 	}
 }
 

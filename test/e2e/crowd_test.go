@@ -32,7 +32,9 @@ func TestManyPodsOfADeepImageStartInTurnAndShareItsLayers(t *testing.T) {
 	z.Push(deep)
 	turns := 4 * runtime.NumCPU()
 	for i := range turns + 3 {
-		z.Apply(workload(fmt.Sprint("app", i), `{"name": "c", "image": "deep:1", "command": ["sleep", "1000"], "limits": {"memory_mib": 16}}`, `"policy": {"ready_when": "probes"}`))
+		z.Apply(workload(fmt.Sprint("app", i),
+			`{"name": "c", "image": "deep:1", "command": ["sleep", "1000"], "limits": {"memory_mib": 16}}`,
+			`"policy": {"ready_when": "probes"}`))
 	}
 	for i := range turns + 3 {
 		name := fmt.Sprint("app", i)

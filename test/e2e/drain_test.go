@@ -63,12 +63,14 @@ func TestUnitsOnThreeNodes(t *testing.T) {
 	echoed(t, "a balanced flow", flow, match)
 
 	var held api.Allocation
-	if err := json.Unmarshal([]byte(output(t, c.Zero, "lobby", lobby, `wget -qO- --post-data {} --header "Authorization: Bearer $(cat /zaroz/credentials/token)" \
+	if err := json.Unmarshal([]byte(output(t, c.Zero, "lobby", lobby,
+		`wget -qO- --post-data {} --header "Authorization: Bearer $(cat /zaroz/credentials/token)" \
 		$ZAROZ_API_URL/v1/namespaces/default/workloads/arena/allocations`)), &held); err != nil {
 		t.Fatal(err)
 	}
 	game := held.Unit.Ports[1]
-	equal(t, "unit.json's port", home.Signal(match, unit.Idle, "").Unit.Ports[1], unit.Port{Name: "game", Protocol: "udp", Host: home.Address, Port: game.Port})
+	equal(t, "unit.json's port", home.Signal(match, unit.Idle, "").Unit.Ports[1],
+		unit.Port{Name: "game", Protocol: "udp", Host: home.Address, Port: game.Port})
 	player, err := c.Host.Dial(t.Context(), "udp", fmt.Sprintf("%s:%d", game.Host, game.Port))
 	if err != nil {
 		t.Fatal(err)
@@ -97,7 +99,9 @@ func TestUnitsOnThreeNodes(t *testing.T) {
 	onlyFrom(t, client, "arena", match)
 
 	c.Apply(arena(2))
-	c.WaitWorkload("arena", "to be rolled out", func(w api.Workload) bool { return w.Status.State == api.WorkloadReady && w.Status.Protected == 1 })
+	c.WaitWorkload("arena", "to be rolled out", func(w api.Workload) bool {
+		return w.Status.State == api.WorkloadReady && w.Status.Protected == 1
+	})
 	spare = free(spare)
 	stillServes("while it drains", spare)
 	_, _ = home.Socket(t.Context(), match, http.MethodPost, "/signals/shutdown", "") // it may be gone before it has passed the answer on
@@ -108,7 +112,8 @@ func TestUnitsOnThreeNodes(t *testing.T) {
 	onlyFrom(t, client, "alice.arena", keyed)
 	lab.Call(c.Zero, api.StopUnit, lab.At("arena", "alice"), api.UnitStop{WaitSeconds: 60})
 	c.Eventually(func() error {
-		if _, err := client.Get(t.Context(), "http://alice.arena:8080/"); err == nil || !strings.Contains(err.Error(), "connection refused") {
+		if _, err := client.Get(t.Context(), "http://alice.arena:8080/"); err == nil ||
+			!strings.Contains(err.Error(), "connection refused") {
 			return fmt.Errorf("a stopped unit gives %v", err)
 		}
 		return nil
@@ -118,7 +123,8 @@ func TestUnitsOnThreeNodes(t *testing.T) {
 	match = allocate(c.Zero, "arena", api.NewAllocation{}).Unit
 	home = c.NodeOf(match)
 	succeeds(t, c, "node", "drain", home.Name)
-	equal(t, "reason", home.WaitShown(match, "to be told", func(s unit.SignalResponse) bool { return s.State.Draining }).State.Reason, "node_drain")
+	equal(t, "reason", home.WaitShown(match, "to be told", func(s unit.SignalResponse) bool { return s.State.Draining }).State.Reason,
+		"node_drain")
 	lab.Call(c.Zero, api.ReleaseUnit, lab.At("arena", match.Key), api.UnitRelease{})
 	keyed = lab.Call(c.Zero, api.StartUnit, lab.At("arena", "alice"), api.UnitStart{WaitSeconds: 60})
 	lost := allocate(c.Zero, "arena", api.NewAllocation{}).Unit

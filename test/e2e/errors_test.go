@@ -16,10 +16,12 @@ func TestAFailedApplyGivesTheCauseAndTheNextStep(t *testing.T) {
 		want []string
 	}{
 		"missing image": {workload("a", `{"name": "c", "image": "127.0.0.1:1/nowhere:1"}`), []string{"nowhere:1", "zero image push"}},
-		"wrong command": {workload("b", `{"name": "c", "image": "busybox:lab", "command": ["/bin/sever"]}`), []string{"/bin/sever", "such file", `"command"`}},
-		"wrong user":    {workload("c", shell("c", stay, `"user": "postgres"`)), []string{"postgres", `set "user"`}},
-		"crash loop":    {workload("d", shell("c", "echo no database >&2; exit 3")), []string{"keeps exiting", "code 3", "no database", "zero logs"}},
-		"no fit":        {workload("e", shell("c", stay, `"limits": {"memory_mib": 16000000}`)), []string{"16000000 MiB", "memory_mib"}},
+		"wrong command": {workload("b", `{"name": "c", "image": "busybox:lab", "command": ["/bin/sever"]}`),
+			[]string{"/bin/sever", "such file", `"command"`}},
+		"wrong user": {workload("c", shell("c", stay, `"user": "postgres"`)), []string{"postgres", `set "user"`}},
+		"crash loop": {workload("d", shell("c", "echo no database >&2; exit 3")),
+			[]string{"keeps exiting", "code 3", "no database", "zero logs"}},
+		"no fit": {workload("e", shell("c", stay, `"limits": {"memory_mib": 16000000}`)), []string{"16000000 MiB", "memory_mib"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			result := z.For(t).CLIWithInput(test.spec, "apply", "--yes", "--wait", "-")
@@ -34,7 +36,8 @@ func TestAMachineThatCannotRunPodsIsToldWhy(t *testing.T) {
 	t.Parallel()
 	const hideRuntimes = `for p in $(which -a runc crun) /usr/sbin/runc; do [ ! -x $p ] || mount --bind /dev/null $p; done; exec "$@"`
 	for name, test := range map[string]struct{ wrapper, want []string }{
-		"no root":    {[]string{"setpriv", "--reuid=65534", "--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"}, []string{"needs root", "sudo"}},
+		"no root": {[]string{"setpriv", "--reuid=65534", "--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"},
+			[]string{"needs root", "sudo"}},
 		"no runc":    {[]string{"sh", "-c", hideRuntimes, "sh"}, []string{"runc", "apt install"}},
 		"old kernel": {[]string{"setarch", "--uname-2.6"}, []string{"Linux 2.6", "5.19", "newer"}},
 	} {

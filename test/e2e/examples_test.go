@@ -72,7 +72,8 @@ func (p player) ask(question, mark string) (string, error) {
 	_, err := p.Write([]byte(question))
 	for answer := make([]byte, 1400); err == nil; {
 		var n int
-		if n, err = p.Read(answer); bytes.Contains(answer[:n], []byte(mark)) && err == nil {
+		n, err = p.Read(answer)
+		if bytes.Contains(answer[:n], []byte(mark)) && err == nil {
 			return string(answer[:n]), nil
 		}
 	}
@@ -89,7 +90,8 @@ func TestTheMatchmakerSendsAPlayerToAGameServer(t *testing.T) {
 	equal(t, "pushing", c.CLI("image", "push", archive).Code, 0)
 	lab.Call(c.Zero, api.CreateNamespace, client.At(), api.NewNamespace{Name: "games"})
 	serve(c.Zero, "games/arena", with(strings.TrimSpace(exampleSpec(t, "game/arena.json")), `"namespace": "games"`))
-	matchmaker := serve(c.Zero, "games/matchmaker", with(strings.TrimSpace(exampleSpec(t, "game/matchmaker.json")), `"namespace": "games"`))[0]
+	matchmaker := serve(c.Zero, "games/matchmaker",
+		with(strings.TrimSpace(exampleSpec(t, "game/matchmaker.json")), `"namespace": "games"`))[0]
 
 	status, body, err := c.Nodes[0].Act(t.Context(), matchmaker, http.MethodPost, "/matches", "")
 	var match map[string]string
@@ -105,7 +107,8 @@ func TestTheMatchmakerSendsAPlayerToAGameServer(t *testing.T) {
 	answer := ""
 	for low, high := 1, 100; answer != "correct"; {
 		guess := (low + high) / 2
-		if answer, err = p.ask(fmt.Sprint(match["ticket"], " ", guess), ""); err != nil || low > high {
+		answer, err = p.ask(fmt.Sprint(match["ticket"], " ", guess), "")
+		if err != nil || low > high {
 			t.Fatalf("guessing from %d to %d: %v", low, high, err)
 		}
 		if answer == "higher" {

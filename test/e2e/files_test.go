@@ -39,7 +39,8 @@ func TestEachReactionToAChangeOfFiles(t *testing.T) {
 			}
 			first := version(1)
 			z.WaitLog(action, first.Key, "", "up: a1") // it may be ready before its script has come that far
-			if version(2); action == "signal" {
+			version(2)
+			if action == "signal" {
 				z.WaitLog(action, first.Key, "", "HUP: a2")
 			}
 			last := version(3)
@@ -63,12 +64,14 @@ func TestSecretsReachThePodAndNoDisk(t *testing.T) {
 	value := rand.Text()
 	z.PutSecret("word", []byte(value))
 	spec := workload("app", shell("app", stay, `"user": "www-data", "env": {"WORD": {"secret": "word"}}`,
-		`"mounts": [{"files": "keys", "path": "/keys"}], "readiness": {"exec": {"command": ["sh", "-c", "echo $WORD; test -n \"$WORD\""]}}`),
+		`"mounts": [{"files": "keys", "path": "/keys"}], "readiness": {"exec": {"command": ["sh", "-c", "echo $WORD; `+
+			`test -n \"$WORD\""]}}`),
 		`"files": {"keys": {"word": {"secret": "word"}}}`)
 	said := z.CLIWithInput(spec, "apply", "--yes", "--wait", "-")
 	equal(t, "apply", said.Code, 0)
 	unit := z.Units("app")[0]
-	equal(t, "in the pod", output(t, z, "app", unit, `echo $WORD; cat /keys/word; echo; stat -Lc '%a %U' /keys/word; tr '\0' '\n' </proc/1/environ | grep WORD`),
+	equal(t, "in the pod", output(t, z, "app", unit,
+		`echo $WORD; cat /keys/word; echo; stat -Lc '%a %U' /keys/word; tr '\0' '\n' </proc/1/environ | grep WORD`),
 		fmt.Sprintf("%s\n%[1]s\n400 www-data\nWORD=%[1]s", value))
 
 	z.PutSecret("word", []byte("rotated"))
@@ -116,7 +119,8 @@ func TestADaemonSeesItsNode(t *testing.T) {
 	t.Parallel()
 	host := lab.NewHost(t)
 	allowed := filepath.Join(host.Dir, "allowed")
-	for _, err := range []error{os.Mkdir(allowed, 0o755), os.WriteFile(allowed+"/note", []byte("hello"), 0o644), os.Symlink("/etc", allowed+"/out")} {
+	for _, err := range []error{os.Mkdir(allowed, 0o755), os.WriteFile(allowed+"/note", []byte("hello"), 0o644),
+		os.Symlink("/etc", allowed+"/out")} {
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -129,7 +133,8 @@ func TestADaemonSeesItsNode(t *testing.T) {
 	}
 	unit := serve(z, "shipper", daemon("shipper", allowed))[0]
 	z.WaitLog("shipper", unit.Key, "", "shipped")
-	contains(t, output(t, z, "shipper", unit, "echo $NODE $(cat /host/note); cat /logs/default_shipper_*/c/*.log; ! touch /host/new"), "dev hello", "stdout F shipped")
+	contains(t, output(t, z, "shipper", unit, "echo $NODE $(cat /host/note); cat /logs/default_shipper_*/c/*.log; ! touch /host/new"),
+		"dev hello", "stdout F shipped")
 
 	z.Apply(daemon("sneak", allowed+"/out"))
 	contains(t, z.WaitState("sneak", api.WorkloadStalled)[0].Reason, "--allow-host-path")

@@ -20,9 +20,11 @@ import (
 
 const gatewayAddress = "198.51.100.1"
 
-// twoClusters have the same addresses for pods, services and machines. Each is behind a router that translates, and the owner's passes one port on to n1.
+// twoClusters have the same addresses for pods, services and machines.
+// Each is behind a router that translates, and the owner's passes one port on to n1.
 func twoClusters(t *testing.T) (owner, other *lab.Cluster) {
-	owner = lab.StartCluster(t, lab.ClusterOptions{Nodes: [][]string{{"--label", "role=front", "--public-address", gatewayAddress}, {"--label", "role=back"}}})
+	owner = lab.StartCluster(t,
+		lab.ClusterOptions{Nodes: [][]string{{"--label", "role=front", "--public-address", gatewayAddress}, {"--label", "role=back"}}})
 	other = lab.StartCluster(t, lab.ClusterOptions{Nodes: threeNodes[:1]})
 	lab.Shell(t, owner.Host, "ip link add wan type veth peer name wan netns "+other.Host.Proc("ns/net"))
 	for i, c := range []*lab.Cluster{owner, other} {
@@ -74,17 +76,21 @@ func reset(t *testing.T, conn net.Conn, err error) {
 func TestAGrantLetsOneWorkloadOfAnotherClusterReachOnePort(t *testing.T) {
 	t.Parallel()
 	owner, other := twoClusters(t)
-	const listens = `"listens": [{"name": "sql", "port": 5000}, {"name": "admin", "port": 5001}, {"name": "stats", "port": 5002, "protocol": "udp"}]`
+	const listens = `"listens": [{"name": "sql", "port": 5000}, {"name": "admin", "port": 5001}, {"name": "stats", "port": 5002, ` +
+		`"protocol": "udp"}]`
 	echo := func(name, where string, more ...string) string {
-		return with(workload(name, shell("c", "nc -ll -p 5001 -e cat & nc -ll -p 5000 -e cat & "+stay, `"readiness": {"tcp": {"port": 5000}}`), append(more, listens)...), where)
+		return with(workload(name, shell("c", "nc -ll -p 5001 -e cat & nc -ll -p 5000 -e cat & "+stay,
+			`"readiness": {"tcp": {"port": 5000}}`), append(more, listens)...), where)
 	}
 	db := owner.Pod(serve(owner.Zero, "db", echo("db", onBack(1)))[0])
 	identity := strings.TrimSpace(succeeds(t, other, "grant", "identity"))
 	offer := func(name, to string, more ...string) string {
-		return strings.TrimSpace(succeeds(t, owner, append([]string{"grant", "create", name, "--workload", "db", "--port", "sql", "--to", to, "--node", "n1"}, more...)...))
+		return strings.TrimSpace(succeeds(t, owner,
+			append([]string{"grant", "create", name, "--workload", "db", "--port", "sql", "--to", to, "--node", "n1"}, more...)...))
 	}
 	const connects = `{"grant": "billing"}, {"grant": "brief"}`
-	contains(t, strings.Join(other.Plan(echo("shop", onFront, `"connects": [`+connects+`]`)).Warnings, "\n"), "opens nothing until a grant to shop is accepted as billing")
+	contains(t, strings.Join(other.Plan(echo("shop", onFront, `"connects": [`+connects+`]`)).Warnings, "\n"),
+		"opens nothing until a grant to shop is accepted as billing")
 	shop := other.Pod(serve(other.Zero, "shop", echo("shop", onFront, `"connects": [`+connects+`]`))[0])
 	stranger := caller(other, "stranger", connects)
 	refused(t, shop, "billing:5000")
@@ -96,7 +102,9 @@ func TestAGrantLetsOneWorkloadOfAnotherClusterReachOnePort(t *testing.T) {
 	contains(t, succeeds(t, owner, "grant", "list"), "for-shop", "active", identity[:8]+"/default/shop", gatewayAddress+":7445")
 
 	// A stranger's greeting of 16 KiB comes a byte at a time, beside all that follows.
-	slow := door{"the gateway", "\x16\x03\x01\x40\x00", func() (net.Conn, error) { return other.Host.Dial(t.Context(), "tcp", gatewayAddress+":7445") }}
+	slow := door{"the gateway", "\x16\x03\x01\x40\x00", func() (net.Conn, error) {
+		return other.Host.Dial(t.Context(), "tcp", gatewayAddress+":7445")
+	}}
 	var dripping sync.WaitGroup
 	defer dripping.Wait()
 	greeting := slow.open(t)
@@ -202,12 +210,14 @@ func TestAGrantLetsOneWorkloadOfAnotherClusterReachOnePort(t *testing.T) {
 	})
 	owner.Delete("db")
 	serve(owner.Zero, "db", echo("db", onBack(0)))
-	equal(t, "the grant of a deleted workload", lab.Call(owner.Zero, api.ListGrants, client.At("default"), api.None{}).Grants[1].State, "broken")
+	equal(t, "the grant of a deleted workload", lab.Call(owner.Zero, api.ListGrants, client.At("default"), api.None{}).Grants[1].State,
+		"broken")
 }
 
 func dialUntil(t *testing.T, pod *lab.Pod, address string, deadline time.Time) (conn net.Conn, err error) {
 	for ; ; time.Sleep(20 * time.Millisecond) {
-		if conn, err = pod.Dial(t.Context(), "tcp", address); err == nil {
+		conn, err = pod.Dial(t.Context(), "tcp", address)
+		if err == nil {
 			t.Cleanup(func() { conn.Close() })
 			err = echoes(conn)
 		}

@@ -23,7 +23,8 @@ func TestAStrictUmaskReachesNoPod(t *testing.T) {
 	z := lab.Start(t, lab.Options{Host: host})
 	syscall.Umask(usual)
 	z.Push(lab.Busybox(t))
-	spec := with(workload("shipper", shell("c", "echo shipped; "+stay, `"user": "nobody"`, `"mounts": [{"node_logs": true, "path": "/logs"}]`)), `"kind": "daemon"`)
+	spec := with(workload("shipper",
+		shell("c", "echo shipped; "+stay, `"user": "nobody"`, `"mounts": [{"node_logs": true, "path": "/logs"}]`)), `"kind": "daemon"`)
 	if result := z.CLIWithInput(spec, "apply", "--yes", "--wait", "-"); result.Code != 0 {
 		t.Fatal(result.Stderr)
 	}
@@ -47,7 +48,8 @@ func TestARuntimeThatRefusesHybridCgroupsIsStillPreferred(t *testing.T) {
 	used := filepath.Join(host.Dir, "used")
 	crun := fmt.Sprintf("#!/bin/sh\n[ ! -e /sys/fs/cgroup/unified ] || exit 1\necho \"$*\" >>%s\nexec %s \"$@\"\n", used, runc)
 	// A shell writes it: a file that this process holds open while another test forks cannot be run.
-	if text, err := exec.Command("sh", "-c", `printf %s "$1" >"$0" && chmod 755 "$0"`, filepath.Join(host.Dir, "crun"), crun).CombinedOutput(); err != nil {
+	if text, err := exec.Command("sh", "-c", `printf %s "$1" >"$0" && chmod 755 "$0"`,
+		filepath.Join(host.Dir, "crun"), crun).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, text)
 	}
 	// As systemd has them, so that an unmount in another namespace would reach the host.

@@ -125,7 +125,9 @@ func TestBadRequestsAreRefusedInBoundedMemoryAndTime(t *testing.T) {
 	}
 	var dripping sync.WaitGroup
 	defer dripping.Wait()
-	mebibyte, sized := strings.Repeat("a", 1<<20), func(body string) string { return fmt.Sprintf("Content-Length: %d\r\n\r\n%s", len(body), body) }
+	mebibyte, sized := strings.Repeat("a", 1<<20), func(body string) string {
+		return fmt.Sprintf("Content-Length: %d\r\n\r\n%s", len(body), body)
+	}
 	pushing := door{"a push", request(api.PushImage.Method+" "+api.PushImage.Path, config.Token), control}
 	stalled := pushing.open(t)
 	dripping.Go(func() {
@@ -149,7 +151,8 @@ func TestBadRequestsAreRefusedInBoundedMemoryAndTime(t *testing.T) {
 		d.refuses(t, "as much in chunks", "Transfer-Encoding: chunked\r\n\r\n7\r\n{\"a\": \"\r\n", "100000\r\n"+mebibyte+"\r\n", 1024)
 		for _, depth := range []int{600, 1_000_000} {
 			d.refuses(t, "nested objects", sized(strings.Repeat(`{"a":`, depth)), "", 0)
-			d.refuses(t, "nested arrays", sized(`{"user_data":`+strings.Repeat("[", depth)+strings.Repeat("]", depth)+`,"accepting":1}`), "", 0)
+			d.refuses(t, "nested arrays", sized(`{"user_data":`+strings.Repeat("[", depth)+strings.Repeat("]", depth)+`,"accepting":1}`),
+				"", 0)
 		}
 		d.refuses(t, "four million values", sized(`{"a":[`+strings.Repeat("0,", 4_000_000)+"0]}"), "", 0)
 	}
@@ -188,7 +191,8 @@ func badImagesAreRefused(t *testing.T, z *lab.Zero) {
 	window := []byte{0x28, 0xb5, 0x2f, 0xfd, 0, 21 << 3, 0x0b, 0, 0, 0}
 	nested := tarOf("index.json", strings.Repeat(`{"manifests":[`, 250_000), "oci-layout", "{}")
 	for i, archive := range append(damaged(whole, `"rootfs"`), bomb, window, []byte(nested), []byte(tarOf("../index.json", "{}"))) {
-		if result := z.CLIWithInput(string(archive), "image", "push", "-"); result.Code == 0 || !strings.Contains(result.Stderr, "the archive was refused") {
+		if result := z.CLIWithInput(string(archive), "image", "push", "-"); result.Code == 0 ||
+			!strings.Contains(result.Stderr, "the archive was refused") {
 			t.Errorf("archive %d: %+v", i, result)
 		}
 	}
@@ -203,7 +207,8 @@ func badBackupsAreRefused(t *testing.T, z *lab.Zero) {
 	for i, backup := range append(damaged(whole, `"default"`), []byte(tarOf("manifest.json", strings.Repeat("[", 4000)))) {
 		equal(t, "the error of writing it", os.WriteFile(file, backup, 0o600), nil)
 		said, err := z.Host.Command("timeout", fmt.Sprint(lab.Patience.Seconds()), "prlimit", fmt.Sprint("--data=", spareMiB<<20),
-			lab.Path(t, "bin/zero"), "backup", "restore", file, "--dir", dir, "--key-file", filepath.Join(z.Dir, "control", "secrets.key")).CombinedOutput()
+			lab.Path(t, "bin/zero"), "backup", "restore", file, "--dir", dir, "--key-file",
+			filepath.Join(z.Dir, "control", "secrets.key")).CombinedOutput()
 		if _, left := os.Stat(dir); err == nil || left == nil || !strings.Contains(string(said), "cannot be restored") {
 			t.Errorf("backup %d: %v: %s", i, err, said)
 		}
@@ -227,14 +232,18 @@ func TestNoNameOrReasonSteersATerminal(t *testing.T) {
 
 	// Each of these shows the text.
 	for _, args := range [][]string{
-		{"status", "program"}, {"status", "file"}, {"status", "talker"}, {"units", "program"}, {"events", "program"}, {"unit", "show", "talker", key},
+		{"status", "program"}, {"status", "file"}, {"status", "talker"}, {"units", "program"}, {"events", "program"},
+		{"unit", "show", "talker", key},
 		{"status", "talker", "--json"}, {"status", hostile}, {"unit", "show", "talker", hostile}, {"node", "list"},
-		{"image", "push", "-"}, {"volume", "import", "a.0.data", "-", "--confirm", "a.0.data", "--size-mib", "16"}, {"exec", "talker", "--unit", hostile, "--", "true"},
+		{"image", "push", "-"}, {"volume", "import", "a.0.data", "-", "--confirm", "a.0.data", "--size-mib", "16"},
+		{"exec", "talker", "--unit", hostile, "--", "true"},
 	} {
 		z.Eventually(func() error {
 			result := z.CLIWithInput(tarOf("../"+hostile, "x"), args...)
 			shown := result.Stdout + result.Stderr
-			if strings.ContainsFunc(shown, func(r rune) bool { return r != '\n' && r != '\t' && unicode.In(r, unicode.Cc, unicode.Bidi_Control) }) {
+			if strings.ContainsFunc(shown, func(r rune) bool {
+				return r != '\n' && r != '\t' && unicode.In(r, unicode.Cc, unicode.Bidi_Control)
+			}) {
 				t.Errorf("zero %q wrote %q", args, shown)
 			}
 			if !strings.Contains(shown, "MARK") {

@@ -29,7 +29,8 @@ func runScript(t *testing.T, script string, args ...string) {
 func TestTheTarballRunsAWorkloadAndIsUpgradedUnderIt(t *testing.T) {
 	t.Parallel()
 	host := lab.NewHost(t)
-	runScript(t, `"$1" "$2" "$3" v1.2.3 "$4" tar; tar -C "$4" -xf "$4"/*.tar.gz`, lab.Path(t, "scripts/package"), lab.Path(t, "bin"), runtime.GOARCH, host.Dir)
+	runScript(t, `"$1" "$2" "$3" v1.2.3 "$4" tar; tar -C "$4" -xf "$4"/*.tar.gz`, lab.Path(t, "scripts/package"), lab.Path(t, "bin"),
+		runtime.GOARCH, host.Dir)
 	programs := filepath.Join(host.Dir, "zero-1.2.3-linux-"+runtime.GOARCH)
 	z := lab.Start(t, lab.Options{Host: host, Program: programs + "/zero"})
 	z.Push(lab.Busybox(t))
@@ -48,7 +49,8 @@ func TestTheTarballRunsAWorkloadAndIsUpgradedUnderIt(t *testing.T) {
 	z.WaitUnit("job", "to run", func(u api.Unit) bool { return u.State == api.UnitReady })
 
 	release := keepAway(t, z, lab.Agent, lab.Dev)
-	runScript(t, `kill -KILL $2; cd "$1"; for program in zero* containerd*; do cp $program next; echo >>next; mv next $program; done`, programs, fmt.Sprint(sleeper.PID))
+	runScript(t, `kill -KILL $2; cd "$1"; for program in zero* containerd*; do cp $program next; echo >>next; mv next $program; done`,
+		programs, fmt.Sprint(sleeper.PID))
 	z.Eventually(func() error {
 		if slices.Contains(z.Host.PIDs(), sleeper.Parent) {
 			return fmt.Errorf("the job's shell, %d, still runs", sleeper.Parent)
@@ -140,7 +142,8 @@ func TestServicesReportToSystemdAndKeepTheirDaemonsApart(t *testing.T) {
 // examine runs zero doctor after a script, and gives each check's outcome and detail.
 func examine(t *testing.T, host *sealed.Host, script string, flags ...string) (checks map[string]string, passed bool) {
 	t.Helper()
-	text, failure := host.Command("sh", append([]string{"-ec", script + `; exec "$0" doctor --json "$@"`, lab.Path(t, "bin/zero"), "--dir", host.Dir + "/disk/node"}, flags...)...).Output()
+	text, failure := host.Command("sh", append([]string{"-ec", script + `; exec "$0" doctor --json "$@"`, lab.Path(t, "bin/zero"), "--dir",
+		host.Dir + "/disk/node"}, flags...)...).Output()
 	var report struct {
 		Checks []map[string]string `json:"checks"`
 	}
@@ -160,7 +163,8 @@ func TestDoctorPassesAFitMachineAndLeavesNothing(t *testing.T) {
 	before, _ := lab.HostHoldings(host)
 	checks, passed := examine(t, host, "true")
 	equal(t, fmt.Sprint("passed, with ", checks), passed, true)
-	for _, check := range []string{"kernel", "cgroups", "user namespaces", "ID-mapped mounts", "OCI runtime", "nftables", "forwarding", "ports"} {
+	for _, check := range []string{"kernel", "cgroups", "user namespaces", "ID-mapped mounts", "OCI runtime", "nftables",
+		"forwarding", "ports"} {
 		contains(t, checks[check], "ok: ")
 	}
 	after, err := lab.HostHoldings(host)

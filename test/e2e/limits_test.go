@@ -22,7 +22,8 @@ func TestAPodIsConfined(t *testing.T) {
 	// Docker's default capabilities, without NET_RAW.
 	contains(t, output(t, z, "box", unit, "cat /proc/1/status"), "Seccomp:\t2", "NoNewPrivs:\t1", "CapBnd:\t00000000a80405fb")
 	equal(t, "a variable", output(t, z, "box", unit, `echo "$AS_TYPED"`), "$HOME ${HOME} {{home}}")
-	limits := "cd /sys/fs/cgroup; cat cpu.max pids.max memory.max 2>/dev/null || cat cpu/cpu.cfs_quota_us pids/pids.max memory/memory.limit_in_bytes"
+	limits := "cd /sys/fs/cgroup; cat cpu.max pids.max memory.max 2>/dev/null || cat cpu/cpu.cfs_quota_us pids/pids.max " +
+		"memory/memory.limit_in_bytes"
 	contains(t, output(t, z, "box", unit, limits), "50000", "\n20\n", strconv.Itoa(64<<20))
 	contains(t, z.Exec("box", unit.Key, "", "unshare", "-U", "true").Stderr, "not permitted")
 	for dir, mostMiB := range map[string]int{"/": 16, "/scratch": 8, "/dev/shm": 2} {
@@ -59,7 +60,8 @@ func TestLogsHaveStreamsTimesAndACap(t *testing.T) {
 	last, numbers := lines[len(lines)-1], lines[:len(lines)-1]
 	equal(t, "the last line's stream", last.Stream, "stderr")
 	for i, line := range numbers {
-		if want := strconv.Itoa(300000 - len(numbers) + i + 1); line.Text != want || line.Stream != "stdout" || line.Time.Before(unit.CreatedAt) {
+		if want := strconv.Itoa(300000 - len(numbers) + i + 1); line.Text != want || line.Stream != "stdout" ||
+			line.Time.Before(unit.CreatedAt) {
 			t.Fatalf("line %d is %+v, want %s", i, line, want)
 		}
 	}
@@ -82,7 +84,9 @@ func TestALivenessFailureRestartsAndAForcedKillSaysWhy(t *testing.T) {
 		`"liveness": `+fmt.Sprintf(probe, "/dead"), `"readiness": `+fmt.Sprintf(probe, "/busy"))))[0]
 
 	output(t, z, "deaf", unit, "touch /busy")
-	z.WaitUnit("deaf", "to be unready", func(u api.Unit) bool { return u.State != api.UnitReady && strings.Contains(u.Reason, "exit code 1") })
+	z.WaitUnit("deaf", "to be unready", func(u api.Unit) bool {
+		return u.State != api.UnitReady && strings.Contains(u.Reason, "exit code 1")
+	})
 	output(t, z, "deaf", unit, "rm /busy")
 	equal(t, "restarts", z.WaitState("deaf", api.WorkloadReady)[0].Containers[0].Restarts, 0)
 

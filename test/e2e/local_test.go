@@ -97,7 +97,8 @@ func TestAProgramRunsUnderTheContractWithoutRoot(t *testing.T) {
 	l.expect(1, "start one with `zero contract local`", "allocate")
 	l.expect(1, "after --", "local", "sh")
 	l.expect(1, "cannot be started", "local", "--", "./absent")
-	l.expect(7, `1 local.local {"a":1}`, "local", "--user-data", `{"a": 1}`, "--", "sh", "-c", `echo $ZAROZ_CONTRACT_VERSION $ZAROZ_PRIVATE_NAME $(cat $ZAROZ_DIR/user-data.json); exit 7`)
+	l.expect(7, `1 local.local {"a":1}`, "local", "--user-data", `{"a": 1}`, "--", "sh", "-c",
+		`echo $ZAROZ_CONTRACT_VERSION $ZAROZ_PRIVATE_NAME $(cat $ZAROZ_DIR/user-data.json); exit 7`)
 	l.expect(143, `"reason":"shutdown"`, "local", "--", "sh", "-c", `touch $ZAROZ_DIR/signals/shutdown; exec sleep 1000`)
 	for folder, want := range map[string]string{l.home: "holds other files", strings.Repeat("long", 30): "shorter"} {
 		cmd := l.command("local", "--", "true")

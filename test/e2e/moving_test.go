@@ -15,7 +15,9 @@ func TestAUnitMovesWithItsDataAndNeverRunsTwice(t *testing.T) {
 	c := startCluster(t, lab.ClusterOptions{ControlFlags: []string{"--silent-after", "4s", "--abandoned-after", "4s"}})
 	z := c.Zero
 	waits := func(state api.UnitState, reason string) api.Unit {
-		return z.WaitUnit("db", "to be "+string(state)+" with "+reason, func(u api.Unit) bool { return u.State == state && strings.Contains(u.Reason, reason) })
+		return z.WaitUnit("db", "to be "+string(state)+" with "+reason, func(u api.Unit) bool {
+			return u.State == state && strings.Contains(u.Reason, reason)
+		})
 	}
 	unit := serve(z, "db", keeper(16))[0]
 	first := c.NodeOf(unit)

@@ -22,7 +22,8 @@ var misdeeds = map[string]struct{ script, sign string }{
 	// It starts only under the pod's own limit on processes.
 	"forks": {`test "$(cat /sys/fs/cgroup/pids.max /sys/fs/cgroup/pids/pids.max 2>/dev/null)" = 24 || exit 9
 		bomb() { while :; do command eval 'bomb &'; done; }; bomb`, "can't fork"},
-	"logs":    {`line=$(seq -s ' ' 1000); for i in $(seq 600); do echo $line; done; while :; do echo $line twice the cap; done`, "twice the cap"},
+	"logs": {`line=$(seq -s ' ' 1000); for i in $(seq 600); do echo $line; done; while :; do echo $line twice the cap; done`,
+		"twice the cap"},
 	"disk":    {`while :; do for dir in / /dev/shm; do dd if=/dev/zero of=$dir/fill bs=64k; done; done`, "No space left"},
 	"signals": {`cd /zaroz/signals; echo flapping; while :; do : >busy; : >idle; done`, "flapping"},
 	"memory":  {`exec tail /dev/zero`, ""},
@@ -41,7 +42,8 @@ func TestBadNeighboursHurtOnlyThemselves(t *testing.T) {
 	z.Apply(actors("noisy", `"ready", "noisy"`, 1, impatient))
 	for name, misdeed := range misdeeds {
 		z.Apply(with(workload(name, shell("c", misdeed.script, `"stop": {"signal": "SIGKILL"}`,
-			`"limits": {"cpu": 0.05, "memory_mib": 32, "processes": 24, "disk_mib": 16, "log_mib": 1}`), `"policy": {}, "shm_mib": 2`), `"settings": {`+impatient+`}`))
+			`"limits": {"cpu": 0.05, "memory_mib": 32, "processes": 24, "disk_mib": 16, "log_mib": 1}`), `"policy": {}, "shm_mib": 2`),
+			`"settings": {`+impatient+`}`))
 	}
 	noisy := z.WaitState("noisy", api.WorkloadReady)[0]
 	for name, misdeed := range misdeeds {

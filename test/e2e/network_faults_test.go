@@ -18,7 +18,8 @@ import (
 
 // The forger is given another's address, which a pod's own processes have no capability to take.
 func testForgedSources(t *testing.T, c *lab.Cluster, _ *lab.Pod) {
-	target := c.Pod(serve(c.Zero, "sink", with(workload("sink", shell("c", stay), `"listens": [{"name": "udp", "port": 7777, "protocol": "udp"}]`), onBack(1)))[0])
+	target := c.Pod(serve(c.Zero, "sink",
+		with(workload("sink", shell("c", stay), `"listens": [{"name": "udp", "port": 7777, "protocol": "udp"}]`), onBack(1)))[0])
 	owner, forger := caller(c, "owner", `{"workload": "sink", "port": "udp"}`), caller(c, "forger")
 	lab.Shell(t, c.Nodes[0].Host, "for f in /proc/sys/net/ipv4/conf/*/rp_filter; do echo 0 >$f; done")
 	sink := listenUDP(t, target, ":7777")
@@ -28,7 +29,8 @@ func testForgedSources(t *testing.T, c *lab.Cluster, _ *lab.Pod) {
 	}
 	forged := listenUDP(t, forger, owner.Address.String()+":4000")
 	raw, _ := forged.SyscallConn()
-	_ = raw.Control(func(fd uintptr) { _ = syscall.SetsockoptInt(int(fd), syscall.SOL_IP, syscall.IP_TRANSPARENT, 1) }) // sending fails without it
+	// Sending fails without it.
+	_ = raw.Control(func(fd uintptr) { _ = syscall.SetsockoptInt(int(fd), syscall.SOL_IP, syscall.IP_TRANSPARENT, 1) })
 
 	// The owner's first datagram makes a flow, which the forged one then matches.
 	for i, sender := range []*net.UDPConn{own, forged, own} {

@@ -27,7 +27,8 @@ func TestTheNetworkOfThreeNodes(t *testing.T) {
 		name string
 		run  func(*testing.T, *lab.Cluster, *lab.Pod)
 	}{
-		{"names", testNames}, {"first packet", testFirstPacket}, {"refusals", testRefusals}, {"namespaces", testNamespaces}, {"egress", testEgress},
+		{"names", testNames}, {"first packet", testFirstPacket}, {"refusals", testRefusals}, {"namespaces", testNamespaces},
+		{"egress", testEgress},
 		{"public ports", testPublicPorts}, {"UDP flows", testUDPFlows}, {"capture", testCapture}, {"flush", testFlush},
 		{"forged sources", testForgedSources}, {"link-local", testLinkLocal}, {"late target", testLateTarget}, {"reboot", testReboot},
 	} {
@@ -38,7 +39,8 @@ func TestTheNetworkOfThreeNodes(t *testing.T) {
 func testNames(t *testing.T, c *lab.Cluster, client *lab.Pod) {
 	for _, unit := range c.Units("web") {
 		answeredBy(t, client.Get, "http://"+unit.Key+".web:8080/", "web", unit)
-		equal(t, "glibc's page", output(t, c.Zero, "client", client.Unit, "wget -qO- http://"+unit.Key+".web.default.zero.internal:8080/"), "web-"+unit.Key)
+		equal(t, "glibc's page", output(t, c.Zero, "client", client.Unit, "wget -qO- http://"+unit.Key+".web.default.zero.internal:8080/"),
+			"web-"+unit.Key)
 	}
 	if conf := output(t, c.Zero, "client", client.Unit, "cat /etc/resolv.conf"); strings.Contains(conf, "ndots:5") {
 		t.Errorf("resolv.conf: %s", conf)
@@ -71,7 +73,8 @@ func testRefusals(t *testing.T, c *lab.Cluster, client *lab.Pod) {
 	refused(t, stranger, unit.Address.String()+":8080")
 	refused(t, client, "web:9090")
 	refused(t, client, unit.Key+".web:22")
-	statusSays(c, []string{"stranger"}, `web, `, `web:8080/tcp, 1 attempt: to allow it, add to pod.connects {"workload": "web", "port": "http"}`)
+	statusSays(c, []string{"stranger"}, `web, `,
+		`web:8080/tcp, 1 attempt: to allow it, add to pod.connects {"workload": "web", "port": "http"}`)
 	statusSays(c, []string{"client"}, `{"workload": "web", "port": "admin"}`, "web:22/tcp, 1 attempt: add the port to the listens of web")
 	statusSays(c, nil, "refused: see `zero status stranger`")
 
@@ -85,7 +88,8 @@ func testNamespaces(t *testing.T, c *lab.Cluster, _ *lab.Pod) {
 	const address = "ledger.billing.zero.internal:8080"
 	succeeds(t, c, "namespace", "create", "billing")
 	ledger := func(from string) api.Unit {
-		return serve(c.Zero, "billing/ledger", with(httpd("ledger", `{"name": "http", "port": 8080, "from": [`+from+`]}`), `"namespace": "billing"`, onBack(1)))[0]
+		return serve(c.Zero, "billing/ledger",
+			with(httpd("ledger", `{"name": "http", "port": 8080, "from": [`+from+`]}`), `"namespace": "billing"`, onBack(1)))[0]
 	}
 	unit := ledger(`{"namespace": "default", "workload": "other"}`)
 	shop := caller(c, "shop", `{"workload": "ledger", "namespace": "billing", "port": "http"}`)
@@ -101,7 +105,9 @@ func tellAddress(t *testing.T, host *sealed.Host, address string) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { _, _ = io.WriteString(w, r.RemoteAddr) })}
+	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.WriteString(w, r.RemoteAddr)
+	})}
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(func() { server.Close() })
 }
@@ -122,7 +128,8 @@ func testEgress(t *testing.T, c *lab.Cluster, client *lab.Pod) {
 		seen, err := crawler.Get(t.Context(), "http://"+address)
 		contains(t, fmt.Sprint(seen, err), c.Nodes[0].Address+":")
 	}
-	for _, address := range []string{lab.PrivateAddress + ":82", lab.ControlAddress + ":81", c.Nodes[0].Address + ":81", c.Nodes[1].Address + ":81"} {
+	for _, address := range []string{lab.PrivateAddress + ":82", lab.ControlAddress + ":81", c.Nodes[0].Address + ":81",
+		c.Nodes[1].Address + ":81"} {
 		refused(t, crawler, address)
 	}
 }

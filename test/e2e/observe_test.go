@@ -16,15 +16,17 @@ import (
 
 func TestMetricsTopAndTheRecordShowWhatPodsDo(t *testing.T) {
 	z := start(t, "--node-metrics", "127.0.0.1:9100")
-	unit := serve(z, "busy", workload("busy", shell("spin", `head -c 20000000 /dev/zero >/dev/shm/held; httpd -h /dev/shm; echo up; while :; do :; done`,
-		`"reaper": true, "limits": {"cpu": 0.1, "memory_mib": 64}`)))[0]
+	unit := serve(z, "busy",
+		workload("busy", shell("spin", `head -c 20000000 /dev/zero >/dev/shm/held; httpd -h /dev/shm; echo up; while :; do :; done`,
+			`"reaper": true, "limits": {"cpu": 0.1, "memory_mib": 64}`)))[0]
 	serve(z, "calm", workload("calm", shell("c", stay)))
 	z.WaitLog("busy", unit.Key, "", "up")
 	z.Get(unit, 80, "/held")
 
 	z.Eventually(func() error {
 		for _, p := range lab.Call(z, api.GetNodeUsage, client.At("dev"), api.None{}).Pods {
-			if c := p.Containers[0]; p.Pod == unit.Pod && p.Ready && p.SentBytes > 20e6 && p.ReceivedBytes < 2e6 && c.CPUSeconds > 0 && c.ThrottledSeconds > 0 &&
+			if c := p.Containers[0]; p.Pod == unit.Pod && p.Ready && p.SentBytes > 20e6 && p.ReceivedBytes < 2e6 && c.CPUSeconds > 0 &&
+				c.ThrottledSeconds > 0 &&
 				c.MemoryBytes > 20e6 && c.MemoryLimitBytes == 64<<20 && c.Processes >= 3 {
 				return nil
 			}
@@ -44,7 +46,8 @@ func TestMetricsTopAndTheRecordShowWhatPodsDo(t *testing.T) {
 	equal(t, "the open port's error", err, nil)
 	for _, text := range []string{string(relayed), direct} {
 		contains(t, text, "zero_agent_connected 1\n", "zero_agent_pods 2\n", "process_resident_memory_bytes ",
-			fmt.Sprintf(`zero_container_memory_limit_bytes{container="spin",namespace="default",pod=%q,unit=%q,workload="busy"} 6.7108864e+07`, unit.Pod, unit.Key))
+			fmt.Sprintf(`zero_container_memory_limit_bytes{container="spin",namespace="default",pod=%q,unit=%q,workload="busy"} `+
+				`6.7108864e+07`, unit.Pod, unit.Key))
 	}
 
 	table := strings.Split(z.CLI("top", "--sort", "memory").Stdout, "\n")
@@ -56,7 +59,8 @@ func TestMetricsTopAndTheRecordShowWhatPodsDo(t *testing.T) {
 				Cores float64 `json:"cores"`
 			} `json:"pods"`
 		}
-		if err := json.Unmarshal([]byte(z.CLI("top", "busy", "--json").Stdout), &view); err != nil || len(view.Pods) != 1 || view.Pods[0].Cores == 0 {
+		if err := json.Unmarshal([]byte(z.CLI("top", "busy", "--json").Stdout), &view); err != nil || len(view.Pods) != 1 ||
+			view.Pods[0].Cores == 0 {
 			return fmt.Errorf("top shows %+v, %v", view, err)
 		}
 		return nil

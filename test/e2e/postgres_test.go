@@ -26,7 +26,8 @@ type database struct {
 
 func postgres(version string, sizeMiB int, more ...string) string {
 	return stateful("db", fmt.Sprintf(`{"name": "db", "image": "postgres:lab", "env": {"VERSION": %q}, "args": ["-c", "shared_buffers=16MB"],
-		"readiness": {"exec": {"command": ["pg_isready"]}}, "mounts": [{"volume": "data", "path": %q}]}`, version, lab.PostgresData), sizeMiB, more...)
+		"readiness": {"exec": {"command": ["pg_isready"]}}, "mounts": [{"volume": "data", "path": %q}]}`, version, lab.PostgresData),
+		sizeMiB, more...)
 }
 
 func (d *database) ready() {
@@ -90,7 +91,8 @@ func (d *database) check(after string, leastRows int) {
 	if rows := d.rows(); rows < leastRows {
 		d.t.Errorf("after %s: %d rows of the %d that were committed", after, rows, leastRows)
 	}
-	equal(d.t, "different totals after "+after, d.number(`select count(distinct total) from (select sum(abalance) total from pgbench_accounts union all
+	equal(d.t, "different totals after "+after,
+		d.number(`select count(distinct total) from (select sum(abalance) total from pgbench_accounts union all
 		select sum(tbalance) from pgbench_tellers union all select sum(bbalance) from pgbench_branches union all select sum(delta) from pgbench_history) books`), 1)
 }
 
@@ -98,7 +100,8 @@ func TestPostgresKeepsEveryCommittedRow(t *testing.T) {
 	z := start(t)
 	z.Push(lab.Postgres(t))
 	d := &database{t: t, z: z, command: lab.PostgresOnHost(t, z.Host)}
-	contains(t, strings.Join(z.Plan(workload("db", `{"name": "db", "image": "postgres:lab"}`)).Warnings, "\n"), `VOLUME at "`+lab.PostgresData)
+	contains(t, strings.Join(z.Plan(workload("db", `{"name": "db", "image": "postgres:lab"}`)).Warnings, "\n"),
+		`VOLUME at "`+lab.PostgresData)
 	equal(t, "warnings with a volume", len(z.Plan(postgres("1", 256)).Warnings), 0)
 	z.Apply(postgres("1", 256))
 	d.ready()

@@ -95,7 +95,8 @@ func TestContainersStartInOrderAndStopInReverse(t *testing.T) {
 			sleep 0.2; echo %[1]s starts >>/work/order; %[2]s; sleep 1000 & wait`, name, then)
 	}
 	sidecar := func(name string) string {
-		return shell(name, staying(name, "touch /tmp/up"), shared, `"role": "sidecar", "readiness": {"exec": {"command": ["test", "-e", "/tmp/up"]}}`)
+		return shell(name, staying(name, "touch /tmp/up"), shared,
+			`"role": "sidecar", "readiness": {"exec": {"command": ["test", "-e", "/tmp/up"]}}`)
 	}
 	z.Apply(with(workload("app", strings.Join([]string{
 		shell("main", `echo main starts >>/work/order; echo >/zaroz/signals/ready; until [ -e /work/done ]; do sleep 0.05; done`, shared),
@@ -107,20 +108,24 @@ func TestContainersStartInOrderAndStopInReverse(t *testing.T) {
 	unit := z.WaitState("app", api.WorkloadReady)[0]
 	provoke(z, "app", unit, "proxy", "touch /work/done")
 	z.WaitUnit("app", "to succeed", func(u api.Unit) bool { return u.State == api.UnitSucceeded })
-	equal(t, "order", z.Logs("app", unit.Key, "proxy"), "first\nsecond\nproxy starts\nshipper starts\nmain starts\nshipper stops\nproxy stops\n")
+	equal(t, "order", z.Logs("app", unit.Key, "proxy"),
+		"first\nsecond\nproxy starts\nshipper starts\nmain starts\nshipper stops\nproxy stops\n")
 }
 
 func TestAPodIsReadyOnlyOnceThisRunHasSaidSo(t *testing.T) {
 	z := start(t)
-	z.Apply(workload("game", shell("game", `until [ -e /tmp/crash ]; do sleep 0.05; done; exit 3`, `"user": "nobody", "limits": {"memory_mib": 48}`), `"policy": {}`))
+	z.Apply(workload("game", shell("game", `until [ -e /tmp/crash ]; do sleep 0.05; done; exit 3`,
+		`"user": "nobody", "limits": {"memory_mib": 48}`), `"policy": {}`))
 	waiting := func(restarts int) api.Unit {
 		return z.WaitUnit("game", "to wait for the signal", func(u api.Unit) bool {
 			return u.State == api.UnitStarting && strings.Contains(u.Reason, "/zaroz/signals/ready") && u.Containers[0].Restarts == restarts
 		})
 	}
 	unit := waiting(0)
-	contains(t, output(t, z, "game", unit, "env"), "ZAROZ_CONTRACT_VERSION=1", "ZAROZ_DIR=/zaroz", "ZAROZ_UNIT_ID="+unit.ID, "ZAROZ_UNIT_KEY="+unit.Key,
-		"ZAROZ_WORKLOAD=game", "ZAROZ_PRIVATE_NAME="+unit.Key+".game", "ZAROZ_REGION=local", "ZAROZ_PROJECT_ID=", "ZAROZ_SERVICE_INSTANCE_ID=", "MEMORY_LIMIT_MIB=48")
+	contains(t, output(t, z, "game", unit, "env"), "ZAROZ_CONTRACT_VERSION=1", "ZAROZ_DIR=/zaroz", "ZAROZ_UNIT_ID="+unit.ID,
+		"ZAROZ_UNIT_KEY="+unit.Key,
+		"ZAROZ_WORKLOAD=game", "ZAROZ_PRIVATE_NAME="+unit.Key+".game", "ZAROZ_REGION=local", "ZAROZ_PROJECT_ID=",
+		"ZAROZ_SERVICE_INSTANCE_ID=", "MEMORY_LIMIT_MIB=48")
 	contains(t, output(t, z, "game", unit, "cd /zaroz; cat contract.json unit.json state.json user-data.json allocation.json"),
 		`"version":1`, `"key":"`+unit.Key, `"draining":false`, "null\nnull")
 	output(t, z, "game", unit, "! touch /zaroz/state.json && touch /zaroz/signals/ready")
@@ -136,8 +141,10 @@ func TestAPodIsReadyOnlyOnceThisRunHasSaidSo(t *testing.T) {
 func TestAnUnprivilegedWorkerSignalsThroughTheSocket(t *testing.T) {
 	z := start(t)
 	z.Push(lab.Nginx(t))
-	z.Apply(workload("web", `{"name": "web", "image": "nginx:lab", "readiness": {"tcp": {"port": 81}}, "mounts": [{"files": "conf", "path": "/etc/nginx/conf.d"}]}`,
-		`"policy": {}, "files": {"conf": {"zaroz.conf": {"text": "server { listen 81; location / { proxy_pass http://unix:/zaroz/signal.sock; } }"}}}`))
+	z.Apply(workload("web", `{"name": "web", "image": "nginx:lab", "readiness": {"tcp": {"port": 81}}, `+
+		`"mounts": [{"files": "conf", "path": "/etc/nginx/conf.d"}]}`,
+		`"policy": {}, "files": {"conf": {"zaroz.conf": {"text": "server { listen 81; `+
+			`location / { proxy_pass http://unix:/zaroz/signal.sock; } }"}}}`))
 	unit := z.WaitUnit("web", "to wait for the signal", func(u api.Unit) bool { return strings.Contains(u.Reason, "ready signal") })
 
 	z.Kill(lab.Agent) // the next one must serve the same path
@@ -149,7 +156,8 @@ func TestAnUnprivilegedWorkerSignalsThroughTheSocket(t *testing.T) {
 			return err
 		}
 		defer response.Body.Close()
-		if body, err = io.ReadAll(response.Body); response.StatusCode != http.StatusOK {
+		body, err = io.ReadAll(response.Body)
+		if response.StatusCode != http.StatusOK {
 			return fmt.Errorf("%s: %s", response.Status, body)
 		}
 		return err

@@ -54,8 +54,10 @@ func proveAlive(z *lab.Zero, name string) {
 func TestPodsAreAdoptedWithTheirReadiness(t *testing.T) {
 	z := start(t)
 	// It signals once only, so its readiness can come from nowhere but the journal.
-	before := serve(z, "web", workload("web", shell("web", "echo hello >/tmp/index.html; echo >/zaroz/signals/ready; exec httpd -vv -f -h /tmp",
-		`"readiness": {"tcp": {"port": 80}}, "liveness": {"exec": {"command": ["true"]}, "period_seconds": 1, "timeout_seconds": 60, "failure_threshold": 1}`), `"policy": {}`))[0]
+	before := serve(z, "web",
+		workload("web", shell("web", "echo hello >/tmp/index.html; echo >/zaroz/signals/ready; exec httpd -vv -f -h /tmp",
+			`"readiness": {"tcp": {"port": 80}}, "liveness": {"exec": {"command": ["true"]}, "period_seconds": 1, `+
+				`"timeout_seconds": 60, "failure_threshold": 1}`), `"policy": {}`))[0]
 	server := processOf(z, "httpd")
 
 	for _, away := range [][2]lab.Part{{lab.Agent, lab.Dev}, {lab.Control, lab.Dev}, {lab.Containerd, lab.Agent}, {lab.Keeper, lab.Agent}} {
@@ -81,7 +83,8 @@ func TestPodsAreAdoptedWithTheirReadiness(t *testing.T) {
 func TestAContainerRestartsWhileControlIsAway(t *testing.T) {
 	z := start(t)
 	z.PutSecret("word", []byte("swordfish"))
-	unit := serve(z, "web", workload("web", shell("web", "echo $WORD >/tmp/index.html; exec httpd -f -h /tmp", `"env": {"WORD": {"secret": "word"}}`)))[0]
+	unit := serve(z, "web", workload("web",
+		shell("web", "echo $WORD >/tmp/index.html; exec httpd -f -h /tmp", `"env": {"WORD": {"secret": "word"}}`)))[0]
 	first := processOf(z, "httpd")
 
 	// The new agent has never been told the secret.
@@ -157,7 +160,9 @@ func TestPodsComeBackAfterTheirShimDies(t *testing.T) {
 	serve(z, "app", with(workload("app", shell("app", stay)), `"settings": {"replicas": 3}`))
 	bystander := serve(z, "other", workload("other", shell("other", "exec sleep 999")))[0]
 	othersShim := processOf(z, "999").Parent
-	shims := slices.DeleteFunc(lab.Processes(z.Host), func(p lab.Process) bool { return !strings.Contains(p.Args[0], "shim") || p.PID == othersShim })
+	shims := slices.DeleteFunc(lab.Processes(z.Host), func(p lab.Process) bool {
+		return !strings.Contains(p.Args[0], "shim") || p.PID == othersShim
+	})
 	if len(shims) != 1 {
 		t.Fatalf("three pods of one workload should share a shim: %+v", shims)
 	}
@@ -205,7 +210,9 @@ func TestCtrlCLeavesNothingAndTheNextStartBringsServicesBack(t *testing.T) {
 	z.Stop()
 	z.WaitClean(before, "snapshot")
 	z.Start()
-	z.WaitUnit("app", "to have a new pod", func(u api.Unit) bool { return u.State == api.UnitReady && u.Pod != first.Pod && u.Key == first.Key })
+	z.WaitUnit("app", "to have a new pod", func(u api.Unit) bool {
+		return u.State == api.UnitReady && u.Pod != first.Pod && u.Key == first.Key
+	})
 	equal(t, "the job's attempts", z.WaitState("once", api.WorkloadSucceeded)[0].Run.Attempts, 1)
 }
 

@@ -37,13 +37,16 @@ func (l *clients) allocate(ctx context.Context, caller int) error {
 	for round, unanswered := 0, false; !l.enough.Load() || unanswered; time.Sleep(30 * time.Millisecond) {
 		key := fmt.Sprint(caller, "-", round)
 		held, err := l.Allocate(ctx, "arena", key, 60)
-		if unanswered = passing(err); unanswered {
+		unanswered = passing(err)
+		if unanswered {
 			continue
 		}
-		if round++; err != nil {
+		round++
+		if err != nil {
 			return err
 		}
-		if shown, err := l.c.Nodes[0].Socket(ctx, held.Unit, http.MethodGet, "/state", ""); err != nil || shown.Allocation == nil || shown.Allocation.ID != held.ID {
+		if shown, err := l.c.Nodes[0].Socket(ctx, held.Unit, http.MethodGet, "/state", ""); err != nil || shown.Allocation == nil ||
+			shown.Allocation.ID != held.ID {
 			return fmt.Errorf("%s holds %+v, and its pod shows %+v: %v", key, held, shown, err)
 		}
 		l.Done(held)
@@ -166,7 +169,8 @@ func TestNothingAcknowledgedIsLostWhenControlOrPostgreSQLFails(t *testing.T) {
 		active.Signal(syscall.SIGKILL)
 		c.WaitControls(epoch, 0)
 	}
-	late := serve(c.Zero, "late", workload("late", strings.Replace(shell("c", stay, `"env": {"WORD": {"secret": "word"}}`), "busybox", "late", 1)))[0]
+	late := serve(c.Zero, "late",
+		workload("late", strings.Replace(shell("c", stay, `"env": {"WORD": {"secret": "word"}}`), "busybox", "late", 1)))[0]
 	equal(t, "the secret", output(t, c.Zero, "late", late, "echo $WORD"), "not-in-the-database")
 	contains(t, succeeds(t, c, "status"), "late")
 	key, _ := os.ReadFile(filepath.Join(standby.Dir, "secrets.key"))
@@ -196,14 +200,18 @@ func pauseWithAWrite(t *testing.T, p *lab.ControlProcess) {
 }
 
 func (l *clients) check(t *testing.T) {
-	l.c.WaitWorkload("arena", "to settle", func(w api.Workload) bool { return w.Status.State == api.WorkloadReady && w.Status.Allocated == 0 })
+	l.c.WaitWorkload("arena", "to settle", func(w api.Workload) bool {
+		return w.Status.State == api.WorkloadReady && w.Status.Allocated == 0
+	})
 	_, revisions := l.Audit(t.Context(), "paper")
 	stored, allocations := l.Audit(t.Context(), "arena")
 	if err := errors.Join(revisions, allocations); err != nil {
 		t.Fatal(err)
 	}
 	granted, _ := l.counts()
-	released := slices.DeleteFunc(stored, func(e unit.Event) bool { return e.Type != unit.EventReleased || e.Data.Reason != unit.ReasonRelease })
+	released := slices.DeleteFunc(stored, func(e unit.Event) bool {
+		return e.Type != unit.EventReleased || e.Data.Reason != unit.ReasonRelease
+	})
 	equal(t, "allocations that their callers ended", len(released), granted)
 }
 

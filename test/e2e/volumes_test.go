@@ -24,7 +24,8 @@ const (
 
 // stateful is a spec whose pod has the volume data. More holds further members of its top level.
 func stateful(name, containers string, sizeMiB int, more ...string) string {
-	return with(workload(name, containers, fmt.Sprintf(`"volumes": {"data": {"size_mib": %d}}`, sizeMiB)), append(more, `"stateful": true`)...)
+	return with(workload(name, containers, fmt.Sprintf(`"volumes": {"data": {"size_mib": %d}}`, sizeMiB)),
+		append(more, `"stateful": true`)...)
 }
 
 // keeper is the workload db, which only holds its volume at /data.
@@ -131,7 +132,8 @@ func TestRestoresAndImportsKeepWhatTheyReplace(t *testing.T) {
 	_, err := client.Call(t.Context(), z.Client, api.RestoreVolume, lab.At("db.0.data"), api.Restore{Snapshot: "one"})
 	contains(t, fmt.Sprint(err), "confirm: must be the volume's name")
 	contains(t, succeeds(t, z, "volume", "restore", "db.0.data", "one", "--confirm", "db.0.data"), "kept as the snapshot before-restore-4")
-	equal(t, "restored, at the present size", inDB(t, z, "cat /data/file; dd if=/dev/zero of=/data/big bs=1M count=20; rm /data/big"), "one")
+	equal(t, "restored, at the present size", inDB(t, z, "cat /data/file; dd if=/dev/zero of=/data/big bs=1M count=20; rm /data/big"),
+		"one")
 
 	replaced := filepath.Join(z.Host.Dir, "replaced.tar")
 	succeeds(t, z, "volume", "export", "db.0.data", replaced, "--snapshot", "before-restore-4")
@@ -219,7 +221,9 @@ func TestAVolumeThatHasVanishedIsNotMadeAnew(t *testing.T) {
 	dir, aside := volumeFiles(z, "*")[0], filepath.Join(z.Host.Dir, "aside")
 	equal(t, "moving it away", os.Rename(dir, aside), nil)
 	z.Start()
-	z.WaitUnit("db", "to say that its volume is lost", func(u api.Unit) bool { return strings.Contains(u.Reason, "zero volume import db.0.data") })
+	z.WaitUnit("db", "to say that its volume is lost", func(u api.Unit) bool {
+		return strings.Contains(u.Reason, "zero volume import db.0.data")
+	})
 	equal(t, "state", z.Volume("db.0.data").State, api.VolumeLost)
 	equal(t, "moving it back", os.Rename(aside, dir), nil)
 	z.Kill(lab.Agent)

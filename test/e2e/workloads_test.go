@@ -16,7 +16,8 @@ import (
 func TestARolloutStallsOnABadRevisionAndARollbackMendsIt(t *testing.T) {
 	z := start(t)
 	revision := func(script string) string {
-		return with(workload("web", shell("web", script, `"reaper": true, "readiness": {"http": {"port": 80}}`)), `"settings": {"replicas": 3}`)
+		return with(workload("web", shell("web", script, `"reaper": true, "readiness": {"http": {"port": 80}}`)),
+			`"settings": {"replicas": 3}`)
 	}
 	serving := func(page string) string { return revision("echo " + page + " >/tmp/index.html; exec httpd -f -h /tmp") }
 	pages := func() (all string) {
@@ -63,7 +64,8 @@ func TestJobsRetryAndTimeOut(t *testing.T) {
 
 func TestACronJobRunsOnItsMinute(t *testing.T) {
 	z := start(t)
-	z.Apply(with(workload("tick", shell("c", "echo tick")), `"kind": "cron_job", "settings": {"schedule": "* * * * *", "time_zone": "Asia/Kathmandu"}`))
+	z.Apply(with(workload("tick", shell("c", "echo tick")),
+		`"kind": "cron_job", "settings": {"schedule": "* * * * *", "time_zone": "Asia/Kathmandu"}`))
 	run := z.WaitUnit("tick", "to have run", func(u api.Unit) bool { return u.State == api.UnitSucceeded })
 	equal(t, "second", run.Run.ScheduledAt.Second(), 0)
 	equal(t, "log", z.Logs("tick", run.Key, ""), "tick\n")
@@ -73,7 +75,8 @@ func TestImagesArePulledFromARegistryAndCollected(t *testing.T) {
 	t.Parallel()
 	host := lab.NewHost(t)
 	registry := lab.StartRegistry(t, host)
-	z := lab.Start(t, lab.Options{Host: host, Env: []string{"SSL_CERT_FILE=" + lab.RegistryCA(t)}, Flags: []string{"--keep-unused-images", "1s"}})
+	z := lab.Start(t, lab.Options{Host: host, Env: []string{"SSL_CERT_FILE=" + lab.RegistryCA(t)},
+		Flags: []string{"--keep-unused-images", "1s"}})
 	version := func(text string) image.Image {
 		return lab.Busybox(t).With("team/app:1", image.Layer{"/version": {Text: text}})
 	}

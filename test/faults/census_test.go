@@ -95,7 +95,8 @@ func (c *census) take() (err error) {
 	var found []*actor
 	for _, entry := range entries {
 		pid, _ := strconv.Atoi(entry.Name())
-		if known[pid] = pid == 0 || c.known[pid]; known[pid] {
+		known[pid] = pid == 0 || c.known[pid]
+		if known[pid] {
 			continue
 		}
 		switch p, _ := readProcess(pid); p.name {
@@ -103,7 +104,8 @@ func (c *census) take() (err error) {
 			known[pid] = true
 		case "actor":
 			a, read := c.examine(p)
-			if known[pid] = read; a != nil {
+			known[pid] = read
+			if a != nil {
 				found = append(found, a)
 			}
 		}
@@ -118,7 +120,8 @@ func (c *census) take() (err error) {
 	})
 	for _, a := range found {
 		c.history.note("%v runs, with the version %s", a, a.version)
-		if twin := slices.IndexFunc(c.live, func(other *actor) bool { return other.name() == a.name() }); twin >= 0 && a.alive() && c.live[twin].alive() {
+		if twin := slices.IndexFunc(c.live, func(other *actor) bool { return other.name() == a.name() }); twin >= 0 && a.alive() &&
+			c.live[twin].alive() {
 			err = onePod.Broken("%v runs beside %v", a, c.live[twin])
 		} else if first := c.finished[a.name()]; first != nil {
 			err = runOnce.Broken("%v runs, and %v has succeeded", a, first)

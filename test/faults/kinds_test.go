@@ -143,7 +143,8 @@ func (r *run) drop(what string, ways ...[2]string) *fault {
 		rules += fmt.Sprintf("ip saddr %s ip daddr %s drop; ", way[0], way[1])
 	}
 	lab.Shell(r.t, r.cluster.Host, fmt.Sprintf(
-		"nft '%s { chain in { type filter hook prerouting priority 0; %s}; chain out { type filter hook output priority 0; %[2]s}; }'", table, rules))
+		"nft '%s { chain in { type filter hook prerouting priority 0; %s}; chain out { type filter hook output priority 0; %[2]s}; }'",
+		table, rules))
 	return &fault{what: what, undo: func() { lab.Shell(r.t, r.cluster.Host, "nft delete "+table) }}
 }
 

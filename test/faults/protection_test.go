@@ -39,7 +39,8 @@ func (r *run) claim(key string) (held api.Allocation, a *actor, err error) {
 	for {
 		ctx, cancel := r.brief()
 		held, err = r.ledger.Allocate(ctx, arena, key, 5)
-		if cancel(); r.judge(err) == nil {
+		cancel()
+		if r.judge(err) == nil {
 			break
 		}
 		if !r.sleep(3 * tick) {
@@ -52,7 +53,8 @@ func (r *run) claim(key string) (held api.Allocation, a *actor, err error) {
 	if held.Ended != "" {
 		return held, nil, fmt.Errorf("the allocation of %s had ended by %s", held.Unit.Key, held.Ended)
 	}
-	if a = r.census.latest(held.Unit.Pod); a == nil {
+	a = r.census.latest(held.Unit.Pod)
+	if a == nil {
 		return held, nil, fmt.Errorf("the pod of %s went before it was seen", held.Unit.Key)
 	}
 	r.history.note("%s holds %v, as %s", key, a, held.ID)
@@ -94,7 +96,8 @@ func (r *run) signal(a *actor, signal unit.Signal, body string) (err error) {
 	for a.alive() {
 		ctx, cancel := r.brief()
 		_, err = a.Socket(ctx, http.MethodPost, "/signals/"+string(signal), body)
-		if cancel(); err == nil || api.Is(err, api.Conflict) || !r.sleep(3*tick) {
+		cancel()
+		if err == nil || api.Is(err, api.Conflict) || !r.sleep(3*tick) {
 			break
 		}
 	}

@@ -59,7 +59,8 @@ func (r *relay) pass(ctx context.Context, to io.WriteCloser, from io.Reader) {
 	defer to.Close()
 	for buffer, passed := make([]byte, 32<<10), int64(0); ; {
 		n, reading := from.Read(buffer)
-		if passed += int64(n); r.hangs.Load() == 0 {
+		passed += int64(n)
+		if r.hangs.Load() == 0 {
 			passed = 0
 		}
 		for r.hangs.Load() > 0 && passed > r.spared.Load() && ctx.Err() == nil {

@@ -43,7 +43,8 @@ const (
 	outside = lab.InternetAddress + ":8080"
 )
 
-// run is one cluster under one seed. The test's goroutine alone touches the cluster and injects faults; the work goes through control and the actors.
+// run is one cluster under one seed. The test's goroutine alone touches the cluster and injects faults; the work goes through
+// control and the actors.
 type run struct {
 	t       *testing.T
 	seed    uint64
@@ -79,7 +80,8 @@ func start(t *testing.T, seed uint64, controlFlags ...string) *run {
 	node := []string{"--keep-unused-images", "8s"} // so that rollouts pull
 	c := lab.StartCluster(t, lab.ClusterOptions{ControlFlags: controlFlags, Nodes: [][]string{node, node, node}, DiskMiB: 1024})
 	r := &run{
-		t: t, seed: seed, cluster: c, control: c.Client, relay: &relay{Registry: lab.StartRegistry(t, nil)}, before: map[string]lab.Holdings{},
+		t: t, seed: seed, cluster: c, control: c.Client, relay: &relay{Registry: lab.StartRegistry(t, nil)},
+		before:  map[string]lab.Holdings{},
 		history: new(history), ledger: lab.NewLedger(c.Client), records: records{synced: map[string]int{}},
 		progress: map[string]*atomic.Int64{}, injected: map[string]int{}, heldDown: map[*lab.Zero]int{}, killed: map[*lab.Zero]bool{},
 	}
@@ -150,7 +152,8 @@ func (r *run) spec(name string) string {
 		top = `"kind": "job", "settings": {"retries": 2, "keep_runs": 2}`
 	}
 	return fmt.Sprintf(`{"name": %q, %s, "pod": {%s "policy": {}, %s, "containers": [{"name": "actor", %s, "args": ["ready"],
-		"env": {"CLUSTER": %q, "VERSION": "%d"}, "limits": {"memory_mib": 64, "disk_mib": 16}}]}}`, name, top, pod, lab.ActorListens, container, r.census.cluster, version)
+		"env": {"CLUSTER": %q, "VERSION": "%d"}, "limits": {"memory_mib": 64, "disk_mib": 16}}]}}`, name, top, pod, lab.ActorListens,
+		container, r.census.cluster, version)
 }
 
 func (r *run) must(err error) {
@@ -210,7 +213,8 @@ func (r *run) await(invariant lab.Invariant, check func() error) {
 		if err != nil && time.Now().After(deadline) {
 			_ = r.judge(invariant.Broken("after %v, %v", patience, err))
 		}
-		if r.pass(); err == nil {
+		r.pass()
+		if err == nil {
 			return
 		}
 		r.pass()

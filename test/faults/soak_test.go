@@ -92,13 +92,15 @@ func TestStartsAndStopsLeakNothing(t *testing.T) {
 		}
 		var after footprint
 		s.Eventually(func() error {
-			if after = s.measure(part); !after.within(before[part]) {
+			after = s.measure(part)
+			if !after.within(before[part]) {
 				return fmt.Errorf("%s had %v, and has %v", part, before[part], after)
 			}
 			return nil
 		})
 		if after.goroutines == 0 {
-			if after.goroutines = s.dumpGoroutines(part); after.goroutines > before[part].goroutines+callGoroutines {
+			after.goroutines = s.dumpGoroutines(part)
+			if after.goroutines > before[part].goroutines+callGoroutines {
 				t.Errorf("%s had %v, and has %v", part, before[part], after)
 			}
 		}
@@ -146,7 +148,8 @@ var soakShapes = [][3]string{
 	{
 		`"settings": {"pool": {"ready": %d, "max": %[1]d}}`,
 		`"policy": {}, "principal": {"workloads": ["churn"]}, "scratch": {"tmp": {"size_mib": 4}}, "files": {"conf": {"a": {"text": "a"}}}`,
-		`"args": ["ready"], "env": {"WORD": {"secret": "word"}}, "mounts": [{"scratch": "tmp", "path": "/tmp"}, {"files": "conf", "path": "/conf"}]`,
+		`"args": ["ready"], "env": {"WORD": {"secret": "word"}}, "mounts": [{"scratch": "tmp", "path": "/tmp"}, {"files": "conf", ` +
+			`"path": "/conf"}]`,
 	},
 	{
 		`"stateful": true, "settings": {"replicas": %d, "adopt_volumes": true}`,
@@ -159,7 +162,8 @@ func (s *soak) churn(pods int) {
 	for ; pods > 0; pods -= podsAtOnce {
 		shape := soakShapes[s.rounds%len(soakShapes)]
 		s.rounds++
-		s.Apply(fmt.Sprintf(`{"name": "churn", %s, "pod": {%s, "containers": [{"name": "actor", "image": "actor:lab", "limits": {"memory_mib": 64}, %s}]}}`,
+		s.Apply(fmt.Sprintf(`{"name": "churn", %s, "pod": {%s, "containers": [{"name": "actor", "image": "actor:lab", `+
+			`"limits": {"memory_mib": 64}, %s}]}}`,
 			fmt.Sprintf(shape[0], podsAtOnce), shape[1], shape[2]))
 		key := s.WaitState("churn", api.WorkloadReady)[0].Key
 		s.Exec("churn", key, "", "true")

@@ -113,7 +113,8 @@ func (r *run) finish(a *actor, code int) error {
 	if _, _, err := a.Act(ctx, http.MethodPost, fmt.Sprint("/exit/", code), ""); err != nil {
 		return err
 	}
-	if r.history.note("%v exits with %d", a, code); code == 0 {
+	r.history.note("%v exits with %d", a, code)
+	if code == 0 {
 		r.census.locked(func() { r.census.finished[a.name()] = a })
 	}
 	return nil
@@ -129,8 +130,10 @@ func (r *run) readEvents(*rand.Rand) error {
 			return err
 		}
 		for _, e := range events {
-			if idle = nil; slices.Contains([]unit.EventType{unit.EventLost, unit.EventDraining, unit.EventReleased, unit.EventStopped}, e.Type) {
-				r.history.note("the event %d, of %s.%s at %s, is %s %s", e.Sequence, e.UnitKey, workload, e.Time.Local().Format("15:04:05.000"), e.Type, e.Data.Reason)
+			idle = nil
+			if slices.Contains([]unit.EventType{unit.EventLost, unit.EventDraining, unit.EventReleased, unit.EventStopped}, e.Type) {
+				r.history.note("the event %d, of %s.%s at %s, is %s %s",
+					e.Sequence, e.UnitKey, workload, e.Time.Local().Format("15:04:05.000"), e.Type, e.Data.Reason)
 			}
 		}
 	}

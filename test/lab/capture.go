@@ -21,7 +21,8 @@ func Capture(t T, host *sealed.Host, link string) (frames func() []byte) {
 		if err != nil {
 			return err
 		}
-		if socket, err = unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0); err != nil {
+		socket, err = unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+		if err != nil {
 			return err
 		}
 		t.Cleanup(func() { unix.Close(socket) })

@@ -109,7 +109,8 @@ func (c *Cluster) Join(flags ...string) *Node {
 	n := &Node{Name: fmt.Sprint("n", number), Address: fmt.Sprint("192.0.2.", 10+number)}
 	command := strings.Fields(Call(c.Zero, api.CreateJoinToken, client.At(), api.NewJoinToken{}).Command)
 	n.Zero = &Zero{&instance{
-		Options: Options{Host: host, Flags: slices.Concat(command[2:], flags)}, Dir: filepath.Join(host.Dir, "zero"), Client: c.Client, owner: c.owner,
+		Options: Options{Host: host, Flags: slices.Concat(command[2:], flags)}, Dir: filepath.Join(host.Dir, "zero"), Client: c.Client,
+		owner: c.owner,
 	}, c.t}
 	c.boot(n)
 	c.Nodes = append(c.Nodes, n)
@@ -127,10 +128,12 @@ func (c *Cluster) Reboot(n *Node) {
 func (c *Cluster) boot(n *Node) {
 	c.t.Helper()
 	host, mtu := n.Host, cmp.Or(c.options.MTU, 1500)
-	Shell(c.t, c.Host, fmt.Sprintf("ip link add %s mtu %d type veth peer name eth0 mtu %[2]d netns %s; ip link set %[1]s master %[4]s up", n.Name, mtu, host.Proc("ns/net"), Bridge))
+	Shell(c.t, c.Host, fmt.Sprintf("ip link add %s mtu %d type veth peer name eth0 mtu %[2]d netns %s; ip link set %[1]s master %[4]s up",
+		n.Name, mtu, host.Proc("ns/net"), Bridge))
 	// The same after a reboot, since its neighbours remember it.
 	Shell(c.t, host, fmt.Sprintf("ip link set eth0 address 02:00:00:00:01:%02x", netip.MustParseAddr(n.Address).As4()[3]))
-	Shell(c.t, host, fmt.Sprintf("hostname %s; ip address add %s/24 dev eth0; ip link set eth0 up; ip route add default via %s\n%s", n.Name, n.Address, ControlAddress, c.options.Prepare))
+	Shell(c.t, host, fmt.Sprintf("hostname %s; ip address add %s/24 dev eth0; ip link set eth0 up; ip route add default via %s\n%s",
+		n.Name, n.Address, ControlAddress, c.options.Prepare))
 	n.For(c.t).mountDisk(c.options.DiskMiB)
 	n.StartAgent()
 }
@@ -152,7 +155,8 @@ func (c *Cluster) Plug(n *Node, in bool) {
 func (c *Cluster) WaitNode(n *Node, state api.NodeState) (found api.Node) {
 	c.t.Helper()
 	n.For(c.t).Eventually(func() (err error) {
-		if found, err = client.Get(c.t.Context(), c.Client, api.GetNode, client.At(n.Name)); err == nil && found.State != state {
+		found, err = client.Get(c.t.Context(), c.Client, api.GetNode, client.At(n.Name))
+		if err == nil && found.State != state {
 			err = fmt.Errorf("the node %s is %s, not %s: %s", n.Name, found.State, state, found.Reason)
 		}
 		return err
@@ -195,7 +199,8 @@ func (z *Zero) Pod(unit api.Unit) (pod *Pod) {
 	z.Eventually(func() error {
 		for _, process := range z.PodProcesses() {
 			hosts, _ := os.ReadFile(fmt.Sprintf("/proc/%d/root/etc/hosts", process.PID))
-			if pod = PodOf(process.PID); pod.resolver != "" && strings.Contains(string(hosts), unit.Address.String()+"\t") {
+			pod = PodOf(process.PID)
+			if pod.resolver != "" && strings.Contains(string(hosts), unit.Address.String()+"\t") {
 				pod.Unit = unit
 				return nil
 			}

@@ -35,7 +35,8 @@ func (c *Cluster) addControl(z *Zero) *ControlProcess {
 	return p
 }
 
-// AddStandby starts another control process with a token, in an empty folder. The cluster's client learns of it from that one's client.json.
+// AddStandby starts another control process with a token, in an empty folder.
+// The cluster's client learns of it from that one's client.json.
 func (c *Cluster) AddStandby() *ControlProcess {
 	c.t.Helper()
 	token := Call(c.Zero, api.CreateJoinToken, client.At(), api.NewJoinToken{Control: true}).Token
@@ -54,7 +55,8 @@ func (p *ControlProcess) Start() { p.launch("control") }
 // Signal sends the process a signal, and waits until it has stopped after SIGSTOP, or is gone after SIGKILL.
 func (p *ControlProcess) Signal(signal syscall.Signal) {
 	p.t.Helper()
-	if Signal(p.t, p.dev.cmd.Process.Pid, signal); signal == syscall.SIGKILL {
+	Signal(p.t, p.dev.cmd.Process.Pid, signal)
+	if signal == syscall.SIGKILL {
 		<-p.dev.ended
 	}
 }
@@ -72,7 +74,8 @@ func (p *ControlProcess) Plug(in bool) {
 	p.t.Helper()
 	script := "nft delete table ip cut"
 	if !in {
-		script = fmt.Sprintf("nft 'table ip cut { chain in { type filter hook input priority 0; ip daddr %s drop; ip saddr %[1]s drop; }; }'", p.database)
+		script = fmt.Sprintf("nft 'table ip cut { chain in { type filter hook input priority 0; ip daddr %s drop; "+
+			"ip saddr %[1]s drop; }; }'", p.database)
 	}
 	Shell(p.t, p.Host, script)
 }
@@ -91,7 +94,8 @@ func (c *Cluster) WaitControls(after int64, standbys int) (active *ControlProces
 		if list.Epoch <= after || standbys > 0 && waiting != fmt.Sprint(standbys) {
 			return fmt.Errorf("waiting for an epoch after %d and %d standbys: %+v, and %s wait", after, standbys, list, waiting)
 		}
-		active, epoch = c.Controls[slices.IndexFunc(c.Controls, func(p *ControlProcess) bool { return p.URL == list.Controls[0].URL })], list.Epoch
+		active, epoch = c.Controls[slices.IndexFunc(c.Controls, func(p *ControlProcess) bool { return p.URL == list.Controls[0].URL })],
+			list.Epoch
 		return nil
 	})
 	return active, epoch

@@ -14,7 +14,8 @@ import (
 	"github.com/zero/zero/test/lab/sealed"
 )
 
-// Database is Debian's PostgreSQL on a host, for control's store. It listens on port 5432 of all the host's addresses, and on a socket in Dir.
+// Database is Debian's PostgreSQL on a host, for control's store.
+// It listens on port 5432 of all the host's addresses, and on a socket in Dir.
 type Database struct {
 	Dir string
 
@@ -39,7 +40,8 @@ func StartDatabase(t T, host *sealed.Host) *Database {
 // Start starts it again after Crash, and waits until it takes connections.
 func (d *Database) Start() {
 	d.t.Helper()
-	server := d.command("env", "PGDATA="+filepath.Join(d.Dir, "data"), "sh", "-c", PostgresScript, "postgres", "-c", "unix_socket_directories="+d.Dir)
+	server := d.command("env", "PGDATA="+filepath.Join(d.Dir, "data"), "sh", "-c", PostgresScript, "postgres", "-c",
+		"unix_socket_directories="+d.Dir)
 	d.server = StartDaemon(d.t, server, filepath.Join(d.host.Dir, "postgresql.log"))
 	d.server.Await(func() error { return d.command("pg_isready", "--quiet", "--host", d.Dir).Run() })
 }
@@ -54,7 +56,8 @@ func (d *Database) Crash() {
 // SQL runs a statement in a database as its superuser, and gives the output.
 func (d *Database) SQL(t T, database, statement string) string {
 	t.Helper()
-	output, err := d.command("psql", "--host", d.Dir, "--no-psqlrc", "--quiet", "--tuples-only", "--no-align", "--command", statement, database).CombinedOutput()
+	output, err := d.command("psql", "--host", d.Dir, "--no-psqlrc", "--quiet", "--tuples-only", "--no-align", "--command", statement,
+		database).CombinedOutput()
 	if err != nil {
 		t.Fatalf("%s: %v: %s", statement, err, output)
 	}

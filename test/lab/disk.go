@@ -78,7 +78,8 @@ func (z *Zero) FillDisk() {
 	defer file.Close()
 	for step := int64(1 << 30); step >= 1<<10; {
 		info, err := file.Stat()
-		if z.must(err); unix.Fallocate(int(file.Fd()), 0, info.Size(), step) != nil {
+		z.must(err)
+		if unix.Fallocate(int(file.Fd()), 0, info.Size(), step) != nil {
 			step /= 32
 		}
 	}

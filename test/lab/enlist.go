@@ -41,7 +41,8 @@ func (z *Zero) Enlist(ctx context.Context, request link.Join) (*client.Client, e
 	if block == nil {
 		return nil, errors.Join(errors.New("control gave no certificate"), err)
 	}
-	node, err := client.New(api.ClientConfig{URL: z.Client.URL(), CA: joined.CA}, tls.Certificate{Certificate: [][]byte{block.Bytes}, PrivateKey: key})
+	node, err := client.New(api.ClientConfig{URL: z.Client.URL(), CA: joined.CA},
+		tls.Certificate{Certificate: [][]byte{block.Bytes}, PrivateKey: key})
 	if err == nil {
 		node.HTTP().Transport.(*http.Transport).DialContext = z.Host.Dial
 	}

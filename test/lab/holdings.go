@@ -44,8 +44,10 @@ func (n *Node) NodeHoldings() Holdings {
 	n.t.Helper()
 	held := slices.DeleteFunc(n.Holdings(), regexp.MustCompile(`^(cgroup .*/zero\.[0-9a-f]+|link zero-mesh)$`).MatchString)
 	for dir, names := range map[string][]string{
-		n.Dir:         {"journal", "logs", "volumes", "containerd/io.containerd.snapshotter.*/snapshots", "containerd/io.containerd.content.*/ingest"},
-		"/run/zero/*": {"journal", "pods", "sandboxes", "volumes", "containerd/s", "containerd/oci/zero", "containerd/io.containerd.runtime.*/zero"},
+		n.Dir: {"journal", "logs", "volumes", "containerd/io.containerd.snapshotter.*/snapshots",
+			"containerd/io.containerd.content.*/ingest"},
+		"/run/zero/*": {"journal", "pods", "sandboxes", "volumes", "containerd/s", "containerd/oci/zero",
+			"containerd/io.containerd.runtime.*/zero"},
 	} {
 		for _, name := range names {
 			files, _ := filepath.Glob(n.Host.Path(filepath.Join(dir, name, "*")))
@@ -110,7 +112,8 @@ func (h Holdings) Beyond(before Holdings) (extra Holdings) {
 		counts[line]++
 	}
 	for _, line := range h {
-		if counts[line]--; counts[line] < 0 {
+		counts[line]--
+		if counts[line] < 0 {
 			extra = append(extra, line)
 		}
 	}

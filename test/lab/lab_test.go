@@ -93,7 +93,8 @@ func TestZeroFromStartToStartAgain(t *testing.T) {
 		t.Errorf("nginx served %q", page)
 	}
 	z.WaitLog("web", unit.Key, "nginx", "GET / HTTP")
-	if got := z.Exec("web", unit.Key, "redis", "sh", "-c", "id -un; redis-cli ping >&2; exit 3"); got != (lab.Result{Stdout: "redis\n", Stderr: "PONG\n", Code: 3}) {
+	if got := z.Exec("web", unit.Key, "redis", "sh", "-c",
+		"id -un; redis-cli ping >&2; exit 3"); got != (lab.Result{Stdout: "redis\n", Stderr: "PONG\n", Code: 3}) {
 		t.Errorf("exec gave %+v", got)
 	}
 	if got := z.CLI("status"); got.Code != 0 || !strings.Contains(got.Stdout, "web") {

@@ -95,7 +95,8 @@ func (l *Ledger) Apply(ctx context.Context, plan api.Plan) (api.Applied, error) 
 			l.applied[workload] = map[int]string{}
 		}
 		if other, taken := l.applied[workload][applied.Revision]; taken && other != version {
-			err = NothingLost.Broken("the revision %d of %s was given to the versions %s and %s", applied.Revision, workload, other, version)
+			err = NothingLost.Broken("the revision %d of %s was given to the versions %s and %s",
+				applied.Revision, workload, other, version)
 		}
 		l.applied[workload][applied.Revision] = version
 	})
@@ -104,12 +105,14 @@ func (l *Ledger) Apply(ctx context.Context, plan api.Plan) (api.Applied, error) 
 
 // Allocate asks for a unit, which is the key's until Done. After an error, repeat the key.
 func (l *Ledger) Allocate(ctx context.Context, workload, key string, waitSeconds int) (api.Allocation, error) {
-	held, err := client.Call(ctx, l.client, api.Allocate, At(workload).WithHeader(api.IdempotencyHeader, key), api.NewAllocation{WaitSeconds: waitSeconds})
+	held, err := client.Call(ctx, l.client, api.Allocate, At(workload).WithHeader(api.IdempotencyHeader, key),
+		api.NewAllocation{WaitSeconds: waitSeconds})
 	if err != nil {
 		return held, err
 	}
 	l.locked(func() {
-		if l.granted[workload] = append(l.granted[workload], held); held.Ended != "" {
+		l.granted[workload] = append(l.granted[workload], held)
+		if held.Ended != "" {
 			return
 		}
 		if other := l.holders[held.Unit.Pod]; other != "" {
@@ -148,7 +151,8 @@ func (l *Ledger) Follow(ctx context.Context, workload string, waitSeconds int) (
 }
 
 func (l *Ledger) page(ctx context.Context, workload string, after, waitSeconds int) (api.Events, error) {
-	page, err := client.Get(ctx, l.client, api.ListEvents, At(workload).With("after", strconv.Itoa(after)).With("wait_seconds", strconv.Itoa(waitSeconds)))
+	page, err := client.Get(ctx, l.client, api.ListEvents,
+		At(workload).With("after", strconv.Itoa(after)).With("wait_seconds", strconv.Itoa(waitSeconds)))
 	switch {
 	case api.Is(err, api.Gone):
 		err = NoEventSkips.Broken("the events of %s after %d: %v", workload, after, err)
@@ -204,16 +208,21 @@ func auditLog(stored []unit.Event, granted []api.Allocation, runs []api.Unit) er
 		case unit.EventCreated:
 			logged[event.UnitID] = true
 		case unit.EventAllocated:
-			if holding[event.UnitID], logged[id] = id, true; held != "" {
-				return OneAllocation.Broken("the event %d of %s gives %s to %s, while %s has it", event.Sequence, event.Workload, event.UnitKey, id, held)
+			holding[event.UnitID], logged[id] = id, true
+			if held != "" {
+				return OneAllocation.Broken("the event %d of %s gives %s to %s, while %s has it",
+					event.Sequence, event.Workload, event.UnitKey, id, held)
 			}
 		case unit.EventReleased:
-			if delete(holding, event.UnitID); held != id {
-				return NoEventSkips.Broken("the event %d of %s ends the allocation %s, which was not under way", event.Sequence, event.Workload, id)
+			delete(holding, event.UnitID)
+			if held != id {
+				return NoEventSkips.Broken("the event %d of %s ends the allocation %s, which was not under way",
+					event.Sequence, event.Workload, id)
 			}
 		case unit.EventDeleted:
 			if held != "" {
-				return NoEventSkips.Broken("the event %d of %s deletes %s, and none has ended its allocation %s", event.Sequence, event.Workload, event.UnitKey, held)
+				return NoEventSkips.Broken("the event %d of %s deletes %s, and none has ended its allocation %s",
+					event.Sequence, event.Workload, event.UnitKey, held)
 			}
 		}
 	}

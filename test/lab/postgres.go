@@ -52,8 +52,9 @@ func Postgres(t T) image.Image {
 		return strings.Contains(name, "libLLVM") || strings.Contains(name, "libz3") || strings.Contains(name, "/bitcode")
 	})
 	postgres.Config = image.Config{
-		Entrypoint: []string{"sh", "-c", PostgresScript, "postgres"}, User: "postgres", StopSignal: "SIGINT", Volumes: map[string]struct{}{PostgresData: {}},
-		Env: []string{"PATH=" + programs + ":/usr/bin", "PGDATA=" + PostgresData, "PGHOST=127.0.0.1", "PGUSER=postgres"},
+		Entrypoint: []string{"sh", "-c", PostgresScript, "postgres"}, User: "postgres", StopSignal: "SIGINT",
+		Volumes: map[string]struct{}{PostgresData: {}},
+		Env:     []string{"PATH=" + programs + ":/usr/bin", "PGDATA=" + PostgresData, "PGHOST=127.0.0.1", "PGUSER=postgres"},
 	}
 	return postgres
 }

@@ -109,7 +109,8 @@ func Processes(host *sealed.Host) (processes []Process) {
 // scheduled to stop the rest, which on a busy machine go on serving until then.
 func Signal(t T, pid int, signal syscall.Signal) {
 	t.Helper()
-	if must.Do(t, syscall.Kill(pid, signal)); signal != syscall.SIGSTOP {
+	must.Do(t, syscall.Kill(pid, signal))
+	if signal != syscall.SIGSTOP {
 		return
 	}
 	Eventually(t, func() error {

@@ -74,7 +74,8 @@ func socket(ctx context.Context, dial dialer, actor api.Unit, method, path, body
 		return shown, json.Unmarshal(answer, &shown)
 	}
 	var refusal api.ErrorBody
-	if unit.Validate(unit.Version, "error", answer) != nil || json.Unmarshal(answer, &refusal) != nil || refusal.Error.Code.HTTPStatus() != status {
+	if unit.Validate(unit.Version, "error", answer) != nil || json.Unmarshal(answer, &refusal) != nil ||
+		refusal.Error.Code.HTTPStatus() != status {
 		return shown, fmt.Errorf("the socket answered %d: %s", status, answer)
 	}
 	return shown, refusal.Error
@@ -92,7 +93,8 @@ func (z *Zero) Signal(actor api.Unit, signal unit.Signal, body string) unit.Sign
 func (z *Zero) WaitShown(actor api.Unit, what string, met func(unit.SignalResponse) bool) (shown unit.SignalResponse) {
 	z.t.Helper()
 	z.Eventually(func() (err error) {
-		if shown, err = z.Socket(z.t.Context(), actor, http.MethodGet, fmt.Sprint("/state?after=", shown.Version), ""); err == nil && !met(shown) {
+		shown, err = z.Socket(z.t.Context(), actor, http.MethodGet, fmt.Sprint("/state?after=", shown.Version), "")
+		if err == nil && !met(shown) {
 			err = fmt.Errorf("waiting for %s %s: %+v", actor.Key, what, shown)
 		}
 		return err
@@ -114,7 +116,8 @@ func (z *Zero) Events(workload string) (events []unit.Event) {
 	for after := ""; ; {
 		page, err := client.Get(ctx, z.Client, api.ListEvents, At(workload).With("after", after))
 		z.must(err)
-		if events = append(events, page.Events...); len(page.Events) == 0 || events[len(events)-1].Sequence == page.Latest {
+		events = append(events, page.Events...)
+		if len(page.Events) == 0 || events[len(events)-1].Sequence == page.Latest {
 			return events
 		}
 		after = fmt.Sprint(events[len(events)-1].Sequence)

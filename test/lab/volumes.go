@@ -19,7 +19,8 @@ func (z *Zero) Volume(name string) api.Volume {
 func (z *Zero) WaitOperation(volume string, operation api.Operation) api.Operation {
 	z.t.Helper()
 	z.Eventually(func() error {
-		latest, err := client.Get(z.t.Context(), z.Client, api.GetOperation, At(volume, strconv.Itoa(operation.Number)).With("wait", "true"))
+		latest, err := client.Get(z.t.Context(), z.Client, api.GetOperation,
+			At(volume, strconv.Itoa(operation.Number)).With("wait", "true"))
 		if err == nil && !latest.Finished() {
 			return api.Errorf(api.Conflict, "the %s of %s is not over: %s", latest.Action, volume, latest.Progress)
 		} else if err == nil {

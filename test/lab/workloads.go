@@ -258,7 +258,8 @@ func (z *Zero) WaitLog(workload, key, container, want string) (log string) {
 	z.t.Helper()
 	z.Eventually(func() error {
 		lines, err := z.readLog(workload, key, container)
-		if log = logText(lines); err == nil && !strings.Contains(log, want) {
+		log = logText(lines)
+		if err == nil && !strings.Contains(log, want) {
 			err = fmt.Errorf("the log of %s lacks %q:\n%s", workload, want, log)
 		}
 		return err

@@ -60,7 +60,8 @@ func newMachine(t *testing.T) *machine {
 }
 
 func (m *machine) boot() {
-	m.qemu = exec.Command("qemu-system-x86_64", "-accel", "tcg", "-cpu", "qemu64,+aes,+pclmulqdq,+ssse3,+sse4.1,+sse4.2,+popcnt", "-smp", "1", "-m", "3072",
+	m.qemu = exec.Command("qemu-system-x86_64", "-accel", "tcg", "-cpu", "qemu64,+aes,+pclmulqdq,+ssse3,+sse4.1,+sse4.2,+popcnt", "-smp",
+		"1", "-m", "3072",
 		"-nodefaults", "-display", "none", "-serial", "file:"+m.dir+"/console", "-device", "virtio-rng-pci",
 		"-kernel", m.image+"/kernel", "-initrd", m.image+"/initrd", "-append", "root=/dev/vda console=ttyS0 loglevel=4",
 		"-drive", "file="+m.dir+"/disk.raw,format=raw,if=virtio",
@@ -93,7 +94,8 @@ func (m *machine) console() string {
 }
 
 func (m *machine) ssh(ctx context.Context, script string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, "ssh", "-F", "none", "-i", m.image+"/key", "-p", "2222", "-oBatchMode=yes", "-oLogLevel=ERROR", "-oConnectTimeout=20",
+	cmd := exec.CommandContext(ctx, "ssh", "-F", "none", "-i", m.image+"/key", "-p", "2222", "-oBatchMode=yes", "-oLogLevel=ERROR",
+		"-oConnectTimeout=20",
 		"-oStrictHostKeyChecking=no", "-oUserKnownHostsFile=/dev/null", "-oKexAlgorithms=curve25519-sha256",
 		"-oControlMaster=auto", "-oControlPersist=yes", "-oControlPath="+filepath.Join(os.TempDir(), "ssh"), "root@127.0.0.1", script)
 	cmd.WaitDelay = time.Second

@@ -23,7 +23,8 @@ func TestTheLifeOfANode(t *testing.T) {
 		name string
 		run  func(*machine)
 	}{
-		{"bare machine", bareMachine}, {"install", install}, {"deploy", deploy}, {"limits and metrics", limitsAndMetrics}, {"conformance", conformance},
+		{"bare machine", bareMachine}, {"install", install}, {"deploy", deploy}, {"limits and metrics", limitsAndMetrics},
+		{"conformance", conformance},
 		{"restart", restart}, {"upgrade", upgrade}, {"watchdog", watchdog}, {"kernel WireGuard", kernelWireGuard},
 		{"shutdown", shutdown}, {"power cut", powerCut}, {"uninstall", uninstall}, {"join from the tarball", joinFromTheTarball},
 	} {
@@ -61,7 +62,8 @@ const (
 var bareHoldings string
 
 func bareMachine(m *machine) {
-	m.show("grep PRETTY /etc/os-release; uname -r; systemctl --version | sed -n 1p; stat -fc %T /sys/fs/cgroup; runc --version | sed -n 1p", "GNU/Linux 12", "\n6.1.", "cgroup2fs")
+	m.show("grep PRETTY /etc/os-release; uname -r; systemctl --version | sed -n 1p; stat -fc %T /sys/fs/cgroup; "+
+		"runc --version | sed -n 1p", "GNU/Linux 12", "\n6.1.", "cgroup2fs")
 	bareHoldings = m.run(holdings)
 }
 
@@ -80,7 +82,8 @@ func install(m *machine) {
 	m.show("systemctl show -P StatusText zero-control zero-agent", "Serving at", "Connected to control")
 	m.run("systemd-analyze verify /etc/systemd/system/zero-*.service")
 	m.show("systemd-analyze security zero-control --threshold 20 | tail -n 1")
-	m.run(`pid=$(systemctl show -P MainPID zero-control); ps -o user:20= $pid; cat /proc/$pid/status`, "zero-control", "CapBnd:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2")
+	m.run(`pid=$(systemctl show -P MainPID zero-control); ps -o user:20= $pid; cat /proc/$pid/status`, "zero-control",
+		"CapBnd:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2")
 	m.refused("runuser -u nobody -- zero status", "run this with sudo")
 }
 
@@ -119,7 +122,8 @@ func limitsAndMetrics(m *machine) {
 
 func conformance(m *machine) { m.show(fmt.Sprint("zero conformance --slow ", *slow)) }
 
-// undisturbed does something while requests come from outside and from a pod. No container may restart, and no request, look-up or log line be lost.
+// undisturbed does something while requests come from outside and from a pod.
+// No container may restart, and no request, look-up or log line be lost.
 func (m *machine) undisturbed(pod string, do func()) {
 	m.Helper()
 	processes := m.run(podProcesses)
@@ -206,7 +210,8 @@ const apart = `ip netns add apart; ip link add wire type veth peer name eth0 net
 
 func kernelWireGuard(m *machine) {
 	m.run(apart)
-	m.run(`systemd-run --unit second -p Type=notify nsenter --net=/run/netns/apart zero agent --dir /var/lib/second --name two --label place=two --join $(zero node join-token 2>/dev/null)`)
+	m.run(`systemd-run --unit second -p Type=notify nsenter --net=/run/netns/apart zero agent --dir /var/lib/second --name two ` +
+		`--label place=two --join $(zero node join-token 2>/dev/null)`)
 	m.apply(fmt.Sprintf(caller, "far", "two"))
 	m.await("zero logs far --tail 1 | grep ^ok")
 	m.show("ip -d -s link show zero-mesh; ip -n apart -br link show type wireguard; zero units far", "    wireguard ", "zero-mesh", " two ")
@@ -258,7 +263,8 @@ const unpacked = "/root/zero-0.0.1-linux-amd64/zero"
 func joinFromTheTarball(m *machine) {
 	const admin = unpacked + " --config /root/elsewhere/client.json "
 	m.run(apart)
-	m.run("systemd-run --unit elsewhere -p Type=notify nsenter --net=/run/netns/apart " + unpacked + " control --dir /root/elsewhere --listen 192.168.77.2:7443")
+	m.run("systemd-run --unit elsewhere -p Type=notify nsenter --net=/run/netns/apart " + unpacked +
+		" control --dir /root/elsewhere --listen 192.168.77.2:7443")
 	token := regexp.MustCompile(`zero-join-1\S+`).FindString(m.run(admin + "node join-token"))
 	m.refused(unpacked+" install --join "+token[:40], "cut short")
 	m.refused("systemctl cat zero-agent")
@@ -273,13 +279,15 @@ func joinFromTheTarball(m *machine) {
 
 	// The pod runs on through an upgrade, and must run on another node before this one goes.
 	m.feed(lab.Archive(m, image.OCI, lab.Busybox(m)), admin+"image push -")
-	m.feed([]byte(`{"name": "mover", "pod": {"containers": [{"name": "main", "image": "busybox:lab", "reaper": true, "command": ["sleep", "10000"]}]}}`), admin+"apply - --yes --wait")
+	m.feed([]byte(`{"name": "mover", "pod": {"containers": [{"name": "main", "image": "busybox:lab", "reaper": true, `+
+		`"command": ["sleep", "10000"]}]}}`), admin+"apply - --yes --wait")
 	processes := m.run(podProcesses)
 	m.upload("zero-0.0.2-linux-amd64.tar.gz")
 	m.show("tar xf zero-0.0.2-linux-amd64.tar.gz; zero-0.0.2-linux-amd64/zero upgrade")
 	m.await(admin + "node list | grep -E '^one +ready .* v0.0.2'")
 	m.same("a container, with the agent a release ahead of control,", m.run(podProcesses), processes)
-	m.run("systemd-run --unit third -p Type=notify nsenter --net=/run/netns/apart " + unpacked + " agent --dir /var/lib/third --name three --join " + token)
+	m.run("systemd-run --unit third -p Type=notify nsenter --net=/run/netns/apart " + unpacked +
+		" agent --dir /var/lib/third --name three --join " + token)
 	m.await(admin + "node list | grep -E '^three +ready'")
 	m.show("/usr/local/bin/zero uninstall --yes; " + admin + "units mover")
 	m.run(admin + "units mover | grep -E 'ready .* three '; test ! -e /usr/local/lib/zero")

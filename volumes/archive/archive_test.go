@@ -42,7 +42,8 @@ func TestFilesComeBackAsTheyWere(t *testing.T) {
 	if err := Pack(&own, from); err != nil {
 		t.Fatal(err)
 	}
-	for maker, archive := range map[string]string{"Pack": own.String(), "GNU tar": shell(t, from, "tar --format=posix --xattrs --sparse -c .")} {
+	for maker, archive := range map[string]string{"Pack": own.String(),
+		"GNU tar": shell(t, from, "tar --format=posix --xattrs --sparse -c .")} {
 		to := t.TempDir()
 		if owned, err := Unpack(t.Context(), strings.NewReader(archive), to, 16); err != nil || !owned {
 			t.Fatalf("%s: %t, %v", maker, owned, err)
@@ -133,7 +134,8 @@ func TestAnArchiveStaysInsideItsVolume(t *testing.T) {
 		{"holds nothing", archiveOf(t)},
 		{"holds nothing", []byte(shell(t, t.TempDir(), "/sbin/mkfs.ext4 -q image 1M >&2; cat image"))},
 	} {
-		if _, err := Unpack(t.Context(), bytes.NewReader(c.archive), inside, 16); !errors.Is(err, ErrRefused) || !strings.Contains(err.Error(), c.why) {
+		if _, err := Unpack(t.Context(), bytes.NewReader(c.archive), inside, 16); !errors.Is(err, ErrRefused) ||
+			!strings.Contains(err.Error(), c.why) {
 			t.Errorf("want a refusal with %q, and got %v", c.why, err)
 		}
 		check()
@@ -151,7 +153,8 @@ func TestNoMixOfEntriesLeavesTheVolume(t *testing.T) {
 		headers := make([]tar.Header, 1+random.IntN(4))
 		for i := range headers {
 			headers[i] = tar.Header{
-				Typeflag: kinds[random.IntN(len(kinds))], Name: names[random.IntN(7)], Linkname: names[random.IntN(len(names))], Uid: 9, Mode: 0o777,
+				Typeflag: kinds[random.IntN(len(kinds))], Name: names[random.IntN(7)], Linkname: names[random.IntN(len(names))],
+				Uid: 9, Mode: 0o777,
 				PAXRecords: map[string]string{attributePrefix + "user.mark": "x"},
 			}
 		}
@@ -162,7 +165,8 @@ func TestNoMixOfEntriesLeavesTheVolume(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if check(); accepted < 100 {
+	check()
+	if accepted < 100 {
 		t.Errorf("only %d archives were accepted", accepted)
 	}
 }

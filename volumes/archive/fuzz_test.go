@@ -13,7 +13,8 @@ import (
 func staysInside(t *testing.T, archive func(outside string) []byte) {
 	inside, outside, check := beside(t)
 	_, err := Unpack(t.Context(), bytes.NewReader(archive(outside)), inside, 1)
-	if check(); err == nil {
+	check()
+	if err == nil {
 		err = Pack(io.Discard, inside)
 	}
 	if err != nil && !errors.Is(err, ErrRefused) {
@@ -30,7 +31,8 @@ func FuzzVolumeArchive(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) { staysInside(t, func(string) []byte { return data }) })
 }
 
-// Each line is an entry's type, name and target. Every absolute path starts at the folder beside the volume, and none climbs past the test's own.
+// Each line is an entry's type, name and target.
+// Every absolute path starts at the folder beside the volume, and none climbs past the test's own.
 func FuzzVolumeEntries(f *testing.F) {
 	f.Add("2 a ../outside\n0 a/file\n")
 	f.Add("5 d\n2 d/up ..\n1 twin d/up/file\n6 /pipe\n")
@@ -44,7 +46,8 @@ func FuzzVolumeEntries(f *testing.F) {
 			for line := range strings.Lines(script) {
 				line = strings.ReplaceAll(strings.Join(strings.Fields(line), " "), " /", " "+outside+"/")
 				if words := append(strings.Fields(line), ""); len(words) > 2 {
-					_ = out.WriteHeader(&tar.Header{Typeflag: words[0][0], Name: words[1], Linkname: words[2], Uid: 9, Mode: 0o777}) // one that tar cannot hold is left out
+					// One that tar cannot hold is left out.
+					_ = out.WriteHeader(&tar.Header{Typeflag: words[0][0], Name: words[1], Linkname: words[2], Uid: 9, Mode: 0o777})
 				}
 			}
 			_ = out.Close()

@@ -73,7 +73,8 @@ func (p *packer) add(path, name string, info fs.FileInfo) (err error) {
 		header.Typeflag, header.Name = tar.TypeDir, name+"/"
 	case info.Mode()&fs.ModeSymlink != 0:
 		header.Typeflag = tar.TypeSymlink
-		if header.Linkname, err = os.Readlink(path); err != nil {
+		header.Linkname, err = os.Readlink(path)
+		if err != nil {
 			return err
 		}
 	case info.Mode()&fs.ModeNamedPipe != 0:
@@ -84,7 +85,8 @@ func (p *packer) add(path, name string, info fs.FileInfo) (err error) {
 	if stat.Nlink > 1 && !info.IsDir() {
 		p.linked[stat.Ino] = name
 	}
-	if header.PAXRecords, err = p.attributes(path); err != nil {
+	header.PAXRecords, err = p.attributes(path)
+	if err != nil {
 		return err
 	}
 	if err := p.out.WriteHeader(header); err != nil || header.Size == 0 {

@@ -53,7 +53,8 @@ type countingReader struct {
 
 func (r *countingReader) Read(buffer []byte) (int, error) {
 	n, err := r.Reader.Read(buffer)
-	if r.count += int64(n); errors.Is(err, io.EOF) {
+	r.count += int64(n)
+	if errors.Is(err, io.EOF) {
 		err = io.ErrUnexpectedEOF
 	}
 	return n, err
@@ -63,7 +64,8 @@ func (r *countingReader) Read(buffer []byte) (int, error) {
 // It reports whether the archive gave the directory itself an owner.
 func Unpack(ctx context.Context, from io.Reader, dir string, sizeMiB int) (owned bool, err error) {
 	u := unpacker{budget: int64(sizeMiB) << 20 * maxSparseness, buffer: make([]byte, 64*pageBytes)}
-	if u.root, err = unix.Open(dir, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err != nil {
+	u.root, err = unix.Open(dir, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
 		return false, err
 	}
 	defer unix.Close(u.root)
@@ -120,7 +122,8 @@ func (u *unpacker) add(ctx context.Context, header *tar.Header, content io.Reade
 	if header.Typeflag == tar.TypeXGlobalHeader {
 		return nil
 	}
-	if header.Name, err = checkName(header.Name); err != nil {
+	header.Name, err = checkName(header.Name)
+	if err != nil {
 		return err
 	}
 	if min(header.Uid, header.Gid) < 0 || max(header.Uid, header.Gid) > maxID {
@@ -157,7 +160,8 @@ func (u *unpacker) add(ctx context.Context, header *tar.Header, content io.Reade
 // resolve opens a name under the root, and follows no link on the way or at the end.
 func (u *unpacker) resolve(name string) (int, error) {
 	return unix.Openat2(u.root, name, &unix.OpenHow{
-		Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_XDEV,
+		Flags:   unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC,
+		Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_XDEV,
 	})
 }
 
@@ -183,14 +187,16 @@ func (u *unpacker) addDir(header *tar.Header) error {
 		return err
 	}
 	// Only what setMetadata needs is kept, and no more of it than an inode can hold.
-	kept := &tar.Header{Name: header.Name, Mode: header.Mode, Uid: header.Uid, Gid: header.Gid, ModTime: header.ModTime, PAXRecords: map[string]string{}}
+	kept := &tar.Header{Name: header.Name, Mode: header.Mode, Uid: header.Uid, Gid: header.Gid, ModTime: header.ModTime,
+		PAXRecords: map[string]string{}}
 	size := 0
 	for key, value := range header.PAXRecords {
 		if strings.HasPrefix(key, attributePrefix) {
 			kept.PAXRecords[strings.Clone(key)], size = strings.Clone(value), size+len(key)+len(value)
 		}
 	}
-	if unix.Close(dir); size > 2*pageBytes {
+	unix.Close(dir)
+	if size > 2*pageBytes {
 		return refused("%.200q has more extended attributes than a volume can keep", header.Name)
 	}
 	kept.Name = strings.Clone(kept.Name)
@@ -282,7 +288,8 @@ func setMetadata(parent int, header *tar.Header) error {
 		}
 		for key, value := range header.PAXRecords {
 			if name, ok := strings.CutPrefix(key, attributePrefix); ok && carried(name) {
-				if err := unix.Lsetxattr(fmt.Sprintf("/proc/self/fd/%d/%s", parent, base), unescapeName.Replace(name), []byte(value), 0); err != nil {
+				if err := unix.Lsetxattr(fmt.Sprintf("/proc/self/fd/%d/%s", parent, base), unescapeName.Replace(name), []byte(value),
+					0); err != nil {
 					return err
 				}
 			}

@@ -90,7 +90,8 @@ func (v *volume) giveOnce(top string, owner fsutil.Owner) error {
 // Release unmounts a volume, if this holder has it.
 func (all *Volumes) Release(id, holder string) error {
 	v, held := all.volume(id), false
-	if v.set(func() { held = v.holder == holder }); !held {
+	v.set(func() { held = v.holder == holder })
+	if !held {
 		return nil
 	}
 	return all.change(context.Background(), id, func(v *volume) error {
@@ -140,7 +141,8 @@ func (v *volume) mountContent(ctx context.Context, target string, sizeMiB int, t
 		return err
 	}
 	// An image that is larger than its record says was being grown, and that must be finished.
-	if sizeMiB = max(sizeMiB, int(info.Size()>>20)); sizeMiB > v.record.SizeMiB {
+	sizeMiB = max(sizeMiB, int(info.Size()>>20))
+	if sizeMiB > v.record.SizeMiB {
 		tell(fmt.Sprintf("growing it to %d MiB", sizeMiB))
 		if err := v.grow(ctx, content, sizeMiB); err != nil {
 			return err

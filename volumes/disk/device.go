@@ -87,7 +87,8 @@ func attachedLoop(path string) (*os.File, error) {
 		if err != nil {
 			continue
 		}
-		if status, err := unix.IoctlLoopGetStatus64(int(device.Fd())); err == nil && status.Device == image.Dev && status.Inode == image.Ino {
+		if status, err := unix.IoctlLoopGetStatus64(int(device.Fd())); err == nil && status.Device == image.Dev &&
+			status.Inode == image.Ino {
 			return device, nil
 		}
 		device.Close()
@@ -107,7 +108,8 @@ func mountDevice(device *os.File, target string, flags uintptr) error {
 	if err := unix.Mount(device.Name(), target, "ext4", flags|unix.MS_NOSUID|unix.MS_NODEV, "noinit_itable,errors=remount-ro"); err != nil {
 		return errors.Join(fmt.Errorf("mounting %s: %w; the kernel's log has the cause", device.Name(), err), os.Remove(target))
 	}
-	if err := os.WriteFile(filepath.Join("/sys/fs/ext4", filepath.Base(device.Name()), "extent_max_zeroout_kb"), []byte("0"), 0); err != nil {
+	if err := os.WriteFile(filepath.Join("/sys/fs/ext4", filepath.Base(device.Name()), "extent_max_zeroout_kb"), []byte("0"),
+		0); err != nil {
 		return errors.Join(err, unmount(target))
 	}
 	return nil
@@ -120,8 +122,10 @@ func setDiscard(device *os.File, on bool) error {
 	if err != nil || on == (string(limit) != "0\n") {
 		return err
 	}
-	if limit = []byte("0"); on {
-		if limit, err = os.ReadFile(filepath.Join(queue, "discard_max_hw_bytes")); err != nil || string(limit) == "0\n" {
+	limit = []byte("0")
+	if on {
+		limit, err = os.ReadFile(filepath.Join(queue, "discard_max_hw_bytes"))
+		if err != nil || string(limit) == "0\n" {
 			return err
 		}
 	}

@@ -29,7 +29,8 @@ func (v *volume) grow(ctx context.Context, content string, sizeMiB int) error {
 		_, err = image.WriteAt(next.Superblock, superblockOffset)
 	} else {
 		next.Superblock = make([]byte, superblockBytes)
-		if _, err = image.ReadAt(next.Superblock, superblockOffset); err == nil {
+		_, err = image.ReadAt(next.Superblock, superblockOffset)
+		if err == nil {
 			err = v.commit(next)
 		}
 	}

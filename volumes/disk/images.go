@@ -111,7 +111,8 @@ func (v *volume) format(ctx context.Context, image *os.File) error {
 // runTool runs a program on an image, to its end even if this process dies: it hears no signal, and writes to no pipe.
 func (v *volume) runTool(ctx context.Context, image *os.File, program string, args ...string) error {
 	info, err := image.Stat()
-	if err = errors.Join(err, ctx.Err()); err != nil {
+	err = errors.Join(err, ctx.Err())
+	if err != nil {
 		return err
 	}
 	fd, err := unix.MemfdCreate("output", unix.MFD_CLOEXEC)

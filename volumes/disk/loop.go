@@ -31,7 +31,8 @@ func attachLoop(image *os.File) (*os.File, error) {
 	for range 100 {
 		var device *os.File
 		// Another process may take the device between the two calls.
-		if device, err = configureFree(control, &config); !errors.Is(err, unix.EBUSY) && !errors.Is(err, unix.ENXIO) {
+		device, err = configureFree(control, &config)
+		if !errors.Is(err, unix.EBUSY) && !errors.Is(err, unix.ENXIO) {
 			return device, err
 		}
 	}

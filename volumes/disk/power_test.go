@@ -20,43 +20,45 @@ const shutdownRequest, withoutFlush = 0x8004587d, 2
 func TestWhatWasAcknowledgedSurvivesAPowerCut(t *testing.T) {
 	machine := newNode(t)
 	disks, n := machine.open(), newNode(t)
-	disk := get(attach(disks, 96)) // the node's own disk is a volume, so that it can be cut off
-	must.Do(t, os.Symlink(disk, string(n)+"/volumes"))
+	disk := must.Get(attach(disks, 96)) // the node's own disk is a volume, so that it can be cut off
+	must.Succeed(os.Symlink(disk, string(n)+"/volumes"))
 	cutPower := func() *Volumes {
-		top := get(os.Open(disk))
-		must.Do(t, unix.IoctlSetPointerInt(int(top.Fd()), shutdownRequest, withoutFlush))
+		top := must.Get(os.Open(disk))
+		must.Succeed(unix.IoctlSetPointerInt(int(top.Fd()), shutdownRequest, withoutFlush))
 		top.Close()
-		must.Do(t, fsutil.Remove(string(n)+"/mounts"))
-		must.Do(t, disks.Release(ref.ID, "pod"))
+		must.Succeed(fsutil.Remove(string(n) + "/mounts"))
+		must.Succeed(disks.Release(ref.ID, "pod"))
 		lab.Eventually(t, func() error {
 			if loops := sealed.Loops(string(machine)); len(loops) > 0 {
 				return fmt.Errorf("still attached: %v", loops)
 			}
 			return nil
 		})
-		get(attach(disks, 96))
+		must.Get(attach(disks, 96))
 		return n.open()
 	}
 
 	dir := n.prepare()
-	must.Do(t, fsutil.SyncDir(dir+"/file"))
+	must.Succeed(fsutil.SyncDir(dir + "/file"))
 	all := cutPower()
-	if got := read(get(attach(all, 16))); got != "old" {
+	if got := read(must.Get(attach(all, 16))); got != "old" {
 		t.Errorf("a file that was synced holds %q", got)
 	}
 
 	// An agent died between giving the snapshot its name and syncing that.
 	v := all.volume(ref.ID)
-	must.Do(t, v.rename(v.path("first"+kept), v.path("first"+partial)))
-	must.Do(t, os.Rename(v.path("first"+partial), v.path("first"+kept)))
-	get(n.open().Snapshot(ctx, ref.ID, "first", quietly))
-	if all = cutPower(); !v.has("first" + kept) {
+	must.Succeed(v.rename(v.path("first"+kept), v.path("first"+partial)))
+	must.Succeed(os.Rename(v.path("first"+partial), v.path("first"+kept)))
+	must.Get(n.open().Snapshot(ctx, ref.ID, "first", quietly))
+	all = cutPower()
+	if !v.has("first" + kept) {
 		t.Error("a snapshot that was reported is gone")
 	}
 
-	get(all.Snapshot(ctx, ref.ID, "second", quietly))
-	must.Do(t, all.DeleteSnapshot(ctx, ref.ID, "second"))
-	if cutPower(); v.has("second" + kept) {
+	must.Get(all.Snapshot(ctx, ref.ID, "second", quietly))
+	must.Succeed(all.DeleteSnapshot(ctx, ref.ID, "second"))
+	cutPower()
+	if v.has("second" + kept) {
 		t.Error("a deleted snapshot is back, and nothing lists it")
 	}
 }

@@ -217,7 +217,8 @@ func (all *Volumes) Read(ctx context.Context, volumeID, snapshot string, tell Pr
 		defer os.Remove(source)
 		inPlace := false
 		err := all.change(ctx, volumeID, func(v *volume) error {
-			if inPlace = v.holder == ""; inPlace {
+			inPlace = v.holder == ""
+			if inPlace {
 				return v.mounted(ctx, tell, readData)
 			}
 			image, err := v.newImage(ownWork)

@@ -37,7 +37,8 @@ func (all *Volumes) reserve(file *os.File, spans ...span) error {
 	all.reserving.Lock()
 	defer all.reserving.Unlock()
 	if needed, room := int((total(spans)+1<<20-1)>>20), all.RoomMiB(); needed > room {
-		return fmt.Errorf("this needs %d MiB of the node's disk, which has %d MiB to spare; delete a snapshot or a volume, or free space in %s", needed, room, all.dir)
+		return fmt.Errorf("this needs %d MiB of the node's disk, which has %d MiB to spare; delete a snapshot or a volume, "+
+			"or free space in %s", needed, room, all.dir)
 	}
 	for _, s := range spans {
 		if err := unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, s.offset, s.length); err != nil {
@@ -91,7 +92,8 @@ func written(image *os.File) (spans []span, err error) {
 		} else if err != nil {
 			return nil, err
 		}
-		if end, err = image.Seek(start, unix.SEEK_HOLE); err != nil {
+		end, err = image.Seek(start, unix.SEEK_HOLE)
+		if err != nil {
 			return nil, err
 		}
 		spans = append(spans, span{start, end - start})
@@ -137,7 +139,8 @@ func giveBack(image *os.File) error {
 	start := int64(0)
 	for _, next := range append(spans, span{offset: info.Size()}) {
 		if next.offset > start {
-			if err := unix.Fallocate(int(image.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, start, next.offset-start); err != nil {
+			if err := unix.Fallocate(int(image.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, start,
+				next.offset-start); err != nil {
 				return err
 			}
 		}

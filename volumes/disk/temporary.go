@@ -112,7 +112,8 @@ func readExtents(file *os.File) ([]extent, error) {
 	block, zeros := make([]byte, blockSize), make([]byte, blockSize)
 	for offset := int64(0); ; offset += blockSize {
 		var err error
-		if offset, err = file.Seek(offset, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
+		offset, err = file.Seek(offset, unix.SEEK_DATA)
+		if errors.Is(err, unix.ENXIO) {
 			return extents, nil
 		} else if err != nil {
 			return nil, err

@@ -172,7 +172,8 @@ func (v *volume) commit(next record) error {
 
 func (v *volume) mustExist() error {
 	if v.record.Content == "" {
-		return fmt.Errorf("the node has no readable volume in %s: put that directory back and restart the agent, or import the volume's data", v.path(""))
+		return fmt.Errorf("the node has no readable volume in %s: put that directory back and restart the agent, "+
+			"or import the volume's data", v.path(""))
 	}
 	return nil
 }
@@ -218,7 +219,9 @@ func (v *volume) dropStaged() error {
 	if v.record.Content == "" && v.has(recordName) { // it could not be read, and may name a staged image
 		return nil
 	}
-	err := fsutil.RemoveEntries(v.path(""), func(name string) bool { return !strings.HasSuffix(name, staged) || name == v.record.Content+staged })
+	err := fsutil.RemoveEntries(v.path(""), func(name string) bool {
+		return !strings.HasSuffix(name, staged) || name == v.record.Content+staged
+	})
 	_ = os.Remove(v.path("")) // only if it is empty
 	return err
 }

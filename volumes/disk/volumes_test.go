@@ -25,19 +25,12 @@ import (
 func TestMain(m *testing.M) {
 	switch args := append(os.Args, ""); args[1] {
 	case "thaw":
-		if err := ThawAfterParent(); err != nil {
-panic(err)
-}
+		must.Succeed(ThawAfterParent())
 	case "crash":
 		crash(node(args[2]), args[3], args[4])
 	default:
 		sealed.Main(m)
 	}
-}
-
-func get[T any](value T, err error) T {
-	must.Do(t, err)
-	return value
 }
 
 var (
@@ -51,23 +44,24 @@ func quietly(string) {}
 type node string
 
 func newNode(t *testing.T) node {
-	dir := get(os.MkdirTemp("", "node"))
-	t.Cleanup(func() { must.Do(t, fsutil.Remove(dir)) })
+	dir := must.Get(os.MkdirTemp("", "node"))
+	t.Cleanup(func() { must.Succeed(fsutil.Remove(dir)) })
 	return node(dir)
 }
 
 func (n node) open() *Volumes {
 	tools := Tools{"/sbin/mkfs.ext4", "/sbin/e2fsck", "/sbin/resize2fs", []string{"/proc/self/exe", "thaw"}}
-	return get(OpenVolumes(string(n)+"/volumes", string(n)+"/mounts", tools))
+	return must.Get(OpenVolumes(string(n)+"/volumes", string(n)+"/mounts", tools))
 }
 
 func attach(all *Volumes, sizeMiB int) (string, error) {
-	return all.Attach(ctx, Claim{PodVolume: link.PodVolume{VolumeRef: ref}, Holder: "pod", SizeMiB: sizeMiB, Owner: fsutil.Owner{UID: 7, GID: 7}}, quietly)
+	return all.Attach(ctx, Claim{PodVolume: link.PodVolume{VolumeRef: ref}, Holder: "pod", SizeMiB: sizeMiB,
+		Owner: fsutil.Owner{UID: 7, GID: 7}}, quietly)
 }
 
 func content(word string) []byte { return []byte(strings.Repeat(word, 100_000)) }
 
-func write(dir, word string) { must.Do(t, os.WriteFile(dir+"/file", content(word), 0o600)) }
+func write(dir, word string) { must.Succeed(os.WriteFile(dir+"/file", content(word), 0o600)) }
 
 // read is the word that a directory's file repeats, if that is whole.
 func read(dir string) string {
@@ -82,7 +76,7 @@ func read(dir string) string {
 }
 
 func readSnapshot(all *Volumes, id string) (word string) {
-	must.Do(t, all.Read(ctx, ref.ID, id, quietly, func(dir string) error {
+	must.Succeed(all.Read(ctx, ref.ID, id, quietly, func(dir string) error {
 		word = read(dir)
 		return nil
 	}))
@@ -107,7 +101,7 @@ var changes = map[string]struct {
 	}},
 	"import": {images: 3, after: "new", keeps: ref.ID, do: func(all *Volumes) error {
 		if v := all.volume(ref.ID); !v.has("imported"+staged) && !v.has("imported"+kept) {
-			must.Do(t, all.Stage(ctx, ref.ID, "imported", 16, func(dir string) (bool, error) {
+			must.Succeed(all.Stage(ctx, ref.ID, "imported", 16, func(dir string) (bool, error) {
 				write(dir, "new")
 				all.step()
 				return false, nil
@@ -122,21 +116,22 @@ func failure[T any](_ T, err error) error { return err }
 
 // crash makes a change, and is killed at one of its steps.
 func crash(n node, change, step string) {
-	all, left := n.open(), get(strconv.Atoi(step))
+	all, left := n.open(), must.Get(strconv.Atoi(step))
 	all.step = func() {
-		if left--; left < 0 {
-			must.Do(t, syscall.Kill(os.Getpid(), syscall.SIGKILL))
+		left--
+		if left < 0 {
+			must.Succeed(syscall.Kill(os.Getpid(), syscall.SIGKILL))
 			select {}
 		}
 	}
-	must.Do(t, changes[change].do(all))
+	must.Succeed(changes[change].do(all))
 }
 
 func (n node) prepare() (dir string) {
 	all := n.open()
-	dir = get(attach(all, 16))
+	dir = must.Get(attach(all, 16))
 	write(dir, "new")
-	get(all.Snapshot(ctx, ref.ID, "first", quietly))
+	must.Get(all.Snapshot(ctx, ref.ID, "first", quietly))
 	write(dir, "old")
 	return dir
 }
@@ -144,21 +139,21 @@ func (n node) prepare() (dir string) {
 // checkAtRest releases the volume, and checks that it is sound and that nothing else is left.
 func (n node) checkAtRest(t *testing.T, all *Volumes, images int) {
 	t.Helper()
-	must.Do(t, all.Tidy(func(string) bool { return false }, func(string) bool { return false }))
+	must.Succeed(all.Tidy(func(string) bool { return false }, func(string) bool { return false }))
 	lab.Eventually(t, func() error {
 		if loops := sealed.Loops(string(n)); len(loops) > 0 {
 			return fmt.Errorf("still attached: %v", loops)
 		}
 		return nil
 	})
-	if left := get(filepath.Glob(string(n) + "/*/*")); len(left) != min(images, 1) {
+	if left := must.Get(filepath.Glob(string(n) + "/*/*")); len(left) != min(images, 1) {
 		t.Errorf("left: %v", left)
 	}
 	if images == 0 {
 		return
 	}
 	v := all.volume(ref.ID)
-	if left := get(filepath.Glob(v.path("*"))); len(left) != images+1 {
+	if left := must.Get(filepath.Glob(v.path("*"))); len(left) != images+1 {
 		t.Errorf("want %d images and a record: %v", images, left)
 	}
 	checkReserved(t, v)
@@ -184,10 +179,11 @@ func TestAKillAtAnyStepLeavesTheOldDataOrTheNew(t *testing.T) {
 					held, before = n.prepare(), "old"
 				}
 				if name != "snapshot" {
-					must.Do(t, n.open().Release(ref.ID, "pod"))
+					must.Succeed(n.open().Release(ref.ID, "pod"))
 				}
 				output, err := exec.Command("/proc/self/exe", "crash", string(n), name, strconv.Itoa(step)).CombinedOutput()
-				if killed = err != nil; killed && err.Error() != "signal: killed" || !killed && step == 0 {
+				killed = err != nil
+				if killed && err.Error() != "signal: killed" || !killed && step == 0 {
 					t.Fatalf("step %d: %v: %s", step, err, output)
 				}
 				if name == "snapshot" {
@@ -196,28 +192,28 @@ func TestAKillAtAnyStepLeavesTheOldDataOrTheNew(t *testing.T) {
 
 				all := n.open()
 				if len(all.List()) > 0 {
-					if got := read(get(attach(all, 0))); got != before && got != change.after {
+					if got := read(must.Get(attach(all, 0))); got != before && got != change.after {
 						t.Errorf("step %d left %q", step, got)
 					}
-					must.Do(t, all.Release(ref.ID, "pod"))
+					must.Succeed(all.Release(ref.ID, "pod"))
 				} else if name != "create" && name != "delete" {
 					t.Fatalf("step %d left no volume", step)
 				}
-				must.Do(t, change.do(all))
+				must.Succeed(change.do(all))
 				if name != "delete" {
-					dir := get(attach(all, 0))
-					if got, owner := read(dir), get(os.Stat(dir)).Sys().(*syscall.Stat_t).Uid; got != change.after || owner != 7 {
+					dir := must.Get(attach(all, 0))
+					if got, owner := read(dir), must.Get(os.Stat(dir)).Sys().(*syscall.Stat_t).Uid; got != change.after || owner != 7 {
 						t.Errorf("repeated after step %d, it left %q, owned by %d", step, got, owner)
 					}
 					if name == "grow" {
-						must.Do(t, reserveIn(dir, 100))
+						must.Succeed(reserveIn(dir, 100))
 					}
 				}
 				if change.keeps != "" && readSnapshot(all, change.keeps) != "old" {
 					t.Errorf("step %d lost the old data", step)
 				}
 				n.checkAtRest(t, all, change.images)
-				must.Do(t, fsutil.Remove(string(n)))
+				must.Succeed(fsutil.Remove(string(n)))
 			}
 		})
 	}
@@ -226,7 +222,7 @@ func TestAKillAtAnyStepLeavesTheOldDataOrTheNew(t *testing.T) {
 // awaitWrite fails if a filesystem stays frozen.
 func awaitWrite(t *testing.T, dir string) {
 	t.Helper()
-	defer func() { must.Do(t, thawPath(dir)) }()
+	defer func() { must.Succeed(thawPath(dir)) }()
 	wrote := make(chan error, 1)
 	go func() { wrote <- os.WriteFile(dir+"/thawed", nil, 0o600) }()
 	lab.Eventually(t, func() error {
@@ -238,15 +234,15 @@ func awaitWrite(t *testing.T, dir string) {
 }
 
 func reserveIn(dir string, sizeMiB int) error {
-	file := get(os.Create(dir + "/reserved"))
+	file := must.Get(os.Create(dir + "/reserved"))
 	defer file.Close()
 	return unix.Fallocate(int(file.Fd()), 0, 0, int64(sizeMiB)<<20)
 }
 
 func TestTheNextAgentThawsWhatNothingElseDid(t *testing.T) {
 	n := newNode(t)
-	dir := get(os.Open(n.prepare()))
-	must.Do(t, unix.IoctlSetInt(int(dir.Fd()), freezeRequest, 0))
+	dir := must.Get(os.Open(n.prepare()))
+	must.Succeed(unix.IoctlSetInt(int(dir.Fd()), freezeRequest, 0))
 	dir.Close()
 	all := n.open()
 	awaitWrite(t, dir.Name())
@@ -262,21 +258,24 @@ func TestGrowingIsFinishedWhereverItsToolDies(t *testing.T) {
 				n := newNode(t)
 				n.prepare()
 				all := n.open()
-				must.Do(t, all.Release(ref.ID, "pod"))
+				must.Succeed(all.Release(ref.ID, "pod"))
 				all.tools.Resize = string(n) + "/resize"
-				script := fmt.Sprintf("#!/bin/sh\nexec strace -o /dev/null -e inject=%s:signal=KILL:when=%d /sbin/resize2fs \"$@\"\n", call, at)
-				get(exec.Command("sh", "-c", `printf %s "$0" >"$1"; chmod +x "$1"`, script, all.tools.Resize).Output()) // a fork would hold a file written here busy
+				script := fmt.Sprintf("#!/bin/sh\nexec strace -o /dev/null -e inject=%s:signal=KILL:when=%d /sbin/resize2fs \"$@\"\n",
+					call, at)
+				// A fork would hold a file written here busy.
+				must.Get(exec.Command("sh", "-c", `printf %s "$0" >"$1"; chmod +x "$1"`, script, all.tools.Resize).Output())
 				err := failure(attach(all, 140))
-				if killed = err != nil; killed && !strings.Contains(err.Error(), "signal: killed") || !killed && at == 1 {
+				killed = err != nil
+				if killed && !strings.Contains(err.Error(), "signal: killed") || !killed && at == 1 {
 					t.Fatalf("at call %d: %v", at, err)
 				}
 				all = n.open()
-				dir := get(attach(all, 16))
+				dir := must.Get(attach(all, 16))
 				if read(dir) != "old" || all.List()[0].SizeMiB != 140 || reserveIn(dir, 100) != nil {
 					t.Errorf("after call %d it holds %q, and is %+v", at, read(dir), all.List())
 				}
 				n.checkAtRest(t, all, 2)
-				must.Do(t, fsutil.Remove(string(n)))
+				must.Succeed(fsutil.Remove(string(n)))
 			}
 		})
 	}
@@ -284,13 +283,14 @@ func TestGrowingIsFinishedWhereverItsToolDies(t *testing.T) {
 
 func TestAnImageIsNeverAttachedTwice(t *testing.T) {
 	n := newNode(t)
-	lingering := get(os.Open(n.prepare())) // keeps the filesystem alive once it is unmounted
+	lingering := must.Get(os.Open(n.prepare())) // keeps the filesystem alive once it is unmounted
 	all := n.open()
-	if _, err := all.Attach(ctx, Claim{PodVolume: link.PodVolume{VolumeRef: ref}, Holder: "other"}, quietly); err == nil || all.Delete(ctx, ref.ID) == nil {
+	if _, err := all.Attach(ctx, Claim{PodVolume: link.PodVolume{VolumeRef: ref}, Holder: "other"}, quietly); err == nil ||
+		all.Delete(ctx, ref.ID) == nil {
 		t.Error("a volume was taken from its pod")
 	}
-	must.Do(t, all.Release(ref.ID, "pod"))
-	if got, loops := read(get(attach(all, 16))), sealed.Loops(string(n)); got != "old" || len(loops) != 1 {
+	must.Succeed(all.Release(ref.ID, "pod"))
+	if got, loops := read(must.Get(attach(all, 16))), sealed.Loops(string(n)); got != "old" || len(loops) != 1 {
 		t.Errorf("it holds %q, on %v", got, loops)
 	}
 	lingering.Close()
@@ -300,13 +300,13 @@ func TestAnImageIsNeverAttachedTwice(t *testing.T) {
 func TestNothingInAVolumeGivesItsSpaceBack(t *testing.T) {
 	n := newNode(t)
 	all := n.open()
-	dir := get(attach(all, 64))
+	dir := must.Get(attach(all, 64))
 	// Writing into small unwritten extents is what makes ext4 zero their neighbours.
 	for i := range 200 {
-		file := get(os.Create(fmt.Sprint(dir, "/", i)))
-		must.Do(t, unix.Fallocate(int(file.Fd()), 0, 0, 32<<10))
-		get(file.WriteAt([]byte("x"), 16<<10))
-		must.Do(t, errors.Join(file.Sync(), file.Close()))
+		file := must.Get(os.Create(fmt.Sprint(dir, "/", i)))
+		must.Succeed(unix.Fallocate(int(file.Fd()), 0, 0, 32<<10))
+		must.Get(file.WriteAt([]byte("x"), 16<<10))
+		must.Succeed(errors.Join(file.Sync(), file.Close()))
 	}
 	output, _ := exec.Command("/sbin/fstrim", filepath.Dir(dir)).CombinedOutput()
 	if !strings.Contains(string(output), "not supported") {
@@ -318,11 +318,11 @@ func TestNothingInAVolumeGivesItsSpaceBack(t *testing.T) {
 
 func TestAFullHostDiskHarmsNoVolume(t *testing.T) {
 	n := newNode(t)
-	must.Do(t, NewTemporaries(string(n), "/sbin/mkfs.ext4").Mount(ctx, string(n)+"/volumes", 128))
+	must.Succeed(NewTemporaries(string(n), "/sbin/mkfs.ext4").Mount(ctx, string(n)+"/volumes", 128))
 	all := n.open()
-	dir := get(attach(all, 64))
-	must.Do(t, os.WriteFile(dir+"/large", content(strings.Repeat("x", 300)), 0o600))
-	get(all.Snapshot(ctx, ref.ID, "first", quietly))
+	dir := must.Get(attach(all, 64))
+	must.Succeed(os.WriteFile(dir+"/large", content(strings.Repeat("x", 300)), 0o600))
+	must.Get(all.Snapshot(ctx, ref.ID, "first", quietly))
 	tooLarge := func(what string, err error) {
 		t.Helper()
 		if err == nil || !strings.Contains(err.Error(), "to spare") {
@@ -334,31 +334,34 @@ func TestAFullHostDiskHarmsNoVolume(t *testing.T) {
 	tooLarge("a restore", failure(all.Restore(ctx, ref, "first", "restored", quietly)))
 	tooLarge("growing", failure(attach(all, 128)))
 
-	dir = get(attach(all, 64))
+	dir = must.Get(attach(all, 64))
 	if err := os.WriteFile(string(n)+"/volumes/.filler", make([]byte, 64<<20), 0o600); !errors.Is(err, unix.ENOSPC) {
 		t.Fatalf("filling the host's disk: %v", err)
 	}
 	write(dir, strings.Repeat("y", 200))
-	must.Do(t, all.Release(ref.ID, "pod"))
+	must.Succeed(all.Release(ref.ID, "pod"))
 	all = n.open()
-	if dir = get(attach(all, 64)); read(dir) != strings.Repeat("y", 200) {
+	dir = must.Get(attach(all, 64))
+	if read(dir) != strings.Repeat("y", 200) {
 		t.Error("what was written while the host's disk was full is lost")
 	}
-	must.Do(t, errors.Join(all.Release(ref.ID, "pod"), all.DeleteSnapshot(ctx, ref.ID, "first"), all.Delete(ctx, ref.ID)))
+	must.Succeed(errors.Join(all.Release(ref.ID, "pod"), all.DeleteSnapshot(ctx, ref.ID, "first"), all.Delete(ctx, ref.ID)))
 }
 
 func TestAVolumeOfANewerFormatIsLeftAlone(t *testing.T) {
 	n := newNode(t)
 	n.prepare()
 	all := n.open()
-	must.Do(t, all.Release(ref.ID, "pod"))
-	must.Do(t, os.WriteFile(all.volume(ref.ID).path(recordName), []byte(`{"format": 2}`), 0o600))
-	if all = n.open(); len(all.List()) > 0 || failure(attach(all, 16)) == nil || readSnapshot(all, ref.ID) != "old" {
+	must.Succeed(all.Release(ref.ID, "pod"))
+	must.Succeed(os.WriteFile(all.volume(ref.ID).path(recordName), []byte(`{"format": 2}`), 0o600))
+	all = n.open()
+	if len(all.List()) > 0 || failure(attach(all, 16)) == nil || readSnapshot(all, ref.ID) != "old" {
 		t.Error("it was used, or made anew")
 	}
 	v := all.volume(ref.ID)
-	must.Do(t, os.Rename(v.path("first"+kept), v.path("first"+staged))) // the record may name it as the content
-	if must.Do(t, all.Tidy(nil, func(string) bool { return false })); !v.has("first" + staged) {
+	must.Succeed(os.Rename(v.path("first"+kept), v.path("first"+staged))) // the record may name it as the content
+	must.Succeed(all.Tidy(nil, func(string) bool { return false }))
+	if !v.has("first" + staged) {
 		t.Error("one of its images was removed")
 	}
 }

@@ -36,7 +36,8 @@ func pack(archive, example string) error {
 	}
 	defer os.RemoveAll(dir)
 	program := filepath.Join(dir, example)
-	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", program, "github.com/zero/zero/examples/"+example)
+	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", program,
+		"github.com/zero/zero/examples/"+example)
 	build.Env, build.Stderr = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux"), os.Stderr
 	if err := build.Run(); err != nil {
 		return fmt.Errorf("building examples/%s: %w", example, err)

@@ -37,7 +37,8 @@ func (s *source) specSchema(id string) *jsonschema.Schema {
 
 // add defines a type and those inside it. They accept unknown fields, so that answers can grow.
 func (s *shapes) add(t reflect.Type) {
-	reflector := jsonschema.Reflector{Anonymous: true, AllowAdditionalProperties: true, Namer: s.name, Mapper: s.special, LookupComment: s.comment}
+	reflector := jsonschema.Reflector{Anonymous: true, AllowAdditionalProperties: true, Namer: s.name, Mapper: s.special,
+		LookupComment: s.comment}
 	for name, definition := range reflector.ReflectFromType(t).Definitions {
 		if s.definitions[name] == nil {
 			s.definitions[name] = definition
@@ -104,10 +105,12 @@ func (s *shapes) special(t reflect.Type) *jsonschema.Schema {
 		value.Type, value.Extras, value.Description = "", map[string]any{"type": []string{"string", "object"}}, s.comment(t, "")
 		return value
 	case reflect.TypeFor[spec.PortRef]():
-		return &jsonschema.Schema{Extras: map[string]any{"type": []string{"string", "integer"}}, MinLength: new(uint64(1)), Minimum: "1", Maximum: "65535"}
+		return &jsonschema.Schema{Extras: map[string]any{"type": []string{"string", "integer"}}, MinLength: new(uint64(1)), Minimum: "1",
+			Maximum: "65535"}
 	case reflect.TypeFor[api.LabelChanges]():
 		value := &jsonschema.Schema{Extras: map[string]any{"type": []string{"string", "null"}}}
-		return &jsonschema.Schema{Type: "object", AdditionalProperties: value, MaxProperties: new(uint64(2 * api.MaxLabels)), Description: s.comment(t, "")}
+		return &jsonschema.Schema{Type: "object", AdditionalProperties: value, MaxProperties: new(uint64(2 * api.MaxLabels)),
+			Description: s.comment(t, "")}
 	case reflect.TypeFor[jsontext.Value]():
 		return &jsonschema.Schema{}
 	}

@@ -20,7 +20,8 @@ func writeLog(_ http.ResponseWriter, r *http.Request) {
 	out, began, rate := bufio.NewWriterSize(os.Stdout, 4096), time.Now(), number(r, "rate")
 	defer out.Flush()
 	for i := range number(r, "lines") {
-		if _, _ = out.WriteString(line); rate > 0 && i%100 == 0 {
+		_, _ = out.WriteString(line)
+		if rate > 0 && i%100 == 0 {
 			time.Sleep(time.Until(began.Add(time.Duration(i) * time.Second / time.Duration(rate))))
 		}
 	}

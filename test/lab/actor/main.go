@@ -79,7 +79,8 @@ func act(release bool) {
 				now, err = call(conn, answers, "POST /signals/release", fmt.Sprint(now.Allocation.Generation))
 			}
 		}
-		if conn.Close(); err == nil {
+		conn.Close()
+		if err == nil {
 			return
 		}
 	}

@@ -44,7 +44,8 @@ func replaceSys(g group) error {
 		fd       int
 	}
 	var trees []tree
-	// Under cgroup v1 a tmpfs holds the hierarchies, and links to some. It is made anew, so that nothing written there reaches the machine's.
+	// Under cgroup v1 a tmpfs holds the hierarchies, and links to some.
+	// It is made anew, so that nothing written there reaches the machine's.
 	isV1, links := len(g) != 1 || g[0].mount != cgroupRoot, map[string]string{}
 	entries, _ := filepath.Glob(cgroupRoot + "/*")
 	for _, path := range entries {

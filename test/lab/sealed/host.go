@@ -35,7 +35,8 @@ func NewHost() (_ *Host, err error) {
 		return nil, errors.New("a host needs a seal around it: call sealed.Main from TestMain")
 	}
 	h := &Host{}
-	if h.Dir, err = os.MkdirTemp("", "host"); err != nil {
+	h.Dir, err = os.MkdirTemp("", "host")
+	if err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -46,7 +47,8 @@ func NewHost() (_ *Host, err error) {
 	if err := os.Chmod(h.Dir, 0o755); err != nil {
 		return nil, err
 	}
-	if h.group, err = newGroup(filepath.Base(h.Dir)); err != nil {
+	h.group, err = newGroup(filepath.Base(h.Dir))
+	if err != nil {
 		return nil, err
 	}
 	var complaint bytes.Buffer
@@ -160,7 +162,8 @@ func InNetwork(namespace string, f func() error) error {
 			return
 		}
 		defer own.Close()
-		if err = setns(namespace); err == nil {
+		err = setns(namespace)
+		if err == nil {
 			err = f()
 		}
 		if unix.Setns(int(own.Fd()), 0) == nil { // else the thread ends with the goroutine

@@ -106,13 +106,15 @@ func TestNothingOutlivesASeal(t *testing.T) {
 				t.Fatal(err)
 			}
 			dir, _ := bufio.NewReader(out).ReadString('\n')
-			if dir = strings.TrimSpace(dir); !filepath.IsAbs(dir) {
+			dir = strings.TrimSpace(dir)
+			if !filepath.IsAbs(dir) {
 				t.Fatalf("the inner seal said %q, want its folder", dir)
 			}
 			if ending == "interrupt" {
 				_ = cmd.Process.Signal(unix.SIGINT)
 			}
-			if _ = cmd.Wait(); cmd.ProcessState.ExitCode() != code {
+			_ = cmd.Wait()
+			if cmd.ProcessState.ExitCode() != code {
 				t.Errorf("it ended with %v, want exit code %d", cmd.ProcessState, code)
 			}
 			if exists(dir) || len(h.PIDs())+len(h.Cgroups())+len(Loops(dir)) > 0 {
