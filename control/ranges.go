@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/zero/zero/control/state"
-	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/internal/addresses"
 )
 
 const (
@@ -32,7 +32,7 @@ func checkRanges(config Config, cluster state.Cluster) error {
 		switch {
 		case !r.given.IsValid():
 		case !r.given.Addr().Is4() || r.given.Bits() > r.bits || r.given != r.given.Masked() ||
-			slices.ContainsFunc(spec.Unreachable, r.given.Overlaps):
+			slices.ContainsFunc(addresses.Unreachable, r.given.Overlaps):
 			return fmt.Errorf("%s %s will not do: give a private IPv4 network of /%d or larger, such as %s",
 				r.flag, r.given, r.bits, r.example)
 		case r.stored.IsValid() && r.given != r.stored:

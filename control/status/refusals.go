@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/internal/addresses"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
@@ -18,8 +19,6 @@ const (
 	internalDomain = ".zero.internal"
 	internetLine   = `{"internet": true}`
 )
-
-var sharedRange = netip.MustParsePrefix("100.64.0.0/10")
 
 // Refused sums up what a workload's pods have lately been refused, most attempts first.
 func Refused(s *state.State, w *state.Workload) (shown []api.Refusal) {
@@ -94,11 +93,11 @@ func refusedAddress(s *state.State, caller *state.Workload, address netip.Addr, 
 		return refusedWorkload(s, caller, target, at(target.Name), port)
 	case s.Cluster.Subnet.Contains(address) || s.Cluster.ServiceSubnet.Contains(address):
 		refusal.Advice = "no running unit has this address"
-	case slices.ContainsFunc(spec.Unreachable, func(closed netip.Prefix) bool { return closed.Contains(address) }):
+	case addresses.In(address, addresses.Unreachable):
 		refusal.Advice = "no pod can reach this address"
 	case isNode(s, address):
 		refusal.Advice = "this is a node's address; connect to a workload by its name"
-	case !address.IsPrivate() && !sharedRange.Contains(address):
+	case addresses.IsPublic(address):
 		refusal.Connect = internetLine
 	case port.Number == 0:
 		refusal.Connect = fmt.Sprintf(`{"cidr": "%s/32"}`, address)

@@ -6,28 +6,19 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/zero/zero/internal/addresses"
 )
 
 // Targets says where deliveries may go: to public addresses, and to these ranges.
 type Targets []netip.Prefix
 
-// inward holds what is not public, beyond what package netip knows: special-purpose
-// ranges, and those through which an IPv6 address can stand for any IPv4 one.
-var inward = []netip.Prefix{
-	netip.MustParsePrefix("0.0.0.0/8"), netip.MustParsePrefix("100.64.0.0/10"), netip.MustParsePrefix("192.0.0.0/24"),
-	netip.MustParsePrefix("198.18.0.0/15"), netip.MustParsePrefix("240.0.0.0/4"),
-	netip.MustParsePrefix("::/96"), netip.MustParsePrefix("64:ff9b::/32"), netip.MustParsePrefix("2001::/32"),
-	netip.MustParsePrefix("2002::/16"), netip.MustParsePrefix("fec0::/10"),
-}
-
 func (t Targets) check(address netip.Addr) error {
 	address = address.Unmap().WithZone("")
-	holds := func(prefix netip.Prefix) bool { return prefix.Contains(address) }
-	if address.IsGlobalUnicast() && !address.IsPrivate() && !slices.ContainsFunc(inward, holds) || slices.ContainsFunc(t, holds) {
+	if addresses.IsPublic(address) || addresses.In(address, t) {
 		return nil
 	}
 	return fmt.Errorf("%s is not a public address; to deliver there, start control with --allow-webhooks-to %s",

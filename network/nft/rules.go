@@ -11,9 +11,9 @@ import (
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
+	"github.com/zero/zero/internal/addresses"
 	"github.com/zero/zero/network/mesh"
 	"github.com/zero/zero/network/podnet"
-	"github.com/zero/zero/schemas/spec"
 )
 
 const (
@@ -44,11 +44,6 @@ const (
 	// saved copy of a rule with a bare number in its key, and would then load none of the host's rules.
 	slotKey = expr.MetaKeyPRIORITY
 )
-
-// notPublic is what IANA keeps off the internet, spec.Unreachable apart, and Azure's host services.
-var notPublic = []string{
-	"10.0.0.0/8", "100.64.0.0/10", "168.63.129.16/32", "172.16.0.0/12", "192.0.0.0/24", "192.168.0.0/16", "198.18.0.0/15",
-}
 
 // picker balances one kind of front.
 type picker struct {
@@ -149,13 +144,13 @@ func (b builder) admission(config Config) {
 	rule(toBroadcast, deny) // the node's own services would hear it
 	rule(destination.within(config.Ranges.Services), goTo("to_cluster"))
 	rule(destination.within(config.Ranges.Pods), goTo("to_cluster"))
-	for _, closed := range spec.Unreachable {
+	for _, closed := range addresses.Unreachable {
 		rule(destination.within(closed), deny)
 	}
 	rule(in(setRanges, source, destination), accept)
 	rule(in(setRangePorts, source, destination, ipProtocol, port), accept)
-	for _, private := range notPublic {
-		rule(destination.within(netip.MustParsePrefix(private)), deny)
+	for _, private := range addresses.Private {
+		rule(destination.within(private), deny)
 	}
 	rule(in(setInternet, source), not(in(setHosts, destination)), accept)
 	rule(deny)

@@ -8,16 +8,9 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/zero/zero/internal/addresses"
 	"github.com/zero/zero/schemas/strict"
 )
-
-// Unreachable lists the ranges that no connects entry opens: this host, loopback, link-local, multicast and reserved.
-var Unreachable = []netip.Prefix{
-	netip.MustParsePrefix("0.0.0.0/8"),
-	netip.MustParsePrefix("127.0.0.0/8"),
-	netip.MustParsePrefix("169.254.0.0/16"),
-	netip.MustParsePrefix("224.0.0.0/3"),
-}
 
 // exposure checks whom each port is opened to.
 func (c *checker) exposure(listens []Listen) {
@@ -76,7 +69,7 @@ func (c *checker) cidr(field, text string) {
 		c.fault(field, "cidr", fmt.Sprintf("a range is its first address and a length; did you mean %q?", meant), meant)
 		return
 	}
-	for _, closed := range Unreachable {
+	for _, closed := range addresses.Unreachable {
 		if closed.Bits() <= prefix.Bits() && closed.Contains(prefix.Addr()) {
 			c.fault(field, "reserved", fmt.Sprintf("no pod can reach %s; remove this entry", closed))
 		}
