@@ -39,6 +39,8 @@ CONTAINERD := github.com/containerd/containerd/v2/cmd
 CONTAINERD_TAGS := no_tracing,no_zfs,no_devmapper,no_btrfs
 GOLANGCI_LINT := v2.15.0
 NFPM := v2.48.0
+# The upgrade test starts from this commit, the last release.
+RELEASED := 07328a97b05bff63089a2a79b73259295563ed42
 VERSION ?= $(shell scripts/version)
 BIN := bin
 ARCHES ?= amd64 arm64
@@ -116,11 +118,11 @@ demo: needs-demo build .build/hello.tar
 .build/hello.tar: always | .build
 	"$(GO)" run ./examples/hello/pack $@ && $(GIVE_BACK) $@
 
-test: needs-test build debian
+test: needs-test build debian released
 	"$(GO)" test -timeout 15m -parallel 4 $(TEST)
 
 .PHONY: race faults soak
-race: needs-race build debian
+race: needs-race build debian released
 	CGO_ENABLED=1 "$(GO)" test -race -timeout 30m -parallel 4 $(TEST)
 
 faults: needs-faults build debian
@@ -137,6 +139,10 @@ fuzz: needs-fuzz
 debian: .build/actor | .build
 	@scripts/fetch-debian .build/debian nginx redis-server busybox-static docker-registry postgresql python3 teeworlds-server; \
 		status=$$?; $(GIVE_BACK) .build; exit $$status
+
+.PHONY: released
+released: build | .build
+	@scripts/build-released $(RELEASED) .build/released $(BIN); status=$$?; $(GIVE_BACK) .build; exit $$status
 
 bench: needs-bench peers build debian .build/containerd-cri .build/bench
 	.build/bench -peers "$(PEERS)" $(BENCH); status=$$?; $(GIVE_BACK) .build; exit $$status

@@ -33,6 +33,8 @@ type ClusterOptions struct {
 	Nodes [][]string
 	// PostgreSQL puts control's store there, and lets the cluster have standbys.
 	PostgreSQL bool
+	// Program is the zero that control and the agents run, in place of bin/zero.
+	Program string
 	// MTU is that of the links between hosts. Default: 1500.
 	MTU int
 	// Prepare is a shell script that runs on each node before its agent.
@@ -67,8 +69,10 @@ func StartCluster(t T, options ClusterOptions) *Cluster {
 	Shell(t, host, fmt.Sprintf(`ip link add %s address 02:00:00:00:00:01 type bridge; ip address add %s/24 dev %[1]s; ip link set %[1]s up
 		ip address add %[3]s/32 dev lo; ip address add %s/32 dev lo`, Bridge, ControlAddress, InternetAddress, PrivateAddress))
 	c := &Cluster{options: options, Zero: &Zero{&instance{
-		Options: Options{Host: host, Flags: append([]string{"--listen", ControlAddress + ":7443"}, options.ControlFlags...)},
-		Dir:     filepath.Join(host.Dir, "zero"), owner: t,
+		Options: Options{
+			Host: host, Program: options.Program, Flags: append([]string{"--listen", ControlAddress + ":7443"}, options.ControlFlags...),
+		},
+		Dir: filepath.Join(host.Dir, "zero"), owner: t,
 	}, t}}
 	if options.PostgreSQL {
 		c.shareStore()
@@ -109,8 +113,8 @@ func (c *Cluster) Join(flags ...string) *Node {
 	n := &Node{Name: fmt.Sprint("n", number), Address: fmt.Sprint("192.0.2.", 10+number)}
 	command := strings.Fields(Call(c.Zero, api.CreateJoinToken, client.At(), api.NewJoinToken{}).Command)
 	n.Zero = &Zero{&instance{
-		Options: Options{Host: host, Flags: slices.Concat(command[2:], flags)}, Dir: filepath.Join(host.Dir, "zero"), Client: c.Client,
-		owner: c.owner,
+		Options: Options{Host: host, Program: c.options.Program, Flags: slices.Concat(command[2:], flags)},
+		Dir:     filepath.Join(host.Dir, "zero"), Client: c.Client, owner: c.owner,
 	}, c.t}
 	c.boot(n)
 	c.Nodes = append(c.Nodes, n)

@@ -46,7 +46,7 @@ func Path(t T, name string) string {
 	}
 	path := filepath.Join(dir, name)
 	if _, err := os.Stat(path); err != nil {
-		t.Fatalf("%v: run this in the repository, after make build debian", err)
+		t.Fatalf("%v: run this in the repository, after make build debian released", err)
 	}
 	return path
 }
