@@ -36,7 +36,7 @@ const (
 	internet  = "203.0.113.9"
 	private   = "192.168.7.7"
 	linkLocal = "169.254.7.7"
-	patience  = rig.Patience
+	patience  = rig.Timeout
 )
 
 var (

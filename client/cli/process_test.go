@@ -114,7 +114,7 @@ func (p *process) exits(status int) string {
 	p.t.Helper()
 	select {
 	case <-p.ended:
-	case <-time.After(lab.Patience):
+	case <-time.After(lab.Timeout):
 		p.t.Fatalf("it did not end; it wrote:\n%s", p.text())
 	}
 	if got := p.cmd.ProcessState.ExitCode(); got != status {

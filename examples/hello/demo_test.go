@@ -27,7 +27,7 @@ func TestDemoAnswersAndCleansUp(t *testing.T) {
 	if output, err := exec.Command("go", "run", "./pack", host.Dir+"/.build/hello.tar").CombinedOutput(); err != nil {
 		t.Fatalf("packing: %v: %s", err, output)
 	}
-	before, err := lab.HostHoldings(host)
+	before, err := lab.HostResources(host)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -36,8 +36,8 @@ func TestDemoAnswersAndCleansUp(t *testing.T) {
 		if err != nil || !strings.Contains(string(output), "Hello from ") {
 			t.Fatalf("the %s run: %v\n%s", run, err, output)
 		}
-		after, err := lab.HostHoldings(host)
-		if left := after.Beyond(before); err != nil || len(left) > 0 {
+		after, err := lab.HostResources(host)
+		if left := after.Minus(before); err != nil || len(left) > 0 {
 			t.Fatalf("the %s run left %q, %v\n%s", run, left, err, output)
 		}
 	}

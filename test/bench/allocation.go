@@ -177,7 +177,7 @@ func stopped(t *trial) {
 	}
 	serve(pool, "again")
 	t.rest()
-	held, memory := z.zero.Holdings(), t.nodeMiB()
+	held, memory := z.zero.Resources(), t.nodeMiB()
 	t.parallel(t.Pool, 1, t.Stored, func(i int) error {
 		_, err := client.Call(t.ctx, z.zero.Client, api.CreateUnit, lab.At(pool),
 			api.NewUnit{Key: fmt.Sprint("u", i), UserData: jsontext.Value(matchData), Stopped: true})

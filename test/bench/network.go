@@ -106,7 +106,7 @@ func (t *trial) swallow(inNetwork func(func() error) error) {
 
 // knock opens a connection and resets it, so that ports do not run out.
 func knock(address string) error {
-	conn, err := net.DialTimeout("tcp4", address, lab.Patience)
+	conn, err := net.DialTimeout("tcp4", address, lab.Timeout)
 	if err != nil {
 		return err
 	}
@@ -131,7 +131,7 @@ func (m *mesh) timeReadiness() float64 {
 		m.t.parallel(len(m.callers), 0, len(m.callers), func(i int) error {
 			return m.callers[i].InNetwork(func() error {
 				for start := time.Now(); ; time.Sleep(500 * time.Microsecond) {
-					if err := knock(m.flip); !errors.Is(err, syscall.ECONNREFUSED) || time.Since(start) > lab.Patience {
+					if err := knock(m.flip); !errors.Is(err, syscall.ECONNREFUSED) || time.Since(start) > lab.Timeout {
 						return err
 					}
 				}

@@ -52,7 +52,7 @@ func placement(t *trial) {
 			})
 			select {
 			case <-arrived:
-			case <-time.After(lab.Patience):
+			case <-time.After(lab.Timeout):
 				c.Fatalf("not every unit reached a node")
 			}
 		}))
@@ -63,7 +63,7 @@ func placement(t *trial) {
 func (t *trial) joinSimulated(c *lab.Cluster, nodes int, connect func(number int, control *client.Client) error) {
 	secret := c.JoinSecret()
 	t.parallel(t.Clients, 0, nodes, func(number int) error {
-		node, err := c.Enlist(t.ctx, link.Join{Secret: secret, Name: fmt.Sprint("node-", number), Labels: map[string]string{
+		node, err := c.JoinWithoutAgent(t.ctx, link.Join{Secret: secret, Name: fmt.Sprint("node-", number), Labels: map[string]string{
 			"region": fmt.Sprint("r", number%3), "zone": fmt.Sprint("z", number%9),
 		}})
 		if err != nil {

@@ -28,7 +28,7 @@ func (z *zeroSide) startActor(name string) api.Unit {
 
 // download times a request on a new connection, and checks the size of the answer.
 func (t *trial) download(address, path string, size int) float64 {
-	web := http.Client{Timeout: lab.Patience, Transport: &http.Transport{DialContext: t.host.Dial, DisableKeepAlives: true}}
+	web := http.Client{Timeout: lab.Timeout, Transport: &http.Transport{DialContext: t.host.Dial, DisableKeepAlives: true}}
 	request, err := http.NewRequestWithContext(t.ctx, http.MethodGet, "http://"+address+path, nil)
 	t.must(err)
 	return milliseconds(func() {

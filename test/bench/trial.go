@@ -250,7 +250,7 @@ func (t *trial) awaitAnswer(address netip.Addr) error {
 			_, err = lab.Get(t.ctx, t.host, "http://"+port+"/ready")
 			return err
 		}
-		if time.Since(start) > lab.Patience {
+		if time.Since(start) > lab.Timeout {
 			return err
 		}
 	}

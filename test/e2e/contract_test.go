@@ -194,7 +194,7 @@ func TestKeyedUnitsStartStopAndIdle(t *testing.T) {
 	cli := func(args string) string { return succeeds(t, z, strings.Fields(args)...) }
 	contains(t, cli(`unit start box bob --wait`), "Unit bob is ready")
 	contains(t, cli(`unit stop box bob --wait`), "Unit bob is stopped")
-	nothing := z.Holdings()
+	nothing := z.Resources()
 
 	cli(`unit start box alice --label plan=free --label trial=yes --user-data {"a":1} --wait`)
 	first := z.WaitKey("box", "alice", "ready", inState(api.UnitReady))

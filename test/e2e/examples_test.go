@@ -68,7 +68,7 @@ func newPlayer(t *testing.T, c *lab.Cluster, address string) player {
 
 // ask sends a datagram, and waits for one that has some bytes.
 func (p player) ask(question, mark string) (string, error) {
-	_ = p.SetDeadline(time.Now().Add(lab.Patience))
+	_ = p.SetDeadline(time.Now().Add(lab.Timeout))
 	_, err := p.Write([]byte(question))
 	for answer := make([]byte, 1400); err == nil; {
 		var n int

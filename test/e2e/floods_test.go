@@ -41,7 +41,7 @@ func TestANodesReportsCostControlBoundedMemory(t *testing.T) {
 	z := start(t)
 	before := z.PID(lab.Control)
 	capMemory(t, before, floodMiB)
-	node, err := z.Enlist(t.Context(), link.Join{Secret: z.JoinSecret(), Name: "wild"})
+	node, err := z.JoinWithoutAgent(t.Context(), link.Join{Secret: z.JoinSecret(), Name: "wild"})
 	equal(t, "the error of joining", err, nil)
 	// The first two would take gigabytes.
 	for _, report := range []struct{ start, piece string }{
@@ -75,7 +75,7 @@ func TestStrangersCostControlBoundedMemory(t *testing.T) {
 		conn, err := z.Host.Dial(t.Context(), "tcp", strings.TrimPrefix(z.Client.URL(), "https://"))
 		equal(t, "the error of dialling", err, nil)
 		defer conn.Close()
-		_ = conn.SetDeadline(time.Now().Add(lab.Patience))
+		_ = conn.SetDeadline(time.Now().Add(lab.Timeout))
 		_, _ = io.WriteString(tls.Client(conn, &tls.Config{InsecureSkipVerify: true}), "GET / HTTP/1.1\r\n"+headers.String())
 	}
 	equal(t, "a new client's exit code", z.CLI("node", "list").Code, 0)

@@ -41,7 +41,7 @@ func twoClusters(t *testing.T) (owner, other *lab.Cluster) {
 // echoes sends a word on a connection, and reads it back.
 func echoes(conn net.Conn) error {
 	word, answer := rand.Text(), make([]byte, 26)
-	_ = conn.SetDeadline(time.Now().Add(lab.Patience))
+	_ = conn.SetDeadline(time.Now().Add(lab.Timeout))
 	if _, err := io.WriteString(conn, word); err != nil {
 		return err
 	}
@@ -54,7 +54,7 @@ func echoes(conn net.Conn) error {
 // talk waits until a pod has a connection that echoes.
 func talk(t *testing.T, pod *lab.Pod, address string) net.Conn {
 	t.Helper()
-	conn, err := dialUntil(t, pod, address, time.Now().Add(lab.Patience))
+	conn, err := dialUntil(t, pod, address, time.Now().Add(lab.Timeout))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -65,7 +65,7 @@ func talk(t *testing.T, pod *lab.Pod, address string) net.Conn {
 func reset(t *testing.T, conn net.Conn, err error) {
 	t.Helper()
 	if err == nil {
-		_ = conn.SetDeadline(time.Now().Add(lab.Patience))
+		_ = conn.SetDeadline(time.Now().Add(lab.Timeout))
 		_, err = conn.Read(make([]byte, 1))
 	}
 	if !errors.Is(err, syscall.ECONNRESET) && !errors.Is(err, syscall.ECONNREFUSED) {

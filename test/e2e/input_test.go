@@ -55,7 +55,7 @@ func (d door) open(t *testing.T) net.Conn {
 		t.Fatalf("%s: %v", d.name, err)
 	}
 	t.Cleanup(func() { conn.Close() })
-	_ = conn.SetDeadline(time.Now().Add(lab.Patience))
+	_ = conn.SetDeadline(time.Now().Add(lab.Timeout))
 	return conn
 }
 
@@ -80,7 +80,7 @@ const bodyTimeout = time.Minute
 
 // drip sends the start of a header or a body, and then a blank at a time, until Zero hangs up.
 func (d door) drip(t *testing.T, conn net.Conn, rest string) {
-	_ = conn.SetDeadline(time.Now().Add(bodyTimeout + lab.Patience))
+	_ = conn.SetDeadline(time.Now().Add(bodyTimeout + lab.Timeout))
 	_, err := io.WriteString(conn, d.start+rest)
 	for ; err == nil; time.Sleep(200 * time.Millisecond) {
 		_, err = io.WriteString(conn, " ")
@@ -131,7 +131,7 @@ func TestBadRequestsAreRefusedInBoundedMemoryAndTime(t *testing.T) {
 	pushing := door{"a push", request(api.PushImage.Method+" "+api.PushImage.Path, config.Token), control}
 	stalled := pushing.open(t)
 	dripping.Go(func() {
-		_ = stalled.SetDeadline(time.Now().Add(2*bodyTimeout + lab.Patience))
+		_ = stalled.SetDeadline(time.Now().Add(2*bodyTimeout + lab.Timeout))
 		_, _ = io.WriteString(stalled, pushing.start+"Content-Length: 1000000\r\n\r\nsome")
 		if answer, err := io.ReadAll(stalled); err != nil || !bytes.HasPrefix(answer, []byte("HTTP/1.1 4")) {
 			t.Errorf("a push that stalls: %s, %v", answer, err)
@@ -206,7 +206,7 @@ func badBackupsAreRefused(t *testing.T, z *lab.Zero) {
 	equal(t, "the error of reading it", err, nil)
 	for i, backup := range append(damaged(whole, `"default"`), []byte(tarOf("manifest.json", strings.Repeat("[", 4000)))) {
 		equal(t, "the error of writing it", os.WriteFile(file, backup, 0o600), nil)
-		said, err := z.Host.Command("timeout", fmt.Sprint(lab.Patience.Seconds()), "prlimit", fmt.Sprint("--data=", spareMiB<<20),
+		said, err := z.Host.Command("timeout", fmt.Sprint(lab.Timeout.Seconds()), "prlimit", fmt.Sprint("--data=", spareMiB<<20),
 			lab.Path(t, "bin/zero"), "backup", "restore", file, "--dir", dir, "--key-file",
 			filepath.Join(z.Dir, "control", "secrets.key")).CombinedOutput()
 		if _, left := os.Stat(dir); err == nil || left == nil || !strings.Contains(string(said), "cannot be restored") {

@@ -94,7 +94,7 @@ func TestServicesReportToSystemdAndKeepTheirDaemonsApart(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer manager.Close()
-	before, err := lab.HostHoldings(host)
+	before, err := lab.HostResources(host)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -115,7 +115,7 @@ func TestServicesReportToSystemdAndKeepTheirDaemonsApart(t *testing.T) {
 				if at := slices.IndexFunc(wanted, func(part string) bool { return strings.Contains(message, part) }); at >= 0 {
 					wanted = slices.Delete(wanted, at, at+1)
 				}
-			case <-time.After(lab.Patience):
+			case <-time.After(lab.Timeout):
 				t.Fatalf("systemd has not heard %q", wanted)
 			}
 		}
@@ -133,8 +133,8 @@ func TestServicesReportToSystemdAndKeepTheirDaemonsApart(t *testing.T) {
 	release()
 	z.Stop()
 	hear("STOPPING=1")
-	after, err := lab.HostHoldings(host)
-	if left := after.Beyond(before); err != nil || len(left) > 0 {
+	after, err := lab.HostResources(host)
+	if left := after.Minus(before); err != nil || len(left) > 0 {
 		t.Fatalf("it left %q, %v", left, err)
 	}
 }
@@ -160,16 +160,16 @@ func examine(t *testing.T, host *sealed.Host, script string, flags ...string) (c
 func TestDoctorPassesAFitMachineAndLeavesNothing(t *testing.T) {
 	t.Parallel()
 	host := lab.NewHost(t)
-	before, _ := lab.HostHoldings(host)
+	before, _ := lab.HostResources(host)
 	checks, passed := examine(t, host, "true")
 	equal(t, fmt.Sprint("passed, with ", checks), passed, true)
 	for _, check := range []string{"kernel", "cgroups", "user namespaces", "ID-mapped mounts", "OCI runtime", "nftables",
 		"forwarding", "ports"} {
 		contains(t, checks[check], "ok: ")
 	}
-	after, err := lab.HostHoldings(host)
+	after, err := lab.HostResources(host)
 	entries, _ := os.ReadDir(host.Dir)
-	if left := after.Beyond(before); err != nil || len(left) > 0 || len(entries) > 0 {
+	if left := after.Minus(before); err != nil || len(left) > 0 || len(entries) > 0 {
 		t.Fatalf("it left %q and %v, %v", left, entries, err)
 	}
 }

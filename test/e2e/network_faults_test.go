@@ -38,7 +38,7 @@ func testForgedSources(t *testing.T, c *lab.Cluster, _ *lab.Pod) {
 			t.Fatal(err)
 		}
 		if got := make([]byte, 1); sender == own {
-			_ = sink.SetDeadline(time.Now().Add(lab.Patience))
+			_ = sink.SetDeadline(time.Now().Add(lab.Timeout))
 			if _, err := sink.Read(got); err != nil || got[0] != byte(i) {
 				t.Fatalf("got the datagram %d, want %d: %v", got[0], i, err)
 			}

@@ -21,7 +21,7 @@ func TestNginxRunsWithHostIDsOfItsOwnAndLeavesNothing(t *testing.T) {
 	// The first pod brings what lasts as long as the node or the image: layers, and the parent cgroup.
 	serve(z, "web", nginx)
 	z.Delete("web")
-	before := z.Holdings()
+	before := z.Resources()
 
 	units := serve(z, "web", nginx)
 	for _, unit := range units {

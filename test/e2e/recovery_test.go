@@ -138,7 +138,7 @@ func TestKillsAtAnyMomentLeakNothing(t *testing.T) {
 		`"policy": {}, "scratch": {"tmp": {"size_mib": 4}}, "files": {"conf": {"a": {"text": "a"}}}`), `"settings": {"replicas": 6}`)
 	serve(z, "app", spec)
 	z.Delete("app")
-	before := z.Holdings()
+	before := z.Resources()
 
 	moments := rand.New(rand.NewPCG(1, 2))
 	for _, part := range []lab.Part{lab.Agent, lab.Containerd, lab.Agent, lab.Keeper, lab.Containerd} {
@@ -198,7 +198,7 @@ func TestAnAgentThatCannotSaveItsNetworkBringsItUpOnceItCan(t *testing.T) {
 func TestCtrlCLeavesNothingAndTheNextStartBringsServicesBack(t *testing.T) {
 	t.Parallel()
 	host := lab.NewHost(t)
-	before, err := lab.HostHoldings(host)
+	before, err := lab.HostResources(host)
 	if err != nil {
 		t.Fatal(err)
 	}

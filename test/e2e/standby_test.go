@@ -24,7 +24,7 @@ import (
 
 // clients allocate, apply and read events, until there has been enough.
 type clients struct {
-	*lab.Ledger
+	*lab.Checker
 	c      *lab.Cluster
 	enough atomic.Bool
 }
@@ -122,7 +122,7 @@ func TestNothingAcknowledgedIsLostWhenControlOrPostgreSQLFails(t *testing.T) {
 	contains(t, succeeds(t, c, "node", "controls"), c.Controls[0].URL+"  active", standby.URL+"  standby")
 	pods := podPIDs(c.Nodes[0].Zero)
 
-	l := &clients{Ledger: lab.NewLedger(c.Client), c: c}
+	l := &clients{Checker: lab.NewChecker(c.Client), c: c}
 	var working sync.WaitGroup
 	ctx, cancel := context.WithCancel(t.Context())
 	defer working.Wait()

@@ -72,7 +72,7 @@ func volumeFiles(z *lab.Zero, pattern string) []string {
 func TestVolumesOutliveAllButTheirDeletion(t *testing.T) {
 	z := start(t, "--oci-runtime", "runc")
 	proveAlive(z, "warm")
-	clean := z.Holdings()
+	clean := z.Resources()
 	units := serve(z, "db", keeper(16, `"settings": {"replicas": 2}`))
 	equal(t, "a new volume", inDB(t, z, "ls -A /data; stat -c %u:%g /data"), "33:33")
 	for _, unit := range units {
@@ -193,7 +193,7 @@ func TestAKeyedUnitKeepsItsVolumeAndNoOtherInheritsIt(t *testing.T) {
 	equal(t, "lines", read(), "2")
 	succeeds(t, z, "unit", "stop", "db", "0", "--wait")
 	z.Eventually(func() error {
-		if held := strings.Join(z.Holdings(), "\n"); strings.Contains(held, z.Volume("db.0.data").ID) {
+		if held := strings.Join(z.Resources(), "\n"); strings.Contains(held, z.Volume("db.0.data").ID) {
 			return fmt.Errorf("a stopped unit's volume is attached:\n%s", held)
 		}
 		return nil
@@ -234,7 +234,7 @@ func TestAVolumeThatHasVanishedIsNotMadeAnew(t *testing.T) {
 func TestOperationsSurviveTheAgentAndControl(t *testing.T) {
 	z := start(t)
 	proveAlive(z, "warm")
-	clean := z.Holdings()
+	clean := z.Resources()
 	// killAt kills a part as soon as the node has a file that only work under way has, or else when the work is over.
 	killAt := func(part lab.Part, pattern string, work func()) {
 		pid, over, killed := z.PID(part), make(chan struct{}), make(chan struct{})

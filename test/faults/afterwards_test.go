@@ -16,7 +16,7 @@ func (r *run) audit() error {
 	ctx, cancel := context.WithTimeout(r.ctx, patience)
 	defer cancel()
 	for _, workload := range workloads {
-		if _, err := r.ledger.Audit(ctx, workload); err != nil {
+		if _, err := r.checker.Audit(ctx, workload); err != nil {
 			return err
 		}
 	}
@@ -105,7 +105,7 @@ func (r *run) deleteAll() error {
 
 func (r *run) leaks() error {
 	for _, n := range r.cluster.Nodes {
-		if left := n.NodeHoldings().Beyond(r.before[n.Name]); len(left) > 0 {
+		if left := n.NodeResources().Minus(r.before[n.Name]); len(left) > 0 {
 			return fmt.Errorf("%s still holds:\n  %s", n.Name, strings.Join(left, "\n  "))
 		}
 	}

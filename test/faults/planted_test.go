@@ -33,24 +33,24 @@ func TestEachCheckerFindsAPlantedFault(t *testing.T) {
 	}
 }
 
-// finds repeats a check until it reports the invariant as broken. Any other breach fails the test.
+// finds repeats a check until it reports the invariant as broken. Any other violation fails the test.
 func (r *run) finds(invariant lab.Invariant, check func() error) {
 	r.t.Helper()
 	lab.Eventually(r.t, func() error {
 		err := check()
-		breach, broken := errors.AsType[*lab.Breach](err)
+		violation, broken := errors.AsType[*lab.Violation](err)
 		switch {
 		case !broken:
 			return fmt.Errorf("nothing finds that %q is broken: %v", invariant, err)
-		case breach.Invariant != invariant:
-			r.t.Fatalf("want a breach of %q, got: %v", invariant, breach)
+		case violation.Invariant != invariant:
+			r.t.Fatalf("want a violation of %q, got: %v", invariant, violation)
 		}
-		r.t.Log(breach)
+		r.t.Log(violation)
 		return nil
 	})
 }
 
-// says requires an error that has some words, from a check whose failure is a breach only if it lasts.
+// says requires an error that has some words, from a check whose failure is a violation only if it lasts.
 func (r *run) says(words string, check func() error) {
 	r.t.Helper()
 	lab.Eventually(r.t, func() error {
@@ -96,7 +96,7 @@ func plantTwin(r *run) {
 }
 
 func plantSecondRun(r *run) {
-	_, err := r.ledger.StartRun(r.ctx, batch)
+	_, err := r.checker.StartRun(r.ctx, batch)
 	r.must(err)
 	a := r.some(batch)
 	again := r.impostor(a)
@@ -135,7 +135,7 @@ func plantSecondAllocation(r *run) {
 	_ = r.signal(a, unit.Release, strconv.Itoa(held.Generation)) // the next line tells whether it counted
 	r.finds(lab.NothingLost, func() error { return a.shows(held) })
 	r.finds(lab.OneAllocation, func() (err error) {
-		_, err = r.ledger.Allocate(r.ctx, arena, "second", 5)
+		_, err = r.checker.Allocate(r.ctx, arena, "second", 5)
 		return err
 	})
 	r.finds(lab.OneAllocation, func() error { return a.shows(held) })

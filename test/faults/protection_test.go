@@ -23,14 +23,14 @@ func spell(random *rand.Rand) time.Duration {
 
 func (r *run) allocate(random *rand.Rand) error {
 	held, a, err := r.claim(fmt.Sprint("caller-", random.Uint32()))
-	defer r.ledger.Done(held)
+	defer r.checker.Done(held)
 	if err != nil {
 		return err
 	}
 	if err := r.protect(a, spell(random), func() error { return a.shows(held) }); err != nil {
 		return err
 	}
-	r.ledger.Done(held)
+	r.checker.Done(held)
 	return r.signal(a, unit.Release, strconv.Itoa(held.Generation))
 }
 
@@ -38,7 +38,7 @@ func (r *run) allocate(random *rand.Rand) error {
 func (r *run) claim(key string) (held api.Allocation, a *actor, err error) {
 	for {
 		ctx, cancel := r.brief()
-		held, err = r.ledger.Allocate(ctx, arena, key, 5)
+		held, err = r.checker.Allocate(ctx, arena, key, 5)
 		cancel()
 		if r.judge(err) == nil {
 			break

@@ -20,7 +20,7 @@ import (
 	"github.com/zero/zero/test/lab"
 )
 
-// The invariants, beside those of lab.Ledger.
+// The invariants, beside those of lab.Checker.
 const (
 	onePod         lab.Invariant = "no unit has two live pods"
 	noEarlyStop    lab.Invariant = "no protected unit is stopped early by Zero"
@@ -52,16 +52,16 @@ type run struct {
 	control *client.Client
 	relay   *relay
 	images  []string
-	before  map[string]lab.Holdings // by node
+	before  map[string]lab.Resources // by node
 
 	history *history
-	ledger  *lab.Ledger
+	checker *lab.Checker
 	census  *census
 	records records
 	// busy holds the actors that are in a busy spell.
 	busy sync.Map
 
-	// ctx ends at the first breach, which is its cause.
+	// ctx ends at the first violation, which is its cause.
 	ctx      context.Context
 	fail     context.CancelCauseFunc
 	enough   atomic.Bool
@@ -81,8 +81,8 @@ func start(t *testing.T, seed uint64, controlFlags ...string) *run {
 	c := lab.StartCluster(t, lab.ClusterOptions{ControlFlags: controlFlags, Nodes: [][]string{node, node, node}, DiskMiB: 1024})
 	r := &run{
 		t: t, seed: seed, cluster: c, control: c.Client, relay: &relay{Registry: lab.StartRegistry(t, nil)},
-		before:  map[string]lab.Holdings{},
-		history: new(history), ledger: lab.NewLedger(c.Client), records: records{synced: map[string]int{}},
+		before:  map[string]lab.Resources{},
+		history: new(history), checker: lab.NewChecker(c.Client), records: records{synced: map[string]int{}},
 		progress: map[string]*atomic.Int64{}, injected: map[string]int{}, heldDown: map[*lab.Zero]int{}, killed: map[*lab.Zero]bool{},
 	}
 	r.ctx, r.fail = context.WithCancelCause(t.Context())
@@ -104,7 +104,7 @@ func start(t *testing.T, seed uint64, controlFlags ...string) *run {
 		r.census.subnets[n.Name] = c.WaitNode(n, api.NodeReady).Subnet
 	}
 	for _, n := range c.Nodes {
-		r.before[n.Name] = n.NodeHoldings()
+		r.before[n.Name] = n.NodeResources()
 	}
 	listener, err := c.Host.Listen("tcp", outside)
 	r.must(err)
@@ -163,11 +163,11 @@ func (r *run) must(err error) {
 	}
 }
 
-// judge ends the run if an error is a breach. Any other is what a fault does to a call.
+// judge ends the run if an error is a violation. Any other is what a fault does to a call.
 func (r *run) judge(err error) error {
-	if breach, broken := errors.AsType[*lab.Breach](err); broken && r.ctx.Err() == nil {
-		r.history.fault("%v", breach)
-		r.fail(breach)
+	if violation, broken := errors.AsType[*lab.Violation](err); broken && r.ctx.Err() == nil {
+		r.history.fault("%v", violation)
+		r.fail(violation)
 	}
 	return err
 }
@@ -180,7 +180,7 @@ func (r *run) hosts() map[string]*lab.Zero {
 	return hosts
 }
 
-// pass lets a tick go by. It does what a service manager would, and ends the test after a breach.
+// pass lets a tick go by. It does what a service manager would, and ends the test after a violation.
 func (r *run) pass() {
 	r.t.Helper()
 	time.Sleep(tick)
@@ -192,7 +192,7 @@ func (r *run) pass() {
 // revive starts what has exited, unless a fault holds it down.
 func (r *run) revive() (err error) {
 	for name, z := range r.hosts() {
-		if r.heldDown[z] > 0 || !z.Revive() {
+		if r.heldDown[z] > 0 || !z.RestartIfEnded() {
 			continue
 		}
 		r.history.note("zero starts again on %s", name)
@@ -282,7 +282,7 @@ func (r *run) tellFailure() {
 	if !r.t.Failed() {
 		return
 	}
-	r.t.Logf("history, with faults at the margin:\n%s", r.history.tell(*historyLines, unitName.FindString(r.breach())))
+	r.t.Logf("history, with faults at the margin:\n%s", r.history.tell(*historyLines, unitName.FindString(r.violation())))
 	for name, z := range r.hosts() {
 		log := strings.SplitAfter(z.Output(), "\n")
 		r.t.Logf("the end of the log of %s:\n%s", name, strings.Join(log[max(0, len(log)-*historyLines/8):], ""))
@@ -291,12 +291,12 @@ func (r *run) tellFailure() {
 		r.t.Logf("%s: %s", name, r.cluster.Describe(name))
 	}
 	r.t.Logf("%s\nTo inject the same faults again: sudo make faults FAULTS='-seed %d -seeds 1 -faults %d'",
-		cmp.Or(r.breach(), "the run has failed"), r.seed, r.faults()+len(kinds))
+		cmp.Or(r.violation(), "the run has failed"), r.seed, r.faults()+len(kinds))
 }
 
-func (r *run) breach() string {
-	if breach, broken := errors.AsType[*lab.Breach](context.Cause(r.ctx)); broken {
-		return breach.Error()
+func (r *run) violation() string {
+	if violation, broken := errors.AsType[*lab.Violation](context.Cause(r.ctx)); broken {
+		return violation.Error()
 	}
 	return ""
 }

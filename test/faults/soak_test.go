@@ -72,7 +72,7 @@ func TestStartsAndStopsLeakNothing(t *testing.T) {
 		}
 	}
 	s.churn(max(podsAtOnce, *soakPods/10))
-	held := s.node.NodeHoldings()
+	held := s.node.NodeResources()
 	for _, part := range soakParts {
 		warm, first := s.measure(part), before[part]
 		before[part] = footprint{warm.memoryKiB, cmp.Or(first.descriptors, warm.descriptors), cmp.Or(first.goroutines, warm.goroutines)}
@@ -81,7 +81,7 @@ func TestStartsAndStopsLeakNothing(t *testing.T) {
 
 	s.churn(*soakPods)
 	s.Eventually(func() error {
-		if left := s.node.NodeHoldings().Beyond(held); len(left) > 0 {
+		if left := s.node.NodeResources().Minus(held); len(left) > 0 {
 			return fmt.Errorf("the node still holds:\n  %s", strings.Join(left, "\n  "))
 		}
 		return nil

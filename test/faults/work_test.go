@@ -56,13 +56,13 @@ func (r *run) applyPaper(*rand.Rand) error {
 func (r *run) apply(workload string, wait time.Duration) (version string, _ error) {
 	ctx, cancel := r.brief()
 	defer cancel()
-	plan, err := r.ledger.Plan(ctx, workload, r.spec(workload))
+	plan, err := r.checker.Plan(ctx, workload, r.spec(workload))
 	if err != nil {
 		return "", err
 	}
 	r.sleep(wait)
 	version = plan.Spec.Pod.Containers[0].Env["VERSION"].Text
-	applied, err := r.ledger.Apply(ctx, plan)
+	applied, err := r.checker.Apply(ctx, plan)
 	if err == nil {
 		r.history.note("the version %s is the revision %d of %s", version, applied.Revision, workload)
 	}
@@ -96,7 +96,7 @@ func (r *run) runJob(random *rand.Rand) error {
 	if open := slices.DeleteFunc(runs.Units, func(u api.Unit) bool { return !u.Run.FinishedAt.IsZero() }); err != nil || len(open) > 1 {
 		return cmp.Or(err, errNothingToDo)
 	}
-	started, err := r.ledger.StartRun(ctx, batch)
+	started, err := r.checker.StartRun(ctx, batch)
 	if err != nil {
 		return err
 	}
@@ -125,7 +125,7 @@ func (r *run) readEvents(*rand.Rand) error {
 	defer cancel()
 	idle := errNothingToDo
 	for _, workload := range []string{web, arena, db, batch} {
-		events, err := r.ledger.Follow(ctx, workload, 0)
+		events, err := r.checker.Follow(ctx, workload, 0)
 		if err != nil {
 			return err
 		}

@@ -84,7 +84,7 @@ func (p *ControlProcess) Plug(in bool) {
 func (c *Cluster) WaitControls(after int64, standbys int) (active *ControlProcess, epoch int64) {
 	c.t.Helper()
 	c.Eventually(func() error {
-		ctx, cancel := c.patient()
+		ctx, cancel := c.withTimeout()
 		defer cancel()
 		list, err := client.Get(ctx, c.Client, api.ListControls, client.At())
 		if err != nil {

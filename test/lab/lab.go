@@ -23,8 +23,8 @@ import (
 	"github.com/zero/zero/test/lab/sealed"
 )
 
-// Patience is how long the lab waits for anything. It is only ever spent on a failure.
-const Patience = 90 * time.Second
+// Timeout is how long the lab waits for anything. It is only ever spent on a failure.
+const Timeout = 90 * time.Second
 
 // T is the part of *testing.T that the lab needs. Fatalf does not return.
 type T interface {
@@ -73,7 +73,7 @@ func NewHost(t T) *sealed.Host {
 // Eventually calls check until it returns nil, and fails with its last error. It is for what sends no event.
 func Eventually(t T, check func() error) {
 	t.Helper()
-	deadline := time.Now().Add(Patience)
+	deadline := time.Now().Add(Timeout)
 	for pause := 2 * time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
 		err := check()
 		if err == nil {

@@ -50,7 +50,7 @@ func TestImagesRunWithoutZero(t *testing.T) {
 
 func TestHoldingsShowWhatIsLeft(t *testing.T) {
 	host := lab.NewHost(t)
-	before, err := lab.HostHoldings(host)
+	before, err := lab.HostResources(host)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -62,12 +62,12 @@ func TestHoldingsShowWhatIsLeft(t *testing.T) {
 		}
 		return nil
 	})
-	after, err := lab.HostHoldings(host)
+	after, err := lab.HostResources(host)
 	if err != nil {
 		t.Fatal(err)
 	}
-	left := after.Beyond(before)
-	want := lab.Holdings{"link left", "mount /run/left (tmpfs)", "process sleep 600"}
+	left := after.Minus(before)
+	want := lab.Resources{"link left", "mount /run/left (tmpfs)", "process sleep 600"}
 	if len(left) != 4 || !strings.HasSuffix(left[0], "/left") || !slices.Equal(left.Without("cgroup"), want) {
 		t.Errorf("left %q, want a cgroup and %q", left, want)
 	}
@@ -86,7 +86,7 @@ func TestZeroFromStartToStartAgain(t *testing.T) {
 	z.WaitState("web", api.WorkloadReady)
 	z.Scale("web", 0)
 	z.WaitUnits("web", "to have no units", func(units []api.Unit) bool { return len(units) == 0 })
-	before := z.Holdings() // the node now has the images, and its parent cgroup
+	before := z.Resources() // the node now has the images, and its parent cgroup
 	z.Scale("web", 1)
 	unit := z.WaitState("web", api.WorkloadReady)[0]
 	if page := z.Get(unit, 80, "/"); page != lab.NginxPage {

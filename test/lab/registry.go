@@ -62,7 +62,7 @@ func StartRegistry(t T, host *sealed.Host) *Registry {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(ca)
 	r := &Registry{free.Addr().String(), "lab", rand.Text(), t, &http.Client{
-		Timeout: Patience, Transport: &http.Transport{DialContext: dial, TLSClientConfig: &tls.Config{RootCAs: roots}},
+		Timeout: Timeout, Transport: &http.Transport{DialContext: dial, TLSClientConfig: &tls.Config{RootCAs: roots}},
 	}}
 
 	dir, err := os.MkdirTemp("", "registry")

@@ -111,7 +111,7 @@ func (z *Zero) WaitKey(workload, key, what string, met func(api.Unit) bool) api.
 // Events reads all that is kept of a workload's events.
 func (z *Zero) Events(workload string) (events []unit.Event) {
 	z.t.Helper()
-	ctx, cancel := z.patient()
+	ctx, cancel := z.withTimeout()
 	defer cancel()
 	for after := ""; ; {
 		page, err := client.Get(ctx, z.Client, api.ListEvents, At(workload).With("after", after))

@@ -32,7 +32,7 @@ func At(name string, rest ...string) client.Target {
 // send calls a route, and fails the test if the call fails.
 func send[In, Out any](z *Zero, route api.Route[In, Out], target client.Target, body []byte) Out {
 	z.t.Helper()
-	ctx, cancel := z.patient()
+	ctx, cancel := z.withTimeout()
 	defer cancel()
 	out, err := client.Send[Out](ctx, z.Client, route.Endpoint, target, bytes.NewReader(body))
 	if err != nil {
@@ -152,7 +152,7 @@ func (z *Zero) WaitUnit(workload, what string, met func(api.Unit) bool) api.Unit
 // wait looks at each new version of a workload, through restarts of control.
 func (z *Zero) wait(workload, what string, look func(ctx context.Context, after string) (version string, done bool, err error)) {
 	z.t.Helper()
-	ctx, cancel := z.patient()
+	ctx, cancel := z.withTimeout()
 	defer cancel()
 	for after := ""; ; {
 		version, done, err := look(ctx, after)
@@ -193,7 +193,7 @@ func (z *Zero) Describe(workload string) string {
 // Exec runs a command in a container of a unit, whatever its exit code. An empty container is the first main one.
 func (z *Zero) Exec(workload, key, container string, command ...string) (result Result) {
 	z.t.Helper()
-	ctx, cancel := z.patient()
+	ctx, cancel := z.withTimeout()
 	defer cancel()
 	target := At(workload, key).With("container", container)
 	target.Query["command"] = command
@@ -229,7 +229,7 @@ func (z *Zero) LogLines(workload, key, container string) []api.LogLine {
 }
 
 func (z *Zero) readLog(workload, key, container string) (lines []api.LogLine, err error) {
-	ctx, cancel := z.patient()
+	ctx, cancel := z.withTimeout()
 	defer cancel()
 	body, err := z.Client.Open(ctx, api.UnitLogs.Endpoint, At(workload, key).With("container", container), nil)
 	if err != nil {

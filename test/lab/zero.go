@@ -95,8 +95,8 @@ func (z *Zero) launch(verb string) {
 	z.dev, z.verb = StartDaemon(z.owner, cmd, filepath.Join(filepath.Dir(z.Dir), "zero-"+verb+".log")), verb
 }
 
-// Revive starts the program again if it has ended, as a service manager would, and reports whether it had. It does not wait.
-func (z *Zero) Revive() bool {
+// RestartIfEnded starts the program again if it has ended, as a service manager would, and reports whether it had. It does not wait.
+func (z *Zero) RestartIfEnded() bool {
 	z.t.Helper()
 	select {
 	case <-z.dev.ended:
@@ -137,7 +137,7 @@ func (z *Zero) Stop() {
 	z.must(z.dev.cmd.Process.Signal(os.Interrupt))
 	select {
 	case <-z.dev.ended:
-	case <-time.After(Patience):
+	case <-time.After(Timeout):
 		z.Fatalf("zero dev did not exit after SIGINT")
 	}
 	if state := z.dev.cmd.ProcessState; !state.Success() {
@@ -203,8 +203,8 @@ func (z *Zero) Eventually(check func() error) {
 	})
 }
 
-func (z *Zero) patient() (context.Context, context.CancelFunc) {
-	return context.WithTimeout(z.t.Context(), Patience)
+func (z *Zero) withTimeout() (context.Context, context.CancelFunc) {
+	return context.WithTimeout(z.t.Context(), Timeout)
 }
 
 // Command prepares bin/zero to run on the host, as this Zero's client.
@@ -237,7 +237,7 @@ func (z *Zero) CLIWithInput(input string, args ...string) Result {
 	cmd := z.Command(args...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(input), &stdout, &stderr
 	z.must(cmd.Start())
-	limit := time.AfterFunc(Patience, func() { _ = cmd.Process.Kill() })
+	limit := time.AfterFunc(Timeout, func() { _ = cmd.Process.Kill() })
 	err := cmd.Wait()
 	if !limit.Stop() {
 		z.Fatalf("zero %s did not end; it wrote:\n%s%s", strings.Join(args, " "), &stdout, &stderr)

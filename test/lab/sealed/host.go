@@ -52,7 +52,7 @@ func NewHost() (_ *Host, err error) {
 		return nil, err
 	}
 	var complaint bytes.Buffer
-	holder := again(roleHold, nil)
+	holder := reexec(roleHold, nil)
 	holder.Env = append(holder.Env, h.group.variable())
 	holder.Stdin, holder.Stdout, holder.Stderr = nil, nil, &complaint
 	holder.SysProcAttr = &syscall.SysProcAttr{Cloneflags: hostNamespaces, Setpgid: true}
@@ -74,7 +74,7 @@ func NewHost() (_ *Host, err error) {
 }
 
 func hold() error {
-	if err := furnish(); err != nil {
+	if err := setUpNamespaces(); err != nil {
 		return err
 	}
 	fmt.Println(unix.Gettid())
@@ -96,7 +96,7 @@ func (h *Host) Halt() error {
 
 // Command prepares a program that runs on the host. Add to its Env, never replace it.
 func (h *Host) Command(program string, args ...string) *exec.Cmd {
-	cmd := again(roleEnter, slices.Concat([]string{strconv.Itoa(h.thread), program}, args))
+	cmd := reexec(roleEnter, slices.Concat([]string{strconv.Itoa(h.thread), program}, args))
 	cmd.Env = append(cmd.Env, h.group.variable())
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = nil, nil, nil
 	return cmd

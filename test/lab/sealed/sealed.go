@@ -100,7 +100,7 @@ func Run(args ...string) (code int, err error) {
 
 	runtime.LockOSThread() // Pdeathsig follows the thread that forked
 	defer runtime.UnlockOSThread()
-	cmd := again(roleInit, args)
+	cmd := reexec(roleInit, args)
 	cmd.Env = append(cmd.Env, "TMPDIR="+dir, group.variable())
 	cmd.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags: hostNamespaces | unix.CLONE_NEWPID | unix.CLONE_NEWIPC,
@@ -116,13 +116,13 @@ func Run(args ...string) (code int, err error) {
 // The kernel then kills whatever is left in the PID namespace.
 func runInit() error {
 	signals := catchSignals()
-	if err := furnish(); err != nil {
+	if err := setUpNamespaces(); err != nil {
 		return err
 	}
 	if err := mount("proc", "/proc", ""); err != nil {
 		return err
 	}
-	cmd := again(roleInside, os.Args[1:])
+	cmd := reexec(roleInside, os.Args[1:])
 	if err := cmd.Start(); err != nil {
 		return err
 	}
@@ -133,7 +133,7 @@ func runInit() error {
 	return err
 }
 
-func again(role string, args []string) *exec.Cmd {
+func reexec(role string, args []string) *exec.Cmd {
 	cmd := exec.Command(self, args...)
 	cmd.Args[0] = os.Args[0]
 	cmd.Env = append(os.Environ(), roleVariable+"="+role)

@@ -24,8 +24,8 @@ func (z *Zero) JoinSecret() string {
 	return token.Secret
 }
 
-// Enlist joins a node that has no agent, and gives a client with its certificate.
-func (z *Zero) Enlist(ctx context.Context, request link.Join) (*client.Client, error) {
+// JoinWithoutAgent joins a node that has no agent, and gives a client with its certificate.
+func (z *Zero) JoinWithoutAgent(ctx context.Context, request link.Join) (*client.Client, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, err

@@ -14,35 +14,35 @@ import (
 	"github.com/zero/zero/test/lab/sealed"
 )
 
-// Holdings is what a host holds, one sorted line a thing: "process …", "mount …", "cgroup …", "link …",
+// Resources is what a host holds, one sorted line a thing: "process …", "mount …", "cgroup …", "link …",
 // "loop …" or "snapshot …". A process is named by its command, so one that is started again is not new.
-type Holdings []string
+type Resources []string
 
-// Holdings lists what the Zero's host holds now. The layers of an image are snapshots too, for as long as the node keeps it.
-func (z *Zero) Holdings() (held Holdings) {
+// Resources lists what the Zero's host holds now. The layers of an image are snapshots too, for as long as the node keeps it.
+func (z *Zero) Resources() (found Resources) {
 	z.t.Helper()
 	z.Eventually(func() (err error) { // a listing of links fails if they change meanwhile
-		held, err = HostHoldings(z.Host)
+		found, err = HostResources(z.Host)
 		return err
 	})
 	if first := filepath.Dir(z.Dir); first != z.Host.Dir { // it has rebooted
 		for _, file := range sealed.Loops(first) {
-			held = append(held, "loop "+file)
+			found = append(found, "loop "+file)
 		}
 	}
 	snapshots, _ := filepath.Glob(z.Dir + "/node/containerd/io.containerd.snapshotter.*/snapshots/*")
 	for _, snapshot := range snapshots {
-		held = append(held, "snapshot "+filepath.Base(snapshot))
+		found = append(found, "snapshot "+filepath.Base(snapshot))
 	}
-	slices.Sort(held)
-	return held
+	slices.Sort(found)
+	return found
 }
 
-// NodeHoldings adds to Holdings a "file …" for all that a node keeps of pods, images and volumes. It leaves out
+// NodeResources adds to Resources a "file …" for all that a node keeps of pods, images and volumes. It leaves out
 // the node's own cgroup and its link to other nodes, which come with its first pods.
-func (n *Node) NodeHoldings() Holdings {
+func (n *Node) NodeResources() Resources {
 	n.t.Helper()
-	held := slices.DeleteFunc(n.Holdings(), regexp.MustCompile(`^(cgroup .*/zero\.[0-9a-f]+|link zero-mesh)$`).MatchString)
+	found := slices.DeleteFunc(n.Resources(), regexp.MustCompile(`^(cgroup .*/zero\.[0-9a-f]+|link zero-mesh)$`).MatchString)
 	for dir, names := range map[string][]string{
 		n.Dir: {"journal", "logs", "volumes", "containerd/io.containerd.snapshotter.*/snapshots",
 			"containerd/io.containerd.content.*/ingest"},
@@ -52,44 +52,44 @@ func (n *Node) NodeHoldings() Holdings {
 		for _, name := range names {
 			files, _ := filepath.Glob(n.Host.Path(filepath.Join(dir, name, "*")))
 			for _, file := range files {
-				held = append(held, "file "+strings.TrimPrefix(file, n.Host.Path("")))
+				found = append(found, "file "+strings.TrimPrefix(file, n.Host.Path("")))
 			}
 		}
 	}
-	return held
+	return found
 }
 
-// HostHoldings lists what a host holds, but for snapshots. It takes in the mounts of its own programs'
+// HostResources lists what a host holds, but for snapshots. It takes in the mounts of its own programs'
 // private mount namespaces.
-func HostHoldings(host *sealed.Host) (held Holdings, err error) {
+func HostResources(host *sealed.Host) (found Resources, err error) {
 	mounts := map[string]bool{}
 	if err := addMounts(mounts, host.Proc("mountinfo")); err != nil {
 		return nil, err
 	}
 	for _, process := range Processes(host) {
-		held = append(held, "process "+strings.Join(process.Args, " "))
+		found = append(found, "process "+strings.Join(process.Args, " "))
 		if !process.InPod {
 			_ = addMounts(mounts, fmt.Sprintf("/proc/%d/mountinfo", process.PID)) // it may just have ended
 		}
 	}
 	for mount := range mounts {
-		held = append(held, "mount "+mount)
+		found = append(found, "mount "+mount)
 	}
 	for _, cgroup := range host.Cgroups() {
-		held = append(held, "cgroup "+cgroup)
+		found = append(found, "cgroup "+cgroup)
 	}
 	for _, file := range sealed.Loops(host.Dir) {
-		held = append(held, "loop "+file)
+		found = append(found, "loop "+file)
 	}
 	err = host.InNetwork(func() error {
 		links, err := netlink.LinkList()
 		for _, link := range links {
-			held = append(held, "link "+link.Attrs().Name)
+			found = append(found, "link "+link.Attrs().Name)
 		}
 		return err
 	})
-	slices.Sort(held)
-	return held, err
+	slices.Sort(found)
+	return found, err
 }
 
 func addMounts(mounts map[string]bool, table string) error {
@@ -105,13 +105,13 @@ func addMounts(mounts map[string]bool, table string) error {
 	return err
 }
 
-// Beyond is what h holds and before did not.
-func (h Holdings) Beyond(before Holdings) (extra Holdings) {
+// Minus is what r has and before did not.
+func (r Resources) Minus(before Resources) (extra Resources) {
 	counts := map[string]int{}
 	for _, line := range before {
 		counts[line]++
 	}
-	for _, line := range h {
+	for _, line := range r {
 		counts[line]--
 		if counts[line] < 0 {
 			extra = append(extra, line)
@@ -121,18 +121,18 @@ func (h Holdings) Beyond(before Holdings) (extra Holdings) {
 }
 
 // Without leaves out the things of some kinds, such as "snapshot".
-func (h Holdings) Without(kinds ...string) Holdings {
-	return slices.DeleteFunc(slices.Clone(h), func(line string) bool {
+func (r Resources) Without(kinds ...string) Resources {
+	return slices.DeleteFunc(slices.Clone(r), func(line string) bool {
 		kind, _, _ := strings.Cut(line, " ")
 		return slices.Contains(kinds, kind)
 	})
 }
 
 // WaitClean waits until the host holds nothing that it did not hold before, but for things of the ignored kinds.
-func (z *Zero) WaitClean(before Holdings, ignored ...string) {
+func (z *Zero) WaitClean(before Resources, ignored ...string) {
 	z.t.Helper()
 	z.Eventually(func() error {
-		if left := z.Holdings().Beyond(before).Without(ignored...); len(left) > 0 {
+		if left := z.Resources().Minus(before).Without(ignored...); len(left) > 0 {
 			return fmt.Errorf("left behind:\n  %s", strings.Join(left, "\n  "))
 		}
 		return nil

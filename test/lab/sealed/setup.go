@@ -11,8 +11,8 @@ import (
 
 const cgroupRoot = "/sys/fs/cgroup"
 
-// furnish makes this thread's new namespaces look like a machine that has just booted.
-func furnish() error {
+// setUpNamespaces makes this thread's new namespaces look like a machine that has just booted.
+func setUpNamespaces() error {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return fmt.Errorf("making mounts private: %w", err)
 	}
