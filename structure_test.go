@@ -18,19 +18,20 @@ const module = "github.com/zero/zero/"
 // mayImport says what each top folder, or a package with a line of its own, may import from the others, besides internal.
 // Tests are free of it.
 var mayImport = map[string][]string{
-	"internal":         {},
-	"internal/install": {"agent", "runtime"},
-	"schemas":          {},
-	"runtime":          {"schemas"},
-	"network":          {"schemas"},
-	"volumes":          {"schemas"},
-	"contract":         {"schemas"},
-	"contract/sdk":     {"schemas", "client"},
-	"agent":            {"schemas", "runtime", "network", "volumes", "contract", "client"},
-	"control":          {"schemas", "client"},
-	"client":           {"schemas"},
-	"client/cli":       {"schemas", "conformance", "contract", "control"},
-	"conformance":      {"schemas", "client", "contract"},
+	"internal":          {},
+	"internal/install":  {"agent", "runtime"},
+	"internal/wsstream": {"schemas"},
+	"schemas":           {},
+	"runtime":           {"schemas"},
+	"network":           {"schemas"},
+	"volumes":           {"schemas"},
+	"contract":          {"schemas"},
+	"contract/sdk":      {"schemas", "client"},
+	"agent":             {"schemas", "runtime", "network", "volumes", "contract", "client"},
+	"control":           {"schemas"},
+	"client":            {"schemas"},
+	"client/cli":        {"schemas", "conformance", "contract", "control"},
+	"conformance":       {"schemas", "client", "contract"},
 }
 
 var mayImportAnything = []string{"cmd", "docs", "examples", "test"}

@@ -1,10 +1,13 @@
 package client
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"net/http"
 	"net/url"
 
+	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )
 
@@ -33,4 +36,12 @@ func ForToken(token link.Token) *Client {
 	}})
 	c.AlsoAt(token.URLs)
 	return c
+}
+
+// FetchKey asks the active control process for the secrets' key, with a standby's join token.
+func FetchKey(ctx context.Context, token link.Token) (link.Key, error) {
+	active := ForToken(token)
+	defer active.HTTP().CloseIdleConnections()
+	route := api.Route[link.Join, link.Key]{Endpoint: api.Endpoint{Method: http.MethodPost, Path: link.KeyPath}}
+	return Call(ctx, active, route, At(), link.Join{Secret: token.Secret})
 }

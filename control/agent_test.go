@@ -256,5 +256,5 @@ func (a *agent) end(p pod, phase link.Phase, code int) {
 // answer dials back for the next call.
 func (a *agent) answer() (link.Call, *client.Stream) {
 	call := <-a.calls
-	return call, client.NewStream(must.Get(a.client.Dial(a.c.ctx, link.CallPath+call.ID)))
+	return call, must.Get(a.client.DialStream(a.c.ctx, link.CallPath+call.ID))
 }

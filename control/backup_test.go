@@ -39,6 +39,7 @@ func (c *cluster) restore(backup []byte, config control.Config) error {
 
 // started says why control does not start, if it does not.
 func started(ctx context.Context, config control.Config) string {
+	config.FetchKey = client.FetchKey
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	config.Ready = cancel

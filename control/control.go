@@ -21,6 +21,7 @@ import (
 	"github.com/zero/zero/control/store"
 	"github.com/zero/zero/control/webhooks"
 	"github.com/zero/zero/internal/loop"
+	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
 )
 
@@ -33,6 +34,8 @@ type Config struct {
 	KeyFile string
 	// JoinToken fetches that key from the active control process, if KeyFile is missing.
 	JoinToken string
+	// FetchKey makes that call. It must be set if JoinToken is.
+	FetchKey func(context.Context, link.Token) (link.Key, error)
 	// Listen is a host and port. Port 0 is chosen once and remembered. Default: 127.0.0.1:0.
 	Listen string
 	// Advertise is the host and port that others dial. Default: the listen address.

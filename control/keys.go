@@ -1,24 +1,20 @@
 package control
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/http"
 	"os"
 	"path/filepath"
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/zero/zero/client"
 	"github.com/zero/zero/control/auth"
 	"github.com/zero/zero/control/backup"
 	"github.com/zero/zero/control/store"
 	"github.com/zero/zero/internal/fsutil"
-	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )
 
@@ -129,14 +125,7 @@ func (p *process) fetchKey(ctx context.Context) ([]byte, error) {
 	if err := p.store.Announce(ctx, p.url, auth.Hash([]byte(token.Secret))); err != nil {
 		return nil, err
 	}
-	body, err := json.Marshal(link.Join{Secret: token.Secret})
-	if err != nil {
-		return nil, err
-	}
-	active := client.ForToken(token)
-	defer active.HTTP().CloseIdleConnections()
-	key, err := client.Send[link.Key](ctx, active, api.Endpoint{Method: http.MethodPost, Path: link.KeyPath}, client.At(),
-		bytes.NewReader(body))
+	key, err := p.config.FetchKey(ctx, token)
 	if err != nil {
 		return nil, fmt.Errorf("fetching the secrets' key: %w", err)
 	}

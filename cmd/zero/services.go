@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/zero/zero/agent"
+	"github.com/zero/zero/client"
 	"github.com/zero/zero/client/cli"
 	"github.com/zero/zero/control"
 	"github.com/zero/zero/control/nodes"
@@ -29,7 +30,7 @@ import (
 const joinVariable = "ZERO_JOIN"
 
 func controlCommand(config *control.Config) *cobra.Command {
-	config.Version = cli.Version
+	config.Version, config.FetchKey = cli.Version, client.FetchKey
 	cmd := &cobra.Command{
 		Use: "control", Short: "Run the control service", Args: cobra.NoArgs,
 		Example: "  zero control --dir /var/lib/zero/control --listen 192.0.2.1:7443\n" +

@@ -9,7 +9,7 @@ import (
 
 	"github.com/coder/websocket"
 
-	"github.com/zero/zero/client"
+	"github.com/zero/zero/internal/wsstream"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )
@@ -18,16 +18,16 @@ const dialBackTimeout = 15 * time.Second
 
 type pendingCall struct {
 	node      string
-	answer    chan *client.Stream
+	answer    chan *wsstream.Stream
 	abandoned <-chan struct{}
 }
 
 // Call asks a node to dial back, and returns the agent's end of the stream.
-func (h *Hub) Call(ctx context.Context, node string, call link.Call) (*client.Stream, error) {
+func (h *Hub) Call(ctx context.Context, node string, call link.Call) (*wsstream.Stream, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialBackTimeout)
 	defer cancel()
 	call.ID = rand.Text()
-	pending := &pendingCall{node: node, answer: make(chan *client.Stream), abandoned: ctx.Done()}
+	pending := &pendingCall{node: node, answer: make(chan *wsstream.Stream), abandoned: ctx.Done()}
 	h.mutex.Lock()
 	s := h.sessions[node]
 	h.calls[call.ID] = pending
@@ -78,7 +78,7 @@ func (h *Hub) DialBack(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	select {
-	case pending.answer <- client.NewStream(conn):
+	case pending.answer <- wsstream.New(conn):
 	case <-pending.abandoned:
 		_ = conn.CloseNow()
 	}

@@ -9,16 +9,16 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/zero/zero/client"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/status"
+	"github.com/zero/zero/internal/wsstream"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
 )
 
 // carry has an operation's node dial back for its archive. Control keeps none of it. Then the operation ends, or an import goes on.
-func (s *Server) carry(c call, o *state.Operation, relay func(context.Context, *client.Stream) error) (shown api.Operation, err error) {
+func (s *Server) carry(c call, o *state.Operation, relay func(context.Context, *wsstream.Stream) error) (shown api.Operation, err error) {
 	ctx, cancel := context.WithCancel(c.Context())
 	defer cancel()
 	liftWriteTimeout(c.w)
@@ -60,7 +60,7 @@ func (s *Server) exportVolume(c call) error {
 		return err
 	}
 	started := false
-	_, err := s.carry(c, o, func(ctx context.Context, agent *client.Stream) error {
+	_, err := s.carry(c, o, func(ctx context.Context, agent *wsstream.Stream) error {
 		return copyOutput(ctx, agent, func(data []byte) error {
 			c.w.Header().Set("Content-Type", "application/x-tar")
 			started = true
@@ -86,7 +86,7 @@ func (s *Server) importVolume(c call) error {
 		func(cluster *state.State, at state.Moment) error { return c.startImport(cluster, o, at) }); err != nil {
 		return err
 	}
-	shown, err := s.carry(c, o, func(ctx context.Context, agent *client.Stream) error {
+	shown, err := s.carry(c, o, func(ctx context.Context, agent *wsstream.Stream) error {
 		verdict := make(chan error, 1)
 		go func() { verdict <- copyOutput(ctx, agent, func([]byte) error { return nil }) }()
 		for buffer := make([]byte, 256<<10); ; {

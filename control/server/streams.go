@@ -14,10 +14,10 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/zero/zero/client"
 	"github.com/zero/zero/control/nodes"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/status"
+	"github.com/zero/zero/internal/wsstream"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
@@ -110,7 +110,7 @@ func (s *Server) unitLogs(c call) error {
 }
 
 // copyOutput passes on an agent's output, and then nothing if its result is a success.
-func copyOutput(ctx context.Context, agent *client.Stream, send func([]byte) error) error {
+func copyOutput(ctx context.Context, agent *wsstream.Stream, send func([]byte) error) error {
 	for {
 		channel, data, err := agent.Receive(ctx)
 		switch {
@@ -217,7 +217,7 @@ func (s *Server) relay(c call, node string, request link.Call) error {
 	if conn == nil {
 		return err
 	}
-	caller := client.NewStream(conn)
+	caller := wsstream.New(conn)
 	defer caller.Close()
 	go func() {
 		defer cancel()
