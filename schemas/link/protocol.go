@@ -12,7 +12,7 @@ import (
 // that the other end must act on, and OldestProtocol when it cannot do without. A release speaks the
 // protocol of the one before it.
 const (
-	Protocol       = 1
+	Protocol       = 2
 	OldestProtocol = 1
 )
 

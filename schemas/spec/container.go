@@ -113,6 +113,8 @@ type Probe struct {
 	TimeoutSeconds int `json:"timeout_seconds,omitzero" jsonschema:"maximum=3600"`
 	// FailureThreshold is how many checks in a row must fail. Default: 3.
 	FailureThreshold int `json:"failure_threshold,omitzero" jsonschema:"maximum=10000"`
+	// StartSeconds is how long after the container's start failed checks do not count. Default: 0.
+	StartSeconds int `json:"start_seconds,omitzero" jsonschema:"maximum=86400"`
 }
 
 // HTTPProbe is a GET request from the node.
