@@ -28,9 +28,9 @@ import (
 )
 
 const (
-	// savePause spaces the saving of what control has said, which costs as much as there is of it.
+	// savePause spaces the saving of the network's snapshot, whose cost grows with the cluster.
 	savePause = 500 * time.Millisecond
-	// controlGrace is how long a new agent waits for control's word, before it falls back on a saved one that may be older than the
+	// controlGrace is how long a new agent waits for control's snapshot, before it falls back on a saved one that may be older than the
 	// kernel's.
 	controlGrace = time.Second
 	sshPort      = 22
@@ -47,39 +47,48 @@ type savedNetwork struct {
 
 func networkFile(layout host.Layout) string { return layout.Volatile("network.json") }
 
-// network is the agent's end of the node's routes.
+// network is what the node has once control has given it its addresses.
 type network struct {
 	*routes.Routes
+	mtu           int
+	publicAddress netip.Addr
+	openPortal    func() error
+
 	unsaved chan struct{}
-	// told is spent by the first snapshot, control's or the saved one.
-	told sync.Once
+	// firstSnapshot is spent by control's snapshot or the saved one, whichever comes first.
+	firstSnapshot sync.Once
 }
 
-// resumeNetwork opens the network as an earlier agent left it, if one did. It gives what starts it, once the pods are adopted.
-func (n *node) resumeNetwork(ctx context.Context) (start func(), _ error) {
-	saved, err := fsutil.ReadStored[savedNetwork](networkFile(n.machine.Layout), networkFormat)
+// resumeNetwork opens the network as an earlier agent left it. The caller calls start once the pods are adopted.
+// If none was left, as after a reboot, the result is empty: every journalled pod has then ended, and uses none of it.
+func (n *node) resumeNetwork(ctx context.Context) (_ *network, start func(), _ error) {
+	saved, err := fsutil.ReadStored[savedNetwork](networkFile(n.layout), networkFormat)
 	if errors.Is(err, fs.ErrNotExist) {
-		return func() {}, nil
+		return new(network), func() {}, nil
 	} else if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if err := n.openNetwork(ctx, saved.Node); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return func() {
+	resumed := n.network.Load()
+	return resumed, func() {
 		n.runNetwork(ctx, saved.Node)
 		n.goRun(func() {
-			if saved.Snapshot != nil && (n.machine.Control == nil || loop.Sleep(ctx, controlGrace)) {
-				n.network.Load().told.Do(func() { _ = n.machine.Routes.Update(*saved.Snapshot) }) // it was accepted before
+			if saved.Snapshot != nil && (n.control == nil || loop.Sleep(ctx, controlGrace)) {
+				resumed.firstSnapshot.Do(func() { _ = resumed.Update(*saved.Snapshot) }) // it was accepted before
 			}
 		})
 	}, nil
 }
 
-func (n *node) openNetwork(ctx context.Context, self link.Node) (err error) {
-	m, control := n.machine, new(url.URL)
-	if m.Control != nil {
-		control, _ = url.Parse(m.Control.URL())
+func (n *node) openNetwork(ctx context.Context, self link.Node) error {
+	control, openPortal := new(url.URL), func() error { return nil }
+	if n.control != nil {
+		control, _ = url.Parse(n.control.URL())
+		server := portal.New(self.Subnet, podnet.Gateway(self.Subnet), n.control)
+		n.goRun(func() { server.Run(ctx) })
+		openPortal = server.Open
 	}
 	own, controlAddress := host.Addresses(ctx, control.Hostname())
 	own = cmp.Or(n.config.MeshAddress, own)
@@ -92,20 +101,22 @@ func (n *node) openNetwork(ctx context.Context, self link.Node) (err error) {
 	if controlAddress.IsLoopback() || controlAddress == own {
 		reserved = append(reserved, link.Port{Protocol: spec.TCP, Number: uint16(controlPort)})
 	}
-	m.PublicAddress = cmp.Or(n.config.PublicAddress, public)
-	m.Routes, err = routes.New(routes.Config{
-		Node: self.Name, Firewall: nft.Config{Ranges: self.Ranges, Subnet: self.Subnet, RunDir: m.Layout.Run,
+	public = cmp.Or(n.config.PublicAddress, public)
+	nodeRoutes, err := routes.New(routes.Config{
+		Node: self.Name, Firewall: nft.Config{Ranges: self.Ranges, Subnet: self.Subnet, RunDir: n.layout.Run,
 			NodePorts: []uint16{portal.Port}},
 		// A new key after a reboot has peers drop their sessions, into which they would go on sending.
-		KeyFile: m.Layout.Volatile("wireguard.key"), Endpoint: netip.AddrPortFrom(own, mesh.DefaultPort),
-		PublicAddress: m.PublicAddress, Reserved: reserved, Keeper: m.Keeper,
+		KeyFile: n.layout.Volatile("wireguard.key"), Endpoint: netip.AddrPortFrom(own, mesh.DefaultPort),
+		PublicAddress: public, Reserved: reserved, Keeper: n.keeper,
 	})
 	if err != nil {
 		return err
 	}
-	// Other nodes are likely to lie the way that control does.
-	m.MTU = min(mesh.MTU(), mesh.MTU(link.Peer{Endpoint: netip.AddrPortFrom(controlAddress, 0)}))
-	n.network.Store(&network{Routes: m.Routes, unsaved: make(chan struct{}, 1)})
+	n.network.Store(&network{
+		Routes: nodeRoutes, publicAddress: public, openPortal: openPortal, unsaved: make(chan struct{}, 1),
+		// Other nodes are likely to be reached through the same interface as control.
+		mtu: min(mesh.MTU(), mesh.MTU(link.Peer{Endpoint: netip.AddrPortFrom(controlAddress, 0)})),
+	})
 	return nil
 }
 
@@ -125,7 +136,7 @@ func (n *node) runNetwork(ctx context.Context, self link.Node) {
 	})
 	n.goRun(func() {
 		for loop.Sleep(ctx, time.Second) {
-			refusals, _ := n.machine.Keeper.Refusals(ctx) // none came in time
+			refusals, _ := n.keeper.Refusals(ctx) // none came in time
 			r.NamesRefused(refusals)
 		}
 	})
@@ -143,14 +154,14 @@ func (n *node) runNetwork(ctx context.Context, self link.Node) {
 }
 
 func (n *node) saveNetwork(self link.Node) error {
-	data, err := json.Marshal(savedNetwork{networkFormat, self, n.machine.Routes.Snapshot()})
+	data, err := json.Marshal(savedNetwork{networkFormat, self, n.network.Load().Snapshot()})
 	if err != nil {
 		return err
 	}
-	return fsutil.Write(networkFile(n.machine.Layout), data, 0o600)
+	return fsutil.Write(networkFile(n.layout), data, 0o600)
 }
 
-// updateNetwork takes control's word on the network. The first brings the network up.
+// updateNetwork applies an update from control. The first one brings the network up.
 func (n *node) updateNetwork(ctx context.Context, update *link.Network) error {
 	first := n.network.Load() == nil
 	if first {
@@ -165,13 +176,13 @@ func (n *node) updateNetwork(ctx context.Context, update *link.Network) error {
 		n.runNetwork(ctx, n.self)
 	}
 	r := n.network.Load()
-	r.told.Do(func() {})
+	r.firstSnapshot.Do(func() {})
 	if err := r.Update(*update); err != nil {
 		return err
 	}
 	loop.Wake(r.unsaved)
 	if first {
-		// No pod's link may exist before the firewall does. A failure is reported, and holds each pod's start back.
+		// No pod's link may exist before the firewall does. A failure is reported, and delays each pod's start.
 		_ = r.Sync(ctx)
 	}
 	return nil

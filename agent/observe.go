@@ -23,7 +23,7 @@ import (
 // Connected starts the agent's health while it has a session with control.
 const Connected = "Connected to control"
 
-func (n *node) announce(ctx context.Context) {
+func (n *node) serveHealth(ctx context.Context) {
 	if serving := n.config.Serving; serving != nil {
 		n.goRun(func() { serving(ctx, func() string { return n.health(ctx) }, n.metrics()) })
 	}
@@ -33,7 +33,7 @@ func (n *node) announce(ctx context.Context) {
 func (n *node) health(ctx context.Context) string {
 	live := 0
 	for id, w := range n.all() {
-		w.AwaitTurn(ctx.Done())
+		w.Ping(ctx.Done())
 		if n.livePod(id) != nil {
 			live++
 		}
@@ -91,7 +91,7 @@ func (n *node) collect(out chan<- prometheus.Metric) {
 	}
 	pods, truth := n.usage().Pods, map[bool]int64{true: 1}
 	gauge(agentConnected, truth[n.link.Trouble() == nil])
-	gauge(agentDiskLow, truth[n.machine.Layout.DiskIsLow()])
+	gauge(agentDiskLow, truth[n.layout.DiskIsLow()])
 	gauge(agentPods, int64(len(pods)))
 	labels = []string{n.config.Version, n.ociRuntime}
 	gauge(agentInfo, 1)

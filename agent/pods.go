@@ -34,13 +34,14 @@ func (n *node) apply(ctx context.Context, update link.Update) error {
 	if update.Snapshot {
 		unlisted = n.all()
 	}
+	network := n.network.Load()
 	for _, assignment := range update.Pods {
 		delete(unlisted, assignment.Pod)
 		switch w, revision := n.worker(assignment.Pod), revisions[revisionKey{assignment.WorkloadID, assignment.Revision}]; {
 		case w != nil:
 			w.Assign(assignment, revision)
-		case revision != nil && n.machine.Routes != nil:
-			n.start(ctx, assignment.Pod, worker.New(n.machine, n.self, assignment, revision))
+		case revision != nil && network != nil:
+			n.start(ctx, assignment.Pod, n.workerFactory(network).New(n.self, assignment, revision))
 		default:
 			slog.Error("control assigned a pod without its revision or its network", "pod", assignment.Pod)
 		}
@@ -57,7 +58,7 @@ func (n *node) apply(ctx context.Context, update link.Update) error {
 		}
 	}
 	if update.Operations != nil {
-		n.tasks.Go(n.machine.Storage.Apply(ctx, update.Operations))
+		n.tasks.Go(n.storage.Apply(ctx, update.Operations))
 	}
 	for _, call := range update.Calls {
 		n.goRun(func() { n.answer(ctx, call) })
@@ -93,7 +94,7 @@ func (n *node) all() map[string]*worker.Worker {
 }
 
 func (n *node) answer(ctx context.Context, call link.Call) {
-	stream, err := n.machine.Control.DialStream(ctx, link.CallPath+call.ID)
+	stream, err := n.control.DialStream(ctx, link.CallPath+call.ID)
 	if err != nil {
 		slog.Warn("cannot answer a call", "pod", call.Pod, "error", err)
 		return
@@ -102,5 +103,5 @@ func (n *node) answer(ctx context.Context, call link.Call) {
 		serve.Output(ctx, stream, func(out io.Writer) error { return n.read(call.Read, out) })
 		return
 	}
-	serve.Call(ctx, stream, call, n.worker(call.Pod), n.machine.Storage)
+	serve.Call(ctx, stream, call, n.worker(call.Pod), n.storage)
 }

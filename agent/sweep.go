@@ -20,15 +20,15 @@ import (
 
 const sweepInterval = time.Minute
 
-// tend is the safety net: it sweeps, collects images and watches the disk.
-func (n *node) tend(ctx context.Context, reported api.Host) error {
-	layout := n.machine.Layout
+// maintain is the safety net: it sweeps, collects images and watches the disk.
+func (n *node) maintain(ctx context.Context, reported api.Host) {
+	layout := n.layout
 	for {
 		keepImages := n.config.KeepUnusedImages
 		if layout.DiskIsLow() {
 			keepImages = min(keepImages, sweepInterval)
 		}
-		if err := errors.Join(n.sweep(ctx), n.machine.Images.Collect(ctx, n.usesImage, keepImages)); err != nil && ctx.Err() == nil {
+		if err := errors.Join(n.sweep(ctx), n.images.Collect(ctx, n.usesImage, keepImages)); err != nil && ctx.Err() == nil {
 			slog.Warn("cannot tidy the node", "error", err)
 		}
 		if facts := n.facts(); !reflect.DeepEqual(facts, reported) {
@@ -36,26 +36,25 @@ func (n *node) tend(ctx context.Context, reported api.Host) error {
 			n.link.ReportHost(facts)
 		}
 		if !loop.Sleep(ctx, min(sweepInterval, max(keepImages/2, 100*time.Millisecond))) {
-			return nil
+			return
 		}
 	}
 }
 
 // sweep removes what no pod owns. A pod journals its intent first, so whatever is listed and then found unowned is stale.
 func (n *node) sweep(ctx context.Context) error {
-	m := n.machine
-	err := m.Runtime.Sweep(ctx, n.ownsRun)
-	for _, id := range m.Keeper.Captures() {
+	err := n.runtime.Sweep(ctx, n.ownsRun)
+	for _, id := range n.keeper.Captures() {
 		if !n.ownsRun(id) {
-			err = errors.Join(err, m.Keeper.Finish(ctx, id))
+			err = errors.Join(err, n.keeper.Finish(ctx, id))
 		}
 	}
 	isLive := func(id string) bool { return n.livePod(id) != nil }
 	return errors.Join(err,
-		fsutil.RemoveEntries(m.Layout.Volatile(host.Pods), isLive),
-		fsutil.RemoveEntries(m.Layout.Volatile(host.Sandboxes), isLive), // a pod's link goes with its network namespace
-		m.Storage.Sweep(isLive),
-		fsutil.RemoveEntries(m.Layout.Stored(host.Logs), func(name string) bool { return n.worker(worker.PodOfLogDir(name)) != nil }),
+		fsutil.RemoveEntries(n.layout.Volatile(host.Pods), isLive),
+		fsutil.RemoveEntries(n.layout.Volatile(host.Sandboxes), isLive), // a pod's link goes with its network namespace
+		n.storage.Sweep(isLive),
+		fsutil.RemoveEntries(n.layout.Stored(host.Logs), func(name string) bool { return n.worker(worker.PodOfLogDir(name)) != nil }),
 	)
 }
 

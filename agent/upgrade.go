@@ -11,14 +11,14 @@ import (
 
 // upgradeContainerd has a containerd from before an upgrade make way for the new one. Shims and pods go on.
 func (n *node) upgradeContainerd(ctx context.Context) {
-	old := containerdDaemon(n.machine.Layout).Outdated()
+	old := containerdDaemon(n.layout).Outdated()
 	if len(old) == 0 {
 		return
 	}
 	// A new containerd forgets how containers have ended, so each pod first takes in the exits that came while the agent was away.
-	patience, cancel := context.WithTimeout(ctx, 10*time.Second)
+	waiting, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	for n.hasUnseenExit(patience) {
+	for n.hasUnseenExit(waiting) {
 		time.Sleep(10 * time.Millisecond)
 	}
 	slog.Info("replacing containerd, as its program has changed")
@@ -32,7 +32,7 @@ func (n *node) hasUnseenExit(ctx context.Context) bool {
 			if c.Step != pod.Running {
 				continue
 			}
-			if pid, err := n.machine.Runtime.PID(ctx, p.RunID(i)); err == nil && pid == 0 {
+			if pid, err := n.runtime.PID(ctx, p.RunID(i)); err == nil && pid == 0 {
 				return ctx.Err() == nil
 			}
 		}

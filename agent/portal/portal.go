@@ -31,68 +31,81 @@ const maxConnections = 256
 // URL is the portal of the node with this address.
 func URL(gateway netip.Addr) string { return "http://" + netip.AddrPortFrom(gateway, Port).String() }
 
-// Portal listens from when a pod first needs it. The zero value is ready for use.
+// Portal listens from when a pod first needs it until Run returns.
 type Portal struct {
+	subnet  netip.Prefix
+	gateway netip.Addr
+	control *client.Client
+	serving sync.WaitGroup
+
 	mu     sync.Mutex
 	server *http.Server
+	closed bool
 	// open counts connections by the address that they come from.
 	open map[netip.Addr]int
 }
 
-// Open serves the pods of a subnet at its gateway, unless it does so already.
-func (p *Portal) Open(subnet netip.Prefix, gateway netip.Addr, control *client.Client) error {
+// New makes the portal for the pods of a subnet, which reach it at their gateway.
+func New(subnet netip.Prefix, gateway netip.Addr, control *client.Client) *Portal {
+	return &Portal{subnet: subnet, gateway: gateway, control: control, open: map[netip.Addr]int{}}
+}
+
+// Open starts listening, unless the portal listens already or has closed.
+func (p *Portal) Open() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.server != nil {
+	if p.server != nil || p.closed {
 		return nil
 	}
-	target, err := url.Parse(control.URL())
+	target, err := url.Parse(p.control.URL())
 	if err != nil {
 		return err
 	}
 	// The node has the address only while it has pods.
 	config := net.ListenConfig{Control: sockets.FreeBind}
-	listener, err := config.Listen(context.Background(), "tcp4", netip.AddrPortFrom(gateway, Port).String())
+	listener, err := config.Listen(context.Background(), "tcp4", netip.AddrPortFrom(p.gateway, Port).String())
 	if err != nil {
 		return fmt.Errorf("cannot serve ZAROZ_API_URL: %w; free TCP port %d on this node", err, Port)
 	}
 	quiet := slog.NewLogLogger(slog.DiscardHandler, slog.LevelError)
-	p.open = map[netip.Addr]int{}
 	server := &http.Server{
 		Handler: guard(&httputil.ReverseProxy{
-			Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(target) }, Transport: control.HTTP().Transport, ErrorLog: quiet,
+			Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(target) }, Transport: p.control.HTTP().Transport, ErrorLog: quiet,
 			ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) {
 				w.Header().Set("Retry-After", "1")
 				api.Refuse(w, api.Errorf(api.Unavailable, "this node cannot reach control; try again"))
 			},
 		}),
-		ConnState:         func(conn net.Conn, state http.ConnState) { p.count(subnet, conn, state) },
+		ConnState:         p.count,
 		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: time.Minute, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 16 << 10,
 		ErrorLog: quiet,
 	}
 	p.server = server
-	go func() { _ = server.Serve(listener) }()
+	p.serving.Go(func() { _ = server.Serve(listener) })
 	return nil
 }
 
-// Close ends every connection.
-func (p *Portal) Close() {
+// Run waits until the context ends, and then closes the listener and every connection.
+func (p *Portal) Run(ctx context.Context) {
+	<-ctx.Done()
 	p.mu.Lock()
 	server := p.server
+	p.closed = true
 	p.mu.Unlock()
 	if server != nil {
 		server.Close()
 	}
+	p.serving.Wait()
 }
 
-func (p *Portal) count(subnet netip.Prefix, conn net.Conn, state http.ConnState) {
+func (p *Portal) count(conn net.Conn, state http.ConnState) {
 	from := sockets.IP(conn.RemoteAddr())
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch state {
 	case http.StateNew:
 		p.open[from]++
-		if p.open[from] > maxConnections || !subnet.Contains(from) {
+		if p.open[from] > maxConnections || !p.subnet.Contains(from) {
 			conn.Close()
 		}
 	case http.StateClosed, http.StateHijacked:

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -28,21 +29,25 @@ type call struct {
 	pod    *worker.Worker
 	input  *io.PipeReader
 	resize chan api.TerminalSize
+	// tasks has the goroutines that copy input. They end once the stream and the input are closed.
+	tasks *sync.WaitGroup
 }
 
 // Call serves one call to its end. The pod is nil if the node does not have it.
 func Call(ctx context.Context, stream *client.Stream, request link.Call, pod *worker.Worker, volumes *storage.Storage) {
+	var tasks sync.WaitGroup
+	defer tasks.Wait()
 	defer stream.Close()
 	serving, cancel := context.WithCancel(ctx)
 	defer cancel()
 	input, feed := io.Pipe()
 	defer input.Close()
-	c := &call{stream, pod, input, make(chan api.TerminalSize, 1)}
-	go func() {
+	c := &call{stream, pod, input, make(chan api.TerminalSize, 1), &tasks}
+	tasks.Go(func() {
 		defer cancel()
 		defer feed.Close()
 		c.receive(ctx, feed)
-	}()
+	})
 
 	var result api.Result
 	var err error
@@ -97,10 +102,10 @@ func (c *call) receive(ctx context.Context, feed *io.PipeWriter) {
 // pass hands input on. While the pod does not take it nothing is received, so only a write can show that the caller has gone.
 func (c *call) pass(ctx context.Context, feed *io.PipeWriter, data []byte) error {
 	taken := make(chan struct{})
-	go func() {
+	c.tasks.Go(func() {
 		defer close(taken)
 		_, _ = feed.Write(data) // input that nobody reads any more is dropped
-	}()
+	})
 	for {
 		select {
 		case <-taken:
@@ -181,11 +186,11 @@ func (c *call) forward(ctx context.Context, request *link.ForwardCall) error {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	sent := make(chan struct{})
-	go func() {
+	c.tasks.Go(func() {
 		defer close(sent)
 		_, _ = io.Copy(conn, c.input) // a reset shows in the other direction too
 		_ = conn.CloseWrite()
-	}()
+	})
 	if _, err := io.Copy(c.stream.Writer(ctx, api.ChannelOutput), conn); err != nil {
 		return api.Errorf(api.Unavailable, "the connection to port %d broke: %v", request.Port, err)
 	}

@@ -12,15 +12,15 @@ import (
 )
 
 // Whatever a crash has left in the file, what the node notes next is there at its next start.
-func FuzzMemory(f *testing.F) {
+func FuzzControlFile(f *testing.F) {
 	f.Add([]byte("1 e3b0c44298fc1c14 4.1000 10.208.0.0/22 https://b:1 https://c:1\nrest"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		path := filepath.Join(t.TempDir(), "control")
 		if err := os.WriteFile(path, data, 0o600); err != nil {
 			t.Fatal(err)
 		}
-		open := func() *Memory {
-			m, err := (&Member{id: &identity{}, Control: client.NewWithTLS("https://a:1", "", &tls.Config{})}).OpenMemory(path)
+		open := func() *ControlFile {
+			m, err := (&Member{id: &identity{}, Control: client.NewWithTLS("https://a:1", "", &tls.Config{})}).OpenControlFile(path)
 			if err != nil {
 				t.Fatal(err)
 			}

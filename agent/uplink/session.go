@@ -31,9 +31,7 @@ const (
 
 // Link holds what control is to know, and keeps a session going. Reports merge while control is slow or away.
 type Link struct {
-	// Memory must be set before Run.
-	Memory *Memory
-	wake   chan struct{}
+	wake chan struct{}
 	// applying is held while an update is handed over, and guards trouble.
 	applying sync.Mutex
 	trouble  error
@@ -137,10 +135,10 @@ func (l *Link) release() link.Release {
 }
 
 // Run holds one session after another until the context ends. It hands over each update in order; one that fails ends the session.
-func (l *Link) Run(ctx context.Context, control *client.Client, apply func(link.Update) error) {
+func (l *Link) Run(ctx context.Context, control *client.Client, file *ControlFile, apply func(link.Update) error) {
 	wait, complaint := time.Duration(0), ""
 	for {
-		err := l.session(ctx, control, func(update link.Update) error {
+		err := l.session(ctx, control, file, func(update link.Update) error {
 			l.applying.Lock()
 			defer l.applying.Unlock()
 			l.trouble = apply(update)
@@ -167,9 +165,9 @@ func (l *Link) Run(ctx context.Context, control *client.Client, apply func(link.
 	}
 }
 
-func (l *Link) session(ctx context.Context, control *client.Client, apply func(link.Update) error) error {
+func (l *Link) session(ctx context.Context, control *client.Client, file *ControlFile, apply func(link.Update) error) error {
 	dialling, cancel := context.WithTimeout(ctx, pingTimeout)
-	conn, err := control.Dial(dialling, link.SessionPath+"?"+l.release().Query().Encode()+"&"+l.Memory.query().Encode())
+	conn, err := control.Dial(dialling, link.SessionPath+"?"+l.release().Query().Encode()+"&"+file.query().Encode())
 	cancel()
 	if err != nil {
 		return err
@@ -188,7 +186,7 @@ func (l *Link) session(ctx context.Context, control *client.Client, apply func(l
 				err = json.UnmarshalRead(message, &update)
 			}
 			if err == nil {
-				err = l.Memory.admit(update)
+				err = file.admit(update)
 			}
 			if err == nil {
 				err = apply(update)

@@ -17,60 +17,63 @@ import (
 
 // launch runs an action beside the loop, and has the loop record how it went.
 func (w *Worker) launch(ctx context.Context, action pod.Action) {
-	acting, cancel := context.WithCancel(ctx)
-	w.acting = &running{action, cancel}
-	s, revision := w.view.Load(), w.orders.revision
-	go func() {
+	actionCtx, cancel := context.WithCancel(ctx)
+	w.running = &runningAction{action, cancel}
+	s, revision := w.saved.Load(), w.desired.revision
+	w.tasks.Go(func() {
 		defer cancel()
-		learned, err := w.perform(acting, s, action, revision)
-		cutShort := acting.Err() != nil
+		record, err := w.perform(actionCtx, s, action, revision)
+		cancelled := actionCtx.Err() != nil
 		w.post(ctx, func() {
-			w.acting, w.progress = nil, ""
+			w.running, w.progress = nil, ""
 			p, now := &w.entry.Pod, time.Now()
 			refusal, refused := errors.AsType[*containers.Refusal](err)
 			switch {
 			case err == nil:
-				if learned != nil {
-					learned()
+				if record != nil {
+					record()
 				}
 				p.Did(action, now)
 			case refused:
 				p.Refused(action.Container, refusal.Code, explainRefusal(refusal), now)
-			case !cutShort:
+			case !cancelled:
 				slog.Warn("cannot "+string(action.Verb), "workload", s.Assignment.Workload, "pod", p.ID, "error", err)
 				p.Failed(action, strings.ToValidUTF8(err.Error(), "\uFFFD"), now)
 			}
 		})
-	}()
+	})
 }
 
-// perform does an action's work. What it learns, it leaves for the loop to record.
-func (w *Worker) perform(ctx context.Context, s *site, action pod.Action, revision *link.Revision) (learned func(), err error) {
+// perform does an action's work. It returns a function with which the loop records the result, or nil.
+func (w *Worker) perform(ctx context.Context, s *snapshot, action pod.Action, revision *link.Revision) (record func(), err error) {
 	i := action.Container
 	content, id := &s.Pod.Spec.Containers[i], s.Pod.RunID(i)
 	switch action.Verb {
 	case pod.Prepare:
-		return nil, s.prepare(ctx, revision.Secrets, func(progress string) { w.post(ctx, func() { w.progress = progress }) })
+		progress := func(text string) { w.post(ctx, func() { w.progress = text }) }
+		return nil, w.provisioner.prepare(ctx, s, revision.Secrets, progress)
 	case pod.Swap:
-		return func() { w.entry.Pod.Spec, w.entry.Pod.Revision = new(revision.Pod), revision.Revision }, s.swapFiles(ctx, revision)
+		record = func() { w.entry.Pod.Spec, w.entry.Pod.Revision = new(revision.Pod), revision.Revision }
+		return record, w.runner.swapFiles(ctx, s, revision)
 	case pod.TearDown:
-		return w.release, s.finish()
+		return w.release, w.provisioner.finish(s)
 	case pod.Create:
-		err = s.create(ctx, i)
+		err = w.runner.create(ctx, s, i)
 	case pod.Start:
-		err = s.start(ctx, id)
+		err = w.runner.start(ctx, s, id)
 	case pod.Signal:
-		_ = s.awaitRoutes(ctx, time.Second) // out of this node's balancer first, but a broken firewall holds no stop up
-		err = s.Runtime.Signal(ctx, id, spec.SignalNumber(content.StopSignal()))
+		// The pod leaves this node's balancer first, but a broken firewall must not block the stop.
+		_ = w.runner.awaitRoutes(ctx, time.Second)
+		err = w.runner.Runtime.Signal(ctx, id, spec.SignalNumber(content.StopSignal()))
 	case pod.Kill:
 		slog.Warn("killing a container that outlasted its stop timeout", "workload", s.Assignment.Workload, "pod", s.Pod.ID, "container",
 			content.Name)
-		err = s.Runtime.Signal(ctx, id, int(syscall.SIGKILL))
+		err = w.runner.Runtime.Signal(ctx, id, int(syscall.SIGKILL))
 	case pod.Remove:
-		err = s.remove(ctx, i)
+		err = w.runner.remove(ctx, s, i)
 		if err == nil {
-			log, hint := s.examine(ctx, i)
-			learned = func() {
+			log, hint := w.runner.examine(ctx, s, i)
+			record = func() {
 				w.entry.Pod.Examined(i, log, hint)
 				if content.Role == spec.Main && !s.Pod.Containers[i].Finished {
 					w.contract.Drop()
@@ -81,7 +84,7 @@ func (w *Worker) perform(ctx context.Context, s *site, action pod.Action, revisi
 	if err != nil {
 		err = fmt.Errorf("cannot %s container %s: %w", action.Verb, content.Name, err)
 	}
-	return learned, err
+	return record, err
 }
 
 func explainRefusal(refusal *containers.Refusal) string {

@@ -13,7 +13,7 @@ import (
 	"github.com/zero/zero/schemas/spec"
 )
 
-func (s *site) container(name string) (int, error) {
+func (s *snapshot) container(name string) (int, error) {
 	i := slices.IndexFunc(s.Pod.Spec.Containers, func(c spec.Container) bool { return c.Name == name })
 	if i < 0 {
 		return 0, api.Errorf(api.NotFound, "the pod has no container %q", name)
@@ -23,14 +23,14 @@ func (s *site) container(name string) (int, error) {
 
 // LogDir is where a container's log is kept.
 func (w *Worker) LogDir(container string) (string, error) {
-	s := w.view.Load()
+	s := w.saved.Load()
 	_, err := s.container(container)
 	return s.logDir(container), err
 }
 
 // Exec runs a command in a container, and gives its exit code.
 func (w *Worker) Exec(ctx context.Context, container string, command containers.Command) (int, error) {
-	s := w.view.Load()
+	s := w.saved.Load()
 	i, err := s.container(container)
 	if err != nil {
 		return 0, err
@@ -38,7 +38,7 @@ func (w *Worker) Exec(ctx context.Context, container string, command containers.
 	if s.Pod.Containers[i].Step != pod.Running {
 		return 0, api.Errorf(api.Conflict, "container %s is not running: see zero status for why", container)
 	}
-	code, err := s.exec(ctx, i, command)
+	code, err := w.runner.exec(ctx, s, i, command)
 	if refusal, ok := errors.AsType[*containers.Refusal](err); ok {
 		return refusal.Code, api.Errorf(api.Invalid, "the command cannot start: %s", refusal.Cause)
 	}
@@ -47,7 +47,7 @@ func (w *Worker) Exec(ctx context.Context, container string, command containers.
 
 // Dial connects to a TCP port from inside the pod, so that one bound to loopback answers too.
 func (w *Worker) Dial(ctx context.Context, port int) (conn *net.TCPConn, err error) {
-	s := w.view.Load()
+	s := w.saved.Load()
 	if s.Pod.Stage != pod.Up {
 		return nil, api.Errorf(api.Conflict, "the pod is not running: see zero status for why")
 	}

@@ -10,15 +10,28 @@ import (
 	"strings"
 
 	"github.com/zero/zero/agent/host"
+	"github.com/zero/zero/agent/keeper"
 	"github.com/zero/zero/agent/pod"
+	"github.com/zero/zero/agent/routes"
 	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/network/dns"
 	"github.com/zero/zero/network/podnet"
 	"github.com/zero/zero/runtime/containers"
+	"github.com/zero/zero/runtime/images"
 	"github.com/zero/zero/runtime/logs"
 	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/unit"
 )
+
+// Runner runs the containers of pods that a Provisioner has prepared.
+type Runner struct {
+	Runtime *containers.Runtime
+	Images  *images.Store
+	// Keeper captures the containers' output.
+	Keeper *keeper.Client
+	// Routes must be in force before a container starts.
+	Routes *routes.Routes
+}
 
 // Where zero-init and its variables appear. Every container has a /dev that no image can use.
 const (
@@ -27,9 +40,9 @@ const (
 )
 
 // owner is a container's user, as the host numbers it.
-func (s *site) owner(ctx context.Context, i int) (fsutil.Owner, error) {
+func (s *snapshot) owner(ctx context.Context, store *images.Store, i int) (fsutil.Owner, error) {
 	c := &s.Pod.Spec.Containers[i]
-	image, err := s.Images.Get(ctx, c.Resolved.Digest)
+	image, err := store.Get(ctx, c.Resolved.Digest)
 	if err != nil {
 		return fsutil.Owner{}, err
 	}
@@ -41,11 +54,11 @@ func (s *site) owner(ctx context.Context, i int) (fsutil.Owner, error) {
 	return fsutil.Owner{UID: root + int(user.UID), GID: root + int(user.GID)}, nil
 }
 
-func (s *site) diskPath(i int) string { return s.path("disk-" + strconv.Itoa(i)) }
+func (s *snapshot) diskPath(i int) string { return s.path("disk-" + strconv.Itoa(i)) }
 
-func (s *site) create(ctx context.Context, i int) error {
+func (r *Runner) create(ctx context.Context, s *snapshot, i int) error {
 	c, id := &s.Pod.Spec.Containers[i], s.Pod.RunID(i)
-	image, err := s.Images.Get(ctx, c.Resolved.Digest)
+	image, err := r.Images.Get(ctx, c.Resolved.Digest)
 	if err != nil {
 		return err
 	}
@@ -53,23 +66,23 @@ func (s *site) create(ctx context.Context, i int) error {
 	if err != nil {
 		return err
 	}
-	if err := s.Keeper.Capture(ctx, id, s.logDir(c.Name), int64(c.Limits.LogMiB)<<20); err != nil {
+	if err := r.Keeper.Capture(ctx, id, s.logDir(c.Name), int64(c.Limits.LogMiB)<<20); err != nil {
 		return err
 	}
 	family := s.Assignment.WorkloadID
 	if s.Assignment.Stateful {
 		family = s.Pod.ID
 	}
-	return s.Runtime.Create(ctx, &containers.Spec{
+	return r.Runtime.Create(ctx, &containers.Spec{
 		ID: id, Pod: s.Pod.ID, Family: family, Sandbox: s.sandbox(),
 		Argv: underInit(c, c.Reaper, c.Argv()), Env: s.environment(c, image.Env, home), Dir: c.StartDir(), User: user,
 		Limits: c.Limits, ShmMiB: s.Pod.Spec.ShmMiB, Binds: s.binds(i),
 		Layers: image.Layers, Disk: s.diskPath(i), Etc: s.etc(),
-		Stdout: s.Keeper.FIFO(id, logs.Stdout), Stderr: s.Keeper.FIFO(id, logs.Stderr),
+		Stdout: r.Keeper.FIFO(id, logs.Stdout), Stderr: r.Keeper.FIFO(id, logs.Stderr),
 	})
 }
 
-func (s *site) etc() map[string]string {
+func (s *snapshot) etc() map[string]string {
 	return map[string]string{
 		"hostname":    s.hostname() + "\n",
 		"hosts":       podnet.Hosts(s.address(), s.hostname(), s.identity().PrivateName),
@@ -77,7 +90,7 @@ func (s *site) etc() map[string]string {
 	}
 }
 
-func (s *site) binds(i int) (binds []containers.Bind) {
+func (s *snapshot) binds(i int) (binds []containers.Bind) {
 	c := &s.Pod.Spec.Containers[i]
 	if s.sharesShm() {
 		binds = append(binds, containers.Bind{Source: s.path("shm"), Target: "/dev/shm"})
@@ -115,7 +128,7 @@ func underInit(c *spec.Container, reap bool, argv []string) []string {
 }
 
 // environment lists a container's variables, but for its secret ones.
-func (s *site) environment(c *spec.Container, imageEnv []string, home string) []string {
+func (s *snapshot) environment(c *spec.Container, imageEnv []string, home string) []string {
 	values := map[string]string{"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME": home,
 		"HOSTNAME": s.hostname()}
 	for _, variable := range imageEnv {
@@ -140,16 +153,16 @@ func (s *site) environment(c *spec.Container, imageEnv []string, home string) []
 	return env
 }
 
-func (s *site) exec(ctx context.Context, i int, command containers.Command) (int, error) {
+func (r *Runner) exec(ctx context.Context, s *snapshot, i int, command containers.Command) (int, error) {
 	command.Argv = underInit(&s.Pod.Spec.Containers[i], false, command.Argv)
-	return s.Runtime.Exec(ctx, s.Pod.RunID(i), command)
+	return r.Runtime.Exec(ctx, s.Pod.RunID(i), command)
 }
 
-func (s *site) remove(ctx context.Context, i int) error {
-	if err := s.Runtime.Remove(ctx, s.Pod.RunID(i)); err != nil {
+func (r *Runner) remove(ctx context.Context, s *snapshot, i int) error {
+	if err := r.Runtime.Remove(ctx, s.Pod.RunID(i)); err != nil {
 		return err
 	}
-	return errors.Join(s.Keeper.Finish(ctx, s.Pod.RunID(i)), fsutil.Remove(s.diskPath(i)))
+	return errors.Join(r.Keeper.Finish(ctx, s.Pod.RunID(i)), fsutil.Remove(s.diskPath(i)))
 }
 
 // How much of a run's last output goes into its status.
@@ -159,7 +172,7 @@ const (
 )
 
 // examine gives the last lines of a run that has exited, and a hint where its image may be at fault.
-func (s *site) examine(ctx context.Context, i int) (log []string, hint string) {
+func (r *Runner) examine(ctx context.Context, s *snapshot, i int) (log []string, hint string) {
 	c, content := &s.Pod.Containers[i], &s.Pod.Spec.Containers[i]
 	if c.Step != pod.Exited || c.Refused {
 		return nil, ""
@@ -173,7 +186,7 @@ func (s *site) examine(ctx context.Context, i int) (log []string, hint string) {
 		}
 	}
 	if c.LastExit.Code > 0 && c.LastExit.Signal == "" && (s.Pod.End == nil || s.Pod.End.ExitCode != nil) {
-		if image, err := s.Images.Get(ctx, content.Resolved.Digest); err == nil && image.UnmappedFile() != "" {
+		if image, err := r.Images.Get(ctx, content.Resolved.Digest); err == nil && image.UnmappedFile() != "" {
 			hint = fmt.Sprintf(" (the image's file %s has an owner above 65535, which no pod can be: rebuild it with lower IDs)",
 				image.UnmappedFile())
 		}

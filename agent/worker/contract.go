@@ -11,12 +11,21 @@ import (
 	"github.com/zero/zero/contract/dir"
 	"github.com/zero/zero/contract/life"
 	"github.com/zero/zero/contract/serve"
+	"github.com/zero/zero/contract/signals"
 	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/network/podnet"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/unit"
 )
+
+// Contracts is what serving a pod's /zaroz takes.
+type Contracts struct {
+	AgentVersion string
+	Signals      *signals.Watcher
+	// OpenPortal serves ZAROZ_API_URL, unless it is served already.
+	OpenPortal func() error
+}
 
 // servedContract is the agent's live end of a pod's /zaroz.
 type servedContract struct {
@@ -30,9 +39,9 @@ func (c *servedContract) close() {
 	c.rotateAt = time.Time{}
 }
 
-func (s *site) hasContract() bool { return s.Pod.Spec.ContractMajor() != 0 }
+func (s *snapshot) hasContract() bool { return s.Pod.Spec.ContractMajor() != 0 }
 
-func (s *site) makeContract() error {
+func (s *snapshot) makeContract() error {
 	if err := s.contract().Create(); err != nil {
 		return err
 	}
@@ -40,7 +49,7 @@ func (s *site) makeContract() error {
 	return fsutil.MountMemory(s.contract().Signals(), "mode=0733,size=256k,nr_inodes=64")
 }
 
-func (s *site) identity() unit.Identity {
+func (s *snapshot) identity() unit.Identity {
 	a := &s.Assignment
 	return unit.Identity{
 		ID: a.UnitID, Key: a.UnitKey, Workload: a.Workload, Namespace: a.Namespace, PrivateName: a.UnitKey + "." + a.Workload,
@@ -49,7 +58,7 @@ func (s *site) identity() unit.Identity {
 	}
 }
 
-func (s *site) ports() (ports []unit.Port) {
+func (s *snapshot) ports() (ports []unit.Port) {
 	for _, listen := range s.Pod.Spec.Listens {
 		port := unit.Port{Name: listen.Name, Protocol: string(listen.Protocol), Host: s.address().String(), Port: listen.Port}
 		if listen.Public != nil && s.PublicAddress.IsValid() {
@@ -60,7 +69,7 @@ func (s *site) ports() (ports []unit.Port) {
 	return ports
 }
 
-func (s *site) variables() map[string]string {
+func (s *snapshot) variables() map[string]string {
 	env := dir.Environment{Major: s.Pod.Spec.ContractMajor(), Dir: unit.Dir, MemoryLimitMiB: s.Pod.Spec.MemoryMiB()}
 	if s.Pod.Spec.Principal != nil {
 		env.APIURL = portal.URL(podnet.Gateway(s.Node.Subnet))
@@ -70,31 +79,31 @@ func (s *site) variables() map[string]string {
 
 // syncContract serves /zaroz while the pod is up, and makes it say what is journalled.
 func (w *Worker) syncContract() error {
-	c, s := &w.contract, w.view.Load()
-	if !s.hasContract() || s.Pod.Stage != pod.Up || w.acting != nil && w.acting.Verb == pod.TearDown {
+	c, s := &w.contract, w.saved.Load()
+	if !s.hasContract() || s.Pod.Stage != pod.Up || w.running != nil && w.running.Verb == pod.TearDown {
 		c.close()
 		return nil
 	}
 	next := s.Pod.Life.Show(unit.Files{
-		Contract: unit.Contract{Version: s.Pod.Spec.ContractMajor(), AgentVersion: s.AgentVersion}, Unit: s.identity(),
+		Contract: unit.Contract{Version: s.Pod.Spec.ContractMajor(), AgentVersion: w.contracts.AgentVersion}, Unit: s.identity(),
 		UserData: s.Assignment.UserData,
 	}, s.Pod.Ready())
-	if err := c.Show(next, s.contract(), s.Signals, w.receiveSignal); err != nil {
+	if err := c.Show(next, s.contract(), w.contracts.Signals, w.receiveSignal); err != nil {
 		return err
 	}
 	return w.servePrincipal(s)
 }
 
 // servePrincipal opens ZAROZ_API_URL, and replaces the token when a third of its life has passed.
-func (w *Worker) servePrincipal(s *site) error {
+func (w *Worker) servePrincipal(s *snapshot) error {
 	now := time.Now()
-	if s.Pod.Spec.Principal == nil || s.Control == nil {
+	if s.Pod.Spec.Principal == nil {
 		return nil
 	}
-	if err := s.Portal.Open(s.Node.Subnet, podnet.Gateway(s.Node.Subnet), s.Control); err != nil {
+	if err := w.contracts.OpenPortal(); err != nil {
 		return err
 	}
-	assignment := w.orders.assignment
+	assignment := w.desired.assignment
 	if assignment == nil || assignment.Orders.Principal == nil || !w.contract.rotateAt.IsZero() {
 		return nil
 	}
@@ -108,8 +117,8 @@ func (w *Worker) servePrincipal(s *site) error {
 	return err
 }
 
-// live orders what the pod has said, what control wants and what has come due. It gives the time at which more may.
-func (w *Worker) live() (again time.Time) {
+// advanceLife applies the pod's signals, control's assignment and any timeouts, in that order. It returns the time of the next timeout.
+func (w *Worker) advanceLife() (again time.Time) {
 	p, now := &w.entry.Pod, life.Present()
 	if !now.Wall.Before(w.contract.rotateAt) {
 		w.contract.rotateAt = time.Time{}
@@ -117,7 +126,7 @@ func (w *Worker) live() (again time.Time) {
 	if p.Life.Expires != 0 || p.Life.Activity == unit.Idle {
 		w.readSignals() // a busy that was written while the agent was away stops those clocks
 	}
-	if assignment := w.orders.assignment; assignment != nil {
+	if assignment := w.desired.assignment; assignment != nil {
 		if p.Life.Offered(assignment.Orders) {
 			w.readSignals()
 		}
@@ -126,7 +135,9 @@ func (w *Worker) live() (again time.Time) {
 	p.Life.Tick(w.entry.Assignment.Orders, now)
 	if p.Life.Drained(now) && p.End == nil {
 		// The drain is shown before the last look, so a process that writes busy and then finds no drain is safe.
-		_ = cmp.Or(w.note(), w.syncContract()) // a stop frees what may be short, so it does not wait for these
+		// A stop frees resources, so it goes ahead even if these writes fail.
+		_ = w.save()
+		_ = w.syncContract()
 		w.readSignals()
 		p.StopIfDrained(life.Present())
 	}
@@ -138,7 +149,7 @@ func (w *Worker) live() (again time.Time) {
 
 // readSignals takes in every file that the pod has written by now.
 func (w *Worker) readSignals() {
-	_ = w.contract.Read(w.entry.Pod.Heard, w.note) // the next step reports a journal that fails, and writes it again
+	_ = w.contract.Read(w.entry.Pod.Heard, w.save) // the next step reports a journal that fails, and writes it again
 }
 
 func (w *Worker) receiveSignal(ctx context.Context, said unit.Said) (unit.SignalResponse, error) {
@@ -150,7 +161,7 @@ func (w *Worker) receiveSignal(ctx context.Context, said unit.Said) (unit.Signal
 			done <- err
 			return
 		}
-		w.afterStep = func(err error) {
+		w.afterPersist = func(err error) {
 			shown = w.contract.Shown
 			if err != nil {
 				err = api.Errorf(api.Unavailable, "the signal could not be journalled; send it again")
@@ -171,7 +182,7 @@ func (w *Worker) receiveSignal(ctx context.Context, said unit.Said) (unit.Signal
 // checkEvents holds new events to the contract's schema. One that fails is a fault of Zero's, and is not sent.
 func (w *Worker) checkEvents() {
 	log := &w.entry.Pod.Life.Log
-	for i := len(log.Events) - 1; i >= 0 && log.Events[i].Number > w.view.Load().Pod.Life.Log.Count; i-- {
+	for i := len(log.Events) - 1; i >= 0 && log.Events[i].Number > w.saved.Load().Pod.Life.Log.Count; i-- {
 		event := log.Events[i]
 		if err := unit.ValidateData(cmp.Or(w.entry.Pod.Spec.ContractMajor(), unit.Version), event.Type, event.Data); err != nil {
 			slog.Error("an event breaks the contract", "pod", w.entry.Pod.ID, "type", event.Type, "error", err)

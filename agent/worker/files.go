@@ -42,7 +42,7 @@ func hasSecretEnv(c *spec.Container) bool {
 const maxVariableBytes = 128<<10 - 1
 
 // writeSecretEnv writes the file from which zero-init takes a container's secret variables.
-func (s *site) writeSecretEnv(i int, known secrets, owner fsutil.Owner) error {
+func (s *snapshot) writeSecretEnv(i int, known secrets, owner fsutil.Owner) error {
 	var variables []byte
 	for name, value := range s.Pod.Spec.Containers[i].Env {
 		if value.From == nil || value.From.Secret == "" {
@@ -67,7 +67,7 @@ func mounted(content *spec.Pod, mount spec.Mount) spec.FileSet {
 }
 
 // writeFiles makes a mount's source hold a revision's files, if it is a mount of files.
-func (s *site) writeFiles(i, m int, revision *link.Revision, owner fsutil.Owner) error {
+func (s *snapshot) writeFiles(i, m int, revision *link.Revision, owner fsutil.Owner) error {
 	mount, source := revision.Pod.Containers[i].Mounts[m], s.mountSource(i, m)
 	if mount.Files == "" {
 		return nil
@@ -99,10 +99,10 @@ func (s *site) writeFiles(i, m int, revision *link.Revision, owner fsutil.Owner)
 }
 
 // swapFiles puts a revision's files in place, and then signals the containers whose files changed.
-func (s *site) swapFiles(ctx context.Context, revision *link.Revision) error {
+func (r *Runner) swapFiles(ctx context.Context, s *snapshot, revision *link.Revision) error {
 	var toSignal []string
 	for i := range revision.Pod.Containers {
-		changed, err := s.swapContainerFiles(ctx, i, revision)
+		changed, err := r.swapContainerFiles(ctx, s, i, revision)
 		if err != nil {
 			return fmt.Errorf("cannot change the files of container %s: %w", revision.Pod.Containers[i].Name, err)
 		}
@@ -112,17 +112,17 @@ func (s *site) swapFiles(ctx context.Context, revision *link.Revision) error {
 	}
 	var err error
 	for _, id := range toSignal {
-		err = errors.Join(err, s.Runtime.Signal(ctx, id, spec.SignalNumber(revision.Pod.OnConfigChange.Signal)))
+		err = errors.Join(err, r.Runtime.Signal(ctx, id, spec.SignalNumber(revision.Pod.OnConfigChange.Signal)))
 	}
 	return err
 }
 
-func (s *site) swapContainerFiles(ctx context.Context, i int, revision *link.Revision) (changed bool, err error) {
-	owner, err := s.owner(ctx, i)
+func (r *Runner) swapContainerFiles(ctx context.Context, s *snapshot, i int, revision *link.Revision) (changed bool, err error) {
+	owner, err := s.owner(ctx, r.Images, i)
 	if err != nil {
 		return false, err
 	}
-	pid, err := s.Runtime.PID(ctx, s.Pod.RunID(i))
+	pid, err := r.Runtime.PID(ctx, s.Pod.RunID(i))
 	if err != nil {
 		return false, err
 	}

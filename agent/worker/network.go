@@ -9,14 +9,14 @@ import (
 // routed is what the node's routes have been told of the pod.
 type routed struct{ added, ready, protected bool }
 
-// syncRoutes gives the node the last word on its pod: it runs before control hears of the same change.
+// syncRoutes updates the node's routes. It runs before the same change is reported, so the node is never behind control.
 func (w *Worker) syncRoutes() error {
 	if w.entry.Slot == 0 {
 		return nil
 	}
-	p, routes := &w.entry.Pod, w.machine.Routes
+	p, routes := &w.entry.Pod, w.routes
 	if !w.routed.added {
-		if err := routes.AddPod(p.ID, (&site{w.machine, w.entry}).address()); err != nil {
+		if err := routes.AddPod(p.ID, (&snapshot{w.host, w.entry}).address()); err != nil {
 			return err
 		}
 		w.routed.added = true
@@ -42,22 +42,22 @@ func (w *Worker) syncRoutes() error {
 // release gives the pod's address and host IDs back, once its link is gone.
 func (w *Worker) release() {
 	if w.routed.added {
-		w.machine.Routes.RemovePod(w.entry.Pod.ID)
+		w.routes.RemovePod(w.entry.Pod.ID)
 	}
-	w.machine.slots.set(w.entry.Slot, false)
+	w.slots.set(w.entry.Slot, false)
 	w.entry.Slot, w.routed = 0, routed{}
 }
 
 // start runs a container's program once the pod's rules are in force.
-func (s *site) start(ctx context.Context, id string) error {
-	if err := s.awaitRoutes(ctx, 10*time.Second); err != nil {
+func (r *Runner) start(ctx context.Context, s *snapshot, id string) error {
+	if err := r.awaitRoutes(ctx, 10*time.Second); err != nil {
 		return fmt.Errorf("the node's firewall is not in place: %w", err)
 	}
-	return s.Runtime.Start(ctx, id)
+	return r.Runtime.Start(ctx, id)
 }
 
-func (s *site) awaitRoutes(ctx context.Context, atMost time.Duration) error {
+func (r *Runner) awaitRoutes(ctx context.Context, atMost time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, atMost)
 	defer cancel()
-	return s.Routes.Sync(ctx)
+	return r.Routes.Sync(ctx)
 }

@@ -7,7 +7,7 @@ import (
 
 // Usage is what the pod's containers use. Live is false for a pod that holds nothing.
 func (w *Worker) Usage() (usage api.PodUsage, live bool) {
-	s := w.view.Load()
+	s := w.saved.Load()
 	if s.Pod.Stage != pod.Up {
 		return usage, false
 	}
@@ -16,7 +16,7 @@ func (w *Worker) Usage() (usage api.PodUsage, live bool) {
 	for i, c := range s.Pod.Containers {
 		var used api.ContainerUsage
 		if c.Step == pod.Running {
-			used = s.Runtime.Usage(s.Pod.RunID(i))
+			used = w.runner.Runtime.Usage(s.Pod.RunID(i))
 			used.MemoryLimitBytes = int64(s.Pod.Spec.Containers[i].Limits.MemoryMiB) << 20
 		}
 		used.Name, used.Restarts = s.Pod.Spec.Containers[i].Name, c.Restarts
@@ -25,8 +25,8 @@ func (w *Worker) Usage() (usage api.PodUsage, live bool) {
 	return usage, true
 }
 
-// AwaitTurn returns once the worker's loop has come round, or has no more to do, or done is closed.
-func (w *Worker) AwaitTurn(done <-chan struct{}) {
+// Ping returns once the worker's loop has taken an event, the pod has ended, or done is closed.
+func (w *Worker) Ping(done <-chan struct{}) {
 	select {
 	case w.events <- func() {}:
 	case <-w.ended:

@@ -14,22 +14,40 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/zero/zero/agent/host"
+	"github.com/zero/zero/agent/journal"
 	"github.com/zero/zero/agent/pod"
+	"github.com/zero/zero/agent/storage"
+	"github.com/zero/zero/client"
 	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/network/podnet"
 	"github.com/zero/zero/runtime/images"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/volumes/disk"
 )
 
+// Provisioner makes and removes what a pod's containers share: images, namespaces, the link, files and volumes.
+type Provisioner struct {
+	Images *images.Store
+	// Control serves the images that users have pushed.
+	Control *client.Client
+	Disks   *disk.Temporaries
+	Storage *storage.Storage
+	Journal journal.Journal
+	// MTU is that of a pod's link.
+	MTU int
+	// HostPaths are those that daemons may mount, with all below them.
+	HostPaths []string
+}
+
 // prepare makes all that the pod's containers share. It starts by undoing any earlier attempt.
-func (s *site) prepare(ctx context.Context, known secrets, tell func(progress string)) error {
+func (p *Provisioner) prepare(ctx context.Context, s *snapshot, known secrets, progress func(string)) error {
 	for i := range s.Pod.Spec.Containers {
-		if err := s.pull(ctx, &s.Pod.Spec.Containers[i], known, tell); err != nil {
+		if err := p.pull(ctx, s, &s.Pod.Spec.Containers[i], known, progress); err != nil {
 			return err
 		}
 	}
-	if err := s.tearDown(); err != nil {
+	if err := p.tearDown(s); err != nil {
 		return err
 	}
 	// Only the pod's own IDs may pass through, as the OCI runtime does with them.
@@ -37,13 +55,13 @@ func (s *site) prepare(ctx context.Context, known secrets, tell func(progress st
 		return err
 	}
 	var parts errgroup.Group
-	parts.Go(func() error { return s.Journal.Sync(&s.Entry) })
-	parts.Go(s.makeSandbox)
-	parts.Go(func() error { return s.makeShared(ctx) })
-	parts.Go(func() error { return s.makePrivate(ctx, known) })
+	parts.Go(func() error { return p.Journal.Sync(&s.Entry) })
+	parts.Go(func() error { return p.makeSandbox(s) })
+	parts.Go(func() error { return p.makeShared(ctx, s) })
+	parts.Go(func() error { return p.makePrivate(ctx, s, known) })
 	var volumes map[string]string
 	parts.Go(func() (err error) {
-		volumes, err = s.attachVolumes(ctx, tell)
+		volumes, err = p.attachVolumes(ctx, s, progress)
 		return err
 	})
 	if err := parts.Wait(); err != nil {
@@ -52,8 +70,8 @@ func (s *site) prepare(ctx context.Context, known secrets, tell func(progress st
 	return s.mapVolumes(volumes)
 }
 
-func (s *site) pull(ctx context.Context, c *spec.Container, known secrets, tell func(string)) error {
-	source := images.FromControl(s.Control.HTTP(), s.Control.URL(), c.Resolved.Digest)
+func (p *Provisioner) pull(ctx context.Context, s *snapshot, c *spec.Container, known secrets, progress func(string)) error {
+	source := images.FromControl(p.Control.HTTP(), p.Control.URL(), c.Resolved.Digest)
 	next := "push it again with zero image push"
 	if c.Resolved.Repository != "" {
 		source = images.FromRegistry(c.Resolved.Repository, c.Resolved.Digest, known.value(c.PullSecret, c.Resolved.PullSecretVersion))
@@ -61,7 +79,7 @@ func (s *site) pull(ctx context.Context, c *spec.Container, known secrets, tell 
 	}
 	pulled := make(chan error, 1)
 	go func() {
-		_, err := s.Images.Ensure(ctx, source)
+		_, err := p.Images.Ensure(ctx, source)
 		pulled <- err
 	}()
 	for {
@@ -72,24 +90,24 @@ func (s *site) pull(ctx context.Context, c *spec.Container, known secrets, tell 
 			}
 			return err
 		case <-time.After(250 * time.Millisecond):
-			tell(fmt.Sprintf("pulling %s: %s", c.Image, s.Images.Progress(c.Resolved.Digest)))
+			progress(fmt.Sprintf("pulling %s: %s", c.Image, p.Images.Progress(c.Resolved.Digest)))
 		}
 	}
 }
 
-func (s *site) makeSandbox() error {
+func (p *Provisioner) makeSandbox(s *snapshot) error {
 	box := s.sandbox()
 	if err := box.Create(s.hostname()); err != nil {
 		return err
 	}
 	return podnet.Add(podnet.Link{Pod: s.Pod.ID, Namespace: box.Path("net"), Address: s.address(),
-		Gateway: podnet.Gateway(s.Node.Subnet), MTU: s.MTU})
+		Gateway: podnet.Gateway(s.Node.Subnet), MTU: p.MTU})
 }
 
 // sharesShm reports whether /dev/shm needs a mount of the pod's own.
-func (s *site) sharesShm() bool { return len(s.Pod.Spec.Containers) > 1 }
+func (s *snapshot) sharesShm() bool { return len(s.Pod.Spec.Containers) > 1 }
 
-func (s *site) makeShared(ctx context.Context) error {
+func (p *Provisioner) makeShared(ctx context.Context, s *snapshot) error {
 	content := s.Pod.Spec
 	if s.sharesShm() {
 		if err := fsutil.MountMemory(s.path("shm"), fmt.Sprintf("mode=1777,size=%dm", content.ShmMiB)); err != nil {
@@ -97,11 +115,11 @@ func (s *site) makeShared(ctx context.Context) error {
 		}
 	}
 	for name, scratch := range content.Scratch {
-		owner, err := s.owner(ctx, s.mounter(func(m spec.Mount) bool { return m.Scratch == name }))
+		owner, err := s.owner(ctx, p.Images, s.mountingContainer(func(m spec.Mount) bool { return m.Scratch == name }))
 		if err != nil {
 			return err
 		}
-		if err := s.Disks.Mount(ctx, s.path("scratch-"+name), scratch.SizeMiB); err != nil {
+		if err := p.Disks.Mount(ctx, s.path("scratch-"+name), scratch.SizeMiB); err != nil {
 			return err
 		}
 		// Open to all, as /tmp is, since the pod's containers may have different users.
@@ -115,8 +133,8 @@ func (s *site) makeShared(ctx context.Context) error {
 	return s.makeContract()
 }
 
-// mounter is the first main container that has a matching mount, or else the first of any role.
-func (s *site) mounter(match func(spec.Mount) bool) int {
+// mountingContainer is the first main container that has a matching mount, or else the first of any role.
+func (s *snapshot) mountingContainer(match func(spec.Mount) bool) int {
 	owner := -1
 	for i, c := range s.Pod.Spec.Containers {
 		mounts := slices.ContainsFunc(c.Mounts, match)
@@ -128,11 +146,11 @@ func (s *site) mounter(match func(spec.Mount) bool) int {
 }
 
 // makePrivate writes what each container alone sees: its secret variables, its files and its host paths.
-func (s *site) makePrivate(ctx context.Context, known secrets) error {
+func (p *Provisioner) makePrivate(ctx context.Context, s *snapshot, known secrets) error {
 	mounted := false
 	for i := range s.Pod.Spec.Containers {
 		c := &s.Pod.Spec.Containers[i]
-		owner, err := s.owner(ctx, i)
+		owner, err := s.owner(ctx, p.Images, i)
 		if err != nil {
 			return err
 		}
@@ -148,7 +166,7 @@ func (s *site) makePrivate(ctx context.Context, known secrets) error {
 		if err := fsutil.MakeDir(s.privatePath(i), 0o711, fsutil.Owner{}); err != nil {
 			return err
 		}
-		if err := errors.Join(s.writeSecretEnv(i, known, owner), s.bindHostPaths(i)); err != nil {
+		if err := errors.Join(s.writeSecretEnv(i, known, owner), p.bindHostPaths(s, i)); err != nil {
 			return err
 		}
 		for m := range c.Mounts {
@@ -160,7 +178,7 @@ func (s *site) makePrivate(ctx context.Context, known secrets) error {
 	return nil
 }
 
-func (s *site) mountSource(container, mount int) string {
+func (s *snapshot) mountSource(container, mount int) string {
 	if name := s.Pod.Spec.Containers[container].Mounts[mount].Scratch; name != "" {
 		return s.path("scratch-" + name)
 	}
@@ -170,11 +188,11 @@ func (s *site) mountSource(container, mount int) string {
 	return s.privatePath(container, strconv.Itoa(mount))
 }
 
-func (s *site) bindHostPaths(i int) error {
+func (p *Provisioner) bindHostPaths(s *snapshot, i int) error {
 	for m, mount := range s.Pod.Spec.Containers[i].Mounts {
 		source, err := s.Layout.Stored(host.Logs), error(nil)
 		if mount.HostPath != "" {
-			source, err = s.allowedHostPath(mount.HostPath)
+			source, err = p.allowedHostPath(mount.HostPath)
 		} else if !mount.NodeLogs {
 			continue
 		}
@@ -189,9 +207,9 @@ func (s *site) bindHostPaths(i int) error {
 }
 
 // allowedHostPath follows links first, so that none leads out of what the operator allowed.
-func (s *site) allowedHostPath(path string) (string, error) {
+func (p *Provisioner) allowedHostPath(path string) (string, error) {
 	target, err := filepath.EvalSymlinks(path)
-	for _, allowed := range s.HostPaths {
+	for _, allowed := range p.HostPaths {
 		allowed, _ = filepath.EvalSymlinks(allowed)
 		if err == nil && allowed != "" && strings.HasPrefix(target+"/", strings.TrimSuffix(allowed, "/")+"/") {
 			return target, nil
@@ -202,20 +220,20 @@ func (s *site) allowedHostPath(path string) (string, error) {
 }
 
 // finish frees what the pod holds, and records its end through a power cut.
-func (s *site) finish() error {
-	if err := s.tearDown(); err != nil {
+func (p *Provisioner) finish(s *snapshot) error {
+	if err := p.tearDown(s); err != nil {
 		return err
 	}
 	ended := s.Entry
 	ended.Pod.Stage = pod.Ended
 	// Without the record, a reboot makes the result unknown, which is never run again. So a full disk holds nothing up.
-	_ = s.Journal.Sync(&ended)
+	_ = p.Journal.Sync(&ended)
 	return nil
 }
 
-func (s *site) tearDown() error {
+func (p *Provisioner) tearDown(s *snapshot) error {
 	if err := podnet.Remove(s.Pod.ID); err != nil {
 		return fmt.Errorf("removing the pod's link: %w", err)
 	}
-	return errors.Join(fsutil.Remove(s.path()), fsutil.Remove(s.sandbox().Dir), s.releaseVolumes())
+	return errors.Join(fsutil.Remove(s.path()), fsutil.Remove(s.sandbox().Dir), p.releaseVolumes(s))
 }

@@ -11,23 +11,22 @@ func TestASlotRestsThroughRestarts(t *testing.T) {
 	file, used := filepath.Join(t.TempDir(), "slots"), map[int]bool{}
 	const ended = 3
 	for pods := 1; pods < 30; pods++ {
-		m := new(Machine)
-		m.ResumeSlots(file)
-		m.slots.rest(ended)
+		s := OpenSlots(file)
+		s.skipOnce(ended)
 		for range pods {
-			slot, err := m.slots.take()
+			slot, err := s.take()
 			if err != nil || used[slot] || slot == ended {
 				t.Fatalf("after %d pods, got the slot %d: %v", len(used), slot, err)
 			}
 			used[slot] = true
-			m.slots.set(slot, false)
+			s.set(slot, false)
 		}
 	}
 }
 
 func TestARestingSlotServesWhenNoOtherIsLeft(t *testing.T) {
-	var s slots
-	s.rest(7)
+	var s Slots
+	s.skipOnce(7)
 	for pods := range host.Slots - 3 {
 		if _, err := s.take(); err != nil {
 			t.Fatalf("after %d pods: %v", pods, err)

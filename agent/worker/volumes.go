@@ -13,24 +13,24 @@ import (
 	"github.com/zero/zero/volumes/disk"
 )
 
-func (s *site) volumePath(name string) string { return s.path("volume-" + name) }
+func (s *snapshot) volumePath(name string) string { return s.path("volume-" + name) }
 
 // attachVolumes gives the directory of each of the pod's volumes, by the name that its revision uses.
-func (s *site) attachVolumes(ctx context.Context, tell func(progress string)) (map[string]string, error) {
+func (p *Provisioner) attachVolumes(ctx context.Context, s *snapshot, progress func(string)) (map[string]string, error) {
 	dirs, root := map[string]string{}, s.sandbox().HostID
 	for _, name := range slices.Sorted(maps.Keys(s.Pod.Spec.Volumes)) {
 		volume, ok := s.Assignment.Volumes[name]
 		if !ok {
 			return nil, fmt.Errorf("control has named no volume for %s", name)
 		}
-		owner, err := s.owner(ctx, s.mounter(func(m spec.Mount) bool { return m.Volume == name }))
+		owner, err := s.owner(ctx, p.Images, s.mountingContainer(func(m spec.Mount) bool { return m.Volume == name }))
 		if err != nil {
 			return nil, err
 		}
-		dirs[name], err = s.Storage.Attach(ctx, disk.Claim{
+		dirs[name], err = p.Storage.Attach(ctx, disk.Claim{
 			PodVolume: volume, Holder: s.Pod.ID, SizeMiB: s.Pod.Spec.Volumes[name].SizeMiB,
 			Owner: fsutil.Owner{UID: owner.UID - root, GID: owner.GID - root},
-		}, func(progress string) { tell(fmt.Sprintf("the volume %s: %s", volume.Name, progress)) })
+		}, func(text string) { progress(fmt.Sprintf("the volume %s: %s", volume.Name, text)) })
 		if err != nil {
 			return nil, fmt.Errorf("the volume %s: %w", volume.Name, err)
 		}
@@ -39,7 +39,7 @@ func (s *site) attachVolumes(ctx context.Context, tell func(progress string)) (m
 }
 
 // mapVolumes does the ID mapping itself, since runc 1.1 cannot.
-func (s *site) mapVolumes(dirs map[string]string) error {
+func (s *snapshot) mapVolumes(dirs map[string]string) error {
 	for name, dir := range dirs {
 		if err := errors.Join(os.Mkdir(s.volumePath(name), 0o700), s.sandbox().MountMapped(dir, s.volumePath(name), 0)); err != nil {
 			return fmt.Errorf("mapping the volume %s to the pod's IDs: %w", s.Assignment.Volumes[name].Name, err)
@@ -48,9 +48,9 @@ func (s *site) mapVolumes(dirs map[string]string) error {
 	return nil
 }
 
-func (s *site) releaseVolumes() (err error) {
+func (p *Provisioner) releaseVolumes(s *snapshot) (err error) {
 	for _, volume := range s.Assignment.Volumes {
-		err = errors.Join(err, s.Storage.Release(volume.ID, s.Pod.ID))
+		err = errors.Join(err, p.Storage.Release(volume.ID, s.Pod.ID))
 	}
 	return err
 }

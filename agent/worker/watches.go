@@ -47,20 +47,21 @@ func (w *Worker) syncWatches(ctx context.Context) {
 		if want && w.watches[key] == nil {
 			watching, cancel := context.WithCancel(ctx)
 			w.watches[key] = cancel
-			go w.watch(watching, w.site(), key)
+			s := w.snapshot()
+			w.tasks.Go(func() { w.watch(watching, s, key) })
 		}
 	}
 }
 
-func (w *Worker) watch(ctx context.Context, s *site, key watch) {
+func (w *Worker) watch(ctx context.Context, s *snapshot, key watch) {
 	i, p := key.container, &w.entry.Pod
-	content, target := &s.Pod.Spec.Containers[i], s.probeTarget(i)
+	content, target := &s.Pod.Spec.Containers[i], w.runner.probeTarget(s, i)
 	probed := func(failure string) { w.post(ctx, func() { p.Probed(i, failure) }) }
 	switch {
 	case key.subject == exit:
-		if exit, err := s.Runtime.Wait(ctx, s.Pod.RunID(i)); err == nil {
+		if exit, err := w.runner.Runtime.Wait(ctx, s.Pod.RunID(i)); err == nil {
 			w.post(ctx, func() {
-				w.readSignals() // its last words
+				w.readSignals() // those written before the exit
 				p.Exited(i, exit)
 			})
 		}
@@ -73,10 +74,10 @@ func (w *Worker) watch(ctx context.Context, s *site, key watch) {
 	}
 }
 
-func (s *site) probeTarget(i int) probe.Target {
+func (r *Runner) probeTarget(s *snapshot, i int) probe.Target {
 	return probe.Target{Pod: s.Pod.Spec, Address: s.address(), Exec: func(ctx context.Context, argv []string) (int, error) {
 		// The output is dropped: a command may print a secret, and reasons reach control.
-		code, err := s.exec(ctx, i, containers.Command{Argv: argv, Stdout: io.Discard, Stderr: io.Discard})
+		code, err := r.exec(ctx, s, i, containers.Command{Argv: argv, Stdout: io.Discard, Stderr: io.Discard})
 		// A healthy pod must stay so while containerd is away.
 		if _, refused := errors.AsType[*containers.Refusal](err); err != nil && !refused && !errors.Is(err, containers.ErrOverdue) {
 			return 0, probe.ErrNoAnswer

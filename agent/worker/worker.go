@@ -14,99 +14,126 @@ import (
 
 	"github.com/zero/zero/agent/journal"
 	"github.com/zero/zero/agent/pod"
+	"github.com/zero/zero/agent/routes"
 	"github.com/zero/zero/contract/life"
 	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/link"
 )
 
+// Factory makes the workers of a node. Each of its parts has only what its own job needs.
+type Factory struct {
+	Host        Host
+	Provisioner Provisioner
+	Runner      Runner
+	Contracts   Contracts
+
+	// The worker's loop itself uses the rest.
+	Journal journal.Journal
+	Routes  *routes.Routes
+	Slots   *Slots
+	// Report takes each pod's status whenever it changes. It does not block.
+	Report func(link.PodStatus)
+}
+
 // Worker owns one pod.
 type Worker struct {
-	machine *Machine
-	// view is the entry as last journalled.
-	view  atomic.Pointer[site]
-	ended chan struct{}
+	host        *Host
+	provisioner *Provisioner
+	runner      *Runner
+	contracts   *Contracts
+	journal     journal.Journal
+	routes      *routes.Routes
+	slots       *Slots
+	report      func(link.PodStatus)
 
+	// saved is the entry as last journalled.
+	saved atomic.Pointer[snapshot]
+	ended chan struct{}
 	inbox struct {
 		sync.Mutex
-		orders
+		desired
 	}
 	wake   chan struct{}
 	events chan func()
 
 	// The rest belongs to the loop.
+
+	// tasks has the goroutines of the action and the watches. Run waits for them.
+	tasks    sync.WaitGroup
 	entry    journal.Entry
 	lives    journal.Lives
-	unnoted  bool
-	orders   orders
-	acting   *running
+	unsaved  bool
+	desired  desired
+	running  *runningAction
 	progress string
 	reported link.PodStatus
 	watches  map[watch]context.CancelFunc
 	contract servedContract
 	routed   routed
-	// afterStep, if set, is told how the next step's journalling went.
-	afterStep func(error)
+	// afterPersist, if set, is called once with the result of the next step's writes.
+	afterPersist func(error)
 }
 
-// orders are the latest word from control, or from the agent as it shuts the node down.
-type orders struct {
+// desired is what control last asked for, or the agent as it shuts the node down.
+type desired struct {
 	assignment *link.Assignment
-	// revision has secrets, so it is never journalled, and is nil until control has spoken to this process.
+	// revision has secrets, so it is never journalled. It is nil until control has sent it to this process.
 	revision  *link.Revision
 	stop      string
 	withdrawn bool
 }
 
-// running is the action under way.
-type running struct {
+type runningAction struct {
 	pod.Action
 	cancel context.CancelFunc
 }
 
 // New makes the worker of a pod that control has just assigned.
-func New(machine *Machine, node link.Node, assignment link.Assignment, revision *link.Revision) *Worker {
-	w := Adopt(machine, journal.Entry{Assignment: lasting(assignment), Node: node,
-		Pod: pod.Make(assignment.Pod, revision.Revision, revision.Pod)})
+func (f *Factory) New(node link.Node, assignment link.Assignment, revision *link.Revision) *Worker {
+	w := f.Adopt(journal.Entry{Assignment: forJournal(assignment), Node: node, Pod: pod.Make(assignment.Pod, revision.Revision, revision.Pod)})
 	w.Assign(assignment, revision)
 	return w
 }
 
 // Adopt makes the worker of a journalled pod.
-func Adopt(machine *Machine, entry journal.Entry) *Worker {
+func (f *Factory) Adopt(entry journal.Entry) *Worker {
 	entry.Pod.Resumed(time.Now())
 	if entry.Pod.Stage == pod.Ended {
-		machine.slots.rest(entry.Slot)
+		f.Slots.skipOnce(entry.Slot)
 		entry.Slot = 0
 	}
-	machine.slots.set(entry.Slot, true)
+	f.Slots.set(entry.Slot, true)
 	w := &Worker{
-		machine: machine, entry: entry, ended: make(chan struct{}), wake: make(chan struct{}, 1), events: make(chan func()),
-		watches: map[watch]context.CancelFunc{}, unnoted: true, lives: journal.Lives{Journal: machine.Journal},
+		host: &f.Host, provisioner: &f.Provisioner, runner: &f.Runner, contracts: &f.Contracts,
+		journal: f.Journal, routes: f.Routes, slots: f.Slots, report: f.Report,
+		ended: make(chan struct{}), wake: make(chan struct{}, 1), events: make(chan func()),
+		entry: entry, lives: journal.Lives{Journal: f.Journal}, unsaved: true, watches: map[watch]context.CancelFunc{},
 	}
-	w.view.Store(w.site())
-	_ = w.syncRoutes()   // the loop tries again
-	_ = w.syncContract() // before its status says that the files show an allocation; the first step tries again
+	w.saved.Store(w.snapshot())
+	// The first step repeats these if they fail. The files must show an allocation before the first status does.
+	_ = w.syncRoutes()
+	_ = w.syncContract()
 	return w
 }
 
 // Assign passes on control's latest assignment, with its revision if that is new. Like Stop and Withdraw, it does not block.
 func (w *Worker) Assign(assignment link.Assignment, revision *link.Revision) {
-	w.order(func(o *orders) {
+	w.request(func(o *desired) {
 		o.assignment, o.revision = &assignment, cmp.Or(revision, o.revision)
 	})
 }
 
 // Stop ends the pod without a drain.
-func (w *Worker) Stop(cause string) { w.order(func(o *orders) { o.stop = cause }) }
+func (w *Worker) Stop(cause string) { w.request(func(o *desired) { o.stop = cause }) }
 
 // Withdraw ends the pod, once it has done any work that control did not know of, and then has it forgotten with its logs.
-func (w *Worker) Withdraw() { w.order(func(o *orders) { o.withdrawn = true }) }
+func (w *Worker) Withdraw() { w.request(func(o *desired) { o.withdrawn = true }) }
 
-func (w *Worker) order(change func(*orders)) {
+func (w *Worker) request(change func(*desired)) {
 	w.inbox.Lock()
 	defer w.inbox.Unlock()
-	change(&w.inbox.orders)
+	change(&w.inbox.desired)
 	loop.Wake(w.wake)
 }
 
@@ -114,11 +141,11 @@ func (w *Worker) order(change func(*orders)) {
 func (w *Worker) Ended() <-chan struct{} { return w.ended }
 
 // Pod is the pod as last journalled.
-func (w *Worker) Pod() *pod.Pod { return &w.view.Load().Pod }
+func (w *Worker) Pod() *pod.Pod { return &w.saved.Load().Pod }
 
 // Status is what control is told of the pod as last journalled.
 func (w *Worker) Status() link.PodStatus {
-	view := w.view.Load()
+	view := w.saved.Load()
 	status := view.Pod.Status()
 	status.Address = view.address()
 	status.Unit = link.UnitPath(view.Assignment.Namespace, view.Assignment.Workload, view.Assignment.UnitKey)
@@ -128,12 +155,13 @@ func (w *Worker) Status() link.PodStatus {
 // Run works until the pod is forgotten, which it reports, or until the context ends, which leaves the pod as it is.
 func (w *Worker) Run(ctx context.Context) (forgotten bool) {
 	ctx, cancel := context.WithCancel(ctx)
+	defer w.tasks.Wait()
 	defer cancel()
 	defer w.contract.close()
 	defer w.lives.Close()
 	announceEnd := sync.OnceFunc(func() { close(w.ended) })
 	for {
-		due := w.takeOrders()
+		due := w.readInbox()
 		var alarm <-chan time.Time
 		again := w.step(ctx)
 		again = earliest(again, due, w.contract.rotateAt)
@@ -143,7 +171,7 @@ func (w *Worker) Run(ctx context.Context) (forgotten bool) {
 		if w.entry.Pod.Stage == pod.Ended {
 			w.lives.Close()
 			announceEnd()
-			if w.orders.withdrawn {
+			if w.desired.withdrawn {
 				w.forget()
 				return true
 			}
@@ -171,30 +199,30 @@ func earliest(times ...time.Time) (first time.Time) {
 	return first
 }
 
-// lasting is what the journal keeps of an assignment: no key, and nothing that the pod's life has taken in.
-func lasting(assignment link.Assignment) link.Assignment {
+// forJournal is what the journal keeps of an assignment: no key, and nothing that the pod's lifecycle records itself.
+func forJournal(assignment link.Assignment) link.Assignment {
 	assignment.Orders = link.Orders{DrainSeconds: assignment.Orders.DrainSeconds, IdleSeconds: assignment.Orders.IdleSeconds}
 	return assignment
 }
 
-// takeOrders gives the time at which the pod's life needs another look.
-func (w *Worker) takeOrders() (again time.Time) {
+// readInbox applies the latest requests. It returns the time of the lifecycle's next timeout.
+func (w *Worker) readInbox() (again time.Time) {
 	w.inbox.Lock()
-	w.orders = w.inbox.orders
+	w.desired = w.inbox.desired
 	w.inbox.Unlock()
-	if w.orders.assignment != nil {
-		w.entry.Assignment = lasting(*w.orders.assignment)
+	if w.desired.assignment != nil {
+		w.entry.Assignment = forJournal(*w.desired.assignment)
 	}
-	if w.orders.stop != "" {
-		w.entry.Pod.Stop(w.orders.stop)
+	if w.desired.stop != "" {
+		w.entry.Pod.Stop(w.desired.stop)
 	}
-	if w.orders.withdrawn && w.entry.Pod.End == nil {
+	if w.desired.withdrawn && w.entry.Pod.End == nil {
 		w.readSignals()
 		w.entry.Pod.Withdrawn(w.entry.Assignment.Orders, life.Present())
 	}
-	again = w.live()
-	if w.entry.Pod.End != nil && w.acting != nil && (w.acting.Verb == pod.Prepare || w.acting.Verb == pod.Create) {
-		w.acting.cancel() // it may be in a long pull, or a long queue
+	again = w.advanceLife()
+	if w.entry.Pod.End != nil && w.running != nil && (w.running.Verb == pod.Prepare || w.running.Verb == pod.Create) {
+		w.running.cancel() // it may be in a long pull, or a long queue
 	}
 	return again
 }
@@ -205,75 +233,75 @@ func (w *Worker) step(ctx context.Context) (again time.Time) {
 	w.syncWatches(ctx)
 	var err error
 	var action pod.Action
-	if w.acting == nil {
+	if w.running == nil {
 		offered := 0
-		if w.orders.revision != nil {
-			offered = w.orders.revision.Revision
+		if w.desired.revision != nil {
+			offered = w.desired.revision.Revision
 		}
 		action, again = p.Next(now, offered)
 	}
 	if action.Verb == pod.Prepare {
-		p.Spec, p.Revision = new(w.orders.revision.Pod), w.orders.revision.Revision // a pointer into the revision would keep its secrets
+		p.Spec, p.Revision = new(w.desired.revision.Pod), w.desired.revision.Revision // a pointer into the revision would keep its secrets
 		if w.entry.Slot == 0 {
-			w.entry.Slot, err = w.machine.slots.take()
+			w.entry.Slot, err = w.slots.take()
 		}
 	}
 	p.Begin(action, now)
 	err = errors.Join(err, w.syncRoutes())
 	// The journal comes first, the pod's files next, and only then is anyone told.
-	unshown := w.note()
-	if unshown == nil {
-		unshown = w.syncContract()
+	persistErr := w.save()
+	if persistErr == nil {
+		persistErr = w.syncContract()
 	}
-	if w.afterStep != nil {
-		w.afterStep(unshown)
-		w.afterStep = nil
+	if w.afterPersist != nil {
+		w.afterPersist(persistErr)
+		w.afterPersist = nil
 	}
-	err = errors.Join(err, unshown)
+	err = errors.Join(err, persistErr)
 	switch {
-	case err == nil && action.Verb != pod.Rest, p.End != nil && action.Verb != pod.Rest: // stopping frees what may be short
+	case err == nil && action.Verb != pod.Rest, p.End != nil && action.Verb != pod.Rest: // stopping frees resources, so no failed write delays it
 		w.launch(ctx, action)
 	case action.Verb != pod.Rest:
 		p.Failed(action, err.Error(), now)
 		again = now
 	case err != nil:
-		slog.Warn("trying again", "pod", p.ID, "error", err)
+		slog.Warn("cannot save a pod's state; retrying", "pod", p.ID, "error", err)
 		again = now.Add(time.Second)
 	}
-	w.report(unshown == nil)
+	w.reportStatus(persistErr == nil)
 	return again
 }
 
-func (w *Worker) site() *site {
-	copied := &site{w.machine, w.entry}
+func (w *Worker) snapshot() *snapshot {
+	copied := &snapshot{w.host, w.entry}
 	copied.Pod = copied.Pod.Clone()
 	return copied
 }
 
-// note journals the entry, if it has changed.
-func (w *Worker) note() error {
+// save journals the entry, if it has changed.
+func (w *Worker) save() error {
 	w.entry.Pod.Tell(w.entry.Node.Name, time.Now())
 	w.checkEvents()
-	last, write := w.view.Load().Entry, w.machine.Journal.Note
+	last, write := w.saved.Load().Entry, w.journal.Note
 	sameLife := reflect.DeepEqual(&last.Pod.Life, &w.entry.Pod.Life)
 	last.Pod.Life = w.entry.Pod.Life
-	if !w.unnoted && reflect.DeepEqual(&last, &w.entry) {
+	if !w.unsaved && reflect.DeepEqual(&last, &w.entry) {
 		if sameLife {
 			return nil
 		}
 		write = w.lives.Note
 	}
 	w.entry.Serial++
-	w.view.Store(w.site())
+	w.saved.Store(w.snapshot())
 	err := write(&w.entry)
-	w.unnoted = err != nil
+	w.unsaved = err != nil
 	return err
 }
 
-// report holds an answer to a claim back until the pod's files show it.
-func (w *Worker) report(shown bool) {
+// reportStatus withholds the answer to an allocation request until the journal and the pod's files have it.
+func (w *Worker) reportStatus(persisted bool) {
 	status := w.Status()
-	if !shown {
+	if !persisted {
 		status.Life.Answered, status.Life.Taken = w.reported.Life.Answered, w.reported.Life.Taken
 	}
 	if w.progress != "" && w.entry.Pod.End == nil && !status.Stuck {
@@ -281,7 +309,7 @@ func (w *Worker) report(shown bool) {
 	}
 	if !reflect.DeepEqual(status, w.reported) {
 		w.reported = status
-		w.machine.Report(status)
+		w.report(status)
 	}
 }
 
@@ -298,7 +326,7 @@ func (w *Worker) post(ctx context.Context, event func()) {
 }
 
 func (w *Worker) forget() {
-	if err := errors.Join(fsutil.Remove(w.site().logDir()), w.machine.Journal.Forget(w.entry.Pod.ID)); err != nil {
+	if err := errors.Join(fsutil.Remove(w.snapshot().logDir()), w.journal.Forget(w.entry.Pod.ID)); err != nil {
 		slog.Warn("cannot forget a pod", "pod", w.entry.Pod.ID, "error", err)
 	}
 }

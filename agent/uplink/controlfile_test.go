@@ -13,8 +13,8 @@ import (
 
 func TestANodeRefusesAnOldEpochOfItsOwnClusterAlone(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "control")
-	open := func(ca string) *Memory {
-		m, err := (&Member{id: &identity{CA: ca}, Control: client.NewWithTLS("https://a:1", "", &tls.Config{})}).OpenMemory(path)
+	open := func(ca string) *ControlFile {
+		m, err := (&Member{id: &identity{CA: ca}, Control: client.NewWithTLS("https://a:1", "", &tls.Config{})}).OpenControlFile(path)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -1,0 +1,121 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/zero/zero/agent/host"
+	"github.com/zero/zero/agent/journal"
+	"github.com/zero/zero/agent/keeper"
+	"github.com/zero/zero/agent/worker"
+	"github.com/zero/zero/client"
+	"github.com/zero/zero/runtime/containers"
+	"github.com/zero/zero/runtime/images"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/volumes/disk"
+)
+
+// node is a running agent.
+type node struct {
+	*preparedMachine
+	// control is nil on a node that only shuts down.
+	control *client.Client
+	runtime *containers.Runtime
+	images  *images.Store
+	disks   *disk.Temporaries
+	keeper  *keeper.Client
+	journal journal.Journal
+	slots   *worker.Slots
+	// tasks owns every goroutine of the node.
+	tasks *errgroup.Group
+
+	// self belongs to the goroutine that applies updates.
+	self link.Node
+
+	mu      sync.Mutex
+	workers map[string]*worker.Worker
+}
+
+// withNode connects to containerd, adopts the journal's pods, and then does the work.
+func (m *preparedMachine) withNode(
+	ctx context.Context, tasks *errgroup.Group, control *client.Client, work func(context.Context, *node) error,
+) error {
+	daemon, disks := containerdOf(m.layout), disk.NewTemporaries(m.layout.Dir, m.tools.Mkfs)
+	containerd, err := daemon.Connect(ctx)
+	if err != nil {
+		return fmt.Errorf("connecting to containerd: %w", err)
+	}
+	defer containerd.Close() // this also ends any call that a stopping worker still waits for
+	runtime, err := containers.New(ctx, containerd, daemon, disks, m.ociRuntime, m.layout.Cgroup)
+	if err != nil {
+		return err
+	}
+	store, err := images.NewStore(containerd, m.layout.Volatile("image-mounts"))
+	if err != nil {
+		return err
+	}
+	n := &node{
+		preparedMachine: m, control: control, runtime: runtime, images: store, disks: disks,
+		keeper:  keeper.NewClient(keeper.Dir(m.layout.Run)),
+		journal: journal.Journal{Memory: m.layout.Volatile(host.Journal), Disk: m.layout.Stored(host.Journal)},
+		slots:   worker.OpenSlots(m.layout.Stored("slots")),
+		tasks:   tasks, workers: map[string]*worker.Worker{},
+	}
+	if err := n.adopt(ctx); err != nil {
+		return err
+	}
+	return work(ctx, n)
+}
+
+// adopt takes over the network and the pods that an earlier agent left.
+func (n *node) adopt(ctx context.Context) error {
+	entries, err := n.journal.Load()
+	if err != nil {
+		return err
+	}
+	if err := n.keeper.Upgrade(ctx); err != nil {
+		slog.Warn("the keeper is not upgraded", "error", err)
+	}
+	resumed, startNetwork, err := n.resumeNetwork(ctx)
+	if err != nil {
+		return err
+	}
+	factory := n.workerFactory(resumed)
+	for id, entry := range entries {
+		n.start(ctx, id, factory.Adopt(*entry))
+	}
+	startNetwork()
+	return nil
+}
+
+// workerFactory gives each part of a worker what it needs.
+func (n *node) workerFactory(network *network) *worker.Factory {
+	return &worker.Factory{
+		Host: worker.Host{Layout: n.layout, FirstID: n.firstID, PublicAddress: network.publicAddress},
+		Provisioner: worker.Provisioner{
+			Images: n.images, Control: n.control, Disks: n.disks, Storage: n.storage, Journal: n.journal,
+			MTU: network.mtu, HostPaths: n.config.HostPaths,
+		},
+		Runner:    worker.Runner{Runtime: n.runtime, Images: n.images, Keeper: n.keeper, Routes: network.Routes},
+		Contracts: worker.Contracts{AgentVersion: n.config.Version, Signals: n.signals, OpenPortal: network.openPortal},
+		Journal:   n.journal, Routes: network.Routes, Slots: n.slots, Report: n.link.ReportPod,
+	}
+}
+
+func (n *node) goRun(task func()) {
+	n.tasks.Go(func() error {
+		task()
+		return nil
+	})
+}
+
+func (n *node) facts() api.Host {
+	facts := n.layout.Facts(n.config.Version, n.ociRuntime)
+	facts.PortRange = n.config.PortRange
+	return facts
+}
