@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/zero/zero/agent/host"
-	"github.com/zero/zero/agent/storage"
 	"github.com/zero/zero/agent/uplink"
+	"github.com/zero/zero/agent/volumemanager"
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/contract/signals"
 	"github.com/zero/zero/internal/fsutil"
@@ -46,7 +46,7 @@ type preparedMachine struct {
 	firstID    int
 	ociRuntime string
 	link       *uplink.Link
-	storage    *storage.Storage
+	volumes    *volumemanager.Manager
 	signals    *signals.Watcher
 	// network is nil until control has given the node its addresses.
 	network *atomic.Pointer[network]
@@ -57,16 +57,16 @@ func (m machine) prepare(ctx context.Context) (*preparedMachine, error) {
 		return nil, err
 	}
 	reports := uplink.New()
-	volumes, err := storage.Open(m.layout, m.tools.Tools, reports.ReportStorage)
+	volumes, err := volumemanager.Open(m.layout, m.tools.Tools, reports.ReportStorage)
 	if err != nil {
 		return nil, err
 	}
 	host.RaiseLimits()
-	firstID, err := m.layout.ClaimIDs()
+	firstID, err := m.layout.ReserveIDs()
 	if err != nil {
 		return nil, err
 	}
-	ociRuntime, err := m.layout.Rehearse(ctx, m.tools.OCIRuntimes, firstID)
+	ociRuntime, err := m.layout.RunSelfTest(ctx, m.tools.OCIRuntimes, firstID)
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +78,7 @@ func (m machine) prepare(ctx context.Context) (*preparedMachine, error) {
 		return nil, err
 	}
 	return &preparedMachine{
-		machine: m, firstID: firstID, ociRuntime: ociRuntime, link: reports, storage: volumes, signals: watcher,
+		machine: m, firstID: firstID, ociRuntime: ociRuntime, link: reports, volumes: volumes, signals: watcher,
 		network: new(atomic.Pointer[network]),
 	}, nil
 }
@@ -98,7 +98,7 @@ func (m machine) runNode(ctx context.Context, control *client.Client, work func(
 		if m.config.Service {
 			daemon.Cgroup = m.layout.DaemonCgroup()
 		}
-		tasks.Go(func() error { return daemon.Keep(ctx) })
+		tasks.Go(func() error { return daemon.Supervise(ctx) })
 	}
 	tasks.Go(func() error {
 		defer cancel()

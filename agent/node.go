@@ -98,7 +98,7 @@ func (n *node) workerFactory(network *network) *worker.Factory {
 	return &worker.Factory{
 		Host: worker.Host{Layout: n.layout, FirstID: n.firstID, PublicAddress: network.publicAddress},
 		Provisioner: worker.Provisioner{
-			Images: n.images, Control: n.control, Disks: n.disks, Storage: n.storage, Journal: n.journal,
+			Images: n.images, Control: n.control, Disks: n.disks, Volumes: n.volumes, Journal: n.journal,
 			MTU: network.mtu, HostPaths: n.config.HostPaths,
 		},
 		Runner:    worker.Runner{Runtime: n.runtime, Images: n.images, Keeper: n.keeper, Routes: network.Routes},

@@ -38,7 +38,7 @@ func (n *node) health(ctx context.Context) string {
 			live++
 		}
 	}
-	if err := n.link.Trouble(); err != nil {
+	if err := n.link.SessionError(); err != nil {
 		return fmt.Sprintf("No session with control: %v; pods: %d", err, live)
 	}
 	return fmt.Sprintf("%s; pods: %d", Connected, live)
@@ -90,7 +90,7 @@ func (n *node) collect(out chan<- prometheus.Metric) {
 		out <- prometheus.MustNewConstMetric(of, prometheus.CounterValue, value, labels...)
 	}
 	pods, truth := n.usage().Pods, map[bool]int64{true: 1}
-	gauge(agentConnected, truth[n.link.Trouble() == nil])
+	gauge(agentConnected, truth[n.link.SessionError() == nil])
 	gauge(agentDiskLow, truth[n.layout.DiskIsLow()])
 	gauge(agentPods, int64(len(pods)))
 	labels = []string{n.config.Version, n.ociRuntime}

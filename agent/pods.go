@@ -7,7 +7,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/zero/zero/agent/serve"
+	"github.com/zero/zero/agent/calls"
 	"github.com/zero/zero/agent/worker"
 	"github.com/zero/zero/schemas/link"
 )
@@ -58,7 +58,7 @@ func (n *node) apply(ctx context.Context, update link.Update) error {
 		}
 	}
 	if update.Operations != nil {
-		n.tasks.Go(n.storage.Apply(ctx, update.Operations))
+		n.tasks.Go(n.volumes.Apply(ctx, update.Operations))
 	}
 	for _, call := range update.Calls {
 		n.goRun(func() { n.answer(ctx, call) })
@@ -100,8 +100,8 @@ func (n *node) answer(ctx context.Context, call link.Call) {
 		return
 	}
 	if call.Read != "" {
-		serve.Output(ctx, stream, func(out io.Writer) error { return n.read(call.Read, out) })
+		calls.ServeOutput(ctx, stream, func(out io.Writer) error { return n.read(call.Read, out) })
 		return
 	}
-	serve.Call(ctx, stream, call, n.worker(call.Pod), n.storage)
+	calls.Serve(ctx, stream, call, n.worker(call.Pod), n.volumes)
 }

@@ -189,7 +189,7 @@ func (p *process) serve(ctx context.Context, s *server.Server, listener net.List
 		err = web.ServeTLS(preauth.Listen(listener), "", "")
 	})
 	running.Go(func() {
-		webhooks.Courier{Reader: events.Reader{Engine: s.Engine, Store: s.Store}, Vault: s.Vault, Targets: s.WebhookTargets}.Run(ctx)
+		webhooks.Dispatcher{Reader: events.Reader{Engine: s.Engine, Store: s.Store}, Vault: s.Vault, Targets: s.WebhookTargets}.Run(ctx)
 	})
 	p.active.Store(s)
 	p.ready()

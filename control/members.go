@@ -17,8 +17,8 @@ import (
 	"github.com/zero/zero/schemas/strict"
 )
 
-// meet lists this process in the store, and keeps ClientFile up to date. It gives the URLs of all processes.
-func (p *process) meet(ctx context.Context) (urls []string, err error) {
+// register lists this process in the store, and keeps ClientFile up to date. It gives the URLs of all processes.
+func (p *process) register(ctx context.Context) (urls []string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	urls = []string{p.url}
@@ -41,7 +41,7 @@ func (p *process) meet(ctx context.Context) (urls []string, err error) {
 }
 
 func (p *process) publishMembers(ctx context.Context, s *server.Server) error {
-	urls, err := p.meet(ctx)
+	urls, err := p.register(ctx)
 	if err != nil {
 		return err
 	}

@@ -15,8 +15,8 @@ import (
 	"github.com/zero/zero/control/store"
 )
 
-// alone begins a term if no control process has one.
-func (p *process) alone(ctx context.Context) (*store.Term, error) {
+// leadOffline begins a term if no control process has one.
+func (p *process) leadOffline(ctx context.Context) (*store.Term, error) {
 	return p.store.Lead(ctx, func() error { return errors.New("a control process is using the store; stop them all first") })
 }
 
@@ -33,7 +33,7 @@ func FinalBackup(ctx context.Context, config Config, to io.Writer) error {
 	if err := p.openKeys(ctx); err != nil {
 		return err
 	}
-	term, err := p.alone(ctx)
+	term, err := p.leadOffline(ctx)
 	if err != nil {
 		return err
 	}
@@ -79,7 +79,7 @@ func Restore(ctx context.Context, config Config, path string) (manifest backup.M
 	if err := backup.CheckEmpty(p.store.Reader(ctx)); err != nil {
 		return manifest, err
 	}
-	term, err := p.alone(ctx)
+	term, err := p.leadOffline(ctx)
 	if err != nil {
 		return manifest, err
 	}

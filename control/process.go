@@ -96,7 +96,7 @@ func (p *process) run(ctx context.Context) error {
 		say := sync.OnceFunc(func() { slog.Info("standing by for the active control process") })
 		term, err := p.store.Lead(ctx, func() error {
 			say()
-			if _, err := p.meet(ctx); err == nil && p.has(ClientFile) {
+			if _, err := p.register(ctx); err == nil && p.has(ClientFile) {
 				p.ready()
 			}
 			return nil

@@ -119,16 +119,16 @@ func (f *Findings) rehearse(ctx context.Context, disk, ociRuntime string) (err e
 	shipped := layout.CheckShipped()
 	f.add("programs", "Zero's own, an OCI runtime and e2fsprogs", errors.Join(shipped, lacking))
 
-	var r host.Rehearsal
+	var r host.SelfTest
 	sandboxed := shipped == nil && f.add(namespaces, "made, with host IDs that nobody else has", func() error {
 		if err := layout.SetUp(); err != nil {
 			return fmt.Errorf("%w; a node needs a machine of its own, or a container that may mount", err)
 		}
-		first, err := layout.ClaimIDs()
+		first, err := layout.ReserveIDs()
 		if err != nil {
 			return err
 		}
-		r = layout.Rehearsal(first)
+		r = layout.SelfTest(first)
 		return r.MakeNamespaces()
 	}())
 	if shipped != nil {

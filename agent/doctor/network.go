@@ -49,7 +49,7 @@ func (f *Findings) examineNetwork(plans Network) {
 
 // inNewNetwork keeps a trial off the machine's own network.
 func inNewNetwork(try func() error) error {
-	return fsutil.OnSpareThread(func() error {
+	return fsutil.OnDisposableThread(func() error {
 		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
 			return fmt.Errorf("making a network namespace: %w; check the sysctl user.max_net_namespaces", err)
 		}

@@ -42,8 +42,8 @@ func (l Layout) Daemon(name, program string, args ...string) Daemon {
 	}
 }
 
-// Keep has the daemon running until the context ends, and leaves it so. It gives up on one that keeps exiting at once.
-func (d Daemon) Keep(ctx context.Context) error {
+// Supervise has the daemon running until the context ends, and leaves it so. It gives up on one that keeps exiting at once.
+func (d Daemon) Supervise(ctx context.Context) error {
 	for quickExits := 0; quickExits < 10; quickExits++ {
 		began := time.Now()
 		found := process.Find(d.is)

@@ -24,20 +24,20 @@ const (
 	topBlock = 30
 )
 
-func claimPath(block int) string { return filepath.Join(runRoot, "ids."+strconv.Itoa(block)) }
+func reservationPath(block int) string { return filepath.Join(runRoot, "ids."+strconv.Itoa(block)) }
 
-func (l Layout) claimedBlock() (int, bool) {
+func (l Layout) reservedBlock() (int, bool) {
 	for block := topBlock; block > 0; block-- {
-		if owner, _ := os.Readlink(claimPath(block)); owner == l.Run {
+		if owner, _ := os.Readlink(reservationPath(block)); owner == l.Run {
 			return block, true
 		}
 	}
 	return 0, false
 }
 
-// ClaimIDs gives the first of the node's host IDs. No user, subordinate range or other node of the machine has any of them.
-func (l Layout) ClaimIDs() (int, error) {
-	if block, ok := l.claimedBlock(); ok {
+// ReserveIDs gives the first of the node's host IDs. No user, subordinate range or other node of the machine has any of them.
+func (l Layout) ReserveIDs() (int, error) {
+	if block, ok := l.reservedBlock(); ok {
 		return block * blockIDs, nil
 	}
 	taken, err := takenIDs()
@@ -49,7 +49,7 @@ func (l Layout) ClaimIDs() (int, error) {
 		if slices.ContainsFunc(taken, func(r user.SubID) bool { return r.SubID < first+blockIDs && first < r.SubID+r.Count }) {
 			continue
 		}
-		if err := os.Symlink(l.Run, claimPath(block)); !errors.Is(err, fs.ErrExist) {
+		if err := os.Symlink(l.Run, reservationPath(block)); !errors.Is(err, fs.ErrExist) {
 			return int(first), err
 		}
 	}
@@ -58,8 +58,8 @@ func (l Layout) ClaimIDs() (int, error) {
 }
 
 func (l Layout) releaseIDs() error {
-	if block, ok := l.claimedBlock(); ok {
-		return os.Remove(claimPath(block))
+	if block, ok := l.reservedBlock(); ok {
+		return os.Remove(reservationPath(block))
 	}
 	return nil
 }

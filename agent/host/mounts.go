@@ -19,7 +19,7 @@ const (
 
 // withOwnMounts gives the processes that a function starts a new mount namespace, fit for an OCI runtime.
 func withOwnMounts(start func() error) error {
-	return fsutil.OnSpareThread(func() error {
+	return fsutil.OnDisposableThread(func() error {
 		if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
 			return fmt.Errorf("making a mount namespace: %w", err)
 		}

@@ -34,7 +34,7 @@ func FuzzJournal(f *testing.F) {
 			t.Fatalf("format %d, and with the notes: %v", alone.Format, err)
 		}
 		if noted.Serial < alone.Serial || noted.Slot != alone.Slot || noted.Serial == alone.Serial &&
-			noted.Pod.Life.Taken != alone.Pod.Life.Taken {
+			noted.Pod.Lifecycle.Taken != alone.Pod.Lifecycle.Taken {
 			t.Fatalf("the notes make %+v of %+v", noted, alone)
 		}
 	})

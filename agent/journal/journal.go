@@ -38,11 +38,11 @@ type Entry struct {
 // Journal is the directories of the two copies.
 type Journal struct{ Memory, Disk string }
 
-// Note records an entry until the node reboots.
-func (j Journal) Note(entry *Entry) error { return write(fsutil.Write, j.Memory, entry) }
+// Save records an entry until the node reboots.
+func (j Journal) Save(entry *Entry) error { return write(fsutil.Write, j.Memory, entry) }
 
-// Sync records an entry through a power cut.
-func (j Journal) Sync(entry *Entry) error { return write(fsutil.WriteDurably, j.Disk, entry) }
+// SaveDurably records an entry through a power cut.
+func (j Journal) SaveDurably(entry *Entry) error { return write(fsutil.WriteDurably, j.Disk, entry) }
 
 func write(store func(string, []byte, fs.FileMode) error, dir string, entry *Entry) error {
 	versioned := *entry

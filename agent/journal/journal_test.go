@@ -17,18 +17,18 @@ func TestTheNewestWholeNoteCounts(t *testing.T) {
 	note := func(write func(*Entry) error) {
 		t.Helper()
 		entry.Serial++
-		entry.Pod.Life.Taken++
+		entry.Pod.Lifecycle.Taken++
 		if err := write(&entry); err != nil {
 			t.Fatal(err)
 		}
 	}
 	check := func() {
 		t.Helper()
-		if entries, err := j.Load(); err != nil || len(entries) != 1 || entries["p"].Pod.Life.Taken != entry.Pod.Life.Taken {
-			t.Fatalf("want generation %d: %+v, %v", entry.Pod.Life.Taken, entries["p"], err)
+		if entries, err := j.Load(); err != nil || len(entries) != 1 || entries["p"].Pod.Lifecycle.Taken != entry.Pod.Lifecycle.Taken {
+			t.Fatalf("want generation %d: %+v, %v", entry.Pod.Lifecycle.Taken, entries["p"], err)
 		}
 	}
-	note(j.Note)
+	note(j.Save)
 	for range 2000 {
 		note(lives.Note)
 	}
@@ -48,7 +48,7 @@ func TestTheNewestWholeNoteCounts(t *testing.T) {
 	check()
 	note(lives.Note)
 	check()
-	note(j.Note)
+	note(j.Save)
 	check()
 	if err := j.Forget("p"); err != nil {
 		t.Fatal(err)
@@ -60,7 +60,7 @@ func TestTheNewestWholeNoteCounts(t *testing.T) {
 
 func TestAnEntryWithoutItsSpecIsRefused(t *testing.T) {
 	j := Journal{Memory: t.TempDir(), Disk: t.TempDir()}
-	if err := j.Sync(&Entry{Pod: pod.Pod{ID: "p"}}); err != nil {
+	if err := j.SaveDurably(&Entry{Pod: pod.Pod{ID: "p"}}); err != nil {
 		t.Fatal(err)
 	}
 	if _, err := j.Load(); err == nil || !strings.Contains(err.Error(), "p.json names no spec") {

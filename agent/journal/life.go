@@ -9,7 +9,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/zero/zero/contract/life"
+	"github.com/zero/zero/contract/lifecycle"
 	"github.com/zero/zero/internal/fsutil"
 )
 
@@ -21,8 +21,8 @@ const (
 
 // lifeNote is a change of an entry's life alone. It counts if it is newer than the entry.
 type lifeNote struct {
-	Serial int       `json:"serial"`
-	Life   life.Life `json:"life"`
+	Serial int                 `json:"serial"`
+	Life   lifecycle.Lifecycle `json:"life"`
 }
 
 // Lives notes the changes of one pod's life, and keeps their file open until Close.
@@ -35,7 +35,7 @@ type Lives struct {
 // Note is the journal's, for an entry of which only the life has changed, as with a signal or an allocation. It is one small append.
 func (l *Lives) Note(entry *Entry) error {
 	note := bytes.NewBuffer(append(make([]byte, 0, 512), '\n'))
-	err := json.MarshalWrite(note, &lifeNote{entry.Serial, entry.Pod.Life})
+	err := json.MarshalWrite(note, &lifeNote{entry.Serial, entry.Pod.Lifecycle})
 	if err == nil {
 		err = l.add(entry.Pod.ID, note.Bytes())
 	}
@@ -80,7 +80,7 @@ func readLife(file string, entry *Entry) error {
 	for line := range bytes.Lines(notes) {
 		var note lifeNote
 		if json.Unmarshal(line, &note) == nil && note.Serial > entry.Serial {
-			entry.Serial, entry.Pod.Life = note.Serial, note.Life
+			entry.Serial, entry.Pod.Lifecycle = note.Serial, note.Life
 		}
 	}
 	return err

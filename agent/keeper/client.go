@@ -30,14 +30,14 @@ func NewClient(dir Dir) *Client {
 
 // Capture makes a container's FIFOs, and has what is written to them kept in a log.
 func (c *Client) Capture(ctx context.Context, id, logDir string, capBytes int64) error {
-	data, err := json.Marshal(order{logDir, capBytes})
+	data, err := json.Marshal(captureConfig{logDir, capBytes})
 	if err != nil {
 		return err
 	}
 	if err := os.MkdirAll(c.capture(id), 0o700); err != nil {
 		return err
 	}
-	if err := fsutil.Write(c.order(id), data, 0o600); err != nil {
+	if err := fsutil.Write(c.configFile(id), data, 0o600); err != nil {
 		return err
 	}
 	_, err = c.call(ctx, http.MethodPut, "/v1/captures/"+id, nil)

@@ -22,16 +22,16 @@ import (
 // Dir is the keeper's directory, in memory. It holds the socket, and a directory for each capture.
 type Dir string
 
-func (d Dir) socket() string           { return filepath.Join(string(d), "keeper.sock") }
-func (d Dir) captures() string         { return filepath.Join(string(d), "captures") }
-func (d Dir) capture(id string) string { return filepath.Join(d.captures(), id) }
-func (d Dir) order(id string) string   { return filepath.Join(d.capture(id), "order.json") }
+func (d Dir) socket() string              { return filepath.Join(string(d), "keeper.sock") }
+func (d Dir) captures() string            { return filepath.Join(string(d), "captures") }
+func (d Dir) capture(id string) string    { return filepath.Join(d.captures(), id) }
+func (d Dir) configFile(id string) string { return filepath.Join(d.capture(id), "order.json") }
 
 // FIFO is where one of a container's streams is written.
 func (d Dir) FIFO(id, stream string) string { return filepath.Join(d.capture(id), stream) }
 
-// order says where a container's output goes. It is a file, so that a new keeper finds it.
-type order struct {
+// captureConfig says where a container's output goes. It is a file, so that a new keeper finds it.
+type captureConfig struct {
 	LogDir   string `json:"log_dir"`
 	CapBytes int64  `json:"cap_bytes"`
 }
@@ -102,11 +102,11 @@ func (k *keeper) start(id string) error {
 	if k.captures[id] != nil {
 		return nil
 	}
-	data, err := os.ReadFile(k.dir.order(id))
+	data, err := os.ReadFile(k.dir.configFile(id))
 	if err != nil {
 		return err
 	}
-	var wanted order
+	var wanted captureConfig
 	if err := json.Unmarshal(data, &wanted); err != nil {
 		return err
 	}

@@ -21,7 +21,7 @@ func backOff(failures int) time.Duration { return min(time.Second<<min(failures-
 
 // Did records that an action succeeded.
 func (p *Pod) Did(action Action, now time.Time) {
-	p.Setback = p.Setback.without(action)
+	p.Retry = p.Retry.without(action)
 	switch c, content := &p.Containers[action.Container], &p.Spec.Containers[action.Container]; action.Verb {
 	case Prepare:
 		p.Stage = Up
@@ -35,7 +35,7 @@ func (p *Pod) Did(action Action, now time.Time) {
 		if c.LastExit != nil {
 			c.Restarts++
 		}
-		c.Step, c.StartedAt, c.Refused = Running, now, false
+		c.Step, c.StartedAt, c.StartFailed = Running, now, false
 	case Signal:
 		if c.Step == Running {
 			c.KillAt = now.Add(stopTimeout(content))
@@ -46,7 +46,7 @@ func (p *Pod) Did(action Action, now time.Time) {
 			c.NextTry = now.Add(backOff(c.Crashes))
 		}
 		if c.Step == Exited && content.Role == spec.Main && !c.Finished {
-			p.Life.RunEnded(now) // again, for what was heard since the exit
+			p.Lifecycle.RunEnded(now) // again, for what was heard since the exit
 		}
 		c.Step = Absent
 	}
@@ -58,17 +58,17 @@ func stopTimeout(c *spec.Container) time.Duration {
 
 // Failed records that an action did not succeed. It is tried again, later each time.
 func (p *Pod) Failed(action Action, reason string, now time.Time) {
-	count := p.Setback.of(action).Count + 1
-	p.Setback = p.Setback.without(action).then(Setback{Action: action, Count: count, Reason: reason, NextTry: now.Add(backOff(count))})
+	count := p.Retry.of(action).Count + 1
+	p.Retry = p.Retry.without(action).then(RetryState{Action: action, Count: count, Reason: reason, NextTry: now.Add(backOff(count))})
 	if action.Verb == Kill {
 		p.Containers[action.Container].Killed = false
 	}
 }
 
-// Refused records that a container's program cannot be started. It counts as an exit with that code.
-func (p *Pod) Refused(i, code int, reason string, now time.Time) {
+// StartFailed records that a container's program cannot be started. It counts as an exit with that code.
+func (p *Pod) StartFailed(i, code int, reason string, now time.Time) {
 	c := &p.Containers[i]
-	c.Refused, c.StartedAt = true, time.Time{}
+	c.StartFailed, c.StartedAt = true, time.Time{}
 	p.exited(i, api.Exit{Code: code, At: now, Reason: reason})
 }
 
@@ -87,11 +87,11 @@ func (p *Pod) Exited(i int, exit api.Exit) {
 
 func (p *Pod) exited(i int, exit api.Exit) {
 	c, content := &p.Containers[i], &p.Spec.Containers[i]
-	failed := exit.Code != 0 || c.Unlive != ""
-	p.Setback = p.Setback.without(Action{Create, i}, Action{Start, i}, Action{Signal, i}, Action{Kill, i})
+	failed := exit.Code != 0 || c.LivenessFailure != ""
+	p.Retry = p.Retry.without(Action{Create, i}, Action{Start, i}, Action{Signal, i}, Action{Kill, i})
 	*c = Container{
 		Step: Exited, Run: c.Run, Restarts: c.Restarts, Crashes: c.Crashes,
-		CreatedAt: c.CreatedAt, StartedAt: c.StartedAt, Refused: c.Refused, LastExit: &exit,
+		CreatedAt: c.CreatedAt, StartedAt: c.StartedAt, StartFailed: c.StartFailed, LastExit: &exit,
 	}
 	switch never := p.Spec.Restart == spec.RestartNever; content.Role {
 	case spec.Init:
@@ -125,14 +125,14 @@ func (p *Pod) Examined(i int, log []string, hint string) {
 // Probed records a running container's readiness: the failure, or "" for a pass.
 func (p *Pod) Probed(i int, failure string) {
 	c := &p.Containers[i]
-	c.Unready, c.Ready = failure, failure == "" && c.Unlive == ""
+	c.ReadinessFailure, c.Ready = failure, failure == "" && c.LivenessFailure == ""
 	c.WasReady = c.WasReady || c.Ready
 }
 
-// FoundDead records that a running container's liveness probe has failed.
-func (p *Pod) FoundDead(i int, failure string) {
+// LivenessFailed records that a running container's liveness probe has failed.
+func (p *Pod) LivenessFailed(i int, failure string) {
 	c := &p.Containers[i]
-	c.Unlive, c.Ready = failure, false
+	c.LivenessFailure, c.Ready = failure, false
 }
 
 // Stop ends the pod without a drain, unless it is ending already.
@@ -150,7 +150,7 @@ func (p *Pod) Resumed(now time.Time) {
 			*t = now.Add(min(t.Sub(now), wait))
 		}
 	}
-	p.Setback = Setback{}
+	p.Retry = RetryState{}
 	for i := range p.Containers {
 		c := &p.Containers[i]
 		c.Killed = false

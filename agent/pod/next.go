@@ -18,7 +18,7 @@ type Verb string
 
 // The verbs. Those from Create to Remove act on one container.
 const (
-	Rest     Verb = ""
+	None     Verb = ""
 	Prepare  Verb = "prepare" // get the images; make the namespaces, link and files
 	Swap     Verb = "swap"    // put another revision's files in place
 	Create   Verb = "create"
@@ -40,12 +40,12 @@ func (p *Pod) Next(now time.Time, offered int) (Action, time.Time) {
 	case p.Stage != Up && offered != 0:
 		d.try(p, Action{Verb: Prepare}, time.Time{})
 	case p.Stage == Up:
-		p.retire(&d)
+		p.stopRuns(&d)
 		if p.End == nil {
 			if offered != 0 && offered != p.Revision {
 				d.try(p, Action{Verb: Swap}, time.Time{})
 			}
-			p.advance(&d)
+			p.startRuns(&d)
 		} else if !slices.ContainsFunc(p.Containers, func(c Container) bool { return c.Step != Absent }) {
 			d.try(p, Action{Verb: TearDown}, time.Time{})
 		}
@@ -61,11 +61,11 @@ type decision struct {
 }
 
 func (d *decision) try(p *Pod, action Action, due time.Time) {
-	if nextTry := p.Setback.of(action).NextTry; nextTry.After(due) {
+	if nextTry := p.Retry.of(action).NextTry; nextTry.After(due) {
 		due = nextTry
 	}
 	switch {
-	case d.action.Verb != Rest:
+	case d.action.Verb != None:
 	case !due.After(d.now):
 		d.action, d.wake = action, time.Time{}
 	case d.wake.IsZero() || due.Before(d.wake):
@@ -73,14 +73,14 @@ func (d *decision) try(p *Pod, action Action, due time.Time) {
 	}
 }
 
-// retire ends the runs that must end, and removes those that have.
-func (p *Pod) retire(d *decision) {
+// stopRuns ends the runs that must end, and removes those that have.
+func (p *Pod) stopRuns(d *decision) {
 	for i, c := range p.Containers {
 		switch {
 		case c.Step != Running || c.Killed:
 		case !c.KillAt.IsZero():
 			d.try(p, Action{Kill, i}, c.KillAt)
-		case c.Unlive != "" || p.End != nil && p.mayStop(i):
+		case c.LivenessFailure != "" || p.End != nil && p.mayStop(i):
 			d.try(p, Action{Signal, i}, time.Time{})
 		}
 	}
@@ -105,8 +105,8 @@ func (p *Pod) mayStop(i int) bool {
 	return true
 }
 
-// advance starts what may start: init containers one by one, sidecars each after the last is ready, then the rest.
-func (p *Pod) advance(d *decision) {
+// startRuns starts what may start: init containers one by one, sidecars each after the last is ready, then the rest.
+func (p *Pod) startRuns(d *decision) {
 	for _, i := range p.startOrder() {
 		c := p.Containers[i]
 		switch {

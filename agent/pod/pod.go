@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/zero/zero/contract/life"
+	"github.com/zero/zero/contract/lifecycle"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
@@ -25,9 +25,9 @@ type Pod struct {
 	Stage Stage `json:"stage"`
 	// Containers are in the order of the spec's.
 	Containers []Container `json:"containers"`
-	// Life is where it stands under the unit contract. Every pod has one, since every pod drains and has events.
-	Life    life.Life `json:"life,omitzero"`
-	Setback Setback   `json:"setback,omitzero"`
+	// Lifecycle is where it stands under the unit contract. Every pod has one, since every pod drains and has events.
+	Lifecycle lifecycle.Lifecycle `json:"life,omitzero"`
+	Retry     RetryState          `json:"setback,omitzero"`
 	// End is set once the pod is to end, and never changes after that.
 	End *End `json:"end,omitzero"`
 }
@@ -57,15 +57,15 @@ type Container struct {
 	Ready     bool      `json:"ready,omitzero"`
 	// WasReady is whether this run has been ready, which starts its liveness probe.
 	WasReady bool `json:"was_ready,omitzero"`
-	// Unready and Unlive are the failures of its probes.
-	Unready string `json:"unready,omitzero"`
-	Unlive  string `json:"unlive,omitzero"`
+	// ReadinessFailure and Unlive are the failures of its probes.
+	ReadinessFailure string `json:"unready,omitzero"`
+	LivenessFailure  string `json:"unlive,omitzero"`
 	// KillAt is set once the run has had its stop signal.
 	KillAt   time.Time `json:"kill_at,omitzero"`
 	Killed   bool      `json:"killed,omitzero"`
 	LastExit *api.Exit `json:"last_exit,omitzero"`
-	// Refused means that the last run's program could not be started.
-	Refused bool `json:"refused,omitzero"`
+	// StartFailed means that the last run's program could not be started.
+	StartFailed bool `json:"refused,omitzero"`
 	// Finished means that the restart policy allows no further run.
 	Finished bool `json:"finished,omitzero"`
 }
@@ -82,28 +82,28 @@ const (
 	Exited   Step = "exited"
 )
 
-// Setback is an action that keeps failing.
-type Setback struct {
+// RetryState is an action that keeps failing.
+type RetryState struct {
 	Action  Action    `json:"action"`
 	Count   int       `json:"count"`
 	Reason  string    `json:"reason"`
 	NextTry time.Time `json:"next_try"`
 	// Earlier holds the setbacks of other actions, so that two which fail in turn both back off.
-	Earlier []Setback `json:"earlier,omitzero"`
+	Earlier []RetryState `json:"earlier,omitzero"`
 }
 
 // of is an action's own setback, or none.
-func (s Setback) of(action Action) Setback {
-	for _, each := range append([]Setback{s}, s.Earlier...) {
+func (s RetryState) of(action Action) RetryState {
+	for _, each := range append([]RetryState{s}, s.Earlier...) {
 		if each.Action == action {
 			return each
 		}
 	}
-	return Setback{}
+	return RetryState{}
 }
 
 // without drops the setbacks of some actions.
-func (s Setback) without(actions ...Action) (rest Setback) {
+func (s RetryState) without(actions ...Action) (rest RetryState) {
 	for _, each := range append(slices.Clone(s.Earlier), s) {
 		if each.Count > 0 && !slices.Contains(actions, each.Action) {
 			rest = rest.then(each)
@@ -113,10 +113,10 @@ func (s Setback) without(actions ...Action) (rest Setback) {
 }
 
 // then puts a later setback in front.
-func (s Setback) then(later Setback) Setback {
+func (s RetryState) then(later RetryState) RetryState {
 	later.Earlier = nil
 	if s.Count > 0 {
-		later.Earlier = append(slices.Clone(s.Earlier), Setback{Action: s.Action, Count: s.Count, Reason: s.Reason, NextTry: s.NextTry})
+		later.Earlier = append(slices.Clone(s.Earlier), RetryState{Action: s.Action, Count: s.Count, Reason: s.Reason, NextTry: s.NextTry})
 	}
 	return later
 }

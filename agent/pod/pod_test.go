@@ -34,7 +34,7 @@ func podOf(restart spec.RestartPolicy, roles ...spec.Role) Pod {
 func settle(p *Pod, now time.Time) time.Time {
 	for {
 		action, wake := p.Next(now, 1)
-		if action.Verb == Rest {
+		if action.Verb == None {
 			return wake
 		}
 		p.Begin(action, now)
@@ -121,7 +121,7 @@ func (w *world) check(action Action) {
 	case Signal:
 		for j := range p.Containers {
 			later := j > i || p.Spec.Containers[j].Role != spec.Sidecar
-			if role == spec.Sidecar && p.Containers[i].Unlive == "" && later && w.alive[p.RunID(j)] {
+			if role == spec.Sidecar && p.Containers[i].LivenessFailure == "" && later && w.alive[p.RunID(j)] {
 				w.Fatalf("sidecar %d is stopped before container %d", i, j)
 			}
 		}
@@ -136,7 +136,7 @@ func (w *world) check(action Action) {
 func (w *world) act(fails, dies bool) (wake time.Time, rested bool) {
 	p := &w.pod
 	action, wake := p.Next(w.now, 1)
-	if action.Verb == Rest {
+	if action.Verb == None {
 		return wake, true
 	}
 	w.check(action)
@@ -237,7 +237,7 @@ func TestAnyHistoryKeepsOrderAndEndsClean(t *testing.T) {
 					} else if rapid.IntRange(0, 5).Draw(t, "health") < 5 {
 						w.pod.Probed(i, "")
 					} else {
-						w.pod.FoundDead(i, "planted")
+						w.pod.LivenessFailed(i, "planted")
 					}
 				})
 			},

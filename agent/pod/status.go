@@ -12,12 +12,12 @@ import (
 // How many failures in a row it takes before waiting is unlikely to help.
 const (
 	crashLoop     = 3
-	stuckSetbacks = 2
+	stuckFailures = 2
 )
 
 // Ready reports whether the pod may have traffic.
 func (p *Pod) Ready() bool {
-	if p.End != nil || p.WantsSignal() && !p.Life.Signalled {
+	if p.End != nil || p.WantsSignal() && !p.Lifecycle.ReadySignalled {
 		return false
 	}
 	return !slices.ContainsFunc(p.Containers, func(c Container) bool { return !c.Ready && !c.Finished })
@@ -25,7 +25,7 @@ func (p *Pod) Ready() bool {
 
 // Status is what control is told, but for the address.
 func (p *Pod) Status() link.PodStatus {
-	status := link.PodStatus{Pod: p.ID, Phase: link.Starting, Ready: p.Ready(), Revision: p.Revision, Life: p.Life.Status()}
+	status := link.PodStatus{Pod: p.ID, Phase: link.Starting, Ready: p.Ready(), Revision: p.Revision, Life: p.Lifecycle.Status()}
 	for i := range p.Containers {
 		status.Containers = append(status.Containers, p.describe(i))
 	}
@@ -37,11 +37,11 @@ func (p *Pod) Status() link.PodStatus {
 		status.Phase, status.Reason, status.ExitCode = p.End.Phase, p.End.Reason, p.End.ExitCode
 	case p.End != nil:
 		status.Phase, status.Reason = link.Stopping, "stopping: "+p.End.Cause
-		if verb := p.Setback.Action.Verb; verb == Signal || verb == Kill || verb == Remove || verb == TearDown {
-			status.Reason += "; " + p.Setback.Reason
+		if verb := p.Retry.Action.Verb; verb == Signal || verb == Kill || verb == Remove || verb == TearDown {
+			status.Reason += "; " + p.Retry.Reason
 		}
-	case p.Setback.Count > 0:
-		status.Reason, status.Stuck = p.Setback.Reason, p.Setback.Count >= stuckSetbacks
+	case p.Retry.Count > 0:
+		status.Reason, status.Stuck = p.Retry.Reason, p.Retry.Count >= stuckFailures
 	case !status.Ready:
 		status.Reason, status.Stuck = p.waitsFor()
 	}
@@ -75,15 +75,15 @@ func (p *Pod) waitsFor() (reason string, stuck bool) {
 		switch {
 		case c.Ready || c.Finished:
 			continue
-		case c.Refused:
+		case c.StartFailed:
 			return name + " " + c.LastExit.Reason, true
 		case c.Crashes >= crashLoop:
 			return fmt.Sprintf("%s keeps exiting (%d times): it %s%s; see zero logs",
-				name, c.Crashes, c.LastExit.Reason, lastWords(c.LastExit)), true
-		case c.Unlive != "":
-			return name + " failed its liveness probe: " + c.Unlive, false
-		case c.Unready != "":
-			return name + " is not ready: " + c.Unready, false
+				name, c.Crashes, c.LastExit.Reason, lastLogLine(c.LastExit)), true
+		case c.LivenessFailure != "":
+			return name + " failed its liveness probe: " + c.LivenessFailure, false
+		case c.ReadinessFailure != "":
+			return name + " is not ready: " + c.ReadinessFailure, false
 		case c.Step == Running && p.Spec.Containers[i].Role == spec.Init:
 			return "waiting for init " + name + " to finish", false
 		case c.Step != Running && c.LastExit != nil:
@@ -94,7 +94,7 @@ func (p *Pod) waitsFor() (reason string, stuck bool) {
 	return `waiting for the ready signal: write to /zaroz/signals/ready, or set policy.ready_when to "probes"`, false
 }
 
-func lastWords(exit *api.Exit) string {
+func lastLogLine(exit *api.Exit) string {
 	if len(exit.Log) == 0 {
 		return ""
 	}
@@ -120,8 +120,8 @@ func explainExit(content *spec.Container, c *Container, exit api.Exit) string {
 	default:
 		how = fmt.Sprintf("exited with code %d", exit.Code)
 	}
-	if c.Unlive != "" {
-		return fmt.Sprintf("failed its liveness probe (%s), and %s", c.Unlive, how)
+	if c.LivenessFailure != "" {
+		return fmt.Sprintf("failed its liveness probe (%s), and %s", c.LivenessFailure, how)
 	}
 	return how
 }

@@ -13,7 +13,7 @@ func TestAWithdrawalWaitsOnlyForWorkThatControlDidNotKnowOf(t *testing.T) {
 		waits         bool
 	}{
 		"not busy":   {before: func(*living) {}},
-		"heard busy": {before: func(l *living) { _ = l.say(unit.Busy); l.orders.Orders.Noted = l.Life.Log.Count; l.turn() }},
+		"heard busy": {before: func(l *living) { _ = l.say(unit.Busy); l.orders.Orders.Noted = l.Lifecycle.EventLog.Count; l.turn() }},
 		"until idle": {func(l *living) { _ = l.say(unit.Busy) }, func(l *living) { _ = l.say(unit.Idle) }, true},
 		"until late": {func(l *living) { _ = l.say(unit.Busy) }, func(l *living) { l.pass(time.Second) }, true},
 	} {
@@ -22,8 +22,8 @@ func TestAWithdrawalWaitsOnlyForWorkThatControlDidNotKnowOf(t *testing.T) {
 		for _, wait := range []time.Duration{0, 59 * time.Second} {
 			l.pass(wait)
 			l.Withdrawn(l.orders.Orders, l.now)
-			if waits := l.End == nil; waits != test.waits || waits && !l.Life.State.Draining {
-				t.Fatalf("%s: after %v the pod has the end %+v, and shows %+v", name, wait, l.End, l.Life.State)
+			if waits := l.End == nil; waits != test.waits || waits && !l.Lifecycle.State.Draining {
+				t.Fatalf("%s: after %v the pod has the end %+v, and shows %+v", name, wait, l.End, l.Lifecycle.State)
 			}
 		}
 		if test.waits {

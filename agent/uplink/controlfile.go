@@ -55,15 +55,15 @@ func (m *ControlFile) query() url.Values {
 	return url.Values{link.PositionParameter: {m.seen.String()}, link.SubnetParameter: {m.subnet}}
 }
 
-// admit notes an update before the node acts on it. Only a new epoch or address waits for the disk.
-func (m *ControlFile) admit(update link.Update) error {
+// record notes an update before the node acts on it. Only a new epoch or address waits for the disk.
+func (m *ControlFile) record(update link.Update) error {
 	if update.Position.Epoch < m.seen.Epoch {
 		return fmt.Errorf("this control process has the epoch %d, and the node has followed the later %d",
 			update.Position.Epoch, m.seen.Epoch)
 	}
-	lasting := update.Position.Epoch > m.seen.Epoch
+	durable := update.Position.Epoch > m.seen.Epoch
 	if node := update.Node; node != nil && (node.Subnet.String() != m.subnet || !slices.Equal(node.Controls, m.urls)) {
-		m.subnet, m.urls, lasting = node.Subnet.String(), node.Controls, true
+		m.subnet, m.urls, durable = node.Subnet.String(), node.Controls, true
 		m.control.AlsoAt(slices.Concat(m.given, m.urls))
 	}
 	if update.Position.Compare(m.seen) > 0 {
@@ -71,7 +71,7 @@ func (m *ControlFile) admit(update link.Update) error {
 	}
 	// A full disk must not keep the node from hearing control.
 	if _, err := m.file.WriteAt(fmt.Appendln(nil, controlFileFormat, m.cluster, m.seen, m.subnet, strings.Join(m.urls, " ")), 0); err == nil &&
-		lasting {
+		durable {
 		_ = m.file.Sync()
 	}
 	return nil

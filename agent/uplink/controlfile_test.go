@@ -27,7 +27,7 @@ func TestANodeRefusesAnOldEpochOfItsOwnClusterAlone(t *testing.T) {
 	}
 	m := open("first")
 	for _, update := range []link.Update{at(4, 1000, "https://b:1", "https://c:1"), at(5, 2, "https://b:1")} {
-		if err := m.admit(update); err != nil {
+		if err := m.record(update); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -35,11 +35,11 @@ func TestANodeRefusesAnOldEpochOfItsOwnClusterAlone(t *testing.T) {
 	if got := fmt.Sprint(m.query(), m.control.URLs()); got != "map[seen:[5.2] subnet:[10.208.0.0/22]] [https://a:1 https://b:1]" {
 		t.Errorf("after a restart: %s", got)
 	}
-	if m.admit(at(4, 1001)) == nil {
+	if m.record(at(4, 1001)) == nil {
 		t.Error("a process that was replaced is heard")
 	}
 	m = open("second")
-	if len(m.control.URLs()) != 1 || m.admit(at(1, 1)) != nil {
+	if len(m.control.URLs()) != 1 || m.record(at(1, 1)) != nil {
 		t.Error("another cluster is judged by the first one's epoch")
 	}
 }

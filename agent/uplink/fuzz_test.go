@@ -28,7 +28,7 @@ func FuzzControlFile(f *testing.F) {
 			return m
 		}
 		first := open()
-		if err := first.admit(link.Update{Position: link.Position{Epoch: first.seen.Epoch, Commits: 7},
+		if err := first.record(link.Update{Position: link.Position{Epoch: first.seen.Epoch, Commits: 7},
 			Node: &link.Node{Subnet: netip.MustParsePrefix("10.208.0.0/22")}}); err != nil {
 			t.Fatal(err)
 		}

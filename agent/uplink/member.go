@@ -35,10 +35,10 @@ func newMember(id *identity, file string) (*Member, error) {
 		},
 	})
 	m.Control.AlsoAt(id.URLs)
-	return m, m.show()
+	return m, m.loadCertificate()
 }
 
-func (m *Member) show() error {
+func (m *Member) loadCertificate() error {
 	certificate, err := tls.X509KeyPair([]byte(m.id.Certificate), []byte(m.id.Key))
 	if err != nil {
 		return fmt.Errorf("reading %s: %w", m.file, err)
@@ -49,18 +49,18 @@ func (m *Member) show() error {
 
 // Renew gets a new certificate whenever the present one has a third of its life left, or none, until the context ends.
 func (m *Member) Renew(ctx context.Context) {
-	for complained := false; ; {
+	for logged := false; ; {
 		leaf := m.certificate.Load().Leaf
 		wait := time.Until(leaf.NotAfter.Add(-leaf.NotAfter.Sub(leaf.NotBefore) / 3))
 		if wait <= 0 {
 			err := m.id.certify(ctx, m.file, m.Control, link.RenewPath, link.Join{Name: leaf.Subject.CommonName})
 			if err == nil {
-				err = m.show()
+				err = m.loadCertificate()
 			}
-			if err != nil && !complained && ctx.Err() == nil {
+			if err != nil && !logged && ctx.Err() == nil {
 				slog.Warn("cannot renew the node's certificate; trying on", "error", err)
 			}
-			complained, wait = err != nil, maxRedial
+			logged, wait = err != nil, maxRedial
 		}
 		if !loop.Sleep(ctx, min(wait, time.Minute)) { // the clock may jump
 			return

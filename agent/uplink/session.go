@@ -33,8 +33,8 @@ const (
 type Link struct {
 	wake chan struct{}
 	// applying is held while an update is handed over, and guards trouble.
-	applying sync.Mutex
-	trouble  error
+	applying   sync.Mutex
+	sessionErr error
 
 	mu            sync.Mutex
 	host          api.Host
@@ -45,12 +45,12 @@ type Link struct {
 	networkUnsent bool
 	storage       *link.Storage
 	storageUnsent bool
-	last          []link.PodStatus
+	forgotten     []link.PodStatus
 }
 
 // New makes a link that has nothing to report yet.
 func New() *Link {
-	return &Link{trouble: errors.New("connecting"), wake: make(chan struct{}, 1), pods: map[string]link.PodStatus{},
+	return &Link{sessionErr: errors.New("connecting"), wake: make(chan struct{}, 1), pods: map[string]link.PodStatus{},
 		unsent: map[string]bool{}}
 }
 
@@ -76,7 +76,7 @@ func (l *Link) ReportPod(status link.PodStatus) {
 func (l *Link) Forget(pod string) {
 	l.change(func() {
 		if l.unsent[pod] {
-			l.last = append(l.last, l.pods[pod])
+			l.forgotten = append(l.forgotten, l.pods[pod])
 		}
 		delete(l.pods, pod)
 		delete(l.unsent, pod)
@@ -115,17 +115,17 @@ func (l *Link) take(everything bool) (report link.Report) {
 		}
 		report.Pods = append(report.Pods, status)
 	}
-	report.Pods, l.last = append(report.Pods, l.last...), nil
+	report.Pods, l.forgotten = append(report.Pods, l.forgotten...), nil
 	clear(l.unsent)
 	l.hostUnsent, l.networkUnsent = false, false
 	return report
 }
 
-// Trouble is why there is no session, or nil. It waits for the update that is being applied.
-func (l *Link) Trouble() error {
+// SessionError is why there is no session, or nil. It waits for the update that is being applied.
+func (l *Link) SessionError() error {
 	l.applying.Lock()
 	defer l.applying.Unlock()
-	return l.trouble
+	return l.sessionErr
 }
 
 func (l *Link) release() link.Release {
@@ -136,30 +136,30 @@ func (l *Link) release() link.Release {
 
 // Run holds one session after another until the context ends. It hands over each update in order; one that fails ends the session.
 func (l *Link) Run(ctx context.Context, control *client.Client, file *ControlFile, apply func(link.Update) error) {
-	wait, complaint := time.Duration(0), ""
+	wait, logged := time.Duration(0), ""
 	for {
 		err := l.session(ctx, control, file, func(update link.Update) error {
 			l.applying.Lock()
 			defer l.applying.Unlock()
-			l.trouble = apply(update)
-			if l.trouble != nil {
-				return l.trouble
+			l.sessionErr = apply(update)
+			if l.sessionErr != nil {
+				return l.sessionErr
 			}
-			if complaint != "" {
+			if logged != "" {
 				slog.Info("connected to control again")
 			}
-			wait, complaint = 0, ""
+			wait, logged = 0, ""
 			return nil
 		})
 		l.applying.Lock()
-		l.trouble = err
+		l.sessionErr = err
 		l.applying.Unlock()
 		wait = min(2*wait+20*time.Millisecond, maxRedial)
 		if !loop.Sleep(ctx, wait/2+rand.N(wait/2)) {
 			return
 		}
-		if complaint != err.Error() {
-			complaint = err.Error()
+		if logged != err.Error() {
+			logged = err.Error()
 			slog.Warn("no session with control; pods go on", "error", err)
 		}
 	}
@@ -186,7 +186,7 @@ func (l *Link) session(ctx context.Context, control *client.Client, file *Contro
 				err = json.UnmarshalRead(message, &update)
 			}
 			if err == nil {
-				err = file.admit(update)
+				err = file.record(update)
 			}
 			if err == nil {
 				err = apply(update)

@@ -27,15 +27,15 @@ func (w *Worker) launch(ctx context.Context, action pod.Action) {
 		w.post(ctx, func() {
 			w.running, w.progress = nil, ""
 			p, now := &w.entry.Pod, time.Now()
-			refusal, refused := errors.AsType[*containers.Refusal](err)
+			failure, notStarted := errors.AsType[*containers.StartError](err)
 			switch {
 			case err == nil:
 				if record != nil {
 					record()
 				}
 				p.Did(action, now)
-			case refused:
-				p.Refused(action.Container, refusal.Code, explainRefusal(refusal), now)
+			case notStarted:
+				p.StartFailed(action.Container, failure.Code, explainStartError(failure), now)
 			case !cancelled:
 				slog.Warn("cannot "+string(action.Verb), "workload", s.Assignment.Workload, "pod", p.ID, "error", err)
 				p.Failed(action, strings.ToValidUTF8(err.Error(), "\uFFFD"), now)
@@ -76,7 +76,7 @@ func (w *Worker) perform(ctx context.Context, s *snapshot, action pod.Action, re
 			record = func() {
 				w.entry.Pod.Examined(i, log, hint)
 				if content.Role == spec.Main && !s.Pod.Containers[i].Finished {
-					w.contract.Drop()
+					w.contract.Discard()
 				}
 			}
 		}
@@ -87,9 +87,9 @@ func (w *Worker) perform(ctx context.Context, s *snapshot, action pod.Action, re
 	return record, err
 }
 
-func explainRefusal(refusal *containers.Refusal) string {
-	reason := "cannot start: " + strings.ToValidUTF8(refusal.Cause, "\uFFFD")
-	if refusal.Code != 128 {
+func explainStartError(failure *containers.StartError) string {
+	reason := "cannot start: " + strings.ToValidUTF8(failure.Cause, "\uFFFD")
+	if failure.Code != 128 {
 		reason += `; set "command" to a program that the image has`
 	}
 	return reason

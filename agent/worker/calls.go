@@ -39,8 +39,8 @@ func (w *Worker) Exec(ctx context.Context, container string, command containers.
 		return 0, api.Errorf(api.Conflict, "container %s is not running: see zero status for why", container)
 	}
 	code, err := w.runner.exec(ctx, s, i, command)
-	if refusal, ok := errors.AsType[*containers.Refusal](err); ok {
-		return refusal.Code, api.Errorf(api.Invalid, "the command cannot start: %s", refusal.Cause)
+	if failure, ok := errors.AsType[*containers.StartError](err); ok {
+		return failure.Code, api.Errorf(api.Invalid, "the command cannot start: %s", failure.Cause)
 	}
 	return code, err
 }

@@ -174,7 +174,7 @@ const (
 // examine gives the last lines of a run that has exited, and a hint where its image may be at fault.
 func (r *Runner) examine(ctx context.Context, s *snapshot, i int) (log []string, hint string) {
 	c, content := &s.Pod.Containers[i], &s.Pod.Spec.Containers[i]
-	if c.Step != pod.Exited || c.Refused {
+	if c.Step != pod.Exited || c.StartFailed {
 		return nil, ""
 	}
 	if reader, err := logs.NewReader(s.logDir(content.Name), lastLines); err == nil {

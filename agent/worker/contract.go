@@ -9,8 +9,8 @@ import (
 	"github.com/zero/zero/agent/pod"
 	"github.com/zero/zero/agent/portal"
 	"github.com/zero/zero/contract/dir"
-	"github.com/zero/zero/contract/life"
-	"github.com/zero/zero/contract/serve"
+	"github.com/zero/zero/contract/endpoint"
+	"github.com/zero/zero/contract/lifecycle"
 	"github.com/zero/zero/contract/signals"
 	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/network/podnet"
@@ -29,7 +29,7 @@ type Contracts struct {
 
 // servedContract is the agent's live end of a pod's /zaroz.
 type servedContract struct {
-	serve.Contract
+	endpoint.Endpoint
 	// rotateAt is zero while a token is due.
 	rotateAt time.Time
 }
@@ -84,11 +84,11 @@ func (w *Worker) syncContract() error {
 		c.close()
 		return nil
 	}
-	next := s.Pod.Life.Show(unit.Files{
+	next := s.Pod.Lifecycle.View(unit.Files{
 		Contract: unit.Contract{Version: s.Pod.Spec.ContractMajor(), AgentVersion: w.contracts.AgentVersion}, Unit: s.identity(),
 		UserData: s.Assignment.UserData,
 	}, s.Pod.Ready())
-	if err := c.Show(next, s.contract(), w.contracts.Signals, w.receiveSignal); err != nil {
+	if err := c.Publish(next, s.contract(), w.contracts.Signals, w.receiveSignal); err != nil {
 		return err
 	}
 	return w.servePrincipal(s)
@@ -119,29 +119,29 @@ func (w *Worker) servePrincipal(s *snapshot) error {
 
 // advanceLife applies the pod's signals, control's assignment and any timeouts, in that order. It returns the time of the next timeout.
 func (w *Worker) advanceLife() (again time.Time) {
-	p, now := &w.entry.Pod, life.Present()
+	p, now := &w.entry.Pod, lifecycle.ReadClocks()
 	if !now.Wall.Before(w.contract.rotateAt) {
 		w.contract.rotateAt = time.Time{}
 	}
-	if p.Life.Expires != 0 || p.Life.Activity == unit.Idle {
+	if p.Lifecycle.Expires != 0 || p.Lifecycle.Activity == unit.Idle {
 		w.readSignals() // a busy that was written while the agent was away stops those clocks
 	}
 	if assignment := w.desired.assignment; assignment != nil {
-		if p.Life.Offered(assignment.Orders) {
+		if p.Lifecycle.HasNewAllocation(assignment.Orders) {
 			w.readSignals()
 		}
-		p.Obey(assignment, now)
+		p.ApplyAssignment(assignment, now)
 	}
-	p.Life.Tick(w.entry.Assignment.Orders, now)
-	if p.Life.Drained(now) && p.End == nil {
+	p.Lifecycle.Tick(w.entry.Assignment.Orders, now)
+	if p.Lifecycle.Drained(now) && p.End == nil {
 		// The drain is shown before the last look, so a process that writes busy and then finds no drain is safe.
 		// A stop frees resources, so it goes ahead even if these writes fail.
 		_ = w.save()
 		_ = w.syncContract()
 		w.readSignals()
-		p.StopIfDrained(life.Present())
+		p.StopIfDrained(lifecycle.ReadClocks())
 	}
-	if wait := p.Life.Tick(w.entry.Assignment.Orders, now); wait > 0 {
+	if wait := p.Lifecycle.Tick(w.entry.Assignment.Orders, now); wait > 0 {
 		return now.Wall.Add(wait)
 	}
 	return time.Time{}
@@ -149,7 +149,7 @@ func (w *Worker) advanceLife() (again time.Time) {
 
 // readSignals takes in every file that the pod has written by now.
 func (w *Worker) readSignals() {
-	_ = w.contract.Read(w.entry.Pod.Heard, w.save) // the next step reports a journal that fails, and writes it again
+	_ = w.contract.Read(w.entry.Pod.HandleSignal, w.save) // the next step reports a journal that fails, and writes it again
 }
 
 func (w *Worker) receiveSignal(ctx context.Context, said unit.Said) (unit.SignalResponse, error) {
@@ -157,12 +157,12 @@ func (w *Worker) receiveSignal(ctx context.Context, said unit.Said) (unit.Signal
 	done := make(chan error, 1)
 	w.post(ctx, func() {
 		w.readSignals() // they came first
-		if err := w.entry.Pod.Heard(said, life.Present()); err != nil {
+		if err := w.entry.Pod.HandleSignal(said, lifecycle.ReadClocks()); err != nil {
 			done <- err
 			return
 		}
 		w.afterPersist = func(err error) {
-			shown = w.contract.Shown
+			shown = w.contract.Published
 			if err != nil {
 				err = api.Errorf(api.Unavailable, "the signal could not be journalled; send it again")
 			} else if !w.contract.Serving() {
@@ -181,8 +181,8 @@ func (w *Worker) receiveSignal(ctx context.Context, said unit.Said) (unit.Signal
 
 // checkEvents holds new events to the contract's schema. One that fails is a fault of Zero's, and is not sent.
 func (w *Worker) checkEvents() {
-	log := &w.entry.Pod.Life.Log
-	for i := len(log.Events) - 1; i >= 0 && log.Events[i].Number > w.saved.Load().Pod.Life.Log.Count; i-- {
+	log := &w.entry.Pod.Lifecycle.EventLog
+	for i := len(log.Events) - 1; i >= 0 && log.Events[i].Number > w.saved.Load().Pod.Lifecycle.EventLog.Count; i-- {
 		event := log.Events[i]
 		if err := unit.ValidateData(cmp.Or(w.entry.Pod.Spec.ContractMajor(), unit.Version), event.Type, event.Data); err != nil {
 			slog.Error("an event breaks the contract", "pod", w.entry.Pod.ID, "type", event.Type, "error", err)

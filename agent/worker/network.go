@@ -24,7 +24,7 @@ func (w *Worker) syncRoutes() error {
 	// Protection matters only out of balancing, so an allocation changes no route.
 	// It begins before the pod leaves, and ends after it is back.
 	ready := p.Balanced()
-	protected := !ready && p.Life.Protected()
+	protected := !ready && p.Lifecycle.Protected()
 	if protected && !w.routed.protected {
 		routes.SetProtected(p.ID, true)
 	}

@@ -16,7 +16,7 @@ import (
 	"github.com/zero/zero/agent/host"
 	"github.com/zero/zero/agent/journal"
 	"github.com/zero/zero/agent/pod"
-	"github.com/zero/zero/agent/storage"
+	"github.com/zero/zero/agent/volumemanager"
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/network/podnet"
@@ -32,7 +32,7 @@ type Provisioner struct {
 	// Control serves the images that users have pushed.
 	Control *client.Client
 	Disks   *disk.Temporaries
-	Storage *storage.Storage
+	Volumes *volumemanager.Manager
 	Journal journal.Journal
 	// MTU is that of a pod's link.
 	MTU int
@@ -55,7 +55,7 @@ func (p *Provisioner) prepare(ctx context.Context, s *snapshot, known secrets, p
 		return err
 	}
 	var parts errgroup.Group
-	parts.Go(func() error { return p.Journal.Sync(&s.Entry) })
+	parts.Go(func() error { return p.Journal.SaveDurably(&s.Entry) })
 	parts.Go(func() error { return p.makeSandbox(s) })
 	parts.Go(func() error { return p.makeShared(ctx, s) })
 	parts.Go(func() error { return p.makePrivate(ctx, s, known) })
@@ -227,7 +227,7 @@ func (p *Provisioner) finish(s *snapshot) error {
 	ended := s.Entry
 	ended.Pod.Stage = pod.Ended
 	// Without the record, a reboot makes the result unknown, which is never run again. So a full disk holds nothing up.
-	_ = p.Journal.Sync(&ended)
+	_ = p.Journal.SaveDurably(&ended)
 	return nil
 }
 

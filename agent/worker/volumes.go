@@ -27,7 +27,7 @@ func (p *Provisioner) attachVolumes(ctx context.Context, s *snapshot, progress f
 		if err != nil {
 			return nil, err
 		}
-		dirs[name], err = p.Storage.Attach(ctx, disk.Claim{
+		dirs[name], err = p.Volumes.Attach(ctx, disk.Claim{
 			PodVolume: volume, Holder: s.Pod.ID, SizeMiB: s.Pod.Spec.Volumes[name].SizeMiB,
 			Owner: fsutil.Owner{UID: owner.UID - root, GID: owner.GID - root},
 		}, func(text string) { progress(fmt.Sprintf("the volume %s: %s", volume.Name, text)) })
@@ -50,7 +50,7 @@ func (s *snapshot) mapVolumes(dirs map[string]string) error {
 
 func (p *Provisioner) releaseVolumes(s *snapshot) (err error) {
 	for _, volume := range s.Assignment.Volumes {
-		err = errors.Join(err, p.Storage.Release(volume.ID, s.Pod.ID))
+		err = errors.Join(err, p.Volumes.Release(volume.ID, s.Pod.ID))
 	}
 	return err
 }

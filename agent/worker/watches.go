@@ -30,11 +30,11 @@ func (w *Worker) syncWatches(ctx context.Context) {
 	p, wanted := &w.entry.Pod, map[watch]bool{}
 	for i, c := range p.Containers {
 		if content := &p.Spec.Containers[i]; c.Step == pod.Running {
-			probed := p.End == nil && c.Unlive == "" && content.Role != spec.Init
+			probed := p.End == nil && c.LivenessFailure == "" && content.Role != spec.Init
 			wanted[watch{exit, i, c.Run}] = true
 			wanted[watch{readiness, i, c.Run}] = probed
 			wanted[watch{liveness, i, c.Run}] = probed && content.Liveness != nil && c.WasReady &&
-				(p.Life.Signalled || !p.WantsSignal() || content.Role != spec.Main)
+				(p.Lifecycle.ReadySignalled || !p.WantsSignal() || content.Role != spec.Main)
 		}
 	}
 	for key, cancel := range w.watches {
@@ -66,7 +66,7 @@ func (w *Worker) watch(ctx context.Context, s *snapshot, key watch) {
 			})
 		}
 	case key.subject == liveness:
-		probe.Watch(ctx, content.Liveness, target, true, func(failure string) { w.post(ctx, func() { p.FoundDead(i, failure) }) })
+		probe.Watch(ctx, content.Liveness, target, true, func(failure string) { w.post(ctx, func() { p.LivenessFailed(i, failure) }) })
 	case content.Readiness != nil:
 		probe.Watch(ctx, content.Readiness, target, s.Pod.Containers[i].Ready, probed)
 	case content.Role == spec.Sidecar, s.Pod.WantsSignal(), probe.Settle(ctx, target):
@@ -79,7 +79,7 @@ func (r *Runner) probeTarget(s *snapshot, i int) probe.Target {
 		// The output is dropped: a command may print a secret, and reasons reach control.
 		code, err := r.exec(ctx, s, i, containers.Command{Argv: argv, Stdout: io.Discard, Stderr: io.Discard})
 		// A healthy pod must stay so while containerd is away.
-		if _, refused := errors.AsType[*containers.Refusal](err); err != nil && !refused && !errors.Is(err, containers.ErrOverdue) {
+		if _, notStarted := errors.AsType[*containers.StartError](err); err != nil && !notStarted && !errors.Is(err, containers.ErrInterrupted) {
 			return 0, probe.ErrNoAnswer
 		}
 		return code, err

@@ -15,7 +15,7 @@ import (
 	"github.com/zero/zero/agent/journal"
 	"github.com/zero/zero/agent/pod"
 	"github.com/zero/zero/agent/routes"
-	"github.com/zero/zero/contract/life"
+	"github.com/zero/zero/contract/lifecycle"
 	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/link"
@@ -218,7 +218,7 @@ func (w *Worker) readInbox() (again time.Time) {
 	}
 	if w.desired.withdrawn && w.entry.Pod.End == nil {
 		w.readSignals()
-		w.entry.Pod.Withdrawn(w.entry.Assignment.Orders, life.Present())
+		w.entry.Pod.Withdrawn(w.entry.Assignment.Orders, lifecycle.ReadClocks())
 	}
 	again = w.advanceLife()
 	if w.entry.Pod.End != nil && w.running != nil && (w.running.Verb == pod.Prepare || w.running.Verb == pod.Create) {
@@ -259,9 +259,9 @@ func (w *Worker) step(ctx context.Context) (again time.Time) {
 	}
 	err = errors.Join(err, persistErr)
 	switch {
-	case err == nil && action.Verb != pod.Rest, p.End != nil && action.Verb != pod.Rest: // stopping frees resources, so no failed write delays it
+	case err == nil && action.Verb != pod.None, p.End != nil && action.Verb != pod.None: // stopping frees resources, so no failed write delays it
 		w.launch(ctx, action)
-	case action.Verb != pod.Rest:
+	case action.Verb != pod.None:
 		p.Failed(action, err.Error(), now)
 		again = now
 	case err != nil:
@@ -280,11 +280,11 @@ func (w *Worker) snapshot() *snapshot {
 
 // save journals the entry, if it has changed.
 func (w *Worker) save() error {
-	w.entry.Pod.Tell(w.entry.Node.Name, time.Now())
+	w.entry.Pod.EmitEvents(w.entry.Node.Name, time.Now())
 	w.checkEvents()
-	last, write := w.saved.Load().Entry, w.journal.Note
-	sameLife := reflect.DeepEqual(&last.Pod.Life, &w.entry.Pod.Life)
-	last.Pod.Life = w.entry.Pod.Life
+	last, write := w.saved.Load().Entry, w.journal.Save
+	sameLife := reflect.DeepEqual(&last.Pod.Lifecycle, &w.entry.Pod.Lifecycle)
+	last.Pod.Lifecycle = w.entry.Pod.Lifecycle
 	if !w.unsaved && reflect.DeepEqual(&last, &w.entry) {
 		if sameLife {
 			return nil

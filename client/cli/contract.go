@@ -56,7 +56,7 @@ Ctrl-C drains it, and a second one ends the wait.`,
 		status, err := local.Run(local.Options{
 			Dir: localFolder(), Command: args, AgentVersion: Version, Labels: change.Labels.Apply(nil), UserData: change.UserData,
 			Interrupts: interrupts,
-			Tell: func(event link.Event) {
+			OnEvent: func(event link.Event) {
 				a.note(faint, "%s", joined("  ", "zero: "+string(event.Type), eventData(event.Data)))
 			},
 		})

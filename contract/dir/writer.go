@@ -37,8 +37,8 @@ var (
 
 // The files are written in these orders, with an allocation and without.
 var (
-	heldOrder = []document{contract, identity, userData, allocation, state}
-	freeOrder = []document{allocation, contract, identity, userData, state}
+	allocatedOrder = []document{contract, identity, userData, allocation, state}
+	freeOrder      = []document{allocation, contract, identity, userData, state}
 )
 
 func (d document) same(a, b *unit.Files) bool {
@@ -64,7 +64,7 @@ func (w *Writer) Write(next unit.Files) error {
 	if last == nil {
 		w.spares = map[string]*unit.Files{}
 	}
-	order := heldOrder
+	order := allocatedOrder
 	if next.Allocation == nil {
 		order = freeOrder
 	}

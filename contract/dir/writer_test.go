@@ -22,19 +22,19 @@ import (
 
 func TestMain(m *testing.M) { seeded.Main(m, 50, 30) }
 
-func freeAndHeld() (free, held unit.Files) {
+func freeAndAllocated() (free, allocated unit.Files) {
 	free = unit.Files{Contract: unit.Contract{Version: 1}, Unit: unit.Identity{ID: "i", Key: "k", Workload: "w"}}
-	held = free
-	held.Allocation, held.UserData = &unit.Allocation{ID: "a", AllocatedAt: time.Now(), Generation: 1}, jsontext.Value(`"match"`)
-	return free, held
+	allocated = free
+	allocated.Allocation, allocated.UserData = &unit.Allocation{ID: "a", AllocatedAt: time.Now(), Generation: 1}, jsontext.Value(`"match"`)
+	return free, allocated
 }
 
 func TestAnAllocationShowsOnlyBesideItsLabels(t *testing.T) {
 	w := Writer{Dir: Dir(t.TempDir())}
-	free, held := freeAndHeld()
-	held.Unit.Labels = map[string]string{"match": "7"}
+	free, allocated := freeAndAllocated()
+	allocated.Unit.Labels = map[string]string{"match": "7"}
 	must.Do(t, w.Write(free), os.Mkdir(filepath.Join(string(w.Dir), ".unit.json.new"), 0o700))
-	err := w.Write(held)
+	err := w.Write(allocated)
 	if shown, _ := os.ReadFile(filepath.Join(string(w.Dir), "allocation.json")); err == nil || string(shown) != "null\n" {
 		t.Fatalf("without its labels, the allocation is %s: %v", shown, err)
 	}
@@ -42,7 +42,7 @@ func TestAnAllocationShowsOnlyBesideItsLabels(t *testing.T) {
 
 func TestAnAllocationShowsOnlyBesideItsUserData(t *testing.T) {
 	w := Writer{Dir: Dir(filepath.Join(t.TempDir(), "zaroz"))}
-	free, held := freeAndHeld()
+	free, allocated := freeAndAllocated()
 	read := func(name string) string {
 		text, _ := os.ReadFile(filepath.Join(string(w.Dir), name+".json"))
 		return strings.TrimSpace(string(text))
@@ -50,11 +50,11 @@ func TestAnAllocationShowsOnlyBesideItsUserData(t *testing.T) {
 	// A directory in the way of its temporary file makes user data the write that fails.
 	obstacle := filepath.Join(string(w.Dir), ".user-data.json.new")
 	must.Do(t, w.Dir.Create(), w.Write(free), os.Mkdir(obstacle, 0o700))
-	if w.Write(held) == nil || read("allocation") != "null" {
+	if w.Write(allocated) == nil || read("allocation") != "null" {
 		t.Fatalf("without its user data, the allocation is %s", read("allocation"))
 	}
 	os.Remove(obstacle)
-	if err := w.Write(held); err != nil || read("user-data") != `"match"` || !strings.Contains(read("allocation"), `"generation":1`) {
+	if err := w.Write(allocated); err != nil || read("user-data") != `"match"` || !strings.Contains(read("allocation"), `"generation":1`) {
 		t.Fatalf("%s, %s: %v", read("user-data"), read("allocation"), err)
 	}
 	if os.Mkdir(obstacle, 0o700) != nil || w.Write(free) == nil || read("allocation") != "null" {
@@ -70,7 +70,7 @@ func TestAnAllocationShowsOnlyBesideItsUserData(t *testing.T) {
 // drawFiles gives each allocation a secret of its own, unless it comes with the unit's user data and labels.
 func drawFiles(t *rapid.T, generation int) unit.Files {
 	words := []string{"one", "two"}
-	next, _ := freeAndHeld()
+	next, _ := freeAndAllocated()
 	if generation > 0 {
 		next.Allocation = &unit.Allocation{ID: fmt.Sprint("secret", generation, "."), AllocatedAt: time.Unix(1e9, 0).UTC(),
 			Generation: generation}
@@ -83,10 +83,10 @@ func drawFiles(t *rapid.T, generation int) unit.Files {
 
 func TestTheFilesAreTrueAndAnAllocationLeavesNothing(t *testing.T) {
 	rapid.Check(t, func(r *rapid.T) {
-		w, generation, held := Writer{Dir: Dir(t.TempDir())}, 0, 0
+		w, generation, allocated := Writer{Dir: Dir(t.TempDir())}, 0, 0
 		r.Repeat(map[string]func(*rapid.T){
-			"allocate": func(*rapid.T) { generation++; held = generation },
-			"release":  func(*rapid.T) { held = 0 },
+			"allocate": func(*rapid.T) { generation++; allocated = generation },
+			"release":  func(*rapid.T) { allocated = 0 },
 			"change":   func(*rapid.T) {},
 			"restart":  func(*rapid.T) { w = Writer{Dir: w.Dir} },
 			"fail at the last file": func(r *rapid.T) {
@@ -98,7 +98,7 @@ func TestTheFilesAreTrueAndAnAllocationLeavesNothing(t *testing.T) {
 				}
 			},
 			"": func(r *rapid.T) {
-				next := drawFiles(r, held)
+				next := drawFiles(r, allocated)
 				if err := w.Write(next); err != nil {
 					r.Fatal(err)
 				}
@@ -112,11 +112,11 @@ func TestTheFilesAreTrueAndAnAllocationLeavesNothing(t *testing.T) {
 				all, _ := filepath.Glob(filepath.Join(string(w.Dir), "*"))
 				for _, path := range all {
 					text, _ := os.ReadFile(path)
-					if held == 0 && strings.HasPrefix(filepath.Base(path), ".") {
+					if allocated == 0 && strings.HasPrefix(filepath.Base(path), ".") {
 						r.Fatalf("with no allocation, %s says %s", path, text)
 					}
-					if bytes.Contains(text, []byte("secret")) && !bytes.Contains(text, fmt.Append(nil, "secret", held, ".")) {
-						r.Fatalf("under generation %d, %s says %s", held, path, text)
+					if bytes.Contains(text, []byte("secret")) && !bytes.Contains(text, fmt.Append(nil, "secret", allocated, ".")) {
+						r.Fatalf("under generation %d, %s says %s", allocated, path, text)
 					}
 				}
 			},
@@ -126,7 +126,7 @@ func TestTheFilesAreTrueAndAnAllocationLeavesNothing(t *testing.T) {
 
 func TestAWatcherHearsOfEachChangeOnceAndAPollerSeesANewTime(t *testing.T) {
 	w := Writer{Dir: Dir(t.TempDir())}
-	free, held := freeAndHeld()
+	free, allocated := freeAndAllocated()
 	path, long := filepath.Join(string(w.Dir), "allocation.json"), time.Now().Add(-time.Hour)
 	must.Do(t, w.Write(free), os.Chtimes(path, long, long))
 	first, err := os.Stat(path)
@@ -134,7 +134,7 @@ func TestAWatcherHearsOfEachChangeOnceAndAPollerSeesANewTime(t *testing.T) {
 	must.Do(t, err, failed)
 	defer unix.Close(watcher)
 	_, err = unix.InotifyAddWatch(watcher, string(w.Dir), unix.IN_ALL_EVENTS)
-	for _, next := range []unit.Files{held, free} {
+	for _, next := range []unit.Files{allocated, free} {
 		events := make([]byte, 4096)
 		must.Do(t, err, w.Write(next))
 		_, err = unix.Read(watcher, events)

@@ -23,8 +23,8 @@ const (
 // Socket is where the run in a folder takes Allocate and Drain.
 func Socket(folder string) string { return filepath.Join(folder, "local.sock") }
 
-// claimFolder makes a folder that only this user can enter, or takes over an empty one or a killed run's.
-func claimFolder(path string) (folder dir.Dir, release func(), err error) {
+// lockFolder makes a folder that only this user can enter, or takes over an empty one or a killed run's.
+func lockFolder(path string) (folder dir.Dir, release func(), err error) {
 	path, err = filepath.Abs(path)
 	if err != nil {
 		return "", nil, err

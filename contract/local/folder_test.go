@@ -13,7 +13,7 @@ import (
 
 // A run that fails, as on a full disk, never shows the end of its allocation.
 func TestAnAllocatedFolderGoes(t *testing.T) {
-	folder, release, err := claimFolder(filepath.Join(t.TempDir(), "z"))
+	folder, release, err := lockFolder(filepath.Join(t.TempDir(), "z"))
 	if err != nil {
 		t.Fatal(err)
 	}

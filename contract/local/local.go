@@ -17,8 +17,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/zero/zero/contract/dir"
-	"github.com/zero/zero/contract/life"
-	"github.com/zero/zero/contract/serve"
+	"github.com/zero/zero/contract/endpoint"
+	"github.com/zero/zero/contract/lifecycle"
 	"github.com/zero/zero/contract/signals"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/unit"
@@ -43,28 +43,28 @@ type Options struct {
 	UserData     jsontext.Value
 	// Interrupts begins a drain with its first signal, and ends the wait with its next.
 	Interrupts <-chan os.Signal
-	// Tell is given each of the unit's events.
-	Tell func(link.Event)
+	// OnEvent is given each of the unit's events.
+	OnEvent func(link.Event)
 }
 
 // runner is the pod's worker and its control in one. Its loop alone changes it.
 type runner struct {
 	Options
-	folder   dir.Dir
-	watcher  *signals.Watcher
-	contract serve.Contract
-	files    unit.Files
-	life     life.Life
-	orders   link.Orders
-	calls    chan func()
-	ended    chan struct{}
+	folder    dir.Dir
+	watcher   *signals.Watcher
+	endpoint  endpoint.Endpoint
+	files     unit.Files
+	lifecycle lifecycle.Lifecycle
+	orders    link.Orders
+	calls     chan func()
+	ended     chan struct{}
 }
 
 // Run runs the program until it ends, and gives its exit status. The caller's thread must last as long.
 func Run(options Options) (status int, err error) {
 	r := &runner{Options: options, calls: make(chan func()), ended: make(chan struct{})}
 	defer close(r.ended)
-	folder, release, err := claimFolder(options.Dir)
+	folder, release, err := lockFolder(options.Dir)
 	if err != nil {
 		return 0, err
 	}
@@ -74,7 +74,7 @@ func Run(options Options) (status int, err error) {
 		return 0, err
 	}
 	defer r.watcher.Close()
-	defer r.contract.Close()
+	defer r.endpoint.Close()
 	r.folder, r.files = folder, unit.Files{
 		Contract: unit.Contract{Version: unit.Version, AgentVersion: r.AgentVersion}, UserData: r.UserData,
 		Unit: unit.Identity{
@@ -82,14 +82,14 @@ func Run(options Options) (status int, err error) {
 			ProjectID: Name, Region: Name, ServiceInstanceID: Name, Labels: r.Labels,
 		},
 	}
-	if err := r.contract.Show(r.life.Show(r.files, false), folder, r.watcher, r.receive); err != nil {
+	if err := r.endpoint.Publish(r.lifecycle.View(r.files, false), folder, r.watcher, r.receive); err != nil {
 		return 0, err
 	}
-	steering, err := r.serveSteering()
+	stopAPI, err := r.serveAPI()
 	if err != nil {
 		return 0, err
 	}
-	defer steering()
+	defer stopAPI()
 	program, err := r.start()
 	if err != nil {
 		return 0, err
@@ -132,7 +132,7 @@ func (r *runner) follow(program *exec.Cmd) (status int, _ error) {
 		if wait > 0 {
 			alarm = time.After(wait)
 		}
-		if r.life.Committed && overdue == nil {
+		if r.lifecycle.StopCommitted && overdue == nil {
 			_ = program.Process.Signal(syscall.SIGTERM) // it may have ended
 			overdue = time.After(stopTimeout)
 		}
@@ -141,12 +141,12 @@ func (r *runner) follow(program *exec.Cmd) (status int, _ error) {
 			return r.finish(program.ProcessState), nil
 		case call := <-r.calls:
 			call()
-		case <-r.contract.Written():
+		case <-r.endpoint.Written():
 			r.read()
 		case <-r.Interrupts:
-			if r.life.Committed {
+			if r.lifecycle.StopCommitted {
 				killAll()
-			} else if r.life.State.Draining {
+			} else if r.lifecycle.State.Draining {
 				r.drain(new(0))
 			} else {
 				r.drain(nil)
@@ -160,31 +160,31 @@ func (r *runner) follow(program *exec.Cmd) (status int, _ error) {
 
 // step is the loop that package life describes. It gives how long it is until more may come due.
 func (r *runner) step() (wait time.Duration, err error) {
-	now := life.Present()
-	r.life.Tick(r.orders, now)
-	if r.life.Drained(now) {
-		err = r.show()
+	now := lifecycle.ReadClocks()
+	r.lifecycle.Tick(r.orders, now)
+	if r.lifecycle.Drained(now) {
+		err = r.publish()
 		r.read()
-		if r.life.Drained(life.Present()) {
-			r.life.Commit("", now.Wall)
+		if r.lifecycle.Drained(lifecycle.ReadClocks()) {
+			r.lifecycle.CommitStop("", now.Wall)
 		}
 	}
-	return r.life.Tick(r.orders, now), cmp.Or(err, r.show())
+	return r.lifecycle.Tick(r.orders, now), cmp.Or(err, r.publish())
 }
 
-func (r *runner) ready() bool { return r.life.Signalled && !r.life.Committed }
+func (r *runner) ready() bool { return r.lifecycle.ReadySignalled && !r.lifecycle.StopCommitted }
 
-func (r *runner) read() { _ = r.contract.Read(r.life.Hear, r.show) } // the next step reports a failure
+func (r *runner) read() { _ = r.endpoint.Read(r.lifecycle.HandleSignal, r.publish) } // the next step reports a failure
 
-// show brings the files and the socket up to date, and then tells the events.
-func (r *runner) show() error {
-	err := r.contract.Show(r.life.Show(r.files, r.ready()), r.folder, r.watcher, r.receive)
-	r.life.Tell(link.PodStatus{Phase: link.Running, Ready: r.ready(), Revision: 1, Reason: r.life.State.Reason}, Name, time.Now())
-	for _, event := range r.life.Log.Events {
-		r.Tell(event)
+// publish brings the files and the socket up to date, and then tells the events.
+func (r *runner) publish() error {
+	err := r.endpoint.Publish(r.lifecycle.View(r.files, r.ready()), r.folder, r.watcher, r.receive)
+	r.lifecycle.EmitEvents(link.PodStatus{Phase: link.Running, Ready: r.ready(), Revision: 1, Reason: r.lifecycle.State.Reason}, Name, time.Now())
+	for _, event := range r.lifecycle.EventLog.Events {
+		r.OnEvent(event)
 		r.orders.Noted = event.Number
 	}
-	r.life.Obey(r.orders, "", r.ready(), life.Present())
+	r.lifecycle.ApplyAssignment(r.orders, "", r.ready(), lifecycle.ReadClocks())
 	return err
 }
 
@@ -194,30 +194,30 @@ func (r *runner) finish(state *os.ProcessState) (status int) {
 		status = 128 + int(how.Signal())
 	}
 	r.read()
-	r.life.RunEnded(time.Now())
-	_ = r.show() // nobody reads the files any more
+	r.lifecycle.RunEnded(time.Now())
+	_ = r.publish() // nobody reads the files any more
 	return status
 }
 
 // call has the loop do something, between the signals written so far and the showing of its effect.
-func (r *runner) call(ctx context.Context, do func() error) (shown unit.SignalResponse, _ error) {
+func (r *runner) call(ctx context.Context, do func() error) (published unit.SignalResponse, _ error) {
 	done := make(chan error, 1)
 	select {
 	case r.calls <- func() {
 		r.read()
-		err := errors.Join(do(), r.show())
-		shown = r.contract.Shown
+		err := errors.Join(do(), r.publish())
+		published = r.endpoint.Published
 		done <- err
 	}:
 		err := <-done
-		return shown, err
+		return published, err
 	case <-r.ended:
-		return shown, errEnded
+		return published, errEnded
 	case <-ctx.Done():
-		return shown, ctx.Err()
+		return published, ctx.Err()
 	}
 }
 
 func (r *runner) receive(ctx context.Context, said unit.Said) (unit.SignalResponse, error) {
-	return r.call(ctx, func() error { return r.life.Hear(said, life.Present()) })
+	return r.call(ctx, func() error { return r.lifecycle.HandleSignal(said, lifecycle.ReadClocks()) })
 }

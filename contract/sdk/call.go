@@ -63,25 +63,25 @@ func send[Out any](ctx context.Context, c caller, r request) (out Out, _ error) 
 	}
 	response, err := c.http.Do(prepared)
 	if err != nil {
-		return out, lost(ctx, err)
+		return out, transportError(ctx, err)
 	}
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)
-	var refusal api.ErrorBody
+	var failure api.ErrorBody
 	switch {
 	case err != nil:
-		return out, lost(ctx, err)
+		return out, transportError(ctx, err)
 	case response.StatusCode < http.StatusMultipleChoices && len(text) == 0:
 		return out, nil
 	case response.StatusCode < http.StatusMultipleChoices:
 		return out, json.Unmarshal(text, &out)
-	case json.Unmarshal(text, &refusal) == nil && refusal.Error != nil:
-		return out, refusal.Error
+	case json.Unmarshal(text, &failure) == nil && failure.Error != nil:
+		return out, failure.Error
 	}
 	return out, fmt.Errorf("%s %s was answered with %s", r.method, r.path, response.Status)
 }
 
-func lost(ctx context.Context, err error) error {
+func transportError(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -91,8 +91,8 @@ func lost(ctx context.Context, err error) error {
 	return api.Errorf(api.Unavailable, "%v", err)
 }
 
-// persist repeats a request, which must be safe to repeat, for as long as it is api.Unavailable.
-func persist[Out any](ctx context.Context, c caller, r request) (Out, error) {
+// sendWithRetries repeats a request, which must be safe to repeat, for as long as it is api.Unavailable.
+func sendWithRetries[Out any](ctx context.Context, c caller, r request) (Out, error) {
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
 		out, err := send[Out](ctx, c, r)
 		if !api.Is(err, api.Unavailable) {

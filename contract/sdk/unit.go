@@ -66,7 +66,7 @@ func (u *Unit) read(name string, into any) error {
 }
 
 func (u *Unit) signal(ctx context.Context, signal unit.Signal, argument any) (State, error) {
-	return persist[State](ctx, u.socket, request{method: http.MethodPost, path: "/signals/" + string(signal), body: argument})
+	return sendWithRetries[State](ctx, u.socket, request{method: http.MethodPost, path: "/signals/" + string(signal), body: argument})
 }
 
 // Ready says that start-up is done.
@@ -107,7 +107,7 @@ func (u *Unit) State(ctx context.Context) (State, error) {
 // Await waits, without polling, until the unit's state meets a condition. It may skip states that do not last.
 func (u *Unit) Await(ctx context.Context, met func(State) bool) (state State, err error) {
 	for path := "/state"; ; path = fmt.Sprint("/state?after=", state.Version) {
-		state, err = persist[State](ctx, u.socket, request{method: http.MethodGet, path: path})
+		state, err = sendWithRetries[State](ctx, u.socket, request{method: http.MethodGet, path: path})
 		if err != nil || met(state) {
 			return state, err
 		}

@@ -64,12 +64,12 @@ func newWorkload(address, namespace, name string, secure *tls.Config, token func
 // Allocate claims a unit, or fails with api.Exhausted. The same key gives the same allocation, and an empty one is made up.
 // Set TTLSeconds, so that a unit comes back if the context ends before the answer.
 func (w *Workload) Allocate(ctx context.Context, idempotencyKey string, wanted api.NewAllocation) (api.Allocation, error) {
-	return persist[api.Allocation](ctx, w.api, request{http.MethodPost, "/allocations", cmp.Or(idempotencyKey, rand.Text()), wanted})
+	return sendWithRetries[api.Allocation](ctx, w.api, request{http.MethodPost, "/allocations", cmp.Or(idempotencyKey, rand.Text()), wanted})
 }
 
 // Units lists the units, with the sequence after which Events follows the list.
 func (w *Workload) Units(ctx context.Context) (api.Units, error) {
-	return persist[api.Units](ctx, w.api, request{method: http.MethodGet, path: "/units"})
+	return sendWithRetries[api.Units](ctx, w.api, request{method: http.MethodGet, path: "/units"})
 }
 
 func (w *Workload) onUnit(ctx context.Context, method, key, verb string, body any) (api.Unit, error) {
@@ -109,7 +109,7 @@ func (w *Workload) Delete(ctx context.Context, key string) error {
 func (w *Workload) Events(ctx context.Context, after int) iter.Seq2[unit.Event, error] {
 	return func(yield func(unit.Event, error) bool) {
 		for after := after; ; {
-			page, err := persist[api.Events](ctx, w.api,
+			page, err := sendWithRetries[api.Events](ctx, w.api,
 				request{method: http.MethodGet, path: fmt.Sprint("/units/events?wait_seconds=30&after=", after)})
 			if err != nil {
 				yield(unit.Event{}, err)

@@ -32,19 +32,19 @@ type Inbox struct {
 	taken map[unit.Signal]*os.File
 
 	// The watcher's mutex guards the rest.
-	id       int // 0 while unwatched
-	queue    []unit.Signal
-	unsorted bool // files may have been written unseen
-	closed   bool
-	window   time.Time
-	events   int
+	id        int // 0 while unwatched
+	queue     []unit.Signal
+	unordered bool // files may have been written unseen
+	closed    bool
+	window    time.Time
+	events    int
 }
 
 // Written receives when there may be something to take. Wake-ups merge.
 func (in *Inbox) Written() <-chan struct{} { return in.wake }
 
-func (in *Inbox) loseTrack() {
-	in.unsorted = true
+func (in *Inbox) markUnordered() {
+	in.unordered = true
 	loop.Wake(in.wake)
 }
 
@@ -54,10 +54,10 @@ func (in *Inbox) Close() {
 	defer in.watcher.mu.Unlock()
 	in.closed = true
 	in.watcher.unwatch(in)
-	in.letGo()
+	in.closeFiles()
 }
 
-func (in *Inbox) letGo() {
+func (in *Inbox) closeFiles() {
 	for _, file := range in.taken {
 		file.Close()
 	}
@@ -68,14 +68,14 @@ func (in *Inbox) letGo() {
 // record has succeeded, so a signal is never lost, though it may be taken twice.
 func (in *Inbox) Take(record func([]unit.Said) error) error {
 	written := in.written()
-	var heard []unit.Said
+	var received []unit.Said
 	for _, signal := range written {
 		if said, ok := in.read(signal); ok {
-			heard = append(heard, said)
+			received = append(received, said)
 		}
 	}
-	if len(heard) > 0 {
-		if err := record(heard); err != nil {
+	if len(received) > 0 {
+		if err := record(received); err != nil {
 			return err
 		}
 	}
@@ -86,7 +86,7 @@ func (in *Inbox) Take(record func([]unit.Said) error) error {
 // Clear discards what a run that is over has written.
 func (in *Inbox) Clear() {
 	in.remove(in.written())
-	in.letGo()
+	in.closeFiles()
 }
 
 func (in *Inbox) path(signal unit.Signal) string { return filepath.Join(in.dir, string(signal)) }
@@ -104,9 +104,9 @@ func (in *Inbox) remove(signals []unit.Signal) {
 
 func (in *Inbox) written() []unit.Signal {
 	in.watcher.mu.Lock()
-	in.watcher.catchUp()
-	queue, unsorted := in.queue, in.unsorted || in.id == 0
-	in.queue, in.unsorted = nil, false
+	in.watcher.readEvents()
+	queue, unsorted := in.queue, in.unordered || in.id == 0
+	in.queue, in.unordered = nil, false
 	in.watcher.mu.Unlock()
 	if !unsorted {
 		return queue

@@ -50,8 +50,8 @@ func write(dir string, files ...string) {
 func (f folder) expect(want string) {
 	f.Helper()
 	var words []string
-	must.Get(0, f.Take(func(heard []unit.Said) error {
-		for _, said := range heard {
+	must.Get(0, f.Take(func(received []unit.Said) error {
+		for _, said := range received {
 			words = append(words, string(said.Signal)+map[unit.Signal]string{
 				unit.Accepting: fmt.Sprint("=", said.Accepting), unit.Release: fmt.Sprint("=", said.Generation),
 			}[said.Signal])
@@ -131,9 +131,9 @@ func TestAFloodCostsNeitherItsLastWordNorAnothersOrder(t *testing.T) {
 
 func TestTheSocket(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "s")
-	heard := make(chan unit.Said, 1)
+	received := make(chan unit.Said, 1)
 	socket := must.Get(Serve(path, unit.SignalResponse{}, func(_ context.Context, said unit.Said) (unit.SignalResponse, error) {
-		heard <- said
+		received <- said
 		return unit.SignalResponse{}, nil
 	}))
 	defer socket.Close()
@@ -149,7 +149,7 @@ func TestTheSocket(t *testing.T) {
 		return response.StatusCode, string(must.Get(io.ReadAll(response.Body)))
 	}
 	for body, accepting := range map[string]bool{"": true, "{}": true, `{"accepting": false, "later": 1}`: false, "false": false} {
-		if status, answer := call("POST", "/signals/accepting", body); status != 200 || (<-heard).Accepting != accepting {
+		if status, answer := call("POST", "/signals/accepting", body); status != 200 || (<-received).Accepting != accepting {
 			t.Errorf("%q: %d %s", body, status, answer)
 		}
 	}
@@ -163,8 +163,8 @@ func TestTheSocket(t *testing.T) {
 			t.Errorf("%.60q: %d %s", request, status, answer)
 		}
 	}
-	version := socket.Show(unit.SignalResponse{}).Version
-	go socket.Show(unit.SignalResponse{Busy: true})
+	version := socket.Publish(unit.SignalResponse{}).Version
+	go socket.Publish(unit.SignalResponse{Busy: true})
 	if _, answer := call("GET", fmt.Sprint("/state?after=", version), ""); !strings.Contains(answer, `"busy":true`) ||
 		!strings.Contains(answer, fmt.Sprint(version+1)) {
 		t.Errorf("after a change: %s", answer)

@@ -28,7 +28,7 @@ import (
 const (
 	maxConnections = 32
 	perSecond      = 500
-	patience       = 5 * time.Second
+	ioTimeout      = 5 * time.Second
 	longPoll       = 30 * time.Second
 )
 
@@ -40,12 +40,12 @@ type Socket struct {
 	receive  Receiver
 	listener net.Listener
 	server   *http.Server
-	pace     *rate.Limiter
-	board    atomic.Pointer[board]
+	limiter  *rate.Limiter
+	state    atomic.Pointer[published]
 }
 
-// board is what GET /state answers, until replaced is closed.
-type board struct {
+// published is what GET /state answers, until replaced is closed.
+type published struct {
 	unit.SignalResponse
 	replaced chan struct{}
 }
@@ -63,16 +63,16 @@ func Serve(path string, first unit.SignalResponse, receive Receiver) (*Socket, e
 		listener.Close()
 		return nil, err
 	}
-	s := &Socket{receive: receive, listener: listener, pace: rate.NewLimiter(perSecond, perSecond)}
+	s := &Socket{receive: receive, listener: listener, limiter: rate.NewLimiter(perSecond, perSecond)}
 	first.Version = time.Now().UnixMicro() // so that no earlier socket's version comes again
-	s.board.Store(&board{first, make(chan struct{})})
+	s.state.Store(&published{first, make(chan struct{})})
 	s.server = &http.Server{
 		Handler: s, MaxHeaderBytes: 8 << 10,
-		ReadTimeout: patience, WriteTimeout: longPoll + patience, IdleTimeout: patience,
+		ReadTimeout: ioTimeout, WriteTimeout: longPoll + ioTimeout, IdleTimeout: ioTimeout,
 		ErrorLog: slog.NewLogLogger(slog.DiscardHandler, slog.LevelError),
 		// It runs in the loop that accepts.
 		ConnContext: func(ctx context.Context, _ net.Conn) context.Context {
-			_ = s.pace.Wait(ctx)
+			_ = s.limiter.Wait(ctx)
 			return ctx
 		},
 	}
@@ -86,13 +86,13 @@ func (s *Socket) Close() {
 	go s.server.Close() // it waits for the accepting loop, which may be pacing a flood
 }
 
-// Show sets what GET /state answers, and returns it with its version. One goroutine may call it.
-func (s *Socket) Show(next unit.SignalResponse) unit.SignalResponse {
-	last := s.board.Load()
+// Publish sets what GET /state answers, and returns it with its version. One goroutine may call it.
+func (s *Socket) Publish(next unit.SignalResponse) unit.SignalResponse {
+	last := s.state.Load()
 	next.Version = last.Version
 	if !reflect.DeepEqual(&next, &last.SignalResponse) {
 		next.Version++
-		s.board.Store(&board{next, make(chan struct{})})
+		s.state.Store(&published{next, make(chan struct{})})
 		close(last.replaced)
 	}
 	return next
@@ -109,11 +109,11 @@ func (s *Socket) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *Socket) answer(r *http.Request) (none unit.SignalResponse, _ error) {
-	if err := s.pace.Wait(r.Context()); err != nil {
+	if err := s.limiter.Wait(r.Context()); err != nil {
 		return none, err
 	}
 	if r.Method == http.MethodGet && r.URL.Path == "/state" {
-		return s.state(r)
+		return s.getState(r)
 	}
 	name, ok := strings.CutPrefix(r.URL.Path, "/signals/")
 	if !ok || r.Method != http.MethodPost || !slices.Contains(unit.Signals, unit.Signal(name)) {
@@ -135,8 +135,8 @@ func (s *Socket) answer(r *http.Request) (none unit.SignalResponse, _ error) {
 	return response, err
 }
 
-func (s *Socket) state(r *http.Request) (unit.SignalResponse, error) {
-	shown, after := s.board.Load(), r.URL.Query().Get("after")
+func (s *Socket) getState(r *http.Request) (unit.SignalResponse, error) {
+	shown, after := s.state.Load(), r.URL.Query().Get("after")
 	version, err := strconv.ParseInt(after, 10, 64)
 	if err != nil && after != "" {
 		return unit.SignalResponse{}, api.Errorf(api.Invalid, "after takes the version of an earlier answer, which is a whole number")
@@ -148,5 +148,5 @@ func (s *Socket) state(r *http.Request) (unit.SignalResponse, error) {
 		case <-r.Context().Done():
 		}
 	}
-	return s.board.Load().SignalResponse, nil
+	return s.state.Load().SignalResponse, nil
 }

@@ -51,7 +51,7 @@ func NewWatcher() (*Watcher, error) {
 		_ = readable.Read(func(uintptr) (done bool) {
 			w.mu.Lock()
 			defer w.mu.Unlock()
-			w.catchUp()
+			w.readEvents()
 			return false
 		})
 	}()
@@ -80,7 +80,7 @@ func (w *Watcher) watch(in *Inbox) error {
 		return os.NewSyscallError("inotify_add_watch", err)
 	}
 	in.id, w.inboxes[id] = id, in
-	in.loseTrack()
+	in.markUnordered()
 	return nil
 }
 
@@ -92,8 +92,8 @@ func (w *Watcher) unwatch(in *Inbox) {
 	}
 }
 
-// catchUp hands every queued event to its inbox.
-func (w *Watcher) catchUp() {
+// readEvents hands every queued event to its inbox.
+func (w *Watcher) readEvents() {
 	for {
 		n, err := unix.Read(w.fd, w.buffer)
 		if err != nil {
@@ -102,11 +102,11 @@ func (w *Watcher) catchUp() {
 		now := time.Now()
 		eachEvent(w.buffer[:n], func(id int, mask uint32, name unit.Signal) {
 			if in := w.inboxes[id]; in != nil {
-				in.notice(name, mask)
+				in.enqueue(name, mask)
 				w.meter(in, now)
 			} else if id < 0 { // the queue overflowed, so anyone's event may be lost
 				for _, in := range w.inboxes {
-					in.loseTrack()
+					in.markUnordered()
 				}
 			}
 		})
@@ -145,8 +145,8 @@ func (w *Watcher) watchLater(in *Inbox) {
 	})
 }
 
-// notice keeps each signal once, at the place of its last write. One whose file is being rewritten waits for the close.
-func (in *Inbox) notice(signal unit.Signal, mask uint32) {
+// enqueue keeps each signal once, at the place of its last write. One whose file is being rewritten waits for the close.
+func (in *Inbox) enqueue(signal unit.Signal, mask uint32) {
 	if !slices.Contains(unit.Signals, signal) || mask&unix.IN_ISDIR != 0 {
 		return
 	}

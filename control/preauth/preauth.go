@@ -23,7 +23,7 @@ func Listen(inner net.Listener) net.Listener { return &listener{Listener: inner}
 
 type listener struct {
 	net.Listener
-	lobby sockets.Lobby
+	lobby sockets.Preauth
 }
 
 func (l *listener) Accept() (net.Conn, error) {
@@ -38,7 +38,7 @@ func (l *listener) Accept() (net.Conn, error) {
 
 type conn struct {
 	net.Conn
-	lobby *sockets.Lobby
+	lobby *sockets.Preauth
 
 	mutex  sync.Mutex
 	read   int
@@ -61,7 +61,7 @@ func (c *conn) charge(bytes int) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	for c.read += bytes; !c.left && len(c.leaves) <= c.read/seatBytes; {
-		c.leaves = append(c.leaves, c.lobby.Enter(c.Conn, seats))
+		c.leaves = append(c.leaves, c.lobby.Add(c.Conn, seats))
 	}
 }
 

@@ -35,8 +35,8 @@ const (
 	pageSize = 100
 )
 
-// Courier delivers every webhook's events.
-type Courier struct {
+// Dispatcher delivers every webhook's events.
+type Dispatcher struct {
 	events.Reader
 	Vault   *auth.Vault
 	Targets Targets
@@ -46,7 +46,7 @@ type Courier struct {
 type route struct{ namespace, workload, url string }
 
 // Run keeps a goroutine for each webhook until the context ends.
-func (c Courier) Run(ctx context.Context) {
+func (c Dispatcher) Run(ctx context.Context) {
 	changed, stop := c.Engine.Watch(state.HooksKey)
 	defer stop()
 	web, running := c.Targets.client(), map[route]context.CancelFunc{}
@@ -76,7 +76,7 @@ func (c Courier) Run(ctx context.Context) {
 	}
 }
 
-func (c Courier) routes() map[route]bool {
+func (c Dispatcher) routes() map[route]bool {
 	routes := map[route]bool{}
 	_ = c.Engine.Read(func(s *state.State) error { // a store that is read again wakes every watcher
 		for _, log := range s.Logs {
@@ -97,7 +97,7 @@ func (r route) find(s *state.State) (*state.Log, *state.Hook) {
 	return log, nil
 }
 
-func (c Courier) carry(ctx context.Context, web *http.Client, r route) {
+func (c Dispatcher) carry(ctx context.Context, web *http.Client, r route) {
 	changed, stop := c.Engine.Watch(state.WorkloadPath(r.namespace, r.workload))
 	defer stop()
 	for pause := firstRetry; ctx.Err() == nil; {
@@ -119,7 +119,7 @@ func (c Courier) carry(ctx context.Context, web *http.Client, r route) {
 }
 
 // round delivers a page of events up to the first that fails, and records how far it came.
-func (c Courier) round(ctx context.Context, web *http.Client, r route) (delivered int, err error) {
+func (c Dispatcher) round(ctx context.Context, web *http.Client, r route) (delivered int, err error) {
 	var hook state.Hook
 	var secret *state.Secret
 	if err := c.Engine.Read(func(s *state.State) error {
@@ -166,7 +166,7 @@ func (r route) dropIfOrphaned(s *state.State, _ state.Moment) error {
 	return nil
 }
 
-func (c Courier) key(secret *state.Secret, name string) ([]byte, error) {
+func (c Dispatcher) key(secret *state.Secret, name string) ([]byte, error) {
 	if secret == nil {
 		return nil, fmt.Errorf("there is no secret %s to sign with; create it with `zero secret set`", name)
 	}

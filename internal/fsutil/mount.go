@@ -61,7 +61,7 @@ func MountOver(pid int, source, target string) error {
 		return err
 	}
 	defer namespace.Close()
-	return OnSpareThread(func() error {
+	return OnDisposableThread(func() error {
 		err := unix.Unshare(unix.CLONE_FS)
 		if err == nil {
 			err = unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNS)
@@ -73,8 +73,8 @@ func MountOver(pid int, source, target string) error {
 	})
 }
 
-// OnSpareThread runs a function on a thread that ends with it, so it may leave the process's mount namespace.
-func OnSpareThread(run func() error) error {
+// OnDisposableThread runs a function on a thread that ends with it, so it may leave the process's mount namespace.
+func OnDisposableThread(run func() error) error {
 	done := make(chan error)
 	go func() {
 		runtime.LockOSThread()
@@ -84,7 +84,7 @@ func OnSpareThread(run func() error) error {
 		}
 		// The first thread never ends, and /proc/PID shows its root. While it is held, the next try gets another.
 		defer runtime.UnlockOSThread()
-		done <- OnSpareThread(run)
+		done <- OnDisposableThread(run)
 	}()
 	return <-done
 }

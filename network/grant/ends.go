@@ -62,7 +62,7 @@ func (r *Relay) serve(outer *net.TCPConn) {
 }
 
 func (r *Relay) connect(outer *net.TCPConn) error {
-	opened := r.lobby.Enter(outer, maxOpening)
+	opened := r.lobby.Add(outer, maxOpening)
 	defer opened()
 	var grant *served
 	inner := tls.Server(outer, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {

@@ -60,7 +60,7 @@ type Called struct {
 
 // Relay is safe for concurrent use. The zero value does nothing.
 type Relay struct {
-	lobby sockets.Lobby
+	lobby sockets.Preauth
 
 	mutex          sync.Mutex
 	served         map[string]*served

@@ -69,7 +69,7 @@ func (c cgroups) pidsHierarchy() string {
 	return "pids"
 }
 
-func (c cgroups) holds(id string, pid int) bool {
+func (c cgroups) contains(id string, pid int) bool {
 	memberships, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
 	return strings.Contains(string(memberships), c.path(id)+"\n")
 }

@@ -62,7 +62,7 @@ func New(ctx context.Context, client *containerd.Client, daemon Daemon, disks Di
 		return nil, err
 	}
 	var existing []records.Container
-	err := throughRestarts(ctx, func() (err error) {
+	err := retryWhileUnavailable(ctx, func() (err error) {
 		err = r.allowJoining(ctx)
 		if err == nil {
 			existing, err = client.ContainerService().List(ctx)
@@ -194,7 +194,7 @@ func (r *Runtime) Signal(ctx context.Context, id string, signal int) error {
 	if first, err := os.FindProcess(pid); err == nil {
 		defer func() { _ = first.Release() }()
 		// The id may have been reused before it was opened.
-		if r.cgroups.holds(id, pid) && first.Signal(syscall.Signal(signal)) == nil {
+		if r.cgroups.contains(id, pid) && first.Signal(syscall.Signal(signal)) == nil {
 			return nil
 		}
 	}

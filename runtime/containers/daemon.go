@@ -87,15 +87,15 @@ func (d Daemon) Connect(ctx context.Context) (*containerd.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := throughRestarts(ctx, func() (err error) { _, err = client.Version(ctx); return err }); err != nil {
+	if err := retryWhileUnavailable(ctx, func() (err error) { _, err = client.Version(ctx); return err }); err != nil {
 		client.Close()
 		return nil, err
 	}
 	return client, nil
 }
 
-// throughRestarts repeats a call that containerd's death has cut short.
-func throughRestarts(ctx context.Context, call func() error) error {
+// retryWhileUnavailable repeats a call that containerd's death has cut short.
+func retryWhileUnavailable(ctx context.Context, call func() error) error {
 	for {
 		err := call()
 		if away := errdefs.IsUnavailable(err) || errdefs.IsUnavailable(errgrpc.ToNative(err)); !away ||

@@ -29,8 +29,8 @@ type Command struct {
 	Resize         <-chan api.TerminalSize
 }
 
-// ErrOverdue means that a command was started, and still ran when the context ended.
-var ErrOverdue = errors.New("the command was cut short")
+// ErrInterrupted means that a command was started, and still ran when the context ended.
+var ErrInterrupted = errors.New("the command was cut short")
 
 // Exec runs a command and returns its exit code. The end of the context kills it.
 func (r *Runtime) Exec(ctx context.Context, id string, command Command) (int, error) {
@@ -87,7 +87,7 @@ func (r *Runtime) Exec(ctx context.Context, id string, command Command) (int, er
 			if err == nil {
 				output.drain(ctx, process.IO())
 			} else if ctx.Err() != nil {
-				err = ErrOverdue
+				err = ErrInterrupted
 			}
 			return int(code), err
 		}

@@ -21,9 +21,9 @@ func FuzzRuntimeError(f *testing.F) {
 	f.Add(`failed: OCI runtime create failed: runc create failed: exec: "x": executable file not found in $PATH: unknown`)
 	f.Fuzz(func(t *testing.T, text string) {
 		err := classify(errors.New(text))
-		refusal, isRefusal := errors.AsType[*Refusal](err)
+		failure, isRefusal := errors.AsType[*StartError](err)
 		if !strings.Contains(text, err.Error()) ||
-			isRefusal && (refusal.Code < 126 || refusal.Code > 128 || !strings.Contains(text, "OCI runtime")) {
+			isRefusal && (failure.Code < 126 || failure.Code > 128 || !strings.Contains(text, "OCI runtime")) {
 			t.Fatalf("got %#v", err)
 		}
 	})

@@ -27,7 +27,7 @@ func (r *Runtime) withRoot(ctx context.Context, s *Spec, create func() error) (e
 		return err
 	}
 	defer func() { err = errors.Join(err, unix.Unmount(s.Disk, unix.MNT_DETACH)) }()
-	if err := s.furnish(); err != nil {
+	if err := s.populateDisk(); err != nil {
 		return err
 	}
 	if err := s.mountOverlay(); err != nil {
@@ -38,7 +38,7 @@ func (r *Runtime) withRoot(ctx context.Context, s *Spec, create func() error) (e
 
 func (s *Spec) onDisk(name string) string { return filepath.Join(s.Disk, name) }
 
-func (s *Spec) furnish() (err error) {
+func (s *Spec) populateDisk() (err error) {
 	own := func(name string, mode os.FileMode) error {
 		return errors.Join(os.Chown(s.onDisk(name), s.Sandbox.HostID, s.Sandbox.HostID), os.Chmod(s.onDisk(name), mode))
 	}

@@ -21,8 +21,8 @@ type shims struct {
 
 type shimGroup struct {
 	family string
-	// order is held exclusively by a first creation or a last removal, and shared by the others.
-	order sync.RWMutex
+	// lock is held exclusively by a first creation or a last removal, and shared by the others.
+	lock sync.RWMutex
 
 	// These are guarded by shims.mu.
 	name string
@@ -45,9 +45,9 @@ func (s *shims) create(id, pod, family string, run func(shim string) error) erro
 
 // createIf creates the container if the group's shim is, or is not, running.
 func (s *shims) createIf(group *shimGroup, id string, running bool, run func(shim string) error) (bool, error) {
-	lock := sync.Locker(&group.order)
+	lock := sync.Locker(&group.lock)
 	if running {
-		lock = group.order.RLocker()
+		lock = group.lock.RLocker()
 	}
 	lock.Lock()
 	defer lock.Unlock()
@@ -80,13 +80,13 @@ func (s *shims) remove(id string, run func() error) error {
 	if group == nil {
 		return run()
 	}
-	group.order.RLock()
+	group.lock.RLock()
 	if s.leave(group, id, false) {
-		defer group.order.RUnlock()
+		defer group.lock.RUnlock()
 	} else {
-		group.order.RUnlock()
-		group.order.Lock()
-		defer group.order.Unlock()
+		group.lock.RUnlock()
+		group.lock.Lock()
+		defer group.lock.Unlock()
 		s.leave(group, id, true)
 	}
 	if err := run(); err != nil {
@@ -107,10 +107,10 @@ func (s *shims) remove(id string, run func() error) error {
 }
 
 // leave stops a container from keeping its shim alive. Unless it is alone in the group's order, another must remain.
-func (s *shims) leave(group *shimGroup, id string, alone bool) bool {
+func (s *shims) leave(group *shimGroup, id string, exclusive bool) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if othersRemain := len(group.live) > 1 || len(group.live) == 1 && !group.live[id]; !othersRemain && !alone {
+	if othersRemain := len(group.live) > 1 || len(group.live) == 1 && !group.live[id]; !othersRemain && !exclusive {
 		return false
 	}
 	delete(group.live, id)

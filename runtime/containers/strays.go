@@ -33,7 +33,7 @@ func (s *shims) sweep(ctx context.Context, daemon Daemon) {
 	table, _ := os.ReadFile("/proc/net/unix")
 	sockets := boundTo(string(table), stale)
 	for _, stray := range process.Find(func(pid int, args []string) bool {
-		return slices.Contains(args, "-id") && args[len(args)-1] == daemon.Socket() && holdsAny(pid, sockets)
+		return slices.Contains(args, "-id") && args[len(args)-1] == daemon.Socket() && hasAnyOpen(pid, sockets)
 	}) {
 		stray.Signal(syscall.SIGKILL)
 		stray.Await(ctx)
@@ -55,7 +55,7 @@ func boundTo(table string, paths map[string]bool) map[string]bool {
 	return sockets
 }
 
-func holdsAny(pid int, sockets map[string]bool) bool {
+func hasAnyOpen(pid int, sockets map[string]bool) bool {
 	descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
 	return slices.ContainsFunc(descriptors, func(descriptor string) bool {
 		target, _ := os.Readlink(descriptor)

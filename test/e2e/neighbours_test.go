@@ -10,7 +10,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/zero/zero/client"
-	"github.com/zero/zero/contract/life"
+	"github.com/zero/zero/contract/lifecycle"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/unit"
 	"github.com/zero/zero/test/lab"
@@ -64,7 +64,7 @@ func TestBadNeighboursHurtOnlyThemselves(t *testing.T) {
 	defer flood.Close()
 	query, _ := new(dns.Msg).SetQuestion("nothing.", dns.TypeA).Pack()
 	for round := range 3 {
-		for range life.SignalBurst / 4 {
+		for range lifecycle.SignalBurst / 4 {
 			z.Signal(noisy, unit.Busy, "")
 			z.Signal(noisy, unit.Idle, "")
 		}
@@ -87,7 +87,7 @@ func TestBadNeighboursHurtOnlyThemselves(t *testing.T) {
 		}
 		return nil
 	})
-	if made, most := len(z.Events("noisy")), life.SignalBurst+int(time.Since(began).Seconds())+10; made > most {
+	if made, most := len(z.Events("noisy")), lifecycle.SignalBurst+int(time.Since(began).Seconds())+10; made > most {
 		t.Errorf("the pod that flapped made %d events, and may make %d", made, most)
 	}
 	for name := range misdeeds {

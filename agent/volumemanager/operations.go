@@ -1,4 +1,4 @@
-package storage
+package volumemanager
 
 import (
 	"bufio"
@@ -23,7 +23,7 @@ type operation struct {
 }
 
 // Apply takes the whole list of the node's operations. It does not block: it returns the work that follows from the list.
-func (s *Storage) Apply(ctx context.Context, orders []link.Operation) (work func() error) {
+func (s *Manager) Apply(ctx context.Context, orders []link.Operation) (work func() error) {
 	var due []link.Operation
 	s.update(func() {
 		known := s.operations
@@ -50,14 +50,14 @@ func (s *Storage) Apply(ctx context.Context, orders []link.Operation) (work func
 	}
 }
 
-func (s *Storage) dropStaged() {
+func (s *Manager) dropStaged() {
 	if err := s.Sweep(func(string) bool { return true }); err != nil {
 		slog.Warn("cannot tidy the node's volumes", "error", err)
 	}
 }
 
 // change alters the status of an operation that is still listed.
-func (s *Storage) change(id string, change func(*link.OperationStatus)) {
+func (s *Manager) change(id string, change func(*link.OperationStatus)) {
 	s.update(func() {
 		if o := s.operations[id]; o != nil {
 			change(&o.status)
@@ -65,45 +65,45 @@ func (s *Storage) change(id string, change func(*link.OperationStatus)) {
 	})
 }
 
-// telling does an operation's work, and reports its progress.
-func (s *Storage) telling(id string, work func(disk.Progress)) {
-	paced(func(progress string) { s.change(id, func(status *link.OperationStatus) { status.Progress = progress }) }, work)
+// withProgress does an operation's work, and reports its progress.
+func (s *Manager) withProgress(id string, work func(disk.Progress)) {
+	throttleProgress(func(progress string) { s.change(id, func(status *link.OperationStatus) { status.Progress = progress }) }, work)
 }
 
-func (s *Storage) run(ctx context.Context, order link.Operation) {
-	var kept disk.Snapshot
+func (s *Manager) run(ctx context.Context, order link.Operation) {
+	var snapshot disk.Snapshot
 	var err error
-	s.telling(order.ID, func(tell disk.Progress) { kept, err = s.perform(ctx, order, tell) })
+	s.withProgress(order.ID, func(report disk.Progress) { snapshot, err = s.perform(ctx, order, report) })
 	if err != nil && ctx.Err() != nil { // the next agent repeats it
 		return
 	}
 	s.change(order.ID, func(status *link.OperationStatus) {
-		*status = link.OperationStatus{ID: order.ID, Finished: true, Snapshot: kept.ID, SnapshotBytes: kept.Bytes,
-			PausedMS: kept.Paused.Milliseconds()}
+		*status = link.OperationStatus{ID: order.ID, Finished: true, Snapshot: snapshot.ID, SnapshotBytes: snapshot.Bytes,
+			PausedMS: snapshot.Paused.Milliseconds()}
 		if err != nil {
 			status.Error = err.Error()
 		}
 	})
 }
 
-func (s *Storage) perform(ctx context.Context, order link.Operation, tell disk.Progress) (kept disk.Snapshot, err error) {
+func (s *Manager) perform(ctx context.Context, order link.Operation, report disk.Progress) (snapshot disk.Snapshot, err error) {
 	switch volume := order.Volume; order.Action {
 	case api.ActionSnapshot:
-		return s.volumes.Snapshot(ctx, volume.ID, order.ID, tell)
+		return s.volumes.Snapshot(ctx, volume.ID, order.ID, report)
 	case api.ActionRestore:
-		return s.volumes.Restore(ctx, volume, order.Snapshot, order.ID, tell)
+		return s.volumes.Restore(ctx, volume, order.Snapshot, order.ID, report)
 	case api.ActionImport:
 		return s.volumes.Install(ctx, volume, order.ID)
 	case api.ActionDelete:
-		return kept, s.volumes.Delete(ctx, volume.ID)
+		return snapshot, s.volumes.Delete(ctx, volume.ID)
 	case api.ActionDeleteSnapshot:
-		return kept, s.volumes.DeleteSnapshot(ctx, volume.ID, order.Snapshot)
+		return snapshot, s.volumes.DeleteSnapshot(ctx, volume.ID, order.Snapshot)
 	}
-	return kept, fmt.Errorf("the node's agent does not know the operation %s: upgrade it", order.Action)
+	return snapshot, fmt.Errorf("the node's agent does not know the operation %s: upgrade it", order.Action)
 }
 
-// Carry writes the archive of an export, or reads that of an import and holds its files ready.
-func (s *Storage) Carry(ctx context.Context, id string, in io.Reader, out io.Writer) (err error) {
+// Transfer writes the archive of an export, or reads that of an import and holds its files ready.
+func (s *Manager) Transfer(ctx context.Context, id string, in io.Reader, out io.Writer) (err error) {
 	var order link.Operation
 	s.update(func() {
 		if o := s.operations[id]; o != nil {
@@ -113,7 +113,7 @@ func (s *Storage) Carry(ctx context.Context, id string, in io.Reader, out io.Wri
 	defer s.dropStaged() // control may have given up meanwhile
 	switch order.Action {
 	case api.ActionExport:
-		s.telling(id, func(tell disk.Progress) { err = s.export(ctx, order, out, tell) })
+		s.withProgress(id, func(report disk.Progress) { err = s.export(ctx, order, out, report) })
 	case api.ActionImport:
 		err = s.volumes.Stage(ctx, order.Volume.ID, id, order.SizeMiB, func(dir string) (bool, error) {
 			return archive.Unpack(ctx, in, dir, order.SizeMiB)
@@ -129,9 +129,9 @@ func (s *Storage) Carry(ctx context.Context, id string, in io.Reader, out io.Wri
 	return nil
 }
 
-func (s *Storage) export(ctx context.Context, order link.Operation, out io.Writer, tell disk.Progress) error {
-	return s.volumes.Read(ctx, order.Volume.ID, order.Snapshot, tell, func(dir string) error {
-		tell("sending its files")
+func (s *Manager) export(ctx context.Context, order link.Operation, out io.Writer, report disk.Progress) error {
+	return s.volumes.Read(ctx, order.Volume.ID, order.Snapshot, report, func(dir string) error {
+		report("sending its files")
 		buffered := bufio.NewWriterSize(out, 256<<10)
 		if err := archive.Pack(buffered, dir); err != nil {
 			return err

@@ -7,16 +7,16 @@ import (
 	"sync"
 )
 
-// Lobby holds the connections that have yet to show a credential. Anyone can open those, so a full
+// Preauth holds the connections that have yet to show a credential. Anyone can open those, so a full
 // lobby refuses nobody: it drops the oldest connection of the source that has the most.
-type Lobby struct {
+type Preauth struct {
 	mutex   sync.Mutex
 	sources map[netip.Prefix][]net.Conn
 	size    int
 }
 
-// Enter gives a connection one of a number of seats. Leave may be called more than once.
-func (l *Lobby) Enter(conn net.Conn, seats int) (leave func()) {
+// Add gives a connection one of a number of seats. Leave may be called more than once.
+func (l *Preauth) Add(conn net.Conn, limit int) (remove func()) {
 	from := IP(conn.RemoteAddr())
 	source, _ := from.Prefix(min(from.BitLen(), 64)) // one IPv6 machine has a whole /64
 	l.mutex.Lock()
@@ -24,7 +24,7 @@ func (l *Lobby) Enter(conn net.Conn, seats int) (leave func()) {
 	if l.sources == nil {
 		l.sources = map[netip.Prefix][]net.Conn{}
 	}
-	if l.size >= seats {
+	if l.size >= limit {
 		var fullest netip.Prefix
 		most := 0
 		for other, conns := range l.sources {
@@ -45,7 +45,7 @@ func (l *Lobby) Enter(conn net.Conn, seats int) (leave func()) {
 	}
 }
 
-func (l *Lobby) remove(source netip.Prefix, conn net.Conn) {
+func (l *Preauth) remove(source netip.Prefix, conn net.Conn) {
 	if i := slices.Index(l.sources[source], conn); i >= 0 {
 		l.size--
 		l.sources[source] = slices.Delete(l.sources[source], i, i+1)

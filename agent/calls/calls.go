@@ -1,5 +1,5 @@
-// Package serve answers the calls that control relays: logs, exec, forward and volumes' archives.
-package serve
+// Package calls answers the calls that control relays: logs, exec, forward and volumes' archives.
+package calls
 
 import (
 	"bufio"
@@ -11,7 +11,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/zero/zero/agent/storage"
+	"github.com/zero/zero/agent/volumemanager"
 	"github.com/zero/zero/agent/worker"
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/runtime/containers"
@@ -33,8 +33,8 @@ type call struct {
 	tasks *sync.WaitGroup
 }
 
-// Call serves one call to its end. The pod is nil if the node does not have it.
-func Call(ctx context.Context, stream *client.Stream, request link.Call, pod *worker.Worker, volumes *storage.Storage) {
+// Serve serves one call to its end. The pod is nil if the node does not have it.
+func Serve(ctx context.Context, stream *client.Stream, request link.Call, pod *worker.Worker, volumes *volumemanager.Manager) {
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
 	defer stream.Close()
@@ -53,7 +53,7 @@ func Call(ctx context.Context, stream *client.Stream, request link.Call, pod *wo
 	var err error
 	switch {
 	case request.Archive != nil:
-		err = volumes.Carry(serving, request.Archive.Operation, input, stream.Writer(serving, api.ChannelOutput))
+		err = volumes.Transfer(serving, request.Archive.Operation, input, stream.Writer(serving, api.ChannelOutput))
 	case pod == nil:
 		err = api.Errorf(api.NotFound, "the pod is no longer on its node")
 	case request.Logs != nil:
@@ -81,7 +81,7 @@ func (c *call) receive(ctx context.Context, feed *io.PipeWriter) {
 		}
 		switch channel {
 		case api.ChannelInput:
-			if c.pass(ctx, feed, data) != nil {
+			if c.writeInput(ctx, feed, data) != nil {
 				return
 			}
 		case api.ChannelInputEnd:
@@ -99,8 +99,8 @@ func (c *call) receive(ctx context.Context, feed *io.PipeWriter) {
 	}
 }
 
-// pass hands input on. While the pod does not take it nothing is received, so only a write can show that the caller has gone.
-func (c *call) pass(ctx context.Context, feed *io.PipeWriter, data []byte) error {
+// writeInput hands input on. While the pod does not take it nothing is received, so only a write can show that the caller has gone.
+func (c *call) writeInput(ctx context.Context, feed *io.PipeWriter, data []byte) error {
 	taken := make(chan struct{})
 	c.tasks.Go(func() {
 		defer close(taken)

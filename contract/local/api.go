@@ -10,7 +10,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/zero/zero/contract/life"
+	"github.com/zero/zero/contract/lifecycle"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/unit"
@@ -18,23 +18,23 @@ import (
 
 var errEnded = api.Errorf(api.Conflict, "the program has ended")
 
-// serveSteering serves the API's routes Allocate and StopUnit for the one unit, whatever names they are given.
-func (r *runner) serveSteering() (stop func(), _ error) {
+// serveAPI serves the API's routes Allocate and StopUnit for the one unit, whatever names they are given.
+func (r *runner) serveAPI() (stop func(), _ error) {
 	listener, err := net.Listen("unix", Socket(string(r.folder)))
 	if err != nil {
 		return nil, err
 	}
 	mux := http.NewServeMux()
 	handle(mux, api.Allocate, func(ctx context.Context, request api.NewAllocation) (api.Allocation, error) {
-		shown, err := r.call(ctx, func() error { return r.allocate(request) })
+		published, err := r.call(ctx, func() error { return r.allocate(request) })
 		if err != nil {
 			return api.Allocation{}, err
 		}
-		return api.Allocation{Allocation: *shown.Allocation, Unit: describe(shown)}, nil
+		return api.Allocation{Allocation: *published.Allocation, Unit: describe(published)}, nil
 	})
 	handle(mux, api.StopUnit, func(ctx context.Context, request api.UnitStop) (api.Unit, error) {
-		shown, err := r.call(ctx, func() error { r.drain(request.DrainTimeoutSeconds); return nil })
-		return describe(shown), err
+		published, err := r.call(ctx, func() error { r.drain(request.DrainTimeoutSeconds); return nil })
+		return describe(published), err
 	})
 	server := &http.Server{Handler: mux, ReadTimeout: time.Minute}
 	go func() { _ = server.Serve(listener) }()
@@ -69,50 +69,50 @@ func handle[In, Out any](mux *http.ServeMux, route api.Route[In, Out], do func(c
 	})
 }
 
-func describe(shown unit.SignalResponse) api.Unit {
+func describe(published unit.SignalResponse) api.Unit {
 	described := api.Unit{
-		ID: shown.Unit.ID, Key: Name, State: api.UnitReady, Revision: 1, Node: Name, Labels: shown.Unit.Labels, UserData: shown.UserData,
-		Accepting: shown.Accepting, Busy: shown.Busy, Allocation: shown.Allocation, DrainDeadline: shown.State.Deadline,
+		ID: published.Unit.ID, Key: Name, State: api.UnitReady, Revision: 1, Node: Name, Labels: published.Unit.Labels, UserData: published.UserData,
+		Accepting: published.Accepting, Busy: published.Busy, Allocation: published.Allocation, DrainDeadline: published.State.Deadline,
 	}
-	if shown.State.Draining {
+	if published.State.Draining {
 		described.State = api.UnitDraining
 	}
 	return described
 }
 
 func (r *runner) allocate(request api.NewAllocation) error {
-	if why := r.hindrance(); why != "" {
+	if why := r.whyNotAllocatable(); why != "" {
 		return api.Errorf(api.Exhausted, "the program cannot be allocated, since it %s", why)
 	}
-	now := life.Present()
-	claim := &link.Claim{
-		Allocation: unit.Allocation{ID: newID(), AllocatedAt: now.Wall.UTC(), Generation: r.life.Answered + 1},
+	now := lifecycle.ReadClocks()
+	allocation := &link.Claim{
+		Allocation: unit.Allocation{ID: newID(), AllocatedAt: now.Wall.UTC(), Generation: r.lifecycle.Answered + 1},
 		TTLSeconds: request.TTLSeconds, Labels: map[string]string{}, UserData: r.UserData,
 	}
-	maps.Copy(claim.Labels, r.Labels)
-	maps.Copy(claim.Labels, request.Labels)
+	maps.Copy(allocation.Labels, r.Labels)
+	maps.Copy(allocation.Labels, request.Labels)
 	if request.UserData != nil {
-		claim.UserData = request.UserData
+		allocation.UserData = request.UserData
 	}
-	r.orders.Claim = claim
-	r.life.Obey(r.orders, "", r.ready(), now)
-	r.Tell(link.Event{Type: unit.EventAllocated, Time: now.Wall,
-		Data: unit.EventData{AllocationID: claim.ID, Generation: claim.Generation, Labels: claim.Labels}})
+	r.orders.Claim = allocation
+	r.lifecycle.ApplyAssignment(r.orders, "", r.ready(), now)
+	r.OnEvent(link.Event{Type: unit.EventAllocated, Time: now.Wall,
+		Data: unit.EventData{AllocationID: allocation.ID, Generation: allocation.Generation, Labels: allocation.Labels}})
 	return nil
 }
 
-// hindrance puts in words why the unit would refuse a claim.
-func (r *runner) hindrance() string {
+// whyNotAllocatable puts in words why the unit would refuse a claim.
+func (r *runner) whyNotAllocatable() string {
 	switch {
-	case r.life.State.Draining:
+	case r.lifecycle.State.Draining:
 		return "is draining"
 	case !r.ready():
 		return "has not sent the ready signal"
-	case !r.life.Open():
+	case !r.lifecycle.AcceptsTraffic():
 		return "is not accepting"
-	case r.life.Claim != nil:
+	case r.lifecycle.Allocation != nil:
 		return "is allocated already"
-	case r.life.Protected():
+	case r.lifecycle.Protected():
 		return "is busy"
 	}
 	return ""
@@ -123,5 +123,5 @@ func (r *runner) drain(seconds *int) {
 	if seconds != nil {
 		r.orders.DrainSeconds = *seconds
 	}
-	r.life.Obey(r.orders, unit.ReasonStop, r.ready(), life.Present())
+	r.lifecycle.ApplyAssignment(r.orders, unit.ReasonStop, r.ready(), lifecycle.ReadClocks())
 }

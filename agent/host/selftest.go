@@ -15,19 +15,19 @@ import (
 	"github.com/zero/zero/runtime/sandbox"
 )
 
-// Rehearsal is a sandbox as for a pod, which finds what Check cannot. Its steps go in order, and Close undoes any of them.
-type Rehearsal struct {
+// SelfTest is a sandbox as for a pod, which finds what Check cannot. Its steps go in order, and Close undoes any of them.
+type SelfTest struct {
 	layout Layout
 	box    sandbox.Sandbox
 }
 
-// Rehearsal needs SetUp.
-func (l Layout) Rehearsal(hostID int) Rehearsal {
-	return Rehearsal{l, sandbox.Sandbox{Dir: l.Volatile("rehearsal"), HostID: hostID}}
+// SelfTest needs SetUp.
+func (l Layout) SelfTest(hostID int) SelfTest {
+	return SelfTest{l, sandbox.Sandbox{Dir: l.Volatile("rehearsal"), HostID: hostID}}
 }
 
 // MakeNamespaces is the first step.
-func (r Rehearsal) MakeNamespaces() error {
+func (r SelfTest) MakeNamespaces() error {
 	if err := errors.Join(r.Close(), fsutil.MakeDir(r.box.Dir, 0o710, fsutil.Owner{GID: r.box.HostID})); err != nil {
 		return err
 	}
@@ -38,7 +38,7 @@ func (r Rehearsal) MakeNamespaces() error {
 }
 
 // MapDisk mounts the node's disk as an image's layers are mounted.
-func (r Rehearsal) MapDisk() error {
+func (r SelfTest) MapDisk() error {
 	mapped, empty, merged := filepath.Join(r.box.Dir, "mapped"), filepath.Join(r.box.Dir, "empty"), filepath.Join(r.box.Dir, "merged")
 	if err := errors.Join(os.Mkdir(mapped, 0o700), os.Mkdir(empty, 0o700), os.Mkdir(merged, 0o700)); err != nil {
 		return err
@@ -54,16 +54,16 @@ func (r Rehearsal) MapDisk() error {
 }
 
 // Try runs a container under an OCI runtime.
-func (r Rehearsal) Try(ctx context.Context, ociRuntime string) error {
+func (r SelfTest) Try(ctx context.Context, ociRuntime string) error {
 	return withOwnMounts(func() error { return containers.Try(ctx, ociRuntime, r.layout.Cgroup, r.box, r.layout.Volatile(Init)) })
 }
 
 // Close removes the sandbox.
-func (r Rehearsal) Close() error { return fsutil.Remove(r.box.Dir) }
+func (r SelfTest) Close() error { return fsutil.Remove(r.box.Dir) }
 
-// Rehearse takes every step, and gives the first OCI runtime that works.
-func (l Layout) Rehearse(ctx context.Context, ociRuntimes []string, hostID int) (_ string, err error) {
-	r := l.Rehearsal(hostID)
+// RunSelfTest takes every step, and gives the first OCI runtime that works.
+func (l Layout) RunSelfTest(ctx context.Context, ociRuntimes []string, hostID int) (_ string, err error) {
+	r := l.SelfTest(hostID)
 	defer func() { err = errors.Join(err, r.Close()) }()
 	if err := r.MakeNamespaces(); err != nil {
 		return "", err

@@ -15,7 +15,7 @@ func TestActionsThatFailInTurnEachBackOff(t *testing.T) {
 		action, wake := p.Next(now, 1)
 		p.Begin(action, now)
 		switch action.Verb {
-		case Rest:
+		case None:
 			now = wake
 		case Create:
 			tries[action.Container]++
@@ -35,7 +35,7 @@ func TestActionsThatFailInTurnEachBackOff(t *testing.T) {
 func TestASetbackEndsWithItsRun(t *testing.T) {
 	p := podOf(spec.RestartAlways, spec.Main)
 	settle(&p, epoch)
-	p.FoundDead(0, "status 500")
+	p.LivenessFailed(0, "status 500")
 	p.Failed(Action{Signal, 0}, "cannot signal", epoch)
 	p.Exited(0, api.Exit{Code: 1, At: epoch})
 	settle(&p, settle(&p, epoch))

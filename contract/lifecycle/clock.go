@@ -1,4 +1,4 @@
-package life
+package lifecycle
 
 import (
 	"time"
@@ -23,12 +23,12 @@ type Now struct {
 	Wall time.Time
 }
 
-func (n Now) show(at Instant) time.Time {
+func (n Now) wallTime(at Instant) time.Time {
 	return n.Wall.Add(at.sub(n.Instant)).UTC().Truncate(time.Millisecond)
 }
 
-// Present reads the machine's clocks.
-func Present() Now {
+// ReadClocks reads the machine's clocks.
+func ReadClocks() Now {
 	var boot unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &boot) // it fails only for a clock that Linux lacks
 	return Now{Instant(boot.Nano()), time.Now()}

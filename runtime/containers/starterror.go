@@ -5,17 +5,17 @@ import (
 	"strings"
 )
 
-// Refusal means that the OCI runtime would not start a process as specified.
-type Refusal struct {
+// StartError means that the OCI runtime would not start a process as specified.
+type StartError struct {
 	// Code is what a shell would exit with: 127 for a missing program, 126 for one that cannot run, else 128.
 	Code  int
 	Cause string
 }
 
-func (r *Refusal) Error() string { return r.Cause }
+func (r *StartError) Error() string { return r.Cause }
 
-// refused matches what the shim and runc put around the cause.
-var refused = regexp.MustCompile(`(?s)OCI runtime (?:create|exec) failed: ` +
+// startFailure matches what the shim and runc put around the cause.
+var startFailure = regexp.MustCompile(`(?s)OCI runtime (?:create|exec) failed: ` +
 	`(?:runc create failed: |exec failed: |unable to start container process: |error during container init: )*(.*?)(?:: unknown)?$`)
 
 // classify turns an OCI runtime's refusal, which has no code of its own, into a Refusal.
@@ -23,16 +23,16 @@ func classify(err error) error {
 	if err == nil {
 		return nil
 	}
-	match := refused.FindStringSubmatch(err.Error())
+	match := startFailure.FindStringSubmatch(err.Error())
 	if match == nil {
 		return err
 	}
-	refusal := &Refusal{Code: 128, Cause: match[1]}
-	if cause := strings.ToLower(refusal.Cause); strings.HasPrefix(cause, "exec: ") || strings.Contains(cause, "executable") {
-		refusal.Code = 126
+	failure := &StartError{Code: 128, Cause: match[1]}
+	if cause := strings.ToLower(failure.Cause); strings.HasPrefix(cause, "exec: ") || strings.Contains(cause, "executable") {
+		failure.Code = 126
 		if strings.Contains(cause, "not found") || strings.Contains(cause, "no such file") {
-			refusal.Code = 127
+			failure.Code = 127
 		}
 	}
-	return refusal
+	return failure
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"pgregory.net/rapid"
 
-	"github.com/zero/zero/contract/life"
+	"github.com/zero/zero/contract/lifecycle"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
@@ -18,12 +18,12 @@ import (
 // living is a running pod under the contract, with its clocks and control's orders.
 type living struct {
 	Pod
-	now    life.Now
+	now    lifecycle.Now
 	orders link.Assignment
 }
 
 func live() *living {
-	l := &living{Pod: podOf(spec.RestartAlways, spec.Main), now: life.Now{Instant: 1, Wall: epoch}}
+	l := &living{Pod: podOf(spec.RestartAlways, spec.Main), now: lifecycle.Now{Instant: 1, Wall: epoch}}
 	l.Spec.Policy = &spec.Policy{ReadyWhen: spec.ReadyOnSignal}
 	l.orders.Orders.DrainSeconds = 60
 	l.turn()
@@ -33,30 +33,30 @@ func live() *living {
 
 // turn is one turn of a worker's loop.
 func (l *living) turn() {
-	l.Obey(&l.orders, l.now)
-	l.Life.Tick(l.orders.Orders, l.now)
+	l.ApplyAssignment(&l.orders, l.now)
+	l.Lifecycle.Tick(l.orders.Orders, l.now)
 	l.StopIfDrained(l.now)
 	settle(&l.Pod, l.now.Wall)
 	if l.Containers[0].Step == Running {
 		l.Probed(0, "")
 	}
-	l.Tell("node", l.now.Wall)
+	l.EmitEvents("node", l.now.Wall)
 }
 
 func (l *living) say(signal unit.Signal) error {
 	defer l.turn()
-	return l.Heard(unit.Said{Signal: signal, Generation: l.Life.Taken}, l.now)
+	return l.HandleSignal(unit.Said{Signal: signal, Generation: l.Lifecycle.Taken}, l.now)
 }
 
 func (l *living) offer(ttl int) (taken bool) {
-	generation := l.Life.Answered + 1
+	generation := l.Lifecycle.Answered + 1
 	l.orders.Orders.Claim = &link.Claim{Allocation: unit.Allocation{ID: strconv.Itoa(generation), Generation: generation}, TTLSeconds: ttl}
 	l.turn()
-	return l.Life.Taken == generation
+	return l.Lifecycle.Taken == generation
 }
 
 func (l *living) pass(d time.Duration) {
-	l.now = life.Now{Instant: l.now.Instant + life.Instant(d), Wall: l.now.Wall.Add(d)}
+	l.now = lifecycle.Now{Instant: l.now.Instant + lifecycle.Instant(d), Wall: l.now.Wall.Add(d)}
 	l.turn()
 }
 
@@ -76,7 +76,7 @@ func TestBusyAnAllocationAndAStopAreOrdered(t *testing.T) {
 		l := live()
 		// What the process and a caller have been promised, kept apart from the pod's own books.
 		var busy, held, refusing, shutDown bool
-		var deadline life.Instant
+		var deadline lifecycle.Instant
 		told := 0
 		t.Repeat(map[string]func(*rapid.T){
 			"signal": func(t *rapid.T) {
@@ -111,7 +111,7 @@ func TestBusyAnAllocationAndAStopAreOrdered(t *testing.T) {
 			"stop": func(t *rapid.T) {
 				seconds := min(l.orders.Orders.DrainSeconds, rapid.IntRange(0, 60).Draw(t, "seconds"))
 				l.orders.Stop, l.orders.Orders.DrainSeconds = "rollout", seconds
-				if at := l.now.Instant + life.Instant(seconds)*life.Instant(time.Second); deadline == 0 || at < deadline {
+				if at := l.now.Instant + lifecycle.Instant(seconds)*lifecycle.Instant(time.Second); deadline == 0 || at < deadline {
 					deadline = at
 				}
 				l.turn()
@@ -139,8 +139,8 @@ func TestBusyAnAllocationAndAStopAreOrdered(t *testing.T) {
 					!waiting && (busy || held) && !overdue && !shutDown {
 					t.Fatalf("busy %t, held %t, overdue %t: %+v", busy, held, overdue, l.Pod)
 				}
-				if held != (l.Life.Claim != nil) || l.Balanced() && (refusing || deadline != 0) {
-					t.Fatalf("held %t, refusing %t: %+v", held, refusing, l.Life)
+				if held != (l.Lifecycle.Allocation != nil) || l.Balanced() && (refusing || deadline != 0) {
+					t.Fatalf("held %t, refusing %t: %+v", held, refusing, l.Lifecycle)
 				}
 				for _, event := range l.Status().Life.Events {
 					told++
@@ -149,7 +149,7 @@ func TestBusyAnAllocationAndAStopAreOrdered(t *testing.T) {
 					}
 				}
 				l.orders.Orders.Noted = told
-				l.Obey(&l.orders, l.now)
+				l.ApplyAssignment(&l.orders, l.now)
 			},
 		})
 	})
@@ -159,16 +159,16 @@ func TestATimeToLiveEndsOnlyAnAllocationThatWasNeverBusy(t *testing.T) {
 	l := live()
 	l.offer(10)
 	l.pass(9 * time.Second)
-	if l.Life.Claim == nil {
+	if l.Lifecycle.Allocation == nil {
 		t.Fatal("it lapsed early")
 	}
 	l.pass(time.Second)
-	if l.Life.Claim != nil || !l.offer(10) {
-		t.Fatalf("it did not lapse: %+v", l.Life)
+	if l.Lifecycle.Allocation != nil || !l.offer(10) {
+		t.Fatalf("it did not lapse: %+v", l.Lifecycle)
 	}
 	_, _ = l.say(unit.Busy), l.say(unit.Idle)
 	l.pass(time.Hour)
-	if l.Life.Claim == nil {
+	if l.Lifecycle.Allocation == nil {
 		t.Fatal("it lapsed though the unit had been busy")
 	}
 }
@@ -195,14 +195,14 @@ func TestAStartRestartsTheIdleClockUnlessItComesTooLate(t *testing.T) {
 
 func TestEventsMergeWhileControlIsAwayAndEndAtTheTruth(t *testing.T) {
 	l := live()
-	for range life.Backlog {
+	for range lifecycle.Backlog {
 		_, _ = l.say(unit.Busy), l.say(unit.Idle)
 	}
 	_ = l.say(unit.Busy)
-	if events := l.Status().Life.Events; len(events) != life.Backlog {
+	if events := l.Status().Life.Events; len(events) != lifecycle.Backlog {
 		t.Fatalf("%d events are kept", len(events))
 	}
-	l.orders.Orders.Noted = life.Backlog
+	l.orders.Orders.Noted = lifecycle.Backlog
 	l.turn()
 	if events := l.Status().Life.Events; len(events) != 1 || events[0].Type != unit.EventBusy {
 		t.Fatalf("then come %+v", events)
@@ -214,18 +214,18 @@ func TestAPodThatFlapsMakesFewEventsWhichEndAtTheTruth(t *testing.T) {
 	var last unit.EventType
 	// flap goes on for ten seconds, while control stores every event, and gives how many there were.
 	flap := func() int {
-		before := l.Life.Log.Count
+		before := l.Lifecycle.EventLog.Count
 		for i := range 1000 {
 			_ = l.say([]unit.Signal{unit.Busy, unit.Idle}[i%2])
-			if events := l.Life.Log.Events; len(events) > 0 {
+			if events := l.Lifecycle.EventLog.Events; len(events) > 0 {
 				last = events[len(events)-1].Type
 			}
-			l.orders.Orders.Noted = l.Life.Log.Count
+			l.orders.Orders.Noted = l.Lifecycle.EventLog.Count
 			l.pass(10 * time.Millisecond)
 		}
-		return l.Life.Log.Count - before
+		return l.Lifecycle.EventLog.Count - before
 	}
-	if made := flap(); made < life.SignalBurst || made > life.SignalBurst+10 {
+	if made := flap(); made < lifecycle.SignalBurst || made > lifecycle.SignalBurst+10 {
 		t.Fatalf("it made %d events", made)
 	}
 	l.restartAgent()
@@ -234,14 +234,14 @@ func TestAPodThatFlapsMakesFewEventsWhichEndAtTheTruth(t *testing.T) {
 	}
 	_ = l.say(unit.Accepting)
 	_ = l.say(map[unit.EventType]unit.Signal{unit.EventBusy: unit.Idle, unit.EventIdle: unit.Busy}[last])
-	for wait := l.Life.Tick(l.orders.Orders, l.now); wait > 0; wait = l.Life.Tick(l.orders.Orders, l.now) {
+	for wait := l.Lifecycle.Tick(l.orders.Orders, l.now); wait > 0; wait = l.Lifecycle.Tick(l.orders.Orders, l.now) {
 		l.pass(wait)
 	}
-	if told := l.Life.Log; !told.Refusing || told.Activity != l.Life.Activity {
+	if told := l.Lifecycle.EventLog; !told.NotAccepting || told.Activity != l.Lifecycle.Activity {
 		t.Fatalf("the events end at %+v", told)
 	}
 	l.now.Wall = l.now.Wall.Add(-time.Hour)
-	if made := flap(); made < life.SignalBurst {
+	if made := flap(); made < lifecycle.SignalBurst {
 		t.Fatalf("it made %d events after the clock was set back", made)
 	}
 }
@@ -250,7 +250,7 @@ func TestControlHearsOfBusyAtOnceAndOfFewOfItsEnds(t *testing.T) {
 	l := live()
 	say := func(signal unit.Signal) (busy bool) {
 		_ = l.say(signal)
-		l.orders.Orders.Noted = l.Life.Log.Count
+		l.orders.Orders.Noted = l.Lifecycle.EventLog.Count
 		l.pass(10 * time.Millisecond)
 		return l.Status().Life.Busy
 	}
@@ -263,14 +263,14 @@ func TestControlHearsOfBusyAtOnceAndOfFewOfItsEnds(t *testing.T) {
 			ends++
 		}
 	}
-	if ends < life.SignalBurst/2 || ends > life.SignalBurst/2+22 {
+	if ends < lifecycle.SignalBurst/2 || ends > lifecycle.SignalBurst/2+22 {
 		t.Fatalf("control is told of %d ends", ends)
 	}
 	// Whichever the last event was, the last end is told.
 	for range 2 {
 		say(unit.Busy)
 		say(unit.Idle)
-		for wait := l.Life.Tick(l.orders.Orders, l.now); wait > 0; wait = l.Life.Tick(l.orders.Orders, l.now) {
+		for wait := l.Lifecycle.Tick(l.orders.Orders, l.now); wait > 0; wait = l.Lifecycle.Tick(l.orders.Orders, l.now) {
 			l.pass(wait)
 		}
 		if l.Status().Life.Busy {

@@ -1,4 +1,4 @@
-package serve
+package calls
 
 import (
 	"bufio"
@@ -10,8 +10,8 @@ import (
 	"github.com/zero/zero/schemas/api"
 )
 
-// Output serves a call that takes no input, and is answered with what write writes.
-func Output(ctx context.Context, stream *client.Stream, write func(io.Writer) error) {
+// ServeOutput serves a call that takes no input, and is answered with what write writes.
+func ServeOutput(ctx context.Context, stream *client.Stream, write func(io.Writer) error) {
 	defer stream.Close()
 	out := bufio.NewWriterSize(stream.Writer(ctx, api.ChannelOutput), 64<<10)
 	var result api.Result

@@ -1,5 +1,5 @@
-// Package storage gives a node's pods their volumes, carries out control's operations on them, and reports both.
-package storage
+// Package volumemanager gives a node's pods their volumes, carries out control's operations on them, and reports both.
+package volumemanager
 
 import (
 	"context"
@@ -17,8 +17,8 @@ import (
 // progressInterval is how often long work says how far it has come. Quick work says nothing.
 const progressInterval = 250 * time.Millisecond
 
-// Storage is safe for concurrent use.
-type Storage struct {
+// Manager is safe for concurrent use.
+type Manager struct {
 	volumes *disk.Volumes
 	report  func(link.Storage)
 
@@ -29,19 +29,19 @@ type Storage struct {
 }
 
 // Open takes over a node's volumes from whatever state they were left in. Report does not block.
-func Open(layout host.Layout, tools disk.Tools, report func(link.Storage)) (*Storage, error) {
+func Open(layout host.Layout, tools disk.Tools, report func(link.Storage)) (*Manager, error) {
 	tools.Thaw = []string{"/proc/self/exe", "thaw"}
 	volumes, err := disk.OpenVolumes(layout.Stored(host.Volumes), layout.Volatile(host.Volumes), tools)
 	if err != nil {
 		return nil, err
 	}
-	s := &Storage{volumes: volumes, report: report, reported: link.Storage{RoomMiB: -1}}
+	s := &Manager{volumes: volumes, report: report, reported: link.Storage{RoomMiB: -1}}
 	s.update(func() {})
 	return s, nil
 }
 
 // update makes a change, and reports the whole if it differs. An operation's end and its effect are thus reported together.
-func (s *Storage) update(change func()) {
+func (s *Manager) update(change func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	change()
@@ -55,8 +55,8 @@ func (s *Storage) update(change func()) {
 	}
 }
 
-// paced does some work, and passes on its latest progress now and then.
-func paced(tell func(string), work func(disk.Progress)) {
+// throttleProgress does some work, and passes on its latest progress now and then.
+func throttleProgress(report func(string), work func(disk.Progress)) {
 	var mu sync.Mutex
 	var latest string
 	done := make(chan struct{})
@@ -76,32 +76,32 @@ func paced(tell func(string), work func(disk.Progress)) {
 			mu.Lock()
 			progress := latest
 			mu.Unlock()
-			tell(progress)
+			report(progress)
 		}
 	}
 }
 
 // Attach gives a pod the directory of a volume, which it makes or grows as need be.
-func (s *Storage) Attach(ctx context.Context, claim disk.Claim, tell func(string)) (dir string, err error) {
-	paced(tell, func(note disk.Progress) { dir, err = s.volumes.Attach(ctx, claim, note) })
+func (s *Manager) Attach(ctx context.Context, claim disk.Claim, report func(string)) (dir string, err error) {
+	throttleProgress(report, func(note disk.Progress) { dir, err = s.volumes.Attach(ctx, claim, note) })
 	s.update(func() {})
 	return dir, err
 }
 
 // Release takes a volume from a pod, if that has it.
-func (s *Storage) Release(id, pod string) error {
+func (s *Manager) Release(id, pod string) error {
 	defer s.update(func() {})
 	return s.volumes.Release(id, pod)
 }
 
 // Sweep takes volumes from the pods that are not live, and removes what no operation needs. It never removes a volume.
-func (s *Storage) Sweep(live func(pod string) bool) error {
+func (s *Manager) Sweep(live func(pod string) bool) error {
 	defer s.update(func() {})
 	return s.volumes.Tidy(live, s.busy)
 }
 
 // busy reports whether a volume has an operation, or may have.
-func (s *Storage) busy(volume string) bool {
+func (s *Manager) busy(volume string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, o := range s.operations {

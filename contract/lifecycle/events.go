@@ -1,0 +1,122 @@
+package lifecycle
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/unit"
+)
+
+// Backlog is how many events a pod keeps while control is away. Past it, changes back and forth
+// merge and exits go unlisted; once there is room, the events still end at the pod's true state.
+const Backlog = 128
+
+// A pod's signals make SignalBurst events at once, and then one each signalPace, so that it cannot turn its
+// workload's log over. The rest merge, as past the backlog. Each allocation brings a new burst.
+const (
+	SignalBurst    = 256
+	signalInterval = time.Second
+)
+
+// EventLog holds a pod's events until control has stored them.
+type EventLog struct {
+	Events []link.Event `json:"events,omitempty"`
+	Count  int          `json:"count,omitzero"`
+	// These are what the events so far have said.
+	Started      bool        `json:"started,omitzero"`
+	Ready        bool        `json:"ready,omitzero"`
+	NotAccepting bool        `json:"refusing,omitzero"`
+	Activity     unit.Signal `json:"activity,omitzero"`
+	// FullAt is when the whole burst is there again.
+	FullAt time.Time `json:"rested,omitzero"`
+	// ReportBusyUntilNextEvent means that control is still told that the pod is busy. Past the burst it hears of busy at once, and of its end
+	// with the next event, so that a pod that flaps causes few commits. Stops and claims go by the pod's own word.
+	ReportBusyUntilNextEvent bool `json:"lingers,omitzero"`
+}
+
+// untilFull is how long it is until the pod has rested. A clock that was set back forgives it all.
+func (g *EventLog) untilFull(at time.Time) time.Duration {
+	if owed := g.FullAt.Sub(at); owed > 0 && owed <= (SignalBurst+1)*signalInterval {
+		return owed
+	}
+	return 0
+}
+
+// untilToken is how long the next signal's event must wait, if it is positive.
+func (g *EventLog) untilToken(at time.Time) time.Duration {
+	return g.untilFull(at) - (SignalBurst-1)*signalInterval
+}
+
+// takeToken reports whether a signal may have its event now, and counts it if so.
+func (g *EventLog) takeToken(at time.Time) bool {
+	if !g.hasRoom() || g.untilToken(at) > 0 {
+		return false
+	}
+	g.FullAt = at.Add(g.untilFull(at) + signalInterval).UTC()
+	return true
+}
+
+func (g *EventLog) hasRoom() bool { return len(g.Events) < Backlog }
+
+// add never writes over an event, so copies of a Life may share them.
+func (g *EventLog) add(eventType unit.EventType, data unit.EventData, at time.Time) {
+	g.Count++
+	g.Events = append(g.Events[:len(g.Events):len(g.Events)], link.Event{Number: g.Count, Type: eventType, Time: at.UTC(), Data: data})
+}
+
+func (g *EventLog) acknowledge(number int) {
+	for len(g.Events) > 0 && g.Events[0].Number <= number {
+		g.Events = g.Events[1:]
+	}
+	if len(g.Events) == 0 {
+		g.Events = nil
+	}
+}
+
+// EmitEvents adds the events that lead from what was last told to the pod's status, on a node.
+func (l *Lifecycle) EmitEvents(status link.PodStatus, node string, at time.Time) {
+	g := &l.EventLog
+	if status.Phase == link.Running && !g.Started {
+		g.Started = true
+		g.add(unit.EventStarted, unit.EventData{Node: node, Revision: status.Revision}, at)
+	}
+	if status.Ready != g.Ready && g.hasRoom() {
+		g.Ready = status.Ready
+		if g.Ready {
+			g.add(unit.EventReady, unit.EventData{}, at)
+		} else {
+			g.add(unit.EventUnready, unit.EventData{Reason: cmp.Or(status.Reason, "not ready")}, at)
+		}
+	}
+	if status.Phase.Ended() {
+		g.FullAt = time.Time{} // there is no later
+	}
+	l.emitSignalEvents(at)
+}
+
+func (l *Lifecycle) emitSignalEvents(at time.Time) {
+	g := &l.EventLog
+	g.ReportBusyUntilNextEvent = (l.Busy() || g.ReportBusyUntilNextEvent) && g.untilToken(at) > 0
+	if l.NotAccepting != g.NotAccepting && g.takeToken(at) {
+		g.NotAccepting = l.NotAccepting
+		g.add(unit.EventAcceptingChanged, unit.EventData{Accepting: new(!l.NotAccepting)}, at)
+	}
+	if l.Activity != g.Activity && g.takeToken(at) {
+		if l.Busy() {
+			g.add(unit.EventBusy, unit.EventData{}, at)
+		} else if l.Activity == unit.Idle || g.Activity == unit.Busy {
+			g.add(unit.EventIdle, unit.EventData{}, at)
+		}
+		g.Activity = l.Activity
+	}
+}
+
+// Exited tells of the end of a container's process.
+func (l *Lifecycle) Exited(container string, exit api.Exit) {
+	if l.EventLog.hasRoom() {
+		l.EventLog.add(unit.EventExited, unit.EventData{Container: container, ExitCode: new(exit.Code), OOM: exit.OOM, Reason: exit.Reason},
+			exit.At)
+	}
+}
