@@ -98,7 +98,8 @@ func (p *Pod) mayStop(i int) bool {
 		return true
 	}
 	for j, other := range p.Containers {
-		if other.Step == Running && (j > i || p.Spec.Containers[j].Role != spec.Sidecar) {
+		// One that counts as created may run, if the last agent died as it started it.
+		if (other.Step == Running || other.Step == Created) && j != i && (j > i || p.Spec.Containers[j].Role != spec.Sidecar) {
 			return false
 		}
 	}

@@ -159,7 +159,7 @@ func (p *Pod) HasRun(id string) bool {
 
 // WantsSignal reports whether the pod is ready only once it says so.
 func (p *Pod) WantsSignal() bool {
-	return p.Spec.Policy != nil && p.Spec.Policy.ReadyWhen == spec.ReadyOnSignal
+	return p.Spec.WaitsForSignal()
 }
 
 func (p *Pod) startOrder() []int {

@@ -97,8 +97,10 @@ type world struct {
 	now time.Time
 	// exists holds the ids that were created and not removed, and alive those whose program runs.
 	exists, alive map[string]bool
-	starts        map[int]int
-	prepared      bool
+	// served holds the ids that have been ready.
+	served   map[string]bool
+	starts   map[int]int
+	prepared bool
 }
 
 // check fails if an action is not allowed now.
@@ -171,6 +173,19 @@ func (w *world) act(fails, dies bool) (wake time.Time, rested bool) {
 	return wake, false
 }
 
+// work takes every action that there is, and waits for those that are not due.
+func (w *world) work() {
+	for range 100 {
+		wake, rested := w.act(false, false)
+		if rested && wake.IsZero() {
+			return
+		}
+		if rested {
+			w.now = wake
+		}
+	}
+}
+
 func (w *world) restartAgent() {
 	data, err := json.Marshal(w.pod)
 	w.pod = (Pod{})
@@ -183,6 +198,27 @@ func (w *world) restartAgent() {
 func (w *world) exit(i, code int) {
 	delete(w.alive, w.pod.RunID(i))
 	w.pod.Exited(i, api.Exit{Code: code, At: w.now})
+}
+
+func (w *world) pass(i int) {
+	w.pod.Probed(i, "")
+	if w.pod.Containers[i].Ready {
+		w.served[w.pod.RunID(i)] = true
+	}
+}
+
+// comeUp lets each container in turn finish or become ready.
+func (w *world) comeUp(*rapid.T) {
+	for _, i := range w.pod.startOrder() {
+		w.work()
+		switch {
+		case w.pod.Containers[i].Step != Running:
+		case w.pod.Spec.Containers[i].Role == spec.Init:
+			w.exit(i, 0)
+		default:
+			w.pass(i)
+		}
+	}
 }
 
 func (w *world) someRunning(t *rapid.T, do func(i int)) {
@@ -198,7 +234,9 @@ func (w *world) invariants(t *rapid.T) {
 			t.Fatalf("%s is leaked", id)
 		}
 	}
+	allServed := p.Retry.Count == 0
 	for i, c := range p.Containers {
+		allServed = allServed && (c.Finished || w.alive[p.RunID(i)] && w.served[p.RunID(i)])
 		role := p.Spec.Containers[i].Role
 		if p.Ready() && !c.Finished && !w.alive[p.RunID(i)] {
 			t.Fatalf("ready without container %d", i)
@@ -206,6 +244,9 @@ func (w *world) invariants(t *rapid.T) {
 		if p.Spec.Restart == spec.RestartNever && role != spec.Sidecar && w.starts[i] > 1 {
 			t.Fatalf("container %d ran twice", i)
 		}
+	}
+	if status := p.Status(); status.Stuck && allServed {
+		t.Fatalf("stuck, though each container has served and still runs: %s", status.Reason)
 	}
 	if status := p.Status(); !status.Ready && status.Reason == "" {
 		t.Fatalf("not ready, and no reason: %+v", status)
@@ -218,7 +259,7 @@ func TestAnyHistoryKeepsOrderAndEndsClean(t *testing.T) {
 			spec.Main)
 		restart := rapid.SampledFrom([]spec.RestartPolicy{spec.RestartAlways, spec.RestartOnFailure, spec.RestartNever}).Draw(t, "restart")
 		w := &world{T: t, pod: podOf(restart, roles...), now: epoch, exists: map[string]bool{}, alive: map[string]bool{},
-			starts: map[int]int{}}
+			served: map[string]bool{}, starts: map[int]int{}}
 		t.Repeat(map[string]func(*rapid.T){
 			"": w.invariants,
 			"work": func(t *rapid.T) {
@@ -226,16 +267,29 @@ func TestAnyHistoryKeepsOrderAndEndsClean(t *testing.T) {
 					w.act(false, false)
 				}
 			},
-			"fail": func(*rapid.T) { w.act(true, false) },
-			"die":  func(*rapid.T) { w.act(false, true) },
-			"wait": func(t *rapid.T) { w.now = w.now.Add(time.Duration(rapid.IntRange(1, 90).Draw(t, "s")) * time.Second) },
-			"exit": func(t *rapid.T) { w.someRunning(t, func(i int) { w.exit(i, rapid.IntRange(-1, 1).Draw(t, "code")) }) },
+			"fail":    func(*rapid.T) { w.act(true, false) },
+			"die":     func(*rapid.T) { w.act(false, true) },
+			"wait":    func(t *rapid.T) { w.now = w.now.Add(time.Duration(rapid.IntRange(1, 90).Draw(t, "s")) * time.Second) },
+			"exit":    func(t *rapid.T) { w.someRunning(t, func(i int) { w.exit(i, rapid.IntRange(-1, 1).Draw(t, "code")) }) },
+			"come up": w.comeUp,
+			"crash often": func(t *rapid.T) {
+				w.someRunning(t, func(i int) {
+					for range crashLoop {
+						if w.pod.Containers[i].Step == Running {
+							w.exit(i, 1)
+							w.work()
+						}
+					}
+				})
+			},
 			"probe": func(t *rapid.T) {
 				w.someRunning(t, func(i int) {
 					if roles[i] == spec.Init {
 						w.exit(i, 0)
-					} else if rapid.IntRange(0, 5).Draw(t, "health") < 5 {
-						w.pod.Probed(i, "")
+					} else if health := rapid.IntRange(0, 6).Draw(t, "health"); health < 4 {
+						w.pass(i)
+					} else if health < 6 {
+						w.pod.Probed(i, "planted")
 					} else {
 						w.pod.LivenessFailed(i, "planted")
 					}
@@ -244,11 +298,7 @@ func TestAnyHistoryKeepsOrderAndEndsClean(t *testing.T) {
 		})
 
 		w.pod.Stop("delete")
-		for range 100 {
-			if wake, rested := w.act(false, false); rested && !wake.IsZero() {
-				w.now = wake
-			}
-		}
+		w.work()
 		if w.pod.Stage != Ended || w.prepared || len(w.exists) > 0 {
 			t.Fatalf("it did not end clean: %+v", w.pod)
 		}

@@ -77,13 +77,13 @@ func (p *Pod) waitsFor() (reason string, stuck bool) {
 			continue
 		case c.StartFailed:
 			return name + " " + c.LastExit.Reason, true
-		case c.Crashes >= crashLoop:
+		case c.Crashes >= crashLoop && !c.WasReady: // the count stays for the back-off, but says nothing about a run that has served
 			return fmt.Sprintf("%s keeps exiting (%d times): it %s%s; see zero logs",
 				name, c.Crashes, c.LastExit.Reason, lastLogLine(c.LastExit)), true
 		case c.LivenessFailure != "":
 			return name + " failed its liveness probe: " + c.LivenessFailure, false
 		case c.ReadinessFailure != "":
-			return name + " is not ready: " + c.ReadinessFailure, false
+			return name + " is not ready: " + c.ReadinessFailure + p.defaultReadinessAdvice(i), false
 		case c.Step == Running && p.Spec.Containers[i].Role == spec.Init:
 			return "waiting for init " + name + " to finish", false
 		case c.Step != Running && c.LastExit != nil:
@@ -99,6 +99,18 @@ func lastLogLine(exit *api.Exit) string {
 		return ""
 	}
 	return fmt.Sprintf("%s%q", api.LastWrote, exit.Log[len(exit.Log)-1])
+}
+
+// defaultReadinessAdvice explains a check that the spec did not ask for.
+func (p *Pod) defaultReadinessAdvice(i int) string {
+	const otherwise = `give it a readiness probe, or set pod.default_readiness to "none"`
+	switch {
+	case p.Spec.Containers[i].Readiness != nil:
+		return ""
+	case p.Spec.ReadinessProbe(i) != nil:
+		return "; this is its image's HEALTHCHECK: if that does not apply, " + otherwise
+	}
+	return "; have it listen there on 0.0.0.0, " + otherwise
 }
 
 // explainExit gives words that follow the container's name.

@@ -23,6 +23,8 @@ import (
 type Target struct {
 	Pod     *spec.Pod
 	Address netip.Addr
+	// StartedAt is when its present run began.
+	StartedAt time.Time
 	// Exec runs a command in it and gives the exit code.
 	Exec func(ctx context.Context, argv []string) (int, error)
 }
@@ -35,6 +37,8 @@ var ErrNoAnswer = errors.New("the container could not be asked")
 func Watch(ctx context.Context, probe *spec.Probe, target Target, passing bool, report func(failure string)) {
 	period := time.Duration(probe.PeriodSeconds) * time.Second
 	began, starting, failures, reported := time.Now(), !passing, 0, ""
+	// StartedAt may come from the journal, and the clock may have been set back since.
+	countFrom := began.Add(time.Duration(probe.StartSeconds)*time.Second - max(began.Sub(target.StartedAt), 0))
 	// A random phase keeps pods that started together from being checked together.
 	wait := rand.N(period)
 	if starting {
@@ -50,6 +54,7 @@ func Watch(ctx context.Context, probe *spec.Probe, target Target, passing bool, 
 				wait = period/2 + rand.N(period/2)
 			}
 			starting, passing, failures, reported = false, true, 0, ""
+		case passing && time.Now().Before(countFrom):
 		default:
 			failures++
 			if (!passing || failures >= probe.FailureThreshold) && reported != err.Error() {
@@ -58,35 +63,49 @@ func Watch(ctx context.Context, probe *spec.Probe, target Target, passing bool, 
 			}
 		}
 		if starting {
-			wait = min(soon(began, probe.Exec != nil), period)
+			wait = min(startInterval(began, probe.Exec != nil), period)
 		}
 	}
 }
 
-// soon spaces the checks of a starting container, so that they add about a tenth to its start.
-func soon(began time.Time, costly bool) time.Duration {
+// startInterval spaces the checks of a starting container, so that they add about a tenth to its start.
+func startInterval(began time.Time, costly bool) time.Duration {
 	if costly {
 		return max(time.Since(began)/4, 100*time.Millisecond)
 	}
 	return max(time.Since(began)/8, 2*time.Millisecond)
 }
 
-// settleTime is how long a container that has no probe must stay up, so that one that exits at once never counts as ready.
-const settleTime = 500 * time.Millisecond
+// minUptime is how long a container with nothing to check must stay up, so that one that exits at once never counts as ready.
+const minUptime = 500 * time.Millisecond
 
-// Settle waits until the pod's first TCP port accepts, or half a second has passed. It reports false if the context ended.
-func Settle(ctx context.Context, target Target) bool {
-	began := time.Now()
-	settling, cancel := context.WithTimeout(ctx, settleTime)
+// WaitUptime waits for half a second, or less if the pod's first TCP port accepts. It reports false if the context ended.
+func WaitUptime(ctx context.Context, target Target) bool {
+	port := target.Pod.FirstTCPPort()
+	if port == 0 {
+		return loop.Sleep(ctx, minUptime)
+	}
+	bounded, cancel := context.WithTimeout(ctx, minUptime)
 	defer cancel()
-	for _, listen := range target.Pod.Listens {
-		if listen.Protocol == spec.TCP {
-			for target.connect(settling, spec.PortRef{Number: listen.Port}) != nil && loop.Sleep(settling, soon(began, false)) {
-			}
-			return ctx.Err() == nil
+	WaitPort(bounded, target, port, func(string) {})
+	return ctx.Err() == nil
+}
+
+// WaitPort checks a TCP port until it accepts, and then reports "". If that takes more than a moment, it reports why meanwhile.
+func WaitPort(ctx context.Context, target Target, port int, report func(failure string)) {
+	probe := &spec.Probe{TCP: &spec.TCPProbe{Port: spec.PortRef{Number: port}}, TimeoutSeconds: 2}
+	began, reported := time.Now(), ""
+	for wait := time.Duration(0); loop.Sleep(ctx, wait); wait = min(startInterval(began, false), time.Second) {
+		err := target.check(ctx, probe)
+		if err == nil {
+			report("")
+			return
+		}
+		if ctx.Err() == nil && time.Since(began) >= minUptime && err.Error() != reported {
+			reported = err.Error()
+			report(reported)
 		}
 	}
-	return loop.Sleep(ctx, settleTime)
 }
 
 func (t Target) check(ctx context.Context, probe *spec.Probe) error {

@@ -71,3 +71,45 @@ func TestCommandsAreSpreadAndFewStartAtOnce(t *testing.T) {
 		t.Errorf("a minute's commands ran between %v and %v", slices.Min(starts), slices.Max(starts))
 	}
 }
+
+func TestFailuresCountOnlyAfterStartSeconds(t *testing.T) {
+	// A container that started earlier is one that a new agent has adopted. One that starts later means that the clock was set back.
+	for started, want := range map[time.Duration]time.Duration{0: 60, -40 * time.Second: 20, -time.Hour: 0, time.Hour: 60} {
+		synctest.Test(t, func(t *testing.T) {
+			defer func(usual chan struct{}) { execTurns = usual }(execTurns)
+			execTurns = make(chan struct{}, 1)
+			ctx, cancel := context.WithCancel(t.Context())
+			began := time.Now()
+			target := Target{StartedAt: began.Add(started), Exec: func(context.Context, []string) (int, error) { return 1, nil }}
+			probe := &spec.Probe{
+				Exec: &spec.ExecProbe{Command: []string{"false"}}, PeriodSeconds: 1, TimeoutSeconds: 1, FailureThreshold: 3, StartSeconds: 60,
+			}
+			Watch(ctx, probe, target, true, func(string) { cancel() })
+			if got := time.Since(began).Truncate(time.Second); got != (want+2)*time.Second {
+				t.Errorf("started at %v, the third failure that counts came after %v", started, got)
+			}
+		})
+	}
+}
+
+func TestAFailingCheckIsRepeatedSoonWhateverItsPeriod(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		defer func(usual chan struct{}) { execTurns = usual }(execTurns)
+		execTurns = make(chan struct{}, 1)
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		began := time.Now()
+		target := Target{Exec: func(context.Context, []string) (int, error) {
+			if time.Since(began) < 4*time.Second {
+				return 1, nil
+			}
+			cancel()
+			return 0, nil
+		}}
+		probe := &spec.Probe{Exec: &spec.ExecProbe{Command: []string{"check"}}, PeriodSeconds: 30, TimeoutSeconds: 30, FailureThreshold: 3}
+		Watch(ctx, probe, target, false, func(string) {})
+		if took := time.Since(began); took > 5*time.Second {
+			t.Errorf("a container that works after 4s is found to after %v", took)
+		}
+	})
+}

@@ -67,15 +67,18 @@ func (w *Worker) watch(ctx context.Context, s *snapshot, key watch) {
 		}
 	case key.subject == liveness:
 		probe.Watch(ctx, content.Liveness, target, true, func(failure string) { w.post(ctx, func() { p.LivenessFailed(i, failure) }) })
-	case content.Readiness != nil:
-		probe.Watch(ctx, content.Readiness, target, s.Pod.Containers[i].Ready, probed)
-	case content.Role == spec.Sidecar, s.Pod.WantsSignal(), probe.Settle(ctx, target):
+	case s.Pod.Spec.ReadinessProbe(i) != nil:
+		probe.Watch(ctx, s.Pod.Spec.ReadinessProbe(i), target, s.Pod.Containers[i].Ready, probed)
+	case s.Pod.Containers[i].Ready: // adopted, and only a probe takes readiness away
+	case s.Pod.Spec.ReadinessPort(i) != 0:
+		probe.WaitPort(ctx, target, s.Pod.Spec.ReadinessPort(i), probed)
+	case content.Role == spec.Sidecar, s.Pod.WantsSignal(), probe.WaitUptime(ctx, target):
 		probed("")
 	}
 }
 
 func (r *Runner) probeTarget(s *snapshot, i int) probe.Target {
-	return probe.Target{Pod: s.Pod.Spec, Address: s.address(), Exec: func(ctx context.Context, argv []string) (int, error) {
+	run := func(ctx context.Context, argv []string) (int, error) {
 		// The output is dropped: a command may print a secret, and reasons reach control.
 		code, err := r.exec(ctx, s, i, containers.Command{Argv: argv, Stdout: io.Discard, Stderr: io.Discard})
 		// A healthy pod must stay so while containerd is away.
@@ -83,5 +86,6 @@ func (r *Runner) probeTarget(s *snapshot, i int) probe.Target {
 			return 0, probe.ErrNoAnswer
 		}
 		return code, err
-	}}
+	}
+	return probe.Target{Pod: s.Pod.Spec, Address: s.address(), StartedAt: s.Pod.Containers[i].StartedAt, Exec: run}
 }

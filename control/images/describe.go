@@ -51,7 +51,8 @@ func (s source) describe(root digest.Digest) (spec.Resolved, error) {
 		User:          cmp.Or(image.Config.User, "0"),
 		WorkingDir:    cmp.Or(image.Config.WorkingDir, "/"),
 		StopSignal:    signal,
-		Volumes:       declaredVolumes(image.Config),
+		Volumes:       declaredVolumes(image.Config.ImageConfig),
+		HealthCheck:   healthCheck(image.Config),
 	}, err
 }
 

@@ -85,10 +85,17 @@ func (m manifest) blobs() []ocispec.Descriptor {
 
 // config is what Zero needs of an image's configuration.
 type config struct {
-	OS           string              `json:"os"`
-	Architecture string              `json:"architecture"`
-	Config       ocispec.ImageConfig `json:"config"`
-	RootFS       ocispec.RootFS      `json:"rootfs"`
+	OS           string         `json:"os"`
+	Architecture string         `json:"architecture"`
+	Config       processConfig  `json:"config"`
+	RootFS       ocispec.RootFS `json:"rootfs"`
+}
+
+// processConfig is the OCI's part of a configuration, with two of Docker's additions.
+type processConfig struct {
+	ocispec.ImageConfig
+	// These are decoded apart, since containerd runs an image in which they are malformed.
+	Healthcheck, Shell jsontext.Value
 }
 
 // stopSignal takes the forms that Docker does: SIGQUIT, quit, 3 and RTMAX-1.

@@ -42,6 +42,8 @@ type session struct {
 	room *semaphore.Weighted
 	// revisions holds, by pod, the revision that the node has been sent.
 	revisions map[string]int
+	// protocol is the newest that the agent speaks.
+	protocol int
 }
 
 // Session serves a node's WebSocket until either end goes.
@@ -61,7 +63,7 @@ func (h *Hub) Session(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	s := &session{hub: h, calls: make(chan link.Call), reports: make(chan inbound, readAhead), room: semaphore.NewWeighted(sessionBytes),
-		revisions: map[string]int{}}
+		revisions: map[string]int{}, protocol: link.ReleaseOf(r.URL.Query()).Newest}
 	conn, err := accept(w, r, &websocket.AcceptOptions{OnPingReceived: s.catchUp})
 	if conn == nil {
 		return err
@@ -160,6 +162,9 @@ func (s *session) send(ctx context.Context) error {
 		if update.Node == nil && update.Network == nil && update.Operations == nil &&
 			len(update.Pods)+len(update.Withdrawn)+len(update.Calls) == 0 {
 			continue
+		}
+		for i, revision := range update.Revisions {
+			update.Revisions[i].Pod = link.PodForProtocol(revision.Pod, s.protocol)
 		}
 		update.Position = s.hub.engine.Position()
 		message, err := json.Marshal(update)

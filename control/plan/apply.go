@@ -21,7 +21,8 @@ type Change struct {
 	content         *state.Content
 }
 
-// Prepare takes over an apply for the workload that a path names. It refuses a spec to which planning would add anything.
+// Prepare takes over an apply for the workload that a path names. It refuses a spec to which every release's planning
+// would add something. One that lacks only later defaults is a rollback's, an unchanged file's or an earlier release's plan.
 func Prepare(namespace, name string, apply api.Apply) (*Change, error) {
 	c := &Change{Apply: apply, namespace: namespace, name: name}
 	var faults []strict.Fault
@@ -32,7 +33,7 @@ func Prepare(namespace, name string, apply api.Apply) (*Change, error) {
 	c.Spec.Schema = ""
 	given := encode(&c.Spec)
 	fill(&c.Spec.Namespace, namespace)
-	writeDefaults(&c.Spec, 1)
+	firstDefaults(&c.Spec, 1)
 	for _, change := range diff("", given, encode(&c.Spec)) {
 		unplanned(change.Field)
 	}

@@ -1,16 +1,83 @@
 package plan
 
 import (
+	"bytes"
 	"cmp"
+	"slices"
 
+	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/unit"
 )
 
 func fill[T comparable](field *T, value T) { *field = cmp.Or(*field, value) }
 
-// writeDefaults is the one place where defaults come from. replicas is the value that an omitted one takes.
-func writeDefaults(s *spec.Spec, replicas int) {
+// laterDefaults lists the defaults that were added or changed after the first release, oldest first. A new one is appended,
+// and none is ever edited or removed: together they tell what each earlier release made of a file.
+//
+// Each runs before those above it and before firstDefaults, so it sees the spec much as its author wrote it. It must leave a
+// new pointer nil, as stored workloads have it: a reader that cannot cope with that then fails in every test, not at an upgrade.
+var laterDefaults = []func(*spec.Spec){
+	readinessDefault,
+}
+
+// readinessDefault is written only where it makes a difference, so that other plans have no line for it.
+func readinessDefault(s *spec.Spec) {
+	auto := s.Pod
+	auto.DefaultReadiness = spec.ReadinessAuto
+	for i, c := range auto.Containers {
+		if c.Readiness == nil && (auto.ReadinessProbe(i) != nil || auto.ReadinessPort(i) != 0) {
+			fill(&s.Pod.DefaultReadiness, spec.ReadinessAuto)
+		}
+	}
+}
+
+// complete writes the defaults into the spec of a stored workload, once its images and secrets are pinned.
+//
+// Newer defaults must not make a change out of a file that has none. So where an earlier release's defaults give the stored
+// settings, or a pod that the running ones need not be replaced for, that part keeps those defaults until it really changes.
+func complete(s, stored *spec.Spec, keepsPods func(*spec.Pod) bool) {
+	replicas := 1
+	if stored.Settings.Replicas != nil {
+		replicas = *stored.Settings.Replicas
+	}
+	given := clone(s)
+	keepResolved(&given.Pod, &stored.Pod)
+	writeDefaults(s, laterDefaults, replicas)
+	for count := range len(laterDefaults) + 1 {
+		earlier := clone(given)
+		writeDefaults(earlier, laterDefaults[:count], replicas)
+		if keepsPods(&earlier.Pod) {
+			s.Pod = earlier.Pod
+		}
+		if bytes.Equal(encode(&earlier.Settings), encode(&stored.Settings)) {
+			s.Settings = earlier.Settings
+		}
+	}
+}
+
+// keepResolved leaves out what this release reads from an image and the release that stored the pod did not.
+func keepResolved(pod, stored *spec.Pod) {
+	for i := range min(len(pod.Containers), len(stored.Containers)) {
+		before := stored.Containers[i].Resolved
+		changes := diff("", encode(before), encode(pod.Containers[i].Resolved))
+		if !slices.ContainsFunc(changes, func(change api.Change) bool { return change.From != nil }) {
+			pod.Containers[i].Resolved = clone(before)
+		}
+	}
+}
+
+// writeDefaults writes the defaults of the release that had these later ones. replicas is the value that an omitted one takes.
+func writeDefaults(s *spec.Spec, later []func(*spec.Spec), replicas int) {
+	for _, write := range slices.Backward(later) {
+		write(s)
+	}
+	firstDefaults(s, replicas)
+}
+
+// firstDefaults are those that every stored spec has, so an apply can insist on them. They may grow only inside a new
+// object, which no stored spec has. Any other new or changed default belongs in laterDefaults.
+func firstDefaults(s *spec.Spec, replicas int) {
 	s.Schema = ""
 	fill(&s.SpecVersion, spec.Version)
 	fill(&s.Kind, spec.Service)

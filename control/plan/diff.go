@@ -17,6 +17,13 @@ func encode[T any](value *T) jsontext.Value {
 	return data
 }
 
+// clone gives a copy that shares nothing.
+func clone[T any](value *T) *T {
+	var copied T
+	_ = json.Unmarshal(encode(value), &copied)
+	return &copied
+}
+
 // diff lists the fields that differ between two encoded values. Either may be nil.
 // It goes into objects and lists of objects; any other list is one field.
 func diff(field string, from, to jsontext.Value) []api.Change {
@@ -99,13 +106,12 @@ func nextPart(in *jsontext.Decoder, text jsontext.Value) (p part) {
 // SameButForSecrets reports whether two planned pods differ at most in the versions of their secrets and the sizes of their volumes.
 func SameButForSecrets(a, b *spec.Pod) bool {
 	unpinned := func(pod *spec.Pod) jsontext.Value {
-		var copied spec.Pod
-		_ = json.Unmarshal(encode(pod), &copied)
-		UnpinSecrets(&copied)
+		copied := clone(pod)
+		UnpinSecrets(copied)
 		for name := range copied.Volumes {
 			copied.Volumes[name] = spec.Volume{}
 		}
-		return encode(&copied)
+		return encode(copied)
 	}
 	return bytes.Equal(unpinned(a), unpinned(b))
 }

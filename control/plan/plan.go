@@ -23,18 +23,20 @@ type Request struct {
 	Faults []strict.Fault
 	// RolledBackFrom is set when the spec's pod is an earlier revision's. The stored spec gives the rest.
 	RolledBackFrom int
-	// Answers holds what registries said to the lookups that Make has asked for.
+	// Answers holds the results of the lookups that Make has asked for. With none at all, pushed images are taken as recorded.
 	Answers map[Lookup]Answer
 }
 
-// Lookup is a question for a registry.
+// Lookup is a question for a registry, or for control's own store of images.
 type Lookup struct {
 	Image string
+	// Pushed is the digest of an image that control holds.
+	Pushed string
 	// PullSecret is nil where there is none.
 	PullSecret *state.Secret
 }
 
-// Answer is a registry's.
+// Answer is the result of a lookup.
 type Answer struct {
 	Resolved spec.Resolved
 	Err      error
@@ -87,15 +89,17 @@ func Make(s *state.State, r *Request) (*Draft, []Lookup, error) {
 	}
 	eachSecret(&planned.Pod, pins.pin)
 	pins.webhooks(planned.Settings)
-	replicas := 1
-	if stored != nil && stored.Settings.Replicas != nil {
-		replicas = *stored.Settings.Replicas
-	}
 	fill(&planned.Namespace, r.Namespace)
-	if r.RolledBackFrom == 0 {
-		writeDefaults(planned, replicas)
-	} else {
+	switch {
+	case r.RolledBackFrom != 0:
 		pins.keepSizes(planned, stored)
+	case stored == nil:
+		writeDefaults(planned, laterDefaults, 1)
+	default:
+		complete(planned, new(stored.Spec()), func(pod *spec.Pod) bool {
+			content, err := state.NewContent(pod)
+			return err == nil && content.Adopts(stored.Current())
+		})
 	}
 	pins.volumes(planned, stored)
 	faults := strict.Merge(r.Faults,
@@ -152,9 +156,7 @@ func (p *pinner) resolve(i int, c *spec.Container, answers map[Lookup]Answer) (m
 		return nil
 	}
 	if image != nil {
-		c.Resolved = new(image.Resolved)
-		c.Resolved.Image = c.Image
-		return nil
+		return resolvePushed(c, image.Resolved, answers)
 	}
 	lookup := Lookup{Image: c.Image}
 	if c.PullSecret != "" {
@@ -172,6 +174,23 @@ func (p *pinner) resolve(i int, c *spec.Container, answers map[Lookup]Answer) (m
 		c.Resolved = &answer.Resolved
 		c.Resolved.Image = c.Image
 	}
+	return nil
+}
+
+// resolvePushed has the image read again, since the release that recorded it may have read less of it.
+// The record serves where this control process has not fetched the image yet.
+func resolvePushed(c *spec.Container, recorded spec.Resolved, answers map[Lookup]Answer) (missing *Lookup) {
+	lookup := Lookup{Pushed: recorded.Digest}
+	answer, answered := answers[lookup]
+	switch {
+	case answered && answer.Err == nil:
+		c.Resolved = &answer.Resolved
+	case answered, answers == nil:
+		c.Resolved = new(recorded)
+	default:
+		return &lookup
+	}
+	c.Resolved.Image, c.Resolved.Architectures = c.Image, recorded.Architectures
 	return nil
 }
 

@@ -34,10 +34,24 @@ type Image struct {
 	// Architecture defaults to this machine's.
 	Architecture string
 	Config       Config
+	// HealthCheck is Docker's addition to Config.
+	HealthCheck *HealthCheck
 	// Layers start with the lowest.
 	Layers []Layer
 	// Gzip compresses the layers, as those of registries are.
 	Gzip bool
+}
+
+// HealthCheck is a HEALTHCHECK with Docker's default times. Test starts with CMD or CMD-SHELL.
+type HealthCheck struct{ Test []string }
+
+// dockerConfig is an image's configuration with its HealthCheck.
+type dockerConfig struct {
+	ocispec.Image
+	Config struct {
+		Config
+		HealthCheck *HealthCheck `json:"Healthcheck,omitempty"`
+	} `json:"config"`
 }
 
 // Layer holds files by their absolute paths. Parent folders that it lacks are added, as root's.
@@ -171,7 +185,8 @@ func Build(first Image, others ...Image) (*Built, error) {
 
 func (b *Built) addImage(image Image) (ocispec.Descriptor, error) {
 	platform := ocispec.Platform{OS: "linux", Architecture: cmp.Or(image.Architecture, runtime.GOARCH)}
-	config := ocispec.Image{Platform: platform, Config: image.Config, RootFS: ocispec.RootFS{Type: "layers"}}
+	config := dockerConfig{Image: ocispec.Image{Platform: platform, RootFS: ocispec.RootFS{Type: "layers"}}}
+	config.Config.Config, config.Config.HealthCheck = image.Config, image.HealthCheck
 	manifest := ocispec.Manifest{Versioned: version2, MediaType: ocispec.MediaTypeImageManifest}
 	for _, layer := range image.Layers {
 		content, err := layer.Tar()

@@ -1,6 +1,8 @@
 package link
 
 import (
+	"slices"
+
 	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/strict"
 )
@@ -16,6 +18,7 @@ var laterContainerFields = []struct {
 }
 
 // UnsupportedField names the first field of a pod that an agent of a protocol would silently ignore, or gives "".
+// It leaves out those that PodForProtocol can put in the agent's terms.
 func UnsupportedField(pod spec.Pod, protocol int) string {
 	for i := range pod.Containers {
 		for _, field := range laterContainerFields {
@@ -25,4 +28,23 @@ func UnsupportedField(pod spec.Pod, protocol int) string {
 		}
 	}
 	return ""
+}
+
+// PodForProtocol gives a pod as an agent of a protocol must be sent it. Protocol 1 has no default readiness, so it gets probes instead.
+func PodForProtocol(pod spec.Pod, protocol int) spec.Pod {
+	if protocol >= 2 || pod.DefaultReadiness != spec.ReadinessAuto {
+		return pod
+	}
+	sent := pod
+	sent.Containers = slices.Clone(pod.Containers)
+	for i := range sent.Containers {
+		sent.Containers[i].Readiness = pod.ReadinessProbe(i)
+		if port := pod.ReadinessPort(i); port != 0 {
+			// The port counts only until it first accepts, and the largest period and threshold come closest to that.
+			sent.Containers[i].Readiness = &spec.Probe{
+				TCP: &spec.TCPProbe{Port: spec.PortRef{Number: port}}, PeriodSeconds: 86400, TimeoutSeconds: 2, FailureThreshold: 10000,
+			}
+		}
+	}
+	return sent
 }

@@ -21,3 +21,16 @@ func TestUnsupportedFieldNamesWhatAnOlderAgentWouldIgnore(t *testing.T) {
 		}
 	}
 }
+
+func TestAnAgentOfProtocolOneGetsDefaultReadinessAsProbes(t *testing.T) {
+	pod := spec.Pod{DefaultReadiness: spec.ReadinessAuto, Listens: []spec.Listen{{Port: 80}}, Containers: []spec.Container{
+		{}, {Resolved: &spec.Resolved{HealthCheck: &spec.HealthCheck{Command: []string{"check"}}}},
+	}}
+	sent := PodForProtocol(pod, 1).Containers
+	if sent[0].Readiness.TCP.Port.Number != 80 || sent[1].Readiness.Exec.Command[0] != "check" {
+		t.Errorf("it gets %+v and %+v", sent[0].Readiness, sent[1].Readiness)
+	}
+	if pod.Containers[0].Readiness != nil || PodForProtocol(pod, Protocol).Containers[0].Readiness != nil {
+		t.Error("the stored pod has changed, or a present agent gets a probe")
+	}
+}

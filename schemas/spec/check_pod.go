@@ -29,7 +29,7 @@ func (c *checker) pod(p *Pod) {
 			c.fault(field+".name", "unique", "another container has this name")
 		}
 		names[container.Name] = true
-		hasMain = hasMain || container.Role != Init && container.Role != Sidecar
+		hasMain = hasMain || container.IsMain()
 		c.container(field, container, ports)
 	}
 	if !hasMain {

@@ -75,6 +75,8 @@ type Resolved struct {
 	StopSignal string `json:"stop_signal"`
 	// Volumes lists the paths at which the image expects to keep data.
 	Volumes []string `json:"volumes,omitempty" jsonschema:"maxItems=128"`
+	// HealthCheck is the image's HEALTHCHECK.
+	HealthCheck *HealthCheck `json:"health_check,omitzero"`
 }
 
 // Limits bound a container.

@@ -25,6 +25,9 @@ type Pod struct {
 	Restart RestartPolicy `json:"restart,omitzero"`
 	// OnConfigChange says what a revision that differs only in files does to a running pod.
 	OnConfigChange OnConfigChange `json:"on_config_change,omitzero"`
+	// DefaultReadiness is what a container with no readiness probe waits for: auto (its image's HEALTHCHECK, or else the
+	// pod's first TCP port) or none. Default: auto, which planning writes where there is one of those to wait for.
+	DefaultReadiness DefaultReadiness `json:"default_readiness,omitzero"`
 	// Policy gives the pod /zaroz and the contract's variables.
 	Policy *Policy `json:"policy,omitzero"`
 	// Principal gives the pod /zaroz, a token and ZAROZ_API_URL.

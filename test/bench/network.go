@@ -66,7 +66,9 @@ func (t *trial) startMesh(services int) *mesh {
 	caller.Kind, caller.Settings.Replicas, caller.Pod.Listens = spec.Daemon, nil, nil
 	caller.Pod.Connects = []spec.Connect{{Workload: "flip", Port: spec.PortRef{Name: "p"}},
 		{Workload: "sink", Port: spec.PortRef{Name: "p"}}}
-	t.must(errors.Join(z.planAndApply(flip), z.planAndApply(helloSpec("sink", 1, sinkPort)), z.planAndApply(caller)))
+	silent := helloSpec("sink", 1, sinkPort)
+	silent.Pod.DefaultReadiness = spec.ReadinessNone // its port opens only below, from outside
+	t.must(errors.Join(z.planAndApply(flip), z.planAndApply(silent), z.planAndApply(caller)))
 	sink := c.Pod(c.WaitState("sink", api.WorkloadReady)[0])
 	t.swallow(sink.InNetwork)
 	for _, unit := range c.WaitState("caller", api.WorkloadReady) {
