@@ -177,12 +177,9 @@ func (r *Runner) examine(ctx context.Context, s *snapshot, i int) (log []string,
 	if c.Step != pod.Exited || c.StartFailed {
 		return nil, ""
 	}
-	if reader, err := logs.NewReader(s.logDir(content.Name), lastLines); err == nil {
-		defer reader.Close()
-		for line, err := reader.Next(); err == nil; line, err = reader.Next() {
-			if !line.Time.Before(c.CreatedAt) {
-				log = append(log, fmt.Sprintf("%.*s", lastLineRunes, line.Text))
-			}
+	for _, line := range logs.Tail(s.logDir(content.Name), lastLines) {
+		if !line.Time.Before(c.CreatedAt) {
+			log = append(log, fmt.Sprintf("%.*s", lastLineRunes, line.Text))
 		}
 	}
 	if c.LastExit.Code > 0 && c.LastExit.Signal == "" && (s.Pod.End == nil || s.Pod.End.ExitCode != nil) {

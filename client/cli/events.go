@@ -60,12 +60,12 @@ func (a *app) printEvents(ctx context.Context, name, after string, follow bool) 
 			end = page.Latest
 		}
 		last := page.Latest
-		a.out.hold()
+		a.out.buffer()
 		for _, event := range page.Events {
 			a.printEvent(event)
 			last = event.Sequence
 		}
-		a.out.release()
+		a.out.flush()
 		if err := a.out.failure(); err != nil || !follow && last >= end {
 			return err
 		}

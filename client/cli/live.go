@@ -66,10 +66,10 @@ func (a *app) frame(ctx context.Context, draw func(context.Context, *app) error)
 	ctx, cancel := context.WithTimeoutCause(ctx, frameTimeout, errNoAnswer)
 	defer cancel()
 	drawer := *a
-	drawer.out = &screen{kept: new(strings.Builder), colour: a.out.colour}
+	drawer.out = &screen{capture: new(strings.Builder), colour: a.out.colour}
 	drawer.notes = drawer.out
 	err := errors.Join(draw(ctx, &drawer), drawer.out.failure())
-	return drawer.out.kept.String(), err
+	return drawer.out.capture.String(), err
 }
 
 func (s *screen) size() (columns, rows int) {

@@ -9,7 +9,6 @@ import (
 	"io"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -26,7 +25,8 @@ func (a *app) logs() *cobra.Command {
 		Use:   "logs NAME",
 		Short: "Print what a container has written",
 		Long: `Print what a container has written to standard output and standard error. Without --unit it reads
-the newest unit that has a pod. On a terminal, control characters are spelled out.`,
+the newest unit that has a pod. On a terminal, control characters are spelled out.
+Where lines are missing, standard error says how many and why.`,
 		Example: `  zero logs web
   zero logs web -f --tail 20 --timestamps
   zero logs web --unit 0 -c proxy`,
@@ -63,15 +63,15 @@ type logReader struct {
 	app                       *app
 	workload, container, tail string
 	follow, timestamps        bool
-
-	// latest is the time of the newest record printed, and atLatest how many printed records have that time.
-	latest   time.Time
-	atLatest int
+	cursor                    logCursor
 	// open is the stream whose line is not finished.
 	open string
+	// inGap is set while only gaps have come since the last one was shown. They add up in unshown.
+	inGap   bool
+	unshown *api.LogGap
 }
 
-// keepReading rides out a break, once following has begun.
+// keepReading reconnects after a break, once following has begun.
 func (l *logReader) keepReading(ctx context.Context, key string) error {
 	var away outage
 	for first := true; ; first = false {
@@ -94,7 +94,7 @@ var errLogBroke = api.Errorf(api.Unavailable, "the log broke off")
 
 func (l *logReader) read(ctx context.Context, key string) error {
 	target := l.app.at(l.workload, key).With("container", l.container).With("follow", trueOrAbsent(l.follow))
-	if l.latest.IsZero() {
+	if !l.cursor.started() {
 		target = target.With("tail", l.tail)
 	}
 	body, err := l.app.control.Open(ctx, api.UnitLogs.Endpoint, target, nil)
@@ -102,54 +102,62 @@ func (l *logReader) read(ctx context.Context, key string) error {
 		return err
 	}
 	defer body.Close()
-	defer l.app.out.release()
-	resumeAt, repeats := l.latest, l.atLatest
-	records := jsontext.NewDecoder(bufio.NewReaderSize(releasingReader{body, l.app.out}, 64<<10))
+	defer l.app.out.flush()
+	defer l.endGap()
+	if l.cursor.cutOff && !l.cursor.started() && l.tail != "" {
+		l.print(gapRecord(gapDisconnected)) // the tail is counted from a later end
+	}
+	l.cursor.rewind()
+	records := jsontext.NewDecoder(bufio.NewReaderSize(flushingReader{body, l.app.out}, 64<<10))
 	for {
 		var line api.LogLine
-		if err := json.UnmarshalDecode(records, &line); err == io.EOF { //nolint:errorlint // a wrapped EOF is a cut-off record
+		err := json.UnmarshalDecode(records, &line)
+		if err == io.EOF { //nolint:errorlint // a wrapped EOF is a cut-off record
+			if l.cursor.seeking && l.cursor.cutOff {
+				l.print(gapRecord(gapDisconnected))
+			}
+			l.cursor.cutOff = false
 			return nil
 		} else if err != nil {
-			return cmp.Or(l.app.out.failure(), fmt.Errorf("%w: %v", errLogBroke, err))
-		}
-		if repeats > 0 && !line.Time.After(resumeAt) {
-			if line.Time.Equal(resumeAt) {
-				repeats--
+			l.cursor.cutOff = true
+			if failure := l.app.out.failure(); failure != nil {
+				return failure
 			}
-			continue
+			return fmt.Errorf("%w: %v", errLogBroke, err)
 		}
-		repeats = 0
-		l.print(line)
+		if l.cursor.advance(&line) {
+			l.print(line)
+		}
 	}
 }
 
-// releasingReader has a screen hold its text between reads, and show it before each, since that may wait.
-type releasingReader struct {
+// flushingReader has a screen buffer its text between reads, and flush it before each, since that may wait.
+type flushingReader struct {
 	from io.Reader
 	out  *screen
 }
 
-func (r releasingReader) Read(data []byte) (int, error) {
-	r.out.release()
+func (r flushingReader) Read(data []byte) (int, error) {
+	r.out.flush()
 	if err := r.out.failure(); err != nil {
 		return 0, err
 	}
-	defer r.out.hold()
+	defer r.out.buffer()
 	return r.from.Read(data)
 }
 
 func (l *logReader) print(line api.LogLine) {
-	if line.Time.After(l.latest) {
-		l.latest, l.atLatest = line.Time, 0
-	}
-	if line.Time.Equal(l.latest) {
-		l.atLatest++
-	}
-	out := l.app.out
 	if l.app.json {
-		out.record(line)
+		l.app.out.record(line)
 		return
 	}
+	if line.Missing != nil {
+		l.addGap(*line.Missing)
+	}
+	if isOnlyGap(line) {
+		return
+	}
+	l.endGap()
 	var text strings.Builder
 	text.Grow(len(line.Text) + 1)
 	if l.open != "" && l.open != line.Stream {
@@ -158,13 +166,58 @@ func (l *logReader) print(line api.LogLine) {
 	if l.timestamps && l.open != line.Stream {
 		text.WriteString(line.Time.UTC().Format("2006-01-02T15:04:05.000000Z "))
 	}
-	text.WriteString(line.Text)
+	if line.Bytes != nil {
+		text.Write(line.Bytes)
+	} else {
+		text.WriteString(line.Text)
+	}
 	l.open = line.Stream
 	if !line.Partial {
 		l.open = ""
 		text.WriteByte('\n')
 	}
-	out.relay(text.String())
+	l.app.out.relay(text.String())
+}
+
+// addGap shows a gap at once, but adds up those that follow it directly: a full disk makes many a second.
+func (l *logReader) addGap(gap api.LogGap) {
+	switch {
+	case !l.inGap || gap.Lines == 0:
+		l.showGap(gap)
+	case l.unshown == nil:
+		l.unshown = &gap
+	default:
+		l.unshown.Lines += gap.Lines
+	}
+	l.inGap = true
+}
+
+func (l *logReader) endGap() {
+	if l.unshown != nil {
+		l.showGap(*l.unshown)
+	}
+	l.inGap, l.unshown = false, nil
+}
+
+func (l *logReader) showGap(gap api.LogGap) {
+	if l.open != "" && gap.Lines > 0 { // what follows is not the rest of that line
+		l.app.out.write("\n")
+		l.open = ""
+	}
+	l.app.out.flush()
+	what := "lines may be missing here"
+	if gap.Lines > 0 {
+		what = count(gap.Lines, "line") + " missing here"
+	}
+	l.app.note(yellow, "zero: %s: %s", what, cmp.Or(gapCauses[gap.Reason], string(gap.Reason)))
+}
+
+var gapCauses = map[api.LogGapReason]string{
+	api.GapRotated:     "the log keeps only its newest lines, up to the container's limits.log_mib",
+	api.GapNotStored:   "the node could not write them; check whether its disk is full",
+	api.GapRemoved:     "the pod was removed before all of its log was read",
+	api.GapInterrupted: "the node's log keeper was killed, or the node lost power",
+	gapDisconnected:    "the connection broke, and the place to go on from was not found again",
 }
 
 // relay prints what a process wrote: made safe on a terminal, and unchanged elsewhere.

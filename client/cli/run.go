@@ -62,7 +62,7 @@ func (a *app) cancel() *cobra.Command {
 // awaitRun follows a run through all its attempts, and returns it as last seen. Without a key it takes the newest.
 func (a *app) awaitRun(ctx context.Context, name, key string) (run *api.Unit, err error) {
 	log := logReader{app: a, workload: name, follow: true}
-	shown := 0
+	begun, shown := 0, 0 // the last attempts whose logs were printed in part, and to their ends
 	var logErr error
 	err = watch(ctx, a, api.ListUnits, name, func(list api.Units) (step, error) {
 		if key == "" {
@@ -79,7 +79,13 @@ func (a *app) awaitRun(ctx context.Context, name, key string) (run *api.Unit, er
 		run = &list.Units[index]
 		if !a.json && run.Run.Attempts > shown && mainHasStarted(*run) {
 			a.notes.endProgress()
+			a.noteMissedAttempts(run.Run.Attempts - begun - 1)
+			isNew := begun < run.Run.Attempts
+			begun = run.Run.Attempts
 			logErr = log.read(ctx, key)
+			if isNew && log.cursor.skipped > 0 { // the last read came too late, and got this attempt's log
+				a.noteMissedAttempts(1)
+			}
 			if logErr == nil {
 				shown = run.Run.Attempts
 			}
@@ -106,6 +112,12 @@ func (a *app) awaitRun(ctx context.Context, name, key string) (run *api.Unit, er
 		showUnit(a.notes, *run)
 	}
 	return run, runFailure(name, run)
+}
+
+func (a *app) noteMissedAttempts(missed int) {
+	if missed > 0 {
+		a.note(yellow, "zero: the log of %s is missing: each retry replaces it", count(missed, "earlier attempt"))
+	}
 }
 
 // stallOf is an error when the workload is stalled for the very reason that a run or another unit waits.

@@ -29,8 +29,8 @@ const (
 // screen is standard output or standard error. Every method but write makes its text safe.
 type screen struct {
 	file *os.File
-	// kept, if set, takes the text in place of a file.
-	kept *strings.Builder
+	// capture, if set, takes the text in place of a file.
+	capture *strings.Builder
 	// live is set on a terminal that can redraw a line.
 	terminal, live, colour bool
 
@@ -38,10 +38,10 @@ type screen struct {
 	// transient is set while the last line is progress, which the next write replaces.
 	transient    bool
 	lastProgress string
-	// held is what was written since hold.
-	held    []byte
-	holding bool
-	err     error
+	// buffered is what was written since buffer was called.
+	buffered  []byte
+	buffering bool
+	err       error
 }
 
 func newScreen(file *os.File) *screen {
@@ -58,29 +58,29 @@ func (s *screen) write(text string) {
 	if s.transient {
 		text, s.transient = "\r\x1b[K"+text, false
 	}
-	if s.kept != nil {
-		s.kept.WriteString(text)
-	} else if s.holding {
-		s.held = append(s.held, text...)
+	if s.capture != nil {
+		s.capture.WriteString(text)
+	} else if s.buffering {
+		s.buffered = append(s.buffered, text...)
 	} else if s.err == nil && text != "" {
 		_, s.err = s.file.WriteString(text)
 	}
 }
 
-// hold keeps what is written until release, so that many lines share a system call.
-func (s *screen) hold() {
+// buffer keeps what is written until flush, so that many lines share a system call.
+func (s *screen) buffer() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.holding = true
+	s.buffering = true
 }
 
-func (s *screen) release() {
+func (s *screen) flush() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.err == nil && len(s.held) > 0 {
-		_, s.err = s.file.Write(s.held)
+	if s.err == nil && len(s.buffered) > 0 {
+		_, s.err = s.file.Write(s.buffered)
 	}
-	s.held, s.holding = s.held[:0], false
+	s.buffered, s.buffering = s.buffered[:0], false
 }
 
 // failure is the first error of a write.

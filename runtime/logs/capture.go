@@ -40,13 +40,24 @@ type Capture struct {
 	fifos   []*os.File
 	copying sync.WaitGroup
 	warn    sync.Once
-	pace    *rate.Limiter
+	limiter *rate.Limiter
 	// suspended means that the last line of each stream may go on.
 	suspended atomic.Bool
 }
 
 func newCapture(logDir string, capBytes int64) *Capture {
-	return &Capture{log: writer{dir: logDir, segmentBytes: capBytes / segments}, pace: rate.NewLimiter(linesPerSecond, linesPerSecond)}
+	c := &Capture{
+		log:     writer{dir: logDir, capBytes: capBytes, segmentBytes: min(max(capBytes/segments, 1), maxSegmentBytes)},
+		limiter: rate.NewLimiter(linesPerSecond, linesPerSecond),
+	}
+	c.warnOnce(c.log.open())
+	return c
+}
+
+func (c *Capture) warnOnce(err error) {
+	if err != nil {
+		c.warn.Do(func() { slog.Warn("cannot write a container's log", "error", err) })
+	}
 }
 
 // StartCapture makes the FIFOs in fifoDir, if they are missing, and starts copying.
@@ -79,7 +90,7 @@ func (c *Capture) Finish() {
 	for _, fifo := range c.fifos {
 		fifo.Close()
 	}
-	c.log.closeFile()
+	c.log.close()
 }
 
 // Suspend is Finish for a container that runs on. Its shim holds the FIFOs open, so a later capture misses nothing.
@@ -101,10 +112,17 @@ func (s *stream) copy(fifo *os.File) {
 	}
 	for conn.Read(s.copyOnce) == nil {
 	}
-	// A FIFO holds no more than one batch, so a writer that is still there cannot hold this up.
-	_ = conn.Control(func(fd uintptr) { s.copyOnce(fd) })
+	_ = conn.Control(s.drain)
 	if len(s.pending) > 0 {
 		s.store(appendRecord(nil, stamp(), s.name, s.pending, s.capture.suspended.Load()))
+	}
+}
+
+// drain copies what the FIFO holds now and no more, so a writer that is still there cannot hold it up.
+func (s *stream) drain(fd uintptr) {
+	left, _ := unix.IoctlGetInt(int(fd), unix.TIOCINQ)
+	for left > 0 && s.copyOnce(fd) {
+		left -= batchBytes
 	}
 }
 
@@ -152,15 +170,13 @@ func cutRecord(data []byte) (text, rest []byte, partial, ok bool) {
 	return data[:end], data[end:], true, true
 }
 
-// store drops what it cannot write: a full disk must not block the pod.
+// store goes on after a failed write, since a full disk must not block the pod. Readers are told of the loss.
 func (s *stream) store(records []byte) {
 	if len(records) == 0 {
 		return
 	}
-	if err := s.capture.log.write(records); err != nil {
-		s.capture.warn.Do(func() { slog.Warn("dropping log lines", "error", err) })
-	}
-	_ = s.capture.pace.WaitN(context.Background(), bytes.Count(records, []byte{'\n'})) // a batch is far less than the burst
+	s.capture.warnOnce(s.capture.log.write(records))
+	_ = s.capture.limiter.WaitN(context.Background(), bytes.Count(records, []byte{'\n'})) // a batch is far less than the burst
 }
 
 func stamp() []byte { return time.Now().UTC().AppendFormat(nil, timeLayout) }

@@ -25,11 +25,11 @@ func FuzzSegment(f *testing.F) {
 	f.Add([]byte("2030-01-01T00:00:00.000000000Z stdout P a\xff\n\x00\x00\n2030-01-01T00:00:01.000000000Z stdout F b\n2030"), uint8(2))
 	f.Fuzz(func(t *testing.T, data []byte, tail uint8) {
 		dir := t.TempDir()
-		if err := os.WriteFile(segmentPath(dir, 0), data, 0o600); err != nil {
+		if err := os.WriteFile(firstSegment.path(dir), data, 0o600); err != nil {
 			t.Fatal(err)
 		}
 		all, last := rest(t, open(t, dir, -1)), rest(t, open(t, dir, int(tail)))
-		if !utf8.ValidString(all) || !strings.HasSuffix(all, last) || strings.Count(last, "\n") > int(tail) {
+		if !utf8.ValidString(all) || !strings.HasSuffix(all, strings.TrimPrefix(last, "<0 interrupted>")) || strings.Count(last, "\n") > int(tail) {
 			t.Fatalf("all is %q, and its tail %q", all, last)
 		}
 	})

@@ -6,11 +6,22 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"reflect"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/zero/zero/internal/must"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/test/lab/sealed"
 )
+
+func TestMain(m *testing.M) { sealed.Main(m) }
 
 // capture runs one container's output through a log.
 func capture(t *testing.T, dir string, capBytes int64, text string) {
@@ -36,6 +47,7 @@ func open(t *testing.T, dir string, tail int) *Reader {
 	return reader
 }
 
+// rest reads what there is. A gap shows as <LINES REASON>.
 func rest(t *testing.T, reader *Reader) string {
 	t.Helper()
 	var text strings.Builder
@@ -45,6 +57,9 @@ func rest(t *testing.T, reader *Reader) string {
 			return text.String()
 		} else if err != nil {
 			t.Fatal(err)
+		}
+		if line.Missing != nil {
+			fmt.Fprintf(&text, "<%d %s>", line.Missing.Lines, line.Missing.Reason)
 		}
 		text.WriteString(line.Text)
 		if !line.Partial {
@@ -76,7 +91,7 @@ func TestFollowingGoesOnAcrossRotationsAndRestarts(t *testing.T) {
 			t.Fatalf("run %d: read %d bytes of %d", run, len(got), len(text))
 		}
 	}
-	if kept := listSegments(dir); len(kept) != segments || kept[0] == 0 {
+	if kept := listSegments(dir); len(kept) != segments || kept[0] == firstSegment {
 		t.Errorf("the segments are %v", kept)
 	}
 	for _, tail := range []int{0, 1, 9000} {
@@ -86,19 +101,130 @@ func TestFollowingGoesOnAcrossRotationsAndRestarts(t *testing.T) {
 	}
 }
 
-func TestALogThatCannotBeWrittenBlocksNobody(t *testing.T) {
+// numbered is the lines from one number up to another, each with its number.
+func numbered(first, last int) string {
+	var text strings.Builder
+	for number := first; number <= last; number++ {
+		fmt.Fprintln(&text, number)
+	}
+	return text.String()
+}
+
+// account checks that every line of numbered(1, total) is either read or counted as missing, in its place. It gives the gaps' reasons.
+func account(t *testing.T, reader *Reader, seen, total int) (reasons []api.LogGapReason) {
+	t.Helper()
+	for line, err := reader.Next(); !errors.Is(err, io.EOF); line, err = reader.Next() {
+		must.Do(t, err)
+		if line.Missing != nil {
+			seen, reasons = seen+line.Missing.Lines, append(reasons, line.Missing.Reason)
+		}
+		if line.Text != "" {
+			seen++
+			if line.Text != strconv.Itoa(seen) || line.Number != seen {
+				t.Fatalf("the line %d is %+v", seen, line)
+			}
+		}
+	}
+	if seen != total {
+		t.Fatalf("%d of %d lines are accounted for", seen, total)
+	}
+	return slices.Compact(reasons)
+}
+
+func wantEqual[T any](t *testing.T, got, want T) {
+	t.Helper()
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("got %.200v, want %.200v", got, want)
+	}
+}
+
+func TestRotatedLinesAreCounted(t *testing.T) {
 	dir := t.TempDir()
-	if err := os.Symlink("/dev/full", segmentPath(dir, 0)); err != nil {
-		t.Fatal(err)
+	slow := open(t, dir, -1)
+	capture(t, dir, 1<<20, numbered(1, 10))
+	wantEqual(t, account(t, slow, 0, 10), nil)
+	capture(t, dir, 1<<20, numbered(11, 100_000))
+	rotated := []api.LogGapReason{api.GapRotated}
+	wantEqual(t, account(t, slow, 10, 100_000), rotated)
+	wantEqual(t, account(t, open(t, dir, -1), 0, 100_000), rotated)
+	wantEqual(t, account(t, open(t, dir, 99_000), 0, 100_000), rotated)
+	wantEqual(t, account(t, open(t, dir, 10_000), 90_000, 100_000), nil)
+}
+
+func TestAFullDiskBlocksNobodyAndItsLinesAreCounted(t *testing.T) {
+	dir := t.TempDir()
+	must.Do(t, unix.Mount("tmpfs", dir, "tmpfs", 0, "size=256k"))
+	t.Cleanup(func() { must.Do(t, unix.Unmount(dir, unix.MNT_DETACH)) })
+	follower, notStored := open(t, dir, -1), []api.LogGapReason{api.GapNotStored}
+	capture(t, dir, 64<<20, numbered(1, 50_000)) // more than a pipe holds, so it would hang here
+	wantEqual(t, account(t, follower, 0, 50_000), notStored)
+	capture(t, dir, 64<<20, numbered(50_001, 60_000))
+	wantEqual(t, account(t, follower, 50_000, 60_000), notStored)
+
+	must.Do(t, unix.Mount("", dir, "", unix.MS_REMOUNT, "size=1m"))
+	capture(t, dir, 64<<20, numbered(60_001, 60_002))
+	wantEqual(t, rest(t, follower), numbered(60_001, 60_002))
+	wantEqual(t, account(t, open(t, dir, -1), 0, 60_002), notStored)
+}
+
+func TestOnlyAReaderThatIsBehindIsToldOfARemoval(t *testing.T) {
+	dir := t.TempDir()
+	capture(t, dir, 1<<20, "first\n")
+	behind, level := open(t, dir, -1), open(t, dir, -1)
+	wantEqual(t, rest(t, behind), "first\n")
+	capture(t, dir, 1<<20, numbered(1, 12_000))
+	rest(t, level)
+	must.Do(t, os.RemoveAll(dir))
+	wantEqual(t, rest(t, level), "")
+	if got := rest(t, behind); !strings.HasSuffix(got, "\n<0 removed>") {
+		t.Errorf("it ends with %q", got[max(0, len(got)-40):])
 	}
-	capture(t, dir, 64<<20, strings.Repeat("more than a pipe holds\n", 50_000)) // it would hang here
-	if err := os.Remove(segmentPath(dir, 0)); err != nil {
-		t.Fatal(err)
+}
+
+func TestACrashLeavesAMarkAndSpoilsNoLaterLine(t *testing.T) {
+	dir := t.TempDir()
+	crashed := newCapture(dir, 1<<20)
+	must.Do(t, crashed.log.write(append(appendRecord(nil, stamp(), Stdout, []byte("before"), false), "2030-01-01T00:0"...)))
+	crashed.log.closeFile()
+	capture(t, dir, 1<<20, "after\n")
+	capture(t, dir, 1<<20, "and on\n")
+	wantEqual(t, rest(t, open(t, dir, -1)), "before\n<0 interrupted>after\nand on\n")
+}
+
+func TestALogOfTheFirstReleaseIsCarriedOn(t *testing.T) {
+	dir := t.TempDir()
+	for number, text := range map[segment]string{3: "three", 4: "four"} {
+		must.Do(t, os.WriteFile(number.path(dir), appendRecord(nil, stamp(), Stdout, []byte(text), false), 0o644))
 	}
-	capture(t, dir, 64<<20, "room again\n")
-	if got := rest(t, open(t, dir, -1)); got != "room again\n" {
-		t.Errorf("got %.40q", got)
-	}
+	follower := open(t, dir, 1)
+	capture(t, dir, 1<<20, "five\n")
+	wantEqual(t, rest(t, follower), "four\nfive\n")
+	wantEqual(t, rest(t, open(t, dir, -1)), "<0 rotated>three\nfour\nfive\n")
+	capture(t, dir, 1<<20, numbered(4, 50_000))
+	wantEqual(t, account(t, open(t, dir, -1), 0, 50_000), []api.LogGapReason{api.GapRotated})
+}
+
+func TestATailCountsALongLineOnce(t *testing.T) {
+	dir, long := t.TempDir(), strings.Repeat("x", 3*maxText)+"\n"
+	capture(t, dir, 1<<20, "first\n"+long+"last\n")
+	wantEqual(t, rest(t, open(t, dir, 2)), long+"last\n")
+	wantEqual(t, len(Tail(dir, 2)), 2)
+}
+
+func TestFinishingEmptiesALargeFIFO(t *testing.T) {
+	dir := t.TempDir()
+	out, in, err := os.Pipe()
+	must.Do(t, err)
+	defer in.Close()
+	defer out.Close()
+	_, err = unix.FcntlInt(in.Fd(), unix.F_SETPIPE_SZ, 1<<20) // the default where pages are 64 KiB
+	must.Do(t, err)
+	_, err = in.WriteString(numbered(1, 30_000))
+	must.Do(t, err)
+	c := newCapture(dir, 64<<20)
+	(&stream{capture: c, name: Stdout}).drain(out.Fd())
+	c.Finish()
+	wantEqual(t, account(t, open(t, dir, -1), 0, 30_000), nil)
 }
 
 func TestAFloodOfLinesIsMadeToWait(t *testing.T) {
