@@ -137,7 +137,7 @@ func (n *node) runNetwork(ctx context.Context, self link.Node) {
 	n.goRun(func() {
 		for loop.Sleep(ctx, time.Second) {
 			refusals, _ := n.keeper.Refusals(ctx) // none came in time
-			r.NamesRefused(refusals)
+			r.SetDeniedNames(refusals)
 		}
 	})
 	n.goRun(func() {

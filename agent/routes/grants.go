@@ -32,33 +32,33 @@ func (m *model) reachGrants(policy *link.Policy, rules *nft.Pod, names *dns.Pod)
 }
 
 // takeGrants adds what has changed about grants to some work. It costs nothing on a node that has none.
-func (m *model) takeGrants(w *work, retell bool) {
-	if !m.hasGrants && len(m.served) == 0 && !retell {
+func (m *model) takeGrants(w *work, resend bool) {
+	if !m.hasGrants && len(m.served) == 0 && !resend {
 		return
 	}
 	relay := m.relayState()
 	m.hasGrants = len(relay.Served)+len(relay.Called) > 0
-	if !retell && reflect.DeepEqual(relay, m.relay) {
+	if !resend && reflect.DeepEqual(relay, m.relay) {
 		return
 	}
-	fronts := map[string]*nft.Service{}
+	frontends := map[string]*nft.Service{}
 	for _, called := range m.relay.Called {
-		fronts[grantService(called.GrantCalled)] = nil
+		frontends[grantService(called.GrantCalled)] = nil
 	}
 	for _, called := range relay.Called {
 		address := called.Address.Addr()
-		fronts[grantService(called.GrantCalled)] = &nft.Service{Address: address, Fronts: map[nft.Front]nft.Targets{
+		frontends[grantService(called.GrantCalled)] = &nft.Service{Address: address, Frontends: map[nft.Frontend]nft.Targets{
 			{Address: address, Port: grantPort(called.GrantCalled)}: {Balanced: []netip.AddrPort{netip.AddrPortFrom(relay.Own,
 				grant.PodPort)}},
 		}}
 	}
-	for id, front := range fronts {
+	for id, frontend := range frontends {
 		var name *dns.Workload
-		w.firewall.Services[id] = front
-		if front != nil {
-			name = &dns.Workload{Address: front.Address}
+		w.firewall.Services[id] = frontend
+		if frontend != nil {
+			name = &dns.Workload{Address: frontend.Address}
 		}
-		tell(m.namedWorkloads, w.names.Workloads, id, name)
+		addIfChanged(m.dnsWorkloads, w.names.Workloads, id, name)
 	}
 	m.relay, w.relay = relay, &relay
 }

@@ -2,6 +2,7 @@ package routes_test
 
 import (
 	"fmt"
+	"net/netip"
 	"strings"
 	"testing"
 
@@ -124,7 +125,7 @@ func TestTheNodeRoutesForStrangersOnlyIfItDidBefore(t *testing.T) {
 
 func TestRemovalLeavesNothing(t *testing.T) {
 	const look = "{ nft list tables; iptables -S; ip -4 -o addr; ip -4 route show table all; ls /sys/class/net; " +
-		"cd /proc/sys/net/ipv4; cat ip_forward icmp_ratemask; } | sed s/.linkdown//"
+		"cd /proc/sys/net/ipv4; cat ip_forward icmp_ratemask ../netfilter/*close_wait; } | sed s/.linkdown//"
 	l := newLab(t, 2, "iptables -P FORWARD DROP; "+look+" >/run/before")
 	a := l.nodes[0]
 	a.pod("client", link.Policy{})
@@ -133,4 +134,65 @@ func TestRemovalLeavesNothing(t *testing.T) {
 	if before, after := a.run("cat /run/before"), a.run(look); before != after {
 		t.Errorf("before:\n%s\nafter:\n%s", before, after)
 	}
+}
+
+func TestForwardingAndRoutesAreRepaired(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, 1, "echo 1 >ip_forward")
+	a := l.nodes[0]
+	db := l.service("db", 1, 0)
+	a.pod("db0", serving("db"))
+	client := a.pod("client", reaching("db"))
+	open := client.flow("tcp", db)
+	const look = "cat /proc/sys/net/ipv4/ip_forward; ip route show dev lo; ip -4 -o addr show dev lo"
+	whole := a.run(look)
+	for _, damage := range []string{
+		"echo 0 >/proc/sys/net/ipv4/ip_forward", "echo 0 >/proc/sys/net/ipv4/conf/all/forwarding",
+		"ip route del " + ranges.Services.String(), "ip addr del " + a.gateway + "/32 dev lo",
+	} {
+		a.run("%s", damage)
+		eventually(t, damage+" is undone", func() bool { return a.run(look) == whole })
+		client.expect("tcp", db, "db0")
+		a.expect("tcp", db, "db0")
+		open("db0")
+	}
+	if rules := a.run("nft list chain inet zero forward"); !strings.Contains(rules, "meta nfproto ipv4 drop") {
+		t.Errorf("a machine whose forwarding was turned off routes for others:\n%s", rules)
+	}
+}
+
+func TestOtherRoutesToTheClustersRanges(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, 1, "ip route add 10.0.0.0/8 via "+router)
+	a := l.nodes[0]
+	l.outside.run("ip addr add 10.1.2.3 dev lo")
+	l.outside.serve("10.1.2.3:80")
+	db := l.service("db", 1, 0)
+	a.pod("db0", serving("db"))
+	client := a.pod("client", reaching("db"))
+	client.expect("tcp", db, "db0")
+	a.expect("tcp", "10.1.2.3:80", "outside")
+	a.warns()
+
+	t.Log("a route that comes later is a warning, and does not keep the next agent from its pods")
+	a.run("ip route add 10.70.0.0/24 via %s", router)
+	a.warns("10.70.0.0/24")
+	var saved link.Network
+	a.call("Snapshot", None{}, &saved)
+	a.call("Stop", None{}, nil)
+	a.start()
+	a.update(saved)
+	a.warns("10.70.0.0/24")
+	client.expect("tcp", db, "db0")
+	a.run("ip route del 10.70.0.0/24")
+	a.warns()
+
+	t.Log("a table that is consulted first needs the rules that the warning gives")
+	a.run("ip route add 10.0.0.0/8 via %s table 52; ip rule add lookup 52 priority 5270", router)
+	for _, r := range []netip.Prefix{ranges.Services, ranges.Pods} {
+		a.warns("ip rule add to 10.", " lookup main priority 1")
+		a.run("ip rule add to %s lookup main priority 1", r)
+	}
+	a.warns()
+	client.expect("tcp", db, "db0")
 }

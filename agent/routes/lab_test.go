@@ -11,6 +11,7 @@ import (
 	"net/rpc/jsonrpc"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -45,12 +46,19 @@ var (
 	udp80  = link.Port{Protocol: spec.UDP, Number: 80}
 )
 
-func eventually(t testing.TB, what string, condition func() bool) {
-	t.Helper()
+func waitFor(condition func() bool) bool {
 	for deadline := time.Now().Add(patience); !condition(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s", what)
+			return false
 		}
+	}
+	return true
+}
+
+func eventually(t testing.TB, what string, condition func() bool) {
+	t.Helper()
+	if !waitFor(condition) {
+		t.Fatalf("gave up waiting until %s", what)
 	}
 }
 
@@ -268,6 +276,18 @@ func (n *node) report() (report link.NetworkStatus) {
 	return report
 }
 
+// warns waits until the node's warnings have all these texts. With none, it waits until there is no warning.
+func (n *node) warns(texts ...string) {
+	n.t.Helper()
+	var got string
+	if !waitFor(func() bool {
+		got = strings.Join(n.report().Warnings, "\n")
+		return (got == "") == (len(texts) == 0) && !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(got, text) })
+	}) {
+		n.t.Fatalf("%s warns of %q, and should of %q", n.name, got, texts)
+	}
+}
+
 func (l *lab) update(update link.Network) {
 	l.t.Helper()
 	for _, n := range l.nodes {
@@ -300,7 +320,7 @@ func (n *node) plug(name string, slot int) *pod {
 	p := &pod{host: newHost(n.t, name), node: n, address: netip.AddrFrom4(address)}
 	must.Do(n.t, n.InNetwork(func() error {
 		return podnet.Add(podnet.Link{Pod: name, Namespace: p.Proc("ns/net"), Address: p.address,
-			Gateway: netip.MustParseAddr(n.gateway), MTU: 1500})
+			Gateway: netip.MustParseAddr(n.gateway), MTU: 1420})
 	}))
 	p.serve(":80")
 	p.serve(":81")

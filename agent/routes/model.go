@@ -18,7 +18,7 @@ import (
 // model holds what control and the agent have said, and what that has put out of date. It does no I/O.
 type model struct {
 	config            Config
-	known             bool // since the first snapshot
+	hasSnapshot       bool // since the first snapshot
 	session, sequence uint64
 
 	hosts     []netip.Addr
@@ -37,15 +37,17 @@ type model struct {
 
 	dirty dirty
 	// What DNS has been told, and the reserved public ports by who wants them.
-	namedPods      map[netip.Addr]*dns.Pod
-	namedWorkloads map[string]*dns.Workload
-	reserved       map[string][]string
+	dnsPods      map[netip.Addr]*dns.Pod
+	dnsWorkloads map[string]*dns.Workload
+	reserved     map[string][]string
 }
 
 type pod struct {
 	address   netip.Addr
 	ready     bool
 	protected bool
+	// adopted means that it was added before the first snapshot, as only pods that already run are.
+	adopted bool
 	// workload outlasts the policy that named it.
 	workload string
 }
@@ -66,7 +68,7 @@ func newModel(config Config) *model {
 		config: config, dirty: newDirty(), peers: map[string]*link.Peer{}, services: map[string]*link.Service{},
 		endpoints: map[string]map[string]*link.Endpoint{}, policies: map[string]*link.Policy{},
 		pods: map[string]*pod{}, holders: map[netip.Addr]string{},
-		namedPods: map[netip.Addr]*dns.Pod{}, namedWorkloads: map[string]*dns.Workload{}, reserved: map[string][]string{},
+		dnsPods: map[netip.Addr]*dns.Pod{}, dnsWorkloads: map[string]*dns.Workload{}, reserved: map[string][]string{},
 	}
 	m.dirty.allNames, m.dirty.peers, m.dirty.relay = true, true, true
 	return m
@@ -98,7 +100,7 @@ func (m *model) update(u link.Network) error {
 	if err := m.check(u); err != nil {
 		return fmt.Errorf("control's network update %d is unusable: %w", u.Sequence, err)
 	}
-	m.known, m.sequence = true, u.Sequence
+	m.hasSnapshot, m.sequence = true, u.Sequence
 	if u.Hosts != nil || u.Snapshot {
 		m.hosts, m.dirty.hosts = u.Hosts, true
 	}
@@ -123,14 +125,14 @@ func (m *model) update(u link.Network) error {
 			merge(m.endpoints[id], u.Endpoints[id], u.Snapshot, func(string) { m.dirty.services[id] = true })
 		}
 	}
-	merge(m.policies, u.Policies, u.Snapshot, m.touch)
+	merge(m.policies, u.Policies, u.Snapshot, m.markDirty)
 	return nil
 }
 
 // check keeps out what would send the cluster's traffic elsewhere, or stop the whole table from loading.
 func (m *model) check(u link.Network) error {
 	ranges, subnet := m.config.Firewall.Ranges, m.config.Firewall.Subnet
-	if !m.known && !u.Snapshot {
+	if !m.hasSnapshot && !u.Snapshot {
 		return errors.New("the first must be a snapshot")
 	}
 	for name, peer := range u.Peers {
@@ -172,7 +174,7 @@ func (m *model) check(u link.Network) error {
 }
 
 func (m *model) snapshot() *link.Network {
-	if !m.known {
+	if !m.hasSnapshot {
 		return nil
 	}
 	endpoints := make(map[string]map[string]*link.Endpoint, len(m.endpoints))
@@ -185,8 +187,8 @@ func (m *model) snapshot() *link.Network {
 	}
 }
 
-// touch puts a local pod, and the service that it is part of, out of date.
-func (m *model) touch(id string) {
+// markDirty puts a local pod, and the service that it is part of, out of date.
+func (m *model) markDirty(id string) {
 	p := m.pods[id]
 	if p == nil {
 		return
@@ -213,28 +215,28 @@ func (m *model) addPod(id string, address netip.Addr) error {
 		return fmt.Errorf("the pod %s still has the address %s", holder, address)
 	}
 	m.removePod(id)
-	m.pods[id], m.holders[address] = &pod{address: address}, id
-	m.touch(id)
+	m.pods[id], m.holders[address] = &pod{address: address, adopted: !m.hasSnapshot}, id
+	m.markDirty(id)
 	return nil
 }
 
 func (m *model) setReady(id string, ready bool) {
 	if p := m.pods[id]; p != nil && p.ready != ready {
 		p.ready = ready
-		m.touch(id)
+		m.markDirty(id)
 	}
 }
 
 func (m *model) setProtected(id string, protected bool) {
 	if p := m.pods[id]; p != nil && p.protected != protected {
 		p.protected = protected
-		m.touch(id)
+		m.markDirty(id)
 	}
 }
 
 func (m *model) removePod(id string) {
 	if p := m.pods[id]; p != nil {
-		m.touch(id)
+		m.markDirty(id)
 		m.dirty.freed = append(m.dirty.freed, p.address)
 		delete(m.holders, p.address)
 		delete(m.pods, id)

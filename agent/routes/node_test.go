@@ -2,11 +2,13 @@ package routes_test
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net/netip"
 	"net/rpc"
 	"net/rpc/jsonrpc"
 	"os"
+	"sync"
 	"testing"
 
 	"github.com/zero/zero/agent/routes"
@@ -58,6 +60,8 @@ type Node struct {
 	keeper *keeper
 	routes *routes.Routes
 	stop   func()
+	// clearing is locked while the deletion of stale flows is held up.
+	clearing sync.Mutex
 }
 
 type (
@@ -74,10 +78,39 @@ type (
 	Step struct {
 		Update *link.Network
 		Pods   map[string]*Pod
+		// Starting, if set, is the address of the one pod that is waited for, as at its start.
+		Starting netip.Addr
 	}
 )
 
-func (n *Node) Start(start Start, report *link.NetworkStatus) (err error) {
+func (n *Node) Start(start Start, report *link.NetworkStatus) error {
+	if err := n.open(start); err != nil {
+		return err
+	}
+	*report = n.routes.Report(true)
+	n.run()
+	return nil
+}
+
+// Restart is a start whose first change has both control's snapshot and a new pod.
+type Restart struct {
+	Start
+	Snapshot link.Network
+	NewPod   netip.Addr
+}
+
+func (n *Node) Restart(restart Restart, _ *None) error {
+	if err := n.open(restart.Start); err != nil {
+		return err
+	}
+	if err := errors.Join(n.routes.Update(restart.Snapshot), n.routes.AddPod("new", restart.NewPod)); err != nil {
+		return err
+	}
+	n.run()
+	return n.routes.SyncPod(context.Background(), restart.NewPod)
+}
+
+func (n *Node) open(start Start) (err error) {
 	if n.keeper.guard == nil {
 		n.keeper.guard, err = nft.Guard()
 		if err != nil {
@@ -89,23 +122,29 @@ func (n *Node) Start(start Start, report *link.NetworkStatus) (err error) {
 	if err != nil {
 		return err
 	}
+	r.ClearFlowsUnder(&n.clearing)
 	for id, pod := range start.Pods {
 		if err := r.AddPod(id, pod.Address); err != nil {
 			return err
 		}
 		r.SetReady(id, pod.Ready)
 	}
+	n.routes = r
+	return nil
+}
+
+func (n *Node) run() {
+	r := n.routes
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan None)
 	go func() { r.Run(ctx); close(done) }()
 	go func() {
 		for ctx.Err() == nil {
 			refusals, _ := n.keeper.names.Refusals(ctx)
-			r.NamesRefused(refusals)
+			r.SetDeniedNames(refusals)
 		}
 	}()
-	n.routes, n.stop, *report = r, func() { cancel(); <-done }, r.Report(true)
-	return nil
+	n.stop = func() { cancel(); <-done }
 }
 
 func (n *Node) Stop(None, *None) error { n.stop(); return nil }
@@ -126,7 +165,21 @@ func (n *Node) Step(step Step, _ *None) error {
 			return err
 		}
 	}
-	return n.routes.Sync(context.Background())
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	if step.Starting.IsValid() {
+		return n.routes.SyncPod(ctx, step.Starting)
+	}
+	return n.routes.Sync(ctx)
+}
+
+func (n *Node) HoldClearing(hold bool, _ *None) error {
+	if hold {
+		n.clearing.Lock()
+	} else {
+		n.clearing.Unlock()
+	}
+	return nil
 }
 
 func (n *Node) Report(_ None, report *link.NetworkStatus) error {

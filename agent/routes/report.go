@@ -15,9 +15,20 @@ import (
 // progress counts snapshots too, since each of control's sessions has sequences of its own.
 type progress struct{ session, sequence uint64 }
 
+// committed is an update that the firewall has. It counts as applied once the flows that it moves or cuts are gone,
+// since control stops a pod on hearing so.
+type committed struct {
+	progress
+	rerouted <-chan struct{}
+}
+
 type status struct {
-	applied        progress
-	warnings       []string
+	applied progress
+	pending []committed
+	// warnings is what control is told of problems and clearErr.
+	warnings, problems []string
+	clearErr           error
+	// The denials of each pod, and the pods whose denials have changed since the last report.
 	packets, names map[string][]link.Refusal
 	unreported     map[string]bool
 }
@@ -26,17 +37,44 @@ func newStatus() status {
 	return status{packets: map[string][]link.Refusal{}, names: map[string][]link.Refusal{}, unreported: map[string]bool{}}
 }
 
-func (s *status) set(applied progress, warnings []string, failures ...error) (changed bool) {
-	for _, err := range failures {
-		if err != nil {
-			warnings = append(warnings, err.Error())
-		}
+func (s *status) commit(done progress, rerouted <-chan struct{}) {
+	if last := len(s.pending) - 1; last >= 0 && s.pending[last].rerouted == rerouted {
+		s.pending = s.pending[:last]
 	}
+	s.pending = append(s.pending, committed{done, rerouted})
+}
+
+// refreshStatus brings the progress and the warnings up to date. The mutex is held.
+func (r *Routes) refreshStatus() {
+	s, applied := &r.status, r.status.applied
+	for len(s.pending) > 0 && isClosed(s.pending[0].rerouted) {
+		applied, s.pending = s.pending[0].progress, s.pending[1:]
+	}
+	warnings := slices.Concat(s.problems, messages(s.clearErr))
 	slices.Sort(warnings)
 	warnings = slices.Compact(warnings)
-	changed = applied != s.applied || !slices.Equal(warnings, s.warnings)
-	s.applied, s.warnings = applied, warnings
-	return changed
+	if applied != s.applied || !slices.Equal(warnings, s.warnings) {
+		s.applied, s.warnings = applied, warnings
+		loop.Wake(r.changed)
+	}
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+func messages(errs ...error) (texts []string) {
+	for _, err := range errs {
+		if err != nil {
+			texts = append(texts, err.Error())
+		}
+	}
+	return texts
 }
 
 func (s *status) forget(pod string) {
@@ -53,6 +91,7 @@ func (r *Routes) Changed() <-chan struct{} { return r.changed }
 func (r *Routes) Report(first bool) link.NetworkStatus {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
+	r.refreshStatus()
 	report := link.NetworkStatus{
 		PublicKey: r.mesh.Key.PublicKey().String(), Endpoint: r.config.Endpoint, PublicAddress: r.config.PublicAddress,
 		Warnings: r.status.warnings, Refusals: map[string][]link.Refusal{},
@@ -68,8 +107,8 @@ func (r *Routes) Report(first bool) link.NetworkStatus {
 	if r.status.applied.session == r.model.session {
 		report.Applied = r.status.applied.sequence
 	}
-	for pod, news := range r.status.unreported {
-		if news {
+	for pod, changed := range r.status.unreported {
+		if changed {
 			report.Refusals[pod] = slices.Concat(r.status.names[pod], r.status.packets[pod])
 		}
 	}
@@ -77,25 +116,25 @@ func (r *Routes) Report(first bool) link.NetworkStatus {
 	return report
 }
 
-// NamesRefused takes what dns.Server.Refusals gave.
-func (r *Routes) NamesRefused(refusals map[string][]link.Refusal) {
+// SetDeniedNames takes what dns.Server.Refusals gave.
+func (r *Routes) SetDeniedNames(denials map[string][]link.Refusal) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
-	for pod, names := range refusals {
-		r.setRefusals(r.status.names, pod, names)
+	for pod, names := range denials {
+		r.setDenials(r.status.names, pod, names)
 	}
 }
 
-func (r *Routes) setRefusals(kind map[string][]link.Refusal, pod string, refusals []link.Refusal) {
-	if r.model.pods[pod] != nil && !slices.Equal(kind[pod], refusals) {
-		kind[pod], r.status.unreported[pod] = refusals, true
+func (r *Routes) setDenials(kind map[string][]link.Refusal, pod string, denials []link.Refusal) {
+	if r.model.pods[pod] != nil && !slices.Equal(kind[pod], denials) {
+		kind[pod], r.status.unreported[pod] = denials, true
 		loop.Wake(r.changed)
 	}
 }
 
-// readRefusals returns when to look again, since the kernel does not say when one is forgotten.
-func (r *Routes) readRefusals() <-chan time.Time {
-	byLink, err := r.table.Refusals()
+// readDenials returns when to look again, since the kernel does not say when one is forgotten.
+func (r *Routes) readDenials() <-chan time.Time {
+	byLink, err := r.table.Denials()
 	if err != nil {
 		slog.Warn("reading refused connections", "error", err)
 		return nil
@@ -103,14 +142,14 @@ func (r *Routes) readRefusals() <-chan time.Time {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	for pod := range r.model.pods {
-		refusals := byLink[podnet.Name(pod)]
-		slices.SortFunc(refusals, func(a, b link.Refusal) int {
+		denials := byLink[podnet.Name(pod)]
+		slices.SortFunc(denials, func(a, b link.Refusal) int {
 			return cmp.Or(cmp.Compare(b.Count, a.Count), a.Address.Compare(b.Address), cmp.Compare(a.Port.Number, b.Port.Number))
 		})
-		r.setRefusals(r.status.packets, pod, refusals)
+		r.setDenials(r.status.packets, pod, denials)
 	}
 	if len(byLink) == 0 {
 		return nil
 	}
-	return time.After(nft.RefusalMemory)
+	return time.After(nft.DenialRetention)
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -60,15 +61,17 @@ type Routes struct {
 	mesh    mesh.Mesh
 	wake    chan struct{}
 	changed chan struct{}
+	// clearFlows is the table's. A test holds it up.
+	clearFlows func() error
 
 	mutex sync.Mutex
 	model *model
 	// next ends when all that has been noted so far has been tried.
-	next   *round
+	next   *batch
 	status status
 }
 
-type round struct {
+type batch struct {
 	done chan struct{}
 	err  error
 }
@@ -80,20 +83,21 @@ func New(config Config) (*Routes, error) {
 	if err != nil {
 		return nil, err
 	}
+	config.Firewall.PublicAddress = config.PublicAddress
 	table, err := nft.Open(config.Firewall)
 	if err != nil {
 		return nil, err
 	}
 	gateway := podnet.Gateway(config.Firewall.Subnet)
 	return &Routes{
-		config: config, gateway: gateway, table: table, model: newModel(config), status: newStatus(),
-		mesh: mesh.Mesh{Key: key, Port: config.Endpoint.Port(), Gateway: gateway, Known: noKey == nil,
+		config: config, gateway: gateway, table: table, clearFlows: table.ClearFlows, model: newModel(config), status: newStatus(),
+		mesh: mesh.Mesh{Key: key, Port: config.Endpoint.Port(), Gateway: gateway, HandshakeAtOnce: noKey == nil,
 			StartUserspace: config.Keeper.StartMesh},
-		wake: make(chan struct{}, 1), changed: make(chan struct{}, 1), next: &round{done: make(chan struct{})},
+		wake: make(chan struct{}, 1), changed: make(chan struct{}, 1), next: &batch{done: make(chan struct{})},
 	}, nil
 }
 
-func (r *Routes) note(change func()) {
+func (r *Routes) edit(change func()) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	change()
@@ -102,7 +106,7 @@ func (r *Routes) note(change func()) {
 
 // Update takes control's message, and keeps what it points to. A malformed one is refused whole.
 func (r *Routes) Update(update link.Network) (err error) {
-	r.note(func() { err = r.model.update(update) })
+	r.edit(func() { err = r.model.update(update) })
 	return err
 }
 
@@ -113,23 +117,23 @@ func (r *Routes) Snapshot() *link.Network {
 	return r.model.snapshot()
 }
 
-// AddPod gives a pod its address. Sync before its first process starts.
+// AddPod gives a pod its address. Add those that already run before the first Update, and call SyncPod before a new one starts.
 func (r *Routes) AddPod(id string, address netip.Addr) (err error) {
-	r.note(func() { err = r.model.addPod(id, address) })
+	r.edit(func() { err = r.model.addPod(id, address) })
 	return err
 }
 
 // SetReady says whether a pod may get balanced traffic. No means no, whatever control and other nodes believe.
-func (r *Routes) SetReady(id string, ready bool) { r.note(func() { r.model.setReady(id, ready) }) }
+func (r *Routes) SetReady(id string, ready bool) { r.edit(func() { r.model.setReady(id, ready) }) }
 
 // SetProtected says whether a pod keeps its UDP flows while it is not ready. Yes means yes, even before control has heard.
 func (r *Routes) SetProtected(id string, protected bool) {
-	r.note(func() { r.model.setProtected(id, protected) })
+	r.edit(func() { r.model.setProtected(id, protected) })
 }
 
 // RemovePod closes a pod's address and forgets its flows.
 func (r *Routes) RemovePod(id string) {
-	r.note(func() {
+	r.edit(func() {
 		r.model.removePod(id)
 		r.status.forget(id)
 	})
@@ -137,37 +141,56 @@ func (r *Routes) RemovePod(id string) {
 
 // KeeperRestarted has the keeper told everything again.
 func (r *Routes) KeeperRestarted() {
-	r.note(func() { r.model.dirty.allNames, r.model.dirty.peers, r.model.dirty.relay = true, true, true })
+	r.edit(func() { r.model.dirty.allNames, r.model.dirty.peers, r.model.dirty.relay = true, true, true })
 }
 
-// Sync waits until the firewall and DNS hold all that has been noted, which takes control's first snapshot.
-// After an error, Run goes on trying.
-func (r *Routes) Sync(ctx context.Context) error {
-	var awaited *round
-	r.note(func() { awaited = r.next })
+// Sync waits until the firewall and DNS have every change so far, and the flows that those made stale are gone.
+// That needs control's first snapshot. After an error, Run goes on trying.
+func (r *Routes) Sync(ctx context.Context) error { return r.sync(ctx, r.table.Cleared) }
+
+// SyncPod is like Sync, but of stale flows it waits only for those of an earlier pod at the same address.
+// An address is the last to be used again, so there are hardly ever any.
+func (r *Routes) SyncPod(ctx context.Context, address netip.Addr) error {
+	return r.sync(ctx, func() <-chan struct{} { return r.table.AddressCleared(address) })
+}
+
+func (r *Routes) sync(ctx context.Context, cleared func() <-chan struct{}) error {
+	var awaited *batch
+	r.edit(func() { awaited = r.next })
 	select {
 	case <-awaited.done:
-		return awaited.err
 	case <-ctx.Done():
 		return ctx.Err()
+	}
+	if awaited.err != nil {
+		return awaited.err
+	}
+	select {
+	case <-cleared():
+		return nil
+	case <-ctx.Done():
+		return fmt.Errorf("clearing tracked connections: %w", ctx.Err())
 	}
 }
 
 // Run works until the context ends, and leaves the network as it is. Call it once, after adding the pods that already run.
 func (r *Routes) Run(ctx context.Context) {
 	defer r.table.Close()
+	var clearing sync.WaitGroup
+	defer clearing.Wait()
+	clearing.Go(func() { r.runClearing(ctx) })
 	var retry, expiry <-chan time.Time
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-r.table.Refused:
-			expiry = r.readRefusals()
+		case <-r.table.Denied:
+			expiry = r.readDenials()
 			continue
 		case <-expiry:
-			expiry = r.readRefusals()
+			expiry = r.readDenials()
 			continue
-		case <-r.table.Disturbed:
+		case <-r.table.Altered:
 		case <-r.wake:
 		case <-retry:
 		}
@@ -178,15 +201,37 @@ func (r *Routes) Run(ctx context.Context) {
 	}
 }
 
+// runClearing deletes stale flows. That takes longer the more flows the machine has, so changes do not queue behind it.
+func (r *Routes) runClearing(ctx context.Context) {
+	var retry <-chan time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-r.table.Stale():
+		case <-retry:
+		}
+		err := r.clearFlows()
+		retry = nil
+		if err != nil {
+			retry = time.After(retryPause)
+		}
+		r.mutex.Lock()
+		r.status.clearErr = err
+		r.refreshStatus()
+		r.mutex.Unlock()
+	}
+}
+
 // apply does in one step whatever was noted while the last was under way.
 func (r *Routes) apply(ctx context.Context) error {
 	r.mutex.Lock()
-	if !r.model.known {
+	if !r.model.hasSnapshot {
 		r.mutex.Unlock()
 		return nil
 	}
 	current, work := r.next, r.model.takeWork()
-	r.next = &round{done: make(chan struct{})}
+	r.next = &batch{done: make(chan struct{})}
 	r.mutex.Unlock()
 
 	ctx, cancel := context.WithTimeout(ctx, keeperTimeout)
@@ -209,7 +254,7 @@ func (r *Routes) apply(ctx context.Context) error {
 			meshErr = r.mesh.Apply(ctx, work.peers)
 		}
 		if meshErr == nil {
-			r.mesh.Known = len(work.peers) > 0
+			r.mesh.HandshakeAtOnce = len(work.peers) > 0
 		}
 	}
 
@@ -218,13 +263,11 @@ func (r *Routes) apply(ctx context.Context) error {
 	r.model.dirty.allNames = r.model.dirty.allNames || namesErr != nil
 	r.model.dirty.peers = r.model.dirty.peers || meshErr != nil
 	r.model.dirty.relay = r.model.dirty.relay || relayErr != nil
-	applied := r.status.applied
 	if tableErr == nil && work.session == r.model.session {
-		applied = progress{work.session, work.sequence}
+		r.status.commit(progress{work.session, work.sequence}, r.table.Rerouted())
 	}
-	if r.status.set(applied, append(r.model.warnings(), r.table.Warnings()...), tableErr, namesErr, meshErr, relayErr) {
-		loop.Wake(r.changed)
-	}
+	r.status.problems = slices.Concat(r.model.warnings(), r.table.Warnings(), messages(tableErr, namesErr, meshErr, relayErr))
+	r.refreshStatus()
 	current.err = errors.Join(tableErr, namesErr)
 	close(current.done)
 	return errors.Join(current.err, meshErr, relayErr)

@@ -46,35 +46,35 @@ func (m *model) takeWork() work {
 		}
 	}
 	for _, address := range dirty.freed {
-		tell(m.namedPods, w.names.Pods, address, nil)
+		addIfChanged(m.dnsPods, w.names.Pods, address, nil)
 	}
 	for id := range dirty.pods {
 		rules, names := m.resolvePod(id)
 		w.firewall.Pods[id] = rules
 		if rules != nil {
-			tell(m.namedPods, w.names.Pods, rules.Address, names)
+			addIfChanged(m.dnsPods, w.names.Pods, rules.Address, names)
 		}
 	}
 	for id := range dirty.services {
 		rules, names := m.resolveService(id)
 		w.firewall.Services[id] = rules
-		tell(m.namedWorkloads, w.names.Workloads, id, names)
+		addIfChanged(m.dnsWorkloads, w.names.Workloads, id, names)
 	}
 	m.takeGrants(&w, dirty.relay)
 	if dirty.allNames {
-		w.names = dns.State{Snapshot: true, Pods: maps.Clone(m.namedPods), Workloads: maps.Clone(m.namedWorkloads)}
+		w.names = dns.State{Snapshot: true, Pods: maps.Clone(m.dnsPods), Workloads: maps.Clone(m.dnsWorkloads)}
 	}
 	return w
 }
 
-// tell adds a value to a change, unless it has been told already.
-func tell[K comparable, V any](told, change map[K]*V, key K, value *V) {
-	if reflect.DeepEqual(told[key], value) {
+// addIfChanged adds a value to a change, unless it has been told already.
+func addIfChanged[K comparable, V any](sent, change map[K]*V, key K, value *V) {
+	if reflect.DeepEqual(sent[key], value) {
 		return
 	}
-	told[key], change[key] = value, value
+	sent[key], change[key] = value, value
 	if value == nil {
-		delete(told, key)
+		delete(sent, key)
 	}
 }
 
@@ -87,7 +87,7 @@ func (m *model) resolvePod(id string) (*nft.Pod, *dns.Pod) {
 	if policy == nil {
 		policy = &link.Policy{}
 	}
-	rules := &nft.Pod{Address: p.address, Ready: p.ready, Internet: policy.Internet, CIDRs: policy.CIDRs}
+	rules := &nft.Pod{Address: p.address, Adopted: p.adopted, Ready: p.ready, Internet: policy.Internet, CIDRs: policy.CIDRs}
 	names := &dns.Pod{ID: id, Namespace: policy.Namespace, Connects: map[string]string{}, Outside: policy.Internet || len(policy.CIDRs) > 0}
 	for _, accept := range policy.Accepts {
 		resolved := nft.Accept{Port: accept.Port, AllNodes: accept.AllNodes}
@@ -103,12 +103,22 @@ func (m *model) resolvePod(id string) (*nft.Pod, *dns.Pod) {
 	}
 	for _, reach := range policy.Reaches {
 		if service := m.services[reach.WorkloadID]; service != nil {
-			rules.Reaches = append(rules.Reaches, nft.Reach{Service: service.Address, Port: reach.Port})
+			rules.Reaches = append(rules.Reaches, nft.Reach{Service: service.Address, Port: reach.Port, Public: publicPort(service, reach.Port)})
 			names.Connects[service.Name+"."+service.Namespace] = reach.WorkloadID
 		}
 	}
 	m.reachGrants(policy, rules, names)
 	return rules, names
+}
+
+// publicPort is the balanced public port that leads to one of a service's, or zero.
+func publicPort(service *link.Service, port link.Port) uint16 {
+	for _, p := range service.Ports {
+		if p.Protocol == port.Protocol && p.Port == port.Number {
+			return p.Public
+		}
+	}
+	return 0
 }
 
 func (m *model) resolveService(id string) (*nft.Service, *dns.Workload) {
@@ -119,28 +129,28 @@ func (m *model) resolveService(id string) (*nft.Service, *dns.Workload) {
 	}
 	// This runs for each change of any unit, so it makes room for them all at once.
 	count := len(m.endpoints[id])
-	rules := &nft.Service{Address: service.Address, Fronts: map[nft.Front]nft.Targets{}}
+	rules := &nft.Service{Address: service.Address, Frontends: map[nft.Frontend]nft.Targets{}}
 	names := &dns.Workload{Address: service.Address, Units: make(map[string]netip.Addr, count)}
 	units := make([]link.Endpoint, 0, count)
 	for key, endpoint := range m.endpoints[id] {
 		names.Units[key] = m.config.Firewall.Ranges.Services.Addr()
-		if unit := m.withLocalFacts(*endpoint); unit.Address.IsValid() {
+		if unit := m.withLocalState(*endpoint); unit.Address.IsValid() {
 			names.Units[key], rules.Units, units = unit.Address, append(rules.Units, unit.Address), append(units, unit)
 		}
 	}
 	for _, port := range service.Ports {
 		all, localFirst := m.targets(units, port)
-		rules.Fronts[nft.Front{Address: service.Address, Port: link.Port{Protocol: port.Protocol, Number: port.Port}}] = all
+		rules.Frontends[nft.Frontend{Address: service.Address, Port: link.Port{Protocol: port.Protocol, Number: port.Port}}] = all
 		public := link.Port{Protocol: port.Protocol, Number: port.Public}
 		if m.mayOpen("service "+id, service.Namespace+"/"+service.Name, public) {
-			rules.Fronts[nft.Front{Port: public}] = localFirst
+			rules.Frontends[nft.Frontend{Port: public}] = localFirst
 		}
 	}
 	return rules, names
 }
 
-// withLocalFacts gives this node the last word on its own pods, and on its own addresses.
-func (m *model) withLocalFacts(endpoint link.Endpoint) link.Endpoint {
+// withLocalState gives this node the last word on its own pods, and on its own addresses.
+func (m *model) withLocalState(endpoint link.Endpoint) link.Endpoint {
 	if p := m.pods[endpoint.Pod]; p != nil {
 		endpoint.Address, endpoint.Balanced = p.address, endpoint.Balanced && p.ready
 		endpoint.Protected = endpoint.Protected || p.protected

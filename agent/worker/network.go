@@ -50,7 +50,9 @@ func (w *Worker) release() {
 
 // start runs a container's program once the pod's rules are in force.
 func (r *Runner) start(ctx context.Context, s *snapshot, id string) error {
-	if err := r.awaitRoutes(ctx, 10*time.Second); err != nil {
+	waiting, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	if err := r.Routes.SyncPod(waiting, s.address()); err != nil {
 		return fmt.Errorf("the node's firewall is not in place: %w", err)
 	}
 	return r.Runtime.Start(ctx, id)

@@ -97,7 +97,7 @@ func checkSubnets(config control.Config) error {
 	if ranges == nil {
 		return nil
 	}
-	if clash, ok := errors.AsType[*nft.Clash](nft.CheckRanges(*ranges, ranges.Pods)); ok {
+	if clash, ok := errors.AsType[*nft.RangeConflict](nft.CheckRanges(*ranges, ranges.Pods)); ok {
 		return clash
 	}
 	return nil // control says what else is wrong with them

@@ -35,10 +35,10 @@ type Mesh struct {
 	Port uint16
 	// Gateway is the node's own address in its subnet.
 	Gateway netip.Addr
-	// Known means that peers may hold sessions with this key. If the link has lost its side of them, it
+	// HandshakeAtOnce means that peers may hold sessions with this key. If the link has lost its side of them, it
 	// shakes hands at once, since a peer would take 15 seconds to notice. A node that is new to its peers
 	// must not: one that has yet to hear of it would drop the handshake, and the next is 5 seconds later.
-	Known bool
+	HandshakeAtOnce bool
 	// StartUserspace has a lasting process call Userspace.Start. It is used only if the kernel has no WireGuard.
 	StartUserspace func(context.Context) error
 }
@@ -156,7 +156,7 @@ func (m Mesh) configure(peers []link.Peer) error {
 			})
 		}
 	}
-	if m.Known && len(device.Peers) == 0 {
+	if m.HandshakeAtOnce && len(device.Peers) == 0 {
 		for i := range config.Peers {
 			config.Peers[i].PersistentKeepaliveInterval = new(12 * time.Hour) // the first is sent at once
 		}

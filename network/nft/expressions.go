@@ -124,12 +124,12 @@ var (
 	inLink      = meta(expr.MetaKeyIIFNAME)
 	outLink     = meta(expr.MetaKeyOIFNAME)
 
-	ipv4       = meta(expr.MetaKeyNFPROTO).is(unix.NFPROTO_IPV4)
-	tcp        = protocol.is(unix.IPPROTO_TCP)
-	udp        = protocol.is(unix.IPPROTO_UDP)
-	known      = tracked(expr.CtKeySTATE).has(expr.CtStateBitESTABLISHED | expr.CtStateBitRELATED)
-	fresh      = tracked(expr.CtKeySTATE).has(expr.CtStateBitNEW)
-	translated = tracked(expr.CtKeySTATUS).has(1 << 5) // IPS_DST_NAT
+	ipv4        = meta(expr.MetaKeyNFPROTO).is(unix.NFPROTO_IPV4)
+	tcp         = protocol.is(unix.IPPROTO_TCP)
+	udp         = protocol.is(unix.IPPROTO_UDP)
+	established = tracked(expr.CtKeySTATE).has(expr.CtStateBitESTABLISHED | expr.CtStateBitRELATED)
+	newFlow     = tracked(expr.CtKeySTATE).has(expr.CtStateBitNEW)
+	translated  = tracked(expr.CtKeySTATUS).has(1 << 5) // IPS_DST_NAT
 
 	// A name with no closing NUL is a prefix.
 	fromPod  = inLink.is([]byte(podLinks)...)
@@ -140,16 +140,16 @@ var (
 
 	toSelf      = destinationIs(unix.RTN_LOCAL)
 	toBroadcast = destinationIs(unix.RTN_BROADCAST)
-	// forged means that the route back to the source is not by the link that the packet came in on.
-	forged = clause{
+	// spoofed means that the route back to the source is not by the link that the packet came in on.
+	spoofed = clause{
 		&expr.Fib{Register: first, FlagSADDR: true, FlagIIF: true, ResultOIF: true},
 		&expr.Cmp{Register: first, Data: native(0)},
 	}
 
-	accept = verdict(expr.VerdictAccept, "")
-	drop   = verdict(expr.VerdictDrop, "")
-	back   = verdict(expr.VerdictReturn, "")
-	refuse = goTo("refuse")
+	accept         = verdict(expr.VerdictAccept, "")
+	drop           = verdict(expr.VerdictDrop, "")
+	returnToCaller = verdict(expr.VerdictReturn, "")
+	reject         = goTo("refuse")
 
 	syn      = payload(expr.PayloadBaseTransportHeader, 13, 1).masked(0x02).isNot(0)
 	clampMSS = clause{
@@ -204,7 +204,7 @@ func (b builder) hook(name string, kind nftables.ChainType, hook *nftables.Chain
 	return b.add(&nftables.Chain{Name: name, Type: kind, Hooknum: hook, Priority: &priority})
 }
 
-func (b builder) refusal() {
+func (b builder) rejection() {
 	rule := b.chain("refuse")
 	rule(tcp, clause{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}})
 	rule(clause{&expr.Reject{Type: unix.NFT_REJECT_ICMPX_UNREACH, Code: unix.NFT_REJECT_ICMPX_PORT_UNREACH}})

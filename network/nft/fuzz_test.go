@@ -23,13 +23,13 @@ func FuzzNetlinkRecords(f *testing.F) {
 			t.Error("another attribute hides the table's name")
 		}
 		element := nftables.SetElement{Key: data, Counter: &expr.Counter{Packets: 2}}
-		found := refusalsIn([]nftables.SetElement{element, {Key: data}, element})
+		found := denialsIn([]nftables.SetElement{element, {Key: data}, element})
 		if (len(found) == 1) != (len(data) == unix.IFNAMSIZ+12) {
 			t.Errorf("a key of %d bytes gives %v", len(data), found)
 		}
-		for name, refusals := range found {
-			if !bytes.HasPrefix(data, []byte(name)) || len(refusals) != 1 || refusals[0].Count != 4 {
-				t.Errorf("%q has %+v", name, refusals)
+		for name, denials := range found {
+			if !bytes.HasPrefix(data, []byte(name)) || len(denials) != 1 || denials[0].Count != 4 {
+				t.Errorf("%q has %+v", name, denials)
 			}
 		}
 	})

@@ -16,6 +16,11 @@ const (
 	passedMark uint32 = 1 << 27
 )
 
+var (
+	setPassed   = setMark(mark.rewritten(native(^passedMark), native(passedMark))(first))
+	clearPassed = setMark(mark.masked(native(^passedMark)...)(first))
+)
+
 // Guard refuses every new flow of a pod that the table has not passed, and keeps open flows going.
 // It is a second table that the kernel ties to this process: nobody else can flush it, and it goes
 // when it is closed or the process ends. Hold it in the process that lives longest.
@@ -52,13 +57,13 @@ func addGuard(conn *connection) error {
 	}
 
 	b := builder{conn.Conn, &nftables.Table{Name: guardName, Family: nftables.TableFamilyINet}}
-	b.refusal()
+	b.rejection()
 	for name, hook := range map[string]*nftables.ChainHook{"forward": nftables.ChainHookForward, "input": nftables.ChainHookInput} {
 		rule := b.hook(name, nftables.ChainTypeFilter, hook, -9)
-		rule(known, accept)
-		rule(mark.has(passedMark), setMark(mark.masked(native(^passedMark)...)(first)), accept)
+		rule(established, accept)
+		rule(mark.has(passedMark), clearPassed, accept)
 		for _, ours := range []clause{fromPod, toPod, fromMesh, toMesh} {
-			rule(ours, refuse)
+			rule(ours, reject)
 		}
 	}
 	// The kernel translates open flows only while some NAT chain exists.

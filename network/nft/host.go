@@ -2,15 +2,14 @@ package nft
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
 
 	"github.com/zero/zero/network/links"
 	"github.com/zero/zero/network/podnet"
@@ -21,66 +20,20 @@ const (
 	forwardingSwitch = "/proc/sys/net/ipv4/ip_forward"
 	forwardingMarker = "forwarding-was-off"
 	gatewayLabel     = "lo:zero"
-	ourRoutes        = netlink.RouteProtocol(122)
+	ourRoutes        = 122 // the protocol number that marks them
 )
 
-// Clash is a range of the cluster that the machine already routes elsewhere.
-type Clash struct {
-	// Flag is the one that sets the range.
-	Flag         string
-	Range, Route netip.Prefix
-}
-
-func (c *Clash) Error() string {
-	return fmt.Sprintf("the cluster's range %s overlaps this machine's route to %s; choose another with %s", c.Range, c.Route, c.Flag)
-}
-
-// CheckRanges says why the machine cannot use a cluster's ranges. The error may be a *Clash.
-func CheckRanges(ranges link.Ranges, subnet netip.Prefix) error {
-	for _, r := range []netip.Prefix{ranges.Pods, ranges.Services, subnet} {
-		if !r.Addr().Is4() || r != r.Masked() {
-			return fmt.Errorf("%s is not a range of IPv4 addresses, such as 10.96.0.0/16", r)
-		}
-	}
-	if ranges.Pods.Overlaps(ranges.Services) || subnet.Bits() < ranges.Pods.Bits() || !ranges.Pods.Overlaps(subnet) {
-		return fmt.Errorf("the pods' range %s must hold the subnet %s and lie apart from the services' range %s",
-			ranges.Pods, subnet, ranges.Services)
-	}
-	routes, err := netlink.RouteListFiltered(netlink.FAMILY_V4, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
-	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
-		return err
-	}
-	for _, route := range routes {
-		to, err := netip.ParsePrefix(route.Dst.String())
-		// A VPN covers the default route with two halves.
-		if err != nil || to.Bits() <= 1 || route.Protocol == ourRoutes || to == netip.PrefixFrom(podnet.Gateway(subnet), 32) {
-			continue
-		}
-		for flag, r := range map[string]netip.Prefix{"--subnet": ranges.Pods, "--service-subnet": ranges.Services} {
-			if r.Overlaps(to) && !isOurLink(route.LinkIndex) {
-				return &Clash{flag, r, to}
-			}
-		}
-	}
-	return nil
-}
-
-func isOurLink(index int) bool {
-	found, err := netlink.LinkByIndex(index)
-	return err == nil && (strings.HasPrefix(found.Attrs().Name, podLinks) || found.Attrs().Name == meshLink)
-}
-
-// claimForwarding reports whether the machine forwards for Zero's sake alone.
-func claimForwarding(runDir string) (bool, error) {
+// forwardingWasOff reports whether the machine has had forwarding off since it booted, and so forwards only for Zero.
+func forwardingWasOff(runDir string) (bool, error) {
 	on, err := readNumber(forwardingSwitch)
 	if err != nil {
 		return false, err
 	}
-	return remember(filepath.Join(runDir, forwardingMarker), on == 0)
+	return sinceBoot(filepath.Join(runDir, forwardingMarker), on == 0)
 }
 
-// remember reports whether something holds now, or did at an earlier call since the boot.
-func remember(marker string, holds bool) (bool, error) {
+// sinceBoot reports whether something holds now, or did at an earlier call since the boot.
+func sinceBoot(marker string, holds bool) (bool, error) {
 	if holds {
 		return true, errors.Join(os.MkdirAll(filepath.Dir(marker), 0o700), os.WriteFile(marker, nil, 0o600))
 	}
@@ -99,7 +52,30 @@ func prepareHost(config Config) error {
 			LinkIndex: lo.Index, Dst: links.IPNet(r), Src: gateway, Scope: netlink.SCOPE_LINK, Protocol: ourRoutes,
 		}))
 	}
-	return errors.Join(err, os.WriteFile(forwardingSwitch, []byte("1"), 0), setRateLimit(config.RunDir, false))
+	return errors.Join(err, os.WriteFile(forwardingSwitch, []byte("1"), 0), setRateLimit(config.RunDir, false),
+		raiseCloseWait(config.RunDir))
+}
+
+// isPrepared reports whether the address, the routes and the forwarding that prepareHost sets up are all there.
+func isPrepared(ranges link.Ranges, subnet netip.Prefix) bool {
+	routes, _ := netlink.RouteList(links.Loopback(), netlink.FAMILY_V4) // without a list, it counts as unprepared
+	routed := func(r netip.Prefix) bool {
+		return slices.ContainsFunc(routes, func(route netlink.Route) bool { return destinationOf(route) == r })
+	}
+	return isForwarding() && hasGateway(subnet) && routed(ranges.Pods) && routed(ranges.Services)
+}
+
+func isForwarding() bool {
+	on, _ := readNumber(forwardingSwitch)
+	return on != 0
+}
+
+// hasGateway reports whether the machine has been prepared for a subnet since it booted.
+func hasGateway(subnet netip.Prefix) bool {
+	addresses, _ := netlink.AddrList(links.Loopback(), netlink.FAMILY_V4) // without a list, it counts as unprepared
+	return slices.ContainsFunc(addresses, func(address netlink.Addr) bool {
+		return address.Label == gatewayLabel && address.IP.Equal(podnet.Gateway(subnet).AsSlice())
+	})
 }
 
 // Remove undoes all that any table did to the machine. Close the table and remove the pods' links first.
@@ -126,7 +102,7 @@ func Remove(runDir string) error {
 		err = errors.Join(err, gone)
 	}
 	conn.DelTable(conn.AddTable(ownTable()))
-	return errors.Join(err, setRateLimit(runDir, true), conn.commit(), removeRoutes())
+	return errors.Join(err, setRateLimit(runDir, true), restoreCloseWait(runDir), conn.commit(), removeRoutes())
 }
 
 func removeRoutes() error {

@@ -21,20 +21,22 @@ const (
 	podLinks  = podnet.NamePrefix
 	meshLink  = mesh.LinkName
 
-	setHosts       = "hosts"
-	setOwners      = "owners"
-	setReaches     = "reaches"
-	setInternet    = "internet"
-	setRanges      = "ranges"
-	setRangePorts  = "range_ports"
-	setListens     = "listens"
-	setFromNode    = "from_node"
-	setFromAll     = "from_all"
-	setReady       = "ready"
-	setHairpin     = "hairpin"
-	setPublicPorts = "public_ports"
-	setRefused     = "refused"
-	setRefusers    = "refusers"
+	setHosts         = "hosts"
+	setOwners        = "owners"
+	setReaches       = "reaches"
+	setInternet      = "internet"
+	setRanges        = "ranges"
+	setRangePorts    = "range_ports"
+	setListens       = "listens"
+	setFromNode      = "from_node"
+	setFromAll       = "from_all"
+	setReady         = "ready"
+	setHairpin       = "hairpin"
+	setPublicPorts   = "public_ports"
+	setBalancedPorts = "balanced_ports"
+	setPublicReaches = "public_reaches"
+	setDenied        = "denied"
+	setDenialRate    = "denial_rate"
 
 	// MaxBalanced is how many units one port is balanced over.
 	MaxBalanced = 1 << 12
@@ -81,40 +83,42 @@ func newSets(table *nftables.Table) map[string]*nftables.Set {
 	add(setReady, plain, address)
 	add(setHairpin, plain, address, address)
 	add(setPublicPorts, plain, proto, service)
+	add(setBalancedPorts, plain, proto, service)
+	add(setPublicReaches, plain, address, proto, service)
 	add(servicePicker.targets, targets, address, proto, service, slot)
 	add(servicePicker.wide, plain, address, proto, service)
 	add(publicPicker.targets, targets, proto, service, slot)
 	add(publicPicker.wide, plain, proto, service)
-	add(setStrangers, nftables.Set{Dynamic: true, HasTimeout: true, Timeout: 10 * time.Second, Size: 1 << 15}, address)
+	add(setICMPRate, nftables.Set{Dynamic: true, HasTimeout: true, Timeout: 10 * time.Second, Size: 1 << 15}, address)
 	add(setFlows, nftables.Set{Dynamic: true, Size: 1 << 18}, address, slot)
-	add(setAskers, nftables.Set{Dynamic: true, HasTimeout: true, Timeout: 10 * time.Second, Size: 1 << 12}, address)
-	recent := nftables.Set{Dynamic: true, HasTimeout: true, Timeout: RefusalMemory, Size: 1 << 15}
-	add(setRefused, recent, nftables.TypeIFName, address, proto, service)
+	add(setQueryRate, nftables.Set{Dynamic: true, HasTimeout: true, Timeout: 10 * time.Second, Size: 1 << 12}, address)
+	recent := nftables.Set{Dynamic: true, HasTimeout: true, Timeout: DenialRetention, Size: 1 << 15}
+	add(setDenied, recent, nftables.TypeIFName, address, proto, service)
 	recent.KeyByteOrder = binaryutil.NativeEndian
-	add(setRefusers, recent, nftables.TypeIFName)
+	add(setDenialRate, recent, nftables.TypeIFName)
 	return sets
 }
 
-func (b builder) rules(config Config, onlyRouter bool) {
-	b.refusal()
+func (b builder) rules(config Config, ownTrafficOnly bool) {
+	b.rejection()
 	b.denial()
 	b.admission(config)
 	b.balancing(config)
-	b.forwarding(config, onlyRouter)
+	b.forwarding(config, ownTrafficOnly)
 }
 
 // denial records a refusal. Each pod adds destinations slowly, so that a scan cannot crowd the others out.
 func (b builder) denial() {
 	key := append(inLink(first), load(first+unix.IFNAMSIZ/4, destination, protocol, port)...)
-	count := slices.Concat(key, update(setRefused, &expr.Counter{}))
+	count := slices.Concat(key, update(setDenied, &expr.Counter{}))
 	rule := b.chain("deny")
 	rule(clause{
-		&expr.Limit{Rate: uint64(time.Second / refusalPause), Unit: expr.LimitTimeSecond, Burst: 1},
+		&expr.Limit{Rate: uint64(time.Second / denialLogInterval), Unit: expr.LimitTimeSecond, Burst: 1},
 		&expr.Log{Key: 1 << unix.NFTA_LOG_GROUP, Group: logGroup},
 	})
-	rule(key, in(setRefused), refuse) // finding an element counts it
-	rule(inLink(first), update(setRefusers, &expr.Limit{Rate: 2, Unit: expr.LimitTimeMinute, Burst: 16}), count)
-	rule(refuse)
+	rule(key, in(setDenied), reject) // finding an element counts it
+	rule(inLink(first), update(setDenialRate, &expr.Limit{Rate: 2, Unit: expr.LimitTimeMinute, Burst: 16}), count)
+	rule(reject)
 }
 
 // admission judges the first packet of a flow from a pod or a peer, before any address is translated.
@@ -124,47 +128,65 @@ func (b builder) admission(config Config) {
 
 	// The mark holds the destination's service for the length of this chain.
 	rule := b.chain("to_cluster")
-	rule(destination.is(config.Ranges.Services.Addr().AsSlice()...), refuse)
+	rule(destination.is(config.Ranges.Services.Addr().AsSlice()...), reject)
 	rule(unmark)
 	rule(setMark(mapped(setOwners, destination)))
 	rule(in(setReaches, source, mark, protocol, port), unmark, accept)
 	rule(unmark, deny)
 
+	// A pod may dial a public port at a node's address, if it may reach that address or the workload behind the port.
+	// The mark has the flow translated on this node, so it never gets to a service of a node itself.
+	b.chain("admit_public")(setPassed, accept)
+	admitPublic := goTo("admit_public")
+	denyAll := func(rule chain, ranges []netip.Prefix) {
+		for _, r := range ranges {
+			rule(destination.within(r), deny)
+		}
+	}
+	rule = b.chain("to_public")
+	rule(in(setPublicReaches, source, protocol, port), admitPublic)
+	rule(in(setRanges, source, destination), admitPublic)
+	rule(in(setRangePorts, source, destination, ipProtocol, port), admitPublic)
+	denyAll(rule, addresses.Private)
+	rule(in(setInternet, source), admitPublic)
+	rule(deny)
+
 	rule = b.chain("from_pod")
-	rule(not(fresh), drop)
+	rule(not(newFlow), drop)
 	if config.FlowsPerPod > 0 {
-		rule(overShare(config.FlowsPerPod), refuse)
+		rule(overFlowLimit(config.FlowsPerPod), reject)
 	}
 	gateway := destination.is(podnet.Gateway(config.Subnet).AsSlice()...)
 	rule(gateway, udp, port.is(0, 53), accept)
 	for _, open := range append([]uint16{53}, config.NodePorts...) {
 		rule(gateway, tcp, port.is(byte(open>>8), byte(open)), accept)
 	}
+	denyAll(rule, addresses.Unreachable)
+	rule(in(setPublicPorts, protocol, port), toSelf, goTo("to_public"))
+	if config.PublicAddress.Is4() {
+		rule(destination.is(config.PublicAddress.AsSlice()...), in(setPublicPorts, protocol, port), goTo("to_public"))
+	}
 	rule(toSelf, deny)
 	rule(toBroadcast, deny) // the node's own services would hear it
 	rule(destination.within(config.Ranges.Services), goTo("to_cluster"))
 	rule(destination.within(config.Ranges.Pods), goTo("to_cluster"))
-	for _, closed := range addresses.Unreachable {
-		rule(destination.within(closed), deny)
-	}
 	rule(in(setRanges, source, destination), accept)
 	rule(in(setRangePorts, source, destination, ipProtocol, port), accept)
-	for _, private := range addresses.Private {
-		rule(destination.within(private), deny)
-	}
+	rule(in(setHosts, destination), in(setBalancedPorts, protocol, port), goTo("to_public"))
+	denyAll(rule, addresses.Private)
 	rule(in(setInternet, source), not(in(setHosts, destination)), accept)
 	rule(deny)
 
 	rule = b.chain("from_mesh")
-	rule(not(fresh), drop)
-	rule(tagged, not(in(setReady, destination)), refuse)
+	rule(not(newFlow), drop)
+	rule(tagged, not(in(setReady, destination)), reject)
 	rule(in(setFromAll, destination, protocol, port), accept)
 	rule(in(setFromNode, destination, protocol, port, source.masked(net.CIDRMask(config.Subnet.Bits(), 32)...)), accept)
-	rule(refuse)
+	rule(reject)
 
 	// Before connection tracking, so that a forged packet cannot pass as part of another's flow.
 	rule = b.hook("sources", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, -310)
-	rule(fromPod, ipv4, not(forged), accept)
+	rule(fromPod, ipv4, not(spoofed), accept)
 	rule(fromPod, drop)
 	rule(fromMesh, accept)
 	rule(fromSelf, accept)
@@ -174,7 +196,7 @@ func (b builder) admission(config Config) {
 	}
 
 	rule = b.hook("admit", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, -160)
-	rule(known, accept)
+	rule(established, accept)
 	rule(fromPod, goTo("from_pod"))
 	rule(fromMesh, goTo("from_mesh"))
 }
@@ -199,7 +221,7 @@ func (b builder) picker(p picker) {
 	draw(rule, 4, 4)
 	draw(rule, 2, 1)
 	draw(rule, 1, 1)
-	rule(refuse)
+	rule(reject)
 }
 
 func (b builder) balancing(config Config) {
@@ -207,7 +229,8 @@ func (b builder) balancing(config Config) {
 	b.picker(publicPicker)
 	rule := b.chain("balance")
 	rule(destination.within(config.Ranges.Services), goTo(servicePicker.name))
-	rule(fromPod, back)
+	rule(fromPod, mark.has(passedMark), clearPassed, goTo(publicPicker.name))
+	rule(fromPod, returnToCaller)
 	rule(in(setPublicPorts, protocol, port), toSelf, not(destination.within(netip.MustParsePrefix("127.0.0.0/8"))), goTo(publicPicker.name))
 	b.hook("arriving", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, -110)(jump("balance"))
 	b.hook("own", nftables.ChainTypeNAT, nftables.ChainHookOutput, -110)(jump("balance"))
@@ -220,14 +243,14 @@ func (b builder) balancing(config Config) {
 	rule(source.within(config.Subnet), not(destination.within(config.Ranges.Pods)), not(toSelf), clause{&expr.Masq{FullyRandom: true}})
 }
 
-func (b builder) forwarding(config Config, onlyRouter bool) {
+func (b builder) forwarding(config Config, ownTrafficOnly bool) {
 	rule := b.chain("pass")
-	rule(setMark(mark.rewritten(native(^passedMark), native(passedMark))(first)), accept)
+	rule(setPassed, accept)
 	pass := goTo("pass")
 
 	rule = b.chain("to_pod")
-	rule(not(fresh), drop)
-	rule(not(in(setListens, destination, protocol, port)), refuse)
+	rule(not(newFlow), drop)
+	rule(not(in(setListens, destination, protocol, port)), reject)
 	rule(fromPod, pass)
 	rule(fromMesh, pass)
 	rule(translated, pass)
@@ -239,14 +262,14 @@ func (b builder) forwarding(config Config, onlyRouter bool) {
 
 	rule = b.hook("forward", nftables.ChainTypeFilter, nftables.ChainHookForward, -10)
 	rule(tcp, syn, jump("clamp"))
-	rule(known, accept)
+	rule(established, accept)
 	rule(toPod, goTo("to_pod"))
 	rule(toMesh, translated, tag, pass)
 	rule(toMesh, fromPod, pass)
-	rule(destination.within(config.Ranges.Pods), refuse)
+	rule(destination.within(config.Ranges.Pods), reject)
 	rule(fromPod, pass)
-	rule(fromMesh, refuse)
-	if onlyRouter {
+	rule(fromMesh, reject)
+	if ownTrafficOnly {
 		// Container and VM managers that start later find forwarding on, and bring their own rules.
 		rule(translated, accept)
 		for _, prefix := range []string{"docker", "br-", "podman", "virbr", "lxdbr", "incusbr"} {
@@ -258,10 +281,10 @@ func (b builder) forwarding(config Config, onlyRouter bool) {
 	b.queries()
 	rule = b.hook("input", nftables.ChainTypeFilter, nftables.ChainHookInput, -10)
 	rule(udp, port.is(0, 53), fromPod, jump("queries"))
-	rule(known, accept)
+	rule(established, accept)
 	rule(fromPod, pass)
-	rule(fromSelf, destination.within(config.Ranges.Pods), not(toSelf), refuse)
+	rule(fromSelf, destination.within(config.Ranges.Pods), not(toSelf), reject)
 
 	rule = b.hook("output", nftables.ChainTypeFilter, nftables.ChainHookOutput, -10)
-	rule(fresh, translated, destination.within(config.Ranges.Pods), not(destination.within(config.Subnet)), tag)
+	rule(newFlow, translated, destination.within(config.Ranges.Pods), not(destination.within(config.Subnet)), tag)
 }

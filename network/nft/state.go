@@ -27,6 +27,8 @@ type Change struct {
 // Pod is a pod of this node.
 type Pod struct {
 	Address netip.Addr
+	// Adopted means that the pod ran before the table was opened, so the flows at its address are its own.
+	Adopted bool
 	// Ready lets in the connections that other nodes balance.
 	Ready    bool
 	Accepts  []Accept
@@ -48,17 +50,19 @@ type Accept struct {
 type Reach struct {
 	Service netip.Addr
 	Port    link.Port
+	// Public is the balanced public port that leads there, if any.
+	Public uint16
 }
 
 // Service is a workload's addresses, and where their traffic goes.
 type Service struct {
-	Address netip.Addr
-	Units   []netip.Addr
-	Fronts  map[Front]Targets
+	Address   netip.Addr
+	Units     []netip.Addr
+	Frontends map[Frontend]Targets
 }
 
-// Front is a balanced port. With no address, it is public: a port of each of the node's own.
-type Front struct {
+// Frontend is a balanced port. With no address, it is public: a port of each of the node's own.
+type Frontend struct {
 	Address netip.Addr
 	Port    link.Port
 }
@@ -76,12 +80,12 @@ type element struct{ set, key string }
 
 // part is what one pod or service puts in the kernel.
 type part struct {
-	elements map[element]string
-	fronts   map[Front]Targets
-	pod      *Pod
+	elements  map[element]string
+	frontends map[Frontend]Targets
+	pod       *Pod
 }
 
-func newPart() part { return part{elements: map[element]string{}, fronts: map[Front]Targets{}} }
+func newPart() part { return part{elements: map[element]string{}, frontends: map[Frontend]Targets{}} }
 
 func (p part) add(set, key string) { p.elements[element{set, key}] = "" }
 
@@ -116,12 +120,15 @@ func podPart(pod *Pod) part {
 			p.add(setFromNode, port+addressKey(subnet.Masked().Addr()))
 		}
 		if accept.Lease != 0 {
-			p.addFront(Front{Port: link.Port{Protocol: accept.Port.Protocol, Number: accept.Lease}},
+			p.addFrontend(Frontend{Port: link.Port{Protocol: accept.Port.Protocol, Number: accept.Lease}},
 				Targets{Balanced: []netip.AddrPort{netip.AddrPortFrom(pod.Address, accept.Port.Number)}})
 		}
 	}
 	for _, reach := range pod.Reaches {
 		p.add(setReaches, self+addressKey(reach.Service)+portKey(reach.Port))
+		if reach.Public != 0 {
+			p.add(setPublicReaches, self+portKey(link.Port{Protocol: reach.Port.Protocol, Number: reach.Public}))
+		}
 	}
 	p.addRanges(self, pod.CIDRs)
 	return p
@@ -160,23 +167,26 @@ func servicePart(service *Service, old part) part {
 		return part{}
 	}
 	p, self := newPart(), addressKey(service.Address)
-	p.elements = make(map[element]string, len(service.Units)*(1+len(service.Fronts)))
+	p.elements = make(map[element]string, len(service.Units)*(1+len(service.Frontends)))
 	p.elements[element{setOwners, self}] = self
 	for _, unit := range service.Units {
 		p.elements[element{setOwners, addressKey(unit)}] = self
 	}
-	for front, targets := range service.Fronts {
-		targets.Balanced = arrange(old.fronts[front].Balanced, targets.Balanced)
-		p.addFront(front, targets)
+	for frontend, targets := range service.Frontends {
+		targets.Balanced = assignSlots(old.frontends[frontend].Balanced, targets.Balanced)
+		p.addFrontend(frontend, targets)
+		if !frontend.Address.IsValid() {
+			p.add(setBalancedPorts, portKey(frontend.Port))
+		}
 	}
 	return p
 }
 
-func (p part) addFront(front Front, targets Targets) {
-	p.fronts[front] = targets
-	picker, key := publicPicker, portKey(front.Port)
-	if front.Address.IsValid() {
-		picker, key = servicePicker, addressKey(front.Address)+key
+func (p part) addFrontend(frontend Frontend, targets Targets) {
+	p.frontends[frontend] = targets
+	picker, key := publicPicker, portKey(frontend.Port)
+	if frontend.Address.IsValid() {
+		picker, key = servicePicker, addressKey(frontend.Address)+key
 	} else {
 		p.add(setPublicPorts, key)
 	}
@@ -189,8 +199,8 @@ func (p part) addFront(front Front, targets Targets) {
 	}
 }
 
-// arrange orders the wanted targets so that as many as can keep their slots.
-func arrange(old, wanted []netip.AddrPort) []netip.AddrPort {
+// assignSlots orders the wanted targets so that as many as can keep their slots.
+func assignSlots(old, wanted []netip.AddrPort) []netip.AddrPort {
 	unplaced := make(map[netip.AddrPort]bool, len(wanted))
 	for _, target := range wanted {
 		unplaced[target] = true

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/google/nftables"
@@ -23,18 +24,20 @@ type Config struct {
 	Subnet netip.Prefix
 	// NodePorts are the TCP ports, besides DNS, that pods reach at the node's gateway address.
 	NodePorts []uint16
+	// PublicAddress is where clients reach the node's public ports. Behind NAT it is not one of its own.
+	PublicAddress netip.Addr
 	// RunDir is a folder that lasts until the machine reboots.
 	RunDir string
 	// FlowsPerPod is how many flows one pod may have open. Default: a quarter of the kernel's table.
 	FlowsPerPod int
 }
 
-// Table is the node's table. Its methods are for one goroutine.
+// Table is the node's table. Its methods are for one goroutine, but for those that clear flows or wait for that.
 type Table struct {
-	// Disturbed says that someone else has changed the firewall. Apply repairs it.
-	Disturbed <-chan struct{}
-	// Refused says that Refusals has news.
-	Refused <-chan struct{}
+	// Altered says that someone else has changed the firewall, a route or forwarding. Apply repairs it.
+	Altered <-chan struct{}
+	// Denied says that Denials has news.
+	Denied <-chan struct{}
 
 	config  Config
 	conn    *connection
@@ -43,23 +46,37 @@ type Table struct {
 	sets    map[string]*nftables.Set
 	closers []io.Closer
 
-	parts map[partName]part
-	// claims holds each element's value once for each part that wants it. The last is in force.
-	claims map[element][]string
-	stale  staleFlows
+	watchers sync.WaitGroup
 
-	intact, neighboursKnown atomic.Bool
-	warnings                []string
+	// mutex guards the fields of this group, which ClearFlows reads.
+	mutex sync.Mutex
+	parts map[partName]part
+	// wanted holds each element's value once for each part that has it. The last is the one in the kernel.
+	wanted map[element][]string
+	// Stale flows are marked by a change, queued once it is committed, and then cleared.
+	marked, queued, clearing *staleFlows
+	stale                    chan struct{}
+
+	applied bool
+	// The watchers clear these.
+	intact, othersChecked, routesChecked atomic.Bool
+	warnings                             []string
+	conflict                             error
 }
 
 type partName struct{ kind, id string }
 
 // Open checks the ranges and prepares a table. What an earlier process left stays in force until the first Apply.
 func Open(config Config) (_ *Table, err error) {
-	if err := CheckRanges(config.Ranges, config.Subnet); err != nil {
+	err = CheckRanges(config.Ranges, config.Subnet)
+	// Pods that already run must not lose their agent to a route that came later. It gets a warning.
+	if _, conflict := errors.AsType[*RangeConflict](err); err != nil && (!conflict || !hasGateway(config.Subnet)) {
 		return nil, err
 	}
-	t := &Table{config: config, table: ownTable(), parts: map[partName]part{}, claims: map[element][]string{}}
+	t := &Table{
+		config: config, table: ownTable(), parts: map[partName]part{}, wanted: map[element][]string{},
+		marked: newStaleFlows(), queued: newStaleFlows(), stale: make(chan struct{}, 1),
+	}
 	t.sets = newSets(t.table)
 	defer func() {
 		if err != nil {
@@ -83,12 +100,17 @@ func Open(config Config) (_ *Table, err error) {
 	}
 	t.closers = append(t.closers, t.tracker)
 	if config.FlowsPerPod == 0 {
-		t.config.FlowsPerPod = t.defaultShare()
+		t.config.FlowsPerPod = t.defaultFlowLimit()
 	}
-	if err := t.watchRules(); err != nil {
+	altered := make(chan struct{}, 1)
+	t.Altered = altered
+	if err := t.watchRules(altered); err != nil {
 		return nil, fmt.Errorf("watching the firewall: %w", err)
 	}
-	if err := t.watchRefusals(); err != nil {
+	if err := t.watchHost(altered); err != nil {
+		return nil, fmt.Errorf("watching the machine's routes: %w", err)
+	}
+	if err := t.watchDenials(); err != nil {
 		return nil, fmt.Errorf("listening to netfilter log group %d: %w", logGroup, err)
 	}
 	return t, nil
@@ -103,19 +125,49 @@ func (t *Table) Close() {
 	for _, closer := range t.closers {
 		_ = closer.Close() // sockets with nothing unsent
 	}
+	t.watchers.Wait()
 }
 
-// Warnings names other firewalls that may block pods' traffic, and what the kernel lacks.
+// Warnings names other firewalls that block pods' traffic, routes that conflict with the cluster's, and what the kernel lacks.
 func (t *Table) Warnings() []string {
-	if t.config.FlowsPerPod == 0 {
-		return append(slices.Clip(t.warnings), noShares)
+	warnings := slices.Clone(t.warnings)
+	if t.conflict != nil {
+		warnings = append(warnings, t.conflict.Error())
 	}
-	return t.warnings
+	if t.config.FlowsPerPod == 0 {
+		warnings = append(warnings, noFlowLimits)
+	}
+	return warnings
 }
 
-// Apply makes a change in one transaction, and repairs whatever was disturbed.
+// Apply makes a change in one transaction, and repairs whatever was altered. It leaves stale flows to ClearFlows.
 // The change is remembered even if it fails, so an empty one tries again.
 func (t *Table) Apply(change Change) error {
+	if err := t.commit(change); err != nil {
+		return fmt.Errorf("writing the nftables table %q: %w", tableName, err)
+	}
+	if !t.routesChecked.Swap(true) {
+		t.conflict = nil
+		if conflict, ok := errors.AsType[*RangeConflict](CheckRanges(t.config.Ranges, t.config.Subnet)); ok {
+			t.conflict = conflict
+		}
+	}
+	if !t.othersChecked.Swap(true) {
+		if err := t.checkOtherFirewalls(); err != nil {
+			t.othersChecked.Store(false)
+			return fmt.Errorf("adding to iptables' filter table: %w", err)
+		}
+	}
+	return nil
+}
+
+func (t *Table) commit(change Change) error {
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	if !t.applied {
+		t.applied = true
+		t.marked.markUnadopted(t.config.Subnet, change.Pods)
+	}
 	before := map[element][]string{}
 	if change.Hosts != nil {
 		t.replace(partName{kind: "hosts"}, hostsPart(change.Hosts), before)
@@ -129,56 +181,51 @@ func (t *Table) Apply(change Change) error {
 	}
 	// An update fails when the kernel's table is not what was left there.
 	if !t.intact.Swap(true) || t.update(before) != nil {
-		if err := t.rebuildAsAble(); err != nil {
+		if err := t.rebuildWithFallback(); err != nil {
 			t.intact.Store(false)
-			return fmt.Errorf("writing the nftables table %q: %w", tableName, err)
+			return err
 		}
 	}
-	if !t.neighboursKnown.Swap(true) {
-		if err := t.joinNeighbours(); err != nil {
-			t.neighboursKnown.Store(false)
-			return fmt.Errorf("adding to iptables' filter table: %w", err)
-		}
-	}
-	return t.clearFlows()
+	t.queueStale()
+	return nil
 }
 
-// replace swaps a part, and notes in before how the elements that it touches first stood.
+// replace swaps a part, and keeps in before the first values of the elements that it changes.
 func (t *Table) replace(name partName, next part, before map[element][]string) {
 	old := t.parts[name]
-	differing := func(a, b part, change func(claims []string, value string) []string) {
+	differing := func(a, b part, change func(wanted []string, value string) []string) {
 		for e, value := range a.elements {
 			if other, ok := b.elements[e]; ok && other == value {
 				continue
 			}
 			if _, ok := before[e]; !ok {
-				before[e] = slices.Clone(t.claims[e])
+				before[e] = slices.Clone(t.wanted[e])
 			}
-			t.claims[e] = change(t.claims[e], value)
-			if len(t.claims[e]) == 0 {
-				delete(t.claims, e)
+			t.wanted[e] = change(t.wanted[e], value)
+			if len(t.wanted[e]) == 0 {
+				delete(t.wanted, e)
 			}
 		}
 	}
-	differing(old, next, func(claims []string, value string) []string {
-		i := slices.Index(claims, value)
-		return slices.Delete(claims, i, i+1)
+	differing(old, next, func(wanted []string, value string) []string {
+		i := slices.Index(wanted, value)
+		return slices.Delete(wanted, i, i+1)
 	})
-	differing(next, old, func(claims []string, value string) []string { return append(claims, value) })
-	t.stale.note(old, next)
+	differing(next, old, func(wanted []string, value string) []string { return append(wanted, value) })
+	t.marked.mark(old, next)
 	t.parts[name] = next
 	if next.elements == nil {
 		delete(t.parts, name)
 	}
 }
 
-func inForce(claims []string) []string { return claims[max(len(claims)-1, 0):] }
+func effective(wanted []string) []string { return wanted[max(len(wanted)-1, 0):] }
 
 func (t *Table) update(before map[element][]string) error {
 	removed, added := map[element][]string{}, map[element][]string{}
 	for e, old := range before {
-		if !slices.Equal(inForce(old), inForce(t.claims[e])) {
-			removed[e], added[e] = old, t.claims[e]
+		if !slices.Equal(effective(old), effective(t.wanted[e])) {
+			removed[e], added[e] = old, t.wanted[e]
 		}
 	}
 	return errors.Join(t.queue(removed, false), t.queue(added, true), t.conn.commit())
@@ -186,8 +233,8 @@ func (t *Table) update(before map[element][]string) error {
 
 func (t *Table) queue(elements map[element][]string, add bool) error {
 	bySet := map[string][]nftables.SetElement{}
-	for e, claims := range elements {
-		for _, value := range inForce(claims) {
+	for e, wanted := range elements {
+		for _, value := range effective(wanted) {
 			item := nftables.SetElement{Key: []byte(e.key)}
 			if half := len(e.key) / 2; t.sets[e.set].Interval {
 				item.Key, item.KeyEnd = item.Key[:half], item.Key[half:]
@@ -213,11 +260,11 @@ func (t *Table) queue(elements map[element][]string, add bool) error {
 }
 
 func (t *Table) rebuild() error {
-	onlyRouter, err := claimForwarding(t.config.RunDir)
+	ownTrafficOnly, err := forwardingWasOff(t.config.RunDir)
 	if err != nil {
 		return err
 	}
-	limited, err := claimRateLimit(t.config.RunDir)
+	limited, err := hasRateLimit(t.config.RunDir)
 	if err != nil {
 		return err
 	}
@@ -227,16 +274,15 @@ func (t *Table) rebuild() error {
 	for _, name := range slices.Sorted(maps.Keys(t.sets)) {
 		err = errors.Join(err, t.conn.AddSet(t.sets[name], nil))
 	}
-	builder{t.conn.Conn, t.table}.rules(t.config, onlyRouter)
+	builder{t.conn.Conn, t.table}.rules(t.config, ownTrafficOnly)
 	if limited {
 		builder{t.conn.Conn, t.table}.rateLimit(t.config)
 	}
-	if err := errors.Join(err, t.queue(t.claims, true), t.conn.commit()); err != nil {
+	if err := errors.Join(err, t.queue(t.wanted, true), t.conn.commit()); err != nil {
 		return err
 	}
 	for _, p := range t.parts {
-		t.stale.note(part{}, p)
+		t.marked.mark(part{}, p)
 	}
-	t.stale.orphans = true
 	return prepareHost(t.config)
 }

@@ -52,7 +52,7 @@ func nth(prefix netip.Prefix, n int) netip.Addr {
 
 func service(n int, port link.Port, targets ...netip.AddrPort) *Service {
 	s := &Service{Address: nth(ranges.Services, n)}
-	s.Fronts = map[Front]Targets{{s.Address, port}: {Balanced: targets}}
+	s.Frontends = map[Frontend]Targets{{s.Address, port}: {Balanced: targets}}
 	for _, target := range targets {
 		s.Units = append(s.Units, target.Addr())
 	}
@@ -81,7 +81,7 @@ func TestChangesLeaveWhatARebuildWould(t *testing.T) {
 		n, address := 1+random.IntN(4), nth(subnet, 2+random.IntN(4))
 		change := Change{Pods: map[string]*Pod{address.String(): nil}, Services: map[string]*Service{fmt.Sprint(n): nil}}
 		if random.IntN(4) > 0 {
-			pod := &Pod{Address: address, Ready: n%2 == 0, Reaches: []Reach{{nth(ranges.Services, n), tcp80}},
+			pod := &Pod{Address: address, Ready: n%2 == 0, Reaches: []Reach{{nth(ranges.Services, n), tcp80, uint16(n)}},
 				Accepts: []Accept{{Port: tcp80, Lease: uint16(n)}}}
 			var targets []netip.AddrPort
 			for range random.IntN(12) {
@@ -162,7 +162,7 @@ func TestAClashIsRefusedWithItsFlag(t *testing.T) {
 	for route, flag := range map[string]string{"10.70.0.0/24": "--subnet", "10.96.0.0/11 table 7": "--service-subnet"} {
 		run(t, "ip route add "+route+" dev lan")
 		_, err := Open(Config{Ranges: ranges, Subnet: subnet})
-		if _, ok := errors.AsType[*Clash](err); !ok || !strings.Contains(err.Error(), flag) {
+		if _, ok := errors.AsType[*RangeConflict](err); !ok || !strings.Contains(err.Error(), flag) {
 			t.Errorf("%s: %v", route, err)
 		}
 		run(t, "ip route del "+route)

@@ -19,7 +19,7 @@ const (
 	rateMaskFile        = "/proc/sys/net/ipv4/icmp_ratemask"
 	rateLimitFile       = "/proc/sys/net/ipv4/icmp_ratelimit"
 	rateMarker          = "icmp-was-limited"
-	setStrangers        = "strangers"
+	setICMPRate         = "icmp_rate"
 	unreachableType     = 3
 	unreachableBit      = 1 << unreachableType
 	fragmentationNeeded = 4
@@ -33,14 +33,14 @@ func readNumber(path string) (int, error) {
 	return strconv.Atoi(string(bytes.TrimSpace(text)))
 }
 
-// claimRateLimit reports whether the machine has such a limit, or had one before Zero.
-func claimRateLimit(runDir string) (bool, error) {
+// hasRateLimit reports whether the machine has such a limit, or had one before Zero.
+func hasRateLimit(runDir string) (bool, error) {
 	mask, maskErr := readNumber(rateMaskFile)
 	limit, limitErr := readNumber(rateLimitFile)
 	if err := errors.Join(maskErr, limitErr); err != nil {
 		return false, err
 	}
-	return remember(filepath.Join(runDir, rateMarker), mask&unreachableBit != 0 && limit != 0)
+	return sinceBoot(filepath.Join(runDir, rateMarker), mask&unreachableBit != 0 && limit != 0)
 }
 
 // setRateLimit turns the kernel's limit on or off, if it has been claimed.
@@ -64,12 +64,12 @@ func setRateLimit(runDir string, on bool) error {
 }
 
 func (b builder) rateLimit(config Config) {
-	rule := b.chain("to_stranger")
-	rule(destination(first), update(setStrangers, &expr.Limit{Rate: 1, Unit: expr.LimitTimeSecond, Burst: 6}), accept)
+	rule := b.chain("limit_icmp")
+	rule(destination(first), update(setICMPRate, &expr.Limit{Rate: 1, Unit: expr.LimitTimeSecond, Burst: 6}), accept)
 	rule(drop)
 
 	kind, code := payload(expr.PayloadBaseTransportHeader, 0, 1), payload(expr.PayloadBaseTransportHeader, 1, 1)
 	b.hook("unreachable", nftables.ChainTypeFilter, nftables.ChainHookOutput, -10)(
 		protocol.is(unix.IPPROTO_ICMP), kind.is(unreachableType), code.isNot(fragmentationNeeded),
-		not(destination.within(config.Ranges.Pods)), not(toSelf), goTo("to_stranger"))
+		not(destination.within(config.Ranges.Pods)), not(toSelf), goTo("limit_icmp"))
 }

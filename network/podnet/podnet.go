@@ -10,6 +10,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
@@ -22,6 +23,9 @@ const (
 	// NamePrefix starts the name of the node's end of every pod's link.
 	NamePrefix = "zv"
 	podSide    = "eth0"
+	// linkMTU is the most that a veth takes, so that a pod receives whatever packet has reached its node.
+	linkMTU   = 1<<16 - 1
+	upTimeout = 30 * time.Second
 )
 
 // Link is a pod's connection to its node.
@@ -31,7 +35,8 @@ type Link struct {
 	Namespace string
 	Address   netip.Addr
 	Gateway   netip.Addr
-	MTU       int
+	// MTU bounds the packets that the pod sends, so that they fit the mesh.
+	MTU int
 }
 
 // Name is the name of the node's end of a pod's link.
@@ -43,8 +48,31 @@ func Gateway(subnet netip.Prefix) netip.Addr { return subnet.Masked().Addr().Nex
 // adding queues new links. The kernel makes them one at a time anyway, and a sysctl's write spins while it waits.
 var adding sync.Mutex
 
-// Add makes the link. After an error, Remove undoes whatever was done.
+// Add makes the link, and returns once it carries packets both ways. After an error, Remove undoes whatever was done.
 func Add(link Link) error {
+	if err := create(link); err != nil {
+		return err
+	}
+	return awaitUp(Name(link.Pod))
+}
+
+// awaitUp waits until the node's end can send. It gets its carrier when the pod's end comes up, and drops every packet until
+// the kernel's link watch has processed that. Newer kernels do so when asked for the link, and older ones within a second.
+func awaitUp(name string) error {
+	for deadline := time.Now().Add(upTimeout); ; time.Sleep(time.Millisecond) {
+		veth, err := netlink.LinkByName(name)
+		switch {
+		case err != nil:
+			return err
+		case veth.Attrs().OperState == netlink.OperUp:
+			return nil
+		case time.Now().After(deadline):
+			return fmt.Errorf("the veth %s is still %s after %v", name, veth.Attrs().OperState, upTimeout)
+		}
+	}
+}
+
+func create(link Link) error {
 	adding.Lock()
 	defer adding.Unlock()
 	namespace, err := netns.GetFromPath(link.Namespace)
@@ -53,7 +81,7 @@ func Add(link Link) error {
 	}
 	defer namespace.Close()
 	veth := netlink.NewVeth(netlink.NewLinkAttrs())
-	veth.Name, veth.MTU, veth.NumTxQueues, veth.NumRxQueues = Name(link.Pod), link.MTU, 1, 1
+	veth.Name, veth.MTU, veth.NumTxQueues, veth.NumRxQueues = Name(link.Pod), linkMTU, 1, 1
 	veth.PeerName, veth.PeerNamespace = podSide, netlink.NsFd(namespace)
 	veth.HardwareAddr, veth.PeerHardwareAddr = hardwareAddress(link.Gateway), hardwareAddress(link.Address)
 	if err := netlink.LinkAdd(veth); err != nil {
@@ -103,7 +131,9 @@ func configurePodSide(namespace netns.NsHandle, link Link) error {
 		inside.AddrAdd(eth, &netlink.Addr{IPNet: single(link.Address)}),
 		inside.LinkSetUp(eth),
 		inside.NeighAdd(neighbour(eth, link.Gateway)),
-		inside.RouteAdd(&netlink.Route{LinkIndex: eth.Attrs().Index, Gw: link.Gateway.AsSlice(), Flags: int(netlink.FLAG_ONLINK)}),
+		inside.RouteAdd(&netlink.Route{
+			LinkIndex: eth.Attrs().Index, Gw: link.Gateway.AsSlice(), Flags: int(netlink.FLAG_ONLINK), MTU: link.MTU,
+		}),
 	)
 }
 

@@ -14,9 +14,9 @@ import (
 	"github.com/zero/zero/schemas/link"
 )
 
-func (p *pod) udpSocket() (conn *net.UDPConn) {
-	must.Do(p.t, p.InNetwork(func() (err error) { conn, err = net.ListenUDP("udp4", nil); return err }))
-	p.t.Cleanup(func() { conn.Close() })
+func (h *host) udpSocket() (conn *net.UDPConn) {
+	must.Do(h.t, h.InNetwork(func() (err error) { conn, err = net.ListenUDP("udp4", nil); return err }))
+	h.t.Cleanup(func() { conn.Close() })
 	return conn
 }
 

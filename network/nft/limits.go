@@ -11,8 +11,8 @@ import (
 
 // Pods share the kernel's table of flows and the resolver's socket. These rules keep each pod to its part.
 const (
-	setFlows  = "flows"
-	setAskers = "askers"
+	setFlows     = "flows"
+	setQueryRate = "query_rate"
 
 	// The kernel counts flows by walking a list of them, so each pod's are dealt at random over many short ones.
 	flowLists = 256
@@ -23,32 +23,32 @@ const (
 	maxQueryBytes = 1500
 )
 
-const noShares = "this kernel has no nft_connlimit, so one pod can fill the table of flows; install that module, and restart the agent"
+const noFlowLimits = "this kernel has no nft_connlimit, so one pod can fill the table of flows; install that module, and restart the agent"
 
-// defaultShare asks over netlink, which loads the table's module: until then it has no file in /proc.
-func (t *Table) defaultShare() int {
+// defaultFlowLimit asks over netlink, which loads the table's module: until then it has no file in /proc.
+func (t *Table) defaultFlowLimit() int {
 	stats, _ := t.tracker.StatsGlobal() // a table with no known bound counts as one of the usual size
 	return int(cmp.Or(stats.MaxEntries, 1<<18)) / 4
 }
 
-// rebuildAsAble does without shares of flows on a kernel that cannot count them, since pods need the rest.
-func (t *Table) rebuildAsAble() error {
+// rebuildWithFallback does without shares of flows on a kernel that cannot count them, since pods need the rest.
+func (t *Table) rebuildWithFallback() error {
 	err := t.rebuild()
-	if share := t.config.FlowsPerPod; share > 0 && errors.Is(err, unix.ENOENT) {
+	if limit := t.config.FlowsPerPod; limit > 0 && errors.Is(err, unix.ENOENT) {
 		t.config.FlowsPerPod = 0
 		err = t.rebuild()
 		if err != nil {
-			t.config.FlowsPerPod = share
+			t.config.FlowsPerPod = limit
 		}
 	}
 	return err
 }
 
-// overShare counts a flow at its first packet, and matches if the list that it falls in is full.
+// overFlowLimit counts a flow at its first packet, and matches if the list that it falls in is full.
 // It is a variable so that a test can stand in for a kernel that cannot count.
-var overShare = func(share int) clause {
+var overFlowLimit = func(limit int) clause {
 	const confirmed = 1 << 3 // IPS_CONFIRMED: a flow that has had no answer stays fresh, and must count once
-	full := &expr.Connlimit{Count: uint32(max(share/flowLists, 1)), Flags: expr.NFT_CONNLIMIT_F_INV}
+	full := &expr.Connlimit{Count: uint32(max(limit/flowLists, 1)), Flags: expr.NFT_CONNLIMIT_F_INV}
 	return slices.Concat(not(tracked(expr.CtKeySTATUS).has(confirmed)), assign(slotKey, random(flowLists)(first)),
 		load(first, source, meta(slotKey)),
 		clause{&expr.Dynset{SrcRegKey: first, SetName: setFlows, Operation: unix.NFT_DYNSET_OP_ADD, Exprs: []expr.Any{full}}})
@@ -58,5 +58,5 @@ var overShare = func(share int) clause {
 func (b builder) queries() {
 	rule := b.chain("queries")
 	rule(payload(expr.PayloadBaseTransportHeader, 4, 2).compare(expr.CmpOpGt, []byte{maxQueryBytes >> 8, maxQueryBytes & 0xff}), drop)
-	rule(source(first), update(setAskers, &expr.Limit{Rate: maxQueries, Unit: expr.LimitTimeSecond, Burst: maxQueries, Over: true}), drop)
+	rule(source(first), update(setQueryRate, &expr.Limit{Rate: maxQueries, Unit: expr.LimitTimeSecond, Burst: maxQueries, Over: true}), drop)
 }

@@ -24,7 +24,7 @@ func isIPTables(c *nftables.Chain) bool {
 	return c.Table.Family == nftables.TableFamilyIPv4 && c.Table.Name == "filter" && exemptions[c.Name] != nil
 }
 
-func (t *Table) joinNeighbours() error {
+func (t *Table) checkOtherFirewalls() error {
 	chains, err := t.conn.ListChains()
 	if err != nil {
 		return err
