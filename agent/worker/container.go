@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -77,6 +78,7 @@ func (r *Runner) create(ctx context.Context, s *snapshot, i int) error {
 		ID: id, Pod: s.Pod.ID, Family: family, Sandbox: s.sandbox(),
 		Argv: underInit(c, c.Reaper, c.Argv()), Env: s.environment(c, image.Env, home), Dir: c.StartDir(), User: user,
 		Limits: c.Limits, ShmMiB: s.Pod.Spec.ShmMiB, Binds: s.binds(i),
+		AllowSetuid: c.AllowSetuid, VolumeDirs: c.Resolved.Volumes, Accounts: image.MissingAccounts(user),
 		Layers: image.Layers, Disk: s.diskPath(i), Etc: s.etc(),
 		Stdout: r.Keeper.FIFO(id, logs.Stdout), Stderr: r.Keeper.FIFO(id, logs.Stderr),
 	})
@@ -98,7 +100,7 @@ func (s *snapshot) binds(i int) (binds []containers.Bind) {
 	if s.hasContract() {
 		binds = append(binds, containers.Bind{Source: string(s.contract()), Target: unit.Dir, ReadOnly: true})
 	}
-	if c.Reaper || hasSecretEnv(c) {
+	if len(initOptions(c, c.Reaper)) > 0 {
 		binds = append(binds, containers.Bind{Source: s.Layout.Volatile(host.Init), Target: initInside, ReadOnly: true})
 	}
 	if hasSecretEnv(c) {
@@ -114,23 +116,29 @@ func (s *snapshot) binds(i int) (binds []containers.Bind) {
 
 // underInit puts zero-init before a command that needs it.
 func underInit(c *spec.Container, reap bool, argv []string) []string {
-	var options []string
-	if hasSecretEnv(c) {
-		options = append(options, "--env", envInside)
-	}
-	if reap {
-		options = append(options, "--reap")
-	}
+	options := initOptions(c, reap)
 	if options == nil {
 		return argv
 	}
 	return slices.Concat([]string{initInside}, options, []string{"--"}, argv)
 }
 
+func initOptions(c *spec.Container, reap bool) (options []string) {
+	if hasSecretEnv(c) {
+		options = append(options, "--env", envInside)
+	}
+	if c.Limits.OpenFiles > 0 {
+		options = append(options, "--open-files", strconv.Itoa(c.Limits.OpenFiles))
+	}
+	if reap {
+		options = append(options, "--reap")
+	}
+	return options
+}
+
 // environment lists a container's variables, but for its secret ones.
 func (s *snapshot) environment(c *spec.Container, imageEnv []string, home string) []string {
-	values := map[string]string{"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME": home,
-		"HOSTNAME": s.hostname()}
+	values := map[string]string{"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOSTNAME": s.hostname()}
 	for _, variable := range imageEnv {
 		if name, value, ok := strings.Cut(variable, "="); ok {
 			values[name] = value
@@ -143,6 +151,7 @@ func (s *snapshot) environment(c *spec.Container, imageEnv []string, home string
 			values[name] = s.Node.Name
 		}
 	}
+	values["HOME"] = cmp.Or(values["HOME"], home) // runc takes an empty one for none, and crun does not
 	if s.hasContract() {
 		maps.Copy(values, s.variables())
 	}
@@ -181,6 +190,9 @@ func (r *Runner) examine(ctx context.Context, s *snapshot, i int) (log []string,
 		if !line.Time.Before(c.CreatedAt) {
 			log = append(log, fmt.Sprintf("%.*s", lastLineRunes, line.Text))
 		}
+	}
+	if c.LastExit.Code > 0 && !content.AllowSetuid && slices.ContainsFunc(log, containers.NeedsSetuid) {
+		return log, " (" + containers.SetuidAdvice + ")"
 	}
 	if c.LastExit.Code > 0 && c.LastExit.Signal == "" && (s.Pod.End == nil || s.Pod.End.ExitCode != nil) {
 		if image, err := r.Images.Get(ctx, content.Resolved.Digest); err == nil && image.UnmappedFile() != "" {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/volumes/archive"
 	"github.com/zero/zero/volumes/disk"
 )
 
@@ -29,13 +30,30 @@ func (p *Provisioner) attachVolumes(ctx context.Context, s *snapshot, progress f
 		}
 		dirs[name], err = p.Volumes.Attach(ctx, disk.Claim{
 			PodVolume: volume, Holder: s.Pod.ID, SizeMiB: s.Pod.Spec.Volumes[name].SizeMiB,
-			Owner: fsutil.Owner{UID: owner.UID - root, GID: owner.GID - root},
+			Owner: fsutil.Owner{UID: owner.UID - root, GID: owner.GID - root}, Seed: p.seeder(ctx, s, name),
 		}, func(text string) { progress(fmt.Sprintf("the volume %s: %s", volume.Name, text)) })
 		if err != nil {
 			return nil, fmt.Errorf("the volume %s: %w", volume.Name, err)
 		}
 	}
 	return dirs, nil
+}
+
+// seeder copies into a new volume what the image of the container that owns it has at its mount path.
+func (p *Provisioner) seeder(ctx context.Context, s *snapshot, volume string) func(dir string) error {
+	isVolume := func(m spec.Mount) bool { return m.Volume == volume }
+	c := &s.Pod.Spec.Containers[s.mountingContainer(isVolume)]
+	mount := slices.IndexFunc(c.Mounts, isVolume)
+	if mount < 0 {
+		return nil
+	}
+	return func(dir string) error {
+		image, err := p.Images.Get(ctx, c.Resolved.Digest)
+		if err != nil {
+			return err
+		}
+		return image.ReadDir(ctx, c.Mounts[mount].Path, func(from string) error { return archive.Copy(ctx, from, dir) })
+	}
 }
 
 // mapVolumes does the ID mapping itself, since runc 1.1 cannot.

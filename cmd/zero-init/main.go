@@ -1,9 +1,10 @@
 // Command zero-init starts a container's program where the OCI runtime alone will not do.
 //
-//	zero-init [--env FILE] [--reap] -- PROGRAM [ARG...]
+//	zero-init [--env FILE] [--open-files N] [--reap] -- PROGRAM [ARG...]
 //
 // --env adds the NUL-separated variables of a file, which keeps secrets out of
-// containerd's database. The program then takes zero-init's place, unless
+// containerd's database. --open-files sets the soft and hard limit on open files.
+// The program then takes zero-init's place, unless
 // --reap keeps zero-init as PID 1 to reap orphans and pass signals on.
 // With no program it exits with 0, which shows that an OCI runtime works.
 package main
@@ -15,6 +16,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"strconv"
 	"strings"
 	"syscall"
 )
@@ -28,6 +30,9 @@ func main() {
 		case args[0] == "--env" && len(args) > 1:
 			args = args[1:]
 			loadEnv(args[0])
+		case args[0] == "--open-files" && len(args) > 1:
+			args = args[1:]
+			limitOpenFiles(args[0])
 		default:
 			fail(errors.New("unknown option " + args[0]))
 		}
@@ -55,6 +60,24 @@ func loadEnv(file string) {
 		if err := os.Setenv(name, value); err != nil {
 			fail(err)
 		}
+	}
+}
+
+func limitOpenFiles(count string) {
+	wanted, err := strconv.ParseUint(count, 10, 64)
+	if err != nil {
+		fail(err)
+	}
+	var node syscall.Rlimit
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &node); err != nil {
+		fail(err)
+	}
+	if wanted > node.Max {
+		fail(errors.New("limits.open_files is " + count + ", and this node allows " + strconv.FormatUint(node.Max, 10) +
+			": lower it, or raise LimitNOFILE of the node's agent and reboot the node"))
+	}
+	if err := syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: wanted, Max: wanted}); err != nil {
+		fail(err)
 	}
 }
 

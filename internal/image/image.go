@@ -67,6 +67,10 @@ type File struct {
 	// Mode defaults to 0644.
 	Mode     fs.FileMode
 	UID, GID int
+	// Xattrs are its extended attributes, such as security.capability.
+	Xattrs map[string]string
+	// HardLink makes it another name for a file of the same layer, whose path sorts before its own.
+	HardLink string
 }
 
 // With gives a copy of the image under another name, with more layers.
@@ -129,8 +133,14 @@ func (f File) write(w *tar.Writer, name string) (err error) {
 			header.Mode |= bit
 		}
 	}
+	header.PAXRecords = map[string]string{}
+	for name, value := range f.Xattrs {
+		header.PAXRecords["SCHILY.xattr."+name] = value
+	}
 	content := []byte(f.Text)
 	switch {
+	case f.HardLink != "":
+		header.Typeflag, header.Linkname = tar.TypeLink, strings.TrimPrefix(f.HardLink, "/")
 	case f.Link != "":
 		header.Typeflag, header.Linkname, header.Mode = tar.TypeSymlink, f.Link, 0o777
 	case f.Mode.IsDir():

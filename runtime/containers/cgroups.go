@@ -48,10 +48,25 @@ func MissingControllers() []string {
 
 func findCgroups(parent string) cgroups {
 	if UnifiedCgroups() {
-		return cgroups{parent: parent, unified: true, countsSwap: true, hierarchies: []string{cgroupMount}}
+		return cgroups{parent: parent, unified: true, countsSwap: unifiedCountsSwap(cgroupMount), hierarchies: []string{cgroupMount}}
 	}
 	hierarchies, _ := filepath.Glob(cgroupMount + "/*")
 	return cgroups{parent: parent, countsSwap: exists(cgroupMount + "/memory/memory.memsw.limit_in_bytes"), hierarchies: hierarchies}
+}
+
+// unifiedCountsSwap reports whether cgroup v2 has memory.swap.max, without which runc 1.1 fails on a limit of swap.
+// The root has no such file on any kernel, so it looks at a cgroup that has a memory limit. With none, it assumes the usual.
+func unifiedCountsSwap(root string) bool {
+	limited, _ := filepath.Glob(root + "/*/memory.max")
+	for _, file := range append(limited, root+"/memory.max") {
+		if exists(filepath.Join(filepath.Dir(file), "memory.swap.max")) {
+			return true
+		}
+		if exists(file) { // else the cgroup has just been removed
+			return false
+		}
+	}
+	return true
 }
 
 func exists(path string) bool {

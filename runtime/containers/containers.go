@@ -43,7 +43,7 @@ const (
 type Runtime struct {
 	client     *containerd.Client
 	disks      Disks
-	ociRuntime string
+	ociRuntime ociRuntime
 	daemon     Daemon
 	cgroups    cgroups
 	shims      shims
@@ -53,9 +53,9 @@ type Runtime struct {
 }
 
 // New takes over whatever containers exist. Their cgroups are under /cgroupParent.
-func New(ctx context.Context, client *containerd.Client, daemon Daemon, disks Disks, ociRuntime, cgroupParent string) (*Runtime, error) {
+func New(ctx context.Context, client *containerd.Client, daemon Daemon, disks Disks, runtimePath, cgroupParent string) (*Runtime, error) {
 	r := &Runtime{
-		client: client, disks: disks, ociRuntime: ociRuntime, daemon: daemon, cgroups: findCgroups(cgroupParent),
+		client: client, disks: disks, ociRuntime: inspectOCIRuntime(ctx, runtimePath), daemon: daemon, cgroups: findCgroups(cgroupParent),
 		heavy: semaphore.NewWeighted(int64(4 * runtime.NumCPU())),
 	}
 	if err := os.RemoveAll(r.execDir()); err != nil {
@@ -101,7 +101,7 @@ func (r *Runtime) Create(ctx context.Context, s *Spec) error {
 		}
 		// The pipes belong to the pod's root, or reopening /dev/stdout would fail.
 		root := uint32(s.Sandbox.HostID)
-		runtimeOptions := &options.Options{BinaryName: r.ociRuntime, Root: r.ociStateDir(), IoUid: root, IoGid: root}
+		runtimeOptions := &options.Options{BinaryName: r.ociRuntime.path, Root: r.ociStateDir(), IoUid: root, IoGid: root}
 		record.Runtime.Options, err = typeurl.MarshalAny(runtimeOptions)
 		if err != nil {
 			return err

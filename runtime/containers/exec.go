@@ -33,6 +33,7 @@ type Command struct {
 var ErrInterrupted = errors.New("the command was cut short")
 
 // Exec runs a command and returns its exit code. The end of the context kills it.
+// One that fails because it may not raise its privileges gets a line of advice after its errors.
 func (r *Runtime) Exec(ctx context.Context, id string, command Command) (int, error) {
 	container, err := r.client.LoadContainer(ctx, id)
 	if err != nil {
@@ -46,6 +47,21 @@ func (r *Runtime) Exec(ctx context.Context, id string, command Command) (int, er
 	if err != nil {
 		return 0, err
 	}
+	errorStream, newline := &command.Stderr, "\n"
+	if command.Terminal != nil {
+		errorStream, newline = &command.Stdout, "\r\n"
+	}
+	var tail outputTail
+	callersStream := *errorStream
+	*errorStream = io.MultiWriter(&tail, callersStream)
+	code, err := r.runCommand(ctx, task, config.Process, command)
+	if err == nil && code != 0 && config.Process.NoNewPrivileges && NeedsSetuid(tail.String()) {
+		_, _ = io.WriteString(callersStream, "zero: "+SetuidAdvice+newline) // the caller may have gone
+	}
+	return code, err
+}
+
+func (r *Runtime) runCommand(ctx context.Context, task containerd.Task, first *specs.Process, command Command) (int, error) {
 
 	input := &endingReader{Reader: command.Stdin, ended: make(chan struct{})}
 	var output activity
@@ -59,7 +75,7 @@ func (r *Runtime) Exec(ctx context.Context, id string, command Command) (int, er
 	background := context.WithoutCancel(ctx)
 	setUp, cancel := context.WithTimeout(background, time.Minute)
 	defer cancel()
-	process, err := task.Exec(setUp, rand.Text(), command.process(config.Process), cio.NewCreator(streams...))
+	process, err := task.Exec(setUp, rand.Text(), command.process(first), cio.NewCreator(streams...))
 	if err != nil {
 		return 0, err
 	}

@@ -33,11 +33,13 @@ func (r *Runtime) withRoot(ctx context.Context, s *Spec, create func() error) (e
 	if err := s.mountOverlay(); err != nil {
 		return fmt.Errorf("mounting the image: %w", err)
 	}
+	s.completeRoot()
 	return create()
 }
 
 func (s *Spec) onDisk(name string) string { return filepath.Join(s.Disk, name) }
 
+// populateDisk makes the overlay's directories, and the files that are mounted under /etc.
 func (s *Spec) populateDisk() (err error) {
 	own := func(name string, mode os.FileMode) error {
 		return errors.Join(os.Chown(s.onDisk(name), s.Sandbox.HostID, s.Sandbox.HostID), os.Chmod(s.onDisk(name), mode))
@@ -68,10 +70,16 @@ func (s *Spec) mountOverlay() error {
 		lower = append(lower, fmt.Sprintf("/proc/self/fd/%d%s", mapped.Fd(), strings.TrimPrefix(layer, snapshots)))
 	}
 	// Volatile, since the layer never outlives the container: syncing it would protect nothing.
-	options := fmt.Sprintf("index=off,volatile,upperdir=%s,workdir=%s,lowerdir=%s",
+	// Without redirect_dir, renaming a directory of the image fails with EXDEV.
+	options := fmt.Sprintf("index=off,redirect_dir=on,volatile,upperdir=%s,workdir=%s,lowerdir=%s",
 		s.onDisk("upper"), s.onDisk("work"), strings.Join(lower, ":"))
 	if len(options) >= os.Getpagesize() {
 		return fmt.Errorf("its %d layers are more than a mount can name: rebuild it with at most 128", len(s.Layers))
 	}
-	return unix.Mount("overlay", s.onDisk("root"), "overlay", 0, options)
+	// Under nosuid the kernel ignores file capabilities. Otherwise it refuses to run a file with one that the container lacks.
+	var flags uintptr
+	if !s.AllowSetuid {
+		flags = unix.MS_NOSUID
+	}
+	return unix.Mount("overlay", s.onDisk("root"), "overlay", flags, options)
 }

@@ -2,6 +2,7 @@ package containers
 
 import (
 	"context"
+	"path"
 	"slices"
 	"strings"
 
@@ -28,7 +29,13 @@ type Spec struct {
 	User    specs.User
 	Limits  spec.Limits
 	ShmMiB  int
-	Binds   []Bind
+	// AllowSetuid lets set-user-ID programs and file capabilities raise privileges.
+	AllowSetuid bool
+	// VolumeDirs are the image's VOLUME paths. Those that it lacks are made.
+	VolumeDirs []string
+	// Accounts holds, by path, lines to add to the image's /etc/passwd and /etc/group, if it has those.
+	Accounts map[string]string
+	Binds    []Bind
 	// Layers are the image's directories, topmost first.
 	Layers []string
 	// Disk is where the writable layer is mounted, for a moment.
@@ -51,14 +58,21 @@ const ociVersion = "1.0.2"
 const cpuPeriodMicros = 100_000
 
 func (r *Runtime) ociSpec(ctx context.Context, s *Spec) (*specs.Spec, error) {
+	// The kernel refuses to run a file that has a capability outside the bounding set, as ping has NET_RAW.
+	// So where file capabilities count, NET_RAW stays. The node's firewall drops forged packets.
+	var dropped []string
+	if !s.AllowSetuid {
+		dropped = []string{"CAP_NET_RAW"}
+	}
 	out, err := oci.GenerateSpec(namespaces.WithNamespace(ctx, Namespace), nil, &records.Container{ID: s.ID},
-		oci.WithDroppedCapabilities([]string{"CAP_NET_RAW"}), oci.WithoutRunMount, oci.WithDevShmSize(int64(s.ShmMiB)<<10))
+		oci.WithDroppedCapabilities(dropped), oci.WithoutRunMount, oci.WithDevShmSize(int64(s.ShmMiB)<<10))
 	if err != nil {
 		return nil, err
 	}
 	out.Version, out.Root.Path = ociVersion, s.onDisk("root")
-	out.Process.Args, out.Process.Env, out.Process.Cwd, out.Process.User = s.Argv, s.Env, s.Dir, s.User
-	out.Process.Rlimits = nil // inherited: setting them on another user's process takes CAP_SYS_RESOURCE
+	out.Process.Args, out.Process.Env, out.Process.Cwd, out.Process.User = s.Argv, s.Env, path.Join("/", s.Dir), s.User
+	out.Process.NoNewPrivileges = !s.AllowSetuid
+	out.Process.Rlimits = nil // zero-init sets them, since runc would need CAP_SYS_RESOURCE
 
 	linux := out.Linux
 	linux.Seccomp = seccomp.DefaultProfile(out)
@@ -66,8 +80,10 @@ func (r *Runtime) ociSpec(ctx context.Context, s *Spec) (*specs.Spec, error) {
 	linux.Seccomp.Architectures = slices.DeleteFunc(linux.Seccomp.Architectures, func(arch specs.Arch) bool {
 		return arch == specs.ArchX32
 	})
-	linux.UIDMappings = []specs.LinuxIDMapping{{HostID: uint32(s.Sandbox.HostID), Size: sandbox.IDs}}
-	linux.GIDMappings = linux.UIDMappings
+	if !r.ociRuntime.readsIDMappings {
+		linux.UIDMappings = []specs.LinuxIDMapping{{HostID: uint32(s.Sandbox.HostID), Size: sandbox.IDs}}
+		linux.GIDMappings = linux.UIDMappings
+	}
 	linux.Namespaces = []specs.LinuxNamespace{
 		{Type: specs.UserNamespace, Path: s.Sandbox.PathForOthers("user")},
 		{Type: specs.NetworkNamespace, Path: s.Sandbox.PathForOthers("net")},
@@ -87,12 +103,15 @@ func (r *Runtime) ociSpec(ctx context.Context, s *Spec) (*specs.Spec, error) {
 		// Memory plus swap: none is left for swap, which also keeps secrets off the disk.
 		linux.Resources.Memory.Swap = linux.Resources.Memory.Limit
 	}
-	var etc []Bind
-	for name := range s.Etc {
-		etc = append(etc, Bind{Source: s.onDisk(name), Target: "/etc/" + name})
-	}
-	out.Mounts = mounts(out.Mounts, append(etc, s.Binds...))
+	out.Mounts = mounts(out.Mounts, s.allBinds())
 	return out, nil
+}
+
+func (s *Spec) allBinds() (binds []Bind) {
+	for name := range s.Etc {
+		binds = append(binds, Bind{Source: s.onDisk(name), Target: "/etc/" + name})
+	}
+	return append(binds, s.Binds...)
 }
 
 func mounts(defaults []specs.Mount, binds []Bind) []specs.Mount {

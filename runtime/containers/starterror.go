@@ -28,7 +28,8 @@ func classify(err error) error {
 		return err
 	}
 	failure := &StartError{Code: 128, Cause: match[1]}
-	if cause := strings.ToLower(failure.Cause); strings.HasPrefix(cause, "exec: ") || strings.Contains(cause, "executable") {
+	if cause := strings.ToLower(failure.Cause); strings.HasPrefix(cause, "exec: ") || strings.Contains(cause, "executable") ||
+		strings.Contains(cause, "is not a regular file") {
 		failure.Code = 126
 		if strings.Contains(cause, "not found") || strings.Contains(cause, "no such file") {
 			failure.Code = 127

@@ -17,11 +17,11 @@ import (
 
 // Try runs a static program to success under an OCI runtime, confined as a
 // pod's container is. The sandbox's directory serves as the bundle.
-func Try(ctx context.Context, ociRuntime, cgroupParent string, box sandbox.Sandbox, program string) error {
+func Try(ctx context.Context, runtimePath, cgroupParent string, box sandbox.Sandbox, program string) error {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
 	const id = "trial"
-	r := &Runtime{cgroups: findCgroups(cgroupParent)}
+	r := &Runtime{ociRuntime: inspectOCIRuntime(ctx, runtimePath), cgroups: findCgroups(cgroupParent)}
 	config, err := r.ociSpec(ctx, &Spec{
 		ID: id, Sandbox: box, Disk: box.Dir, Argv: []string{"/program"}, Dir: "/", ShmMiB: 1,
 		Limits: spec.Limits{CPU: 1, MemoryMiB: 64, Processes: 64},
@@ -41,7 +41,7 @@ func Try(ctx context.Context, ociRuntime, cgroupParent string, box sandbox.Sandb
 	); err != nil {
 		return err
 	}
-	output, err := exec.CommandContext(ctx, ociRuntime, "--root", filepath.Join(box.Dir, "state"), "run", "--bundle", box.Dir,
+	output, err := exec.CommandContext(ctx, runtimePath, "--root", filepath.Join(box.Dir, "state"), "run", "--bundle", box.Dir,
 		id).CombinedOutput()
 	if err != nil {
 		err = fmt.Errorf("%w: %s", err, bytes.TrimSpace(output))

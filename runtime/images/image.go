@@ -30,11 +30,12 @@ type Image struct {
 	// UnmappedFile names a file whose owner no pod has, or is "". It walks the image when first called.
 	UnmappedFile func() string
 
+	view          []mount.Mount
 	passwd, group []byte
 }
 
 func readImage(ctx context.Context, view []mount.Mount, env []string) (*Image, error) {
-	image := &Image{Layers: layerDirs(view[0]), Env: env}
+	image := &Image{Layers: layerDirs(view[0]), Env: env, view: view}
 	image.UnmappedFile = sync.OnceValue(image.findUnmappedFile)
 	return image, mount.WithReadonlyTempMount(ctx, view, func(root string) (err error) {
 		image.passwd, err = readInside(root, "/etc/passwd")
@@ -63,6 +64,31 @@ func readInside(root, name string) ([]byte, error) {
 	return os.ReadFile(path)
 }
 
+// ReadDir calls read with the path at which one of the image's directories is mounted meanwhile. It does not
+// if the image has no such directory, or only a bare mount point: one that is empty, is root's and has mode 755.
+func (i *Image) ReadDir(ctx context.Context, dir string, read func(path string) error) error {
+	return mount.WithReadonlyTempMount(ctx, i.view, func(root string) error {
+		from, err := continuity.RootPath(root, dir)
+		var entries []fs.DirEntry
+		if err == nil {
+			entries, err = os.ReadDir(from)
+		}
+		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		var stat syscall.Stat_t
+		if err := syscall.Stat(from, &stat); err != nil {
+			return err
+		}
+		if len(entries) == 0 && stat.Uid == 0 && stat.Gid == 0 && stat.Mode&0o7777 == 0o755 {
+			return nil
+		}
+		return read(from)
+	})
+}
+
 // User resolves USER or USER:GROUP as Docker does, and gives the user's home.
 func (i *Image) User(name string) (specs.User, string, error) {
 	found, err := user.GetExecUser(name, &user.ExecUser{Home: "/"}, bytes.NewReader(i.passwd), bytes.NewReader(i.group))
@@ -83,6 +109,29 @@ func (i *Image) User(name string) (specs.User, string, error) {
 		}
 	}
 	return resolved, found.Home, nil
+}
+
+// MissingAccounts gives, by path, the lines that /etc/passwd and /etc/group need to name a user and its group.
+// Many programs fail under a number that has no name.
+func (i *Image) MissingAccounts(runAs specs.User) map[string]string {
+	missing := map[string]string{}
+	users, err := user.ParsePasswdFilter(bytes.NewReader(i.passwd), func(u user.User) bool { return u.Uid == int(runAs.UID) })
+	if err == nil && len(users) == 0 && runAs.UID != 0 {
+		missing["/etc/passwd"] = nextLine(i.passwd, fmt.Sprintf("%d:*:%[1]d:%d:container user:/:/bin/sh", runAs.UID, runAs.GID))
+	}
+	groups, err := user.ParseGroupFilter(bytes.NewReader(i.group), func(g user.Group) bool { return g.Gid == int(runAs.GID) })
+	if err == nil && len(groups) == 0 && runAs.GID != 0 {
+		missing["/etc/group"] = nextLine(i.group, fmt.Sprintf("%d:x:%[1]d:", runAs.GID))
+	}
+	return missing
+}
+
+// nextLine is what to append to a text, whose last line may lack its end.
+func nextLine(text []byte, line string) string {
+	if len(text) > 0 && !bytes.HasSuffix(text, []byte("\n")) {
+		line = "\n" + line
+	}
+	return line + "\n"
 }
 
 func (i *Image) findUnmappedFile() (found string) {

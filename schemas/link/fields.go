@@ -15,6 +15,8 @@ var laterContainerFields = []struct {
 }{
 	{"readiness.start_seconds", 2, func(c *spec.Container) bool { return c.Readiness != nil && c.Readiness.StartSeconds != 0 }},
 	{"liveness.start_seconds", 2, func(c *spec.Container) bool { return c.Liveness != nil && c.Liveness.StartSeconds != 0 }},
+	{"allow_setuid", 2, func(c *spec.Container) bool { return c.AllowSetuid }},
+	{"limits.open_files", 2, func(c *spec.Container) bool { return c.Limits.OpenFiles != 0 }},
 }
 
 // UnsupportedField names the first field of a pod that an agent of a protocol would silently ignore, or gives "".

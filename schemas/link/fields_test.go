@@ -11,6 +11,8 @@ func TestUnsupportedFieldNamesWhatAnOlderAgentWouldIgnore(t *testing.T) {
 		"": {Readiness: &spec.Probe{PeriodSeconds: 5}},
 		"pod.containers[1].readiness.start_seconds": {Readiness: &spec.Probe{StartSeconds: 1}},
 		"pod.containers[1].liveness.start_seconds":  {Liveness: &spec.Probe{StartSeconds: 1}},
+		"pod.containers[1].allow_setuid":            {AllowSetuid: true},
+		"pod.containers[1].limits.open_files":       {Limits: spec.Limits{OpenFiles: 64}},
 	} {
 		pod := spec.Pod{Containers: []spec.Container{{}, container}}
 		if got := UnsupportedField(pod, 1); got != want {

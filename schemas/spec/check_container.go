@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"cmp"
 	"fmt"
 	"net/url"
 	"path"
@@ -30,7 +31,9 @@ func (c *checker) container(field string, container *Container, ports map[string
 	if resolved := container.Resolved; resolved != nil && resolved.Image == container.Image {
 		c.signal(field+".resolved.stop_signal", resolved.StopSignal)
 		if container.User == "" && resolved.User != "" {
-			c.user(field+".resolved.user", resolved.User, `; the image names it, so set the container's "user"`)
+			// An image may leave out either half: "app:" has the user's own group, and ":staff" is root.
+			user, group, _ := strings.Cut(resolved.User, ":")
+			c.user(field+".resolved.user", strings.TrimSuffix(cmp.Or(user, "0")+":"+group, ":"), `; the image names it, so set the container's "user"`)
 		}
 	}
 }

@@ -37,6 +37,8 @@ type Container struct {
 	Mounts []Mount `json:"mounts,omitempty" jsonschema:"maxItems=128"`
 	// Reaper runs the process under a PID 1 that reaps orphans and forwards signals. Default: false.
 	Reaper bool `json:"reaper"`
+	// AllowSetuid lets sudo and file capabilities raise privileges, inside the pod's user namespace. Default: false.
+	AllowSetuid bool `json:"allow_setuid,omitzero"`
 	// Resolved is written by planning. Remove it to look the image's tag up again.
 	Resolved *Resolved `json:"resolved,omitzero"`
 }
@@ -87,6 +89,8 @@ type Limits struct {
 	MemoryMiB int `json:"memory_mib,omitzero" jsonschema:"minimum=8,maximum=16777216"`
 	// Processes bounds processes and threads. Default: 4096.
 	Processes int `json:"processes,omitzero" jsonschema:"maximum=4194304"`
+	// OpenFiles bounds each process's open files, up to what the node allows. Default: the node's own limit.
+	OpenFiles int `json:"open_files,omitzero" jsonschema:"minimum=16,maximum=2147483647"`
 	// DiskMiB bounds the writable layer. Default: 4096.
 	DiskMiB int `json:"disk_mib,omitzero" jsonschema:"maximum=16777216"`
 	// LogMiB bounds the kept log. Default: 16.
@@ -159,14 +163,17 @@ type Mount struct {
 
 // Argv is the program and arguments of a planned container.
 func (c *Container) Argv() []string {
-	switch {
-	case len(c.Command) > 0:
+	if len(c.Command) > 0 {
 		return slices.Concat(c.Command, c.Args)
-	case c.Args != nil:
-		return slices.Concat(c.Resolved.Command, c.Args)
-	default:
-		return slices.Concat(c.Resolved.Command, c.Resolved.Args)
 	}
+	entryPoint := c.Resolved.Command
+	if slices.Equal(entryPoint, []string{""}) { // how an image clears its parent's
+		entryPoint = nil
+	}
+	if c.Args != nil {
+		return slices.Concat(entryPoint, c.Args)
+	}
+	return slices.Concat(entryPoint, c.Resolved.Args)
 }
 
 // RunAs is the user of a planned container.

@@ -2,6 +2,7 @@ package lab
 
 import (
 	"bytes"
+	"encoding/binary"
 	"io/fs"
 	"maps"
 	"os/exec"
@@ -9,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/zero/zero/internal/must"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/zero/zero/internal/image"
 )
@@ -60,6 +63,42 @@ func debian(t T, name, pkg string, more image.Layer) image.Image {
 	must.Do(t, err)
 	maps.Copy(files, more)
 	return Busybox(t).With(name, files)
+}
+
+// Packages lays some of Debian's packages over Busybox, each as a layer.
+func Packages(t T, name string, packages ...string) image.Image {
+	t.Helper()
+	built := Busybox(t)
+	for _, pkg := range packages {
+		files, err := image.Dir(Path(t, ".build/debian/"+pkg))
+		must.Do(t, err)
+		built = built.With(name, files)
+	}
+	return built
+}
+
+// FileCapability is the extended attribute that setcap writes for CAPABILITY+ep. It takes one of the first 32.
+func FileCapability(capability int) map[string]string {
+	const revision2, effective = 0x02000000, 1
+	value := make([]byte, 20)
+	binary.LittleEndian.PutUint32(value, revision2|effective)
+	binary.LittleEndian.PutUint32(value[4:], 1<<capability)
+	return map[string]string{"security.capability": string(value)}
+}
+
+// Privileged is privileged:lab. It has ping and sudo as Debian installs them, and www-data may use sudo for anything.
+// Its /opt/cat has the file capability DAC_OVERRIDE.
+func Privileged(t T) image.Image {
+	t.Helper()
+	busybox := Path(t, ".build/debian/busybox-static/bin/busybox")
+	const permit = "auth required pam_permit.so\naccount required pam_permit.so\nsession required pam_permit.so\n"
+	return Packages(t, "", "iputils-ping", "sudo").With("privileged:lab", image.Layer{
+		"/usr/bin/ping":   {From: Path(t, ".build/debian/iputils-ping/bin/ping"), Mode: 0o755, Xattrs: FileCapability(unix.CAP_NET_RAW)},
+		"/usr/bin/sudo":   {From: Path(t, ".build/debian/sudo/bin/sudo"), Mode: fs.ModeSetuid | 0o755},
+		"/opt/cat":        {From: busybox, Mode: 0o755, Xattrs: FileCapability(unix.CAP_DAC_OVERRIDE)},
+		"/etc/sudoers":    {Text: "www-data ALL=(ALL) NOPASSWD: ALL\n", Mode: 0o440},
+		"/etc/pam.d/sudo": {Text: permit},
+	})
 }
 
 // NginxPage is what Nginx serves at /.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -19,6 +18,7 @@ import (
 const (
 	dataDir = "data"  // all that a pod sees
 	ownMark = "owned" // present once dataDir has been given an owner
+	seedDir = "seed"  // a new volume's first files, until they replace the empty dataDir
 )
 
 // ownWork is the holder of the mounts that this process makes for its own work.
@@ -32,6 +32,8 @@ type Claim struct {
 	SizeMiB int
 	// Owner gets the volume if it is new. It is numbered as inside the pod.
 	Owner fsutil.Owner
+	// Seed, if set, gives a new volume its first files. It gets an empty directory, whose owner and mode it may change.
+	Seed func(dir string) error
 }
 
 // Attach makes or grows a volume as need be, mounts it, and returns the directory of its files.
@@ -57,9 +59,9 @@ func (all *Volumes) Attach(ctx context.Context, claim Claim, tell Progress) (dir
 			return err
 		}
 		v.set(func() { v.holder = claim.Holder })
-		v.measure(top)
+		defer v.measure(top)
 		dir = filepath.Join(top, dataDir)
-		return v.giveOnce(top, claim.Owner)
+		return v.initialize(top, claim, tell)
 	})
 	return dir, err
 }
@@ -72,19 +74,6 @@ func (v *volume) create(ctx context.Context, claim Claim) error {
 		return err
 	}
 	return v.install(claim.VolumeRef, v.id)
-}
-
-// giveOnce sets the owner of a volume that never had one. No later pod changes an owner.
-func (v *volume) giveOnce(top string, owner fsutil.Owner) error {
-	if _, err := os.Lstat(filepath.Join(top, ownMark)); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	v.step()
-	if err := fsutil.MakeDir(filepath.Join(top, dataDir), 0o755, owner); err != nil {
-		return err
-	}
-	v.step()
-	return os.WriteFile(filepath.Join(top, ownMark), nil, 0o600)
 }
 
 // Release unmounts a volume, if this holder has it.

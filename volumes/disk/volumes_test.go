@@ -59,6 +59,18 @@ func attach(all *Volumes, sizeMiB int) (string, error) {
 		Owner: fsutil.Owner{UID: 7, GID: 7}}, quietly)
 }
 
+// attachSeeded attaches the volume as a pod does whose image has a file there.
+func attachSeeded(all *Volumes, word string) (string, error) {
+	seed := func(dir string) error {
+		must.Succeed(os.WriteFile(dir+"/file", []byte("torn"), 0o600))
+		all.step()
+		write(dir, word)
+		return nil
+	}
+	return all.Attach(ctx, Claim{PodVolume: link.PodVolume{VolumeRef: ref}, Holder: "pod", SizeMiB: 16,
+		Owner: fsutil.Owner{UID: 7, GID: 7}, Seed: seed}, quietly)
+}
+
 func content(word string) []byte { return []byte(strings.Repeat(word, 100_000)) }
 
 func write(dir, word string) { must.Succeed(os.WriteFile(dir+"/file", content(word), 0o600)) }
@@ -92,6 +104,7 @@ var changes = map[string]struct {
 	keeps  string
 }{
 	"create": {images: 1, do: func(all *Volumes) error { return failure(attach(all, 16)) }},
+	"seed":   {images: 1, after: "new", do: func(all *Volumes) error { return failure(attachSeeded(all, "new")) }},
 	"grow":   {images: 2, after: "old", do: func(all *Volumes) error { return failure(attach(all, 140)) }},
 	"snapshot": {images: 3, after: "old", keeps: "second", do: func(all *Volumes) error {
 		return failure(all.Snapshot(ctx, ref.ID, "second", quietly))
@@ -175,7 +188,8 @@ func TestAKillAtAnyStepLeavesTheOldDataOrTheNew(t *testing.T) {
 			t.Parallel()
 			for step, killed := 0, true; killed; step++ {
 				n, held, before := newNode(t), "", ""
-				if name != "create" {
+				isNew := name == "create" || name == "seed"
+				if !isNew {
 					held, before = n.prepare(), "old"
 				}
 				if name != "snapshot" {
@@ -191,12 +205,12 @@ func TestAKillAtAnyStepLeavesTheOldDataOrTheNew(t *testing.T) {
 				}
 
 				all := n.open()
-				if len(all.List()) > 0 {
+				if len(all.List()) > 0 && name != "seed" { // a pod with nothing to seed would make it an empty volume for good
 					if got := read(must.Get(attach(all, 0))); got != before && got != change.after {
 						t.Errorf("step %d left %q", step, got)
 					}
 					must.Succeed(all.Release(ref.ID, "pod"))
-				} else if name != "create" && name != "delete" {
+				} else if !isNew && name != "delete" {
 					t.Fatalf("step %d left no volume", step)
 				}
 				must.Succeed(change.do(all))
