@@ -2,7 +2,7 @@ version: "2"
 
 run:
   timeout: 10m
-  build-tags: [vm]
+  build-tags: [vm, podman]
 
 linters:
   default: standard

@@ -3,6 +3,7 @@
 # make dist     tarballs, .deb and .rpm packages and their checksums, in dist/; ARCHES picks some
 # make demo     start Zero, deploy examples/hello and show it answering (root)
 # make test     run every test (root); TEST='-run Name ./agent/...' picks some
+# make test-podman  run the same images under Podman and under Zero, and compare (root)
 # make race     the same under the race detector, which the programs in bin/ are built without (root)
 # make faults   inject faults into three nodes under load (root); FAULTS='-seeds 5 -faults 100' does more
 # make soak     start and stop 5,000 pods, and look for leaks (root); SOAK='-pods 500' does fewer
@@ -121,6 +122,14 @@ demo: needs-demo build .build/hello.tar
 test: needs-test build debian released
 	"$(GO)" test -timeout 15m -parallel 4 $(TEST)
 
+# Debian's Podman is unpacked and not installed, so it starts no service.
+.PHONY: test-podman
+test-podman: needs-test-podman build debian
+	@scripts/fetch-debian .build/debian podman conmon golang-github-containers-common \
+		gosu tini dumb-init s6 runit supervisor python3-pkg-resources openjdk-17-jre-headless; \
+		status=$$?; $(GIVE_BACK) .build; exit $$status
+	"$(GO)" test -tags podman -count 1 -timeout 15m -parallel 4 ./test/podman
+
 .PHONY: race faults soak
 race: needs-race build debian released
 	CGO_ENABLED=1 "$(GO)" test -race -timeout 30m -parallel 4 $(TEST)
@@ -137,7 +146,8 @@ fuzz: needs-fuzz
 
 # Tests have no network, so what their images are made of is fetched or built first.
 debian: .build/actor | .build
-	@scripts/fetch-debian .build/debian nginx redis-server busybox-static docker-registry postgresql python3 teeworlds-server; \
+	@scripts/fetch-debian .build/debian nginx redis-server busybox-static docker-registry postgresql python3 teeworlds-server \
+		iputils-ping sudo; \
 		status=$$?; $(GIVE_BACK) .build; exit $$status
 
 .PHONY: released
@@ -172,8 +182,8 @@ needs-%: always
 lint: .build/style
 	@files=$$("$$("$(GO)" env GOROOT)/bin/gofmt" -l $$(ls -d */ *.go | grep -v '^bin/')) && \
 		{ test -z "$$files" || { echo "Run gofmt -w on:" $$files >&2; exit 1; }; }
-	"$(GO)" vet -tags vm ./...
-	"$(GO)" vet -tags vm -vettool .build/style ./...
+	"$(GO)" vet -tags vm,podman ./...
+	"$(GO)" vet -tags vm,podman -vettool .build/style ./...
 	@PATH="$(CURDIR)/.build:$$PATH"; \
 		golangci-lint version 2>/dev/null | grep -qF ' $(GOLANGCI_LINT:v%=%) ' || { \
 			GOBIN="$(CURDIR)/.build" "$(GO)" install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT) && \
