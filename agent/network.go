@@ -20,6 +20,7 @@ import (
 	"github.com/zero/zero/agent/routes"
 	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/internal/loop"
+	"github.com/zero/zero/internal/stored"
 	"github.com/zero/zero/network/mesh"
 	"github.com/zero/zero/network/nft"
 	"github.com/zero/zero/network/podnet"
@@ -34,9 +35,10 @@ const (
 	// kernel's.
 	controlGrace = time.Second
 	sshPort      = 22
-	// networkFormat is the version of savedNetwork.
-	networkFormat = 1
 )
+
+// networkMigrations are those of savedNetwork.
+var networkMigrations stored.Migrations
 
 // savedNetwork lets a new agent keep the network up while control is away. It lasts until a reboot.
 type savedNetwork struct {
@@ -62,7 +64,7 @@ type network struct {
 // resumeNetwork opens the network as an earlier agent left it. The caller calls start once the pods are adopted.
 // If none was left, as after a reboot, the result is empty: every journalled pod has then ended, and uses none of it.
 func (n *node) resumeNetwork(ctx context.Context) (_ *network, start func(), _ error) {
-	saved, err := fsutil.ReadStored[savedNetwork](networkFile(n.layout), networkFormat)
+	saved, err := stored.ReadJSON[savedNetwork](networkFile(n.layout), networkMigrations)
 	if errors.Is(err, fs.ErrNotExist) {
 		return new(network), func() {}, nil
 	} else if err != nil {
@@ -154,7 +156,7 @@ func (n *node) runNetwork(ctx context.Context, self link.Node) {
 }
 
 func (n *node) saveNetwork(self link.Node) error {
-	data, err := json.Marshal(savedNetwork{networkFormat, self, n.network.Load().Snapshot()})
+	data, err := json.Marshal(savedNetwork{networkMigrations.Format(), self, n.network.Load().Snapshot()})
 	if err != nil {
 		return err
 	}

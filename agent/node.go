@@ -59,11 +59,15 @@ func (m *preparedMachine) withNode(
 	if err != nil {
 		return err
 	}
+	slots, err := worker.OpenSlots(m.layout.Stored("slots"))
+	if err != nil {
+		return err
+	}
 	n := &node{
 		preparedMachine: m, control: control, runtime: runtime, images: store, disks: disks,
 		keeper:  keeper.NewClient(keeper.Dir(m.layout.Run)),
 		journal: journal.Journal{Memory: m.layout.Volatile(host.Journal), Disk: m.layout.Stored(host.Journal)},
-		slots:   worker.OpenSlots(m.layout.Stored("slots")),
+		slots:   slots,
 		tasks:   tasks, workers: map[string]*worker.Worker{},
 	}
 	if err := n.adopt(ctx); err != nil {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/zero/zero/agent/pod"
 	"github.com/zero/zero/internal/fsutil"
+	"github.com/zero/zero/internal/stored"
 	"github.com/zero/zero/schemas/link"
 )
 
@@ -81,7 +82,7 @@ func (j Journal) Load() (map[string]*Entry, error) {
 				_ = os.Remove(file)
 				continue
 			}
-			entry, err := fsutil.ReadStored[Entry](file, Format)
+			entry, err := stored.ReadJSON[Entry](file, nil)
 			if err == nil && entry.Pod.Spec == nil {
 				err = fmt.Errorf("%s names no spec", file)
 			}

@@ -4,10 +4,13 @@ import (
 	"crypto/tls"
 	"fmt"
 	"net/netip"
+	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/zero/zero/client"
+	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/link"
 )
 
@@ -41,5 +44,21 @@ func TestANodeRefusesAnOldEpochOfItsOwnClusterAlone(t *testing.T) {
 	m = open("second")
 	if len(m.control.URLs()) != 1 || m.record(at(1, 1)) != nil {
 		t.Error("another cluster is judged by the first one's epoch")
+	}
+}
+
+func TestTheControlFileOpensInFormat1AndANewerOneIsRefused(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "control")
+	member := &Member{id: &identity{}, Control: client.NewWithTLS("https://a:1", "", &tls.Config{})}
+	must.Do(t, os.WriteFile(path, []byte("1 e3b0c44298fc1c14 4.1000 10.208.0.0/22 https://b:1\nhttps://c:1\n"), 0o600))
+	file, err := member.OpenControlFile(path)
+	must.Do(t, err)
+	defer file.Close()
+	if got := fmt.Sprint(file.query(), member.Control.URLs()); got != "map[seen:[4.1000] subnet:[10.208.0.0/22]] [https://a:1 https://b:1]" {
+		t.Errorf("format 1 gives %s", got)
+	}
+	must.Do(t, os.WriteFile(path, []byte("99 anything\n"), 0o600))
+	if _, err := member.OpenControlFile(path); err == nil || !strings.Contains(err.Error(), "has format 99") {
+		t.Errorf("a newer format gives %v", err)
 	}
 }

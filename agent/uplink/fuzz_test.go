@@ -19,6 +19,9 @@ func FuzzControlFile(f *testing.F) {
 		if err := os.WriteFile(path, data, 0o600); err != nil {
 			t.Fatal(err)
 		}
+		if _, err := controlFileMigrations.ParseLine(path, data); err != nil {
+			return // a newer format, which no crash leaves
+		}
 		open := func() *ControlFile {
 			m, err := (&Member{id: &identity{}, Control: client.NewWithTLS("https://a:1", "", &tls.Config{})}).OpenControlFile(path)
 			if err != nil {

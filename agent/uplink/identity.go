@@ -21,11 +21,13 @@ import (
 
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/internal/fsutil"
+	"github.com/zero/zero/internal/stored"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )
 
-const identityFormat = 1
+// identityMigrations are those of identity.json.
+var identityMigrations stored.Migrations
 
 // identity is what a node keeps in order to reach control. Its keys and certificates are PEM text.
 type identity struct {
@@ -39,9 +41,9 @@ type identity struct {
 
 // Open reads the node's identity. A node that has none yet joins with the token, under the request's name and labels.
 func Open(ctx context.Context, file, joinToken string, request link.Join) (*Member, error) {
-	id, err := fsutil.ReadStored[identity](file, identityFormat)
+	id, err := stored.ReadJSON[identity](file, identityMigrations)
 	if errors.Is(err, fs.ErrNotExist) {
-		id = &identity{Format: identityFormat}
+		id = new(identity)
 	} else if err != nil {
 		return nil, err
 	}
@@ -57,6 +59,7 @@ func Open(ctx context.Context, file, joinToken string, request link.Join) (*Memb
 }
 
 func (id *identity) save(file string) error {
+	id.Format = identityMigrations.Format()
 	data, err := json.Marshal(id)
 	if err != nil {
 		return err

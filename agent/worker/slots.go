@@ -4,17 +4,22 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"sync"
 
 	"github.com/zero/zero/agent/host"
+	"github.com/zero/zero/internal/stored"
 )
 
 const (
-	// slotsLine is the stored format, with its version. It has one length, so it is written in place even on a full disk.
-	slotsLine = "1 %04d\n"
+	// slotsLine is the file's format and a slot. It has one length, so it is written in place even on a full disk.
+	slotsLine = "%d %04d\n"
 	// slotsStride is how many slots one write of it covers.
 	slotsStride = 16
 )
+
+// slotsMigrations are those of the file that Slots keeps.
+var slotsMigrations stored.Migrations
 
 // Slots hands out the numbers from which pods get their address and host IDs. It goes round-robin, through restarts and
 // reboots, so that a slot is reused as late as possible: other nodes' rules may still take its address for the last pod's.
@@ -30,11 +35,17 @@ type Slots struct {
 }
 
 // OpenSlots continues after the last slot that an earlier agent may have used. A missing or torn file counts as the start.
-func OpenSlots(file string) *Slots {
+func OpenSlots(file string) (*Slots, error) {
 	text, _ := os.ReadFile(file)
-	var last uint
-	_, _ = fmt.Sscanf(string(text), "1 %d\n", &last)
-	return &Slots{file: file, last: int(last % host.Slots)}
+	words, err := slotsMigrations.ParseLine(file, text)
+	if err != nil {
+		return nil, err
+	}
+	var last uint64
+	if len(words) > 0 {
+		last, _ = strconv.ParseUint(words[0], 10, 64)
+	}
+	return &Slots{file: file, last: int(last % host.Slots)}, nil
 }
 
 // take passes over the first two and the last address, which are not for pods.
@@ -64,7 +75,7 @@ func (s *Slots) reserve() {
 		return
 	}
 	defer file.Close()
-	if _, err := fmt.Fprintf(file, slotsLine, (s.last+slotsStride)%host.Slots); err == nil {
+	if _, err := fmt.Fprintf(file, slotsLine, slotsMigrations.Format(), (s.last+slotsStride)%host.Slots); err == nil {
 		s.reserved = slotsStride
 	}
 }

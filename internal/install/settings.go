@@ -9,6 +9,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/zero/zero/internal/fsutil"
+	"github.com/zero/zero/internal/stored"
 )
 
 // Where an installed Zero keeps things.
@@ -20,7 +21,8 @@ const (
 	settingsFile = StateDir + "/install.json"
 )
 
-const settingsFormat = 1
+// settingsMigrations are those of install.json.
+var settingsMigrations stored.Migrations
 
 // Settings are what the machine was installed with. They last as long as its data does.
 type Settings struct {
@@ -36,7 +38,7 @@ type Settings struct {
 
 // Load reads the settings. They are nil on a machine that has none.
 func Load() (*Settings, error) {
-	s, err := fsutil.ReadStored[Settings](settingsFile, settingsFormat)
+	s, err := stored.ReadJSON[Settings](settingsFile, settingsMigrations)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if errors.Is(err, fs.ErrPermission) {
@@ -47,7 +49,7 @@ func Load() (*Settings, error) {
 
 // Save keeps the settings.
 func (s Settings) Save() error {
-	s.Format = settingsFormat
+	s.Format = settingsMigrations.Format()
 	data, err := json.Marshal(s, jsontext.WithIndent("  "))
 	if err != nil {
 		return err

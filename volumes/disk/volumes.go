@@ -16,12 +16,13 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/internal/fsutil"
+	"github.com/zero/zero/internal/stored"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
 )
 
-// format is the version of a volume's directory.
-const format = 1
+// recordMigrations are those of a volume's record, whose format is that of its whole directory.
+var recordMigrations stored.Migrations
 
 // A volume's directory holds its record, and images that are named by an id and one of these endings.
 const (
@@ -113,7 +114,7 @@ func (v *volume) load() error {
 	if err := fsutil.SyncDir(v.path("")); err != nil {
 		return err
 	}
-	read, err := fsutil.ReadStored[record](v.path(recordName), format)
+	read, err := stored.ReadJSON[record](v.path(recordName), recordMigrations)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
@@ -156,7 +157,7 @@ func (v *volume) set(change func()) {
 }
 
 func (v *volume) commit(next record) error {
-	next.Format = format
+	next.Format = recordMigrations.Format()
 	data, err := json.Marshal(next)
 	if err != nil {
 		return err
