@@ -3,26 +3,27 @@
 // An entry has two copies. One, in memory, follows every change and serves a
 // restarted agent. The other, on disk, is synced before the pod starts and
 // after it ends, and tells a rebooted node what it ran.
+//
+// Each copy is a file of JSON lines. The first line is the whole entry. Any later one is an update, which replaces the entry's
+// small, changing part, so that a signal or an allocation does not encode the pod's spec again.
 package journal
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/agent/pod"
 	"github.com/zero/zero/internal/fsutil"
-	"github.com/zero/zero/internal/stored"
 	"github.com/zero/zero/schemas/link"
 )
-
-// Format is the version of an entry.
-const Format = 1
 
 // Entry is all that is known of a pod. It holds no secret.
 type Entry struct {
@@ -32,26 +33,32 @@ type Entry struct {
 	// Slot gives the pod its address and its host IDs. It is 0 until the pod has one, and counts for nothing once it has ended.
 	Slot int     `json:"slot"`
 	Pod  pod.Pod `json:"pod"`
-	// Serial rises with each note.
-	Serial int `json:"serial"`
+}
+
+// update is a line after the first. Its pod has no spec.
+type update struct {
+	Slot int     `json:"slot"`
+	Pod  pod.Pod `json:"pod"`
 }
 
 // Journal is the directories of the two copies.
 type Journal struct{ Memory, Disk string }
 
-// Save records an entry until the node reboots.
-func (j Journal) Save(entry *Entry) error { return write(fsutil.Write, j.Memory, entry) }
-
-// SaveDurably records an entry through a power cut.
-func (j Journal) SaveDurably(entry *Entry) error { return write(fsutil.WriteDurably, j.Disk, entry) }
-
-func write(store func(string, []byte, fs.FileMode) error, dir string, entry *Entry) error {
-	versioned := *entry
-	versioned.Format = Format
-	data, err := json.Marshal(versioned)
+// SaveDurably writes the copy on disk.
+func (j Journal) SaveDurably(entry *Entry) error {
+	data, err := encode(*entry)
 	if err == nil {
-		err = store(path(dir, entry.Pod.ID), data, 0o600)
+		err = fsutil.WriteDurably(path(j.Disk, entry.Pod.ID), data, 0o600)
 	}
+	return writeError(err)
+}
+
+func encode(entry Entry) ([]byte, error) {
+	entry.Format = migrations.Format()
+	return json.Marshal(&entry)
+}
+
+func writeError(err error) error {
 	if err != nil {
 		return fmt.Errorf("writing the node's journal: %w", err)
 	}
@@ -60,9 +67,10 @@ func write(store func(string, []byte, fs.FileMode) error, dir string, entry *Ent
 
 func path(dir, id string) string { return filepath.Join(dir, id+".json") }
 
-// Forget drops a pod's entry.
+// Forget removes a pod's entry.
 func (j Journal) Forget(id string) error {
-	return errors.Join(fsutil.Remove(path(j.Disk, id)), fsutil.Remove(path(j.Memory, id)+lifeSuffix), fsutil.Remove(path(j.Memory, id)))
+	inMemory := path(j.Memory, id)
+	return errors.Join(fsutil.Remove(path(j.Disk, id)), fsutil.Remove(inMemory+format1LifeSuffix), fsutil.Remove(inMemory))
 }
 
 // Load reads every entry. A pod that only the disk knows has ended with a reboot.
@@ -75,20 +83,14 @@ func (j Journal) Load() (map[string]*Entry, error) {
 		}
 		for _, name := range names {
 			file := filepath.Join(dir, name.Name())
-			if strings.HasSuffix(file, lifeSuffix) {
+			if strings.HasSuffix(file, format1LifeSuffix) {
 				continue
 			}
 			if !strings.HasSuffix(file, ".json") { // a write that was cut short
 				_ = os.Remove(file)
 				continue
 			}
-			entry, err := stored.ReadJSON[Entry](file, nil)
-			if err == nil && entry.Pod.Spec == nil {
-				err = fmt.Errorf("%s names no spec", file)
-			}
-			if err == nil {
-				err = readLife(file, entry)
-			}
+			entry, err := read(file)
 			if err != nil {
 				return nil, fmt.Errorf("the node's journal: %w", err)
 			}
@@ -99,4 +101,32 @@ func (j Journal) Load() (map[string]*Entry, error) {
 		}
 	}
 	return entries, nil
+}
+
+func read(file string) (*Entry, error) {
+	data, err := migrations.Read(file)
+	if err != nil {
+		return nil, err
+	}
+	first, updates, _ := bytes.Cut(data, []byte("\n"))
+	var entry Entry
+	if err := json.Unmarshal(first, &entry); err != nil {
+		return nil, fmt.Errorf("reading %s: %w", file, err)
+	}
+	if entry.Pod.Spec == nil {
+		return nil, fmt.Errorf("%s names no spec", file)
+	}
+	for line := range bytes.Lines(updates) {
+		// A line that a kill cut short was never acted on.
+		if !jsontext.Value(line).IsValid() {
+			break
+		}
+		var next update
+		if err := json.Unmarshal(line, &next); err != nil {
+			return nil, fmt.Errorf("reading %s: %w", file, err)
+		}
+		next.Pod.Spec = entry.Pod.Spec
+		entry.Slot, entry.Pod = next.Slot, next.Pod
+	}
+	return &entry, nil
 }

@@ -62,7 +62,7 @@ type Worker struct {
 	// tasks has the goroutines of the action and the watches. Run waits for them.
 	tasks    sync.WaitGroup
 	entry    journal.Entry
-	lives    journal.Lives
+	writer   *journal.Writer
 	unsaved  bool
 	desired  desired
 	running  *runningAction
@@ -108,7 +108,7 @@ func (f *Factory) Adopt(entry journal.Entry) *Worker {
 		host: &f.Host, provisioner: &f.Provisioner, runner: &f.Runner, contracts: &f.Contracts,
 		journal: f.Journal, routes: f.Routes, slots: f.Slots, report: f.Report,
 		ended: make(chan struct{}), wake: make(chan struct{}, 1), events: make(chan func()),
-		entry: entry, lives: journal.Lives{Journal: f.Journal}, unsaved: true, watches: map[watch]context.CancelFunc{},
+		entry: entry, writer: f.Journal.NewWriter(), unsaved: true, watches: map[watch]context.CancelFunc{},
 	}
 	w.saved.Store(w.snapshot())
 	// The first step repeats these if they fail. The files must show an allocation before the first status does.
@@ -158,7 +158,7 @@ func (w *Worker) Run(ctx context.Context) (forgotten bool) {
 	defer w.tasks.Wait()
 	defer cancel()
 	defer w.contract.close()
-	defer w.lives.Close()
+	defer w.writer.Close()
 	announceEnd := sync.OnceFunc(func() { close(w.ended) })
 	for {
 		due := w.readInbox()
@@ -169,7 +169,7 @@ func (w *Worker) Run(ctx context.Context) (forgotten bool) {
 			alarm = time.After(time.Until(again))
 		}
 		if w.entry.Pod.Stage == pod.Ended {
-			w.lives.Close()
+			w.writer.Close()
 			announceEnd()
 			if w.desired.withdrawn {
 				w.forget()
@@ -282,18 +282,11 @@ func (w *Worker) snapshot() *snapshot {
 func (w *Worker) save() error {
 	w.entry.Pod.EmitEvents(w.entry.Node.Name, time.Now())
 	w.checkEvents()
-	last, write := w.saved.Load().Entry, w.journal.Save
-	sameLife := reflect.DeepEqual(&last.Pod.Lifecycle, &w.entry.Pod.Lifecycle)
-	last.Pod.Lifecycle = w.entry.Pod.Lifecycle
-	if !w.unsaved && reflect.DeepEqual(&last, &w.entry) {
-		if sameLife {
-			return nil
-		}
-		write = w.lives.Note
+	if !w.unsaved && reflect.DeepEqual(&w.saved.Load().Entry, &w.entry) {
+		return nil
 	}
-	w.entry.Serial++
 	w.saved.Store(w.snapshot())
-	err := write(&w.entry)
+	err := w.writer.Save(&w.entry)
 	w.unsaved = err != nil
 	return err
 }
