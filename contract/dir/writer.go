@@ -17,8 +17,6 @@ type Writer struct {
 	Dir Dir
 	// written is nil while the files may say anything.
 	written *unit.Files
-	// spares holds, by name, what the files that an allocation has replaced said. Its end mostly brings them back.
-	spares map[string]*unit.Files
 }
 
 // document is one of the five files.
@@ -41,16 +39,11 @@ var (
 	freeOrder      = []document{allocation, contract, identity, userData, state}
 )
 
-func (d document) same(a, b *unit.Files) bool {
-	return a != nil && reflect.DeepEqual(d.value(a), d.value(b))
-}
-
 func (d Dir) path(of document) string { return string(d) + "/" + of.name + ".json" }
 
 // RemoveFiles removes what a Writer has made.
 func (d Dir) RemoveFiles() (err error) {
 	for _, each := range freeOrder {
-		fsutil.DropSpare(d.path(each))
 		err = errors.Join(err, os.RemoveAll(d.path(each)))
 	}
 	return err
@@ -61,15 +54,15 @@ func (d Dir) RemoveFiles() (err error) {
 func (w *Writer) Write(next unit.Files) error {
 	last := w.written
 	w.written = nil
-	if last == nil {
-		w.spares = map[string]*unit.Files{}
-	}
 	order := allocatedOrder
 	if next.Allocation == nil {
 		order = freeOrder
 	}
 	for _, d := range order {
-		if err := w.update(d, last, &next); err != nil {
+		if last != nil && reflect.DeepEqual(d.value(last), d.value(&next)) {
+			continue
+		}
+		if err := w.write(d, &next); err != nil {
 			return fmt.Errorf("writing the contract's %s.json: %w", d.name, err)
 		}
 	}
@@ -77,31 +70,13 @@ func (w *Writer) Write(next unit.Files) error {
 	return nil
 }
 
-func (w *Writer) update(d document, last, next *unit.Files) error {
-	spare := w.spares[d.name]
-	if d.same(last, next) {
-		if spare != nil && next.Allocation == nil {
-			delete(w.spares, d.name)
-			fsutil.DropSpare(w.Dir.path(d))
-		}
-		return nil
-	}
-	path := w.Dir.path(d)
-	delete(w.spares, d.name)
-	if d.same(spare, next) {
-		return fsutil.PutSpareBack(path)
-	}
-	data, err := json.Marshal(d.value(next), json.Deterministic(true))
-	if err == nil {
-		err = unit.Validate(next.Contract.Version, d.name, data)
-	}
+func (w *Writer) write(d document, files *unit.Files) error {
+	data, err := json.Marshal(d.value(files), json.Deterministic(true))
 	if err != nil {
 		return err
 	}
-	if allocating := last != nil && last.Allocation == nil && next.Allocation != nil; allocating && fsutil.KeepSpare(path) {
-		w.spares[d.name] = last
-	} else {
-		fsutil.DropSpare(path)
+	if err := unit.Validate(files.Contract.Version, d.name, data); err != nil {
+		return err
 	}
-	return fsutil.Write(path, append(data, '\n'), 0o644)
+	return fsutil.Write(w.Dir.path(d), append(data, '\n'), 0o644)
 }

@@ -112,8 +112,8 @@ func TestTheFilesAreTrueAndAnAllocationLeavesNothing(t *testing.T) {
 				all, _ := filepath.Glob(filepath.Join(string(w.Dir), "*"))
 				for _, path := range all {
 					text, _ := os.ReadFile(path)
-					if allocated == 0 && strings.HasPrefix(filepath.Base(path), ".") {
-						r.Fatalf("with no allocation, %s says %s", path, text)
+					if strings.HasPrefix(filepath.Base(path), ".") {
+						r.Fatalf("the hidden file %s says %s", path, text)
 					}
 					if bytes.Contains(text, []byte("secret")) && !bytes.Contains(text, fmt.Append(nil, "secret", allocated, ".")) {
 						r.Fatalf("under generation %d, %s says %s", allocated, path, text)
@@ -129,9 +129,8 @@ func TestAWatcherHearsOfEachChangeOnceAndAPollerSeesANewTime(t *testing.T) {
 	free, allocated := freeAndAllocated()
 	path, long := filepath.Join(string(w.Dir), "allocation.json"), time.Now().Add(-time.Hour)
 	must.Do(t, w.Write(free), os.Chtimes(path, long, long))
-	first, err := os.Stat(path)
-	watcher, failed := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
-	must.Do(t, err, failed)
+	watcher, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
+	must.Do(t, err)
 	defer unix.Close(watcher)
 	_, err = unix.InotifyAddWatch(watcher, string(w.Dir), unix.IN_ALL_EVENTS)
 	for _, next := range []unit.Files{allocated, free} {
@@ -145,7 +144,7 @@ func TestAWatcherHearsOfEachChangeOnceAndAPollerSeesANewTime(t *testing.T) {
 	}
 	back, err := os.Stat(path)
 	must.Do(t, err)
-	if !os.SameFile(first, back) || back.ModTime().Sub(long) < time.Minute {
-		t.Errorf("the first file is back: %t, with the time %v", os.SameFile(first, back), back.ModTime())
+	if back.ModTime().Sub(long) < time.Minute {
+		t.Errorf("after the release, the file has the time %v", back.ModTime())
 	}
 }
