@@ -38,11 +38,13 @@ func SyncDir(path string) error {
 
 // replace uses one temporary name a file, so a crash leaves nothing that the next write does not remove.
 func replace(path string, data []byte, mode fs.FileMode, sync bool) error {
-	temporary := beside(path, ".new")
-	file, err := open(temporary, unix.O_EXCL)
+	const flags = os.O_WRONLY | os.O_CREATE | os.O_EXCL
+	dir, name := filepath.Split(path)
+	temporary := dir + "." + name + ".new"
+	file, err := os.OpenFile(temporary, flags, 0o600)
 	if errors.Is(err, fs.ErrExist) { // never written through: it may be a link, or another user's
 		_ = unix.Unlink(temporary)
-		file, err = open(temporary, unix.O_EXCL)
+		file, err = os.OpenFile(temporary, flags, 0o600)
 	}
 	if err != nil {
 		return err
@@ -57,38 +59,8 @@ func replace(path string, data []byte, mode fs.FileMode, sync bool) error {
 		_ = os.Remove(temporary)
 		return err
 	}
-	return rename(temporary, path)
+	return os.Rename(temporary, path)
 }
-
-// beside is a hidden name in a file's directory.
-func beside(path, suffix string) string {
-	dir, name := filepath.Split(path)
-	return dir + "." + name + suffix
-}
-
-// rename spares the look that os.Rename takes first.
-func rename(from, to string) error {
-	if err := unix.Rename(from, to); err != nil {
-		return &fs.PathError{Op: "rename", Path: to, Err: err}
-	}
-	return nil
-}
-
-// open opens a regular file for writing, without the five calls with which os.OpenFile finds that it cannot be polled.
-func open(path string, flags int) (*os.File, error) {
-	for {
-		fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CREAT|unix.O_CLOEXEC|flags, 0o600)
-		if err == nil {
-			return os.NewFile(uintptr(fd), path), nil
-		}
-		if !errors.Is(err, unix.EINTR) {
-			return nil, &fs.PathError{Op: "open", Path: path, Err: err}
-		}
-	}
-}
-
-// OpenEnd opens a private file, which it makes, for adding to.
-func OpenEnd(path string) (*os.File, error) { return open(path, unix.O_APPEND) }
 
 // Create writes a file that nobody reads yet, with exactly this mode and owner.
 func Create(path string, data []byte, mode fs.FileMode, owner Owner) error {
