@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -37,12 +38,14 @@ func (r *runner) serveAPI() (stop func(), _ error) {
 		return describe(published), err
 	})
 	server := &http.Server{Handler: mux, ReadTimeout: time.Minute}
-	go func() { _ = server.Serve(listener) }()
+	var serving sync.WaitGroup
+	serving.Go(func() { _ = server.Serve(listener) })
 	return func() {
 		// The answer to a drain may still be on its way when the program has ended.
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
 		_ = server.Shutdown(ctx)
+		serving.Wait()
 	}, nil
 }
 

@@ -116,8 +116,12 @@ func (r *runner) start() (*exec.Cmd, error) {
 
 func (r *runner) follow(program *exec.Cmd) (status int, _ error) {
 	killAll := func() { _ = syscall.Kill(-program.Process.Pid, syscall.SIGKILL) } // as the end of a container does
-	defer killAll()
 	exited := make(chan struct{})
+	defer func() {
+		killAll()
+		_ = program.Process.Kill() // it may have left its group
+		<-exited
+	}()
 	go func() {
 		defer close(exited)
 		_ = program.Wait() // its state says how it ended

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -37,11 +38,12 @@ type Receiver func(context.Context, unit.Said) (unit.SignalResponse, error)
 
 // Socket serves one pod's signal.sock.
 type Socket struct {
-	receive  Receiver
-	listener net.Listener
-	server   *http.Server
-	limiter  *rate.Limiter
-	state    atomic.Pointer[published]
+	receive Receiver
+	server  *http.Server
+	limiter *rate.Limiter
+	state   atomic.Pointer[published]
+	cancel  context.CancelFunc
+	serving sync.WaitGroup
 }
 
 // published is what GET /state answers, until replaced is closed.
@@ -63,27 +65,30 @@ func Serve(path string, first unit.SignalResponse, receive Receiver) (*Socket, e
 		listener.Close()
 		return nil, err
 	}
-	s := &Socket{receive: receive, listener: listener, limiter: rate.NewLimiter(perSecond, perSecond)}
+	ctx, cancel := context.WithCancel(context.Background())
+	s := &Socket{receive: receive, cancel: cancel, limiter: rate.NewLimiter(perSecond, perSecond)}
 	first.Version = time.Now().UnixMicro() // so that no earlier socket's version comes again
 	s.state.Store(&published{first, make(chan struct{})})
 	s.server = &http.Server{
 		Handler: s, MaxHeaderBytes: 8 << 10,
 		ReadTimeout: ioTimeout, WriteTimeout: longPoll + ioTimeout, IdleTimeout: ioTimeout,
-		ErrorLog: slog.NewLogLogger(slog.DiscardHandler, slog.LevelError),
-		// It runs in the loop that accepts.
+		ErrorLog:    slog.NewLogLogger(slog.DiscardHandler, slog.LevelError),
+		BaseContext: func(net.Listener) context.Context { return ctx },
+		// This runs in the loop that accepts, so it limits the rate of connections.
 		ConnContext: func(ctx context.Context, _ net.Conn) context.Context {
 			_ = s.limiter.Wait(ctx)
 			return ctx
 		},
 	}
-	go func() { _ = s.server.Serve(netutil.LimitListener(listener, maxConnections)) }()
+	s.serving.Go(func() { _ = s.server.Serve(netutil.LimitListener(listener, maxConnections)) })
 	return s, nil
 }
 
 // Close ends the socket and its connections.
 func (s *Socket) Close() {
-	s.listener.Close()  // now, since it unlinks the path and Serve may not have begun
-	go s.server.Close() // it waits for the accepting loop, which may be pacing a flood
+	s.cancel() // the loop that accepts may be waiting for the rate limiter
+	s.server.Close()
+	s.serving.Wait() // Serve closes the listener, which unlinks the path
 }
 
 // Publish sets what GET /state answers, and returns it with its version. One goroutine may call it.

@@ -27,7 +27,8 @@ const watched = unix.IN_CLOSE_WRITE | unix.IN_MOVED_TO | unix.IN_ATTRIB | unix.I
 
 // Watcher notices writes to many pods' signal directories, and their order, with one inotify instance.
 type Watcher struct {
-	events *os.File
+	events  *os.File
+	reading sync.WaitGroup
 
 	mu      sync.Mutex
 	fd      int // -1 once closed
@@ -47,14 +48,14 @@ func NewWatcher() (*Watcher, error) {
 		w.Close()
 		return nil, err
 	}
-	go func() {
+	w.reading.Go(func() {
 		_ = readable.Read(func(uintptr) (done bool) {
 			w.mu.Lock()
 			defer w.mu.Unlock()
 			w.readEvents()
 			return false
 		})
-	}()
+	})
 	return w, nil
 }
 
@@ -64,6 +65,7 @@ func (w *Watcher) Close() {
 	w.fd = -1
 	w.mu.Unlock()
 	w.events.Close()
+	w.reading.Wait()
 }
 
 // Watch opens a directory's inbox. What is there already counts.

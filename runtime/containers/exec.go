@@ -80,6 +80,8 @@ func (r *Runtime) runCommand(ctx context.Context, task containerd.Task, first *s
 		return 0, err
 	}
 	defer func() {
+		defer output.draining.Wait()
+		defer process.IO().Close() // a Delete that fails leaves the FIFOs open
 		cleanUp, cancel := context.WithTimeout(background, 30*time.Second)
 		defer cancel()
 		_, _ = process.Delete(cleanUp, containerd.WithProcessKill)
@@ -142,7 +144,11 @@ func (r *endingReader) Read(data []byte) (int, error) {
 }
 
 // activity counts each write as it begins and ends, to tell a slow reader from a quiet stream.
-type activity struct{ begun, ended atomic.Int64 }
+type activity struct {
+	begun, ended atomic.Int64
+	// draining has the goroutine that waits for the end of the output. It ends once the FIFOs are closed.
+	draining sync.WaitGroup
+}
 
 type watchedWriter struct {
 	io.Writer
@@ -162,10 +168,10 @@ func (w watchedWriter) Write(data []byte) (int, error) {
 // drain waits for the rest of the output, but not for a child that was left holding the pipes.
 func (a *activity) drain(ctx context.Context, streams cio.IO) {
 	done := make(chan struct{})
-	go func() {
+	a.draining.Go(func() {
 		streams.Wait()
 		close(done)
-	}()
+	})
 	for {
 		ended := a.ended.Load()
 		select {
