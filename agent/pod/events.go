@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
@@ -16,8 +17,7 @@ const (
 	longRun = time.Minute
 )
 
-// backOff doubles from one second.
-func backOff(failures int) time.Duration { return min(time.Second<<min(failures-1, 6), maxBackOff) }
+var backoff = loop.Backoff{First: time.Second, Max: maxBackOff}
 
 // Did records that an action succeeded.
 func (p *Pod) Did(action Action, now time.Time) {
@@ -43,7 +43,7 @@ func (p *Pod) Did(action Action, now time.Time) {
 	case Remove:
 		if c.Step == Exited && !c.Finished && p.End == nil {
 			c.Crashes++
-			c.NextTry = now.Add(backOff(c.Crashes))
+			c.NextTry = now.Add(backoff.After(c.Crashes))
 		}
 		if c.Step == Exited && content.Role == spec.Main && !c.Finished {
 			p.Lifecycle.RunEnded(now) // again, for what was heard since the exit
@@ -59,7 +59,7 @@ func stopTimeout(c *spec.Container) time.Duration {
 // Failed records that an action did not succeed. It is tried again, later each time.
 func (p *Pod) Failed(action Action, reason string, now time.Time) {
 	count := p.Retry.of(action).Count + 1
-	p.Retry = p.Retry.without(action).then(RetryState{Action: action, Count: count, Reason: reason, NextTry: now.Add(backOff(count))})
+	p.Retry = p.Retry.without(action).then(RetryState{Action: action, Count: count, Reason: reason, NextTry: now.Add(backoff.After(count))})
 	if action.Verb == Kill {
 		p.Containers[action.Container].Killed = false
 	}

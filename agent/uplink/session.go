@@ -136,7 +136,8 @@ func (l *Link) release() link.Release {
 
 // Run holds one session after another until the context ends. It hands over each update in order; one that fails ends the session.
 func (l *Link) Run(ctx context.Context, control *client.Client, file *ControlFile, apply func(link.Update) error) {
-	wait, logged := time.Duration(0), ""
+	backoff := loop.Backoff{First: 20 * time.Millisecond, Max: maxRedial}
+	failures, logged := 0, ""
 	for {
 		err := l.session(ctx, control, file, func(update link.Update) error {
 			l.applying.Lock()
@@ -148,13 +149,14 @@ func (l *Link) Run(ctx context.Context, control *client.Client, file *ControlFil
 			if logged != "" {
 				slog.Info("connected to control again")
 			}
-			wait, logged = 0, ""
+			failures, logged = 0, ""
 			return nil
 		})
 		l.applying.Lock()
 		l.sessionErr = err
 		l.applying.Unlock()
-		wait = min(2*wait+20*time.Millisecond, maxRedial)
+		failures++
+		wait := backoff.After(failures)
 		if !loop.Sleep(ctx, wait/2+rand.N(wait/2)) {
 			return
 		}

@@ -164,7 +164,7 @@ func (w *Worker) Run(ctx context.Context) (forgotten bool) {
 		due := w.readInbox()
 		var alarm <-chan time.Time
 		again := w.step(ctx)
-		again = earliest(again, due, w.contract.rotateAt)
+		again = loop.Earliest(again, due, w.contract.rotateAt)
 		if !again.IsZero() {
 			alarm = time.After(time.Until(again))
 		}
@@ -187,16 +187,6 @@ func (w *Worker) Run(ctx context.Context) (forgotten bool) {
 		case <-alarm:
 		}
 	}
-}
-
-// earliest takes zero for never.
-func earliest(times ...time.Time) (first time.Time) {
-	for _, t := range times {
-		if first.IsZero() || !t.IsZero() && t.Before(first) {
-			first = t
-		}
-	}
-	return first
 }
 
 // forJournal is what the journal keeps of an assignment: no key, and nothing that the pod's lifecycle records itself.

@@ -93,12 +93,13 @@ func transportError(ctx context.Context, err error) error {
 
 // sendWithRetries repeats a request, which must be safe to repeat, for as long as it is api.Unavailable.
 func sendWithRetries[Out any](ctx context.Context, c caller, r request) (Out, error) {
-	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+	backoff := loop.Backoff{First: 10 * time.Millisecond, Max: time.Second}
+	for failures := 1; ; failures++ {
 		out, err := send[Out](ctx, c, r)
 		if !api.Is(err, api.Unavailable) {
 			return out, err
 		}
-		if !loop.Sleep(ctx, pause) {
+		if !loop.Sleep(ctx, backoff.After(failures)) {
 			return out, fmt.Errorf("%w: %w", ctx.Err(), err)
 		}
 	}

@@ -22,3 +22,13 @@ func Wake(c chan<- struct{}) {
 	default:
 	}
 }
+
+// Earliest returns the first of some deadlines. The zero time means never.
+func Earliest(deadlines ...time.Time) (first time.Time) {
+	for _, t := range deadlines {
+		if first.IsZero() || !t.IsZero() && t.Before(first) {
+			first = t
+		}
+	}
+	return first
+}

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/backoff"
 
 	"github.com/zero/zero/internal/loop"
+	"github.com/zero/zero/internal/sockets"
 )
 
 // Namespace is the containerd namespace of all that Zero makes.
@@ -78,7 +79,9 @@ sync_fs = true
 func (d Daemon) Connect(ctx context.Context) (*containerd.Client, error) {
 	client, err := containerd.New(d.Socket(), containerd.WithDefaultNamespace(Namespace), containerd.WithExtraDialOpts([]grpc.DialOption{
 		grpc.WithDefaultCallOptions(grpc.WaitForReady(true)),
-		grpc.WithContextDialer(dialUnix(d.Socket())),
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+			return sockets.DialUnix(d.Socket())(ctx, "", "")
+		}),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 10 * time.Millisecond, Multiplier: 1.2, MaxDelay: 250 * time.Millisecond},
 			MinConnectTimeout: 20 * time.Second,
@@ -102,11 +105,5 @@ func retryWhileUnavailable(ctx context.Context, call func() error) error {
 			!loop.Sleep(ctx, 100*time.Millisecond) {
 			return err
 		}
-	}
-}
-
-func dialUnix(path string) func(context.Context, string) (net.Conn, error) {
-	return func(ctx context.Context, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", path)
 	}
 }
