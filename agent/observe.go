@@ -29,7 +29,7 @@ func (n *node) serveHealth(ctx context.Context) {
 	}
 }
 
-// health returns only once the link and each pod's loop have made a turn, and then says how the node is doing.
+// health returns only once the link and each pod's loop have responded, and then says how the node is doing.
 func (n *node) health(ctx context.Context) string {
 	live := 0
 	for id, w := range n.all() {

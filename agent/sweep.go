@@ -20,7 +20,7 @@ import (
 
 const sweepInterval = time.Minute
 
-// maintain is the safety net: it sweeps, collects images and watches the disk.
+// maintain removes leftovers and unused images at intervals, and reports any change in the host's facts.
 func (n *node) maintain(ctx context.Context, reported api.Host) {
 	layout := n.layout
 	for {
@@ -29,7 +29,7 @@ func (n *node) maintain(ctx context.Context, reported api.Host) {
 			keepImages = min(keepImages, sweepInterval)
 		}
 		if err := errors.Join(n.sweep(ctx), n.images.Collect(ctx, n.usesImage, keepImages)); err != nil && ctx.Err() == nil {
-			slog.Warn("cannot tidy the node", "error", err)
+			slog.Warn("cannot remove the node's leftovers", "error", err)
 		}
 		if facts := n.facts(); !reflect.DeepEqual(facts, reported) {
 			reported = facts

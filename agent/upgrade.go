@@ -9,13 +9,13 @@ import (
 	"github.com/zero/zero/agent/pod"
 )
 
-// upgradeContainerd has a containerd from before an upgrade make way for the new one. Shims and pods go on.
+// upgradeContainerd stops a containerd from before an upgrade, so that the new one is started. Shims and pods keep running.
 func (n *node) upgradeContainerd(ctx context.Context) {
 	old := containerdDaemon(n.layout).Outdated()
 	if len(old) == 0 {
 		return
 	}
-	// A new containerd forgets how containers have ended, so each pod first takes in the exits that came while the agent was away.
+	// A new containerd forgets how containers have ended, so each pod first records the exits that came while the agent was away.
 	waiting, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	for n.hasUnseenExit(waiting) {

@@ -2,7 +2,6 @@ package calls
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"io"
 
@@ -15,7 +14,11 @@ func ServeOutput(ctx context.Context, stream *client.Stream, write func(io.Write
 	defer stream.Close()
 	out := bufio.NewWriterSize(stream.Writer(ctx, api.ChannelOutput), 64<<10)
 	var result api.Result
-	if err := cmp.Or(write(out), out.Flush()); err != nil {
+	err := write(out)
+	if err == nil {
+		err = out.Flush()
+	}
+	if err != nil {
 		result.Error = api.AsError(err)
 	}
 	_ = stream.Finish(ctx, result) // fails only if the caller has gone

@@ -43,16 +43,16 @@ type keeper struct {
 	captures map[string]*logs.Capture
 }
 
-// Run carries on the captures that it finds, and serves the agent until the context ends.
+// Run resumes the captures that it finds, and serves the agent until the context ends.
 func Run(ctx context.Context, dir Dir) error {
 	k := &keeper{dir: dir, captures: map[string]*logs.Capture{}}
 	n := &network{names: dns.NewServer()}
 	if err := n.takeOver(); err != nil {
-		slog.Warn("cannot carry on the last keeper's DNS", "error", err)
+		slog.Warn("cannot resume the last keeper's DNS", "error", err)
 	}
 	for _, id := range dir.Captures() {
 		if err := k.start(id); err != nil {
-			slog.Warn("cannot carry on a container's log", "container", id, "error", err)
+			slog.Warn("cannot resume a container's log", "container", id, "error", err)
 		}
 	}
 	if err := fsutil.Remove(dir.socket()); err != nil {

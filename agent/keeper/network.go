@@ -53,7 +53,7 @@ func (n *network) applyNames(_ http.ResponseWriter, r *http.Request) error {
 	return n.apply(change)
 }
 
-// apply also raises the guard, since the first names show that the machine's network is this node's.
+// apply also installs the firewall's guard, since the first DNS update means that this node owns the machine's network.
 func (n *network) apply(change dns.State) (err error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()

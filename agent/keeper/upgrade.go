@@ -1,7 +1,6 @@
 package keeper
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -62,16 +61,18 @@ func (k *keeper) upgrade(n *network) error {
 	}
 	file := filepath.Join(string(k.dir), "keeper.json")
 	data, err := json.Marshal(next)
-	err = cmp.Or(err, fsutil.Write(file, data, 0o600))
+	if err == nil {
+		err = fsutil.Write(file, data, 0o600)
+	}
 	if err == nil {
 		err = unix.Exec(program, os.Args, slices.Concat(os.Environ(), []string{handOverVariable + "=" + file}))
 	}
-	slog.Error("cannot become the new program; the agent starts it afresh", "error", err)
+	slog.Error("cannot execute the new program; exiting, so that the agent starts it", "error", err)
 	os.Exit(1)
 	return nil
 }
 
-// takeOver goes on answering as the keeper before this one did. If it cannot, the agent's next word starts DNS afresh.
+// takeOver goes on answering as the keeper before this one did. If it cannot, DNS starts again with the agent's next update.
 func (n *network) takeOver() error {
 	file := os.Getenv(handOverVariable)
 	if file == "" {
@@ -80,7 +81,10 @@ func (n *network) takeOver() error {
 	defer os.Remove(file)
 	var last handOver
 	data, err := os.ReadFile(file)
-	err = cmp.Or(err, os.Unsetenv(handOverVariable), json.Unmarshal(data, &last))
+	if err == nil {
+		err = json.Unmarshal(data, &last)
+	}
+	err = errors.Join(err, os.Unsetenv(handOverVariable))
 	if err != nil {
 		return fmt.Errorf("reading %s: %w", file, err)
 	}

@@ -46,7 +46,7 @@ func (p *Pod) Did(action Action, now time.Time) {
 			c.NextTry = now.Add(backoff.After(c.Crashes))
 		}
 		if c.Step == Exited && content.Role == spec.Main && !c.Finished {
-			p.Lifecycle.RunEnded(now) // again, for what was heard since the exit
+			p.Lifecycle.RunEnded(now) // again, for the signals handled since the exit
 		}
 		c.Step = Absent
 	}
@@ -159,7 +159,7 @@ func (p *Pod) Resumed(now time.Time) {
 	}
 }
 
-// Rebooted records that all the pod held went with its node's memory.
+// Rebooted records that the pod's processes and mounts went with its node's memory.
 func (p *Pod) Rebooted() {
 	if p.Stage == Ended {
 		return

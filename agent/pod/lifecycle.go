@@ -21,17 +21,17 @@ func (p *Pod) HandleSignal(said unit.Said, now lifecycle.Now) error {
 	return p.Lifecycle.HandleSignal(said, now)
 }
 
-// ApplyAssignment takes control's latest assignment: it answers a claim, and begins a drain.
+// ApplyAssignment takes control's latest assignment: it accepts or rejects an allocation, and begins a drain.
 func (p *Pod) ApplyAssignment(assignment *link.Assignment, now lifecycle.Now) {
 	p.Lifecycle.ApplyAssignment(assignment.Orders, assignment.Stop, p.Ready(), now)
 }
 
-// Withdrawn ends a pod that control has written off. One that said busy while control could not hear it was promised a drain, and has it.
+// Withdrawn ends a pod that control has given up. A pod that signalled busy while control was unreachable still gets its drain.
 func (p *Pod) Withdrawn(last link.Orders, now lifecycle.Now) {
-	told := p.Lifecycle.EventLog.Activity == unit.Busy && !slices.ContainsFunc(p.Lifecycle.EventLog.Events, func(e link.Event) bool {
+	reported := p.Lifecycle.EventLog.Activity == unit.Busy && !slices.ContainsFunc(p.Lifecycle.EventLog.Events, func(e link.Event) bool {
 		return e.Type == unit.EventBusy
 	})
-	if p.Lifecycle.Busy() && !told {
+	if p.Lifecycle.Busy() && !reported {
 		p.Lifecycle.ApplyAssignment(last, "replaced", p.Ready(), now)
 	} else {
 		p.Stop("delete")

@@ -29,7 +29,7 @@ const (
 	TearDown Verb = "tear_down" // undo Prepare, however far it came
 )
 
-// Next gives the action to take now. With Rest it gives the time to ask again, if one is known.
+// Next gives the action to take now. With None it gives the time to ask again, if one is known.
 // Offered is the revision that control has confirmed, with its secrets, to this process, or 0.
 func (p *Pod) Next(now time.Time, offered int) (Action, time.Time) {
 	d := decision{now: now}
@@ -92,7 +92,7 @@ func (p *Pod) stopRuns(d *decision) {
 	}
 }
 
-// mayStop holds a sidecar back until all that started after it has exited.
+// mayStop delays a sidecar's stop until all that started after it has exited.
 func (p *Pod) mayStop(i int) bool {
 	if p.Spec.Containers[i].Role != spec.Sidecar {
 		return true

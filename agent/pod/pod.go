@@ -1,4 +1,4 @@
-// Package pod decides a pod's life, without I/O. Next says what to do, Begin
+// Package pod decides a pod's next step, without I/O. Next says what to do, Begin
 // records the intent, and the methods named in the past tense record what
 // happened. A Pod is plain data, so the journal holds all of it.
 package pod
@@ -57,7 +57,7 @@ type Container struct {
 	Ready     bool      `json:"ready,omitzero"`
 	// WasReady is whether this run has been ready, which starts its liveness probe.
 	WasReady bool `json:"was_ready,omitzero"`
-	// ReadinessFailure and Unlive are the failures of its probes.
+	// ReadinessFailure and LivenessFailure say why its probes last failed.
 	ReadinessFailure string `json:"unready,omitzero"`
 	LivenessFailure  string `json:"unlive,omitzero"`
 	// KillAt is set once the run has had its stop signal.
@@ -82,17 +82,17 @@ const (
 	Exited   Step = "exited"
 )
 
-// RetryState is an action that keeps failing.
+// RetryState counts the failures in a row of an action, and says when to retry it.
 type RetryState struct {
 	Action  Action    `json:"action"`
 	Count   int       `json:"count"`
 	Reason  string    `json:"reason"`
 	NextTry time.Time `json:"next_try"`
-	// Earlier holds the setbacks of other actions, so that two which fail in turn both back off.
+	// Earlier has the failures of other actions, so that two which fail in turn both back off.
 	Earlier []RetryState `json:"earlier,omitzero"`
 }
 
-// of is an action's own setback, or none.
+// of is an action's own retry state, or none.
 func (s RetryState) of(action Action) RetryState {
 	for _, each := range append([]RetryState{s}, s.Earlier...) {
 		if each.Action == action {
@@ -102,7 +102,7 @@ func (s RetryState) of(action Action) RetryState {
 	return RetryState{}
 }
 
-// without drops the setbacks of some actions.
+// without drops the failures of some actions.
 func (s RetryState) without(actions ...Action) (rest RetryState) {
 	for _, each := range append(slices.Clone(s.Earlier), s) {
 		if each.Count > 0 && !slices.Contains(actions, each.Action) {
@@ -112,7 +112,7 @@ func (s RetryState) without(actions ...Action) (rest RetryState) {
 	return rest
 }
 
-// then puts a later setback in front.
+// then puts a later failure in front.
 func (s RetryState) then(later RetryState) RetryState {
 	later.Earlier = nil
 	if s.Count > 0 {

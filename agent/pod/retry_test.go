@@ -32,7 +32,7 @@ func TestActionsThatFailInTurnEachBackOff(t *testing.T) {
 	}
 }
 
-func TestASetbackEndsWithItsRun(t *testing.T) {
+func TestARetryStateEndsWithItsRun(t *testing.T) {
 	p := podOf(spec.RestartAlways, spec.Main)
 	settle(&p, epoch)
 	p.LivenessFailed(0, "status 500")

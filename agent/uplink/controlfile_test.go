@@ -54,7 +54,8 @@ func TestTheControlFileOpensInFormat1AndANewerOneIsRefused(t *testing.T) {
 	file, err := member.OpenControlFile(path)
 	must.Do(t, err)
 	defer file.Close()
-	if got := fmt.Sprint(file.query(), member.Control.URLs()); got != "map[seen:[4.1000] subnet:[10.208.0.0/22]] [https://a:1 https://b:1]" {
+	got := fmt.Sprint(file.query(), member.Control.URLs())
+	if got != "map[seen:[4.1000] subnet:[10.208.0.0/22]] [https://a:1 https://b:1]" {
 		t.Errorf("format 1 gives %s", got)
 	}
 	must.Do(t, os.WriteFile(path, []byte("99 anything\n"), 0o600))

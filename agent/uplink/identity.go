@@ -97,7 +97,7 @@ func (id *identity) join(ctx context.Context, file, joinToken string, request li
 func (id *identity) certify(ctx context.Context, file string, control *client.Client, path string, request link.Join) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	defer control.HTTP().CloseIdleConnections() // they show the old certificate, or none
+	defer control.HTTP().CloseIdleConnections() // they present the old certificate, or none
 	request.CSR, err = id.certificateRequest(request.Name)
 	if err != nil {
 		return err

@@ -16,7 +16,7 @@ import (
 
 // Member is a node that has joined.
 type Member struct {
-	// Control shows the node's latest certificate.
+	// Control presents the node's latest certificate.
 	Control *client.Client
 
 	id          *identity
@@ -58,7 +58,7 @@ func (m *Member) Renew(ctx context.Context) {
 				err = m.loadCertificate()
 			}
 			if err != nil && !logged && ctx.Err() == nil {
-				slog.Warn("cannot renew the node's certificate; trying on", "error", err)
+				slog.Warn("cannot renew the node's certificate; retrying", "error", err)
 			}
 			logged, wait = err != nil, maxRedial
 		}

@@ -29,10 +29,10 @@ const (
 	reportBurst      = 32
 )
 
-// Link holds what control is to know, and keeps a session going. Reports merge while control is slow or away.
+// Link collects the node's reports, and keeps a session going. Reports merge while control is slow or away.
 type Link struct {
 	wake chan struct{}
-	// applying is held while an update is handed over, and guards trouble.
+	// applying is held while an update is handed over, and guards sessionErr.
 	applying   sync.Mutex
 	sessionErr error
 
@@ -134,7 +134,7 @@ func (l *Link) release() link.Release {
 	return link.ThisRelease(l.host.AgentVersion)
 }
 
-// Run holds one session after another until the context ends. It hands over each update in order; one that fails ends the session.
+// Run opens one session after another until the context ends. It hands over each update in order; one that fails ends the session.
 func (l *Link) Run(ctx context.Context, control *client.Client, file *ControlFile, apply func(link.Update) error) {
 	backoff := loop.Backoff{First: 20 * time.Millisecond, Max: maxRedial}
 	failures, logged := 0, ""
@@ -162,7 +162,7 @@ func (l *Link) Run(ctx context.Context, control *client.Client, file *ControlFil
 		}
 		if logged != err.Error() {
 			logged = err.Error()
-			slog.Warn("no session with control; pods go on", "error", err)
+			slog.Warn("no session with control; pods keep running", "error", err)
 		}
 	}
 }

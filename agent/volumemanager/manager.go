@@ -14,7 +14,7 @@ import (
 	"github.com/zero/zero/volumes/disk"
 )
 
-// progressInterval is how often long work says how far it has come. Quick work says nothing.
+// progressInterval is how often long work reports its progress. Quick work reports none.
 const progressInterval = 250 * time.Millisecond
 
 // Manager is safe for concurrent use.

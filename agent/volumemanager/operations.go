@@ -15,7 +15,7 @@ import (
 	"github.com/zero/zero/volumes/disk"
 )
 
-// operation is one that control lists. Its fields are under the storage's lock.
+// operation is one that control lists. Its fields are under the manager's lock.
 type operation struct {
 	order   link.Operation
 	status  link.OperationStatus
@@ -52,7 +52,7 @@ func (s *Manager) Apply(ctx context.Context, orders []link.Operation) (work func
 
 func (s *Manager) dropStaged() {
 	if err := s.Sweep(func(string) bool { return true }); err != nil {
-		slog.Warn("cannot tidy the node's volumes", "error", err)
+		slog.Warn("cannot remove the leftovers of volume operations", "error", err)
 	}
 }
 
@@ -102,7 +102,7 @@ func (s *Manager) perform(ctx context.Context, order link.Operation, report disk
 	return snapshot, fmt.Errorf("the node's agent does not know the operation %s: upgrade it", order.Action)
 }
 
-// Transfer writes the archive of an export, or reads that of an import and holds its files ready.
+// Transfer writes the archive of an export, or reads that of an import and stages its files.
 func (s *Manager) Transfer(ctx context.Context, id string, in io.Reader, out io.Writer) (err error) {
 	var order link.Operation
 	s.update(func() {

@@ -36,7 +36,8 @@ func BenchmarkAllocateAndRelease(b *testing.B) {
 		Pod: id, NamespaceID: id, Namespace: "default", WorkloadID: id, Workload: "pool", UnitID: id, UnitKey: "k", Revision: 1,
 	}
 	entry := journal.Entry{Assignment: assignment, Node: link.Node{Name: "node"}, Pod: pod.Make(id, 1, spec.Pod{
-		Policy: &spec.Policy{ContractVersion: unit.Version}, Containers: []spec.Container{{Name: "c", Stop: spec.Stop{TimeoutSeconds: new(1)}}},
+		Policy:     &spec.Policy{ContractVersion: unit.Version},
+		Containers: []spec.Container{{Name: "c", Stop: spec.Stop{TimeoutSeconds: new(1)}}},
 	})}
 	// A finished container counts as ready, and needs no containerd to watch it.
 	entry.Pod.Containers[0] = pod.Container{Step: pod.Absent, Run: 1, CreatedAt: time.Now(), StartedAt: time.Now(), Finished: true}

@@ -77,7 +77,7 @@ func (s *snapshot) variables() map[string]string {
 	return dir.Variables(s.identity(), env)
 }
 
-// syncContract serves /zaroz while the pod is up, and makes it say what is journalled.
+// syncContract serves /zaroz while the pod is up, and publishes the journalled state in it.
 func (w *Worker) syncContract() error {
 	c, s := &w.contract, w.saved.Load()
 	if !s.hasContract() || s.Pod.Stage != pod.Up || w.running != nil && w.running.Verb == pod.TearDown {
@@ -117,8 +117,8 @@ func (w *Worker) servePrincipal(s *snapshot) error {
 	return err
 }
 
-// advanceLife applies the pod's signals, control's assignment and any timeouts, in that order. It returns the time of the next timeout.
-func (w *Worker) advanceLife() (again time.Time) {
+// advanceLifecycle applies the pod's signals, control's assignment and any timeouts, in that order. It returns the next deadline.
+func (w *Worker) advanceLifecycle() (again time.Time) {
 	p, now := &w.entry.Pod, lifecycle.ReadClocks()
 	if !now.Wall.Before(w.contract.rotateAt) {
 		w.contract.rotateAt = time.Time{}
@@ -134,7 +134,8 @@ func (w *Worker) advanceLife() (again time.Time) {
 	}
 	p.Lifecycle.Tick(w.entry.Assignment.Orders, now)
 	if p.Lifecycle.Drained(now) && p.End == nil {
-		// The drain is shown before the last look, so a process that writes busy and then finds no drain is safe.
+		// The drain is published before the signals are read a last time,
+		// so a process that writes busy and then finds no drain is safe.
 		// A stop frees resources, so it goes ahead even if these writes fail.
 		_ = w.save()
 		_ = w.syncContract()
@@ -147,13 +148,13 @@ func (w *Worker) advanceLife() (again time.Time) {
 	return time.Time{}
 }
 
-// readSignals takes in every file that the pod has written by now.
+// readSignals handles every signal file that the pod has written by now.
 func (w *Worker) readSignals() {
 	_ = w.contract.Read(w.entry.Pod.HandleSignal, w.save) // the next step reports a journal that fails, and writes it again
 }
 
 func (w *Worker) receiveSignal(ctx context.Context, said unit.Said) (unit.SignalResponse, error) {
-	var shown unit.SignalResponse
+	var published unit.SignalResponse
 	done := make(chan error, 1)
 	w.post(ctx, func() {
 		w.readSignals() // they came first
@@ -162,7 +163,7 @@ func (w *Worker) receiveSignal(ctx context.Context, said unit.Said) (unit.Signal
 			return
 		}
 		w.afterPersist = func(err error) {
-			shown = w.contract.Published
+			published = w.contract.Published
 			if err != nil {
 				err = api.Errorf(api.Unavailable, "the signal could not be journalled; send it again")
 			} else if !w.contract.Serving() {
@@ -173,13 +174,13 @@ func (w *Worker) receiveSignal(ctx context.Context, said unit.Said) (unit.Signal
 	})
 	select {
 	case err := <-done:
-		return shown, err
+		return published, err
 	case <-ctx.Done():
 		return unit.SignalResponse{}, ctx.Err()
 	}
 }
 
-// checkEvents holds new events to the contract's schema. One that fails is a fault of Zero's, and is not sent.
+// checkEvents validates new events against the contract's schema. One that fails is a fault of Zero's, and is not sent.
 func (w *Worker) checkEvents() {
 	log := &w.entry.Pod.Lifecycle.EventLog
 	for i := len(log.Events) - 1; i >= 0 && log.Events[i].Number > w.saved.Load().Pod.Lifecycle.EventLog.Count; i-- {

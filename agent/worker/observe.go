@@ -5,7 +5,7 @@ import (
 	"github.com/zero/zero/schemas/api"
 )
 
-// Usage is what the pod's containers use. Live is false for a pod that holds nothing.
+// Usage is what the pod's containers use. Live is false for a pod that is not up.
 func (w *Worker) Usage() (usage api.PodUsage, live bool) {
 	s := w.saved.Load()
 	if s.Pod.Stage != pod.Up {

@@ -219,14 +219,14 @@ func (p *Provisioner) allowedHostPath(path string) (string, error) {
 		"and start the agent with --allow-host-path %[1]s", path)
 }
 
-// finish frees what the pod holds, and records its end through a power cut.
+// finish frees the pod's resources, and records its end durably.
 func (p *Provisioner) finish(s *snapshot) error {
 	if err := p.tearDown(s); err != nil {
 		return err
 	}
 	ended := s.Entry
 	ended.Pod.Stage = pod.Ended
-	// Without the record, a reboot makes the result unknown, which is never run again. So a full disk holds nothing up.
+	// Without the record, a reboot makes the result unknown, which is never run again. So a full disk need not block this.
 	_ = p.Journal.SaveDurably(&ended)
 	return nil
 }

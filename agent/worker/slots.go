@@ -26,10 +26,10 @@ var slotsMigrations stored.Migrations
 type Slots struct {
 	mu    sync.Mutex
 	taken [host.Slots]bool
-	// skip slots are passed over once.
+	// skip marks the slots to skip once.
 	skip [host.Slots]bool
 	last int
-	// file says where the next agent goes on, which is reserved slots ahead of last.
+	// file has the slot after which the next agent continues. That lies ahead of last by the number in reserved.
 	file     string
 	reserved int
 }
@@ -48,7 +48,7 @@ func OpenSlots(file string) (*Slots, error) {
 	return &Slots{file: file, last: int(last % host.Slots)}, nil
 }
 
-// take passes over the first two and the last address, which are not for pods.
+// take skips the first two and the last address, which are not for pods.
 func (s *Slots) take() (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -10,7 +10,7 @@ import (
 	"github.com/zero/zero/internal/must"
 )
 
-func TestASlotRestsThroughRestarts(t *testing.T) {
+func TestNoSlotIsSoonReusedThroughRestarts(t *testing.T) {
 	file, used := filepath.Join(t.TempDir(), "slots"), map[int]bool{}
 	const ended = 3
 	for pods := 1; pods < 30; pods++ {
@@ -27,7 +27,7 @@ func TestASlotRestsThroughRestarts(t *testing.T) {
 	}
 }
 
-func TestARestingSlotServesWhenNoOtherIsLeft(t *testing.T) {
+func TestASkippedSlotServesWhenNoOtherIsLeft(t *testing.T) {
 	var s Slots
 	s.skipOnce(7)
 	for pods := range host.Slots - 3 {

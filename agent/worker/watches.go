@@ -82,7 +82,8 @@ func (r *Runner) probeTarget(s *snapshot, i int) probe.Target {
 		// The output is dropped: a command may print a secret, and reasons reach control.
 		code, err := r.exec(ctx, s, i, containers.Command{Argv: argv, Stdout: io.Discard, Stderr: io.Discard})
 		// A healthy pod must stay so while containerd is away.
-		if _, notStarted := errors.AsType[*containers.StartError](err); err != nil && !notStarted && !errors.Is(err, containers.ErrInterrupted) {
+		_, notStarted := errors.AsType[*containers.StartError](err)
+		if err != nil && !notStarted && !errors.Is(err, containers.ErrInterrupted) {
 			return 0, probe.ErrNoAnswer
 		}
 		return code, err

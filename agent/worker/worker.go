@@ -91,7 +91,8 @@ type runningAction struct {
 
 // New makes the worker of a pod that control has just assigned.
 func (f *Factory) New(node link.Node, assignment link.Assignment, revision *link.Revision) *Worker {
-	w := f.Adopt(journal.Entry{Assignment: forJournal(assignment), Node: node, Pod: pod.Make(assignment.Pod, revision.Revision, revision.Pod)})
+	p := pod.Make(assignment.Pod, revision.Revision, revision.Pod)
+	w := f.Adopt(journal.Entry{Assignment: forJournal(assignment), Node: node, Pod: p})
 	w.Assign(assignment, revision)
 	return w
 }
@@ -137,7 +138,7 @@ func (w *Worker) request(change func(*desired)) {
 	loop.Wake(w.wake)
 }
 
-// Ended is closed once the pod holds nothing but logs.
+// Ended is closed once nothing is left of the pod but its logs.
 func (w *Worker) Ended() <-chan struct{} { return w.ended }
 
 // Pod is the pod as last journalled.
@@ -210,7 +211,7 @@ func (w *Worker) readInbox() (again time.Time) {
 		w.readSignals()
 		w.entry.Pod.Withdrawn(w.entry.Assignment.Orders, lifecycle.ReadClocks())
 	}
-	again = w.advanceLife()
+	again = w.advanceLifecycle()
 	if w.entry.Pod.End != nil && w.running != nil && (w.running.Verb == pod.Prepare || w.running.Verb == pod.Create) {
 		w.running.cancel() // it may be in a long pull, or a long queue
 	}
@@ -249,7 +250,7 @@ func (w *Worker) step(ctx context.Context) (again time.Time) {
 	}
 	err = errors.Join(err, persistErr)
 	switch {
-	case err == nil && action.Verb != pod.None, p.End != nil && action.Verb != pod.None: // stopping frees resources, so no failed write delays it
+	case action.Verb != pod.None && (err == nil || p.End != nil): // stopping frees resources, so no failed write delays it
 		w.launch(ctx, action)
 	case action.Verb != pod.None:
 		p.Failed(action, err.Error(), now)

@@ -2,7 +2,6 @@
 package dir
 
 import (
-	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -23,7 +22,12 @@ func (d Dir) Signals() string { return filepath.Join(string(d), "signals") }
 func (d Dir) Socket() string { return filepath.Join(string(d), "signal.sock") }
 
 // Create makes the directories. A Writer fills them.
-func (d Dir) Create() error { return cmp.Or(makeDir(string(d), 0o755), makeDir(d.Signals(), 0o733)) }
+func (d Dir) Create() error {
+	if err := makeDir(string(d), 0o755); err != nil {
+		return err
+	}
+	return makeDir(d.Signals(), 0o733)
+}
 
 func makeDir(path string, mode fs.FileMode) error {
 	if err := os.Mkdir(path, mode); err != nil && !errors.Is(err, fs.ErrExist) {

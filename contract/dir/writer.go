@@ -12,10 +12,10 @@ import (
 	"github.com/zero/zero/schemas/unit"
 )
 
-// Writer keeps a directory's files true. Its first Write writes them all.
+// Writer keeps a directory's files up to date. Its first Write writes them all.
 type Writer struct {
 	Dir Dir
-	// written is nil while the files may say anything.
+	// written is what the files contain, or nil if that is not known.
 	written *unit.Files
 }
 

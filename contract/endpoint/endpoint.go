@@ -8,7 +8,7 @@ import (
 	"github.com/zero/zero/schemas/unit"
 )
 
-// Endpoint is served from its first Show until Close. One goroutine uses it.
+// Endpoint is served from its first Publish until Close. One goroutine uses it.
 type Endpoint struct {
 	// Published is what the files and the socket say.
 	Published unit.SignalResponse
@@ -18,45 +18,45 @@ type Endpoint struct {
 	socket *signals.Socket
 }
 
-// Publish makes the files and the socket say something, and first opens what is not open yet.
-func (c *Endpoint) Publish(next unit.SignalResponse, d dir.Dir, watcher *signals.Watcher, receive signals.Receiver) (err error) {
-	if c.inbox == nil {
+// Publish updates the files and the socket. The first call also opens the socket and watches the signal directory.
+func (e *Endpoint) Publish(next unit.SignalResponse, d dir.Dir, watcher *signals.Watcher, receive signals.Receiver) (err error) {
+	if e.inbox == nil {
 		inbox, err := watcher.Watch(d.Signals())
 		if err != nil {
 			return err
 		}
-		c.inbox, c.files.Dir = inbox, d
+		e.inbox, e.files.Dir = inbox, d
 	}
-	if err := c.files.Write(next.Files); err != nil {
+	if err := e.files.Write(next.Files); err != nil {
 		return err
 	}
-	if c.socket == nil {
-		c.socket, err = signals.Serve(d.Socket(), next, receive)
+	if e.socket == nil {
+		e.socket, err = signals.Serve(d.Socket(), next, receive)
 		if err != nil {
 			return err
 		}
 	}
-	c.Published = c.socket.Publish(next)
+	e.Published = e.socket.Publish(next)
 	return nil
 }
 
 // Serving reports whether the socket is open.
-func (c *Endpoint) Serving() bool { return c.socket != nil }
+func (e *Endpoint) Serving() bool { return e.socket != nil }
 
 // Written receives when there may be something to Read.
-func (c *Endpoint) Written() <-chan struct{} {
-	if c.inbox == nil {
+func (e *Endpoint) Written() <-chan struct{} {
+	if e.inbox == nil {
 		return nil
 	}
-	return c.inbox.Written()
+	return e.inbox.Written()
 }
 
 // Read passes on every signal that has been written by now. The files stay until record has succeeded.
-func (c *Endpoint) Read(handle func(unit.Said, lifecycle.Now) error, record func() error) error {
-	if c.inbox == nil {
+func (e *Endpoint) Read(handle func(unit.Said, lifecycle.Now) error, record func() error) error {
+	if e.inbox == nil {
 		return nil
 	}
-	return c.inbox.Take(func(signals []unit.Said) error {
+	return e.inbox.Take(func(signals []unit.Said) error {
 		for _, said := range signals {
 			_ = handle(said, lifecycle.ReadClocks()) // a file has no answer
 		}
@@ -65,19 +65,19 @@ func (c *Endpoint) Read(handle func(unit.Said, lifecycle.Now) error, record func
 }
 
 // Discard discards what a run wrote too late to be read.
-func (c *Endpoint) Discard() {
-	if c.inbox != nil {
-		c.inbox.Clear()
+func (e *Endpoint) Discard() {
+	if e.inbox != nil {
+		e.inbox.Clear()
 	}
 }
 
 // Close stops serving. The files stay.
-func (c *Endpoint) Close() {
-	if c.inbox != nil {
-		c.inbox.Close()
+func (e *Endpoint) Close() {
+	if e.inbox != nil {
+		e.inbox.Close()
 	}
-	if c.socket != nil {
-		c.socket.Close()
+	if e.socket != nil {
+		e.socket.Close()
 	}
-	*c = Endpoint{}
+	*e = Endpoint{}
 }

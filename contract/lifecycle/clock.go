@@ -6,7 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// clockSlack is how far the wall clock may move before a shown deadline follows it.
+// clockSlack is how far the wall clock may move before the deadline in state.json follows it.
 const clockSlack = 2 * time.Second
 
 // Instant is nanoseconds since the machine booted. It means the same to every process,
@@ -17,7 +17,7 @@ func (i Instant) after(seconds int) Instant { return i + Instant(seconds)*Instan
 
 func (i Instant) sub(earlier Instant) time.Duration { return time.Duration(i - earlier) }
 
-// Now is one moment on both clocks. Deadlines go by its Instant; Wall is for show.
+// Now is one moment on both clocks. Deadlines go by its Instant; Wall is for display.
 type Now struct {
 	Instant
 	Wall time.Time

@@ -13,8 +13,8 @@ import (
 // merge and exits go unlisted; once there is room, the events still end at the pod's true state.
 const Backlog = 128
 
-// A pod's signals make SignalBurst events at once, and then one each signalPace, so that it cannot turn its
-// workload's log over. The rest merge, as past the backlog. Each allocation brings a new burst.
+// A token bucket limits the events that a pod's signals cause, so that one pod cannot flood its workload's event log. It holds
+// SignalBurst tokens, gains one each signalInterval, and is refilled by each allocation. Changes that find it empty are merged.
 const (
 	SignalBurst    = 256
 	signalInterval = time.Second
@@ -24,22 +24,22 @@ const (
 type EventLog struct {
 	Events []link.Event `json:"events,omitempty"`
 	Count  int          `json:"count,omitzero"`
-	// These are what the events so far have said.
+	// These are the state that the events so far describe.
 	Started      bool        `json:"started,omitzero"`
 	Ready        bool        `json:"ready,omitzero"`
 	NotAccepting bool        `json:"refusing,omitzero"`
 	Activity     unit.Signal `json:"activity,omitzero"`
-	// FullAt is when the whole burst is there again.
+	// FullAt is when the token bucket has refilled.
 	FullAt time.Time `json:"rested,omitzero"`
-	// ReportBusyUntilNextEvent means that control is still told that the pod is busy. Past the burst it hears of busy at once, and of its end
-	// with the next event, so that a pod that flaps causes few commits. Stops and claims go by the pod's own word.
+	// ReportBusyUntilNextEvent keeps the status busy while the bucket is empty, so that a pod that flaps causes few commits at control.
+	// It affects only the status: stops and allocations go by Lifecycle.Activity.
 	ReportBusyUntilNextEvent bool `json:"lingers,omitzero"`
 }
 
-// untilFull is how long it is until the pod has rested. A clock that was set back forgives it all.
+// untilFull is how long the bucket takes to refill. It counts as full if the clock has been set back.
 func (g *EventLog) untilFull(at time.Time) time.Duration {
-	if owed := g.FullAt.Sub(at); owed > 0 && owed <= (SignalBurst+1)*signalInterval {
-		return owed
+	if left := g.FullAt.Sub(at); left > 0 && left <= (SignalBurst+1)*signalInterval {
+		return left
 	}
 	return 0
 }
@@ -60,7 +60,7 @@ func (g *EventLog) takeToken(at time.Time) bool {
 
 func (g *EventLog) hasRoom() bool { return len(g.Events) < Backlog }
 
-// add never writes over an event, so copies of a Life may share them.
+// add never writes over an event, so copies of a Lifecycle may share them.
 func (g *EventLog) add(eventType unit.EventType, data unit.EventData, at time.Time) {
 	g.Count++
 	g.Events = append(g.Events[:len(g.Events):len(g.Events)], link.Event{Number: g.Count, Type: eventType, Time: at.UTC(), Data: data})
@@ -75,7 +75,7 @@ func (g *EventLog) acknowledge(number int) {
 	}
 }
 
-// EmitEvents adds the events that lead from what was last told to the pod's status, on a node.
+// EmitEvents adds the events that lead from the last event's state to the pod's status.
 func (l *Lifecycle) EmitEvents(status link.PodStatus, node string, at time.Time) {
 	g := &l.EventLog
 	if status.Phase == link.Running && !g.Started {
@@ -91,7 +91,7 @@ func (l *Lifecycle) EmitEvents(status link.PodStatus, node string, at time.Time)
 		}
 	}
 	if status.Phase.Ended() {
-		g.FullAt = time.Time{} // there is no later
+		g.FullAt = time.Time{} // the last events must not wait for a token
 	}
 	l.emitSignalEvents(at)
 }
@@ -113,7 +113,7 @@ func (l *Lifecycle) emitSignalEvents(at time.Time) {
 	}
 }
 
-// Exited tells of the end of a container's process.
+// Exited adds the event for the end of a container's process.
 func (l *Lifecycle) Exited(container string, exit api.Exit) {
 	if l.EventLog.hasRoom() {
 		l.EventLog.add(unit.EventExited, unit.EventData{Container: container, ExitCode: new(exit.Code), OOM: exit.OOM, Reason: exit.Reason},

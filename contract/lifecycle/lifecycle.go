@@ -1,9 +1,9 @@
 // Package lifecycle orders a pod's signals, its allocation and its stop against each other, without I/O.
-// A Life is plain data, so a journal can hold it.
+// A Lifecycle is plain data, so it can be journalled.
 //
-// Whoever runs a pod passes on its signals (Hear) and control's orders (Obey), calls Tick when time
-// has passed and Tell after any change, and shows the result in the pod's files. When Drained, it shows
-// the drain, hears the signals written by then, and if still Drained, calls Commit and stops the process.
+// Whoever runs a pod calls HandleSignal and ApplyAssignment as those arrive, Tick when time has passed, and EmitEvents after any change,
+// and writes the View to the pod's files. When the pod is Drained, the caller publishes the drain and handles the signals written by
+// then. If the pod is still Drained, it calls CommitStop and stops the process.
 package lifecycle
 
 import (
@@ -23,7 +23,7 @@ type Lifecycle struct {
 	Activity  unit.Signal `json:"activity,omitzero"`
 	IdleSince Instant     `json:"idle_since,omitzero"`
 
-	// Allocation is the allocation that the pod holds, which lapses at Expires unless that is 0.
+	// Allocation is the pod's present one, which lapses at Expires unless that is 0.
 	Allocation *link.Claim `json:"claim,omitzero"`
 	Expires    Instant     `json:"expires,omitzero"`
 	// Answered, Taken and Wakes are as link.Life describes them.
@@ -31,10 +31,10 @@ type Lifecycle struct {
 	Taken    int `json:"taken,omitzero"`
 	Wakes    int `json:"wakes,omitzero"`
 
-	// State is state.json. Its deadline is for show: StopAt is the one that counts.
+	// State is state.json. Its deadline is for display: StopAt is the one that counts.
 	State  unit.State `json:"state,omitzero"`
 	StopAt Instant    `json:"stop_at,omitzero"`
-	// StopCommitted means that nothing can hold the stop off any more.
+	// StopCommitted means that nothing can delay the stop any more.
 	StopCommitted bool `json:"committed,omitzero"`
 
 	EventLog EventLog `json:"log,omitzero"`
@@ -79,30 +79,30 @@ func (l *Lifecycle) HandleSignal(said unit.Said, now Now) error {
 	return nil
 }
 
-// HasNewAllocation reports whether orders hold a claim that is yet to be answered. Hear what the pod has written before obeying those.
+// HasNewAllocation reports whether orders have an allocation that is not answered yet. Handle the pod's signals before applying those.
 func (l *Lifecycle) HasNewAllocation(orders link.Orders) bool {
 	return orders.Claim != nil && orders.Claim.Generation > l.Answered
 }
 
-// ApplyAssignment takes control's latest word, which may be repeated. Stop is the assignment's, and ready is whether the pod is.
+// ApplyAssignment applies the orders and the stop reason of control's latest assignment. It is safe to repeat.
 func (l *Lifecycle) ApplyAssignment(orders link.Orders, stop string, ready bool, now Now) {
 	l.EventLog.acknowledge(orders.Noted)
 	if orders.Wakes > l.Wakes && !l.State.Draining {
 		l.Wakes, l.IdleSince = orders.Wakes, now.Instant
 	}
-	switch claim := orders.Claim; {
+	switch allocation := orders.Claim; {
 	case l.HasNewAllocation(orders):
-		l.Answered = claim.Generation
+		l.Answered = allocation.Generation
 		if ready && l.AcceptsTraffic() && !l.Protected() {
-			l.Allocation, l.Taken, l.EventLog.FullAt = claim, claim.Generation, time.Time{}
-			if claim.TTLSeconds > 0 {
-				l.Expires = now.after(claim.TTLSeconds)
+			l.Allocation, l.Taken, l.EventLog.FullAt = allocation, allocation.Generation, time.Time{}
+			if allocation.TTLSeconds > 0 {
+				l.Expires = now.after(allocation.TTLSeconds)
 			}
 		}
 	case l.Allocation == nil:
-	case claim != nil && claim.ID == l.Allocation.ID:
-		l.Allocation = claim
-	case claim == nil && stop != "":
+	case allocation != nil && allocation.ID == l.Allocation.ID:
+		l.Allocation = allocation
+	case allocation == nil && stop != "":
 		l.Allocation, l.Expires = nil, 0 // control has logged why
 	}
 	if stop != "" {
@@ -110,7 +110,7 @@ func (l *Lifecycle) ApplyAssignment(orders link.Orders, stop string, ready bool,
 	}
 }
 
-// Tick does what has come due, and gives how long it is until more may, or 0 if nothing will.
+// Tick applies the timeouts that have passed. It returns the time until the next one, or 0 if there is none.
 func (l *Lifecycle) Tick(orders link.Orders, now Now) (wait time.Duration) {
 	due := func(at Instant) bool {
 		left := at.sub(now.Instant)
@@ -120,7 +120,7 @@ func (l *Lifecycle) Tick(orders link.Orders, now Now) (wait time.Duration) {
 		return left <= 0
 	}
 	if l.NotAccepting != l.EventLog.NotAccepting || l.Activity != l.EventLog.Activity || l.EventLog.ReportBusyUntilNextEvent && !l.Busy() {
-		due(now.Instant + Instant(l.EventLog.untilToken(now.Wall))) // Tell has news then
+		due(now.Instant + Instant(l.EventLog.untilToken(now.Wall))) // EmitEvents has a token then
 	}
 	if l.Expires != 0 && due(l.Expires) {
 		l.release(unit.ReasonTTL, now.Wall)
@@ -130,8 +130,8 @@ func (l *Lifecycle) Tick(orders link.Orders, now Now) (wait time.Duration) {
 		l.drain(unit.ReasonIdle, orders.DrainSeconds, now)
 	}
 	if l.State.Draining && !l.StopCommitted && !due(l.StopAt) {
-		if shown := now.wallTime(l.StopAt); shown.Sub(l.State.Deadline).Abs() > clockSlack {
-			l.State.Deadline = shown
+		if deadline := now.wallTime(l.StopAt); deadline.Sub(l.State.Deadline).Abs() > clockSlack {
+			l.State.Deadline = deadline
 		}
 	}
 	return wait
@@ -163,8 +163,8 @@ func (l *Lifecycle) CommitStop(reason string, at time.Time) {
 	}
 }
 
-// RunEnded clears what the main containers have said, and ends their allocation. It reports
-// whether they had one: the pod then holds what a caller left in it, and must be replaced.
+// RunEnded clears the main containers' signals, and ends their allocation. It reports
+// whether they had one: the pod then has what a caller left in it, and must be replaced.
 func (l *Lifecycle) RunEnded(at time.Time) (wasAllocated bool) {
 	wasAllocated = l.Allocation != nil
 	if l.StopCommitted {
@@ -178,12 +178,13 @@ func (l *Lifecycle) RunEnded(at time.Time) (wasAllocated bool) {
 
 func (l *Lifecycle) release(reason string, at time.Time) {
 	if l.Allocation != nil {
-		l.EventLog.add(unit.EventReleased, unit.EventData{AllocationID: l.Allocation.ID, Generation: l.Allocation.Generation, Reason: reason}, at)
+		data := unit.EventData{AllocationID: l.Allocation.ID, Generation: l.Allocation.Generation, Reason: reason}
+		l.EventLog.add(unit.EventReleased, data, at)
 		l.Allocation, l.Expires, l.EventLog.ReportBusyUntilNextEvent = nil, 0, false
 	}
 }
 
-// View lays the allocation and the drain over the files of a unit that has neither.
+// View adds the allocation and the drain to the files of a unit that has neither.
 func (l *Lifecycle) View(files unit.Files, ready bool) unit.SignalResponse {
 	files.State = l.State
 	if l.Allocation != nil {
@@ -195,7 +196,8 @@ func (l *Lifecycle) View(files unit.Files, ready bool) unit.SignalResponse {
 // Status is what control is told.
 func (l *Lifecycle) Status() link.Life {
 	return link.Life{
-		Refusing: l.NotAccepting, Busy: l.Busy() || l.EventLog.ReportBusyUntilNextEvent, Answered: l.Answered, Taken: l.Taken, Wakes: l.Wakes, Claim: l.Allocation,
+		Refusing: l.NotAccepting, Busy: l.Busy() || l.EventLog.ReportBusyUntilNextEvent,
+		Answered: l.Answered, Taken: l.Taken, Wakes: l.Wakes, Claim: l.Allocation,
 		Draining: l.State.Reason, Deadline: l.State.Deadline, Events: l.EventLog.Events,
 	}
 }

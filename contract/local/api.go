@@ -74,8 +74,9 @@ func handle[In, Out any](mux *http.ServeMux, route api.Route[In, Out], do func(c
 
 func describe(published unit.SignalResponse) api.Unit {
 	described := api.Unit{
-		ID: published.Unit.ID, Key: Name, State: api.UnitReady, Revision: 1, Node: Name, Labels: published.Unit.Labels, UserData: published.UserData,
-		Accepting: published.Accepting, Busy: published.Busy, Allocation: published.Allocation, DrainDeadline: published.State.Deadline,
+		ID: published.Unit.ID, Key: Name, State: api.UnitReady, Revision: 1, Node: Name, Labels: published.Unit.Labels,
+		UserData: published.UserData, Accepting: published.Accepting, Busy: published.Busy,
+		Allocation: published.Allocation, DrainDeadline: published.State.Deadline,
 	}
 	if published.State.Draining {
 		described.State = api.UnitDraining
@@ -104,7 +105,7 @@ func (r *runner) allocate(request api.NewAllocation) error {
 	return nil
 }
 
-// whyNotAllocatable puts in words why the unit would refuse a claim.
+// whyNotAllocatable says why the unit would reject an allocation.
 func (r *runner) whyNotAllocatable() string {
 	switch {
 	case r.lifecycle.State.Draining:

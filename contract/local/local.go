@@ -3,7 +3,6 @@
 package local
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -106,7 +105,7 @@ func (r *runner) start() (*exec.Cmd, error) {
 		dir.Environment{Major: unit.Version, Dir: string(r.folder), MemoryLimitMiB: memoryLimitMiB}) {
 		program.Env = append(program.Env, name+"="+value)
 	}
-	// In a group of its own, it hears of a Ctrl-C only as a drain.
+	// In a group of its own, it gets a Ctrl-C only as a drain.
 	program.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	if err := program.Start(); err != nil {
 		return nil, fmt.Errorf("the program cannot be started: %w", err)
@@ -162,7 +161,7 @@ func (r *runner) follow(program *exec.Cmd) (status int, _ error) {
 	}
 }
 
-// step is the loop that package life describes. It gives how long it is until more may come due.
+// step is the loop that package lifecycle describes. It returns the time until the next timeout.
 func (r *runner) step() (wait time.Duration, err error) {
 	now := lifecycle.ReadClocks()
 	r.lifecycle.Tick(r.orders, now)
@@ -173,17 +172,19 @@ func (r *runner) step() (wait time.Duration, err error) {
 			r.lifecycle.CommitStop("", now.Wall)
 		}
 	}
-	return r.lifecycle.Tick(r.orders, now), cmp.Or(err, r.publish())
+	wait = r.lifecycle.Tick(r.orders, now)
+	return wait, errors.Join(err, r.publish())
 }
 
 func (r *runner) ready() bool { return r.lifecycle.ReadySignalled && !r.lifecycle.StopCommitted }
 
 func (r *runner) read() { _ = r.endpoint.Read(r.lifecycle.HandleSignal, r.publish) } // the next step reports a failure
 
-// publish brings the files and the socket up to date, and then tells the events.
+// publish brings the files and the socket up to date, and then passes the events to OnEvent.
 func (r *runner) publish() error {
 	err := r.endpoint.Publish(r.lifecycle.View(r.files, r.ready()), r.folder, r.watcher, r.receive)
-	r.lifecycle.EmitEvents(link.PodStatus{Phase: link.Running, Ready: r.ready(), Revision: 1, Reason: r.lifecycle.State.Reason}, Name, time.Now())
+	status := link.PodStatus{Phase: link.Running, Ready: r.ready(), Revision: 1, Reason: r.lifecycle.State.Reason}
+	r.lifecycle.EmitEvents(status, Name, time.Now())
 	for _, event := range r.lifecycle.EventLog.Events {
 		r.OnEvent(event)
 		r.orders.Noted = event.Number
@@ -203,7 +204,7 @@ func (r *runner) finish(state *os.ProcessState) (status int) {
 	return status
 }
 
-// call has the loop do something, between the signals written so far and the showing of its effect.
+// call has the loop do something, between the signals written so far and the publishing of its effect.
 func (r *runner) call(ctx context.Context, do func() error) (published unit.SignalResponse, _ error) {
 	done := make(chan error, 1)
 	select {

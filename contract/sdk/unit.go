@@ -8,7 +8,7 @@
 //	serve(state.UserData)
 //	u.Release(ctx, state.Allocation.Generation)
 //
-// A refusal is an *api.Error, whose code api.Is tests.
+// A rejected call returns an *api.Error, whose code api.Is tests.
 package sdk
 
 import (

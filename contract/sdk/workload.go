@@ -51,8 +51,10 @@ func Connect(config api.ClientConfig, namespace, name string) (*Workload, error)
 }
 
 func newWorkload(address, namespace, name string, secure *tls.Config, token func() (string, error)) (*Workload, error) {
-	if err := cmp.Or(spec.CheckName(namespace), spec.CheckName(name)); err != nil {
-		return nil, fmt.Errorf("the workload %q of the namespace %q: %w", name, namespace, err)
+	for _, part := range []string{namespace, name} {
+		if err := spec.CheckName(part); err != nil {
+			return nil, fmt.Errorf("the workload %q of the namespace %q: %w", name, namespace, err)
+		}
 	}
 	return &Workload{caller{
 		base:  strings.TrimSuffix(address, "/") + "/v1/namespaces/" + namespace + "/workloads/" + name,
@@ -61,10 +63,11 @@ func newWorkload(address, namespace, name string, secure *tls.Config, token func
 	}}, nil
 }
 
-// Allocate claims a unit, or fails with api.Exhausted. The same key gives the same allocation, and an empty one is made up.
+// Allocate allocates a unit, or fails with api.Exhausted. The same key gives the same allocation, and an empty one is made up.
 // Set TTLSeconds, so that a unit comes back if the context ends before the answer.
 func (w *Workload) Allocate(ctx context.Context, idempotencyKey string, wanted api.NewAllocation) (api.Allocation, error) {
-	return sendWithRetries[api.Allocation](ctx, w.api, request{http.MethodPost, "/allocations", cmp.Or(idempotencyKey, rand.Text()), wanted})
+	key := cmp.Or(idempotencyKey, rand.Text())
+	return sendWithRetries[api.Allocation](ctx, w.api, request{http.MethodPost, "/allocations", key, wanted})
 }
 
 // Units lists the units, with the sequence after which Events follows the list.

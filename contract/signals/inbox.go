@@ -164,7 +164,10 @@ func parse(signal unit.Signal, data []byte) (unit.Said, error) {
 	switch {
 	case err != nil || len(text) == 0:
 	case text[0] == '{' && signal == unit.Accepting:
-		err = cmp.Or(unit.Validate(unit.Version, "accepting-request", text), json.Unmarshal(text, &said))
+		err = unit.Validate(unit.Version, "accepting-request", text)
+		if err == nil {
+			err = json.Unmarshal(text, &said)
+		}
 	case text[0] == '{':
 		err = json.Unmarshal(text, &said)
 	case signal == unit.Accepting:

@@ -33,7 +33,7 @@ const (
 	longPoll       = 30 * time.Second
 )
 
-// Receiver takes a signal, and returns once it is journalled and its effect is shown.
+// Receiver takes a signal, and returns once it is journalled and its effect is published.
 type Receiver func(context.Context, unit.Said) (unit.SignalResponse, error)
 
 // Socket serves one pod's signal.sock.

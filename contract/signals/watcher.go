@@ -1,4 +1,4 @@
-// Package signals receives what a pod says of itself, by file and by socket.
+// Package signals receives a pod's signals, by file and by socket.
 // All that it reads is untrusted. It needs no privilege.
 package signals
 

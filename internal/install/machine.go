@@ -2,7 +2,6 @@ package install
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -150,7 +149,7 @@ func (m *Machine) Remove(ctx context.Context, node agent.Config) error {
 			return err
 		}
 	}
-	return cmp.Or(m.Reload(ctx), removeLocalPrograms())
+	return errors.Join(m.Reload(ctx), removeLocalPrograms())
 }
 
 func removeUser(ctx context.Context) error {

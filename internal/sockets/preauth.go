@@ -8,14 +8,14 @@ import (
 )
 
 // Preauth holds the connections that have yet to show a credential. Anyone can open those, so a full
-// lobby refuses nobody: it drops the oldest connection of the source that has the most.
+// set refuses nobody: it drops the oldest connection of the source that has the most.
 type Preauth struct {
 	mutex   sync.Mutex
 	sources map[netip.Prefix][]net.Conn
 	size    int
 }
 
-// Add gives a connection one of a number of seats. Leave may be called more than once.
+// Add adds a connection, and keeps at most limit. The function that it returns may be called more than once.
 func (l *Preauth) Add(conn net.Conn, limit int) (remove func()) {
 	from := IP(conn.RemoteAddr())
 	source, _ := from.Prefix(min(from.BitLen(), 64)) // one IPv6 machine has a whole /64

@@ -26,7 +26,8 @@ func (m Migrations) Format() int { return len(m) + 1 }
 
 func (m Migrations) apply(path string, format int, data []byte) ([]byte, error) {
 	if format > m.Format() {
-		return nil, fmt.Errorf("%s has format %d, and this release reads up to %d; run the newer Zero that wrote it", path, format, m.Format())
+		return nil, fmt.Errorf("%s has format %d, and this release reads up to %d; run the newer Zero that wrote it",
+			path, format, m.Format())
 	}
 	for ; format < m.Format(); format++ {
 		next, err := m[format-1](path, data)

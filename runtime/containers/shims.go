@@ -12,7 +12,7 @@ const podsPerShim = 8
 //
 // A shim exits when its last container is deleted, whatever is being created in
 // it, and two first creations would each start one. So a group's first creation
-// and its last removal run alone, and an emptied group takes a new name.
+// and its last removal run exclusively, and an emptied group takes a new name.
 type shims struct {
 	mu      sync.Mutex
 	groups  map[string][]*shimGroup // by family
@@ -106,7 +106,7 @@ func (s *shims) remove(id string, run func() error) error {
 	return nil
 }
 
-// leave stops a container from keeping its shim alive. Unless it is alone in the group's order, another must remain.
+// leave stops a container from keeping its shim alive. Without the group's exclusive lock, it does so only if another remains.
 func (s *shims) leave(group *shimGroup, id string, exclusive bool) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -18,7 +18,7 @@ func (r *StartError) Error() string { return r.Cause }
 var startFailure = regexp.MustCompile(`(?s)OCI runtime (?:create|exec) failed: ` +
 	`(?:runc create failed: |exec failed: |unable to start container process: |error during container init: )*(.*?)(?:: unknown)?$`)
 
-// classify turns an OCI runtime's refusal, which has no code of its own, into a Refusal.
+// classify turns an OCI runtime's failure to start a process, which has no code of its own, into a StartError.
 func classify(err error) error {
 	if err == nil {
 		return nil
