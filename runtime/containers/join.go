@@ -13,6 +13,7 @@ import (
 
 // containerd runs the shim's program for each container, if only to learn the address of a shim that runs already.
 // It takes the address from the caller instead if the container names a stored sandbox, of which it reads nothing.
+// That is not a documented use, so TestContainerdJoinsARunningShimWithoutRunningItsProgram checks it for each new containerd.
 const (
 	joinersSandbox = "joiners"
 	taskAPIVersion = 3
