@@ -77,6 +77,7 @@ var (
 	containerMemory    = podMetric("zero_container_memory_bytes", "Its memory, without idle file cache.", "pod", "container")
 	containerLimit     = podMetric("zero_container_memory_limit_bytes", "Its memory limit.", "pod", "container")
 	containerProcesses = podMetric("zero_container_processes", "Its processes and threads.", "pod", "container")
+	containerOOMKills  = podMetric("zero_container_oom_kills_total", "Its processes killed for memory.", "pod", "container")
 	containerRestarts  = podMetric("zero_container_restarts_total", "Its restarts within the pod.", "pod", "container")
 )
 
@@ -105,6 +106,7 @@ func (n *node) collect(out chan<- prometheus.Metric) {
 			counter(containerCPU, c.CPUSeconds)
 			counter(containerThrottled, c.ThrottledSeconds)
 			counter(containerRestarts, float64(c.Restarts))
+			counter(containerOOMKills, float64(c.OOMKills))
 			gauge(containerMemory, c.MemoryBytes)
 			gauge(containerLimit, c.MemoryLimitBytes)
 			gauge(containerProcesses, c.Processes)

@@ -12,6 +12,7 @@ import (
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/unit"
 )
 
 func TestAPrincipalReadsNoLogLinesInUnits(t *testing.T) {
@@ -21,9 +22,11 @@ func TestAPrincipalReadsNoLogLinesInUnits(t *testing.T) {
 	p := node.await(1)[0]
 	const line = "password=hunter2"
 	node.settle()
+	// The node speaks protocol 1, in which the line is part of a sentence.
+	const reason = `container main keeps exiting, and last wrote "` + line + `"; see zero logs`
+	unready := link.Event{Number: 100, Type: unit.EventUnready, Time: time.Now(), Data: unit.EventData{Reason: reason}}
 	node.send(link.Report{Pods: []link.PodStatus{{
-		Pod: p.Pod, Phase: link.Running, Revision: p.Revision, Reason: `container main keeps exiting, and last wrote "` + line +
-			`"; see zero logs`,
+		Pod: p.Pod, Phase: link.Running, Revision: p.Revision, Reason: reason, Life: link.Life{Events: []link.Event{unready}},
 		Containers: []api.Container{{Name: "main", LastExit: &api.Exit{Code: 3, Log: []string{line}}}},
 	}}})
 	node.settle()
@@ -40,6 +43,8 @@ func TestAPrincipalReadsNoLogLinesInUnits(t *testing.T) {
 	} {
 		seen := seenBy(c.withToken(token))
 		contains(t, seen, "keeps exiting", `"code":3`)
+		events := must.Get(client.Get(c.ctx, c.withToken(token), api.ListEvents, in("web"))).Events
+		equal(t, "the event's reason", events[len(events)-1].Data.Reason, "container main keeps exiting; see zero logs")
 		equal(t, "log lines that a principal sees", strings.Count(seen, line), 0)
 	}
 	equal(t, "log lines that an operator sees", strings.Count(seenBy(c.client), line), 6)

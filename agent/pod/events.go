@@ -3,6 +3,7 @@ package pod
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/zero/zero/internal/loop"
@@ -15,6 +16,8 @@ const (
 	maxBackOff = time.Minute
 	// longRun is how long a run must last for the back-off to start afresh.
 	longRun = time.Minute
+	// oomExitWindow is how long after a kill for memory a failure is put down to it.
+	oomExitWindow = 30 * time.Second
 )
 
 var backoff = loop.Backoff{First: time.Second, Max: maxBackOff}
@@ -65,19 +68,39 @@ func (p *Pod) Failed(action Action, reason string, now time.Time) {
 	}
 }
 
-// StartFailed records that a container's program cannot be started. It counts as an exit with that code.
-func (p *Pod) StartFailed(i, code int, reason string, now time.Time) {
+// StartFailed records that a container's program cannot be started. It counts as an exit with a shell's code for that.
+// The OCI runtime's cause can quote the spec and the container's files, so it goes with the output and not into the reason.
+func (p *Pod) StartFailed(i, code int, cause string, now time.Time) {
+	const notExecutable, notFound = 126, 127
+	reason := "cannot start: the OCI runtime refused it"
+	switch code {
+	case notFound:
+		reason = `cannot start: its program was not found; set "command" to a program that the image has`
+	case notExecutable:
+		reason = `cannot start: its program cannot be run; set "command" to a program that the image has`
+	}
 	c := &p.Containers[i]
 	c.StartFailed, c.StartedAt = true, time.Time{}
-	p.exited(i, api.Exit{Code: code, At: now, Reason: reason})
+	p.exited(i, api.Exit{Code: code, At: now, Reason: reason, Log: []string{strings.ToValidUTF8(cause, "\uFFFD")}})
 }
 
-// Exited records the end of a container's process.
+// OOMKilled records how many processes of a container's present run the kernel has killed for memory so far.
+func (p *Pod) OOMKilled(i, runTotal int, now time.Time) {
+	c := &p.Containers[i]
+	if more := runTotal - c.RunOOMKills; more > 0 {
+		c.OOMKills, c.RunOOMKills, c.LastOOMKill = c.OOMKills+more, runTotal, now
+		p.Lifecycle.OOMKilled(p.Spec.Containers[i].Name, more, now)
+	}
+}
+
+// Exited records the end of a container's process. OOMKilled must have had the run's last count.
 func (p *Pod) Exited(i int, exit api.Exit) {
 	c := &p.Containers[i]
 	if exit.At.Sub(c.StartedAt) >= longRun {
 		c.Crashes = 0
 	}
+	// A container that outlived a kill has ended for another reason.
+	exit.OOM = exit.Code != 0 && c.RunOOMKills > 0 && exit.At.Sub(c.LastOOMKill) < oomExitWindow
 	if exit.Code > 128 {
 		exit.Signal = spec.SignalName(exit.Code - 128)
 	}
@@ -90,7 +113,7 @@ func (p *Pod) exited(i int, exit api.Exit) {
 	failed := exit.Code != 0 || c.LivenessFailure != ""
 	p.Retry = p.Retry.without(Action{Create, i}, Action{Start, i}, Action{Signal, i}, Action{Kill, i})
 	*c = Container{
-		Step: Exited, Run: c.Run, Restarts: c.Restarts, Crashes: c.Crashes,
+		Step: Exited, Run: c.Run, Restarts: c.Restarts, Crashes: c.Crashes, OOMKills: c.OOMKills, LastOOMKill: c.LastOOMKill,
 		CreatedAt: c.CreatedAt, StartedAt: c.StartedAt, StartFailed: c.StartFailed, LastExit: &exit,
 	}
 	switch never := p.Spec.Restart == spec.RestartNever; content.Role {
@@ -115,7 +138,7 @@ func (p *Pod) exited(i int, exit api.Exit) {
 
 // Examined adds what was found after an exit: the last lines of the log, and any likely cause.
 func (p *Pod) Examined(i int, log []string, hint string) {
-	if c := &p.Containers[i]; c.Step == Exited {
+	if c := &p.Containers[i]; c.Step == Exited && !c.StartFailed {
 		exit := *c.LastExit
 		exit.Log, exit.Reason = log, exit.Reason+hint
 		c.LastExit = &exit

@@ -66,6 +66,10 @@ type Container struct {
 	LastExit *api.Exit `json:"last_exit,omitzero"`
 	// StartFailed means that the last run's program could not be started.
 	StartFailed bool `json:"refused,omitzero"`
+	// OOMKills counts the processes killed for memory in all runs, and RunOOMKills those of this one.
+	OOMKills    int       `json:"oom_kills,omitzero"`
+	RunOOMKills int       `json:"run_oom_kills,omitzero"`
+	LastOOMKill time.Time `json:"last_oom_kill,omitzero"`
 	// Finished means that the restart policy allows no further run.
 	Finished bool `json:"finished,omitzero"`
 }

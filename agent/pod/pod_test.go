@@ -1,8 +1,10 @@
 package pod
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -89,6 +91,9 @@ func TestAClockSetBackDelaysNoKill(t *testing.T) {
 		t.Errorf("the kill comes after %v", wait)
 	}
 }
+
+// podText stands for text that a pod or the OCI runtime wrote.
+const podText = "hunter2"
 
 // world is a pod with the containers that really exist.
 type world struct {
@@ -198,6 +203,7 @@ func (w *world) restartAgent() {
 func (w *world) exit(i, code int) {
 	delete(w.alive, w.pod.RunID(i))
 	w.pod.Exited(i, api.Exit{Code: code, At: w.now})
+	w.pod.Examined(i, []string{podText}, "")
 }
 
 func (w *world) pass(i int) {
@@ -245,6 +251,11 @@ func (w *world) invariants(t *rapid.T) {
 			t.Fatalf("container %d ran twice", i)
 		}
 	}
+	p.EmitEvents("node", w.now)
+	if status := p.Status(); strings.Contains(fmt.Sprint(status.Reason, status.Life.Events), podText) {
+		t.Fatalf("a reason quotes output: %+v", status)
+	}
+	p.Lifecycle.EventLog.Events = nil
 	if status := p.Status(); status.Stuck && allServed {
 		t.Fatalf("stuck, though each container has served and still runs: %s", status.Reason)
 	}
@@ -267,10 +278,15 @@ func TestAnyHistoryKeepsOrderAndEndsClean(t *testing.T) {
 					w.act(false, false)
 				}
 			},
-			"fail":    func(*rapid.T) { w.act(true, false) },
-			"die":     func(*rapid.T) { w.act(false, true) },
-			"wait":    func(t *rapid.T) { w.now = w.now.Add(time.Duration(rapid.IntRange(1, 90).Draw(t, "s")) * time.Second) },
-			"exit":    func(t *rapid.T) { w.someRunning(t, func(i int) { w.exit(i, rapid.IntRange(-1, 1).Draw(t, "code")) }) },
+			"fail": func(*rapid.T) { w.act(true, false) },
+			"die":  func(*rapid.T) { w.act(false, true) },
+			"wait": func(t *rapid.T) { w.now = w.now.Add(time.Duration(rapid.IntRange(1, 90).Draw(t, "s")) * time.Second) },
+			"exit": func(t *rapid.T) { w.someRunning(t, func(i int) { w.exit(i, rapid.IntRange(-1, 1).Draw(t, "code")) }) },
+			"fail to start": func(t *rapid.T) {
+				if action, _ := w.pod.Next(w.now, 1); action.Verb == Start && !w.alive[w.pod.RunID(action.Container)] {
+					w.pod.StartFailed(action.Container, rapid.IntRange(126, 128).Draw(t, "code"), podText, w.now)
+				}
+			},
 			"come up": w.comeUp,
 			"crash often": func(t *rapid.T) {
 				w.someRunning(t, func(i int) {
@@ -303,4 +319,23 @@ func TestAnyHistoryKeepsOrderAndEndsClean(t *testing.T) {
 			t.Fatalf("it did not end clean: %+v", w.pod)
 		}
 	})
+}
+
+func TestOnlyARecentKillForMemoryExplainsAnExit(t *testing.T) {
+	p, now := podOf(spec.RestartAlways, spec.Main), epoch
+	for run, test := range []struct {
+		outlives time.Duration
+		oom      bool
+	}{{0, true}, {time.Hour, false}} {
+		settle(&p, now)
+		p.OOMKilled(0, 1, now)
+		p.OOMKilled(0, 2, now)
+		now = now.Add(test.outlives)
+		p.OOMKilled(0, 2, now)
+		p.Exited(0, api.Exit{Code: 137, At: now})
+		if c := p.Status().Containers[0]; c.LastExit.OOM != test.oom || c.OOMKills != 2*(run+1) {
+			t.Errorf("after %v: %d kills, and it %s", test.outlives, c.OOMKills, c.LastExit.Reason)
+		}
+		now = settle(&p, now)
+	}
 }

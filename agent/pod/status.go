@@ -35,6 +35,9 @@ func (p *Pod) Status() link.PodStatus {
 	switch {
 	case p.Stage == Ended:
 		status.Phase, status.Reason, status.ExitCode = p.End.Phase, p.End.Reason, p.End.ExitCode
+		if i := slices.IndexFunc(p.Containers, func(c Container) bool { return c.StartFailed && c.Finished }); i >= 0 {
+			status.LastOutput = lastOutput(p.Containers[i].LastExit)
+		}
 	case p.End != nil:
 		status.Phase, status.Reason = link.Stopping, "stopping: "+p.End.Cause
 		if verb := p.Retry.Action.Verb; verb == Signal || verb == Kill || verb == Remove || verb == TearDown {
@@ -43,7 +46,9 @@ func (p *Pod) Status() link.PodStatus {
 	case p.Retry.Count > 0:
 		status.Reason, status.Stuck = p.Retry.Reason, p.Retry.Count >= stuckFailures
 	case !status.Ready:
-		status.Reason, status.Stuck = p.waitsFor()
+		var blamed *api.Exit
+		status.Reason, blamed = p.waitsFor()
+		status.Stuck, status.LastOutput = blamed != nil, lastOutput(blamed)
 	}
 	return status
 }
@@ -53,6 +58,7 @@ func (p *Pod) describe(i int) api.Container {
 	described := api.Container{
 		Name: content.Name, Role: content.Role, State: api.ContainerWaiting,
 		Ready: c.Ready, Restarts: c.Restarts, StartedAt: c.StartedAt, LastExit: c.LastExit,
+		OOMKills: c.OOMKills, LastOOMKill: c.LastOOMKill,
 	}
 	switch {
 	case c.Step == Running:
@@ -66,9 +72,10 @@ func (p *Pod) describe(i int) api.Container {
 }
 
 // waitsFor names the first thing in start order that keeps the pod from being ready.
-func (p *Pod) waitsFor() (reason string, stuck bool) {
+// Where waiting is unlikely to help, it also gives the exit that is at fault.
+func (p *Pod) waitsFor() (reason string, stuckAt *api.Exit) {
 	if p.Stage != Up {
-		return "setting the pod up", false
+		return "setting the pod up", nil
 	}
 	for _, i := range p.startOrder() {
 		c, name := &p.Containers[i], "container "+p.Spec.Containers[i].Name
@@ -76,29 +83,28 @@ func (p *Pod) waitsFor() (reason string, stuck bool) {
 		case c.Ready || c.Finished:
 			continue
 		case c.StartFailed:
-			return name + " " + c.LastExit.Reason, true
+			return name + " " + c.LastExit.Reason, c.LastExit
 		case c.Crashes >= crashLoop && !c.WasReady: // the count stays for the back-off, but says nothing about a run that has served
-			return fmt.Sprintf("%s keeps exiting (%d times): it %s%s; see zero logs",
-				name, c.Crashes, c.LastExit.Reason, lastLogLine(c.LastExit)), true
+			return fmt.Sprintf("%s keeps exiting (%d times): it %s; see zero logs", name, c.Crashes, c.LastExit.Reason), c.LastExit
 		case c.LivenessFailure != "":
-			return name + " failed its liveness probe: " + c.LivenessFailure, false
+			return name + " failed its liveness probe: " + c.LivenessFailure, nil
 		case c.ReadinessFailure != "":
-			return name + " is not ready: " + c.ReadinessFailure + p.defaultReadinessAdvice(i), false
+			return name + " is not ready: " + c.ReadinessFailure + p.defaultReadinessAdvice(i), nil
 		case c.Step == Running && p.Spec.Containers[i].Role == spec.Init:
-			return "waiting for init " + name + " to finish", false
+			return "waiting for init " + name + " to finish", nil
 		case c.Step != Running && c.LastExit != nil:
-			return name + " " + c.LastExit.Reason + ", and starts again", false
+			return name + " " + c.LastExit.Reason + ", and starts again", nil
 		}
-		return "starting " + name, false
+		return "starting " + name, nil
 	}
-	return `waiting for the ready signal: write to /zaroz/signals/ready, or set policy.ready_when to "probes"`, false
+	return `waiting for the ready signal: write to /zaroz/signals/ready, or set policy.ready_when to "probes"`, nil
 }
 
-func lastLogLine(exit *api.Exit) string {
-	if len(exit.Log) == 0 {
+func lastOutput(exit *api.Exit) string {
+	if exit == nil || len(exit.Log) == 0 {
 		return ""
 	}
-	return fmt.Sprintf("%s%q", api.LastWrote, exit.Log[len(exit.Log)-1])
+	return exit.Log[len(exit.Log)-1]
 }
 
 // defaultReadinessAdvice explains a check that the spec did not ask for.

@@ -119,7 +119,8 @@ func (t Target) check(ctx context.Context, probe *spec.Probe) error {
 	var err error
 	switch {
 	case probe.HTTP != nil:
-		what, err = fmt.Sprintf("GET %s on port %d", probe.HTTP.Path, t.at(probe.HTTP.Port).Port()), t.get(ctx, probe.HTTP)
+		path, _, _ := strings.Cut(probe.HTTP.Path, "?") // a query may hold a password
+		what, err = fmt.Sprintf("GET %s on port %d", path, t.at(probe.HTTP.Port).Port()), t.get(ctx, probe.HTTP)
 	case probe.TCP != nil:
 		what, err = fmt.Sprintf("TCP port %d", t.at(probe.TCP.Port).Port()), t.connect(ctx, probe.TCP.Port)
 	default:
@@ -134,8 +135,7 @@ func (t Target) check(ctx context.Context, probe *spec.Probe) error {
 	case ctx.Err() != nil, errors.Is(err, context.DeadlineExceeded), errors.Is(err, os.ErrDeadlineExceeded):
 		return fmt.Errorf("%s: no answer within %v", what, timeout)
 	}
-	// The text may be the pod's own.
-	return errors.New(strings.ToValidUTF8(fmt.Sprintf("%s: %.300s", what, err), "\uFFFD"))
+	return fmt.Errorf("%s: %w", what, err)
 }
 
 func (t Target) at(ref spec.PortRef) netip.AddrPort {
@@ -151,18 +151,23 @@ func (t Target) connect(ctx context.Context, port spec.PortRef) error {
 	return conn.Close()
 }
 
+// errNotHTTP stands for package http's errors, which quote what the pod sent. A failure becomes a reason, and principals read those.
+var errNotHTTP = errors.New("it closed the connection, or its answer is not HTTP")
+
 // transport has no proxy and follows no redirect, so a pod cannot send the node elsewhere.
 var transport = &http.Transport{DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: 64 << 10}
 
 func (t Target) get(ctx context.Context, probe *spec.HTTPProbe) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+t.at(probe.Port).String()+probe.Path, nil)
 	if err != nil {
-		return err
+		return errors.New("the path is not valid")
 	}
 	request.Header.Set("User-Agent", "zero-probe")
 	response, err := transport.RoundTrip(request)
-	if err != nil {
-		return err
+	if network, ok := errors.AsType[*net.OpError](err); ok {
+		return network
+	} else if err != nil {
+		return errNotHTTP
 	}
 	defer response.Body.Close()
 	if response.StatusCode < http.StatusOK || response.StatusCode >= http.StatusBadRequest {

@@ -2,11 +2,14 @@ package probe
 
 import (
 	"context"
+	"errors"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -112,4 +115,21 @@ func TestAFailingCheckIsRepeatedSoonWhateverItsPeriod(t *testing.T) {
 			t.Errorf("a container that works after 4s is found to after %v", took)
 		}
 	})
+}
+
+func TestAFailureQuotesNothingThatThePodSent(t *testing.T) {
+	web := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		conn, _, err := http.NewResponseController(w).Hijack()
+		if err == nil {
+			_, _ = io.WriteString(conn, "hunter2\r\n\r\n")
+			conn.Close()
+		}
+	}))
+	defer web.Close()
+	target := Target{Pod: &spec.Pod{}, Address: netip.MustParseAddr("127.0.0.1")}
+	get := &spec.HTTPProbe{Port: spec.PortRef{Number: web.Listener.Addr().(*net.TCPAddr).Port}, Path: "/?key=hunter2"}
+	err := target.check(t.Context(), &spec.Probe{HTTP: get, TimeoutSeconds: 60})
+	if !errors.Is(err, errNotHTTP) || strings.Contains(err.Error(), "hunter2") {
+		t.Errorf("got %v", err)
+	}
 }

@@ -35,7 +35,7 @@ func (w *Worker) launch(ctx context.Context, action pod.Action) {
 				}
 				p.Did(action, now)
 			case notStarted:
-				p.StartFailed(action.Container, failure.Code, explainStartError(failure), now)
+				p.StartFailed(action.Container, failure.Code, failure.Cause, now)
 			case !cancelled:
 				slog.Warn("cannot "+string(action.Verb), "workload", s.Assignment.Workload, "pod", p.ID, "error", err)
 				p.Failed(action, strings.ToValidUTF8(err.Error(), "\uFFFD"), now)
@@ -85,12 +85,4 @@ func (w *Worker) perform(ctx context.Context, s *snapshot, action pod.Action, re
 		err = fmt.Errorf("cannot %s container %s: %w", action.Verb, content.Name, err)
 	}
 	return record, err
-}
-
-func explainStartError(failure *containers.StartError) string {
-	reason := "cannot start: " + strings.ToValidUTF8(failure.Cause, "\uFFFD")
-	if failure.Code != 128 {
-		reason += `; set "command" to a program that the image has`
-	}
-	return reason
 }

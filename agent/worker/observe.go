@@ -19,7 +19,7 @@ func (w *Worker) Usage() (usage api.PodUsage, live bool) {
 			used = w.runner.Runtime.Usage(s.Pod.RunID(i))
 			used.MemoryLimitBytes = int64(s.Pod.Spec.Containers[i].Limits.MemoryMiB) << 20
 		}
-		used.Name, used.Restarts = s.Pod.Spec.Containers[i].Name, c.Restarts
+		used.Name, used.Restarts, used.OOMKills = s.Pod.Spec.Containers[i].Name, c.Restarts, c.OOMKills
 		usage.Containers = append(usage.Containers, used)
 	}
 	return usage, true

@@ -3,7 +3,9 @@ package worker
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"time"
 
 	"github.com/zero/zero/agent/pod"
 	"github.com/zero/zero/agent/probe"
@@ -23,6 +25,7 @@ const (
 	exit subject = iota
 	readiness
 	liveness
+	oomKills
 )
 
 // syncWatches starts and ends watches to match the pod's state, so an adopted pod needs no other path.
@@ -32,6 +35,7 @@ func (w *Worker) syncWatches(ctx context.Context) {
 		if content := &p.Spec.Containers[i]; c.Step == pod.Running {
 			probed := p.End == nil && c.LivenessFailure == "" && content.Role != spec.Init
 			wanted[watch{exit, i, c.Run}] = true
+			wanted[watch{oomKills, i, c.Run}] = true
 			wanted[watch{readiness, i, c.Run}] = probed
 			wanted[watch{liveness, i, c.Run}] = probed && content.Liveness != nil && c.WasReady &&
 				(p.Lifecycle.ReadySignalled || !p.WantsSignal() || content.Role != spec.Main)
@@ -60,11 +64,15 @@ func (w *Worker) watch(ctx context.Context, s *snapshot, key watch) {
 	switch {
 	case key.subject == exit:
 		if exit, err := w.runner.Runtime.Wait(ctx, s.Pod.RunID(i)); err == nil {
+			kills := w.runner.Runtime.OOMKills(s.Pod.RunID(i))
 			w.post(ctx, func() {
+				p.OOMKilled(i, kills, exit.At)
 				w.readSignals() // those written before the exit
 				p.Exited(i, exit)
 			})
 		}
+	case key.subject == oomKills:
+		w.runner.Runtime.WatchOOMKills(ctx, s.Pod.RunID(i), func(kills int) { w.post(ctx, func() { p.OOMKilled(i, kills, time.Now()) }) })
 	case key.subject == liveness:
 		probe.Watch(ctx, content.Liveness, target, true, func(failure string) { w.post(ctx, func() { p.LivenessFailed(i, failure) }) })
 	case s.Pod.Spec.ReadinessProbe(i) != nil:
@@ -81,9 +89,11 @@ func (r *Runner) probeTarget(s *snapshot, i int) probe.Target {
 	run := func(ctx context.Context, argv []string) (int, error) {
 		// The output is dropped: a command may print a secret, and reasons reach control.
 		code, err := r.exec(ctx, s, i, containers.Command{Argv: argv, Stdout: io.Discard, Stderr: io.Discard})
+		if failure, notStarted := errors.AsType[*containers.StartError](err); notStarted {
+			return 0, fmt.Errorf("it cannot be started (code %d); try it with zero exec", failure.Code)
+		}
 		// A healthy pod must stay so while containerd is away.
-		_, notStarted := errors.AsType[*containers.StartError](err)
-		if err != nil && !notStarted && !errors.Is(err, containers.ErrInterrupted) {
+		if err != nil && !errors.Is(err, containers.ErrInterrupted) {
 			return 0, probe.ErrNoAnswer
 		}
 		return code, err

@@ -130,7 +130,7 @@ func (a *app) stallOf(ctx context.Context, name string, run *api.Unit) error {
 	if run.Run == nil {
 		what = "unit"
 	}
-	return api.Errorf(codeStalled, "%s %s of %s is stalled: %s", what, run.Key, name, run.Reason)
+	return api.Errorf(codeStalled, "%s %s of %s is stalled: %s", what, run.Key, name, withOutput(run.Reason, run.LastOutput))
 }
 
 func mainHasStarted(unit api.Unit) bool {
@@ -140,7 +140,8 @@ func mainHasStarted(unit api.Unit) bool {
 }
 
 func runFailure(name string, run *api.Unit) error {
-	f := &failure{Code: codeFailed, Message: joined(": ", fmt.Sprintf("run %s of %s failed", run.Key, name), run.Reason)}
+	reason := withOutput(run.Reason, run.LastOutput)
+	f := &failure{Code: codeFailed, Message: joined(": ", fmt.Sprintf("run %s of %s failed", run.Key, name), reason)}
 	if code := run.Run.ExitCode; code != nil && *code != 0 {
 		f.status = statusOf(*code)
 	}

@@ -90,9 +90,10 @@ func publicPorts(unit api.Unit) string {
 
 func statusNote(status api.Status) string {
 	if status.NextRun.IsZero() {
-		return joined("; ", unitCounts(status), status.Reason)
+		return joined("; ", unitCounts(status), oomKillNote(status.OOMKills), withOutput(status.Reason, status.LastOutput))
 	}
-	return joined("; ", status.Reason, fmt.Sprintf("next run %s, at %s", fromNow(status.NextRun), timestamp(status.NextRun)))
+	return joined("; ", withOutput(status.Reason, status.LastOutput), oomKillNote(status.OOMKills),
+		fmt.Sprintf("next run %s, at %s", fromNow(status.NextRun), timestamp(status.NextRun)))
 }
 
 // workloadDetail is what status NAME prints under --json.
@@ -149,7 +150,7 @@ func trouble(unit api.Unit) (rank int) {
 	if unit.State != api.UnitReady {
 		rank += 2
 	}
-	if hasExit(unit) {
+	if hasExit(unit) || slices.ContainsFunc(unit.Containers, func(c api.Container) bool { return c.OOMKills > 0 }) {
 		rank++
 	}
 	return rank
@@ -190,6 +191,9 @@ func showContainer(s *screen, c api.Container) {
 		facts = append(facts, "next try "+fromNow(c.NextTry))
 	}
 	s.say(plain, "  %s (%s): %s", c.Name, c.Role, joined(", ", facts...))
+	if c.OOMKills > 0 {
+		s.say(yellow, "    %s, the last %s: raise limits.memory_mib", oomKillNote(c.OOMKills), ago(c.LastOOMKill))
+	}
 	if c.LastExit == nil || didItsJob(c) {
 		return
 	}
@@ -197,6 +201,21 @@ func showContainer(s *screen, c api.Container) {
 	for _, line := range c.LastExit.Log {
 		s.say(faint, "    | %s", strings.TrimSuffix(safeOutput(line+"\n"), "\n"))
 	}
+}
+
+// withOutput adds the last line of the container that a reason blames.
+func withOutput(reason, lastOutput string) string {
+	if lastOutput == "" {
+		return reason
+	}
+	return fmt.Sprintf("%s; last output: %q", reason, lastOutput)
+}
+
+func oomKillNote(kills int) string {
+	if kills == 0 {
+		return ""
+	}
+	return count(kills, "out-of-memory kill")
 }
 
 // exitNote prefers the reason, which says in words what the other fields do.
@@ -251,7 +270,7 @@ func unitRow(unit api.Unit) []string {
 	}
 	return []string{
 		unit.Key, unitStanding(unit), strconv.Itoa(unit.Revision), unit.Node, address(unit.Address), publicPorts(unit),
-		strconv.Itoa(restarts), exit, span(time.Since(unit.CreatedAt)), unit.Reason,
+		strconv.Itoa(restarts), exit, span(time.Since(unit.CreatedAt)), withOutput(unit.Reason, unit.LastOutput),
 	}
 }
 

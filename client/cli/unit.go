@@ -258,7 +258,8 @@ func (a *app) awaitUnit(ctx context.Context, name string, unit api.Unit, wait wa
 		case unit.State == goal:
 			return step{}, nil
 		case goal == api.UnitReady && slices.Contains([]api.UnitState{api.UnitStopped, api.UnitFailed, api.UnitSucceeded}, unit.State):
-			return step{}, api.Errorf(codeFailed, "%s", joined(": ", fmt.Sprintf("unit %s is %s", unit.Key, unit.State), unit.Reason))
+			reason := withOutput(unit.Reason, unit.LastOutput)
+			return step{}, api.Errorf(codeFailed, "%s", joined(": ", fmt.Sprintf("unit %s is %s", unit.Key, unit.State), reason))
 		case goal == api.UnitReady:
 			if err := a.stallOf(ctx, name, &unit); err != nil {
 				return step{}, err

@@ -135,7 +135,7 @@ func (a *app) awaitChange(ctx context.Context, result *outcome, onlySettings boo
 			return step{}, nil
 		case w.Status.State == api.WorkloadStalled:
 			a.showTrouble(ctx, name, w.Revision)
-			return step{}, api.Errorf(codeStalled, "%s is stalled: %s", name, w.Status.Reason)
+			return step{}, api.Errorf(codeStalled, "%s is stalled: %s", name, withOutput(w.Status.Reason, w.Status.LastOutput))
 		}
 		return step{w.Version, joined(": ", name, readiness(w.Status), w.Status.Reason)}, nil
 	})

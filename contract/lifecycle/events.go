@@ -120,3 +120,10 @@ func (l *Lifecycle) Exited(container string, exit api.Exit) {
 			exit.At)
 	}
 }
+
+// OOMKilled adds the event for processes of a container that the kernel has killed for memory.
+func (l *Lifecycle) OOMKilled(container string, processes int, at time.Time) {
+	if l.EventLog.hasRoom() {
+		l.EventLog.add(unit.EventOOMKilled, unit.EventData{Container: container, Processes: processes}, at)
+	}
+}

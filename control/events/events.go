@@ -7,6 +7,7 @@ import (
 	"github.com/zero/zero/control/engine"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/unit"
 )
 
@@ -70,5 +71,11 @@ func (r Reader) fill(page *api.Events, keys []string, after, limit int) error {
 	}
 	events = slices.DeleteFunc(events, func(event unit.Event) bool { return event.Sequence <= after })
 	page.Events = events[:min(len(events), limit)]
+	// The first release put log lines into these reasons, in control's store and in the journals that nodes still report from.
+	for i, event := range page.Events {
+		if event.Type == unit.EventUnready {
+			page.Events[i].Data.Reason, _ = link.SplitReason(event.Data.Reason)
+		}
+	}
 	return nil
 }

@@ -28,6 +28,7 @@ func (s *session) receive(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		in.report.Upgrade(s.protocol)
 		s.heard.Store(new(time.Now()))
 		select {
 		case s.reports <- in:

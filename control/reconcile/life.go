@@ -61,7 +61,7 @@ func observeLife(s *state.State, u *state.Unit, status link.PodStatus, now time.
 
 var toldByNodes = map[unit.EventType]bool{
 	unit.EventStarted: true, unit.EventReady: true, unit.EventUnready: true, unit.EventAcceptingChanged: true,
-	unit.EventBusy: true, unit.EventIdle: true, unit.EventDraining: true, unit.EventExited: true,
+	unit.EventBusy: true, unit.EventIdle: true, unit.EventDraining: true, unit.EventExited: true, unit.EventOOMKilled: true,
 }
 
 // stoppedItself decides what becomes of a unit whose pod has chosen to end.

@@ -15,6 +15,7 @@ import (
 func Unit(s *state.State, u *state.Unit) api.Unit {
 	shown := api.Unit{ID: u.ID, Key: u.Key, Revision: u.Revision(), Node: cmp.Or(u.Home, s.VolumesNode(u)), CreatedAt: u.CreatedAt.UTC()}
 	shown.State, shown.Reason = unitState(s, u)
+	shown.LastOutput = lastOutput(u, shown.State)
 	showLife(&shown, u)
 	if pod := u.Pod; pod != nil {
 		shown.Pod, shown.Node, shown.Containers = pod.ID, pod.Node, pod.Status.Containers
@@ -31,6 +32,14 @@ func Unit(s *state.State, u *state.Unit) api.Unit {
 		}
 	}
 	return shown
+}
+
+// lastOutput goes with the states whose reason is the pod's own.
+func lastOutput(u *state.Unit, shown api.UnitState) string {
+	if u.Pod == nil || shown != api.UnitStarting && shown != api.UnitFailed {
+		return ""
+	}
+	return u.Pod.Status.LastOutput
 }
 
 // Ports says where a unit's live pod serves each of its listens: a public one at its node's public address.

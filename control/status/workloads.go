@@ -15,8 +15,13 @@ import (
 
 // Workload sums a workload's units up.
 func Workload(s *state.State, w *state.Workload, now time.Time) api.Status {
-	t := tally{Status: api.Status{Units: len(w.Units)}}
+	t := tally{Status: api.Status{Units: len(w.Units)}, outputs: map[string]string{}}
 	for _, u := range w.Units {
+		if u.Pod != nil {
+			for _, c := range u.Pod.Status.Containers {
+				t.OOMKills += c.OOMKills
+			}
+		}
 		if !t.addLife(u) {
 			t.add(s, u, now)
 		}
@@ -32,6 +37,7 @@ func Workload(s *state.State, w *state.Workload, now time.Time) api.Status {
 	default:
 		t.concludeService(w)
 	}
+	t.LastOutput = t.outputs[t.Reason]
 	return t.Status
 }
 
@@ -44,6 +50,8 @@ type tally struct {
 	outdated                bool
 	stalled, lost, waiting  string
 	unplaced, newestFailure string
+	// outputs has the last output that goes with each of those reasons.
+	outputs map[string]string
 }
 
 func (t *tally) add(s *state.State, u *state.Unit, now time.Time) {
@@ -51,6 +59,7 @@ func (t *tally) add(s *state.State, u *state.Unit, now time.Time) {
 	note := func(first *string, prefix string) {
 		if *first == "" {
 			*first = "unit " + u.Key + prefix + ": " + reason
+			t.outputs[*first] = lastOutput(u, shown)
 		}
 	}
 	if !u.Retiring && (u.Run == nil || !u.Run.Finished()) {

@@ -110,21 +110,6 @@ func (c cgroups) runsProgram(id string) bool {
 
 var firstOfNamespace = regexp.MustCompile(`\nNSpid:.*\t1\n`)
 
-// oomKilled reads the kernel's counter: exit code 137 alone could be any SIGKILL.
-func (c cgroups) oomKilled(id string) bool {
-	file := filepath.Join(cgroupMount, "memory", c.path(id), "memory.oom_control")
-	if c.unified {
-		file = filepath.Join(cgroupMount, c.path(id), "memory.events")
-	}
-	text, _ := os.ReadFile(file)
-	for line := range strings.Lines(string(text)) {
-		if count, ok := strings.CutPrefix(line, "oom_kill "); ok {
-			return strings.TrimSpace(count) != "0"
-		}
-	}
-	return false
-}
-
 func (c cgroups) list() []string {
 	var ids []string
 	for _, hierarchy := range c.hierarchies {

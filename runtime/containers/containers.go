@@ -47,6 +47,8 @@ type Runtime struct {
 	daemon     Daemon
 	cgroups    cgroups
 	shims      shims
+
+	oomWatchers oomWatchers
 	// heavy bounds creations and removals: past a few for each core they only slow each other down.
 	heavy    *semaphore.Weighted
 	creating atomic.Int32
@@ -171,8 +173,7 @@ func (r *Runtime) Wait(ctx context.Context, id string) (api.Exit, error) {
 		response, err := r.client.TaskService().Wait(ctx, &tasks.WaitRequest{ContainerID: id})
 		switch {
 		case err == nil:
-			code := int(response.ExitStatus)
-			return api.Exit{Code: code, At: response.ExitedAt.AsTime(), OOM: code != 0 && r.cgroups.oomKilled(id)}, nil
+			return api.Exit{Code: int(response.ExitStatus), At: response.ExitedAt.AsTime()}, nil
 		case errdefs.IsNotFound(errgrpc.ToNative(err)):
 			// Its shim died, or it exited while containerd was away, which then drops the status.
 			return api.Exit{Code: api.ExitUnknown, At: time.Now()}, nil

@@ -2,15 +2,11 @@ package api
 
 import (
 	"slices"
-	"strings"
 )
-
-// LastWrote comes before a log line that a unit's Reason quotes.
-const LastWrote = ", and last wrote "
 
 // HideLogs leaves out the lines that a unit's containers have logged. It changes nothing that copies of the unit share.
 func (u *Unit) HideLogs() {
-	u.Reason, _, _ = strings.Cut(u.Reason, LastWrote)
+	u.LastOutput = ""
 	u.Containers = slices.Clone(u.Containers)
 	for i, container := range u.Containers {
 		if container.LastExit != nil {

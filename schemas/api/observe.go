@@ -54,6 +54,8 @@ type PodUsage struct {
 type ContainerUsage struct {
 	Name     string `json:"name"`
 	Restarts int    `json:"restarts"`
+	// OOMKills counts its processes that the kernel has killed for memory, in all its runs.
+	OOMKills int `json:"oom_kills,omitzero"`
 	// CPUSeconds is how long it has run on a core.
 	CPUSeconds float64 `json:"cpu_seconds"`
 	// ThrottledSeconds is how long its CPU limit has held it back.

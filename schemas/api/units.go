@@ -17,6 +17,8 @@ type Unit struct {
 	State UnitState `json:"state"`
 	// Reason gives the cause and the next step whenever the unit is waiting or has failed.
 	Reason string `json:"reason,omitzero"`
+	// LastOutput is the last line from the container that Reason blames. A principal does not get it.
+	LastOutput string `json:"last_output,omitzero"`
 	// Revision is the one that its pod runs, or will run.
 	Revision int `json:"revision"`
 	// Pod is the id of its present pod.
@@ -101,6 +103,10 @@ type Container struct {
 	Restarts  int            `json:"restarts"`
 	StartedAt time.Time      `json:"started_at,omitzero"`
 	LastExit  *Exit          `json:"last_exit,omitzero"`
+	// OOMKills counts its processes that the kernel has killed for memory, in all its runs. It may have gone on without them.
+	OOMKills int `json:"oom_kills,omitzero"`
+	// LastOOMKill is when its node noticed the last of those.
+	LastOOMKill time.Time `json:"last_oom_kill,omitzero"`
 	// NextTry is when a container that is backing off starts again.
 	NextTry time.Time `json:"next_try,omitzero"`
 }
@@ -129,6 +135,6 @@ type Exit struct {
 	At  time.Time `json:"at"`
 	// Reason says what happened in words.
 	Reason string `json:"reason"`
-	// Log holds the last lines that the container wrote.
+	// Log holds the last lines that the container wrote, or the OCI runtime's error if it could not start. A principal gets none.
 	Log []string `json:"log"`
 }

@@ -142,6 +142,8 @@ type Status struct {
 	State WorkloadState `json:"state"`
 	// Reason gives the cause and the next step whenever the workload is waiting or has failed.
 	Reason string `json:"reason,omitzero"`
+	// LastOutput is the last line from the container that Reason blames.
+	LastOutput string `json:"last_output,omitzero"`
 	// Wanted is how many units should be running.
 	Wanted int `json:"wanted"`
 	// Ready counts ready units of any revision.
@@ -160,6 +162,8 @@ type Status struct {
 	Protected int `json:"protected,omitzero"`
 	// NextRun is when a cron job is next due.
 	NextRun time.Time `json:"next_run,omitzero"`
+	// OOMKills counts the processes of its present pods that the kernel has killed for memory.
+	OOMKills int `json:"oom_kills,omitzero"`
 }
 
 // WorkloadState is where a workload stands.

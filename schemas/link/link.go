@@ -130,8 +130,10 @@ type PodStatus struct {
 	// Revision is the one whose files the pod has.
 	Revision int        `json:"revision"`
 	Address  netip.Addr `json:"address,omitzero"`
-	// Reason says what the pod waits for or why it ended, with the next step.
+	// Reason says what the pod waits for or why it ended, with the next step. Principals and webhooks get it, so it quotes no output.
 	Reason string `json:"reason,omitzero"`
+	// LastOutput is the last line from the container that Reason blames.
+	LastOutput string `json:"last_output,omitzero"`
 	// Stuck means that waiting is unlikely to help: a crash loop, a wrong command, a failed pull.
 	Stuck bool `json:"stuck,omitzero"`
 	// ExitCode is that of the container that decided a Succeeded or Failed pod.

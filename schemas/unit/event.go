@@ -36,6 +36,7 @@ const (
 	EventUpdated          = EventType("unit.updated")
 	EventDraining         = EventType("unit.draining")
 	EventExited           = EventType("unit.exited")
+	EventOOMKilled        = EventType("unit.oom_killed")
 	EventStopped          = EventType("unit.stopped")
 	EventLost             = EventType("unit.lost")
 	EventDeleted          = EventType("unit.deleted")
@@ -54,6 +55,7 @@ type EventData struct {
 	Container    string            `json:"container,omitzero"`
 	ExitCode     *int              `json:"exit_code,omitzero"`
 	OOM          bool              `json:"oom,omitzero"`
+	Processes    int               `json:"processes,omitzero"`
 	Reason       string            `json:"reason,omitzero"`
 	Deadline     time.Time         `json:"deadline,omitzero"`
 }

@@ -4,12 +4,14 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/zero/zero/internal/image"
 	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/unit"
 	"github.com/zero/zero/test/lab"
 )
 
@@ -47,6 +49,26 @@ func TestAnOOMKillIsToldFromOtherKills(t *testing.T) {
 	exit = lastExit(z, "other")
 	equal(t, "OOM", exit.OOM, false)
 	equal(t, "last lines", fmt.Sprint(exit.Log), "[goodbye]")
+}
+
+func TestAWorkerThatIsKilledForMemoryIsCounted(t *testing.T) {
+	z := start(t, "--node-metrics", "127.0.0.1:9100")
+	script := "until test -e /tmp/go; do sleep 0.1; done; (echo 1000 >/proc/self/oom_score_adj; exec tail /dev/zero); echo survived; " + stay
+	before := serve(z, "web", workload("web", shell("c", script, `"limits": {"memory_mib": 32}`)))[0]
+	provoke(z, "web", before, "c", "touch /tmp/go")
+	z.WaitLog("web", before.Key, "", "survived")
+
+	after := z.WaitUnit("web", "to count the kill", func(u api.Unit) bool { return u.Containers[0].OOMKills > 0 })
+	equal(t, "state", after.State, api.UnitReady)
+	equal(t, "restarts", after.Containers[0].Restarts, 0)
+	equal(t, "the event's container", waitEvent(z, "web", unit.EventOOMKilled).Data.Container, "c")
+	contains(t, z.CLI("status").Stdout, "out-of-memory kill")
+	contains(t, z.CLI("status", "web").Stdout, "out-of-memory kill", "limits.memory_mib")
+	metrics, err := lab.Get(t.Context(), z.Host, "http://127.0.0.1:9100/metrics")
+	equal(t, "the error", err, nil)
+	if !regexp.MustCompile(`\nzero_container_oom_kills_total\{container="c",.*\} [1-9]`).MatchString(metrics) {
+		t.Errorf("no kill is counted in:\n%s", metrics)
+	}
 }
 
 func TestLogsHaveStreamsTimesAndACap(t *testing.T) {
