@@ -22,15 +22,16 @@ const (
 	matchData  = `{"map":"harbour","players":["ada","bo","cy","di"]}`
 )
 
-// An allocator gives a function with which one caller, of a number, makes one durable claim.
+// An allocator gives a function with which the caller of a number makes one durable allocation, which is then released.
 type allocator interface {
-	prepareClaims() func(caller int) error
+	prepareAllocations() func(caller int) error
 }
 
 func (z *zeroSide) deployActors(args, settings string) {
 	z.zero.Push(lab.Actor(z.t))
 	z.zero.Apply(fmt.Sprintf(`{"name": %q, "settings": {%s}, "pod": {"policy": {}, %s,
-		"containers": [{"name": "actor", "image": "actor:lab", "args": [%s], "limits": {"memory_mib": 32}}]}}`, pool, settings, lab.ActorListens, args))
+		"containers": [{"name": "actor", "image": "actor:lab", "args": [%s], "limits": {"memory_mib": 32}}]}}`,
+		pool, settings, lab.ActorListens, args))
 }
 
 func (z *zeroSide) allocate(waitSeconds int) (api.Allocation, error) {
@@ -38,7 +39,7 @@ func (z *zeroSide) allocate(waitSeconds int) (api.Allocation, error) {
 		api.NewAllocation{UserData: jsontext.Value(matchData), WaitSeconds: waitSeconds})
 }
 
-func (z *zeroSide) prepareClaims() func(int) error {
+func (z *zeroSide) prepareAllocations() func(int) error {
 	z.deployActors(`"release"`, fmt.Sprintf(`"pool": {"ready": %d, "max": %[1]d}`, z.t.Pool))
 	z.zero.WaitState(pool, api.WorkloadReady)
 	return func(int) error {
@@ -48,11 +49,12 @@ func (z *zeroSide) prepareClaims() func(int) error {
 }
 
 const serverDefinition = `{"metadata": {"name": "servers.example.com"}, "spec": {"group": "example.com", "scope": "Namespaced",
-	"names": {"plural": "servers", "kind": "Server"}, "versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema":
-	{"type": "object", "properties": {"data": {"type": "object", "properties": {"claim": {"type": "string"}, "match": {"type": "string"}}}}}}}]}}`
+	"names": {"plural": "servers", "kind": "Server"}, "versions": [{"name": "v1", "served": true, "storage": true,
+	"schema": {"openAPIV3Schema": {"type": "object", "properties": {"data": {"type": "object",
+	"properties": {"allocation": {"type": "string"}, "match": {"type": "string"}}}}}}}]}}`
 
-// prepareClaims uses a custom resource, which is what a game server is to Agones.
-func (k *kubernetesSide) prepareClaims() func(int) error {
+// prepareAllocations uses a custom resource, which is what a game server is to Agones.
+func (k *kubernetesSide) prepareAllocations() func(int) error {
 	const path = "/apis/example.com/v1/namespaces/default/servers"
 	_, err := k.call(http.MethodPost, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", serverDefinition)
 	k.t.must(err)
@@ -63,13 +65,14 @@ func (k *kubernetesSide) prepareClaims() func(int) error {
 	return k.prepareUpdates(path, `"apiVersion": "example.com/v1", "kind": "Server"`)
 }
 
-// prepareUpdates gives each caller an object of its own, so that no update ever conflicts.
+// prepareUpdates allocates with one conditional update and releases with another, since Zero's side stores both too.
+// Each caller has an object of its own, so that no update ever conflicts.
 func (k *kubernetesSide) prepareUpdates(path, kind string) func(int) error {
 	versions := make([]string, k.t.Pool)
-	write := func(method, path string, caller int) error {
+	write := func(method, path string, caller int, allocation, match string) error {
 		answer, err := k.call(method, path,
-			fmt.Sprintf(`{%s, "metadata": {"name": "server-%d", "resourceVersion": %q}, "data": {"claim": %q, "match": %q}}`,
-				kind, caller, versions[caller], rand.Text(), matchData))
+			fmt.Sprintf(`{%s, "metadata": {"name": "server-%d", "resourceVersion": %q}, "data": {"allocation": %q, "match": %q}}`,
+				kind, caller, versions[caller], allocation, match))
 		var stored pod
 		if err == nil {
 			err = json.Unmarshal([]byte(answer), &stored)
@@ -77,34 +80,39 @@ func (k *kubernetesSide) prepareUpdates(path, kind string) func(int) error {
 		versions[caller] = stored.Metadata.ResourceVersion
 		return err
 	}
-	k.t.parallel(workers, 0, k.t.Pool, func(caller int) error { return write(http.MethodPost, path, caller) })
+	k.t.parallel(workers, 0, k.t.Pool, func(caller int) error { return write(http.MethodPost, path, caller, "", "") })
 	return func(caller int) error {
-		return write(http.MethodPut, fmt.Sprintf("%s/server-%d", path, caller), caller)
+		object := fmt.Sprintf("%s/server-%d", path, caller)
+		if err := write(http.MethodPut, object, caller, rand.Text(), matchData); err != nil {
+			return err
+		}
+		return write(http.MethodPut, object, caller, "", "")
 	}
 }
 
 func allocations(t *trial) {
-	claimRate(t, "allocate", t.side.(allocator).prepareClaims())
+	allocationRate(t, "allocate", t.side.(allocator).prepareAllocations())
 	if k, ok := t.side.(*kubernetesSide); ok {
-		claimRate(t, "update-builtin", k.prepareUpdates("/api/v1/namespaces/default/configmaps", `"apiVersion": "v1", "kind": "ConfigMap"`))
+		allocationRate(t, "update-builtin",
+			k.prepareUpdates("/api/v1/namespaces/default/configmaps", `"apiVersion": "v1", "kind": "ConfigMap"`))
 	}
 }
 
-func claimRate(t *trial, row string, claim func(caller int) error) {
-	t.burstRate(claim, 5) // opens the connections
+func allocationRate(t *trial, row string, allocate func(caller int) error) {
+	t.burstRate(allocate, 5) // opens the connections
 	for range t.rounds {
 		t.rest()
-		t.record(row, t.burstRate(claim, t.Claims/t.Pool))
+		t.record(row, t.burstRate(allocate, t.Claims/t.Pool))
 	}
 }
 
-// burstRate has every caller make some claims, and gives how many were made a second.
-func (t *trial) burstRate(claim func(caller int) error, each int) float64 {
+// burstRate has every caller make some allocations, and gives how many were made a second.
+func (t *trial) burstRate(allocate func(caller int) error, each int) float64 {
 	each = max(1, each)
 	return float64(each*t.Pool) * 1000 / milliseconds(func() {
 		t.parallel(t.Pool, 0, t.Pool, func(caller int) (err error) {
 			for i := 0; i < each && err == nil; i++ {
-				err = claim(caller)
+				err = allocate(caller)
 			}
 			return err
 		})
@@ -113,15 +121,15 @@ func (t *trial) burstRate(claim func(caller int) error, each int) float64 {
 
 // steady sends requests on a schedule, whatever has become of the earlier ones, and times each from when it was due.
 func steady(t *trial) {
-	claim := t.side.(allocator).prepareClaims()
-	t.parallel(t.Pool, 0, 4*t.Pool, claim)
+	allocate := t.side.(allocator).prepareAllocations()
+	t.parallel(t.Pool, 0, 4*t.Pool, allocate)
 	for range t.rounds {
 		t.rest()
 		took, start := make([]float64, max(100, t.Claims/5)), time.Now()
 		t.parallel(t.Pool, 0, len(took), func(i int) error {
 			due := start.Add(time.Duration(i+1) * time.Second / steadyRate)
 			time.Sleep(time.Until(due))
-			err := claim(i)
+			err := allocate(i)
 			took[i] = time.Since(due).Seconds() * 1000
 			return err
 		})
@@ -177,14 +185,14 @@ func stopped(t *trial) {
 	}
 	serve(pool, "again")
 	t.rest()
-	held, memory := z.zero.Resources(), t.nodeMiB()
+	before, memory := z.zero.Resources(), t.nodeMiB()
 	t.parallel(t.Pool, 1, t.Stored, func(i int) error {
 		_, err := client.Call(t.ctx, z.zero.Client, api.CreateUnit, lab.At(pool),
 			api.NewUnit{Key: fmt.Sprint("u", i), UserData: jsontext.Value(matchData), Stopped: true})
 		return err
 	})
 	t.rest()
-	z.zero.WaitClean(held)
+	z.zero.WaitClean(before)
 	t.record("stopped-memory", t.nodeMiB()/memory)
 	var again, anew []float64
 	for i := range 5 * t.rounds {

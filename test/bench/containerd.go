@@ -78,9 +78,9 @@ func startBare(t *trial) side {
 		s.Process.Args, s.Process.User = image.Config.Entrypoint, user
 		return nil
 	}
-	t.shell("ip link add pods type bridge; ip link set pods up; ip address add " + netip.PrefixFrom(handSubnet.Addr().Next(),
-		handSubnet.Bits()).String() + " dev pods")
-	return &byHand{t: t, start: b.start, stop: b.stop}
+	t.shell("ip link add pods type bridge; ip link set pods up; ip address add " + netip.PrefixFrom(unmanagedSubnet.Addr().Next(),
+		unmanagedSubnet.Bits()).String() + " dev pods")
+	return &unmanaged{t: t, start: b.start, stop: b.stop}
 }
 
 func (b *bareSide) start(pod int) error {
@@ -99,7 +99,7 @@ func (b *bareSide) start(pod int) error {
 		return err
 	}
 	b.tasks.Store(pod, task)
-	if err := b.t.host.InNetwork(func() error { return connect(id, int(task.Pid()), handAddress(pod)) }); err != nil {
+	if err := b.t.host.InNetwork(func() error { return connect(id, int(task.Pid()), unmanagedAddress(pod)) }); err != nil {
 		return err
 	}
 	return task.Start(ctx)
@@ -132,7 +132,7 @@ func connect(name string, pid int, address netip.Addr) error {
 	if err != nil {
 		return err
 	}
-	own := &netlink.Addr{IPNet: &net.IPNet{IP: address.AsSlice(), Mask: net.CIDRMask(handSubnet.Bits(), 32)}}
+	own := &netlink.Addr{IPNet: &net.IPNet{IP: address.AsSlice(), Mask: net.CIDRMask(unmanagedSubnet.Bits(), 32)}}
 	return errors.Join(inside.AddrAdd(link, own), inside.LinkSetUp(link))
 }
 

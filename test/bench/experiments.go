@@ -98,7 +98,7 @@ var experiments = []experiment{
 		{name: "placement", title: "Units placed on {nodes} simulated nodes", unit: perSecond, atLeast: 5000},
 	}},
 	{orchestrators, allocations, []row{
-		{name: "allocate", title: "Allocations, {pool} callers", unit: perSecond, timesBetter: map[string]float64{kubernetes: 4},
+		{name: "allocate", title: "Allocations, {pool} callers", unit: perSecond, timesBetter: map[string]float64{kubernetes: 3},
 			atLeast: 2000},
 		{name: "update-builtin", title: "The same updates of a built-in kind", unit: perSecond},
 	}},

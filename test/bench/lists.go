@@ -31,7 +31,7 @@ func listing(t *trial) {
 		})
 	}
 	list := func(name string) float64 {
-		var table tally
+		var table counter
 		took := z.timeOutput(&table, "units", name)
 		t.expect("units listed", table.lines-1, sizes[name])
 		return took
@@ -94,7 +94,7 @@ func replay(t *trial) {
 			}
 			return nil
 		})
-		var printed tally
+		var printed counter
 		took := z.timeOutput(&printed, "events", name, "--json", "--after", strconv.Itoa(latest-count))
 		t.expect("events printed", printed.lines, count)
 		return took

@@ -3,7 +3,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -116,8 +115,11 @@ func parseOptions(args []string) (opts options, err error) {
 	}
 	if !strings.Contains(opts.ociRuntime, "/") {
 		opts.ociRuntime = filepath.Join(opts.peers, "bin", opts.ociRuntime)
-	} else if opts.ociRuntime, err = filepath.Abs(opts.ociRuntime); err != nil {
-		return opts, err
+	} else {
+		opts.ociRuntime, err = filepath.Abs(opts.ociRuntime)
+		if err != nil {
+			return opts, err
+		}
 	}
 	opts.sides, err = choose("side", *sideList, allSides)
 	if err != nil {
@@ -163,7 +165,10 @@ func run(opts options) error {
 	}
 	results := summarize(opts, shared.samples)
 	if len(results.Rows) == 0 {
-		return cmp.Or(failures, errors.New("none of these sides has any of these rows"))
+		if failures != nil {
+			return failures
+		}
+		return errors.New("none of these sides has any of these rows")
 	}
 	results.Machine = shared.machine
 	return errors.Join(results.print(os.Stdout), results.save(opts.jsonFile), failures)

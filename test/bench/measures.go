@@ -20,10 +20,10 @@ func (t *trial) recordGrowth(row, growthRow string, tenth, whole float64) float6
 	return whole
 }
 
-// tally counts what is written to it.
-type tally struct{ bytes, lines int }
+// counter counts what is written to it.
+type counter struct{ bytes, lines int }
 
-func (c *tally) Write(data []byte) (int, error) {
+func (c *counter) Write(data []byte) (int, error) {
 	c.bytes += len(data)
 	c.lines += bytes.Count(data, []byte{'\n'})
 	return len(data), nil

@@ -70,7 +70,7 @@ func (t *trial) startMesh(services int) *mesh {
 	silent.Pod.DefaultReadiness = spec.ReadinessNone // its port opens only below, from outside
 	t.must(errors.Join(z.planAndApply(flip), z.planAndApply(silent), z.planAndApply(caller)))
 	sink := c.Pod(c.WaitState("sink", api.WorkloadReady)[0])
-	t.swallow(sink.InNetwork)
+	t.startSink(sink.InNetwork)
 	for _, unit := range c.WaitState("caller", api.WorkloadReady) {
 		m.callers = append(m.callers, c.Pod(unit))
 		if unit.Node == sink.Node {
@@ -78,7 +78,7 @@ func (t *trial) startMesh(services int) *mesh {
 		}
 	}
 	m.flip, m.sink = t.resolve(m.callers[0], "flip", helloPort), t.resolve(m.callers[0], "sink", sinkPort)
-	m.Eventually(func() error { return m.callers[0].InNetwork(func() error { return knock(m.sink) }) })
+	m.Eventually(func() error { return m.callers[0].InNetwork(func() error { return dialAndReset(m.sink) }) })
 	return m
 }
 
@@ -89,8 +89,8 @@ func (t *trial) resolve(caller *lab.Pod, name string, port int) (address string)
 	return conn.RemoteAddr().String()
 }
 
-// swallow reads and drops whatever comes to the sink's port in a network.
-func (t *trial) swallow(inNetwork func(func() error) error) {
+// startSink reads and drops whatever comes to the sink's port in a network.
+func (t *trial) startSink(inNetwork func(func() error) error) {
 	var listener net.Listener
 	t.must(inNetwork(func() (err error) {
 		listener, err = net.Listen("tcp4", fmt.Sprint(":", sinkPort))
@@ -106,8 +106,8 @@ func (t *trial) swallow(inNetwork func(func() error) error) {
 	}()
 }
 
-// knock opens a connection and resets it, so that ports do not run out.
-func knock(address string) error {
+// dialAndReset opens a connection and resets it, so that ports do not run out.
+func dialAndReset(address string) error {
 	conn, err := net.DialTimeout("tcp4", address, lab.Timeout)
 	if err != nil {
 		return err
@@ -121,7 +121,9 @@ func (m *mesh) timeReadiness() float64 {
 	pod := m.Pod(m.WaitUnit("flip", "to run", func(u api.Unit) bool {
 		return u.Address.IsValid() && len(u.Containers) > 0 && u.Containers[0].State == api.ContainerRunning
 	}))
-	m.Eventually(func() error { return pod.InNetwork(func() error { return knock(fmt.Sprint("127.0.0.1:", helloPort)) }) })
+	m.Eventually(func() error {
+		return pod.InNetwork(func() error { return dialAndReset(fmt.Sprint("127.0.0.1:", helloPort)) })
+	})
 	signals := http.Client{Transport: &http.Transport{DisableKeepAlives: true,
 		DialContext: func(context.Context, string, string) (net.Conn, error) {
 			return net.Dial("unix", fmt.Sprintf("/proc/%d/root/zaroz/signal.sock", pod.PID))
@@ -133,7 +135,7 @@ func (m *mesh) timeReadiness() float64 {
 		m.t.parallel(len(m.callers), 0, len(m.callers), func(i int) error {
 			return m.callers[i].InNetwork(func() error {
 				for start := time.Now(); ; time.Sleep(500 * time.Microsecond) {
-					if err := knock(m.flip); !errors.Is(err, syscall.ECONNREFUSED) || time.Since(start) > lab.Timeout {
+					if err := dialAndReset(m.flip); !errors.Is(err, syscall.ECONNREFUSED) || time.Since(start) > lab.Timeout {
 						return err
 					}
 				}
@@ -150,7 +152,7 @@ func (m *mesh) timeConnect() float64 {
 	times := make([]float64, 200)
 	m.t.must(m.callers[0].InNetwork(func() (err error) {
 		for i := 0; i < len(times) && err == nil; i++ {
-			times[i] = milliseconds(func() { err = knock(m.sink) })
+			times[i] = milliseconds(func() { err = dialAndReset(m.sink) })
 		}
 		return err
 	}))
@@ -197,7 +199,7 @@ func throughput(t *trial) {
 	lab.Shell(t, left, "ip link add eth0 type veth peer name eth0 netns "+right.Proc("ns/net")+
 		"; ip address add 192.0.2.1/24 dev eth0; ip link set eth0 up")
 	lab.Shell(t, right, "ip address add 192.0.2.2/24 dev eth0; ip link set eth0 up")
-	t.swallow(right.InNetwork)
+	t.startSink(right.InNetwork)
 	t.rest()
 	for range 10 * t.rounds {
 		t.record("throughput", t.timeStream(m.callers[0].Dial, m.sink)/t.timeStream(left.Dial, fmt.Sprint("192.0.2.2:", sinkPort)))

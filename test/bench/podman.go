@@ -45,15 +45,15 @@ func startPodman(t *trial) side {
 	}
 	t.must(run("load", "--input", t.helloArchive))
 	t.must(run("load", "--input", t.pauseArchive))
-	t.must(run("network", "create", "--disable-dns", "--subnet", handSubnet.String(), "bench"))
+	t.must(run("network", "create", "--disable-dns", "--subnet", unmanagedSubnet.String(), "bench"))
 
 	name := func(pod int) string { return fmt.Sprint("pod", pod) }
-	return &byHand{
+	return &unmanaged{
 		t: t,
 		start: func(pod int) error {
 			ids := fmt.Sprintf("0:%d:%d", firstHostID(pod), podIDs)
 			// podman run --pod new:NAME would be one command, but it cannot give the pod an ID map.
-			if err := run("pod", "create", "--network", "bench", "--ip", handAddress(pod).String(), "--uidmap", ids, "--gidmap", ids,
+			if err := run("pod", "create", "--network", "bench", "--ip", unmanagedAddress(pod).String(), "--uidmap", ids, "--gidmap", ids,
 				name(pod)); err != nil {
 				return err
 			}

@@ -59,4 +59,4 @@ func (k *kubernetesSide) serviceAddress() netip.Addr {
 }
 
 // serviceAddress is the pod's own, since such a side has no services.
-func (h *byHand) serviceAddress() netip.Addr { return handAddress(0) }
+func (h *unmanaged) serviceAddress() netip.Addr { return unmanagedAddress(0) }

@@ -42,32 +42,32 @@ type orchestrator interface {
 	create(name string) error
 }
 
-// byHand is a side with no orchestrator: the benchmark itself starts and stops its pods, which it numbers from 0.
-type byHand struct {
+// unmanaged is a side with no orchestrator: the benchmark itself starts and stops its pods, which it numbers from 0.
+type unmanaged struct {
 	t           *trial
 	start, stop func(pod int) error
 	pods        int
 }
 
-// handSubnet holds the addresses of such pods, after the host's own.
-var handSubnet = netip.MustParsePrefix("10.96.0.0/16")
+// unmanagedSubnet holds the addresses of such pods, after the host's own.
+var unmanagedSubnet = netip.MustParsePrefix("10.96.0.0/16")
 
-func handAddress(pod int) netip.Addr {
-	base := handSubnet.Addr().As4()
+func unmanagedAddress(pod int) netip.Addr {
+	base := unmanagedSubnet.Addr().As4()
 	return netip.AddrFrom4([4]byte{base[0], base[1], byte((pod + 2) >> 8), byte(pod + 2)})
 }
 
-func (h *byHand) scale(pods int) {
+func (h *unmanaged) scale(pods int) {
 	h.t.parallel(workers, h.pods, pods, h.start)
 	h.t.parallel(workers, pods, h.pods, h.stop)
 	h.pods = pods
 }
 
-func (h *byHand) awaitAddress() netip.Addr { return handAddress(0) }
+func (h *unmanaged) awaitAddress() netip.Addr { return unmanagedAddress(0) }
 
-func (h *byHand) awaitSettled(pods int) (addresses []netip.Addr) {
+func (h *unmanaged) awaitSettled(pods int) (addresses []netip.Addr) {
 	for pod := range pods {
-		addresses = append(addresses, handAddress(pod))
+		addresses = append(addresses, unmanagedAddress(pod))
 	}
 	return addresses
 }

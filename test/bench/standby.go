@@ -10,17 +10,17 @@ import (
 func takeover(t *trial) {
 	c, z := t.startStore(1, true)
 	c.AddStandby()
-	claim := z.prepareClaims()
+	allocate := z.prepareAllocations()
 	for range t.rounds {
 		for row, signal := range map[string]syscall.Signal{"takeover-death": syscall.SIGKILL, "takeover-hang": syscall.SIGSTOP} {
 			active, _ := c.WaitControls(0, 1)
 			t.rest()
-			t.must(claim(0))
+			t.must(allocate(0))
 			t.record(row, milliseconds(func() {
 				active.Signal(signal)
-				err := claim(0)
+				err := allocate(0)
 				for api.Is(err, api.Unavailable) {
-					err = claim(0)
+					err = allocate(0)
 				}
 				t.must(err)
 			}))
@@ -35,17 +35,17 @@ func takeover(t *trial) {
 
 // stores allocates in turn from two clusters that differ in their store alone.
 func stores(t *trial) {
-	var claims []func(int) error
+	var allocators []func(int) error
 	for _, postgreSQL := range []bool{false, true} {
 		_, z := t.startStore(1, postgreSQL)
-		claims = append(claims, z.prepareClaims())
-		t.burstRate(claims[len(claims)-1], 5) // opens the connections
+		allocators = append(allocators, z.prepareAllocations())
+		t.burstRate(allocators[len(allocators)-1], 5) // opens the connections
 	}
 	for range t.rounds {
 		var rates []float64
-		for _, claim := range claims {
+		for _, allocate := range allocators {
 			t.rest()
-			rates = append(rates, t.burstRate(claim, t.Claims/t.Pool))
+			rates = append(rates, t.burstRate(allocate, t.Claims/t.Pool))
 		}
 		t.record("allocate-postgresql", rates[1])
 		t.record("allocate-stores", rates[1]/rates[0])

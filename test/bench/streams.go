@@ -35,7 +35,7 @@ func (t *trial) download(address, path string, size int) float64 {
 		response, err := web.Do(request)
 		t.must(err)
 		defer response.Body.Close()
-		got, err := io.Copy(new(tally), response.Body)
+		got, err := io.Copy(new(counter), response.Body)
 		t.must(err)
 		t.expect("the status of "+path, response.StatusCode, http.StatusOK)
 		t.expect("bytes from "+path, int(got), size)
@@ -57,7 +57,7 @@ func logging(t *trial) {
 		cpu = t.cpuDuring(func() {
 			writing = t.download(actorAddress(actor), fmt.Sprintf("/log?lines=%d&rate=%d", lines, rate), 0)
 		})
-		var log tally
+		var log counter
 		reading = z.timeOutput(&log, "logs", "talker")
 		t.expect("lines in the log", log.lines, lines)
 		t.expect("bytes in the log", log.bytes, lines*logLineBytes)
@@ -98,7 +98,7 @@ func streams(t *trial) {
 	direct, size := actorAddress(z.startActor("source")), t.DataMiB<<20
 	forwarded := z.forward("source")
 	execStream := func(blocks int) float64 {
-		var out tally
+		var out counter
 		took := z.timeOutput(&out, "exec", "source", "--", "dd", "if=/dev/zero", "bs=65536", "count="+strconv.Itoa(blocks))
 		t.expect("bytes from exec", out.bytes, blocks<<16)
 		return took

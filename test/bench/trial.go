@@ -126,16 +126,16 @@ func (s *session) try(e experiment, sideName string) error {
 // boot starts the side on a new host.
 func (t *trial) boot() {
 	t.host = lab.NewHost(t)
-	t.shell(furnishing)
+	t.shell(hostSetup)
 	t.side = starters[t.sideName](t)
 	t.resize(1) // so that the image is unpacked and the programs are in memory
 	t.resize(0)
 	unix.Sync() // else the set-up's writes would slow the first round's
 }
 
-// furnishing gives a host its own copy of the folders that the peers write to, an address and a default route.
+// hostSetup gives a host its own copy of the folders that the peers write to, an address and a default route.
 // It hides the empty v2 hierarchy of a hybrid machine, beside which crun will not run.
-const furnishing = `
+const hostSetup = `
 for dir in /var/lib /var/log /var/cache; do mkdir -p ".$dir"; mount --bind ".$dir" "$dir"; done
 mount -t tmpfs tmpfs /dev/shm
 if mountpoint -q /sys/fs/cgroup/unified; then umount /sys/fs/cgroup/unified; fi
@@ -217,7 +217,7 @@ func (t *trial) resize(pods int) float64 {
 }
 
 // timeChange times a change until the side says that it is done and every pod has answered.
-// It then holds the side to its word, by counting processes.
+// It then checks that by counting processes.
 func (t *trial) timeChange(pods int, change func()) float64 {
 	took := milliseconds(func() {
 		change()
@@ -237,7 +237,7 @@ func (t *trial) awaitAnswers(addresses []netip.Addr) {
 	t.parallel(workers, 0, len(addresses), func(i int) error { return t.awaitAnswer(addresses[i]) })
 }
 
-// awaitAnswer knocks every millisecond, then asks for a page. A knock is given up soon, since
+// awaitAnswer dials every millisecond, then asks for a page. Each dial times out soon, since
 // one that is sent before the pod has its link is lost, and TCP would wait a second to repeat it.
 func (t *trial) awaitAnswer(address netip.Addr) error {
 	port := netip.AddrPortFrom(address, helloPort).String()

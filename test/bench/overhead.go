@@ -14,7 +14,7 @@ import (
 	"github.com/zero/zero/test/lab"
 )
 
-// restWindow holds one turn of the slowest chore of any side, which is Zero's sweep.
+// restWindow holds one turn of the slowest periodic task of any side, which is Zero's sweep.
 const restWindow = time.Minute
 
 // restingCPU is the share of one core that every process but the workload's own uses while nothing is asked of it.
@@ -48,8 +48,8 @@ func childTime(stat string) (total time.Duration) {
 	return total
 }
 
-// A hostOfMany runs workloads of one pod each.
-type hostOfMany interface {
+// A multiWorkloadSide runs workloads of one pod each.
+type multiWorkloadSide interface {
 	// runOne stores a workload of one pod. Many may call it at once.
 	runOne(name string) error
 	// awaitEach returns the addresses of those workloads' pods once all are ready.
@@ -57,7 +57,7 @@ type hostOfMany interface {
 }
 
 func differentWorkloads(t *trial) {
-	side, names := t.side.(hostOfMany), make([]string, t.Pods)
+	side, names := t.side.(multiWorkloadSide), make([]string, t.Pods)
 	t.parallel(t.Clients, 0, t.Pods, func(i int) error {
 		names[i] = fmt.Sprint("different-", i)
 		return side.runOne(names[i])
