@@ -18,21 +18,28 @@ const module = "github.com/zero/zero/"
 // mayImport says what each top folder, or a package with a line of its own, may import from the others, besides internal.
 // Tests are free of it.
 var mayImport = map[string][]string{
+	"schemas":      {},
+	"runtime":      {"schemas"},
+	"network":      {"schemas"},
+	"volumes":      {"schemas"},
+	"contract":     {"schemas"},
+	"contract/sdk": {"schemas", "client"},
+	"agent":        {"schemas", "runtime", "network", "volumes", "contract", "client"},
+	"control":      {"schemas"},
+	"client":       {"schemas"},
+	"client/cli":   {"schemas", "conformance", "contract"},
+	"conformance":  {"schemas", "client", "contract"},
+
 	"internal":          {},
-	"internal/install":  {"agent", "runtime"},
 	"internal/wsstream": {"schemas"},
-	"schemas":           {},
-	"runtime":           {"schemas"},
-	"network":           {"schemas"},
-	"volumes":           {"schemas"},
-	"contract":          {"schemas"},
-	"contract/sdk":      {"schemas", "client"},
-	"agent":             {"schemas", "runtime", "network", "volumes", "contract", "client"},
-	"control":           {"schemas"},
-	"client":            {"schemas"},
-	"client/cli":        {"schemas", "conformance", "contract", "control"},
-	"conformance":       {"schemas", "client", "contract"},
+	"internal/install":  {"agent", "runtime"},
+	"internal/service":  {"schemas", "network", "volumes", "agent", "control", "client"},
+	"internal/dev":      {"schemas", "runtime", "agent", "control", "client"},
+	"internal/setup":    {"schemas", "runtime", "agent", "control", "client"},
 }
+
+// commandOnly are the internal packages that are parts of the zero command, not shared plumbing. Only they and cmd import them.
+var commandOnly = []string{"internal/install", "internal/service", "internal/dev", "internal/setup"}
 
 var mayImportAnything = []string{"cmd", "docs", "examples", "test"}
 
@@ -43,8 +50,8 @@ var sql = []string{"database/sql", "modernc.org/sqlite", "github.com/jackc"}
 // mustNotPullIn says what folders may not depend on, even through other packages.
 var mustNotPullIn = map[string][]string{
 	"contract/sdk": append([]string{containerd}, sql...),
-	"client":       append([]string{containerd}, sql...),
-	"control":      {containerd + "/containerd/v2/client"},
+	"client":       append([]string{containerd + "/containerd/v2/client", module + "control"}, sql...),
+	"control":      {containerd + "/containerd/v2/client", module + "client"},
 }
 
 type goPackage struct {
@@ -105,6 +112,9 @@ func TestFoldersImportOnlyWhatTheyMay(t *testing.T) {
 			t.Errorf("%s is in no folder of the import table", dir)
 		}
 		for _, imported := range pkg.imports {
+			if within(imported, commandOnly...) && !within(dir, commandOnly...) {
+				t.Errorf("%s imports %s, which is part of the zero command", dir, imported)
+			}
 			if !within(imported, top, "internal") && !within(imported, allowed...) {
 				t.Errorf("%s imports %s, but %s may import only %v", dir, imported, top, allowed)
 			}
@@ -113,7 +123,8 @@ func TestFoldersImportOnlyWhatTheyMay(t *testing.T) {
 }
 
 func TestLightPackagesStayLight(t *testing.T) {
-	list := exec.Command("go", "list", "-buildvcs=false", "-f", `{{.ImportPath}} {{join .Deps " "}}`, "./contract/...", "./control/...")
+	list := exec.Command("go", "list", "-buildvcs=false", "-f", `{{.ImportPath}} {{join .Deps " "}}`, "./contract/...", "./control/...",
+		"./client/...")
 	var complaint strings.Builder
 	list.Stderr = &complaint
 	output, err := list.Output()

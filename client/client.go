@@ -43,7 +43,7 @@ func New(config api.ClientConfig, certificates ...tls.Certificate) (*Client, err
 // NewWithTLS makes a client that checks control as the TLS configuration says.
 func NewWithTLS(baseURL, token string, config *tls.Config) *Client {
 	config.MinVersion = tls.VersionTLS13
-	c := &Client{url: strings.TrimSuffix(baseURL, "/"), token: token, finder: finder{conns: map[*foundConn]bool{}}}
+	c := &Client{url: strings.TrimSuffix(baseURL, "/"), token: token, finder: finder{conns: map[*trackedConn]bool{}}}
 	c.finder.transport = &http.Transport{
 		DialContext:         new(net.Dialer).DialContext,
 		DialTLSContext:      c.finder.dial,
@@ -159,7 +159,7 @@ func (c *Client) Open(ctx context.Context, endpoint api.Endpoint, target Target,
 		return nil, c.unreachable(ctx, err)
 	}
 	if response.StatusCode >= http.StatusMultipleChoices {
-		return nil, refusal(response)
+		return nil, decodeError(response)
 	}
 	return response.Body, nil
 }
@@ -185,7 +185,7 @@ func (c *Client) unreachable(ctx context.Context, err error) error {
 		c.url, strings.ReplaceAll(err.Error(), "\n", "; "))
 }
 
-func refusal(response *http.Response) error {
+func decodeError(response *http.Response) error {
 	defer response.Body.Close()
 	var body api.ErrorBody
 	if err := json.UnmarshalRead(io.LimitReader(response.Body, 8<<20), &body); err != nil || body.Error == nil {

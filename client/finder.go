@@ -28,18 +28,18 @@ const (
 // a handshake: a standby does not listen, and a process that hangs does not answer.
 type finder struct {
 	transport *http.Transport
-	heard     atomic.Pointer[time.Time]
+	lastRead  atomic.Pointer[time.Time]
 
 	mutex     sync.Mutex
 	addresses []string
 	active    string
 	epoch     int64
-	conns     map[*foundConn]bool
+	conns     map[*trackedConn]bool
 	watching  bool
 }
 
-// foundConn tells its finder that the other end is alive.
-type foundConn struct {
+// trackedConn tells its finder that the other end is alive.
+type trackedConn struct {
 	net.Conn
 	finder  *finder
 	address string
@@ -47,15 +47,15 @@ type foundConn struct {
 	epoch int64
 }
 
-func (c *foundConn) Read(buffer []byte) (int, error) {
+func (c *trackedConn) Read(buffer []byte) (int, error) {
 	n, err := c.Conn.Read(buffer)
 	if n > 0 {
-		c.finder.heard.Store(new(time.Now()))
+		c.finder.lastRead.Store(new(time.Now()))
 	}
 	return n, err
 }
 
-func (c *foundConn) Close() error {
+func (c *trackedConn) Close() error {
 	c.finder.mutex.Lock()
 	delete(c.finder.conns, c)
 	c.finder.mutex.Unlock()
@@ -80,7 +80,7 @@ func (c *Client) AlsoAt(urls []string) {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
 	f.addresses = addresses
-	f.keepWatch()
+	f.startWatching()
 }
 
 // URLs lists where the client looks for control.
@@ -111,7 +111,7 @@ func (f *finder) dial(ctx context.Context, _, _ string) (net.Conn, error) {
 }
 
 // race gives the first connection that any of the addresses accepts.
-func (f *finder) race(ctx context.Context, addresses []string, persist bool, limit time.Duration) (*tls.Conn, error) {
+func (f *finder) race(ctx context.Context, addresses []string, retry bool, limit time.Duration) (*tls.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	var winner atomic.Pointer[tls.Conn]
@@ -131,7 +131,7 @@ func (f *finder) race(ctx context.Context, addresses []string, persist bool, lim
 				if failures[i] == nil || ctx.Err() == nil {
 					failures[i] = err
 				}
-				if _, stranger := errors.AsType[*tls.CertificateVerificationError](err); stranger || !persist ||
+				if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted || !retry ||
 					!loop.Sleep(ctx, redialPause) {
 					return
 				}
@@ -143,7 +143,7 @@ func (f *finder) race(ctx context.Context, addresses []string, persist bool, lim
 	if conn == nil {
 		return nil, errors.Join(failures...)
 	}
-	f.adopt(conn.NetConn().(*foundConn))
+	f.adopt(conn.NetConn().(*trackedConn))
 	return conn, nil
 }
 
@@ -154,7 +154,7 @@ func (f *finder) connect(ctx context.Context, address string) (*tls.Conn, error)
 	}
 	config := f.transport.TLSClientConfig.Clone()
 	config.ServerName, _, _ = net.SplitHostPort(address)
-	found := &foundConn{Conn: raw, finder: f, address: address}
+	found := &trackedConn{Conn: raw, finder: f, address: address}
 	conn := tls.Client(found, config)
 	if err := conn.HandshakeContext(ctx); err != nil {
 		raw.Close()
@@ -165,7 +165,7 @@ func (f *finder) connect(ctx context.Context, address string) (*tls.Conn, error)
 }
 
 // adopt takes a connection as proof of which process is active, and cuts those to an earlier one, where calls may be stuck.
-func (f *finder) adopt(conn *foundConn) {
+func (f *finder) adopt(conn *trackedConn) {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
 	if conn.epoch > f.epoch {
@@ -175,10 +175,10 @@ func (f *finder) adopt(conn *foundConn) {
 		clear(f.conns)
 	}
 	f.active, f.epoch, f.conns[conn] = conn.address, conn.epoch, true
-	f.keepWatch()
+	f.startWatching()
 }
 
-func (f *finder) keepWatch() {
+func (f *finder) startWatching() {
 	if !f.watching && len(f.conns) > 0 && len(f.addresses) > 1 {
 		f.watching = true
 		go f.watch()
@@ -188,7 +188,7 @@ func (f *finder) keepWatch() {
 // watch looks for a new active process while the last one is quiet. It ends with the last connection.
 func (f *finder) watch() {
 	for {
-		time.Sleep(max(2*redialPause, quietAfter-time.Since(*f.heard.Load())))
+		time.Sleep(max(2*redialPause, quietAfter-time.Since(*f.lastRead.Load())))
 		f.mutex.Lock()
 		f.watching = len(f.conns) > 0
 		watching, others := f.watching, slices.DeleteFunc(slices.Clone(f.addresses), func(address string) bool {
@@ -198,7 +198,7 @@ func (f *finder) watch() {
 		if !watching {
 			return
 		}
-		if time.Since(*f.heard.Load()) >= quietAfter {
+		if time.Since(*f.lastRead.Load()) >= quietAfter {
 			if conn, err := f.race(context.Background(), others, false, time.Second); err == nil {
 				conn.Close()
 			}

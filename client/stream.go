@@ -20,7 +20,7 @@ func (c *Client) Dial(ctx context.Context, path string) (*websocket.Conn, error)
 	case err == nil:
 		return conn, nil
 	case response != nil && response.StatusCode >= http.StatusBadRequest:
-		return nil, refusal(response)
+		return nil, decodeError(response)
 	default:
 		return nil, c.unreachable(ctx, err)
 	}

@@ -24,9 +24,9 @@ func (a *app) allocate() *cobra.Command {
 	var key string
 	var ttl duration
 	var wait waiting
-	cmd := a.online(&cobra.Command{
+	cmd := a.namespaced(&cobra.Command{
 		Use:   "allocate NAME",
-		Short: "Claim a ready unit for one caller",
+		Short: "Allocate a ready unit to one caller",
 		Example: `  zero allocate arena
   zero allocate arena --region eu --user-data @match.json --ttl 1m --wait`,
 		ValidArgsFunction: a.complete(a.workloadNames),
@@ -40,7 +40,8 @@ func (a *app) allocate() *cobra.Command {
 			return err
 		}
 		request.Labels, request.UserData, request.TTLSeconds = change.Labels.Apply(nil), change.UserData, ttl.seconds()
-		allocation, err := a.claim(ctx, a.at(args[0]).WithHeader(api.IdempotencyHeader, cmp.Or(key, rand.Text())), request, wait)
+		target := a.at(args[0]).WithHeader(api.IdempotencyHeader, cmp.Or(key, rand.Text()))
+		allocation, err := a.callAllocate(ctx, target, request, wait)
 		if err != nil {
 			return err
 		}
@@ -54,7 +55,7 @@ func (a *app) allocate() *cobra.Command {
 	given.flags(cmd)
 	flags := cmd.Flags()
 	flags.StringArrayVar(&selector, "selector", nil, "a label that the unit must have, as `NAME=VALUE`; repeat it for more")
-	flags.IntVar(&request.Selector.Revision, "revision", 0,
+	flags.Var((*positive)(&request.Selector.Revision), "revision",
 		"the `REVISION` that the unit must run (default: the newest that has a free unit)")
 	flags.StringVar(&request.Selector.Region, "region", "", "the `REGION` of the unit's node")
 	flags.StringVar(&request.Selector.Zone, "zone", "", "the `ZONE` of the unit's node")
@@ -64,8 +65,8 @@ func (a *app) allocate() *cobra.Command {
 	return cmd
 }
 
-// claim repeats a request, which its key makes safe, for as long as the caller waits.
-func (a *app) claim(ctx context.Context, target client.Target, request api.NewAllocation, wait waiting) (api.Allocation, error) {
+// callAllocate repeats a request, which its key makes safe, for as long as the caller waits.
+func (a *app) callAllocate(ctx context.Context, target client.Target, request api.NewAllocation, wait waiting) (api.Allocation, error) {
 	if !wait.wanted() {
 		return client.Call(ctx, a.control, api.Allocate, target, request)
 	}

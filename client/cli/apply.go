@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -57,6 +56,7 @@ For a job, --wait prints the log of the run and exits with its code.`,
 		}
 		return a.reviewAndApply(ctx, &plan, !yes, wait)
 	})
+	accept(cmd, configFlag, namespaceFlag)
 	cmd.Flags().StringVar(&planPath, "plan", "", "apply the plan that plan --out saved to `FILE`")
 	yesFlag(cmd, &yes)
 	wait.flags(cmd, "the pods are ready, or a job's run has ended")
@@ -72,7 +72,7 @@ func (a *app) applySaved(ctx context.Context, path string, wait waiting) error {
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(a.adoptNamespace(plan.Spec.Namespace, path), a.connect()); err != nil {
+	if err := a.connectFor(plan.Spec.Namespace, path); err != nil {
 		return err
 	}
 	if err := a.replan(ctx, &plan, path); err != nil {
@@ -110,7 +110,7 @@ func (a *app) store(ctx context.Context, plan *api.Plan, wait waiting) error {
 		verb = "Nothing to change: %s stays at revision %d, settings version %d."
 	}
 	a.tell(verb, name, applied.Revision, applied.SettingsVersion)
-	return a.conclude(ctx, result, plan.Effect.NewSettings && !plan.Effect.NewRevision, wait)
+	return a.finishChange(ctx, result, plan.Effect.NewSettings && !plan.Effect.NewRevision, wait)
 }
 
 // tell prints a step of a verb whose JSON comes at the end.
@@ -120,8 +120,8 @@ func (a *app) tell(format string, args ...any) {
 	}
 }
 
-// conclude waits, if that was asked for, until a change has taken effect, and prints the outcome.
-func (a *app) conclude(ctx context.Context, result outcome, onlySettings bool, wait waiting) error {
+// finishChange waits, if that was asked for, until a change has taken effect, and prints the outcome.
+func (a *app) finishChange(ctx context.Context, result outcome, onlySettings bool, wait waiting) error {
 	var err error
 	if result.Run != "" {
 		a.tell("Started run %s.", result.Run)
@@ -141,7 +141,7 @@ func (a *app) rollback() *cobra.Command {
 	var request api.Rollback
 	var yes bool
 	var wait waiting
-	cmd := a.online(&cobra.Command{
+	cmd := a.namespaced(&cobra.Command{
 		Use:   "rollback NAME [REVISION]",
 		Short: "Make a new revision from an earlier one's content",
 		Long: `Make a new revision from an earlier one's content; by default, the one before the current.
@@ -171,7 +171,7 @@ Settings stay as they are. It shows the plan, and on a terminal asks first.`,
 
 func (a *app) scale() *cobra.Command {
 	var wait waiting
-	cmd := a.online(&cobra.Command{
+	cmd := a.namespaced(&cobra.Command{
 		Use:   "scale NAME REPLICAS",
 		Short: "Set how many units a service has, or how many its pool keeps ready",
 		Example: `  zero scale web 5 --wait
@@ -216,7 +216,7 @@ func (a *app) scale() *cobra.Command {
 
 func (a *app) restart() *cobra.Command {
 	var wait waiting
-	cmd := a.online(&cobra.Command{
+	cmd := a.namespaced(&cobra.Command{
 		Use:               "restart NAME",
 		Short:             "Replace every pod, at the pace of a rollout",
 		Example:           "  zero restart web --wait",
@@ -227,7 +227,7 @@ func (a *app) restart() *cobra.Command {
 			return err
 		}
 		a.tell("Restarting %s at revision %d.", args[0], applied.Revision)
-		return a.conclude(ctx, outcome{Namespace: a.namespace(), Name: args[0], Applied: applied, Changed: true}, false, wait)
+		return a.finishChange(ctx, outcome{Namespace: a.namespace(), Name: args[0], Applied: applied, Changed: true}, false, wait)
 	})
 	wait.flags(cmd, "the new pods are ready")
 	return cmd
@@ -245,7 +245,7 @@ func (a *app) delete() *cobra.Command {
 	var drain drainTimeout
 	var yes bool
 	var wait waiting
-	cmd := a.online(&cobra.Command{
+	cmd := a.namespaced(&cobra.Command{
 		Use:   "delete NAME",
 		Short: "Stop a workload's pods and remove it, with its revisions",
 		Example: `  zero delete web

@@ -82,7 +82,7 @@ type exported struct {
 
 func (a *app) volumeExport() *cobra.Command {
 	var snapshot string
-	cmd := a.online(&cobra.Command{
+	cmd := a.namespaced(&cobra.Command{
 		Use:   "export VOLUME FILE",
 		Short: "Write a volume's files, as they were at one instant, to a tar archive",
 		Long:  "Write a volume's files, as they were at one instant, to a tar archive. A FILE of - is standard output.",
@@ -158,7 +158,7 @@ Once the whole archive is on the node the unit stops, what the volume held is ke
 	confirmFlag(cmd, &confirm)
 	cmd.Flags().StringVar(&node, "node", "", "the `NAME` of the node that is to hold it (default: the one that does, or the only one)")
 	cmd.Flags().IntVar(&sizeMiB, "size-mib", 0, "its size in `MIB` (default: its present size, or the one in its workload's spec)")
-	return a.online(cmd, func(ctx context.Context, args []string) error {
+	return a.namespaced(cmd, func(ctx context.Context, args []string) error {
 		file, err := openArchive(args[1])
 		if err != nil {
 			return err

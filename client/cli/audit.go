@@ -14,7 +14,7 @@ import (
 func (a *app) audit() *cobra.Command {
 	var by, before string
 	var limit int
-	cmd := a.online(&cobra.Command{
+	cmd := a.namespaced(&cobra.Command{
 		Use:   "audit [NAME]",
 		Short: "Show who changed what, in every namespace unless one is named",
 		Example: `  zero audit
@@ -22,7 +22,7 @@ func (a *app) audit() *cobra.Command {
   zero audit --by ci -n games`,
 		ValidArgsFunction: a.complete(a.workloadNames),
 	}, func(ctx context.Context, args []string) error {
-		target := client.At().With("name", args...).With("namespace", a.namespaceFlag).With("by", by).With("before", before).With("limit",
+		target := client.At().With("name", args...).With("namespace", a.givenNamespace).With("by", by).With("before", before).With("limit",
 			strconv.Itoa(limit))
 		list, err := client.Get(ctx, a.control, api.ListAudit, target)
 		if err != nil {

@@ -14,42 +14,41 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/zero/zero/client"
-	"github.com/zero/zero/control"
 	"github.com/zero/zero/schemas/api"
 )
 
 // storeVariable carries a URL with a password out of sight of the process list.
 const storeVariable = "ZERO_STORE"
 
-// StoreFlags say where control keeps what it has.
-func StoreFlags(config *control.Config) *pflag.FlagSet {
+// ControlFiles say where control keeps its data.
+type ControlFiles struct{ Dir, Store, KeyFile string }
+
+// StoreFlags are the flags for the fields of ControlFiles.
+func StoreFlags(dir, store, keyFile *string) *pflag.FlagSet {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-	flags.StringVar(&config.Dir, "dir", filepath.Dir(installedConfig),
+	flags.StringVar(dir, "dir", filepath.Dir(installedConfig),
 		"the `DIR` of control's files: client.json, images, and the store if that is SQLite")
-	flags.StringVar(&config.Store, "store", "", "the postgres:// `URL` of the store (default: $"+storeVariable+", or SQLite)")
-	flags.StringVar(&config.KeyFile, "key-file", "", "the `FILE` of the key that encrypts secrets and the CA (default: DIR/secrets.key)")
+	flags.StringVar(store, "store", "", "the postgres:// `URL` of the store (default: $"+storeVariable+", or SQLite)")
+	flags.StringVar(keyFile, "key-file", "", "the `FILE` of the key that encrypts secrets and the CA (default: DIR/secrets.key)")
 	return flags
 }
 
-// WithStore takes the store from the environment if no flag has given it.
-func WithStore(config control.Config) control.Config {
-	config.Store = cmp.Or(config.Store, os.Getenv(storeVariable))
-	return config
-}
+// StoreURL takes the store from the environment if --store has not given it.
+func StoreURL(flag string) string { return cmp.Or(flag, os.Getenv(storeVariable)) }
 
 func (a *app) backup() *cobra.Command {
 	return noun("backup", "Copy control's store, restore it, or move it", a.backupCreate(), a.backupRestore(), a.backupConfirm())
 }
 
-// backupFile is what create and restore print under --json.
-type backupFile struct {
+// BackupFile is what create and restore print under --json.
+type BackupFile struct {
 	File    string    `json:"file"`
 	TakenAt time.Time `json:"taken_at"`
 	Final   bool      `json:"final"`
 }
 
 func (a *app) backupCreate() *cobra.Command {
-	var config control.Config
+	var files ControlFiles
 	var final bool
 	cmd := &cobra.Command{
 		Use:   "create FILE",
@@ -61,8 +60,12 @@ The copy holds neither volumes nor the secrets' key, without which it cannot be 
 		ValidArgsFunction: completeFile,
 	}
 	cmd.Flags().BoolVar(&final, "final", false, "read the store of a control service that is stopped for good, in order to move it")
-	cmd.Flags().AddFlagSet(StoreFlags(&config))
+	cmd.Flags().AddFlagSet(StoreFlags(&files.Dir, &files.Store, &files.KeyFile))
+	accept(cmd, configFlag)
 	return a.offline(cmd, func(ctx context.Context, args []string) error {
+		if final && a.configPath != "" {
+			return usageError(cmd, "--final reads control's files, so --config has no effect; name them with --dir")
+		}
 		if flags := cmd.Flags(); !final && (flags.Changed("dir") || flags.Changed("store") || flags.Changed("key-file")) {
 			return usageError(cmd, "--dir, --store and --key-file go with --final; without it, "+
 				"the running control service makes the backup")
@@ -70,7 +73,7 @@ The copy holds neither volumes nor the secrets' key, without which it cannot be 
 		began := time.Now()
 		err := a.writeOutput(args[0], "backup", func(to io.Writer) error {
 			if final {
-				return control.FinalBackup(ctx, WithStore(config), to)
+				return a.local.FinalBackup(ctx, files, to)
 			}
 			err := a.connect()
 			if err == nil {
@@ -81,34 +84,34 @@ The copy holds neither volumes nor the secrets' key, without which it cannot be 
 		if err != nil || args[0] == standardInput {
 			return err
 		}
-		a.result(backupFile{args[0], began.UTC(), final}, "Wrote the backup %s.", args[0])
+		a.result(BackupFile{args[0], began.UTC(), final}, "Wrote the backup %s.", args[0])
 		a.note(plain, "Restoring it needs control's secrets.key, which it does not hold: keep a copy of that somewhere else.")
 		return nil
 	})
 }
 
 func (a *app) backupRestore() *cobra.Command {
-	var config control.Config
+	var files ControlFiles
 	cmd := &cobra.Command{
 		Use:   "restore FILE",
 		Short: "Load a backup into a new store, SQLite or PostgreSQL",
-		Long: `Load a backup into a new directory or an empty PostgreSQL database, on the machine where control is to run. Stop every control process first.
-Control then changes nothing on any node until "zero backup confirm".
+		Long: `Load a backup into a new directory or an empty PostgreSQL database, on the machine where control is to run.
+Stop every control process first. Control then changes nothing on any node until "zero backup confirm".
 
 To move a cluster between SQLite and PostgreSQL, stop control and make the backup with --final. That needs no confirmation.`,
 		Example: `  zero backup restore zero.backup --dir /var/lib/zero/restored --key-file /etc/zero/secrets.key
   zero backup restore last.backup --dir /var/lib/zero/shared --key-file /etc/zero/secrets.key --store postgres://zero@db/zero`,
 		ValidArgsFunction: completeFile,
 	}
-	cmd.Flags().AddFlagSet(StoreFlags(&config))
+	cmd.Flags().AddFlagSet(StoreFlags(&files.Dir, &files.Store, &files.KeyFile))
 	return a.offline(cmd, func(ctx context.Context, args []string) error {
-		manifest, err := control.Restore(ctx, WithStore(config), args[0])
+		restored, err := a.local.Restore(ctx, files, args[0])
 		if err != nil {
 			return err
 		}
-		a.result(backupFile{args[0], manifest.TakenAt, manifest.Final}, "Restored the backup of %s.", timestamp(manifest.TakenAt))
+		a.result(restored, "Restored the backup of %s.", timestamp(restored.TakenAt))
 		a.note(plain, "Start `zero control` with the same --dir, --store and --key-file, at an address that the nodes know.")
-		if !manifest.Final {
+		if !restored.Final {
 			a.note(plain, "Pods run on and nothing changes until `zero backup confirm`.")
 		}
 		return nil

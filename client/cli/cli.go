@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"strings"
@@ -22,9 +23,11 @@ var Version = "unknown"
 
 // app is one run of the command.
 type app struct {
-	configPath    string
-	namespaceFlag string
-	json          bool
+	configPath     string
+	givenNamespace string
+	json           bool
+	local          Local
+
 	// out takes results; notes takes progress, questions and errors.
 	out, notes *screen
 	// control is set by connect.
@@ -33,17 +36,28 @@ type app struct {
 	releaseSignals func()
 }
 
-// Execute runs the command line and returns the exit status. The extra commands
-// are those that run Zero itself. SIGINT and SIGTERM cancel a command's context.
-func Execute(extra ...*cobra.Command) int {
-	ctx, release := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer release()
-	a := &app{out: newScreen(os.Stdout), notes: newScreen(os.Stderr), releaseSignals: release}
-	err := a.root(extra).ExecuteContext(context.WithValue(ctx, consoleKey{}, a))
-	return a.report(ctx, cmp.Or(err, a.out.failure()))
+// Local is what the program can do on this machine, beyond calling the API.
+type Local struct {
+	// Commands run Zero itself.
+	Commands []*cobra.Command
+	// FinalBackup and Restore work on the files of a control service that is stopped.
+	FinalBackup func(ctx context.Context, from ControlFiles, to io.Writer) error
+	Restore     func(ctx context.Context, into ControlFiles, file string) (BackupFile, error)
 }
 
-func (a *app) root(extra []*cobra.Command) *cobra.Command {
+// Execute runs the command line and returns the exit status. SIGINT and SIGTERM cancel a command's context.
+func Execute(local Local) int {
+	ctx, release := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer release()
+	a := &app{local: local, out: newScreen(os.Stdout), notes: newScreen(os.Stderr), releaseSignals: release}
+	err := a.root().ExecuteContext(context.WithValue(ctx, consoleKey{}, a))
+	if err == nil {
+		err = a.out.failure()
+	}
+	return a.report(ctx, err)
+}
+
+func (a *app) root() *cobra.Command {
 	cobra.EnableCommandSorting = false
 	root := &cobra.Command{
 		Use:   "zero",
@@ -52,17 +66,19 @@ func (a *app) root(extra []*cobra.Command) *cobra.Command {
   zero image push web.tar
   zero apply web.json --wait
   zero status`,
-		Version:       Version,
-		SilenceErrors: true,
-		SilenceUsage:  true,
+		Version:           Version,
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return refuseInherited(cmd) },
 	}
 	root.SetVersionTemplate("zero {{.Version}}\n")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usageError(cmd, "%v", err) })
+	hideRefusedInHelp(root)
 	flags := root.PersistentFlags()
-	flags.StringVar(&a.configPath, "config", "",
+	flags.StringVar(&a.configPath, configFlag, "",
 		"the client config `FILE` (default: $ZERO_CONFIG, ./.zero/client.json, ~/.config/zero/client.json, an installed control's)")
-	flags.StringVarP(&a.namespaceFlag, "namespace", "n", "", "the `NAME` of the namespace (default: the spec's, or default)")
-	flags.BoolVar(&a.json, "json", false, "print results and errors as JSON")
+	flags.StringVarP(&a.givenNamespace, namespaceFlag, "n", "", "the `NAME` of the namespace (default: the spec's, or default)")
+	flags.BoolVar(&a.json, jsonFlag, false, "print results and errors as JSON")
 
 	section := func(title string, commands ...*cobra.Command) {
 		if len(commands) > 0 {
@@ -73,7 +89,7 @@ func (a *app) root(extra []*cobra.Command) *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	section("Run Zero:", extra...)
+	section("Run Zero:", a.local.Commands...)
 	section("Change a workload:", a.plan(), a.apply(), a.scale(), a.restart(), a.run(), a.cancel(), a.rollback(), a.delete())
 	section("Look at a workload:", a.status(), a.units(), a.get(), a.revisions(), a.logs(), a.exec(), a.forward())
 	section("Work with units:", a.allocate(), a.unit(), a.events())
@@ -81,15 +97,16 @@ func (a *app) root(extra []*cobra.Command) *cobra.Command {
 	section("Manage:", a.image(), a.secret(), a.volume(), a.namespaces(), a.token(), a.node(), a.grant(), a.backup())
 	section("Check:", a.contract(), a.conformance())
 	root.AddCommand(a.schema(), a.version())
-	a.completeFlag(root, "namespace", a.namespaceNames)
+	a.completeFlag(root, namespaceFlag, a.namespaceNames)
 	return root
 }
 
 // action is the work of a verb.
 type action func(ctx context.Context, args []string) error
 
-// offline gives a command its action. The command's Use says how many arguments it takes.
+// offline gives a command an action that needs no control. The command's Use says how many arguments it takes.
 func (a *app) offline(cmd *cobra.Command, run action) *cobra.Command {
+	accept(cmd, jsonFlag)
 	if cmd.Args == nil {
 		cmd.Args = argumentsOfUse
 	}
@@ -97,6 +114,9 @@ func (a *app) offline(cmd *cobra.Command, run action) *cobra.Command {
 		cmd.ValidArgsFunction = cobra.NoFileCompletions
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := refuseEmpty(cmd); err != nil {
+			return err
+		}
 		// A second signal ends a verb that is blocked on its output.
 		defer context.AfterFunc(cmd.Context(), a.releaseSignals)()
 		return run(cmd.Context(), args)
@@ -104,8 +124,15 @@ func (a *app) offline(cmd *cobra.Command, run action) *cobra.Command {
 	return cmd
 }
 
-// online is offline for an action that needs control.
+// namespaced is online for an action that works in the namespace that -n names.
+func (a *app) namespaced(cmd *cobra.Command, run action) *cobra.Command {
+	accept(cmd, namespaceFlag)
+	return a.online(cmd, run)
+}
+
+// online is offline for an action that needs control, and is the same in every namespace.
 func (a *app) online(cmd *cobra.Command, run action) *cobra.Command {
+	accept(cmd, configFlag)
 	return a.offline(cmd, func(ctx context.Context, args []string) error {
 		if err := a.connect(); err != nil {
 			return err
@@ -117,6 +144,7 @@ func (a *app) online(cmd *cobra.Command, run action) *cobra.Command {
 // noun is a command that only holds verbs.
 func noun(name, short string, verbs ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{Use: name, Aliases: []string{name + "s"}, Short: short}
+	accept(cmd, inheritedFlags...) // it only prints help, or says that the verb is unknown
 	var names, examples []string
 	for _, verb := range verbs {
 		cmd.AddCommand(verb)
@@ -149,7 +177,7 @@ func usageError(cmd *cobra.Command, format string, args ...any) error {
 	return fmt.Errorf("%s; see `%s --help`", fmt.Sprintf(format, args...), cmd.CommandPath())
 }
 
-func (a *app) namespace() string { return cmp.Or(a.namespaceFlag, spec.DefaultNamespace) }
+func (a *app) namespace() string { return cmp.Or(a.givenNamespace, spec.DefaultNamespace) }
 
 // at is a target in the chosen namespace.
 func (a *app) at(path ...string) client.Target {

@@ -66,6 +66,7 @@ Ctrl-C drains it, and a second one ends the wait.`,
 		return err
 	})
 	given.flags(cmd)
+	refuse(cmd, jsonFlag) // the output is the program's own
 	return cmd
 }
 
@@ -100,7 +101,7 @@ func (a *app) contractAllocate() *cobra.Command {
 			return err
 		}
 		request := api.NewAllocation{Labels: change.Labels.Apply(nil), UserData: change.UserData, TTLSeconds: ttl.seconds()}
-		allocation, err := a.claim(ctx, a.at(local.Name), request, wait)
+		allocation, err := a.callAllocate(ctx, a.at(local.Name), request, wait)
 		if err == nil {
 			a.result(allocation, "Allocated: allocation %s, generation %d.", allocation.ID, allocation.Generation)
 		}

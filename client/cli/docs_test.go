@@ -106,13 +106,13 @@ func TestEveryVerbHasWorkingExamplesAndIsInTheManual(t *testing.T) {
 			check(verb)
 		}
 	}
-	for _, cmd := range new(app).root(nil).Commands() {
+	for _, cmd := range new(app).root().Commands() {
 		check(cmd)
 	}
 }
 
 func parses(args []string) error {
-	cmd, args, err := new(app).root(nil).Find(args)
+	cmd, args, err := new(app).root().Find(args)
 	if err != nil {
 		return err
 	}

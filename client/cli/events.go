@@ -16,7 +16,7 @@ import (
 func (a *app) events() *cobra.Command {
 	var after string
 	var follow, resume bool
-	cmd := a.online(&cobra.Command{
+	cmd := a.namespaced(&cobra.Command{
 		Use:   "events NAME",
 		Short: "Print what has happened to a workload's units, in order",
 		Example: `  zero events arena
@@ -36,6 +36,8 @@ func (a *app) events() *cobra.Command {
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on until the workload is deleted, through restarts of control")
 	cmd.Flags().BoolVar(&resume, "resume-webhooks", false,
 		"print nothing, and have suspended webhooks skip the events that they have missed")
+	cmd.MarkFlagsMutuallyExclusive("resume-webhooks", "after")
+	cmd.MarkFlagsMutuallyExclusive("resume-webhooks", "follow")
 	return cmd
 }
 

@@ -8,6 +8,7 @@ import (
 	"os/signal"
 	"strconv"
 	"syscall"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
 	"github.com/spf13/cobra"
@@ -26,7 +27,7 @@ type session struct {
 func (a *app) exec() *cobra.Command {
 	var choice unitChoice
 	s := session{app: a}
-	cmd := a.online(&cobra.Command{
+	cmd := a.namespaced(&cobra.Command{
 		Use:   "exec NAME [flags] -- COMMAND [ARGUMENT...]",
 		Short: "Run a command in a container",
 		Long: `Run a command in a container, and exit with its code. No shell reads the command.
@@ -112,12 +113,22 @@ func (s session) run(ctx context.Context, target client.Target) (code int, err e
 type outputPiece struct {
 	Stream string `json:"stream"`
 	Text   string `json:"text"`
+	// Bytes is the output as it was written, where that is not UTF-8.
+	Bytes []byte `json:"bytes,omitzero"`
+}
+
+func newOutputPiece(stream, text string) outputPiece {
+	piece := outputPiece{Stream: stream, Text: text}
+	if !utf8.ValidString(text) {
+		piece.Bytes = []byte(text)
+	}
+	return piece
 }
 
 func (s session) output(stream string, to *screen) io.WriteCloser {
 	switch {
 	case s.app.json:
-		return &textWriter{emit: func(text string) { s.app.out.record(outputPiece{stream, text}) }}
+		return &textWriter{emit: func(text string) { s.app.out.record(newOutputPiece(stream, text)) }}
 	case to.terminal && !s.terminal:
 		return &textWriter{emit: to.relay}
 	}

@@ -35,7 +35,7 @@ type forwarder struct {
 
 func (a *app) forward() *cobra.Command {
 	f := forwarder{app: a, choice: unitChoice{quiet: true}}
-	cmd := a.online(&cobra.Command{
+	cmd := a.namespaced(&cobra.Command{
 		Use:   "forward NAME [LOCAL:]PORT",
 		Short: "Reach a pod's TCP port from this machine",
 		Long: `Listen on 127.0.0.1 and carry each connection to a port of a ready unit, until interrupted.
@@ -91,7 +91,7 @@ func (f *forwarder) listen(ctx context.Context, local string) (*net.TCPListener,
 	return listener, nil
 }
 
-// remotePort also checks the workload and the unit, so that a slip shows before the first connection.
+// remotePort also checks the workload and the unit, so that a mistake shows before the first connection.
 func (f *forwarder) remotePort(ctx context.Context) (int, error) {
 	a := f.app
 	stored, err := client.Get(ctx, a.control, api.GetWorkload, a.at(f.Workload))

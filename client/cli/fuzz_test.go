@@ -46,7 +46,7 @@ func FuzzSafeText(f *testing.F) {
 	f.Add(hostile + "\x1b\x1b[m[8m\xff")
 	f.Fuzz(func(t *testing.T, text string) {
 		blank := strings.NewReplacer("\t", "", "\n", "")
-		if line := safeLine(text); strings.ContainsFunc(blank.Replace(line+safeOutput(text)), steersTerminal) ||
+		if line := safeLine(text); strings.ContainsFunc(blank.Replace(line+safeOutput(text)), isTerminalControl) ||
 			strings.Contains(line, "\n") {
 			t.Errorf("%q or %q can steer a terminal", line, safeOutput(text))
 		}

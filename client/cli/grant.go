@@ -15,7 +15,7 @@ import (
 func (a *app) grant() *cobra.Command {
 	identity := a.online(&cobra.Command{
 		Use:     "identity",
-		Short:   "Print the word by which another cluster's grant names this one",
+		Short:   "Print the identity by which another cluster's grant names this one",
 		Example: "  zero grant identity",
 	}, func(ctx context.Context, _ []string) error {
 		list, err := client.Get(ctx, a.control, api.ListGrants, a.at())
@@ -46,7 +46,7 @@ func (a *app) grantCreate() *cobra.Command {
 	flags.StringArrayVar(&in.Nodes, "node", nil, "the `NAME` of a gateway node; repeat it for more (default: up to three)")
 	flags.StringArrayVar(&in.Addresses, "address", nil,
 		"a `HOST:PORT` that leads to a gateway's port 7445; repeat it for more (default: their public addresses)")
-	return a.online(cmd, func(ctx context.Context, args []string) error {
+	return a.namespaced(cmd, func(ctx context.Context, args []string) error {
 		parts := strings.Split(to, "/")
 		if in.Workload == "" || in.Port == "" || len(parts) != 3 {
 			return usageError(cmd, "give --workload, --port and --to IDENTITY/NAMESPACE/WORKLOAD, "+
@@ -65,7 +65,7 @@ func (a *app) grantCreate() *cobra.Command {
 }
 
 func (a *app) grantAccept() *cobra.Command {
-	return a.online(&cobra.Command{
+	return a.namespaced(&cobra.Command{
 		Use:     "accept NAME OFFER",
 		Short:   "Accept another cluster's grant under the name that the caller will dial",
 		Example: "  zero grant accept billing zero-grant-1.eyJpZCI6",
@@ -82,7 +82,7 @@ func (a *app) grantAccept() *cobra.Command {
 func (a *app) grantList() *cobra.Command {
 	table := listing[api.Grant]{header: "NAME STATE CALLER REACHES PORT EXPIRES GATEWAYS REASON",
 		empty: "There are no grants; see `zero grant --help`.", row: grantRow}
-	return a.online(&cobra.Command{Use: "list", Short: "List the grants that were given or accepted", Example: "  zero grant list"},
+	return a.namespaced(&cobra.Command{Use: "list", Short: "List the grants that were given or accepted", Example: "  zero grant list"},
 		func(ctx context.Context, _ []string) error {
 			return showList(ctx, a, api.ListGrants, a.at(), table, func(l api.Grants) []api.Grant { return l.Grants })
 		})
@@ -100,7 +100,7 @@ func grantRow(g api.Grant) []string {
 }
 
 func (a *app) grantRevoke() *cobra.Command {
-	return a.online(&cobra.Command{
+	return a.namespaced(&cobra.Command{
 		Use:     "revoke NAME",
 		Short:   "Remove a grant that was given or accepted, and cut its connections",
 		Example: "  zero grant revoke for-shop",

@@ -5,11 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"os"
 	"strconv"
-	"strings"
-	"time"
 
 	"golang.org/x/term"
 )
@@ -95,32 +92,3 @@ func wholeNumber(name, text string, least int) (int, error) {
 	}
 	return number, nil
 }
-
-// duration is a flag that takes days too, as in 90d. It is zero only when it is not given.
-type duration time.Duration
-
-func (d *duration) Type() string { return "DURATION" }
-
-func (d *duration) String() string {
-	if *d == 0 {
-		return ""
-	}
-	return time.Duration(*d).String()
-}
-
-func (d *duration) Set(text string) error {
-	parsed, err := time.ParseDuration(text)
-	if count, inDays := strings.CutSuffix(text, "d"); inDays {
-		var days uint64
-		days, err = strconv.ParseUint(count, 10, 16)
-		parsed = time.Duration(days) * day
-	}
-	if err != nil || parsed <= 0 {
-		return errors.New("write a positive number with a unit, such as 30s, 5m, 12h or 90d")
-	}
-	*d = duration(parsed)
-	return nil
-}
-
-// seconds rounds up, since the API reads 0 as its default.
-func (d *duration) seconds() int { return int(math.Ceil(time.Duration(*d).Seconds())) }

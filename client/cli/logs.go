@@ -32,7 +32,7 @@ Where lines are missing, standard error says how many and why.`,
   zero logs web --unit 0 -c proxy`,
 		ValidArgsFunction: a.complete(a.workloadNames),
 	}
-	a.online(cmd, func(ctx context.Context, args []string) error {
+	a.namespaced(cmd, func(ctx context.Context, args []string) error {
 		if cmd.Flags().Changed("tail") {
 			if tail < 0 {
 				return usageError(cmd, "--tail must be 0 or more")

@@ -26,7 +26,7 @@ import (
 // TestMain puts this binary on the PATH as zero, inside a seal.
 func TestMain(m *testing.M) {
 	if filepath.Base(os.Args[0]) == "zero" {
-		os.Exit(Execute())
+		os.Exit(Execute(Local{}))
 	}
 	sealed.Main(withZero{m})
 }

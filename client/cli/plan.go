@@ -69,6 +69,7 @@ A FILE of - is standard input.`,
 		}
 		return nil
 	})
+	accept(cmd, configFlag, namespaceFlag)
 	cmd.Flags().StringVar(&out, "out", "", "save the plan to `FILE`, for apply --plan")
 	cmd.Flags().BoolVar(&exitCode, "exit-code", false, "exit with 2 if anything would change")
 	return cmd
@@ -92,7 +93,7 @@ func (a *app) planFile(ctx context.Context, path string) (api.Plan, error) {
 		return api.Plan{}, fmt.Errorf("%s is a saved plan, not a spec; apply it with `zero apply --plan FILE`", inputName(path))
 	}
 	var plan api.Plan
-	err = cmp.Or(a.adoptNamespace(written.Namespace, path), a.connect())
+	err = a.connectFor(written.Namespace, path)
 	if err == nil {
 		plan, err = client.Send[api.Plan](ctx, a.control, api.PlanWorkload.Endpoint, a.at(written.Name), bytes.NewReader(data))
 	}
@@ -102,14 +103,14 @@ func (a *app) planFile(ctx context.Context, path string) (api.Plan, error) {
 	return plan, inFile(err, path, data)
 }
 
-// adoptNamespace makes a file's namespace the command's, unless --namespace names another.
-func (a *app) adoptNamespace(namespace, path string) error {
-	if namespace != "" && a.namespaceFlag != "" && namespace != a.namespaceFlag {
+// connectFor connects, and makes a file's namespace the command's, unless --namespace names another.
+func (a *app) connectFor(namespace, path string) error {
+	if namespace != "" && a.givenNamespace != "" && namespace != a.givenNamespace {
 		return fmt.Errorf("%s is for the namespace %q, and --namespace says %q; leave the flag out, or change the spec",
-			inputName(path), namespace, a.namespaceFlag)
+			inputName(path), namespace, a.givenNamespace)
 	}
-	a.namespaceFlag = cmp.Or(namespace, a.namespaceFlag)
-	return nil
+	a.givenNamespace = cmp.Or(namespace, a.givenNamespace)
+	return a.connect()
 }
 
 func (p savedPlan) write(path string) error {

@@ -24,7 +24,8 @@ import (
 func shellSpec(name, script string, more ...string) string {
 	quoted, _ := json.Marshal(script)
 	return fmt.Sprintf(`{%s}`, strings.Join(append(more, fmt.Sprintf(`"name": %q, "pod": {"containers": [
-		{"name": "main", "image": "busybox:lab", "command": ["sh", "-c", %s], "limits": {"memory_mib": 32}, "stop": {"signal": "SIGKILL"}}]}`, name, quoted)), ", "))
+		{"name": "main", "image": "busybox:lab", "command": ["sh", "-c", %s],
+		"limits": {"memory_mib": 32}, "stop": {"signal": "SIGKILL"}}]}`, name, quoted)), ", "))
 }
 
 // cluster is a whole Zero, used through bin/zero.
@@ -109,7 +110,8 @@ func testStalled(t *testing.T, c cluster) {
 	wantIn(t, c.deploy(1, crashing).Stderr, "crash is stalled")
 	c.Eventually(func() error {
 		status := c.zero(0, "", "status", "crash").Stdout
-		if !regexp.MustCompile(`(?s)restarts?, next try in \d+s\n +last exit [^\n]*code 7.*\| no \\x1b]0;title\\aconfig\n`).MatchString(status) {
+		crash := regexp.MustCompile(`(?s)restarts?, next try in \d+s\n +last exit [^\n]*code 7.*\| no \\x1b]0;title\\aconfig\n`)
+		if !crash.MatchString(status) {
 			return fmt.Errorf("the status lacks the crash:\n%s", status)
 		}
 		return nil
@@ -213,6 +215,7 @@ func testExec(t *testing.T, c cluster) {
 	wantText(t, c.zero(0, noise(3<<20), "exec", "box", "-i", "--", "echo", "unread").Stdout, "unread\n")
 	wantText(t, c.zero(5, "", "exec", "box", "--json", "--", "sh", "-c", "echo hi; exit 5").Stdout,
 		`{"stream":"stdout","text":"hi\n"}`+"\n"+`{"exit_code":5}`+"\n")
+	wantIn(t, c.zero(0, "", "exec", "box", "--json", "--", "printf", `\377`).Stdout, `"bytes":"/w=="`)
 	wantIn(t, c.zero(1, "", "exec", "box", "--", "no-such-program").Stderr, "no-such-program")
 	piped(t, c.Command("exec", "box", "--", "sh", "-c", "echo up; exec sleep 600")).sees("up").interrupt().exits(130)
 }

@@ -15,7 +15,7 @@ import (
 
 func (a *app) run() *cobra.Command {
 	var wait waiting
-	cmd := a.online(&cobra.Command{
+	cmd := a.namespaced(&cobra.Command{
 		Use:   "run NAME",
 		Short: "Run a job or cron job now",
 		Example: `  zero run migrate --wait
@@ -45,7 +45,7 @@ func (a *app) run() *cobra.Command {
 }
 
 func (a *app) cancel() *cobra.Command {
-	return a.online(&cobra.Command{
+	return a.namespaced(&cobra.Command{
 		Use:               "cancel NAME RUN",
 		Short:             "Stop one run of a job or cron job",
 		Example:           "  zero cancel migrate run-3",
@@ -96,7 +96,7 @@ func (a *app) awaitRun(ctx context.Context, name, key string) (run *api.Unit, er
 		if run.Run.Attempts == shown && run.State != api.UnitPending && run.State != api.UnitLost {
 			return step{version: list.Version}, nil // its log has ended, and its result is about to follow
 		}
-		return step{list.Version, joined(": ", "run "+key, string(run.State), run.Reason)}, a.stallOf(ctx, name, run)
+		return step{list.Version, joined(": ", "run "+key, string(run.State), run.Reason)}, a.checkStalled(ctx, name, run)
 	})
 	if err != nil || run == nil {
 		return run, err
@@ -120,8 +120,8 @@ func (a *app) noteMissedAttempts(missed int) {
 	}
 }
 
-// stallOf is an error when the workload is stalled for the very reason that a run or another unit waits.
-func (a *app) stallOf(ctx context.Context, name string, run *api.Unit) error {
+// checkStalled is an error when the workload is stalled for the very reason that a run or another unit waits.
+func (a *app) checkStalled(ctx context.Context, name string, run *api.Unit) error {
 	w, err := client.Get(ctx, a.control, api.GetWorkload, a.at(name))
 	if err != nil || w.Status.State != api.WorkloadStalled || run.Reason == "" || !strings.Contains(w.Status.Reason, run.Reason) {
 		return nil // the next poll meets any error again

@@ -10,8 +10,8 @@ import (
 	"unicode/utf8"
 )
 
-// steersTerminal reports whether a character does something other than show itself.
-func steersTerminal(r rune) bool {
+// isTerminalControl reports whether a character does something other than show itself.
+func isTerminalControl(r rune) bool {
 	return unicode.IsControl(r) || r > unicode.MaxLatin1 && unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
 }
 
@@ -27,7 +27,7 @@ func escape(text, kept string, spell func(rune) string) string {
 	var out strings.Builder
 	out.Grow(len(text))
 	for _, r := range text { // a byte that is not UTF-8 becomes U+FFFD
-		if steersTerminal(r) && !strings.ContainsRune(kept, r) {
+		if isTerminalControl(r) && !strings.ContainsRune(kept, r) {
 			out.WriteString(spell(r))
 		} else {
 			out.WriteRune(r)

@@ -21,7 +21,7 @@ func TestSafeJSONKeepsItsValue(t *testing.T) {
 	encoded, err := json.Marshal(hostile)
 	must.Do(t, err)
 	safe := safeJSON(encoded)
-	if strings.ContainsFunc(safe, steersTerminal) {
+	if strings.ContainsFunc(safe, isTerminalControl) {
 		t.Fatalf("%q can steer a terminal", safe)
 	}
 	var decoded string

@@ -133,7 +133,9 @@ func (s *screen) encode(value any, layout json.Options) {
 	if err != nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.err = cmp.Or(s.err, err)
+		if s.err == nil {
+			s.err = err
+		}
 		return
 	}
 	s.write(safeJSON(text) + "\n")

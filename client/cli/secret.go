@@ -29,7 +29,7 @@ func (a *app) secret() *cobra.Command {
 
 func (a *app) secretSet() *cobra.Command {
 	var path string
-	cmd := a.online(&cobra.Command{
+	cmd := a.namespaced(&cobra.Command{
 		Use:   "set NAME",
 		Short: "Store a new version of a secret",
 		Long: `Store a new version of a secret, byte for byte, from standard input or --file. On a terminal it
@@ -125,7 +125,7 @@ func outdatedUses(secret api.Secret) string {
 }
 
 func (a *app) secretList() *cobra.Command {
-	return a.online(&cobra.Command{
+	return a.namespaced(&cobra.Command{
 		Use:     "list",
 		Short:   "List secrets, and the workloads that pin an older version",
 		Example: "  zero secret list",
@@ -152,7 +152,7 @@ func (a *app) secretDelete() *cobra.Command {
 		ValidArgsFunction: a.complete(a.secretNames),
 	}
 	cmd.Flags().IntVar(&version, "version", 0, "delete only the version with this `NUMBER`")
-	return a.online(cmd, func(ctx context.Context, args []string) error {
+	return a.namespaced(cmd, func(ctx context.Context, args []string) error {
 		target, what := a.at(args[0]), "the secret "+args[0]
 		if cmd.Flags().Changed("version") {
 			if version < 1 {

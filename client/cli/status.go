@@ -21,7 +21,7 @@ const mostUnitsShown = 10
 
 func (a *app) status() *cobra.Command {
 	var watch bool
-	cmd := a.online(&cobra.Command{
+	cmd := a.namespaced(&cobra.Command{
 		Use:   "status [NAME]",
 		Short: "Show how all workloads are doing, or one in detail",
 		Example: `  zero status
@@ -117,7 +117,7 @@ func (a *app) showWorkload(ctx context.Context, name string) error {
 	}
 	state := string(w.Status.State)
 	if !w.Spec.Kind.RunsToCompletion() {
-		state = standing(w.Status)
+		state = stateText(w.Status)
 	}
 	a.out.say(bold, "%s/%s: %s, revision %d, settings version %d", w.Spec.Namespace, w.Spec.Name, kindName(w.Spec.Kind), w.Revision,
 		w.SettingsVersion)
@@ -158,13 +158,13 @@ func trouble(unit api.Unit) (rank int) {
 
 // hasExit reports whether a container has ended other than as an init container should.
 func hasExit(unit api.Unit) bool {
-	return slices.ContainsFunc(unit.Containers, func(c api.Container) bool { return c.LastExit != nil && !didItsJob(c) })
+	return slices.ContainsFunc(unit.Containers, func(c api.Container) bool { return c.LastExit != nil && !isFinishedInit(c) })
 }
 
-func didItsJob(c api.Container) bool { return c.Role == spec.Init && c.LastExit.Code == 0 }
+func isFinishedInit(c api.Container) bool { return c.Role == spec.Init && c.LastExit.Code == 0 }
 
 func showUnit(s *screen, unit api.Unit) {
-	s.write(fmt.Sprintf("Unit %s: %s", safeLine(unit.Key), s.paint(stateStyle(string(unit.State)), safeLine(unitStanding(unit)))))
+	s.write(fmt.Sprintf("Unit %s: %s", safeLine(unit.Key), s.paint(stateStyle(string(unit.State)), safeLine(unitStateText(unit)))))
 	s.say(plain, ", %s", joined(", ", fmt.Sprintf("revision %d", unit.Revision), prefixed("on ", unit.Node),
 		prefixed("at ", address(unit.Address)), prefixed("public ", publicPorts(unit)), runNote(unit.Run)))
 	if unit.Reason != "" {
@@ -194,7 +194,7 @@ func showContainer(s *screen, c api.Container) {
 	if c.OOMKills > 0 {
 		s.say(yellow, "    %s, the last %s: raise limits.memory_mib", oomKillNote(c.OOMKills), ago(c.LastOOMKill))
 	}
-	if c.LastExit == nil || didItsJob(c) {
+	if c.LastExit == nil || isFinishedInit(c) {
 		return
 	}
 	s.say(plain, "    last exit %s: %s", ago(c.LastExit.At), exitNote(c.LastExit))
@@ -245,7 +245,7 @@ func runNote(run *api.Run) string {
 }
 
 func (a *app) units() *cobra.Command {
-	return a.online(&cobra.Command{
+	return a.namespaced(&cobra.Command{
 		Use:   "units NAME",
 		Short: "List a workload's units",
 		Example: `  zero units web
@@ -269,7 +269,7 @@ func unitRow(unit api.Unit) []string {
 		exit = strconv.Itoa(*unit.Run.ExitCode)
 	}
 	return []string{
-		unit.Key, unitStanding(unit), strconv.Itoa(unit.Revision), unit.Node, address(unit.Address), publicPorts(unit),
+		unit.Key, unitStateText(unit), strconv.Itoa(unit.Revision), unit.Node, address(unit.Address), publicPorts(unit),
 		strconv.Itoa(restarts), exit, span(time.Since(unit.CreatedAt)), withOutput(unit.Reason, unit.LastOutput),
 	}
 }

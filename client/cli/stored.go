@@ -12,7 +12,7 @@ import (
 )
 
 func (a *app) get() *cobra.Command {
-	return a.online(&cobra.Command{
+	return a.namespaced(&cobra.Command{
 		Use:   "get NAME",
 		Short: "Print a workload's stored spec",
 		Long: `Print a workload's stored spec, ready to edit and apply again. It keeps its pins: remove a
@@ -29,7 +29,7 @@ container's "resolved" to look its tag up again, and a secret's "version" to tak
 }
 
 func (a *app) revisions() *cobra.Command {
-	return a.online(&cobra.Command{
+	return a.namespaced(&cobra.Command{
 		Use:   "revisions NAME [REVISION]",
 		Short: "List who changed what and when, or print one revision",
 		Example: `  zero revisions web

@@ -32,6 +32,7 @@ func (a *app) token() *cobra.Command {
 	create.Flags().Var(&ttl, "ttl", "how long it lasts, such as 12h or 30d (default: 90d)")
 	create.Flags().BoolVar(&metrics, "metrics", false, "let it read metrics, and nothing else")
 	create.Flags().StringVar(&principal, "principal", "", "limit it to what the principal of the workload `NAMESPACE/NAME` may do")
+	create.MarkFlagsMutuallyExclusive("metrics", "principal")
 	list := listVerb(a, "token list", "List API tokens", api.ListTokens, listing[api.Token]{
 		header: "NAME CREATED EXPIRES PRINCIPAL ONLY",
 		row: func(t api.Token) []string {

@@ -53,7 +53,7 @@ type usageWatch struct {
 func (a *app) top() *cobra.Command {
 	var t usageWatch
 	var once bool
-	cmd := a.online(&cobra.Command{
+	cmd := a.namespaced(&cobra.Command{
 		Use:   "top [NAME]",
 		Short: "Show what pods use, live, in every namespace unless one is named",
 		Example: `  zero top
@@ -89,7 +89,7 @@ func (t *usageWatch) read(ctx context.Context, a *app) (view topView, _ error) {
 	}
 	nodes := slices.DeleteFunc(list.Nodes, func(node api.Node) bool { return t.node != "" && node.Name != t.node })
 	if t.node != "" && len(nodes) == 0 {
-		return view, api.Errorf(api.NotFound, "there is no node %q; `zero node list` shows those there are", t.node)
+		return view, api.Errorf(api.NotFound, "there is no node %q; run `zero node list` to see the nodes", t.node)
 	}
 	readings, failures := make([]api.NodeUsage, len(nodes)), make([]error, len(nodes))
 	var asking errgroup.Group
@@ -110,7 +110,7 @@ func (t *usageWatch) read(ctx context.Context, a *app) (view topView, _ error) {
 			view.Unread = append(view.Unread, failures[i].Error())
 		}
 		for _, used := range reading.Pods {
-			if cmp.Or(a.namespaceFlag, used.Namespace) == used.Namespace && cmp.Or(t.workload, used.Workload) == used.Workload {
+			if cmp.Or(a.givenNamespace, used.Namespace) == used.Namespace && cmp.Or(t.workload, used.Workload) == used.Workload {
 				latest[used.Pod] = loadSince(t.earlier[used.Pod], podLoad{PodUsage: used, Node: nodes[i].Name, at: reading.At})
 				view.Pods = append(view.Pods, latest[used.Pod])
 			}

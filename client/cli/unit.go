@@ -38,6 +38,9 @@ func (c *unitData) read(ctx context.Context) (change api.UnitChange, err error) 
 		change.Labels[name] = nil
 	}
 	for name, value := range labels {
+		if slices.Contains(c.unlabel, name) {
+			return change, fmt.Errorf("--label and --remove-label both name %q; leave one out", name)
+		}
 		change.Labels[name] = &value
 	}
 	data := []byte(c.userData)
@@ -63,6 +66,9 @@ func pairs(flag string, typed []string) (map[string]string, error) {
 		name, value, ok := strings.Cut(pair, "=")
 		if !ok {
 			return nil, fmt.Errorf("%s takes NAME=VALUE, not %q", flag, pair)
+		}
+		if earlier, given := values[name]; given && earlier != value {
+			return nil, fmt.Errorf("%s gives %q two values; leave one out", flag, name)
 		}
 		values[name] = value
 	}
@@ -99,7 +105,7 @@ func (d *drainTimeout) Set(text string) error {
 }
 
 func (a *app) unitVerb(verb, short, example string, run func(ctx context.Context, name, key string) error) *cobra.Command {
-	return a.online(&cobra.Command{
+	return a.namespaced(&cobra.Command{
 		Use: verb + " NAME KEY", Short: short, Example: example, ValidArgsFunction: a.complete(a.workloadNames, a.unitKeys),
 	}, func(ctx context.Context, args []string) error { return run(ctx, args[0], args[1]) })
 }
@@ -141,7 +147,7 @@ func (a *app) unitStart() *cobra.Command {
 			start.WaitSeconds = 1 // so that a unit that is about to stop for being idle is not taken for a ready one
 		}
 		unit, err := client.Call(ctx, a.control, api.StartUnit, a.at(name, key), start)
-		return a.concludeUnit(ctx, name, unit, err, wait, api.UnitReady)
+		return a.finishUnitChange(ctx, name, unit, err, wait, api.UnitReady)
 	})
 	given.flags(cmd)
 	cmd.Flags().BoolVar(&adopt, "adopt-volumes", false, "take the volumes that an earlier unit of this key has left")
@@ -155,7 +161,7 @@ func (a *app) unitStop() *cobra.Command {
 	cmd := a.unitVerb("stop", "Drain a unit and keep it stopped, with its key, labels and user data", `  zero unit stop sandbox alice --wait
   zero unit stop arena k3x9q --drain-timeout 0s`, func(ctx context.Context, name, key string) error {
 		unit, err := client.Call(ctx, a.control, api.StopUnit, a.at(name, key), api.UnitStop{DrainTimeoutSeconds: drain.seconds})
-		return a.concludeUnit(ctx, name, unit, err, wait, api.UnitStopped)
+		return a.finishUnitChange(ctx, name, unit, err, wait, api.UnitStopped)
 	})
 	drain.flag(cmd)
 	wait.flags(cmd, "it has stopped")
@@ -196,7 +202,7 @@ func (a *app) unitRelease() *cobra.Command {
 		return err
 	})
 	drain.flag(cmd)
-	cmd.Flags().IntVar(&release.Generation, "generation", 0, "release only the allocation of this `GENERATION`")
+	cmd.Flags().Var((*positive)(&release.Generation), "generation", "release only the allocation of this `GENERATION`")
 	return cmd
 }
 
@@ -231,8 +237,8 @@ func (a *app) unitDelete() *cobra.Command {
 	return cmd
 }
 
-// concludeUnit prints what became of a unit that a call has sent toward a state.
-func (a *app) concludeUnit(ctx context.Context, name string, unit api.Unit, err error, wait waiting, goal api.UnitState) error {
+// finishUnitChange prints what became of a unit that a call has sent toward a state.
+func (a *app) finishUnitChange(ctx context.Context, name string, unit api.Unit, err error, wait waiting, goal api.UnitState) error {
 	if err == nil && wait.wanted() && unit.State != goal {
 		unit, err = a.awaitUnit(ctx, name, unit, wait, goal)
 	}
@@ -261,7 +267,7 @@ func (a *app) awaitUnit(ctx context.Context, name string, unit api.Unit, wait wa
 			reason := withOutput(unit.Reason, unit.LastOutput)
 			return step{}, api.Errorf(codeFailed, "%s", joined(": ", fmt.Sprintf("unit %s is %s", unit.Key, unit.State), reason))
 		case goal == api.UnitReady:
-			if err := a.stallOf(ctx, name, &unit); err != nil {
+			if err := a.checkStalled(ctx, name, &unit); err != nil {
 				return step{}, err
 			}
 		}
@@ -270,8 +276,8 @@ func (a *app) awaitUnit(ctx context.Context, name string, unit api.Unit, wait wa
 	return unit, err
 }
 
-// unitStanding is a unit's state, with what its process has said and whether a caller holds it.
-func unitStanding(unit api.Unit) string {
+// unitStateText is a unit's state, with what its process has said and whether a caller holds it.
+func unitStateText(unit api.Unit) string {
 	words := []string{string(unit.State)}
 	if unit.Allocation != nil {
 		words = append(words, "allocated")
@@ -286,8 +292,8 @@ func unitStanding(unit api.Unit) string {
 }
 
 func showUnitData(s *screen, unit api.Unit) {
-	if held := unit.Allocation; held != nil {
-		s.say(plain, "  allocation %s, generation %d, made %s", held.ID, held.Generation, ago(held.AllocatedAt))
+	if allocation := unit.Allocation; allocation != nil {
+		s.say(plain, "  allocation %s, generation %d, made %s", allocation.ID, allocation.Generation, ago(allocation.AllocatedAt))
 	}
 	if len(unit.Labels) > 0 {
 		s.say(plain, "  labels: %s", spec.FormatLabels(unit.Labels, ","))

@@ -31,7 +31,7 @@ func (a *app) volumeList() *cobra.Command {
 				ago(v.CreatedAt), note}
 		},
 	}
-	return a.online(&cobra.Command{
+	return a.namespaced(&cobra.Command{
 		Use:   "list [VOLUME]",
 		Short: "List volumes, or one with its snapshots",
 		Example: `  zero volume list
@@ -59,7 +59,7 @@ func (a *app) volumeList() *cobra.Command {
 }
 
 func (a *app) volumeSnapshot() *cobra.Command {
-	return a.online(&cobra.Command{
+	return a.namespaced(&cobra.Command{
 		Use:   "snapshot VOLUME [NAME]",
 		Short: "Keep a copy of a volume as it is now, on its node",
 		Long:  "Keep a copy of a volume as it is now, on its node. The pod goes on, but its writes wait while the data is copied.",
@@ -74,7 +74,7 @@ func (a *app) volumeSnapshot() *cobra.Command {
 
 func (a *app) volumeRestore() *cobra.Command {
 	var confirm string
-	cmd := a.online(&cobra.Command{
+	cmd := a.namespaced(&cobra.Command{
 		Use:   "restore VOLUME SNAPSHOT",
 		Short: "Put a snapshot's data back",
 		Long: "Stop the volume's unit, keep the volume's data as a snapshot, put this snapshot's data in its place, " +
@@ -108,9 +108,9 @@ func (a *app) volumeDelete() *cobra.Command {
 	confirmFlag(cmd, &confirm)
 	cmd.Flags().StringVar(&snapshot, "snapshot", "", "delete only the snapshot with this `NAME`")
 	a.completeFlag(cmd, "snapshot", a.snapshotNames)
-	return a.online(cmd, func(ctx context.Context, args []string) error {
+	return a.namespaced(cmd, func(ctx context.Context, args []string) error {
 		route, target, what := api.DeleteVolume, a.at(args[0]), args[0]+" and all its snapshots"
-		if cmd.Flags().Changed("snapshot") { // an empty variable in a script must not widen this to the volume
+		if cmd.Flags().Changed("snapshot") {
 			route, target, what = api.DeleteSnapshot, a.at(args[0], snapshot), "the snapshot "+snapshot+" of "+args[0]
 		}
 		typed, err := a.retype(ctx, confirm, "volume", args[0], "This deletes "+what+" for good.")
@@ -149,12 +149,12 @@ func (a *app) awaitOperation(ctx context.Context, volume string, o api.Operation
 	if o.Error != "" {
 		return api.Errorf(api.Conflict, "the %s of %s failed, and the volume is as it was: %s", o.Action, volume, o.Error)
 	}
-	a.result(o, "%s: %s.", volume, recount(o))
+	a.result(o, "%s: %s.", volume, describeOperation(o))
 	return nil
 }
 
-// recount says what an operation has done.
-func recount(o api.Operation) string {
+// describeOperation says what an operation has done.
+func describeOperation(o api.Operation) string {
 	done := map[api.VolumeAction]string{
 		api.ActionCreate:         fmt.Sprintf("made on %s with %s", o.Node, mebibytes(o.SizeMiB)),
 		api.ActionGrow:           "grown to " + mebibytes(o.SizeMiB),
@@ -171,7 +171,7 @@ func recount(o api.Operation) string {
 }
 
 func (a *app) volumeHistory() *cobra.Command {
-	return a.online(&cobra.Command{
+	return a.namespaced(&cobra.Command{
 		Use:               "history VOLUME",
 		Short:             "Show who did what to a volume, even a deleted one",
 		Example:           "  zero volume history db.0.data",
@@ -181,7 +181,7 @@ func (a *app) volumeHistory() *cobra.Command {
 			header: "NUMBER ACTION STATE STARTED BY DETAIL",
 			empty:  "Nothing has been done to " + args[0] + ".",
 			row: func(o api.Operation) []string {
-				state, detail := "succeeded", recount(o)
+				state, detail := "succeeded", describeOperation(o)
 				if !o.Finished() {
 					state, detail = "running", o.Progress
 				} else if o.Error != "" {

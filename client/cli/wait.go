@@ -150,13 +150,13 @@ func (a *app) awaitChange(ctx context.Context, result *outcome, onlySettings boo
 	case kind == spec.CronJob && !result.Status.NextRun.IsZero():
 		a.tell("%s is next due at %s.", name, timestamp(result.Status.NextRun))
 	case !kind.RunsToCompletion():
-		a.tell("%s, at revision %d: %s.", name, result.Revision, joined("; ", standing(*result.Status), result.Status.Reason))
+		a.tell("%s, at revision %d: %s.", name, result.Revision, joined("; ", stateText(*result.Status), result.Status.Reason))
 	}
 	return err
 }
 
-// standing is a service's or daemon's state, with its numbers.
-func standing(status api.Status) string {
+// stateText is a service's or daemon's state, with its numbers.
+func stateText(status api.Status) string {
 	if status.State == api.WorkloadReady {
 		return readiness(status)
 	}

@@ -29,7 +29,8 @@ func FuzzSegment(f *testing.F) {
 			t.Fatal(err)
 		}
 		all, last := rest(t, open(t, dir, -1)), rest(t, open(t, dir, int(tail)))
-		if !utf8.ValidString(all) || !strings.HasSuffix(all, strings.TrimPrefix(last, "<0 interrupted>")) || strings.Count(last, "\n") > int(tail) {
+		if !utf8.ValidString(all) || !strings.HasSuffix(all, strings.TrimPrefix(last, "<0 interrupted>")) ||
+			strings.Count(last, "\n") > int(tail) {
 			t.Fatalf("all is %q, and its tail %q", all, last)
 		}
 	})

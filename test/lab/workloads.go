@@ -174,7 +174,7 @@ func (z *Zero) Describe(workload string) string {
 	defer cancel()
 	found, getting := client.Get(ctx, z.Client, api.GetWorkload, At(workload))
 	units, listing := client.Get(ctx, z.Client, api.ListUnits, At(workload))
-	if err := cmp.Or(getting, listing); err != nil {
+	if err := errors.Join(getting, listing); err != nil {
 		return err.Error()
 	}
 	text := fmt.Sprintf("revision %d: %+v", found.Revision, found.Status)

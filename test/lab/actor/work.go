@@ -1,7 +1,7 @@
 package main
 
 import (
-	"cmp"
+	"errors"
 	"io"
 	"net/http"
 	"os"
@@ -45,5 +45,5 @@ func writeAt(path string, offset int64, data io.Reader) error {
 	}
 	defer dir.Close()
 	_, err = io.Copy(io.NewOffsetWriter(file, offset), data)
-	return cmp.Or(err, file.Sync(), dir.Sync())
+	return errors.Join(err, file.Sync(), dir.Sync())
 }

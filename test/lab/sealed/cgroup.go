@@ -46,7 +46,7 @@ func newGroup(name string) (group, error) {
 		}
 		g = append(g, member{m.Mountpoint, dir})
 		if m.FSType == "cgroup2" {
-			err = handDown(parent)
+			err = delegateControllers(parent)
 		} else {
 			err = errors.Join(inherit(dir, "cpuset.cpus"), inherit(dir, "cpuset.mems"))
 		}
@@ -78,8 +78,8 @@ func inherit(dir, file string) error {
 	return os.WriteFile(filepath.Join(dir, file), value, 0)
 }
 
-// handDown gives a v2 cgroup's children the controllers that limit containers.
-func handDown(dir string) error {
+// delegateControllers gives a v2 cgroup's children the controllers that limit containers.
+func delegateControllers(dir string) error {
 	controllers, err := os.ReadFile(filepath.Join(dir, "cgroup.controllers"))
 	if err != nil {
 		return err
@@ -126,7 +126,7 @@ func (g group) becomeRoot() error {
 			continue
 		}
 		dir := filepath.Join(m.dir, leaf)
-		if err := errors.Join(os.Mkdir(dir, 0o755), moveInto(dir), handDown(m.dir)); err != nil {
+		if err := errors.Join(os.Mkdir(dir, 0o755), moveInto(dir), delegateControllers(m.dir)); err != nil {
 			return err
 		}
 	}

@@ -73,7 +73,7 @@ func NewHost() (_ *Host, err error) {
 	return h, nil
 }
 
-func hold() error {
+func keepNamespaces() error {
 	if err := setUpNamespaces(); err != nil {
 		return err
 	}

@@ -47,7 +47,7 @@ func Main(m interface{ Run() int }) {
 }
 
 // Inside reports whether this process runs in a seal. A program that calls Run itself, and not Main,
-// must call Inside before anything else: in the processes that uphold a seal, it never returns.
+// must call Inside before anything else: in the helper processes of a seal, it never returns.
 func Inside() bool {
 	var role func() error
 	switch os.Getenv(roleVariable) {
@@ -56,7 +56,7 @@ func Inside() bool {
 	case roleInit:
 		role = runInit
 	case roleHold:
-		role = hold
+		role = keepNamespaces
 	case roleEnter:
 		role = enter
 	default:
@@ -112,7 +112,7 @@ func Run(args ...string) (code int, err error) {
 	return await(cmd.Process, cmd.Process.Pid, signals)
 }
 
-// runInit furnishes the seal, starts the program proper and reaps orphans until it ends.
+// runInit sets up the seal, starts the program proper and reaps orphans until it ends.
 // The kernel then kills whatever is left in the PID namespace.
 func runInit() error {
 	signals := catchSignals()

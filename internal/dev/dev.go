@@ -1,7 +1,7 @@
-package main
+// Package dev runs a whole cluster on one machine, in the foreground.
+package dev
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,7 +12,6 @@ import (
 	"strconv"
 	"syscall"
 
-	"github.com/go-json-experiment/json"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
@@ -22,6 +21,7 @@ import (
 	"github.com/zero/zero/client/cli"
 	"github.com/zero/zero/control"
 	"github.com/zero/zero/internal/fsutil"
+	"github.com/zero/zero/internal/service"
 	"github.com/zero/zero/schemas/api"
 )
 
@@ -33,10 +33,11 @@ type dev struct {
 	clusterFlags, nodeFlags *pflag.FlagSet
 }
 
-func devCommand() *cobra.Command {
+// Command is zero dev.
+func Command() *cobra.Command {
 	d := &dev{node: agent.Config{Version: cli.Version}}
-	d.clusterFlags, d.nodeFlags = clusterFlags(&d.control), nodeFlags(&d.node)
-	d.clusterFlags.AddFlag(cli.StoreFlags(new(control.Config)).Lookup("store"))
+	d.clusterFlags, d.nodeFlags = service.ClusterFlags(&d.control), service.NodeFlags(&d.node)
+	d.clusterFlags.AddFlag(cli.StoreFlags(new(string), new(string), new(string)).Lookup("store"))
 	cmd := &cobra.Command{
 		Use: "dev", Short: "Run control and one node in the foreground, until Ctrl-C", Args: cobra.NoArgs,
 		Example: "  sudo zero dev\n  sudo zero dev --dir /srv/zero",
@@ -52,7 +53,10 @@ func (d *dev) run(ctx context.Context) error {
 	if _, err := host.Check(d.node.OCIRuntime); err != nil {
 		return err
 	}
-	if err := cmp.Or(checkHostPaths(d.node), d.makeDir()); err != nil {
+	if err := service.CheckHostPaths(d.node); err != nil {
+		return err
+	}
+	if err := d.makeDir(); err != nil {
 		return err
 	}
 	lock, err := fsutil.Lock(filepath.Join(d.dir, "lock"))
@@ -64,8 +68,10 @@ func (d *dev) run(ctx context.Context) error {
 	defer lock.Close()
 	d.control.Dir, d.node.Dir = filepath.Join(d.dir, "control"), filepath.Join(d.dir, "node")
 	layout, err := host.NewLayout(d.node.Dir)
-	err = cmp.Or(err, layout.CheckShipped(), checkSubnets(d.control))
 	if err != nil {
+		return err
+	}
+	if err := errors.Join(layout.CheckShipped(), service.CheckSubnets(d.control)); err != nil {
 		return err
 	}
 	// A closed terminal is Ctrl-C, and what cannot be printed after that must not cut the clean-up short.
@@ -80,9 +86,9 @@ func (d *dev) run(ctx context.Context) error {
 		return err
 	}
 	fmt.Fprintln(os.Stderr, "Stopping the pods")
-	impatient, release := signal.NotifyContext(context.WithoutCancel(ctx), os.Interrupt)
+	interruptible, release := signal.NotifyContext(context.WithoutCancel(ctx), os.Interrupt)
 	defer release()
-	return agent.Shutdown(impatient, d.node)
+	return agent.Shutdown(interruptible, d.node)
 }
 
 // makeDir refuses a folder in which another user could turn root's writes elsewhere.
@@ -119,13 +125,13 @@ func (d *dev) serve(ctx context.Context) error {
 	defer os.Remove(clientFile)
 
 	controlService := supervise(nil, "control",
-		slices.Concat([]string{"--dir", d.control.Dir, "--listen", "127.0.0.1:0"}, given(d.clusterFlags)))
+		slices.Concat([]string{"--dir", d.control.Dir, "--listen", "127.0.0.1:0"}, service.GivenFlags(d.clusterFlags)))
 	defer controlService.stop()
 	var config []byte
 	var cluster *client.Client
 	var join api.JoinToken
 	err := controlService.await(ctx, func() (err error) {
-		config, cluster, err = openClient(filepath.Join(d.control.Dir, control.ClientFile))
+		config, cluster, err = service.OpenClient(filepath.Join(d.control.Dir, control.ClientFile))
 		if err == nil {
 			join, err = client.Call(ctx, cluster, api.CreateJoinToken, client.At(), api.NewJoinToken{TTLSeconds: 600})
 		}
@@ -135,8 +141,8 @@ func (d *dev) serve(ctx context.Context) error {
 		return err
 	}
 
-	agentService := supervise([]string{joinVariable + "=" + join.Token}, "agent",
-		slices.Concat([]string{"--dir", d.node.Dir, "--name", "dev"}, given(d.nodeFlags)))
+	agentService := supervise([]string{service.JoinVariable + "=" + join.Token}, "agent",
+		slices.Concat([]string{"--dir", d.node.Dir, "--name", "dev"}, service.GivenFlags(d.nodeFlags)))
 	defer agentService.stop()
 	err = agentService.await(ctx, func() error {
 		nodes, err := client.Get(ctx, cluster, api.ListNodes, client.At())
@@ -150,8 +156,7 @@ func (d *dev) serve(ctx context.Context) error {
 	}
 	cluster.HTTP().CloseIdleConnections()
 
-	staged := clientFile + ".new"
-	if err := cmp.Or(fsutil.Remove(staged), fsutil.Create(staged, config, 0o600, invoker()), os.Rename(staged, clientFile)); err != nil {
+	if err := publish(clientFile, config); err != nil {
 		return err
 	}
 	fmt.Fprintf(os.Stderr, "Zero is running at %s. To use it from another folder, set ZERO_CONFIG to %s\n", cluster.URL(), clientFile)
@@ -159,31 +164,14 @@ func (d *dev) serve(ctx context.Context) error {
 	return nil
 }
 
-func openClient(file string) (text []byte, _ *client.Client, err error) {
-	var config api.ClientConfig
-	text, err = os.ReadFile(file)
-	if err == nil {
-		err = json.Unmarshal(text, &config)
+// publish writes a file for whoever ran sudo. It appears whole.
+func publish(path string, content []byte) error {
+	staged := path + ".new"
+	if err := fsutil.Remove(staged); err != nil {
+		return err
 	}
-	if err != nil {
-		return nil, nil, err
+	if err := fsutil.Create(staged, content, 0o600, invoker()); err != nil {
+		return err
 	}
-	cluster, err := client.New(config)
-	return text, cluster, err
-}
-
-// given lists the flags that the user set, to pass them on.
-func given(flags *pflag.FlagSet) (args []string) {
-	flags.VisitAll(func(flag *pflag.Flag) {
-		values := []string{flag.Value.String()}
-		if repeated, ok := flag.Value.(pflag.SliceValue); ok {
-			values = repeated.GetSlice()
-		}
-		for _, value := range values {
-			if flag.Changed {
-				args = append(args, "--"+flag.Name+"="+value)
-			}
-		}
-	})
-	return args
+	return os.Rename(staged, path)
 }

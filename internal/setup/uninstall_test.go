@@ -1,6 +1,7 @@
-package main
+package setup
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -33,5 +34,20 @@ func TestANodeThatNeverJoinedHasNothingToDrain(t *testing.T) {
 	u.node.Dir = t.TempDir()
 	if err := u.drain(t.Context(), cli.Console{}); err != nil {
 		t.Fatal(err)
+	}
+}
+
+func TestUninstallRefusesFlagsThatItWouldIgnore(t *testing.T) {
+	for args, want := range map[string]string{
+		"--confirm host": "goes with --purge", "--no-drain --timeout 1m": "leave one", "--purge --confirm host --timeout 1m": "<nil>",
+	} {
+		u, flags := new(uninstallation), uninstallCommand().Flags()
+		if err := flags.Parse(strings.Fields(args)); err != nil {
+			t.Fatal(err)
+		}
+		u.purge, u.noDrain = flags.Changed("purge"), flags.Changed("no-drain")
+		if got := fmt.Sprint(u.checkFlags(flags)); !strings.Contains(got, want) {
+			t.Errorf("%s: got %s", args, got)
+		}
 	}
 }

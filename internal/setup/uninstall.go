@@ -1,17 +1,20 @@
-package main
+package setup
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/zero/zero/agent"
 	"github.com/zero/zero/client/cli"
 	"github.com/zero/zero/internal/install"
+	"github.com/zero/zero/internal/service"
 )
 
 const drainPoll = 500 * time.Millisecond
@@ -28,7 +31,12 @@ func uninstallCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "uninstall", Short: "Drain this node and take Zero off it; the store and volumes stay", Args: cobra.NoArgs,
 		Example: "  sudo zero uninstall\n  sudo zero uninstall --purge",
-		RunE:    func(cmd *cobra.Command, _ []string) error { return u.onMachine(cmd.Context(), u.run) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := u.checkFlags(cmd.Flags()); err != nil {
+				return err
+			}
+			return u.onMachine(cmd.Context(), u.run)
+		},
 	}
 	flags := cmd.Flags()
 	flags.BoolVarP(&u.yes, "yes", "y", false, "do not ask, unless for --purge")
@@ -37,6 +45,16 @@ func uninstallCommand() *cobra.Command {
 	flags.BoolVar(&u.purge, "purge", false, "also delete the store, the keys and every volume here")
 	flags.StringVar(&u.confirm, "confirm", "", "this machine's host `NAME`, to --purge without being asked")
 	return cmd
+}
+
+func (u *uninstallation) checkFlags(flags *pflag.FlagSet) error {
+	switch {
+	case flags.Changed("confirm") && !u.purge:
+		return errors.New("--confirm goes with --purge; without that, --yes skips the question")
+	case flags.Changed("timeout") && u.noDrain:
+		return errors.New("--timeout bounds the drain, which --no-drain skips; leave one of them out")
+	}
+	return nil
 }
 
 func (u *uninstallation) run(ctx context.Context, machine *install.Machine, console cli.Console) error {
@@ -70,7 +88,7 @@ func (u *uninstallation) run(ctx context.Context, machine *install.Machine, cons
 func (u *uninstallation) ask(ctx context.Context, console cli.Console) error {
 	switch warning := u.warning(install.IsInstalled()); {
 	case u.purge:
-		return console.ConfirmMachine(ctx, warning, hostName(), u.confirm)
+		return console.ConfirmMachine(ctx, warning, service.HostName(), u.confirm)
 	case u.yes || warning == "":
 		return nil
 	default:

@@ -1,4 +1,4 @@
-package main
+package setup
 
 import (
 	"context"
@@ -8,23 +8,24 @@ import (
 	"testing"
 
 	"github.com/zero/zero/internal/install"
+	"github.com/zero/zero/internal/service"
 	"github.com/zero/zero/internal/systemd"
 )
 
-// pickyControl is a machine whose control starts with any flag but --bad.
-type pickyControl struct {
+// fakeControl is a machine whose control starts with any flag but --bad.
+type fakeControl struct {
 	flags   []string
 	service systemd.Service
 }
 
-func (c *pickyControl) Service(context.Context, string) systemd.Service { return c.service }
+func (c *fakeControl) Service(context.Context, string) systemd.Service { return c.service }
 
-func (c *pickyControl) Put(_ context.Context, settings install.Settings) error {
+func (c *fakeControl) Put(_ context.Context, settings install.Settings) error {
 	c.flags = settings.ControlFlags
 	return nil
 }
 
-func (c *pickyControl) Run(context.Context, string, bool) error {
+func (c *fakeControl) Run(context.Context, string, bool) error {
 	c.service = (systemd.Service{})
 	if slices.Contains(c.flags, "--bad") {
 		return errors.New("refused")
@@ -40,7 +41,7 @@ func TestAFlagThatControlRefusesDoesNotLeaveItDown(t *testing.T) {
 		given, kept string
 		runs        bool
 	}{{serving, "--bad", "--old", true}, {serving, "--new", "--new", true}, {systemd.Service{}, "--bad", "--bad", false}} {
-		s, machine := newSetup(), &pickyControl{service: c.before}
+		s, machine := newSetup(), &fakeControl{service: c.before}
 		s.saved = &install.Settings{ControlFlags: []string{"--old"}}
 		err := s.runControl(t.Context(), machine, install.Settings{ControlFlags: []string{c.given}})
 		if (err != nil) != (c.given == "--bad") || machine.flags[0] != c.kept || (machine.service.PID != 0) != c.runs {
@@ -50,11 +51,11 @@ func TestAFlagThatControlRefusesDoesNotLeaveItDown(t *testing.T) {
 }
 
 func TestAnEmptyTokenStartsNoCluster(t *testing.T) {
-	t.Setenv(joinVariable, "")
-	if err := newSetup().takeToken(); err == nil || !strings.Contains(err.Error(), joinVariable) {
+	t.Setenv(service.JoinVariable, "")
+	if err := newSetup().takeToken(); err == nil || !strings.Contains(err.Error(), service.JoinVariable) {
 		t.Errorf("got %v", err)
 	}
-	t.Setenv(joinVariable, "token")
+	t.Setenv(service.JoinVariable, "token")
 	if s := newSetup(); s.takeToken() != nil || s.node.JoinToken != "token" {
 		t.Errorf("the token is %q", s.node.JoinToken)
 	}

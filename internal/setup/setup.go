@@ -1,4 +1,5 @@
-package main
+// Package setup has the verbs that work on this machine as root: install, upgrade, uninstall and doctor.
+package setup
 
 import (
 	"cmp"
@@ -11,12 +12,24 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/zero/zero/agent"
+	"github.com/zero/zero/client/cli"
 	"github.com/zero/zero/control"
 	"github.com/zero/zero/internal/install"
+	"github.com/zero/zero/internal/service"
 )
+
+// Commands gives the package's verbs.
+func Commands() []*cobra.Command {
+	commands := []*cobra.Command{installCommand(), upgradeCommand(), uninstallCommand(), doctorCommand()}
+	for _, cmd := range commands {
+		cli.AcceptJSON(cmd)
+	}
+	return commands
+}
 
 const defaultListen = ":7443"
 
@@ -35,12 +48,12 @@ type setup struct {
 
 func newSetup() *setup {
 	s := &setup{controlFlags: new(pflag.FlagSet), agentFlags: new(pflag.FlagSet), joinFlags: new(pflag.FlagSet)}
-	controlCommand(&s.control).Flags().VisitAll(func(flag *pflag.Flag) {
+	service.ControlCommand(&s.control).Flags().VisitAll(func(flag *pflag.Flag) {
 		if flag.Name != "dir" && flag.Name != "join" {
 			s.controlFlags.AddFlag(flag)
 		}
 	})
-	agentCommand(&s.node).Flags().VisitAll(func(flag *pflag.Flag) {
+	service.AgentCommand(&s.node).Flags().VisitAll(func(flag *pflag.Flag) {
 		if slices.Contains([]string{"join", "name", "label"}, flag.Name) {
 			s.joinFlags.AddFlag(flag)
 		} else if flag.Name != "dir" {
@@ -50,7 +63,7 @@ func newSetup() *setup {
 	s.control.Listen, s.controlFlags.Lookup("listen").DefValue = defaultListen, defaultListen
 	s.controlFlags.Lookup("advertise").Usage = "the `HOST:PORT` that nodes and clients dial (default: " +
 		"the machine's address on its default route)"
-		// A service does not get the caller's variables.
+	// A service does not get the caller's variables.
 	s.controlFlags.Lookup("store").Usage = "the postgres:// `URL` of the store (default: SQLite)"
 	return s
 }
@@ -79,16 +92,16 @@ func (s *setup) resolve() (err error) {
 				"run zero uninstall --purge first", install.StateDir)
 		}
 		s.hasControl = s.saved.Control
-		if err := cmp.Or(s.restore(s.controlFlags, s.saved.ControlFlags), s.restore(s.agentFlags, s.saved.AgentFlags)); err != nil {
+		if err := errors.Join(s.restore(s.controlFlags, s.saved.ControlFlags), s.restore(s.agentFlags, s.saved.AgentFlags)); err != nil {
 			return err
 		}
 	}
-	if flags := given(s.controlFlags); !s.hasControl && len(flags) > 0 {
+	if flags := service.GivenFlags(s.controlFlags); !s.hasControl && len(flags) > 0 {
 		name, _, _ := strings.Cut(flags[0], "=")
 		return fmt.Errorf("%s is for control, which a machine that joins does not run: leave it out", name)
 	}
-	s.node.Name = cmp.Or(s.node.Name, hostName())
-	return cmp.Or(checkNoPassword(s.control.Store), checkHostPaths(s.node))
+	s.node.Name = cmp.Or(s.node.Name, service.HostName())
+	return errors.Join(checkNoPassword(s.control.Store), service.CheckHostPaths(s.node))
 }
 
 func checkNoPassword(store string) error {
@@ -121,7 +134,7 @@ func (s *setup) restore(flags *pflag.FlagSet, saved []string) error {
 
 // settings pins control's addresses, since nodes and clients hold them.
 func (s *setup) settings(ownAddress string) (install.Settings, error) {
-	settings := install.Settings{Control: s.hasControl, AgentFlags: given(s.agentFlags)}
+	settings := install.Settings{Control: s.hasControl, AgentFlags: service.GivenFlags(s.agentFlags)}
 	if !s.hasControl {
 		return settings, nil
 	}
@@ -133,8 +146,8 @@ func (s *setup) settings(ownAddress string) (install.Settings, error) {
 	if listenHost != "" && !net.ParseIP(listenHost).IsUnspecified() {
 		ownAddress = listenHost
 	}
-	err = cmp.Or(s.controlFlags.Set("listen", s.control.Listen),
+	err = errors.Join(s.controlFlags.Set("listen", s.control.Listen),
 		s.controlFlags.Set("advertise", cmp.Or(s.control.Advertise, net.JoinHostPort(ownAddress, port))))
-	settings.ControlFlags, settings.LowPort = given(s.controlFlags), number < 1024
+	settings.ControlFlags, settings.LowPort = service.GivenFlags(s.controlFlags), number < 1024
 	return settings, err
 }

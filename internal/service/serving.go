@@ -1,10 +1,11 @@
-package main
+package service
 
 import (
 	"context"
 	"fmt"
 	"net"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -14,10 +15,14 @@ import (
 	"github.com/zero/zero/internal/systemd"
 )
 
+// The flags that open a port for metrics.
 const (
-	controlMetricsFlag = "control-metrics"
-	nodeMetricsFlag    = "node-metrics"
-	// maxScrapers keeps strangers from using up the descriptors of the process. More wait their turn.
+	ControlMetricsFlag = "control-metrics"
+	NodeMetricsFlag    = "node-metrics"
+)
+
+const (
+	// maxScrapers keeps unauthenticated callers from using up the descriptors of the process. More wait their turn.
 	maxScrapers = 64
 )
 
@@ -28,8 +33,8 @@ func metricsFlag(name, whose string) *pflag.FlagSet {
 	return flags
 }
 
-// asService gives what control or an agent runs while it serves: its word to systemd, and any open port for metrics.
-func asService(cmd *cobra.Command, flag string) (func(context.Context, func() string, http.Handler), error) {
+// whileServing gives what control or an agent runs while it serves: its notifications to systemd, and any open port for metrics.
+func whileServing(cmd *cobra.Command, flag string) (func(context.Context, func() string, http.Handler), error) {
 	systemd.LogToJournal("zero-" + cmd.Name())
 	var listener net.Listener
 	if address := cmd.Flag(flag).Value.String(); address != "" {
@@ -45,8 +50,10 @@ func asService(cmd *cobra.Command, flag string) (func(context.Context, func() st
 			mux.Handle("GET /metrics", metrics)
 			web := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 2 * time.Minute,
 				MaxHeaderBytes: 16 << 10}
+			var serving sync.WaitGroup
+			defer serving.Wait()
 			defer web.Close()
-			go func() { _ = web.Serve(netutil.LimitListener(listener, maxScrapers)) }() // it ends when it is closed
+			serving.Go(func() { _ = web.Serve(netutil.LimitListener(listener, maxScrapers)) }) // it ends when it is closed
 		}
 		systemd.Attend(ctx, health)
 		<-ctx.Done()

@@ -1,4 +1,5 @@
-package main
+// Package service turns command lines into running services: control, the agent and the helpers that they start.
+package service
 
 import (
 	"cmp"
@@ -19,6 +20,7 @@ import (
 	"github.com/zero/zero/control"
 	"github.com/zero/zero/control/nodes"
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/internal/gcpace"
 	"github.com/zero/zero/internal/install"
 	"github.com/zero/zero/internal/systemd"
 	"github.com/zero/zero/network/nft"
@@ -26,42 +28,44 @@ import (
 	"github.com/zero/zero/schemas/link"
 )
 
-// joinVariable carries a join token out of sight of the process list.
-const joinVariable = "ZERO_JOIN"
+// JoinVariable carries a join token out of sight of the process list.
+const JoinVariable = "ZERO_JOIN"
 
-func controlCommand(config *control.Config) *cobra.Command {
+// ControlCommand is zero control. Its flags fill the configuration.
+func ControlCommand(config *control.Config) *cobra.Command {
 	config.Version, config.FetchKey = cli.Version, client.FetchKey
 	cmd := &cobra.Command{
 		Use: "control", Short: "Run the control service", Args: cobra.NoArgs,
 		Example: "  zero control --dir /var/lib/zero/control --listen 192.0.2.1:7443\n" +
 			`  zero control --store postgres://zero@db/zero --listen 192.0.2.2:7443 --join "$(zero node join-token --control)"`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			config.JoinToken = cmp.Or(config.JoinToken, os.Getenv(joinVariable))
-			err := checkSubnets(*config)
+			config.JoinToken = cmp.Or(config.JoinToken, os.Getenv(JoinVariable))
+			err := CheckSubnets(*config)
 			if err != nil {
 				return err
 			}
-			config.Serving, err = asService(cmd, controlMetricsFlag)
+			config.Serving, err = whileServing(cmd, ControlMetricsFlag)
 			if err != nil {
 				return err
 			}
-			paceCollector()
-			return control.Run(cmd.Context(), cli.WithStore(*config))
+			gcpace.Start()
+			config.Store = cli.StoreURL(config.Store)
+			return control.Run(cmd.Context(), *config)
 		},
 	}
 	flags := cmd.Flags()
-	flags.AddFlagSet(cli.StoreFlags(config))
+	flags.AddFlagSet(cli.StoreFlags(&config.Dir, &config.Store, &config.KeyFile))
 	flags.StringVar(&config.JoinToken, "join", "", "the `TOKEN` with which a standby fetches the secrets' key, the first time (default: $"+
-		joinVariable+")")
+		JoinVariable+")")
 	flags.StringVar(&config.Listen, "listen", "127.0.0.1:7443", "the `HOST:PORT` of the API")
 	flags.StringVar(&config.Advertise, "advertise", "", "the `HOST:PORT` that nodes and clients dial (default: the listen address)")
-	flags.AddFlagSet(clusterFlags(config))
+	flags.AddFlagSet(ClusterFlags(config))
 	return cmd
 }
 
-// clusterFlags are those of control that zero dev has too.
-func clusterFlags(config *control.Config) *pflag.FlagSet {
-	flags := metricsFlag(controlMetricsFlag, "control's")
+// ClusterFlags are those of control that zero dev has too.
+func ClusterFlags(config *control.Config) *pflag.FlagSet {
+	flags := metricsFlag(ControlMetricsFlag, "control's")
 	flags.TextVar(&config.Subnet, "subnet", netip.Prefix{}, fmt.Sprintf("the `CIDR` of all pods, fixed at the first start (default %s)",
 		control.DefaultSubnet))
 	flags.TextVar(&config.ServiceSubnet, "service-subnet", netip.Prefix{},
@@ -82,8 +86,8 @@ func clusterFlags(config *control.Config) *pflag.FlagSet {
 	return flags
 }
 
-// newRanges gives the subnets of a cluster that has yet to start, or nil.
-func newRanges(config control.Config) *link.Ranges {
+// NewRanges gives the subnets of a cluster that has yet to start, or nil.
+func NewRanges(config control.Config) *link.Ranges {
 	if _, err := os.Stat(filepath.Join(config.Dir, control.ClientFile)); err == nil {
 		return nil
 	}
@@ -91,9 +95,9 @@ func newRanges(config control.Config) *link.Ranges {
 		Services: cmp.Or(config.ServiceSubnet, control.DefaultServiceSubnet)}
 }
 
-// checkSubnets refuses, while they can still be chosen, subnets that this machine routes elsewhere.
-func checkSubnets(config control.Config) error {
-	ranges := newRanges(config)
+// CheckSubnets refuses, while they can still be chosen, subnets that this machine routes elsewhere.
+func CheckSubnets(config control.Config) error {
+	ranges := NewRanges(config)
 	if ranges == nil {
 		return nil
 	}
@@ -103,46 +107,48 @@ func checkSubnets(config control.Config) error {
 	return nil // control says what else is wrong with them
 }
 
-func agentCommand(config *agent.Config) *cobra.Command {
+// AgentCommand is zero agent. Its flags fill the configuration.
+func AgentCommand(config *agent.Config) *cobra.Command {
 	config.Version = cli.Version
 	cmd := &cobra.Command{
 		Use: "agent", Short: "Run a node's agent; its pods go on when it exits", Args: cobra.NoArgs,
 		Example: `  sudo zero agent --join "$(zero node join-token)"`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			config.Name, config.JoinToken = cmp.Or(config.Name, hostName()), cmp.Or(config.JoinToken, os.Getenv(joinVariable))
-			if err := checkHostPaths(*config); err != nil {
+			config.Name, config.JoinToken = cmp.Or(config.Name, HostName()), cmp.Or(config.JoinToken, os.Getenv(JoinVariable))
+			if err := CheckHostPaths(*config); err != nil {
 				return err
 			}
 			var err error
-			config.Serving, err = asService(cmd, nodeMetricsFlag)
+			config.Serving, err = whileServing(cmd, NodeMetricsFlag)
 			if err != nil {
 				return err
 			}
 			config.Service = systemd.IsService()
-			paceCollector()
+			gcpace.Start()
 			return agent.Run(cmd.Context(), *config)
 		},
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&config.Dir, "dir", install.NodeDir, "the `DIR` of the node's identity, images, logs and journal")
-	flags.StringVar(&config.JoinToken, "join", "", "the `TOKEN` with which the node joins, the first time (default: $"+joinVariable+")")
+	flags.StringVar(&config.JoinToken, "join", "", "the `TOKEN` with which the node joins, the first time (default: $"+JoinVariable+")")
 	flags.StringVar(&config.Name, "name", "", "the `NAME` under which it joins (default: the host's)")
 	flags.StringToStringVar(&config.Labels, "label", nil, "a `NAME=VALUE` that it has when it joins; repeat it for more")
 	flags.TextVar(&config.MeshAddress, "mesh-address", netip.Addr{},
 		"the `ADDRESS` at which other nodes reach it (default: its own towards control)")
-	flags.AddFlagSet(nodeFlags(config))
+	flags.AddFlagSet(NodeFlags(config))
 	return cmd
 }
 
-func hostName() string {
+// HostName is the node's default name.
+func HostName() string {
 	hostname, _ := os.Hostname()
 	short, _, _ := strings.Cut(strings.ToLower(hostname), ".")
 	return short
 }
 
-// nodeFlags are those of the agent that zero dev has too.
-func nodeFlags(config *agent.Config) *pflag.FlagSet {
-	flags := metricsFlag(nodeMetricsFlag, "the agent's and its pods'")
+// NodeFlags are those of the agent that zero dev has too.
+func NodeFlags(config *agent.Config) *pflag.FlagSet {
+	flags := metricsFlag(NodeMetricsFlag, "the agent's and its pods'")
 	flags.StringVar(&config.OCIRuntime, "oci-runtime", "", "the `PATH` of runc or crun (default: crun where it works, else runc)")
 	flags.StringArrayVar(&config.HostPaths, "allow-host-path", nil, "a `PATH` that daemons may mount read-only; repeat it for more")
 	flags.DurationVar(&config.KeepUnusedImages, "keep-unused-images", 24*time.Hour, "how long an image that no pod uses stays on the node")
@@ -153,7 +159,8 @@ func nodeFlags(config *agent.Config) *pflag.FlagSet {
 	return flags
 }
 
-func checkHostPaths(config agent.Config) error {
+// CheckHostPaths refuses an --allow-host-path that is not absolute.
+func CheckHostPaths(config agent.Config) error {
 	for _, path := range config.HostPaths {
 		if !filepath.IsAbs(path) {
 			return fmt.Errorf("--allow-host-path takes an absolute path, not %q", path)

@@ -1,4 +1,4 @@
-package main
+package setup
 
 import (
 	"cmp"
@@ -20,6 +20,7 @@ import (
 	"github.com/zero/zero/client/cli"
 	"github.com/zero/zero/control"
 	"github.com/zero/zero/internal/install"
+	"github.com/zero/zero/internal/service"
 	"github.com/zero/zero/internal/systemd"
 	"github.com/zero/zero/schemas/api"
 )
@@ -54,10 +55,10 @@ With --join, set up an agent alone. Flags are saved: running it again changes on
 
 // takeToken refuses an empty token, with which a machine that was meant to join would start a cluster.
 func (s *setup) takeToken() error {
-	token, exported := os.LookupEnv(joinVariable)
+	token, exported := os.LookupEnv(service.JoinVariable)
 	s.node.JoinToken = cmp.Or(s.node.JoinToken, token)
 	if s.node.JoinToken == "" && (exported || s.joinFlags.Changed("join")) {
-		return fmt.Errorf("--join or $%s is empty: give it what zero node join-token prints on control's machine", joinVariable)
+		return fmt.Errorf("--join or $%s is empty: give it what zero node join-token prints on control's machine", service.JoinVariable)
 	}
 	return nil
 }
@@ -85,11 +86,11 @@ func (s *setup) install(ctx context.Context, machine *install.Machine, console c
 	if err != nil {
 		return err
 	}
-	troubles := findingLines(slices.DeleteFunc(slices.Clone(result.Checks), func(f doctor.Finding) bool { return f.Outcome == doctor.OK }))
+	warnings := findingLines(slices.DeleteFunc(slices.Clone(result.Checks), func(f doctor.Finding) bool { return f.Outcome == doctor.OK }))
 	if result.Checks.Failures() > 0 {
-		return fmt.Errorf("this machine is not fit yet, and nothing was changed:\n%s", strings.Join(troubles, "\n"))
+		return fmt.Errorf("this machine has failed its checks, and nothing was changed:\n%s", strings.Join(warnings, "\n"))
 	}
-	for _, line := range append([]string{"The machine has passed its checks."}, troubles...) {
+	for _, line := range append([]string{"The machine has passed its checks."}, warnings...) {
 		console.Note("%s", line)
 	}
 	if err := install.MakeStateDir(); err != nil {
@@ -167,7 +168,7 @@ func (s *setup) startControl(ctx context.Context, machine *install.Machine, sett
 	if err := s.runControl(ctx, machine, settings); err != nil {
 		return "", join, err
 	}
-	_, cluster, err := openClient(filepath.Join(install.ControlDir, control.ClientFile))
+	_, cluster, err := service.OpenClient(filepath.Join(install.ControlDir, control.ClientFile))
 	if err != nil {
 		return "", join, err
 	}

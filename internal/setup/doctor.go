@@ -1,4 +1,4 @@
-package main
+package setup
 
 import (
 	"context"
@@ -13,6 +13,7 @@ import (
 	"github.com/zero/zero/agent/doctor"
 	"github.com/zero/zero/client/cli"
 	"github.com/zero/zero/internal/install"
+	"github.com/zero/zero/internal/service"
 )
 
 func doctorCommand() *cobra.Command {
@@ -45,21 +46,21 @@ func doctorCommand() *cobra.Command {
 
 func (s *setup) examine(ctx context.Context) (doctor.Findings, error) {
 	network := doctor.Network{PortRange: s.node.PortRange, Listen: map[string]string{}}
-	listens := []*pflag.Flag{s.agentFlags.Lookup(nodeMetricsFlag)}
+	listens := []*pflag.Flag{s.agentFlags.Lookup(service.NodeMetricsFlag)}
 	if s.hasControl {
-		network.Ranges, listens = newRanges(s.control),
-			append(listens, s.controlFlags.Lookup("listen"), s.controlFlags.Lookup(controlMetricsFlag))
+		network.Ranges, listens = service.NewRanges(s.control),
+			append(listens, s.controlFlags.Lookup("listen"), s.controlFlags.Lookup(service.ControlMetricsFlag))
 	}
 	for _, flag := range listens {
-		if address := flag.Value.String(); address != "" && !s.holdsPortOf(flag.Name, address) {
+		if address := flag.Value.String(); address != "" && !s.alreadyUsesPort(flag.Name, address) {
 			network.Listen["--"+flag.Name] = address
 		}
 	}
 	return doctor.Examine(ctx, doctor.Plans{Dir: s.node.Dir, OCIRuntime: s.node.OCIRuntime, Network: network})
 }
 
-// holdsPortOf reports whether an installed service has been given the same port by that flag.
-func (s *setup) holdsPortOf(name, address string) bool {
+// alreadyUsesPort reports whether an installed service has been given the same port by that flag.
+func (s *setup) alreadyUsesPort(name, address string) bool {
 	_, port, _ := net.SplitHostPort(address)
 	return s.saved != nil && install.IsInstalled() &&
 		slices.ContainsFunc(slices.Concat(s.saved.ControlFlags, s.saved.AgentFlags), func(arg string) bool {

@@ -1,4 +1,4 @@
-package main
+package service
 
 import (
 	"github.com/spf13/cobra"
@@ -12,15 +12,16 @@ import (
 
 // These verbs are for Zero and systemd to run.
 
-func keeperCommand() *cobra.Command {
+// KeeperCommand is zero keeper.
+func KeeperCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "keeper DIR", Short: "Keep a node's logs, DNS and mesh going while its agent is away", Args: cobra.ExactArgs(1), Hidden: true,
 		RunE: func(cmd *cobra.Command, args []string) error { return keeper.Run(cmd.Context(), keeper.Dir(args[0])) },
 	}
 }
 
-// hostShutdownCommand takes the agent's flags.
-func hostShutdownCommand() *cobra.Command {
+// HostShutdownCommand takes the agent's flags.
+func HostShutdownCommand() *cobra.Command {
 	var config agent.Config
 	cmd := &cobra.Command{
 		Use: "host-shutdown", Short: "Stop the node's pods, if the machine is shutting down", Args: cobra.NoArgs, Hidden: true,
@@ -39,11 +40,12 @@ func hostShutdownCommand() *cobra.Command {
 			return agent.Shutdown(ctx, config)
 		},
 	}
-	cmd.Flags().AddFlagSet(agentCommand(&config).Flags())
+	cmd.Flags().AddFlagSet(AgentCommand(&config).Flags())
 	return cmd
 }
 
-func thawCommand() *cobra.Command {
+// ThawCommand is zero thaw.
+func ThawCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "thaw", Short: "Thaw a volume if the agent dies during a snapshot", Args: cobra.NoArgs, Hidden: true,
 		RunE: func(*cobra.Command, []string) error { return disk.ThawAfterParent() },
