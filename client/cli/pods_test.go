@@ -66,7 +66,8 @@ func TestWithPods(t *testing.T) {
 	z := startCluster(t)
 	for name, test := range map[string]func(*testing.T, cluster){
 		"a service's life": testServiceLife, "stalled": testStalled, "superseded": testSuperseded, "jobs": testJobs,
-		"logs": testLogs, "exec": testExec, "exec on a terminal": testExecOnTerminal, "forward": testForward,
+		"status in a rollout": testStatusInARollout,
+		"logs":                testLogs, "exec": testExec, "exec on a terminal": testExecOnTerminal, "forward": testForward,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -130,6 +131,13 @@ func (c cluster) startWaiting(name string) *process {
 	cmd := c.Command("apply", "-", "--yes", "--wait")
 	cmd.Stdin = strings.NewReader(neverReady(name))
 	return piped(c.t, cmd).sees(name + ": 0 of 1 ready")
+}
+
+func testStatusInARollout(t *testing.T, c cluster) {
+	c.deploy(0, shellSpec("mixed", "exec sleep 600"))
+	c.Apply(neverReady("mixed"))
+	wantIn(t, c.zero(0, "", "status", "mixed").Stdout, "0 of 1 ready, 1 old")
+	wantIn(t, c.zero(0, "", "status").Stdout, "0/1, 1 old")
 }
 
 func testSuperseded(t *testing.T, c cluster) {

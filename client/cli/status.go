@@ -49,7 +49,10 @@ func (a *app) showWorkloads(ctx context.Context) error {
 		header: "NAME KIND STATE READY REVISION NOTE",
 		empty:  fmt.Sprintf("The namespace %s has no workloads. %s creates one.", a.namespace(), a.hint("apply", "FILE")),
 		row: func(w api.WorkloadSummary) []string {
-			ready := fmt.Sprintf("%d/%d", w.Status.Ready, w.Status.Wanted)
+			ready := fmt.Sprintf("%d/%d", w.Status.Updated, w.Status.Wanted)
+			if old := w.Status.Ready - w.Status.Updated; old > 0 {
+				ready += fmt.Sprintf(", %d old", old)
+			}
 			if w.Kind.RunsToCompletion() {
 				ready = ""
 			}
