@@ -5,6 +5,7 @@ import (
 	"io"
 	"log/slog"
 	"maps"
+	"runtime"
 	"slices"
 
 	"github.com/zero/zero/agent/calls"
@@ -28,6 +29,7 @@ func (n *node) apply(ctx context.Context, update link.Update) error {
 	}
 	revisions := map[revisionKey]*link.Revision{}
 	for i, revision := range update.Revisions {
+		update.Revisions[i].Pod = revision.Pod.ForArchitecture(runtime.GOARCH)
 		revisions[revisionKey{revision.WorkloadID, revision.Revision}] = &update.Revisions[i]
 	}
 	var unlisted map[string]*worker.Worker

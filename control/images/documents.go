@@ -87,6 +87,7 @@ func (m manifest) blobs() []ocispec.Descriptor {
 type config struct {
 	OS           string         `json:"os"`
 	Architecture string         `json:"architecture"`
+	Variant      string         `json:"variant"`
 	Config       processConfig  `json:"config"`
 	RootFS       ocispec.RootFS `json:"rootfs"`
 }

@@ -1,6 +1,7 @@
 package images
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -51,12 +52,12 @@ func (t httpsOnly) RoundTrip(request *http.Request) (*http.Response, error) {
 
 // Lookup describes an image in its registry, and leaves only PullSecretVersion to the caller.
 // The pull secret, which may be empty, is the content of Docker's config.json.
-func Lookup(ctx context.Context, image string, pullSecret []byte) (spec.Resolved, error) {
+func (s *Store) Lookup(ctx context.Context, image string, pullSecret []byte) (spec.Resolved, error) {
 	named, err := parseName(image)
 	if err != nil {
 		return spec.Resolved{}, err
 	}
-	user, secret, err := spec.RegistryLogin(pullSecret, reference.Domain(named))
+	user, secret, err := spec.RegistryLogin(pullSecret, named.Name())
 	if err != nil {
 		return spec.Resolved{}, api.Errorf(api.Invalid, "%v", err)
 	}
@@ -68,7 +69,7 @@ func Lookup(ctx context.Context, image string, pullSecret []byte) (spec.Resolved
 	}
 	bounded, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
-	resolved, err := lookup(bounded, named, login)
+	resolved, err := lookup(bounded, named, login, s.cache)
 	if ctx.Err() != nil {
 		return spec.Resolved{}, context.Cause(ctx)
 	} else if err != nil {
@@ -78,7 +79,7 @@ func Lookup(ctx context.Context, image string, pullSecret []byte) (spec.Resolved
 	return resolved, nil
 }
 
-func lookup(ctx context.Context, named reference.Named, login authn.Authenticator) (spec.Resolved, error) {
+func lookup(ctx context.Context, named reference.Named, login authn.Authenticator, cache documentCache) (spec.Resolved, error) {
 	registry, err := name.NewRegistry(reference.Domain(named))
 	if err != nil {
 		return spec.Resolved{}, malformed("%v", err)
@@ -89,43 +90,82 @@ func lookup(ctx context.Context, named reference.Named, login authn.Authenticato
 	if err != nil {
 		return spec.Resolved{}, err
 	}
-	r := repository{"https://" + registry.RegistryStr() + "/v2/" + path, &http.Client{Transport: authorized}, map[digest.Digest][]byte{}}
-	var root digest.Digest
-	switch version := named.(type) {
-	case reference.Digested:
-		root = version.Digest()
-	case reference.Tagged:
-		data, err := r.get(ctx, "/manifests/"+version.Tag(), "")
-		if err != nil {
-			return spec.Resolved{}, err
-		}
-		root = digest.FromBytes(data)
-		r.read[root] = data
+	r := repository{"https://" + registry.RegistryStr() + "/v2/" + path, &http.Client{Transport: authorized}, cache}
+	root, data, err := r.root(ctx, named)
+	if err != nil {
+		return spec.Resolved{}, err
 	}
-	return source{manifest: r.reader(ctx, "/manifests/"), config: r.reader(ctx, "/blobs/")}.describe(root)
+	manifest := func(id digest.Digest) ([]byte, error) {
+		if id == root {
+			return data, nil
+		}
+		return r.document(ctx, "/manifests/", id)
+	}
+	config := func(id digest.Digest) ([]byte, error) { return r.document(ctx, "/blobs/", id) }
+	return source{manifest: manifest, config: config}.describe(root)
 }
 
-// A repository reads each document once.
+// A repository reads documents from a registry, or from the cache.
 type repository struct {
 	url    string
 	client *http.Client
-	read   map[digest.Digest][]byte
+	cache  documentCache
 }
 
-func (r repository) reader(ctx context.Context, folder string) func(digest.Digest) ([]byte, error) {
-	return func(id digest.Digest) (data []byte, err error) {
-		if id.Validate() != nil {
-			return nil, malformed("%.80q is not a digest", id)
-		}
-		if r.read[id] == nil {
-			r.read[id], err = r.get(ctx, folder+id.String(), id)
-		}
-		return r.read[id], err
+// root gives the manifest that a name stands for now. Even a cached one needs a HEAD, which shows that the login may read it.
+func (r repository) root(ctx context.Context, named reference.Named) (id digest.Digest, data []byte, err error) {
+	var version string
+	switch named := named.(type) {
+	case reference.Digested:
+		id, version = named.Digest(), named.Digest().String()
+	case reference.Tagged:
+		version = named.Tag()
 	}
+	path := "/manifests/" + version
+	response, err := r.request(ctx, http.MethodHead, path)
+	if err == nil {
+		response.Body.Close()
+		current := cmp.Or(id, digest.Digest(response.Header.Get("Docker-Content-Digest")))
+		if cached := r.cache.get(r.url, current); cached != nil {
+			return current, cached, nil
+		}
+	}
+	// Some registries answer no HEAD, so it is the GET that says what is wrong.
+	data, err = r.get(ctx, path, id)
+	if err != nil {
+		return "", nil, err
+	}
+	id = cmp.Or(id, digest.FromBytes(data))
+	r.cache.put(r.url, id, data)
+	return id, data, nil
+}
+
+func (r repository) document(ctx context.Context, folder string, id digest.Digest) ([]byte, error) {
+	if id.Validate() != nil {
+		return nil, malformed("%.80q is not a digest", id)
+	}
+	if cached := r.cache.get(r.url, id); cached != nil {
+		return cached, nil
+	}
+	data, err := r.get(ctx, folder+id.String(), id)
+	if err == nil {
+		r.cache.put(r.url, id, data)
+	}
+	return data, err
 }
 
 func (r repository) get(ctx context.Context, path string, id digest.Digest) ([]byte, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, r.url+path, nil)
+	response, err := r.request(ctx, http.MethodGet, path)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	return readDocument(response.Body, id)
+}
+
+// request gives a response only if its status is 200.
+func (r repository) request(ctx context.Context, method, path string) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, r.url+path, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -134,11 +174,16 @@ func (r repository) get(ctx context.Context, path string, id digest.Digest) ([]b
 	if err != nil {
 		return nil, err
 	}
-	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
+		response.Body.Close()
 		return nil, &transport.Error{StatusCode: response.StatusCode}
 	}
-	return readDocument(response.Body, id)
+	return response, nil
+}
+
+func isMissing(err error) bool {
+	answer, ok := errors.AsType[*transport.Error](err)
+	return ok && answer.StatusCode == http.StatusNotFound
 }
 
 // explain gives a failure its class and next step. It never quotes a registry's answer, which could repeat the login.
@@ -151,7 +196,7 @@ func explain(err error, named reference.Named, hasLogin bool) error {
 	if answer, ok := errors.AsType[*transport.Error](err); ok {
 		denied := answer.StatusCode == http.StatusUnauthorized || answer.StatusCode == http.StatusForbidden
 		switch {
-		case answer.StatusCode == http.StatusNotFound:
+		case isMissing(err):
 			return api.Errorf(api.NotFound, "the image %s was not found at %s: check its name and tag, %s", image, host, orPush)
 		case denied && hasLogin:
 			return api.Errorf(api.Forbidden, "%s denied access to the image %s: check its name, and the login in the pull secret",
@@ -171,6 +216,10 @@ func explain(err error, named reference.Named, hasLogin bool) error {
 		return api.Errorf(api.Unavailable,
 			"the certificate of %s is not trusted (%v): add its CA to the roots of control and of every node, or name it in SSL_CERT_FILE",
 			host, untrusted.Err)
+	}
+	if strings.HasPrefix(err.Error(), "invalid realm") { // the library gives this error no type
+		return api.Errorf(api.Unavailable, "%s sends logins to a token service that is plain HTTP or another private IP address, "+
+			"which control does not follow: have the registry name it by an https URL with a host name, %s", host, orPush)
 	}
 	cause := "its answer is not that of a registry"
 	if errors.Is(err, context.DeadlineExceeded) {

@@ -8,13 +8,16 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/containerd/containerd/v2/core/remotes/docker"
 
 	"github.com/zero/zero/internal/image"
+	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/test/lab"
 )
@@ -77,7 +80,7 @@ func TestLookup(t *testing.T) {
 		if root == multiRoot {
 			want.Architectures = []string{"amd64", "arm64"}
 		}
-		if got, err := Lookup(t.Context(), written, login); err != nil || !reflect.DeepEqual(got, want) {
+		if got, err := newStore(t).Lookup(t.Context(), written, login); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("got %+v, %v; want %+v", got, err, want)
 		}
 	}
@@ -107,7 +110,7 @@ func TestLookup(t *testing.T) {
 		{plain.Listener.Addr().String() + "/web", nil, api.Unavailable, "HTTP response to HTTPS"},
 		{closed.Listener.Addr().String() + "/web", nil, api.Unavailable, "connection refused"},
 	} {
-		_, err := Lookup(t.Context(), c.image, c.login)
+		_, err := newStore(t).Lookup(t.Context(), c.image, c.login)
 		wantError(t, err, c.code, c.words)
 	}
 }
@@ -145,17 +148,19 @@ func TestShortNamesGoToDockerHubWithAToken(t *testing.T) {
 			w.Header().Set("WWW-Authenticate", `Bearer realm="https://auth.example.test/token",service="hub"`)
 			w.WriteHeader(http.StatusUnauthorized)
 		case strings.HasPrefix(r.URL.String(), "https://index.docker.io/v2/library/web/"):
-			fetched++
+			if r.Method == http.MethodGet {
+				fetched++
+			}
 			ok(w.Write(documents[r.URL.Path[strings.LastIndex(r.URL.Path, "/")+1:]]))
 		}
 	}).install(t)
 
-	got, err := Lookup(t.Context(), "web", nil)
-	if err != nil || got.Repository != "docker.io/library/web" || strings.Join(got.Architectures, " ") != "amd64 arm64" || fetched != 3 {
+	got, err := newStore(t).Lookup(t.Context(), "web", nil)
+	if err != nil || got.Repository != "docker.io/library/web" || strings.Join(got.Architectures, " ") != "amd64 arm64" || fetched != 5 {
 		t.Errorf("got %+v, %v after %d requests", got, err, fetched)
 	}
 	documents[built.Root.Digest.String()] = documents["latest"]
-	_, err = Lookup(t.Context(), "web@"+built.Root.Digest.String(), nil)
+	_, err = newStore(t).Lookup(t.Context(), "web@"+built.Root.Digest.String(), nil)
 	wantError(t, err, api.Invalid, "does not match its digest")
 }
 
@@ -165,7 +170,49 @@ func TestLookupEndsWithItsCaller(t *testing.T) {
 		cancel()
 		<-r.Context().Done()
 	}).install(t)
-	if _, err := Lookup(ctx, "example.test/web", nil); !errors.Is(err, context.Canceled) {
+	if _, err := newStore(t).Lookup(ctx, "example.test/web", nil); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestAKnownImageCostsNoPull(t *testing.T) {
+	t.Setenv("SSL_CERT_FILE", lab.RegistryCA(t))
+	registry, dir := lab.StartRegistry(t, nil), t.TempDir()
+	hub := lab.StartHub(t, registry)
+	name := hub.Address + "/team/web:1"
+	// Each lookup opens the store anew, as after a restart of control.
+	check := func(what, image, root string, pulls int64) {
+		t.Helper()
+		got, err := must.Get(Open(dir)).Lookup(t.Context(), image, hub.PullSecret())
+		if spent := hub.Pulls.Swap(0); err != nil || got.Digest != root || spent != pulls {
+			t.Errorf("%s: got %s for %d pulls, want %s for %d; %v", what, got.Digest, spent, root, pulls, err)
+		}
+	}
+	_, first := registry.Push(sample("team/web:1", "amd64"), sample("team/web:1", "arm64"))
+	check("the index and its two images", name, first, 3)
+	check("the same tag", name, first, 0)
+	check("its digest", name+"@"+first, first, 0)
+	_, err := must.Get(Open(dir)).Lookup(t.Context(), name+"@"+first, nil)
+	wantError(t, err, api.Forbidden, "denied access")
+
+	_, second := registry.Push(sample("team/web:1", "s390x"))
+	check("a tag that has moved", name, second, 1)
+	cache := must.Get(Open(dir)).cache
+	for _, entry := range must.Get(os.ReadDir(string(cache))) {
+		must.Do(t, os.Truncate(filepath.Join(string(cache), entry.Name()), 10))
+	}
+	check("a damaged cache", name, second, 1)
+	must.Do(t, cache.expire(time.Now().Add(cacheLife/2)))
+	check("a mended cache", name, second, 0)
+	must.Do(t, cache.expire(time.Now().Add(2*cacheLife)))
+	check("an expired cache", name, second, 1)
+}
+
+func TestARefusedTokenServiceIsNamed(t *testing.T) {
+	pretend(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("WWW-Authenticate", `Bearer realm="https://127.0.0.1:5001/token"`)
+		w.WriteHeader(http.StatusUnauthorized)
+	}).install(t)
+	_, err := newStore(t).Lookup(t.Context(), "127.0.0.1:5000/web", nil)
+	wantError(t, err, api.Unavailable, "token service")
 }

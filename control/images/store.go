@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/opencontainers/go-digest"
 
@@ -25,6 +26,7 @@ const format = "v1"
 type Store struct {
 	blobs   blobDir
 	staging string
+	cache   documentCache
 
 	fetching sync.Mutex // keeps many nodes' pulls from each fetching the same blob
 
@@ -53,8 +55,14 @@ func Open(dir string) (*Store, error) {
 	}
 	top := filepath.Join(dir, format)
 	s := &Store{blobs: blobDir(filepath.Join(top, "sha256")), staging: filepath.Join(top, "staging")}
-	if err := errors.Join(os.RemoveAll(s.staging), os.MkdirAll(s.staging, 0o700), os.MkdirAll(string(s.blobs), 0o700)); err != nil {
+	s.cache = documentCache(filepath.Join(top, "cache"))
+	if err := os.RemoveAll(s.staging); err != nil {
 		return nil, err
+	}
+	for _, folder := range []string{s.staging, string(s.blobs), string(s.cache)} {
+		if err := os.MkdirAll(folder, 0o700); err != nil {
+			return nil, err
+		}
 	}
 	return s, syncPaths(top, dir, filepath.Dir(dir))
 }
@@ -90,7 +98,7 @@ func (s *Store) Collect(keep func() []string) error {
 			err = errors.Join(err, os.Remove(filepath.Join(string(s.blobs), entry.Name())))
 		}
 	}
-	return err
+	return errors.Join(err, s.cache.expire(time.Now()))
 }
 
 func (s *Store) dropEndedHolds() {

@@ -56,12 +56,13 @@ func complete(s, stored *spec.Spec, keepsPods func(*spec.Pod) bool) {
 	}
 }
 
-// keepResolved leaves out what this release reads from an image and the release that stored the pod did not.
+// keepResolved restores what was stored of an image where the only difference is how releases read it:
+// a field that was not read before, or the names of its architectures.
 func keepResolved(pod, stored *spec.Pod) {
 	for i := range min(len(pod.Containers), len(stored.Containers)) {
 		before := stored.Containers[i].Resolved
 		changes := diff("", encode(before), encode(pod.Containers[i].Resolved))
-		if !slices.ContainsFunc(changes, func(change api.Change) bool { return change.From != nil }) {
+		if !slices.ContainsFunc(changes, func(change api.Change) bool { return change.From != nil && change.Field != "architectures" }) {
 			pod.Containers[i].Resolved = clone(before)
 		}
 	}

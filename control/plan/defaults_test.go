@@ -24,21 +24,17 @@ type cluster struct {
 	ids   int
 }
 
-func (c *cluster) plan(request Request) api.Plan {
-	c.Helper()
+func (c *cluster) plan(request Request) (*Draft, error) {
 	request.Namespace, request.Name = spec.DefaultNamespace, "web"
 	request.Answers = map[Lookup]Answer{{Image: "web:1"}: {Resolved: c.image}}
 	draft, _, err := Make(c.state, &request)
-	if err != nil {
-		c.Fatalf("%v %v", err, api.AsError(err).Details)
-	}
-	return draft.Plan()
+	return draft, err
 }
 
 // apply requires that the plan is accepted, and that it changes these fields alone.
 func (c *cluster) apply(request Request, fields ...string) spec.Spec {
 	c.Helper()
-	plan := c.plan(request)
+	plan := must.Get(c.plan(request)).Plan()
 	var changed []string
 	for _, change := range plan.Changes {
 		changed = append(changed, change.Field)
@@ -181,5 +177,24 @@ func TestLaterDefaultsSetNoNewPointer(t *testing.T) {
 		firstDefaults(&first, 1)
 		writeDefaults(later, laterDefaults, 1)
 		compare("Spec", reflect.ValueOf(first), reflect.ValueOf(*later))
+	}
+}
+
+func TestAStatefulWorkloadMustSayWhatBecomesOfItsImagesVolumes(t *testing.T) {
+	c := newCluster(t)
+	stateful := func(argument, mounts string) Request {
+		decoded, faults := spec.Decode(fmt.Appendf(nil, `{"name": "web", "stateful": true, "pod": {"scratch": {"s": {"size_mib": 1}},
+			"containers": [{"name": "web", "image": "web:1", "args": [%q], "mounts": [%s]}]}}`, argument, mounts))
+		return Request{Spec: decoded, Faults: faults}
+	}
+	c.apply(stateful("one", ""))
+
+	c.image.Volumes = []string{"/var/lib/db/"}
+	c.apply(stateful("one", ""))
+	for at, accepted := range map[string]bool{"/var/lib/db": true, "/var": true, "/var/lib/db/data": true, "/var/lib/db2": false} {
+		_, err := c.plan(stateful("two", fmt.Sprintf(`{"scratch": "s", "path": %q}`, at)))
+		if (err == nil) != accepted || err != nil && !strings.Contains(err.Error(), `VOLUME at "/var/lib/db"`) {
+			t.Errorf("with a mount at %s: %v", at, err)
+		}
 	}
 }

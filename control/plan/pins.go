@@ -3,6 +3,7 @@ package plan
 import (
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -120,10 +121,42 @@ func (p *pinner) pinResolved(i int, c *spec.Container) {
 		p.fault(field+".resolved.digest", fmt.Sprintf(
 			`the pushed image that %.200q stood for is gone; push it again, or remove "resolved" and plan again`, c.Image))
 	}
-	if len(c.Argv()) == 0 {
+	if lacksCommand(*c) {
 		p.faults = append(p.faults, strict.Fault{Field: field + ".command", Rule: "required", Message: fmt.Sprintf(
 			"the image %.200q names no command of its own; set one", c.Image)})
 	}
+}
+
+// lacksCommand reports whether a resolved container has nothing to run on some architecture.
+func lacksCommand(c spec.Container) bool {
+	lacks, resolved := len(c.Argv()) == 0, c.Resolved
+	for _, config := range resolved.ByArchitecture {
+		c.Resolved = resolved.With(config)
+		lacks = lacks || len(c.Argv()) == 0
+	}
+	return lacks
+}
+
+// checkImageVolumes refuses a stateful workload that would drop, at each restart, data that its image expects to keep.
+// A mount further down counts, since many images declare the directory above their data.
+func checkImageVolumes(s *spec.Spec) (faults []strict.Fault) {
+	for i, c := range s.Pod.Containers {
+		if !s.Stateful || c.Role == spec.Init || !isResolved(&c) {
+			continue
+		}
+		for _, declared := range c.Resolved.Volumes {
+			declared = path.Clean("/" + declared)
+			covers := func(m spec.Mount) bool {
+				return strings.HasPrefix(declared+"/", m.Path+"/") || m.Writable() && strings.HasPrefix(m.Path, declared+"/")
+			}
+			if declared != "/" && !slices.ContainsFunc(c.Mounts, covers) {
+				faults = append(faults, strict.Fault{Field: containerField(i) + ".mounts", Rule: "required", Message: fmt.Sprintf(
+					"the image declares a VOLUME at %.200q, and what it writes there would be lost at each restart; "+
+						"mount a volume there to keep it, or scratch if it need not outlive the pod", declared)})
+			}
+		}
+	}
+	return faults
 }
 
 // pushed finds the pushed image that a name stands for, by its tag or by the digest in it.

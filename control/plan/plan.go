@@ -90,16 +90,21 @@ func Make(s *state.State, r *Request) (*Draft, []Lookup, error) {
 	eachSecret(&planned.Pod, pins.pin)
 	pins.webhooks(planned.Settings)
 	fill(&planned.Namespace, r.Namespace)
+	keepsPods := func(pod *spec.Pod) bool {
+		content, err := state.NewContent(pod)
+		return err == nil && content.Adopts(stored.Current())
+	}
 	switch {
 	case r.RolledBackFrom != 0:
 		pins.keepSizes(planned, stored)
 	case stored == nil:
 		writeDefaults(planned, laterDefaults, 1)
 	default:
-		complete(planned, new(stored.Spec()), func(pod *spec.Pod) bool {
-			content, err := state.NewContent(pod)
-			return err == nil && content.Adopts(stored.Current())
-		})
+		complete(planned, new(stored.Spec()), keepsPods)
+	}
+	// What an earlier release accepted stays acceptable until it changes.
+	if faults := checkImageVolumes(planned); len(faults) > 0 && r.RolledBackFrom == 0 && (stored == nil || !keepsPods(&planned.Pod)) {
+		pins.faults = append(pins.faults, faults...)
 	}
 	pins.volumes(planned, stored)
 	faults := strict.Merge(r.Faults,

@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/zero/zero/control/images"
 	"github.com/zero/zero/control/plan"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
@@ -95,7 +94,7 @@ func (s *Server) lookUp(ctx context.Context, lookup plan.Lookup) (_ spec.Resolve
 			return spec.Resolved{}, err
 		}
 	}
-	return images.Lookup(ctx, lookup.Image, login)
+	return s.Images.Lookup(ctx, lookup.Image, login)
 }
 
 func (s *Server) applyWorkload(c call, apply api.Apply) (api.Applied, error) {

@@ -22,9 +22,10 @@ var registries = &http.Client{Transport: docker.DefaultHTTPTransport(nil)}
 
 // FromRegistry is an image at a registry, over HTTPS. The login is a pull secret's content, or nil.
 func FromRegistry(repository, digest string, login []byte) Source {
+	_, path, _ := strings.Cut(repository, "/")
 	authorizer := docker.NewDockerAuthorizer(docker.WithAuthClient(registries),
 		docker.WithAuthCreds(func(host string) (string, string, error) {
-			return spec.RegistryLogin(login, host)
+			return spec.RegistryLogin(login, host+"/"+path)
 		}))
 	return Source{repository, digest, docker.ConfigureDefaultRegistries(docker.WithClient(registries), docker.WithAuthorizer(authorizer))}
 }

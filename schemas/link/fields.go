@@ -15,6 +15,7 @@ var laterContainerFields = []struct {
 }{
 	{"readiness.start_seconds", 2, func(c *spec.Container) bool { return c.Readiness != nil && c.Readiness.StartSeconds != 0 }},
 	{"liveness.start_seconds", 2, func(c *spec.Container) bool { return c.Liveness != nil && c.Liveness.StartSeconds != 0 }},
+	{"resolved.by_architecture", 2, func(c *spec.Container) bool { return c.Resolved != nil && len(c.Resolved.ByArchitecture) > 0 }},
 	{"allow_setuid", 2, func(c *spec.Container) bool { return c.AllowSetuid }},
 	{"limits.open_files", 2, func(c *spec.Container) bool { return c.Limits.OpenFiles != 0 }},
 }

@@ -1,7 +1,6 @@
 package spec
 
 import (
-	"cmp"
 	"fmt"
 	"net/url"
 	"path"
@@ -29,12 +28,18 @@ func (c *checker) container(field string, container *Container, ports map[string
 	c.signal(field+".stop.signal", container.Stop.Signal)
 	c.mounts(field+".mounts", container.Mounts)
 	if resolved := container.Resolved; resolved != nil && resolved.Image == container.Image {
-		c.signal(field+".resolved.stop_signal", resolved.StopSignal)
-		if container.User == "" && resolved.User != "" {
-			// An image may leave out either half: "app:" has the user's own group, and ":staff" is root.
-			user, group, _ := strings.Cut(resolved.User, ":")
-			c.user(field+".resolved.user", strings.TrimSuffix(cmp.Or(user, "0")+":"+group, ":"), `; the image names it, so set the container's "user"`)
+		c.resolved(field+".resolved", container, resolved)
+		for _, architecture := range sortedKeys(resolved.ByArchitecture) {
+			c.resolved(strict.Key(field+".resolved.by_architecture", architecture), container,
+				resolved.With(resolved.ByArchitecture[architecture]))
 		}
+	}
+}
+
+func (c *checker) resolved(field string, container *Container, resolved *Resolved) {
+	c.signal(field+".stop_signal", resolved.StopSignal)
+	if container.User == "" && resolved.User != "" {
+		c.user(field+".user", resolved.User, `; the image names it, so set the container's "user"`)
 	}
 }
 

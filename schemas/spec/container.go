@@ -79,6 +79,8 @@ type Resolved struct {
 	Volumes []string `json:"volumes,omitempty" jsonschema:"maxItems=128"`
 	// HealthCheck is the image's HEALTHCHECK.
 	HealthCheck *HealthCheck `json:"health_check,omitzero"`
+	// ByArchitecture replaces those fields for each architecture whose image has others.
+	ByArchitecture map[string]ImageConfig `json:"by_architecture,omitempty" maxProperties:"8"`
 }
 
 // Limits bound a container.

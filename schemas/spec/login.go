@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"path"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -26,10 +27,10 @@ type dockerLogin struct {
 
 const loginForm = `{"auths": {"HOST": {"username": "…", "password": "…"}}}`
 
-// RegistryLogin finds a registry's login in the content of Docker's config.json.
+// RegistryLogin finds the login for a repository, HOST/PATH, in the content of Docker's config.json.
 // An identity token comes with an empty user, as containerd expects, and no
 // content means no login. Errors never quote the content.
-func RegistryLogin(dockerConfig []byte, host string) (user, secret string, err error) {
+func RegistryLogin(dockerConfig []byte, repository string) (user, secret string, err error) {
 	if len(dockerConfig) == 0 {
 		return "", "", nil
 	}
@@ -38,8 +39,8 @@ func RegistryLogin(dockerConfig []byte, host string) (user, secret string, err e
 	if err != nil || json.Unmarshal(text, &config, json.MatchCaseInsensitiveNames(true)) != nil {
 		return "", "", errors.New("the pull secret is not in the form of Docker's config.json: " + loginForm)
 	}
-	registry := registryOf(host)
-	for _, key := range append([]string{host}, sortedKeys(config.Auths)...) {
+	registry := registryOf(repository)
+	for _, key := range append(loginKeys(repository), sortedKeys(config.Auths)...) {
 		if login := config.Auths[key]; registryOf(key) == registry && login != (dockerLogin{}) {
 			return login.credentials(registry)
 		}
@@ -49,6 +50,15 @@ func RegistryLogin(dockerConfig []byte, host string) (user, secret string, err e
 			"store the login itself: %s", registry, loginForm)
 	}
 	return "", "", fmt.Errorf("the pull secret has no login for %s; store one as %s", registry, loginForm)
+}
+
+// loginKeys lists a repository and each path above it, since Podman keeps a login for each namespace of a registry.
+func loginKeys(repository string) (keys []string) {
+	host, name, _ := strings.Cut(repository, "/")
+	for ; name != "" && name != "." && name != "/"; name = path.Dir(name) {
+		keys = append(keys, registryOf(host)+"/"+name)
+	}
+	return append(keys, host, registryOf(host), "https://"+host)
 }
 
 func (l dockerLogin) credentials(registry string) (user, secret string, err error) {

@@ -16,6 +16,11 @@ func TestRegistryLogin(t *testing.T) {
 			says: "no login for r.test.example"},
 		{config: `{"auths": {"r.test": {}}, "credsStore": "desktop"}`, host: "r.test", says: "credential helper"},
 		{config: `{"auths": {"r.test": {"auth": "hunter2"}}}`, host: "r.test", says: "base64"},
+		{config: `{"auths": {"r.test": {"auth": "eDp5"}, "r.test/a": {"auth": "YTph"}, "r.test/b": {"auth": "Yjpi"}}}`,
+			host: "r.test/b/web", login: "b b"},
+		{config: `{"auths": {"r.test": {"auth": "eDp5"}, "r.test/a": {"auth": "YTph"}}}`, host: "r.test/ab/web", login: "x y"},
+		{config: `{"auths": {"docker.io/a": {"auth": "YTph"}, "docker.io/b": {"auth": "Yjpi"}}}`,
+			host: "registry-1.docker.io/b/web", login: "b b"},
 		{config: `{"auths": "hunter2"}`, host: "r.test", says: "config.json"},
 	} {
 		user, secret, err := RegistryLogin([]byte(test.config), test.host)

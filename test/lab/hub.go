@@ -1,0 +1,65 @@
+package lab
+
+import (
+	"crypto/rand"
+	"crypto/tls"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+	"sync/atomic"
+
+	"github.com/zero/zero/internal/must"
+)
+
+// Hub stands before a Registry and acts as Docker Hub does: it trades the login for a token, and counts each GET of a manifest as a pull.
+type Hub struct {
+	// Address is its host and port, with which the names of its images start.
+	Address string
+	Pulls   atomic.Int64
+
+	registry *Registry
+	token    string
+}
+
+// StartHub starts a Hub beside the test itself, for a registry that runs there too.
+func StartHub(t T, registry *Registry) *Hub {
+	t.Helper()
+	certificate, err := tls.LoadX509KeyPair(RegistryCA(t), RegistryCA(t)+".key")
+	must.Do(t, err)
+	hub := &Hub{registry: registry, token: rand.Text()}
+	server := httptest.NewUnstartedServer(http.HandlerFunc(hub.serve))
+	hub.Address, server.TLS = server.Listener.Addr().String(), &tls.Config{Certificates: []tls.Certificate{certificate}}
+	server.StartTLS()
+	t.Cleanup(server.Close)
+	return hub
+}
+
+// PullSecret is the login, in the form of Docker's config.json.
+func (h *Hub) PullSecret() []byte {
+	return []byte(strings.Replace(string(h.registry.PullSecret()), h.registry.Address, h.Address, 1))
+}
+
+func (h *Hub) serve(w http.ResponseWriter, r *http.Request) {
+	user, password, _ := r.BasicAuth()
+	switch {
+	case r.URL.Path == "/token" && user == h.registry.User && password == h.registry.Password:
+		fmt.Fprintf(w, `{"token": %q}`, h.token)
+	case r.URL.Path == "/token":
+		fmt.Fprint(w, `{"token": "anonymous"}`) // which opens no private image
+	case r.Header.Get("Authorization") != "Bearer "+h.token:
+		w.Header().Set("WWW-Authenticate", fmt.Sprintf(`Bearer realm="https://%s/token",service="hub"`, h.Address))
+		w.WriteHeader(http.StatusUnauthorized)
+	default:
+		if r.Method == http.MethodGet && strings.Contains(r.URL.Path, "/manifests/") {
+			h.Pulls.Add(1)
+		}
+		proxy := httputil.ReverseProxy{Transport: h.registry.http.Transport, Rewrite: func(request *httputil.ProxyRequest) {
+			request.SetURL(&url.URL{Scheme: "https", Host: h.registry.Address})
+			request.Out.SetBasicAuth(h.registry.User, h.registry.Password)
+		}}
+		proxy.ServeHTTP(w, r)
+	}
+}
