@@ -36,6 +36,8 @@ type agent struct {
 	conn   *websocket.Conn
 	ended  chan struct{}
 	calls  chan link.Call
+	// query names its release when it connects. Without one it speaks protocol 1.
+	query string
 
 	mutex    sync.Mutex
 	changed  chan struct{}
@@ -108,7 +110,7 @@ func (c *cluster) node(name string) api.Node {
 
 // connect returns once control has taken the first report in.
 func (a *agent) connect() {
-	a.conn, a.ended = must.Get(a.client.Dial(a.c.ctx, link.SessionPath)), make(chan struct{})
+	a.conn, a.ended = must.Get(a.client.Dial(a.c.ctx, link.SessionPath+a.query)), make(chan struct{})
 	a.conn.SetReadLimit(link.MaxMessageBytes)
 	first := link.Report{Host: &a.host}
 	for _, p := range a.pods {

@@ -85,7 +85,8 @@ func TestFailuresCountOnlyAfterStartSeconds(t *testing.T) {
 			began := time.Now()
 			target := Target{StartedAt: began.Add(started), Exec: func(context.Context, []string) (int, error) { return 1, nil }}
 			probe := &spec.Probe{
-				Exec: &spec.ExecProbe{Command: []string{"false"}}, PeriodSeconds: 1, TimeoutSeconds: 1, FailureThreshold: 3, StartSeconds: 60,
+				Exec:          &spec.ExecProbe{Command: []string{"false"}},
+				PeriodSeconds: 1, TimeoutSeconds: 1, FailureThreshold: 3, StartSeconds: 60,
 			}
 			Watch(ctx, probe, target, true, func(string) { cancel() })
 			if got := time.Since(began).Truncate(time.Second); got != (want+2)*time.Second {

@@ -82,9 +82,9 @@ type part struct {
 	mediaType string
 }
 
-// gather adds a manifest or index to parts, with all that it refers to. It passes over what is
+// addParts adds a manifest or index to parts, with all that it refers to. It passes over what is
 // absent, since docker save writes a whole index but only the architectures that it has.
-func (d blobDir) gather(id digest.Digest, parts map[digest.Digest]part, depth int) error {
+func (d blobDir) addParts(id digest.Digest, parts map[digest.Digest]part, depth int) error {
 	if parts[id].mediaType != "" {
 		return nil
 	}
@@ -103,7 +103,7 @@ func (d blobDir) gather(id digest.Digest, parts map[digest.Digest]part, depth in
 	}
 	parts[id] = part{int64(len(data)), doc.MediaType}
 	for _, child := range doc.Manifests {
-		if err := d.gather(child.Digest, parts, depth+1); err != nil {
+		if err := d.addParts(child.Digest, parts, depth+1); err != nil {
 			return err
 		}
 	}

@@ -13,7 +13,7 @@ import (
 // Blobs lists the digests of the parts of a pushed image.
 func (s *Store) Blobs(root string) (blobs []string, err error) {
 	parts := map[digest.Digest]part{}
-	err = s.blobs.gather(digest.Digest(root), parts, 0)
+	err = s.blobs.addParts(digest.Digest(root), parts, 0)
 	for id := range parts {
 		blobs = append(blobs, id.String())
 	}

@@ -27,10 +27,10 @@ func (s *Store) Import(ctx context.Context, archive io.Reader, name string) ([]a
 		}
 	}
 	images, err := s.importArchive(ctx, archive, name)
-	refusal, refused := errors.AsType[*api.Error](err)
+	failure, refused := errors.AsType[*api.Error](err)
 	switch {
 	case refused:
-		return nil, api.Errorf(refusal.Code, "the archive was refused: %v", err)
+		return nil, api.Errorf(failure.Code, "the archive was refused: %v", err)
 	case errors.Is(err, errAbsent):
 		return nil, api.Errorf(api.Invalid, "the archive was refused: %v; save the image again, with all its layers", err)
 	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
@@ -69,13 +69,13 @@ func (s *Store) importArchive(ctx context.Context, stream io.Reader, name string
 		image.Name = name
 		images, roots = append(images, image), append(roots, image.Digest)
 	}
-	if err := s.adopt(ctx, staged, roots); err != nil {
+	if err := s.commit(ctx, staged, roots); err != nil {
 		return nil, err
 	}
 	return images, nil
 }
 
-func assignNames(found []listed, override string) (map[string]digest.Digest, error) {
+func assignNames(found []archivedImage, override string) (map[string]digest.Digest, error) {
 	if len(found) > maxIndexEntries {
 		return nil, errTooManyImages
 	}
@@ -109,7 +109,7 @@ func summarize(blobs blobDir, root digest.Digest) (api.Image, error) {
 	}
 	image := api.Image{Digest: resolved.Digest, Architectures: resolved.Architectures}
 	parts := map[digest.Digest]part{}
-	err = blobs.gather(root, parts, 0)
+	err = blobs.addParts(root, parts, 0)
 	for _, part := range parts {
 		image.SizeBytes += part.size
 	}

@@ -11,14 +11,14 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
-// A listed image is one of an archive's, under one name or none.
-type listed struct {
+// An archivedImage is an image of an archive, under one name or none.
+type archivedImage struct {
 	name string
 	root digest.Digest
 }
 
 // list prefers the OCI index, which keeps an image's digest, to Docker's manifest.json. A new docker save has both.
-func (a *archive) list(ctx context.Context) ([]listed, error) {
+func (a *archive) list(ctx context.Context) ([]archivedImage, error) {
 	if _, ok := a.files[ocispec.ImageIndexFile]; ok {
 		if images, err := a.listOCI(); err != nil || len(images) > 0 {
 			return images, err
@@ -35,7 +35,7 @@ func (a *archive) list(ctx context.Context) ([]listed, error) {
 // bareTag matches a reference name that is a version alone, such as latest or v1.4.
 var bareTag = regexp.MustCompile(`^(latest|v?[0-9][\w.-]*)$`)
 
-func (a *archive) listOCI() (images []listed, err error) {
+func (a *archive) listOCI() (images []archivedImage, err error) {
 	data, err := a.read(ocispec.ImageIndexFile)
 	if err != nil {
 		return nil, err
@@ -57,10 +57,10 @@ func (a *archive) listOCI() (images []listed, err error) {
 			platforms[p.OS+"/"+p.Architecture+"/"+p.Variant] = true
 		}
 		names[name] = true
-		images = append(images, listed{name, entry.Digest})
+		images = append(images, archivedImage{name, entry.Digest})
 	}
 	if len(names) == 1 && len(images) > 1 && len(platforms) == len(images) { // the index is itself one image
-		return []listed{{images[0].name, digest.FromBytes(data)}}, nil
+		return []archivedImage{{images[0].name, digest.FromBytes(data)}}, nil
 	}
 	return images, nil
 }
@@ -72,7 +72,7 @@ type dockerEntry struct {
 	Layers   []string
 }
 
-func (a *archive) listDocker(ctx context.Context) (images []listed, err error) {
+func (a *archive) listDocker(ctx context.Context) (images []archivedImage, err error) {
 	data, err := a.read("manifest.json")
 	if err != nil {
 		return nil, err
@@ -84,7 +84,7 @@ func (a *archive) listDocker(ctx context.Context) (images []listed, err error) {
 	if len(entries) > maxIndexEntries {
 		return nil, errTooManyImages
 	}
-	checker := layerChecker{a.blobs, &meter{ctx: ctx}, map[digest.Digest]plainLayer{}}
+	checker := layerChecker{a.blobs, &limitedReader{ctx: ctx}, map[digest.Digest]plainLayer{}}
 	for _, entry := range entries {
 		root, err := a.writeManifest(entry, checker)
 		if err != nil {
@@ -94,7 +94,7 @@ func (a *archive) listDocker(ctx context.Context) (images []listed, err error) {
 			entry.RepoTags = []string{""}
 		}
 		for _, name := range entry.RepoTags {
-			images = append(images, listed{name, root})
+			images = append(images, archivedImage{name, root})
 		}
 	}
 	return images, nil
@@ -140,9 +140,9 @@ func (a *archive) writeManifest(entry dockerEntry, checker layerChecker) (digest
 
 // A layerChecker finds the digests that layers have when uncompressed, each once and all within one size limit.
 type layerChecker struct {
-	blobs blobDir
-	meter *meter
-	known map[digest.Digest]plainLayer
+	blobs   blobDir
+	limited *limitedReader
+	known   map[digest.Digest]plainLayer
 }
 
 type plainLayer struct {
@@ -166,8 +166,8 @@ func (c layerChecker) inspect(id digest.Digest) (plainLayer, error) {
 	defer plain.Close()
 	layer := plainLayer{id, mediaType}
 	if mediaType != ocispec.MediaTypeImageLayer {
-		c.meter.from = plain
-		layer.digest, err = digest.FromReader(c.meter)
+		c.limited.from = plain
+		layer.digest, err = digest.FromReader(c.limited)
 	}
 	c.known[id] = layer
 	return layer, err

@@ -33,7 +33,8 @@ func TestContainerdPullsWhatIsAllowed(t *testing.T) {
 		func(string) error { return nil }))
 	defer server.Close()
 
-	resolver := docker.NewResolver(docker.ResolverOptions{Hosts: docker.ConfigureDefaultRegistries(docker.WithPlainHTTP(docker.MatchLocalhost))})
+	hosts := docker.ConfigureDefaultRegistries(docker.WithPlainHTTP(docker.MatchLocalhost))
+	resolver := docker.NewResolver(docker.ResolverOptions{Hosts: hosts})
 	name, root, err := resolver.Resolve(t.Context(), server.Listener.Addr().String()+"/"+web.Root.Digest.Encoded()+"@"+
 		web.Root.Digest.String())
 	if err != nil || !reflect.DeepEqual(root, web.Root) {

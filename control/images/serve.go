@@ -19,11 +19,11 @@ func (s *Store) Handler(allowed func(r *http.Request, rootDigest string) bool, f
 		return func(w http.ResponseWriter, r *http.Request) {
 			root := digest.NewDigestFromEncoded(digest.SHA256, r.PathValue("root"))
 			if root.Validate() != nil || !allowed(r, root.String()) {
-				refuse(w, http.StatusForbidden, transport.DeniedErrorCode, "the caller has no pod that uses this image")
+				writeError(w, http.StatusForbidden, transport.DeniedErrorCode, "the caller has no pod that uses this image")
 				return
 			}
 			if err := fetch(root.String()); err != nil {
-				refuse(w, http.StatusServiceUnavailable, transport.UnavailableErrorCode,
+				writeError(w, http.StatusServiceUnavailable, transport.UnavailableErrorCode,
 					"control cannot fetch the image from its store: "+err.Error())
 				return
 			}
@@ -40,19 +40,19 @@ func (s *Store) Handler(allowed func(r *http.Request, rootDigest string) bool, f
 func (s *Store) serveBlob(w http.ResponseWriter, r *http.Request, root digest.Digest, manifestsOnly bool) {
 	id := digest.Digest(r.PathValue("digest"))
 	parts := map[digest.Digest]part{}
-	if err := s.blobs.gather(root, parts, 0); err != nil {
-		refuse(w, http.StatusInternalServerError, transport.UnknownErrorCode,
+	if err := s.blobs.addParts(root, parts, 0); err != nil {
+		writeError(w, http.StatusInternalServerError, transport.UnknownErrorCode,
 			"control cannot read the image: "+err.Error()+"; push it again")
 		return
 	}
 	part, found := parts[id]
 	if !found || manifestsOnly && part.mediaType == "" {
-		refuse(w, http.StatusNotFound, transport.BlobUnknownErrorCode, "control does not hold this: push the image again")
+		writeError(w, http.StatusNotFound, transport.BlobUnknownErrorCode, "control does not hold this: push the image again")
 		return
 	}
 	file, err := os.Open(s.blobs.path(id))
 	if err != nil {
-		refuse(w, http.StatusInternalServerError, transport.UnknownErrorCode, err.Error())
+		writeError(w, http.StatusInternalServerError, transport.UnknownErrorCode, err.Error())
 		return
 	}
 	defer file.Close()
@@ -61,8 +61,8 @@ func (s *Store) serveBlob(w http.ResponseWriter, r *http.Request, root digest.Di
 	http.ServeContent(w, r, "", time.Time{}, file)
 }
 
-// refuse answers in the error format of registries, which containerd reads.
-func refuse(w http.ResponseWriter, status int, code transport.ErrorCode, message string) {
+// writeError answers in the error format of registries, which containerd reads.
+func writeError(w http.ResponseWriter, status int, code transport.ErrorCode, message string) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
 	_ = json.MarshalWrite(w, map[string][]transport.Diagnostic{"errors": {{Code: code, Message: message}}}) // the caller may have left

@@ -30,12 +30,12 @@ type Store struct {
 
 	fetching sync.Mutex // keeps many nodes' pulls from each fetching the same blob
 
-	mu    sync.Mutex // orders adding blobs against removing them
-	holds []hold
+	mu     sync.Mutex // orders adding blobs against removing them
+	leases []lease
 }
 
-// A hold keeps an import's images until its caller has had the chance to record them.
-type hold struct {
+// A lease keeps an import's images until its caller has had the chance to record them.
+type lease struct {
 	ctx   context.Context
 	roots []string
 }
@@ -81,14 +81,14 @@ func (s *Store) Inspect(root string) (spec.Resolved, error) {
 func (s *Store) Collect(keep func() []string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.dropEndedHolds()
+	s.dropEndedLeases()
 	roots := slices.Clone(keep())
-	for _, held := range s.holds {
-		roots = append(roots, held.roots...)
+	for _, leased := range s.leases {
+		roots = append(roots, leased.roots...)
 	}
 	needed := map[digest.Digest]part{}
 	for _, root := range roots {
-		if err := s.blobs.gather(digest.Digest(root), needed, 0); err != nil {
+		if err := s.blobs.addParts(digest.Digest(root), needed, 0); err != nil {
 			return fmt.Errorf("no image was removed, since %s cannot be read: %w", root, err)
 		}
 	}
@@ -101,15 +101,15 @@ func (s *Store) Collect(keep func() []string) error {
 	return errors.Join(err, s.cache.expire(time.Now()))
 }
 
-func (s *Store) dropEndedHolds() {
-	s.holds = slices.DeleteFunc(s.holds, func(h hold) bool { return h.ctx.Err() != nil })
+func (s *Store) dropEndedLeases() {
+	s.leases = slices.DeleteFunc(s.leases, func(l lease) bool { return l.ctx.Err() != nil })
 }
 
-// adopt moves the staged images into the store durably, and holds them until ctx ends.
-func (s *Store) adopt(ctx context.Context, staged blobDir, roots []string) error {
+// commit moves the staged images into the store durably, and leases them until ctx ends.
+func (s *Store) commit(ctx context.Context, staged blobDir, roots []string) error {
 	parts := map[digest.Digest]part{}
 	for _, root := range roots {
-		if err := staged.gather(digest.Digest(root), parts, 0); err != nil {
+		if err := staged.addParts(digest.Digest(root), parts, 0); err != nil {
 			return err
 		}
 	}
@@ -120,8 +120,8 @@ func (s *Store) adopt(ctx context.Context, staged blobDir, roots []string) error
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.dropEndedHolds()
-	s.holds = append(s.holds, hold{ctx, roots})
+	s.dropEndedLeases()
+	s.leases = append(s.leases, lease{ctx, roots})
 	for id := range parts {
 		// Replacing a blob that is there already lets a second push repair a damaged one.
 		if err := os.Rename(staged.path(id), s.blobs.path(id)); err != nil {

@@ -45,21 +45,21 @@ func unpack(ctx context.Context, stream io.Reader, into blobDir) (*archive, erro
 	}
 	defer plain.Close()
 	a := &archive{into, map[string]ocispec.Descriptor{}, map[string]string{}}
-	metered := &meter{ctx: ctx, from: plain}
-	entries := tar.NewReader(metered)
+	limited := &limitedReader{ctx: ctx, from: plain}
+	entries := tar.NewReader(limited)
 	for count := 0; count <= maxArchiveEntries; count++ {
-		before := metered.bytes
+		before := limited.bytes
 		header, err := entries.Next()
 		switch {
 		case count == 0 && (errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, tar.ErrHeader)):
 			return nil, errNotAnImage
-		case errors.Is(err, io.EOF) && metered.bytes-before < tarEndMarkerBytes: // cut between two files
+		case errors.Is(err, io.EOF) && limited.bytes-before < tarEndMarkerBytes: // cut between two files
 			return nil, unreadable(io.ErrUnexpectedEOF)
 		case errors.Is(err, io.EOF):
-			_, err := io.Copy(io.Discard, metered) // a compressed stream's checksum comes last
+			_, err := io.Copy(io.Discard, limited) // a compressed stream's checksum comes last
 			return a, unreadable(err)
 		case err == nil:
-			err = a.add(header, entries, metered)
+			err = a.add(header, entries, limited)
 		}
 		if err != nil {
 			return nil, unreadable(err)
@@ -68,14 +68,14 @@ func unpack(ctx context.Context, stream io.Reader, into blobDir) (*archive, erro
 	return nil, api.Errorf(api.TooLarge, "it has more than %d files", maxArchiveEntries)
 }
 
-func (a *archive) add(header *tar.Header, content io.Reader, metered *meter) error {
+func (a *archive) add(header *tar.Header, content io.Reader, limited *limitedReader) error {
 	name := path.Clean(header.Name)
 	switch {
 	case len(name) > maxPathBytes || len(header.Linkname) > maxPathBytes:
 		return malformed("the path %.80q… is longer than %d bytes", name, maxPathBytes)
 	case !filepath.IsLocal(name):
 		return malformed("the path %q leads out of the archive", header.Name)
-	case header.Size > maxArchiveBytes-metered.bytes:
+	case header.Size > maxArchiveBytes-limited.bytes:
 		return errTooLarge
 	}
 	switch header.Typeflag {
@@ -89,12 +89,12 @@ func (a *archive) add(header *tar.Header, content io.Reader, metered *meter) err
 		}
 		a.links[name] = target
 	case tar.TypeReg:
-		before := metered.bytes
+		before := limited.bytes
 		blob, err := a.blobs.write(content)
 		if err != nil {
 			return err
 		}
-		metered.bytes = max(metered.bytes, before+blob.Size) // a sparse file's holes take room too
+		limited.bytes = max(limited.bytes, before+blob.Size) // a sparse file's holes take room too
 		if promised := namedByDigest.FindStringSubmatch(name); promised != nil &&
 			promised[1]+promised[2]+promised[3] != blob.Digest.Encoded() {
 			return malformed("it is corrupt: the content of %s does not match its digest; save the image again", name)
@@ -160,14 +160,14 @@ func decompress(stream io.Reader) (io.ReadCloser, string, error) {
 	return io.NopCloser(buffered), ocispec.MediaTypeImageLayer, nil
 }
 
-// A meter ends a stream at the size limit, or with its context.
-type meter struct {
+// A limitedReader ends a stream at the size limit, or with its context.
+type limitedReader struct {
 	ctx   context.Context
 	from  io.Reader
 	bytes int64
 }
 
-func (m *meter) Read(data []byte) (int, error) {
+func (m *limitedReader) Read(data []byte) (int, error) {
 	if err := m.ctx.Err(); err != nil {
 		return 0, err
 	}

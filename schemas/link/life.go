@@ -14,10 +14,10 @@ import (
 	"github.com/zero/zero/schemas/unit"
 )
 
-// Orders is control's half of a pod's life under the unit contract.
+// Orders is what control asks of a pod under the unit contract.
 type Orders struct {
-	// Claim is offered once: the agent takes or refuses each generation for good. One that
-	// the agent holds is revoked by an assignment that has Stop and no Claim.
+	// Claim is an allocation for the agent to accept or reject, once for each generation.
+	// An assignment that has Stop and no Claim revokes one that was accepted.
 	Claim *Claim `json:"claim,omitzero"`
 	// DrainSeconds bounds how long a stop waits for a protected unit. A later, shorter one brings the deadline forward.
 	DrainSeconds int `json:"drain_seconds,omitzero"`
@@ -39,20 +39,20 @@ type Claim struct {
 	UserData   jsontext.Value    `json:"user_data,omitzero"`
 }
 
-// Life is the agent's half.
+// Life is what the agent reports of a pod under the unit contract.
 type Life struct {
 	// Refusing means that the pod has said that it is not accepting.
 	Refusing bool `json:"refusing,omitzero"`
 	Busy     bool `json:"busy,omitzero"`
-	// Answered is the last generation that was offered, and Taken the last that the pod's files have shown.
+	// Answered is the last generation of allocation that the agent has accepted or rejected, and Taken the last that it accepted.
 	Answered int `json:"answered,omitzero"`
 	Taken    int `json:"taken,omitzero"`
-	// Claim is the one that the pod holds. Only a session's first report has it, for a control whose restored store does not.
+	// Claim is the pod's present allocation. Only a session's first report has it, in case control's store was restored without it.
 	Claim *Claim `json:"claim,omitzero"`
 	// Draining is the reason in state.json, and stays after the pod has ended.
 	Draining string    `json:"draining,omitzero"`
 	Deadline time.Time `json:"deadline,omitzero"`
-	// Wakes is how many of control's came in time to hold off a stop of the pod's own.
+	// Wakes is the last Orders.Wakes that arrived before the pod began to stop by itself.
 	Wakes int `json:"wakes,omitzero"`
 	// Events are those after Noted, oldest first.
 	Events []Event `json:"events,omitempty"`

@@ -66,7 +66,7 @@ type Node struct {
 	Ranges Ranges `json:"ranges,omitzero"`
 }
 
-// Assignment is control's half of a pod.
+// Assignment tells a node to run a pod.
 type Assignment struct {
 	// Pod is the pod's id: 16 characters of a-z and 0-9, never reused.
 	Pod         string            `json:"pod"`
@@ -120,7 +120,7 @@ type Report struct {
 	Network *NetworkStatus `json:"network,omitzero"`
 }
 
-// PodStatus is the agent's half of a pod.
+// PodStatus is what an agent reports of a pod.
 type PodStatus struct {
 	Pod   string `json:"pod"`
 	Phase Phase  `json:"phase"`
@@ -173,7 +173,7 @@ type Call struct {
 	Read Reading `json:"read,omitzero"`
 }
 
-// Reading is a form in which a node tells what it and its pods use.
+// Reading is a format for a node's resource usage.
 type Reading string
 
 // The readings.

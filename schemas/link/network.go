@@ -134,7 +134,7 @@ type NetworkStatus struct {
 	Refusals map[string][]Refusal `json:"refusals,omitempty"`
 }
 
-// Refusal counts a pod's attempts at something that it does not connect to:
+// Refusal counts a pod's denied attempts to reach something that its connects lack:
 // either a name that it looked up, or an address and port.
 type Refusal struct {
 	// Name is whatever the pod asked for, with unprintable bytes escaped.

@@ -9,7 +9,7 @@ import (
 )
 
 // Each end passes over the fields that it does not know. So a release raises Protocol when it adds one
-// that the other end must act on, and OldestProtocol when it cannot do without. A release speaks the
+// that the other end must act on, and OldestProtocol when it cannot work without one. A release speaks the
 // protocol of the one before it.
 const (
 	Protocol       = 2

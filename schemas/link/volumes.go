@@ -12,7 +12,7 @@ type VolumeRef struct {
 // PodVolume is the volume that a pod gets for an entry of its revision's volumes.
 type PodVolume struct {
 	VolumeRef
-	// Exists means that the node has had it, so that an empty one must not take its place.
+	// Exists means that the volume was created before. If the node cannot find it, it must not make an empty one.
 	Exists bool `json:"exists,omitzero"`
 }
 
@@ -51,7 +51,7 @@ type VolumeStatus struct {
 	UsedMiB int `json:"used_mib,omitzero"`
 }
 
-// OperationStatus is the agent's half of an operation.
+// OperationStatus is what an agent reports of an operation.
 type OperationStatus struct {
 	ID       string `json:"id"`
 	Progress string `json:"progress,omitzero"`

@@ -27,9 +27,11 @@ func TestWhatEachContainerWaitsFor(t *testing.T) {
 		want   string
 		checks bool
 	}{
-		"a released revision":   {Pod{Listens: tcp, Containers: []Container{plain, checked}}, "- -", false},
-		"a released probe":      {Pod{Containers: []Container{probed}}, "own", true},
-		"turned off":            {Pod{DefaultReadiness: ReadinessNone, Listens: tcp, Containers: []Container{plain, checked}}, "- -", false},
+		"a released revision": {Pod{Listens: tcp, Containers: []Container{plain, checked}}, "- -", false},
+		"a released probe":    {Pod{Containers: []Container{probed}}, "own", true},
+		"turned off": {
+			Pod{DefaultReadiness: ReadinessNone, Listens: tcp, Containers: []Container{plain, checked}}, "- -", false,
+		},
 		"the first TCP port":    {auto(tcp, nil, as(Init, checked), as(Sidecar, plain), plain), "- - 80", true},
 		"UDP alone":             {auto(udp, nil, plain), "-", false},
 		"an image's check":      {auto(tcp, nil, as(Sidecar, checked), checked, plain), "image image 80", true},

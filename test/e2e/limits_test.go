@@ -53,7 +53,8 @@ func TestAnOOMKillIsToldFromOtherKills(t *testing.T) {
 
 func TestAWorkerThatIsKilledForMemoryIsCounted(t *testing.T) {
 	z := start(t, "--node-metrics", "127.0.0.1:9100")
-	script := "until test -e /tmp/go; do sleep 0.1; done; (echo 1000 >/proc/self/oom_score_adj; exec tail /dev/zero); echo survived; " + stay
+	script := "until test -e /tmp/go; do sleep 0.1; done; (echo 1000 >/proc/self/oom_score_adj; exec tail /dev/zero); " +
+		"echo survived; " + stay
 	before := serve(z, "web", workload("web", shell("c", script, `"limits": {"memory_mib": 32}`)))[0]
 	provoke(z, "web", before, "c", "touch /tmp/go")
 	z.WaitLog("web", before.Key, "", "survived")

@@ -16,7 +16,8 @@ func TestOnlyOperatorsSeeWhatACrashingContainerWrote(t *testing.T) {
 	// It crashes until it has been told to stop, by which time it counts as stuck, and then serves until its probe fails.
 	script := "echo hunter2; test -e /shared/calm || exit 3; touch /tmp/ok; " + stay
 	mount := `"mounts": [{"scratch": "shared", "path": "/shared"}]`
-	probe := `"readiness": {"exec": {"command": ["test", "-e", "/tmp/ok"]}, "period_seconds": 1, "timeout_seconds": 60, "failure_threshold": 1}`
+	probe := `"readiness": {"exec": {"command": ["test", "-e", "/tmp/ok"]},
+		"period_seconds": 1, "timeout_seconds": 60, "failure_threshold": 1}`
 	z.Apply(workload("web", shell("c", script, mount, probe)+","+shell("helper", stay, mount), `"scratch": {"shared": {"size_mib": 4}}`))
 	status := z.WaitWorkload("web", "to stall with its output", func(w api.Workload) bool {
 		return w.Status.State == api.WorkloadStalled && strings.Contains(fmt.Sprint(w.Status), "hunter2")
