@@ -92,8 +92,8 @@ func (r *Runtime) Create(ctx context.Context, s *Spec) error {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Minute)
 		defer cancel()
 		defer r.creating.Add(-1)
-		if r.creating.Add(1) == 1 { // in a burst, the moves follow each other closely enough
-			go r.cgroups.primeMoves(ctx)
+		if r.creating.Add(1) == 1 { // in a burst, the containers' own moves keep the wait away
+			defer r.cgroups.startPriming(ctx)()
 		}
 
 		config.Annotations = map[string]string{shimLabel: shim}

@@ -7,10 +7,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 )
 
-// The kernel makes a move between cgroups wait for an RCU grace period, 10 to 20 ms, unless another move has just ended.
+// The kernel makes a move between cgroups wait for an RCU grace period, about 10 ms, unless another move has just ended.
 const (
 	// movePause is shorter than a grace period.
 	movePause = 2 * time.Millisecond
@@ -18,7 +19,18 @@ const (
 	primingTime = 60 * time.Millisecond
 )
 
-// primeMoves takes that wait while the shim and the OCI runtime start, by moving this process to where it is already.
+// startPriming triggers that wait early, so that it passes while the shim and the OCI runtime start. It does so by moving this process
+// to the cgroup that it is in already. Nothing but speed depends on it; BenchmarkCgroupMove shows whether a kernel still has the wait.
+func (c cgroups) startPriming(ctx context.Context) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var priming sync.WaitGroup
+	priming.Go(func() { c.primeMoves(ctx) })
+	return func() {
+		cancel()
+		priming.Wait()
+	}
+}
+
 func (c cgroups) primeMoves(ctx context.Context) {
 	file, found := c.ownMembers()
 	for start := time.Now(); found && ctx.Err() == nil && time.Since(start) < primingTime; time.Sleep(movePause) {
