@@ -16,9 +16,9 @@ import (
 func (p *Pod) Balanced() bool { return p.Ready() && p.Lifecycle.AcceptsTraffic() }
 
 // HandleSignal records a signal, unless it comes too late.
-func (p *Pod) HandleSignal(said unit.Said, now lifecycle.Now) error {
+func (p *Pod) HandleSignal(request unit.SignalRequest, now lifecycle.Now) error {
 	p.commitStop(now.Wall)
-	return p.Lifecycle.HandleSignal(said, now)
+	return p.Lifecycle.HandleSignal(request, now)
 }
 
 // ApplyAssignment takes control's latest assignment: it accepts or rejects an allocation, and begins a drain.

@@ -45,7 +45,7 @@ func (l *living) turn() {
 
 func (l *living) say(signal unit.Signal) error {
 	defer l.turn()
-	return l.HandleSignal(unit.Said{Signal: signal, Generation: l.Lifecycle.Taken}, l.now)
+	return l.HandleSignal(unit.SignalRequest{Signal: signal, Generation: l.Lifecycle.Taken}, l.now)
 }
 
 func (l *living) offer(ttl int) (taken bool) {

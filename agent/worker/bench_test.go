@@ -61,7 +61,7 @@ func BenchmarkAllocateAndRelease(b *testing.B) {
 		if w.reported.Life.Taken != generation {
 			b.Fatalf("generation %d is not taken: %+v", generation, w.reported)
 		}
-		must.Do(b, w.entry.Pod.HandleSignal(unit.Said{Signal: unit.Release, Generation: generation}, lifecycle.ReadClocks()))
+		must.Do(b, w.entry.Pod.HandleSignal(unit.SignalRequest{Signal: unit.Release, Generation: generation}, lifecycle.ReadClocks()))
 		w.step(b.Context())
 		assign(link.Orders{Noted: w.entry.Pod.Lifecycle.EventLog.Count})
 	}

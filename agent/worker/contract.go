@@ -153,12 +153,12 @@ func (w *Worker) readSignals() {
 	_ = w.contract.Read(w.entry.Pod.HandleSignal, w.save) // the next step reports a journal that fails, and writes it again
 }
 
-func (w *Worker) receiveSignal(ctx context.Context, said unit.Said) (unit.SignalResponse, error) {
+func (w *Worker) receiveSignal(ctx context.Context, request unit.SignalRequest) (unit.SignalResponse, error) {
 	var published unit.SignalResponse
 	done := make(chan error, 1)
 	w.post(ctx, func() {
 		w.readSignals() // they came first
-		if err := w.entry.Pod.HandleSignal(said, lifecycle.ReadClocks()); err != nil {
+		if err := w.entry.Pod.HandleSignal(request, lifecycle.ReadClocks()); err != nil {
 			done <- err
 			return
 		}

@@ -52,13 +52,13 @@ func (e *Endpoint) Written() <-chan struct{} {
 }
 
 // Read passes on every signal that has been written by now. The files stay until record has succeeded.
-func (e *Endpoint) Read(handle func(unit.Said, lifecycle.Now) error, record func() error) error {
+func (e *Endpoint) Read(handle func(unit.SignalRequest, lifecycle.Now) error, record func() error) error {
 	if e.inbox == nil {
 		return nil
 	}
-	return e.inbox.Take(func(signals []unit.Said) error {
-		for _, said := range signals {
-			_ = handle(said, lifecycle.ReadClocks()) // a file has no answer
+	return e.inbox.Take(func(signals []unit.SignalRequest) error {
+		for _, request := range signals {
+			_ = handle(request, lifecycle.ReadClocks()) // a file has no answer
 		}
 		return record()
 	})

@@ -50,12 +50,12 @@ func (l *Lifecycle) Protected() bool { return l.Busy() || l.Allocation != nil }
 func (l *Lifecycle) AcceptsTraffic() bool { return !l.NotAccepting && !l.State.Draining }
 
 // HandleSignal takes a signal. After an error, which is an *api.Error, nothing has changed.
-func (l *Lifecycle) HandleSignal(said unit.Said, now Now) error {
-	switch said.Signal {
+func (l *Lifecycle) HandleSignal(request unit.SignalRequest, now Now) error {
+	switch request.Signal {
 	case unit.Ready:
 		l.ReadySignalled = true
 	case unit.Accepting:
-		l.NotAccepting = !said.Accepting
+		l.NotAccepting = !request.Accepting
 	case unit.Busy:
 		if l.StopCommitted {
 			return api.Errorf(api.Conflict, "the pod is stopping (%s), so take no new work", l.State.Reason)
@@ -66,8 +66,8 @@ func (l *Lifecycle) HandleSignal(said unit.Said, now Now) error {
 			l.Activity, l.IdleSince = unit.Idle, now.Instant
 		}
 	case unit.Release:
-		if l.Allocation == nil || l.Allocation.Generation != said.Generation {
-			return api.Errorf(api.Conflict, "the unit holds no allocation of generation %d; read allocation.json", said.Generation)
+		if l.Allocation == nil || l.Allocation.Generation != request.Generation {
+			return api.Errorf(api.Conflict, "the unit holds no allocation of generation %d; read allocation.json", request.Generation)
 		}
 		l.release(unit.ReasonRelease, now.Wall)
 		l.Activity = ""

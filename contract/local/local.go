@@ -223,6 +223,6 @@ func (r *runner) call(ctx context.Context, do func() error) (published unit.Sign
 	}
 }
 
-func (r *runner) receive(ctx context.Context, said unit.Said) (unit.SignalResponse, error) {
-	return r.call(ctx, func() error { return r.lifecycle.HandleSignal(said, lifecycle.ReadClocks()) })
+func (r *runner) receive(ctx context.Context, request unit.SignalRequest) (unit.SignalResponse, error) {
+	return r.call(ctx, func() error { return r.lifecycle.HandleSignal(request, lifecycle.ReadClocks()) })
 }

@@ -17,15 +17,16 @@ func FuzzSignal(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		for _, signal := range unit.Signals {
-			said, err := parse(signal, data)
+			request, err := parse(signal, data)
 			switch {
 			case err != nil && (!hasArgument(signal) || !api.Is(err, api.Invalid)):
 				t.Errorf("%s: %v", signal, err)
-			case err == nil && (said.Signal != signal || signal == unit.Release && said.Generation < 1):
-				t.Errorf("%s is heard as %+v", signal, said)
+			case err == nil && (request.Signal != signal || signal == unit.Release && request.Generation < 1):
+				t.Errorf("%s is heard as %+v", signal, request)
 			case signal == unit.Release && err == nil:
-				if bare, err := parse(signal, []byte(strconv.Itoa(said.Generation))); err != nil || bare.Generation != said.Generation {
-					t.Errorf("%+v comes back as %+v, %v", said, bare, err)
+				if bare, err := parse(signal, []byte(strconv.Itoa(request.Generation))); err != nil ||
+					bare.Generation != request.Generation {
+					t.Errorf("%+v comes back as %+v, %v", request, bare, err)
 				}
 			}
 		}

@@ -66,12 +66,12 @@ func (in *Inbox) closeFiles() {
 
 // Take hands over, in order, every signal whose write has ended by now. The files go once
 // record has succeeded, so a signal is never lost, though it may be taken twice.
-func (in *Inbox) Take(record func([]unit.Said) error) error {
+func (in *Inbox) Take(record func([]unit.SignalRequest) error) error {
 	written := in.written()
-	var received []unit.Said
+	var received []unit.SignalRequest
 	for _, signal := range written {
-		if said, ok := in.read(signal); ok {
-			received = append(received, said)
+		if request, ok := in.read(signal); ok {
+			received = append(received, request)
 		}
 	}
 	if len(received) > 0 {
@@ -124,19 +124,19 @@ func (in *Inbox) written() []unit.Signal {
 }
 
 // read follows no link, waits on no FIFO and reads little.
-func (in *Inbox) read(signal unit.Signal) (unit.Said, bool) {
+func (in *Inbox) read(signal unit.Signal) (unit.SignalRequest, bool) {
 	var stat unix.Stat_t
 	gone := errors.Is(unix.Lstat(in.path(signal), &stat), unix.ENOENT)
 	if !gone && stat.Mode&unix.S_IFMT != unix.S_IFREG {
-		return unit.Said{}, false
+		return unit.SignalRequest{}, false
 	}
 	if !hasArgument(signal) {
-		return unit.Said{Signal: signal}, true
+		return unit.SignalRequest{Signal: signal}, true
 	}
 	if !gone {
 		fd, err := unix.Open(in.path(signal), unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
 		if err != nil {
-			return unit.Said{}, false
+			return unit.SignalRequest{}, false
 		}
 		in.taken[signal].Close()
 		in.taken[signal] = os.NewFile(uintptr(fd), string(signal))
@@ -145,19 +145,19 @@ func (in *Inbox) read(signal unit.Signal) (unit.Said, bool) {
 	if err != nil || len(text) > MaxBytes {
 		in.taken[signal].Close() // or it would go on filling the pod's directory
 		delete(in.taken, signal)
-		return unit.Said{}, false
+		return unit.SignalRequest{}, false
 	}
-	said, err := parse(signal, text)
-	return said, err == nil
+	request, err := parse(signal, text)
+	return request, err == nil
 }
 
 func hasArgument(signal unit.Signal) bool { return signal == unit.Accepting || signal == unit.Release }
 
 // parse reads a signal's argument: a JSON object, or the bare value.
-func parse(signal unit.Signal, data []byte) (unit.Said, error) {
-	said := unit.Said{Signal: signal, Accepting: true}
+func parse(signal unit.Signal, data []byte) (unit.SignalRequest, error) {
+	request := unit.SignalRequest{Signal: signal, Accepting: true}
 	if !hasArgument(signal) {
-		return said, nil
+		return request, nil
 	}
 	text, err := strict.Text(data)
 	text = bytes.TrimSpace(text)
@@ -166,20 +166,20 @@ func parse(signal unit.Signal, data []byte) (unit.Said, error) {
 	case text[0] == '{' && signal == unit.Accepting:
 		err = unit.Validate(unit.Version, "accepting-request", text)
 		if err == nil {
-			err = json.Unmarshal(text, &said)
+			err = json.Unmarshal(text, &request)
 		}
 	case text[0] == '{':
-		err = json.Unmarshal(text, &said)
+		err = json.Unmarshal(text, &request)
 	case signal == unit.Accepting:
-		said.Accepting, err = strconv.ParseBool(string(text))
+		request.Accepting, err = strconv.ParseBool(string(text))
 	default:
-		said.Generation, err = strconv.Atoi(string(text))
+		request.Generation, err = strconv.Atoi(string(text))
 	}
 	switch {
-	case signal == unit.Release && (err != nil || said.Generation < 1):
-		return said, api.Errorf(api.Invalid, `release names the generation in allocation.json, as in {"generation": 1}`)
+	case signal == unit.Release && (err != nil || request.Generation < 1):
+		return request, api.Errorf(api.Invalid, `release names the generation in allocation.json, as in {"generation": 1}`)
 	case err != nil:
-		return said, api.Errorf(api.Invalid, `accepting takes {"accepting": false}, {"accepting": true} or nothing`)
+		return request, api.Errorf(api.Invalid, `accepting takes {"accepting": false}, {"accepting": true} or nothing`)
 	}
-	return said, nil
+	return request, nil
 }

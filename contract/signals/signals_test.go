@@ -50,11 +50,11 @@ func write(dir string, files ...string) {
 func (f folder) expect(want string) {
 	f.Helper()
 	var words []string
-	must.Get(0, f.Take(func(received []unit.Said) error {
-		for _, said := range received {
-			words = append(words, string(said.Signal)+map[unit.Signal]string{
-				unit.Accepting: fmt.Sprint("=", said.Accepting), unit.Release: fmt.Sprint("=", said.Generation),
-			}[said.Signal])
+	must.Get(0, f.Take(func(received []unit.SignalRequest) error {
+		for _, request := range received {
+			words = append(words, string(request.Signal)+map[unit.Signal]string{
+				unit.Accepting: fmt.Sprint("=", request.Accepting), unit.Release: fmt.Sprint("=", request.Generation),
+			}[request.Signal])
 		}
 		return nil
 	}))
@@ -96,7 +96,7 @@ func TestFilesWrittenUnseenCountAndBusyWinsATie(t *testing.T) {
 	write(dir, "busy")
 	must.Get(0, os.Link(filepath.Join(dir, "busy"), filepath.Join(dir, "idle"))) // one file has one time
 	first := watch(t, w, dir)
-	_ = first.Take(func([]unit.Said) error { return errors.New("the journal is full") })
+	_ = first.Take(func([]unit.SignalRequest) error { return errors.New("the journal is full") })
 	first.Close()
 	watch(t, w, dir).expect("idle busy")
 }
@@ -131,9 +131,9 @@ func TestAFloodCostsNeitherItsLastWordNorAnothersOrder(t *testing.T) {
 
 func TestTheSocket(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "s")
-	received := make(chan unit.Said, 1)
-	socket := must.Get(Serve(path, unit.SignalResponse{}, func(_ context.Context, said unit.Said) (unit.SignalResponse, error) {
-		received <- said
+	received := make(chan unit.SignalRequest, 1)
+	socket := must.Get(Serve(path, unit.SignalResponse{}, func(_ context.Context, request unit.SignalRequest) (unit.SignalResponse, error) {
+		received <- request
 		return unit.SignalResponse{}, nil
 	}))
 	defer socket.Close()

@@ -34,7 +34,7 @@ const (
 )
 
 // Receiver takes a signal, and returns once it is journalled and its effect is published.
-type Receiver func(context.Context, unit.Said) (unit.SignalResponse, error)
+type Receiver func(context.Context, unit.SignalRequest) (unit.SignalResponse, error)
 
 // Socket serves one pod's signal.sock.
 type Socket struct {
@@ -131,12 +131,12 @@ func (s *Socket) answer(r *http.Request) (none unit.SignalResponse, _ error) {
 	if len(body) > MaxBytes {
 		return none, api.Errorf(api.TooLarge, "a signal's body has %d KiB at most", MaxBytes>>10)
 	}
-	said, err := parse(unit.Signal(name), body)
+	request, err := parse(unit.Signal(name), body)
 	if err != nil {
 		return none, err
 	}
-	response, err := s.receive(r.Context(), said)
-	response.Signal = said.Signal
+	response, err := s.receive(r.Context(), request)
+	response.Signal = request.Signal
 	return response, err
 }
 

@@ -27,7 +27,7 @@ const (
 	connectTimeout = time.Minute
 )
 
-// Machine is this machine, held by one installer at a time.
+// Machine is this machine, locked by one installer at a time.
 type Machine struct {
 	systemd.Manager
 	lock    io.Closer
@@ -36,7 +36,7 @@ type Machine struct {
 	stale map[string]bool
 }
 
-// Open takes hold of the machine until Close.
+// Open locks the machine until Close.
 func Open(ctx context.Context) (*Machine, error) {
 	if os.Geteuid() != 0 {
 		return nil, errors.New("changing the machine's services needs root: run this with sudo")
@@ -56,7 +56,7 @@ func Open(ctx context.Context) (*Machine, error) {
 	return &Machine{Manager: manager, lock: lock, stale: map[string]bool{}}, nil
 }
 
-// Close lets the machine go.
+// Close unlocks the machine.
 func (m *Machine) Close() {
 	m.Manager.Close()
 	m.lock.Close()
@@ -65,8 +65,8 @@ func (m *Machine) Close() {
 // MakeStateDir makes the folder that holds control's and the node's.
 func MakeStateDir() error { return makeDirs(StateDir) }
 
-// Put brings the programs, control's user, the settings and the units up to date. It starts nothing.
-func (m *Machine) Put(ctx context.Context, s Settings) (err error) {
+// WriteFiles brings the programs, control's user, the settings and the units up to date. It starts nothing.
+func (m *Machine) WriteFiles(ctx context.Context, s Settings) (err error) {
 	m.program, err = placePrograms()
 	if err != nil {
 		return err
@@ -105,7 +105,7 @@ func (m *Machine) EnableAll(ctx context.Context, s Settings) error {
 	return m.Reload(ctx)
 }
 
-// Run returns once a service is ready, and runs what Put has left. One that does so already is restarted only if forced.
+// Run returns once a service is ready, and runs what WriteFiles has installed. One that does so already is restarted only if forced.
 func (m *Machine) Run(ctx context.Context, unit string, force bool) error {
 	if pid := m.Service(ctx, unit).PID; force || m.stale[unit] || pid == 0 || process.Outdated(pid, m.program) {
 		return m.Restart(ctx, unit)
@@ -122,7 +122,7 @@ func (m *Machine) AwaitConnection(ctx context.Context) error {
 		}
 		if time.Now().After(deadline) {
 			return fmt.Errorf("the agent has not connected to control in %v, and goes on trying. %s",
-				connectTimeout, systemd.LastWords(ctx, AgentUnit))
+				connectTimeout, systemd.JournalTail(ctx, AgentUnit))
 		}
 	}
 	return context.Cause(ctx)

@@ -55,7 +55,7 @@ func whileServing(cmd *cobra.Command, flag string) (func(context.Context, func()
 			defer web.Close()
 			serving.Go(func() { _ = web.Serve(netutil.LimitListener(listener, maxScrapers)) }) // it ends when it is closed
 		}
-		systemd.Attend(ctx, health)
+		systemd.NotifyReadyAndWatch(ctx, health)
 		<-ctx.Done()
 	}, nil
 }

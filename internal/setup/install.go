@@ -107,7 +107,7 @@ func (s *setup) install(ctx context.Context, machine *install.Machine, console c
 	// A token that is refused leaves no service behind.
 	moved, err := agent.Join(ctx, s.node)
 	if err == nil && !s.hasControl {
-		err = machine.Put(ctx, settings)
+		err = machine.WriteFiles(ctx, settings)
 	}
 	if err != nil {
 		return err
@@ -138,14 +138,14 @@ func (s *setup) install(ctx context.Context, machine *install.Machine, console c
 // services is the part of a machine that runControl needs.
 type services interface {
 	Service(ctx context.Context, unit string) systemd.Service
-	Put(ctx context.Context, settings install.Settings) error
+	WriteFiles(ctx context.Context, settings install.Settings) error
 	Run(ctx context.Context, unit string, force bool) error
 }
 
 // runControl does not leave a control that was serving down for a flag that it refuses.
 func (s *setup) runControl(ctx context.Context, machine services, settings install.Settings) error {
 	before := machine.Service(ctx, install.ControlUnit)
-	if err := machine.Put(ctx, settings); err != nil {
+	if err := machine.WriteFiles(ctx, settings); err != nil {
 		return err
 	}
 	err := machine.Run(ctx, install.ControlUnit, false)
@@ -153,7 +153,7 @@ func (s *setup) runControl(ctx context.Context, machine services, settings insta
 		return err
 	}
 	ctx = context.WithoutCancel(ctx)
-	failure := machine.Put(ctx, *s.saved)
+	failure := machine.WriteFiles(ctx, *s.saved)
 	if failure == nil {
 		failure = machine.Run(ctx, install.ControlUnit, true)
 	}
@@ -195,7 +195,7 @@ func (s *setup) upgrade(ctx context.Context, machine *install.Machine, console c
 	if s.saved == nil || !install.IsInstalled() {
 		return errors.New("this machine has no Zero services to upgrade: zero install sets them up")
 	}
-	if err := machine.Put(ctx, *s.saved); err != nil {
+	if err := machine.WriteFiles(ctx, *s.saved); err != nil {
 		return err
 	}
 	for _, unit := range []string{install.ControlUnit, install.AgentUnit} {

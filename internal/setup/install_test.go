@@ -20,7 +20,7 @@ type fakeControl struct {
 
 func (c *fakeControl) Service(context.Context, string) systemd.Service { return c.service }
 
-func (c *fakeControl) Put(_ context.Context, settings install.Settings) error {
+func (c *fakeControl) WriteFiles(_ context.Context, settings install.Settings) error {
 	c.flags = settings.ControlFlags
 	return nil
 }

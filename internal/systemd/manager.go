@@ -90,14 +90,14 @@ func (m Manager) await(ctx context.Context, unit string, queue func(context.Cont
 		return context.Cause(ctx)
 	case result := <-done:
 		if result != "done" {
-			return fmt.Errorf("%s: %s. %s", unit, result, LastWords(ctx, unit))
+			return fmt.Errorf("%s: %s. %s", unit, result, JournalTail(ctx, unit))
 		}
 		return nil
 	}
 }
 
-// LastWords quotes the end of a unit's journal.
-func LastWords(ctx context.Context, unit string) string {
+// JournalTail quotes the end of a unit's journal.
+func JournalTail(ctx context.Context, unit string) string {
 	lines, _ := exec.CommandContext(ctx, "journalctl", "--unit", unit, "--lines", "8", "--output", "cat").Output()
 	return fmt.Sprintf("`journalctl -u %s` ends with:\n%s", unit, strings.TrimSpace(string(lines)))
 }

@@ -16,9 +16,9 @@ const statusInterval = 5 * time.Second
 // IsService reports whether a service manager waits to hear from this process.
 func IsService() bool { return os.Getenv("NOTIFY_SOCKET") != "" }
 
-// Attend says that the service is ready. Until the context ends it passes on each answer of health, and
-// feeds the watchdog with it. So a health that blocks has the service restarted.
-func Attend(ctx context.Context, health func() string) {
+// NotifyReadyAndWatch says that the service is ready. Until the context ends it sends each result of health as the status,
+// and pings the watchdog. So systemd restarts a service whose health blocks.
+func NotifyReadyAndWatch(ctx context.Context, health func() string) {
 	if !IsService() {
 		return
 	}
@@ -26,18 +26,18 @@ func Attend(ctx context.Context, health func() string) {
 	if watchdog, _ := daemon.SdWatchdogEnabled(false); watchdog > 0 {
 		longest = min(longest, watchdog/4)
 	}
-	tell(daemon.SdNotifyReady)
-	defer tell(daemon.SdNotifyStopping)
+	notify(daemon.SdNotifyReady)
+	defer notify(daemon.SdNotifyStopping)
 	// Most changes of status come in the first moments.
 	for pause := 50 * time.Millisecond; ; pause = min(pause*3/2, longest) {
-		tell(daemon.SdNotifyWatchdog + "\nSTATUS=" + oneLine(health()))
+		notify(daemon.SdNotifyWatchdog + "\nSTATUS=" + oneLine(health()))
 		if !loop.Sleep(ctx, pause) {
 			return
 		}
 	}
 }
 
-func tell(state string) { _, _ = daemon.SdNotify(false, state) } // the watchdog notices if it is not heard
+func notify(state string) { _, _ = daemon.SdNotify(false, state) } // a failure trips the watchdog
 
 // oneLine keeps a status from passing for further assignments.
 func oneLine(text string) string {

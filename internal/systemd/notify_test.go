@@ -18,7 +18,7 @@ func TestTheWatchdogIsFedOnlyByHealth(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	asked, answers := make(chan struct{}), make(chan string)
-	go Attend(ctx, func() string {
+	go NotifyReadyAndWatch(ctx, func() string {
 		asked <- struct{}{}
 		return <-answers
 	})
@@ -34,7 +34,7 @@ func TestTheWatchdogIsFedOnlyByHealth(t *testing.T) {
 	answers <- "well\nMAINPID=1"
 	hear("WATCHDOG=1\nSTATUS=well MAINPID=1")
 	<-asked
-	tell("MARK=stuck")
+	notify("MARK=stuck")
 	hear("MARK=stuck")
 	cancel()
 	answers <- "late"

@@ -87,8 +87,8 @@ const (
 // Signals lists them all, in the order in which they count where theirs is unknown: busy wins.
 var Signals = []Signal{Ready, Accepting, Idle, Release, Busy, Shutdown}
 
-// Said is a signal with its argument.
-type Said struct {
+// SignalRequest is a signal with its argument.
+type SignalRequest struct {
 	Signal Signal `json:"-"`
 	// Accepting goes with the signal of that name, and Generation with release.
 	Accepting  bool `json:"accepting"`
