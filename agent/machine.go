@@ -14,6 +14,7 @@ import (
 	"github.com/zero/zero/contract/signals"
 	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/runtime/containers"
+	"github.com/zero/zero/volumes/disk"
 )
 
 // machine is a host that has passed its checks. This process is its only agent until the lock is closed.
@@ -46,6 +47,7 @@ type preparedMachine struct {
 	firstID    int
 	ociRuntime string
 	link       *uplink.Link
+	disks      *disk.Temporaries
 	volumes    *volumemanager.Manager
 	signals    *signals.Watcher
 	// network is nil until control has given the node its addresses.
@@ -57,11 +59,15 @@ func (m machine) prepare(ctx context.Context) (*preparedMachine, error) {
 		return nil, err
 	}
 	reports := uplink.New()
-	volumes, err := volumemanager.Open(m.layout, m.tools.Tools, reports.ReportStorage)
+	host.RaiseLimits()
+	disks, err := disk.OpenTemporaries(m.layout.Stored(host.Layers), m.layout.Volatile(host.Pods), m.tools.Mkfs)
 	if err != nil {
 		return nil, err
 	}
-	host.RaiseLimits()
+	volumes, err := volumemanager.Open(m.layout, m.tools.Tools, disks, reports.ReportStorage)
+	if err != nil {
+		return nil, err
+	}
 	firstID, err := m.layout.ReserveIDs()
 	if err != nil {
 		return nil, err
@@ -78,7 +84,7 @@ func (m machine) prepare(ctx context.Context) (*preparedMachine, error) {
 		return nil, err
 	}
 	return &preparedMachine{
-		machine: m, firstID: firstID, ociRuntime: ociRuntime, link: reports, volumes: volumes, signals: watcher,
+		machine: m, firstID: firstID, ociRuntime: ociRuntime, link: reports, disks: disks, volumes: volumes, signals: watcher,
 		network: new(atomic.Pointer[network]),
 	}, nil
 }
@@ -91,6 +97,7 @@ func (m machine) runNode(ctx context.Context, control *client.Client, work func(
 		return err
 	}
 	defer prepared.signals.Close()
+	defer prepared.disks.Close()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	tasks, ctx := errgroup.WithContext(ctx)
@@ -100,6 +107,10 @@ func (m machine) runNode(ctx context.Context, control *client.Client, work func(
 		}
 		tasks.Go(func() error { return daemon.Supervise(ctx) })
 	}
+	tasks.Go(func() error {
+		prepared.disks.Run(ctx)
+		return nil
+	})
 	tasks.Go(func() error {
 		defer cancel()
 		err := prepared.withNode(ctx, tasks, control, work)

@@ -17,7 +17,6 @@ import (
 	"github.com/zero/zero/runtime/images"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
-	"github.com/zero/zero/volumes/disk"
 )
 
 // node is a running agent.
@@ -27,7 +26,6 @@ type node struct {
 	control *client.Client
 	runtime *containers.Runtime
 	images  *images.Store
-	disks   *disk.Temporaries
 	keeper  *keeper.Client
 	journal journal.Journal
 	slots   *worker.Slots
@@ -45,13 +43,13 @@ type node struct {
 func (m *preparedMachine) withNode(
 	ctx context.Context, tasks *errgroup.Group, control *client.Client, work func(context.Context, *node) error,
 ) error {
-	daemon, disks := containerdOf(m.layout), disk.NewTemporaries(m.layout.Dir, m.tools.Mkfs)
+	daemon := containerdOf(m.layout)
 	containerd, err := daemon.Connect(ctx)
 	if err != nil {
 		return fmt.Errorf("connecting to containerd: %w", err)
 	}
 	defer containerd.Close() // this also ends any call that a stopping worker still waits for
-	runtime, err := containers.New(ctx, containerd, daemon, disks, m.ociRuntime, m.layout.Cgroup)
+	runtime, err := containers.New(ctx, containerd, daemon, m.disks, m.ociRuntime, m.layout.Cgroup)
 	if err != nil {
 		return err
 	}
@@ -64,7 +62,7 @@ func (m *preparedMachine) withNode(
 		return err
 	}
 	n := &node{
-		preparedMachine: m, control: control, runtime: runtime, images: store, disks: disks,
+		preparedMachine: m, control: control, runtime: runtime, images: store,
 		keeper:  keeper.NewClient(keeper.Dir(m.layout.Run)),
 		journal: journal.Journal{Memory: m.layout.Volatile(host.Journal), Disk: m.layout.Stored(host.Journal)},
 		slots:   slots,
@@ -105,7 +103,7 @@ func (n *node) workerFactory(network *network) *worker.Factory {
 			Images: n.images, Control: n.control, Disks: n.disks, Volumes: n.volumes, Journal: n.journal,
 			MTU: network.mtu, HostPaths: n.config.HostPaths,
 		},
-		Runner:    worker.Runner{Runtime: n.runtime, Images: n.images, Keeper: n.keeper, Routes: network.Routes},
+		Runner:    worker.Runner{Runtime: n.runtime, Images: n.images, Disks: n.disks, Keeper: n.keeper, Routes: network.Routes},
 		Contracts: worker.Contracts{AgentVersion: n.config.Version, Signals: n.signals, OpenPortal: network.openPortal},
 		Journal:   n.journal, Routes: network.Routes, Slots: n.slots, Report: n.link.ReportPod,
 	}

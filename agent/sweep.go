@@ -53,6 +53,7 @@ func (n *node) sweep(ctx context.Context) error {
 	return errors.Join(err,
 		fsutil.RemoveEntries(n.layout.Volatile(host.Pods), isLive),
 		fsutil.RemoveEntries(n.layout.Volatile(host.Sandboxes), isLive), // a pod's link goes with its network namespace
+		n.disks.Sweep(),
 		n.volumes.Sweep(isLive),
 		fsutil.RemoveEntries(n.layout.Stored(host.Logs), func(name string) bool { return n.worker(worker.PodOfLogDir(name)) != nil }),
 	)

@@ -72,6 +72,7 @@ func (l Layout) Shipped(name string) string { return filepath.Join(filepath.Dir(
 const (
 	Journal    = "journal"    // both
 	Logs       = "logs"       // stored
+	Layers     = "layers"     // stored
 	Volumes    = "volumes"    // both
 	Pods       = "pods"       // volatile
 	Sandboxes  = "sandboxes"  // volatile

@@ -110,7 +110,7 @@ func (p *Pod) Exited(i int, exit api.Exit) {
 
 func (p *Pod) exited(i int, exit api.Exit) {
 	c, content := &p.Containers[i], &p.Spec.Containers[i]
-	failed := exit.Code != 0 || c.LivenessFailure != ""
+	failed := exit.Code != 0 || c.Unhealthy()
 	p.Retry = p.Retry.without(Action{Create, i}, Action{Start, i}, Action{Signal, i}, Action{Kill, i})
 	*c = Container{
 		Step: Exited, Run: c.Run, Restarts: c.Restarts, Crashes: c.Crashes, OOMKills: c.OOMKills, LastOOMKill: c.LastOOMKill,
@@ -148,7 +148,7 @@ func (p *Pod) Examined(i int, log []string, hint string) {
 // Probed records a running container's readiness: the failure, or "" for a pass.
 func (p *Pod) Probed(i int, failure string) {
 	c := &p.Containers[i]
-	c.ReadinessFailure, c.Ready = failure, failure == "" && c.LivenessFailure == ""
+	c.ReadinessFailure, c.Ready = failure, failure == "" && !c.Unhealthy()
 	c.WasReady = c.WasReady || c.Ready
 }
 
@@ -156,6 +156,19 @@ func (p *Pod) Probed(i int, failure string) {
 func (p *Pod) LivenessFailed(i int, failure string) {
 	c := &p.Containers[i]
 	c.LivenessFailure, c.Ready = failure, false
+}
+
+// LayerFailed records that a running container's writable layer is broken. Its next run gets a new one.
+func (p *Pod) LayerFailed(i int, failure string) {
+	c := &p.Containers[i]
+	c.DiskFailure, c.Ready = failure, false
+}
+
+// ScratchFailed ends a pod whose scratch directory is broken, since only a new pod gets a new one.
+func (p *Pod) ScratchFailed(name, failure string) {
+	if p.End == nil {
+		p.End = &End{Phase: link.Stopped, Cause: "disk_failure", Reason: fmt.Sprintf("it lost its scratch %s, as %s", name, failure)}
+	}
 }
 
 // Stop ends the pod without a drain, unless it is ending already.

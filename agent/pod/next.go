@@ -80,7 +80,7 @@ func (p *Pod) stopRuns(d *decision) {
 		case c.Step != Running || c.Killed:
 		case !c.KillAt.IsZero():
 			d.try(p, Action{Kill, i}, c.KillAt)
-		case c.LivenessFailure != "" || p.End != nil && p.mayStop(i):
+		case c.Unhealthy() || p.End != nil && p.mayStop(i):
 			d.try(p, Action{Signal, i}, time.Time{})
 		}
 	}

@@ -60,6 +60,8 @@ type Container struct {
 	// ReadinessFailure and LivenessFailure say why its probes last failed.
 	ReadinessFailure string `json:"unready,omitzero"`
 	LivenessFailure  string `json:"unlive,omitzero"`
+	// DiskFailure is why the run's writable layer can no longer be trusted.
+	DiskFailure string `json:"disk_failure,omitzero"`
 	// KillAt is set once the run has had its stop signal.
 	KillAt   time.Time `json:"kill_at,omitzero"`
 	Killed   bool      `json:"killed,omitzero"`
@@ -73,6 +75,9 @@ type Container struct {
 	// Finished means that the restart policy allows no further run.
 	Finished bool `json:"finished,omitzero"`
 }
+
+// Unhealthy reports whether the run is to be stopped, and to count as failed.
+func (c *Container) Unhealthy() bool { return c.LivenessFailure != "" || c.DiskFailure != "" }
 
 // Step is how far a container's run has come.
 type Step string

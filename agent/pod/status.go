@@ -86,6 +86,8 @@ func (p *Pod) waitsFor() (reason string, stuckAt *api.Exit) {
 			return name + " " + c.LastExit.Reason, c.LastExit
 		case c.Crashes >= crashLoop && !c.WasReady: // the count stays for the back-off, but says nothing about a run that has served
 			return fmt.Sprintf("%s keeps exiting (%d times): it %s; see zero logs", name, c.Crashes, c.LastExit.Reason), c.LastExit
+		case c.DiskFailure != "":
+			return name + " lost its writable layer, as " + c.DiskFailure, nil
 		case c.LivenessFailure != "":
 			return name + " failed its liveness probe: " + c.LivenessFailure, nil
 		case c.ReadinessFailure != "":
@@ -137,6 +139,9 @@ func explainExit(content *spec.Container, c *Container, exit api.Exit) string {
 		how = fmt.Sprintf("exited with code %d (%s)", exit.Code, exit.Signal)
 	default:
 		how = fmt.Sprintf("exited with code %d", exit.Code)
+	}
+	if c.DiskFailure != "" {
+		return fmt.Sprintf("%s, having lost its writable layer, as %s", how, c.DiskFailure)
 	}
 	if c.LivenessFailure != "" {
 		return fmt.Sprintf("failed its liveness probe (%s), and %s", c.LivenessFailure, how)

@@ -29,9 +29,9 @@ type Manager struct {
 }
 
 // Open takes over a node's volumes from whatever state they were left in. Report does not block.
-func Open(layout host.Layout, tools disk.Tools, report func(link.Storage)) (*Manager, error) {
+func Open(layout host.Layout, tools disk.Tools, temporaries *disk.Temporaries, report func(link.Storage)) (*Manager, error) {
 	tools.Thaw = []string{"/proc/self/exe", "thaw"}
-	volumes, err := disk.OpenVolumes(layout.Stored(host.Volumes), layout.Volatile(host.Volumes), tools)
+	volumes, err := disk.OpenVolumes(layout.Stored(host.Volumes), layout.Volatile(host.Volumes), tools, temporaries)
 	if err != nil {
 		return nil, err
 	}

@@ -22,12 +22,14 @@ import (
 	"github.com/zero/zero/runtime/logs"
 	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/unit"
+	"github.com/zero/zero/volumes/disk"
 )
 
 // Runner runs the containers of pods that a Provisioner has prepared.
 type Runner struct {
 	Runtime *containers.Runtime
 	Images  *images.Store
+	Disks   *disk.Temporaries
 	// Keeper captures the containers' output.
 	Keeper *keeper.Client
 	// Routes must be in force before a container starts.
@@ -54,8 +56,6 @@ func (s *snapshot) owner(ctx context.Context, store *images.Store, i int) (fsuti
 	root := s.sandbox().HostID
 	return fsutil.Owner{UID: root + int(user.UID), GID: root + int(user.GID)}, nil
 }
-
-func (s *snapshot) diskPath(i int) string { return s.path("disk-" + strconv.Itoa(i)) }
 
 func (r *Runner) create(ctx context.Context, s *snapshot, i int) error {
 	c, id := &s.Pod.Spec.Containers[i], s.Pod.RunID(i)
@@ -171,7 +171,7 @@ func (r *Runner) remove(ctx context.Context, s *snapshot, i int) error {
 	if err := r.Runtime.Remove(ctx, s.Pod.RunID(i)); err != nil {
 		return err
 	}
-	return errors.Join(r.Keeper.Finish(ctx, s.Pod.RunID(i)), fsutil.Remove(s.diskPath(i)))
+	return errors.Join(r.Keeper.Finish(ctx, s.Pod.RunID(i)), r.Disks.Remove(s.diskPath(i)))
 }
 
 // How much of a run's last output goes into its status.

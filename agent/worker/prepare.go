@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -114,16 +113,8 @@ func (p *Provisioner) makeShared(ctx context.Context, s *snapshot) error {
 			return err
 		}
 	}
-	for name, scratch := range content.Scratch {
-		owner, err := s.owner(ctx, p.Images, s.mountingContainer(func(m spec.Mount) bool { return m.Scratch == name }))
-		if err != nil {
-			return err
-		}
-		if err := p.Disks.Mount(ctx, s.path("scratch-"+name), scratch.SizeMiB); err != nil {
-			return err
-		}
-		// Open to all, as /tmp is, since the pod's containers may have different users.
-		if err := fsutil.Own(s.path("scratch-"+name), 0o777|fs.ModeSticky, owner); err != nil {
+	for name := range content.Scratch {
+		if err := p.makeScratch(ctx, s, name); err != nil {
 			return err
 		}
 	}
@@ -180,7 +171,7 @@ func (p *Provisioner) makePrivate(ctx context.Context, s *snapshot, known secret
 
 func (s *snapshot) mountSource(container, mount int) string {
 	if name := s.Pod.Spec.Containers[container].Mounts[mount].Scratch; name != "" {
-		return s.path("scratch-" + name)
+		return s.scratchPath(name)
 	}
 	if name := s.Pod.Spec.Containers[container].Mounts[mount].Volume; name != "" {
 		return s.volumePath(name)
@@ -235,5 +226,5 @@ func (p *Provisioner) tearDown(s *snapshot) error {
 	if err := podnet.Remove(s.Pod.ID); err != nil {
 		return fmt.Errorf("removing the pod's link: %w", err)
 	}
-	return errors.Join(fsutil.Remove(s.path()), fsutil.Remove(s.sandbox().Dir), p.releaseVolumes(s))
+	return errors.Join(p.removeDisks(s), fsutil.Remove(s.path()), fsutil.Remove(s.sandbox().Dir), p.releaseVolumes(s))
 }

@@ -13,10 +13,11 @@ import (
 	"github.com/zero/zero/schemas/spec"
 )
 
-// watch is a goroutine that follows one run of a container.
+// watch is a goroutine that follows one run of a container, or a scratch directory.
 type watch struct {
 	subject        subject
 	container, run int
+	scratch        string
 }
 
 type subject int
@@ -26,6 +27,8 @@ const (
 	readiness
 	liveness
 	oomKills
+	layer
+	scratch
 )
 
 // syncWatches starts and ends watches to match the pod's state, so an adopted pod needs no other path.
@@ -33,13 +36,18 @@ func (w *Worker) syncWatches(ctx context.Context) {
 	p, wanted := &w.entry.Pod, map[watch]bool{}
 	for i, c := range p.Containers {
 		if content := &p.Spec.Containers[i]; c.Step == pod.Running {
-			probed := p.End == nil && c.LivenessFailure == "" && content.Role != spec.Init
-			wanted[watch{exit, i, c.Run}] = true
-			wanted[watch{oomKills, i, c.Run}] = true
-			wanted[watch{readiness, i, c.Run}] = probed
-			wanted[watch{liveness, i, c.Run}] = probed && content.Liveness != nil && c.WasReady &&
+			probed := p.End == nil && !c.Unhealthy() && content.Role != spec.Init
+			of := func(s subject) watch { return watch{subject: s, container: i, run: c.Run} }
+			wanted[of(exit)] = true
+			wanted[of(oomKills)] = true
+			wanted[of(layer)] = c.DiskFailure == ""
+			wanted[of(readiness)] = probed
+			wanted[of(liveness)] = probed && content.Liveness != nil && c.WasReady &&
 				(p.Lifecycle.ReadySignalled || !p.WantsSignal() || content.Role != spec.Main)
 		}
+	}
+	for name := range p.Spec.Scratch {
+		wanted[watch{subject: scratch, scratch: name}] = p.Stage == pod.Up && p.End == nil
 	}
 	for key, cancel := range w.watches {
 		if !wanted[key] {
@@ -65,14 +73,29 @@ func (w *Worker) watch(ctx context.Context, s *snapshot, key watch) {
 	case key.subject == exit:
 		if exit, err := w.runner.Runtime.Wait(ctx, s.Pod.RunID(i)); err == nil {
 			kills := w.runner.Runtime.OOMKills(s.Pod.RunID(i))
+			var failure error
+			if exit.Code != 0 { // a failed fsync may have ended it before the layer's own watch noticed
+				failure = w.runner.Disks.Failure(s.diskPath(i))
+			}
 			w.post(ctx, func() {
 				p.OOMKilled(i, kills, exit.At)
 				w.readSignals() // those written before the exit
+				if failure != nil && p.End == nil {
+					p.LayerFailed(i, failure.Error())
+				}
 				p.Exited(i, exit)
 			})
 		}
 	case key.subject == oomKills:
 		w.runner.Runtime.WatchOOMKills(ctx, s.Pod.RunID(i), func(kills int) { w.post(ctx, func() { p.OOMKilled(i, kills, time.Now()) }) })
+	case key.subject == layer:
+		if failure := w.runner.awaitLayerFailure(ctx, s, i); failure != nil {
+			w.post(ctx, func() { p.LayerFailed(i, failure.Error()) })
+		}
+	case key.subject == scratch:
+		if failure := w.runner.awaitScratchFailure(ctx, s, key.scratch); failure != nil {
+			w.post(ctx, func() { p.ScratchFailed(key.scratch, failure.Error()) })
+		}
 	case key.subject == liveness:
 		probe.Watch(ctx, content.Liveness, target, true, func(failure string) { w.post(ctx, func() { p.LivenessFailed(i, failure) }) })
 	case s.Pod.Spec.ReadinessProbe(i) != nil:

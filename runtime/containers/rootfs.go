@@ -6,12 +6,17 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"time"
 
+	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"github.com/zero/zero/internal/loop"
 )
 
-// Disks mounts empty filesystems that last as long as they are mounted.
+// Disks mounts empty filesystems.
 type Disks interface {
 	Mount(ctx context.Context, target string, sizeMiB int) error
 }
@@ -69,9 +74,9 @@ func (s *Spec) mountOverlay() error {
 	for _, layer := range s.Layers {
 		lower = append(lower, fmt.Sprintf("/proc/self/fd/%d%s", mapped.Fd(), strings.TrimPrefix(layer, snapshots)))
 	}
-	// Volatile, since the layer never outlives the container: syncing it would protect nothing.
+	// Not volatile, though the layer never outlives the container: fsync must find out whether the node's disk took the data.
 	// Without redirect_dir, renaming a directory of the image fails with EXDEV.
-	options := fmt.Sprintf("index=off,redirect_dir=on,volatile,upperdir=%s,workdir=%s,lowerdir=%s",
+	options := fmt.Sprintf("index=off,redirect_dir=on,upperdir=%s,workdir=%s,lowerdir=%s",
 		s.onDisk("upper"), s.onDisk("work"), strings.Join(lower, ":"))
 	if len(options) >= os.Getpagesize() {
 		return fmt.Errorf("its %d layers are more than a mount can name: rebuild it with at most 128", len(s.Layers))
@@ -82,4 +87,31 @@ func (s *Spec) mountOverlay() error {
 		flags = unix.MS_NOSUID
 	}
 	return unix.Mount("overlay", s.onDisk("root"), "overlay", flags, options)
+}
+
+// LayerDevice is the number of the device that holds a running container's writable layer. It waits while containerd is away.
+func (r *Runtime) LayerDevice(ctx context.Context, id string) (uint64, error) {
+	pid, err := r.PID(ctx, id)
+	for err != nil && loop.Sleep(ctx, time.Second) {
+		pid, err = r.PID(ctx, id)
+	}
+	if err != nil {
+		return 0, err
+	}
+	table, err := os.Open(fmt.Sprintf("/proc/%d/mountinfo", pid))
+	if err != nil {
+		return 0, err
+	}
+	defer table.Close()
+	mounts, err := mountinfo.GetMountsFromReader(table, mountinfo.FSTypeFilter("ext4"))
+	if err != nil {
+		return 0, err
+	}
+	for _, mount := range mounts {
+		// The overlay hides its device, but the files of Spec.Etc are mounted from the same one.
+		if slices.Contains([]string{"/hostname", "/hosts", "/resolv.conf"}, mount.Root) {
+			return unix.Mkdev(uint32(mount.Major), uint32(mount.Minor)), nil
+		}
+	}
+	return 0, errors.New("none of its mounts shows the device")
 }

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/runtime/process"
 	"github.com/zero/zero/schemas/api"
@@ -40,6 +42,7 @@ func TestTheLastReleaseIsUpgradedInPlace(t *testing.T) {
 	c.node.StartAgent()
 	step("new control with the new agent", func(c cluster) {
 		c.waitForNewAgent()
+		c.checkDisksAreAdopted()
 		c.checkUndisturbed(made, "new-agent")
 	})
 	step("units and jobs go on", func(c cluster) { c.checkUnitsGoOn(made) })
@@ -59,6 +62,25 @@ func (c cluster) waitForNewAgent() {
 		}
 		return nil
 	})
+}
+
+// checkDisksAreAdopted checks that the agent holds the layer and the scratch that the release made, as it must to limit their shares.
+func (c cluster) checkDisksAreAdopted() {
+	device := func(path string) uint64 {
+		var stat unix.Stat_t
+		_ = unix.Stat(path, &stat) // a descriptor may just have been closed
+		return stat.Dev
+	}
+	web := c.Pod(c.Units("web")[0])
+	for _, path := range []string{"/etc/hosts", "/cache"} {
+		c.Eventually(func() error {
+			open, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", c.node.PID(lab.Agent)))
+			if want := device(web.Path(path)); want == 0 || !slices.ContainsFunc(open, func(fd string) bool { return device(fd) == want }) {
+				return fmt.Errorf("the agent does not hold the filesystem of web's %s", path)
+			}
+			return nil
+		})
+	}
 }
 
 // carriesMesh reports whether the keeper runs WireGuard itself, in which case an upgrade leaves it as it is.

@@ -1,7 +1,6 @@
 package disk
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -62,7 +61,7 @@ func mountImage(ctx context.Context, path, target string, flags uintptr) error {
 				return nil, err
 			}
 		}
-		return attachLoop(image)
+		return attachLoop(image, volumeLoop)
 	})
 	if err != nil {
 		return err
@@ -74,24 +73,8 @@ func mountImage(ctx context.Context, path, target string, flags uintptr) error {
 // attachedLoop finds the device that has an image already, as when another mount namespace has kept a copy of its mount.
 // Mounting that device again gives the same filesystem, not a second one.
 func attachedLoop(path string) (*os.File, error) {
-	var image unix.Stat_t
-	if err := unix.Stat(path, &image); err != nil {
-		return nil, err
-	}
-	attached, _ := filepath.Glob("/sys/block/loop*/loop/backing_file")
-	for _, entry := range attached {
-		if backing, _ := os.ReadFile(entry); filepath.Base(string(bytes.TrimSpace(backing))) != filepath.Base(path) {
-			continue
-		}
-		device, err := os.OpenFile("/dev/"+filepath.Base(filepath.Dir(filepath.Dir(entry))), os.O_RDWR, 0)
-		if err != nil {
-			continue
-		}
-		if status, err := unix.IoctlLoopGetStatus64(int(device.Fd())); err == nil && status.Device == image.Dev &&
-			status.Inode == image.Ino {
-			return device, nil
-		}
-		device.Close()
+	if device := openLoopOf(path, loopsByFileName()[filepath.Base(path)]); device != nil {
+		return device, nil
 	}
 	return nil, fsutil.ErrLocked
 }
@@ -99,7 +82,7 @@ func attachedLoop(path string) (*os.File, error) {
 // mountDevice closes each way by which a loop device gives an image's blocks back to the host:
 // discard, as from fstrim, and ext4's own zeroing of inode tables and of small extents.
 func mountDevice(device *os.File, target string, flags uintptr) error {
-	if err := setDiscard(device, false); err != nil {
+	if err := disableDiscard(device); err != nil {
 		return fmt.Errorf("turning discard off: %w", err)
 	}
 	if err := os.MkdirAll(target, 0o700); err != nil {
@@ -108,28 +91,19 @@ func mountDevice(device *os.File, target string, flags uintptr) error {
 	if err := unix.Mount(device.Name(), target, "ext4", flags|unix.MS_NOSUID|unix.MS_NODEV, "noinit_itable,errors=remount-ro"); err != nil {
 		return errors.Join(fmt.Errorf("mounting %s: %w; the kernel's log has the cause", device.Name(), err), os.Remove(target))
 	}
-	if err := os.WriteFile(filepath.Join("/sys/fs/ext4", filepath.Base(device.Name()), "extent_max_zeroout_kb"), []byte("0"),
-		0); err != nil {
+	if err := writeNumber(ext4Setting(filepath.Base(device.Name()), "extent_max_zeroout_kb"), 0); err != nil {
 		return errors.Join(err, unmount(target))
 	}
 	return nil
 }
 
-// setDiscard changes a setting that stays with a loop device from one image to the next. Writing it is slow, so it looks first.
-func setDiscard(device *os.File, on bool) error {
-	queue := filepath.Join("/sys/block", filepath.Base(device.Name()), "queue")
-	limit, err := os.ReadFile(filepath.Join(queue, "discard_max_bytes"))
-	if err != nil || on == (string(limit) != "0\n") {
+// disableDiscard looks before it writes, since writing is slow and the setting stays with a device from one image to the next.
+func disableDiscard(device *os.File) error {
+	setting := filepath.Join("/sys/block", filepath.Base(device.Name()), "queue/discard_max_bytes")
+	if limit, err := readNumber(setting); err != nil || limit == 0 {
 		return err
 	}
-	limit = []byte("0")
-	if on {
-		limit, err = os.ReadFile(filepath.Join(queue, "discard_max_hw_bytes"))
-		if err != nil || string(limit) == "0\n" {
-			return err
-		}
-	}
-	return os.WriteFile(filepath.Join(queue, "discard_max_bytes"), limit, 0)
+	return writeNumber(setting, 0)
 }
 
 // unmount thaws first: a filesystem that is unmounted frozen keeps its device for good.

@@ -17,8 +17,13 @@ import (
 	"github.com/zero/zero/schemas/link"
 )
 
-// noCopyOnWrite is FS_NOCOW_FL, without which Btrfs takes a new block for every write.
-const noCopyOnWrite = 0x00800000
+// disableCopyOnWrite keeps Btrfs from taking a new block for every write to a file, which must be empty.
+func disableCopyOnWrite(image *os.File) {
+	const noCopyOnWrite = 0x00800000 // FS_NOCOW_FL
+	if flags, err := unix.IoctlGetUint32(int(image.Fd()), unix.FS_IOC_GETFLAGS); err == nil {
+		_ = unix.IoctlSetPointerInt(int(image.Fd()), unix.FS_IOC_SETFLAGS, int(flags|noCopyOnWrite)) // other filesystems refuse it
+	}
+}
 
 // newImage makes an empty file, locked, that no later process keeps. The caller removes it.
 func (v *volume) newImage(id string) (*os.File, error) {
@@ -32,9 +37,7 @@ func (v *volume) newImage(id string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if flags, err := unix.IoctlGetUint32(int(image.Fd()), unix.FS_IOC_GETFLAGS); err == nil {
-		_ = unix.IoctlSetPointerInt(int(image.Fd()), unix.FS_IOC_SETFLAGS, int(flags|noCopyOnWrite)) // other filesystems refuse it
-	}
+	disableCopyOnWrite(image)
 	v.step()
 	return image, nil
 }
@@ -67,10 +70,7 @@ func (v *volume) stage(id string, sizeMiB int, fill func(image *os.File) error) 
 	})
 }
 
-func (v *volume) has(name string) bool {
-	_, err := os.Stat(v.path(name))
-	return err == nil
-}
+func (v *volume) has(name string) bool { return exists(v.path(name)) }
 
 // install makes a staged image the content. The image that it replaces stays, as a snapshot.
 func (v *volume) install(ref link.VolumeRef, id string) error {

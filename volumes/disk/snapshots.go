@@ -153,7 +153,7 @@ func (all *Volumes) Stage(ctx context.Context, volumeID, id string, sizeMiB int,
 		if err := v.format(ctx, image); err != nil {
 			return err
 		}
-		device, err := attachLoop(image)
+		device, err := attachLoop(image, volumeLoop)
 		if err != nil {
 			return err
 		}

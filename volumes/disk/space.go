@@ -14,11 +14,10 @@ const maxHeadroom = 1 << 30
 
 // RoomMiB is what more volumes and snapshots may take of the node's disk.
 func (all *Volumes) RoomMiB() int {
-	var disk unix.Statfs_t
-	if unix.Statfs(all.dir, &disk) != nil {
+	free, total, err := hostSpace(all.dir)
+	if err != nil {
 		return 0
 	}
-	free, total := int64(disk.Bavail)*disk.Bsize, int64(disk.Blocks)*disk.Bsize
 	return int(max(0, free-min(total/20, maxHeadroom)) >> 20)
 }
 
@@ -34,18 +33,21 @@ func total(spans []span) (bytes int64) {
 
 // reserve takes blocks for a file, or refuses before it takes any. It leaves the file's length alone.
 func (all *Volumes) reserve(file *os.File, spans ...span) error {
-	all.reserving.Lock()
-	defer all.reserving.Unlock()
-	if needed, room := int((total(spans)+1<<20-1)>>20), all.RoomMiB(); needed > room {
-		return fmt.Errorf("this needs %d MiB of the node's disk, which has %d MiB to spare; delete a snapshot or a volume, "+
-			"or free space in %s", needed, room, all.dir)
-	}
-	for _, s := range spans {
-		if err := unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, s.offset, s.length); err != nil {
-			return fmt.Errorf("reserving space in %s: %w", all.dir, err)
+	check := func(owed int64) error {
+		if needed, room := int((total(spans)+1<<20-1)>>20), max(0, all.RoomMiB()-int(owed>>20)); needed > room {
+			return fmt.Errorf("this needs %d MiB of the node's disk, which has %d MiB to spare; delete a snapshot or a volume, "+
+				"or free space in %s", needed, room, all.dir)
 		}
+		return nil
 	}
-	return nil
+	return all.temporaries.takeRoom(all.dir, total(spans), check, func() error {
+		for _, s := range spans {
+			if err := unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, s.offset, s.length); err != nil {
+				return fmt.Errorf("reserving space in %s: %w", all.dir, err)
+			}
+		}
+		return nil
+	})
 }
 
 // enlarge makes an image this long, with every block reserved, or leaves it as it was.

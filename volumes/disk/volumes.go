@@ -57,8 +57,8 @@ type Tools struct {
 type Volumes struct {
 	dir, mounts string
 	tools       Tools
-	// reserving keeps two callers from counting on the same free space.
-	reserving sync.Mutex
+	// temporaries may share the host's disk, and keep two callers from counting on the same free space.
+	temporaries *Temporaries
 	// step is called between the steps of a change, so that tests can end the process there.
 	step func()
 
@@ -82,8 +82,8 @@ type volume struct {
 
 // OpenVolumes reads the volumes in a directory, thaws them, and clears away what an earlier process left half done.
 // They are mounted under a second directory, which is in memory.
-func OpenVolumes(dir, mounts string, tools Tools) (*Volumes, error) {
-	all := &Volumes{dir: dir, mounts: mounts, tools: tools, step: func() {}, volumes: map[string]*volume{}}
+func OpenVolumes(dir, mounts string, tools Tools, temporaries *Temporaries) (*Volumes, error) {
+	all := &Volumes{dir: dir, mounts: mounts, tools: tools, temporaries: temporaries, step: func() {}, volumes: map[string]*volume{}}
 	if err := errors.Join(fsutil.MakeDir(dir, 0o700, fsutil.Owner{}), fsutil.MakeDir(mounts, 0o700, fsutil.Owner{})); err != nil {
 		return nil, err
 	}

@@ -43,7 +43,7 @@ func quietly(string) {}
 // node is a directory that holds volumes and their mount points.
 type node string
 
-func newNode(t *testing.T) node {
+func newNode(t testing.TB) node {
 	dir := must.Get(os.MkdirTemp("", "node"))
 	t.Cleanup(func() { must.Succeed(fsutil.Remove(dir)) })
 	return node(dir)
@@ -51,7 +51,20 @@ func newNode(t *testing.T) node {
 
 func (n node) open() *Volumes {
 	tools := Tools{"/sbin/mkfs.ext4", "/sbin/e2fsck", "/sbin/resize2fs", []string{"/proc/self/exe", "thaw"}}
-	return must.Get(OpenVolumes(string(n)+"/volumes", string(n)+"/mounts", tools))
+	return must.Get(OpenVolumes(string(n)+"/volumes", string(n)+"/mounts", tools, n.openTemporaries()))
+}
+
+func (n node) openTemporaries() *Temporaries {
+	return must.Get(OpenTemporaries(string(n)+"/layers", string(n)+"/pods", "/sbin/mkfs.ext4"))
+}
+
+// newSmallNode is a node with a disk of its own, which a test may fill.
+func newSmallNode(t *testing.T, sizeMiB int) node {
+	machine := newNode(t)
+	disks, dir := machine.openTemporaries(), string(machine)+"/pods/node"
+	t.Cleanup(disks.Close)
+	must.Succeed(disks.Mount(ctx, dir, sizeMiB))
+	return node(dir)
 }
 
 func attach(all *Volumes, sizeMiB int) (string, error) {
@@ -331,8 +344,7 @@ func TestNothingInAVolumeGivesItsSpaceBack(t *testing.T) {
 }
 
 func TestAFullHostDiskHarmsNoVolume(t *testing.T) {
-	n := newNode(t)
-	must.Succeed(NewTemporaries(string(n), "/sbin/mkfs.ext4").Mount(ctx, string(n)+"/volumes", 128))
+	n := newSmallNode(t, 128)
 	all := n.open()
 	dir := must.Get(attach(all, 64))
 	must.Succeed(os.WriteFile(dir+"/large", content(strings.Repeat("x", 300)), 0o600))
