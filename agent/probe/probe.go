@@ -25,6 +25,8 @@ type Target struct {
 	Address netip.Addr
 	// StartedAt is when its present run began.
 	StartedAt time.Time
+	// PausedSince, if set, reports whether the node has held the container's writes back since a time. A failure then counts neither way.
+	PausedSince func(time.Time) bool
 	// Exec runs a command in it and gives the exit code.
 	Exec func(ctx context.Context, argv []string) (int, error)
 }
@@ -46,6 +48,7 @@ func Watch(ctx context.Context, probe *spec.Probe, target Target, passing bool, 
 	}
 	for loop.Sleep(ctx, wait) {
 		wait = period
+		checkedAt := time.Now()
 		switch err := target.check(ctx, probe); {
 		case ctx.Err() != nil, errors.Is(err, ErrNoAnswer):
 		case err == nil:
@@ -54,7 +57,7 @@ func Watch(ctx context.Context, probe *spec.Probe, target Target, passing bool, 
 				wait = period/2 + rand.N(period/2)
 			}
 			starting, passing, failures, reported = false, true, 0, ""
-		case passing && time.Now().Before(countFrom):
+		case passing && time.Now().Before(countFrom), target.PausedSince != nil && target.PausedSince(checkedAt):
 		default:
 			failures++
 			if (!passing || failures >= probe.FailureThreshold) && reported != err.Error() {

@@ -96,6 +96,24 @@ func TestFailuresCountOnlyAfterStartSeconds(t *testing.T) {
 	}
 }
 
+func TestFailuresDuringAPauseDoNotCount(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		defer func(usual chan struct{}) { execTurns = usual }(execTurns)
+		execTurns = make(chan struct{}, 1)
+		ctx, cancel := context.WithCancel(t.Context())
+		began := time.Now()
+		target := Target{
+			Exec:        func(context.Context, []string) (int, error) { return 1, nil },
+			PausedSince: func(since time.Time) bool { return since.Before(began.Add(time.Minute)) },
+		}
+		probe := &spec.Probe{Exec: &spec.ExecProbe{Command: []string{"false"}}, PeriodSeconds: 1, TimeoutSeconds: 1, FailureThreshold: 3}
+		Watch(ctx, probe, target, true, func(string) { cancel() })
+		if got := time.Since(began).Truncate(time.Second); got != 62*time.Second {
+			t.Errorf("the third failure that counts came after %v", got)
+		}
+	})
+}
+
 func TestAFailingCheckIsRepeatedSoonWhateverItsPeriod(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		defer func(usual chan struct{}) { execTurns = usual }(execTurns)

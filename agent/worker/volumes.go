@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/schemas/spec"
@@ -71,4 +72,13 @@ func (p *Provisioner) releaseVolumes(s *snapshot) (err error) {
 		err = errors.Join(err, p.Volumes.Release(volume.ID, s.Pod.ID))
 	}
 	return err
+}
+
+func (p *Provisioner) volumesFrozenSince(s *snapshot, since time.Time) bool {
+	for _, volume := range s.Assignment.Volumes {
+		if p.Volumes.FrozenSince(volume.ID, since) {
+			return true
+		}
+	}
+	return false
 }

@@ -97,6 +97,7 @@ func (w *Worker) watch(ctx context.Context, s *snapshot, key watch) {
 			w.post(ctx, func() { p.ScratchFailed(key.scratch, failure.Error()) })
 		}
 	case key.subject == liveness:
+		target.PausedSince = func(since time.Time) bool { return w.provisioner.volumesFrozenSince(s, since) }
 		probe.Watch(ctx, content.Liveness, target, true, func(failure string) { w.post(ctx, func() { p.LivenessFailed(i, failure) }) })
 	case s.Pod.Spec.ReadinessProbe(i) != nil:
 		probe.Watch(ctx, s.Pod.Spec.ReadinessProbe(i), target, s.Pod.Containers[i].Ready, probed)

@@ -3,6 +3,7 @@ package archive
 import (
 	"archive/tar"
 	"bytes"
+	"encoding/hex"
 	"errors"
 	"math/rand/v2"
 	"os"
@@ -11,6 +12,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/zero/zero/internal/must"
 )
 
 func shell(t *testing.T, dir, script string) string {
@@ -25,15 +28,15 @@ func shell(t *testing.T, dir, script string) string {
 }
 
 const (
-	furnish = `mkdir -p closed/inner empty; echo text >closed/inner/file; ln closed/inner/file twin; ln -s /etc/passwd absolute; ln -s ../.. relative
-		mkfifo pipe; truncate -s 8M sparse; echo end >>sparse; echo odd >"$(printf 'not\377utf8\nline')"; echo long >$(printf '%0200d' 0)
+	makeFiles = `mkdir -p closed/inner empty; echo text >closed/inner/file; ln closed/inner/file twin; ln -s /etc/passwd absolute; ln -s ../.. relative
+		mkfifo pipe; mknod whiteout c 0 0; truncate -s 8M sparse; echo end >>sparse; echo odd >"$(printf 'not\377utf8\nline')"; echo long >$(printf '%0200d' 0)
 		chown -h 65535:33 twin absolute closed .; chmod 4750 twin; chmod 2500 closed; touch -d '2001-02-03 04:05:06.789' closed twin`
 	listing = `find . -printf '%p %y %m %U:%G %n %l %T@\n' | sort; find . -type f -exec md5sum {} + | sort`
 )
 
 func TestFilesComeBackAsTheyWere(t *testing.T) {
 	from := t.TempDir()
-	shell(t, from, furnish)
+	shell(t, from, makeFiles)
 	const attribute = "user.a=b%3D"
 	if err := unix.Setxattr(from+"/closed", attribute, []byte("\x00value"), 0); err != nil {
 		t.Fatal(err)
@@ -57,6 +60,48 @@ func TestFilesComeBackAsTheyWere(t *testing.T) {
 		}
 		shell(t, to, "test $(stat -c %b sparse) -lt 100")
 	}
+}
+
+func TestACLsAndCapabilitiesAreCarried(t *testing.T) {
+	from := t.TempDir()
+	shell(t, from, "mkdir dir; echo text >file")
+	// user::rw-, user:54321:rw-, group::---, mask::rw- and other::---; and cap_net_bind_service=ep.
+	acl := must.Get(hex.DecodeString("02000000" + "01000600ffffffff" + "0200060031d40000" + "04000000ffffffff" + "10000600ffffffff" +
+		"20000000ffffffff"))
+	capability := must.Get(hex.DecodeString("01000002" + "00040000" + "000000000000000000000000"))
+	attributes := []struct {
+		file, name string
+		value      []byte
+	}{{"/file", "system.posix_acl_access", acl}, {"/dir", "system.posix_acl_default", acl}, {"/file", "security.capability", capability}}
+	for _, a := range attributes {
+		must.Do(t, unix.Setxattr(from+a.file, a.name, a.value, 0))
+	}
+	var own bytes.Buffer
+	must.Do(t, Pack(&own, from))
+	for maker, archive := range map[string]string{
+		"Pack": own.String(), "tar --xattrs": shell(t, from, "tar --xattrs -c ."),
+		"tar --acls": shell(t, from, "tar --acls --xattrs --xattrs-include='security.*' -c ."),
+	} {
+		to := t.TempDir()
+		must.Get(Unpack(t.Context(), strings.NewReader(archive), to, 16))
+		for _, a := range attributes {
+			value := make([]byte, len(a.value))
+			if _, err := unix.Getxattr(to+a.file, a.name, value); err != nil || !bytes.Equal(value, a.value) {
+				t.Errorf("%s: %s is %x: %v", maker, a.name, value, err)
+			}
+		}
+	}
+}
+
+func TestAnExportWithLongHolesCanBeImported(t *testing.T) {
+	from, to := t.TempDir(), t.TempDir()
+	shell(t, from, "truncate -s 65M sparse") // more than maxSparseness times the volume
+	var archive bytes.Buffer
+	must.Do(t, Pack(&archive, from))
+	if _, err := Unpack(t.Context(), &archive, to, 1); err != nil {
+		t.Fatal(err)
+	}
+	shell(t, to, "cmp sparse "+from+"/sparse")
 }
 
 func TestAnArchiveCutAtAnyBlockIsRefused(t *testing.T) {
@@ -87,8 +132,8 @@ func archiveOf(t *testing.T, headers ...tar.Header) []byte {
 	return archive.Bytes()
 }
 
-// beside makes a directory to unpack into, and one beside it, with a check that nothing but the first has changed.
-func beside(t *testing.T) (inside, outside string, check func()) {
+// siblingDirs makes a directory to unpack into, and one beside it, with a check that nothing but the first has changed.
+func siblingDirs(t *testing.T) (inside, outside string, check func()) {
 	top := t.TempDir()
 	shell(t, top, "mkdir inside outside; echo secret >outside/file")
 	const state = `find . -mindepth 1 -path ./inside -prune -o -printf '%p %m %U %n %s %T@ %C@\n' | sort`
@@ -102,7 +147,7 @@ func beside(t *testing.T) (inside, outside string, check func()) {
 }
 
 func TestAnArchiveStaysInsideItsVolume(t *testing.T) {
-	inside, outside, check := beside(t)
+	inside, outside, check := siblingDirs(t)
 	file := func(name string) tar.Header { return tar.Header{Name: name, Size: 1} }
 	entry := func(kind byte, name, target string) tar.Header {
 		return tar.Header{Typeflag: kind, Name: name, Linkname: target, Uid: 9, Mode: 0o777}
@@ -124,9 +169,12 @@ func TestAnArchiveStaysInsideItsVolume(t *testing.T) {
 		{"twice", archiveOf(t, entry(tar.TypeDir, "dir", ""), entry(tar.TypeSymlink, "dir", outside))},
 		{"twice", archiveOf(t, entry(tar.TypeSymlink, ".", outside))},
 		{"device", archiveOf(t, entry(tar.TypeBlock, "disk", ""))},
+		{"device", archiveOf(t, tar.Header{Typeflag: tar.TypeChar, Name: "null", Devmajor: 1, Devminor: 3})},
+		{"--xattrs", archiveOf(t, tar.Header{Name: "a", PAXRecords: map[string]string{"SCHILY.acl.access": "user:alice:rw-\n"}})},
+		{"do not fit", []byte(shell(t, t.TempDir(), "truncate -s 1T sparse; tar --format=posix --sparse -c sparse"))},
 		{"above 65535", archiveOf(t, tar.Header{Name: "a", Gid: 65536})},
 		{"longer than", archiveOf(t, file(strings.Repeat("d/", 2000)+"a"))},
-		{"do not fit", []byte(shell(t, t.TempDir(), "truncate -s 1T hollow; tar --sparse -c hollow"))},
+		{"do not fit", []byte(shell(t, t.TempDir(), "truncate -s 1T sparse; tar --sparse -c sparse"))},
 		{"cut short", whole[:1024]},
 		{"cut short", whole[:1536]},
 		{"cut short", whole[:len(whole)-1024]},
@@ -144,7 +192,7 @@ func TestAnArchiveStaysInsideItsVolume(t *testing.T) {
 }
 
 func TestNoMixOfEntriesLeavesTheVolume(t *testing.T) {
-	inside, outside, check := beside(t)
+	inside, outside, check := siblingDirs(t)
 	random := rand.New(rand.NewPCG(1, 2))
 	names := []string{".", "a", "b", "a/b", "a/file", "b/a/file", "a/outside/file", "..", "../outside", outside, outside + "/file"}
 	kinds := []byte{tar.TypeReg, tar.TypeDir, tar.TypeSymlink, tar.TypeSymlink, tar.TypeLink, tar.TypeFifo}

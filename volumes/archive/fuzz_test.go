@@ -11,7 +11,7 @@ import (
 
 // staysInside requires that an archive changes nothing beside its volume, and is blamed or gives files that can be packed again.
 func staysInside(t *testing.T, archive func(outside string) []byte) {
-	inside, outside, check := beside(t)
+	inside, outside, check := siblingDirs(t)
 	_, err := Unpack(t.Context(), bytes.NewReader(archive(outside)), inside, 1)
 	check()
 	if err == nil {

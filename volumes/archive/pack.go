@@ -21,9 +21,15 @@ const attributePrefix = "SCHILY.xattr."
 // maxAttributeBytes is the kernel's limit on an attribute's value, and on a file's list of names.
 const maxAttributeBytes = 64 << 10
 
-// carried reports whether an extended attribute travels. The others would grant privileges, or belong to one host.
+// carried reports whether an extended attribute travels. No pod can set the others, which belong to one host.
+// A file's capabilities, like its set-user-ID bit, have no effect on a volume, which is mounted nosuid.
 func carried(attribute string) bool {
-	return strings.HasPrefix(attribute, "user.") || strings.HasPrefix(attribute, "system.posix_acl_")
+	return strings.HasPrefix(attribute, "user.") || strings.HasPrefix(attribute, "system.posix_acl_") || attribute == "security.capability"
+}
+
+// isWhiteout reports whether a file is the one device that a pod can make: 0:0, with which an overlay marks what was deleted.
+func isWhiteout(info fs.FileInfo) bool {
+	return info.Mode()&fs.ModeCharDevice != 0 && info.Sys().(*syscall.Stat_t).Rdev == 0
 }
 
 type packer struct {
@@ -33,12 +39,12 @@ type packer struct {
 	buffer []byte
 }
 
-// Pack writes all that a directory holds, but for sockets and devices. Nothing may change the directory meanwhile.
+// Pack writes all that a directory holds, but for sockets and real devices. Nothing may change the directory meanwhile.
 func Pack(to io.Writer, dir string) error {
 	p := packer{tar.NewWriter(to), map[uint64]string{}, make([]byte, 4*maxAttributeBytes)}
 	err := filepath.Walk(dir, func(path string, info fs.FileInfo, err error) error {
 		name := "." + strings.TrimPrefix(path, dir)
-		if err == nil && info.Mode()&(fs.ModeSocket|fs.ModeDevice) == 0 {
+		if err == nil && (info.Mode()&(fs.ModeSocket|fs.ModeDevice) == 0 || isWhiteout(info)) {
 			err = p.add(path, name, info)
 		}
 		if err != nil {
@@ -79,6 +85,8 @@ func (p *packer) add(path, name string, info fs.FileInfo) (err error) {
 		}
 	case info.Mode()&fs.ModeNamedPipe != 0:
 		header.Typeflag = tar.TypeFifo
+	case isWhiteout(info):
+		header.Typeflag = tar.TypeChar
 	default:
 		header.Typeflag, header.Size = tar.TypeReg, info.Size()
 	}

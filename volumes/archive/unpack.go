@@ -19,7 +19,7 @@ const (
 	maxID = 65535
 	// maxNameBytes leaves room, below the kernel's limit on a path, for the place where a volume is mounted.
 	maxNameBytes = 3900
-	// maxSparseness bounds the files' lengths, as a multiple of the volume's size. A few bytes can setMetadata a file of exabytes.
+	// maxSparseness bounds the lengths of sparse entries, as a multiple of the volume's size. A few bytes can describe exabytes.
 	maxSparseness = 64
 	tarBlock      = 512
 	pageBytes     = 4096
@@ -36,7 +36,7 @@ var errCutShort = refused("it is cut short; make it again")
 
 type unpacker struct {
 	root int
-	// budget is how many more bytes of files may come.
+	// budget is how many more bytes of sparse entries may come.
 	budget int64
 	// open holds the directories that entries are still going into, outermost first. They get their times and rights last.
 	open   []*tar.Header
@@ -129,6 +129,9 @@ func (u *unpacker) add(ctx context.Context, header *tar.Header, content io.Reade
 	if min(header.Uid, header.Gid) < 0 || max(header.Uid, header.Gid) > maxID {
 		return refused("%.200q has an owner above %d, which no pod can be", header.Name, maxID)
 	}
+	if err := convertACLs(header); err != nil {
+		return err
+	}
 	if err := u.leave(header.Name); err != nil {
 		return err
 	}
@@ -143,11 +146,16 @@ func (u *unpacker) add(ctx context.Context, header *tar.Header, content io.Reade
 	case tar.TypeLink:
 		return u.addLink(parent, base, header.Linkname)
 	case tar.TypeReg, tar.TypeGNUSparse:
-		err = u.addFile(ctx, parent, base, header.Size, content)
+		err = u.addFile(ctx, parent, header, content)
 	case tar.TypeSymlink:
 		err = unix.Symlinkat(header.Linkname, parent, base)
 	case tar.TypeFifo:
 		err = unix.Mkfifoat(parent, base, 0o600)
+	case tar.TypeChar:
+		if header.Devmajor != 0 || header.Devminor != 0 {
+			return refused("%.200q is a device; leave it out", header.Name)
+		}
+		err = unix.Mknodat(parent, base, unix.S_IFCHR|0o600, 0) // see isWhiteout
 	default:
 		return refused("%.200q is a device or of an unknown type; leave it out", header.Name)
 	}
@@ -237,11 +245,15 @@ func (u *unpacker) addLink(parent int, base, target string) error {
 }
 
 // addFile leaves a hole for each page of zeros, so that a sparse file fits where it came from.
-func (u *unpacker) addFile(ctx context.Context, parent int, base string, size int64, content io.Reader) error {
-	if size > u.budget {
-		return unix.EFBIG
+func (u *unpacker) addFile(ctx context.Context, parent int, header *tar.Header, content io.Reader) error {
+	base, size := path.Base(header.Name), header.Size
+	// Other entries need no bound, since each of their bytes is sent. So an export can be imported, whatever holes it had.
+	if isSparse(header) {
+		if size > u.budget {
+			return unix.EFBIG
+		}
+		u.budget -= size
 	}
-	u.budget -= size
 	fd, err := unix.Openat(parent, base, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
 	if err != nil {
 		return err
@@ -258,6 +270,15 @@ func (u *unpacker) addFile(ctx context.Context, parent int, base string, size in
 		}
 	}
 	return file.Truncate(size)
+}
+
+func isSparse(header *tar.Header) bool {
+	for key := range header.PAXRecords {
+		if strings.HasPrefix(key, "GNU.sparse.") {
+			return true
+		}
+	}
+	return header.Typeflag == tar.TypeGNUSparse
 }
 
 var zeroPage [pageBytes]byte

@@ -45,6 +45,8 @@ func (v *volume) whileFrozen(top string, work func() error) (time.Duration, erro
 	}()
 	_ = unix.Syncfs(int(dir.Fd())) // only shortens the pause: freezing syncs too
 	began := time.Now()
+	v.set(func() { v.frozen = true })
+	defer v.set(func() { v.frozen, v.thawedAt = false, time.Now() })
 	if err := unix.IoctlSetInt(int(dir.Fd()), freezeRequest, 0); err != nil {
 		return 0, fmt.Errorf("freezing the volume: %w", err)
 	}
@@ -55,6 +57,14 @@ func (v *volume) whileFrozen(top string, work func() error) (time.Duration, erro
 		err = errors.Join(err, fmt.Errorf("the volume did not stay frozen while it was copied: %w", thawErr))
 	}
 	return time.Since(began), err
+}
+
+// FrozenSince reports whether a volume has been frozen at any moment since a time.
+func (all *Volumes) FrozenSince(id string, since time.Time) bool {
+	v := all.volume(id)
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	return v.frozen || v.thawedAt.After(since)
 }
 
 // ThawAfterParent is the work of the process that stands by. When its input ends, it thaws the filesystem of descriptor 3.

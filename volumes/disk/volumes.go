@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/go-json-experiment/json"
 
@@ -75,9 +76,11 @@ type volume struct {
 	ownMount sync.Mutex
 
 	// These change under both turn and mu. The record is zero while the volume has no content.
-	record  record
-	holder  string
-	usedMiB int
+	record   record
+	holder   string
+	usedMiB  int
+	frozen   bool
+	thawedAt time.Time
 }
 
 // OpenVolumes reads the volumes in a directory, thaws them, and clears away what an earlier process left half done.

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/zero/zero/internal/must"
 
@@ -264,6 +265,20 @@ func reserveIn(dir string, sizeMiB int) error {
 	file := must.Get(os.Create(dir + "/reserved"))
 	defer file.Close()
 	return unix.Fallocate(int(file.Fd()), 0, 0, int64(sizeMiB)<<20)
+}
+
+func TestAVolumeTellsWhenItWasFrozen(t *testing.T) {
+	n := newNode(t)
+	n.prepare()
+	all, before, during := n.open(), time.Now(), false
+	if all.FrozenSince(ref.ID, before) {
+		t.Error("it is frozen before any snapshot")
+	}
+	must.Get(all.Snapshot(ctx, ref.ID, "second", func(string) { during = during || all.FrozenSince(ref.ID, time.Now()) }))
+	if !during || !all.FrozenSince(ref.ID, before) || all.FrozenSince(ref.ID, time.Now()) {
+		t.Errorf("frozen during the copy: %t; since before it: %t", during, all.FrozenSince(ref.ID, before))
+	}
+	n.checkAtRest(t, all, 3)
 }
 
 func TestTheNextAgentThawsWhatNothingElseDid(t *testing.T) {
