@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -59,6 +60,7 @@ func (a *actor) inPod(id string) bool { return strings.Contains(a.cgroups, id) }
 type census struct {
 	cluster string
 	subnets map[string]netip.Prefix // by node
+	logs    map[string]string       // the agents' log files, by node
 	history *history
 
 	mutex sync.Mutex
@@ -71,12 +73,15 @@ type census struct {
 	// The two faults that may end a pod: when each shim was killed, and when each node was last without power.
 	killedShims map[int]time.Time
 	rebooted    map[string]time.Time
+	// filled holds the nodes whose disks have been full.
+	filled map[string]bool
 }
 
 func newCensus(cluster string, h *history) *census {
 	return &census{
-		cluster: cluster, history: h, subnets: map[string]netip.Prefix{}, known: map[int]bool{},
+		cluster: cluster, history: h, subnets: map[string]netip.Prefix{}, logs: map[string]string{}, known: map[int]bool{},
 		finished: map[string]*actor{}, killedShims: map[int]time.Time{}, rebooted: map[string]time.Time{},
+		filled: map[string]bool{},
 	}
 }
 
@@ -193,6 +198,16 @@ func (c *census) doomed(a *actor) (doomed bool) {
 	})
 	return doomed
 }
+
+// lostLayer reports whether a disk that was filled from outside has failed a write to an actor's layer, which restarts it.
+func (c *census) lostLayer(a *actor) bool {
+	var filled bool
+	c.locked(func() { filled = c.filled[a.Node] })
+	log, _ := os.ReadFile(c.logs[a.Node]) // without it, nothing is excused
+	return filled && slices.ContainsFunc(brokenDisk.FindAllSubmatch(log, -1), func(found [][]byte) bool { return a.inPod(string(found[1])) })
+}
+
+var brokenDisk = regexp.MustCompile(`a temporary disk is broken.* pod=(\w+)`)
 
 // excuse dooms the actors that are found until a fault has been done.
 func excuse[K comparable](c *census, times map[K]time.Time, victim K, fault func()) {

@@ -38,10 +38,14 @@ func trustRegistry(t *testing.T) {
 func TestFaultsBreakNoInvariant(t *testing.T) {
 	trustRegistry(t)
 	t.Parallel()
+	forEachSeed(t, func(t *testing.T, seed uint64) { start(t, seed, impatient...).suffer() })
+}
+
+func forEachSeed(t *testing.T, test func(t *testing.T, seed uint64)) {
 	var runs sync.WaitGroup // not t.Parallel, which would let only as many run as there are cores
 	defer runs.Wait()
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
-		runs.Go(func() { t.Run(fmt.Sprint("seed-", seed), func(t *testing.T) { start(t, seed, impatient...).suffer() }) })
+		runs.Go(func() { t.Run(fmt.Sprint("seed-", seed), func(t *testing.T) { test(t, seed) }) })
 	}
 }
 

@@ -2,6 +2,7 @@ package faults
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -9,6 +10,8 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/schemas/api"
@@ -184,10 +187,27 @@ func (r *run) flush(n *lab.Node, _ *rand.Rand) *fault {
 	return &fault{what: "a flush of the firewall of " + n.Name}
 }
 
-// fill keeps a disk full, whatever is freed meanwhile.
+// fill keeps a disk full, whatever is freed meanwhile. It first proves that the disk refuses a write.
 func (r *run) fill(where string, z *lab.Zero) *fault {
-	z.FillDisk()
+	r.census.locked(func() { r.census.filled[where] = true })
+	lab.Eventually(r.t, func() error {
+		z.FillDisk()
+		return refusesWrites(z)
+	})
 	return &fault{what: "a full disk on " + where, tend: func(*fault) { z.FillDisk() }, undo: z.FreeDisk}
+}
+
+// refusesWrites requires ENOSPC for one block, written as root.
+func refusesWrites(z *lab.Zero) error {
+	file, err := os.OpenFile(z.Host.Path(z.Dir), os.O_WRONLY|unix.O_TMPFILE|os.O_SYNC, 0o600)
+	if err == nil {
+		defer file.Close()
+		_, err = file.Write(make([]byte, 4096))
+	}
+	if errors.Is(err, unix.ENOSPC) {
+		return nil
+	}
+	return fmt.Errorf("the disk is not full: a write gives %v", err)
 }
 
 // fillControl may also take the space that control holds back, as a disk that has long been full has.
@@ -195,6 +215,10 @@ func (r *run) fillControl(_ *lab.Node, random *rand.Rand) *fault {
 	if random.IntN(3) == 0 {
 		return r.fill("control", r.cluster.Zero)
 	}
+	return r.fillControlAndReserve()
+}
+
+func (r *run) fillControlAndReserve() *fault {
 	r.must(os.Truncate(r.cluster.Host.Path(filepath.Join(r.cluster.Dir, "zero.db-reserve")), 0))
 	return r.fill("control, with its reserve spent", r.cluster.Zero)
 }

@@ -3,6 +3,7 @@ package faults
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"net/http"
 	"os"
@@ -27,7 +28,7 @@ func TestEachCheckerFindsAPlantedFault(t *testing.T) {
 	defer r.tellFailure()
 	for _, plant := range []func(*run){
 		plantIdleness, plantTwin, plantSecondRun, plantSkippedEvent, plantSecondAllocation, plantEarlyStop,
-		plantLostByte, plantOpenFirewall, plantLostApply, plantLeak, plantCrash,
+		plantLostByte, plantLostLayerByte, plantOpenFirewall, plantLostApply, plantLeak, plantCrash,
 	} {
 		plant(r)
 	}
@@ -75,6 +76,7 @@ func dice() *rand.Rand { return rand.New(rand.NewPCG(0, 0)) }
 func plantIdleness(r *run) {
 	r.says("make no progress", func() error { return r.wentOn(r.counts()) })
 	r.finds(everythingRuns, r.everyKindInjected)
+	r.says("is not full", func() error { return refusesWrites(r.cluster.Nodes[0].Zero) })
 }
 
 // impostor prepares a process that has all the variables of an actor, and so is a second pod of its unit.
@@ -155,6 +157,14 @@ func plantLostByte(r *run) {
 	_, _, err := a.Act(r.t.Context(), http.MethodPut, fmt.Sprint("/write/", recordBytes-1, recordsFile), "?")
 	r.must(err)
 	r.finds(noByteLost, func() error { return r.writeRecord(dice()) })
+}
+
+func plantLostLayerByte(r *run) {
+	r.await(converges, func() error { return r.writeToLayer(dice()) })
+	a := slices.Collect(maps.Keys(r.layerRecords))[0]
+	_, _, err := a.Act(r.t.Context(), http.MethodPut, fmt.Sprint("/write/", layerRecordBytes-1, layerFile), "?")
+	r.must(err)
+	r.finds(layerReadsBack, func() error { return r.readLayer(a) })
 }
 
 func plantOpenFirewall(r *run) {

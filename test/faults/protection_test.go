@@ -81,7 +81,7 @@ func (r *run) protect(a *actor, spell time.Duration, check func() error) error {
 		if !a.alive() {
 			err = noEarlyStop.Broken("%v has ended", a)
 		}
-		if r.census.doomed(a) {
+		if r.census.doomed(a) || err != nil && r.census.lostLayer(a) {
 			return fmt.Errorf("a fault has taken %v", a)
 		}
 		if err != nil || time.Now().After(end) || !r.sleep(tick) {

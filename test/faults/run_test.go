@@ -26,6 +26,7 @@ const (
 	noEarlyStop    lab.Invariant = "no protected unit is stopped early by Zero"
 	runOnce        lab.Invariant = "no finished job runs again"
 	noByteLost     lab.Invariant = "no synced byte of a volume is lost"
+	layerReadsBack lab.Invariant = "every synced byte of a layer reads back"
 	firewallHolds  lab.Invariant = "no forbidden connection succeeds"
 	noCrash        lab.Invariant = "no process of Zero crashes"
 	converges      lab.Invariant = "the cluster converges"
@@ -58,6 +59,8 @@ type run struct {
 	checker *lab.Checker
 	census  *census
 	records records
+	// layerRecords counts the records that each actor has synced in its layer. One goroutine uses it.
+	layerRecords map[*actor]int
 	// busy holds the actors that are in a busy spell.
 	busy sync.Map
 
@@ -76,11 +79,10 @@ type run struct {
 // impatient are the flags with which control soon gives up on a node.
 var impatient = []string{"--silent-after", silentAfter.String(), "--abandoned-after", abandonedAfter.String()}
 
-func start(t *testing.T, seed uint64, controlFlags ...string) *run {
-	node := []string{"--keep-unused-images", "8s"} // so that rollouts pull
-	c := lab.StartCluster(t, lab.ClusterOptions{ControlFlags: controlFlags, Nodes: [][]string{node, node, node}, DiskMiB: 1024})
+// newRun makes a run of a cluster that has no workloads yet.
+func newRun(t *testing.T, seed uint64, c *lab.Cluster) *run {
 	r := &run{
-		t: t, seed: seed, cluster: c, control: c.Client, relay: &relay{Registry: lab.StartRegistry(t, nil)},
+		t: t, seed: seed, cluster: c, control: c.Client, layerRecords: map[*actor]int{},
 		before:  map[string]lab.Resources{},
 		history: new(history), checker: lab.NewChecker(c.Client), records: records{synced: map[string]int{}},
 		progress: map[string]*atomic.Int64{}, injected: map[string]int{}, heldDown: map[*lab.Zero]int{}, killed: map[*lab.Zero]bool{},
@@ -90,10 +92,22 @@ func start(t *testing.T, seed uint64, controlFlags ...string) *run {
 	for _, w := range works {
 		r.progress[w.name] = new(atomic.Int64)
 	}
+	c.Push(lab.Actor(t))
+	for _, n := range c.Nodes {
+		r.census.subnets[n.Name], r.census.logs[n.Name] = c.WaitNode(n, api.NodeReady).Subnet, n.LogFile()
+	}
+	return r
+}
+
+// start makes a run on three nodes, with every workload ready.
+func start(t *testing.T, seed uint64, controlFlags ...string) *run {
+	node := []string{"--keep-unused-images", "8s"} // so that rollouts pull
+	c := lab.StartCluster(t, lab.ClusterOptions{ControlFlags: controlFlags, Nodes: [][]string{node, node, node}, DiskMiB: 1024})
+	r := newRun(t, seed, c)
 	defer r.tellFailure()
 
+	r.relay = &relay{Registry: lab.StartRegistry(t, nil)}
 	base := lab.Actor(t)
-	c.Push(base)
 	c.PutSecret("login", r.relay.PullSecret())
 	for i := range 3 {
 		r.images = append(r.images, r.relay.pushEdition(base, i))
@@ -101,7 +115,6 @@ func start(t *testing.T, seed uint64, controlFlags ...string) *run {
 	r.relay.serve(t, c.Host)
 	for _, n := range c.Nodes {
 		r.relay.serve(t, n.Host)
-		r.census.subnets[n.Name] = c.WaitNode(n, api.NodeReady).Subnet
 	}
 	for _, n := range c.Nodes {
 		r.before[n.Name] = n.NodeResources()
@@ -276,7 +289,7 @@ func (r *run) crashes() error {
 	return nil
 }
 
-var unitName = regexp.MustCompile(`[\w-]+\.(` + strings.Join(workloads, "|") + `)\b`)
+var unitName = regexp.MustCompile(`[\w-]+\.(` + strings.Join(workloads, "|") + `|shop|once)\b`)
 
 func (r *run) tellFailure() {
 	if !r.t.Failed() {
@@ -287,8 +300,11 @@ func (r *run) tellFailure() {
 		log := strings.SplitAfter(z.Output(), "\n")
 		r.t.Logf("the end of the log of %s:\n%s", name, strings.Join(log[max(0, len(log)-*historyLines/8):], ""))
 	}
-	for _, name := range workloads {
-		r.t.Logf("%s: %s", name, r.cluster.Describe(name))
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	listed, _ := client.Get(ctx, r.control, api.ListWorkloads, client.At("default")) // control may be down
+	for _, w := range listed.Workloads {
+		r.t.Logf("%s: %s", w.Name, r.cluster.Describe(w.Name))
 	}
 	r.t.Logf("%s\nTo inject the same faults again: sudo make faults FAULTS='-seed %d -seeds 1 -faults %d'",
 		cmp.Or(r.violation(), "the run has failed"), r.seed, r.faults()+len(kinds))

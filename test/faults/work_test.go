@@ -32,6 +32,7 @@ var works = []work{
 	{"busy spells", time.Second, (*run).beBusy},
 	{"jobs", 2500 * time.Millisecond, (*run).runJob},
 	{"volume writes", 500 * time.Millisecond, (*run).writeRecord},
+	{"layer writes", 500 * time.Millisecond, (*run).writeToLayer},
 	{"snapshots", 6 * time.Second, (*run).snapshot},
 	{"requests", 500 * time.Millisecond, (*run).request},
 	{"forbidden requests", 250 * time.Millisecond, (*run).trespass},

@@ -91,9 +91,12 @@ func (z *Zero) launch(verb string) {
 	z.t.Helper()
 	cmd := z.Command(append([]string{verb, "--dir", z.Dir}, z.Flags...)...)
 	cmd.Env = append(cmd.Env, z.Env...)
-	// Beside the folder, since that outlasts a reboot.
-	z.dev, z.verb = StartDaemon(z.owner, cmd, filepath.Join(filepath.Dir(z.Dir), "zero-"+verb+".log")), verb
+	z.verb = verb
+	z.dev = StartDaemon(z.owner, cmd, z.LogFile())
 }
+
+// LogFile is the path of the program's output. It lies beside Dir, since that outlasts a reboot.
+func (z *Zero) LogFile() string { return filepath.Join(filepath.Dir(z.Dir), "zero-"+z.verb+".log") }
 
 // RestartIfEnded starts the program again if it has ended, as a service manager would, and reports whether it had. It does not wait.
 func (z *Zero) RestartIfEnded() bool {
