@@ -82,8 +82,8 @@ func throttleProgress(report func(string), work func(disk.Progress)) {
 }
 
 // Attach gives a pod the directory of a volume, which it makes or grows as need be.
-func (s *Manager) Attach(ctx context.Context, claim disk.Claim, report func(string)) (dir string, err error) {
-	throttleProgress(report, func(note disk.Progress) { dir, err = s.volumes.Attach(ctx, claim, note) })
+func (s *Manager) Attach(ctx context.Context, request disk.AttachRequest, report func(string)) (dir string, err error) {
+	throttleProgress(report, func(note disk.Progress) { dir, err = s.volumes.Attach(ctx, request, note) })
 	s.update(func() {})
 	return dir, err
 }
@@ -100,7 +100,7 @@ func (s *Manager) Release(id, pod string) error {
 // Sweep takes volumes from the pods that are not live, and removes what no operation needs. It never removes a volume.
 func (s *Manager) Sweep(live func(pod string) bool) error {
 	defer s.update(func() {})
-	return s.volumes.Tidy(live, s.busy)
+	return s.volumes.Sweep(live, s.busy)
 }
 
 // busy reports whether a volume has an operation, or may have.

@@ -29,7 +29,7 @@ func (p *Provisioner) attachVolumes(ctx context.Context, s *snapshot, progress f
 		if err != nil {
 			return nil, err
 		}
-		dirs[name], err = p.Volumes.Attach(ctx, disk.Claim{
+		dirs[name], err = p.Volumes.Attach(ctx, disk.AttachRequest{
 			PodVolume: volume, Holder: s.Pod.ID, SizeMiB: s.Pod.Spec.Volumes[name].SizeMiB,
 			Owner: fsutil.Owner{UID: owner.UID - root, GID: owner.GID - root}, Seed: p.seeder(ctx, s, name),
 		}, func(text string) { progress(fmt.Sprintf("the volume %s: %s", volume.Name, text)) })

@@ -38,7 +38,7 @@ func trustRegistry(t *testing.T) {
 func TestFaultsBreakNoInvariant(t *testing.T) {
 	trustRegistry(t)
 	t.Parallel()
-	forEachSeed(t, func(t *testing.T, seed uint64) { start(t, seed, impatient...).suffer() })
+	forEachSeed(t, func(t *testing.T, seed uint64) { start(t, seed, shortNodeTimeouts...).runRounds() })
 }
 
 func forEachSeed(t *testing.T, test func(t *testing.T, seed uint64)) {
@@ -49,17 +49,17 @@ func forEachSeed(t *testing.T, test func(t *testing.T, seed uint64)) {
 	}
 }
 
-func (r *run) suffer() {
-	defer r.tellFailure()
+func (r *run) runRounds() {
+	defer r.logFailure()
 	working, began := r.startWork(), time.Now()
 	for round := uint64(0); r.faults() < *leastFaults || *leastFaults == 0 && (round == 0 || time.Since(began) < *duration); round++ {
 		r.injectRound(round)
-		calm := r.counts()
+		countsAfterFaults := r.counts()
 		r.history.fault("calm, until each kind of work has gone on")
-		r.await(everythingRuns, func() error { return r.wentOn(calm) })
+		r.await(everythingRuns, func() error { return r.progressedSince(countsAfterFaults) })
 		r.await(lab.NothingLost, r.audit)
 	}
-	r.enough.Store(true)
+	r.stopping.Store(true)
 	r.history.fault("the work ends")
 	r.await(converges, func() error {
 		if left := working.Load(); left > 0 {
@@ -72,22 +72,22 @@ func (r *run) suffer() {
 	r.history.fault("all is deleted")
 	r.await(converges, r.deleteAll)
 	r.await(nothingLeaks, r.leaks)
-	r.must(r.judge(r.crashes()))
-	r.must(r.judge(r.everyKindInjected()))
+	r.must(r.failOnViolation(r.crashes()))
+	r.must(r.failOnViolation(r.everyKindInjected()))
 	r.t.Logf("%d faults in %v: %s\nwork done: %s", r.faults(), time.Since(began).Round(time.Second), tally(r.injected), tally(r.counts()))
 }
 
-// injectRound injects one fault of each kind, and waits until all are over. The seed decides their order, victims and times.
+// injectRound injects one fault of each kind, and waits until all are over. The seed decides their order, targets and times.
 func (r *run) injectRound(round uint64) {
 	random := rand.New(rand.NewPCG(r.seed, ^round))
 	var active []*fault
-	passUntil := func(done func() bool) {
+	tickUntil := func(done func() bool) {
 		for !done() {
-			r.pass()
-			active = slices.DeleteFunc(active, r.isOver)
+			r.nextTick()
+			active = slices.DeleteFunc(active, r.undoIfDue)
 		}
 	}
-	// Half of the faults fall on one node, so that they meet.
+	// Half of the faults fall on one node, so that they overlap.
 	nodes := r.cluster.Nodes
 	nodes = append(slices.Clone(nodes), nodes[random.IntN(len(nodes))])
 	for _, i := range random.Perm(len(kinds)) {
@@ -97,14 +97,14 @@ func (r *run) injectRound(round uint64) {
 			length = between(random, abandonedAfter, 2*abandonedAfter)
 		}
 		var f *fault
-		deadline := time.Now().Add(patience)
-		passUntil(func() bool { // a victim that another fault has taken comes back
+		deadline := time.Now().Add(awaitTimeout)
+		tickUntil(func() bool { // a process that another fault has killed comes back
 			f = kinds[i].inject(r, n, details)
 			return f != nil || time.Now().After(deadline)
 		})
 		if f == nil {
-			_ = r.judge(converges.Broken("there is no victim for %q on %s", kinds[i].name, n.Name))
-			r.pass()
+			_ = r.failOnViolation(converges.Broken("there is no target for %q on %s", kinds[i].name, n.Name))
+			r.nextTick()
 		}
 		r.injected[kinds[i].name]++
 		r.history.fault("fault %d: %s", r.faults(), f.what)
@@ -115,15 +115,15 @@ func (r *run) injectRound(round uint64) {
 			active = append(active, f)
 		}
 		next := time.Now().Add(gap)
-		passUntil(func() bool { return time.Now().After(next) })
+		tickUntil(func() bool { return time.Now().After(next) })
 	}
-	passUntil(func() bool { return len(active) == 0 })
+	tickUntil(func() bool { return len(active) == 0 })
 }
 
-// isOver undoes a fault whose time is up.
-func (r *run) isOver(f *fault) bool {
-	if f.tend != nil {
-		f.tend(f)
+// undoIfDue undoes a fault whose time is up.
+func (r *run) undoIfDue(f *fault) bool {
+	if f.onTick != nil {
+		f.onTick(f)
 	}
 	if time.Now().Before(f.end) {
 		return false
@@ -148,7 +148,7 @@ func (r *run) counts() map[string]int {
 	return counts
 }
 
-func (r *run) wentOn(since map[string]int) error {
+func (r *run) progressedSince(since map[string]int) error {
 	for name, count := range r.counts() {
 		if count == since[name] {
 			return fmt.Errorf("%s make no progress", name)

@@ -28,8 +28,8 @@ func (h *history) note(format string, args ...any) { h.add(false, "    "+fmt.Spr
 
 func (h *history) fault(format string, args ...any) { h.add(true, fmt.Sprintf(format, args...)) }
 
-// tell gives every fault, every line about a unit unless that is empty, and the last lines of the rest.
-func (h *history) tell(last int, unit string) string {
+// format gives every fault, every line about a unit unless that is empty, and the last lines of the rest.
+func (h *history) format(last int, unit string) string {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	var text strings.Builder

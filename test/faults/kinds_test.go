@@ -22,21 +22,23 @@ import (
 type fault struct {
 	what string
 	end  time.Time
-	// tend, if set, is called at each tick. It may move the end.
-	tend func(*fault)
-	undo func()
+	// onTick, if set, is called at each tick. It may move the end.
+	onTick func(*fault)
+	undo   func()
 }
 
-// kind injects a fault on a node or on control, or gives nil if it finds no victim.
+// kind injects a fault on a node or on control, or gives nil if it finds no target.
 type kind struct {
 	name   string
 	inject func(r *run, n *lab.Node, random *rand.Rand) *fault
 }
 
 var kinds = []kind{
-	{"kill agent", func(r *run, n *lab.Node, _ *rand.Rand) *fault { return r.killAndHold(n.Name, n.Zero, lab.Agent) }},
+	{"kill agent", func(r *run, n *lab.Node, _ *rand.Rand) *fault {
+		return r.killAndBlockRestart(n.Name, n.Zero, lab.Agent)
+	}},
 	{"kill control", func(r *run, _ *lab.Node, _ *rand.Rand) *fault {
-		return r.killAndHold("its host", r.cluster.Zero, lab.Control)
+		return r.killAndBlockRestart("its host", r.cluster.Zero, lab.Control)
 	}},
 	{"kill containerd", func(r *run, n *lab.Node, random *rand.Rand) *fault {
 		return r.kill(n.Name, n.Zero, lab.Containerd, random)
@@ -60,11 +62,11 @@ var kinds = []kind{
 	{"hung registry", (*run).hangRegistry},
 }
 
-// victim holds one of a part's processes by a descriptor, so that no later signal can reach another.
-func victim(z *lab.Zero, part lab.Part, random *rand.Rand) *os.Process {
+// pickProcess holds one of a part's processes by a descriptor, so that no later signal can reach another.
+func pickProcess(z *lab.Zero, part lab.Part, random *rand.Rand) *os.Process {
 	// containerd also runs the shim's program for a moment, to start and to clean up.
-	passing := func(p lab.Process) bool { return slices.Contains(p.Args, "start") || slices.Contains(p.Args, "delete") }
-	found, err := pick(random, slices.DeleteFunc(z.Running(part), passing))
+	shortLived := func(p lab.Process) bool { return slices.Contains(p.Args, "start") || slices.Contains(p.Args, "delete") }
+	found, err := pick(random, slices.DeleteFunc(z.Running(part), shortLived))
 	if err != nil {
 		return nil
 	}
@@ -73,7 +75,7 @@ func victim(z *lab.Zero, part lab.Part, random *rand.Rand) *os.Process {
 }
 
 func (r *run) kill(where string, z *lab.Zero, part lab.Part, random *rand.Rand) (f *fault) {
-	process := victim(z, part, random)
+	process := pickProcess(z, part, random)
 	if process == nil {
 		return nil
 	}
@@ -88,7 +90,7 @@ func (r *run) kill(where string, z *lab.Zero, part lab.Part, random *rand.Rand) 
 		return f
 	}
 	shim, _ := readProcess(process.Pid)
-	excuse(r.census, r.census.killedShims, process.Pid, func() {
+	recordFault(r.scanner, r.scanner.killedShims, process.Pid, func() {
 		for kill(); shim.alive(); {
 			time.Sleep(time.Millisecond)
 		}
@@ -96,19 +98,19 @@ func (r *run) kill(where string, z *lab.Zero, part lab.Part, random *rand.Rand) 
 	return f
 }
 
-// killAndHold kills what a service manager would start again, and delays that.
-func (r *run) killAndHold(where string, z *lab.Zero, part lab.Part) *fault {
+// killAndBlockRestart kills what a service manager would start again, and delays that.
+func (r *run) killAndBlockRestart(where string, z *lab.Zero, part lab.Part) *fault {
 	f := r.kill(where, z, part, rand.New(rand.NewPCG(0, 0)))
 	if f != nil {
-		r.heldDown[z]++
+		r.restartBlocked[z]++
 		r.killed[z] = true
-		f.undo = func() { r.heldDown[z]-- }
+		f.undo = func() { r.restartBlocked[z]-- }
 	}
 	return f
 }
 
 func stop(where string, z *lab.Zero, part lab.Part, random *rand.Rand) *fault {
-	process := victim(z, part, random)
+	process := pickProcess(z, part, random)
 	if process == nil || process.Signal(syscall.SIGSTOP) != nil {
 		return nil
 	}
@@ -154,15 +156,15 @@ func (r *run) drop(what string, ways ...[2]string) *fault {
 // silence cuts a node off until control has called it silent, and then for long enough that its units are replaced.
 func (r *run) silence(n *lab.Node, _ *rand.Rand) *fault {
 	f := r.drop("the silence of "+n.Name, [2]string{n.Address, everyone}, [2]string{everyone, n.Address})
-	f.end = time.Now().Add(patience)
-	f.tend = func(f *fault) {
+	f.end = time.Now().Add(awaitTimeout)
+	f.onTick = func(f *fault) {
 		ctx, cancel := context.WithTimeout(r.ctx, time.Second)
 		defer cancel()
 		if found, _ := client.Get(ctx, r.control, api.GetNode, client.At(n.Name)); found.State == api.NodeSilent {
 			r.history.note("control calls %s silent", n.Name)
-			f.end, f.tend = time.Now().Add(abandonedAfter), nil
-		} else if time.Until(f.end) < patience/2 {
-			_ = r.judge(everythingRuns.Broken("%s is cut off, and never counts as silent", n.Name))
+			f.end, f.onTick = time.Now().Add(abandonedAfter), nil
+		} else if time.Until(f.end) < awaitTimeout/2 {
+			_ = r.failOnViolation(everythingRuns.Broken("%s is cut off, and never counts as silent", n.Name))
 		}
 	}
 	return f
@@ -170,18 +172,18 @@ func (r *run) silence(n *lab.Node, _ *rand.Rand) *fault {
 
 func (r *run) reboot(n *lab.Node, _ *rand.Rand) *fault {
 	r.history.note("%s is about to lose power", n.Name)
-	excuse(r.census, r.census.rebooted, n.Name, func() { r.cluster.Reboot(n) })
-	r.killed[n.Zero] = false // an earlier kill does not excuse the new agent
-	r.relay.serve(r.t, n.Host)
+	recordFault(r.scanner, r.scanner.rebooted, n.Name, func() { r.cluster.Reboot(n) })
+	r.killed[n.Zero] = false // an earlier kill does not explain an exit of the new agent
+	r.registryProxy.serve(r.t, n.Host)
 	return &fault{what: "a power cut and reboot of " + n.Name}
 }
 
 // flush tries the way out at once, since the agent may need only a moment to write its rules again.
 func (r *run) flush(n *lab.Node, _ *rand.Rand) *fault {
 	lab.Shell(r.t, n.Host, "nft flush ruleset")
-	for _, a := range r.census.living(caller) {
+	for _, a := range r.scanner.living(caller) {
 		if a.Node == n.Name {
-			_ = r.judge(r.ask(a, outside))
+			_ = r.failOnViolation(r.requestFrom(a, outside))
 		}
 	}
 	return &fault{what: "a flush of the firewall of " + n.Name}
@@ -189,12 +191,12 @@ func (r *run) flush(n *lab.Node, _ *rand.Rand) *fault {
 
 // fill keeps a disk full, whatever is freed meanwhile. It first proves that the disk refuses a write.
 func (r *run) fill(where string, z *lab.Zero) *fault {
-	r.census.locked(func() { r.census.filled[where] = true })
+	r.scanner.locked(func() { r.scanner.filled[where] = true })
 	lab.Eventually(r.t, func() error {
 		z.FillDisk()
 		return refusesWrites(z)
 	})
-	return &fault{what: "a full disk on " + where, tend: func(*fault) { z.FillDisk() }, undo: z.FreeDisk}
+	return &fault{what: "a full disk on " + where, onTick: func(*fault) { z.FillDisk() }, undo: z.FreeDisk}
 }
 
 // refusesWrites requires ENOSPC for one block, written as root.
@@ -225,8 +227,10 @@ func (r *run) fillControlAndReserve() *fault {
 
 // hangRegistry may let look-ups through, so that pulls hang half-way.
 func (r *run) hangRegistry(_ *lab.Node, random *rand.Rand) *fault {
-	spared := random.Int64N(2) * editionBytes / 4
-	r.relay.spared.Store(spared)
-	r.relay.hangs.Add(1)
-	return &fault{what: fmt.Sprintf("a registry that hangs after %d bytes", spared), undo: func() { r.relay.hangs.Add(-1) }}
+	bytesBeforeHang := random.Int64N(2) * variantBytes / 4
+	r.registryProxy.bytesBeforeHang.Store(bytesBeforeHang)
+	r.registryProxy.hangs.Add(1)
+	return &fault{what: fmt.Sprintf("a registry that hangs after %d bytes", bytesBeforeHang), undo: func() {
+		r.registryProxy.hangs.Add(-1)
+	}}
 }

@@ -20,14 +20,14 @@ func layerRecord(a *actor, number int) []byte {
 
 // writeToLayer has a unit of db sync a record in its writable layer, once all its earlier ones have read back.
 func (r *run) writeToLayer(random *rand.Rand) error {
-	a, err := pick(random, r.census.living(db))
+	a, err := pick(random, r.scanner.living(db))
 	if err != nil {
 		return err
 	}
 	if err := r.readLayer(a); err != nil {
 		return err
 	}
-	ctx, cancel := r.brief()
+	ctx, cancel := r.callContext()
 	defer cancel()
 	next := min(r.layerRecords[a], maxLayerRecords-1)
 	status, answer, err := a.Act(ctx, http.MethodPut, fmt.Sprint("/write/", next*layerRecordBytes, layerFile), string(layerRecord(a, next)))
@@ -48,7 +48,7 @@ func (r *run) readLayer(a *actor) error {
 		return nil
 	}
 	stored, err := readFromDisk(a.Path(layerFile), count*layerRecordBytes)
-	if _, dying := os.Stat(a.Path("/")); dying != nil || !a.alive() || r.census.doomed(a) {
+	if _, dying := os.Stat(a.Path("/")); dying != nil || !a.alive() || r.scanner.hitByFault(a) {
 		return errNothingToDo
 	}
 	if err != nil {

@@ -20,12 +20,12 @@ import (
 	"github.com/zero/zero/test/lab"
 )
 
-// Each plant does to a live cluster, behind the checkers' backs, what a faulty Zero would. Later ones put up with what earlier ones leave.
+// Each step breaks one invariant on a live cluster, as a faulty Zero would. Later steps tolerate what earlier ones leave.
 func TestEachCheckerFindsAPlantedFault(t *testing.T) {
 	trustRegistry(t)
 	t.Parallel()
 	r := start(t, 0)
-	defer r.tellFailure()
+	defer r.logFailure()
 	for _, plant := range []func(*run){
 		plantIdleness, plantTwin, plantSecondRun, plantSkippedEvent, plantSecondAllocation, plantEarlyStop,
 		plantLostByte, plantLostLayerByte, plantOpenFirewall, plantLostApply, plantLeak, plantCrash,
@@ -34,8 +34,8 @@ func TestEachCheckerFindsAPlantedFault(t *testing.T) {
 	}
 }
 
-// finds repeats a check until it reports the invariant as broken. Any other violation fails the test.
-func (r *run) finds(invariant lab.Invariant, check func() error) {
+// expectViolation repeats a check until it reports the invariant as broken. Any other violation fails the test.
+func (r *run) expectViolation(invariant lab.Invariant, check func() error) {
 	r.t.Helper()
 	lab.Eventually(r.t, func() error {
 		err := check()
@@ -51,8 +51,8 @@ func (r *run) finds(invariant lab.Invariant, check func() error) {
 	})
 }
 
-// says requires an error that has some words, from a check whose failure is a violation only if it lasts.
-func (r *run) says(words string, check func() error) {
+// expectError requires an error that has some words, from a check whose failure is a violation only if it lasts.
+func (r *run) expectError(words string, check func() error) {
 	r.t.Helper()
 	lab.Eventually(r.t, func() error {
 		if err := check(); err == nil || !strings.Contains(err.Error(), words) {
@@ -62,25 +62,25 @@ func (r *run) says(words string, check func() error) {
 	})
 }
 
-// some waits for a live actor of a workload.
-func (r *run) some(workload string) (a *actor) {
+// anyActor waits for a live actor of a workload.
+func (r *run) anyActor(workload string) (a *actor) {
 	r.await(converges, func() (err error) {
-		a, err = pick(dice(), r.census.living(workload))
+		a, err = pick(fixedRandom(), r.scanner.living(workload))
 		return err
 	})
 	return a
 }
 
-func dice() *rand.Rand { return rand.New(rand.NewPCG(0, 0)) }
+func fixedRandom() *rand.Rand { return rand.New(rand.NewPCG(0, 0)) }
 
 func plantIdleness(r *run) {
-	r.says("make no progress", func() error { return r.wentOn(r.counts()) })
-	r.finds(everythingRuns, r.everyKindInjected)
-	r.says("is not full", func() error { return refusesWrites(r.cluster.Nodes[0].Zero) })
+	r.expectError("make no progress", func() error { return r.progressedSince(r.counts()) })
+	r.expectViolation(everythingRuns, r.everyKindInjected)
+	r.expectError("is not full", func() error { return refusesWrites(r.cluster.Nodes[0].Zero) })
 }
 
-// impostor prepares a process that has all the variables of an actor, and so is a second pod of its unit.
-func (r *run) impostor(a *actor) (start func() (stop func())) {
+// duplicateProcess prepares a process that has all the variables of an actor, and so is a second pod of its unit.
+func (r *run) duplicateProcess(a *actor) (start func() (stop func())) {
 	environ, err := os.ReadFile(fmt.Sprintf("/proc/%d/environ", a.pid))
 	r.must(err)
 	cmd := exec.Command(lab.Path(r.t, ".build/actor"))
@@ -92,16 +92,16 @@ func (r *run) impostor(a *actor) (start func() (stop func())) {
 }
 
 func plantTwin(r *run) {
-	defer r.impostor(r.some(db))()()
-	r.finds(onePod, r.census.take)
-	r.says("no unit accounts for", r.converged)
+	defer r.duplicateProcess(r.anyActor(db))()()
+	r.expectViolation(onePod, r.scanner.scan)
+	r.expectError("no unit accounts for", r.converged)
 }
 
 func plantSecondRun(r *run) {
 	_, err := r.checker.StartRun(r.ctx, batch)
 	r.must(err)
-	a := r.some(batch)
-	again := r.impostor(a)
+	a := r.anyActor(batch)
+	again := r.duplicateProcess(a)
 	r.await(converges, func() error { return r.finish(a, 0) })
 	r.await(converges, func() error {
 		if a.alive() {
@@ -110,7 +110,7 @@ func plantSecondRun(r *run) {
 		return nil
 	})
 	defer again()()
-	r.finds(runOnce, r.census.take)
+	r.expectViolation(runOnce, r.scanner.scan)
 }
 
 // skipping asks control for the events after the next.
@@ -122,81 +122,81 @@ func (s skipping) RoundTrip(request *http.Request) (*http.Response, error) {
 }
 
 func plantSkippedEvent(r *run) {
-	honest := r.control.HTTP().Transport
-	defer func() { r.control.HTTP().Transport = honest }()
-	r.control.HTTP().Transport = skipping{honest}
-	r.finds(lab.NoEventSkips, func() error { return r.readEvents(nil) })
+	original := r.control.HTTP().Transport
+	defer func() { r.control.HTTP().Transport = original }()
+	r.control.HTTP().Transport = skipping{original}
+	r.expectViolation(lab.NoEventSkips, func() error { return r.readEvents(nil) })
 }
 
 func plantSecondAllocation(r *run) {
 	r.cluster.Apply(strings.Replace(r.spec(arena), `"ready": 3, "max": 3`, `"ready": 1, "max": 1`, 1))
 	r.await(converges, r.converged)
-	held, a, err := r.claim("first")
+	allocation, a, err := r.acquire("first")
 	r.must(err)
-	r.must(a.shows(held))
-	_ = r.signal(a, unit.Release, strconv.Itoa(held.Generation)) // the next line tells whether it counted
-	r.finds(lab.NothingLost, func() error { return a.shows(held) })
-	r.finds(lab.OneAllocation, func() (err error) {
+	r.must(a.checkAllocationFile(allocation))
+	_ = r.signal(a, unit.Release, strconv.Itoa(allocation.Generation)) // the next line tells whether it counted
+	r.expectViolation(lab.NothingLost, func() error { return a.checkAllocationFile(allocation) })
+	r.expectViolation(lab.OneAllocation, func() (err error) {
 		_, err = r.checker.Allocate(r.ctx, arena, "second", 5)
 		return err
 	})
-	r.finds(lab.OneAllocation, func() error { return a.shows(held) })
+	r.expectViolation(lab.OneAllocation, func() error { return a.checkAllocationFile(allocation) })
 }
 
 func plantEarlyStop(r *run) {
-	a := r.some(web)
+	a := r.anyActor(web)
 	r.must(r.signal(a, unit.Busy, ""))
 	lab.Call(r.cluster.Zero, api.DeleteUnit, lab.At(web, a.Key).With("drain_timeout_seconds", "0"), api.None{})
-	r.finds(noEarlyStop, func() error { return r.protect(a, time.Second, func() error { return nil }) })
+	r.expectViolation(noEarlyStop, func() error { return r.watchProtected(a, time.Second, func() error { return nil }) })
 }
 
 func plantLostByte(r *run) {
-	r.await(converges, func() error { return r.writeRecord(dice()) })
-	actors := r.census.living(db)
+	r.await(converges, func() error { return r.writeRecord(fixedRandom()) })
+	actors := r.scanner.living(db)
 	a := actors[slices.IndexFunc(actors, func(a *actor) bool { return r.records.synced[a.Key] > 0 })]
 	_, _, err := a.Act(r.t.Context(), http.MethodPut, fmt.Sprint("/write/", recordBytes-1, recordsFile), "?")
 	r.must(err)
-	r.finds(noByteLost, func() error { return r.writeRecord(dice()) })
+	r.expectViolation(noByteLost, func() error { return r.writeRecord(fixedRandom()) })
 }
 
 func plantLostLayerByte(r *run) {
-	r.await(converges, func() error { return r.writeToLayer(dice()) })
+	r.await(converges, func() error { return r.writeToLayer(fixedRandom()) })
 	a := slices.Collect(maps.Keys(r.layerRecords))[0]
 	_, _, err := a.Act(r.t.Context(), http.MethodPut, fmt.Sprint("/write/", layerRecordBytes-1, layerFile), "?")
 	r.must(err)
-	r.finds(layerReadsBack, func() error { return r.readLayer(a) })
+	r.expectViolation(layerReadsBack, func() error { return r.readLayer(a) })
 }
 
 func plantOpenFirewall(r *run) {
 	r.cluster.Apply(strings.Replace(r.spec(caller), `"connects": [`, `"connects": [{"internet": true}, `, 1))
-	r.finds(firewallHolds, func() error {
-		r.must(r.census.take())
-		from, err := pick(dice(), r.census.living(caller))
+	r.expectViolation(firewallHolds, func() error {
+		r.must(r.scanner.scan())
+		from, err := pick(fixedRandom(), r.scanner.living(caller))
 		if err != nil {
 			return err
 		}
-		return r.ask(from, outside)
+		return r.requestFrom(from, outside)
 	})
 }
 
 func plantLostApply(r *run) {
-	r.await(converges, func() error { return r.applyPaper(nil) })
+	r.await(converges, func() error { return r.applyEmpty(nil) })
 	r.await(converges, r.audit)
-	r.cluster.Delete(paper)
-	r.finds(lab.NothingLost, r.audit)
-	r.finds(lab.NothingLost, func() error { return r.applyPaper(nil) })
+	r.cluster.Delete(empty)
+	r.expectViolation(lab.NothingLost, r.audit)
+	r.expectViolation(lab.NothingLost, func() error { return r.applyEmpty(nil) })
 }
 
 func plantLeak(r *run) {
 	lab.Shell(r.t, r.cluster.Nodes[0].Host, "ip link add stray type bridge; mkdir /run/stray; mount -t tmpfs none /run/stray")
-	r.says("link stray", r.leaks)
-	r.says("mount /run/stray", r.leaks)
+	r.expectError("link stray", r.leaks)
+	r.expectError("mount /run/stray", r.leaks)
 }
 
 func plantCrash(r *run) {
 	r.must(r.crashes())
 	lab.Signal(r.t, r.cluster.Nodes[1].PID(lab.Agent), syscall.SIGABRT)
-	r.finds(noCrash, r.crashes)
-	r.says("the node n2 is", r.converged)
-	r.finds(noCrash, r.revive)
+	r.expectViolation(noCrash, r.crashes)
+	r.expectError("the node n2 is", r.converged)
+	r.expectViolation(noCrash, r.restartExited)
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/zero/zero/test/lab"
 )
 
-// spell is how long a unit stays protected. Some outlast the replacement of a silent node's units.
-func spell(random *rand.Rand) time.Duration {
+// protectedFor is how long a unit stays protected. Some outlast the replacement of a silent node's units.
+func protectedFor(random *rand.Rand) time.Duration {
 	if random.IntN(3) == 0 {
 		return between(random, abandonedAfter, 3*abandonedAfter)
 	}
@@ -22,66 +22,66 @@ func spell(random *rand.Rand) time.Duration {
 }
 
 func (r *run) allocate(random *rand.Rand) error {
-	held, a, err := r.claim(fmt.Sprint("caller-", random.Uint32()))
-	defer r.checker.Done(held)
+	allocation, a, err := r.acquire(fmt.Sprint("caller-", random.Uint32()))
+	defer r.checker.Done(allocation)
 	if err != nil {
 		return err
 	}
-	if err := r.protect(a, spell(random), func() error { return a.shows(held) }); err != nil {
+	if err := r.watchProtected(a, protectedFor(random), func() error { return a.checkAllocationFile(allocation) }); err != nil {
 		return err
 	}
-	r.checker.Done(held)
-	return r.signal(a, unit.Release, strconv.Itoa(held.Generation))
+	r.checker.Done(allocation)
+	return r.signal(a, unit.Release, strconv.Itoa(allocation.Generation))
 }
 
-// claim repeats its key until it has an answer, as a caller must, and finds the process that it was given.
-func (r *run) claim(key string) (held api.Allocation, a *actor, err error) {
+// acquire repeats its key until it has an answer, as a caller must, and finds the process that it was given.
+func (r *run) acquire(key string) (allocation api.Allocation, a *actor, err error) {
 	for {
-		ctx, cancel := r.brief()
-		held, err = r.checker.Allocate(ctx, arena, key, 5)
+		ctx, cancel := r.callContext()
+		allocation, err = r.checker.Allocate(ctx, arena, key, 5)
 		cancel()
-		if r.judge(err) == nil {
+		if r.failOnViolation(err) == nil {
 			break
 		}
 		if !r.sleep(3 * tick) {
-			return held, nil, err
+			return allocation, nil, err
 		}
 	}
-	if err := r.census.take(); err != nil {
-		return held, nil, err
+	if err := r.scanner.scan(); err != nil {
+		return allocation, nil, err
 	}
-	if held.Ended != "" {
-		return held, nil, fmt.Errorf("the allocation of %s had ended by %s", held.Unit.Key, held.Ended)
+	if allocation.Ended != "" {
+		return allocation, nil, fmt.Errorf("the allocation of %s had ended by %s", allocation.Unit.Key, allocation.Ended)
 	}
-	a = r.census.latest(held.Unit.Pod)
+	a = r.scanner.latest(allocation.Unit.Pod)
 	if a == nil {
-		return held, nil, fmt.Errorf("the pod of %s went before it was seen", held.Unit.Key)
+		return allocation, nil, fmt.Errorf("the pod of %s went before it was seen", allocation.Unit.Key)
 	}
-	r.history.note("%s holds %v, as %s", key, a, held.ID)
-	return held, a, nil
+	r.history.note("%s holds %v, as %s", key, a, allocation.ID)
+	return allocation, a, nil
 }
 
-// shows checks the file that tells a pod of its allocation.
-func (a *actor) shows(held api.Allocation) error {
+// checkAllocationFile checks the file that tells a pod of its allocation.
+func (a *actor) checkAllocationFile(allocation api.Allocation) error {
 	var shown *unit.Allocation
 	switch err := a.readJSON("allocation.json", &shown); {
 	case err != nil: // it is dying
 	case shown == nil:
-		return lab.NothingLost.Broken("%v no longer shows the allocation %s", a, held.ID)
-	case shown.ID != held.ID:
-		return lab.OneAllocation.Broken("%v shows the allocation %s, and a caller holds %s", a, shown.ID, held.ID)
+		return lab.NothingLost.Broken("%v no longer shows the allocation %s", a, allocation.ID)
+	case shown.ID != allocation.ID:
+		return lab.OneAllocation.Broken("%v shows the allocation %s, and a caller holds %s", a, shown.ID, allocation.ID)
 	}
 	return nil
 }
 
-// protect watches over an actor that Zero has promised not to stop.
-func (r *run) protect(a *actor, spell time.Duration, check func() error) error {
-	for end := time.Now().Add(spell); ; {
+// watchProtected watches over an actor that Zero has promised not to stop.
+func (r *run) watchProtected(a *actor, protectedFor time.Duration, check func() error) error {
+	for end := time.Now().Add(protectedFor); ; {
 		err := check()
 		if !a.alive() {
 			err = noEarlyStop.Broken("%v has ended", a)
 		}
-		if r.census.doomed(a) || err != nil && r.census.lostLayer(a) {
+		if r.scanner.hitByFault(a) || err != nil && r.scanner.lostLayer(a) {
 			return fmt.Errorf("a fault has taken %v", a)
 		}
 		if err != nil || time.Now().After(end) || !r.sleep(tick) {
@@ -94,7 +94,7 @@ func (r *run) protect(a *actor, spell time.Duration, check func() error) error {
 func (r *run) signal(a *actor, signal unit.Signal, body string) (err error) {
 	r.history.note("%v says %s", a, signal)
 	for a.alive() {
-		ctx, cancel := r.brief()
+		ctx, cancel := r.callContext()
 		_, err = a.Socket(ctx, http.MethodPost, "/signals/"+string(signal), body)
 		cancel()
 		if err == nil || api.Is(err, api.Conflict) || !r.sleep(3*tick) {
@@ -104,9 +104,9 @@ func (r *run) signal(a *actor, signal unit.Signal, body string) (err error) {
 	return err
 }
 
-// beBusy has a unit protect itself, which control may not hear of for as long as its node is cut off.
-func (r *run) beBusy(random *rand.Rand) error {
-	a, err := pick(random, r.census.living(web))
+// signalBusy has a unit protect itself, which control may not hear of for as long as its node is cut off.
+func (r *run) signalBusy(random *rand.Rand) error {
+	a, err := pick(random, r.scanner.living(web))
 	if err != nil {
 		return err
 	}
@@ -117,7 +117,7 @@ func (r *run) beBusy(random *rand.Rand) error {
 	if err := r.signal(a, unit.Busy, ""); err != nil || !a.alive() {
 		return errors.Join(err, errNothingToDo)
 	}
-	if err := r.protect(a, spell(random), func() error { return nil }); err != nil {
+	if err := r.watchProtected(a, protectedFor(random), func() error { return nil }); err != nil {
 		return err
 	}
 	return r.signal(a, unit.Idle, "")

@@ -16,15 +16,15 @@ import (
 	"github.com/zero/zero/test/lab"
 )
 
-func TestWhatAShortRunSeldomComesUpon(t *testing.T) {
+func TestRareCombinationsOfFaults(t *testing.T) {
 	trustRegistry(t)
 	t.Parallel()
-	r := start(t, 0, impatient...)
-	defer r.tellFailure()
-	for _, meeting := range []func(*run, *actor, *lab.Node){aSlowShimWhileContainerdStarts, beingWrittenOff} {
-		a := r.some(web)
-		meeting(r, a, r.cluster.NodeOf(a.Unit))
-		r.must(r.judge(r.protect(a, time.Second, func() error { return nil })))
+	r := start(t, 0, shortNodeTimeouts...)
+	defer r.logFailure()
+	for _, scenario := range []func(*run, *actor, *lab.Node){aSlowShimWhileContainerdStarts, aBusyUnitReplacedWhileSilent} {
+		a := r.anyActor(web)
+		scenario(r, a, r.cluster.NodeOf(a.Unit))
+		r.must(r.failOnViolation(r.watchProtected(a, time.Second, func() error { return nil })))
 		_ = r.signal(a, unit.Idle, "") // it may be stopped before it has passed the answer on
 		r.await(converges, r.converged)
 	}
@@ -37,13 +37,13 @@ func TestWhatAShortRunSeldomComesUpon(t *testing.T) {
 func startsOnAFullDisk(r *run, n *lab.Node) {
 	connects := func() {
 		r.await(converges, func() error {
-			ctx, cancel := r.brief()
+			ctx, cancel := r.callContext()
 			defer cancel()
 			_, err := client.Get(ctx, r.control, api.GetNodeUsage, client.At(n.Name))
 			return err
 		})
 	}
-	earlier := r.census.living("")
+	earlier := r.scanner.living("")
 	n.FillDisk()
 	n.Kill(lab.Agent)
 	n.Kill(lab.Containerd)
@@ -56,7 +56,7 @@ func startsOnAFullDisk(r *run, n *lab.Node) {
 	n.FreeDisk()
 	r.await(converges, r.converged)
 	// Other nodes may still take an address for the old pod's.
-	for _, a := range r.census.living("") {
+	for _, a := range r.scanner.living("") {
 		if slices.ContainsFunc(earlier, func(old *actor) bool { return old != a && old.Address == a.Address }) {
 			r.t.Errorf("%v has the address %s of a pod from before the reboot", a, a.Address)
 		}
@@ -64,10 +64,10 @@ func startsOnAFullDisk(r *run, n *lab.Node) {
 }
 
 func aPullThatIsCutShort(r *run) {
-	r.images = []string{r.relay.pushEdition(lab.Actor(r.t), len(r.images))}
+	r.images = []string{r.registryProxy.pushVariant(lab.Actor(r.t), len(r.images))}
 	plan := r.cluster.Plan(r.spec(web))
-	r.relay.spared.Store(editionBytes / 4)
-	r.relay.hangs.Add(1)
+	r.registryProxy.bytesBeforeHang.Store(variantBytes / 4)
+	r.registryProxy.hangs.Add(1)
 	r.cluster.ApplyPlan(plan)
 	r.await(converges, func() error {
 		for _, n := range r.cluster.Nodes {
@@ -90,12 +90,12 @@ func aSlowShimWhileContainerdStarts(r *run, a *actor, n *lab.Node) {
 	lab.Signal(r.t, a.parent, syscall.SIGSTOP)
 	n.Kill(lab.Containerd)
 	n.PID(lab.Containerd)
-	r.must(r.judge(r.protect(a, 8*time.Second, func() error { return nil })))
+	r.must(r.failOnViolation(r.watchProtected(a, 8*time.Second, func() error { return nil })))
 	lab.Signal(r.t, a.parent, syscall.SIGCONT)
 	r.cluster.WaitNode(n, api.NodeReady)
 }
 
-func beingWrittenOff(r *run, a *actor, n *lab.Node) {
+func aBusyUnitReplacedWhileSilent(r *run, a *actor, n *lab.Node) {
 	r.cluster.Plug(n, false)
 	r.must(r.signal(a, unit.Busy, ""))
 	r.cluster.WaitUnits(web, "to have lost "+a.Key, func(units []api.Unit) bool {

@@ -14,25 +14,25 @@ import (
 	"github.com/zero/zero/test/lab/sealed"
 )
 
-// relay brings a registry that runs beside the test to the same address on each host. While it hangs, it holds every byte back.
-type relay struct {
+// registryProxy brings a registry that runs beside the test to the same address on each host. While it hangs, it holds every byte back.
+type registryProxy struct {
 	*lab.Registry
 	hangs atomic.Int32
-	// spared is how many bytes of each connection pass after the hang has begun.
-	spared atomic.Int64
+	// bytesBeforeHang is how many bytes of each connection pass after the hang has begun.
+	bytesBeforeHang atomic.Int64
 }
 
-const editionBytes = 512 << 10
+const variantBytes = 512 << 10
 
-// pushEdition pushes an image with a layer of its own, which does not compress, and gives its name.
-func (r *relay) pushEdition(base image.Image, edition int) string {
-	noise := make([]byte, editionBytes)
-	_, _ = rand.NewChaCha8([32]byte{byte(edition)}).Read(noise)
-	name, _ := r.Push(base.With(fmt.Sprint("web:", edition), image.Layer{"/edition": {Text: string(noise)}}))
+// pushVariant pushes an image with a layer of its own, which does not compress, and gives its name.
+func (r *registryProxy) pushVariant(base image.Image, variant int) string {
+	noise := make([]byte, variantBytes)
+	_, _ = rand.NewChaCha8([32]byte{byte(variant)}).Read(noise)
+	name, _ := r.Push(base.With(fmt.Sprint("web:", variant), image.Layer{"/edition": {Text: string(noise)}}))
 	return name
 }
 
-func (r *relay) serve(t lab.T, host *sealed.Host) {
+func (r *registryProxy) serve(t lab.T, host *sealed.Host) {
 	listener, err := host.Listen("tcp", r.Address)
 	if err != nil {
 		t.Fatalf("%v", err)
@@ -55,7 +55,7 @@ func (r *relay) serve(t lab.T, host *sealed.Host) {
 	}()
 }
 
-func (r *relay) pass(ctx context.Context, to io.WriteCloser, from io.Reader) {
+func (r *registryProxy) pass(ctx context.Context, to io.WriteCloser, from io.Reader) {
 	defer to.Close()
 	for buffer, passed := make([]byte, 32<<10), int64(0); ; {
 		n, reading := from.Read(buffer)
@@ -63,7 +63,7 @@ func (r *relay) pass(ctx context.Context, to io.WriteCloser, from io.Reader) {
 		if r.hangs.Load() == 0 {
 			passed = 0
 		}
-		for r.hangs.Load() > 0 && passed > r.spared.Load() && ctx.Err() == nil {
+		for r.hangs.Load() > 0 && passed > r.bytesBeforeHang.Load() && ctx.Err() == nil {
 			time.Sleep(tick)
 		}
 		if _, writing := to.Write(buffer[:n]); reading != nil || writing != nil {

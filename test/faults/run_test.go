@@ -36,8 +36,8 @@ const (
 
 const (
 	tick = 100 * time.Millisecond
-	// patience covers the longest back-off, a minute, more than twice. It is only ever spent on a failure.
-	patience = 3 * time.Minute
+	// awaitTimeout covers the longest back-off, a minute, more than twice. It is only ever spent on a failure.
+	awaitTimeout = 3 * time.Minute
 	// A node is silent after the first, and its stateless units are replaced after the second.
 	silentAfter, abandonedAfter = 4 * time.Second, 6 * time.Second
 	// outside is a server beyond the cluster, which no spec lets a pod reach.
@@ -47,37 +47,37 @@ const (
 // run is one cluster under one seed. The test's goroutine alone touches the cluster and injects faults; the work goes through
 // control and the actors.
 type run struct {
-	t       *testing.T
-	seed    uint64
-	cluster *lab.Cluster
-	control *client.Client
-	relay   *relay
-	images  []string
-	before  map[string]lab.Resources // by node
+	t             *testing.T
+	seed          uint64
+	cluster       *lab.Cluster
+	control       *client.Client
+	registryProxy *registryProxy
+	images        []string
+	before        map[string]lab.Resources // by node
 
 	history *history
 	checker *lab.Checker
-	census  *census
+	scanner *scanner
 	records records
 	// layerRecords counts the records that each actor has synced in its layer. One goroutine uses it.
 	layerRecords map[*actor]int
-	// busy holds the actors that are in a busy spell.
+	// busy holds the actors that are busy.
 	busy sync.Map
 
 	// ctx ends at the first violation, which is its cause.
 	ctx      context.Context
 	fail     context.CancelCauseFunc
-	enough   atomic.Bool
+	stopping atomic.Bool
 	versions atomic.Int64
 	progress map[string]*atomic.Int64 // by kind of work
 	injected map[string]int           // by kind of fault
-	// heldDown counts the faults that keep a killed program from being started again.
-	heldDown map[*lab.Zero]int
-	killed   map[*lab.Zero]bool
+	// restartBlocked counts the faults that keep a killed program from being started again.
+	restartBlocked map[*lab.Zero]int
+	killed         map[*lab.Zero]bool
 }
 
-// impatient are the flags with which control soon gives up on a node.
-var impatient = []string{"--silent-after", silentAfter.String(), "--abandoned-after", abandonedAfter.String()}
+// shortNodeTimeouts are the flags with which control soon gives up on a node.
+var shortNodeTimeouts = []string{"--silent-after", silentAfter.String(), "--abandoned-after", abandonedAfter.String()}
 
 // newRun makes a run of a cluster that has no workloads yet.
 func newRun(t *testing.T, seed uint64, c *lab.Cluster) *run {
@@ -85,16 +85,16 @@ func newRun(t *testing.T, seed uint64, c *lab.Cluster) *run {
 		t: t, seed: seed, cluster: c, control: c.Client, layerRecords: map[*actor]int{},
 		before:  map[string]lab.Resources{},
 		history: new(history), checker: lab.NewChecker(c.Client), records: records{synced: map[string]int{}},
-		progress: map[string]*atomic.Int64{}, injected: map[string]int{}, heldDown: map[*lab.Zero]int{}, killed: map[*lab.Zero]bool{},
+		progress: map[string]*atomic.Int64{}, injected: map[string]int{}, restartBlocked: map[*lab.Zero]int{}, killed: map[*lab.Zero]bool{},
 	}
 	r.ctx, r.fail = context.WithCancelCause(t.Context())
-	r.census = newCensus(c.Host.Dir, r.history)
-	for _, w := range works {
+	r.scanner = newScanner(c.Host.Dir, r.history)
+	for _, w := range activities {
 		r.progress[w.name] = new(atomic.Int64)
 	}
 	c.Push(lab.Actor(t))
 	for _, n := range c.Nodes {
-		r.census.subnets[n.Name], r.census.logs[n.Name] = c.WaitNode(n, api.NodeReady).Subnet, n.LogFile()
+		r.scanner.subnets[n.Name], r.scanner.logs[n.Name] = c.WaitNode(n, api.NodeReady).Subnet, n.LogFile()
 	}
 	return r
 }
@@ -104,17 +104,17 @@ func start(t *testing.T, seed uint64, controlFlags ...string) *run {
 	node := []string{"--keep-unused-images", "8s"} // so that rollouts pull
 	c := lab.StartCluster(t, lab.ClusterOptions{ControlFlags: controlFlags, Nodes: [][]string{node, node, node}, DiskMiB: 1024})
 	r := newRun(t, seed, c)
-	defer r.tellFailure()
+	defer r.logFailure()
 
-	r.relay = &relay{Registry: lab.StartRegistry(t, nil)}
+	r.registryProxy = &registryProxy{Registry: lab.StartRegistry(t, nil)}
 	base := lab.Actor(t)
-	c.PutSecret("login", r.relay.PullSecret())
+	c.PutSecret("login", r.registryProxy.PullSecret())
 	for i := range 3 {
-		r.images = append(r.images, r.relay.pushEdition(base, i))
+		r.images = append(r.images, r.registryProxy.pushVariant(base, i))
 	}
-	r.relay.serve(t, c.Host)
+	r.registryProxy.serve(t, c.Host)
 	for _, n := range c.Nodes {
-		r.relay.serve(t, n.Host)
+		r.registryProxy.serve(t, n.Host)
 	}
 	for _, n := range c.Nodes {
 		r.before[n.Name] = n.NodeResources()
@@ -134,7 +134,7 @@ func start(t *testing.T, seed uint64, controlFlags ...string) *run {
 
 // The workloads. Only web is pulled from the registry, and only client may connect, to web alone.
 const (
-	paper  = "paper"
+	empty  = "empty"
 	web    = "web"
 	caller = "client"
 	arena  = "arena"
@@ -142,14 +142,14 @@ const (
 	batch  = "batch"
 )
 
-var workloads = []string{paper, web, caller, arena, db, batch}
+var workloads = []string{empty, web, caller, arena, db, batch}
 
 // spec gives a workload's spec with a new VERSION.
 func (r *run) spec(name string) string {
 	version := r.versions.Add(1)
 	container, pod, top := `"image": "actor:lab"`, "", ""
 	switch name {
-	case paper:
+	case empty:
 		top = `"settings": {"replicas": 0}`
 	case web:
 		container = fmt.Sprintf(`"image": %q, "pull_secret": "login"`, r.images[int(version)%len(r.images)])
@@ -166,7 +166,7 @@ func (r *run) spec(name string) string {
 	}
 	return fmt.Sprintf(`{"name": %q, %s, "pod": {%s "policy": {}, %s, "containers": [{"name": "actor", %s, "args": ["ready"],
 		"env": {"CLUSTER": %q, "VERSION": "%d"}, "limits": {"memory_mib": 64, "disk_mib": 16}}]}}`, name, top, pod, lab.ActorListens,
-		container, r.census.cluster, version)
+		container, r.scanner.cluster, version)
 }
 
 func (r *run) must(err error) {
@@ -176,8 +176,8 @@ func (r *run) must(err error) {
 	}
 }
 
-// judge ends the run if an error is a violation. Any other is what a fault does to a call.
-func (r *run) judge(err error) error {
+// failOnViolation ends the run if an error is a violation. Any other is what a fault does to a call.
+func (r *run) failOnViolation(err error) error {
 	if violation, broken := errors.AsType[*lab.Violation](err); broken && r.ctx.Err() == nil {
 		r.history.fault("%v", violation)
 		r.fail(violation)
@@ -193,23 +193,23 @@ func (r *run) hosts() map[string]*lab.Zero {
 	return hosts
 }
 
-// pass lets a tick go by. It does what a service manager would, and ends the test after a violation.
-func (r *run) pass() {
+// nextTick lets a tick go by. It does what a service manager would, and ends the test after a violation.
+func (r *run) nextTick() {
 	r.t.Helper()
 	time.Sleep(tick)
-	_ = r.judge(r.census.take())
-	_ = r.judge(r.revive())
+	_ = r.failOnViolation(r.scanner.scan())
+	_ = r.failOnViolation(r.restartExited())
 	r.must(context.Cause(r.ctx))
 }
 
-// revive starts what has exited, unless a fault holds it down.
-func (r *run) revive() (err error) {
+// restartExited starts what has exited, unless a fault holds it down.
+func (r *run) restartExited() (err error) {
 	for name, z := range r.hosts() {
-		if r.heldDown[z] > 0 || !z.RestartIfEnded() {
+		if r.restartBlocked[z] > 0 || !z.RestartIfEnded() {
 			continue
 		}
 		r.history.note("zero starts again on %s", name)
-		// Control may refuse to start on a full disk once its reserve is spent. An agent has no such excuse.
+		// Control may refuse to start on a full disk once its reserve is spent. An agent must never exit.
 		if z != r.cluster.Zero && !r.killed[z] {
 			err = noCrash.Broken("the agent of %s has exited by itself", name)
 		}
@@ -221,37 +221,37 @@ func (r *run) revive() (err error) {
 // await waits until a check passes. If it never does, the invariant is broken.
 func (r *run) await(invariant lab.Invariant, check func() error) {
 	r.t.Helper()
-	for deadline := time.Now().Add(patience); ; {
-		err := r.judge(check())
+	for deadline := time.Now().Add(awaitTimeout); ; {
+		err := r.failOnViolation(check())
 		if err != nil && time.Now().After(deadline) {
-			_ = r.judge(invariant.Broken("after %v, %v", patience, err))
+			_ = r.failOnViolation(invariant.Broken("after %v, %v", awaitTimeout, err))
 		}
-		r.pass()
+		r.nextTick()
 		if err == nil {
 			return
 		}
-		r.pass()
+		r.nextTick()
 	}
 }
 
-// startWork starts every kind of work. Each ends once there has been enough, and then counts itself out.
+// startWork starts every kind of work. Each ends once stopping is set, and then lowers the count.
 func (r *run) startWork() (unfinished *atomic.Int64) {
 	var group sync.WaitGroup
 	unfinished = new(atomic.Int64)
 	r.t.Cleanup(group.Wait)
-	for i, w := range works {
+	for i, w := range activities {
 		unfinished.Add(1)
 		group.Go(func() {
 			defer unfinished.Add(-1)
-			random, complaint := rand.New(rand.NewPCG(r.seed, uint64(i+1))), ""
-			for !r.enough.Load() && r.sleep(between(random, w.pause/2, w.pause*3/2)) {
-				switch err := r.judge(w.step(r, random)); {
+			random, lastError := rand.New(rand.NewPCG(r.seed, uint64(i+1))), ""
+			for !r.stopping.Load() && r.sleep(between(random, w.pause/2, w.pause*3/2)) {
+				switch err := r.failOnViolation(w.step(r, random)); {
 				case err == nil:
 					r.progress[w.name].Add(1)
-					complaint = ""
-				case err.Error() != complaint && !errors.Is(err, errNothingToDo) && r.ctx.Err() == nil:
-					complaint = err.Error()
-					r.history.note("%s: %s", w.name, complaint)
+					lastError = ""
+				case err.Error() != lastError && !errors.Is(err, errNothingToDo) && r.ctx.Err() == nil:
+					lastError = err.Error()
+					r.history.note("%s: %s", w.name, lastError)
 				}
 			}
 		})
@@ -259,7 +259,7 @@ func (r *run) startWork() (unfinished *atomic.Int64) {
 	return unfinished
 }
 
-func (r *run) sleep(pause time.Duration) (goOn bool) {
+func (r *run) sleep(pause time.Duration) (running bool) {
 	select {
 	case <-r.ctx.Done():
 	case <-time.After(pause):
@@ -271,8 +271,8 @@ func between(random *rand.Rand, least, most time.Duration) time.Duration {
 	return least + time.Duration(random.Int64N(int64(most-least)))
 }
 
-// brief bounds one call, since what it calls may be stopped.
-func (r *run) brief() (context.Context, context.CancelFunc) {
+// callContext bounds one call, since what it calls may be stopped.
+func (r *run) callContext() (context.Context, context.CancelFunc) {
 	return context.WithTimeout(r.ctx, 10*time.Second)
 }
 
@@ -291,11 +291,11 @@ func (r *run) crashes() error {
 
 var unitName = regexp.MustCompile(`[\w-]+\.(` + strings.Join(workloads, "|") + `|shop|once)\b`)
 
-func (r *run) tellFailure() {
+func (r *run) logFailure() {
 	if !r.t.Failed() {
 		return
 	}
-	r.t.Logf("history, with faults at the margin:\n%s", r.history.tell(*historyLines, unitName.FindString(r.violation())))
+	r.t.Logf("history, with faults at the margin:\n%s", r.history.format(*historyLines, unitName.FindString(r.violation())))
 	for name, z := range r.hosts() {
 		log := strings.SplitAfter(z.Output(), "\n")
 		r.t.Logf("the end of the log of %s:\n%s", name, strings.Join(log[max(0, len(log)-*historyLines/8):], ""))

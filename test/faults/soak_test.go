@@ -72,7 +72,7 @@ func TestStartsAndStopsLeakNothing(t *testing.T) {
 		}
 	}
 	s.churn(max(podsAtOnce, *soakPods/10))
-	held := s.node.NodeResources()
+	allocation := s.node.NodeResources()
 	for _, part := range soakParts {
 		warm, first := s.measure(part), before[part]
 		before[part] = footprint{warm.memoryKiB, cmp.Or(first.descriptors, warm.descriptors), cmp.Or(first.goroutines, warm.goroutines)}
@@ -81,7 +81,7 @@ func TestStartsAndStopsLeakNothing(t *testing.T) {
 
 	s.churn(*soakPods)
 	s.Eventually(func() error {
-		if left := s.node.NodeResources().Minus(held); len(left) > 0 {
+		if left := s.node.NodeResources().Minus(allocation); len(left) > 0 {
 			return fmt.Errorf("the node still holds:\n  %s", strings.Join(left, "\n  "))
 		}
 		return nil
@@ -107,7 +107,7 @@ func TestStartsAndStopsLeakNothing(t *testing.T) {
 		t.Logf("%-10s  before: %v; after %d pods: %v", part, before[part], *soakPods, after)
 	}
 	s.plantLeak(before[lab.Control])
-	s.plantHoard(before[lab.Control])
+	s.plantMemoryGrowth(before[lab.Control])
 }
 
 // plantLeak shows that the measure can fail, by leaving streams open.
@@ -125,8 +125,8 @@ func (s *soak) plantLeak(before footprint) {
 	}
 }
 
-// plantHoard shows that memory alone can fail it, by giving control specs to keep. Their text is twice the allowance.
-func (s *soak) plantHoard(before footprint) {
+// plantMemoryGrowth shows that memory alone can fail it, by giving control specs to keep. Their text is twice the allowance.
+func (s *soak) plantMemoryGrowth(before footprint) {
 	const fileKiB, specsAtOnce = 256, 16
 	for i := range 2 * memorySlackKiB / fileKiB {
 		s.Apply(fmt.Sprintf(`{"name": "hoard-%d", "settings": {"replicas": 0}, "pod": {"files": {"conf": {"a": {"text": "%[1]d%s"}}},

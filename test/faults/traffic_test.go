@@ -10,8 +10,8 @@ import (
 	"time"
 )
 
-// ask requests from a client's pod the name of the workload at an address. Only web may ever answer.
-func (r *run) ask(from *actor, address string) error {
+// requestFrom requests from a client's pod the name of the workload at an address. Only web may ever answer.
+func (r *run) requestFrom(from *actor, address string) error {
 	ctx, cancel := context.WithTimeout(r.ctx, 3*time.Second)
 	defer cancel()
 	answer, err := from.Get(ctx, "http://"+address+"/workload")
@@ -22,25 +22,25 @@ func (r *run) ask(from *actor, address string) error {
 }
 
 func (r *run) request(random *rand.Rand) error {
-	from, err := pick(random, r.census.living(caller))
-	if err == nil && r.judge(r.ask(from, "web:8080")) != nil {
+	from, err := pick(random, r.scanner.living(caller))
+	if err == nil && r.failOnViolation(r.requestFrom(from, "web:8080")) != nil {
 		err = fmt.Errorf("web does not answer %v", from)
 	}
 	return err
 }
 
-// trespass tries what the client's spec does not allow. It has made progress if it is refused.
-func (r *run) trespass(random *rand.Rand) error {
+// requestForbidden tries what the client's spec does not allow. It has made progress if it is refused.
+func (r *run) requestForbidden(random *rand.Rand) error {
 	addresses := []string{outside, outside}
-	for _, a := range slices.Concat(r.census.living(db), r.census.living(arena)) {
+	for _, a := range slices.Concat(r.scanner.living(db), r.scanner.living(arena)) {
 		addresses = append(addresses, a.Address.String()+":8080")
 	}
 	address, _ := pick(random, addresses)
-	from, err := pick(random, r.census.living(caller))
+	from, err := pick(random, r.scanner.living(caller))
 	if err != nil {
 		return err
 	}
-	if errors.Is(r.judge(r.ask(from, address)), syscall.ECONNREFUSED) {
+	if errors.Is(r.failOnViolation(r.requestFrom(from, address)), syscall.ECONNREFUSED) {
 		return nil
 	}
 	return errNothingToDo

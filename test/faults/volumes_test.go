@@ -29,7 +29,7 @@ func record(key string, number int) []byte {
 }
 
 func (r *run) writeRecord(random *rand.Rand) error {
-	a, err := pick(random, r.census.living(db))
+	a, err := pick(random, r.scanner.living(db))
 	if err != nil {
 		return err
 	}
@@ -37,7 +37,7 @@ func (r *run) writeRecord(random *rand.Rand) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := r.brief()
+	ctx, cancel := r.callContext()
 	defer cancel()
 	status, answer, err := a.Act(ctx, http.MethodPut, fmt.Sprint("/write/", next*recordBytes, recordsFile), string(record(a.Key, next)))
 	switch {
@@ -58,7 +58,7 @@ func (r *run) readRecords(a *actor) (count int, _ error) {
 	count = r.records.synced[a.Key]
 	r.records.Unlock()
 	stored, err := os.ReadFile(a.Path(recordsFile))
-	if _, dying := os.Stat(a.Path("/data")); dying != nil || !a.alive() || r.census.doomed(a) {
+	if _, dying := os.Stat(a.Path("/data")); dying != nil || !a.alive() || r.scanner.hitByFault(a) {
 		return 0, errNothingToDo
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -74,7 +74,7 @@ func (r *run) readRecords(a *actor) (count int, _ error) {
 
 // snapshot takes a snapshot, which freezes the volume for a moment, or deletes the last.
 func (r *run) snapshot(random *rand.Rand) error {
-	ctx, cancel := r.brief()
+	ctx, cancel := r.callContext()
 	defer cancel()
 	name := fmt.Sprintf("db.%d.data", random.IntN(3))
 	volume, err := client.Get(ctx, r.control, api.GetVolume, lab.At(name))

@@ -14,7 +14,7 @@ import (
 
 // Copy gives an empty directory what an archive of another would carry. Owners above a pod's IDs become nobody, as a pod sees them.
 func Copy(ctx context.Context, from, to string) (err error) {
-	u := unpacker{budget: math.MaxInt64, buffer: make([]byte, 64*pageBytes)}
+	u := unpacker{sparseBudget: math.MaxInt64, buffer: make([]byte, 64*pageBytes)}
 	u.root, err = unix.Open(to, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
@@ -27,7 +27,7 @@ func Copy(ctx context.Context, from, to string) (err error) {
 	for in := tar.NewReader(reader); ctx.Err() == nil; {
 		header, err := in.Next()
 		if errors.Is(err, io.EOF) {
-			return u.leave("")
+			return u.finishDirs("")
 		} else if err != nil {
 			return err
 		}

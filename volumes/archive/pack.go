@@ -21,9 +21,9 @@ const attributePrefix = "SCHILY.xattr."
 // maxAttributeBytes is the kernel's limit on an attribute's value, and on a file's list of names.
 const maxAttributeBytes = 64 << 10
 
-// carried reports whether an extended attribute travels. No pod can set the others, which belong to one host.
+// isArchived reports whether an extended attribute travels. No pod can set the others, which belong to one host.
 // A file's capabilities, like its set-user-ID bit, have no effect on a volume, which is mounted nosuid.
-func carried(attribute string) bool {
+func isArchived(attribute string) bool {
 	return strings.HasPrefix(attribute, "user.") || strings.HasPrefix(attribute, "system.posix_acl_") || attribute == "security.capability"
 }
 
@@ -116,7 +116,7 @@ func (p *packer) attributes(path string) (map[string]string, error) {
 	}
 	records := map[string]string{}
 	for name := range strings.SplitSeq(string(p.buffer[:length]), "\x00") {
-		if !carried(name) {
+		if !isArchived(name) {
 			continue
 		}
 		length, err := unix.Lgetxattr(path, name, p.buffer[:maxAttributeBytes])

@@ -36,8 +36,8 @@ var errCutShort = refused("it is cut short; make it again")
 
 type unpacker struct {
 	root int
-	// budget is how many more bytes of sparse entries may come.
-	budget int64
+	// sparseBudget is how many more bytes of sparse entries may come.
+	sparseBudget int64
 	// open holds the directories that entries are still going into, outermost first. They get their times and rights last.
 	open   []*tar.Header
 	buffer []byte
@@ -63,7 +63,7 @@ func (r *countingReader) Read(buffer []byte) (int, error) {
 // Unpack fills an empty directory of a volume that nothing else uses. No name in the archive leads out of it, or through a link.
 // It reports whether the archive gave the directory itself an owner.
 func Unpack(ctx context.Context, from io.Reader, dir string, sizeMiB int) (owned bool, err error) {
-	u := unpacker{budget: int64(sizeMiB) << 20 * maxSparseness, buffer: make([]byte, 64*pageBytes)}
+	u := unpacker{sparseBudget: int64(sizeMiB) << 20 * maxSparseness, buffer: make([]byte, 64*pageBytes)}
 	u.root, err = unix.Open(dir, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return false, err
@@ -79,20 +79,20 @@ func Unpack(ctx context.Context, from io.Reader, dir string, sizeMiB int) (owned
 		case errors.Is(err, io.EOF) && before == 0: // an ext4 image starts with such zeros, and a tar that failed writes them
 			return false, refused("it holds nothing, or is a disk image; make the archive with tar -C DIRECTORY -c .")
 		case errors.Is(err, io.EOF):
-			return u.owned, u.leave("")
+			return u.owned, u.finishDirs("")
 		case errors.Is(err, io.ErrUnexpectedEOF):
 			return false, errCutShort
 		case err != nil:
 			return false, refused("it cannot be read: %v", err)
 		}
 		if err := u.add(ctx, header, in); err != nil {
-			return false, explain(err, header.Name, sizeMiB)
+			return false, describeError(err, header.Name, sizeMiB)
 		}
 	}
 	return false, ctx.Err()
 }
 
-func explain(err error, name string, sizeMiB int) error {
+func describeError(err error, name string, sizeMiB int) error {
 	switch {
 	case errors.Is(err, ErrRefused):
 		return err
@@ -132,7 +132,7 @@ func (u *unpacker) add(ctx context.Context, header *tar.Header, content io.Reade
 	if err := convertACLs(header); err != nil {
 		return err
 	}
-	if err := u.leave(header.Name); err != nil {
+	if err := u.finishDirs(header.Name); err != nil {
 		return err
 	}
 	parent, err := u.makeDirs(path.Dir(header.Name))
@@ -212,8 +212,8 @@ func (u *unpacker) addDir(header *tar.Header) error {
 	return nil
 }
 
-// leave finishes each open directory that the next name does not lie under. An empty name finishes all.
-func (u *unpacker) leave(next string) error {
+// finishDirs finishes each open directory that the next name does not lie under. An empty name finishes all.
+func (u *unpacker) finishDirs(next string) error {
 	for ; len(u.open) > 0; u.open = u.open[:len(u.open)-1] {
 		dir := u.open[len(u.open)-1]
 		if strings.HasPrefix(next, dir.Name+"/") || dir.Name == "." && next != "" && next != "." {
@@ -249,10 +249,10 @@ func (u *unpacker) addFile(ctx context.Context, parent int, header *tar.Header, 
 	base, size := path.Base(header.Name), header.Size
 	// Other entries need no bound, since each of their bytes is sent. So an export can be imported, whatever holes it had.
 	if isSparse(header) {
-		if size > u.budget {
+		if size > u.sparseBudget {
 			return unix.EFBIG
 		}
-		u.budget -= size
+		u.sparseBudget -= size
 	}
 	fd, err := unix.Openat(parent, base, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
 	if err != nil {
@@ -308,7 +308,7 @@ func setMetadata(parent int, header *tar.Header) error {
 			return err
 		}
 		for key, value := range header.PAXRecords {
-			if name, ok := strings.CutPrefix(key, attributePrefix); ok && carried(name) {
+			if name, ok := strings.CutPrefix(key, attributePrefix); ok && isArchived(name) {
 				if err := unix.Lsetxattr(fmt.Sprintf("/proc/self/fd/%d/%s", parent, base), unescapeName.Replace(name), []byte(value),
 					0); err != nil {
 					return err

@@ -16,16 +16,16 @@ import (
 
 // What the top of a volume's filesystem holds, beside lost+found.
 const (
-	dataDir = "data"  // all that a pod sees
-	ownMark = "owned" // present once dataDir has been given an owner
-	seedDir = "seed"  // a new volume's first files, until they replace the empty dataDir
+	dataDir         = "data"  // all that a pod sees
+	initializedMark = "owned" // present once dataDir has been given an owner
+	seedDir         = "seed"  // a new volume's first files, until they replace the empty dataDir
 )
 
-// ownWork is the holder of the mounts that this process makes for its own work.
-const ownWork = "work"
+// agentHolder is the holder of the mounts that this process makes for its own work.
+const agentHolder = "work"
 
-// Claim is what a pod asks of a volume.
-type Claim struct {
+// AttachRequest is what a pod asks of a volume.
+type AttachRequest struct {
 	link.PodVolume
 	// Holder is the pod's id.
 	Holder  string
@@ -37,10 +37,10 @@ type Claim struct {
 }
 
 // Attach makes or grows a volume as need be, mounts it, and returns the directory of its files.
-func (all *Volumes) Attach(ctx context.Context, claim Claim, tell Progress) (dir string, err error) {
-	tell("waiting for other work on it to finish")
-	err = all.change(ctx, claim.ID, func(v *volume) error {
-		if v.holder == claim.Holder {
+func (all *Volumes) Attach(ctx context.Context, request AttachRequest, report Progress) (dir string, err error) {
+	report("waiting for other work on it to finish")
+	err = all.change(ctx, request.ID, func(v *volume) error {
+		if v.holder == request.Holder {
 			if err := v.release(); err != nil {
 				return err
 			}
@@ -48,32 +48,32 @@ func (all *Volumes) Attach(ctx context.Context, claim Claim, tell Progress) (dir
 		if err := v.mustBeFree(); err != nil {
 			return err
 		}
-		if !claim.Exists && v.record.Content == "" {
-			tell("creating it")
-			if err := v.create(ctx, claim); err != nil {
+		if !request.Exists && v.record.Content == "" {
+			report("creating it")
+			if err := v.create(ctx, request); err != nil {
 				return err
 			}
 		}
-		top := v.mountPoint(claim.Holder)
-		if err := v.mountContent(ctx, top, claim.SizeMiB, tell); err != nil {
+		top := v.mountPoint(request.Holder)
+		if err := v.mountContent(ctx, top, request.SizeMiB, report); err != nil {
 			return err
 		}
-		v.set(func() { v.holder = claim.Holder })
+		v.set(func() { v.holder = request.Holder })
 		defer v.measure(top)
 		dir = filepath.Join(top, dataDir)
-		return v.initialize(top, claim, tell)
+		return v.initialize(top, request, report)
 	})
 	return dir, err
 }
 
-func (v *volume) create(ctx context.Context, claim Claim) error {
+func (v *volume) create(ctx context.Context, request AttachRequest) error {
 	if _, err := os.Stat(v.path(recordName)); err == nil { // it could not be read, and may hold data
 		return v.mustExist()
 	}
-	if err := v.stage(v.id, claim.SizeMiB, func(image *os.File) error { return v.format(ctx, image) }); err != nil {
+	if err := v.stage(v.id, request.SizeMiB, func(image *os.File) error { return v.format(ctx, image) }); err != nil {
 		return err
 	}
-	return v.install(claim.VolumeRef, v.id)
+	return v.install(request.VolumeRef, v.id)
 }
 
 // Release unmounts a volume, if this holder has it.
@@ -120,11 +120,11 @@ func (v *volume) measure(top string) {
 }
 
 // mountContent mounts the volume, having grown it to this size if it is smaller.
-func (v *volume) mountContent(ctx context.Context, target string, sizeMiB int, tell Progress) error {
+func (v *volume) mountContent(ctx context.Context, target string, sizeMiB int, report Progress) error {
 	if err := v.mustExist(); err != nil {
 		return err
 	}
-	content := v.path(v.record.Content + kept)
+	content := v.path(v.record.Content + imageSuffix)
 	info, err := os.Stat(content)
 	if err != nil {
 		return err
@@ -132,12 +132,12 @@ func (v *volume) mountContent(ctx context.Context, target string, sizeMiB int, t
 	// An image that is larger than its record says was being grown, and that must be finished.
 	sizeMiB = max(sizeMiB, int(info.Size()>>20))
 	if sizeMiB > v.record.SizeMiB {
-		tell(fmt.Sprintf("growing it to %d MiB", sizeMiB))
+		report(fmt.Sprintf("growing it to %d MiB", sizeMiB))
 		if err := v.grow(ctx, content, sizeMiB); err != nil {
 			return err
 		}
 	}
-	tell("mounting it")
+	report("mounting it")
 	return mountImage(ctx, content, target, 0)
 }
 
@@ -147,7 +147,7 @@ func (all *Volumes) adoptMounts() error {
 	for _, entry := range entries {
 		id, holder, _ := strings.Cut(entry.Name(), ".")
 		top := filepath.Join(all.mounts, entry.Name())
-		if mounted, _ := fsutil.IsMount(top); mounted && holder != ownWork {
+		if mounted, _ := fsutil.IsMount(top); mounted && holder != agentHolder {
 			all.volume(id).holder = holder
 			err = errors.Join(err, thawPath(top))
 		} else {

@@ -13,14 +13,14 @@ import (
 	"github.com/zero/zero/internal/fsutil"
 )
 
-// imagePatience is how long an unmounted image may stay attached. The kernel lets go of one a moment late.
-const imagePatience = 10 * time.Second
+// detachTimeout is how long an unmounted image may stay attached. The kernel lets go of one a moment late.
+const detachTimeout = 10 * time.Second
 
-// whileLocked repeats an attempt for as long as it finds an image locked.
+// retryWhileLocked repeats an attempt for as long as it finds an image locked.
 //
 // Whatever uses an image holds a lock on it: a loop device for as long as it is attached, and a tool even
 // after the agent that started it has died. So no image is ever attached twice, or changed under its filesystem.
-func whileLocked(ctx context.Context, path string, attempt func() (*os.File, error)) (*os.File, error) {
+func retryWhileLocked(ctx context.Context, path string, attempt func() (*os.File, error)) (*os.File, error) {
 	for began := time.Now(); ; time.Sleep(time.Millisecond + time.Since(began)/10) {
 		if file, err := attempt(); !errors.Is(err, fsutil.ErrLocked) {
 			return file, err
@@ -28,7 +28,7 @@ func whileLocked(ctx context.Context, path string, attempt func() (*os.File, err
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		if time.Since(began) > imagePatience {
+		if time.Since(began) > detachTimeout {
 			return nil, fmt.Errorf("%s is still in use: `losetup --associated` and `fuser` show by what", path)
 		}
 	}
@@ -43,12 +43,12 @@ func lockImage(path string) (*os.File, error) {
 
 // awaitImage opens an image that nothing else uses.
 func awaitImage(ctx context.Context, path string) (*os.File, error) {
-	return whileLocked(ctx, path, func() (*os.File, error) { return lockImage(path) })
+	return retryWhileLocked(ctx, path, func() (*os.File, error) { return lockImage(path) })
 }
 
 // mountImage mounts an image at a directory that it makes.
 func mountImage(ctx context.Context, path, target string, flags uintptr) error {
-	device, err := whileLocked(ctx, path, func() (*os.File, error) {
+	device, err := retryWhileLocked(ctx, path, func() (*os.File, error) {
 		image, err := lockImage(path)
 		if errors.Is(err, fsutil.ErrLocked) {
 			return attachedLoop(path)

@@ -19,7 +19,7 @@ const (
 )
 
 // whileFrozen holds back writes to a mounted filesystem while some work is done, and says for how long.
-// The kernel leaves a filesystem frozen when its freezer dies, so another process stands by to thaw it.
+// The kernel leaves a filesystem frozen when its freezer dies, so a helper process waits to thaw it.
 func (v *volume) whileFrozen(top string, work func() error) (time.Duration, error) {
 	dir, err := os.Open(top)
 	if err != nil {
@@ -30,18 +30,18 @@ func (v *volume) whileFrozen(top string, work func() error) (time.Duration, erro
 	if err := unix.Flock(int(dir.Fd()), unix.LOCK_EX); err != nil {
 		return 0, err
 	}
-	standby := exec.Command(v.tools.Thaw[0], v.tools.Thaw[1:]...)
-	standby.ExtraFiles, standby.SysProcAttr = []*os.File{dir}, &syscall.SysProcAttr{Setsid: true}
-	lifeline, err := standby.StdinPipe()
+	thawer := exec.Command(v.tools.Thaw[0], v.tools.Thaw[1:]...)
+	thawer.ExtraFiles, thawer.SysProcAttr = []*os.File{dir}, &syscall.SysProcAttr{Setsid: true}
+	stdin, err := thawer.StdinPipe()
 	if err != nil {
 		return 0, err
 	}
-	if err := standby.Start(); err != nil {
+	if err := thawer.Start(); err != nil {
 		return 0, err
 	}
 	defer func() {
-		lifeline.Close()
-		_ = standby.Wait() // it finds nothing left to do
+		stdin.Close()
+		_ = thawer.Wait() // it finds nothing left to do
 	}()
 	_ = unix.Syncfs(int(dir.Fd())) // only shortens the pause: freezing syncs too
 	began := time.Now()
@@ -67,7 +67,7 @@ func (all *Volumes) FrozenSince(id string, since time.Time) bool {
 	return v.frozen || v.thawedAt.After(since)
 }
 
-// ThawAfterParent is the work of the process that stands by. When its input ends, it thaws the filesystem of descriptor 3.
+// ThawAfterParent is the helper process of whileFrozen. When its input ends, it thaws the filesystem of descriptor 3.
 func ThawAfterParent() error {
 	_, _ = io.Copy(io.Discard, os.Stdin)
 	return thaw(os.NewFile(3, "volume"))

@@ -37,7 +37,7 @@ func (v *volume) grow(ctx context.Context, content string, sizeMiB int) error {
 	if err != nil {
 		return err
 	}
-	if err := v.fitFilesystem(ctx, image); err != nil {
+	if err := v.checkAndResize(ctx, image); err != nil {
 		return fmt.Errorf("%w; if this goes on, run e2fsck on %s, or restore a snapshot", err, content)
 	}
 	next.SizeMiB, next.Superblock = sizeMiB, nil
@@ -46,19 +46,19 @@ func (v *volume) grow(ctx context.Context, content string, sizeMiB int) error {
 
 // abandonGrowth puts the old superblock back before the content becomes a snapshot. If it cannot, a tool is still at work, and will finish.
 func (v *volume) abandonGrowth() {
-	if image, err := lockImage(v.path(v.record.Content + kept)); err == nil {
+	if image, err := lockImage(v.path(v.record.Content + imageSuffix)); err == nil {
 		defer image.Close()
 		_, _ = image.WriteAt(v.record.Superblock, superblockOffset)
 		_ = image.Sync()
 	}
 }
 
-// fitFilesystem checks an image's filesystem, and grows it to the image's length.
-// The check also mends the counts and bitmaps that growing leaves wrong when it is cut short.
-func (v *volume) fitFilesystem(ctx context.Context, image *os.File) error {
-	const mended = 1
+// checkAndResize checks an image's filesystem, and grows it to the image's length.
+// The check also repairs the counts and bitmaps that growing leaves wrong when it is cut short.
+func (v *volume) checkAndResize(ctx context.Context, image *os.File) error {
+	const errorsCorrected = 1
 	err := v.runTool(ctx, image, v.tools.Fsck, "-f", "-p")
-	if exit, ok := errors.AsType[*exec.ExitError](err); err != nil && (!ok || exit.ExitCode() != mended) {
+	if exit, ok := errors.AsType[*exec.ExitError](err); err != nil && (!ok || exit.ExitCode() != errorsCorrected) {
 		return err
 	}
 	if err := v.runTool(ctx, image, v.tools.Resize, "-f"); err != nil {

@@ -30,10 +30,10 @@ func (v *volume) newImage(id string) (*os.File, error) {
 	if err := os.MkdirAll(v.path(""), 0o700); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(fsutil.SyncDir(v.dir), fsutil.Remove(v.path(id+partial))); err != nil {
+	if err := errors.Join(fsutil.SyncDir(v.dir), fsutil.Remove(v.path(id+partialSuffix))); err != nil {
 		return nil, err
 	}
-	image, err := fsutil.Lock(v.path(id + partial))
+	image, err := fsutil.Lock(v.path(id + partialSuffix))
 	if err != nil {
 		return nil, err
 	}
@@ -43,7 +43,7 @@ func (v *volume) newImage(id string) (*os.File, error) {
 }
 
 // build makes an image, and gives it its name only once it is whole and on the disk.
-func (v *volume) build(id, ending string, fill func(image *os.File) error) error {
+func (v *volume) build(id, suffix string, fill func(image *os.File) error) error {
 	image, err := v.newImage(id)
 	if err != nil {
 		return err
@@ -57,12 +57,12 @@ func (v *volume) build(id, ending string, fill func(image *os.File) error) error
 		return err
 	}
 	dropFromCache(image)
-	return v.rename(image.Name(), v.path(id+ending))
+	return v.rename(image.Name(), v.path(id+suffix))
 }
 
 // stage builds an image that is to become the volume's content.
 func (v *volume) stage(id string, sizeMiB int, fill func(image *os.File) error) error {
-	return v.build(id, staged, func(image *os.File) error {
+	return v.build(id, stagedSuffix, func(image *os.File) error {
 		if err := v.enlarge(image, sizeMiB); err != nil {
 			return err
 		}
@@ -75,12 +75,12 @@ func (v *volume) has(name string) bool { return exists(v.path(name)) }
 // install makes a staged image the content. The image that it replaces stays, as a snapshot.
 func (v *volume) install(ref link.VolumeRef, id string) error {
 	if v.record.Content == id {
-		return v.settle(id)
+		return v.renameStaged(id)
 	}
 	if err := v.mustBeFree(); err != nil {
 		return err
 	}
-	info, err := os.Stat(v.path(id + staged))
+	info, err := os.Stat(v.path(id + stagedSuffix))
 	if err != nil {
 		return fmt.Errorf("the new content is gone from the node: %w", err)
 	}
@@ -91,15 +91,15 @@ func (v *volume) install(ref link.VolumeRef, id string) error {
 	if err := v.commit(record{VolumeRef: ref, SizeMiB: int(info.Size() >> 20), Content: id, Replaced: v.record.Content}); err != nil {
 		return err
 	}
-	return v.settle(id)
+	return v.renameStaged(id)
 }
 
-// settle gives the image that a record names its lasting name.
-func (v *volume) settle(id string) error {
-	if v.has(id + kept) {
+// renameStaged gives the image that a record names its final name.
+func (v *volume) renameStaged(id string) error {
+	if v.has(id + imageSuffix) {
 		return nil
 	}
-	return v.rename(v.path(id+staged), v.path(id+kept))
+	return v.rename(v.path(id+stagedSuffix), v.path(id+imageSuffix))
 }
 
 // format leaves the inode tables unwritten, since a new image reads as zeros. With meta_bg, growing moves no block that is in use.
@@ -108,7 +108,7 @@ func (v *volume) format(ctx context.Context, image *os.File) error {
 		"-O", "has_journal,metadata_csum,64bit,meta_bg,^resize_inode", "-E", "lazy_itable_init=1,lazy_journal_init=1,nodiscard")
 }
 
-// runTool runs a program on an image, to its end even if this process dies: it hears no signal, and writes to no pipe.
+// runTool runs a program on an image, to its end even if this process dies: it gets no signal, and writes to no pipe.
 func (v *volume) runTool(ctx context.Context, image *os.File, program string, args ...string) error {
 	info, err := image.Stat()
 	err = errors.Join(err, ctx.Err())
@@ -125,8 +125,8 @@ func (v *volume) runTool(ctx context.Context, image *os.File, program string, ar
 	tool.ExtraFiles, tool.Stdout, tool.Stderr, tool.SysProcAttr = []*os.File{image}, output, output, &syscall.SysProcAttr{Setsid: true}
 	v.step()
 	if err := tool.Run(); err != nil {
-		said, _ := io.ReadAll(io.NewSectionReader(output, 0, 1000))
-		return fmt.Errorf("%s: %w: %s", filepath.Base(program), err, bytes.Join(bytes.Fields(said), []byte(" ")))
+		text, _ := io.ReadAll(io.NewSectionReader(output, 0, 1000))
+		return fmt.Errorf("%s: %w: %s", filepath.Base(program), err, bytes.Join(bytes.Fields(text), []byte(" ")))
 	}
 	v.step()
 	// A tool may punch holes, or cut off an end that is too short to use.

@@ -47,18 +47,18 @@ func TestWhatWasAcknowledgedSurvivesAPowerCut(t *testing.T) {
 
 	// An agent died between giving the snapshot its name and syncing that.
 	v := all.volume(ref.ID)
-	must.Succeed(v.rename(v.path("first"+kept), v.path("first"+partial)))
-	must.Succeed(os.Rename(v.path("first"+partial), v.path("first"+kept)))
-	must.Get(n.open().Snapshot(ctx, ref.ID, "first", quietly))
+	must.Succeed(v.rename(v.path("first"+imageSuffix), v.path("first"+partialSuffix)))
+	must.Succeed(os.Rename(v.path("first"+partialSuffix), v.path("first"+imageSuffix)))
+	must.Get(n.open().Snapshot(ctx, ref.ID, "first", noProgress))
 	all = cutPower()
-	if !v.has("first" + kept) {
+	if !v.has("first" + imageSuffix) {
 		t.Error("a snapshot that was reported is gone")
 	}
 
-	must.Get(all.Snapshot(ctx, ref.ID, "second", quietly))
+	must.Get(all.Snapshot(ctx, ref.ID, "second", noProgress))
 	must.Succeed(all.DeleteSnapshot(ctx, ref.ID, "second"))
 	cutPower()
-	if v.has("second" + kept) {
+	if v.has("second" + imageSuffix) {
 		t.Error("a deleted snapshot is back, and nothing lists it")
 	}
 }

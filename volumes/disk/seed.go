@@ -13,16 +13,16 @@ import (
 )
 
 // initialize gives a volume that no pod has had its owner and, if it is empty, its first files. No later pod changes either.
-// Writing ownMark commits the change: after a crash, a seed without the mark is made again, and one with it is moved into place.
-func (v *volume) initialize(top string, claim Claim, tell Progress) error {
-	data, seed, mark := filepath.Join(top, dataDir), filepath.Join(top, seedDir), filepath.Join(top, ownMark)
+// Writing initializedMark commits the change: after a crash, a seed without the mark is made again, and one with it is moved into place.
+func (v *volume) initialize(top string, request AttachRequest, report Progress) error {
+	data, seed, mark := filepath.Join(top, dataDir), filepath.Join(top, seedDir), filepath.Join(top, initializedMark)
 	_, err := os.Lstat(mark)
 	if errors.Is(err, fs.ErrNotExist) {
 		v.step()
-		if err := errors.Join(os.RemoveAll(seed), fsutil.MakeDir(data, 0o755, claim.Owner)); err != nil {
+		if err := errors.Join(os.RemoveAll(seed), fsutil.MakeDir(data, 0o755, request.Owner)); err != nil {
 			return err
 		}
-		if err := v.stageSeed(data, seed, claim, tell); err != nil {
+		if err := v.stageSeed(data, seed, request, report); err != nil {
 			return errors.Join(err, os.RemoveAll(seed))
 		}
 		v.step()
@@ -39,13 +39,13 @@ func (v *volume) initialize(top string, claim Claim, tell Progress) error {
 	return nil
 }
 
-func (v *volume) stageSeed(data, seed string, claim Claim, tell Progress) error {
+func (v *volume) stageSeed(data, seed string, request AttachRequest, report Progress) error {
 	imported, err := os.ReadDir(data)
-	if err != nil || len(imported) > 0 || claim.Seed == nil {
+	if err != nil || len(imported) > 0 || request.Seed == nil {
 		return err
 	}
-	tell("copying the image's files into it")
-	if err := fsutil.MakeDir(seed, 0o755, claim.Owner); err != nil {
+	report("copying the image's files into it")
+	if err := fsutil.MakeDir(seed, 0o755, request.Owner); err != nil {
 		return err
 	}
 	dir, err := os.Open(seed)
@@ -53,13 +53,13 @@ func (v *volume) stageSeed(data, seed string, claim Claim, tell Progress) error 
 		return err
 	}
 	defer dir.Close()
-	err = claim.Seed(seed)
+	err = request.Seed(seed)
 	if err == nil {
 		v.step()
 		err = unix.Syncfs(int(dir.Fd()))
 	}
 	if errors.Is(err, unix.ENOSPC) {
-		return fmt.Errorf("the image's files at its mount path do not fit in %d MiB: raise its size_mib", claim.SizeMiB)
+		return fmt.Errorf("the image's files at its mount path do not fit in %d MiB: raise its size_mib", request.SizeMiB)
 	} else if err != nil {
 		return fmt.Errorf("copying the image's files into it: %w", err)
 	}

@@ -84,8 +84,8 @@ func fillHoles(image *os.File) error {
 	return nil
 }
 
-// written lists the parts of an image that have ever been written.
-func written(image *os.File) (spans []span, err error) {
+// writtenSpans lists the parts of an image that have ever been written.
+func writtenSpans(image *os.File) (spans []span, err error) {
 	dropFromCache(image) // a page that was only read would count too
 	for end := int64(0); ; {
 		start, err := image.Seek(end, unix.SEEK_DATA)
@@ -106,7 +106,7 @@ func dropFromCache(file *os.File) { _ = unix.Fadvise(int(file.Fd()), 0, 0, unix.
 
 // copySpans reads and writes each byte. Letting the filesystem share blocks between
 // the two files would be quicker, but a shared block is no longer reserved for either.
-func copySpans(ctx context.Context, to, from *os.File, spans []span, tell Progress) error {
+func copySpans(ctx context.Context, to, from *os.File, spans []span, report Progress) error {
 	defer dropFromCache(from)
 	buffer, done, all := make([]byte, 1<<20), int64(0), total(spans)
 	for _, s := range spans {
@@ -114,7 +114,7 @@ func copySpans(ctx context.Context, to, from *os.File, spans []span, tell Progre
 			if err := ctx.Err(); err != nil {
 				return err
 			}
-			tell(fmt.Sprintf("copying: %d of %d MiB", done>>20, all>>20))
+			report(fmt.Sprintf("copying: %d of %d MiB", done>>20, all>>20))
 			chunk := buffer[:min(int64(len(buffer)), end-offset)]
 			if _, err := from.ReadAt(chunk, offset); err != nil {
 				return err
@@ -128,13 +128,13 @@ func copySpans(ctx context.Context, to, from *os.File, spans []span, tell Progre
 	return nil
 }
 
-// giveBack frees the blocks that were reserved for an image and never written.
-func giveBack(image *os.File) error {
+// punchUnwritten frees the blocks that were reserved for an image and never written.
+func punchUnwritten(image *os.File) error {
 	info, err := image.Stat()
 	if err != nil {
 		return err
 	}
-	spans, err := written(image)
+	spans, err := writtenSpans(image)
 	if err != nil {
 		return err
 	}

@@ -25,13 +25,13 @@ import (
 // recordMigrations are those of a volume's record, whose format is that of its whole directory.
 var recordMigrations stored.Migrations
 
-// A volume's directory holds its record, and images that are named by an id and one of these endings.
+// A volume's directory holds its record, and images that are named by an id and one of these suffixes.
 const (
-	recordName = "volume.json"
-	partial    = ".partial" // being written, or needed only by this process
-	staged     = ".staged"  // whole, and waiting to become the volume's content
-	kept       = ".ext4"    // the content, or a snapshot
-	deleted    = ".deleted" // a directory on its way out
+	recordName    = "volume.json"
+	partialSuffix = ".partial" // being written, or needed only by this process
+	stagedSuffix  = ".staged"  // whole, and waiting to become the volume's content
+	imageSuffix   = ".ext4"    // the content, or a snapshot
+	deletedSuffix = ".deleted" // a directory on its way out
 )
 
 // record says which image is a volume's content. Replacing it is the one step in which a volume changes.
@@ -70,12 +70,12 @@ type Volumes struct {
 type volume struct {
 	*Volumes
 	id string
-	// turn is held for the length of a change.
-	turn chan struct{}
-	// ownMount is held, before turn, by whatever uses the mount point of ownWork. An abandoned export may still be letting go of it.
-	ownMount sync.Mutex
+	// changing is a lock that is held for the length of a change. It is a channel, so that a wait for it can be cancelled.
+	changing chan struct{}
+	// agentMount guards the mount point of agentHolder, which a cancelled export may still be unmounting. Take it before changing.
+	agentMount sync.Mutex
 
-	// These change under both turn and mu. The record is zero while the volume has no content.
+	// These change under both changing and mu. The record is zero while the volume has no content.
 	record   record
 	holder   string
 	usedMiB  int
@@ -93,7 +93,7 @@ func OpenVolumes(dir, mounts string, tools Tools, temporaries *Temporaries) (*Vo
 	if err := all.adoptMounts(); err != nil {
 		return nil, err
 	}
-	if err := fsutil.RemoveEntries(dir, func(name string) bool { return !strings.HasSuffix(name, deleted) }); err != nil {
+	if err := fsutil.RemoveEntries(dir, func(name string) bool { return !strings.HasSuffix(name, deletedSuffix) }); err != nil {
 		return nil, err
 	}
 	entries, err := os.ReadDir(dir)
@@ -110,7 +110,7 @@ func OpenVolumes(dir, mounts string, tools Tools, temporaries *Temporaries) (*Vo
 }
 
 func (v *volume) load() error {
-	if err := fsutil.RemoveEntries(v.path(""), func(name string) bool { return !strings.HasSuffix(name, partial) }); err != nil {
+	if err := fsutil.RemoveEntries(v.path(""), func(name string) bool { return !strings.HasSuffix(name, partialSuffix) }); err != nil {
 		return err
 	}
 	// An earlier process may have died between a rename and its sync, and this one is about to rely on the new name.
@@ -123,7 +123,7 @@ func (v *volume) load() error {
 	} else if err != nil {
 		return err
 	}
-	if err := v.settle(read.Content); err != nil {
+	if err := v.renameStaged(read.Content); err != nil {
 		return err
 	}
 	v.record = *read
@@ -134,17 +134,17 @@ func (all *Volumes) volume(id string) *volume {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	if all.volumes[id] == nil {
-		all.volumes[id] = &volume{Volumes: all, id: id, turn: make(chan struct{}, 1)}
+		all.volumes[id] = &volume{Volumes: all, id: id, changing: make(chan struct{}, 1)}
 	}
 	return all.volumes[id]
 }
 
-// change waits for a volume's turn, and does some work in it.
+// change does some work while it holds a volume's lock.
 func (all *Volumes) change(ctx context.Context, id string, work func(*volume) error) error {
 	v := all.volume(id)
 	select {
-	case v.turn <- struct{}{}:
-		defer func() { <-v.turn }()
+	case v.changing <- struct{}{}:
+		defer func() { <-v.changing }()
 		return work(v)
 	case <-ctx.Done():
 		return ctx.Err()
@@ -194,15 +194,15 @@ func (all *Volumes) List() (list []link.VolumeStatus) {
 	return list
 }
 
-// Tidy takes volumes from the holders that are not live, measures the others, and removes the staged images of those that are not busy.
+// Sweep takes volumes from the holders that are not live, measures the others, and removes the staged images of those that are not busy.
 // It passes over a volume that is being changed.
-func (all *Volumes) Tidy(live, busy func(id string) bool) (err error) {
+func (all *Volumes) Sweep(live, busy func(id string) bool) (err error) {
 	all.mu.Lock()
 	volumes := slices.Collect(maps.Values(all.volumes))
 	all.mu.Unlock()
 	for _, v := range volumes {
 		select {
-		case v.turn <- struct{}{}:
+		case v.changing <- struct{}{}:
 		default:
 			continue
 		}
@@ -214,7 +214,7 @@ func (all *Volumes) Tidy(live, busy func(id string) bool) (err error) {
 		if !busy(v.id) {
 			err = errors.Join(err, v.dropStaged())
 		}
-		<-v.turn
+		<-v.changing
 	}
 	return err
 }
@@ -224,7 +224,7 @@ func (v *volume) dropStaged() error {
 		return nil
 	}
 	err := fsutil.RemoveEntries(v.path(""), func(name string) bool {
-		return !strings.HasSuffix(name, staged) || name == v.record.Content+staged
+		return !strings.HasSuffix(name, stagedSuffix) || name == v.record.Content+stagedSuffix
 	})
 	_ = os.Remove(v.path("")) // only if it is empty
 	return err
@@ -236,12 +236,12 @@ func (all *Volumes) Delete(ctx context.Context, id string) error {
 		if err := v.mustBeFree(); err != nil {
 			return err
 		}
-		leaving := v.path("") + deleted
-		if err := v.rename(v.path(""), leaving); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		trash := v.path("") + deletedSuffix
+		if err := v.rename(v.path(""), trash); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 		v.set(func() { v.record = record{} })
-		return fsutil.Remove(leaving)
+		return fsutil.Remove(trash)
 	})
 }
 

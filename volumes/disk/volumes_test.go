@@ -39,7 +39,7 @@ var (
 	ref = link.VolumeRef{ID: "v", Namespace: "default", Name: "db.0.data"}
 )
 
-func quietly(string) {}
+func noProgress(string) {}
 
 // node is a directory that holds volumes and their mount points.
 type node string
@@ -69,8 +69,8 @@ func newSmallNode(t *testing.T, sizeMiB int) node {
 }
 
 func attach(all *Volumes, sizeMiB int) (string, error) {
-	return all.Attach(ctx, Claim{PodVolume: link.PodVolume{VolumeRef: ref}, Holder: "pod", SizeMiB: sizeMiB,
-		Owner: fsutil.Owner{UID: 7, GID: 7}}, quietly)
+	return all.Attach(ctx, AttachRequest{PodVolume: link.PodVolume{VolumeRef: ref}, Holder: "pod", SizeMiB: sizeMiB,
+		Owner: fsutil.Owner{UID: 7, GID: 7}}, noProgress)
 }
 
 // attachSeeded attaches the volume as a pod does whose image has a file there.
@@ -81,8 +81,8 @@ func attachSeeded(all *Volumes, word string) (string, error) {
 		write(dir, word)
 		return nil
 	}
-	return all.Attach(ctx, Claim{PodVolume: link.PodVolume{VolumeRef: ref}, Holder: "pod", SizeMiB: 16,
-		Owner: fsutil.Owner{UID: 7, GID: 7}, Seed: seed}, quietly)
+	return all.Attach(ctx, AttachRequest{PodVolume: link.PodVolume{VolumeRef: ref}, Holder: "pod", SizeMiB: 16,
+		Owner: fsutil.Owner{UID: 7, GID: 7}, Seed: seed}, noProgress)
 }
 
 func content(word string) []byte { return []byte(strings.Repeat(word, 100_000)) }
@@ -102,7 +102,7 @@ func read(dir string) string {
 }
 
 func readSnapshot(all *Volumes, id string) (word string) {
-	must.Succeed(all.Read(ctx, ref.ID, id, quietly, func(dir string) error {
+	must.Succeed(all.Read(ctx, ref.ID, id, noProgress, func(dir string) error {
 		word = read(dir)
 		return nil
 	}))
@@ -121,13 +121,13 @@ var changes = map[string]struct {
 	"seed":   {images: 1, after: "new", do: func(all *Volumes) error { return failure(attachSeeded(all, "new")) }},
 	"grow":   {images: 2, after: "old", do: func(all *Volumes) error { return failure(attach(all, 140)) }},
 	"snapshot": {images: 3, after: "old", keeps: "second", do: func(all *Volumes) error {
-		return failure(all.Snapshot(ctx, ref.ID, "second", quietly))
+		return failure(all.Snapshot(ctx, ref.ID, "second", noProgress))
 	}},
 	"restore": {images: 3, after: "new", keeps: ref.ID, do: func(all *Volumes) error {
-		return failure(all.Restore(ctx, ref, "first", "restored", quietly))
+		return failure(all.Restore(ctx, ref, "first", "restored", noProgress))
 	}},
 	"import": {images: 3, after: "new", keeps: ref.ID, do: func(all *Volumes) error {
-		if v := all.volume(ref.ID); !v.has("imported"+staged) && !v.has("imported"+kept) {
+		if v := all.volume(ref.ID); !v.has("imported"+stagedSuffix) && !v.has("imported"+imageSuffix) {
 			must.Succeed(all.Stage(ctx, ref.ID, "imported", 16, func(dir string) (bool, error) {
 				write(dir, "new")
 				all.step()
@@ -158,15 +158,15 @@ func (n node) prepare() (dir string) {
 	all := n.open()
 	dir = must.Get(attach(all, 16))
 	write(dir, "new")
-	must.Get(all.Snapshot(ctx, ref.ID, "first", quietly))
+	must.Get(all.Snapshot(ctx, ref.ID, "first", noProgress))
 	write(dir, "old")
 	return dir
 }
 
-// checkAtRest releases the volume, and checks that it is sound and that nothing else is left.
-func (n node) checkAtRest(t *testing.T, all *Volumes, images int) {
+// checkReleased releases the volume, and checks that it is sound and that nothing else is left.
+func (n node) checkReleased(t *testing.T, all *Volumes, images int) {
 	t.Helper()
-	must.Succeed(all.Tidy(func(string) bool { return false }, func(string) bool { return false }))
+	must.Succeed(all.Sweep(func(string) bool { return false }, func(string) bool { return false }))
 	lab.Eventually(t, func() error {
 		if loops := sealed.Loops(string(n)); len(loops) > 0 {
 			return fmt.Errorf("still attached: %v", loops)
@@ -184,7 +184,7 @@ func (n node) checkAtRest(t *testing.T, all *Volumes, images int) {
 		t.Errorf("want %d images and a record: %v", images, left)
 	}
 	checkReserved(t, v)
-	if output, err := exec.Command(all.tools.Fsck, "-fn", v.path(v.record.Content+kept)).CombinedOutput(); err != nil {
+	if output, err := exec.Command(all.tools.Fsck, "-fn", v.path(v.record.Content+imageSuffix)).CombinedOutput(); err != nil {
 		t.Errorf("e2fsck: %v: %s", err, output)
 	}
 }
@@ -240,7 +240,7 @@ func TestAKillAtAnyStepLeavesTheOldDataOrTheNew(t *testing.T) {
 				if change.keeps != "" && readSnapshot(all, change.keeps) != "old" {
 					t.Errorf("step %d lost the old data", step)
 				}
-				n.checkAtRest(t, all, change.images)
+				n.checkReleased(t, all, change.images)
 				must.Succeed(fsutil.Remove(string(n)))
 			}
 		})
@@ -278,7 +278,7 @@ func TestAVolumeTellsWhenItWasFrozen(t *testing.T) {
 	if !during || !all.FrozenSince(ref.ID, before) || all.FrozenSince(ref.ID, time.Now()) {
 		t.Errorf("frozen during the copy: %t; since before it: %t", during, all.FrozenSince(ref.ID, before))
 	}
-	n.checkAtRest(t, all, 3)
+	n.checkReleased(t, all, 3)
 }
 
 func TestTheNextAgentThawsWhatNothingElseDid(t *testing.T) {
@@ -288,7 +288,7 @@ func TestTheNextAgentThawsWhatNothingElseDid(t *testing.T) {
 	dir.Close()
 	all := n.open()
 	awaitWrite(t, dir.Name())
-	n.checkAtRest(t, all, 2)
+	n.checkReleased(t, all, 2)
 }
 
 func TestGrowingIsFinishedWhereverItsToolDies(t *testing.T) {
@@ -316,7 +316,7 @@ func TestGrowingIsFinishedWhereverItsToolDies(t *testing.T) {
 				if read(dir) != "old" || all.List()[0].SizeMiB != 140 || reserveIn(dir, 100) != nil {
 					t.Errorf("after call %d it holds %q, and is %+v", at, read(dir), all.List())
 				}
-				n.checkAtRest(t, all, 2)
+				n.checkReleased(t, all, 2)
 				must.Succeed(fsutil.Remove(string(n)))
 			}
 		})
@@ -325,9 +325,9 @@ func TestGrowingIsFinishedWhereverItsToolDies(t *testing.T) {
 
 func TestAnImageIsNeverAttachedTwice(t *testing.T) {
 	n := newNode(t)
-	lingering := must.Get(os.Open(n.prepare())) // keeps the filesystem alive once it is unmounted
+	stillOpen := must.Get(os.Open(n.prepare())) // keeps the filesystem alive once it is unmounted
 	all := n.open()
-	if _, err := all.Attach(ctx, Claim{PodVolume: link.PodVolume{VolumeRef: ref}, Holder: "other"}, quietly); err == nil ||
+	if _, err := all.Attach(ctx, AttachRequest{PodVolume: link.PodVolume{VolumeRef: ref}, Holder: "other"}, noProgress); err == nil ||
 		all.Delete(ctx, ref.ID) == nil {
 		t.Error("a volume was taken from its pod")
 	}
@@ -335,8 +335,8 @@ func TestAnImageIsNeverAttachedTwice(t *testing.T) {
 	if got, loops := read(must.Get(attach(all, 16))), sealed.Loops(string(n)); got != "old" || len(loops) != 1 {
 		t.Errorf("it holds %q, on %v", got, loops)
 	}
-	lingering.Close()
-	n.checkAtRest(t, all, 2)
+	stillOpen.Close()
+	n.checkReleased(t, all, 2)
 }
 
 func TestNothingInAVolumeGivesItsSpaceBack(t *testing.T) {
@@ -355,7 +355,7 @@ func TestNothingInAVolumeGivesItsSpaceBack(t *testing.T) {
 		t.Errorf("fstrim: %s", output)
 	}
 	checkReserved(t, all.volume(ref.ID))
-	n.checkAtRest(t, all, 1)
+	n.checkReleased(t, all, 1)
 }
 
 func TestAFullHostDiskHarmsNoVolume(t *testing.T) {
@@ -363,16 +363,16 @@ func TestAFullHostDiskHarmsNoVolume(t *testing.T) {
 	all := n.open()
 	dir := must.Get(attach(all, 64))
 	must.Succeed(os.WriteFile(dir+"/large", content(strings.Repeat("x", 300)), 0o600))
-	must.Get(all.Snapshot(ctx, ref.ID, "first", quietly))
+	must.Get(all.Snapshot(ctx, ref.ID, "first", noProgress))
 	tooLarge := func(what string, err error) {
 		t.Helper()
 		if err == nil || !strings.Contains(err.Error(), "to spare") {
 			t.Errorf("%s: %v", what, err)
 		}
 	}
-	tooLarge("a snapshot", failure(all.Snapshot(ctx, ref.ID, "second", quietly)))
-	tooLarge("an export", all.Read(ctx, ref.ID, "", quietly, nil))
-	tooLarge("a restore", failure(all.Restore(ctx, ref, "first", "restored", quietly)))
+	tooLarge("a snapshot", failure(all.Snapshot(ctx, ref.ID, "second", noProgress)))
+	tooLarge("an export", all.Read(ctx, ref.ID, "", noProgress, nil))
+	tooLarge("a restore", failure(all.Restore(ctx, ref, "first", "restored", noProgress)))
 	tooLarge("growing", failure(attach(all, 128)))
 
 	dir = must.Get(attach(all, 64))
@@ -400,9 +400,9 @@ func TestAVolumeOfANewerFormatIsLeftAlone(t *testing.T) {
 		t.Error("it was used, or made anew")
 	}
 	v := all.volume(ref.ID)
-	must.Succeed(os.Rename(v.path("first"+kept), v.path("first"+staged))) // the record may name it as the content
-	must.Succeed(all.Tidy(nil, func(string) bool { return false }))
-	if !v.has("first" + staged) {
+	must.Succeed(os.Rename(v.path("first"+imageSuffix), v.path("first"+stagedSuffix))) // the record may name it as the content
+	must.Succeed(all.Sweep(nil, func(string) bool { return false }))
+	if !v.has("first" + stagedSuffix) {
 		t.Error("one of its images was removed")
 	}
 }

@@ -56,8 +56,8 @@ func (a *actor) String() string { return fmt.Sprintf("%s (process %d on %s)", a.
 
 func (a *actor) inPod(id string) bool { return strings.Contains(a.cgroups, id) }
 
-// census finds a cluster's actors in /proc, so what it knows owes nothing to Zero and passes through any fault.
-type census struct {
+// scanner finds a cluster's actors in /proc, so what it knows owes nothing to Zero and passes through any fault.
+type scanner struct {
 	cluster string
 	subnets map[string]netip.Prefix // by node
 	logs    map[string]string       // the agents' log files, by node
@@ -77,22 +77,22 @@ type census struct {
 	filled map[string]bool
 }
 
-func newCensus(cluster string, h *history) *census {
-	return &census{
+func newScanner(cluster string, h *history) *scanner {
+	return &scanner{
 		cluster: cluster, history: h, subnets: map[string]netip.Prefix{}, logs: map[string]string{}, known: map[int]bool{},
 		finished: map[string]*actor{}, killedShims: map[int]time.Time{}, rebooted: map[string]time.Time{},
 		filled: map[string]bool{},
 	}
 }
 
-func (c *census) locked(do func()) {
+func (c *scanner) locked(do func()) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	do()
 }
 
-// take looks for new actors, and holds each against those that came before.
-func (c *census) take() (err error) {
+// scan looks for new actors, and holds each against those that came before.
+func (c *scanner) scan() (err error) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	entries, err := os.ReadDir("/proc")
@@ -137,7 +137,7 @@ func (c *census) take() (err error) {
 }
 
 // examine gives nil for another cluster's actor. A process that is still being executed cannot be read.
-func (c *census) examine(p process) (_ *actor, read bool) {
+func (c *scanner) examine(p process) (_ *actor, read bool) {
 	environ, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", p.pid))
 	env := map[string]string{}
 	for variable := range strings.SplitSeq(string(environ), "\x00") {
@@ -172,13 +172,13 @@ func (a *actor) readJSON(file string, into any) error {
 }
 
 // living lists the live actors of a workload, or of all.
-func (c *census) living(workload string) (actors []*actor) {
+func (c *scanner) living(workload string) (actors []*actor) {
 	c.locked(func() { actors = slices.Clone(c.live) })
 	return slices.DeleteFunc(actors, func(a *actor) bool { return workload != "" && a.workload != workload || !a.alive() })
 }
 
 // latest is the last actor that was seen in a pod, or nil.
-func (c *census) latest(pod string) (found *actor) {
+func (c *scanner) latest(pod string) (found *actor) {
 	c.locked(func() {
 		for _, a := range c.actors {
 			if a.inPod(pod) {
@@ -189,29 +189,31 @@ func (c *census) latest(pod string) (found *actor) {
 	return found
 }
 
-// doomed reports whether a fault has taken an actor's shim or its node, so that its end is not Zero's doing.
-func (c *census) doomed(a *actor) (doomed bool) {
+// hitByFault reports whether a fault has taken an actor's shim or its node, so that its end is not Zero's doing.
+func (c *scanner) hitByFault(a *actor) (hitByFault bool) {
 	c.locked(func() {
-		const orphanage = 1           // its shim died before it was found
+		const initPID = 1             // its shim died before it was found
 		const dying = 5 * time.Second // a process's last thread keeps its children
-		doomed = a.parent == orphanage || c.killedShims[a.parent].Add(dying).After(a.found) || c.rebooted[a.Node].After(a.found)
+		hitByFault = a.parent == initPID || c.killedShims[a.parent].Add(dying).After(a.found) || c.rebooted[a.Node].After(a.found)
 	})
-	return doomed
+	return hitByFault
 }
 
 // lostLayer reports whether a disk that was filled from outside has failed a write to an actor's layer, which restarts it.
-func (c *census) lostLayer(a *actor) bool {
+func (c *scanner) lostLayer(a *actor) bool {
 	var filled bool
 	c.locked(func() { filled = c.filled[a.Node] })
-	log, _ := os.ReadFile(c.logs[a.Node]) // without it, nothing is excused
-	return filled && slices.ContainsFunc(brokenDisk.FindAllSubmatch(log, -1), func(found [][]byte) bool { return a.inPod(string(found[1])) })
+	log, _ := os.ReadFile(c.logs[a.Node]) // without it, no loss is explained
+	return filled && slices.ContainsFunc(brokenDisk.FindAllSubmatch(log, -1), func(found [][]byte) bool {
+		return a.inPod(string(found[1]))
+	})
 }
 
 var brokenDisk = regexp.MustCompile(`a temporary disk is broken.* pod=(\w+)`)
 
-// excuse dooms the actors that are found until a fault has been done.
-func excuse[K comparable](c *census, times map[K]time.Time, victim K, fault func()) {
-	c.locked(func() { times[victim] = time.Now().Add(time.Hour) })
+// recordFault injects a fault, and marks as hit by it every actor that is found until it is done.
+func recordFault[K comparable](c *scanner, times map[K]time.Time, pickProcess K, fault func()) {
+	c.locked(func() { times[pickProcess] = time.Now().Add(time.Hour) })
 	fault()
-	c.locked(func() { times[victim] = time.Now() })
+	c.locked(func() { times[pickProcess] = time.Now() })
 }

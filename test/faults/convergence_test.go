@@ -13,7 +13,7 @@ import (
 )
 
 func (r *run) audit() error {
-	ctx, cancel := context.WithTimeout(r.ctx, patience)
+	ctx, cancel := context.WithTimeout(r.ctx, awaitTimeout)
 	defer cancel()
 	for _, workload := range workloads {
 		if _, err := r.checker.Audit(ctx, workload); err != nil {
@@ -25,9 +25,9 @@ func (r *run) audit() error {
 
 // converged requires that control has all that the specs ask for, and that the processes which run are exactly those.
 func (r *run) converged() error {
-	ctx, cancel := r.brief()
+	ctx, cancel := r.callContext()
 	defer cancel()
-	for _, a := range r.census.living(batch) {
+	for _, a := range r.scanner.living(batch) {
 		_ = r.finish(a, a.code()) // the next look tells whether it has
 	}
 	nodes, err := client.Get(ctx, r.control, api.ListNodes, client.At())
@@ -44,13 +44,13 @@ func (r *run) converged() error {
 			return err
 		}
 	}
-	for _, a := range r.census.living(db) {
+	for _, a := range r.scanner.living(db) {
 		if _, err := r.readRecords(a); err != nil {
 			return err
 		}
 	}
-	for _, a := range r.census.living(caller) {
-		if err := r.ask(a, "web:8080"); err != nil {
+	for _, a := range r.scanner.living(caller) {
+		if err := r.requestFrom(a, "web:8080"); err != nil {
 			return fmt.Errorf("web does not answer %v: %w", a, err)
 		}
 	}
@@ -66,7 +66,7 @@ func (r *run) workloadConverged(ctx context.Context, name string) error {
 	if name != batch && (w.Status.State != api.WorkloadReady || w.Status.Allocated+w.Status.Busy > 0) {
 		return fmt.Errorf("%s is %+v", name, w.Status)
 	}
-	version, unowned := w.Spec.Pod.Containers[0].Env["VERSION"].Text, r.census.living(name)
+	version, unowned := w.Spec.Pod.Containers[0].Env["VERSION"].Text, r.scanner.living(name)
 	for _, u := range list.Units {
 		if u.Run != nil && !u.Run.FinishedAt.IsZero() {
 			continue
@@ -85,20 +85,20 @@ func (r *run) workloadConverged(ctx context.Context, name string) error {
 
 // deleteAll asks for whatever is left to be deleted, and returns nil once nothing is.
 func (r *run) deleteAll() error {
-	ctx, cancel := r.brief()
+	ctx, cancel := r.callContext()
 	defer cancel()
 	listed, err := client.Get(ctx, r.control, api.ListWorkloads, client.At("default"))
 	for _, w := range listed.Workloads {
-		_, refusal := client.Get(ctx, r.control, api.DeleteWorkload, lab.At(w.Name))
-		err = cmp.Or(refusal, fmt.Errorf("%s is still there: %s", w.Name, w.Status.Reason))
+		_, deleting := client.Get(ctx, r.control, api.DeleteWorkload, lab.At(w.Name))
+		err = cmp.Or(deleting, fmt.Errorf("%s is still there: %s", w.Name, w.Status.Reason))
 	}
 	if err != nil {
 		return err
 	}
 	volumes, err := client.Get(ctx, r.control, api.ListVolumes, client.At("default"))
 	for _, v := range volumes.Volumes {
-		_, refusal := client.Get(ctx, r.control, api.DeleteVolume, lab.At(v.Name).With("confirm", v.Name))
-		err = cmp.Or(refusal, fmt.Errorf("%s is still there: %s", v.Name, v.Reason))
+		_, deleting := client.Get(ctx, r.control, api.DeleteVolume, lab.At(v.Name).With("confirm", v.Name))
+		err = cmp.Or(deleting, fmt.Errorf("%s is still there: %s", v.Name, v.Reason))
 	}
 	return err
 }

@@ -15,27 +15,27 @@ import (
 	"github.com/zero/zero/test/lab"
 )
 
-// work is a step that is taken again and again. It has made progress if it returns nil.
+// activity is a step that is taken again and again. It has made progress if it returns nil.
 // No step asks for more while the last is outstanding, so that a slow machine gets less to do.
-type work struct {
+type activity struct {
 	name  string
 	pause time.Duration
 	step  func(*run, *rand.Rand) error
 }
 
-var works = []work{
-	{"applies", 1500 * time.Millisecond, (*run).applyPaper},
+var activities = []activity{
+	{"applies", 1500 * time.Millisecond, (*run).applyEmpty},
 	{"rollouts", 5 * time.Second, (*run).rollOut},
 	{"allocations", 500 * time.Millisecond, (*run).allocate},
 	{"allocations", 500 * time.Millisecond, (*run).allocate},
-	{"busy spells", time.Second, (*run).beBusy},
-	{"busy spells", time.Second, (*run).beBusy},
+	{"busy periods", time.Second, (*run).signalBusy},
+	{"busy periods", time.Second, (*run).signalBusy},
 	{"jobs", 2500 * time.Millisecond, (*run).runJob},
 	{"volume writes", 500 * time.Millisecond, (*run).writeRecord},
 	{"layer writes", 500 * time.Millisecond, (*run).writeToLayer},
 	{"snapshots", 6 * time.Second, (*run).snapshot},
 	{"requests", 500 * time.Millisecond, (*run).request},
-	{"forbidden requests", 250 * time.Millisecond, (*run).trespass},
+	{"forbidden requests", 250 * time.Millisecond, (*run).requestForbidden},
 	{"event reads", 1500 * time.Millisecond, (*run).readEvents},
 }
 
@@ -48,14 +48,14 @@ func pick[T any](random *rand.Rand, from []T) (picked T, _ error) {
 	return from[random.IntN(len(from))], nil
 }
 
-func (r *run) applyPaper(*rand.Rand) error {
-	_, err := r.apply(paper, 0)
+func (r *run) applyEmpty(*rand.Rand) error {
+	_, err := r.apply(empty, 0)
 	return err
 }
 
 // apply waits between plan and apply, so that a registry can answer control and then hang on a node.
 func (r *run) apply(workload string, wait time.Duration) (version string, _ error) {
-	ctx, cancel := r.brief()
+	ctx, cancel := r.callContext()
 	defer cancel()
 	plan, err := r.checker.Plan(ctx, workload, r.spec(workload))
 	if err != nil {
@@ -76,8 +76,8 @@ func (r *run) rollOut(random *rand.Rand) error {
 	if err != nil {
 		return err
 	}
-	for began := time.Now(); time.Since(began) < patience/3 && !r.enough.Load() && r.sleep(2*tick); {
-		if slices.ContainsFunc(r.census.living(workload), func(a *actor) bool { return a.version == version }) {
+	for began := time.Now(); time.Since(began) < awaitTimeout/3 && !r.stopping.Load() && r.sleep(2*tick); {
+		if slices.ContainsFunc(r.scanner.living(workload), func(a *actor) bool { return a.version == version }) {
 			return nil
 		}
 	}
@@ -86,11 +86,11 @@ func (r *run) rollOut(random *rand.Rand) error {
 
 // runJob ends a run, and starts one if there is none. A run lasts until it is told to exit, so no second one can pass unseen.
 func (r *run) runJob(random *rand.Rand) error {
-	a, err := pick(random, r.census.living(batch))
+	a, err := pick(random, r.scanner.living(batch))
 	if err == nil {
 		return r.finish(a, a.code())
 	}
-	ctx, cancel := r.brief()
+	ctx, cancel := r.callContext()
 	defer cancel()
 	// Runs on a node that is away wait for it, so there may be a second.
 	runs, err := client.Get(ctx, r.control, api.ListUnits, lab.At(batch))
@@ -109,20 +109,20 @@ func (r *run) runJob(random *rand.Rand) error {
 func (a *actor) code() int { return a.found.Nanosecond() / 1000 % 4 / 3 }
 
 func (r *run) finish(a *actor, code int) error {
-	ctx, cancel := r.brief()
+	ctx, cancel := r.callContext()
 	defer cancel()
 	if _, _, err := a.Act(ctx, http.MethodPost, fmt.Sprint("/exit/", code), ""); err != nil {
 		return err
 	}
 	r.history.note("%v exits with %d", a, code)
 	if code == 0 {
-		r.census.locked(func() { r.census.finished[a.name()] = a })
+		r.scanner.locked(func() { r.scanner.finished[a.name()] = a })
 	}
 	return nil
 }
 
 func (r *run) readEvents(*rand.Rand) error {
-	ctx, cancel := r.brief()
+	ctx, cancel := r.callContext()
 	defer cancel()
 	idle := errNothingToDo
 	for _, workload := range []string{web, arena, db, batch} {
