@@ -106,7 +106,8 @@ func TestFailuresDuringAPauseDoNotCount(t *testing.T) {
 			Exec:        func(context.Context, []string) (int, error) { return 1, nil },
 			PausedSince: func(since time.Time) bool { return since.Before(began.Add(time.Minute)) },
 		}
-		probe := &spec.Probe{Exec: &spec.ExecProbe{Command: []string{"false"}}, PeriodSeconds: 1, TimeoutSeconds: 1, FailureThreshold: 3}
+		probe := &spec.Probe{Exec: &spec.ExecProbe{Command: []string{"false"}},
+			PeriodSeconds: 1, TimeoutSeconds: 1, FailureThreshold: 3}
 		Watch(ctx, probe, target, true, func(string) { cancel() })
 		if got := time.Since(began).Truncate(time.Second); got != 62*time.Second {
 			t.Errorf("the third failure that counts came after %v", got)

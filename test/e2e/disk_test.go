@@ -24,7 +24,8 @@ func TestAFullNodeNeverCorruptsALayer(t *testing.T) {
 	c.Push(lab.Busybox(t))
 	for _, name := range []string{"greedy", "other"} {
 		c.Apply(fmt.Sprintf(`{"name": %q, "stateful": true, "pod": {"scratch": {"work": {"size_mib": 1024}}, "containers": [{"name": "c",
-			"image": "busybox:lab", "command": ["sleep", "1000"], "reaper": true, "mounts": [{"scratch": "work", "path": "/work"}]}]}}`, name))
+			"image": "busybox:lab", "command": ["sleep", "1000"], "reaper": true,
+			"mounts": [{"scratch": "work", "path": "/work"}]}]}}`, name))
 	}
 	greedy, first := c.Pod(c.WaitState("greedy", api.WorkloadReady)[0]), c.WaitState("other", api.WorkloadReady)[0]
 	other := c.Pod(first)
@@ -75,16 +76,28 @@ func TestAFullNodeNeverCorruptsALayer(t *testing.T) {
 	}
 
 	// With no agent to see something else fill the disk, a write gets past the shares.
+	dirs := []string{greedy.Path("/work"), other.Path("")}
+	for _, dir := range dirs {
+		c.Eventually(func() error {
+			var space unix.Statfs_t
+			if err := unix.Statfs(dir, &space); err != nil || int64(space.Bavail)*space.Bsize < 6<<20 {
+				return fmt.Errorf("the share of %s is %d blocks: %v", dir, space.Bavail, err)
+			}
+			return nil
+		})
+	}
 	n.Kill(lab.Agent)
 	n.FillDisk()
-	for _, path := range []string{greedy.Path("/work/file"), other.Path("/file")} {
-		if store(path, 4) == nil {
-			t.Errorf("%s was synced to a full disk", path)
+	for _, dir := range dirs {
+		if store(dir+"/file", 4) == nil {
+			t.Errorf("a file of %s was synced to a full disk", dir)
 		}
 	}
 	n.FreeDisk()
 	n.StartAgent()
-	restarted := c.WaitUnit("other", "to restart", func(u api.Unit) bool { return u.Containers[0].Restarts > 0 && u.State == api.UnitReady })
+	restarted := c.WaitUnit("other", "to restart", func(u api.Unit) bool {
+		return u.State == api.UnitReady && u.Containers[0].Restarts > 0
+	})
 	contains(t, restarted.Containers[0].LastExit.Reason, "lost its writable layer")
 	must.Do(t, store(c.Pod(restarted).Path("/file"), 4))
 	replaced := c.WaitUnit("greedy", "to get a new pod", func(u api.Unit) bool { return u.Pod != greedy.Pod && u.State == api.UnitReady })
@@ -94,9 +107,11 @@ func TestAFullNodeNeverCorruptsALayer(t *testing.T) {
 	}
 
 	// Under fs.protected_regular, users cannot append to each other's files in a sticky directory.
-	c.Apply(`{"name": "shared", "pod": {"scratch": {"both": {"size_mib": 16}, "own": {"size_mib": 16}, "tmp": {"size_mib": 16}}, "containers": [
+	c.Apply(`{"name": "shared", "pod": {"scratch": {"both": {"size_mib": 16}, "own": {"size_mib": 16}, "tmp": {"size_mib": 16}},
+		"containers": [
 		{"name": "a", "image": "busybox:lab", "command": ["sleep", "1000"], "user": "1000",
-			"mounts": [{"scratch": "both", "path": "/both"}, {"scratch": "own", "path": "/own"}, {"scratch": "tmp", "path": "/tmp"}]},
+			"mounts": [{"scratch": "both", "path": "/both"}, {"scratch": "own", "path": "/own"},
+				{"scratch": "tmp", "path": "/tmp"}]},
 		{"name": "b", "image": "busybox:lab", "command": ["sleep", "1000"],
 			"mounts": [{"scratch": "both", "path": "/both"}, {"scratch": "tmp", "path": "/tmp"}]}]}}`)
 	key := c.WaitState("shared", api.WorkloadReady)[0].Key

@@ -1,7 +1,6 @@
 package faults
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -95,7 +94,7 @@ func (r *run) runJob(random *rand.Rand) error {
 	// Runs on a node that is away wait for it, so there may be a second.
 	runs, err := client.Get(ctx, r.control, api.ListUnits, lab.At(batch))
 	if open := slices.DeleteFunc(runs.Units, func(u api.Unit) bool { return !u.Run.FinishedAt.IsZero() }); err != nil || len(open) > 1 {
-		return cmp.Or(err, errNothingToDo)
+		return errors.Join(err, errNothingToDo)
 	}
 	started, err := r.checker.StartRun(ctx, batch)
 	if err != nil {

@@ -1,8 +1,8 @@
 package faults
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -60,7 +60,7 @@ func (r *run) converged() error {
 func (r *run) workloadConverged(ctx context.Context, name string) error {
 	w, getting := client.Get(ctx, r.control, api.GetWorkload, lab.At(name))
 	list, listing := client.Get(ctx, r.control, api.ListUnits, lab.At(name))
-	if err := cmp.Or(getting, listing); err != nil {
+	if err := errors.Join(getting, listing); err != nil {
 		return err
 	}
 	if name != batch && (w.Status.State != api.WorkloadReady || w.Status.Allocated+w.Status.Busy > 0) {
@@ -90,7 +90,7 @@ func (r *run) deleteAll() error {
 	listed, err := client.Get(ctx, r.control, api.ListWorkloads, client.At("default"))
 	for _, w := range listed.Workloads {
 		_, deleting := client.Get(ctx, r.control, api.DeleteWorkload, lab.At(w.Name))
-		err = cmp.Or(deleting, fmt.Errorf("%s is still there: %s", w.Name, w.Status.Reason))
+		err = errors.Join(deleting, fmt.Errorf("%s is still there: %s", w.Name, w.Status.Reason))
 	}
 	if err != nil {
 		return err
@@ -98,7 +98,7 @@ func (r *run) deleteAll() error {
 	volumes, err := client.Get(ctx, r.control, api.ListVolumes, client.At("default"))
 	for _, v := range volumes.Volumes {
 		_, deleting := client.Get(ctx, r.control, api.DeleteVolume, lab.At(v.Name).With("confirm", v.Name))
-		err = cmp.Or(deleting, fmt.Errorf("%s is still there: %s", v.Name, v.Reason))
+		err = errors.Join(deleting, fmt.Errorf("%s is still there: %s", v.Name, v.Reason))
 	}
 	return err
 }

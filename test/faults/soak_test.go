@@ -129,8 +129,9 @@ func (s *soak) plantLeak(before footprint) {
 func (s *soak) plantMemoryGrowth(before footprint) {
 	const fileKiB, specsAtOnce = 256, 16
 	for i := range 2 * memorySlackKiB / fileKiB {
-		s.Apply(fmt.Sprintf(`{"name": "hoard-%d", "settings": {"replicas": 0}, "pod": {"files": {"conf": {"a": {"text": "%[1]d%s"}}},
-			"containers": [{"name": "actor", "image": "actor:lab", "mounts": [{"files": "conf", "path": "/conf"}]}]}}`, i, strings.Repeat("a", fileKiB<<10)))
+		s.Apply(fmt.Sprintf(`{"name": "large-%d", "settings": {"replicas": 0}, "pod": {"files": {"conf": {"a": {"text": "%[1]d%s"}}},
+			"containers": [{"name": "actor", "image": "actor:lab", "mounts": [{"files": "conf", "path": "/conf"}]}]}}`,
+			i, strings.Repeat("a", fileKiB<<10)))
 		if (i+1)%specsAtOnce == 0 && !(footprint{memoryKiB: s.measure(lab.Control).memoryKiB}).within(before) {
 			return
 		}

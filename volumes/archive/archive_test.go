@@ -28,8 +28,10 @@ func shell(t *testing.T, dir, script string) string {
 }
 
 const (
-	makeFiles = `mkdir -p closed/inner empty; echo text >closed/inner/file; ln closed/inner/file twin; ln -s /etc/passwd absolute; ln -s ../.. relative
-		mkfifo pipe; mknod whiteout c 0 0; truncate -s 8M sparse; echo end >>sparse; echo odd >"$(printf 'not\377utf8\nline')"; echo long >$(printf '%0200d' 0)
+	makeFiles = `mkdir -p closed/inner empty; echo text >closed/inner/file; ln closed/inner/file twin
+		ln -s /etc/passwd absolute; ln -s ../.. relative
+		mkfifo pipe; mknod whiteout c 0 0; truncate -s 8M sparse; echo end >>sparse
+		echo odd >"$(printf 'not\377utf8\nline')"; echo long >$(printf '%0200d' 0)
 		chown -h 65535:33 twin absolute closed .; chmod 4750 twin; chmod 2500 closed; touch -d '2001-02-03 04:05:06.789' closed twin`
 	listing = `find . -printf '%p %y %m %U:%G %n %l %T@\n' | sort; find . -type f -exec md5sum {} + | sort`
 )

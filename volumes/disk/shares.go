@@ -6,9 +6,11 @@ import (
 	"errors"
 	"log/slog"
 	"maps"
+	"math"
 	"math/bits"
 	"os"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -29,7 +31,9 @@ const (
 	writerTimeout, writerGrowth = 10 * time.Second, 1 << 20
 	// fastWriter is the speed, in bytes a second, that polls are meant to keep ahead of.
 	fastWriter       = 2 << 30
-	minPoll, maxPoll = 50 * time.Millisecond, time.Second
+	minPoll, maxPoll = 10 * time.Millisecond, time.Second
+	// minMovement is the least change of the host's numbers that is worth a rebalance.
+	minMovement = 256 << 10
 	// maxMeasurementAge bounds how long a change can go unseen that dirties no page, such as fallocate.
 	maxMeasurementAge = 10 * time.Second
 )
@@ -50,48 +54,63 @@ type budget struct {
 }
 
 // Run moves room to the filesystems that write, and follows the host's free space, until the context ends.
-// A poll reads two numbers. The filesystems themselves are measured only when those have moved, or now and then.
+// It polls once a second, and sooner after a write to a filesystem that has less than its full size.
 func (t *Temporaries) Run(ctx context.Context) {
+	var forwarding sync.WaitGroup
+	defer forwarding.Wait()
+	written := make(chan struct{})
+	forwarding.Go(func() { t.writes.forward(ctx, written) })
 	for failed := false; ; {
-		next, err := t.poll()
+		pause, next, err := t.poll()
 		if err != nil && !failed {
 			slog.Warn("cannot share out the node's disk", "error", err)
 		}
 		failed = err != nil
+		due := time.After(next)
 		select {
 		case <-ctx.Done():
 			return
 		case <-t.added:
-		case <-next:
+			continue
+		case <-time.After(pause):
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-t.added:
+		case <-written:
+		case <-due:
 		}
 	}
 }
 
-// poll returns the time of the next one, or nil while there are no filesystems.
-func (t *Temporaries) poll() (next <-chan time.Time, err error) {
+// poll reads two numbers, and rebalances only if those have moved or it has not done so for a while.
+// It returns how long a fast writer needs to use up the smallest share, and when to poll again if nothing is written.
+func (t *Temporaries) poll() (pause, next time.Duration, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if len(t.disks) == 0 {
-		return nil, nil
+		return 0, math.MaxInt64, nil
 	}
 	b := &t.budget
 	free, total, err := hostSpace(t.dir)
 	if err != nil {
-		return time.After(maxPoll), err
+		return maxPoll, maxPoll, err
 	}
 	dirtied := dirtiedBytes()
-	moved := max(free-b.hostFree, b.hostFree-free) + dirtied - b.dirtied
-	if moved > b.slack/8 || time.Since(b.measuredAt) > maxMeasurementAge {
+	moved := max(free-b.hostFree, b.hostFree-free)+dirtied-b.dirtied > max(b.slack/8, minMovement)
+	if moved || time.Since(b.measuredAt) > maxMeasurementAge {
 		b.dirtied = dirtied
 		err = t.rebalance(0)
 	}
 	if b.ballast == nil && b.room > margin(total) {
 		b.takeBallast(t.dir, margin(total)/2)
 	}
-	if b.room == 0 && moved == 0 { // nobody can write, so there is no writer to keep ahead of
-		return time.After(maxPoll / 4), err
+	pause = max(minPoll, time.Duration(min(b.slack, fastWriter))*maxPoll/fastWriter)
+	if moved {
+		return pause, min(4*pause, maxPoll), err
 	}
-	return time.After(max(minPoll, time.Duration(min(b.slack, fastWriter))*maxPoll/fastWriter)), err
+	return pause, maxPoll, err
 }
 
 func margin(hostTotal int64) int64 { return min(hostTotal/40, maxMargin) }
@@ -119,6 +138,10 @@ func (t *Temporaries) rebalance(taking int64) (failed error) {
 			reserved := d.minReserved()
 			if shares[i] < demands[i].bytes {
 				reserved, b.slack = (d.usage.free-shares[i])/blockSize, min(b.slack, shares[i])
+			}
+			if shares[i] < demands[i].bytes && !d.watched {
+				d.watched = true
+				t.writes.add(d.root)
 			}
 			if reserved != d.reserved && lowering == (reserved > d.reserved) {
 				failed = errors.Join(failed, d.reserve(reserved))

@@ -35,7 +35,8 @@ type Temporaries struct {
 	// flushes bounds the threads that wait in syncfs.
 	flushes *semaphore.Weighted
 	// added wakes Run when there is a new filesystem.
-	added chan struct{}
+	added  chan struct{}
+	writes writeEvents
 
 	mu     sync.Mutex
 	disks  map[string]*temporary // by mount point
@@ -60,6 +61,8 @@ type temporary struct {
 	writingUntil time.Time
 	// reserved is how many of its blocks are withheld from it, or 0 until that has been set.
 	reserved int64
+	// watched is whether its writes wake Run.
+	watched bool
 }
 
 func newTemporary(device, image string, root *os.File) *temporary {
@@ -75,6 +78,7 @@ func OpenTemporaries(dir, mounts, mkfs string) (*Temporaries, error) {
 	t := &Temporaries{
 		dir: dir, mounts: mounts, blanks: blanks{dir: dir, mkfs: mkfs, bySize: map[int][]extent{}},
 		flushes: semaphore.NewWeighted(8), added: make(chan struct{}, 1), disks: map[string]*temporary{},
+		writes: openWriteEvents(),
 	}
 	return t, t.adoptImages()
 }
@@ -88,6 +92,7 @@ func (t *Temporaries) Close() {
 	}
 	clear(t.disks)
 	t.budget.releaseBallast()
+	t.writes.close()
 }
 
 func (t *Temporaries) imagePath(target string) string {

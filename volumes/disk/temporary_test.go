@@ -215,11 +215,34 @@ func TestTheBallastTakesDirtyPagesWhenTheDiskFillsAtOnce(t *testing.T) {
 	all := n.openTemporaries() // polled by hand, so that nothing comes between the steps
 	defer all.Close()
 	dir := n.mountTemporary(all, "pod")
-	must.Get(all.poll())
+	poll := func() {
+		_, _, err := all.poll()
+		must.Do(t, err)
+	}
+	poll()
 	write(dir, "dirty")
 	defer n.takeAll()()
-	must.Get(all.poll())
+	poll()
 	mustBeSound(t, all, dir)
+}
+
+func TestAWriteToAFilesystemWithAShareIsAnEvent(t *testing.T) {
+	t.Parallel()
+	n := newSmallNode(t, 64)
+	all := n.openTemporaries()
+	defer all.Close()
+	write(n.mountTemporary(all, "pod"), "word")
+	waiting, cancel := context.WithTimeout(ctx, lab.Timeout)
+	written := make(chan struct{})
+	var forwarding sync.WaitGroup
+	forwarding.Go(func() { all.writes.forward(waiting, written) })
+	select {
+	case <-written:
+	case <-waiting.Done():
+		t.Error("no event came")
+	}
+	cancel()
+	forwarding.Wait()
 }
 
 func TestAFailedWriteToAnImageIsReported(t *testing.T) {
