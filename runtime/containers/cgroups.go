@@ -104,11 +104,11 @@ func (c cgroups) runsProgram(id string) bool {
 			return false
 		}
 		status, _ := os.ReadFile("/proc/" + pid + "/status")
-		return firstOfNamespace.Match(status)
+		return isNamespacePID1.Match(status)
 	})
 }
 
-var firstOfNamespace = regexp.MustCompile(`\nNSpid:.*\t1\n`)
+var isNamespacePID1 = regexp.MustCompile(`\nNSpid:.*\t1\n`)
 
 func (c cgroups) list() []string {
 	var ids []string

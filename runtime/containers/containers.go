@@ -49,16 +49,16 @@ type Runtime struct {
 	shims      shims
 
 	oomWatchers oomWatchers
-	// heavy bounds creations and removals: past a few for each core they only slow each other down.
-	heavy    *semaphore.Weighted
-	creating atomic.Int32
+	// concurrency bounds creations and removals: past a few for each core they only slow each other down.
+	concurrency *semaphore.Weighted
+	creating    atomic.Int32
 }
 
 // New takes over whatever containers exist. Their cgroups are under /cgroupParent.
 func New(ctx context.Context, client *containerd.Client, daemon Daemon, disks Disks, runtimePath, cgroupParent string) (*Runtime, error) {
 	r := &Runtime{
 		client: client, disks: disks, ociRuntime: inspectOCIRuntime(ctx, runtimePath), daemon: daemon, cgroups: findCgroups(cgroupParent),
-		heavy: semaphore.NewWeighted(int64(4 * runtime.NumCPU())),
+		concurrency: semaphore.NewWeighted(int64(4 * runtime.NumCPU())),
 	}
 	if err := os.RemoveAll(r.execDir()); err != nil {
 		return nil, err
@@ -84,11 +84,11 @@ func (r *Runtime) Create(ctx context.Context, s *Spec) error {
 		return err
 	}
 	return r.shims.create(s.ID, s.Pod, s.Family, func(shim string) error {
-		if err := r.heavy.Acquire(ctx, 1); err != nil {
+		if err := r.concurrency.Acquire(ctx, 1); err != nil {
 			return err
 		}
-		defer r.heavy.Release(1)
-		// A creation that is cut short leaves more behind than one that ends.
+		defer r.concurrency.Release(1)
+		// Cancelling a creation midway would leave more to clean up than letting it finish.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Minute)
 		defer cancel()
 		defer r.creating.Add(-1)
@@ -206,10 +206,10 @@ func (r *Runtime) Signal(ctx context.Context, id string, signal int) error {
 // Remove kills a container if need be, and removes whatever there is of it.
 func (r *Runtime) Remove(ctx context.Context, id string) error {
 	return r.shims.remove(id, func() error {
-		if err := r.heavy.Acquire(ctx, 1); err != nil {
+		if err := r.concurrency.Acquire(ctx, 1); err != nil {
 			return err
 		}
-		defer r.heavy.Release(1)
+		defer r.concurrency.Release(1)
 		ctx, cancel := context.WithTimeout(ctx, time.Minute)
 		defer cancel()
 		if err := r.deleteTask(ctx, id); err != nil {

@@ -20,7 +20,7 @@ import (
 type Spec struct {
 	ID  string
 	Pod string
-	// Family is equal for pods that may share a shim, and so its fate.
+	// Family is equal for pods that may share a shim. If that shim dies, all of their containers are restarted.
 	Family  string
 	Sandbox sandbox.Sandbox
 	Argv    []string
@@ -38,7 +38,7 @@ type Spec struct {
 	Binds    []Bind
 	// Layers are the image's directories, topmost first.
 	Layers []string
-	// Disk is where the writable layer is mounted, for a moment.
+	// Disk is where the writable layer is mounted while the container is created.
 	Disk string
 	// Etc holds, by name, the texts of the files under /etc that are the pod's own.
 	Etc map[string]string
@@ -46,7 +46,7 @@ type Spec struct {
 	Stdout, Stderr string
 }
 
-// Bind shows a path of the host in a container.
+// Bind is a bind mount of a host's path in a container.
 type Bind struct {
 	Source, Target   string
 	ReadOnly, NoExec bool
@@ -85,10 +85,10 @@ func (r *Runtime) ociSpec(ctx context.Context, s *Spec) (*specs.Spec, error) {
 		linux.GIDMappings = linux.UIDMappings
 	}
 	linux.Namespaces = []specs.LinuxNamespace{
-		{Type: specs.UserNamespace, Path: s.Sandbox.PathForOthers("user")},
-		{Type: specs.NetworkNamespace, Path: s.Sandbox.PathForOthers("net")},
-		{Type: specs.IPCNamespace, Path: s.Sandbox.PathForOthers("ipc")},
-		{Type: specs.UTSNamespace, Path: s.Sandbox.PathForOthers("uts")},
+		{Type: specs.UserNamespace, Path: s.Sandbox.ProcPath("user")},
+		{Type: specs.NetworkNamespace, Path: s.Sandbox.ProcPath("net")},
+		{Type: specs.IPCNamespace, Path: s.Sandbox.ProcPath("ipc")},
+		{Type: specs.UTSNamespace, Path: s.Sandbox.ProcPath("uts")},
 		{Type: specs.PIDNamespace},
 		{Type: specs.MountNamespace},
 	}

@@ -84,27 +84,27 @@ func (t *watchedTransport) RoundTrip(request *http.Request) (*http.Response, err
 		return nil, errors.New("a manifest is not a blob")
 	}
 	ctx, cancel := context.WithCancelCause(request.Context())
-	silence := time.AfterFunc(stallTimeout, func() { cancel(errStalled) })
+	stall := time.AfterFunc(stallTimeout, func() { cancel(errStalled) })
 	response, err := t.next.RoundTrip(request.WithContext(ctx))
-	silence.Stop()
+	stall.Stop()
 	if err != nil {
 		cancel(err)
 		return nil, context.Cause(ctx)
 	}
-	response.Body = &watchedBody{response.Body, t.progress, silence, cancel}
+	response.Body = &watchedBody{response.Body, t.progress, stall, cancel}
 	return response, nil
 }
 
 type watchedBody struct {
 	body     io.ReadCloser
 	progress *Progress
-	silence  *time.Timer
+	stall    *time.Timer
 	cancel   context.CancelCauseFunc
 }
 
 func (b *watchedBody) Read(data []byte) (int, error) {
-	b.silence.Reset(stallTimeout)
-	defer b.silence.Stop()
+	b.stall.Reset(stallTimeout)
+	defer b.stall.Stop()
 	n, err := b.body.Read(data)
 	b.progress.done.Add(int64(n))
 	return n, err

@@ -33,7 +33,7 @@ type Store struct {
 
 // entry lets pods that want the same image share one pull, and its failure.
 type entry struct {
-	busy     chan struct{} // a lock that a context can give up on; it guards the next four
+	lock     chan struct{} // a channel, so that waiting can be cancelled; it guards the next four fields
 	image    *Image
 	failure  error
 	failedAt time.Time
@@ -55,7 +55,7 @@ func (s *Store) entry(digest string) *entry {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.entries[digest] == nil {
-		s.entries[digest] = &entry{busy: make(chan struct{}, 1), lastUsed: time.Now()}
+		s.entries[digest] = &entry{lock: make(chan struct{}, 1), lastUsed: time.Now()}
 	}
 	return s.entries[digest]
 }
@@ -65,9 +65,9 @@ func (s *Store) Progress(digest string) *Progress { return &s.entry(digest).prog
 
 // Ensure returns an image, pulling it first if the node lacks it.
 func (s *Store) Ensure(ctx context.Context, source Source) (*Image, error) {
-	asked := time.Now()
-	return s.with(ctx, source.digest, func(e *entry) error {
-		if e.failedAt.After(asked) {
+	requestedAt := time.Now()
+	return s.loadOrFetch(ctx, source.digest, func(e *entry) error {
+		if e.failedAt.After(requestedAt) {
 			return e.failure
 		}
 		err := s.pull(ctx, source, &e.progress)
@@ -80,14 +80,14 @@ func (s *Store) Ensure(ctx context.Context, source Source) (*Image, error) {
 
 // Get returns an image that the node has.
 func (s *Store) Get(ctx context.Context, digest string) (*Image, error) {
-	return s.with(ctx, digest, func(*entry) error { return fmt.Errorf("the image %s is no longer on the node", digest) })
+	return s.loadOrFetch(ctx, digest, func(*entry) error { return fmt.Errorf("the image %s is no longer on the node", digest) })
 }
 
-func (s *Store) with(ctx context.Context, digest string, fetch func(*entry) error) (*Image, error) {
+func (s *Store) loadOrFetch(ctx context.Context, digest string, fetch func(*entry) error) (*Image, error) {
 	e := s.entry(digest)
 	select {
-	case e.busy <- struct{}{}:
-		defer func() { <-e.busy }()
+	case e.lock <- struct{}{}:
+		defer func() { <-e.lock }()
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
@@ -165,8 +165,8 @@ func (s *Store) collect(ctx context.Context, record records.Image, inUse func(st
 	digest := record.Target.Digest.String()
 	e := s.entry(digest)
 	select {
-	case e.busy <- struct{}{}:
-		defer func() { <-e.busy }()
+	case e.lock <- struct{}{}:
+		defer func() { <-e.lock }()
 	default:
 		return nil
 	}

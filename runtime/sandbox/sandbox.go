@@ -27,8 +27,8 @@ type Sandbox struct {
 // Path is where a namespace is held. Kinds are named as under /proc/PID/ns.
 func (s Sandbox) Path(kind string) string { return filepath.Join(s.Dir, kind) }
 
-// PathForOthers is Path for a process whose mount namespace does not have these mounts.
-func (s Sandbox) PathForOthers(kind string) string {
+// ProcPath is Path for a process whose mount namespace does not have these mounts.
+func (s Sandbox) ProcPath(kind string) string {
 	// Without the dot, runc takes the path for that of this process's own user namespace.
 	return fmt.Sprintf("/proc/./%d/root%s", os.Getpid(), s.Path(kind))
 }
@@ -40,7 +40,7 @@ func (s Sandbox) Create(hostname string) error {
 	if err := sys.UnshareAfterEnterUserns(mapping, mapping, shared, s.pin); err != nil {
 		return fmt.Errorf("creating the pod's namespaces: %w", err)
 	}
-	if err := s.within("uts", func() error { return unix.Sethostname([]byte(hostname)) }); err != nil {
+	if err := s.inNamespace("uts", func() error { return unix.Sethostname([]byte(hostname)) }); err != nil {
 		return fmt.Errorf("setting the hostname: %w", err)
 	}
 	// As under Docker, any user may bind a low port, and ping needs no NET_RAW.
@@ -61,16 +61,16 @@ func (s Sandbox) pin(pid int) error {
 			return err
 		}
 		if err := unix.Mount(fmt.Sprintf("/proc/%d/ns/%s", pid, kind), s.Path(kind), "", unix.MS_BIND, ""); err != nil {
-			return fmt.Errorf("holding the %s namespace: %w", kind, err)
+			return fmt.Errorf("bind-mounting the %s namespace: %w", kind, err)
 		}
 	}
 	return nil
 }
 
 // InNetwork runs a function in the pod's network namespace. Goroutines that it starts are outside.
-func (s Sandbox) InNetwork(run func() error) error { return s.within("net", run) }
+func (s Sandbox) InNetwork(run func() error) error { return s.inNamespace("net", run) }
 
-func (s Sandbox) within(kind string, run func() error) error {
+func (s Sandbox) inNamespace(kind string, run func() error) error {
 	target, err := os.Open(s.Path(kind))
 	if err != nil {
 		return err
@@ -78,16 +78,16 @@ func (s Sandbox) within(kind string, run func() error) error {
 	defer target.Close()
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	home, err := os.Open("/proc/thread-self/ns/" + kind)
+	original, err := os.Open("/proc/thread-self/ns/" + kind)
 	if err != nil {
 		return err
 	}
-	defer home.Close()
+	defer original.Close()
 	if err := unix.Setns(int(target.Fd()), 0); err != nil {
 		return fmt.Errorf("entering the pod's %s namespace: %w", kind, err)
 	}
 	defer func() {
-		if err := unix.Setns(int(home.Fd()), 0); err != nil {
+		if err := unix.Setns(int(original.Fd()), 0); err != nil {
 			// Going on would do the node's work inside a pod.
 			panic(fmt.Errorf("leaving a pod's %s namespace: %w", kind, err))
 		}
@@ -95,7 +95,7 @@ func (s Sandbox) within(kind string, run func() error) error {
 	return run()
 }
 
-// MountMapped shows a directory at a target with the pod's IDs in place of the host's, and with further MOUNT_ATTR flags.
+// MountMapped makes an ID-mapped bind mount of a directory, in which the pod's IDs stand for the host's. It takes further MOUNT_ATTR flags.
 func (s Sandbox) MountMapped(dir, target string, attributes uint64) error {
 	users, err := os.Open(s.Path("user"))
 	if err != nil {

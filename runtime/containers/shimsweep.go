@@ -13,7 +13,7 @@ import (
 )
 
 // sweep kills the shims that no container needs, and removes the sockets that they and dead shims leave.
-// containerd forgets a shim if it dies between deleting a task and ending that.
+// containerd forgets a shim if it dies between deleting a shim's last task and stopping the shim.
 //
 // A shim is known by its socket. Its -id is that of whichever container started it, which after
 // the death of a group's first shim is not the group's name.
@@ -32,11 +32,11 @@ func (s *shims) sweep(ctx context.Context, daemon Daemon) {
 	}
 	table, _ := os.ReadFile("/proc/net/unix")
 	sockets := boundTo(string(table), stale)
-	for _, stray := range process.Find(func(pid int, args []string) bool {
+	for _, unused := range process.Find(func(pid int, args []string) bool {
 		return slices.Contains(args, "-id") && args[len(args)-1] == daemon.Socket() && hasAnyOpen(pid, sockets)
 	}) {
-		stray.Signal(syscall.SIGKILL)
-		stray.Await(ctx)
+		unused.Signal(syscall.SIGKILL)
+		unused.Await(ctx)
 	}
 	for path := range stale {
 		_ = os.Remove(path) // its shim may just have done so

@@ -20,7 +20,7 @@ import (
 func Try(ctx context.Context, runtimePath, cgroupParent string, box sandbox.Sandbox, program string) error {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	const id = "trial"
+	const id = "self-test"
 	r := &Runtime{ociRuntime: inspectOCIRuntime(ctx, runtimePath), cgroups: findCgroups(cgroupParent)}
 	config, err := r.ociSpec(ctx, &Spec{
 		ID: id, Sandbox: box, Disk: box.Dir, Argv: []string{"/program"}, Dir: "/", ShmMiB: 1,
