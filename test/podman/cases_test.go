@@ -337,18 +337,30 @@ func (b builder) servers() map[string]testCase {
 	stoppedBy := func(signal, got string) testCase {
 		return server(b, image.Config{Cmd: lines("/traps"), StopSignal: signal}, nil, got, "exit 3")
 	}
+	// The server prints what its health check has seen.
+	checkedBy := func(test ...string) testCase {
+		c := server(b, image.Config{
+			User: "app", WorkingDir: "/tmp", Env: lines("SET=by the image"),
+			Cmd: lines("sh", "-c", "until [ -e seen ]; do sleep 0.05; done; cat seen; exec /traps"),
+		}, image.Layer{"/check": script(`/show "$@" | grep -v ^pid >new; mv new seen`)},
+			"args [by the image]", "ids 1000:1001 groups 4 50 1001", "directory /tmp 0:0", "env SET=by the image")
+		c.image.HealthCheck = &image.HealthCheck{Test: test}
+		return c
+	}
 	command := func(argv ...string) image.Config { return image.Config{Cmd: argv} }
 	nginx := lab.Nginx(b.t).With("", image.Layer{"/var/log/nginx/error.log": {}, "/var/log/nginx/access.log": {}})
 	nginx.Config.Cmd = lines("sh", "-c", `(until wget -qO- 127.0.0.1 2>/dev/null; do sleep 0.05; done; echo started) &
 		exec nginx -g 'daemon off;'`)
 	return map[string]testCase{
-		"signal-default":   stoppedBy("", "got 15"),
-		"signal-number":    stoppedBy("10", "got 10"),
-		"signal-short":     stoppedBy("winch", "got 28"),
-		"signal-real-time": stoppedBy("SIGRTMIN+3", "got 37"),
-		"signal-from-top":  stoppedBy("RTMAX-1", "got 63"),
-		"tini":             server(b.on("tini"), command("tini", "--", "/traps"), nil, "got 15", "exit 3"),
-		"dumb-init":        server(b.on("dumb-init"), command("dumb-init", "-c", "-r", "15:10", "/traps"), nil, "got 10", "exit 3"),
+		"signal-default":     stoppedBy("", "got 15"),
+		"signal-number":      stoppedBy("10", "got 10"),
+		"signal-short":       stoppedBy("winch", "got 28"),
+		"signal-real-time":   stoppedBy("SIGRTMIN+3", "got 37"),
+		"signal-from-top":    stoppedBy("RTMAX-1", "got 63"),
+		"health-check":       checkedBy("CMD", "/check", "by the image"),
+		"health-check-shell": checkedBy("CMD-SHELL", `/check "$SET"`),
+		"tini":               server(b.on("tini"), command("tini", "--", "/traps"), nil, "got 15", "exit 3"),
+		"dumb-init":          server(b.on("dumb-init"), command("dumb-init", "-c", "-r", "15:10", "/traps"), nil, "got 10", "exit 3"),
 		"s6": server(b.on("s6"), command("s6-svscan", "/services"),
 			image.Layer{"/services/app/run": script("exec s6-applyuidgid -u 1000 -g 1001 /traps")}, "user 1000", "got 15", "exit 0"),
 		"supervisord": server(b.on("python3", "python3-pkg-resources", "supervisor"), command("supervisord", "-c", "/supervisord.conf"),

@@ -94,7 +94,8 @@ func startPodman(t *testing.T) *podman {
 func (p *podman) call(t *testing.T, args ...string) lab.Result {
 	var stdout, stderr bytes.Buffer
 	cmd := p.host.Command("timeout", append([]string{"-s", "KILL", strconv.Itoa(int(2 * lab.Timeout.Seconds())), "podman"}, args...)...)
-	cmd.Env = append(cmd.Env, "HOME="+p.host.Dir, "CONTAINERS_CONF="+filepath.Join(p.host.Dir, "containers.conf"),
+	cmd.Env = append(cmd.Env, "HOME="+p.host.Dir, "DISABLE_HC_SYSTEMD=true",
+		"CONTAINERS_CONF="+filepath.Join(p.host.Dir, "containers.conf"),
 		"CONTAINERS_STORAGE_CONF="+filepath.Join(p.host.Dir, "storage.conf"))
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	err := cmd.Run()
@@ -113,17 +114,19 @@ func (p *podman) must(t *testing.T, args ...string) lab.Result {
 	return result
 }
 
-func (p *podman) load(t *testing.T, name string, archive []byte) {
+// load uses Docker's format, since Podman reads a HEALTHCHECK from no other.
+func (p *podman) load(t *testing.T, name string, built image.Image) {
+	archive := lab.Archive(t, image.DockerSave, built)
 	file := filepath.Join(p.host.Dir, name+".tar")
 	must.Do(t, os.WriteFile(file, archive, 0o600))
 	defer os.Remove(file)
 	p.loading.Lock()
 	defer p.loading.Unlock()
-	p.must(t, "pull", "--signature-policy", filepath.Join(p.host.Dir, "policy.json"), "oci-archive:"+file)
+	p.must(t, "pull", "--signature-policy", filepath.Join(p.host.Dir, "policy.json"), "docker-archive:"+file)
 }
 
 func (p *podman) run(t *testing.T, name string, c testCase) []string {
-	p.load(t, name, lab.Archive(t, image.OCI, c.image))
+	p.load(t, name, c.image)
 	args := []string{"run", "--detach", "--name", name, "--pull", "never", "--network", "none", "--http-proxy=false",
 		"--cpus", "1", "--memory", fmt.Sprint(memoryMiB, "m"), "--pids-limit", strconv.Itoa(processes), "--shm-size", "64m"}
 	if c.volume != "" {
@@ -142,6 +145,9 @@ func (p *podman) run(t *testing.T, name string, c testCase) []string {
 	log := func() string {
 		result := p.must(t, "logs", name)
 		return result.Stdout + result.Stderr
+	}
+	if c.image.HealthCheck != nil {
+		p.must(t, "healthcheck", "run", name)
 	}
 	if c.server {
 		lab.Eventually(t, func() error {
