@@ -98,7 +98,9 @@ func (s *snapshot) binds(i int) (binds []containers.Bind) {
 		binds = append(binds, containers.Bind{Source: s.path("shm"), Target: "/dev/shm"})
 	}
 	if s.hasContract() {
-		binds = append(binds, containers.Bind{Source: string(s.contract()), Target: unit.Dir, ReadOnly: true})
+		// The signals need a bind of their own, since crun makes all the mounts under a read-only one read-only too.
+		binds = append(binds, containers.Bind{Source: string(s.contract()), Target: unit.Dir, ReadOnly: true},
+			containers.Bind{Source: s.contract().Signals(), Target: unit.Dir + "/signals"})
 	}
 	if len(initOptions(c, c.Reaper)) > 0 {
 		binds = append(binds, containers.Bind{Source: s.Layout.Volatile(host.Init), Target: initInside, ReadOnly: true})
