@@ -107,7 +107,8 @@ func TestAContainerRestartsWhileControlIsAway(t *testing.T) {
 }
 
 func TestAJobThatEndsUnseenKeepsItsResultAndNeverRunsAgain(t *testing.T) {
-	z := start(t)
+	// A restarted containerd drops a task for which the runtime lists no process, as runc does for one that has exited.
+	z := start(t, "--oci-runtime", "runc")
 	finishWithout := func(part, supervisor lab.Part, settings string) api.Unit {
 		name := "without-" + string(part)
 		z.Apply(with(workload(name, shell("c", "sleep 999; exit 7")), `"kind": "job"`, settings))
