@@ -34,6 +34,9 @@ func (w *writer) open() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.next = firstSegment
+	if err := os.MkdirAll(w.dir, 0o755); err != nil {
+		return err
+	}
 	existing := listSegments(w.dir)
 	for i, s := range existing {
 		if s.countsRecords() && i < len(existing)-1 {
