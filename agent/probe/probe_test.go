@@ -77,7 +77,9 @@ func TestCommandsAreSpreadAndFewStartAtOnce(t *testing.T) {
 
 func TestFailuresCountOnlyAfterStartSeconds(t *testing.T) {
 	// A container that started earlier is one that a new agent has adopted. One that starts later means that the clock was set back.
-	for started, want := range map[time.Duration]time.Duration{0: 60, -40 * time.Second: 20, -time.Hour: 0, time.Hour: 60} {
+	for started, want := range map[time.Duration]time.Duration{
+		0: time.Minute, -40 * time.Second: 20 * time.Second, -time.Hour: 0, time.Hour: time.Minute,
+	} {
 		synctest.Test(t, func(t *testing.T) {
 			defer func(usual chan struct{}) { execTurns = usual }(execTurns)
 			execTurns = make(chan struct{}, 1)
@@ -89,7 +91,7 @@ func TestFailuresCountOnlyAfterStartSeconds(t *testing.T) {
 				PeriodSeconds: 1, TimeoutSeconds: 1, FailureThreshold: 3, StartSeconds: 60,
 			}
 			Watch(ctx, probe, target, true, func(string) { cancel() })
-			if got := time.Since(began).Truncate(time.Second); got != (want+2)*time.Second {
+			if got := time.Since(began).Truncate(time.Second); got != want+2*time.Second {
 				t.Errorf("started at %v, the third failure that counts came after %v", started, got)
 			}
 		})

@@ -2,6 +2,7 @@ package containers
 
 import (
 	"context"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"sync"
@@ -105,7 +106,8 @@ func (r *Runtime) relayOOMEvents(ctx context.Context) {
 			if proto.Unmarshal(envelope.Event.GetValue(), &event) == nil {
 				r.oomWatchers.wake(event.ContainerID)
 			}
-		case <-failed:
+		case err := <-failed:
+			slog.Debug("the subscription to containerd's events has ended", "error", err)
 			return
 		}
 	}

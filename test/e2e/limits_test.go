@@ -56,7 +56,13 @@ func TestAWorkerThatIsKilledForMemoryIsCounted(t *testing.T) {
 	script := "until test -e /tmp/go; do sleep 0.1; done; (echo 1000 >/proc/self/oom_score_adj; exec tail /dev/zero); " +
 		"echo survived; " + stay
 	before := serve(z, "web", workload("web", shell("c", script, `"limits": {"memory_mib": 32}`)))[0]
-	provoke(z, "web", before, "c", "touch /tmp/go")
+	z.Kill(lab.Containerd) // the agent must subscribe to its events again
+	z.Eventually(func() error {
+		if result := z.CLI("exec", "web", "--", "touch", "/tmp/go"); result.Code != 0 {
+			return fmt.Errorf("%+v", result)
+		}
+		return nil
+	})
 	z.WaitLog("web", before.Key, "", "survived")
 
 	after := z.WaitUnit("web", "to count the kill", func(u api.Unit) bool { return u.Containers[0].OOMKills > 0 })
