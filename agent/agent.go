@@ -30,6 +30,8 @@ type Config struct {
 	Labels map[string]string
 	// MeshAddress is where other nodes reach it, and PublicAddress where clients do. Default: its address towards control.
 	MeshAddress, PublicAddress netip.Addr
+	// ControlPort is the TCP port of a control that is installed on the same machine, if there is one.
+	ControlPort uint16
 	// PortRange holds the public ports that its units may lease.
 	PortRange api.PortRange
 

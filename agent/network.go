@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -9,7 +8,6 @@ import (
 	"net/netip"
 	"net/url"
 	"os"
-	"strconv"
 	"sync"
 	"time"
 
@@ -25,7 +23,6 @@ import (
 	"github.com/zero/zero/network/nft"
 	"github.com/zero/zero/network/podnet"
 	"github.com/zero/zero/schemas/link"
-	"github.com/zero/zero/schemas/spec"
 )
 
 const (
@@ -34,7 +31,6 @@ const (
 	// controlGrace is how long a new agent waits for control's snapshot, before it falls back on a saved one that may be older than the
 	// kernel's.
 	controlGrace = time.Second
-	sshPort      = 22
 )
 
 // networkMigrations are those of savedNetwork.
@@ -92,32 +88,22 @@ func (n *node) openNetwork(ctx context.Context, self link.Node) error {
 		n.goRun(func() { server.Run(ctx) })
 		openPortal = server.Open
 	}
-	own, controlAddress := host.Addresses(ctx, control.Hostname())
-	own = cmp.Or(n.config.MeshAddress, own)
-	public := own
-	if own.IsLoopback() { // where no public port is open
-		public = podnet.Gateway(self.Subnet)
-	}
-	controlPort, _ := strconv.Atoi(control.Port())
-	reserved := []link.Port{{Protocol: spec.TCP, Number: sshPort}, {Protocol: spec.TCP, Number: link.GrantPort}}
-	if controlAddress.IsLoopback() || controlAddress == own {
-		reserved = append(reserved, link.Port{Protocol: spec.TCP, Number: uint16(controlPort)})
-	}
-	public = cmp.Or(n.config.PublicAddress, public)
+	addresses := n.config.findAddresses(ctx, control.Hostname(), self.Subnet)
 	nodeRoutes, err := routes.New(routes.Config{
 		Node: self.Name, Firewall: nft.Config{Ranges: self.Ranges, Subnet: self.Subnet, RunDir: n.layout.Run,
 			NodePorts: []uint16{portal.Port}},
 		// A new key after a reboot has peers drop their sessions, into which they would go on sending.
-		KeyFile: n.layout.Volatile("wireguard.key"), Endpoint: netip.AddrPortFrom(own, mesh.DefaultPort),
-		PublicAddress: public, Reserved: reserved, Keeper: n.keeper,
+		KeyFile: n.layout.Volatile("wireguard.key"), Endpoint: netip.AddrPortFrom(addresses.mesh, mesh.DefaultPort),
+		PublicAddress: addresses.public, Reserved: n.config.reservedPorts(ctx, addresses, control.Port()),
+		Keeper: n.keeper, Warnings: addresses.warnings,
 	})
 	if err != nil {
 		return err
 	}
 	n.network.Store(&network{
-		Routes: nodeRoutes, publicAddress: public, openPortal: openPortal, unsaved: make(chan struct{}, 1),
+		Routes: nodeRoutes, publicAddress: addresses.public, openPortal: openPortal, unsaved: make(chan struct{}, 1),
 		// Other nodes are likely to be reached through the same interface as control.
-		mtu: min(mesh.MTU(), mesh.MTU(link.Peer{Endpoint: netip.AddrPortFrom(controlAddress, 0)})),
+		mtu: min(mesh.MTU(), mesh.MTU(link.Peer{Endpoint: netip.AddrPortFrom(addresses.control, 0)})),
 	})
 	return nil
 }

@@ -2,7 +2,6 @@
 package doctor
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,9 +13,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/zero/zero/agent/host"
-	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/runtime/containers"
 )
+
+const mappingCheck = "ID-mapped mounts"
 
 // leastDisk is enough for one modest image and its pod's log.
 const leastDisk = 1 << 30
@@ -87,75 +87,38 @@ func Examine(ctx context.Context, plans Plans) (f Findings, err error) {
 	for _, missing := os.Stat(dir); missing != nil; _, missing = os.Stat(dir) {
 		dir = filepath.Dir(dir)
 	}
-	f.add("kernel", "Linux "+host.Kernel(), host.CheckKernel())
 	version := map[bool]string{true: "v2", false: "v1"}[containers.UnifiedCgroups()]
 	f.add("cgroups", version+", with cpu, memory and pids", host.CheckCgroups())
 	f.add("loop devices", "present", host.CheckLoopDevices())
-	err = f.rehearse(ctx, dir, plans.OCIRuntime)
-	f.examineNetwork(plans.Network)
+	err = f.selfTest(ctx, dir, plans.OCIRuntime)
+	f = append(f.kernel(), f...)
+	f.examineNetwork(ctx, plans.Network)
+	f.examineSELinux()
 	f.add("clock", "synchronized", checkClock())
 	free, full := checkDisk(dir)
 	f.add("disk", free, full)
-	return f, cmp.Or(context.Cause(ctx), err)
+	if ctx.Err() != nil {
+		return f, context.Cause(ctx)
+	}
+	return f, err
 }
 
-// rehearse sets up a node of its own, on the disk of the real one.
-func (f *Findings) rehearse(ctx context.Context, disk, ociRuntime string) (err error) {
-	const namespaces, mapping, runtime = "user namespaces", "ID-mapped mounts", "OCI runtime"
-	dir, err := os.MkdirTemp(disk, ".zero-doctor")
-	if err != nil {
-		f.add(mapping, "", fmt.Errorf("%s cannot be written to (%w): mount it read-write, or free some space", disk, err))
-		return nil
+// kernel passes an old kernel whose backports have passed the self-test.
+func (f Findings) kernel() (kernel Findings) {
+	seen, old := "Linux "+host.Kernel(), host.CheckKernel()
+	if old != nil && slices.ContainsFunc(f, func(finding Finding) bool { return finding.Check == mappingCheck && finding.Outcome == OK }) {
+		seen, old = seen+", with backports of what pods need", nil
 	}
-	defer func() { err = errors.Join(err, fsutil.Remove(dir)) }()
-	layout, err := host.NewLayout(dir)
-	if err != nil {
-		return err
-	}
-	defer func() {
-		err = errors.Join(err, containers.RemoveCgroup(context.WithoutCancel(ctx), layout.Cgroup), layout.TearDown())
-	}()
-	tools, lacking := host.FindTools(ociRuntime)
-	shipped := layout.CheckShipped()
-	f.add("programs", "Zero's own, an OCI runtime and e2fsprogs", errors.Join(shipped, lacking))
+	kernel.add("kernel", seen, old)
+	return kernel
+}
 
-	var r host.SelfTest
-	sandboxed := shipped == nil && f.add(namespaces, "made, with host IDs that nobody else has", func() error {
-		if err := layout.SetUp(); err != nil {
-			return fmt.Errorf("%w; a node needs a machine of its own, or a container that may mount", err)
-		}
-		first, err := layout.ReserveIDs()
-		if err != nil {
-			return err
-		}
-		r = layout.SelfTest(first)
-		return r.MakeNamespaces()
-	}())
-	if shipped != nil {
-		f.skip(namespaces, "needs the programs")
+func (f *Findings) examineSELinux() {
+	if mode, _ := os.ReadFile("/sys/fs/selinux/enforce"); string(mode) == "1" {
+		f.add("SELinux", "", warnf("it is enforcing, and Zero has not been tested so. zero install labels its programs bin_t; "+
+			"to keep that through a relabelling, run: semanage fcontext -a -f f -t bin_t '/usr/lib/zero/.*'\n"+
+			"If a service or a pod is denied anything, ausearch -m avc -ts recent says what"))
 	}
-	if !sandboxed {
-		f.skip(mapping, "needs user namespaces")
-		f.skip(runtime, "needs user namespaces")
-		return nil
-	}
-	f.add(mapping, "work on the disk of "+disk, r.MapDisk())
-	if len(tools.OCIRuntimes) == 0 {
-		f.skip(runtime, "needs the programs")
-		return nil
-	}
-	var failure error
-	for _, candidate := range tools.OCIRuntimes {
-		failure = r.Try(ctx, candidate)
-		if failure == nil {
-			f.add(runtime, candidate+" ran a container", nil)
-			return nil
-		}
-		failure = fmt.Errorf("%s cannot run a container (%w): install runc 1.1 or later, or name one with --oci-runtime",
-			candidate, failure)
-	}
-	f.add(runtime, "", failure)
-	return nil
 }
 
 func checkClock() error {

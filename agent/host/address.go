@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"net/netip"
@@ -21,15 +22,33 @@ func Addresses(ctx context.Context, controlHost string) (own, control netip.Addr
 			return own, control
 		}
 	}
-	defaults, _ := netlink.RouteListFiltered(netlink.FAMILY_V4, &netlink.Route{}, netlink.RT_FILTER_DST)
+	return cmp.Or(DefaultIPv4(), defaultSource(netlink.FAMILY_V6, "2001:db8::1"), netip.AddrFrom4([4]byte{127, 0, 0, 1})), control
+}
+
+// DefaultIPv4 is the machine's address on its IPv4 default route, if it has one.
+func DefaultIPv4() netip.Addr { return defaultSource(netlink.FAMILY_V4, "203.0.113.1") }
+
+// defaultSource asks for the route to a default route's gateway. Where there is none, as on PPP, or it is link-local,
+// it asks for the route to an address that is kept for documentation.
+func defaultSource(family int, example string) netip.Addr {
+	var destinations []net.IP
+	defaults, _ := netlink.RouteListFiltered(family, &netlink.Route{}, netlink.RT_FILTER_DST)
 	for _, route := range defaults {
-		own = sourceFor(route.Gw)
-		if own.IsGlobalUnicast() {
-			return own, control
+		if route.Gw != nil {
+			destinations = append(destinations, route.Gw)
 		}
 	}
-	return netip.AddrFrom4([4]byte{127, 0, 0, 1}), control
+	for _, destination := range append(destinations, net.ParseIP(example)) {
+		if source := sourceFor(destination); source.IsGlobalUnicast() {
+			return source
+		}
+	}
+	return netip.Addr{}
 }
+
+// NoIPv4 is the warning for a machine whose default route is IPv6 alone.
+const NoIPv4 = "this machine has no IPv4 default route, and pods have IPv4 only, so they reach nothing outside the cluster " +
+	"and no client reaches their public ports; give it an IPv4 address and route, and restart its agent"
 
 func sourceFor(destination net.IP) (source netip.Addr) {
 	if routes, _ := netlink.RouteGet(destination); len(routes) > 0 {

@@ -1,7 +1,6 @@
 package host
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -32,7 +31,7 @@ func Check(ociRuntime string) (Tools, error) {
 	if os.Geteuid() != 0 {
 		return Tools{}, errors.New("running pods needs root, to make namespaces, mounts and links: run this with sudo")
 	}
-	if err := cmp.Or(CheckKernel(), CheckCgroups(), CheckLoopDevices()); err != nil {
+	if err := errors.Join(CheckCgroups(), CheckLoopDevices()); err != nil {
 		return Tools{}, err
 	}
 	return FindTools(ociRuntime)
@@ -45,13 +44,14 @@ func Kernel() string {
 	return unix.ByteSliceToString(system.Release[:])
 }
 
-// CheckKernel refuses a kernel that is too old.
+// CheckKernel says that the kernel is older than the first with all that pods need. It may have backports, as RHEL 9's does,
+// so this explains a failed self-test and is no reason in itself to refuse a machine.
 func CheckKernel() error { return checkRelease(Kernel()) }
 
 func checkRelease(release string) error {
 	var major, minor int
 	if _, err := fmt.Sscanf(release, "%d.%d", &major, &minor); err != nil || slices.Compare([]int{major, minor}, []int{5, 19}) < 0 {
-		return fmt.Errorf("this kernel is Linux %s, and pods need 5.19 or later, for ID-mapped images: boot a newer one", release)
+		return fmt.Errorf("this kernel is Linux %s, and pods need the ID-mapped overlays of 5.19 or later: boot a newer one", release)
 	}
 	return nil
 }

@@ -4,7 +4,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
+	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
 	"github.com/zero/zero/internal/fsutil"
@@ -76,4 +79,24 @@ func hideHybridMount() error {
 		}
 	}
 	return nil
+}
+
+// kernelMountPoints are the directories of /sys and /proc that the kernel keeps empty for other filesystems.
+var kernelMountPoints = []string{
+	cgroupMount, "/sys/fs/bpf", "/sys/fs/fuse/connections", "/sys/fs/pstore", "/sys/fs/resctrl", "/sys/fs/selinux", "/sys/fs/smackfs",
+	"/sys/kernel/config", "/sys/kernel/debug", "/sys/kernel/security", "/sys/kernel/tracing", "/sys/firmware/efi/efivars",
+	"/proc/fs/nfsd", "/proc/sys/fs/binfmt_misc", "/proc/xen",
+}
+
+// coveringMounts lists the mounts that hide some of /sys or /proc. A user namespace may mount neither while it would see more.
+func coveringMounts() (paths []string) {
+	mounts, _ := mountinfo.GetMounts(nil) // without the list there is no advice
+	for _, mount := range mounts {
+		path := mount.Mountpoint
+		expected := slices.ContainsFunc(kernelMountPoints, func(dir string) bool { return strings.HasPrefix(path+"/", dir+"/") })
+		if (strings.HasPrefix(path, "/sys/") || strings.HasPrefix(path, "/proc/")) && !expected && !slices.Contains(paths, path) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
 }

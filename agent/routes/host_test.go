@@ -1,7 +1,6 @@
 package routes_test
 
 import (
-	"fmt"
 	"net/netip"
 	"strings"
 	"testing"
@@ -10,6 +9,7 @@ import (
 
 	"github.com/zero/zero/network/podnet"
 	"github.com/zero/zero/schemas/link"
+	rig "github.com/zero/zero/test/lab"
 )
 
 func TestAFlushedTableFailsClosedAndIsRepaired(t *testing.T) {
@@ -96,9 +96,45 @@ func TestBesideAnotherFirewall(t *testing.T) {
 		client.lookUp("udp", "web")
 	}
 	a.run("nft 'add table inet strict; add chain inet strict gate { type filter hook forward priority 0; policy drop; }'")
-	eventually(t, "the cause is named", func() bool {
-		return strings.Contains(fmt.Sprint(a.report().Warnings), `"gate" of the table "strict"`)
-	})
+	const rules = `iifname { "zv*", "zero-mesh" } accept; oifname { "zv*", "zero-mesh" } accept`
+	a.warns(`"gate" of the table "strict"`, rules)
+	a.run("nft 'table inet strict { chain gate { %s; }; }'", rules)
+	a.warns()
+	client.expect("tcp", web, "far")
+	l.outside.expect("tcp", a.address+":443", "far")
+
+	a.run("iptables -D INPUT -p udp --dport 51871 -j ACCEPT")
+	a.warns("iptables -I INPUT -p udp --dport 51871 -j ACCEPT")
+	a.run("iptables -N ufw-user-input; iptables -A INPUT -j ufw-user-input")
+	a.warns("ufw allow 51871/udp")
+	a.run("iptables -A ufw-user-input -p udp --dport 51871 -j ACCEPT")
+	a.warns()
+}
+
+func TestBesideFirewalld(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, 2, rig.Firewalld(nil, nil))
+	a, b := l.nodes[0], l.nodes[1]
+	web := l.service("web", 1, 443)
+	l.outside.serve(internet + ":80")
+	policy := reaching("web")
+	policy.Internet = true
+	client, far := a.pod("client", policy), b.pod("far", serving("web"))
+	if got := client.ask("tcp", a.gateway+":53", patience); !strings.Contains(got, "no route to host") {
+		t.Errorf("DNS through firewalld gives %q", got)
+	}
+	for _, n := range l.nodes {
+		n.warns("firewall-cmd --permanent --zone=trusted --add-interface=zv+ --add-interface=zero-mesh && firewall-cmd --reload",
+			"firewall-cmd --permanent --add-port=51871/udp")
+		n.run("%s", rig.Firewalld([]string{"51871/udp"}, []string{"zv+", "zero-mesh"}))
+		n.warns()
+	}
+	client.expect("tcp", far.at(80), "far")
+	client.expect("tcp", internet+":80", "outside")
+	l.outside.expect("tcp", a.address+":443", "far")
+	if got := client.lookUp("udp", "web") + ":80"; got != web {
+		t.Errorf("web is %s", got)
+	}
 }
 
 func TestTheNodeRoutesForStrangersOnlyIfItDidBefore(t *testing.T) {
@@ -159,6 +195,11 @@ func TestForwardingAndRoutesAreRepaired(t *testing.T) {
 	if rules := a.run("nft list chain inet zero forward"); !strings.Contains(rules, "meta nfproto ipv4 drop") {
 		t.Errorf("a machine whose forwarding was turned off routes for others:\n%s", rules)
 	}
+	const setting = "/proc/sys/net/ipv4/conf/eth0/forwarding"
+	a.run("echo 0 >%s", setting)
+	a.warns("write 1 to " + setting)
+	a.run("echo 1 >%s", setting)
+	a.warns()
 }
 
 func TestOtherRoutesToTheClustersRanges(t *testing.T) {

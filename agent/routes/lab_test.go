@@ -211,21 +211,42 @@ func newLab(t testing.TB, nodes int, prepare string) *lab {
 		"do ip addr add $a dev lo; done",
 		router, internet, private, linkLocal)
 	for i := range nodes {
-		n := &node{host: newHost(t, string(rune('a'+i))), lab: l, pods: map[string]Pod{}, address: fmt.Sprintf("192.0.2.%d", 11+i)}
-		l.outside.run("ip link add to-%s type veth peer name eth0 netns %s; ip link set to-%[1]s master lan up", n.name, n.Proc("ns/net"))
-		n.run("ip addr add %s/24 dev eth0; ip link set eth0 up; ip route add default via %s; cd /proc/sys/net/ipv4; echo 0 >ip_forward; %s",
-			n.address, router, prepare)
-		subnet, public := netip.MustParsePrefix(fmt.Sprintf("10.64.%d.0/22", 4*i)), netip.MustParseAddr(n.address)
-		n.gateway = podnet.Gateway(subnet).String()
-		n.config = routes.Config{
-			Node: n.name, Firewall: nft.Config{Ranges: ranges, Subnet: subnet, NodePorts: []uint16{7000}, RunDir: runDir},
-			KeyFile: filepath.Join(n.Dir, "key"), Endpoint: netip.AddrPortFrom(public, mesh.DefaultPort), PublicAddress: public,
-			Reserved: []link.Port{{Protocol: spec.TCP, Number: 22}}, Upstreams: []netip.AddrPort{netip.MustParseAddrPort(router + ":53")},
-		}
-		n.spawn()
-		n.start()
-		l.nodes = append(l.nodes, n)
+		n := l.newNode(fmt.Sprintf("192.0.2.%d", 11+i))
+		l.attach(n.host, n.address)
+		n.boot(prepare)
 	}
+	l.introduce()
+	return l
+}
+
+// attach puts a host on the outside's link.
+func (l *lab) attach(h *host, address string) {
+	l.outside.run("ip link add to-%s type veth peer name eth0 netns %s; ip link set to-%[1]s master lan up", h.name, h.Proc("ns/net"))
+	h.run("ip addr add %s/24 dev eth0; ip link set eth0 up; ip route add default via %s", address, router)
+}
+
+func (l *lab) newNode(address string) *node {
+	i := len(l.nodes)
+	n := &node{host: newHost(l.t, string(rune('a'+i))), lab: l, pods: map[string]Pod{}, address: address}
+	subnet, public := netip.MustParsePrefix(fmt.Sprintf("10.64.%d.0/22", 4*i)), netip.MustParseAddr(n.address)
+	n.gateway = podnet.Gateway(subnet).String()
+	n.config = routes.Config{
+		Node: n.name, Firewall: nft.Config{Ranges: ranges, Subnet: subnet, NodePorts: []uint16{7000}, RunDir: runDir},
+		KeyFile: filepath.Join(n.Dir, "key"), Endpoint: netip.AddrPortFrom(public, mesh.DefaultPort), PublicAddress: public,
+		Reserved: []link.Port{{Protocol: spec.TCP, Number: 22}}, Upstreams: []netip.AddrPort{netip.MustParseAddrPort(router + ":53")},
+	}
+	l.nodes = append(l.nodes, n)
+	return n
+}
+
+func (n *node) boot(prepare string) {
+	n.run("cd /proc/sys/net/ipv4; echo 0 >ip_forward; %s", prepare)
+	n.spawn()
+	n.start()
+}
+
+// introduce gives each node its first snapshot, with all the others as its peers.
+func (l *lab) introduce() {
 	for _, n := range l.nodes {
 		snapshot := link.Network{Snapshot: true, Peers: map[string]*link.Peer{}}
 		for _, other := range l.nodes {
@@ -236,7 +257,6 @@ func newLab(t testing.TB, nodes int, prepare string) *lab {
 		}
 		n.update(snapshot)
 	}
-	return l
 }
 
 func (n *node) spawn() {

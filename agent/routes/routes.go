@@ -19,6 +19,7 @@ import (
 	"github.com/zero/zero/network/nft"
 	"github.com/zero/zero/network/podnet"
 	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/spec"
 )
 
 const (
@@ -51,7 +52,11 @@ type Config struct {
 	// Upstreams replace the machine's own resolvers.
 	Upstreams []netip.AddrPort
 	Keeper    Keeper
+	// Warnings are reported with the network's own.
+	Warnings []string
 }
+
+func (c Config) meshPort() link.Port { return link.Port{Protocol: spec.UDP, Number: c.Endpoint.Port()} }
 
 // Routes is safe for concurrent use. Its setters only take note: Run does the work, and Sync waits for it.
 type Routes struct {
@@ -83,7 +88,8 @@ func New(config Config) (*Routes, error) {
 	if err != nil {
 		return nil, err
 	}
-	config.Firewall.PublicAddress = config.PublicAddress
+	config.Firewall.Address, config.Firewall.PublicAddress = config.Endpoint.Addr(), config.PublicAddress
+	config.Firewall.Inbound = []link.Port{config.meshPort(), grantPortOfNode}
 	table, err := nft.Open(config.Firewall)
 	if err != nil {
 		return nil, err
@@ -179,7 +185,8 @@ func (r *Routes) Run(ctx context.Context) {
 	var clearing sync.WaitGroup
 	defer clearing.Wait()
 	clearing.Go(func() { r.runClearing(ctx) })
-	var retry, expiry <-chan time.Time
+	var retry, expiry, meshCheck <-chan time.Time
+	var meshCheckAt time.Time
 	for {
 		select {
 		case <-ctx.Done():
@@ -190,6 +197,10 @@ func (r *Routes) Run(ctx context.Context) {
 		case <-expiry:
 			expiry = r.readDenials()
 			continue
+		case <-meshCheck:
+			meshCheck = nil
+			r.edit(func() { r.model.dirty.peers = true })
+			continue
 		case <-r.table.Altered:
 		case <-r.wake:
 		case <-retry:
@@ -197,6 +208,8 @@ func (r *Routes) Run(ctx context.Context) {
 		retry = nil
 		if r.apply(ctx) != nil {
 			retry = time.After(retryPause)
+		} else if wait, needed := r.mesh.NextCheck(); needed && (meshCheck == nil || time.Until(meshCheckAt) > wait) {
+			meshCheck, meshCheckAt = time.After(wait), time.Now().Add(wait)
 		}
 	}
 }
@@ -266,7 +279,7 @@ func (r *Routes) apply(ctx context.Context) error {
 	if tableErr == nil && work.session == r.model.session {
 		r.status.commit(progress{work.session, work.sequence}, r.table.Rerouted())
 	}
-	r.status.problems = slices.Concat(r.model.warnings(), r.table.Warnings(), messages(tableErr, namesErr, meshErr, relayErr))
+	r.status.problems = slices.Concat(r.warnings(), messages(tableErr, namesErr, meshErr, relayErr))
 	r.refreshStatus()
 	current.err = errors.Join(tableErr, namesErr)
 	close(current.done)

@@ -11,7 +11,6 @@ import (
 	"github.com/zero/zero/network/grant"
 	"github.com/zero/zero/network/nft"
 	"github.com/zero/zero/schemas/link"
-	"github.com/zero/zero/schemas/spec"
 )
 
 // work is the desired state of whatever was out of date.
@@ -189,7 +188,7 @@ func (m *model) mayOpen(owner, name string, port link.Port) bool {
 	if port.Number == 0 {
 		return false
 	}
-	if port != (link.Port{Protocol: spec.UDP, Number: m.config.Endpoint.Port()}) && !slices.Contains(m.config.Reserved, port) {
+	if port != m.config.meshPort() && !slices.Contains(m.config.Reserved, port) {
 		return true
 	}
 	m.reserved[owner] = append(m.reserved[owner],
@@ -197,5 +196,3 @@ func (m *model) mayOpen(owner, name string, port link.Port) bool {
 			port.Number, port.Protocol, name))
 	return false
 }
-
-func (m *model) warnings() []string { return slices.Concat(slices.Collect(maps.Values(m.reserved))...) }

@@ -71,6 +71,9 @@ func (m *Machine) WriteFiles(ctx context.Context, s Settings) (err error) {
 	if err != nil {
 		return err
 	}
+	if err := labelPrograms(filepath.Dir(m.program)); err != nil {
+		return err
+	}
 	if _, err := user.Lookup(controlUser); err != nil && s.Control {
 		if err := run(ctx, "useradd", "--system", "--user-group", "--no-create-home", "--home-dir", ControlDir, "--shell",
 			"/usr/sbin/nologin", controlUser); err != nil {

@@ -4,6 +4,9 @@ package install
 import (
 	"errors"
 	"io/fs"
+	"net"
+	"strconv"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -55,4 +58,16 @@ func (s Settings) Save() error {
 		return err
 	}
 	return fsutil.WriteDurably(settingsFile, append(data, '\n'), 0o600)
+}
+
+// ControlPort is the port on which the machine's control listens, or zero if it has none.
+func (s Settings) ControlPort() uint16 {
+	for _, flag := range s.ControlFlags {
+		if address, ok := strings.CutPrefix(flag, "--listen="); ok {
+			_, text, _ := net.SplitHostPort(address) // it was checked before it was saved
+			port, _ := strconv.ParseUint(text, 10, 16)
+			return uint16(port)
+		}
+	}
+	return 0
 }

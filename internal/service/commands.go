@@ -125,6 +125,9 @@ func AgentCommand(config *agent.Config) *cobra.Command {
 			}
 			config.Service = systemd.IsService()
 			gcpace.Start()
+			if saved, _ := install.Load(); saved != nil && config.Dir == install.NodeDir { // the agent works without them
+				config.ControlPort = saved.ControlPort()
+			}
 			return agent.Run(cmd.Context(), *config)
 		},
 	}
@@ -153,7 +156,7 @@ func NodeFlags(config *agent.Config) *pflag.FlagSet {
 	flags.StringArrayVar(&config.HostPaths, "allow-host-path", nil, "a `PATH` that daemons may mount read-only; repeat it for more")
 	flags.DurationVar(&config.KeepUnusedImages, "keep-unused-images", 24*time.Hour, "how long an image that no pod uses stays on the node")
 	flags.TextVar(&config.PublicAddress, "public-address", netip.Addr{},
-		"the `ADDRESS` at which clients reach its public ports (default: the mesh address)")
+		"the `ADDRESS` at which clients reach its public ports (default: the mesh address, if that is IPv4)")
 	config.PortRange = api.PortRange{First: 20000, Last: 29999}
 	flags.Var((*portRange)(&config.PortRange), "port-range", "the `FIRST-LAST` of the public ports that its units lease")
 	return flags

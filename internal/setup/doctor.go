@@ -45,9 +45,10 @@ func doctorCommand() *cobra.Command {
 }
 
 func (s *setup) examine(ctx context.Context) (doctor.Findings, error) {
-	network := doctor.Network{PortRange: s.node.PortRange, Listen: map[string]string{}}
+	network := doctor.Network{PortRange: s.node.PortRange, MeshAddress: s.node.MeshAddress, Listen: map[string]string{}}
 	listens := []*pflag.Flag{s.agentFlags.Lookup(service.NodeMetricsFlag)}
 	if s.hasControl {
+		network.Control = s.control.Listen
 		network.Ranges, listens = service.NewRanges(s.control),
 			append(listens, s.controlFlags.Lookup("listen"), s.controlFlags.Lookup(service.ControlMetricsFlag))
 	}

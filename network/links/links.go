@@ -31,3 +31,15 @@ func Remove(name string) error {
 	}
 	return err
 }
+
+// OwnAddresses gives the addresses of all the machine's links.
+func OwnAddresses() (map[netip.Addr]bool, error) {
+	addresses, err := net.InterfaceAddrs()
+	own := map[netip.Addr]bool{}
+	for _, address := range addresses {
+		if prefix, err := netip.ParsePrefix(address.String()); err == nil {
+			own[prefix.Addr()] = true
+		}
+	}
+	return own, err
+}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"net/netip"
 	"os"
 	"slices"
@@ -29,7 +28,7 @@ const (
 	DefaultPort = 51871
 )
 
-// Mesh is a node's end of the mesh. It keeps no state: each Apply reads the link and closes the difference.
+// Mesh is a node's end of the mesh. Each Apply reads the link and corrects what differs.
 type Mesh struct {
 	Key  wgtypes.Key
 	Port uint16
@@ -41,6 +40,9 @@ type Mesh struct {
 	HandshakeAtOnce bool
 	// StartUserspace has a lasting process call Userspace.Start. It is used only if the kernel has no WireGuard.
 	StartUserspace func(context.Context) error
+
+	// peers is by public key.
+	peers map[string]*peerState
 }
 
 // LoadKey reads a node's private key, and makes one the first time.
@@ -87,8 +89,10 @@ func CheckPeer(peer link.Peer) error {
 }
 
 // Apply makes these the node's peers, and leaves the sessions of those that stay. With none, there is no link.
-func (m Mesh) Apply(ctx context.Context, peers []link.Peer) error {
+// Call it again after NextCheck, even if nothing has changed.
+func (m *Mesh) Apply(ctx context.Context, peers []link.Peer) error {
 	if len(peers) == 0 {
+		m.peers = nil
 		return Remove()
 	}
 	device, err := m.ensureLink(ctx)
@@ -104,7 +108,7 @@ func (m Mesh) Apply(ctx context.Context, peers []link.Peer) error {
 	return m.route(device, peers)
 }
 
-func (m Mesh) ensureLink(ctx context.Context) (netlink.Link, error) {
+func (m *Mesh) ensureLink(ctx context.Context) (netlink.Link, error) {
 	if device, err := netlink.LinkByName(LinkName); err == nil {
 		return device, nil
 	}
@@ -120,7 +124,7 @@ func (m Mesh) ensureLink(ctx context.Context) (netlink.Link, error) {
 	return netlink.LinkByName(LinkName)
 }
 
-func (m Mesh) configure(peers []link.Peer) error {
+func (m *Mesh) configure(peers []link.Peer) error {
 	client, err := wgctrl.New()
 	if err != nil {
 		return err
@@ -141,33 +145,35 @@ func (m Mesh) configure(peers []link.Peer) error {
 	for _, peer := range device.Peers {
 		extra[peer.PublicKey] = peer
 	}
+	states, now := map[string]*peerState{}, time.Now()
 	for _, peer := range peers {
 		key, err := wgtypes.ParseKey(peer.PublicKey)
 		if err != nil {
 			return err
 		}
-		has := extra[key]
+		has, exists := extra[key]
 		delete(extra, key)
-		if len(has.AllowedIPs) != 1 || has.AllowedIPs[0].String() != peer.Subnet.String() ||
-			has.Endpoint.String() != peer.Endpoint.String() {
-			config.Peers = append(config.Peers, wgtypes.PeerConfig{
-				PublicKey: key, Endpoint: net.UDPAddrFromAddrPort(peer.Endpoint), ReplaceAllowedIPs: true,
-				AllowedIPs: []net.IPNet{*links.IPNet(peer.Subnet)},
-			})
+		state := m.peers[peer.PublicKey]
+		if state == nil || !exists {
+			state = &peerState{since: now, keepaliveAt: now.Add(m.keepaliveDelay(key, len(device.Peers) == 0))}
 		}
-	}
-	if m.HandshakeAtOnce && len(device.Peers) == 0 {
-		for i := range config.Peers {
-			config.Peers[i].PersistentKeepaliveInterval = new(12 * time.Hour) // the first is sent at once
+		next := *state
+		if change, needed := next.update(key, peer, has, now); needed {
+			config.Peers = append(config.Peers, change)
 		}
+		states[peer.PublicKey] = &next
 	}
 	for key := range extra {
 		config.Peers = append(config.Peers, wgtypes.PeerConfig{PublicKey: key, Remove: true})
 	}
-	return client.ConfigureDevice(LinkName, config)
+	if err := client.ConfigureDevice(LinkName, config); err != nil {
+		return err
+	}
+	m.peers = states
+	return nil
 }
 
-func (m Mesh) route(device netlink.Link, peers []link.Peer) error {
+func (m *Mesh) route(device netlink.Link, peers []link.Peer) error {
 	routes, err := netlink.RouteList(device, netlink.FAMILY_V4)
 	if err != nil {
 		return err

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net"
 	"net/netip"
 	"slices"
 
@@ -12,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/zero/zero/internal/loop"
+	"github.com/zero/zero/network/links"
 	"github.com/zero/zero/network/podnet"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
@@ -148,7 +148,7 @@ func (t *Table) ClearFlows() error {
 }
 
 func (t *Table) deleteFlows(stale *staleFlows) error {
-	own, err := ownAddresses()
+	own, err := links.OwnAddresses()
 	if err != nil {
 		return err
 	}
@@ -226,15 +226,4 @@ func (f flowFilter) isStale(sent, reply conntrack.Tuple) bool {
 	}
 	allowed, changed := f.targets[frontend]
 	return changed && !allowed[target]
-}
-
-func ownAddresses() (map[netip.Addr]bool, error) {
-	addresses, err := net.InterfaceAddrs()
-	own := map[netip.Addr]bool{}
-	for _, address := range addresses {
-		if prefix, err := netip.ParsePrefix(address.String()); err == nil {
-			own[prefix.Addr()] = true
-		}
-	}
-	return own, err
 }

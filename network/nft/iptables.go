@@ -3,8 +3,6 @@ package nft
 import (
 	"bytes"
 	"errors"
-	"fmt"
-	"os"
 	"slices"
 
 	"github.com/google/nftables"
@@ -24,46 +22,20 @@ func isIPTables(c *nftables.Chain) bool {
 	return c.Table.Family == nftables.TableFamilyIPv4 && c.Table.Name == "filter" && exemptions[c.Name] != nil
 }
 
-func (t *Table) checkOtherFirewalls() error {
-	chains, err := t.conn.ListChains()
+// exemptFromIPTables adds those rules wherever they are missing.
+func (c *connection) exemptFromIPTables() error {
+	chains, err := c.ListChains()
 	if err != nil {
 		return err
 	}
-	t.warnings = obstacles(chains)
-	for _, c := range chains {
-		if isIPTables(c) {
-			if err := t.conn.exempt(c, exemptions[c.Name]); err != nil {
+	for _, chain := range chains {
+		if isIPTables(chain) {
+			if err := c.exempt(chain, exemptions[chain.Name]); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
-}
-
-// Obstacles is a table's Warnings, for a machine that may have none yet.
-func Obstacles() ([]string, error) {
-	chains, err := new(nftables.Conn).ListChains()
-	return obstacles(chains), err
-}
-
-func obstacles(chains []*nftables.Chain) (warnings []string) {
-	const advice = "have it accept traffic from and to the links " + podLinks + "* and " + meshLink
-	for _, c := range chains {
-		if !isIPTables(c) && dropsOurs(c) {
-			warnings = append(warnings, fmt.Sprintf("the nftables chain %q of the table %q drops by default, which can cut pods off; %s",
-				c.Name, c.Table.Name, advice))
-		}
-	}
-	if legacy, _ := os.ReadFile("/proc/net/ip_tables_names"); bytes.Contains(legacy, []byte("filter")) {
-		warnings = append(warnings, "iptables-legacy is in use; if it drops by default, "+advice)
-	}
-	return warnings
-}
-
-func dropsOurs(c *nftables.Chain) bool {
-	return (c.Table.Family == nftables.TableFamilyIPv4 || c.Table.Family == nftables.TableFamilyINet) &&
-		c.Policy != nil && *c.Policy == nftables.ChainPolicyDrop &&
-		c.Hooknum != nil && (*c.Hooknum == *nftables.ChainHookForward || *c.Hooknum == *nftables.ChainHookInput)
 }
 
 // exempt leaves a chain with one rule of ours for each match. Rules that others later put above them stay there.

@@ -230,11 +230,14 @@ func addressKey(address netip.Addr) string { return string(address.AsSlice()) }
 func numberKey(port uint16) string { return string([]byte{byte(port >> 8), byte(port), 0, 0}) }
 
 func portKey(port link.Port) string {
-	protocol := byte(unix.IPPROTO_TCP)
-	if port.Protocol == spec.UDP {
-		protocol = unix.IPPROTO_UDP
+	return string([]byte{protocolNumber(port.Protocol), 0, 0, 0}) + numberKey(port.Number)
+}
+
+func protocolNumber(protocol spec.Protocol) uint8 {
+	if protocol == spec.UDP {
+		return unix.IPPROTO_UDP
 	}
-	return string([]byte{protocol, 0, 0, 0}) + numberKey(port.Number)
+	return unix.IPPROTO_TCP
 }
 
 func portOf(protocol uint8, number uint16) link.Port {

@@ -24,8 +24,10 @@ type Config struct {
 	Subnet netip.Prefix
 	// NodePorts are the TCP ports, besides DNS, that pods reach at the node's gateway address.
 	NodePorts []uint16
-	// PublicAddress is where clients reach the node's public ports. Behind NAT it is not one of its own.
-	PublicAddress netip.Addr
+	// Address is where other nodes reach this one, and PublicAddress where clients do. Behind NAT they are not its own.
+	Address, PublicAddress netip.Addr
+	// Inbound are the node's own ports that other machines may need.
+	Inbound []link.Port
 	// RunDir is a folder that lasts until the machine reboots.
 	RunDir string
 	// FlowsPerPod is how many flows one pod may have open. Default: a quarter of the kernel's table.
@@ -60,8 +62,10 @@ type Table struct {
 	applied bool
 	// The watchers clear these.
 	intact, othersChecked, routesChecked atomic.Bool
-	warnings                             []string
-	conflict                             error
+	// blocked means that there are obstacles, which any change to the firewall may remove.
+	blocked   atomic.Bool
+	obstacles Obstacles
+	conflict  error
 }
 
 type partName struct{ kind, id string }
@@ -129,8 +133,12 @@ func (t *Table) Close() {
 }
 
 // Warnings names other firewalls that block pods' traffic, routes that conflict with the cluster's, and what the kernel lacks.
-func (t *Table) Warnings() []string {
-	warnings := slices.Clone(t.warnings)
+// Of the inbound ports that are closed, it names those that are needed.
+func (t *Table) Warnings(needed ...link.Port) []string {
+	warnings := slices.Concat(t.obstacles.Pods, t.obstacles.Unknown)
+	for _, port := range needed {
+		warnings = append(warnings, t.obstacles.Ports[port]...)
+	}
 	if t.conflict != nil {
 		warnings = append(warnings, t.conflict.Error())
 	}
@@ -153,10 +161,13 @@ func (t *Table) Apply(change Change) error {
 		}
 	}
 	if !t.othersChecked.Swap(true) {
-		if err := t.checkOtherFirewalls(); err != nil {
+		if err := t.conn.exemptFromIPTables(); err != nil {
 			t.othersChecked.Store(false)
 			return fmt.Errorf("adding to iptables' filter table: %w", err)
 		}
+		t.blocked.Store(true) // so that no change is missed meanwhile
+		t.obstacles = findObstacles(t.conn.Conn, t.config)
+		t.blocked.Store(len(t.obstacles.Pods)+len(t.obstacles.Ports)+len(t.obstacles.Unknown) > 0)
 	}
 	return nil
 }

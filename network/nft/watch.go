@@ -48,7 +48,7 @@ func (t *Table) watchRules(altered chan<- struct{}) error {
 		for _, message := range messages {
 			kind := message.Header.Type & 0xff
 			ours = ours || kind != unix.NFT_MSG_NEWGEN && tableOf(message) == tableName
-			rules = rules || kind <= unix.NFT_MSG_DELRULE
+			rules = rules || kind <= unix.NFT_MSG_DELRULE || t.blocked.Load()
 		}
 		if ours {
 			t.intact.Store(false)
@@ -72,11 +72,12 @@ func (t *Table) watchHost(altered chan<- struct{}) error {
 	t.closers = append(t.closers, socket)
 	ranges, subnet := t.config.Ranges, t.config.Subnet
 	t.receive(socket, func(messages []netlink.Message) {
-		suspect, routes := messages == nil, messages == nil
+		suspect, routes, forwarding := messages == nil, messages == nil, messages == nil
 		for _, message := range messages {
 			switch message.Header.Type {
 			case unix.RTM_NEWNETCONF:
-				suspect = suspect || !isForwarding()
+				off := turnsForwardingOff(message)
+				suspect, forwarding = suspect || off, forwarding || off || t.blocked.Load()
 			case unix.RTM_NEWRULE, unix.RTM_DELRULE:
 				routes = true
 			case unix.RTM_NEWROUTE, unix.RTM_DELROUTE:
@@ -96,11 +97,26 @@ func (t *Table) watchHost(altered chan<- struct{}) error {
 		if routes {
 			t.routesChecked.Store(false)
 		}
-		if broken || routes {
+		if forwarding {
+			t.othersChecked.Store(false)
+		}
+		if broken || routes || forwarding {
 			loop.Wake(altered)
 		}
 	})
 	return nil
+}
+
+// turnsForwardingOff reads a struct netconfmsg and its attributes, which are of one link or of all.
+func turnsForwardingOff(message netlink.Message) bool {
+	const headerSize, forwarding = 4, 2 // NETCONFA_FORWARDING
+	attributes, err := netlink.NewAttributeDecoder(message.Data[headerSize:])
+	for err == nil && attributes.Next() {
+		if attributes.Type() == forwarding {
+			return attributes.Uint32() == 0
+		}
+	}
+	return false
 }
 
 // routeOf reads a route's destination and origin from a struct rtmsg and its attributes.

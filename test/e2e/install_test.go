@@ -164,7 +164,7 @@ func TestDoctorPassesAFitMachineAndLeavesNothing(t *testing.T) {
 	checks, passed := examine(t, host, "true")
 	equal(t, fmt.Sprint("passed, with ", checks), passed, true)
 	for _, check := range []string{"kernel", "cgroups", "user namespaces", "ID-mapped mounts", "OCI runtime", "nftables",
-		"forwarding", "ports"} {
+		"forwarding", "firewall", "ports", "writable layers"} {
 		contains(t, checks[check], "ok: ")
 	}
 	after, err := lab.HostResources(host)
@@ -192,5 +192,5 @@ func TestDoctorNamesEveryFaultWithItsFix(t *testing.T) {
 	contains(t, checks["disk"], "failed: ", "free some space")
 	contains(t, checks["ports"], "failed: ", "7443", "--listen")
 	contains(t, checks["subnets"], "failed: ", "10.208.5.0/24", "--subnet")
-	contains(t, checks["forwarding"], "warning: ", `"wall"`, "accept")
+	contains(t, checks["forwarding"], "failed: ", `"wall"`, "accept")
 }
