@@ -31,7 +31,8 @@ func TestANodesAddresses(t *testing.T) {
 		{script: ipv4, control: "127.0.0.1", mesh: "192.0.2.2", public: "192.0.2.2"},
 		{script: ipv4 + ipv6, control: "2001:db8:2::1", mesh: "2001:db8:1::2", public: "192.0.2.2"},
 		{script: ipv6, control: "127.0.0.1", mesh: "2001:db8:1::2", public: "10.64.0.1", warning: "no IPv4"},
-		{script: "ip addr add 192.0.2.2/32 dev eth0; ip route add default dev eth0", control: "::1", mesh: "192.0.2.2", public: "192.0.2.2"},
+		{script: "ip addr add 192.0.2.2/32 dev eth0; ip route add default dev eth0", control: "::1", mesh: "192.0.2.2",
+			public: "192.0.2.2"},
 		{
 			script: ipv4, control: "127.0.0.1", config: Config{PublicAddress: netip.MustParseAddr("2001:db8::7")},
 			mesh: "192.0.2.2", public: "2001:db8::7", warning: "IPv4 alone",

@@ -124,8 +124,8 @@ func (n *node) runNetwork(ctx context.Context, self link.Node) {
 	})
 	n.goRun(func() {
 		for loop.Sleep(ctx, time.Second) {
-			refusals, _ := n.keeper.Refusals(ctx) // none came in time
-			r.SetDeniedNames(refusals)
+			denials, _ := n.keeper.DeniedNames(ctx) // none came in time
+			r.SetDeniedNames(denials)
 		}
 	})
 	n.goRun(func() {

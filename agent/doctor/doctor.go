@@ -36,7 +36,7 @@ const (
 type Finding struct {
 	Check   string  `json:"check"`
 	Outcome Outcome `json:"outcome"`
-	// Detail says what was seen and, unless that is well, what to do.
+	// Detail says what was seen and, unless that is fine, what to do.
 	Detail string `json:"detail"`
 }
 
@@ -56,7 +56,7 @@ func (f Findings) Failures() int {
 	return len(slices.DeleteFunc(slices.Clone(f), func(finding Finding) bool { return finding.Outcome != Failed }))
 }
 
-// warning is a trouble that a node can run with.
+// warning is a problem that a node can run with.
 type warning struct{ error }
 
 func warnf(format string, args ...any) error { return warning{fmt.Errorf(format, args...)} }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 
 	"github.com/zero/zero/agent/host"
 	"github.com/zero/zero/internal/fsutil"
@@ -72,10 +73,16 @@ func (f *Findings) selfTest(ctx context.Context, parent, ociRuntime string) (err
 	return nil
 }
 
-// tryLayer mounts a disk as for a container's writable layer. Tearing the layout down removes it.
+// tryLayer mounts and removes a disk as for a container's writable layer.
 func tryLayer(ctx context.Context, layout host.Layout, mkfs string) error {
 	const sizeMiB = 16
-	if err := disk.NewTemporaries(layout.Dir, mkfs).Mount(ctx, layout.Volatile("layer"), sizeMiB); err != nil {
+	disks, err := disk.OpenTemporaries(layout.Stored(host.Layers), layout.Volatile(host.Pods), mkfs)
+	if err != nil {
+		return err
+	}
+	defer disks.Close()
+	target := filepath.Join(layout.Volatile(host.Pods), "layer")
+	if err := errors.Join(disks.Mount(ctx, target, sizeMiB), disks.Remove(target)); err != nil {
 		return fmt.Errorf("%w; a node needs ext4, and loop devices that appear in /dev: run modprobe loop and modprobe ext4", err)
 	}
 	return nil

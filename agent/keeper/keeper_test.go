@@ -2,6 +2,7 @@ package keeper
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"testing"
 
@@ -12,7 +13,7 @@ import (
 func TestACaptureThatDoesNotStartIsNotListed(t *testing.T) {
 	k := &keeper{dir: Dir(t.TempDir()), captures: map[string]*logs.Capture{}}
 	if err := errors.Join(os.MkdirAll(k.dir.FIFO("run", logs.Stderr), 0o700),
-		os.WriteFile(k.dir.configFile("run"), []byte("{}"), 0o600)); err != nil {
+		os.WriteFile(k.dir.configFile("run"), fmt.Appendf(nil, `{"log_dir": %q}`, t.TempDir()), 0o600)); err != nil {
 		t.Fatal(err)
 	}
 	if err := k.start("run"); err == nil || len(k.captures) != 0 {

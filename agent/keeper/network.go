@@ -16,10 +16,10 @@ import (
 )
 
 const (
-	namesPath    = "/v1/names"
-	grantsPath   = "/v1/grants"
-	meshPath     = "/v1/mesh"
-	refusalsPath = "/v1/refusals"
+	namesPath       = "/v1/names"
+	grantsPath      = "/v1/grants"
+	meshPath        = "/v1/mesh"
+	deniedNamesPath = "/v1/refusals"
 )
 
 // network is the part of the node's network that needs a process.
@@ -36,12 +36,12 @@ func (n *network) route(mux *http.ServeMux) {
 	mux.Handle("POST "+namesPath, handler(n.applyNames))
 	mux.Handle("PUT "+grantsPath, handler(n.applyGrants))
 	mux.Handle("PUT "+meshPath, handler(func(http.ResponseWriter, *http.Request) error { return n.mesh.Start() }))
-	mux.Handle("GET "+refusalsPath, handler(func(w http.ResponseWriter, r *http.Request) error {
-		refusals, err := n.names.Refusals(r.Context())
+	mux.Handle("GET "+deniedNamesPath, handler(func(w http.ResponseWriter, r *http.Request) error {
+		denials, err := n.names.Denials(r.Context())
 		if err != nil {
 			return err
 		}
-		return json.MarshalWrite(w, refusals)
+		return json.MarshalWrite(w, denials)
 	}))
 }
 
@@ -98,11 +98,11 @@ func (c *Client) StartMesh(ctx context.Context) error {
 	return err
 }
 
-// Refusals waits, for a while at most, until DNS has refused names, and gives them by pod.
-func (c *Client) Refusals(ctx context.Context) (refusals map[string][]link.Refusal, err error) {
-	answer, err := c.call(ctx, http.MethodGet, refusalsPath, nil)
+// DeniedNames waits, for a while at most, until DNS has refused names, and gives them by pod.
+func (c *Client) DeniedNames(ctx context.Context) (denials map[string][]link.Refusal, err error) {
+	answer, err := c.call(ctx, http.MethodGet, deniedNamesPath, nil)
 	if err == nil {
-		err = json.Unmarshal(answer, &refusals)
+		err = json.Unmarshal(answer, &denials)
 	}
-	return refusals, err
+	return denials, err
 }

@@ -1,5 +1,5 @@
-// Package portal is ZAROZ_API_URL: plain HTTP at the node's own address, which it carries on to control.
-// It lends a pod nothing of the node's: only calls on a workload pass, and only with a pod's token.
+// Package portal is ZAROZ_API_URL: plain HTTP at the node's own address, which it proxies to control.
+// It adds none of the node's credentials: only calls on a workload pass, and only with a pod's token.
 package portal
 
 import (

@@ -137,7 +137,7 @@ func TestBesideFirewalld(t *testing.T) {
 	}
 }
 
-func TestTheNodeRoutesForStrangersOnlyIfItDidBefore(t *testing.T) {
+func TestTheNodeRoutesForOthersOnlyIfItDidBefore(t *testing.T) {
 	for prepare, want := range map[string]string{"": "silence", "echo 1 >ip_forward": "behind"} {
 		l := newLab(t, 1, prepare)
 		a, behind := l.nodes[0], newHost(t, "behind")

@@ -302,7 +302,9 @@ func (n *node) warns(texts ...string) {
 	var got string
 	if !waitFor(func() bool {
 		got = strings.Join(n.report().Warnings, "\n")
-		return (got == "") == (len(texts) == 0) && !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(got, text) })
+		return (got == "") == (len(texts) == 0) && !slices.ContainsFunc(texts, func(text string) bool {
+			return !strings.Contains(got, text)
+		})
 	}) {
 		n.t.Fatalf("%s warns of %q, and should of %q", n.name, got, texts)
 	}

@@ -140,7 +140,7 @@ func (n *Node) run() {
 	go func() { r.Run(ctx); close(done) }()
 	go func() {
 		for ctx.Err() == nil {
-			refusals, _ := n.keeper.names.Refusals(ctx)
+			refusals, _ := n.keeper.names.Denials(ctx)
 			r.SetDeniedNames(refusals)
 		}
 	}()

@@ -116,7 +116,7 @@ func (r *Routes) Report(first bool) link.NetworkStatus {
 	return report
 }
 
-// SetDeniedNames takes what dns.Server.Refusals gave.
+// SetDeniedNames takes what dns.Server.Denials gave.
 func (r *Routes) SetDeniedNames(denials map[string][]link.Refusal) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()

@@ -1,4 +1,4 @@
-// Package routes is the agent's hold on the node's network. It joins what control says with what
+// Package routes manages the node's network for the agent. It combines control's updates with what
 // the agent knows of its own pods, and keeps the firewall, DNS and the mesh in step with both.
 package routes
 
@@ -58,7 +58,7 @@ type Config struct {
 
 func (c Config) meshPort() link.Port { return link.Port{Protocol: spec.UDP, Number: c.Endpoint.Port()} }
 
-// Routes is safe for concurrent use. Its setters only take note: Run does the work, and Sync waits for it.
+// Routes is safe for concurrent use. Its setters only record a change: Run applies it, and Sync waits for it.
 type Routes struct {
 	config  Config
 	gateway netip.Addr
@@ -71,7 +71,7 @@ type Routes struct {
 
 	mutex sync.Mutex
 	model *model
-	// next ends when all that has been noted so far has been tried.
+	// next is done once every change recorded so far has been tried.
 	next   *batch
 	status status
 }
@@ -129,10 +129,10 @@ func (r *Routes) AddPod(id string, address netip.Addr) (err error) {
 	return err
 }
 
-// SetReady says whether a pod may get balanced traffic. No means no, whatever control and other nodes believe.
+// SetReady says whether a pod may get balanced traffic. False overrides what control and other nodes believe.
 func (r *Routes) SetReady(id string, ready bool) { r.edit(func() { r.model.setReady(id, ready) }) }
 
-// SetProtected says whether a pod keeps its UDP flows while it is not ready. Yes means yes, even before control has heard.
+// SetProtected says whether a pod keeps its UDP flows while it is not ready. True counts even before control has heard.
 func (r *Routes) SetProtected(id string, protected bool) {
 	r.edit(func() { r.model.setProtected(id, protected) })
 }
@@ -145,7 +145,7 @@ func (r *Routes) RemovePod(id string) {
 	})
 }
 
-// KeeperRestarted has the keeper told everything again.
+// KeeperRestarted sends the keeper its whole state again.
 func (r *Routes) KeeperRestarted() {
 	r.edit(func() { r.model.dirty.allNames, r.model.dirty.peers, r.model.dirty.relay = true, true, true })
 }
@@ -236,7 +236,7 @@ func (r *Routes) runClearing(ctx context.Context) {
 	}
 }
 
-// apply does in one step whatever was noted while the last was under way.
+// apply does in one step whatever was recorded while the last was under way.
 func (r *Routes) apply(ctx context.Context) error {
 	r.mutex.Lock()
 	if !r.model.hasSnapshot {

@@ -163,7 +163,8 @@ func TestTrafficOfEveryKindPassesOnEveryPath(t *testing.T) {
 						}
 					}
 					// Only a client whose datagram does not fit the mesh is told so, and its kernel then fragments the next.
-					if told := p == paths[len(paths)-1] && errors.Is(err, syscall.EMSGSIZE); !told && !errors.Is(err, os.ErrDeadlineExceeded) {
+					if told := p == paths[len(paths)-1] && errors.Is(err, syscall.EMSGSIZE); !told &&
+						!errors.Is(err, os.ErrDeadlineExceeded) {
 						t.Fatalf("%s: %d bytes: %v", p.name, size, err)
 					}
 					return false

@@ -28,7 +28,8 @@ func (r *Routes) warnings() []string {
 	}
 	if unreachable := r.unreachablePeers(); len(unreachable) > 0 {
 		warnings = append(warnings, fmt.Sprintf("the mesh carries nothing to %s; open UDP port %d between the nodes, "+
-			"and if both are behind NAT, forward that port to one and give it --mesh-address", abridge(unreachable), r.config.Endpoint.Port()))
+			"and if both are behind NAT, forward that port to one and give it --mesh-address", abridge(unreachable),
+			r.config.Endpoint.Port()))
 	}
 	return warnings
 }

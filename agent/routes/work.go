@@ -66,7 +66,7 @@ func (m *model) takeWork() work {
 	return w
 }
 
-// addIfChanged adds a value to a change, unless it has been told already.
+// addIfChanged adds a value to a change, unless it was sent already.
 func addIfChanged[K comparable, V any](sent, change map[K]*V, key K, value *V) {
 	if reflect.DeepEqual(sent[key], value) {
 		return
@@ -102,7 +102,8 @@ func (m *model) resolvePod(id string) (*nft.Pod, *dns.Pod) {
 	}
 	for _, reach := range policy.Reaches {
 		if service := m.services[reach.WorkloadID]; service != nil {
-			rules.Reaches = append(rules.Reaches, nft.Reach{Service: service.Address, Port: reach.Port, Public: publicPort(service, reach.Port)})
+			rules.Reaches = append(rules.Reaches,
+				nft.Reach{Service: service.Address, Port: reach.Port, Public: publicPort(service, reach.Port)})
 			names.Connects[service.Name+"."+service.Namespace] = reach.WorkloadID
 		}
 	}
@@ -148,7 +149,7 @@ func (m *model) resolveService(id string) (*nft.Service, *dns.Workload) {
 	return rules, names
 }
 
-// withLocalState gives this node the last word on its own pods, and on its own addresses.
+// withLocalState lets this node's view of its own pods and addresses override control's.
 func (m *model) withLocalState(endpoint link.Endpoint) link.Endpoint {
 	if p := m.pods[endpoint.Pod]; p != nil {
 		endpoint.Address, endpoint.Balanced = p.address, endpoint.Balanced && p.ready

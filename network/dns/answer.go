@@ -22,14 +22,14 @@ const (
 	ttlSeconds      = 1
 	maxUDPBytes     = 1232
 	upstreamTimeout = 2 * time.Second
-	refusalMemory   = 10 * time.Minute
+	denialRetention = 10 * time.Minute
 )
 
 func (s *Server) serve(w dns.ResponseWriter, query *dns.Msg) {
 	_, overTCP := w.RemoteAddr().(*net.TCPAddr)
 	reply := s.answer(sockets.IP(w.RemoteAddr()), query, overTCP)
 	reply.Id, reply.RecursionAvailable = query.Id, true
-	reply.Extra = slices.DeleteFunc(reply.Extra, func(record dns.RR) bool { return record.Header().Rrtype == dns.TypeOPT })
+	reply.Extra = slices.DeleteFunc(reply.Extra, func(recordDenial dns.RR) bool { return recordDenial.Header().Rrtype == dns.TypeOPT })
 	size := dns.MinMsgSize
 	if options := query.IsEdns0(); options != nil {
 		size = min(int(options.UDPSize()), maxUDPBytes)
@@ -54,8 +54,8 @@ func (s *Server) answer(from netip.Addr, query *dns.Msg, overTCP bool) *dns.Msg 
 	name := strings.ToLower(strings.TrimSuffix(question.Name, "."))
 
 	s.mutex.RLock()
-	pod, asker, state := s.state.Pods[from], s.clients[from], s.state
-	if pod == nil || !asker.queries.Allow() {
+	pod, caller, state := s.state.Pods[from], s.clients[from], s.state
+	if pod == nil || !caller.queries.Allow() {
 		s.mutex.RUnlock()
 		return reply.SetRcode(query, dns.RcodeRefused)
 	}
@@ -72,13 +72,13 @@ func (s *Server) answer(from netip.Addr, query *dns.Msg, overTCP bool) *dns.Msg 
 		}
 		return reply
 	case public && pod.Outside:
-		if !take(asker.forwards) {
+		if !tryAcquire(caller.forwards) {
 			return reply.SetRcode(query, dns.RcodeRefused)
 		}
-		defer func() { <-asker.forwards }()
+		defer func() { <-caller.forwards }()
 		return forward(state.upstreams(&s.system), query, overTCP)
 	case result == unknown && question.Qtype == dns.TypeA:
-		s.record(asker, name)
+		s.recordDenial(caller, name)
 	}
 	// Not REFUSED, at which musl waits and asks again.
 	return reply.SetRcode(query, dns.RcodeNameError)
@@ -128,45 +128,45 @@ func (r *systemResolvers) list() []netip.AddrPort {
 	return slices.Clone(r.servers)
 }
 
-// record keeps a pod's most recently refused names.
-func (s *Server) record(asker *client, name string) {
+// recordDenial keeps a pod's most recently refused names.
+func (s *Server) recordDenial(caller *client, name string) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	refusal := link.Refusal{Name: name}
-	if i := slices.IndexFunc(asker.refusals, func(r link.Refusal) bool { return r.Name == name }); i >= 0 {
-		refusal = asker.refusals[i]
-		asker.refusals = slices.Delete(asker.refusals, i, i+1)
+	denial := link.Refusal{Name: name}
+	if i := slices.IndexFunc(caller.denials, func(r link.Refusal) bool { return r.Name == name }); i >= 0 {
+		denial = caller.denials[i]
+		caller.denials = slices.Delete(caller.denials, i, i+1)
 	}
-	refusal.Count++
-	asker.refusals = slices.Insert(asker.refusals[:min(len(asker.refusals), maxRefusals-1)], 0, refusal)
-	s.refusers[asker] = true
-	loop.Wake(s.refused)
-	if asker.expiry == nil {
-		asker.expiry = time.AfterFunc(refusalMemory, func() { s.forget(asker) })
+	denial.Count++
+	caller.denials = slices.Insert(caller.denials[:min(len(caller.denials), maxDenials-1)], 0, denial)
+	s.unreported[caller] = true
+	loop.Wake(s.denied)
+	if caller.expiry == nil {
+		caller.expiry = time.AfterFunc(denialRetention, func() { s.expireDenials(caller) })
 	}
 }
 
-func (s *Server) forget(asker *client) {
+func (s *Server) expireDenials(caller *client) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	asker.refusals, asker.expiry = nil, nil
-	s.refusers[asker] = true
-	loop.Wake(s.refused)
+	caller.denials, caller.expiry = nil, nil
+	s.unreported[caller] = true
+	loop.Wake(s.denied)
 }
 
-// Refusals waits until names have been refused since the last call, and gives all the recent ones of those pods, by id.
-func (s *Server) Refusals(ctx context.Context) (map[string][]link.Refusal, error) {
+// Denials waits until names have been refused since the last call, and gives all the recent ones of those pods, by id.
+func (s *Server) Denials(ctx context.Context) (map[string][]link.Refusal, error) {
 	select {
 	case <-ctx.Done():
 		return nil, ctx.Err()
-	case <-s.refused:
+	case <-s.denied:
 	}
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	refusals := map[string][]link.Refusal{}
-	for asker := range s.refusers {
-		refusals[asker.id] = slices.Clone(asker.refusals)
+	denials := map[string][]link.Refusal{}
+	for caller := range s.unreported {
+		denials[caller.id] = slices.Clone(caller.denials)
 	}
-	clear(s.refusers)
-	return refusals, nil
+	clear(s.unreported)
+	return denials, nil
 }

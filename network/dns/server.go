@@ -25,23 +25,23 @@ const (
 	queryBurst       = 4000
 	maxForwards      = 128
 	maxConnections   = 32
-	maxRefusals      = 16
+	maxDenials       = 16
 )
 
 // Server is a node's resolver. It listens from the first Apply on.
 type Server struct {
-	system  systemResolvers
-	refused chan struct{}
+	system systemResolvers
+	denied chan struct{}
 
 	applying  sync.Mutex
 	listeners []*dns.Server
 	sockets   socketPair
 	inherited *socketPair
 
-	mutex    sync.RWMutex
-	state    State
-	clients  map[netip.Addr]*client
-	refusers map[*client]bool // those with news
+	mutex      sync.RWMutex
+	state      State
+	clients    map[netip.Addr]*client
+	unreported map[*client]bool // those whose denials have changed
 }
 
 // client is what a pod is using.
@@ -49,16 +49,16 @@ type client struct {
 	id                    string
 	queries               *rate.Limiter
 	forwards, connections chan struct{}
-	refusals              []link.Refusal // under the server's mutex
+	denials               []link.Refusal // under the server's mutex
 	expiry                *time.Timer    // likewise
 }
 
-// NewServer makes a server that knows nobody.
+// NewServer makes a server with no pods and no workloads.
 func NewServer() *Server {
 	return &Server{
-		system: systemResolvers{path: "/etc/resolv.conf"}, refused: make(chan struct{}, 1),
+		system: systemResolvers{path: "/etc/resolv.conf"}, denied: make(chan struct{}, 1),
 		state:   State{Version: Version, Snapshot: true, Pods: map[netip.Addr]*Pod{}, Workloads: map[string]*Workload{}},
-		clients: map[netip.Addr]*client{}, refusers: map[*client]bool{},
+		clients: map[netip.Addr]*client{}, unreported: map[*client]bool{},
 	}
 }
 
@@ -111,7 +111,7 @@ func (s *Server) setPod(address netip.Addr, pod *Pod) {
 		if old.expiry != nil {
 			old.expiry.Stop()
 		}
-		delete(s.refusers, old)
+		delete(s.unreported, old)
 		delete(s.clients, address)
 		delete(s.state.Pods, address)
 	}
@@ -177,7 +177,7 @@ func (s *Server) listen(address netip.AddrPort) (err error) {
 		return err
 	}
 	packets, streams := s.sockets.packets, s.sockets.streams
-	for _, listener := range []*dns.Server{{PacketConn: packets, UDPSize: maxUDPBytes}, {Listener: limited{streams, s}}} {
+	for _, listener := range []*dns.Server{{PacketConn: packets, UDPSize: maxUDPBytes}, {Listener: limitedListener{streams, s}}} {
 		started := make(chan error, 2)
 		listener.Handler, listener.NotifyStartedFunc = dns.HandlerFunc(s.serve), func() { started <- nil }
 		go func() { started <- listener.ActivateAndServe() }()
@@ -190,47 +190,47 @@ func (s *Server) listen(address netip.AddrPort) (err error) {
 	return nil
 }
 
-// limited bounds each pod's TCP connections, and takes no one else's.
-type limited struct {
+// limitedListener bounds each pod's TCP connections, and takes no one else's.
+type limitedListener struct {
 	net.Listener
 	server *Server
 }
 
-func (l limited) Accept() (net.Conn, error) {
+func (l limitedListener) Accept() (net.Conn, error) {
 	for {
 		conn, err := l.Listener.Accept()
 		if err != nil {
 			return nil, err
 		}
 		l.server.mutex.RLock()
-		asker := l.server.clients[sockets.IP(conn.RemoteAddr())]
+		caller := l.server.clients[sockets.IP(conn.RemoteAddr())]
 		l.server.mutex.RUnlock()
-		if asker != nil && take(asker.connections) {
-			return &counted{conn, sync.OnceFunc(func() { <-asker.connections })}, nil
+		if caller != nil && tryAcquire(caller.connections) {
+			return &countedConn{conn, sync.OnceFunc(func() { <-caller.connections })}, nil
 		}
 		conn.Close()
 	}
 }
 
-type counted struct {
+type countedConn struct {
 	net.Conn
 	release func()
 }
 
 // Write gives up on a pod that does not read.
-func (c counted) Write(data []byte) (int, error) {
+func (c countedConn) Write(data []byte) (int, error) {
 	if err := c.SetWriteDeadline(time.Now().Add(upstreamTimeout)); err != nil {
 		return 0, err
 	}
 	return c.Conn.Write(data)
 }
 
-func (c counted) Close() error {
+func (c countedConn) Close() error {
 	c.release()
 	return c.Conn.Close()
 }
 
-func take(slots chan<- struct{}) bool {
+func tryAcquire(slots chan<- struct{}) bool {
 	select {
 	case slots <- struct{}{}:
 		return true

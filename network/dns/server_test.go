@@ -190,10 +190,10 @@ func TestOnePodCannotUseUpTheServer(t *testing.T) {
 			t.Fatal("no limit on queries")
 		}
 	}
-	refusals, err := server.Refusals(t.Context())
+	denials, err := server.Denials(t.Context())
 	must.Do(t, err)
-	if answered < queryBurst || len(refusals["offline"]) != maxRefusals {
-		t.Errorf("answered %d, and kept %v", answered, refusals)
+	if answered < queryBurst || len(denials["offline"]) != maxDenials {
+		t.Errorf("answered %d, and kept %v", answered, denials)
 	}
 	dial := func(address string) net.Conn {
 		conn, err := (&net.Dialer{LocalAddr: &net.TCPAddr{IP: offline.AsSlice()}}).Dial("tcp", address)
@@ -207,7 +207,7 @@ func TestOnePodCannotUseUpTheServer(t *testing.T) {
 	defer holder.Close()
 	for range maxConnections {
 		dial(holder.Addr().String())
-		held, err := limited{holder, server}.Accept()
+		held, err := limitedListener{holder, server}.Accept()
 		must.Do(t, err)
 		defer held.Close()
 	}

@@ -30,8 +30,8 @@ const (
 	gatewayTimeout = 2 * time.Second
 )
 
-// configure makes an end that shows its certificate, and trusts only the name that the other cluster's key has signed.
-func configure(end link.GrantEnd) (*tls.Config, error) {
+// tlsConfig makes an end that shows its certificate, and trusts only the name that the other cluster's key has signed.
+func tlsConfig(end link.GrantEnd) (*tls.Config, error) {
 	if len(end.Seed) != ed25519.SeedSize || len(end.PeerKey) != ed25519.PublicKeySize {
 		return nil, fmt.Errorf("the keys of the grant %s are malformed", end.ID)
 	}
@@ -57,7 +57,7 @@ type served struct {
 // serve takes a connection from another cluster.
 func (r *Relay) serve(outer *net.TCPConn) {
 	if err := r.connect(outer); err != nil {
-		r.complain("refused a connection from another cluster", "from", outer.RemoteAddr(), "cause", err)
+		r.warn("refused a connection from another cluster", "from", outer.RemoteAddr(), "cause", err)
 	}
 }
 
@@ -75,7 +75,10 @@ func (r *Relay) connect(outer *net.TCPConn) error {
 		return grant.config, nil
 	}})
 	deadline := time.Now().Add(openTimeout)
-	if err := cmp.Or(outer.SetDeadline(deadline), inner.Handshake()); err != nil {
+	if err := outer.SetDeadline(deadline); err != nil {
+		return err
+	}
+	if err := inner.Handshake(); err != nil {
 		return err
 	}
 	opened()
@@ -92,20 +95,21 @@ func (r *Relay) connect(outer *net.TCPConn) error {
 		return err
 	}
 	defer conn.Close()
-	_, err = inner.Write([]byte{connected})
-	err = cmp.Or(err, outer.SetDeadline(time.Time{}))
-	if err != nil {
+	if _, err := inner.Write([]byte{connected}); err != nil {
 		return err
 	}
-	join(ctx, abortive(conn), outer, inner)
+	if err := outer.SetDeadline(time.Time{}); err != nil {
+		return err
+	}
+	splice(ctx, resetOnClose(conn), outer, inner)
 	return nil
 }
 
 type called struct {
 	Called
 	config *tls.Config
-	// good is one more than the index of the gateway that last answered.
-	good atomic.Int32
+	// lastGateway is one more than the index of the gateway that last answered.
+	lastGateway atomic.Int32
 }
 
 // call takes a connection from a pod.
@@ -123,16 +127,16 @@ func (r *Relay) call(plain *net.TCPConn) {
 	})
 	if err == nil {
 		defer done()
-		err = grant.carry(ctx, plain)
+		err = grant.relayToGateway(ctx, plain)
 	}
 	if err != nil {
-		r.complain("a pod's connection through a grant has failed", "grant", grant.Name, "cause", err)
+		r.warn("a pod's connection through a grant has failed", "grant", grant.Name, "cause", err)
 	}
 }
 
-// carry tries each gateway in turn. Nothing of the pod's is sent until one has reached the workload.
-func (c *called) carry(ctx context.Context, plain *net.TCPConn) (err error) {
-	first := cmp.Or(int(c.good.Load()), rand.N(1<<16))
+// relayToGateway tries each gateway in turn. Nothing of the pod's is sent until one has reached the workload.
+func (c *called) relayToGateway(ctx context.Context, plain *net.TCPConn) (err error) {
+	first := cmp.Or(int(c.lastGateway.Load()), rand.N(1<<16))
 	for step := range c.Gateways {
 		i := (first + len(c.Gateways) - 1 + step) % len(c.Gateways)
 		inner, failure := c.open(ctx, c.Gateways[i])
@@ -140,9 +144,9 @@ func (c *called) carry(ctx context.Context, plain *net.TCPConn) (err error) {
 			err = errors.Join(err, fmt.Errorf("%s: %w", c.Gateways[i], failure))
 			continue
 		}
-		c.good.Store(int32(i + 1))
+		c.lastGateway.Store(int32(i + 1))
 		outer := inner.NetConn().(*net.TCPConn)
-		join(ctx, plain, outer, inner)
+		splice(ctx, plain, outer, inner)
 		outer.Close()
 		return nil
 	}
@@ -154,7 +158,7 @@ func (c *called) open(ctx context.Context, gateway string) (_ *tls.Conn, err err
 	if err != nil {
 		return nil, err
 	}
-	inner, answer := tls.Client(abortive(conn), c.config), make([]byte, 1)
+	inner, answer := tls.Client(resetOnClose(conn), c.config), make([]byte, 1)
 	err = conn.SetDeadline(time.Now().Add(openTimeout))
 	if err == nil {
 		_, err = io.ReadFull(inner, answer)
@@ -162,7 +166,9 @@ func (c *called) open(ctx context.Context, gateway string) (_ *tls.Conn, err err
 	if err == nil && answer[0] != connected {
 		err = errors.New("it speaks another protocol")
 	}
-	err = cmp.Or(err, conn.SetDeadline(time.Time{}))
+	if err == nil {
+		err = conn.SetDeadline(time.Time{})
+	}
 	if err != nil {
 		conn.Close()
 		return nil, err

@@ -69,7 +69,7 @@ type Relay struct {
 	flows          map[*flow]bool
 	counts         map[string]int
 	expiry         *time.Timer
-	complained     time.Time
+	warnedAt       time.Time
 }
 
 // flow is a connection under way. It is cut as soon as allowed, which is called with the mutex held, says no.
@@ -92,14 +92,14 @@ func (r *Relay) Apply(state State) error {
 	var faults []error
 	r.served, r.called = map[string]*served{}, map[netip.AddrPort]*called{}
 	for _, grant := range state.Served {
-		config, err := configure(grant.GrantEnd)
+		config, err := tlsConfig(grant.GrantEnd)
 		faults = append(faults, err)
 		if err == nil {
 			r.served[grant.ID] = &served{grant, config}
 		}
 	}
 	for _, grant := range state.Called {
-		config, err := configure(grant.GrantEnd)
+		config, err := tlsConfig(grant.GrantEnd)
 		faults = append(faults, err)
 		if err == nil {
 			r.called[grant.Address] = &called{Called: grant, config: config}
@@ -109,6 +109,13 @@ func (r *Relay) Apply(state State) error {
 	return errors.Join(append(faults,
 		listen(&r.gateway, len(r.served) > 0, fmt.Sprint(":", link.GrantPort), r.serve),
 		listen(&r.local, len(r.called) > 0, netip.AddrPortFrom(state.Own, PodPort).String(), r.call))...)
+}
+
+// HasConnections reports whether the relay carries any.
+func (r *Relay) HasConnections() bool {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	return len(r.flows) > 0
 }
 
 // enforce cuts what is no longer allowed, and comes back when a grant may have expired.
@@ -170,12 +177,12 @@ func (r *Relay) admit(name string, allowed func() bool) (_ context.Context, done
 	}), nil
 }
 
-// complain logs once a second at most, since strangers and pods decide how often there is cause.
-func (r *Relay) complain(message string, args ...any) {
+// warn logs once a second at most, since other machines and pods decide how often there is cause.
+func (r *Relay) warn(message string, args ...any) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
-	if time.Since(r.complained) >= time.Second {
-		r.complained = time.Now()
+	if time.Since(r.warnedAt) >= time.Second {
+		r.warnedAt = time.Now()
 		slog.Warn(message, args...)
 	}
 }
@@ -206,7 +213,7 @@ func listen(held *net.Listener, wanted bool, address string, handle func(*net.TC
 			default:
 				go func() {
 					defer conn.Close()
-					handle(abortive(conn))
+					handle(resetOnClose(conn))
 				}()
 			}
 		}
@@ -214,8 +221,8 @@ func listen(held *net.Listener, wanted bool, address string, handle func(*net.TC
 	return nil
 }
 
-// abortive has a close send a reset, so that neither end takes a cut for the end of the data.
-func abortive(conn net.Conn) *net.TCPConn {
+// resetOnClose has a close send a reset, so that neither end takes a cut for the end of the data.
+func resetOnClose(conn net.Conn) *net.TCPConn {
 	tcp := conn.(*net.TCPConn)
 	_ = tcp.SetLinger(0)
 	return tcp
@@ -226,8 +233,8 @@ type halfCloser interface {
 	CloseWrite() error
 }
 
-// join copies both ways until both have ended, one fails, or the context ends. Inner is the TLS connection over outer.
-func join(ctx context.Context, plain, outer *net.TCPConn, inner halfCloser) {
+// splice copies both ways until both have ended, one fails, or the context ends. Inner is the TLS connection over outer.
+func splice(ctx context.Context, plain, outer *net.TCPConn, inner halfCloser) {
 	cut := func() {
 		plain.Close()
 		outer.Close()

@@ -59,13 +59,14 @@ func TestAGatewayJudgesCallersForItself(t *testing.T) {
 		}
 	}
 	dial := func(end link.GrantEnd) (net.Conn, error) {
-		return (&called{config: must.Get(configure(end))}).open(t.Context(), fmt.Sprint("127.0.0.1:", link.GrantPort))
+		return (&called{config: must.Get(tlsConfig(end))}).open(t.Context(), fmt.Sprint("127.0.0.1:", link.GrantPort))
 	}
-	good, served := end("b", "shop", "a", "db"), Served{end("a", "db", "b", "shop"), netip.MustParseAddrPort(workload.Addr().String())}
+	lastGateway, served := end("b", "shop", "a", "db"),
+		Served{end("a", "db", "b", "shop"), netip.MustParseAddrPort(workload.Addr().String())}
 	serve(served)
 	defer serve()
 
-	unknown, keyless := good, good
+	unknown, keyless := lastGateway, lastGateway
 	unknown.ID, keyless.Seed = "h", key("other").Seed()
 	for name, bad := range map[string]link.GrantEnd{
 		"another workload": end("b", "other", "a", "db"), "another cluster": end("c", "shop", "a", "db"), "another grant": unknown,
@@ -75,7 +76,7 @@ func TestAGatewayJudgesCallersForItself(t *testing.T) {
 			t.Errorf("%s got through", name)
 		}
 	}
-	open := must.Get(dial(good))
+	open := must.Get(dial(lastGateway))
 	must.Get(open.Write([]byte("x")))
 	must.Get(open.Read(make([]byte, 1)))
 	if reached.Load() != 1 {
@@ -88,7 +89,7 @@ func TestAGatewayJudgesCallersForItself(t *testing.T) {
 
 	served.ExpiresAt = time.Now()
 	serve(served)
-	if _, err := dial(good); err == nil {
+	if _, err := dial(lastGateway); err == nil {
 		t.Error("an expired grant got through")
 	}
 }
@@ -115,7 +116,7 @@ func TestStrangersWhoSayNothingKeepNoCallerOut(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer func() { _ = gateway.Apply(State{Version: Version}) }()
-	address, config := fmt.Sprint("127.0.0.1:", link.GrantPort), must.Get(configure(end("b", "shop", "a", "db")))
+	address, config := fmt.Sprint("127.0.0.1:", link.GrantPort), must.Get(tlsConfig(end("b", "shop", "a", "db")))
 	slow := tls.Client(must.Get(net.Dial("tcp", address)), config)
 	defer slow.Close()
 

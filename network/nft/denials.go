@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// DenialRetention is how long a refusal is kept after its first attempt.
+	// DenialRetention is how long a denial is kept after its first attempt.
 	DenialRetention = 10 * time.Minute
 
 	denialLogInterval = time.Second
@@ -49,7 +49,7 @@ func (t *Table) watchDenials() error {
 	return nil
 }
 
-// Denials lists recent refusals by the name of the pod's link. Counts are of packets.
+// Denials lists recent denials by the name of the pod's link. Counts are of packets.
 func (t *Table) Denials() (map[string][]link.Refusal, error) {
 	elements, err := t.conn.GetSetElements(t.sets[setDenied])
 	if err != nil {

@@ -14,7 +14,7 @@ const (
 	setFlows     = "flows"
 	setQueryRate = "query_rate"
 
-	// The kernel counts flows by walking a list of them, so each pod's are dealt at random over many short ones.
+	// The kernel counts flows by walking a list of them, so each pod's are spread at random over many short ones.
 	flowLists = 256
 
 	// maxQueries a second is twice what the resolver answers, so that a pod is refused before it is ignored.
@@ -31,7 +31,7 @@ func (t *Table) defaultFlowLimit() int {
 	return int(cmp.Or(stats.MaxEntries, 1<<18)) / 4
 }
 
-// rebuildWithFallback does without shares of flows on a kernel that cannot count them, since pods need the rest.
+// rebuildWithFallback does without limits on flows on a kernel that cannot count them, since pods need the rest.
 func (t *Table) rebuildWithFallback() error {
 	err := t.rebuild()
 	if limit := t.config.FlowsPerPod; limit > 0 && errors.Is(err, unix.ENOENT) {
@@ -47,7 +47,7 @@ func (t *Table) rebuildWithFallback() error {
 // overFlowLimit counts a flow at its first packet, and matches if the list that it falls in is full.
 // It is a variable so that a test can stand in for a kernel that cannot count.
 var overFlowLimit = func(limit int) clause {
-	const confirmed = 1 << 3 // IPS_CONFIRMED: a flow that has had no answer stays fresh, and must count once
+	const confirmed = 1 << 3 // IPS_CONFIRMED: a flow that has had no answer stays new, and must count once
 	full := &expr.Connlimit{Count: uint32(max(limit/flowLists, 1)), Flags: expr.NFT_CONNLIMIT_F_INV}
 	return slices.Concat(not(tracked(expr.CtKeySTATUS).has(confirmed)), assign(slotKey, random(flowLists)(first)),
 		load(first, source, meta(slotKey)),
@@ -58,5 +58,6 @@ var overFlowLimit = func(limit int) clause {
 func (b builder) queries() {
 	rule := b.chain("queries")
 	rule(payload(expr.PayloadBaseTransportHeader, 4, 2).compare(expr.CmpOpGt, []byte{maxQueryBytes >> 8, maxQueryBytes & 0xff}), drop)
-	rule(source(first), update(setQueryRate, &expr.Limit{Rate: maxQueries, Unit: expr.LimitTimeSecond, Burst: maxQueries, Over: true}), drop)
+	rule(source(first), update(setQueryRate, &expr.Limit{Rate: maxQueries, Unit: expr.LimitTimeSecond, Burst: maxQueries, Over: true}),
+		drop)
 }

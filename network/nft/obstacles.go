@@ -157,5 +157,6 @@ func adviseOnPort(conn *nftables.Conn, c *nftables.Chain, port link.Port) string
 	if _, err := conn.ListChain(c.Table, "ufw-user-input"); err == nil {
 		return "ufw" + closes + "run: ufw allow " + name
 	}
-	return "iptables" + closes + fmt.Sprintf("run, and save the rules: iptables -I INPUT -p %s --dport %d -j ACCEPT", port.Protocol, port.Number)
+	return "iptables" + closes + fmt.Sprintf("run, and save the rules: iptables -I INPUT -p %s --dport %d -j ACCEPT",
+		port.Protocol, port.Number)
 }

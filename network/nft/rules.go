@@ -107,7 +107,7 @@ func (b builder) rules(config Config, ownTrafficOnly bool) {
 	b.forwarding(config, ownTrafficOnly)
 }
 
-// denial records a refusal. Each pod adds destinations slowly, so that a scan cannot crowd the others out.
+// denial rejects a packet and records that. Each pod adds destinations slowly, so that a scan cannot crowd the others out.
 func (b builder) denial() {
 	key := append(inLink(first), load(first+unix.IFNAMSIZ/4, destination, protocol, port)...)
 	count := slices.Concat(key, update(setDenied, &expr.Counter{}))

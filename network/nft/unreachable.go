@@ -14,7 +14,7 @@ import (
 )
 
 // The kernel sends one address one "unreachable" a second, so a pod's further refused datagrams would
-// time out. Its limit is for all addresses or none: Zero lifts it, and the table keeps it for strangers.
+// time out. Its limit is for all addresses or none: Zero lifts it, and the table keeps it for addresses outside the cluster.
 const (
 	rateMaskFile        = "/proc/sys/net/ipv4/icmp_ratemask"
 	rateLimitFile       = "/proc/sys/net/ipv4/icmp_ratelimit"

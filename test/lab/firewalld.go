@@ -19,7 +19,8 @@ func Firewalld(ports, trusted []string) string {
 		fmt.Fprintf(&forward, "iifname %q goto filter_FWD_trusted; ", link)
 	}
 	const (
-		start  = `policy accept; ct state { established, related } accept; ct status dnat accept; ct state invalid drop; iifname "lo" accept`
+		start = `policy accept; ct state { established, related } accept; ct status dnat accept; ct state invalid drop; ` +
+			`iifname "lo" accept`
 		reject = "reject with icmpx admin-prohibited"
 	)
 	return `nft 'add table inet firewalld; delete table inet firewalld; table inet firewalld {

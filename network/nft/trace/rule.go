@@ -128,7 +128,8 @@ func (w walk) rule(expressions []expr.Any) (expr.Verdict, match, error) {
 			}
 		case *expr.Range:
 			value := r.load(e.Register, len(e.FromData))
-			result = min(compare(value, expr.CmpOpGte, e.FromData), compare(value, expr.CmpOpLte, e.ToData)).invertedIf(e.Op == expr.CmpOpNeq)
+			result = min(compare(value, expr.CmpOpGte, e.FromData),
+				compare(value, expr.CmpOpLte, e.ToData)).invertedIf(e.Op == expr.CmpOpNeq)
 		case *expr.Match:
 			result = w.packet.matchExtension(e)
 		case *expr.Counter, *expr.Log:

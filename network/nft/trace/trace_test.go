@@ -73,7 +73,8 @@ func TestATraceAgreesWithTheKernel(t *testing.T) {
 			if err != nil {
 				return err
 			}
-			dropping, err := rules.Dropping(trace.Packet{In: lan, Source: netip.MustParseAddr("192.0.2.2"), Protocol: unix.IPPROTO_TCP, Port: 7443})
+			dropping, err := rules.Dropping(trace.Packet{In: lan, Source: netip.MustParseAddr("192.0.2.2"),
+				Protocol: unix.IPPROTO_TCP, Port: 7443})
 			if (len(dropping) > 0) != (refused != nil) {
 				t.Errorf("%d chains drop, and the kernel gives %v, after:\n%s", len(dropping), refused, script)
 			}

@@ -15,9 +15,9 @@ func TestRefusedNamesAreForgottenAfterTenMinutes(t *testing.T) {
 		server.merge(State{Pods: map[netip.Addr]*Pod{offline: {ID: "offline"}}})
 		server.answer(offline, new(dns.Msg).SetQuestion("db.", dns.TypeA), false)
 		for _, want := range []int{1, 0} {
-			refusals, err := server.Refusals(t.Context())
-			if names, told := refusals["offline"]; err != nil || !told || len(names) != want {
-				t.Fatalf("got %v, want %d names: %v", refusals, want, err)
+			denials, err := server.Denials(t.Context())
+			if names, told := denials["offline"]; err != nil || !told || len(names) != want {
+				t.Fatalf("got %v, want %d names: %v", denials, want, err)
 			}
 		}
 		if kept := time.Since(began); kept != 10*time.Minute {
