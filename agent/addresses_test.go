@@ -18,7 +18,8 @@ func TestMain(m *testing.M) { sealed.Main(m) }
 func TestANodesAddresses(t *testing.T) {
 	const (
 		ipv4 = "ip addr add 192.0.2.2/24 dev eth0; ip route add default via 192.0.2.1; "
-		ipv6 = "ip addr add 2001:db8:1::2/64 dev eth0 nodad; ip -6 route add default via fe80::1 dev eth0; "
+		ipv6 = "ip addr add 2001:db8:1::2/64 dev eth0 nodad; ip -6 route add default via fe80::1 dev eth0; " +
+			"while ip -6 addr show scope global tentative | grep -q .; do sleep 0.01; done; "
 	)
 	host := lab.NewHost(t)
 	for _, c := range []struct {

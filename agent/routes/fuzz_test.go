@@ -16,7 +16,8 @@ func FuzzUpdate(f *testing.F) {
 		"peers": {"b": {"public_key": "AQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQE=", "endpoint": "192.0.2.2:1", "subnet": "10.64.4.0/22"}},
 		"services": {"w": {"name": "web", "address": "10.96.0.1", "ports": [{"name": "h", "protocol": "tcp", "port": 80, "public": 443}]}},
 		"endpoints": {"w": {"0": {"pod": "p", "node": "a", "address": "10.64.0.2", "balanced": true, "ports": {"h": 81}}, "1": {}}},
-		"policies": {"p": {"workload_id": "w", "accepts": [{"nodes": ["b"], "lease": 20000}], "reaches": [{"workload_id": "w"}], "cidrs": [{"range": "10.0.0.0/8"}]}}}}`),
+		"policies": {"p": {"workload_id": "w", "accepts": [{"nodes": ["b"], "lease": 20000}],
+			"reaches": [{"workload_id": "w"}], "cidrs": [{"range": "10.0.0.0/8"}]}}}}`),
 		[]byte(`{"network": {"services": {"w": null}, "peers": {"b": null}, "endpoints": {"x": {"0": null}}, "grants": [{}]}}`))
 	f.Add([]byte(`{"network": {"snapshot": true}}`), []byte(`{"network": {"hosts": ["192.0.2.1"], "services": {"w": {}}}}`))
 	config := Config{Node: "a", Firewall: nft.Config{

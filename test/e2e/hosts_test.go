@@ -34,7 +34,8 @@ func TestAMountOverPartOfSysIsNamed(t *testing.T) {
 	t.Parallel()
 	host := lab.NewHost(t)
 	checks, passed := examine(t, host, "mount -t tmpfs none /sys/module; "+uplink+
-		"ip addr add 2001:db8:1::2/64 dev eth0 nodad; ip -6 route add default via fe80::1 dev eth0")
+		"ip addr add 2001:db8:1::2/64 dev eth0 nodad; ip -6 route add default via fe80::1 dev eth0; "+
+		"while ip -6 addr show scope global tentative | grep -q .; do sleep 0.01; done")
 	equal(t, "passed", passed, false)
 	contains(t, checks["OCI runtime"], "failed: ", `unmount ["/sys/module"]`)
 	contains(t, checks["address"], "warning: ", "no IPv4")
