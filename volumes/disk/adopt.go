@@ -3,6 +3,7 @@ package disk
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"net/url"
 	"os"
@@ -19,7 +20,9 @@ import (
 // adoptImages takes over each image that is still behind a loop device. The others were left by a crash or a reboot.
 func (t *Temporaries) adoptImages() error {
 	entries, err := os.ReadDir(t.dir)
-	if err != nil || len(entries) == 0 {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil || len(entries) == 0 {
 		return err
 	}
 	attached := loopsByFileName()

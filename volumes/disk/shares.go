@@ -93,7 +93,7 @@ func (t *Temporaries) poll() (pause, next time.Duration, err error) {
 		return 0, math.MaxInt64, nil
 	}
 	b := &t.budget
-	free, total, err := hostSpace(t.dir)
+	free, total, err := hostSpace(t.hostDir())
 	if err != nil {
 		return maxPoll, maxPoll, err
 	}
@@ -104,7 +104,7 @@ func (t *Temporaries) poll() (pause, next time.Duration, err error) {
 		err = t.rebalance(0)
 	}
 	if b.ballast == nil && b.room > margin(total) {
-		b.takeBallast(t.dir, margin(total)/2)
+		b.takeBallast(t.hostDir(), margin(total)/2)
 	}
 	pause = max(minPoll, time.Duration(min(b.slack, fastWriter))*maxPoll/fastWriter)
 	if moved {
@@ -116,16 +116,16 @@ func (t *Temporaries) poll() (pause, next time.Duration, err error) {
 func margin(hostTotal int64) int64 { return min(hostTotal/40, maxMargin) }
 
 // rebalance measures every filesystem and sets its share, leaving out some bytes that the caller is about to take.
-func (t *Temporaries) rebalance(taking int64) (failed error) {
+func (t *Temporaries) rebalance(taking int64) error {
 	b, now := &t.budget, time.Now()
 	disks := slices.Collect(maps.Values(t.disks))
 	demands := make([]demand, len(disks))
 	// The filesystems come before the host, so that what is written back meanwhile counts twice rather than not at all.
 	for i, d := range disks {
-		failed = errors.Join(failed, d.remeasure(now))
+		d.note(d.remeasure(now))
 		demands[i] = demand{bytes: max(0, d.usage.free-d.minReserved()*blockSize), writer: now.Before(d.writingUntil)}
 	}
-	free, total, err := hostSpace(t.dir)
+	free, total, err := hostSpace(t.hostDir())
 	if err != nil {
 		return err
 	}
@@ -144,7 +144,7 @@ func (t *Temporaries) rebalance(taking int64) (failed error) {
 				t.writes.add(d.root)
 			}
 			if reserved != d.reserved && lowering == (reserved > d.reserved) {
-				failed = errors.Join(failed, d.reserve(reserved))
+				d.note(d.reserve(reserved))
 			}
 		}
 	}
@@ -158,7 +158,15 @@ func (t *Temporaries) rebalance(taking int64) (failed error) {
 		}
 	}
 	b.overdrawn = overdrawn
-	return failed
+	return nil
+}
+
+// note logs a filesystem's first error. It is not returned, since one bad filesystem must not keep others from starting.
+func (d *temporary) note(err error) {
+	if err != nil && d.shareErr == nil {
+		d.shareErr = err
+		slog.Warn("cannot limit a temporary disk to its share", "device", d.device, "error", err)
+	}
 }
 
 // unwritten is the room that the filesystems were owed at their last measurement.
@@ -210,7 +218,7 @@ func (t *Temporaries) takeRoom(dir string, bytes int64, check func(owed int64) e
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	var ours, theirs unix.Stat_t
-	if err := errors.Join(unix.Stat(t.dir, &ours), unix.Stat(dir, &theirs)); err != nil {
+	if err := errors.Join(unix.Stat(t.hostDir(), &ours), unix.Stat(dir, &theirs)); err != nil {
 		return err
 	}
 	owed := int64(0)

@@ -62,7 +62,8 @@ type temporary struct {
 	// reserved is how many of its blocks are withheld from it, or 0 until that has been set.
 	reserved int64
 	// watched is whether its writes wake Run.
-	watched bool
+	watched  bool
+	shareErr error
 }
 
 func newTemporary(device, image string, root *os.File) *temporary {
@@ -72,9 +73,6 @@ func newTemporary(device, image string, root *os.File) *temporary {
 // OpenTemporaries takes over the filesystems whose images are in dir, and removes the images that are not in use.
 // Mount points lie under mounts. It formats with the mkfs.ext4 at this path.
 func OpenTemporaries(dir, mounts, mkfs string) (*Temporaries, error) {
-	if err := fsutil.MakeDir(dir, 0o700, fsutil.Owner{}); err != nil {
-		return nil, err
-	}
 	t := &Temporaries{
 		dir: dir, mounts: mounts, blanks: blanks{dir: dir, mkfs: mkfs, bySize: map[int][]extent{}},
 		flushes: semaphore.NewWeighted(8), added: make(chan struct{}, 1), disks: map[string]*temporary{},
@@ -93,6 +91,15 @@ func (t *Temporaries) Close() {
 	clear(t.disks)
 	t.budget.releaseBallast()
 	t.writes.close()
+}
+
+// hostDir is a directory of the filesystem that holds the images. Their own is made with the first, so that a full disk
+// keeps no agent from starting.
+func (t *Temporaries) hostDir() string {
+	if exists(t.dir) {
+		return t.dir
+	}
+	return filepath.Dir(t.dir)
 }
 
 func (t *Temporaries) imagePath(target string) string {
@@ -122,6 +129,9 @@ func (t *Temporaries) Mount(ctx context.Context, target string, sizeMiB int) err
 }
 
 func (t *Temporaries) create(ctx context.Context, target string, sizeMiB int) (*temporary, error) {
+	if err := os.MkdirAll(t.dir, 0o700); err != nil {
+		return nil, err
+	}
 	if err := fsutil.Remove(t.imagePath(target)); err != nil { // one that could not be adopted
 		return nil, err
 	}
@@ -164,7 +174,7 @@ func (t *Temporaries) add(target string, d *temporary) error {
 	if t.budget.room < minRoomToMount {
 		return unix.ENOSPC
 	}
-	return nil
+	return d.shareErr
 }
 
 // Remove unmounts a filesystem, removes its mount point and frees its image. One that is gone is no error.

@@ -167,9 +167,12 @@ func TestSharesHoldWithNoAgentAndPassToTheNext(t *testing.T) {
 func TestAnImageWithNoNameIsAdoptedByItsDevice(t *testing.T) {
 	t.Parallel()
 	n := newSmallNode(t, 64)
+	giveBack := n.takeAll() // an upgrade must work on a full disk too
 	all, _ := n.running(t)
+	giveBack()
 	image, dir := must.Get(unnamedFile(string(n))), string(n)+"/pods/old"
-	must.Succeed(errors.Join(all.blanks.writeTo(ctx, image, 1024), os.MkdirAll(dir, 0o700)))
+	firstRelease := blanks{dir: string(n), mkfs: "/sbin/mkfs.ext4", bySize: map[int][]extent{}}
+	must.Succeed(errors.Join(firstRelease.writeTo(ctx, image, 1024), os.MkdirAll(dir, 0o700)))
 	device := must.Get(attachLoop(image, discardingLoop))
 	must.Succeed(errors.Join(unix.Mount(device.Name(), dir, "ext4", 0, "noinit_itable"), device.Close(), image.Close()))
 	number := func(path string) uint64 { return must.Get(os.Stat(path)).Sys().(*syscall.Stat_t).Dev }
