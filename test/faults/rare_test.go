@@ -72,12 +72,11 @@ func aPullThatIsCutShort(r *run) {
 	r.await(converges, func() error {
 		for _, n := range r.cluster.Nodes {
 			parts, _ := filepath.Glob(n.Host.Path(n.Dir + "/containerd/*content*/ingest/*/data"))
-			for _, part := range parts {
-				if info, err := os.Stat(part); err == nil && info.Size() > 0 {
-					n.Kill(lab.Agent)
-					n.StartAgent()
-					return nil
-				}
+			// The file may stay empty while the registry hangs, since containerd writes a MiB at a time.
+			if len(parts) > 0 && r.registryProxy.heldBack.Load() {
+				n.Kill(lab.Agent)
+				n.StartAgent()
+				return nil
 			}
 		}
 		return errors.New("no pull is under way")

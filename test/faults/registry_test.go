@@ -18,6 +18,8 @@ import (
 type registryProxy struct {
 	*lab.Registry
 	hangs atomic.Int32
+	// heldBack is set once a connection has had to wait.
+	heldBack atomic.Bool
 	// bytesBeforeHang is how many bytes of each connection pass after the hang has begun.
 	bytesBeforeHang atomic.Int64
 }
@@ -64,6 +66,7 @@ func (r *registryProxy) pass(ctx context.Context, to io.WriteCloser, from io.Rea
 			passed = 0
 		}
 		for r.hangs.Load() > 0 && passed > r.bytesBeforeHang.Load() && ctx.Err() == nil {
+			r.heldBack.Store(true)
 			time.Sleep(tick)
 		}
 		if _, writing := to.Write(buffer[:n]); reading != nil || writing != nil {
