@@ -20,7 +20,8 @@ import (
 
 const cgroupMount = "/sys/fs/cgroup"
 
-// cgroups reads and removes what the OCI runtime makes under one parent.
+// cgroups reads and removes what the OCI runtime makes under one parent. That lies at the root, outside systemd's units.
+// Under cgroup v2 systemd cannot take a controller from it: the kernel refuses to disable one that a child has enabled.
 type cgroups struct {
 	parent      string
 	unified     bool

@@ -211,7 +211,8 @@ func (b builder) files() map[string]testCase {
 		"many-layers": {image: b.shell("", "ls /deep | wc -l; cat /top", deep...), both: lines("100", "99")},
 		"changing-the-image": {
 			image: b.on("python3").shell("", `python3 -c 'import os; os.rename("/data/sub", "/data/sub2"); os.rename("/data", "/usr/moved")'
-				cd /usr/moved; chown 65535:65535 a; chmod 4711 a; mkfifo pipe; ln a hard; stat -c '%n %u %a' a hard pipe sub2; rm -r /root`, data),
+				cd /usr/moved; chown 65535:65535 a; chmod 4711 a; mkfifo pipe; ln a hard
+				stat -c '%n %u %a' a hard pipe sub2; rm -r /root`, data),
 			both: lines("hard 65535 4711", "sub2 7 1777", "exit 0"),
 		},
 		"own-etc-files": {
