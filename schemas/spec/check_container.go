@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"cmp"
 	"fmt"
 	"net/url"
 	"path"
@@ -39,7 +40,9 @@ func (c *checker) container(field string, container *Container, ports map[string
 func (c *checker) resolved(field string, container *Container, resolved *Resolved) {
 	c.signal(field+".stop_signal", resolved.StopSignal)
 	if container.User == "" && resolved.User != "" {
-		c.user(field+".user", resolved.User, `; the image names it, so set the container's "user"`)
+		// An image may leave out either half: "app:" has the user's own group, and ":staff" is root.
+		user, group, _ := strings.Cut(resolved.User, ":")
+		c.user(field+".user", strings.TrimSuffix(cmp.Or(user, "0")+":"+group, ":"), `; the image names it, so set the container's "user"`)
 	}
 }
 
