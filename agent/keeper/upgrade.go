@@ -47,6 +47,9 @@ func (k *keeper) upgrade(n *network) error {
 	if n.mesh.Running() {
 		return errors.New("it carries the mesh, whose sessions cannot be handed over, so it stays as it is until the next boot")
 	}
+	if n.relay.HasConnections() {
+		return errors.New("it carries connections through grants, which cannot be handed over; restart the agent when none is open")
+	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	k.mu.Lock()

@@ -53,6 +53,9 @@ func TestAGatewayJudgesCallersForItself(t *testing.T) {
 		}
 	}()
 	var gateway Relay
+	if gateway.HasConnections() {
+		t.Error("an idle relay would hold an upgrade back")
+	}
 	serve := func(served ...Served) {
 		if err := gateway.Apply(State{Version: Version, Served: served}); err != nil {
 			t.Fatal(err)
@@ -61,12 +64,12 @@ func TestAGatewayJudgesCallersForItself(t *testing.T) {
 	dial := func(end link.GrantEnd) (net.Conn, error) {
 		return (&called{config: must.Get(tlsConfig(end))}).open(t.Context(), fmt.Sprint("127.0.0.1:", link.GrantPort))
 	}
-	lastGateway, served := end("b", "shop", "a", "db"),
+	good, served := end("b", "shop", "a", "db"),
 		Served{end("a", "db", "b", "shop"), netip.MustParseAddrPort(workload.Addr().String())}
 	serve(served)
 	defer serve()
 
-	unknown, keyless := lastGateway, lastGateway
+	unknown, keyless := good, good
 	unknown.ID, keyless.Seed = "h", key("other").Seed()
 	for name, bad := range map[string]link.GrantEnd{
 		"another workload": end("b", "other", "a", "db"), "another cluster": end("c", "shop", "a", "db"), "another grant": unknown,
@@ -76,11 +79,14 @@ func TestAGatewayJudgesCallersForItself(t *testing.T) {
 			t.Errorf("%s got through", name)
 		}
 	}
-	open := must.Get(dial(lastGateway))
+	open := must.Get(dial(good))
 	must.Get(open.Write([]byte("x")))
 	must.Get(open.Read(make([]byte, 1)))
 	if reached.Load() != 1 {
 		t.Fatalf("the workload had %d connections", reached.Load())
+	}
+	if !gateway.HasConnections() {
+		t.Error("the open connection is not counted, so an upgrade would cut it")
 	}
 	serve()
 	if _, err := open.Read(make([]byte, 1)); !errors.Is(err, syscall.ECONNRESET) {
@@ -89,7 +95,7 @@ func TestAGatewayJudgesCallersForItself(t *testing.T) {
 
 	served.ExpiresAt = time.Now()
 	serve(served)
-	if _, err := dial(lastGateway); err == nil {
+	if _, err := dial(good); err == nil {
 		t.Error("an expired grant got through")
 	}
 }

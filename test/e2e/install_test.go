@@ -142,7 +142,7 @@ func TestServicesReportToSystemdAndKeepTheirDaemonsApart(t *testing.T) {
 // examine runs zero doctor after a script, and gives each check's outcome and detail.
 func examine(t *testing.T, host *sealed.Host, script string, flags ...string) (checks map[string]string, passed bool) {
 	t.Helper()
-	text, failure := host.Command("sh", append([]string{"-ec", script + `; exec "$0" doctor --json "$@"`, lab.Path(t, "bin/zero"), "--dir",
+	text, failure := host.Command("sh", append([]string{"-ec", script + `; exec "$0" doctor --json "$@"`, lab.Program(t), "--dir",
 		host.Dir + "/disk/node"}, flags...)...).Output()
 	var report struct {
 		Checks []map[string]string `json:"checks"`
