@@ -155,8 +155,9 @@ func TestTrafficOfEveryKindPassesOnEveryPath(t *testing.T) {
 				echo := make([]byte, 1<<16)
 				eventually(t, fmt.Sprintf("%s: %d bytes come back", p.name, size), func() bool {
 					must.Do(t, conn.SetDeadline(time.Now().Add(time.Second)))
-					n, err := conn.Write(content[:size])
+					_, err := conn.Write(content[:size])
 					for err == nil {
+						var n int
 						n, err = conn.Read(echo)
 						if err == nil && bytes.Equal(echo[:n], content[:size]) {
 							return true
