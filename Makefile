@@ -113,7 +113,7 @@ test-vm: needs-test-vm debian .build/nfpm
 	$(package) .build/vm-next amd64 v0.0.2 .build/vm deb tar && rm -r .build/vm-next && $(GIVE_BACK) .build
 	"$(GO)" test -tags vm -count 1 -timeout 90m -v ./test/vm -slow $(SLOW) $(VM)
 
-demo: needs-demo build .build/hello.tar
+demo: needs-demo build needs-working-runtime .build/hello.tar
 	@scripts/demo
 
 .build/hello.tar: always | .build

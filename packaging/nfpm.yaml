@@ -10,12 +10,12 @@ description: |
   Runs containers on your own Linux machines
   Control, the node agent and the command line, with their own containerd. "zero install" starts them.
 depends: [systemd, e2fsprogs]
-recommends: [ca-certificates]
+recommends: [ca-certificates, crun]
 overrides:
   deb:
-    depends: [systemd, e2fsprogs, passwd, runc | crun]
+    depends: [systemd, e2fsprogs, passwd, crun | runc]
   rpm:
-    depends: [systemd, e2fsprogs, shadow-utils, (runc or crun)]
+    depends: [systemd, e2fsprogs, shadow-utils, (crun or runc)]
 contents:
   - {dst: /usr/lib/zero, type: dir, file_info: {mode: 0755}}
   - {src: zero, dst: /usr/lib/zero/zero}

@@ -91,7 +91,7 @@ func FindTools(ociRuntime string) (tools Tools, _ error) {
 	case len(tools.OCIRuntimes) == 0 && ociRuntime != "":
 		return tools, fmt.Errorf("--oci-runtime names %s, which is not a program here: give the path of runc or crun", ociRuntime)
 	case len(tools.OCIRuntimes) == 0:
-		return tools, errors.New("neither runc nor crun is installed: install one, as with apt install runc")
+		return tools, errors.New("neither crun nor runc is installed: install one, as with apt install crun")
 	case tools.Mkfs == "":
 		return tools, errors.New("mkfs.ext4 is not installed: install it, as with apt install e2fsprogs")
 	case tools.Fsck == "" || tools.Resize == "":

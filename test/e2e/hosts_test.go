@@ -35,7 +35,8 @@ func TestAMountOverPartOfSysIsNamed(t *testing.T) {
 	host := lab.NewHost(t)
 	checks, passed := examine(t, host, "mount -t tmpfs none /sys/module; "+uplink+
 		"ip addr add 2001:db8:1::2/64 dev eth0 nodad; ip -6 route add default via fe80::1 dev eth0; "+
-		"while ip -6 addr show scope global tentative | grep -q .; do sleep 0.01; done")
+		"while ip -6 addr show scope global tentative | grep -q .; do sleep 0.01; done",
+		"--oci-runtime", "runc") // crun runs a container there all the same
 	equal(t, "passed", passed, false)
 	contains(t, checks["OCI runtime"], "failed: ", `unmount ["/sys/module"]`)
 	contains(t, checks["address"], "warning: ", "no IPv4")

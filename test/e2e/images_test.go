@@ -18,7 +18,7 @@ func ofImage(name, script string, more ...string) string {
 
 func TestOrdinaryImagesWork(t *testing.T) {
 	t.Parallel()
-	for _, ociRuntime := range []string{"runc"} {
+	for _, ociRuntime := range []string{"runc", "crun"} {
 		t.Run(ociRuntime, func(t *testing.T) {
 			z := start(t, "--oci-runtime", ociRuntime)
 			z.Push(lab.Privileged(t))
@@ -35,7 +35,7 @@ func TestOrdinaryImagesWork(t *testing.T) {
 				"/big/file":          {Text: strings.Repeat("x", 17<<20)},
 			}))
 			for name, check := range map[string]func(*testing.T, *lab.Zero){
-				"ping": checkPing, "sudo refused": checkSudoIsRefused, "sudo allowed": checkSudoIsAllowed, "rename": checkRename,
+				"signal file": checkSignalFile, "ping": checkPing, "sudo refused": checkSudoIsRefused, "sudo allowed": checkSudoIsAllowed, "rename": checkRename,
 				"open files": checkOpenFiles, "new volume": checkNewVolume, "imported volume": checkImportedVolume,
 				"small volume": checkSmallVolume,
 			} {
@@ -54,6 +54,12 @@ func succeeded(t *testing.T, z *lab.Zero, name, container string) string {
 		t.Fatal(z.Describe(name))
 	}
 	return strings.TrimSpace(z.Logs(name, run.Key, ""))
+}
+
+func checkSignalFile(t *testing.T, z *lab.Zero) {
+	unit := serve(z, "signals", workload("signals", shell("c", stay, `"user": "nobody"`), `"policy": {"ready_when": "probes"}`))[0]
+	output(t, z, "signals", unit, "touch /zaroz/signals/ready")
+	fails(t, z.Exec("signals", unit.Key, "", "touch", "/zaroz/state.json"), "Read-only")
 }
 
 func checkPing(t *testing.T, z *lab.Zero) {
