@@ -17,12 +17,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/zero/zero/internal/must"
-
 	"github.com/coder/websocket"
 	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/client"
+	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )

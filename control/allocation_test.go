@@ -12,14 +12,13 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/zero/zero/internal/must"
-
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/control"
+	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/unit"
 )

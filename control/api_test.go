@@ -14,12 +14,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/zero/zero/internal/must"
-
 	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/control"
+	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
 )
 

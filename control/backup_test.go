@@ -13,13 +13,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/zero/zero/internal/must"
-
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/control"
 	"github.com/zero/zero/control/backup"
+	"github.com/zero/zero/control/record"
+	"github.com/zero/zero/control/restore"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/store"
+	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/test/lab"
@@ -84,7 +85,7 @@ func TestARestoreIsRefusedRatherThanLosingAnything(t *testing.T) {
 	contains(t, started(c.ctx, config), "it started")
 }
 
-func TestEachRestoreOfABackupLeapsPastTheLast(t *testing.T) {
+func TestEachRestoreOfABackupSkipsPastTheLast(t *testing.T) {
 	c := newCluster(t)
 	last := c.deploy(workload{}).Revision
 	var backup []byte
@@ -201,17 +202,15 @@ func TestAStandbyNeedsBothATokenAndTheStore(t *testing.T) {
 	})
 }
 
-func TestANewerBackupLeapsPastARestoreOfAnOlderOne(t *testing.T) {
+func TestANewerBackupSkipsPastARestoreOfAnOlderOne(t *testing.T) {
 	founded := time.Now()
-	restore := func(taken, restored time.Duration) state.Restore {
-		objects := must.Get(store.OpenSQLite(t.Context(), filepath.Join(t.TempDir(), "zero.db")))
-		defer objects.Close()
-		s := must.Get(state.Load(objects.Reader(t.Context()), founded))
-		s.Cluster.CreatedAt = founded
-		s.Hold("restored", founded.Add(taken), 1, founded.Add(restored))
-		return s.Cluster.Restore
+	floors := func(taken, restored time.Duration) record.Restore {
+		tx := state.NewTx(founded.Add(restored), state.RandomID)
+		tx.UpdateCluster(func(c *record.Cluster) { c.CreatedAt = founded })
+		restore.FromBackup(tx, founded.Add(taken), 1)
+		return tx.Cluster().Restore
 	}
-	first, second := restore(time.Hour, 24*time.Hour), restore(23*time.Hour, 25*time.Hour)
+	first, second := floors(time.Hour, 24*time.Hour), floors(23*time.Hour, 25*time.Hour)
 	if second.Floor <= first.Floor || second.SequenceFloor <= first.SequenceFloor {
 		t.Fatalf("%+v follows %+v", second, first)
 	}

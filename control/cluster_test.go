@@ -12,13 +12,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/zero/zero/internal/must"
-
 	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/control"
 	"github.com/zero/zero/internal/image"
+	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/test/lab/sealed"
 )

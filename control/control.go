@@ -12,9 +12,16 @@ import (
 	"sync"
 	"time"
 
+	"github.com/zero/zero/control/allocate"
 	"github.com/zero/zero/control/auth"
+	"github.com/zero/zero/control/changes"
+	"github.com/zero/zero/control/commands"
+	"github.com/zero/zero/control/controllers"
 	"github.com/zero/zero/control/engine"
 	"github.com/zero/zero/control/events"
+	"github.com/zero/zero/control/feed"
+	"github.com/zero/zero/control/liveness"
+	"github.com/zero/zero/control/nodes"
 	"github.com/zero/zero/control/preauth"
 	"github.com/zero/zero/control/server"
 	"github.com/zero/zero/control/state"
@@ -22,7 +29,6 @@ import (
 	"github.com/zero/zero/control/webhooks"
 	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/link"
-	"github.com/zero/zero/schemas/spec"
 )
 
 // Config says where control keeps its files and listens.
@@ -50,11 +56,13 @@ type Config struct {
 	SilentAfter time.Duration
 	// AbandonedAfter is how long a node may say nothing before its stateless units are replaced. Default: a minute.
 	AbandonedAfter time.Duration
+	// MinUptime is how long a new revision's pod with nothing to check must stay ready before a rollout counts on it. Default: 10 seconds.
+	MinUptime time.Duration
 	// KeepEvents is how many events of each workload are kept at least. Default: state.KeepEvents.
 	KeepEvents int
 	// WebhookTargets are the ranges that webhooks may reach besides public addresses.
 	WebhookTargets []netip.Prefix
-	// PodTokenLife is how long a principal's token lasts. Default: nodes.PodTokenLife.
+	// PodTokenLife is how long a principal's token lasts. Default: feed.PodTokenLife.
 	PodTokenLife time.Duration
 	// Ready, if set, is called once ClientFile is written and the API answers, here or in the process that this one stands by for.
 	Ready func()
@@ -74,7 +82,6 @@ var DefaultServiceSubnet = netip.MustParsePrefix("10.207.0.0/16")
 const ClientFile = "client.json"
 
 const (
-	adminToken    = "admin"
 	collectPeriod = time.Hour
 	shutdownGrace = 2 * time.Second
 )
@@ -107,19 +114,21 @@ func (p *process) lead(ctx context.Context, term *store.Term) error {
 		return err
 	}
 	defer listener.Close()
-	s.Engine.KeepEvents, s.WebhookTargets, s.PodTokenLife = config.KeepEvents, config.WebhookTargets, config.PodTokenLife
 
+	if err := p.bootstrap(s); err != nil {
+		return err
+	}
 	// The engine outlasts the handlers, which may be waiting for it.
 	engineCtx, stopEngine := context.WithCancel(context.WithoutCancel(ctx))
 	var running sync.WaitGroup
 	running.Go(func() { s.Engine.Run(engineCtx) })
 	defer running.Wait()
 	defer stopEngine()
-	if err := p.bootstrap(engineCtx, s, config.cluster()); err != nil {
+	if err := p.publishMembers(engineCtx, s); err != nil {
 		return err
 	}
 	if s.Shared {
-		running.Go(func() { p.tendMembers(engineCtx, s) })
+		running.Go(func() { p.followMembers(engineCtx, s) })
 	}
 	defer p.active.Store(nil)
 	return p.serve(ctx, s, guarded{listener, term})
@@ -127,45 +136,36 @@ func (p *process) lead(ctx context.Context, term *store.Term) error {
 
 // newServer loads the state.
 func (p *process) newServer(ctx context.Context, term *store.Term) (s *server.Server, err error) {
-	config := p.config
-	s = &server.Server{Store: term, Shared: p.store.Shared(), Images: p.images, Vault: p.vault, Authority: new(*p.authority), URL: p.url,
-		Version: config.Version}
+	config, feeds := p.config, feed.New()
+	s = &server.Server{
+		Changes: changes.NewStream(), Broker: new(allocate.Broker), Store: term, Shared: p.store.Shared(), Images: p.images,
+		Vault: p.vault, Authority: new(*p.authority), URL: p.url, Version: config.Version, WebhookTargets: config.WebhookTargets,
+	}
 	s.Authority.Epoch, s.Authority.Lifetime = term.Position().Epoch, cmp.Or(config.CertificateLifetime, auth.DefaultLifetime)
-	s.Engine, err = engine.New(term)
+	timing := controllers.Timing{
+		Timeouts: liveness.Timeouts{Lost: config.SilentAfter, Abandoned: config.AbandonedAfter}, MinUptime: config.MinUptime,
+	}.WithDefaults()
+	s.Engine, err = engine.New(term, engine.Config{
+		Controllers: controllers.All(timing), KeepEvents: config.KeepEvents,
+		Observers: []engine.Observer{feeds.Observe, s.Broker.Observe, s.Changes.Observe},
+	})
 	if err != nil {
 		return nil, err
 	}
-	patience := &s.Engine.Patience
-	patience.Lost, patience.Abandoned = cmp.Or(config.SilentAfter, patience.Lost), cmp.Or(config.AbandonedAfter, patience.Abandoned)
-	return s, s.Engine.Read(func(cluster *state.State) error {
-		s.Addresses = ownAddresses(ctx, append([]string{p.url}, cluster.Cluster.Controls...))
-		return nil
+	s.Hub = nodes.NewHub(nodes.Config{
+		Engine: s.Engine, Feeds: feeds, Store: term, Authority: s.Authority, Vault: p.vault, Release: link.ThisRelease(config.Version),
+		Addresses: ownAddresses(ctx, append([]string{p.url}, s.Engine.View().Cluster().Controls...)),
+		LostAfter: timing.Lost, PodTokenLife: config.PodTokenLife,
 	})
+	return s, nil
 }
 
-// bootstrap makes what every cluster has. The admin token lasts until it is revoked.
-func (p *process) bootstrap(ctx context.Context, s *server.Server, fresh state.Cluster) error {
-	err := s.Engine.Write(ctx, func(cluster *state.State, at state.Moment) error {
-		if cluster.Cluster.ID == "" {
-			fresh.ID, fresh.CreatedAt = at.NewID(), at.Now.UTC()
-			cluster.SetCluster(fresh)
-			cluster.AddNamespace(&state.Namespace{ID: at.NewID(), Name: spec.DefaultNamespace, CreatedAt: at.Now.UTC()})
-		}
-		for _, token := range cluster.Tokens {
-			if token.Sealed != nil {
-				return nil
-			}
-		}
-		cluster.RemoveTokens(func(token state.Token) bool { return token.Name == adminToken })
-		secret, hash := auth.NewToken()
-		cluster.AddToken(state.Token{Hash: hash, Name: adminToken, CreatedAt: at.Now.UTC(),
-			Sealed: p.vault.Seal(adminToken, []byte(secret))})
+// bootstrap is the engine's first step.
+func (p *process) bootstrap(s *server.Server) error {
+	return s.Engine.Step(func(tx *state.Tx) error {
+		commands.Bootstrap(tx, p.config.cluster(), p.vault.Seal)
 		return nil
-	})
-	if err != nil {
-		return err
-	}
-	return p.publishMembers(ctx, s)
+	})[0]
 }
 
 func (p *process) serve(ctx context.Context, s *server.Server, listener net.Listener) (err error) {
@@ -180,7 +180,7 @@ func (p *process) serve(ctx context.Context, s *server.Server, listener net.List
 		MaxHeaderBytes: 256 << 10,
 		BaseContext:    func(net.Listener) context.Context { return ctx },
 		ConnContext:    preauth.ConnContext,
-		ErrorLog:       slog.NewLogLogger(slog.Default().Handler(), slog.LevelDebug), // mostly handshakes that strangers broke off
+		ErrorLog:       slog.NewLogLogger(slog.Default().Handler(), slog.LevelDebug), // mostly handshakes that their clients broke off
 	}
 	web.Protocols.SetHTTP1(true)
 	var running sync.WaitGroup
@@ -189,13 +189,13 @@ func (p *process) serve(ctx context.Context, s *server.Server, listener net.List
 		err = web.ServeTLS(preauth.Listen(listener), "", "")
 	})
 	running.Go(func() {
-		webhooks.Dispatcher{Reader: events.Reader{Engine: s.Engine, Store: s.Store}, Vault: s.Vault, Targets: s.WebhookTargets}.Run(ctx)
+		reader := events.Reader{Engine: s.Engine, Store: s.Store}
+		webhooks.Dispatcher{Reader: reader, Changes: s.Changes, Vault: s.Vault, Targets: s.WebhookTargets}.Run(ctx)
 	})
 	p.active.Store(s)
 	p.ready()
 	for ctx.Err() == nil {
 		s.CollectImages(ctx)
-		s.SweepEvents(ctx)
 		loop.Sleep(ctx, collectPeriod)
 	}
 	grace, stop := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)

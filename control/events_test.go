@@ -4,12 +4,11 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/zero/zero/internal/must"
-
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/control"
+	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/test/lab"
 )

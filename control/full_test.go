@@ -7,11 +7,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/zero/zero/internal/must"
-
 	"golang.org/x/sys/unix"
 
 	"github.com/zero/zero/client"
+	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
 )
 

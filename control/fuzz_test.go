@@ -12,13 +12,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/zero/zero/internal/must"
-
 	"github.com/coder/websocket"
 
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/control/auth"
 	"github.com/zero/zero/control/backup"
+	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )

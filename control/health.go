@@ -14,20 +14,17 @@ func (p *process) health(ctx context.Context) string {
 	if s == nil {
 		return "Standing by to serve at " + p.url
 	}
-	var status string
-	if err := s.Engine.Write(ctx, func(cluster *state.State, _ state.Moment) error {
-		connected := 0
-		for _, node := range cluster.Nodes {
-			if node.Connected {
-				connected++
-			}
-		}
-		status = fmt.Sprintf("Serving at %s; nodes connected: %d of %d", s.URL, connected, len(cluster.Nodes))
-		return nil
-	}); err != nil {
+	view, err := s.Engine.Update(ctx, func(*state.Tx) error { return nil })
+	if err != nil {
 		return err.Error()
 	}
-	return status
+	connected := 0
+	for _, node := range state.Nodes.All(view) {
+		if node.Connected() {
+			connected++
+		}
+	}
+	return fmt.Sprintf("Serving at %s; nodes connected: %d of %d", s.URL, connected, state.Nodes.Len(view))
 }
 
 // serveMetrics has none to give for a standby.

@@ -60,7 +60,7 @@ func (p *process) openKeys(ctx context.Context) error {
 		return fmt.Errorf("%s: %w; put your copy back", path, err)
 	}
 	if sealed == nil {
-		sealed, err = p.foundAuthority(ctx)
+		sealed, err = p.createAuthority(ctx)
 		if err != nil {
 			return err
 		}
@@ -101,7 +101,7 @@ func (p *process) readAuthority(ctx context.Context) (sealed []byte, err error) 
 	return sealed, err
 }
 
-func (p *process) foundAuthority(ctx context.Context) ([]byte, error) {
+func (p *process) createAuthority(ctx context.Context) ([]byte, error) {
 	sealed, err := auth.NewAuthority(p.vault)
 	if err != nil {
 		return nil, err
@@ -110,7 +110,7 @@ func (p *process) foundAuthority(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := p.store.Found(ctx, store.Object{Kind: kindAuthority, Value: value}); err != nil {
+	if err := p.store.InsertIfAbsent(ctx, store.Object{Kind: kindAuthority, Value: value}); err != nil {
 		return nil, err
 	}
 	return p.readAuthority(ctx)

@@ -9,11 +9,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/zero/zero/internal/must"
-
 	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/client"
+	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )

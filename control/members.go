@@ -9,6 +9,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/zero/zero/control/commands"
 	"github.com/zero/zero/control/server"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/internal/fsutil"
@@ -32,7 +33,7 @@ func (p *process) register(ctx context.Context) (urls []string, err error) {
 		}
 		urls = nil
 		for _, member := range members {
-			if member.Claim == "" {
+			if member.KeyRequest == "" {
 				urls = append(urls, member.URL)
 			}
 		}
@@ -45,13 +46,14 @@ func (p *process) publishMembers(ctx context.Context, s *server.Server) error {
 	if err != nil {
 		return err
 	}
-	return s.Engine.Write(ctx, func(cluster *state.State, _ state.Moment) error {
-		cluster.SetControls(urls)
+	_, err = s.Engine.Update(ctx, func(tx *state.Tx) error {
+		commands.SetControls(tx, urls)
 		return nil
 	})
+	return err
 }
 
-func (p *process) tendMembers(ctx context.Context, s *server.Server) {
+func (p *process) followMembers(ctx context.Context, s *server.Server) {
 	for loop.Sleep(ctx, memberPeriod) {
 		_ = p.publishMembers(ctx, s) // a store that fails ends the term
 	}
@@ -70,7 +72,7 @@ func (p *process) writeClientFile(ctx context.Context, urls []string) error {
 	if err != nil || sealed == nil {
 		return err
 	}
-	token, err := p.vault.Open(adminToken, sealed)
+	token, err := p.vault.Open(commands.AdminToken, sealed)
 	if err != nil {
 		return err
 	}

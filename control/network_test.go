@@ -7,9 +7,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/zero/zero/internal/must"
-
 	"github.com/zero/zero/client"
+	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )

@@ -13,12 +13,11 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/zero/zero/internal/must"
-
 	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/internal/image"
+	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
 )

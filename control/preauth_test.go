@@ -8,9 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/zero/zero/internal/must"
-
 	"github.com/zero/zero/client"
+	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
 )
 

@@ -5,11 +5,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/zero/zero/internal/must"
-
 	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/client"
+	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/unit"

@@ -1,7 +1,6 @@
 package control
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -68,7 +67,10 @@ func openProcess(ctx context.Context, config Config) (*process, error) {
 
 func (p *process) checkRanges(ctx context.Context) error {
 	cluster, err := state.ReadCluster(p.store.Reader(ctx))
-	return cmp.Or(err, checkRanges(p.config, cluster))
+	if err != nil {
+		return err
+	}
+	return checkRanges(p.config, cluster)
 }
 
 func (p *process) close() {
@@ -79,15 +81,15 @@ func (p *process) close() {
 // run stands by and leads in turn, until the context ends.
 func (p *process) run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
-	var attending sync.WaitGroup
-	defer attending.Wait()
+	var serving sync.WaitGroup
+	defer serving.Wait()
 	defer cancel()
 	p.ready = sync.OnceFunc(func() {
 		if p.config.Ready != nil {
 			p.config.Ready()
 		}
 		if p.config.Serving != nil {
-			attending.Go(func() {
+			serving.Go(func() {
 				p.config.Serving(ctx, func() string { return p.health(ctx) }, http.HandlerFunc(p.serveMetrics))
 			})
 		}
@@ -102,7 +104,7 @@ func (p *process) run(ctx context.Context) error {
 			return nil
 		})
 		if err == nil {
-			err = p.hold(ctx, term)
+			err = p.serveTerm(ctx, term)
 		}
 		switch {
 		case ctx.Err() != nil:
@@ -115,8 +117,8 @@ func (p *process) run(ctx context.Context) error {
 	}
 }
 
-// hold leads for one term, and says why it ended.
-func (p *process) hold(ctx context.Context, term *store.Term) error {
+// serveTerm leads for one term, and says why it ended.
+func (p *process) serveTerm(ctx context.Context, term *store.Term) error {
 	defer term.Close()
 	if p.store.Shared() {
 		slog.Info("this is now the active control process", "epoch", term.Position().Epoch)
@@ -124,5 +126,8 @@ func (p *process) hold(ctx context.Context, term *store.Term) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(term.Context(), cancel)()
-	return cmp.Or(p.lead(ctx, term), context.Cause(term.Context()))
+	if err := p.lead(ctx, term); err != nil {
+		return err
+	}
+	return context.Cause(term.Context())
 }

@@ -10,7 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/control/ipam"
+	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/internal/addresses"
 )
 
@@ -20,13 +21,13 @@ const (
 )
 
 // checkRanges refuses ranges that cannot be a cluster's, or that differ from those of a cluster that exists.
-func checkRanges(config Config, cluster state.Cluster) error {
+func checkRanges(config Config, cluster record.Cluster) error {
 	for _, r := range []struct {
 		flag                   string
 		given, stored, example netip.Prefix
 		bits                   int
 	}{
-		{"--subnet", config.Subnet, cluster.Subnet, DefaultSubnet, state.SubnetBits},
+		{"--subnet", config.Subnet, cluster.Subnet, DefaultSubnet, ipam.SubnetBits},
 		{"--service-subnet", config.ServiceSubnet, cluster.ServiceSubnet, DefaultServiceSubnet, serviceSubnetBits},
 	} {
 		switch {
@@ -47,20 +48,20 @@ func checkRanges(config Config, cluster state.Cluster) error {
 	return nil
 }
 
-func (c Config) cluster() state.Cluster {
-	return state.Cluster{Subnet: cmp.Or(c.Subnet, DefaultSubnet), ServiceSubnet: cmp.Or(c.ServiceSubnet, DefaultServiceSubnet)}
+func (c Config) cluster() record.Cluster {
+	return record.Cluster{Subnet: cmp.Or(c.Subnet, DefaultSubnet), ServiceSubnet: cmp.Or(c.ServiceSubnet, DefaultServiceSubnet)}
 }
 
 // ownAddresses are those that control's URLs stand for, as far as can be told now.
-func ownAddresses(ctx context.Context, urls []string) (addresses []netip.Addr) {
+func ownAddresses(ctx context.Context, urls []string) (own []netip.Addr) {
 	ctx, cancel := context.WithTimeout(ctx, resolveTimeout)
 	defer cancel()
 	for _, url := range urls {
 		host, _, _ := net.SplitHostPort(strings.TrimPrefix(url, "https://"))
 		found, _ := net.DefaultResolver.LookupNetIP(ctx, "ip4", host)
 		for _, address := range found {
-			addresses = append(addresses, address.Unmap())
+			own = append(own, address.Unmap())
 		}
 	}
-	return addresses
+	return own
 }

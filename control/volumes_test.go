@@ -6,9 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/zero/zero/internal/must"
-
 	"github.com/zero/zero/client"
+	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )

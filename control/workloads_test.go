@@ -5,9 +5,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/zero/zero/internal/must"
-
 	"github.com/zero/zero/client"
+	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )

@@ -85,7 +85,7 @@ func (w writer) addBytes(name string, data []byte) error {
 // Write copies the objects as they are at one instant, with the images that they name. No image may be removed meanwhile.
 func Write(to io.Writer, from store.Reader, images Images, vault *auth.Vault, final bool) error {
 	w := writer{tar.NewWriter(to), newSeal(vault), time.Now().UTC()}
-	manifest, err := json.Marshal(Manifest{format, store.Format, w.at, final, keyID(vault)})
+	manifest, err := json.Marshal(Manifest{format, store.Format(), w.at, final, keyID(vault)})
 	if err != nil {
 		return err
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/zero/zero/control/auth"
+	"github.com/zero/zero/control/restore"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/store"
 )
@@ -36,11 +37,12 @@ func CheckWhole(from store.Reader) error {
 
 // Check reads a whole backup, and refuses one that this release or this key cannot restore.
 func Check(from io.Reader, vault *auth.Vault) (Manifest, error) {
-	return read(from, vault, func(string, io.Reader) error { return nil })
+	return read(from, vault, func(Manifest, string, io.Reader) error { return nil })
 }
 
 // read visits the entries between the manifest and the seal.
-func read(from io.Reader, vault *auth.Vault, visit func(name string, content io.Reader) error) (manifest Manifest, _ error) {
+func read(from io.Reader, vault *auth.Vault, visit func(manifest Manifest, name string, content io.Reader) error) (manifest Manifest,
+	_ error) {
 	archive, seal := tar.NewReader(from), newSeal(vault)
 	for first := true; ; first = false {
 		header, err := archive.Next()
@@ -60,7 +62,7 @@ func read(from io.Reader, vault *auth.Vault, visit func(name string, content io.
 		if first {
 			manifest, err = readManifest(content, vault)
 		} else {
-			err = visit(header.Name, content)
+			err = visit(manifest, header.Name, content)
 		}
 		if err != nil {
 			return manifest, err
@@ -85,15 +87,15 @@ func readManifest(content io.Reader, vault *auth.Vault) (manifest Manifest, _ er
 }
 
 // Restore loads a backup that Check has passed into a store that holds no cluster.
-// Unless the backup is final, control is then held until an operator confirms.
+// Unless the backup is final, control is then paused until an operator confirms.
 func Restore(from io.Reader, term *store.Term, shared bool, images Images, vault *auth.Vault) error {
 	if err := begin(term); err != nil {
 		return err
 	}
-	manifest, err := read(from, vault, func(name string, content io.Reader) error {
+	manifest, err := read(from, vault, func(manifest Manifest, name string, content io.Reader) error {
 		blob, isBlob := strings.CutPrefix(name, blobsFolder)
 		if !isBlob {
-			return loadObjects(term, content)
+			return loadObjects(term, manifest.StoreFormat, content)
 		}
 		err := images.Fetch([]string{blob}, func(_ string, to io.Writer) error {
 			_, err := io.Copy(to, content)
@@ -107,15 +109,15 @@ func Restore(from io.Reader, term *store.Term, shared bool, images Images, vault
 	if err != nil {
 		return err
 	}
-	now := time.Now()
-	cluster, err := state.Load(term, now)
-	if err != nil {
+	tx := state.NewTx(time.Now(), state.RandomID)
+	if err := tx.Load(term); err != nil {
 		return err
 	}
+	loaded := tx.Savepoint()
 	if !manifest.Final {
-		cluster.Hold("its store was restored from a backup", manifest.TakenAt, term.Position().Epoch, now)
+		restore.FromBackup(tx, manifest.TakenAt, term.Position().Epoch)
 	}
-	objects, err := cluster.TakeChanges().Objects()
+	objects, _, err := tx.Seal(loaded, state.KeepEvents)
 	if err != nil {
 		return err
 	}
@@ -151,12 +153,16 @@ func begin(term *store.Term) error {
 	return term.Commit(append(objects, store.Object{Kind: kindRestoring, Value: []byte("true")}))
 }
 
-func loadObjects(term *store.Term, content io.Reader) error {
+func loadObjects(term *store.Term, format int, content io.Reader) error {
 	var objects []store.Object
 	for decoder := jsontext.NewDecoder(content); ; {
 		var next line
 		switch err := json.UnmarshalDecode(decoder, &next); {
 		case errors.Is(err, io.EOF):
+			objects, err := store.Migrate(format, objects)
+			if err != nil {
+				return err
+			}
 			return term.Commit(objects)
 		case err != nil:
 			return errDamaged

@@ -1,124 +1,136 @@
-// Package engine owns the live state. One loop takes what is queued, decides, commits all of it
-// in one transaction, and only then publishes and replies. It never waits on an agent or a registry.
+// Package engine runs control's one writing loop. Each step runs the commands that are queued and then the controllers that
+// those concern, commits all of it in one transaction, and only then publishes and replies. It knows no kind of object.
 package engine
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"log/slog"
-	"maps"
-	"strconv"
-	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/zero/zero/control/allocate"
-	"github.com/zero/zero/control/reconcile"
-	"github.com/zero/zero/control/routing"
+	"github.com/zero/zero/control/db"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/store"
+	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/api"
-	"github.com/zero/zero/schemas/link"
 )
 
 const (
 	maxBatch = 256
-	// retryDelay paces the loop's own work while the store fails.
-	retryDelay = time.Second
+	// RetryDelay is how long work waits after the store has failed it.
+	RetryDelay = time.Second
+	// clockCheck bounds a sleep. Timers do not notice the wall clock being set, and schedules must.
+	clockCheck = 10 * time.Second
 )
 
 // Store is where the state is kept.
 type Store interface {
 	state.Source
 	Commit([]store.Object) error
-	Position() link.Position
-	Lacks(link.Position) (since time.Time, lacks bool)
 }
 
-// Engine is safe for concurrent use.
-type Engine struct {
-	// Patience may be changed before Run.
-	Patience reconcile.Patience
-	Metrics  Metrics
+// Command is one change. If it returns an error or panics, whatever it wrote is undone.
+type Command func(*state.Tx) error
 
-	store    Store
-	requests chan *request
-	stopped  chan struct{}
-	watchers watchers
-	// tokens is a copy of the committed ones, so that checking a token never waits for a commit.
-	tokens atomic.Pointer[map[string]state.Token]
+// Commit is a step that has ended.
+type Commit struct {
+	View state.View
+	// Changes are the step's writes, and can be read only during the call. There are none if the store refused them.
+	Changes db.Changes
+	// Shown lists the objects that the API may now show differently.
+	Shown []api.ObjectChange
+	Now   time.Time
+}
 
-	// mutex is held from the first change of a batch to its commit, so that no reader sees what may yet be lost.
-	mutex  sync.RWMutex
-	state  *state.State // nil while it cannot be loaded
-	feeds  map[string]*Feed
-	routes *routing.Table
-	// changing is held too, but not while the store commits unsaved.
-	changing sync.RWMutex
-	unsaved  *state.Changes
+// Observer is called after each step, in the loop, before any command is answered. It must not wait.
+// It returns when it needs a step though nothing else does, or zero. Its first Commit has the whole stored state as its changes.
+type Observer func(Commit) (wake time.Time)
 
-	// KeepEvents, unless 0, replaces state.KeepEvents. Set it before Run.
+// Config is what an engine runs.
+type Config struct {
+	Controllers []Controller
+	Observers   []Observer
+	// KeepEvents, unless 0, replaces state.KeepEvents.
 	KeepEvents int
+	// Now and NewID replace the real clock and random ids.
+	Now   func() time.Time
+	NewID func() string
+}
+
+// Engine is safe for concurrent use, but for Step and Wake.
+type Engine struct {
+	Metrics Metrics
+
+	config    Config
+	store     Store
+	requests  chan *request
+	stopped   chan struct{}
+	committed atomic.Pointer[db.Snapshot]
 
 	// Only the loop uses these.
-	reloaded chan struct{}
-	alarms   alarms
-	boot     string
-	versions int
-	// outdated has the state loaded afresh once this batch is committed.
-	outdated bool
-	// deposed answers every change once the store has another writer.
+	tx            *state.Tx
+	queues        []*workQueue
+	observersWake time.Time
+	lastStep      time.Time
+	// deposed answers every command once the store has another writer.
 	deposed error
 }
 
 type request struct {
-	change func(*state.State, state.Moment) error
-	err    error
-	done   chan struct{}
+	command Command
+	view    state.View
+	err     error
+	done    chan struct{}
 }
 
-var (
-	errStopped  = api.Errorf(api.Unavailable, "control is shutting down; try again when it is back")
-	errUnloaded = api.Errorf(api.Unavailable, "control cannot read its store; see its log")
-)
+var errStopped = api.Errorf(api.Unavailable, "control is shutting down; try again when it is back")
 
-// New loads the state. Run must follow.
-func New(from Store) (*Engine, error) {
+// New loads the state. Run must follow, or else calls of Step.
+func New(from Store, config Config) (*Engine, error) {
+	if config.Now == nil {
+		config.Now = time.Now
+	}
+	if config.NewID == nil {
+		config.NewID = state.RandomID
+	}
 	e := &Engine{
-		store: from, requests: make(chan *request), stopped: make(chan struct{}), feeds: map[string]*Feed{},
-		boot: state.Present().NewID()[:8], Patience: reconcile.DefaultPatience, Metrics: newMetrics(),
+		Metrics: newMetrics(), config: config, store: from, requests: make(chan *request), stopped: make(chan struct{}),
+		tx: state.NewTx(config.Now(), config.NewID),
 	}
-	return e, e.load()
+	if err := e.tx.Load(from); err != nil {
+		return nil, err
+	}
+	for _, controller := range config.Controllers {
+		e.queues = append(e.queues, newWorkQueue(controller))
+	}
+	e.trigger(e.tx.Since(0), nil, "")
+	e.publish(0, nil)
+	return e, nil
 }
 
-// unload ends what depends on the state. What agents had reported is gone with it, so their sessions end, and they report afresh.
-func (e *Engine) unload() {
-	for name, feed := range e.feeds {
-		close(feed.ended)
-		delete(e.feeds, name)
+// View is the committed state. It never waits, and what it shows never changes.
+func (e *Engine) View() state.View { return state.View{Snapshot: e.committed.Load()} }
+
+// Update runs a command in the loop. It returns once the command and all that follows from it are durable, with the state as of then.
+func (e *Engine) Update(ctx context.Context, command Command) (state.View, error) {
+	r := &request{command: command, done: make(chan struct{})}
+	select {
+	case e.requests <- r:
+		<-r.done
+		return r.view, r.err
+	case <-e.stopped:
+	case <-ctx.Done():
 	}
-	if e.reloaded != nil {
-		close(e.reloaded)
-	}
-	e.alarms, e.reloaded = alarms{}, make(chan struct{})
-	e.outdated = false
-	e.watchers.notifyAll()
+	return e.View(), errStopped
 }
 
-// load starts from what is stored.
-func (e *Engine) load() (err error) {
-	e.unload()
-	defer e.watchers.notifyAll()
-	e.state, err = state.Load(e.store, time.Now())
-	if err == nil {
-		e.tokens.Store(new(maps.Clone(e.state.Tokens)))
-		e.routes = routing.New(e.state, time.Now())
-		for _, n := range e.state.Nodes {
-			n.SilentSince = time.Now() // none could be heard while a large state was loading
+// UpdateUntilStored is Update for a command that has nobody to refuse: it is repeated for as long as the store fails.
+func (e *Engine) UpdateUntilStored(ctx context.Context, command Command) error {
+	for {
+		_, err := e.Update(ctx, command)
+		if !IsStoreError(err) || !loop.Sleep(ctx, RetryDelay) {
+			return err
 		}
 	}
-	return err
 }
 
 // Run is the loop. It returns when the context ends.
@@ -135,17 +147,11 @@ func (e *Engine) Run(ctx context.Context) {
 		case first := <-e.requests:
 			batch = e.gather(first)
 		}
-		err := e.measuredStep(batch)
-		for _, r := range batch {
-			if err != nil {
-				r.err = err
-			}
-			close(r.done)
-		}
-		if err != nil {
-			timer.Reset(retryDelay)
+		e.serve(batch)
+		if wake := e.Wake(); wake.IsZero() {
+			timer.Stop()
 		} else {
-			e.alarms.arm(timer)
+			timer.Reset(min(time.Until(wake), clockCheck))
 		}
 	}
 }
@@ -163,183 +169,16 @@ func (e *Engine) gather(first *request) []*request {
 	return batch
 }
 
-func (e *Engine) step(batch []*request) error {
-	e.mutex.Lock()
-	defer e.mutex.Unlock()
-	e.changing.Lock()
-	defer e.changing.Unlock()
-	if e.deposed != nil {
-		return e.deposed
+func (e *Engine) serve(batch []*request) {
+	commands := make([]Command, len(batch))
+	for i, r := range batch {
+		commands[i] = r.command
 	}
-	if e.state == nil && !e.reload() {
-		return errUnloaded
-	}
-	at := state.Present()
-	e.state.Now, e.state.KeepEvents = at.Now, cmp.Or(e.KeepEvents, state.KeepEvents)
-	for _, r := range batch {
-		r.err = r.change(e.state, at)
-	}
-	reconciled := e.decide(at)
-	changes := e.state.TakeChanges()
-	err := e.commit(&changes)
-	if errors.Is(err, store.ErrLost) {
-		e.unload()
-		e.state, e.deposed = nil, api.Errorf(api.Unavailable, "%v; try again", err)
-		return e.deposed
-	}
-	if err != nil {
-		slog.Error("control cannot write its store", "error", err)
-		e.reload()
-		return api.Errorf(api.Unavailable, "control cannot write its store: %v; check its disk or database, then try again", err)
-	}
-	e.publish(changes, reconciled)
-	if e.outdated {
-		e.reload()
-		e.alarms.earliest = at.Now // what was loaded has yet to be looked at
-	}
-	return nil
-}
-
-func (e *Engine) commit(changes *state.Changes) error {
-	e.unsaved = changes
-	e.changing.Unlock()
-	defer func() {
-		e.changing.Lock()
-		e.unsaved = nil
-	}()
-	objects, err := changes.Objects()
-	if err != nil || len(objects) == 0 {
-		return err
-	}
-	return e.store.Commit(objects)
-}
-
-func (e *Engine) reload() bool {
-	err := e.load()
-	if err != nil {
-		slog.Error("control cannot read its store", "error", err)
-	}
-	return err == nil
-}
-
-// decide reconciles what has been touched or has come due, until nothing is left.
-func (e *Engine) decide(at state.Moment) (reconciled []*state.Workload) {
-	if e.held() {
-		e.alarms = alarms{}
-		return nil
-	}
-	e.alarms.ring(e.state, at.Now, e.Patience)
-	for dirty := e.state.TakeDirty(); len(dirty) > 0; dirty = e.state.TakeDirty() {
-		for _, w := range dirty {
-			e.alarms.set(w, reconcile.Workload(e.state, w, at))
-			w.Soon = false
-			e.state.Changed(w)
-		}
-		reconciled = append(reconciled, dirty...)
-	}
-	for _, w := range e.state.ChangedWorkloads() {
-		allocate.Settle(e.state, w, at)
-		if w.Soon && !w.Deleting {
-			e.alarms.soon(w, at.Now)
-		}
-	}
-	return reconciled
-}
-
-func (e *Engine) publish(changes state.Changes, reconciled []*state.Workload) {
-	for _, node := range changes.Nodes {
-		if f := e.feeds[node]; f != nil && e.state.Nodes[node] != f.record {
-			f.close()
-		}
-	}
-	now := time.Now()
-	e.routes.Update(reconciled, changes.Nodes, now)
-	var overdue []*state.Pod
-	overdue, e.alarms.hold = e.routes.Expire(now)
-	e.release(overdue)
-	for node, pods := range changes.Pods {
-		e.feeds[node].note(pods)
-	}
-	for _, node := range changes.Nodes {
-		e.feeds[node].noteNode()
-	}
-	for _, operation := range changes.Operations {
-		e.feeds[operation.Node].noteOperations()
-		e.watchers.notify(operation.Path())
-	}
-	if len(changes.Tokens) > 0 {
-		e.tokens.Store(new(maps.Clone(e.state.Tokens)))
-	}
-	for _, hash := range changes.Tokens {
-		e.watchers.notify(hash)
-	}
-	e.versions++
-	version := e.boot + "-" + strconv.Itoa(e.versions)
-	for _, w := range changes.Workloads {
-		w.Version = version
-		e.watchers.notify(w.Path())
-	}
-	for _, key := range changes.Keys {
-		e.watchers.notify(key)
-	}
-	for _, reply := range changes.Replies {
-		reply()
+	began := time.Now()
+	errs := e.Step(commands...)
+	e.Metrics.Steps.Observe(time.Since(began).Seconds())
+	for i, r := range batch {
+		r.view, r.err = e.View(), errs[i]
+		close(r.done)
 	}
 }
-
-// Reloaded is closed when the state is replaced by what is stored, and all that only its memory held is lost. Call it in a change.
-func (e *Engine) Reloaded() <-chan struct{} { return e.reloaded }
-
-// release tells their nodes of pods that were held for other nodes.
-func (e *Engine) release(pods []*state.Pod) {
-	for _, pod := range pods {
-		e.feeds[pod.Node].note([]string{pod.ID})
-	}
-}
-
-// Write runs a change in the loop, and returns once it and all that follows from it are durable.
-// A change that returns an error must have left the state alone.
-func (e *Engine) Write(ctx context.Context, change func(*state.State, state.Moment) error) error {
-	r := &request{change: withAudit(ctx, change), done: make(chan struct{})}
-	select {
-	case e.requests <- r:
-		<-r.done
-		return r.err
-	case <-e.stopped:
-		return errStopped
-	case <-ctx.Done():
-		return errStopped
-	}
-}
-
-// Read shows the committed state to a function, which must not change it or keep what can change.
-func (e *Engine) Read(read func(*state.State) error) error {
-	e.mutex.RLock()
-	defer e.mutex.RUnlock()
-	if e.state == nil {
-		return errUnloaded
-	}
-	return read(e.state)
-}
-
-// Preview is Read for the plan of the workload at a path. It does not wait for a commit that stores only other
-// workloads, so it may see of those what is then lost. An apply checks again whatever depends on them.
-func (e *Engine) Preview(path string, read func(*state.State) error) error {
-	e.changing.RLock()
-	if e.state == nil || e.unsaved != nil && !e.unsaved.OnlyOfOthers(path) {
-		e.changing.RUnlock()
-		return e.Read(read)
-	}
-	defer e.changing.RUnlock()
-	return read(e.state)
-}
-
-// Token finds a committed token by its hash.
-func (e *Engine) Token(hash string) (state.Token, bool) {
-	token, ok := (*e.tokens.Load())[hash]
-	return token, ok
-}
-
-// Watch gives a channel that receives when what a key names may have changed: a workload's path, or a token's hash.
-// Watch first and read after, and no change is missed.
-func (e *Engine) Watch(key string) (changed <-chan struct{}, stop func()) { return e.watchers.add(key) }

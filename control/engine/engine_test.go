@@ -1,147 +1,148 @@
 package engine_test
 
 import (
+	"context"
 	"errors"
-	"path/filepath"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/zero/zero/control/db"
 	"github.com/zero/zero/control/engine"
 	"github.com/zero/zero/control/state"
-	"github.com/zero/zero/control/store"
+	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
-	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/test/memcontrol"
 )
 
-// fullDisk is a real store whose commits can be made to fail, after a call that may hold them up.
-type fullDisk struct {
-	*store.Term
-	full atomic.Pointer[func()]
+// reminder is a stored kind with a timer, as a new controller would add.
+type reminder struct {
+	Due  time.Time `json:"due"`
+	Rung int       `json:"rung"`
 }
 
-func (d *fullDisk) Commit(objects []store.Object) error {
-	if hold := d.full.Load(); hold != nil {
-		(*hold)()
-		return errors.New("the disk is full")
+var (
+	reminders = state.Define[reminder]("reminder")
+	ringer    = engine.Controller{
+		Kind: "reminder",
+		Triggers: func(_ state.View, changes db.Changes, wake func(string, time.Duration)) {
+			for _, change := range reminders.Writes(changes) {
+				wake(change.Key, 0)
+			}
+		},
+		Reconcile: func(tx *state.Tx, key string) (wake time.Time) {
+			switch r := reminders.Get(tx, key); {
+			case r == nil || r.Due.IsZero():
+			case tx.Now.Before(r.Due):
+				return r.Due
+			default:
+				reminders.Put(tx, key, &reminder{Rung: r.Rung + 1})
+			}
+			return wake
+		},
 	}
-	return d.Term.Commit(objects)
+	errFull = errors.New("the disk is full")
+)
+
+func remind(key string, in time.Duration) engine.Command {
+	return func(tx *state.Tx) error {
+		reminders.Put(tx, key, &reminder{Due: tx.Now.Add(in)})
+		return nil
+	}
 }
 
-func start(t *testing.T) (*engine.Engine, *fullDisk) {
-	objects, err := store.OpenSQLite(t.Context(), filepath.Join(t.TempDir(), "zero.db"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { objects.Close() })
-	term, err := objects.Lead(t.Context(), nil)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(term.Close)
-	disk := &fullDisk{Term: term}
-	e, err := engine.New(disk)
-	if err != nil {
-		t.Fatal(err)
-	}
-	var running sync.WaitGroup
-	running.Go(func() { e.Run(t.Context()) })
-	t.Cleanup(running.Wait)
-	return e, disk
-}
-
-func TestAFailedCommitLeavesNoTrace(t *testing.T) {
-	e, disk := start(t)
-	ctx := t.Context()
-	add := func(name string) error {
-		return e.Write(ctx, func(s *state.State, at state.Moment) error {
-			s.AddNode(&state.Node{Name: name}, at.Now)
-			s.AddToken(state.Token{Hash: name})
-			return nil
-		})
-	}
-	has := func(name string) (found bool) {
-		if err := e.Read(func(s *state.State) error { found = s.Nodes[name] != nil; return nil }); err != nil {
-			t.Fatal(err)
+func TestAControllersTimerOutlastsARestartAndAFailedCommit(t *testing.T) {
+	c := memcontrol.New(t, engine.Config{Controllers: []engine.Controller{ringer}})
+	rung := func(want int) {
+		t.Helper()
+		if got := reminders.Get(c.View(), "tea").Rung; got != want {
+			t.Fatalf("it has rung %d times, not %d", got, want)
 		}
-		if _, token := e.Token(name); token != found {
-			t.Fatalf("half of the change %s shows", name)
-		}
-		return found
 	}
-	if err := add("before"); err != nil {
-		t.Fatal(err)
-	}
-	feed, err := e.Attach(ctx, "before")
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Do(t, c.Do(remind("tea", time.Minute)))
+	c.Restart()
+	c.Advance(59 * time.Second)
+	rung(0)
+	c.Store.Fail = func() error { return errFull }
+	c.Advance(5 * time.Second)
+	rung(0)
+	c.Store.Fail = nil
+	c.Advance(engine.RetryDelay)
+	rung(1)
+	c.Restart()
+	c.Advance(time.Hour)
+	rung(1)
+}
 
-	disk.full.Store(new(func() {}))
-	if err := add("during"); !api.Is(err, api.Unavailable) {
+func TestARefusedOrPanickingCommandLeavesNothingAndHarmsNoOther(t *testing.T) {
+	c := memcontrol.New(t, engine.Config{Controllers: []engine.Controller{ringer}})
+	errs := c.Engine.Step(
+		remind("before", 0),
+		func(tx *state.Tx) error { return errors.Join(remind("refused", 0)(tx), errFull) },
+		func(tx *state.Tx) error { panic(remind("panicked", 0)(tx)) },
+		remind("after", 0))
+	if errs[0] != nil || !errors.Is(errs[1], errFull) || !api.Is(errs[2], api.Internal) || errs[3] != nil {
+		t.Fatalf("the commands gave %v", errs)
+	}
+	if kept := slices.Sorted(maps.Keys(maps.Collect(reminders.All(c.View())))); fmt.Sprint(kept) != "[after before]" ||
+		c.Store.Count("reminder") != 2 {
+		t.Fatalf("%v are in memory, and %d in the store", kept, c.Store.Count("reminder"))
+	}
+}
+
+func TestAFailedCommitLeavesNoTraceAndEndsNoSession(t *testing.T) {
+	c := memcontrol.New(t, engine.Config{})
+	must.Do(t, c.Join("before", nil))
+	session := c.Feeds.Open("before", must.Get(c.BeginSession("before")), nil)
+	must.Do(t, c.Report("before", link.Report{Host: &api.Host{}}))
+
+	c.Store.Fail = func() error { return errFull }
+	if err := c.Join("during", nil); !api.Is(err, api.Unavailable) {
 		t.Fatalf("got %v, want unavailable", err)
 	}
-	<-feed.Ended() // so that the node reports afresh
-	disk.full.Store(nil)
-	if err := add("after"); err != nil {
-		t.Fatal(err)
+	c.Store.Fail = nil
+	must.Do(t, c.Join("after", nil))
+
+	nodes := maps.Collect(state.Nodes.All(c.View()))
+	if _, open := session.Take(); !open || !nodes["before"].Connected() {
+		t.Error("the session has ended")
 	}
-	if !has("before") || has("during") || !has("after") {
-		t.Fatalf("before: %v, during: %v, after: %v", has("before"), has("during"), has("after"))
+	if nodes["during"] != nil || nodes["after"].Subnet != netip.MustParsePrefix("10.208.4.0/22") {
+		t.Errorf("the failed join has left %+v, and the next has %s", nodes["during"], nodes["after"].Subnet)
 	}
 }
 
-func TestAPreviewWaitsOnlyForCommitsThatBearOnItsWorkload(t *testing.T) {
-	e, disk := start(t)
-	if err := e.Write(t.Context(), func(s *state.State, _ state.Moment) error {
-		s.AddNamespace(&state.Namespace{Name: "n"})
+// run has an engine's loop go on until the test ends, on a store that calls a function in each commit.
+func run(t testing.TB, commit func() error) *engine.Engine {
+	objects := memcontrol.NewStore()
+	objects.Fail = commit
+	e := must.Get(engine.New(objects, engine.Config{}))
+	ctx, stop := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { e.Run(ctx) })
+	t.Cleanup(running.Wait)
+	t.Cleanup(stop)
+	return e
+}
+
+func TestAReaderNeitherWaitsForACommitNorSeesIt(t *testing.T) {
+	committing, proceed := make(chan struct{}), make(chan struct{})
+	e := run(t, func() error {
+		close(committing)
+		<-proceed
 		return nil
-	}); err != nil {
-		t.Fatal(err)
-	}
-	addWeb := func(s *state.State, at state.Moment) error {
-		w := &state.Workload{ID: at.NewID(), Namespace: "n", Name: "web", Kind: spec.Job}
-		content, err := state.NewContent(&spec.Pod{})
-		s.AddWorkload(w)
-		s.AddRevision(w, api.Revision{}, content)
-		return err
-	}
-	addSecret := func(s *state.State, _ state.Moment) error {
-		s.AddSecret(&state.Secret{Namespace: "n", Name: "word"}, func(string) []byte { return nil })
-		return nil
-	}
-	for _, c := range []struct {
-		name, planned string
-		change        func(*state.State, state.Moment) error
-		waits         bool
-	}{
-		{"another workload", "db", addWeb, false},
-		{"the workload itself", "web", addWeb, true},
-		{"a secret", "db", addSecret, true},
-	} {
-		sawUnsaved := make(chan bool, 1)
-		disk.full.Store(new(func() {
-			disk.full.Store(nil)
-			previewed := make(chan struct{})
-			go func() {
-				defer close(previewed)
-				_ = e.Preview(state.WorkloadPath("n", c.planned), func(s *state.State) error {
-					sawUnsaved <- len(s.Namespaces["n"].Workloads)+len(s.Namespaces["n"].Secrets) > 0
-					return nil
-				})
-			}()
-			patience := map[bool]time.Duration{false: time.Minute, true: 50 * time.Millisecond}[c.waits]
-			select {
-			case <-previewed:
-			case <-time.After(patience):
-			}
-		}))
-		if err := e.Write(t.Context(), c.change); !api.Is(err, api.Unavailable) {
-			t.Fatalf("%s: got %v, want unavailable", c.name, err)
-		}
-		if <-sawUnsaved == c.waits {
-			t.Errorf("during a commit of %s that was then lost, a preview waited: %v", c.name, !c.waits)
-		}
+	})
+	done := make(chan state.View)
+	go func() { done <- must.Get(e.Update(t.Context(), remind("tea", 0))) }()
+	<-committing
+	during := e.View()
+	close(proceed)
+	if after := <-done; reminders.Get(after, "tea") == nil || reminders.Get(during, "tea") != nil {
+		t.Fatalf("during the commit a reader saw %v, and afterwards %v", reminders.Get(during, "tea"), reminders.Get(after, "tea"))
 	}
 }

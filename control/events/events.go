@@ -1,4 +1,4 @@
-// Package events reads workloads' event logs, for the API and for webhooks.
+// Package events reads workloads' event logs, for the API and for webhooks, and is the controller that drops old events.
 package events
 
 import (
@@ -39,29 +39,25 @@ func (r Reader) Read(namespace, name string, after, limit int) (api.Events, erro
 	}
 }
 
-func (r Reader) locate(namespace, name string, after, limit int) (page api.Events, from int, keys []string, err error) {
-	err = r.Engine.Read(func(s *state.State) error {
-		log := s.Log(namespace, name)
-		from = after
-		if after == Oldest {
-			from = log.Dropped
-		}
-		_, absent := s.Workload(namespace, name)
-		switch {
-		case absent != nil && from >= log.Last:
-			return absent
-		case from < log.Dropped:
-			return api.Errorf(api.Gone,
-				"the events of %s up to %d are no longer kept; list its units, and read on after the list's sequence", name, log.Dropped)
-		case from > log.Last:
-			return api.Errorf(api.Conflict,
-				"the last event of %s is %d, so there is none to read after %d; list its units, and read on after the list's sequence",
-				name, log.Last, from)
-		}
-		page.Latest, keys = log.Last, log.Chunks(from, limit)
-		return nil
-	})
-	return page, from, keys, err
+func (r Reader) locate(namespace, name string, after, limit int) (page api.Events, from int, keys []string, _ error) {
+	view := r.Engine.View()
+	log := view.Log(namespace, name)
+	from = after
+	if after == Oldest {
+		from = log.Dropped
+	}
+	switch _, absent := view.Workload(namespace, name); {
+	case absent != nil && from >= log.Last:
+		return page, from, nil, absent
+	case from < log.Dropped:
+		return page, from, nil, api.Errorf(api.Gone,
+			"the events of %s up to %d are no longer kept; list its units, and read on after the list's sequence", name, log.Dropped)
+	case from > log.Last:
+		return page, from, nil, api.Errorf(api.Conflict,
+			"the last event of %s is %d, so there is none to read after %d; list its units, and read on after the list's sequence",
+			name, log.Last, from)
+	}
+	return api.Events{Latest: log.Last}, from, log.Chunks(from, limit), nil
 }
 
 func (r Reader) fill(page *api.Events, keys []string, after, limit int) error {

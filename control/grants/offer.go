@@ -18,7 +18,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/control/auth"
-	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
@@ -39,7 +39,7 @@ type offer struct {
 	ExpiresAt time.Time      `json:"expires_at,omitzero"`
 }
 
-func encodeOffer(g *state.Grant) string {
+func encodeOffer(g *record.Grant) string {
 	data, _ := json.Marshal(offer{g.End.ID, g.Owner, g.Caller, g.Port, g.Gateways, g.End.ExpiresAt}) // it was checked when it was stored
 	return offerPrefix + base64.RawURLEncoding.EncodeToString(data)
 }

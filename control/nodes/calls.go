@@ -32,7 +32,7 @@ func (h *Hub) Call(ctx context.Context, node string, call link.Call) (*wsstream.
 	s := h.sessions[node]
 	h.calls[call.ID] = pending
 	h.mutex.Unlock()
-	defer h.claim(call.ID, node)
+	defer h.takeCall(call.ID, node)
 	away := api.Errorf(api.Unavailable, "the node %s is not connected; check that its agent runs and can reach control", node)
 	if s == nil {
 		return nil, away
@@ -51,8 +51,8 @@ func (h *Hub) Call(ctx context.Context, node string, call link.Call) (*wsstream.
 	}
 }
 
-// claim takes a call that waits for a node, once.
-func (h *Hub) claim(id, node string) *pendingCall {
+// takeCall takes a call that waits for a node, once.
+func (h *Hub) takeCall(id, node string) *pendingCall {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	pending := h.calls[id]
@@ -69,7 +69,7 @@ func (h *Hub) DialBack(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	pending := h.claim(strings.TrimPrefix(r.URL.Path, link.CallPath), node)
+	pending := h.takeCall(strings.TrimPrefix(r.URL.Path, link.CallPath), node)
 	if pending == nil {
 		return api.Errorf(api.NotFound, "no such call waits for this node")
 	}

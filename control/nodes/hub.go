@@ -3,6 +3,7 @@
 package nodes
 
 import (
+	"net"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -12,25 +13,36 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/control/auth"
+	"github.com/zero/zero/control/commands"
 	"github.com/zero/zero/control/engine"
+	"github.com/zero/zero/control/feed"
 	"github.com/zero/zero/control/preauth"
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/control/store"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )
 
-// Hub serves every node. Its handlers return an error only while it can still be the answer.
-type Hub struct {
+// Config is what a hub needs.
+type Config struct {
+	Engine    *engine.Engine
+	Feeds     *feed.Feeds
+	Store     *store.Term
+	Authority *auth.Authority
+	Vault     *auth.Vault
 	// Release is control's own.
 	Release link.Release
 	// Addresses are control's own, which are no part of a pod's internet.
 	Addresses []netip.Addr
-	// PodTokenLife, unless 0, replaces the constant. Set it before the first session.
+	// LostAfter is how long a node may be silent.
+	LostAfter time.Duration
+	// PodTokenLife, unless 0, replaces feed.PodTokenLife.
 	PodTokenLife time.Duration
+}
 
-	engine    *engine.Engine
-	authority *auth.Authority
-	vault     *auth.Vault
+// Hub serves every node. Its handlers return an error only while it can still be the answer.
+type Hub struct {
+	Config
 
 	mutex    sync.Mutex
 	sessions map[string]*session
@@ -38,8 +50,8 @@ type Hub struct {
 }
 
 // NewHub makes a hub.
-func NewHub(e *engine.Engine, authority *auth.Authority, vault *auth.Vault) *Hub {
-	return &Hub{engine: e, authority: authority, vault: vault, sessions: map[string]*session{}, calls: map[string]*pendingCall{}}
+func NewHub(config Config) *Hub {
+	return &Hub{Config: config, sessions: map[string]*session{}, calls: map[string]*pendingCall{}}
 }
 
 func answer[T any](w http.ResponseWriter, value T) error {
@@ -59,36 +71,28 @@ func (h *Hub) Identify(r *http.Request) (string, error) {
 
 func (h *Hub) pinned(r *http.Request) (auth.Node, error) {
 	peer, ok := auth.Peer(r.TLS)
-	return peer, h.engine.Read(func(s *state.State) error {
-		switch node := s.Nodes[peer.Name]; {
-		case !ok:
-			return api.Errorf(api.Unauthorized, "this needs the certificate of a node that has joined; join with a join token")
-		case node == nil || node.KeyHash != peer.KeyHash:
-			return api.Errorf(api.Unauthorized, "the node %s has been forgotten; join again with a new token and an empty directory",
-				peer.Name)
-		}
-		preauth.Admit(r)
-		return nil
-	})
+	switch node := state.Nodes.Get(h.Engine.View(), peer.Name); {
+	case !ok:
+		return peer, api.Errorf(api.Unauthorized, "this needs the certificate of a node that has joined; join with a join token")
+	case node == nil || node.KeyHash != peer.KeyHash:
+		return peer, api.Errorf(api.Unauthorized, "the node %s has been forgotten; join again with a new token and an empty directory",
+			peer.Name)
+	}
+	preauth.Admit(r)
+	return peer, nil
 }
 
 // MayPull reports whether a request comes from a node with a live pod of a pushed image.
-func (h *Hub) MayPull(r *http.Request, digest string) (allowed bool) {
+func (h *Hub) MayPull(r *http.Request, digest string) bool {
 	name, err := h.Identify(r)
-	if err == nil {
-		err = h.engine.Read(func(s *state.State) error {
-			node, err := s.Node(name)
-			if err != nil {
-				return err
-			}
-			for _, u := range node.Units {
-				allowed = u.Pod.Live() && slices.Contains(u.Content().PushedImages(), digest)
-				if allowed {
-					break
-				}
-			}
-			return nil
-		})
-	}
-	return err == nil && allowed
+	return err == nil && slices.ContainsFunc(h.Engine.View().UnitsOn(name), func(u *state.Unit) bool {
+		return u.Pod.Live() && slices.Contains(u.Content().PushedImages(), digest)
+	})
+}
+
+// update runs a command on a node's word, with an entry in the record of changes if it stores anything.
+func (h *Hub) update(r *http.Request, entry api.AuditEntry, command engine.Command) (state.View, error) {
+	entry.By = "node/" + entry.Name
+	entry.From, _, _ = net.SplitHostPort(r.RemoteAddr)
+	return h.Engine.Update(r.Context(), commands.Audited(&entry, command))
 }

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"net/http"
 
-	"github.com/zero/zero/control/engine"
+	"github.com/zero/zero/control/commands"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/status"
 	"github.com/zero/zero/schemas/api"
@@ -20,41 +20,35 @@ func (h *Hub) Leave(w http.ResponseWriter, r *http.Request) error {
 	} else if err != nil {
 		return err
 	}
-	entry := api.AuditEntry{By: "node/" + peer.Name, Action: api.UndrainNode.Name, Name: peer.Name, Detail: "zero install"}
+	entry := api.AuditEntry{Action: api.UndrainNode.Name, Name: peer.Name, Detail: "zero install"}
 	if leaves {
 		entry.Action, entry.Detail = api.DrainNode.Name, "zero uninstall"
 	}
-	if err := h.engine.Write(engine.Audited(r, entry).Context(), func(s *state.State, _ state.Moment) error {
-		n, err := s.Node(peer.Name)
-		if err == nil && (leaves && !n.Draining || !leaves && n.Uninstalled) {
-			n.Draining, n.Uninstalled = leaves, leaves
-			s.SaveNode(n)
-		}
-		return err
-	}); err != nil {
-		return err
-	}
-	var leaving link.Leaving
-	if err := h.engine.Read(func(s *state.State) error {
-		n, err := s.Node(peer.Name)
+	view, err := h.update(r, entry, func(tx *state.Tx) error {
+		n, err := tx.Node(peer.Name)
 		if err == nil {
-			leaving = progress(s, n)
+			commands.SetUninstalled(tx, n, leaves)
 		}
 		return err
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
-	return answer(w, leaving)
+	n, err := view.Node(peer.Name)
+	if err != nil {
+		return err
+	}
+	return answer(w, progress(view, n))
 }
 
-func progress(s *state.State, n *state.Node) link.Leaving {
-	for _, other := range s.Nodes {
-		if other != n && !other.Lost && !other.Draining {
-			return link.Leaving{Pods: n.Reserved.Pods, Reason: status.Node(s, n).Reason}
+func progress(v state.View, n *state.Node) link.Leaving {
+	for _, other := range state.Nodes.All(v) {
+		if other != n && !other.Lost() && !other.Draining {
+			return link.Leaving{Pods: n.Reserved.Pods, Reason: status.Node(v, n).Reason}
 		}
 	}
 	var leaving link.Leaving
-	for _, u := range n.Units {
+	for _, u := range v.UnitsOn(n.Name) {
 		if u.Protected() {
 			leaving.Reason = fmt.Sprintf("a unit of %s/%s is busy or allocated", u.Workload.Namespace, u.Workload.Name)
 		}

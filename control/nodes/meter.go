@@ -34,8 +34,8 @@ type meter struct {
 	room    *semaphore.Weighted
 	options json.Options
 
-	message    io.Reader
-	used, held int64
+	message     io.Reader
+	used, taken int64
 	// unparsed is what has been read since the last value began.
 	unparsed int
 }
@@ -49,10 +49,10 @@ func newMeter(ctx context.Context, room *semaphore.Weighted) *meter {
 
 // decode waits while earlier reports have the room.
 func (m *meter) decode(message io.Reader) (inbound, error) {
-	m.message, m.used, m.held, m.unparsed = message, 0, 0, 0
+	m.message, m.used, m.taken, m.unparsed = message, 0, 0, 0
 	var report link.Report
 	err := json.UnmarshalRead(m, &report, m.options)
-	return inbound{report: &report, bytes: m.held}, err
+	return inbound{report: &report, bytes: m.taken}, err
 }
 
 func (m *meter) Read(buffer []byte) (int, error) {
@@ -80,8 +80,8 @@ func (m *meter) count(in *jsontext.Decoder, place any) error {
 }
 
 func (m *meter) charge(bytes int64) error {
-	for m.used += bytes; m.held < m.used; m.held += chunkBytes {
-		if m.held == sessionBytes {
+	for m.used += bytes; m.taken < m.used; m.taken += chunkBytes {
+		if m.taken == sessionBytes {
 			return errTooLarge
 		}
 		if err := m.room.Acquire(m.ctx, chunkBytes); err != nil {

@@ -4,10 +4,17 @@ import (
 	"context"
 	"time"
 
+	"github.com/zero/zero/control/engine"
+	"github.com/zero/zero/control/reports"
+	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/link"
 )
 
-const readAhead = 64
+const (
+	readAhead = 64
+	// maxPendingPods bounds what a session keeps while the store fails. It is above what a full node has, with its ended pods.
+	maxPendingPods = 10_000
+)
 
 // inbound is a report, or else a mark that is closed once the reports before it are taken in.
 type inbound struct {
@@ -28,7 +35,7 @@ func (s *session) receive(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		in.report.Upgrade(s.protocol)
+		in.report.Upgrade(s.encoder.Protocol)
 		s.heard.Store(new(time.Now()))
 		select {
 		case s.reports <- in:
@@ -38,29 +45,45 @@ func (s *session) receive(ctx context.Context) error {
 	}
 }
 
-// takeIn hands the engine all the reports that have been read, as one change.
+// takeIn hands the engine all the reports that have been read, as one command.
+// While the store fails it keeps what they say, merged, so that the session can go on.
 func (s *session) takeIn(ctx context.Context) error {
+	var pending []link.Report
+	var retry <-chan time.Time
 	for {
 		var batch []inbound
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
+		case <-retry:
+			retry = nil
 		case first := <-s.reports:
 			batch = append(batch, first)
 		}
 		for range len(s.reports) {
 			batch = append(batch, <-s.reports)
 		}
-		var reports []link.Report
 		for _, in := range batch {
 			if in.report != nil {
-				reports = append(reports, *in.report)
+				pending = append(pending, *in.report)
+				s.noteApplied(in.report.Network)
 			}
 		}
-		if len(reports) > 0 {
-			if err := s.feed.Report(ctx, reports...); err != nil {
+		if retry == nil && len(pending) > 0 {
+			switch err := s.apply(ctx, pending); {
+			case engine.IsStoreError(err):
+				retry = time.After(engine.RetryDelay)
+			case err != nil:
 				return err
+			default:
+				pending = nil
 			}
+		}
+		if len(pending) > 1 {
+			pending = []link.Report{link.MergeReports(pending)}
+		}
+		if len(pending) > 0 && len(pending[0].Pods) > maxPendingPods {
+			return errTooLarge
 		}
 		for _, in := range batch {
 			s.room.Release(in.bytes)
@@ -71,7 +94,25 @@ func (s *session) takeIn(ctx context.Context) error {
 	}
 }
 
-// catchUp holds a pong back, so that it tells the node that its reports have been taken in.
+func (s *session) noteApplied(status *link.NetworkStatus) {
+	if status != nil {
+		s.feed.Applied(status.Applied)
+	}
+}
+
+func (s *session) apply(ctx context.Context, pending []link.Report) error {
+	_, err := s.hub.Engine.Update(ctx, func(tx *state.Tx) error {
+		for _, report := range pending {
+			if err := reports.Apply(tx, s.node, s.id, report); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return err
+}
+
+// catchUp holds a pong back, so that it tells the node that its reports have been taken in, or are kept until the store takes them.
 func (s *session) catchUp(ctx context.Context, _ []byte) (pong bool) {
 	mark := make(chan struct{})
 	for unsent := s.reports; ; {

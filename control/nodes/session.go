@@ -18,76 +18,83 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/zero/zero/control/engine"
+	"github.com/zero/zero/control/feed"
+	"github.com/zero/zero/control/liveness"
+	"github.com/zero/zero/control/reports"
+	"github.com/zero/zero/control/routing"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/internal/loop"
-	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )
 
 // pingTimes are short enough that nodes which go silent together have all been noticed before the first counts as lost.
 func (h *Hub) pingTimes() (period, timeout time.Duration) {
-	return h.engine.Patience.Lost * 15 / 100, h.engine.Patience.Lost * 65 / 100
+	return h.LostAfter * 15 / 100, h.LostAfter * 65 / 100
 }
 
 type session struct {
-	hub   *Hub
-	conn  *websocket.Conn
-	feed  *engine.Feed
-	calls chan link.Call
-	heard atomic.Pointer[time.Time]
+	hub     *Hub
+	node    string
+	id      int64
+	conn    *websocket.Conn
+	feed    *feed.Feed
+	encoder feed.Encoder
+	calls   chan link.Call
+	heard   atomic.Pointer[time.Time]
 	// reports are read ahead, so that those that come during one commit share the next.
 	reports chan inbound
 	// room is the memory that those may take.
 	room *semaphore.Weighted
-	// revisions holds, by pod, the revision that the node has been sent.
-	revisions map[string]int
-	// protocol is the newest that the agent speaks.
-	protocol int
 }
 
 // Session serves a node's WebSocket until either end goes.
 func (h *Hub) Session(w http.ResponseWriter, r *http.Request) error {
-	name, err := h.Identify(r)
-	if api.Is(err, api.Unauthorized) {
-		h.readmit(r)
-		name, err = h.Identify(r)
-	}
-	if err == nil {
-		err = h.checkRelease(r, name)
-	}
+	name, err := h.admit(r)
 	if err != nil {
 		return err
 	}
-	if err := h.engine.CheckPosition(r.Context(), name, link.ParsePosition(r.URL.Query().Get(link.PositionParameter))); err != nil {
+	s := &session{
+		hub: h, node: name, calls: make(chan link.Call), reports: make(chan inbound, readAhead), room: semaphore.NewWeighted(sessionBytes),
+		encoder: feed.Encoder{Node: name, Protocol: link.ReleaseOf(r.URL.Query()).Newest, Vault: h.Vault, PodTokenLife: h.PodTokenLife},
+	}
+	s.conn, err = accept(w, r, &websocket.AcceptOptions{OnPingReceived: s.catchUp})
+	if s.conn == nil {
 		return err
 	}
-	s := &session{hub: h, calls: make(chan link.Call), reports: make(chan inbound, readAhead), room: semaphore.NewWeighted(sessionBytes),
-		revisions: map[string]int{}, protocol: link.ReleaseOf(r.URL.Query()).Newest}
-	conn, err := accept(w, r, &websocket.AcceptOptions{OnPingReceived: s.catchUp})
-	if conn == nil {
-		return err
-	}
-	defer func() { _ = conn.CloseNow() }()
-	conn.SetReadLimit(link.MaxMessageBytes)
-	s.conn = conn
-	s.heard.Store(new(time.Now()))
-	s.feed, err = h.engine.Attach(r.Context(), name, h.ownAddresses(r)...)
-	if err == nil {
-		h.register(name, s)
-		group, ctx := errgroup.WithContext(r.Context())
-		for _, serve := range []func(context.Context) error{s.receive, s.takeIn, s.send, s.ping} {
-			group.Go(func() error { return serve(ctx) })
-		}
-		err = group.Wait()
-		h.unregister(name, s)
-		s.feed.Detach(*s.heard.Load(), hungUp(err))
-	}
-	_ = conn.CloseNow()
+	s.conn.SetReadLimit(link.MaxMessageBytes)
+	err = s.serve(r)
+	_ = s.conn.CloseNow()
 	if h.isNews(r.Context(), name, err) {
 		slog.Info("a node's session has ended", "node", name, "cause", err)
 	}
 	return nil
+}
+
+// serve says why the session ended.
+func (s *session) serve(r *http.Request) error {
+	h := s.hub
+	s.heard.Store(new(time.Now()))
+	if err := h.Engine.UpdateUntilStored(r.Context(), func(tx *state.Tx) (err error) {
+		s.id, err = liveness.BeginSession(tx, s.node, s.encoder.Protocol)
+		return err
+	}); err != nil {
+		return err
+	}
+	s.feed = h.Feeds.Open(s.node, s.id, h.ownAddresses(r))
+	h.register(s.node, s)
+	group, ctx := errgroup.WithContext(r.Context())
+	for _, serve := range []func(context.Context) error{s.receive, s.takeIn, s.send, s.ping} {
+		group.Go(func() error { return serve(ctx) })
+	}
+	cause := group.Wait()
+	h.unregister(s.node, s)
+	_ = s.conn.CloseNow()
+	// This fails only if control is stopping, which ends every session.
+	_ = h.Engine.UpdateUntilStored(r.Context(), func(tx *state.Tx) error {
+		liveness.EndSession(tx, s.node, s.id, *s.heard.Load(), hungUp(cause))
+		return nil
+	})
+	return cause
 }
 
 // ownAddresses lists control's, with the one that a request came in at.
@@ -107,7 +114,7 @@ func (h *Hub) isNews(ctx context.Context, name string, cause error) bool {
 	if !hungUp(cause) {
 		return ctx.Err() == nil
 	}
-	if !loop.Sleep(ctx, h.engine.Patience.Lost) {
+	if !loop.Sleep(ctx, h.LostAfter) {
 		return false
 	}
 	h.mutex.Lock()
@@ -136,7 +143,6 @@ func (h *Hub) unregister(name string, s *session) {
 func (s *session) send(ctx context.Context) error {
 	var calls []link.Call
 	for {
-		var update link.Update
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
@@ -146,27 +152,27 @@ func (s *session) send(ctx context.Context) error {
 			calls = append(calls, call)
 		case <-s.feed.Changed():
 		}
-		// A call takes the news along, so that it never arrives ahead of its pod.
-		if err := s.feed.Take(func(cluster *state.State, node *state.Node, news engine.News) error {
-			calls = slices.DeleteFunc(calls, func(call link.Call) bool {
-				held, _ := news.Held(call.Pod)
-				if !held {
-					update.Calls = append(update.Calls, call)
-				}
-				return !held
-			})
-			return s.hub.describe(&update, cluster, node, news, s.revisions)
-		}); err != nil {
+		news, ok := s.feed.Take()
+		if !ok {
+			return reports.ErrSessionOver
+		}
+		update, err := s.encoder.Encode(news)
+		if err != nil {
 			return err
 		}
+		// A call takes the news along, so that it never arrives ahead of its pod.
+		calls = slices.DeleteFunc(calls, func(call link.Call) bool {
+			due := news.Delays[call.Pod] != routing.DelayStart
+			if due {
+				update.Calls = append(update.Calls, call)
+			}
+			return due
+		})
 		if update.Node == nil && update.Network == nil && update.Operations == nil &&
 			len(update.Pods)+len(update.Withdrawn)+len(update.Calls) == 0 {
 			continue
 		}
-		for i, revision := range update.Revisions {
-			update.Revisions[i].Pod = link.PodForProtocol(revision.Pod, s.protocol)
-		}
-		update.Position = s.hub.engine.Position()
+		update.Position = s.hub.Store.Position()
 		message, err := json.Marshal(update)
 		if err == nil {
 			err = s.conn.Write(ctx, websocket.MessageText, message)

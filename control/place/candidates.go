@@ -51,10 +51,10 @@ func (g *group) take(content *state.Content) *state.Node {
 }
 
 // gather looks at each node once, so that placing many pods does not look at them all for each.
-func (p *Placer) gather(nodes map[string]*state.Node, content *state.Content) (groups []*group) {
+func (p *Placer) gather(nodes []*state.Node, content *state.Content) (groups []*group) {
 	byDomain := map[state.Domain]*group{}
 	for _, n := range nodes {
-		if !n.Connected || n.Draining && !p.daemon || !n.Matches(p.settings.Nodes) || lacksImage(n, content) != nil {
+		if !n.Connected() || n.Draining && !p.daemon || !n.Matches(p.settings.Nodes) || !canRun(n, content) {
 			continue
 		}
 		room := slots(n, content, state.Usage{})
@@ -67,7 +67,7 @@ func (p *Placer) gather(nodes map[string]*state.Node, content *state.Content) (g
 			g = &group{}
 			byDomain[domain], groups = g, append(groups, g)
 		}
-		*g = append(*g, candidate{n, p.onNode[n], room, n.Reserved.MemoryMiB})
+		*g = append(*g, candidate{n, p.onNode[n.Name], room, n.Reserved.MemoryMiB})
 	}
 	for _, g := range groups {
 		heap.Init(g)

@@ -6,14 +6,16 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/spec"
 )
 
 // diskNeed is how much more disk a pod takes, given the volumes that exist under a prefix, and the node that has those.
-func diskNeed(n *state.Namespace, prefix string, content *state.Content) (mib int, node string) {
-	for name, wanted := range content.Pod.Volumes {
-		if v := n.Volumes[prefix+name]; v != nil {
+func diskNeed(s state.View, prefix string, content *state.Content) (mib int, node string) {
+	for _, name := range slices.Sorted(maps.Keys(content.Pod.Volumes)) {
+		wanted := content.Pod.Volumes[name]
+		if v := state.Volumes.Get(s, prefix+name); v != nil {
 			wanted.SizeMiB, node = wanted.SizeMiB-max(v.SizeMiB, v.ClaimedMiB), v.Node
 		}
 		mib += max(0, wanted.SizeMiB)
@@ -23,29 +25,28 @@ func diskNeed(n *state.Namespace, prefix string, content *state.Content) (mib in
 
 // withDisk leaves out the nodes that are known to lack the disk for a pod's volumes.
 // It refuses when that leaves none that could take the pod.
-func withDisk(s *state.State, nodes map[string]*state.Node, u *state.Unit) (map[string]*state.Node, *state.Refusal) {
+func withDisk(s state.View, nodes []*state.Node, u *state.Unit) (roomy []*state.Node, none state.PlacementFailure) {
 	if len(u.Content().Pod.Volumes) == 0 {
-		return nodes, nil
+		return nodes, none
 	}
-	need, _ := diskNeed(s.Namespaces[u.Workload.Namespace], u.VolumePrefix(), u.Content())
-	roomy, most, best := map[string]*state.Node{}, -1, ""
-	for _, name := range slices.Sorted(maps.Keys(nodes)) {
-		n := nodes[name]
-		if room := s.VolumeRoomMiB(n); !n.Matches(u.Workload.Settings.Nodes) {
-			continue
-		} else if room >= need || !n.Connected {
-			roomy[name] = n
-		} else if room > most {
-			most, best = room, name
+	need, _ := diskNeed(s, u.VolumePrefix(), u.Content())
+	most, best := -1, ""
+	for _, n := range nodes {
+		switch room := s.VolumeRoomMiB(n); {
+		case !n.Matches(u.Workload.Settings.Nodes):
+		case room >= need || !n.Connected():
+			roomy = append(roomy, n)
+		case room > most:
+			most, best = room, n.Name
 		}
 	}
 	switch {
 	case len(roomy) > 0:
-		return roomy, nil
+		return roomy, none
 	case best != "":
-		return nil, &state.Refusal{Reason: shortOfDisk(need, best, most)}
+		return nil, state.PlacementFailure{Reason: shortOfDisk(need, best, most)}
 	}
-	return nodes, nil
+	return nodes, none
 }
 
 func shortOfDisk(need int, node string, room int) string {
@@ -54,14 +55,14 @@ func shortOfDisk(need int, node string, room int) string {
 }
 
 // lacksDisk says why the nodes cannot hold the volumes of a planned spec, if they cannot.
-func lacksDisk(s *state.State, planned *spec.Spec, content *state.Content) string {
+func lacksDisk(s state.View, planned *spec.Spec, content *state.Content) string {
 	if len(content.Pod.Volumes) == 0 {
 		return ""
 	}
 	room, units := map[string]int{}, 1
 	var open []string // the nodes that a new unit may go to
-	for _, name := range slices.Sorted(maps.Keys(s.Nodes)) {
-		if n := s.Nodes[name]; n.Connected {
+	for name, n := range state.Nodes.All(s) {
+		if n.Connected() {
 			room[name] = s.VolumeRoomMiB(n)
 			if n.Matches(planned.Settings.Nodes) {
 				open = append(open, name)
@@ -72,7 +73,7 @@ func lacksDisk(s *state.State, planned *spec.Spec, content *state.Content) strin
 		units = *planned.Settings.Replicas
 	}
 	for key := range units {
-		need, node := diskNeed(s.Namespaces[planned.Namespace], state.VolumePrefix(planned.Name, strconv.Itoa(key)), content)
+		need, node := diskNeed(s, state.Key(planned.Namespace, record.VolumePrefix(planned.Name, strconv.Itoa(key))), content)
 		if node == "" && len(open) > 0 {
 			node = slices.MaxFunc(open, func(a, b string) int { return room[a] - room[b] })
 		}

@@ -2,8 +2,6 @@ package place
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
@@ -14,13 +12,13 @@ import (
 const SurgeAdvice = "set settings.rollout.max_unavailable to 1, so that an old pod stops first"
 
 // Fit says whether the nodes have room for a planned spec. stored is the workload that it changes, or nil.
-func Fit(s *state.State, planned *spec.Spec, content *state.Content, stored *state.Workload) api.Fit {
+func Fit(s state.View, planned *spec.Spec, content *state.Content, stored *state.Workload) api.Fit {
 	if short := lacksDisk(s, planned, content); short != "" {
 		return api.Fit{Reason: short}
 	}
 	own, replacing := map[string]state.Usage{}, false
 	if stored != nil && !planned.Kind.RunsToCompletion() {
-		for _, u := range stored.Units {
+		for _, u := range s.UnitsOf(stored) {
 			if u.Pod.Wanted() && !u.Keyed {
 				own[u.Pod.Node] = own[u.Pod.Node].Plus(state.Usage{Pods: 1, MemoryMiB: u.Pod.MemoryMiB, Ports: len(u.Pod.Leases)})
 				replacing = replacing || !content.Adopts(u.Content())
@@ -32,8 +30,7 @@ func Fit(s *state.State, planned *spec.Spec, content *state.Content, stored *sta
 		wanted = planned.Settings.Size()
 	}
 	room, spare := 0, 0 // with and without what the workload holds now
-	for _, name := range slices.Sorted(maps.Keys(s.Nodes)) {
-		n := s.Nodes[name]
+	for name, n := range state.Nodes.All(s) {
 		if !n.Matches(labels) || n.Draining {
 			if !replacing {
 				room += own[name].Pods // they stay where they are
@@ -41,18 +38,18 @@ func Fit(s *state.State, planned *spec.Spec, content *state.Content, stored *sta
 			continue
 		}
 		here := 0
-		if !n.Lost && lacksImage(n, content) == nil {
+		if !n.Lost() && canRun(n, content) {
 			here = slots(n, content, n.Leaving.Plus(own[name]))
 			spare += slots(n, content, n.Leaving)
 		}
 		if planned.Kind == spec.Daemon && here == 0 {
-			return api.Fit{Reason: refuse(map[string]*state.Node{name: n}, labels, content, true).Reason}
+			return api.Fit{Reason: explain([]*state.Node{n}, labels, content, true).Reason}
 		}
 		room += here
 	}
 	switch {
 	case room == 0 && wanted > 0:
-		return api.Fit{Reason: refuse(s.Nodes, labels, content, false).Reason}
+		return api.Fit{Reason: explain(state.Nodes.List(s, ""), labels, content, false).Reason}
 	case room < wanted:
 		return api.Fit{Reason: fmt.Sprintf(
 			"the nodes have room for %d of the %d pods, at %d MiB of memory each; lower settings.replicas or limits.memory_mib, "+

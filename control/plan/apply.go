@@ -4,8 +4,11 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/zero/zero/control/ipam"
 	"github.com/zero/zero/control/reconcile"
+	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/control/volumeops"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/strict"
@@ -57,62 +60,88 @@ func Prepare(namespace, name string, apply api.Apply) (*Change, error) {
 	return c, err
 }
 
-// Store applies the change on behalf of a token, or changes nothing and says why.
-func (c *Change) Store(s *state.State, by string, at state.Moment) (api.Applied, error) {
-	namespace, err := s.Namespace(c.namespace)
-	if err != nil {
-		return api.Applied{}, err
+// Store applies the change on behalf of a token.
+func (c *Change) Store(tx *state.Tx, by string) (applied api.Applied, err error) {
+	if _, err := tx.Namespace(c.namespace); err != nil {
+		return applied, err
 	}
-	w := namespace.Workloads[c.name]
+	w := state.Workloads.Get(tx, state.Key(c.namespace, c.name))
 	if err := c.checkExpectations(w); err != nil {
-		return api.Applied{}, err
+		return applied, err
 	}
-	if err := c.checkReferences(s, namespace, w); err != nil {
-		return api.Applied{}, err
+	if err := c.checkReferences(tx.View, w); err != nil {
+		return applied, err
 	}
 	effect := stores(w, &c.Spec, c.content, c.RolledBackFrom)
-	revision := api.Revision{CreatedAt: at.Now.UTC(), CreatedBy: by, RolledBackFrom: c.RolledBackFrom}
+	revision := api.Revision{CreatedAt: tx.Now.UTC(), CreatedBy: by, RolledBackFrom: c.RolledBackFrom}
 	var changed []api.Change
 	if w == nil {
-		w = &state.Workload{ID: at.NewID(), Namespace: c.namespace, Name: c.name, Kind: c.Spec.Kind, Stateful: c.Spec.Stateful,
-			CreatedAt: at.Now}
-		w.Address, err = s.TakeAddress()
+		w, err = c.create(tx)
 		if err != nil {
-			return api.Applied{}, err
+			return applied, err
 		}
-		s.AddWorkload(w)
-	} else if effect.NewRevision {
-		changed = diff("pod", encode(w.Current().Pod), encode(c.content.Pod))
+	} else {
+		if effect.NewRevision {
+			changed = diff("pod", encode(w.Current().Pod), encode(c.content.Pod))
+		}
 		for _, change := range changed {
 			revision.Changed = append(revision.Changed, change.Field)
 		}
+		if effect.NewSettings {
+			changed = append(changed, diff("settings", encode(&w.Settings), encode(&c.Spec.Settings))...)
+		}
 	}
-	if settings := c.Spec.Settings; effect.NewSettings {
-		if c.ExpectedRevision != 0 {
-			changed = append(changed, diff("settings", encode(&w.Settings), encode(&settings))...)
-		}
-		// A new schedule starts from now: it has missed nothing.
-		if rescheduled := settings.Schedule != w.Settings.Schedule || settings.TimeZone != w.Settings.TimeZone; rescheduled &&
-			at.Now.After(w.ScheduledUntil) {
-			w.ScheduledUntil = at.Now.UTC()
-		}
-		w.Settings = settings
-		w.SettingsVersion = s.Next(w.SettingsVersion)
-		s.ApplyHooks(w)
-		s.SaveWorkload(w)
+	if effect.NewSettings {
+		w = storeSettings(tx, w, c.Spec.Settings)
 	}
 	if effect.NewRevision {
-		s.AddRevision(w, revision, c.content)
+		w = tx.AddRevision(w.Key, revision, c.content)
 	}
 	if w.Settings.AdoptVolumes {
-		s.AdoptVolumes(w, by, at.Now)
+		volumeops.Adopt(tx, w, by)
 	}
-	c.Summary = summary(w, changed)
-	applied := api.Applied{Revision: w.Revision, SettingsVersion: w.SettingsVersion}
+	c.Summary, applied = summary(w, changed), api.Applied{Revision: w.Revision, SettingsVersion: w.SettingsVersion}
 	if effect.RunStarted {
-		applied.Run = reconcile.StartRun(s, w, reconcile.TriggerApply, at).Key
+		run, err := reconcile.StartRun(tx, w, reconcile.TriggerApply)
+		if err != nil {
+			return api.Applied{}, err
+		}
+		applied.Run = run.Key
 	}
 	return applied, nil
+}
+
+func (c *Change) create(tx *state.Tx) (*state.Workload, error) {
+	address, err := ipam.TakeAddress(tx)
+	if err != nil {
+		return nil, err
+	}
+	return tx.AddWorkload(record.Workload{
+		ID: tx.NewID(), Namespace: c.namespace, Name: c.name, Kind: c.Spec.Kind, Stateful: c.Spec.Stateful, CreatedAt: tx.Now,
+		Address: address,
+	}), nil
+}
+
+func storeSettings(tx *state.Tx, w *state.Workload, settings spec.Settings) *state.Workload {
+	if log := tx.Log(w.Namespace, w.Name); len(settings.Webhooks)+len(log.Hooks) > 0 {
+		var hooks []record.Hook
+		for _, webhook := range settings.Webhooks {
+			hook := record.Hook{Webhook: webhook, Delivered: log.Last} // a new one starts with the next event
+			if i := log.HookIndex(webhook.URL); i >= 0 {
+				hook.Delivered = log.Hooks[i].Delivered
+			}
+			hooks = append(hooks, hook)
+		}
+		tx.UpdateLog(w.Namespace, w.Name, func(g *record.Log) { g.Hooks = hooks })
+	}
+	return tx.UpdateWorkload(w.Key, func(w *record.Workload) {
+		// A new schedule starts from now: it has missed nothing.
+		rescheduled := settings.Schedule != w.Settings.Schedule || settings.TimeZone != w.Settings.TimeZone
+		if rescheduled && tx.Now.After(w.ScheduledUntil) {
+			w.ScheduledUntil = tx.Now.UTC()
+		}
+		w.Settings, w.SettingsVersion = settings, tx.Next(w.SettingsVersion)
+	})
 }
 
 func (c *Change) checkExpectations(w *state.Workload) error {
@@ -142,21 +171,18 @@ func (c *Change) checkExpectations(w *state.Workload) error {
 	return conflict
 }
 
-func (c *Change) checkReferences(s *state.State, namespace *state.Namespace, w *state.Workload) error {
+func (c *Change) checkReferences(s state.View, w *state.Workload) error {
 	if c.RolledBackFrom != 0 && (w == nil || w.CheckRevision(c.RolledBackFrom) != nil) {
 		return api.InvalidDocument([]strict.Fault{{Field: "rolled_back_from", Rule: "reference",
 			Message: "names no revision of this workload; take it from a rollback's plan"}})
 	}
-	pins := pinner{state: s, namespace: namespace, ifDeleted: "plan again"}
+	pins := pinner{view: s, namespace: c.namespace, ifDeleted: "plan again"}
 	pins.images(&c.Spec.Pod, nil)
 	eachSecret(&c.Spec.Pod, pins.pin)
 	pins.volumes(&c.Spec, w)
 	pins.webhooks(c.Spec.Settings)
 	if faults := slices.Concat(checkIdentity(&c.Spec, c.namespace, c.name, w), pins.faults, checkPublic(s, &c.Spec, w)); len(faults) > 0 {
 		return api.InvalidDocument(strict.Under("spec", faults))
-	}
-	if w != nil && w.Kind == spec.Job && stores(w, &c.Spec, c.content, c.RolledBackFrom).RunStarted {
-		return reconcile.CheckRun(w)
 	}
 	return nil
 }

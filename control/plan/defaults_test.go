@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
@@ -19,15 +20,14 @@ import (
 // cluster plans and applies specs of one workload, whose image is in a registry.
 type cluster struct {
 	*testing.T
-	state *state.State
+	tx    *state.Tx
 	image spec.Resolved
-	ids   int
 }
 
 func (c *cluster) plan(request Request) (*Draft, error) {
 	request.Namespace, request.Name = spec.DefaultNamespace, "web"
 	request.Answers = map[Lookup]Answer{{Image: "web:1"}: {Resolved: c.image}}
-	draft, _, err := Make(c.state, &request)
+	draft, _, err := Make(c.tx.View, &request)
 	return draft, err
 }
 
@@ -44,19 +44,12 @@ func (c *cluster) apply(request Request, fields ...string) spec.Spec {
 	}
 	change, err := Prepare(spec.DefaultNamespace, "web", plan.Apply())
 	if err == nil {
-		_, err = change.Store(c.state, "test", c.moment())
+		_, err = change.Store(c.tx, "test")
 	}
 	if err != nil {
 		c.Fatalf("%v %v", err, api.AsError(err).Details)
 	}
-	return *clone(new(must.Get(c.state.Workload(spec.DefaultNamespace, "web")).Spec()))
-}
-
-func (c *cluster) moment() state.Moment {
-	return state.Moment{Now: time.Unix(0, 0), NewID: func() string {
-		c.ids++
-		return fmt.Sprint("id", c.ids)
-	}}
+	return *clone(new(must.Get(c.tx.Workload(spec.DefaultNamespace, "web")).Spec()))
 }
 
 func newCluster(t *testing.T) *cluster {
@@ -64,9 +57,9 @@ func newCluster(t *testing.T) *cluster {
 		Digest: "sha256:1", Repository: "docker.io/library/web", Architectures: []string{"amd64"},
 		Command: []string{"web"}, Args: []string{}, User: "0", WorkingDir: "/", StopSignal: "SIGTERM",
 	}}
-	c.state = state.New()
-	c.state.SetCluster(state.Cluster{ServiceSubnet: netip.MustParsePrefix("10.207.0.0/16")})
-	c.state.AddNamespace(&state.Namespace{Name: spec.DefaultNamespace})
+	c.tx = state.NewTx(time.Unix(0, 0), state.RandomID)
+	c.tx.UpdateCluster(func(cluster *record.Cluster) { cluster.ServiceSubnet = netip.MustParsePrefix("10.207.0.0/16") })
+	state.Namespaces.Put(c.tx, spec.DefaultNamespace, &record.Namespace{Name: spec.DefaultNamespace})
 	return c
 }
 

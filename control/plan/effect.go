@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/zero/zero/control/reconcile"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
@@ -20,7 +21,7 @@ func stores(stored *state.Workload, planned *spec.Spec, content *state.Content, 
 	return e
 }
 
-func effect(s *state.State, stored *state.Workload, planned *spec.Spec, content *state.Content, rolledBackFrom int) api.Effect {
+func effect(s state.View, stored *state.Workload, planned *spec.Spec, content *state.Content, rolledBackFrom int) api.Effect {
 	e := stores(stored, planned, content, rolledBackFrom)
 	var parts []string
 	switch {
@@ -40,7 +41,7 @@ func effect(s *state.State, stored *state.Workload, planned *spec.Spec, content 
 		}
 		if !planned.Kind.RunsToCompletion() {
 			var fate string
-			e.PodsReplaced, fate = podsReplaced(stored, planned, content)
+			e.PodsReplaced, fate = podsReplaced(s, stored, planned, content)
 			parts = append(parts, fate)
 		} else if !e.RunStarted {
 			parts = append(parts, "the next run uses it")
@@ -59,32 +60,39 @@ func effect(s *state.State, stored *state.Workload, planned *spec.Spec, content 
 	return e
 }
 
-func podsReplaced(stored *state.Workload, planned *spec.Spec, content *state.Content) (replaced int, fate string) {
-	swapped, keyed := 0, 0
-	for _, u := range stored.Units {
-		switch {
-		case !u.Pod.Wanted() || content.Equal(u.Content()):
-		case content.Adopts(u.Content()):
-			swapped++
-		case u.Keyed:
+func podsReplaced(s state.View, stored *state.Workload, planned *spec.Spec, content *state.Content) (replaced int, _ string) {
+	counts, keyed := map[reconcile.Fate]int{}, 0
+	for _, u := range s.UnitsOf(stored) {
+		if fate := reconcile.FateOf(u, content); fate == reconcile.Replaced && u.Keyed {
 			keyed++
-		default:
-			replaced++
+		} else {
+			counts[fate]++
 		}
 	}
+	replaced = counts[reconcile.Replaced]
 	if replicas := planned.Settings.Replicas; replicas != nil {
 		replaced = min(replaced, *replicas)
 	}
 	replaced += keyed
-	switch change := planned.Pod.OnConfigChange; {
+
+	var parts []string
+	switch swapped, change := counts[reconcile.Swapped], planned.Pod.OnConfigChange; {
 	case replaced > 0:
-		return replaced, "replaces " + pods(replaced)
+		parts = append(parts, "replaces "+pods(replaced))
 	case swapped > 0 && change.Action == spec.ConfigSignal:
-		return 0, "swaps the files of " + pods(swapped) + " and sends " + change.Signal + "; nothing restarts"
+		parts = append(parts, "swaps the files of "+pods(swapped)+" and sends "+change.Signal)
 	case swapped > 0:
-		return 0, "swaps the files of " + pods(swapped) + "; nothing restarts"
+		parts = append(parts, "swaps the files of "+pods(swapped))
 	}
-	return 0, "nothing restarts"
+	switch again := counts[reconcile.RunAgain]; {
+	case again == 1:
+		parts = append(parts, "runs 1 finished unit again")
+	case again > 1:
+		parts = append(parts, fmt.Sprintf("runs %d finished units again", again))
+	case replaced == 0:
+		parts = append(parts, "nothing restarts")
+	}
+	return replaced, strings.Join(parts, "; ")
 }
 
 func pods(count int) string {

@@ -12,7 +12,7 @@ import (
 )
 
 // checkPublic refuses a public port that another workload has, or that a node may lease.
-func checkPublic(s *state.State, planned *spec.Spec, stored *state.Workload) (faults []strict.Fault) {
+func checkPublic(s state.View, planned *spec.Spec, stored *state.Workload) (faults []strict.Fault) {
 	for i, listen := range planned.Pod.Listens {
 		if listen.Public == nil || listen.Public.Port == 0 {
 			continue
@@ -25,7 +25,7 @@ func checkPublic(s *state.State, planned *spec.Spec, stored *state.Workload) (fa
 					Message: fmt.Sprintf("the ports %d to %d are leased to units with per_unit; choose one outside them",
 						leased.First, leased.Last)})
 			}
-		case owner != stored:
+		case stored == nil || owner.ID != stored.ID:
 			faults = append(faults, strict.Fault{Field: field, Rule: "unique",
 				Message: fmt.Sprintf("the workload %s of the namespace %s has the public port %d/%s; choose another",
 					owner.Name, owner.Namespace, port, listen.Protocol)})
@@ -35,9 +35,9 @@ func checkPublic(s *state.State, planned *spec.Spec, stored *state.Workload) (fa
 }
 
 // leaseRange is a node's range that holds a port, if any does.
-func leaseRange(s *state.State, port int) api.PortRange {
+func leaseRange(s state.View, port int) api.PortRange {
 	ports := api.DefaultPortRange
-	for _, n := range s.Nodes {
+	for _, n := range state.Nodes.All(s) {
 		ports = n.PortRange()
 		if ports.Contains(port) {
 			break
@@ -47,10 +47,10 @@ func leaseRange(s *state.State, port int) api.PortRange {
 }
 
 // idleConnects warns of the entries that open nothing as things are. They are no faults, since workloads may be applied in any order.
-func idleConnects(s *state.State, planned *spec.Spec) (warnings []string) {
+func idleConnects(s state.View, planned *spec.Spec) (warnings []string) {
 	caller := spec.Caller{Namespace: planned.Namespace, Workload: planned.Name}
 	for i, connect := range planned.Pod.Connects {
-		if g := s.Namespaces[planned.Namespace].Grants[connect.Grant]; connect.Grant != "" &&
+		if g := state.Grants.Get(s, state.Key(planned.Namespace, connect.Grant)); connect.Grant != "" &&
 			(g == nil || !g.Accepted() || g.Caller.Workload != planned.Name) {
 			warnings = append(warnings, fmt.Sprintf("%s opens nothing until a grant to %s is accepted as %s",
 				strict.Index("pod.connects", i), planned.Name, connect.Grant))

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/zero/zero/control/images"
+	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/strict"
@@ -54,8 +55,8 @@ func isResolved(c *spec.Container) bool { return c.Resolved != nil && c.Resolved
 
 // pinner checks what a pod refers to against the state.
 type pinner struct {
-	state     *state.State
-	namespace *state.Namespace
+	view      state.View
+	namespace string
 	// ifDeleted is the way forward when a pinned version of a secret is gone.
 	ifDeleted string
 	faults    []strict.Fault
@@ -69,22 +70,25 @@ func (p *pinner) fault(field, message string, allowed ...string) {
 }
 
 // secret finds the version that a use names, or else the current one.
-func (p *pinner) secret(use secretUse) *state.Secret {
+func (p *pinner) secret(use secretUse) *record.Secret {
 	const maxListed = 64
-	current, found := p.namespace.Secret(use.secret, 0), p.namespace.Secret(use.secret, use.version)
+	current, found := p.view.SecretVersion(p.namespace, use.secret, 0), p.view.SecretVersion(p.namespace, use.secret, use.version)
 	switch {
 	case found == nil && len(p.faults) > strict.MaxFaults:
 	case current == nil:
-		names := slices.Sorted(maps.Keys(p.namespace.Secrets))
+		var names []string
+		for name := range state.Secrets.From(p.view, state.Key(p.namespace, ""), "") {
+			names = append(names, name)
+		}
 		advice := "create it with `zero secret set`"
 		if use.version != 0 {
 			advice += ", then " + p.ifDeleted
 		}
 		p.fault(use.field, fmt.Sprintf("the namespace %s has no secret %.80q; %s%s",
-			p.namespace.Name, use.secret, advice, strict.Suggest(use.secret, names)), names[:min(len(names), maxListed)]...)
+			p.namespace, use.secret, advice, strict.Suggest(use.secret, names)), names[:min(len(names), maxListed)]...)
 	case found == nil:
 		var versions []string
-		for _, kept := range p.namespace.Secrets[use.secret] {
+		for _, kept := range state.Secrets.Get(p.view, state.Key(p.namespace, use.secret)).Versions {
 			versions = append(versions, strconv.Itoa(kept.Version))
 		}
 		p.fault(use.field, fmt.Sprintf("the secret %s has no version %d: it was deleted, or never made; %s",
@@ -117,7 +121,7 @@ func (p *pinner) pinResolved(i int, c *spec.Container) {
 		resolved.PullSecretVersion = p.pin(secretUse{field: field + ".pull_secret", secret: c.PullSecret,
 			version: resolved.PullSecretVersion})
 	}
-	if resolved.Repository == "" && p.state.Images[resolved.Digest] == nil {
+	if resolved.Repository == "" && state.Images.Get(p.view, resolved.Digest) == nil {
 		p.fault(field+".resolved.digest", fmt.Sprintf(
 			`the pushed image that %.200q stood for is gone; push it again, or remove "resolved" and plan again`, c.Image))
 	}
@@ -160,16 +164,16 @@ func checkImageVolumes(s *spec.Spec) (faults []strict.Fault) {
 }
 
 // pushed finds the pushed image that a name stands for, by its tag or by the digest in it.
-func pushed(s *state.State, name string) (*state.Image, error) {
+func pushed(s state.View, name string) (*record.Image, error) {
 	canonical, err := images.CanonicalName(name)
 	if err != nil {
 		return nil, err
 	}
-	if tag, ok := s.Tags[canonical]; ok {
-		return s.Images[tag.Digest], nil
+	if tag := state.Tags.Get(s, canonical); tag != nil {
+		return state.Images.Get(s, tag.Digest), nil
 	}
 	_, digest, _ := strings.Cut(canonical, "@")
-	return s.Images[digest], nil
+	return state.Images.Get(s, digest), nil
 }
 
 // webhooks checks that each has a secret to sign with. They pin no version.

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/zero/zero/control/place"
+	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
@@ -33,7 +34,7 @@ type Lookup struct {
 	// Pushed is the digest of an image that control holds.
 	Pushed string
 	// PullSecret is nil where there is none.
-	PullSecret *state.Secret
+	PullSecret *record.Secret
 }
 
 // Answer is the result of a lookup.
@@ -60,7 +61,7 @@ func (d *Draft) Plan() api.Plan {
 }
 
 // Make plans a request. If it returns lookups, add their answers to the request and call it again.
-func Make(s *state.State, r *Request) (*Draft, []Lookup, error) {
+func Make(s state.View, r *Request) (*Draft, []Lookup, error) {
 	namespace, err := s.Namespace(r.Namespace)
 	if err != nil && len(r.Faults) > 0 {
 		err = api.InvalidDocument(r.Faults)
@@ -68,8 +69,8 @@ func Make(s *state.State, r *Request) (*Draft, []Lookup, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	stored, planned := namespace.Workloads[r.Name], &r.Spec
-	pins := pinner{state: s, namespace: namespace, ifDeleted: `remove the version to pin the current one`}
+	stored, planned := state.Workloads.Get(s, state.Key(r.Namespace, r.Name)), &r.Spec
+	pins := pinner{view: s, namespace: namespace.Name, ifDeleted: `remove the version to pin the current one`}
 	if stored != nil {
 		if err := stored.CheckAlive(); err != nil {
 			return nil, nil, err
@@ -155,7 +156,7 @@ func (p *pinner) images(pod *spec.Pod, answers map[Lookup]Answer) (missing []Loo
 
 func (p *pinner) resolve(i int, c *spec.Container, answers map[Lookup]Answer) (missing *Lookup) {
 	field := containerField(i)
-	image, err := pushed(p.state, c.Image)
+	image, err := pushed(p.view, c.Image)
 	if err != nil {
 		p.faults = append(p.faults, strict.Fault{Field: field + ".image", Rule: "image", Message: err.Error()})
 		return nil

@@ -17,14 +17,14 @@ import (
 func (p *pinner) leastSizes(workload string, stored *state.Workload) map[string]int {
 	least := map[string]int{}
 	blocked := func(u *state.Unit) bool {
-		return u.Unplaced != nil && !u.Unplaced.Passing || u.Pod.Live() && u.Pod.Status.Stuck
+		return u.Progress.Unplaced.Blocked() || u.Pod.Live() && u.Report.Stuck
 	}
-	if stored != nil && !slices.ContainsFunc(stored.Units, blocked) {
+	if stored != nil && !slices.ContainsFunc(p.view.UnitsOf(stored), blocked) {
 		for name, volume := range stored.Current().Pod.Volumes {
 			least[name] = volume.SizeMiB
 		}
 	}
-	for _, v := range p.state.VolumesOf(p.namespace.Name, workload) {
+	for _, v := range p.view.VolumesOf(p.namespace, workload) {
 		_, _, name := v.Parts()
 		least[name] = max(least[name], v.SizeMiB)
 	}
@@ -41,7 +41,7 @@ func (p *pinner) keepSizes(planned *spec.Spec, stored *state.Workload) {
 
 // volumes refuses a spec that would shrink a volume or inherit one unasked, and warns of data that it would not keep.
 func (p *pinner) volumes(planned *spec.Spec, stored *state.Workload) {
-	existing := p.state.VolumesOf(p.namespace.Name, planned.Name)
+	existing := p.view.VolumesOf(p.namespace, planned.Name)
 	switch {
 	case stored != nil || len(existing) == 0:
 	case planned.Settings.AdoptVolumes:

@@ -3,7 +3,9 @@ package reconcile
 import (
 	"time"
 
+	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/spec"
 )
 
@@ -22,25 +24,24 @@ func NextRun(w *state.Workload) time.Time {
 
 // schedule starts one run for the latest instant that has come due, however many have.
 func (p *pass) schedule() {
-	now := p.Now.UTC()
+	now := p.tx.Now.UTC()
 	if p.w.ScheduledUntil.Sub(now) > clockCorrection {
-		p.w.ScheduledUntil = now
-		p.s.SaveWorkload(p.w)
+		p.updateWorkload(func(w *record.Workload) { w.ScheduledUntil = now })
 	}
 	schedule, err := spec.ParseSchedule(p.w.Settings.Schedule, p.w.Settings.TimeZone)
 	if err != nil {
 		return
 	}
 	first := schedule.Next(p.w.ScheduledUntil)
-	if first.IsZero() || !p.reached(first) {
+	if first.IsZero() || !p.waitUntil(first) {
 		return
 	}
 	due := latestDue(schedule, first, now)
-	p.w.ScheduledUntil = due
-	p.s.SaveWorkload(p.w) // which brings another pass, and with it the next wake
+	p.updateWorkload(func(w *record.Workload) { w.ScheduledUntil = due })
+	p.wake = loop.Earliest(p.wake, schedule.Next(due))
 	key := "at-" + due.Format("20060102-1504")
-	if !p.w.HasUnit(key) && CheckRun(p.w) == nil {
-		p.addRun(key, state.Run{Trigger: TriggerSchedule, ScheduledAt: due})
+	if p.tx.FindUnit(p.w, key) == nil && CheckRun(p.tx.View, p.w) == nil {
+		p.addRun(key, record.Run{Trigger: TriggerSchedule, ScheduledAt: due})
 	}
 }
 

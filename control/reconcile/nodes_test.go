@@ -5,7 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/zero/zero/control/reconcile"
+	"github.com/zero/zero/control/commands"
+	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
 )
@@ -48,7 +49,7 @@ func TestNothingChangesWhileMostNodesAreSilent(t *testing.T) {
 	w.disconnect("b")
 	w.pass(time.Hour)
 	w.requirePlacement("abc")
-	w.require(!w.s.Nodes["a"].Unbalanced && strings.Contains(w.status().Reason, "control suspects"), "%+v", w.status())
+	w.require(!w.node("a").Unbalanced && strings.Contains(w.status().Reason, "control suspects"), "%+v", w.status())
 
 	w.connect("a") // from now on, b has its full time
 	w.pass(59 * time.Second)
@@ -73,12 +74,9 @@ func TestAStatefulUnitAndARunWaitUntilTheirNodeIsForgotten(t *testing.T) {
 		w.requirePlacement("a")
 		w.require(strings.Contains(w.status().Reason, "`zero node forget a` releases"), "%+v", w.status())
 
-		clear(w.truth)
-		w.check(reconcile.Forget(w.s, w.s.Nodes["a"], w.moment()))
-		w.s.TakeDirty()
-		reconcile.Workload(w.s, w.workload(), w.moment())
+		w.do(func(tx *state.Tx, _ *state.Workload) error { return commands.ForgetNode(tx, w.node("a")) })
 		w.require(w.status().State == c.after, "%+v", w.status())
-		if u := w.workload().Units[0]; c.spec.Stateful {
+		if u := w.units()[0]; c.spec.Stateful {
 			w.require(u.Key == "0" && u.Pod.Node == "b", "%+v", u)
 		}
 	}

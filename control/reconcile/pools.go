@@ -5,131 +5,136 @@ import (
 	"time"
 
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/control/transition"
 )
 
 // surplusLinger is how long a pool keeps more spare units than it wants. Under churn they
 // are soon taken again, and stopping them would only have others started.
 const surplusLinger = 2 * time.Second
 
-func isMember(u *state.Unit) bool { return !u.Keyed && u.Stopped == "" }
-func isHeld(u *state.Unit) bool   { return isMember(u) && u.Protected() }
-func isSpare(u *state.Unit) bool  { return isMember(u) && !u.Retiring && !u.Protected() }
+// A pool's members are its units that are neither keyed nor stopped. Each is in use, or a spare, or on its way out.
 
-func (p *pass) isCurrentSpare(u *state.Unit) bool { return isSpare(u) && !p.isOld(u) }
+func isPoolMember(u *state.Unit) bool {
+	return u.Workload.Settings.Pool != nil && !u.Keyed && u.Stopped == ""
+}
+func isInUse(u *state.Unit) bool { return isPoolMember(u) && u.Protected() }
+func isSpare(u *state.Unit) bool { return isPoolMember(u) && !u.Retiring && !u.Protected() }
 
-// isOld is stale, for units that have no pod yet too.
-func (p *pass) isOld(u *state.Unit) bool { return p.stale(u) || u.Fallback != 0 }
+func isCurrentSpare(u *state.Unit) bool { return isSpare(u) && !isStale(u) }
+func isStaleInUse(u *state.Unit) bool   { return isInUse(u) && !u.Retiring && isStale(u) }
 
-// Spares is how many units a pool wants that are neither allocated nor busy.
-func Spares(w *state.Workload) int {
+// WantedSpares is how many of a pool's units should be neither allocated nor busy.
+func WantedSpares(v state.View, w *state.Workload, units []*state.Unit) int {
 	pool := w.Settings.Pool
-	held := unitsOf(w, func(u *state.Unit) bool { return isHeld(u) && (!u.Retiring || !u.Pod.Lost) })
-	return max(0, min(pool.Ready, pool.Max-len(held)))
+	inUse := count(units, func(u *state.Unit) bool { return isInUse(u) && (!u.Retiring || !u.Pod.Lost) })
+	return max(0, min(max(pool.Ready, v.WaitingRequests(w)), pool.Max-inUse))
 }
 
-// keepPool keeps spare units ready, and rolls out by making new ones.
+// NeedsTrial reports whether a pool has units in use that wait for its current revision to be proven before they are told to drain.
+func NeedsTrial(w *state.Workload, units []*state.Unit) bool {
+	return w.Proven != w.Revision && slices.ContainsFunc(units, func(u *state.Unit) bool {
+		return isStaleInUse(u) && u.Pod.Revision != w.Revision
+	})
+}
+
+// pool is a pass over a workload that keeps spare units ready, and rolls out by making new ones.
+type pool struct {
+	*pass
+	// wanted is how many spares it should have, and trials how many try a revision that is not proven.
+	wanted, trials int
+	// surplus is set when it is found to have too many.
+	surplus bool
+}
+
 func (p *pass) keepPool() {
-	p.tend()
+	p.clearEnded()
 	// First, since that frees their share of max.
-	p.replace(p.units(func(u *state.Unit) bool { return isHeld(u) && !u.Retiring && p.node(u).Abandoned }))
-	wanted, rollout := Spares(p.w), p.w.Settings.Rollout
-	p.shed(wanted)
-	if p.proven() || wanted == 0 {
-		// Old units that are held hear of it now, and stop when they are done.
-		held := p.units(func(u *state.Unit) bool { return isHeld(u) && !u.Retiring && p.stale(u) })
-		p.replace(slices.Concat(p.replaceable(p.units(isSpare), wanted), held))
-		p.fill(wanted-len(p.units(p.isCurrentSpare)), wanted, 0)
+	p.replace(p.filter(func(u *state.Unit) bool { return isInUse(u) && !u.Retiring && u.Node.Abandoned() }))
+
+	rollout := p.w.Settings.Rollout
+	pool := &pool{pass: p, wanted: WantedSpares(p.tx.View, p.w, p.units)}
+	pool.trials = min(pool.wanted, *rollout.MaxSurge+*rollout.MaxUnavailable)
+	if NeedsTrial(p.w, p.units) {
+		pool.trials = max(1, pool.trials)
+	}
+	pool.shed(max(pool.wanted, pool.trials))
+	// Units in use hear of their replacement now, and stop when they are done.
+	p.replace(p.filter(func(u *state.Unit) bool {
+		return isStaleInUse(u) && (p.w.Proven == p.w.Revision || u.Pod.Revision == p.w.Revision || isDisplaced(u))
+	}))
+	if p.w.Fallback == 0 || p.w.Fallback == p.w.Revision {
+		pool.roll()
 	} else {
-		// A few units try the new revision, and the rest of the pool stays on the last that was ready.
-		isGood := func(u *state.Unit) bool {
-			return isSpare(u) && p.isOld(u) && u.Revision() <= p.w.Proven && !p.displaced(u)
-		}
-		p.replace(p.units(func(u *state.Unit) bool {
-			return isSpare(u) && p.isOld(u) && !isGood(u) || isHeld(u) && !u.Retiring && p.displaced(u)
-		}))
-		floor := max(0, wanted-*rollout.MaxUnavailable)
-		if good := p.units(isGood); len(good) > floor && p.lingered(floor < wanted) {
-			p.replace(p.leastNeeded(good)[:len(good)-floor])
-		}
-		p.fill(floor-len(p.units(isGood)), wanted, p.w.Proven)
-		p.fill(min(wanted, *rollout.MaxSurge+*rollout.MaxUnavailable)-len(p.units(p.isCurrentSpare)), wanted, 0)
+		pool.tryRevision()
 	}
-	if !p.surplus {
-		p.w.SurplusSince = time.Time{}
-	}
-	p.w.Sized = p.w.SettingsVersion
-	p.start(p.w.Units)
-	p.watchStarts()
+
+	p.updatePacing(func(pacing *state.Pacing) {
+		pacing.SizedFor = p.w.SettingsVersion
+		if !pool.surplus {
+			pacing.SurplusSince = time.Time{}
+		}
+	})
+	p.start(p.units)
 }
 
-// proven reports whether the current revision is one to refill from, and notes when it first is.
-func (p *pass) proven() bool {
-	w := p.w
-	if w.Proven == w.Revision {
-		return true
-	}
-	ready := func(u *state.Unit) bool { return u.Pod.Live() && u.Pod.Status.Ready && u.Pod.Revision == w.Revision }
-	if slices.ContainsFunc(w.Units, ready) || w.Proven != 0 && w.Current().Adopts(w.Contents[w.Proven]) {
-		w.Proven = w.Revision
-		p.s.SaveWorkload(w)
-	}
-	return w.Proven == w.Revision || w.Proven == 0
+// roll replaces the stale spares, and refills from the current revision.
+func (p *pool) roll() {
+	p.replace(replaceable(p.filter(isSpare), p.wanted, *p.w.Settings.Rollout.MaxUnavailable))
+	p.fill(max(p.wanted, p.trials)-count(p.units, isCurrentSpare), 0)
 }
 
-// shed retires the current spares that are too many. One without a pod never lingers, or it would be given one.
-func (p *pass) shed(wanted int) {
-	spares := p.units(p.isCurrentSpare)
-	if len(spares) <= wanted {
+// tryRevision has a few units try the current revision, while the rest of the pool stays on the last that was proven.
+func (p *pool) tryRevision() {
+	isFallback := func(u *state.Unit) bool {
+		return isSpare(u) && isStale(u) && u.Revision() <= p.w.Fallback && !isDisplaced(u)
+	}
+	p.replace(p.filter(func(u *state.Unit) bool { return isSpare(u) && isStale(u) && !isFallback(u) }))
+	floor := max(0, p.wanted-*p.w.Settings.Rollout.MaxUnavailable)
+	if spares := p.filter(isFallback); len(spares) > floor && p.mayShed(floor < p.wanted) {
+		p.replace(leastNeededFirst(spares)[:len(spares)-floor])
+	}
+	p.fill(floor-count(p.units, isFallback), p.w.Fallback)
+	p.fill(p.trials-count(p.units, isCurrentSpare), 0)
+}
+
+// shed retires the current spares beyond a number. One without a pod never lingers, or it would be given one.
+func (p *pool) shed(keep int) {
+	spares := p.filter(isCurrentSpare)
+	if len(spares) <= keep {
 		return
 	}
-	surplus := p.leastNeeded(spares)[:len(spares)-wanted]
-	if !p.lingered(false) {
+	surplus := leastNeededFirst(spares)[:len(spares)-keep]
+	if !p.mayShed(false) {
 		surplus = slices.DeleteFunc(surplus, func(u *state.Unit) bool { return u.Pod.Live() })
 	}
-	p.retire(surplus, stopScaleDown)
+	p.retire(surplus, transition.StopScaleDown)
 }
 
-// lingered reports whether a surplus may go: it has lasted, it comes from new settings, or its room is needed.
-func (p *pass) lingered(needed bool) bool {
+// mayShed notes a surplus, and reports whether it may go: it has lasted, it comes from new settings, or its room is needed.
+func (p *pool) mayShed(needed bool) bool {
 	p.surplus = true
-	if p.w.SurplusSince.IsZero() || p.Now.Before(p.w.SurplusSince) {
-		p.w.SurplusSince = p.Now
+	if since := p.w.Pacing.SurplusSince; since.IsZero() || p.tx.Now.Before(since) {
+		p.updatePacing(func(pacing *state.Pacing) { pacing.SurplusSince = p.tx.Now })
 	}
-	return needed || p.w.Sized != p.w.SettingsVersion || p.reached(p.w.SurplusSince.Add(surplusLinger))
+	return needed || p.w.Pacing.SizedFor != p.w.SettingsVersion || p.waitUntil(p.w.Pacing.SurplusSince.Add(surplusLinger))
 }
 
-func (p *pass) replace(units []*state.Unit) {
-	for _, u := range units {
-		if u.Pod != nil {
-			p.s.StopPod(u, p.whyStale(u))
-		}
-	}
-	p.retire(units, stopRollout)
-}
-
-// givenUp reports whether a live pod no longer counts toward max, since its node is silent.
-func (p *pass) givenUp(u *state.Unit) bool {
-	return p.node(u).Abandoned || u.Retiring && p.node(u).Lost
+// countsTowardMax leaves out a live pod that is given up, since its node is silent.
+func countsTowardMax(u *state.Unit) bool {
+	givenUp := u.Pod.Live() && (u.Node.Abandoned() || u.Retiring && u.Node.Lost())
+	return isPoolMember(u) && !givenUp
 }
 
 // fill adds spares, of the current revision or of a fallback, as far as max and the surge allow.
-func (p *pass) fill(missing, wanted, fallback int) {
+func (p *pool) fill(missing, fallback int) {
 	if missing <= 0 {
 		return
 	}
-	all, unheld, surge := 0, 0, 0
-	for _, u := range p.units(func(u *state.Unit) bool {
-		return isMember(u) && (!u.Pod.Live() || !p.givenUp(u))
-	}) {
-		all++
-		if isSpare(u) || !u.Protected() && p.isOld(u) {
-			unheld++
-		}
-		if p.isOld(u) || fallback != 0 {
-			surge = *p.w.Settings.Rollout.MaxSurge
-		}
+	members, surge := p.filter(countsTowardMax), 0
+	if len(members) > 0 && fallback != 0 || slices.ContainsFunc(members, isStale) {
+		surge = *p.w.Settings.Rollout.MaxSurge
 	}
-	for range min(missing, p.w.Settings.Pool.Max+surge-all, wanted+surge-unheld) {
-		p.addGenerated(&state.Unit{Fallback: fallback})
-	}
+	notInUse := count(members, func(u *state.Unit) bool { return isSpare(u) || !u.Protected() && isStale(u) })
+	belowMax, belowWanted := p.w.Settings.Pool.Max+surge-len(members), max(p.wanted+surge, p.trials)-notInUse
+	p.addGenerated(min(missing, belowMax, belowWanted), fallback)
 }

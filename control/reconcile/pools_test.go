@@ -6,7 +6,6 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/zero/zero/control/reconcile"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
@@ -46,17 +45,17 @@ func TestPoolsKeepTheirBoundsAndConverge(t *testing.T) {
 		seen, stopped := map[string]bool{}, map[string]bool{}
 		w.decided = func() {
 			grew := false
-			for _, u := range w.workload().Units {
+			for _, u := range w.units() {
 				grew, seen[u.ID] = grew || !seen[u.ID], true
 				if u.Pod.Live() && u.Pod.Stop != "" && !stopped[u.Pod.ID] {
 					stopped[u.Pod.ID] = true
-					w.require(!u.Pod.Busy || u.Outdated() || w.s.Nodes[u.Pod.Node].Draining, "the busy unit %s was stopped for %s",
+					w.require(!u.Pod.Busy || u.Outdated() || u.Node.Draining || u.Node.Abandoned(), "the busy unit %s was stopped for %s",
 						u.Key, u.Pod.Stop)
 				}
 			}
 			counted := w.count(func(pod *truePod) bool {
-				node := w.s.Nodes[pod.node]
-				return !node.Abandoned && (pod.stop == "" || !node.Lost)
+				node := w.node(pod.node)
+				return !node.Abandoned() && (pod.stop == "" || !node.Lost())
 			})
 			w.require(!grew || counted <= most+surge, "grew to %d pods, for a max of %d and a surge of %d", counted, most, surge)
 		}
@@ -79,6 +78,12 @@ func TestPoolsKeepTheirBoundsAndConverge(t *testing.T) {
 		version = "last"
 		w.undrainAll()
 		apply()
+		// The new revision cannot be tried while busy units take all of max and the surge.
+		for _, pod := range w.live() {
+			if w.count(func(pod *truePod) bool { return pod.Life.Busy }) >= most+surge {
+				w.setBusy(pod, false)
+			}
+		}
 		w.converge(api.WorkloadReady)
 		busy := w.count(func(pod *truePod) bool { return pod.Life.Busy })
 		w.require(w.count(isFree) == max(0, min(ready, most-busy)) && len(w.live()) == w.count(isFree)+busy,
@@ -138,12 +143,7 @@ func TestProtectedUnitsGoLastAndHoldNoRolloutUp(t *testing.T) {
 func TestAStartWinsOverAnIdleStopAndStoppedUnitsStaySo(t *testing.T) {
 	w := newWorld(t)
 	w.apply(service(0, 1, 0), "1")
-	start := func() *state.Unit {
-		u, err := reconcile.Start(w.s, w.workload(), "alice", api.UnitStart{}, w.moment())
-		w.check(err)
-		w.decide()
-		return u
-	}
+	start := func() *state.Unit { return w.startUnit("alice") }
 	goIdle := func() {
 		pod := w.live()[0]
 		pod.Life.Draining = unit.ReasonIdle
@@ -153,6 +153,7 @@ func TestAStartWinsOverAnIdleStopAndStoppedUnitsStaySo(t *testing.T) {
 	w.converge(api.WorkloadReady)
 	start() // its node has not heard of this when it stops the pod
 	goIdle()
+	u = w.unit("alice")
 	w.require(u.Stopped == "" && len(w.live()) == 1, "the start was lost: %+v", u)
 	w.converge(api.WorkloadReady)
 	goIdle()
@@ -170,7 +171,7 @@ func TestAStoppedUnitCountsTowardReplicasButNotTowardAPool(t *testing.T) {
 		w := newWorld(t)
 		w.apply(top, "1")
 		w.converge(api.WorkloadReady)
-		w.check(reconcile.Stop(w.s, w.workload().Units[0], nil))
+		w.stopUnit(w.units()[0], nil)
 		w.apply(top, "2")
 		w.converge(api.WorkloadReady)
 		w.require(len(w.live()) == running && w.status().Stopped == 1, "%d pods run: %+v", len(w.live()), w.status())
@@ -180,8 +181,7 @@ func TestAStoppedUnitCountsTowardReplicasButNotTowardAPool(t *testing.T) {
 func TestAKeyedUnitMovesOffADrainedNodeAndRollsOutInPlace(t *testing.T) {
 	w := newWorld(t)
 	w.apply(service(0, 1, 0), "1")
-	u, err := reconcile.Start(w.s, w.workload(), "alice", api.UnitStart{}, w.moment())
-	w.check(err)
+	u := w.startUnit("alice")
 	w.converge(api.WorkloadReady)
 	first := u.Pod.Node
 	w.drain(first, true)
@@ -189,5 +189,6 @@ func TestAKeyedUnitMovesOffADrainedNodeAndRollsOutInPlace(t *testing.T) {
 	w.apply(service(0, 1, 0), "2")
 	w.require(len(w.live()) == 1, "it surged")
 	w.converge(api.WorkloadReady)
-	w.require(len(w.workload().Units) == 1 && u.Pod.Node != first && u.Pod.Revision == 2, "it is at %+v", u.Pod)
+	u = w.unit("alice")
+	w.require(len(w.units()) == 1 && u.Pod.Node != first && u.Pod.Revision == 2, "it is at %+v", u.Pod)
 }

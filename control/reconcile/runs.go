@@ -7,7 +7,9 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/control/transition"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
@@ -27,8 +29,8 @@ const maxOpenRuns = 1000
 func isOpen(u *state.Unit) bool { return !u.Run.Finished() }
 
 // CheckRun says why a job or cron job cannot have another run now.
-func CheckRun(w *state.Workload) error {
-	open := unitsOf(w, isOpen)
+func CheckRun(v state.View, w *state.Workload) error {
+	open := filter(v.UnitsOf(w), isOpen)
 	switch {
 	case len(open) > 0 && w.Settings.Concurrency == spec.Forbid:
 		return api.Errorf(api.Conflict,
@@ -40,111 +42,117 @@ func CheckRun(w *state.Workload) error {
 	return nil
 }
 
-// StartRun adds a run of the current revision, which CheckRun has allowed.
-func StartRun(s *state.State, w *state.Workload, trigger string, at state.Moment) *state.Unit {
-	w.Runs = s.Next(w.Runs)
-	s.SaveWorkload(w)
-	return (&pass{s: s, w: w, Moment: at}).addRun("run-"+strconv.Itoa(w.Runs), state.Run{Trigger: trigger})
+// StartRun adds a run of the current revision, if CheckRun allows one.
+func StartRun(tx *state.Tx, w *state.Workload, trigger string) (*state.Unit, error) {
+	if err := CheckRun(tx.View, w); err != nil {
+		return nil, err
+	}
+	w = tx.UpdateWorkload(w.Key, func(w *record.Workload) { w.Runs = tx.Next(w.Runs) })
+	p := &pass{tx: tx, w: w, units: tx.UnitsOf(w)}
+	return p.addRun("run-"+strconv.Itoa(w.Runs), record.Run{Trigger: trigger}), nil
 }
 
 // CancelRun stops a run on behalf of a token. It fails, and is not tried again.
-func CancelRun(s *state.State, u *state.Unit, by string, at state.Moment) error {
+func CancelRun(tx *state.Tx, u *state.Unit, by string) error {
 	switch {
 	case u.Run == nil:
 		return api.Errorf(api.Invalid, "%s is a %s, and only jobs and cron jobs have runs", u.Workload.Name, u.Workload.Kind)
-	case !isOpen(u) || u.Pod != nil && !u.Pod.Live() && u.Pod.End.Phase == link.Succeeded:
+	case !isOpen(u) || u.Pod.Ended() && u.Pod.End.Phase == link.Succeeded:
 		return api.Errorf(api.Conflict, "the run %s of %s has already ended", u.Key, u.Workload.Name)
 	}
-	(&pass{s: s, w: u.Workload, Moment: at}).cutShort(u, stopCancelled, "cancelled by "+by)
-	s.Touch(u.Workload)
+	cutShort(tx, u, transition.StopCancelled, "cancelled by "+by)
 	return nil
 }
 
-func (p *pass) addRun(key string, run state.Run) *state.Unit {
+func (p *pass) addRun(key string, run record.Run) *state.Unit {
 	if p.w.Settings.Concurrency == spec.Replace {
-		for _, u := range p.units(isOpen) {
-			p.cutShort(u, stopReplaced, "replaced by the run "+key+", since settings.concurrency is replace")
+		for _, u := range p.filter(isOpen) {
+			cutShort(p.tx, u, transition.StopReplaced, "replaced by the run "+key+", since settings.concurrency is replace")
 		}
 	}
 	run.Revision = p.w.Revision
-	u := &state.Unit{Key: key, Run: &run}
-	p.s.AddUnit(p.w, u, p.Moment)
-	return u
+	return p.add(record.Unit{Key: key, Run: &run})
 }
 
-// runs takes each run a step on, starts those that are due, and forgets the oldest finished ones.
-func (p *pass) runs() {
-	for _, u := range p.units(isOpen) {
-		p.advance(u)
+// keepRuns takes each run a step on, starts those that are due, and forgets the oldest finished ones.
+func (p *pass) keepRuns() {
+	for _, u := range p.filter(isOpen) {
+		if u.Pod.Ended() && !FinishRun(p.tx, u) && p.waitOutBackoff(u.Pod.EndedAt, u.Run.Attempts) {
+			transition.Withdraw(p.tx, u)
+		}
+		p.limitRun(u)
 	}
 	if p.w.Kind == spec.CronJob {
 		p.schedule()
 	}
-	open := p.units(isOpen)
+	open := p.filter(isOpen)
 	// A replacing run waits until the replaced one has stopped: the two never overlap.
 	if p.w.Settings.Concurrency != spec.Replace || !slices.ContainsFunc(open, func(u *state.Unit) bool { return u.Run.Failure != "" }) {
 		p.start(open)
 	}
 	for _, u := range open {
-		p.watchRun(u)
+		p.limitRun(u)
 	}
-	finished := p.units(func(u *state.Unit) bool { return !isOpen(u) })
+	finished := p.filter(func(u *state.Unit) bool { return !isOpen(u) })
 	if excess := len(finished) - p.w.Settings.KeepRuns; excess > 0 {
 		// By finishing time, so that whoever waits on a long run still finds its result.
 		slices.SortStableFunc(finished, func(a, b *state.Unit) int { return a.Run.FinishedAt.Compare(b.Run.FinishedAt) })
-		p.retire(finished[:excess], stopDelete)
+		p.retire(finished[:excess], transition.StopDelete)
 	}
 }
 
-func (p *pass) advance(u *state.Unit) {
-	if pod := u.Pod; pod != nil && !pod.Live() {
-		end := pod.End
-		switch {
-		case end.Phase == link.Succeeded, end.Phase == link.Stopped && end.Life.Draining == unit.ReasonShutdown:
-			p.finish(u, "")
-		case u.Run.Failure != "":
-			p.finish(u, u.Run.Failure)
-		case end.ExitCode != nil && *end.ExitCode == api.ExitUnknown:
-			p.finish(u, fmt.Sprintf("%s; its work may have been done, so it is not tried again: check, then use `zero run %s`",
-				cmp.Or(end.Reason, "nothing saw how the pod ended"), p.w.Name))
-		case u.Run.Attempts > *p.w.Settings.Retries:
-			p.finish(u, failure(u))
-		case p.backedOff(pod, u.Run.Attempts):
-			p.s.Withdraw(u)
-		}
+// FinishRun gives an open run whose pod has ended its result, and reports whether it has one. If not, it is to be tried again.
+func FinishRun(tx *state.Tx, u *state.Unit) bool {
+	switch end := u.Pod.End; {
+	case end.Phase == link.Succeeded, end.Phase == link.Stopped && end.Life.Draining == unit.ReasonShutdown:
+		finish(tx, u, "")
+	case u.Run.Failure != "":
+		finish(tx, u, u.Run.Failure)
+	case end.ExitCode != nil && *end.ExitCode == api.ExitUnknown:
+		finish(tx, u, fmt.Sprintf("%s; its work may have been done, so it is not tried again: check, then use `zero run %s`",
+			cmp.Or(end.Reason, "nothing saw how the pod ended"), u.Workload.Name))
+	case u.Run.Attempts > *u.Workload.Settings.Retries:
+		finish(tx, u, failure(u))
+	default:
+		return false
 	}
-	p.watchRun(u)
+	return true
 }
 
-// watchRun ends a run that is out of time, or that cannot start and has a newer revision to make way for.
-func (p *pass) watchRun(u *state.Unit) {
+// limitRun ends a run that is out of time, or that cannot start and has a newer revision to make way for.
+func (p *pass) limitRun(u *state.Unit) {
 	timeout := *p.w.Settings.TimeoutSeconds
-	blocked := u.Unplaced != nil && u.Unplaced.Hopeless || u.Pod.Live() && u.Pod.Status.Stuck && u.Pod.Status.Phase == link.Starting
+	blocked := u.Progress.Unplaced.NeverFits || u.Pod.Live() && u.Report.Stuck && u.Report.Phase == link.Starting
 	switch {
 	case !isOpen(u) || u.Run.Failure != "":
-	case timeout > 0 && p.reached(u.CreatedAt.Add(time.Duration(timeout)*time.Second)):
-		p.cutShort(u, stopTimeout, fmt.Sprintf("timed out after %d s; raise settings.timeout_seconds if it needs longer", timeout))
+	case timeout > 0 && p.waitUntil(u.CreatedAt.Add(time.Duration(timeout)*time.Second)):
+		cutShort(p.tx, u, transition.StopTimeout,
+			fmt.Sprintf("timed out after %d s; raise settings.timeout_seconds if it needs longer", timeout))
 	case blocked && u.Run.Revision != p.w.Revision:
-		p.cutShort(u, stopReplaced, fmt.Sprintf("it could not start, and revision %d has superseded it", p.w.Revision))
+		cutShort(p.tx, u, transition.StopReplaced, fmt.Sprintf("it could not start, and revision %d has superseded it", p.w.Revision))
 	}
 }
 
-func (p *pass) cutShort(u *state.Unit, stop, why string) {
-	u.Run.Failure = cmp.Or(u.Run.Failure, why)
+// cutShort has a run fail, once its pod has stopped.
+func cutShort(tx *state.Tx, u *state.Unit, stop, why string) {
+	why = cmp.Or(u.Run.Failure, why)
 	if !u.Pod.Live() {
-		p.finish(u, u.Run.Failure)
+		finish(tx, u, why)
 		return
 	}
-	if stop != stopReplaced && u.DrainSeconds() > 0 {
-		u.Pod.DrainSeconds = new(0) // a limit or a person has said that its work is to end, even if it is draining already
-		p.s.SaveUnit(u)
+	if u.Run.Failure == "" {
+		tx.UpdateUnit(u, func(u *record.Unit) { u.Run.Failure = why })
 	}
-	p.s.StopPod(u, stop)
+	drainSeconds := new(0) // a limit or a person has said that its work is to end, even if it is draining already
+	if stop == transition.StopReplaced {
+		drainSeconds = nil
+	}
+	transition.Drain(tx, u, stop, drainSeconds)
 }
 
-func (p *pass) finish(u *state.Unit, failure string) {
-	u.Run.FinishedAt, u.Run.Failure, u.Unplaced = p.Now, failure, nil
-	p.s.SaveUnit(u)
+func finish(tx *state.Tx, u *state.Unit, failure string) {
+	tx.UpdateUnit(u, func(u *record.Unit) { u.Run.FinishedAt, u.Run.Failure = tx.Now, failure })
+	tx.UpdateProgress(u, func(progress *state.Progress) { progress.Unplaced = state.PlacementFailure{} })
 }
 
 func failure(u *state.Unit) string {

@@ -7,7 +7,9 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/zero/zero/control/commands"
 	"github.com/zero/zero/control/reconcile"
+	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
@@ -19,7 +21,7 @@ func cronJob(schedule, zone string, concurrency spec.Concurrency) spec.Spec {
 
 func (w *world) keys() string {
 	var keys []string
-	for _, u := range w.workload().Units {
+	for _, u := range w.units() {
 		keys = append(keys, u.Key)
 	}
 	return fmt.Sprint(keys)
@@ -43,10 +45,10 @@ func TestRunsAreUniqueAndBounded(t *testing.T) {
 		runs, podsOf, settled := map[time.Time]string{}, map[string]map[string]bool{}, map[string]int{}
 		w.decided = func() {
 			started, finished := 0, 0
-			for _, u := range w.workload().Units {
+			for _, u := range w.units() {
 				if due := u.Run.ScheduledAt; !due.IsZero() && runs[due] != u.ID {
-					w.require(runs[due] == "" && !due.After(w.now) && w.now.Sub(due) < time.Minute,
-						"at %v, a second or untimely run for %v", w.now, due)
+					w.require(runs[due] == "" && !due.After(w.Now) && w.Now.Sub(due) < time.Minute,
+						"at %v, a second or untimely run for %v", w.Now, due)
 					runs[due] = u.ID
 					started++
 				}
@@ -75,22 +77,24 @@ func TestRunsAreUniqueAndBounded(t *testing.T) {
 			"vanish":  settle(link.Failed, api.ExitUnknown),
 			"fail":    func(pod *truePod) { w.end(pod, link.Failed, 1) },
 		})
-		clock, latest := actions["clock"], w.now
+		clock, latest := actions["clock"], w.Now
 		actions["clock"] = func(t *rapid.T) {
 			// Steps back that add up to a day count as a correction, after which instants come again.
-			if latest.Sub(w.now) > 20*time.Hour {
-				w.pass(latest.Sub(w.now))
+			if latest.Sub(w.Now) > 20*time.Hour {
+				w.pass(latest.Sub(w.Now))
 			}
 			clock(t)
-			if w.now.After(latest) {
-				latest = w.now
+			if w.Now.After(latest) {
+				latest = w.Now
 			}
 		}
 		actions["apply"] = func(t *rapid.T) { w.apply(job, rapid.SampledFrom([]string{"1", "2"}).Draw(t, "version")) }
 		actions["run"] = func(*rapid.T) {
-			if reconcile.CheckRun(w.workload()) == nil {
-				reconcile.StartRun(w.s, w.workload(), reconcile.TriggerManual, w.moment())
-				w.decide()
+			if reconcile.CheckRun(w.View(), w.workload()) == nil {
+				w.do(func(tx *state.Tx, web *state.Workload) error {
+					_, err := commands.StartRun(tx, web)
+					return err
+				})
 			}
 		}
 		t.Repeat(actions)
@@ -113,7 +117,7 @@ func TestScheduleThroughAClockChange(t *testing.T) {
 	w.apply(cronJob("30 2 * * *", "Europe/Berlin", spec.Allow), "1")
 	for range 2 { // on the first night there is no 02:30
 		w.require(w.wake.Equal(w.status().NextRun), "it wakes at %v, and is due at %v", w.wake, w.status().NextRun)
-		w.pass(w.wake.Sub(w.now))
+		w.pass(w.wake.Sub(w.Now))
 	}
 	w.require(w.keys() == "[at-20270328-0100 at-20270329-0030]", "runs: %s", w.keys())
 }
@@ -150,8 +154,8 @@ func TestRetriesBackOff(t *testing.T) {
 	w.apply(spec.Spec{Kind: spec.Job, Settings: spec.Settings{Retries: new(8)}}, "1")
 	var waits []time.Duration
 	for w.end(w.live()[0], link.Failed, 1); !w.wake.IsZero(); w.end(w.live()[0], link.Failed, 1) {
-		waits = append(waits, w.wake.Sub(w.now))
-		w.pass(w.wake.Sub(w.now))
+		waits = append(waits, w.wake.Sub(w.Now))
+		w.pass(w.wake.Sub(w.Now))
 	}
 	w.require(fmt.Sprint(waits) == "[1s 2s 4s 8s 16s 32s 1m0s 1m0s]" && w.status().State == api.WorkloadFailed, "waits %v, then %+v",
 		waits, w.status())
@@ -178,7 +182,6 @@ func TestCancellingEndsTheDrainOfAReplacedRun(t *testing.T) {
 	w.progress(pod)
 	w.pass(time.Minute)
 	w.require(pod.stop != "" && pod.drainSeconds > 0, "the replaced run does not drain: %+v", pod)
-	w.check(reconcile.CancelRun(w.s, w.workload().Units[0], "test", w.moment()))
-	w.decide()
+	w.do(func(tx *state.Tx, _ *state.Workload) error { return reconcile.CancelRun(tx, w.units()[0], "test") })
 	w.require(pod.drainSeconds == 0, "its node still waits %d s", pod.drainSeconds)
 }

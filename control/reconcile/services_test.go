@@ -6,6 +6,8 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/zero/zero/control/commands"
+	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/status"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
@@ -18,8 +20,8 @@ func service(replicas, surge, unavailable int) spec.Spec {
 // knownReady holds the pods that control knows to be ready, and whether each is still wanted.
 func (w *world) knownReady() map[string]bool {
 	ready := map[string]bool{}
-	for _, u := range w.workload().Units {
-		if u.Pod.Live() && u.Pod.Status.Ready && w.s.Nodes[u.Pod.Node].Connected {
+	for _, u := range w.units() {
+		if u.Pod.Live() && u.Report.Ready && w.node(u.Pod.Node).Connected() {
 			ready[u.Pod.ID] = u.Pod.Stop == ""
 		}
 	}
@@ -50,10 +52,10 @@ func TestRolloutsKeepTheirBoundsAndConverge(t *testing.T) {
 				ready := w.knownReady()
 				for _, pod := range w.live() {
 					// The surge leaves out pods that are not being replaced, stopping ones on a lost node, and all on an abandoned one.
-					node := w.s.Nodes[pod.node]
-					leftOut := pod.stop == "scale_down" || pod.stop != "" && node.Lost || node.Abandoned
+					node := w.node(pod.node)
+					leftOut := pod.stop == "scale_down" || pod.stop != "" && node.Lost() || node.Abandoned()
 					if shape != "stateless" {
-						leftOut = node.Units[pod.Pod].Retiring
+						leftOut = w.View().UnitOfPod(pod.node, pod.Pod).Retiring
 					}
 					if !leftOut {
 						counted++
@@ -68,8 +70,8 @@ func TestRolloutsKeepTheirBoundsAndConverge(t *testing.T) {
 					grew = grew || !seen[pod.unit]
 					seen[pod.unit], stopped[pod.Pod] = true, pod.stop != ""
 				}
-				for _, n := range w.s.Nodes {
-					if shape == "daemon" && (n.Lost || n.Draining) {
+				for _, n := range state.Nodes.All(w.View()) {
+					if shape == "daemon" && (n.Lost() || n.Draining) {
 						floor--
 					}
 				}
@@ -87,9 +89,7 @@ func TestRolloutsKeepTheirBoundsAndConverge(t *testing.T) {
 				apply()
 			}
 			actions["restart"] = func(*rapid.T) {
-				w.workload().Restarts++
-				w.s.SaveWorkload(w.workload())
-				w.decide()
+				w.do(commands.RestartWorkload)
 			}
 			if shape != "daemon" {
 				actions["scale"] = func(t *rapid.T) {
@@ -152,9 +152,9 @@ func TestSilenceCountsFromControlsStart(t *testing.T) {
 	w.apply(service(3, 1, 0), "1")
 	w.converge(api.WorkloadReady)
 	w.apply(service(3, 1, 0), "2")
-	w.now = w.now.Add(time.Hour)
+	w.Now = w.Now.Add(time.Hour)
 	w.restartControl()
-	shown := func() api.UnitState { return status.Unit(w.s, w.workload().Units[0]).State }
+	shown := func() api.UnitState { return status.Unit(w.View(), w.units()[0]).State }
 	w.pass(9 * time.Second)
 	w.require(shown() == api.UnitStarting && w.status().State == api.WorkloadProgressing, "after 9 s: %s, %+v", shown(), w.status())
 	w.pass(time.Second)

@@ -2,37 +2,44 @@ package reconcile
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 
+	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/control/transition"
+	"github.com/zero/zero/control/volumeops"
 	"github.com/zero/zero/schemas/link"
 )
 
-// tendVolumes stops the pods whose volumes are to be replaced, and settles the volumes of those that have ended.
-func (p *pass) tendVolumes() {
+// settleVolumes stops the pods whose volumes are to be replaced, and frees the volumes of those that have ended.
+func (p *pass) settleVolumes() {
 	if !p.w.Stateful {
 		return
 	}
-	p.holders = map[string]*state.Unit{}
-	for _, u := range p.w.Units {
+	p.mounting = map[string]*state.Unit{}
+	for _, u := range p.units {
 		if u.Pod.Live() && len(u.Content().Pod.Volumes) > 0 {
-			p.holders[u.VolumeKey()] = u
+			p.mounting[u.VolumeKey()] = u
 		}
 	}
-	for _, v := range p.s.VolumesOf(p.w.Namespace, p.w.Name) {
+	for _, v := range p.tx.VolumesOf(p.w.Namespace, p.w.Name) {
 		_, key, _ := v.Parts()
-		switch u, o := p.holders[key], v.Operation; {
-		case u.Has(v) && o.Replaces() && u.Run != nil:
-			p.cutShort(u, string(o.Action), fmt.Sprintf("stopped for the %s of the volume %s", o.Action, v.Name))
-		case u.Has(v) && o.Replaces():
-			p.s.StopPod(u, string(o.Action))
-		case u.Has(v):
-		case o.Replaces() && !o.Order.Due:
-			p.s.Advance(v)
+		switch u, o := p.mounting[key], v.Operation; {
+		case u.Mounts(v) && o.Replaces() && u.Run != nil:
+			cutShort(p.tx, u, string(o.Action), fmt.Sprintf("stopped for the %s of the volume %s", o.Action, v.Name))
+		case u.Mounts(v) && o.Replaces():
+			transition.StopPod(p.tx, u, string(o.Action))
+		case u.Mounts(v):
 		case v.SizeMiB == 0 && o == nil: // its pod never came as far as making it, so it ties the unit to nothing
-			p.s.RemoveVolume(v)
-		case v.ClaimedMiB > 0:
-			v.ClaimedMiB = 0
-			p.s.SaveVolume(v)
+			p.tx.RemoveVolume(v.Key())
+		default:
+			if v.ClaimedMiB > 0 {
+				v = p.tx.UpdateVolume(v.Key(), func(v *record.Volume) { v.ClaimedMiB = 0 })
+			}
+			if o.Replaces() && !o.Order.Due {
+				volumeops.Advance(p.tx, v)
+			}
 		}
 	}
 }
@@ -40,7 +47,7 @@ func (p *pass) tendVolumes() {
 // formerIDs gives, by key, the ids of the units that scaling down has removed: each comes back as the unit that its volumes belong to.
 func (p *pass) formerIDs() map[string]string {
 	ids := map[string]string{}
-	for _, v := range p.s.VolumesOf(p.w.Namespace, p.w.Name) {
+	for _, v := range p.tx.VolumesOf(p.w.Namespace, p.w.Name) {
 		if _, key, _ := v.Parts(); v.WorkloadID == p.w.ID && v.UnitID != "" && !v.Keyed {
 			ids[key] = v.UnitID
 		}
@@ -49,62 +56,63 @@ func (p *pass) formerIDs() map[string]string {
 }
 
 // awaitVolumes says why a unit's volumes keep it from having a pod, if they do.
-func (p *pass) awaitVolumes(u *state.Unit) *state.Refusal {
-	if holder := p.holders[u.VolumeKey()]; holder != nil && len(u.Content().Pod.Volumes) > 0 {
-		return &state.Refusal{Passing: true, Reason: fmt.Sprintf("waiting for the run %s, which has the volumes", holder.Key)}
+func (p *pass) awaitVolumes(u *state.Unit) (none state.PlacementFailure) {
+	if len(u.Content().Pod.Volumes) == 0 {
+		return none
 	}
-	volumes := p.s.UnitVolumes(u)
+	waiting := func(format string, args ...any) state.PlacementFailure {
+		return state.PlacementFailure{Transient: true, Reason: fmt.Sprintf(format, args...)}
+	}
+	blocked := func(format string, args ...any) state.PlacementFailure {
+		return state.PlacementFailure{Reason: fmt.Sprintf(format, args...)}
+	}
+	if other := p.mounting[u.VolumeKey()]; other != nil {
+		return waiting("waiting for the run %s, which has the volumes", other.Key)
+	}
+	volumes := p.tx.UnitVolumes(u)
 	for _, v := range volumes {
-		switch inherited := v.WorkloadID != p.w.ID || v.UnitID != "" && v.UnitID != u.ID; {
+		switch unadopted := volumeops.NeedsAdoption(v, p.w, u.ID) && !p.w.Settings.AdoptVolumes; {
 		case v.Operation.Replaces() || v.Operation != nil && v.SizeMiB == 0:
-			return &state.Refusal{Passing: true, Reason: fmt.Sprintf("waiting for the %s of the volume %s", v.Operation.Action, v.Name)}
+			return waiting("waiting for the %s of the volume %s", v.Operation.Action, v.Name)
 		case v.Missing:
-			return &state.Refusal{Reason: fmt.Sprintf("the volume %s is lost: %s", v.Name, WhyMissing(p.s, v))}
-		case inherited && !p.w.Settings.AdoptVolumes:
-			return &state.Refusal{Reason: fmt.Sprintf(
-				"the volume %s holds the data of an earlier unit; take it with `zero unit start %s %s --adopt-volumes`, "+
-					"or run `zero volume delete %[1]s`", v.Name, p.w.Name, u.Key)}
+			return blocked("the volume %s is lost: %s", v.Name, volumeops.WhyMissing(p.tx.View, v))
+		case unadopted && u.Run != nil:
+			return blocked("the volume %s holds data that this job did not write; take it with settings.adopt_volumes, "+
+				"or run `zero volume delete %[1]s`", v.Name)
+		case unadopted:
+			return blocked("the volume %s holds the data of an earlier unit or an import; take it with "+
+				"`zero unit start %s %s --adopt-volumes`, or run `zero volume delete %[1]s`", v.Name, p.w.Name, u.Key)
 		case v.Node != volumes[0].Node:
-			return &state.Refusal{Reason: fmt.Sprintf("the volume %s is on the node %s, and %s on %s; export one, "+
-				"and import it with --node",
-				volumes[0].Name, volumes[0].Node, v.Name, v.Node)}
+			return blocked("the volume %s is on the node %s, and %s on %s; export one, and import it with --node",
+				volumes[0].Name, volumes[0].Node, v.Name, v.Node)
 		}
 	}
-	if home := p.s.Nodes[p.s.VolumesNode(u)]; home != nil && home.Draining {
-		return &state.Refusal{Reason: fmt.Sprintf(
-			"its volume %s is on the drained node %s; run `zero node undrain %[2]s`, "+
-				"or move it with `zero volume export` and `zero volume import --node`", volumes[0].Name, home.Name)}
+	if home := state.Nodes.Get(p.tx, p.tx.VolumesNode(u)); home != nil && home.Draining {
+		return blocked("its volume %s is on the drained node %s; run `zero node undrain %[2]s`, "+
+			"or move it with `zero volume export` and `zero volume import --node`", volumes[0].Name, home.Name)
 	}
-	return nil
-}
-
-// WhyMissing gives the cause and the next step for a volume that is on no node.
-func WhyMissing(s *state.State, v *state.Volume) string {
-	cause := "the node " + v.Node + " no longer has it"
-	if s.Nodes[v.Node] == nil {
-		cause = "its node " + v.Node + " was forgotten"
-	}
-	if v.SetAside() {
-		return fmt.Sprintf("%s; run `zero volume delete %s`", cause, v.Name)
-	}
-	return fmt.Sprintf("%s; bring its data back with `zero volume import %s FILE`, or start empty with `zero volume delete %[2]s`",
-		cause, v.Name)
+	return none
 }
 
 // claimVolumes gives a unit that is about to have a pod on a node all of its revision's volumes.
 func (p *pass) claimVolumes(u *state.Unit, node *state.Node) {
-	for name, wanted := range u.Content().Pod.Volumes {
-		v := p.s.Namespaces[p.w.Namespace].Volumes[u.VolumePrefix()+name]
-		if v == nil {
-			v = &state.Volume{VolumeRef: link.VolumeRef{ID: p.NewID(), Namespace: p.w.Namespace, Name: u.VolumePrefix() + name},
-				Node: node.Name, CreatedAt: p.Now.UTC()}
-			p.s.AddVolume(v)
-		}
-		v.WorkloadID, v.ClaimedMiB = p.w.ID, wanted.SizeMiB
-		if u.Run == nil {
-			v.UnitID, v.Keyed = u.ID, u.Keyed
-		}
-		p.s.SaveVolume(v)
-		p.holders[u.VolumeKey()] = u
+	wanted := u.Content().Pod.Volumes
+	if len(wanted) == 0 {
+		return
 	}
+	for _, name := range slices.Sorted(maps.Keys(wanted)) {
+		ref := link.VolumeRef{Namespace: p.w.Namespace, Name: record.VolumePrefix(p.w.Name, u.VolumeKey()) + name}
+		key := state.Key(ref.Namespace, ref.Name)
+		if state.Volumes.Get(p.tx, key) == nil {
+			ref.ID = p.tx.NewID()
+			p.tx.AddVolume(&record.Volume{VolumeRef: ref, Node: node.Name, CreatedAt: p.tx.Now.UTC()})
+		}
+		p.tx.UpdateVolume(key, func(v *record.Volume) {
+			v.WorkloadID, v.ClaimedMiB = p.w.ID, wanted[name].SizeMiB
+			if u.Run == nil {
+				v.UnitID, v.Keyed = u.ID, u.Keyed
+			}
+		})
+	}
+	p.mounting[u.VolumeKey()] = u
 }

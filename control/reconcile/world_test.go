@@ -1,9 +1,9 @@
 package reconcile_test
 
 import (
-	"fmt"
+	"errors"
+	"log/slog"
 	"maps"
-	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -11,60 +11,44 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/zero/zero/control/plan"
-	"github.com/zero/zero/control/reconcile"
+	"github.com/zero/zero/control/allocate"
+	"github.com/zero/zero/control/commands"
+	"github.com/zero/zero/control/controllers"
+	"github.com/zero/zero/control/db"
+	"github.com/zero/zero/control/engine"
+	"github.com/zero/zero/control/liveness"
+	"github.com/zero/zero/control/routing"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/status"
+	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/internal/seeded"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/test/memcontrol"
 )
 
-func TestMain(m *testing.M) { seeded.Main(m, 200, 60) }
-
-// disk is what a store would hold, by kind and key.
-type disk map[[2]string][]byte
-
-func (d disk) Get(kind, key string) ([]byte, error) { return d[[2]string{kind, key}], nil }
-
-func (d disk) Pick(kind string, keys []string, visit func(string, []byte) error) error {
-	return d.Scan(kind, "", func(key string, value []byte) error {
-		if !slices.Contains(keys, key) {
-			return nil
-		}
-		return visit(key, value)
-	})
-}
-
-func (d disk) Keys(kind, prefix string, visit func(string) error) error {
-	return d.Scan(kind, prefix, func(key string, _ []byte) error { return visit(key) })
-}
-
-func (d disk) Scan(kind, prefix string, visit func(string, []byte) error) error {
-	for _, at := range slices.SortedFunc(maps.Keys(d), func(a, b [2]string) int { return strings.Compare(a[1], b[1]) }) {
-		if at[0] == kind && strings.HasPrefix(at[1], prefix) {
-			if err := visit(at[1], d[at]); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
+func TestMain(m *testing.M) {
+	slog.SetDefault(slog.New(slog.DiscardHandler)) // the store fails on purpose
+	seeded.Main(m, 200, 60)
 }
 
 // world is one workload, control, and the nodes with what truly runs on them.
 type world struct {
 	rapid.TB
-	s    *state.State
-	disk disk
-	now  time.Time
-	ids  int
+	*memcontrol.Control
+	// wake is when the workload has asked for its next pass.
 	wake time.Time
 	// truth holds every pod that a node has been given, by id.
 	truth map[string]*truePod
-	// decided is called after each decision.
+	// changed lists the pods that the last step has changed, and answers what it has told callers.
+	changed []routing.Pod
+	answers map[int64]allocate.Answer
+	// decided is called after each step.
 	decided  func()
 	stateful bool
+	// unchecked leaves the readiness check out of the specs that are applied.
+	unchecked bool
 }
 
 type truePod struct {
@@ -80,18 +64,38 @@ var (
 )
 
 func newWorld(t rapid.TB) *world {
-	w := &world{TB: t, s: state.New(), disk: disk{}, now: time.Date(2027, 3, 27, 12, 0, 30, 0, time.UTC), truth: map[string]*truePod{},
-		decided: func() {}}
-	w.s.SetCluster(state.Cluster{ServiceSubnet: netip.MustParsePrefix("10.207.0.0/16")})
-	w.s.AddNamespace(&state.Namespace{Name: "default"})
-	w.s.AddImage(state.Tag{Name: "web:1", Digest: "sha256:1"}, &state.Image{Resolved: spec.Resolved{
-		Digest: "sha256:1", Architectures: []string{"amd64"}, Command: []string{"/serve"}, StopSignal: "SIGTERM",
-	}})
+	w := &world{TB: t, truth: map[string]*truePod{}, answers: map[int64]allocate.Answer{}, decided: func() {}}
+	all := controllers.All(controllers.Timing{})
+	i := slices.IndexFunc(all, func(c engine.Controller) bool { return c.Kind == "workload" })
+	real := all[i]
+	// Nothing is put off, so that the clock moves only when a test moves it.
+	all[i].Triggers = func(v state.View, changes db.Changes, wake func(string, time.Duration)) {
+		real.Triggers(v, changes, func(key string, _ time.Duration) { wake(key, 0) })
+	}
+	all[i].Reconcile = func(tx *state.Tx, key string) time.Time {
+		w.wake = real.Reconcile(tx, key)
+		return w.wake
+	}
+	w.Control = memcontrol.New(t, engine.Config{Controllers: all, Observers: []engine.Observer{w.observe}})
 	for _, name := range nodeNames {
-		w.s.AddNode(&state.Node{Name: name}, w.now)
+		w.check(w.Join(name, nil))
 		w.connect(name)
 	}
 	return w
+}
+
+func (w *world) observe(commit engine.Commit) (never time.Time) {
+	for _, change := range state.Units.Writes(commit.Changes) {
+		for _, u := range []*state.UnitRow{change.Old, change.New} {
+			if u != nil && u.Pod != nil {
+				w.changed = append(w.changed, routing.Pod{ID: u.Pod.ID, Node: u.Pod.Node})
+			}
+		}
+	}
+	for _, answer := range allocate.Answers.Items(commit.Changes) {
+		w.answers[answer.RequestID] = answer
+	}
+	return never
 }
 
 func (w *world) check(err error) {
@@ -108,67 +112,69 @@ func (w *world) require(ok bool, format string, args ...any) {
 	}
 }
 
-func (w *world) moment() state.Moment {
-	return state.Moment{Now: w.now, NewID: func() string { w.ids++; return fmt.Sprintf("%05d-id", w.ids) }}
-}
+func (w *world) workload() *state.Workload { return state.Workloads.Get(w.View(), "default/web") }
 
-func (w *world) workload() *state.Workload { return w.s.Namespaces["default"].Workloads["web"] }
+func (w *world) units() []*state.Unit { return w.View().UnitsOf(w.workload()) }
 
-func (w *world) status() api.Status { return status.Workload(w.s, w.workload(), w.now) }
+func (w *world) node(name string) *state.Node { return state.Nodes.Get(w.View(), name) }
+
+func (w *world) status() api.Status { return status.Workload(w.View(), w.workload()) }
 
 // apply plans and stores a spec. Pods of the version "broken" never become ready.
-func (w *world) apply(top spec.Spec, version string) {
-	top.Name, top.Pod.Containers = "web", []spec.Container{{Name: "main", Image: "web:1", Args: []string{version}}}
+func (w *world) apply(top spec.Spec, version string) api.Effect {
+	top.Name, top.Pod.Containers = "web", []spec.Container{{Name: "main", Image: memcontrol.Image, Args: []string{version}}}
+	if !w.unchecked && !top.Kind.RunsToCompletion() {
+		top.Pod.Listens = []spec.Listen{{Name: "http", Port: 80}}
+	}
 	w.stateful = top.Stateful
-	draft, _, err := plan.Make(w.s, &plan.Request{Namespace: "default", Name: "web", Spec: top})
+	planned, err := w.Apply(top)
 	w.check(err)
-	planned := draft.Plan()
-	change, err := plan.Prepare("default", "web", planned.Apply())
-	w.check(err)
-	_, err = change.Store(w.s, "test", w.moment())
-	w.check(err)
-	w.decide()
+	w.deliver()
+	return planned.Effect
 }
 
-// decide does what the engine does. It reconciles only what is touched or due, and tells nodes only of changes, so a missed one shows.
-func (w *world) decide() {
-	reconcile.Silence(w.s, w.now, reconcile.DefaultPatience)
-	if w.workload() != nil && (w.workload().Soon || !w.wake.IsZero() && !w.now.Before(w.wake)) {
-		w.workload().Soon = false
-		w.s.Touch(w.workload())
+// do runs a command on the workload.
+func (w *world) do(command func(*state.Tx, *state.Workload) error) {
+	w.Helper()
+	w.check(w.Do(func(tx *state.Tx) error { return command(tx, state.Workloads.Get(tx, "default/web")) }))
+	w.deliver()
+}
+
+func (w *world) stopUnit(u *state.Unit, drainSeconds *int) {
+	w.do(func(tx *state.Tx, _ *state.Workload) error { return commands.StopUnit(tx, u, drainSeconds) })
+}
+
+func (w *world) startUnit(key string) *state.Unit {
+	w.do(func(tx *state.Tx, web *state.Workload) error {
+		_, err := commands.StartUnit(tx, web, key, api.UnitStart{}, "test")
+		return err
+	})
+	return w.unit(key)
+}
+
+func (w *world) unit(key string) *state.Unit { return w.View().FindUnit(w.workload(), key) }
+
+// deliver tells the nodes of the last step's changes.
+func (w *world) deliver() {
+	slices.SortFunc(w.changed, func(a, b routing.Pod) int { return strings.Compare(a.ID, b.ID) })
+	for _, changed := range slices.Compact(w.changed) {
+		w.deliverPod(w.node(changed.Node), w.View().UnitOfPod(changed.Node, changed.ID), changed.ID)
 	}
-	for dirty := w.s.TakeDirty(); len(dirty) > 0; dirty = w.s.TakeDirty() {
-		w.wake = reconcile.Workload(w.s, dirty[0], w.moment())
-	}
-	changes := w.s.TakeChanges()
-	objects, err := changes.Objects()
-	w.check(err)
-	for _, object := range objects {
-		w.disk[[2]string{object.Kind, object.Key}] = object.Value
-		if object.Value == nil {
-			delete(w.disk, [2]string{object.Kind, object.Key})
-		}
-	}
-	for node, pods := range changes.Pods {
-		for _, id := range slices.Compact(slices.Sorted(slices.Values(pods))) {
-			w.deliver(node, id)
-		}
-	}
+	w.changed = nil
 	w.checkBooks()
 	w.decided()
 }
 
-func (w *world) deliver(node, id string) {
-	u, pod := w.s.Nodes[node].Units[id], w.truth[id]
-	switch {
+func (w *world) deliverPod(node *state.Node, u *state.Unit, id string) {
+	switch pod := w.truth[id]; {
 	case u == nil:
-		w.require(pod.Phase.Ended() || w.s.Nodes[node].Abandoned && !w.stateful, "the pod %s was withdrawn while it ran", id)
+		w.require(node == nil || pod.Phase.Ended() || node.Abandoned() && !w.stateful, "the pod %s was withdrawn while it ran", id)
 		delete(w.truth, id)
 	case pod == nil:
-		w.require(w.s.Nodes[node].Connected, "the pod %s went to a node that is away", id)
+		w.require(node.Connected(), "the pod %s went to a node that is away", id)
 		w.truth[id] = &truePod{
 			PodStatus: link.PodStatus{Pod: id, Phase: link.Starting, Revision: u.Pod.Revision},
-			node:      node, unit: u.ID, stop: u.Pod.Stop, broken: u.Content().Pod.Containers[0].Args[0] == "broken",
+			node:      node.Name, unit: u.ID, stop: u.Pod.Stop, broken: u.Content().Pod.Containers[0].Args[0] == "broken",
 		}
 	default:
 		pod.stop, pod.Revision, pod.drainSeconds = u.Pod.Stop, u.Pod.Revision, u.DrainSeconds()
@@ -182,14 +188,14 @@ func (w *world) checkBooks() {
 		w.require(!live[pod.unit], "the unit %s has two live pods", pod.unit)
 		live[pod.unit] = true
 	}
-	for _, n := range w.s.Nodes {
-		var held state.Usage
-		for _, u := range n.Units {
+	for name, n := range state.Nodes.All(w.View()) {
+		var used state.Usage
+		for _, u := range w.View().UnitsOn(name) {
 			if u.Pod.Live() {
-				held = held.Plus(state.Usage{Pods: 1, MemoryMiB: u.Pod.MemoryMiB})
+				used = used.Plus(state.Usage{Pods: 1, MemoryMiB: u.Pod.MemoryMiB})
 			}
 		}
-		w.require(held == n.Reserved && held.Pods <= host.MaxPods, "the node %s holds %v, and has reserved %v", n.Name, held, n.Reserved)
+		w.require(used == n.Reserved && used.Pods <= host.MaxPods, "the node %s has %v, and has reserved %v", name, used, n.Reserved)
 	}
 }
 
@@ -203,9 +209,9 @@ func (w *world) live() (pods []*truePod) {
 }
 
 func (w *world) report(pod *truePod) {
-	if n := w.s.Nodes[pod.node]; n.Connected {
-		reconcile.Report(w.s, n, link.Report{Pods: []link.PodStatus{pod.PodStatus}}, w.now)
-		w.decide()
+	if w.node(pod.node).Connected() {
+		w.check(w.Report(pod.node, link.Report{Pods: []link.PodStatus{pod.PodStatus}}))
+		w.deliver()
 	}
 }
 
@@ -225,25 +231,27 @@ func (w *world) end(pod *truePod, phase link.Phase, code int) {
 }
 
 func (w *world) connect(node string) {
+	if !w.node(node).Connected() {
+		must.Get(w.BeginSession(node))
+	}
 	report := link.Report{Host: host}
-	for _, pod := range w.truth {
-		if pod.node == node {
+	for _, id := range slices.Sorted(maps.Keys(w.truth)) {
+		if pod := w.truth[id]; pod.node == node {
 			report.Pods = append(report.Pods, pod.PodStatus)
 		}
 	}
-	reconcile.Report(w.s, w.s.Nodes[node], report, w.now)
-	w.decide()
+	w.check(w.Report(node, report))
+	w.deliver()
 }
 
 func (w *world) disconnect(node string) {
-	reconcile.Disconnect(w.s, w.s.Nodes[node], w.now, false)
-	w.decide()
+	w.check(w.EndSession(node, false))
+	w.deliver()
 }
 
 func (w *world) drain(node string, draining bool) {
-	w.s.Nodes[node].Draining = draining
-	w.s.SaveNode(w.s.Nodes[node])
-	w.decide()
+	w.Must(func(tx *state.Tx) { commands.SetDraining(tx, w.node(node), draining) })
+	w.deliver()
 }
 
 func (w *world) undrainAll() {
@@ -253,19 +261,28 @@ func (w *world) undrainAll() {
 }
 
 func (w *world) restartControl() {
-	var err error
-	w.s, err = state.Load(w.disk, w.now)
-	w.check(err)
-	w.decide()
+	w.require(w.Restart(), "control did not start")
+	w.deliver()
 }
 
-// pass moves the clock. As the engine does, it takes another look after a step back.
+// pass sets the clock.
 func (w *world) pass(d time.Duration) {
-	w.now = w.now.Add(d)
-	if d < 0 {
-		w.s.Touch(w.workload())
-	}
-	w.decide()
+	w.Now = w.Now.Add(d)
+	w.Step()
+	w.deliver()
+}
+
+// failCommit has the store refuse a step in which the workload is deleted and every node's session ends. Nothing of that may remain.
+func (w *world) failCommit() {
+	w.Store.Fail = func() error { return errors.New("the disk is full") }
+	err := w.Do(func(tx *state.Tx) error {
+		liveness.RestartSessions(tx)
+		commands.DeleteWorkload(tx, w.workload(), new(0))
+		return nil
+	})
+	w.Store.Fail = nil
+	w.require(engine.IsStoreError(err) && len(w.changed) == 0, "a failed commit gave %v, and changed %v", err, w.changed)
+	w.pass(engine.RetryDelay)
 }
 
 // troubles are the random steps that every kind must bear.
@@ -279,7 +296,8 @@ func (w *world) troubles(onPod map[string]func(*truePod)) map[string]func(*rapid
 		"drain": func(t *rapid.T) {
 			w.drain(rapid.SampledFrom(nodeNames).Draw(t, "node"), rapid.Bool().Draw(t, "draining"))
 		},
-		"calm": func(*rapid.T) { w.round() },
+		"failed commit": func(*rapid.T) { w.failCommit() },
+		"calm":          func(*rapid.T) { w.round() },
 	}
 	onPod["progress"] = w.progress
 	onPod["reboot"] = func(pod *truePod) { w.end(pod, link.Stopped, 0) }
@@ -318,11 +336,11 @@ func (w *world) converge(goal api.WorkloadState) {
 
 func (w *world) deleteLeavesNothing() {
 	w.decided = func() {}
-	w.workload().Deleting = true
-	w.s.SaveWorkload(w.workload())
+	w.Must(func(tx *state.Tx) { commands.DeleteWorkload(tx, w.workload(), nil) })
+	w.deliver()
 	w.round()
 	w.require(w.workload() == nil && len(w.truth) == 0, "%d pods outlive a delete", len(w.truth))
-	for at := range w.disk {
-		w.require(!slices.Contains([]string{"workload", "unit", "revision", "content"}, at[0]), "%v outlives a delete", at)
+	for _, kind := range []string{"workload", "unit", "revision", "content"} {
+		w.require(w.Store.Count(kind) == 0, "a %s outlives a delete", kind)
 	}
 }

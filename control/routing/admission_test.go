@@ -12,13 +12,13 @@ func TestAPortAdmitsOnlyTheNodesOfItsCallers(t *testing.T) {
 		`"public": {"port": 80}}]`, `"replicas": 3`)
 	w.mustApply("x/app", `"connects": [{"workload": "db", "port": "sql"}]`, `"replicas": 1`)
 	w.check()
-	db, _ := w.s.Workload("x", "db")
-	app, _ := w.s.Workload("x", "app")
+	db, _ := w.View().Workload("x", "db")
+	app, _ := w.View().Workload("x", "app")
 	var want, got []string
-	for _, u := range app.Units {
+	for _, u := range w.View().UnitsOf(app) {
 		want = []string{fmt.Sprintf("1 [%s] false", u.Pod.Node), "2 [] false", "3 [] true"}
 	}
-	for _, u := range db.Units {
+	for _, u := range w.View().UnitsOf(db) {
 		got = nil
 		for _, accept := range w.nodes[u.Pod.Node].told.Policies[u.Pod.ID].Accepts {
 			got = append(got, fmt.Sprint(accept.Port.Number, accept.Nodes, accept.AllNodes))

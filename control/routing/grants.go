@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/internal/multimap"
 	"github.com/zero/zero/schemas/link"
@@ -13,15 +14,15 @@ import (
 
 // refreshGrants follows the coming and going of a workload's grants.
 func (t *Table) refreshGrants(s *service, r *round) {
-	var grants []*state.Grant
+	var grants []*record.Grant
 	if s.current != nil {
 		grants = t.state.GrantsOf(s.workload)
 	}
 	if slices.Equal(grants, s.grants) {
 		return
 	}
-	retell := func(change func(map[string]map[*state.Grant]bool, string, *state.Grant)) {
-		s.eachGateway(func(node string, g *state.Grant) {
+	retell := func(change func(map[string]map[*record.Grant]bool, string, *record.Grant)) {
+		s.eachGateway(func(node string, g *record.Grant) {
 			change(t.gateways, node, g)
 			if v := t.views[node]; v != nil {
 				v.news.grants = true
@@ -35,7 +36,7 @@ func (t *Table) refreshGrants(s *service, r *round) {
 }
 
 // eachGateway visits the nodes that reach the service for other clusters. They use it as its callers' nodes do.
-func (s *service) eachGateway(visit func(node string, g *state.Grant)) {
+func (s *service) eachGateway(visit func(node string, g *record.Grant)) {
 	for _, g := range s.grants {
 		if g.WorkloadID == s.workload.ID {
 			for _, node := range g.Nodes {

@@ -13,14 +13,16 @@ import (
 	"github.com/go-json-experiment/json"
 	"pgregory.net/rapid"
 
-	"github.com/zero/zero/control/plan"
-	"github.com/zero/zero/control/reconcile"
+	"github.com/zero/zero/control/commands"
+	"github.com/zero/zero/control/engine"
 	"github.com/zero/zero/control/routing"
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/internal/seeded"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/test/memcontrol"
 )
 
 func TestMain(m *testing.M) { seeded.Main(m, 60, 60) }
@@ -28,10 +30,8 @@ func TestMain(m *testing.M) { seeded.Main(m, 60, 60) }
 // world is control with nodes that keep what they are told.
 type world struct {
 	rapid.TB
-	s     *state.State
+	*memcontrol.Control
 	table *routing.Table
-	now   time.Time
-	ids   int
 	nodes map[string]*node
 }
 
@@ -42,18 +42,23 @@ type node struct {
 }
 
 func newWorld(t rapid.TB, nodes ...string) *world {
-	w := &world{TB: t, s: state.New(), now: time.Unix(1e9, 0), nodes: map[string]*node{}}
-	w.s.SetCluster(state.Cluster{Subnet: netip.MustParsePrefix("10.208.0.0/12"), ServiceSubnet: netip.MustParsePrefix("10.207.0.0/16")})
-	w.s.AddNamespace(&state.Namespace{Name: "x"})
-	w.s.AddNamespace(&state.Namespace{Name: "y"})
-	w.s.AddImage(state.Tag{Name: "web:1", Digest: "sha256:1"}, &state.Image{Resolved: spec.Resolved{
-		Digest: "sha256:1", Architectures: []string{"amd64"}, Command: []string{"/serve"}, StopSignal: "SIGTERM",
-	}})
-	w.table = routing.New(w.s, w.now)
+	w := &world{TB: t, table: routing.NewTable(), nodes: map[string]*node{}}
+	w.Control = memcontrol.New(t, engine.Config{Observers: []engine.Observer{follow(w.table)}})
+	w.Must(func(tx *state.Tx) {
+		must.Get(commands.CreateNamespace(tx, "x"))
+		must.Get(commands.CreateNamespace(tx, "y"))
+	})
 	for _, name := range nodes {
 		w.join(name)
 	}
 	return w
+}
+
+func follow(table *routing.Table) engine.Observer {
+	return func(commit engine.Commit) (never time.Time) {
+		table.Update(commit.View, commit.Changes, commit.Now)
+		return never
+	}
 }
 
 func (w *world) require(ok bool, format string, args ...any) {
@@ -63,34 +68,29 @@ func (w *world) require(ok bool, format string, args ...any) {
 	}
 }
 
-func (w *world) moment() state.Moment {
-	return state.Moment{Now: w.now, NewID: func() string { w.ids++; return fmt.Sprintf("%05d-id", w.ids) }}
-}
-
 func (w *world) join(name string) {
-	subnet, err := w.s.TakeSubnet()
-	w.require(err == nil, "%v", err)
-	w.s.AddNode(&state.Node{Name: name, Subnet: subnet, Labels: map[string]string{"name": name}}, w.now)
+	must.Do(w, w.Join(name, map[string]string{"name": name}))
+	subnet := w.subnet(name)
 	outside := netip.AddrFrom4([4]byte{172, 16, subnet.Addr().As4()[1], subnet.Addr().As4()[2]})
 	n := &node{}
 	n.view, n.woken, w.nodes[name] = w.table.Open(name, nil, func() { n.woken = true }), true, n
-	reconcile.Report(w.s, w.s.Nodes[name],
-		link.Report{Host: &api.Host{Architecture: "amd64", MemoryMiB: 1 << 20, MaxPods: 1000}, Network: &link.NetworkStatus{
-			PublicKey: base64.StdEncoding.EncodeToString(fmt.Appendf(nil, "%32s", subnet)), Endpoint: netip.AddrPortFrom(outside, 1),
-		}}, w.now)
-	w.decide()
+	w.report(name, link.Report{Host: &api.Host{Architecture: "amd64", MemoryMiB: 1 << 20, MaxPods: 1000}, Network: &link.NetworkStatus{
+		PublicKey: base64.StdEncoding.EncodeToString(fmt.Appendf(nil, "%32s", subnet)), Endpoint: netip.AddrPortFrom(outside, 1),
+	}})
 }
 
-func (w *world) decide() {
-	var reconciled []*state.Workload
-	reconcile.Silence(w.s, w.now, reconcile.DefaultPatience)
-	for dirty := w.s.TakeDirty(); len(dirty) > 0; dirty = w.s.TakeDirty() {
-		for _, workload := range dirty {
-			reconcile.Workload(w.s, workload, w.moment())
-		}
-		reconciled = append(reconciled, dirty...)
+func (w *world) subnet(node string) netip.Prefix { return state.Nodes.Get(w.View(), node).Subnet }
+
+func (w *world) report(node string, report link.Report) {
+	if !state.Nodes.Get(w.View(), node).Connected() {
+		must.Get(w.BeginSession(node))
 	}
-	w.table.Update(reconciled, w.s.TakeChanges().Nodes, w.now)
+	must.Do(w, w.Report(node, report))
+}
+
+func (w *world) silence(node string, hungUp bool, lasting time.Duration) {
+	must.Do(w, w.EndSession(node, hungUp))
+	w.Advance(lasting)
 }
 
 // apply stores NAMESPACE/NAME, whose pod and settings have these members. A refusal changes nothing.
@@ -99,18 +99,9 @@ func (w *world) apply(path, pod, settings string) error {
 	wanted, faults := spec.Decode(fmt.Appendf(nil,
 		`{"name": %q, "pod": {"containers": [{"name": "c", "image": "web:1"}], %s}, "settings": {%s}}`, name, pod, settings))
 	w.require(len(faults) == 0, "%v", faults)
-	draft, _, err := plan.Make(w.s, &plan.Request{Namespace: namespace, Name: name, Spec: wanted})
-	if err != nil {
-		return err
-	}
-	planned := draft.Plan()
-	change, err := plan.Prepare(namespace, name, planned.Apply())
-	if err == nil {
-		_, err = change.Store(w.s, "test", w.moment())
-	}
-	w.require(err == nil, "%v", err)
-	w.decide()
-	return nil
+	wanted.Namespace = namespace
+	_, err := w.Apply(wanted)
+	return err
 }
 
 func (w *world) mustApply(path, pod, settings string) {
@@ -120,19 +111,17 @@ func (w *world) mustApply(path, pod, settings string) {
 
 // progress makes each of a node's pods ready, or ends it if it is to stop.
 func (w *world) progress(name string) {
-	n := w.s.Nodes[name]
 	var report link.Report
-	for i, id := range slices.Sorted(maps.Keys(n.Units)) {
-		address := n.Subnet.Addr().As4()
+	for i, u := range w.View().UnitsOn(name) {
+		address := w.subnet(name).Addr().As4()
 		address[3] = byte(2 + i)
-		status := link.PodStatus{Pod: id, Phase: link.Running, Ready: true, Address: netip.AddrFrom4(address)}
-		if n.Units[id].Pod.Stop != "" {
+		status := link.PodStatus{Pod: u.Pod.ID, Phase: link.Running, Ready: true, Address: netip.AddrFrom4(address)}
+		if u.Pod.Stop != "" {
 			status.Phase = link.Stopped
 		}
 		report.Pods = append(report.Pods, status)
 	}
-	reconcile.Report(w.s, n, report, w.now)
-	w.decide()
+	w.report(name, report)
 }
 
 func merge[V any](into *map[string]*V, changes map[string]*V) {
@@ -177,7 +166,8 @@ func text(n link.Network) string {
 
 // check holds what each node has been told against a table derived afresh, and against what the others have been told.
 func (w *world) check() {
-	fresh := routing.New(w.s, w.now)
+	fresh := routing.NewTable()
+	must.Get(engine.New(w.Store, engine.Config{Observers: []engine.Observer{follow(fresh)}}))
 	for name, n := range w.nodes {
 		w.hear(n)
 		want := &node{woken: true, view: fresh.Open(name, nil, func() {})}
@@ -243,33 +233,27 @@ func TestChangesAddUpToASnapshot(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"apply": apply, "apply again": apply,
 			"delete": func(t *rapid.T) {
-				namespace, name, _ := strings.Cut(pick(t, paths), "/")
-				if workload, err := w.s.Workload(namespace, name); err == nil {
-					workload.Deleting = true
-					w.s.SaveWorkload(workload)
-					w.decide()
+				if workload := state.Workloads.Get(w.View(), pick(t, paths)); workload != nil {
+					w.Must(func(tx *state.Tx) { commands.DeleteWorkload(tx, workload, nil) })
 				}
 			},
 			"stop a unit": func(t *rapid.T) {
-				namespace, name, _ := strings.Cut(pick(t, paths), "/")
-				if workload, err := w.s.Workload(namespace, name); err == nil && len(workload.Units) > 0 {
-					_ = reconcile.Stop(w.s, workload.Units[0], nil)
-					w.decide()
+				if _, row := state.Units.First(w.View(), pick(t, paths)+"/", ""); row != nil {
+					must.Do(t, w.Do(func(tx *state.Tx) error { return commands.StopUnit(tx, tx.Join(row), nil) }))
 				}
 			},
 			"progress": func(t *rapid.T) { w.progress(pick(t, names)) },
 			"hear":     func(t *rapid.T) { w.hear(w.nodes[pick(t, names)]) },
 			"check":    func(*rapid.T) { w.check() },
 			"silence": func(t *rapid.T) {
-				reconcile.Disconnect(w.s, w.s.Nodes[pick(t, names)], w.now, rapid.Bool().Draw(t, "hung up"))
-				w.now = w.now.Add(40 * time.Second)
-				w.decide()
+				w.silence(pick(t, names), rapid.Bool().Draw(t, "hung up"), 40*time.Second)
 			},
 			"forget": func(t *rapid.T) {
-				if name := pick(t, names); reconcile.Forget(w.s, w.s.Nodes[name], w.moment()) == nil {
+				name := pick(t, names)
+				forget := func(tx *state.Tx) error { return commands.ForgetNode(tx, state.Nodes.Get(tx, name)) }
+				if w.Do(forget) == nil {
 					w.table.Close(name)
 					delete(w.nodes, name)
-					w.decide()
 					if rapid.Bool().Draw(t, "check") {
 						w.check()
 					}
@@ -286,7 +270,7 @@ const listensOn80 = `"listens": [{"name": "p", "port": 80}]`
 func on(node string) string { return `"nodes": {"name": "` + node + `"}` }
 
 func (w *world) podOn(node string) string {
-	return slices.Min(slices.Collect(maps.Keys(w.s.Nodes[node].Units)))
+	return w.View().UnitsOn(node)[0].Pod.ID
 }
 
 func TestStartsAndStopsWaitForTheNodesConcerned(t *testing.T) {
@@ -297,20 +281,20 @@ func TestStartsAndStopsWaitForTheNodesConcerned(t *testing.T) {
 	applied := func(node string) int { return len(w.table.Applied(node, w.hear(w.nodes[node]).Sequence)) }
 
 	w.mustApply("x/web", `"connects": [{"workload": "db", "port": "p"}]`, on("b"))
-	held, _ := w.table.Held(w.podOn("b"))
-	w.require(held && len(w.table.Applied("a", w.nodes["a"].told.Sequence)) == 0, "the caller did not wait for its target's node")
+	delayed := w.table.Delays("b")[w.podOn("b")] == routing.DelayStart
+	w.require(delayed && len(w.table.Applied("a", w.nodes["a"].told.Sequence)) == 0, "the caller did not wait for its target's node")
 	w.require(applied("a") == 1, "the caller was not released")
 	w.require(w.hear(w.nodes["c"]) == nil, "a node that has no part in this was told")
 
 	w.mustApply("x/db", listensOn80, `"replicas": 0`)
 	stopping := w.podOn("a")
-	_, held = w.table.Held(stopping)
-	w.require(held && applied("a") == 0, "the stop did not wait for the caller's node")
-	released, next := w.table.Expire(w.now)
-	w.require(len(released) == 0 && next.Equal(w.now.Add(time.Second)), "released %v, and the next at %v", released, next)
+	delayed = w.table.Delays("a")[stopping] == routing.DelayStop
+	w.require(delayed && applied("a") == 0, "the stop did not wait for the caller's node")
+	released, next := w.table.Expire(w.Now)
+	w.require(len(released) == 0 && next.Equal(w.Now.Add(time.Second)), "released %v, and the next at %v", released, next)
 	released, _ = w.table.Expire(next)
-	_, held = w.table.Held(stopping)
-	w.require(len(released) == 1 && !held, "a node that does not answer holds the stop for more than a second")
+	delayed = w.table.Delays("a")[stopping] == routing.DelayStop
+	w.require(len(released) == 1 && !delayed, "a node that does not answer holds the stop for more than a second")
 }
 
 func TestASilentNodeLeavesBalancingUnlessOnlyItsAgentIsGoneAndNoOtherServes(t *testing.T) {
@@ -323,12 +307,10 @@ func TestASilentNodeLeavesBalancingUnlessOnlyItsAgentIsGoneAndNoOtherServes(t *t
 		w.mustApply("x/db", `"listens": [{"name": "p", "port": 80, "public": {"port": 80}}]`, fmt.Sprint(`"replicas": `, c.replicas))
 		w.progress("a")
 		w.progress("b")
-		reconcile.Disconnect(w.s, w.s.Nodes["a"], w.now, c.hungUp)
-		w.now = w.now.Add(10 * time.Second)
-		w.decide()
+		w.silence("a", c.hungUp, 10*time.Second)
 		w.check()
 		balanced := ""
-		for _, endpoint := range w.nodes["c"].told.Endpoints[w.s.Namespaces["x"].Workloads["db"].ID] {
+		for _, endpoint := range w.nodes["c"].told.Endpoints[state.Workloads.Get(w.View(), "x/db").ID] {
 			if endpoint.Balanced {
 				balanced += endpoint.Node
 			}
@@ -346,11 +328,10 @@ func BenchmarkEndpointChange(b *testing.B) {
 					fmt.Sprint(`"replicas": `, max(0, 1-i)))
 			}
 			w.check()
-			status := link.PodStatus{Pod: w.podOn("a"), Phase: link.Running, Address: w.s.Nodes["a"].Subnet.Addr().Next().Next()}
+			status := link.PodStatus{Pod: w.podOn("a"), Phase: link.Running, Address: w.subnet("a").Addr().Next().Next()}
 			for b.Loop() {
 				status.Ready = !status.Ready
-				reconcile.Report(w.s, w.s.Nodes["a"], link.Report{Pods: []link.PodStatus{status}}, w.now)
-				w.decide()
+				w.report("a", link.Report{Pods: []link.PodStatus{status}})
 				for _, n := range w.nodes {
 					w.require(n.view.Take() != nil, "a node heard nothing")
 				}

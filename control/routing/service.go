@@ -6,6 +6,9 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/tidwall/btree"
+
+	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
@@ -14,16 +17,16 @@ import (
 // service is what has been derived from a workload. What it shares with messages is replaced, never changed.
 type service struct {
 	workload *state.Workload
+	removed  bool
 	// current is nil once the workload is gone, and shown is nil too while it has no listens.
 	current *state.Content
 	shown   *link.Service
-	// endpoints are those of the units that have pods. keys has every unit's, as of the workload's roster.
+	// endpoints are those of the units that have pods, and keys has every unit's.
 	endpoints map[string]*link.Endpoint
-	keys      map[string]bool
-	roster    int
+	keys      *btree.Set[string]
 	// pods holds the live ones, by id.
 	pods   map[string]site
-	grants []*state.Grant
+	grants []*record.Grant
 
 	// uses and named are what its pods connect to.
 	uses  map[use]bool
@@ -36,10 +39,17 @@ type service struct {
 	callerNodes map[string][]string
 }
 
+func newService() *service {
+	return &service{keys: new(btree.Set[string]), pods: map[string]site{}, users: map[string]map[string]int{},
+		opening: map[string]*barrier{}}
+}
+
+// site is what routing goes by of a live pod.
 type site struct {
-	node     string
-	content  *state.Content
-	stopping bool
+	key, node                    string
+	content                      *state.Content
+	address                      netip.Addr
+	serving, stopping, protected bool
 }
 
 // use is a node's need of one port of a service.
@@ -62,8 +72,8 @@ func (t *Table) resolve(caller *state.Workload, content *state.Content) (reaches
 	for _, connect := range content.Pod.Connects {
 		target, listens := t.state.Reached(caller.Namespace, connect)
 		for _, listen := range listens {
-			if s := t.services[target]; s != nil && target.Admits(listen, caller.Caller()) {
-				reaches = append(reaches, reach{s, listen})
+			if target.Admits(listen, caller.Caller()) {
+				reaches = append(reaches, reach{t.services[target.ID], listen})
 			}
 		}
 	}
@@ -73,7 +83,13 @@ func (t *Table) resolve(caller *state.Workload, content *state.Content) (reaches
 // audience is the nodes that are told of a service.
 func (t *Table) audience(s *service) iter.Seq[string] {
 	if t.public[s] {
-		return maps.Keys(t.state.Nodes)
+		return func(yield func(string) bool) {
+			for name := range state.Nodes.All(t.state) {
+				if !yield(name) {
+					return
+				}
+			}
+		}
 	}
 	return maps.Keys(s.users)
 }
@@ -141,30 +157,17 @@ func (s *service) portsOf(content *state.Content) map[string]uint16 {
 // noPod is the endpoint of every unit that has none. It serves only for the unit's name to resolve.
 var noPod = new(link.Endpoint)
 
-// relist lists the keys that have come or gone. It does nothing while units only start and stop, however many there are.
-func (s *service) relist() []string {
-	if s.roster == s.workload.Roster {
-		return nil
-	}
-	before := s.keys
-	s.keys, s.roster = make(map[string]bool, len(s.workload.Units)), s.workload.Roster
-	for _, u := range s.workload.Units {
-		s.keys[u.Key] = true
-	}
-	return inOne(before, s.keys)
-}
-
-// inOne lists the keys that only one of two sets has.
-func inOne(a, b map[string]bool) (keys []string) {
-	for _, pair := range [][2]map[string]bool{{a, b}, {b, a}} {
-		for key := range pair[0] {
-			if !pair[1][key] {
-				keys = append(keys, key)
-			}
+// inOne lists the keys that only one of two sets has. Either may be nil.
+func inOne(a, b *btree.Set[string]) (keys []string) {
+	for _, pair := range [][2]*btree.Set[string]{{a, b}, {b, a}} {
+		if pair[0] != nil {
+			keys = append(keys, slices.DeleteFunc(pair[0].Keys(), func(key string) bool { return has(pair[1], key) })...)
 		}
 	}
 	return keys
 }
+
+func has(set *btree.Set[string], key string) bool { return set != nil && set.Contains(key) }
 
 // calledFrom reports whether a node has pods that connect to the service.
 func (s *service) calledFrom(node string) bool {
@@ -174,22 +177,17 @@ func (s *service) calledFrom(node string) bool {
 
 // listEndpoints decides which units are balanced over. An agent that has hung up has most likely left
 // its machine and its pods running, so those serve on if the workload has no others.
-func (s *service) listEndpoints(cluster *state.State) map[string]*link.Endpoint {
+func (s *service) listEndpoints(cluster state.View) map[string]*link.Endpoint {
 	if s.shown == nil {
 		return nil
 	}
 	endpoints, balanced := make(map[string]*link.Endpoint, len(s.pods)), false
 	var lastResort []*link.Endpoint
-	for _, u := range s.workload.Units {
-		pod := u.Pod
-		if !pod.Live() {
-			continue
-		}
-		endpoint := &link.Endpoint{Pod: pod.ID, Node: pod.Node, Address: pod.Serving.Address, Ports: s.portsOf(u.Content())}
-		endpoints[u.Key] = endpoint
-		switch node := cluster.Nodes[pod.Node]; {
-		case !pod.Serving.Ready || !pod.Wanted():
-			endpoint.Protected = u.Protected() // only here, so that an allocation changes no endpoint
+	for id, at := range s.pods {
+		endpoint := &link.Endpoint{Pod: id, Node: at.node, Address: at.address, Ports: s.portsOf(at.content), Protected: at.protected}
+		endpoints[at.key] = endpoint
+		switch node := state.Nodes.Get(cluster, at.node); {
+		case !at.serving:
 		case !node.Unbalanced:
 			endpoint.Balanced, balanced = true, true
 		case node.HungUp:
@@ -220,7 +218,7 @@ func changedKeys(before, after map[string]*link.Endpoint) (keys []string) {
 
 // policy resolves a live pod's listens and connects.
 func (t *Table) policy(u *state.Unit) *link.Policy {
-	s, content := t.services[u.Workload], u.Content()
+	s, content := t.services[u.WorkloadID], u.Content()
 	policy := &link.Policy{WorkloadID: u.WorkloadID, Namespace: u.Workload.Namespace, Grants: s.called(content)}
 	for _, listen := range content.Pod.Listens {
 		accept := s.accept(content, link.Port{Protocol: listen.Protocol, Number: uint16(listen.Port)})

@@ -1,74 +1,84 @@
 // Package routing derives each node's part of the network from the state: the services that its pods use,
 // their endpoints, its pods' policies and its peers. A change costs as much as the workloads that it concerns.
 //
-// Nothing here locks or does I/O. The engine changes a table under its write lock, and sessions take from their views under its read lock.
+// Nothing here locks or does I/O. Package feed keeps one goroutine at a time in a table and its views.
 package routing
 
 import (
 	"cmp"
 	"maps"
 	"net/netip"
-	"reflect"
 	"slices"
 	"time"
 
+	"github.com/zero/zero/control/db"
+	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
-	"github.com/zero/zero/internal/multimap"
 	"github.com/zero/zero/schemas/link"
 )
 
 // Table is the whole cluster's network.
 type Table struct {
-	state *state.State
+	state state.View
 	// sequence rises with each update, and numbers the messages of every session.
 	sequence uint64
-	services map[*state.Workload]*service
-	// namers holds, by a workload's path, those whose live pods name it in connects. It need not exist.
+	// services are by workload id.
+	services map[string]*service
+	// namers holds, by a workload's key, those whose live pods name it in connects. It need not exist.
 	namers map[string]map[*service]bool
 	// used holds, by node, the services that its pods belong or connect to. Every node uses the public ones.
-	used   map[string]map[*service]bool
-	public map[*service]bool
-	peers  map[string]link.Peer
-	hosts  []netip.Addr
-	views  map[string]*View
-	holds  holds
+	used     map[string]map[*service]bool
+	public   map[*service]bool
+	peers    map[string]link.Peer
+	hosts    []netip.Addr
+	views    map[string]*View
+	barriers barriers
 	// gateways holds, by node, the grants that it serves.
-	gateways map[string]map[*state.Grant]bool
+	gateways map[string]map[*record.Grant]bool
 }
 
-// New derives the table of a state that has just been loaded.
-func New(s *state.State, now time.Time) *Table {
-	t := &Table{
-		state: s, services: map[*state.Workload]*service{}, namers: map[string]map[*service]bool{}, used: map[string]map[*service]bool{},
+// NewTable makes an empty one. Its first update must have the whole state as its changes.
+func NewTable() *Table {
+	return &Table{
+		services: map[string]*service{}, namers: map[string]map[*service]bool{}, used: map[string]map[*service]bool{},
 		public: map[*service]bool{}, peers: map[string]link.Peer{}, views: map[string]*View{},
-		gateways: map[string]map[*state.Grant]bool{},
-		holds:    holds{pods: map[string]hold{}, awaited: map[string]map[*barrier]bool{}},
+		gateways: map[string]map[*record.Grant]bool{},
+		barriers: barriers{pods: map[string]map[string]delayed{}, awaited: map[string]map[*barrier]bool{}},
 	}
-	t.Update(slices.Collect(s.Workloads()), slices.Collect(maps.Keys(s.Nodes)), now)
-	// These pods may be running, and a node would stop those that its snapshot left out.
-	maps.DeleteFunc(t.holds.pods, func(_ string, h hold) bool { return h.start })
-	return t
 }
 
 // round gathers what one update has found, so that nothing is done twice in it.
 type round struct {
-	// relink holds the services whose connects must be resolved again, and repolice those whose pods' policies may differ.
-	relink, repolice map[*service]bool
-	started, stopped map[*service][]*state.Pod
+	// refresh holds the services that may differ, relink those whose connects must be resolved again,
+	// and repolice those whose pods' policies may differ.
+	refresh, relink, repolice serviceSet
+	started, stopped          map[*service][]Pod
+	// renamed holds the keys of the units that have come or gone.
+	renamed map[*service][]string
 }
 
-// Update takes in the workloads and nodes that may have changed, and wakes the views that it matters to.
-func (t *Table) Update(workloads []*state.Workload, nodes []string, now time.Time) {
+type serviceSet map[*service]bool
+
+// sorted makes an update's outcome the same each time.
+func (set serviceSet) sorted() []*service {
+	return slices.SortedFunc(maps.Keys(set), func(a, b *service) int { return cmp.Compare(a.workload.ID, b.workload.ID) })
+}
+
+// Update takes in the changes that led to a view, and wakes the nodes' views that they matter to.
+func (t *Table) Update(view state.View, changes db.Changes, now time.Time) {
+	t.state = view
 	t.sequence++
-	t.updateNodes(nodes)
-	if len(workloads) == 0 {
+	r := &round{serviceSet{}, serviceSet{}, serviceSet{}, map[*service][]Pod{}, map[*service][]Pod{}, map[*service][]string{}}
+	t.updateWorkloads(changes, r)
+	t.updateUnits(changes, r)
+	t.updateNodes(changes, r)
+	if len(r.refresh) == 0 {
 		return
 	}
-	r := &round{map[*service]bool{}, map[*service]bool{}, map[*service][]*state.Pod{}, map[*service][]*state.Pod{}}
-	for _, w := range workloads {
-		t.refresh(w, r)
+	for _, s := range r.refresh.sorted() {
+		t.refresh(s, r)
 	}
-	for s := range r.relink {
+	for _, s := range r.relink.sorted() {
 		t.relink(s, r, now)
 	}
 	for s := range r.repolice {
@@ -77,41 +87,117 @@ func (t *Table) Update(workloads []*state.Workload, nodes []string, now time.Tim
 			t.views[at.node].notePolicy(id)
 		}
 	}
-	for s, pods := range r.started {
-		for _, pod := range pods {
-			t.holdPod(pod, s.opening[pod.Node], true)
+	if t.sequence > 1 { // the pods of the first may be running, and a node would stop those that its snapshot left out
+		for s, pods := range r.started {
+			for _, pod := range pods {
+				t.delay(pod, s.opening[pod.Node], DelayStart)
+			}
 		}
 	}
 	for s, pods := range r.stopped {
 		withdrawal := t.newBarrier(t.audience(s), now)
 		for _, pod := range pods {
-			t.holdPod(pod, withdrawal, false)
+			t.delay(pod, withdrawal, DelayStop)
 		}
 	}
 }
 
-func (t *Table) updateNodes(names []string) {
-	if len(names) == 0 {
-		return
-	}
-	for _, name := range names {
-		var peer link.Peer
-		if n := t.state.Nodes[name]; n != nil && n.Mesh.PublicKey != "" {
-			peer = link.Peer{PublicKey: n.Mesh.PublicKey, Endpoint: n.Mesh.Endpoint, Subnet: n.Subnet}
+func (t *Table) updateWorkloads(changes db.Changes, r *round) {
+	for _, change := range state.Workloads.Changes(changes) {
+		if old := change.Old; old != nil && (change.New == nil || change.New.ID != old.ID) {
+			t.services[old.ID].removed, r.refresh[t.services[old.ID]] = true, true
 		}
-		if peer == t.peers[name] {
+		if w := change.New; w != nil {
+			if t.services[w.ID] == nil {
+				t.services[w.ID] = newService()
+			}
+			s := t.services[w.ID]
+			s.workload = w
+			if s.current != w.Current() {
+				r.refresh[s] = true
+			}
+		}
+	}
+	for _, change := range state.Grants.Changes(changes) {
+		for _, g := range []*record.Grant{change.Old, change.New} {
+			if g == nil {
+				continue
+			}
+			if w := state.Workloads.Get(t.state, state.GrantWorkloadKey(g)); w != nil {
+				r.refresh[t.services[w.ID]] = true
+			}
+		}
+	}
+}
+
+// updateUnits follows each write in turn, since a key or a row can pass from one unit to another within a commit.
+func (t *Table) updateUnits(changes db.Changes, r *round) {
+	for _, change := range state.Units.Writes(changes) {
+		before, after := change.Old, change.New
+		s := t.services[change.Either().WorkloadID]
+		if s == nil || before != nil && after != nil && before.Unit == after.Unit {
 			continue
 		}
-		t.peers[name] = peer
-		if peer == (link.Peer{}) {
-			delete(t.peers, name)
+		switch key := change.Either().Key; {
+		case before == nil:
+			s.keys.Insert(key)
+			r.renamed[s], r.refresh[s] = append(r.renamed[s], key), true
+		case after == nil:
+			s.keys.Delete(key)
+			r.renamed[s], r.refresh[s] = append(r.renamed[s], key), true
 		}
-		for _, v := range t.views {
-			v.notePeer(name)
+		if before != nil && before.Pod.Live() && (after == nil || !after.Pod.Live() || after.Pod.ID != before.Pod.ID) {
+			delete(s.pods, before.Pod.ID)
+			r.relink[s], r.refresh[s] = true, true
+			t.views[before.Pod.Node].notePolicy(before.Pod.ID)
+		}
+		if after != nil && after.Pod.Live() {
+			t.updatePod(s, after, r)
 		}
 	}
+}
+
+func (t *Table) updatePod(s *service, u *state.UnitRow, r *round) {
+	pod := Pod{u.Pod.ID, u.Pod.Node}
+	before, known := s.pods[pod.ID]
+	at := site{key: u.Key, node: pod.Node, content: s.workload.Contents[u.Pod.Revision], address: u.Pod.Serving.Address}
+	at.stopping, at.serving = u.Pod.Stop != "", u.Pod.Serving.Ready && u.Pod.Stop == ""
+	at.protected = !at.serving && u.Protected() // only then, so that an allocation changes no endpoint
+	if at == before {
+		return
+	}
+	s.pods[pod.ID], r.refresh[s] = at, true
+	if at.content != before.content {
+		r.relink[s] = true
+		t.views[pod.Node].notePolicy(pod.ID)
+	}
+	if !known && !at.stopping {
+		r.started[s] = append(r.started[s], pod)
+	}
+	if at.stopping && !before.stopping && at.address.IsValid() {
+		r.stopped[s] = append(r.stopped[s], pod)
+	}
+}
+
+func (t *Table) updateNodes(changes db.Changes, r *round) {
+	moved := false
+	for _, change := range state.Nodes.Writes(changes) {
+		before, after := change.Old, change.New
+		if before == nil || after == nil || before.Mesh != after.Mesh {
+			moved = true
+			t.updatePeer(change.Key)
+		}
+		if before != nil && after != nil && (before.Unbalanced != after.Unbalanced || before.HungUp != after.HungUp) {
+			for _, u := range t.state.UnitsOn(change.Key) {
+				r.refresh[t.services[u.WorkloadID]] = true
+			}
+		}
+	}
+	if !moved {
+		return
+	}
 	var hosts []netip.Addr
-	for _, n := range t.state.Nodes {
+	for _, n := range state.Nodes.All(t.state) {
 		hosts = append(hosts, n.Mesh.Endpoint.Addr(), n.Mesh.PublicAddress)
 	}
 	hosts = hostList(hosts)
@@ -124,162 +210,26 @@ func (t *Table) updateNodes(names []string) {
 	}
 }
 
+func (t *Table) updatePeer(name string) {
+	var peer link.Peer
+	if n := state.Nodes.Get(t.state, name); n != nil && n.Mesh.PublicKey != "" {
+		peer = link.Peer{PublicKey: n.Mesh.PublicKey, Endpoint: n.Mesh.Endpoint, Subnet: n.Subnet}
+	}
+	if peer == t.peers[name] {
+		return
+	}
+	t.peers[name] = peer
+	if peer == (link.Peer{}) {
+		delete(t.peers, name)
+	}
+	for _, v := range t.views {
+		v.notePeer(name)
+	}
+}
+
 // hostList sorts the addresses that a pod could otherwise reach.
 func hostList(hosts []netip.Addr) []netip.Addr {
 	hosts = slices.DeleteFunc(hosts, func(host netip.Addr) bool { return !host.Is4() || !host.IsGlobalUnicast() })
 	slices.SortFunc(hosts, netip.Addr.Compare)
 	return append([]netip.Addr{}, slices.Compact(hosts)...)
-}
-
-// refresh compares a workload with what was derived from it.
-func (t *Table) refresh(w *state.Workload, r *round) {
-	s := t.services[w]
-	if s == nil {
-		s = &service{workload: w, users: map[string]map[string]int{}, opening: map[string]*barrier{}}
-		t.services[w] = s
-	}
-	var current *state.Content
-	if found, _ := t.state.Workload(w.Namespace, w.Name); found == w {
-		current = w.Current()
-	} else {
-		delete(t.services, w)
-	}
-	if current != s.current {
-		s.current, r.repolice[s] = current, true
-		t.redefine(s, r)
-	}
-	t.refreshGrants(s, r)
-	t.refreshPods(s, r)
-	endpoints := s.listEndpoints(t.state)
-	changed := changedKeys(s.endpoints, endpoints)
-	if s.shown != nil {
-		changed = append(changed, s.relist()...)
-	}
-	s.endpoints = endpoints
-	if len(changed) > 0 {
-		for node := range t.audience(s) {
-			t.views[node].noteEndpoints(s, changed)
-		}
-	}
-}
-
-// redefine follows a new revision, or the workload's removal.
-func (t *Table) redefine(s *service, r *round) {
-	for namer := range t.namers[s.workload.Path()] {
-		r.relink[namer], r.repolice[namer] = true, true
-	}
-	shown := s.describe()
-	if reflect.DeepEqual(shown, s.shown) {
-		return
-	}
-	for node := range t.audience(s) {
-		t.views[node].noteService(s)
-	}
-	s.shown = shown
-	delete(t.public, s)
-	if shown != nil && slices.ContainsFunc(shown.Ports, func(port link.ServicePort) bool { return port.Public != 0 }) {
-		t.public[s] = true
-		for _, v := range t.views {
-			v.noteService(s)
-		}
-	}
-}
-
-func (t *Table) refreshPods(s *service, r *round) {
-	pods := make(map[string]site, len(s.pods))
-	for _, u := range s.workload.Units {
-		pod := u.Pod
-		if !pod.Live() {
-			continue
-		}
-		before, known := s.pods[pod.ID]
-		pods[pod.ID] = site{node: pod.Node, content: u.Content(), stopping: pod.Stop != ""}
-		if before.content != u.Content() {
-			r.relink[s] = true
-			t.views[pod.Node].notePolicy(pod.ID)
-		}
-		if !known && pod.Stop == "" {
-			r.started[s] = append(r.started[s], pod)
-		}
-		if pod.Stop != "" && !before.stopping && pod.Serving.Address.IsValid() {
-			r.stopped[s] = append(r.stopped[s], pod)
-		}
-	}
-	for id, at := range s.pods {
-		if _, live := pods[id]; !live {
-			r.relink[s] = true
-			t.views[at.node].notePolicy(id)
-		}
-	}
-	s.pods = pods
-}
-
-// relink resolves the connects of a service's live pods, and counts their nodes among the users of each target.
-func (t *Table) relink(s *service, r *round, now time.Time) {
-	uses, named := map[use]bool{}, map[string]bool{}
-	resolved := map[*state.Content][]reach{}
-	for _, at := range s.pods {
-		if _, done := resolved[at.content]; !done {
-			resolved[at.content] = t.resolve(s.workload, at.content)
-			for _, connect := range at.content.Pod.Connects {
-				if connect.Workload != "" {
-					named[state.WorkloadPath(cmp.Or(connect.Namespace, s.workload.Namespace), connect.Workload)] = true
-				}
-			}
-		}
-		uses[use{s, at.node, noPort}] = true
-		for _, to := range resolved[at.content] {
-			uses[use{to.target, at.node, to.listen.Name}] = true
-		}
-	}
-	s.eachGateway(func(node string, g *state.Grant) { uses[use{s, node, g.PortName}] = true })
-	for path := range s.named {
-		multimap.Remove(t.namers, path, s)
-	}
-	for path := range named {
-		multimap.Add(t.namers, path, s)
-	}
-	for u := range s.uses {
-		if !uses[u] {
-			t.count(u, -1, r)
-		}
-	}
-	unaware, arrivals := map[*service]bool{}, map[string]bool{}
-	for u := range uses {
-		if !s.uses[u] && t.count(u, +1, r) && u.port != noPort {
-			unaware[u.target], arrivals[u.node] = true, true
-		}
-	}
-	s.uses, s.named = uses, named
-	t.announce(s, unaware, arrivals, now)
-}
-
-// count adds or removes a use, and reports whether it was the first or the last of its kind.
-func (t *Table) count(u use, by int, r *round) bool {
-	s := u.target
-	if s.users[u.node] == nil {
-		s.users[u.node] = map[string]int{}
-		multimap.Add(t.used, u.node, s)
-		t.views[u.node].noteService(s)
-	}
-	ports, called := s.users[u.node], s.calledFrom(u.node)
-	ports[u.port] += by
-	if ports[u.port] != max(by, 0) {
-		return false
-	}
-	if by < 0 {
-		delete(ports, u.port)
-	}
-	if called != s.calledFrom(u.node) {
-		t.views[u.node].noteService(s)
-	}
-	if len(ports) == 0 {
-		delete(s.users, u.node)
-		multimap.Remove(t.used, u.node, s)
-		t.views[u.node].noteService(s)
-	}
-	if s.shown != nil {
-		r.repolice[s] = true
-	}
-	return true
 }

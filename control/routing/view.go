@@ -6,6 +6,9 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/tidwall/btree"
+
+	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/internal/multimap"
 	"github.com/zero/zero/schemas/link"
 )
@@ -22,7 +25,7 @@ type View struct {
 	// What the node has been told.
 	services map[*service]map[string]*link.Endpoint
 	// named holds the keys of the services that its pods call. Other nodes hear nothing of a unit that has no pod.
-	named    map[*service]map[string]bool
+	named    map[*service]*btree.Set[string]
 	policies map[string]*link.Policy
 	// peers only grows, but for forgotten nodes: removing one would cut connections that are still open.
 	peers    map[string]bool
@@ -42,7 +45,7 @@ type unsent struct {
 func (t *Table) Open(node string, control []netip.Addr, wake func()) *View {
 	t.views[node] = &View{
 		table: t, node: node, control: control, wake: wake, news: unsent{snapshot: true, hosts: true},
-		services: map[*service]map[string]*link.Endpoint{}, named: map[*service]map[string]bool{},
+		services: map[*service]map[string]*link.Endpoint{}, named: map[*service]*btree.Set[string]{},
 		policies: map[string]*link.Policy{}, peers: map[string]bool{},
 	}
 	return t.views[node]
@@ -98,7 +101,7 @@ func (v *View) noteEndpoints(s *service, keys []string) {
 	v.wake()
 }
 
-// Take is what the node has yet to be told, or nil. Only one goroutine may call it.
+// Take is what the node has yet to be told, or nil.
 func (v *View) Take() *link.Network {
 	t, news := v.table, v.news
 	v.news = unsent{}
@@ -116,8 +119,8 @@ func (v *View) Take() *link.Network {
 		news.services, news.policies = map[*service]bool{}, map[string]bool{}
 		maps.Copy(news.services, t.public)
 		maps.Copy(news.services, t.used[v.node])
-		for pod := range t.state.Nodes[v.node].Units {
-			news.policies[pod] = true
+		for _, u := range t.state.UnitsOn(v.node) {
+			news.policies[u.Pod.ID] = true
 		}
 	}
 	for node := range news.peers {
@@ -130,7 +133,7 @@ func (v *View) Take() *link.Network {
 		if _, told := v.services[s]; told {
 			v.services[s] = s.endpoints
 			if s.calledFrom(v.node) {
-				v.named[s] = s.keys
+				v.named[s] = s.keys.Copy()
 			}
 			for key := range keys {
 				v.tellEndpoint(m, s, key)
@@ -154,7 +157,7 @@ func (v *View) tellService(m *link.Network, s *service) {
 		named := v.named[s]
 		delete(v.named, s)
 		if s.calledFrom(v.node) {
-			v.named[s] = s.keys
+			v.named[s] = s.keys.Copy()
 		}
 		for _, key := range append(changedKeys(before, s.endpoints), inOne(named, v.named[s])...) {
 			v.tellEndpoint(m, s, key)
@@ -168,7 +171,7 @@ func (v *View) tellService(m *link.Network, s *service) {
 
 func (v *View) tellEndpoint(m *link.Network, s *service, key string) {
 	id, endpoint := s.workload.ID, s.endpoints[key]
-	if endpoint == nil && v.named[s][key] {
+	if endpoint == nil && has(v.named[s], key) {
 		endpoint = noPod
 	}
 	if m.Endpoints[id] == nil {
@@ -182,7 +185,7 @@ func (v *View) tellEndpoint(m *link.Network, s *service, key string) {
 
 func (v *View) tellPolicy(m *link.Network, pod string) {
 	var policy *link.Policy
-	if u := v.table.state.Nodes[v.node].Units[pod]; u != nil && u.Pod.Live() {
+	if u := v.table.state.UnitOfPod(v.node, pod); u != nil && u.Pod.Live() {
 		policy = v.table.policy(u)
 	}
 	if reflect.DeepEqual(policy, v.policies[pod]) {
@@ -217,7 +220,7 @@ func (v *View) tellPeer(m *link.Network, node string) {
 	v.peers[node], m.Peers[node] = true, nil
 	if peer, ok := v.table.peers[node]; ok {
 		m.Peers[node] = &peer
-	} else if v.table.state.Nodes[node] == nil {
+	} else if state.Nodes.Get(v.table.state, node) == nil {
 		delete(v.peers, node)
 	}
 }

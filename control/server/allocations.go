@@ -16,96 +16,97 @@ import (
 
 const (
 	maxIdempotencyKeyBytes = 255
-	// confirmPatience ends an ask whose repeated key waits for a node that stays away.
-	confirmPatience = 5 * allocate.AnswerTimeout
+	// confirmTimeout ends a request whose repeated key waits for a node that stays away.
+	confirmTimeout = 5 * allocate.AnswerTimeout
 )
 
-// outcome is an ask's answer.
-type outcome struct {
-	allocation api.Allocation
-	err        error
-}
+var errAllocationCut = api.Errorf(api.Unavailable,
+	"control could not see the allocation through; send the request again, with the same %s", api.IdempotencyHeader)
 
-// newAsk makes an ask that is answered on a channel, once what the answer says is durable.
-func newAsk(ctx context.Context, in api.NewAllocation) (*state.Ask, <-chan outcome) {
-	answered := make(chan outcome, 1)
-	return &state.Ask{
-		NewAllocation: in, Patient: in.WaitSeconds > 0, Gone: func() bool { return ctx.Err() != nil },
-		Grant: func(cluster *state.State, u *state.Unit, receipt state.Receipt) {
-			granted := api.Allocation{Allocation: receipt.Allocation, Ended: receipt.Ended,
-				Unit: api.Unit{ID: receipt.UnitID, Key: receipt.UnitKey}}
-			if u != nil {
-				granted.Unit = status.WholeUnit(cluster, u)
-			}
-			cluster.AfterCommit(func() { answered <- outcome{allocation: granted} })
-		},
-		Refuse: func(cluster *state.State, err error) { cluster.AfterCommit(func() { answered <- outcome{err: err} }) },
-	}, answered
+func (c call) allocationRequest(in api.NewAllocation) (state.AllocationRequest, error) {
+	r := state.AllocationRequest{NewAllocation: in, Wait: in.WaitSeconds > 0, Key: c.Header.Get(api.IdempotencyHeader)}
+	if len(r.Key) > maxIdempotencyKeyBytes {
+		return r, api.Errorf(api.Invalid, "an %s has %d bytes at most", api.IdempotencyHeader, maxIdempotencyKeyBytes)
+	}
+	if r.Key == "" {
+		return r, nil
+	}
+	in.WaitSeconds = 0 // a retry may well have less time left
+	meaning, err := json.Marshal(&in, json.Deterministic(true))
+	r.Digest = auth.Hash(meaning)[:16]
+	return r, err
 }
-
-var errAskCut = api.Errorf(api.Unavailable, "control could not see the allocation through; send the request again, with the same %s",
-	api.IdempotencyHeader)
 
 func (s *Server) allocate(c call, in api.NewAllocation) (api.Allocation, error) {
-	ask, answered := newAsk(c.Context(), in)
-	key := c.Header.Get(api.IdempotencyHeader)
-	if len(key) > maxIdempotencyKeyBytes {
-		return api.Allocation{}, api.Errorf(api.Invalid, "an %s has %d bytes at most", api.IdempotencyHeader, maxIdempotencyKeyBytes)
+	request, err := c.allocationRequest(in)
+	if err != nil {
+		return api.Allocation{}, err
 	}
-	if key != "" {
-		meaning := in
-		meaning.WaitSeconds = 0 // a retry may well have less time left
-		request, err := json.Marshal(&meaning, json.Deterministic(true))
-		if err != nil {
-			return api.Allocation{}, err
-		}
-		ask.Digest = auth.Hash(request)[:16]
-	}
-	var w *state.Workload
-	var asked *state.State
-	var reloaded <-chan struct{}
-	if err := s.Engine.Write(c.Context(), func(cluster *state.State, at state.Moment) (err error) {
-		w, err = c.workload(cluster)
+	id, answers := s.Broker.Open()
+	defer s.Broker.Close(id)
+	request.ID = id
+	if _, err := s.update(c, func(tx *state.Tx) error {
+		w, err := c.workload(tx.View)
 		if err != nil {
 			return err
 		}
-		asked, reloaded = cluster, s.Engine.Reloaded()
-		if key != "" {
-			ask.Key = auth.Hash([]byte(w.ID + key))[:32]
-		}
-		allocate.Ask(cluster, w, ask, at)
-		return nil
+		return allocate.Enqueue(tx, w, request)
 	}); err != nil {
 		return api.Allocation{}, err
 	}
-	// endWait has a waiting ask take a last look, or, if its caller has gone, only leave.
-	endWait := func() {
-		_ = s.Engine.Write(context.WithoutCancel(c.Context()), func(cluster *state.State, at state.Moment) error {
-			ask.Patient = false
-			if cluster == asked && allocate.Leave(w, ask) {
-				allocate.Ask(cluster, w, ask, at)
-			}
+	answer, answered := s.awaitAnswer(c, request, answers)
+	switch {
+	case !answered:
+		return api.Allocation{}, errAllocationCut
+	case answer.Err != nil:
+		return api.Allocation{}, answer.Err
+	}
+	receipt := answer.Receipt
+	granted := api.Allocation{Allocation: receipt.Allocation, Ended: receipt.Ended,
+		Unit: api.Unit{ID: receipt.UnitID, Key: receipt.UnitKey}}
+	if answer.Unit != nil {
+		granted.Unit = c.forCaller(status.WholeUnit(s.Engine.View(), answer.Unit))
+	}
+	return granted, nil
+}
+
+// awaitAnswer follows a request that is in the engine. If it gives no answer, the request is gone, and has left no unit allocated
+// that its caller could not find again.
+func (s *Server) awaitAnswer(c call, r state.AllocationRequest, answers <-chan allocate.Answer) (answer allocate.Answer, answered bool) {
+	key := state.Key(c.PathValue("namespace"), c.PathValue("name"))
+	follow := func(ctx context.Context, change func(*state.Tx)) {
+		_ = s.Engine.UpdateUntilStored(ctx, func(tx *state.Tx) error { // it fails only if control stops, or the caller goes
+			change(tx)
 			return nil
 		})
 	}
-	timer := time.NewTimer(cmp.Or(time.Duration(in.WaitSeconds)*time.Second, confirmPatience))
+	timer := time.NewTimer(cmp.Or(time.Duration(r.WaitSeconds)*time.Second, confirmTimeout))
 	defer timer.Stop()
-	for waiting := in.WaitSeconds > 0; ; waiting = false {
+	for waiting, over := r.Wait, false; !over; waiting = false {
 		select {
-		case result := <-answered:
-			return result.allocation, result.err
+		case answer = <-answers:
+			answered, over = true, true
 		case <-timer.C:
+			over = !waiting
 			if waiting {
-				endWait()
-				timer.Reset(confirmPatience)
-				continue
+				follow(c.Context(), func(tx *state.Tx) { allocate.EndWait(tx, key, r.ID) })
+				timer.Reset(confirmTimeout)
 			}
-		case <-reloaded:
 		case <-c.Context().Done():
-			if waiting {
-				endWait()
-			}
+			over = true
 		}
-		return api.Allocation{}, errAskCut
 	}
+	lasting := context.WithoutCancel(c.Context())
+	if !answered {
+		follow(lasting, func(tx *state.Tx) { allocate.Cancel(tx, key, r.ID) })
+		select {
+		case answer, answered = <-answers:
+		default:
+		}
+	}
+	if answered && answer.Err == nil && c.Context().Err() != nil {
+		follow(lasting, func(tx *state.Tx) { allocate.Abandon(tx, key, answer.Receipt) })
+		return answer, false
+	}
+	return answer, answered
 }

@@ -5,7 +5,7 @@ import (
 	"net/http"
 
 	"github.com/zero/zero/control/backup"
-	"github.com/zero/zero/control/reconcile"
+	"github.com/zero/zero/control/restore"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
 )
@@ -14,11 +14,15 @@ import (
 const maxBackups = 2
 
 func (s *Server) getRestore(call, api.None) (api.RestoreReview, error) {
-	return read(s, func(cluster *state.State) (api.RestoreReview, error) { return reconcile.Review(cluster), nil })
+	return restore.Review(s.Engine.View()), nil
 }
 
-func (s *Server) confirmRestore(c call, in api.RestoreConfirmation) (api.RestoreReview, error) {
-	return s.Engine.ConfirmRestore(c.Context(), in.Digest)
+func (s *Server) confirmRestore(c call, in api.RestoreConfirmation) (confirmed api.RestoreReview, err error) {
+	_, err = s.update(c, func(tx *state.Tx) (err error) {
+		confirmed, err = restore.Confirm(tx, in.Digest)
+		return err
+	})
+	return confirmed, err
 }
 
 func (s *Server) createBackup(c call) error {

@@ -15,6 +15,9 @@ import (
 	"github.com/zero/zero/schemas/api"
 )
 
+// maxPrincipalBodyBytes has room for a unit's user data and labels. A pod may send many bodies at once.
+const maxPrincipalBodyBytes = 512 << 10
+
 // transferIdleTimeout takes the place of a request's time limit, since an archive can be of any size.
 const transferIdleTimeout = time.Minute
 

@@ -8,7 +8,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/control/auth"
-	"github.com/zero/zero/control/engine"
+	"github.com/zero/zero/control/commands"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/store"
 	"github.com/zero/zero/schemas/api"
@@ -20,7 +20,7 @@ const awayAfter = 10 * time.Second
 
 // urls lists control's processes, if it has several.
 func (s *Server) urls() []string {
-	urls, _ := read(s, func(cluster *state.State) ([]string, error) { return cluster.Cluster.Controls, nil })
+	urls := s.Engine.View().Cluster().Controls
 	if len(urls) < 2 {
 		return nil
 	}
@@ -35,7 +35,7 @@ func (s *Server) listControls(call, api.None) (api.Controls, error) {
 		if time.Since(member.Seen) > awayAfter {
 			shown.State = "away"
 		}
-		if member.URL != s.URL && member.Claim == "" {
+		if member.URL != s.URL && member.KeyRequest == "" {
 			list.Controls = append(list.Controls, shown)
 		}
 	}
@@ -51,24 +51,24 @@ func (s *Server) giveKey(w http.ResponseWriter, r *http.Request) error {
 	hash := auth.Hash([]byte(join.Secret))
 	spent := api.Errorf(api.Unauthorized,
 		"the token is used up, has expired or is not for a control process; create one with `zero node join-token --control`")
-	if token, ok := s.Engine.Token(hash); !ok || !token.Control || token.Expired(time.Now()) {
+	if token := state.Tokens.Get(s.Engine.View(), hash); token == nil || !token.Control || token.Expired(time.Now()) {
 		return spent
 	}
 	members, err := s.Store.Members()
 	if err != nil {
 		return err
 	}
-	asker := slices.IndexFunc(members, func(member store.Member) bool { return member.Claim == hash })
+	asker := slices.IndexFunc(members, func(member store.Member) bool { return member.KeyRequest == hash })
 	if asker < 0 {
 		return api.Errorf(api.Forbidden, "the new control process does not use this cluster's store; give it the same --store")
 	}
-	r = engine.Audited(r, api.AuditEntry{By: "control", Action: "joinControl", Name: members[asker].URL})
-	err = s.Engine.Write(r.Context(), func(cluster *state.State, _ state.Moment) error {
-		if !cluster.RemoveTokens(func(token state.Token) bool { return token.Hash == hash }) {
+	entry := api.AuditEntry{By: "control", From: remoteHost(r), Action: "joinControl", Name: members[asker].URL}
+	_, err = s.Engine.Update(r.Context(), commands.Audited(&entry, func(tx *state.Tx) error {
+		if state.Tokens.Delete(tx, hash) == nil {
 			return spent
 		}
 		return nil
-	})
+	}))
 	if err == nil {
 		answer(w, http.StatusOK, link.Key{PEM: string(s.Vault.Key())})
 	}

@@ -3,6 +3,8 @@ package server
 import (
 	"context"
 	"time"
+
+	"github.com/zero/zero/schemas/api"
 )
 
 const (
@@ -28,7 +30,7 @@ func (s *Server) whileAuthorized(c call, handle func(call) error) error {
 
 // awaitRefusal returns once the call's token would be refused, or the call is over.
 func (s *Server) awaitRefusal(c call) error {
-	changed, stop := s.Engine.Watch(c.token.Hash)
+	changed, stop := s.Changes.Watch(api.Object{Kind: api.KindToken, Name: c.token.Name})
 	defer stop()
 	for c.Context().Err() == nil {
 		if err := s.authorizeAgain(c); err != nil {
@@ -51,6 +53,6 @@ func (s *Server) awaitRefusal(c call) error {
 
 // authorizeAgain follows a wait, so that a token learns nothing of what came after its end.
 func (s *Server) authorizeAgain(c call) error {
-	_, err := s.authorize(c.endpoint, c.Request)
+	_, err := s.authorize(c.needs, c.Request)
 	return err
 }

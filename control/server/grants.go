@@ -4,53 +4,47 @@ import (
 	"time"
 
 	"github.com/zero/zero/control/grants"
+	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
 )
 
 func (s *Server) createGrant(c call, in api.NewGrant) (api.Grant, error) {
-	return s.changeGrant(c, func(cluster *state.State, at state.Moment) (*state.Grant, error) {
-		return grants.Create(cluster, s.Vault, c.PathValue("namespace"), in, at)
+	c.audit.Name = in.Name
+	return s.updateGrant(c, func(tx *state.Tx) (*record.Grant, error) {
+		return grants.Create(tx, s.Vault, c.PathValue("namespace"), in)
 	})
 }
 
 func (s *Server) acceptGrant(c call, in api.GrantAcceptance) (api.Grant, error) {
-	return s.changeGrant(c, func(cluster *state.State, at state.Moment) (*state.Grant, error) {
-		return grants.Accept(cluster, s.Vault, c.PathValue("namespace"), c.PathValue("name"), in.Offer, at)
-	})
-}
-
-func (s *Server) changeGrant(c call, change func(*state.State, state.Moment) (*state.Grant, error)) (api.Grant, error) {
-	return write(s, c, func(cluster *state.State, at state.Moment) (api.Grant, error) {
-		g, err := change(cluster, at)
-		if err != nil {
-			return api.Grant{}, err
-		}
-		return grants.Show(cluster, g, at.Now), nil
-	})
-}
-
-func (s *Server) listGrants(c call, _ api.None) (api.Grants, error) {
-	identity := grants.Identity(s.Vault)
-	return readNamespace(s, c, func(cluster *state.State, n *state.Namespace) api.Grants {
-		return api.Grants{Cluster: identity, Grants: byName(n.Grants, func(g *state.Grant) api.Grant {
-			return grants.Show(cluster, g, time.Now())
-		})}
+	return s.updateGrant(c, func(tx *state.Tx) (*record.Grant, error) {
+		return grants.Accept(tx, s.Vault, c.PathValue("namespace"), c.PathValue("name"), in.Offer)
 	})
 }
 
 func (s *Server) revokeGrant(c call, _ api.None) (api.Grant, error) {
-	return s.changeGrant(c, func(cluster *state.State, _ state.Moment) (*state.Grant, error) {
-		n, err := c.namespace(cluster)
-		if err != nil {
-			return nil, err
-		}
-		g := n.Grants[c.PathValue("name")]
-		if g == nil {
-			return nil, api.Errorf(api.NotFound, "there is no grant %.80q in the namespace %s; `zero grant list` shows those there are",
-				c.PathValue("name"), n.Name)
-		}
-		cluster.RemoveGrant(g)
-		return g, nil
+	return s.updateGrant(c, func(tx *state.Tx) (*record.Grant, error) {
+		return grants.Revoke(tx, c.PathValue("namespace"), c.PathValue("name"))
 	})
+}
+
+func (s *Server) updateGrant(c call, command func(*state.Tx) (*record.Grant, error)) (api.Grant, error) {
+	var g *record.Grant
+	view, err := s.update(c, func(tx *state.Tx) (err error) {
+		g, err = command(tx)
+		return err
+	})
+	if err != nil {
+		return api.Grant{}, err
+	}
+	return grants.Show(view, g, time.Now()), nil
+}
+
+func (s *Server) listGrants(c call, _ api.None) (list api.Grants, err error) {
+	view := s.Engine.View()
+	list.Cluster = grants.Identity(s.Vault)
+	list.Grants, list.Page, err = pageOfNamespace(c, view, state.Grants, func(g *record.Grant) api.Grant {
+		return grants.Show(view, g, time.Now())
+	})
+	return list, err
 }

@@ -1,29 +1,31 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"log/slog"
-	"maps"
 	"net/http"
-	"slices"
+	"strings"
 
+	"github.com/zero/zero/control/commands"
 	"github.com/zero/zero/control/images"
+	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
 )
 
-func showImage(cluster *state.State, name string) api.Image {
-	tag := cluster.Tags[name]
-	image := cluster.Images[tag.Digest]
-	return api.Image{Name: name, Digest: tag.Digest, Architectures: image.Resolved.Architectures, SizeBytes: image.SizeBytes,
-		PushedAt: tag.PushedAt}
+func showImage(view state.View, tag *record.Tag) api.Image {
+	image := state.Images.Get(view, tag.Digest)
+	return api.Image{
+		Name: tag.Name, Digest: tag.Digest, Architectures: image.Resolved.Architectures, SizeBytes: image.SizeBytes, PushedAt: tag.PushedAt,
+	}
 }
 
-func (s *Server) listImages(call, api.None) (api.Images, error) {
-	return read(s, func(cluster *state.State) (api.Images, error) {
-		return api.Images{Images: byName(cluster.Tags, func(tag state.Tag) api.Image { return showImage(cluster, tag.Name) })}, nil
-	})
+func (s *Server) listImages(c call, _ api.None) (list api.Images, err error) {
+	view := s.Engine.View()
+	list.Images, list.Page, err = pageOfTable(c, view, state.Tags.Rows, "", func(tag *record.Tag) api.Image { return showImage(view, tag) })
+	return list, err
 }
 
 func (s *Server) pushImage(c call) error {
@@ -32,9 +34,9 @@ func (s *Server) pushImage(c call) error {
 	if err != nil {
 		return err
 	}
-	records := make([]*state.Image, len(imported))
+	records := make([]*record.Image, len(imported))
 	for i, image := range imported {
-		records[i] = &state.Image{SizeBytes: image.SizeBytes}
+		records[i] = &record.Image{SizeBytes: image.SizeBytes}
 		records[i].Resolved, err = s.Images.Inspect(image.Digest)
 		if err != nil {
 			return err
@@ -42,21 +44,22 @@ func (s *Server) pushImage(c call) error {
 	}
 	s.recording.Lock()
 	defer s.recording.Unlock()
-	for _, record := range records {
-		if err := s.shareImage(record); err != nil {
+	for _, image := range records {
+		if err := s.shareImage(image); err != nil {
 			return err
 		}
 	}
 	// Collect spares the blobs only while the request lasts, so a caller that has gone must not get its name recorded.
-	pushed, err := write(s, c, func(cluster *state.State, at state.Moment) (list api.Images, _ error) {
-		if err := c.Context().Err(); err != nil {
-			return list, err
-		}
+	var pushed api.Images
+	_, err = s.update(c, func(tx *state.Tx) error {
+		var names []string
 		for i, image := range imported {
-			cluster.AddImage(state.Tag{Name: image.Name, Digest: image.Digest, PushedAt: at.Now.UTC()}, records[i])
-			list.Images = append(list.Images, showImage(cluster, image.Name))
+			commands.AddImage(tx, image.Name, *records[i])
+			pushed.Images = append(pushed.Images, showImage(tx.View, state.Tags.Get(tx, image.Name)))
+			c.audit.Name, names = cmp.Or(c.audit.Name, image.Name), append(names, image.Name+"@"+image.Digest)
 		}
-		return list, nil
+		c.addDetail(strings.Join(names, ", "))
+		return c.Context().Err()
 	})
 	if err == nil {
 		answer(c.w, api.PushImage.Status, pushed)
@@ -67,15 +70,9 @@ func (s *Server) pushImage(c call) error {
 func (s *Server) deleteImage(c call, _ api.None) (api.None, error) {
 	name, err := images.CanonicalName(c.URL.Query().Get("name"))
 	if err != nil {
-		return api.None{}, invalidField("name", "image", err.Error())
+		return api.None{}, api.InvalidField("name", "image", err.Error())
 	}
-	err = s.Engine.Write(c.Context(), func(cluster *state.State, _ state.Moment) error {
-		if _, ok := cluster.Tags[name]; !ok {
-			return api.Errorf(api.NotFound, "no pushed image is named %s; `zero image list` shows those there are", name)
-		}
-		cluster.RemoveTag(name)
-		return nil
-	})
+	_, err = s.update(c, func(tx *state.Tx) error { return commands.DeleteImage(tx, name) })
 	if err == nil {
 		s.CollectImages(c.Context())
 	}
@@ -89,18 +86,18 @@ func (s *Server) CollectImages(ctx context.Context) {
 	if s.backups.Load() > 0 {
 		return
 	}
-	var kept []string
-	blobs := map[string]bool{}
-	err := s.Engine.Write(ctx, func(cluster *state.State, at state.Moment) error {
-		cluster.SweepImages(at.Now)
-		kept = slices.Collect(maps.Keys(cluster.Images))
-		for _, image := range cluster.Images {
-			for _, blob := range image.Blobs {
-				blobs[blob] = true
-			}
-		}
+	view, err := s.Engine.Update(ctx, func(tx *state.Tx) error {
+		commands.SweepImages(tx)
 		return nil
 	})
+	var kept []string
+	blobs := map[string]bool{}
+	for digest, image := range state.Images.All(view) {
+		kept = append(kept, digest)
+		for _, blob := range image.Blobs {
+			blobs[blob] = true
+		}
+	}
 	if err == nil && s.Shared {
 		err = s.Store.SweepBlobs(blobs)
 	}
@@ -114,7 +111,7 @@ func (s *Server) CollectImages(ctx context.Context) {
 
 func (s *Server) registry(images http.Handler) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
-		if _, err := s.hub.Identify(r); err != nil {
+		if _, err := s.Hub.Identify(r); err != nil {
 			return api.Errorf(api.Forbidden, "%v", err)
 		}
 		liftWriteTimeout(w)
@@ -124,12 +121,12 @@ func (s *Server) registry(images http.Handler) handler {
 }
 
 // shareImage lists a pushed image's blobs in its record, and puts them where the standbys find them.
-func (s *Server) shareImage(record *state.Image) (err error) {
-	record.Blobs, err = s.Images.Blobs(record.Resolved.Digest)
+func (s *Server) shareImage(image *record.Image) (err error) {
+	image.Blobs, err = s.Images.Blobs(image.Resolved.Digest)
 	if err != nil || !s.Shared {
 		return err
 	}
-	for _, blob := range record.Blobs {
+	for _, blob := range image.Blobs {
 		if err := s.Images.Read(blob, func(content io.Reader, _ int64) error { return s.Store.PutBlob(blob, content) }); err != nil {
 			return api.Errorf(api.Unavailable, "control cannot store the image: %v; check its database, then push again", err)
 		}
@@ -139,17 +136,9 @@ func (s *Server) shareImage(record *state.Image) (err error) {
 
 // fetchImage gets the blobs of an image that was pushed to another control process.
 func (s *Server) fetchImage(root string) error {
-	if !s.Shared {
+	image := state.Images.Get(s.Engine.View(), root)
+	if !s.Shared || image == nil {
 		return nil
 	}
-	blobs, err := read(s, func(cluster *state.State) (blobs []string, _ error) {
-		if image := cluster.Images[root]; image != nil {
-			blobs = image.Blobs
-		}
-		return blobs, nil
-	})
-	if err != nil {
-		return err
-	}
-	return s.Images.Fetch(blobs, s.Store.ReadBlob)
+	return s.Images.Fetch(image.Blobs, s.Store.ReadBlob)
 }

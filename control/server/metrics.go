@@ -3,9 +3,7 @@ package server
 import (
 	"bytes"
 	"context"
-	"maps"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 
@@ -43,7 +41,7 @@ func (s *Server) newMetrics() metrics {
 		}, []string{"route"}),
 	}
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(m.requests, m.durations, s.Engine.Metrics.Steps, s.Engine.Metrics.Failures,
+	registry.MustRegister(m.requests, m.durations, s.Engine.Metrics.Steps, s.Engine.Metrics.Failures, s.Engine.Metrics.Panics,
 		prometheus.CollectorFunc(s.collectCluster),
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	m.handler = promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
@@ -79,56 +77,36 @@ func workloadMetric(name, help string) *prometheus.Desc {
 	return prometheus.NewDesc(name, help, []string{"namespace", "workload"}, nil)
 }
 
-// collectCluster copies its figures out first, so that commits wait no longer than that.
 func (s *Server) collectCluster(out chan<- prometheus.Metric) {
-	type figure struct {
-		of     *prometheus.Desc
-		value  int
-		labels []string
+	gauge := func(of *prometheus.Desc, value int, labels ...string) {
+		out <- prometheus.MustNewConstMetric(of, prometheus.GaugeValue, float64(value), labels...)
 	}
-	figures := []figure{{controlInfo, 1, []string{s.Version}}}
-	truth := map[bool]int{true: 1}
-	_ = s.Engine.Read(func(cluster *state.State) error { // while the store cannot be read, its failures are the news
-		for name, n := range cluster.Nodes {
-			labels, shown := []string{name}, status.Node(cluster, n)
-			figures = append(figures, figure{nodeConnected, truth[shown.Connected], labels}, figure{nodePods, shown.Pods, labels},
-				figure{nodeReserved, shown.ReservedMemoryMiB << 20, labels}, figure{nodeMemory, shown.Host.MemoryMiB << 20, labels})
-		}
-		now := time.Now()
-		for _, namespace := range cluster.Namespaces {
-			for name, w := range namespace.Workloads {
-				labels, shown := []string{namespace.Name, name}, status.Workload(cluster, w, now)
-				figures = append(figures, figure{workloadWanted, shown.Wanted, labels}, figure{workloadReady, shown.Ready, labels},
-					figure{workloadStalled, truth[shown.State == api.WorkloadStalled || shown.State == api.WorkloadFailed], labels})
-			}
-		}
-		return nil
-	})
-	for _, f := range figures {
-		out <- prometheus.MustNewConstMetric(f.of, prometheus.GaugeValue, float64(f.value), f.labels...)
+	view, truth := s.Engine.View(), map[bool]int{true: 1}
+	gauge(controlInfo, 1, s.Version)
+	for name, n := range state.Nodes.All(view) {
+		shown := status.Node(view, n)
+		gauge(nodeConnected, truth[shown.Connected], name)
+		gauge(nodePods, shown.Pods, name)
+		gauge(nodeReserved, shown.ReservedMemoryMiB<<20, name)
+		gauge(nodeMemory, shown.Host.MemoryMiB<<20, name)
 	}
-}
-
-// checkMetricsToken keeps a token that was made for Prometheus to the routes that it needs.
-func checkMetricsToken(token state.Token, endpoint api.Endpoint) error {
-	if !token.Metrics || slices.Contains([]string{api.GetMetrics.Name, api.GetNodeMetrics.Name, api.ListMetricTargets.Name},
-		endpoint.Name) {
-		return nil
+	for _, w := range state.Workloads.All(view) {
+		shown := status.Workload(view, w)
+		gauge(workloadWanted, shown.Wanted, w.Namespace, w.Name)
+		gauge(workloadReady, shown.Ready, w.Namespace, w.Name)
+		gauge(workloadStalled, truth[shown.State == api.WorkloadStalled || shown.State == api.WorkloadFailed], w.Namespace, w.Name)
 	}
-	return api.Errorf(api.Forbidden, "the token %s may only read metrics; get another with `zero token create`", token.Name)
 }
 
 func (s *Server) listMetricTargets(c call, _ api.None) (api.MetricTargets, error) {
-	return read(s, func(cluster *state.State) (api.MetricTargets, error) {
-		target := func(instance, path string) api.MetricTarget {
-			return api.MetricTarget{Targets: []string{c.Host}, Labels: map[string]string{"instance": instance, "__metrics_path__": path}}
-		}
-		targets := api.MetricTargets{target("control", api.GetMetrics.Path)}
-		for _, name := range slices.Sorted(maps.Keys(cluster.Nodes)) {
-			targets = append(targets, target("node/"+name, strings.Replace(api.GetNodeMetrics.Path, "{name}", name, 1)))
-		}
-		return targets, nil
-	})
+	target := func(instance, path string) api.MetricTarget {
+		return api.MetricTarget{Targets: []string{c.Host}, Labels: map[string]string{"instance": instance, "__metrics_path__": path}}
+	}
+	targets := api.MetricTargets{target("control", api.GetMetrics.Path)}
+	for name := range state.Nodes.All(s.Engine.View()) {
+		targets = append(targets, target("node/"+name, strings.Replace(api.GetNodeMetrics.Path, "{name}", name, 1)))
+	}
+	return targets, nil
 }
 
 func (s *Server) controlMetrics(c call) error {
@@ -156,12 +134,12 @@ func (s *Server) nodeUsage(c call, _ api.None) (usage api.NodeUsage, _ error) {
 // readNode has the path's node take a reading.
 func (s *Server) readNode(c call, reading link.Reading) ([]byte, error) {
 	name := c.PathValue("name")
-	if _, err := read(s, func(cluster *state.State) (*state.Node, error) { return cluster.Node(name) }); err != nil {
+	if _, err := s.Engine.View().Node(name); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(c.Context(), readingTimeout)
 	defer cancel()
-	agent, err := s.hub.Call(ctx, name, link.Call{Read: reading})
+	agent, err := s.Hub.Call(ctx, name, link.Call{Read: reading})
 	if err != nil {
 		return nil, err
 	}

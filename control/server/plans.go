@@ -31,19 +31,16 @@ func (s *Server) planWorkload(c call) error {
 }
 
 func (s *Server) planRollback(c call, rollback api.Rollback) (api.Plan, error) {
-	id, err := readWorkload(s, c, func(_ *state.State, w *state.Workload) (string, error) {
-		if rollback.Revision == 0 && w.Revision == w.FirstRevision {
-			return "", api.Errorf(api.NotFound, "%s has only one revision, so there is none to go back to", w.Name)
-		}
-		if rollback.Revision == 0 {
-			rollback.Revision = w.RevisionBefore(w.Revision)
-		}
-		return w.ID, w.CheckRevision(rollback.Revision)
-	})
-	if err != nil {
+	w, err := c.workload(s.Engine.View())
+	switch {
+	case err != nil:
 		return api.Plan{}, err
+	case rollback.Revision == 0 && w.Revision == w.FirstRevision:
+		return api.Plan{}, api.Errorf(api.NotFound, "%s has only one revision, so there is none to go back to", w.Name)
+	case rollback.Revision == 0:
+		rollback.Revision = w.RevisionBefore(w.Revision)
 	}
-	revision, err := state.ReadRevision(s.Store, id, rollback.Revision)
+	revision, err := s.readRevision(w, rollback.Revision)
 	if err != nil {
 		return api.Plan{}, err
 	}
@@ -53,19 +50,15 @@ func (s *Server) planRollback(c call, rollback api.Rollback) (api.Plan, error) {
 	return s.plan(c, &plan.Request{Spec: spec.Spec{Pod: *revision.Pod}, RolledBackFrom: rollback.Revision})
 }
 
-// plan goes between the state and the registries, so that it never holds the one while it waits for the others.
+// plan asks the registries what the planner needs to know, until that has all.
 func (s *Server) plan(c call, request *plan.Request) (api.Plan, error) {
 	request.Namespace, request.Name = c.PathValue("namespace"), c.PathValue("name")
 	request.Answers = map[plan.Lookup]plan.Answer{}
 	ctx, cancel := context.WithTimeout(c.Context(), lookupTimeout)
 	defer cancel()
 	for {
-		var lookups []plan.Lookup
-		var draft *plan.Draft
-		if err := s.Engine.Preview(state.WorkloadPath(request.Namespace, request.Name), func(cluster *state.State) (err error) {
-			draft, lookups, err = plan.Make(cluster, request)
-			return err
-		}); err != nil {
+		draft, lookups, err := plan.Make(s.Engine.View(), request)
+		if err != nil {
 			return api.Plan{}, err
 		}
 		if draft != nil {
@@ -108,45 +101,60 @@ func (s *Server) applyWorkload(c call, apply api.Apply) (api.Applied, error) {
 	if err != nil {
 		return api.Applied{}, err
 	}
-	return write(s, c, func(cluster *state.State, at state.Moment) (api.Applied, error) {
-		applied, err := change.Store(cluster, c.token.Name, at)
+	var applied api.Applied
+	_, err = s.update(c, func(tx *state.Tx) (err error) {
+		applied, err = change.Store(tx, c.token.Name)
 		c.addDetail(change.Summary)
-		return applied, err
+		return err
 	})
+	return applied, err
 }
 
-func workloadID(_ *state.State, w *state.Workload) (string, error) { return w.ID, nil }
+func (s *Server) readRevision(w *state.Workload, number int) (api.Revision, error) {
+	if err := w.CheckRevision(number); err != nil {
+		return api.Revision{}, err
+	}
+	return state.ReadRevision(s.Store, w.ID, number)
+}
 
 // checkSource keeps the history true: a rollback has the content of the revision that it names.
 func (s *Server) checkSource(c call, change *plan.Change) error {
-	id, _ := readWorkload(s, c, workloadID)
-	source, err := state.ReadRevision(s.Store, id, change.RolledBackFrom)
+	var source api.Revision
+	w, err := c.workload(s.Engine.View())
+	if err == nil {
+		source, err = s.readRevision(w, change.RolledBackFrom)
+	}
 	if api.Is(err, api.NotFound) {
 		return nil // storing the change says what is missing
 	}
 	if err == nil && !plan.SameButForSecrets(source.Pod, &change.Spec.Pod) {
-		err = invalidField("rolled_back_from", "reference", "the pod is not revision "+strconv.Itoa(source.Revision)+
+		err = api.InvalidField("rolled_back_from", "reference", "the pod is not revision "+strconv.Itoa(source.Revision)+
 			"'s; apply a rollback's plan as it is")
 	}
 	return err
 }
 
 func (s *Server) listRevisions(c call, _ api.None) (list api.Revisions, _ error) {
-	id, err := readWorkload(s, c, workloadID)
-	if err == nil {
-		list.Revisions, err = state.ReadRevisions(s.Store, id)
+	w, err := c.workload(s.Engine.View())
+	if err != nil {
+		return list, err
 	}
+	revisions, err := state.ReadRevisions(s.Store, w.ID)
+	if err != nil {
+		return list, err
+	}
+	list.Revisions, list.Page, err = pageOfSlice(c, revisions, func(r api.Revision) string { return state.NumberKey(r.Revision) })
 	return list, err
 }
 
 func (s *Server) getRevision(c call, _ api.None) (api.Revision, error) {
 	number, err := strconv.Atoi(c.PathValue("revision"))
 	if err != nil {
-		return api.Revision{}, invalidField("revision", "type", "must be a whole number")
+		return api.Revision{}, api.InvalidField("revision", "type", "must be a whole number")
 	}
-	id, err := readWorkload(s, c, func(_ *state.State, w *state.Workload) (string, error) { return w.ID, w.CheckRevision(number) })
+	w, err := c.workload(s.Engine.View())
 	if err != nil {
 		return api.Revision{}, err
 	}
-	return state.ReadRevision(s.Store, id, number)
+	return s.readRevision(w, number)
 }

@@ -11,11 +11,23 @@ import (
 	"github.com/zero/zero/schemas/strict"
 )
 
-func invalidField(field, rule, message string, allowed ...string) error {
-	return api.InvalidDocument([]strict.Fault{{Field: field, Rule: rule, Message: message, Allowed: allowed}})
+// checkRequest refuses what a route would not honour: neither a mistyped ?version nor an If-Match may be ignored by a delete.
+func checkRequest(endpoint api.Endpoint, r *http.Request) error {
+	conditions := []string{"If-Match", "If-Unmodified-Since"}
+	if r.Method != http.MethodGet { // on a read, these only offer to save a transfer
+		conditions = append(conditions, "If-None-Match", "If-Modified-Since")
+		if endpoint.Name != api.Allocate.Name {
+			conditions = append(conditions, api.IdempotencyHeader)
+		}
+	}
+	for _, header := range conditions {
+		if _, has := r.Header[header]; has {
+			return api.Errorf(api.Invalid, "this route does not honour %s, so it did nothing; send the request without that header", header)
+		}
+	}
+	return checkQuery(endpoint, r)
 }
 
-// checkQuery refuses what a route would not read: a mistyped ?version must not delete every version.
 func checkQuery(endpoint api.Endpoint, r *http.Request) error {
 	if r.URL.RawQuery == "" {
 		return nil
@@ -28,10 +40,13 @@ func checkQuery(endpoint api.Endpoint, r *http.Request) error {
 	for _, parameter := range endpoint.Query {
 		known = append(known, parameter.Name)
 	}
-	for name := range query {
+	for name, values := range query {
 		if !slices.Contains(known, name) {
-			return invalidField(strict.Key("", name), "unknown_field",
+			return api.InvalidField(strict.Key("", name), "unknown_field",
 				"this route has no such query parameter"+strict.Suggest(name, known), known...)
+		}
+		if len(values) > 1 && name != "command" {
+			return api.InvalidField(name, "unique", "is given more than once; give it once")
 		}
 	}
 	return nil

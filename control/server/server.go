@@ -1,25 +1,26 @@
-// Package server answers Zero's HTTP API and the link, from the engine's state.
+// Package server answers Zero's HTTP API and the link. A handler decodes and authorizes a call, and then
+// reads the committed state or hands the engine a command: it decides nothing itself.
 package server
 
 import (
-	"cmp"
 	"net/http"
-	"net/netip"
 	"path"
 	"sync"
 	"sync/atomic"
-	"time"
 
+	"github.com/zero/zero/control/allocate"
 	"github.com/zero/zero/control/auth"
+	"github.com/zero/zero/control/changes"
+	"github.com/zero/zero/control/commands"
 	"github.com/zero/zero/control/engine"
 	"github.com/zero/zero/control/images"
 	"github.com/zero/zero/control/nodes"
 	"github.com/zero/zero/control/preauth"
+	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/store"
 	"github.com/zero/zero/control/webhooks"
 	"github.com/zero/zero/schemas/api"
-	"github.com/zero/zero/schemas/link"
 )
 
 // Server holds what the routes need.
@@ -27,6 +28,10 @@ type Server struct {
 	// Version is control's release.
 	Version string
 	Engine  *engine.Engine
+	// Changes and Broker observe the engine.
+	Changes *changes.Stream
+	Broker  *allocate.Broker
+	Hub     *nodes.Hub
 	// Store has what is not in memory: history, members and blobs. Only the engine writes the state.
 	Store     *store.Term
 	Images    *images.Store
@@ -35,26 +40,20 @@ type Server struct {
 	// Shared means that standbys use the store too.
 	Shared bool
 	// URL is where nodes reach control.
-	URL string
-	// Addresses are those that URL stands for.
-	Addresses      []netip.Addr
+	URL            string
 	WebhookTargets webhooks.Targets
-	// PodTokenLife, unless 0, replaces nodes.PodTokenLife.
-	PodTokenLife time.Duration
 
-	hub *nodes.Hub
-	mux *http.ServeMux
+	mux     *http.ServeMux
+	metrics metrics
 	// recording keeps a push from being recorded between the listing of images and the removal of all others.
 	recording sync.Mutex
-	metrics   metrics
 	// backups counts those under way, which need their images to stay.
 	backups atomic.Int32
 }
 
 // Handler serves every route. Call it once.
 func (s *Server) Handler() http.Handler {
-	s.hub, s.mux = nodes.NewHub(s.Engine, s.Authority, s.Vault), http.NewServeMux()
-	s.hub.Addresses, s.hub.PodTokenLife, s.hub.Release = s.Addresses, s.PodTokenLife, link.ThisRelease(s.Version)
+	s.mux = http.NewServeMux()
 	s.metrics = s.newMetrics()
 	s.addRoutes()
 
@@ -80,9 +79,14 @@ func pattern(endpoint api.Endpoint) string { return endpoint.Method + " " + endp
 // A handler returns an error only while that can still be the answer.
 type handler func(http.ResponseWriter, *http.Request) error
 
-func (s *Server) handle(pattern string, handle handler) {
+// handle adds a route that takes no API token.
+func (s *Server) handle(pattern string, needs permission, handle handler) {
 	s.mux.Handle(pattern, s.metrics.measure(pattern, func(w http.ResponseWriter, r *http.Request) {
-		if err := handle(w, r); err != nil {
+		err := errNoPermission
+		if needs == public || needs == ownCredential {
+			err = handle(w, r)
+		}
+		if err != nil {
 			refuse(w, err)
 		}
 	}))
@@ -91,28 +95,33 @@ func (s *Server) handle(pattern string, handle handler) {
 // call is a request whose token is good.
 type call struct {
 	*http.Request
-	w        http.ResponseWriter
-	token    state.Token
-	endpoint api.Endpoint
+	w     http.ResponseWriter
+	token *record.Token
+	needs permission
+	// audit is the call's entry in the record of changes, to which its handler may add. It is nil if the call gets none.
+	audit *api.AuditEntry
 }
 
-func (s *Server) guard(endpoint api.Endpoint, handle func(call) error) {
-	s.handle(pattern(endpoint), func(w http.ResponseWriter, r *http.Request) error {
-		token, err := s.authorize(endpoint, r)
+// guard adds a route that needs an API token with a permission.
+func (s *Server) guard(endpoint api.Endpoint, needs permission, handle func(call) error) {
+	s.handle(pattern(endpoint), ownCredential, func(w http.ResponseWriter, r *http.Request) error {
+		token, err := s.authorize(needs, r)
+		if token != nil {
+			preauth.Admit(r)
+		}
 		if err != nil {
 			return err
 		}
-		preauth.Admit(r)
-		if err := cmp.Or(checkMetricsToken(token, endpoint), checkQuery(endpoint, r)); err != nil {
+		if err := checkRequest(endpoint, r); err != nil {
 			return err
 		}
-		return s.whileAuthorized(call{audited(endpoint, r, token), w, token, endpoint}, handle)
+		return s.whileAuthorized(call{r, w, token, needs, auditEntry(endpoint, r, token)}, handle)
 	})
 }
 
 // serve adds a route that takes JSON and answers with it.
-func serve[In, Out any](s *Server, route api.Route[In, Out], handle func(call, In) (Out, error)) {
-	s.guard(route.Endpoint, func(c call) error {
+func serve[In, Out any](s *Server, route api.Route[In, Out], needs permission, handle func(call, In) (Out, error)) {
+	s.guard(route.Endpoint, needs, func(c call) error {
 		body, err := c.body()
 		if err != nil {
 			return err
@@ -126,10 +135,9 @@ func serve[In, Out any](s *Server, route api.Route[In, Out], handle func(call, I
 		}
 		out, err := handle(c, in)
 		if route.Method == http.MethodGet {
-			err = cmp.Or(s.authorizeAgain(c), err)
-		}
-		if c.token.Principal != "" {
-			hideLogs(&out)
+			if refusal := s.authorizeAgain(c); refusal != nil {
+				return refusal
+			}
 		}
 		if err == nil {
 			answer(c.w, route.Status, out)
@@ -138,21 +146,16 @@ func serve[In, Out any](s *Server, route api.Route[In, Out], handle func(call, I
 	})
 }
 
-// read answers from the committed state.
-func read[T any](s *Server, view func(*state.State) (T, error)) (out T, err error) {
-	err = s.Engine.Read(func(cluster *state.State) (err error) {
-		out, err = view(cluster)
-		return err
-	})
-	return out, err
+// update runs a call's command, and gives the state as of its commit. The record of changes gets the call's entry in the same commit.
+func (s *Server) update(c call, command engine.Command) (state.View, error) {
+	if c.audit != nil {
+		command = commands.Audited(c.audit, command)
+	}
+	return s.Engine.Update(c.Context(), command)
 }
 
-// write answers once a change is durable.
-func write[T any](s *Server, c call, change func(*state.State, state.Moment) (T, error)) (out T, err error) {
-	err = s.Engine.Write(c.Context(), func(cluster *state.State, at state.Moment) (err error) {
-		out, err = change(cluster, at)
-		c.describe(out)
-		return err
-	})
-	return out, err
+// updateOnly is update for a call that answers with no body.
+func (s *Server) updateOnly(c call, command engine.Command) (api.None, error) {
+	_, err := s.update(c, command)
+	return api.None{}, err
 }

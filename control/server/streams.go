@@ -15,7 +15,6 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/control/nodes"
-	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/status"
 	"github.com/zero/zero/internal/wsstream"
 	"github.com/zero/zero/schemas/api"
@@ -34,18 +33,17 @@ type target struct {
 }
 
 func (s *Server) target(c call, needsLive bool) (target, error) {
-	return readWorkload(s, c, func(cluster *state.State, w *state.Workload) (target, error) {
-		u, err := w.Unit(c.PathValue("key"))
-		if err != nil {
-			return target{}, err
-		}
-		if u.Pod == nil || needsLive && !u.Pod.Live() {
-			shown := status.Unit(cluster, u)
-			return target{}, api.Errorf(api.Conflict, "the unit %s has no running pod: %s",
-				u.Key, strings.TrimSuffix(string(shown.State)+": "+shown.Reason, ": "))
-		}
-		return target{u.Pod.ID, u.Pod.Node, u.Content().Pod}, nil
-	})
+	view := s.Engine.View()
+	u, err := c.unit(view)
+	if err != nil {
+		return target{}, err
+	}
+	if u.Pod == nil || needsLive && !u.Pod.Live() {
+		shown := status.Unit(view, u)
+		return target{}, api.Errorf(api.Conflict, "the unit %s has no running pod: %s",
+			u.Key, strings.TrimSuffix(string(shown.State)+": "+shown.Reason, ": "))
+	}
+	return target{u.Pod.ID, u.Pod.Node, u.Content().Pod}, nil
 }
 
 func (q *query) container(pod *spec.Pod) string {
@@ -92,7 +90,7 @@ func (s *Server) unitLogs(c call) error {
 		return err
 	}
 	ctx := c.Context()
-	agent, err := s.hub.Call(ctx, to.node, link.Call{Pod: to.id, Logs: logs})
+	agent, err := s.Hub.Call(ctx, to.node, link.Call{Pod: to.id, Logs: logs})
 	if err != nil {
 		return err
 	}
@@ -208,7 +206,7 @@ func (s *Server) relay(c call, node string, request link.Call) error {
 	s.auditAccess(c, request)
 	ctx, cancel := context.WithCancel(c.Context())
 	defer cancel()
-	agent, err := s.hub.Call(ctx, node, request)
+	agent, err := s.Hub.Call(ctx, node, request)
 	if err != nil {
 		return err
 	}

@@ -1,10 +1,9 @@
 package server
 
 import (
-	"context"
 	"time"
 
-	"github.com/zero/zero/control/reconcile"
+	"github.com/zero/zero/control/commands"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/status"
 	"github.com/zero/zero/schemas/api"
@@ -12,53 +11,91 @@ import (
 
 const maxDrainSeconds = 365 * 24 * 60 * 60
 
-func (c call) unit(cluster *state.State) (*state.Unit, error) {
-	w, err := c.workload(cluster)
+func (c call) unit(view state.View) (*state.Unit, error) {
+	w, err := c.workload(view)
 	if err != nil {
 		return nil, err
 	}
-	return w.Unit(c.PathValue("key"))
+	return view.Unit(w, c.PathValue("key"))
 }
 
-// settleUnit gives a unit that was created or started its volumes and its pod, so that the answer shows them.
-func (c call) settleUnit(cluster *state.State, u *state.Unit, adoptVolumes bool, at state.Moment) api.Unit {
-	if adoptVolumes || u.Workload.Settings.AdoptVolumes {
-		cluster.AdoptUnitVolumes(u, c.token.Name, at.Now)
+// forCaller leaves out of a unit what the caller may not see. Every unit in an answer passes through here.
+func (c call) forCaller(shown api.Unit) api.Unit {
+	if !c.readsLogs() {
+		shown.HideLogs()
 	}
-	if !u.Pod.Live() && (u.Pod != nil || u.Stopped == "") && u.Run == nil {
-		reconcile.Workload(cluster, u.Workload, at)
-	}
-	return status.WholeUnit(cluster, u)
+	return shown
 }
 
-// changeUnit works on a workload that is being deleted too, whose drains may need cutting short.
-func changeUnit(s *Server, c call, change func(*state.State, *state.Unit, state.Moment) error) (api.Unit, error) {
-	return write(s, c, func(cluster *state.State, at state.Moment) (api.Unit, error) {
-		u, err := c.unit(cluster)
-		if err == nil {
-			err = change(cluster, u, at)
+// showCommitted shows a unit as a commit has left it, with the pod that it got there. One that went in it shows as it last was.
+func (c call) showCommitted(view state.View, u *state.Unit) api.Unit {
+	if committed := view.FindUnit(u.Workload, u.Key); committed != nil && committed.ID == u.ID {
+		u = committed
+	}
+	return c.forCaller(status.WholeUnit(view, u))
+}
+
+// addUnit runs a command that may make a unit of the path's workload.
+func (s *Server) addUnit(c call, command func(*state.Tx, *state.Workload) (*state.Unit, error)) (api.Unit, error) {
+	var u *state.Unit
+	view, err := s.updateWorkload(c, func(tx *state.Tx, w *state.Workload) (err error) {
+		u, err = command(tx, w)
+		if err == nil && c.PathValue("key") == "" {
+			c.addDetail("unit " + u.Key)
 		}
-		if err != nil {
-			return api.Unit{}, err
-		}
-		return status.WholeUnit(cluster, u), nil
+		return err
 	})
+	if err != nil {
+		return api.Unit{}, err
+	}
+	return c.showCommitted(view, u), nil
+}
+
+// updateUnit runs a command on the path's unit, even of a workload that is being deleted, whose drains may need cutting short.
+func (s *Server) updateUnit(c call, command func(*state.Tx, *state.Unit) error) (api.Unit, error) {
+	var u *state.Unit
+	view, err := s.update(c, func(tx *state.Tx) (err error) {
+		u, err = c.unit(tx.View)
+		if err != nil {
+			return err
+		}
+		return command(tx, u)
+	})
+	if err != nil {
+		return api.Unit{}, err
+	}
+	return c.showCommitted(view, u), nil
+}
+
+func (s *Server) listUnits(c call, _ api.None) (list api.Units, _ error) {
+	view, w, err := s.awaitChange(c)
+	if err != nil {
+		return list, err
+	}
+	list.Version, list.Sequence = s.version(view, w), view.Log(w.Namespace, w.Name).Last
+	list.Units, list.Page, err = pageOfTable(c, view, state.Units, w.Key+"/", func(row *state.UnitRow) api.Unit {
+		return c.forCaller(status.Unit(view, view.Join(row)))
+	})
+	return list, err
+}
+
+func (s *Server) getUnit(c call, _ api.None) (api.Unit, error) {
+	view := s.Engine.View()
+	u, err := c.unit(view)
+	if err != nil {
+		return api.Unit{}, err
+	}
+	return c.forCaller(status.WholeUnit(view, u)), nil
 }
 
 func (s *Server) createUnit(c call, in api.NewUnit) (api.Unit, error) {
-	return changeWorkload(s, c, func(cluster *state.State, w *state.Workload, at state.Moment) (api.Unit, error) {
-		u, err := reconcile.Create(cluster, w, in, at)
-		if err != nil {
-			return api.Unit{}, err
-		}
-		return c.settleUnit(cluster, u, in.AdoptVolumes, at), nil
+	return s.addUnit(c, func(tx *state.Tx, w *state.Workload) (*state.Unit, error) {
+		return commands.CreateUnit(tx, w, in, c.token.Name)
 	})
 }
 
-func (s *Server) updateUnit(c call, in api.UnitChange) (api.Unit, error) {
-	return changeUnit(s, c, func(cluster *state.State, u *state.Unit, at state.Moment) error {
-		return reconcile.Update(cluster, u, in, at)
-	})
+func (s *Server) patchUnit(c call, in api.UnitChange) (api.Unit, error) {
+	return s.updateUnit(c, func(tx *state.Tx, u *state.Unit) error { return commands.UpdateUnit(tx, u, in) })
 }
 
 func (c call) drainSeconds() (*int, error) {
@@ -72,35 +109,27 @@ func (c call) drainSeconds() (*int, error) {
 func (s *Server) deleteUnit(c call, _ api.None) (api.None, error) {
 	seconds, err := c.drainSeconds()
 	if err == nil {
-		_, err = changeUnit(s, c, func(cluster *state.State, u *state.Unit, _ state.Moment) error {
-			return reconcile.Delete(cluster, u, seconds)
-		})
+		_, err = s.updateUnit(c, func(tx *state.Tx, u *state.Unit) error { return commands.DeleteUnit(tx, u, seconds) })
 	}
 	return api.None{}, err
 }
 
 func (s *Server) startUnit(c call, in api.UnitStart) (api.Unit, error) {
-	shown, err := changeWorkload(s, c, func(cluster *state.State, w *state.Workload, at state.Moment) (api.Unit, error) {
-		u, err := reconcile.Start(cluster, w, c.PathValue("key"), in, at)
-		if err != nil {
-			return api.Unit{}, err
-		}
-		return c.settleUnit(cluster, u, in.AdoptVolumes, at), nil
+	shown, err := s.addUnit(c, func(tx *state.Tx, w *state.Workload) (*state.Unit, error) {
+		return commands.StartUnit(tx, w, c.PathValue("key"), in, c.token.Name)
 	})
 	if err != nil || in.WaitSeconds == 0 {
 		return shown, err
 	}
 	return s.awaitUnit(c, in.WaitSeconds, func(u *state.Unit, shown api.UnitState) bool {
 		// A ready pod counts once its node has heard of this start, and so will not stop it for having been idle.
-		return shown == api.UnitReady && u.Pod.Status.Life.Wakes == u.Pod.Wakes || u.Stopped != "" || shown == api.UnitFailed ||
-			shown == api.UnitSucceeded
+		ready := shown == api.UnitReady && u.Report.Life.Wakes == u.Pod.Wakes
+		return ready || u.Stopped != "" || shown == api.UnitFailed || shown == api.UnitSucceeded
 	})
 }
 
 func (s *Server) stopUnit(c call, in api.UnitStop) (api.Unit, error) {
-	shown, err := changeUnit(s, c, func(cluster *state.State, u *state.Unit, _ state.Moment) error {
-		return reconcile.Stop(cluster, u, in.DrainTimeoutSeconds)
-	})
+	shown, err := s.updateUnit(c, func(tx *state.Tx, u *state.Unit) error { return commands.StopUnit(tx, u, in.DrainTimeoutSeconds) })
 	if err != nil || in.WaitSeconds == 0 {
 		return shown, err
 	}
@@ -110,33 +139,24 @@ func (s *Server) stopUnit(c call, in api.UnitStop) (api.Unit, error) {
 }
 
 func (s *Server) releaseUnit(c call, in api.UnitRelease) (api.Unit, error) {
-	return changeUnit(s, c, func(cluster *state.State, u *state.Unit, at state.Moment) error {
-		return reconcile.Release(cluster, u, in, at)
-	})
+	return s.updateUnit(c, func(tx *state.Tx, u *state.Unit) error { return commands.ReleaseUnit(tx, u, in) })
 }
 
 // awaitUnit gives the unit once a condition holds, or as it stands when the time is up.
-func (s *Server) awaitUnit(c call, seconds int, done func(*state.Unit, api.UnitState) bool) (api.Unit, error) {
-	changed, stop := s.Engine.Watch(c.path())
+func (s *Server) awaitUnit(c call, seconds int, done func(*state.Unit, api.UnitState) bool) (shown api.Unit, err error) {
+	changed, stop := s.Changes.Watch(api.Object{
+		Kind: api.KindUnit, Namespace: c.PathValue("namespace"), Name: c.PathValue("name"), Key: c.PathValue("key"),
+	})
 	defer stop()
-	ctx, cancel := context.WithTimeout(c.Context(), time.Duration(seconds)*time.Second)
-	defer cancel()
-	for {
-		met := false
-		shown, err := readWorkload(s, c, func(cluster *state.State, w *state.Workload) (shown api.Unit, _ error) {
-			u, err := w.Unit(c.PathValue("key"))
-			if err == nil {
-				shown = status.WholeUnit(cluster, u)
-				met = done(u, shown.State)
-			}
-			return shown, err
-		})
-		if met || err != nil || ctx.Err() != nil {
-			return shown, err
+	await(c, changed, time.Duration(seconds)*time.Second, func() bool {
+		view := s.Engine.View()
+		var u *state.Unit
+		u, err = c.unit(view)
+		if err != nil {
+			return true
 		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-		}
-	}
+		shown = c.forCaller(status.WholeUnit(view, u))
+		return done(u, shown.State)
+	})
+	return shown, err
 }

@@ -1,40 +1,38 @@
 package state
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/zero/zero/schemas/api"
 )
 
 const (
-	kindAudit     = "audit"
-	kindLastAudit = "last_audit"
-
 	// keepAudit bounds the record of changes.
 	keepAudit = 100_000
 	// auditPage entries share all but the last two digits of their keys.
 	auditPage = 100
 )
 
+var lastAudit = Define[int](kindLastAudit)
+
 func auditKey(sequence int) string { return fmt.Sprintf("%016d", sequence) }
 
-// Writes counts what has been stored or removed, so that a caller can tell whether a change did anything.
-func (s *State) Writes() int { return s.writes }
+// LastAudit is the sequence of the newest entry in the record of changes.
+func (v View) LastAudit() int { return *cmp.Or(lastAudit.Get(v, ""), new(0)) }
 
 // Audit numbers an entry, and adds it to the record of changes.
-func (s *State) Audit(entry *api.AuditEntry, now time.Time) {
-	s.LastAudit++
-	entry.Sequence, entry.Time = s.LastAudit, now.UTC()
-	s.put(kindAudit, auditKey(entry.Sequence), entry)
-	s.put(kindLastAudit, "", s.LastAudit)
+func (tx *Tx) Audit(entry api.AuditEntry) {
+	entry.Sequence, entry.Time = tx.LastAudit()+1, tx.Now.UTC()
+	lastAudit.Put(tx, "", new(entry.Sequence))
+	history.Add(tx, object{kindAudit, auditKey(entry.Sequence), &entry})
 	if entry.Sequence > keepAudit {
-		s.remove(kindAudit, auditKey(entry.Sequence-keepAudit))
+		history.Add(tx, object{kind: kindAudit, key: auditKey(entry.Sequence - keepAudit)})
 	}
 }
 
-// ReadAudit gives the newest entries that match, up to a sequence. It reads a page at a time, so that no commit waits long.
+// ReadAudit gives the newest entries that match, up to a sequence. It reads a page at a time.
 func ReadAudit(from Source, newest, limit int, match func(*api.AuditEntry) bool) (found []api.AuditEntry, _ error) {
 	for page := newest / auditPage; page >= 0 && len(found) < limit; page-- {
 		start, kept := len(found), false

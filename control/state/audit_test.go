@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/zero/zero/control/store"
+	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
 )
 
@@ -21,14 +22,14 @@ func TestTheRecordIsBoundedAndReadAcrossPages(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer objects.Close()
-	s := New()
+	tx := NewTx(time.Now(), RandomID)
 	add := func(count int) {
+		began := tx.Savepoint()
 		for range count {
-			s.Audit(new(api.AuditEntry), time.Now())
+			tx.Audit(api.AuditEntry{})
 		}
-		if changed, err := s.TakeChanges().Objects(); err != nil || objects.Commit(changed) != nil {
-			t.Fatal("the commit has failed", err)
-		}
+		changed, _, err := tx.Seal(began, KeepEvents)
+		must.Do(t, err, objects.Commit(changed))
 	}
 	read := func(newest, limit int) string {
 		found, err := ReadAudit(objects, newest, limit, func(e *api.AuditEntry) bool { return e.Sequence%50 == 0 })
@@ -42,7 +43,7 @@ func TestTheRecordIsBoundedAndReadAcrossPages(t *testing.T) {
 	if got := read(299, 4); got != "[250 200 150 100] <nil>" {
 		t.Errorf("a part is %s", got)
 	}
-	s.LastAudit = keepAudit
+	lastAudit.Put(tx, "", new(keepAudit))
 	add(160)
 	if got := read(320, 100); got != "[300 250 200] <nil>" {
 		t.Errorf("the oldest that are kept are %s", got)

@@ -1,92 +1,97 @@
 package state
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"time"
+	"strings"
 
-	"github.com/go-json-experiment/json"
-
-	"github.com/zero/zero/control/store"
-	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/schemas/spec"
 )
 
-// Source is a store, as far as reading goes.
-type Source interface {
-	Get(kind, key string) ([]byte, error)
-	Scan(kind, prefix string, visit func(key string, value []byte) error) error
-	Pick(kind string, keys []string, visit func(key string, value []byte) error) error
-	Keys(kind, prefix string, visit func(key string) error) error
-}
-
-var _ Source = store.Reader{}
-
 var errOrphan = errors.New("it belongs to something that the store lacks")
 
-// Load reads the state. Every node is silent since now, and every workload is touched.
-func Load(from Source, now time.Time) (*State, error) {
-	s, workloads := New(), map[string]*Workload{}
-	err := errors.Join(
-		each(from, kindCluster, func(_ string, c *Cluster) { s.Cluster = *c }),
-		each(from, kindCounters, func(key string, c *Counters) { s.counters[key] = *c }),
-		each(from, kindLastAudit, func(_ string, last *int) { s.LastAudit = *last }),
-		s.loadLogs(from),
-		each(from, kindToken, func(_ string, t *Token) { s.AddToken(*t) }),
-		each(from, kindTag, func(_ string, t *Tag) { s.Tags[t.Name] = *t }),
-		each(from, kindImage, func(_ string, i *Image) { s.Images[i.Resolved.Digest] = i }),
-		each(from, kindNode, func(_ string, n *Node) { s.AddNode(n, now) }),
-		each(from, kindNamespace, func(_ string, n *Namespace) { s.AddNamespace(n) }),
-		scan(from, kindGrant, "", s.loadGrant),
-		scan(from, kindSecret, "", func(_ string, secret *Secret) error {
-			n := s.Namespaces[secret.Namespace]
-			if n == nil {
-				return errOrphan
-			}
-			n.Secrets[secret.Name] = append(n.Secrets[secret.Name], secret)
-			return nil
-		}),
-		scan(from, kindVolume, "", func(_ string, v *Volume) error { return s.loadVolume(v) }),
-		scan(from, kindWorkload, "", func(_ string, w *Workload) error {
-			if s.Namespaces[w.Namespace] == nil {
-				return errOrphan
-			}
-			workloads[w.ID] = w
-			s.index(w)
-			return nil
-		}),
-		scan(from, kindUnit, "", func(_ string, u *Unit) error {
-			u.Workload = workloads[u.WorkloadID]
-			if u.Workload == nil || u.Pod != nil && s.Nodes[u.Pod.Node] == nil {
-				return errOrphan
-			}
-			u.Workload.add(u)
-			if u.Pod != nil {
-				s.Assign(u, u.Pod, now)
-			}
-			return nil
-		}))
-	for _, w := range workloads {
-		slices.SortFunc(w.Units, func(a, b *Unit) int { return cmp.Compare(a.Order, b.Order) })
+// Load fills an empty Tx from a store. Every node is silent since the Tx's time.
+func (tx *Tx) Load(from Source) error {
+	for _, load := range append(slices.Clone(loaders), loadNodes, loadLogs, loadNamespaced, loadWorkloads) {
+		if err := load(tx, from); err != nil {
+			return fmt.Errorf("reading the store: %w", err)
+		}
 	}
-	err = cmp.Or(err, s.loadRevisions(from, workloads))
-	if err != nil {
-		return nil, fmt.Errorf("reading the store: %w", err)
-	}
-	s.TakeChanges()
-	s.abandonArchives(now)
-	return s, nil
+	return nil
 }
 
-// loadRevisions reads those that are in use.
-func (s *State) loadRevisions(from Source, workloads map[string]*Workload) error {
+func loadNodes(tx *Tx, from Source) error {
+	return each(from, kindNode, func(_ string, n *record.Node) { tx.AddNode(n) })
+}
+
+func (v View) checkOwner(namespace string) error {
+	if Namespaces.Get(v, namespace) == nil {
+		return errOrphan
+	}
+	return nil
+}
+
+func loadNamespaced(tx *Tx, from Source) error {
+	return errors.Join(
+		scan(from, kindGrant, "", func(_ string, g *record.Grant) error {
+			tx.AddGrant(g)
+			return tx.checkOwner(g.Local().Namespace)
+		}),
+		scan(from, kindSecret, "", func(_ string, secret *record.Secret) error {
+			tx.appendSecret(secret)
+			return tx.checkOwner(secret.Namespace)
+		}),
+		scan(from, kindVolume, "", func(_ string, v *record.Volume) error {
+			tx.AddVolume(v)
+			return tx.checkOwner(v.Namespace)
+		}))
+}
+
+func loadWorkloads(tx *Tx, from Source) error {
+	var all []*Workload
+	byID, unitsOf := map[string]*Workload{}, map[*Workload][]*UnitRow{}
+	if err := scan(from, kindWorkload, "", func(_ string, stored *record.Workload) error {
+		w := &Workload{Workload: stored, Key: Key(stored.Namespace, stored.Name), Contents: map[int]*Content{}}
+		all, byID[w.ID] = append(all, w), w
+		return tx.checkOwner(w.Namespace)
+	}); err != nil {
+		return err
+	}
+	if err := scan(from, kindUnit, "", func(_ string, u *record.Unit) error {
+		w := byID[u.WorkloadID]
+		if w == nil || u.Pod != nil && Nodes.Get(tx, u.Pod.Node) == nil {
+			return errOrphan
+		}
+		row := newUnitRow(w.Key, u)
+		if u.Pod.Ended() {
+			row.Report = &PodReport{PodStatus: *u.Pod.End}
+		}
+		unitsOf[w] = append(unitsOf[w], row)
+		return nil
+	}); err != nil {
+		return err
+	}
+	if err := loadContents(from, all, unitsOf); err != nil {
+		return err
+	}
+	for _, w := range all {
+		tx.putWorkload(w.Key, w)
+		for _, row := range unitsOf[w] {
+			tx.putUnit(&Unit{Workload: w}, row)
+		}
+	}
+	return nil
+}
+
+// loadContents reads the revisions that are in use.
+func loadContents(from Source, all []*Workload, unitsOf map[*Workload][]*UnitRow) error {
 	wanted := map[string]func(*Content){}
-	for _, w := range workloads {
-		for number := range w.revisionsInUse() {
-			wanted[revisionKey(w.ID, number)] = func(content *Content) { s.hold(w, number, content) }
+	for _, w := range all {
+		for number := range revisionsInUse(w.Workload, unitsOf[w]) {
+			wanted[revisionKey(w.ID, number)] = func(content *Content) { w.Contents[number] = content }
 		}
 	}
 	err := from.Pick(kindContent, slices.Sorted(maps.Keys(wanted)), decoding(kindContent, func(key string, pod *spec.Pod) error {
@@ -97,64 +102,31 @@ func (s *State) loadRevisions(from Source, workloads map[string]*Workload) error
 		}
 		return err
 	}))
-	for key := range wanted {
-		return cmp.Or(err, fmt.Errorf("it has no %s %s", kindContent, key))
+	if err == nil && len(wanted) > 0 {
+		return fmt.Errorf("it has no %s %s", kindContent, slices.Min(slices.Collect(maps.Keys(wanted))))
 	}
 	return err
 }
 
-// ReadRevision reads any of a workload's revisions, with its content.
-func ReadRevision(from Source, workloadID string, number int) (api.Revision, error) {
-	revision, err := get[api.Revision](from, kindRevision, revisionKey(workloadID, number))
-	if err != nil {
-		return api.Revision{}, err
+func loadLogs(tx *Tx, from Source) error {
+	kept := map[string][]*record.Receipt{}
+	if err := errors.Join(
+		each(from, kindLog, func(_ string, g *record.Log) { tx.putLog(&Log{Log: g, Last: g.Dropped}) }),
+		each(from, kindReceipts, func(key string, list *[]*record.Receipt) { kept[key] = *list }),
+	); err != nil {
+		return err
 	}
-	revision.Pod, err = get[spec.Pod](from, kindContent, revisionKey(workloadID, number))
-	return *revision, err
-}
-
-// ReadRevisions lists a workload's revisions, oldest first, without their content.
-func ReadRevisions(from Source, workloadID string) (revisions []api.Revision, err error) {
-	err = scan(from, kindRevision, workloadID+"/", func(_ string, revision *api.Revision) error {
-		revisions = append(revisions, *revision)
-		return nil
-	})
-	return revisions, err
-}
-
-func get[T any](from Source, kind, key string) (*T, error) {
-	value, err := from.Get(kind, key)
-	if err != nil {
-		return nil, err
-	}
-	if value == nil {
-		return nil, api.Errorf(api.NotFound, "the store has no %s %s", kind, key)
-	}
-	record := new(T)
-	return record, json.Unmarshal(value, record)
-}
-
-func each[T any](from Source, kind string, visit func(string, *T)) error {
-	return scan(from, kind, "", func(key string, record *T) error {
-		visit(key, record)
-		return nil
-	})
-}
-
-func scan[T any](from Source, kind, prefix string, visit func(string, *T) error) error {
-	return from.Scan(kind, prefix, decoding(kind, visit))
-}
-
-func decoding[T any](kind string, visit func(string, *T) error) func(string, []byte) error {
-	return func(key string, value []byte) error {
-		record := new(T)
-		err := json.Unmarshal(value, record)
-		if err == nil {
-			err = visit(key, record)
+	return from.Keys(kindEvents, "", func(key string) error {
+		parts, c := strings.Split(key, "/"), chunk{receipts: kept[key]}
+		if _, err := fmt.Sscanf(parts[len(parts)-1], "%d-%d-%d", &c.first, &c.last, &c.at); err != nil || len(parts) != 4 {
+			return fmt.Errorf("%s %s: the key is not a chunk's", kindEvents, key)
 		}
-		if err != nil {
-			return fmt.Errorf("%s %s: %w", kind, key, err)
+		g := tx.Log(parts[1], parts[2]) // nothing else has seen it yet, so it may be changed
+		g.chunks, g.Last = append(g.chunks, c), c.last
+		tx.putLog(g)
+		for _, receipt := range c.receipts {
+			receipts.Put(tx, receipt.Key, receipt)
 		}
 		return nil
-	}
+	})
 }

@@ -1,15 +1,15 @@
 package state
 
 import (
-	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"sort"
 	"strconv"
-	"strings"
 	"time"
 
-	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/control/db"
+	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/schemas/unit"
 )
 
@@ -22,91 +22,104 @@ const (
 // maxChunkEvents keeps a chunk quick to read.
 const maxChunkEvents = 128
 
-// HooksKey is what to watch for the coming and going of webhooks.
-const HooksKey = "webhooks"
+var (
+	logs = storedTable(kindLog, func(_ string, g *Log) []object { return []object{{key: g.path(), record: g.Log}} })
+	// Logs are by their workload's key.
+	Logs = logs.Rows
+	// receipts are those of ended allocations, by Key. Each is kept as long as the event of its end.
+	receipts = db.NewTable[*record.Receipt]()
+	// emitted holds a transaction's events until Seal puts them into chunks.
+	emitted = db.NewQueue[emittedEvent]()
+)
 
-// Log is the events of the workloads that have had one name. The events themselves stay in the
-// store, in chunks: those of one commit share a row. The log outlives its workload, so that
-// readers and webhooks reach its end, and so that no sequence is used twice.
+// Log is a workload's events. They themselves stay in the store, in chunks: those of one commit share a row.
 type Log struct {
-	Namespace string `json:"namespace"`
-	Workload  string `json:"workload"`
-	// Dropped is the sequence of the last event that is no longer kept.
-	Dropped int     `json:"dropped,omitzero"`
-	Hooks   []*Hook `json:"hooks,omitempty"`
-
+	*record.Log
 	// Last is the sequence of the newest event.
-	Last int `json:"-"`
-	// Receipts are those of ended allocations, by Key. Each is kept as long as the event of its end.
-	Receipts map[string]*Receipt `json:"-"`
+	Last int
+	// Failures holds, by URL, why a webhook's last delivery failed.
+	Failures map[string]DeliveryFailure
 
+	// chunks only grows at its end and shrinks at its start, so snapshots can share its array.
 	chunks []chunk
-	open   *openChunk
 }
 
-// Hook is how far a webhook has come.
-type Hook struct {
-	spec.Webhook
-	Delivered int `json:"delivered"`
-
-	Failure  string    `json:"-"`
-	FailedAt time.Time `json:"-"`
+// DeliveryFailure is a webhook's.
+type DeliveryFailure struct {
+	Reason string
+	At     time.Time
 }
 
 // chunk stands for a stored row of events. Its key holds all of this but the receipts.
 type chunk struct {
 	first, last int
 	at          int64
-	receipts    []*Receipt
+	receipts    []*record.Receipt
 }
 
-// openChunk is the one that this commit adds to.
-type openChunk struct {
-	chunk
-	events []unit.Event
+type emittedEvent struct {
+	unit.Event
+	receipt *record.Receipt
 }
 
-// Path is the workload's.
-func (g *Log) Path() string { return WorkloadPath(g.Namespace, g.Workload) }
+func (g *Log) path() string { return kindWorkload + "/" + Key(g.Namespace, g.Workload) }
 
 func (g *Log) key(c chunk) string {
-	return fmt.Sprintf("%s/%019d-%d-%d", g.Path(), c.first, c.last, c.at)
+	return fmt.Sprintf("%s/%019d-%d-%d", g.path(), c.first, c.last, c.at)
 }
 
-// Log finds a workload's log. One that has no record yet is empty, and must not be changed.
-func (s *State) Log(namespace, name string) *Log {
-	floor := s.Cluster.Restore.SequenceFloor
-	return cmp.Or(s.Logs[WorkloadPath(namespace, name)], &Log{Namespace: namespace, Workload: name, Dropped: floor, Last: floor})
-}
-
-func (s *State) openLog(w *Workload) *Log {
-	if w.log == nil {
-		w.log = s.Log(w.Namespace, w.Name)
-		s.Logs[w.Path()] = w.log
+func (g *Log) hooks() []record.Hook {
+	if g == nil {
+		return nil
 	}
-	return w.log
+	return g.Hooks
 }
 
-// SaveLog stores a log's changed fields.
-func (s *State) SaveLog(g *Log) {
-	s.put(kindLog, g.Path(), g)
-	if n := s.Namespaces[g.Namespace]; n != nil && n.Workloads[g.Workload] != nil {
-		s.Changed(n.Workloads[g.Workload])
+// Log finds a workload's log. One that has no row yet is empty.
+func (v View) Log(namespace, name string) *Log {
+	if g := Logs.Get(v, Key(namespace, name)); g != nil {
+		return g
 	}
+	floor := v.Cluster().Restore.SequenceFloor
+	return &Log{Log: &record.Log{Namespace: namespace, Workload: name, Dropped: floor}, Last: floor}
+}
+
+// Receipt finds that of an ended allocation by its Key. It is nil if there is none.
+func (v View) Receipt(key string) *record.Receipt { return receipts.Get(v, key) }
+
+func (tx *Tx) putLog(g *Log) { logs.Put(tx, Key(g.Namespace, g.Workload), g) }
+
+// UpdateLog changes a log's record. Its Hooks are a copy.
+func (tx *Tx) UpdateLog(namespace, name string, change func(*record.Log)) {
+	g := *tx.Log(namespace, name)
+	g.Log = new(*g.Log)
+	g.Hooks = slices.Clone(g.Hooks)
+	change(g.Log)
+	tx.putLog(&g)
+}
+
+// SetDeliveryFailure notes how a webhook's last delivery went. The failure is zero for a success.
+func (tx *Tx) SetDeliveryFailure(namespace, name, url string, failure DeliveryFailure) {
+	g := *tx.Log(namespace, name)
+	failures := map[string]DeliveryFailure{}
+	for _, hook := range g.Hooks {
+		failures[hook.URL] = g.Failures[hook.URL]
+	}
+	failures[url], g.Failures = failure, failures
+	tx.putLog(&g)
 }
 
 // Emit adds an event of a unit to its workload's log, in the same commit as the change that it tells of.
-func (s *State) Emit(u *Unit, eventType unit.EventType, data unit.EventData, at time.Time) {
+func (tx *Tx) Emit(u *Unit, eventType unit.EventType, data unit.EventData, at time.Time) {
+	tx.EmitWithReceipt(u, eventType, data, at, nil)
+}
+
+// EmitWithReceipt is Emit, and keeps a receipt, unless that is nil, for as long as the event.
+func (tx *Tx) EmitWithReceipt(u *Unit, eventType unit.EventType, data unit.EventData, at time.Time, receipt *record.Receipt) {
 	w := u.Workload
-	g := s.openLog(w)
-	if g.open != nil && len(g.open.events) == maxChunkEvents {
-		s.closeChunk(g)
-	}
+	g := *tx.Log(w.Namespace, w.Name)
 	g.Last++
-	if g.open == nil {
-		g.open = &openChunk{chunk: chunk{first: g.Last, at: s.Now.Unix()}}
-		s.openLogs[g] = true
-	}
+	logs.Put(tx, w.Key, &g)
 	event := unit.Event{
 		ID: w.ID + "-" + strconv.Itoa(g.Last), Sequence: g.Last, Type: eventType, Time: at.UTC(),
 		Namespace: w.Namespace, Workload: w.Name, UnitID: u.ID, UnitKey: u.Key, Data: data,
@@ -114,108 +127,94 @@ func (s *State) Emit(u *Unit, eventType unit.EventType, data unit.EventData, at 
 	if u.Pod != nil {
 		event.Pod = u.Pod.ID
 	}
-	g.open.last, g.open.events = g.Last, append(g.open.events, event)
-	s.Changed(w)
-}
-
-// Remember keeps a receipt with the event that has just been emitted.
-func (s *State) Remember(w *Workload, receipt Receipt) {
-	g := s.openLog(w)
-	g.open.receipts = append(g.open.receipts, &receipt)
-	g.index(&receipt)
-}
-
-func (g *Log) index(receipts ...*Receipt) {
-	if g.Receipts == nil {
-		g.Receipts = map[string]*Receipt{}
+	if receipt != nil {
+		receipts.Put(tx, receipt.Key, receipt)
 	}
-	for _, receipt := range receipts {
-		g.Receipts[receipt.Key] = receipt
-	}
+	emitted.Add(tx, emittedEvent{event, receipt})
 }
 
-func (s *State) closeChunk(g *Log) {
-	s.put(kindEvents, g.key(g.open.chunk), g.open.events)
-	if len(g.open.receipts) > 0 {
-		s.put(kindReceipts, g.key(g.open.chunk), g.open.receipts)
-	}
-	g.chunks, g.open = append(g.chunks, g.open.chunk), nil
-}
-
-// closeChunks ends a commit's chunks. Trimming waits for a little excess, so that most commits have none to do.
-func (s *State) closeChunks() {
-	for g := range s.openLogs {
-		s.closeChunk(g)
-		if g.Last-g.Dropped > s.KeepEvents+min(s.KeepEvents/10, 256) {
-			s.trim(g, func(c chunk) bool { return g.Last-c.last >= s.KeepEvents })
+// closeChunks stores a transaction's events. Trimming waits for a little excess, so that most commits have none to do.
+func (tx *Tx) closeChunks(changes db.Changes, keep int) {
+	byLog := map[string][]emittedEvent{}
+	for _, event := range emitted.Items(changes) {
+		key := Key(event.Namespace, event.Workload)
+		if event.Sequence > Logs.Get(tx, key).Dropped {
+			byLog[key] = append(byLog[key], event)
+		} else if event.receipt != nil {
+			receipts.Delete(tx, event.receipt.Key)
 		}
 	}
-	clear(s.openLogs)
+	for _, key := range slices.Sorted(maps.Keys(byLog)) {
+		g := *Logs.Get(tx, key)
+		for events := range slices.Chunk(byLog[key], maxChunkEvents) {
+			g.chunks = append(g.chunks, tx.storeChunk(&g, events))
+		}
+		tx.putLog(&g)
+		if g.Last-g.Dropped > keep+min(keep/10, 256) {
+			tx.trim(&g, func(c chunk) bool { return g.Last-c.last >= keep })
+		}
+	}
 }
 
-func (s *State) trim(g *Log, old func(chunk) bool) {
-	for len(g.chunks) > 0 && old(g.chunks[0]) {
-		c := g.chunks[0]
-		s.remove(kindEvents, g.key(c))
+func (tx *Tx) storeChunk(g *Log, emitted []emittedEvent) chunk {
+	c := chunk{first: emitted[0].Sequence, last: emitted[len(emitted)-1].Sequence, at: tx.Now.Unix()}
+	events := make([]unit.Event, len(emitted))
+	for i, event := range emitted {
+		events[i] = event.Event
+		if event.receipt != nil {
+			c.receipts = append(c.receipts, event.receipt)
+		}
+	}
+	history.Add(tx, object{kindEvents, g.key(c), &events})
+	if len(c.receipts) > 0 {
+		history.Add(tx, object{kindReceipts, g.key(c), &c.receipts})
+	}
+	return c
+}
+
+// trim drops a log's oldest chunks for as long as they are old.
+func (tx *Tx) trim(g *Log, old func(chunk) bool) {
+	trimmed := *g
+	trimmed.Log = new(*g.Log)
+	for ; len(trimmed.chunks) > 0 && old(trimmed.chunks[0]); trimmed.chunks = trimmed.chunks[1:] {
+		c := trimmed.chunks[0]
+		history.Add(tx, object{kind: kindEvents, key: g.key(c)})
 		if len(c.receipts) > 0 {
-			s.remove(kindReceipts, g.key(c))
+			history.Add(tx, object{kind: kindReceipts, key: g.key(c)})
 		}
 		for _, receipt := range c.receipts {
-			delete(g.Receipts, receipt.Key)
+			receipts.Delete(tx, receipt.Key)
 		}
-		g.chunks[0] = chunk{}
-		g.chunks, g.Dropped = g.chunks[1:], c.last
-		s.put(kindLog, g.Path(), g)
+		trimmed.Dropped = c.last
+	}
+	if len(trimmed.chunks) == 0 {
+		trimmed.chunks = nil // so that its array can be freed
+	}
+	if trimmed.Dropped != g.Dropped {
+		tx.putLog(&trimmed)
 	}
 }
 
-// SweepLogs drops the events that have been kept for long enough.
-func (s *State) SweepLogs(now time.Time) {
-	for _, g := range s.Logs {
-		s.trim(g, func(c chunk) bool { return now.Sub(time.Unix(c.at, 0)) > KeepEventsFor })
+// OldestEventAt is when the oldest event that is kept was stored, or zero.
+func (g *Log) OldestEventAt() time.Time {
+	if len(g.chunks) == 0 {
+		return time.Time{}
 	}
+	return time.Unix(g.chunks[0].at, 0)
 }
 
-// dropLogs keeps only the sequences of a namespace's logs.
-func (s *State) dropLogs(n *Namespace) {
-	for _, g := range s.Logs {
-		if g.Namespace != n.Name {
-			continue
-		}
-		if g.open != nil {
-			s.closeChunk(g)
-			delete(s.openLogs, g)
-		}
-		s.trim(g, func(chunk) bool { return true })
-		s.SetHooks(g, nil)
-	}
+// DropEventsBefore drops those of a log that were stored before a time.
+func (tx *Tx) DropEventsBefore(g *Log, before time.Time) {
+	tx.trim(g, func(c chunk) bool { return time.Unix(c.at, 0).Before(before) })
 }
 
-// ApplyHooks makes a workload's webhooks those of its settings. A new one starts with the next event.
-func (s *State) ApplyHooks(w *Workload) {
-	if len(w.Settings.Webhooks)+len(s.Log(w.Namespace, w.Name).Hooks) == 0 {
-		return
-	}
-	g := s.openLog(w)
-	var hooks []*Hook
-	for _, webhook := range w.Settings.Webhooks {
-		hook := &Hook{Webhook: webhook, Delivered: g.Last}
-		if i := slices.IndexFunc(g.Hooks, func(h *Hook) bool { return h.URL == webhook.URL }); i >= 0 {
-			hook = g.Hooks[i]
-			hook.Webhook = webhook
-		}
-		hooks = append(hooks, hook)
-	}
-	s.SetHooks(g, hooks)
-}
-
-// SetHooks replaces a log's webhooks.
-func (s *State) SetHooks(g *Log, hooks []*Hook) {
-	if len(hooks)+len(g.Hooks) > 0 {
-		g.Hooks = hooks
-		s.SaveLog(g)
-		s.changes.Keys = append(s.changes.Keys, HooksKey)
-	}
+// DropEvents drops all of a log's events. Its next has the sequence after one that is not below Last.
+func (tx *Tx) DropEvents(g *Log, last int) {
+	tx.trim(g, func(chunk) bool { return true })
+	emptied := *tx.Log(g.Namespace, g.Workload)
+	emptied.Log = new(*emptied.Log)
+	emptied.Dropped, emptied.Last = last, last
+	tx.putLog(&emptied)
 }
 
 // Chunks names the stored rows that hold the events after a sequence, as many as hold a limit of them.
@@ -241,21 +240,4 @@ func ReadChunks(from Source, keys []string) ([]unit.Event, error) {
 		err = fmt.Errorf("the store lacks %d rows of %s from %s on", len(keys)-found, kindEvents, keys[0])
 	}
 	return slices.Concat(chunks...), err
-}
-
-func (s *State) loadLogs(from Source) error {
-	receipts := map[string][]*Receipt{}
-	return cmp.Or(
-		each(from, kindLog, func(_ string, g *Log) { g.Last, s.Logs[g.Path()] = g.Dropped, g }),
-		each(from, kindReceipts, func(key string, kept *[]*Receipt) { receipts[key] = *kept }),
-		from.Keys(kindEvents, "", func(key string) error {
-			parts, c := strings.Split(key, "/"), chunk{receipts: receipts[key]}
-			if _, err := fmt.Sscanf(parts[len(parts)-1], "%d-%d-%d", &c.first, &c.last, &c.at); err != nil || len(parts) != 4 {
-				return fmt.Errorf("%s %s: the key is not a chunk's", kindEvents, key)
-			}
-			g := s.Log(parts[1], parts[2])
-			g.chunks, g.Last, s.Logs[g.Path()] = append(g.chunks, c), c.last, g
-			g.index(c.receipts...)
-			return nil
-		}))
 }

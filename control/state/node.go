@@ -1,68 +1,98 @@
 package state
 
 import (
-	"cmp"
-	"maps"
-	"net/netip"
+	"reflect"
 	"time"
 
+	"github.com/zero/zero/control/db"
+	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
+)
+
+var (
+	nodes = storedTable(kindNode, func(name string, n *Node) []object { return []object{{key: name, record: n.Node}} })
+	// Nodes are by name.
+	Nodes = nodes.Rows
+	// awayNodes are those that have no session, and are not yet lost.
+	awayNodes = db.NewTable[bool]()
+	// strayUnits holds, by a unit's path and a node, that the node runs a pod of the unit that the store does not know.
+	strayUnits = db.NewTable[bool]()
+	// Outages has one row, under the empty key, once most nodes have been away together.
+	Outages = db.NewTable[Outage]()
 )
 
 // Node is a machine that has joined.
 type Node struct {
-	Name string `json:"name"`
-	// KeyHash pins the key of its certificate.
-	KeyHash string            `json:"key_hash"`
-	Subnet  netip.Prefix      `json:"subnet"`
-	Labels  map[string]string `json:"labels"`
-	// Host is nil until its agent first reports.
-	Host *api.Host `json:"host,omitzero"`
-	Mesh Mesh      `json:"mesh,omitzero"`
-	// NextPort is where the search for a port to lease goes on.
-	NextPort int  `json:"next_port,omitzero"`
-	Draining bool `json:"draining,omitzero"`
-	// Uninstalled means that it is draining because it asked to.
-	Uninstalled bool `json:"uninstalled,omitzero"`
-	// Unbalanced means that its silence has taken its units out of balancing. It is stored, so that a restart does not put them back.
-	Unbalanced bool `json:"unbalanced,omitzero"`
-	// HungUp means that it was the agent that closed the last session, so the machine was up.
-	HungUp    bool      `json:"hung_up,omitzero"`
-	Rejoining Rejoining `json:"rejoining,omitzero"`
-
-	// Connected means that it has a session, and has said there what it runs.
-	Connected   bool      `json:"-"`
-	SilentSince time.Time `json:"-"`
-	// Lost means that it has been silent for too long.
-	Lost bool `json:"-"`
-	// Refused says why control cannot work with its agent's release.
-	Refused string `json:"-"`
-	// Abandoned means that it has been silent for so long that its stateless units are replaced.
-	Abandoned       bool     `json:"-"`
-	NetworkWarnings []string `json:"-"`
-	// Units holds, by pod id, the units whose pods are assigned to it, ended ones too.
-	Units map[string]*Unit `json:"-"`
+	*record.Node
+	Session Session
+	Report  NodeReport
 	// Reserved is held by its live pods, and Leaving by those of them that are stopping.
-	Reserved Usage `json:"-"`
-	Leaving  Usage `json:"-"`
-	// RoomMiB is what it last said that more volumes may take of its disk.
-	RoomMiB int `json:"-"`
+	Reserved, Leaving Usage
 
-	leased map[uint16]bool
-	domain Domain
+	domain Domain // copied out of the labels, since placement reads it of every node
 }
 
-// Mesh is how a node is reached.
-type Mesh struct {
-	PublicKey     string         `json:"public_key"`
-	Endpoint      netip.AddrPort `json:"endpoint"`
-	PublicAddress netip.Addr     `json:"public_address,omitzero"`
+// Liveness is how long a node has been out of touch.
+type Liveness int
+
+// The stages of a node's silence.
+const (
+	// Away is a node that has no session, or has yet to report in it.
+	Away Liveness = iota
+	Connected
+	// Lost is one that has been silent for so long that its units show it.
+	Lost
+	// Abandoned is one that has been silent for so long that its stateless units are replaced.
+	Abandoned
+)
+
+// Session is a node's connection to this control process.
+type Session struct {
+	// ID is that of the session whose reports count, or 0.
+	ID          int64
+	Liveness    Liveness
+	SilentSince time.Time
+	// HungUp means that it was the agent that closed the last session.
+	HungUp bool
+	// Protocol is the link's, as its agent last spoke it, or 0.
+	Protocol int
+	// Refused says why control turned its agent's last session down.
+	Refused string
 }
 
-// PublicAddress is where clients reach the node's public ports.
-func (n *Node) PublicAddress() netip.Addr {
-	return cmp.Or(n.Mesh.PublicAddress, n.Mesh.Endpoint.Addr())
+// NodeReport is what an agent says of its node and control does not store.
+type NodeReport struct {
+	NetworkWarnings []string
+	// RoomMiB is what more volumes may take of its disk.
+	RoomMiB int
+	// Inventory is nil but for a node that has reported and is yet to be compared with a restored store.
+	Inventory *Inventory
 }
+
+// Inventory is all that a node has.
+type Inventory struct {
+	Pods    map[string]link.PodStatus
+	Volumes []link.VolumeStatus
+}
+
+// Outage is whether most nodes are away together, which makes control suspect its own network, and since when that is so or not.
+type Outage struct {
+	MajorityUnreachable bool
+	Since               time.Time
+}
+
+// MajorityUnreachable reports whether most nodes are away together.
+func (v View) MajorityUnreachable() bool { return Outages.Get(v, "").MajorityUnreachable }
+
+// Connected reports whether the node has a session, and has said there what it runs.
+func (n *Node) Connected() bool { return n.Session.Liveness == Connected }
+
+// Lost is true of an abandoned node too.
+func (n *Node) Lost() bool { return n.Session.Liveness >= Lost }
+
+// Abandoned reports whether the node's stateless units are to be replaced.
+func (n *Node) Abandoned() bool { return n.Session.Liveness == Abandoned }
 
 // Domain is the values of the labels that units can be spread over.
 type Domain struct{ Region, Zone string }
@@ -79,12 +109,6 @@ func (n *Node) Domain(spread []string) (domain Domain) {
 	return domain
 }
 
-// store also copies the spread labels out, since placement reads them of every node.
-func (s *State) store(n *Node) {
-	n.domain = Domain{n.Labels["region"], n.Labels["zone"]}
-	s.put(kindNode, n.Name, n)
-}
-
 // Usage is room on a node.
 type Usage struct{ Pods, MemoryMiB, Ports int }
 
@@ -93,51 +117,92 @@ func (u Usage) Plus(other Usage) Usage {
 	return Usage{u.Pods + other.Pods, u.MemoryMiB + other.MemoryMiB, u.Ports + other.Ports}
 }
 
-// Matches reports whether the node has ever reported, and has all of the labels.
-func (n *Node) Matches(labels map[string]string) bool {
-	for name, wanted := range labels {
-		if value, ok := n.Labels[name]; !ok || value != wanted {
-			return false
-		}
+// NodeChanged reports whether two rows of a node, of which one may be nil, differ in what its units go by. Its room is not that.
+func NodeChanged(a, b *Node) bool {
+	if a == nil || b == nil || a.Session.Liveness != b.Session.Liveness {
+		return true
 	}
-	return n.Host != nil
-}
-
-// AddNode stores a node that is not connected yet.
-func (s *State) AddNode(n *Node, now time.Time) {
-	n.Units, n.leased, n.SilentSince = map[string]*Unit{}, map[uint16]bool{}, now
-	s.Nodes[n.Name] = n
-	s.store(n)
+	if a.Node == b.Node {
+		return false
+	}
+	same := *a.Node
+	same.NextPort = b.NextPort
+	return !reflect.DeepEqual(&same, b.Node)
 }
 
 // Node finds a node.
-func (s *State) Node(name string) (*Node, error) {
-	if n := s.Nodes[name]; n != nil {
+func (v View) Node(name string) (*Node, error) {
+	if n := Nodes.Get(v, name); n != nil {
 		return n, nil
 	}
-	return nil, api.Errorf(api.NotFound, "there is no node %.80q; `zero node list` shows those there are", name)
+	return nil, api.Errorf(api.NotFound, "there is no node %.80q; run `zero node list` to see the nodes", name)
+}
+
+// AnyNodeAway reports whether some node is expected to reconnect.
+func (v View) AnyNodeAway() bool { return awayNodes.Len(v) > 0 }
+
+// StrayNode names a node on which the unit has a pod that the store does not know, if there is one.
+func (v View) StrayNode(u *Unit) string {
+	if strayUnits.Len(v) == 0 {
+		return ""
+	}
+	node, _ := strayUnits.First(v, u.Path()+" ", "")
+	return node
+}
+
+// AddNode stores a node that is not connected yet.
+func (tx *Tx) AddNode(n *record.Node) {
+	tx.putNode(n.Name, &Node{Node: n, Session: Session{SilentSince: tx.Now, HungUp: n.HungUp}})
+}
+
+// UpdateNode changes a node's record, and gives the node as it then is.
+func (tx *Tx) UpdateNode(name string, change func(*record.Node)) *Node {
+	n := *Nodes.Get(tx, name)
+	n.Node = new(*n.Node)
+	change(n.Node)
+	return tx.putNode(name, &n)
+}
+
+// UpdateSession changes what is known of a node's connection.
+func (tx *Tx) UpdateSession(name string, change func(*Session)) *Node {
+	n := *Nodes.Get(tx, name)
+	change(&n.Session)
+	return tx.putNode(name, &n)
+}
+
+// UpdateNodeReport changes what a node has reported.
+func (tx *Tx) UpdateNodeReport(name string, change func(*NodeReport)) *Node {
+	n := *Nodes.Get(tx, name)
+	change(&n.Report)
+	return tx.putNode(name, &n)
 }
 
 // RemoveNode forgets a node that has no pods.
-func (s *State) RemoveNode(n *Node) {
-	delete(s.Nodes, n.Name)
-	s.remove(kindNode, n.Name)
-	s.changes.Nodes = append(s.changes.Nodes, n.Name)
-}
+func (tx *Tx) RemoveNode(name string) { tx.putNode(name, nil) }
 
-// SaveNode stores a node's changed fields.
-func (s *State) SaveNode(n *Node) {
-	s.store(n)
-	s.changes.Nodes = append(s.changes.Nodes, n.Name)
-	s.TouchNode(n)
-}
-
-// TouchNode touches every workload that a change of the node can matter to.
-func (s *State) TouchNode(n *Node) {
-	for _, u := range n.Units {
-		s.Touch(u.Workload)
-		s.Shelve(u)
+func (tx *Tx) putNode(name string, n *Node) *Node {
+	if n != nil {
+		n.domain = Domain{n.Labels["region"], n.Labels["zone"]}
 	}
-	maps.Copy(s.dirty, s.daemons)
-	s.roomChanged()
+	old := nodes.Put(tx, name, n)
+	awayNodes.Put(tx, name, n != nil && n.Session.Liveness == Away)
+	if old == nil || n == nil || old.Node != n.Node {
+		strayUnits.Move(tx, old.strayKeys(), nil, true)
+		strayUnits.Move(tx, nil, n.strayKeys(), true)
+	}
+	if old != nil && n != nil && (old.Connected() != n.Connected() || old.domain != n.domain) {
+		for _, u := range tx.UnitsOn(name) {
+			tx.indexAllocatable(u.row, u)
+		}
+	}
+	return n
+}
+
+func (n *Node) strayKeys() (keys []string) {
+	if n != nil {
+		for _, unit := range n.Rejoining.Strays {
+			keys = append(keys, unit+" "+n.Name)
+		}
+	}
+	return keys
 }

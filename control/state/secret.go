@@ -2,78 +2,78 @@ package state
 
 import (
 	"cmp"
-	"fmt"
-	"maps"
 	"slices"
-	"time"
 
-	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/control/record"
 )
 
-// Secret is one version of a secret, encrypted.
-type Secret struct {
-	Namespace string    `json:"namespace"`
-	Name      string    `json:"name"`
-	Version   int       `json:"version"`
-	CreatedAt time.Time `json:"created_at"`
-	CreatedBy string    `json:"created_by"`
-	Sealed    []byte    `json:"sealed"`
-	// FileOnly marks a value that Linux cannot pass in a variable.
-	FileOnly bool `json:"file_only,omitzero"`
-}
-
-// Identity names this version and no other, ever.
-func (s *Secret) Identity() string { return fmt.Sprintf("%s/%s/%019d", s.Namespace, s.Name, s.Version) }
-
-func (s *Secret) countersKey() string { return "secret/" + s.Namespace + "/" + s.Name }
-
-// Secret finds a version of a secret, or for version 0 the current one. It is nil if there is none.
-func (n *Namespace) Secret(name string, version int) *Secret {
-	versions := n.Secrets[name]
-	if version == 0 && len(versions) > 0 {
-		return versions[len(versions)-1]
-	}
-	if i, ok := slices.BinarySearchFunc(versions, version, func(s *Secret, v int) int { return cmp.Compare(s.Version, v) }); ok {
-		return versions[i]
-	}
-	return nil
-}
-
-// Pinners lists, by name, the workloads that may have a revision that pins a secret.
-func (n *Namespace) Pinners(secret string) []*Workload {
-	return slices.SortedFunc(maps.Keys(n.pinners[secret]), func(a, b *Workload) int { return cmp.Compare(a.Name, b.Name) })
-}
-
-// Needs reports whether the current revision pins a version of a secret, or a unit that is not over does.
-func (w *Workload) Needs(pin spec.Pin) bool {
-	if proven := w.Contents[w.Proven]; proven != nil && slices.Contains(proven.Pins, pin) {
-		return true
-	}
-	return slices.Contains(w.Current().Pins, pin) || slices.ContainsFunc(w.Units, func(u *Unit) bool {
-		return (u.Run == nil || !u.Run.Finished()) && slices.Contains(u.Content().Pins, pin)
+var (
+	secrets = storedTable(kindSecret, func(_ string, s *Secret) []object {
+		objects := make([]object, len(s.Versions))
+		for i, version := range s.Versions {
+			objects[i] = object{key: version.Identity(), record: version}
+		}
+		return objects
 	})
+	// Secrets are by Key.
+	Secrets = secrets.Rows
+)
+
+// Secret is the kept versions of one name, oldest first. There is at least one.
+type Secret struct{ Versions []*record.Secret }
+
+// Current is the newest version.
+func (s *Secret) Current() *record.Secret { return s.Versions[len(s.Versions)-1] }
+
+// SecretVersion finds a version of a secret, or for version 0 the current one. It is nil if there is none.
+func (v View) SecretVersion(namespace, name string, version int) *record.Secret {
+	secret := Secrets.Get(v, Key(namespace, name))
+	if secret == nil {
+		return nil
+	}
+	if version == 0 {
+		return secret.Current()
+	}
+	i, ok := slices.BinarySearchFunc(secret.Versions, version, func(s *record.Secret, v int) int { return cmp.Compare(s.Version, v) })
+	if !ok {
+		return nil
+	}
+	return secret.Versions[i]
+}
+
+// WorkloadsPinning lists, by name, the workloads that have a revision in use that pins a version of a secret.
+func (v View) WorkloadsPinning(namespace, secret string) (list []*Workload) {
+	for _, key := range workloadsBySecret.From(v, Key(namespace, secret)+"/", "") {
+		list = append(list, Workloads.Get(v, key))
+	}
+	return list
 }
 
 // AddSecret numbers a new version, has seal encrypt it under that identity, and stores it.
-func (s *State) AddSecret(secret *Secret, seal func(identity string) []byte) {
-	secret.Version = s.Next(s.counters[secret.countersKey()].SecretVersion)
+func (tx *Tx) AddSecret(secret record.Secret, seal func(identity string) []byte) *Secret {
+	key := Key(secret.Namespace, secret.Name)
+	secret.Version = tx.Next(tx.counters(kindSecret, key).SecretVersion)
 	secret.Sealed = seal(secret.Identity())
-	s.setCounters(secret.countersKey(), Counters{SecretVersion: secret.Version})
-	n := s.Namespaces[secret.Namespace]
-	n.Secrets[secret.Name] = append(n.Secrets[secret.Name], secret)
-	s.put(kindSecret, secret.Identity(), secret)
+	Counters.Put(tx, countersKey(kindSecret, key), &record.Counters{SecretVersion: secret.Version})
+	return tx.appendSecret(&secret)
 }
 
-// RemoveSecrets forgets the versions of a secret that match.
-func (s *State) RemoveSecrets(n *Namespace, name string, match func(*Secret) bool) {
-	n.Secrets[name] = slices.DeleteFunc(n.Secrets[name], func(secret *Secret) bool {
-		if match(secret) {
-			s.remove(kindSecret, secret.Identity())
-		}
-		return match(secret)
-	})
-	if len(n.Secrets[name]) == 0 {
-		delete(n.Secrets, name)
-		delete(n.pinners, name)
+func (tx *Tx) appendSecret(version *record.Secret) *Secret {
+	key, secret := Key(version.Namespace, version.Name), &Secret{}
+	if old := Secrets.Get(tx, key); old != nil {
+		secret.Versions = old.Versions // no snapshot sees past its own end
+	}
+	secret.Versions = append(secret.Versions, version)
+	secrets.Put(tx, key, secret)
+	return secret
+}
+
+// RemoveSecretVersions forgets those of a secret that match.
+func (tx *Tx) RemoveSecretVersions(namespace, name string, match func(*record.Secret) bool) {
+	key := Key(namespace, name)
+	if kept := slices.DeleteFunc(slices.Clone(Secrets.Get(tx, key).Versions), match); len(kept) > 0 {
+		secrets.Put(tx, key, &Secret{kept})
+	} else {
+		secrets.Delete(tx, key)
 	}
 }

@@ -2,131 +2,94 @@ package state
 
 import (
 	"cmp"
-	"container/list"
-	"maps"
-	"slices"
 	"time"
 
-	"github.com/go-json-experiment/json/jsontext"
-
+	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/schemas/link"
-	"github.com/zero/zero/schemas/unit"
 )
 
-// Unit is a stable slot of a workload. It has one pod at most.
-type Unit struct {
-	ID         string    `json:"id"`
-	WorkloadID string    `json:"workload_id"`
-	Key        string    `json:"key"`
-	Order      int       `json:"order"`
-	CreatedAt  time.Time `json:"created_at"`
-	// Home is the only node that the unit may run on, if it has one.
-	Home string `json:"home,omitzero"`
-	// Retiring means that the unit goes when its pod has ended.
-	Retiring bool   `json:"retiring,omitzero"`
-	Pod      *Pod   `json:"pod,omitzero"`
-	Run      *Run   `json:"run,omitzero"`
-	Leased   Leased `json:"leased,omitzero"`
-	// Keyed means that a caller chose its key, so it counts toward neither replicas nor a pool.
-	Keyed bool `json:"keyed,omitzero"`
-	// Stopped is why the unit is to have no pod, or empty.
-	Stopped string `json:"stopped,omitzero"`
-	// Labels and UserData are replaced, never changed, so answers may share them.
-	Labels   map[string]string `json:"labels,omitempty"`
-	UserData jsontext.Value    `json:"user_data,omitzero"`
-	// Generation counts its allocations.
-	Generation int         `json:"generation,omitzero"`
-	Allocation *Allocation `json:"allocation,omitzero"`
-	// Fallback is the revision of its first pod, where a pool refills from an earlier one.
-	Fallback int `json:"fallback,omitzero"`
+var (
+	units = storedTable(kindUnit, func(_ string, u *UnitRow) []object { return []object{{key: u.ID, record: u.Unit}} })
+	// Units are by their workload's key and their order, so each workload's come oldest first.
+	Units = units.Rows
+)
 
-	Workload *Workload `json:"-"`
-	// Unplaced says why no node took the unit when it was last tried.
-	Unplaced *Refusal `json:"-"`
-	// Losses counts the pods that ended unasked since one was last ready.
-	Losses int `json:"-"`
-	// Resuming is an earlier revision for its next pod. It is set only while that pod is placed.
-	Resuming int `json:"-"`
+// UnitRow is all that control has of one unit.
+type UnitRow struct {
+	*record.Unit
+	WorkloadKey string
+	// Report is never nil. It is zero until the unit's pod has been reported.
+	Report   *PodReport
+	Progress Progress
 
-	places map[shelf]*list.Element
+	row string // its key in Units
 }
 
-// Refusal is why no node takes a pod.
-type Refusal struct {
+// PodReport is what an agent has last said of a pod. It is not stored, but for the end.
+type PodReport struct {
+	link.PodStatus
+	// ReadySince is when the pod was first seen ready without a break or a restart of a container.
+	ReadySince time.Time
+	// WasBusy means that it has said so at some time.
+	WasBusy bool
+	// UnacknowledgedEvents is how many the agent has repeated in it.
+	UnacknowledgedEvents int
+	Refusals             []link.Refusal
+}
+
+var noReport = new(PodReport)
+
+// Progress is how far this control process has come with a unit. It is found out again after a restart.
+type Progress struct {
+	// Unplaced says why no node took the unit when it was last tried. Its reason is empty if one did.
+	Unplaced PlacementFailure
+	// UnreadySince is when the unit began to wait for a proven and ready pod. Overdue means that stall_seconds have passed since.
+	UnreadySince time.Time
+	Overdue      bool
+	// ClaimConfirmed means that the pod's files show the unit's allocation.
+	ClaimConfirmed bool
+	// ClaimDeadline is when an unconfirmed claim is given up. It is zero after a restart, when the caller may have had it.
+	ClaimDeadline time.Time
+	// Requests wait for the confirmation.
+	Requests []*AllocationRequest
+}
+
+// PlacementFailure is why no node takes a pod.
+type PlacementFailure struct {
 	Reason string
-	// Passing means that room is on its way: a pod is stopping, or a node is reconnecting.
-	Passing bool
-	// Hopeless means that the pod would fit on no node even if all were empty.
-	Hopeless bool
+	// Transient means that room is on its way: a pod is stopping, or a node is reconnecting.
+	Transient bool
+	// NeverFits means that the pod would fit on no node even if all were empty.
+	NeverFits bool
 }
 
-// Run is the record of a job's or cron job's unit.
-type Run struct {
-	Trigger     string    `json:"trigger"`
-	Revision    int       `json:"revision"`
-	ScheduledAt time.Time `json:"scheduled_at,omitzero"`
-	Attempts    int       `json:"attempts"`
-	FinishedAt  time.Time `json:"finished_at,omitzero"`
-	// Failure says why the run failed, or is being cut short.
-	Failure string `json:"failure,omitzero"`
+// Failed reports whether there is a failure.
+func (f PlacementFailure) Failed() bool { return f.Reason != "" }
+
+// Blocked reports whether there is one that will not pass by itself.
+func (f PlacementFailure) Blocked() bool { return f.Failed() && !f.Transient }
+
+// Unit is a unit's row, joined with the rows that it refers to. Each lookup makes a new one, and a Tx's methods keep the one
+// that they are given up to date.
+type Unit struct {
+	*UnitRow
+	Workload *Workload
+	// Node is that of its pod, or nil. Its room may be out of date.
+	Node *Node
 }
 
-// Finished reports whether no more attempts will follow.
-func (r *Run) Finished() bool { return !r.FinishedAt.IsZero() }
-
-// Pod is one incarnation of a unit.
-type Pod struct {
-	ID       string `json:"id"`
-	Node     string `json:"node"`
-	Revision int    `json:"revision"`
-	// Restarts is the workload's count when the pod was made.
-	Restarts  int    `json:"restarts,omitzero"`
-	MemoryMiB int    `json:"memory_mib"`
-	Stop      string `json:"stop,omitzero"`
-	// DrainSeconds, if set, is shorter than the workload's setting.
-	DrainSeconds *int `json:"drain_seconds,omitzero"`
-	// IdleSeconds, Wakes and Noted are as link.Orders describes them.
-	IdleSeconds int `json:"idle_seconds,omitzero"`
-	Wakes       int `json:"wakes,omitzero"`
-	Noted       int `json:"noted,omitzero"`
-	// Busy is stored, so that a restarted control protects the pod before its node has reported.
-	Busy bool `json:"busy,omitzero"`
-	// Lost means that the log says so.
-	Lost bool `json:"lost,omitzero"`
-	// Resumed marks a pod of an earlier revision that follows one that had been serving.
-	Resumed bool `json:"resumed,omitzero"`
-	// Leases are the ports of its node that lead to it, by the names of its listens.
-	Leases  map[string]uint16 `json:"leases,omitempty"`
-	Serving Serving           `json:"serving,omitzero"`
-	// End is the agent's last word.
-	End     *link.PodStatus `json:"end,omitzero"`
-	EndedAt time.Time       `json:"ended_at,omitzero"`
-
-	// Status is the latest report. It is zero until there is one.
-	Status       link.PodStatus `json:"-"`
-	WasReady     bool           `json:"-"`
-	UnreadySince time.Time      `json:"-"`
-	Refusals     []link.Refusal `json:"-"`
-}
-
-// Live reports whether there is a pod that holds room on its node.
-func (p *Pod) Live() bool { return p != nil && p.End == nil }
-
-// Wanted reports whether there is a live pod that has not been told to stop.
-func (p *Pod) Wanted() bool { return p.Live() && p.Stop == "" }
-
-// Revision is the one that the unit's pod runs, or will run.
-func (u *Unit) Revision() int {
+func (u *UnitRow) revision(w *record.Workload) int {
 	switch {
 	case u.Run != nil:
 		return u.Run.Revision
 	case u.Pod != nil:
 		return u.Pod.Revision
-	case u.Resuming != 0:
-		return u.Resuming
 	}
-	return cmp.Or(u.Fallback, u.Workload.Revision)
+	return cmp.Or(u.Fallback, w.Revision)
 }
+
+// Revision is the one that the unit's pod runs, or will run.
+func (u *Unit) Revision() int { return u.revision(u.Workload.Workload) }
 
 // DrainSeconds is how long a stop waits for the unit's pod while it is protected.
 func (u *Unit) DrainSeconds() int {
@@ -136,118 +99,92 @@ func (u *Unit) DrainSeconds() int {
 // Content is what the unit's pod runs, or will run.
 func (u *Unit) Content() *Content { return u.Workload.Contents[u.Revision()] }
 
-// Outdated reports whether a revision or a restart has come since the unit's pod was made.
+// Outdated reports whether a revision or a restart has come since the unit's live pod was made.
 func (u *Unit) Outdated() bool {
-	return u.Pod != nil && u.Stopped == "" && (u.Pod.Revision != u.Workload.Revision || u.Pod.Restarts != u.Workload.Restarts)
+	return u.Pod.Live() && u.Stopped == "" && (u.Pod.Revision != u.Workload.Revision || u.Pod.Restarts != u.Workload.Restarts)
 }
 
-// AddUnit stores a new unit, as yet without a pod.
-func (s *State) AddUnit(w *Workload, u *Unit, at Moment) {
-	u.ID, u.CreatedAt, u.Workload, u.WorkloadID = cmp.Or(u.ID, at.NewID()), at.Now, w, w.ID
-	if len(w.Units) > 0 {
-		u.Order = w.Units[len(w.Units)-1].Order + 1
+// Path names the unit as its pods' statuses do.
+func (u *Unit) Path() string { return link.UnitPath(u.Workload.Namespace, u.Workload.Name, u.Key) }
+
+// Join gives a row with what it refers to. The row's workload must exist.
+func (v View) Join(row *UnitRow) *Unit {
+	u := &Unit{UnitRow: row, Workload: Workloads.Get(v, row.WorkloadKey)}
+	if row.Pod != nil {
+		u.Node = Nodes.Get(v, row.Pod.Node)
 	}
-	w.add(u)
-	s.SaveUnit(u)
-	s.Emit(u, unit.EventCreated, unit.EventData{Keyed: new(u.Keyed), Labels: u.Labels}, at.Now)
+	return u
 }
 
-// SaveUnit stores a unit's changed fields, and tells its pod's node.
-func (s *State) SaveUnit(u *Unit) {
-	s.StoreUnit(u)
-	s.TellNode(u)
-}
-
-// StoreUnit stores changes that the unit's node need not hear of.
-func (s *State) StoreUnit(u *Unit) {
-	s.put(kindUnit, u.ID, u)
-	s.Shelve(u)
-}
-
-// TellNode sends the unit's assignment again.
-func (s *State) TellNode(u *Unit) {
-	if u.Pod != nil {
-		s.changes.Pods[u.Pod.Node] = append(s.changes.Pods[u.Pod.Node], u.Pod.ID)
-	}
-}
-
-// RemoveUnits forgets the units that match and have no live pod.
-func (s *State) RemoveUnits(w *Workload, match func(*Unit) bool) {
-	w.Units = slices.DeleteFunc(w.Units, func(u *Unit) bool {
-		if u.Pod.Live() || !match(u) {
-			return false
+// UnitsOf lists a workload's units, oldest first.
+func (v View) UnitsOf(w *Workload) []*Unit {
+	count := v.CountUnits(w)
+	joined, list, nodes := make([]Unit, 0, count), make([]*Unit, 0, count), map[string]*Node{}
+	for _, row := range Units.From(v, w.Key+"/", "") {
+		u := Unit{UnitRow: row, Workload: w}
+		if row.Pod != nil {
+			u.Node = nodes[row.Pod.Node]
+			if u.Node == nil {
+				u.Node = Nodes.Get(v, row.Pod.Node)
+				nodes[row.Pod.Node] = u.Node
+			}
 		}
-		s.Withdraw(u)
-		s.remove(kindUnit, u.ID)
-		delete(w.byKey, u.Key)
-		w.Roster++
-		s.Emit(u, unit.EventDeleted, unit.EventData{}, s.Now)
-		return true
-	})
+		joined = append(joined, u)
+		list = append(list, &joined[len(joined)-1])
+	}
+	return list
 }
 
-// Assign gives a unit its pod.
-func (s *State) Assign(u *Unit, pod *Pod, now time.Time) {
-	u.Pod, u.Unplaced, pod.UnreadySince, u.Fallback = pod, nil, now, 0
-	if pod.End != nil {
-		pod.Status = *pod.End
-	} else {
-		u.Workload.Stock.Nodes[pod.Node]++
+// AddUnit stores a new unit of a workload, after its others. It has no pod.
+func (tx *Tx) AddUnit(w *Workload, unit record.Unit) *Unit {
+	unit.WorkloadID = w.ID
+	if last := Units.Last(tx, w.Key+"/"); last != nil {
+		unit.Order = last.Order + 1
 	}
-	s.Nodes[pod.Node].Units[pod.ID] = u
-	s.account(pod, +1)
-	s.SaveUnit(u)
+	u := &Unit{Workload: w}
+	tx.putUnit(u, newUnitRow(w.Key, &unit))
+	return u
 }
 
-// StopPod tells a unit's pod to stop, if it has one that is still wanted.
-func (s *State) StopPod(u *Unit, reason string) {
-	if pod := u.Pod; pod.Wanted() {
-		s.account(pod, -1)
-		pod.Stop = reason
-		s.account(pod, +1)
-		s.SaveUnit(u)
-	}
+func newUnitRow(workloadKey string, unit *record.Unit) *UnitRow {
+	return &UnitRow{Unit: unit, WorkloadKey: workloadKey, Report: noReport, row: workloadKey + "/" + NumberKey(unit.Order)}
 }
 
-// EndPod records how a live pod ended, and frees its room.
-func (s *State) EndPod(u *Unit, end link.PodStatus, now time.Time) {
-	s.account(u.Pod, -1)
-	u.Pod.End, u.Pod.Status, u.Pod.EndedAt = &end, end, now
-	nodes := u.Workload.Stock.Nodes
-	nodes[u.Pod.Node]--
-	if nodes[u.Pod.Node] == 0 {
-		delete(nodes, u.Pod.Node)
+// UpdateUnit changes a unit's record. A unit that gets another pod, or none, loses the last one's report.
+func (tx *Tx) UpdateUnit(u *Unit, change func(*record.Unit)) {
+	row := *Units.Get(tx, u.row)
+	before := row.Pod
+	row.Unit = row.Clone()
+	change(row.Unit)
+	if before == nil || row.Pod == nil || before.ID != row.Pod.ID {
+		row.Report = noReport
 	}
-	s.SaveUnit(u)
-	s.Emit(u, unit.EventStopped, unit.EventData{Reason: cmp.Or(u.Pod.Stop, end.Life.Draining, "node_gone")}, now)
-	s.roomChanged()
-	if s.Nodes[u.Pod.Node].Draining {
-		maps.Copy(s.dirty, s.daemons) // they leave last
-	}
+	tx.putUnit(u, &row)
 }
 
-// Withdraw takes an ended pod from its unit, and its logs from its node.
-func (s *State) Withdraw(u *Unit) {
-	if u.Pod != nil {
-		s.SaveUnit(u)
-		delete(s.Nodes[u.Pod.Node].Units, u.Pod.ID)
-		u.Pod = nil
-	}
+// SetReport replaces what is known of a unit's pod.
+func (tx *Tx) SetReport(u *Unit, report PodReport) {
+	row := *Units.Get(tx, u.row)
+	row.Report = &report
+	tx.putUnit(u, &row)
 }
 
-func (s *State) account(pod *Pod, sign int) {
-	if !pod.Live() {
-		return
+// UpdateProgress changes a unit's.
+func (tx *Tx) UpdateProgress(u *Unit, change func(*Progress)) {
+	row := *Units.Get(tx, u.row)
+	change(&row.Progress)
+	tx.putUnit(u, &row)
+}
+
+// RemoveUnit forgets a unit that has no pod.
+func (tx *Tx) RemoveUnit(u *Unit) { tx.indexUnit(units.Delete(tx, u.row), nil) }
+
+func (tx *Tx) putUnit(u *Unit, row *UnitRow) {
+	old := units.Put(tx, row.row, row)
+	u.UnitRow, u.Node = row, nil
+	if row.Pod != nil {
+		u.Node = Nodes.Get(tx, row.Pod.Node)
 	}
-	node, load := s.Nodes[pod.Node], Usage{Pods: sign, MemoryMiB: sign * pod.MemoryMiB, Ports: sign * len(pod.Leases)}
-	for _, port := range pod.Leases {
-		node.leased[port] = true
-		if sign < 0 {
-			delete(node.leased, port)
-		}
-	}
-	node.Reserved = node.Reserved.Plus(load)
-	if pod.Stop != "" {
-		node.Leaving = node.Leaving.Plus(load)
-	}
+	tx.indexUnit(old, row)
+	tx.indexAllocatable(row.row, u)
 }

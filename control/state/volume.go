@@ -1,48 +1,34 @@
 package state
 
 import (
-	"cmp"
 	"maps"
 	"slices"
-	"strings"
-	"time"
 
-	"github.com/zero/zero/internal/multimap"
+	"github.com/zero/zero/control/db"
+	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/schemas/api"
-	"github.com/zero/zero/schemas/link"
 )
 
-// Volume is a disk of one unit, on one node. Only an operation removes one that holds data.
+var (
+	volumes = storedTable(kindVolume, func(_ string, v *Volume) []object { return []object{{key: v.ID, record: v.Volume}} })
+	// Volumes are by Key.
+	Volumes = volumes.Rows
+
+	// These lead to a volume's key.
+	volumesByID   = db.NewTable[string]()
+	volumesByNode = db.NewTable[string]()
+	busyVolumes   = db.NewTable[string]() // those with an operation, by its node
+)
+
+// Volume is a disk of one unit.
 type Volume struct {
-	link.VolumeRef `json:"ref"`
-	// WorkloadID and UnitID are its owners, which may be gone. Runs share volumes, so theirs have no unit.
-	WorkloadID string    `json:"workload_id,omitzero"`
-	UnitID     string    `json:"unit_id,omitzero"`
-	Node       string    `json:"node"`
-	CreatedAt  time.Time `json:"created_at"`
-	// Keyed means that a caller made its unit, so that no scaling up brings that back.
-	Keyed bool `json:"keyed,omitzero"`
-	// SizeMiB is as its node has reported, and 0 until that has made it.
-	SizeMiB int `json:"size_mib"`
-	UsedMiB int `json:"used_mib,omitzero"`
-	// ClaimedMiB is the size that a live pod asks for.
-	ClaimedMiB int `json:"claimed_mib,omitzero"`
-	// Missing means that its node was forgotten, or no longer has it.
-	Missing   bool           `json:"missing,omitzero"`
-	Snapshots []api.Snapshot `json:"snapshots,omitempty"`
-	Operation *Operation     `json:"operation,omitzero"`
+	*record.Volume
+	// Progress is what its node last said of its operation.
+	Progress string
 }
 
-type volumeSet map[*Volume]bool
-
-type volumeIndex struct {
-	byWorkload, byKey, byNode map[string]volumeSet // by a workload's path, by that and a key, and by a node's name
-	busy                      volumeSet
-}
-
-func newVolumeIndex() volumeIndex {
-	return volumeIndex{map[string]volumeSet{}, map[string]volumeSet{}, map[string]volumeSet{}, volumeSet{}}
-}
+// Key is the volume's in Volumes.
+func (v *Volume) Key() string { return Key(v.Namespace, v.Name) }
 
 // runsKey is the key under which the runs of a job or cron job keep their volumes.
 const runsKey = "0"
@@ -55,114 +41,13 @@ func (u *Unit) VolumeKey() string {
 	return u.Key
 }
 
-// VolumePrefix starts the names of the unit's volumes.
-func (u *Unit) VolumePrefix() string { return VolumePrefix(u.Workload.Name, u.VolumeKey()) }
-
-// VolumePrefix starts the names of the volumes that a workload keeps under a key.
-func VolumePrefix(workload, key string) string { return workload + "." + key + "." }
-
-// Parts splits the volume's name. The last is its name in a spec, which no spec has once the volume is set aside.
-func (v *Volume) Parts() (workload, key, inSpec string) {
-	workload, rest, _ := strings.Cut(v.Name, ".")
-	key, inSpec, _ = strings.Cut(rest, ".")
-	return workload, key, inSpec
+// VolumePrefix starts the keys of the unit's volumes.
+func (u *Unit) VolumePrefix() string {
+	return Key(u.Workload.Namespace, record.VolumePrefix(u.Workload.Name, u.VolumeKey()))
 }
 
-// SetAside reports whether the volume is kept only for its data.
-func (v *Volume) SetAside() bool { return strings.HasSuffix(v.Name, "."+v.ID) }
-
-func (v *Volume) workloadPath() string {
-	workload, _, _ := v.Parts()
-	return WorkloadPath(v.Namespace, workload)
-}
-
-func (v *Volume) keyPath() string {
-	_, key, _ := v.Parts()
-	return v.workloadPath() + "/" + key
-}
-
-// Snapshot finds a snapshot by its name.
-func (v *Volume) Snapshot(name string) (api.Snapshot, error) {
-	if i := slices.IndexFunc(v.Snapshots, func(s api.Snapshot) bool { return s.Name == name }); i >= 0 {
-		return v.Snapshots[i], nil
-	}
-	return api.Snapshot{}, api.Errorf(api.NotFound, "the volume %s has no snapshot %.80q; `zero volume list %[1]s` shows those it has",
-		v.Name, name)
-}
-
-// Volume finds a volume.
-func (s *State) Volume(namespace, name string) (*Volume, error) {
-	n, err := s.Namespace(namespace)
-	if err != nil {
-		return nil, err
-	}
-	if v := n.Volumes[name]; v != nil {
-		return v, nil
-	}
-	return nil, api.Errorf(api.NotFound, "there is no volume %.200q in the namespace %s; `zero volume list` shows those there are",
-		name, namespace)
-}
-
-func (set volumeSet) sorted() []*Volume {
-	return slices.SortedFunc(maps.Keys(set), func(a, b *Volume) int { return cmp.Compare(a.Name, b.Name) })
-}
-
-// VolumesOf lists, by name, the volumes that a workload of this name has or would inherit.
-func (s *State) VolumesOf(namespace, workload string) []*Volume {
-	return s.volumes.byWorkload[WorkloadPath(namespace, workload)].sorted()
-}
-
-// KeyVolumes lists, by name, the volumes that a workload of this name keeps under a key.
-func (s *State) KeyVolumes(namespace, workload, key string) []*Volume {
-	return s.volumes.byKey[WorkloadPath(namespace, workload)+"/"+key].sorted()
-}
-
-// VolumesOn lists a node's volumes by name.
-func (s *State) VolumesOn(node string) []*Volume { return s.volumes.byNode[node].sorted() }
-
-// UnitVolumes lists, by name, those that exist of the volumes that the unit's revision has.
-func (s *State) UnitVolumes(u *Unit) (volumes []*Volume) {
-	if !u.Workload.Stateful {
-		return nil
-	}
-	for _, name := range slices.Sorted(maps.Keys(u.Content().Pod.Volumes)) {
-		if v := s.Namespaces[u.Workload.Namespace].Volumes[u.VolumePrefix()+name]; v != nil {
-			volumes = append(volumes, v)
-		}
-	}
-	return volumes
-}
-
-// VolumesNode is the node that a unit's volumes tie it to, if any do.
-func (s *State) VolumesNode(u *Unit) string {
-	if volumes := s.UnitVolumes(u); len(volumes) > 0 {
-		return volumes[0].Node
-	}
-	return ""
-}
-
-// PodVolumes is what a unit's live pod is told of its volumes.
-func (n *Namespace) PodVolumes(u *Unit) map[string]link.PodVolume {
-	if len(u.Content().Pod.Volumes) == 0 || !u.Pod.Live() {
-		return nil
-	}
-	volumes := map[string]link.PodVolume{}
-	for name := range u.Content().Pod.Volumes {
-		if v := n.Volumes[u.VolumePrefix()+name]; v != nil {
-			volumes[name] = link.PodVolume{VolumeRef: v.VolumeRef, Exists: v.SizeMiB > 0}
-		}
-	}
-	return volumes
-}
-
-// Namesake is the workload whose name the volume has, if there is one. It need not be the volume's owner.
-func (s *State) Namesake(v *Volume) *Workload {
-	workload, _, _ := v.Parts()
-	return s.Namespaces[v.Namespace].Workloads[workload]
-}
-
-// Has reports whether the unit has a live pod with this volume.
-func (u *Unit) Has(v *Volume) bool {
+// Mounts reports whether there is a unit, and it has a live pod with this volume.
+func (u *Unit) Mounts(v *Volume) bool {
 	if u == nil || !u.Pod.Live() {
 		return false
 	}
@@ -171,83 +56,143 @@ func (u *Unit) Has(v *Volume) bool {
 	return has && key == u.VolumeKey()
 }
 
-// Holder is the unit whose live pod has the volume, if there is one.
-func (s *State) Holder(v *Volume) *Unit {
-	if w := s.Namesake(v); w != nil {
-		if i := slices.IndexFunc(w.Units, func(u *Unit) bool { return u.Has(v) }); i >= 0 {
-			return w.Units[i]
+// Volume finds a volume.
+func (v View) Volume(namespace, name string) (*Volume, error) {
+	if _, err := v.Namespace(namespace); err != nil {
+		return nil, err
+	}
+	if volume := Volumes.Get(v, Key(namespace, name)); volume != nil {
+		return volume, nil
+	}
+	return nil, api.Errorf(api.NotFound, "there is no volume %.200q in the namespace %s; run `zero volume list` to see the volumes",
+		name, namespace)
+}
+
+// HasVolume reports whether any volume has an id.
+func (v View) HasVolume(id string) bool { return volumesByID.Get(v, id) != "" }
+
+// VolumesOf lists, by name, the volumes that a workload of this name has or would inherit.
+func (v View) VolumesOf(namespace, workload string) []*Volume {
+	return v.volumesNamed(Key(namespace, workload+"."))
+}
+
+// KeyVolumes lists, by name, the volumes that a workload of this name keeps under a key.
+func (v View) KeyVolumes(namespace, workload, key string) []*Volume {
+	return v.volumesNamed(Key(namespace, record.VolumePrefix(workload, key)))
+}
+
+func (v View) volumesNamed(prefix string) []*Volume {
+	return slices.DeleteFunc(Volumes.List(v, prefix), (*Volume).SetAside)
+}
+
+// VolumesOn lists a node's volumes.
+func (v View) VolumesOn(node string) []*Volume { return v.indexedVolumes(volumesByNode, node+"/") }
+
+// BusyVolumesOn lists those that have an operation which a node is to do.
+func (v View) BusyVolumesOn(node string) []*Volume { return v.indexedVolumes(busyVolumes, node+"/") }
+
+// BusyVolumes lists all that have an operation.
+func (v View) BusyVolumes() []*Volume { return v.indexedVolumes(busyVolumes, "") }
+
+func (v View) indexedVolumes(index db.Table[string], prefix string) (list []*Volume) {
+	for _, key := range index.From(v, prefix, "") {
+		list = append(list, Volumes.Get(v, key))
+	}
+	return list
+}
+
+// UnitVolumes lists, by name, those that exist of the volumes that the unit's revision has.
+func (v View) UnitVolumes(u *Unit) (list []*Volume) {
+	if !u.Workload.Stateful {
+		return nil
+	}
+	for _, name := range slices.Sorted(maps.Keys(u.Content().Pod.Volumes)) {
+		if volume := Volumes.Get(v, u.VolumePrefix()+name); volume != nil {
+			list = append(list, volume)
+		}
+	}
+	return list
+}
+
+// VolumesNode is the node that a unit's volumes tie it to, if any do.
+func (v View) VolumesNode(u *Unit) string {
+	if list := v.UnitVolumes(u); len(list) > 0 {
+		return list[0].Node
+	}
+	return ""
+}
+
+// WorkloadForVolume is the workload whose name the volume has, if there is one. It need not be the volume's owner.
+func (v View) WorkloadForVolume(volume *record.Volume) *Workload {
+	workload, _, _ := volume.Parts()
+	return Workloads.Get(v, Key(volume.Namespace, workload))
+}
+
+// UnitMounting is the unit whose live pod has the volume, if there is one.
+func (v View) UnitMounting(volume *Volume) *Unit {
+	if w := v.WorkloadForVolume(volume.Volume); w != nil {
+		for _, u := range v.UnitsOf(w) {
+			if u.Mounts(volume) {
+				return u
+			}
 		}
 	}
 	return nil
 }
 
 // VolumeRoomMiB is what a node's disk has for more volumes, once those that pods have asked for are made.
-func (s *State) VolumeRoomMiB(n *Node) int {
-	room := n.RoomMiB
-	for v := range s.volumes.byNode[n.Name] {
-		room -= max(0, v.ClaimedMiB-v.SizeMiB)
+func (v View) VolumeRoomMiB(n *Node) int {
+	room := n.Report.RoomMiB
+	for _, volume := range v.VolumesOn(n.Name) {
+		room -= max(0, volume.ClaimedMiB-volume.SizeMiB)
 	}
 	return max(0, room)
 }
 
-func (s *State) loadVolume(v *Volume) error {
-	if s.Namespaces[v.Namespace] == nil {
-		return errOrphan
-	}
-	s.AddVolume(v)
-	return nil
-}
-
 // AddVolume stores a volume whose name is free.
-func (s *State) AddVolume(v *Volume) {
-	s.Namespaces[v.Namespace].Volumes[v.Name] = v
-	multimap.Add(s.volumes.byNode, v.Node, v)
-	if !v.SetAside() {
-		multimap.Add(s.volumes.byWorkload, v.workloadPath(), v)
-		multimap.Add(s.volumes.byKey, v.keyPath(), v)
-	}
-	if v.Operation != nil {
-		s.volumes.busy[v] = true
-	}
-	s.SaveVolume(v)
+func (tx *Tx) AddVolume(volume *record.Volume) *Volume {
+	row := &Volume{Volume: volume}
+	return tx.putVolume(row.Key(), row)
 }
 
-// SaveVolume stores a volume's changed fields.
-func (s *State) SaveVolume(v *Volume) { s.put(kindVolume, v.ID, v) }
+// UpdateVolume changes a volume's record, but not its name, and gives the volume as it then is.
+func (tx *Tx) UpdateVolume(key string, change func(*record.Volume)) *Volume {
+	old := Volumes.Get(tx, key)
+	row := &Volume{Volume: old.Clone()}
+	change(row.Volume)
+	if old.Operation != nil && row.Operation != nil && old.Operation.Order == row.Operation.Order {
+		row.Progress = old.Progress
+	}
+	return tx.putVolume(key, row)
+}
+
+// SetVolumeProgress notes how far a volume's operation has come.
+func (tx *Tx) SetVolumeProgress(key, progress string) {
+	if old := Volumes.Get(tx, key); old.Progress != progress {
+		tx.putVolume(key, &Volume{old.Volume, progress})
+	}
+}
 
 // RemoveVolume forgets a volume that has no operation.
-func (s *State) RemoveVolume(v *Volume) {
-	delete(s.Namespaces[v.Namespace].Volumes, v.Name)
-	multimap.Remove(s.volumes.byNode, v.Node, v)
-	multimap.Remove(s.volumes.byWorkload, v.workloadPath(), v)
-	multimap.Remove(s.volumes.byKey, v.keyPath(), v)
-	s.remove(kindVolume, v.ID)
+func (tx *Tx) RemoveVolume(key string) { tx.putVolume(key, nil) }
+
+func (tx *Tx) putVolume(key string, row *Volume) *Volume {
+	before, after := volumes.Put(tx, key, row).indexKeys(), row.indexKeys()
+	volumesByID.Move(tx, before.id, after.id, key)
+	volumesByNode.Move(tx, before.node, after.node, key)
+	busyVolumes.Move(tx, before.busy, after.busy, key)
+	return row
 }
 
-func (s *State) touchNamesake(v *Volume) {
-	if w := s.Namesake(v); w != nil {
-		s.Touch(w)
-	}
-}
+type volumeIndexKeys struct{ id, node, busy []string }
 
-// AdoptVolumes gives a workload all the volumes of its name, on behalf of a token.
-func (s *State) AdoptVolumes(w *Workload, by string, now time.Time) {
-	for _, v := range s.VolumesOf(w.Namespace, w.Name) {
-		if v.WorkloadID != w.ID {
-			v.WorkloadID, v.UnitID = w.ID, ""
-			s.note(v, api.Operation{Action: api.ActionAdopt, By: by}, now)
-			s.Touch(w)
-		}
+func (v *Volume) indexKeys() (keys volumeIndexKeys) {
+	if v == nil {
+		return keys
 	}
-}
-
-// AdoptUnitVolumes gives a unit the volumes that an earlier one of its key has left, on behalf of a token.
-func (s *State) AdoptUnitVolumes(u *Unit, by string, now time.Time) {
-	for _, v := range s.KeyVolumes(u.Workload.Namespace, u.Workload.Name, u.Key) {
-		if v.UnitID != "" && v.UnitID != u.ID {
-			v.UnitID, v.Keyed = u.ID, u.Keyed
-			s.note(v, api.Operation{Action: api.ActionAdopt, By: by}, now)
-			s.Touch(u.Workload)
-		}
+	keys.id, keys.node = []string{v.ID}, []string{v.Node + "/" + v.Key()}
+	if v.Operation != nil {
+		keys.busy = []string{v.Operation.Node + "/" + v.Key()}
 	}
+	return keys
 }

@@ -14,21 +14,19 @@ import (
 )
 
 // WholeUnit is Unit with its user data.
-func WholeUnit(s *state.State, u *state.Unit) api.Unit {
+func WholeUnit(s state.View, u *state.Unit) api.Unit {
 	shown := Unit(s, u)
-	_, userData := u.Cargo()
-	shown.UserData = *userData
+	shown.UserData = u.EffectiveUserData()
 	return shown
 }
 
 func showLife(shown *api.Unit, u *state.Unit) {
-	labels, _ := u.Cargo()
-	shown.Labels, shown.Keyed = *labels, u.Keyed
+	shown.Labels, shown.Keyed = u.EffectiveLabels(), u.Keyed
 	if u.Allocation != nil {
 		shown.Allocation = new(u.Allocation.Allocation)
 	}
 	if pod := u.Pod; pod.Live() {
-		shown.Accepting, shown.Busy, shown.DrainDeadline = !pod.Status.Life.Refusing, pod.Busy, pod.Status.Life.Deadline
+		shown.Accepting, shown.Busy, shown.DrainDeadline = !u.Report.Life.Refusing, pod.Busy, u.Report.Life.Deadline
 	}
 }
 
@@ -43,16 +41,16 @@ func stoppedReason(u *state.Unit) string {
 }
 
 func drainReason(u *state.Unit) string {
-	why, life := strings.ReplaceAll(u.Pod.Stop, "_", " "), u.Pod.Status.Life
-	if !u.Protected() || life.Deadline.IsZero() || !u.Pod.Status.Ready {
+	why, life := strings.ReplaceAll(u.Pod.Stop, "_", " "), u.Report.Life
+	if !u.Protected() || life.Deadline.IsZero() || !u.Report.Ready {
 		return "stopping: " + why
 	}
-	held := "busy"
+	protection := "busy"
 	if u.Allocation != nil {
-		held = "allocated"
+		protection = "allocated"
 	}
 	return fmt.Sprintf("%s: waiting while it is %s, until %s at most; `zero unit stop %s %s --drain-timeout 0s` ends the wait",
-		why, held, life.Deadline.Format(time.RFC3339), u.Workload.Name, u.Key)
+		why, protection, life.Deadline.Format(time.RFC3339), u.Workload.Name, u.Key)
 }
 
 // addLife counts what a unit's life adds to its workload's status, and reports whether that is all that the unit counts for.
@@ -84,9 +82,9 @@ func (t *tally) addLife(u *state.Unit) bool {
 }
 
 // wantedOfService is how many of a service's units should be running and not draining.
-func (t *tally) wantedOfService(w *state.Workload) int {
+func (t *tally) wantedOfService(s state.View, w *state.Workload, units []*state.Unit) int {
 	if w.Settings.Pool != nil {
-		return reconcile.Spares(w) + t.extra
+		return reconcile.WantedSpares(s, w, units) + t.extra
 	}
 	return max(0, *w.Settings.Replicas+t.extra)
 }
@@ -94,14 +92,15 @@ func (t *tally) wantedOfService(w *state.Workload) int {
 // Webhooks says how the deliveries of a log are going.
 func Webhooks(log *state.Log) (shown []api.WebhookStatus) {
 	for _, hook := range log.Hooks {
-		status := api.WebhookStatus{URL: hook.URL, Delivered: hook.Delivered, Behind: log.Last - hook.Delivered, FailedAt: hook.FailedAt}
+		failure := log.Failures[hook.URL]
+		status := api.WebhookStatus{URL: hook.URL, Delivered: hook.Delivered, Behind: log.Last - hook.Delivered, FailedAt: failure.At}
 		status.Suspended = hook.Delivered < log.Dropped
 		if status.Suspended {
 			status.Reason = fmt.Sprintf("events %d to %d were dropped before they could be delivered; "+
 				"bring the receiver up to date from `zero units %s`, then run `zero events %[3]s --resume-webhooks`",
 				hook.Delivered+1, log.Dropped, log.Workload)
 		}
-		status.Reason = cmp.Or(status.Reason, hook.Failure)
+		status.Reason = cmp.Or(status.Reason, failure.Reason)
 		shown = append(shown, status)
 	}
 	return shown

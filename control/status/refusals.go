@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/internal/addresses"
 	"github.com/zero/zero/schemas/api"
@@ -21,13 +22,13 @@ const (
 )
 
 // Refused sums up what a workload's pods have lately been refused, most attempts first.
-func Refused(s *state.State, w *state.Workload) (shown []api.Refusal) {
+func Refused(s state.View, w *state.Workload) (shown []api.Refusal) {
 	counts := map[link.Refusal]uint64{}
-	for _, u := range w.Units {
+	for _, u := range s.UnitsOf(w) {
 		if u.Pod == nil {
 			continue
 		}
-		for _, refusal := range u.Pod.Refusals {
+		for _, refusal := range u.Report.Refusals {
 			counts[link.Refusal{Name: refusal.Name, Address: refusal.Address, Port: refusal.Port}] += refusal.Count
 		}
 	}
@@ -53,7 +54,7 @@ func Refused(s *state.State, w *state.Workload) (shown []api.Refusal) {
 	return shown
 }
 
-func refusedName(s *state.State, caller *state.Workload, name string) api.Refusal {
+func refusedName(s state.View, caller *state.Workload, name string) api.Refusal {
 	rest, internal := strings.CutSuffix(strings.ToLower(name), internalDomain)
 	labels, namespace := strings.Split(rest, "."), caller.Namespace
 	if internal && len(labels) > 1 {
@@ -61,11 +62,11 @@ func refusedName(s *state.State, caller *state.Workload, name string) api.Refusa
 	}
 	target, _ := s.Workload(namespace, labels[len(labels)-1])
 	if target != nil && len(labels) == 2 && !internal {
-		if _, err := target.Unit(labels[0]); err != nil {
+		if _, err := s.Unit(target, labels[0]); err != nil {
 			target = nil // such as go.dev beside a workload named dev
 		}
 	}
-	switch g := s.Namespaces[caller.Namespace].Grants[rest]; {
+	switch g := state.Grants.Get(s, state.Key(caller.Namespace, rest)); {
 	case g != nil && g.Accepted():
 		return refusedGrant(caller, g, name, link.Port{})
 	case target != nil && len(labels) <= 2:
@@ -76,7 +77,7 @@ func refusedName(s *state.State, caller *state.Workload, name string) api.Refusa
 	return api.Refusal{To: name, Advice: "there is no workload of this name"}
 }
 
-func refusedAddress(s *state.State, caller *state.Workload, address netip.Addr, port link.Port) api.Refusal {
+func refusedAddress(s state.View, caller *state.Workload, address netip.Addr, port link.Port) api.Refusal {
 	at := func(host string) string {
 		if port.Number == 0 {
 			return host
@@ -91,7 +92,7 @@ func refusedAddress(s *state.State, caller *state.Workload, address netip.Addr, 
 		refusal.Advice = "workloads are reached by TCP and UDP alone"
 	case target != nil:
 		return refusedWorkload(s, caller, target, at(target.Name), port)
-	case s.Cluster.Subnet.Contains(address) || s.Cluster.ServiceSubnet.Contains(address):
+	case s.Cluster().Subnet.Contains(address) || s.Cluster().ServiceSubnet.Contains(address):
 		refusal.Advice = "no running unit has this address"
 	case addresses.In(address, addresses.Unreachable):
 		refusal.Advice = "no pod can reach this address"
@@ -107,7 +108,7 @@ func refusedAddress(s *state.State, caller *state.Workload, address netip.Addr, 
 	return refusal
 }
 
-func refusedGrant(caller *state.Workload, g *state.Grant, to string, port link.Port) api.Refusal {
+func refusedGrant(caller *state.Workload, g *record.Grant, to string, port link.Port) api.Refusal {
 	switch {
 	case g.Caller.Namespace != caller.Namespace || g.Caller.Workload != caller.Name:
 		return api.Refusal{To: to, Advice: fmt.Sprintf("the grant %s is for the workload %s alone", g.Name, g.Caller.Workload)}
@@ -117,8 +118,8 @@ func refusedGrant(caller *state.Workload, g *state.Grant, to string, port link.P
 	return api.Refusal{To: to, Connect: fmt.Sprintf(`{"grant": %q}`, g.Name)}
 }
 
-func isNode(s *state.State, address netip.Addr) bool {
-	for _, n := range s.Nodes {
+func isNode(s state.View, address netip.Addr) bool {
+	for _, n := range state.Nodes.All(s) {
 		if n.Mesh.Endpoint.Addr() == address || n.Mesh.PublicAddress == address {
 			return true
 		}
@@ -127,7 +128,7 @@ func isNode(s *state.State, address netip.Addr) bool {
 }
 
 // refusedWorkload explains a refusal of one port, or of the workload's name if there is no port.
-func refusedWorkload(s *state.State, caller, target *state.Workload, to string, port link.Port) api.Refusal {
+func refusedWorkload(s state.View, caller, target *state.Workload, to string, port link.Port) api.Refusal {
 	refusal, listens := api.Refusal{To: to}, target.Current().Pod.Listens
 	wanted := func(listen spec.Listen) bool {
 		return port.Number == 0 || port == link.Port{Protocol: listen.Protocol, Number: uint16(listen.Port)}

@@ -12,17 +12,17 @@ import (
 )
 
 // Unit describes a unit.
-func Unit(s *state.State, u *state.Unit) api.Unit {
+func Unit(s state.View, u *state.Unit) api.Unit {
 	shown := api.Unit{ID: u.ID, Key: u.Key, Revision: u.Revision(), Node: cmp.Or(u.Home, s.VolumesNode(u)), CreatedAt: u.CreatedAt.UTC()}
 	shown.State, shown.Reason = unitState(s, u)
 	shown.LastOutput = lastOutput(u, shown.State)
 	showLife(&shown, u)
 	if pod := u.Pod; pod != nil {
-		shown.Pod, shown.Node, shown.Containers = pod.ID, pod.Node, pod.Status.Containers
-		shown.Revision = cmp.Or(pod.Status.Revision, pod.Revision)
-		if address := pod.Status.Address; pod.Live() && address.IsValid() {
+		shown.Pod, shown.Node, shown.Containers = pod.ID, pod.Node, u.Report.Containers
+		shown.Revision = cmp.Or(u.Report.Revision, pod.Revision)
+		if address := u.Report.Address; pod.Live() && address.IsValid() {
 			shown.Address = address
-			shown.Ports = Ports(s, u)
+			shown.Ports = Ports(u)
 		}
 	}
 	if run := u.Run; run != nil {
@@ -39,14 +39,14 @@ func lastOutput(u *state.Unit, shown api.UnitState) string {
 	if u.Pod == nil || shown != api.UnitStarting && shown != api.UnitFailed {
 		return ""
 	}
-	return u.Pod.Status.LastOutput
+	return u.Report.LastOutput
 }
 
 // Ports says where a unit's live pod serves each of its listens: a public one at its node's public address.
-func Ports(s *state.State, u *state.Unit) (ports []api.Port) {
-	public := s.Nodes[u.Pod.Node].PublicAddress()
+func Ports(u *state.Unit) (ports []api.Port) {
+	public := u.Node.PublicAddress()
 	for _, listen := range u.Content().Pod.Listens {
-		port := api.Port{Name: listen.Name, Protocol: listen.Protocol, Host: u.Pod.Status.Address.String(), Port: listen.Port}
+		port := api.Port{Name: listen.Name, Protocol: listen.Protocol, Host: u.Report.Address.String(), Port: listen.Port}
 		if listen.Public != nil && public.IsValid() {
 			port.Host, port.Port, port.Public = public.String(), cmp.Or(listen.Public.Port, int(u.Pod.Leases[listen.Name])), true
 		}
@@ -55,7 +55,7 @@ func Ports(s *state.State, u *state.Unit) (ports []api.Port) {
 	return ports
 }
 
-func unitState(s *state.State, u *state.Unit) (api.UnitState, string) {
+func unitState(s state.View, u *state.Unit) (api.UnitState, string) {
 	pod := u.Pod
 	switch {
 	case u.Run != nil && u.Run.Finished() && u.Run.Failure == "":
@@ -64,34 +64,34 @@ func unitState(s *state.State, u *state.Unit) (api.UnitState, string) {
 		return api.UnitFailed, u.Run.Failure
 	case u.Stopped != "" && !pod.Live():
 		return api.UnitStopped, stoppedReason(u)
-	case s.Cluster.Restore.Held:
-		return api.UnitPending, state.HeldReason
-	case pod == nil && u.Run == nil && u.Unplaced == nil:
+	case s.Paused():
+		return api.UnitPending, state.PausedReason
+	case pod == nil && u.Run == nil && !u.Progress.Unplaced.Failed():
 		return api.UnitPending, "waiting for a node to be chosen"
-	case pod == nil && u.Unplaced != nil && lostHome(s, u) != nil:
+	case pod == nil && u.Progress.Unplaced.Failed() && lostHome(s, u) != nil:
 		return api.UnitLost, lostVolumesReason(s, lostHome(s, u))
-	case pod == nil && u.Unplaced != nil:
-		return api.UnitPending, u.Unplaced.Reason
+	case pod == nil && u.Progress.Unplaced.Failed():
+		return api.UnitPending, u.Progress.Unplaced.Reason
 	case pod == nil:
 		return api.UnitPending, "waiting for the run that it replaces to stop"
 	case !pod.Live():
 		return endedState(u)
 	}
-	switch node := s.Nodes[pod.Node]; {
-	case node.Lost:
+	switch node := u.Node; {
+	case node.Lost():
 		return api.UnitLost, lostReason(s, u)
 	case pod.Stop != "":
 		return api.UnitDraining, drainReason(u)
-	case pod.Status.Phase == link.Stopping:
-		return api.UnitDraining, cmp.Or(pod.Status.Reason, "stopping")
-	case pod.Status.Ready:
+	case u.Report.Phase == link.Stopping:
+		return api.UnitDraining, cmp.Or(u.Report.Reason, "stopping")
+	case u.Report.Ready:
 		return api.UnitReady, ""
-	case pod.Status.Phase == "" && node.Connected:
+	case u.Report.Phase == "" && node.Connected():
 		return api.UnitStarting, "setting the pod up"
-	case pod.Status.Phase == "":
+	case u.Report.Phase == "":
 		return api.UnitStarting, fmt.Sprintf("waiting for the node %s to report", node.Name)
 	}
-	return api.UnitStarting, cmp.Or(pod.Status.Reason, "not ready yet")
+	return api.UnitStarting, cmp.Or(u.Report.Reason, "not ready yet")
 }
 
 func endedState(u *state.Unit) (api.UnitState, string) {
@@ -100,7 +100,7 @@ func endedState(u *state.Unit) (api.UnitState, string) {
 	switch {
 	case u.Run != nil:
 		return api.UnitPending, fmt.Sprintf("attempt %d failed, and another follows shortly: %s", u.Run.Attempts, reason)
-	case reconcile.Replaces(u):
+	case !reconcile.Finished(u):
 		return api.UnitPending, "a new pod follows shortly: " + reason
 	case end.Phase == link.Succeeded:
 		return api.UnitSucceeded, ""

@@ -3,8 +3,6 @@ package status
 import (
 	"cmp"
 	"fmt"
-	"slices"
-	"time"
 
 	"github.com/zero/zero/control/place"
 	"github.com/zero/zero/control/reconcile"
@@ -14,28 +12,27 @@ import (
 )
 
 // Workload sums a workload's units up.
-func Workload(s *state.State, w *state.Workload, now time.Time) api.Status {
-	t := tally{Status: api.Status{Units: len(w.Units)}, outputs: map[string]string{}}
-	for _, u := range w.Units {
-		if u.Pod != nil {
-			for _, c := range u.Pod.Status.Containers {
-				t.OOMKills += c.OOMKills
-			}
+func Workload(s state.View, w *state.Workload) api.Status {
+	units := s.UnitsOf(w)
+	t := tally{Status: api.Status{Units: len(units)}, outputs: map[string]string{}}
+	for _, u := range units {
+		for _, c := range u.Report.Containers {
+			t.OOMKills += c.OOMKills
 		}
 		if !t.addLife(u) {
-			t.add(s, u, now)
+			t.add(s, u)
 		}
 	}
 	switch {
-	case s.Cluster.Restore.Held:
-		t.State, t.Reason = api.WorkloadStalled, state.HeldReason
+	case s.Paused():
+		t.State, t.Reason = api.WorkloadStalled, state.PausedReason
 	case w.Deleting:
 		t.Wanted = 0
 		t.State, t.Reason = api.WorkloadDeleting, cmp.Or(t.lost, t.waiting)
 	case w.Kind.RunsToCompletion():
 		t.concludeRuns(w)
 	default:
-		t.concludeService(w)
+		t.concludeService(s, w, units)
 	}
 	t.LastOutput = t.outputs[t.Reason]
 	return t.Status
@@ -44,17 +41,20 @@ func Workload(s *state.State, w *state.Workload, now time.Time) api.Status {
 // tally counts units, and keeps the first reason of each sort.
 type tally struct {
 	api.Status
-	succeeded, underWay int
+	// finished counts the units that are over and fail nothing, and succeeded those of them that ended well.
+	finished, succeeded int
+	underWay            int
 	// extra is how many more units a service wants running than its replicas or spares.
 	extra                   int
-	outdated                bool
+	outdated, neverFits     bool
 	stalled, lost, waiting  string
 	unplaced, newestFailure string
+	onTrial                 string
 	// outputs has the last output that goes with each of those reasons.
 	outputs map[string]string
 }
 
-func (t *tally) add(s *state.State, u *state.Unit, now time.Time) {
+func (t *tally) add(s state.View, u *state.Unit) {
 	shown, reason := unitState(s, u)
 	note := func(first *string, prefix string) {
 		if *first == "" {
@@ -65,13 +65,11 @@ func (t *tally) add(s *state.State, u *state.Unit, now time.Time) {
 	if !u.Retiring && (u.Run == nil || !u.Run.Finished()) {
 		t.Wanted++
 	}
-	if u.Pod != nil {
-		for _, refusal := range u.Pod.Refusals {
-			t.Refused += refusal.Count
-		}
+	for _, refusal := range u.Report.Refusals {
+		t.Refused += refusal.Count
 	}
-	t.outdated = t.outdated || u.Outdated()
-	switch pod := u.Pod; {
+	t.outdated, t.neverFits = t.outdated || u.Outdated(), t.neverFits || u.Progress.Unplaced.NeverFits
+	switch {
 	case u.Run != nil && u.Run.Finished():
 		t.newestFailure = ""
 		if shown == api.UnitFailed {
@@ -80,45 +78,66 @@ func (t *tally) add(s *state.State, u *state.Unit, now time.Time) {
 	case shown == api.UnitReady:
 		t.Ready++
 		t.underWay++
-		if !u.Outdated() && pod.Status.Revision == pod.Revision {
+		switch {
+		case u.Outdated():
+		case u.Report.Revision == u.Pod.Revision && u.Pod.Unproven && u.Run == nil:
 			t.Updated++
-		} else if pod.Status.Stuck && !u.Outdated() {
-			reason = pod.Status.Reason
+			reason = "it has no readiness check, so the rollout waits to see that it stays up"
+			note(&t.onTrial, "")
+		case u.Report.Revision == u.Pod.Revision:
+			t.Updated++
+		case u.Report.Stuck:
+			reason = u.Report.Reason
 			note(&t.stalled, "")
 		}
 	case shown == api.UnitSucceeded:
+		t.finished++
 		t.succeeded++
 	case shown == api.UnitLost:
 		note(&t.lost, "")
-	case u.Unplaced != nil && !u.Unplaced.Passing:
+	case u.Progress.Unplaced.Blocked():
 		note(&t.unplaced, "")
+	case shown == api.UnitFailed && u.Keyed && !u.Workload.Current().Adopts(u.Content()): // it says nothing of the current revision
+		t.finished++
 	case shown == api.UnitFailed:
 		note(&t.stalled, "")
-	case shown != api.UnitStarting || u.Run == nil && u.Outdated():
+	case u.Run == nil && (u.Outdated() || shown == api.UnitDraining):
 		note(&t.waiting, "")
-	case pod.Status.Stuck:
+	case shown == api.UnitStarting && u.Report.Stuck:
 		note(&t.stalled, "")
-	case u.Run == nil && !now.Before(reconcile.StallsAt(u)):
+	case u.Progress.Overdue:
 		note(&t.stalled, fmt.Sprintf(" is not ready after %d s", u.Workload.Settings.Rollout.StallSeconds))
+	case shown != api.UnitStarting:
+		note(&t.waiting, "")
 	default:
 		t.underWay++
 		note(&t.waiting, "")
 	}
 }
 
-func (t *tally) concludeService(w *state.Workload) {
+func (t *tally) concludeService(s state.View, w *state.Workload, units []*state.Unit) {
 	if w.Kind == spec.Service {
-		t.Wanted = t.wantedOfService(w)
+		t.Wanted = t.wantedOfService(s, w, units)
 	}
-	if t.unplaced != "" && t.outdated && t.Ready >= t.Wanted && *w.Settings.Rollout.MaxUnavailable == 0 &&
-		!slices.ContainsFunc(w.Units, isHopeless) {
+	if t.unplaced != "" && t.outdated && !t.neverFits && *w.Settings.Rollout.MaxUnavailable == 0 {
 		t.unplaced += "; or " + place.SurgeAdvice
 	}
-	switch trouble := cmp.Or(t.stalled, t.unplaced, t.lost); {
+	var earlyExits, untried string
+	if w.Pacing.EarlyExits >= reconcile.StallAfterEarlyExits {
+		earlyExits = "its pods signal shutdown as soon as they start, so new ones come ever more slowly; see `zero logs " + w.Name + "`"
+	}
+	needsTrial := w.Settings.Pool != nil && reconcile.NeedsTrial(w, units)
+	if needsTrial && t.waiting == "" && t.onTrial == "" && w.Pacing.EarlyExits == 0 {
+		untried = "the pool is at its max, so the new revision is tried only once a unit ends; " +
+			"raise settings.pool.max or settings.rollout.max_surge to try it now"
+	}
+	switch trouble := cmp.Or(t.stalled, t.unplaced, t.lost, earlyExits, untried); {
 	case trouble != "":
 		t.State, t.Reason = api.WorkloadStalled, trouble
-	case t.Units-t.Stopped-t.Protected != t.Wanted || t.Updated+t.succeeded != t.Wanted:
-		t.State, t.Reason = api.WorkloadProgressing, cmp.Or(t.waiting, "waiting for pods to take the new revision's files")
+	case t.onTrial != "" || needsTrial:
+		t.State, t.Reason = api.WorkloadProgressing, cmp.Or(t.onTrial, t.waiting, t.whyUnsettled())
+	case t.Units-t.Stopped-t.Protected != t.Wanted || t.Updated+t.finished != t.Wanted:
+		t.State, t.Reason = api.WorkloadProgressing, cmp.Or(t.waiting, t.whyUnsettled())
 	case t.succeeded > 0 && t.Updated == 0:
 		t.State = api.WorkloadSucceeded
 	case w.Kind == spec.Daemon && t.Wanted == 0:
@@ -128,7 +147,16 @@ func (t *tally) concludeService(w *state.Workload) {
 	}
 }
 
-func isHopeless(u *state.Unit) bool { return u.Unplaced != nil && u.Unplaced.Hopeless }
+// whyUnsettled explains a service that is not ready though none of its units waits for anything.
+func (t *tally) whyUnsettled() string {
+	switch running := t.Units - t.Stopped - t.Protected; {
+	case running < t.Wanted:
+		return "more units follow shortly"
+	case running > t.Wanted:
+		return "it has more units than it wants, and those stop shortly"
+	}
+	return "waiting for pods to take the new revision's files"
+}
 
 func (t *tally) concludeRuns(w *state.Workload) {
 	if w.Kind == spec.CronJob {

@@ -60,7 +60,7 @@ func OpenPostgres(ctx context.Context, url string) (*Store, error) {
 
 func (p *postgres) close() {}
 
-func (p *postgres) seize(ctx context.Context, waiting func() error) (writer, error) {
+func (p *postgres) acquire(ctx context.Context, waiting func() error) (writer, error) {
 	for complained := false; ; complained = true {
 		var refusal error
 		conn, err := p.contend(ctx, func() error {
@@ -73,7 +73,7 @@ func (p *postgres) seize(ctx context.Context, waiting func() error) (writer, err
 		case refusal != nil || ctx.Err() != nil:
 			return nil, err
 		case !complained:
-			slog.Warn("control cannot reach PostgreSQL; trying on", "error", err)
+			slog.Warn("control cannot reach PostgreSQL; retrying", "error", err)
 		}
 		loop.Sleep(ctx, redialPause)
 	}

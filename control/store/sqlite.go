@@ -48,7 +48,7 @@ func OpenSQLite(ctx context.Context, path string) (*Store, error) {
 	return s, nil
 }
 
-func (b *sqlite) seize(context.Context, func() error) (writer, error) { return b, nil }
+func (b *sqlite) acquire(context.Context, func() error) (writer, error) { return b, nil }
 
 func (b *sqlite) release() {}
 

@@ -16,9 +16,6 @@ import (
 	"github.com/zero/zero/schemas/api"
 )
 
-// Format is the version of the tables and of the values in them.
-const Format = 1
-
 // maxReaders bounds the connections that read.
 const maxReaders = 8
 
@@ -51,8 +48,8 @@ type Store struct {
 
 // backend is what differs between the databases.
 type backend interface {
-	// seize waits until this process may be the only writer. It calls waiting about once a second while another is.
-	seize(ctx context.Context, waiting func() error) (writer, error)
+	// acquire waits until this process may be the only writer. It calls waiting about once a second while another is.
+	acquire(ctx context.Context, waiting func() error) (writer, error)
 	close()
 }
 
@@ -100,24 +97,15 @@ func (s *Store) prepare(ctx context.Context, first ...string) error {
 	var found int
 	switch err := tx.QueryRowContext(ctx, `SELECT version FROM format`).Scan(&found); {
 	case errors.Is(err, sql.ErrNoRows):
-		if err := run(append(tables, fmt.Sprintf(`INSERT INTO format VALUES (%d)`, Format))...); err != nil {
+		if err := run(append(tables, fmt.Sprintf(`INSERT INTO format VALUES (%d)`, Format()))...); err != nil {
 			return err
 		}
 	case err != nil:
 		return err
-	case found != Format:
+	case CheckFormat(found) != nil:
 		return CheckFormat(found)
 	}
 	return tx.Commit()
-}
-
-// CheckFormat refuses objects of a format that this release cannot read.
-func CheckFormat(found int) error {
-	if found != Format {
-		return fmt.Errorf("it has format %d, and this release reads format %d; run the release of Zero that wrote it, or a newer one",
-			found, Format)
-	}
-	return nil
 }
 
 // Close closes the store, once its term has ended.
@@ -215,8 +203,8 @@ func unavailable(err error) error {
 	return api.Errorf(api.Unavailable, "control cannot reach its store: %v; try again", err)
 }
 
-// Found stores an object unless there is one already. It needs no term, since it changes nothing that anyone has read.
-func (s *Store) Found(ctx context.Context, object Object) error {
+// InsertIfAbsent stores an object unless there is one already. It needs no term, since it changes nothing that anyone has read.
+func (s *Store) InsertIfAbsent(ctx context.Context, object Object) error {
 	_, err := s.db.ExecContext(ctx, insertObject+`NOTHING`, object.Kind, []byte(object.Key), object.Value)
 	return err
 }
@@ -225,18 +213,18 @@ func (s *Store) Found(ctx context.Context, object Object) error {
 type Member struct {
 	URL  string
 	Seen time.Time
-	// Claim is the hash of the token with which it asks for the secrets' key, while it does.
-	Claim string
+	// KeyRequest is the hash of the token with which it asks for the secrets' key, while it does.
+	KeyRequest string
 }
 
-// memberMemory is how long a member stays listed after it was last seen.
-const memberMemory = 7 * 24 * time.Hour
+// memberRetention is how long a member stays listed after it was last seen.
+const memberRetention = 7 * 24 * time.Hour
 
 // Announce lists a member as seen now.
-func (s *Store) Announce(ctx context.Context, url, claim string) error {
+func (s *Store) Announce(ctx context.Context, url, keyRequest string) error {
 	_, err := s.db.ExecContext(ctx,
 		`INSERT INTO members VALUES ($1, $2, $3) ON CONFLICT (url) DO UPDATE SET seen = excluded.seen, claim = excluded.claim`,
-		url, time.Now().UnixMilli(), claim)
+		url, time.Now().UnixMilli(), keyRequest)
 	return unavailable(err)
 }
 
@@ -244,11 +232,11 @@ func (s *Store) Announce(ctx context.Context, url, claim string) error {
 func (r Reader) Members() (members []Member, err error) {
 	var member Member
 	var seen int64
-	query := do(`SELECT url, seen, claim FROM members WHERE seen > $1 ORDER BY url`, time.Now().Add(-memberMemory).UnixMilli())
+	query := do(`SELECT url, seen, claim FROM members WHERE seen > $1 ORDER BY url`, time.Now().Add(-memberRetention).UnixMilli())
 	err = r.each(query, func() error {
 		member.Seen = time.UnixMilli(seen).UTC()
 		members = append(members, member)
 		return nil
-	}, &member.URL, &seen, &member.Claim)
+	}, &member.URL, &seen, &member.KeyRequest)
 	return members, err
 }

@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/zero/zero/internal/must"
-
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/test/lab"
 	"github.com/zero/zero/test/lab/sealed"
@@ -162,7 +161,7 @@ var suite = map[string]func(place){
 	},
 	"the first founder wins": func(p place) {
 		s := p.open()
-		p.check(errors.Join(s.Found(p.Context(), put("", "1")), s.Found(p.Context(), put("", "2"))))
+		p.check(errors.Join(s.InsertIfAbsent(p.Context(), put("", "1")), s.InsertIfAbsent(p.Context(), put("", "2"))))
 		p.expect(s.Reader(p.Context()), "thing", "", "=1")
 	},
 	"blobs": func(p place) {
@@ -187,8 +186,8 @@ var suite = map[string]func(place){
 		s := p.open()
 		p.check(errors.Join(s.Announce(p.Context(), "b", "claim"), s.Announce(p.Context(), "a", ""), s.Announce(p.Context(), "b", ""),
 			s.Announce(p.Context(), "c", "")))
-		must.Get(s.db.Exec(`UPDATE members SET seen = seen - $1 WHERE url = 'c'`, memberMemory.Milliseconds()))
-		if members := must.Get(s.Reader(p.Context()).Members()); len(members) != 2 || members[1].URL != "b" || members[1].Claim != "" {
+		must.Get(s.db.Exec(`UPDATE members SET seen = seen - $1 WHERE url = 'c'`, memberRetention.Milliseconds()))
+		if members := must.Get(s.Reader(p.Context()).Members()); len(members) != 2 || members[1].URL != "b" || members[1].KeyRequest != "" {
 			p.Fatal(members)
 		}
 	},

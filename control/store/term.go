@@ -32,8 +32,8 @@ const fence = `UPDATE leadership SET epoch = CASE WHEN epoch = $1 THEN epoch END
 // ErrLost marks the errors that end a term.
 var ErrLost = errors.New("this control process is no longer the active one")
 
-// record is how far a term came.
-type record struct {
+// termEnd is how far a term came.
+type termEnd struct {
 	link.Position `json:"position"`
 	// Written is when it last wrote, in Unix milliseconds.
 	Written int64 `json:"written"`
@@ -46,12 +46,12 @@ type Term struct {
 	end   context.CancelCauseFunc
 	beats sync.WaitGroup
 	// earlier holds the terms that this one follows, oldest first.
-	earlier []record
+	earlier []termEnd
 
 	epoch   int64
 	commits atomic.Int64
-	// proven is when the last transaction that succeeded began.
-	proven atomic.Pointer[time.Time]
+	// confirmed is when the last transaction that succeeded began.
+	confirmed atomic.Pointer[time.Time]
 
 	mutex  sync.Mutex
 	writer writer
@@ -60,7 +60,7 @@ type Term struct {
 // Lead waits until this process is the only writer, and starts an epoch. While another is, it calls
 // waiting about once a second, and gives up if that fails. The term must be closed.
 func (s *Store) Lead(ctx context.Context, waiting func() error) (*Term, error) {
-	w, err := s.backend.seize(ctx, waiting)
+	w, err := s.backend.acquire(ctx, waiting)
 	if err != nil {
 		return nil, err
 	}
@@ -74,6 +74,10 @@ func (s *Store) Lead(ctx context.Context, waiting func() error) (*Term, error) {
 	if s.Shared() {
 		t.beats.Go(t.beat)
 	}
+	if err := t.migrate(); err != nil {
+		t.Close()
+		return nil, err
+	}
 	return t, nil
 }
 
@@ -81,13 +85,13 @@ func (s *Store) Lead(ctx context.Context, waiting func() error) (*Term, error) {
 func (t *Term) begin(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, lease)
 	defer cancel()
-	var last record
+	var last termEnd
 	if err := t.db.QueryRowContext(ctx, `SELECT epoch, commits, written FROM leadership`).Scan(&last.Epoch, &last.Commits,
 		&last.Written); err != nil {
 		return unavailable(err)
 	}
 	if err := t.store.Reader(ctx).Scan(KindTerm, "", func(_ string, value []byte) error {
-		t.earlier = append(t.earlier, record{})
+		t.earlier = append(t.earlier, termEnd{})
 		return json.Unmarshal(value, &t.earlier[len(t.earlier)-1])
 	}); err != nil {
 		return err
@@ -96,7 +100,7 @@ func (t *Term) begin(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	key := func(r record) []byte { return fmt.Appendf(nil, "%019d", r.Epoch) }
+	key := func(r termEnd) []byte { return fmt.Appendf(nil, "%019d", r.Epoch) }
 	now := time.Now()
 	t.earlier = append(t.earlier, last)
 	for _, r := range t.earlier {
@@ -109,19 +113,19 @@ func (t *Term) begin(ctx context.Context) error {
 	for ; len(t.earlier) > keptTerms; t.earlier = t.earlier[1:] {
 		statements = append(statements, do(removeObject, KindTerm, key(t.earlier[0])))
 	}
-	t.proven.Store(&now)
+	t.confirmed.Store(&now)
 	return unavailable(t.writer.transact(ctx, statements))
 }
 
 // beat shows the standbys that this process is alive, and this process that it is still the writer.
 func (t *Term) beat() {
 	for loop.Sleep(t.ctx, beatPeriod) {
-		_ = t.prove(beatPeriod / 2) // a failure that matters ends the term
+		_ = t.confirm(beatPeriod / 2) // a failure that matters ends the term
 	}
 }
 
-func (t *Term) prove(within time.Duration) error {
-	if time.Since(*t.proven.Load()) < within {
+func (t *Term) confirm(within time.Duration) error {
+	if time.Since(*t.confirmed.Load()) < within {
 		return context.Cause(t.ctx)
 	}
 	return t.transact(nil)
@@ -132,7 +136,7 @@ func (t *Term) Check() error {
 	if !t.store.Shared() {
 		return nil
 	}
-	return t.prove(lease)
+	return t.confirm(lease)
 }
 
 // Context ends with the term, and has the reason as its cause.
@@ -165,8 +169,10 @@ func (t *Term) Lacks(seen link.Position) (since time.Time, lacks bool) {
 	return time.Time{}, false
 }
 
-// Commit writes all of the objects durably, or none.
-func (t *Term) Commit(objects []Object) error {
+// Commit writes all of the objects durably and in order, or none.
+func (t *Term) Commit(objects []Object) error { return t.transact(statementsFor(objects)) }
+
+func statementsFor(objects []Object) []statement {
 	statements := make([]statement, len(objects))
 	for i, object := range objects {
 		if object.Value == nil {
@@ -175,7 +181,7 @@ func (t *Term) Commit(objects []Object) error {
 			statements[i] = do(putObject, object.Kind, []byte(object.Key), object.Value)
 		}
 	}
-	return t.transact(statements)
+	return statements
 }
 
 func (t *Term) transact(statements []statement) error {
@@ -188,7 +194,7 @@ func (t *Term) transact(statements []statement) error {
 	err := t.writer.transact(t.ctx, append([]statement{do(fence, t.epoch, commits, began.UnixMilli())}, statements...))
 	if err == nil {
 		t.commits.Store(commits)
-		t.proven.Store(&began)
+		t.confirmed.Store(&began)
 	} else if errors.Is(err, ErrLost) {
 		t.end(err)
 	}

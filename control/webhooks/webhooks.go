@@ -20,7 +20,9 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/control/auth"
+	"github.com/zero/zero/control/changes"
 	"github.com/zero/zero/control/events"
+	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/api"
@@ -29,15 +31,16 @@ import (
 
 const (
 	deliveryTimeout = 15 * time.Second
-	firstRetry      = 250 * time.Millisecond
-	longestRetry    = time.Minute
 	// pageSize is the most deliveries that are repeated when control is killed.
 	pageSize = 100
 )
 
+var retries = loop.Backoff{First: 250 * time.Millisecond, Max: time.Minute}
+
 // Dispatcher delivers every webhook's events.
 type Dispatcher struct {
 	events.Reader
+	Changes *changes.Stream
 	Vault   *auth.Vault
 	Targets Targets
 }
@@ -46,15 +49,15 @@ type Dispatcher struct {
 type route struct{ namespace, workload, url string }
 
 // Run keeps a goroutine for each webhook until the context ends.
-func (c Dispatcher) Run(ctx context.Context) {
-	changed, stop := c.Engine.Watch(state.HooksKey)
+func (d Dispatcher) Run(ctx context.Context) {
+	changed, stop := d.Changes.Watch(api.Object{Kind: api.KindWebhooks})
 	defer stop()
-	web, running := c.Targets.client(), map[route]context.CancelFunc{}
+	web, running := d.Targets.client(), map[route]context.CancelFunc{}
 	defer web.CloseIdleConnections()
-	var carrying sync.WaitGroup
-	defer carrying.Wait()
+	var following sync.WaitGroup
+	defer following.Wait()
 	for {
-		wanted := c.routes()
+		wanted := d.routes()
 		for r, cancel := range running {
 			if !wanted[r] {
 				cancel()
@@ -65,7 +68,7 @@ func (c Dispatcher) Run(ctx context.Context) {
 			if running[r] == nil {
 				ctx, cancel := context.WithCancel(ctx)
 				running[r] = cancel
-				carrying.Go(func() { c.carry(ctx, web, r) })
+				following.Go(func() { d.follow(ctx, web, r) })
 			}
 		}
 		select {
@@ -76,39 +79,35 @@ func (c Dispatcher) Run(ctx context.Context) {
 	}
 }
 
-func (c Dispatcher) routes() map[route]bool {
+func (d Dispatcher) routes() map[route]bool {
 	routes := map[route]bool{}
-	_ = c.Engine.Read(func(s *state.State) error { // a store that is read again wakes every watcher
-		for _, log := range s.Logs {
-			for _, hook := range log.Hooks {
-				routes[route{log.Namespace, log.Workload, hook.URL}] = true
-			}
+	for _, log := range state.Logs.All(d.Engine.View()) {
+		for _, hook := range log.Hooks {
+			routes[route{log.Namespace, log.Workload, hook.URL}] = true
 		}
-		return nil
-	})
+	}
 	return routes
 }
 
-func (r route) find(s *state.State) (*state.Log, *state.Hook) {
-	log := s.Log(r.namespace, r.workload)
-	if i := slices.IndexFunc(log.Hooks, func(hook *state.Hook) bool { return hook.URL == r.url }); i >= 0 {
-		return log, log.Hooks[i]
-	}
-	return log, nil
+// find gives the route's log, and its place among the log's webhooks or -1.
+func (r route) find(v state.View) (*state.Log, int) {
+	log := v.Log(r.namespace, r.workload)
+	return log, log.HookIndex(r.url)
 }
 
-func (c Dispatcher) carry(ctx context.Context, web *http.Client, r route) {
-	changed, stop := c.Engine.Watch(state.WorkloadPath(r.namespace, r.workload))
+// follow delivers one webhook's events until the context ends.
+func (d Dispatcher) follow(ctx context.Context, web *http.Client, r route) {
+	changed, stop := d.Changes.Watch(api.Object{Kind: api.KindWorkload, Namespace: r.namespace, Name: r.workload})
 	defer stop()
-	for pause := firstRetry; ctx.Err() == nil; {
-		delivered, err := c.round(ctx, web, r)
+	for failures := 0; ctx.Err() == nil; {
+		delivered, err := d.round(ctx, web, r)
 		if delivered > 0 {
-			pause = firstRetry
+			failures = 0
 		}
 		switch {
 		case err != nil:
-			loop.Sleep(ctx, pause)
-			pause = min(2*pause, longestRetry)
+			failures++
+			loop.Sleep(ctx, retries.After(failures))
 		case delivered == 0:
 			select {
 			case <-changed:
@@ -119,58 +118,66 @@ func (c Dispatcher) carry(ctx context.Context, web *http.Client, r route) {
 }
 
 // round delivers a page of events up to the first that fails, and records how far it came.
-func (c Dispatcher) round(ctx context.Context, web *http.Client, r route) (delivered int, err error) {
-	var hook state.Hook
-	var secret *state.Secret
-	if err := c.Engine.Read(func(s *state.State) error {
-		if _, found := r.find(s); found != nil {
-			hook, secret = *found, s.Namespaces[r.namespace].Secret(found.Secret, 0)
-		}
-		return nil
-	}); err != nil || hook.URL == "" {
-		return 0, err
+func (d Dispatcher) round(ctx context.Context, web *http.Client, r route) (delivered int, err error) {
+	view := d.Engine.View()
+	log, i := r.find(view)
+	if i < 0 {
+		return 0, nil
 	}
-	page, err := c.Read(r.namespace, r.workload, hook.Delivered, pageSize)
+	hook := log.Hooks[i]
+	page, err := d.Read(r.namespace, r.workload, hook.Delivered, pageSize)
 	if api.Is(err, api.Gone) || api.Is(err, api.NotFound) {
-		return 0, c.Engine.Write(ctx, r.dropIfOrphaned) // else it is suspended, which its status shows
+		_, err := d.Engine.Update(ctx, r.dropIfOrphaned) // else it is suspended, which its status shows
+		return 0, err
 	}
 	if err != nil || len(page.Events) == 0 {
 		return 0, err
 	}
-	key, failure := c.key(secret, hook.Secret)
+	key, failure := d.key(view.SecretVersion(r.namespace, hook.Secret, 0), hook.Secret)
 	for failure == nil && delivered < len(page.Events) {
 		failure = deliver(ctx, web, r.url, key, page.Events[delivered])
 		if failure == nil {
 			delivered++
 		}
 	}
-	return delivered, errors.Join(failure, c.Engine.Write(context.WithoutCancel(ctx), func(s *state.State, at state.Moment) error {
-		if log, stored := r.find(s); stored != nil && stored.Delivered == hook.Delivered {
-			stored.Delivered, stored.Failure, stored.FailedAt = hook.Delivered+delivered, "", (time.Time{})
-			if failure != nil {
-				stored.Failure, stored.FailedAt = failure.Error(), at.Now.UTC()
-			}
-			s.SaveLog(log)
-		}
+	_, err = d.Engine.Update(context.WithoutCancel(ctx), func(tx *state.Tx) error {
+		r.advance(tx, hook.Delivered, delivered, failure)
 		return nil
-	}))
+	})
+	return delivered, errors.Join(failure, err)
+}
+
+// advance notes how many events were delivered after a sequence, unless the webhook has been moved meanwhile.
+func (r route) advance(tx *state.Tx, after, delivered int, failure error) {
+	log, i := r.find(tx.View)
+	if i < 0 || log.Hooks[i].Delivered != after {
+		return
+	}
+	if delivered > 0 {
+		tx.UpdateLog(r.namespace, r.workload, func(g *record.Log) { g.Hooks[i].Delivered += delivered })
+	}
+	var noted state.DeliveryFailure
+	if failure != nil {
+		noted = state.DeliveryFailure{Reason: failure.Error(), At: tx.Now.UTC()}
+	}
+	tx.SetDeliveryFailure(r.namespace, r.workload, r.url, noted)
 }
 
 // dropIfOrphaned ends the webhook of a deleted workload, which has come as far as it can.
-func (r route) dropIfOrphaned(s *state.State, _ state.Moment) error {
-	log, hook := r.find(s)
-	if _, absent := s.Workload(r.namespace, r.workload); absent != nil && hook != nil &&
-		(hook.Delivered == log.Last || hook.Delivered < log.Dropped) {
-		s.SetHooks(log, slices.DeleteFunc(slices.Clone(log.Hooks), func(other *state.Hook) bool { return other == hook }))
+func (r route) dropIfOrphaned(tx *state.Tx) error {
+	log, i := r.find(tx.View)
+	if _, absent := tx.Workload(r.namespace, r.workload); absent != nil && i >= 0 &&
+		(log.Hooks[i].Delivered == log.Last || log.Hooks[i].Delivered < log.Dropped) {
+		tx.UpdateLog(r.namespace, r.workload, func(g *record.Log) { g.Hooks = slices.Delete(g.Hooks, i, i+1) })
 	}
 	return nil
 }
 
-func (c Dispatcher) key(secret *state.Secret, name string) ([]byte, error) {
+func (d Dispatcher) key(secret *record.Secret, name string) ([]byte, error) {
 	if secret == nil {
 		return nil, fmt.Errorf("there is no secret %s to sign with; create it with `zero secret set`", name)
 	}
-	value, err := c.Vault.Open(secret.Identity(), secret.Sealed)
+	value, err := d.Vault.Open(secret.Identity(), secret.Sealed)
 	if err != nil {
 		return nil, err
 	}

@@ -18,7 +18,7 @@ import (
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/client/cli"
 	"github.com/zero/zero/control"
-	"github.com/zero/zero/control/nodes"
+	"github.com/zero/zero/control/feed"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/internal/gcpace"
 	"github.com/zero/zero/internal/install"
@@ -73,6 +73,7 @@ func ClusterFlags(config *control.Config) *pflag.FlagSet {
 	// These let tests wait less.
 	for name, value := range map[string]*time.Duration{
 		"certificate-lifetime": &config.CertificateLifetime, "silent-after": &config.SilentAfter, "abandoned-after": &config.AbandonedAfter,
+		"min-uptime": &config.MinUptime,
 	} {
 		flags.DurationVar(value, name, 0, "")
 		flags.Lookup(name).Hidden = true
@@ -81,7 +82,7 @@ func ClusterFlags(config *control.Config) *pflag.FlagSet {
 		"the `NUMBER` of each workload's newest events that are kept, for 7 days at most")
 	flags.Var((*ranges)(&config.WebhookTargets), "allow-webhooks-to",
 		"a `CIDR` that webhooks may reach though it is not public; repeat it for more")
-	flags.DurationVar(&config.PodTokenLife, "pod-token-life", nodes.PodTokenLife,
+	flags.DurationVar(&config.PodTokenLife, "pod-token-life", feed.PodTokenLife,
 		"how long a principal's token lasts; it is replaced after a third of that")
 	return flags
 }

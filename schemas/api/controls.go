@@ -1,6 +1,8 @@
 package api
 
-import "time"
+import (
+	"time"
+)
 
 // The routes of control's own processes and store.
 var (
@@ -34,6 +36,8 @@ type RestoreReview struct {
 	Held bool `json:"held"`
 	// Reason says why control takes its store for an old one.
 	Reason string `json:"reason,omitzero"`
+	// Witnesses are the nodes on whose word alone it does. Forgetting them all ends the wait, and nothing is lost.
+	Witnesses []string `json:"witnesses,omitempty"`
 	// AsOf is the time of the store's contents.
 	AsOf time.Time `json:"as_of,omitzero"`
 	// Stops are the pods that run and that the store does not want. Confirming stops them.

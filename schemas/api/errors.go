@@ -84,3 +84,8 @@ func AsError(err error) *Error {
 
 // Is reports whether err is of a class.
 func Is(err error, code Code) bool { return err != nil && AsError(err).Code == code }
+
+// InvalidField is InvalidDocument for one fault.
+func InvalidField(field, rule, message string, allowed ...string) error {
+	return InvalidDocument([]strict.Fault{{Field: field, Rule: rule, Message: message, Allowed: allowed}})
+}

@@ -1,12 +1,15 @@
 package api
 
-import "time"
+import (
+	"time"
+)
 
 const grantPath = namespacePath + "/grants/{name}"
 
 // The routes of cross-cluster grants.
 var (
-	ListGrants  = route[None, Grants]("listGrants", get, namespacePath+"/grants", 200, "List the grants that were given or accepted.")
+	ListGrants = route[None, Grants]("listGrants", get, namespacePath+"/grants", 200,
+		"List the grants that were given or accepted.", paged()...)
 	CreateGrant = route[NewGrant, Grant]("createGrant", post, namespacePath+"/grants", 201,
 		"Let one workload of another cluster reach one port.")
 	AcceptGrant = route[GrantAcceptance, Grant]("acceptGrant", put, grantPath, 201, "Accept another cluster's grant under a name.")
@@ -70,4 +73,5 @@ type Grants struct {
 	// Cluster is this cluster's identity, which an owner names in a grant. It is no secret.
 	Cluster string  `json:"cluster"`
 	Grants  []Grant `json:"grants"`
+	Page
 }

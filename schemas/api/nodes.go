@@ -90,6 +90,7 @@ type NodeLabels struct {
 // Nodes lists the nodes by name.
 type Nodes struct {
 	Nodes []Node `json:"nodes"`
+	Page
 }
 
 // NewJoinToken asks for a token with which nodes join.
@@ -102,6 +103,8 @@ type NewJoinToken struct {
 
 // JoinToken lets nodes join. It holds control's address and pins its CA.
 type JoinToken struct {
+	// Name is the one under which it is listed and revoked.
+	Name  string `json:"name"`
 	Token string `json:"token"`
 	// Command joins the machine that it is run on.
 	Command   string    `json:"command"`

@@ -1,6 +1,8 @@
 package api
 
-import "time"
+import (
+	"time"
+)
 
 // MetricsText is a body in Prometheus' text format.
 type MetricsText struct{}

@@ -17,6 +17,7 @@ type Namespace struct {
 // Namespaces lists the namespaces by name.
 type Namespaces struct {
 	Namespaces []Namespace `json:"namespaces"`
+	Page
 }
 
 // NewNamespace asks for a namespace.
@@ -54,6 +55,7 @@ type SecretUse struct {
 // Secrets lists a namespace's secrets by name.
 type Secrets struct {
 	Secrets []Secret `json:"secrets"`
+	Page
 }
 
 // NewToken asks for an API token.
@@ -69,6 +71,8 @@ type NewToken struct {
 
 // Token describes an API token.
 type Token struct {
+	// Join marks a token with which nodes join. It cannot call the API.
+	Join bool `json:"join,omitzero"`
 	// Metrics is set if it may only read metrics.
 	Metrics   bool      `json:"metrics,omitzero"`
 	Name      string    `json:"name"`
@@ -83,6 +87,7 @@ type Token struct {
 // Tokens lists the API tokens by name.
 type Tokens struct {
 	Tokens []Token `json:"tokens"`
+	Page
 }
 
 // Image is an image that was pushed to control.
@@ -97,6 +102,7 @@ type Image struct {
 // Images lists pushed images by name.
 type Images struct {
 	Images []Image `json:"images"`
+	Page
 }
 
 // ClientConfig is the file that tells a client where control is.

@@ -65,14 +65,14 @@ var (
 
 // The routes of workloads.
 var (
-	ListWorkloads   = route[None, Workloads]("listWorkloads", get, namespacePath+"/workloads", 200, "List workloads.")
+	ListWorkloads   = route[None, Workloads]("listWorkloads", get, namespacePath+"/workloads", 200, "List workloads.", paged()...)
 	GetWorkload     = route[None, Workload]("getWorkload", get, workloadPath, 200, "Get a workload's spec and status.", after)
 	DeleteWorkload  = route[None, None]("deleteWorkload", del, workloadPath, 202, "Stop a workload's pods, then remove it.", drainTimeout)
 	PlanWorkload    = route[spec.Spec, Plan]("planWorkload", post, workloadPath+"/plan", 200, "Show what a spec would change.")
 	PlanRollback    = route[Rollback, Plan]("planRollback", post, workloadPath+"/rollback-plan", 200, "Plan from an earlier revision.")
 	ApplyWorkload   = route[Apply, Applied]("applyWorkload", post, workloadPath+"/apply", 202, "Store a planned spec.")
 	RestartWorkload = route[None, Applied]("restartWorkload", post, workloadPath+"/restart", 202, "Replace every pod, as a rollout does.")
-	ListRevisions   = route[None, Revisions]("listRevisions", get, workloadPath+"/revisions", 200, "List revisions.")
+	ListRevisions   = route[None, Revisions]("listRevisions", get, workloadPath+"/revisions", 200, "List revisions.", paged()...)
 	GetRevision     = route[None, Revision]("getRevision", get, workloadPath+"/revisions/{revision}", 200,
 		"Get a revision with its content.")
 	StartRun  = route[None, Unit]("startRun", post, workloadPath+"/runs", 202, "Run a job or cron job now.")
@@ -82,7 +82,7 @@ var (
 
 // The routes of units.
 var (
-	ListUnits = route[None, Units]("listUnits", get, workloadPath+"/units", 200, "List units.", after)
+	ListUnits = route[None, Units]("listUnits", get, workloadPath+"/units", 200, "List units.", paged(after)...)
 	GetUnit   = route[None, Unit]("getUnit", get, unitPath, 200, "Get a unit.")
 	UnitLogs  = route[None, LogLines]("unitLogs", get, unitPath+"/logs", 200, "Read the log of a container of the unit's pod.", container,
 		Parameter{"tail", "Start this many lines from the end. Default: all that is kept."},
@@ -99,26 +99,27 @@ var (
 
 // The routes of everything else that people define.
 var (
-	ListNamespaces  = route[None, Namespaces]("listNamespaces", get, "/v1/namespaces", 200, "List namespaces.")
+	ListNamespaces  = route[None, Namespaces]("listNamespaces", get, "/v1/namespaces", 200, "List namespaces.", paged()...)
 	CreateNamespace = route[NewNamespace, Namespace]("createNamespace", post, "/v1/namespaces", 201, "Create a namespace.")
 	DeleteNamespace = route[None, None]("deleteNamespace", del, namespacePath, 204, "Delete an empty namespace.")
 
-	ListSecrets  = route[None, Secrets]("listSecrets", get, namespacePath+"/secrets", 200, "List secrets, without their values.")
+	ListSecrets = route[None, Secrets]("listSecrets", get, namespacePath+"/secrets", 200,
+		"List secrets, without their values.", paged()...)
 	PutSecret    = route[SecretValue, Secret]("putSecret", put, secretPath, 200, "Store a new version of a secret.")
 	DeleteSecret = route[None, None]("deleteSecret", del, secretPath, 204, "Delete a secret that is not in use.",
 		Parameter{"version", "Delete this version alone."})
 
-	ListTokens  = route[None, Tokens]("listTokens", get, "/v1/tokens", 200, "List API tokens.")
+	ListTokens  = route[None, Tokens]("listTokens", get, "/v1/tokens", 200, "List API tokens and join tokens.", paged()...)
 	CreateToken = route[NewToken, Token]("createToken", post, "/v1/tokens", 201, "Create an API token.")
-	RevokeToken = route[None, None]("revokeToken", del, "/v1/tokens/{name}", 204, "Revoke an API token.")
+	RevokeToken = route[None, None]("revokeToken", del, "/v1/tokens/{name}", 204, "Revoke an API token or a join token.")
 
-	ListImages = route[None, Images]("listImages", get, "/v1/images", 200, "List pushed images.")
+	ListImages = route[None, Images]("listImages", get, "/v1/images", 200, "List pushed images.", paged()...)
 	PushImage  = route[Archive, Images]("pushImage", post, "/v1/images", 201, "Push an OCI or docker save archive.",
 		Parameter{"name", "The name of the archive's one image. Default: the name in the archive."})
 	DeleteImage = route[None, None]("deleteImage", del, "/v1/images", 204, "Remove a pushed image's name.",
 		Parameter{"name", "The image's name."})
 
-	ListNodes = route[None, Nodes]("listNodes", get, "/v1/nodes", 200, "List nodes.")
+	ListNodes = route[None, Nodes]("listNodes", get, "/v1/nodes", 200, "List nodes.", paged()...)
 	GetNode   = route[None, Node]("getNode", get, nodePath, 200, "Get a node.")
 	LabelNode = route[NodeLabels, Node]("labelNode", post, nodePath+"/labels", 200,
 		"Set and remove labels of a node, and leave its others.")

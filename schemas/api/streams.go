@@ -1,6 +1,8 @@
 package api
 
-import "time"
+import (
+	"time"
+)
 
 // LogLine is one line of a container's output. The logs route sends one a line.
 type LogLine struct {

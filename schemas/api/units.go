@@ -91,6 +91,7 @@ type Units struct {
 	Version string `json:"version"`
 	// Sequence is that of the last event that the list reflects. Read events after it to follow the list.
 	Sequence int `json:"sequence"`
+	Page
 }
 
 // Container is how one container of a pod is doing.

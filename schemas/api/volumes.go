@@ -1,6 +1,8 @@
 package api
 
-import "time"
+import (
+	"time"
+)
 
 // Volume is a disk of one unit, on one node.
 type Volume struct {
@@ -37,6 +39,7 @@ const (
 // Volumes lists a namespace's volumes by name.
 type Volumes struct {
 	Volumes []Volume `json:"volumes"`
+	Page
 }
 
 // Snapshot is a volume's content at one instant, kept on the volume's node.
@@ -112,6 +115,7 @@ const (
 // History lists the operations on volumes of one name, oldest first.
 type History struct {
 	Operations []Operation `json:"operations"`
+	Page
 }
 
 const volumePath = namespacePath + "/volumes/{name}"
@@ -120,7 +124,7 @@ var confirm = Parameter{"confirm", "The volume's name, again. Without it nothing
 
 // The routes of volumes. Those that answer with an unfinished operation go on without the caller.
 var (
-	ListVolumes  = route[None, Volumes]("listVolumes", get, namespacePath+"/volumes", 200, "List volumes.")
+	ListVolumes  = route[None, Volumes]("listVolumes", get, namespacePath+"/volumes", 200, "List volumes.", paged()...)
 	GetVolume    = route[None, Volume]("getVolume", get, volumePath, 200, "Get a volume with its snapshots.")
 	DeleteVolume = route[None, Operation]("deleteVolume", del, volumePath, 202, "Delete a volume that no pod has, with its snapshots.",
 		confirm)
@@ -136,7 +140,7 @@ var (
 		Parameter{"node", "The node that is to hold it. Default: the one that does, or the only one."},
 		Parameter{"size_mib", "Its size. Default: its present size, or the one in its workload's spec."})
 	ListOperations = route[None, History]("listOperations", get, volumePath+"/operations", 200,
-		"List what was done to a volume, even a deleted one.")
+		"List what was done to a volume, even a deleted one.", paged()...)
 	GetOperation = route[None, Operation]("getOperation", get, volumePath+"/operations/{number}", 200, "Get an operation.",
 		Parameter{"wait", "If true, wait until it has finished, for a second at most."})
 )

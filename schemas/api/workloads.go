@@ -135,6 +135,7 @@ type WorkloadSummary struct {
 // Workloads lists a namespace's workloads by name.
 type Workloads struct {
 	Workloads []WorkloadSummary `json:"workloads"`
+	Page
 }
 
 // Status sums up a workload's units.
@@ -197,4 +198,5 @@ type Revision struct {
 // Revisions lists a workload's revisions, oldest first.
 type Revisions struct {
 	Revisions []Revision `json:"revisions"`
+	Page
 }

@@ -1,0 +1,66 @@
+package commands
+
+import (
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/zero/zero/control/record"
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/schemas/api"
+)
+
+// joinName matches the names under which join tokens are listed.
+var joinName = regexp.MustCompile(`^join-[0-9a-f]{8}$`)
+
+// IssueToken stores a token that has its hash, for a time. An expired one gives its name up, and expired join tokens go.
+func IssueToken(tx *state.Tx, token record.Token, life time.Duration) (*record.Token, error) {
+	if token.Principal != "" {
+		w, err := PrincipalOf(tx.View, token.Principal)
+		if err != nil {
+			return nil, err
+		}
+		token.PrincipalID = w.ID
+	}
+	if joinName.MatchString(token.Name) {
+		return nil, api.InvalidField("name", "reserved", "such names are those of join tokens; choose another")
+	}
+	removeTokens(tx, func(other *record.Token) bool { return other.Name == token.Name && other.Expired(tx.Now) })
+	if !token.Join && tx.TokenNamed(token.Name) != nil {
+		return nil, api.Errorf(api.Conflict, "there is a token named %s already; choose another name, or revoke that one", token.Name)
+	}
+	token.CreatedAt, token.ExpiresAt = tx.Now.UTC(), tx.Now.Add(life).UTC()
+	state.Tokens.Put(tx, token.Hash, &token)
+	return &token, nil
+}
+
+// RevokeToken removes a token, or a join token, by the name under which it is listed.
+func RevokeToken(tx *state.Tx, name string) error {
+	if !removeTokens(tx, func(token *record.Token) bool { return token.ListedName() == name }) {
+		return api.Errorf(api.NotFound, "there is no token %.80q; run `zero token list` to see the tokens", name)
+	}
+	return nil
+}
+
+func removeTokens(tx *state.Tx, match func(*record.Token) bool) (found bool) {
+	for _, token := range state.Tokens.List(tx, "") {
+		if match(token) {
+			state.Tokens.Delete(tx, token.Hash)
+			found = true
+		}
+	}
+	return found
+}
+
+// PrincipalOf finds the workload NAMESPACE/NAME, which must have a principal.
+func PrincipalOf(v state.View, name string) (*state.Workload, error) {
+	namespace, name, ok := strings.Cut(name, "/")
+	if !ok {
+		return nil, api.InvalidField("principal", "name", "must be NAMESPACE/NAME, such as default/matchmaker")
+	}
+	w, err := v.Workload(namespace, name)
+	if err == nil && w.Current().Pod.Principal == nil {
+		err = api.Errorf(api.Conflict, "%s has no principal; add pod.principal to its spec", name)
+	}
+	return w, err
+}

@@ -1,0 +1,163 @@
+package feed
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/zero/zero/control/auth"
+	"github.com/zero/zero/control/grants"
+	"github.com/zero/zero/control/routing"
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/control/volumeops"
+	"github.com/zero/zero/schemas/link"
+)
+
+// PodTokenLife is how long a pod's token lasts, unless the operator says otherwise.
+const PodTokenLife = 15 * time.Minute
+
+// stopEnded marks a pod that is assigned for its logs alone, so that even a node that has forgotten it never runs it again.
+const stopEnded = "ended"
+
+// Encoder turns one session's news into updates. A node is sent only its own pods, with their secrets.
+type Encoder struct {
+	Node string
+	// Protocol is the newest that its agent speaks.
+	Protocol int
+	Vault    *auth.Vault
+	// PodTokenLife, unless 0, replaces the constant.
+	PodTokenLife time.Duration
+
+	// sent holds, by pod, the revision that the session has carried.
+	sent map[string]int
+}
+
+// Encode gives the update for some news.
+func (e *Encoder) Encode(news News) (update link.Update, _ error) {
+	node := state.Nodes.Get(news.View, e.Node)
+	if news.Node {
+		cluster := news.View.Cluster()
+		update.Node = &link.Node{
+			ClusterID: cluster.ID, Name: node.Name, Labels: node.Labels, Subnet: node.Subnet, Controls: cluster.Controls,
+			Ranges: link.Ranges{Pods: cluster.Subnet, Services: cluster.ServiceSubnet},
+		}
+	}
+	update.Network = news.Network
+	e.addGrantKeys(update.Network)
+	if news.Snapshot || news.Operations {
+		update.Operations = volumeops.Orders(news.View, e.Node)
+	}
+	var units []*state.Unit
+	if news.Snapshot {
+		update.Snapshot, update.Strays = true, slices.Sorted(maps.Keys(node.Rejoining.Strays))
+		units, e.sent = news.View.UnitsOn(e.Node), map[string]int{}
+	} else {
+		for _, pod := range slices.Sorted(maps.Keys(news.Pods)) {
+			if u := news.View.UnitOfPod(e.Node, pod); u != nil {
+				units = append(units, u)
+			} else {
+				update.Withdrawn = append(update.Withdrawn, pod)
+				delete(e.sent, pod)
+			}
+		}
+	}
+	err := e.addPods(&update, news, slices.DeleteFunc(units, func(u *state.Unit) bool {
+		return news.Delays[u.Pod.ID] == routing.DelayStart
+	}))
+	return update, err
+}
+
+func (e *Encoder) addPods(update *link.Update, news News, units []*state.Unit) error {
+	slices.SortFunc(units, func(a, b *state.Unit) int {
+		return cmp.Or(cmp.Compare(a.WorkloadID, b.WorkloadID), cmp.Compare(a.Order, b.Order))
+	})
+	live := map[*state.Content]bool{}
+	for _, u := range units {
+		live[u.Content()] = live[u.Content()] || u.Pod.Live()
+	}
+	for _, u := range units {
+		a := e.assignment(news.View, u)
+		if news.Delays[a.Pod] == routing.DelayStop && u.Pod.Live() {
+			a.Stop = ""
+		}
+		update.Pods = append(update.Pods, a)
+		if e.sent[u.Pod.ID] == u.Pod.Revision {
+			continue
+		}
+		e.sent[u.Pod.ID] = u.Pod.Revision
+		if withSecrets, unsent := live[u.Content()]; unsent {
+			delete(live, u.Content())
+			revision, err := e.revision(news.View, u, withSecrets)
+			if err != nil {
+				return err
+			}
+			update.Revisions = append(update.Revisions, revision)
+		}
+	}
+	return nil
+}
+
+func (e *Encoder) assignment(v state.View, u *state.Unit) link.Assignment {
+	w := u.Workload
+	a := link.Assignment{
+		Pod: u.Pod.ID, NamespaceID: state.Namespaces.Get(v, w.Namespace).ID, Namespace: w.Namespace,
+		WorkloadID: w.ID, Workload: w.Name, Stateful: w.Stateful, UnitID: u.ID, UnitKey: u.Key,
+		Revision: u.Pod.Revision, Stop: u.Pod.Stop, Labels: u.Labels, UserData: u.UserData, Leases: u.Pod.Leases,
+		Orders: link.Orders{DrainSeconds: u.DrainSeconds(), IdleSeconds: u.Pod.IdleSeconds, Wakes: u.Pod.Wakes, Noted: u.Pod.Noted},
+	}
+	if u.Allocation != nil {
+		a.Orders.Claim = &u.Allocation.Claim
+	}
+	if !u.Pod.Live() {
+		a.Stop, a.Orders.DrainSeconds = cmp.Or(a.Stop, stopEnded), 0
+		return a
+	}
+	if u.Content().Pod.Principal != nil {
+		a.Orders.Principal = &link.Principal{Key: e.Vault.PodKey(u.Pod.ID),
+			LifeSeconds: int(cmp.Or(e.PodTokenLife, PodTokenLife).Seconds())}
+	}
+	for _, volume := range v.UnitVolumes(u) {
+		if a.Volumes == nil {
+			a.Volumes = map[string]link.PodVolume{}
+		}
+		_, _, inSpec := volume.Parts()
+		a.Volumes[inSpec] = link.PodVolume{VolumeRef: volume.VolumeRef, Exists: volume.SizeMiB > 0}
+	}
+	return a
+}
+
+func (e *Encoder) revision(v state.View, u *state.Unit, withSecrets bool) (link.Revision, error) {
+	revision := link.Revision{WorkloadID: u.WorkloadID, Revision: u.Pod.Revision, Pod: link.PodForProtocol(*u.Content().Pod, e.Protocol)}
+	for _, pin := range u.Content().Pins {
+		if secret := v.SecretVersion(u.Workload.Namespace, pin.Secret, pin.Version); secret != nil && withSecrets {
+			value, err := e.Vault.Open(secret.Identity(), secret.Sealed)
+			if err != nil {
+				return revision, err
+			}
+			revision.Secrets = append(revision.Secrets, link.Secret{Name: pin.Secret, Version: pin.Version, Value: value})
+		}
+	}
+	return revision, nil
+}
+
+// addGrantKeys completes the ends of grants in a node's network. The node's view keeps its policies, so those are copied.
+func (e *Encoder) addGrantKeys(network *link.Network) {
+	if network == nil {
+		return
+	}
+	for i, served := range network.Grants {
+		network.Grants[i].Seed = grants.Seed(e.Vault, served.GrantEnd)
+	}
+	for pod, policy := range network.Policies {
+		if policy == nil || len(policy.Grants) == 0 {
+			continue
+		}
+		keyed := *policy
+		keyed.Grants = slices.Clone(policy.Grants)
+		for i, called := range keyed.Grants {
+			keyed.Grants[i].Seed = grants.Seed(e.Vault, called.GrantEnd)
+		}
+		network.Policies[pod] = &keyed
+	}
+}

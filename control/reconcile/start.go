@@ -1,0 +1,64 @@
+package reconcile
+
+import (
+	"cmp"
+	"sync"
+
+	"github.com/zero/zero/control/ipam"
+	"github.com/zero/zero/control/place"
+	"github.com/zero/zero/control/record"
+	"github.com/zero/zero/control/state"
+)
+
+// start gives a pod to each of the units that has none, where a node has room.
+func (p *pass) start(units []*state.Unit) {
+	placer := sync.OnceValue(func() *place.Placer { return place.New(p.tx.View, p.w, p.units) })
+	for _, u := range units {
+		if u.Pod != nil || u.Stopped != "" {
+			continue
+		}
+		failure := cmp.Or(p.awaitStray(u), p.awaitVolumes(u))
+		if !failure.Failed() {
+			failure = p.place(u, placer())
+		}
+		if failure != u.Progress.Unplaced {
+			p.tx.UpdateProgress(u, func(progress *state.Progress) { progress.Unplaced = failure })
+		}
+	}
+}
+
+func (p *pass) place(u *state.Unit, placer *place.Placer) state.PlacementFailure {
+	node, failure := placer.Choose(u)
+	if failure.Failed() {
+		return failure
+	}
+	leases, enough := ipam.Lease(p.tx, u, node.Name)
+	if !enough {
+		return place.NoPorts(node)
+	}
+	p.claimVolumes(u, node)
+	// A pod that is resumed stands in for one that had served.
+	resumed := u.Fallback != 0 && !isPoolMember(u)
+	pod := &record.Pod{
+		ID: p.tx.NewID(), Node: node.Name, Revision: u.Revision(), Restarts: p.w.Restarts, MemoryMiB: u.Content().MemoryMiB,
+		Leases: leases, IdleSeconds: p.idleSeconds(u), Unproven: u.Run == nil && !resumed,
+	}
+	p.tx.UpdateUnit(u, func(u *record.Unit) {
+		u.Pod, u.Fallback = pod, 0
+		if leases != nil {
+			u.Leased = record.Leased{Node: node.Name, Ports: leases}
+		}
+		if u.Run != nil {
+			u.Run.Attempts++
+		}
+	})
+	return state.PlacementFailure{}
+}
+
+// awaitStray keeps a unit from having two live pods.
+func (p *pass) awaitStray(u *state.Unit) (failure state.PlacementFailure) {
+	if node := p.tx.StrayNode(u); node != "" {
+		return state.PlacementFailure{Transient: true, Reason: "waiting for its pod from before the restore to stop on the node " + node}
+	}
+	return failure
+}

@@ -1,0 +1,74 @@
+package record
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
+)
+
+// Volume is a disk of one unit, on one node. Only an operation removes one that holds data.
+type Volume struct {
+	link.VolumeRef `json:"ref"`
+	// WorkloadID and UnitID are its owners, which may be gone. Runs share volumes, so theirs have no unit.
+	WorkloadID string    `json:"workload_id,omitzero"`
+	UnitID     string    `json:"unit_id,omitzero"`
+	Node       string    `json:"node"`
+	CreatedAt  time.Time `json:"created_at"`
+	// Keyed means that a caller made its unit, so that no scaling up brings that back.
+	Keyed bool `json:"keyed,omitzero"`
+	// SizeMiB is as its node has reported, and 0 until that has made it.
+	SizeMiB int `json:"size_mib"`
+	UsedMiB int `json:"used_mib,omitzero"`
+	// ClaimedMiB is the size that a live pod asks for.
+	ClaimedMiB int `json:"claimed_mib,omitzero"`
+	// Missing means that its node was forgotten, or no longer has it.
+	Missing   bool           `json:"missing,omitzero"`
+	Snapshots []api.Snapshot `json:"snapshots,omitempty"`
+	Operation *Operation     `json:"operation,omitzero"`
+}
+
+// Clone copies the volume with its operation, so that the copy can be changed.
+func (v *Volume) Clone() *Volume {
+	c := *v
+	c.Operation, c.Snapshots = clone(v.Operation), slices.Clip(v.Snapshots)
+	return &c
+}
+
+// Parts splits the volume's name. The last is its name in a spec, which no spec has once the volume is set aside.
+func (v *Volume) Parts() (workload, key, inSpec string) {
+	workload, rest, _ := strings.Cut(v.Name, ".")
+	key, inSpec, _ = strings.Cut(rest, ".")
+	return workload, key, inSpec
+}
+
+// SetAside reports whether the volume is kept only for its data.
+func (v *Volume) SetAside() bool { return strings.HasSuffix(v.Name, "."+v.ID) }
+
+// Snapshot finds a snapshot by its name.
+func (v *Volume) Snapshot(name string) (api.Snapshot, error) {
+	if i := slices.IndexFunc(v.Snapshots, func(s api.Snapshot) bool { return s.Name == name }); i >= 0 {
+		return v.Snapshots[i], nil
+	}
+	return api.Snapshot{}, api.Errorf(api.NotFound, "the volume %s has no snapshot %.80q; `zero volume list %[1]s` shows those it has",
+		v.Name, name)
+}
+
+// VolumePrefix starts the names of the volumes that a workload keeps under a key.
+func VolumePrefix(workload, key string) string { return workload + "." + key + "." }
+
+// Operation is the one piece of work that a volume has under way.
+type Operation struct {
+	api.Operation `json:"record"`
+	// Order is what its node is told. For an import on another node, that names a new volume.
+	Order link.Operation `json:"order"`
+	// Streaming means that a request is carrying its archive, so that it ends with that request.
+	Streaming bool `json:"carrying,omitzero"`
+}
+
+// Replaces reports whether the operation is about to replace or remove the volume's content, so that no pod may have it.
+func (o *Operation) Replaces() bool {
+	return o != nil && !o.Streaming && (o.Action == api.ActionRestore || o.Action == api.ActionImport || o.Action == api.ActionDelete)
+}

@@ -1,0 +1,106 @@
+package reports
+
+import (
+	"slices"
+
+	"github.com/zero/zero/control/allocate"
+	"github.com/zero/zero/control/record"
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/control/transition"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/schemas/unit"
+)
+
+func observePod(tx *state.Tx, u *state.Unit, status link.PodStatus) {
+	status.Ready = status.Ready && status.Phase == link.Running
+	life, before := status.Life, u.Report
+	status.Life.Events, status.Life.Claim, status.Unit = nil, nil, ""
+	report := state.PodReport{
+		PodStatus: status, ReadySince: before.ReadySince, Refusals: before.Refusals, UnacknowledgedEvents: len(life.Events),
+		WasBusy: before.WasBusy || life.Busy || slices.ContainsFunc(life.Events, func(e link.Event) bool {
+			return e.Type == unit.EventBusy
+		}),
+	}
+	if !before.Ready || restarts(before.Containers) != restarts(status.Containers) {
+		report.ReadySince = tx.Now
+	}
+	// First, since an allocation that this confirms is answered with the unit's address, which a control that has just started lacks.
+	tx.SetReport(u, report)
+	if status.Phase != "" {
+		observeLife(tx, u, life)
+	}
+	if status.Phase.Ended() {
+		allocate.End(tx, u, unit.ReasonStop, tx.Now)
+		transition.EndPod(tx, u, status)
+	}
+
+	var serving record.Serving
+	if u.Node.Subnet.Contains(status.Address) {
+		serving = record.Serving{Address: status.Address, Ready: status.Ready && !life.Refusing && life.Draining == ""}
+	}
+	if serving != u.Pod.Serving && len(u.Content().Pod.Listens) > 0 {
+		tx.UpdateUnit(u, func(u *record.Unit) { u.Pod.Serving = serving })
+	}
+}
+
+func restarts(containers []api.Container) (total int) {
+	for _, c := range containers {
+		total += c.Restarts
+	}
+	return total
+}
+
+// observeLife takes in the contract's part of a pod's status.
+func observeLife(tx *state.Tx, u *state.Unit, life link.Life) {
+	if u.Pod.Busy != life.Busy {
+		tx.UpdateUnit(u, func(u *record.Unit) { u.Pod.Busy = life.Busy })
+	}
+	allocate.Observe(tx, u, life)
+	noted, foundReady := u.Pod.Noted, u.Pod.Lost && u.Report.Ready
+	for _, event := range life.Events {
+		if event.Number <= noted {
+			continue
+		}
+		noted, foundReady = event.Number, foundReady && event.Type != unit.EventReady
+		switch {
+		case event.Type == unit.EventReleased:
+			if u.Allocation != nil && u.Allocation.Generation == event.Data.Generation {
+				allocate.End(tx, u, event.Data.Reason, event.Time)
+			}
+		case toldByNodes[event.Type]:
+			tx.Emit(u, event.Type, event.Data, event.Time)
+		}
+	}
+	if noted != u.Pod.Noted || u.Pod.Lost {
+		tx.UpdateUnit(u, func(u *record.Unit) { u.Pod.Noted, u.Pod.Lost = noted, false })
+	}
+	if foundReady {
+		tx.Emit(u, unit.EventReady, unit.EventData{}, tx.Now)
+	}
+	if u.Pod.Stop == "" && u.Run == nil && (life.Draining == unit.ReasonIdle || life.Draining == unit.ReasonShutdown) {
+		stoppedItself(tx, u, life)
+	}
+}
+
+var toldByNodes = map[unit.EventType]bool{
+	unit.EventStarted: true, unit.EventReady: true, unit.EventUnready: true, unit.EventAcceptingChanged: true,
+	unit.EventBusy: true, unit.EventIdle: true, unit.EventDraining: true, unit.EventExited: true, unit.EventOOMKilled: true,
+}
+
+// stoppedItself decides what becomes of a unit whose pod has chosen to end.
+func stoppedItself(tx *state.Tx, u *state.Unit, life link.Life) {
+	w := u.Workload
+	tx.UpdateUnit(u, func(u *record.Unit) {
+		u.Pod.Stop = life.Draining
+		switch {
+		case w.Kind != spec.Service || life.Wakes < u.Pod.Wakes: // a start has come since, and wins: a new pod follows
+		case u.Interrupted && life.Draining == unit.ReasonShutdown: // the new revision has failed, and the rollout must not go on
+		case u.Keyed || w.Stateful || life.Draining == unit.ReasonIdle:
+			u.Stopped = life.Draining
+		default:
+			u.Retiring = true
+		}
+	})
+}

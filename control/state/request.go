@@ -1,0 +1,53 @@
+package state
+
+import (
+	"github.com/zero/zero/control/db"
+	"github.com/zero/zero/schemas/api"
+)
+
+var (
+	requests = db.NewTable[*AllocationRequest]()
+	// Requests holds those for which no unit is claimed, by their workload's key and then oldest first.
+	Requests = requests.Rows
+	// waitingCounts holds, by a workload's key, how many of them wait.
+	waitingCounts = db.NewTable[int]()
+)
+
+// AllocationRequest is a caller's request for a unit, from its arrival to its answer. It ends with its connection, so is not stored.
+type AllocationRequest struct {
+	api.NewAllocation
+	// ID rises with each request.
+	ID                      int64
+	WorkloadKey, WorkloadID string
+	// Key and Digest are as record.Allocation has them.
+	Key, Digest string
+	// Wait means that it waits for a unit rather than be refused.
+	Wait bool
+	// FailedNodes have left a claim for this request unanswered.
+	FailedNodes []string
+}
+
+// RequestKey is a request's in Requests.
+func RequestKey(workloadKey string, id int64) string { return workloadKey + "/" + NumberKey(id) }
+
+// WaitingRequests counts the callers that wait for a unit of a workload.
+func (v View) WaitingRequests(w *Workload) int { return waitingCounts.Get(v, w.Key) }
+
+// PutRequest adds a request to the queue, or replaces it there.
+func (tx *Tx) PutRequest(r *AllocationRequest) {
+	old := requests.Put(tx, RequestKey(r.WorkloadKey, r.ID), r)
+	addTo(tx, waitingCounts, r.WorkloadKey, r.waiting()-old.waiting())
+}
+
+// RemoveRequest takes a request out of the queue, if it is there.
+func (tx *Tx) RemoveRequest(r *AllocationRequest) {
+	old := requests.Delete(tx, RequestKey(r.WorkloadKey, r.ID))
+	addTo(tx, waitingCounts, r.WorkloadKey, -old.waiting())
+}
+
+func (r *AllocationRequest) waiting() int {
+	if r != nil && r.Wait {
+		return 1
+	}
+	return 0
+}

@@ -1,0 +1,132 @@
+package state
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/zero/zero/control/db"
+	"github.com/zero/zero/control/store"
+	"github.com/zero/zero/schemas/api"
+)
+
+// The kinds of stored object.
+const (
+	kindCluster   = "cluster"
+	kindCounters  = "counters"
+	kindToken     = "token"
+	kindTag       = "tag"
+	kindImage     = "image"
+	kindNode      = "node"
+	kindNamespace = "namespace"
+	kindSecret    = "secret"
+	kindGrant     = "grant"
+	kindWorkload  = "workload"
+	kindUnit      = "unit"
+	kindLog       = "log"
+	kindVolume    = "volume"
+	kindLastAudit = "last_audit"
+
+	// These are history, which stays in the store and has no table.
+	kindRevision  = "revision" // who made it, when, and what changed
+	kindContent   = "content"  // what it runs
+	kindEvents    = "events"   // a chunk of a log
+	kindReceipts  = "receipts" // those that go with a chunk
+	kindOperation = "operation"
+	kindAudit     = "audit"
+)
+
+// object is a record on its way to the store, which takes any JSON. A nil record deletes.
+type object struct {
+	kind, key string
+	record    any
+}
+
+var (
+	// encoders derive each stored table's objects from its changes.
+	encoders []func(db.Changes) []object
+	// loaders fill the tables that Define has made.
+	loaders []func(*Tx, Source) error
+	history = db.NewQueue[object]()
+)
+
+// Define makes a table whose rows are stored as they are, under a kind of their own, and loaded at each start.
+// Call it for a package's variable.
+func Define[R any](kind string) db.Table[*R] {
+	table := storedTable(kind, func(key string, row *R) []object { return []object{{key: key, record: row}} })
+	loaders = append(loaders, func(tx *Tx, from Source) error {
+		return each(from, kind, func(key string, row *R) { table.Put(tx, key, row) })
+	})
+	return table
+}
+
+// storedTable makes a table whose rows hold records. A record is stored when a row comes to point to another.
+func storedTable[V comparable](kind string, records func(key string, row V) []object) db.Table[V] {
+	table := db.NewTable[V]()
+	recordsOf := func(key string, row V) []object {
+		var none V
+		if row == none {
+			return nil
+		}
+		return records(key, row)
+	}
+	encoders = append(encoders, func(changes db.Changes) []object {
+		var deleted, written []object // in this order, since a record may move from one row to another
+		for _, change := range table.Changes(changes) {
+			before, after := recordsOf(change.Key, change.Old), recordsOf(change.Key, change.New)
+			for _, o := range before {
+				if !slices.ContainsFunc(after, func(kept object) bool { return kept.key == o.key }) {
+					deleted = append(deleted, object{kind: kind, key: o.key})
+				}
+			}
+			for _, o := range after {
+				if !slices.Contains(before, o) {
+					written = append(written, object{kind, o.key, o.record})
+				}
+			}
+		}
+		return append(deleted, written...)
+	})
+	return table
+}
+
+func changedObjects(changes db.Changes) (objects []object) {
+	for _, encode := range encoders {
+		objects = append(objects, encode(changes)...)
+	}
+	return append(objects, history.Items(changes)...)
+}
+
+// Stores reports whether some changes write anything to the store.
+func Stores(changes db.Changes) bool { return len(changedObjects(changes)) > 0 }
+
+// Seal ends the transaction that began at a savepoint. It gives what the store must commit, in order, and what has changed for readers.
+func (tx *Tx) Seal(began db.Savepoint, keepEvents int) ([]store.Object, []api.ObjectChange, error) {
+	changes := tx.Since(began)
+	tx.closeChunks(changes, keepEvents)
+	shown := tx.shownChanges(changes)
+	for _, change := range shown {
+		switch key := Key(change.Namespace, change.Name); {
+		case change.Kind != api.KindWorkload:
+		case change.Deleted:
+			versions.Delete(tx, key)
+		default:
+			versions.Put(tx, key, tx.Savepoint())
+		}
+	}
+	changed := changedObjects(changes)
+	objects := make([]store.Object, len(changed))
+	for i, o := range changed {
+		objects[i] = store.Object{Kind: o.kind, Key: o.key}
+		if o.record == nil {
+			continue
+		}
+		var err error
+		objects[i].Value, err = json.Marshal(o.record)
+		if err != nil {
+			return nil, nil, fmt.Errorf("encoding the %s %s: %w", o.kind, o.key, err)
+		}
+	}
+	return objects, shown, nil
+}

@@ -1,0 +1,24 @@
+package status
+
+import (
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/schemas/api"
+)
+
+// Secret describes a secret, without its value.
+func Secret(s state.View, secret *state.Secret) api.Secret {
+	current := secret.Current()
+	shown := api.Secret{Name: current.Name, Version: current.Version, UpdatedAt: current.CreatedAt, UpdatedBy: current.CreatedBy}
+	for _, version := range secret.Versions {
+		shown.Versions = append(shown.Versions, version.Version)
+	}
+	for _, w := range s.WorkloadsPinning(current.Namespace, current.Name) {
+		for _, pin := range w.Current().Pins {
+			if pin.Secret == current.Name {
+				shown.UsedBy = append(shown.UsedBy,
+					api.SecretUse{Workload: w.Name, Version: pin.Version, Outdated: pin.Version < current.Version})
+			}
+		}
+	}
+	return shown
+}
