@@ -135,7 +135,7 @@ race: needs-race build debian released
 	CGO_ENABLED=1 "$(GO)" test -race -timeout 30m -parallel 4 $(TEST)
 
 faults: needs-faults build debian
-	"$(GO)" test -count 1 -timeout 0 -v ./test/faults -run TestFaultsBreakNoInvariant $(FAULTS)
+	"$(GO)" test -count 1 -timeout 0 -v ./test/faults -run BreakNoInvariant $(FAULTS)
 
 soak: needs-soak build debian
 	"$(GO)" test -count 1 -timeout 0 -v ./test/faults -run TestStartsAndStopsLeakNothing -pods 5000 $(SOAK)
