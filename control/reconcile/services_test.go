@@ -1,6 +1,7 @@
 package reconcile_test
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -32,6 +33,7 @@ func TestRolloutsKeepTheirBoundsAndConverge(t *testing.T) {
 	for _, shape := range []string{"stateless", "stateful", "daemon"} {
 		t.Run(shape, rapid.MakeCheck(func(t *rapid.T) {
 			w := newWorld(t)
+			w.unchecked = rapid.Bool().Draw(t, "unchecked")
 			replicas, surge := len(nodeNames), 0
 			if shape == "stateless" {
 				surge = rapid.IntRange(0, 3).Draw(t, "surge")
@@ -47,7 +49,10 @@ func TestRolloutsKeepTheirBoundsAndConverge(t *testing.T) {
 			}
 			apply()
 			seen, stopped := map[string]bool{}, map[string]bool{}
+			served := w.watchServedPods()
 			w.decided = func() {
+				served(replicas, unavailable)
+				w.checkReadyIsTrue()
 				counted, grew, serving, tookReady, floor := 0, false, 0, false, replicas-unavailable
 				ready := w.knownReady()
 				for _, pod := range w.live() {
@@ -162,4 +167,45 @@ func TestSilenceCountsFromControlsStart(t *testing.T) {
 	w.pass(time.Hour)
 	w.require(len(w.live()) == 4 && len(w.stopping()) == 0, "%d pods, of which %v are stopping", len(w.live()), w.stopping())
 	w.converge(api.WorkloadReady)
+}
+
+// checkReadyIsTrue holds a status on which a wait would succeed to the pods.
+func (w *world) checkReadyIsTrue() {
+	shown := w.status()
+	// What a node said last stands until it is lost, so that a restart of its agent makes nothing unready.
+	unheard := slices.ContainsFunc(w.units(), func(u *state.Unit) bool { return u.Pod.Live() && !u.Node.Connected() })
+	if shown.State != api.WorkloadReady || unheard {
+		return
+	}
+	current := w.count(func(pod *truePod) bool { return pod.stop == "" && pod.Revision == w.workload().Revision && !pod.broken })
+	w.require(current == shown.Wanted && current == len(w.live()), "%+v, with %d good pods of %d", shown, current, len(w.live()))
+}
+
+// watchServedPods gives a check, for after each step, that a rollout stops a pod that has served only while enough others remain,
+// whether or not they are ready just then.
+func (w *world) watchServedPods() func(replicas, unavailable int) {
+	served, stopped := map[string]bool{}, map[string]bool{}
+	return func(replicas, unavailable int) {
+		remaining, took := 0, ""
+		for _, u := range w.units() {
+			if !u.Pod.Live() {
+				continue
+			}
+			id := u.Pod.ID
+			served[id] = served[id] || u.Report.Ready && (!w.unchecked || !u.Pod.Unproven) || !u.Pod.Unproven
+			if served[id] && u.Pod.Stop == "rollout" && !stopped[id] {
+				took = id
+			}
+			stopped[id] = u.Pod.Stop != ""
+			if served[id] && !stopped[id] {
+				remaining++
+			}
+		}
+		for _, name := range nodeNames {
+			if n := w.node(name); w.workload().Kind == spec.Daemon && (n.Lost() || n.Draining) {
+				replicas--
+			}
+		}
+		w.require(took == "" || remaining >= replicas-unavailable, "%s was stopped, which leaves %d pods that have served", took, remaining)
+	}
 }
