@@ -41,7 +41,7 @@ func (p *pass) keepOnePerKey(keys []string) {
 	}
 	unwanted := p.filter(func(u *state.Unit) bool { return !u.Keyed && !wanted[u.Key] })
 	for _, u := range unwanted {
-		if u.Pod.Live() && u.Node.Draining {
+		if p.w.Kind == spec.Daemon && u.Pod.Live() && u.Node.Draining {
 			transition.StopPod(p.tx, u, transition.StopNodeDrain)
 		}
 	}
