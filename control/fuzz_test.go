@@ -92,9 +92,12 @@ func FuzzReport(f *testing.F) {
 	other := calm.await(1)[0].Pod
 	wild.await(1)
 	wild.disconnect()
-	f.Add(`{"host": {"architecture": "amd64", "memory_mib": 4096, "max_pods": 9}, "storage": {}, "network": {"applied": 7, "public_key": "x", "endpoint": "192.0.2.1:1"},
-		"pods": [{"pod": "OWN", "phase": "running", "ready": true, "revision": 1, "address": "10.208.4.2", "containers": [{"name": "main", "last_exit": {"code": 1}}],
-		"life": {"busy": true, "taken": 1, "answered": 1, "draining": "idle", "events": [{"number": 1, "type": "unit.released", "data": {"generation": 1}}]}}]}`)
+	f.Add(`{"host": {"architecture": "amd64", "memory_mib": 4096, "max_pods": 9}, "storage": {},
+		"network": {"applied": 7, "public_key": "x", "endpoint": "192.0.2.1:1"},
+		"pods": [{"pod": "OWN", "phase": "running", "ready": true, "revision": 1, "address": "10.208.4.2",
+		"containers": [{"name": "main", "last_exit": {"code": 1}}],
+		"life": {"busy": true, "taken": 1, "answered": 1, "draining": "idle",
+		"events": [{"number": 1, "type": "unit.released", "data": {"generation": 1}}]}}]}`)
 	f.Add(`{"pods": [{"pod": "OTHER", "phase": "failed", "exit_code": 1}, {"pod": "OWN", "phase": "succeeded", "revision": -1}, ` +
 		`{"unit": "default/web/0"}]}`)
 	f.Fuzz(func(t *testing.T, report string) {

@@ -67,8 +67,8 @@ func TestLeasesLastAndRunOut(t *testing.T) {
 func TestAPlanWarnsOfConnectsThatOpenNothing(t *testing.T) {
 	c := newCluster(t)
 	c.deploy(workload{name: "db", pod: `"listens": [{"name": "sql", "port": 5432}]`})
-	plan := must.Get(c.plan(workload{pod: `"connects": [{"workload": "db", "port": 5432}, {"workload": "db", "port": "sq"}, {"workload": "bd", "port": 1},
-		{"cidr": "192.168.0.0/24", "ports": [{"port": 53}]}]`}))
+	plan := must.Get(c.plan(workload{pod: `"connects": [{"workload": "db", "port": 5432}, {"workload": "db", "port": "sq"},
+		{"workload": "bd", "port": 1}, {"cidr": "192.168.0.0/24", "ports": [{"port": 53}]}]`}))
 	equal(t, "warnings", strings.Join(plan.Warnings, "\n"), "pod.connects[1] opens nothing until db has the port sq in its listens\n"+
 		"pod.connects[2] opens nothing until there is a workload bd in the namespace default")
 	equal(t, "protocol", plan.Spec.Pod.Connects[3].Ports[0].Protocol, "tcp")

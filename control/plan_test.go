@@ -135,7 +135,8 @@ func TestPlanListsAllFaultsAtOnce(t *testing.T) {
 	c.setSecret("binary", "a\x00b")
 	c.pushImage(image.Image{Name: "bare:1", Config: image.Config{User: "70000"}, Layers: []image.Layer{{"/a": {}}}})
 	_, err := c.planText("web", `{"name": "web", "replicas": 2, "pod": {"containers": [
-		{"name": "a", "image": "web:1", "env": {"A": {"secret": "databse"}, "B": {"secret": "database", "version": 7}, "C": {"secret": "binary"}},
+		{"name": "a", "image": "web:1", "env": {"A": {"secret": "databse"}, "B": {"secret": "database", "version": 7},
+		 "C": {"secret": "binary"}},
 		 "mounts": [{"path": "/x", "scratch": "none"}]},
 		{"name": "b", "image": "Not An Image"}, {"name": "c", "image": "bare:1"}, {"name": "d", "image": "127.0.0.1:1/absent:1"}]}}`)
 	c.refused(err, api.Invalid, `"field":"replicas"`, "mounts[0].scratch", "env.A", `did you mean`, "no version 7", "NUL",

@@ -1,8 +1,8 @@
 package probe
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -131,7 +131,7 @@ func meddle(context.Context, None) (managed []string, _ error) {
 			managed = append(managed, what)
 		}
 	}
-	err := cmp.Or(os.Remove(path("signals", "huge")), os.Symlink("../state.json", path("signals", "ready")),
+	err := errors.Join(os.Remove(path("signals", "huge")), os.Symlink("../state.json", path("signals", "ready")),
 		syscall.Mkfifo(path("signals", "accepting"), 0o644), os.Mkdir(path("signals", "shutdown"), 0o755))
 	if err != nil {
 		return nil, fmt.Errorf("filling signals/: %w", err)

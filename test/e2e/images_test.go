@@ -35,7 +35,8 @@ func TestOrdinaryImagesWork(t *testing.T) {
 				"/big/file":          {Text: strings.Repeat("x", 17<<20)},
 			}))
 			for name, check := range map[string]func(*testing.T, *lab.Zero){
-				"signal file": checkSignalFile, "ping": checkPing, "sudo refused": checkSudoIsRefused, "sudo allowed": checkSudoIsAllowed, "rename": checkRename,
+				"signal file": checkSignalFile, "ping": checkPing, "sudo refused": checkSudoIsRefused,
+				"sudo allowed": checkSudoIsAllowed, "rename": checkRename,
 				"open files": checkOpenFiles, "new volume": checkNewVolume, "imported volume": checkImportedVolume,
 				"small volume": checkSmallVolume,
 			} {

@@ -36,7 +36,8 @@ func TestTheTarballRunsAWorkloadAndIsUpgradedUnderIt(t *testing.T) {
 	z.Push(lab.Busybox(t))
 	// It looks itself up without a pause. Half a line on standard error waits through the upgrade.
 	spec := workload("web", shell("web", `echo hello >/tmp/index.html; httpd -h /tmp; printf half >&2; i=0
-		until [ -e /tmp/stop ]; do i=$((i+1)); if nslookup -type=a -retry=1 -timeout=60 web >/dev/null; then echo $i; else echo failed; fi; done; echo ' and half' >&2; `+stay),
+		until [ -e /tmp/stop ]; do i=$((i+1)); if nslookup -type=a -retry=1 -timeout=60 web >/dev/null; then echo $i; else echo failed; fi; done
+		echo ' and half' >&2; `+stay),
 		`"listens": [{"name": "http", "port": 80}], "connects": [{"workload": "web", "port": "http"}]`)
 	if result := z.CLIWithInput(spec, "apply", "--yes", "--wait", "-"); result.Code != 0 {
 		t.Fatalf("%+v", result)
@@ -79,7 +80,10 @@ func TestTheTarballRunsAWorkloadAndIsUpgradedUnderIt(t *testing.T) {
 	for _, line := range z.LogLines("web", after.Key, "") {
 		if line.Stream == "stderr" {
 			halves += fmt.Sprint(line.Text, "/", line.Partial)
-		} else if answers++; line.Text != fmt.Sprint(answers) {
+			continue
+		}
+		answers++
+		if line.Text != fmt.Sprint(answers) {
 			t.Fatalf("line %d is %q", answers, line.Text)
 		}
 	}
@@ -184,7 +188,8 @@ func TestDoctorNamesEveryFaultWithItsFix(t *testing.T) {
 	defer taken.Close()
 	// ramfs has no size, and cannot be ID-mapped.
 	checks, passed := examine(t, host, `mkdir `+host.Dir+`/disk; mount -t ramfs none `+host.Dir+`/disk; ip route add 10.208.5.0/24 dev lo
-		nft 'add table inet wall; add chain inet wall through { type filter hook forward priority 0; policy drop; }'`, "--oci-runtime", "/bin/false")
+		nft 'add table inet wall; add chain inet wall through { type filter hook forward priority 0; policy drop; }'`,
+		"--oci-runtime", "/bin/false")
 	equal(t, "passed", passed, false)
 	contains(t, checks["kernel"], "ok: ")
 	contains(t, checks["ID-mapped mounts"], "failed: ", "ext4")

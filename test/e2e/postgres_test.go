@@ -25,7 +25,8 @@ type database struct {
 }
 
 func postgres(version string, sizeMiB int, more ...string) string {
-	return stateful("db", fmt.Sprintf(`{"name": "db", "image": "postgres:lab", "env": {"VERSION": %q}, "args": ["-c", "shared_buffers=16MB"],
+	return stateful("db", fmt.Sprintf(`{"name": "db", "image": "postgres:lab", "env": {"VERSION": %q},
+		"args": ["-c", "shared_buffers=16MB"],
 		"readiness": {"exec": {"command": ["pg_isready"]}}, "mounts": [{"volume": "data", "path": %q}]}`, version, lab.PostgresData),
 		sizeMiB, more...)
 }
@@ -93,7 +94,8 @@ func (d *database) check(after string, leastRows int) {
 	}
 	equal(d.t, "different totals after "+after,
 		d.number(`select count(distinct total) from (select sum(abalance) total from pgbench_accounts union all
-		select sum(tbalance) from pgbench_tellers union all select sum(bbalance) from pgbench_branches union all select sum(delta) from pgbench_history) books`), 1)
+		select sum(tbalance) from pgbench_tellers union all select sum(bbalance) from pgbench_branches union all
+		select sum(delta) from pgbench_history) books`), 1)
 }
 
 func TestPostgresKeepsEveryCommittedRow(t *testing.T) {

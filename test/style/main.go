@@ -67,7 +67,8 @@ func checkInitializer(pass *analysis.Pass, initializer ast.Stmt) {
 
 func checkOr(pass *analysis.Pass, call *ast.CallExpr) {
 	callee := typeutil.StaticCallee(pass.TypesInfo, call)
-	if callee != nil && callee.FullName() == "cmp.Or" && types.Identical(pass.TypesInfo.TypeOf(call), types.Universe.Lookup("error").Type()) {
+	if callee != nil && callee.FullName() == "cmp.Or" &&
+		types.Identical(pass.TypesInfo.TypeOf(call), types.Universe.Lookup("error").Type()) {
 		pass.Reportf(call.Pos(), "cmp.Or does not stop at the first error: check each in turn, or use errors.Join")
 	}
 }
