@@ -46,17 +46,21 @@ const (
 		"i=0; while :; do i=$((i+1)); if wget -q -O /dev/null http://web/; then echo ok $i; else echo failed $i; fi; sleep 0.5; done"]}],
 		"connects": [{"workload": "web", "port": "http"}]}, "settings": {"nodes": {"place": %q}}}`
 	// The ledger takes a while to stop.
-	ledger = `{"name": "ledger", "stateful": true, "pod": {"volumes": {"data": {"size_mib": 32}}, "containers": [{"name": "ledger", "image": "busybox:lab",
+	ledger = `{"name": "ledger", "stateful": true, "pod": {"volumes": {"data": {"size_mib": 32}},
+		"containers": [{"name": "ledger", "image": "busybox:lab",
 		"mounts": [{"volume": "data", "path": "/data"}], "stop": {"timeout_seconds": 120},
-		"command": ["sh", "-c", "trap 'sleep 10; echo stopped in good order >>/data/book; exit 0' TERM; while :; do sleep 1000 & wait; done"]}]},
+		"command": ["sh", "-c",
+		"trap 'sleep 10; echo stopped in good order >>/data/book; exit 0' TERM; while :; do sleep 1000 & wait; done"]}]},
 		"settings": {"nodes": {"place": "one"}}}`
 
 	// podProcesses identifies the first process of each container.
 	podProcesses = `for group in /sys/fs/cgroup/zero.????????????/*/; do echo $group $(sort -n $group/cgroup.procs | sed -n 1p); done`
 	servicePIDs  = `systemctl show -P MainPID zero-control zero-agent`
 	// holdings lists what Zero may add to a machine.
-	holdings = `ip -br address; ip route; nft list tables; losetup; cat /proc/sys/net/ipv4/ip_forward; getent passwd | cut -d: -f1; getent group | cut -d: -f1
-		find /sys/fs/cgroup /run /etc/systemd /usr/local -name 'zero*' ! -name '*.lock'; grep zero /proc/mounts || true; pgrep -l 'zero|containerd|nginx' || true`
+	holdings = `ip -br address; ip route; nft list tables; losetup; cat /proc/sys/net/ipv4/ip_forward
+		getent passwd | cut -d: -f1; getent group | cut -d: -f1
+		find /sys/fs/cgroup /run /etc/systemd /usr/local -name 'zero*' ! -name '*.lock'
+		grep zero /proc/mounts || true; pgrep -l 'zero|containerd|nginx' || true`
 )
 
 var bareHoldings string
@@ -104,7 +108,8 @@ func deploy(m *machine) {
 }
 
 func limitsAndMetrics(m *machine) {
-	m.feed([]byte(`{"name": "glutton", "kind": "job", "settings": {"retries": 0}, "pod": {"containers": [{"name": "main", "image": "busybox:lab",
+	m.feed([]byte(`{"name": "glutton", "kind": "job", "settings": {"retries": 0},
+		"pod": {"containers": [{"name": "main", "image": "busybox:lab",
 		"command": ["tail", "/dev/zero"], "limits": {"memory_mib": 32}}]}}`), "cat >glutton.json")
 	m.refused("zero apply glutton.json --yes --wait", "memory")
 	m.run("zero status glutton --json; zero delete glutton --yes --wait", `"oom": true`)
@@ -115,8 +120,10 @@ func limitsAndMetrics(m *machine) {
 	m.same("a limit, after systemd has reloaded,", m.run(limits), before)
 
 	m.show("zero top", "4 pods on 1 node", ".ledger")
-	m.run(`curl -sSk -H "Authorization: Bearer $(zero token create scraper --metrics 2>/dev/null)" https://localhost:7443/v1/nodes/one/metrics |
-		grep -E '^zero_container_(cpu_seconds_total|memory_bytes|processes)\{container="caller".* [0-9.]*[1-9]'`, "cpu_seconds", "memory_bytes", "processes")
+	m.run(`curl -sSk -H "Authorization: Bearer $(zero token create scraper --metrics 2>/dev/null)" \
+		https://localhost:7443/v1/nodes/one/metrics |
+		grep -E '^zero_container_(cpu_seconds_total|memory_bytes|processes)\{container="caller".* [0-9.]*[1-9]'`,
+		"cpu_seconds", "memory_bytes", "processes")
 	m.show("zero audit", "joinNode", "applyWorkload", "unitExec")
 }
 
@@ -205,8 +212,10 @@ func watchdog(m *machine) {
 }
 
 // apart makes a second host within the machine, at 192.168.77.2.
-const apart = `ip netns add apart; ip link add wire type veth peer name eth0 netns apart; ip address add 192.168.77.1/24 dev wire; ip link set wire up
-	ip -n apart address add 192.168.77.2/24 dev eth0; ip -n apart link set eth0 up; ip -n apart link set lo up; ip -n apart route add default via 192.168.77.1`
+const apart = `ip netns add apart; ip link add wire type veth peer name eth0 netns apart
+	ip address add 192.168.77.1/24 dev wire; ip link set wire up
+	ip -n apart address add 192.168.77.2/24 dev eth0; ip -n apart link set eth0 up; ip -n apart link set lo up
+	ip -n apart route add default via 192.168.77.1`
 
 func kernelWireGuard(m *machine) {
 	m.run(apart)
