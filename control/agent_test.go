@@ -45,6 +45,8 @@ type agent struct {
 	take     func(*pod) bool // answers claims
 	everSent int             // pods
 	received bytes.Buffer
+	// addresses holds the stable address of the workload behind each public port.
+	addresses map[uint16]netip.Addr
 }
 
 type pod struct {
@@ -87,7 +89,7 @@ func (c *cluster) addNode(name string, labels ...string) *agent {
 	a := &agent{
 		c: c, client: must.Get(c.join(c.joinToken().Secret, name, newKey())),
 		host:  api.Host{Architecture: "amd64", MemoryMiB: 4096, MaxPods: 100},
-		calls: make(chan link.Call, 8), changed: make(chan struct{}), pods: map[string]*pod{},
+		calls: make(chan link.Call, 8), changed: make(chan struct{}), pods: map[string]*pod{}, addresses: map[uint16]netip.Addr{},
 	}
 	c.label(name, labels...)
 	a.connect()
@@ -161,6 +163,11 @@ func (a *agent) receive() bool {
 	if update.Network != nil {
 		report.Network = a.network()
 		report.Network.Applied = update.Network.Sequence
+		for _, service := range update.Network.Services {
+			if service != nil {
+				a.addresses[service.Ports[0].Public] = service.Address
+			}
+		}
 	}
 	for _, assignment := range update.Pods {
 		p := a.pods[assignment.Pod]

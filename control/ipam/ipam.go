@@ -4,6 +4,7 @@ package ipam
 import (
 	"encoding/binary"
 	"net/netip"
+	"time"
 
 	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
@@ -49,20 +50,41 @@ func TakeSubnet(tx *state.Tx) (subnet netip.Prefix, _ error) {
 	return subnet, nil
 }
 
-// TakeAddress chooses the stable address of a workload or grant that is about to be added. It is never the range's first or last.
+// TakeWorkloadAddress chooses the stable address of a workload that is about to be added: that of the last with its key, if it can.
+func TakeWorkloadAddress(tx *state.Tx, key string) (netip.Addr, error) {
+	if address, reserved := tx.TakeReservedAddress(key); reserved {
+		return address, nil
+	}
+	return TakeAddress(tx)
+}
+
+// TakeAddress chooses a new stable address, for a workload or a grant. It is never the range's first or last.
+// Only when no other is left does it take a deleted workload's, and then the one that has been reserved the longest.
 func TakeAddress(tx *state.Tx) (address netip.Addr, _ error) {
 	services := tx.Cluster().ServiceSubnet
 	next := nextFree(tx.Cluster().NextAddress, 1<<(32-services.Bits())-2, func(i int) bool {
 		address = offset(services.Addr(), i+1)
-		return tx.WorkloadAt(address) == nil && tx.GrantAt(address) == nil
+		return tx.WorkloadAt(address) == nil && tx.GrantAt(address) == nil && !tx.IsReserved(address)
 	})
-	if next == 0 {
-		return address, api.Errorf(api.Conflict,
-			"the cluster's service subnet %s has room for no more than its %d workloads; delete one first",
-			services, state.Workloads.Len(tx))
+	if next != 0 {
+		tx.UpdateCluster(func(c *record.Cluster) { c.NextAddress = next })
+		return address, nil
 	}
-	tx.UpdateCluster(func(c *record.Cluster) { c.NextAddress = next })
-	return address, nil
+	if address, reserved := tx.TakeReservedAddress(oldestReservation(tx.View)); reserved {
+		return address, nil
+	}
+	return address, api.Errorf(api.Conflict,
+		"the cluster's service subnet %s has room for no more than its %d workloads; delete one first", services, state.Workloads.Len(tx))
+}
+
+func oldestReservation(v state.View) (oldest string) {
+	var since time.Time
+	for key, reserved := range state.ReservedAddresses.All(v) {
+		if oldest == "" || reserved.Since.Before(since) {
+			oldest, since = key, reserved.Since
+		}
+	}
+	return oldest
 }
 
 // Lease chooses a node's ports for a unit's next pod, by the names of its listens. It reports whether there were enough.

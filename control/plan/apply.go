@@ -112,7 +112,7 @@ func (c *Change) Store(tx *state.Tx, by string) (applied api.Applied, err error)
 }
 
 func (c *Change) create(tx *state.Tx) (*state.Workload, error) {
-	address, err := ipam.TakeAddress(tx)
+	address, err := ipam.TakeWorkloadAddress(tx, state.Key(c.namespace, c.name))
 	if err != nil {
 		return nil, err
 	}

@@ -38,6 +38,12 @@ type Workload struct {
 	Fallback int `json:"proven,omitzero"`
 }
 
+// ReservedAddress is the stable address of a deleted workload, kept for the next of its name.
+type ReservedAddress struct {
+	Address netip.Addr `json:"address"`
+	Since   time.Time  `json:"since"`
+}
+
 // Gap lies between two revisions that follow each other.
 type Gap struct {
 	From int `json:"from"`

@@ -27,6 +27,7 @@ const (
 	kindLog       = "log"
 	kindVolume    = "volume"
 	kindLastAudit = "last_audit"
+	kindAddress   = "reserved_address"
 
 	// These are history, which stays in the store and has no table.
 	kindRevision  = "revision" // who made it, when, and what changed

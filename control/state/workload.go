@@ -94,7 +94,7 @@ func (tx *Tx) SetPacing(key string, pacing Pacing) *Workload {
 	return tx.putWorkload(key, &paced)
 }
 
-// RemoveWorkload forgets a workload that has no units, with its revisions.
+// RemoveWorkload forgets a workload that has no units, with its revisions. Its address stays reserved for its name.
 func (tx *Tx) RemoveWorkload(key string) {
 	w := Workloads.Get(tx, key)
 	for number := w.Revision; number >= w.FirstRevision; number = w.RevisionBefore(number) {
@@ -102,6 +102,7 @@ func (tx *Tx) RemoveWorkload(key string) {
 		history.Add(tx, object{kind: kindContent, key: revisionKey(w.ID, number)})
 	}
 	Counters.Put(tx, countersKey(kindWorkload, key), new(w.Counters))
+	tx.reserveAddress(key, &record.ReservedAddress{Address: w.Address, Since: tx.Now.UTC()})
 	tx.putWorkload(key, nil)
 }
 
