@@ -15,8 +15,6 @@ import (
 	"github.com/zero/zero/schemas/spec"
 )
 
-const sshPort = 22
-
 // nodeAddresses are where others reach a node.
 type nodeAddresses struct {
 	mesh, public netip.Addr
@@ -47,7 +45,7 @@ func (c Config) findAddresses(ctx context.Context, controlHost string, subnet ne
 
 // reservedPorts are those that no public port may take, since whoever lost them could not undo that.
 func (c Config) reservedPorts(ctx context.Context, addresses nodeAddresses, controlPort string) (reserved []link.Port) {
-	numbers := []uint16{sshPort, link.GrantPort}
+	var numbers []uint16
 	if c.ControlPort != 0 {
 		numbers = append(numbers, c.ControlPort)
 	}
@@ -59,7 +57,7 @@ func (c Config) reservedPorts(ctx context.Context, addresses nodeAddresses, cont
 	for _, number := range numbers {
 		reserved = append(reserved, link.Port{Protocol: spec.TCP, Number: number})
 	}
-	return reserved
+	return append(reserved, link.ReservedPorts()...)
 }
 
 func isOwn(address netip.Addr) bool {

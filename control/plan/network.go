@@ -7,11 +7,12 @@ import (
 
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/strict"
 )
 
-// checkPublic refuses a public port that another workload has, or that a node may lease.
+// checkPublic refuses a public port that another workload has, or that nodes keep or may lease. A workload may keep one that it has.
 func checkPublic(s state.View, planned *spec.Spec, stored *state.Workload) (faults []strict.Fault) {
 	for i, listen := range planned.Pod.Listens {
 		if listen.Public == nil || listen.Public.Port == 0 {
@@ -19,6 +20,9 @@ func checkPublic(s state.View, planned *spec.Spec, stored *state.Workload) (faul
 		}
 		field, port := strict.Index("pod.listens", i)+".public.port", listen.Public.Port
 		switch owner := s.PublicOwner(spec.Port{Port: port, Protocol: listen.Protocol}); {
+		case owner == nil && slices.Contains(link.ReservedPorts(), link.Port{Protocol: listen.Protocol, Number: uint16(port)}):
+			faults = append(faults, strict.Fault{Field: field, Rule: "reserved",
+				Message: fmt.Sprintf("every node keeps the port %d/%s for itself; choose another", port, listen.Protocol)})
 		case owner == nil:
 			if leased := leaseRange(s, port); leased.Contains(port) {
 				faults = append(faults, strict.Fault{Field: field, Rule: "reserved",

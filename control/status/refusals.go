@@ -19,6 +19,7 @@ const (
 	maxRefusals    = 32
 	internalDomain = ".zero.internal"
 	internetLine   = `{"internet": true}`
+	allowedNow     = "the specs allow this now"
 )
 
 // Refused sums up what a workload's pods have lately been refused, most attempts first.
@@ -71,6 +72,8 @@ func refusedName(s state.View, caller *state.Workload, name string) api.Refusal 
 		return refusedGrant(caller, g, name, link.Port{})
 	case target != nil && len(labels) <= 2:
 		return refusedWorkload(s, caller, target, name, link.Port{})
+	case len(labels) > 1 && !internal && hasConnect(caller, func(c spec.Connect) bool { return c.Internet || c.CIDR != "" }):
+		return api.Refusal{To: name, Advice: allowedNow}
 	case len(labels) > 1 && !internal:
 		return api.Refusal{To: name, Connect: internetLine}
 	}
@@ -97,7 +100,9 @@ func refusedAddress(s state.View, caller *state.Workload, address netip.Addr, po
 	case addresses.In(address, addresses.Unreachable):
 		refusal.Advice = "no pod can reach this address"
 	case isNode(s, address):
-		refusal.Advice = "this is a node's address; connect to a workload by its name"
+		return refusedNode(s, caller, refusal.To, address, port)
+	case opensOutside(caller, address, port):
+		refusal.Advice = allowedNow + ", unless the address is a node's or control's, where only public ports are open"
 	case addresses.IsPublic(address):
 		refusal.Connect = internetLine
 	case port.Number == 0:
@@ -108,12 +113,44 @@ func refusedAddress(s state.View, caller *state.Workload, address netip.Addr, po
 	return refusal
 }
 
+func hasConnect(w *state.Workload, match func(spec.Connect) bool) bool {
+	return slices.ContainsFunc(w.Current().Pod.Connects, match)
+}
+
+// opensOutside reports whether internet or a cidr of the caller covers a destination.
+func opensOutside(caller *state.Workload, address netip.Addr, port link.Port) bool {
+	return hasConnect(caller, func(c spec.Connect) bool {
+		if prefix, err := netip.ParsePrefix(c.CIDR); err == nil && prefix.Contains(address) {
+			return len(c.Ports) == 0 || slices.Contains(c.Ports, spec.Port{Port: int(port.Number), Protocol: port.Protocol})
+		}
+		return c.Internet && addresses.IsPublic(address)
+	})
+}
+
+// refusedNode explains a refusal at a node's address, where a balanced public port leads to its workload.
+func refusedNode(s state.View, caller *state.Workload, to string, address netip.Addr, port link.Port) api.Refusal {
+	owner := s.PublicOwner(spec.Port{Port: int(port.Number), Protocol: port.Protocol})
+	if owner == nil {
+		return api.Refusal{To: to, Advice: "this is a node's address; connect to a workload by its name"}
+	}
+	if opensOutside(caller, address, port) {
+		return api.Refusal{To: to, Advice: allowedNow}
+	}
+	listens := owner.Current().Pod.Listens
+	behind := listens[slices.IndexFunc(listens, func(listen spec.Listen) bool {
+		return listen.Public != nil && listen.Public.Port == int(port.Number) && listen.Protocol == port.Protocol
+	})]
+	return refusedWorkload(s, caller, owner, to, link.Port{Protocol: behind.Protocol, Number: uint16(behind.Port)})
+}
+
 func refusedGrant(caller *state.Workload, g *record.Grant, to string, port link.Port) api.Refusal {
 	switch {
 	case g.Caller.Namespace != caller.Namespace || g.Caller.Workload != caller.Name:
 		return api.Refusal{To: to, Advice: fmt.Sprintf("the grant %s is for the workload %s alone", g.Name, g.Caller.Workload)}
 	case port.Number != 0 && port != link.Port{Protocol: spec.TCP, Number: g.Port}:
 		return api.Refusal{To: to, Advice: fmt.Sprintf("the grant %s is for the port %d/tcp alone", g.Name, g.Port)}
+	case hasConnect(caller, func(c spec.Connect) bool { return c.Grant == g.Name }):
+		return api.Refusal{To: to, Advice: allowedNow}
 	}
 	return api.Refusal{To: to, Connect: fmt.Sprintf(`{"grant": %q}`, g.Name)}
 }
@@ -133,13 +170,18 @@ func refusedWorkload(s state.View, caller, target *state.Workload, to string, po
 	wanted := func(listen spec.Listen) bool {
 		return port.Number == 0 || port == link.Port{Protocol: listen.Protocol, Number: uint16(listen.Port)}
 	}
+	var named []spec.Listen // those that the caller's connects name already
 	for _, connect := range caller.Current().Pod.Connects {
-		if found, opened := s.Reached(caller.Namespace, connect); found == target &&
-			slices.ContainsFunc(opened, func(listen spec.Listen) bool {
-				return wanted(listen) && target.Admits(listen, caller.Caller())
-			}) {
-			return api.Refusal{To: to, Advice: "the specs allow this now"}
+		if found, opened := s.Reached(caller.Namespace, connect); found == target {
+			named = append(named, opened...)
 		}
+	}
+	needsFrom := fmt.Sprintf(`needs {"namespace": %q, "workload": %q} in its from`, caller.Namespace, caller.Name)
+	if slices.ContainsFunc(named, func(listen spec.Listen) bool { return wanted(listen) && target.Admits(listen, caller.Caller()) }) {
+		return api.Refusal{To: to, Advice: allowedNow}
+	}
+	if i := slices.IndexFunc(named, wanted); i >= 0 {
+		return api.Refusal{To: to, Advice: fmt.Sprintf("the port %s of %s %s", named[i].Name, target.Name, needsFrom)}
 	}
 	i := slices.IndexFunc(listens, wanted)
 	switch {
@@ -150,8 +192,7 @@ func refusedWorkload(s state.View, caller, target *state.Workload, to string, po
 	default:
 		refusal.Connect = fmt.Sprintf(`{"workload": %q, "namespace": %q, "port": %q}`, target.Name, target.Namespace, listens[i].Name)
 		if !target.Admits(listens[i], caller.Caller()) {
-			refusal.Advice = fmt.Sprintf(`that port also needs {"namespace": %q, "workload": %q} in its from`,
-				caller.Namespace, caller.Name)
+			refusal.Advice = "that port also " + needsFrom
 		}
 	}
 	return refusal

@@ -25,7 +25,7 @@ const (
 	// LinkName is the WireGuard link's.
 	LinkName = "zero-mesh"
 	// DefaultPort is not WireGuard's usual one, which the machine's own VPN may have.
-	DefaultPort = 51871
+	DefaultPort = link.MeshPort
 )
 
 // Mesh is a node's end of the mesh. Each Apply reads the link and corrects what differs.

@@ -95,6 +95,16 @@ type Port struct {
 	Number   uint16        `json:"number"`
 }
 
+// MeshPort is the UDP port of every node's WireGuard.
+const MeshPort = 51871
+
+const sshPort = 22
+
+// ReservedPorts lists those that every node keeps for itself, so that no public port opens there.
+func ReservedPorts() []Port {
+	return []Port{{spec.TCP, sshPort}, {spec.TCP, GrantPort}, {spec.UDP, MeshPort}}
+}
+
 // Accept is a port that a pod serves.
 type Accept struct {
 	Port Port `json:"port"`
