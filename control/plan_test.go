@@ -296,8 +296,7 @@ func TestRegistryImagesArePinnedAndAPushedNameWins(t *testing.T) {
 	login("right")
 	plan := must.Get(c.planText("app", text))
 	resolved := plan.Spec.Pod.Containers[0].Resolved
-	equal(t, "pins", fmt.Sprint(resolved.Repository, " ", resolved.Digest, " ", resolved.PullSecretVersion),
-		fmt.Sprint(host, "/app ", built.Root.Digest, " 2"))
+	equal(t, "pins", fmt.Sprint(resolved.Repository, " ", resolved.Digest), fmt.Sprint(host, "/app ", built.Root.Digest))
 	registry.Close()
 	must.Get(c.apply(plan))
 	c.refused(c.deleteSecret("login", "2"), api.Conflict)

@@ -132,6 +132,8 @@ func showPins(s *screen, pod *spec.Pod) {
 		s.say(plain, "Image:   %s", image)
 	}
 	for _, pin := range pod.Pins() {
-		s.say(plain, "Secret:  %s is version %d", pin.Secret, pin.Version)
+		if pin.Version != 0 {
+			s.say(plain, "Secret:  %s is version %d", pin.Secret, pin.Version)
+		}
 	}
 }

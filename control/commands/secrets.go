@@ -57,9 +57,9 @@ func DeleteSecret(tx *state.Tx, namespace, name string, version int) error {
 	deletes := func(number int) bool { return version == 0 || number == version }
 	for _, w := range tx.WorkloadsPinning(namespace, name) {
 		for _, pin := range neededPins(tx.View, w) {
-			if pin.Secret == name && deletes(pin.Version) && tx.SecretVersion(namespace, name, pin.Version) != nil {
+			if used := tx.SecretVersion(namespace, name, pin.Version); pin.Secret == name && used != nil && deletes(used.Version) {
 				return api.Errorf(api.Conflict, "the workload %s uses version %d of the secret %s; "+
-					"apply it without that version and let its old pods stop, or delete it", w.Name, pin.Version, name)
+					"apply it without that version and let its old pods stop, or delete it", w.Name, used.Version, name)
 			}
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/spec"
 )
 
 // acknowledgeAfter is how many stored events a node may go on repeating. Any other word to the pod acknowledges them too.
@@ -103,6 +104,11 @@ func (all *Feeds) Observe(commit engine.Commit) (wake time.Time) {
 			all.notePods(after)
 		}
 	}
+	for _, change := range state.Secrets.Changes(commit.Changes) {
+		if change.New != nil && (change.Old == nil || change.Old.Current() != change.New.Current()) {
+			all.secretChanged(change.New.Current())
+		}
+	}
 	for _, change := range state.Volumes.Writes(commit.Changes) {
 		all.operationChanged(operationOf(change.Old), operationOf(change.New))
 	}
@@ -118,6 +124,17 @@ func (all *Feeds) nodeChanged(change db.Change[*state.Node]) {
 		all.routes.Close(f.node)
 	case !maps.Equal(change.Old.Labels, change.New.Labels) || change.Old.Rejoining.Unchecked != change.New.Rejoining.Unchecked:
 		f.note(func(news *News) { news.Node = true })
+	}
+}
+
+// secretChanged notes the pods that pull their images with a secret.
+func (all *Feeds) secretChanged(secret *record.Secret) {
+	for _, w := range all.view.WorkloadsPinning(secret.Namespace, secret.Name) {
+		for _, u := range all.view.UnitsOf(w) {
+			if u.Pod.Live() && slices.Contains(u.Content().Pins, spec.Pin{Secret: secret.Name}) {
+				all.notePods(routing.Pod{ID: u.Pod.ID, Node: u.Pod.Node})
+			}
+		}
 	}
 }
 

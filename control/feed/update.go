@@ -30,7 +30,27 @@ type Encoder struct {
 	PodTokenLife time.Duration
 
 	// sent holds, by pod, the revision that the session has carried.
-	sent map[string]int
+	sent map[string]sentRevision
+}
+
+// sentRevision changes when a node must be sent a pod's revision again.
+type sentRevision struct {
+	number int
+	// logins is the sum of its pull secrets' current versions, which only rise.
+	logins int
+}
+
+func revisionToSend(v state.View, u *state.Unit) sentRevision {
+	sent := sentRevision{number: u.Pod.Revision}
+	for _, pin := range u.Content().Pins {
+		if pin.Version != 0 {
+			continue
+		}
+		if secret := v.SecretVersion(u.Workload.Namespace, pin.Secret, 0); secret != nil {
+			sent.logins += secret.Version
+		}
+	}
+	return sent
 }
 
 // Encode gives the update for some news.
@@ -51,7 +71,7 @@ func (e *Encoder) Encode(news News) (update link.Update, _ error) {
 	var units []*state.Unit
 	if news.Snapshot {
 		update.Snapshot, update.Strays = true, slices.Sorted(maps.Keys(node.Rejoining.Strays))
-		units, e.sent = news.View.UnitsOn(e.Node), map[string]int{}
+		units, e.sent = news.View.UnitsOn(e.Node), map[string]sentRevision{}
 	} else {
 		for _, pod := range slices.Sorted(maps.Keys(news.Pods)) {
 			if u := news.View.UnitOfPod(e.Node, pod); u != nil {
@@ -82,10 +102,11 @@ func (e *Encoder) addPods(update *link.Update, news News, units []*state.Unit) e
 			a.Stop = ""
 		}
 		update.Pods = append(update.Pods, a)
-		if e.sent[u.Pod.ID] == u.Pod.Revision {
+		toSend := revisionToSend(news.View, u)
+		if e.sent[u.Pod.ID] == toSend {
 			continue
 		}
-		e.sent[u.Pod.ID] = u.Pod.Revision
+		e.sent[u.Pod.ID] = toSend
 		if withSecrets, unsent := live[u.Content()]; unsent {
 			delete(live, u.Content())
 			revision, err := e.revision(news.View, u, withSecrets)

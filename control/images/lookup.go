@@ -50,7 +50,7 @@ func (t httpsOnly) RoundTrip(request *http.Request) (*http.Response, error) {
 	return t.next.RoundTrip(request)
 }
 
-// Lookup describes an image in its registry, and leaves only PullSecretVersion to the caller.
+// Lookup describes an image in its registry.
 // The pull secret, which may be empty, is the content of Docker's config.json.
 func (s *Store) Lookup(ctx context.Context, image string, pullSecret []byte) (spec.Resolved, error) {
 	named, err := parseName(image)

@@ -42,7 +42,7 @@ func Prepare(namespace, name string, apply api.Apply) (*Change, error) {
 	}
 	for i := range c.Spec.Pod.Containers {
 		container := &c.Spec.Pod.Containers[i]
-		if !isResolved(container) || (container.PullSecret == "") != (container.Resolved.PullSecretVersion == 0) {
+		if !isResolved(container) {
 			unplanned(containerField(i) + ".resolved")
 		}
 	}

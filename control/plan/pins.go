@@ -112,14 +112,12 @@ func (p *pinner) pin(use secretUse) int {
 	return use.version
 }
 
-// pinResolved checks a container whose image has been looked up, and pins its pull secret.
+// pinResolved checks a container whose image has been looked up. Its pull secret must exist, and is not pinned, since logins expire.
 func (p *pinner) pinResolved(i int, c *spec.Container) {
 	field, resolved := containerField(i), c.Resolved
-	if c.PullSecret == "" {
-		resolved.PullSecretVersion = 0
-	} else {
-		resolved.PullSecretVersion = p.pin(secretUse{field: field + ".pull_secret", secret: c.PullSecret,
-			version: resolved.PullSecretVersion})
+	resolved.PullSecretVersion = 0
+	if c.PullSecret != "" {
+		p.secret(secretUse{field: field + ".pull_secret", secret: c.PullSecret})
 	}
 	if resolved.Repository == "" && state.Images.Get(p.view, resolved.Digest) == nil {
 		p.fault(field+".resolved.digest", fmt.Sprintf(

@@ -131,12 +131,7 @@ func Make(s state.View, r *Request) (*Draft, []Lookup, error) {
 }
 
 // UnpinSecrets makes planning pin each secret's current version.
-func UnpinSecrets(pod *spec.Pod) {
-	eachSecret(pod, func(secretUse) int { return 0 })
-	for _, c := range pod.Containers {
-		c.Resolved.PullSecretVersion = 0
-	}
-}
+func UnpinSecrets(pod *spec.Pod) { eachSecret(pod, func(secretUse) int { return 0 }) }
 
 // images resolves the containers' images, and lists the lookups that it still needs for that.
 func (p *pinner) images(pod *spec.Pod, answers map[Lookup]Answer) (missing []Lookup) {

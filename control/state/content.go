@@ -27,6 +27,10 @@ func NewContent(pod *spec.Pod) (*Content, error) {
 	fixed.Files = nil
 	for _, container := range pod.Containers {
 		c.MemoryMiB = max(c.MemoryMiB, container.Limits.MemoryMiB)
+		// The first release pinned pull secrets. Without the pin, its agents too take the secret that they are sent as version 0.
+		if container.Resolved != nil && container.Resolved.PullSecretVersion != 0 {
+			container.Resolved.PullSecretVersion = 0
+		}
 	}
 	for _, listen := range pod.Listens {
 		if listen.Public != nil && listen.Public.PerUnit {

@@ -1,6 +1,9 @@
 package status
 
 import (
+	"cmp"
+	"slices"
+
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
 )
@@ -14,9 +17,10 @@ func Secret(s state.View, secret *state.Secret) api.Secret {
 	}
 	for _, w := range s.WorkloadsPinning(current.Namespace, current.Name) {
 		for _, pin := range w.Current().Pins {
-			if pin.Secret == current.Name {
-				shown.UsedBy = append(shown.UsedBy,
-					api.SecretUse{Workload: w.Name, Version: pin.Version, Outdated: pin.Version < current.Version})
+			version := cmp.Or(pin.Version, current.Version)
+			use := api.SecretUse{Workload: w.Name, Version: version, Outdated: version < current.Version}
+			if pin.Secret == current.Name && !slices.Contains(shown.UsedBy, use) {
+				shown.UsedBy = append(shown.UsedBy, use)
 			}
 		}
 	}

@@ -38,7 +38,8 @@ type Update struct {
 	Snapshot bool `json:"snapshot,omitzero"`
 	// Pods are new or changed assignments.
 	Pods []Assignment `json:"pods,omitempty"`
-	// Revisions holds, once, each revision that one of this update's pods names for the first time in the session.
+	// Revisions holds, once, each revision that one of this update's pods names for the first time in the session,
+	// or whose pull secret has changed.
 	Revisions []Revision `json:"revisions,omitempty"`
 	// Withdrawn pods are stopped if need be, and then forgotten with their logs.
 	// Withdrawing a pod is how control acknowledges its end.
@@ -97,7 +98,7 @@ type Revision struct {
 	WorkloadID string   `json:"workload_id"`
 	Revision   int      `json:"revision"`
 	Pod        spec.Pod `json:"pod"`
-	// Secrets holds the versions that Pod pins, pull secrets too. They never reach a node's disk.
+	// Secrets holds the versions that Pod pins, and each pull secret's current one as version 0. They never reach a node's disk.
 	Secrets []Secret `json:"secrets,omitempty"`
 }
 

@@ -63,7 +63,7 @@ type Resolved struct {
 	Repository string `json:"repository,omitzero" jsonschema:"maxLength=512"`
 	// Architectures lists the Linux architectures that the image has.
 	Architectures []string `json:"architectures"`
-	// PullSecretVersion pins the pull secret.
+	// PullSecretVersion is ignored: nodes get the pull secret's current version. The first release's plans have it.
 	PullSecretVersion int `json:"pull_secret_version,omitzero"`
 	// Command is the image's entry point.
 	Command []string `json:"command"`

@@ -152,7 +152,7 @@ func (p *Pod) TCPListens() []Listen {
 	return slices.DeleteFunc(slices.Clone(p.Listens), func(l Listen) bool { return l.Protocol == UDP })
 }
 
-// Pin is one version of a secret.
+// Pin is one version of a secret. Version 0, which a pull secret has, is whichever is current.
 type Pin struct {
 	Secret  string
 	Version int
@@ -161,8 +161,8 @@ type Pin struct {
 // Pins lists the secrets of a planned pod in order, pull secrets too, each once.
 func (p *Pod) Pins() (pins []Pin) {
 	for _, c := range p.Containers {
-		if c.PullSecret != "" && c.Resolved != nil {
-			pins = append(pins, Pin{c.PullSecret, c.Resolved.PullSecretVersion})
+		if c.PullSecret != "" {
+			pins = append(pins, Pin{Secret: c.PullSecret})
 		}
 		for _, value := range c.Env {
 			if from := value.From; from != nil && from.Secret != "" {

@@ -21,35 +21,47 @@ type Hub struct {
 	Pulls   atomic.Int64
 
 	registry *Registry
-	token    string
+	login    atomic.Pointer[hubLogin]
 }
 
-// StartHub starts a Hub beside the test itself, for a registry that runs there too.
+type hubLogin struct{ password, token string }
+
+// StartHub starts a Hub on the host of a registry.
 func StartHub(t T, registry *Registry) *Hub {
 	t.Helper()
 	certificate, err := tls.LoadX509KeyPair(RegistryCA(t), RegistryCA(t)+".key")
 	must.Do(t, err)
-	hub := &Hub{registry: registry, token: rand.Text()}
-	server := httptest.NewUnstartedServer(http.HandlerFunc(hub.serve))
+	hub := &Hub{registry: registry}
+	hub.ExpireLogin()
+	listener, err := registry.listen("tcp", "127.0.0.1:0")
+	must.Do(t, err)
+	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(hub.serve)}}
 	hub.Address, server.TLS = server.Listener.Addr().String(), &tls.Config{Certificates: []tls.Certificate{certificate}}
 	server.StartTLS()
 	t.Cleanup(server.Close)
 	return hub
 }
 
-// PullSecret is the login, in the form of Docker's config.json.
+// ExpireLogin makes the login and its tokens worthless. PullSecret then gives a new one.
+func (h *Hub) ExpireLogin() { h.login.Store(&hubLogin{rand.Text(), rand.Text()}) }
+
+// PullSecret is the current login, in the form of Docker's config.json.
 func (h *Hub) PullSecret() []byte {
-	return []byte(strings.Replace(string(h.registry.PullSecret()), h.registry.Address, h.Address, 1))
+	return dockerConfig(h.Address, h.registry.User, h.login.Load().password)
 }
 
 func (h *Hub) serve(w http.ResponseWriter, r *http.Request) {
 	user, password, _ := r.BasicAuth()
+	if r.Method == http.MethodPost { // OAuth's form, which containerd tries first
+		user, password = r.PostFormValue("username"), r.PostFormValue("password")
+	}
+	login := h.login.Load()
 	switch {
-	case r.URL.Path == "/token" && user == h.registry.User && password == h.registry.Password:
-		fmt.Fprintf(w, `{"token": %q}`, h.token)
+	case r.URL.Path == "/token" && user == h.registry.User && password == login.password:
+		fmt.Fprintf(w, `{"token": %q, "access_token": %[1]q}`, login.token)
 	case r.URL.Path == "/token":
-		fmt.Fprint(w, `{"token": "anonymous"}`) // which opens no private image
-	case r.Header.Get("Authorization") != "Bearer "+h.token:
+		fmt.Fprint(w, `{"token": "anonymous", "access_token": "anonymous"}`) // which opens no private image
+	case r.Header.Get("Authorization") != "Bearer "+login.token:
 		w.Header().Set("WWW-Authenticate", fmt.Sprintf(`Bearer realm="https://%s/token",service="hub"`, h.Address))
 		w.WriteHeader(http.StatusUnauthorized)
 	default:

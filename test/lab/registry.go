@@ -36,8 +36,9 @@ type Registry struct {
 	Address        string
 	User, Password string
 
-	t    T
-	http *http.Client
+	t      T
+	listen func(network, address string) (net.Listener, error)
+	http   *http.Client
 }
 
 const registryConfig = `version: 0.1
@@ -61,7 +62,7 @@ func StartRegistry(t T, host *sealed.Host) *Registry {
 	must.Do(t, err)
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(ca)
-	r := &Registry{free.Addr().String(), "lab", rand.Text(), t, &http.Client{
+	r := &Registry{free.Addr().String(), "lab", rand.Text(), t, listen, &http.Client{
 		Timeout: Timeout, Transport: &http.Transport{DialContext: dial, TLSClientConfig: &tls.Config{RootCAs: roots}},
 	}}
 
@@ -81,8 +82,10 @@ func StartRegistry(t T, host *sealed.Host) *Registry {
 }
 
 // PullSecret is the registry's login, in the form of Docker's config.json.
-func (r *Registry) PullSecret() []byte {
-	return fmt.Appendf(nil, `{"auths": {%q: {"username": %q, "password": %q}}}`, r.Address, r.User, r.Password)
+func (r *Registry) PullSecret() []byte { return dockerConfig(r.Address, r.User, r.Password) }
+
+func dockerConfig(address, user, password string) []byte {
+	return fmt.Appendf(nil, `{"auths": {%q: {"username": %q, "password": %q}}}`, address, user, password)
 }
 
 // Push stores an image, or an index of several, under its NAME:TAG. It returns the full name and the root digest.
