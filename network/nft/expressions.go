@@ -128,6 +128,7 @@ var (
 	tcp         = protocol.is(unix.IPPROTO_TCP)
 	udp         = protocol.is(unix.IPPROTO_UDP)
 	established = tracked(expr.CtKeySTATE).has(expr.CtStateBitESTABLISHED | expr.CtStateBitRELATED)
+	related     = tracked(expr.CtKeySTATE).has(expr.CtStateBitRELATED)
 	newFlow     = tracked(expr.CtKeySTATE).has(expr.CtStateBitNEW)
 	translated  = tracked(expr.CtKeySTATUS).has(1 << 5) // IPS_DST_NAT
 
@@ -140,6 +141,9 @@ var (
 
 	toSelf      = destinationIs(unix.RTN_LOCAL)
 	toBroadcast = destinationIs(unix.RTN_BROADCAST)
+	// quotedDestination is that of the packet which an ICMP error is about.
+	quotedDestination = payload(expr.PayloadBaseTransportHeader, 8+16, 4)
+
 	// spoofed means that the route back to the source is not by the link that the packet came in on.
 	spoofed = clause{
 		&expr.Fib{Register: first, FlagSADDR: true, FlagIIF: true, ResultOIF: true},

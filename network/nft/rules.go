@@ -32,6 +32,7 @@ const (
 	setFromAll       = "from_all"
 	setReady         = "ready"
 	setHairpin       = "hairpin"
+	setOwnAddress    = "own_address"
 	setPublicPorts   = "public_ports"
 	setBalancedPorts = "balanced_ports"
 	setPublicReaches = "public_reaches"
@@ -82,6 +83,7 @@ func newSets(table *nftables.Table) map[string]*nftables.Set {
 	add(setFromNode, plain, address, proto, service, address)
 	add(setReady, plain, address)
 	add(setHairpin, plain, address, address)
+	add(setOwnAddress, plain, address, nftables.TypeMark)
 	add(setPublicPorts, plain, proto, service)
 	add(setBalancedPorts, plain, proto, service)
 	add(setPublicReaches, plain, address, proto, service)
@@ -195,8 +197,15 @@ func (b builder) admission(config Config) {
 		rule(destination.within(inside), drop)
 	}
 
+	// An ICMP error counts as part of whatever flow it quotes, so a pod may send one only about a packet to itself.
+	rule = b.chain("pod_error")
+	rule(setMark(quotedDestination(first)), in(setOwnAddress, source, mark), unmark, accept)
+	rule(drop)
+
 	rule = b.hook("admit", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, -160)
-	rule(established, accept)
+	rule(tracked(expr.CtKeySTATE).has(expr.CtStateBitESTABLISHED), accept)
+	rule(related, fromPod, protocol.is(unix.IPPROTO_ICMP), goTo("pod_error"))
+	rule(related, accept)
 	rule(fromPod, goTo("from_pod"))
 	rule(fromMesh, goTo("from_mesh"))
 }

@@ -104,6 +104,7 @@ func podPart(pod *Pod) part {
 	p, self := newPart(), addressKey(pod.Address)
 	p.pod = pod
 	p.add(setHairpin, self+self)
+	p.add(setOwnAddress, self+self)
 	if pod.Ready {
 		p.add(setReady, self)
 	}

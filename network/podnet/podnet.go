@@ -102,6 +102,10 @@ func configureNodeSide(veth netlink.Link, link Link) error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
+	// Each ARP request from a pod with NET_RAW would take an entry of the kernel's table of neighbours, which all links share.
+	if err := netlink.LinkSetARPOff(veth); err != nil {
+		return err
+	}
 	if err := netlink.AddrAdd(veth, &netlink.Addr{IPNet: single(link.Gateway)}); err != nil {
 		return err
 	}
