@@ -2,7 +2,6 @@ package state
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/go-json-experiment/json"
 
@@ -75,15 +74,20 @@ func storedTable[V comparable](kind string, records func(key string, row V) []ob
 	encoders = append(encoders, func(changes db.Changes) []object {
 		var deleted, written []object // in this order, since a record may move from one row to another
 		for _, change := range table.Changes(changes) {
-			before, after := recordsOf(change.Key, change.Old), recordsOf(change.Key, change.New)
+			before := recordsOf(change.Key, change.Old)
+			left := make(map[string]object, len(before))
 			for _, o := range before {
-				if !slices.ContainsFunc(after, func(kept object) bool { return kept.key == o.key }) {
-					deleted = append(deleted, object{kind: kind, key: o.key})
-				}
+				left[o.key] = o
 			}
-			for _, o := range after {
-				if !slices.Contains(before, o) {
+			for _, o := range recordsOf(change.Key, change.New) {
+				if left[o.key] != o {
 					written = append(written, object{kind, o.key, o.record})
+				}
+				delete(left, o.key)
+			}
+			for _, o := range before {
+				if _, gone := left[o.key]; gone {
+					deleted = append(deleted, object{kind: kind, key: o.key})
 				}
 			}
 		}
