@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"sync"
 
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/volumeops"
@@ -77,16 +78,20 @@ func (s *Server) importVolume(c call) error {
 		return err
 	}
 	shown, err := s.streamArchive(c, o, func(ctx context.Context, agent *wsstream.Stream) error {
-		verdict := make(chan error, 1)
-		go func() { verdict <- copyOutput(ctx, agent, func([]byte) error { return nil }) }()
+		var listening sync.WaitGroup
+		defer listening.Wait()
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		result := make(chan error, 1)
+		listening.Go(func() { result <- copyOutput(ctx, agent, func([]byte) error { return nil }) })
 		for buffer := make([]byte, 256<<10); ; {
 			n, err := upload{c}.Read(buffer)
 			if err != nil && !errors.Is(err, io.EOF) {
 				return api.Errorf(api.Invalid, "the archive was cut short or came too slowly; send it again")
 			}
-			if agent.Send(ctx, api.ChannelInput, buffer[:n]) != nil || err != nil || len(verdict) > 0 {
-				_ = agent.Send(ctx, api.ChannelInputEnd, nil) // if it has gone, the verdict says so
-				return <-verdict
+			if agent.Send(ctx, api.ChannelInput, buffer[:n]) != nil || err != nil || len(result) > 0 {
+				_ = agent.Send(ctx, api.ChannelInputEnd, nil) // if it has gone, the result says so
+				return <-result
 			}
 		}
 	})

@@ -17,29 +17,18 @@ func (s *Server) listChanges(c call) error {
 	changed, stop := s.Changes.Watch(api.Object{})
 	defer stop()
 	cursor := cmp.Or(c.Header.Get("Last-Event-ID"), query.Get("after"))
-	next := func(wait time.Duration) (page api.Changes, err error) {
-		await(c, changed, wait, func() bool {
-			page, err = s.Changes.Read(cursor, maxPage)
+	return pages[api.Changes]{
+		changed: changed,
+		read: func() (api.Changes, bool, error) {
+			page, err := s.Changes.Read(cursor, maxPage)
 			cursor = page.Cursor
-			return err != nil || len(page.Changes) > 0
-		})
-		if refusal := s.authorizeAgain(c); refusal != nil {
-			return page, refusal
-		}
-		return page, err
-	}
-	if !c.wantsStream() {
-		page, err := next(wait)
-		if err == nil {
-			answer(c.w, api.ListChanges.Status, page)
-		}
-		return err
-	}
-	return stream(c, func(wait time.Duration, text *bytes.Buffer) error {
-		page, err := next(wait)
-		if err == nil && (len(page.Changes) > 0 || wait == 0) { // the first gives its cursor in any case
+			return page, len(page.Changes) > 0, err
+		},
+		send: func(text *bytes.Buffer, page api.Changes, first bool) error {
+			if len(page.Changes) == 0 && !first { // the first gives its cursor in any case
+				return nil
+			}
 			return addMessage(text, page.Cursor, &page)
-		}
-		return err
-	})
+		},
+	}.serve(s, c, wait)
 }

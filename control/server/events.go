@@ -26,38 +26,23 @@ func (s *Server) listEvents(c call) error {
 	}
 	changed, stop := s.watchWorkload(c)
 	defer stop()
-	// next gives a page, which is empty only once the wait is over.
-	next := func(wait time.Duration) (page api.Events, err error) {
-		await(c, changed, wait, func() bool {
-			page, err = events.Reader{Engine: s.Engine, Store: s.Store}.Read(c.PathValue("namespace"), c.PathValue("name"), after, limit)
-			return err != nil || len(page.Events) > 0
-		})
-		if refusal := s.authorizeAgain(c); refusal != nil {
-			return page, refusal
-		}
-		return page, err
-	}
-	if !c.wantsStream() {
-		page, err := next(wait)
-		if err == nil {
-			answer(c.w, api.ListEvents.Status, page)
-		}
-		return err
-	}
-	return stream(c, func(wait time.Duration, text *bytes.Buffer) error {
-		page, err := next(wait)
-		if err != nil {
-			return err
-		}
-		after = page.Latest
-		for _, event := range page.Events {
-			after = event.Sequence
-			if err := addMessage(text, strconv.Itoa(after), &event); err != nil {
-				return err
+	return pages[api.Events]{
+		changed: changed,
+		read: func() (api.Events, bool, error) {
+			page, err := events.Reader{Engine: s.Engine, Store: s.Store}.Read(c.PathValue("namespace"), c.PathValue("name"), after, limit)
+			return page, len(page.Events) > 0, err
+		},
+		send: func(text *bytes.Buffer, page api.Events, _ bool) error {
+			after = page.Latest
+			for _, event := range page.Events {
+				after = event.Sequence
+				if err := addMessage(text, strconv.Itoa(after), &event); err != nil {
+					return err
+				}
 			}
-		}
-		return nil
-	})
+			return nil
+		},
+	}.serve(s, c, wait)
 }
 
 func (s *Server) resumeWebhooks(c call, _ api.None) (api.None, error) {

@@ -30,8 +30,41 @@ func await(c call, changed <-chan struct{}, wait time.Duration, look func() (don
 	}
 }
 
-func (c call) wantsStream() bool {
-	return strings.Contains(c.Header.Get("Accept"), "text/event-stream")
+// pages is a list that grows, which a caller can follow by long polls or as a stream.
+type pages[Page any] struct {
+	changed <-chan struct{}
+	// read gives the next page, and whether that has anything.
+	read func() (_ Page, news bool, _ error)
+	// send adds a page to a stream's text. The first is sent at once, even if it is empty.
+	send func(text *bytes.Buffer, page Page, first bool) error
+}
+
+// serve answers with a stream if the call asks for one, and otherwise with a page that is empty only once the wait is over.
+func (p pages[Page]) serve(s *Server, c call, wait time.Duration) error {
+	next := func(wait time.Duration) (page Page, err error) {
+		await(c, p.changed, wait, func() (news bool) {
+			page, news, err = p.read()
+			return news || err != nil
+		})
+		if refusal := s.authorizeAgain(c); refusal != nil {
+			return page, refusal
+		}
+		return page, err
+	}
+	if !strings.Contains(c.Header.Get("Accept"), "text/event-stream") {
+		page, err := next(wait)
+		if err == nil {
+			answer(c.w, http.StatusOK, page)
+		}
+		return err
+	}
+	return stream(c, func(wait time.Duration, text *bytes.Buffer) error {
+		page, err := next(wait)
+		if err != nil {
+			return err
+		}
+		return p.send(text, page, wait == 0)
+	})
 }
 
 // stream answers with server-sent events, which next adds to a text once there are some or a wait is over.

@@ -204,6 +204,8 @@ func (s *Server) relay(c call, node string, request link.Call) error {
 		return err
 	}
 	s.auditAccess(c, request)
+	var input sync.WaitGroup
+	defer input.Wait()
 	ctx, cancel := context.WithCancel(c.Context())
 	defer cancel()
 	agent, err := s.Hub.Call(ctx, node, request)
@@ -217,7 +219,7 @@ func (s *Server) relay(c call, node string, request link.Call) error {
 	}
 	caller := wsstream.New(conn)
 	defer caller.Close()
-	go func() {
+	input.Go(func() {
 		defer cancel()
 		for {
 			channel, data, err := caller.Receive(ctx)
@@ -227,7 +229,7 @@ func (s *Server) relay(c call, node string, request link.Call) error {
 			// An agent that takes no more input may still have output and a result on their way.
 			_ = agent.Send(ctx, channel, data)
 		}
-	}()
+	})
 	for {
 		result := api.Result{ExitCode: api.ExitUnknown, Error: errNodeGone}
 		channel, data, err := agent.Receive(ctx)
