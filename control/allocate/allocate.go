@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/zero/zero/control/db"
@@ -48,6 +49,7 @@ func triggers(v state.View, changes db.Changes, wake func(string, time.Duration)
 // serve gives units to a workload's requests, oldest first.
 func serve(tx *state.Tx, key string) (never time.Time) {
 	w, waiting := state.Workloads.Get(tx, key), 0
+	away := sync.OnceValue(func() string { return awayNode(tx.View, w) })
 	for _, r := range state.Requests.List(tx, key+"/") {
 		switch {
 		case try(tx, w, r):
@@ -55,7 +57,7 @@ func serve(tx *state.Tx, key string) (never time.Time) {
 			waiting++
 			continue
 		default:
-			refuse(tx, r, shortage(tx.View, w, r))
+			refuse(tx, r, shortage(tx.View, w, r, away()))
 		}
 		tx.RemoveRequest(r)
 	}
@@ -119,18 +121,26 @@ func repeat(tx *state.Tx, r *state.AllocationRequest) bool {
 	return true
 }
 
+// awayNode names a node that has live pods of a workload and is expected to reconnect, if there is one.
+func awayNode(v state.View, w *state.Workload) string {
+	if v.AnyNodeAway() {
+		for _, u := range v.UnitsOf(w) {
+			if u.Pod.Live() && u.Node.Session.Liveness == state.Away {
+				return u.Node.Name
+			}
+		}
+	}
+	return ""
+}
+
 // shortage says why no unit suits a request. A pool that cannot be seen is not an empty one.
-func shortage(v state.View, w *state.Workload, r *state.AllocationRequest) error {
+func shortage(v state.View, w *state.Workload, r *state.AllocationRequest, awayNode string) error {
 	if len(r.FailedNodes) > 0 {
 		return api.Errorf(api.Unavailable, "the node %s did not answer, and no other has a free unit of %s; try again",
 			r.FailedNodes[0], w.Name)
 	}
-	if v.AnyNodeAway() {
-		for _, u := range v.UnitsOf(w) {
-			if u.Pod.Live() && u.Node.Session.Liveness == state.Away {
-				return api.Errorf(api.Unavailable, "the node %s, which has units of %s, is reconnecting; try again", u.Node.Name, w.Name)
-			}
-		}
+	if awayNode != "" {
+		return api.Errorf(api.Unavailable, "the node %s, which has units of %s, is reconnecting; try again", awayNode, w.Name)
 	}
 	why, advice := "all are allocated, busy, stopped or not ready", "raise settings.replicas"
 	switch pool := w.Settings.Pool; {

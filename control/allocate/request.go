@@ -35,13 +35,23 @@ func refuse(tx *state.Tx, r *state.AllocationRequest, err error) {
 	Answers.Add(tx, Answer{RequestID: r.ID, Err: err})
 }
 
+var errPaused = api.Errorf(api.Unavailable, "%s", state.PausedReason)
+
+// RefuseQueued answers every queued request as a restore's pause begins, since no controller runs during that.
+func RefuseQueued(tx *state.Tx) {
+	for _, r := range state.Requests.List(tx, "") {
+		refuse(tx, r, errPaused)
+		tx.RemoveRequest(r)
+	}
+}
+
 // Enqueue adds a request to a workload's queue. Its Key, if it has one, is the caller's Idempotency-Key.
 func Enqueue(tx *state.Tx, w *state.Workload, r state.AllocationRequest) error {
 	switch {
 	case w.Kind != spec.Service:
 		return api.Errorf(api.Invalid, "%s is a %s, and only a service's units are allocated", w.Name, w.Kind)
 	case tx.Paused():
-		return api.Errorf(api.Unavailable, "%s", state.PausedReason)
+		return errPaused
 	case r.Key != "":
 		r.Key = auth.Hash([]byte(w.ID + r.Key))[:32]
 	}

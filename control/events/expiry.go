@@ -23,6 +23,9 @@ var Controller = engine.Controller{
 		}
 	},
 	Reconcile: func(tx *state.Tx, key string) (wake time.Time) {
+		if state.Logs.Get(tx, key) == nil { // the store refused the step that made it
+			return wake
+		}
 		tx.DropEventsBefore(state.Logs.Get(tx, key), tx.Now.Add(-state.KeepEventsFor))
 		if log := state.Logs.Get(tx, key); log.Last > log.Dropped {
 			return cmp.Or(log.OldestEventAt(), tx.Now).Add(state.KeepEventsFor + expiryPeriod)

@@ -3,6 +3,7 @@ package reconcile
 
 import (
 	"cmp"
+	"reflect"
 	"slices"
 	"time"
 
@@ -59,12 +60,12 @@ func triggers(v state.View, changes db.Changes, wake func(string, time.Duration)
 		t.unitChanged(change.Old, change.New)
 	}
 	for _, change := range state.Requests.Writes(changes) {
-		if r := change.Either(); r.Wait {
-			t.wakeSoon(r.WorkloadKey)
+		if change.Either().Wait || change.Old != nil && change.Old.Wait {
+			t.wakeSoon(change.Either().WorkloadKey)
 		}
 	}
 	for _, change := range state.Volumes.Writes(changes) {
-		if w := v.WorkloadForVolume(change.Either().Volume); w != nil {
+		if w := v.WorkloadForVolume(change.Either().Volume); w != nil && volumeChanged(change.Old, change.New) {
 			wake(w.Key, 0)
 		}
 		t.moreRoom = t.moreRoom || change.New == nil
@@ -106,6 +107,16 @@ func (t *trigger) nodeChanged(name string, before, after *state.Node) {
 		t.moreRoom, t.daemonsAffected = true, t.daemonsAffected || after.Draining // its daemons leave last
 	}
 	t.moreRoom = t.moreRoom || after.Report.RoomMiB > before.Report.RoomMiB || after.Session.Protocol != before.Session.Protocol
+}
+
+// volumeChanged leaves out a volume's use and its operation's progress, which nodes report again and again.
+func volumeChanged(before, after *state.Volume) bool {
+	if before == nil || after == nil {
+		return true
+	}
+	same := *before.Volume
+	same.UsedMiB = after.UsedMiB
+	return !reflect.DeepEqual(&same, after.Volume)
 }
 
 func (t *trigger) unitChanged(before, after *state.UnitRow) {

@@ -34,6 +34,7 @@ func holdsDrainUp(u *state.Unit) bool { return u.Pod.Live() && u.Workload.Kind !
 
 // keepOnePerKey keeps the units of a daemon or a stateful service, and rolls out by replacing pods inside their units.
 func (p *pass) keepOnePerKey(keys []string) {
+	p.removeRetired() // a keyed unit that goes may free a key that is wanted
 	p.addMissingKeys(keys)
 	wanted := make(map[string]bool, len(keys))
 	for _, key := range keys {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/zero/zero/control/allocate"
 	"github.com/zero/zero/control/liveness"
 	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
@@ -74,6 +75,7 @@ func pause(tx *state.Tx, r record.Restore) {
 	r.Floor = skipPast(tx, highestNumber(tx.View), numbersPerSecond, r.AsOf)
 	tx.UpdateCluster(func(c *record.Cluster) { c.Restore = r })
 	setUnchecked(tx, true)
+	allocate.RefuseQueued(tx)
 	liveness.RestartSessions(tx)
 }
 
