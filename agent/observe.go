@@ -131,7 +131,7 @@ func (n *node) metrics() http.Handler {
 }
 
 // read answers control's call for a reading.
-func (n *node) read(reading link.Reading, out io.Writer) error {
+func (n *node) read(reading link.UsageFormat, out io.Writer) error {
 	switch reading {
 	case link.Usage:
 		return json.MarshalWrite(out, n.usage())

@@ -49,7 +49,7 @@ func (n *node) apply(ctx context.Context, update link.Update) error {
 		}
 	}
 	for id, w := range unlisted {
-		if slices.Contains(update.Strays, id) {
+		if slices.Contains(update.StrayPods, id) {
 			w.Stop("delete")
 		}
 		w.Withdraw()

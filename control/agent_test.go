@@ -51,9 +51,9 @@ type agent struct {
 
 type pod struct {
 	link.Assignment
-	revision link.Revision
-	status   link.PodStatus
-	life     link.Life
+	revision  link.Revision
+	status    link.PodStatus
+	lifecycle link.LifecycleStatus
 }
 
 func newKey() *ecdsa.PrivateKey { return must.Get(ecdsa.GenerateKey(elliptic.P256(), rand.Reader)) }

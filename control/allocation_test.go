@@ -47,15 +47,15 @@ func (c *cluster) addStopped(key string) {
 
 // answerClaims has the node take or refuse each claim, or with no rule, leave it unanswered.
 func (p *pod) answerClaims(take func(*pod) bool) {
-	if claim := p.Orders.Claim; claim != nil && take != nil && claim.Generation > p.life.Answered {
-		p.life.Answered = claim.Generation
+	if claim := p.Lifecycle.Claim; claim != nil && take != nil && claim.Generation > p.lifecycle.Answered {
+		p.lifecycle.Answered = claim.Generation
 		if take(p) {
-			p.life.Taken = claim.Generation
+			p.lifecycle.Taken = claim.Generation
 		} else {
-			p.life.Busy = true
+			p.lifecycle.Busy = true
 		}
 	}
-	p.status.Life = p.life
+	p.status.Lifecycle = p.lifecycle
 }
 
 func (a *agent) takeClaims(take func(*pod) bool) *agent {

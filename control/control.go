@@ -62,8 +62,8 @@ type Config struct {
 	KeepEvents int
 	// WebhookTargets are the ranges that webhooks may reach besides public addresses.
 	WebhookTargets []netip.Prefix
-	// PodTokenLife is how long a principal's token lasts. Default: feed.PodTokenLife.
-	PodTokenLife time.Duration
+	// PodTokenLifetime is how long a principal's token lasts. Default: feed.PodTokenLifetime.
+	PodTokenLifetime time.Duration
 	// Ready, if set, is called once ClientFile is written and the API answers, here or in the process that this one stands by for.
 	Ready func()
 	// Serving, if set, runs from then until its context ends. Health blocks while control makes no progress.
@@ -88,7 +88,7 @@ const (
 
 // Run serves until the context ends, and then returns nil.
 func Run(ctx context.Context, config Config) error {
-	if config.KeepEvents < 0 || config.PodTokenLife != 0 && config.PodTokenLife < 3*time.Second {
+	if config.KeepEvents < 0 || config.PodTokenLifetime != 0 && config.PodTokenLifetime < 3*time.Second {
 		return errors.New("--keep-events cannot be negative, and --pod-token-life is 3s at least")
 	}
 	p, err := openProcess(ctx, config)
@@ -155,7 +155,7 @@ func (p *process) newServer(ctx context.Context, term *store.Term) (s *server.Se
 	s.Hub = nodes.NewHub(nodes.Config{
 		Engine: s.Engine, Feeds: feeds, Store: term, Authority: s.Authority, Vault: p.vault, Release: link.ThisRelease(config.Version),
 		Addresses: ownAddresses(ctx, append([]string{p.url}, s.Engine.View().Cluster().Controls...)),
-		LostAfter: timing.Lost, PodTokenLife: config.PodTokenLife,
+		LostAfter: timing.Lost, PodTokenLifetime: config.PodTokenLifetime,
 	})
 	return s, nil
 }

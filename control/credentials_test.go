@@ -27,7 +27,7 @@ func (c *cluster) newToken(token api.NewToken) api.Token {
 }
 
 func (p pod) token(expiry time.Time) string {
-	return link.PodToken{Node: "a", Pod: p.Pod, ExpiresAt: expiry}.Sign(p.Orders.Principal.Key)
+	return link.PodToken{Node: "a", Pod: p.Pod, ExpiresAt: expiry}.Sign(p.Lifecycle.Principal.Key)
 }
 
 func TestEveryRouteRefusesEveryCredentialThatIsNotForIt(t *testing.T) {
@@ -55,7 +55,7 @@ func TestEveryRouteRefusesEveryCredentialThatIsNotForIt(t *testing.T) {
 		"a join token":          {c, c.joinToken().Secret, 401, nil},
 		"a node's certificate":  {c.as(node.client), "", 401, nil},
 		"a pod's expired token": {c, own.token(time.Now()), 401, nil},
-		"a token signed by another": {c, link.PodToken{Node: "a", Pod: own.Pod, ExpiresAt: later}.Sign(stranger.Orders.Principal.Key),
+		"a token signed by another": {c, link.PodToken{Node: "a", Pod: own.Pod, ExpiresAt: later}.Sign(stranger.Lifecycle.Principal.Key),
 			401, nil},
 		"another workload's pod":       {c, stranger.token(later), 403, nil},
 		"another workload's principal": {c, c.newToken(api.NewToken{Name: "other", Principal: "default/other"}).Token, 403, nil},

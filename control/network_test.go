@@ -81,7 +81,7 @@ func TestANodeSpeaksOnlyOfItsOwnNetwork(t *testing.T) {
 	pod := own.await(1)[0].Pod
 	for name, a := range map[string]*agent{"go.dev": own, "elsewhere": other} {
 		status := own.network()
-		status.Refusals = map[string][]link.Refusal{pod: {{Name: name, Count: 2}}}
+		status.Denials = map[string][]link.Denial{pod: {{Name: name, Count: 2}}}
 		a.send(link.Report{Network: status})
 		a.settle()
 	}

@@ -25,7 +25,8 @@ func TestAPrincipalReadsNoLogLinesInUnits(t *testing.T) {
 	const reason = `container main keeps exiting, and last wrote "` + line + `"; see zero logs`
 	unready := link.Event{Number: 100, Type: unit.EventUnready, Time: time.Now(), Data: unit.EventData{Reason: reason}}
 	node.send(link.Report{Pods: []link.PodStatus{{
-		Pod: p.Pod, Phase: link.Running, Revision: p.Revision, Reason: reason, Life: link.Life{Events: []link.Event{unready}},
+		Pod: p.Pod, Phase: link.Running, Revision: p.Revision, Reason: reason,
+		Lifecycle:  link.LifecycleStatus{Events: []link.Event{unready}},
 		Containers: []api.Container{{Name: "main", LastExit: &api.Exit{Code: 3, Log: []string{line}}}},
 	}}})
 	node.settle()
@@ -38,7 +39,7 @@ func TestAPrincipalReadsNoLogLinesInUnits(t *testing.T) {
 	}
 	for _, token := range []string{
 		must.Get(client.Call(c.ctx, c.client, api.CreateToken, client.At(), api.NewToken{Name: "outside", Principal: "default/web"})).Token,
-		link.PodToken{Node: "a", Pod: p.Pod, ExpiresAt: time.Now().Add(time.Hour)}.Sign(p.Orders.Principal.Key),
+		link.PodToken{Node: "a", Pod: p.Pod, ExpiresAt: time.Now().Add(time.Hour)}.Sign(p.Lifecycle.Principal.Key),
 	} {
 		seen := seenBy(c.withToken(token))
 		contains(t, seen, "keeps exiting", `"code":3`)

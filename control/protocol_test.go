@@ -33,7 +33,7 @@ func TestAStoredEventIsReadWithoutItsLogLine(t *testing.T) {
 	node.settle()
 	data := unit.EventData{Reason: `it exited, and last wrote "hunter2"; see zero logs`}
 	node.send(link.Report{Pods: []link.PodStatus{{Pod: p.Pod, Phase: link.Running, Revision: p.Revision,
-		Life: link.Life{Events: []link.Event{{Number: 100, Type: unit.EventUnready, Time: time.Now(), Data: data}}},
+		Lifecycle: link.LifecycleStatus{Events: []link.Event{{Number: 100, Type: unit.EventUnready, Time: time.Now(), Data: data}}},
 	}}})
 	node.settle()
 	events := must.Get(client.Get(c.ctx, c.client, api.ListEvents, in("web"))).Events

@@ -23,8 +23,8 @@ func TestStatusAdvisesNoEntryThatTheCallerHas(t *testing.T) {
 	plan := must.Get(client.Send[api.Plan](c.ctx, c.client, api.PlanWorkload.Endpoint, target, strings.NewReader(ledger.String())))
 	must.Get(client.Call(c.ctx, c.client, api.ApplyWorkload, target, plan.Apply()))
 
-	at := func(address string, port uint16) link.Refusal {
-		return link.Refusal{Address: netip.MustParseAddr(address), Port: link.Port{Protocol: spec.TCP, Number: port}}
+	at := func(address string, port uint16) link.Denial {
+		return link.Denial{Address: netip.MustParseAddr(address), Port: link.Port{Protocol: spec.TCP, Number: port}}
 	}
 	const (
 		internet = `{"internet": true}`
@@ -34,18 +34,19 @@ func TestStatusAdvisesNoEntryThatTheCallerHas(t *testing.T) {
 	)
 	for i, test := range []struct {
 		has             string
-		refused         link.Refusal
+		refused         link.Denial
 		connect, advice string
 	}{
 		{internet, at("203.0.113.9", 443), "", allowed},
-		{internet, link.Refusal{Name: "example.com"}, "", allowed},
+		{internet, link.Denial{Name: "example.com"}, "", allowed},
 		{cidr, at("192.168.0.7", 53), "", allowed},
 		{cidr, at("192.168.0.7", 54), `{"cidr": "192.168.0.7/32", "ports": [{"port": 54, "protocol": "tcp"}]}`, ""},
 		{cidr, at("192.0.2.1", 443), site, ""},
 		{site, at("192.0.2.1", 443), "", allowed},
 		{internet, at("192.0.2.1", 443), "", allowed},
 		{internet, at("192.0.2.1", 444), "", "a node's address"},
-		{`{"workload": "ledger", "namespace": "billing", "port": 80}`, link.Refusal{Name: "ledger.billing.zero.internal"}, "", "in its from"},
+		{`{"workload": "ledger", "namespace": "billing", "port": 80}`, link.Denial{Name: "ledger.billing.zero.internal"}, "",
+			"in its from"},
 	} {
 		name := fmt.Sprint("caller", i)
 		c.deploy(workload{name: name, pod: `"connects": [` + test.has + `]`})
@@ -53,7 +54,7 @@ func TestStatusAdvisesNoEntryThatTheCallerHas(t *testing.T) {
 		test.refused.Count = 1
 		for _, p := range node.await(i + 1) {
 			if p.Workload == name {
-				status.Refusals = map[string][]link.Refusal{p.Pod: {test.refused}}
+				status.Denials = map[string][]link.Denial{p.Pod: {test.refused}}
 			}
 		}
 		node.send(link.Report{Network: status})

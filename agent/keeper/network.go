@@ -99,7 +99,7 @@ func (c *Client) StartMesh(ctx context.Context) error {
 }
 
 // DeniedNames waits, for a while at most, until DNS has refused names, and gives them by pod.
-func (c *Client) DeniedNames(ctx context.Context) (denials map[string][]link.Refusal, err error) {
+func (c *Client) DeniedNames(ctx context.Context) (denials map[string][]link.Denial, err error) {
 	answer, err := c.call(ctx, http.MethodGet, deniedNamesPath, nil)
 	if err == nil {
 		err = json.Unmarshal(answer, &denials)

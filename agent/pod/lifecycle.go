@@ -23,11 +23,11 @@ func (p *Pod) HandleSignal(request unit.SignalRequest, now lifecycle.Now) error 
 
 // ApplyAssignment takes control's latest assignment: it accepts or rejects an allocation, and begins a drain.
 func (p *Pod) ApplyAssignment(assignment *link.Assignment, now lifecycle.Now) {
-	p.Lifecycle.ApplyAssignment(assignment.Orders, assignment.Stop, p.Ready(), now)
+	p.Lifecycle.ApplyAssignment(assignment.Lifecycle, assignment.Stop, p.Ready(), now)
 }
 
 // Withdrawn ends a pod that control has given up. A pod that signalled busy while control was unreachable still gets its drain.
-func (p *Pod) Withdrawn(last link.Orders, now lifecycle.Now) {
+func (p *Pod) Withdrawn(last link.LifecycleSpec, now lifecycle.Now) {
 	reported := p.Lifecycle.EventLog.Activity == unit.Busy && !slices.ContainsFunc(p.Lifecycle.EventLog.Events, func(e link.Event) bool {
 		return e.Type == unit.EventBusy
 	})

@@ -15,17 +15,17 @@ import (
 	"github.com/zero/zero/schemas/unit"
 )
 
-// living is a running pod under the contract, with its clocks and control's orders.
+// living is a running pod under the contract, with its clocks and its assignment.
 type living struct {
 	Pod
-	now    lifecycle.Now
-	orders link.Assignment
+	now        lifecycle.Now
+	assignment link.Assignment
 }
 
 func live() *living {
 	l := &living{Pod: podOf(spec.RestartAlways, spec.Main), now: lifecycle.Now{Instant: 1, Wall: epoch}}
 	l.Spec.Policy = &spec.Policy{ReadyWhen: spec.ReadyOnSignal}
-	l.orders.Orders.DrainSeconds = 60
+	l.assignment.Lifecycle.DrainSeconds = 60
 	l.turn()
 	_ = l.say(unit.Ready)
 	return l
@@ -33,8 +33,8 @@ func live() *living {
 
 // turn is one turn of a worker's loop.
 func (l *living) turn() {
-	l.ApplyAssignment(&l.orders, l.now)
-	l.Lifecycle.Tick(l.orders.Orders, l.now)
+	l.ApplyAssignment(&l.assignment, l.now)
+	l.Lifecycle.Tick(l.assignment.Lifecycle, l.now)
 	l.StopIfDrained(l.now)
 	settle(&l.Pod, l.now.Wall)
 	if l.Containers[0].Step == Running {
@@ -50,7 +50,8 @@ func (l *living) say(signal unit.Signal) error {
 
 func (l *living) offer(ttl int) (taken bool) {
 	generation := l.Lifecycle.Answered + 1
-	l.orders.Orders.Claim = &link.Claim{Allocation: unit.Allocation{ID: strconv.Itoa(generation), Generation: generation}, TTLSeconds: ttl}
+	l.assignment.Lifecycle.Claim = &link.Claim{Allocation: unit.Allocation{ID: strconv.Itoa(generation), Generation: generation},
+		TTLSeconds: ttl}
 	l.turn()
 	return l.Lifecycle.Taken == generation
 }
@@ -109,8 +110,8 @@ func TestBusyAnAllocationAndAStopAreOrdered(t *testing.T) {
 				}
 			},
 			"stop": func(t *rapid.T) {
-				seconds := min(l.orders.Orders.DrainSeconds, rapid.IntRange(0, 60).Draw(t, "seconds"))
-				l.orders.Stop, l.orders.Orders.DrainSeconds = "rollout", seconds
+				seconds := min(l.assignment.Lifecycle.DrainSeconds, rapid.IntRange(0, 60).Draw(t, "seconds"))
+				l.assignment.Stop, l.assignment.Lifecycle.DrainSeconds = "rollout", seconds
 				if at := l.now.Instant + lifecycle.Instant(seconds)*lifecycle.Instant(time.Second); deadline == 0 || at < deadline {
 					deadline = at
 				}
@@ -142,14 +143,14 @@ func TestBusyAnAllocationAndAStopAreOrdered(t *testing.T) {
 				if held != (l.Lifecycle.Allocation != nil) || l.Balanced() && (refusing || deadline != 0) {
 					t.Fatalf("held %t, refusing %t: %+v", held, refusing, l.Lifecycle)
 				}
-				for _, event := range l.Status().Life.Events {
+				for _, event := range l.Status().Lifecycle.Events {
 					told++
 					if event.Number != told || unit.ValidateData(unit.Version, event.Type, event.Data) != nil {
 						t.Fatalf("event %d is %+v", told, event)
 					}
 				}
-				l.orders.Orders.Noted = told
-				l.ApplyAssignment(&l.orders, l.now)
+				l.assignment.Lifecycle.AckedEvent = told
+				l.ApplyAssignment(&l.assignment, l.now)
 			},
 		})
 	})
@@ -175,20 +176,20 @@ func TestATimeToLiveEndsOnlyAnAllocationThatWasNeverBusy(t *testing.T) {
 
 func TestAStartRestartsTheIdleClockUnlessItComesTooLate(t *testing.T) {
 	l := live()
-	l.orders.Orders.IdleSeconds = 10
+	l.assignment.Lifecycle.IdleSeconds = 10
 	l.pass(time.Hour)
 	_ = l.say(unit.Idle)
 	l.pass(9 * time.Second)
-	l.orders.Orders.Wakes = 1
+	l.assignment.Lifecycle.Wakes = 1
 	l.restartAgent()
 	l.pass(9 * time.Second)
 	if l.End != nil {
 		t.Fatal("it stopped early")
 	}
 	l.pass(time.Second)
-	l.orders.Orders.Wakes = 2
+	l.assignment.Lifecycle.Wakes = 2
 	l.turn()
-	if l.End == nil || l.Status().Life.Draining != unit.ReasonIdle || l.Status().Life.Wakes != 1 {
+	if l.End == nil || l.Status().Lifecycle.Draining != unit.ReasonIdle || l.Status().Lifecycle.Wakes != 1 {
 		t.Fatalf("%+v", l.Status())
 	}
 }
@@ -199,12 +200,12 @@ func TestEventsMergeWhileControlIsAwayAndEndAtTheTruth(t *testing.T) {
 		_, _ = l.say(unit.Busy), l.say(unit.Idle)
 	}
 	_ = l.say(unit.Busy)
-	if events := l.Status().Life.Events; len(events) != lifecycle.Backlog {
+	if events := l.Status().Lifecycle.Events; len(events) != lifecycle.Backlog {
 		t.Fatalf("%d events are kept", len(events))
 	}
-	l.orders.Orders.Noted = lifecycle.Backlog
+	l.assignment.Lifecycle.AckedEvent = lifecycle.Backlog
 	l.turn()
-	if events := l.Status().Life.Events; len(events) != 1 || events[0].Type != unit.EventBusy {
+	if events := l.Status().Lifecycle.Events; len(events) != 1 || events[0].Type != unit.EventBusy {
 		t.Fatalf("then come %+v", events)
 	}
 }
@@ -220,7 +221,7 @@ func TestAPodThatFlapsMakesFewEventsWhichEndAtTheTruth(t *testing.T) {
 			if events := l.Lifecycle.EventLog.Events; len(events) > 0 {
 				last = events[len(events)-1].Type
 			}
-			l.orders.Orders.Noted = l.Lifecycle.EventLog.Count
+			l.assignment.Lifecycle.AckedEvent = l.Lifecycle.EventLog.Count
 			l.pass(10 * time.Millisecond)
 		}
 		return l.Lifecycle.EventLog.Count - before
@@ -234,7 +235,7 @@ func TestAPodThatFlapsMakesFewEventsWhichEndAtTheTruth(t *testing.T) {
 	}
 	_ = l.say(unit.Accepting)
 	_ = l.say(map[unit.EventType]unit.Signal{unit.EventBusy: unit.Idle, unit.EventIdle: unit.Busy}[last])
-	for wait := l.Lifecycle.Tick(l.orders.Orders, l.now); wait > 0; wait = l.Lifecycle.Tick(l.orders.Orders, l.now) {
+	for wait := l.Lifecycle.Tick(l.assignment.Lifecycle, l.now); wait > 0; wait = l.Lifecycle.Tick(l.assignment.Lifecycle, l.now) {
 		l.pass(wait)
 	}
 	if told := l.Lifecycle.EventLog; !told.NotAccepting || told.Activity != l.Lifecycle.Activity {
@@ -250,9 +251,9 @@ func TestControlHearsOfBusyAtOnceAndOfFewOfItsEnds(t *testing.T) {
 	l := live()
 	say := func(signal unit.Signal) (busy bool) {
 		_ = l.say(signal)
-		l.orders.Orders.Noted = l.Lifecycle.EventLog.Count
+		l.assignment.Lifecycle.AckedEvent = l.Lifecycle.EventLog.Count
 		l.pass(10 * time.Millisecond)
-		return l.Status().Life.Busy
+		return l.Status().Lifecycle.Busy
 	}
 	ends := 0
 	for range 1000 { // twenty seconds
@@ -270,10 +271,10 @@ func TestControlHearsOfBusyAtOnceAndOfFewOfItsEnds(t *testing.T) {
 	for range 2 {
 		say(unit.Busy)
 		say(unit.Idle)
-		for wait := l.Lifecycle.Tick(l.orders.Orders, l.now); wait > 0; wait = l.Lifecycle.Tick(l.orders.Orders, l.now) {
+		for wait := l.Lifecycle.Tick(l.assignment.Lifecycle, l.now); wait > 0; wait = l.Lifecycle.Tick(l.assignment.Lifecycle, l.now) {
 			l.pass(wait)
 		}
-		if l.Status().Life.Busy {
+		if l.Status().Lifecycle.Busy {
 			t.Fatal("the pod stays busy for control")
 		}
 	}

@@ -252,7 +252,7 @@ func (w *world) invariants(t *rapid.T) {
 		}
 	}
 	p.EmitEvents("node", w.now)
-	if status := p.Status(); strings.Contains(fmt.Sprint(status.Reason, status.Life.Events), podText) {
+	if status := p.Status(); strings.Contains(fmt.Sprint(status.Reason, status.Lifecycle.Events), podText) {
 		t.Fatalf("a reason quotes output: %+v", status)
 	}
 	p.Lifecycle.EventLog.Events = nil

@@ -25,7 +25,7 @@ func (p *Pod) Ready() bool {
 
 // Status is what control is told, but for the address.
 func (p *Pod) Status() link.PodStatus {
-	status := link.PodStatus{Pod: p.ID, Phase: link.Starting, Ready: p.Ready(), Revision: p.Revision, Life: p.Lifecycle.Status()}
+	status := link.PodStatus{Pod: p.ID, Phase: link.Starting, Ready: p.Ready(), Revision: p.Revision, Lifecycle: p.Lifecycle.Status()}
 	for i := range p.Containers {
 		status.Containers = append(status.Containers, p.describe(i))
 	}

@@ -12,8 +12,12 @@ func TestAWithdrawalWaitsOnlyForWorkThatControlDidNotKnowOf(t *testing.T) {
 		before, after func(*living)
 		waits         bool
 	}{
-		"not busy":   {before: func(*living) {}},
-		"heard busy": {before: func(l *living) { _ = l.say(unit.Busy); l.orders.Orders.Noted = l.Lifecycle.EventLog.Count; l.turn() }},
+		"not busy": {before: func(*living) {}},
+		"heard busy": {before: func(l *living) {
+			_ = l.say(unit.Busy)
+			l.assignment.Lifecycle.AckedEvent = l.Lifecycle.EventLog.Count
+			l.turn()
+		}},
 		"until idle": {func(l *living) { _ = l.say(unit.Busy) }, func(l *living) { _ = l.say(unit.Idle) }, true},
 		"until late": {func(l *living) { _ = l.say(unit.Busy) }, func(l *living) { l.pass(time.Second) }, true},
 	} {
@@ -21,7 +25,7 @@ func TestAWithdrawalWaitsOnlyForWorkThatControlDidNotKnowOf(t *testing.T) {
 		test.before(l)
 		for _, wait := range []time.Duration{0, 59 * time.Second} {
 			l.pass(wait)
-			l.Withdrawn(l.orders.Orders, l.now)
+			l.Withdrawn(l.assignment.Lifecycle, l.now)
 			if waits := l.End == nil; waits != test.waits || waits && !l.Lifecycle.State.Draining {
 				t.Fatalf("%s: after %v the pod has the end %+v, and shows %+v", name, wait, l.End, l.Lifecycle.State)
 			}

@@ -46,7 +46,7 @@ func TestABroadcastDoesNotReachTheNodesServices(t *testing.T) {
 		defer conn.Close()
 		_, err := conn.WriteTo([]byte(payload), net.UDPAddrFromAddrPort(netip.MustParseAddrPort("192.0.2.255:80")))
 		must.Do(t, err)
-		eventually(t, name+" is refused", func() bool { return len(a.report().Refusals[name]) > 0 })
+		eventually(t, name+" is refused", func() bool { return len(a.report().Denials[name]) > 0 })
 		must.Do(t, conn.SetDeadline(time.Now().Add(50*time.Millisecond)))
 		if n, _, err := conn.ReadFrom(make([]byte, 64)); err == nil {
 			t.Errorf("the node answered %s with %d bytes", name, n)

@@ -140,8 +140,8 @@ func (n *Node) run() {
 	go func() { r.Run(ctx); close(done) }()
 	go func() {
 		for ctx.Err() == nil {
-			refusals, _ := n.keeper.names.Denials(ctx)
-			r.SetDeniedNames(refusals)
+			denials, _ := n.keeper.names.Denials(ctx)
+			r.SetDeniedNames(denials)
 		}
 	}()
 	n.stop = func() { cancel(); <-done }

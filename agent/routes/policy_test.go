@@ -155,16 +155,16 @@ func TestNamesAndRefusalsAreReported(t *testing.T) {
 	for range 3 {
 		stranger.expect("tcp", server.at(80), "refused")
 	}
-	want := []link.Refusal{{Name: "db", Count: 1}, {Address: server.address, Port: tcp80, Count: 3}}
-	refusals := map[string][]link.Refusal{}
+	want := []link.Denial{{Name: "db", Count: 1}, {Address: server.address, Port: tcp80, Count: 3}}
+	denials := map[string][]link.Denial{}
 	eventually(t, "the refusals are reported", func() bool {
-		for pod, list := range a.report().Refusals {
-			refusals[pod] = list
+		for pod, list := range a.report().Denials {
+			denials[pod] = list
 		}
-		return slices.Equal(refusals["stranger"], want)
+		return slices.Equal(denials["stranger"], want)
 	})
-	if n := len(refusals["db0"]); n == 0 || n > 20 || refusals["client"] != nil {
-		t.Errorf("got %v", refusals)
+	if n := len(denials["db0"]); n == 0 || n > 20 || denials["client"] != nil {
+		t.Errorf("got %v", denials)
 	}
 }
 

@@ -29,12 +29,12 @@ type status struct {
 	warnings, problems []string
 	clearErr           error
 	// The denials of each pod, and the pods whose denials have changed since the last report.
-	packets, names map[string][]link.Refusal
+	packets, names map[string][]link.Denial
 	unreported     map[string]bool
 }
 
 func newStatus() status {
-	return status{packets: map[string][]link.Refusal{}, names: map[string][]link.Refusal{}, unreported: map[string]bool{}}
+	return status{packets: map[string][]link.Denial{}, names: map[string][]link.Denial{}, unreported: map[string]bool{}}
 }
 
 func (s *status) commit(done progress, rerouted <-chan struct{}) {
@@ -94,7 +94,7 @@ func (r *Routes) Report(first bool) link.NetworkStatus {
 	r.refreshStatus()
 	report := link.NetworkStatus{
 		PublicKey: r.mesh.Key.PublicKey().String(), Endpoint: r.config.Endpoint, PublicAddress: r.config.PublicAddress,
-		Warnings: r.status.warnings, Refusals: map[string][]link.Refusal{},
+		Warnings: r.status.warnings, Denials: map[string][]link.Denial{},
 	}
 	if first {
 		// Whatever was applied so far was numbered by an earlier session.
@@ -109,7 +109,7 @@ func (r *Routes) Report(first bool) link.NetworkStatus {
 	}
 	for pod, changed := range r.status.unreported {
 		if changed {
-			report.Refusals[pod] = slices.Concat(r.status.names[pod], r.status.packets[pod])
+			report.Denials[pod] = slices.Concat(r.status.names[pod], r.status.packets[pod])
 		}
 	}
 	clear(r.status.unreported)
@@ -117,7 +117,7 @@ func (r *Routes) Report(first bool) link.NetworkStatus {
 }
 
 // SetDeniedNames takes what dns.Server.Denials gave.
-func (r *Routes) SetDeniedNames(denials map[string][]link.Refusal) {
+func (r *Routes) SetDeniedNames(denials map[string][]link.Denial) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	for pod, names := range denials {
@@ -125,7 +125,7 @@ func (r *Routes) SetDeniedNames(denials map[string][]link.Refusal) {
 	}
 }
 
-func (r *Routes) setDenials(kind map[string][]link.Refusal, pod string, denials []link.Refusal) {
+func (r *Routes) setDenials(kind map[string][]link.Denial, pod string, denials []link.Denial) {
 	if r.model.pods[pod] != nil && !slices.Equal(kind[pod], denials) {
 		kind[pod], r.status.unreported[pod] = denials, true
 		loop.Wake(r.changed)
@@ -143,7 +143,7 @@ func (r *Routes) readDenials() <-chan time.Time {
 	defer r.mutex.Unlock()
 	for pod := range r.model.pods {
 		denials := byLink[podnet.Name(pod)]
-		slices.SortFunc(denials, func(a, b link.Refusal) int {
+		slices.SortFunc(denials, func(a, b link.Denial) int {
 			return cmp.Or(cmp.Compare(b.Count, a.Count), a.Address.Compare(b.Address), cmp.Compare(a.Port.Number, b.Port.Number))
 		})
 		r.setDenials(r.status.packets, pod, denials)

@@ -111,7 +111,7 @@ func (l *Link) take(everything bool) (report link.Report) {
 	for pod := range l.unsent {
 		status := l.pods[pod]
 		if !everything {
-			status.Life.Claim = nil
+			status.Lifecycle.Claim = nil
 		}
 		report.Pods = append(report.Pods, status)
 	}

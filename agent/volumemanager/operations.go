@@ -23,12 +23,12 @@ type operation struct {
 }
 
 // Apply takes the whole list of the node's operations. It does not block: it returns the work that follows from the list.
-func (s *Manager) Apply(ctx context.Context, orders []link.Operation) (work func() error) {
+func (s *Manager) Apply(ctx context.Context, wanted []link.Operation) (work func() error) {
 	var due []link.Operation
 	s.update(func() {
 		known := s.operations
 		s.operations = map[string]*operation{}
-		for _, order := range orders {
+		for _, order := range wanted {
 			o := known[order.ID]
 			if o == nil {
 				o = &operation{status: link.OperationStatus{ID: order.ID}}

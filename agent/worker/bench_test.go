@@ -45,8 +45,8 @@ func BenchmarkAllocateAndRelease(b *testing.B) {
 	must.Do(b, os.MkdirAll(filepath.Join(root, host.Pods, id, "zaroz", "signals"), 0o700))
 	w := factory.Adopt(entry)
 	defer w.contract.close()
-	assign := func(orders link.Orders) {
-		assignment.Orders = orders
+	assign := func(desired link.LifecycleSpec) {
+		assignment.Lifecycle = desired
 		w.Assign(assignment, nil)
 		w.readInbox()
 		w.step(b.Context())
@@ -54,16 +54,16 @@ func BenchmarkAllocateAndRelease(b *testing.B) {
 	start, generation := cpuTime(), 0
 	for b.Loop() {
 		generation++
-		assign(link.Orders{Claim: &link.Claim{
+		assign(link.LifecycleSpec{Claim: &link.Claim{
 			Allocation: unit.Allocation{ID: id, AllocatedAt: time.Now().UTC(), Generation: generation},
 			UserData:   jsontext.Value(`{"map":"harbour","players":["ada","bo","cy","di"]}`),
 		}})
-		if w.reported.Life.Taken != generation {
+		if w.reported.Lifecycle.Taken != generation {
 			b.Fatalf("generation %d is not taken: %+v", generation, w.reported)
 		}
 		must.Do(b, w.entry.Pod.HandleSignal(unit.SignalRequest{Signal: unit.Release, Generation: generation}, lifecycle.ReadClocks()))
 		w.step(b.Context())
-		assign(link.Orders{Noted: w.entry.Pod.Lifecycle.EventLog.Count})
+		assign(link.LifecycleSpec{AckedEvent: w.entry.Pod.Lifecycle.EventLog.Count})
 	}
 	b.ReportMetric(float64((cpuTime()-start).Microseconds())/float64(generation), "cpu-µs/op")
 }

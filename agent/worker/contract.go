@@ -104,11 +104,11 @@ func (w *Worker) servePrincipal(s *snapshot) error {
 		return err
 	}
 	assignment := w.desired.assignment
-	if assignment == nil || assignment.Orders.Principal == nil || !w.contract.rotateAt.IsZero() {
+	if assignment == nil || assignment.Lifecycle.Principal == nil || !w.contract.rotateAt.IsZero() {
 		return nil
 	}
-	principal := assignment.Orders.Principal
-	lasts := time.Duration(principal.LifeSeconds) * time.Second
+	principal := assignment.Lifecycle.Principal
+	lasts := time.Duration(principal.LifetimeSeconds) * time.Second
 	token := link.PodToken{Node: s.Node.Name, Pod: s.Pod.ID, ExpiresAt: now.Add(lasts)}
 	err := s.contract().WriteToken(token.Sign(principal.Key))
 	if err == nil {
@@ -127,12 +127,12 @@ func (w *Worker) advanceLifecycle() (again time.Time) {
 		w.readSignals() // a busy that was written while the agent was away stops those clocks
 	}
 	if assignment := w.desired.assignment; assignment != nil {
-		if p.Lifecycle.HasNewAllocation(assignment.Orders) {
+		if p.Lifecycle.HasNewAllocation(assignment.Lifecycle) {
 			w.readSignals()
 		}
 		p.ApplyAssignment(assignment, now)
 	}
-	p.Lifecycle.Tick(w.entry.Assignment.Orders, now)
+	p.Lifecycle.Tick(w.entry.Assignment.Lifecycle, now)
 	if p.Lifecycle.Drained(now) && p.End == nil {
 		// The drain is published before the signals are read a last time,
 		// so a process that writes busy and then finds no drain is safe.
@@ -142,7 +142,7 @@ func (w *Worker) advanceLifecycle() (again time.Time) {
 		w.readSignals()
 		p.StopIfDrained(lifecycle.ReadClocks())
 	}
-	if wait := p.Lifecycle.Tick(w.entry.Assignment.Orders, now); wait > 0 {
+	if wait := p.Lifecycle.Tick(w.entry.Assignment.Lifecycle, now); wait > 0 {
 		return now.Wall.Add(wait)
 	}
 	return time.Time{}

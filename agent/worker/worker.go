@@ -192,7 +192,8 @@ func (w *Worker) Run(ctx context.Context) (forgotten bool) {
 
 // forJournal is what the journal keeps of an assignment: no key, and nothing that the pod's lifecycle records itself.
 func forJournal(assignment link.Assignment) link.Assignment {
-	assignment.Orders = link.Orders{DrainSeconds: assignment.Orders.DrainSeconds, IdleSeconds: assignment.Orders.IdleSeconds}
+	assignment.Lifecycle = link.LifecycleSpec{DrainSeconds: assignment.Lifecycle.DrainSeconds,
+		IdleSeconds: assignment.Lifecycle.IdleSeconds}
 	return assignment
 }
 
@@ -209,7 +210,7 @@ func (w *Worker) readInbox() (again time.Time) {
 	}
 	if w.desired.withdrawn && w.entry.Pod.End == nil {
 		w.readSignals()
-		w.entry.Pod.Withdrawn(w.entry.Assignment.Orders, lifecycle.ReadClocks())
+		w.entry.Pod.Withdrawn(w.entry.Assignment.Lifecycle, lifecycle.ReadClocks())
 	}
 	again = w.advanceLifecycle()
 	if w.entry.Pod.End != nil && w.running != nil && (w.running.Verb == pod.Prepare || w.running.Verb == pod.Create) {
@@ -286,7 +287,7 @@ func (w *Worker) save() error {
 func (w *Worker) reportStatus(persisted bool) {
 	status := w.Status()
 	if !persisted {
-		status.Life.Answered, status.Life.Taken = w.reported.Life.Answered, w.reported.Life.Taken
+		status.Lifecycle.Answered, status.Lifecycle.Taken = w.reported.Lifecycle.Answered, w.reported.Lifecycle.Taken
 	}
 	if w.progress != "" && w.entry.Pod.End == nil && !status.Stuck {
 		status.Reason = w.progress

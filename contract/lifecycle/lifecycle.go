@@ -26,7 +26,7 @@ type Lifecycle struct {
 	// Allocation is the pod's present one, which lapses at Expires unless that is 0.
 	Allocation *link.Claim `json:"claim,omitzero"`
 	Expires    Instant     `json:"expires,omitzero"`
-	// Answered, Taken and Wakes are as link.Life describes them.
+	// Answered, Taken and Wakes are as link.LifecycleStatus describes them.
 	Answered int `json:"answered,omitzero"`
 	Taken    int `json:"taken,omitzero"`
 	Wakes    int `json:"wakes,omitzero"`
@@ -79,19 +79,19 @@ func (l *Lifecycle) HandleSignal(request unit.SignalRequest, now Now) error {
 	return nil
 }
 
-// HasNewAllocation reports whether orders have an allocation that is not answered yet. Handle the pod's signals before applying those.
-func (l *Lifecycle) HasNewAllocation(orders link.Orders) bool {
-	return orders.Claim != nil && orders.Claim.Generation > l.Answered
+// HasNewAllocation reports whether desired has an allocation that is not answered yet. Handle the pod's signals before applying those.
+func (l *Lifecycle) HasNewAllocation(desired link.LifecycleSpec) bool {
+	return desired.Claim != nil && desired.Claim.Generation > l.Answered
 }
 
-// ApplyAssignment applies the orders and the stop reason of control's latest assignment. It is safe to repeat.
-func (l *Lifecycle) ApplyAssignment(orders link.Orders, stop string, ready bool, now Now) {
-	l.EventLog.acknowledge(orders.Noted)
-	if orders.Wakes > l.Wakes && !l.State.Draining {
-		l.Wakes, l.IdleSince = orders.Wakes, now.Instant
+// ApplyAssignment applies the desired lifecycle and the stop reason of control's latest assignment. It is safe to repeat.
+func (l *Lifecycle) ApplyAssignment(desired link.LifecycleSpec, stop string, ready bool, now Now) {
+	l.EventLog.acknowledge(desired.AckedEvent)
+	if desired.Wakes > l.Wakes && !l.State.Draining {
+		l.Wakes, l.IdleSince = desired.Wakes, now.Instant
 	}
-	switch allocation := orders.Claim; {
-	case l.HasNewAllocation(orders):
+	switch allocation := desired.Claim; {
+	case l.HasNewAllocation(desired):
 		l.Answered = allocation.Generation
 		if ready && l.AcceptsTraffic() && !l.Protected() {
 			l.Allocation, l.Taken, l.EventLog.FullAt = allocation, allocation.Generation, time.Time{}
@@ -106,12 +106,12 @@ func (l *Lifecycle) ApplyAssignment(orders link.Orders, stop string, ready bool,
 		l.Allocation, l.Expires = nil, 0 // control has logged why
 	}
 	if stop != "" {
-		l.drain(stop, orders.DrainSeconds, now)
+		l.drain(stop, desired.DrainSeconds, now)
 	}
 }
 
 // Tick applies the timeouts that have passed. It returns the time until the next one, or 0 if there is none.
-func (l *Lifecycle) Tick(orders link.Orders, now Now) (wait time.Duration) {
+func (l *Lifecycle) Tick(desired link.LifecycleSpec, now Now) (wait time.Duration) {
 	due := func(at Instant) bool {
 		left := at.sub(now.Instant)
 		if left > 0 && (wait == 0 || left < wait) {
@@ -125,9 +125,9 @@ func (l *Lifecycle) Tick(orders link.Orders, now Now) (wait time.Duration) {
 	if l.Expires != 0 && due(l.Expires) {
 		l.release(unit.ReasonTTL, now.Wall)
 	}
-	if orders.IdleSeconds > 0 && l.Activity == unit.Idle && l.Allocation == nil && !l.State.Draining &&
-		due(l.IdleSince.after(orders.IdleSeconds)) {
-		l.drain(unit.ReasonIdle, orders.DrainSeconds, now)
+	if desired.IdleSeconds > 0 && l.Activity == unit.Idle && l.Allocation == nil && !l.State.Draining &&
+		due(l.IdleSince.after(desired.IdleSeconds)) {
+		l.drain(unit.ReasonIdle, desired.DrainSeconds, now)
 	}
 	if l.State.Draining && !l.StopCommitted && !due(l.StopAt) {
 		if deadline := now.wallTime(l.StopAt); deadline.Sub(l.State.Deadline).Abs() > clockSlack {
@@ -194,9 +194,9 @@ func (l *Lifecycle) View(files unit.Files, ready bool) unit.SignalResponse {
 }
 
 // Status is what control is told.
-func (l *Lifecycle) Status() link.Life {
-	return link.Life{
-		Refusing: l.NotAccepting, Busy: l.Busy() || l.EventLog.ReportBusyUntilNextEvent,
+func (l *Lifecycle) Status() link.LifecycleStatus {
+	return link.LifecycleStatus{
+		NotAccepting: l.NotAccepting, Busy: l.Busy() || l.EventLog.ReportBusyUntilNextEvent,
 		Answered: l.Answered, Taken: l.Taken, Wakes: l.Wakes, Claim: l.Allocation,
 		Draining: l.State.Reason, Deadline: l.State.Deadline, Events: l.EventLog.Events,
 	}

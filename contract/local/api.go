@@ -98,8 +98,8 @@ func (r *runner) allocate(request api.NewAllocation) error {
 	if request.UserData != nil {
 		allocation.UserData = request.UserData
 	}
-	r.orders.Claim = allocation
-	r.lifecycle.ApplyAssignment(r.orders, "", r.ready(), now)
+	r.desired.Claim = allocation
+	r.lifecycle.ApplyAssignment(r.desired, "", r.ready(), now)
 	r.OnEvent(link.Event{Type: unit.EventAllocated, Time: now.Wall,
 		Data: unit.EventData{AllocationID: allocation.ID, Generation: allocation.Generation, Labels: allocation.Labels}})
 	return nil
@@ -123,9 +123,9 @@ func (r *runner) whyNotAllocatable() string {
 }
 
 func (r *runner) drain(seconds *int) {
-	r.orders.DrainSeconds = drainSeconds
+	r.desired.DrainSeconds = drainSeconds
 	if seconds != nil {
-		r.orders.DrainSeconds = *seconds
+		r.desired.DrainSeconds = *seconds
 	}
-	r.lifecycle.ApplyAssignment(r.orders, unit.ReasonStop, r.ready(), lifecycle.ReadClocks())
+	r.lifecycle.ApplyAssignment(r.desired, unit.ReasonStop, r.ready(), lifecycle.ReadClocks())
 }

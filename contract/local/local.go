@@ -54,7 +54,7 @@ type runner struct {
 	endpoint  endpoint.Endpoint
 	files     unit.Files
 	lifecycle lifecycle.Lifecycle
-	orders    link.Orders
+	desired   link.LifecycleSpec
 	calls     chan func()
 	ended     chan struct{}
 }
@@ -164,7 +164,7 @@ func (r *runner) follow(program *exec.Cmd) (status int, _ error) {
 // step is the loop that package lifecycle describes. It returns the time until the next timeout.
 func (r *runner) step() (wait time.Duration, err error) {
 	now := lifecycle.ReadClocks()
-	r.lifecycle.Tick(r.orders, now)
+	r.lifecycle.Tick(r.desired, now)
 	if r.lifecycle.Drained(now) {
 		err = r.publish()
 		r.read()
@@ -172,7 +172,7 @@ func (r *runner) step() (wait time.Duration, err error) {
 			r.lifecycle.CommitStop("", now.Wall)
 		}
 	}
-	wait = r.lifecycle.Tick(r.orders, now)
+	wait = r.lifecycle.Tick(r.desired, now)
 	return wait, errors.Join(err, r.publish())
 }
 
@@ -187,9 +187,9 @@ func (r *runner) publish() error {
 	r.lifecycle.EmitEvents(status, Name, time.Now())
 	for _, event := range r.lifecycle.EventLog.Events {
 		r.OnEvent(event)
-		r.orders.Noted = event.Number
+		r.desired.AckedEvent = event.Number
 	}
-	r.lifecycle.ApplyAssignment(r.orders, "", r.ready(), lifecycle.ReadClocks())
+	r.lifecycle.ApplyAssignment(r.desired, "", r.ready(), lifecycle.ReadClocks())
 	return err
 }
 

@@ -46,28 +46,28 @@ func begin(tx *state.Tx, u *state.Unit, a record.Allocation) {
 }
 
 // Observe takes a node's answer to the unit's claim, if its report has one.
-func Observe(tx *state.Tx, u *state.Unit, life link.Life) {
+func Observe(tx *state.Tx, u *state.Unit, lifecycle link.LifecycleStatus) {
 	switch a := u.Allocation; {
 	case a == nil || u.Progress.ClaimConfirmed:
-	case life.Taken == a.Generation:
+	case lifecycle.Taken == a.Generation:
 		requests := u.Progress.Requests
 		tx.UpdateProgress(u, func(p *state.Progress) { p.ClaimConfirmed, p.Requests = true, nil })
 		for _, r := range requests {
 			grant(tx, r, u, u.Receipt())
 		}
-	case life.Answered == a.Generation:
+	case lifecycle.Answered == a.Generation:
 		End(tx, u, ReasonRefused, tx.Now)
 	}
 }
 
 // Restore makes a unit's allocation the one that its pod holds, which an old store may not know. Its Idempotency-Key is lost.
-func Restore(tx *state.Tx, u *state.Unit, life link.Life) {
-	if a := u.Allocation; a != nil && life.Answered >= a.Generation && (life.Claim == nil || life.Claim.ID != a.ID) {
+func Restore(tx *state.Tx, u *state.Unit, lifecycle link.LifecycleStatus) {
+	if a := u.Allocation; a != nil && lifecycle.Answered >= a.Generation && (lifecycle.Claim == nil || lifecycle.Claim.ID != a.ID) {
 		End(tx, u, ReasonRestore, tx.Now)
 	}
-	tx.UpdateUnit(u, func(u *record.Unit) { u.Generation = max(u.Generation, life.Answered) })
-	if life.Claim != nil && u.Allocation == nil {
-		begin(tx, u, record.Allocation{Claim: *life.Claim})
+	tx.UpdateUnit(u, func(u *record.Unit) { u.Generation = max(u.Generation, lifecycle.Answered) })
+	if lifecycle.Claim != nil && u.Allocation == nil {
+		begin(tx, u, record.Allocation{Claim: *lifecycle.Claim})
 	}
 }
 

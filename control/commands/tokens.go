@@ -14,7 +14,7 @@ import (
 var joinName = regexp.MustCompile(`^join-[0-9a-f]{8}$`)
 
 // IssueToken stores a token that has its hash, for a time. An expired one gives its name up, and expired join tokens go.
-func IssueToken(tx *state.Tx, token record.Token, life time.Duration) (*record.Token, error) {
+func IssueToken(tx *state.Tx, token record.Token, lifetime time.Duration) (*record.Token, error) {
 	if token.Principal != "" {
 		w, err := PrincipalOf(tx.View, token.Principal)
 		if err != nil {
@@ -29,7 +29,7 @@ func IssueToken(tx *state.Tx, token record.Token, life time.Duration) (*record.T
 	if !token.Join && tx.TokenNamed(token.Name) != nil {
 		return nil, api.Errorf(api.Conflict, "there is a token named %s already; choose another name, or revoke that one", token.Name)
 	}
-	token.CreatedAt, token.ExpiresAt = tx.Now.UTC(), tx.Now.Add(life).UTC()
+	token.CreatedAt, token.ExpiresAt = tx.Now.UTC(), tx.Now.Add(lifetime).UTC()
 	state.Tokens.Put(tx, token.Hash, &token)
 	return &token, nil
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/zero/zero/schemas/link"
 )
 
-// PodTokenLife is how long a pod's token lasts, unless the operator says otherwise.
-const PodTokenLife = 15 * time.Minute
+// PodTokenLifetime is how long a pod's token lasts, unless the operator says otherwise.
+const PodTokenLifetime = 15 * time.Minute
 
 // stopEnded marks a pod that is assigned for its logs alone, so that even a node that has forgotten it never runs it again.
 const stopEnded = "ended"
@@ -26,8 +26,8 @@ type Encoder struct {
 	// Protocol is the newest that its agent speaks.
 	Protocol int
 	Vault    *auth.Vault
-	// PodTokenLife, unless 0, replaces the constant.
-	PodTokenLife time.Duration
+	// PodTokenLifetime, unless 0, replaces the constant.
+	PodTokenLifetime time.Duration
 
 	// sent holds, by pod, the revision that the session has carried.
 	sent map[string]sentRevision
@@ -66,11 +66,11 @@ func (e *Encoder) Encode(news News) (update link.Update, _ error) {
 	update.Network = news.Network
 	e.addGrantKeys(update.Network)
 	if news.Snapshot || news.Operations {
-		update.Operations = volumeops.Orders(news.View, e.Node)
+		update.Operations = volumeops.ForNode(news.View, e.Node)
 	}
 	var units []*state.Unit
 	if news.Snapshot {
-		update.Snapshot, update.Strays = true, slices.Sorted(maps.Keys(node.Rejoining.Strays))
+		update.Snapshot, update.StrayPods = true, slices.Sorted(maps.Keys(node.Rejoining.Strays))
 		units, e.sent = news.View.UnitsOn(e.Node), map[string]sentRevision{}
 	} else {
 		for _, pod := range slices.Sorted(maps.Keys(news.Pods)) {
@@ -125,18 +125,19 @@ func (e *Encoder) assignment(v state.View, u *state.Unit) link.Assignment {
 		Pod: u.Pod.ID, NamespaceID: state.Namespaces.Get(v, w.Namespace).ID, Namespace: w.Namespace,
 		WorkloadID: w.ID, Workload: w.Name, Stateful: w.Stateful, UnitID: u.ID, UnitKey: u.Key,
 		Revision: u.Pod.Revision, Stop: u.Pod.Stop, Labels: u.Labels, UserData: u.UserData, Leases: u.Pod.Leases,
-		Orders: link.Orders{DrainSeconds: u.DrainSeconds(), IdleSeconds: u.Pod.IdleSeconds, Wakes: u.Pod.Wakes, Noted: u.Pod.Noted},
+		Lifecycle: link.LifecycleSpec{DrainSeconds: u.DrainSeconds(), IdleSeconds: u.Pod.IdleSeconds, Wakes: u.Pod.Wakes,
+			AckedEvent: u.Pod.AckedEvent},
 	}
 	if u.Allocation != nil {
-		a.Orders.Claim = &u.Allocation.Claim
+		a.Lifecycle.Claim = &u.Allocation.Claim
 	}
 	if !u.Pod.Live() {
-		a.Stop, a.Orders.DrainSeconds = cmp.Or(a.Stop, stopEnded), 0
+		a.Stop, a.Lifecycle.DrainSeconds = cmp.Or(a.Stop, stopEnded), 0
 		return a
 	}
 	if u.Content().Pod.Principal != nil {
-		a.Orders.Principal = &link.Principal{Key: e.Vault.PodKey(u.Pod.ID),
-			LifeSeconds: int(cmp.Or(e.PodTokenLife, PodTokenLife).Seconds())}
+		a.Lifecycle.Principal = &link.Principal{Key: e.Vault.PodKey(u.Pod.ID),
+			LifetimeSeconds: int(cmp.Or(e.PodTokenLifetime, PodTokenLifetime).Seconds())}
 	}
 	for _, volume := range v.UnitVolumes(u) {
 		if a.Volumes == nil {

@@ -10,8 +10,8 @@ import (
 	"github.com/opencontainers/go-digest"
 )
 
-// cacheLife is how long a cached document outlasts its last use.
-const cacheLife = 30 * 24 * time.Hour
+// cacheLifetime is how long a cached document outlasts its last use.
+const cacheLifetime = 30 * 24 * time.Hour
 
 // documentCache is a directory of the manifests and configurations that registries have sent, since Docker Hub counts
 // each GET of a manifest as a pull. Nothing in it is synced: a damaged document fails its digest, and is fetched again.
@@ -46,11 +46,11 @@ func (c documentCache) put(repository string, id digest.Digest, data []byte) {
 	}
 }
 
-// expire removes the documents that have gone unused for cacheLife.
+// expire removes the documents that have gone unused for cacheLifetime.
 func (c documentCache) expire(now time.Time) error {
 	entries, err := os.ReadDir(string(c))
 	for _, entry := range entries {
-		if info, failed := entry.Info(); failed == nil && now.Sub(info.ModTime()) > cacheLife {
+		if info, failed := entry.Info(); failed == nil && now.Sub(info.ModTime()) > cacheLifetime {
 			err = errors.Join(err, os.Remove(filepath.Join(string(c), entry.Name())))
 		}
 	}

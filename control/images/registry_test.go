@@ -203,9 +203,9 @@ func TestAKnownImageCostsNoPull(t *testing.T) {
 		must.Do(t, os.Truncate(filepath.Join(string(cache), entry.Name()), 10))
 	}
 	check("a damaged cache", name, second, 1)
-	must.Do(t, cache.expire(time.Now().Add(cacheLife/2)))
+	must.Do(t, cache.expire(time.Now().Add(cacheLifetime/2)))
 	check("a mended cache", name, second, 0)
-	must.Do(t, cache.expire(time.Now().Add(2*cacheLife)))
+	must.Do(t, cache.expire(time.Now().Add(2*cacheLifetime)))
 	check("an expired cache", name, second, 1)
 }
 

@@ -36,8 +36,8 @@ type Config struct {
 	Addresses []netip.Addr
 	// LostAfter is how long a node may be silent.
 	LostAfter time.Duration
-	// PodTokenLife, unless 0, replaces feed.PodTokenLife.
-	PodTokenLife time.Duration
+	// PodTokenLifetime, unless 0, replaces feed.PodTokenLifetime.
+	PodTokenLifetime time.Duration
 }
 
 // Hub serves every node. Its handlers return an error only while it can still be the answer.

@@ -32,9 +32,9 @@ func TestTheFirstReportOfAFullNodeFits(t *testing.T) {
 	for i := range 64 {
 		claim.Labels[fmt.Sprintf("%063d", i)] = strings.Repeat("x", 63)
 	}
-	status := link.PodStatus{Pod: "0123456789abcdef", Phase: link.Running, Life: link.Life{Claim: claim}}
+	status := link.PodStatus{Pod: "0123456789abcdef", Phase: link.Running, Lifecycle: link.LifecycleStatus{Claim: claim}}
 	for i := range 128 {
-		status.Life.Events = append(status.Life.Events, link.Event{
+		status.Lifecycle.Events = append(status.Lifecycle.Events, link.Event{
 			Number: i + 1, Type: unit.EventExited, Time: time.Now(),
 			Data: unit.EventData{Container: "main", ExitCode: new(1), Reason: "exited with code 1"},
 		})
@@ -48,7 +48,7 @@ func TestTheFirstReportOfAFullNodeFits(t *testing.T) {
 		t.Fatal(err)
 	}
 	in, err := newMeter(t.Context(), semaphore.NewWeighted(sessionBytes)).decode(report(text, 1000))
-	if err != nil || len(in.report.Pods[1000].Life.Events) != 128 {
+	if err != nil || len(in.report.Pods[1000].Lifecycle.Events) != 128 {
 		t.Fatalf("after %d MiB: %v", in.bytes>>20, err)
 	}
 	t.Logf("it takes %d MiB", in.bytes>>20)

@@ -55,7 +55,8 @@ func (h *Hub) Session(w http.ResponseWriter, r *http.Request) error {
 	}
 	s := &session{
 		hub: h, node: name, calls: make(chan link.Call), reports: make(chan inbound, readAhead), room: semaphore.NewWeighted(sessionBytes),
-		encoder: feed.Encoder{Node: name, Protocol: link.ReleaseOf(r.URL.Query()).Newest, Vault: h.Vault, PodTokenLife: h.PodTokenLife},
+		encoder: feed.Encoder{Node: name, Protocol: link.ReleaseOf(r.URL.Query()).Newest, Vault: h.Vault,
+			PodTokenLifetime: h.PodTokenLifetime},
 	}
 	s.conn, err = accept(w, r, &websocket.AcceptOptions{OnPingReceived: s.catchUp})
 	if s.conn == nil {

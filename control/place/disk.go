@@ -16,7 +16,7 @@ func diskNeed(s state.View, prefix string, content *state.Content) (mib int, nod
 	for _, name := range slices.Sorted(maps.Keys(content.Pod.Volumes)) {
 		wanted := content.Pod.Volumes[name]
 		if v := state.Volumes.Get(s, prefix+name); v != nil {
-			wanted.SizeMiB, node = wanted.SizeMiB-max(v.SizeMiB, v.ClaimedMiB), v.Node
+			wanted.SizeMiB, node = wanted.SizeMiB-max(v.SizeMiB, v.RequestedMiB), v.Node
 		}
 		mib += max(0, wanted.SizeMiB)
 	}

@@ -20,7 +20,7 @@ func pool(ready, most, surge, unavailable int) spec.Spec {
 }
 
 func (w *world) setBusy(pod *truePod, busy bool) {
-	pod.Life.Busy = busy && pod.Ready
+	pod.Lifecycle.Busy = busy && pod.Ready
 	w.report(pod)
 }
 
@@ -33,7 +33,7 @@ func (w *world) count(match func(*truePod) bool) (n int) {
 	return n
 }
 
-func isFree(pod *truePod) bool { return pod.Ready && !pod.Life.Busy && pod.stop == "" }
+func isFree(pod *truePod) bool { return pod.Ready && !pod.Lifecycle.Busy && pod.stop == "" }
 
 func TestPoolsKeepTheirBoundsAndConverge(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
@@ -80,12 +80,12 @@ func TestPoolsKeepTheirBoundsAndConverge(t *testing.T) {
 		apply()
 		// The new revision cannot be tried while busy units take all of max and the surge.
 		for _, pod := range w.live() {
-			if w.count(func(pod *truePod) bool { return pod.Life.Busy }) >= most+surge {
+			if w.count(func(pod *truePod) bool { return pod.Lifecycle.Busy }) >= most+surge {
 				w.setBusy(pod, false)
 			}
 		}
 		w.converge(api.WorkloadReady)
-		busy := w.count(func(pod *truePod) bool { return pod.Life.Busy })
+		busy := w.count(func(pod *truePod) bool { return pod.Lifecycle.Busy })
 		w.require(w.count(isFree) == max(0, min(ready, most-busy)) && len(w.live()) == w.count(isFree)+busy,
 			"%d of %d pods are free, and %d busy", w.count(isFree), len(w.live()), busy)
 		for _, pod := range w.live() {
@@ -146,7 +146,7 @@ func TestAStartWinsOverAnIdleStopAndStoppedUnitsStaySo(t *testing.T) {
 	start := func() *state.Unit { return w.startUnit("alice") }
 	goIdle := func() {
 		pod := w.live()[0]
-		pod.Life.Draining = unit.ReasonIdle
+		pod.Lifecycle.Draining = unit.ReasonIdle
 		w.end(pod, link.Stopped, 0)
 	}
 	u := start()

@@ -23,7 +23,7 @@ func (w *world) setReady(pods []*truePod, ready bool) {
 }
 
 func (w *world) shutDown(pod *truePod) {
-	pod.Life.Draining = unit.ReasonShutdown
+	pod.Lifecycle.Draining = unit.ReasonShutdown
 	w.end(pod, link.Stopped, 0)
 }
 

@@ -29,7 +29,7 @@ func (w *world) takeClaims() {
 	for _, u := range w.units() {
 		if u.Allocation != nil {
 			pod := w.truth[u.Pod.ID]
-			pod.Life.Answered, pod.Life.Taken = u.Generation, u.Generation
+			pod.Lifecycle.Answered, pod.Lifecycle.Taken = u.Generation, u.Generation
 			w.report(pod)
 		}
 	}

@@ -104,7 +104,7 @@ func (p *pass) keepRuns() {
 // FinishRun gives an open run whose pod has ended its result, and reports whether it has one. If not, it is to be tried again.
 func FinishRun(tx *state.Tx, u *state.Unit) bool {
 	switch end := u.Pod.End; {
-	case end.Phase == link.Succeeded, end.Phase == link.Stopped && end.Life.Draining == unit.ReasonShutdown:
+	case end.Phase == link.Succeeded, end.Phase == link.Stopped && end.Lifecycle.Draining == unit.ReasonShutdown:
 		finish(tx, u, "")
 	case u.Run.Failure != "":
 		finish(tx, u, u.Run.Failure)

@@ -178,7 +178,7 @@ func TestCancellingEndsTheDrainOfAReplacedRun(t *testing.T) {
 	w.apply(cronJob("* * * * *", "", spec.Replace), "1")
 	w.pass(time.Minute)
 	pod := w.live()[0]
-	pod.Life.Busy = true
+	pod.Lifecycle.Busy = true
 	w.progress(pod)
 	w.pass(time.Minute)
 	w.require(pod.stop != "" && pod.drainSeconds > 0, "the replaced run does not drain: %+v", pod)

@@ -36,7 +36,7 @@ func (p *pass) place(u *state.Unit, placer *place.Placer) state.PlacementFailure
 	if !enough {
 		return place.NoPorts(node)
 	}
-	p.claimVolumes(u, node)
+	p.assignVolumes(u, node)
 	// A pod that is resumed stands in for one that had served.
 	resumed := u.Fallback != 0 && !isPoolMember(u)
 	pod := &record.Pod{

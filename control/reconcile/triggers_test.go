@@ -58,8 +58,8 @@ func TestPodsThatWorkBrieflyDoNotStallAPool(t *testing.T) {
 		pod := w.live()[0]
 		w.progress(pod)
 		w.pass(time.Millisecond)
-		pod.Life.Events = []link.Event{{Number: 1, Type: unit.EventBusy}, {Number: 2, Type: unit.EventIdle}}
-		pod.Life.Draining = unit.ReasonShutdown
+		pod.Lifecycle.Events = []link.Event{{Number: 1, Type: unit.EventBusy}, {Number: 2, Type: unit.EventIdle}}
+		pod.Lifecycle.Draining = unit.ReasonShutdown
 		w.end(pod, link.Stopped, 0)
 		w.require(w.workload().Pacing.EarlyExits == 0, "a pod that was busy counts as an early exit")
 	}
@@ -73,7 +73,8 @@ func TestAVolumesUseBringsNoPass(t *testing.T) {
 		return never
 	}
 	c := memcontrol.New(t, engine.Config{Controllers: []engine.Controller{controller}})
-	must.Get(c.Apply(spec.Spec{Name: "db", Stateful: true, Pod: spec.Pod{Containers: []spec.Container{{Name: "c", Image: memcontrol.Image}}}}))
+	must.Get(c.Apply(spec.Spec{Name: "db", Stateful: true,
+		Pod: spec.Pod{Containers: []spec.Container{{Name: "c", Image: memcontrol.Image}}}}))
 	ref := link.VolumeRef{ID: "v", Namespace: "default", Name: "db.0.data"}
 	must.Do(t, c.Join("a", nil))
 	must.Get(c.BeginSession("a"))

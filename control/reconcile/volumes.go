@@ -34,8 +34,8 @@ func (p *pass) settleVolumes() {
 		case v.SizeMiB == 0 && o == nil: // its pod never came as far as making it, so it ties the unit to nothing
 			p.tx.RemoveVolume(v.Key())
 		default:
-			if v.ClaimedMiB > 0 {
-				v = p.tx.UpdateVolume(v.Key(), func(v *record.Volume) { v.ClaimedMiB = 0 })
+			if v.RequestedMiB > 0 {
+				v = p.tx.UpdateVolume(v.Key(), func(v *record.Volume) { v.RequestedMiB = 0 })
 			}
 			if o.Replaces() && !o.Order.Due {
 				volumeops.Advance(p.tx, v)
@@ -94,8 +94,8 @@ func (p *pass) awaitVolumes(u *state.Unit) (none state.PlacementFailure) {
 	return none
 }
 
-// claimVolumes gives a unit that is about to have a pod on a node all of its revision's volumes.
-func (p *pass) claimVolumes(u *state.Unit, node *state.Node) {
+// assignVolumes gives a unit that is about to have a pod on a node all of its revision's volumes.
+func (p *pass) assignVolumes(u *state.Unit, node *state.Node) {
 	wanted := u.Content().Pod.Volumes
 	if len(wanted) == 0 {
 		return
@@ -108,7 +108,7 @@ func (p *pass) claimVolumes(u *state.Unit, node *state.Node) {
 			p.tx.AddVolume(&record.Volume{VolumeRef: ref, Node: node.Name, CreatedAt: p.tx.Now.UTC()})
 		}
 		p.tx.UpdateVolume(key, func(v *record.Volume) {
-			v.WorkloadID, v.ClaimedMiB = p.w.ID, wanted[name].SizeMiB
+			v.WorkloadID, v.RequestedMiB = p.w.ID, wanted[name].SizeMiB
 			if u.Run == nil {
 				v.UnitID, v.Keyed = u.ID, u.Keyed
 			}

@@ -217,7 +217,7 @@ func (w *world) report(pod *truePod) {
 
 // progress takes a pod one step towards what control wants.
 func (w *world) progress(pod *truePod) {
-	if pod.stop != "" && !pod.Life.Busy {
+	if pod.stop != "" && !pod.Lifecycle.Busy {
 		w.end(pod, link.Stopped, 0)
 		return
 	}

@@ -99,10 +99,10 @@ type Pod struct {
 	Stop      string `json:"stop,omitzero"`
 	// DrainSeconds, if set, is shorter than the workload's setting.
 	DrainSeconds *int `json:"drain_seconds,omitzero"`
-	// IdleSeconds, Wakes and Noted are as link.Orders describes them.
+	// IdleSeconds, Wakes and AckedEvent are as link.LifecycleSpec describes them.
 	IdleSeconds int `json:"idle_seconds,omitzero"`
 	Wakes       int `json:"wakes,omitzero"`
-	Noted       int `json:"noted,omitzero"`
+	AckedEvent  int `json:"noted,omitzero"`
 	// Busy is stored, so that a restarted control protects the pod before its node has reported.
 	Busy bool `json:"busy,omitzero"`
 	// Lost means that the log says so.

@@ -22,8 +22,8 @@ type Volume struct {
 	// SizeMiB is as its node has reported, and 0 until that has made it.
 	SizeMiB int `json:"size_mib"`
 	UsedMiB int `json:"used_mib,omitzero"`
-	// ClaimedMiB is the size that a live pod asks for.
-	ClaimedMiB int `json:"claimed_mib,omitzero"`
+	// RequestedMiB is the size that a live pod asks for.
+	RequestedMiB int `json:"claimed_mib,omitzero"`
 	// Missing means that its node was forgotten, or no longer has it.
 	Missing   bool           `json:"missing,omitzero"`
 	Snapshots []api.Snapshot `json:"snapshots,omitempty"`

@@ -13,8 +13,8 @@ import (
 
 const (
 	wireGuardKeyBytes = 32
-	// maxRefusals and maxWarnings bound what a node can make control hold.
-	maxRefusals = 64
+	// maxDenials and maxWarnings bound what a node can make control hold.
+	maxDenials  = 64
 	maxWarnings = 64
 )
 
@@ -31,10 +31,10 @@ func observeNetwork(tx *state.Tx, n *state.Node, status *link.NetworkStatus) {
 	if !slices.Equal(warnings, n.Report.NetworkWarnings) {
 		tx.UpdateNodeReport(n.Name, func(r *state.NodeReport) { r.NetworkWarnings = warnings })
 	}
-	for _, pod := range slices.Sorted(maps.Keys(status.Refusals)) {
+	for _, pod := range slices.Sorted(maps.Keys(status.Denials)) {
 		if u := tx.UnitOfPod(n.Name, pod); u != nil {
-			report, refusals := *u.Report, status.Refusals[pod]
-			report.Refusals = refusals[:min(len(refusals), maxRefusals)]
+			report, denials := *u.Report, status.Denials[pod]
+			report.Denials = denials[:min(len(denials), maxDenials)]
 			tx.SetReport(u, report)
 		}
 	}

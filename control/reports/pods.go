@@ -15,11 +15,11 @@ import (
 
 func observePod(tx *state.Tx, u *state.Unit, status link.PodStatus) {
 	status.Ready = status.Ready && status.Phase == link.Running
-	life, before := status.Life, u.Report
-	status.Life.Events, status.Life.Claim, status.Unit = nil, nil, ""
+	lifecycle, before := status.Lifecycle, u.Report
+	status.Lifecycle.Events, status.Lifecycle.Claim, status.Unit = nil, nil, ""
 	report := state.PodReport{
-		PodStatus: status, ReadySince: before.ReadySince, Refusals: before.Refusals, UnacknowledgedEvents: len(life.Events),
-		WasBusy: before.WasBusy || life.Busy || slices.ContainsFunc(life.Events, func(e link.Event) bool {
+		PodStatus: status, ReadySince: before.ReadySince, Denials: before.Denials, UnacknowledgedEvents: len(lifecycle.Events),
+		WasBusy: before.WasBusy || lifecycle.Busy || slices.ContainsFunc(lifecycle.Events, func(e link.Event) bool {
 			return e.Type == unit.EventBusy
 		}),
 	}
@@ -29,7 +29,7 @@ func observePod(tx *state.Tx, u *state.Unit, status link.PodStatus) {
 	// First, since an allocation that this confirms is answered with the unit's address, which a control that has just started lacks.
 	tx.SetReport(u, report)
 	if status.Phase != "" {
-		observeLife(tx, u, life)
+		observeLifecycle(tx, u, lifecycle)
 	}
 	if status.Phase.Ended() {
 		allocate.End(tx, u, unit.ReasonStop, tx.Now)
@@ -38,7 +38,7 @@ func observePod(tx *state.Tx, u *state.Unit, status link.PodStatus) {
 
 	var serving record.Serving
 	if u.Node.Subnet.Contains(status.Address) {
-		serving = record.Serving{Address: status.Address, Ready: status.Ready && !life.Refusing && life.Draining == ""}
+		serving = record.Serving{Address: status.Address, Ready: status.Ready && !lifecycle.NotAccepting && lifecycle.Draining == ""}
 	}
 	if serving != u.Pod.Serving && len(u.Content().Pod.Listens) > 0 {
 		tx.UpdateUnit(u, func(u *record.Unit) { u.Pod.Serving = serving })
@@ -52,18 +52,18 @@ func restarts(containers []api.Container) (total int) {
 	return total
 }
 
-// observeLife takes in the contract's part of a pod's status.
-func observeLife(tx *state.Tx, u *state.Unit, life link.Life) {
-	if u.Pod.Busy != life.Busy {
-		tx.UpdateUnit(u, func(u *record.Unit) { u.Pod.Busy = life.Busy })
+// observeLifecycle takes in the contract's part of a pod's status.
+func observeLifecycle(tx *state.Tx, u *state.Unit, lifecycle link.LifecycleStatus) {
+	if u.Pod.Busy != lifecycle.Busy {
+		tx.UpdateUnit(u, func(u *record.Unit) { u.Pod.Busy = lifecycle.Busy })
 	}
-	allocate.Observe(tx, u, life)
-	noted, foundReady := u.Pod.Noted, u.Pod.Lost && u.Report.Ready
-	for _, event := range life.Events {
-		if event.Number <= noted {
+	allocate.Observe(tx, u, lifecycle)
+	acked, foundReady := u.Pod.AckedEvent, u.Pod.Lost && u.Report.Ready
+	for _, event := range lifecycle.Events {
+		if event.Number <= acked {
 			continue
 		}
-		noted, foundReady = event.Number, foundReady && event.Type != unit.EventReady
+		acked, foundReady = event.Number, foundReady && event.Type != unit.EventReady
 		switch {
 		case event.Type == unit.EventReleased:
 			if u.Allocation != nil && u.Allocation.Generation == event.Data.Generation {
@@ -73,14 +73,14 @@ func observeLife(tx *state.Tx, u *state.Unit, life link.Life) {
 			tx.Emit(u, event.Type, event.Data, event.Time)
 		}
 	}
-	if noted != u.Pod.Noted || u.Pod.Lost {
-		tx.UpdateUnit(u, func(u *record.Unit) { u.Pod.Noted, u.Pod.Lost = noted, false })
+	if acked != u.Pod.AckedEvent || u.Pod.Lost {
+		tx.UpdateUnit(u, func(u *record.Unit) { u.Pod.AckedEvent, u.Pod.Lost = acked, false })
 	}
 	if foundReady {
 		tx.Emit(u, unit.EventReady, unit.EventData{}, tx.Now)
 	}
-	if u.Pod.Stop == "" && u.Run == nil && (life.Draining == unit.ReasonIdle || life.Draining == unit.ReasonShutdown) {
-		stoppedItself(tx, u, life)
+	if u.Pod.Stop == "" && u.Run == nil && (lifecycle.Draining == unit.ReasonIdle || lifecycle.Draining == unit.ReasonShutdown) {
+		stoppedItself(tx, u, lifecycle)
 	}
 }
 
@@ -90,15 +90,15 @@ var toldByNodes = map[unit.EventType]bool{
 }
 
 // stoppedItself decides what becomes of a unit whose pod has chosen to end.
-func stoppedItself(tx *state.Tx, u *state.Unit, life link.Life) {
+func stoppedItself(tx *state.Tx, u *state.Unit, lifecycle link.LifecycleStatus) {
 	w := u.Workload
 	tx.UpdateUnit(u, func(u *record.Unit) {
-		u.Pod.Stop = life.Draining
+		u.Pod.Stop = lifecycle.Draining
 		switch {
-		case w.Kind != spec.Service || life.Wakes < u.Pod.Wakes: // a start has come since, and wins: a new pod follows
-		case u.Interrupted && life.Draining == unit.ReasonShutdown: // the new revision has failed, and the rollout must not go on
-		case u.Keyed || w.Stateful || life.Draining == unit.ReasonIdle:
-			u.Stopped = life.Draining
+		case w.Kind != spec.Service || lifecycle.Wakes < u.Pod.Wakes: // a start has come since, and wins: a new pod follows
+		case u.Interrupted && lifecycle.Draining == unit.ReasonShutdown: // the new revision has failed, and the rollout must not go on
+		case u.Keyed || w.Stateful || lifecycle.Draining == unit.ReasonIdle:
+			u.Stopped = lifecycle.Draining
 		default:
 			u.Retiring = true
 		}

@@ -33,7 +33,7 @@ func TakeInventory(tx *state.Tx, n *state.Node, report link.Report) *state.Node 
 		inventory.Pods, inventory.Volumes = maps.Clone(earlier.Pods), earlier.Volumes
 	}
 	for _, status := range report.Pods {
-		inventory.Pods[status.Pod] = status.Following(inventory.Pods[status.Pod])
+		inventory.Pods[status.Pod] = status.WithClaimOf(inventory.Pods[status.Pod])
 	}
 	if report.Storage != nil {
 		inventory.Volumes = report.Storage.Volumes
@@ -53,9 +53,9 @@ func GoneUnits(v state.View, n *state.Node) []*state.Unit {
 func Rejoin(tx *state.Tx, n *state.Node) {
 	for _, u := range tx.UnitsOn(n.Name) {
 		if u.Pod.Live() {
-			life := n.Report.Inventory.Pods[u.Pod.ID].Life
-			tx.UpdateUnit(u, func(u *record.Unit) { u.Pod.Wakes = max(u.Pod.Wakes, life.Wakes) })
-			allocate.Restore(tx, u, life)
+			lifecycle := n.Report.Inventory.Pods[u.Pod.ID].Lifecycle
+			tx.UpdateUnit(u, func(u *record.Unit) { u.Pod.Wakes = max(u.Pod.Wakes, lifecycle.Wakes) })
+			allocate.Restore(tx, u, lifecycle)
 		}
 	}
 	noteStrays(tx, n)

@@ -132,7 +132,7 @@ func (s *Server) nodeUsage(c call, _ api.None) (usage api.NodeUsage, _ error) {
 }
 
 // readNode has the path's node take a reading.
-func (s *Server) readNode(c call, reading link.Reading) ([]byte, error) {
+func (s *Server) readNode(c call, reading link.UsageFormat) ([]byte, error) {
 	name := c.PathValue("name")
 	if _, err := s.Engine.View().Node(name); err != nil {
 		return nil, err

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	tokenLife     = 90 * 24 * time.Hour
-	joinTokenLife = time.Hour
+	tokenLifetime     = 90 * 24 * time.Hour
+	joinTokenLifetime = time.Hour
 )
 
 func showToken(token *record.Token) api.Token {
@@ -27,12 +27,12 @@ func showToken(token *record.Token) api.Token {
 }
 
 // issue stores a new token, and shows it with its secret.
-func (s *Server) issue(c call, token record.Token, life time.Duration) (shown api.Token, _ error) {
+func (s *Server) issue(c call, token record.Token, lifetime time.Duration) (shown api.Token, _ error) {
 	secret, hash := auth.NewToken()
 	token.Hash = hash
 	c.audit.Name = token.ListedName()
 	_, err := s.update(c, func(tx *state.Tx) error {
-		issued, err := commands.IssueToken(tx, token, life)
+		issued, err := commands.IssueToken(tx, token, lifetime)
 		if err == nil {
 			shown = showToken(issued)
 		}
@@ -50,7 +50,7 @@ func (s *Server) createToken(c call, in api.NewToken) (api.Token, error) {
 		return api.Token{}, api.InvalidField("metrics", "exclusive", "a token is for metrics or for a principal; leave one out")
 	}
 	return s.issue(c, record.Token{Name: in.Name, Principal: in.Principal, Metrics: in.Metrics},
-		cmp.Or(time.Duration(in.TTLSeconds)*time.Second, tokenLife))
+		cmp.Or(time.Duration(in.TTLSeconds)*time.Second, tokenLifetime))
 }
 
 func (s *Server) createJoinToken(c call, in api.NewJoinToken) (api.JoinToken, error) {
@@ -59,7 +59,7 @@ func (s *Server) createJoinToken(c call, in api.NewJoinToken) (api.JoinToken, er
 			"standbys need PostgreSQL, and this cluster's store is SQLite; `zero backup restore --help` says how to move it")
 	}
 	issued, err := s.issue(c, record.Token{Join: true, Control: in.Control},
-		cmp.Or(time.Duration(in.TTLSeconds)*time.Second, joinTokenLife))
+		cmp.Or(time.Duration(in.TTLSeconds)*time.Second, joinTokenLifetime))
 	if err != nil {
 		return api.JoinToken{}, err
 	}

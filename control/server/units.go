@@ -123,7 +123,7 @@ func (s *Server) startUnit(c call, in api.UnitStart) (api.Unit, error) {
 	}
 	return s.awaitUnit(c, in.WaitSeconds, func(u *state.Unit, shown api.UnitState) bool {
 		// A ready pod counts once its node has heard of this start, and so will not stop it for having been idle.
-		ready := shown == api.UnitReady && u.Report.Life.Wakes == u.Pod.Wakes
+		ready := shown == api.UnitReady && u.Report.Lifecycle.Wakes == u.Pod.Wakes
 		return ready || u.Stopped != "" || shown == api.UnitFailed || shown == api.UnitSucceeded
 	})
 }

@@ -29,7 +29,7 @@ type allocatableEntry struct {
 
 // Accepting reports whether the unit, as far as it alone goes, may be given new traffic or a caller.
 func (u *UnitRow) Accepting() bool {
-	return u.Pod.Wanted() && u.Report.Ready && !u.Report.Life.Refusing && u.Report.Life.Draining == ""
+	return u.Pod.Wanted() && u.Report.Ready && !u.Report.Lifecycle.NotAccepting && u.Report.Lifecycle.Draining == ""
 }
 
 // Allocatable reports whether the unit may be allocated.

@@ -34,7 +34,7 @@ type PodReport struct {
 	WasBusy bool
 	// UnacknowledgedEvents is how many the agent has repeated in it.
 	UnacknowledgedEvents int
-	Refusals             []link.Refusal
+	Denials              []link.Denial
 }
 
 var noReport = new(PodReport)

@@ -144,7 +144,7 @@ func (v View) UnitMounting(volume *Volume) *Unit {
 func (v View) VolumeRoomMiB(n *Node) int {
 	room := n.Report.RoomMiB
 	for _, volume := range v.VolumesOn(n.Name) {
-		room -= max(0, volume.ClaimedMiB-volume.SizeMiB)
+		room -= max(0, volume.RequestedMiB-volume.SizeMiB)
 	}
 	return max(0, room)
 }

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	maxRefusals    = 32
+	maxDenials     = 32
 	internalDomain = ".zero.internal"
 	internetLine   = `{"internet": true}`
 	allowedNow     = "the specs allow this now"
@@ -24,25 +24,25 @@ const (
 
 // Refused sums up what a workload's pods have lately been refused, most attempts first.
 func Refused(s state.View, w *state.Workload) (shown []api.Refusal) {
-	counts := map[link.Refusal]uint64{}
+	counts := map[link.Denial]uint64{}
 	for _, u := range s.UnitsOf(w) {
 		if u.Pod == nil {
 			continue
 		}
-		for _, refusal := range u.Report.Refusals {
-			counts[link.Refusal{Name: refusal.Name, Address: refusal.Address, Port: refusal.Port}] += refusal.Count
+		for _, refusal := range u.Report.Denials {
+			counts[link.Denial{Name: refusal.Name, Address: refusal.Address, Port: refusal.Port}] += refusal.Count
 		}
 	}
-	var sums []link.Refusal
+	var sums []link.Denial
 	for refusal, count := range counts {
 		refusal.Count = count
 		sums = append(sums, refusal)
 	}
-	slices.SortFunc(sums, func(a, b link.Refusal) int {
+	slices.SortFunc(sums, func(a, b link.Denial) int {
 		return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Name, b.Name), a.Address.Compare(b.Address),
 			cmp.Compare(a.Port.Number, b.Port.Number), cmp.Compare(a.Port.Protocol, b.Port.Protocol))
 	})
-	for _, sum := range sums[:min(len(sums), maxRefusals)] {
+	for _, sum := range sums[:min(len(sums), maxDenials)] {
 		var refusal api.Refusal
 		if sum.Name != "" {
 			refusal = refusedName(s, w, strings.TrimSuffix(sum.Name, "."))

@@ -16,7 +16,7 @@ func Unit(s state.View, u *state.Unit) api.Unit {
 	shown := api.Unit{ID: u.ID, Key: u.Key, Revision: u.Revision(), Node: cmp.Or(u.Home, s.VolumesNode(u)), CreatedAt: u.CreatedAt.UTC()}
 	shown.State, shown.Reason = unitState(s, u)
 	shown.LastOutput = lastOutput(u, shown.State)
-	showLife(&shown, u)
+	showLifecycle(&shown, u)
 	if pod := u.Pod; pod != nil {
 		shown.Pod, shown.Node, shown.Containers = pod.ID, pod.Node, u.Report.Containers
 		shown.Revision = cmp.Or(u.Report.Revision, pod.Revision)

@@ -44,7 +44,7 @@ func volumeState(s state.View, v *state.Volume) (api.VolumeState, string) {
 		return api.VolumeOrphaned, fmt.Sprintf("apply a stateful %s with settings.adopt_volumes to use it", workload)
 	case v.Keyed && v.UnitID != "" && s.FindUnit(w, key) == nil:
 		return api.VolumeOrphaned, fmt.Sprintf("run `zero unit start %s %s --adopt-volumes` to use it", workload, key)
-	case v.ClaimedMiB > 0:
+	case v.RequestedMiB > 0:
 		return api.VolumeInUse, ""
 	}
 	return api.VolumeUnused, ""

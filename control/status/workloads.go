@@ -19,7 +19,7 @@ func Workload(s state.View, w *state.Workload) api.Status {
 		for _, c := range u.Report.Containers {
 			t.OOMKills += c.OOMKills
 		}
-		if !t.addLife(u) {
+		if !t.addLifecycle(u) {
 			t.add(s, u)
 		}
 	}
@@ -65,8 +65,8 @@ func (t *tally) add(s state.View, u *state.Unit) {
 	if !u.Retiring && (u.Run == nil || !u.Run.Finished()) {
 		t.Wanted++
 	}
-	for _, refusal := range u.Report.Refusals {
-		t.Refused += refusal.Count
+	for _, denial := range u.Report.Denials {
+		t.Refused += denial.Count
 	}
 	t.outdated, t.neverFits = t.outdated || u.Outdated(), t.neverFits || u.Progress.Unplaced.NeverFits
 	switch {

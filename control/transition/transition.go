@@ -52,8 +52,8 @@ func Drain(tx *state.Tx, u *state.Unit, reason string, seconds *int) {
 // EndPod records how a live pod ended, which frees its room.
 func EndPod(tx *state.Tx, u *state.Unit, end link.PodStatus) {
 	tx.UpdateUnit(u, func(u *record.Unit) { u.Pod.End, u.Pod.EndedAt = &end, tx.Now })
-	tx.SetReport(u, state.PodReport{PodStatus: end, WasBusy: u.Report.WasBusy, Refusals: u.Report.Refusals})
-	tx.Emit(u, unit.EventStopped, unit.EventData{Reason: cmp.Or(u.Pod.Stop, end.Life.Draining, "node_gone")}, tx.Now)
+	tx.SetReport(u, state.PodReport{PodStatus: end, WasBusy: u.Report.WasBusy, Denials: u.Report.Denials})
+	tx.Emit(u, unit.EventStopped, unit.EventData{Reason: cmp.Or(u.Pod.Stop, end.Lifecycle.Draining, "node_gone")}, tx.Now)
 }
 
 // Withdraw takes an ended pod from its unit, if it has one, and its logs from its node.

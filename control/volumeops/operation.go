@@ -96,7 +96,7 @@ func move(tx *state.Tx, old *state.Volume, o record.Operation) {
 	})
 	if o.KeptVolume != "" {
 		kept := old.Clone()
-		kept.Name, kept.WorkloadID, kept.UnitID, kept.ClaimedMiB = o.KeptVolume, "", "", 0
+		kept.Name, kept.WorkloadID, kept.UnitID, kept.RequestedMiB = o.KeptVolume, "", "", 0
 		tx.AddVolume(kept)
 	}
 }
@@ -107,11 +107,11 @@ func note(tx *state.Tx, v *state.Volume, done api.Operation) {
 	tx.RecordOperation(v.Key(), done)
 }
 
-// Orders lists a node's operations. It is never nil.
-func Orders(v state.View, node string) []link.Operation {
-	orders := []link.Operation{}
+// ForNode lists a node's operations. It is never nil.
+func ForNode(v state.View, node string) []link.Operation {
+	operations := []link.Operation{}
 	for _, volume := range v.BusyVolumesOn(node) {
-		orders = append(orders, volume.Operation.Order)
+		operations = append(operations, volume.Operation.Order)
 	}
-	return orders
+	return operations
 }

@@ -82,7 +82,7 @@ func ClusterFlags(config *control.Config) *pflag.FlagSet {
 		"the `NUMBER` of each workload's newest events that are kept, for 7 days at most")
 	flags.Var((*ranges)(&config.WebhookTargets), "allow-webhooks-to",
 		"a `CIDR` that webhooks may reach though it is not public; repeat it for more")
-	flags.DurationVar(&config.PodTokenLife, "pod-token-life", feed.PodTokenLife,
+	flags.DurationVar(&config.PodTokenLifetime, "pod-token-life", feed.PodTokenLifetime,
 		"how long a principal's token lasts; it is replaced after a third of that")
 	return flags
 }

@@ -132,8 +132,8 @@ func (r *systemResolvers) list() []netip.AddrPort {
 func (s *Server) recordDenial(caller *client, name string) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	denial := link.Refusal{Name: name}
-	if i := slices.IndexFunc(caller.denials, func(r link.Refusal) bool { return r.Name == name }); i >= 0 {
+	denial := link.Denial{Name: name}
+	if i := slices.IndexFunc(caller.denials, func(r link.Denial) bool { return r.Name == name }); i >= 0 {
 		denial = caller.denials[i]
 		caller.denials = slices.Delete(caller.denials, i, i+1)
 	}
@@ -155,7 +155,7 @@ func (s *Server) expireDenials(caller *client) {
 }
 
 // Denials waits until names have been refused since the last call, and gives all the recent ones of those pods, by id.
-func (s *Server) Denials(ctx context.Context) (map[string][]link.Refusal, error) {
+func (s *Server) Denials(ctx context.Context) (map[string][]link.Denial, error) {
 	select {
 	case <-ctx.Done():
 		return nil, ctx.Err()
@@ -163,7 +163,7 @@ func (s *Server) Denials(ctx context.Context) (map[string][]link.Refusal, error)
 	}
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	denials := map[string][]link.Refusal{}
+	denials := map[string][]link.Denial{}
 	for caller := range s.unreported {
 		denials[caller.id] = slices.Clone(caller.denials)
 	}

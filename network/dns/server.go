@@ -49,8 +49,8 @@ type client struct {
 	id                    string
 	queries               *rate.Limiter
 	forwards, connections chan struct{}
-	denials               []link.Refusal // under the server's mutex
-	expiry                *time.Timer    // likewise
+	denials               []link.Denial // under the server's mutex
+	expiry                *time.Timer   // likewise
 }
 
 // NewServer makes a server with no pods and no workloads.

@@ -50,7 +50,7 @@ func (t *Table) watchDenials() error {
 }
 
 // Denials lists recent denials by the name of the pod's link. Counts are of packets.
-func (t *Table) Denials() (map[string][]link.Refusal, error) {
+func (t *Table) Denials() (map[string][]link.Denial, error) {
 	elements, err := t.conn.GetSetElements(t.sets[setDenied])
 	if err != nil {
 		return nil, err
@@ -58,17 +58,17 @@ func (t *Table) Denials() (map[string][]link.Refusal, error) {
 	return denialsIn(elements), nil
 }
 
-func denialsIn(elements []nftables.SetElement) map[string][]link.Refusal {
-	denials := map[string][]link.Refusal{}
+func denialsIn(elements []nftables.SetElement) map[string][]link.Denial {
+	denials := map[string][]link.Denial{}
 	for _, e := range elements {
 		if len(e.Key) != unix.IFNAMSIZ+12 || e.Counter == nil {
 			continue
 		}
 		name, _, _ := strings.Cut(string(e.Key[:unix.IFNAMSIZ]), "\x00")
 		to := e.Key[unix.IFNAMSIZ:]
-		denial := link.Refusal{Address: netip.AddrFrom4([4]byte(to)), Port: portOf(to[4], binary.BigEndian.Uint16(to[8:]))}
+		denial := link.Denial{Address: netip.AddrFrom4([4]byte(to)), Port: portOf(to[4], binary.BigEndian.Uint16(to[8:]))}
 		// In a protocol without ports, those bytes differ from packet to packet.
-		i := slices.IndexFunc(denials[name], func(r link.Refusal) bool { return r.Address == denial.Address && r.Port == denial.Port })
+		i := slices.IndexFunc(denials[name], func(r link.Denial) bool { return r.Address == denial.Address && r.Port == denial.Port })
 		if i < 0 {
 			i, denials[name] = len(denials[name]), append(denials[name], denial)
 		}

@@ -44,8 +44,8 @@ type Update struct {
 	// Withdrawn pods are stopped if need be, and then forgotten with their logs.
 	// Withdrawing a pod is how control acknowledges its end.
 	Withdrawn []string `json:"withdrawn,omitempty"`
-	// Strays, in a snapshot, are the pods whose stop an operator has confirmed after a restore. They are not drained.
-	Strays []string `json:"strays,omitempty"`
+	// StrayPods, in a snapshot, are the pods whose stop an operator has confirmed after a restore. They are not drained.
+	StrayPods []string `json:"strays,omitempty"`
 	// Operations lists all of the node's work on volumes, in a snapshot and whenever it changes. Otherwise it is nil.
 	Operations []Operation `json:"operations,omitzero"`
 	// Network is set in a session's first update, and whenever the node's part of it changes.
@@ -89,8 +89,8 @@ type Assignment struct {
 	// Stop, once set, drains and ends the pod. It is the reason in one word, such as rollout,
 	// scale_down, restart, delete, timeout, replaced or node_drain. It is
 	// ended for a pod that is kept for its logs alone, whose revision may lack secrets.
-	Stop   string `json:"stop,omitzero"`
-	Orders Orders `json:"orders,omitzero"`
+	Stop      string        `json:"stop,omitzero"`
+	Lifecycle LifecycleSpec `json:"orders,omitzero"`
 }
 
 // Revision is the content that assignments refer to.
@@ -141,7 +141,7 @@ type PodStatus struct {
 	// It is api.ExitUnknown when the work may have finished unseen, so must not run again.
 	ExitCode   *int            `json:"exit_code,omitzero"`
 	Containers []api.Container `json:"containers,omitempty"`
-	Life       Life            `json:"life,omitzero"`
+	Lifecycle  LifecycleStatus `json:"life,omitzero"`
 }
 
 // Phase is how far a pod has come.
@@ -171,16 +171,16 @@ type Call struct {
 	Forward *ForwardCall `json:"forward,omitzero"`
 	Archive *ArchiveCall `json:"archive,omitzero"`
 	// Read, in place of those and of Pod, asks about the whole node.
-	Read Reading `json:"read,omitzero"`
+	Read UsageFormat `json:"read,omitzero"`
 }
 
-// Reading is a format for a node's resource usage.
-type Reading string
+// UsageFormat is a format for a node's resource usage.
+type UsageFormat string
 
-// The readings.
+// The formats.
 const (
-	Metrics Reading = "metrics" // Prometheus' text
-	Usage   Reading = "usage"   // an api.NodeUsage
+	Metrics UsageFormat = "metrics" // Prometheus' text
+	Usage   UsageFormat = "usage"   // an api.NodeUsage
 )
 
 // LogsCall reads a container's log.

@@ -129,7 +129,7 @@ type CIDR struct {
 	Ports []Port       `json:"ports,omitempty"`
 }
 
-// NetworkStatus is a node's side of the network. Each one is whole, but for Refusals.
+// NetworkStatus is a node's side of the network. Each one is whole, but for Denials.
 type NetworkStatus struct {
 	// PublicKey and Endpoint are how peers reach the node's WireGuard.
 	PublicKey string         `json:"public_key"`
@@ -140,13 +140,13 @@ type NetworkStatus struct {
 	Applied uint64 `json:"applied"`
 	// Warnings are troubles for the operator, each with its next step.
 	Warnings []string `json:"warnings,omitempty"`
-	// Refusals replaces the recent refusals of the pods that it names, by pod id.
-	Refusals map[string][]Refusal `json:"refusals,omitempty"`
+	// Denials replaces the recent denials of the pods that it names, by pod id.
+	Denials map[string][]Denial `json:"refusals,omitempty"`
 }
 
-// Refusal counts a pod's denied attempts to reach something that its connects lack:
+// Denial counts a pod's denied attempts to reach something that its connects lack:
 // either a name that it looked up, or an address and port.
-type Refusal struct {
+type Denial struct {
 	// Name is whatever the pod asked for, with unprintable bytes escaped.
 	Name    string     `json:"name,omitzero"`
 	Address netip.Addr `json:"address,omitzero"`

@@ -24,8 +24,8 @@ func (r *Report) Upgrade(protocol int) {
 	for i := range r.Pods {
 		status := &r.Pods[i]
 		status.Reason, status.LastOutput = SplitReason(status.Reason)
-		for j := range status.Life.Events {
-			data := &status.Life.Events[j].Data
+		for j := range status.Lifecycle.Events {
+			data := &status.Lifecycle.Events[j].Data
 			data.Reason, _ = SplitReason(data.Reason)
 		}
 	}

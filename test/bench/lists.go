@@ -139,7 +139,7 @@ func flapping(pods []link.PodStatus, after int) []link.PodStatus {
 			Time: time.Now()}
 	}
 	for i := range pods {
-		pods[i].Life.Events = events
+		pods[i].Lifecycle.Events = events
 	}
 	return pods
 }

@@ -20,13 +20,13 @@ func WholeUnit(s state.View, u *state.Unit) api.Unit {
 	return shown
 }
 
-func showLife(shown *api.Unit, u *state.Unit) {
+func showLifecycle(shown *api.Unit, u *state.Unit) {
 	shown.Labels, shown.Keyed = u.EffectiveLabels(), u.Keyed
 	if u.Allocation != nil {
 		shown.Allocation = new(u.Allocation.Allocation)
 	}
 	if pod := u.Pod; pod.Live() {
-		shown.Accepting, shown.Busy, shown.DrainDeadline = !u.Report.Life.Refusing, pod.Busy, u.Report.Life.Deadline
+		shown.Accepting, shown.Busy, shown.DrainDeadline = !u.Report.Lifecycle.NotAccepting, pod.Busy, u.Report.Lifecycle.Deadline
 	}
 }
 
@@ -41,8 +41,8 @@ func stoppedReason(u *state.Unit) string {
 }
 
 func drainReason(u *state.Unit) string {
-	why, life := strings.ReplaceAll(u.Pod.Stop, "_", " "), u.Report.Life
-	if !u.Protected() || life.Deadline.IsZero() || !u.Report.Ready {
+	why, lifecycle := strings.ReplaceAll(u.Pod.Stop, "_", " "), u.Report.Lifecycle
+	if !u.Protected() || lifecycle.Deadline.IsZero() || !u.Report.Ready {
 		return "stopping: " + why
 	}
 	protection := "busy"
@@ -50,11 +50,11 @@ func drainReason(u *state.Unit) string {
 		protection = "allocated"
 	}
 	return fmt.Sprintf("%s: waiting while it is %s, until %s at most; `zero unit stop %s %s --drain-timeout 0s` ends the wait",
-		why, protection, life.Deadline.Format(time.RFC3339), u.Workload.Name, u.Key)
+		why, protection, lifecycle.Deadline.Format(time.RFC3339), u.Workload.Name, u.Key)
 }
 
-// addLife counts what a unit's life adds to its workload's status, and reports whether that is all that the unit counts for.
-func (t *tally) addLife(u *state.Unit) bool {
+// addLifecycle counts what a unit's life adds to its workload's status, and reports whether that is all that the unit counts for.
+func (t *tally) addLifecycle(u *state.Unit) bool {
 	if u.Allocation != nil {
 		t.Allocated++
 	}

@@ -14,8 +14,8 @@ import (
 	"github.com/zero/zero/schemas/unit"
 )
 
-// Orders is what control asks of a pod under the unit contract.
-type Orders struct {
+// LifecycleSpec is what control asks of a pod under the unit contract.
+type LifecycleSpec struct {
 	// Claim is an allocation for the agent to accept or reject, once for each generation.
 	// An assignment that has Stop and no Claim revokes one that was accepted.
 	Claim *Claim `json:"claim,omitzero"`
@@ -25,8 +25,8 @@ type Orders struct {
 	IdleSeconds int `json:"idle_seconds,omitzero"`
 	// Wakes counts requests to start the unit while it had this pod. Each restarts the idle clock.
 	Wakes int `json:"wakes,omitzero"`
-	// Noted is the number of the pod's last event that control has stored.
-	Noted int `json:"noted,omitzero"`
+	// AckedEvent is the number of the pod's last event that control has stored.
+	AckedEvent int `json:"noted,omitzero"`
 	// Principal never reaches a node's journal.
 	Principal *Principal `json:"principal,omitzero"`
 }
@@ -39,11 +39,11 @@ type Claim struct {
 	UserData   jsontext.Value    `json:"user_data,omitzero"`
 }
 
-// Life is what the agent reports of a pod under the unit contract.
-type Life struct {
-	// Refusing means that the pod has said that it is not accepting.
-	Refusing bool `json:"refusing,omitzero"`
-	Busy     bool `json:"busy,omitzero"`
+// LifecycleStatus is what the agent reports of a pod under the unit contract.
+type LifecycleStatus struct {
+	// NotAccepting means that the pod has said that it is not accepting.
+	NotAccepting bool `json:"refusing,omitzero"`
+	Busy         bool `json:"busy,omitzero"`
 	// Answered is the last generation of allocation that the agent has accepted or rejected, and Taken the last that it accepted.
 	Answered int `json:"answered,omitzero"`
 	Taken    int `json:"taken,omitzero"`
@@ -52,9 +52,9 @@ type Life struct {
 	// Draining is the reason in state.json, and stays after the pod has ended.
 	Draining string    `json:"draining,omitzero"`
 	Deadline time.Time `json:"deadline,omitzero"`
-	// Wakes is the last Orders.Wakes that arrived before the pod began to stop by itself.
+	// Wakes is the last LifecycleSpec.Wakes that arrived before the pod began to stop by itself.
 	Wakes int `json:"wakes,omitzero"`
-	// Events are those after Noted, oldest first.
+	// Events are those after AckedEvent, oldest first.
 	Events []Event `json:"events,omitempty"`
 }
 
@@ -70,8 +70,8 @@ type Event struct {
 // Principal lets a node make one pod's tokens, so that rotating them costs control nothing.
 type Principal struct {
 	Key []byte `json:"key"`
-	// LifeSeconds is how long each token lasts.
-	LifeSeconds int `json:"life_seconds"`
+	// LifetimeSeconds is how long each token lasts.
+	LifetimeSeconds int `json:"life_seconds"`
 }
 
 // PodTokenPrefix starts every token of a pod.
@@ -85,10 +85,10 @@ type PodToken struct {
 
 // Sign gives the token as one word.
 func (t PodToken) Sign(key []byte) string {
-	claims := fmt.Sprintf("%s%s.%s.%d.", PodTokenPrefix, t.Node, t.Pod, t.ExpiresAt.Unix())
+	payload := fmt.Sprintf("%s%s.%s.%d.", PodTokenPrefix, t.Node, t.Pod, t.ExpiresAt.Unix())
 	mac := hmac.New(sha256.New, key)
-	mac.Write([]byte(claims))
-	return claims + hex.EncodeToString(mac.Sum(nil))
+	mac.Write([]byte(payload))
+	return payload + hex.EncodeToString(mac.Sum(nil))
 }
 
 // VerifyPodToken reads a token, and reports whether its pod's key has signed it.
