@@ -16,7 +16,7 @@ import (
 
 type check struct {
 	name string
-	run  func(*trial)
+	run  func(*checkRun)
 }
 
 var all = []check{
@@ -38,8 +38,8 @@ var all = []check{
 const (
 	atOnce       = 500 * time.Millisecond
 	aboutASecond = 1500 * time.Millisecond
-	// patience is for a whole check, or for a step of setting up or clearing away.
-	patience = 30 * time.Second
+	// stepTimeout is for a whole check, or for a step of setting up or clearing away.
+	stepTimeout = 30 * time.Second
 )
 
 // MaxSlow is the largest Options.Slow.
@@ -72,8 +72,8 @@ func Run(ctx context.Context, control *client.Client, options Options) (report R
 	if inRange := options.Slow >= 1 && options.Slow <= MaxSlow; !inRange {
 		return report, fmt.Errorf("--slow takes a factor from 1 to %d", MaxSlow)
 	}
-	s := newScratch(control, options)
-	if err := s.survey(ctx); err != nil {
+	s := newFixture(control, options)
+	if err := s.findNodes(ctx); err != nil {
 		return report, err
 	}
 	report = Report{Version: 1, Namespace: s.name, Nodes: s.nodes, LeftOut: s.leftOut, Slow: options.Slow}
@@ -126,15 +126,15 @@ func choose(pattern string) ([]check, error) {
 }
 
 // try runs a check on a goroutine of its own, which a failure ends.
-func (s *scratch) try(ctx context.Context, c check) Result {
-	ctx, cancel := context.WithTimeoutCause(ctx, s.widen(patience), fmt.Errorf("the check's %v ran out", s.widen(patience)))
+func (s *fixture) try(ctx context.Context, c check) Result {
+	ctx, cancel := context.WithTimeoutCause(ctx, s.scaled(stepTimeout), fmt.Errorf("the check's %v ran out", s.scaled(stepTimeout)))
 	defer cancel()
-	t, began, done := &trial{scratch: s, ctx: ctx, name: c.name}, time.Now(), make(chan struct{})
+	t, began, done := &checkRun{fixture: s, ctx: ctx, name: c.name}, time.Now(), make(chan struct{})
 	go func() {
 		defer close(done)
 		c.run(t)
 	}()
 	<-done
-	t.hangUp()
+	t.closeConnections()
 	return Result{Name: c.name, Passed: t.failure == "", Failure: t.failure, Figures: t.figures, Seconds: time.Since(began).Seconds()}
 }

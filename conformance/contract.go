@@ -23,7 +23,7 @@ import (
 // major is the contract that the checks know.
 const major = 1
 
-func variables(t *trial) {
+func variables(t *checkRun) {
 	p := t.deploy(t.service(t.name, 1))[0]
 	view, identity := p.look(), p.files().Unit
 	node := get(t, api.GetNode, client.At(p.Node))
@@ -45,7 +45,7 @@ func variables(t *trial) {
 		}
 	}
 	t.require(view.Variables["ZAROZ_API_URL"] == "" && !view.HasToken, "a pod without a principal has ZAROZ_API_URL or a token")
-	t.require(identity.Namespace == t.scratch.name, "unit.json names the namespace %q", identity.Namespace)
+	t.require(identity.Namespace == t.fixture.name, "unit.json names the namespace %q", identity.Namespace)
 	t.count("variables", len(view.Variables))
 
 	plain := t.service("plain", 1)
@@ -55,7 +55,7 @@ func variables(t *trial) {
 		slices.Sorted(maps.Keys(view.Variables)))
 }
 
-func files(t *trial) {
+func files(t *checkRun) {
 	t.apply(t.service(t.name, 0))
 	p := t.start("one", api.UnitStart{Labels: api.LabelChanges{"step": new("first")}, UserData: jsontext.Value(`"first"`)})
 	first := p.files()
@@ -87,7 +87,7 @@ func files(t *trial) {
 	t.require(seen.Torn == 0, "%d reads of user-data.json found it missing or half written", seen.Torn)
 }
 
-func signals(t *trial) {
+func signals(t *checkRun) {
 	t.apply(t.pool(1))
 	last := ""
 	for _, way := range []string{"file", "socket"} {
@@ -98,7 +98,7 @@ func signals(t *trial) {
 			if way == "file" {
 				_, err = try(p, probe.Write, probe.File{Signal: signal, Text: argument})
 			} else {
-				_, err = try(p, probe.Send, posting(signal, argument))
+				_, err = try(p, probe.Send, signalRequest(signal, argument))
 			}
 			return err
 		}
@@ -116,8 +116,8 @@ func signals(t *trial) {
 		step(unit.Busy, "", func(u api.Unit) bool { return u.Busy })
 		t.requireNoneFree("it was busy")
 		step(unit.Idle, "", func(u api.Unit) bool { return !u.Busy })
-		held := t.allocate(api.NewAllocation{})
-		step(unit.Release, fmt.Sprintf(`{"generation": %d}`, held.Generation), func(u api.Unit) bool {
+		allocated := t.allocate(api.NewAllocation{})
+		step(unit.Release, fmt.Sprintf(`{"generation": %d}`, allocated.Generation), func(u api.Unit) bool {
 			return u.Allocation == nil && u.Pod == p.Pod
 		})
 		t.timed("a signal by "+way+" to the API, slowest", slowest, 0)
@@ -130,7 +130,7 @@ func signals(t *trial) {
 	}
 }
 
-func schemas(t *trial) {
+func schemas(t *checkRun) {
 	for _, name := range append([]string{"signal-response", "accepting-request", "error", "event"}, probe.Files...) {
 		served, err := client.Send[struct {
 			Draft string `json:"$schema"`
@@ -139,7 +139,7 @@ func schemas(t *trial) {
 		t.require(strings.Contains(served.Draft, "2020-12"), "%s.schema.json is of the draft %q", name, served.Draft)
 	}
 	documents := 0
-	hold := func(schema, document string) {
+	validate := func(schema, document string) {
 		documents++
 		t.must(unit.Validate(major, schema, []byte(document)), fmt.Sprintf("holding %s to %s.schema.json", document, schema))
 	}
@@ -147,26 +147,26 @@ func schemas(t *trial) {
 	holdFiles := func() {
 		view := p.look()
 		for _, name := range probe.Files {
-			hold(name, view.Files[name])
+			validate(name, view.Files[name])
 		}
 	}
-	holdAnswer := func(request probe.Request, status int, schema string) {
+	validateAnswer := func(request probe.Request, status int, schema string) {
 		answer := ask(p, probe.Send, request)
 		t.require(answer.Status == status, "%s %s was answered with %d, not %d", request.Method, request.Path, answer.Status, status)
-		hold(schema, answer.Body)
+		validate(schema, answer.Body)
 	}
 	holdFiles()
-	holdAnswer(posting(unit.Accepting, `{"accepting": true, "unknown": 1}`), http.StatusOK, "signal-response")
-	holdAnswer(posting(unit.Accepting, `{"accepting": "no"}`), http.StatusBadRequest, "error")
-	holdAnswer(posting("unknown", ""), http.StatusNotFound, "error")
+	validateAnswer(signalRequest(unit.Accepting, `{"accepting": true, "unknown": 1}`), http.StatusOK, "signal-response")
+	validateAnswer(signalRequest(unit.Accepting, `{"accepting": "no"}`), http.StatusBadRequest, "error")
+	validateAnswer(signalRequest("unknown", ""), http.StatusNotFound, "error")
 	ready(p)
 	t.allocate(api.NewAllocation{Labels: map[string]string{"match": "1"}, UserData: jsontext.Value(`{"any": [1, null]}`)})
-	holdAnswer(posting(unit.Release, `{"generation": 99}`), http.StatusConflict, "error")
+	validateAnswer(signalRequest(unit.Release, `{"generation": 99}`), http.StatusConflict, "error")
 	p.signal(unit.Busy, "")
 	call(t, api.StopUnit, t.at(t.name, p.Key), api.UnitStop{})
 	p.awaitFiles("the drain", func(f unit.Files) bool { return f.State.Draining })
 	holdFiles()
-	holdAnswer(probe.Request{Method: http.MethodGet, Path: "/state"}, http.StatusOK, "signal-response")
+	validateAnswer(probe.Request{Method: http.MethodGet, Path: "/state"}, http.StatusOK, "signal-response")
 	call(t, api.StopUnit, t.at(t.name, p.Key), api.UnitStop{DrainTimeoutSeconds: new(0), WaitSeconds: 120})
 
 	page, err := client.Send[struct {
@@ -174,12 +174,12 @@ func schemas(t *trial) {
 	}](t.ctx, t.control, api.ListEvents.Endpoint, t.at(t.name), nil)
 	t.require(len(page.Events) > 0, "the workload has no events: %v", err)
 	for _, event := range page.Events {
-		hold("event", string(event))
+		validate("event", string(event))
 	}
 	t.count("documents held to their schemas", documents)
 }
 
-func isolation(t *trial) {
+func isolation(t *checkRun) {
 	meddler := t.service("meddler", 1)
 	meddler.Pod.Containers[0].User, meddler.Pod.Principal = "0", &spec.Principal{Workloads: []string{t.name}}
 	calm, wild := t.deploy(t.pool(1))[0], t.deploy(meddler)[0]
@@ -192,16 +192,16 @@ func isolation(t *trial) {
 	}
 	t.require(hostRoot(calm) != hostRoot(wild) || calm.Node != wild.Node, "two pods share their users")
 
-	managed := ask(wild, probe.Meddle, probe.None{})
+	managed := ask(wild, probe.Tamper, probe.None{})
 	t.require(len(managed) == 0, "a pod's root could %s", strings.Join(managed, ", and "))
 	var shown unit.SignalResponse // the answer comes after all that was written before
-	t.must(json.Unmarshal([]byte(ask(wild, probe.Send, posting(unit.Idle, "")).Body), &shown),
+	t.must(json.Unmarshal([]byte(ask(wild, probe.Send, signalRequest(unit.Idle, "")).Body), &shown),
 		"signalling after a link, a FIFO and a directory")
 	t.require(shown.Accepting && !shown.Ready && !shown.State.Draining, "a link, a FIFO or a directory counted as a signal")
 	got := wild.reach("tcp", calm.Address.String(), "")
 	t.require(got.Error != "", "a pod reached a workload that its connects do not list")
 
-	inNamespace := "/v1/namespaces/" + t.scratch.name
+	inNamespace := "/v1/namespaces/" + t.fixture.name
 	for _, c := range []struct {
 		method, path, body string
 		status             int

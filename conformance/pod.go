@@ -19,13 +19,13 @@ import (
 // pod is a unit's probe. It is reached through control, so the suite needs no route to any node.
 type pod struct {
 	api.Unit
-	t        *trial
+	t        *checkRun
 	workload string
 	link     *http.Transport
 }
 
 // attach waits until a running unit's probe answers.
-func (t *trial) attach(workload string, u api.Unit) *pod {
+func (t *checkRun) attach(workload string, u api.Unit) *pod {
 	p := &pod{Unit: u, t: t, workload: workload}
 	p.link = &http.Transport{DialContext: p.dial}
 	t.pods = append(t.pods, p)
@@ -38,7 +38,7 @@ func (t *trial) attach(workload string, u api.Unit) *pod {
 	return p
 }
 
-func (t *trial) hangUp() {
+func (t *checkRun) closeConnections() {
 	for _, p := range t.pods {
 		p.link.CloseIdleConnections()
 	}
@@ -124,13 +124,13 @@ func (p *pod) awaitFiles(what string, met func(unit.Files) bool) (files unit.Fil
 	return files
 }
 
-func posting(signal unit.Signal, body string) probe.Request {
+func signalRequest(signal unit.Signal, body string) probe.Request {
 	return probe.Request{Method: http.MethodPost, Path: "/signals/" + string(signal), Body: body}
 }
 
 // signal sends a signal by socket, which must be taken.
 func (p *pod) signal(signal unit.Signal, body string) {
-	answer := ask(p, probe.Send, posting(signal, body))
+	answer := ask(p, probe.Send, signalRequest(signal, body))
 	p.t.require(answer.Status == http.StatusOK, "the signal %s was answered with %d: %s", signal, answer.Status, answer.Body)
 }
 
@@ -149,7 +149,7 @@ func (p *pod) privateName() string { return p.Key + "." + p.workload }
 
 // reach has the pod try another's echo port, on a socket that is kept if flow names it.
 func (p *pod) reach(network, host, flow string) probe.Outcome {
-	return ask(p, probe.Reach, probe.Attempt{Network: network, Host: host, Flow: flow, Patience: probe.Nanoseconds(p.t.widen(atOnce))})
+	return ask(p, probe.Reach, probe.Attempt{Network: network, Host: host, Flow: flow, Timeout: probe.Nanoseconds(p.t.scaled(atOnce))})
 }
 
 // awaitAnswer has the pod connect to a host until a certain unit answers.

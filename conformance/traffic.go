@@ -13,7 +13,7 @@ import (
 // sample is how many connections in a row show that one of two units gets none. Luck does so once in a million.
 const sample = 20
 
-func readyMeansReady(t *trial) {
+func readyMeansReady(t *checkRun) {
 	pods := t.deploy(t.service(t.name, 2))
 	first, second, callers := pods[0], pods[1], t.callers()
 	connections := 0
@@ -50,7 +50,7 @@ func readyMeansReady(t *trial) {
 	t.count("connections that reached no unready unit", connections)
 }
 
-func fastRefusal(t *trial) {
+func fastRefusal(t *checkRun) {
 	t.apply(t.service(t.name, 0))
 	call(t, api.CreateUnit, t.at(t.name), api.NewUnit{Key: "stopped", Stopped: true})
 	unready, callers := t.start("unready", api.UnitStart{}), t.callers()
@@ -83,7 +83,7 @@ func fastRefusal(t *trial) {
 	t.timed("an allocation from an empty pool", time.Since(began), atOnce+distance.Round(time.Millisecond))
 }
 
-func outOfLoadBalancing(t *trial) {
+func outOfLoadBalancing(t *checkRun) {
 	pods := t.deploy(t.service(t.name, 2))
 	leaving, staying, callers := pods[0], pods[1], t.callers()
 	ready(pods...)
@@ -108,7 +108,7 @@ func outOfLoadBalancing(t *trial) {
 					got = callers[i].reach("udp", t.name, flows[i])
 				}
 				if got.Key != staying.Key {
-					t.require(since <= t.widen(aboutASecond), "%v after %s, balanced traffic from %s still got %v",
+					t.require(since <= t.scaled(aboutASecond), "%v after %s, balanced traffic from %s still got %v",
 						since.Round(time.Millisecond), cause, callers[i].Node, got)
 					clean = -1
 				} else if clean == 0 {

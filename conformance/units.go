@@ -17,7 +17,7 @@ import (
 	"github.com/zero/zero/schemas/unit"
 )
 
-func allocateIsAtomic(t *trial) {
+func allocateIsAtomic(t *checkRun) {
 	const size, callers, rounds = 3, 24, 4
 	pods := t.deploy(t.pool(size))
 	ready(pods...)
@@ -27,23 +27,23 @@ func allocateIsAtomic(t *trial) {
 			return !slices.ContainsFunc(units, func(u api.Unit) bool { return u.Allocation != nil })
 		})
 		name := func(caller int) string { return fmt.Sprintf(`"caller %d of round %d"`, caller, round) }
-		claim := func(caller int) (api.Allocation, error) {
+		allocate := func(caller int) (api.Allocation, error) {
 			target := t.at(t.name).WithHeader(api.IdempotencyHeader, name(caller))
 			return client.Call(t.ctx, t.control, api.Allocate, target, api.NewAllocation{UserData: jsontext.Value(name(caller))})
 		}
-		held, took, shown := make([]api.Allocation, callers), make([]time.Duration, callers), make([]unit.Files, callers)
+		allocated, took, shown := make([]api.Allocation, callers), make([]time.Duration, callers), make([]unit.Files, callers)
 		t.together(callers, func(i int) {
 			var err error
 			began := time.Now()
-			held[i], err = claim(i)
+			allocated[i], err = allocate(i)
 			if !api.Is(err, api.Exhausted) {
 				took[i] = time.Since(began)
 				t.must(err, "allocating")
-				shown[i] = t.podOf(held[i].Unit).files()
+				shown[i] = t.podOf(allocated[i].Unit).files()
 			}
 		})
 		holders := map[string]int{}
-		for i, allocation := range held {
+		for i, allocation := range allocated {
 			if allocation.ID != "" {
 				_, taken := holders[allocation.Unit.ID]
 				t.require(!taken, "the unit %s was given to two callers", allocation.Unit.Key)
@@ -52,12 +52,12 @@ func allocateIsAtomic(t *trial) {
 		}
 		t.require(len(holders) == size, "%d callers were given %d of %d free units", callers, len(holders), size)
 		for _, i := range holders {
-			t.require(shown[i].Allocation != nil && shown[i].Allocation.ID == held[i].ID && string(shown[i].UserData) == name(i),
-				"%s was answered before the files of %s showed its allocation", name(i), held[i].Unit.Key)
-			t.require(held[i].Generation == round, "allocation %d of a unit has the generation %d", round, held[i].Generation)
-			again, err := claim(i)
-			t.require(again.ID == held[i].ID, "a repeated Idempotency-Key gave %q in place of %q (%v)", again.ID, held[i].ID, err)
-			t.podOf(held[i].Unit).signal(unit.Release, strconv.Itoa(round))
+			t.require(shown[i].Allocation != nil && shown[i].Allocation.ID == allocated[i].ID && string(shown[i].UserData) == name(i),
+				"%s was answered before the files of %s showed its allocation", name(i), allocated[i].Unit.Key)
+			t.require(allocated[i].Generation == round, "allocation %d of a unit has the generation %d", round, allocated[i].Generation)
+			again, err := allocate(i)
+			t.require(again.ID == allocated[i].ID, "a repeated Idempotency-Key gave %q in place of %q (%v)", again.ID, allocated[i].ID, err)
+			t.podOf(allocated[i].Unit).signal(unit.Release, strconv.Itoa(round))
 		}
 	}
 	slices.Sort(times)
@@ -65,13 +65,13 @@ func allocateIsAtomic(t *trial) {
 	t.timed("an allocation among 24 at once, median", times[len(times)/2], 0)
 }
 
-func (t *trial) podOf(u api.Unit) *pod {
+func (t *checkRun) podOf(u api.Unit) *pod {
 	at := slices.IndexFunc(t.pods, func(p *pod) bool { return p.ID == u.ID })
 	t.require(at >= 0, "the unit %s was allocated, and had not said ready", u.Key)
 	return t.pods[at]
 }
 
-func drainBeforeKill(t *trial) {
+func drainBeforeKill(t *checkRun) {
 	const watched, shortened = time.Second, 1
 	pods := t.deploy(t.service(t.name, 2))
 	allocated, busy, caller := pods[0], pods[1], t.callers()[0]
@@ -105,7 +105,7 @@ func drainBeforeKill(t *trial) {
 	}
 
 	began := time.Now()
-	_, _ = try(busy, probe.Send, posting(unit.Idle, "")) // the probe may be stopped before it answers
+	_, _ = try(busy, probe.Send, signalRequest(unit.Idle, "")) // the probe may be stopped before it answers
 	busy.await("to stop once it is idle", in(api.UnitStopped))
 	t.timed("idle to stopped", time.Since(began), 0)
 
@@ -123,7 +123,7 @@ func drainBeforeKill(t *trial) {
 	t.require(len(exits) == len(pods), "%d of %d processes had the stop signal and time to exit", len(exits), len(pods))
 }
 
-func stoppedCostsNothing(t *trial) {
+func stoppedCostsNothing(t *checkRun) {
 	const key, data, tries = "one", `"kept"`, 5
 	t.apply(t.service(t.name, 0))
 	caller := t.callers()[0]
@@ -158,7 +158,7 @@ func stoppedCostsNothing(t *trial) {
 	}
 }
 
-func eventsNeverSkip(t *trial) {
+func eventsNeverSkip(t *checkRun) {
 	const writers, changes = 4, 10
 	p := t.deploy(t.pool(1))[0]
 	ready(p)
@@ -204,7 +204,7 @@ func eventsNeverSkip(t *trial) {
 }
 
 // stream connects, reads a few events, up to a sequence at most, and hangs up.
-func (t *trial) stream(after string, most, last int) (events []unit.Event) {
+func (t *checkRun) stream(after string, most, last int) (events []unit.Event) {
 	body, err := t.control.Open(t.ctx, api.ListEvents.Endpoint,
 		t.at(t.name).WithHeader("Accept", "text/event-stream").WithHeader("Last-Event-ID", after), nil)
 	t.must(err, "opening the stream of events")

@@ -63,10 +63,10 @@ func (c *cluster) joinToken() link.Token {
 }
 
 func (c *cluster) join(secret, name string, key *ecdsa.PrivateKey) (*client.Client, error) {
-	return c.certify(c.withToken(""), link.JoinPath, link.Join{Secret: secret, Name: name}, key)
+	return c.requestCertificate(c.withToken(""), link.JoinPath, link.Join{Secret: secret, Name: name}, key)
 }
 
-func (c *cluster) certify(caller *client.Client, path string, join link.Join, key *ecdsa.PrivateKey) (*client.Client, error) {
+func (c *cluster) requestCertificate(caller *client.Client, path string, join link.Join, key *ecdsa.PrivateKey) (*client.Client, error) {
 	request := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST",
 		Bytes: must.Get(x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, key))})
 	join.CSR = string(request)
@@ -234,7 +234,7 @@ func (a *agent) await(live int) (pods []pod) {
 
 func (a *agent) until(done func() bool) {
 	a.c.Helper()
-	for timeout := time.After(patience); ; {
+	for timeout := time.After(testTimeout); ; {
 		a.mutex.Lock()
 		ok, changed := done(), a.changed
 		a.mutex.Unlock()

@@ -118,7 +118,7 @@ func TestNothingThatHappenedSinceABackupHappensTwice(t *testing.T) {
 	node := c.addNode("a")
 	node.store(1000)
 	c.deploy(database(100, ""))
-	volume := made(node.await(1)[0])
+	volume := volumeStatusOf(node.await(1)[0])
 	node.store(900, volume)
 	c.remove("db")
 	deletion := must.Get(client.Get(c.ctx, c.client, api.DeleteVolume, in("db.0.data").With("confirm", "db.0.data")))
@@ -244,7 +244,7 @@ func TestAStandbyLeadsOnlyAWholeStoreOfItsOwnCluster(t *testing.T) {
 	}
 }
 
-func TestASecretVersionThatHasLeaptFarCanBeNamed(t *testing.T) {
+func TestALargeSecretVersionAfterARestoreCanBeNamed(t *testing.T) {
 	c := newCluster(t)
 	c.setSecret("db", "value")
 	c.refused(c.deleteSecret("db", "3000000000"), api.NotFound)

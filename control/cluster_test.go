@@ -24,8 +24,8 @@ import (
 
 func TestMain(m *testing.M) { sealed.Main(m) }
 
-// patience only ends a test that would otherwise hang.
-const patience = time.Minute
+// testTimeout only ends a test that would otherwise hang.
+const testTimeout = time.Minute
 
 // cluster is a running control service, with web:1 pushed.
 type cluster struct {

@@ -35,7 +35,7 @@ func TestEveryRouteRefusesEveryCredentialThatIsNotForIt(t *testing.T) {
 	node := c.addNode("a")
 	expired := c.newToken(api.NewToken{Name: "expired", TTLSeconds: 1})
 	c.deploy(workload{name: "other", pod: `"principal": {"workloads": ["other"]}`})
-	stranger := node.await(1)[0]
+	otherPod := node.await(1)[0]
 	c.deploy(workload{pod: `"principal": {"workloads": ["web"]}`})
 	pods := node.await(2)
 	own := pods[slices.IndexFunc(pods, func(p pod) bool { return p.Workload == "web" })]
@@ -55,9 +55,9 @@ func TestEveryRouteRefusesEveryCredentialThatIsNotForIt(t *testing.T) {
 		"a join token":          {c, c.joinToken().Secret, 401, nil},
 		"a node's certificate":  {c.as(node.client), "", 401, nil},
 		"a pod's expired token": {c, own.token(time.Now()), 401, nil},
-		"a token signed by another": {c, link.PodToken{Node: "a", Pod: own.Pod, ExpiresAt: later}.Sign(stranger.Lifecycle.Principal.Key),
+		"a token signed by another": {c, link.PodToken{Node: "a", Pod: own.Pod, ExpiresAt: later}.Sign(otherPod.Lifecycle.Principal.Key),
 			401, nil},
-		"another workload's pod":       {c, stranger.token(later), 403, nil},
+		"another workload's pod":       {c, otherPod.token(later), 403, nil},
 		"another workload's principal": {c, c.newToken(api.NewToken{Name: "other", Principal: "default/other"}).Token, 403, nil},
 		"a token for metrics": {c, c.newToken(api.NewToken{Name: "metrics", Metrics: true}).Token, 403,
 			[]string{"getMetrics", "getNodeMetrics", "listMetricTargets"}},
@@ -141,7 +141,7 @@ func TestNoWaitOutlastsItsToken(t *testing.T) {
 				select {
 				case status := <-answers:
 					equal(t, "the status", status, http.StatusUnauthorized)
-				case <-time.After(patience):
+				case <-time.After(testTimeout):
 					t.Fatal("a wait has outlasted its token")
 				}
 			}

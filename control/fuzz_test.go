@@ -65,7 +65,7 @@ func (c *cluster) say(node *agent, message io.Reader) (taken bool) {
 	conn := must.Get(node.client.Dial(c.ctx, link.SessionPath))
 	defer func() { _ = conn.CloseNow() }()
 	conn.SetReadLimit(link.MaxMessageBytes)
-	ctx, ended := context.WithTimeout(c.ctx, patience)
+	ctx, ended := context.WithTimeout(c.ctx, testTimeout)
 	defer ended()
 	go func() {
 		defer ended()
@@ -114,10 +114,10 @@ func FuzzReport(f *testing.F) {
 	})
 }
 
-// blanks is white space without end.
-type blanks struct{}
+// endlessSpaces is white space without end.
+type endlessSpaces struct{}
 
-func (blanks) Read(buffer []byte) (int, error) {
+func (endlessSpaces) Read(buffer []byte) (int, error) {
 	return copy(buffer, bytes.Repeat([]byte{' '}, len(buffer))), nil
 }
 
@@ -125,7 +125,7 @@ func TestAReportThatIsTooLargeOrDeepEndsOnlyItsSession(t *testing.T) {
 	c := newCluster(t)
 	calm, wild := c.addNode("a"), c.addNode("b")
 	wild.disconnect()
-	equal(t, "an endless report is taken", c.say(wild, blanks{}), false)
+	equal(t, "an endless report is taken", c.say(wild, endlessSpaces{}), false)
 	equal(t, "a deep one", c.say(wild, strings.NewReader(`{"later":`+strings.Repeat("[", 1e6)+strings.Repeat("]", 1e6)+"}")), false)
 	equal(t, "an empty one", c.say(wild, strings.NewReader("{}")), true)
 	calm.settle()

@@ -109,10 +109,10 @@ func TestRenewalNeedsThePinnedKeyOfANodeThatIsNotForgotten(t *testing.T) {
 	c := newCluster(t)
 	key := newKey()
 	node := must.Get(c.join(c.joinToken().Secret, "a", key))
-	renewed := must.Get(c.certify(node, link.RenewPath, link.Join{Name: "b"}, key))
+	renewed := must.Get(c.requestCertificate(node, link.RenewPath, link.Join{Name: "b"}, key))
 	session := must.Get(renewed.Dial(c.ctx, link.SessionPath))
-	c.refused(failure(c.certify(node, link.RenewPath, link.Join{}, newKey())), api.Forbidden)
-	c.refused(failure(c.certify(c.client, link.RenewPath, link.Join{Name: "a"}, key)), api.Unauthorized)
+	c.refused(failure(c.requestCertificate(node, link.RenewPath, link.Join{}, newKey())), api.Forbidden)
+	c.refused(failure(c.requestCertificate(c.client, link.RenewPath, link.Join{Name: "a"}, key)), api.Unauthorized)
 
 	forget := func(confirm string) error {
 		return failure(client.Call(c.ctx, c.client, api.RemoveNode, client.At("a"), api.ForgetNode{Confirm: confirm}))
@@ -122,7 +122,7 @@ func TestRenewalNeedsThePinnedKeyOfANodeThatIsNotForgotten(t *testing.T) {
 	for err := error(nil); err == nil; { // its session ends
 		_, _, err = session.Read(c.ctx)
 	}
-	c.refused(failure(c.certify(renewed, link.RenewPath, link.Join{}, key)), api.Unauthorized, "forgotten")
+	c.refused(failure(c.requestCertificate(renewed, link.RenewPath, link.Join{}, key)), api.Unauthorized, "forgotten")
 	c.refused(failure(renewed.Dial(c.ctx, link.SessionPath)), api.Unauthorized, "forgotten")
 	must.Get(c.join(c.joinToken().Secret, "a", newKey()))
 	equal(t, "subnet", c.node("a").Subnet.String(), "10.208.4.0/22")

@@ -151,7 +151,7 @@ func TestTheRecordNamesGrantsAndSnapshots(t *testing.T) {
 
 	c.remove("web")
 	c.deploy(database(64, ""))
-	volume := made(node.await(1)[0])
+	volume := volumeStatusOf(node.await(1)[0])
 	node.store(1024, volume)
 	must.Get(client.Call(c.ctx, c.client, api.SnapshotVolume, in(volume.Name), api.NewSnapshot{Name: "nightly"}))
 	contains(t, c.audit(client.At().With("name", volume.Name)), "snapshotVolume default/"+volume.Name+" snapshot nightly")

@@ -13,7 +13,7 @@ import (
 	"github.com/zero/zero/schemas/api"
 )
 
-func TestACrowdOfStrangersDropsNoConnectionThatHasShownACredential(t *testing.T) {
+func TestManyUnauthenticatedConnectionsDropNoAuthenticatedOne(t *testing.T) {
 	c := newCluster(t)
 	node := c.addNode("a")
 	c.deploy(workload{settings: `"replicas": 0`})
@@ -22,15 +22,15 @@ func TestACrowdOfStrangersDropsNoConnectionThatHasShownACredential(t *testing.T)
 
 	// They come from the same address as the node and the reader, which are older.
 	for range 4200 {
-		conn := must.Get(net.DialTimeout("tcp", strings.TrimPrefix(c.config.URL, "https://"), patience))
+		conn := must.Get(net.DialTimeout("tcp", strings.TrimPrefix(c.config.URL, "https://"), testTimeout))
 		defer conn.Close()
 	}
 	must.Get(client.Get(c.ctx, c.withToken(c.config.Token), api.ListNodes, client.At())) // it is accepted after them
-	ctx, cancel := context.WithTimeout(c.ctx, patience)
+	ctx, cancel := context.WithTimeout(c.ctx, testTimeout)
 	defer cancel()
 	c.check(node.conn.Ping(ctx))
 	c.addStopped("late")
-	defer time.AfterFunc(patience, func() { events.Body.Close() }).Stop()
+	defer time.AfterFunc(testTimeout, func() { events.Body.Close() }).Stop()
 	for lines := bufio.NewScanner(events.Body); !strings.Contains(lines.Text(), "late"); {
 		equal(t, "the stream goes on", lines.Scan(), true)
 	}

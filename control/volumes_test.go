@@ -25,8 +25,8 @@ func (a *agent) store(roomMiB int, volumes ...link.VolumeStatus) {
 	a.settle()
 }
 
-// made is a pod's volume, as its node would report it.
-func made(p pod) link.VolumeStatus {
+// volumeStatusOf is a pod's volume, as its node would report it.
+func volumeStatusOf(p pod) link.VolumeStatus {
 	return link.VolumeStatus{VolumeRef: p.Volumes["data"].VolumeRef, SizeMiB: p.revision.Pod.Volumes["data"].SizeMiB}
 }
 
@@ -48,9 +48,9 @@ func TestVolumesGoWhereThereIsDiskAndTieTheirUnits(t *testing.T) {
 	c.deploy(database(100, `"replicas": 3`))
 	pods := large.await(2)
 	contains(t, c.await("db", api.WorkloadStalled).Reason, "unit 2", "100 MiB more disk")
-	large.store(50, made(pods[0]), made(pods[1]))
+	large.store(50, volumeStatusOf(pods[0]), volumeStatusOf(pods[1]))
 	small.store(1000)
-	small.store(900, made(small.await(1)[0]))
+	small.store(900, volumeStatusOf(small.await(1)[0]))
 	c.await("db", api.WorkloadReady)
 	equal(t, "volumes", c.volumes(), "db.0.data in_use b 100; db.1.data in_use b 100; db.2.data in_use a 100")
 
@@ -79,7 +79,7 @@ func TestAnApplyCannotInheritWhatItsPlanDidNotSee(t *testing.T) {
 	equal(t, "a volume that was never made", c.volumes(), "")
 
 	c.deploy(database(100, ""))
-	node.store(900, made(node.await(1)[0]))
+	node.store(900, volumeStatusOf(node.await(1)[0]))
 	c.remove("db")
 	c.refused(failure(c.apply(early)), api.Invalid, "adopt_volumes")
 	c.refused(failure(c.plan(database(50, `"adopt_volumes": true`))), api.Invalid, "at least 100")
@@ -94,7 +94,7 @@ func TestANodeSpeaksOnlyOfItsOwnVolumes(t *testing.T) {
 	own, other := c.addNode("a"), c.addNode("b")
 	own.store(1000)
 	c.deploy(database(100, ""))
-	volume := made(own.await(1)[0])
+	volume := volumeStatusOf(own.await(1)[0])
 	own.store(900, volume)
 	must.Get(client.Call(c.ctx, c.client, api.SnapshotVolume, in("db.0.data"), api.NewSnapshot{}))
 	c.refused(failure(client.Call(c.ctx, c.client, api.SnapshotVolume, in("db.0.data"), api.NewSnapshot{})), api.Conflict, "busy")
@@ -104,7 +104,7 @@ func TestANodeSpeaksOnlyOfItsOwnVolumes(t *testing.T) {
 	other.store(1000, volume, unknown)
 	equal(t, "volumes", c.volumes(), "db.0.data in_use a 100; db.1.data.found orphaned b 16")
 	c.deploy(database(100, `"replicas": 2, "adopt_volumes": true`))
-	equal(t, "the volume of a new unit", made(other.await(1)[0]).ID != unknown.ID, true)
+	equal(t, "the volume of a new unit", volumeStatusOf(other.await(1)[0]).ID != unknown.ID, true)
 
 	// A restore while it was set aside has given it that name on its node.
 	other.store(1000, link.VolumeStatus{VolumeRef: link.VolumeRef{ID: "aside", Namespace: "default", Name: "db.2.data.aside"}, SizeMiB: 16})

@@ -33,7 +33,7 @@ func TestBalancingAcrossThreeNodes(t *testing.T) {
 	var stop atomic.Bool
 	load.Go(func() {
 		for !stop.Load() {
-			if got := client.ask("tcp", web, patience); !strings.HasSuffix(got, client.address.String()) {
+			if got := client.ask("tcp", web, testTimeout); !strings.HasSuffix(got, client.address.String()) {
 				t.Errorf("under load: %s", got)
 				return
 			}
@@ -182,7 +182,7 @@ func TestASmallUnderlayCarriesFullSegments(t *testing.T) {
 			conn.Close()
 		}
 	}()
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), testTimeout)
 	defer cancel()
 	conn, err := client.Dial(ctx, "tcp", far.at(90))
 	must.Do(t, err)

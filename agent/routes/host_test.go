@@ -26,11 +26,11 @@ func TestAFlushedTableFailsClosedAndIsRepaired(t *testing.T) {
 	l.outside.run("nft --check -f %s/saved", a.Dir)
 	for _, damage := range []string{"flush ruleset", "flush table inet zero", "flush set inet zero reaches",
 		"add table inet zero { flags dormant; }"} {
-		eventually(t, "the table is whole", func() bool { return strings.HasPrefix(client.ask("tcp", db, patience/100), "db0") })
+		eventually(t, "the table is whole", func() bool { return strings.HasPrefix(client.ask("tcp", db, testTimeout/100), "db0") })
 		a.run("nft '%s'", damage)
 		stranger.expect("tcp", server.at(80), "refused")
 	}
-	eventually(t, "the table is whole", func() bool { return strings.HasPrefix(client.ask("tcp", db, patience/100), "db0") })
+	eventually(t, "the table is whole", func() bool { return strings.HasPrefix(client.ask("tcp", db, testTimeout/100), "db0") })
 	open("db0")
 
 	t.Log("with the agent away, nothing repairs it")
@@ -120,7 +120,7 @@ func TestBesideFirewalld(t *testing.T) {
 	policy := reaching("web")
 	policy.Internet = true
 	client, far := a.pod("client", policy), b.pod("far", serving("web"))
-	if got := client.ask("tcp", a.gateway+":53", patience); !strings.Contains(got, "no route to host") {
+	if got := client.ask("tcp", a.gateway+":53", testTimeout); !strings.Contains(got, "no route to host") {
 		t.Errorf("DNS through firewalld gives %q", got)
 	}
 	for _, n := range l.nodes {

@@ -33,11 +33,11 @@ import (
 
 // All of these are addresses of the lab's own outside host.
 const (
-	router    = "192.0.2.1"
-	internet  = "203.0.113.9"
-	private   = "192.168.7.7"
-	linkLocal = "169.254.7.7"
-	patience  = rig.Timeout
+	router      = "192.0.2.1"
+	internet    = "203.0.113.9"
+	private     = "192.168.7.7"
+	linkLocal   = "169.254.7.7"
+	testTimeout = rig.Timeout
 )
 
 var (
@@ -47,7 +47,7 @@ var (
 )
 
 func waitFor(condition func() bool) bool {
-	for deadline := time.Now().Add(patience); !condition(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(testTimeout); !condition(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			return false
 		}
@@ -146,7 +146,7 @@ func (h *host) ask(network, address string, wait time.Duration) string {
 // expect takes the start of the answer, "refused" or "silence".
 func (h *host) expect(network, address, want string) {
 	h.t.Helper()
-	wait := patience
+	wait := testTimeout
 	if want == "silence" {
 		wait = 200 * time.Millisecond
 	}
@@ -162,7 +162,7 @@ func (h *host) flow(network, address string) func(want string) {
 	h.t.Cleanup(func() { conn.Close() })
 	return func(want string) {
 		h.t.Helper()
-		if got := exchange(conn, patience); !strings.HasPrefix(got, want) {
+		if got := exchange(conn, testTimeout); !strings.HasPrefix(got, want) {
 			h.t.Errorf("the flow from %s to %s/%s: got %q, want %q", h.name, address, network, got, want)
 		}
 	}
@@ -171,7 +171,7 @@ func (h *host) flow(network, address string) func(want string) {
 func (h *host) spread(address string, times int) map[string]int {
 	counts := map[string]int{}
 	for range times {
-		name, _, _ := strings.Cut(h.ask("tcp", address, patience), " ")
+		name, _, _ := strings.Cut(h.ask("tcp", address, testTimeout), " ")
 		counts[name]++
 	}
 	return counts
@@ -384,7 +384,8 @@ func (p *pod) lookUp(network, name string) string {
 	conn, err := p.Dial(context.Background(), network, p.node.gateway+":53")
 	must.Do(p.t, err)
 	defer conn.Close()
-	reply, _, err := (&dns.Client{Timeout: patience}).ExchangeWithConn(new(dns.Msg).SetQuestion(name+".", dns.TypeA), &dns.Conn{Conn: conn})
+	reply, _, err := (&dns.Client{Timeout: testTimeout}).ExchangeWithConn(new(dns.Msg).SetQuestion(name+".", dns.TypeA),
+		&dns.Conn{Conn: conn})
 	must.Do(p.t, err)
 	if len(reply.Answer) == 0 {
 		return dns.RcodeToString[reply.Rcode]

@@ -53,7 +53,7 @@ func TestOnePodCannotFillTheTableOfFlows(t *testing.T) {
 	if held := wild.trackedFlows(); held < share/2 || held > share+share/8 {
 		t.Errorf("the pod holds %d flows, and its share is %d", held, share)
 	}
-	eventually(t, "the pod is refused", func() bool { return wild.ask("tcp", internet+":80", patience) == "refused" })
+	eventually(t, "the pod is refused", func() bool { return wild.ask("tcp", internet+":80", testTimeout) == "refused" })
 	open("outside")
 	for range 20 {
 		calm.expect("tcp", internet+":80", "outside")

@@ -165,7 +165,7 @@ func (n *Node) Step(step Step, _ *None) error {
 			return err
 		}
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), testTimeout)
 	defer cancel()
 	if step.Starting.IsValid() {
 		return n.routes.SyncPod(ctx, step.Starting)

@@ -122,7 +122,7 @@ func TestAForgedSourceGoesNowhere(t *testing.T) {
 			return err
 		}))
 	}
-	must.Do(t, sink.SetDeadline(time.Now().Add(patience)))
+	must.Do(t, sink.SetDeadline(time.Now().Add(testTimeout)))
 	for range 2 {
 		buffer := make([]byte, 64)
 		n, _, err := sink.ReadFrom(buffer)

@@ -69,7 +69,7 @@ func (p *pod) sendUnreachable(from, to netip.AddrPort, text string) {
 
 // firstOf gives the first of some texts that comes to a socket.
 func firstOf(t *testing.T, conn net.PacketConn, texts ...string) string {
-	must.Do(t, conn.SetReadDeadline(time.Now().Add(patience)))
+	must.Do(t, conn.SetReadDeadline(time.Now().Add(testTimeout)))
 	for buffer := make([]byte, 1500); ; {
 		n, _, err := conn.ReadFrom(buffer)
 		must.Do(t, err)

@@ -59,7 +59,7 @@ func (p path) connect(t *testing.T, listener net.Listener) (client, server *net.
 	accepted, err := listener.Accept()
 	must.Do(t, err)
 	for _, conn := range []net.Conn{dialled, accepted} {
-		must.Do(t, conn.SetDeadline(time.Now().Add(patience)))
+		must.Do(t, conn.SetDeadline(time.Now().Add(testTimeout)))
 		t.Cleanup(func() { conn.Close() })
 	}
 	return dialled.(*net.TCPConn), accepted.(*net.TCPConn)

@@ -118,8 +118,8 @@ func reread(ctx context.Context, last string) (seen Readings, _ error) {
 	return seen, ctx.Err()
 }
 
-// meddle leaves things that are no signals in signals/, and lists what it could do though it should not.
-func meddle(context.Context, None) (managed []string, _ error) {
+// tamper leaves things that are no signals in signals/, and lists what it could do though it should not.
+func tamper(context.Context, None) (managed []string, _ error) {
 	for what, try := range map[string]func() error{
 		"rewrite state.json":       func() error { return os.WriteFile(path("state.json"), nil, 0o644) },
 		"remove allocation.json":   func() error { return os.Remove(path("allocation.json")) },

@@ -38,7 +38,7 @@ var (
 	Write  = Call[File, None]{"write", write}
 	Send   = Call[Request, Answer]{"send", send}
 	Reread = Call[string, Readings]{"reread", reread}
-	Meddle = Call[None, []string]{"meddle", meddle}
+	Tamper = Call[None, []string]{"tamper", tamper}
 	Reach  = Call[Attempt, Outcome]{"reach", reach}
 	Crash  = Call[None, None]{"crash", func(context.Context, None) (None, error) { os.Exit(1); return None{}, nil }}
 )
@@ -76,7 +76,7 @@ func Run(ctx context.Context) error {
 	go echoPackets(packets, name)
 
 	mux := http.NewServeMux()
-	for _, call := range []interface{ serve(*http.ServeMux) }{Look, Write, Send, Reread, Meddle, Reach, Crash} {
+	for _, call := range []interface{ serve(*http.ServeMux) }{Look, Write, Send, Reread, Tamper, Reach, Crash} {
 		call.serve(mux)
 	}
 	server := &http.Server{Addr: fmt.Sprint(":", SteerPort), Handler: mux, ReadHeaderTimeout: time.Minute}

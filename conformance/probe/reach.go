@@ -20,8 +20,8 @@ type Attempt struct {
 	// Network is tcp or udp.
 	Network, Host string
 	// Flow, unless empty, names a socket that is kept for later attempts.
-	Flow     string
-	Patience Nanoseconds
+	Flow    string
+	Timeout Nanoseconds
 }
 
 // Outcome is how an Attempt went. Without an Error, Key is the unit that answered.
@@ -49,7 +49,7 @@ func reach(ctx context.Context, a Attempt) (Outcome, error) {
 		found, err := net.DefaultResolver.LookupNetIP(ctx, "ip4", a.Host)
 		if err == nil {
 			began = time.Now()
-			conn, err = (&net.Dialer{Timeout: time.Duration(a.Patience)}).DialContext(ctx, a.Network,
+			conn, err = (&net.Dialer{Timeout: time.Duration(a.Timeout)}).DialContext(ctx, a.Network,
 				fmt.Sprint(found[0].Unmap(), ":", EchoPort))
 		}
 		if err != nil {
@@ -61,7 +61,7 @@ func reach(ctx context.Context, a Attempt) (Outcome, error) {
 			flows.Store(a.Flow, conn)
 		}
 	}
-	_ = conn.SetDeadline(began.Add(time.Duration(a.Patience)))
+	_ = conn.SetDeadline(began.Add(time.Duration(a.Timeout)))
 	answer, n := make([]byte, 128), 0
 	_, err := io.WriteString(conn, "\n")
 	if err == nil {

@@ -12,18 +12,18 @@ import (
 )
 
 const (
-	// seats has room for every node and its calls to connect at once.
-	seats = 4096
-	// A connection takes another seat for each seatBytes that it sends, since headers cost many times their size.
-	seatBytes = 4 << 10
+	// maxEntries has room for every node and its calls to connect at once.
+	maxEntries = 4096
+	// A connection takes another entry for each entryBytes that it sends, since headers cost many times their size.
+	entryBytes = 4 << 10
 )
 
-// Listen seats each connection in a lobby. Its server must have ConnContext.
+// Listen counts each connection as unauthenticated until Admit. Its server must have ConnContext.
 func Listen(inner net.Listener) net.Listener { return &listener{Listener: inner} }
 
 type listener struct {
 	net.Listener
-	lobby sockets.Preauth
+	pending sockets.Preauth
 }
 
 func (l *listener) Accept() (net.Conn, error) {
@@ -31,19 +31,19 @@ func (l *listener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &conn{Conn: inner, lobby: &l.lobby}
+	c := &conn{Conn: inner, pending: &l.pending}
 	c.charge(0)
 	return c, nil
 }
 
 type conn struct {
 	net.Conn
-	lobby *sockets.Preauth
+	pending *sockets.Preauth
 
-	mutex  sync.Mutex
-	read   int
-	leaves []func()
-	left   bool
+	mutex    sync.Mutex
+	read     int
+	removals []func()
+	released bool
 }
 
 func (c *conn) Read(buffer []byte) (int, error) {
@@ -53,25 +53,25 @@ func (c *conn) Read(buffer []byte) (int, error) {
 }
 
 func (c *conn) Close() error {
-	c.leave()
+	c.release()
 	return c.Conn.Close()
 }
 
 func (c *conn) charge(bytes int) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	for c.read += bytes; !c.left && len(c.leaves) <= c.read/seatBytes; {
-		c.leaves = append(c.leaves, c.lobby.Add(c.Conn, seats))
+	for c.read += bytes; !c.released && len(c.removals) <= c.read/entryBytes; {
+		c.removals = append(c.removals, c.pending.Add(c.Conn, maxEntries))
 	}
 }
 
-func (c *conn) leave() {
+func (c *conn) release() {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	for _, leave := range c.leaves {
-		leave()
+	for _, remove := range c.removals {
+		remove()
 	}
-	c.leaves, c.left = nil, true
+	c.removals, c.released = nil, true
 }
 
 type connKey struct{}
@@ -81,9 +81,9 @@ func ConnContext(ctx context.Context, secure net.Conn) context.Context {
 	return context.WithValue(ctx, connKey{}, secure.(*tls.Conn).NetConn())
 }
 
-// Admit takes the connection of a request out of the lobby, for good.
+// Admit marks the connection of a request as authenticated, so that it no longer counts.
 func Admit(r *http.Request) {
 	if c, ok := r.Context().Value(connKey{}).(*conn); ok {
-		c.leave()
+		c.release()
 	}
 }

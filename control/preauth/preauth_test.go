@@ -20,7 +20,7 @@ func (c *caller) Read(b []byte) (int, error) { return len(b), nil }
 func (c *caller) Close() error               { c.closed = true; return nil }
 
 func TestOneSourceCrowdsOutOnlyItself(t *testing.T) {
-	for sent, seated := range map[int]int{0: seats - 1, 7 * seatBytes: seats/8 - 1} {
+	for sent, fitting := range map[int]int{0: maxEntries - 1, 7 * entryBytes: maxEntries/8 - 1} {
 		var l listener
 		connect := func(from byte, bytes int) (*caller, net.Conn) {
 			c := &caller{from: from}
@@ -30,16 +30,16 @@ func TestOneSourceCrowdsOutOnlyItself(t *testing.T) {
 			return c, conn
 		}
 		calm, _ := connect(1, 0)
-		for range seats { // those that have gone hold no seat
+		for range maxEntries { // those that have gone do not count
 			_, conn := connect(1, sent)
 			conn.Close()
 		}
 		var crowd []*caller
-		for range seated + 100 {
+		for range fitting + 100 {
 			c, _ := connect(2, sent)
 			crowd = append(crowd, c)
 		}
-		if open := len(slices.DeleteFunc(crowd, func(c *caller) bool { return c.closed })); calm.closed || open != seated {
+		if open := len(slices.DeleteFunc(crowd, func(c *caller) bool { return c.closed })); calm.closed || open != fitting {
 			t.Errorf("of those that sent %d bytes, %d are open, and the other source's is closed: %t", sent, open, calm.closed)
 		}
 	}

@@ -88,9 +88,9 @@ func (w *world) report(node string, report link.Report) {
 	must.Do(w, w.Report(node, report))
 }
 
-func (w *world) silence(node string, hungUp bool, lasting time.Duration) {
+func (w *world) silence(node string, hungUp bool, duration time.Duration) {
 	must.Do(w, w.EndSession(node, hungUp))
-	w.Advance(lasting)
+	w.Advance(duration)
 }
 
 // apply stores NAMESPACE/NAME, whose pod and settings have these members. A refusal changes nothing.

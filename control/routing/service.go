@@ -25,7 +25,7 @@ type service struct {
 	endpoints map[string]*link.Endpoint
 	keys      *btree.Set[string]
 	// pods holds the live ones, by id.
-	pods   map[string]site
+	pods   map[string]podLocation
 	grants []*record.Grant
 
 	// uses and named are what its pods connect to.
@@ -40,12 +40,12 @@ type service struct {
 }
 
 func newService() *service {
-	return &service{keys: new(btree.Set[string]), pods: map[string]site{}, users: map[string]map[string]int{},
+	return &service{keys: new(btree.Set[string]), pods: map[string]podLocation{}, users: map[string]map[string]int{},
 		opening: map[string]*barrier{}}
 }
 
-// site is what routing goes by of a live pod.
-type site struct {
+// podLocation is what routing goes by of a live pod.
+type podLocation struct {
 	key, node                    string
 	content                      *state.Content
 	address                      netip.Addr

@@ -160,7 +160,7 @@ func (t *Table) updateUnits(changes db.Changes, r *round) {
 func (t *Table) updatePod(s *service, u *state.UnitRow, r *round) {
 	pod := Pod{u.Pod.ID, u.Pod.Node}
 	before, known := s.pods[pod.ID]
-	at := site{key: u.Key, node: pod.Node, content: s.workload.Contents[u.Pod.Revision], address: u.Pod.Serving.Address}
+	at := podLocation{key: u.Key, node: pod.Node, content: s.workload.Contents[u.Pod.Revision], address: u.Pod.Serving.Address}
 	at.stopping, at.serving = u.Pod.Stop != "", u.Pod.Serving.Ready && u.Pod.Stop == ""
 	at.protected = !at.serving && u.Protected() // only then, so that an allocation changes no endpoint
 	if at == before {

@@ -96,16 +96,16 @@ func (s *Server) awaitAnswer(c call, r state.AllocationRequest, answers <-chan a
 			over = true
 		}
 	}
-	lasting := context.WithoutCancel(c.Context())
+	detached := context.WithoutCancel(c.Context())
 	if !answered {
-		follow(lasting, func(tx *state.Tx) { allocate.Cancel(tx, key, r.ID) })
+		follow(detached, func(tx *state.Tx) { allocate.Cancel(tx, key, r.ID) })
 		select {
 		case answer, answered = <-answers:
 		default:
 		}
 	}
 	if answered && answer.Err == nil && c.Context().Err() != nil {
-		follow(lasting, func(tx *state.Tx) { allocate.Abandon(tx, key, answer.Receipt) })
+		follow(detached, func(tx *state.Tx) { allocate.Abandon(tx, key, answer.Receipt) })
 		return answer, false
 	}
 	return answer, answered

@@ -63,7 +63,7 @@ func (p *postgres) close() {}
 func (p *postgres) acquire(ctx context.Context, waiting func() error) (writer, error) {
 	for complained := false; ; complained = true {
 		var refusal error
-		conn, err := p.contend(ctx, func() error {
+		conn, err := p.waitForLock(ctx, func() error {
 			complained, refusal = false, waiting()
 			return refusal
 		})
@@ -79,8 +79,8 @@ func (p *postgres) acquire(ctx context.Context, waiting func() error) (writer, e
 	}
 }
 
-// contend opens a session, and waits there for the lock.
-func (p *postgres) contend(ctx context.Context, waiting func() error) (_ *pgx.Conn, err error) {
+// waitForLock opens a session, and waits there for the lock.
+func (p *postgres) waitForLock(ctx context.Context, waiting func() error) (_ *pgx.Conn, err error) {
 	conn, err := pgx.ConnectConfig(ctx, p.config)
 	if err != nil {
 		return nil, err
@@ -138,18 +138,18 @@ func (p *postgres) contend(ctx context.Context, waiting func() error) (_ *pgx.Co
 const holders = `SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND granted AND objsubid = 2 AND classid = ` + lockClass +
 	` AND objid = 'leadership'::regclass::oid AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`
 
-// holder is the session that has the lock. Its pulse changes with each of its transactions, and each statement of a long one.
+// holder is the session that has the lock. Its activity changes with each of its transactions, and each statement of a long one.
 type holder struct {
-	pid   int32
-	own   bool
-	pulse string
+	pid      int32
+	own      bool
+	activity string
 }
 
 func holderOf(ctx context.Context, conn *pgx.Conn) (h holder, err error) {
 	ctx, cancel := context.WithTimeout(ctx, lease)
 	defer cancel()
 	err = conn.QueryRow(ctx, `SELECT pid, pid = pg_backend_pid(), concat(written, query_start)
-		FROM (`+holders+`) h LEFT JOIN pg_stat_activity USING (pid) CROSS JOIN leadership`).Scan(&h.pid, &h.own, &h.pulse)
+		FROM (`+holders+`) h LEFT JOIN pg_stat_activity USING (pid) CROSS JOIN leadership`).Scan(&h.pid, &h.own, &h.activity)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return holder{}, nil
 	}

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	beatPeriod = time.Second
+	heartbeatPeriod = time.Second
 	// lease is how long after a transaction its writer may assume that it is still the only one.
 	lease = 4 * time.Second
 	// hungAfter is how long a standby watches a silent writer before it ends that one's session. It exceeds the lease.
@@ -65,14 +65,14 @@ func (s *Store) Lead(ctx context.Context, waiting func() error) (*Term, error) {
 		return nil, err
 	}
 	t := &Term{store: s, writer: w}
-	lasting, end := context.WithCancelCause(context.WithoutCancel(ctx))
-	t.Reader, t.end = s.Reader(lasting), end
+	detached, end := context.WithCancelCause(context.WithoutCancel(ctx))
+	t.Reader, t.end = s.Reader(detached), end
 	if err := t.begin(ctx); err != nil {
 		t.Close()
 		return nil, err
 	}
 	if s.Shared() {
-		t.beats.Go(t.beat)
+		t.beats.Go(t.heartbeat)
 	}
 	if err := t.migrate(); err != nil {
 		t.Close()
@@ -81,7 +81,7 @@ func (s *Store) Lead(ctx context.Context, waiting func() error) (*Term, error) {
 	return t, nil
 }
 
-// begin files the last term away. Epochs follow the clock, so that one begun from an old copy of the store is still new.
+// begin records how far the last term came. Epochs follow the clock, so that one begun from an old copy of the store is still new.
 func (t *Term) begin(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, lease)
 	defer cancel()
@@ -117,10 +117,10 @@ func (t *Term) begin(ctx context.Context) error {
 	return unavailable(t.writer.transact(ctx, statements))
 }
 
-// beat shows the standbys that this process is alive, and this process that it is still the writer.
-func (t *Term) beat() {
-	for loop.Sleep(t.ctx, beatPeriod) {
-		_ = t.confirm(beatPeriod / 2) // a failure that matters ends the term
+// heartbeat shows the standbys that this process is alive, and this process that it is still the writer.
+func (t *Term) heartbeat() {
+	for loop.Sleep(t.ctx, heartbeatPeriod) {
+		_ = t.confirm(heartbeatPeriod / 2) // a failure that matters ends the term
 	}
 }
 

@@ -24,13 +24,13 @@ func makeMatches(ctx context.Context, self *sdk.Unit) error {
 		m := match{Ticket: rand.Text()}
 		userData, _ := json.Marshal(m)
 		// The time to live gives the server back if the player never arrives.
-		held, err := arena.Allocate(r.Context(), "", api.NewAllocation{UserData: userData, TTLSeconds: 60, WaitSeconds: 30})
+		allocation, err := arena.Allocate(r.Context(), "", api.NewAllocation{UserData: userData, TTLSeconds: 60, WaitSeconds: 30})
 		if err != nil {
 			log.Print(err)
 			http.Error(w, "no server is free", http.StatusServiceUnavailable)
 			return
 		}
-		port := held.Unit.Ports[0]
+		port := allocation.Unit.Ports[0]
 		_ = json.NewEncoder(w).Encode(map[string]string{"address": net.JoinHostPort(port.Host, strconv.Itoa(port.Port)),
 			"ticket": m.Ticket})
 	})

@@ -59,8 +59,8 @@ func receive(socket net.PacketConn, guesses chan<- guess) {
 
 // host plays one match, and returns the unit to the pool.
 func host(ctx context.Context, self *sdk.Unit, state sdk.State, guesses <-chan guess) error {
-	held := *state.Allocation
-	over := func(s sdk.State) bool { return s.Allocation == nil || s.Allocation.ID != held.ID }
+	allocation := *state.Allocation
+	over := func(s sdk.State) bool { return s.Allocation == nil || s.Allocation.ID != allocation.ID }
 	playing, end := context.WithTimeout(ctx, longestMatch)
 	defer end()
 	go func() { // the allocation lapses if no player comes
@@ -75,7 +75,7 @@ func host(ctx context.Context, self *sdk.Unit, state sdk.State, guesses <-chan g
 			return err == nil && !over(now)
 		})
 	}
-	_, err := self.Release(ctx, held.Generation)
+	_, err := self.Release(ctx, allocation.Generation)
 	if api.Is(err, api.Conflict) {
 		_, err = self.Idle(ctx)
 	}

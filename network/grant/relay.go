@@ -188,13 +188,13 @@ func (r *Relay) warn(message string, args ...any) {
 }
 
 // listen opens or closes a port. A connection that handle has not finished in good order is reset.
-func listen(held *net.Listener, wanted bool, address string, handle func(*net.TCPConn)) error {
-	if wanted == (*held != nil) {
+func listen(current *net.Listener, wanted bool, address string, handle func(*net.TCPConn)) error {
+	if wanted == (*current != nil) {
 		return nil
 	}
 	if !wanted {
-		defer func() { *held = nil }()
-		return (*held).Close()
+		defer func() { *current = nil }()
+		return (*current).Close()
 	}
 	config := net.ListenConfig{Control: sockets.FreeBind}
 	config.SetMultipathTCP(false)
@@ -202,7 +202,7 @@ func listen(held *net.Listener, wanted bool, address string, handle func(*net.TC
 	if err != nil {
 		return fmt.Errorf("grants need a port that is taken: %w; free it", err)
 	}
-	*held = listener
+	*current = listener
 	go func() {
 		for {
 			switch conn, err := listener.Accept(); {

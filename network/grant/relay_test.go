@@ -113,7 +113,7 @@ func TestATakenPortIsReportedAndTriedAgain(t *testing.T) {
 	}
 }
 
-func TestStrangersWhoSayNothingKeepNoCallerOut(t *testing.T) {
+func TestSilentUnauthenticatedConnectionsKeepNoCallerOut(t *testing.T) {
 	workload := must.Get(net.Listen("tcp", "127.0.0.1:0"))
 	defer workload.Close()
 	var gateway Relay

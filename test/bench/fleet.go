@@ -24,7 +24,7 @@ import (
 const (
 	fleetUnitsPerNode = 100
 	fleetCalls        = 1000
-	fleetPatience     = 10 * time.Minute
+	fleetTimeout      = 10 * time.Minute
 )
 
 // fleet fills simulated nodes, and measures a real control with all of them connected.
@@ -58,7 +58,7 @@ func fleet(t *trial) {
 		t.record("fleet-reconnect", milliseconds(func() {
 			c.StartControl()
 			for began := time.Now(); snapshots.Load() < int64(t.Nodes); time.Sleep(10 * time.Millisecond) {
-				if time.Since(began) > fleetPatience {
+				if time.Since(began) > fleetTimeout {
 					c.Fatalf("only %d nodes have come back", snapshots.Load())
 				}
 			}

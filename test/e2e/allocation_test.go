@@ -72,9 +72,9 @@ func (h *history) record(caller int, call func() (claimStep, error)) error {
 	return err
 }
 
-// hold allocates a unit, checks that its pod knows of this caller alone and lives until the caller is done, and ends the allocation
-// somehow.
-func hold(ctx context.Context, z *lab.Zero, h *history, caller int, name string, random *rand.Rand) (revision int, _ error) {
+// useAllocation allocates a unit, checks that its pod knows of this caller alone and lives until the caller is done, and ends the
+// allocation somehow.
+func useAllocation(ctx context.Context, z *lab.Zero, h *history, caller int, name string, random *rand.Rand) (revision int, _ error) {
 	var held api.Allocation
 	var step claimStep
 	request, target := api.NewAllocation{UserData: jsontext.Value(strconv.Quote(name)), WaitSeconds: 80},
@@ -129,7 +129,7 @@ func TestSixtyFourCallersNeverShareAUnit(t *testing.T) {
 		group.Go(func() error {
 			random := rand.New(rand.NewPCG(1, uint64(caller)))
 			for round := 0; made.Load() < least || ofNew.Load() < least/4; round++ {
-				revision, err := hold(ctx, z, h, caller, fmt.Sprintf("caller-%d-%d", caller, round), random)
+				revision, err := useAllocation(ctx, z, h, caller, fmt.Sprintf("caller-%d-%d", caller, round), random)
 				if err != nil {
 					return err
 				}
@@ -155,7 +155,7 @@ func TestSixtyFourCallersNeverShareAUnit(t *testing.T) {
 	z.WaitWorkload("arena", "to settle", func(w api.Workload) bool {
 		return w.Status.State == api.WorkloadReady && w.Status.Units == 8 && w.Status.Allocated == 0
 	})
-	story(t, z, "arena", "")
+	eventSummary(t, z, "arena", "")
 	ends := map[string]int{}
 	for _, event := range z.Events("arena") {
 		if event.Type == unit.EventReleased {

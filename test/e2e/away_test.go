@@ -21,7 +21,7 @@ func TestBusyWrittenWhileTheAgentIsAwayOutranksATimeToLive(t *testing.T) {
 		asked := time.Now()
 		held := allocate(z, "arena", api.NewAllocation{TTLSeconds: int(ttl.Seconds())})
 		lapsed := time.After(ttl)
-		resume := keepAway(t, z, lab.Agent, lab.Dev)
+		resume := killAndKeepDown(t, z, lab.Agent, lab.Dev)
 		if time.Since(asked) >= ttl {
 			resume()
 			z.Delete("arena")
@@ -33,7 +33,7 @@ func TestBusyWrittenWhileTheAgentIsAwayOutranksATimeToLive(t *testing.T) {
 		resume()
 
 		z.WaitKey("arena", held.Unit.Key, "busy", func(u api.Unit) bool { return u.Busy })
-		if said := story(t, z, "arena", held.Unit.ID); strings.Contains(said, "released") {
+		if said := eventSummary(t, z, "arena", held.Unit.ID); strings.Contains(said, "released") {
 			t.Errorf("the allocation has ended: %s", said)
 		}
 		return

@@ -23,8 +23,8 @@ func versioned(name string, version int, more ...string) string {
 		`"stateful": true`, onFront)
 }
 
-// held waits until control is held, and all nodes have said what they run.
-func held(c *lab.Cluster) (review api.RestoreReview) {
+// awaitHold waits until control is held, and all nodes have said what they run.
+func awaitHold(c *lab.Cluster) (review api.RestoreReview) {
 	c.Eventually(func() error {
 		review = lab.Call(c.Zero, api.GetRestore, client.At(), api.None{})
 		if !review.Held || len(review.Silent) > 0 || len(c.Nodes) > len(lab.Call(c.Zero, api.ListNodes, client.At(), api.None{}).Nodes) {
@@ -60,7 +60,7 @@ func TestAClusterIsRestoredFromAnOldBackupAndMoved(t *testing.T) {
 	kept := serve(c.Zero, "kept", versioned("kept", 1))[0]
 	changed := serve(c.Zero, "changed", versioned("changed", 1))[0]
 	serve(c.Zero, "arena", actors("arena", `"ready"`, 1, `"pool": {"ready": 2, "max": 2}`))
-	serve(c.Zero, "db", keeper(16))
+	serve(c.Zero, "db", volumeHolder(16))
 	released := allocate(c.Zero, "arena", api.NewAllocation{})
 	contains(t, succeeds(t, c, "backup", "create", file), "Wrote")
 
@@ -80,7 +80,7 @@ func TestAClusterIsRestoredFromAnOldBackupAndMoved(t *testing.T) {
 	c.Kill(lab.Control)
 	shared := []string{"--store", database.URL(database.Create(t), "127.0.0.1")}
 	restore("restored", shared...)
-	review := held(c)
+	review := awaitHold(c)
 	equal(t, "what confirming stops", unitsOf(review.Stops), "default/changed/0 default/later/0")
 	equal(t, "the volumes that the store lacks", fmt.Sprint(review.Volumes), "[default/later.0.data]")
 	equal(t, "what has gone", unitsOf(review.Gone), "default/changed/0")
@@ -94,7 +94,7 @@ func TestAClusterIsRestoredFromAnOldBackupAndMoved(t *testing.T) {
 	equal(t, "a pod during the hold", output(t, c.Zero, "kept", kept, "echo $WORD"), "first")
 	c.Kill(lab.Control) // the hold is stored
 	c.StartControl()
-	held(c)
+	awaitHold(c)
 	equal(t, "the pods' processes during the hold", podPIDs(node.Zero), pods)
 
 	succeeds(t, c, "backup", "confirm", "--yes")
@@ -116,7 +116,7 @@ func TestAClusterIsRestoredFromAnOldBackupAndMoved(t *testing.T) {
 	}
 	refusedAs[api.Events](t,
 		api.Gone)(client.Get(t.Context(), c.Client, api.ListEvents, lab.At("arena").With("after", strconv.Itoa(lostEvents))))
-	story(t, c.Zero, "arena", "")
+	eventSummary(t, c.Zero, "arena", "")
 	revision := c.Apply(versioned("changed", 3)).Revision
 	for what, numbers := range map[string][2]int{
 		"generation": {lost.Generation, next.Generation}, "sequence": {lostEvents, c.Events("arena")[0].Sequence},
@@ -135,7 +135,7 @@ func TestAClusterIsRestoredFromAnOldBackupAndMoved(t *testing.T) {
 	c.Delete("changed")
 	c.WaitState("later", api.WorkloadReady)
 
-	// A move loses nothing, so nothing is held and no number leaps.
+	// A move loses nothing, so nothing is held and no counter skips ahead.
 	final := slices.Concat([]string{"backup", "create", file, "--final", "--key-file", key}, shared)
 	contains(t, c.CLI(append(final, "--dir", c.Dir)...).Stderr, "another control service is running")
 	pods, events := podPIDs(node.Zero), c.Events("arena")
@@ -160,7 +160,7 @@ func TestAClusterIsRestoredFromAnOldBackupAndMoved(t *testing.T) {
 	}
 	c.Dir += ".copy"
 	c.StartControl()
-	review = held(c)
+	review = awaitHold(c)
 	contains(t, review.Reason, "has seen changes that its store lacks")
 	equal(t, "what confirming stops", unitsOf(review.Stops), "default/last/0")
 	equal(t, "the pods' processes beside an old copy", podPIDs(node.Zero), pods)

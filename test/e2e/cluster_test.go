@@ -40,7 +40,7 @@ const (
 	clearWords = "words-that-must-not-cross-in-the-clear"
 )
 
-func onBack(replicas int) string {
+func onBackNodes(replicas int) string {
 	return fmt.Sprintf(`"settings": {"replicas": %d, "nodes": {"role": "back"}}`, replicas)
 }
 
@@ -142,12 +142,12 @@ func TestNoRequestFailsInARolloutAScaleDownOrADrain(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, lab.ClusterOptions{})
 	serve(c.Zero, "logs", with(workload("logs", shell("c", stay)), `"kind": "daemon"`))
-	units := serve(c.Zero, "web", with(httpd("web", httpPort), onBack(4)))
+	units := serve(c.Zero, "web", with(httpd("web", httpPort), onBackNodes(4)))
 	client := caller(c, "client", callsWeb)
 	answeredBy(t, client.Get, webURL, "web", units...)
 
 	underLoad(t, client, 2*time.Millisecond, func() {
-		serve(c.Zero, "web", with(httpd("web", httpPort, `"shm_mib": 8`), onBack(4)))
+		serve(c.Zero, "web", with(httpd("web", httpPort, `"shm_mib": 8`), onBackNodes(4)))
 		c.Scale("web", 2)
 		units = c.WaitState("web", api.WorkloadReady)
 		if units[0].Node == units[1].Node {
@@ -178,7 +178,7 @@ func TestNoRequestFailsInARolloutAScaleDownOrADrain(t *testing.T) {
 	equal(t, "daemons", len(c.WaitState("logs", api.WorkloadReady)), 3)
 }
 
-// Control runs with its real patience here. The agents are those of the caller's node, and of the only unit of solo.
+// Control runs with its real timeouts here. The agents are those of the caller's node, and of the only unit of solo.
 func TestNoRequestFailsWhileAPartIsDeadForAMinute(t *testing.T) {
 	t.Parallel()
 	var minutes sync.WaitGroup // not t.Parallel, since waiting must not take a turn from tests that work
@@ -191,7 +191,7 @@ func TestNoRequestFailsWhileAPartIsDeadForAMinute(t *testing.T) {
 func killForAMinute(t *testing.T, part string) {
 	c := startCluster(t, lab.ClusterOptions{})
 	c.Apply(with(httpd("solo", httpPort), `"settings": {"nodes": {"zone": "a"}}`))
-	units := serve(c.Zero, "web", with(httpd("web", httpPort), onBack(2)))
+	units := serve(c.Zero, "web", with(httpd("web", httpPort), onBackNodes(2)))
 	solo := c.WaitState("solo", api.WorkloadReady)[0]
 	client := caller(c, "client", callsWeb, `{"workload": "solo", "port": "http"}`)
 	urls := []string{webURL, "http://solo:8080/", "http://" + solo.Key + ".solo:8080/"}
@@ -229,8 +229,8 @@ func TestSilentReturningAndForgottenNodes(t *testing.T) {
 	c := startCluster(t, lab.ClusterOptions{ControlFlags: []string{"--silent-after", "4s", "--abandoned-after", "7s",
 		"--certificate-lifetime", "3s"}})
 	gone, stays := c.Nodes[1], c.Nodes[2]
-	c.Apply(with(httpd("db", httpPort), `"stateful": true`, onBack(2)))
-	units := serve(c.Zero, "web", with(httpd("web", httpPort), onBack(2)))
+	c.Apply(with(httpd("db", httpPort), `"stateful": true`, onBackNodes(2)))
+	units := serve(c.Zero, "web", with(httpd("web", httpPort), onBackNodes(2)))
 	db := unitOn(c.WaitState("db", api.WorkloadReady), gone)
 	client := caller(c, "client", callsWeb, `{"workload": "db", "port": "http"}`)
 	answeredBy(t, client.Get, webURL, "web", units...)

@@ -30,8 +30,8 @@ import (
 	"github.com/zero/zero/test/lab/sealed"
 )
 
-// conform runs the suite outside the repository, with no time limit but the suite's own.
-func conform(t *testing.T, z *lab.Zero, args ...string) (stdout string, code int) {
+// runConformance runs the suite outside the repository, with no time limit but the suite's own.
+func runConformance(t *testing.T, z *lab.Zero, args ...string) (stdout string, code int) {
 	t.Helper()
 	cmd := z.Command(append([]string{"conformance"}, args...)...)
 	cmd.Dir = "/"
@@ -50,8 +50,8 @@ func decoded[T any](t *testing.T, text string) (value T) {
 	return value
 }
 
-// belongings is all that control holds and that the suite might leave.
-func belongings(z *lab.Zero) string {
+// inventory is all that control holds and that the suite might leave.
+func inventory(z *lab.Zero) string {
 	text := z.CLI("namespace", "list", "--json").Stdout + z.CLI("image", "list", "--json").Stdout
 	var nodes api.Nodes
 	_ = json.Unmarshal([]byte(z.CLI("node", "list", "--json").Stdout), &nodes)
@@ -64,8 +64,8 @@ func belongings(z *lab.Zero) string {
 func TestTheSuitePassesOnOneNodeAndLeavesNothing(t *testing.T) {
 	t.Parallel()
 	z := lab.Start(t, lab.Options{})
-	before, junit := belongings(z), filepath.Join(z.Host.Dir, "junit.xml")
-	text, code := conform(t, z, "--slow", "20", "--junit", junit)
+	before, junit := inventory(z), filepath.Join(z.Host.Dir, "junit.xml")
+	text, code := runConformance(t, z, "--slow", "20", "--junit", junit)
 	equal(t, "exit status", code, 0)
 	contains(t, text, "12 of 12 checks passed", "time bounds widened 20 times", "a connection to a stopped unit, slowest: ",
 		"ms (at most 10000)")
@@ -77,7 +77,7 @@ func TestTheSuitePassesOnOneNodeAndLeavesNothing(t *testing.T) {
 	if err := xml.Unmarshal(written, &suite); err != nil || len(suite.Cases) != 12 || suite.Failures != 0 {
 		t.Errorf("%v in %s", err, written)
 	}
-	equal(t, "after a run", belongings(z), before)
+	equal(t, "after a run", inventory(z), before)
 
 	node := decoded[api.Nodes](t, z.CLI("node", "list", "--json").Stdout).Nodes[0].Name
 	cmd := z.Command("conformance", "--slow", "20", "--node", node, "--run", "drain")
@@ -97,7 +97,7 @@ func TestTheSuitePassesOnOneNodeAndLeavesNothing(t *testing.T) {
 	lab.Signal(t, cmd.Process.Pid, syscall.SIGINT)
 	_ = cmd.Wait()
 	equal(t, "exit status after Ctrl-C", cmd.ProcessState.ExitCode(), 130)
-	equal(t, "after Ctrl-C", belongings(z), before)
+	equal(t, "after Ctrl-C", inventory(z), before)
 	equal(t, "pods' processes", len(z.PodProcesses()), 0)
 
 	for flag, want := range map[string]string{"--run=absent": "fast-refusal", "--run=(": "regular expression", "--slow=0.5": "from 1",
@@ -113,8 +113,8 @@ func TestTheSuitePassesOnOneNodeAndLeavesNothing(t *testing.T) {
 func TestTheSuitePassesOnThreeNodesAndPostgreSQL(t *testing.T) {
 	t.Parallel()
 	c := lab.StartCluster(t, lab.ClusterOptions{PostgreSQL: true, Nodes: [][]string{nil, nil, nil}})
-	before := belongings(c.Zero)
-	text, code := conform(t, c.Zero, "--slow", "20", "--json")
+	before := inventory(c.Zero)
+	text, code := runConformance(t, c.Zero, "--slow", "20", "--json")
 	report := decoded[conformance.Report](t, text)
 	equal(t, "the report", fmt.Sprint(code, report.Passed, len(report.Checks), report.Nodes, report.Slow), "0 true 12 [n1 n2 n3] 20")
 	contains(t, fmt.Sprint(report.Checks), "nodes that call: 3")
@@ -126,12 +126,12 @@ func TestTheSuitePassesOnThreeNodesAndPostgreSQL(t *testing.T) {
 		}
 		x.pass()
 	})
-	_, code = conform(t, c.Zero, "--slow", "20", "--config", config, "--node", "n3", "--run", "^variables$")
+	_, code = runConformance(t, c.Zero, "--slow", "20", "--config", config, "--node", "n3", "--run", "^variables$")
 	equal(t, "exit status with --node", code, 0)
 	for node := range nodes.Range {
 		equal(t, "a pod's node", node, "n3")
 	}
-	equal(t, "after both runs", belongings(c.Zero), before)
+	equal(t, "after both runs", inventory(c.Zero), before)
 }
 
 // exchange is a request to the API that a proxy has caught.
@@ -215,7 +215,7 @@ func processOfUnit(z *lab.Zero, u api.Unit) (pid int) {
 func TestEachBrokenGuaranteeFailsItsCheck(t *testing.T) {
 	t.Parallel()
 	z := lab.Start(t, lab.Options{})
-	before := belongings(z)
+	before := inventory(z)
 	plant := func(t *testing.T, chain, rule string) {
 		lab.Shell(t, z.Host, fmt.Sprintf("nft 'add table ip planted; add chain ip planted c { %s; }; add rule ip planted c %s'",
 			chain, rule))
@@ -301,11 +301,11 @@ func TestEachBrokenGuaranteeFailsItsCheck(t *testing.T) {
 	} {
 		t.Run(c.check, func(t *testing.T) {
 			z := z.For(t)
-			text, code := conform(t, z, "--json", "--slow", "4", "--run", c.check, "--config", behindProxy(t, z, c.breakIt(t, z)))
+			text, code := runConformance(t, z, "--json", "--slow", "4", "--run", c.check, "--config", behindProxy(t, z, c.breakIt(t, z)))
 			report := decoded[conformance.Report](t, text)
 			equal(t, "the outcome", fmt.Sprint(code, report.Passed, len(report.Checks), report.Error), "1 false 1")
 			contains(t, fmt.Sprint(report.Checks), c.failure)
-			equal(t, "after a failure", belongings(z), before)
+			equal(t, "after a failure", inventory(z), before)
 		})
 	}
 }

@@ -48,8 +48,8 @@ func inState(state api.UnitState) func(api.Unit) bool {
 	return func(u api.Unit) bool { return u.State == state }
 }
 
-// story gives a unit's events in a few words each, having held the whole log to the contract.
-func story(t *testing.T, z *lab.Zero, name, unitID string) string {
+// eventSummary gives a unit's events in a few words each, having held the whole log to the contract.
+func eventSummary(t *testing.T, z *lab.Zero, name, unitID string) string {
 	t.Helper()
 	var words []string
 	events := z.Events(name)
@@ -76,7 +76,7 @@ func TestEveryVariableFileAndSignal(t *testing.T) {
 
 	for way, signal := range map[string]func(*testing.T, api.Unit, unit.Signal, string){
 		"file": func(t *testing.T, u api.Unit, signal unit.Signal, value string) {
-			provoke(z.For(t), "file", u, "actor", fmt.Sprintf("printf %q >/zaroz/signals/%s", value, signal))
+			execToExit(z.For(t), "file", u, "actor", fmt.Sprintf("printf %q >/zaroz/signals/%s", value, signal))
 		},
 		"socket": func(t *testing.T, u api.Unit, signal unit.Signal, value string) {
 			member := map[unit.Signal]string{unit.Accepting: "accepting", unit.Release: "generation"}[signal]
@@ -155,7 +155,7 @@ func TestEveryVariableFileAndSignal(t *testing.T) {
 			equal(t, "generation", allocate(z, way, api.NewAllocation{}).Generation, 2)
 			signal(t, u, unit.Shutdown, "")
 			z.WaitUnits(way, "to have replaced its unit", func(units []api.Unit) bool { return len(units) == 1 && units[0].ID != u.ID })
-			equal(t, "events", story(t, z, way, u.ID),
+			equal(t, "events", eventSummary(t, z, way, u.ID),
 				"created started ready accepting_changed accepting_changed busy idle updated allocated released:release "+
 					"allocated released:shutdown draining:shutdown unready exited stopped:shutdown deleted")
 		})
@@ -216,7 +216,7 @@ func TestKeyedUnitsStartStopAndIdle(t *testing.T) {
 	contains(t, cli("unit stop box alice"), "draining")
 	z.WaitKey("box", "alice", "waiting", func(u api.Unit) bool { return strings.Contains(u.Reason, "while it is busy") })
 	cli("unit delete box alice --yes --wait --drain-timeout 0s")
-	equal(t, "events", story(t, z, "box", first.ID), "created started ready updated idle draining:idle unready exited stopped:idle "+
+	equal(t, "events", eventSummary(t, z, "box", first.ID), "created started ready updated idle draining:idle unready exited stopped:idle "+
 		"started ready busy draining:stop draining:stop unready exited idle stopped:stop deleted")
 	contains(t, cli("events box --after 1"), "alice  unit.deleted")
 }
@@ -236,7 +236,7 @@ func TestADrainWaitsForProtectedUnitsThroughRestarts(t *testing.T) {
 	told := z.WaitShown(match, "to be told", func(s unit.SignalResponse) bool { return s.State.Draining }).State
 	equal(t, "reason", told.Reason, "rollout")
 
-	resume := keepAway(t, z, lab.Agent, lab.Dev)
+	resume := killAndKeepDown(t, z, lab.Agent, lab.Dev)
 	z.Kill(lab.Control)
 	resume()
 	proveAlive(z, "after-restarts")
@@ -246,20 +246,20 @@ func TestADrainWaitsForProtectedUnitsThroughRestarts(t *testing.T) {
 	lapsing := allocate(z, "arena", api.NewAllocation{TTLSeconds: 1})
 	equal(t, "the revision that is allocated", lapsing.Unit.Revision, 2)
 	z.Eventually(func() error {
-		if said := story(t, z, "arena", lapsing.Unit.ID); !strings.Contains(said, "allocated released:ttl") {
+		if said := eventSummary(t, z, "arena", lapsing.Unit.ID); !strings.Contains(said, "allocated released:ttl") {
 			return fmt.Errorf("its events are %s", said)
 		}
 		return nil
 	})
 
-	provoke(z, "arena", worker, "actor", "touch /zaroz/signals/idle")
+	execToExit(z, "arena", worker, "actor", "touch /zaroz/signals/idle")
 	lab.Call(z, api.StopUnit, lab.At("arena", match.Key), api.UnitStop{DrainTimeoutSeconds: new(1)})
 	z.WaitUnits("arena", "to have only new units", func(units []api.Unit) bool {
 		return !slices.ContainsFunc(units, func(u api.Unit) bool { return u.Revision == 1 })
 	})
-	equal(t, "the busy unit", story(t, z, "arena", worker.ID),
+	equal(t, "the busy unit", eventSummary(t, z, "arena", worker.ID),
 		"created started ready busy draining:rollout idle unready exited stopped:rollout deleted")
-	equal(t, "the allocated unit", story(t, z, "arena", match.ID),
+	equal(t, "the allocated unit", eventSummary(t, z, "arena", match.ID),
 		"created started ready allocated draining:rollout idle draining:rollout unready exited released:stop stopped:rollout deleted")
 }
 

@@ -138,7 +138,7 @@ func TestUnitsOnThreeNodes(t *testing.T) {
 	contains(t, c.WaitKey("arena", "alice", "lost", inState(api.UnitLost)).Reason, "zero node forget")
 	c.NodeOf(lost).StartAgent()
 	equal(t, "the keyed unit's pod", c.WaitKey("arena", "alice", "back", inState(api.UnitReady)).Pod, keyed.Pod)
-	contains(t, story(t, c.Zero, "arena", keyed.ID), "ready lost ready")
+	contains(t, eventSummary(t, c.Zero, "arena", keyed.ID), "ready lost ready")
 	told := c.NodeOf(lost).WaitShown(lost, "to be told", func(s unit.SignalResponse) bool { return s.State.Draining })
 	equal(t, "the allocated unit", fmt.Sprint(told.State.Reason, " ", told.Allocation != nil), "replaced true")
 }

@@ -118,7 +118,7 @@ func TestTheMatchmakerSendsAPlayerToAGameServer(t *testing.T) {
 		}
 	}
 	c.Eventually(func() error {
-		if said := story(t, c.Zero, "games/arena", server.ID); !strings.Contains(said, "allocated busy released:release idle") {
+		if said := eventSummary(t, c.Zero, "games/arena", server.ID); !strings.Contains(said, "allocated busy released:release idle") {
 			return fmt.Errorf("the server's events are %s", said)
 		}
 		return nil
@@ -192,7 +192,7 @@ func TestTeeworldsAnswersThroughARolloutUntilItShutsDown(t *testing.T) {
 	c.WaitUnits("teeworlds", "to lose the old unit", func(units []api.Unit) bool {
 		return !slices.ContainsFunc(units, func(u api.Unit) bool { return u.ID == match.ID })
 	})
-	contains(t, story(t, c.Zero, "teeworlds", match.ID), "ready allocated draining:rollout released:shutdown")
+	contains(t, eventSummary(t, c.Zero, "teeworlds", match.ID), "ready allocated draining:rollout released:shutdown")
 	if _, _, err := teeworldsInfo(dial(match)); !errors.Is(err, syscall.ECONNREFUSED) {
 		t.Errorf("after the shutdown, its port gives %v", err)
 	}

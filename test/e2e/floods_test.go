@@ -15,7 +15,7 @@ import (
 	"github.com/zero/zero/test/lab"
 )
 
-// floodMiB is three times what control may hold for a session or for strangers, since Go frees garbage only once its heap has doubled.
+// floodMiB is three times what control may hold for a session or before a login, since Go frees garbage only once its heap has doubled.
 const floodMiB = 768
 
 // flood starts a report, and repeats a piece of it until its session ends.
@@ -62,7 +62,7 @@ func TestANodesReportsCostControlBoundedMemory(t *testing.T) {
 	equal(t, "control's process", z.PID(lab.Control), before)
 }
 
-func TestStrangersCostControlBoundedMemory(t *testing.T) {
+func TestUnauthenticatedConnectionsCostControlBoundedMemory(t *testing.T) {
 	z := start(t)
 	before := z.PID(lab.Control)
 	capMemory(t, before, floodMiB)

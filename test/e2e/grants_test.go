@@ -51,8 +51,8 @@ func echoes(conn net.Conn) error {
 	return nil
 }
 
-// talk waits until a pod has a connection that echoes.
-func talk(t *testing.T, pod *lab.Pod, address string) net.Conn {
+// dialEcho waits until a pod has a connection that echoes.
+func dialEcho(t *testing.T, pod *lab.Pod, address string) net.Conn {
 	t.Helper()
 	conn, err := dialUntil(t, pod, address, time.Now().Add(lab.Timeout))
 	if err != nil {
@@ -82,7 +82,7 @@ func TestAGrantLetsOneWorkloadOfAnotherClusterReachOnePort(t *testing.T) {
 		return with(workload(name, shell("c", "nc -ll -p 5001 -e cat & nc -ll -p 5000 -e cat & "+stay,
 			`"readiness": {"tcp": {"port": 5000}}`), append(more, listens)...), where)
 	}
-	db := owner.Pod(serve(owner.Zero, "db", echo("db", onBack(1)))[0])
+	db := owner.Pod(serve(owner.Zero, "db", echo("db", onBackNodes(1)))[0])
 	identity := strings.TrimSpace(succeeds(t, other, "grant", "identity"))
 	offer := func(name, to string, more ...string) string {
 		return strings.TrimSpace(succeeds(t, owner,
@@ -97,21 +97,21 @@ func TestAGrantLetsOneWorkloadOfAnotherClusterReachOnePort(t *testing.T) {
 
 	given := offer("for-shop", identity+"/default/shop")
 	contains(t, succeeds(t, other, "grant", "accept", "billing", given), "default/db")
-	open := talk(t, shop, "billing:5000")
+	open := dialEcho(t, shop, "billing:5000")
 	address := open.RemoteAddr().(*net.TCPAddr).IP.String()
 	contains(t, succeeds(t, owner, "grant", "list"), "for-shop", "active", identity[:8]+"/default/shop", gatewayAddress+":7445")
 
 	// A stranger's greeting of 16 KiB comes a byte at a time, beside all that follows.
-	slow := door{"the gateway", "\x16\x03\x01\x40\x00", func() (net.Conn, error) {
+	slow := apiEndpoint{"the gateway", "\x16\x03\x01\x40\x00", func() (net.Conn, error) {
 		return other.Host.Dial(t.Context(), "tcp", gatewayAddress+":7445")
 	}}
-	var dripping sync.WaitGroup
-	defer dripping.Wait()
+	var slowSenders sync.WaitGroup
+	defer slowSenders.Wait()
 	greeting := slow.open(t)
-	dripping.Go(func() { slow.drip(t, greeting, "Slow: a") })
+	slowSenders.Go(func() { slow.sendSlowly(t, greeting, "Slow: a") })
 
 	t.Run("a long stream, closed one way first", func(t *testing.T) {
-		conn, sent := talk(t, shop, "billing.default.zero.internal:5000"), make([]byte, 4<<20)
+		conn, sent := dialEcho(t, shop, "billing.default.zero.internal:5000"), make([]byte, 4<<20)
 		_, _ = rand.Read(sent)
 		go func() {
 			_, _ = conn.Write(sent)
@@ -175,14 +175,14 @@ func TestAGrantLetsOneWorkloadOfAnotherClusterReachOnePort(t *testing.T) {
 			c.Kill(lab.Control)
 			c.Nodes[0].Kill(lab.Agent)
 		}
-		if err := errors.Join(echoes(open), echoes(talk(t, shop, "billing:5000"))); err != nil {
+		if err := errors.Join(echoes(open), echoes(dialEcho(t, shop, "billing:5000"))); err != nil {
 			t.Fatal(err)
 		}
 		owner.Nodes[0].Kill(lab.Keeper)
 		reset(t, open, nil)
 		owner.Nodes[0].StartAgent()
 		other.Nodes[0].StartAgent()
-		open = talk(t, shop, "billing:5000")
+		open = dialEcho(t, shop, "billing:5000")
 		for _, c := range []*lab.Cluster{owner, other} {
 			c.StartControl()
 			c.WaitNode(c.Nodes[0], api.NodeReady)
@@ -192,7 +192,7 @@ func TestAGrantLetsOneWorkloadOfAnotherClusterReachOnePort(t *testing.T) {
 		}
 	})
 	t.Run("revocation", func(t *testing.T) {
-		open := talk(t, shop, "billing:5000")
+		open := dialEcho(t, shop, "billing:5000")
 		contains(t, succeeds(t, owner, "grant", "revoke", "for-shop"), "Revoked")
 		reset(t, open, nil)
 		conn, err := shop.Dial(t.Context(), "tcp", "billing:5000")
@@ -204,12 +204,12 @@ func TestAGrantLetsOneWorkloadOfAnotherClusterReachOnePort(t *testing.T) {
 		reset(t, conn, err)
 		succeeds(t, other, "grant", "revoke", "billing")
 		succeeds(t, other, "grant", "accept", "billing", again)
-		open = talk(t, shop, "billing:5000")
+		open = dialEcho(t, shop, "billing:5000")
 		succeeds(t, other, "grant", "revoke", "billing")
 		reset(t, open, nil)
 	})
 	owner.Delete("db")
-	serve(owner.Zero, "db", echo("db", onBack(0)))
+	serve(owner.Zero, "db", echo("db", onBackNodes(0)))
 	equal(t, "the grant of a deleted workload", lab.Call(owner.Zero, api.ListGrants, client.At("default"), api.None{}).Grants[1].State,
 		"broken")
 }

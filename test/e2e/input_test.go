@@ -43,13 +43,13 @@ func capMemory(t *testing.T, pid int, mib uint64) {
 	}
 }
 
-// door is a place at which Zero takes requests. Its start is a request's line and headers, without their end.
-type door struct {
+// apiEndpoint is a place at which Zero takes requests. Its start is a request's line and headers, without their end.
+type apiEndpoint struct {
 	name, start string
 	dial        func() (net.Conn, error)
 }
 
-func (d door) open(t *testing.T) net.Conn {
+func (d apiEndpoint) open(t *testing.T) net.Conn {
 	conn, err := d.dial()
 	if err != nil {
 		t.Fatalf("%s: %v", d.name, err)
@@ -60,7 +60,7 @@ func (d door) open(t *testing.T) net.Conn {
 }
 
 // refuses sends the rest of a request, and then a piece a number of times. Zero must refuse it, or hang up.
-func (d door) refuses(t *testing.T, what, rest, piece string, times int) {
+func (d apiEndpoint) refuses(t *testing.T, what, rest, piece string, times int) {
 	conn := d.open(t)
 	defer conn.Close()
 	go func() {
@@ -78,8 +78,8 @@ func (d door) refuses(t *testing.T, what, rest, piece string, times int) {
 // bodyTimeout is the longest that Zero waits for a body, or for more of an archive.
 const bodyTimeout = time.Minute
 
-// drip sends the start of a header or a body, and then a blank at a time, until Zero hangs up.
-func (d door) drip(t *testing.T, conn net.Conn, rest string) {
+// sendSlowly sends the start of a header or a body, and then a blank at a time, until Zero hangs up.
+func (d apiEndpoint) sendSlowly(t *testing.T, conn net.Conn, rest string) {
 	_ = conn.SetDeadline(time.Now().Add(bodyTimeout + lab.Timeout))
 	_, err := io.WriteString(conn, d.start+rest)
 	for ; err == nil; time.Sleep(200 * time.Millisecond) {
@@ -114,7 +114,7 @@ func TestBadRequestsAreRefusedInBoundedMemoryAndTime(t *testing.T) {
 		return line + " HTTP/1.1\r\nHost: zero\r\nAuthorization: Bearer " + token + "\r\n"
 	}
 	const app = "POST /v1/namespaces/default/workloads/app"
-	doors := []door{
+	endpoints := []apiEndpoint{
 		{"a plan", request(app+"/plan", config.Token), control},
 		{"a join", request("POST "+link.JoinPath, ""), control},
 		{"a standby's join", request("POST "+link.KeyPath, ""), control},
@@ -123,24 +123,24 @@ func TestBadRequestsAreRefusedInBoundedMemoryAndTime(t *testing.T) {
 		{"the node's metrics", request("POST /metrics", ""), plain("127.0.0.1:9100")},
 		{"control's metrics", request("POST /metrics", ""), plain("127.0.0.1:9101")},
 	}
-	var dripping sync.WaitGroup
-	defer dripping.Wait()
+	var slowSenders sync.WaitGroup
+	defer slowSenders.Wait()
 	mebibyte, sized := strings.Repeat("a", 1<<20), func(body string) string {
 		return fmt.Sprintf("Content-Length: %d\r\n\r\n%s", len(body), body)
 	}
-	pushing := door{"a push", request(api.PushImage.Method+" "+api.PushImage.Path, config.Token), control}
+	pushing := apiEndpoint{"a push", request(api.PushImage.Method+" "+api.PushImage.Path, config.Token), control}
 	stalled := pushing.open(t)
-	dripping.Go(func() {
+	slowSenders.Go(func() {
 		_ = stalled.SetDeadline(time.Now().Add(2*bodyTimeout + lab.Timeout))
 		_, _ = io.WriteString(stalled, pushing.start+"Content-Length: 1000000\r\n\r\nsome")
 		if answer, err := io.ReadAll(stalled); err != nil || !bytes.HasPrefix(answer, []byte("HTTP/1.1 4")) {
 			t.Errorf("a push that stalls: %s, %v", answer, err)
 		}
 	})
-	for _, d := range doors {
+	for _, d := range endpoints {
 		for _, rest := range []string{"Slow: a", "Content-Length: 1000\r\n\r\n{"} {
 			slow := d.open(t)
-			dripping.Go(func() { d.drip(t, slow, rest) })
+			slowSenders.Go(func() { d.sendSlowly(t, slow, rest) })
 		}
 		for range 4 {
 			// This one promises the most that a body may have, and sends next to none of it.
@@ -158,7 +158,7 @@ func TestBadRequestsAreRefusedInBoundedMemoryAndTime(t *testing.T) {
 	}
 
 	// A pod may open many connections, so what it may send on each is little.
-	asPod := door{"a pod's API", request("PATCH /v1/namespaces/default/workloads/app/units/"+actor.Key, podToken), plain(portal)}
+	asPod := apiEndpoint{"a pod's API", request("PATCH /v1/namespaces/default/workloads/app/units/"+actor.Key, podToken), plain(portal)}
 	asPod.refuses(t, "a valid body of 1 MiB", sized("{}"+strings.Repeat(" ", 1<<20)), "", 0)
 
 	// Others are served meanwhile.

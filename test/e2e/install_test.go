@@ -49,7 +49,7 @@ func TestTheTarballRunsAWorkloadAndIsUpgradedUnderIt(t *testing.T) {
 	sleeper, keeper := processOf(z, "999"), z.PID(lab.Keeper)
 	z.WaitUnit("job", "to run", func(u api.Unit) bool { return u.State == api.UnitReady })
 
-	release := keepAway(t, z, lab.Agent, lab.Dev)
+	release := killAndKeepDown(t, z, lab.Agent, lab.Dev)
 	runScript(t, `kill -KILL $2; cd "$1"; for program in zero* containerd*; do cp $program next; echo >>next; mv next $program; done`,
 		programs, fmt.Sprint(sleeper.PID))
 	z.Eventually(func() error {
@@ -132,7 +132,7 @@ func TestServicesReportToSystemdAndKeepTheirDaemonsApart(t *testing.T) {
 		cgroups, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", z.PID(part)))
 		equal(t, string(part)+" has a cgroup apart", strings.Contains(string(cgroups), ".daemons"), apart)
 	}
-	release := keepAway(t, z, lab.Control, lab.Dev)
+	release := killAndKeepDown(t, z, lab.Control, lab.Dev)
 	hear("STATUS=No session with control: cannot reach control")
 	release()
 	z.Stop()
@@ -143,8 +143,8 @@ func TestServicesReportToSystemdAndKeepTheirDaemonsApart(t *testing.T) {
 	}
 }
 
-// examine runs zero doctor after a script, and gives each check's outcome and detail.
-func examine(t *testing.T, host *sealed.Host, script string, flags ...string) (checks map[string]string, passed bool) {
+// runDoctor runs zero doctor after a script, and gives each check's outcome and detail.
+func runDoctor(t *testing.T, host *sealed.Host, script string, flags ...string) (checks map[string]string, passed bool) {
 	t.Helper()
 	text, failure := host.Command("sh", append([]string{"-ec", script + `; exec "$0" doctor --json "$@"`, lab.Program(t), "--dir",
 		host.Dir + "/disk/node"}, flags...)...).Output()
@@ -165,7 +165,7 @@ func TestDoctorPassesAFitMachineAndLeavesNothing(t *testing.T) {
 	t.Parallel()
 	host := lab.NewHost(t)
 	before, _ := lab.HostResources(host)
-	checks, passed := examine(t, host, "true")
+	checks, passed := runDoctor(t, host, "true")
 	equal(t, fmt.Sprint("passed, with ", checks), passed, true)
 	for _, check := range []string{"kernel", "cgroups", "user namespaces", "ID-mapped mounts", "OCI runtime", "nftables",
 		"forwarding", "firewall", "ports", "writable layers"} {
@@ -187,7 +187,7 @@ func TestDoctorNamesEveryFaultWithItsFix(t *testing.T) {
 	}
 	defer taken.Close()
 	// ramfs has no size, and cannot be ID-mapped.
-	checks, passed := examine(t, host, `mkdir `+host.Dir+`/disk; mount -t ramfs none `+host.Dir+`/disk; ip route add 10.208.5.0/24 dev lo
+	checks, passed := runDoctor(t, host, `mkdir `+host.Dir+`/disk; mount -t ramfs none `+host.Dir+`/disk; ip route add 10.208.5.0/24 dev lo
 		nft 'add table inet wall; add chain inet wall through { type filter hook forward priority 0; policy drop; }'`,
 		"--oci-runtime", "/bin/false")
 	equal(t, "passed", passed, false)

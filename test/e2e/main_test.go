@@ -61,8 +61,8 @@ func output(t *testing.T, z *lab.Zero, name string, unit api.Unit, script string
 	return strings.TrimSpace(result.Stdout)
 }
 
-// provoke runs a script that makes its container end, perhaps before the script's own result is known.
-func provoke(z *lab.Zero, name string, unit api.Unit, container, script string) {
+// execToExit runs a script that makes its container end, perhaps before the script's own result is known.
+func execToExit(z *lab.Zero, name string, unit api.Unit, container, script string) {
 	z.CLI("exec", name, "--unit", unit.Key, "--container", container, "--", "sh", "-c", script)
 }
 

@@ -19,7 +19,7 @@ func TestAUnitMovesWithItsDataAndNeverRunsTwice(t *testing.T) {
 			return u.State == state && strings.Contains(u.Reason, reason)
 		})
 	}
-	unit := serve(z, "db", keeper(16))[0]
+	unit := serve(z, "db", volumeHolder(16))[0]
 	first := c.NodeOf(unit)
 	others := slices.DeleteFunc(slices.Clone(c.Nodes), func(n *lab.Node) bool { return n == first })
 	second, third := others[0], others[1]

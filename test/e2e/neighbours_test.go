@@ -37,13 +37,13 @@ func TestBadNeighboursHurtOnlyThemselves(t *testing.T) {
 	z := startActors(t)
 	calm := serve(z, "calm", actors("calm", `"ready"`, 1, "", `"connects": [{"workload": "calm", "port": "http"}]`))[0]
 	before := daemons(z)
-	const impatient = `"drain_timeout_seconds": 0`
+	const noDrain = `"drain_timeout_seconds": 0`
 	began := time.Now()
-	z.Apply(actors("noisy", `"ready", "noisy"`, 1, impatient))
+	z.Apply(actors("noisy", `"ready", "noisy"`, 1, noDrain))
 	for name, misdeed := range misdeeds {
 		z.Apply(with(workload(name, shell("c", misdeed.script, `"stop": {"signal": "SIGKILL"}`,
 			`"limits": {"cpu": 0.05, "memory_mib": 32, "processes": 24, "disk_mib": 16, "log_mib": 1}`), `"policy": {}, "shm_mib": 2`),
-			`"settings": {`+impatient+`}`))
+			`"settings": {`+noDrain+`}`))
 	}
 	noisy := z.WaitState("noisy", api.WorkloadReady)[0]
 	for name, misdeed := range misdeeds {
@@ -82,7 +82,7 @@ func TestBadNeighboursHurtOnlyThemselves(t *testing.T) {
 
 	z.Signal(noisy, unit.Accepting, "false")
 	z.Eventually(func() error {
-		if !strings.Contains(story(t, z, "noisy", noisy.ID), "accepting") {
+		if !strings.Contains(eventSummary(t, z, "noisy", noisy.ID), "accepting") {
 			return fmt.Errorf("the last word of the pod that flapped has no event")
 		}
 		return nil
@@ -95,7 +95,7 @@ func TestBadNeighboursHurtOnlyThemselves(t *testing.T) {
 	}
 	now := z.Units("calm")[0]
 	equal(t, "the neighbour's pod and restarts", fmt.Sprint(now.Pod, now.Containers[0].Restarts), fmt.Sprint(calm.Pod, 0))
-	equal(t, "the neighbour was unready", strings.Contains(story(t, z, "calm", calm.ID), "unready"), false)
+	equal(t, "the neighbour was unready", strings.Contains(eventSummary(t, z, "calm", calm.ID), "unready"), false)
 	equal(t, "Zero's processes", daemons(z), before)
 	equal(t, "the node", lab.Call(z, api.GetNode, client.At("dev"), api.None{}).State, api.NodeReady)
 }

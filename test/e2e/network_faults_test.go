@@ -19,7 +19,7 @@ import (
 // The forger is given another's address, which a pod's own processes have no capability to take.
 func testForgedSources(t *testing.T, c *lab.Cluster, _ *lab.Pod) {
 	target := c.Pod(serve(c.Zero, "sink",
-		with(workload("sink", shell("c", stay), `"listens": [{"name": "udp", "port": 7777, "protocol": "udp"}]`), onBack(1)))[0])
+		with(workload("sink", shell("c", stay), `"listens": [{"name": "udp", "port": 7777, "protocol": "udp"}]`), onBackNodes(1)))[0])
 	owner, forger := caller(c, "owner", `{"workload": "sink", "port": "udp"}`), caller(c, "forger")
 	lab.Shell(t, c.Nodes[0].Host, "for f in /proc/sys/net/ipv4/conf/*/rp_filter; do echo 0 >$f; done")
 	sink := listenUDP(t, target, ":7777")
@@ -58,7 +58,7 @@ func listenUDP(t *testing.T, pod *lab.Pod, address string) *net.UDPConn {
 func testLinkLocal(t *testing.T, c *lab.Cluster, _ *lab.Pod) {
 	const address = "169.254.7.7" // given to the lab's own outside host
 	lab.Shell(t, c.Host, "ip address add "+address+"/32 dev lo")
-	tellAddress(t, c.Host, address+":84")
+	serveClientAddress(t, c.Host, address+":84")
 	if _, err := lab.Get(t.Context(), c.Nodes[0].Host, "http://"+address+":84"); err != nil {
 		t.Fatalf("the node itself: %v", err)
 	}
@@ -72,7 +72,7 @@ func testLateTarget(t *testing.T, c *lab.Cluster, _ *lab.Pod) {
 	for range 2 {
 		refused(t, early, "late:8080")
 		statusSays(c, []string{"early"}, "there is no workload of this name")
-		unit := serve(c.Zero, "late", with(httpd("late", httpPort, `"connects": [`+calls+`]`), onBack(1)))[0]
+		unit := serve(c.Zero, "late", with(httpd("late", httpPort, `"connects": [`+calls+`]`), onBackNodes(1)))[0]
 		answeredBy(t, early.Get, "http://late:8080/", "late", unit)
 		answeredBy(t, c.Pod(unit).Get, "http://late:8080/", "late", unit)
 		if shown := succeeds(t, c, "status", "early"); strings.Contains(shown, "add to pod.connects") {

@@ -20,7 +20,7 @@ import (
 func TestTheNetworkOfThreeNodes(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, lab.ClusterOptions{MTU: 1300, Prepare: "iptables -P FORWARD DROP"})
-	units := serve(c.Zero, "web", with(httpd("web", httpPort+`, {"name": "admin", "port": 9090}`), onBack(2)))
+	units := serve(c.Zero, "web", with(httpd("web", httpPort+`, {"name": "admin", "port": 9090}`), onBackNodes(2)))
 	client := caller(c, "client", callsWeb)
 	answeredBy(t, client.Get, webURL, "web", units...)
 	for _, test := range []struct {
@@ -78,7 +78,7 @@ func testRefusals(t *testing.T, c *lab.Cluster, client *lab.Pod) {
 	statusSays(c, []string{"client"}, `{"workload": "web", "port": "admin"}`, "web:22/tcp, 1 attempt: add the port to the listens of web")
 	statusSays(c, nil, "refused: see `zero status stranger`")
 
-	c.Apply(with(httpd("idle", httpPort), onBack(0)))
+	c.Apply(with(httpd("idle", httpPort), onBackNodes(0)))
 	stranger = caller(c, "stranger", callsWeb, `{"workload": "idle", "port": "http"}`)
 	answeredBy(t, stranger.Get, webURL, "web", c.Units("web")...)
 	refused(t, stranger, "idle:8080")
@@ -89,7 +89,7 @@ func testNamespaces(t *testing.T, c *lab.Cluster, _ *lab.Pod) {
 	succeeds(t, c, "namespace", "create", "billing")
 	ledger := func(from string) api.Unit {
 		return serve(c.Zero, "billing/ledger",
-			with(httpd("ledger", `{"name": "http", "port": 8080, "from": [`+from+`]}`), `"namespace": "billing"`, onBack(1)))[0]
+			with(httpd("ledger", `{"name": "http", "port": 8080, "from": [`+from+`]}`), `"namespace": "billing"`, onBackNodes(1)))[0]
 	}
 	unit := ledger(`{"namespace": "default", "workload": "other"}`)
 	shop := caller(c, "shop", `{"workload": "ledger", "namespace": "billing", "port": "http"}`)
@@ -99,8 +99,8 @@ func testNamespaces(t *testing.T, c *lab.Cluster, _ *lab.Pod) {
 	answeredBy(t, shop.Get, "http://"+address, "ledger", ledger(`{"namespace": "default", "workload": "shop"}`))
 }
 
-// tellAddress serves each client its own address.
-func tellAddress(t *testing.T, host *sealed.Host, address string) {
+// serveClientAddress serves each client its own address.
+func serveClientAddress(t *testing.T, host *sealed.Host, address string) {
 	listener, err := host.Listen("tcp4", address)
 	if err != nil {
 		t.Fatal(err)
@@ -114,9 +114,9 @@ func tellAddress(t *testing.T, host *sealed.Host, address string) {
 
 func testEgress(t *testing.T, c *lab.Cluster, client *lab.Pod) {
 	for _, z := range []*lab.Zero{c.Zero, c.Nodes[0].Zero, c.Nodes[1].Zero} {
-		tellAddress(t, z.Host, ":81")
+		serveClientAddress(t, z.Host, ":81")
 	}
-	tellAddress(t, c.Host, ":82")
+	serveClientAddress(t, c.Host, ":82")
 	internet, private := lab.InternetAddress+":81", lab.PrivateAddress+":81"
 	refused(t, client, internet)
 	refused(t, client, private)
@@ -136,7 +136,7 @@ func testEgress(t *testing.T, c *lab.Cluster, client *lab.Pod) {
 
 func testPublicPorts(t *testing.T, c *lab.Cluster, _ *lab.Pod) {
 	outside := func(ctx context.Context, url string) (string, error) { return lab.Get(ctx, c.Host, url) }
-	site := serve(c.Zero, "site", with(httpd("site", `{"name": "http", "port": 8080, "public": {"port": 80}}`), onBack(2)))
+	site := serve(c.Zero, "site", with(httpd("site", `{"name": "http", "port": 8080, "public": {"port": 80}}`), onBackNodes(2)))
 	answeredBy(t, outside, "http://"+c.Nodes[0].Address, "site", site...)
 	answeredBy(t, outside, "http://"+c.Nodes[1].Address, "site", unitOn(site, c.Nodes[1]))
 
@@ -158,7 +158,7 @@ func testPublicPorts(t *testing.T, c *lab.Cluster, _ *lab.Pod) {
 
 // One socket sends throughout: before there is a unit, to the first, and to the one that replaces it.
 func testUDPFlows(t *testing.T, c *lab.Cluster, _ *lab.Pod) {
-	c.Apply(with(workload("echo", shell("c", stay), `"listens": [{"name": "udp", "port": 7777, "protocol": "udp"}]`), onBack(0)))
+	c.Apply(with(workload("echo", shell("c", stay), `"listens": [{"name": "udp", "port": 7777, "protocol": "udp"}]`), onBackNodes(0)))
 	flow, err := caller(c, "player", `{"workload": "echo", "port": "udp"}`).Dial(t.Context(), "udp", "echo:7777")
 	if err != nil {
 		t.Fatal(err)
@@ -193,7 +193,7 @@ func testCapture(t *testing.T, c *lab.Cluster, client *lab.Pod) {
 }
 
 func testFlush(t *testing.T, c *lab.Cluster, client *lab.Pod) {
-	tellAddress(t, c.Host, ":83")
+	serveClientAddress(t, c.Host, ":83")
 	for _, n := range c.Nodes {
 		lab.Shell(t, n.Host, "nft flush ruleset; iptables -P FORWARD DROP")
 		if page, err := quickly(t, client, "http://"+lab.InternetAddress+":83"); err == nil {

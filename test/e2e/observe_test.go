@@ -71,7 +71,7 @@ func TestMetricsTopAndTheRecordShowWhatPodsDo(t *testing.T) {
 	contains(t, record, "applyWorkload", "unitExec", "unit "+unit.Key+": sh in spin")
 	equal(t, "the record quotes an argument", strings.Contains(record, "hunter2"), false)
 
-	release := keepAway(t, z, lab.Agent, lab.Dev)
+	release := killAndKeepDown(t, z, lab.Agent, lab.Dev)
 	defer release()
 	contains(t, z.CLI("top").Stdout, "1 node unread: the node dev")
 }

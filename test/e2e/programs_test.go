@@ -106,7 +106,7 @@ func TestContainersStartInOrderAndStopInReverse(t *testing.T) {
 	}, ","), `"scratch": {"work": {"size_mib": 8}}, "policy": {}, "restart": "never"`)))
 
 	unit := z.WaitState("app", api.WorkloadReady)[0]
-	provoke(z, "app", unit, "proxy", "touch /work/done")
+	execToExit(z, "app", unit, "proxy", "touch /work/done")
 	z.WaitUnit("app", "to succeed", func(u api.Unit) bool { return u.State == api.UnitSucceeded })
 	equal(t, "order", z.Logs("app", unit.Key, "proxy"),
 		"first\nsecond\nproxy starts\nshipper starts\nmain starts\nshipper stops\nproxy stops\n")
@@ -131,7 +131,7 @@ func TestAPodIsReadyOnlyOnceThisRunHasSaidSo(t *testing.T) {
 	output(t, z, "game", unit, "! touch /zaroz/state.json && touch /zaroz/signals/ready")
 	z.WaitState("game", api.WorkloadReady)
 
-	provoke(z, "game", unit, "game", "touch /tmp/crash")
+	execToExit(z, "game", unit, "game", "touch /tmp/crash")
 	waiting(1)
 
 	plain := serve(z, "plain", workload("plain", shell("plain", stay)))[0]

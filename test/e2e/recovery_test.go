@@ -16,8 +16,8 @@ import (
 	"github.com/zero/zero/test/lab"
 )
 
-// keepAway kills a part, and holds back what would start it again until the returned function is called.
-func keepAway(t *testing.T, z *lab.Zero, part, supervisor lab.Part) (release func()) {
+// killAndKeepDown kills a part, and holds back what would start it again until the returned function is called.
+func killAndKeepDown(t *testing.T, z *lab.Zero, part, supervisor lab.Part) (release func()) {
 	t.Helper()
 	pid := z.PID(supervisor)
 	lab.Signal(t, pid, syscall.SIGSTOP)
@@ -61,7 +61,7 @@ func TestPodsAreAdoptedWithTheirReadiness(t *testing.T) {
 	server := processOf(z, "httpd")
 
 	for _, away := range [][2]lab.Part{{lab.Agent, lab.Dev}, {lab.Control, lab.Dev}, {lab.Containerd, lab.Agent}, {lab.Keeper, lab.Agent}} {
-		release := keepAway(t, z, away[0], away[1])
+		release := killAndKeepDown(t, z, away[0], away[1])
 		equal(t, "page without "+string(away[0]), z.Get(before, 80, "/?without-"+string(away[0])), "hello\n")
 		release()
 		proveAlive(z, "after-"+string(away[0]))
@@ -114,7 +114,7 @@ func TestAJobThatEndsUnseenKeepsItsResultAndNeverRunsAgain(t *testing.T) {
 		z.Apply(with(workload(name, shell("c", "sleep 999; exit 7")), `"kind": "job"`, settings))
 		z.WaitUnit(name, "to run", func(u api.Unit) bool { return u.State == api.UnitReady })
 		sleeper := processOf(z, "999")
-		release := keepAway(t, z, part, supervisor)
+		release := killAndKeepDown(t, z, part, supervisor)
 		lab.Signal(t, sleeper.PID, syscall.SIGKILL)
 		z.Eventually(func() error {
 			if left := z.PodProcesses(); len(left) > 0 {
@@ -181,7 +181,7 @@ func TestAnAgentThatCannotSaveItsNetworkBringsItUpOnceItCan(t *testing.T) {
 	if len(saved) != 1 {
 		t.Fatalf("the saved networks are %v", saved)
 	}
-	resume := keepAway(t, z, lab.Agent, lab.Dev)
+	resume := killAndKeepDown(t, z, lab.Agent, lab.Dev)
 	obstacle := filepath.Join(filepath.Dir(saved[0]), ".network.json.new")
 	if err := errors.Join(os.Remove(saved[0]), os.RemoveAll(obstacle), os.Mkdir(obstacle, 0o700)); err != nil {
 		t.Fatal(err)

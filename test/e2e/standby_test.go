@@ -29,15 +29,15 @@ type clients struct {
 	enough atomic.Bool
 }
 
-// passing reports whether an error is one that a caller should answer by trying again.
-func passing(err error) bool { return api.Is(err, api.Unavailable) || api.Is(err, api.Exhausted) }
+// isTransient reports whether an error is one that a caller should answer by trying again.
+func isTransient(err error) bool { return api.Is(err, api.Unavailable) || api.Is(err, api.Exhausted) }
 
 // allocate holds a unit for a moment, again and again. It repeats its key until it has an answer.
 func (l *clients) allocate(ctx context.Context, caller int) error {
 	for round, unanswered := 0, false; !l.enough.Load() || unanswered; time.Sleep(30 * time.Millisecond) {
 		key := fmt.Sprint(caller, "-", round)
 		held, err := l.Allocate(ctx, "arena", key, 60)
-		unanswered = passing(err)
+		unanswered = isTransient(err)
 		if unanswered {
 			continue
 		}
@@ -64,7 +64,7 @@ func (l *clients) apply(ctx context.Context, writer int) error {
 		if err == nil {
 			_, err = l.Apply(ctx, plan)
 		}
-		if err != nil && !passing(err) && !api.Is(err, api.Conflict) {
+		if err != nil && !isTransient(err) && !api.Is(err, api.Conflict) {
 			return err
 		}
 	}
@@ -73,7 +73,7 @@ func (l *clients) apply(ctx context.Context, writer int) error {
 
 func (l *clients) follow(ctx context.Context, _ int) error {
 	for ; !l.enough.Load(); time.Sleep(50 * time.Millisecond) {
-		if _, err := l.Follow(ctx, "arena", 0); err != nil && !passing(err) {
+		if _, err := l.Follow(ctx, "arena", 0); err != nil && !isTransient(err) {
 			return err
 		}
 	}

@@ -28,8 +28,8 @@ func stateful(name, containers string, sizeMiB int, more ...string) string {
 		append(more, `"stateful": true`)...)
 }
 
-// keeper is the workload db, which only holds its volume at /data.
-func keeper(sizeMiB int, more ...string) string {
+// volumeHolder is the workload db, which only holds its volume at /data.
+func volumeHolder(sizeMiB int, more ...string) string {
 	return stateful("db", shell("c", stay, mountsData, `"user": "www-data"`), sizeMiB, more...)
 }
 
@@ -73,7 +73,7 @@ func TestVolumesOutliveAllButTheirDeletion(t *testing.T) {
 	z := start(t, "--oci-runtime", "runc")
 	proveAlive(z, "warm")
 	clean := z.Resources()
-	units := serve(z, "db", keeper(16, `"settings": {"replicas": 2}`))
+	units := serve(z, "db", volumeHolder(16, `"settings": {"replicas": 2}`))
 	equal(t, "a new volume", inDB(t, z, "ls -A /data; stat -c %u:%g /data"), "33:33")
 	for _, unit := range units {
 		output(t, z, "db", unit, "umask 077; echo unit "+unit.Key+" >/data/file; sync /data/file /data")
@@ -96,9 +96,9 @@ func TestVolumesOutliveAllButTheirDeletion(t *testing.T) {
 
 	fails(t, z.Exec("db", "0", "", "dd", "if=/dev/zero", "of=/data/big", "bs=1M", "count=20"), "No space left")
 	output(t, z, "db", units[1], "echo fine >/data/other")
-	z.Apply(keeper(48))
+	z.Apply(volumeHolder(48))
 	inDB(t, z, "dd if=/dev/zero of=/data/big bs=1M count=20")
-	fails(t, z.CLIWithInput(keeper(32), "plan", "-"), "size_mib", "at least 48")
+	fails(t, z.CLIWithInput(volumeHolder(32), "plan", "-"), "size_mib", "at least 48")
 	succeeds(t, z, "rollback", "db", "--wait")
 	equal(t, "size after a rollback", z.Workload("db").Spec.Pod.Volumes["data"].SizeMiB, 48)
 	equal(t, "data after a rollback", inDB(t, z, look+"; stat -c %s /data/big"), zeroth+"\n20971520")
@@ -107,14 +107,14 @@ func TestVolumesOutliveAllButTheirDeletion(t *testing.T) {
 	z.Delete("db")
 	z.WaitClean(clean)
 	contains(t, succeeds(t, z, "volume", "list"), "db.0.data  orphaned", "48.0 MiB", "adopt_volumes")
-	fails(t, z.CLIWithInput(keeper(48), "apply", "-", "--yes"), "settings.adopt_volumes", "db.0.data to db.1.data")
+	fails(t, z.CLIWithInput(volumeHolder(48), "apply", "-", "--yes"), "settings.adopt_volumes", "db.0.data to db.1.data")
 	fails(t, z.CLI("volume", "delete", "db.1.data"), "--confirm db.1.data")
 	fails(t, z.CLI("volume", "delete", "db.1.data", "--confirm", "db.0.data"), "must be the volume's name")
 	succeeds(t, z, "volume", "delete", "db.1.data", "--confirm", "db.1.data")
 	equal(t, "directories on the node", len(volumeFiles(z, "*")), 1)
 	contains(t, succeeds(t, z, "volume", "history", "db.1.data"), "create", "grow", "delete")
 
-	before := serve(z, "db", keeper(48, adopting))[0]
+	before := serve(z, "db", volumeHolder(48, adopting))[0]
 	z.Reboot()
 	z.WaitUnit("db", "to have a new pod", func(u api.Unit) bool { return u.Pod != before.Pod && u.State == api.UnitReady })
 	equal(t, "data after adoption and a reboot", inDB(t, z, look), zeroth)
@@ -122,11 +122,11 @@ func TestVolumesOutliveAllButTheirDeletion(t *testing.T) {
 
 func TestRestoresAndImportsKeepWhatTheyReplace(t *testing.T) {
 	z := start(t)
-	z.Apply(keeper(16))
+	z.Apply(volumeHolder(16))
 	inDB(t, z, "echo one >/data/file")
 	contains(t, succeeds(t, z, "volume", "snapshot", "db.0.data", "one"), "took the snapshot one")
 	fails(t, z.CLI("volume", "snapshot", "db.0.data", "one"), "already")
-	z.Apply(keeper(32))
+	z.Apply(volumeHolder(32))
 	inDB(t, z, "echo two >/data/file")
 
 	_, err := client.Call(t.Context(), z.Client, api.RestoreVolume, lab.At("db.0.data"), api.Restore{Snapshot: "one"})
@@ -183,7 +183,7 @@ func TestTheRunsOfAStatefulJobTakeTurnsAtOneVolume(t *testing.T) {
 
 func TestAKeyedUnitKeepsItsVolumeAndNoOtherInheritsIt(t *testing.T) {
 	z := start(t)
-	z.Apply(keeper(16, `"settings": {"replicas": 0}`))
+	z.Apply(volumeHolder(16, `"settings": {"replicas": 0}`))
 	succeeds(t, z, "unit", "start", "db", "0", "--wait")
 	read := func() string {
 		return output(t, z, "db", api.Unit{Key: "0"}, "echo again >>/data/file; wc -l </data/file")
@@ -215,7 +215,7 @@ func TestAKeyedUnitKeepsItsVolumeAndNoOtherInheritsIt(t *testing.T) {
 
 func TestAVolumeThatHasVanishedIsNotMadeAnew(t *testing.T) {
 	z := start(t)
-	z.Apply(keeper(16))
+	z.Apply(volumeHolder(16))
 	inDB(t, z, "echo precious >/data/file")
 	z.Stop()
 	dir, aside := volumeFiles(z, "*")[0], filepath.Join(z.Host.Dir, "aside")
@@ -256,10 +256,10 @@ func TestOperationsSurviveTheAgentAndControl(t *testing.T) {
 		}()
 		work()
 	}
-	killAt(lab.Agent, "*/*.partial", func() { serve(z, "db", keeper(64)) })
+	killAt(lab.Agent, "*/*.partial", func() { serve(z, "db", volumeHolder(64)) })
 	sum := inDB(t, z, "head -c 20000000 /dev/urandom >/data/file; md5sum /data/file")
 	killAt(lab.Agent, "*/*.partial", func() { z.Snapshot("db.0.data", "first") })
-	killAt(lab.Agent, "*/.volume.json.new", func() { serve(z, "db", keeper(96)) })
+	killAt(lab.Agent, "*/.volume.json.new", func() { serve(z, "db", volumeHolder(96)) })
 	equal(t, "grown", inDB(t, z, "md5sum /data/file; fallocate -l 60M /data/room; rm /data/room; echo changed >/data/file"), sum)
 	for _, part := range []lab.Part{lab.Agent, lab.Control} {
 		killAt(part, "*/*.partial", func() { succeeds(t, z, "volume", "restore", "db.0.data", "first", "--confirm", "db.0.data") })

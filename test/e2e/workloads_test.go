@@ -13,7 +13,7 @@ import (
 	"github.com/zero/zero/test/lab"
 )
 
-func TestARolloutStallsOnABadRevisionAndARollbackMendsIt(t *testing.T) {
+func TestARolloutStallsOnABadRevisionAndARollbackFixesIt(t *testing.T) {
 	z := start(t)
 	revision := func(script string) string {
 		return with(workload("web", shell("web", script, `"reaper": true, "readiness": {"http": {"port": 80}}`)),

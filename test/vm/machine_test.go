@@ -24,8 +24,8 @@ var (
 	hold = flag.Bool("hold", false, "keep the machine running after a failure, until Ctrl-C")
 )
 
-// patience is only ever spent on a failure. Emulation is slow.
-const patience = 15 * time.Minute
+// testTimeout is only ever spent on a failure. Emulation is slow.
+const testTimeout = 15 * time.Minute
 
 // webURL reaches port 80 of the machine from outside it.
 const webURL = "http://127.0.0.1:8080/"
@@ -82,7 +82,7 @@ func (m *machine) cutPower() {
 // powerOff returns once the machine has shut down by itself.
 func (m *machine) powerOff() {
 	_, _ = m.try(nil, "systemctl poweroff") // the connection may go first
-	limit := time.AfterFunc(patience, func() { _ = m.qemu.Process.Kill() })
+	limit := time.AfterFunc(testTimeout, func() { _ = m.qemu.Process.Kill() })
 	if err := m.qemu.Wait(); !limit.Stop() || err != nil {
 		m.Fatalf("the machine did not power off: %v", err)
 	}
@@ -103,7 +103,7 @@ func (m *machine) ssh(ctx context.Context, script string) *exec.Cmd {
 }
 
 func (m *machine) try(input io.Reader, script string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), testTimeout)
 	defer cancel()
 	var output bytes.Buffer
 	cmd := m.ssh(ctx, "exec 2>&1; set -eo pipefail\n"+script)
@@ -151,7 +151,7 @@ func (m *machine) contains(text string, parts ...string) {
 // await runs a script until it succeeds.
 func (m *machine) await(script string) string {
 	m.Helper()
-	for deadline := time.Now().Add(patience / 3); ; time.Sleep(time.Second) {
+	for deadline := time.Now().Add(testTimeout / 3); ; time.Sleep(time.Second) {
 		output, err := m.try(nil, script)
 		if err == nil {
 			return output

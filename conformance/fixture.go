@@ -16,8 +16,8 @@ import (
 	"github.com/zero/zero/schemas/api"
 )
 
-// scratch is what a run makes in the cluster: a namespace, an image and a node's label, which share one name.
-type scratch struct {
+// fixture is what a run makes in the cluster: a namespace, an image and a node's label, which share one name.
+type fixture struct {
 	Options
 	control        *client.Client
 	name           string
@@ -25,33 +25,33 @@ type scratch struct {
 	nodes, leftOut []string
 }
 
-func newScratch(control *client.Client, options Options) *scratch {
-	return &scratch{Options: options, control: control, name: "conformance-" + strings.ToLower(rand.Text()[:8])}
+func newFixture(control *client.Client, options Options) *fixture {
+	return &fixture{Options: options, control: control, name: "conformance-" + strings.ToLower(rand.Text()[:8])}
 }
 
-func (s *scratch) widen(bound time.Duration) time.Duration {
+func (s *fixture) scaled(bound time.Duration) time.Duration {
 	return time.Duration(float64(bound) * s.Slow)
 }
 
-func (s *scratch) at(path ...string) client.Target {
+func (s *fixture) at(path ...string) client.Target {
 	return client.At(append([]string{s.name}, path...)...)
 }
 
-// steady is for a call that creates something. Were it cut off, it could take effect after the clearing away.
-func (s *scratch) steady(ctx context.Context) (context.Context, context.CancelFunc) {
-	return s.patient(context.WithoutCancel(ctx))
+// uncancellable is for a call that creates something. Were it cut off, it could take effect after the clearing away.
+func (s *fixture) uncancellable(ctx context.Context) (context.Context, context.CancelFunc) {
+	return s.withTimeout(context.WithoutCancel(ctx))
 }
 
-func (s *scratch) patient(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(ctx, s.widen(patience), fmt.Errorf("it took more than %v", s.widen(patience)))
+func (s *fixture) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, s.scaled(stepTimeout), fmt.Errorf("it took more than %v", s.scaled(stepTimeout)))
 }
 
-// survey finds the nodes that can run the program.
-func (s *scratch) survey(ctx context.Context) (err error) {
+// findNodes finds the nodes that can run the program.
+func (s *fixture) findNodes(ctx context.Context) (err error) {
 	if err := checkStatic(s.Program); err != nil {
 		return err
 	}
-	ctx, cancel := s.patient(ctx)
+	ctx, cancel := s.withTimeout(ctx)
 	defer cancel()
 	found := api.Nodes{Nodes: make([]api.Node, 1)}
 	if s.Node == "" {
@@ -94,7 +94,7 @@ func checkStatic(program string) error {
 	return nil
 }
 
-func (s *scratch) setUp(ctx context.Context) error {
+func (s *fixture) setUp(ctx context.Context) error {
 	built, err := image.Build(image.Image{
 		Name: s.name, Layers: []image.Layer{{"/probe": {From: s.Program, Mode: 0o755}}},
 		Config: image.Config{Entrypoint: append([]string{"/probe"}, s.Arguments...)},
@@ -109,7 +109,7 @@ func (s *scratch) setUp(ctx context.Context) error {
 	if _, err := client.Send[api.Images](ctx, s.control, api.PushImage.Endpoint, client.At(), &archive); err != nil {
 		return fmt.Errorf("pushing the checks' image: %w", err)
 	}
-	ctx, cancel := s.steady(ctx)
+	ctx, cancel := s.uncancellable(ctx)
 	defer cancel()
 	namespace, err := client.Call(ctx, s.control, api.CreateNamespace, client.At(), api.NewNamespace{Name: s.name})
 	s.namespaceID = namespace.ID
@@ -120,7 +120,7 @@ func (s *scratch) setUp(ctx context.Context) error {
 }
 
 // nodeLabels picks out Options.Node, since a spec cannot name a node.
-func (s *scratch) nodeLabels() map[string]string {
+func (s *fixture) nodeLabels() map[string]string {
 	if s.Node == "" {
 		return nil
 	}
@@ -128,13 +128,13 @@ func (s *scratch) nodeLabels() map[string]string {
 }
 
 // deleteWorkloads empties the namespace, and waits for no drain.
-func (s *scratch) deleteWorkloads(ctx context.Context) error {
-	ctx, cancel := s.patient(ctx)
+func (s *fixture) deleteWorkloads(ctx context.Context) error {
+	ctx, cancel := s.withTimeout(ctx)
 	defer cancel()
 	list, err := client.Get(ctx, s.control, api.ListWorkloads, s.at())
 	for _, w := range list.Workloads {
 		if _, err := client.Get(ctx, s.control, api.DeleteWorkload,
-			s.at(w.Name).With("drain_timeout_seconds", "0")); unlessGone(err) != nil {
+			s.at(w.Name).With("drain_timeout_seconds", "0")); ignoreNotFound(err) != nil {
 			return err
 		}
 	}
@@ -144,14 +144,14 @@ func (s *scratch) deleteWorkloads(ctx context.Context) error {
 		for err == nil {
 			left, err = client.Get(ctx, s.control, api.GetWorkload, s.at(w.Name).With("after", left.Version))
 		}
-		if unlessGone(err) != nil {
+		if ignoreNotFound(err) != nil {
 			return fmt.Errorf("deleting the workload %s: %w", w.Name, err)
 		}
 	}
-	return unlessGone(err)
+	return ignoreNotFound(err)
 }
 
-func unlessGone(err error) error {
+func ignoreNotFound(err error) error {
 	if api.Is(err, api.NotFound) {
 		return nil
 	}
@@ -159,12 +159,12 @@ func unlessGone(err error) error {
 }
 
 // clear removes whatever setUp may have made, and says what stays.
-func (s *scratch) clear(ctx context.Context) error {
+func (s *fixture) clear(ctx context.Context) error {
 	var left []error
 	remove := func(what, advice string, step func(context.Context) error) {
-		ctx, cancel := s.patient(ctx)
+		ctx, cancel := s.withTimeout(ctx)
 		defer cancel()
-		if err := unlessGone(step(ctx)); err != nil {
+		if err := ignoreNotFound(step(ctx)); err != nil {
 			left = append(left, fmt.Errorf("the %s %s may be left (%v); remove it with %s", what, s.name, err, advice))
 		}
 	}

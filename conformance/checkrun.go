@@ -22,9 +22,9 @@ const (
 	nobody = "12345:12345"
 )
 
-// trial is one run of a check. Its main workload has the check's name. Whatever fails ends its goroutine.
-type trial struct {
-	*scratch
+// checkRun is one run of a check. Its main workload has the check's name. Whatever fails ends its goroutine.
+type checkRun struct {
+	*fixture
 	ctx     context.Context
 	name    string
 	figures []Figure
@@ -34,7 +34,7 @@ type trial struct {
 	pods    []*pod
 }
 
-func (t *trial) fail(format string, args ...any) {
+func (t *checkRun) fail(format string, args ...any) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.failure == "" {
@@ -43,16 +43,16 @@ func (t *trial) fail(format string, args ...any) {
 	runtime.Goexit()
 }
 
-func (t *trial) require(holds bool, format string, args ...any) {
+func (t *checkRun) require(holds bool, format string, args ...any) {
 	if !holds {
 		t.fail(format, args...)
 	}
 }
 
-func (t *trial) must(err error, doing string) { t.require(err == nil, "%s: %v", doing, err) }
+func (t *checkRun) must(err error, doing string) { t.require(err == nil, "%s: %v", doing, err) }
 
 // together runs steps at once, and ends the check if any fails.
-func (t *trial) together(count int, step func(i int)) {
+func (t *checkRun) together(count int, step func(i int)) {
 	var steps sync.WaitGroup
 	for i := range count {
 		steps.Go(func() { step(i) })
@@ -63,19 +63,19 @@ func (t *trial) together(count int, step func(i int)) {
 
 func milliseconds(d time.Duration) float64 { return float64(d.Round(10*time.Microsecond)) / 1e6 }
 
-func (t *trial) count(name string, value int) {
+func (t *checkRun) count(name string, value int) {
 	t.figures = append(t.figures, Figure{Name: name, Value: float64(value)})
 }
 
 // timed records a time, and holds it to a bound unless that is 0.
-func (t *trial) timed(name string, took, bound time.Duration) {
-	figure := Figure{name, milliseconds(took), "ms", milliseconds(t.widen(bound))}
+func (t *checkRun) timed(name string, took, bound time.Duration) {
+	figure := Figure{name, milliseconds(took), "ms", milliseconds(t.scaled(bound))}
 	t.figures = append(t.figures, figure)
-	t.require(bound == 0 || took <= t.widen(bound), "too slow: %v", figure)
+	t.require(bound == 0 || took <= t.scaled(bound), "too slow: %v", figure)
 }
 
 // until repeats a look, for what sends no event. The look says what it still waits for, or nothing.
-func (t *trial) until(look func() (missing string)) {
+func (t *checkRun) until(look func() (missing string)) {
 	for missing := look(); missing != ""; missing = look() {
 		// The last moments are kept back, so that the failure is this one and not a call's.
 		deadline, _ := t.ctx.Deadline()
@@ -84,22 +84,22 @@ func (t *trial) until(look func() (missing string)) {
 	}
 }
 
-func call[In, Out any](t *trial, route api.Route[In, Out], target client.Target, in In) Out {
+func call[In, Out any](t *checkRun, route api.Route[In, Out], target client.Target, in In) Out {
 	out, err := client.Call(t.ctx, t.control, route, target, in)
 	t.must(err, route.Name)
 	return out
 }
 
-func get[Out any](t *trial, route api.Route[api.None, Out], target client.Target) Out {
+func get[Out any](t *checkRun, route api.Route[api.None, Out], target client.Target) Out {
 	out, err := client.Get(t.ctx, t.control, route, target)
 	t.must(err, route.Name)
 	return out
 }
 
 // service is the spec of some probes under the contract, which run as nobody.
-func (t *trial) service(name string, replicas int) spec.Spec {
-	return spec.Spec{Namespace: t.scratch.name, Name: name, Pod: spec.Pod{
-		Containers: []spec.Container{{Name: "probe", Image: t.scratch.name, User: nobody,
+func (t *checkRun) service(name string, replicas int) spec.Spec {
+	return spec.Spec{Namespace: t.fixture.name, Name: name, Pod: spec.Pod{
+		Containers: []spec.Container{{Name: "probe", Image: t.fixture.name, User: nobody,
 			Limits: spec.Limits{MemoryMiB: memoryMiB, DiskMiB: 64}}},
 		Listens: []spec.Listen{{Name: "tcp", Port: probe.EchoPort}, {Name: "udp", Port: probe.EchoPort, Protocol: spec.UDP}},
 		Policy:  &spec.Policy{},
@@ -107,23 +107,23 @@ func (t *trial) service(name string, replicas int) spec.Spec {
 }
 
 // pool is the spec of the main workload as a pool of a fixed size.
-func (t *trial) pool(size int) spec.Spec {
+func (t *checkRun) pool(size int) spec.Spec {
 	pool := t.service(t.name, 0)
 	pool.Settings.Replicas, pool.Settings.Pool = nil, &spec.Pool{Ready: size, Max: size}
 	return pool
 }
 
-func (t *trial) apply(workload spec.Spec) {
+func (t *checkRun) apply(workload spec.Spec) {
 	plan := call(t, api.PlanWorkload, t.at(workload.Name), workload)
 	t.require(plan.Fit.Fits, "the check's pods do not fit: %s", plan.Fit.Reason)
-	ctx, cancel := t.steady(t.ctx)
+	ctx, cancel := t.uncancellable(t.ctx)
 	defer cancel()
 	_, err := client.Call(ctx, t.control, api.ApplyWorkload, t.at(workload.Name), plan.Apply())
 	t.must(err, "applying "+workload.Name)
 }
 
 // deploy applies a spec, and waits until its probes answer. They have not signalled.
-func (t *trial) deploy(workload spec.Spec) (pods []*pod) {
+func (t *checkRun) deploy(workload spec.Spec) (pods []*pod) {
 	t.apply(workload)
 	for _, u := range t.awaitUnits(workload.Name, "to start", func(units []api.Unit) bool {
 		return len(units) == workload.Settings.Size() && !slices.ContainsFunc(units, func(u api.Unit) bool { return !running(u) })
@@ -134,7 +134,7 @@ func (t *trial) deploy(workload spec.Spec) (pods []*pod) {
 }
 
 // callers deploys probes that may connect to the main workload: as many as there are nodes, up to three.
-func (t *trial) callers() []*pod {
+func (t *checkRun) callers() []*pod {
 	callers := t.service("caller", min(len(t.nodes), 3))
 	callers.Pod.Policy = nil
 	for _, listen := range callers.Pod.Listens {
@@ -144,7 +144,7 @@ func (t *trial) callers() []*pod {
 }
 
 // start starts a keyed unit of the main workload, and waits until its probe answers.
-func (t *trial) start(key string, request api.UnitStart) *pod {
+func (t *checkRun) start(key string, request api.UnitStart) *pod {
 	call(t, api.StartUnit, t.at(t.name, key), request)
 	return t.attach(t.name, t.awaitUnit(t.name, key, "to start", running))
 }
@@ -157,7 +157,7 @@ func in(state api.UnitState) func(api.Unit) bool {
 	return func(u api.Unit) bool { return u.State == state }
 }
 
-func (t *trial) awaitUnits(workload, what string, met func([]api.Unit) bool) []api.Unit {
+func (t *checkRun) awaitUnits(workload, what string, met func([]api.Unit) bool) []api.Unit {
 	for last := (api.Units{}); ; {
 		next, err := client.Get(t.ctx, t.control, api.ListUnits, t.at(workload).With("after", last.Version))
 		if err != nil {
@@ -174,21 +174,21 @@ func (t *trial) awaitUnits(workload, what string, met func([]api.Unit) bool) []a
 	}
 }
 
-func (t *trial) awaitUnit(workload, key, what string, met func(api.Unit) bool) api.Unit {
+func (t *checkRun) awaitUnit(workload, key, what string, met func(api.Unit) bool) api.Unit {
 	found := func(u api.Unit) bool { return u.Key == key && met(u) }
 	units := t.awaitUnits(workload, "unit "+key+" "+what, func(units []api.Unit) bool { return slices.ContainsFunc(units, found) })
 	return units[slices.IndexFunc(units, found)]
 }
 
-func (t *trial) allocate(request api.NewAllocation) api.Allocation {
+func (t *checkRun) allocate(request api.NewAllocation) api.Allocation {
 	return call(t, api.Allocate, t.at(t.name), request)
 }
 
 // requireNoneFree holds that an allocation is refused as it is from an empty pool.
-func (t *trial) requireNoneFree(while string) {
-	held, err := client.Call(t.ctx, t.control, api.Allocate, t.at(t.name), api.NewAllocation{})
-	t.require(err != nil, "the unit %s was allocated while %s", held.Unit.Key, while)
+func (t *checkRun) requireNoneFree(while string) {
+	allocated, err := client.Call(t.ctx, t.control, api.Allocate, t.at(t.name), api.NewAllocation{})
+	t.require(err != nil, "the unit %s was allocated while %s", allocated.Unit.Key, while)
 	t.require(api.Is(err, api.Exhausted), "an allocation while %s was refused with %q, not as exhausted", while, err)
 }
 
-func (t *trial) events() []unit.Event { return get(t, api.ListEvents, t.at(t.name)).Events }
+func (t *checkRun) events() []unit.Event { return get(t, api.ListEvents, t.at(t.name)).Events }
