@@ -158,7 +158,7 @@ func (a *app) backupConfirm() *cobra.Command {
 }
 
 func (a *app) showRestore(review api.RestoreReview) {
-	a.out.say(plain, "Control is held, since %s. The store is as of %s.", review.Reason, timestamp(review.AsOf))
+	a.out.say(plain, "Control is paused, since %s. The store is as of %s.", review.Reason, timestamp(review.AsOf))
 	section := func(title string, pods []api.RestoredPod) {
 		if len(pods) > 0 {
 			a.out.say(bold, "%s", title)

@@ -55,7 +55,7 @@ func LabelNode(tx *state.Tx, n *state.Node, in api.NodeLabels) error {
 	return nil
 }
 
-// SetDraining drains a node on an operator's word, or lets it take pods again.
+// SetDraining drains a node for an operator, or lets it take pods again.
 func SetDraining(tx *state.Tx, n *state.Node, draining bool) {
 	tx.UpdateNode(n.Name, func(n *record.Node) { n.Draining, n.Uninstalled = draining, false })
 }

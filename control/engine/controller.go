@@ -23,6 +23,15 @@ type Controller struct {
 	Sort func(v state.View, keys []string)
 }
 
+// WaitUntil reports whether a time has come. If it has not, it brings wake, which a Reconcile is to return, forward to that time.
+func WaitUntil(tx *state.Tx, at time.Time, wake *time.Time) (come bool) {
+	if tx.Now.Before(at) {
+		*wake = loop.Earliest(*wake, at)
+		return false
+	}
+	return true
+}
+
 // workQueue holds when each of a controller's keys is due.
 type workQueue struct {
 	Controller

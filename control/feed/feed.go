@@ -19,7 +19,7 @@ import (
 	"github.com/zero/zero/schemas/spec"
 )
 
-// acknowledgeAfter is how many stored events a node may go on repeating. Any other word to the pod acknowledges them too.
+// acknowledgeAfter is how many stored events a node may go on repeating. Any other update of the pod acknowledges them too.
 const acknowledgeAfter = 8
 
 // Feeds has every session's. It is safe for concurrent use.

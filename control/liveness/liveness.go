@@ -8,7 +8,6 @@ import (
 	"github.com/zero/zero/control/engine"
 	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
-	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/unit"
 )
 
@@ -78,12 +77,7 @@ func triggers(_ state.View, changes db.Changes, wake func(string, time.Duration)
 }
 
 func (t Timeouts) reconcile(tx *state.Tx, _ string) (wake time.Time) {
-	waitUntil := func(at time.Time) (come bool) {
-		if tx.Now.Before(at) {
-			wake = loop.Earliest(wake, at)
-		}
-		return !tx.Now.Before(at)
-	}
+	waitUntil := func(at time.Time) bool { return engine.WaitUntil(tx, at, &wake) }
 	silent, outage := survey(tx)
 	for _, n := range silent {
 		if !n.Lost() && waitUntil(n.Session.SilentSince.Add(t.Lost)) {

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/zero/zero/control/engine"
 	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/transition"
@@ -82,13 +83,7 @@ func (p *pass) updatePacing(change func(*state.Pacing)) {
 }
 
 // waitUntil reports whether a time has come. If it has not, the workload gets another pass then.
-func (p *pass) waitUntil(at time.Time) (come bool) {
-	if p.tx.Now.Before(at) {
-		p.wake = loop.Earliest(p.wake, at)
-		return false
-	}
-	return true
-}
+func (p *pass) waitUntil(at time.Time) (come bool) { return engine.WaitUntil(p.tx, at, &p.wake) }
 
 var retryBackoff = loop.Backoff{First: time.Second, Max: time.Minute}
 

@@ -22,15 +22,15 @@ func (p *pass) ordinalKeys() []string {
 // daemonKeys are the names of the matching nodes, but for those that have drained.
 func (p *pass) daemonKeys() (keys []string) {
 	for name, n := range state.Nodes.All(p.tx) {
-		if n.Matches(p.w.Settings.Nodes) && (!n.Draining || slices.ContainsFunc(p.tx.UnitsOn(name), holdsDrainUp)) {
+		if n.Matches(p.w.Settings.Nodes) && (!n.Draining || slices.ContainsFunc(p.tx.UnitsOn(name), delaysDrain)) {
 			keys = append(keys, name)
 		}
 	}
 	return keys
 }
 
-// holdsDrainUp has a node's daemons stop last.
-func holdsDrainUp(u *state.Unit) bool { return u.Pod.Live() && u.Workload.Kind != spec.Daemon }
+// delaysDrain has a node's daemons stop last.
+func delaysDrain(u *state.Unit) bool { return u.Pod.Live() && u.Workload.Kind != spec.Daemon }
 
 // keepOnePerKey keeps the units of a daemon or a stateful service, and rolls out by replacing pods inside their units.
 func (p *pass) keepOnePerKey(keys []string) {

@@ -37,7 +37,7 @@ type Restore struct {
 	// Floor lies below every new revision, version, run and generation, and SequenceFloor below every new event's sequence.
 	Floor         int `json:"floor"`
 	SequenceFloor int `json:"sequence_floor"`
-	// Suspicion is set while the pause rests on nodes' word alone.
+	// Suspicion is set while the pause rests only on what some nodes have reported.
 	Suspicion *Suspicion `json:"suspicion,omitzero"`
 }
 

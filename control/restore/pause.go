@@ -29,7 +29,7 @@ func FromBackup(tx *state.Tx, takenAt time.Time, epoch int64) {
 	discardPast(tx, tx.Now)
 }
 
-// Suspect pauses control on the word of a node that has seen, in some epoch, commits that came after the store's last at a time.
+// Suspect pauses control because a node says that it has seen, in some epoch, commits that came after the store's last at a time.
 // Until an operator confirms, it does nothing that cannot be undone.
 func Suspect(tx *state.Tx, node string, seenEpoch int64, asOf time.Time, epoch int64) {
 	switch r := tx.Cluster().Restore; {
@@ -43,7 +43,7 @@ func Suspect(tx *state.Tx, node string, seenEpoch int64, asOf time.Time, epoch i
 	}
 }
 
-// ForgetNode takes a forgotten node's word back. If the pause rested on nothing else, control goes on as it was.
+// ForgetNode withdraws a forgotten node's claim. If the pause rested on nothing else, control goes on as it was.
 func ForgetNode(tx *state.Tx, node string) {
 	suspicion := tx.Cluster().Restore.Suspicion
 	if suspicion == nil {

@@ -21,7 +21,7 @@ func (t *Table) refreshGrants(s *service, r *round) {
 	if slices.Equal(grants, s.grants) {
 		return
 	}
-	retell := func(change func(map[string]map[*record.Grant]bool, string, *record.Grant)) {
+	updateGateways := func(change func(map[string]map[*record.Grant]bool, string, *record.Grant)) {
 		s.eachGateway(func(node string, g *record.Grant) {
 			change(t.gateways, node, g)
 			if v := t.views[node]; v != nil {
@@ -30,9 +30,9 @@ func (t *Table) refreshGrants(s *service, r *round) {
 			}
 		})
 	}
-	retell(multimap.Remove)
-	s.grants, r.relink[s], r.repolice[s] = grants, true, true
-	retell(multimap.Add)
+	updateGateways(multimap.Remove)
+	s.grants, r.relink[s], r.policies[s] = grants, true, true
+	updateGateways(multimap.Add)
 }
 
 // eachGateway visits the nodes that reach the service for other clusters. They use it as its callers' nodes do.

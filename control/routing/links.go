@@ -20,14 +20,14 @@ func (t *Table) refresh(s *service, r *round) {
 		delete(t.services, s.workload.ID)
 	}
 	if current != s.current {
-		s.current, r.repolice[s] = current, true
+		s.current, r.policies[s] = current, true
 		t.redefine(s, r)
 	}
 	t.refreshGrants(s, r)
 	endpoints := s.listEndpoints(t.state)
 	changed := changedKeys(s.endpoints, endpoints)
 	if s.shown != nil {
-		changed = append(changed, r.renamed[s]...)
+		changed = append(changed, r.unitKeys[s]...)
 	}
 	s.endpoints = endpoints
 	if len(changed) > 0 {
@@ -39,8 +39,8 @@ func (t *Table) refresh(s *service, r *round) {
 
 // redefine follows a new revision, or the workload's removal.
 func (t *Table) redefine(s *service, r *round) {
-	for namer := range t.namers[s.workload.Key] {
-		r.relink[namer], r.repolice[namer] = true, true
+	for referrer := range t.referrers[s.workload.Key] {
+		r.relink[referrer], r.policies[referrer] = true, true
 	}
 	shown := s.describe()
 	if reflect.DeepEqual(shown, s.shown) {
@@ -79,10 +79,10 @@ func (t *Table) relink(s *service, r *round, now time.Time) {
 	}
 	s.eachGateway(func(node string, g *record.Grant) { uses[use{s, node, g.PortName}] = true })
 	for path := range s.named {
-		multimap.Remove(t.namers, path, s)
+		multimap.Remove(t.referrers, path, s)
 	}
 	for path := range named {
-		multimap.Add(t.namers, path, s)
+		multimap.Add(t.referrers, path, s)
 	}
 	for u := range s.uses {
 		if !uses[u] {
@@ -124,7 +124,7 @@ func (t *Table) count(u use, by int, r *round) bool {
 		t.views[u.node].noteService(s)
 	}
 	if s.shown != nil {
-		r.repolice[s] = true
+		r.policies[s] = true
 	}
 	return true
 }

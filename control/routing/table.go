@@ -24,8 +24,8 @@ type Table struct {
 	sequence uint64
 	// services are by workload id.
 	services map[string]*service
-	// namers holds, by a workload's key, those whose live pods name it in connects. It need not exist.
-	namers map[string]map[*service]bool
+	// referrers holds, by a workload's key, those whose live pods name it in connects. It need not exist.
+	referrers map[string]map[*service]bool
 	// used holds, by node, the services that its pods belong or connect to. Every node uses the public ones.
 	used     map[string]map[*service]bool
 	public   map[*service]bool
@@ -40,7 +40,7 @@ type Table struct {
 // NewTable makes an empty one. Its first update must have the whole state as its changes.
 func NewTable() *Table {
 	return &Table{
-		services: map[string]*service{}, namers: map[string]map[*service]bool{}, used: map[string]map[*service]bool{},
+		services: map[string]*service{}, referrers: map[string]map[*service]bool{}, used: map[string]map[*service]bool{},
 		public: map[*service]bool{}, peers: map[string]link.Peer{}, views: map[string]*View{},
 		gateways: map[string]map[*record.Grant]bool{},
 		barriers: barriers{pods: map[string]map[string]delayed{}, awaited: map[string]map[*barrier]bool{}},
@@ -50,11 +50,11 @@ func NewTable() *Table {
 // round gathers what one update has found, so that nothing is done twice in it.
 type round struct {
 	// refresh holds the services that may differ, relink those whose connects must be resolved again,
-	// and repolice those whose pods' policies may differ.
-	refresh, relink, repolice serviceSet
+	// and policies those whose pods may have other policies.
+	refresh, relink, policies serviceSet
 	started, stopped          map[*service][]Pod
-	// renamed holds the keys of the units that have come or gone.
-	renamed map[*service][]string
+	// unitKeys holds the keys of the units that have come or gone.
+	unitKeys map[*service][]string
 }
 
 type serviceSet map[*service]bool
@@ -81,7 +81,7 @@ func (t *Table) Update(view state.View, changes db.Changes, now time.Time) {
 	for _, s := range r.relink.sorted() {
 		t.relink(s, r, now)
 	}
-	for s := range r.repolice {
+	for s := range r.policies {
 		s.callerNodes = s.listCallers()
 		for id, at := range s.pods {
 			t.views[at.node].notePolicy(id)
@@ -141,10 +141,10 @@ func (t *Table) updateUnits(changes db.Changes, r *round) {
 		switch key := change.Either().Key; {
 		case before == nil:
 			s.keys.Insert(key)
-			r.renamed[s], r.refresh[s] = append(r.renamed[s], key), true
+			r.unitKeys[s], r.refresh[s] = append(r.unitKeys[s], key), true
 		case after == nil:
 			s.keys.Delete(key)
-			r.renamed[s], r.refresh[s] = append(r.renamed[s], key), true
+			r.unitKeys[s], r.refresh[s] = append(r.unitKeys[s], key), true
 		}
 		if before != nil && before.Pod.Live() && (after == nil || !after.Pod.Live() || after.Pod.ID != before.Pod.ID) {
 			delete(s.pods, before.Pod.ID)

@@ -68,7 +68,7 @@ func (p pages[Page]) serve(s *Server, c call, wait time.Duration) error {
 }
 
 // stream answers with server-sent events, which next adds to a text once there are some or a wait is over.
-// Only its first error is the answer. Any later one ends the stream with no word, since reconnecting will put it into words.
+// Only its first error is the answer. Any later one only ends the stream: the reader gets it when it reconnects.
 func stream(c call, next func(wait time.Duration, text *bytes.Buffer) error) error {
 	var text bytes.Buffer
 	if err := next(0, &text); err != nil {

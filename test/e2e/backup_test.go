@@ -28,7 +28,7 @@ func awaitHold(c *lab.Cluster) (review api.RestoreReview) {
 	c.Eventually(func() error {
 		review = lab.Call(c.Zero, api.GetRestore, client.At(), api.None{})
 		if !review.Held || len(review.Silent) > 0 || len(c.Nodes) > len(lab.Call(c.Zero, api.ListNodes, client.At(), api.None{}).Nodes) {
-			return fmt.Errorf("waiting for a hold and every node: %+v", review)
+			return fmt.Errorf("waiting for a pause and every node: %+v", review)
 		}
 		return nil
 	})
@@ -91,8 +91,8 @@ func TestAClusterIsRestoredFromAnOldBackupAndMoved(t *testing.T) {
 	refusedAs[api.RestoreReview](t,
 		api.Conflict)(client.Call(t.Context(), firstClient, api.ConfirmRestore, client.At(), api.RestoreConfirmation{Digest: "stale"}))
 	refusedAs[api.Allocation](t, api.Unavailable)(client.Call(t.Context(), c.Client, api.Allocate, lab.At("arena"), api.NewAllocation{}))
-	equal(t, "a pod during the hold", output(t, c.Zero, "kept", kept, "echo $WORD"), "first")
-	c.Kill(lab.Control) // the hold is stored
+	equal(t, "a pod during the pause", output(t, c.Zero, "kept", kept, "echo $WORD"), "first")
+	c.Kill(lab.Control) // the pause is stored
 	c.StartControl()
 	awaitHold(c)
 	equal(t, "the pods' processes during the hold", podPIDs(node.Zero), pods)
@@ -135,7 +135,7 @@ func TestAClusterIsRestoredFromAnOldBackupAndMoved(t *testing.T) {
 	c.Delete("changed")
 	c.WaitState("later", api.WorkloadReady)
 
-	// A move loses nothing, so nothing is held and no counter skips ahead.
+	// A move loses nothing, so nothing is paused and no counter skips ahead.
 	final := slices.Concat([]string{"backup", "create", file, "--final", "--key-file", key}, shared)
 	contains(t, c.CLI(append(final, "--dir", c.Dir)...).Stderr, "another control service is running")
 	pods, events := podPIDs(node.Zero), c.Events("arena")
