@@ -149,11 +149,11 @@ func TestAStartWinsOverAnIdleStopAndStoppedUnitsStaySo(t *testing.T) {
 		pod.Lifecycle.Draining = unit.ReasonIdle
 		w.end(pod, link.Stopped, 0)
 	}
-	u := start()
+	start()
 	w.converge(api.WorkloadReady)
 	start() // its node has not heard of this when it stops the pod
 	goIdle()
-	u = w.unit("alice")
+	u := w.unit("alice")
 	w.require(u.Stopped == "" && len(w.live()) == 1, "the start was lost: %+v", u)
 	w.converge(api.WorkloadReady)
 	goIdle()
