@@ -22,12 +22,12 @@ func (p *pass) provePods() {
 	first := p.w.Proven == 0 && !slices.ContainsFunc(p.units, func(u *state.Unit) bool {
 		return u.Interrupted || u.Pod != nil && u.Pod.Revision != p.w.Revision
 	})
-	proven := p.w.Proven
+	proven, restarting := p.w.Proven, p.restartIsUnproven()
 	for _, u := range p.units {
 		if !u.Pod.Live() || !u.Report.Ready || !u.Node.Connected() {
 			continue
 		}
-		believed := first || u.Pod.Revision <= proven || u.Content().Pod.ChecksReadiness()
+		believed := first || u.Pod.Revision <= proven && !restarting || u.Content().Pod.ChecksReadiness()
 		if u.Pod.Unproven && !believed && !p.waitUntil(u.Report.ReadySince.Add(p.minUptime)) {
 			continue
 		}
@@ -39,6 +39,22 @@ func (p *pass) provePods() {
 		}
 	}
 	p.setProven(proven)
+}
+
+// restartIsUnproven reports whether a restart has pods left to stop, and no proven one to show for it.
+// That a revision once started does not mean that it still can.
+func (p *pass) restartIsUnproven() bool {
+	pending := false
+	for _, u := range p.units {
+		if !u.Pod.Wanted() || u.Pod.Revision != p.w.Revision {
+			continue
+		}
+		if !u.Outdated() && !u.Pod.Unproven {
+			return false
+		}
+		pending = pending || u.Outdated()
+	}
+	return pending
 }
 
 func (p *pass) setProven(proven int) {

@@ -8,6 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/zero/zero/control/commands"
 	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
@@ -67,6 +68,23 @@ func TestARolloutWithNothingToCheckWaitsForAPodToStayUp(t *testing.T) {
 
 	w.pass(time.Second)
 	for range 4 { // the revision is proven, so the clock need not move again
+		w.round()
+	}
+	w.require(w.status().State == api.WorkloadReady, "%+v", w.status())
+}
+
+func TestARestartWithNothingToCheckWaitsForAPodToStayUp(t *testing.T) {
+	w := newWorld(t)
+	w.unchecked = true
+	w.apply(service(2, 1, 0), "1")
+	w.round()
+	w.do(commands.RestartWorkload)
+	w.round()
+	w.pass(9 * time.Second)
+	w.require(len(w.stopping()) == 0 && w.status().State == api.WorkloadProgressing, "%v are stopping: %+v", w.stopping(), w.status())
+
+	w.pass(time.Second)
+	for range 4 { // one new pod is proven, so the clock need not move again
 		w.round()
 	}
 	w.require(w.status().State == api.WorkloadReady, "%+v", w.status())
