@@ -9,6 +9,7 @@ import (
 	"io"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -88,6 +89,19 @@ func (l *logReader) keepReading(ctx context.Context, key string) error {
 			return err
 		}
 	}
+}
+
+// readRest reads on in the log of a run that has ended. Control knows a run's result sooner than its node has reconnected.
+func (l *logReader) readRest(ctx context.Context, key string, err error) error {
+	l.app.note(plain, "Waiting for the rest of the log: %v", err)
+	var away outage
+	for err != nil {
+		if away.retry(ctx, err) != nil || time.Since(away.since) > longestOutage {
+			return err
+		}
+		err = l.read(ctx, key)
+	}
+	return nil
 }
 
 var errLogBroke = api.Errorf(api.Unavailable, "the log broke off")

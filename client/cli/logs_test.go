@@ -103,15 +103,36 @@ func TestALogGivesBackWhatWasWrittenOrSaysWhatIsMissing(t *testing.T) {
 		again.Stdin = strings.NewReader(job)
 		wantEveryLine(t, piped(t, again).exits(0), rotated)
 	})
+	run("a wait for a run whose node is away", func(t *testing.T, c cluster) {
+		job := shellSpec("away", "echo the result", `"kind": "job"`)
+		c.deploy(0, job, "--json")
+		node := started.Nodes[0]
+		node.For(t).Kill(lab.Agent)
+		again := c.Command("apply", "-", "--wait")
+		again.Stdin = strings.NewReader(job)
+		waiter := piped(t, again).sees("the rest of the log")
+		node.StartAgent()
+		output := waiter.exits(0)
+		wantIn(t, output, "\nthe result\n")
+		wantNotIn(t, output, "not complete")
+	})
 	run("bytes that are not UTF-8", func(t *testing.T, c cluster) {
 		wantIn(t, c.deploy(0, shellSpec("latin", `printf 'caf\351\n'`, `"kind": "job"`)).Stdout, "\ncaf\xe9\n")
 	})
 	run("a full disk", func(t *testing.T, c cluster) {
-		c.deploy(0, counting("full", "exec sleep 600"))
+		c.deploy(0, counting("full", "while seq 1000; do sleep 0.1; done"))
 		follower := piped(t, c.Command("logs", "full", "-f")).sees("1\n")
+		c.zero(0, "", "exec", "full", "--", "sync", "-f", "/") // a layer whose dirty pages find no room restarts its container
 		started.Nodes[0].For(t).FillDisk()
 		c.zero(0, "", "exec", "full", "--", "touch", "/dev/shm/go")
-		follower.sees("disk is full").interrupt().exits(0)
+		c.Eventually(func() error {
+			if strings.Contains(follower.text(), "disk is full") {
+				return nil
+			}
+			started.Nodes[0].For(t).FillDisk() // the layers of earlier pods may have been freed since
+			return errors.New("the follower has not been told that the disk is full")
+		})
+		follower.interrupt().exits(0)
 	})
 }
 

@@ -66,8 +66,8 @@ func TestWithPods(t *testing.T) {
 	z := startCluster(t)
 	for name, test := range map[string]func(*testing.T, cluster){
 		"a service's life": testServiceLife, "stalled": testStalled, "superseded": testSuperseded, "jobs": testJobs,
-		"status in a rollout": testStatusInARollout,
-		"logs":                testLogs, "exec": testExec, "exec on a terminal": testExecOnTerminal, "forward": testForward,
+		"status in a rollout": testStatusInARollout, "a unit that succeeds at once": testShortUnit,
+		"logs": testLogs, "exec": testExec, "exec on a terminal": testExecOnTerminal, "forward": testForward,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -156,6 +156,11 @@ func testSuperseded(t *testing.T, c cluster) {
 	waiting = c.startWaiting("slow")
 	c.Delete("slow")
 	wantIn(t, waiting.exits(1), "slow was deleted during the wait")
+}
+
+func testShortUnit(t *testing.T, c cluster) {
+	c.deploy(0, strings.Replace(shellSpec("short", "true", `"settings": {"replicas": 0}`), `"pod": {`, `"pod": {"restart": "never", `, 1))
+	wantIn(t, c.zero(0, "", "unit", "start", "short", "alice", "--wait").Stdout, "Unit alice is")
 }
 
 func testJobs(t *testing.T, c cluster) {

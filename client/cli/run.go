@@ -101,6 +101,12 @@ func (a *app) awaitRun(ctx context.Context, name, key string) (run *api.Unit, er
 	if err != nil || run == nil {
 		return run, err
 	}
+	if api.Is(logErr, api.Unavailable) {
+		logErr = log.readRest(ctx, key, logErr)
+		if logErr == nil {
+			shown = run.Run.Attempts
+		}
+	}
 	if logErr != nil {
 		a.note(yellow, "The log is not complete: %v", logErr)
 	}

@@ -151,7 +151,7 @@ func (a *app) unitStart() *cobra.Command {
 	})
 	given.flags(cmd)
 	cmd.Flags().BoolVar(&adopt, "adopt-volumes", false, "take the volumes that an earlier unit of this key has left")
-	wait.flags(cmd, "it is ready")
+	wait.flags(cmd, "it is ready, or has succeeded")
 	return cmd
 }
 
@@ -261,9 +261,9 @@ func (a *app) awaitUnit(ctx context.Context, name string, unit api.Unit, wait wa
 		}
 		unit = list.Units[i]
 		switch {
-		case unit.State == goal:
+		case unit.State == goal, goal == api.UnitReady && unit.State == api.UnitSucceeded: // short work may end before it is seen ready
 			return step{}, nil
-		case goal == api.UnitReady && slices.Contains([]api.UnitState{api.UnitStopped, api.UnitFailed, api.UnitSucceeded}, unit.State):
+		case goal == api.UnitReady && (unit.State == api.UnitStopped || unit.State == api.UnitFailed):
 			reason := withOutput(unit.Reason, unit.LastOutput)
 			return step{}, api.Errorf(codeFailed, "%s", joined(": ", fmt.Sprintf("unit %s is %s", unit.Key, unit.State), reason))
 		case goal == api.UnitReady:
