@@ -128,3 +128,53 @@ func TestRenewalNeedsThePinnedKeyOfANodeThatIsNotForgotten(t *testing.T) {
 	equal(t, "subnet", c.node("a").Subnet.String(), "10.208.4.0/22")
 	c.refused(failure(renewed.Dial(c.ctx, link.SessionPath)), api.Unauthorized)
 }
+
+func TestAChangeOfNetworkAloneKeepsThePods(t *testing.T) {
+	c := newCluster(t)
+	node := c.addNode("a")
+	change := func(pod, summary string, keeps bool) {
+		t.Helper()
+		before := node.await(1)[0].Pod
+		plan := must.Get(c.plan(workload{pod: pod}))
+		contains(t, plan.Effect.Summary, summary)
+		revision := must.Get(c.apply(plan)).Revision
+		c.poll("web", func(w api.Workload, _ error) bool {
+			units := c.units("web")
+			return w.Status.State == api.WorkloadReady && len(units) == 1 && units[0].Revision == revision
+		})
+		equal(t, "whether the pod stays after "+summary, node.await(1)[0].Pod == before, keeps)
+	}
+	const (
+		internet = `, "connects": [{"internet": true}]`
+		inPlace  = "changes the network rules of 1 pod; nothing restarts"
+	)
+	c.deploy(workload{pod: public(`"port": 443`)})
+	c.await("web", api.WorkloadReady)
+	change(public(`"port": 443`)+internet, "replaces 1 pod, since the agent of the node a is too old", false)
+
+	node.disconnect()
+	node.query = "?" + link.ThisRelease("new").Query().Encode()
+	node.connect()
+	node.disconnect()
+	c.stop()
+	c.start()
+	contains(t, must.Get(c.plan(workload{pod: public(`"port": 443`)})).Effect.Summary, inPlace) // before the node is back
+	node.connect()
+	change(public(`"port": 443`), inPlace, true)
+	change(public(`"port": 444`), inPlace, true)
+	change(`"listens": [{"name": "p", "port": 80, "from": [{"namespace": "shop", "workload": "web"}]}]`, inPlace, true)
+	change(public(`"per_unit": true`), "replaces 1 pod", false)
+	change(public(`"per_unit": true`)+internet, inPlace, true)
+}
+
+func TestAChangeOfNetworkRunsAFailedUnitAgain(t *testing.T) {
+	c := newCluster(t)
+	node := c.addNode("a")
+	node.disconnect()
+	node.query = "?" + link.ThisRelease("new").Query().Encode()
+	node.connect()
+	c.deploy(workload{pod: `"restart": "never"`})
+	node.end(node.await(1)[0], link.Failed, 1)
+	plan := must.Get(c.plan(workload{pod: `"restart": "never", "connects": [{"internet": true}]`}))
+	contains(t, plan.Effect.Summary, "runs 1 finished unit again")
+}

@@ -2,6 +2,7 @@ package routes_test
 
 import (
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 
@@ -66,6 +67,59 @@ func TestAPodThatComesWithANewAgentsFirstUpdateInheritsNoFlow(t *testing.T) {
 		t.Errorf("the new pod has %d flows, and the adopted one %d", left, client.trackedFlows())
 	}
 	kept("db0")
+}
+
+func TestAChangeEndsTheFlowsThatItNoLongerAllows(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, 1, "")
+	a := l.nodes[0]
+	l.outside.serve(":90")
+	db, site := l.service("db", 1, 0), l.service("site", 2, 8000)
+	server, public := a.pod("db0", serving("db")), a.address+":8000"
+	a.pod("site0", serving("site"))
+	policy := link.Policy{
+		Reaches:  slices.Concat(reaching("db").Reaches, reaching("site").Reaches),
+		Internet: true, CIDRs: []link.CIDR{{Range: netip.MustParsePrefix(private + "/32")}},
+	}
+	client := a.pod("client", policy)
+	open := func(from *host, address, answer string) func(want string) {
+		flow := from.flow("tcp", address)
+		flow(answer)
+		return flow
+	}
+	toDB, toUnit, toSite := open(client.host, db, "db0"), open(client.host, server.at(80), "db0"), open(client.host, site, "site0")
+	toInternet, toPrivate := open(client.host, internet+":90", "outside"), open(client.host, private+":90", "outside")
+	toPublic, visitor := open(client.host, public, "site0"), open(l.outside, public, "site0")
+
+	policy.Internet = false
+	client.setPolicy(policy)
+	toInternet("refused")
+	toPrivate("outside")
+	toPublic("site0")
+	toUnit("db0")
+
+	// As control does it: the node hears no more of a service that none of its pods uses.
+	policy.Reaches = reaching("site").Reaches
+	a.update(link.Network{Services: map[string]*link.Service{"db": nil}, Policies: map[string]*link.Policy{"client": &policy}})
+	toDB("refused")
+	toUnit("refused")
+	visitor("site0")
+
+	l.service("site", 2, 8001)
+	visitor("refused")
+	toPublic("refused")
+
+	// The next changes come while the agent is away.
+	visitor = open(l.outside, a.address+":8001", "site0")
+	var saved link.Network
+	a.call("Snapshot", None{}, &saved)
+	a.call("Stop", None{}, nil)
+	saved.Policies["client"].CIDRs, saved.Services["site"].Ports[0].Public = nil, 0
+	a.call("Restart", Restart{Start{a.config, a.pods}, saved, netip.MustParseAddr("10.64.0.99")}, nil)
+	a.call("Step", Step{}, nil)
+	toPrivate("refused")
+	visitor("refused")
+	toSite("site0")
 }
 
 // BenchmarkAStartAfterARemoval times the wait of a pod's start on a node that tracks 200,000 flows.

@@ -86,7 +86,9 @@ func (m *model) resolvePod(id string) (*nft.Pod, *dns.Pod) {
 	if policy == nil {
 		policy = &link.Policy{}
 	}
-	rules := &nft.Pod{Address: p.address, Adopted: p.adopted, Ready: p.ready, Internet: policy.Internet, CIDRs: policy.CIDRs}
+	rules := &nft.Pod{
+		Address: p.address, Adopted: p.adopted, NoPolicy: m.policies[id] == nil, Ready: p.ready, Internet: policy.Internet, CIDRs: policy.CIDRs,
+	}
 	names := &dns.Pod{ID: id, Namespace: policy.Namespace, Connects: map[string]string{}, Outside: policy.Internet || len(policy.CIDRs) > 0}
 	for _, accept := range policy.Accepts {
 		resolved := nft.Accept{Port: accept.Port, AllNodes: accept.AllNodes}

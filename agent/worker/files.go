@@ -10,6 +10,7 @@ import (
 	"reflect"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/zero/zero/agent/pod"
 	"github.com/zero/zero/internal/fsutil"
@@ -100,6 +101,12 @@ func (s *snapshot) writeFiles(i, m int, revision *link.Revision, owner fsutil.Ow
 
 // swapFiles puts a revision's files in place, and then signals the containers whose files changed.
 func (r *Runner) swapFiles(ctx context.Context, s *snapshot, revision *link.Revision) error {
+	// The pod reports the revision afterwards, so whoever waits for that finds its rules in force.
+	if !reflect.DeepEqual(s.Pod.Spec.Connects, revision.Pod.Connects) || !reflect.DeepEqual(s.Pod.Spec.Listens, revision.Pod.Listens) {
+		if err := r.awaitRoutes(ctx, 10*time.Second); err != nil {
+			return fmt.Errorf("cannot change the pod's network rules: %w", err)
+		}
+	}
 	var toSignal []string
 	for i := range revision.Pod.Containers {
 		changed, err := r.swapContainerFiles(ctx, s, i, revision)

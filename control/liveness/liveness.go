@@ -31,7 +31,10 @@ func BeginSession(tx *state.Tx, node string, protocol int) (id int64, _ error) {
 	EndSession(tx, node, n.Session.ID, tx.Now, true)
 	tx.UpdateNodeReport(node, func(r *state.NodeReport) { r.Inventory = nil })
 	id = int64(tx.Savepoint())
-	tx.UpdateSession(node, func(s *state.Session) { s.ID, s.Protocol, s.Refused = id, protocol, "" })
+	tx.UpdateSession(node, func(s *state.Session) { s.ID, s.Refused = id, "" })
+	if n.Protocol != protocol {
+		tx.UpdateNode(node, func(n *record.Node) { n.Protocol = protocol })
+	}
 	return id, nil
 }
 

@@ -21,7 +21,7 @@ func Fit(s state.View, planned *spec.Spec, content *state.Content, stored *state
 		for _, u := range s.UnitsOf(stored) {
 			if u.Pod.Wanted() && !u.Keyed {
 				own[u.Pod.Node] = own[u.Pod.Node].Plus(state.Usage{Pods: 1, MemoryMiB: u.Pod.MemoryMiB, Ports: len(u.Pod.Leases)})
-				replacing = replacing || !content.Adopts(u.Content())
+				replacing = replacing || !s.UpdatesInPlace(content, u.Content())
 			}
 		}
 	}

@@ -29,7 +29,7 @@ func lacksImage(n *state.Node, content *state.Content) *spec.Container {
 
 // unsupportedField names a field of the pod that the node's agent is too old to act on, if there is one.
 func unsupportedField(n *state.Node, content *state.Content) string {
-	if protocol := n.Session.Protocol; protocol != 0 && protocol < link.Protocol {
+	if protocol := n.Protocol; protocol != 0 && protocol < link.Protocol {
 		return link.UnsupportedField(*content.Pod, protocol)
 	}
 	return ""

@@ -61,12 +61,19 @@ func effect(s state.View, stored *state.Workload, planned *spec.Spec, content *s
 }
 
 func podsReplaced(s state.View, stored *state.Workload, planned *spec.Spec, content *state.Content) (replaced int, _ string) {
-	counts, keyed := map[reconcile.Fate]int{}, 0
+	counts, keyed, swapped, rerouted := map[reconcile.Fate]int{}, 0, 0, 0
 	for _, u := range s.UnitsOf(stored) {
-		if fate := reconcile.FateOf(u, content); fate == reconcile.Replaced && u.Keyed {
+		fate := reconcile.FateOf(s, u, content)
+		if fate == reconcile.Replaced && u.Keyed {
 			keyed++
 		} else {
 			counts[fate]++
+		}
+		if fate == reconcile.Updated && !content.SameFiles(u.Content()) {
+			swapped++
+		}
+		if fate == reconcile.Updated && !content.SameNetwork(u.Content()) {
+			rerouted++
 		}
 	}
 	replaced = counts[reconcile.Replaced]
@@ -76,7 +83,13 @@ func podsReplaced(s state.View, stored *state.Workload, planned *spec.Spec, cont
 	replaced += keyed
 
 	var parts []string
-	switch swapped, change := counts[reconcile.Swapped], planned.Pod.OnConfigChange; {
+	if rerouted > 0 {
+		parts = append(parts, "changes the network rules of "+pods(rerouted))
+	}
+	switch change, current := planned.Pod.OnConfigChange, stored.Current(); {
+	case replaced > 0 && content.AdoptsButForNetwork(current) && !s.UpdatesInPlace(content, current):
+		parts = append(parts, fmt.Sprintf("replaces %s, since the agent of the node %s is too old to change network rules in place",
+			pods(replaced), s.NodeThatKeepsFlows().Name))
 	case replaced > 0:
 		parts = append(parts, "replaces "+pods(replaced))
 	case swapped > 0 && change.Action == spec.ConfigSignal:

@@ -93,7 +93,7 @@ func Make(s state.View, r *Request) (*Draft, []Lookup, error) {
 	fill(&planned.Namespace, r.Namespace)
 	keepsPods := func(pod *spec.Pod) bool {
 		content, err := state.NewContent(pod)
-		return err == nil && content.Adopts(stored.Current())
+		return err == nil && s.UpdatesInPlace(content, stored.Current())
 	}
 	switch {
 	case r.RolledBackFrom != 0:

@@ -106,7 +106,7 @@ func (t *trigger) nodeChanged(name string, before, after *state.Node) {
 	if after.Reserved.Pods < before.Reserved.Pods {
 		t.moreRoom, t.daemonsAffected = true, t.daemonsAffected || after.Draining // its daemons leave last
 	}
-	t.moreRoom = t.moreRoom || after.Report.RoomMiB > before.Report.RoomMiB || after.Session.Protocol != before.Session.Protocol
+	t.moreRoom = t.moreRoom || after.Report.RoomMiB > before.Report.RoomMiB || after.Protocol != before.Protocol
 }
 
 // volumeChanged leaves out a volume's use and its operation's progress, which nodes report again and again.

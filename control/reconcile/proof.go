@@ -61,7 +61,7 @@ func (p *pass) setProven(proven int) {
 	w, fallback := p.w, 0
 	if w.Settings.Pool != nil {
 		fallback = w.Fallback
-		if proven == w.Revision || fallback != 0 && w.Current().Adopts(w.Contents[fallback]) {
+		if proven == w.Revision || fallback != 0 && p.tx.UpdatesInPlace(w.Current(), w.Contents[fallback]) {
 			proven, fallback = w.Revision, w.Revision
 		}
 	}

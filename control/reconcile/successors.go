@@ -20,8 +20,8 @@ type Fate int
 const (
 	// Unaffected is a unit that has no pod, runs the same already, is on its way out, or stays finished.
 	Unaffected Fate = iota
-	// Swapped is a running pod that gets other files.
-	Swapped
+	// Updated is a running pod that gets other files or network rules, and stays.
+	Updated
 	// Replaced is a running pod that makes way for a new one.
 	Replaced
 	// RunAgain is a finished unit that gets a new pod.
@@ -29,12 +29,12 @@ const (
 )
 
 // FateOf says what becomes of a service's or daemon's unit if a content is its workload's current one. Plans and passes both go by it.
-func FateOf(u *state.Unit, next *state.Content) Fate {
+func FateOf(v state.View, u *state.Unit, next *state.Content) Fate {
 	switch {
 	case u.Pod == nil || u.Pod.Stop != "" || u.Stopped != "" || u.Retiring || next.Equal(u.Content()):
 		return Unaffected
-	case u.Pod.Live() && next.Adopts(u.Content()):
-		return Swapped
+	case u.Pod.Live() && v.UpdatesInPlace(next, u.Content()):
+		return Updated
 	case u.Pod.Live():
 		return Replaced
 	case !Finished(u) || next.Adopts(u.Content()):
@@ -54,7 +54,7 @@ func Finished(u *state.Unit) bool {
 // adoptRevision moves running pods to a revision that needs no new pod.
 func (p *pass) adoptRevision() {
 	for _, u := range p.units {
-		if u.Pod.Wanted() && u.Pod.Revision != p.w.Revision && p.w.Current().Adopts(u.Content()) {
+		if u.Pod.Wanted() && u.Pod.Revision != p.w.Revision && p.tx.UpdatesInPlace(p.w.Current(), u.Content()) {
 			p.tx.UpdateUnit(u, func(u *record.Unit) { u.Pod.Revision = p.w.Revision })
 		}
 	}
@@ -88,7 +88,7 @@ func (p *pass) startsAfresh(u *state.Unit) bool {
 	case u.Stopped != "" || u.Pod.Restarts != p.w.Restarts:
 		return true
 	case Finished(u):
-		return FateOf(u, p.w.Current()) == RunAgain
+		return FateOf(p.tx.View, u, p.w.Current()) == RunAgain
 	case u.Pod.Stop == unit.ReasonShutdown && u.Pod.Unproven: // the pod's own doing, and too soon
 		return u.Pod.Revision != p.w.Revision
 	}
@@ -99,7 +99,7 @@ func (p *pass) startsAfresh(u *state.Unit) bool {
 // the current one is proven, or a reboot would turn a stalled rollout into an outage. A pool refills from its fallback instead.
 func (p *pass) resumes(u *state.Unit) bool {
 	return p.w.Proven != p.w.Revision && !u.Pod.Unproven && u.Pod.Stop == "" && u.Stopped == "" && u.Losses < maxResumes &&
-		!isPoolMember(u) && !Finished(u) && !p.w.Current().Adopts(u.Content())
+		!isPoolMember(u) && !Finished(u) && !p.tx.UpdatesInPlace(p.w.Current(), u.Content())
 }
 
 func (p *pass) keepsFallback(u *state.Unit) bool {

@@ -17,6 +17,8 @@ type Node struct {
 	// Host is nil until its agent first reports.
 	Host *api.Host `json:"host,omitzero"`
 	Mesh Mesh      `json:"mesh,omitzero"`
+	// Protocol is the link's, as its agent last spoke it. It is 0 until then, and in what the first release stored.
+	Protocol int `json:"protocol,omitzero"`
 	// NextPort is where the search for a port to lease goes on.
 	NextPort int  `json:"next_port,omitzero"`
 	Draining bool `json:"draining,omitzero"`

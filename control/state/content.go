@@ -2,9 +2,11 @@ package state
 
 import (
 	"crypto/sha256"
+	"errors"
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
 )
 
@@ -17,14 +19,19 @@ type Content struct {
 	// Leases is how many ports of its node the pod takes.
 	Leases int
 
-	whole, fixed [sha256.Size]byte // hashes: of everything, and of what a running pod cannot swap
+	hashes contentHashes
+}
+
+// contentHashes cover a pod in three parts: two that a running pod can take, and the rest.
+type contentHashes struct {
+	files, network, fixed [sha256.Size]byte
 }
 
 // NewContent takes over a planned pod.
 func NewContent(pod *spec.Pod) (*Content, error) {
 	c := &Content{Pod: pod, Pins: pod.Pins(), MemoryMiB: pod.MemoryMiB()}
 	fixed := *pod
-	fixed.Files = nil
+	fixed.Files, fixed.Connects, fixed.Listens = nil, nil, nil
 	for _, container := range pod.Containers {
 		c.MemoryMiB = max(c.MemoryMiB, container.Limits.MemoryMiB)
 		// The first release pinned pull secrets. Without the pin, its agents too take the secret that they are sent as version 0.
@@ -34,15 +41,18 @@ func NewContent(pod *spec.Pod) (*Content, error) {
 	}
 	for _, listen := range pod.Listens {
 		if listen.Public != nil && listen.Public.PerUnit {
-			c.Leases++
+			c.Leases++ // which is fixed, since a pod gets its ports as it is placed
+		} else {
+			listen.Public = nil
 		}
+		listen.From = nil
+		fixed.Listens = append(fixed.Listens, listen)
 	}
-	var err error
-	c.whole, err = hash(pod)
-	if err == nil {
-		c.fixed, err = hash(&fixed)
-	}
-	return c, err
+	var filesErr, networkErr, fixedErr error
+	c.hashes.files, filesErr = hash(&spec.Pod{Files: pod.Files})
+	c.hashes.network, networkErr = hash(&spec.Pod{Connects: pod.Connects, Listens: pod.Listens})
+	c.hashes.fixed, fixedErr = hash(&fixed)
+	return c, errors.Join(filesErr, networkErr, fixedErr)
 }
 
 func hash(pod *spec.Pod) ([sha256.Size]byte, error) {
@@ -51,11 +61,39 @@ func hash(pod *spec.Pod) ([sha256.Size]byte, error) {
 }
 
 // Equal reports whether two revisions run the very same.
-func (c *Content) Equal(other *Content) bool { return c.whole == other.whole }
+func (c *Content) Equal(other *Content) bool { return c.hashes == other.hashes }
 
-// Adopts reports whether a running pod of an earlier revision moves to this one without being replaced.
+// SameFiles reports whether two revisions have the same files.
+func (c *Content) SameFiles(other *Content) bool { return c.hashes.files == other.hashes.files }
+
+// SameNetwork reports whether two revisions have the same connects and listens.
+func (c *Content) SameNetwork(other *Content) bool { return c.hashes.network == other.hashes.network }
+
+// Adopts reports whether this revision differs from an earlier one at most in files that a running pod can swap.
+// Only a greater change gives a finished unit another pod.
 func (c *Content) Adopts(earlier *Content) bool {
-	return c.Equal(earlier) || c.fixed == earlier.fixed && c.Pod.OnConfigChange.Action != spec.ConfigRestart
+	return c.SameNetwork(earlier) && c.AdoptsButForNetwork(earlier)
+}
+
+// AdoptsButForNetwork is Adopts, whatever the connects, from and balanced public ports.
+func (c *Content) AdoptsButForNetwork(earlier *Content) bool {
+	return c.hashes.fixed == earlier.hashes.fixed && (c.SameFiles(earlier) || c.Pod.OnConfigChange.Action != spec.ConfigRestart)
+}
+
+// UpdatesInPlace reports whether a running pod of an earlier revision moves to the next without being replaced.
+func (v View) UpdatesInPlace(next, earlier *Content) bool {
+	return next.AdoptsButForNetwork(earlier) && (next.SameNetwork(earlier) || v.NodeThatKeepsFlows() == nil)
+}
+
+// NodeThatKeepsFlows finds a node whose agent is too old to end the flows that a change of network no longer allows, or gives nil.
+// Any node counts, since callers and public clients reach a pod through others than its own.
+func (v View) NodeThatKeepsFlows() *Node {
+	for _, n := range Nodes.All(v) {
+		if n.Host != nil && n.Protocol < link.ProtocolEndingFlows {
+			return n
+		}
+	}
+	return nil
 }
 
 // PushedImages lists the digests that nodes pull from control.

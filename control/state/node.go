@@ -55,8 +55,6 @@ type Session struct {
 	SilentSince time.Time
 	// HungUp means that it was the agent that closed the last session.
 	HungUp bool
-	// Protocol is the link's, as its agent last spoke it, or 0.
-	Protocol int
 	// Refused says why control turned its agent's last session down.
 	Refused string
 }

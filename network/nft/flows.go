@@ -20,12 +20,17 @@ import (
 // Rules see only a flow's first packet, so a change must also delete the tracked flows that it has made wrong.
 // Finding them takes a dump of the whole conntrack table, which is why ClearFlows does it and Apply does not.
 
+// egressSets are those that say what a pod may reach.
+var egressSets = []string{setReaches, setPublicReaches, setInternet, setRanges, setRangePorts}
+
 // staleFlows says which flows to delete.
 type staleFlows struct {
 	// frontends holds the UDP frontends whose targets have changed.
 	frontends map[Frontend]bool
-	// revoked holds the keys that have left the set of reaches.
-	revoked map[string]bool
+	// narrowed holds the addresses of pods that may reach less than before.
+	narrowed map[netip.Addr]bool
+	// closed holds the public ports that a service has given up. The zero Port stands for any.
+	closed map[link.Port]bool
 	// freed holds the addresses of pods that are gone. The next pod there must inherit no flow.
 	freed map[netip.Addr]bool
 	// cleared is closed once the flows are deleted.
@@ -33,10 +38,10 @@ type staleFlows struct {
 }
 
 func newStaleFlows() *staleFlows {
-	return &staleFlows{map[Frontend]bool{}, map[string]bool{}, map[netip.Addr]bool{}, make(chan struct{})}
+	return &staleFlows{map[Frontend]bool{}, map[netip.Addr]bool{}, map[link.Port]bool{}, map[netip.Addr]bool{}, make(chan struct{})}
 }
 
-func (s *staleFlows) reroutes() bool { return len(s.frontends)+len(s.revoked) > 0 }
+func (s *staleFlows) reroutes() bool { return len(s.frontends)+len(s.narrowed)+len(s.closed) > 0 }
 func (s *staleFlows) isEmpty() bool  { return !s.reroutes() && len(s.freed) == 0 }
 
 // mark adds what replacing a part makes stale.
@@ -52,25 +57,33 @@ func (s *staleFlows) mark(old, next part) {
 	}
 	switch {
 	case old.pod == nil:
+		for frontend := range old.frontends {
+			if _, kept := next.frontends[frontend]; !kept && !frontend.Address.IsValid() {
+				s.closed[frontend.Port] = true
+			}
+		}
 	case next.pod == nil || next.pod.Address != old.pod.Address:
 		s.freed[old.pod.Address] = true
 	default:
 		for e := range old.elements {
-			if _, kept := next.elements[e]; !kept && e.set == setReaches {
-				s.revoked[e.key] = true
+			if _, kept := next.elements[e]; !kept && slices.Contains(egressSets, e.set) {
+				s.narrowed[old.pod.Address] = true
 			}
 		}
 	}
 }
 
-// markUnadopted frees every address of a subnet but those of adopted pods. An earlier process may have left flows of any of them.
-func (s *staleFlows) markUnadopted(subnet netip.Prefix, pods map[string]*Pod) {
+// markInherited adds what an earlier process may have left: flows of any address of the subnet but those of adopted pods,
+// and flows that control has stopped allowing since.
+func (s *staleFlows) markInherited(subnet netip.Prefix, pods map[string]*Pod) {
+	s.closed[link.Port{}] = true
 	for address := podnet.Gateway(subnet).Next(); subnet.Contains(address); address = address.Next() {
 		s.freed[address] = true
 	}
 	for _, pod := range pods {
 		if pod != nil && pod.Adopted {
 			delete(s.freed, pod.Address)
+			s.narrowed[pod.Address] = !pod.NoPolicy
 		}
 	}
 }
@@ -89,7 +102,8 @@ func (t *Table) queueStale() {
 		return
 	}
 	maps.Copy(t.queued.frontends, t.marked.frontends)
-	maps.Copy(t.queued.revoked, t.marked.revoked)
+	maps.Copy(t.queued.narrowed, t.marked.narrowed)
+	maps.Copy(t.queued.closed, t.marked.closed)
 	maps.Copy(t.queued.freed, t.marked.freed)
 	t.marked = newStaleFlows()
 	loop.Wake(t.stale)
@@ -167,63 +181,4 @@ func (t *Table) deleteFlows(stale *staleFlows) error {
 		}
 	}
 	return nil
-}
-
-// flowFilter picks the stale flows out of a dump.
-type flowFilter struct {
-	ranges     link.Ranges
-	own, freed map[netip.Addr]bool
-	// targets holds where the flows of each changed frontend may still go.
-	targets map[Frontend]map[netip.AddrPort]bool
-	revoked map[string]bool
-	// services gives, by the key of a unit's or a service's address, the service's own.
-	services map[string]string
-}
-
-// newFlowFilter comes after the dump, so that it spares the flows that a change has allowed meanwhile.
-func (t *Table) newFlowFilter(stale *staleFlows, own map[netip.Addr]bool) flowFilter {
-	t.mutex.Lock()
-	defer t.mutex.Unlock()
-	f := flowFilter{t.config.Ranges, own, stale.freed, map[Frontend]map[netip.AddrPort]bool{}, map[string]bool{}, map[string]string{}}
-	for frontend := range stale.frontends {
-		f.targets[frontend] = map[netip.AddrPort]bool{}
-	}
-	for _, p := range t.parts {
-		for frontend, targets := range p.frontends {
-			if stale.frontends[frontend] {
-				maps.Copy(f.targets[frontend], targets.all())
-			}
-		}
-	}
-	for key := range stale.revoked {
-		if t.wanted[element{setReaches, key}] == nil {
-			f.revoked[key] = true
-		}
-	}
-	if len(f.revoked) > 0 {
-		for e, values := range t.wanted {
-			if e.set == setOwners {
-				f.services[e.key] = effective(values)[0]
-			}
-		}
-	}
-	return f
-}
-
-func (f flowFilter) isStale(sent, reply conntrack.Tuple) bool {
-	from, to := sent.IP.SourceAddress, sent.IP.DestinationAddress
-	target := netip.AddrPortFrom(reply.IP.SourceAddress, reply.Proto.SourcePort)
-	if f.freed[from] || f.freed[target.Addr()] {
-		return true
-	}
-	frontend := Frontend{Address: to, Port: portOf(sent.Proto.Protocol, sent.Proto.DestinationPort)}
-	if service, ok := f.services[addressKey(to)]; ok && f.revoked[addressKey(from)+service+portKey(frontend.Port)] {
-		return true
-	}
-	// A pod may reach a public port at an address that is not the node's own.
-	if f.own[to] || to != target.Addr() && !f.ranges.Services.Contains(to) && f.ranges.Pods.Contains(target.Addr()) {
-		frontend.Address = netip.Addr{}
-	}
-	allowed, changed := f.targets[frontend]
-	return changed && !allowed[target]
 }

@@ -29,6 +29,8 @@ type Pod struct {
 	Address netip.Addr
 	// Adopted means that the pod ran before the table was opened, so the flows at its address are its own.
 	Adopted bool
+	// NoPolicy means that control no longer lists the pod. It keeps its flows with the outside while it finishes its work.
+	NoPolicy bool
 	// Ready lets in the connections that other nodes balance.
 	Ready    bool
 	Accepts  []Accept
@@ -88,6 +90,11 @@ type part struct {
 func newPart() part { return part{elements: map[element]string{}, frontends: map[Frontend]Targets{}} }
 
 func (p part) add(set, key string) { p.elements[element{set, key}] = "" }
+
+func (p part) has(set string, address netip.Addr) bool {
+	_, ok := p.elements[element{set, addressKey(address)}]
+	return ok
+}
 
 func hostsPart(hosts []netip.Addr) part {
 	p := newPart()

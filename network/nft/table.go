@@ -177,7 +177,7 @@ func (t *Table) commit(change Change) error {
 	defer t.mutex.Unlock()
 	if !t.applied {
 		t.applied = true
-		t.marked.markUnadopted(t.config.Subnet, change.Pods)
+		t.marked.markInherited(t.config.Subnet, change.Pods)
 	}
 	before := map[element][]string{}
 	if change.Hosts != nil {

@@ -84,7 +84,7 @@ type Assignment struct {
 	Leases map[string]uint16 `json:"leases,omitempty"`
 	// Volumes are by the names that the revision gives them.
 	Volumes map[string]PodVolume `json:"volumes,omitempty"`
-	// Revision changes under a live pod only to one that differs in files alone.
+	// Revision changes under a live pod only to one that differs in files, or in what the Network carries.
 	Revision int `json:"revision"`
 	// Stop, once set, drains and ends the pod. It is the reason in one word, such as rollout,
 	// scale_down, restart, delete, timeout, replaced or node_drain. It is

@@ -16,6 +16,9 @@ const (
 	OldestProtocol = 1
 )
 
+// ProtocolEndingFlows is the first whose agents end every open flow that a new policy or service no longer allows.
+const ProtocolEndingFlows = 2
+
 // Release is a release of Zero, with the protocols that it speaks.
 type Release struct {
 	Version        string

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"testing"
@@ -28,7 +29,7 @@ func TestTheNetworkOfThreeNodes(t *testing.T) {
 		run  func(*testing.T, *lab.Cluster, *lab.Pod)
 	}{
 		{"names", testNames}, {"first packet", testFirstPacket}, {"refusals", testRefusals}, {"namespaces", testNamespaces},
-		{"egress", testEgress},
+		{"egress", testEgress}, {"changes in place", testChangesInPlace}, {"made again", testMadeAgain},
 		{"public ports", testPublicPorts}, {"UDP flows", testUDPFlows}, {"capture", testCapture}, {"flush", testFlush},
 		{"forged sources", testForgedSources}, {"link-local", testLinkLocal}, {"late target", testLateTarget}, {"reboot", testReboot},
 	} {
@@ -79,7 +80,7 @@ func testRefusals(t *testing.T, c *lab.Cluster, client *lab.Pod) {
 	statusSays(c, nil, "refused: see `zero status stranger`")
 
 	c.Apply(with(httpd("idle", httpPort), onBackNodes(0)))
-	stranger = caller(c, "stranger", callsWeb, `{"workload": "idle", "port": "http"}`)
+	caller(c, "stranger", callsWeb, `{"workload": "idle", "port": "http"}`)
 	answeredBy(t, stranger.Get, webURL, "web", c.Units("web")...)
 	refused(t, stranger, "idle:8080")
 }
@@ -132,6 +133,45 @@ func testEgress(t *testing.T, c *lab.Cluster, client *lab.Pod) {
 		c.Nodes[1].Address + ":81"} {
 		refused(t, crawler, address)
 	}
+}
+
+func testChangesInPlace(t *testing.T, c *lab.Cluster, _ *lab.Pod) {
+	pod := caller(c, "mover", callsWeb)
+	answeredBy(t, pod.Get, webURL, "web", c.Units("web")...)
+	tellAddress(t, c.Host, ":85")
+	outside := lab.InternetAddress + ":85"
+	equal(t, "the pod", caller(c, "mover", callsWeb, `{"internet": true}`).Unit.Pod, pod.Unit.Pod)
+	var conn net.Conn
+	c.Eventually(func() (err error) {
+		conn, err = pod.Dial(t.Context(), "tcp", outside)
+		return err
+	})
+	defer conn.Close()
+
+	equal(t, "the pod", caller(c, "mover", callsWeb).Unit.Pod, pod.Unit.Pod)
+	c.Eventually(func() error {
+		// The server waits for the end of the request's first line, so only Zero can end the connection.
+		if _, err := conn.Write([]byte("x")); err == nil {
+			return errors.New("the connection is still open")
+		}
+		return nil
+	})
+	refused(t, pod, outside)
+	equal(t, "restarts", c.Units("mover")[0].Containers[0].Restarts, 0)
+}
+
+func testMadeAgain(t *testing.T, c *lab.Cluster, _ *lab.Pod) {
+	spec := with(httpd("backend", httpPort), onBackNodes(1))
+	first := serve(c.Zero, "backend", spec)
+	proxy := caller(c, "proxy", `{"workload": "backend", "port": "http"}`)
+	answeredBy(t, proxy.Get, "http://backend:8080/", "backend", first...)
+	conn, err := proxy.Dial(t.Context(), "tcp", "backend:8080")
+	if err != nil {
+		t.Fatal(err)
+	}
+	conn.Close()
+	c.Delete("backend")
+	answeredBy(t, proxy.Get, "http://"+conn.RemoteAddr().String(), "backend", serve(c.Zero, "backend", spec)...)
 }
 
 func testPublicPorts(t *testing.T, c *lab.Cluster, _ *lab.Pod) {
