@@ -12,14 +12,14 @@ func FuzzKey(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, value []byte) {
-		if key, err := parseKey([]byte("whsec_"+base64.StdEncoding.EncodeToString(value)+"\n"), "hook"); err != nil ||
-			!bytes.Equal(key, value) {
-			t.Errorf("in the standard's form it gives %q, %v", key, err)
+		if keys, err := parseKeys([]byte("whsec_"+base64.StdEncoding.EncodeToString(value)+"\n"), "hook"); err != nil ||
+			len(keys) != 1 || !bytes.Equal(keys[0], value) {
+			t.Errorf("in the standard's form it gives %q, %v", keys, err)
 		}
-		key, err := parseKey(value, "hook")
-		if !bytes.Contains(value, []byte("whsec_")) && !bytes.Equal(key, value) ||
+		keys, err := parseKeys(value, "hook")
+		if !bytes.Contains(value, []byte("whsec_")) && !bytes.Equal(keys[0], value) ||
 			err != nil && !strings.Contains(err.Error(), "the secret hook") {
-			t.Errorf("as it is, it gives %q, %v", key, err)
+			t.Errorf("as it is, it gives %q, %v", keys, err)
 		}
 	})
 }

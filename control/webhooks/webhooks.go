@@ -14,6 +14,7 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -133,9 +134,9 @@ func (d Dispatcher) round(ctx context.Context, web *http.Client, r route) (deliv
 	if err != nil || len(page.Events) == 0 {
 		return 0, err
 	}
-	key, failure := d.key(view.SecretVersion(r.namespace, hook.Secret, 0), hook.Secret)
+	keys, failure := d.keys(view.SecretVersion(r.namespace, hook.Secret, 0), hook.Secret)
 	for failure == nil && delivered < len(page.Events) {
-		failure = deliver(ctx, web, r.url, key, page.Events[delivered])
+		failure = deliver(ctx, web, r.url, keys, page.Events[delivered])
 		if failure == nil {
 			delivered++
 		}
@@ -173,7 +174,7 @@ func (r route) dropIfOrphaned(tx *state.Tx) error {
 	return nil
 }
 
-func (d Dispatcher) key(secret *record.Secret, name string) ([]byte, error) {
+func (d Dispatcher) keys(secret *record.Secret, name string) ([][]byte, error) {
 	if secret == nil {
 		return nil, fmt.Errorf("there is no secret %s to sign with; create it with `zero secret set`", name)
 	}
@@ -181,23 +182,43 @@ func (d Dispatcher) key(secret *record.Secret, name string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return parseKey(value, name)
+	return parseKeys(value, name)
 }
 
-// parseKey takes a secret in the standard's form, whsec_ and base64, or else as it is.
-func parseKey(value []byte, name string) (_ []byte, err error) {
-	encoded, standard := bytes.CutPrefix(bytes.TrimSpace(value), []byte("whsec_"))
-	if !standard {
-		return value, nil
-	}
-	value, err = base64.StdEncoding.AppendDecode(nil, encoded)
-	if err != nil {
+// parseKeys reads a secret. The standard's form, whsec_ and base64, gives one key. Any other gives each that a receiver may make of it:
+// its bytes, those without the white space around them, and what they decode to, since the standard's libraries need no prefix.
+func parseKeys(value []byte, name string) ([][]byte, error) {
+	trimmed := bytes.TrimSpace(value)
+	encoded, standard := bytes.CutPrefix(trimmed, []byte("whsec_"))
+	decoded, err := base64.StdEncoding.AppendDecode(nil, encoded)
+	switch {
+	case standard && err != nil:
 		return nil, fmt.Errorf("the secret %s starts with whsec_, but what follows is not base64; set it again", name)
+	case standard:
+		return [][]byte{decoded}, nil
 	}
-	return value, nil
+	keys := [][]byte{value}
+	if len(trimmed) > 0 && len(trimmed) < len(value) {
+		keys = append(keys, trimmed)
+	}
+	if err == nil && len(decoded) > 0 {
+		keys = append(keys, decoded)
+	}
+	return keys, nil
 }
 
-func deliver(ctx context.Context, web *http.Client, target string, key []byte, event unit.Event) error {
+// sign gives the value of Webhook-Signature: a list, of which a receiver must find one right.
+func sign(keys [][]byte, id, timestamp string, body []byte) string {
+	var signatures []string
+	for _, key := range keys {
+		mac := hmac.New(sha256.New, key)
+		_, _ = fmt.Fprintf(mac, "%s.%s.%s", id, timestamp, body)
+		signatures = append(signatures, "v1,"+base64.StdEncoding.EncodeToString(mac.Sum(nil)))
+	}
+	return strings.Join(signatures, " ")
+}
+
+func deliver(ctx context.Context, web *http.Client, target string, keys [][]byte, event unit.Event) error {
 	body, err := json.Marshal(&event, json.Deterministic(true))
 	if err != nil {
 		return err
@@ -206,11 +227,10 @@ func deliver(ctx context.Context, web *http.Client, target string, key []byte, e
 	if err != nil {
 		return err
 	}
-	timestamp, mac := strconv.FormatInt(time.Now().Unix(), 10), hmac.New(sha256.New, key)
-	_, _ = fmt.Fprintf(mac, "%s.%s.%s", event.ID, timestamp, body)
+	timestamp := strconv.FormatInt(time.Now().Unix(), 10)
 	request.Header = http.Header{
 		"Content-Type": {"application/json"}, "User-Agent": {"zero"}, "Webhook-Id": {event.ID}, "Webhook-Timestamp": {timestamp},
-		"Webhook-Signature": {"v1," + base64.StdEncoding.EncodeToString(mac.Sum(nil))},
+		"Webhook-Signature": {sign(keys, event.ID, timestamp, body)},
 	}
 	response, err := web.Do(request)
 	if call, ok := errors.AsType[*url.Error](err); ok {
