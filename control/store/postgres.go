@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -34,28 +33,48 @@ type postgres struct{ config *pgx.ConnConfig }
 
 // OpenPostgres connects to the database of a postgres:// URL, and makes its tables if need be. No error quotes the URL.
 func OpenPostgres(ctx context.Context, url string) (*Store, error) {
-	config, err := pgx.ParseConfig(url)
-	if scheme, _, _ := strings.Cut(url, "://"); err != nil || scheme != "postgres" && scheme != "postgresql" {
-		return nil, errors.New("the store must be a URL such as postgres://zero@db.example.com/zero?sslmode=verify-full, " +
-			"and any file that it names must be readable")
-	}
-	if config.ConnectTimeout == 0 {
-		config.ConnectTimeout = lease
-	}
-	if config.RuntimeParams["application_name"] == "" {
-		config.RuntimeParams["application_name"] = "zero"
-	}
-	if config.ValidateConnect == nil { // of several hosts, take the primary
-		config.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
+	config, err := parseURL(url)
+	if err != nil {
+		return nil, err
 	}
 	s := &Store{backend: &postgres{config}, db: stdlib.OpenDB(*config)}
 	s.db.SetMaxOpenConns(maxReaders)
 	s.db.SetMaxIdleConns(maxReaders / 2)
-	if err := s.prepare(ctx, `SELECT pg_advisory_xact_lock(`+lockClass+`, 0)`); err != nil {
+	err = checkSessions(ctx, config)
+	if err == nil {
+		err = s.prepare(ctx, `SELECT pg_advisory_xact_lock(`+lockClass+`, 0)`)
+	}
+	if err != nil {
 		s.Close()
 		return nil, fmt.Errorf("opening the store in the database %q at %s:%d: %w", config.Database, config.Host, config.Port, err)
 	}
 	return s, nil
+}
+
+// checkSessions refuses a pooler that does not give each connection a session of its own, since a session holds the lock.
+// Such a pooler either serves two connections from one session, or moves one between sessions.
+func checkSessions(ctx context.Context, config *pgx.ConnConfig) error {
+	var conns [2]*pgx.Conn
+	for i := range conns {
+		conn, err := pgx.ConnectConfig(ctx, config)
+		if err != nil {
+			return err
+		}
+		defer session{conn}.release()
+		conns[i] = conn
+	}
+	ctx, cancel := context.WithTimeout(ctx, config.ConnectTimeout)
+	defer cancel()
+	var pids [3]int32
+	for i := range pids {
+		if err := conns[i%2].QueryRow(ctx, `SELECT pg_backend_pid()`, pgx.QueryExecModeExec).Scan(&pids[i]); err != nil {
+			return err
+		}
+	}
+	if pids[0] == pids[1] || pids[0] != pids[2] {
+		return errors.New("its connections share sessions, as behind a pooler in transaction mode; connect directly, or in session mode")
+	}
+	return nil
 }
 
 func (p *postgres) close() {}

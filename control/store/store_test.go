@@ -236,6 +236,33 @@ func TestPostgreSQL(t *testing.T) {
 	}
 	runSuite(t, newPlace)
 
+	refuses := func(t *testing.T, url, want string) {
+		t.Helper()
+		if _, err := OpenPostgres(t.Context(), url); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+	leadsIn := func(t *testing.T, schema, url string) {
+		t.Helper()
+		database.SQL(t, name, "CREATE SCHEMA "+schema+" AUTHORIZATION "+name)
+		place{t, func() (*Store, error) { return OpenPostgres(t.Context(), url+"&search_path="+schema) }}.lead()
+		database.SQL(t, name, "SELECT FROM "+schema+".leadership")
+	}
+
+	t.Run("libpq's parameters", func(t *testing.T) {
+		url := database.URL(name, database.Dir)
+		leadsIn(t, "libpq", url+"&keepalives=1&keepalives_idle=30&gssencmode=disable&load_balance_hosts=random&fallback_application_name=x")
+		refuses(t, url+"&gssencmode=require", "cannot honour the parameter gssencmode")
+		refuses(t, url+"&sslcrl=/crl.pem", "cannot honour the parameter sslcrl")
+		refuses(t, url+"&keepalives_idle=soon", "keepalives_idle of the store's URL must be a number")
+	})
+
+	t.Run("behind PgBouncer", func(t *testing.T) {
+		session, transaction := database.StartPooler(t, name)
+		leadsIn(t, "pooled", session)
+		refuses(t, transaction, "in transaction mode")
+	})
+
 	t.Run("commits are synced whatever the default", func(t *testing.T) {
 		term := newPlace(t).lead()
 		term.mutex.Lock()

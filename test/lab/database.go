@@ -78,5 +78,27 @@ func (d *Database) URL(name, address string) string {
 	return "postgres:///" + name + "?user=" + name + "&host=" + address
 }
 
+// StartPooler puts Debian's PgBouncer before one of its databases, and gives a URL for each of the pool modes session and transaction.
+func (d *Database) StartPooler(t T, name string) (session, transaction string) {
+	t.Helper()
+	const config = `[databases]
+session = host=%[1]s dbname=%[2]s user=%[2]s pool_mode=session
+transaction = host=%[1]s dbname=%[2]s user=%[2]s pool_mode=transaction
+[pgbouncer]
+unix_socket_dir = %[1]s
+listen_port = 6432
+auth_type = any
+user = nobody
+`
+	root, file := Path(t, ".build/debian/pgbouncer"), filepath.Join(d.Dir, "pgbouncer.ini")
+	must.Do(t, os.WriteFile(file, fmt.Appendf(nil, config, d.Dir, name), 0o644))
+	libraries, _ := filepath.Glob(root + "/usr/lib/*-linux-gnu")
+	pooler := d.host.Command("env", "LD_LIBRARY_PATH="+strings.Join(libraries, ":"), root+"/usr/sbin/pgbouncer", file)
+	StartDaemon(t, pooler, filepath.Join(d.host.Dir, "pgbouncer.log")).Await(func() error {
+		return d.command("pg_isready", "--quiet", "--host", d.Dir, "--port", "6432", "--dbname", "session").Run()
+	})
+	return d.URL("session", d.Dir) + "&port=6432", d.URL("transaction", d.Dir) + "&port=6432"
+}
+
 // Output is its log.
 func (d *Database) Output() string { return d.server.Output() }
