@@ -138,7 +138,7 @@ func testEgress(t *testing.T, c *lab.Cluster, client *lab.Pod) {
 func testChangesInPlace(t *testing.T, c *lab.Cluster, _ *lab.Pod) {
 	pod := caller(c, "mover", callsWeb)
 	answeredBy(t, pod.Get, webURL, "web", c.Units("web")...)
-	tellAddress(t, c.Host, ":85")
+	serveClientAddress(t, c.Host, ":85")
 	outside := lab.InternetAddress + ":85"
 	equal(t, "the pod", caller(c, "mover", callsWeb, `{"internet": true}`).Unit.Pod, pod.Unit.Pod)
 	var conn net.Conn
