@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"maps"
 	"net/netip"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -109,6 +110,9 @@ func (all *Feeds) Observe(commit engine.Commit) (wake time.Time) {
 			all.secretChanged(change.New.Current())
 		}
 	}
+	for _, change := range state.Workloads.Changes(commit.Changes) {
+		all.workloadChanged(change.Old, change.New)
+	}
 	for _, change := range state.Volumes.Writes(commit.Changes) {
 		all.operationChanged(operationOf(change.Old), operationOf(change.New))
 	}
@@ -134,6 +138,18 @@ func (all *Feeds) secretChanged(secret *record.Secret) {
 			if u.Pod.Live() && slices.Contains(u.Content().Pins, spec.Pin{Secret: secret.Name}) {
 				all.notePods(routing.Pod{ID: u.Pod.ID, Node: u.Pod.Node})
 			}
+		}
+	}
+}
+
+// workloadChanged passes on the one setting that assignments take from the workload itself.
+func (all *Feeds) workloadChanged(before, after *state.Workload) {
+	if before == nil || after == nil || reflect.DeepEqual(before.Settings.DrainTimeoutSeconds, after.Settings.DrainTimeoutSeconds) {
+		return
+	}
+	for _, u := range state.Units.From(all.view, after.Key+"/", "") {
+		if u.Pod.Live() {
+			all.notePods(podOf(u))
 		}
 	}
 }
