@@ -128,7 +128,7 @@ func (tx *Tx) Seal(began db.Savepoint, keepEvents int) ([]store.Object, []api.Ob
 			continue
 		}
 		var err error
-		objects[i].Value, err = json.Marshal(o.record)
+		objects[i].Value, err = json.Marshal(o.record, json.Deterministic(true))
 		if err != nil {
 			return nil, nil, fmt.Errorf("encoding the %s %s: %w", o.kind, o.key, err)
 		}
