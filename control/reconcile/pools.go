@@ -85,16 +85,25 @@ func (p *pool) roll() {
 
 // tryRevision has a few units try the current revision, while the rest of the pool stays on the last that was proven.
 func (p *pool) tryRevision() {
-	isFallback := func(u *state.Unit) bool {
-		return isSpare(u) && isStale(u) && u.Revision() <= p.w.Fallback && !isDisplaced(u)
-	}
-	p.replace(p.filter(func(u *state.Unit) bool { return isSpare(u) && isStale(u) && !isFallback(u) }))
+	runsFallback := func(u *state.Unit) bool { return isSpare(u) && isStale(u) && u.Revision() <= p.w.Fallback }
+	isFallback := func(u *state.Unit) bool { return runsFallback(u) && !isDisplaced(u) }
 	floor := max(0, p.wanted-*p.w.Settings.Rollout.MaxUnavailable)
+	// Spares on a draining node serve until others have taken their places, and the trials make room for those.
+	moving := leastNeededFirst(p.filter(func(u *state.Unit) bool {
+		return runsFallback(u) && isDisplaced(u) && !u.Pod.Unproven && u.Pod.Wanted() && !u.Node.Abandoned()
+	}))
+	missing := floor - count(p.units, func(u *state.Unit) bool { return isFallback(u) && healthOf(u) == available })
+	moving = moving[len(moving)-min(len(moving), max(0, missing)):]
+	p.replace(p.filter(func(u *state.Unit) bool { return isSpare(u) && isStale(u) && !isFallback(u) && !slices.Contains(moving, u) }))
+	trials := max(0, p.trials-len(moving))
+	if spares := p.filter(isCurrentSpare); len(moving) > 0 && len(spares) > trials {
+		p.retire(leastNeededFirst(spares)[:len(spares)-trials], transition.StopScaleDown)
+	}
 	if spares := p.filter(isFallback); len(spares) > floor && p.mayShed(floor < p.wanted) {
 		p.replace(leastNeededFirst(spares)[:len(spares)-floor])
 	}
 	p.fill(floor-count(p.units, isFallback), p.w.Fallback)
-	p.fill(p.trials-count(p.units, isCurrentSpare), 0)
+	p.fill(trials-count(p.units, isCurrentSpare), 0)
 }
 
 // shed retires the current spares beyond a number. One without a pod never lingers, or it would be given one.

@@ -116,6 +116,24 @@ func TestAPoolRefillsFromTheLastRevisionThatWasReady(t *testing.T) {
 	w.require(w.count(isFree) == 2 && w.status().Protected == 6, "%+v", w.status())
 }
 
+func TestADrainKeepsAPoolsSparesWhileItsRolloutIsStalled(t *testing.T) {
+	for _, unavailable := range []int{0, 1} {
+		w := newWorld(t)
+		w.apply(pool(3, 10, 1-unavailable, unavailable), "1")
+		w.converge(api.WorkloadReady)
+		w.apply(pool(3, 10, 1-unavailable, unavailable), "broken")
+		w.converge(api.WorkloadStalled)
+		w.decided = func() { w.require(w.count(isFree) >= 3-unavailable, "only %d units are free", w.count(isFree)) }
+		w.drain("a", true)
+		w.drain("b", true)
+		for range 10 {
+			w.round()
+		}
+		w.require(w.count(func(pod *truePod) bool { return pod.node != "c" }) == 0, "the drains have not ended: %+v", w.status())
+		w.require(w.count(func(pod *truePod) bool { return pod.broken }) == 1, "the revision is no longer tried: %+v", w.status())
+	}
+}
+
 func TestProtectedUnitsGoLastAndHoldNoRolloutUp(t *testing.T) {
 	for _, stateful := range []bool{false, true} {
 		w := newWorld(t)
