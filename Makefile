@@ -6,6 +6,7 @@
 # make test-podman  run the same images under Podman and under Zero, and compare (root)
 # make race     the same under the race detector, which the programs in bin/ are built without (root)
 # make faults   inject faults into three nodes under load (root); FAULTS='-seeds 5 -faults 100' does more
+# make sim      run control through simulated faults, from 500 seeds; SIM='-seed 7 -seeds 1' replays one
 # make soak     start and stop 5,000 pods, and look for leaks (root); SOAK='-pods 500' does fewer
 # make test-vm  install, upgrade, cut the power and uninstall on Debian 12 under QEMU (root); VM=-hold keeps a failed one
 # make fuzz     run each fuzz target in turn (root); FUZZTIME=1m gives each longer
@@ -139,6 +140,10 @@ faults: needs-faults build debian
 
 soak: needs-soak build debian
 	"$(GO)" test -count 1 -timeout 0 -v ./test/faults -run TestStartsAndStopsLeakNothing -pods 5000 $(SOAK)
+
+.PHONY: sim
+sim:
+	"$(GO)" test -count 1 -timeout 0 -v ./test/sim -seeds 500 $(SIM)
 
 .PHONY: fuzz
 fuzz: needs-fuzz

@@ -12,6 +12,8 @@ import (
 type Store struct {
 	// Fail, if set, is called before each commit, which it refuses by returning an error.
 	Fail func() error
+	// Committed, if set, is called after each commit, before the engine hears of it.
+	Committed func([]store.Object)
 
 	objects map[string]*btree.Map[string, []byte]
 }
@@ -39,6 +41,9 @@ func (s *Store) Commit(objects []store.Object) error {
 		} else {
 			s.kind(object.Kind).Set(object.Key, object.Value)
 		}
+	}
+	if s.Committed != nil {
+		s.Committed(objects)
 	}
 	return nil
 }

@@ -1,0 +1,200 @@
+package sim
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/internal/must"
+	"github.com/zero/zero/schemas/unit"
+)
+
+// The invariants.
+const (
+	oneLivePod     = "a unit never has two live pods"
+	oneCaller      = "an allocation has one caller"
+	generations    = "generations only rise"
+	hungUp         = "a caller without a key that has hung up holds nothing"
+	nothingLost    = "nothing acknowledged is lost"
+	eventsInOrder  = "events have no gap or repeat"
+	noTrace        = "a failed commit or a refused command leaves no trace"
+	immutable      = "a published snapshot never changes"
+	equalsStore    = "the state and its indexes equal a fresh load of the store"
+	converges      = "every node converges to what control wants"
+	withinBudget   = "a pod that has served is stopped only within its budget"
+	readyWasTrue   = "a status of ready was true"
+	planIsFaithful = "a plan's effect is what happens"
+)
+
+// checker remembers what control has said and done, across its restarts.
+type checker struct {
+	s *simulation
+	// last is the snapshot of the step before, and lastSums its content then.
+	last     state.View
+	lastSums []rowSum
+	// missedCommit means that control has died after a commit since then.
+	missedCommit bool
+
+	sequences   map[string]int // the last that was read, by log
+	generations map[string]int // by unit
+	// owners are by allocation, and byKey the allocations by their workloads and keys.
+	owners, byKey map[string]string
+	// held are the allocations that callers were given, until the log ends them. releasedAt is the sequence at which it did.
+	held       map[string]*state.Unit
+	releasedAt map[string]int
+	// acknowledgedUnits are by id, until the log says that they are deleted.
+	acknowledgedUnits map[string]*state.Unit
+
+	// promises holds each workload's last apply.
+	promises map[string]*promise
+	// deleted holds the ids of the workloads that a user may have deleted, and disturbed those that this step's commands have met.
+	deleted, disturbed map[string]bool
+	// served holds the pods that have been proven, and trusted the bad builds that control had no way to tell from good ones.
+	served, trusted map[string]bool
+}
+
+func newChecker(s *simulation) checker {
+	return checker{
+		s: s, sequences: map[string]int{}, generations: map[string]int{}, owners: map[string]string{}, byKey: map[string]string{},
+		held: map[string]*state.Unit{}, releasedAt: map[string]int{}, acknowledgedUnits: map[string]*state.Unit{},
+		promises: map[string]*promise{}, deleted: map[string]bool{}, disturbed: map[string]bool{},
+		served: map[string]bool{}, trusted: map[string]bool{},
+	}
+}
+
+func (c *checker) require(holds bool, invariant, format string, args ...any) {
+	if !holds {
+		c.s.Fatalf("%q is broken: %s", invariant, fmt.Sprintf(format, args...))
+	}
+}
+
+func (c *checker) afterStep() {
+	view, known := c.s.control.View(), summer{}
+	if c.last.Snapshot == nil {
+		c.last = view
+	} else {
+		changed := difference(c.lastSums, sumRows(c.last.Snapshot, known.sum))
+		c.require(changed == "", immutable, "%s", changed)
+	}
+	c.readEvents(view)
+	c.checkAcknowledged(view)
+	for _, w := range state.Workloads.All(view) {
+		if !w.Kind.RunsToCompletion() {
+			c.checkRollout(view, w)
+		}
+	}
+	clear(c.disturbed)
+	c.last, c.lastSums, c.missedCommit = view, sumRows(view.Snapshot, known.sum), false
+}
+
+// checkLivePods goes by what truly runs. A stateful unit is its key, whatever its id.
+func (c *checker) checkLivePods() {
+	live := map[string]string{}
+	for _, n := range c.s.nodes {
+		for id, p := range n.pods {
+			if p.phase.Ended() {
+				continue
+			}
+			unit := p.UnitID
+			if p.Stateful {
+				unit = p.Workload + "/" + p.UnitKey
+			}
+			c.require(live[unit] == "", oneLivePod, "%s/%s has %s and %s", p.Workload, p.UnitKey, min(id, live[unit]), max(id, live[unit]))
+			live[unit] = id
+		}
+	}
+}
+
+// readEvents follows every log, as a reader of the API does.
+func (c *checker) readEvents(view state.View) {
+	for key, log := range state.Logs.All(view) {
+		for _, event := range must.Get(state.ReadChunks(c.s.control.Store, log.Chunks(c.sequences[key], math.MaxInt32))) {
+			c.sequences[key]++
+			c.require(event.Sequence == c.sequences[key], eventsInOrder, "%s has event %d in place of %d",
+				key, event.Sequence, c.sequences[key])
+			c.checkEvent(event)
+		}
+		c.require(log.Last == c.sequences[key], eventsInOrder, "%s ends at %d, and %d were read", key, log.Last, c.sequences[key])
+	}
+}
+
+func (c *checker) checkEvent(event unit.Event) {
+	switch event.Type {
+	case unit.EventAllocated:
+		name := event.Workload + "/" + event.UnitKey
+		c.require(event.Data.Generation > c.generations[name], generations, "%s has %d after %d",
+			name, event.Data.Generation, c.generations[name])
+		c.generations[name] = event.Data.Generation
+	case unit.EventReleased:
+		c.require(c.releasedAt[event.Data.AllocationID] == 0, eventsInOrder, "the allocation %s ends twice", event.Data.AllocationID)
+		c.releasedAt[event.Data.AllocationID] = event.Sequence
+	case unit.EventDeleted:
+		delete(c.acknowledgedUnits, event.UnitID)
+		if event.Workload != "db" { // only a stateful unit's key comes back as the same unit
+			delete(c.generations, event.Workload+"/"+event.UnitKey)
+		}
+	}
+	if p := c.s.pods[event.Pod]; p != nil && event.Type != unit.EventReleased && event.Time.Nanosecond()%1e6 != 0 { // by a node's clock
+		c.require(len(p.unlogged) > 0 && p.unlogged[0].Type == event.Type && p.unlogged[0].Time.Equal(event.Time), eventsInOrder,
+			"the log has %s of the pod %s, whose next events are %v", event.Type, event.Pod, p.unlogged)
+		p.unlogged = p.unlogged[1:]
+	}
+}
+
+func findUnit(view state.View, earlier *state.Unit) *state.Unit {
+	if u := view.FindUnit(earlier.Workload, earlier.Key); u != nil && u.ID == earlier.ID {
+		return u
+	}
+	return nil
+}
+
+func (c *checker) checkAcknowledged(view state.View) {
+	for _, made := range inOrder(c.promises) {
+		w := state.Workloads.Get(view, made.key)
+		c.require(c.deleted[made.workloadID] || w != nil && w.Revision >= made.applied.Revision &&
+			w.SettingsVersion >= made.applied.SettingsVersion,
+			nothingLost, "%s was applied as %+v", made.key, made.applied)
+	}
+	for _, u := range inOrder(c.acknowledgedUnits) {
+		c.require(findUnit(view, u) != nil, nothingLost, "the unit %s is gone without an event", u.Path())
+	}
+	maps.DeleteFunc(c.held, func(id string, _ *state.Unit) bool { return c.releasedAt[id] != 0 })
+	for _, given := range inOrder(c.held) {
+		u := findUnit(view, given)
+		c.require(u != nil && u.Allocation != nil && u.Allocation.ID == given.Allocation.ID, nothingLost,
+			"the allocation %s of %s is gone without an event", given.Allocation.ID, given.Path())
+	}
+}
+
+func (c *checker) checkAnswer(to *caller) {
+	if to.answer.Err != nil {
+		return
+	}
+	id, owner := to.answer.Receipt.ID, fmt.Sprint("request ", to.request.ID)
+	if to.request.Key != "" {
+		owner = to.workloadID + " " + to.request.Key
+		earlier := cmp.Or(c.byKey[owner], id)
+		forgotten := c.releasedAt[earlier] != 0 && c.releasedAt[earlier] <= state.Logs.Get(c.last, to.workloadKey).Dropped
+		c.require(earlier == id || forgotten, oneCaller, "%s was given %s and %s", owner, earlier, id)
+		c.byKey[owner] = id
+	}
+	c.require(cmp.Or(c.owners[id], owner) == owner, oneCaller, "%s was given to %s and to %s", id, c.owners[id], owner)
+	c.owners[id] = owner
+	if u := to.answer.Unit; u != nil {
+		p := c.s.pods[u.Pod.ID]
+		c.require(p != nil && slices.Contains(p.taken, id), oneCaller, "%s was given %s, which its pod never took", owner, id)
+		c.held[id] = u
+	}
+}
+
+func (c *checker) checkHungUp(gone *caller) {
+	view := c.s.control.View()
+	c.require(!slices.ContainsFunc(state.Requests.List(view, ""), gone.made), hungUp, "request %d still waits", gone.request.ID)
+	for _, u := range state.Units.All(view) {
+		c.require(gone.request.Key != "" || u.Allocation == nil || !slices.Contains(gone.claims, u.Allocation.ID), hungUp,
+			"request %d holds %s", gone.request.ID, u.Key)
+	}
+}
