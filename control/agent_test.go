@@ -47,6 +47,8 @@ type agent struct {
 	received bytes.Buffer
 	// addresses holds the stable address of the workload behind each public port.
 	addresses map[uint16]netip.Addr
+	// operations is the node's work on volumes.
+	operations []link.Operation
 }
 
 type pod struct {
@@ -154,6 +156,9 @@ func (a *agent) receive() bool {
 	a.received.Write(message)
 	if update.Node != nil {
 		a.node = *update.Node
+	}
+	if update.Operations != nil {
+		a.operations = update.Operations
 	}
 	maps.DeleteFunc(a.pods, func(id string, _ *pod) bool {
 		listed := slices.ContainsFunc(update.Pods, func(p link.Assignment) bool { return p.Pod == id })

@@ -150,7 +150,8 @@ func (a *app) volumeImport() *cobra.Command {
 		Use:   "import VOLUME FILE",
 		Short: "Make a volume of a tar archive's files, or replace its data with them",
 		Long: `Make a volume of a tar archive's files, or replace its data with them. A FILE of - is standard input.
-Once the whole archive is on the node the unit stops, what the volume held is kept, and the unit starts again.`,
+Once the whole archive is on the node the unit stops, what the volume held is kept, and the unit starts again.
+To move a volume with --node, stop its unit before the export. A new volume is used only once it is adopted.`,
 		Example: `  zero volume import db.0.data db.tar
   zero volume import db.0.data db.tar --node b --size-mib 2048 --confirm db.0.data`,
 		ValidArgsFunction: a.volumeThenFile,

@@ -150,7 +150,7 @@ func (a *app) unitStart() *cobra.Command {
 		return a.finishUnitChange(ctx, name, unit, err, wait, api.UnitReady)
 	})
 	given.flags(cmd)
-	cmd.Flags().BoolVar(&adopt, "adopt-volumes", false, "take the volumes that an earlier unit of this key has left")
+	cmd.Flags().BoolVar(&adopt, "adopt-volumes", false, "take the volumes that an earlier unit of this key, or an import, has left")
 	wait.flags(cmd, "it is ready, or has succeeded")
 	return cmd
 }

@@ -150,6 +150,9 @@ func (a *app) awaitOperation(ctx context.Context, volume string, o api.Operation
 		return api.Errorf(api.Conflict, "the %s of %s failed, and the volume is as it was: %s", o.Action, volume, o.Error)
 	}
 	a.result(o, "%s: %s.", volume, describeOperation(o))
+	if o.KeptVolume != "" {
+		a.note(plain, "Whatever was written after the archive was made is only in %s.", o.KeptVolume)
+	}
 	return nil
 }
 

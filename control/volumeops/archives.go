@@ -2,6 +2,7 @@ package volumeops
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -46,6 +47,9 @@ func (r Request) Import(tx *state.Tx, node string, sizeMiB int) (none Operation,
 	if err := checkIdle(v); err != nil {
 		return none, err
 	}
+	if err := checkMove(tx.View, v, node); err != nil {
+		return none, err
+	}
 	if err := checkConnected(tx.View, node); err != nil {
 		return none, err
 	}
@@ -58,6 +62,25 @@ func (r Request) Import(tx *state.Tx, node string, sizeMiB int) (none Operation,
 	}
 	operation := api.Operation{Action: api.ActionImport, By: r.By, Node: node, SizeMiB: sizeMiB}
 	return start(tx, v, record.Operation{Operation: operation, Streaming: true}), nil
+}
+
+// checkMove refuses to give a volume's name to another node while a pod writes to it, since no archive has those writes.
+// The pod of a silent node cannot be stopped or exported, so it does not count.
+func checkMove(view state.View, v *state.Volume, node string) error {
+	if node == v.Node || v.Missing || v.SizeMiB == 0 {
+		return nil
+	}
+	u := view.UnitMounting(v)
+	if u == nil || u.Node.Lost() {
+		return nil
+	}
+	stop := fmt.Sprintf("run `zero unit stop %s %s --wait`", u.Workload.Name, u.Key)
+	if u.Run != nil {
+		stop = "wait for that run to end"
+	}
+	return api.Errorf(api.Conflict,
+		"the unit %s of %s is running on the node %s, where all that it has written since the export would stay behind; "+
+			"%s, export %s again, and import that", u.Key, u.Workload.Name, v.Node, stop, v.Name)
 }
 
 func importSize(view state.View, v *state.Volume, asked int) (int, error) {
@@ -108,6 +131,9 @@ func EndStream(tx *state.Tx, o Operation, failure error) (Operation, error) {
 	case failure != nil:
 		return Finish(tx, v, link.OperationStatus{Error: failure.Error()}), nil
 	case o.Action == api.ActionImport:
+		if err := checkMove(tx.View, v, o.Node); err != nil { // its unit was started meanwhile
+			return Finish(tx, v, link.OperationStatus{Error: err.Error()}), nil
+		}
 		return Advance(tx, tx.UpdateVolume(v.Key(), func(v *record.Volume) { v.Operation.Streaming = false })), nil
 	default:
 		return Finish(tx, v, link.OperationStatus{}), nil

@@ -25,6 +25,7 @@ func TestAUnitMovesWithItsDataAndNeverRunsTwice(t *testing.T) {
 	second, third := others[0], others[1]
 	inDB(t, z, "echo moved >/data/file")
 	old := z.Volume("db.0.data")
+	fails(t, importing(z, "db.0.data", tarOf("file", "stale"), "--node", second.Name), "zero unit stop db 0 --wait")
 
 	succeeds(t, z, "node", "drain", first.Name)
 	equal(t, "pod while its node is drained", waits(api.UnitPending, "zero volume import --node").Pod, "")
@@ -32,7 +33,9 @@ func TestAUnitMovesWithItsDataAndNeverRunsTwice(t *testing.T) {
 	archive := succeeds(t, z, "volume", "export", "db.0.data", "-")
 	fails(t, importing(z, "db.0.data", archive, "--node", "nowhere"), "zero node list")
 	aside := "db.0.data." + old.ID
-	contains(t, importing(z, "db.0.data", archive, "--node", second.Name).Stdout, "kept as the volume "+aside)
+	imported := importing(z, "db.0.data", archive, "--node", second.Name)
+	contains(t, imported.Stdout, "kept as the volume "+aside)
+	contains(t, imported.Stderr, "is only in "+aside)
 	equal(t, "data", inDB(t, z, "cat /data/file"), "moved")
 	moved := z.Units("db")[0]
 	equal(t, "unit and node", moved.ID+moved.Node, unit.ID+second.Name)
@@ -50,7 +53,9 @@ func TestAUnitMovesWithItsDataAndNeverRunsTwice(t *testing.T) {
 	equal(t, "pod", z.Units("db")[0].Pod, moved.Pod)
 	equal(t, "processes on the third node", len(third.PodProcesses()), 0)
 	succeeds(t, z, "node", "forget", second.Name, "--yes")
-	equal(t, "failure", z.WaitOperation("db.0.data", pending).Error, "")
+	ended := z.WaitOperation("db.0.data", pending)
+	equal(t, "failure", ended.Error, "")
+	equal(t, "what is kept of a forgotten node's volume", ended.KeptVolume+ended.KeptSnapshot, "")
 	equal(t, "data", inDB(t, z, "cat /data/file"), "moved")
 
 	// Forgetting alone never gives a unit an empty volume.
