@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -20,10 +21,15 @@ import (
 	"github.com/zero/zero/control"
 	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
 )
 
-func (c *cluster) raw(method, path, token, body string) (int, string) {
+// raw sends a request as it is, with headers as pairs of names and values.
+func (c *cluster) raw(method, path, token, body string, headers ...string) (int, string) {
 	request := must.Get(http.NewRequestWithContext(c.ctx, method, c.config.URL+path, strings.NewReader(body)))
+	for pair := range slices.Chunk(headers, 2) {
+		request.Header.Add(pair[0], pair[1])
+	}
 	if token != "" {
 		request.Header.Set("Authorization", "Bearer "+token)
 	}
@@ -33,31 +39,6 @@ func (c *cluster) raw(method, path, token, body string) (int, string) {
 }
 
 var pathParameter = regexp.MustCompile(`\{\w+\}`)
-
-func TestEveryRouteIsServedAndNeedsAToken(t *testing.T) {
-	c := newCluster(t)
-	for _, endpoint := range api.Endpoints {
-		path := pathParameter.ReplaceAllString(endpoint.Path, "x")
-		if endpoint.Name == api.GetContractSchema.Name {
-			path = "/v1/schemas/contract/v1/event.schema.json"
-		}
-		public := endpoint.Name == api.GetSpecSchema.Name || endpoint.Name == api.GetOpenAPI.Name ||
-			endpoint.Name == api.GetContractSchema.Name
-		for _, token := range []string{"", "zero_wrong"} {
-			if status, body := c.raw(endpoint.Method, path, token, ""); public {
-				equal(t, endpoint.Name, status, http.StatusOK)
-			} else {
-				equal(t, endpoint.Name, status, http.StatusUnauthorized)
-				contains(t, body, `{"error":{"code":"unauthorized"`)
-			}
-		}
-		status, body := c.raw(endpoint.Method, path, c.config.Token, "")
-		if status == http.StatusUnauthorized || status >= 500 ||
-			status >= 400 && (strings.Contains(body, "such route") || strings.Contains(body, "route takes")) {
-			t.Errorf("%s: %d %s", endpoint.Name, status, body)
-		}
-	}
-}
 
 func TestBadRequestsAnswerInTheErrorShape(t *testing.T) {
 	c := newCluster(t)
@@ -119,6 +100,38 @@ func TestTokensExpireAndAreRevoked(t *testing.T) {
 	c.refused(use(admin), api.Unauthorized)
 	c.refused(use(ci.Token), api.Unauthorized)
 	c.check(use(c.config.Token))
+}
+
+func TestJoinTokensAreListedAndRevoked(t *testing.T) {
+	c := newCluster(t)
+	create := func(seconds int) (api.JoinToken, string) {
+		made := must.Get(client.Call(c.ctx, c.client, api.CreateJoinToken, client.At(), api.NewJoinToken{TTLSeconds: seconds}))
+		return made, must.Get(link.ParseToken(made.Token)).Secret
+	}
+	listed := func() (names []string) {
+		for _, token := range must.Get(client.Get(c.ctx, c.client, api.ListTokens, client.At())).Tokens {
+			equal(t, "the secret of "+token.Name, token.Token, "")
+			if token.Join {
+				names = append(names, token.Name)
+			}
+		}
+		return names
+	}
+	leaked, leakedSecret := create(0)
+	kept, keptSecret := create(0)
+	equal(t, "join tokens", len(listed()), 2)
+	brief, _ := create(1)
+	node := must.Get(c.join(leakedSecret, "a", newKey()))
+	c.refused(failure(client.Call(c.ctx, c.client, api.CreateToken, client.At(), api.NewToken{Name: kept.Name})), api.Invalid,
+		"join tokens")
+
+	must.Get(client.Get(c.ctx, c.client, api.RevokeToken, client.At(leaked.Name)))
+	c.restartWith(control.Config{})
+	c.refused(failure(c.join(leakedSecret, "b", newKey())), api.Unauthorized, "revoked")
+	must.Get(c.join(keptSecret, "b", newKey()))
+	c.check(must.Get(node.Dial(c.ctx, link.SessionPath)).CloseNow()) // a node that has joined stays
+	time.Sleep(time.Until(brief.ExpiresAt))
+	equal(t, "join tokens", strings.Join(listed(), " "), kept.Name)
 }
 
 func TestNamespacesKeepThingsApart(t *testing.T) {

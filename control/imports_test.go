@@ -85,7 +85,7 @@ func (c *cluster) operation(volume string, number int) api.Operation {
 func (a *agent) runDatabase() link.VolumeStatus {
 	a.store(1000)
 	a.c.deploy(database(100, ""))
-	volume := made(a.await(1)[0])
+	volume := volumeStatusOf(a.await(1)[0])
 	a.store(900, volume)
 	a.c.await("db", api.WorkloadReady)
 	return volume
@@ -111,7 +111,7 @@ func TestAnImportOverALostVolumeKeepsNothingAndNeedsNoAdoption(t *testing.T) {
 		done, volume := node.importVolume("db.0.data")
 		equal(t, "the error", done.Error, "")
 		equal(t, "what is said to be kept", done.KeptVolume+done.KeptSnapshot, "")
-		equal(t, "the unit's volume", made(node.await(1)[0]).ID, volume.ID)
+		equal(t, "the unit's volume", volumeStatusOf(node.await(1)[0]).ID, volume.ID)
 		equal(t, "volumes", c.volumes(), "db.0.data in_use "+node.name()+" 100")
 	}
 	first.store(1000) // its files are gone
@@ -133,7 +133,8 @@ func TestAnImportedVolumeIsAdoptedOnlyWhenAsked(t *testing.T) {
 	_, keyed := node.importVolume("db.alice.data", own, one, two)
 	has := func(pods int, volume link.VolumeStatus) {
 		t.Helper()
-		equal(t, "a pod has "+volume.Name, slices.ContainsFunc(node.await(pods), func(p pod) bool { return made(p).ID == volume.ID }), true)
+		equal(t, "a pod has "+volume.Name,
+			slices.ContainsFunc(node.await(pods), func(p pod) bool { return volumeStatusOf(p).ID == volume.ID }), true)
 	}
 
 	c.deploy(database(100, `"replicas": 3`))
@@ -170,5 +171,5 @@ func TestAVolumeIsNotMovedFromUnderItsPod(t *testing.T) {
 	done, moved := to.importVolume("db.0.data")
 	equal(t, "what is kept", done.KeptVolume, "db.0.data."+old.ID)
 	c.startUnit("db", "0", false)
-	equal(t, "the unit's volume", made(to.await(1)[0]).ID, moved.ID)
+	equal(t, "the unit's volume", volumeStatusOf(to.await(1)[0]).ID, moved.ID)
 }

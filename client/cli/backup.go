@@ -182,4 +182,10 @@ func (a *app) showRestore(review api.RestoreReview) {
 	names(plain, "These nodes joined since, and will stay without their labels", review.Readmitted)
 	names(yellow, "These nodes have not reported, and will lose the pods that the store does not know", review.Silent)
 	a.out.say(plain, "No volume is deleted. Tokens, grants and nodes that were revoked since count again.")
+	if len(review.Witnesses) > 0 {
+		names(yellow, "Only these nodes say that the store is old", review.Witnesses)
+		a.out.say(plain, "Confirming also drops all events, and fails the volumes' operations that are under way.")
+		a.out.say(plain, "If the store is right, run `zero node forget NODE` for each of those nodes instead. Control then goes on as it "+
+			"was, without them and their volumes.")
+	}
 }

@@ -27,9 +27,17 @@ func checkService(w *state.Workload) error {
 	return nil
 }
 
+// checkStart refuses a unit that its workload cannot have, or that asks for volumes where there are none.
+func checkStart(w *state.Workload, adoptVolumes bool) error {
+	if adoptVolumes && !w.Stateful {
+		return api.InvalidField("adopt_volumes", "exclusive", w.Name+" is not stateful, so its units have no volumes; leave this out")
+	}
+	return checkService(w)
+}
+
 // CreateUnit adds a keyed unit, on behalf of a token.
 func CreateUnit(tx *state.Tx, w *state.Workload, in api.NewUnit, by string) (*state.Unit, error) {
-	if err := checkService(w); err != nil {
+	if err := checkStart(w, in.AdoptVolumes); err != nil {
 		return nil, err
 	}
 	if faults := api.CheckKey(in.Key); len(faults) > 0 {
@@ -95,7 +103,7 @@ func StartUnit(tx *state.Tx, w *state.Workload, key string, in api.UnitStart, by
 		return CreateUnit(tx, w, api.NewUnit{Key: key, Labels: in.Labels.Apply(nil), UserData: in.UserData, AdoptVolumes: in.AdoptVolumes},
 			by)
 	}
-	if err := checkService(w); err != nil {
+	if err := checkStart(w, in.AdoptVolumes); err != nil {
 		return nil, err
 	}
 	if u.Retiring {

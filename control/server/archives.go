@@ -42,8 +42,13 @@ func (s *Server) streamArchive(c call, o volumeops.Operation, relay func(context
 }
 
 func (s *Server) exportVolume(c call) error {
+	query := c.query()
+	snapshot := query.name("snapshot")
+	if err := query.err(); err != nil {
+		return err
+	}
 	o, err := s.startOperation(c, func(tx *state.Tx) (volumeops.Operation, error) {
-		return c.volumeRequest().Export(tx, c.URL.Query().Get("snapshot"))
+		return c.volumeRequest().Export(tx, snapshot)
 	})
 	if err != nil {
 		return err
@@ -65,14 +70,14 @@ func (s *Server) exportVolume(c call) error {
 
 func (s *Server) importVolume(c call) error {
 	query := c.query()
-	sizeMiB := query.number("size_mib", 0, spec.MinVolumeMiB, spec.MaxVolumeMiB)
+	node, sizeMiB := query.name("node"), query.number("size_mib", 0, spec.MinVolumeMiB, spec.MaxVolumeMiB)
 	for _, err := range []error{volumeops.CheckName(c.PathValue("name")), c.confirmed(query.Get("confirm")), query.err()} {
 		if err != nil {
 			return err
 		}
 	}
 	o, err := s.startOperation(c, func(tx *state.Tx) (volumeops.Operation, error) {
-		return c.volumeRequest().Import(tx, query.Get("node"), sizeMiB)
+		return c.volumeRequest().Import(tx, node, sizeMiB)
 	})
 	if err != nil {
 		return err

@@ -42,6 +42,14 @@ func (c call) body() ([]byte, error) {
 	return body, c.Context().Err() // the token may have ended meanwhile
 }
 
+func decodeBody[In any](c call) (in In, _ error) {
+	body, err := c.body()
+	if err != nil {
+		return in, err
+	}
+	return api.Decode[In](body)
+}
+
 func answer[T any](w http.ResponseWriter, status int, value T) {
 	if status == http.StatusNoContent {
 		w.WriteHeader(status)

@@ -11,6 +11,9 @@ import (
 func (s *Server) listChanges(c call) error {
 	query := c.query()
 	wait := time.Duration(query.number("wait_seconds", 0, 0, maxWaitSeconds)) * time.Second
+	if c.wantsStream() {
+		query.refuse("on a stream", "wait_seconds")
+	}
 	if err := query.err(); err != nil {
 		return err
 	}

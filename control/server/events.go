@@ -21,6 +21,9 @@ func (s *Server) listEvents(c call) error {
 	}
 	after, limit := query.number("after", events.Oldest, 0, math.MaxInt>>1), query.number("limit", maxPage, 1, maxPage)
 	wait := time.Duration(query.number("wait_seconds", 0, 0, maxWaitSeconds)) * time.Second
+	if c.wantsStream() {
+		query.refuse("on a stream", "limit", "wait_seconds")
+	}
 	if err := query.err(); err != nil {
 		return err
 	}

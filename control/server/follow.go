@@ -30,6 +30,10 @@ func await(c call, changed <-chan struct{}, wait time.Duration, look func() (don
 	}
 }
 
+func (c call) wantsStream() bool {
+	return strings.Contains(c.Header.Get("Accept"), "text/event-stream")
+}
+
 // pages is a list that grows, which a caller can follow by long polls or as a stream.
 type pages[Page any] struct {
 	changed <-chan struct{}
@@ -51,7 +55,7 @@ func (p pages[Page]) serve(s *Server, c call, wait time.Duration) error {
 		}
 		return page, err
 	}
-	if !strings.Contains(c.Header.Get("Accept"), "text/event-stream") {
+	if !c.wantsStream() {
 		page, err := next(wait)
 		if err == nil {
 			answer(c.w, http.StatusOK, page)

@@ -29,8 +29,13 @@ func (s *Server) listImages(c call, _ api.None) (list api.Images, err error) {
 }
 
 func (s *Server) pushImage(c call) error {
+	query := c.query()
+	name := query.name("name")
+	if err := query.err(); err != nil {
+		return err
+	}
 	liftWriteTimeout(c.w)
-	imported, err := s.Images.Import(c.Context(), upload{c}, c.URL.Query().Get("name"))
+	imported, err := s.Images.Import(c.Context(), upload{c}, name)
 	if err != nil {
 		return err
 	}

@@ -15,7 +15,7 @@ import (
 func checkRequest(endpoint api.Endpoint, r *http.Request) error {
 	conditions := []string{"If-Match", "If-Unmodified-Since"}
 	if r.Method != http.MethodGet { // on a read, these only offer to save a transfer
-		conditions = append(conditions, "If-None-Match", "If-Modified-Since")
+		conditions = append(conditions, "If-None-Match", "If-Modified-Since", "If-Range", "Content-Range")
 		if endpoint.Name != api.Allocate.Name {
 			conditions = append(conditions, api.IdempotencyHeader)
 		}
@@ -24,6 +24,9 @@ func checkRequest(endpoint api.Endpoint, r *http.Request) error {
 		if _, has := r.Header[header]; has {
 			return api.Errorf(api.Invalid, "this route does not honour %s, so it did nothing; send the request without that header", header)
 		}
+	}
+	if len(r.Header[api.IdempotencyHeader]) > 1 {
+		return api.Errorf(api.Invalid, "%s is given more than once; give it once", api.IdempotencyHeader)
 	}
 	return checkQuery(endpoint, r)
 }
@@ -80,6 +83,24 @@ func (q *query) flag(name string) bool {
 			strict.Fault{Field: name, Rule: "enum", Message: "must be true or false", Allowed: []string{"true", "false"}})
 	}
 	return set
+}
+
+// name reads a name that may be left out. An empty one, as an unset variable gives, must not pass for the default.
+func (q *query) name(parameter string) string {
+	if q.Has(parameter) && q.Get(parameter) == "" {
+		q.faults = append(q.faults, strict.Fault{Field: parameter, Rule: "required", Message: "is empty; give a name, or leave it out"})
+	}
+	return q.Get(parameter)
+}
+
+// refuse makes a fault of each of the parameters that is given, since they have no effect in some case.
+func (q *query) refuse(when string, parameters ...string) {
+	for _, parameter := range parameters {
+		if q.Has(parameter) {
+			q.faults = append(q.faults,
+				strict.Fault{Field: parameter, Rule: "exclusive", Message: "has no effect " + when + "; leave it out"})
+		}
+	}
 }
 
 func (q *query) err() error {

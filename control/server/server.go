@@ -5,6 +5,7 @@ package server
 import (
 	"net/http"
 	"path"
+	"reflect"
 	"sync"
 	"sync/atomic"
 
@@ -115,23 +116,27 @@ func (s *Server) guard(endpoint api.Endpoint, needs permission, handle func(call
 		if err := checkRequest(endpoint, r); err != nil {
 			return err
 		}
-		return s.whileAuthorized(call{r, w, token, needs, auditEntry(endpoint, r, token)}, handle)
+		return s.whileAuthorized(call{r, w, token, needs, auditEntry(endpoint, r, token)}, func(c call) error {
+			if endpoint.In == reflect.TypeFor[api.None]() && r.ContentLength != 0 { // it may have {}, but no field to be ignored
+				if _, err := decodeBody[api.None](c); err != nil {
+					return err
+				}
+			}
+			return handle(c)
+		})
 	})
 }
 
 // serve adds a route that takes JSON and answers with it.
 func serve[In, Out any](s *Server, route api.Route[In, Out], needs permission, handle func(call, In) (Out, error)) {
 	s.guard(route.Endpoint, needs, func(c call) error {
-		body, err := c.body()
-		if err != nil {
-			return err
-		}
 		var in In
-		if _, none := any(in).(api.None); !none || len(body) > 0 {
-			in, err = api.Decode[In](body)
+		if route.In != reflect.TypeFor[api.None]() {
+			decoded, err := decodeBody[In](c)
 			if err != nil {
 				return err
 			}
+			in = decoded
 		}
 		out, err := handle(c, in)
 		if route.Method == http.MethodGet {

@@ -47,7 +47,7 @@ func (s *Server) target(c call, needsLive bool) (target, error) {
 }
 
 func (q *query) container(pod *spec.Pod) string {
-	name := q.Get("container")
+	name := q.name("container")
 	var names []string
 	for _, c := range pod.Containers {
 		if c.Name == name || name == "" && c.Role == spec.Main {
@@ -173,6 +173,8 @@ func (s *Server) unitExec(c call) error {
 	if query.flag("terminal") {
 		exec.Terminal = &api.TerminalSize{Columns: query.number("columns", 80, 0, math.MaxUint16),
 			Rows: query.number("rows", 24, 0, math.MaxUint16)}
+	} else {
+		query.refuse("without terminal=true", "columns", "rows")
 	}
 	unfit := func(word string) bool { return !utf8.ValidString(word) || strings.Contains(word, "\x00") }
 	if query.Get("command") == "" || slices.ContainsFunc(exec.Command, unfit) {

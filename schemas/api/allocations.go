@@ -56,7 +56,7 @@ type NewUnit struct {
 	UserData jsontext.Value `json:"user_data,omitzero"`
 	// Stopped creates it with no pod.
 	Stopped bool `json:"stopped,omitzero"`
-	// AdoptVolumes lets it take the volumes that an earlier unit of its key has left.
+	// AdoptVolumes lets it take the volumes that an earlier unit of its key, or an import, has left. Its workload must be stateful.
 	AdoptVolumes bool `json:"adopt_volumes,omitzero"`
 }
 
@@ -75,7 +75,7 @@ type UnitStart struct {
 	Labels LabelChanges `json:"labels,omitempty"`
 	// UserData replaces the unit's. Default: it stays.
 	UserData jsontext.Value `json:"user_data,omitzero"`
-	// AdoptVolumes lets it take the volumes that an earlier unit of its key has left.
+	// AdoptVolumes lets it take the volumes that an earlier unit of its key, or an import, has left. Its workload must be stateful.
 	AdoptVolumes bool `json:"adopt_volumes,omitzero"`
 	// WaitSeconds is how long the answer may wait for the unit to be ready. Its state says whether it is.
 	WaitSeconds int `json:"wait_seconds,omitzero" jsonschema:"minimum=0,maximum=120"`
@@ -92,7 +92,7 @@ type UnitStop struct {
 // UnitRelease ends an allocation.
 type UnitRelease struct {
 	// Generation, if given, must be the allocation's.
-	Generation int `json:"generation,omitzero"`
+	Generation int `json:"generation,omitzero" jsonschema:"minimum=1"`
 	// DrainTimeoutSeconds shortens the wait for a unit that is still busy.
 	DrainTimeoutSeconds *int `json:"drain_timeout_seconds,omitzero" jsonschema:"maximum=31536000"`
 }

@@ -84,7 +84,7 @@ type Token struct {
 	Token string `json:"token,omitzero"`
 }
 
-// Tokens lists the API tokens by name.
+// Tokens lists the API tokens and the unexpired join tokens, by name.
 type Tokens struct {
 	Tokens []Token `json:"tokens"`
 	Page

@@ -163,5 +163,6 @@ func TestAClusterIsRestoredFromAnOldBackupAndMoved(t *testing.T) {
 	review = awaitHold(c)
 	contains(t, review.Reason, "has seen changes that its store lacks")
 	equal(t, "what confirming stops", unitsOf(review.Stops), "default/last/0")
+	contains(t, succeeds(t, c, "backup", "confirm", "--dry-run"), "say that the store is old: "+review.Witnesses[0], "zero node forget")
 	equal(t, "the pods' processes beside an old copy", podPIDs(node.Zero), pods)
 }

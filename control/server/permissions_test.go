@@ -1,0 +1,43 @@
+package server
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"testing"
+	"time"
+
+	"github.com/zero/zero/control/auth"
+	"github.com/zero/zero/control/changes"
+	"github.com/zero/zero/control/commands"
+	"github.com/zero/zero/control/engine"
+	"github.com/zero/zero/control/record"
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/internal/must"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/test/memcontrol"
+)
+
+func TestARouteThatDeclaresNoPermissionIsRefused(t *testing.T) {
+	c := memcontrol.New(t, engine.Config{})
+	secret, hash := auth.NewToken()
+	c.Must(func(tx *state.Tx) {
+		must.Get(commands.IssueToken(tx, record.Token{Name: "full", Hash: hash}, 100*365*24*time.Hour))
+	})
+	s := &Server{Engine: c.Engine, Changes: changes.NewStream(), mux: http.NewServeMux()}
+	s.metrics = s.newMetrics()
+	var none permission
+	succeed := func(call) error { return nil }
+	s.guard(api.Endpoint{Method: http.MethodGet, Path: "/declared"}, administer, succeed)
+	s.guard(api.Endpoint{Method: http.MethodGet, Path: "/guarded"}, none, succeed)
+	s.handle("GET /open", none, document(nil))
+	s.handle("GET /unchecked", administer, document(nil))
+
+	for path, want := range map[string]int{"/declared": 200, "/guarded": 403, "/open": 403, "/unchecked": 403} {
+		request, answer := httptest.NewRequest(http.MethodGet, path, nil), httptest.NewRecorder()
+		request.Header.Set("Authorization", "Bearer "+secret)
+		s.mux.ServeHTTP(answer, request)
+		if answer.Code != want {
+			t.Errorf("%s: got %d %s, want %d", path, answer.Code, answer.Body, want)
+		}
+	}
+}
