@@ -18,9 +18,6 @@ import (
 	"github.com/zero/zero/schemas/link"
 )
 
-// kindAuthority is that of the one object that holds the CA, sealed with the secrets' key.
-const kindAuthority = "authority"
-
 func (c Config) keyFile() string { return cmp.Or(c.KeyFile, filepath.Join(c.Dir, "secrets.key")) }
 
 // openKeys reads the secrets' key, and with it the CA.
@@ -94,7 +91,7 @@ func (p *process) checkStore(term *store.Term) error {
 }
 
 func (p *process) readAuthority(ctx context.Context) (sealed []byte, err error) {
-	value, err := p.store.Reader(ctx).Get(kindAuthority, "")
+	value, err := p.store.Reader(ctx).Get(store.KindAuthority, "")
 	if value != nil {
 		err = json.Unmarshal(value, &sealed)
 	}
@@ -110,7 +107,7 @@ func (p *process) createAuthority(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := p.store.InsertIfAbsent(ctx, store.Object{Kind: kindAuthority, Value: value}); err != nil {
+	if err := p.store.InsertIfAbsent(ctx, store.Object{Kind: store.KindAuthority, Value: value}); err != nil {
 		return nil, err
 	}
 	return p.readAuthority(ctx)

@@ -19,16 +19,13 @@ import (
 	"github.com/zero/zero/control/store"
 )
 
-// kindRestoring is that of the object that a store has from a restore's first commit to its last.
-const kindRestoring = "restoring"
-
 const maxManifestBytes = 4 << 10
 
 var errDamaged = errors.New("it is cut short or damaged; use another copy")
 
 // CheckWhole refuses a store whose restore did not finish.
 func CheckWhole(from store.Reader) error {
-	mark, err := from.Get(kindRestoring, "")
+	mark, err := from.Get(store.KindRestoring, "")
 	if mark != nil {
 		return errors.New("a restore into this store has not finished; run `zero backup restore` again")
 	}
@@ -121,12 +118,12 @@ func Restore(from io.Reader, term *store.Term, shared bool, images Images, vault
 	if err != nil {
 		return err
 	}
-	return term.Commit(append(objects, store.Object{Kind: kindRestoring}))
+	return term.Commit(append(objects, store.Object{Kind: store.KindRestoring}))
 }
 
 // CheckEmpty refuses a store that holds a cluster. What an unfinished restore has left does not count.
 func CheckEmpty(from store.Reader) error {
-	if mark, err := from.Get(kindRestoring, ""); mark != nil || err != nil {
+	if mark, err := from.Get(store.KindRestoring, ""); mark != nil || err != nil {
 		return err
 	}
 	return from.Dump(func(object store.Object) error {
@@ -150,7 +147,7 @@ func begin(term *store.Term) error {
 	}); err != nil {
 		return err
 	}
-	return term.Commit(append(objects, store.Object{Kind: kindRestoring, Value: []byte("true")}))
+	return term.Commit(append(objects, store.Object{Kind: store.KindRestoring, Value: []byte("true")}))
 }
 
 func loadObjects(term *store.Term, format int, content io.Reader) error {

@@ -15,11 +15,11 @@ var (
 	Clusters = Define[record.Cluster](kindCluster)
 	// Counters are by the kind and key of what they count for.
 	Counters   = Define[record.Counters](kindCounters)
-	Namespaces = Define[record.Namespace](kindNamespace)
+	Namespaces = Watchable(api.KindNamespace, Define[record.Namespace](kindNamespace))
 	// Tokens are by hash.
 	Tokens = Define[record.Token](kindToken)
 	// Tags are pushed images' names, and Images what they stand for, by digest.
-	Tags   = Define[record.Tag](kindTag)
+	Tags   = Watchable(api.KindImage, Define[record.Tag](kindTag))
 	Images = Define[record.Image](kindImage)
 )
 

@@ -15,6 +15,19 @@ var versions = db.NewTable[db.Savepoint]()
 // Version changes whenever the workload or one of its units does. It starts again with control.
 func (v View) Version(w *Workload) int64 { return int64(versions.Get(v, w.Key)) }
 
+// watchable has a function for each table that was given to Watchable.
+var watchable []func(*changeList, db.Changes)
+
+// Watchable has /v1/changes name each row of a table that changes, with its key as its name. Call it for a package's variable.
+func Watchable[R any](kind api.ObjectKind, table db.Table[*R]) db.Table[*R] {
+	watchable = append(watchable, func(l *changeList, changes db.Changes) {
+		for _, change := range table.Changes(changes) {
+			l.add(api.Object{Kind: kind, Name: change.Key}, change.New == nil)
+		}
+	})
+	return table
+}
+
 // changeList gathers objects once each, in the order of their first change.
 type changeList struct {
 	view    View
@@ -71,8 +84,8 @@ func (l *changeList) addHosted(node string) {
 // shownChanges lists the objects that the API may show differently after some changes.
 func (v View) shownChanges(changes db.Changes) []api.ObjectChange {
 	l := &changeList{view: v, seen: map[api.Object]bool{}}
-	for _, change := range Namespaces.Changes(changes) {
-		l.add(api.Object{Kind: api.KindNamespace, Name: change.Key}, change.New == nil)
+	for _, add := range watchable {
+		add(l, changes)
 	}
 	addNamed(l, api.KindWorkload, Workloads, changes)
 	addNamed(l, api.KindSecret, Secrets, changes)
@@ -101,9 +114,6 @@ func (v View) shownChanges(changes db.Changes) []api.ObjectChange {
 	for _, change := range Tokens.Changes(changes) {
 		name := change.Either().ListedName()
 		l.add(api.Object{Kind: api.KindToken, Name: name}, v.TokenNamed(name) == nil)
-	}
-	for _, change := range Tags.Changes(changes) {
-		l.add(api.Object{Kind: api.KindImage, Name: change.Key}, change.New == nil)
 	}
 	if PauseChanged(changes) {
 		for key := range Workloads.All(v) {

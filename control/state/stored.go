@@ -2,6 +2,7 @@ package state
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/go-json-experiment/json"
 
@@ -49,6 +50,12 @@ var (
 	// loaders fill the tables that Define has made.
 	loaders []func(*Tx, Source) error
 	history = db.NewQueue[object]()
+
+	// usedKinds starts with those that have no table.
+	usedKinds = []string{
+		kindRevision, kindContent, kindEvents, kindReceipts, kindOperation, kindAudit,
+		store.KindTerm, store.KindAuthority, store.KindRestoring,
+	}
 )
 
 // Define makes a table whose rows are stored as they are, under a kind of their own, and loaded at each start.
@@ -63,6 +70,10 @@ func Define[R any](kind string) db.Table[*R] {
 
 // storedTable makes a table whose rows hold records. A record is stored when a row comes to point to another.
 func storedTable[V comparable](kind string, records func(key string, row V) []object) db.Table[V] {
+	if slices.Contains(usedKinds, kind) { // each would load and overwrite the other's records
+		panic("the stored kind " + kind + " is in use already; choose another name")
+	}
+	usedKinds = append(usedKinds, kind)
 	table := db.NewTable[V]()
 	recordsOf := func(key string, row V) []object {
 		var none V

@@ -34,6 +34,14 @@ const (
 	removeObject = `DELETE FROM objects WHERE kind = $1 AND key = $2`
 )
 
+// The kinds that are used outside control's engine, besides KindTerm.
+const (
+	// KindAuthority is that of the one object that holds the CA, sealed with the secrets' key.
+	KindAuthority = "authority"
+	// KindRestoring is that of the object that a store has from a restore's first commit to its last.
+	KindRestoring = "restoring"
+)
+
 // Object is one row. In a commit, a nil Value deletes it.
 type Object struct {
 	Kind, Key string
