@@ -83,6 +83,7 @@ type handler func(http.ResponseWriter, *http.Request) error
 // handle adds a route that takes no API token.
 func (s *Server) handle(pattern string, needs permission, handle handler) {
 	s.mux.Handle(pattern, s.metrics.measure(pattern, func(w http.ResponseWriter, r *http.Request) {
+		defer logPanic(pattern)
 		err := errNoPermission
 		if needs == public || needs == ownCredential {
 			err = handle(w, r)
