@@ -36,7 +36,8 @@ func TestTheTarballRunsAWorkloadAndIsUpgradedUnderIt(t *testing.T) {
 	z.Push(lab.Busybox(t))
 	// It looks itself up without a pause. Half a line on standard error waits through the upgrade.
 	spec := workload("web", shell("web", `echo hello >/tmp/index.html; httpd -h /tmp; printf half >&2; i=0
-		until [ -e /tmp/stop ]; do i=$((i+1)); if nslookup -type=a -retry=1 -timeout=60 web >/dev/null; then echo $i; else echo failed; fi; done
+		until [ -e /tmp/stop ]; do i=$((i+1))
+		if nslookup -type=a -retry=1 -timeout=60 web >/dev/null; then echo $i; else echo failed; fi; done
 		echo ' and half' >&2; `+stay),
 		`"listens": [{"name": "http", "port": 80}], "connects": [{"workload": "web", "port": "http"}]`)
 	if result := z.CLIWithInput(spec, "apply", "--yes", "--wait", "-"); result.Code != 0 {
