@@ -80,6 +80,11 @@ func (p *pass) clearEnded() {
 		}
 	}
 	p.start(resumed)
+	for _, u := range resumed {
+		if u.Progress.Unplaced.Blocked() { // the current revision may fit where the old one does not
+			p.tx.UpdateUnit(u, func(u *record.Unit) { u.Fallback = 0 })
+		}
+	}
 }
 
 // startsAfresh reports whether an ended pod's successor is somebody's wish, and so waits for no back-off.
