@@ -87,7 +87,8 @@ func (m *model) resolvePod(id string) (*nft.Pod, *dns.Pod) {
 		policy = &link.Policy{}
 	}
 	rules := &nft.Pod{
-		Address: p.address, Adopted: p.adopted, NoPolicy: m.policies[id] == nil, Ready: p.ready, Internet: policy.Internet, CIDRs: policy.CIDRs,
+		Address: p.address, Adopted: p.adopted, NoPolicy: m.policies[id] == nil, Ready: p.ready,
+		Internet: policy.Internet, CIDRs: policy.CIDRs,
 	}
 	names := &dns.Pod{ID: id, Namespace: policy.Namespace, Connects: map[string]string{}, Outside: policy.Internet || len(policy.CIDRs) > 0}
 	for _, accept := range policy.Accepts {

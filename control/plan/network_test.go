@@ -13,7 +13,8 @@ import (
 
 func TestAStoredWorkloadKeepsAPortThatPlansNowRefuse(t *testing.T) {
 	tx := state.NewTx(time.Now(), state.RandomID)
-	planned := &spec.Spec{Pod: spec.Pod{Listens: []spec.Listen{{Name: "ssh", Port: 22, Protocol: spec.TCP, Public: &spec.Public{Port: 22}}}}}
+	ssh := spec.Listen{Name: "ssh", Port: 22, Protocol: spec.TCP, Public: &spec.Public{Port: 22}}
+	planned := &spec.Spec{Pod: spec.Pod{Listens: []spec.Listen{ssh}}}
 	if faults := checkPublic(tx.View, planned, nil); len(faults) != 1 {
 		t.Fatalf("a new workload has the faults %v", faults)
 	}
