@@ -89,7 +89,9 @@ func (s *Manager) Attach(ctx context.Context, request disk.AttachRequest, report
 }
 
 // FrozenSince reports whether a snapshot or an export has held a volume's writes back at any moment since a time.
-func (s *Manager) FrozenSince(id string, since time.Time) bool { return s.volumes.FrozenSince(id, since) }
+func (s *Manager) FrozenSince(id string, since time.Time) bool {
+	return s.volumes.FrozenSince(id, since)
+}
 
 // Release takes a volume from a pod, if that has it.
 func (s *Manager) Release(id, pod string) error {

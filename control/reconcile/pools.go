@@ -94,7 +94,9 @@ func (p *pool) tryRevision() {
 	}))
 	missing := floor - count(p.units, func(u *state.Unit) bool { return isFallback(u) && healthOf(u) == available })
 	moving = moving[len(moving)-min(len(moving), max(0, missing)):]
-	p.replace(p.filter(func(u *state.Unit) bool { return isSpare(u) && isStale(u) && !isFallback(u) && !slices.Contains(moving, u) }))
+	p.replace(p.filter(func(u *state.Unit) bool {
+		return isSpare(u) && isStale(u) && !isFallback(u) && !slices.Contains(moving, u)
+	}))
 	trials := max(0, p.trials-len(moving))
 	if spares := p.filter(isCurrentSpare); len(moving) > 0 && len(spares) > trials {
 		p.retire(leastNeededFirst(spares)[:len(spares)-trials], transition.StopScaleDown)
