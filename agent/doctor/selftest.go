@@ -33,6 +33,7 @@ func (f *Findings) selfTest(ctx context.Context, parent, ociRuntime string) (err
 	shipped := layout.CheckShipped()
 	f.add("programs", "Zero's own, an OCI runtime and e2fsprogs", errors.Join(shipped, lacking))
 
+	f.examineAppArmor(ctx, layout.AppArmorProfile())
 	var r host.SelfTest
 	sandboxed := shipped == nil && f.add(namespaces, "made, with host IDs that nobody else has", func() error {
 		if err := layout.SetUp(); err != nil {
@@ -71,6 +72,20 @@ func (f *Findings) selfTest(ctx context.Context, parent, ociRuntime string) (err
 	}
 	f.add(runtime, "", failure)
 	return nil
+}
+
+func (f *Findings) examineAppArmor(ctx context.Context, profile containers.AppArmorProfile) {
+	const check = "AppArmor"
+	switch err := profile.Load(ctx); {
+	case err == nil:
+		f.add(check, "the kernel took the profile for pods", nil)
+	case errors.Is(err, containers.ErrNoAppArmor):
+		f.add(check, err.Error()+", so pods need no profile", nil)
+	case errors.Is(err, containers.ErrNoAppArmorParser):
+		f.add(check, "", warnf("%w, so pods get no profile: install it, as with apt install apparmor", err))
+	default:
+		f.add(check, "", warnf("pods get no profile, so this machine's own may attach to their programs: %w", err))
+	}
 }
 
 // tryLayer mounts and removes a disk as for a container's writable layer.

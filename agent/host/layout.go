@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/zero/zero/internal/fsutil"
+	"github.com/zero/zero/runtime/containers"
 )
 
 const runRoot = "/run/zero"
@@ -58,6 +59,11 @@ func NewLayout(dir string) (Layout, error) {
 
 // DaemonCgroup holds containerd, its shims and the keeper, when the agent is a service.
 func (l Layout) DaemonCgroup() string { return l.Cgroup + ".daemons" }
+
+// AppArmorProfile confines the node's containers.
+func (l Layout) AppArmorProfile() containers.AppArmorProfile {
+	return containers.AppArmorProfile(l.Cgroup)
+}
 
 // Stored is a path that survives a reboot.
 func (l Layout) Stored(name string) string { return filepath.Join(l.Dir, name) }
@@ -136,9 +142,9 @@ func (l Layout) SetUp() error {
 	return fsutil.Write(l.Volatile(Init), program, 0o755)
 }
 
-// TearDown removes what SetUp made in memory, and gives the node's host IDs back.
+// TearDown removes what SetUp made in memory and the AppArmor profile, and gives the node's host IDs back.
 func (l Layout) TearDown() error {
-	err := errors.Join(fsutil.Remove(l.Run), l.releaseIDs())
+	err := errors.Join(fsutil.Remove(l.Run), l.AppArmorProfile().Unload(), l.releaseIDs())
 	_ = os.Remove(runRoot) // fails while another node uses it
 	return err
 }

@@ -46,6 +46,7 @@ type Runtime struct {
 	ociRuntime ociRuntime
 	daemon     Daemon
 	cgroups    cgroups
+	appArmor   AppArmorProfile
 	shims      shims
 
 	oomWatchers oomWatchers
@@ -54,11 +55,11 @@ type Runtime struct {
 	creating    atomic.Int32
 }
 
-// New takes over whatever containers exist. Their cgroups are under /cgroupParent.
+// New takes over whatever containers exist. Their cgroups are under /cgroupParent, and their AppArmor profile has that name too.
 func New(ctx context.Context, client *containerd.Client, daemon Daemon, disks Disks, runtimePath, cgroupParent string) (*Runtime, error) {
 	r := &Runtime{
 		client: client, disks: disks, ociRuntime: inspectOCIRuntime(ctx, runtimePath), daemon: daemon, cgroups: findCgroups(cgroupParent),
-		concurrency: semaphore.NewWeighted(int64(4 * runtime.NumCPU())),
+		appArmor: AppArmorProfile(cgroupParent).loadIfAllowed(ctx), concurrency: semaphore.NewWeighted(int64(4 * runtime.NumCPU())),
 	}
 	if err := os.RemoveAll(r.execDir()); err != nil {
 		return nil, err

@@ -43,6 +43,10 @@ func (r *Runtime) Exec(ctx context.Context, id string, command Command) (int, er
 	if err != nil {
 		return 0, err
 	}
+	config.Process.ApparmorProfile, err = AppArmorProfile(config.Process.ApparmorProfile).ensure(ctx)
+	if err != nil {
+		return 0, err
+	}
 	task, err := container.Task(ctx, nil)
 	if err != nil {
 		return 0, err

@@ -21,7 +21,10 @@ func Try(ctx context.Context, runtimePath, cgroupParent string, box sandbox.Sand
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
 	const id = "self-test"
-	r := &Runtime{ociRuntime: inspectOCIRuntime(ctx, runtimePath), cgroups: findCgroups(cgroupParent)}
+	r := &Runtime{
+		ociRuntime: inspectOCIRuntime(ctx, runtimePath), cgroups: findCgroups(cgroupParent),
+		appArmor: AppArmorProfile(cgroupParent).loadIfAllowed(ctx),
+	}
 	config, err := r.ociSpec(ctx, &Spec{
 		ID: id, Sandbox: box, Disk: box.Dir, Argv: []string{"/program"}, Dir: "/", ShmMiB: 1,
 		Limits: spec.Limits{CPU: 1, MemoryMiB: 64, Processes: 64},

@@ -69,6 +69,10 @@ func (r *Runtime) ociSpec(ctx context.Context, s *Spec) (*specs.Spec, error) {
 	if err != nil {
 		return nil, err
 	}
+	out.Process.ApparmorProfile, err = r.appArmor.ensure(ctx)
+	if err != nil {
+		return nil, err
+	}
 	out.Version, out.Root.Path = ociVersion, s.onDisk("root")
 	out.Process.Args, out.Process.Env, out.Process.Cwd, out.Process.User = s.Argv, s.Env, path.Join("/", s.Dir), s.User
 	out.Process.NoNewPrivileges = !s.AllowSetuid
