@@ -9,6 +9,7 @@
 # make sim      run control through simulated faults, from 500 seeds; SIM='-seed 7 -seeds 1' replays one
 # make soak     start and stop 5,000 pods, and look for leaks (root); SOAK='-pods 500' does fewer
 # make test-vm  install, upgrade, cut the power and uninstall on Debian 12 under QEMU (root); VM=-hold keeps a failed one
+# make test-arm64  install the arm64 package under QEMU, and run zero conformance (root)
 # make fuzz     run each fuzz target in turn (root); FUZZTIME=1m gives each longer
 # make bench    measure Zero beside its peers (root); BENCH=-help lists the flags
 # make figures  put the last benchmark's results into the table and chart of docs/performance.md
@@ -81,7 +82,7 @@ $(BIN) .build:
 	@mkdir -p $@ && $(GIVE_BACK) $@
 
 # A running program is replaced, never written into.
-.PHONY: install dist test-vm
+.PHONY: install dist test-vm test-arm64
 install: build
 	install -d -m 755 "$(DESTDIR)/usr/local/lib/zero" "$(DESTDIR)/usr/local/bin"
 	for program in $(PROGRAMS); do \
@@ -106,13 +107,19 @@ dist: .build/nfpm
 
 # The second release differs in every program, as a real one may.
 test-vm: needs-test-vm debian .build/nfpm
-	@scripts/make-vm-image .build/vm-image
+	@scripts/make-vm-image amd64 .build/vm-image-amd64
 	$(MAKE) build BIN=.build/vm VERSION=v0.0.1
 	$(package) .build/vm amd64 v0.0.1 .build/vm deb tar
 	$(MAKE) build BIN=.build/vm-next VERSION=v0.0.2
 	for program in $(PROGRAMS); do echo >>.build/vm-next/$$program; done
 	$(package) .build/vm-next amd64 v0.0.2 .build/vm deb tar && rm -r .build/vm-next && $(GIVE_BACK) .build
-	"$(GO)" test -tags vm -count 1 -timeout 90m -v ./test/vm -slow $(SLOW) $(VM)
+	"$(GO)" test -tags vm -count 1 -timeout 90m -v ./test/vm -run TestTheLifeOfANode -slow $(SLOW) $(VM)
+
+test-arm64: needs-test-arm64 .build/nfpm
+	@scripts/make-vm-image arm64 .build/vm-image-arm64
+	GOARCH=arm64 $(MAKE) build BIN=.build/vm-arm64 VERSION=v0.0.1
+	$(package) .build/vm-arm64 arm64 v0.0.1 .build/vm deb && $(GIVE_BACK) .build
+	"$(GO)" test -tags vm -count 1 -timeout 90m -v ./test/vm -run TestTheArm64Package -slow $(SLOW) $(VM)
 
 demo: needs-demo build needs-working-runtime .build/hello.tar
 	@scripts/demo

@@ -35,12 +35,32 @@ func TestMain(m *testing.M) { sealed.Main(m) }
 // machine is Debian under QEMU. Its methods fail the test.
 type machine struct {
 	*testing.T
+	arch       string
 	dir, image string
 	qemu       *exec.Cmd
 }
 
-func newMachine(t *testing.T) *machine {
-	m := &machine{T: t, dir: t.TempDir(), image: lab.Path(t, ".build/vm-image")}
+// step is one part of a test. Each builds on those before it.
+type step struct {
+	name string
+	run  func(*machine)
+}
+
+func (m *machine) runSteps(steps ...step) {
+	whole := m.T
+	for _, step := range steps {
+		if !whole.Run(step.name, func(part *testing.T) {
+			m.T = part
+			defer func() { m.T = whole }()
+			step.run(m)
+		}) {
+			return
+		}
+	}
+}
+
+func newMachine(t *testing.T, arch string) *machine {
+	m := &machine{T: t, arch: arch, dir: t.TempDir(), image: lab.Path(t, ".build/vm-image-"+arch)}
 	if output, err := exec.Command("cp", "--sparse=always", m.image+"/disk.raw", m.dir).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
@@ -59,13 +79,19 @@ func newMachine(t *testing.T) *machine {
 	return m
 }
 
+// emulators describe the machine of each architecture.
+var emulators = map[string]struct{ program, board, cpu, console string }{
+	"amd64": {"qemu-system-x86_64", "pc", "qemu64,+aes,+pclmulqdq,+ssse3,+sse4.1,+sse4.2,+popcnt", "ttyS0"},
+	"arm64": {"qemu-system-aarch64", "virt", "cortex-a72", "ttyAMA0"},
+}
+
 func (m *machine) boot() {
-	m.qemu = exec.Command("qemu-system-x86_64", "-accel", "tcg", "-cpu", "qemu64,+aes,+pclmulqdq,+ssse3,+sse4.1,+sse4.2,+popcnt", "-smp",
-		"1", "-m", "3072",
+	emulator := emulators[m.arch]
+	m.qemu = exec.Command(emulator.program, "-accel", "tcg", "-machine", emulator.board, "-cpu", emulator.cpu, "-smp", "1", "-m", "3072",
 		"-nodefaults", "-display", "none", "-serial", "file:"+m.dir+"/console", "-device", "virtio-rng-pci",
-		"-kernel", m.image+"/kernel", "-initrd", m.image+"/initrd", "-append", "root=/dev/vda console=ttyS0 loglevel=4",
-		"-drive", "file="+m.dir+"/disk.raw,format=raw,if=virtio",
-		"-nic", "user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:2222-:22,hostfwd=tcp:127.0.0.1:8080-:80")
+		"-kernel", m.image+"/kernel", "-initrd", m.image+"/initrd", "-append", "root=/dev/vda loglevel=4 console="+emulator.console,
+		"-drive", "file="+m.dir+"/disk.raw,format=raw,if=virtio", "-device", "virtio-net-pci,netdev=wire,romfile=",
+		"-netdev", "user,id=wire,restrict=on,hostfwd=tcp:127.0.0.1:2222-:22,hostfwd=tcp:127.0.0.1:8080-:80")
 	m.qemu.Stderr = os.Stderr
 	if err := m.qemu.Start(); err != nil {
 		m.Fatal(err)

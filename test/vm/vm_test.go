@@ -1,6 +1,6 @@
 //go:build vm
 
-// Package vm takes a bare Debian 12 through the whole life of a node. "make test-vm" builds what it needs.
+// Package vm takes a bare Debian 12 through the whole life of a node. "make test-vm" and "make test-arm64" build what it needs.
 package vm
 
 import (
@@ -18,24 +18,22 @@ import (
 )
 
 func TestTheLifeOfANode(t *testing.T) {
-	m := newMachine(t)
-	for _, step := range []struct {
-		name string
-		run  func(*machine)
-	}{
-		{"bare machine", bareMachine}, {"install", install}, {"deploy", deploy}, {"limits and metrics", limitsAndMetrics},
-		{"conformance", conformance},
-		{"restart", restart}, {"upgrade", upgrade}, {"watchdog", watchdog}, {"kernel WireGuard", kernelWireGuard},
+	newMachine(t, "amd64").runSteps([]step{
+		{"bare machine", bareMachine}, {"install", install}, {"push", push}, {"AppArmor", appArmor}, {"deploy", deploy},
+		{"a node behind NAT", nodeBehindNAT}, {"limits and metrics", limitsAndMetrics}, {"a worker out of memory", workerOutOfMemory},
+		{"conformance", conformance}, {"restart", restart}, {"upgrade", upgrade}, {"watchdog", watchdog},
 		{"shutdown", shutdown}, {"power cut", powerCut}, {"uninstall", uninstall}, {"join from the tarball", joinFromTheTarball},
-	} {
-		if !t.Run(step.name, func(part *testing.T) {
-			m.T = part
-			defer func() { m.T = t }()
-			step.run(m)
-		}) {
-			return
-		}
-	}
+	}...)
+}
+
+func TestTheArm64Package(t *testing.T) {
+	newMachine(t, "arm64").runSteps(step{"install", func(m *machine) {
+		m.show("uname -rm", "aarch64")
+		m.upload("zero-0.0.1-linux-arm64.deb")
+		// The machine's packages were only unpacked, so dpkg does not know of them.
+		m.run("dpkg --install --force-depends zero-0.0.1-linux-arm64.deb")
+		m.show("zero install && zero node list", "arm64")
+	}}, step{"conformance", conformance})
 }
 
 const (
@@ -60,7 +58,7 @@ const (
 	holdings = `ip -br address; ip route; nft list tables; losetup; cat /proc/sys/net/ipv4/ip_forward
 		getent passwd | cut -d: -f1; getent group | cut -d: -f1
 		find /sys/fs/cgroup /run /etc/systemd /usr/local -name 'zero*' ! -name '*.lock'
-		grep zero /proc/mounts || true; pgrep -l 'zero|containerd|nginx' || true`
+		grep zero /proc/mounts ` + profiles + ` || true; pgrep -l 'zero|containerd|nginx' || true`
 )
 
 var bareHoldings string
@@ -68,13 +66,16 @@ var bareHoldings string
 func bareMachine(m *machine) {
 	m.show("grep PRETTY /etc/os-release; uname -r; systemctl --version | sed -n 1p; stat -fc %T /sys/fs/cgroup; "+
 		"runc --version | sed -n 1p", "GNU/Linux 12", "\n6.1.", "cgroup2fs")
+	m.show("crun --version | sed -n 1p; apparmor_parser --version | sed -n 1p; systemctl is-active apparmor")
+	m.await("firewall-cmd --state") // its unit is active before its rules are in
 	bareHoldings = m.run(holdings)
 }
 
 func install(m *machine) {
 	m.upload("zero-0.0.1-linux-amd64.deb")
 	m.show("apt-get -qq install ./zero-0.0.1-linux-amd64.deb", "sudo zero install")
-	m.show("zero doctor")
+	followFirewallAdvice(m)
+	m.show("zero doctor", "crun ran a container", "took the profile", "none of the machine's own closes")
 	m.same("the machine, after zero doctor,", m.run(holdings), bareHoldings)
 	m.show("zero install --label place=one --public-address 203.0.113.7", "https://10.0.2.15:7443", "sudo zero install --join zero-join-1.")
 	m.show("zero node list", "place=one")
@@ -91,15 +92,30 @@ func install(m *machine) {
 	m.refused("runuser -u nobody -- zero status", "run this with sudo")
 }
 
+// followFirewallAdvice runs the commands that doctor prints, as they are.
+func followFirewallAdvice(m *machine) {
+	findings, err := m.try(nil, "zero doctor")
+	commands := regexp.MustCompile(`firewall-cmd .*`).FindAllString(findings, -1)
+	if err == nil || len(commands) == 0 {
+		m.Fatalf("doctor has not failed for firewalld (%v):\n%s", err, findings)
+	}
+	for _, command := range commands {
+		m.show(command)
+	}
+}
+
 func (m *machine) apply(spec string) {
 	m.Helper()
 	m.feed([]byte(spec), "zero apply - --yes --timeout 10m")
 }
 
-func deploy(m *machine) {
-	for _, pushed := range []image.Image{lab.Busybox(m), lab.Nginx(m)} {
+func push(m *machine) {
+	for _, pushed := range []image.Image{lab.Busybox(m), lab.Nginx(m), lab.Privileged(m)} {
 		m.feed(lab.Archive(m, image.OCI, pushed), "zero image push -")
 	}
+}
+
+func deploy(m *machine) {
 	m.apply(web)
 	m.apply(fmt.Sprintf(caller, "near", "one"))
 	m.apply(ledger)
@@ -120,11 +136,26 @@ func limitsAndMetrics(m *machine) {
 	m.same("a limit, after systemd has reloaded,", m.run(limits), before)
 
 	m.show("zero top", "4 pods on 1 node", ".ledger")
-	m.run(`curl -sSk -H "Authorization: Bearer $(zero token create scraper --metrics 2>/dev/null)" \
-		https://localhost:7443/v1/nodes/one/metrics |
-		grep -E '^zero_container_(cpu_seconds_total|memory_bytes|processes)\{container="caller".* [0-9.]*[1-9]'`,
+	m.run(scrape("scraper")+` | grep -E '^zero_container_(cpu_seconds_total|memory_bytes|processes)\{container="caller".* [0-9.]*[1-9]'`,
 		"cpu_seconds", "memory_bytes", "processes")
 	m.show("zero audit", "joinNode", "applyWorkload", "unitExec")
+}
+
+// scrape prints the node's metrics, with a new token of the given name.
+func scrape(token string) string {
+	return `curl -sSk -H "Authorization: Bearer $(zero token create ` + token + ` --metrics 2>/dev/null)" ` +
+		"https://localhost:7443/v1/nodes/one/metrics"
+}
+
+func workerOutOfMemory(m *machine) {
+	m.apply(`{"name": "parent", "pod": {"containers": [{"name": "main", "image": "busybox:lab", "reaper": true,
+		"limits": {"memory_mib": 32}, "command": ["sh", "-c",
+		"until test -e /tmp/go; do sleep 1; done; (echo 1000 >/proc/self/oom_score_adj; exec tail /dev/zero); sleep 10000"]}]}}`)
+	m.run("zero exec parent -- touch /tmp/go")
+	m.Log(m.await("zero events parent | grep unit.oom_killed"))
+	m.Log(m.await("zero status | grep -E '^parent .* 1/1 .*out-of-memory kill'"))
+	m.show(scrape("kills")+` | grep -E '^zero_container_(oom_kills|restarts)_total.*"parent"'`, "} 1", "} 0")
+	m.run("zero delete parent --yes --wait")
 }
 
 func conformance(m *machine) { m.show(fmt.Sprint("zero conformance --slow ", *slow)) }
@@ -185,6 +216,7 @@ func restart(m *machine) {
 		for _, unit := range []string{"zero-agent", "zero-control", "zero-pods"} {
 			m.run("systemctl restart " + unit)
 		}
+		m.run("firewall-cmd --reload; systemctl restart apparmor")
 		m.run("systemctl kill --signal KILL zero-agent zero-control")
 		m.run("systemctl stop 'zero-*'; systemctl start zero-control zero-agent")
 	})
@@ -217,15 +249,36 @@ const apart = `ip netns add apart; ip link add wire type veth peer name eth0 net
 	ip -n apart address add 192.168.77.2/24 dev eth0; ip -n apart link set eth0 up; ip -n apart link set lo up
 	ip -n apart route add default via 192.168.77.1`
 
-func kernelWireGuard(m *machine) {
-	m.run(apart)
-	m.run(`systemd-run --unit second -p Type=notify nsenter --net=/run/netns/apart zero agent --dir /var/lib/second --name two ` +
-		`--label place=two --join $(zero node join-token 2>/dev/null)`)
+// behindNAT makes the second host a router, with a third behind it at 172.16.9.2. No port is forwarded.
+const behindNAT = `ip netns add home; ip -n apart link add lan type veth peer name eth0 netns home
+	ip -n apart address add 172.16.9.1/24 dev lan; ip -n apart link set lan up
+	ip -n home address add 172.16.9.2/24 dev eth0; ip -n home link set eth0 up; ip -n home link set lo up
+	ip -n home route add default via 172.16.9.1
+	ip netns exec apart sysctl -q net.ipv4.ip_forward=1
+	ip netns exec apart nft 'table ip router {
+		chain out { type nat hook postrouting priority srcnat; oifname "eth0" masquerade random; }
+		chain through { type filter hook forward priority filter; iifname "eth0" ct state != { established, related } drop; }
+	}'`
+
+func nodeBehindNAT(m *machine) {
+	m.run(apart + "\n" + behindNAT)
+	m.run(`systemd-run --unit second -p Type=notify nsenter --net=/run/netns/home zero agent --dir /var/lib/second --name two ` +
+		`--oci-runtime /usr/sbin/runc --label place=two --join $(zero node join-token 2>/dev/null)`)
+	m.apply(`{"name": "hidden", "pod": {"containers": [{"name": "main", "image": "busybox:lab", "reaper": true,
+		"command": ["sh", "-c", "echo behind NAT >/tmp/index.html; exec httpd -f -h /tmp"]}], "listens": [{"name": "http", "port": 80}]},
+		"settings": {"nodes": {"place": "two"}}}`)
+	m.apply(`{"name": "visitor", "pod": {"containers": [{"name": "main", "image": "busybox:lab", "reaper": true,
+		"command": ["sleep", "10000"]}], "connects": [{"workload": "hidden", "port": "http"}]}, "settings": {"nodes": {"place": "one"}}}`)
+	m.contains(m.await("zero exec visitor -- wget -q -O - http://hidden/"), "behind NAT")
+
 	m.apply(fmt.Sprintf(caller, "far", "two"))
 	m.await("zero logs far --tail 1 | grep ^ok")
-	m.show("ip -d -s link show zero-mesh; ip -n apart -br link show type wireguard; zero units far", "    wireguard ", "zero-mesh", " two ")
+	m.show("ip -d -s link show zero-mesh; ip -n home -br link show type wireguard; zero units far; zero node list",
+		"    wireguard ", "zero-mesh", " two ", "172.16.9.2")
 	m.undisturbed("far", func() { m.run("systemctl restart zero-agent second") })
-	m.run("zero delete far --yes --wait; systemctl stop second; zero node forget two --yes")
+
+	m.checkConfinement("two", "runc")
+	m.run("for name in far visitor hidden; do zero delete $name --yes --wait; done; systemctl stop second; zero node forget two --yes")
 }
 
 func (m *machine) awaitWorkloads() {
@@ -239,6 +292,7 @@ func shutdown(m *machine) {
 	m.boot()
 	m.awaitWorkloads()
 	m.show("zero exec ledger -- cat /data/book", "stopped in good order")
+	m.run("zero exec ledger -- cat /proc/1/attr/current", "zero.", "(enforce)")
 }
 
 func powerCut(m *machine) {
@@ -251,6 +305,7 @@ func powerCut(m *machine) {
 }
 
 func uninstall(m *machine) {
+	m.run("grep ^zero " + profiles)
 	m.refused("zero uninstall", "--yes")
 	m.refused("zero uninstall --purge --yes", "--confirm one")
 	m.show("zero uninstall --yes", "stays in /var/lib/zero")
