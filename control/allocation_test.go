@@ -139,9 +139,10 @@ func TestARefusedOrUnansweredClaimTriesAnotherUnit(t *testing.T) {
 	c.addNode("b").takeClaims(func(*pod) bool { offers++; return offers > 1 })
 	c.deploy(workload{settings: `"pool": {"ready": 4, "max": 4}`})
 	c.await("web", api.WorkloadReady)
-	for _, u := range c.units("web") { // which puts those of b behind those of a
+	for _, u := range c.units("web") { // a new label puts those of b behind those of a
 		if u.Node == "b" {
-			must.Get(client.Call(c.ctx, c.client, api.UpdateUnit, in("web", u.Key), api.UnitChange{UserData: jsontext.Value("1")}))
+			relabel := must.Get(api.Decode[api.UnitChange]([]byte(`{"labels": {"turn": "last"}}`)))
+			must.Get(client.Call(c.ctx, c.client, api.UpdateUnit, in("web", u.Key), relabel))
 		}
 	}
 	held := must.Get(c.allocate("k", api.NewAllocation{}))
