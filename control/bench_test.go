@@ -56,7 +56,8 @@ func BenchmarkPlan(b *testing.B) {
 // registerPause gives SQLite's later connections a function that waits for some milliseconds.
 var registerPause = sync.OnceFunc(func() {
 	sqlite.MustRegisterScalarFunction("pause", 1, func(_ *sqlite.FunctionContext, args []driver.Value) (driver.Value, error) {
-		time.Sleep(time.Duration(args[0].(int64)) * time.Millisecond)
+		milliseconds := args[0].(int64)
+		time.Sleep(time.Duration(milliseconds) * time.Millisecond)
 		return nil, nil
 	})
 })

@@ -35,6 +35,7 @@ type Server struct {
 
 	applying  sync.Mutex
 	listeners []*dns.Server
+	serving   sync.WaitGroup
 	sockets   socketPair
 	inherited *socketPair
 
@@ -147,6 +148,7 @@ func (s *Server) stop() {
 	for _, listener := range s.listeners {
 		_ = listener.Shutdown() // fails only if it has stopped
 	}
+	s.serving.Wait() // a listener closes its socket too, and Shutdown does not wait for that
 	s.listeners = nil
 }
 
@@ -180,7 +182,7 @@ func (s *Server) listen(address netip.AddrPort) (err error) {
 	for _, listener := range []*dns.Server{{PacketConn: packets, UDPSize: maxUDPBytes}, {Listener: limitedListener{streams, s}}} {
 		started := make(chan error, 2)
 		listener.Handler, listener.NotifyStartedFunc = dns.HandlerFunc(s.serve), func() { started <- nil }
-		go func() { started <- listener.ActivateAndServe() }()
+		s.serving.Go(func() { started <- listener.ActivateAndServe() })
 		if err := <-started; err != nil {
 			s.stop()
 			return errors.Join(err, packets.Close(), streams.Close())
