@@ -13,6 +13,7 @@ import (
 	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/spec"
 )
 
 func showImage(view state.View, tag *record.Tag) api.Image {
@@ -72,6 +73,19 @@ func (s *Server) pushImage(c call) error {
 	return err
 }
 
+// inspectPushed reads an image as this release does, which may be more than its record has. Each push gives it another record.
+func (s *Server) inspectPushed(digest string) (spec.Resolved, error) {
+	image := state.Images.Get(s.Engine.View(), digest)
+	if known, ok := s.inspected.Load(image); ok {
+		return known.(spec.Resolved), nil
+	}
+	resolved, err := s.Images.Inspect(digest)
+	if err == nil && image != nil {
+		s.inspected.Store(image, resolved)
+	}
+	return resolved, err
+}
+
 func (s *Server) deleteImage(c call, _ api.None) (api.None, error) {
 	name, err := images.CanonicalName(c.URL.Query().Get("name"))
 	if err != nil {
@@ -91,6 +105,7 @@ func (s *Server) CollectImages(ctx context.Context) {
 	if s.backups.Load() > 0 {
 		return
 	}
+	s.inspected.Clear()
 	view, err := s.Engine.Update(ctx, func(tx *state.Tx) error {
 		commands.SweepImages(tx)
 		return nil

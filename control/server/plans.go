@@ -78,7 +78,7 @@ func (s *Server) plan(c call, request *plan.Request) (api.Plan, error) {
 
 func (s *Server) lookUp(ctx context.Context, lookup plan.Lookup) (_ spec.Resolved, err error) {
 	if lookup.Pushed != "" {
-		return s.Images.Inspect(lookup.Pushed)
+		return s.inspectPushed(lookup.Pushed)
 	}
 	var login []byte
 	if secret := lookup.PullSecret; secret != nil {

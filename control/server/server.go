@@ -48,6 +48,8 @@ type Server struct {
 	metrics metrics
 	// recording keeps a push from being recorded between the listing of images and the removal of all others.
 	recording sync.Mutex
+	// inspected holds, by its *record.Image, what has been read of a pushed image, so that each plan need not read it again.
+	inspected sync.Map
 	// backups counts those under way, which need their images to stay.
 	backups atomic.Int32
 }

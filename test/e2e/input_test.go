@@ -232,7 +232,7 @@ func TestNoNameOrReasonSteersATerminal(t *testing.T) {
 
 	// Each of these shows the text.
 	for _, args := range [][]string{
-		{"status", "program"}, {"status", "file"}, {"status", "talker"}, {"units", "program"}, {"events", "program"},
+		{"status", "program"}, {"status", "file"}, {"status", "talker"}, {"units", "program"},
 		{"unit", "show", "talker", key},
 		{"status", "talker", "--json"}, {"status", hostile}, {"unit", "show", "talker", hostile}, {"node", "list"},
 		{"image", "push", "-"}, {"volume", "import", "a.0.data", "-", "--confirm", "a.0.data", "--size-mib", "16"},

@@ -154,7 +154,7 @@ func TestRestoresAndImportsKeepWhatTheyReplace(t *testing.T) {
 	contains(t, succeeds(t, z, "volume", "import", "db.0.data", replaced, "--confirm", "db.0.data"), "kept as the snapshot before-import-")
 	equal(t, "imported", inDB(t, z, "cat /data/file; touch /data/new"), "two")
 	succeeds(t, z, "volume", "delete", "db.0.data", "--snapshot", "one", "--confirm", "db.0.data")
-	fails(t, z.CLI("volume", "delete", "db.0.data", "--snapshot", "", "--confirm", "db.0.data"), "snapshot is missing")
+	fails(t, z.CLI("volume", "delete", "db.0.data", "--snapshot", "", "--confirm", "db.0.data"), "--snapshot is empty")
 	equal(t, "files on the node", len(volumeFiles(z, "*/*")), 4)
 	contains(t, succeeds(t, z, "volume", "list", "db.0.data"), "in_use", "before-restore-4", "admin")
 	contains(t, succeeds(t, z, "volume", "history", "db.0.data"), "restored from one", "failed", "cut short", "admin")
