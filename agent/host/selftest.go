@@ -39,10 +39,11 @@ func (s SelfTest) MakeNamespaces() error {
 
 // MapDisk mounts the node's disk as an image's layers are mounted.
 func (s SelfTest) MapDisk() error {
-	if err := s.mapDisk(); err != nil {
-		return errors.Join(CheckKernel(), err)
+	err := s.mapDisk()
+	if old := CheckKernel(); err != nil && old != nil {
+		return fmt.Errorf("%w (%w)", old, err)
 	}
-	return nil
+	return err
 }
 
 func (s SelfTest) mapDisk() error {

@@ -34,12 +34,13 @@ func TestAFailedApplyGivesTheCauseAndTheNextStep(t *testing.T) {
 
 func TestAMachineThatCannotRunPodsIsToldWhy(t *testing.T) {
 	t.Parallel()
-	const coverRuntimes = `for p in $(which -a runc crun) /usr/sbin/runc; do [ ! -x $p ] || mount --bind $0 $p; done; exec "$@"`
+	const hideRuntimes = `for p in $(which -a runc crun) /usr/sbin/runc; do [ ! -x $p ] || mount --bind /dev/null $p; done; exec "$@"`
+	const onRamfs = `for dir; do :; done; mkdir -p "$dir/node"; mount -t ramfs none "$dir/node"; exec "$@"`
 	for name, test := range map[string]struct{ wrapper, want []string }{
 		"no root": {[]string{"setpriv", "--reuid=65534", "--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"},
 			[]string{"needs root", "sudo"}},
-		"no runc": {[]string{"sh", "-c", coverRuntimes, "/dev/null"}, []string{"runc", "apt install"}},
-		"old kernel on which containers fail": {[]string{"setarch", "--uname-2.6", "sh", "-c", coverRuntimes, "/bin/false"},
+		"no runc": {[]string{"sh", "-c", hideRuntimes, "sh"}, []string{"runc", "apt install"}},
+		"old kernel with no ID-mapped mounts": {[]string{"setarch", "--uname-2.6", "sh", "-c", onRamfs, "sh"},
 			[]string{"Linux 2.6", "5.19", "newer"}},
 	} {
 		t.Run(name, func(t *testing.T) {
