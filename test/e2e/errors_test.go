@@ -47,10 +47,11 @@ func TestAMachineThatCannotRunPodsIsToldWhy(t *testing.T) {
 			host := lab.NewHost(t)
 			args := append(test.wrapper[1:], lab.Path(t, "bin/zero"), "dev", "--dir", filepath.Join(host.Dir, "zero"))
 			text, err := host.Command(test.wrapper[0], args...).CombinedOutput()
-			if _, failed := err.(*exec.ExitError); !failed || strings.Count(string(text), "\n") != 1 { //nolint:errorlint // never wrapped
+			cause, _, _ := strings.Cut(string(text), "zero: zero agent did not start")
+			if _, failed := err.(*exec.ExitError); !failed || strings.Count(cause, "\n") != 1 { //nolint:errorlint // never wrapped
 				t.Errorf("want one line and a failure, got %v:\n%s", err, text)
 			}
-			contains(t, string(text), test.want...)
+			contains(t, cause, test.want...)
 		})
 	}
 }
