@@ -99,6 +99,10 @@ func (p *Pod) Exited(i int, exit api.Exit) {
 	if exit.At.Sub(c.StartedAt) >= longRun {
 		c.Crashes = 0
 	}
+	// A run that had succeeded before its layer was found broken was not cut short, and must not run again.
+	if exit.Code == 0 && exit.At.Before(c.DiskFailedAt) {
+		c.DiskFailure = ""
+	}
 	// A container that outlived a kill has ended for another reason.
 	exit.OOM = exit.Code != 0 && c.RunOOMKills > 0 && exit.At.Sub(c.LastOOMKill) < oomExitWindow
 	if exit.Code > 128 {
@@ -159,9 +163,9 @@ func (p *Pod) LivenessFailed(i int, failure string) {
 }
 
 // LayerFailed records that a running container's writable layer is broken. Its next run gets a new one.
-func (p *Pod) LayerFailed(i int, failure string) {
+func (p *Pod) LayerFailed(i int, failure string, now time.Time) {
 	c := &p.Containers[i]
-	c.DiskFailure, c.Ready = failure, false
+	c.DiskFailure, c.DiskFailedAt, c.Ready = failure, now, false
 }
 
 // ScratchFailed ends a pod whose scratch directory is broken, since only a new pod gets a new one.

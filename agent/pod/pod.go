@@ -61,7 +61,8 @@ type Container struct {
 	ReadinessFailure string `json:"unready,omitzero"`
 	LivenessFailure  string `json:"unlive,omitzero"`
 	// DiskFailure is why the run's writable layer can no longer be trusted.
-	DiskFailure string `json:"disk_failure,omitzero"`
+	DiskFailure  string    `json:"disk_failure,omitzero"`
+	DiskFailedAt time.Time `json:"disk_failed_at,omitzero"`
 	// KillAt is set once the run has had its stop signal.
 	KillAt   time.Time `json:"kill_at,omitzero"`
 	Killed   bool      `json:"killed,omitzero"`

@@ -81,7 +81,7 @@ func (w *Worker) watch(ctx context.Context, s *snapshot, key watch) {
 				p.OOMKilled(i, kills, exit.At)
 				w.readSignals() // those written before the exit
 				if failure != nil && p.End == nil {
-					p.LayerFailed(i, failure.Error())
+					p.LayerFailed(i, failure.Error(), exit.At)
 				}
 				p.Exited(i, exit)
 			})
@@ -90,7 +90,7 @@ func (w *Worker) watch(ctx context.Context, s *snapshot, key watch) {
 		w.runner.Runtime.WatchOOMKills(ctx, s.Pod.RunID(i), func(kills int) { w.post(ctx, func() { p.OOMKilled(i, kills, time.Now()) }) })
 	case key.subject == layer:
 		if failure := w.runner.awaitLayerFailure(ctx, s, i); failure != nil {
-			w.post(ctx, func() { p.LayerFailed(i, failure.Error()) })
+			w.post(ctx, func() { p.LayerFailed(i, failure.Error(), time.Now()) })
 		}
 	case key.subject == scratch:
 		if failure := w.runner.awaitScratchFailure(ctx, s, key.scratch); failure != nil {

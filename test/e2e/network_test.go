@@ -140,7 +140,7 @@ func testChangesInPlace(t *testing.T, c *lab.Cluster, _ *lab.Pod) {
 	answeredBy(t, pod.Get, webURL, "web", c.Units("web")...)
 	serveClientAddress(t, c.Host, ":85")
 	outside := lab.InternetAddress + ":85"
-	equal(t, "the pod", caller(c, "mover", callsWeb, `{"internet": true}`).Pod, pod.Unit.Pod)
+	equal(t, "the pod", caller(c, "mover", callsWeb, `{"internet": true}`).Pod, pod.Pod)
 	var conn net.Conn
 	c.Eventually(func() (err error) {
 		conn, err = pod.Dial(t.Context(), "tcp", outside)
@@ -148,7 +148,7 @@ func testChangesInPlace(t *testing.T, c *lab.Cluster, _ *lab.Pod) {
 	})
 	defer conn.Close()
 
-	equal(t, "the pod", caller(c, "mover", callsWeb).Pod, pod.Unit.Pod)
+	equal(t, "the pod", caller(c, "mover", callsWeb).Pod, pod.Pod)
 	c.Eventually(func() error {
 		// The server waits for the end of the request's first line, so only Zero can end the connection.
 		if _, err := conn.Write([]byte("x")); err == nil {
