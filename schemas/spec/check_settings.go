@@ -21,6 +21,13 @@ func (c *checker) settings(s *Settings) {
 	c.onlyFor("settings.timeout_seconds", s.TimeoutSeconds != nil, Job, CronJob)
 	c.onlyFor("settings.keep_runs", s.KeepRuns != 0, Job, CronJob)
 	c.unitSettings(s)
+	for i, name := range s.After {
+		field := strict.Index("settings.after", i)
+		c.name(field, name)
+		if name == c.spec.Name {
+			c.fault(field, "cycle", "a workload cannot wait for itself; remove this")
+		}
+	}
 	for _, label := range sortedKeys(s.Nodes) {
 		if err := CheckLabel(label, s.Nodes[label]); err != nil {
 			c.fault(strict.Key("settings.nodes", label), "label", err.Error())

@@ -61,6 +61,8 @@ type Settings struct {
 	Spread []string `json:"spread,omitempty" jsonschema:"uniqueItems=true,enum=region,enum=zone"`
 	// Rollout paces how a service or daemon replaces its pods.
 	Rollout *Rollout `json:"rollout,omitzero"`
+	// After names workloads of the namespace. A new revision's pods wait until their current revisions are ready, or have succeeded.
+	After []string `json:"after,omitempty" jsonschema:"maxItems=64,uniqueItems=true"`
 	// AdoptVolumes lets a stateful workload take the volumes that were left or imported under its name. Default: false.
 	AdoptVolumes bool `json:"adopt_volumes,omitzero"`
 	// Schedule is a cron job's five cron fields, or a name such as @daily.
