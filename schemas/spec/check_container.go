@@ -161,9 +161,7 @@ func (c *checker) mountSource(field string, mount Mount) {
 	if mount.Scratch != "" {
 		reference(c, field+".scratch", mount.Scratch, "pod.scratch", pod.Scratch)
 	}
-	if mount.Volume != "" {
-		reference(c, field+".volume", mount.Volume, "pod.volumes", pod.Volumes)
-	}
+	c.volumeMount(field, mount)
 	if mount.HostPath != "" {
 		c.cleanPath(field+".host_path", mount.HostPath)
 	}

@@ -121,14 +121,3 @@ func (c *checker) contract(p *Pod) {
 		}
 	}
 }
-
-func (c *checker) volumes(p *Pod) {
-	const advice = `only a stateful workload has volumes; set "stateful": true, or use scratch for what need not outlive a pod`
-	for _, name := range sortedKeys(p.Volumes) {
-		c.name(strict.Key("pod.volumes", name), name)
-	}
-	if len(p.Volumes) > 0 && !c.spec.Stateful {
-		c.fault("pod.volumes", "dependent", advice)
-	}
-	c.needs("settings.adopt_volumes", c.spec.Settings.AdoptVolumes, `"stateful": true`, c.spec.Stateful)
-}

@@ -155,8 +155,12 @@ type Mount struct {
 	File string `json:"file,omitzero"`
 	// Scratch names a directory from the pod's scratch.
 	Scratch string `json:"scratch,omitzero"`
-	// Volume names a disk from the pod's volumes.
+	// Volume names a disk from the pod's volumes, or from those of another workload.
 	Volume string `json:"volume,omitzero"`
+	// Workload names the workload of this namespace that has the volume, which must be shared. Default: this one.
+	Workload string `json:"workload,omitzero"`
+	// ReadOnly keeps the container from writing to the volume. Default: false.
+	ReadOnly bool `json:"read_only,omitzero"`
 	// HostPath is a path that the node's operator has allowed, mounted read-only. Daemons only.
 	HostPath string `json:"host_path,omitzero"`
 	// NodeLogs mounts the logs of the node's pods, read-only. Daemons only.

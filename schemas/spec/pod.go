@@ -17,7 +17,7 @@ type Pod struct {
 	Files map[string]FileSet `json:"files,omitempty" maxProperties:"64"`
 	// Scratch holds named directories that last as long as the pod, for containers to mount.
 	Scratch map[string]Scratch `json:"scratch,omitempty" maxProperties:"64"`
-	// Volumes holds the disks that each unit of a stateful workload has, for containers to mount.
+	// Volumes holds named disks that outlive the pod, for containers to mount. One that is not shared needs a stateful workload.
 	Volumes map[string]Volume `json:"volumes,omitempty" maxProperties:"16"`
 	// ShmMiB is the size of /dev/shm. Default: 64.
 	ShmMiB int `json:"shm_mib,omitzero" jsonschema:"maximum=16777216"`
