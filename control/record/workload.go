@@ -28,6 +28,8 @@ type Workload struct {
 	// Restarts counts requests to replace every pod.
 	Restarts int  `json:"restarts,omitzero"`
 	Deleting bool `json:"deleting,omitzero"`
+	// Suspended means that it gets no new pod and no scheduled run until it is resumed.
+	Suspended bool `json:"suspended,omitzero"`
 	// ScheduledUntil is the instant up to which a cron job's schedule has been served.
 	ScheduledUntil time.Time `json:"scheduled_until,omitzero"`
 	// PushedImages lists the digests that any of its revisions needs.
