@@ -59,8 +59,8 @@ func (s *snapshot) identity() unit.Identity {
 }
 
 func (s *snapshot) ports() (ports []unit.Port) {
-	for _, listen := range s.Pod.Spec.Listens {
-		port := unit.Port{Name: listen.Name, Protocol: string(listen.Protocol), Host: s.address().String(), Port: listen.Port}
+	for _, listen := range s.Pod.Spec.NumberedListens() {
+		port := unit.Port{Name: listen.Name, Protocol: string(listen.Protocol), Host: s.address().String(), Port: int(listen.Port)}
 		if listen.Public != nil && s.PublicAddress.IsValid() {
 			port.Host, port.Port = s.PublicAddress.String(), cmp.Or(listen.Public.Port, int(s.Assignment.Leases[listen.Name]))
 		}

@@ -107,7 +107,7 @@ func (f *forwarder) remotePort(ctx context.Context) (int, error) {
 	listens := stored.Spec.Pod.TCPListens()
 	names := each(listens, func(l spec.Listen) string { return l.Name })
 	if index := slices.Index(names, f.Port); index >= 0 {
-		return listens[index].Port, nil
+		return int(listens[index].Port), nil
 	}
 	return 0, fmt.Errorf("%s has no TCP port %q; PORT is %s",
 		f.Workload, f.Port, strict.List(append(names, "a number from 1 to 65535"), "or"))

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/zero/zero/control/auth"
@@ -92,11 +91,11 @@ func tcpListen(w *state.Workload, port string) (spec.Listen, error) {
 	var names []string
 	for _, listen := range w.Current().Pod.TCPListens() {
 		names = append(names, listen.Name)
-		if listen.Name == port || strconv.Itoa(listen.Port) == port {
+		if listen.Name == port || listen.Port.String() == port {
 			return listen, nil
 		}
 	}
-	return spec.Listen{}, invalid("port", fmt.Errorf("a grant carries TCP, and the TCP listens of %s are %s",
+	return spec.Listen{}, invalid("port", fmt.Errorf("a grant carries one TCP port, and the numbered TCP listens of %s are %s",
 		w.Name, cmp.Or(strict.List(names, "and"), "none")))
 }
 

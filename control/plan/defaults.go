@@ -149,8 +149,8 @@ func podDefaults(pod *spec.Pod, kind spec.Kind) {
 
 func containerDefaults(c *spec.Container) {
 	fill(&c.Role, spec.Main)
-	fill(&c.Limits.CPU, 1)
-	fill(&c.Limits.MemoryMiB, 256)
+	fill(&c.Limits.CPU, spec.DefaultCPU)
+	fill(&c.Limits.MemoryMiB, spec.DefaultMemoryMiB)
 	fill(&c.Limits.Processes, 4096)
 	fill(&c.Limits.DiskMiB, 4096)
 	fill(&c.Limits.LogMiB, 16)

@@ -131,7 +131,7 @@ func served(content *state.Content, port link.ServicePort) (number uint16) {
 		case listen.Protocol != port.Protocol:
 		case listen.Name == port.Name:
 			return uint16(listen.Port)
-		case listen.Port == int(port.Port):
+		case int(listen.Port) == int(port.Port):
 			number = port.Port
 		}
 	}

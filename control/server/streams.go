@@ -68,7 +68,7 @@ func (q *query) tcpPort(pod *spec.Pod) int {
 	var names []string
 	for _, listen := range pod.TCPListens() {
 		if listen.Name == name {
-			return listen.Port
+			return int(listen.Port)
 		}
 		names = append(names, listen.Name)
 	}

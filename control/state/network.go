@@ -40,7 +40,7 @@ func (v View) Reached(namespace string, connect spec.Connect) (target *Workload,
 		return nil, nil
 	}
 	for _, listen := range target.Current().Pod.Listens {
-		if listen.Name == connect.Port.Name || listen.Port == connect.Port.Number {
+		if listen.Name == connect.Port.Name || int(listen.Port) == connect.Port.Number {
 			listens = append(listens, listen)
 		}
 	}

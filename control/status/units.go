@@ -42,11 +42,11 @@ func lastOutput(u *state.Unit, shown api.UnitState) string {
 	return u.Report.LastOutput
 }
 
-// Ports says where a unit's live pod serves each of its listens: a public one at its node's public address.
+// Ports says where a unit's live pod serves each of its numbered listens: a public one at its node's public address.
 func Ports(u *state.Unit) (ports []api.Port) {
 	public := u.Node.PublicAddress()
-	for _, listen := range u.Content().Pod.Listens {
-		port := api.Port{Name: listen.Name, Protocol: listen.Protocol, Host: u.Report.Address.String(), Port: listen.Port}
+	for _, listen := range u.Content().Pod.NumberedListens() {
+		port := api.Port{Name: listen.Name, Protocol: listen.Protocol, Host: u.Report.Address.String(), Port: int(listen.Port)}
 		if listen.Public != nil && public.IsValid() {
 			port.Host, port.Port, port.Public = public.String(), cmp.Or(listen.Public.Port, int(u.Pod.Leases[listen.Name])), true
 		}

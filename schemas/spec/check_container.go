@@ -11,7 +11,7 @@ import (
 	"github.com/zero/zero/schemas/strict"
 )
 
-func (c *checker) container(field string, container *Container, ports map[string]Protocol) {
+func (c *checker) container(field string, container *Container, ports map[string]Listen) {
 	c.name(field+".name", container.Name)
 	c.command(field+".command", container.Command)
 	c.arguments(field+".args", container.Args)
@@ -24,6 +24,7 @@ func (c *checker) container(field string, container *Container, ports map[string
 	for _, name := range sortedKeys(container.Env) {
 		c.variable(strict.Key(field+".env", name), name, container.Env[name])
 	}
+	c.reservations(field+".limits", container.Limits)
 	c.probe(field+".readiness", container.Readiness, container.Role, ports)
 	c.probe(field+".liveness", container.Liveness, container.Role, ports)
 	c.signal(field+".stop.signal", container.Stop.Signal)
@@ -34,6 +35,15 @@ func (c *checker) container(field string, container *Container, ports map[string
 			c.resolved(strict.Key(field+".resolved.by_architecture", architecture), container,
 				resolved.With(resolved.ByArchitecture[architecture]))
 		}
+	}
+}
+
+func (c *checker) reservations(field string, limits Limits) {
+	if ceiling := cmp.Or(limits.MemoryMiB, DefaultMemoryMiB); limits.MemoryReservedMiB > ceiling {
+		c.fault(field+".memory_reserved_mib", "range", fmt.Sprintf("is above the ceiling of %d MiB; lower it, or raise memory_mib", ceiling))
+	}
+	if ceiling := cmp.Or(limits.CPU, DefaultCPU); limits.CPUReserved > ceiling {
+		c.fault(field+".cpu_reserved", "range", fmt.Sprintf("is above the ceiling of %g; lower it, or raise cpu", ceiling))
 	}
 }
 
@@ -90,7 +100,7 @@ func (c *checker) variable(field, name string, value EnvValue) {
 	}
 }
 
-func (c *checker) probe(field string, probe *Probe, role Role, ports map[string]Protocol) {
+func (c *checker) probe(field string, probe *Probe, role Role, ports map[string]Listen) {
 	if probe == nil {
 		return
 	}
@@ -117,10 +127,16 @@ func (c *checker) probe(field string, probe *Probe, role Role, ports map[string]
 	}
 }
 
-func (c *checker) probePort(field string, port PortRef, ports map[string]Protocol) {
+func (c *checker) probePort(field string, port PortRef, ports map[string]Listen) {
 	if _, err := strconv.Atoi(port.Name); err == nil {
 		c.fault(field, "reference", "a string names an entry of pod.listens; write a port's number without quotes")
-	} else if port.Name != "" && reference(c, field, port.Name, "pod.listens", ports) && ports[port.Name] == UDP {
+		return
+	}
+	switch {
+	case port.Name == "" || !reference(c, field, port.Name, "pod.listens", ports):
+	case ports[port.Name].Port == AnyPort:
+		c.fault(field, "reference", fmt.Sprintf("%.80q stands for any port; give the number of the one to check", port.Name))
+	case ports[port.Name].Protocol == UDP:
 		c.fault(field, "protocol", fmt.Sprintf("%.80q is a udp port, and probes connect over tcp; name a tcp port, or use an exec probe",
 			port.Name))
 	}

@@ -24,6 +24,9 @@ func (c *checker) exposure(listens []Listen) {
 		if listen.Public == nil {
 			continue
 		}
+		if listen.Port == AnyPort {
+			c.fault(field+".public", "dependent", `a public port leads to one port, not to "any"; add an entry with that port's number`)
+		}
 		c.oneOf(field+".public", []string{"port", "per_unit"}, listen.Public.Port != 0, listen.Public.PerUnit)
 		port := Port{listen.Public.Port, cmp.Or(listen.Protocol, TCP)}
 		if port.Port != 0 && taken[port] {
@@ -40,15 +43,13 @@ func (c *checker) connects(connects []Connect) {
 			connect.Grant != "")
 		c.needs(field+".namespace", connect.Namespace != "", "workload", connect.Workload != "")
 		c.needs(field+".port", hasPort, "workload; a cidr takes ports", connect.Workload != "")
+		c.needs(field+".as", len(connect.As) > 0, "workload", connect.Workload != "")
 		c.needs(field+".ports", len(connect.Ports) > 0, "cidr; a workload takes port", connect.CIDR != "")
 		for _, name := range [][2]string{{".workload", connect.Workload}, {".namespace", connect.Namespace}, {".port", connect.Port.Name},
 			{".grant", connect.Grant}} {
 			if name[1] != "" {
 				c.name(field+name[0], name[1])
 			}
-		}
-		if connect.Workload != "" && !hasPort {
-			c.fault(field+".port", "required", "name the port of the workload's listens that this pod reaches")
 		}
 		if connect.Grant != "" && slices.ContainsFunc(connects, func(other Connect) bool { return other.Workload == connect.Grant }) {
 			c.fault(field+".grant", "unique", "the pod also connects to a workload of this name; accept the grant under another")
@@ -84,22 +85,22 @@ func parseRange(text string) (netip.Prefix, error) {
 	return netip.ParsePrefix(text)
 }
 
-// listens returns each name's protocol.
-func (c *checker) listens(listens []Listen) map[string]Protocol {
-	protocols, taken := map[string]Protocol{}, map[Port]bool{}
+// listens returns the entries by name.
+func (c *checker) listens(listens []Listen) map[string]Listen {
+	byName, taken := map[string]Listen{}, map[Port]bool{}
 	for i, listen := range listens {
-		field, port := strict.Index("pod.listens", i), Port{Port: listen.Port, Protocol: cmp.Or(listen.Protocol, TCP)}
+		field, port := strict.Index("pod.listens", i), Port{Port: int(listen.Port), Protocol: cmp.Or(listen.Protocol, TCP)}
 		c.name(field+".name", listen.Name)
 		if _, err := strconv.Atoi(listen.Name); err == nil {
 			c.fault(field+".name", "name", "a port's name needs a letter, so that it cannot be read as a number")
 		}
-		if _, ok := protocols[listen.Name]; ok {
+		if _, ok := byName[listen.Name]; ok {
 			c.fault(field+".name", "unique", "another port has this name")
 		}
 		if taken[port] {
 			c.fault(field+".port", "unique", "another entry has this port and protocol")
 		}
-		protocols[listen.Name], taken[port] = port.Protocol, true
+		byName[listen.Name], taken[port] = listen, true
 	}
-	return protocols
+	return byName
 }

@@ -12,7 +12,7 @@ func TestNetworkRules(t *testing.T) {
 			{"cidr": "0.0.0.0/0"}, {"cidr": "10.1.2.3/32", "ports": [{"port": 53, "protocol": "udp"}, {"port": 443}]}]`},
 		{pod: `"connects": [{}, {"internet": false}, {"internet": true, "cidr": "10.0.0.0/8"}]`,
 			want: "[0] one_of; [1] one_of; [2] one_of"},
-		{pod: `"connects": [{"workload": "DB", "namespace": "a.b"}]`, want: "[0].namespace name; [0].port required; [0].workload name"},
+		{pod: `"connects": [{"workload": "DB", "namespace": "a.b"}]`, want: "[0].namespace name; [0].workload name"},
 		{pod: `"connects": [{"internet": true, "namespace": "a", "port": 1, "ports": [{"port": 1}]}]`,
 			want: "[0].namespace dependent; [0].port dependent; [0].ports dependent"},
 		{pod: `"connects": [{"cidr": "10.1.2.3/8"}]`, want: "[0].cidr cidr", says: `"10.0.0.0/8"`},
@@ -28,6 +28,19 @@ func TestNetworkRules(t *testing.T) {
 		{pod: `"listens": [{"name": "a", "port": 1, "public": {}}, {"name": "b", "port": 2, "public": {"port": 1, "per_unit": true}}]`,
 			want: "[0].public one_of; [1].public one_of"},
 		{pod: `"listens": [{"name": "a", "port": 1, "from": [{"namespace": "*", "workload": "web"}]}]`, want: "[0].from[0].namespace name"},
+		{pod: `"listens": [{"name": "t", "port": "any"}, {"name": "u", "port": "any", "protocol": "udp"}, {"name": "a", "port": 80}]`},
+		{pod: `"listens": [{"name": "a", "port": "any"}, {"name": "b", "port": "any"}]`, want: "[1].port unique"},
+		{pod: `"listens": [{"name": "a", "port": "80"}]`, want: "[0].port type", says: `no quotes, or "any"`},
+		{pod: `"listens": [{"name": "a", "port": -1}]`, want: "[0].port range"},
+		{pod: `"listens": [{"name": "a", "port": "any", "public": {"per_unit": true}}]`, want: "[0].public dependent"},
+		{pod: `"connects": [{"workload": "my-db", "as": ["my_db", "My_DB", "my-db", "_db.example.com", "1db"]},
+			{"workload": "my-db", "port": 1, "as": ["my_db"]}, {"workload": "db", "namespace": "data", "as": ["db"]}]`},
+		{pod: `"connects": [{"workload": "a", "as": ["B", "x", "g"]}, {"workload": "b", "as": ["X"]}, {"grant": "g"}]`,
+			want: "[0].as[0] unique; [0].as[2] unique; [1].as[0] unique", says: `"X" already means the workload a`},
+		{pod: `"connects": [{"workload": "a", "as": ["", "a..b", "a.", "-a", "a b", "10.1", "0x7f", "LocalHost", "a.zero.internal", "\u212a"]}]`,
+			want: "[0].as[0] name; [0].as[1] name; [0].as[2] name; [0].as[3] name; [0].as[4] name; [0].as[5] name; [0].as[6] name; " +
+				"[0].as[7] name; [0].as[8] name; [0].as[9] name"},
+		{pod: `"connects": [{"internet": true, "as": ["a"]}]`, want: "[0].as dependent"},
 	} {
 		_, faults := Decode(document("", test.pod, ""))
 		got := strings.NewReplacer("pod.connects", "", "pod.listens", "").Replace(summary(faults))

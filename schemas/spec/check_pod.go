@@ -22,6 +22,7 @@ func (c *checker) pod(p *Pod) {
 	ports := c.listens(p.Listens)
 	c.exposure(p.Listens)
 	c.connects(p.Connects)
+	c.aliases(p.Connects)
 	names, hasMain := map[string]bool{}, false
 	for i := range p.Containers {
 		container, field := &p.Containers[i], strict.Index("pod.containers", i)

@@ -85,10 +85,15 @@ type Resolved struct {
 
 // Limits bound a container.
 type Limits struct {
-	// CPU is a ceiling in cores. It is shared, not reserved. Default: 1.
+	// CPU is a ceiling in cores. Default: 1.
 	CPU float64 `json:"cpu,omitzero" jsonschema:"minimum=0.01,maximum=4096"`
-	// MemoryMiB is a ceiling, and is reserved on the node. Default: 256.
+	// CPUReserved is the cores that placement counts, and the container's weight on a busy node. At most cpu. Default: none.
+	CPUReserved float64 `json:"cpu_reserved,omitzero" jsonschema:"minimum=0.01,maximum=4096"`
+	// MemoryMiB is a ceiling. Default: 256.
 	MemoryMiB int `json:"memory_mib,omitzero" jsonschema:"minimum=8,maximum=16777216"`
+	// MemoryReservedMiB is the memory that placement counts. When a node runs out, containers that use more than this are
+	// killed first. At most memory_mib. Default: memory_mib.
+	MemoryReservedMiB int `json:"memory_reserved_mib,omitzero" jsonschema:"maximum=16777216"`
 	// Processes bounds processes and threads. Default: 4096.
 	Processes int `json:"processes,omitzero" jsonschema:"maximum=4194304"`
 	// OpenFiles bounds each process's open files, up to what the node allows. Default: the node's own limit.
@@ -98,6 +103,15 @@ type Limits struct {
 	// LogMiB bounds the kept log. Default: 16.
 	LogMiB int `json:"log_mib,omitzero" jsonschema:"maximum=65536"`
 }
+
+// The ceilings of a container that names none.
+const (
+	DefaultCPU       = 1
+	DefaultMemoryMiB = 256
+)
+
+// ReservedMiB is the memory that placement counts for a planned container.
+func (l Limits) ReservedMiB() int { return cmp.Or(l.MemoryReservedMiB, l.MemoryMiB) }
 
 // Stop says how a container is ended.
 type Stop struct {

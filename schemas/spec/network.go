@@ -14,8 +14,10 @@ type Connect struct {
 	Workload string `json:"workload,omitzero"`
 	// Namespace holds the workload, whose port must then name this one in from. Default: this workload's own.
 	Namespace string `json:"namespace,omitzero"`
-	// Port is the name or number of one of the workload's listens.
+	// Port is the name or number of one of the workload's listens. Default: all that it listens on.
 	Port PortRef `json:"port,omitzero"`
+	// As lists further names under which the pod resolves the workload. They may hold underscores and dots, and case does not count.
+	As []string `json:"as,omitempty" jsonschema:"maxItems=64"`
 	// Internet is every public address but those of the cluster's nodes.
 	Internet bool `json:"internet,omitzero"`
 	// CIDR is a range of IPv4 addresses outside the cluster, such as 192.168.1.0/24.

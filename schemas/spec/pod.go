@@ -38,8 +38,8 @@ type Pod struct {
 type Listen struct {
 	// Name is how probes and other workloads refer to the port.
 	Name string `json:"name"`
-	// Port is the number that the process listens on.
-	Port int `json:"port" jsonschema:"minimum=1,maximum=65535"`
+	// Port is the number that the process listens on, or "any" for every port of the protocol.
+	Port ListenPort `json:"port"`
 	// Protocol is tcp or udp. Default: tcp.
 	Protocol Protocol `json:"protocol,omitzero"`
 	// From names the workloads of other namespaces that may connect to the port.
@@ -141,15 +141,20 @@ func (p *Pod) PortNumber(ref PortRef) (int, bool) {
 	}
 	for _, listen := range p.Listens {
 		if listen.Name == ref.Name {
-			return listen.Port, true
+			return int(listen.Port), true
 		}
 	}
 	return 0, false
 }
 
-// TCPListens leaves out those of UDP.
+// NumberedListens leaves out those of any port.
+func (p *Pod) NumberedListens() []Listen {
+	return slices.DeleteFunc(slices.Clone(p.Listens), func(l Listen) bool { return l.Port == AnyPort })
+}
+
+// TCPListens gives the numbered listens of TCP.
 func (p *Pod) TCPListens() []Listen {
-	return slices.DeleteFunc(slices.Clone(p.Listens), func(l Listen) bool { return l.Protocol == UDP })
+	return slices.DeleteFunc(p.NumberedListens(), func(l Listen) bool { return l.Protocol == UDP })
 }
 
 // Pin is one version of a secret. Version 0, which a pull secret has, is whichever is current.

@@ -57,11 +57,11 @@ func (p *Pod) ReadinessPort(container int) int {
 	return p.FirstTCPPort()
 }
 
-// FirstTCPPort gives the number of the first TCP entry of listens, or 0.
+// FirstTCPPort gives the number of the first TCP entry of listens that has one, or 0.
 func (p *Pod) FirstTCPPort() int {
 	for _, listen := range p.Listens {
-		if listen.Protocol != UDP {
-			return listen.Port
+		if listen.Protocol != UDP && listen.Port != AnyPort {
+			return int(listen.Port)
 		}
 	}
 	return 0

@@ -1,6 +1,9 @@
 package spec
 
 import (
+	"errors"
+	"strconv"
+
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -59,4 +62,45 @@ func (p *PortRef) UnmarshalJSONFrom(in *jsontext.Decoder) error {
 		return json.UnmarshalDecode(in, &p.Name)
 	}
 	return json.UnmarshalDecode(in, &p.Number)
+}
+
+// ListenPort is the port of a listens entry: a JSON number, or the string "any".
+type ListenPort int
+
+// AnyPort stands for every port. It is not zero, so that a port that was left unset opens nothing.
+const AnyPort ListenPort = -1
+
+const anyPortText = "any"
+
+// String gives the number, or "any".
+func (p ListenPort) String() string {
+	if p == AnyPort {
+		return anyPortText
+	}
+	return strconv.Itoa(int(p))
+}
+
+// MarshalJSONTo writes the number or "any".
+func (p ListenPort) MarshalJSONTo(out *jsontext.Encoder) error {
+	if p == AnyPort {
+		return json.MarshalEncode(out, anyPortText)
+	}
+	return json.MarshalEncode(out, int(p))
+}
+
+// UnmarshalJSONFrom reads the number or "any".
+func (p *ListenPort) UnmarshalJSONFrom(in *jsontext.Decoder) error {
+	var ref PortRef
+	if err := ref.UnmarshalJSONFrom(in); err != nil {
+		return err
+	}
+	switch {
+	case ref.Name == anyPortText:
+		*p = AnyPort
+	case ref.Name != "" || ref.Number < 0:
+		return errors.New(`a port is a number from 1 to 65535, or "any"`)
+	default:
+		*p = ListenPort(ref.Number)
+	}
+	return nil
 }

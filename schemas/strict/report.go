@@ -69,7 +69,14 @@ func (r *report) add(invalid *jsonschema.ValidationError) {
 	case *kind.UniqueItems:
 		fault(Index(field, broken.Duplicates[1]), "unique", "repeats an earlier item; remove it")
 	case *kind.Pattern:
-		fault(field, "pattern", "must match "+broken.Want, broken.Want)
+		if part.Maximum == nil {
+			fault(field, "pattern", "must match "+broken.Want, broken.Want)
+			break
+		}
+		// The field takes a number or one word.
+		word := strings.Trim(broken.Want, "^$")
+		fault(field, "type", fmt.Sprintf("must be a whole number with no quotes, or %q", word), "integer", word)
+		clearValue()
 	default:
 		keyword := strings.Join(broken.KeywordPath(), ".")
 		fault(field, keyword, "breaks the schema's "+keyword+" rule")

@@ -35,7 +35,7 @@ type mesh struct {
 func helloSpec(name string, replicas int, port int) spec.Spec {
 	return spec.Spec{Name: name, Settings: spec.Settings{Replicas: &replicas}, Pod: spec.Pod{
 		Containers: []spec.Container{{Name: workload, Image: helloImage, Limits: spec.Limits{CPU: cpus, MemoryMiB: memoryMiB}}},
-		Listens:    []spec.Listen{{Name: "p", Port: port}},
+		Listens:    []spec.Listen{{Name: "p", Port: spec.ListenPort(port)}},
 	}}
 }
 

@@ -43,7 +43,7 @@ func (w *workload) spec(peer string) spec.Spec {
 		OnConfigChange: spec.OnConfigChange{Action: spec.ConfigNone},
 		Connects:       []spec.Connect{{Workload: peer, Port: spec.PortRef{Name: "http"}}},
 	}}
-	pod, settings, listen := &top.Pod, &top.Settings, spec.Listen{Name: "http", Port: 80 + w.build%2}
+	pod, settings, listen := &top.Pod, &top.Settings, spec.Listen{Name: "http", Port: spec.ListenPort(80 + w.build%2)}
 	settings.DrainTimeoutSeconds, settings.Rollout = new(w.drainSeconds), &spec.Rollout{MaxUnavailable: new(max(1, w.unavailable))}
 	surging := &spec.Rollout{MaxSurge: new(max(w.surge, 1-w.unavailable)), MaxUnavailable: new(w.unavailable)}
 	switch w.name {
