@@ -32,7 +32,7 @@ var mayImport = map[string][]string{
 
 	"internal":          {},
 	"internal/wsstream": {"schemas"},
-	"internal/install":  {"agent", "runtime"},
+	"internal/install":  {"agent", "runtime", "schemas"},
 	"internal/service":  {"schemas", "network", "volumes", "agent", "control", "client"},
 	"internal/dev":      {"schemas", "runtime", "agent", "control", "client"},
 	"internal/setup":    {"schemas", "runtime", "agent", "control", "client"},

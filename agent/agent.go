@@ -12,6 +12,7 @@ import (
 	"github.com/zero/zero/runtime/containers"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/mirrors"
 )
 
 // Config describes a node.
@@ -26,6 +27,7 @@ type Config struct {
 	// HostPaths are those that daemons may mount.
 	HostPaths        []string
 	KeepUnusedImages time.Duration
+	Mirrors          mirrors.Mirrors
 	// Labels are the node's first, given when it joins.
 	Labels map[string]string
 	// MeshAddress is where other nodes reach it, and PublicAddress where clients do. Default: its address towards control.

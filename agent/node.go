@@ -101,7 +101,7 @@ func (n *node) workerFactory(network *network) *worker.Factory {
 		Host: worker.Host{Layout: n.layout, FirstID: n.firstID, PublicAddress: network.publicAddress},
 		Provisioner: worker.Provisioner{
 			Images: n.images, Control: n.control, Disks: n.disks, Volumes: n.volumes, Journal: n.journal,
-			MTU: network.mtu, HostPaths: n.config.HostPaths,
+			MTU: network.mtu, HostPaths: n.config.HostPaths, Mirrors: n.config.Mirrors,
 		},
 		Runner:    worker.Runner{Runtime: n.runtime, Images: n.images, Disks: n.disks, Keeper: n.keeper, Routes: network.Routes},
 		Contracts: worker.Contracts{AgentVersion: n.config.Version, Signals: n.signals, OpenPortal: network.openPortal},

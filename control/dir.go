@@ -10,6 +10,7 @@ import (
 	"github.com/zero/zero/control/images"
 	"github.com/zero/zero/control/store"
 	"github.com/zero/zero/internal/fsutil"
+	"github.com/zero/zero/schemas/mirrors"
 )
 
 // lockDir makes the directory this process's alone, and gives its absolute path.
@@ -46,6 +47,9 @@ func openDir(ctx context.Context, config Config) (p *process, err error) {
 	}
 	if err == nil {
 		p.images, err = images.Open(filepath.Join(p.dir, "images"))
+	}
+	if err == nil {
+		p.images.Mirrors, err = mirrors.FromEnvironment()
 	}
 	switch {
 	case err != nil:

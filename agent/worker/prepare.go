@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -21,13 +22,15 @@ import (
 	"github.com/zero/zero/network/podnet"
 	"github.com/zero/zero/runtime/images"
 	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/mirrors"
 	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/volumes/disk"
 )
 
 // Provisioner makes and removes what a pod's containers share: images, namespaces, the link, files and volumes.
 type Provisioner struct {
-	Images *images.Store
+	Images  *images.Store
+	Mirrors mirrors.Mirrors
 	// Control serves the images that users have pushed.
 	Control *client.Client
 	Disks   *disk.Temporaries
@@ -73,7 +76,8 @@ func (p *Provisioner) pull(ctx context.Context, s *snapshot, c *spec.Container, 
 	source := images.FromControl(p.Control.HTTP(), p.Control.URL(), c.Resolved.Digest)
 	next := "push it again with zero image push"
 	if c.Resolved.Repository != "" {
-		source = images.FromRegistry(c.Resolved.Repository, c.Resolved.Digest, known.value(c.PullSecret, c.Resolved.PullSecretVersion))
+		source = images.FromRegistry(p.Mirrors, c.Resolved.Repository, c.Resolved.Digest,
+			known.value(c.PullSecret, c.Resolved.PullSecretVersion))
 		next = "check that this node can reach the registry, and that pull_secret holds its login"
 	}
 	pulled := make(chan error, 1)
@@ -84,6 +88,9 @@ func (p *Provisioner) pull(ctx context.Context, s *snapshot, c *spec.Container, 
 	for {
 		select {
 		case err := <-pulled:
+			if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+				next = "run zero install --trust-ca FILE on this node, with the registry's CA"
+			}
 			if err != nil {
 				err = fmt.Errorf("cannot pull the image %s: %w; %s", c.Image, err, next)
 			}

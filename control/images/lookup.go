@@ -3,9 +3,7 @@ package images
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"net/url"
@@ -52,7 +50,25 @@ func (t httpsOnly) RoundTrip(request *http.Request) (*http.Response, error) {
 
 // Lookup describes an image in its registry.
 // The pull secret, which may be empty, is the content of Docker's config.json.
-func (s *Store) Lookup(ctx context.Context, image string, pullSecret []byte) (spec.Resolved, error) {
+func (s *Store) Lookup(ctx context.Context, image string, pullSecret []byte) (resolved spec.Resolved, err error) {
+	named, err := parseName(image)
+	if err != nil {
+		return resolved, err
+	}
+	version := strings.TrimPrefix(named.String(), named.Name())
+	err = s.Mirrors.Try(named.Name(), pullSecret, func(repository string, pullSecret []byte) (err error) {
+		resolved, err = s.lookupAt(ctx, repository+version, pullSecret)
+		return err
+	})
+	if err != nil {
+		return spec.Resolved{}, err
+	}
+	resolved.Image, resolved.Repository = image, named.Name()
+	return resolved, nil
+}
+
+// lookupAt asks the one registry that the name holds.
+func (s *Store) lookupAt(ctx context.Context, image string, pullSecret []byte) (spec.Resolved, error) {
 	named, err := parseName(image)
 	if err != nil {
 		return spec.Resolved{}, err
@@ -75,7 +91,6 @@ func (s *Store) Lookup(ctx context.Context, image string, pullSecret []byte) (sp
 	} else if err != nil {
 		return spec.Resolved{}, explain(err, named, secret != "")
 	}
-	resolved.Image, resolved.Repository = image, named.Name()
 	return resolved, nil
 }
 
@@ -85,12 +100,10 @@ func lookup(ctx context.Context, named reference.Named, login authn.Authenticato
 		return spec.Resolved{}, malformed("%v", err)
 	}
 	path := reference.Path(named)
-	authorized, err := transport.NewWithContext(ctx, registry, login, registries,
-		[]string{"repository:" + path + ":" + transport.PullScope})
-	if err != nil {
+	r := repository{url: "https://" + registry.RegistryStr() + "/v2/" + path, cache: cache}
+	if err := r.logIn(ctx, registry, login, []string{"repository:" + path + ":" + transport.PullScope}); err != nil {
 		return spec.Resolved{}, err
 	}
-	r := repository{"https://" + registry.RegistryStr() + "/v2/" + path, &http.Client{Transport: authorized}, cache}
 	root, data, err := r.root(ctx, named)
 	if err != nil {
 		return spec.Resolved{}, err
@@ -109,7 +122,41 @@ func lookup(ctx context.Context, named reference.Named, login authn.Authenticato
 type repository struct {
 	url    string
 	client *http.Client
-	cache  documentCache
+	// token is set where the client does not add it by itself.
+	token string
+	cache documentCache
+}
+
+// logIn follows the registry's challenge. The library refuses a token service at a private IP address, so that no registry
+// can point control at another machine. One on another port of the registry's own address is followed here.
+func (r *repository) logIn(ctx context.Context, registry name.Registry, login authn.Authenticator, scopes []string) error {
+	authorized, refusal := transport.NewWithContext(ctx, registry, login, registries, scopes)
+	if !isRefusedRealm(refusal) {
+		r.client = &http.Client{Transport: authorized}
+		return refusal
+	}
+	challenge, err := transport.Ping(ctx, registry, registries)
+	if err != nil {
+		return err
+	}
+	realm, err := url.Parse(challenge.Parameters["realm"])
+	if err != nil || realm.Hostname() != (&url.URL{Host: registry.RegistryStr()}).Hostname() {
+		return refusal
+	}
+	service, err := name.NewRegistry(realm.Host)
+	if err != nil {
+		return refusal
+	}
+	granted, err := transport.Exchange(ctx, service, login, registries, scopes, challenge)
+	if err == nil {
+		r.client, r.token = &http.Client{Transport: registries}, cmp.Or(granted.AccessToken, granted.Token)
+	}
+	return err
+}
+
+// isRefusedRealm goes by the text, since the library gives this error no type.
+func isRefusedRealm(err error) bool {
+	return err != nil && strings.HasPrefix(err.Error(), "invalid realm")
 }
 
 // root gives the manifest that a name stands for now. Even a cached one needs a HEAD, which shows that the login may read it.
@@ -170,6 +217,9 @@ func (r repository) request(ctx context.Context, method, path string) (*http.Res
 		return nil, err
 	}
 	request.Header.Set("Accept", acceptedManifests)
+	if r.token != "" {
+		request.Header.Set("Authorization", "Bearer "+r.token)
+	}
 	response, err := r.client.Do(request)
 	if err != nil {
 		return nil, err
@@ -179,54 +229,4 @@ func (r repository) request(ctx context.Context, method, path string) (*http.Res
 		return nil, &transport.Error{StatusCode: response.StatusCode}
 	}
 	return response, nil
-}
-
-func isMissing(err error) bool {
-	answer, ok := errors.AsType[*transport.Error](err)
-	return ok && answer.StatusCode == http.StatusNotFound
-}
-
-// explain gives a failure its class and next step. It never quotes a registry's answer, which could repeat the login.
-func explain(err error, named reference.Named, hasLogin bool) error {
-	image, host := reference.FamiliarString(named), reference.Domain(named)
-	const orPush = "or push the image with zero image push"
-	if api.Is(err, api.Invalid) {
-		return api.Errorf(api.Invalid, "the image %s cannot be used: %v", image, err)
-	}
-	if answer, ok := errors.AsType[*transport.Error](err); ok {
-		denied := answer.StatusCode == http.StatusUnauthorized || answer.StatusCode == http.StatusForbidden
-		switch {
-		case isMissing(err):
-			return api.Errorf(api.NotFound, "the image %s was not found at %s: check its name and tag, %s", image, host, orPush)
-		case denied && hasLogin:
-			return api.Errorf(api.Forbidden, "%s denied access to the image %s: check its name, and the login in the pull secret",
-				host, image)
-		case denied:
-			return api.Errorf(api.Forbidden,
-				`%s denied access to the image %s, which is private or does not exist: check its name, set "pull_secret", %s`,
-				host, image, orPush)
-		case answer.StatusCode == http.StatusTooManyRequests:
-			return api.Errorf(api.Unavailable, `%s is limiting requests for the image %s: try again later, or log in with "pull_secret"`,
-				host, image)
-		}
-		return api.Errorf(api.Unavailable, "%s answered %d %s for the image %s: try again later",
-			host, answer.StatusCode, http.StatusText(answer.StatusCode), image)
-	}
-	if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return api.Errorf(api.Unavailable,
-			"the certificate of %s is not trusted (%v): add its CA to the roots of control and of every node, or name it in SSL_CERT_FILE",
-			host, untrusted.Err)
-	}
-	if strings.HasPrefix(err.Error(), "invalid realm") { // the library gives this error no type
-		return api.Errorf(api.Unavailable, "%s sends logins to a token service that is plain HTTP or another private IP address, "+
-			"which control does not follow: have the registry name it by an https URL with a host name, %s", host, orPush)
-	}
-	cause := "its answer is not that of a registry"
-	if errors.Is(err, context.DeadlineExceeded) {
-		cause = "it did not answer in time"
-	} else if call, ok := errors.AsType[*url.Error](err); ok {
-		cause = fmt.Sprintf("%.200s", call.Err)
-	}
-	return api.Errorf(api.Unavailable, "cannot reach %s to look up the image %s (%s): check the name and the network, %s",
-		host, image, cause, orPush)
 }

@@ -107,7 +107,7 @@ func TestLookup(t *testing.T) {
 		{single, nil, api.Forbidden, `set "pull_secret"`},
 		{single, bytes.ReplaceAll(login, []byte(registry.Password), []byte("wrong")), api.Forbidden, "the login in the pull secret"},
 		{single, []byte("password"), api.Invalid, "config.json"},
-		{untrusted.Listener.Addr().String() + "/web", nil, api.Unavailable, "SSL_CERT_FILE"},
+		{untrusted.Listener.Addr().String() + "/web", nil, api.Unavailable, "--trust-ca"},
 		{plain.Listener.Addr().String() + "/web", nil, api.Unavailable, "HTTP response to HTTPS"},
 		{closed.Listener.Addr().String() + "/web", nil, api.Unavailable, "connection refused"},
 	} {
@@ -211,7 +211,7 @@ func TestAKnownImageCostsNoPull(t *testing.T) {
 
 func TestARefusedTokenServiceIsNamed(t *testing.T) {
 	pretend(func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("WWW-Authenticate", `Bearer realm="https://127.0.0.1:5001/token"`)
+		w.Header().Set("WWW-Authenticate", `Bearer realm="https://127.0.0.2:5001/token"`)
 		w.WriteHeader(http.StatusUnauthorized)
 	}).install(t)
 	_, err := newStore(t).Lookup(t.Context(), "127.0.0.1:5000/web", nil)

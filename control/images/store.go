@@ -16,6 +16,7 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/mirrors"
 	"github.com/zero/zero/schemas/spec"
 )
 
@@ -24,6 +25,9 @@ const format = "v1"
 
 // Store holds the blobs of pushed images. It is safe for concurrent use, by one process.
 type Store struct {
+	// Mirrors are asked before the registries. Set them before the first lookup.
+	Mirrors mirrors.Mirrors
+
 	blobs   blobDir
 	staging string
 	cache   documentCache

@@ -83,19 +83,30 @@ func (m *Machine) WriteFiles(ctx context.Context, s Settings) (err error) {
 	if err := s.Save(); err != nil {
 		return err
 	}
+	if err := m.writeOutbound(s.Outbound); err != nil {
+		return err
+	}
 	for _, unit := range s.units() {
 		text, err := s.unitText(unit, m.program)
 		if err != nil {
 			return err
 		}
-		if old, _ := os.ReadFile(unitFile(unit)); !bytes.Equal(old, text) {
-			m.stale[unit] = true
-			if err := fsutil.WriteDurably(unitFile(unit), text, 0o644); err != nil {
-				return err
-			}
+		if err := m.update(unitFile(unit), text, 0o644, unit); err != nil {
+			return err
 		}
 	}
 	return m.Reload(ctx)
+}
+
+// update gives a file its content, and has the units that read it restarted if that is a change. A missing file counts as empty.
+func (m *Machine) update(path string, content []byte, mode os.FileMode, readers ...string) error {
+	if old, _ := os.ReadFile(path); bytes.Equal(old, content) {
+		return nil
+	}
+	for _, unit := range readers {
+		m.stale[unit] = true
+	}
+	return fsutil.WriteDurably(path, content, mode)
 }
 
 // EnableAll has the units start at boot.

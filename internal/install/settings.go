@@ -36,7 +36,8 @@ type Settings struct {
 	ControlFlags []string `json:"control_flags"`
 	AgentFlags   []string `json:"agent_flags"`
 	// LowPort is set if control listens on a port below 1024.
-	LowPort bool `json:"low_port,omitzero"`
+	LowPort  bool     `json:"low_port,omitzero"`
+	Outbound Outbound `json:"outbound,omitzero"`
 }
 
 // Load reads the settings. They are nil on a machine that has none.

@@ -26,6 +26,7 @@ import (
 	"github.com/zero/zero/network/nft"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/mirrors"
 )
 
 // JoinVariable carries a join token out of sight of the process list.
@@ -120,6 +121,10 @@ func AgentCommand(config *agent.Config) *cobra.Command {
 				return err
 			}
 			var err error
+			config.Mirrors, err = mirrors.FromEnvironment()
+			if err != nil {
+				return err
+			}
 			config.Serving, err = whileServing(cmd, NodeMetricsFlag)
 			if err != nil {
 				return err

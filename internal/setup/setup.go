@@ -39,6 +39,8 @@ type setup struct {
 	node    agent.Config
 	// The flags of control and of the agent are saved. Those of joining count once.
 	controlFlags, agentFlags, joinFlags *pflag.FlagSet
+	outboundFlags                       *outboundFlags
+	outbound                            install.Outbound
 	// unset names the saved flags to forget.
 	unset []string
 	// saved is nil on a new machine.
@@ -47,7 +49,8 @@ type setup struct {
 }
 
 func newSetup() *setup {
-	s := &setup{controlFlags: new(pflag.FlagSet), agentFlags: new(pflag.FlagSet), joinFlags: new(pflag.FlagSet)}
+	s := &setup{controlFlags: new(pflag.FlagSet), agentFlags: new(pflag.FlagSet), joinFlags: new(pflag.FlagSet),
+		outboundFlags: newOutboundFlags()}
 	service.ControlCommand(&s.control).Flags().VisitAll(func(flag *pflag.Flag) {
 		if flag.Name != "dir" && flag.Name != "join" {
 			s.controlFlags.AddFlag(flag)
@@ -69,7 +72,7 @@ func newSetup() *setup {
 }
 
 func (s *setup) addFlags(to *pflag.FlagSet) {
-	for _, flags := range []*pflag.FlagSet{s.joinFlags, s.controlFlags, s.agentFlags} {
+	for _, flags := range []*pflag.FlagSet{s.joinFlags, s.controlFlags, s.agentFlags, s.outboundFlags.FlagSet} {
 		to.AddFlagSet(flags)
 	}
 }
@@ -81,7 +84,7 @@ func (s *setup) resolve() (err error) {
 		return err
 	}
 	for _, name := range s.unset {
-		if s.controlFlags.Lookup(name) == nil && s.agentFlags.Lookup(name) == nil {
+		if s.controlFlags.Lookup(name) == nil && s.agentFlags.Lookup(name) == nil && s.outboundFlags.Lookup(name) == nil {
 			return fmt.Errorf("--unset takes the name of a flag that is saved, such as public-address, not %q", name)
 		}
 	}
@@ -91,7 +94,7 @@ func (s *setup) resolve() (err error) {
 			return fmt.Errorf("this machine holds a cluster of its own, in %s: to give that up and join another, "+
 				"run zero uninstall --purge first", install.StateDir)
 		}
-		s.hasControl = s.saved.Control
+		s.hasControl, s.outbound = s.saved.Control, s.saved.Outbound
 		if err := errors.Join(s.restore(s.controlFlags, s.saved.ControlFlags), s.restore(s.agentFlags, s.saved.AgentFlags)); err != nil {
 			return err
 		}
@@ -101,7 +104,8 @@ func (s *setup) resolve() (err error) {
 		return fmt.Errorf("%s is for control, which a machine that joins does not run: leave it out", name)
 	}
 	s.node.Name = cmp.Or(s.node.Name, service.HostName())
-	return errors.Join(checkNoPassword(s.control.Store), service.CheckHostPaths(s.node))
+	s.outbound, err = s.outboundFlags.over(s.outbound, s.unset)
+	return errors.Join(err, checkNoPassword(s.control.Store), service.CheckHostPaths(s.node))
 }
 
 func checkNoPassword(store string) error {
@@ -134,7 +138,7 @@ func (s *setup) restore(flags *pflag.FlagSet, saved []string) error {
 
 // settings pins control's addresses, since nodes and clients hold them.
 func (s *setup) settings(ownAddress string) (install.Settings, error) {
-	settings := install.Settings{Control: s.hasControl, AgentFlags: service.GivenFlags(s.agentFlags)}
+	settings := install.Settings{Control: s.hasControl, AgentFlags: service.GivenFlags(s.agentFlags), Outbound: s.outbound}
 	if !s.hasControl {
 		return settings, nil
 	}

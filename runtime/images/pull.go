@@ -36,22 +36,22 @@ func (p *Progress) String() string {
 	return fmt.Sprintf("%.1f of %.1f MiB", float64(done)/(1<<20), float64(total)/(1<<20))
 }
 
-func (s *Store) pull(ctx context.Context, source Source, progress *Progress) error {
+func (s *Store) pull(ctx context.Context, from place, digest string, progress *Progress) error {
 	s.pulling.RLock()
 	defer s.pulling.RUnlock()
 	progress.done.Store(0)
 	progress.total.Store(0)
-	_, err := s.client.Pull(ctx, source.repository+"@"+source.digest,
-		containerd.WithResolver(source.resolver(progress)),
+	_, err := s.client.Pull(ctx, from.repository+"@"+digest,
+		containerd.WithResolver(from.resolver(progress)),
 		containerd.WithPullUnpack, containerd.WithPullSnapshotter(snapshotter), containerd.WithMaxConcurrentDownloads(4),
 		containerd.WithChildLabelMap(records.ChildGCLabelsFilterLayers), // keep layers unpacked only
 		containerd.WithImageHandlerWrapper(progress.sizeLayers))
 	return err
 }
 
-func (s Source) resolver(progress *Progress) remotes.Resolver {
+func (p place) resolver(progress *Progress) remotes.Resolver {
 	return docker.NewResolver(docker.ResolverOptions{Hosts: func(name string) ([]docker.RegistryHost, error) {
-		hosts, err := s.hosts(name)
+		hosts, err := p.hosts(name)
 		for i := range hosts {
 			hosts[i].Client = &http.Client{Transport: &watchedTransport{hosts[i].Client.Transport, progress}}
 		}

@@ -22,7 +22,7 @@ func (r emptyRegistry) RoundTrip(request *http.Request) (*http.Response, error) 
 
 func TestAFailedLookUpNamesItsCause(t *testing.T) {
 	for registry, want := range map[emptyRegistry]error{{errStalled}: errStalled, {}: errdefs.ErrNotFound} {
-		source := Source{hosts: docker.ConfigureDefaultRegistries(docker.WithClient(&http.Client{Transport: registry}))}
+		source := place{hosts: docker.ConfigureDefaultRegistries(docker.WithClient(&http.Client{Transport: registry}))}
 		_, _, err := source.resolver(new(Progress)).Resolve(t.Context(), "registry.invalid/web@sha256:"+strings.Repeat("0", 64))
 		if !errors.Is(err, want) {
 			t.Errorf("want %q, got: %v", want, err)

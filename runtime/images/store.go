@@ -70,7 +70,7 @@ func (s *Store) Ensure(ctx context.Context, source Source) (*Image, error) {
 		if e.failedAt.After(requestedAt) {
 			return e.failure
 		}
-		err := s.pull(ctx, source, &e.progress)
+		err := source.try(func(from place) error { return s.pull(ctx, from, source.digest, &e.progress) })
 		if err != nil && ctx.Err() == nil {
 			e.failure, e.failedAt = err, time.Now()
 		}

@@ -14,6 +14,7 @@ func TestAnExpiredLoginIsReplacedWithoutAnApply(t *testing.T) {
 	host := lab.NewHost(t)
 	registry := lab.StartRegistry(t, host)
 	hub := lab.StartHub(t, registry)
+	hub.SplitTokenService(t)
 	z := lab.Start(t, lab.Options{Host: host, Env: []string{"SSL_CERT_FILE=" + lab.RegistryCA(t)}})
 	registry.Push(lab.Busybox(t).With("team/app:1", image.Layer{"/version": {Text: "1"}}))
 	spec := workload("app", ofImage(hub.Address+"/team/app:1", stay, `"pull_secret": "login"`))

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"crypto/rand"
 	"crypto/tls"
 	"fmt"
@@ -20,8 +21,9 @@ type Hub struct {
 	Address string
 	Pulls   atomic.Int64
 
-	registry *Registry
-	login    atomic.Pointer[hubLogin]
+	registry     *Registry
+	login        atomic.Pointer[hubLogin]
+	tokenService atomic.Pointer[string]
 }
 
 type hubLogin struct{ password, token string }
@@ -29,18 +31,27 @@ type hubLogin struct{ password, token string }
 // StartHub starts a Hub on the host of a registry.
 func StartHub(t T, registry *Registry) *Hub {
 	t.Helper()
-	certificate, err := tls.LoadX509KeyPair(RegistryCA(t), RegistryCA(t)+".key")
-	must.Do(t, err)
 	hub := &Hub{registry: registry}
 	hub.ExpireLogin()
-	listener, err := registry.listen("tcp", "127.0.0.1:0")
-	must.Do(t, err)
-	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(hub.serve)}}
-	hub.Address, server.TLS = server.Listener.Addr().String(), &tls.Config{Certificates: []tls.Certificate{certificate}}
-	server.StartTLS()
-	t.Cleanup(server.Close)
+	hub.Address = hub.listen(t)
 	return hub
 }
+
+func (h *Hub) listen(t T) (address string) {
+	t.Helper()
+	certificate, err := tls.LoadX509KeyPair(RegistryCA(t), RegistryCA(t)+".key")
+	must.Do(t, err)
+	listener, err := h.registry.listen("tcp", "127.0.0.1:0")
+	must.Do(t, err)
+	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(h.serve)},
+		TLS: &tls.Config{Certificates: []tls.Certificate{certificate}}}
+	server.StartTLS()
+	t.Cleanup(server.Close)
+	return listener.Addr().String()
+}
+
+// SplitTokenService moves the token service to a port of its own, as a self-hosted GitLab has it.
+func (h *Hub) SplitTokenService(t T) { h.tokenService.Store(new(h.listen(t))) }
 
 // ExpireLogin makes the login and its tokens worthless. PullSecret then gives a new one.
 func (h *Hub) ExpireLogin() { h.login.Store(&hubLogin{rand.Text(), rand.Text()}) }
@@ -62,7 +73,8 @@ func (h *Hub) serve(w http.ResponseWriter, r *http.Request) {
 	case r.URL.Path == "/token":
 		fmt.Fprint(w, `{"token": "anonymous", "access_token": "anonymous"}`) // which opens no private image
 	case r.Header.Get("Authorization") != "Bearer "+login.token:
-		w.Header().Set("WWW-Authenticate", fmt.Sprintf(`Bearer realm="https://%s/token",service="hub"`, h.Address))
+		w.Header().Set("WWW-Authenticate", fmt.Sprintf(`Bearer realm="https://%s/token",service="hub"`,
+			*cmp.Or(h.tokenService.Load(), &r.Host)))
 		w.WriteHeader(http.StatusUnauthorized)
 	default:
 		if r.Method == http.MethodGet && strings.Contains(r.URL.Path, "/manifests/") {

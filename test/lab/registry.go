@@ -150,7 +150,7 @@ var registryCertificate = sync.OnceValues(func() (string, error) {
 		return "", err
 	}
 	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "lab registry"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
+		Subject: pkix.Name{CommonName: "lab registry"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, DNSNames: []string{"*.lab.test"},
 		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour),
 	}
 	certificate, signing := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)

@@ -20,6 +20,7 @@ import (
 func TestTheLifeOfANode(t *testing.T) {
 	newMachine(t, "amd64").runSteps([]step{
 		{"bare machine", bareMachine}, {"install", install}, {"push", push}, {"AppArmor", appArmor}, {"deploy", deploy},
+		{"a private mirror", privateMirror},
 		{"a node behind NAT", nodeBehindNAT}, {"limits and metrics", limitsAndMetrics}, {"a worker out of memory", workerOutOfMemory},
 		{"conformance", conformance}, {"restart", restart}, {"upgrade", upgrade}, {"watchdog", watchdog},
 		{"shutdown", shutdown}, {"power cut", powerCut}, {"uninstall", uninstall}, {"join from the tarball", joinFromTheTarball},
