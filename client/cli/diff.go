@@ -1,75 +1,71 @@
 package cli
 
 import (
-	"fmt"
-	"maps"
+	"cmp"
 	"slices"
 	"strings"
 
 	"github.com/aymanbagabas/go-udiff"
+
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/zero/zero/schemas/api"
-	"github.com/zero/zero/schemas/spec"
 )
 
-// shortValue is the most bytes that a value may have and still share a line.
-const shortValue = 60
+const (
+	// shortValue is the most bytes that a value may have and still share a line.
+	shortValue = 60
+	// shortDigest is how much of a digest tells it from another.
+	shortDigest = len("sha256:") + 12
+	// The most lines that are shown of a value that is added or removed, and of the differences in one that changes.
+	mostValueLines = 8
+	mostDiffLines  = 60
+)
 
-func showPlan(s *screen, plan *api.Plan) {
-	against := fmt.Sprintf("against revision %d, settings version %d", plan.ExpectedRevision, plan.ExpectedSettingsVersion)
-	if plan.ExpectedRevision == 0 {
-		against = "a new " + kindName(plan.Spec.Kind)
-	} else if plan.RolledBackFrom != 0 {
-		against = fmt.Sprintf("back to the content of revision %d, %s", plan.RolledBackFrom, against)
-	}
-	s.say(bold, "Plan for %s/%s: %s", plan.Spec.Namespace, plan.Spec.Name, against)
-	if len(plan.Changes) > 0 {
-		s.write("\n")
-	}
-	for _, change := range plan.Changes {
-		showChange(s, change)
-	}
-	s.write("\n")
-	showPins(s, &plan.Spec.Pod)
-	s.say(bold, "Effect:  %s", plan.Effect.Summary)
-	if plan.Fit.Fits {
-		s.say(plain, "Fit:     %s", joined(": ", "the pods fit", plan.Fit.Reason))
-	} else {
-		s.say(red, "Fit:     %s", joined(": ", "the pods do not fit", plan.Fit.Reason))
-	}
-	for _, warning := range plan.Warnings {
-		s.say(yellow, "Warning: %s", warning)
-	}
-}
-
-func kindName(kind spec.Kind) string { return strings.ReplaceAll(string(kind), "_", " ") }
-
+// showChange prints one field's change.
 func showChange(s *screen, change api.Change) {
-	from, to := oneLine(change.From), oneLine(change.To)
+	field, from, to := cmp.Or(joined(".", change.Item, change.ItemField), change.Field), oneLine(change.From), oneLine(change.To)
 	switch {
+	case change.Order:
+		s.say(yellow, "~ the order of %s: %s -> %s", field, from, to)
 	case from == "":
-		showValue(s, green, "+", change.Field, change.To)
+		showValue(s, green, "+ "+field, "+", change.To)
 	case to == "":
-		showValue(s, red, "-", change.Field, change.From)
-	case len(from)+len(to) <= shortValue && !isText(change.From) && !isText(change.To):
-		s.say(yellow, "~ %s: %s -> %s", change.Field, from, to)
-	default:
-		s.say(yellow, "~ %s:", change.Field)
+		showValue(s, red, "- "+field, "-", change.From)
+	case change.ItemField == "resolved.digest":
+		s.say(yellow, "~ %s: %.*s -> %.*s", field, shortDigest, unquoted(change.From), shortDigest, unquoted(change.To))
+	case len(from)+len(to) > shortValue || isText(change.From) || isText(change.To):
+		s.say(yellow, "~ %s:", field)
 		showLineChanges(s, change.From, change.To)
+	case change.Filled && !isPin(change) && !strings.HasPrefix(change.ItemField, "resolved."):
+		s.say(yellow, "~ %s: %s -> %s, the default", field, from, to)
+	default:
+		s.say(yellow, "~ %s: %s -> %s", field, from, to)
 	}
 }
 
-func showValue(s *screen, look style, mark, field string, value jsontext.Value) {
-	text := spreadOut(value)
-	if line := oneLine(value); !isText(value) && (len(line) <= shortValue || !strings.Contains(text, "\n")) {
-		s.say(look, "%s %s: %s", mark, field, line)
+// showValue prints a value beside its label, or under it with a mark on each line.
+func showValue(s *screen, look style, label, mark string, value jsontext.Value) {
+	lines := slices.Collect(strings.Lines(spreadOut(value)))
+	if line := oneLine(value); !isText(value) && (len(label)+len(line) <= planWidth || len(lines) == 1) {
+		s.say(look, "%s: %s", label, line)
 		return
 	}
-	s.say(look, "%s %s:", mark, field)
-	for line := range strings.Lines(text) {
+	s.say(look, "%s:", label)
+	shown := lines
+	if isText(value) && len(lines) > mostValueLines+1 {
+		shown = lines[:mostValueLines]
+	}
+	for _, line := range shown {
 		s.say(look, "    %s %s", mark, strings.TrimSuffix(line, "\n"))
+	}
+	noteHiddenLines(s, len(lines)-len(shown))
+}
+
+func noteHiddenLines(s *screen, hidden int) {
+	if hidden > 0 {
+		s.say(faint, "      ... and %s, which --json has", count(hidden, "more line"))
 	}
 }
 
@@ -80,7 +76,8 @@ func showLineChanges(s *screen, from, to jsontext.Value) {
 	}
 	lines := slices.Collect(strings.Lines(udiff.Unified("from", "to", before, after)))
 	const labelsAndFirstHunk = 3
-	for _, line := range lines[min(labelsAndFirstHunk, len(lines)):] {
+	lines = lines[min(labelsAndFirstHunk, len(lines)):]
+	for _, line := range lines[:min(len(lines), mostDiffLines)] {
 		switch mark, text := line[0], strings.TrimSuffix(line[1:], "\n"); mark {
 		case '+':
 			s.say(green, "    + %s", text)
@@ -94,6 +91,7 @@ func showLineChanges(s *screen, from, to jsontext.Value) {
 			s.say(faint, "      (no newline at the end)")
 		}
 	}
+	noteHiddenLines(s, len(lines)-mostDiffLines)
 }
 
 // isText reports whether a value is a string of lines, such as a file.
@@ -103,8 +101,7 @@ func isText(value jsontext.Value) bool {
 
 // spreadOut gives a string of lines as those lines, and any other value as indented JSON.
 func spreadOut(value jsontext.Value) string {
-	var text string
-	if json.Unmarshal(value, &text) == nil && strings.Contains(text, "\n") {
+	if text := unquoted(value); strings.Contains(text, "\n") {
 		return text
 	}
 	return formatted(value, jsontext.WithIndent("  "))
@@ -120,20 +117,8 @@ func formatted(value jsontext.Value, layout ...jsontext.Options) string {
 	return string(value)
 }
 
-// showPins lists each image's digest and each secret's version once, changed or not.
-func showPins(s *screen, pod *spec.Pod) {
-	images := map[string]bool{}
-	for _, container := range pod.Containers {
-		if container.Resolved != nil {
-			images[container.Image+" is "+container.Resolved.Digest] = true
-		}
-	}
-	for _, image := range slices.Sorted(maps.Keys(images)) {
-		s.say(plain, "Image:   %s", image)
-	}
-	for _, pin := range pod.Pins() {
-		if pin.Version != 0 {
-			s.say(plain, "Secret:  %s is version %d", pin.Secret, pin.Version)
-		}
-	}
+// unquoted gives a string's text, and "" for any other value.
+func unquoted(value jsontext.Value) (text string) {
+	_ = json.Unmarshal(value, &text)
+	return text
 }

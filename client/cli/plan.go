@@ -138,6 +138,9 @@ func (a *app) replan(ctx context.Context, saved *api.Plan, path string) error {
 		return fmt.Errorf("%s was edited: its spec does not make the changes that it lists, so nothing was changed; plan again",
 			inputName(path))
 	}
+	for i := range fresh.Changes { // only the first plan knew what its author wrote
+		fresh.Changes[i].Filled = saved.Changes[i].Filled
+	}
 	*saved = fresh
 	return nil
 }

@@ -27,33 +27,53 @@ func clone[T any](value *T) *T {
 // diff lists the fields that differ between two encoded values. Either may be nil.
 // It goes into objects and lists of objects; any other list is one field.
 func diff(field string, from, to jsontext.Value) []api.Change {
+	return diffWritten(field, from, to, to)
+}
+
+// diffWritten is diff for a value that planning has filled in, of which written is what its author gave.
+func diffWritten(field string, from, to, written jsontext.Value) []api.Change {
 	if bytes.Equal(from, to) {
 		return nil
 	}
-	return appendChanges(nil, field, split(from), split(to))
+	return appendChanges(nil, api.Change{Field: field}, split(from), split(to), split(written))
 }
 
-func appendChanges(changes []api.Change, field string, from, to part) []api.Change {
+// appendChanges compares the values at the place that a change without values names.
+func appendChanges(changes []api.Change, at api.Change, from, to, written part) []api.Change {
 	switch {
 	case bytes.Equal(from.text, to.text):
+		return changes
 	case from.absentOr(`{"`) && to.absentOr(`{"`):
-		left := make(map[string]part, len(from.parts))
-		for _, member := range from.parts {
-			left[member.name] = member
-		}
-		for _, member := range to.parts {
-			changes = appendChanges(changes, strict.Key(field, member.name), left[member.name], member)
-			delete(left, member.name)
-		}
-		for _, member := range from.parts {
-			changes = appendChanges(changes, strict.Key(field, member.name), left[member.name], part{})
-		}
+		return appendMembers(changes, at, from, to, written)
 	case from.absentOr("[{") && to.absentOr("[{"):
-		for i := range max(len(from.parts), len(to.parts)) {
-			changes = appendChanges(changes, strict.Index(field, i), from.item(i), to.item(i))
+		return appendItems(changes, at, from, to, written)
+	}
+	// Some booleans are encoded even where nobody wrote them.
+	unwritten := written.text == nil || from.text == nil && string(written.text) == "false"
+	at.From, at.To, at.Filled = from.text, to.text, to.text != nil && (at.Filled || unwritten)
+	return append(changes, at)
+}
+
+func appendMembers(changes []api.Change, at api.Change, from, to, written part) []api.Change {
+	if from.text == nil && string(written.text) == "{}" { // its defaults are all that shows that it was asked for
+		written = to
+	}
+	member := func(name string) api.Change {
+		inner := at
+		inner.Field = strict.Key(at.Field, name)
+		if at.Item != "" {
+			inner.ItemField = strict.Key(at.ItemField, name)
 		}
-	default:
-		changes = append(changes, api.Change{Field: field, From: from.text, To: to.text})
+		inner.Filled = at.Filled || inner.ItemField == "resolved"
+		return inner
+	}
+	left, given := from.members(), written.members()
+	for _, next := range to.parts {
+		changes = appendChanges(changes, member(next.name), left[next.name], next, given[next.name])
+		delete(left, next.name)
+	}
+	for _, gone := range from.parts {
+		changes = appendChanges(changes, member(gone.name), left[gone.name], part{}, part{})
 	}
 	return changes
 }
@@ -67,6 +87,24 @@ type part struct {
 
 func (p part) absentOr(start string) bool {
 	return p.text == nil || bytes.HasPrefix(p.text, []byte(start))
+}
+
+func (p part) members() map[string]part {
+	byName := make(map[string]part, len(p.parts))
+	for _, member := range p.parts {
+		byName[member.name] = member
+	}
+	return byName
+}
+
+// member gives a member's string or number as text, or "" where there is none.
+func (p part) member(name string) (text string) {
+	for _, member := range p.parts {
+		if member.name == name && json.Unmarshal(member.text, &text) != nil {
+			return string(member.text)
+		}
+	}
+	return text
 }
 
 func (p part) item(i int) part {

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/zero/zero/control/place"
 	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
@@ -26,6 +28,9 @@ type Request struct {
 	RolledBackFrom int
 	// Answers holds the results of the lookups that Make has asked for. With none at all, pushed images are taken as recorded.
 	Answers map[Lookup]Answer
+
+	// written is the spec before Make filled anything in.
+	written jsontext.Value
 }
 
 // Lookup is a question for a registry, or for control's own store of images.
@@ -45,18 +50,19 @@ type Answer struct {
 
 // Draft is a plan but for its list of changes, which takes time and needs no state.
 type Draft struct {
-	plan   api.Plan
-	stored *spec.Spec
+	plan    api.Plan
+	stored  *spec.Spec
+	written jsontext.Value
 }
 
 // Plan completes the draft.
 func (d *Draft) Plan() api.Plan {
 	plan := d.plan
-	if d.stored == nil {
-		plan.Changes = diff("", nil, encode(&plan.Spec))
-	} else {
-		plan.Changes = diff("", encode(d.stored), encode(&plan.Spec))
+	var stored jsontext.Value
+	if d.stored != nil {
+		stored = encode(d.stored)
 	}
+	plan.Changes = diffWritten("", stored, encode(&plan.Spec), d.written)
 	return plan
 }
 
@@ -84,6 +90,9 @@ func Make(s state.View, r *Request) (*Draft, []Lookup, error) {
 		*planned = stored.Spec()
 		planned.Pod = pod
 		pins.ifDeleted = "roll back with --current-secrets to pin the current version"
+	}
+	if r.written == nil {
+		r.written = encode(planned)
 	}
 	if lookups := pins.images(&planned.Pod, r.Answers); len(lookups) > 0 {
 		return nil, lookups, nil
@@ -119,7 +128,7 @@ func Make(s state.View, r *Request) (*Draft, []Lookup, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	draft := &Draft{plan: api.Plan{
+	draft := &Draft{written: r.written, plan: api.Plan{
 		RolledBackFrom: r.RolledBackFrom, Spec: *planned, Warnings: append(pins.warnings, idleConnects(s, planned)...),
 		Effect: effect(s, stored, planned, content, r.RolledBackFrom), Fit: place.Fit(s, planned, content, stored),
 	}}

@@ -39,10 +39,22 @@ func (p *Plan) Apply() Apply {
 }
 
 // Change is one field that differs. An added field has no from, a removed one no to.
+// The items of a list of objects, such as containers, are matched by name.
 type Change struct {
-	Field string         `json:"field"`
-	From  jsontext.Value `json:"from,omitzero"`
-	To    jsontext.Value `json:"to,omitzero"`
+	// Field is the path in the planned spec, or for a removed item in the stored one, such as pod.containers[1].limits.cpu.
+	Field string `json:"field"`
+	// Item names the innermost list item that holds the field, such as pod.containers[web].
+	Item string `json:"item,omitzero"`
+	// ItemField is the path inside that item, such as limits.cpu.
+	ItemField string `json:"item_field,omitzero"`
+	// WholeItem is set when all of that item is added or removed.
+	WholeItem bool           `json:"whole_item,omitzero"`
+	From      jsontext.Value `json:"from,omitzero"`
+	To        jsontext.Value `json:"to,omitzero"`
+	// Filled is set when planning wrote the value: it is a default, a fact about an image, or a secret's current version.
+	Filled bool `json:"filled,omitzero"`
+	// Order is set when the field is a list whose order changes. From and to then list its items' names.
+	Order bool `json:"order,omitzero"`
 }
 
 // Effect is what applying a plan does.

@@ -1,0 +1,187 @@
+package cli
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/spec"
+)
+
+const (
+	// planWidth is the column at which a plan's lists of fields go on in the next line.
+	planWidth = 100
+	// removedFields is how many fields of a removed item are shown, which is enough to know it by.
+	removedFields = 3
+)
+
+// showPlan prints one workload's plan: the effect, then what its author changed, then what planning filled in.
+func showPlan(s *screen, plan *api.Plan) {
+	against := fmt.Sprintf("against revision %d, settings version %d", plan.ExpectedRevision, plan.ExpectedSettingsVersion)
+	if plan.ExpectedRevision == 0 {
+		against = "a new " + kindName(plan.Spec.Kind)
+	} else if plan.RolledBackFrom != 0 {
+		against = fmt.Sprintf("back to the content of revision %d, %s", plan.RolledBackFrom, against)
+	}
+	s.say(bold, "Plan for %s/%s: %s", plan.Spec.Namespace, plan.Spec.Name, against)
+	s.say(bold, "Effect:  %s", plan.Effect.Summary)
+	if plan.Fit.Fits {
+		s.say(plain, "Fit:     %s", joined(": ", "the pods fit", plan.Fit.Reason))
+	} else {
+		s.say(red, "Fit:     %s", joined(": ", "the pods do not fit", plan.Fit.Reason))
+	}
+	for _, warning := range plan.Warnings {
+		s.say(yellow, "Warning: %s", warning)
+	}
+
+	var shown, defaults []api.Change
+	for _, change := range plan.Changes {
+		switch {
+		case isShownElsewhere(change):
+		case change.Filled && change.From == nil:
+			defaults = append(defaults, change)
+		default:
+			shown = append(shown, change)
+		}
+	}
+	if len(shown) > 0 {
+		s.write("\n")
+		showChanges(s, shown)
+	}
+	s.write("\n")
+	showPins(s, &plan.Spec.Pod)
+	showDefaults(s, defaults)
+}
+
+func kindName(kind spec.Kind) string { return strings.ReplaceAll(string(kind), "_", " ") }
+
+// isShownElsewhere reports whether the plan's first line or its pins say what a change does.
+func isShownElsewhere(change api.Change) bool {
+	if change.ItemField == "resolved.image" || change.From == nil && change.Filled && isPin(change) {
+		return true
+	}
+	return slices.Contains([]string{"spec_version", "namespace", "name", "kind"}, change.Field)
+}
+
+// isPin reports whether a field that planning has filled in is an image's digest or a secret's version.
+func isPin(change api.Change) bool {
+	return change.ItemField == "resolved.digest" || strings.HasSuffix(change.Field, ".version")
+}
+
+func showChanges(s *screen, changes []api.Change) {
+	type wholeItem struct {
+		name    string
+		removed bool
+	}
+	unshown, lastRemoved := map[wholeItem][]api.Change{}, ""
+	for _, change := range changes {
+		if item := (wholeItem{change.Item, change.To == nil}); change.WholeItem {
+			unshown[item] = append(unshown[item], change)
+		}
+	}
+	for _, change := range changes {
+		switch item := (wholeItem{change.Item, change.To == nil}); {
+		case !change.WholeItem:
+			showChange(s, change)
+		case item.removed && strings.HasPrefix(item.name, lastRemoved+"."): // a mount goes with its container
+		case unshown[item] != nil:
+			showItem(s, unshown[item])
+			delete(unshown, item)
+			if item.removed {
+				lastRemoved = item.name
+			}
+		}
+	}
+}
+
+// showItem prints a container, port or the like that is added or removed, in one line if it can.
+func showItem(s *screen, fields []api.Change) {
+	item, removed := fields[0].Item, fields[0].To == nil
+	fields = slices.DeleteFunc(fields, func(field api.Change) bool {
+		return (field.ItemField == "name" || field.ItemField == "path") && strings.HasSuffix(item, "["+unquoted(valueOf(field))+"]")
+	})
+	pairs := each(fields, func(field api.Change) string { return field.ItemField + "=" + oneLine(valueOf(field)) })
+	if removed {
+		if len(pairs) > removedFields {
+			pairs = append(pairs[:removedFields], "...")
+		}
+		s.say(red, "- %s", joined(": ", item, strings.Join(pairs, " ")))
+		return
+	}
+	if line := joined(": ", "+ "+item, strings.Join(pairs, " ")); len(line) <= planWidth {
+		s.say(green, "%s", line)
+		return
+	}
+	s.say(green, "+ %s:", item)
+	for _, field := range fields {
+		showValue(s, green, "    "+field.ItemField, "+", field.To)
+	}
+}
+
+func valueOf(change api.Change) jsontext.Value {
+	if change.To == nil {
+		return change.From
+	}
+	return change.To
+}
+
+// showDefaults lists the values that planning has added, by the item or the part of the spec that they belong to.
+func showDefaults(s *screen, defaults []api.Change) {
+	if len(defaults) == 0 {
+		return
+	}
+	var groups []string
+	pairs := map[string][]string{}
+	for _, change := range defaults {
+		group, field := change.Item, change.ItemField
+		if rest, ofImage := strings.CutPrefix(field, "resolved."); ofImage {
+			group, field = group+", from its image", rest
+		} else if group == "" {
+			group, field, _ = strings.Cut(change.Field, ".")
+		}
+		if field == "" {
+			group, field = "", group
+		}
+		if pairs[group] == nil {
+			groups = append(groups, group)
+		}
+		pairs[group] = append(pairs[group], field+"="+oneLine(change.To))
+	}
+	s.say(plain, "Defaults:")
+	for _, group := range groups {
+		line := " "
+		if group != "" {
+			line = "  " + group + ":"
+		}
+		for i, pair := range pairs[group] {
+			if i > 0 && len(line)+1+len(pair) > planWidth {
+				s.say(faint, "%s", line)
+				line = "     "
+			}
+			line += " " + pair
+		}
+		s.say(faint, "%s", line)
+	}
+}
+
+// showPins lists each image's digest and each secret's version once, changed or not.
+func showPins(s *screen, pod *spec.Pod) {
+	images := map[string]bool{}
+	for _, container := range pod.Containers {
+		if container.Resolved != nil {
+			images[container.Image+" is "+container.Resolved.Digest] = true
+		}
+	}
+	for _, image := range slices.Sorted(maps.Keys(images)) {
+		s.say(plain, "Image:   %s", image)
+	}
+	for _, pin := range pod.Pins() {
+		if pin.Version != 0 {
+			s.say(plain, "Secret:  %s is version %d", pin.Secret, pin.Version)
+		}
+	}
+}
