@@ -76,7 +76,7 @@ func DeleteSecret(tx *state.Tx, namespace, name string, version int) error {
 
 // neededPins are those of the revisions that a workload runs, or may start a pod of.
 func neededPins(v state.View, w *state.Workload) (pins []spec.Pin) {
-	needed := map[int]bool{w.Revision: true, cmp.Or(w.Fallback, w.Revision): true}
+	needed := map[int]bool{w.Revision: true, w.Target(): true, cmp.Or(w.Fallback, w.Revision): true}
 	for _, u := range v.UnitsOf(w) {
 		if over := u.Run != nil && u.Run.Finished() || u.Run == nil && reconcile.Finished(u); !over {
 			needed[u.Revision()] = true

@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/zero/zero/control/after"
+
 	"github.com/zero/zero/control/allocate"
 	"github.com/zero/zero/control/engine"
 	"github.com/zero/zero/control/events"
@@ -32,6 +34,7 @@ func All(timing Timing) []engine.Controller {
 		liveness.Controller(timing.Timeouts),
 		allocate.Controller,
 		reconcile.Controller(timing.MinUptime),
+		after.Controller,
 		events.Controller,
 	}
 }

@@ -94,14 +94,17 @@ func (t Table[V]) Delete(w Writer, key string) (old V) {
 }
 
 // Move makes an index's entries for one row those that it has now, given those that it had.
+// It leaves an entry that another row has taken over.
 func (t Table[V]) Move(w Writer, before, after []string, row V) {
 	for _, key := range before {
-		if !slices.Contains(after, key) {
+		if !slices.Contains(after, key) && t.Get(w.writer().Current(), key) == row {
 			t.Delete(w, key)
 		}
 	}
 	for _, key := range after {
-		t.Put(w, key, row)
+		if !slices.Contains(before, key) {
+			t.Put(w, key, row)
+		}
 	}
 }
 

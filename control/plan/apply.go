@@ -22,6 +22,8 @@ type Change struct {
 
 	namespace, name string
 	content         *state.Content
+	// set is nil for a change that is applied alone.
+	set *Set
 }
 
 // Prepare takes over an apply for the workload that a path names. It refuses a spec to which every release's planning
@@ -73,6 +75,9 @@ func (c *Change) Store(tx *state.Tx, by string) (applied api.Applied, err error)
 		return applied, err
 	}
 	effect := stores(w, &c.Spec, c.content, c.RolledBackFrom)
+	if err := c.checkRunAgain(tx.View, w, effect); err != nil {
+		return applied, err
+	}
 	revision := api.Revision{CreatedAt: tx.Now.UTC(), CreatedBy: by, RolledBackFrom: c.RolledBackFrom}
 	var changed []api.Change
 	if w == nil {
@@ -95,18 +100,23 @@ func (c *Change) Store(tx *state.Tx, by string) (applied api.Applied, err error)
 		w = storeSettings(tx, w, c.Spec.Settings)
 	}
 	if effect.NewRevision {
+		reconcile.Hold(tx, w, c.content)
 		w = tx.AddRevision(w.Key, revision, c.content)
 	}
 	if w.Settings.AdoptVolumes {
 		volumeops.Adopt(tx, w, by)
 	}
 	c.Summary, applied = summary(w, changed), api.Applied{Revision: w.Revision, SettingsVersion: w.SettingsVersion}
-	if effect.RunStarted {
+	if effect.RunStarted || c.RunAgain {
 		run, err := reconcile.StartRun(tx, w, reconcile.TriggerApply)
 		if err != nil {
 			return api.Applied{}, err
 		}
 		applied.Run = run.Key
+	} else if c.set != nil && reconcile.IsUnprovenJob(w) {
+		if last := reconcile.LastRun(tx.View, w); last != nil && !last.Run.Finished() {
+			applied.OpenRun = last.Key
+		}
 	}
 	return applied, nil
 }
@@ -176,12 +186,14 @@ func (c *Change) checkReferences(s state.View, w *state.Workload) error {
 		return api.InvalidDocument([]strict.Fault{{Field: "rolled_back_from", Rule: "reference",
 			Message: "names no revision of this workload; take it from a rollback's plan"}})
 	}
-	pins := pinner{view: s, namespace: c.namespace, ifDeleted: "plan again"}
+	pins := pinner{view: s, set: c.set, namespace: c.namespace, ifDeleted: "plan again"}
 	pins.images(&c.Spec.Pod, nil)
 	eachSecret(&c.Spec.Pod, pins.pin)
 	pins.volumes(&c.Spec, w)
 	pins.webhooks(c.Spec.Settings)
-	if faults := slices.Concat(checkIdentity(&c.Spec, c.namespace, c.name, w), pins.faults, checkPublic(s, &c.Spec, w)); len(faults) > 0 {
+	pins.after(&c.Spec, w, c.RolledBackFrom != 0)
+	faults := slices.Concat(checkIdentity(&c.Spec, c.namespace, c.name, w), pins.faults, checkPublic(s, c.set, &c.Spec, w))
+	if len(faults) > 0 {
 		return api.InvalidDocument(strict.Under("spec", faults))
 	}
 	return nil

@@ -13,7 +13,7 @@ import (
 )
 
 // checkPublic refuses a public port that another workload has, or that nodes keep or may lease. A workload may keep one that it has.
-func checkPublic(s state.View, planned *spec.Spec, stored *state.Workload) (faults []strict.Fault) {
+func checkPublic(s state.View, set *Set, planned *spec.Spec, stored *state.Workload) (faults []strict.Fault) {
 	for i, listen := range planned.Pod.Listens {
 		if listen.Public == nil || listen.Public.Port == 0 {
 			continue
@@ -29,6 +29,7 @@ func checkPublic(s state.View, planned *spec.Spec, stored *state.Workload) (faul
 					Message: fmt.Sprintf("the ports %d to %d are leased to units with per_unit; choose one outside them",
 						leased.First, leased.Last)})
 			}
+		case set.replaces(owner.Key): // it gives the port up, or else the set was refused for having it twice
 		case stored == nil || owner.ID != stored.ID:
 			faults = append(faults, strict.Fault{Field: field, Rule: "unique",
 				Message: fmt.Sprintf("the workload %s of the namespace %s has the public port %d/%s; choose another",
@@ -51,7 +52,7 @@ func leaseRange(s state.View, port int) api.PortRange {
 }
 
 // idleConnects warns of the entries that open nothing as things are. They are no faults, since workloads may be applied in any order.
-func idleConnects(s state.View, planned *spec.Spec) (warnings []string) {
+func idleConnects(s state.View, set *Set, planned *spec.Spec) (warnings []string) {
 	caller := spec.Caller{Namespace: planned.Namespace, Workload: planned.Name}
 	for i, connect := range planned.Pod.Connects {
 		if g := state.Grants.Get(s, state.Key(planned.Namespace, connect.Grant)); connect.Grant != "" &&
@@ -64,7 +65,8 @@ func idleConnects(s state.View, planned *spec.Spec) (warnings []string) {
 			continue
 		}
 		var until string
-		switch target, listens := s.Reached(planned.Namespace, connect); {
+		target := set.workload(s, state.Key(named.Namespace, named.Workload))
+		switch listens := target.Reached(connect); {
 		case target == nil:
 			until = fmt.Sprintf("there is a workload %s in the namespace %s", named.Workload, named.Namespace)
 		case len(listens) == 0:

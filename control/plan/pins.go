@@ -56,6 +56,7 @@ func isResolved(c *spec.Container) bool { return c.Resolved != nil && c.Resolved
 // pinner checks what a pod refers to against the state.
 type pinner struct {
 	view      state.View
+	set       *Set
 	namespace string
 	// ifDeleted is the way forward when a pinned version of a secret is gone.
 	ifDeleted string

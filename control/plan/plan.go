@@ -31,6 +31,8 @@ type Request struct {
 
 	// written is the spec before Make filled anything in.
 	written jsontext.Value
+	// set is nil for a spec that is planned alone.
+	set *Set
 }
 
 // Lookup is a question for a registry, or for control's own store of images.
@@ -53,6 +55,7 @@ type Draft struct {
 	plan    api.Plan
 	stored  *spec.Spec
 	written jsontext.Value
+	content *state.Content
 }
 
 // Plan completes the draft.
@@ -76,7 +79,7 @@ func Make(s state.View, r *Request) (*Draft, []Lookup, error) {
 		return nil, nil, err
 	}
 	stored, planned := state.Workloads.Get(s, state.Key(r.Namespace, r.Name)), &r.Spec
-	pins := pinner{view: s, namespace: namespace.Name, ifDeleted: `remove the version to pin the current one`}
+	pins := pinner{view: s, set: r.set, namespace: namespace.Name, ifDeleted: `remove the version to pin the current one`}
 	if stored != nil {
 		if err := stored.CheckAlive(); err != nil {
 			return nil, nil, err
@@ -117,8 +120,9 @@ func Make(s state.View, r *Request) (*Draft, []Lookup, error) {
 		pins.faults = append(pins.faults, faults...)
 	}
 	pins.volumes(planned, stored)
+	pins.after(planned, stored, r.RolledBackFrom != 0)
 	faults := strict.Merge(r.Faults,
-		slices.Concat(checkIdentity(planned, r.Namespace, r.Name, stored), pins.faults, checkPublic(s, planned, stored)))
+		slices.Concat(checkIdentity(planned, r.Namespace, r.Name, stored), pins.faults, checkPublic(s, r.set, planned, stored)))
 	// Checking again covers what the images brought in, such as their users.
 	faults = strict.Merge(faults, planned.Check())
 	if len(faults) > 0 {
@@ -128,14 +132,15 @@ func Make(s state.View, r *Request) (*Draft, []Lookup, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	draft := &Draft{written: r.written, plan: api.Plan{
-		RolledBackFrom: r.RolledBackFrom, Spec: *planned, Warnings: append(pins.warnings, idleConnects(s, planned)...),
+	draft := &Draft{content: content, written: r.written, plan: api.Plan{
+		RolledBackFrom: r.RolledBackFrom, Spec: *planned, Warnings: append(pins.warnings, idleConnects(s, r.set, planned)...),
 		Effect: effect(s, stored, planned, content, r.RolledBackFrom), Fit: place.Fit(s, planned, content, stored),
 	}}
 	if stored != nil {
 		draft.plan.ExpectedRevision, draft.plan.ExpectedSettingsVersion, draft.stored = stored.Revision, stored.SettingsVersion,
 			new(stored.Spec())
 	}
+	draft.addOrder(s, stored, r.set)
 	return draft, nil, nil
 }
 

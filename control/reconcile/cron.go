@@ -40,7 +40,8 @@ func (p *pass) schedule() {
 	p.updateWorkload(func(w *record.Workload) { w.ScheduledUntil = due })
 	p.wake = loop.Earliest(p.wake, schedule.Next(due))
 	key := "at-" + due.Format("20060102-1504")
-	if p.tx.FindUnit(p.w, key) == nil && CheckRun(p.tx.View, p.w) == nil {
+	runnable := !p.w.Waiting || p.w.Previous != 0
+	if runnable && p.tx.FindUnit(p.w, key) == nil && CheckRun(p.tx.View, p.w) == nil {
 		p.addRun(key, record.Run{Trigger: TriggerSchedule, ScheduledAt: due})
 	}
 }

@@ -32,8 +32,8 @@ func WantedSpares(v state.View, w *state.Workload, units []*state.Unit) int {
 
 // NeedsTrial reports whether a pool has units in use that wait for its current revision to be proven before they are told to drain.
 func NeedsTrial(w *state.Workload, units []*state.Unit) bool {
-	return w.Proven != w.Revision && slices.ContainsFunc(units, func(u *state.Unit) bool {
-		return isStaleInUse(u) && u.Pod.Revision != w.Revision
+	return w.Proven != w.Target() && slices.ContainsFunc(units, func(u *state.Unit) bool {
+		return isStaleInUse(u) && u.Pod.Revision != w.Target()
 	})
 }
 
@@ -60,9 +60,9 @@ func (p *pass) keepPool() {
 	pool.shed(max(pool.wanted, pool.trials))
 	// Units in use hear of their replacement now, and stop when they are done.
 	p.replace(p.filter(func(u *state.Unit) bool {
-		return isStaleInUse(u) && (p.w.Proven == p.w.Revision || u.Pod.Revision == p.w.Revision || isDisplaced(u))
+		return isStaleInUse(u) && (p.w.Proven == p.w.Target() || u.Pod.Revision == p.w.Target() || isDisplaced(u))
 	}))
-	if p.w.Fallback == 0 || p.w.Fallback == p.w.Revision {
+	if p.w.Fallback == 0 || p.w.Fallback == p.w.Target() {
 		pool.roll()
 	} else {
 		pool.tryRevision()

@@ -20,7 +20,7 @@ const (
 func (p *pass) provePods() {
 	// Nothing is at stake until there is a pod to replace.
 	first := p.w.Proven == 0 && !slices.ContainsFunc(p.units, func(u *state.Unit) bool {
-		return u.Interrupted || u.Pod != nil && u.Pod.Revision != p.w.Revision
+		return u.Interrupted || u.Pod != nil && u.Pod.Revision != p.w.Target()
 	})
 	proven, restarting := p.w.Proven, p.restartIsUnproven()
 	for _, u := range p.units {
@@ -34,8 +34,8 @@ func (p *pass) provePods() {
 		if interrupted := u.Interrupted && u.Pod.Stop != ""; u.Pod.Unproven || u.Losses > 0 || u.Interrupted != interrupted {
 			p.tx.UpdateUnit(u, func(u *record.Unit) { u.Pod.Unproven, u.Losses, u.Interrupted = false, 0, interrupted })
 		}
-		if u.Pod.Revision == p.w.Revision && u.Report.Revision == p.w.Revision {
-			proven = p.w.Revision
+		if u.Pod.Revision == p.w.Target() && u.Report.Revision == p.w.Target() {
+			proven = p.w.Target()
 		}
 	}
 	p.setProven(proven)
@@ -46,7 +46,7 @@ func (p *pass) provePods() {
 func (p *pass) restartIsUnproven() bool {
 	pending := false
 	for _, u := range p.units {
-		if !u.Pod.Wanted() || u.Pod.Revision != p.w.Revision {
+		if !u.Pod.Wanted() || u.Pod.Revision != p.w.Target() {
 			continue
 		}
 		if !u.Outdated() && !u.Pod.Unproven {
@@ -61,8 +61,8 @@ func (p *pass) setProven(proven int) {
 	w, fallback := p.w, 0
 	if w.Settings.Pool != nil {
 		fallback = w.Fallback
-		if proven == w.Revision || fallback != 0 && p.tx.UpdatesInPlace(w.Current(), w.Contents[fallback]) {
-			proven, fallback = w.Revision, w.Revision
+		if proven == w.Target() || fallback != 0 && p.tx.UpdatesInPlace(w.TargetContent(), w.Contents[fallback]) {
+			proven, fallback = w.Target(), w.Target()
 		}
 	}
 	if proven != w.Proven || fallback != w.Fallback {
@@ -98,11 +98,11 @@ func (p *pass) setOverdue(u *state.Unit, since time.Time, overdue bool) {
 // so without a back-off the workload would make pods as fast as its nodes can.
 func (p *pass) countEarlyExits() {
 	pacing := p.w.Pacing
-	if pacing.EarlyRevision != p.w.Revision {
-		pacing.EarlyExits, pacing.EarlyRevision, pacing.LastEarlyExit = 0, p.w.Revision, time.Time{}
+	if pacing.EarlyRevision != p.w.Target() {
+		pacing.EarlyExits, pacing.EarlyRevision, pacing.LastEarlyExit = 0, p.w.Target(), time.Time{}
 	}
 	for _, u := range p.units {
-		if u.Pod == nil || u.Pod.Revision != p.w.Revision || !u.CreatedAt.After(pacing.LastEarlyExit) {
+		if u.Pod == nil || u.Pod.Revision != p.w.Target() || !u.CreatedAt.After(pacing.LastEarlyExit) {
 			continue
 		}
 		used := u.Generation > 0 || u.Pod.Busy || u.Report.WasBusy

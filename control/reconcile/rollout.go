@@ -31,7 +31,7 @@ func whyStale(u *state.Unit) string {
 		return transition.StopNodeDrain
 	case !u.Outdated():
 		return transition.StopReplaced
-	case u.Pod.Revision == u.Workload.Revision:
+	case u.Pod.Revision == u.Workload.Target():
 		return transition.StopRestart
 	}
 	return transition.StopRollout

@@ -70,7 +70,7 @@ func (p *pass) addRun(key string, run record.Run) *state.Unit {
 			cutShort(p.tx, u, transition.StopReplaced, "replaced by the run "+key+", since settings.concurrency is replace")
 		}
 	}
-	run.Revision = p.w.Revision
+	run.Revision = p.w.Target()
 	return p.add(record.Unit{Key: key, Run: &run})
 }
 
@@ -82,6 +82,7 @@ func (p *pass) keepRuns() {
 		}
 		p.limitRun(u)
 	}
+	p.proveJob()
 	if p.w.Kind == spec.CronJob {
 		p.schedule()
 	}
@@ -124,12 +125,12 @@ func (p *pass) limitRun(u *state.Unit) {
 	timeout := *p.w.Settings.TimeoutSeconds
 	blocked := u.Progress.Unplaced.NeverFits || u.Pod.Live() && u.Report.Stuck && u.Report.Phase == link.Starting
 	switch {
-	case !isOpen(u) || u.Run.Failure != "":
-	case timeout > 0 && p.waitUntil(u.CreatedAt.Add(time.Duration(timeout)*time.Second)):
+	case !isOpen(u) || u.Run.Failure != "" || isHeld(u):
+	case timeout > 0 && p.waitUntil(cmp.Or(u.Run.ReleasedAt, u.CreatedAt).Add(time.Duration(timeout)*time.Second)):
 		cutShort(p.tx, u, transition.StopTimeout,
 			fmt.Sprintf("timed out after %d s; raise settings.timeout_seconds if it needs longer", timeout))
-	case blocked && u.Run.Revision != p.w.Revision:
-		cutShort(p.tx, u, transition.StopReplaced, fmt.Sprintf("it could not start, and revision %d has superseded it", p.w.Revision))
+	case blocked && u.Run.Revision != p.w.Target():
+		cutShort(p.tx, u, transition.StopReplaced, fmt.Sprintf("it could not start, and revision %d has superseded it", p.w.Target()))
 	}
 }
 

@@ -54,8 +54,8 @@ func Finished(u *state.Unit) bool {
 // adoptRevision moves running pods to a revision that needs no new pod.
 func (p *pass) adoptRevision() {
 	for _, u := range p.units {
-		if u.Pod.Wanted() && u.Pod.Revision != p.w.Revision && p.tx.UpdatesInPlace(p.w.Current(), u.Content()) {
-			p.tx.UpdateUnit(u, func(u *record.Unit) { u.Pod.Revision = p.w.Revision })
+		if u.Pod.Wanted() && u.Pod.Revision != p.w.Target() && p.tx.UpdatesInPlace(p.w.TargetContent(), u.Content()) {
+			p.tx.UpdateUnit(u, func(u *record.Unit) { u.Pod.Revision = p.w.Target() })
 		}
 	}
 }
@@ -93,23 +93,23 @@ func (p *pass) startsAfresh(u *state.Unit) bool {
 	case u.Stopped != "" || u.Pod.Restarts != p.w.Restarts:
 		return true
 	case Finished(u):
-		return FateOf(p.tx.View, u, p.w.Current()) == RunAgain
+		return FateOf(p.tx.View, u, p.w.TargetContent()) == RunAgain
 	case u.Pod.Stop == unit.ReasonShutdown && u.Pod.Unproven: // the pod's own doing, and too soon
-		return u.Pod.Revision != p.w.Revision
+		return u.Pod.Revision != p.w.Target()
 	}
-	return u.Pod.Stop != "" || u.Pod.Revision != p.w.Revision
+	return u.Pod.Stop != "" || u.Pod.Revision != p.w.Target()
 }
 
 // resumes reports whether an old pod that had served and has ended unasked gets a successor of its own revision. That lasts until
 // the current one is proven, or a reboot would turn a stalled rollout into an outage. A pool refills from its fallback instead.
 func (p *pass) resumes(u *state.Unit) bool {
-	return p.w.Proven != p.w.Revision && !u.Pod.Unproven && u.Pod.Stop == "" && u.Stopped == "" && u.Losses < maxResumes &&
-		!isPoolMember(u) && !Finished(u) && !p.tx.UpdatesInPlace(p.w.Current(), u.Content())
+	return p.w.Proven != p.w.Target() && !u.Pod.Unproven && u.Pod.Stop == "" && u.Stopped == "" && u.Losses < maxResumes &&
+		!isPoolMember(u) && !Finished(u) && !p.tx.UpdatesInPlace(p.w.TargetContent(), u.Content())
 }
 
 func (p *pass) keepsFallback(u *state.Unit) bool {
 	if isPoolMember(u) {
 		return u.Fallback == p.w.Fallback
 	}
-	return p.w.Proven != p.w.Revision && u.Stopped == "" && !u.Progress.Unplaced.Blocked()
+	return p.w.Proven != p.w.Target() && u.Stopped == "" && !u.Progress.Unplaced.Blocked()
 }

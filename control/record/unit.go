@@ -81,6 +81,8 @@ type Run struct {
 	ScheduledAt time.Time `json:"scheduled_at,omitzero"`
 	Attempts    int       `json:"attempts"`
 	FinishedAt  time.Time `json:"finished_at,omitzero"`
+	// ReleasedAt is when its wait for settings.after ended, if it had one. Its timeout counts from then.
+	ReleasedAt time.Time `json:"released_at,omitzero"`
 	// Failure says why the run failed, or is being cut short.
 	Failure string `json:"failure,omitzero"`
 }

@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"time"
@@ -30,11 +31,16 @@ type Workload struct {
 	Deleting bool `json:"deleting,omitzero"`
 	// Suspended means that it gets no new pod and no scheduled run until it is resumed.
 	Suspended bool `json:"suspended,omitzero"`
+	// Unpublished means that it is being deleted, and has left its public ports to a workload of the set that pruned it.
+	Unpublished bool `json:"unpublished,omitzero"`
+	// Waiting means that the current revision waits for settings.after. Previous is the one that runs meanwhile, or 0.
+	Waiting  bool `json:"waiting,omitzero"`
+	Previous int  `json:"previous,omitzero"`
 	// ScheduledUntil is the instant up to which a cron job's schedule has been served.
 	ScheduledUntil time.Time `json:"scheduled_until,omitzero"`
 	// PushedImages lists the digests that any of its revisions needs.
 	PushedImages []string `json:"pushed_images,omitempty"`
-	// Proven is the last revision that has had a proven pod. See Pod.Unproven.
+	// Proven is the last revision that has had a proven pod (see Pod.Unproven), or for a job a run that succeeded.
 	Proven int `json:"served,omitzero"`
 	// Fallback is the same for a pool, which keeps that revision's content and secrets in order to refill from it.
 	Fallback int `json:"proven,omitzero"`
@@ -51,6 +57,9 @@ type Gap struct {
 	From int `json:"from"`
 	To   int `json:"to"`
 }
+
+// Target is the revision that pods are brought to: the current one, or the previous while that waits.
+func (w *Workload) Target() int { return cmp.Or(w.Previous, w.Revision) }
 
 // RevisionBefore is the workload's revision before one that it has. For the first, that is less than FirstRevision.
 func (w *Workload) RevisionBefore(number int) int {

@@ -101,7 +101,7 @@ func (s *service) describe() *link.Service {
 	shown := &link.Service{Namespace: s.workload.Namespace, Name: s.workload.Name, Address: s.workload.Address}
 	for _, listen := range s.current.Pod.Listens {
 		port := link.ServicePort{Name: listen.Name, Protocol: listen.Protocol, Port: uint16(listen.Port)}
-		if listen.Public != nil {
+		if listen.Public != nil && !s.workload.Unpublished {
 			port.Public = uint16(listen.Public.Port)
 		}
 		shown.Ports = append(shown.Ports, port)

@@ -113,6 +113,9 @@ func (t *Table) updateWorkloads(changes db.Changes, r *round) {
 			}
 			s := t.services[w.ID]
 			s.workload = w
+			if w.Unpublished && t.public[s] {
+				s.current = nil // so that it is described again
+			}
 			if s.current != w.Current() {
 				r.refresh[s] = true
 			}

@@ -3,8 +3,9 @@ package server
 import (
 	"context"
 	"strconv"
-	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/zero/zero/control/plan"
 	"github.com/zero/zero/control/state"
@@ -13,7 +14,11 @@ import (
 	"github.com/zero/zero/schemas/strict"
 )
 
-const lookupTimeout = time.Minute
+const (
+	lookupTimeout = time.Minute
+	// maxLookups is how many images one plan asks about at a time.
+	maxLookups = 32
+)
 
 func (s *Server) planWorkload(c call) error {
 	body, err := c.body()
@@ -50,28 +55,47 @@ func (s *Server) planRollback(c call, rollback api.Rollback) (api.Plan, error) {
 	return s.plan(c, &plan.Request{Spec: spec.Spec{Pod: *revision.Pod}, RolledBackFrom: rollback.Revision})
 }
 
-// plan asks the registries what the planner needs to know, until that has all.
+// plan plans a request for the path's workload.
 func (s *Server) plan(c call, request *plan.Request) (api.Plan, error) {
 	request.Namespace, request.Name = c.PathValue("namespace"), c.PathValue("name")
-	request.Answers = map[plan.Lookup]plan.Answer{}
+	drafts, errs := s.draft(c, []*plan.Request{request})
+	if errs[0] != nil {
+		return api.Plan{}, errs[0]
+	}
+	return drafts[0].Plan(), nil
+}
+
+// draft gives each request a draft or an error. It asks the registries what the planner needs to know, each thing once for all.
+func (s *Server) draft(c call, requests []*plan.Request) ([]*plan.Draft, []error) {
 	ctx, cancel := context.WithTimeout(c.Context(), lookupTimeout)
 	defer cancel()
+	drafts, errs, answers := make([]*plan.Draft, len(requests)), make([]error, len(requests)), map[plan.Lookup]plan.Answer{}
 	for {
-		draft, lookups, err := plan.Make(s.Engine.View(), request)
-		if err != nil {
-			return api.Plan{}, err
+		view, missing := s.Engine.View(), map[plan.Lookup]*plan.Answer{}
+		for i, request := range requests {
+			var lookups []plan.Lookup
+			if drafts[i] == nil && errs[i] == nil {
+				request.Answers = answers
+				drafts[i], lookups, errs[i] = plan.Make(view, request)
+			}
+			for _, lookup := range lookups {
+				missing[lookup] = new(plan.Answer)
+			}
 		}
-		if draft != nil {
-			return draft.Plan(), nil
+		if len(missing) == 0 {
+			return drafts, errs
 		}
-		answers := make([]plan.Answer, len(lookups))
-		var asking sync.WaitGroup
-		for i, lookup := range lookups {
-			asking.Go(func() { answers[i].Resolved, answers[i].Err = s.lookUp(ctx, lookup) })
+		var asking errgroup.Group
+		asking.SetLimit(maxLookups)
+		for lookup, answer := range missing {
+			asking.Go(func() error {
+				answer.Resolved, answer.Err = s.lookUp(ctx, lookup)
+				return nil
+			})
 		}
-		asking.Wait()
-		for i, lookup := range lookups {
-			request.Answers[lookup] = answers[i]
+		_ = asking.Wait() // each answer has its own error
+		for lookup, answer := range missing {
+			answers[lookup] = *answer
 		}
 	}
 }

@@ -20,6 +20,8 @@ func (s *Server) addRoutes() {
 	s.guard(api.PlanWorkload.Endpoint, administer, s.planWorkload)
 	serve(s, api.PlanRollback, administer, s.planRollback)
 	serve(s, api.ApplyWorkload, administer, s.applyWorkload)
+	serve(s, api.PlanSet, administer, s.planSet)
+	serve(s, api.ApplySet, administer, s.applySet)
 	serve(s, api.RestartWorkload, administer, s.restartWorkload)
 	serve(s, api.ListRevisions, administer, s.listRevisions)
 	serve(s, api.GetRevision, administer, s.getRevision)

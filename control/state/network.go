@@ -36,13 +36,18 @@ func (v View) WorkloadAt(address netip.Addr) *Workload {
 // Reached lists the ports that a connects entry of a workload in a namespace names, with their workload if it exists.
 func (v View) Reached(namespace string, connect spec.Connect) (target *Workload, listens []spec.Listen) {
 	target = Workloads.Get(v, Key(cmp.Or(connect.Namespace, namespace), connect.Workload))
-	if target == nil {
-		return nil, nil
+	return target, target.Reached(connect)
+}
+
+// Reached lists the ports that a connects entry names of a workload, which may be nil.
+func (w *Workload) Reached(connect spec.Connect) (listens []spec.Listen) {
+	if w == nil {
+		return nil
 	}
-	for _, listen := range target.Current().Pod.Listens {
+	for _, listen := range w.Current().Pod.Listens {
 		if listen.Name == connect.Port.Name || int(listen.Port) == connect.Port.Number {
 			listens = append(listens, listen)
 		}
 	}
-	return target, listens
+	return listens
 }

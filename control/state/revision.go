@@ -49,7 +49,7 @@ func (tx *Tx) ReleaseContents(key string) {
 }
 
 func revisionsInUse(w *record.Workload, units []*UnitRow) map[int]bool {
-	used := map[int]bool{w.Revision: true, cmp.Or(w.Fallback, w.Revision): true}
+	used := map[int]bool{w.Revision: true, w.Target(): true, cmp.Or(w.Fallback, w.Revision): true}
 	for _, u := range units {
 		used[u.revision(w)] = true
 	}

@@ -85,7 +85,7 @@ func (u *UnitRow) revision(w *record.Workload) int {
 	case u.Pod != nil:
 		return u.Pod.Revision
 	}
-	return cmp.Or(u.Fallback, w.Revision)
+	return cmp.Or(u.Fallback, w.Target())
 }
 
 // Revision is the one that the unit's pod runs, or will run.
@@ -101,7 +101,7 @@ func (u *Unit) Content() *Content { return u.Workload.Contents[u.Revision()] }
 
 // Outdated reports whether a revision or a restart has come since the unit's live pod was made.
 func (u *Unit) Outdated() bool {
-	return u.Pod.Live() && u.Stopped == "" && (u.Pod.Revision != u.Workload.Revision || u.Pod.Restarts != u.Workload.Restarts)
+	return u.Pod.Live() && u.Stopped == "" && (u.Pod.Revision != u.Workload.Target() || u.Pod.Restarts != u.Workload.Restarts)
 }
 
 // Path names the unit as its pods' statuses do.

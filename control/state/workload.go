@@ -29,6 +29,7 @@ type Workload struct {
 	// Contents holds, by revision, the current one and those that units still use.
 	Contents map[int]*Content
 	Pacing   Pacing
+	Wait     Wait
 }
 
 // Pacing is how the reconciler spaces out its steps for a workload. A restart of control loses it, which only brings them forward.
@@ -43,6 +44,9 @@ type Pacing struct {
 
 // Current is the content of the current revision.
 func (w *Workload) Current() *Content { return w.Contents[w.Revision] }
+
+// TargetContent is that of the revision that pods are brought to.
+func (w *Workload) TargetContent() *Content { return w.Contents[w.Target()] }
 
 // Spec puts the stored spec together. It shares memory with the state, so it must not be changed.
 func (w *Workload) Spec() spec.Spec {
@@ -107,7 +111,9 @@ func (tx *Tx) RemoveWorkload(key string) {
 }
 
 func (tx *Tx) putWorkload(key string, w *Workload) *Workload {
-	before, after := workloads.Put(tx, key, w).indexKeys(), w.indexKeys()
+	old := workloads.Put(tx, key, w)
+	before, after := old.indexKeys(), w.indexKeys()
+	waiters.Move(tx, old.waiterKeys(), w.waiterKeys(), key)
 	workloadsByAddress.Move(tx, before.address, after.address, key)
 	workloadsByPort.Move(tx, before.ports, after.ports, key)
 	workloadsBySecret.Move(tx, before.secrets, after.secrets, key)
@@ -129,9 +135,9 @@ func (w *Workload) indexKeys() (keys workloadIndexKeys) {
 		for _, pin := range content.Pins {
 			keys.secrets = append(keys.secrets, Key(w.Namespace, pin.Secret)+"/"+w.Name)
 		}
-		for _, listen := range content.Pod.Listens {
-			if number == w.Revision && listen.Public != nil && !listen.Public.PerUnit {
-				keys.ports = append(keys.ports, portKey(spec.Port{Port: listen.Public.Port, Protocol: listen.Protocol}))
+		for _, port := range content.Pod.PublicPorts() {
+			if number == w.Revision && !w.Unpublished {
+				keys.ports = append(keys.ports, portKey(port))
 			}
 		}
 	}

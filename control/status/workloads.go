@@ -29,6 +29,8 @@ func Workload(s state.View, w *state.Workload) api.Status {
 	case w.Deleting:
 		t.Wanted = 0
 		t.State, t.Reason = api.WorkloadDeleting, cmp.Or(t.lost, t.waiting)
+	case w.Waiting:
+		t.concludeWaiting(s, w, units)
 	case w.Kind.RunsToCompletion():
 		t.concludeRuns(w)
 	default:

@@ -34,6 +34,7 @@ func (p *Plan) Apply() Apply {
 		ExpectedRevision:        p.ExpectedRevision,
 		ExpectedSettingsVersion: p.ExpectedSettingsVersion,
 		RolledBackFrom:          p.RolledBackFrom,
+		RunAgain:                p.Effect.RunStarted && !p.Effect.NewRevision,
 		Spec:                    p.Spec,
 	}
 }
@@ -71,8 +72,8 @@ type Effect struct {
 	Summary string `json:"summary"`
 }
 
-// Changes reports whether applying would store anything.
-func (e Effect) Changes() bool { return e.NewRevision || e.NewSettings }
+// Changes reports whether applying would store or start anything.
+func (e Effect) Changes() bool { return e.NewRevision || e.NewSettings || e.RunStarted }
 
 // Fit says whether the nodes have room for a plan's pods.
 type Fit struct {
@@ -89,6 +90,8 @@ type Apply struct {
 	ExpectedSettingsVersion int `json:"expected_settings_version"`
 	// RolledBackFrom comes from a rollback's plan.
 	RolledBackFrom int `json:"rolled_back_from,omitzero" jsonschema:"minimum=0"`
+	// RunAgain is set when a set's plan starts a run of a job without a new revision.
+	RunAgain bool `json:"run_again,omitzero"`
 	// Spec is the plan's spec.
 	Spec spec.Spec `json:"spec"`
 }
@@ -99,6 +102,8 @@ type Applied struct {
 	SettingsVersion int `json:"settings_version"`
 	// Run is the key of the run that the apply started.
 	Run string `json:"run,omitzero"`
+	// OpenRun, in a set, is the key of the run that was under way already, of a job whose revision has yet to succeed.
+	OpenRun string `json:"open_run,omitzero"`
 }
 
 // Rollback asks for a plan from an earlier revision's content.
@@ -157,6 +162,10 @@ type Status struct {
 	Reason string `json:"reason,omitzero"`
 	// LastOutput is the last line from the container that Reason blames.
 	LastOutput string `json:"last_output,omitzero"`
+	// Waiting is set while the current revision waits for settings.after.
+	Waiting bool `json:"waiting,omitzero"`
+	// BlockedBy names the workload that has stalled that wait.
+	BlockedBy string `json:"blocked_by,omitzero"`
 	// Wanted is how many units should be running.
 	Wanted int `json:"wanted"`
 	// Ready counts ready units of any revision.

@@ -65,7 +65,10 @@ func (c *checker) fileSet(setField string, set FileSet) {
 		file, field := set[name], strict.Key(setField, name)
 		c.textBytes += len(name)
 		c.filePath(field, name, set)
-		c.oneOf(field, []string{"text", "secret"}, file.Text != nil, file.Secret != "")
+		if file.TextFile != "" {
+			c.fault(field+".text_file", "text_file", "only the command line reads files; send the content as text")
+		}
+		c.oneOf(field, []string{"text", "secret"}, file.Text != nil || file.TextFile != "", file.Secret != "")
 		c.needs(field+".version", file.Version != 0, "secret", file.Secret != "")
 		if file.Text != nil {
 			c.textBytes += len(*file.Text)

@@ -64,6 +64,8 @@ type FileSet map[string]File
 type File struct {
 	// Text is the file's content, as typed.
 	Text *string `json:"text,omitzero"`
+	// TextFile is the path, from the spec's folder, of a file that the command line reads and sends as text.
+	TextFile string `json:"text_file,omitzero" jsonschema:"maxLength=4096"`
 	// Secret names the secret that is the file's content.
 	Secret string `json:"secret,omitzero" jsonschema:"maxLength=253"`
 	// Version pins the secret. Default: its current version.
