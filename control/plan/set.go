@@ -85,7 +85,7 @@ func NewSetRequest(v state.View, given api.Set) (*SetRequest, error) {
 }
 
 func deletion(v state.View, w *state.Workload) api.Deletion {
-	d := api.Deletion{Kind: w.Kind, Units: v.CountUnits(w), Delete: api.Delete{
+	d := api.Deletion{ID: w.ID, Kind: w.Kind, Units: v.CountUnits(w), Delete: api.Delete{
 		Namespace: w.Namespace, Name: w.Name, ExpectedRevision: w.Revision, ExpectedSettingsVersion: w.SettingsVersion,
 	}}
 	for _, volume := range v.VolumesOf(w.Namespace, w.Name) {

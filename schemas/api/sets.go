@@ -51,6 +51,7 @@ type SetPlan struct {
 // Deletion is a workload that a plan prunes.
 type Deletion struct {
 	Delete
+	ID   string    `json:"id"`
 	Kind spec.Kind `json:"kind"`
 	// Units counts its units, which are stopped.
 	Units int `json:"units"`
