@@ -39,7 +39,12 @@ func (n *node) apply(ctx context.Context, update link.Update) error {
 	network := n.network.Load()
 	for _, assignment := range update.Pods {
 		delete(unlisted, assignment.Pod)
-		switch w, revision := n.worker(assignment.Pod), revisions[revisionKey{assignment.WorkloadID, assignment.Revision}]; {
+		revision := revisions[revisionKey{assignment.WorkloadID, assignment.Revision}]
+		if revision != nil && assignment.Override != nil {
+			revision = new(*revision) // other pods share it
+			revision.Pod = revision.Pod.With(assignment.Override)
+		}
+		switch w := n.worker(assignment.Pod); {
 		case w != nil:
 			w.Assign(assignment, revision)
 		case revision != nil && network != nil:

@@ -170,7 +170,7 @@ func TestJobRunsRetriesAndKeepsItsResults(t *testing.T) {
 	contains(t, c.await("web", api.WorkloadFailed).Reason, "all 2 attempts failed")
 	equal(t, "exit code", *c.units("web")[0].Run.ExitCode, 4)
 
-	run := func() api.Unit { return must.Get(client.Get(c.ctx, c.client, api.StartRun, in("web"))) }
+	run := func() api.Unit { return must.Get(client.Call(c.ctx, c.client, api.StartRun, in("web"), api.NewRun{})) }
 	unseen := run()
 	node.end(node.await(1)[0], link.Failed, api.ExitUnknown)
 	unseen = must.Get(client.Get(c.ctx, c.client, api.GetUnit, in("web", unseen.Key)))

@@ -90,7 +90,8 @@ func (a *app) root() *cobra.Command {
 		}
 	}
 	section("Run Zero:", a.local.Commands...)
-	section("Change a workload:", a.plan(), a.apply(), a.scale(), a.restart(), a.run(), a.cancel(), a.rollback(), a.delete())
+	section("Change a workload:", a.plan(), a.apply(), a.scale(), a.restart(), a.suspend(), a.resume(),
+		a.run(), a.cancel(), a.rollback(), a.delete())
 	section("Look at a workload:", a.status(), a.units(), a.get(), a.revisions(), a.logs(), a.exec(), a.forward())
 	section("Work with units:", a.allocate(), a.unit(), a.events())
 	section("Look at the cluster:", a.top(), a.audit())

@@ -23,6 +23,7 @@ const (
 	codeFailed      api.Code = "failed"
 	codeStalled     api.Code = "stalled"
 	codeSuperseded  api.Code = "superseded"
+	codeSuspended   api.Code = "suspended"
 	codeTimeout     api.Code = "timeout"
 	codeInterrupted api.Code = "interrupted"
 )

@@ -2,9 +2,11 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -14,16 +16,34 @@ import (
 )
 
 func (a *app) run() *cobra.Command {
+	var request api.NewRun
+	var variables []string
 	var wait waiting
 	cmd := a.namespaced(&cobra.Command{
-		Use:   "run NAME",
+		Use:   "run NAME [-- ARGUMENT...]",
 		Short: "Run a job or cron job now",
+		Long: `Run a job or cron job now. Arguments after -- replace the container's args, and --env adds to its
+variables, for this run alone. No shell reads them. They are stored with the run, so keep secrets out of them.`,
 		Example: `  zero run migrate --wait
-  zero run nightly-report`,
+  zero run report --env DAY=2027-03-28 --wait -- --format csv`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if dash := cmd.ArgsLenAtDash(); dash != 1 && (dash >= 0 || len(args) != 1) {
+				return usageError(cmd, "zero run takes one NAME, and then -- before any arguments for the run")
+			}
+			return nil
+		},
 		ValidArgsFunction: a.complete(a.workloadNames),
-	}, func(ctx context.Context, args []string) error {
+	}, func(ctx context.Context, args []string) (err error) {
+		if slices.ContainsFunc(slices.Concat(args, variables), func(text string) bool { return !utf8.ValidString(text) }) {
+			return errors.New("a run's arguments and variables must be UTF-8")
+		}
 		name := args[0]
-		unit, err := client.Get(ctx, a.control, api.StartRun, a.at(name))
+		request.Args = args[1:]
+		request.Env, err = pairs("--env", variables)
+		if err != nil {
+			return err
+		}
+		unit, err := client.Call(ctx, a.control, api.StartRun, a.at(name), request)
 		if err != nil {
 			return err
 		}
@@ -40,6 +60,9 @@ func (a *app) run() *cobra.Command {
 		}
 		return err
 	})
+	cmd.Flags().StringArrayVarP(&variables, "env", "e", nil, "a variable for this run, as `NAME=VALUE`; repeat it for more")
+	cmd.Flags().StringVarP(&request.Container, "container", "c", "",
+		"the `NAME` of the container that gets the arguments and variables (default: the first main one)")
 	wait.flags(cmd, "the run has ended, print its log, and exit with its code")
 	return cmd
 }
@@ -126,9 +149,12 @@ func (a *app) noteMissedAttempts(missed int) {
 	}
 }
 
-// checkStalled is an error when the workload is stalled for the very reason that a run or another unit waits.
+// checkStalled is an error when a run or another unit waits because its workload is suspended, or for the reason that that is stalled.
 func (a *app) checkStalled(ctx context.Context, name string, run *api.Unit) error {
 	w, err := client.Get(ctx, a.control, api.GetWorkload, a.at(name))
+	if err == nil && w.Status.State.Suspended() && run.State == api.UnitPending {
+		return a.suspendedError(name)
+	}
 	if err != nil || w.Status.State != api.WorkloadStalled || run.Reason == "" || !strings.Contains(w.Status.Reason, run.Reason) {
 		return nil // the next poll meets any error again
 	}

@@ -181,7 +181,7 @@ func stateStyle(state string) style {
 		return green
 	case "stalled", "failed", "lost", "silent", "broken", "away":
 		return red
-	case "stopped", "drained", "unused":
+	case "stopped", "suspended", "drained", "unused":
 		return plain
 	}
 	return yellow

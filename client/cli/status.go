@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net"
 	"slices"
 	"strconv"
@@ -174,8 +175,20 @@ func showUnit(s *screen, unit api.Unit) {
 		s.say(plain, "  %s", unit.Reason)
 	}
 	showUnitData(s, unit)
+	if unit.Run != nil && unit.Run.Override != nil {
+		showOverride(s, unit.Run.Override)
+	}
 	for _, container := range unit.Containers {
 		showContainer(s, container)
+	}
+}
+
+func showOverride(s *screen, o *spec.Override) {
+	if len(o.Args) > 0 {
+		s.say(plain, "  arguments of %s: %s", o.Container, strings.Join(each(o.Args, strconv.Quote), " "))
+	}
+	for _, name := range slices.Sorted(maps.Keys(o.Env)) {
+		s.say(plain, "  variable of %s: %s=%q", o.Container, name, o.Env[name])
 	}
 }
 

@@ -133,6 +133,8 @@ func (a *app) awaitChange(ctx context.Context, result *outcome, onlySettings boo
 				result.SettingsVersion, name, w.SettingsVersion, a.hint("get", name))
 		case kind.RunsToCompletion() || w.Status.State == api.WorkloadReady || w.Status.State == api.WorkloadSucceeded:
 			return step{}, nil
+		case w.Status.State.Suspended():
+			return step{}, a.suspendedError(name)
 		case w.Status.State == api.WorkloadStalled:
 			a.showTrouble(ctx, name, w.Revision)
 			return step{}, api.Errorf(codeStalled, "%s is stalled: %s", name, withOutput(w.Status.Reason, w.Status.LastOutput))
@@ -147,6 +149,8 @@ func (a *app) awaitChange(ctx context.Context, result *outcome, onlySettings boo
 	case kind == spec.Job && !result.Changed:
 		// A script that applies a job again, as after losing its connection, must learn how the run went.
 		result.Unit, err = a.awaitRun(ctx, name, "")
+	case result.Status.State.Suspended():
+		a.tell("%s is suspended, and has no run until %s.", name, a.hint("resume", name))
 	case kind == spec.CronJob && !result.Status.NextRun.IsZero():
 		a.tell("%s is next due at %s.", name, timestamp(result.Status.NextRun))
 	case !kind.RunsToCompletion():
@@ -159,6 +163,9 @@ func (a *app) awaitChange(ctx context.Context, result *outcome, onlySettings boo
 func stateText(status api.Status) string {
 	if status.State == api.WorkloadReady {
 		return readiness(status)
+	}
+	if status.State.Suspended() {
+		return string(status.State)
 	}
 	return string(status.State) + ", " + readiness(status)
 }

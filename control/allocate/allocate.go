@@ -40,7 +40,7 @@ func triggers(v state.View, changes db.Changes, wake func(string, time.Duration)
 		wake(key, 0)
 	}
 	for _, change := range state.Workloads.Writes(changes) {
-		if change.Either().Deleting {
+		if w := change.Either(); w.Deleting || w.Suspended {
 			wake(change.Key, 0)
 		}
 	}
@@ -72,6 +72,8 @@ func try(tx *state.Tx, w *state.Workload, r *state.AllocationRequest) bool {
 		refuse(tx, r, api.Errorf(api.Conflict, "the workload was deleted meanwhile"))
 	case w.Deleting:
 		refuse(tx, r, w.CheckAlive())
+	case w.Suspended:
+		refuse(tx, r, w.CheckNotSuspended())
 	default:
 		u := choose(tx.View, w, r)
 		if u == nil {

@@ -40,6 +40,9 @@ func CreateUnit(tx *state.Tx, w *state.Workload, in api.NewUnit, by string) (*st
 	if err := checkStart(w, in.AdoptVolumes); err != nil {
 		return nil, err
 	}
+	if err := w.CheckNotSuspended(); err != nil && !in.Stopped {
+		return nil, err
+	}
 	if faults := api.CheckKey(in.Key); len(faults) > 0 {
 		return nil, api.InvalidDocument(faults)
 	}
@@ -104,6 +107,9 @@ func StartUnit(tx *state.Tx, w *state.Workload, key string, in api.UnitStart, by
 			by)
 	}
 	if err := checkStart(w, in.AdoptVolumes); err != nil {
+		return nil, err
+	}
+	if err := w.CheckNotSuspended(); err != nil {
 		return nil, err
 	}
 	if u.Retiring {

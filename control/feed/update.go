@@ -128,6 +128,9 @@ func (e *Encoder) assignment(v state.View, u *state.Unit) link.Assignment {
 		Lifecycle: link.LifecycleSpec{DrainSeconds: u.DrainSeconds(), IdleSeconds: u.Pod.IdleSeconds, Wakes: u.Pod.Wakes,
 			AckedEvent: u.Pod.AckedEvent},
 	}
+	if u.Run != nil {
+		a.Override = u.Run.Override
+	}
 	if u.Allocation != nil {
 		a.Lifecycle.Claim = &u.Allocation.Claim
 	}

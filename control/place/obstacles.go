@@ -30,6 +30,9 @@ func lacksImage(n *state.Node, content *state.Content) *spec.Container {
 // unsupportedField names a field of the pod that the node's agent is too old to act on, if there is one.
 func unsupportedField(n *state.Node, content *state.Content) string {
 	if protocol := n.Protocol; protocol != 0 && protocol < link.Protocol {
+		if content.Overridden && protocol < link.ProtocolOverrides {
+			return "a run's own arguments and variables"
+		}
 		return link.UnsupportedField(*content.Pod, protocol)
 	}
 	return ""

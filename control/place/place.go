@@ -54,6 +54,10 @@ func (p *Placer) count(n *state.Node) {
 // Choose picks the node for a unit's next pod, and counts on the pod going there.
 func (p *Placer) Choose(u *state.Unit) (_ *state.Node, none state.PlacementFailure) {
 	try := attempt{u.Content(), cmp.Or(u.Home, p.view.VolumesNode(u))}
+	if u.Run != nil && u.Run.Override != nil {
+		try.content = new(*try.content)
+		try.content.Overridden = true
+	}
 	if failure := p.failed[try]; failure.Failed() {
 		return nil, failure
 	}

@@ -108,7 +108,7 @@ func (c *Change) Store(tx *state.Tx, by string) (applied api.Applied, err error)
 	}
 	c.Summary, applied = summary(w, changed), api.Applied{Revision: w.Revision, SettingsVersion: w.SettingsVersion}
 	if effect.RunStarted || c.RunAgain {
-		run, err := reconcile.StartRun(tx, w, reconcile.TriggerApply)
+		run, err := reconcile.StartRun(tx, w, reconcile.TriggerApply, nil)
 		if err != nil {
 			return api.Applied{}, err
 		}

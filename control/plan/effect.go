@@ -17,6 +17,7 @@ func stores(stored *state.Workload, planned *spec.Spec, content *state.Content, 
 		NewRevision: stored == nil || rolledBackFrom != 0 || !content.Equal(stored.Current()),
 		NewSettings: stored == nil || !bytes.Equal(encode(&stored.Settings), encode(&planned.Settings)),
 	}
+	e.Suspended = stored != nil && stored.Suspended
 	e.RunStarted = e.NewRevision && planned.Kind == spec.Job && rolledBackFrom == 0
 	return e
 }
@@ -48,6 +49,8 @@ func effect(s state.View, stored *state.Workload, planned *spec.Spec, content *s
 		}
 	}
 	switch settings := planned.Settings; {
+	case e.RunStarted && e.Suspended:
+		parts = append(parts, "adds a run")
 	case e.RunStarted:
 		parts = append(parts, "starts a run")
 	case planned.Kind != spec.Service:
@@ -55,6 +58,9 @@ func effect(s state.View, stored *state.Workload, planned *spec.Spec, content *s
 		parts = append(parts, "starts "+pods(settings.Size()))
 	case settings.Size() != stored.Settings.Size():
 		parts = append(parts, fmt.Sprintf("scales from %d to %d", stored.Settings.Size(), settings.Size()))
+	}
+	if e.Suspended {
+		parts = append(parts, "it stays suspended, and starts no pod until `zero resume "+planned.Name+"`")
 	}
 	e.Summary = strings.Join(parts, "; ")
 	return e

@@ -13,10 +13,10 @@ import (
 // the clock was wrong before, and waiting for it to catch up could take years.
 const clockCorrection = 24 * time.Hour
 
-// NextRun is when a cron job is next due.
+// NextRun is when a cron job is next due, or zero while it is suspended.
 func NextRun(w *state.Workload) time.Time {
 	schedule, err := spec.ParseSchedule(w.Settings.Schedule, w.Settings.TimeZone)
-	if err != nil {
+	if err != nil || w.Suspended {
 		return time.Time{}
 	}
 	return schedule.Next(w.ScheduledUntil)

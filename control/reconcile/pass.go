@@ -38,7 +38,11 @@ func (p *pass) run() {
 		}
 	case p.w.Kind.RunsToCompletion():
 		p.keepRuns()
+	case p.w.Suspended:
+		p.keepFinished()
+		p.keepSuspended()
 	default:
+		p.keepFinished()
 		p.keepRunning()
 	}
 	p.tx.ReleaseContents(p.w.Key)

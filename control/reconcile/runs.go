@@ -42,14 +42,14 @@ func CheckRun(v state.View, w *state.Workload) error {
 	return nil
 }
 
-// StartRun adds a run of the current revision, if CheckRun allows one.
-func StartRun(tx *state.Tx, w *state.Workload, trigger string) (*state.Unit, error) {
+// StartRun adds a run of the current revision, if CheckRun allows one. The override may be nil.
+func StartRun(tx *state.Tx, w *state.Workload, trigger string, override *spec.Override) (*state.Unit, error) {
 	if err := CheckRun(tx.View, w); err != nil {
 		return nil, err
 	}
 	w = tx.UpdateWorkload(w.Key, func(w *record.Workload) { w.Runs = tx.Next(w.Runs) })
 	p := &pass{tx: tx, w: w, units: tx.UnitsOf(w)}
-	return p.addRun("run-"+strconv.Itoa(w.Runs), record.Run{Trigger: trigger}), nil
+	return p.addRun("run-"+strconv.Itoa(w.Runs), record.Run{Trigger: trigger, Override: override}), nil
 }
 
 // CancelRun stops a run on behalf of a token. It fails, and is not tried again.
@@ -70,6 +70,11 @@ func (p *pass) addRun(key string, run record.Run) *state.Unit {
 			cutShort(p.tx, u, transition.StopReplaced, "replaced by the run "+key+", since settings.concurrency is replace")
 		}
 	}
+	if p.w.Suspended { // however often it is applied meanwhile, resuming it starts the last apply's run alone
+		for _, u := range p.filter(func(u *state.Unit) bool { return isOpen(u) && u.Run.Trigger == TriggerApply }) {
+			cutShort(p.tx, u, transition.StopSuspend, "superseded by the run "+key+" while the job was suspended")
+		}
+	}
 	run.Revision = p.w.Target()
 	return p.add(record.Unit{Key: key, Run: &run})
 }
@@ -77,18 +82,21 @@ func (p *pass) addRun(key string, run record.Run) *state.Unit {
 // keepRuns takes each run a step on, starts those that are due, and forgets the oldest finished ones.
 func (p *pass) keepRuns() {
 	for _, u := range p.filter(isOpen) {
-		if u.Pod.Ended() && !FinishRun(p.tx, u) && p.waitOutBackoff(u.Pod.EndedAt, u.Run.Attempts) {
-			transition.Withdraw(p.tx, u)
+		if u.Pod.Ended() && !FinishRun(p.tx, u) && !p.w.Suspended {
+			p.prepareNextAttempt(u)
 		}
 		p.limitRun(u)
 	}
 	p.proveJob()
-	if p.w.Kind == spec.CronJob {
+	if p.w.Kind == spec.CronJob && !p.w.Suspended {
 		p.schedule()
 	}
 	open := p.filter(isOpen)
+	switch {
+	case p.w.Suspended:
+		p.suspendRuns(open)
 	// A replacing run waits until the replaced one has stopped: the two never overlap.
-	if p.w.Settings.Concurrency != spec.Replace || !slices.ContainsFunc(open, func(u *state.Unit) bool { return u.Run.Failure != "" }) {
+	case p.w.Settings.Concurrency != spec.Replace || !slices.ContainsFunc(open, func(u *state.Unit) bool { return u.Run.Failure != "" }):
 		p.start(open)
 	}
 	for _, u := range open {
@@ -102,6 +110,15 @@ func (p *pass) keepRuns() {
 	}
 }
 
+// prepareNextAttempt takes a run's ended pod away, once any back-off is over.
+func (p *pass) prepareNextAttempt(u *state.Unit) {
+	if stoppedBySuspension(u) {
+		p.tx.UpdateUnit(u, func(u *record.Unit) { u.Pod, u.Run.Suspensions = nil, u.Run.Suspensions+1 })
+	} else if p.waitOutBackoff(u.Pod.EndedAt, u.Run.Attempts-u.Run.Suspensions) {
+		transition.Withdraw(p.tx, u)
+	}
+}
+
 // FinishRun gives an open run whose pod has ended its result, and reports whether it has one. If not, it is to be tried again.
 func FinishRun(tx *state.Tx, u *state.Unit) bool {
 	switch end := u.Pod.End; {
@@ -110,9 +127,12 @@ func FinishRun(tx *state.Tx, u *state.Unit) bool {
 	case u.Run.Failure != "":
 		finish(tx, u, u.Run.Failure)
 	case end.ExitCode != nil && *end.ExitCode == api.ExitUnknown:
-		finish(tx, u, fmt.Sprintf("%s; its work may have been done, so it is not tried again: check, then use `zero run %s`",
-			cmp.Or(end.Reason, "nothing saw how the pod ended"), u.Workload.Name))
-	case u.Run.Attempts > *u.Workload.Settings.Retries:
+		finishUnknown(tx, u, cmp.Or(end.Reason, "nothing saw how the pod ended"))
+	case stoppedBySuspension(u) && exitedWithZero(end):
+		finishUnknown(tx, u, "it exited with 0 while the suspension was stopping it")
+	case stoppedBySuspension(u):
+		return false
+	case u.Run.Attempts-u.Run.Suspensions > *u.Workload.Settings.Retries:
 		finish(tx, u, failure(u))
 	default:
 		return false
@@ -125,7 +145,7 @@ func (p *pass) limitRun(u *state.Unit) {
 	timeout := *p.w.Settings.TimeoutSeconds
 	blocked := u.Progress.Unplaced.NeverFits || u.Pod.Live() && u.Report.Stuck && u.Report.Phase == link.Starting
 	switch {
-	case !isOpen(u) || u.Run.Failure != "" || isHeld(u):
+	case !isOpen(u) || u.Run.Failure != "" || isHeld(u) || p.w.Suspended && !u.Pod.Live():
 	case timeout > 0 && p.waitUntil(cmp.Or(u.Run.ReleasedAt, u.CreatedAt).Add(time.Duration(timeout)*time.Second)):
 		cutShort(p.tx, u, transition.StopTimeout,
 			fmt.Sprintf("timed out after %d s; raise settings.timeout_seconds if it needs longer", timeout))
@@ -156,10 +176,16 @@ func finish(tx *state.Tx, u *state.Unit, failure string) {
 	tx.UpdateProgress(u, func(progress *state.Progress) { progress.Unplaced = state.PlacementFailure{} })
 }
 
+// finishUnknown fails a run of which nobody can tell whether it has done its work.
+func finishUnknown(tx *state.Tx, u *state.Unit, why string) {
+	finish(tx, u, fmt.Sprintf("%s; its work may have been done, so it is not tried again: check, then use `zero run %s`",
+		why, u.Workload.Name))
+}
+
 func failure(u *state.Unit) string {
 	reason := cmp.Or(u.Pod.End.Reason, "its pod "+string(u.Pod.End.Phase))
-	if u.Run.Attempts > 1 {
-		return fmt.Sprintf("all %d attempts failed; the last: %s", u.Run.Attempts, reason)
+	if failed := u.Run.Attempts - u.Run.Suspensions; failed > 1 {
+		return fmt.Sprintf("all %d attempts failed; the last: %s", failed, reason)
 	}
 	return reason
 }

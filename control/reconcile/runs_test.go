@@ -92,7 +92,7 @@ func TestRunsAreUniqueAndBounded(t *testing.T) {
 		actions["run"] = func(*rapid.T) {
 			if reconcile.CheckRun(w.View(), w.workload()) == nil {
 				w.do(func(tx *state.Tx, web *state.Workload) error {
-					_, err := commands.StartRun(tx, web)
+					_, err := commands.StartRun(tx, web, spec.Override{})
 					return err
 				})
 			}

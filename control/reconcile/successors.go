@@ -47,8 +47,11 @@ func FateOf(v state.View, u *state.Unit, next *state.Content) Fate {
 
 // Finished reports whether the pod of a service's or daemon's unit has ended by itself, and the policy gives it no other.
 func Finished(u *state.Unit) bool {
-	return u.Pod.Ended() && u.Pod.Stop == "" && u.Pod.End.Phase != link.Stopped && !isPoolMember(u) &&
-		u.Content().Pod.Restart != spec.RestartAlways
+	return u.Pod.Ended() && u.Pod.Stop == "" && endedForGood(u)
+}
+
+func endedForGood(u *state.Unit) bool {
+	return u.Pod.End.Phase != link.Stopped && !isPoolMember(u) && u.Content().Pod.Restart != spec.RestartAlways
 }
 
 // adoptRevision moves running pods to a revision that needs no new pod.

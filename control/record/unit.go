@@ -7,6 +7,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/unit"
 )
 
@@ -81,10 +82,14 @@ type Run struct {
 	ScheduledAt time.Time `json:"scheduled_at,omitzero"`
 	Attempts    int       `json:"attempts"`
 	FinishedAt  time.Time `json:"finished_at,omitzero"`
-	// ReleasedAt is when its wait for settings.after ended, if it had one. Its timeout counts from then.
+	// ReleasedAt is when its wait for settings.after, or its suspension, ended, if it had one. Its timeout counts from then.
 	ReleasedAt time.Time `json:"released_at,omitzero"`
 	// Failure says why the run failed, or is being cut short.
 	Failure string `json:"failure,omitzero"`
+	// Override never changes, and names its container.
+	Override *spec.Override `json:"override,omitzero"`
+	// Suspensions counts the attempts that a suspension has stopped, which use up no retry.
+	Suspensions int `json:"suspensions,omitzero"`
 }
 
 // Finished reports whether no more attempts will follow.

@@ -88,6 +88,14 @@ func (w *Workload) CheckAlive() error {
 	return nil
 }
 
+// CheckNotSuspended refuses what would give a suspended workload a pod.
+func (w *Workload) CheckNotSuspended() error {
+	if w.Suspended {
+		return api.Errorf(api.Conflict, "%s is suspended, and starts no pod; run `zero resume %[1]s` first", w.Name)
+	}
+	return nil
+}
+
 // Admits reports whether a workload may connect to one of this one's ports.
 func (w *Workload) Admits(listen spec.Listen, caller spec.Caller) bool {
 	return caller.Namespace == w.Namespace || slices.Contains(listen.From, caller)

@@ -23,6 +23,8 @@ func (s *Server) addRoutes() {
 	serve(s, api.PlanSet, administer, s.planSet)
 	serve(s, api.ApplySet, administer, s.applySet)
 	serve(s, api.RestartWorkload, administer, s.restartWorkload)
+	serve(s, api.SuspendWorkload, administer, s.suspendWorkload)
+	serve(s, api.ResumeWorkload, administer, s.resumeWorkload)
 	serve(s, api.ListRevisions, administer, s.listRevisions)
 	serve(s, api.GetRevision, administer, s.getRevision)
 	serve(s, api.StartRun, administer, s.startRun)

@@ -124,7 +124,7 @@ func (s *Server) startUnit(c call, in api.UnitStart) (api.Unit, error) {
 	return s.awaitUnit(c, in.WaitSeconds, func(u *state.Unit, shown api.UnitState) bool {
 		// A ready pod counts once its node has heard of this start, and so will not stop it for having been idle.
 		ready := shown == api.UnitReady && u.Report.Lifecycle.Wakes == u.Pod.Wakes
-		return ready || u.Stopped != "" || shown == api.UnitFailed || shown == api.UnitSucceeded
+		return ready || u.Stopped != "" || u.Workload.Suspended || shown == api.UnitFailed || shown == api.UnitSucceeded
 	})
 }
 

@@ -57,12 +57,16 @@ func (s *Server) awaitChange(c call) (state.View, *state.Workload, error) {
 	return view, w, err
 }
 
+func summaryOf(view state.View, w *state.Workload) api.WorkloadSummary {
+	return api.WorkloadSummary{
+		Name: w.Name, Kind: w.Kind, Revision: w.Revision, SettingsVersion: w.SettingsVersion, Status: status.Workload(view, w),
+	}
+}
+
 func (s *Server) listWorkloads(c call, _ api.None) (list api.Workloads, err error) {
 	view := s.Engine.View()
 	list.Workloads, list.Page, err = pageOfNamespace(c, view, state.Workloads, func(w *state.Workload) api.WorkloadSummary {
-		return api.WorkloadSummary{
-			Name: w.Name, Kind: w.Kind, Revision: w.Revision, SettingsVersion: w.SettingsVersion, Status: status.Workload(view, w),
-		}
+		return summaryOf(view, w)
 	})
 	return list, err
 }
@@ -100,8 +104,36 @@ func (s *Server) restartWorkload(c call, _ api.None) (applied api.Applied, err e
 	return applied, err
 }
 
-func (s *Server) startRun(c call, _ api.None) (api.Unit, error) {
-	return s.addUnit(c, commands.StartRun)
+func (s *Server) suspendWorkload(c call, in api.Suspend) (api.WorkloadSummary, error) {
+	return s.updateAndSummarize(c, func(tx *state.Tx, w *state.Workload) error {
+		return commands.SuspendWorkload(tx, w, in.DrainTimeoutSeconds)
+	})
+}
+
+func (s *Server) resumeWorkload(c call, _ api.None) (api.WorkloadSummary, error) {
+	return s.updateAndSummarize(c, func(tx *state.Tx, w *state.Workload) error {
+		commands.ResumeWorkload(tx, w)
+		return nil
+	})
+}
+
+// updateAndSummarize is updateWorkload that shows the workload as of the commit.
+func (s *Server) updateAndSummarize(c call, command func(*state.Tx, *state.Workload) error) (api.WorkloadSummary, error) {
+	view, err := s.updateWorkload(c, command)
+	if err != nil {
+		return api.WorkloadSummary{}, err
+	}
+	w, err := c.workload(view)
+	if err != nil {
+		return api.WorkloadSummary{}, err
+	}
+	return summaryOf(view, w), nil
+}
+
+func (s *Server) startRun(c call, in api.NewRun) (api.Unit, error) {
+	return s.addUnit(c, func(tx *state.Tx, w *state.Workload) (*state.Unit, error) {
+		return commands.StartRun(tx, w, in.Override)
+	})
 }
 
 func (s *Server) cancelRun(c call, _ api.None) (api.Unit, error) {

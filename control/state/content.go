@@ -18,6 +18,8 @@ type Content struct {
 	MemoryMiB int
 	// Leases is how many ports of its node the pod takes.
 	Leases int
+	// Overridden is set on the copy by which a run with its own arguments or variables is placed.
+	Overridden bool
 
 	hashes contentHashes
 }

@@ -26,7 +26,10 @@ func Unit(s state.View, u *state.Unit) api.Unit {
 		}
 	}
 	if run := u.Run; run != nil {
-		shown.Run = &api.Run{Trigger: run.Trigger, ScheduledAt: run.ScheduledAt, Attempts: run.Attempts, FinishedAt: run.FinishedAt.UTC()}
+		shown.Run = &api.Run{
+			Trigger: run.Trigger, ScheduledAt: run.ScheduledAt, Attempts: run.Attempts, FinishedAt: run.FinishedAt.UTC(),
+			Override: run.Override,
+		}
 		if run.Finished() && u.Pod != nil {
 			shown.Run.ExitCode = u.Pod.End.ExitCode
 		}
@@ -66,6 +69,10 @@ func unitState(s state.View, u *state.Unit) (api.UnitState, string) {
 		return api.UnitStopped, stoppedReason(u)
 	case s.Paused():
 		return api.UnitPending, state.PausedReason
+	case u.Workload.Suspended && !pod.Live() && u.Run != nil:
+		return api.UnitPending, "waiting for its job to be resumed"
+	case u.Workload.Suspended && pod == nil:
+		return api.UnitStopped, "its workload is suspended"
 	case pod == nil && u.Run == nil && !u.Progress.Unplaced.Failed():
 		return api.UnitPending, "waiting for a node to be chosen"
 	case pod == nil && u.Progress.Unplaced.Failed() && lostHome(s, u) != nil:

@@ -3,6 +3,7 @@ package status
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/zero/zero/control/place"
 	"github.com/zero/zero/control/reconcile"
@@ -29,6 +30,8 @@ func Workload(s state.View, w *state.Workload) api.Status {
 	case w.Deleting:
 		t.Wanted = 0
 		t.State, t.Reason = api.WorkloadDeleting, cmp.Or(t.lost, t.waiting)
+	case w.Suspended:
+		t.concludeSuspended(s, w, units)
 	case w.Waiting:
 		t.concludeWaiting(s, w, units)
 	case w.Kind.RunsToCompletion():
@@ -158,6 +161,22 @@ func (t *tally) whyUnsettled() string {
 		return "it has more units than it wants, and those stop shortly"
 	}
 	return "waiting for pods to take the new revision's files"
+}
+
+func (t *tally) concludeSuspended(s state.View, w *state.Workload, units []*state.Unit) {
+	t.Wanted, t.State = 0, api.WorkloadSuspending
+	i := slices.IndexFunc(units, func(u *state.Unit) bool { return u.Pod.Live() })
+	switch {
+	case i < 0:
+		t.State, t.Reason = api.WorkloadSuspended, "it runs nothing until `zero resume "+w.Name+"`"
+	case t.lost != "":
+		t.Reason = t.lost
+	case w.Kind == spec.CronJob && units[i].Pod.Wanted():
+		t.Reason = fmt.Sprintf("the run %s goes on to its end; `zero cancel %s %[1]s` stops it", units[i].Key, w.Name)
+	default:
+		_, reason := unitState(s, units[i])
+		t.Reason = "unit " + units[i].Key + ": " + reason
+	}
 }
 
 func (t *tally) concludeRuns(w *state.Workload) {

@@ -73,4 +73,5 @@ const (
 	StopReplaced  = "replaced"
 	StopCancelled = "cancelled"
 	StopNodeDrain = "node_drain"
+	StopSuspend   = "suspend"
 )

@@ -75,8 +75,11 @@ var (
 	ListRevisions   = route[None, Revisions]("listRevisions", get, workloadPath+"/revisions", 200, "List revisions.", paged()...)
 	GetRevision     = route[None, Revision]("getRevision", get, workloadPath+"/revisions/{revision}", 200,
 		"Get a revision with its content.")
-	StartRun  = route[None, Unit]("startRun", post, workloadPath+"/runs", 202, "Run a job or cron job now.")
-	CancelRun = route[None, Unit]("cancelRun", post, workloadPath+"/runs/{key}/cancel", 202,
+	SuspendWorkload = route[Suspend, WorkloadSummary]("suspendWorkload", post, workloadPath+"/suspend", 202,
+		"Stop a workload's pods, or a cron job's schedule, until it is resumed.")
+	ResumeWorkload = route[None, WorkloadSummary]("resumeWorkload", post, workloadPath+"/resume", 202, "End a workload's suspension.")
+	StartRun       = route[NewRun, Unit]("startRun", post, workloadPath+"/runs", 202, "Run a job or cron job now.")
+	CancelRun      = route[None, Unit]("cancelRun", post, workloadPath+"/runs/{key}/cancel", 202,
 		"Stop a run, which fails and is not retried.")
 )
 

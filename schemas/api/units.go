@@ -82,6 +82,13 @@ type Run struct {
 	FinishedAt time.Time `json:"finished_at,omitzero"`
 	// ExitCode is that of the container that decided the result, where one did.
 	ExitCode *int `json:"exit_code,omitzero"`
+	// Override is what this run alone was given. A principal does not get it.
+	Override *spec.Override `json:"override,omitzero"`
+}
+
+// NewRun starts a run, with any arguments and variables of its own.
+type NewRun struct {
+	spec.Override
 }
 
 // Units lists a workload's units, oldest first.

@@ -68,6 +68,8 @@ type Effect struct {
 	PodsReplaced int `json:"pods_replaced"`
 	// RunStarted is set when the apply starts a run of a job.
 	RunStarted bool `json:"run_started"`
+	// Suspended is set when the workload is, and stays so: no pod starts until it is resumed.
+	Suspended bool `json:"suspended,omitzero"`
 	// Summary says all this in words.
 	Summary string `json:"summary"`
 }
@@ -201,7 +203,18 @@ const (
 	WorkloadSucceeded   WorkloadState = "succeeded"   // a job's last run did
 	WorkloadFailed      WorkloadState = "failed"      // a job's last run did
 	WorkloadDeleting    WorkloadState = "deleting"    // its last pods are stopping
+	WorkloadSuspending  WorkloadState = "suspending"  // it is suspended, and still has pods
+	WorkloadSuspended   WorkloadState = "suspended"   // it runs nothing until it is resumed
 )
+
+// Suspended reports whether a workload in this state starts no pod until it is resumed.
+func (s WorkloadState) Suspended() bool { return s == WorkloadSuspending || s == WorkloadSuspended }
+
+// Suspend stops a workload, or a cron job's schedule, until it is resumed.
+type Suspend struct {
+	// DrainTimeoutSeconds shortens the wait for units that are busy or allocated, even once that has begun.
+	DrainTimeoutSeconds *int `json:"drain_timeout_seconds,omitzero" jsonschema:"maximum=31536000"`
+}
 
 // Revision is an immutable version of what a workload's pods run.
 type Revision struct {

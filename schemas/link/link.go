@@ -84,6 +84,8 @@ type Assignment struct {
 	Leases map[string]uint16 `json:"leases,omitempty"`
 	// Volumes are by the names that the revision gives them.
 	Volumes map[string]PodVolume `json:"volumes,omitempty"`
+	// Override is what a run has in place of its revision's arguments and variables. It never changes.
+	Override *spec.Override `json:"override,omitzero"`
 	// Revision changes under a live pod only to one that differs in files, or in what the Network carries.
 	Revision int `json:"revision"`
 	// Stop, once set, drains and ends the pod. It is the reason in one word, such as rollout,

@@ -19,6 +19,9 @@ const (
 // ProtocolEndingFlows is the first whose agents end every open flow that a new policy or service no longer allows.
 const ProtocolEndingFlows = 2
 
+// ProtocolOverrides is the first whose agents act on an assignment's override.
+const ProtocolOverrides = 2
+
 // Release is a release of Zero, with the protocols that it speaks.
 type Release struct {
 	Version        string

@@ -172,7 +172,7 @@ func TestTheRunsOfAStatefulJobTakeTurnsAtOneVolume(t *testing.T) {
 	z.Apply(stateful("backup", shell("c", "echo began >>/data/log; echo ended >>/data/log; cat /data/log", mountsData), 16,
 		`"kind": "cron_job"`, `"settings": {"schedule": "0 0 29 2 *", "concurrency": "allow"}`))
 	for range 3 {
-		lab.Call(z, api.StartRun, lab.At("backup"), api.None{})
+		lab.Call(z, api.StartRun, lab.At("backup"), api.NewRun{})
 	}
 	for _, run := range z.WaitState("backup", api.WorkloadScheduled) {
 		equal(t, run.Key, run.State, api.UnitSucceeded)

@@ -134,7 +134,7 @@ func (c *Checker) Done(allocation api.Allocation) {
 
 // StartRun starts a run of a job.
 func (c *Checker) StartRun(ctx context.Context, workload string) (api.Unit, error) {
-	run, err := client.Call(ctx, c.client, api.StartRun, At(workload), api.None{})
+	run, err := client.Call(ctx, c.client, api.StartRun, At(workload), api.NewRun{})
 	if err == nil {
 		c.locked(func() { c.runs[workload] = append(c.runs[workload], run) })
 	}

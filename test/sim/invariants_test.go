@@ -26,6 +26,7 @@ const (
 	converges      = "every node converges to what control wants"
 	withinBudget   = "a pod that has served is stopped only within its budget"
 	readyWasTrue   = "a status of ready was true"
+	staysSuspended = "a suspended workload gets no pod and no caller, and resuming it repeats nothing"
 	planIsFaithful = "a plan's effect is what happens"
 )
 
@@ -52,6 +53,8 @@ type checker struct {
 	promises map[string]*promise
 	// deleted holds the ids of the workloads that a user may have deleted, and disturbed those that this step's commands have met.
 	deleted, disturbed map[string]bool
+	// resumed holds those that this step has resumed.
+	resumed map[string]bool
 	// served holds the pods that have been proven, and trusted the bad builds that control had no way to tell from good ones.
 	served, trusted map[string]bool
 }
@@ -60,7 +63,7 @@ func newChecker(s *simulation) checker {
 	return checker{
 		s: s, sequences: map[string]int{}, generations: map[string]int{}, owners: map[string]string{}, byKey: map[string]string{},
 		held: map[string]*state.Unit{}, releasedAt: map[string]int{}, acknowledgedUnits: map[string]*state.Unit{},
-		promises: map[string]*promise{}, deleted: map[string]bool{}, disturbed: map[string]bool{},
+		promises: map[string]*promise{}, deleted: map[string]bool{}, disturbed: map[string]bool{}, resumed: map[string]bool{},
 		served: map[string]bool{}, trusted: map[string]bool{},
 	}
 }
@@ -85,8 +88,10 @@ func (c *checker) afterStep() {
 		if !w.Kind.RunsToCompletion() {
 			c.checkRollout(view, w)
 		}
+		c.checkSuspension(view, w)
 	}
 	clear(c.disturbed)
+	clear(c.resumed)
 	c.last, c.lastSums, c.missedCommit = view, sumRows(view.Snapshot, known.sum), false
 }
 

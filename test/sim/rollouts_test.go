@@ -180,7 +180,7 @@ func (c *checker) acknowledgeApply(made *promise) {
 	if effect.Changes() {
 		c.promises[made.key] = made
 	}
-	if !made.stands(state.Workloads.Get(view, made.key)) || c.disturbed[made.workloadID] {
+	if !made.stands(state.Workloads.Get(view, made.key)) || c.disturbed[made.workloadID] || c.resumed[made.workloadID] {
 		return
 	}
 	again := 0

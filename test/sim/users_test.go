@@ -12,6 +12,7 @@ import (
 	"github.com/zero/zero/control/plan"
 	"github.com/zero/zero/control/reconcile"
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/control/status"
 	"github.com/zero/zero/control/volumeops"
 	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
@@ -113,11 +114,27 @@ func (s *simulation) act() {
 		s.onNode(fmt.Sprint("label ", labels.Set), pick(s, s.nodes...), func(tx *state.Tx, n *state.Node) error {
 			return commands.LabelNode(tx, n, labels)
 		})
-	case roll < 40:
+	case roll < 26:
+		drainSeconds := pick(s, nil, nil, new(3))
+		s.onWorkload("suspend", w, func(tx *state.Tx, row *state.Workload) error { return commands.SuspendWorkload(tx, row, drainSeconds) })
+	case roll < 31:
+		s.resume(w)
+	case roll < 46:
 		s.changeUnit(w)
 	default:
 		s.use(w)
 	}
+}
+
+func (s *simulation) resume(w *workload) {
+	s.control.submit(command{name: "resume " + w.name, run: func(tx *state.Tx) error {
+		row, err := tx.Workload(spec.DefaultNamespace, w.name)
+		if err == nil {
+			s.checker.resumed[row.ID] = true
+			commands.ResumeWorkload(tx, row)
+		}
+		return err
+	}})
 }
 
 // use does what a workload of its kind is there for.
@@ -125,7 +142,10 @@ func (s *simulation) use(w *workload) {
 	switch {
 	case w.name == "job" || w.name == "cron":
 		if s.chance(0.3) {
-			s.addUnit("run", w, commands.StartRun)
+			override := spec.Override{Env: pick(s, nil, map[string]string{"A": "b"})}
+			s.addUnit("run", w, func(tx *state.Tx, row *state.Workload) (*state.Unit, error) {
+				return commands.StartRun(tx, row, override)
+			})
 		}
 	case w.name == "db" && s.chance(0.5):
 		s.operateOnVolume()
@@ -305,7 +325,8 @@ func (s *simulation) endStream(started volumeops.Operation, failure error) {
 	})
 }
 
-// repair does what only an operator can: it ends drains, gives up lost machines and volumes, and replaces bad revisions.
+// repair does what only an operator can: it ends drains and suspensions, gives up lost machines and volumes,
+// and replaces bad revisions.
 func (s *simulation) repair() {
 	view := s.control.View()
 	for _, n := range s.nodes {
@@ -326,6 +347,10 @@ func (s *simulation) repair() {
 		row := state.Workloads.Get(view, state.Key(spec.DefaultNamespace, w.name))
 		if row == nil {
 			s.newSettings(w)
+		}
+		// Only once its pods have ended, so that a suspension which never ends does not converge.
+		if row != nil && status.Workload(view, row).State == api.WorkloadSuspended {
+			s.resume(w)
 		}
 		if row == nil || !row.Deleting && (programOf(row.Current().Pod) != good || hasFailedUnit(view, row)) {
 			s.newBuild(w, good)
