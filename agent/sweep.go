@@ -73,10 +73,9 @@ func (n *node) ownsRun(id string) bool {
 }
 
 func (n *node) usesImage(digest string) bool {
-	for id := range n.all() {
-		if p := n.livePod(id); p != nil && slices.ContainsFunc(p.Spec.Containers, func(c spec.Container) bool {
-			return c.Resolved.Digest == digest
-		}) {
+	runsIt := func(c spec.Container) bool { return c.Resolved.Digest == digest }
+	for id, w := range n.all() {
+		if p := n.livePod(id); p != nil && (slices.ContainsFunc(p.Spec.Containers, runsIt) || w.SeedsFrom(digest)) {
 			return true
 		}
 	}

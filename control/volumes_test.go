@@ -2,6 +2,7 @@ package control_test
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -109,4 +110,42 @@ func TestANodeSpeaksOnlyOfItsOwnVolumes(t *testing.T) {
 	// A restore while it was set aside has given it that name on its node.
 	other.store(1000, link.VolumeStatus{VolumeRef: link.VolumeRef{ID: "aside", Namespace: "default", Name: "db.2.data.aside"}, SizeMiB: 16})
 	contains(t, c.volumes(), "db.2.data.aside orphaned b 16")
+}
+
+func TestASetMakesAndRemovesASharedVolumeWithItsUsers(t *testing.T) {
+	c := newCluster(t)
+	c.push("web:1", "one")
+	seedImage := c.push("seed:1", "two")
+	old, node := c.addNode("a"), c.addNode("b")
+	node.disconnect()
+	node.query = "?" + link.ThisRelease("new").Query().Encode()
+	node.connect()
+	old.store(1000)
+	node.store(1000)
+	owner := workload{name: "site", settings: `"replicas": 0`, container: `"pull_secret": "login"`,
+		pod: `"volumes": {"files": {"size_mib": 16, "shared": true}}`}
+	user := workload{name: "proxy", container: `"mounts": [{"volume": "files", "workload": "site", "path": "/files"}]`}
+	c.setSecret("login", "{}")
+	c.deploySet("", user, owner)
+	given := node.await(1)[0]
+	equal(t, "the login that the seed's pull needs", given.revision.Secrets[0].Name, "login")
+
+	equal(t, "the pull of an image that no pod needs", node.pull(seedImage), http.StatusForbidden)
+	must.Get(c.apply(must.Get(c.planText("site", strings.Replace(owner.String(), "web:1", "seed:1", 1)))))
+	equal(t, "the pull of the seed's image", node.pull(seedImage), http.StatusOK)
+	node.store(900, link.VolumeStatus{VolumeRef: given.Volumes["site.files"].VolumeRef, SizeMiB: 16})
+
+	bare, other := workload{name: "site"}, workload{name: "other"}
+	c.refused(failure(c.planSet("default", user)), api.Invalid, "pruning deletes it")
+	c.refused(failure(c.planSet("", bare)), api.Invalid, "site.files is mounted by proxy")
+	must.Get(c.planSet("", bare, workload{name: "proxy"}))
+	must.Get(c.planSet("default", bare))
+	c.deploy(other)
+	pruning := must.Get(c.planSet("default", other))
+	user.name = "late"
+	c.deploy(user)
+	c.refused(failure(c.applySet(pruning)), api.Conflict, "site.files is mounted by late;")
+	c.deploySet("default", other)
+	c.poll("site", func(_ api.Workload, err error) bool { return api.Is(err, api.NotFound) })
+	equal(t, "volumes", c.volumes(), "site.files orphaned b 16")
 }

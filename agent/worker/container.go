@@ -44,7 +44,13 @@ const (
 
 // owner is a container's user, as the host numbers it.
 func (s *snapshot) owner(ctx context.Context, store *images.Store, i int) (fsutil.Owner, error) {
-	c := &s.Pod.Spec.Containers[i]
+	user, err := userOf(ctx, store, &s.Pod.Spec.Containers[i])
+	root := s.sandbox().HostID
+	return fsutil.Owner{UID: root + user.UID, GID: root + user.GID}, err
+}
+
+// userOf is a container's user, as its pod numbers it.
+func userOf(ctx context.Context, store *images.Store, c *spec.Container) (fsutil.Owner, error) {
 	image, err := store.Get(ctx, c.Resolved.Digest)
 	if err != nil {
 		return fsutil.Owner{}, err
@@ -53,8 +59,7 @@ func (s *snapshot) owner(ctx context.Context, store *images.Store, i int) (fsuti
 	if err != nil {
 		return fsutil.Owner{}, fmt.Errorf("container %s: %w", c.Name, err)
 	}
-	root := s.sandbox().HostID
-	return fsutil.Owner{UID: root + int(user.UID), GID: root + int(user.GID)}, nil
+	return fsutil.Owner{UID: int(user.UID), GID: int(user.GID)}, nil
 }
 
 func (r *Runner) create(ctx context.Context, s *snapshot, i int) error {

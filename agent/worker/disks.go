@@ -22,7 +22,7 @@ func (s *snapshot) scratchPath(name string) string { return s.path("scratch-" + 
 // At /tmp itself it is always sticky, since programs refuse one that is not.
 func (p *Provisioner) makeScratch(ctx context.Context, s *snapshot, name string) error {
 	mountsIt := func(m spec.Mount) bool { return m.Scratch == name }
-	owner, err := s.owner(ctx, p.Images, s.mountingContainer(mountsIt))
+	owner, err := s.owner(ctx, p.Images, s.Pod.Spec.MountingContainer(mountsIt))
 	if err != nil {
 		return err
 	}

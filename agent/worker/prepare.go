@@ -63,7 +63,7 @@ func (p *Provisioner) prepare(ctx context.Context, s *snapshot, known secrets, p
 	parts.Go(func() error { return p.makePrivate(ctx, s, known) })
 	var volumes map[string]string
 	parts.Go(func() (err error) {
-		volumes, err = p.attachVolumes(ctx, s, progress)
+		volumes, err = p.attachVolumes(ctx, s, known, progress)
 		return err
 	})
 	if err := parts.Wait(); err != nil {
@@ -131,18 +131,6 @@ func (p *Provisioner) makeShared(ctx context.Context, s *snapshot) error {
 	return s.makeContract()
 }
 
-// mountingContainer is the first main container that has a matching mount, or else the first of any role.
-func (s *snapshot) mountingContainer(match func(spec.Mount) bool) int {
-	owner := -1
-	for i, c := range s.Pod.Spec.Containers {
-		mounts := slices.ContainsFunc(c.Mounts, match)
-		if mounts && (owner < 0 || c.Role == spec.Main && s.Pod.Spec.Containers[owner].Role != spec.Main) {
-			owner = i
-		}
-	}
-	return max(owner, 0)
-}
-
 // makePrivate writes what each container alone sees: its secret variables, its files and its host paths.
 func (p *Provisioner) makePrivate(ctx context.Context, s *snapshot, known secrets) error {
 	mounted := false
@@ -152,7 +140,7 @@ func (p *Provisioner) makePrivate(ctx context.Context, s *snapshot, known secret
 		if err != nil {
 			return err
 		}
-		if !hasSecretEnv(c) && !slices.ContainsFunc(c.Mounts, func(m spec.Mount) bool { return !m.Writable() }) {
+		if !hasSecretEnv(c) && !slices.ContainsFunc(c.Mounts, func(m spec.Mount) bool { return m.Scratch == "" && m.Volume == "" }) {
 			continue
 		}
 		if !mounted {
@@ -180,7 +168,7 @@ func (s *snapshot) mountSource(container, mount int) string {
 	if name := s.Pod.Spec.Containers[container].Mounts[mount].Scratch; name != "" {
 		return s.scratchPath(name)
 	}
-	if name := s.Pod.Spec.Containers[container].Mounts[mount].Volume; name != "" {
+	if name := s.Pod.Spec.Containers[container].Mounts[mount].VolumeName(); name != "" {
 		return s.volumePath(name)
 	}
 	return s.privatePath(container, strconv.Itoa(mount))

@@ -1,12 +1,11 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/zero/zero/internal/fsutil"
@@ -18,43 +17,56 @@ import (
 func (s *snapshot) volumePath(name string) string { return s.path("volume-" + name) }
 
 // attachVolumes gives the directory of each of the pod's volumes, by the name that its revision uses.
-func (p *Provisioner) attachVolumes(ctx context.Context, s *snapshot, progress func(string)) (map[string]string, error) {
-	dirs, root := map[string]string{}, s.sandbox().HostID
-	for _, name := range slices.Sorted(maps.Keys(s.Pod.Spec.Volumes)) {
+func (p *Provisioner) attachVolumes(ctx context.Context, s *snapshot, known secrets, progress func(string)) (map[string]string, error) {
+	dirs := map[string]string{}
+	for _, name := range s.Pod.Spec.VolumeNames() {
 		volume, ok := s.Assignment.Volumes[name]
 		if !ok {
 			return nil, fmt.Errorf("control has named no volume for %s", name)
 		}
-		owner, err := s.owner(ctx, p.Images, s.mountingContainer(func(m spec.Mount) bool { return m.Volume == name }))
-		if err != nil {
-			return nil, err
-		}
-		dirs[name], err = p.Volumes.Attach(ctx, disk.AttachRequest{
-			PodVolume: volume, Holder: s.Pod.ID, SizeMiB: s.Pod.Spec.Volumes[name].SizeMiB,
-			Owner: fsutil.Owner{UID: owner.UID - root, GID: owner.GID - root}, Seed: p.seeder(ctx, s, name),
-		}, func(text string) { progress(fmt.Sprintf("the volume %s: %s", volume.Name, text)) })
+		volume.SizeMiB = cmp.Or(volume.SizeMiB, s.Pod.Spec.Volumes[name].SizeMiB)
+		report := func(text string) { progress(fmt.Sprintf("the volume %s: %s", volume.Name, text)) }
+		seed := cmp.Or(volume.Seed, s.Pod.Spec.Seed(name))
+		dir, err := p.Volumes.Attach(ctx, disk.AttachRequest{
+			PodVolume: volume, Holder: s.Pod.ID, Seed: p.seeder(ctx, seed),
+			Owner: func() (fsutil.Owner, error) {
+				// Another workload's image is pulled only here, when its volume turns out to be new.
+				if err := p.pull(ctx, s, seed, known, report); err != nil {
+					return fsutil.Owner{}, err
+				}
+				return userOf(ctx, p.Images, seed)
+			},
+		}, report)
 		if err != nil {
 			return nil, fmt.Errorf("the volume %s: %w", volume.Name, err)
 		}
+		dirs[name] = dir
 	}
 	return dirs, nil
 }
 
-// seeder copies into a new volume what the image of the container that owns it has at its mount path.
-func (p *Provisioner) seeder(ctx context.Context, s *snapshot, volume string) func(dir string) error {
-	isVolume := func(m spec.Mount) bool { return m.Volume == volume }
-	c := &s.Pod.Spec.Containers[s.mountingContainer(isVolume)]
-	mount := slices.IndexFunc(c.Mounts, isVolume)
-	if mount < 0 {
+// seeder copies into a new volume what its seed's image has at the mount path.
+func (p *Provisioner) seeder(ctx context.Context, seed *spec.Container) func(dir string) error {
+	if len(seed.Mounts) == 0 {
 		return nil
 	}
 	return func(dir string) error {
-		image, err := p.Images.Get(ctx, c.Resolved.Digest)
+		image, err := p.Images.Get(ctx, seed.Resolved.Digest)
 		if err != nil {
 			return err
 		}
-		return image.ReadDir(ctx, c.Mounts[mount].Path, func(from string) error { return archive.Copy(ctx, from, dir) })
+		return image.ReadDir(ctx, seed.Mounts[0].Path, func(from string) error { return archive.Copy(ctx, from, dir) })
 	}
+}
+
+// SeedsFrom reports whether the pod may need an image to fill another workload's volume.
+func (w *Worker) SeedsFrom(digest string) bool {
+	for _, volume := range w.saved.Load().Assignment.Volumes {
+		if volume.Seed != nil && volume.Seed.Resolved.Digest == digest {
+			return true
+		}
+	}
+	return false
 }
 
 // mapVolumes does the ID mapping itself, since runc 1.1 cannot.

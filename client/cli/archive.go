@@ -150,8 +150,8 @@ func (a *app) volumeImport() *cobra.Command {
 		Use:   "import VOLUME FILE",
 		Short: "Make a volume of a tar archive's files, or replace its data with them",
 		Long: `Make a volume of a tar archive's files, or replace its data with them. A FILE of - is standard input.
-Once the whole archive is on the node the unit stops, what the volume held is kept, and the unit starts again.
-To move a volume with --node, stop its unit before the export. A new volume is used only once it is adopted.`,
+Once the whole archive is on the node its units stop, what the volume held is kept, and they start again.
+To move a volume with --node, stop its units before the export. A new volume is used only once it is adopted.`,
 		Example: `  zero volume import db.0.data db.tar
   zero volume import db.0.data db.tar --node b --size-mib 2048 --confirm db.0.data`,
 		ValidArgsFunction: a.volumeThenFile,
@@ -166,7 +166,7 @@ To move a volume with --node, stop its unit before the export. A new volume is u
 		}
 		defer file.Close()
 		typed, err := a.retype(ctx, confirm, "volume", args[0],
-			fmt.Sprintf("This stops the unit of %s, if it runs, and gives the volume the files of %s.", args[0], args[1]))
+			fmt.Sprintf("This stops each unit that has %s, of any workload, and gives the volume the files of %s.", args[0], args[1]))
 		if err != nil {
 			return err
 		}

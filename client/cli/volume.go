@@ -23,7 +23,7 @@ func (a *app) volumeList() *cobra.Command {
 	volumes := listing[api.Volume]{
 		header: "NAME STATE NODE SIZE USED SNAPSHOTS CREATED NOTE",
 		row: func(v api.Volume) []string {
-			note := v.Reason
+			note := cmp.Or(v.Reason, prefixed("also mounted by ", strings.Join(v.MountedBy, ", ")))
 			if o := v.Operation; o != nil {
 				note = string(o.Action) + ": " + o.Progress
 			}
@@ -39,7 +39,7 @@ func (a *app) volumeList() *cobra.Command {
 		ValidArgsFunction: a.complete(a.volumeNames),
 	}, func(ctx context.Context, args []string) error {
 		if len(args) == 0 {
-			volumes.empty = fmt.Sprintf("The namespace %s has no volumes. A stateful workload makes those in its pod.volumes.",
+			volumes.empty = fmt.Sprintf("The namespace %s has no volumes. A workload makes those in its pod.volumes.",
 				a.namespace())
 			return showList(ctx, a, api.ListVolumes, a.at(), volumes, func(l api.Volumes) []api.Volume { return l.Volumes })
 		}
@@ -77,14 +77,14 @@ func (a *app) volumeRestore() *cobra.Command {
 	cmd := a.namespaced(&cobra.Command{
 		Use:   "restore VOLUME SNAPSHOT",
 		Short: "Put a snapshot's data back",
-		Long: "Stop the volume's unit, keep the volume's data as a snapshot, put this snapshot's data in its place, " +
-			"and start the unit again.",
+		Long: "Stop each unit that has the volume, keep the volume's data as a snapshot, put this snapshot's data in its place, " +
+			"and start them again.",
 		Example: `  zero volume restore db.0.data before-upgrade
   zero volume restore db.0.data before-upgrade --confirm db.0.data`,
 		ValidArgsFunction: a.complete(a.volumeNames, a.snapshotNames),
 	}, func(ctx context.Context, args []string) error {
 		typed, err := a.retype(ctx, confirm, "volume", args[0],
-			fmt.Sprintf("This stops the unit of %s, and replaces the volume's data with the snapshot %s.", args[0], args[1]))
+			fmt.Sprintf("This stops each unit that has %s, of any workload, and replaces its data with the snapshot %s.", args[0], args[1]))
 		if err != nil {
 			return err
 		}

@@ -33,6 +33,7 @@ func All(timing Timing) []engine.Controller {
 	return []engine.Controller{
 		liveness.Controller(timing.Timeouts),
 		allocate.Controller,
+		reconcile.SharedVolumes,
 		reconcile.Controller(timing.MinUptime),
 		after.Controller,
 		events.Controller,

@@ -112,6 +112,9 @@ func (all *Feeds) Observe(commit engine.Commit) (wake time.Time) {
 	}
 	for _, change := range state.Workloads.Changes(commit.Changes) {
 		all.workloadChanged(change.Old, change.New)
+		for _, volume := range all.view.SharedVolumesAround(change) {
+			all.noteUnprepared(volume)
+		}
 	}
 	for _, change := range state.Volumes.Writes(commit.Changes) {
 		all.operationChanged(operationOf(change.Old), operationOf(change.New))
@@ -138,6 +141,21 @@ func (all *Feeds) secretChanged(secret *record.Secret) {
 			if u.Pod.Live() && slices.Contains(u.Content().Pins, spec.Pin{Secret: secret.Name}) {
 				all.notePods(routing.Pod{ID: u.Pod.ID, Node: u.Pod.Node})
 			}
+		}
+		for _, volume := range all.view.VolumesOf(w.Namespace, w.Name) {
+			all.noteUnprepared(volume)
+		}
+	}
+}
+
+// noteUnprepared notes the pods that may be stuck on a shared volume's size or seed, which its owner's spec and pull secret decide.
+func (all *Feeds) noteUnprepared(volume *state.Volume) {
+	if !volume.Shared() {
+		return
+	}
+	for _, u := range all.view.UnitsMounting(volume) {
+		if u.Report.Phase != link.Running {
+			all.notePods(podOf(u.UnitRow))
 		}
 	}
 }

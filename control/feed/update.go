@@ -2,6 +2,7 @@ package feed
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/volumeops"
 	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/spec"
 )
 
 // PodTokenLifetime is how long a pod's token lasts, unless the operator says otherwise.
@@ -36,18 +38,18 @@ type Encoder struct {
 // sentRevision changes when a node must be sent a pod's revision again.
 type sentRevision struct {
 	number int
-	// logins is the sum of its pull secrets' current versions, which only rise.
-	logins int
+	// logins names its pull secrets, with their current versions.
+	logins string
 }
 
 func revisionToSend(v state.View, u *state.Unit) sentRevision {
 	sent := sentRevision{number: u.Pod.Revision}
-	for _, pin := range u.Content().Pins {
+	for _, pin := range pins(v, u) {
 		if pin.Version != 0 {
 			continue
 		}
 		if secret := v.SecretVersion(u.Workload.Namespace, pin.Secret, 0); secret != nil {
-			sent.logins += secret.Version
+			sent.logins += fmt.Sprintln(pin.Secret, secret.Version)
 		}
 	}
 	return sent
@@ -142,19 +144,43 @@ func (e *Encoder) assignment(v state.View, u *state.Unit) link.Assignment {
 		a.Lifecycle.Principal = &link.Principal{Key: e.Vault.PodKey(u.Pod.ID),
 			LifetimeSeconds: int(cmp.Or(e.PodTokenLifetime, PodTokenLifetime).Seconds())}
 	}
-	for _, volume := range v.UnitVolumes(u) {
-		if a.Volumes == nil {
-			a.Volumes = map[string]link.PodVolume{}
-		}
-		_, _, inSpec := volume.Parts()
-		a.Volumes[inSpec] = link.PodVolume{VolumeRef: volume.VolumeRef, Exists: volume.SizeMiB > 0}
-	}
+	a.Volumes = podVolumes(v, u)
 	return a
+}
+
+func podVolumes(v state.View, u *state.Unit) (volumes map[string]link.PodVolume) {
+	seeds := v.Seeds(u)
+	for _, volume := range v.UnitVolumes(u) {
+		if volumes == nil {
+			volumes = map[string]link.PodVolume{}
+		}
+		given := link.PodVolume{VolumeRef: volume.VolumeRef, Exists: volume.SizeMiB > 0}
+		if volume.Shared() {
+			given.Shared, given.SizeMiB, given.Seed = true, volume.ReservedMiB(), seeds[volume.Name]
+		}
+		owner, _, name := volume.Parts()
+		if owner != u.Workload.Name {
+			name = volume.Name
+		}
+		volumes[name] = given
+	}
+	return volumes
+}
+
+// pins lists the secrets that a unit's node needs: its revision's, and the pull secrets of its seeds.
+func pins(v state.View, u *state.Unit) []spec.Pin {
+	all, seeds := slices.Clip(u.Content().Pins), v.Seeds(u)
+	for _, name := range u.SharedVolumes() {
+		if seed := seeds[name]; seed != nil && seed.PullSecret != "" && !slices.Contains(all, spec.Pin{Secret: seed.PullSecret}) {
+			all = append(all, spec.Pin{Secret: seed.PullSecret})
+		}
+	}
+	return all
 }
 
 func (e *Encoder) revision(v state.View, u *state.Unit, withSecrets bool) (link.Revision, error) {
 	revision := link.Revision{WorkloadID: u.WorkloadID, Revision: u.Pod.Revision, Pod: link.PodForProtocol(*u.Content().Pod, e.Protocol)}
-	for _, pin := range u.Content().Pins {
+	for _, pin := range pins(v, u) {
 		if secret := v.SecretVersion(u.Workload.Namespace, pin.Secret, pin.Version); secret != nil && withSecrets {
 			value, err := e.Vault.Open(secret.Identity(), secret.Sealed)
 			if err != nil {

@@ -82,10 +82,16 @@ func (h *Hub) pinned(r *http.Request) (auth.Node, error) {
 	return peer, nil
 }
 
-// MayPull reports whether a request comes from a node with a live pod of a pushed image.
+// MayPull reports whether a request comes from a node with a live pod that runs a pushed image, or seeds a volume from it.
 func (h *Hub) MayPull(r *http.Request, digest string) bool {
 	name, err := h.Identify(r)
-	return err == nil && slices.ContainsFunc(h.Engine.View().UnitsOn(name), func(u *state.Unit) bool {
+	view := h.Engine.View()
+	return err == nil && slices.ContainsFunc(view.UnitsOn(name), func(u *state.Unit) bool {
+		for _, seed := range view.Seeds(u) {
+			if seed.Resolved.Digest == digest {
+				return true
+			}
+		}
 		return u.Pod.Live() && slices.Contains(u.Content().PushedImages(), digest)
 	})
 }

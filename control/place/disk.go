@@ -2,34 +2,47 @@ package place
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 
 	"github.com/zero/zero/control/record"
+	"github.com/zero/zero/control/sharing"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/spec"
 )
 
-// diskNeed is how much more disk a pod takes, given the volumes that exist under a prefix, and the node that has those.
+// diskNeed is how much more disk a unit's own volumes take, given those that exist under a prefix, and the node that has those.
 func diskNeed(s state.View, prefix string, content *state.Content) (mib int, node string) {
-	for _, name := range slices.Sorted(maps.Keys(content.Pod.Volumes)) {
-		wanted := content.Pod.Volumes[name]
+	for _, name := range content.Pod.UnitVolumes() {
+		wanted := content.Pod.Volumes[name].SizeMiB
 		if v := state.Volumes.Get(s, prefix+name); v != nil {
-			wanted.SizeMiB, node = wanted.SizeMiB-max(v.SizeMiB, v.RequestedMiB), v.Node
+			wanted, node = wanted-v.ReservedMiB(), v.Node
 		}
-		mib += max(0, wanted.SizeMiB)
+		mib += max(0, wanted)
 	}
 	return mib, node
+}
+
+// sharedDiskNeed is how much more disk the shared volumes of a workload's pod take. It does not wait for another's to grow.
+func sharedDiskNeed(specs sharing.Specs, workload string, content *state.Content) (mib int) {
+	for _, name := range content.SharedVolumes(workload) {
+		if v := state.Volumes.Get(specs.View, state.Key(specs.Namespace, name)); v != nil {
+			mib += max(0, content.Pod.SharedSizeMiB(workload, name)-v.ReservedMiB())
+		} else {
+			mib += specs.SizeMiB(name)
+		}
+	}
+	return mib
 }
 
 // withDisk leaves out the nodes that are known to lack the disk for a pod's volumes.
 // It refuses when that leaves none that could take the pod.
 func withDisk(s state.View, nodes []*state.Node, u *state.Unit) (roomy []*state.Node, none state.PlacementFailure) {
-	if len(u.Content().Pod.Volumes) == 0 {
+	if !u.Content().HasVolumes() {
 		return nodes, none
 	}
 	need, _ := diskNeed(s, u.VolumePrefix(), u.Content())
+	need += sharedDiskNeed(sharing.Specs{View: s, Namespace: u.Workload.Namespace}, u.Workload.Name, u.Content())
 	most, best := -1, ""
 	for _, n := range nodes {
 		switch room := s.VolumeRoomMiB(n); {
@@ -54,22 +67,29 @@ func shortOfDisk(need int, node string, room int) string {
 		"delete a snapshot or a volume, or free space there", need, node, room)
 }
 
-// lacksDisk says why the nodes cannot hold the volumes of a planned spec, if they cannot.
-func lacksDisk(s state.View, planned *spec.Spec, content *state.Content) string {
-	if len(content.Pod.Volumes) == 0 {
+// lacksDisk says why some nodes cannot hold the volumes of a planned spec, if they cannot.
+func lacksDisk(specs sharing.Specs, nodes []*state.Node, planned *spec.Spec, content *state.Content) string {
+	if !content.HasVolumes() {
 		return ""
 	}
-	room, units := map[string]int{}, 1
+	s, room, units := specs.View, map[string]int{}, 1
 	var open []string // the nodes that a new unit may go to
-	for name, n := range state.Nodes.All(s) {
+	for _, n := range nodes {
 		if n.Connected() {
-			room[name] = s.VolumeRoomMiB(n)
+			room[n.Name] = s.VolumeRoomMiB(n)
 			if n.Matches(planned.Settings.Nodes) {
-				open = append(open, name)
+				open = append(open, n.Name)
 			}
 		}
 	}
-	if planned.Kind == spec.Service {
+	if need := sharedDiskNeed(specs, planned.Name, content); content.Shares && len(open) > 0 {
+		node := slices.MaxFunc(open, func(a, b string) int { return room[a] - room[b] })
+		if room[node] < need {
+			return shortOfDisk(need, node, room[node])
+		}
+		room[node], open = room[node]-need, []string{node}
+	}
+	if planned.Kind == spec.Service && planned.Stateful {
 		units = *planned.Settings.Replicas
 	}
 	for key := range units {

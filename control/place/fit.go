@@ -1,8 +1,10 @@
 package place
 
 import (
+	"cmp"
 	"fmt"
 
+	"github.com/zero/zero/control/sharing"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
@@ -12,10 +14,25 @@ import (
 const SurgeAdvice = "set settings.rollout.max_unavailable to 1, so that an old pod stops first"
 
 // Fit says whether the nodes have room for a planned spec. stored is the workload that it changes, or nil.
-func Fit(s state.View, planned *spec.Spec, content *state.Content, stored *state.Workload) api.Fit {
-	if short := lacksDisk(s, planned, content); short != "" {
-		return api.Fit{Reason: short}
+// If it has shared volumes, it must be among the changes of specs.
+func Fit(specs sharing.Specs, planned *spec.Spec, content *state.Content, stored *state.Workload) api.Fit {
+	nodes, failure := nodesToShare(specs, content.SharedVolumes(planned.Name))
+	if why := cmp.Or(failure.Reason, lacksDisk(specs, nodes, planned, content)); why != "" {
+		return api.Fit{Reason: why}
 	}
+	if !content.Shares || len(nodes) < 2 {
+		return fitOn(specs.View, nodes, planned, content, stored)
+	}
+	for i := range nodes {
+		if fit := fitOn(specs.View, nodes[i:i+1], planned, content, stored); fit.Fits {
+			return fit
+		}
+	}
+	return api.Fit{Reason: cmp.Or(fitOn(specs.View, nodes, planned, content, stored).Reason,
+		"its shared volumes keep all its pods on one node, and none has room for them; lower settings.replicas or limits.memory_mib")}
+}
+
+func fitOn(s state.View, nodes []*state.Node, planned *spec.Spec, content *state.Content, stored *state.Workload) api.Fit {
 	own, replacing := map[string]state.Usage{}, false
 	if stored != nil && !planned.Kind.RunsToCompletion() {
 		for _, u := range s.UnitsOf(stored) {
@@ -30,16 +47,16 @@ func Fit(s state.View, planned *spec.Spec, content *state.Content, stored *state
 		wanted = planned.Settings.Size()
 	}
 	room, spare := 0, 0 // with and without what the workload holds now
-	for name, n := range state.Nodes.All(s) {
+	for _, n := range nodes {
 		if !n.Matches(labels) || n.Draining {
 			if !replacing {
-				room += own[name].Pods // they stay where they are
+				room += own[n.Name].Pods // they stay where they are
 			}
 			continue
 		}
 		here := 0
 		if !n.Lost() && canRun(n, content) {
-			here = slots(n, content, n.Leaving.Plus(own[name]))
+			here = slots(n, content, n.Leaving.Plus(own[n.Name]))
 			spare += slots(n, content, n.Leaving)
 		}
 		if planned.Kind == spec.Daemon && here == 0 {
@@ -49,7 +66,10 @@ func Fit(s state.View, planned *spec.Spec, content *state.Content, stored *state
 	}
 	switch {
 	case room == 0 && wanted > 0:
-		return api.Fit{Reason: explain(state.Nodes.List(s, ""), labels, content, false).Reason}
+		return api.Fit{Reason: explain(nodes, labels, content, false).Reason}
+	case room < wanted && content.Shares && len(nodes) == 1:
+		return api.Fit{Reason: fmt.Sprintf("the node %s, which has its shared volumes, has room for %d of the %d pods; "+
+			"lower settings.replicas or limits.memory_mib", nodes[0].Name, room, wanted)}
 	case room < wanted:
 		return api.Fit{Reason: fmt.Sprintf(
 			"the nodes have room for %d of the %d pods, at %d MiB of memory each; lower settings.replicas or limits.memory_mib, "+

@@ -17,10 +17,10 @@ func NoPorts(n *state.Node) state.PlacementFailure {
 		"widen its agent's --port-range, or add a node", n.Name, ports.First, ports.Last)}
 }
 
-// lacksImage finds a container whose image is not built for the node.
+// lacksImage finds a container whose image is not built for the node. An image that is yet to be looked up passes.
 func lacksImage(n *state.Node, content *state.Content) *spec.Container {
 	for i := range content.Pod.Containers {
-		if c := &content.Pod.Containers[i]; !slices.Contains(c.Resolved.Architectures, n.Host.Architecture) {
+		if c := &content.Pod.Containers[i]; c.Resolved != nil && !slices.Contains(c.Resolved.Architectures, n.Host.Architecture) {
 			return c
 		}
 	}
@@ -50,6 +50,9 @@ func explain(nodes []*state.Node, labels map[string]string, content *state.Conte
 		if nearness, obstacle := obstacle(n, labels, content, daemon); nearness > nearest {
 			nearest, failure = nearness, obstacle
 		}
+	}
+	if len(nodes) == 1 && content.Shares && !failure.Transient {
+		failure.Reason = "a pod runs on the node of its shared volumes, and " + failure.Reason
 	}
 	if len(nodes) > 1 && !failure.Transient {
 		failure.Reason = fmt.Sprintf("none of the %d nodes can take the pod: %s", len(nodes), failure.Reason)

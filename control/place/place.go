@@ -4,6 +4,7 @@ package place
 import (
 	"cmp"
 
+	"github.com/zero/zero/control/sharing"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/spec"
 )
@@ -61,10 +62,10 @@ func (p *Placer) Choose(u *state.Unit) (_ *state.Node, none state.PlacementFailu
 	if failure := p.failed[try]; failure.Failed() {
 		return nil, failure
 	}
-	if try != p.tried || len(try.content.Pod.Volumes) > 0 { // each such pod changes which nodes have the disk for the next
-		nodes, short := withDisk(p.view, p.nodes(try), u)
-		if short.Failed() {
-			return nil, short
+	if try != p.tried || try.content.HasVolumes() { // each such pod changes which nodes have the disk for the next
+		nodes, failure := p.nodes(try, u)
+		if failure.Failed() {
+			return nil, failure
 		}
 		p.tried, p.groups = try, p.gather(nodes, try.content)
 	}
@@ -75,7 +76,7 @@ func (p *Placer) Choose(u *state.Unit) (_ *state.Node, none state.PlacementFailu
 		}
 	}
 	if best == nil {
-		nodes, _ := withDisk(p.view, p.nodes(try), u)
+		nodes, _ := p.nodes(try, u)
 		p.failed[try] = explain(nodes, p.settings.Nodes, try.content, p.daemon)
 		return nil, p.failed[try]
 	}
@@ -84,16 +85,16 @@ func (p *Placer) Choose(u *state.Unit) (_ *state.Node, none state.PlacementFailu
 	return node, none
 }
 
-// nodes lists, by name, those that an attempt may go to.
-func (p *Placer) nodes(try attempt) []*state.Node {
+// nodes lists, by name, those that a unit's volumes and its home let it go to.
+func (p *Placer) nodes(try attempt, u *state.Unit) ([]*state.Node, state.PlacementFailure) {
 	if try.home != "" {
-		return []*state.Node{state.Nodes.Get(p.view, try.home)}
+		return withDisk(p.view, []*state.Node{state.Nodes.Get(p.view, try.home)}, u)
 	}
-	nodes := make([]*state.Node, 0, state.Nodes.Len(p.view))
-	for _, n := range state.Nodes.All(p.view) {
-		nodes = append(nodes, n)
+	nodes, failure := nodesToShare(sharing.Specs{View: p.view, Namespace: u.Workload.Namespace}, u.SharedVolumes())
+	if failure.Failed() {
+		return nil, failure
 	}
-	return nodes
+	return withDisk(p.view, nodes, u)
 }
 
 // compare puts the better node first.

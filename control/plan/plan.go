@@ -9,7 +9,6 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/zero/zero/control/place"
 	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
@@ -134,7 +133,7 @@ func Make(s state.View, r *Request) (*Draft, []Lookup, error) {
 	}
 	draft := &Draft{content: content, written: r.written, plan: api.Plan{
 		RolledBackFrom: r.RolledBackFrom, Spec: *planned, Warnings: append(pins.warnings, idleConnects(s, r.set, planned)...),
-		Effect: effect(s, stored, planned, content, r.RolledBackFrom), Fit: place.Fit(s, planned, content, stored),
+		Effect: effect(s, stored, planned, content, r.RolledBackFrom), Fit: pins.fit(planned, content, stored),
 	}}
 	if stored != nil {
 		draft.plan.ExpectedRevision, draft.plan.ExpectedSettingsVersion, draft.stored = stored.Revision, stored.SettingsVersion,

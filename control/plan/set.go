@@ -184,6 +184,9 @@ func (c *SetChange) prune(tx *state.Tx, d api.Delete) error {
 	if w == nil || w.Revision != d.ExpectedRevision || w.SettingsVersion != d.ExpectedSettingsVersion {
 		return api.Errorf(api.Conflict, "%.80s, which the plan deletes, has changed or gone since; plan again", d.Name)
 	}
+	if err := c.set.specs(tx.View, d.Namespace).CheckDelete(w); err != nil {
+		return err
+	}
 	for _, change := range c.changes {
 		for _, port := range change.Spec.Pod.PublicPorts() {
 			if owner := tx.PublicOwner(port); owner != nil && owner.ID == w.ID {

@@ -35,7 +35,8 @@ func (p *pinner) leastSizes(workload string, stored *state.Workload) map[string]
 func (p *pinner) keepSizes(planned *spec.Spec, stored *state.Workload) {
 	least := p.leastSizes(planned.Name, stored)
 	for name, volume := range planned.Pod.Volumes {
-		planned.Pod.Volumes[name] = spec.Volume{SizeMiB: max(volume.SizeMiB, least[name])}
+		volume.SizeMiB = max(volume.SizeMiB, least[name])
+		planned.Pod.Volumes[name] = volume
 	}
 }
 
@@ -49,7 +50,7 @@ func (p *pinner) volumes(planned *spec.Spec, stored *state.Workload) {
 	default:
 		p.faults = append(p.faults, strict.Fault{Field: "settings.adopt_volumes", Rule: "required", Allowed: []string{"true"},
 			Message: fmt.Sprintf(
-				"there is data under this name already, in %s; set this to true in a stateful workload to take it over, "+
+				"there is data under this name already, in %s; set this to true in a workload with such volumes to take it over, "+
 					"choose another name, or use `zero volume delete`", someVolumes(existing))})
 	}
 	var current map[string]spec.Volume
@@ -58,7 +59,9 @@ func (p *pinner) volumes(planned *spec.Spec, stored *state.Workload) {
 	}
 	if len(planned.Pod.Volumes) > 0 {
 		p.checkSizes(planned, current, p.leastSizes(planned.Name, stored))
+		p.checkSharingKept(planned, current, existing)
 	}
+	p.sharedVolumes(planned, stored)
 	for _, name := range slices.Sorted(maps.Keys(current)) {
 		if _, stays := planned.Pod.Volumes[name]; !stays {
 			p.warnings = append(p.warnings, fmt.Sprintf("pod.volumes no longer has %s; its data is kept until `zero volume delete`", name))
@@ -80,9 +83,9 @@ func (p *pinner) checkSizes(planned *spec.Spec, current map[string]spec.Volume, 
 						"export the data and import it under another name", allowed)})
 		}
 		mounts := func(c spec.Container) bool {
-			return slices.ContainsFunc(c.Mounts, func(m spec.Mount) bool { return m.Volume == name })
+			return slices.ContainsFunc(c.Mounts, func(m spec.Mount) bool { return m.VolumeName() == name })
 		}
-		if !slices.ContainsFunc(planned.Pod.Containers, mounts) {
+		if !slices.ContainsFunc(planned.Pod.Containers, mounts) && !planned.Pod.Volumes[name].Shared {
 			p.warnings = append(p.warnings, fmt.Sprintf("no container mounts the volume %s, so nothing is written to it", name))
 		}
 	}

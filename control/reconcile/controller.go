@@ -55,6 +55,9 @@ func triggers(v state.View, changes db.Changes, wake func(string, time.Duration)
 	t := &trigger{View: v, wake: wake}
 	for _, change := range state.Workloads.Writes(changes) {
 		wake(change.Key, 0)
+		for _, volume := range v.SharedVolumesAround(change) {
+			t.wakeWorkloadsOf(volume)
+		}
 	}
 	for _, change := range state.Units.Writes(changes) {
 		t.unitChanged(change.Old, change.New)
@@ -65,8 +68,8 @@ func triggers(v state.View, changes db.Changes, wake func(string, time.Duration)
 		}
 	}
 	for _, change := range state.Volumes.Writes(changes) {
-		if w := v.WorkloadForVolume(change.Either().Volume); w != nil && volumeChanged(change.Old, change.New) {
-			wake(w.Key, 0)
+		if volumeChanged(change.Old, change.New) {
+			t.wakeWorkloadsOf(change.Either())
 		}
 		t.moreRoom = t.moreRoom || change.New == nil
 	}
@@ -84,6 +87,12 @@ func triggers(v state.View, changes db.Changes, wake func(string, time.Duration)
 func (t *trigger) wakeAll(keys []string) {
 	for _, key := range keys {
 		t.wake(key, 0)
+	}
+}
+
+func (t *trigger) wakeWorkloadsOf(volume *state.Volume) {
+	for _, w := range t.WorkloadsOfVolume(volume.Volume) {
+		t.wake(w.Key, 0)
 	}
 }
 

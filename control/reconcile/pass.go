@@ -53,6 +53,7 @@ func (p *pass) keepRunning() {
 	p.adoptRevision()
 	p.provePods()
 	p.countEarlyExits()
+	p.stopDrainedSharers()
 	switch {
 	case p.w.Kind == spec.Daemon:
 		p.keepOnePerKey(p.daemonKeys())

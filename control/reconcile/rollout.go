@@ -19,7 +19,7 @@ func isDisplaced(u *state.Unit) bool {
 	if !u.Pod.Live() || u.Workload.Kind == spec.Daemon || u.Stopped != "" {
 		return false
 	}
-	return u.Node.Draining || u.Node.Abandoned() && !u.Workload.Stateful && !u.Keyed
+	return u.Node.Draining || u.Node.Abandoned() && !u.Workload.Stateful && !u.Keyed && !u.Content().Shares
 }
 
 // takesTurns leaves out the units that a rollout does not wait for: stopped ones, and protected ones that are draining.

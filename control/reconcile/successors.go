@@ -106,7 +106,8 @@ func (p *pass) startsAfresh(u *state.Unit) bool {
 // resumes reports whether an old pod that had served and has ended unasked gets a successor of its own revision. That lasts until
 // the current one is proven, or a reboot would turn a stalled rollout into an outage. A pool refills from its fallback instead.
 func (p *pass) resumes(u *state.Unit) bool {
-	return p.w.Proven != p.w.Target() && !u.Pod.Unproven && u.Pod.Stop == "" && u.Stopped == "" && u.Losses < maxResumes &&
+	unasked := u.Pod.Stop == "" || stoppedForShared(u)
+	return p.w.Proven != p.w.Target() && !u.Pod.Unproven && unasked && u.Stopped == "" && u.Losses < maxResumes &&
 		!isPoolMember(u) && !Finished(u) && !p.tx.UpdatesInPlace(p.w.TargetContent(), u.Content())
 }
 

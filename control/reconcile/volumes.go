@@ -2,45 +2,58 @@ package reconcile
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/zero/zero/control/record"
+	"github.com/zero/zero/control/sharing"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/transition"
 	"github.com/zero/zero/control/volumeops"
 	"github.com/zero/zero/schemas/link"
 )
 
-// settleVolumes stops the pods whose volumes are to be replaced, and frees the volumes of those that have ended.
+// settleVolumes stops the pods whose own volumes are to be replaced, and frees the volumes of those that have ended.
 func (p *pass) settleVolumes() {
 	if !p.w.Stateful {
 		return
 	}
 	p.mounting = map[string]*state.Unit{}
 	for _, u := range p.units {
-		if u.Pod.Live() && len(u.Content().Pod.Volumes) > 0 {
+		if u.Pod.Live() && len(u.Content().Pod.UnitVolumes()) > 0 {
 			p.mounting[u.VolumeKey()] = u
 		}
 	}
 	for _, v := range p.tx.VolumesOf(p.w.Namespace, p.w.Name) {
 		_, key, _ := v.Parts()
-		switch u, o := p.mounting[key], v.Operation; {
-		case u.Mounts(v) && o.Replaces() && u.Run != nil:
-			cutShort(p.tx, u, string(o.Action), fmt.Sprintf("stopped for the %s of the volume %s", o.Action, v.Name))
-		case u.Mounts(v) && o.Replaces():
-			transition.StopPod(p.tx, u, string(o.Action))
-		case u.Mounts(v):
-		case v.SizeMiB == 0 && o == nil: // its pod never came as far as making it, so it ties the unit to nothing
-			p.tx.RemoveVolume(v.Key())
-		default:
-			if v.RequestedMiB > 0 {
-				v = p.tx.UpdateVolume(v.Key(), func(v *record.Volume) { v.RequestedMiB = 0 })
-			}
-			if o.Replaces() && !o.Order.Due {
-				volumeops.Advance(p.tx, v)
-			}
+		switch u := p.mounting[key]; {
+		case v.Shared():
+		case !u.Mounts(v):
+			settleUnmounted(p.tx, v)
+		case v.Operation.Replaces():
+			stopFor(p.tx, u, v)
 		}
+	}
+}
+
+// stopFor stops a pod for the operation that replaces one of its volumes.
+func stopFor(tx *state.Tx, u *state.Unit, v *state.Volume) {
+	if action := string(v.Operation.Action); u.Run != nil {
+		cutShort(tx, u, action, fmt.Sprintf("stopped for the %s of the volume %s", action, v.Name))
+	} else {
+		transition.StopPod(tx, u, action)
+	}
+}
+
+// settleUnmounted frees a volume that no pod has, and lets its operation go on.
+func settleUnmounted(tx *state.Tx, v *state.Volume) {
+	if v.SizeMiB == 0 && v.Operation == nil { // no pod came as far as making it, so it ties no unit to its node
+		tx.RemoveVolume(v.Key())
+		return
+	}
+	if v.RequestedMiB > 0 {
+		v = tx.UpdateVolume(v.Key(), func(v *record.Volume) { v.RequestedMiB = 0 })
+	}
+	if v.Operation.Replaces() && !v.Operation.Order.Due {
+		volumeops.Advance(tx, v)
 	}
 }
 
@@ -55,18 +68,20 @@ func (p *pass) formerIDs() map[string]string {
 	return ids
 }
 
+func waiting(format string, args ...any) state.PlacementFailure {
+	return state.PlacementFailure{Transient: true, Reason: fmt.Sprintf(format, args...)}
+}
+
+func blocked(format string, args ...any) state.PlacementFailure {
+	return state.PlacementFailure{Reason: fmt.Sprintf(format, args...)}
+}
+
 // awaitVolumes says why a unit's volumes keep it from having a pod, if they do.
 func (p *pass) awaitVolumes(u *state.Unit) (none state.PlacementFailure) {
-	if len(u.Content().Pod.Volumes) == 0 {
+	if !u.Content().HasVolumes() {
 		return none
 	}
-	waiting := func(format string, args ...any) state.PlacementFailure {
-		return state.PlacementFailure{Transient: true, Reason: fmt.Sprintf(format, args...)}
-	}
-	blocked := func(format string, args ...any) state.PlacementFailure {
-		return state.PlacementFailure{Reason: fmt.Sprintf(format, args...)}
-	}
-	if other := p.mounting[u.VolumeKey()]; other != nil {
+	if other := p.mounting[u.VolumeKey()]; other != nil && len(u.Content().Pod.UnitVolumes()) > 0 {
 		return waiting("waiting for the run %s, which has the volumes", other.Key)
 	}
 	volumes := p.tx.UnitVolumes(u)
@@ -76,43 +91,52 @@ func (p *pass) awaitVolumes(u *state.Unit) (none state.PlacementFailure) {
 			return waiting("waiting for the %s of the volume %s", v.Operation.Action, v.Name)
 		case v.Missing:
 			return blocked("the volume %s is lost: %s", v.Name, volumeops.WhyMissing(p.tx.View, v))
+		case v.Shared(): // awaitShared asks its owner
 		case unadopted && u.Run != nil:
 			return blocked("the volume %s holds data that this job did not write; take it with settings.adopt_volumes, "+
 				"or run `zero volume delete %[1]s`", v.Name)
 		case unadopted:
 			return blocked("the volume %s holds the data of an earlier unit or an import; take it with "+
 				"`zero unit start %s %s --adopt-volumes`, or run `zero volume delete %[1]s`", v.Name, p.w.Name, u.Key)
-		case v.Node != volumes[0].Node:
-			return blocked("the volume %s is on the node %s, and %s on %s; export one, and import it with --node",
-				volumes[0].Name, volumes[0].Node, v.Name, v.Node)
 		}
+	}
+	if split := sharing.Split(volumes); split != "" {
+		return blocked("%s", split)
 	}
 	if home := state.Nodes.Get(p.tx, p.tx.VolumesNode(u)); home != nil && home.Draining {
 		return blocked("its volume %s is on the drained node %s; run `zero node undrain %[2]s`, "+
 			"or move it with `zero volume export` and `zero volume import --node`", volumes[0].Name, home.Name)
+	}
+	for _, name := range u.SharedVolumes() {
+		if failure := p.awaitShared(u, name); failure.Failed() {
+			return failure
+		}
 	}
 	return none
 }
 
 // assignVolumes gives a unit that is about to have a pod on a node all of its revision's volumes.
 func (p *pass) assignVolumes(u *state.Unit, node *state.Node) {
-	wanted := u.Content().Pod.Volumes
-	if len(wanted) == 0 {
-		return
+	pod := u.Content().Pod
+	for _, name := range u.SharedVolumes() {
+		assignShared(p.tx, p.ensureVolume(name, node))
 	}
-	for _, name := range slices.Sorted(maps.Keys(wanted)) {
-		ref := link.VolumeRef{Namespace: p.w.Namespace, Name: record.VolumePrefix(p.w.Name, u.VolumeKey()) + name}
-		key := state.Key(ref.Namespace, ref.Name)
-		if state.Volumes.Get(p.tx, key) == nil {
-			ref.ID = p.tx.NewID()
-			p.tx.AddVolume(&record.Volume{VolumeRef: ref, Node: node.Name, CreatedAt: p.tx.Now.UTC()})
-		}
-		p.tx.UpdateVolume(key, func(v *record.Volume) {
-			v.WorkloadID, v.RequestedMiB = p.w.ID, wanted[name].SizeMiB
+	for _, name := range pod.UnitVolumes() {
+		p.tx.UpdateVolume(p.ensureVolume(record.VolumePrefix(p.w.Name, u.VolumeKey())+name, node).Key(), func(v *record.Volume) {
+			v.WorkloadID, v.RequestedMiB = p.w.ID, pod.Volumes[name].SizeMiB
 			if u.Run == nil {
 				v.UnitID, v.Keyed = u.ID, u.Keyed
 			}
 		})
+		p.mounting[u.VolumeKey()] = u
 	}
-	p.mounting[u.VolumeKey()] = u
+}
+
+// ensureVolume finds a volume by its name, or lists a new one for a node to make.
+func (p *pass) ensureVolume(name string, node *state.Node) *state.Volume {
+	if v := state.Volumes.Get(p.tx, state.Key(p.w.Namespace, name)); v != nil {
+		return v
+	}
+	ref := link.VolumeRef{ID: p.tx.NewID(), Namespace: p.w.Namespace, Name: name}
+	return p.tx.AddVolume(&record.Volume{VolumeRef: ref, Node: node.Name, CreatedAt: p.tx.Now.UTC()})
 }

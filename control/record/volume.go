@@ -9,10 +9,10 @@ import (
 	"github.com/zero/zero/schemas/link"
 )
 
-// Volume is a disk of one unit, on one node. Only an operation removes one that holds data.
+// Volume is a disk on one node, of one unit or shared. Only an operation removes one that holds data.
 type Volume struct {
 	link.VolumeRef `json:"ref"`
-	// WorkloadID and UnitID are its owners, which may be gone. Runs share volumes, so theirs have no unit.
+	// WorkloadID and UnitID are its owners, which may be gone. A shared volume has no unit, and nor have those of runs.
 	WorkloadID string    `json:"workload_id,omitzero"`
 	UnitID     string    `json:"unit_id,omitzero"`
 	Node       string    `json:"node"`
@@ -22,7 +22,7 @@ type Volume struct {
 	// SizeMiB is as its node has reported, and 0 until that has made it.
 	SizeMiB int `json:"size_mib"`
 	UsedMiB int `json:"used_mib,omitzero"`
-	// RequestedMiB is the size that a live pod asks for.
+	// RequestedMiB is the size that its live pods ask for.
 	RequestedMiB int `json:"claimed_mib,omitzero"`
 	// Missing means that its node was forgotten, or no longer has it.
 	Missing   bool           `json:"missing,omitzero"`
@@ -37,12 +37,21 @@ func (v *Volume) Clone() *Volume {
 	return &c
 }
 
-// Parts splits the volume's name. The last is its name in a spec, which no spec has once the volume is set aside.
+// Parts splits the volume's name. A shared one has no key. The last is its name in a spec, which no spec has once it is set aside.
 func (v *Volume) Parts() (workload, key, inSpec string) {
 	workload, rest, _ := strings.Cut(v.Name, ".")
+	if v.Shared() {
+		return workload, "", rest
+	}
 	key, inSpec, _ = strings.Cut(rest, ".")
 	return workload, key, inSpec
 }
+
+// Shared reports whether the volume is for all the units that mount it. One that is set aside is not.
+func (v *Volume) Shared() bool { return strings.Count(v.Name, ".") == 1 }
+
+// ReservedMiB is the size that the volume has, or that its pods are about to give it.
+func (v *Volume) ReservedMiB() int { return max(v.SizeMiB, v.RequestedMiB) }
 
 // SetAside reports whether the volume is kept only for its data.
 func (v *Volume) SetAside() bool { return strings.HasSuffix(v.Name, "."+v.ID) }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/zero/zero/control/commands"
 	"github.com/zero/zero/control/reconcile"
+	"github.com/zero/zero/control/sharing"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/status"
 	"github.com/zero/zero/schemas/api"
@@ -89,6 +90,9 @@ func (s *Server) deleteWorkload(c call, _ api.None) (api.None, error) {
 	}
 	return s.updateOnly(c, func(tx *state.Tx) error {
 		w, err := c.workload(tx.View)
+		if err == nil {
+			err = sharing.Specs{View: tx.View, Namespace: w.Namespace}.CheckDelete(w)
+		}
 		if err == nil {
 			commands.DeleteWorkload(tx, w, drainSeconds)
 		}

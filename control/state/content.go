@@ -20,6 +20,8 @@ type Content struct {
 	Leases int
 	// Overridden is set on the copy by which a run with its own arguments or variables is placed.
 	Overridden bool
+	// Shares means that the pod has a shared volume, of its own workload or of another.
+	Shares bool
 
 	hashes contentHashes
 }
@@ -32,6 +34,7 @@ type contentHashes struct {
 // NewContent takes over a planned pod.
 func NewContent(pod *spec.Pod) (*Content, error) {
 	c := &Content{Pod: pod, Pins: pod.Pins(), MemoryMiB: pod.MemoryMiB()}
+	c.Shares = len(pod.SharedVolumes("")) > 0
 	fixed := *pod
 	fixed.Files, fixed.Connects, fixed.Listens = nil, nil, nil
 	for _, container := range pod.Containers {
@@ -107,3 +110,6 @@ func (c *Content) PushedImages() (digests []string) {
 	}
 	return digests
 }
+
+// HasVolumes reports whether the pod has a volume of any kind.
+func (c *Content) HasVolumes() bool { return c.Shares || len(c.Pod.Volumes) > 0 }

@@ -75,7 +75,7 @@ func (l *changeList) addHosted(node string) {
 	}
 	for _, volume := range l.view.VolumesOn(node) {
 		l.add(api.Object{Kind: api.KindVolume, Namespace: volume.Namespace, Name: volume.Name}, false)
-		if w := l.view.WorkloadForVolume(volume.Volume); w != nil {
+		for _, w := range l.view.WorkloadsOfVolume(volume.Volume) {
 			l.addWorkload(w.Key)
 		}
 	}
@@ -91,6 +91,11 @@ func (v View) shownChanges(changes db.Changes) []api.ObjectChange {
 	addNamed(l, api.KindSecret, Secrets, changes)
 	addNamed(l, api.KindVolume, Volumes, changes)
 	addNamed(l, api.KindGrant, Grants, changes)
+	for _, change := range Workloads.Changes(changes) {
+		for _, volume := range v.SharedVolumesAround(change) {
+			l.add(api.Object{Kind: api.KindVolume, Namespace: volume.Namespace, Name: volume.Name}, false)
+		}
+	}
 	for _, change := range Units.Writes(changes) {
 		l.addUnit(change.Either())
 	}

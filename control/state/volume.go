@@ -1,7 +1,7 @@
 package state
 
 import (
-	"maps"
+	"cmp"
 	"slices"
 
 	"github.com/zero/zero/control/db"
@@ -20,7 +20,7 @@ var (
 	busyVolumes   = db.NewTable[string]() // those with an operation, by its node
 )
 
-// Volume is a disk of one unit.
+// Volume is a disk of one unit, or a shared one.
 type Volume struct {
 	*record.Volume
 	// Progress is what its node last said of its operation.
@@ -51,9 +51,12 @@ func (u *Unit) Mounts(v *Volume) bool {
 	if u == nil || !u.Pod.Live() {
 		return false
 	}
+	if v.Shared() {
+		return slices.Contains(u.SharedVolumes(), v.Name)
+	}
 	_, key, inSpec := v.Parts()
-	_, has := u.Content().Pod.Volumes[inSpec]
-	return has && key == u.VolumeKey()
+	volume, has := u.Content().Pod.Volumes[inSpec]
+	return has && !volume.Shared && key == u.VolumeKey()
 }
 
 // Volume finds a volume.
@@ -101,17 +104,18 @@ func (v View) indexedVolumes(index db.Table[string], prefix string) (list []*Vol
 	return list
 }
 
-// UnitVolumes lists, by name, those that exist of the volumes that the unit's revision has.
+// UnitVolumes lists those that exist of the volumes that the unit's revision has: the shared ones, and then its own.
 func (v View) UnitVolumes(u *Unit) (list []*Volume) {
-	if !u.Workload.Stateful {
+	if !u.Content().HasVolumes() {
 		return nil
 	}
-	for _, name := range slices.Sorted(maps.Keys(u.Content().Pod.Volumes)) {
-		if volume := Volumes.Get(v, u.VolumePrefix()+name); volume != nil {
-			list = append(list, volume)
-		}
+	for _, name := range u.SharedVolumes() {
+		list = append(list, Volumes.Get(v, Key(u.Workload.Namespace, name)))
 	}
-	return list
+	for _, name := range u.Content().Pod.UnitVolumes() {
+		list = append(list, Volumes.Get(v, u.VolumePrefix()+name))
+	}
+	return slices.DeleteFunc(list, func(volume *Volume) bool { return volume == nil })
 }
 
 // VolumesNode is the node that a unit's volumes tie it to, if any do.
@@ -128,17 +132,27 @@ func (v View) WorkloadForVolume(volume *record.Volume) *Workload {
 	return Workloads.Get(v, Key(volume.Namespace, workload))
 }
 
-// UnitMounting is the unit whose live pod has the volume, if there is one.
-func (v View) UnitMounting(volume *Volume) *Unit {
-	if w := v.WorkloadForVolume(volume.Volume); w != nil {
-		for _, u := range v.UnitsOf(w) {
-			if u.Mounts(volume) {
-				return u
-			}
-		}
+// WorkloadsOfVolume lists those whose units may have the volume.
+func (v View) WorkloadsOfVolume(volume *record.Volume) []*Workload {
+	if volume.Shared() {
+		return v.WorkloadsSharing(volume.Namespace, volume.Name)
+	}
+	if w := v.WorkloadForVolume(volume); w != nil {
+		return []*Workload{w}
 	}
 	return nil
 }
+
+// UnitsMounting lists the units whose live pods have the volume.
+func (v View) UnitsMounting(volume *Volume) (list []*Unit) {
+	for _, w := range v.WorkloadsOfVolume(volume.Volume) {
+		list = append(list, slices.DeleteFunc(v.UnitsOf(w), func(u *Unit) bool { return !u.Mounts(volume) })...)
+	}
+	return list
+}
+
+// UnitMounting is the first of those, if there is one.
+func (v View) UnitMounting(volume *Volume) *Unit { return cmp.Or(v.UnitsMounting(volume)...) }
 
 // VolumeRoomMiB is what a node's disk has for more volumes, once those that pods have asked for are made.
 func (v View) VolumeRoomMiB(n *Node) int {

@@ -18,6 +18,7 @@ var (
 	workloadsByAddress = db.NewTable[string]()
 	workloadsByPort    = db.NewTable[string]() // the balanced public ports of its current revision
 	workloadsBySecret  = db.NewTable[string]() // the secrets that its revisions in use pin
+	workloadsByVolume  = db.NewTable[string]() // the shared volumes that its revisions in use have
 	daemons            = db.NewTable[string]()
 )
 
@@ -117,11 +118,12 @@ func (tx *Tx) putWorkload(key string, w *Workload) *Workload {
 	workloadsByAddress.Move(tx, before.address, after.address, key)
 	workloadsByPort.Move(tx, before.ports, after.ports, key)
 	workloadsBySecret.Move(tx, before.secrets, after.secrets, key)
+	workloadsByVolume.Move(tx, before.volumes, after.volumes, key)
 	daemons.Move(tx, before.daemon, after.daemon, key)
 	return w
 }
 
-type workloadIndexKeys struct{ address, ports, secrets, daemon []string }
+type workloadIndexKeys struct{ address, ports, secrets, volumes, daemon []string }
 
 func (w *Workload) indexKeys() (keys workloadIndexKeys) {
 	if w == nil {
@@ -134,6 +136,9 @@ func (w *Workload) indexKeys() (keys workloadIndexKeys) {
 	for number, content := range w.Contents {
 		for _, pin := range content.Pins {
 			keys.secrets = append(keys.secrets, Key(w.Namespace, pin.Secret)+"/"+w.Name)
+		}
+		for _, name := range content.SharedVolumes(w.Name) {
+			keys.volumes = append(keys.volumes, Key(w.Namespace, name)+"/"+w.Name)
 		}
 		for _, port := range content.Pod.PublicPorts() {
 			if number == w.Revision && !w.Unpublished {

@@ -50,7 +50,7 @@ func silence(s state.View, n *state.Node) string {
 // lostReason says what becomes of a live pod on a silent node.
 func lostReason(s state.View, u *state.Unit) string {
 	n := u.Node
-	if len(u.Content().Pod.Volumes) > 0 {
+	if u.Content().HasVolumes() {
 		return lostVolumesReason(s, n)
 	}
 	if w := u.Workload; w.Kind == spec.Service && !w.Stateful && !u.Keyed && !s.MajorityUnreachable() && (!u.Retiring || !u.Protected()) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/zero/zero/control/record"
+	"github.com/zero/zero/control/sharing"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/volumeops"
 	"github.com/zero/zero/schemas/api"
@@ -16,7 +17,7 @@ import (
 func Volume(s state.View, v *state.Volume) api.Volume {
 	shown := api.Volume{
 		ID: v.ID, Name: v.Name, Node: v.Node, SizeMiB: v.SizeMiB, UsedMiB: v.UsedMiB, CreatedAt: v.CreatedAt,
-		Snapshots: slices.Clone(v.Snapshots),
+		Snapshots: slices.Clone(v.Snapshots), Shared: v.Shared(), MountedBy: sharing.Specs{View: s, Namespace: v.Namespace}.Users(v.Name),
 	}
 	shown.State, shown.Reason = volumeState(s, v)
 	if v.Operation != nil {
@@ -37,6 +38,8 @@ func volumeState(s state.View, v *state.Volume) (api.VolumeState, string) {
 		return api.VolumeCreating, ""
 	case v.SetAside():
 		return api.VolumeOrphaned, "it is set aside; export it, or delete it"
+	case v.Shared() && (w == nil || w.ID != v.WorkloadID):
+		return api.VolumeOrphaned, fmt.Sprintf("apply %s with this shared volume and settings.adopt_volumes to use it", workload)
 	case w != nil && w.ID != v.WorkloadID && w.Kind == spec.Service:
 		return api.VolumeOrphaned, fmt.Sprintf("run `zero unit start %s %s --adopt-volumes` to use it, or set settings.adopt_volumes",
 			workload, key)
@@ -73,7 +76,7 @@ func Operation(s state.View, o *record.Operation, progress string) api.Operation
 	case o.Streaming:
 		shown.Progress = cmp.Or(progress, "carrying the archive")
 	case !o.Order.Due:
-		shown.Progress = "waiting for the unit's pod to stop"
+		shown.Progress = "waiting for the pods that have it to stop"
 	default:
 		shown.Progress = cmp.Or(progress, "starting")
 	}

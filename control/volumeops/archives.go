@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/zero/zero/control/record"
+	"github.com/zero/zero/control/sharing"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
@@ -35,6 +36,9 @@ func (r Request) Import(tx *state.Tx, node string, sizeMiB int) (none Operation,
 	if isNew {
 		ref := link.VolumeRef{ID: tx.NewID(), Namespace: r.Namespace, Name: r.Name}
 		v = &state.Volume{Volume: &record.Volume{VolumeRef: ref, CreatedAt: tx.Now.UTC()}}
+	}
+	if v.SetAside() {
+		return none, api.Errorf(api.Conflict, "the volume %s is set aside, and no unit uses it; import this under another name", v.Name)
 	}
 	sizeMiB, err := importSize(tx.View, v, sizeMiB)
 	if err != nil {
@@ -75,7 +79,9 @@ func checkMove(view state.View, v *state.Volume, node string) error {
 		return nil
 	}
 	stop := fmt.Sprintf("run `zero unit stop %s %s --wait`", u.Workload.Name, u.Key)
-	if u.Run != nil {
+	if v.Shared() {
+		stop = fmt.Sprintf("stop every workload that mounts it with `zero suspend`, or run `zero node drain %s`", v.Node)
+	} else if u.Run != nil {
 		stop = "wait for that run to end"
 	}
 	return api.Errorf(api.Conflict,
@@ -86,8 +92,9 @@ func checkMove(view state.View, v *state.Volume, node string) error {
 func importSize(view state.View, v *state.Volume, asked int) (int, error) {
 	least := v.SizeMiB
 	if w := view.WorkloadForVolume(v.Volume); w != nil {
-		if !w.Stateful {
-			return 0, api.Errorf(api.Conflict, "%s is not stateful, so it can have no volume; import this under another name", w.Name)
+		if !w.Stateful && !v.Shared() {
+			return 0, api.Errorf(api.Conflict, "%s is not stateful, so its units have no volumes of their own; "+
+				"import this under another name, or as a shared volume, %[1]s.VOLUME", w.Name)
 		}
 		_, _, inSpec := v.Parts()
 		least = max(least, w.Current().Pod.Volumes[inSpec].SizeMiB)
@@ -102,12 +109,16 @@ func importSize(view state.View, v *state.Volume, asked int) (int, error) {
 	}
 }
 
-// importNode is the node that was named, or else the one that has the volume or another of its unit, or else the only one.
+// importNode is the node that was named, or else the one that has the volume or another that its pods have, or else the only one.
 func importNode(view state.View, v *state.Volume, named string) (string, error) {
 	workload, key, _ := v.Parts()
 	candidates := []string{v.Node}
 	for _, other := range view.KeyVolumes(v.Namespace, workload, key) {
 		candidates = append(candidates, other.Node)
+	}
+	specs := sharing.Specs{View: view, Namespace: v.Namespace}
+	if w := specs.Get(workload); w != nil {
+		candidates = append(candidates, specs.GroupOf(w.Pod.SharedVolumes(workload)...).Node())
 	}
 	if state.Nodes.Len(view) == 1 {
 		only, _ := state.Nodes.First(view, "", "")
@@ -140,11 +151,12 @@ func EndStream(tx *state.Tx, o Operation, failure error) (Operation, error) {
 	}
 }
 
-// CheckName refuses a name that no unit's volume can have.
+// CheckName refuses a name that no volume in use can have.
 func CheckName(name string) error {
 	parts := strings.Split(name, ".")
-	if len(parts) != 3 || slices.ContainsFunc(parts, func(part string) bool { return spec.CheckName(part) != nil }) {
-		return api.Errorf(api.Invalid, "%.200q cannot be a unit's volume: its name must be WORKLOAD.KEY.VOLUME, such as db.0.data", name)
+	if len(parts) < 2 || len(parts) > 3 || slices.ContainsFunc(parts, func(part string) bool { return spec.CheckName(part) != nil }) {
+		return api.Errorf(api.Invalid, "%.200q cannot be a unit's volume: its name must be WORKLOAD.KEY.VOLUME, such as db.0.data, "+
+			"or WORKLOAD.VOLUME for a shared one", name)
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/zero/zero/control/record"
+	"github.com/zero/zero/control/sharing"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
@@ -83,7 +84,13 @@ func (r Request) Restore(tx *state.Tx, snapshot string) (Operation, error) {
 // Delete removes a volume that no pod has, with its snapshots.
 func (r Request) Delete(tx *state.Tx) (Operation, error) {
 	return r.begin(tx, api.ActionDelete, func(v *state.Volume, _ *record.Operation) error {
-		if u := tx.UnitMounting(v); u != nil && !v.Missing {
+		if v.Missing {
+			return nil
+		}
+		if why := (sharing.Specs{View: tx.View, Namespace: v.Namespace}).InUse(v.Name); why != "" {
+			return api.Errorf(api.Conflict, "%s", why)
+		}
+		if u := tx.UnitMounting(v); u != nil {
 			return api.Errorf(api.Conflict,
 				"the unit %s of %s has the volume %s; stop it first, with `zero unit stop %[2]s %[1]s`, or delete the workload",
 				u.Key, u.Workload.Name, v.Name)

@@ -4,12 +4,16 @@ import (
 	"time"
 )
 
-// Volume is a disk of one unit, on one node.
+// Volume is a disk on one node, of one unit or shared.
 type Volume struct {
 	ID string `json:"id"`
-	// Name is WORKLOAD.KEY.VOLUME. One that has been set aside has its id as a fourth part, and no unit uses it.
+	// Name is WORKLOAD.KEY.VOLUME, or WORKLOAD.VOLUME if it is shared. One that is set aside has its id as a further part, and is unused.
 	Name  string      `json:"name"`
 	State VolumeState `json:"state"`
+	// Shared means that all its workload's units have it.
+	Shared bool `json:"shared,omitzero"`
+	// MountedBy lists the other workloads whose specs mount it.
+	MountedBy []string `json:"mounted_by,omitempty"`
 	// Reason gives the cause and the next step when no unit can use it.
 	Reason string `json:"reason,omitzero"`
 	Node   string `json:"node"`

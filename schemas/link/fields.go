@@ -17,12 +17,18 @@ var laterContainerFields = []struct {
 	{"liveness.start_seconds", 2, func(c *spec.Container) bool { return c.Liveness != nil && c.Liveness.StartSeconds != 0 }},
 	{"resolved.by_architecture", 2, func(c *spec.Container) bool { return c.Resolved != nil && len(c.Resolved.ByArchitecture) > 0 }},
 	{"allow_setuid", 2, func(c *spec.Container) bool { return c.AllowSetuid }},
+	{"mounts with a workload or read_only", 2, func(c *spec.Container) bool {
+		return slices.ContainsFunc(c.Mounts, func(m spec.Mount) bool { return m.Workload != "" || m.ReadOnly })
+	}},
 	{"limits.open_files", 2, func(c *spec.Container) bool { return c.Limits.OpenFiles != 0 }},
 }
 
 // UnsupportedField names the first field of a pod that an agent of a protocol would silently ignore, or gives "".
 // It leaves out those that PodForProtocol can put in the agent's terms.
 func UnsupportedField(pod spec.Pod, protocol int) string {
+	if protocol < 2 && pod.HasSharedVolume() {
+		return "a shared volume in pod.volumes"
+	}
 	for i := range pod.Containers {
 		for _, field := range laterContainerFields {
 			if protocol < field.protocol && field.isSet(&pod.Containers[i]) {

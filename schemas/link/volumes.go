@@ -1,6 +1,9 @@
 package link
 
-import "github.com/zero/zero/schemas/api"
+import (
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/spec"
+)
 
 // VolumeRef names a volume.
 type VolumeRef struct {
@@ -9,11 +12,16 @@ type VolumeRef struct {
 	Name      string `json:"name"`
 }
 
-// PodVolume is the volume that a pod gets for an entry of its revision's volumes.
+// PodVolume is the volume that a pod gets for one of its revision's VolumeNames.
 type PodVolume struct {
 	VolumeRef
 	// Exists means that the volume was created before. If the node cannot find it, it must not make an empty one.
 	Exists bool `json:"exists,omitzero"`
+	// Shared means that other pods may have it too. SizeMiB then takes the place of the revision's size, and is the same for them all.
+	Shared  bool `json:"shared,omitzero"`
+	SizeMiB int  `json:"size_mib,omitzero"`
+	// Seed is set for another workload's volume, so that it starts the same whichever pod comes first. See spec.Pod.Seed.
+	Seed *spec.Container `json:"seed,omitzero"`
 }
 
 // Operation is work on a volume. It is listed until control has recorded its end, and is safe to repeat.

@@ -1,6 +1,8 @@
 package spec
 
-import "github.com/zero/zero/schemas/strict"
+import (
+	"github.com/zero/zero/schemas/strict"
+)
 
 const daemonAdvice = "a daemon runs on every node, and a volume is on one; make it a service, or use scratch"
 

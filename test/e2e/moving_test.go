@@ -49,7 +49,7 @@ func TestAUnitMovesWithItsDataAndNeverRunsTwice(t *testing.T) {
 	equal(t, "state", z.Volume("db.0.data").State, api.VolumeLost)
 	fails(t, z.CLI("volume", "snapshot", "db.0.data"), "not connected")
 	pending := z.Import("db.0.data", strings.NewReader(archive), "node", third.Name)
-	equal(t, "progress", pending.Progress, "waiting for the unit's pod to stop")
+	equal(t, "progress", pending.Progress, "waiting for the pods that have it to stop")
 	equal(t, "pod", z.Units("db")[0].Pod, moved.Pod)
 	equal(t, "processes on the third node", len(third.PodProcesses()), 0)
 	succeeds(t, z, "node", "forget", second.Name, "--yes")

@@ -213,7 +213,7 @@ func (d *disk) perform(n *node, order link.Operation) link.OperationStatus {
 	}
 	if order.Action != api.ActionSnapshot && order.Action != api.ActionDeleteSnapshot {
 		for _, p := range n.pods {
-			n.s.checker.require(p.phase.Ended() || p.Volumes["data"].ID != order.Volume.ID, nothingLost,
+			n.s.checker.require(!p.has(order.Volume.ID), nothingLost,
 				"the %s of %s came while the pod %s had it", order.Action, order.Volume.Name, p.Pod)
 		}
 	}

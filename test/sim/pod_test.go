@@ -36,6 +36,7 @@ type pod struct {
 	restarts  int
 	exitCode  *int
 	withdrawn bool
+	attached  bool // to its volumes
 	// changeAt is when the pod's start, run or stop ends, and unreadyUntil when a passing trouble does.
 	changeAt, unreadyUntil time.Duration
 	reported               link.PodStatus
@@ -109,14 +110,23 @@ func (p *pod) tick() {
 	p.emit()
 }
 
+func (p *pod) has(volumeID string) bool {
+	return !p.phase.Ended() && (p.Volumes["data"].ID == volumeID || p.Volumes["site.data"].ID == volumeID)
+}
+
 func (p *pod) start() {
 	s, volumes := p.node.s, p.node.disk.volumes
 	for name, volume := range p.Volumes {
-		_, present := volumes[volume.ID]
+		had, present := volumes[volume.ID]
 		s.checker.require(present || !volume.Exists, nothingLost, "the pod %s is on a node that lacks its volume %s", p.Pod, volume.Name)
-		volumes[volume.ID] = link.VolumeStatus{VolumeRef: volume.VolumeRef, SizeMiB: p.spec.Volumes[name].SizeMiB}
+		size := max(had.SizeMiB, cmp.Or(volume.SizeMiB, p.spec.Volumes[name].SizeMiB))
+		for _, other := range p.node.pods {
+			s.checker.require(size == had.SizeMiB || !other.has(volume.ID) || !other.attached, nothingLost,
+				"the volume %s grows for %s while another pod has it", volume.Name, p.Pod)
+		}
+		volumes[volume.ID] = link.VolumeStatus{VolumeRef: volume.VolumeRef, SizeMiB: size}
 	}
-	p.phase, p.changeAt = link.Running, s.now+3*time.Second
+	p.phase, p.changeAt, p.attached = link.Running, s.now+3*time.Second, true
 	p.ready = programOf(p.spec) != broken && !p.spec.ChecksReadiness()
 }
 

@@ -59,6 +59,11 @@ func newSimulation(seed uint64) *simulation {
 	for _, i := range s.random.Perm(len(workloadNames))[:4] {
 		s.manifest = append(s.manifest, &workload{name: workloadNames[i]})
 	}
+	if seed%4 == 0 {
+		for i, name := range sharingNames {
+			s.manifest[i].name = name
+		}
+	}
 	return s
 }
 

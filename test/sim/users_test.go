@@ -23,10 +23,14 @@ import (
 
 var workloadNames = []string{"web", "api", "db", "game", "room", "task", "daemon", "job", "cron"}
 
+// sharingNames are the owner of a shared volume, and its users.
+var sharingNames = []string{"site", "proxy", "backup"}
+
 // workload is a user's file for one.
 type workload struct {
 	name, program string
 	build, config int
+	growths       int
 	// unchecked leaves the port out, and with it the check of readiness.
 	unchecked                bool
 	size, surge, unavailable int
@@ -47,10 +51,16 @@ func (w *workload) spec(peer string) spec.Spec {
 	pod, settings, listen := &top.Pod, &top.Settings, spec.Listen{Name: "http", Port: spec.ListenPort(80 + w.build%2)}
 	settings.DrainTimeoutSeconds, settings.Rollout = new(w.drainSeconds), &spec.Rollout{MaxUnavailable: new(max(1, w.unavailable))}
 	surging := &spec.Rollout{MaxSurge: new(max(w.surge, 1-w.unavailable)), MaxUnavailable: new(w.unavailable)}
+	if w.name == "proxy" || w.name == "backup" {
+		pod.Containers[0].Mounts = append(pod.Containers[0].Mounts, spec.Mount{Volume: "data", Workload: "site", Path: "/data"})
+	}
 	switch w.name {
+	case "site":
+		settings.Replicas, settings.Rollout, settings.AdoptVolumes = new(w.size), surging, true
+		pod.Volumes = map[string]spec.Volume{"data": {SizeMiB: 64 + w.growths, Shared: true}}
 	case "web":
 		settings.Replicas, settings.Rollout, listen.Public = new(w.size), surging, &spec.Public{Port: 8080}
-	case "api":
+	case "api", "proxy":
 		settings.Replicas, settings.Rollout, settings.Spread = new(w.size), surging, []string{"zone"}
 	case "db":
 		top.Stateful, settings.Replicas, settings.AdoptVolumes = true, new(w.size), true
@@ -67,7 +77,7 @@ func (w *workload) spec(peer string) spec.Spec {
 		top.Kind, settings.Nodes = spec.Daemon, map[string]string{"role": "edge"}
 	case "job":
 		top.Kind, *settings = spec.Job, spec.Settings{Retries: new(w.surge), TimeoutSeconds: new(w.drainSeconds), KeepRuns: 2}
-	case "cron":
+	case "cron", "backup":
 		top.Kind, *settings = spec.CronJob, spec.Settings{Schedule: "* * * * *", Concurrency: w.concurrency, KeepRuns: 2}
 	}
 	if !w.unchecked && !top.Kind.RunsToCompletion() {
@@ -140,14 +150,17 @@ func (s *simulation) resume(w *workload) {
 // use does what a workload of its kind is there for.
 func (s *simulation) use(w *workload) {
 	switch {
-	case w.name == "job" || w.name == "cron":
+	case w.name == "job" || w.name == "cron" || w.name == "backup":
 		if s.chance(0.3) {
 			override := spec.Override{Env: pick(s, nil, map[string]string{"A": "b"})}
 			s.addUnit("run", w, func(tx *state.Tx, row *state.Workload) (*state.Unit, error) {
 				return commands.StartRun(tx, row, override)
 			})
 		}
-	case w.name == "db" && s.chance(0.5):
+	case w.name == "site" && s.chance(0.1):
+		w.growths++
+		s.apply(w)
+	case (w.name == "db" || w.name == "site") && s.chance(0.5):
 		s.operateOnVolume()
 	case w.name == "room" || w.name == "task" || s.chance(0.05):
 		key := pick(s, "a", "b", "c", "2")
@@ -248,6 +261,10 @@ func (s *simulation) apply(w *workload) {
 	wanted, peer := *w, s.manifest[(slices.Index(s.manifest, w)+1)%len(s.manifest)].name
 	var made *promise
 	s.control.submit(command{name: fmt.Sprintf("apply %+v", wanted), run: func(tx *state.Tx) error {
+		if owner, _, _ := tx.SharedOwner(spec.DefaultNamespace, "site.data"); owner == nil && slices.Contains(sharingNames[1:], w.name) {
+			return errors.New("its volume has no owner")
+		}
+		wanted.growths = w.growths // a later apply may have overtaken this one
 		draft, _, err := plan.Make(tx.View, &plan.Request{Namespace: spec.DefaultNamespace, Name: w.name, Spec: wanted.spec(peer)})
 		if err != nil {
 			return err
@@ -298,7 +315,7 @@ func (s *simulation) operate(v *state.Volume, action api.VolumeAction, snapshot,
 		case api.ActionExport:
 			started, err = request.Export(tx, "")
 		case api.ActionImport:
-			started, err = request.Import(tx, target, 64)
+			started, err = request.Import(tx, target, 0)
 		default:
 			started, err = request.Delete(tx)
 		}

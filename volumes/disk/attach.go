@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -24,14 +25,13 @@ const (
 // agentHolder is the holder of the mounts that this process makes for its own work.
 const agentHolder = "work"
 
-// AttachRequest is what a pod asks of a volume.
+// AttachRequest is what a pod asks of a volume. Its SizeMiB is always set.
 type AttachRequest struct {
 	link.PodVolume
 	// Holder is the pod's id.
-	Holder  string
-	SizeMiB int
-	// Owner gets the volume if it is new. It is numbered as inside the pod.
-	Owner fsutil.Owner
+	Holder string
+	// Owner is called only for a new volume, which it gets. It is numbered as inside the pod.
+	Owner func() (fsutil.Owner, error)
 	// Seed, if set, gives a new volume its first files. It gets an empty directory, whose owner and mode it may change.
 	Seed func(dir string) error
 }
@@ -40,30 +40,37 @@ type AttachRequest struct {
 func (all *Volumes) Attach(ctx context.Context, request AttachRequest, report Progress) (dir string, err error) {
 	report("waiting for other work on it to finish")
 	err = all.change(ctx, request.ID, func(v *volume) error {
-		if v.holder == request.Holder {
-			if err := v.release(); err != nil {
-				return err
-			}
-		}
-		if err := v.mustBeFree(); err != nil {
+		if err := v.release(request.Holder); err != nil {
 			return err
-		}
-		if !request.Exists && v.record.Content == "" {
-			report("creating it")
-			if err := v.create(ctx, request); err != nil {
-				return err
-			}
 		}
 		top := v.mountPoint(request.Holder)
-		if err := v.mountContent(ctx, top, request.SizeMiB, report); err != nil {
+		if err := v.mountFor(ctx, top, request, report); err != nil {
 			return err
 		}
-		v.set(func() { v.holder = request.Holder })
+		v.set(func() { v.holders = append(v.holders, request.Holder) })
 		defer v.measure(top)
 		dir = filepath.Join(top, dataDir)
 		return v.initialize(top, request, report)
 	})
 	return dir, err
+}
+
+// mountFor gives each further holder of a shared volume a bind mount. All then use one filesystem, with one page cache and one set of
+// locks, and it stays mounted until the last lets go.
+func (v *volume) mountFor(ctx context.Context, top string, request AttachRequest, report Progress) error {
+	if request.Shared && v.held() && request.SizeMiB <= v.record.SizeMiB {
+		return bindMount(v.heldMount(), top)
+	}
+	if err := v.mustBeFree(); err != nil {
+		return err
+	}
+	if !request.Exists && v.record.Content == "" {
+		report("creating it")
+		if err := v.create(ctx, request); err != nil {
+			return err
+		}
+	}
+	return v.mountContent(ctx, top, request.SizeMiB, report)
 }
 
 func (v *volume) create(ctx context.Context, request AttachRequest) error {
@@ -76,36 +83,40 @@ func (v *volume) create(ctx context.Context, request AttachRequest) error {
 	return v.install(request.VolumeRef, v.id)
 }
 
-// Release unmounts a volume, if this holder has it.
+// Release takes a volume from a holder, if that has it.
 func (all *Volumes) Release(id, holder string) error {
 	v, held := all.volume(id), false
-	v.set(func() { held = v.holder == holder })
+	v.set(func() { held = slices.Contains(v.holders, holder) })
 	if !held {
 		return nil
 	}
-	return all.change(context.Background(), id, func(v *volume) error {
-		if v.holder != holder {
-			return nil
-		}
-		return v.release()
-	})
+	return all.change(context.Background(), id, func(v *volume) error { return v.release(holder) })
 }
 
-func (v *volume) release() error {
-	if v.holder == "" {
+func (v *volume) release(holder string) error {
+	i, top := slices.Index(v.holders, holder), v.mountPoint(holder)
+	if i < 0 {
 		return nil
 	}
-	v.measure(v.mountPoint(v.holder))
-	if err := unmount(v.mountPoint(v.holder)); err != nil {
+	v.measure(top)
+	if len(v.holders) > 1 { // only the last unmount would put the pod's writes on the disk
+		flush(top)
+	}
+	if err := unmount(top); err != nil {
 		return err
 	}
-	v.set(func() { v.holder = "" })
+	v.set(func() { v.holders = slices.Delete(v.holders, i, i+1) })
 	return nil
 }
 
+func (v *volume) held() bool { return len(v.holders) > 0 }
+
+// heldMount is a mount point of a volume that is held.
+func (v *volume) heldMount() string { return v.mountPoint(v.holders[0]) }
+
 func (v *volume) mustBeFree() error {
-	if v.holder != "" {
-		return fmt.Errorf("the pod %s still has it; wait until that has stopped", v.holder)
+	if v.held() {
+		return fmt.Errorf("the pod %s still has it; wait until that has stopped", v.holders[0])
 	}
 	return nil
 }
@@ -148,7 +159,8 @@ func (all *Volumes) adoptMounts() error {
 		id, holder, _ := strings.Cut(entry.Name(), ".")
 		top := filepath.Join(all.mounts, entry.Name())
 		if mounted, _ := fsutil.IsMount(top); mounted && holder != agentHolder {
-			all.volume(id).holder = holder
+			v := all.volume(id)
+			v.holders = append(v.holders, holder)
 			err = errors.Join(err, thawPath(top))
 		} else {
 			err = errors.Join(err, unmount(top))

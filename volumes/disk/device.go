@@ -97,6 +97,25 @@ func mountDevice(device *os.File, target string, flags uintptr) error {
 	return nil
 }
 
+// bindMount shows a mounted filesystem at a second directory, which it makes.
+func bindMount(source, target string) error {
+	if err := os.MkdirAll(target, 0o700); err != nil {
+		return err
+	}
+	if err := unix.Mount(source, target, "", unix.MS_BIND, ""); err != nil {
+		return errors.Join(fmt.Errorf("mounting %s again: %w", source, err), os.Remove(target))
+	}
+	return nil
+}
+
+// flush writes a filesystem out. Like unmounting it reports no error, which would keep a pod from ending.
+func flush(top string) {
+	if dir, err := os.Open(top); err == nil {
+		defer dir.Close()
+		_ = unix.Syncfs(int(dir.Fd()))
+	}
+}
+
 // disableDiscard looks before it writes, since writing is slow and the setting stays with a device from one image to the next.
 func disableDiscard(device *os.File) error {
 	setting := filepath.Join("/sys/block", filepath.Base(device.Name()), "queue/discard_max_bytes")

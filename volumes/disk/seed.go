@@ -19,9 +19,6 @@ func (v *volume) initialize(top string, request AttachRequest, report Progress) 
 	_, err := os.Lstat(mark)
 	if errors.Is(err, fs.ErrNotExist) {
 		v.step()
-		if err := errors.Join(os.RemoveAll(seed), fsutil.MakeDir(data, 0o755, request.Owner)); err != nil {
-			return err
-		}
 		if err := v.stageSeed(data, seed, request, report); err != nil {
 			return errors.Join(err, os.RemoveAll(seed))
 		}
@@ -40,12 +37,19 @@ func (v *volume) initialize(top string, request AttachRequest, report Progress) 
 }
 
 func (v *volume) stageSeed(data, seed string, request AttachRequest, report Progress) error {
+	owner, err := request.Owner()
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(os.RemoveAll(seed), fsutil.MakeDir(data, 0o755, owner)); err != nil {
+		return err
+	}
 	imported, err := os.ReadDir(data)
 	if err != nil || len(imported) > 0 || request.Seed == nil {
 		return err
 	}
 	report("copying the image's files into it")
-	if err := fsutil.MakeDir(seed, 0o755, request.Owner); err != nil {
+	if err := fsutil.MakeDir(seed, 0o755, owner); err != nil {
 		return err
 	}
 	dir, err := os.Open(seed)

@@ -60,8 +60,8 @@ func (v *volume) lockAgentMount() (done func()) {
 
 // mounted does some work on the volume's filesystem, which it mounts if no pod has.
 func (v *volume) mounted(ctx context.Context, report Progress, work func(top string) error) error {
-	if v.holder != "" {
-		return work(v.mountPoint(v.holder))
+	if v.held() {
+		return work(v.heldMount())
 	}
 	top := v.mountPoint(agentHolder)
 	if err := v.mountContent(ctx, top, 0, report); err != nil {
@@ -92,7 +92,7 @@ func (v *volume) copyContent(ctx context.Context, to *os.File, report Progress) 
 		})
 		return err
 	})
-	if v.holder == "" {
+	if !v.held() {
 		paused = 0
 	}
 	return paused, err
@@ -217,7 +217,7 @@ func (all *Volumes) Read(ctx context.Context, volumeID, snapshot string, report 
 		defer os.Remove(source)
 		inPlace := false
 		err := all.change(ctx, volumeID, func(v *volume) error {
-			inPlace = v.holder == ""
+			inPlace = !v.held()
 			if inPlace {
 				return v.mounted(ctx, report, readData)
 			}

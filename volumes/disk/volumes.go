@@ -77,7 +77,7 @@ type volume struct {
 
 	// These change under both changing and mu. The record is zero while the volume has no content.
 	record   record
-	holder   string
+	holders  []string
 	usedMiB  int
 	frozen   bool
 	thawedAt time.Time
@@ -206,10 +206,11 @@ func (all *Volumes) Sweep(live, busy func(id string) bool) (err error) {
 		default:
 			continue
 		}
-		if v.holder != "" && live(v.holder) {
-			v.measure(v.mountPoint(v.holder))
-		} else {
-			err = errors.Join(err, v.release())
+		for _, holder := range slices.DeleteFunc(slices.Clone(v.holders), live) {
+			err = errors.Join(err, v.release(holder))
+		}
+		if v.held() {
+			v.measure(v.heldMount())
 		}
 		if !busy(v.id) {
 			err = errors.Join(err, v.dropStaged())

@@ -13,11 +13,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/zero/zero/internal/must"
-
 	"golang.org/x/sys/unix"
 
 	"github.com/zero/zero/internal/fsutil"
+	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/test/lab"
 	"github.com/zero/zero/test/lab/sealed"
@@ -69,20 +68,24 @@ func newSmallNode(t *testing.T, sizeMiB int) node {
 }
 
 func attach(all *Volumes, sizeMiB int) (string, error) {
-	return all.Attach(ctx, AttachRequest{PodVolume: link.PodVolume{VolumeRef: ref}, Holder: "pod", SizeMiB: sizeMiB,
-		Owner: fsutil.Owner{UID: 7, GID: 7}}, noProgress)
+	return all.Attach(ctx, podRequest(sizeMiB), noProgress)
+}
+
+func podRequest(sizeMiB int) AttachRequest {
+	return AttachRequest{PodVolume: link.PodVolume{VolumeRef: ref, SizeMiB: sizeMiB}, Holder: "pod",
+		Owner: func() (fsutil.Owner, error) { return fsutil.Owner{UID: 7, GID: 7}, nil }}
 }
 
 // attachSeeded attaches the volume as a pod does whose image has a file there.
 func attachSeeded(all *Volumes, word string) (string, error) {
-	seed := func(dir string) error {
+	request := podRequest(16)
+	request.Seed = func(dir string) error {
 		must.Succeed(os.WriteFile(dir+"/file", []byte("torn"), 0o600))
 		all.step()
 		write(dir, word)
 		return nil
 	}
-	return all.Attach(ctx, AttachRequest{PodVolume: link.PodVolume{VolumeRef: ref}, Holder: "pod", SizeMiB: 16,
-		Owner: fsutil.Owner{UID: 7, GID: 7}, Seed: seed}, noProgress)
+	return all.Attach(ctx, request, noProgress)
 }
 
 func content(word string) []byte { return []byte(strings.Repeat(word, 100_000)) }
@@ -336,6 +339,40 @@ func TestAnImageIsNeverAttachedTwice(t *testing.T) {
 		t.Errorf("it holds %q, on %v", got, loops)
 	}
 	stillOpen.Close()
+	n.checkReleased(t, all, 2)
+}
+
+func TestHoldersOfASharedVolumeComeAndGo(t *testing.T) {
+	n := newNode(t)
+	all, seeded := n.open(), 0
+	share := func(holder string, sizeMiB int) (string, error) {
+		request := podRequest(sizeMiB)
+		request.Holder, request.Shared = holder, true
+		request.Seed = func(string) error {
+			seeded++
+			return nil
+		}
+		return all.Attach(ctx, request, noProgress)
+	}
+	write(must.Get(share("first", 16)), "old")
+	must.Get(share("second", 16))
+	must.Succeed(all.Release(ref.ID, "first"))
+
+	all = n.open()
+	third := must.Get(share("third", 16))
+	must.Succeed(all.Sweep(func(holder string) bool { return holder == "third" }, func(string) bool { return false }))
+	must.Get(all.Snapshot(ctx, ref.ID, "copy", noProgress))
+	if loops := sealed.Loops(string(n)); read(third) != "old" || readSnapshot(all, "copy") != "old" || len(loops) != 1 || seeded != 1 {
+		t.Errorf("it holds %q, on %v, and was seeded %d times", read(third), loops, seeded)
+	}
+	if failure(share("larger", 32)) == nil || failure(all.Restore(ctx, ref, "copy", "restored", noProgress)) == nil {
+		t.Error("a volume was changed under its pod")
+	}
+	must.Succeed(all.Release(ref.ID, "third"))
+	if dir := must.Get(share("pod", 32)); read(dir) != "old" || all.List()[0].SizeMiB != 32 {
+		t.Errorf("once grown it holds %q, and is %+v", read(dir), all.List())
+	}
+	must.Succeed(all.Sweep(func(string) bool { return true }, func(string) bool { return false }))
 	n.checkReleased(t, all, 2)
 }
 

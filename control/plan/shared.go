@@ -1,0 +1,139 @@
+package plan
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/zero/zero/control/place"
+	"github.com/zero/zero/control/record"
+	"github.com/zero/zero/control/sharing"
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/schemas/strict"
+)
+
+// specs gives a namespace's specs as they will be once the set is stored.
+func (set *Set) specs(v state.View, namespace string) sharing.Specs {
+	specs := sharing.Specs{View: v, Namespace: namespace, Changes: map[string]*spec.Spec{}}
+	if set == nil {
+		return specs
+	}
+	for key := range set.pruned {
+		if name, within := strings.CutPrefix(key, state.Key(namespace, "")); within {
+			specs.Changes[name] = nil
+		}
+	}
+	for _, member := range set.members {
+		if member.Namespace == namespace {
+			specs.Changes[member.Name] = new(member.Spec())
+		}
+	}
+	return specs
+}
+
+// specsWith gives the namespace's specs as they will be once a planned one is stored, with its set.
+func (p *pinner) specsWith(planned *spec.Spec) sharing.Specs {
+	specs := p.set.specs(p.view, p.namespace)
+	specs.Changes[planned.Name] = planned
+	return specs
+}
+
+func (p *pinner) fit(planned *spec.Spec, content *state.Content, stored *state.Workload) api.Fit {
+	specs := sharing.Specs{View: p.view, Namespace: p.namespace}
+	if content.Shares { // listing a large set for each of its specs would be slow
+		specs = p.specsWith(planned)
+	}
+	return place.Fit(specs, planned, content, stored)
+}
+
+// sharedVolumes refuses a spec that mounts a volume which is not there, takes one from its users, or needs two nodes at once.
+func (p *pinner) sharedVolumes(planned *spec.Spec, stored *state.Workload) {
+	var before []string
+	if stored != nil {
+		before = stored.Current().SharedVolumes(stored.Name)
+	}
+	after := planned.Pod.SharedVolumes(planned.Name)
+	if len(before)+len(after) == 0 {
+		return
+	}
+	specs := p.specsWith(planned)
+	for i, c := range planned.Pod.Containers {
+		for m, mount := range c.Mounts {
+			p.checkOwner(specs, strict.Index(containerField(i)+".mounts", m), mount)
+		}
+	}
+	for _, name := range before {
+		if stored.Current().Pod.SharedSizeMiB(stored.Name, name) == 0 || specs.SizeMiB(name) > 0 {
+			continue
+		}
+		if why := specs.InUse(name); why != "" {
+			p.fault("pod.volumes", "must keep a shared volume while others have it: "+why)
+		}
+	}
+	// Volumes are apart for a while as they are moved one by one, which is no reason to refuse a spec that ties nothing new.
+	added := slices.ContainsFunc(after, func(name string) bool { return !slices.Contains(before, name) })
+	if split := sharing.Split(specs.GroupOf(after...).Volumes); split != "" && added {
+		p.fault("pod", "the workloads that share volumes must all run on one node, but "+split)
+	}
+	for _, name := range after {
+		p.warnOfGrowth(specs, planned, name)
+	}
+}
+
+func (p *pinner) checkOwner(specs sharing.Specs, field string, mount spec.Mount) {
+	if mount.Workload == "" || mount.Volume == "" {
+		return
+	}
+	owner := specs.Get(mount.Workload)
+	if owner == nil && p.set.replaces(state.Key(p.namespace, mount.Workload)) {
+		p.fault(field+".workload", mount.Workload+" is not among the specs, so pruning deletes it; add its spec, or remove this mount")
+		return
+	}
+	if owner == nil {
+		p.fault(field+".workload", fmt.Sprintf("the namespace %s has no workload %.80q; apply it first, or together with this spec",
+			p.namespace, mount.Workload))
+		return
+	}
+	switch volume, found := owner.Pod.Volumes[mount.Volume]; {
+	case !found:
+		p.fault(field+".volume", fmt.Sprintf("%s has no volume %.80q%s", owner.Name, mount.Volume,
+			strict.Suggest(mount.Volume, slices.Sorted(maps.Keys(owner.Pod.Volumes)))))
+	case !volume.Shared:
+		p.fault(field+".volume", fmt.Sprintf(`each unit of %s has its own volume %s; others can mount only one with "shared": true`,
+			owner.Name, mount.Volume))
+	}
+}
+
+func (p *pinner) warnOfGrowth(specs sharing.Specs, planned *spec.Spec, name string) {
+	v := state.Volumes.Get(p.view, state.Key(p.namespace, name))
+	if v != nil && v.RequestedMiB > 0 && planned.Pod.SharedSizeMiB(planned.Name, name) > v.ReservedMiB() {
+		p.warnings = append(p.warnings, fmt.Sprintf("the volume %s grows only while no pod has it, so all pods of %s stop at once, "+
+			"and then start again", name, strict.List(append([]string{planned.Name}, specs.Users(name)...), "and")))
+	}
+}
+
+// checkSharingKept refuses to turn a volume into a shared one, or back, while that would leave its data behind in the other kind.
+func (p *pinner) checkSharingKept(planned *spec.Spec, current map[string]spec.Volume, existing []*state.Volume) {
+	for _, name := range slices.Sorted(maps.Keys(planned.Pod.Volumes)) {
+		shared := planned.Pod.Volumes[name].Shared
+		find := func(shared bool) int {
+			return slices.IndexFunc(existing, func(v *state.Volume) bool {
+				_, _, inSpec := v.Parts()
+				return inSpec == name && v.Shared() == shared
+			})
+		}
+		if was, had := current[name]; had && was.Shared == shared || find(shared) >= 0 || find(!shared) < 0 {
+			continue
+		}
+		target := spec.SharedVolumeName(planned.Name, name)
+		if !shared {
+			target = record.VolumePrefix(planned.Name, "0") + name
+		}
+		p.fault(strict.Key("pod.volumes", name)+".shared", fmt.Sprintf("this would start an empty volume, and leave the data in %s; "+
+			"export that, import it as %s and set settings.adopt_volumes, or give the new volume another name",
+			existing[find(!shared)].Name, target))
+	}
+}
