@@ -244,8 +244,10 @@ func TestWebhooksAreSignedOrderedRetriedAndSuspended(t *testing.T) {
 	add(6)
 	c.restartWith(allowed)
 	contains(t, status(func(s api.WebhookStatus) bool { return s.Suspended }).Reason, "events 4 to 5")
+	contains(t, c.awaitProblems(api.ProblemWebhookSuspended)[0].Message, "`zero events web --resume-webhooks`")
 	must.Get(client.Get(c.ctx, c.client, api.ResumeWebhooks, in("web")))
 	expect(6, 10)
+	c.awaitProblems()
 	status(func(s api.WebhookStatus) bool { return s.Behind == 0 })
 
 	c.restartWith(control.Config{WebhookTargets: allowed.WebhookTargets})

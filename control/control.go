@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/zero/zero/control/alerts"
 	"github.com/zero/zero/control/allocate"
 	"github.com/zero/zero/control/auth"
 	"github.com/zero/zero/control/changes"
@@ -58,6 +59,8 @@ type Config struct {
 	AbandonedAfter time.Duration
 	// MinUptime is how long a new revision's pod with nothing to check must stay ready before a rollout counts on it. Default: 10 seconds.
 	MinUptime time.Duration
+	// AlertDelay is how long a problem lasts before an alert tells of it. The other waits of alerts follow from it. Default: 15 seconds.
+	AlertDelay time.Duration
 	// KeepEvents is how many events of each workload are kept at least. Default: state.KeepEvents.
 	KeepEvents int
 	// WebhookTargets are the ranges that webhooks may reach besides public addresses.
@@ -140,14 +143,16 @@ func (p *process) newServer(ctx context.Context, term *store.Term) (s *server.Se
 	s = &server.Server{
 		Changes: changes.NewStream(), Broker: new(allocate.Broker), Store: term, Shared: p.store.Shared(), Images: p.images,
 		Vault: p.vault, Authority: new(*p.authority), URL: p.url, Version: config.Version, WebhookTargets: config.WebhookTargets,
+		Alerts: alerts.NewSender(p.vault, config.WebhookTargets),
 	}
 	s.Authority.Epoch, s.Authority.Lifetime = term.Position().Epoch, cmp.Or(config.CertificateLifetime, auth.DefaultLifetime)
 	timing := controllers.Timing{
 		Timeouts: liveness.Timeouts{Lost: config.SilentAfter, Abandoned: config.AbandonedAfter}, MinUptime: config.MinUptime,
+		AlertDelay: config.AlertDelay,
 	}.WithDefaults()
 	s.Engine, err = engine.New(term, engine.Config{
 		Controllers: controllers.All(timing), KeepEvents: config.KeepEvents,
-		Observers: []engine.Observer{feeds.Observe, s.Broker.Observe, s.Changes.Observe},
+		Observers: []engine.Observer{feeds.Observe, s.Broker.Observe, s.Changes.Observe, s.Alerts.Observe},
 	})
 	if err != nil {
 		return nil, err
@@ -192,6 +197,7 @@ func (p *process) serve(ctx context.Context, s *server.Server, listener net.List
 		reader := events.Reader{Engine: s.Engine, Store: s.Store}
 		webhooks.Dispatcher{Reader: reader, Changes: s.Changes, Vault: s.Vault, Targets: s.WebhookTargets}.Run(ctx)
 	})
+	running.Go(func() { s.Alerts.Run(ctx, s.Engine) })
 	p.active.Store(s)
 	p.ready()
 	for ctx.Err() == nil {

@@ -105,14 +105,32 @@ func (c *cluster) pagedLists() map[string]pagedList {
 	}
 }
 
+// pagedProblems is for a cluster with no node, where each workload has one.
+func (c *cluster) pagedProblems() pagedList {
+	var codes []api.ProblemCode
+	return pagedList{"/v1/problems", "problems", "name", func(name string) {
+		c.deploy(workload{name: name})
+		codes = append(codes, api.ProblemUnitUnplaced)
+		c.awaitProblems(codes...)
+	}, func(name string) {
+		c.remove(name)
+		codes = codes[1:]
+		c.awaitProblems(codes...)
+	}}
+}
+
 func TestEveryListIsPagedWhileRowsComeAndGo(t *testing.T) {
 	c := newCluster(t)
 	lists := c.pagedLists()
+	bare := newCluster(t) // the other lists' rows would add problems of their own
+	lists[api.ListProblems.Name] = bare.pagedProblems()
 	for _, endpoint := range api.Endpoints {
 		list, covered := lists[endpoint.Name]
 		paged := slices.ContainsFunc(endpoint.Query, func(p api.Parameter) bool { return p.Name == "page" })
 		equal(t, "the test of the pages of "+endpoint.Name, covered, paged)
-		if paged {
+		if endpoint.Name == api.ListProblems.Name {
+			bare.checkPages(list)
+		} else if paged {
 			t.Log(endpoint.Name)
 			c.checkPages(list)
 		}

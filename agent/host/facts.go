@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
 )
 
 // Facts is what control is told of the machine.
@@ -21,7 +22,7 @@ func (l Layout) Facts(agentVersion, ociRuntime string) api.Host {
 	}
 	if l.DiskIsLow() {
 		facts.Warnings = append(facts.Warnings,
-			fmt.Sprintf("the disk of %s is nearly full: free some space, or pulls, logs and pods' writes will fail", l.Dir))
+			fmt.Sprintf("the disk of %s %s: free some space, or pulls, logs and pods' writes will fail", l.Dir, link.DiskNearlyFull))
 	}
 	return facts
 }

@@ -27,7 +27,7 @@ func (r *Routes) warnings() []string {
 		warnings = append(warnings, closed...)
 	}
 	if unreachable := r.unreachablePeers(); len(unreachable) > 0 {
-		warnings = append(warnings, fmt.Sprintf("the mesh carries nothing to %s; open UDP port %d between the nodes, "+
+		warnings = append(warnings, fmt.Sprintf(link.MeshCarriesNothing+" to %s; open UDP port %d between the nodes, "+
 			"and if both are behind NAT, forward that port to one and give it --mesh-address", abridge(unreachable),
 			r.config.Endpoint.Port()))
 	}

@@ -45,8 +45,22 @@ func (a *app) status() *cobra.Command {
 	return cmd
 }
 
+// overview is what status prints under --json.
+type overview struct {
+	Problems []api.Problem `json:"problems"`
+	api.Workloads
+}
+
 func (a *app) showWorkloads(ctx context.Context) error {
-	return showList(ctx, a, api.ListWorkloads, a.at(), listing[api.WorkloadSummary]{
+	list, err := client.Get(ctx, a.control, api.ListWorkloads, a.at())
+	if err != nil {
+		return err
+	}
+	problems, err := a.showProblems(ctx, "")
+	if err != nil {
+		return err
+	}
+	listing[api.WorkloadSummary]{
 		header: "NAME KIND STATE READY REVISION NOTE",
 		empty:  fmt.Sprintf("The namespace %s has no workloads. %s creates one.", a.namespace(), a.hint("apply", "FILE")),
 		row: func(w api.WorkloadSummary) []string {
@@ -59,7 +73,8 @@ func (a *app) showWorkloads(ctx context.Context) error {
 			}
 			return []string{w.Name, string(w.Kind), string(w.Status.State), ready, strconv.Itoa(w.Revision), a.listNote(w)}
 		},
-	}, func(l api.Workloads) []api.WorkloadSummary { return l.Workloads })
+	}.print(a, overview{problems, list}, list.Workloads)
+	return nil
 }
 
 func (a *app) listNote(w api.WorkloadSummary) string {
@@ -102,6 +117,7 @@ func statusNote(status api.Status) string {
 
 // workloadDetail is what status NAME prints under --json.
 type workloadDetail struct {
+	Problems []api.Problem `json:"problems"`
 	api.Workload
 	Units []api.Unit `json:"units"`
 }
@@ -115,8 +131,12 @@ func (a *app) showWorkload(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
+	problems, err := a.showProblems(ctx, name)
+	if err != nil {
+		return err
+	}
 	if a.json {
-		a.out.document(workloadDetail{w, list.Units})
+		a.out.document(workloadDetail{problems, w, list.Units})
 		return nil
 	}
 	state := string(w.Status.State)

@@ -11,31 +11,33 @@ import (
 	"github.com/zero/zero/control/engine"
 	"github.com/zero/zero/control/events"
 	"github.com/zero/zero/control/liveness"
+	"github.com/zero/zero/control/problems"
 	"github.com/zero/zero/control/reconcile"
 )
 
 // Timing is what the controllers wait for. A zero field has its default.
 type Timing struct {
 	liveness.Timeouts
-	MinUptime time.Duration
+	MinUptime, AlertDelay time.Duration
 }
 
 // WithDefaults fills the zero fields in.
 func (t Timing) WithDefaults() Timing {
 	t.Lost, t.Abandoned = cmp.Or(t.Lost, liveness.DefaultTimeouts.Lost), cmp.Or(t.Abandoned, liveness.DefaultTimeouts.Abandoned)
 	t.MinUptime = cmp.Or(t.MinUptime, reconcile.DefaultMinUptime)
+	t.AlertDelay = cmp.Or(t.AlertDelay, problems.DefaultAlertDelay)
 	return t
 }
 
 // All lists them in the order in which they run. Callers get their units before a pool is sized.
 func All(timing Timing) []engine.Controller {
 	timing = timing.WithDefaults()
-	return []engine.Controller{
+	return append([]engine.Controller{
 		liveness.Controller(timing.Timeouts),
 		allocate.Controller,
 		reconcile.SharedVolumes,
 		reconcile.Controller(timing.MinUptime),
 		after.Controller,
 		events.Controller,
-	}
+	}, problems.Controllers(timing.AlertDelay)...)
 }

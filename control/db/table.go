@@ -93,6 +93,13 @@ func (t Table[V]) Delete(w Writer, key string) (old V) {
 	return t.Put(w, key, none)
 }
 
+// Clear removes every row.
+func (t Table[V]) Clear(w Writer) {
+	for _, key := range t.tree(w.writer().Current()).Keys() {
+		t.Delete(w, key)
+	}
+}
+
 // Move makes an index's entries for one row those that it has now, given those that it had.
 // It leaves an entry that another row has taken over.
 func (t Table[V]) Move(w Writer, before, after []string, row V) {

@@ -21,6 +21,8 @@ type Controller struct {
 	Reconcile func(tx *state.Tx, key string) (wake time.Time)
 	// Sort, if set, orders the keys that are due together. Otherwise they go by name.
 	Sort func(v state.View, keys []string)
+	// WhilePaused has it run even while a restore waits to be confirmed, so it must change nothing that nodes act on.
+	WhilePaused bool
 }
 
 // WaitUntil reports whether a time has come. If it has not, it brings wake, which a Reconcile is to return, forward to that time.
@@ -30,6 +32,11 @@ func WaitUntil(tx *state.Tx, at time.Time, wake *time.Time) (come bool) {
 		return false
 	}
 	return true
+}
+
+// WaitOut is WaitUntil for the end of a wait that began at some time. A clock that has been set back before that ends the wait.
+func WaitOut(tx *state.Tx, since time.Time, wait time.Duration, wake *time.Time) (over bool) {
+	return tx.Now.Before(since) || WaitUntil(tx, since.Add(wait), wake)
 }
 
 // workQueue holds when each of a controller's keys is due.
@@ -109,18 +116,23 @@ func (e *Engine) trigger(changes db.Changes, author *workQueue, authorKey string
 	}
 }
 
-// reconcile runs the controllers, in their order, until none has a key that is due. The keys wait while a restore does.
-func (e *Engine) reconcile() {
-	if e.tx.Paused() {
-		return
+// running lists the queues whose controllers may run. The others' keys wait while a restore does.
+func (e *Engine) running() []*workQueue {
+	if !e.tx.Paused() {
+		return e.queues
 	}
-	jumped := e.clockJumped()
-	for _, queue := range e.queues {
+	return slices.DeleteFunc(slices.Clone(e.queues), func(queue *workQueue) bool { return !queue.WhilePaused })
+}
+
+// reconcile runs the controllers, in their order, until none has a key that is due.
+func (e *Engine) reconcile() {
+	jumped, queues := e.clockJumped(), e.running()
+	for _, queue := range queues {
 		queue.expire(e.tx.Now, jumped)
 	}
 	for busy := true; busy; {
 		busy = false
-		for _, queue := range e.queues {
+		for _, queue := range queues {
 			for _, key := range queue.take(e.tx.View) {
 				e.reconcileKey(queue, key)
 				busy = true

@@ -98,10 +98,8 @@ func (e *Engine) Wake() time.Time {
 		return time.Time{}
 	}
 	wake := e.observersWake
-	if !e.tx.Paused() {
-		for _, queue := range e.queues {
-			wake = loop.Earliest(wake, queue.earliest)
-		}
+	for _, queue := range e.running() {
+		wake = loop.Earliest(wake, queue.earliest)
 	}
 	return wake
 }

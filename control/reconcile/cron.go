@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/zero/zero/control/record"
@@ -41,9 +42,22 @@ func (p *pass) schedule() {
 	p.wake = loop.Earliest(p.wake, schedule.Next(due))
 	key := "at-" + due.Format("20060102-1504")
 	runnable := !p.w.Waiting || p.w.Previous != 0
-	if runnable && p.tx.FindUnit(p.w, key) == nil && CheckRun(p.tx.View, p.w) == nil {
-		p.addRun(key, record.Run{Trigger: TriggerSchedule, ScheduledAt: due})
+	if !runnable || p.tx.FindUnit(p.w, key) != nil {
+		return
 	}
+	if refusal := CheckRun(p.tx.View, p.w); refusal != nil {
+		p.noteMissed(due, refusal.Error())
+		return
+	}
+	if due.After(first) {
+		p.noteMissed(first, "control was down, or its clock jumped, and only the latest run that was due has started")
+	}
+	p.addRun(key, record.Run{Trigger: TriggerSchedule, ScheduledAt: due})
+}
+
+func (p *pass) noteMissed(due time.Time, why string) {
+	message := fmt.Sprintf("the run of %s was missed: %s", due.UTC().Format(time.RFC3339), why)
+	state.MissedRuns.Put(p.tx, p.w.Key, p.tx.NewIncident(p.w, message))
 }
 
 // latestDue finds the last instant from first to now by bisection: a jump of years costs no more than some dozen steps.

@@ -94,8 +94,7 @@ var retryBackoff = loop.Backoff{First: time.Second, Max: time.Minute}
 
 // waitOutBackoff is waitUntil for the end of the back-off after a number of failures, of which the last was at a time.
 func (p *pass) waitOutBackoff(last time.Time, failures int) (over bool) {
-	clockWentBack := p.tx.Now.Before(last)
-	return clockWentBack || p.waitUntil(last.Add(retryBackoff.After(failures)))
+	return engine.WaitOut(p.tx, last, retryBackoff.After(failures), &p.wake)
 }
 
 func (p *pass) add(fields record.Unit) *state.Unit {

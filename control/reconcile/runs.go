@@ -67,7 +67,11 @@ func CancelRun(tx *state.Tx, u *state.Unit, by string) error {
 func (p *pass) addRun(key string, run record.Run) *state.Unit {
 	if p.w.Settings.Concurrency == spec.Replace {
 		for _, u := range p.filter(isOpen) {
-			cutShort(p.tx, u, transition.StopReplaced, "replaced by the run "+key+", since settings.concurrency is replace")
+			why := "replaced by the run " + key + ", since settings.concurrency is replace"
+			if run.Trigger == TriggerSchedule && u.Run.Failure == "" { // nobody called it off: it has run out of time
+				p.tx.UpdateUnit(u, func(u *record.Unit) { u.Run.Failure = why })
+			}
+			cutShort(p.tx, u, transition.StopReplaced, why)
 		}
 	}
 	if p.w.Suspended { // however often it is applied meanwhile, resuming it starts the last apply's run alone
@@ -156,13 +160,12 @@ func (p *pass) limitRun(u *state.Unit) {
 
 // cutShort has a run fail, once its pod has stopped.
 func cutShort(tx *state.Tx, u *state.Unit, stop, why string) {
-	why = cmp.Or(u.Run.Failure, why)
-	if !u.Pod.Live() {
-		finish(tx, u, why)
-		return
-	}
 	if u.Run.Failure == "" {
-		tx.UpdateUnit(u, func(u *record.Unit) { u.Run.Failure = why })
+		tx.UpdateUnit(u, func(u *record.Unit) { u.Run.Failure, u.Run.CalledOff = why, stop != transition.StopTimeout })
+	}
+	if !u.Pod.Live() {
+		finish(tx, u, u.Run.Failure)
+		return
 	}
 	drainSeconds := new(0) // a limit or a person has said that its work is to end, even if it is draining already
 	if stop == transition.StopReplaced {

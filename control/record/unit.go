@@ -90,6 +90,8 @@ type Run struct {
 	Override *spec.Override `json:"override,omitzero"`
 	// Suspensions counts the attempts that a suspension has stopped, which use up no retry.
 	Suspensions int `json:"suspensions,omitzero"`
+	// CalledOff means that the failure is a person's doing: they cancelled the run, or asked for one that takes its place.
+	CalledOff bool `json:"called_off,omitzero"`
 }
 
 // Finished reports whether no more attempts will follow.

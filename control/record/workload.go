@@ -124,3 +124,12 @@ type Hook struct {
 func (g *Log) HookIndex(url string) int {
 	return slices.IndexFunc(g.Hooks, func(hook Hook) bool { return hook.URL == url })
 }
+
+// Incident is something that has befallen a workload.
+type Incident struct {
+	WorkloadID string `json:"workload_id"`
+	// Revision was the workload's at the time.
+	Revision int       `json:"revision"`
+	At       time.Time `json:"at"`
+	Message  string    `json:"message"`
+}

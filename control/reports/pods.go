@@ -1,6 +1,7 @@
 package reports
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/zero/zero/control/allocate"
@@ -71,6 +72,7 @@ func observeLifecycle(tx *state.Tx, u *state.Unit, lifecycle link.LifecycleStatu
 			}
 		case toldByNodes[event.Type]:
 			tx.Emit(u, event.Type, event.Data, event.Time)
+			noteOOMKill(tx, u, event)
 		}
 	}
 	if acked != u.Pod.AckedEvent || u.Pod.Lost {
@@ -81,6 +83,14 @@ func observeLifecycle(tx *state.Tx, u *state.Unit, lifecycle link.LifecycleStatu
 	}
 	if u.Pod.Stop == "" && u.Run == nil && (lifecycle.Draining == unit.ReasonIdle || lifecycle.Draining == unit.ReasonShutdown) {
 		stoppedItself(tx, u, lifecycle)
+	}
+}
+
+// noteOOMKill keeps a kill for memory in sight after its pod has gone. An agent of protocol 1 tells only of those that end a container.
+func noteOOMKill(tx *state.Tx, u *state.Unit, event link.Event) {
+	if event.Type == unit.EventOOMKilled || event.Data.OOM {
+		state.OOMKills.Put(tx, u.WorkloadKey, tx.NewIncident(u.Workload,
+			fmt.Sprintf("unit %s: the kernel killed a process of the container %.63s for lack of memory", u.Key, event.Data.Container)))
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/zero/zero/control/problems"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/status"
 	"github.com/zero/zero/schemas/api"
@@ -59,7 +60,10 @@ func (m metrics) measure(pattern string, handler http.HandlerFunc) http.Handler 
 }
 
 var (
-	controlInfo     = prometheus.NewDesc("zero_control_info", "Always 1.", []string{"version"}, nil)
+	controlInfo  = prometheus.NewDesc("zero_control_info", "Always 1.", []string{"version"}, nil)
+	problemCount = prometheus.NewDesc("zero_problems", "How many problems need a person.", nil, nil)
+	problemInfo  = prometheus.NewDesc("zero_problem", "1 for each problem that needs a person.",
+		[]string{"code", "namespace", "name"}, nil)
 	nodeConnected   = nodeMetric("zero_node_connected", "Whether the node has a session with control.")
 	nodePods        = nodeMetric("zero_node_pods", "Live pods assigned to the node.")
 	nodeReserved    = nodeMetric("zero_node_reserved_memory_bytes", "Memory that the node's pods reserve.")
@@ -83,6 +87,11 @@ func (s *Server) collectCluster(out chan<- prometheus.Metric) {
 	}
 	view, truth := s.Engine.View(), map[bool]int{true: 1}
 	gauge(controlInfo, 1, s.Version)
+	listed := problems.List(view)
+	gauge(problemCount, len(listed))
+	for _, problem := range listed {
+		gauge(problemInfo, 1, string(problem.Code), problem.Namespace, problem.Name)
+	}
 	for name, n := range state.Nodes.All(view) {
 		shown := status.Node(view, n)
 		gauge(nodeConnected, truth[shown.Connected], name)

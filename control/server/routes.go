@@ -86,6 +86,12 @@ func (s *Server) addRoutes() {
 	serve(s, api.AcceptGrant, administer, s.acceptGrant)
 	serve(s, api.RevokeGrant, administer, s.revokeGrant)
 
+	serve(s, api.ListProblems, administer, s.listProblems)
+	serve(s, api.GetAlerts, administer, s.getAlerts)
+	serve(s, api.SetAlerts, administer, s.setAlerts)
+	serve(s, api.RemoveAlerts, administer, s.removeAlerts)
+	serve(s, api.TestAlerts, administer, s.testAlerts)
+
 	s.guard(api.GetMetrics.Endpoint, readMetrics, s.controlMetrics)
 	s.guard(api.GetNodeMetrics.Endpoint, readMetrics, s.nodeMetrics)
 	serve(s, api.ListMetricTargets, readMetrics, s.listMetricTargets)

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/zero/zero/control/alerts"
 	"github.com/zero/zero/control/allocate"
 	"github.com/zero/zero/control/auth"
 	"github.com/zero/zero/control/changes"
@@ -29,7 +30,8 @@ type Server struct {
 	// Version is control's release.
 	Version string
 	Engine  *engine.Engine
-	// Changes and Broker observe the engine.
+	// Changes, Broker and Alerts observe the engine.
+	Alerts  *alerts.Sender
 	Changes *changes.Stream
 	Broker  *allocate.Broker
 	Hub     *nodes.Hub

@@ -40,8 +40,8 @@ func (t Targets) CheckURL(text string) error {
 	return nil
 }
 
-// client checks the address that each connection is about to use, so no name can lead elsewhere. It uses no proxy, and follows no redirect.
-func (t Targets) client() *http.Client {
+// Client checks the address that each connection is about to use, so no name can lead elsewhere. It uses no proxy, and follows no redirect.
+func (t Targets) Client() Client {
 	dialer := &net.Dialer{Control: func(_, address string, _ syscall.RawConn) error {
 		parsed, err := netip.ParseAddrPort(address)
 		if err != nil {
@@ -49,9 +49,9 @@ func (t Targets) client() *http.Client {
 		}
 		return t.check(parsed.Addr())
 	}}
-	return &http.Client{
+	return Client{&http.Client{
 		Timeout:       deliveryTimeout,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		Transport:     &http.Transport{DialContext: dialer.DialContext, IdleConnTimeout: time.Minute, MaxResponseHeaderBytes: 64 << 10},
-	}
+	}}
 }

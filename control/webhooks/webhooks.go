@@ -4,17 +4,10 @@ package webhooks
 import (
 	"bytes"
 	"context"
-	"crypto/hmac"
-	"crypto/sha256"
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
-	"net/url"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -34,9 +27,12 @@ const (
 	deliveryTimeout = 15 * time.Second
 	// pageSize is the most deliveries that are repeated when control is killed.
 	pageSize = 100
+	// SecretPrefix starts a secret in the standard's form.
+	SecretPrefix = "whsec_"
 )
 
-var retries = loop.Backoff{First: 250 * time.Millisecond, Max: time.Minute}
+// Retries is how long a receiver is left alone after failed deliveries.
+var Retries = loop.Backoff{First: 250 * time.Millisecond, Max: time.Minute}
 
 // Dispatcher delivers every webhook's events.
 type Dispatcher struct {
@@ -53,7 +49,7 @@ type route struct{ namespace, workload, url string }
 func (d Dispatcher) Run(ctx context.Context) {
 	changed, stop := d.Changes.Watch(api.Object{Kind: api.KindWebhooks})
 	defer stop()
-	web, running := d.Targets.client(), map[route]context.CancelFunc{}
+	web, running := d.Targets.Client(), map[route]context.CancelFunc{}
 	defer web.CloseIdleConnections()
 	var following sync.WaitGroup
 	defer following.Wait()
@@ -97,7 +93,7 @@ func (r route) find(v state.View) (*state.Log, int) {
 }
 
 // follow delivers one webhook's events until the context ends.
-func (d Dispatcher) follow(ctx context.Context, web *http.Client, r route) {
+func (d Dispatcher) follow(ctx context.Context, web Client, r route) {
 	changed, stop := d.Changes.Watch(api.Object{Kind: api.KindWorkload, Namespace: r.namespace, Name: r.workload})
 	defer stop()
 	for failures := 0; ctx.Err() == nil; {
@@ -108,7 +104,7 @@ func (d Dispatcher) follow(ctx context.Context, web *http.Client, r route) {
 		switch {
 		case err != nil:
 			failures++
-			loop.Sleep(ctx, retries.After(failures))
+			loop.Sleep(ctx, Retries.After(failures))
 		case delivered == 0:
 			select {
 			case <-changed:
@@ -119,7 +115,7 @@ func (d Dispatcher) follow(ctx context.Context, web *http.Client, r route) {
 }
 
 // round delivers a page of events up to the first that fails, and records how far it came.
-func (d Dispatcher) round(ctx context.Context, web *http.Client, r route) (delivered int, err error) {
+func (d Dispatcher) round(ctx context.Context, web Client, r route) (delivered int, err error) {
 	view := d.Engine.View()
 	log, i := r.find(view)
 	if i < 0 {
@@ -189,7 +185,7 @@ func (d Dispatcher) keys(secret *record.Secret, name string) ([][]byte, error) {
 // its bytes, those without the white space around them, and what they decode to, since the standard's libraries need no prefix.
 func parseKeys(value []byte, name string) ([][]byte, error) {
 	trimmed := bytes.TrimSpace(value)
-	encoded, standard := bytes.CutPrefix(trimmed, []byte("whsec_"))
+	encoded, standard := bytes.CutPrefix(trimmed, []byte(SecretPrefix))
 	decoded, err := base64.StdEncoding.AppendDecode(nil, encoded)
 	switch {
 	case standard && err != nil:
@@ -207,41 +203,10 @@ func parseKeys(value []byte, name string) ([][]byte, error) {
 	return keys, nil
 }
 
-// sign gives the value of Webhook-Signature: a list, of which a receiver must find one right.
-func sign(keys [][]byte, id, timestamp string, body []byte) string {
-	var signatures []string
-	for _, key := range keys {
-		mac := hmac.New(sha256.New, key)
-		_, _ = fmt.Fprintf(mac, "%s.%s.%s", id, timestamp, body)
-		signatures = append(signatures, "v1,"+base64.StdEncoding.EncodeToString(mac.Sum(nil)))
-	}
-	return strings.Join(signatures, " ")
-}
-
-func deliver(ctx context.Context, web *http.Client, target string, keys [][]byte, event unit.Event) error {
+func deliver(ctx context.Context, web Client, target string, keys [][]byte, event unit.Event) error {
 	body, err := json.Marshal(&event, json.Deterministic(true))
 	if err != nil {
 		return err
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, target, bytes.NewReader(body))
-	if err != nil {
-		return err
-	}
-	timestamp := strconv.FormatInt(time.Now().Unix(), 10)
-	request.Header = http.Header{
-		"Content-Type": {"application/json"}, "User-Agent": {"zero"}, "Webhook-Id": {event.ID}, "Webhook-Timestamp": {timestamp},
-		"Webhook-Signature": {sign(keys, event.ID, timestamp, body)},
-	}
-	response, err := web.Do(request)
-	if call, ok := errors.AsType[*url.Error](err); ok {
-		return fmt.Errorf("event %d was not delivered: %w", event.Sequence, call.Err)
-	} else if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	_, _ = io.CopyN(io.Discard, response.Body, 64<<10) // so that the connection can be used again
-	if response.StatusCode/100 != 2 {
-		return fmt.Errorf("the receiver answered event %d with %d, and must answer with 2xx", event.Sequence, response.StatusCode)
-	}
-	return nil
+	return web.Post(ctx, target, keys, Message{ID: event.ID, Name: fmt.Sprint("event ", event.Sequence), Body: body})
 }

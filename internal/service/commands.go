@@ -74,7 +74,7 @@ func ClusterFlags(config *control.Config) *pflag.FlagSet {
 	// These let tests wait less.
 	for name, value := range map[string]*time.Duration{
 		"certificate-lifetime": &config.CertificateLifetime, "silent-after": &config.SilentAfter, "abandoned-after": &config.AbandonedAfter,
-		"min-uptime": &config.MinUptime,
+		"min-uptime": &config.MinUptime, "alert-delay": &config.AlertDelay,
 	} {
 		flags.DurationVar(value, name, 0, "")
 		flags.Lookup(name).Hidden = true
@@ -82,7 +82,7 @@ func ClusterFlags(config *control.Config) *pflag.FlagSet {
 	flags.IntVar(&config.KeepEvents, "keep-events", state.KeepEvents,
 		"the `NUMBER` of each workload's newest events that are kept, for 7 days at most")
 	flags.Var((*ranges)(&config.WebhookTargets), "allow-webhooks-to",
-		"a `CIDR` that webhooks may reach though it is not public; repeat it for more")
+		"a `CIDR` that webhooks and alerts may reach though it is not public; repeat it for more")
 	flags.DurationVar(&config.PodTokenLifetime, "pod-token-life", feed.PodTokenLifetime,
 		"how long a principal's token lasts; it is replaced after a third of that")
 	return flags

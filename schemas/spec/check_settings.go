@@ -79,9 +79,9 @@ func (c *checker) unitSettings(s *Settings) {
 	}
 	for i, hook := range s.Webhooks {
 		field := strict.Index("settings.webhooks", i) + ".url"
-		target, err := url.Parse(hook.URL)
+		target, ok := ParseWebURL(hook.URL)
 		switch {
-		case err != nil || target.Scheme != "http" && target.Scheme != "https" || target.Hostname() == "":
+		case !ok:
 			c.fault(field, "url", "must be an http or https URL, such as https://example.com/events")
 		case target.User != nil:
 			c.fault(field, "url", "a spec is no place for a password; have the receiver check each delivery's signature")
@@ -89,4 +89,10 @@ func (c *checker) unitSettings(s *Settings) {
 			c.fault(field, "unique", "another webhook has this URL")
 		}
 	}
+}
+
+// ParseWebURL reads an http or https URL, and reports whether the text is one.
+func ParseWebURL(text string) (*url.URL, bool) {
+	parsed, err := url.Parse(text)
+	return parsed, err == nil && (parsed.Scheme == "http" || parsed.Scheme == "https") && parsed.Hostname() != ""
 }

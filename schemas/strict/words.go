@@ -66,3 +66,11 @@ func editDistance(a, b string) int {
 	}
 	return row[len(b)]
 }
+
+// Shorten cuts a text that has more than so many characters, and shows that it has.
+func Shorten(text string, most int) string {
+	if runes := []rune(text); len(runes) > most {
+		return string(runes[:most-1]) + "…"
+	}
+	return text
+}

@@ -1,0 +1,40 @@
+package problems
+
+import (
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/schemas/api"
+)
+
+// hasResult leaves out the runs that are under way, and those that a person has called off.
+func hasResult(u *state.UnitRow) bool {
+	return u != nil && u.Run != nil && u.Run.Finished() && !u.Run.CalledOff
+}
+
+func hasFailed(u *state.UnitRow) bool { return hasResult(u) && u.Run.Failure != "" }
+
+func inspectRuns(in *inspection, w *state.Workload, units []*state.Unit) {
+	missed := state.MissedRuns.Get(in, w.Key)
+	var last *state.Unit
+	for _, u := range units {
+		if !hasResult(u.UnitRow) {
+			continue
+		}
+		if last == nil || !u.Run.FinishedAt.Before(last.Run.FinishedAt) {
+			last = u
+		}
+		if missed != nil && u.Run.Failure == "" && !u.CreatedAt.Before(missed.At) {
+			missed = nil
+		}
+	}
+	if last == nil && in.listed(api.ProblemRunFailed) { // cancelled runs have crowded the failed one out
+		in.keep(api.ProblemRunFailed)
+	} else if last != nil && last.Run.Failure != "" {
+		in.report(api.ProblemRunFailed, "the run %s failed: %s; %s says why, and %s tries again",
+			last.Key, last.Run.Failure, in.command("logs", w.Name, "--unit", last.Key), in.command("run", w.Name))
+	}
+	if missed == nil || missed.WorkloadID != w.ID {
+		state.MissedRuns.Delete(in, w.Key)
+	} else {
+		in.report(api.ProblemRunMissed, "%s; %s makes up for it", missed.Message, in.command("run", w.Name))
+	}
+}
