@@ -38,7 +38,7 @@ func (w *Worker) Exec(ctx context.Context, container string, command containers.
 	if s.Pod.Containers[i].Step != pod.Running {
 		return 0, api.Errorf(api.Conflict, "container %s is not running: see zero status for why", container)
 	}
-	code, err := w.runner.exec(ctx, s, i, command)
+	code, err := w.runner.exec(ctx, s, i, initMode{}, command)
 	if failure, ok := errors.AsType[*containers.StartError](err); ok {
 		return failure.Code, api.Errorf(api.Invalid, "the command cannot start: %s", failure.Cause)
 	}

@@ -81,7 +81,7 @@ func (r *Runner) create(ctx context.Context, s *snapshot, i int) error {
 	}
 	return r.Runtime.Create(ctx, &containers.Spec{
 		ID: id, Pod: s.Pod.ID, Family: family, Sandbox: s.sandbox(),
-		Argv: underInit(c, c.Reaper, c.Argv()), Env: s.environment(c, image.Env, home), Dir: c.StartDir(), User: user,
+		Argv: underInit(c, initMode{reap: c.Reaper, expand: c.ExpandSecrets}, c.Argv()), Env: s.environment(c, image.Env, home), Dir: c.StartDir(), User: user,
 		Limits: c.Limits, ShmMiB: s.Pod.Spec.ShmMiB, Binds: s.binds(i),
 		AllowSetuid: c.AllowSetuid, VolumeDirs: c.Resolved.Volumes, Accounts: image.MissingAccounts(user),
 		Layers: image.Layers, Disk: s.diskPath(i), Etc: s.etc(),
@@ -90,9 +90,10 @@ func (r *Runner) create(ctx context.Context, s *snapshot, i int) error {
 }
 
 func (s *snapshot) etc() map[string]string {
+	names := slices.Compact(slices.Concat([]string{s.hostname()}, s.Pod.Spec.Hostnames, []string{s.identity().PrivateName}))
 	return map[string]string{
 		"hostname":    s.hostname() + "\n",
-		"hosts":       podnet.Hosts(s.address(), s.hostname(), s.identity().PrivateName),
+		"hosts":       podnet.Hosts(s.address(), names...),
 		"resolv.conf": dns.ResolvConf(podnet.Gateway(s.Node.Subnet)),
 	}
 }
@@ -107,7 +108,7 @@ func (s *snapshot) binds(i int) (binds []containers.Bind) {
 		binds = append(binds, containers.Bind{Source: string(s.contract()), Target: unit.Dir, ReadOnly: true},
 			containers.Bind{Source: s.contract().Signals(), Target: unit.Dir + "/signals"})
 	}
-	if len(initOptions(c, c.Reaper)) > 0 {
+	if len(initOptions(c, initMode{reap: c.Reaper})) > 0 {
 		binds = append(binds, containers.Bind{Source: s.Layout.Volatile(host.Init), Target: initInside, ReadOnly: true})
 	}
 	if hasSecretEnv(c) {
@@ -121,23 +122,29 @@ func (s *snapshot) binds(i int) (binds []containers.Bind) {
 	return binds
 }
 
+// initMode is what zero-init does for some of a container's commands, and not for others.
+type initMode struct{ reap, expand bool }
+
 // underInit puts zero-init before a command that needs it.
-func underInit(c *spec.Container, reap bool, argv []string) []string {
-	options := initOptions(c, reap)
+func underInit(c *spec.Container, mode initMode, argv []string) []string {
+	options := initOptions(c, mode)
 	if options == nil {
 		return argv
 	}
 	return slices.Concat([]string{initInside}, options, []string{"--"}, argv)
 }
 
-func initOptions(c *spec.Container, reap bool) (options []string) {
+func initOptions(c *spec.Container, mode initMode) (options []string) {
 	if hasSecretEnv(c) {
 		options = append(options, "--env", envInside)
+		if mode.expand {
+			options = append(options, "--expand")
+		}
 	}
 	if c.Limits.OpenFiles > 0 {
 		options = append(options, "--open-files", strconv.Itoa(c.Limits.OpenFiles))
 	}
-	if reap {
+	if mode.reap {
 		options = append(options, "--reap")
 	}
 	return options
@@ -169,8 +176,8 @@ func (s *snapshot) environment(c *spec.Container, imageEnv []string, home string
 	return env
 }
 
-func (r *Runner) exec(ctx context.Context, s *snapshot, i int, command containers.Command) (int, error) {
-	command.Argv = underInit(&s.Pod.Spec.Containers[i], false, command.Argv)
+func (r *Runner) exec(ctx context.Context, s *snapshot, i int, mode initMode, command containers.Command) (int, error) {
+	command.Argv = underInit(&s.Pod.Spec.Containers[i], mode, command.Argv)
 	return r.Runtime.Exec(ctx, s.Pod.RunID(i), command)
 }
 

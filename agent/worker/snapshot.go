@@ -52,6 +52,9 @@ func (s *snapshot) address() netip.Addr {
 }
 
 func (s *snapshot) hostname() string {
+	if names := s.Pod.Spec.Hostnames; len(names) > 0 {
+		return names[0]
+	}
 	name := s.Assignment.Workload + "-" + s.Assignment.UnitKey
 	return strings.TrimLeft(name[max(len(name)-63, 0):], "-")
 }

@@ -110,9 +110,10 @@ func (w *Worker) watch(ctx context.Context, s *snapshot, key watch) {
 }
 
 func (r *Runner) probeTarget(s *snapshot, i int) probe.Target {
+	mode := initMode{expand: s.Pod.Spec.Containers[i].ExpandSecrets}
 	run := func(ctx context.Context, argv []string) (int, error) {
 		// The output is dropped: a command may print a secret, and reasons reach control.
-		code, err := r.exec(ctx, s, i, containers.Command{Argv: argv, Stdout: io.Discard, Stderr: io.Discard})
+		code, err := r.exec(ctx, s, i, mode, containers.Command{Argv: argv, Stdout: io.Discard, Stderr: io.Discard})
 		if failure, notStarted := errors.AsType[*containers.StartError](err); notStarted {
 			return 0, fmt.Errorf("it cannot be started (code %d); try it with zero exec", failure.Code)
 		}

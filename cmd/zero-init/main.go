@@ -1,9 +1,10 @@
 // Command zero-init starts a container's program where the OCI runtime alone will not do.
 //
-//	zero-init [--env FILE] [--open-files N] [--reap] -- PROGRAM [ARG...]
+//	zero-init [--env FILE [--expand]] [--open-files N] [--reap] -- PROGRAM [ARG...]
 //
 // --env adds the NUL-separated variables of a file, which keeps secrets out of
-// containerd's database. --open-files sets the soft and hard limit on open files.
+// containerd's database. --expand puts their values in place of $(NAME) in the
+// program's arguments. --open-files sets the soft and hard limit on open files.
 // The program then takes zero-init's place, unless
 // --reap keeps zero-init as PID 1 to reap orphans and pass signals on.
 // With no program it exits with 0, which shows that an OCI runtime works.
@@ -22,14 +23,17 @@ import (
 )
 
 func main() {
-	args, reap := os.Args[1:], false
+	args, reap, expand := os.Args[1:], false, false
+	var secrets string
 	for ; len(args) > 0 && args[0] != "--"; args = args[1:] {
 		switch {
 		case args[0] == "--reap":
 			reap = true
+		case args[0] == "--expand":
+			expand = true
 		case args[0] == "--env" && len(args) > 1:
 			args = args[1:]
-			loadEnv(args[0])
+			secrets = loadEnv(args[0])
 		case args[0] == "--open-files" && len(args) > 1:
 			args = args[1:]
 			limitOpenFiles(args[0])
@@ -41,6 +45,9 @@ func main() {
 		return
 	}
 	argv := args[1:]
+	if expand {
+		expandVariables(argv, secrets)
+	}
 	path, err := exec.LookPath(argv[0])
 	if err != nil && !errors.Is(err, exec.ErrDot) {
 		fail(err)
@@ -51,7 +58,7 @@ func main() {
 	fail(&fs.PathError{Op: "exec", Path: path, Err: syscall.Exec(path, argv, os.Environ())})
 }
 
-func loadEnv(file string) {
+func loadEnv(file string) string {
 	data, err := os.ReadFile(file)
 	if err != nil {
 		fail(err)
@@ -60,6 +67,19 @@ func loadEnv(file string) {
 		if err := os.Setenv(name, value); err != nil {
 			fail(err)
 		}
+	}
+	return string(data)
+}
+
+// expandVariables makes one pass, so a value that holds $(NAME) stays as it is.
+func expandVariables(args []string, text string) {
+	var pairs []string
+	for name, value := range variables(text) {
+		pairs = append(pairs, "$("+name+")", value)
+	}
+	replacer := strings.NewReplacer(pairs...)
+	for i, arg := range args {
+		args[i] = replacer.Replace(arg)
 	}
 }
 

@@ -48,6 +48,9 @@ func Prepare(namespace, name string, apply api.Apply) (*Change, error) {
 			unplanned(containerField(i) + ".resolved")
 		}
 	}
+	if c.Spec.Pod.ImageVolumeMiB != 0 {
+		unplanned("pod.image_volume_mib")
+	}
 	eachSecret(&c.Spec.Pod, func(use secretUse) int {
 		if use.version == 0 {
 			unplanned(use.field + ".version")

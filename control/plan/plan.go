@@ -99,6 +99,7 @@ func Make(s state.View, r *Request) (*Draft, []Lookup, error) {
 	if lookups := pins.images(&planned.Pod, r.Answers); len(lookups) > 0 {
 		return nil, lookups, nil
 	}
+	addImageVolumes(planned)
 	eachSecret(&planned.Pod, pins.pin)
 	pins.webhooks(planned.Settings)
 	fill(&planned.Namespace, r.Namespace)

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"path"
 	"slices"
-	"strings"
 
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/spec"
@@ -97,7 +96,7 @@ func (p *pinner) warnOfUnmounted(c *spec.Container) {
 	}
 	for _, declared := range c.Resolved.Volumes {
 		declared = path.Clean("/" + declared)
-		if !slices.ContainsFunc(c.Mounts, func(m spec.Mount) bool { return strings.HasPrefix(declared+"/", m.Path+"/") }) {
+		if !isMounted(c, declared) {
 			p.warnings = append(p.warnings, fmt.Sprintf(
 				"the image of the container %s declares a VOLUME at %.200q, and nothing is mounted there: "+
 					"what it writes there is lost whenever it restarts; mount a volume, or scratch",

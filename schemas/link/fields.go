@@ -16,6 +16,7 @@ var laterContainerFields = []struct {
 	{"readiness.start_seconds", 2, func(c *spec.Container) bool { return c.Readiness != nil && c.Readiness.StartSeconds != 0 }},
 	{"liveness.start_seconds", 2, func(c *spec.Container) bool { return c.Liveness != nil && c.Liveness.StartSeconds != 0 }},
 	{"resolved.by_architecture", 2, func(c *spec.Container) bool { return c.Resolved != nil && len(c.Resolved.ByArchitecture) > 0 }},
+	{"expand_secrets", 2, func(c *spec.Container) bool { return c.ExpandSecrets }},
 	{"allow_setuid", 2, func(c *spec.Container) bool { return c.AllowSetuid }},
 	{"mounts with a workload or read_only", 2, func(c *spec.Container) bool {
 		return slices.ContainsFunc(c.Mounts, func(m spec.Mount) bool { return m.Workload != "" || m.ReadOnly })
@@ -28,6 +29,9 @@ var laterContainerFields = []struct {
 func UnsupportedField(pod spec.Pod, protocol int) string {
 	if protocol < 2 && pod.HasSharedVolume() {
 		return "a shared volume in pod.volumes"
+	}
+	if protocol < 2 && len(pod.Hostnames) > 0 {
+		return "pod.hostnames"
 	}
 	for i := range pod.Containers {
 		for _, field := range laterContainerFields {

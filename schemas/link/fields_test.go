@@ -11,6 +11,7 @@ func TestUnsupportedFieldNamesWhatAnOlderAgentWouldIgnore(t *testing.T) {
 		"": {Readiness: &spec.Probe{PeriodSeconds: 5}},
 		"pod.containers[1].readiness.start_seconds": {Readiness: &spec.Probe{StartSeconds: 1}},
 		"pod.containers[1].liveness.start_seconds":  {Liveness: &spec.Probe{StartSeconds: 1}},
+		"pod.containers[1].expand_secrets":          {ExpandSecrets: true},
 		"pod.containers[1].allow_setuid":            {AllowSetuid: true},
 		"pod.containers[1].limits.open_files":       {Limits: spec.Limits{OpenFiles: 64}},
 	} {
@@ -34,5 +35,12 @@ func TestAnAgentOfProtocolOneGetsDefaultReadinessAsProbes(t *testing.T) {
 	}
 	if pod.Containers[0].Readiness != nil || PodForProtocol(pod, Protocol).Containers[0].Readiness != nil {
 		t.Error("the stored pod has changed, or a present agent gets a probe")
+	}
+}
+
+func TestAnAgentOfProtocolOneIsNotGivenHostnames(t *testing.T) {
+	pod := spec.Pod{Hostnames: []string{"db"}}
+	if old, present := UnsupportedField(pod, 1), UnsupportedField(pod, Protocol); old != "pod.hostnames" || present != "" {
+		t.Errorf("protocol 1 lacks %q, and the present one %q", old, present)
 	}
 }

@@ -50,6 +50,8 @@ func (c *checker) pod(p *Pod) {
 		c.name(strict.Key("pod.scratch", name), name)
 	}
 	c.volumes(p)
+	c.needs("pod.image_volume_mib", p.ImageVolumeMiB != 0, `"stateful": true`, c.spec.Stateful)
+	c.hostnames(p.Hostnames)
 	if c.kind.RunsToCompletion() && p.Restart != "" && p.Restart != RestartNever {
 		c.fault("pod.restart", "kind", "a run's containers never restart; set settings.retries to try a failed run again",
 			string(RestartNever))
@@ -58,6 +60,19 @@ func (c *checker) pod(p *Pod) {
 	c.signal("pod.on_config_change.signal", change.Signal)
 	c.needs("pod.on_config_change.signal", change.Signal != "", `"action": "signal"`, change.Action == ConfigSignal)
 	c.contract(p)
+}
+
+func (c *checker) hostnames(names []string) {
+	const maxHostnameBytes = 64
+	for i, name := range names {
+		field := strict.Index("pod.hostnames", i)
+		c.textBytes += len(name)
+		if err := CheckAlias(name); err != nil {
+			c.fault(field, "name", err.Error())
+		} else if i == 0 && len(name) > maxHostnameBytes {
+			c.fault(field, "length", "the first is the pod's host name, which Linux limits to 64 bytes")
+		}
+	}
 }
 
 func (c *checker) fileSet(setField string, set FileSet) {

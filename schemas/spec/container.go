@@ -25,6 +25,8 @@ type Container struct {
 	WorkingDir string `json:"working_dir,omitzero"`
 	// Env adds to the image's variables.
 	Env map[string]EnvValue `json:"env,omitempty" maxProperties:"1024"`
+	// ExpandSecrets replaces $(NAME) in the arguments of the program and of exec probes with the secret variable NAME. Default: false.
+	ExpandSecrets bool `json:"expand_secrets,omitzero"`
 	// Limits bound what the container may use.
 	Limits Limits `json:"limits,omitzero"`
 	// Readiness must pass for the pod to be ready.

@@ -19,6 +19,11 @@ type Pod struct {
 	Scratch map[string]Scratch `json:"scratch,omitempty" maxProperties:"64"`
 	// Volumes holds named disks that outlive the pod, for containers to mount. One that is not shared needs a stateful workload.
 	Volumes map[string]Volume `json:"volumes,omitempty" maxProperties:"16"`
+	// ImageVolumeMiB gives a stateful workload a volume of this size at each VOLUME of its images that nothing is mounted on.
+	// Planning writes those volumes and mounts in its place.
+	ImageVolumeMiB int `json:"image_volume_mib,omitzero" jsonschema:"minimum=16,maximum=16000000"`
+	// Hostnames resolve, inside the pod, to its own address. The first is its host name. Default: WORKLOAD-KEY.
+	Hostnames []string `json:"hostnames,omitempty" jsonschema:"maxItems=64,uniqueItems=true"`
 	// ShmMiB is the size of /dev/shm. Default: 64.
 	ShmMiB int `json:"shm_mib,omitzero" jsonschema:"maximum=16777216"`
 	// Restart says when a container that exits is started again. Default: always, or never for jobs.
