@@ -92,6 +92,7 @@ func (a *app) root() *cobra.Command {
 	section("Run Zero:", a.local.Commands...)
 	section("Change a workload:", a.plan(), a.apply(), a.scale(), a.restart(), a.suspend(), a.resume(),
 		a.run(), a.cancel(), a.rollback(), a.delete())
+	section("Bring a project:", a.convert())
 	section("Look at a workload:", a.status(), a.units(), a.get(), a.revisions(), a.logs(), a.exec(), a.forward())
 	section("Work with units:", a.allocate(), a.unit(), a.events())
 	section("Look at the cluster:", a.problems(), a.alerts(), a.top(), a.audit())

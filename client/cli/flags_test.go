@@ -80,7 +80,8 @@ func TestEveryVerbHonoursOrRefusesEachInheritedFlag(t *testing.T) {
 			}
 		}
 		if !accepts(verb, configFlag) {
-			if accepts(verb, namespaceFlag) {
+			// convert writes the namespace into its specs, which its script checks.
+			if accepts(verb, namespaceFlag) && verb.Name() != "convert" {
 				t.Errorf("%s takes a namespace, and calls no API", verb.CommandPath())
 			}
 			continue

@@ -1,0 +1,57 @@
+package convert
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+const setupHead = `#!/bin/sh
+# Stores what the specs beside it need. Run it before the first "zero apply".
+set -eu
+cd -- "$(dirname -- "$0")"
+
+`
+
+// An archive goes through a file, since a pipe would hide that tar could not read everything.
+const importFunction = `
+# import_folder VOLUME FOLDER SIZE_MIB leaves a volume that exists alone.
+import_folder() {
+	if zero volume list "$1" -n %[1]s >/dev/null 2>&1; then
+		echo "The volume $1 exists, and keeps its data."
+		return
+	fi
+	archive=$(mktemp)
+	trap 'rm -f "$archive"' EXIT
+	tar -C "$2" -cf "$archive" .
+	zero volume import "$1" "$archive" --size-mib "$3" --confirm "$1" -n %[1]s
+	rm "$archive"
+}
+`
+
+// setupScript quotes only folders, since names are DNS labels.
+func (s *Stack) setupScript() string {
+	var script strings.Builder
+	script.WriteString(setupHead)
+	fmt.Fprintf(&script, "zero secret list -n %[1]s >/dev/null 2>&1 || zero namespace create %[1]s\n", s.Namespace)
+	for _, name := range slices.Sorted(maps.Keys(s.Secrets)) {
+		fmt.Fprintf(&script, "zero secret set %s --file %s/%[1]s -n %[3]s\n", name, SecretsDir, s.Namespace)
+	}
+	if len(s.Imports) > 0 {
+		fmt.Fprintf(&script, importFunction, s.Namespace)
+	}
+	for _, folder := range s.Imports {
+		fmt.Fprintf(&script, "import_folder %s %s %d\n", folder.Volume, ShellQuote(folder.Dir), folder.SizeMiB)
+	}
+	return script.String()
+}
+
+// ShellQuote gives text as one word of a shell.
+func ShellQuote(text string) string {
+	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_./-"
+	if text != "" && strings.Trim(text, plain) == "" {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}
