@@ -15,6 +15,7 @@ import (
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/runtime/containers"
 	"github.com/zero/zero/runtime/images"
+	"github.com/zero/zero/runtime/logs"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )
@@ -29,6 +30,7 @@ type node struct {
 	keeper  *keeper.Client
 	journal journal.Journal
 	slots   *worker.Slots
+	history *logs.History
 	// tasks owns every goroutine of the node.
 	tasks *errgroup.Group
 
@@ -66,6 +68,7 @@ func (m *preparedMachine) withNode(
 		keeper:  keeper.NewClient(keeper.Dir(m.layout.Run)),
 		journal: journal.Journal{Memory: m.layout.Volatile(host.Journal), Disk: m.layout.Stored(host.Journal)},
 		slots:   slots,
+		history: logs.NewHistory(m.layout.Stored(host.Logs)),
 		tasks:   tasks, workers: map[string]*worker.Worker{},
 	}
 	if err := n.adopt(ctx); err != nil {
@@ -105,7 +108,7 @@ func (n *node) workerFactory(network *network) *worker.Factory {
 		},
 		Runner:    worker.Runner{Runtime: n.runtime, Images: n.images, Disks: n.disks, Keeper: n.keeper, Routes: network.Routes},
 		Contracts: worker.Contracts{AgentVersion: n.config.Version, Signals: n.signals, OpenPortal: network.openPortal},
-		Journal:   n.journal, Routes: network.Routes, Slots: n.slots, Report: n.link.ReportPod,
+		Journal:   n.journal, Routes: network.Routes, Slots: n.slots, History: n.history, Report: n.link.ReportPod,
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/zero/zero/agent/calls"
 	"github.com/zero/zero/agent/worker"
+	"github.com/zero/zero/runtime/logs"
 	"github.com/zero/zero/schemas/link"
 )
 
@@ -110,5 +111,14 @@ func (n *node) answer(ctx context.Context, call link.Call) {
 		calls.ServeOutput(ctx, stream, func(out io.Writer) error { return n.read(call.Read, out) })
 		return
 	}
-	calls.Serve(ctx, stream, call, n.worker(call.Pod), n.volumes)
+	calls.Serve(ctx, stream, call, n.worker(call.Pod), n.volumes, calls.Logs{History: n.history, Assigned: n.assignedLogs})
+}
+
+func (n *node) assignedLogs(owner logs.Owner) (pods []*logs.Pod) {
+	for _, w := range n.all() {
+		if w.LogOwner() == owner {
+			pods = append(pods, w.Logs())
+		}
+	}
+	return pods
 }

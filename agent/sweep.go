@@ -55,7 +55,6 @@ func (n *node) sweep(ctx context.Context) error {
 		fsutil.RemoveEntries(n.layout.Volatile(host.Sandboxes), isLive), // a pod's link goes with its network namespace
 		n.disks.Sweep(),
 		n.volumes.Sweep(isLive),
-		fsutil.RemoveEntries(n.layout.Stored(host.Logs), func(name string) bool { return n.worker(worker.PodOfLogDir(name)) != nil }),
 	)
 }
 
@@ -71,6 +70,8 @@ func (n *node) ownsRun(id string) bool {
 	p := n.livePod(podID)
 	return p != nil && p.HasRun(id)
 }
+
+func (n *node) ownsLogDir(name string) bool { return n.worker(worker.PodOfLogDir(name)) != nil }
 
 func (n *node) usesImage(digest string) bool {
 	runsIt := func(c spec.Container) bool { return c.Resolved.Digest == digest }

@@ -2,9 +2,7 @@
 package calls
 
 import (
-	"bufio"
 	"context"
-	"errors"
 	"io"
 	"sync"
 	"time"
@@ -15,13 +13,9 @@ import (
 	"github.com/zero/zero/agent/worker"
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/runtime/containers"
-	"github.com/zero/zero/runtime/logs"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )
-
-// followInterval is how often a followed log is looked at. Another process writes it.
-const followInterval = 50 * time.Millisecond
 
 // call is one call being served.
 type call struct {
@@ -34,7 +28,7 @@ type call struct {
 }
 
 // Serve serves one call to its end. The pod is nil if the node does not have it.
-func Serve(ctx context.Context, stream *client.Stream, request link.Call, pod *worker.Worker, volumes *volumemanager.Manager) {
+func Serve(ctx context.Context, stream *client.Stream, request link.Call, pod *worker.Worker, volumes *volumemanager.Manager, logs Logs) {
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
 	defer stream.Close()
@@ -54,6 +48,8 @@ func Serve(ctx context.Context, stream *client.Stream, request link.Call, pod *w
 	switch {
 	case request.Archive != nil:
 		err = volumes.Transfer(serving, request.Archive.Operation, input, stream.Writer(serving, api.ChannelOutput))
+	case request.WorkloadLogs != nil:
+		err = c.workloadLogs(serving, request.WorkloadLogs, logs)
 	case pod == nil:
 		err = api.Errorf(api.NotFound, "the pod is no longer on its node")
 	case request.Logs != nil:
@@ -114,53 +110,6 @@ func (c *call) writeInput(ctx context.Context, feed *io.PipeWriter, data []byte)
 			if err := c.stream.Send(ctx, api.ChannelError, nil); err != nil {
 				return err
 			}
-		}
-	}
-}
-
-func (c *call) logs(ctx context.Context, request *link.LogsCall) error {
-	dir, err := c.pod.LogDir(request.Container)
-	if err != nil {
-		return err
-	}
-	reader, err := logs.NewReader(dir, request.Tail)
-	if err != nil {
-		return err
-	}
-	defer reader.Close()
-	for last := !request.Follow; ; {
-		if err := c.sendLines(ctx, reader); err != nil || last {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-c.pod.Ended():
-			last = true
-		case <-time.After(followInterval):
-		}
-	}
-}
-
-// sendLines sends what the log holds now, in messages of whole lines.
-func (c *call) sendLines(ctx context.Context, reader *logs.Reader) error {
-	out := bufio.NewWriterSize(c.stream.Writer(ctx, api.ChannelOutput), 64<<10)
-	for {
-		line, err := reader.Next()
-		if errors.Is(err, io.EOF) {
-			return out.Flush()
-		} else if err != nil {
-			return err
-		}
-		encoded, err := json.Marshal(line)
-		if err != nil {
-			return err
-		}
-		if len(encoded) >= out.Available() {
-			_ = out.Flush() // the error comes again from Write
-		}
-		if _, err := out.Write(append(encoded, '\n')); err != nil {
-			return err
 		}
 	}
 }

@@ -44,6 +44,9 @@ func (p *Pod) Did(action Action, now time.Time) {
 			c.KillAt = now.Add(stopTimeout(content))
 		}
 	case Remove:
+		if c.Step == Exited {
+			c.LastRunFrom, c.LastRunUntil = c.CreatedAt, now
+		}
 		if c.Step == Exited && !c.Finished && p.End == nil {
 			c.Crashes++
 			c.NextTry = now.Add(backoff.After(c.Crashes))

@@ -67,6 +67,9 @@ type Container struct {
 	KillAt   time.Time `json:"kill_at,omitzero"`
 	Killed   bool      `json:"killed,omitzero"`
 	LastExit *api.Exit `json:"last_exit,omitzero"`
+	// LastRunFrom and LastRunUntil enclose the output of the last run that has been removed.
+	LastRunFrom  time.Time `json:"last_run_from,omitzero"`
+	LastRunUntil time.Time `json:"last_run_until,omitzero"`
 	// StartFailed means that the last run's program could not be started.
 	StartFailed bool `json:"refused,omitzero"`
 	// OOMKills counts the processes killed for memory in all runs, and RunOOMKills those of this one.

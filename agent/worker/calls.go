@@ -21,13 +21,6 @@ func (s *snapshot) container(name string) (int, error) {
 	return i, nil
 }
 
-// LogDir is where a container's log is kept.
-func (w *Worker) LogDir(container string) (string, error) {
-	s := w.saved.Load()
-	_, err := s.container(container)
-	return s.logDir(container), err
-}
-
 // Exec runs a command in a container, and gives its exit code.
 func (w *Worker) Exec(ctx context.Context, container string, command containers.Command) (int, error) {
 	s := w.saved.Load()

@@ -58,13 +58,3 @@ func (s *snapshot) hostname() string {
 	name := s.Assignment.Workload + "-" + s.Assignment.UnitKey
 	return strings.TrimLeft(name[max(len(name)-63, 0):], "-")
 }
-
-// logDir names the pod for log shippers. No part of the name has an underscore.
-func (s *snapshot) logDir(container ...string) string {
-	a := &s.Assignment
-	return filepath.Join(s.Layout.Stored(host.Logs), strings.Join([]string{a.Namespace, a.Workload, a.UnitKey, a.Pod}, "_"),
-		filepath.Join(container...))
-}
-
-// PodOfLogDir is the pod that a directory of the node's logs belongs to.
-func PodOfLogDir(name string) string { return name[strings.LastIndexByte(name, '_')+1:] }

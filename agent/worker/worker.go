@@ -16,8 +16,8 @@ import (
 	"github.com/zero/zero/agent/pod"
 	"github.com/zero/zero/agent/routes"
 	"github.com/zero/zero/contract/lifecycle"
-	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/internal/loop"
+	"github.com/zero/zero/runtime/logs"
 	"github.com/zero/zero/schemas/link"
 )
 
@@ -32,6 +32,8 @@ type Factory struct {
 	Journal journal.Journal
 	Routes  *routes.Routes
 	Slots   *Slots
+	// History takes the logs of the pods that are withdrawn.
+	History *logs.History
 	// Report takes each pod's status whenever it changes. It does not block.
 	Report func(link.PodStatus)
 }
@@ -45,6 +47,7 @@ type Worker struct {
 	journal     journal.Journal
 	routes      *routes.Routes
 	slots       *Slots
+	history     *logs.History
 	report      func(link.PodStatus)
 
 	// saved is the entry as last journalled.
@@ -107,7 +110,7 @@ func (f *Factory) Adopt(entry journal.Entry) *Worker {
 	f.Slots.set(entry.Slot, true)
 	w := &Worker{
 		host: &f.Host, provisioner: &f.Provisioner, runner: &f.Runner, contracts: &f.Contracts,
-		journal: f.Journal, routes: f.Routes, slots: f.Slots, report: f.Report,
+		journal: f.Journal, routes: f.Routes, slots: f.Slots, history: f.History, report: f.Report,
 		ended: make(chan struct{}), wake: make(chan struct{}, 1), events: make(chan func()),
 		entry: entry, writer: f.Journal.NewWriter(), unsaved: true, watches: map[watch]context.CancelFunc{},
 	}
@@ -128,7 +131,7 @@ func (w *Worker) Assign(assignment link.Assignment, revision *link.Revision) {
 // Stop ends the pod without a drain.
 func (w *Worker) Stop(cause string) { w.request(func(o *desired) { o.stop = cause }) }
 
-// Withdraw ends the pod, once it has done any work that control did not know of, and then has it forgotten with its logs.
+// Withdraw ends the pod, once it has done any work that control did not know of, and then has it forgotten but for its logs.
 func (w *Worker) Withdraw() { w.request(func(o *desired) { o.withdrawn = true }) }
 
 func (w *Worker) request(change func(*desired)) {
@@ -311,7 +314,8 @@ func (w *Worker) post(ctx context.Context, event func()) {
 }
 
 func (w *Worker) forget() {
-	if err := errors.Join(fsutil.Remove(w.snapshot().logDir()), w.journal.Forget(w.entry.Pod.ID)); err != nil {
+	w.history.Keep(*w.Logs(), time.Now())
+	if err := w.journal.Forget(w.entry.Pod.ID); err != nil {
 		slog.Warn("cannot forget a pod", "pod", w.entry.Pod.ID, "error", err)
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/go-json-experiment/json"
 
@@ -110,7 +109,7 @@ func TestALogGivesBackWhatWasWrittenOrSaysWhatIsMissing(t *testing.T) {
 		node.For(t).Kill(lab.Agent)
 		again := c.Command("apply", "-", "--wait")
 		again.Stdin = strings.NewReader(job)
-		waiter := piped(t, again).sees("the rest of the log")
+		waiter := piped(t, again).sees("is not connected")
 		node.StartAgent()
 		output := waiter.exits(0)
 		wantIn(t, output, "\nthe result\n")
@@ -134,41 +133,4 @@ func TestALogGivesBackWhatWasWrittenOrSaysWhatIsMissing(t *testing.T) {
 		})
 		follower.interrupt().exits(0)
 	})
-}
-
-func TestACursorGoesOnFromTheLastRecordPrinted(t *testing.T) {
-	// A record is written as SECOND/NUMBER, and a gap before it as <LINES REASON>.
-	for name, c := range map[string]struct{ printed, again, want string }{
-		"streams stamped out of order": {"1/1 3/2 2/3", "1/1 3/2 2/3 3/4", "3/4"},
-		"a clock set back":             {"5/1", "5/1 1/2", "1/2"},
-		"rotation in the break":        {"1/1 2/2", "4/7 4/8", "<4 rotated>4/7 4/8"},
-		"a new pod":                    {"1/1 2/2", "5/1", "<0 disconnected>5/1"},
-		"an old agent":                 {"1/0 2/0 2/0", "1/0 2/0 2/0 2/0 3/0", "2/0 3/0"},
-		"an old agent's rotation":      {"1/0 2/0", "4/0", "<0 disconnected>4/0"},
-	} {
-		var cursor logCursor
-		read := func(records string) string {
-			var shown []string
-			cursor.rewind()
-			for record := range strings.FieldsSeq(records) {
-				line, second := api.LogLine{Text: record}, int64(0)
-				_, err := fmt.Sscanf(record, "%d/%d", &second, &line.Number)
-				must.Do(t, err)
-				line.Time = time.Unix(second, 0)
-				if !cursor.advance(&line) {
-					continue
-				}
-				if line.Missing != nil {
-					record = fmt.Sprintf("<%d %s>%s", line.Missing.Lines, line.Missing.Reason, record)
-				}
-				shown = append(shown, record)
-			}
-			cursor.cutOff = true
-			return strings.Join(shown, " ")
-		}
-		read(c.printed)
-		if got := read(c.again); got != c.want {
-			t.Errorf("%s: got %q, want %q", name, got, c.want)
-		}
-	}
 }

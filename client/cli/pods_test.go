@@ -193,7 +193,7 @@ func testLogs(t *testing.T, c cluster) {
 	key := c.Units("talk")[0].Key
 	c.WaitLog("talk", key, "", "three")
 	wantText(t, c.zero(0, "", "logs", "talk").Stdout, "one\n\x1b[31mtwo\x1b[0m\x1b[2J\r\nthree\n")
-	wantText(t, onTerminal(t, c.Command("logs", "talk")).exits(0), "one\r\ntwo\\x1b[2J\r\nthree\r\n")
+	wantText(t, onTerminal(t, c.Command("logs", "talk", "--unit", key)).exits(0), "one\r\ntwo\\x1b[2J\r\nthree\r\n")
 	if line := c.zero(0, "", "logs", "talk", "--unit", key, "-c", "main", "--tail", "1",
 		"--timestamps").Stdout; !regexp.MustCompile(`^\d{4}-\S+\.\d{6}Z three\n$`).MatchString(line) {
 		t.Fatalf("--tail 1 --timestamps printed %q", line)

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/zero/zero/client"
+	"github.com/zero/zero/client/logreader"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
 )
@@ -84,9 +85,18 @@ func (a *app) cancel() *cobra.Command {
 
 // awaitRun follows a run through all its attempts, and returns it as last seen. Without a key it takes the newest.
 func (a *app) awaitRun(ctx context.Context, name, key string) (run *api.Unit, err error) {
-	log := logReader{app: a, workload: name, follow: true}
-	begun, shown := 0, 0 // the last attempts whose logs were printed in part, and to their ends
+	printer := &logPrinter{app: a}
+	var log *logreader.Reader
+	shown := 0 // the last attempt whose log has been followed
 	var logErr error
+	follow := func() {
+		if log == nil {
+			log = a.logReader(logreader.Query{Workload: name, Unit: key}, printer)
+		}
+		a.notes.endProgress()
+		logErr = log.Follow(ctx, func(sources api.LogSources) bool { return !sources.Running })
+		printer.close()
+	}
 	err = watch(ctx, a, api.ListUnits, name, func(list api.Units) (step, error) {
 		if key == "" {
 			if len(list.Units) == 0 {
@@ -101,17 +111,8 @@ func (a *app) awaitRun(ctx context.Context, name, key string) (run *api.Unit, er
 		}
 		run = &list.Units[index]
 		if !a.json && run.Run.Attempts > shown && mainHasStarted(*run) {
-			a.notes.endProgress()
-			a.noteMissedAttempts(run.Run.Attempts - begun - 1)
-			isNew := begun < run.Run.Attempts
-			begun = run.Run.Attempts
-			logErr = log.read(ctx, key)
-			if isNew && log.cursor.skipped > 0 { // the last read came too late, and got this attempt's log
-				a.noteMissedAttempts(1)
-			}
-			if logErr == nil {
-				shown = run.Run.Attempts
-			}
+			follow()
+			shown = run.Run.Attempts
 		}
 		if !run.Run.FinishedAt.IsZero() {
 			return step{}, nil
@@ -124,29 +125,20 @@ func (a *app) awaitRun(ctx context.Context, name, key string) (run *api.Unit, er
 	if err != nil || run == nil {
 		return run, err
 	}
-	if api.Is(logErr, api.Unavailable) {
-		logErr = log.readRest(ctx, key, logErr)
-		if logErr == nil {
-			shown = run.Run.Attempts
-		}
+	if !a.json && (shown > 0 || run.Run.Attempts > 1) {
+		follow()
 	}
 	if logErr != nil {
-		a.note(yellow, "The log is not complete: %v", logErr)
+		a.note(yellow, "zero: %v", logErr)
 	}
 	if run.State == api.UnitSucceeded {
 		a.note(plain, "Run %s of %s succeeded.", key, name)
 		return run, nil
 	}
-	if !a.json && shown == 0 && hasExit(*run) {
+	if !a.json && (shown == 0 || logErr != nil) && hasExit(*run) {
 		showUnit(a.notes, *run)
 	}
 	return run, runFailure(name, run)
-}
-
-func (a *app) noteMissedAttempts(missed int) {
-	if missed > 0 {
-		a.note(yellow, "zero: the log of %s is missing: each retry replaces it", count(missed, "earlier attempt"))
-	}
 }
 
 // checkStalled is an error when a run or another unit waits because its workload is suspended, or for the reason that that is stalled.

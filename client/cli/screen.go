@@ -83,6 +83,17 @@ func (s *screen) flush() {
 	s.buffered, s.buffering = s.buffered[:0], false
 }
 
+// flushIfFull bounds the buffer, and gives the first error of a write.
+func (s *screen) flushIfFull() error {
+	s.mu.Lock()
+	full := len(s.buffered) >= 64<<10
+	s.mu.Unlock()
+	if full {
+		s.flush()
+	}
+	return s.failure()
+}
+
 // failure is the first error of a write.
 func (s *screen) failure() error {
 	s.mu.Lock()

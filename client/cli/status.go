@@ -163,6 +163,7 @@ func (a *app) showWorkload(ctx context.Context, name string) error {
 		a.out.write("\n")
 		a.out.say(plain, "And %d more: see %s.", more, a.hint("units", name))
 	}
+	a.showEnded(name, w.Ended)
 	return nil
 }
 
@@ -234,9 +235,7 @@ func showContainer(s *screen, c api.Container) {
 		return
 	}
 	s.say(plain, "    last exit %s: %s", ago(c.LastExit.At), exitNote(c.LastExit))
-	for _, line := range c.LastExit.Log {
-		s.say(faint, "    | %s", strings.TrimSuffix(safeOutput(line+"\n"), "\n"))
-	}
+	showLastLines(s, c.LastExit)
 }
 
 // withOutput adds the last line of the container that a reason blames.

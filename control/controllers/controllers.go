@@ -10,6 +10,7 @@ import (
 	"github.com/zero/zero/control/allocate"
 	"github.com/zero/zero/control/engine"
 	"github.com/zero/zero/control/events"
+	"github.com/zero/zero/control/history"
 	"github.com/zero/zero/control/liveness"
 	"github.com/zero/zero/control/problems"
 	"github.com/zero/zero/control/reconcile"
@@ -39,5 +40,7 @@ func All(timing Timing) []engine.Controller {
 		reconcile.Controller(timing.MinUptime),
 		after.Controller,
 		events.Controller,
+		history.EndedPods,
+		history.LogNodes,
 	}, problems.Controllers(timing.AlertDelay)...)
 }

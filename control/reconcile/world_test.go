@@ -340,7 +340,7 @@ func (w *world) deleteLeavesNothing() {
 	w.deliver()
 	w.round()
 	w.require(w.workload() == nil && len(w.truth) == 0, "%d pods outlive a delete", len(w.truth))
-	for _, kind := range []string{"workload", "unit", "revision", "content"} {
+	for _, kind := range []string{"workload", "unit", "revision", "content", "ended_pod"} {
 		w.require(w.Store.Count(kind) == 0, "a %s outlives a delete", kind)
 	}
 }

@@ -133,3 +133,11 @@ type Incident struct {
 	At       time.Time `json:"at"`
 	Message  string    `json:"message"`
 }
+
+// LogNode is a node that has logs of pods which have left a workload.
+type LogNode struct {
+	WorkloadID string `json:"workload_id"`
+	Node       string `json:"node"`
+	// LeftAt is when the last of them left its unit.
+	LeftAt time.Time `json:"left_at"`
+}

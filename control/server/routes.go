@@ -41,6 +41,8 @@ func (s *Server) addRoutes() {
 	serve(s, api.Allocate, manageUnits, s.allocate)
 	s.guard(api.ListEvents.Endpoint, manageUnits, s.listEvents)
 	serve(s, api.ResumeWebhooks, administer, s.resumeWebhooks)
+	serve(s, api.ListLogSources, administer, s.listLogSources)
+	s.guard(api.ReadLogs.Endpoint, administer, s.readLogs)
 	s.guard(api.UnitLogs.Endpoint, administer, s.unitLogs)
 	s.guard(api.UnitExec.Endpoint, administer, s.unitExec)
 	s.guard(api.UnitForward.Endpoint, administer, s.unitForward)

@@ -4,12 +4,10 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"net/http"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
-	"time"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
@@ -22,9 +20,6 @@ import (
 	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/strict"
 )
-
-// quietLogs is how long a followed log's answer waits for a refusal, before it starts with nothing to show.
-const quietLogs = 250 * time.Millisecond
 
 // target is the pod that a stream goes to.
 type target struct {
@@ -78,35 +73,6 @@ func (q *query) tcpPort(pod *spec.Pod) int {
 	return 0
 }
 
-func (s *Server) unitLogs(c call) error {
-	to, err := s.target(c, false)
-	if err != nil {
-		return err
-	}
-	query := c.query()
-	logs := &link.LogsCall{Container: query.container(to.pod), Tail: query.number("tail", -1, -1, math.MaxInt32),
-		Follow: query.flag("follow")}
-	if err := query.err(); err != nil {
-		return err
-	}
-	ctx := c.Context()
-	agent, err := s.Hub.Call(ctx, to.node, link.Call{Pod: to.id, Logs: logs})
-	if err != nil {
-		return err
-	}
-	defer agent.Close()
-	liftWriteTimeout(c.w)
-	out := &logAnswer{w: c.w}
-	if logs.Follow {
-		defer time.AfterFunc(quietLogs, func() { _ = out.send(nil) }).Stop()
-	}
-	err = copyOutput(ctx, agent, out.send)
-	if started := out.end(); started && err != nil {
-		panic(http.ErrAbortHandler) // the one way left to tell the reader that the log is not whole
-	}
-	return err
-}
-
 // copyOutput passes on an agent's output, and then nothing if its result is a success.
 func copyOutput(ctx context.Context, agent *wsstream.Stream, send func([]byte) error) error {
 	for {
@@ -132,36 +98,6 @@ func copyOutput(ctx context.Context, agent *wsstream.Stream, send func([]byte) e
 }
 
 var errNodeGone = api.Errorf(api.Unavailable, "the connection to the node was cut; try again")
-
-// logAnswer sends its status as late as it can, so that an agent's refusal can still become an HTTP error.
-type logAnswer struct {
-	w              http.ResponseWriter
-	mutex          sync.Mutex
-	started, ended bool
-}
-
-func (a *logAnswer) send(lines []byte) error {
-	a.mutex.Lock()
-	defer a.mutex.Unlock()
-	if a.ended {
-		return nil
-	}
-	if !a.started {
-		a.started = true
-		a.w.Header().Set("Content-Type", "application/x-ndjson")
-	}
-	if _, err := a.w.Write(lines); err != nil {
-		return err
-	}
-	return http.NewResponseController(a.w).Flush()
-}
-
-func (a *logAnswer) end() (started bool) {
-	a.mutex.Lock()
-	defer a.mutex.Unlock()
-	a.ended = true
-	return a.started
-}
 
 func (s *Server) unitExec(c call) error {
 	to, err := s.target(c, true)

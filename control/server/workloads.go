@@ -77,9 +77,14 @@ func (s *Server) getWorkload(c call, _ api.None) (api.Workload, error) {
 	if err != nil {
 		return api.Workload{}, err
 	}
+	var ended []api.EndedPod
+	if c.readsLogs() {
+		ended = view.EndedPodsOf(w)
+	}
 	return api.Workload{
 		ID: w.ID, Revision: w.Revision, SettingsVersion: w.SettingsVersion, Spec: w.Spec(), Version: s.version(view, w),
 		Status: status.Workload(view, w), Refused: status.Refused(view, w), Webhooks: status.Webhooks(view.Log(w.Namespace, w.Name)),
+		Ended: ended,
 	}, nil
 }
 

@@ -150,7 +150,7 @@ func newUnitRow(workloadKey string, unit *record.Unit) *UnitRow {
 	return &UnitRow{Unit: unit, WorkloadKey: workloadKey, Report: noReport, row: workloadKey + "/" + NumberKey(unit.Order)}
 }
 
-// UpdateUnit changes a unit's record. A unit that gets another pod, or none, loses the last one's report.
+// UpdateUnit changes a unit's record. A unit that gets another pod, or none, loses the last one's report, and that pod becomes history.
 func (tx *Tx) UpdateUnit(u *Unit, change func(*record.Unit)) {
 	row := *Units.Get(tx, u.row)
 	before := row.Pod
@@ -158,6 +158,9 @@ func (tx *Tx) UpdateUnit(u *Unit, change func(*record.Unit)) {
 	change(row.Unit)
 	if before == nil || row.Pod == nil || before.ID != row.Pod.ID {
 		row.Report = noReport
+		if before != nil {
+			tx.rememberPod(&row, before)
+		}
 	}
 	tx.putUnit(u, &row)
 }

@@ -107,6 +107,7 @@ func (tx *Tx) RemoveWorkload(key string) {
 		history.Add(tx, object{kind: kindContent, key: revisionKey(w.ID, number)})
 	}
 	Counters.Put(tx, countersKey(kindWorkload, key), new(w.Counters))
+	tx.trimEndedPods(w.ID+"/", 0)
 	tx.reserveAddress(key, &record.ReservedAddress{Address: w.Address, Since: tx.Now.UTC()})
 	tx.putWorkload(key, nil)
 }

@@ -56,7 +56,7 @@ func EndPod(tx *state.Tx, u *state.Unit, end link.PodStatus) {
 	tx.Emit(u, unit.EventStopped, unit.EventData{Reason: cmp.Or(u.Pod.Stop, end.Lifecycle.Draining, "node_gone")}, tx.Now)
 }
 
-// Withdraw takes an ended pod from its unit, if it has one, and its logs from its node.
+// Withdraw takes an ended pod from its unit, if it has one.
 func Withdraw(tx *state.Tx, u *state.Unit) {
 	if u.Pod != nil {
 		tx.UpdateUnit(u, func(u *record.Unit) { u.Pod = nil })

@@ -8,6 +8,9 @@
 // count the records that were rotated away or could not be written. A segment
 // becomes read-only once another follows it. An empty P record, which output
 // never makes, marks a place where an unknown amount may be lost.
+//
+// Beside a segment lies its index, which lets a reader start in its middle. Beside the containers' directories of a pod that control has
+// withdrawn lies pod.json, which says whose logs they are and has the number of the whole directory's format.
 package logs
 
 import (
@@ -22,7 +25,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/zero/zero/schemas/api"
 )
@@ -34,6 +36,9 @@ const (
 	segments = 4
 	// maxSegmentBytes keeps it quick to count a segment's records.
 	maxSegmentBytes = 64 << 20
+
+	// readBytes is a reader's buffer, which holds the longest record and bounds a chunk.
+	readBytes = 32 << 10
 
 	timeLayout = "2006-01-02T15:04:05.000000000Z"
 )
@@ -47,22 +52,36 @@ func appendRecord(out, stamp []byte, stream string, text []byte, partial bool) [
 	return append(append(out, text...), '\n')
 }
 
-func parseRecord(record []byte) (api.LogLine, bool) {
-	stamp, rest, _ := strings.Cut(strings.TrimSuffix(string(record), "\n"), " ")
-	stream, rest, _ := strings.Cut(rest, " ")
-	tag, text, whole := strings.Cut(rest, " ")
-	at, err := time.Parse(time.RFC3339Nano, stamp)
-	line := api.LogLine{Time: at, Stream: stream, Partial: tag == "P", Text: text}
-	if !utf8.ValidString(text) {
-		line.Text, line.Bytes = strings.ToValidUTF8(text, "\uFFFD"), []byte(text)
-	}
-	return line, whole && err == nil && len(stamp) == len(timeLayout) && len(stream) == len(Stdout) && (tag == "F" || tag == "P")
+// Where the fields of a record begin.
+const (
+	streamAt = len(timeLayout + " ")
+	tagAt    = streamAt + len(Stdout+" ")
+	textAt   = tagAt + len("F ")
+)
+
+// header is the part of a record before its text.
+type header struct {
+	time    time.Time
+	stream  string
+	partial bool
 }
 
-// endsLine reports whether a record is the last of its line, without parsing it.
-func endsLine(record []byte) bool {
-	const tagAt = len(timeLayout + " " + Stdout + " ")
-	return len(record) <= tagAt || record[tagAt] != 'P'
+// parseHeader reports false for a record that is damaged, or that marks a loss.
+func parseHeader(record []byte) (h header, ok bool) {
+	if len(record) <= textAt || h.time.UnmarshalText(record[:len(timeLayout)]) != nil {
+		return h, false
+	}
+	switch string(record[streamAt-1 : tagAt]) {
+	case " " + Stdout + " ":
+		h.stream = Stdout
+	case " " + Stderr + " ":
+		h.stream = Stderr
+	default:
+		return h, false
+	}
+	tag := record[tagAt:textAt]
+	h.partial = string(tag) == "P "
+	return h, string(tag) == "F " || h.partial && len(record) > textAt+1
 }
 
 // segment is the number in a segment's name.
@@ -74,6 +93,11 @@ const firstSegment segment = 1_000_000_000_000
 func (s segment) countsRecords() bool { return s >= firstSegment }
 
 func (s segment) path(dir string) string { return filepath.Join(dir, fmt.Sprintf("%010d.log", s)) }
+
+func (s segment) remove(dir string) {
+	_ = os.Remove(s.path(dir)) // one that stays is tried again with the next
+	_ = os.Remove(s.indexPath(dir))
+}
 
 // listSegments gives a log's segments, oldest first.
 func listSegments(dir string) []segment {
@@ -87,38 +111,53 @@ func listSegments(dir string) []segment {
 	return found
 }
 
-// contents counts what a segment holds, but for a record at its end that is not whole.
-type contents struct {
-	records, lines int
-	size           int64
+// position is the place after some records of a segment. The zero one is before the log's first record, even if that is gone.
+type position struct {
+	segment segment
+	records int
 }
 
-func (s segment) measure(dir string) (found contents, _ error) {
+func (p position) cursor() string {
+	return strconv.Itoa(int(p.segment)) + ":" + strconv.Itoa(p.records)
+}
+
+func parseCursor(cursor string) (position, error) {
+	first, second, _ := strings.Cut(cursor, ":")
+	number, firstErr := strconv.ParseUint(first, 10, 62)
+	records, secondErr := strconv.ParseUint(second, 10, 62)
+	if firstErr != nil || secondErr != nil {
+		return position{}, api.InvalidField("cursors", "format", fmt.Sprintf("has %.40q, which no answer gave", cursor))
+	}
+	return position{segment(number), int(records)}, nil
+}
+
+// scan visits the whole records of a segment between two offsets. A segment that is gone has none.
+func (s segment) scan(dir string, from, to int64, visit func(record []byte)) error {
 	file, err := os.Open(s.path(dir))
 	if errors.Is(err, fs.ErrNotExist) {
-		return found, nil
+		return nil
 	} else if err != nil {
-		return found, err
+		return err
 	}
 	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return found, err
-	}
-	records := bufio.NewReaderSize(io.LimitReader(file, info.Size()), batchBytes)
+	records := bufio.NewReaderSize(io.NewSectionReader(file, from, to-from), readBytes)
 	for {
 		record, err := readRecord(records)
 		if errors.Is(err, io.EOF) {
-			return found, nil
+			return nil
 		} else if err != nil {
-			return found, err
+			return err
 		}
-		found.records++
-		found.size += int64(len(record))
-		if endsLine(record) {
-			found.lines++
-		}
+		visit(record)
 	}
+}
+
+// size is 0 for a segment that is gone.
+func (s segment) size(dir string) int64 {
+	if info, err := os.Stat(s.path(dir)); err == nil {
+		return info.Size()
+	}
+	return 0
 }
 
 // readRecord reads up to a newline. The result lasts until the next read.

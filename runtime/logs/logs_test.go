@@ -51,13 +51,7 @@ func open(t *testing.T, dir string, tail int) *Reader {
 func rest(t *testing.T, reader *Reader) string {
 	t.Helper()
 	var text strings.Builder
-	for {
-		line, err := reader.Next()
-		if errors.Is(err, io.EOF) {
-			return text.String()
-		} else if err != nil {
-			t.Fatal(err)
-		}
+	for _, line := range records(t, reader) {
 		if line.Missing != nil {
 			fmt.Fprintf(&text, "<%d %s>", line.Missing.Lines, line.Missing.Reason)
 		}
@@ -66,6 +60,16 @@ func rest(t *testing.T, reader *Reader) string {
 			text.WriteByte('\n')
 		}
 	}
+	return text.String()
+}
+
+func records(t *testing.T, reader *Reader) (lines []api.LogLine) {
+	t.Helper()
+	for chunk, err := reader.Next(); !errors.Is(err, io.EOF); chunk, err = reader.Next() {
+		must.Do(t, err)
+		lines = append(lines, chunk.Lines()...)
+	}
+	return lines
 }
 
 func TestTextComesBackAsWritten(t *testing.T) {
@@ -113,8 +117,7 @@ func numbered(first, last int) string {
 // account checks that every line of numbered(1, total) is either read or counted as missing, in its place. It gives the gaps' reasons.
 func account(t *testing.T, reader *Reader, seen, total int) (reasons []api.LogGapReason) {
 	t.Helper()
-	for line, err := reader.Next(); !errors.Is(err, io.EOF); line, err = reader.Next() {
-		must.Do(t, err)
+	for _, line := range records(t, reader) {
 		if line.Missing != nil {
 			seen, reasons = seen+line.Missing.Lines, append(reasons, line.Missing.Reason)
 		}

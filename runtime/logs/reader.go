@@ -2,6 +2,7 @@ package logs
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"io"
 	"io/fs"
@@ -15,55 +16,57 @@ import (
 // Reader reads a log across its segments, says where records are missing, and can go on when more is written.
 type Reader struct {
 	dir     string
-	current segment
-	file    *os.File // nil before the first segment
+	at      position
+	file    *os.File // nil before the first segment, and if the one to start in is gone
 	records *bufio.Reader
-	// offset and read say how many bytes and records of the current segment have been read.
+	// offset is that of the next record in the file.
 	offset int64
-	read   int
-	// gap is what is missing before the next record.
-	gap *api.LogGap
+	// gap is what is missing before the next record, and time is that of the last one.
+	gap  *api.LogGap
+	time time.Time
 	// removed is set once the log's removal has been reported.
 	removed bool
+	text    []byte
 }
 
 // NewReader starts this many lines from the end of a log, or at its start for a negative number.
 func NewReader(dir string, tail int) (*Reader, error) {
-	r := &Reader{dir: dir, records: bufio.NewReaderSize(nil, batchBytes)}
 	if tail < 0 {
-		return r, nil
+		return openAt(dir, position{})
 	}
-	existing := listSegments(dir)
-	for i, s := range slices.Backward(existing) {
-		found, err := s.measure(dir)
-		if err != nil {
-			return nil, err
-		}
-		if found.lines > tail || found.lines == tail && i == 0 {
-			return r, r.seek(s, found.lines-tail)
-		}
-		tail -= found.lines
+	log := &backwardScanner{dir: dir}
+	if err := takeLastLines([]*backwardScanner{log}, tail); err != nil {
+		return nil, err
 	}
-	return r, nil
+	return openAt(dir, log.start)
 }
 
-// seek starts in a segment, after some of its lines. If that has just been dropped, the reader starts at what is left.
-func (r *Reader) seek(s segment, lines int) error {
-	err := r.open(s)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
+// openAt reads no more than one index interval before the position.
+func openAt(dir string, at position) (*Reader, error) {
+	r := &Reader{dir: dir, at: at, records: bufio.NewReaderSize(nil, readBytes)}
+	if at == (position{}) {
+		return r, nil
 	}
-	for lines > 0 && err == nil {
-		var record []byte
-		record, err = r.nextRecord()
-		if endsLine(record) {
-			lines--
+	err := r.open(at.segment)
+	if errors.Is(err, fs.ErrNotExist) {
+		return r, nil
+	} else if err != nil {
+		return nil, err
+	}
+	for _, entry := range at.segment.readIndex(dir) {
+		if entry.records <= at.records {
+			r.offset, r.at.records = entry.offset, entry.records
 		}
 	}
-	if err != nil {
-		r.Close()
+	r.rewind()
+	for r.at.records < at.records && err == nil {
+		_, err = r.nextRecord()
 	}
-	return err
+	if err != nil && !errors.Is(err, io.EOF) { // a power cut may have taken records that had been read
+		r.Close()
+		return nil, err
+	}
+	return r, nil
 }
 
 // Tail gives the last records of a log, or as many of them as can be read.
@@ -73,42 +76,70 @@ func Tail(dir string, count int) (last []api.LogLine) {
 		return nil
 	}
 	defer r.Close()
-	for line, err := r.Next(); err == nil; line, err = r.Next() {
-		if line.Text != "" || !line.Partial {
-			last = append(last[max(0, len(last)-count+1):], line)
+	for chunk, err := r.Next(); err == nil; chunk, err = r.Next() {
+		if chunk.Output() != "" {
+			last = append(last, chunk.Lines()...)
+			last = last[max(0, len(last)-count):]
 		}
 	}
 	return last
 }
 
-// Next returns the next record, or io.EOF when there is none for now.
-func (r *Reader) Next() (api.LogLine, error) {
+// Next returns the next records that share a time and a stream, or io.EOF when there are none for now.
+func (r *Reader) Next() (api.LogChunk, error) {
 	for {
 		record, err := r.nextRecord()
 		if errors.Is(err, io.EOF) {
 			record, err = r.nextInLaterSegment()
 		}
 		if errors.Is(err, io.EOF) && r.gap != nil {
-			return r.withGap(api.LogLine{Time: time.Now().UTC(), Stream: Stdout, Partial: true}), nil
+			return r.withGap(api.LogChunk{Time: r.time}), nil
 		} else if err != nil {
-			return api.LogLine{}, err
+			return api.LogChunk{}, err
 		}
-		line, ok := parseRecord(record)
-		if !ok || line.Partial && line.Text == "" {
+		h, ok := parseHeader(record)
+		if !ok {
 			r.noteGap(0, api.GapInterrupted)
 			continue
 		}
-		if r.current.countsRecords() {
-			line.Number = int(r.current-firstSegment) + r.read
+		r.time = h.time
+		chunk := api.LogChunk{Time: h.time, Stream: h.stream}
+		if r.at.segment.countsRecords() {
+			chunk.Number = int(r.at.segment-firstSegment) + r.at.records
 		}
-		return r.withGap(line), nil
+		if h.partial {
+			chunk.SetOutput(string(record[textAt : len(record)-1]))
+		} else {
+			chunk.SetOutput(r.joinLines(record))
+		}
+		return r.withGap(chunk), nil
 	}
 }
 
-func (r *Reader) withGap(line api.LogLine) api.LogLine {
-	line.Missing, r.gap = r.gap, nil
-	return line
+// joinLines gives a record's text, with that of the buffered records that follow it with the same header.
+func (r *Reader) joinLines(first []byte) string {
+	r.text = append(r.text[:0], first[textAt:]...)
+	buffered, _ := r.records.Peek(r.records.Buffered()) // this reads nothing, so first stays valid
+	rest := buffered
+	for bytes.HasPrefix(rest, first[:textAt]) {
+		end := bytes.IndexByte(rest, '\n') + 1
+		if end == 0 {
+			break
+		}
+		r.text, rest = append(r.text, rest[textAt:end]...), rest[end:]
+		r.at.records++
+	}
+	taken, _ := r.records.Discard(len(buffered) - len(rest))
+	r.offset += int64(taken)
+	return string(r.text)
 }
+
+func (r *Reader) withGap(chunk api.LogChunk) api.LogChunk {
+	chunk.Missing, r.gap = r.gap, nil
+	return chunk
+}
+
+func (r *Reader) started() bool { return r.file != nil || r.at != position{} }
 
 // noteGap takes 0 for an unknown number of lines. Of gaps that adjoin, the first gives the reason.
 func (r *Reader) noteGap(lines int, reason api.LogGapReason) {
@@ -125,7 +156,7 @@ func (r *Reader) noteGap(lines int, reason api.LogGapReason) {
 func (r *Reader) nextInLaterSegment() ([]byte, error) {
 	for {
 		sealed, existing := r.isSealed(), listSegments(r.dir) // in this order, since a segment is sealed after the next is made
-		later := slices.IndexFunc(existing, func(s segment) bool { return r.file == nil || s > r.current })
+		later := slices.IndexFunc(existing, func(s segment) bool { return !r.started() || s > r.at.segment })
 		// If there is a later segment, this one is complete now, but may have grown since the last look.
 		record, err := r.nextRecord()
 		if !errors.Is(err, io.EOF) {
@@ -153,18 +184,17 @@ func (r *Reader) nextInLaterSegment() ([]byte, error) {
 
 // missingBefore says what lies between all that has been read and a later segment. The reason is empty if nothing does.
 func (r *Reader) missingBefore(next segment, olderKept bool) (lines int, reason api.LogGapReason) {
-	started := r.file != nil
 	switch {
-	case !next.countsRecords() && (started && next == r.current+1 || next == 0):
+	case !next.countsRecords() && (r.file != nil && next == r.at.segment+1 || next == 0):
 		return 0, ""
 	case !next.countsRecords():
 		return 0, api.GapRotated
-	case started && !r.current.countsRecords() && olderKept:
+	case r.started() && !r.at.segment.countsRecords() && olderKept:
 		return 0, ""
-	case started && !r.current.countsRecords():
+	case r.started() && !r.at.segment.countsRecords():
 		return 0, api.GapRotated
 	}
-	lines = int(next-max(r.current, firstSegment)) - r.read
+	lines = int(next-max(r.at.segment, firstSegment)) - r.at.records
 	switch {
 	case lines <= 0:
 		return 0, ""
@@ -186,7 +216,7 @@ func (r *Reader) open(s segment) error {
 		return err
 	}
 	r.Close()
-	r.file, r.current, r.offset, r.read = file, s, 0, 0
+	r.file, r.at, r.offset = file, position{segment: s}, 0
 	r.rewind()
 	return nil
 }
@@ -201,7 +231,7 @@ func (r *Reader) nextRecord() ([]byte, error) {
 		return nil, err
 	}
 	r.offset += int64(len(record))
-	r.read++
+	r.at.records++
 	return record, nil
 }
 

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 )
 
 const (
@@ -27,13 +28,16 @@ type writer struct {
 	// current is the newest segment, size its length, and next the name that a segment starting with the next record would have.
 	current, next segment
 	size          int64
+	// indexed is the offset of the newest segment's last index entry, and latest is no earlier than any record's time.
+	indexed int64
+	latest  time.Time
 }
 
 // open carries on a log where its last writer stopped. After an error, the next write tries a new segment.
 func (w *writer) open() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.next = firstSegment
+	w.next, w.latest = firstSegment, time.Now()
 	if err := os.MkdirAll(w.dir, 0o755); err != nil {
 		return err
 	}
@@ -42,9 +46,7 @@ func (w *writer) open() error {
 		if s.countsRecords() && i < len(existing)-1 {
 			continue
 		}
-		found, err := s.measure(w.dir)
-		w.current, w.size, w.next = s, found.size, max(w.next, s)+segment(found.records)
-		if err != nil {
+		if err := w.resume(s); err != nil {
 			return err
 		}
 	}
@@ -63,6 +65,27 @@ func (w *writer) open() error {
 	return errors.Join(err, marking)
 }
 
+// resume finds a segment's last whole record.
+func (w *writer) resume(s segment) error {
+	index := s.readIndex(w.dir)
+	last := index[len(index)-1]
+	w.current, w.size, w.indexed, w.next = s, last.offset, last.offset, max(w.next, s)+segment(last.records)
+	w.noteTime(last.latest)
+	return s.scan(w.dir, last.offset, s.size(w.dir), func(record []byte) {
+		w.size += int64(len(record))
+		w.next++
+		if h, ok := parseHeader(record); ok {
+			w.noteTime(h.time)
+		}
+	})
+}
+
+func (w *writer) noteTime(at time.Time) {
+	if at.After(w.latest) {
+		w.latest = at
+	}
+}
+
 // reopen appends to the newest segment, less any half record that a power cut has left.
 func (w *writer) reopen() error {
 	file, err := os.OpenFile(w.current.path(w.dir), os.O_WRONLY|os.O_APPEND, 0)
@@ -77,7 +100,7 @@ func (w *writer) reopen() error {
 	return nil
 }
 
-// write appends whole records. Those that it cannot write are lost, but counted.
+// write appends whole records of one time. Those that it cannot write are lost, but counted.
 func (w *writer) write(records []byte) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -88,6 +111,13 @@ func (w *writer) append(records []byte) error {
 	var err error
 	if w.file == nil || w.size > 0 && w.size+int64(len(records)) > w.segmentBytes {
 		err = w.startSegment()
+	}
+	if err == nil && (w.size-w.indexed >= indexInterval || w.size == 0 && w.current != firstSegment) {
+		w.indexed = w.size
+		w.current.appendIndex(w.dir, indexEntry{w.latest, w.size, int(w.next - w.current)})
+	}
+	if h, ok := parseHeader(records); ok {
+		w.noteTime(h.time)
 	}
 	w.next += segment(bytes.Count(records, []byte{'\n'}))
 	if err != nil {
@@ -111,13 +141,13 @@ func (w *writer) startSegment() error {
 	if err != nil {
 		return err
 	}
-	if last := w.current.path(w.dir); w.current != w.next {
-		_ = os.Chmod(last, 0o444)                     // a new log has no last segment
+	if w.current != w.next {
+		_ = os.Chmod(w.current.path(w.dir), 0o444)    // a new log has no last segment
 		if w.size == 0 && w.current != firstSegment { // the first stays, to tell lost records from rotated ones
-			_ = os.Remove(last)
+			w.current.remove(w.dir)
 		}
 	}
-	w.file, w.current, w.size = file, w.next, 0
+	w.file, w.current, w.size, w.indexed = file, w.next, 0, 0
 	w.dropOldest()
 	return nil
 }
@@ -126,11 +156,9 @@ func (w *writer) startSegment() error {
 func (w *writer) dropOldest() {
 	existing, room := listSegments(w.dir), w.capBytes-w.segmentBytes
 	for i, s := range slices.Backward(existing) {
-		if info, err := os.Stat(s.path(w.dir)); err == nil {
-			room -= info.Size()
-		}
+		room -= s.size(w.dir)
 		if room < 0 || len(existing)-i > int(w.capBytes/w.segmentBytes)+spareSegments {
-			_ = os.Remove(s.path(w.dir))
+			s.remove(w.dir)
 		}
 	}
 }

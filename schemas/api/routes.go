@@ -34,6 +34,8 @@ type (
 	Document struct{}
 	// LogLines is one LogLine a line.
 	LogLines struct{}
+	// LogChunks is one LogChunk a line.
+	LogChunks struct{}
 	// Stream is a WebSocket whose messages start with a Channel.
 	Stream struct{}
 )

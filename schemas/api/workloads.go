@@ -129,6 +129,8 @@ type Workload struct {
 	Webhooks []WebhookStatus `json:"webhooks,omitempty"`
 	// Version changes whenever the workload or one of its units does. Pass it as after to wait for that.
 	Version string `json:"version"`
+	// Ended lists the last few pods to have ended and left their units, newest first.
+	Ended []EndedPod `json:"ended,omitzero"`
 }
 
 // Refusal counts attempts at something that a workload's connects do not allow.

@@ -41,7 +41,7 @@ type Update struct {
 	// Revisions holds, once, each revision that one of this update's pods names for the first time in the session,
 	// or whose pull secret has changed.
 	Revisions []Revision `json:"revisions,omitempty"`
-	// Withdrawn pods are stopped if need be, and then forgotten with their logs.
+	// Withdrawn pods are stopped if need be, and then forgotten but for their logs.
 	// Withdrawing a pod is how control acknowledges its end.
 	Withdrawn []string `json:"withdrawn,omitempty"`
 	// StrayPods, in a snapshot, are the pods whose stop an operator has confirmed after a restore. They are not drained.
@@ -164,7 +164,7 @@ func (p Phase) Ended() bool { return p == Succeeded || p == Failed || p == Stopp
 
 // Call asks the agent to dial back and serve one request. It has one of Logs,
 // Exec, Forward and Archive. Messages start with an api.Channel, and the agent's last is
-// an api.Result. For Logs, the output channel carries whole lines of api.LogLine JSON.
+// an api.Result. For Logs, the output channel carries lines of api.LogLine JSON.
 type Call struct {
 	ID      string       `json:"id"`
 	Pod     string       `json:"pod"`
@@ -172,6 +172,8 @@ type Call struct {
 	Exec    *ExecCall    `json:"exec,omitzero"`
 	Forward *ForwardCall `json:"forward,omitzero"`
 	Archive *ArchiveCall `json:"archive,omitzero"`
+	// WorkloadLogs, in place of those and of Pod, is answered with lines of api.LogChunk JSON.
+	WorkloadLogs *WorkloadLogsCall `json:"workload_logs,omitzero"`
 	// Read, in place of those and of Pod, asks about the whole node.
 	Read UsageFormat `json:"read,omitzero"`
 }
@@ -191,6 +193,13 @@ type LogsCall struct {
 	// Tail is how many lines from the end to start, or -1 for all.
 	Tail   int  `json:"tail"`
 	Follow bool `json:"follow,omitzero"`
+}
+
+// WorkloadLogsCall reads the logs of a workload's pods. The caller chose the query, and control has vouched only for the rest.
+type WorkloadLogsCall struct {
+	NamespaceID string       `json:"namespace_id"`
+	Workload    string       `json:"workload"`
+	Query       api.LogQuery `json:"query"`
 }
 
 // ExecCall runs a command in a container.

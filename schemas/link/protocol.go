@@ -22,6 +22,9 @@ const ProtocolEndingFlows = 2
 // ProtocolOverrides is the first whose agents act on an assignment's override.
 const ProtocolOverrides = 2
 
+// ProtocolKeepingLogs is the first whose agents keep the logs of withdrawn pods, and answer a WorkloadLogsCall.
+const ProtocolKeepingLogs = 2
+
 // Release is a release of Zero, with the protocols that it speaks.
 type Release struct {
 	Version        string

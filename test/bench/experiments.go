@@ -162,6 +162,13 @@ var experiments = []experiment{
 		{name: "logs", title: "zero logs of a million lines", unit: ms},
 		{name: "logs-growth", title: "That over ten reads of a tenth of them", unit: times},
 	}},
+	{[]string{zero}, mergedLogs, []row{
+		{name: "logs-units", title: "zero logs of {pods} units, until its first line", unit: ms, atMost: 200},
+	}},
+	{[]string{zero}, logsSince, []row{
+		{name: "logs-since", title: "zero logs --since, for the last 1,000 of a million lines", unit: ms},
+		{name: "logs-since-growth", title: "That over the same of a tenth of them", unit: times, atMost: 1.25},
+	}},
 	{[]string{zero}, streams, []row{
 		{name: "exec", title: "zero exec of true", unit: ms},
 		{name: "exec-stream", title: "{data} MiB out of zero exec", unit: ms},

@@ -13,11 +13,6 @@ import (
 	"github.com/zero/zero/test/lab"
 )
 
-const (
-	logLineBytes = 100
-	logLines     = 1_000_000
-)
-
 // startActor runs one pod whose log has room for all that it will write.
 func (z *zeroSide) startActor(name string) api.Unit {
 	z.zero.Push(lab.Actor(z.t))
@@ -47,32 +42,6 @@ func (t *trial) downloadBytes(address string, size int) float64 {
 }
 
 func actorAddress(actor api.Unit) string { return fmt.Sprint(actor.Address, ":", helloPort) }
-
-func logging(t *trial) {
-	z := t.side.(*zeroSide)
-	// write has a new pod log at a rate, and then reads all of it back.
-	write := func(lines, rate int) (writing, cpu, reading float64) {
-		actor := z.startActor("talker")
-		defer z.zero.Delete("talker")
-		cpu = t.cpuDuring(func() {
-			writing = t.download(actorAddress(actor), fmt.Sprintf("/log?lines=%d&rate=%d", lines, rate), 0)
-		})
-		var log counter
-		reading = z.timeOutput(&log, "logs", "talker")
-		t.expect("lines in the log", log.lines, lines)
-		t.expect("bytes in the log", log.bytes, lines*logLineBytes)
-		return writing, cpu, reading
-	}
-	const seconds = 2
-	for range t.rounds {
-		_, slowCPU, fewRead := write(logLines/10, logLines/10/seconds)
-		_, cpu, read := write(logLines, logLines/seconds)
-		t.recordGrowth("log-cpu", "log-growth", slowCPU/seconds, cpu/seconds)
-		t.recordGrowth("logs", "logs-growth", fewRead, read)
-		flatOut, _, _ := write(logLines, 0)
-		t.record("log-rate", logLines*1000/flatOut)
-	}
-}
 
 // forward starts zero forward, and gives the address at which it listens.
 func (z *zeroSide) forward(name string) string {

@@ -96,7 +96,7 @@ func TestLogsHaveStreamsTimesAndACap(t *testing.T) {
 	}
 	var size int64
 	_ = filepath.Walk(z.Dir+"/node/logs", func(_ string, info fs.FileInfo, err error) error {
-		if err == nil && !info.IsDir() {
+		if err == nil && filepath.Ext(info.Name()) == ".log" {
 			size += info.Size()
 		}
 		return err

@@ -38,13 +38,13 @@ func (z *Zero) Resources() (found Resources) {
 	return found
 }
 
-// NodeResources adds to Resources a "file …" for all that a node keeps of pods, images and volumes. It leaves out
+// NodeResources adds to Resources a "file …" for all that a node keeps of pods, images and volumes. It leaves out logs, which are history, and
 // the node's own cgroup and its link to other nodes, which come with its first pods.
 func (n *Node) NodeResources() Resources {
 	n.t.Helper()
 	found := slices.DeleteFunc(n.Resources(), regexp.MustCompile(`^(cgroup .*/zero\.[0-9a-f]+|link zero-mesh)$`).MatchString)
 	for dir, names := range map[string][]string{
-		n.Dir: {"journal", "logs", "volumes", "containerd/io.containerd.snapshotter.*/snapshots",
+		n.Dir: {"journal", "volumes", "containerd/io.containerd.snapshotter.*/snapshots",
 			"containerd/io.containerd.content.*/ingest"},
 		"/run/zero/*": {"journal", "pods", "sandboxes", "volumes", "containerd/s", "containerd/oci/zero",
 			"containerd/io.containerd.runtime.*/zero"},

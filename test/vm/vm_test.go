@@ -189,7 +189,8 @@ func (m *machine) undisturbed(pod string, do func()) {
 		m.Fatalf("after %d requests from outside: %v", requests, err)
 	}
 	m.same("a container", m.run(podProcesses), processes)
-	_, since, _ := strings.Cut(m.run("zero logs "+pod), first+"\n")
+	parts := strings.Split(m.run("zero logs "+pod), first+"\n") // earlier pods have counted from 1 too
+	since := parts[len(parts)-1]
 	number, _ := strconv.Atoi(strings.TrimPrefix(first, "ok "))
 	lines := strings.Split(since, "\n")
 	for i, line := range lines {
@@ -284,7 +285,7 @@ func nodeBehindNAT(m *machine) {
 
 func (m *machine) awaitWorkloads() {
 	m.Helper()
-	m.await("zero exec ledger -- true && zero logs near --tail 1 | grep ^ok")
+	m.await("zero exec ledger -- true && zero logs near --since 15s --tail 1 | grep ^ok")
 	lab.Eventually(m, fetch)
 }
 

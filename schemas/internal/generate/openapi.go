@@ -114,6 +114,8 @@ func (s *shapes) content(t reflect.Type) map[string]media {
 		return map[string]media{mediaType: {&jsonschema.Schema{Type: "object"}}}
 	case reflect.TypeFor[api.LogLines]():
 		mediaType, t = "application/x-ndjson", reflect.TypeFor[api.LogLine]()
+	case reflect.TypeFor[api.LogChunks]():
+		mediaType, t = "application/x-ndjson", reflect.TypeFor[api.LogChunk]()
 	}
 	s.add(t)
 	return map[string]media{mediaType: {&jsonschema.Schema{Ref: componentPrefix + s.name(t)}}}
