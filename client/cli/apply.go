@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/zero/zero/client"
+	"github.com/zero/zero/client/specfile"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
 )
@@ -25,16 +26,17 @@ type outcome struct {
 
 func (a *app) apply() *cobra.Command {
 	var planPath string
-	var yes bool
+	var yes, prune bool
 	var wait waiting
 	cmd := a.offline(&cobra.Command{
-		Use:   "apply FILE",
-		Short: "Create or change a workload from a spec",
-		Long: `Show a spec's plan, ask, and store exactly what was shown. A FILE of - is standard input.
+		Use:   "apply PATH...",
+		Short: "Create or change workloads from specs",
+		Long: `Show the plan of some specs, ask, and store exactly what was shown: all of it, or nothing.
+A PATH is a file of JSON or YAML, a folder of those, or - for standard input.
 With --plan, apply a plan that was saved and reviewed, without asking.
 For a job, --wait prints the log of the run and exits with its code.`,
 		Example: `  zero apply web.json
-  zero apply web.json --yes --wait --timeout 5m
+  zero apply shop/ --prune --yes --wait --timeout 5m
   zero apply --plan web.plan --wait`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if planPath == "" {
@@ -43,6 +45,9 @@ For a job, --wait prints the log of the run and exits with its code.`,
 			if len(args) > 0 {
 				return usageError(cmd, "name a spec or --plan, not both")
 			}
+			if prune {
+				return usageError(cmd, "a saved plan says what it deletes; give --prune to zero plan")
+			}
 			return nil
 		},
 		ValidArgsFunction: completeFile,
@@ -50,12 +55,9 @@ For a job, --wait prints the log of the run and exits with its code.`,
 		if planPath != "" {
 			return a.applySaved(ctx, planPath, wait)
 		}
-		plan, err := a.planFile(ctx, args[0])
-		if err != nil {
-			return err
-		}
-		return a.reviewAndApply(ctx, &plan, !yes, wait)
+		return a.applyFiles(ctx, args, prune, !yes, wait)
 	})
+	pruneFlag(cmd, &prune)
 	accept(cmd, configFlag, namespaceFlag)
 	cmd.Flags().StringVar(&planPath, "plan", "", "apply the plan that plan --out saved to `FILE`")
 	yesFlag(cmd, &yes)
@@ -63,38 +65,69 @@ For a job, --wait prints the log of the run and exits with its code.`,
 	return cmd
 }
 
+func (a *app) applyFiles(ctx context.Context, paths []string, prune, ask bool, wait waiting) error {
+	set, err := readSpecs(ctx, paths)
+	if err != nil {
+		return err
+	}
+	if set.Single && !prune {
+		plan, err := a.planFile(ctx, set.Documents[0])
+		if err != nil {
+			return err
+		}
+		return a.reviewAndApply(ctx, &plan, ask, wait)
+	}
+	plan, err := a.planSet(ctx, set, prune)
+	if err != nil {
+		return err
+	}
+	return inSpecs(a.reviewAndApplySet(ctx, &plan, ask, wait), set, func(i int) string { return api.ApplyField(i) + ".spec" })
+}
+
 func (a *app) applySaved(ctx context.Context, path string, wait waiting) error {
 	data, err := readInput(ctx, path, maxPlanBytes)
 	if err != nil {
 		return err
 	}
-	plan, err := parsePlan(data, path)
+	plan, set, err := parsePlan(data, path)
 	if err != nil {
 		return err
+	}
+	source := specfile.JSONSource(path, data)
+	if set != nil {
+		if err := a.replanSet(ctx, set, path); err != nil {
+			return inFile(err, source)
+		}
+		return a.reviewAndApplySet(ctx, set, false, wait)
 	}
 	if err := a.connectFor(plan.Spec.Namespace, path); err != nil {
 		return err
 	}
-	if err := a.replan(ctx, &plan, path); err != nil {
-		return inFile(err, path, data)
+	if err := a.replan(ctx, plan, path); err != nil {
+		return inFile(err, source)
 	}
-	return inFile(a.reviewAndApply(ctx, &plan, false, wait), path, data)
+	return inFile(a.reviewAndApply(ctx, plan, false, wait), source)
 }
 
 func (a *app) reviewAndApply(ctx context.Context, plan *api.Plan, ask bool, wait waiting) error {
-	ask = ask && plan.Effect.Changes()
-	if !a.json {
-		showPlan(a.out, plan)
-		a.out.write("\n")
-	} else if ask && isTerminal(os.Stdin) {
-		showPlan(a.notes, plan)
-	}
-	if ask {
-		if err := a.confirm(ctx, "Apply this plan?"); err != nil {
-			return err
-		}
+	if err := a.review(ctx, ask && plan.Effect.Changes(), "Apply this plan?", func(s *screen) { showPlan(s, plan) }); err != nil {
+		return err
 	}
 	return a.store(ctx, plan, wait)
+}
+
+// review shows a plan to whoever may read it, and asks if it is to.
+func (a *app) review(ctx context.Context, ask bool, question string, show func(*screen)) error {
+	if !a.json {
+		show(a.out)
+		a.out.write("\n")
+	} else if ask && isTerminal(os.Stdin) {
+		show(a.notes)
+	}
+	if ask {
+		return a.confirm(ctx, question)
+	}
+	return nil
 }
 
 // store applies a plan. One without changes is sent too, so that a stale one conflicts.

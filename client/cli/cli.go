@@ -90,7 +90,7 @@ func (a *app) root() *cobra.Command {
 		}
 	}
 	section("Run Zero:", a.local.Commands...)
-	section("Change a workload:", a.plan(), a.apply(), a.scale(), a.restart(), a.suspend(), a.resume(),
+	section("Change a workload:", a.check(), a.plan(), a.apply(), a.scale(), a.restart(), a.suspend(), a.resume(),
 		a.run(), a.cancel(), a.rollback(), a.delete())
 	section("Bring a project:", a.convert())
 	section("Look at a workload:", a.status(), a.units(), a.get(), a.revisions(), a.logs(), a.exec(), a.forward())
@@ -167,10 +167,11 @@ func noun(name, short string, verbs ...*cobra.Command) *cobra.Command {
 func argumentsOfUse(cmd *cobra.Command, args []string) error {
 	words := strings.Fields(cmd.Use)[1:]
 	switch {
-	case len(args) > len(words):
+	case len(args) > len(words) && !strings.HasSuffix(cmd.Use, "..."):
 		return usageError(cmd, "too many arguments: %s takes %s", cmd.CommandPath(), cmp.Or(strings.Join(words, " "), "none"))
 	case len(args) < len(words) && !strings.HasSuffix(words[len(args)], "]"):
-		return usageError(cmd, "%s is missing: %s takes %s", words[len(args)], cmd.CommandPath(), strings.Join(words, " "))
+		return usageError(cmd, "%s is missing: %s takes %s", strings.TrimSuffix(words[len(args)], "..."), cmd.CommandPath(),
+			strings.Join(words, " "))
 	}
 	return nil
 }

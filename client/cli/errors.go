@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/zero/zero/client/specfile"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/strict"
 )
@@ -67,29 +68,48 @@ func (f placedFault) String() string {
 	return text
 }
 
-// inFile places the faults that an error lists in the file that they were found in. Other errors pass through.
-func inFile(err error, path string, data []byte) error {
-	invalid, ok := errors.AsType[*api.Error](err)
-	if !ok || len(invalid.Details) == 0 || invalid.Code == api.Conflict {
-		return err
+// faultList finds the error that lists a document's faults, or gives nil.
+func faultList(err error) *api.Error {
+	if invalid, ok := errors.AsType[*api.Error](err); ok && len(invalid.Details) > 0 && invalid.Code != api.Conflict {
+		return invalid
 	}
-	details := each(invalid.Details, func(fault strict.Fault) placedFault {
-		placed := placedFault{Fault: fault, File: inputName(path)}
-		placed.Line, placed.Column, _ = strict.Locate(data, fault.Field)
-		// A fault of the text itself has no field, and its message starts with the place.
-		if place, rest, ok := strings.Cut(fault.Message, ": "); ok && fault.Field == "" {
-			if _, err := fmt.Sscanf(place, "line %d, column %d", &placed.Line, &placed.Column); err == nil {
-				placed.Message = rest
-			}
-		}
+	return nil
+}
+
+// inFile places the faults that an error lists in the file that they were found in. Other errors pass through.
+func inFile(err error, source specfile.Source) error {
+	if invalid := faultList(err); invalid != nil {
+		return faultsInFiles(invalid.Code, placeFaults(source, invalid.Details))
+	}
+	return err
+}
+
+// placeFaults gives a document's faults in the order of its file. One that says that the list was cut stays last.
+func placeFaults(source specfile.Source, faults []strict.Fault) []placedFault {
+	details := each(faults, func(fault strict.Fault) placedFault {
+		placed := placedFault{Fault: fault, File: inputName(source.Path)}
+		placed.Message, placed.Line, placed.Column = source.Locate(fault)
 		return placed
 	})
-	located, faults := details, count(len(details), "fault")
-	if last := len(details) - 1; details[last].Rule == strict.RuleTooMany {
-		located, faults = details[:last], "more than "+count(last, "fault")
+	located := details
+	if last := len(details) - 1; last >= 0 && details[last].Rule == strict.RuleTooMany {
+		located = details[:last]
 	}
 	slices.SortStableFunc(located, func(a, b placedFault) int { return cmp.Or(a.Line-b.Line, a.Column-b.Column) })
-	return &failure{Code: invalid.Code, Message: inputName(path) + " has " + faults + "; nothing was changed", Details: details}
+	return details
+}
+
+func faultsInFiles(code api.Code, details []placedFault) *failure {
+	listed := slices.DeleteFunc(slices.Clone(details), func(f placedFault) bool { return f.Rule == strict.RuleTooMany })
+	faults := count(len(listed), "fault")
+	if len(listed) < len(details) {
+		faults = "more than " + faults
+	}
+	subject := listed[0].File + " has "
+	if files := slices.Compact(each(listed, func(f placedFault) string { return f.File })); len(files) > 1 {
+		subject = count(len(files), "file") + " have "
+	}
+	return &failure{Code: code, Message: subject + faults + "; nothing was changed", Details: details}
 }
 
 func asFailure(err error) *failure {

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
+
+	"github.com/zero/zero/internal/must"
 )
 
 func FuzzArguments(f *testing.F) {
@@ -32,12 +34,14 @@ func FuzzArguments(f *testing.F) {
 func FuzzPlanFile(f *testing.F) {
 	f.Add([]byte(`{"plan_version": 1, "spec": {"name": "web", "pod": {"containers": [{"name": "a", "env": {"A": {"secret": "s"}}}]}}}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		plan, err := parsePlan(data, "file")
-		if err != nil && (!strings.HasPrefix(err.Error(), "file ") || plan.Spec.Name != "") {
-			t.Fatalf("%+v, %v", plan, err)
-		}
-		if _, unsendable := json.Marshal(plan.Apply()); err == nil && unsendable != nil {
-			t.Fatal(unsendable)
+		plan, set, err := parsePlan(data, "file")
+		switch {
+		case err != nil && (!strings.HasPrefix(err.Error(), "file ") || plan != nil || set != nil):
+			t.Fatalf("%+v, %+v, %v", plan, set, err)
+		case plan != nil:
+			must.Get(json.Marshal(plan.Apply()))
+		case set != nil:
+			must.Get(json.Marshal(set.Apply()))
 		}
 	})
 }

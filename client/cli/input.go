@@ -9,10 +9,12 @@ import (
 	"strconv"
 
 	"golang.org/x/term"
+
+	"github.com/zero/zero/client/specfile"
 )
 
 // standardInput stands for standard input wherever a verb takes a file.
-const standardInput = "-"
+const standardInput = specfile.StandardInput
 
 func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
 
@@ -39,12 +41,7 @@ func openArchive(path string) (*os.File, error) {
 }
 
 // inputName is what messages call a file.
-func inputName(path string) string {
-	if path == standardInput {
-		return "<stdin>"
-	}
-	return path
-}
+func inputName(path string) string { return specfile.Name(path) }
 
 // readInput is for a file that the user names, which may be a terminal or a pipe that never ends.
 func readInput(ctx context.Context, path string, limit int) ([]byte, error) {
@@ -68,8 +65,8 @@ func readAtMost(path string, limit int) ([]byte, error) {
 }
 
 // interruptibly gives up on a read when the context ends. The process is then about to exit.
-func interruptibly(ctx context.Context, read func() ([]byte, error)) ([]byte, error) {
-	var data []byte
+func interruptibly[T any](ctx context.Context, read func() (T, error)) (none T, _ error) {
+	var data T
 	done := make(chan error, 1)
 	go func() {
 		var err error
@@ -80,7 +77,7 @@ func interruptibly(ctx context.Context, read func() ([]byte, error)) ([]byte, er
 	case err := <-done:
 		return data, err
 	case <-ctx.Done():
-		return nil, context.Cause(ctx)
+		return none, context.Cause(ctx)
 	}
 }
 

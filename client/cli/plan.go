@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/zero/zero/client"
+	"github.com/zero/zero/client/specfile"
 	"github.com/zero/zero/schemas/api"
-	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/strict"
 )
 
@@ -33,46 +33,80 @@ type savedPlan struct {
 
 func (a *app) plan() *cobra.Command {
 	var out string
-	var exitCode bool
+	var exitCode, prune bool
 	cmd := a.offline(&cobra.Command{
-		Use:   "plan FILE",
-		Short: "Show what applying a spec would change",
-		Long: `Show what applying a spec would change: every field with its default written in, the image
+		Use:   "plan PATH...",
+		Short: "Show what applying specs would change",
+		Long: `Show what applying specs would change: every field with its default written in, the image
 digests and secret versions that it pins, the effect, and whether the pods fit. It changes nothing.
-A FILE of - is standard input.`,
+A PATH is a file of JSON or YAML, a folder of those, or - for standard input.`,
 		Example: `  zero plan web.json
-  zero plan web.json --out web.plan --exit-code
-  yq -o=json web.yaml | zero plan -`,
+  zero plan web.yaml --out web.plan --exit-code
+  zero plan shop/ --prune`,
 		ValidArgsFunction: completeFile,
 	}, func(ctx context.Context, args []string) error {
-		if sameFile(args[0], out) {
-			return errors.New("--out names the spec itself, which would be lost; name another file")
-		}
-		plan, err := a.planFile(ctx, args[0])
+		set, err := readSpecs(ctx, args)
 		if err != nil {
 			return err
 		}
-		saved := savedPlan{planVersion, plan}
-		if a.json || out == standardInput {
-			a.out.document(saved)
-		} else {
-			showPlan(a.out, &plan)
-		}
-		if out != "" && out != standardInput {
-			if err := saved.write(out); err != nil {
-				return fmt.Errorf("the plan was not saved: %w", err)
+		for _, d := range set.Documents {
+			if sameFile(d.Path, out) || slices.ContainsFunc(d.TextFiles, func(path string) bool { return sameFile(path, out) }) {
+				return errors.New("--out names the spec itself or a file that it mounts, which would be lost; name another file")
 			}
-			a.note(plain, "Saved. `zero apply --plan %s` applies exactly this.", out)
 		}
-		if exitCode && plan.Effect.Changes() {
+		var changes bool
+		if set.Single && !prune {
+			changes, err = a.printPlan(ctx, set.Documents[0], out)
+		} else {
+			changes, err = a.printSetPlan(ctx, set, prune, out)
+		}
+		if err == nil && exitCode && changes {
 			return exitStatus(exitChanges)
 		}
-		return nil
+		return err
 	})
+	pruneFlag(cmd, &prune)
 	accept(cmd, configFlag, namespaceFlag)
 	cmd.Flags().StringVar(&out, "out", "", "save the plan to `FILE`, for apply --plan")
 	cmd.Flags().BoolVar(&exitCode, "exit-code", false, "exit with 2 if anything would change")
 	return cmd
+}
+
+func (a *app) printPlan(ctx context.Context, d *specfile.Document, out string) (changes bool, _ error) {
+	plan, err := a.planFile(ctx, d)
+	if err != nil {
+		return false, err
+	}
+	return plan.Effect.Changes(), printAndSave(a, savedPlan{planVersion, plan}, out, func() { showPlan(a.out, &plan) })
+}
+
+func (a *app) printSetPlan(ctx context.Context, set *specfile.Set, prune bool, out string) (changes bool, _ error) {
+	plan, err := a.planSet(ctx, set, prune)
+	if err != nil {
+		return false, err
+	}
+	return plan.Changes(), printAndSave(a, savedSet{planVersion, plan}, out, func() { showSet(a.out, &plan) })
+}
+
+// printAndSave prints a plan, as JSON or by a function, and saves it where --out says.
+func printAndSave[T savedPlan | savedSet](a *app, saved T, out string, show func()) error {
+	if a.json || out == standardInput {
+		a.out.document(saved)
+	} else {
+		show()
+	}
+	if out == "" || out == standardInput {
+		return nil
+	}
+	text, err := json.Marshal(saved, json.Deterministic(true), jsontext.WithIndent("  "))
+	if err == nil {
+		err = os.WriteFile(out, append(text, '\n'), 0o666)
+	}
+	if err != nil {
+		return fmt.Errorf("the plan was not saved: %w", err)
+	}
+	a.note(plain, "Saved. `zero apply --plan %s` applies exactly this.", out)
+	return nil
 }
 
 func sameFile(a, b string) bool {
@@ -83,42 +117,24 @@ func sameFile(a, b string) bool {
 
 // planFile has control plan a spec. Control sees the file as it was saved, and so lists the faults
 // that it alone can find along with the others. Without control, the others are still listed.
-func (a *app) planFile(ctx context.Context, path string) (api.Plan, error) {
-	data, err := readInput(ctx, path, strict.MaxBytes)
-	if err != nil {
-		return api.Plan{}, err
+func (a *app) planFile(ctx context.Context, d *specfile.Document) (plan api.Plan, _ error) {
+	err := a.connectFor(d.Spec.Namespace, d.Path)
+	if err == nil && d.JSON != nil {
+		plan, err = client.Send[api.Plan](ctx, a.control, api.PlanWorkload.Endpoint, a.at(d.Spec.Name), bytes.NewReader(d.JSON))
 	}
-	written, faults := spec.Decode(data)
-	if slices.ContainsFunc(faults, func(f strict.Fault) bool { return f.Field == "plan_version" }) {
-		return api.Plan{}, fmt.Errorf("%s is a saved plan, not a spec; apply it with `zero apply --plan FILE`", inputName(path))
+	if len(d.Faults) > 0 && (err == nil || len(api.AsError(err).Details) < len(d.Faults)) {
+		err = api.InvalidDocument(d.Faults)
 	}
-	var plan api.Plan
-	err = a.connectFor(written.Namespace, path)
-	if err == nil {
-		plan, err = client.Send[api.Plan](ctx, a.control, api.PlanWorkload.Endpoint, a.at(written.Name), bytes.NewReader(data))
-	}
-	if len(faults) > 0 && (err == nil || len(api.AsError(err).Details) < len(faults)) {
-		err = api.InvalidDocument(faults)
-	}
-	return plan, inFile(err, path, data)
+	return plan, inFile(err, d.Source)
 }
 
 // connectFor connects, and makes a file's namespace the command's, unless --namespace names another.
 func (a *app) connectFor(namespace, path string) error {
-	if namespace != "" && a.givenNamespace != "" && namespace != a.givenNamespace {
-		return fmt.Errorf("%s is for the namespace %q, and --namespace says %q; leave the flag out, or change the spec",
-			inputName(path), namespace, a.givenNamespace)
+	if err := a.checkNamespace(namespace, inputName(path)); err != nil {
+		return err
 	}
 	a.givenNamespace = cmp.Or(namespace, a.givenNamespace)
 	return a.connect()
-}
-
-func (p savedPlan) write(path string) error {
-	text, err := json.Marshal(p, json.Deterministic(true), jsontext.WithIndent("  "))
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(path, append(text, '\n'), 0o666)
 }
 
 // replan makes sure that a saved plan's changes, which were reviewed, are those that its spec would make,
@@ -129,9 +145,18 @@ func (a *app) replan(ctx context.Context, saved *api.Plan, path string) error {
 		strict.Under("spec", api.AsError(err).Details)
 		return err
 	}
-	if fresh.ExpectedRevision != saved.ExpectedRevision || fresh.ExpectedSettingsVersion != saved.ExpectedSettingsVersion {
+	if isStale(saved, &fresh) {
 		return nil // applying it conflicts
 	}
+	return refresh(saved, fresh, path)
+}
+
+func isStale(saved, fresh *api.Plan) bool {
+	return fresh.ExpectedRevision != saved.ExpectedRevision || fresh.ExpectedSettingsVersion != saved.ExpectedSettingsVersion
+}
+
+// refresh puts a fresh plan in place of a saved one that has the same changes.
+func refresh(saved *api.Plan, fresh api.Plan, path string) error {
 	if saved.RolledBackFrom != 0 || !slices.EqualFunc(saved.Changes, fresh.Changes, func(x, y api.Change) bool {
 		return x.Field == y.Field && canonical(x.From) == canonical(y.From) && canonical(x.To) == canonical(y.To)
 	}) {
@@ -149,21 +174,26 @@ func canonical(value jsontext.Value) string {
 	return formatted(value, jsontext.ReorderRawObjects(true), jsontext.CanonicalizeRawFloats(true), jsontext.PreserveRawStrings(false))
 }
 
-func parsePlan(data []byte, path string) (api.Plan, error) {
+// parsePlan gives the plan of one workload, or else that of a set.
+func parsePlan(data []byte, path string) (*api.Plan, *api.SetPlan, error) {
 	var header struct {
-		PlanVersion int `json:"plan_version"`
+		PlanVersion int            `json:"plan_version"`
+		Plans       jsontext.Value `json:"plans"`
 	}
-	var saved savedPlan
+	var one savedPlan
+	var set savedSet
 	text, err := strict.Text(data)
 	switch {
 	case err != nil || json.Unmarshal(text, &header) != nil || header.PlanVersion == 0:
 		err = errors.New("is not a whole plan file; make one with `zero plan SPEC --out FILE`, or apply a spec without --plan")
 	case header.PlanVersion != planVersion:
 		err = fmt.Errorf("has plan_version %d, and this zero reads %d; plan again", header.PlanVersion, planVersion)
-	case json.Unmarshal(text, &saved, json.RejectUnknownMembers(true)) != nil:
-		err = errors.New("was edited, or saved by another release of Zero; plan again")
+	case header.Plans == nil && json.Unmarshal(text, &one, json.RejectUnknownMembers(true)) == nil:
+		return &one.Plan, nil, nil
+	case json.Unmarshal(text, &set, json.RejectUnknownMembers(true)) == nil:
+		return nil, &set.SetPlan, nil
 	default:
-		return saved.Plan, nil
+		err = errors.New("was edited, or saved by another release of Zero; plan again")
 	}
-	return api.Plan{}, fmt.Errorf("%s %w", inputName(path), err)
+	return nil, nil, fmt.Errorf("%s %w", inputName(path), err)
 }

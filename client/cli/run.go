@@ -147,6 +147,9 @@ func (a *app) checkStalled(ctx context.Context, name string, run *api.Unit) erro
 	if err == nil && w.Status.State.Suspended() && run.State == api.UnitPending {
 		return a.suspendedError(name)
 	}
+	if err == nil && w.Status.Waiting && run.Revision == w.Revision && run.State == api.UnitPending {
+		return a.checkBlocked(ctx, &w)
+	}
 	if err != nil || w.Status.State != api.WorkloadStalled || run.Reason == "" || !strings.Contains(w.Status.Reason, run.Reason) {
 		return nil // the next poll meets any error again
 	}

@@ -29,11 +29,7 @@ func showPlan(s *screen, plan *api.Plan) {
 	}
 	s.say(bold, "Plan for %s/%s: %s", plan.Spec.Namespace, plan.Spec.Name, against)
 	s.say(bold, "Effect:  %s", plan.Effect.Summary)
-	if plan.Fit.Fits {
-		s.say(plain, "Fit:     %s", joined(": ", "the pods fit", plan.Fit.Reason))
-	} else {
-		s.say(red, "Fit:     %s", joined(": ", "the pods do not fit", plan.Fit.Reason))
-	}
+	showFit(s, plan.Fit)
 	for _, warning := range plan.Warnings {
 		s.say(yellow, "Warning: %s", warning)
 	}
@@ -55,6 +51,14 @@ func showPlan(s *screen, plan *api.Plan) {
 	s.write("\n")
 	showPins(s, &plan.Spec.Pod)
 	showDefaults(s, defaults)
+}
+
+func showFit(s *screen, fit api.Fit) {
+	if fit.Fits {
+		s.say(plain, "Fit:     %s", joined(": ", "the pods fit", fit.Reason))
+	} else {
+		s.say(red, "Fit:     %s", joined(": ", "the pods do not fit", fit.Reason))
+	}
 }
 
 func kindName(kind spec.Kind) string { return strings.ReplaceAll(string(kind), "_", " ") }

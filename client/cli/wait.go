@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -131,6 +132,8 @@ func (a *app) awaitChange(ctx context.Context, result *outcome, onlySettings boo
 		case onlySettings && w.SettingsVersion != result.SettingsVersion:
 			return step{}, api.Errorf(codeSuperseded, "settings version %d of %s was superseded by version %d; see %s",
 				result.SettingsVersion, name, w.SettingsVersion, a.hint("get", name))
+		case w.Status.Waiting && kind != spec.Job:
+			return step{w.Version, joined(": ", name, w.Status.Reason)}, a.checkBlocked(ctx, &w)
 		case kind.RunsToCompletion() || w.Status.State == api.WorkloadReady || w.Status.State == api.WorkloadSucceeded:
 			return step{}, nil
 		case w.Status.State.Suspended():
@@ -159,6 +162,17 @@ func (a *app) awaitChange(ctx context.Context, result *outcome, onlySettings boo
 	return err
 }
 
+// checkBlocked is an error when a workload's wait for settings.after has stalled. It prints the last lines of the one to blame.
+func (a *app) checkBlocked(ctx context.Context, w *api.Workload) error {
+	if w.Status.State != api.WorkloadStalled {
+		return nil
+	}
+	if blocker, err := client.Get(ctx, a.control, api.GetWorkload, a.at(w.Status.BlockedBy)); err == nil {
+		a.showTrouble(ctx, w.Status.BlockedBy, blocker.Revision)
+	}
+	return api.Errorf(codeStalled, "%s is stalled: %s", w.Spec.Name, withOutput(w.Status.Reason, w.Status.LastOutput))
+}
+
 // stateText is a service's or daemon's state, with its numbers.
 func stateText(status api.Status) string {
 	if status.State == api.WorkloadReady {
@@ -178,11 +192,14 @@ func readiness(status api.Status) string {
 	return text
 }
 
-// showTrouble prints the first unit of a revision that has had a container exit, with that container's last lines.
+// showTrouble prints a revision's first unit, or newest run, that has had a container exit, with that container's last lines.
 func (a *app) showTrouble(ctx context.Context, name string, revision int) {
 	list, err := client.Get(ctx, a.control, api.ListUnits, a.at(name))
 	if err != nil || a.json {
 		return // the stall's own reason follows
+	}
+	if len(list.Units) > 0 && list.Units[0].Run != nil {
+		slices.SortStableFunc(list.Units, func(x, y api.Unit) int { return y.CreatedAt.Compare(x.CreatedAt) })
 	}
 	for _, unit := range list.Units {
 		if unit.Revision == revision && unit.State != api.UnitReady && hasExit(unit) {

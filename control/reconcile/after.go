@@ -29,9 +29,10 @@ func previous(w *state.Workload) int {
 }
 
 // WillWait reports whether a new revision of a workload, which may be nil, waits for settings.after.
-// One that goes back to what the pods run has nothing to wait for.
+// One that goes back to what the pods run, or ran before a rollout that has not got anywhere, has nothing to wait for.
 func WillWait(w *state.Workload, settings spec.Settings, next *state.Content) bool {
-	return len(settings.After) > 0 && (previous(w) == 0 || !next.Equal(w.Contents[previous(w)]))
+	repeats := func(revision int) bool { return w.Contents[revision] != nil && next.Equal(w.Contents[revision]) }
+	return len(settings.After) > 0 && (previous(w) == 0 || !repeats(previous(w)) && !repeats(w.Proven))
 }
 
 // Hold has the revision that is about to be added wait, if it is to. The runs of one that is still waiting never start.

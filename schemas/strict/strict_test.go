@@ -25,7 +25,7 @@ func TestUnreadableDocuments(t *testing.T) {
 	for _, test := range [][3]string{
 		{"", "syntax", "empty"},
 		{"name: web\npod:\n  containers: []\n", "syntax", "YAML"},
-		{"# Comment\r\n\r\n---\r\n", "syntax", "yq -o=json"},
+		{"# Comment\r\n\r\n---\r\n", "syntax", "ends in .yaml"},
 		{`"name": "web"`, "syntax", "YAML"},
 		{"{\n  // no\n}", "syntax", "line 2, column 3: JSON has no comments"},
 		{"{\"name\": \"é\",\n}", "syntax", "line 1, column 13: a comma"},

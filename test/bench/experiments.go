@@ -84,6 +84,10 @@ var experiments = []experiment{
 		{name: "plan-many", title: "Plan with {stored} stored", unit: ms},
 		{name: "plan-growth", title: "Plan with {stored} over plan with 10", unit: times, atMost: 1.1},
 	}},
+	{[]string{zero}, planFolder, []row{
+		{name: "plan-folder", title: "zero plan of a folder of 200 new specs", unit: ms, atMost: 1000},
+		{name: "plan-folder-stored", title: "The same once they are stored", unit: ms, atMost: 1000},
+	}},
 	{[]string{zero}, balancing, []row{
 		{name: "readiness", title: "Ready signal to 3 nodes' balancers, p99", unit: ms, atMost: 50},
 		{name: "endpoint", title: "The same with 10 services, median", unit: ms},

@@ -27,6 +27,7 @@ const (
 	withinBudget   = "a pod that has served is stopped only within its budget"
 	readyWasTrue   = "a status of ready was true"
 	staysSuspended = "a suspended workload gets no pod and no caller, and resuming it repeats nothing"
+	waitsForAfter  = "a revision has no pod while it waits for settings.after"
 	planIsFaithful = "a plan's effect is what happens"
 )
 
@@ -85,6 +86,9 @@ func (c *checker) afterStep() {
 	c.readEvents(view)
 	c.checkAcknowledged(view)
 	for _, w := range state.Workloads.All(view) {
+		for _, u := range view.UnitsOf(w) {
+			c.require(!w.Waiting || u.Pod == nil || u.Pod.Revision != w.Revision, waitsForAfter, "%s has one", u.Path())
+		}
 		if !w.Kind.RunsToCompletion() {
 			c.checkRollout(view, w)
 		}

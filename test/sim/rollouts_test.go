@@ -91,7 +91,7 @@ func (c *checker) checkBudget(view state.View, stopped *state.Unit, units []*sta
 func (c *checker) checkPoolBudget(stopped *state.Unit, units []*state.Unit) {
 	w, inUse, left := stopped.Workload, 0, 0
 	if stopped.Protected() {
-		build := strings.Join(w.Current().Pod.Containers[0].Args, " ")
+		build := strings.Join(w.TargetContent().Pod.Containers[0].Args, " ")
 		c.require(stopped.Node.Draining || stopped.Node.Abandoned() || c.trusted[build] || c.hasBeenReady(w), withinBudget,
 			"%s of %s is in use, and was drained for a revision that has never worked", stopped.Pod.ID, w.Name)
 		return
@@ -105,7 +105,7 @@ func (c *checker) checkPoolBudget(stopped *state.Unit, units []*state.Unit) {
 		}
 	}
 	wanted := min(w.Settings.Pool.Ready, w.Settings.Pool.Max-inUse)
-	superseded := w.Fallback != 0 && w.Fallback != w.Revision && stopped.Pod.Revision > w.Fallback
+	superseded := w.Fallback != 0 && w.Fallback != w.Target() && stopped.Pod.Revision > w.Fallback
 	c.require(superseded || left >= wanted-*w.Settings.Rollout.MaxUnavailable, withinBudget,
 		"%s of %s was stopped, which leaves %d of %d", stopped.Pod.ID, w.Name, left, wanted)
 }
@@ -113,7 +113,7 @@ func (c *checker) checkPoolBudget(stopped *state.Unit, units []*state.Unit) {
 // hasBeenReady reports whether a workload's current build is good, and has truly had a ready pod.
 func (c *checker) hasBeenReady(w *state.Workload) bool {
 	for _, p := range c.s.pods {
-		if p.firstReadyAt != 0 && programOf(p.spec) == good && slices.Equal(p.spec.Containers[0].Args, w.Current().Pod.Containers[0].Args) {
+		if p.firstReadyAt != 0 && programOf(p.spec) == good && slices.Equal(p.spec.Containers[0].Args, w.TargetContent().Pod.Containers[0].Args) {
 			return true
 		}
 	}
@@ -157,7 +157,7 @@ func newPromise(view state.View, planned api.Plan) *promise {
 	if w := state.Workloads.Get(view, made.key); w != nil && !w.Kind.RunsToCompletion() {
 		for _, u := range view.UnitsOf(w) {
 			switch {
-			case u.Pod.Wanted() && (planned.Effect.NewRevision || !u.Outdated()): // an earlier rollout may go on
+			case u.Pod.Wanted() && (planned.Effect.NewRevision || !u.Outdated() && !w.Waiting): // an earlier rollout may go on
 				made.running = append(made.running, u)
 			case reconcile.Finished(u) && u.Pod.Restarts == w.Restarts && u.Stopped == "":
 				made.finished = append(made.finished, u)
@@ -195,7 +195,8 @@ func (c *checker) acknowledgeApply(made *promise) {
 
 // checkPromisedToRun is for a pod that a rollout has just stopped.
 func (c *checker) checkPromisedToRun(stopped *state.Unit) {
-	if made := c.promises[stopped.WorkloadKey]; made.stands(stopped.Workload) && made.plan.Effect.PodsReplaced == 0 {
+	if made := c.promises[stopped.WorkloadKey]; made.stands(stopped.Workload) && !stopped.Workload.Waiting &&
+		made.plan.Effect.PodsReplaced == 0 {
 		c.require(!slices.ContainsFunc(made.running, func(u *state.Unit) bool { return u.Pod.ID == stopped.Pod.ID }), planIsFaithful,
 			"%s of %s is replaced after %q", stopped.Pod.ID, made.key, made.plan.Effect.Summary)
 	}

@@ -171,6 +171,7 @@ func reload(from state.Source, view state.View) *state.Tx {
 	for key, w := range state.Workloads.All(view) {
 		if state.Workloads.Get(tx, key) != nil {
 			tx.SetPacing(key, w.Pacing)
+			tx.SetWait(key, w.Wait)
 		}
 	}
 	for key, row := range state.Units.All(view) {

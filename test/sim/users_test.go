@@ -36,6 +36,8 @@ type workload struct {
 	size, surge, unavailable int
 	drainSeconds, idle       int
 	concurrency              spec.Concurrency
+	// waits has its revisions wait for a workload before it in the manifest.
+	waits bool
 }
 
 func (w *workload) spec(peer string) spec.Spec {
@@ -91,6 +93,7 @@ func (s *simulation) newBuild(w *workload, program string) {
 }
 
 func (s *simulation) newSettings(w *workload) {
+	w.waits = s.chance(0.3)
 	w.size, w.surge, w.unavailable = pick(s, 0, 1, 2, 3, 3, 4), s.random.IntN(3), pick(s, 0, 0, 1, 2)
 	w.drainSeconds, w.idle, w.concurrency = pick(s, 2, 20, 600), pick(s, 0, 2, 10), pick(s, spec.Allow, spec.Forbid, spec.Replace)
 }
@@ -265,7 +268,11 @@ func (s *simulation) apply(w *workload) {
 			return errors.New("its volume has no owner")
 		}
 		wanted.growths = w.growths // a later apply may have overtaken this one
-		draft, _, err := plan.Make(tx.View, &plan.Request{Namespace: spec.DefaultNamespace, Name: w.name, Spec: wanted.spec(peer)})
+		top := wanted.spec(peer)
+		if wanted.waits {
+			top.Settings.After = s.lastServiceBefore(tx.View, w)
+		}
+		draft, _, err := plan.Make(tx.View, &plan.Request{Namespace: spec.DefaultNamespace, Name: w.name, Spec: top})
 		if err != nil {
 			return err
 		}
@@ -283,6 +290,17 @@ func (s *simulation) apply(w *workload) {
 			s.checker.acknowledgeApply(made)
 		}
 	}})
+}
+
+// lastServiceBefore names a stored workload that one can wait for without a cycle, if there is any.
+func (s *simulation) lastServiceBefore(view state.View, w *workload) []string {
+	for _, other := range slices.Backward(s.manifest[:slices.Index(s.manifest, w)]) {
+		row := state.Workloads.Get(view, state.Key(spec.DefaultNamespace, other.name))
+		if row != nil && !row.Deleting && row.Kind == spec.Service {
+			return []string{other.name}
+		}
+	}
+	return nil
 }
 
 func (s *simulation) operateOnVolume() {
