@@ -14,7 +14,7 @@ import (
 )
 
 func TestProblemsAreShownAndEachStartAndEndIsPostedOnce(t *testing.T) {
-	z := start(t, "--allow-webhooks-to", "127.0.0.1/32", "--alert-delay", "300ms")
+	z := start(t, "--allow-webhooks-to", "127.0.0.1/32", "--alert-delay", "300ms", "--silent-after", "10m")
 	receiver := lab.NewAlertReceiver(t, must.Get(z.Host.Listen("tcp", "127.0.0.1:0")))
 	set := z.CLIWithInput(receiver.URL+"/hunter2\n", "alerts", "set", "-")
 	secret := strings.TrimSpace(set.Stdout)
