@@ -90,9 +90,13 @@ func (p *Placer) nodes(try attempt, u *state.Unit) ([]*state.Node, state.Placeme
 	if try.home != "" {
 		return withDisk(p.view, []*state.Node{state.Nodes.Get(p.view, try.home)}, u)
 	}
-	nodes, failure := nodesToShare(sharing.Specs{View: p.view, Namespace: u.Workload.Namespace}, u.SharedVolumes())
+	specs := sharing.Specs{View: p.view, Namespace: u.Workload.Namespace}
+	nodes, failure := nodesToShare(specs, u.SharedVolumes())
 	if failure.Failed() {
 		return nil, failure
+	}
+	if try.content.Shares {
+		nodes = withRoomForGroup(specs, nodes, u.SharedVolumes())
 	}
 	return withDisk(p.view, nodes, u)
 }

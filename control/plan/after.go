@@ -26,11 +26,8 @@ func (p *pinner) after(planned *spec.Spec, stored *state.Workload, rolledBack bo
 		case name == planned.Name:
 		case missing && leftOver(name):
 			p.warnings = append(p.warnings, fmt.Sprintf("%s names %s, which has been deleted", field, name))
-		case missing && p.set.replaces(state.Key(p.namespace, name)):
-			p.fault(field, fmt.Sprintf("%s is not among the specs, so pruning deletes it; add its spec, or remove this", name))
 		case missing:
-			p.fault(field, fmt.Sprintf("the namespace %s has no workload %.80q; apply it first, or together with this spec%s",
-				p.namespace, name, strict.Suggest(name, p.workloadNames())))
+			p.fault(field, p.whyAbsent(name))
 		case other.Kind == spec.CronJob:
 			p.fault(field, name+" is a cron job, which neither becomes ready nor ends; name a service, a daemon or a job")
 		}
@@ -41,6 +38,15 @@ func (p *pinner) after(planned *spec.Spec, stored *state.Workload, rolledBack bo
 		}
 		return nil
 	})...)
+}
+
+// whyAbsent is the fault of naming a workload that will not be there.
+func (p *pinner) whyAbsent(name string) string {
+	if p.set.replaces(state.Key(p.namespace, name)) {
+		return name + " is not among the specs, so pruning deletes it; add its spec, or remove this"
+	}
+	return fmt.Sprintf("the namespace %s has no workload %.80q; apply it first, or together with this spec%s",
+		p.namespace, name, strict.Suggest(name, p.workloadNames()))
 }
 
 func (p *pinner) workloadNames() (names []string) {

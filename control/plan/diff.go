@@ -146,8 +146,8 @@ func SameButForSecrets(a, b *spec.Pod) bool {
 	unpinned := func(pod *spec.Pod) jsontext.Value {
 		copied := clone(pod)
 		UnpinSecrets(copied)
-		for name := range copied.Volumes {
-			copied.Volumes[name] = spec.Volume{}
+		for name, volume := range copied.Volumes {
+			copied.Volumes[name] = spec.Volume{Shared: volume.Shared}
 		}
 		return encode(copied)
 	}

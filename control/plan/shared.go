@@ -60,11 +60,12 @@ func (p *pinner) sharedVolumes(planned *spec.Spec, stored *state.Workload) {
 		return
 	}
 	specs := p.specsWith(planned)
-	for i, c := range planned.Pod.Containers {
-		for m, mount := range c.Mounts {
-			p.checkOwner(specs, strict.Index(containerField(i)+".mounts", m), mount)
+	p.faults = append(p.faults, planned.CheckMounts(func(name string) (*spec.Spec, string) {
+		if owner := specs.Get(name); owner != nil {
+			return owner, ""
 		}
-	}
+		return nil, p.whyAbsent(name)
+	})...)
 	for _, name := range before {
 		if stored.Current().Pod.SharedSizeMiB(stored.Name, name) == 0 || specs.SizeMiB(name) > 0 {
 			continue
@@ -80,30 +81,6 @@ func (p *pinner) sharedVolumes(planned *spec.Spec, stored *state.Workload) {
 	}
 	for _, name := range after {
 		p.warnOfGrowth(specs, planned, name)
-	}
-}
-
-func (p *pinner) checkOwner(specs sharing.Specs, field string, mount spec.Mount) {
-	if mount.Workload == "" || mount.Volume == "" {
-		return
-	}
-	owner := specs.Get(mount.Workload)
-	if owner == nil && p.set.replaces(state.Key(p.namespace, mount.Workload)) {
-		p.fault(field+".workload", mount.Workload+" is not among the specs, so pruning deletes it; add its spec, or remove this mount")
-		return
-	}
-	if owner == nil {
-		p.fault(field+".workload", fmt.Sprintf("the namespace %s has no workload %.80q; apply it first, or together with this spec",
-			p.namespace, mount.Workload))
-		return
-	}
-	switch volume, found := owner.Pod.Volumes[mount.Volume]; {
-	case !found:
-		p.fault(field+".volume", fmt.Sprintf("%s has no volume %.80q%s", owner.Name, mount.Volume,
-			strict.Suggest(mount.Volume, slices.Sorted(maps.Keys(owner.Pod.Volumes)))))
-	case !volume.Shared:
-		p.fault(field+".volume", fmt.Sprintf(`each unit of %s has its own volume %s; others can mount only one with "shared": true`,
-			owner.Name, mount.Volume))
 	}
 }
 

@@ -144,10 +144,14 @@ func FinishRun(tx *state.Tx, u *state.Unit) bool {
 	return true
 }
 
+func cannotStart(u *state.Unit) bool {
+	return u.Pod.Live() && u.Report.Stuck && u.Report.Phase == link.Starting
+}
+
 // limitRun ends a run that is out of time, or that cannot start and has a newer revision to make way for.
 func (p *pass) limitRun(u *state.Unit) {
 	timeout := *p.w.Settings.TimeoutSeconds
-	blocked := u.Progress.Unplaced.NeverFits || u.Pod.Live() && u.Report.Stuck && u.Report.Phase == link.Starting
+	blocked := u.Progress.Unplaced.NeverFits || cannotStart(u)
 	switch {
 	case !isOpen(u) || u.Run.Failure != "" || isHeld(u) || p.w.Suspended && !u.Pod.Live():
 	case timeout > 0 && p.waitUntil(cmp.Or(u.Run.ReleasedAt, u.CreatedAt).Add(time.Duration(timeout)*time.Second)):

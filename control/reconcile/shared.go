@@ -2,7 +2,6 @@ package reconcile
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/zero/zero/control/db"
@@ -44,8 +43,9 @@ func sharedTriggers(view state.View, changes db.Changes, wake func(string, time.
 	// The unit and its revision may be gone with the pod, so this goes by the pod's node.
 	nodes := map[string]bool{}
 	for _, change := range state.Units.Writes(changes) {
-		if change.Old != nil && change.Old.Pod.Live() && (change.New == nil || !change.New.Pod.Live()) {
-			nodes[change.Old.Pod.Node] = true
+		before, after := change.Old, change.New
+		if before != nil && before.Pod.Live() && (after == nil || !after.Pod.Live() || after.Report.Stuck != before.Report.Stuck) {
+			nodes[before.Pod.Node] = true
 		}
 	}
 	for _, change := range state.Nodes.Writes(changes) {
@@ -58,8 +58,6 @@ func sharedTriggers(view state.View, changes db.Changes, wake func(string, time.
 	}
 }
 
-func isRun(u *state.Unit) bool { return u.Run != nil }
-
 func settleShared(tx *state.Tx, v *state.Volume) {
 	units := tx.UnitsMounting(v)
 	_, _, wanted := tx.SharedOwner(v.Namespace, v.Name)
@@ -68,23 +66,13 @@ func settleShared(tx *state.Tx, v *state.Volume) {
 		settleUnmounted(tx, v)
 	case v.Operation.Replaces():
 		for _, u := range units {
-			stopFor(tx, u, v)
+			stopFor(tx, u, v.Operation.Action, v)
 		}
-	case mustGrow(tx.View, v) && !slices.ContainsFunc(units, isRun): // a run would fail, so it may finish first
-		for _, u := range units {
-			transition.StopPod(tx, u, string(api.ActionGrow))
-		}
+	case mustGrow(tx.View, v):
+		stopForGrowth(tx, v, units)
 	case wanted > 0 && v.RequestedMiB > max(wanted, v.SizeMiB): // a size that was never reached has been taken back
 		tx.UpdateVolume(v.Key(), func(v *record.Volume) { v.RequestedMiB = max(wanted, v.SizeMiB) })
 	}
-}
-
-// mustGrow reports whether its owner wants a shared volume larger than its pods have it, and its node has the room.
-// A volume grows only while no pod has it.
-func mustGrow(view state.View, v *state.Volume) bool {
-	_, _, wanted := view.SharedOwner(v.Namespace, v.Name)
-	node := state.Nodes.Get(view, v.Node)
-	return wanted > v.ReservedMiB() && node != nil && node.Connected() && view.VolumeRoomMiB(node) >= wanted-v.ReservedMiB()
 }
 
 // awaitShared says why a shared volume keeps a unit from having a pod, if it does.
@@ -100,16 +88,7 @@ func (p *pass) awaitShared(u *state.Unit, name string) (none state.PlacementFail
 		return blocked("the volume %s holds the data of an earlier workload or an import; take it with settings.adopt_volumes in %s",
 			name, owner.Name)
 	case mustGrow(p.tx.View, v):
-		units := p.tx.UnitsMounting(v)
-		i := slices.IndexFunc(units, isRun)
-		if i < 0 && len(units) > 0 {
-			return waiting("waiting for the pods that have the volume %s to stop, so that it can grow", name)
-		}
-		// Meanwhile a service whose pod has ended gets another, unless it asks for the new size. More runs would put the growth off.
-		if i >= 0 && (isRun(u) || u.Content().Pod.SharedSizeMiB(p.w.Name, name) > v.ReservedMiB()) {
-			return waiting("waiting for the run %s of %s to finish, so that the volume %s can grow",
-				units[i].Key, units[i].Workload.Name, name)
-		}
+		return p.awaitGrowth(u, v)
 	}
 	return none
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/transition"
 	"github.com/zero/zero/control/volumeops"
+	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )
 
@@ -29,17 +30,17 @@ func (p *pass) settleVolumes() {
 		case !u.Mounts(v):
 			settleUnmounted(p.tx, v)
 		case v.Operation.Replaces():
-			stopFor(p.tx, u, v)
+			stopFor(p.tx, u, v.Operation.Action, v)
 		}
 	}
 }
 
-// stopFor stops a pod for the operation that replaces one of its volumes.
-func stopFor(tx *state.Tx, u *state.Unit, v *state.Volume) {
-	if action := string(v.Operation.Action); u.Run != nil {
-		cutShort(tx, u, action, fmt.Sprintf("stopped for the %s of the volume %s", action, v.Name))
+// stopFor stops a pod for work that needs one of its volumes unmounted.
+func stopFor(tx *state.Tx, u *state.Unit, action api.VolumeAction, v *state.Volume) {
+	if u.Run != nil {
+		cutShort(tx, u, string(action), fmt.Sprintf("stopped for the %s of the volume %s", action, v.Name))
 	} else {
-		transition.StopPod(tx, u, action)
+		transition.StopPod(tx, u, string(action))
 	}
 }
 

@@ -29,6 +29,8 @@ type cluster struct {
 type node struct {
 	roomMiB int
 	volumes map[string]link.VolumeStatus
+	// busy and stuck hold the workloads whose pods are so.
+	busy, stuck map[string]bool
 	// pods are the live ones. Those whose first argument is "broken" never become ready.
 	pods map[string]link.Assignment
 }
@@ -74,7 +76,7 @@ func (c *cluster) work(name string) (report link.Report) {
 	}
 	report.Storage, n.pods = &link.Storage{RoomMiB: n.roomMiB}, map[string]link.Assignment{}
 	for _, a := range update.Pods {
-		if a.Stop != "" {
+		if a.Stop != "" && !n.busy[a.Workload] {
 			report.Pods = append(report.Pods, link.PodStatus{Pod: a.Pod, Phase: link.Stopped, Revision: a.Revision})
 			continue
 		}
@@ -88,8 +90,12 @@ func (c *cluster) work(name string) (report link.Report) {
 			n.volumes[volume.ID] = link.VolumeStatus{VolumeRef: volume.VolumeRef, SizeMiB: max(had, size)}
 		}
 		n.pods[a.Pod] = a
-		report.Pods = append(report.Pods,
-			link.PodStatus{Pod: a.Pod, Phase: link.Running, Revision: a.Revision, Ready: pod.Containers[0].Args[0] != "broken"})
+		shown := link.PodStatus{Pod: a.Pod, Phase: link.Running, Revision: a.Revision, Ready: pod.Containers[0].Args[0] != "broken"}
+		if n.stuck[a.Workload] {
+			shown.Phase, shown.Stuck = link.Starting, true
+		}
+		shown.Lifecycle.Busy = n.busy[a.Workload]
+		report.Pods = append(report.Pods, shown)
 	}
 	for _, order := range update.Operations {
 		switch {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -134,6 +135,38 @@ func TestGrowthWaitsForRoomAndForRuns(t *testing.T) {
 
 	c.apply(broken(sized(300, service("web", 2, "files"))))
 	c.has("a[proxy:1 web.files=300 web:3 web:3 web:4]")
+}
+
+func TestGrowthDrainsBusyUnitsFirstAndWaitsForNoRunThatIsStuck(t *testing.T) {
+	c := newCluster(t)
+	c.apply(service("web", 1, "files"))
+	c.nodes["a"].busy, c.nodes["a"].stuck = map[string]bool{"worker": true}, map[string]bool{"task": true}
+	c.apply(service("worker", 1, "web.files"))
+	c.apply(job("task", "web.files"))
+	c.apply(sized(200, service("web", 1, "files")))
+	c.has("a[task:1 web.files=100 web:1 worker:1]")
+	c.says(c.reason("web"), "of worker to drain")
+	c.nodes["a"].busy = nil
+	c.settle()
+	c.has("a[web.files=200 web:2 worker:1]")
+	c.says(c.reason("task"), "stopped for the grow of the volume web.files")
+}
+
+func TestTheFirstVolumeGoesWhereTheWholeGroupFits(t *testing.T) {
+	c := newCluster(t)
+	c.nodes["b"].roomMiB = 2000
+	c.apply(service("web", 0, "files"))
+	c.apply(sized(1500, service("archive", 0, "files", "web.files")))
+	c.apply(service("web", 1, "files"))
+	c.has("b[web.files=100 web:1]")
+}
+
+func TestASetIsCheckedWithoutControl(t *testing.T) {
+	specs := []spec.Spec{service("web", 1, "files"), service("proxy", 1, "web.files", "web.other", "elsewhere.files")}
+	faults := slices.Concat(spec.CheckSet(specs, strconv.Itoa)...)
+	if len(faults) != 1 || faults[0].Field != "pod.containers[0].mounts[1].volume" {
+		t.Errorf("the faults are %+v", faults)
+	}
 }
 
 func TestADrainStopsThePodsUntilTheirVolumesHaveMoved(t *testing.T) {

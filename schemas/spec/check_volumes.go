@@ -1,6 +1,8 @@
 package spec
 
 import (
+	"fmt"
+
 	"github.com/zero/zero/schemas/strict"
 )
 
@@ -37,4 +39,27 @@ func (c *checker) volumeMount(field string, mount Mount) {
 		c.name(field+".volume", mount.Volume)
 		c.name(field+".workload", mount.Workload)
 	}
+}
+
+// CheckMounts lists the mounts of volumes that other workloads do not share. Owner gives one's spec. If it gives nil, absent is
+// the fault of naming that workload, or empty for none.
+func (s *Spec) CheckMounts(owner func(name string) (_ *Spec, absent string)) []strict.Fault {
+	c := checker{spec: s}
+	for i := range s.Pod.Containers {
+		for m, mount := range s.Pod.Containers[i].Mounts {
+			if mount.Workload == "" || mount.Workload == s.Name || mount.Volume == "" {
+				continue
+			}
+			field := strict.Index(strict.Index("pod.containers", i)+".mounts", m)
+			switch other, absent := owner(mount.Workload); {
+			case other == nil && absent != "":
+				c.fault(field+".workload", "reference", absent)
+			case other == nil, !reference(&c, field+".volume", mount.Volume, "pod.volumes of "+other.Name, other.Pod.Volumes):
+			case !other.Pod.Volumes[mount.Volume].Shared:
+				c.fault(field+".volume", "reference", fmt.Sprintf(
+					`each unit of %s has its own volume %s; others can mount only one with "shared": true`, other.Name, mount.Volume))
+			}
+		}
+	}
+	return c.faults
 }

@@ -41,6 +41,12 @@ func CheckSet(specs []Spec, label func(index int) string) [][]strict.Fault {
 			}
 			return nil
 		})...)
+		faults[i] = append(faults[i], specs[i].CheckMounts(func(name string) (*Spec, string) {
+			if other, found := byPath[namespace+"/"+name]; found {
+				return &specs[other], ""
+			}
+			return nil, ""
+		})...)
 	}
 	return faults
 }
