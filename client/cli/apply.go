@@ -291,11 +291,11 @@ func (a *app) delete() *cobra.Command {
 			err = a.confirm(ctx, fmt.Sprintf("Delete the %s %s/%s, its %s and all its revisions?",
 				kindName(stored.Spec.Kind), a.namespace(), name, count(stored.Status.Units, "unit")))
 		}
-		if err == nil && len(stored.Spec.Pod.Volumes) > 0 {
-			a.note(plain, "Its volumes are kept: %s shows them.", a.hint("volume", "list"))
-		}
 		if err == nil {
 			_, err = client.Get(ctx, a.control, api.DeleteWorkload, a.at(name).With("drain_timeout_seconds", drain.String()))
+		}
+		if err == nil && len(stored.Spec.Pod.Volumes) > 0 {
+			a.note(plain, "Its volumes are kept: %s shows them.", a.hint("volume", "list"))
 		}
 		if err != nil {
 			return err

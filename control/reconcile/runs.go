@@ -151,7 +151,7 @@ func cannotStart(u *state.Unit) bool {
 // limitRun ends a run that is out of time, or that cannot start and has a newer revision to make way for.
 func (p *pass) limitRun(u *state.Unit) {
 	timeout := *p.w.Settings.TimeoutSeconds
-	blocked := u.Progress.Unplaced.NeverFits || cannotStart(u)
+	blocked := u.Progress.Unplaced.NeverFits || cannotStart(u) || u.Progress.Unplaced.Blocked() && p.sizeTakenBack(u)
 	switch {
 	case !isOpen(u) || u.Run.Failure != "" || isHeld(u) || p.w.Suspended && !u.Pod.Live():
 	case timeout > 0 && p.waitUntil(cmp.Or(u.Run.ReleasedAt, u.CreatedAt).Add(time.Duration(timeout)*time.Second)):

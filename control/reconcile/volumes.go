@@ -116,6 +116,16 @@ func (p *pass) awaitVolumes(u *state.Unit) (none state.PlacementFailure) {
 	return none
 }
 
+// sizeTakenBack reports whether a unit's revision asks for a larger volume than the current one does.
+func (p *pass) sizeTakenBack(u *state.Unit) bool {
+	for name, volume := range u.Content().Pod.Volumes {
+		if volume.SizeMiB > p.w.Current().Pod.Volumes[name].SizeMiB {
+			return true
+		}
+	}
+	return false
+}
+
 // assignVolumes gives a unit that is about to have a pod on a node all of its revision's volumes.
 func (p *pass) assignVolumes(u *state.Unit, node *state.Node) {
 	pod := u.Content().Pod

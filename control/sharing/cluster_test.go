@@ -108,7 +108,8 @@ func (c *cluster) work(name string) (report link.Report) {
 		case order.Action == api.ActionDelete:
 			delete(n.volumes, order.Volume.ID)
 		}
-		report.Storage.Operations = append(report.Storage.Operations, link.OperationStatus{ID: order.ID, Finished: true, Snapshot: order.ID})
+		report.Storage.Operations = append(report.Storage.Operations,
+			link.OperationStatus{ID: order.ID, Finished: true, Snapshot: order.ID})
 	}
 	report.Storage.Volumes = slices.Collect(maps.Values(n.volumes))
 	return report

@@ -152,6 +152,14 @@ func TestGrowthDrainsBusyUnitsFirstAndWaitsForNoRunThatIsStuck(t *testing.T) {
 	c.says(c.reason("task"), "stopped for the grow of the volume web.files")
 }
 
+func TestASmallerSizeSupersedesTheRunThatDidNotFit(t *testing.T) {
+	c := newCluster(t)
+	c.apply(sized(5000, job("task", "files")))
+	c.apply(job("task", "files"))
+	c.has("a[task.files=100 task:2]")
+	c.says(c.View().FindUnit(c.workload("task"), "run-1").Run.Failure, "revision 2 has superseded it")
+}
+
 func TestTheFirstVolumeGoesWhereTheWholeGroupFits(t *testing.T) {
 	c := newCluster(t)
 	c.nodes["b"].roomMiB = 2000
