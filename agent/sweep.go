@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -51,7 +52,7 @@ func (n *node) sweep(ctx context.Context) error {
 	}
 	isLive := func(id string) bool { return n.livePod(id) != nil }
 	return errors.Join(err,
-		fsutil.RemoveEntries(n.layout.Volatile(host.Pods), isLive),
+		fsutil.RemoveEntries(n.layout.Volatile(host.Pods), func(name string) bool { return isLive(name) || n.ownsRun(name) }),
 		fsutil.RemoveEntries(n.layout.Volatile(host.Sandboxes), isLive), // a pod's link goes with its network namespace
 		n.disks.Sweep(),
 		n.volumes.Sweep(isLive),
@@ -65,8 +66,14 @@ func (n *node) livePod(id string) *pod.Pod {
 	return nil
 }
 
+// ownsRun reports whether an id names a pod's container or debugger that may exist.
 func (n *node) ownsRun(id string) bool {
 	podID, _, _ := strings.Cut(id, "-")
+	if w := n.worker(podID); w != nil {
+		if _, debugs := w.Debuggers()[id]; debugs {
+			return true
+		}
+	}
 	p := n.livePod(podID)
 	return p != nil && p.HasRun(id)
 }
@@ -76,6 +83,9 @@ func (n *node) ownsLogDir(name string) bool { return n.worker(worker.PodOfLogDir
 func (n *node) usesImage(digest string) bool {
 	runsIt := func(c spec.Container) bool { return c.Resolved.Digest == digest }
 	for id, w := range n.all() {
+		if slices.Contains(slices.Collect(maps.Values(w.Debuggers())), digest) {
+			return true
+		}
 		if p := n.livePod(id); p != nil && (slices.ContainsFunc(p.Spec.Containers, runsIt) || w.SeedsFrom(digest)) {
 			return true
 		}

@@ -1,4 +1,4 @@
-// Package calls answers the calls that control relays: logs, exec, forward and volumes' archives.
+// Package calls answers the calls that control relays: logs, exec, debug, forward and volumes' archives.
 package calls
 
 import (
@@ -55,7 +55,9 @@ func Serve(ctx context.Context, stream *client.Stream, request link.Call, pod *w
 	case request.Logs != nil:
 		err = c.logs(serving, request.Logs)
 	case request.Exec != nil:
-		result.ExitCode, err = c.exec(serving, request.Exec)
+		result.ExitCode, err = pod.Exec(serving, request.Exec.Container, c.command(serving, request.Exec))
+	case request.Debug != nil:
+		result.ExitCode, err = pod.Debug(serving, request.Debug, c.command(serving, &request.Debug.ExecCall))
 	case request.Forward != nil:
 		err = c.forward(serving, request.Forward)
 	default:
@@ -114,7 +116,7 @@ func (c *call) writeInput(ctx context.Context, feed *io.PipeWriter, data []byte)
 	}
 }
 
-func (c *call) exec(ctx context.Context, request *link.ExecCall) (int, error) {
+func (c *call) command(ctx context.Context, request *link.ExecCall) containers.Command {
 	command := containers.Command{
 		Argv: request.Command, Terminal: request.Terminal, Resize: c.resize,
 		Stdout: c.stream.Writer(ctx, api.ChannelOutput), Stderr: c.stream.Writer(ctx, api.ChannelError),
@@ -124,7 +126,7 @@ func (c *call) exec(ctx context.Context, request *link.ExecCall) (int, error) {
 	} else {
 		c.input.Close()
 	}
-	return c.pod.Exec(ctx, request.Container, command)
+	return command
 }
 
 func (c *call) forward(ctx context.Context, request *link.ForwardCall) error {

@@ -21,19 +21,28 @@ func (s *snapshot) container(name string) (int, error) {
 	return i, nil
 }
 
+func (s *snapshot) runningContainer(name string) (int, error) {
+	i, err := s.container(name)
+	if err == nil && s.Pod.Containers[i].Step != pod.Running {
+		err = api.Errorf(api.Conflict, "container %s is not running: see zero status for why", name)
+	}
+	return i, err
+}
+
 // Exec runs a command in a container, and gives its exit code.
 func (w *Worker) Exec(ctx context.Context, container string, command containers.Command) (int, error) {
 	s := w.saved.Load()
-	i, err := s.container(container)
+	i, err := s.runningContainer(container)
 	if err != nil {
 		return 0, err
 	}
-	if s.Pod.Containers[i].Step != pod.Running {
-		return 0, api.Errorf(api.Conflict, "container %s is not running: see zero status for why", container)
-	}
 	code, err := w.runner.exec(ctx, s, i, initMode{}, command)
 	if failure, ok := errors.AsType[*containers.StartError](err); ok {
-		return failure.Code, api.Errorf(api.Invalid, "the command cannot start: %s", failure.Cause)
+		cause := failure.Cause
+		if failure.Code == containers.ExitNotFound {
+			cause += "; " + containers.DebugAdvice
+		}
+		return failure.Code, api.Errorf(api.Invalid, "the command cannot start: %s", cause)
 	}
 	return code, err
 }

@@ -30,6 +30,11 @@ func (known secrets) value(name string, version int) []byte {
 	return nil
 }
 
+// login is the content of a container's pull secret, or nil.
+func (known secrets) login(c *spec.Container) []byte {
+	return known.value(c.PullSecret, c.Resolved.PullSecretVersion)
+}
+
 func hasSecretEnv(c *spec.Container) bool {
 	for _, value := range c.Env {
 		if value.From != nil && value.From.Secret != "" {

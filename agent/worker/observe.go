@@ -1,6 +1,10 @@
 package worker
 
 import (
+	"maps"
+	"slices"
+	"strings"
+
 	"github.com/zero/zero/agent/pod"
 	"github.com/zero/zero/schemas/api"
 )
@@ -20,6 +24,12 @@ func (w *Worker) Usage() (usage api.PodUsage, live bool) {
 			used.MemoryLimitBytes = int64(s.Pod.Spec.Containers[i].Limits.MemoryMiB) << 20
 		}
 		used.Name, used.Restarts, used.OOMKills = s.Pod.Spec.Containers[i].Name, c.Restarts, c.OOMKills
+		usage.Containers = append(usage.Containers, used)
+	}
+	for _, id := range slices.Sorted(maps.Keys(w.Debuggers())) {
+		used := w.runner.Runtime.Usage(id)
+		used.Name, used.OOMKills = strings.TrimPrefix(id, s.Pod.ID+"-"), w.runner.Runtime.OOMKills(id)
+		used.MemoryLimitBytes = int64(debuggerLimits.MemoryMiB) << 20
 		usage.Containers = append(usage.Containers, used)
 	}
 	return usage, true

@@ -45,7 +45,8 @@ type Provisioner struct {
 // prepare makes all that the pod's containers share. It starts by undoing any earlier attempt.
 func (p *Provisioner) prepare(ctx context.Context, s *snapshot, known secrets, progress func(string)) error {
 	for i := range s.Pod.Spec.Containers {
-		if err := p.pull(ctx, s, &s.Pod.Spec.Containers[i], known, progress); err != nil {
+		c := &s.Pod.Spec.Containers[i]
+		if err := p.pull(ctx, c, known.login(c), progress); err != nil {
 			return err
 		}
 	}
@@ -72,12 +73,11 @@ func (p *Provisioner) prepare(ctx context.Context, s *snapshot, known secrets, p
 	return s.mapVolumes(volumes)
 }
 
-func (p *Provisioner) pull(ctx context.Context, s *snapshot, c *spec.Container, known secrets, progress func(string)) error {
+func (p *Provisioner) pull(ctx context.Context, c *spec.Container, login []byte, progress func(string)) error {
 	source := images.FromControl(p.Control.HTTP(), p.Control.URL(), c.Resolved.Digest)
 	next := "push it again with zero image push"
 	if c.Resolved.Repository != "" {
-		source = images.FromRegistry(p.Mirrors, c.Resolved.Repository, c.Resolved.Digest,
-			known.value(c.PullSecret, c.Resolved.PullSecretVersion))
+		source = images.FromRegistry(p.Mirrors, c.Resolved.Repository, c.Resolved.Digest, login)
 		next = "check that this node can reach the registry, and that pull_secret holds its login"
 	}
 	pulled := make(chan error, 1)

@@ -51,9 +51,10 @@ type Worker struct {
 	report      func(link.PodStatus)
 
 	// saved is the entry as last journalled.
-	saved atomic.Pointer[snapshot]
-	ended chan struct{}
-	inbox struct {
+	saved     atomic.Pointer[snapshot]
+	ended     chan struct{}
+	debuggers debuggers
+	inbox     struct {
 		sync.Mutex
 		desired
 	}

@@ -18,20 +18,21 @@ import (
 	"github.com/zero/zero/schemas/api"
 )
 
-// session is one exec.
+// session is one command in or beside a container.
 type session struct {
 	app             *app
+	route           api.Route[api.None, api.Stream]
+	choice          unitChoice
 	stdin, terminal bool
 }
 
 func (a *app) exec() *cobra.Command {
-	var choice unitChoice
-	s := session{app: a}
+	s := &session{app: a, route: api.UnitExec}
 	cmd := a.namespaced(&cobra.Command{
 		Use:   "exec NAME [flags] -- COMMAND [ARGUMENT...]",
 		Short: "Run a command in a container",
 		Long: `Run a command in a container, and exit with its code. No shell reads the command.
-Without --unit it takes a ready unit.`,
+Without --unit it takes a ready unit. For an image that has no shell, see zero debug.`,
 		Example: `  zero exec web -- ls /etc
   zero exec web -it -- sh
   zero exec db --unit 0 -i -- psql < dump.sql`,
@@ -43,32 +44,50 @@ Without --unit it takes a ready unit.`,
 		},
 		ValidArgsFunction: a.complete(a.workloadNames),
 	}, func(ctx context.Context, args []string) error {
-		key, err := choice.pick(ctx, a, args[0], readyUnit)
+		target, err := s.target(ctx, args)
 		if err != nil {
 			return err
 		}
-		target := a.at(args[0], key).With("container", choice.container)
-		target.Query["command"] = args[1:] // With would drop an empty argument
-		code, err := s.run(ctx, target)
-		if err != nil {
-			return err
-		}
-		if a.json {
-			a.out.record(api.Result{ExitCode: code})
-		}
-		if code != 0 {
-			return exitStatus(statusOf(code))
-		}
-		return nil
+		return s.runToExit(ctx, target)
 	})
-	choice.flags(a, cmd)
-	choice.containerFlag(a, cmd)
-	cmd.Flags().BoolVarP(&s.stdin, "stdin", "i", false, "pass standard input to the command")
-	cmd.Flags().BoolVarP(&s.terminal, "tty", "t", false, "give the command a terminal; its output then reaches yours unchanged")
+	s.flags(cmd)
 	return cmd
 }
 
-func (s session) run(ctx context.Context, target client.Target) (code int, err error) {
+func (s *session) flags(cmd *cobra.Command) {
+	s.choice.flags(s.app, cmd)
+	s.choice.containerFlag(s.app, cmd)
+	cmd.Flags().BoolVarP(&s.stdin, "stdin", "i", false, "pass standard input to the command")
+	cmd.Flags().BoolVarP(&s.terminal, "tty", "t", false, "give the command a terminal; its output then reaches yours unchanged")
+}
+
+// target takes the workload's name and then the command.
+func (s *session) target(ctx context.Context, args []string) (client.Target, error) {
+	key, err := s.choice.pick(ctx, s.app, args[0], readyUnit)
+	if err != nil {
+		return client.Target{}, err
+	}
+	target := s.app.at(args[0], key).With("container", s.choice.container)
+	target.Query["command"] = args[1:] // With would drop an empty argument
+	return target, nil
+}
+
+// runToExit runs the command, and makes its exit code zero's own.
+func (s *session) runToExit(ctx context.Context, target client.Target) error {
+	code, err := s.run(ctx, target)
+	if err != nil {
+		return err
+	}
+	if s.app.json {
+		s.app.out.record(api.Result{ExitCode: code})
+	}
+	if code != 0 {
+		return exitStatus(statusOf(code))
+	}
+	return nil
+}
+
+func (s *session) run(ctx context.Context, target client.Target) (code int, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	resized := make(chan os.Signal, 1)
@@ -80,7 +99,7 @@ func (s session) run(ctx context.Context, target client.Target) (code int, err e
 		size := terminalSize()
 		target = target.With("columns", strconv.Itoa(size.Columns)).With("rows", strconv.Itoa(size.Rows))
 	}
-	stream, err := s.app.control.OpenStream(ctx, api.UnitExec, target)
+	stream, err := s.app.control.OpenStream(ctx, s.route, target)
 	if err != nil {
 		return 0, err
 	}
@@ -125,7 +144,7 @@ func newOutputPiece(stream, text string) outputPiece {
 	return piece
 }
 
-func (s session) output(stream string, to *screen) io.WriteCloser {
+func (s *session) output(stream string, to *screen) io.WriteCloser {
 	switch {
 	case s.app.json:
 		return &textWriter{emit: func(text string) { s.app.out.record(newOutputPiece(stream, text)) }}

@@ -68,6 +68,7 @@ func TestWithPods(t *testing.T) {
 		"a service's life": testServiceLife, "stalled": testStalled, "superseded": testSuperseded, "jobs": testJobs,
 		"status in a rollout": testStatusInARollout, "a unit that succeeds at once": testShortUnit,
 		"logs": testLogs, "exec": testExec, "exec on a terminal": testExecOnTerminal, "forward": testForward,
+		"debug on a terminal": testDebugOnTerminal,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -237,7 +238,17 @@ func testExecOnTerminal(t *testing.T, c cluster) {
 	c.deploy(0, shellSpec("shell", "exec sleep 600"))
 	wantText(t, onTerminal(t, c.Command("exec", "shell", "--", "printf", `\033[2Jhi`)).exits(0), `\x1b[2Jhi`)
 
-	shell := onTerminal(t, c.Command("exec", "shell", "-it", "--", "sh")).sees("# ")
+	useShell(t, onTerminal(t, c.Command("exec", "shell", "-it", "--", "sh")))
+}
+
+func testDebugOnTerminal(t *testing.T, c cluster) {
+	c.deploy(0, shellSpec("beside", "exec sleep 600"))
+	useShell(t, onTerminal(t, c.Command("debug", "beside")).sees("under /target"))
+	wantIn(t, c.zero(1, "", "debug", "beside", "ls").Stderr, "put any command after --")
+}
+
+func useShell(t *testing.T, shell *process) {
+	shell.sees("# ")
 	shell.types("stty size\r").sees("30 100")
 	must.Do(t, pty.Setsize(shell.keyboard, &pty.Winsize{Cols: 120, Rows: 40}))
 	shell.types(`until [ "$(stty size)" = "40 120" ]; do sleep 0.1; done; echo re""sized` + "\r").sees("resized")

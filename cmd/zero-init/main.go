@@ -1,6 +1,7 @@
 // Command zero-init starts a container's program where the OCI runtime alone will not do.
 //
 //	zero-init [--env FILE [--expand]] [--open-files N] [--reap] -- PROGRAM [ARG...]
+//	zero-init --debug LIFELINE -- [PROGRAM [ARG...]]
 //
 // --env adds the NUL-separated variables of a file, which keeps secrets out of
 // containerd's database. --expand puts their values in place of $(NAME) in the
@@ -8,6 +9,9 @@
 // The program then takes zero-init's place, unless
 // --reap keeps zero-init as PID 1 to reap orphans and pass signals on.
 // With no program it exits with 0, which shows that an OCI runtime works.
+//
+// --debug runs the program, or a shell, in another container's PID namespace. All that it starts
+// is killed when it exits, or when the FIFO LIFELINE has no writer left.
 package main
 
 import (
@@ -37,6 +41,8 @@ func main() {
 		case args[0] == "--open-files" && len(args) > 1:
 			args = args[1:]
 			limitOpenFiles(args[0])
+		case args[0] == "--debug" && len(args) > 2 && args[2] == "--":
+			os.Exit(debug(args[1], args[3:]))
 		default:
 			fail(errors.New("unknown option " + args[0]))
 		}
@@ -48,14 +54,19 @@ func main() {
 	if expand {
 		expandVariables(argv, secrets)
 	}
-	path, err := exec.LookPath(argv[0])
-	if err != nil && !errors.Is(err, exec.ErrDot) {
-		fail(err)
-	}
+	path := find(argv[0])
 	if reap {
 		os.Exit(supervise(path, argv))
 	}
 	fail(&fs.PathError{Op: "exec", Path: path, Err: syscall.Exec(path, argv, os.Environ())})
+}
+
+func find(program string) string {
+	path, err := exec.LookPath(program)
+	if err != nil && !errors.Is(err, exec.ErrDot) {
+		fail(err)
+	}
+	return path
 }
 
 func loadEnv(file string) string {
@@ -113,14 +124,8 @@ func variables(text string) iter.Seq2[string, string] {
 
 // supervise runs the program as a child and returns its exit code as a shell would.
 func supervise(path string, argv []string) int {
-	// Exits have their own channel, so that a flood of other signals cannot crowd one out.
-	signals, exits := make(chan os.Signal, 64), make(chan os.Signal, 1)
-	signal.Notify(signals)
-	signal.Notify(exits, syscall.SIGCHLD)
-	child, err := syscall.ForkExec(path, argv, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}})
-	if err != nil {
-		fail(&fs.PathError{Op: "exec", Path: path, Err: err})
-	}
+	signals, exits := catchSignals()
+	child := start(path, argv)
 	for {
 		select {
 		case received := <-signals:
@@ -134,6 +139,22 @@ func supervise(path string, argv []string) int {
 			}
 		}
 	}
+}
+
+// catchSignals gives exits a channel of their own, so that a flood of other signals cannot crowd one out.
+func catchSignals() (all, exits chan os.Signal) {
+	all, exits = make(chan os.Signal, 64), make(chan os.Signal, 1)
+	signal.Notify(all)
+	signal.Notify(exits, syscall.SIGCHLD)
+	return all, exits
+}
+
+func start(path string, argv []string) (child int) {
+	child, err := syscall.ForkExec(path, argv, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}})
+	if err != nil {
+		fail(&fs.PathError{Op: "exec", Path: path, Err: err})
+	}
+	return child
 }
 
 func reapAll(child int) (code int, exited bool) {

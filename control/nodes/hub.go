@@ -47,6 +47,8 @@ type Hub struct {
 	mutex    sync.Mutex
 	sessions map[string]*session
 	calls    map[string]*pendingCall
+	// pulls are the images that nodes may pull without a pod that uses them.
+	pulls []*allowedPull
 }
 
 // NewHub makes a hub.
@@ -82,11 +84,18 @@ func (h *Hub) pinned(r *http.Request) (auth.Node, error) {
 	return peer, nil
 }
 
-// MayPull reports whether a request comes from a node with a live pod that runs a pushed image, or seeds a volume from it.
+// MayPull reports whether a request comes from a node with a live pod that runs a pushed image, or seeds a volume from it,
+// or from one that AllowPull has named.
 func (h *Hub) MayPull(r *http.Request, digest string) bool {
 	name, err := h.Identify(r)
+	if err != nil {
+		return false
+	}
+	h.mutex.Lock()
+	allowed := slices.ContainsFunc(h.pulls, func(pull *allowedPull) bool { return *pull == allowedPull{name, digest} })
+	h.mutex.Unlock()
 	view := h.Engine.View()
-	return err == nil && slices.ContainsFunc(view.UnitsOn(name), func(u *state.Unit) bool {
+	return allowed || slices.ContainsFunc(view.UnitsOn(name), func(u *state.Unit) bool {
 		for _, seed := range view.Seeds(u) {
 			if seed.Resolved.Digest == digest {
 				return true
@@ -94,6 +103,21 @@ func (h *Hub) MayPull(r *http.Request, digest string) bool {
 		}
 		return u.Pod.Live() && slices.Contains(u.Content().PushedImages(), digest)
 	})
+}
+
+type allowedPull struct{ node, digest string }
+
+// AllowPull lets a node pull a pushed image that none of its pods uses, until revoke is called.
+func (h *Hub) AllowPull(node, digest string) (revoke func()) {
+	pull := &allowedPull{node, digest}
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	h.pulls = append(h.pulls, pull)
+	return func() {
+		h.mutex.Lock()
+		defer h.mutex.Unlock()
+		h.pulls = slices.DeleteFunc(h.pulls, func(other *allowedPull) bool { return other == pull })
+	}
 }
 
 // update runs a command at a node's request, with an entry in the record of changes if it stores anything.

@@ -162,8 +162,8 @@ func checkImageVolumes(s *spec.Spec) (faults []strict.Fault) {
 	return faults
 }
 
-// pushed finds the pushed image that a name stands for, by its tag or by the digest in it.
-func pushed(s state.View, name string) (*record.Image, error) {
+// Pushed finds the pushed image that a name stands for, by its tag or by the digest in it.
+func Pushed(s state.View, name string) (*record.Image, error) {
 	canonical, err := images.CanonicalName(name)
 	if err != nil {
 		return nil, err

@@ -165,7 +165,7 @@ func (p *pinner) images(pod *spec.Pod, answers map[Lookup]Answer) (missing []Loo
 
 func (p *pinner) resolve(i int, c *spec.Container, answers map[Lookup]Answer) (missing *Lookup) {
 	field := containerField(i)
-	image, err := pushed(p.view, c.Image)
+	image, err := Pushed(p.view, c.Image)
 	if err != nil {
 		p.faults = append(p.faults, strict.Fault{Field: field + ".image", Rule: "image", Message: err.Error()})
 		return nil

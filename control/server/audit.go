@@ -47,11 +47,21 @@ func (c call) addDetail(text string) {
 	}
 }
 
-// auditAccess records an exec or a forward. A store that is full must not lock an operator out of the pods.
+// auditAccess records an exec, a debugger or a forward. A store that is full must not lock an operator out of the pods.
 func (s *Server) auditAccess(c call, request link.Call) {
-	if request.Exec != nil {
+	switch {
+	case request.Exec != nil:
 		c.addDetail(fmt.Sprintf("%.200s in %s", request.Exec.Command[0], request.Exec.Container))
-	} else {
+	case request.Debug != nil:
+		program, tools := "a shell", "the node's tools"
+		if len(request.Debug.Command) > 0 {
+			program = request.Debug.Command[0]
+		}
+		if image := request.Debug.Image; image != nil {
+			tools = fmt.Sprintf("%.200s (%s)", image.Image, image.Digest)
+		}
+		c.addDetail(fmt.Sprintf("%.200s beside %s, with %s", program, request.Debug.Container, tools))
+	default:
 		c.addDetail(fmt.Sprint("port ", request.Forward.Port))
 	}
 	s.record(c)

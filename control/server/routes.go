@@ -45,6 +45,7 @@ func (s *Server) addRoutes() {
 	s.guard(api.ReadLogs.Endpoint, administer, s.readLogs)
 	s.guard(api.UnitLogs.Endpoint, administer, s.unitLogs)
 	s.guard(api.UnitExec.Endpoint, administer, s.unitExec)
+	s.guard(api.UnitDebug.Endpoint, administer, s.unitDebug)
 	s.guard(api.UnitForward.Endpoint, administer, s.unitForward)
 
 	serve(s, api.ListVolumes, administer, s.listVolumes)

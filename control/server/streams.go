@@ -105,22 +105,28 @@ func (s *Server) unitExec(c call) error {
 		return err
 	}
 	query := c.query()
-	exec := &link.ExecCall{Container: query.container(to.pod), Command: query.Values["command"], Stdin: query.flag("stdin")}
-	if query.flag("terminal") {
-		exec.Terminal = &api.TerminalSize{Columns: query.number("columns", 80, 0, math.MaxUint16),
-			Rows: query.number("rows", 24, 0, math.MaxUint16)}
-	} else {
-		query.refuse("without terminal=true", "columns", "rows")
-	}
-	unfit := func(word string) bool { return !utf8.ValidString(word) || strings.Contains(word, "\x00") }
-	if query.Get("command") == "" || slices.ContainsFunc(exec.Command, unfit) {
-		query.faults = append(query.faults,
-			strict.Fault{Field: "command", Rule: "required", Message: "must name a program, and be UTF-8 text without NUL characters"})
-	}
+	exec := query.command(to.pod, true)
 	if err := query.err(); err != nil {
 		return err
 	}
-	return s.relay(c, to.node, link.Call{Pod: to.id, Exec: exec})
+	return s.relay(c, to.node, link.Call{Pod: to.id, Exec: &exec})
+}
+
+// command reads the parameters that exec and debug share.
+func (q *query) command(pod *spec.Pod, required bool) link.ExecCall {
+	exec := link.ExecCall{Container: q.container(pod), Command: q.Values["command"], Stdin: q.flag("stdin")}
+	if q.flag("terminal") {
+		exec.Terminal = &api.TerminalSize{Columns: q.number("columns", 80, 0, math.MaxUint16),
+			Rows: q.number("rows", 24, 0, math.MaxUint16)}
+	} else {
+		q.refuse("without terminal=true", "columns", "rows")
+	}
+	unfit := func(word string) bool { return !utf8.ValidString(word) || strings.Contains(word, "\x00") }
+	if (required || q.Has("command")) && q.Get("command") == "" || slices.ContainsFunc(exec.Command, unfit) {
+		q.faults = append(q.faults,
+			strict.Fault{Field: "command", Rule: "required", Message: "must name a program, and be UTF-8 text without NUL characters"})
+	}
+	return exec
 }
 
 func (s *Server) unitForward(c call) error {

@@ -90,10 +90,15 @@ func (c cgroups) contains(id string, pid int) bool {
 	return strings.Contains(string(memberships), c.path(id)+"\n")
 }
 
+// members lists the ids of a container's processes.
+func (c cgroups) members(id string) []string {
+	list, _ := os.ReadFile(filepath.Join(cgroupMount, c.pidsHierarchy(), c.path(id), "cgroup.procs"))
+	return strings.Fields(string(list))
+}
+
 // runsProgram reports whether a container's first process has become its program. Until then it is a fork of the OCI runtime.
 func (c cgroups) runsProgram(id string) bool {
-	members, _ := os.ReadFile(filepath.Join(cgroupMount, c.pidsHierarchy(), c.path(id), "cgroup.procs"))
-	return slices.ContainsFunc(strings.Fields(string(members)), func(pid string) bool {
+	return slices.ContainsFunc(c.members(id), func(pid string) bool {
 		const flagsField, forkedWithoutExec = 6, 0x40 // after the name; PF_FORKNOEXEC
 		stat, _ := os.ReadFile("/proc/" + pid + "/stat")
 		fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))

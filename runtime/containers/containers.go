@@ -24,6 +24,7 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/containerd/errdefs/pkg/errgrpc"
 	"github.com/containerd/typeurl/v2"
+	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
@@ -84,6 +85,10 @@ func (r *Runtime) Create(ctx context.Context, s *Spec) error {
 	if err != nil {
 		return err
 	}
+	return r.create(ctx, s, config, &tasks.CreateTaskRequest{ContainerID: s.ID, Stdout: s.Stdout, Stderr: s.Stderr})
+}
+
+func (r *Runtime) create(ctx context.Context, s *Spec, config *specs.Spec, request *tasks.CreateTaskRequest) error {
 	return r.shims.create(s.ID, s.Pod, s.Family, func(shim string) error {
 		if err := r.concurrency.Acquire(ctx, 1); err != nil {
 			return err
@@ -105,6 +110,7 @@ func (r *Runtime) Create(ctx context.Context, s *Spec) error {
 		// The pipes belong to the pod's root, or reopening /dev/stdout would fail.
 		root := uint32(s.Sandbox.HostID)
 		runtimeOptions := &options.Options{BinaryName: r.ociRuntime.path, Root: r.ociStateDir(), IoUid: root, IoGid: root}
+		var err error
 		record.Runtime.Options, err = typeurl.MarshalAny(runtimeOptions)
 		if err != nil {
 			return err
@@ -113,7 +119,6 @@ func (r *Runtime) Create(ctx context.Context, s *Spec) error {
 		if err != nil {
 			return err
 		}
-		request := &tasks.CreateTaskRequest{ContainerID: s.ID, Stdout: s.Stdout, Stderr: s.Stderr}
 		r.joinIfRunning(ctx, shim, &record, request)
 		return r.createTask(ctx, s, record, request)
 	})

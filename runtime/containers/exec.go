@@ -29,11 +29,20 @@ type Command struct {
 	Resize         <-chan api.TerminalSize
 }
 
+// Note adds a line of Zero's own to the command's errors. The caller may have gone.
+func (c *Command) Note(text string) {
+	if c.Terminal != nil {
+		_, _ = io.WriteString(c.Stdout, "zero: "+text+"\r\n")
+	} else {
+		_, _ = io.WriteString(c.Stderr, "zero: "+text+"\n")
+	}
+}
+
 // ErrInterrupted means that a command was started, and still ran when the context ended.
 var ErrInterrupted = errors.New("the command was cut short")
 
 // Exec runs a command and returns its exit code. The end of the context kills it.
-// One that fails because it may not raise its privileges gets a line of advice after its errors.
+// One that zero-init cannot find, or that fails because it may not raise its privileges, gets a line of advice after its errors.
 func (r *Runtime) Exec(ctx context.Context, id string, command Command) (int, error) {
 	container, err := r.client.LoadContainer(ctx, id)
 	if err != nil {
@@ -51,22 +60,42 @@ func (r *Runtime) Exec(ctx context.Context, id string, command Command) (int, er
 	if err != nil {
 		return 0, err
 	}
-	errorStream, newline := &command.Stderr, "\n"
-	if command.Terminal != nil {
-		errorStream, newline = &command.Stdout, "\r\n"
-	}
 	var tail outputTail
-	callersStream := *errorStream
-	*errorStream = io.MultiWriter(&tail, callersStream)
-	code, err := r.runCommand(ctx, task, config.Process, command)
-	if err == nil && code != 0 && config.Process.NoNewPrivileges && NeedsSetuid(tail.String()) {
-		_, _ = io.WriteString(callersStream, "zero: "+SetuidAdvice+newline) // the caller may have gone
+	watched := command
+	if command.Terminal != nil {
+		watched.Stdout = io.MultiWriter(&tail, command.Stdout)
+	} else {
+		watched.Stderr = io.MultiWriter(&tail, command.Stderr)
+	}
+	create := func(ctx context.Context, streams cio.Creator) (containerd.Process, error) {
+		return task.Exec(ctx, rand.Text(), command.process(config.Process), streams)
+	}
+	code, err := r.runCommand(ctx, watched, create, func(ctx context.Context, process containerd.Process) {
+		_, _ = process.Delete(ctx, containerd.WithProcessKill)
+	})
+	if advice := adviceFor(code, tail.String(), config.Process); err == nil && advice != "" {
+		command.Note(advice)
 	}
 	return code, err
 }
 
-func (r *Runtime) runCommand(ctx context.Context, task containerd.Task, first *specs.Process, command Command) (int, error) {
+// DebugAdvice is for a command that a container's image lacks.
+const DebugAdvice = "for a shell or tools that the image lacks, use `zero debug`"
 
+func adviceFor(code int, lastErrors string, first *specs.Process) string {
+	switch {
+	case code == ExitNotFound && strings.HasPrefix(lastErrors, "zero-init: "):
+		return DebugAdvice
+	case code != 0 && first.NoNewPrivileges && NeedsSetuid(lastErrors):
+		return SetuidAdvice
+	}
+	return ""
+}
+
+// runCommand creates a process with the command's streams, starts it, serves it until it or the context ends, and has it removed.
+func (r *Runtime) runCommand(ctx context.Context, command Command,
+	create func(context.Context, cio.Creator) (containerd.Process, error), remove func(context.Context, containerd.Process),
+) (int, error) {
 	input := &endingReader{Reader: command.Stdin, ended: make(chan struct{})}
 	var output activity
 	streams := []cio.Opt{cio.WithFIFODir(r.execDir()), func(s *cio.Streams) {
@@ -79,7 +108,7 @@ func (r *Runtime) runCommand(ctx context.Context, task containerd.Task, first *s
 	background := context.WithoutCancel(ctx)
 	setUp, cancel := context.WithTimeout(background, time.Minute)
 	defer cancel()
-	process, err := task.Exec(setUp, rand.Text(), command.process(first), cio.NewCreator(streams...))
+	process, err := create(setUp, cio.NewCreator(streams...))
 	if err != nil {
 		return 0, err
 	}
@@ -88,7 +117,7 @@ func (r *Runtime) runCommand(ctx context.Context, task containerd.Task, first *s
 		defer process.IO().Close() // a Delete that fails leaves the FIFOs open
 		cleanUp, cancel := context.WithTimeout(background, 30*time.Second)
 		defer cancel()
-		_, _ = process.Delete(cleanUp, containerd.WithProcessKill)
+		remove(cleanUp, process)
 	}()
 	if err := process.Start(setUp); err != nil {
 		return 0, classify(err)

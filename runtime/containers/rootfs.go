@@ -38,6 +38,11 @@ func (r *Runtime) withRoot(ctx context.Context, s *Spec, create func() error) (e
 	if err := s.mountOverlay(); err != nil {
 		return fmt.Errorf("mounting the image: %w", err)
 	}
+	if s.AddFiles != nil {
+		if err := s.AddFiles(s.onDisk("root")); err != nil {
+			return err
+		}
+	}
 	s.completeRoot()
 	return create()
 }
@@ -60,6 +65,9 @@ func (s *Spec) populateDisk() (err error) {
 
 // mountOverlay lays the writable layer over the image's, which it shows with the pod's IDs.
 func (s *Spec) mountOverlay() error {
+	if len(s.Layers) == 0 {
+		return s.mountOver([]string{s.onDisk("layers")}) // which is empty
+	}
 	snapshots := filepath.Dir(filepath.Dir(s.Layers[0])) // each layer is SNAPSHOTS/NUMBER/fs
 	if err := s.Sandbox.MountMapped(snapshots, s.onDisk("layers"), unix.MOUNT_ATTR_RDONLY); err != nil {
 		return err
@@ -74,6 +82,10 @@ func (s *Spec) mountOverlay() error {
 	for _, layer := range s.Layers {
 		lower = append(lower, fmt.Sprintf("/proc/self/fd/%d%s", mapped.Fd(), strings.TrimPrefix(layer, snapshots)))
 	}
+	return s.mountOver(lower)
+}
+
+func (s *Spec) mountOver(lower []string) error {
 	// Not volatile, though the layer never outlives the container: fsync must find out whether the node's disk took the data.
 	// Without redirect_dir, renaming a directory of the image fails with EXDEV.
 	options := fmt.Sprintf("index=off,redirect_dir=on,upperdir=%s,workdir=%s,lowerdir=%s",

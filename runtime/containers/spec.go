@@ -38,6 +38,8 @@ type Spec struct {
 	Binds    []Bind
 	// Layers are the image's directories, topmost first.
 	Layers []string
+	// AddFiles, if set, adds to the container's root before it is created. The image may have put a link at any path.
+	AddFiles func(root string) error
 	// Disk is where the writable layer is mounted while the container is created.
 	Disk string
 	// Etc holds, by name, the texts of the files under /etc that are the pod's own.

@@ -5,6 +5,12 @@ import (
 	"strings"
 )
 
+// The codes that a shell gives a program that is missing, and one that SIGKILL ended.
+const (
+	ExitNotFound = 127
+	ExitKilled   = 137
+)
+
 // StartError means that the OCI runtime would not start a process as specified.
 type StartError struct {
 	// Code is what a shell would exit with: 127 for a missing program, 126 for one that cannot run, else 128.
@@ -32,7 +38,7 @@ func classify(err error) error {
 		strings.Contains(cause, "is not a regular file") {
 		failure.Code = 126
 		if strings.Contains(cause, "not found") || strings.Contains(cause, "no such file") {
-			failure.Code = 127
+			failure.Code = ExitNotFound
 		}
 	}
 	return failure

@@ -92,12 +92,11 @@ var (
 	UnitLogs  = route[None, LogLines]("unitLogs", get, unitPath+"/logs", 200, "Read the log of a container of the unit's pod.", container,
 		Parameter{"tail", "Start this many lines from the end. Default: all that is kept."},
 		Parameter{"follow", "If true, go on until the pod ends."})
-	UnitExec = route[None, Stream]("unitExec", get, unitPath+"/exec", 101, "Run a command in a container.", container,
-		Parameter{"command", "The program, then each argument: repeat the parameter."},
-		Parameter{"stdin", "If true, the command has standard input."},
-		Parameter{"terminal", "If true, the command has a terminal."},
-		Parameter{"columns", "The terminal's first width."},
-		Parameter{"rows", "The terminal's first height."})
+	UnitExec  = route[None, Stream]("unitExec", get, unitPath+"/exec", 101, "Run a command in a container.", commandParameters()...)
+	UnitDebug = route[None, Stream]("unitDebug", get, unitPath+"/debug", 101,
+		"Run a command, or by default a shell, beside a container, with its processes, network and files in view.", commandParameters(
+			Parameter{"image", "The image that holds the tools. By default they are copies of the node's own."},
+			Parameter{"pull_secret", "The secret that holds the login for the image's registry."})...)
 	UnitForward = route[None, Stream]("unitForward", get, unitPath+"/forward", 101, "Connect to a TCP port of the unit's pod.",
 		Parameter{"port", "A name from listens, or a number."})
 )
@@ -140,3 +139,15 @@ var (
 	GetSpecSchema = route[None, Document]("getSpecSchema", get, "/v1/schemas/spec.schema.json", 200, "Get the JSON Schema of a spec.")
 	GetOpenAPI    = route[None, Document]("getOpenAPI", get, "/v1/openapi.json", 200, "Get this API's OpenAPI file.")
 )
+
+// commandParameters are those of a route that runs a command.
+func commandParameters(more ...Parameter) []Parameter {
+	return append([]Parameter{
+		container,
+		{"command", "The program, then each argument: repeat the parameter."},
+		{"stdin", "If true, the command has standard input."},
+		{"terminal", "If true, the command has a terminal."},
+		{"columns", "The terminal's first width."},
+		{"rows", "The terminal's first height."},
+	}, more...)
+}

@@ -163,13 +163,14 @@ const (
 func (p Phase) Ended() bool { return p == Succeeded || p == Failed || p == Stopped }
 
 // Call asks the agent to dial back and serve one request. It has one of Logs,
-// Exec, Forward and Archive. Messages start with an api.Channel, and the agent's last is
+// Exec, Debug, Forward and Archive. Messages start with an api.Channel, and the agent's last is
 // an api.Result. For Logs, the output channel carries lines of api.LogLine JSON.
 type Call struct {
 	ID      string       `json:"id"`
 	Pod     string       `json:"pod"`
 	Logs    *LogsCall    `json:"logs,omitzero"`
 	Exec    *ExecCall    `json:"exec,omitzero"`
+	Debug   *DebugCall   `json:"debug,omitzero"`
 	Forward *ForwardCall `json:"forward,omitzero"`
 	Archive *ArchiveCall `json:"archive,omitzero"`
 	// WorkloadLogs, in place of those and of Pod, is answered with lines of api.LogChunk JSON.
@@ -208,6 +209,15 @@ type ExecCall struct {
 	Command   []string          `json:"command"`
 	Stdin     bool              `json:"stdin,omitzero"`
 	Terminal  *api.TerminalSize `json:"terminal,omitzero"`
+}
+
+// DebugCall runs a command beside a container. No command means a shell.
+type DebugCall struct {
+	ExecCall
+	// Image holds the tools. Without one they are the node's own.
+	Image *spec.Resolved `json:"image,omitzero"`
+	// Login is the content of the image's pull secret.
+	Login []byte `json:"login,omitzero"`
 }
 
 // ForwardCall connects to a TCP port of the pod.

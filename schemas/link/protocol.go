@@ -25,6 +25,9 @@ const ProtocolOverrides = 2
 // ProtocolKeepingLogs is the first whose agents keep the logs of withdrawn pods, and answer a WorkloadLogsCall.
 const ProtocolKeepingLogs = 2
 
+// ProtocolDebug is the first whose agents serve a DebugCall.
+const ProtocolDebug = 2
+
 // Release is a release of Zero, with the protocols that it speaks.
 type Release struct {
 	Version        string

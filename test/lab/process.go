@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/zero/zero/internal/must"
 
@@ -57,6 +58,17 @@ func (d *Daemon) Output() string {
 func (d *Daemon) Tail() string {
 	text := d.Output()
 	return "--- " + filepath.Base(d.log) + "\n" + text[max(0, len(text)-8<<10):]
+}
+
+// Wait returns the exit code of a program that is to end by itself.
+func (d *Daemon) Wait() int {
+	d.t.Helper()
+	select {
+	case <-d.ended:
+	case <-time.After(Timeout):
+		d.t.Fatalf("%s did not end\n%s", d.cmd, d.Tail())
+	}
+	return d.cmd.ProcessState.ExitCode()
 }
 
 // Await is Eventually, but shows the daemon's output, and fails at once if the daemon has ended.
