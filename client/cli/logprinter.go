@@ -93,12 +93,12 @@ func (p *logPrinter) writeText(chunk *api.LogChunk) {
 func streamOf(chunk *api.LogChunk) logStream { return logStream{chunk.Pod, chunk.Stream} }
 
 func (p *logPrinter) release(match func(*heldLine) bool) {
-	p.held = slices.DeleteFunc(p.held, func(line *heldLine) bool {
+	for _, line := range p.held {
 		if match(line) {
 			p.print(&line.first, line.text.String())
 		}
-		return match(line)
-	})
+	}
+	p.held = slices.DeleteFunc(p.held, match)
 }
 
 func (p *logPrinter) print(from *api.LogChunk, output string) {

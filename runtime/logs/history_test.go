@@ -28,7 +28,7 @@ func withdraw(t *testing.T, h *History, owner Owner, id string, second, kib int)
 	for range kib / 32 {
 		p.say(second, strings.Repeat(strings.Repeat("x", 1023-textAt)+"\n", 32))
 	}
-	p.say(second, id+"\n").Owner = owner
+	p.say(second, id+"\n").end().Owner = owner
 	h.Keep(*p.Pod, at(second))
 }
 

@@ -247,6 +247,9 @@ func (m *Merger) advance(log *podLog) error {
 	case !errors.Is(err, io.EOF):
 		return err
 	case log.pod.Ended || m.query.Previous:
+		if log.pod.Ended && wasInterrupted(log.dir) {
+			end.Time, end.Missing = log.reader.time, &api.LogGap{Reason: api.GapInterrupted}
+		}
 		log.next = end
 		m.finish(log)
 	}

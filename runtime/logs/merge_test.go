@@ -47,6 +47,13 @@ func (p *testPod) say(second int, text string) *testPod {
 	return p
 }
 
+// end closes the log, as the keeper does for a pod that has ended.
+func (p *testPod) end() *testPod {
+	p.capture.Finish()
+	p.Ended = true
+	return p
+}
+
 // caller keeps cursors as a client does, and shows a gap as <LINES REASON>.
 type caller struct {
 	t       *testing.T
@@ -103,7 +110,7 @@ func TestPodsAreMergedInTimeOrderThroughAnyBreak(t *testing.T) {
 	for second := range seconds {
 		writers[random.IntN(3)].say(second, numbered(second*linesEach+1, (second+1)*linesEach))
 	}
-	writers[0].Ended, writers[0].WithdrawnAt = true, at(seconds)
+	writers[0].end().WithdrawnAt = at(seconds)
 	pods, total := []*Pod{writers[0].Pod, writers[1].Pod, writers[2].Pod}, seconds*linesEach
 	for first, query := range map[int]api.LogQuery{
 		1: {}, total + 1: {Tail: new(0)}, total: {Tail: new(1)}, total - 33_332: {Tail: new(33_333)},
@@ -130,7 +137,7 @@ func TestSinceAndTailReadWhatTheyPrintAndNotWhatIsKept(t *testing.T) {
 	var pods []*Pod
 	for i := range 200 {
 		ended := newPod(t, dir, fmt.Sprint("ended", i), 1<<20).say(i, filler)
-		ended.Ended, ended.WithdrawnAt = true, at(i+1)
+		ended.end().WithdrawnAt = at(i + 1)
 		pods = append(pods, ended.Pod)
 	}
 	live := newPod(t, dir, "live", 64<<20)
@@ -181,7 +188,7 @@ func TestPreviousIsTheRunThatEndedLast(t *testing.T) {
 	wantEqual(t, merged(t, previous, crashing.Pod), "")
 	crashing.Containers[0].LastRun = Run{at(10), at(13)}
 	other := newPod(t, dir, "b", 1<<20).say(2, "other\n")
-	other.Ended, other.Containers[0].LastRun = true, Run{at(1), at(3)}
+	other.end().Containers[0].LastRun = Run{at(1), at(3)}
 	wantEqual(t, merged(t, previous, other.Pod, crashing.Pod), "second\ncrash\n")
 	wantEqual(t, merged(t, api.LogQuery{Previous: true, Tail: new(1)}, other.Pod, crashing.Pod), "crash\n")
 	wantEqual(t, merged(t, api.LogQuery{Previous: true, Unit: "unit-b"}, other.Pod, crashing.Pod), "other\n")
@@ -202,4 +209,12 @@ func TestACallerThatReturnsIsToldWhatWentMeanwhile(t *testing.T) {
 
 	_, err = NewMerger(api.LogQuery{Cursors: map[string]string{"a": "-1:x"}}, nil, c.take)
 	wantEqual(t, api.Is(err, api.Invalid), true)
+}
+
+func TestAPodThatAPowerCutEndedSaysSoAtItsEnd(t *testing.T) {
+	p := newPod(t, t.TempDir(), "a", 1<<20).say(1, "last\n")
+	wantEqual(t, merged(t, api.LogQuery{}, p.Pod), "last\n")
+	p.Ended = true
+	wantEqual(t, merged(t, api.LogQuery{}, p.Pod), "last\n<0 interrupted>")
+	wantEqual(t, merged(t, api.LogQuery{Previous: true}, p.Pod), "last\n<0 interrupted>")
 }

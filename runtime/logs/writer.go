@@ -163,6 +163,12 @@ func (w *writer) dropOldest() {
 	}
 }
 
+// wasInterrupted reports whether a log that has no writer was never closed, as after a power cut.
+func wasInterrupted(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, openMarker))
+	return err == nil
+}
+
 // close leaves the marker only if a loss is still unrecorded.
 func (w *writer) close() {
 	if w.file != nil || w.startSegment() == nil {
