@@ -125,6 +125,7 @@ func testDroppedRun(t *testing.T, c cluster) {
 	wantIn(t, c.zero(0, "", "status", "dump").Stdout, failed+", revision 1", "exited with code 9", "| no space")
 	wantText(t, c.zero(0, "", "logs", "dump", "--unit", failed).Stdout, "no space\nno space\n")
 	wantText(t, c.zero(0, "", "logs", "dump", "-f").Stdout, "no space\nno space\ndumped\n")
+	wantText(t, c.zero(0, "", "logs", "dump", "--tail", "2").Stdout, "no space\ndumped\n")
 	wantText(t, c.zero(0, "", "logs", "dump", "--previous").Stdout, "dumped\n")
 }
 

@@ -218,3 +218,14 @@ func TestAPodThatAPowerCutEndedSaysSoAtItsEnd(t *testing.T) {
 	wantEqual(t, merged(t, api.LogQuery{}, p.Pod), "last\n<0 interrupted>")
 	wantEqual(t, merged(t, api.LogQuery{Previous: true}, p.Pod), "last\n<0 interrupted>")
 }
+
+func TestEveryTailOfShortLogsIsExact(t *testing.T) {
+	dir := t.TempDir()
+	first, second := newPod(t, dir, "a", 1<<20).say(1, "1\n").end(), newPod(t, dir, "b", 1<<20).say(2, "2\n3\n").say(5, "5\n").end()
+	first.WithdrawnAt, second.WithdrawnAt = at(9), at(6)
+	pods := []*Pod{second.Pod, first.Pod, newPod(t, dir, "c", 1<<20).say(4, "4\n").Pod, newPod(t, dir, "quiet", 1<<20).Pod}
+	for lines := range 7 {
+		wantEqual(t, merged(t, api.LogQuery{Tail: &lines}, pods...), numbered(max(1, 6-lines), 5))
+		wantEqual(t, len(Tail(second.containerDir("c"), lines)), min(lines, 3))
+	}
+}

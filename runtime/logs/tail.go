@@ -63,6 +63,7 @@ func (b *backwardScanner) findLine() error {
 	for len(b.lines) == 0 {
 		if len(b.index) == 0 {
 			if len(b.segments) == 0 {
+				b.start.records = 0
 				return nil
 			}
 			last := len(b.segments) - 1
