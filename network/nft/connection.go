@@ -1,8 +1,10 @@
 package nft
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/google/nftables"
@@ -11,8 +13,6 @@ import (
 
 	"github.com/zero/zero/internal/sockets"
 )
-
-const commitTimeout = 30 * time.Second
 
 // connection is a lasting one, since closing a netfilter socket waits for the kernel's clean-up.
 type connection struct {
@@ -45,23 +45,37 @@ func connect() (*connection, error) {
 	return c, nil
 }
 
-// commit sends what is queued. The kernel has answered when the send returns, and after a failure
-// it may owe fewer answers than the library waits for, or more.
+// commit sends what is queued. The kernel has answered when the send returns, however long that takes, and after a failure it may
+// owe fewer answers than the library would wait for, or more. So a deadline in the past keeps the library from reading any.
 func (c *connection) commit() error {
-	if err := c.socket.SetReadDeadline(time.Now().Add(commitTimeout)); err != nil {
+	if err := c.socket.SetReadDeadline(time.Unix(1, 0)); err != nil {
 		return err
 	}
 	err := c.Flush()
-	if err != nil {
-		_ = sockets.WithDescriptor(c.socket, func(fd int) error { // ends when nothing is left
-			for {
-				if _, _, err := unix.Recvfrom(fd, make([]byte, 1), unix.MSG_DONTWAIT); err != nil {
-					return err
-				}
-			}
-		})
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		err = sockets.WithDescriptor(c.socket, readAnswers)
 	}
 	return errors.Join(err, c.socket.SetReadDeadline(time.Time{}))
+}
+
+// readAnswers empties the socket, and gives the first failure among the answers. Each of those comes in a datagram of its own.
+func readAnswers(fd int) (failure error) {
+	var start [unix.SizeofNlMsghdr + 4]byte // the header, and an answer's error number
+	for {
+		n, _, err := unix.Recvfrom(fd, start[:], unix.MSG_DONTWAIT)
+		switch {
+		case errors.Is(err, unix.EAGAIN):
+			return failure
+		case errors.Is(err, unix.ENOBUFS): // some were dropped, and the rest must still be read
+			failure = err
+		case err != nil:
+			return err
+		case failure == nil && n == len(start) && binary.NativeEndian.Uint16(start[4:]) == unix.NLMSG_ERROR:
+			if code := int32(binary.NativeEndian.Uint32(start[unix.SizeofNlMsghdr:])); code != 0 {
+				failure = unix.Errno(-code)
+			}
+		}
+	}
 }
 
 func (c *connection) Close() error { return c.CloseLasting() }

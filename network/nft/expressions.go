@@ -131,6 +131,8 @@ var (
 	related     = tracked(expr.CtKeySTATE).has(expr.CtStateBitRELATED)
 	newFlow     = tracked(expr.CtKeySTATE).has(expr.CtStateBitNEW)
 	translated  = tracked(expr.CtKeySTATUS).has(1 << 5) // IPS_DST_NAT
+	// confirmed holds after a flow's first packet, whereas it stays new until it has had an answer.
+	confirmed = tracked(expr.CtKeySTATUS).has(1 << 3) // IPS_CONFIRMED
 
 	// A name with no closing NUL is a prefix.
 	fromPod  = inLink.is([]byte(podLinks)...)

@@ -47,9 +47,8 @@ func (t *Table) rebuildWithFallback() error {
 // overFlowLimit counts a flow at its first packet, and matches if the list that it falls in is full.
 // It is a variable so that a test can stand in for a kernel that cannot count.
 var overFlowLimit = func(limit int) clause {
-	const confirmed = 1 << 3 // IPS_CONFIRMED: a flow that has had no answer stays new, and must count once
 	full := &expr.Connlimit{Count: uint32(max(limit/flowLists, 1)), Flags: expr.NFT_CONNLIMIT_F_INV}
-	return slices.Concat(not(tracked(expr.CtKeySTATUS).has(confirmed)), assign(slotKey, random(flowLists)(first)),
+	return slices.Concat(not(confirmed), assign(slotKey, random(flowLists)(first)),
 		load(first, source, meta(slotKey)),
 		clause{&expr.Dynset{SrcRegKey: first, SetName: setFlows, Operation: unix.NFT_DYNSET_OP_ADD, Exprs: []expr.Any{full}}})
 }

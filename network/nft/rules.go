@@ -92,6 +92,7 @@ func newSets(table *nftables.Table) map[string]*nftables.Set {
 	add(publicPicker.targets, targets, proto, service, slot)
 	add(publicPicker.wide, plain, proto, service)
 	add(setICMPRate, nftables.Set{Dynamic: true, HasTimeout: true, Timeout: 10 * time.Second, Size: 1 << 15}, address)
+	add(setUDPRate, nftables.Set{Dynamic: true, HasTimeout: true, Timeout: time.Minute, Size: 1 << 15}, address)
 	add(setFlows, nftables.Set{Dynamic: true, Size: 1 << 18}, address, slot)
 	add(setQueryRate, nftables.Set{Dynamic: true, HasTimeout: true, Timeout: 10 * time.Second, Size: 1 << 12}, address)
 	recent := nftables.Set{Dynamic: true, HasTimeout: true, Timeout: DenialRetention, Size: 1 << 15}
@@ -253,7 +254,9 @@ func (b builder) balancing(config Config) {
 }
 
 func (b builder) forwarding(config Config, ownTrafficOnly bool) {
+	b.chain(udpTimeoutName) // extendUDPTimeout fills it
 	rule := b.chain("pass")
+	rule(udp, jump(udpTimeoutName))
 	rule(setPassed, accept)
 	pass := goTo("pass")
 
@@ -296,4 +299,5 @@ func (b builder) forwarding(config Config, ownTrafficOnly bool) {
 
 	rule = b.hook("output", nftables.ChainTypeFilter, nftables.ChainHookOutput, -10)
 	rule(newFlow, translated, destination.within(config.Ranges.Pods), not(destination.within(config.Subnet)), tag)
+	rule(udp, newFlow, translated, destination.within(config.Ranges.Pods), jump(udpTimeoutName))
 }

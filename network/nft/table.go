@@ -59,7 +59,7 @@ type Table struct {
 	marked, queued, clearing *staleFlows
 	stale                    chan struct{}
 
-	applied bool
+	applied, lacksUDPTimeout bool
 	// The watchers clear these.
 	intact, othersChecked, routesChecked atomic.Bool
 	// blocked means that there are obstacles, which any change to the firewall may remove.
@@ -144,6 +144,9 @@ func (t *Table) Warnings(needed ...link.Port) []string {
 	}
 	if t.config.FlowsPerPod == 0 {
 		warnings = append(warnings, noFlowLimits)
+	}
+	if t.lacksUDPTimeout {
+		warnings = append(warnings, noUDPTimeout)
 	}
 	return warnings
 }
@@ -295,5 +298,5 @@ func (t *Table) rebuild() error {
 	for _, p := range t.parts {
 		t.marked.mark(part{}, p)
 	}
-	return prepareHost(t.config)
+	return errors.Join(prepareHost(t.config), t.extendUDPTimeout())
 }
