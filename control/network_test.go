@@ -178,3 +178,29 @@ func TestAChangeOfNetworkRunsAFailedUnitAgain(t *testing.T) {
 	plan := must.Get(c.plan(workload{pod: `"restart": "never", "connects": [{"internet": true}]`}))
 	contains(t, plan.Effect.Summary, "runs 1 finished unit again")
 }
+
+func TestAnyPortAndAliasesWaitForNewAgents(t *testing.T) {
+	c := newCluster(t)
+	node := c.addNode("a")
+	open := workload{name: "db", pod: `"listens": [{"name": "all", "port": "any"}]`}
+	c.refused(failure(c.plan(open)), api.Invalid, "pod.listens[0].port", "the node a is too old")
+	c.deploy(workload{pod: `"connects": [{"workload": "db", "as": ["my_db"]}]`})
+	contains(t, c.await("web", api.WorkloadStalled).Reason, "too old for pod.connects[0].as")
+
+	node.disconnect()
+	node.query = "?" + link.ThisRelease("new").Query().Encode()
+	node.connect()
+	c.await("web", api.WorkloadReady)
+	status := node.network()
+	status.Denials = map[string][]link.Denial{node.await(1)[0].Pod: {{Name: "my_db", Count: 1}}}
+	node.send(link.Report{Network: status})
+	node.settle()
+	contains(t, fmt.Sprint(c.get("web").Refused), "the workload db, which does not exist")
+
+	equal(t, "the default readiness", must.Get(c.plan(open)).Spec.Pod.DefaultReadiness, "")
+	c.deploy(open)
+	c.await("db", api.WorkloadReady)
+	c.stop()
+	c.start()
+	equal(t, "the stored port", c.get("db").Spec.Pod.Listens[0].Port.String(), "any")
+}

@@ -5,14 +5,15 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net/netip"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 
 	"github.com/zero/zero/internal/must"
-
 	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/spec"
 	rig "github.com/zero/zero/test/lab"
 )
 
@@ -190,4 +191,62 @@ func TestASmallUnderlayCarriesFullSegments(t *testing.T) {
 	go func() { _, _ = conn.Write(make([]byte, 1<<20)) }()
 	_, err = io.ReadFull(conn, make([]byte, 1<<20))
 	must.Do(t, err)
+}
+
+func TestAnyPortIsBalancedAndItsFlowsFollowChanges(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, 2, "")
+	a, b := l.nodes[0], l.nodes[1]
+	const stable = "10.96.0.1"
+	service := &link.Service{Namespace: "default", Name: "box", Address: netip.MustParseAddr(stable)}
+	serves, reaches := link.Policy{WorkloadID: "box"}, link.Policy{}
+	for _, protocol := range []spec.Protocol{spec.TCP, spec.UDP} {
+		port := link.Port{Protocol: protocol, Number: link.AnyPort}
+		service.Ports = append(service.Ports, link.ServicePort{Name: string(protocol), Protocol: protocol, Port: link.AnyPort})
+		serves.Accepts = append(serves.Accepts, link.Accept{Port: port, Nodes: []string{a.name}})
+		reaches.Reaches = append(reaches.Reaches, link.Reach{WorkloadID: "box", Port: port})
+	}
+	l.update(link.Network{Services: map[string]*link.Service{"box": service}})
+	far, client := b.pod("far", serves), a.pod("client", reaches)
+	narrow, stranger := a.pod("narrow", reaching("box")), b.pod("stranger", link.Policy{})
+	for _, network := range []string{"tcp", "udp"} {
+		for _, host := range []string{stable, far.address.String()} {
+			client.expect(network, host+":80", "far "+client.address.String())
+			client.expect(network, host+":81", "far")
+			client.expect(network, host+":82", "refused")
+			narrow.expect(network, host+":80", "far")
+			narrow.expect(network, host+":81", "refused")
+			stranger.expect(network, host+":80", "refused")
+		}
+	}
+
+	t.Log("UDP flows follow the balancer, and TCP stays")
+	datagrams, stream := client.flow("udp", stable+":81"), client.flow("tcp", stable+":81")
+	datagrams("far")
+	stream("far")
+	near := a.pod("near", serves)
+	if got := client.spread(stable+":81", 60); len(got) != 2 || got["far"]+got["near"] != 60 {
+		t.Errorf("the answers came from %v", got)
+	}
+	datagrams("far")
+	far.publish(link.Endpoint{})
+	datagrams("near")
+	stream("far")
+
+	t.Log("narrowing to one port ends the flows of the others")
+	kept := client.flow("tcp", stable+":80")
+	kept("near")
+	client.setPolicy(reaching("box"))
+	kept("near")
+	stream("refused")
+	datagrams("refused")
+
+	t.Log("the unit's node admits only the nodes of callers, and none is balanced to unless ready")
+	serves.Accepts[0].Nodes = nil
+	far.setPolicy(serves)
+	narrow.expect("tcp", far.at(80), "refused")
+	near.setReady(false)
+	narrow.expect("tcp", stable+":80", "refused")
+	narrow.expect("tcp", near.at(80), "near")
+	a.run("nft list table inet zero >/run/saved; unshare -n nft -f /run/saved")
 }

@@ -105,23 +105,30 @@ func (m *model) resolvePod(id string) (*nft.Pod, *dns.Pod) {
 	}
 	for _, reach := range policy.Reaches {
 		if service := m.services[reach.WorkloadID]; service != nil {
-			rules.Reaches = append(rules.Reaches,
-				nft.Reach{Service: service.Address, Port: reach.Port, Public: publicPort(service, reach.Port)})
+			rules.Reaches = append(rules.Reaches, resolveReach(service, reach.Port)...)
 			names.Connects[service.Name+"."+service.Namespace] = reach.WorkloadID
 		}
+	}
+	for alias, workloadID := range policy.Aliases {
+		names.Connects[alias+"."+policy.Namespace] = workloadID
+	}
+	// A pod that listens on any port is like a host: it may bind to its own name, and dial that before it is ready.
+	if slices.ContainsFunc(policy.Accepts, func(a link.Accept) bool { return a.Port.Number == link.AnyPort }) {
+		names.Itself = policy.WorkloadID
 	}
 	m.reachGrants(policy, rules, names)
 	return rules, names
 }
 
-// publicPort is the balanced public port that leads to one of a service's, or zero.
-func publicPort(service *link.Service, port link.Port) uint16 {
+// resolveReach opens a port of a service, and the balanced public ports that lead there.
+func resolveReach(service *link.Service, port link.Port) []nft.Reach {
+	reaches := []nft.Reach{{Service: service.Address, Port: port}}
 	for _, p := range service.Ports {
-		if p.Protocol == port.Protocol && p.Port == port.Number {
-			return p.Public
+		if behind := (link.Port{Protocol: p.Protocol, Number: p.Port}); p.Public != 0 && port.Covers(behind) {
+			reaches = append(reaches, nft.Reach{Service: service.Address, Port: behind, Public: p.Public})
 		}
 	}
-	return 0
+	return reaches
 }
 
 func (m *model) resolveService(id string) (*nft.Service, *dns.Workload) {
@@ -166,12 +173,12 @@ func (m *model) withLocalState(endpoint link.Endpoint) link.Endpoint {
 func (m *model) targets(units []link.Endpoint, port link.ServicePort) (all, localFirst nft.Targets) {
 	var local []netip.AddrPort
 	for _, unit := range units {
-		number := port.Port
+		number, serves := port.Port, true
 		if unit.Ports != nil {
-			number = unit.Ports[port.Name]
+			number, serves = unit.Ports[port.Name]
 		}
 		switch target := netip.AddrPortFrom(unit.Address, number); {
-		case number == 0:
+		case !serves:
 		case unit.Balanced:
 			all.Balanced = append(all.Balanced, target)
 			if m.pods[unit.Pod] != nil {

@@ -39,6 +39,20 @@ func checkPublic(s state.View, set *Set, planned *spec.Spec, stored *state.Workl
 	return faults
 }
 
+// checkAnyPort refuses to bring in a listens entry of any port while a caller's node might not be able to reach it.
+func checkAnyPort(s state.View, planned *spec.Spec, stored *state.Workload) []strict.Fault {
+	i := planned.Pod.AnyListen()
+	if i < 0 || stored != nil && stored.Current().Pod.AnyListen() >= 0 {
+		return nil
+	}
+	old := s.NodeOlderThan(link.ProtocolAnyPort)
+	if old == nil {
+		return nil
+	}
+	return []strict.Fault{{Field: strict.Index("pod.listens", i) + ".port", Rule: "version",
+		Message: fmt.Sprintf(`the agent of the node %s is too old for "any"; run `+"`zero upgrade`"+` there, or list the ports`, old.Name)}}
+}
+
 // leaseRange is a node's range that holds a port, if any does.
 func leaseRange(s state.View, port int) api.PortRange {
 	ports := api.DefaultPortRange
@@ -69,6 +83,8 @@ func idleConnects(s state.View, set *Set, planned *spec.Spec) (warnings []string
 		switch listens := target.Reached(connect); {
 		case target == nil:
 			until = fmt.Sprintf("there is a workload %s in the namespace %s", named.Workload, named.Namespace)
+		case len(listens) == 0 && connect.Port == spec.PortRef{}:
+			until = target.Name + " has listens"
 		case len(listens) == 0:
 			until = fmt.Sprintf("%s has the port %s in its listens",
 				target.Name, cmp.Or(connect.Port.Name, fmt.Sprint(connect.Port.Number)))

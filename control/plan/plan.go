@@ -122,7 +122,8 @@ func Make(s state.View, r *Request) (*Draft, []Lookup, error) {
 	pins.volumes(planned, stored)
 	pins.after(planned, stored, r.RolledBackFrom != 0)
 	faults := strict.Merge(r.Faults,
-		slices.Concat(checkIdentity(planned, r.Namespace, r.Name, stored), pins.faults, checkPublic(s, r.set, planned, stored)))
+		slices.Concat(checkIdentity(planned, r.Namespace, r.Name, stored), pins.faults, checkPublic(s, r.set, planned, stored),
+			checkAnyPort(s, planned, stored)))
 	// Checking again covers what the images brought in, such as their users.
 	faults = strict.Merge(faults, planned.Check())
 	if len(faults) > 0 {

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/tidwall/btree"
 
@@ -66,6 +67,7 @@ const noPort = ""
 type reach struct {
 	target *service
 	listen spec.Listen
+	as     []string
 }
 
 func (t *Table) resolve(caller *state.Workload, content *state.Content) (reaches []reach) {
@@ -73,7 +75,7 @@ func (t *Table) resolve(caller *state.Workload, content *state.Content) (reaches
 		target, listens := t.state.Reached(caller.Namespace, connect)
 		for _, listen := range listens {
 			if target.Admits(listen, caller.Caller()) {
-				reaches = append(reaches, reach{t.services[target.ID], listen})
+				reaches = append(reaches, reach{t.services[target.ID], listen, connect.As})
 			}
 		}
 	}
@@ -100,7 +102,7 @@ func (s *service) describe() *link.Service {
 	}
 	shown := &link.Service{Namespace: s.workload.Namespace, Name: s.workload.Name, Address: s.workload.Address}
 	for _, listen := range s.current.Pod.Listens {
-		port := link.ServicePort{Name: listen.Name, Protocol: listen.Protocol, Port: uint16(listen.Port)}
+		port := link.ServicePort{Name: listen.Name, Protocol: listen.Protocol, Port: link.PortOf(listen).Number}
 		if listen.Public != nil && !s.workload.Unpublished {
 			port.Public = uint16(listen.Public.Port)
 		}
@@ -124,32 +126,41 @@ func (s *service) listCallers() map[string][]string {
 	return callers
 }
 
-// served is the number at which a revision serves a port of the service, or 0. Either name or number may have changed since.
-func served(content *state.Content, port link.ServicePort) (number uint16) {
+// served is the number at which a revision serves a port of the service, if it does. Either name or number may have changed since.
+func (s *service) served(content *state.Content, port link.ServicePort) (number uint16, ok bool) {
+	wanted := link.Port{Protocol: port.Protocol, Number: port.Port}
 	for _, listen := range content.Pod.Listens {
-		switch {
-		case listen.Protocol != port.Protocol:
+		switch own := link.PortOf(listen); {
+		case own.Protocol != wanted.Protocol:
+		case own.Covers(wanted):
+			ok = true
+		case wanted.Number == link.AnyPort:
+			// Callers must go on reaching a port that "any" has replaced until the rollout has replaced its pods too.
+			ok = ok || !slices.ContainsFunc(s.shown.Ports, func(other link.ServicePort) bool {
+				return other.Port != link.AnyPort && other.Protocol == own.Protocol && (other.Port == own.Number || other.Name == listen.Name)
+			})
 		case listen.Name == port.Name:
-			return uint16(listen.Port)
-		case int(listen.Port) == int(port.Port):
-			number = port.Port
+			return own.Number, true
 		}
 	}
-	return number
+	return wanted.Number, ok
 }
 
 // portsOf is nil for a revision that serves every port as the current one does.
 func (s *service) portsOf(content *state.Content) map[string]uint16 {
-	if content == s.current || !slices.ContainsFunc(s.shown.Ports, func(port link.ServicePort) bool {
-		return served(content, port) != port.Port
-	}) {
+	if content == s.current {
 		return nil
 	}
-	ports := map[string]uint16{}
+	ports, same := map[string]uint16{}, true
 	for _, port := range s.shown.Ports {
-		if number := served(content, port); number != 0 {
+		number, ok := s.served(content, port)
+		if ok {
 			ports[port.Name] = number
 		}
+		same = same && ok && number == port.Port
+	}
+	if same {
+		return nil
 	}
 	return ports
 }
@@ -221,13 +232,19 @@ func (t *Table) policy(u *state.Unit) *link.Policy {
 	s, content := t.services[u.WorkloadID], u.Content()
 	policy := &link.Policy{WorkloadID: u.WorkloadID, Namespace: u.Workload.Namespace, Grants: s.called(content)}
 	for _, listen := range content.Pod.Listens {
-		accept := s.accept(content, link.Port{Protocol: listen.Protocol, Number: uint16(listen.Port)})
+		accept := s.accept(content, link.PortOf(listen))
 		accept.Lease = u.Pod.Leases[listen.Name]
 		policy.Accepts = append(policy.Accepts, accept)
 	}
+	policy.Accepts = append(policy.Accepts, s.acceptsUnderAny(content, policy.Accepts)...)
 	for _, to := range t.resolve(u.Workload, content) {
-		policy.Reaches = append(policy.Reaches,
-			link.Reach{WorkloadID: to.target.workload.ID, Port: link.Port{Protocol: to.listen.Protocol, Number: uint16(to.listen.Port)}})
+		policy.Reaches = append(policy.Reaches, link.Reach{WorkloadID: to.target.workload.ID, Port: link.PortOf(to.listen)})
+		for _, alias := range to.as {
+			if policy.Aliases == nil {
+				policy.Aliases = map[string]string{}
+			}
+			policy.Aliases[strings.ToLower(alias)] = to.target.workload.ID
+		}
 	}
 	for _, connect := range content.Pod.Connects {
 		policy.Internet = policy.Internet || connect.Internet
@@ -248,8 +265,8 @@ func (s *service) accept(content *state.Content, own link.Port) link.Accept {
 		return accept
 	}
 	for _, port := range s.shown.Ports {
-		switch {
-		case port.Protocol != own.Protocol || served(content, port) != own.Number:
+		switch number, ok := s.served(content, port); {
+		case !ok || !(link.Port{Protocol: port.Protocol, Number: number}).Covers(own):
 		case port.Public != 0:
 			return link.Accept{Port: own, AllNodes: true}
 		default:
@@ -257,4 +274,19 @@ func (s *service) accept(content *state.Content, own link.Port) link.Accept {
 		}
 	}
 	return accept
+}
+
+// acceptsUnderAny admits the callers of the service's numbered ports that an earlier revision serves only as any port.
+func (s *service) acceptsUnderAny(content *state.Content, listed []link.Accept) (more []link.Accept) {
+	if s.shown == nil || content == s.current {
+		return nil
+	}
+	for _, port := range s.shown.Ports {
+		number, ok := s.served(content, port)
+		own := link.Port{Protocol: port.Protocol, Number: number}
+		if ok && number != link.AnyPort && !slices.ContainsFunc(listed, func(a link.Accept) bool { return a.Port == own }) {
+			more = append(more, s.accept(content, own))
+		}
+	}
+	return more
 }

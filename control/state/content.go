@@ -92,9 +92,12 @@ func (v View) UpdatesInPlace(next, earlier *Content) bool {
 
 // NodeThatKeepsFlows finds a node whose agent is too old to end the flows that a change of network no longer allows, or gives nil.
 // Any node counts, since callers and public clients reach a pod through others than its own.
-func (v View) NodeThatKeepsFlows() *Node {
+func (v View) NodeThatKeepsFlows() *Node { return v.NodeOlderThan(link.ProtocolEndingFlows) }
+
+// NodeOlderThan finds a node whose agent does not speak a protocol yet, or gives nil.
+func (v View) NodeOlderThan(protocol int) *Node {
 	for _, n := range Nodes.All(v) {
-		if n.Host != nil && n.Protocol < link.ProtocolEndingFlows {
+		if n.Host != nil && n.Protocol < protocol {
 			return n
 		}
 	}

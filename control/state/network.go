@@ -34,6 +34,7 @@ func (v View) WorkloadAt(address netip.Addr) *Workload {
 }
 
 // Reached lists the ports that a connects entry of a workload in a namespace names, with their workload if it exists.
+// A number narrows a listens entry of any port to that one.
 func (v View) Reached(namespace string, connect spec.Connect) (target *Workload, listens []spec.Listen) {
 	target = Workloads.Get(v, Key(cmp.Or(connect.Namespace, namespace), connect.Workload))
 	return target, target.Reached(connect)
@@ -45,7 +46,10 @@ func (w *Workload) Reached(connect spec.Connect) (listens []spec.Listen) {
 		return nil
 	}
 	for _, listen := range w.Current().Pod.Listens {
-		if listen.Name == connect.Port.Name || int(listen.Port) == connect.Port.Number {
+		if listen.Port == spec.AnyPort && connect.Port.Number != 0 {
+			listen.Port = spec.ListenPort(connect.Port.Number)
+		}
+		if connect.Port == (spec.PortRef{}) || listen.Name == connect.Port.Name || int(listen.Port) == connect.Port.Number {
 			listens = append(listens, listen)
 		}
 	}

@@ -17,7 +17,7 @@ import (
 
 const (
 	maxDenials     = 32
-	internalDomain = ".zero.internal"
+	internalDomain = "." + spec.Domain
 	internetLine   = `{"internet": true}`
 	allowedNow     = "the specs allow this now"
 )
@@ -56,6 +56,15 @@ func Refused(s state.View, w *state.Workload) (shown []api.Refusal) {
 }
 
 func refusedName(s state.View, caller *state.Workload, name string) api.Refusal {
+	for _, connect := range caller.Current().Pod.Connects {
+		if !slices.ContainsFunc(connect.As, func(alias string) bool { return strings.EqualFold(alias, name) }) {
+			continue
+		}
+		if target, _ := s.Reached(caller.Namespace, connect); target != nil {
+			return refusedWorkload(s, caller, target, name, link.Port{})
+		}
+		return api.Refusal{To: name, Advice: "this names the workload " + connect.Workload + ", which does not exist"}
+	}
 	rest, internal := strings.CutSuffix(strings.ToLower(name), internalDomain)
 	labels, namespace := strings.Split(rest, "."), caller.Namespace
 	if internal && len(labels) > 1 {
@@ -140,7 +149,7 @@ func refusedNode(s state.View, caller *state.Workload, to string, address netip.
 	behind := listens[slices.IndexFunc(listens, func(listen spec.Listen) bool {
 		return listen.Public != nil && listen.Public.Port == int(port.Number) && listen.Protocol == port.Protocol
 	})]
-	return refusedWorkload(s, caller, owner, to, link.Port{Protocol: behind.Protocol, Number: uint16(behind.Port)})
+	return refusedWorkload(s, caller, owner, to, link.PortOf(behind))
 }
 
 func refusedGrant(caller *state.Workload, g *record.Grant, to string, port link.Port) api.Refusal {
@@ -168,7 +177,7 @@ func isNode(s state.View, address netip.Addr) bool {
 func refusedWorkload(s state.View, caller, target *state.Workload, to string, port link.Port) api.Refusal {
 	refusal, listens := api.Refusal{To: to}, target.Current().Pod.Listens
 	wanted := func(listen spec.Listen) bool {
-		return port.Number == 0 || port == link.Port{Protocol: listen.Protocol, Number: uint16(listen.Port)}
+		return port.Number == 0 || link.PortOf(listen).Covers(port)
 	}
 	var named []spec.Listen // those that the caller's connects name already
 	for _, connect := range caller.Current().Pod.Connects {
@@ -183,7 +192,11 @@ func refusedWorkload(s state.View, caller, target *state.Workload, to string, po
 	if i := slices.IndexFunc(named, wanted); i >= 0 {
 		return api.Refusal{To: to, Advice: fmt.Sprintf("the port %s of %s %s", named[i].Name, target.Name, needsFrom)}
 	}
-	i := slices.IndexFunc(listens, wanted)
+	// A numbered entry opens less than one of any port.
+	i := slices.IndexFunc(listens, func(listen spec.Listen) bool { return link.PortOf(listen) == port })
+	if i < 0 {
+		i = slices.IndexFunc(listens, wanted)
+	}
 	switch {
 	case i < 0:
 		refusal.Advice = "add the port to the listens of " + target.Name + " first"

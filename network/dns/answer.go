@@ -59,7 +59,7 @@ func (s *Server) answer(from netip.Addr, query *dns.Msg, overTCP bool) *dns.Msg 
 		s.mutex.RUnlock()
 		return reply.SetRcode(query, dns.RcodeRefused)
 	}
-	address, result, public := state.find(pod, name)
+	address, result, public := state.find(from, name)
 	s.mutex.RUnlock()
 
 	switch {

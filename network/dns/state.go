@@ -5,14 +5,12 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/zero/zero/schemas/spec"
 )
 
-const (
-	// Version is that of State's form.
-	Version = 1
-	// Domain ends the full names, WORKLOAD.NAMESPACE.zero.internal and KEY.WORKLOAD.NAMESPACE.zero.internal.
-	Domain = "zero.internal"
-)
+// Version is that of State's form.
+const Version = 1
 
 // State is what a server answers from, or a change to it. An entry replaces the one of the same key, and null removes it.
 type State struct {
@@ -32,8 +30,10 @@ type State struct {
 type Pod struct {
 	ID        string `json:"id"`
 	Namespace string `json:"namespace"`
-	// Connects gives the id of each WORKLOAD.NAMESPACE that it may look up.
+	// Connects gives the id of each WORKLOAD.NAMESPACE that it may look up. An alias counts as a workload of the pod's namespace.
 	Connects map[string]string `json:"connects,omitempty"`
+	// Itself, if set, is the id of a workload whose short names give the pod its own address.
+	Itself string `json:"itself,omitzero"`
 	// Outside has other names forwarded.
 	Outside bool `json:"outside,omitzero"`
 }
@@ -58,11 +58,15 @@ const (
 )
 
 // find looks up a name in lower case with no final dot. It also reports whether the outside could have the name.
-func (s *State) find(pod *Pod, name string) (_ netip.Addr, _ finding, public bool) {
-	short, full := strings.CutSuffix(name, "."+Domain)
-	public = !full && name != Domain && strings.Contains(name, ".")
+func (s *State) find(from netip.Addr, name string) (_ netip.Addr, _ finding, public bool) {
+	pod := s.Pods[from]
+	short, full := strings.CutSuffix(name, "."+spec.Domain)
+	public = !full && name != spec.Domain && strings.Contains(name, ".")
 	if !full {
 		short += "." + pod.Namespace
+	}
+	if !full && pod.Itself != "" && pod.Connects[short] == pod.Itself {
+		return from, found, false
 	}
 	if workload := s.Workloads[pod.Connects[short]]; workload != nil {
 		return workload.Address, found, false

@@ -74,6 +74,10 @@ func (f flowFilter) isStale(sent, reply conntrack.Tuple) bool {
 	if f.own[to] || viaPublic {
 		frontend.Address = netip.Addr{}
 	}
+	anyPort := Frontend{Address: to, Port: link.Port{Protocol: port.Protocol, Number: link.AnyPort}}
+	if _, numbered := f.services[to].frontends[frontend]; !numbered && f.frontends[anyPort] {
+		frontend, target = anyPort, netip.AddrPortFrom(target.Addr(), link.AnyPort)
+	}
 	allowed, changed := f.targets[frontend]
 	return changed && !allowed[target]
 }
@@ -88,7 +92,7 @@ func (f flowFilter) leadsTo(public link.Port, pod netip.Addr) bool {
 func (f flowFilter) allows(pod *Pod, to netip.Addr, port link.Port, viaPublic bool) bool {
 	if !viaPublic && (f.config.Ranges.Services.Contains(to) || f.config.Ranges.Pods.Contains(to)) {
 		return to == podnet.Gateway(f.config.Subnet) || slices.ContainsFunc(pod.Reaches, func(r Reach) bool {
-			return r.Port == port && (r.Service == to || f.services[r.Service].has(setOwners, to))
+			return r.Port.Covers(port) && (r.Service == to || f.services[r.Service].has(setOwners, to))
 		})
 	}
 	inRange := func(c link.CIDR) bool {

@@ -21,7 +21,7 @@ import (
 // Finding them takes a dump of the whole conntrack table, which is why ClearFlows does it and Apply does not.
 
 // egressSets are those that say what a pod may reach.
-var egressSets = []string{setReaches, setPublicReaches, setInternet, setRanges, setRangePorts}
+var egressSets = []string{setReaches, setReachesAny, setPublicReaches, setInternet, setRanges, setRangePorts}
 
 // staleFlows says which flows to delete.
 type staleFlows struct {

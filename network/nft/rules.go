@@ -24,11 +24,14 @@ const (
 	setHosts         = "hosts"
 	setOwners        = "owners"
 	setReaches       = "reaches"
+	setReachesAny    = "reaches_any"
 	setInternet      = "internet"
 	setRanges        = "ranges"
 	setRangePorts    = "range_ports"
 	setListens       = "listens"
+	setListensAny    = "listens_any"
 	setFromNode      = "from_node"
+	setFromNodeAny   = "from_node_any"
 	setFromAll       = "from_all"
 	setReady         = "ready"
 	setHairpin       = "hairpin"
@@ -52,11 +55,14 @@ const (
 type picker struct {
 	name, targets, wide string
 	key                 []field
+	// keepsPort means that a target is an address alone.
+	keepsPort bool
 }
 
 var (
-	servicePicker = picker{"pick", "targets", "wide", []field{destination, protocol, port}}
-	publicPicker  = picker{"pick_public", "public_targets", "public_wide", []field{protocol, port}}
+	servicePicker = picker{"pick", "targets", "wide", []field{destination, protocol, port}, false}
+	anyPicker     = picker{"pick_any", "any_targets", "any_wide", []field{destination, protocol}, true}
+	publicPicker  = picker{"pick_public", "public_targets", "public_wide", []field{protocol, port}, false}
 )
 
 func newSets(table *nftables.Table) map[string]*nftables.Set {
@@ -75,12 +81,15 @@ func newSets(table *nftables.Table) map[string]*nftables.Set {
 	add(setHosts, plain, address)
 	add(setOwners, nftables.Set{IsMap: true, DataType: nftables.TypeMark}, address)
 	add(setReaches, plain, address, nftables.TypeMark, proto, service)
+	add(setReachesAny, plain, address, nftables.TypeMark, proto)
 	add(setInternet, plain, address)
 	add(setRanges, intervals, address, address)
 	add(setRangePorts, intervals, address, address, proto, service)
 	add(setListens, plain, address, proto, service)
+	add(setListensAny, plain, address, proto)
 	add(setFromAll, plain, address, proto, service)
 	add(setFromNode, plain, address, proto, service, address)
+	add(setFromNodeAny, plain, address, proto, address)
 	add(setReady, plain, address)
 	add(setHairpin, plain, address, address)
 	add(setOwnAddress, plain, address, nftables.TypeMark)
@@ -89,6 +98,8 @@ func newSets(table *nftables.Table) map[string]*nftables.Set {
 	add(setPublicReaches, plain, address, proto, service)
 	add(servicePicker.targets, targets, address, proto, service, slot)
 	add(servicePicker.wide, plain, address, proto, service)
+	add(anyPicker.targets, nftables.Set{IsMap: true, DataType: address}, address, proto, slot)
+	add(anyPicker.wide, plain, address, proto)
 	add(publicPicker.targets, targets, proto, service, slot)
 	add(publicPicker.wide, plain, proto, service)
 	add(setICMPRate, nftables.Set{Dynamic: true, HasTimeout: true, Timeout: 10 * time.Second, Size: 1 << 15}, address)
@@ -135,6 +146,7 @@ func (b builder) admission(config Config) {
 	rule(unmark)
 	rule(setMark(mapped(setOwners, destination)))
 	rule(in(setReaches, source, mark, protocol, port), unmark, accept)
+	rule(in(setReachesAny, source, mark, protocol), unmark, accept)
 	rule(unmark, deny)
 
 	// A pod may dial a public port at a node's address, if it may reach that address or the workload behind the port.
@@ -184,7 +196,9 @@ func (b builder) admission(config Config) {
 	rule(not(newFlow), drop)
 	rule(tagged, not(in(setReady, destination)), reject)
 	rule(in(setFromAll, destination, protocol, port), accept)
-	rule(in(setFromNode, destination, protocol, port, source.masked(net.CIDRMask(config.Subnet.Bits(), 32)...)), accept)
+	sourceSubnet := source.masked(net.CIDRMask(config.Subnet.Bits(), 32)...)
+	rule(in(setFromNode, destination, protocol, port, sourceSubnet), accept)
+	rule(in(setFromNodeAny, destination, protocol, sourceSubnet), accept)
 	rule(reject)
 
 	// Before connection tracking, so that a forged packet cannot pass as part of another's flow.
@@ -214,11 +228,15 @@ func (b builder) admission(config Config) {
 // picker draws slots until one holds a target, halving the range as it goes. Targets fill slots from 0
 // up, so each draw from a range that holds them all is fair, and under 1% of flows get to a smaller one.
 // A chain for each count would be exact, but the kernel walks a whole verdict map at each change of it.
-func (b builder) picker(p picker) {
+func (b builder) picker(p picker, otherwise clause) {
+	translate := &expr.NAT{Type: expr.NATTypeDestNAT, Family: unix.NFPROTO_IPV4, RegAddrMin: first}
+	if !p.keepsPort {
+		translate.RegProtoMin = first + 1
+	}
 	draw := func(rule chain, width uint32, times int) {
 		for range times {
 			rule(ipv4, assign(slotKey, random(width)(first)), mapped(p.targets, append(slices.Clone(p.key), meta(slotKey))...),
-				clause{&expr.NAT{Type: expr.NATTypeDestNAT, Family: unix.NFPROTO_IPV4, RegAddrMin: first, RegProtoMin: first + 1}})
+				clause{translate})
 		}
 	}
 	rule := b.chain(p.name + "_wide")
@@ -231,12 +249,13 @@ func (b builder) picker(p picker) {
 	draw(rule, 4, 4)
 	draw(rule, 2, 1)
 	draw(rule, 1, 1)
-	rule(reject)
+	rule(otherwise)
 }
 
 func (b builder) balancing(config Config) {
-	b.picker(servicePicker)
-	b.picker(publicPicker)
+	b.picker(anyPicker, reject)
+	b.picker(servicePicker, goTo(anyPicker.name))
+	b.picker(publicPicker, reject)
 	rule := b.chain("balance")
 	rule(destination.within(config.Ranges.Services), goTo(servicePicker.name))
 	rule(fromPod, mark.has(passedMark), clearPassed, goTo(publicPicker.name))
@@ -262,7 +281,7 @@ func (b builder) forwarding(config Config, ownTrafficOnly bool) {
 
 	rule = b.chain("to_pod")
 	rule(not(newFlow), drop)
-	rule(not(in(setListens, destination, protocol, port)), reject)
+	rule(not(in(setListens, destination, protocol, port)), not(in(setListensAny, destination, protocol)), reject)
 	rule(fromPod, pass)
 	rule(fromMesh, pass)
 	rule(translated, pass)

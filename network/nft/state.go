@@ -64,6 +64,7 @@ type Service struct {
 }
 
 // Frontend is a balanced port. With no address, it is public: a port of each of the node's own.
+// One of link.AnyPort takes the ports that no other of its address does, and its targets have that port too.
 type Frontend struct {
 	Address netip.Addr
 	Port    link.Port
@@ -119,13 +120,15 @@ func podPart(pod *Pod) part {
 		p.add(setInternet, self)
 	}
 	for _, accept := range pod.Accepts {
-		port := self + portKey(accept.Port)
-		p.add(setListens, port)
-		if accept.AllNodes {
+		listens, fromNode, port := setListens, setFromNode, self+portKey(accept.Port)
+		if accept.Port.Number == link.AnyPort {
+			listens, fromNode, port = setListensAny, setFromNodeAny, self+protocolKey(accept.Port.Protocol)
+		} else if accept.AllNodes {
 			p.add(setFromAll, port)
 		}
+		p.add(listens, port)
 		for _, subnet := range accept.Subnets {
-			p.add(setFromNode, port+addressKey(subnet.Masked().Addr()))
+			p.add(fromNode, port+addressKey(subnet.Masked().Addr()))
 		}
 		if accept.Lease != 0 {
 			p.addFrontend(Frontend{Port: link.Port{Protocol: accept.Port.Protocol, Number: accept.Lease}},
@@ -133,6 +136,10 @@ func podPart(pod *Pod) part {
 		}
 	}
 	for _, reach := range pod.Reaches {
+		if reach.Port.Number == link.AnyPort {
+			p.add(setReachesAny, self+addressKey(reach.Service)+protocolKey(reach.Port.Protocol))
+			continue
+		}
 		p.add(setReaches, self+addressKey(reach.Service)+portKey(reach.Port))
 		if reach.Public != 0 {
 			p.add(setPublicReaches, self+portKey(link.Port{Protocol: reach.Port.Protocol, Number: reach.Public}))
@@ -193,17 +200,24 @@ func servicePart(service *Service, old part) part {
 func (p part) addFrontend(frontend Frontend, targets Targets) {
 	p.frontends[frontend] = targets
 	picker, key := publicPicker, portKey(frontend.Port)
-	if frontend.Address.IsValid() {
-		picker, key = servicePicker, addressKey(frontend.Address)+key
-	} else {
+	switch {
+	case !frontend.Address.IsValid():
 		p.add(setPublicPorts, key)
+	case frontend.Port.Number == link.AnyPort:
+		picker, key = anyPicker, addressKey(frontend.Address)+protocolKey(frontend.Port.Protocol)
+	default:
+		picker, key = servicePicker, addressKey(frontend.Address)+key
 	}
 	if len(targets.Balanced) > narrowWidth {
 		p.add(picker.wide, key)
 	}
 	for i, target := range targets.Balanced[:min(len(targets.Balanced), MaxBalanced)] {
 		slot := string(binary.NativeEndian.AppendUint32(nil, uint32(i)))
-		p.elements[element{picker.targets, key + slot}] = addressKey(target.Addr()) + numberKey(target.Port())
+		value := addressKey(target.Addr())
+		if !picker.keepsPort {
+			value += numberKey(target.Port())
+		}
+		p.elements[element{picker.targets, key + slot}] = value
 	}
 }
 
@@ -237,9 +251,11 @@ func addressKey(address netip.Addr) string { return string(address.AsSlice()) }
 
 func numberKey(port uint16) string { return string([]byte{byte(port >> 8), byte(port), 0, 0}) }
 
-func portKey(port link.Port) string {
-	return string([]byte{protocolNumber(port.Protocol), 0, 0, 0}) + numberKey(port.Number)
+func protocolKey(protocol spec.Protocol) string {
+	return string([]byte{protocolNumber(protocol), 0, 0, 0})
 }
+
+func portKey(port link.Port) string { return protocolKey(port.Protocol) + numberKey(port.Number) }
 
 func protocolNumber(protocol spec.Protocol) uint8 {
 	if protocol == spec.UDP {

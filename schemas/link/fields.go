@@ -21,6 +21,8 @@ var laterContainerFields = []struct {
 	{"mounts with a workload or read_only", 2, func(c *spec.Container) bool {
 		return slices.ContainsFunc(c.Mounts, func(m spec.Mount) bool { return m.Workload != "" || m.ReadOnly })
 	}},
+	{"limits.memory_reserved_mib", 2, func(c *spec.Container) bool { return c.Limits.MemoryReservedMiB != 0 }},
+	{"limits.cpu_reserved", 2, func(c *spec.Container) bool { return c.Limits.CPUReserved != 0 }},
 	{"limits.open_files", 2, func(c *spec.Container) bool { return c.Limits.OpenFiles != 0 }},
 }
 
@@ -39,6 +41,15 @@ func UnsupportedField(pod spec.Pod, protocol int) string {
 				return strict.Index("pod.containers", i) + "." + field.name
 			}
 		}
+	}
+	if protocol >= ProtocolAnyPort {
+		return ""
+	}
+	if i := pod.AnyListen(); i >= 0 {
+		return strict.Index("pod.listens", i) + `.port "any"`
+	}
+	if i := slices.IndexFunc(pod.Connects, func(c spec.Connect) bool { return len(c.As) > 0 }); i >= 0 {
+		return strict.Index("pod.connects", i) + ".as"
 	}
 	return ""
 }

@@ -9,11 +9,13 @@ import (
 func TestUnsupportedFieldNamesWhatAnOlderAgentWouldIgnore(t *testing.T) {
 	for want, container := range map[string]spec.Container{
 		"": {Readiness: &spec.Probe{PeriodSeconds: 5}},
-		"pod.containers[1].readiness.start_seconds": {Readiness: &spec.Probe{StartSeconds: 1}},
-		"pod.containers[1].liveness.start_seconds":  {Liveness: &spec.Probe{StartSeconds: 1}},
-		"pod.containers[1].expand_secrets":          {ExpandSecrets: true},
-		"pod.containers[1].allow_setuid":            {AllowSetuid: true},
-		"pod.containers[1].limits.open_files":       {Limits: spec.Limits{OpenFiles: 64}},
+		"pod.containers[1].readiness.start_seconds":    {Readiness: &spec.Probe{StartSeconds: 1}},
+		"pod.containers[1].liveness.start_seconds":     {Liveness: &spec.Probe{StartSeconds: 1}},
+		"pod.containers[1].expand_secrets":             {ExpandSecrets: true},
+		"pod.containers[1].allow_setuid":               {AllowSetuid: true},
+		"pod.containers[1].limits.open_files":          {Limits: spec.Limits{OpenFiles: 64}},
+		"pod.containers[1].limits.memory_reserved_mib": {Limits: spec.Limits{MemoryReservedMiB: 64}},
+		"pod.containers[1].limits.cpu_reserved":        {Limits: spec.Limits{CPUReserved: 1}},
 	} {
 		pod := spec.Pod{Containers: []spec.Container{{}, container}}
 		if got := UnsupportedField(pod, 1); got != want {

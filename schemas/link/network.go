@@ -57,7 +57,8 @@ type Service struct {
 type ServicePort struct {
 	Name     string        `json:"name"`
 	Protocol spec.Protocol `json:"protocol"`
-	Port     uint16        `json:"port"`
+	// Port is AnyPort for an entry of every port.
+	Port uint16 `json:"port"`
 	// Public is the port that every node opens for it.
 	Public uint16 `json:"public,omitzero"`
 }
@@ -83,10 +84,12 @@ type Policy struct {
 	// Accepts are the only ports at which the pod is reached.
 	Accepts []Accept `json:"accepts,omitempty"`
 	// Reaches holds the connects to workloads that exist and admit this one.
-	Reaches  []Reach       `json:"reaches,omitempty"`
-	Internet bool          `json:"internet,omitzero"`
-	CIDRs    []CIDR        `json:"cidrs,omitempty"`
-	Grants   []GrantCalled `json:"grants,omitempty"`
+	Reaches []Reach `json:"reaches,omitempty"`
+	// Aliases gives the workload's id for each name of those connects' as, in lower case.
+	Aliases  map[string]string `json:"aliases,omitempty"`
+	Internet bool              `json:"internet,omitzero"`
+	CIDRs    []CIDR            `json:"cidrs,omitempty"`
+	Grants   []GrantCalled     `json:"grants,omitempty"`
 }
 
 // Port is a port number with its protocol.
@@ -94,6 +97,20 @@ type Port struct {
 	Protocol spec.Protocol `json:"protocol"`
 	Number   uint16        `json:"number"`
 }
+
+// AnyPort is the number of a service's port, an accept or a reach that stands for every port of its protocol.
+const AnyPort = 0
+
+// PortOf gives the port of a planned listens entry.
+func PortOf(listen spec.Listen) Port {
+	if listen.Port == spec.AnyPort {
+		return Port{listen.Protocol, AnyPort}
+	}
+	return Port{listen.Protocol, uint16(listen.Port)}
+}
+
+// Covers reports whether the port is another, or stands for it.
+func (p Port) Covers(other Port) bool { return p == other || p == Port{other.Protocol, AnyPort} }
 
 // MeshPort is the UDP port of every node's WireGuard.
 const MeshPort = 51871

@@ -28,6 +28,9 @@ const ProtocolKeepingLogs = 2
 // ProtocolDebug is the first whose agents serve a DebugCall.
 const ProtocolDebug = 2
 
+// ProtocolAnyPort is the first whose agents know AnyPort and a policy's aliases.
+const ProtocolAnyPort = 2
+
 // Release is a release of Zero, with the protocols that it speaks.
 type Release struct {
 	Version        string

@@ -154,6 +154,11 @@ func (p *Pod) PortNumber(ref PortRef) (int, bool) {
 	return 0, false
 }
 
+// AnyListen gives the index of the first listens entry of any port, or -1.
+func (p *Pod) AnyListen() int {
+	return slices.IndexFunc(p.Listens, func(l Listen) bool { return l.Port == AnyPort })
+}
+
 // NumberedListens leaves out those of any port.
 func (p *Pod) NumberedListens() []Listen {
 	return slices.DeleteFunc(slices.Clone(p.Listens), func(l Listen) bool { return l.Port == AnyPort })

@@ -31,7 +31,8 @@ func TestTheNetworkOfThreeNodes(t *testing.T) {
 		{"names", testNames}, {"first packet", testFirstPacket}, {"refusals", testRefusals}, {"namespaces", testNamespaces},
 		{"egress", testEgress}, {"changes in place", testChangesInPlace}, {"made again", testMadeAgain},
 		{"public ports", testPublicPorts}, {"UDP flows", testUDPFlows}, {"capture", testCapture}, {"flush", testFlush},
-		{"forged sources", testForgedSources}, {"link-local", testLinkLocal}, {"late target", testLateTarget}, {"reboot", testReboot},
+		{"forged sources", testForgedSources}, {"link-local", testLinkLocal}, {"late target", testLateTarget},
+		{"any port", testAnyPort}, {"reboot", testReboot},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(t, c.For(t), client) })
 	}
