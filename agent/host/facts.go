@@ -6,18 +6,16 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/zero/zero/runtime/containers"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )
 
 // Facts is what control is told of the machine.
 func (l Layout) Facts(agentVersion, ociRuntime string) api.Host {
-	var system unix.Sysinfo_t
-	_ = unix.Sysinfo(&system) // fails only for a bad pointer
-	totalMiB := int(system.Totalram * uint64(system.Unit) >> 20)
 	facts := api.Host{
 		AgentVersion: agentVersion, Architecture: runtime.GOARCH, OCIRuntime: ociRuntime, CPUs: runtime.NumCPU(),
-		MemoryMiB: totalMiB - max(totalMiB/20, 128), // the rest is for the system and Zero
+		MemoryMiB: containers.PodMemoryMiB(),
 		MaxPods:   MaxPods,
 	}
 	if l.DiskIsLow() {

@@ -133,6 +133,9 @@ func explainExit(content *spec.Container, c *Container, exit api.Exit) string {
 			how += `set "reaper": true, since PID 1 ignores signals that it does not handle, `
 		}
 		how += "or raise stop.timeout_seconds)"
+	case exit.OOM && content.Limits.Overcommits():
+		how = fmt.Sprintf("was killed for memory, at its ceiling of %d MiB or as the node ran out, which keeps only %d MiB for it "+
+			"(raise limits.memory_mib or limits.memory_reserved_mib)", content.Limits.MemoryMiB, content.Limits.ReservedMiB())
 	case exit.OOM:
 		how = fmt.Sprintf("ran out of its %d MiB of memory and was killed (raise limits.memory_mib)", content.Limits.MemoryMiB)
 	case exit.Signal != "":

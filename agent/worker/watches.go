@@ -27,6 +27,7 @@ const (
 	readiness
 	liveness
 	oomKills
+	reservation
 	layer
 	scratch
 )
@@ -40,6 +41,7 @@ func (w *Worker) syncWatches(ctx context.Context) {
 			of := func(s subject) watch { return watch{subject: s, container: i, run: c.Run} }
 			wanted[of(exit)] = true
 			wanted[of(oomKills)] = true
+			wanted[of(reservation)] = content.Limits.Overcommits()
 			wanted[of(layer)] = c.DiskFailure == ""
 			wanted[of(readiness)] = probed
 			wanted[of(liveness)] = probed && content.Liveness != nil && c.WasReady &&
@@ -88,6 +90,8 @@ func (w *Worker) watch(ctx context.Context, s *snapshot, key watch) {
 		}
 	case key.subject == oomKills:
 		w.runner.Runtime.WatchOOMKills(ctx, s.Pod.RunID(i), func(kills int) { w.post(ctx, func() { p.OOMKilled(i, kills, time.Now()) }) })
+	case key.subject == reservation:
+		w.runner.Runtime.WatchReservation(ctx, s.Pod.RunID(i), content.Limits)
 	case key.subject == layer:
 		if failure := w.runner.awaitLayerFailure(ctx, s, i); failure != nil {
 			w.post(ctx, func() { p.LayerFailed(i, failure.Error(), time.Now()) })

@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"fmt"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -16,7 +15,7 @@ import (
 
 func (a *app) node() *cobra.Command {
 	list := listVerb(a, "node list", "List nodes", api.ListNodes, listing[api.Node]{
-		header: "NAME STATE ADDRESS PODS RESERVED-MIB CPUS ARCHITECTURE AGENT LABELS NOTE",
+		header: "NAME STATE ADDRESS PODS RESERVED-MIB RESERVED-CPU ARCHITECTURE AGENT LABELS NOTE",
 		empty:  "No node has joined. `zero node join-token` makes the token that `zero install --join` needs.",
 		row:    nodeRow,
 	}, func(l api.Nodes) []api.Node { return l.Nodes })
@@ -57,7 +56,8 @@ func nodeRow(node api.Node) []string {
 	return []string{
 		node.Name, string(node.State), address(node.PublicAddress), fmt.Sprintf("%d/%d", node.Pods, host.MaxPods),
 		fmt.Sprintf("%d/%d", node.ReservedMemoryMiB, host.MemoryMiB),
-		strconv.Itoa(host.CPUs), host.Architecture, host.AgentVersion, spec.FormatLabels(node.Labels, ","),
+		fmt.Sprintf("%g/%d", node.ReservedCPU, host.CPUs),
+		host.Architecture, host.AgentVersion, spec.FormatLabels(node.Labels, ","),
 		joined("; ", node.Reason, strings.Join(host.Warnings, "; ")),
 	}
 }

@@ -37,7 +37,7 @@ func fitOn(s state.View, nodes []*state.Node, planned *spec.Spec, content *state
 	if stored != nil && !planned.Kind.RunsToCompletion() {
 		for _, u := range s.UnitsOf(stored) {
 			if u.Pod.Wanted() && !u.Keyed {
-				own[u.Pod.Node] = own[u.Pod.Node].Plus(state.Usage{Pods: 1, MemoryMiB: u.Pod.MemoryMiB, Ports: len(u.Pod.Leases)})
+				own[u.Pod.Node] = own[u.Pod.Node].Plus(state.UsageOf(u.Pod))
 				replacing = replacing || !s.UpdatesInPlace(content, u.Content())
 			}
 		}
@@ -71,9 +71,12 @@ func fitOn(s state.View, nodes []*state.Node, planned *spec.Spec, content *state
 		return api.Fit{Reason: fmt.Sprintf("the node %s, which has its shared volumes, has room for %d of the %d pods; "+
 			"lower settings.replicas or limits.memory_mib", nodes[0].Name, room, wanted)}
 	case room < wanted:
-		return api.Fit{Reason: fmt.Sprintf(
-			"the nodes have room for %d of the %d pods, at %d MiB of memory each; lower settings.replicas or limits.memory_mib, "+
-				"or add a node", room, wanted, content.MemoryMiB)}
+		each, fields := fmt.Sprintf("%d MiB of memory", content.MemoryMiB), memoryField(content)
+		if content.MilliCPU > 0 {
+			each, fields = fmt.Sprintf("%s and %g CPU", each, state.Cores(content.MilliCPU)), fields+" or limits.cpu_reserved"
+		}
+		return api.Fit{Reason: fmt.Sprintf("the nodes have room for %d of the %d pods, at %s each; lower settings.replicas or %s, or add a node",
+			room, wanted, each, fields)}
 	case replacing && spare == 0 && room == wanted && *planned.Settings.Rollout.MaxUnavailable == 0:
 		return api.Fit{Reason: "the nodes have no room for the extra pod that the rollout starts with; " + SurgeAdvice}
 	}

@@ -43,6 +43,14 @@ func canRun(n *state.Node, content *state.Content) bool {
 	return lacksImage(n, content) == nil && unsupportedField(n, content) == ""
 }
 
+// memoryField names the field that says how much memory a pod reserves.
+func memoryField(content *state.Content) string {
+	if slices.ContainsFunc(content.Pod.Containers, func(c spec.Container) bool { return c.Limits.MemoryReservedMiB != 0 }) {
+		return "limits.memory_reserved_mib"
+	}
+	return "limits.memory_mib"
+}
+
 // explain gives the obstacle on the node that comes nearest to taking the pod.
 func explain(nodes []*state.Node, labels map[string]string, content *state.Content, daemon bool) state.PlacementFailure {
 	nearest, failure := -1, state.PlacementFailure{Reason: "no node has joined yet; start `zero dev`, or join a machine with `zero agent`"}
@@ -76,8 +84,12 @@ func obstacle(n *state.Node, labels map[string]string, content *state.Content, d
 				c.Image, strings.Join(c.Resolved.Architectures, ", "), n.Name, n.Host.Architecture)}
 	case content.MemoryMiB > n.Host.MemoryMiB:
 		return 2, state.PlacementFailure{NeverFits: true, Reason: fmt.Sprintf(
-			"the pod needs %d MiB of memory, and the node %s has %d MiB in all; lower limits.memory_mib, or add a larger node",
-			content.MemoryMiB, n.Name, n.Host.MemoryMiB)}
+			"the pod needs %d MiB of memory, and the node %s has %d MiB in all; lower %s, or add a larger node",
+			content.MemoryMiB, n.Name, n.Host.MemoryMiB, memoryField(content))}
+	case content.MilliCPU > 1000*n.Host.CPUs:
+		return 2, state.PlacementFailure{NeverFits: true, Reason: fmt.Sprintf(
+			"the pod reserves %g CPU, and the node %s has %d in all; lower limits.cpu_reserved, or add a larger node",
+			state.Cores(content.MilliCPU), n.Name, n.Host.CPUs)}
 	case unsupportedField(n, content) != "":
 		return 3, state.PlacementFailure{Reason: fmt.Sprintf("the agent of the node %s is too old for %s; run `zero upgrade` there",
 			n.Name, unsupportedField(n, content))}
@@ -89,10 +101,14 @@ func obstacle(n *state.Node, labels map[string]string, content *state.Content, d
 	case slots(n, content, n.Leaving) == 0 && n.Reserved.Pods-n.Leaving.Pods >= n.Host.MaxPods:
 		return 4, state.PlacementFailure{Reason: fmt.Sprintf("the node %s is at its limit of %d pods; scale something down, or add a node",
 			n.Name, n.Host.MaxPods)}
+	case content.MilliCPU > freeMilliCPU(n, n.Leaving):
+		return 4, state.PlacementFailure{Reason: fmt.Sprintf(
+			"the pod reserves %g CPU, and the node %s has %g free; lower limits.cpu_reserved, scale something down, or add a node",
+			state.Cores(content.MilliCPU), n.Name, state.Cores(freeMilliCPU(n, state.Usage{})))}
 	case slots(n, content, n.Leaving) == 0:
 		return 4, state.PlacementFailure{Reason: fmt.Sprintf(
-			"the pod needs %d MiB of memory, and the node %s has %d MiB free; lower limits.memory_mib, scale something down, or add a node",
-			content.MemoryMiB, n.Name, max(0, n.Host.MemoryMiB-n.Reserved.MemoryMiB))}
+			"the pod needs %d MiB of memory, and the node %s has %d MiB free; lower %s, scale something down, or add a node",
+			content.MemoryMiB, n.Name, max(0, n.Host.MemoryMiB-n.Reserved.MemoryMiB), memoryField(content))}
 	case n.Lost():
 		return 5, state.PlacementFailure{Reason: fmt.Sprintf("the node %s is not connected; "+
 			"check that its agent runs and can reach control",

@@ -114,10 +114,17 @@ func (p *Placer) compare(a, b candidate) int {
 // slots is how many more such pods a node would hold if some of its reserved room were freed.
 func slots(n *state.Node, content *state.Content, freed state.Usage) int {
 	room := min(n.Host.MaxPods-n.Reserved.Pods+freed.Pods, (n.Host.MemoryMiB-n.Reserved.MemoryMiB+freed.MemoryMiB)/content.MemoryMiB)
+	if content.MilliCPU > 0 {
+		room = min(room, freeMilliCPU(n, freed)/content.MilliCPU)
+	}
 	if content.Leases > 0 {
 		room = min(room, freePorts(n, freed)/content.Leases)
 	}
 	return max(0, room)
+}
+
+func freeMilliCPU(n *state.Node, freed state.Usage) int {
+	return max(0, 1000*n.Host.CPUs-n.Reserved.MilliCPU+freed.MilliCPU)
 }
 
 func freePorts(n *state.Node, freed state.Usage) int {

@@ -40,7 +40,8 @@ func (p *pass) place(u *state.Unit, placer *place.Placer) state.PlacementFailure
 	// A pod that is resumed stands in for one that had served.
 	resumed := u.Fallback != 0 && !isPoolMember(u)
 	pod := &record.Pod{
-		ID: p.tx.NewID(), Node: node.Name, Revision: u.Revision(), Restarts: p.w.Restarts, MemoryMiB: u.Content().MemoryMiB,
+		ID: p.tx.NewID(), Node: node.Name, Revision: u.Revision(), Restarts: p.w.Restarts,
+		MemoryMiB: u.Content().MemoryMiB, MilliCPU: u.Content().MilliCPU,
 		Leases: leases, IdleSeconds: p.idleSeconds(u), Unproven: u.Run == nil && !resumed,
 	}
 	p.tx.UpdateUnit(u, func(u *record.Unit) {

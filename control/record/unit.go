@@ -105,6 +105,7 @@ type Pod struct {
 	// Restarts is the workload's count when the pod was made.
 	Restarts  int    `json:"restarts,omitzero"`
 	MemoryMiB int    `json:"memory_mib"`
+	MilliCPU  int    `json:"milli_cpu,omitzero"`
 	Stop      string `json:"stop,omitzero"`
 	// DrainSeconds, if set, is shorter than the workload's setting.
 	DrainSeconds *int `json:"drain_seconds,omitzero"`

@@ -14,8 +14,8 @@ import (
 type Content struct {
 	Pod  *spec.Pod
 	Pins []spec.Pin
-	// MemoryMiB is the most that the pod can use at one time.
-	MemoryMiB int
+	// MemoryMiB and MilliCPU are what the pod reserves of its node.
+	MemoryMiB, MilliCPU int
 	// Leases is how many ports of its node the pod takes.
 	Leases int
 	// Overridden is set on the copy by which a run with its own arguments or variables is placed.
@@ -33,12 +33,12 @@ type contentHashes struct {
 
 // NewContent takes over a planned pod.
 func NewContent(pod *spec.Pod) (*Content, error) {
-	c := &Content{Pod: pod, Pins: pod.Pins(), MemoryMiB: pod.MemoryMiB()}
+	c := &Content{Pod: pod, Pins: pod.Pins()}
+	c.MemoryMiB, c.MilliCPU = reserved(pod, spec.Limits.ReservedMiB), reserved(pod, spec.Limits.ReservedMilliCPU)
 	c.Shares = len(pod.SharedVolumes("")) > 0
 	fixed := *pod
 	fixed.Files, fixed.Connects, fixed.Listens = nil, nil, nil
 	for _, container := range pod.Containers {
-		c.MemoryMiB = max(c.MemoryMiB, container.Limits.MemoryMiB)
 		// The first release pinned pull secrets. Without the pin, its agents too take the secret that they are sent as version 0.
 		if container.Resolved != nil && container.Resolved.PullSecretVersion != 0 {
 			container.Resolved.PullSecretVersion = 0
@@ -58,6 +58,19 @@ func NewContent(pod *spec.Pod) (*Content, error) {
 	c.hashes.network, networkErr = hash(&spec.Pod{Connects: pod.Connects, Listens: pod.Listens})
 	c.hashes.fixed, fixedErr = hash(&fixed)
 	return c, errors.Join(filesErr, networkErr, fixedErr)
+}
+
+// reserved is the sum over the containers that run together, or the largest init container's if that is more.
+func reserved(pod *spec.Pod, amount func(spec.Limits) int) int {
+	together, alone := 0, 0
+	for _, container := range pod.Containers {
+		if container.Role == spec.Init {
+			alone = max(alone, amount(container.Limits))
+		} else {
+			together += amount(container.Limits)
+		}
+	}
+	return max(together, alone)
 }
 
 func hash(pod *spec.Pod) ([sha256.Size]byte, error) {

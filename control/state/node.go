@@ -108,11 +108,19 @@ func (n *Node) Domain(spread []string) (domain Domain) {
 }
 
 // Usage is room on a node.
-type Usage struct{ Pods, MemoryMiB, Ports int }
+type Usage struct{ Pods, MemoryMiB, MilliCPU, Ports int }
+
+// UsageOf is the room that a live pod holds.
+func UsageOf(pod *record.Pod) Usage {
+	return Usage{Pods: 1, MemoryMiB: pod.MemoryMiB, MilliCPU: pod.MilliCPU, Ports: len(pod.Leases)}
+}
+
+// Cores converts thousandths of a core.
+func Cores(milliCPU int) float64 { return float64(milliCPU) / 1000 }
 
 // Plus adds two usages.
 func (u Usage) Plus(other Usage) Usage {
-	return Usage{u.Pods + other.Pods, u.MemoryMiB + other.MemoryMiB, u.Ports + other.Ports}
+	return Usage{u.Pods + other.Pods, u.MemoryMiB + other.MemoryMiB, u.MilliCPU + other.MilliCPU, u.Ports + other.Ports}
 }
 
 // NodeChanged reports whether two rows of a node, of which one may be nil, differ in what its units go by. Its room is not that.

@@ -93,7 +93,7 @@ func (u *UnitRow) facts() (f unitFacts) {
 		f.node, f.pod = u.Pod.Node, u.Pod.ID
 	}
 	if u.Pod.Live() {
-		f.reserved = Usage{Pods: 1, MemoryMiB: u.Pod.MemoryMiB, Ports: len(u.Pod.Leases)}
+		f.reserved = UsageOf(u.Pod)
 	}
 	if u.Pod.Live() && !u.Pod.Wanted() {
 		f.leaving = f.reserved
@@ -141,7 +141,9 @@ func (tx *Tx) account(u *UnitRow, f unitFacts, sign int) {
 	if f.reserved.Pods == 0 {
 		return
 	}
-	signed := func(usage Usage) Usage { return Usage{sign * usage.Pods, sign * usage.MemoryMiB, sign * usage.Ports} }
+	signed := func(usage Usage) Usage {
+		return Usage{sign * usage.Pods, sign * usage.MemoryMiB, sign * usage.MilliCPU, sign * usage.Ports}
+	}
 	n := *Nodes.Get(tx, f.node)
 	n.Reserved, n.Leaving = n.Reserved.Plus(signed(f.reserved)), n.Leaving.Plus(signed(f.leaving))
 	nodes.Put(tx, f.node, &n)

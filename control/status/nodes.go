@@ -15,6 +15,7 @@ func Node(s state.View, n *state.Node) api.Node {
 	shown := api.Node{
 		Name: n.Name, Connected: n.Connected(), Draining: n.Draining, Labels: n.Labels, Subnet: n.Subnet,
 		MeshAddress: n.Mesh.Endpoint, PublicAddress: n.PublicAddress(), Pods: n.Reserved.Pods, ReservedMemoryMiB: n.Reserved.MemoryMiB,
+		ReservedCPU: state.Cores(n.Reserved.MilliCPU),
 	}
 	if n.Host != nil {
 		shown.Host = *n.Host

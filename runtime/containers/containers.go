@@ -120,7 +120,10 @@ func (r *Runtime) create(ctx context.Context, s *Spec, config *specs.Spec, reque
 			return err
 		}
 		r.joinIfRunning(ctx, shim, &record, request)
-		return r.createTask(ctx, s, record, request)
+		if err := r.createTask(ctx, s, record, request); err != nil || !s.Limits.Overcommits() {
+			return err
+		}
+		return r.cgroups.limitAllPods()
 	})
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"log/slog"
 	"os"
-	"path/filepath"
 	"sync"
 	"time"
 
@@ -50,9 +49,9 @@ func (w *oomWatchers) wakeAll() {
 
 // OOMKills reads how many of a container's processes the kernel has killed for memory. Exit code 137 alone could be any SIGKILL.
 func (r *Runtime) OOMKills(id string) int {
-	file := filepath.Join(cgroupMount, "memory", r.cgroups.path(id), "memory.oom_control")
+	file := r.cgroups.memoryFile(id, "memory.oom_control")
 	if r.cgroups.unified {
-		file = filepath.Join(cgroupMount, r.cgroups.path(id), "memory.events")
+		file = r.cgroups.memoryFile(id, "memory.events")
 	}
 	text, _ := os.ReadFile(file)
 	return int(numberAfter(string(text), "\noom_kill "))

@@ -109,6 +109,7 @@ func (r *Runtime) ociSpec(ctx context.Context, s *Spec) (*specs.Spec, error) {
 		// Memory plus swap: none is left for swap, which also keeps secrets off the disk.
 		linux.Resources.Memory.Swap = linux.Resources.Memory.Limit
 	}
+	r.cgroups.reserve(out, s.Limits)
 	out.Mounts = mounts(out.Mounts, s.allBinds())
 	return out, nil
 }

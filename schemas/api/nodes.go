@@ -25,6 +25,8 @@ type Node struct {
 	Pods int `json:"pods"`
 	// ReservedMemoryMiB is what those pods hold of the host's memory.
 	ReservedMemoryMiB int `json:"reserved_memory_mib"`
+	// ReservedCPU is the cores that they reserve of its CPUs.
+	ReservedCPU float64 `json:"reserved_cpu"`
 }
 
 // NodeState is where a node stands.

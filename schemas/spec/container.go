@@ -2,6 +2,7 @@ package spec
 
 import (
 	"cmp"
+	"math"
 	"slices"
 )
 
@@ -114,6 +115,12 @@ const (
 
 // ReservedMiB is the memory that placement counts for a planned container.
 func (l Limits) ReservedMiB() int { return cmp.Or(l.MemoryReservedMiB, l.MemoryMiB) }
+
+// Overcommits reports whether a planned container may use more memory than placement counts.
+func (l Limits) Overcommits() bool { return l.ReservedMiB() < l.MemoryMiB }
+
+// ReservedMilliCPU is the thousandths of a core that placement counts for a container.
+func (l Limits) ReservedMilliCPU() int { return int(math.Round(l.CPUReserved * 1000)) }
 
 // Stop says how a container is ended.
 type Stop struct {

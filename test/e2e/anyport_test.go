@@ -18,7 +18,8 @@ func testAnyPort(t *testing.T, c *lab.Cluster, _ *lab.Pod) {
 	const names = `"connects": [{"workload": "left", "as": ["Left_Side", "left.example.com"]}, {"workload": "right", "as": ["_right"]}]`
 	// Each binds to its own name, and is ready only once it has answered there.
 	member := func(name, ownName, listens, connects, settings string) string {
-		script := fmt.Sprintf("mkdir /tmp/www; cd /tmp/www; hostname >index.html; httpd -p %s:8080; httpd -p 8081; %s", ownName, stay)
+		address := "$(nslookup -type=a " + ownName + " | awk '/^Address/ {last = $2} END {print last}')" // httpd takes no name
+		script := "mkdir /tmp/www; cd /tmp/www; hostname >index.html; httpd -p 8081; httpd -p " + address + ":8080; " + stay
 		probe := fmt.Sprintf(`"readiness": {"exec": {"command": ["wget", "-qO-", "http://%s:8080"]}, "timeout_seconds": 60}`, ownName)
 		return with(workload(name, shell("c", script, probe), `"listens": [`+listens+`]`, connects), settings)
 	}
