@@ -47,6 +47,9 @@ func TestPlacementCountsReservations(t *testing.T) {
 	contains(t, misfit(1, `"cpu_reserved": 0.61`), "reserves 0.61 CPU", "has 0.6 free")
 	contains(t, misfit(1, `"cpu": 3, "cpu_reserved": 3`), "has 2 in all")
 	contains(t, misfit(2, `"cpu_reserved": 0.5`), "room for 1 of the 2 pods", "0.5 CPU each", "limits.cpu_reserved")
+	half := `"limits": {"cpu_reserved": 0.5}`
+	together := must.Get(c.planSet("", workload{name: "x", container: half}, workload{name: "y", container: half}))
+	contains(t, together.Fit.Reason, "reserve 1 more CPU", "have 0.6 free")
 
 	must.Get(c.apply(must.Get(plan("other", 1, `"limits": {"cpu_reserved": 1}`))))
 	contains(t, c.await("other", api.WorkloadStalled).Reason, "limits.cpu_reserved")

@@ -137,7 +137,8 @@ func (s *service) served(content *state.Content, port link.ServicePort) (number 
 		case wanted.Number == link.AnyPort:
 			// Callers must go on reaching a port that "any" has replaced until the rollout has replaced its pods too.
 			ok = ok || !slices.ContainsFunc(s.shown.Ports, func(other link.ServicePort) bool {
-				return other.Port != link.AnyPort && other.Protocol == own.Protocol && (other.Port == own.Number || other.Name == listen.Name)
+				return other.Port != link.AnyPort && other.Protocol == own.Protocol &&
+					(other.Port == own.Number || other.Name == listen.Name)
 			})
 		case listen.Name == port.Name:
 			return own.Number, true

@@ -23,8 +23,9 @@ var (
 func CheckAlias(name string) error {
 	lower := strings.ToLower(name)
 	ascii := !strings.ContainsFunc(name, func(r rune) bool { return r > unicode.MaxASCII })
+	badLabel := func(label string) bool { return !aliasLabel.MatchString(label) }
 	switch {
-	case !ascii || len(name) > 253 || slices.ContainsFunc(strings.Split(lower, "."), func(l string) bool { return !aliasLabel.MatchString(l) }):
+	case !ascii || len(name) > 253 || slices.ContainsFunc(strings.Split(lower, "."), badLabel):
 		return fmt.Errorf("%.80q is not a name that resolvers look up: use up to 253 letters, digits, underscores, hyphens and dots, "+
 			"in parts of 1 to 63 with no hyphen at either end", name)
 	case numericName.MatchString(lower):

@@ -40,7 +40,8 @@ func (c *checker) container(field string, container *Container, ports map[string
 
 func (c *checker) reservations(field string, limits Limits) {
 	if ceiling := cmp.Or(limits.MemoryMiB, DefaultMemoryMiB); limits.MemoryReservedMiB > ceiling {
-		c.fault(field+".memory_reserved_mib", "range", fmt.Sprintf("is above the ceiling of %d MiB; lower it, or raise memory_mib", ceiling))
+		c.fault(field+".memory_reserved_mib", "range",
+			fmt.Sprintf("is above the ceiling of %d MiB; lower it, or raise memory_mib", ceiling))
 	}
 	if ceiling := cmp.Or(limits.CPU, DefaultCPU); limits.CPUReserved > ceiling {
 		c.fault(field+".cpu_reserved", "range", fmt.Sprintf("is above the ceiling of %g; lower it, or raise cpu", ceiling))

@@ -37,7 +37,8 @@ func TestNetworkRules(t *testing.T) {
 			{"workload": "my-db", "port": 1, "as": ["my_db"]}, {"workload": "db", "namespace": "data", "as": ["db"]}]`},
 		{pod: `"connects": [{"workload": "a", "as": ["B", "x", "g"]}, {"workload": "b", "as": ["X"]}, {"grant": "g"}]`,
 			want: "[0].as[0] unique; [0].as[2] unique; [1].as[0] unique", says: `"X" already means the workload a`},
-		{pod: `"connects": [{"workload": "a", "as": ["", "a..b", "a.", "-a", "a b", "10.1", "0x7f", "LocalHost", "a.zero.internal", "\u212a"]}]`,
+		{pod: `"connects": [{"workload": "a", "as": ["", "a..b", "a.", "-a", "a b", "10.1", "0x7f", "LocalHost", ` +
+			`"a.zero.internal", "\u212a"]}]`,
 			want: "[0].as[0] name; [0].as[1] name; [0].as[2] name; [0].as[3] name; [0].as[4] name; [0].as[5] name; [0].as[6] name; " +
 				"[0].as[7] name; [0].as[8] name; [0].as[9] name"},
 		{pod: `"connects": [{"internet": true, "as": ["a"]}]`, want: "[0].as dependent"},
