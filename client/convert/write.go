@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/zero/zero/schemas/spec"
 )
 
 // The names in a converted folder, beside the specs.
@@ -70,11 +72,8 @@ func create(name string, content outputFile) error {
 func (s *Stack) render() (map[string]outputFile, error) {
 	files := map[string]outputFile{}
 	for _, workload := range s.Specs {
-		text, err := encodeYAML(workload, func(set, name, text string) string {
-			at := path.Join(filesDir, workload.Name, set, name)
-			files[at] = outputFile{[]byte(text), 0o644}
-			return at
-		})
+		workload.Pod.Files = moveTexts(workload, files)
+		text, err := encodeYAML(workload)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", workload.Name, err)
 		}
@@ -86,4 +85,22 @@ func (s *Stack) render() (map[string]outputFile, error) {
 	}
 	files[SetupScript] = outputFile{[]byte(s.setupScript()), 0o755}
 	return files, nil
+}
+
+// moveTexts adds the texts of a pod's files to those that are written, and gives the pod's files with text_file in their place.
+func moveTexts(workload spec.Spec, files map[string]outputFile) map[string]spec.FileSet {
+	sets := map[string]spec.FileSet{}
+	for setName, set := range workload.Pod.Files {
+		sets[setName] = maps.Clone(set)
+		for name, file := range set {
+			// text_file would drop carriage returns and a byte-order mark.
+			if file.Text == nil || strings.ContainsAny(*file.Text, "\r\ufeff") {
+				continue
+			}
+			at := path.Join(filesDir, workload.Name, setName, name)
+			files[at] = outputFile{[]byte(*file.Text), 0o644}
+			sets[setName][name] = spec.File{TextFile: at, Mode: file.Mode}
+		}
+	}
+	return sets
 }

@@ -2,7 +2,6 @@ package convert
 
 import (
 	"bytes"
-	"iter"
 	"slices"
 	"strings"
 	"unicode"
@@ -14,11 +13,8 @@ import (
 	"github.com/zero/zero/schemas/spec"
 )
 
-// storeFile keeps the text of a pod's file beside the spec, and gives its path.
-type storeFile func(set, name, text string) string
-
-// encodeYAML writes a spec in the order of its fields, with no defaults, and with text_file in place of text.
-func encodeYAML(workload spec.Spec, store storeFile) ([]byte, error) {
+// encodeYAML writes a spec in the order of its fields, with no defaults.
+func encodeYAML(workload spec.Spec) ([]byte, error) {
 	text, err := json.Marshal(workload, json.Deterministic(true))
 	if err != nil {
 		return nil, err
@@ -26,15 +22,6 @@ func encodeYAML(workload spec.Spec, store storeFile) ([]byte, error) {
 	root, err := readNode(jsontext.NewDecoder(bytes.NewReader(text)))
 	if err != nil {
 		return nil, err
-	}
-	for set, files := range members(member(member(root, "pod"), "files")) {
-		for name, file := range members(files) {
-			for key, value := range members(file) {
-				if key.Value == "text" {
-					key.Value, *value = "text_file", *stringNode(store(set.Value, name.Value, value.Value))
-				}
-			}
-		}
 	}
 	shorten(root)
 	return yaml.Dump(root, yaml.WithIndent(2), yaml.WithCompactSeqIndent(false), yaml.WithLineWidth(-1), yaml.WithUnicode(true))
@@ -84,26 +71,6 @@ func stringNode(text string) *yaml.Node {
 		node.Style = yaml.LiteralStyle
 	}
 	return node
-}
-
-func members(mapping *yaml.Node) iter.Seq2[*yaml.Node, *yaml.Node] {
-	return func(yield func(key, value *yaml.Node) bool) {
-		for pair := range slices.Chunk(mapping.Content, 2) {
-			if !yield(pair[0], pair[1]) {
-				return
-			}
-		}
-	}
-}
-
-// member gives an empty node where the mapping has none.
-func member(mapping *yaml.Node, name string) *yaml.Node {
-	for key, value := range members(mapping) {
-		if key.Value == name {
-			return value
-		}
-	}
-	return &yaml.Node{}
 }
 
 // shorten puts each small collection on one line, but for variables and the spec's outer levels. It gives a node's length in that form.

@@ -27,6 +27,13 @@ func TestProjects(t *testing.T) {
 		t.Run(filepath.Base(name), func(t *testing.T) {
 			archive, dir := must.Get(txtar.ParseFile(name)), filepath.Join(t.TempDir(), "shop")
 			must.Do(t, txtar.Write(archive, dir))
+			for _, file := range archive.Files {
+				mode := os.FileMode(0o644)
+				if filepath.Ext(file.Name) == ".key" {
+					mode = 0o600
+				}
+				must.Do(t, os.Chmod(filepath.Join(dir, file.Name), mode))
+			}
 			got := strings.ReplaceAll(describe(t, must.Get(Convert(t.Context(), Options{Paths: []string{dir}, VolumeMiB: 100}))), dir, "DIR")
 			want := &archive.Files[len(archive.Files)-1]
 			if *update {

@@ -18,8 +18,9 @@ import (
 
 // content is a file that has been read.
 type content struct {
-	data       []byte
-	executable bool
+	data []byte
+	// executable and private are what its mode on this machine says. Some programs refuse a key that others may read.
+	executable, private bool
 }
 
 func isText(data []byte) bool { return utf8.Valid(data) && !bytes.Contains(data, []byte{0}) }
@@ -35,7 +36,7 @@ func readFile(name string) (content, error) {
 		return content{}, fmt.Errorf("%s is larger than the 1 MiB that a file may have; mount its folder, or put it in the image", name)
 	}
 	data, err := os.ReadFile(name)
-	return content{data, info.Mode()&0o111 != 0}, err
+	return content{data, info.Mode()&0o111 != 0, info.Mode()&0o044 == 0}, err
 }
 
 // readFolder reads a folder that holds only a few files of text, and reports false for any other.
@@ -76,20 +77,27 @@ func folderMiB(dir string) int {
 	return mebibytes(types.UnitBytes(size))
 }
 
-// Many images start as root and read their files as another user.
-const (
-	readableMode   = "0444"
-	executableMode = "0555"
-)
+// readableMode is for secrets too, since many images start as root and read their files as another user.
+const readableMode = "0444"
 
 // file gives a pod's file. It is a secret if it holds a password, or is no text.
 func (c *converter) file(s *service, name string, from content) spec.File {
-	file := spec.File{Text: new(string(from.data))}
-	if !isText(from.data) || c.passwords.isSecretFile(name, *file.Text) {
-		file = spec.File{Secret: c.addSecret(s, name, from.data), Mode: readableMode}
+	if !isText(from.data) || c.passwords.isSecretFile(name, string(from.data)) {
+		return c.secretFile(s, name, from)
 	}
+	file := spec.File{Text: new(string(from.data))}
 	if from.executable {
-		file.Mode = executableMode
+		file.Mode = "0555"
+	}
+	return file
+}
+
+func (c *converter) secretFile(s *service, name string, from content) spec.File {
+	file := spec.File{Secret: c.addSecret(s, name, from.data), Mode: readableMode}
+	if from.executable {
+		file.Mode = "0555"
+	} else if from.private {
+		file.Mode = "" // a secret's default, for its owner alone
 	}
 	return file
 }
@@ -126,7 +134,7 @@ func (c *converter) mountObject(s *service, section string, reference types.File
 	case err != nil:
 		c.refuse(key, "%v", err)
 	case isSecret && len(from.data) > 0:
-		file = spec.File{Secret: c.addSecret(s, reference.Source, from.data), Mode: readableMode}
+		file = c.secretFile(s, reference.Source, from)
 	default:
 		file = c.file(s, reference.Source, from)
 	}
