@@ -108,6 +108,10 @@ func TestASetMovesPublicPortsAndPrunes(t *testing.T) {
 	node.disconnect() // so that the pruned workload stays while its port is in use again
 	c.deploySet("default", b, published("c", 8081))
 	equal(t, "pruned", c.get("a").Status.State, api.WorkloadDeleting)
+	second := c.addNode("second")
+	second.disconnect()
+	snapshot, _, _ := strings.Cut(second.received.String(), "}{")
+	equal(t, "services with the port", strings.Count(snapshot, `"public":8081`), 1)
 	c.stop()
 	c.start()
 	c.refused(failure(c.plan(published("d", 8081))), api.Invalid, "the workload c of")

@@ -99,6 +99,8 @@ func placeFaults(source specfile.Source, faults []strict.Fault) []placedFault {
 	return details
 }
 
+const unchangedSuffix = "; nothing was changed"
+
 func faultsInFiles(code api.Code, details []placedFault) *failure {
 	listed := slices.DeleteFunc(slices.Clone(details), func(f placedFault) bool { return f.Rule == strict.RuleTooMany })
 	faults := count(len(listed), "fault")
@@ -109,7 +111,7 @@ func faultsInFiles(code api.Code, details []placedFault) *failure {
 	if files := slices.Compact(each(listed, func(f placedFault) string { return f.File })); len(files) > 1 {
 		subject = count(len(files), "file") + " have "
 	}
-	return &failure{Code: code, Message: subject + faults + "; nothing was changed", Details: details}
+	return &failure{Code: code, Message: subject + faults + unchangedSuffix, Details: details}
 }
 
 func asFailure(err error) *failure {

@@ -119,7 +119,8 @@ func (a *app) reviewAndApplySet(ctx context.Context, plan *api.SetPlan, ask bool
 			outcome{Namespace: s.Namespace, Name: s.Name, Applied: one, Changed: plan.Plans[i].Effect.Changes()})
 		switch shown, effect := name(s.Namespace, s.Name), plan.Plans[i].Effect; {
 		case effect.NewRevision || effect.NewSettings:
-			a.tell("Applied %s: revision %d, settings version %d%s.", shown, one.Revision, one.SettingsVersion, prefixed("; started ", one.Run))
+			a.tell("Applied %s: revision %d, settings version %d%s.",
+				shown, one.Revision, one.SettingsVersion, prefixed("; started ", one.Run))
 		case one.Run != "":
 			a.tell("Started %s of %s.", one.Run, shown)
 		}

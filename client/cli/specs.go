@@ -66,7 +66,10 @@ func inSpecs(err error, set *specfile.Set, field func(index int) string) error {
 	if len(placed) == 0 {
 		return err
 	}
-	return faultsInFiles(invalid.Code, append(placed, each(rest, func(fault strict.Fault) placedFault { return placedFault{Fault: fault} })...))
+	for _, fault := range rest {
+		placed = append(placed, placedFault{Fault: fault})
+	}
+	return faultsInFiles(invalid.Code, placed)
 }
 
 // checked is what check prints under --json.
@@ -96,7 +99,9 @@ a folder of those, or - for standard input. Images, secrets and other workloads 
 			return err
 		}
 		if err := a.checkSpecs(set); err != nil {
-			return err
+			refused := asFailure(err)
+			refused.Message = strings.TrimSuffix(refused.Message, unchangedSuffix) // it never changes anything
+			return refused
 		}
 		result := checked{Warnings: namesBeyond(set)}
 		for _, d := range set.Documents {

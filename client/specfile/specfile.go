@@ -69,12 +69,17 @@ func Read(paths ...string) (*Set, error) {
 		}
 		for _, d := range documents {
 			for _, textFile := range d.TextFiles {
-				mounted[identity(textFile)] = mounted[identity(textFile)] || identity(textFile) != id
+				if other := identity(textFile); other != id {
+					mounted[other] = true
+				}
 			}
 		}
 		set.Documents = append(set.Documents, documents...)
 	}
-	set.Documents = slices.DeleteFunc(set.Documents, func(d *Document) bool { return mounted[identity(d.Path)] && !named[identity(d.Path)] })
+	set.Documents = slices.DeleteFunc(set.Documents, func(d *Document) bool {
+		id := identity(d.Path)
+		return mounted[id] && !named[id]
+	})
 	if len(set.Documents) == 0 {
 		return nil, errors.New("there is no spec, since each file is mounted by another; name the specs' files")
 	}
@@ -143,7 +148,8 @@ func formatOfName(path string) format {
 
 // formatOfText takes whatever starts as JSON does, or as a comment that somebody put in JSON, for JSON.
 func formatOfText(text []byte) format {
-	if text = bytes.TrimSpace(text); len(text) == 0 || strings.IndexByte("{[/", text[0]) >= 0 {
+	text = bytes.TrimSpace(text)
+	if len(text) == 0 || strings.IndexByte("{[/", text[0]) >= 0 {
 		return jsonFormat
 	}
 	return yamlFormat
@@ -186,7 +192,8 @@ func decode(source Source) *Document {
 	d.Spec, d.Faults = spec.DecodeWith(source.json, d.readTextFiles)
 	switch {
 	case slices.ContainsFunc(d.Faults, func(f strict.Fault) bool { return f.Field == "plan_version" }):
-		d.JSON, d.Faults = nil, []strict.Fault{{Rule: "plan", Message: "this is a saved plan, not a spec; apply it with `zero apply --plan FILE`"}}
+		d.JSON, d.Faults = nil, []strict.Fault{{Rule: "plan",
+			Message: "this is a saved plan, not a spec; apply it with `zero apply --plan FILE`"}}
 	case len(d.Faults) > 0 && (len(d.TextFiles) > 0 || len(d.JSON) > strict.MaxBytes):
 		d.JSON = nil
 	case len(d.TextFiles) > 0:

@@ -83,7 +83,8 @@ pod:
 func TestYAMLMeansWhatWasTypedHoweverItWasSaved(t *testing.T) {
 	want := encoded(t, folder(t, "web.json", inJSON))
 	for _, saved := range []encoding.Encoding{
-		unicode.UTF8, unicode.UTF8BOM, unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), unicode.UTF16(unicode.BigEndian, unicode.UseBOM),
+		unicode.UTF8, unicode.UTF8BOM, unicode.UTF16(unicode.LittleEndian, unicode.UseBOM),
+		unicode.UTF16(unicode.BigEndian, unicode.UseBOM),
 	} {
 		for _, end := range []string{"\n", "\r\n"} {
 			save := func(text string) string {
@@ -151,7 +152,8 @@ func TestFaultsKeepTheirPlaces(t *testing.T) {
 }
 
 func TestWhatCountsAsASpec(t *testing.T) {
-	dir := folder(t, "web.yaml", mount+"{text_file: ./sub/../app.yaml}\n", "app.yaml", "a: [\r\nb\n", "sub/other.yaml", "[", ".#web.yaml", "[")
+	dir := folder(t, "web.yaml", mount+"{text_file: ./sub/../app.yaml}\n", "app.yaml", "a: [\r\nb\n", "sub/other.yaml", "[",
+		".#web.yaml", "[")
 	set := must.Get(specfile.Read(dir, filepath.Join(dir, "web.yaml"), dir+"/."))
 	if found := faults(set); found != "" || len(set.Documents) != 1 || set.Single {
 		t.Fatalf("%d specs, with %s", len(set.Documents), found)

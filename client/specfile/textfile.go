@@ -69,7 +69,8 @@ func readText(path string, room int) (string, error) {
 		text = strings.ReplaceAll(text, "\r\n", "\n")
 	}
 	if len(text) > room {
-		return "", fmt.Errorf("with %s, the pod's files come to more than %d MiB; put large files in the image", shown, spec.MaxTextBytes>>20)
+		return "", fmt.Errorf("with %s, the pod's files come to more than %d MiB; put large files in the image",
+			shown, spec.MaxTextBytes>>20)
 	}
 	return text, nil
 }

@@ -100,7 +100,8 @@ func (c *converter) follow(node *yaml.Node, depth int) (*yaml.Node, error) {
 	c.steps++
 	switch {
 	case depth >= strict.MaxDepth:
-		return nil, errorAt(node, "nesting", "mappings and lists nest more than %d deep, or an alias is inside its own anchor", strict.MaxDepth)
+		return nil, errorAt(node, "nesting", "mappings and lists nest more than %d deep, or an alias is inside its own anchor",
+			strict.MaxDepth)
 	case c.steps > 2*strict.MaxValues || c.written+len(c.out) > strict.MaxBytes:
 		return nil, errorAt(node, strict.RuleSize, "with its aliases written out, the file has more than %d values or %d MiB",
 			strict.MaxValues, strict.MaxBytes>>20)

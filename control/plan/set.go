@@ -78,8 +78,9 @@ func NewSetRequest(v state.View, given api.Set) (*SetRequest, error) {
 		}
 	}
 	if kept == 0 && len(r.deletions) > 0 {
-		return nil, api.Errorf(api.Invalid, "none of these specs is a workload of the namespace %s, so pruning would delete all that it has; "+
-			"check the folder and the namespace, or remove workloads with `zero delete`", given.Prune)
+		return nil, api.Errorf(api.Invalid,
+			"none of these specs is a workload of the namespace %s, so pruning would delete all that it has; "+
+				"check the folder and the namespace, or remove workloads with `zero delete`", given.Prune)
 	}
 	return r, nil
 }

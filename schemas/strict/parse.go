@@ -50,7 +50,7 @@ func parse(text []byte) (tree any, faults []Fault, ok bool) {
 	switch {
 	case (err != nil || end < len(text)) && looksLikeYAML(text):
 		return nil, []Fault{{Rule: ruleSyntax,
-			Message: "this is YAML, not JSON; the command line reads it from a file that ends in .yaml, and the API takes JSON only"}}, false
+			Message: "this is YAML, not JSON; zero reads it from a file that ends in .yaml, and the API takes JSON only"}}, false
 	case err != nil:
 		return nil, append([]Fault{p.fatal(text, err)}, p.faults...), false
 	case end < len(text):

@@ -113,7 +113,8 @@ func (c *checker) checkPoolBudget(stopped *state.Unit, units []*state.Unit) {
 // hasBeenReady reports whether a workload's current build is good, and has truly had a ready pod.
 func (c *checker) hasBeenReady(w *state.Workload) bool {
 	for _, p := range c.s.pods {
-		if p.firstReadyAt != 0 && programOf(p.spec) == good && slices.Equal(p.spec.Containers[0].Args, w.TargetContent().Pod.Containers[0].Args) {
+		if p.firstReadyAt != 0 && programOf(p.spec) == good &&
+			slices.Equal(p.spec.Containers[0].Args, w.TargetContent().Pod.Containers[0].Args) {
 			return true
 		}
 	}
