@@ -44,3 +44,19 @@ func TestARunsOwnArgumentsAreCheckedAndKeptFromOldAgentsAndPrincipals(t *testing
 	node.connect()
 	equal(t, "arguments after an upgrade", fmt.Sprint(node.await(1)[0].Override.Args), "[private]")
 }
+
+func TestARunWithItsOwnArgumentsDoesNotStandForItsJob(t *testing.T) {
+	c := newCluster(t)
+	node := c.addNode("a")
+	node.disconnect()
+	node.query = "?" + link.ThisRelease("new").Query().Encode()
+	node.connect()
+	migrate := workload{name: "migrate", top: `"kind": "job"`}
+	c.deploySet("", migrate, workload{settings: `"after": ["migrate"]`})
+	node.end(node.await(1)[0], link.Failed, 1)
+	c.await("migrate", api.WorkloadFailed)
+	must.Get(client.Call(c.ctx, c.client, api.StartRun, in("migrate"), api.NewRun{Override: spec.Override{Args: []string{"--dry-run"}}}))
+	node.end(node.await(1)[0], link.Succeeded, 0)
+	c.await("migrate", api.WorkloadSucceeded)
+	equal(t, "the service still waits", c.get("web").Status.Waiting, true)
+}

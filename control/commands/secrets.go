@@ -44,14 +44,11 @@ func PutSecret(tx *state.Tx, namespace, name string, value []byte, by string,
 
 // DeleteSecret removes one version of a secret, or for version 0 all, unless something needs it.
 func DeleteSecret(tx *state.Tx, namespace, name string, version int) error {
-	_, err := tx.Namespace(namespace)
-	secret := state.Secrets.Get(tx, state.Key(namespace, name))
-	switch {
-	case err != nil:
+	secret, err := tx.Secret(namespace, name)
+	if err != nil {
 		return err
-	case secret == nil:
-		return api.Errorf(api.NotFound, "the namespace %s has no secret %.80q; `zero secret list` shows those it has", namespace, name)
-	case tx.SecretVersion(namespace, name, version) == nil:
+	}
+	if tx.SecretVersion(namespace, name, version) == nil {
 		return api.Errorf(api.NotFound, "the secret %s has no version %d; `zero secret list` shows those it has", name, version)
 	}
 	deletes := func(number int) bool { return version == 0 || number == version }

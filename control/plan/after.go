@@ -13,12 +13,12 @@ import (
 )
 
 // after refuses a settings.after that could never be met.
-func (p *pinner) after(planned *spec.Spec, stored *state.Workload, rolledBack bool) {
+func (p *pinner) after(planned *spec.Spec, stored *state.Workload, fromStore bool) {
 	find := func(name string) *state.Workload { return p.set.workload(p.view, state.Key(p.namespace, name)) }
-	// A workload can still be scaled and rolled back once one that it names has been deleted.
+	// A workload can still be scaled, rolled back and given new secrets once one that it names has been deleted.
 	leftOver := func(name string) bool {
 		return stored != nil && slices.Contains(stored.Settings.After, name) && !p.set.replaces(state.Key(p.namespace, name)) &&
-			(rolledBack || bytes.Equal(encode(&planned.Pod), encode(stored.Current().Pod)))
+			(fromStore || bytes.Equal(encode(&planned.Pod), encode(stored.Current().Pod)))
 	}
 	for i, name := range planned.Settings.After {
 		field, other := strict.Index("settings.after", i), find(name)

@@ -77,7 +77,10 @@ func (c *Change) Store(tx *state.Tx, by string) (applied api.Applied, err error)
 	if err := c.checkReferences(tx.View, w); err != nil {
 		return applied, err
 	}
-	effect := stores(w, &c.Spec, c.content, c.RolledBackFrom)
+	if err := c.checkSkipRun(w); err != nil {
+		return applied, err
+	}
+	effect := stores(w, &c.Spec, c.content, c.RolledBackFrom, c.SkipRun)
 	if err := c.checkRunAgain(tx.View, w, effect); err != nil {
 		return applied, err
 	}
@@ -103,8 +106,12 @@ func (c *Change) Store(tx *state.Tx, by string) (applied api.Applied, err error)
 		w = storeSettings(tx, w, c.Spec.Settings)
 	}
 	if effect.NewRevision {
+		stillProven := c.SkipRun && !reconcile.IsUnprovenJob(w) // a migration that has run need not run again for a new password
 		reconcile.Hold(tx, w, c.content)
 		w = tx.AddRevision(w.Key, revision, c.content)
+		if stillProven {
+			w = tx.UpdateWorkload(w.Key, func(w *record.Workload) { w.Proven = w.Revision })
+		}
 	}
 	if w.Settings.AdoptVolumes {
 		volumeops.Adopt(tx, w, by)
@@ -194,7 +201,7 @@ func (c *Change) checkReferences(s state.View, w *state.Workload) error {
 	eachSecret(&c.Spec.Pod, pins.pin)
 	pins.volumes(&c.Spec, w)
 	pins.webhooks(c.Spec.Settings)
-	pins.after(&c.Spec, w, c.RolledBackFrom != 0)
+	pins.after(&c.Spec, w, c.RolledBackFrom != 0 || w != nil && SameButForSecrets(w.Current().Pod, &c.Spec.Pod))
 	faults := slices.Concat(checkIdentity(&c.Spec, c.namespace, c.name, w), pins.faults, checkPublic(s, c.set, &c.Spec, w))
 	if len(faults) > 0 {
 		return api.InvalidDocument(strict.Under("spec", faults))

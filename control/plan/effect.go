@@ -12,18 +12,19 @@ import (
 )
 
 // stores says what an apply stores and starts. Plan and apply both go by it.
-func stores(stored *state.Workload, planned *spec.Spec, content *state.Content, rolledBackFrom int) api.Effect {
+func stores(stored *state.Workload, planned *spec.Spec, content *state.Content, rolledBackFrom int, skipRun bool) api.Effect {
 	e := api.Effect{
 		NewRevision: stored == nil || rolledBackFrom != 0 || !content.Equal(stored.Current()),
 		NewSettings: stored == nil || !bytes.Equal(encode(&stored.Settings), encode(&planned.Settings)),
 	}
 	e.Suspended = stored != nil && stored.Suspended
-	e.RunStarted = e.NewRevision && planned.Kind == spec.Job && rolledBackFrom == 0
+	e.RunStarted = e.NewRevision && planned.Kind == spec.Job && rolledBackFrom == 0 && !skipRun
 	return e
 }
 
-func effect(s state.View, stored *state.Workload, planned *spec.Spec, content *state.Content, rolledBackFrom int) api.Effect {
-	e := stores(stored, planned, content, rolledBackFrom)
+func effect(s state.View, stored *state.Workload, r *Request, content *state.Content) api.Effect {
+	planned, rolledBackFrom := &r.Spec, r.RolledBackFrom
+	e := stores(stored, planned, content, rolledBackFrom, r.skipRun)
 	var parts []string
 	switch {
 	case stored == nil:

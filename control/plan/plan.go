@@ -32,6 +32,10 @@ type Request struct {
 	written jsontext.Value
 	// set is nil for a spec that is planned alone.
 	set *Set
+	// secretsOnly is set for a stored spec with other versions of its secrets, which takes no newer default or rule with them.
+	secretsOnly bool
+	// skipRun keeps a job's new revision from starting a run.
+	skipRun bool
 }
 
 // Lookup is a question for a registry, or for control's own store of images.
@@ -110,17 +114,19 @@ func Make(s state.View, r *Request) (*Draft, []Lookup, error) {
 	switch {
 	case r.RolledBackFrom != 0:
 		pins.keepSizes(planned, stored)
+	case r.secretsOnly:
 	case stored == nil:
 		writeDefaults(planned, laterDefaults, 1)
 	default:
 		complete(planned, new(stored.Spec()), keepsPods)
 	}
 	// What an earlier release accepted stays acceptable until it changes.
-	if faults := checkImageVolumes(planned); len(faults) > 0 && r.RolledBackFrom == 0 && (stored == nil || !keepsPods(&planned.Pod)) {
+	asWritten := r.RolledBackFrom == 0 && !r.secretsOnly
+	if faults := checkImageVolumes(planned); len(faults) > 0 && asWritten && (stored == nil || !keepsPods(&planned.Pod)) {
 		pins.faults = append(pins.faults, faults...)
 	}
 	pins.volumes(planned, stored)
-	pins.after(planned, stored, r.RolledBackFrom != 0)
+	pins.after(planned, stored, !asWritten)
 	faults := strict.Merge(r.Faults,
 		slices.Concat(checkIdentity(planned, r.Namespace, r.Name, stored), pins.faults, checkPublic(s, r.set, planned, stored),
 			checkAnyPort(s, planned, stored)))
@@ -135,7 +141,7 @@ func Make(s state.View, r *Request) (*Draft, []Lookup, error) {
 	}
 	draft := &Draft{content: content, written: r.written, plan: api.Plan{
 		RolledBackFrom: r.RolledBackFrom, Spec: *planned, Warnings: append(pins.warnings, idleConnects(s, r.set, planned)...),
-		Effect: effect(s, stored, planned, content, r.RolledBackFrom), Fit: pins.fit(planned, content, stored),
+		Effect: effect(s, stored, r, content), Fit: pins.fit(planned, content, stored),
 	}}
 	if stored != nil {
 		draft.plan.ExpectedRevision, draft.plan.ExpectedSettingsVersion, draft.stored = stored.Revision, stored.SettingsVersion,

@@ -62,7 +62,9 @@ func Release(tx *state.Tx, w *state.Workload) {
 func isHeld(u *state.Unit) bool { return u.Workload.Waiting && u.Revision() == u.Workload.Revision }
 
 // isRunOfSpec reports whether a run does what its job's current revision says.
-func isRunOfSpec(u *state.Unit) bool { return u.Run.Revision == u.Workload.Revision && u.Run.Override == nil }
+func isRunOfSpec(u *state.Unit) bool {
+	return u.Run.Revision == u.Workload.Revision && u.Run.Override == nil
+}
 
 // proveJob notes that a job's current revision has succeeded. That outlasts the run, and later ones that fail.
 func (p *pass) proveJob() {

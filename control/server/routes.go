@@ -64,6 +64,7 @@ func (s *Server) addRoutes() {
 	serve(s, api.DeleteNamespace, administer, s.deleteNamespace)
 	serve(s, api.ListSecrets, administer, s.listSecrets)
 	serve(s, api.PutSecret, administer, s.putSecret)
+	serve(s, api.PlanSecret, administer, s.planSecret)
 	serve(s, api.DeleteSecret, administer, s.deleteSecret)
 	serve(s, api.ListTokens, administer, s.listTokens)
 	serve(s, api.CreateToken, administer, s.createToken)

@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/zero/zero/control/commands"
+	"github.com/zero/zero/control/plan"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/status"
 	"github.com/zero/zero/schemas/api"
@@ -42,4 +43,8 @@ func (s *Server) deleteSecret(c call, _ api.None) (api.None, error) {
 	return s.updateOnly(c, func(tx *state.Tx) error {
 		return commands.DeleteSecret(tx, c.PathValue("namespace"), c.PathValue("name"), version)
 	})
+}
+
+func (s *Server) planSecret(c call, _ api.None) (api.SetPlan, error) {
+	return plan.Secret(s.Engine.View(), c.PathValue("namespace"), c.PathValue("name"))
 }

@@ -105,12 +105,13 @@ func (s *Server) deleteWorkload(c call, _ api.None) (api.None, error) {
 	})
 }
 
-func (s *Server) restartWorkload(c call, _ api.None) (applied api.Applied, err error) {
+func (s *Server) restartWorkload(c call, _ api.None) (restarted api.Restarted, err error) {
 	_, err = s.updateWorkload(c, func(tx *state.Tx, w *state.Workload) error {
-		applied = api.Applied{Revision: w.Revision, SettingsVersion: w.SettingsVersion}
+		restarted.Applied = api.Applied{Revision: w.Revision, SettingsVersion: w.SettingsVersion}
+		restarted.OldSecrets = status.OldSecrets(tx.View, w)
 		return commands.RestartWorkload(tx, w)
 	})
-	return applied, err
+	return restarted, err
 }
 
 func (s *Server) suspendWorkload(c call, in api.Suspend) (api.WorkloadSummary, error) {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/zero/zero/control/record"
+	"github.com/zero/zero/schemas/api"
 )
 
 var (
@@ -76,4 +77,15 @@ func (tx *Tx) RemoveSecretVersions(namespace, name string, match func(*record.Se
 	} else {
 		secrets.Delete(tx, key)
 	}
+}
+
+// Secret finds a secret.
+func (v View) Secret(namespace, name string) (*Secret, error) {
+	if secret := Secrets.Get(v, Key(namespace, name)); secret != nil {
+		return secret, nil
+	}
+	if _, err := v.Namespace(namespace); err != nil {
+		return nil, err
+	}
+	return nil, api.Errorf(api.NotFound, "the namespace %s has no secret %.80q; `zero secret list` shows those it has", namespace, name)
 }

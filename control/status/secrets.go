@@ -26,3 +26,13 @@ func Secret(s state.View, secret *state.Secret) api.Secret {
 	}
 	return shown
 }
+
+// OldSecrets lists the versions that a workload's next pods get, and that are not current.
+func OldSecrets(s state.View, w *state.Workload) (old []api.OldSecret) {
+	for _, pin := range w.TargetContent().Pins {
+		if current := s.SecretVersion(w.Namespace, pin.Secret, 0); current != nil && pin.Version != 0 && pin.Version < current.Version {
+			old = append(old, api.OldSecret{Name: pin.Secret, Version: pin.Version, CurrentVersion: current.Version})
+		}
+	}
+	return old
+}

@@ -73,7 +73,7 @@ var (
 	PlanWorkload    = route[spec.Spec, Plan]("planWorkload", post, workloadPath+"/plan", 200, "Show what a spec would change.")
 	PlanRollback    = route[Rollback, Plan]("planRollback", post, workloadPath+"/rollback-plan", 200, "Plan from an earlier revision.")
 	ApplyWorkload   = route[Apply, Applied]("applyWorkload", post, workloadPath+"/apply", 202, "Store a planned spec.")
-	RestartWorkload = route[None, Applied]("restartWorkload", post, workloadPath+"/restart", 202, "Replace every pod, as a rollout does.")
+	RestartWorkload = route[None, Restarted]("restartWorkload", post, workloadPath+"/restart", 202, "Replace every pod, as a rollout does.")
 	ListRevisions   = route[None, Revisions]("listRevisions", get, workloadPath+"/revisions", 200, "List revisions.", paged()...)
 	GetRevision     = route[None, Revision]("getRevision", get, workloadPath+"/revisions/{revision}", 200,
 		"Get a revision with its content.")
@@ -110,6 +110,8 @@ var (
 	ListSecrets = route[None, Secrets]("listSecrets", get, namespacePath+"/secrets", 200,
 		"List secrets, without their values.", paged()...)
 	PutSecret    = route[SecretValue, Secret]("putSecret", put, secretPath, 200, "Store a new version of a secret.")
+	PlanSecret = route[None, SetPlan]("planSecret", post, secretPath+"/rollout-plan", 200,
+		"Plan, as a set, the move of every workload that pins an older version to the current one.")
 	DeleteSecret = route[None, None]("deleteSecret", del, secretPath, 204, "Delete a secret that is not in use.",
 		Parameter{"version", "Delete this version alone."})
 

@@ -35,6 +35,7 @@ func (p *Plan) Apply() Apply {
 		ExpectedSettingsVersion: p.ExpectedSettingsVersion,
 		RolledBackFrom:          p.RolledBackFrom,
 		RunAgain:                p.Effect.RunStarted && !p.Effect.NewRevision,
+		SkipRun: p.Spec.Kind == spec.Job && p.Effect.NewRevision && !p.Effect.RunStarted && p.RolledBackFrom == 0,
 		Spec:                    p.Spec,
 	}
 }
@@ -94,6 +95,8 @@ type Apply struct {
 	RolledBackFrom int `json:"rolled_back_from,omitzero" jsonschema:"minimum=0"`
 	// RunAgain is set when a set's plan starts a run of a job without a new revision.
 	RunAgain bool `json:"run_again,omitzero"`
+	// SkipRun is set when a job's new revision only takes other versions of its secrets, and starts no run.
+	SkipRun bool `json:"skip_run,omitzero"`
 	// Spec is the plan's spec.
 	Spec spec.Spec `json:"spec"`
 }
@@ -106,6 +109,20 @@ type Applied struct {
 	Run string `json:"run,omitzero"`
 	// OpenRun, in a set, is the key of the run that was under way already, of a job whose revision has yet to succeed.
 	OpenRun string `json:"open_run,omitzero"`
+}
+
+// Restarted says what the new pods of a restart run.
+type Restarted struct {
+	Applied
+	// OldSecrets lists the secrets of which they keep an older version than the current one.
+	OldSecrets []OldSecret `json:"old_secrets,omitempty"`
+}
+
+// OldSecret is a version of a secret that a revision pins, though there is a newer one.
+type OldSecret struct {
+	Name           string `json:"name"`
+	Version        int    `json:"version"`
+	CurrentVersion int    `json:"current_version"`
 }
 
 // Rollback asks for a plan from an earlier revision's content.
