@@ -19,6 +19,8 @@ type outcome struct {
 	Name      string `json:"name"`
 	api.Applied
 	Changed bool `json:"changed"`
+	// OldSecrets is set by a restart.
+	OldSecrets []api.OldSecret `json:"old_secrets,omitempty"`
 	// Status is set after a wait for a rollout, and Unit after one for a run.
 	Status *api.Status `json:"status,omitzero"`
 	Unit   *api.Unit   `json:"unit,omitzero"`
@@ -255,12 +257,18 @@ func (a *app) restart() *cobra.Command {
 		Example:           "  zero restart web --wait",
 		ValidArgsFunction: a.complete(a.workloadNames),
 	}, func(ctx context.Context, args []string) error {
-		applied, err := client.Get(ctx, a.control, api.RestartWorkload, a.at(args[0]))
+		restarted, err := client.Get(ctx, a.control, api.RestartWorkload, a.at(args[0]))
 		if err != nil {
 			return err
 		}
-		a.tell("Restarting %s at revision %d.", args[0], applied.Revision)
-		return a.finishChange(ctx, outcome{Namespace: a.namespace(), Name: args[0], Applied: applied, Changed: true}, false, wait)
+		a.tell("Restarting %s at revision %d.", args[0], restarted.Revision)
+		for _, old := range restarted.OldSecrets {
+			a.note(yellow, "It keeps version %d of the secret %s; %s moves it to version %d.",
+				old.Version, old.Name, a.hint("secret", "rollout", old.Name), old.CurrentVersion)
+		}
+		result := outcome{Namespace: a.namespace(), Name: args[0], Applied: restarted.Applied, Changed: true,
+			OldSecrets: restarted.OldSecrets}
+		return a.finishChange(ctx, result, false, wait)
 	})
 	wait.flags(cmd, "the new pods are ready")
 	return cmd

@@ -83,7 +83,7 @@ func (a *app) cancel() *cobra.Command {
 	})
 }
 
-// awaitRun follows a run through all its attempts, and returns it as last seen. Without a key it takes the newest.
+// awaitRun follows a run through all its attempts, and returns it as last seen. Without a key it takes the newest plain one.
 func (a *app) awaitRun(ctx context.Context, name, key string) (run *api.Unit, err error) {
 	printer := &logPrinter{app: a}
 	var log *logreader.Reader
@@ -102,7 +102,7 @@ func (a *app) awaitRun(ctx context.Context, name, key string) (run *api.Unit, er
 			if len(list.Units) == 0 {
 				return step{}, nil
 			}
-			key = newestUnit(list.Units).Key
+			key = newestPlainRun(list.Units).Key
 		}
 		index := slices.IndexFunc(list.Units, func(u api.Unit) bool { return u.Key == key && u.Run != nil })
 		if index < 0 {
@@ -139,6 +139,16 @@ func (a *app) awaitRun(ctx context.Context, name, key string) (run *api.Unit, er
 		showUnit(a.notes, *run)
 	}
 	return run, runFailure(name, run)
+}
+
+// newestPlainRun passes over the runs with arguments or variables of their own, if there is any other.
+func newestPlainRun(units []api.Unit) api.Unit {
+	for _, unit := range slices.Backward(units) {
+		if unit.Run != nil && unit.Run.Override == nil {
+			return unit
+		}
+	}
+	return newestUnit(units)
 }
 
 // checkStalled is an error when a run or another unit waits because its workload is suspended, or for the reason that that is stalled.

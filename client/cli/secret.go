@@ -24,23 +24,29 @@ import (
 )
 
 func (a *app) secret() *cobra.Command {
-	return noun("secret", "Store, list and delete secrets", a.secretSet(), a.secretList(), a.secretDelete())
+	return noun("secret", "Store, roll out, list and delete secrets", a.secretSet(), a.secretRollout(), a.secretList(), a.secretDelete())
 }
 
 func (a *app) secretSet() *cobra.Command {
 	var path string
+	var rollout, yes bool
+	var wait waiting
 	cmd := a.namespaced(&cobra.Command{
 		Use:   "set NAME",
 		Short: "Store a new version of a secret",
 		Long: `Store a new version of a secret, byte for byte, from standard input or --file. On a terminal it
-asks for one line, and does not show it. A workload keeps the version that it pins until it is applied again.`,
+asks for one line, and does not show it. A workload keeps the version that it pins until it is applied
+again, or until --rollout or zero secret rollout moves it.`,
 		Example: `  zero secret set db-password
   printf %s "$PASSWORD" | zero secret set db-password
-  zero secret set tls-key --file key.pem`,
+  zero secret set tls-key --file key.pem --rollout --wait`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 1 || len(args) == 1 && strings.Contains(args[0], "=") {
 				return usageError(cmd, "a value is never an argument, which other users and the shell's history can see; "+
 					"pass it on standard input or with --file")
+			}
+			if !rollout && (yes || wait.wanted()) {
+				return usageError(cmd, "--yes, --wait and --timeout only apply together with --rollout")
 			}
 			return argumentsOfUse(cmd, args)
 		},
@@ -57,17 +63,58 @@ asks for one line, and does not show it. A workload keeps the version that it pi
 		if err != nil {
 			return err
 		}
-		a.result(secret, "Stored version %d of the secret %s.", secret.Version, secret.Name)
+		a.tell("Stored version %d of the secret %s.", secret.Version, secret.Name)
 		if bytes.IndexByte(value, '\n') == len(value)-1 {
 			a.note(yellow, "The value ends in a newline, which a variable will have too; `printf %%s` adds none.")
 		}
+		if rollout {
+			return a.rollOutSecret(ctx, secret.Name, !yes, wait)
+		}
+		if a.json {
+			a.out.document(secret)
+		}
 		if behind := outdatedUses(secret); behind != "" {
-			a.note(yellow, "Still on an older version until applied again: %s.", behind)
+			a.note(yellow, "Still on an older version: %s. %s moves them.", behind, a.hint("secret", "rollout", secret.Name))
 		}
 		return nil
 	})
 	cmd.Flags().StringVarP(&path, "file", "f", "", "read the value from `FILE`")
+	cmd.Flags().BoolVar(&rollout, "rollout", false, "then move the workloads that use the secret to the new version, as one plan")
+	yesFlag(cmd, &yes)
+	wait.flags(cmd, "the pods of --rollout are ready")
 	return cmd
+}
+
+func (a *app) secretRollout() *cobra.Command {
+	var yes bool
+	var wait waiting
+	cmd := a.namespaced(&cobra.Command{
+		Use:   "rollout NAME",
+		Short: "Move the workloads that use a secret to its current version",
+		Long: `Show one plan for all the workloads that pin an older version of a secret, ask, and apply it.
+Nothing else of them changes, and no job runs.`,
+		Example:           "  zero secret rollout db-password --wait",
+		ValidArgsFunction: a.complete(a.secretNames),
+	}, func(ctx context.Context, args []string) error { return a.rollOutSecret(ctx, args[0], !yes, wait) })
+	yesFlag(cmd, &yes)
+	wait.flags(cmd, "the pods are ready")
+	return cmd
+}
+
+func (a *app) rollOutSecret(ctx context.Context, name string, ask bool, wait waiting) error {
+	plan, err := client.Get(ctx, a.control, api.PlanSecret, a.at(name))
+	switch {
+	case err != nil:
+	case len(plan.Plans) == 0:
+		a.result(setOutcome{}, "No workload pins an older version of %s, so there is nothing to roll out.", name)
+	default:
+		err = a.reviewAndApplySet(ctx, &plan, ask, wait)
+	}
+	if errors.Is(err, errDeclined) || api.Is(err, api.Conflict) || api.Is(err, api.Invalid) {
+		a.note(yellow, "The secret keeps its current version, but no workload has moved to it; %s plans that again.",
+			a.hint("secret", "rollout", name))
+	}
+	return err
 }
 
 func (a *app) readSecret(ctx context.Context, name, path string) ([]byte, error) {

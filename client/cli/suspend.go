@@ -7,8 +7,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/zero/zero/client"
-
 	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/spec"
 )
 
 func (a *app) suspend() *cobra.Command {
@@ -71,17 +71,43 @@ and a cron job does not make up the runs that it has missed.`,
 		Example:           "  zero resume web --wait",
 		ValidArgsFunction: a.complete(a.workloadNames),
 	}, func(ctx context.Context, args []string) error {
-		w, err := client.Get(ctx, a.control, api.ResumeWorkload, a.at(args[0]))
+		name := args[0]
+		before, err := client.Get(ctx, a.control, api.GetWorkload, a.at(name))
 		if err != nil {
 			return err
 		}
-		a.tell("Resumed %s at revision %d.", w.Name, w.Revision)
-		// Changed stays false, so that the wait for a job is for its newest run.
-		applied := api.Applied{Revision: w.Revision, SettingsVersion: w.SettingsVersion}
-		return a.finishChange(ctx, outcome{Namespace: a.namespace(), Name: w.Name, Applied: applied}, false, wait)
+		result := outcome{Namespace: a.namespace(), Name: name, Changed: before.Status.State.Suspended()}
+		if result.Changed && before.Spec.Kind == spec.Job {
+			result.Run, err = a.unfinishedRun(ctx, name)
+			if err != nil {
+				return err
+			}
+		}
+		w, err := client.Get(ctx, a.control, api.ResumeWorkload, a.at(name))
+		if err != nil {
+			return err
+		}
+		result.Revision, result.SettingsVersion = w.Revision, w.SettingsVersion
+		if result.Changed {
+			a.tell("Resumed %s at revision %d.", name, w.Revision)
+		} else {
+			a.tell("%s is not suspended.", name)
+		}
+		return a.finishChange(ctx, result, false, wait)
 	})
-	wait.flags(cmd, "the pods are ready, or a job's newest run has ended")
+	wait.flags(cmd, "the pods are ready, or a job's run has ended")
 	return cmd
+}
+
+// unfinishedRun gives the key of a job's newest run that has yet to end, or "".
+func (a *app) unfinishedRun(ctx context.Context, name string) (key string, _ error) {
+	list, err := client.Get(ctx, a.control, api.ListUnits, a.at(name))
+	for _, unit := range list.Units {
+		if unit.Run != nil && unit.Run.FinishedAt.IsZero() {
+			key = unit.Key
+		}
+	}
+	return key, err
 }
 
 // suspendedError ends a wait for pods that will not start.

@@ -152,7 +152,7 @@ func (a *app) awaitChange(ctx context.Context, result *outcome, onlySettings boo
 	case kind == spec.Job && !result.Changed:
 		// A script that applies a job again, as after losing its connection, must learn how the run went.
 		result.Unit, err = a.awaitRun(ctx, name, "")
-	case result.Status.State.Suspended():
+	case kind == spec.CronJob && result.Status.State.Suspended():
 		a.tell("%s is suspended, and has no run until %s.", name, a.hint("resume", name))
 	case kind == spec.CronJob && !result.Status.NextRun.IsZero():
 		a.tell("%s is next due at %s.", name, timestamp(result.Status.NextRun))

@@ -19,7 +19,12 @@ func isDisplaced(u *state.Unit) bool {
 	if !u.Pod.Live() || u.Workload.Kind == spec.Daemon || u.Stopped != "" {
 		return false
 	}
-	return u.Node.Draining || u.Node.Abandoned() && !u.Workload.Stateful && !u.Keyed && !u.Content().Shares
+	return u.Node.Draining || isGivenUp(u)
+}
+
+// isGivenUp reports whether a unit's pod is on a node that has long been silent, and has nothing there to wait for.
+func isGivenUp(u *state.Unit) bool {
+	return u.Pod.Live() && u.Node.Abandoned() && !u.Workload.Stateful && !u.Keyed && !u.Content().Shares
 }
 
 // takesTurns leaves out the units that a rollout does not wait for: stopped ones, and protected ones that are draining.

@@ -18,9 +18,7 @@ func (p *pass) keepSuspended() {
 	for _, u := range p.units {
 		transition.StopPod(p.tx, u, transition.StopSuspend)
 	}
-	p.retire(p.filter(func(u *state.Unit) bool {
-		return u.Pod.Live() && u.Node.Abandoned() && !p.w.Stateful && !u.Keyed
-	}), transition.StopSuspend)
+	p.retire(p.filter(isGivenUp), transition.StopSuspend)
 	for _, u := range p.units {
 		if u.Fallback != 0 || u.Pod.Ended() && (!Finished(u) || p.startsAfresh(u)) {
 			p.tx.UpdateUnit(u, func(u *record.Unit) { u.Pod, u.Fallback, u.Losses = nil, 0, 0 })

@@ -109,7 +109,7 @@ var (
 
 	ListSecrets = route[None, Secrets]("listSecrets", get, namespacePath+"/secrets", 200,
 		"List secrets, without their values.", paged()...)
-	PutSecret    = route[SecretValue, Secret]("putSecret", put, secretPath, 200, "Store a new version of a secret.")
+	PutSecret  = route[SecretValue, Secret]("putSecret", put, secretPath, 200, "Store a new version of a secret.")
 	PlanSecret = route[None, SetPlan]("planSecret", post, secretPath+"/rollout-plan", 200,
 		"Plan, as a set, the move of every workload that pins an older version to the current one.")
 	DeleteSecret = route[None, None]("deleteSecret", del, secretPath, 204, "Delete a secret that is not in use.",

@@ -35,7 +35,7 @@ func (p *Plan) Apply() Apply {
 		ExpectedSettingsVersion: p.ExpectedSettingsVersion,
 		RolledBackFrom:          p.RolledBackFrom,
 		RunAgain:                p.Effect.RunStarted && !p.Effect.NewRevision,
-		SkipRun: p.Spec.Kind == spec.Job && p.Effect.NewRevision && !p.Effect.RunStarted && p.RolledBackFrom == 0,
+		SkipRun:                 p.Spec.Kind == spec.Job && p.Effect.NewRevision && !p.Effect.RunStarted && p.RolledBackFrom == 0,
 		Spec:                    p.Spec,
 	}
 }

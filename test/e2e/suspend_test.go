@@ -17,7 +17,7 @@ func requireExit(z *lab.Zero, code int, args ...string) string {
 	return result.Stdout + result.Stderr
 }
 
-func TestSuspendingAndRunningByHand(t *testing.T) {
+func TestSuspendRunAndSecretRollout(t *testing.T) {
 	z := start(t)
 	t.Run("a stateful service keeps its data", func(t *testing.T) {
 		t.Parallel()
@@ -58,7 +58,8 @@ func TestSuspendingAndRunningByHand(t *testing.T) {
 		z.PutSecret("token", []byte("sealed"))
 		container := shell("c", `printf '[%s]' "$0" "$@" "$A" "$B" "$TOKEN"; echo; exit ${CODE:-0}`,
 			`"args": ["stored"], "env": {"A": "a", "B": "b", "TOKEN": {"secret": "token"}}`)
-		z.Apply(with(workload("report", container), `"kind": "job"`))
+		report := with(workload("report", container), `"kind": "job"`)
+		z.Apply(report)
 		z.WaitState("report", api.WorkloadSucceeded)
 		contains(t, requireExit(z, 7, "run", "report", "--wait", "-e", "A=$(id), x=y", "-e", "CODE=7", "--", "--wait",
 			"two words;", "", "$B"),
@@ -67,5 +68,18 @@ func TestSuspendingAndRunningByHand(t *testing.T) {
 		contains(t, requireExit(z, 0, "run", "report", "--wait"), "[stored][a][b][sealed]\n")
 		contains(t, requireExit(z, 0, "status", "report"), "revision 1,", `arguments of c: "--wait" "two words;"`, `CODE="7"`)
 		contains(t, requireExit(z, 1, "run", "report", "stray"), "-- before any arguments")
+
+		requireExit(z, 7, "run", "report", "--wait", "-e", "CODE=7")
+		again := z.CLIWithInput(report, "apply", "-", "--wait")
+		contains(t, again.Stderr, "Run run-4 of report succeeded.")
+	})
+	t.Run("a secret is rolled out", func(t *testing.T) {
+		t.Parallel()
+		z := z.For(t)
+		z.PutSecret("password", []byte("old"))
+		serve(z, "app", workload("app",
+			shell("app", stay, `"env": {"PW": {"secret": "password"}}, "readiness": {"exec": {"command": ["true"]}}`)))
+		equal(t, "status", z.CLIWithInput("new", "secret", "set", "password", "--rollout", "--yes", "--wait").Code, 0)
+		equal(t, "password", output(t, z, "app", z.Units("app")[0], "echo $PW"), "new")
 	})
 }
