@@ -16,6 +16,12 @@ import (
 func TestARunsOwnArgumentsAreCheckedAndKeptFromOldAgentsAndPrincipals(t *testing.T) {
 	c := newCluster(t)
 	node := c.addNode("a")
+	c.setSecret("db", "sealed")
+	c.deploy(workload{name: "expands", top: `"kind": "cron_job"`, settings: `"schedule": "0 0 29 2 *"`,
+		container: `"expand_secrets": true, "env": {"PW": {"secret": "db"}}`})
+	replacing := api.NewRun{Override: spec.Override{Env: map[string]string{"PW": "open"}}}
+	c.refused(failure(client.Call(c.ctx, c.client, api.StartRun, in("expands"), replacing)), api.Invalid, "expand_secrets")
+
 	c.deploy(workload{top: `"kind": "cron_job"`, settings: `"schedule": "0 0 29 2 *", "concurrency": "allow"`,
 		pod: `"principal": {"workloads": ["web"]}`})
 	run := func(caller *client.Client, override spec.Override) (api.Unit, error) {

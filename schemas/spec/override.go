@@ -26,15 +26,19 @@ func (o *Override) Empty() bool { return len(o.Args)+len(o.Env) == 0 }
 
 // CheckOverride lists the faults of an override, which names its container, for a run of this spec.
 func (s *Spec) CheckOverride(o *Override) []strict.Fault {
-	c, containers := checker{spec: s, kind: s.Kind}, map[string]bool{}
+	c, containers := checker{spec: s, kind: s.Kind}, map[string]Container{}
 	for _, container := range s.Pod.Containers {
-		containers[container.Name] = true
+		containers[container.Name] = container
 	}
 	reference(&c, "container", o.Container, "pod.containers", containers)
 	c.needs("container", true, "args or env", !o.Empty())
 	c.arguments("args", o.Args)
 	for _, name := range sortedKeys(o.Env) {
-		c.variable(strict.Key("env", name), name, EnvValue{Text: o.Env[name]})
+		field, container := strict.Key("env", name), containers[o.Container]
+		c.variable(field, name, EnvValue{Text: o.Env[name]})
+		if container.ExpandSecrets && container.Env[name].From != nil {
+			c.fault(field, "exclusive", "is a secret that expand_secrets puts into the container's arguments, so a run cannot replace it")
+		}
 	}
 	if c.textBytes > MaxOverrideBytes {
 		c.fault("", strict.RuleSize, fmt.Sprintf("a run's own arguments and variables may come to %d KiB, and these have %d bytes",
