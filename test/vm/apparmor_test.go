@@ -64,6 +64,9 @@ func (m *machine) checkConfinement(place, ociRuntime string) {
 		label, _, _ := strings.Cut(m.run(command+"cat /proc/self/attr/current /proc/self/status", parts...), "\n")
 		m.checkLabel(label)
 	}
+	seen := m.run("zero debug confined --container plain -- cat /proc/self/attr/current /proc/1/cmdline", "sleep")
+	debugger, _, _ := strings.Cut(seen, "\n")
+	m.checkLabel(debugger)
 	node := strings.TrimSuffix(strings.TrimPrefix(m.run("zero logs confined --container plain"), "zero."), " (enforce)")
 	m.run("cat $(find /run/zero/"+node+"/containerd -name runtime -type f)", ociRuntime)
 	m.run("zero delete confined --yes --wait")
