@@ -81,7 +81,8 @@ func (r *Runner) create(ctx context.Context, s *snapshot, i int) error {
 	}
 	return r.Runtime.Create(ctx, &containers.Spec{
 		ID: id, Pod: s.Pod.ID, Family: family, Sandbox: s.sandbox(),
-		Argv: underInit(c, initMode{reap: c.Reaper, expand: c.ExpandSecrets}, c.Argv()), Env: s.environment(c, image.Env, home), Dir: c.StartDir(), User: user,
+		Argv: underInit(c, initMode{reap: c.Reaper, expand: c.ExpandSecrets}, c.Argv()), Env: s.environment(c, image.Env, home),
+		Dir: c.StartDir(), User: user,
 		Limits: c.Limits, ShmMiB: s.Pod.Spec.ShmMiB, Binds: s.binds(i),
 		AllowSetuid: c.AllowSetuid, VolumeDirs: c.Resolved.Volumes, Accounts: image.MissingAccounts(user),
 		Layers: image.Layers, Disk: s.diskPath(i), Etc: s.etc(),

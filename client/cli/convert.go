@@ -77,7 +77,8 @@ func refusedKeys(refusals convert.Remarks) error {
 	refused := &failure{Code: api.Invalid}
 	for _, refusal := range refusals {
 		for _, key := range refusal.Keys {
-			refused.Details = append(refused.Details, placedFault{Fault: strict.Fault{Field: key, Rule: "unsupported", Message: refusal.Message}})
+			refused.Details = append(refused.Details,
+				placedFault{Fault: strict.Fault{Field: key, Rule: "unsupported", Message: refusal.Message}})
 		}
 	}
 	refused.Message = count(len(refused.Details), "key") + " would behave differently on Zero; nothing was written"

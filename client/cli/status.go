@@ -229,7 +229,8 @@ func showContainer(s *screen, c api.Container) {
 	}
 	s.say(plain, "  %s (%s): %s", c.Name, c.Role, joined(", ", facts...))
 	if c.OOMKills > 0 {
-		s.say(yellow, "    %s, the last %s: raise limits.memory_mib, or memory_reserved_mib if it has one", oomKillNote(c.OOMKills), ago(c.LastOOMKill))
+		s.say(yellow, "    %s, the last %s: raise limits.memory_mib, or memory_reserved_mib if it has one", oomKillNote(c.OOMKills),
+			ago(c.LastOOMKill))
 	}
 	if c.LastExit == nil || isFinishedInit(c) {
 		return

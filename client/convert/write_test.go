@@ -39,7 +39,8 @@ func TestWriteKeepsSecretsPrivateAndOverwritesNothing(t *testing.T) {
 	if _, err := stackWith("other").Write(dir); err == nil || !strings.Contains(err.Error(), "not empty") {
 		t.Errorf("a second write gives %v", err)
 	}
-	if after := string(must.Get(os.ReadFile(dir + "/web.yaml"))); after != before || !strings.Contains(after, "text_file: files/web/conf/a/b.yaml") {
+	if after := string(must.Get(os.ReadFile(dir + "/web.yaml"))); after != before ||
+		!strings.Contains(after, "text_file: files/web/conf/a/b.yaml") {
 		t.Errorf("the spec is now:\n%s", after)
 	}
 }

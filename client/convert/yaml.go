@@ -83,7 +83,8 @@ func shorten(node *yaml.Node) int {
 	for i, child := range node.Content {
 		childLength := shorten(child)
 		ownLines := []string{"pod", "containers", "env", "mounts", "listens", "connects", "files", "volumes", "scratch", "settings"}
-		if node.Kind == yaml.MappingNode && i%2 == 1 && child.Kind != yaml.ScalarNode && slices.Contains(ownLines, node.Content[i-1].Value) {
+		if node.Kind == yaml.MappingNode && i%2 == 1 && child.Kind != yaml.ScalarNode &&
+			slices.Contains(ownLines, node.Content[i-1].Value) {
 			child.Style, childLength = 0, maxLength
 		}
 		length += childLength

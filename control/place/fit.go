@@ -75,7 +75,8 @@ func fitOn(s state.View, nodes []*state.Node, planned *spec.Spec, content *state
 		if content.MilliCPU > 0 {
 			each, fields = fmt.Sprintf("%s and %g CPU", each, state.Cores(content.MilliCPU)), fields+" or limits.cpu_reserved"
 		}
-		return api.Fit{Reason: fmt.Sprintf("the nodes have room for %d of the %d pods, at %s each; lower settings.replicas or %s, or add a node",
+		return api.Fit{Reason: fmt.Sprintf("the nodes have room for %d of the %d pods, at %s each; "+
+			"lower settings.replicas or %s, or add a node",
 			room, wanted, each, fields)}
 	case replacing && spare == 0 && room == wanted && *planned.Settings.Rollout.MaxUnavailable == 0:
 		return api.Fit{Reason: "the nodes have no room for the extra pod that the rollout starts with; " + SurgeAdvice}

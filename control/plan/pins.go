@@ -155,7 +155,8 @@ func checkImageVolumes(s *spec.Spec) (faults []strict.Fault) {
 			if declared != "/" && !slices.ContainsFunc(c.Mounts, covers) {
 				faults = append(faults, strict.Fault{Field: containerField(i) + ".mounts", Rule: "required", Message: fmt.Sprintf(
 					"the image declares a VOLUME at %.200q, and what it writes there would be lost at each restart; "+
-						"mount a volume there to keep it, or scratch if it need not outlive the pod, or set pod.image_volume_mib", declared)})
+						"mount a volume there to keep it, or scratch if it need not outlive the pod, or set pod.image_volume_mib",
+					declared)})
 			}
 		}
 	}

@@ -57,7 +57,8 @@ func TestAComposeProjectRunsUneditedAndKeepsItsData(t *testing.T) {
 	serves("Moved: to Zero, release 1 since 1")
 	equal(t, "files with a password", run("grep -rl lab-only v1 | sort"),
 		"v1/secrets/admin-password\nv1/secrets/db-password\nv1/secrets/redis-password\n")
-	if stored := run("zero get cache -n blog; zero get maria-db -n blog; zero get wordpress -n blog"); strings.Contains(stored, "lab-only") {
+	stored := run("zero get cache -n blog; zero get maria-db -n blog; zero get wordpress -n blog")
+	if strings.Contains(stored, "lab-only") {
 		t.Errorf("control has a password in a spec:\n%s", stored)
 	}
 

@@ -24,7 +24,8 @@ func TestPodsAboveTheirReservationGoFirst(t *testing.T) {
 	before := daemons()
 	// Each process holds its buffer while it waits to write into a pipe that nobody reads.
 	hold := func(name string, processes, mib int, limits string) api.Unit {
-		script := strings.Repeat(fmt.Sprintf("dd if=/dev/zero bs=%dM count=1 | (head -c1 >/dev/null; echo held; sleep 1000) & ", mib), processes)
+		script := strings.Repeat(fmt.Sprintf("dd if=/dev/zero bs=%dM count=1 | (head -c1 >/dev/null; echo held; sleep 1000) & ", mib),
+			processes)
 		unit := serve(z, name, workload(name, shell("c", script+stay, `"limits": {`+limits+`}`)))[0]
 		z.WaitLog(name, unit.Key, "", strings.Repeat("held\n", processes))
 		return unit
@@ -35,7 +36,8 @@ func TestPodsAboveTheirReservationGoFirst(t *testing.T) {
 	if row := regexp.MustCompile(` 256/512 +0\.5/\d+ `); !row.MatchString(succeeds(t, z, "node", "list")) {
 		t.Errorf("want %s in:\n%s", row, succeeds(t, z, "node", "list"))
 	}
-	weight := output(t, z, "within", within, "cd /sys/fs/cgroup; cat cpu.weight 2>/dev/null || echo $(($(cat cpu/cpu.shares) * 100 / 1024))")
+	weight := output(t, z, "within", within,
+		"cd /sys/fs/cgroup; cat cpu.weight 2>/dev/null || echo $(($(cat cpu/cpu.shares) * 100 / 1024))")
 	equal(t, "the weight", weight, "600")
 
 	t.Log("a process that outgrows the node is killed, however fast it grows")

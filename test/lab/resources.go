@@ -38,8 +38,8 @@ func (z *Zero) Resources() (found Resources) {
 	return found
 }
 
-// NodeResources adds to Resources a "file …" for all that a node keeps of pods, images and volumes. It leaves out logs, which are history, and
-// the node's own cgroup and its link to other nodes, which come with its first pods.
+// NodeResources adds to Resources a "file …" for all that a node keeps of pods, images and volumes. It leaves out logs, which are
+// history, and the node's own cgroup and its link to other nodes, which come with its first pods.
 func (n *Node) NodeResources() Resources {
 	n.t.Helper()
 	found := slices.DeleteFunc(n.Resources(), regexp.MustCompile(`^(cgroup .*/zero\.[0-9a-f]+|link zero-mesh)$`).MatchString)

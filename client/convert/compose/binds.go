@@ -72,8 +72,9 @@ func (c *converter) belongsToHost(u use) bool {
 
 func isSystemPath(name string) bool {
 	return slices.Contains([]string{"/", "/home", "/root", "/var", "/var/lib", "/mnt", "/media", "/opt", "/srv"}, name) ||
-		strings.HasSuffix(name, ".sock") || within(name, "/bin", "/boot", "/dev", "/etc", "/lib", "/lib64", "/proc", "/run", "/sbin", "/sys",
-		"/usr", "/var/run", "/var/log", "/var/lib/docker", "/tmp/.X11-unix") || name == "/tmp"
+		strings.HasSuffix(name, ".sock") ||
+		within(name, "/bin", "/boot", "/dev", "/etc", "/lib", "/lib64", "/proc", "/run", "/sbin", "/sys",
+			"/usr", "/var/run", "/var/log", "/var/lib/docker", "/tmp/.X11-unix") || name == "/tmp"
 }
 
 // isEmpty reports whether Docker would mount an empty folder: one that it finds, or one that it makes.
@@ -106,7 +107,8 @@ func (c *converter) bind(source string, uses []use) bool {
 }
 
 func looksLikeFile(name string) bool {
-	const extensions = ".cfg .cnf .conf .crt .db .env .ini .js .json .key .log .pem .php .properties .py .sh .sql .toml .txt .xml .yaml .yml"
+	const extensions = ".cfg .cnf .conf .crt .db .env .ini .js .json .key .log .pem .php" +
+		" .properties .py .sh .sql .toml .txt .xml .yaml .yml"
 	return slices.Contains(strings.Fields(extensions), filepath.Ext(name)) || strings.HasSuffix(filepath.Base(name), "Caddyfile")
 }
 
@@ -117,7 +119,8 @@ func (c *converter) boundFile(source string, u use) {
 		c.refuse(u.key, "%v", err)
 		return
 	case writes(u) && (len(content.data) == 0 || !isText(content.data)):
-		c.refuse(u.key, "%s seems to be a file that the service writes, and mounted files are read-only; mount its folder, or add :ro", u.written)
+		c.refuse(u.key, "%s seems to be a file that the service writes, and mounted files are read-only; mount its folder, or add :ro",
+			u.written)
 	case writes(u):
 		c.note(u.key, "is read-only here; if the service writes to the file, mount its folder")
 	}

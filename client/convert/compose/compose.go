@@ -129,7 +129,8 @@ func (c *converter) addServices() {
 		add(name)
 	}
 	for _, name := range sortedKeys(c.project.DisabledServices) {
-		c.note(strict.Key("services", name)+".profiles", "is left out, since none of its profiles is active; --profile NAME converts it too")
+		c.note(strict.Key("services", name)+".profiles",
+			"is left out, since none of its profiles is active; --profile NAME converts it too")
 	}
 }
 

@@ -34,7 +34,8 @@ func TestProjects(t *testing.T) {
 				}
 				must.Do(t, os.Chmod(filepath.Join(dir, file.Name), mode))
 			}
-			got := strings.ReplaceAll(describe(t, must.Get(Convert(t.Context(), Options{Paths: []string{dir}, VolumeMiB: 100}))), dir, "DIR")
+			got := strings.ReplaceAll(describe(t, must.Get(Convert(t.Context(), Options{Paths: []string{dir}, VolumeMiB: 100}))), dir,
+				"DIR")
 			want := &archive.Files[len(archive.Files)-1]
 			if *update {
 				want.Data = []byte(got)

@@ -41,7 +41,8 @@ func (c *converter) lifecycle(s *service) {
 	case attempts > 0:
 		c.note(key, "its count has no effect here: a service that fails is started again without limit, at most a minute apart")
 	case key == "":
-		c.note(strict.Key("services", s.Name), "has no restart policy, so it stays down once it exits; remove `restart: never` to change that")
+		c.note(strict.Key("services", s.Name),
+			"has no restart policy, so it stays down once it exits; remove `restart: never` to change that")
 	}
 }
 

@@ -53,7 +53,8 @@ func (c *converter) mounts() {
 		}
 	}
 	c.binds(binds)
-	c.note("", "Each volume, and each VOLUME of an image, starts without Docker's data and reserves %d MiB; size_mib can only grow", c.volumeMiB)
+	c.note("", "Each volume, and each VOLUME of an image, starts without Docker's data and reserves %d MiB; size_mib can only grow",
+		c.volumeMiB)
 	for _, s := range c.services {
 		slices.SortFunc(s.container.Mounts, func(a, b spec.Mount) int { return cmp.Compare(a.Path, b.Path) })
 	}

@@ -17,7 +17,8 @@ func (c *converter) connects(s *service) {
 	case "host":
 		c.refuse(s.key("network_mode"), "no pod is on the host's network; remove it, and publish the ports that the service listens on")
 	default:
-		c.refuse(s.key("network_mode"), "only the containers of one pod share a network; remove it, and put both in one spec's pod.containers")
+		c.refuse(s.key("network_mode"),
+			"only the containers of one pod share a network; remove it, and put both in one spec's pod.containers")
 	}
 	// Replicas keep host names of their own, and reach each other by the service's name.
 	if own := c.namesOf(s, s); s.GetScale() == 1 {
@@ -129,13 +130,15 @@ func (c *converter) outsideNames(s *service) {
 	}
 }
 
-// extraHosts refuses the names of an address. Many files name the host's in case someone needs it, so that is refused only where it is used.
+// extraHosts refuses the names of an address. Many files name the host's in case someone needs it,
+// so that is refused only where it is used.
 func (c *converter) extraHosts(s *service) {
 	key := s.key("extra_hosts")
 	for _, name := range sortedKeys(s.ExtraHosts) {
 		switch {
 		case !slices.Contains(s.ExtraHosts[name], "host-gateway"):
-			c.refuse(key, "Zero cannot give the name %s to an address; use the address, and add a cidr to pod.connects if it is private", name)
+			c.refuse(key, "Zero cannot give the name %s to an address; use the address, and add a cidr to pod.connects if it is private",
+				name)
 		case c.mentions(s, name):
 			c.refuse(key, "the service uses %s, and no pod reaches a service of its node; run that in Zero too, "+
 				"or on another machine with a cidr in pod.connects", name)

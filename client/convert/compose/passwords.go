@@ -30,8 +30,9 @@ func newPasswords(project *types.Project) *passwords {
 	p := &passwords{
 		secretName: regexp.MustCompile(`PASSWORD|PASSWD|PASSPHRASE|SECRET|TOKEN|CREDENTIAL|(PASS|KEYS?|SALT|PEPPER)(_|\d|$)|` +
 			`_(PWD?|AUTH|HASH|JWT|COOKIE|DSN|WEBHOOK)$|^(PWD?|JWT)_`),
-		settingName: regexp.MustCompile(`BYPASS|_(FILE|PATH|DIR|UR[LI]|ENDPOINT|HOST|ID|USER|USERNAME|NAME|TTL|SECONDS|MINUTES|HOURS|DAYS|` +
-			`EXPIR[A-Z_]*|LIFETIME|TIMEOUT|LIMIT|PREFIX|LENGTH|SIZE|TYPE|METHOD|MODE|HEADER|ALGORITHM|ISSUER|AUDIENCE|PUBLIC_KEY)$`),
+		settingName: regexp.MustCompile(`BYPASS|_(FILE|PATH|DIR|UR[LI]|ENDPOINT|HOST|ID|USER|USERNAME|NAME|TTL|SECONDS|MINUTES|` +
+			`HOURS|DAYS|EXPIR[A-Z_]*|LIFETIME|TIMEOUT|LIMIT|PREFIX|LENGTH|SIZE|TYPE|METHOD|MODE|HEADER|ALGORITHM|` +
+			`ISSUER|AUDIENCE|PUBLIC_KEY)$`),
 		settingValue: regexp.MustCompile(`(?i)^(|true|false|yes|no|on|off|none|null|0|1|/run/secrets/.*|/[\w./-]+\.\w+)$`),
 		reference:    regexp.MustCompile(`^(--?[a-z]|process\.env|os\.environ|[{<%` + "`" + `]|\\?\$([{(]|[A-Za-z_]\w*$)|\\$)`),
 	}

@@ -19,7 +19,8 @@ func (c *converter) process(s *service) {
 	container.Image, container.User, container.WorkingDir = s.Image, s.User, s.WorkingDir
 	if s.Build != nil {
 		container.Image = cmp.Or(s.Image, strings.ToLower(c.project.Name+"-"+s.Name))
-		c.note(s.key("build"), "Zero builds nothing; run `docker compose build`, then `docker save %s | zero image push -`", container.Image)
+		c.note(s.key("build"), "Zero builds nothing; run `docker compose build`, then `docker save %s | zero image push -`",
+			container.Image)
 	}
 	switch clears := s.Entrypoint != nil && strings.Join(s.Entrypoint, "") == ""; {
 	case clears && len(s.Command) == 0:
@@ -93,7 +94,8 @@ func (c *converter) healthCheck(s *service) {
 			c.note(key, "has no effect here without a test: the image's HEALTHCHECK keeps its own timing")
 		}
 		if s.pod.FirstTCPPort() != 0 {
-			c.note(strict.Key("services", s.Name), "gets traffic once its image's HEALTHCHECK passes, or else once its first TCP port accepts")
+			c.note(strict.Key("services", s.Name),
+				"gets traffic once its image's HEALTHCHECK passes, or else once its first TCP port accepts")
 		}
 		return
 	}

@@ -104,7 +104,8 @@ func isolationRules(s section) {
 	s.refuse("ipc uts cgroup", "only the containers of one pod share namespaces; remove it, and put both in one spec's pod.containers",
 		"private", "shareable")
 	s.refuse("userns_mode", "each pod has a user namespace of its own, and volumes keep the IDs that the container sees; remove it")
-	s.refuse("runtime isolation", "every pod runs under the node's own runtime, runc or crun, with no GPU; remove it", "runc", "crun", "default")
+	s.refuse("runtime isolation", "every pod runs under the node's own runtime, runc or crun, with no GPU; remove it", "runc", "crun",
+		"default")
 	s.refuse("credential_spec", "is for Windows, and Zero runs Linux containers; use secrets")
 	s.convert("sysctls")
 }
@@ -117,7 +118,8 @@ func resourceRules(s section) {
 	s.note("ulimits.nproc", "limits.processes bounds a container's processes")
 	s.note("ulimits.core", "a container has the node's limit on core dumps")
 	s.note("blkio_config storage_opt", "disks are not throttled, and limits.disk_mib bounds the writable layer")
-	s.refuse("ulimits.* cpu_rt_period cpu_rt_runtime", "Zero does not set this limit; remove it, or lower it with ulimit in the entry point")
+	s.refuse("ulimits.* cpu_rt_period cpu_rt_runtime",
+		"Zero does not set this limit; remove it, or lower it with ulimit in the entry point")
 }
 
 func deployRules(s section) {
