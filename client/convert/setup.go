@@ -18,10 +18,14 @@ cd -- "$(dirname -- "$0")"
 const importFunction = `
 # import_folder VOLUME FOLDER SIZE_MIB leaves a volume that exists alone.
 import_folder() {
-	if zero volume list "$1" -n %[1]s >/dev/null 2>&1; then
+	if answer=$(zero volume list "$1" --json -n %[1]s 2>&1); then
 		echo "The volume $1 exists, and keeps its data."
 		return
 	fi
+	case $answer in
+	*'"not_found"'*) ;;
+	*) printf 'Cannot tell whether the volume %%s exists: %%s\n' "$1" "$answer" >&2; exit 1 ;;
+	esac
 	archive=$(mktemp)
 	trap 'rm -f "$archive"' EXIT
 	tar -C "$2" -cf "$archive" .

@@ -12,6 +12,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/zero/zero/internal/must"
+	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
 )
 
@@ -71,19 +72,35 @@ func FuzzTextStaysText(f *testing.F) {
 	})
 }
 
-// The script runs against a zero that knows no volume and records its arguments.
-func TestSetupImportsNothingThatTarCouldNotRead(t *testing.T) {
-	top := t.TempDir()
-	odd := filepath.Join(top, `it's $(odd)`)
-	must.Do(t, os.Mkdir(odd, 0o755))
-	must.Do(t, os.WriteFile(top+"/zero", []byte("#!/bin/sh\necho \"$1 $2 $3\"\n[ \"$1 $2\" != 'volume list' ]\n"), 0o755))
+// runSetup runs a stack's script against a zero that prints its first arguments, and fails to find any volume with an error's code.
+func runSetup(t *testing.T, top string, imports []Import, code api.Code) (string, error) {
+	zero := fmt.Sprintf(`#!/bin/sh
+[ "$1 $2" != 'volume list' ] || { echo '{"error": {"code": "%s"}}'; exit 1; }
+echo "$1 $2 $3"
+`, code)
+	must.Do(t, os.WriteFile(top+"/zero", []byte(zero), 0o755))
 	stack := stackWith()
-	stack.Imports = []Import{{"web.0.odd", odd, 16}, {"web.0.gone", top + "/gone", 16}}
+	stack.Imports = imports
 	must.Get(stack.Write(top + "/out"))
 	script := exec.Command("sh", top+"/out/"+SetupScript)
 	script.Env = []string{"PATH=" + top + ":" + os.Getenv("PATH"), "TMPDIR=" + top}
 	printed, err := script.Output()
-	if want := "secret set password\nvolume import web.0.odd\n"; string(printed) != want || err == nil {
+	return string(printed), err
+}
+
+func TestSetupImportsNothingThatTarCouldNotRead(t *testing.T) {
+	top := t.TempDir()
+	odd := filepath.Join(top, `it's $(odd)`)
+	must.Do(t, os.Mkdir(odd, 0o755))
+	printed, err := runSetup(t, top, []Import{{"web.0.odd", odd, 16}, {"web.0.gone", top + "/gone", 16}}, api.NotFound)
+	if want := "secret set password\nvolume import web.0.odd\n"; printed != want || err == nil {
 		t.Errorf("it ran %q and ended with %v, want %q and a failure", printed, err, want)
+	}
+}
+
+func TestSetupReplacesNoVolumeThatItCouldNotAskAbout(t *testing.T) {
+	printed, err := runSetup(t, t.TempDir(), []Import{{"db.0.data", t.TempDir(), 16}}, api.Unavailable)
+	if strings.Contains(printed, "volume import") || err == nil {
+		t.Errorf("it ran %q and ended with %v, want no import and a failure", printed, err)
 	}
 }
