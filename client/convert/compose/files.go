@@ -80,9 +80,13 @@ func folderMiB(dir string) int {
 // readableMode is for secrets too, since many images start as root and read their files as another user.
 const readableMode = "0444"
 
-// file gives a pod's file. It is a secret if it holds a password, or is no text.
+// file gives a pod's file. It is a secret if it holds a password, is no text, or is kept from the other users of this machine.
 func (c *converter) file(s *service, name string, from content) spec.File {
 	if !isText(from.data) || c.passwords.isSecretFile(name, string(from.data)) {
+		return c.secretFile(s, name, from)
+	}
+	if from.private && len(from.data) > 0 {
+		from.private = false // its mode may come from a strict umask alone, so it stays readable in the container
 		return c.secretFile(s, name, from)
 	}
 	file := spec.File{Text: new(string(from.data))}

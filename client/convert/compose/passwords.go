@@ -22,7 +22,8 @@ type passwords struct {
 
 func newPasswords(project *types.Project) *passwords {
 	const (
-		word = `(?:pass|passwd|password|passphrase|pwd|secret|token|masterauth|(?:api|secret|master|access|private|encryption)[-_]?key)`
+		word = `(?:pass|passwd|password|passphrase|pwd|secret|token|masterauth|(?:api|secret|master|access|private|encryption)[-_]?key|` +
+			`key[-_]?base|[a-z0-9][-_.](?:key|salt|pw))`
 		// Arguments are joined by NUL.
 		value = `('[^'\x00]+'|"[^"\x00]+"|[^\s\x00'";&|]+)`
 		next  = `(?:[ \t]+` + value + `|\x00([^\x00]+))`
@@ -38,18 +39,22 @@ func newPasswords(project *types.Project) *passwords {
 	}
 	for _, pattern := range []string{
 		`://[^\s\x00/:@]*:([^\s\x00/]+)@`,
+		`https?://([^\s\x00/:@]{20,})@`,
+		`(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([\w/-]+)`,
 		`\w:([^\s\x00:@]+)@tcp\(`,
 		word + `=` + value,
 		`(?:^|[\s\x00])--?[\w.-]*` + word + next,
 		`(?:redis|valkey|keydb)-cli\b[^;&|\n]*?[\s\x00]-a` + next,
 		`\b(?:mysql|mariadb|mongo)[\w-]*[\s\x00](?:[^;&|\n]*?[\s\x00])?-p ?` + value,
+		`\bcurl\b[^;&|\n]*?[\s\x00](?:-u|--user)[\s\x00]?[^\s\x00:]+:` + value,
 		`authorization: *(?:bearer |basic |token )?` + value,
 		`(?:identified by|password) +('[^'\x00]+')`,
 	} {
 		p.inArguments = append(p.inArguments, regexp.MustCompile(`(?i)`+pattern))
 	}
 	p.inFiles = append(slices.Clone(p.inArguments),
-		regexp.MustCompile(`(?im)(?:`+word+`["']?[ \t]*[:=>]|^[ \t]*(?:requirepass|masterauth|password)[ \t])[ \t]*`+value),
+		regexp.MustCompile(`(?im)(?:`+word+`["']?]?[ \t]*[:=>]|^[ \t]*(?:requirepass|masterauth|password)[ \t])[ \t]*`+value),
+		regexp.MustCompile(`(?i)`+word+`["'](?:,[ \t]*|[ \t]+value=)('[^']+'|"[^"]+")`),
 		regexp.MustCompile(`(PRIVATE KEY-----|\$(?:2[abxy]|apr1|argon2id?|[156])\$[\w./$=,+]{16})`))
 	p.learn(project)
 	return p
@@ -58,6 +63,9 @@ func newPasswords(project *types.Project) *passwords {
 // isSecret reports whether a variable's name says that its value is a password.
 func (p *passwords) isSecret(name, value string) bool {
 	name = strings.ToUpper(strings.NewReplacer(".", "_", "-", "_").Replace(name))
+	if strings.HasSuffix(name, "TOKEN_ID") || strings.HasSuffix(name, "SECRET_ID") { // as Vault names the token itself
+		name = strings.TrimSuffix(name, "_ID")
+	}
 	return p.secretName.MatchString(name) && !p.settingName.MatchString(name) && !p.settingValue.MatchString(value)
 }
 
