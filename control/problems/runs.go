@@ -14,17 +14,27 @@ func hasFailed(u *state.UnitRow) bool { return hasResult(u) && u.Run.Failure != 
 
 func inspectRuns(in *inspection, w *state.Workload, units []*state.Unit) {
 	missed := state.MissedRuns.Get(in, w.Key)
-	var last *state.Unit
+	var last, lastOfSpec *state.Unit
+	endedLater := func(u, other *state.Unit) bool { return other == nil || !u.Run.FinishedAt.Before(other.Run.FinishedAt) }
 	for _, u := range units {
 		if !hasResult(u.UnitRow) {
 			continue
 		}
-		if last == nil || !u.Run.FinishedAt.Before(last.Run.FinishedAt) {
+		if endedLater(u, last) {
 			last = u
+		}
+		if u.Run.Override != nil { // it did other work, so it makes up for no run of the spec
+			continue
+		}
+		if endedLater(u, lastOfSpec) {
+			lastOfSpec = u
 		}
 		if missed != nil && u.Run.Failure == "" && !u.CreatedAt.Before(missed.At) {
 			missed = nil
 		}
+	}
+	if lastOfSpec != nil && lastOfSpec.Run.Failure != "" {
+		last = lastOfSpec
 	}
 	if last == nil && in.listed(api.ProblemRunFailed) { // cancelled runs have crowded the failed one out
 		in.keep(api.ProblemRunFailed)

@@ -16,6 +16,7 @@ import (
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/test/memcontrol"
 	"github.com/zero/zero/schemas/unit"
 )
 
@@ -170,6 +171,50 @@ func TestAFailedRunIsToldThoughTheNextSucceedsAtOnce(t *testing.T) {
 	w.say("job", succeeded)
 	w.wantProblems()
 	w.wantAlerts(time.Minute, "started run_failed 1", "ended run_failed 1")
+}
+
+func TestARunWithOtherArgumentsDoesNotMakeUpForAFailedOrMissedOne(t *testing.T) {
+	w := newWorld(t)
+	run := func(status link.PodStatus, args ...string) {
+		w.Must(func(tx *state.Tx) { must.Get(commands.StartRun(tx, w.workload("dump"), spec.Override{Args: args})) })
+		w.say("dump", status)
+	}
+	w.apply("dump", spec.Spec{Kind: spec.CronJob,
+		Settings: spec.Settings{Schedule: "0 * * * *", Retries: new(0), Concurrency: spec.Forbid}})
+	run(failed, "--hepl")
+	w.wantProblems("run_failed dump")
+	run(succeeded, "--help")
+	w.wantProblems()
+
+	w.Advance(time.Hour)
+	w.say("dump", ready)
+	w.Advance(time.Hour)
+	w.say("dump", failed)
+	w.wantProblems("run_failed dump", "run_missed dump")
+	run(succeeded, "--help")
+	w.wantIn(w.wantProblems("run_failed dump", "run_missed dump"), "the run at-")
+	run(succeeded)
+	w.wantProblems()
+}
+
+func TestASharedVolumeFillsThoughItsOwnerIsSuspended(t *testing.T) {
+	w := newWorld(t)
+	w.apply("web", spec.Spec{Pod: spec.Pod{Volumes: map[string]spec.Volume{"uploads": {SizeMiB: 100, Shared: true}}}})
+	w.say("web", ready)
+	must.Get(w.Apply(spec.Spec{Name: "worker", Pod: spec.Pod{Containers: []spec.Container{
+		{Name: "main", Image: memcontrol.Image, Mounts: []spec.Mount{{Workload: "web", Volume: "uploads", Path: "/uploads"}}},
+	}}}))
+	w.say("worker", ready)
+	suspend := func(name string) {
+		w.Must(func(tx *state.Tx) { must.Do(t, commands.SuspendWorkload(tx, w.workload(name), nil)) })
+		w.say(name, link.PodStatus{Phase: link.Stopped})
+	}
+	volume := link.VolumeStatus{VolumeRef: state.Volumes.Get(w.View(), "default/web.uploads").VolumeRef, SizeMiB: 100, UsedMiB: 95}
+	must.Do(t, w.Report("a", link.Report{Storage: &link.Storage{Volumes: []link.VolumeStatus{volume}}}))
+	suspend("web")
+	w.wantProblems("volume_filling web.uploads")
+	suspend("worker")
+	w.wantProblems()
 }
 
 func TestVolumesDisksAndTheMesh(t *testing.T) {

@@ -1,6 +1,7 @@
 package problems
 
 import (
+	"slices"
 	"time"
 
 	"github.com/zero/zero/control/db"
@@ -20,6 +21,11 @@ var volumes = source{
 			for _, volume := range state.Volumes.From(v, change.Key+".", "") {
 				wake(volume.Key(), soon)
 			}
+			if w := change.Either(); w.Current() != nil {
+				for _, name := range w.Current().SharedVolumes(w.Name) {
+					wake(state.Key(w.Namespace, name), soon)
+				}
+			}
 		}
 	},
 	inspect: func(in *inspection, key string) {
@@ -32,10 +38,11 @@ var volumes = source{
 		if in.listed(api.ProblemVolumeFilling) {
 			limit = roomyPercent
 		}
+		inUse := slices.ContainsFunc(in.WorkloadsOfVolume(v.Volume), func(user *state.Workload) bool { return !atRest(user) })
 		switch w := in.WorkloadForVolume(v.Volume); {
 		case v.Missing:
 			in.report(api.ProblemVolumeLost, "%s", volumeops.WhyMissing(in.View, v))
-		case w == nil || w.ID != v.WorkloadID || atRest(w) || v.SetAside() || v.SizeMiB == 0: // nothing writes to it
+		case w == nil || w.ID != v.WorkloadID || !inUse || v.SetAside() || v.SizeMiB == 0: // nothing writes to it
 		case v.UsedMiB*100 >= v.SizeMiB*limit:
 			in.report(api.ProblemVolumeFilling, "%d of its %d MiB are used; raise its size_mib in the spec of %s, or delete files in it",
 				v.UsedMiB, v.SizeMiB, w.Name)
