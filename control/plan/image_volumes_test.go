@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/zero/zero/schemas/spec"
@@ -25,4 +26,16 @@ func TestImageVolumesAreWrittenOutOnce(t *testing.T) {
 		t.Errorf("got %q and image_volume_mib %d, want %q and none", got, pod.ImageVolumeMiB, want)
 	}
 	c.apply(request()) // changes nothing
+}
+
+func TestAnImageVolumeWhoseNameIsTakenSaysSo(t *testing.T) {
+	c := newCluster(t)
+	c.image.Volumes = []string{"/data"}
+	decoded, faults := spec.Decode([]byte(`{"name": "web", "stateful": true, "pod": {
+		"image_volume_mib": 32, "volumes": {"web-data": {"size_mib": 32}},
+		"containers": [{"name": "web", "image": "web:1", "args": ["x"], "mounts": [{"volume": "web-data", "path": "/app/data"}]}]}}`))
+	_, err := c.plan(Request{Spec: decoded, Faults: faults})
+	if err == nil || !strings.Contains(err.Error(), "has the name web-data") || strings.Contains(err.Error(), "set pod.image_volume_mib") {
+		t.Errorf("the plan gives %v", err)
+	}
 }

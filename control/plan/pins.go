@@ -152,12 +152,16 @@ func checkImageVolumes(s *spec.Spec) (faults []strict.Fault) {
 			covers := func(m spec.Mount) bool {
 				return strings.HasPrefix(declared+"/", m.Path+"/") || m.Writable() && strings.HasPrefix(m.Path, declared+"/")
 			}
-			if declared != "/" && !slices.ContainsFunc(c.Mounts, covers) {
-				faults = append(faults, strict.Fault{Field: containerField(i) + ".mounts", Rule: "required", Message: fmt.Sprintf(
-					"the image declares a VOLUME at %.200q, and what it writes there would be lost at each restart; "+
-						"mount a volume there to keep it, or scratch if it need not outlive the pod, or set pod.image_volume_mib",
-					declared)})
+			if declared == "/" || slices.ContainsFunc(c.Mounts, covers) {
+				continue
 			}
+			name, more := imageVolumeName(c.Name, declared), ", or set pod.image_volume_mib"
+			if _, taken := s.Pod.Volumes[name]; taken {
+				more = "; pod.image_volume_mib cannot add one, since another volume has the name " + name
+			}
+			faults = append(faults, strict.Fault{Field: containerField(i) + ".mounts", Rule: "required", Message: fmt.Sprintf(
+				"the image declares a VOLUME at %.200q, and what it writes there would be lost at each restart; "+
+					"mount a volume there to keep it, or scratch if it need not outlive the pod%s", declared, more)})
 		}
 	}
 	return faults
