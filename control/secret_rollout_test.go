@@ -58,3 +58,30 @@ func TestASecretsRolloutChangesNothingElse(t *testing.T) {
 	restarted := must.Get(client.Get(c.ctx, c.client, api.RestartWorkload, in("web")))
 	equal(t, "what a restart keeps", fmt.Sprint(restarted.OldSecrets), "[{other 1 2}]")
 }
+
+func TestAMigrationThatIsUnderWayCountsThroughASecretsRollout(t *testing.T) {
+	c := newCluster(t)
+	node := c.addNode("a")
+	c.setSecret("db", "one")
+	const uses = `"env": {"DB": {"secret": "db"}}`
+	stack := []workload{
+		{name: "migrate", top: `"kind": "job"`, container: uses},
+		{name: "web", container: uses, settings: `"after": ["migrate"]`},
+	}
+	c.deploySet("", stack...)
+	run := node.await(1)[0]
+	for _, value := range []string{"two", "three"} {
+		c.setSecret("db", value)
+		must.Get(c.applySet(must.Get(c.planSecret("db"))))
+	}
+	equal(t, "the service's state meanwhile", c.get("web").Status.State, api.WorkloadProgressing)
+	node.end(run, link.Succeeded, 0)
+	c.await("web", api.WorkloadReady)
+	again := must.Get(c.planSet("", stack...))
+	equal(t, "the folder runs the migration again", again.Changes(), false)
+
+	stack[0].container += `, "args": ["next"]`
+	stack[1].container += `, "args": ["next"]`
+	c.deploySet("", stack...)
+	equal(t, "the next release waits for its own migration", c.get("web").Status.Waiting, true)
+}

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -106,12 +107,7 @@ func (c *Change) Store(tx *state.Tx, by string) (applied api.Applied, err error)
 		w = storeSettings(tx, w, c.Spec.Settings)
 	}
 	if effect.NewRevision {
-		stillProven := c.SkipRun && !reconcile.IsUnprovenJob(w) // a migration that has run need not run again for a new password
-		reconcile.Hold(tx, w, c.content)
-		w = tx.AddRevision(w.Key, revision, c.content)
-		if stillProven {
-			w = tx.UpdateWorkload(w.Key, func(w *record.Workload) { w.Proven = w.Revision })
-		}
+		w = c.addRevision(tx, w, revision)
 	}
 	if w.Settings.AdoptVolumes {
 		volumeops.Adopt(tx, w, by)
@@ -123,12 +119,28 @@ func (c *Change) Store(tx *state.Tx, by string) (applied api.Applied, err error)
 			return api.Applied{}, err
 		}
 		applied.Run = run.Key
-	} else if c.set != nil && reconcile.IsUnprovenJob(w) {
+	} else if c.set != nil && !c.SkipRun && reconcile.IsUnprovenJob(w) {
 		if last := reconcile.LastRun(tx.View, w); last != nil && !last.Run.Finished() {
 			applied.OpenRun = last.Key
 		}
 	}
 	return applied, nil
+}
+
+// addRevision keeps a migration that has run, or is running, from having to run again for a new password.
+func (c *Change) addRevision(tx *state.Tx, before *state.Workload, revision api.Revision) *state.Workload {
+	reconcile.Hold(tx, before, c.content)
+	tx.AddRevision(before.Key, revision, c.content)
+	return tx.UpdateWorkload(before.Key, func(w *record.Workload) {
+		if !c.SkipRun {
+			w.RunsCountFrom = 0
+			return
+		}
+		w.RunsCountFrom = cmp.Or(before.RunsCountFrom, before.Revision)
+		if !reconcile.IsUnprovenJob(before) {
+			w.Proven = w.Revision
+		}
+	})
 }
 
 func (c *Change) create(tx *state.Tx) (*state.Workload, error) {

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/zero/zero/control/record"
@@ -63,7 +64,7 @@ func isHeld(u *state.Unit) bool { return u.Workload.Waiting && u.Revision() == u
 
 // isRunOfSpec reports whether a run does what its job's current revision says.
 func isRunOfSpec(u *state.Unit) bool {
-	return u.Run.Revision == u.Workload.Revision && u.Run.Override == nil
+	return u.Run.Revision >= cmp.Or(u.Workload.RunsCountFrom, u.Workload.Revision) && u.Run.Override == nil
 }
 
 // proveJob notes that a job's current revision has succeeded. That outlasts the run, and later ones that fail.

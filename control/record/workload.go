@@ -44,6 +44,9 @@ type Workload struct {
 	Proven int `json:"served,omitzero"`
 	// Fallback is the same for a pool, which keeps that revision's content and secrets in order to refill from it.
 	Fallback int `json:"proven,omitzero"`
+	// RunsCountFrom is a job's earliest revision whose runs count as the current one's, since only rollouts of secrets have come
+	// between them. Zero means the current one.
+	RunsCountFrom int `json:"runs_count_from,omitzero"`
 }
 
 // ReservedAddress is the stable address of a deleted workload, kept for the next of its name.
