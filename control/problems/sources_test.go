@@ -16,8 +16,8 @@ import (
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
-	"github.com/zero/zero/test/memcontrol"
 	"github.com/zero/zero/schemas/unit"
+	"github.com/zero/zero/test/memcontrol"
 )
 
 func TestAStallLastsThroughARestartAndEndsWhenReady(t *testing.T) {
