@@ -44,7 +44,21 @@ func isFile(name string) bool {
 // outside reports whether a mount names a place on the host, as opposed to one that travels with the project.
 func (c *converter) outside(u use) bool {
 	isAbsolute := path.IsAbs(u.written) || filepath.IsAbs(u.written) || strings.HasPrefix(u.written, "~")
-	return isAbsolute && !within(filepath.ToSlash(u.Source), filepath.ToSlash(c.project.WorkingDir))
+	if isAbsolute && !within(filepath.ToSlash(u.Source), filepath.ToSlash(c.project.WorkingDir)) {
+		return true
+	}
+	// Links and .. may lead to the system too. A project under /usr or /etc may still mount its neighbours there.
+	source, project := withoutLinks(u.Source), withoutLinks(c.project.WorkingDir)
+	top, _, _ := strings.Cut(strings.TrimPrefix(project, "/"), "/")
+	return isSystemPath(source) && !within(source, project) && !strings.HasPrefix(source, "/"+top+"/")
+}
+
+// withoutLinks gives the path that a name leads to, with forward slashes.
+func withoutLinks(name string) string {
+	if resolved, err := filepath.EvalSymlinks(name); err == nil {
+		name = resolved
+	}
+	return path.Clean(filepath.ToSlash(name))
 }
 
 // belongsToHost notes or refuses a mount of something that only the host can provide.

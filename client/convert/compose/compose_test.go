@@ -190,3 +190,17 @@ func TestPasswordsAreFound(t *testing.T) {
 		}
 	}
 }
+
+func TestARelativePathOrALinkDoesNotBringInTheHostsSystem(t *testing.T) {
+	dir := project(t, "-- shared/a.conf --\na\n-- app/.env --\n")
+	must.Do(t, os.Symlink("/etc", dir+"/app/link"))
+	up := must.Get(filepath.Rel(dir+"/app", "/"))
+	for source, refused := range map[string]bool{up + "/etc/passwd": true, "./link/passwd": true, "../shared/a.conf": false} {
+		text := fmt.Sprintf("services: {web: {image: web, volumes: [%q]}}", source+":/mounted:ro")
+		must.Do(t, os.WriteFile(dir+"/app/compose.yaml", []byte(text), 0o644))
+		stack := must.Get(Convert(t.Context(), Options{Paths: []string{dir + "/app"}, VolumeMiB: DefaultVolumeMiB}))
+		if got := strings.Contains(fmt.Sprint(stack.Refusals), "of the host"); got != refused {
+			t.Errorf("%s: the refusals are %v", source, stack.Refusals)
+		}
+	}
+}
