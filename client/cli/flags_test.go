@@ -80,8 +80,8 @@ func TestEveryVerbHonoursOrRefusesEachInheritedFlag(t *testing.T) {
 			}
 		}
 		if !accepts(verb, configFlag) {
-			// convert writes the namespace into its specs, which its script checks.
-			if accepts(verb, namespaceFlag) && verb.Name() != "convert" {
+			// These two give the namespace to specs, which their scripts check.
+			if accepts(verb, namespaceFlag) && verb.Name() != "convert" && verb.Name() != "check" {
 				t.Errorf("%s takes a namespace, and calls no API", verb.CommandPath())
 			}
 			continue

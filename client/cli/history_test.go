@@ -219,7 +219,8 @@ func testFollowing(t *testing.T, started *lab.Cluster) {
 	away.For(t).Kill(lab.Agent) // it has only history now
 	past := c.zero(0, "", "logs", "chat")
 	wantIn(t, past.Stderr, "lines may be missing", "node "+away.Name)
-	wantNotIn(t, past.Stdout, "chat-1")
+	// A replaced pod may have moved to the other node.
+	wantNotIn(t, c.zero(0, "", "logs", "chat", "--json").Stdout, units[1].Pod)
 }
 
 // parseLogLines passes over a last line that is not whole.

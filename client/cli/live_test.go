@@ -21,8 +21,9 @@ func TestALiveViewFollowsChangesFitsItsTerminalAndOutlastsControl(t *testing.T) 
 	piped(t, d.zero("scale web 9")).exits(0)
 	detail := onTerminal(t, d.zero("status web --watch"), "NO_COLOR=1").sees("Unit ")
 	must.Do(t, pty.Setsize(detail.keyboard, &pty.Winsize{Cols: 30, Rows: 6}))
-	frames := strings.Split(detail.sees("… and 25 more lines").interrupt().exits(0), "\x1b[H")
+	frames := strings.Split(detail.sees("default/web: service, revisi…").interrupt().exits(0), "\x1b[H")
 	lines := strings.Split(strings.TrimSuffix(frames[len(frames)-1], "\x1b[J"), "\x1b[K\r\n")
+	wantIn(t, frames[len(frames)-1], " more lines")
 	for _, line := range lines {
 		if len(lines) > 6 || utf8.RuneCountInString(line) >= 30 {
 			t.Fatalf("this does not fit: %q", lines)

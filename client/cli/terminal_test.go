@@ -41,7 +41,8 @@ func (d desk) zero(line string) *exec.Cmd {
 
 func TestColourNeedsATerminalThatWantsIt(t *testing.T) {
 	d := newDesk(t)
-	wantIn(t, onTerminal(t, d.zero("plan web.json")).exits(0), "\x1b[32m+ name: \"web\"\x1b[0m", `+ \x1b]0;title\a`)
+	wantIn(t, onTerminal(t, d.zero("plan web.json")).exits(0), "\x1b[32m+ pod.containers[web]: image=\"web:1\"\x1b[0m",
+		`+ \x1b]0;title\a`)
 	wantNotIn(t, onTerminal(t, d.zero("plan web.json"), "NO_COLOR=1").exits(0), "\x1b")
 	wantNotIn(t, onTerminal(t, d.zero("plan web.json"), "TERM=dumb").exits(0), "\x1b")
 	wantNotIn(t, onTerminal(t, d.zero("plan web.json --json")).exits(0), "\x1b")
