@@ -46,6 +46,9 @@ var volumes = source{
 		case v.UsedMiB*100 >= v.SizeMiB*limit:
 			in.report(api.ProblemVolumeFilling, "%d of its %d MiB are used; raise its size_mib in the spec of %s, or delete files in it",
 				v.UsedMiB, v.SizeMiB, w.Name)
+		case v.InodesPercent >= limit:
+			in.report(api.ProblemVolumeFilling, "it has %d%% of the files that its size allows, at one for each 8 KiB; "+
+				"raise its size_mib in the spec of %s, or delete files in it", v.InodesPercent, w.Name)
 		}
 	},
 }

@@ -124,7 +124,7 @@ func volumeChanged(before, after *state.Volume) bool {
 		return true
 	}
 	same := *before.Volume
-	same.UsedMiB = after.UsedMiB
+	same.UsedMiB, same.InodesPercent = after.UsedMiB, after.InodesPercent
 	return !reflect.DeepEqual(&same, after.Volume)
 }
 

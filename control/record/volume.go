@@ -22,6 +22,8 @@ type Volume struct {
 	// SizeMiB is as its node has reported, and 0 until that has made it.
 	SizeMiB int `json:"size_mib"`
 	UsedMiB int `json:"used_mib,omitzero"`
+	// InodesPercent is the share of its inodes that files have taken.
+	InodesPercent int `json:"inodes_percent,omitzero"`
 	// RequestedMiB is the size that its live pods ask for.
 	RequestedMiB int `json:"claimed_mib,omitzero"`
 	// Missing means that its node was forgotten, or no longer has it.

@@ -50,7 +50,8 @@ func Report(tx *state.Tx, n *state.Node, storage *link.Storage) {
 
 func observe(tx *state.Tx, v *state.Volume, status link.VolumeStatus, present bool) {
 	missing, size, used := !present && v.SizeMiB > 0, max(v.SizeMiB, status.SizeMiB), cmp.Or(max(0, status.UsedMiB), v.UsedMiB)
-	if missing == v.Missing && size == v.SizeMiB && used == v.UsedMiB {
+	inodes := cmp.Or(min(max(0, status.InodesPercent), 100), v.InodesPercent)
+	if missing == v.Missing && size == v.SizeMiB && used == v.UsedMiB && inodes == v.InodesPercent {
 		return
 	}
 	switch {
@@ -60,7 +61,7 @@ func observe(tx *state.Tx, v *state.Volume, status link.VolumeStatus, present bo
 	default:
 		note(tx, v, api.Operation{Action: api.ActionGrow, SizeMiB: size})
 	}
-	tx.UpdateVolume(v.Key(), func(v *record.Volume) { v.Missing, v.SizeMiB, v.UsedMiB = missing, size, used })
+	tx.UpdateVolume(v.Key(), func(v *record.Volume) { v.Missing, v.SizeMiB, v.UsedMiB, v.InodesPercent = missing, size, used, inodes })
 }
 
 // addFound lists a volume that control did not know, as after a restore of its store.

@@ -57,6 +57,8 @@ type VolumeStatus struct {
 	SizeMiB int `json:"size_mib"`
 	// UsedMiB is 0 where the agent has not seen it mounted.
 	UsedMiB int `json:"used_mib,omitzero"`
+	// InodesPercent is the share of its inodes that files have taken, rounded up. It is 0 where UsedMiB is.
+	InodesPercent int `json:"inodes_percent,omitzero"`
 }
 
 // OperationStatus is what an agent reports of an operation.

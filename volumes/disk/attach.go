@@ -123,11 +123,17 @@ func (v *volume) mustBeFree() error {
 
 func (v *volume) mountPoint(holder string) string { return filepath.Join(v.mounts, v.id+"."+holder) }
 
+type volumeUsage struct{ mib, inodesPercent int }
+
 func (v *volume) measure(top string) {
-	var usage unix.Statfs_t
-	if unix.Statfs(top, &usage) == nil {
-		v.set(func() { v.usedMiB = max(0, v.record.SizeMiB-int(usage.Bavail*uint64(usage.Bsize)>>20)) })
+	var stat unix.Statfs_t
+	if unix.Statfs(top, &stat) != nil || stat.Files == 0 {
+		return
 	}
+	v.set(func() {
+		v.usage.mib = max(0, v.record.SizeMiB-int(stat.Bavail*uint64(stat.Bsize)>>20))
+		v.usage.inodesPercent = 100 - int(stat.Ffree*100/stat.Files)
+	})
 }
 
 // mountContent mounts the volume, having grown it to this size if it is smaller.

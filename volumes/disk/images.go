@@ -87,7 +87,7 @@ func (v *volume) install(ref link.VolumeRef, id string) error {
 	if v.record.Superblock != nil {
 		v.abandonGrowth()
 	}
-	v.set(func() { v.usedMiB = 0 })
+	v.set(func() { v.usage = volumeUsage{} })
 	if err := v.commit(record{VolumeRef: ref, SizeMiB: int(info.Size() >> 20), Content: id, Replaced: v.record.Content}); err != nil {
 		return err
 	}

@@ -78,7 +78,7 @@ type volume struct {
 	// These change under both changing and mu. The record is zero while the volume has no content.
 	record   record
 	holders  []string
-	usedMiB  int
+	usage    volumeUsage
 	frozen   bool
 	thawedAt time.Time
 }
@@ -188,7 +188,8 @@ func (all *Volumes) List() (list []link.VolumeStatus) {
 	defer all.mu.Unlock()
 	for _, id := range slices.Sorted(maps.Keys(all.volumes)) {
 		if v := all.volumes[id]; v.record.Content != "" {
-			list = append(list, link.VolumeStatus{VolumeRef: v.record.VolumeRef, SizeMiB: v.record.SizeMiB, UsedMiB: v.usedMiB})
+			list = append(list, link.VolumeStatus{VolumeRef: v.record.VolumeRef, SizeMiB: v.record.SizeMiB,
+				UsedMiB: v.usage.mib, InodesPercent: v.usage.inodesPercent})
 		}
 	}
 	return list

@@ -395,6 +395,19 @@ func TestNothingInAVolumeGivesItsSpaceBack(t *testing.T) {
 	n.checkReleased(t, all, 1)
 }
 
+func TestAVolumeThatIsOutOfInodesSaysSo(t *testing.T) {
+	all := newNode(t).open()
+	dir := must.Get(attach(all, 16))
+	defer func() { must.Do(t, all.Sweep(func(string) bool { return false }, func(string) bool { return false })) }()
+	for i := 0; os.WriteFile(fmt.Sprint(dir, "/", i), nil, 0o600) == nil; {
+		i++
+	}
+	must.Do(t, all.Sweep(func(string) bool { return true }, func(string) bool { return false }))
+	if status := all.List()[0]; status.InodesPercent != 100 || status.UsedMiB > 12 {
+		t.Errorf("a volume of empty files is reported as %+v", status)
+	}
+}
+
 func TestAFullHostDiskHarmsNoVolume(t *testing.T) {
 	n := newSmallNode(t, 128)
 	all := n.open()
