@@ -1,6 +1,9 @@
 package plan
 
 import (
+	"fmt"
+	"slices"
+
 	"github.com/zero/zero/control/reconcile"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
@@ -26,12 +29,21 @@ func Secret(v state.View, namespace, name string) (api.SetPlan, error) {
 			outdated = true
 			return current
 		})
-		if !outdated || w.Deleting {
+		// One whose rollout has yet to replace its old pods is planned with no change, so that a wait covers it.
+		unfinished := !outdated && !w.Kind.RunsToCompletion() && slices.ContainsFunc(v.PinsInUse(w), func(pin spec.Pin) bool {
+			return pin.Secret == name && pin.Version != 0 && pin.Version < current
+		})
+		if !outdated && !unfinished || w.Deleting {
 			continue
 		}
 		// A job's run that still waits is superseded by the new revision, which must then have one.
 		skipRun := !w.Waiting || !reconcile.IsUnprovenJob(w)
 		draft, _, err := Make(v, &Request{Namespace: namespace, Name: w.Name, Spec: *moved, secretsOnly: true, skipRun: skipRun})
+		if unfinished && err == nil {
+			draft.plan.Warnings = append(draft.plan.Warnings,
+				fmt.Sprintf("pods of %s still have an older version of %s, until the rollout of its revision %d has replaced them",
+					w.Name, name, w.Revision))
+		}
 		drafts, names, errs = append(drafts, draft), append(names, w.Name), append(errs, err)
 	}
 	if err := JoinErrors(errs, func(i int) string { return names[i] }); err != nil {

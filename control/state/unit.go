@@ -2,10 +2,12 @@ package state
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/spec"
 )
 
 var (
@@ -190,4 +192,20 @@ func (tx *Tx) putUnit(u *Unit, row *UnitRow) {
 	}
 	tx.indexUnit(old, row)
 	tx.indexAllocatable(row.row, u)
+}
+
+// PinsInUse lists the secrets of a workload's current revision, and then those of the earlier ones that live pods still run.
+func (v View) PinsInUse(w *Workload) []spec.Pin {
+	pins := slices.Clone(w.Current().Pins)
+	if len(w.Contents) == 1 {
+		return pins
+	}
+	seen := map[int]bool{w.Revision: true}
+	for _, u := range v.UnitsOf(w) {
+		if u.Pod.Live() && !seen[u.Pod.Revision] {
+			seen[u.Pod.Revision] = true
+			pins = append(pins, w.Contents[u.Pod.Revision].Pins...)
+		}
+	}
+	return pins
 }
