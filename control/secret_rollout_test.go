@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	"github.com/zero/zero/client"
-
 	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
@@ -84,4 +83,44 @@ func TestAMigrationThatIsUnderWayCountsThroughASecretsRollout(t *testing.T) {
 	stack[1].container += `, "args": ["next"]`
 	c.deploySet("", stack...)
 	equal(t, "the next release waits for its own migration", c.get("web").Status.Waiting, true)
+}
+
+func TestOldPodsKeepASecretOutdatedWhileTheirRolloutWaits(t *testing.T) {
+	c := newCluster(t)
+	node := c.addNode("a")
+	c.setSecret("db", "one")
+	stack := []workload{
+		{name: "migrate", top: `"kind": "job"`},
+		{name: "web", container: `"env": {"DB": {"secret": "db"}}`, settings: `"after": ["migrate"]`},
+	}
+	c.deploySet("", stack...)
+	node.end(node.await(1)[0], link.Succeeded, 0)
+	c.await("web", api.WorkloadReady)
+	stack[0].container = `"args": ["next"]`
+	c.setSecret("db", "two")
+	c.deploySet("", stack...)
+
+	listed := must.Get(client.Get(c.ctx, c.client, api.ListSecrets, in())).Secrets[0]
+	equal(t, "the secret's uses", fmt.Sprint(listed.UsedBy), "[{web 2 false} {web 1 true}]")
+	plan := must.Get(c.planSecret("db"))
+	equal(t, "plans", len(plan.Plans), 1)
+	equal(t, "changes", plan.Changes(), false)
+	equal(t, "the warning", fmt.Sprint(plan.Plans[0].Warnings),
+		"[pods of web still have an older version of db, until the rollout of its revision 2 has replaced them]")
+}
+
+func TestMigrationsOfTwoReleasesDoNotOverlap(t *testing.T) {
+	c := newCluster(t)
+	node := c.addNode("a")
+	release := func(version string) {
+		args := `"args": ["` + version + `"]`
+		c.deploySet("", workload{name: "migrate", top: `"kind": "job"`, container: args},
+			workload{name: "web", container: args, settings: `"after": ["migrate"]`})
+	}
+	release("1")
+	first := node.await(1)[0]
+	release("2")
+	equal(t, "the second run meanwhile", c.units("migrate")[1].Reason, "waiting for the run run-1, of an earlier revision, to end")
+	node.end(first, link.Succeeded, 0)
+	c.poll("migrate", func(api.Workload, error) bool { return c.units("migrate")[1].Pod != "" })
 }

@@ -18,6 +18,20 @@ func awaitAfter(u *state.Unit) (none state.PlacementFailure) {
 	return none
 }
 
+// awaitEarlierRun keeps the migrations of two releases apart: a job that others wait for runs its revisions in turn.
+func (p *pass) awaitEarlierRun(u *state.Unit) (none state.PlacementFailure) {
+	if p.w.Kind != spec.Job || len(p.tx.WaitersFor(p.w.Key)) == 0 {
+		return none
+	}
+	for _, earlier := range p.units {
+		if isOpen(earlier) && earlier.Run.Revision < u.Run.Revision {
+			return state.PlacementFailure{Transient: true,
+				Reason: "waiting for the run " + earlier.Key + ", of an earlier revision, to end"}
+		}
+	}
+	return none
+}
+
 // previous is the revision that would serve while the next one waits, or 0. A job has none: each of its revisions is to run.
 func previous(w *state.Workload) int {
 	switch {

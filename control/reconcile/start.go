@@ -17,7 +17,7 @@ func (p *pass) start(units []*state.Unit) {
 		if u.Pod != nil || u.Stopped != "" {
 			continue
 		}
-		failure := cmp.Or(awaitAfter(u), p.awaitStray(u), p.awaitVolumes(u))
+		failure := cmp.Or(awaitAfter(u), p.awaitEarlierRun(u), p.awaitStray(u), p.awaitVolumes(u))
 		if !failure.Failed() {
 			failure = p.place(u, placer())
 		}
