@@ -149,8 +149,8 @@ func (a *app) awaitChange(ctx context.Context, result *outcome, onlySettings boo
 		return deleted
 	case err != nil:
 		return err
-	case kind == spec.Job && !result.Changed:
-		// A script that applies a job again, as after losing its connection, must learn how the run went.
+	case kind == spec.Job && (!result.Changed || !onlySettings && result.Status.State == api.WorkloadFailed):
+		// A script that resumes a job, or applies it again as after losing its connection, must learn how the run went.
 		result.Unit, err = a.awaitRun(ctx, name, "")
 	case kind == spec.CronJob && result.Status.State.Suspended():
 		a.tell("%s is suspended, and has no run until %s.", name, a.hint("resume", name))
@@ -202,7 +202,7 @@ func (a *app) showTrouble(ctx context.Context, name string, revision int) {
 		slices.SortStableFunc(list.Units, func(x, y api.Unit) int { return y.CreatedAt.Compare(x.CreatedAt) })
 	}
 	for _, unit := range list.Units {
-		if unit.Revision == revision && unit.State != api.UnitReady && hasExit(unit) {
+		if unit.Revision == revision && unit.State != api.UnitReady && unit.State != api.UnitSucceeded && hasExit(unit) {
 			showUnit(a.notes, unit)
 			return
 		}

@@ -39,7 +39,7 @@ func inspectRuns(in *inspection, w *state.Workload, units []*state.Unit) {
 	if last == nil && in.listed(api.ProblemRunFailed) { // cancelled runs have crowded the failed one out
 		in.keep(api.ProblemRunFailed)
 	} else if last != nil && last.Run.Failure != "" {
-		in.report(api.ProblemRunFailed, "the run %s failed: %s; %s says why, and %s tries again",
+		in.report(api.ProblemRunFailed, "the run %s failed: %s; %s shows its output, and %s tries again",
 			last.Key, last.Run.Failure, in.command("logs", w.Name, "--unit", last.Key), in.command("run", w.Name))
 	}
 	if missed == nil || missed.WorkloadID != w.ID {

@@ -12,6 +12,7 @@ import (
 	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/restore"
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/control/status"
 	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
@@ -193,6 +194,7 @@ func TestARunWithOtherArgumentsDoesNotMakeUpForAFailedOrMissedOne(t *testing.T) 
 	w.wantProblems("run_failed dump", "run_missed dump")
 	run(succeeded, "--help")
 	w.wantIn(w.wantProblems("run_failed dump", "run_missed dump"), "the run at-")
+	w.wantIn(status.Workload(w.View(), w.workload("dump")).Reason, "unit at-")
 	run(succeeded)
 	w.wantProblems()
 }
@@ -230,6 +232,9 @@ func TestVolumesDisksAndTheMesh(t *testing.T) {
 		must.Do(t, w.Report("a", link.Report{Storage: &link.Storage{Volumes: []link.VolumeStatus{volume}}}))
 		w.wantProblems(step.want...)
 	}
+	volume.InodesPercent = 90
+	must.Do(t, w.Report("a", link.Report{Storage: &link.Storage{Volumes: []link.VolumeStatus{volume}}}))
+	w.wantIn(w.wantProblems("volume_filling db.0.data"), "90% of the files")
 	must.Do(t, w.Report("a", link.Report{Storage: &link.Storage{}}))
 	w.wantIn(w.wantProblems("volume_lost db.0.data"), "zero volume import")
 

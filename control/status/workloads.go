@@ -54,7 +54,7 @@ type tally struct {
 	outdated, neverFits     bool
 	stalled, lost, waiting  string
 	unplaced, newestFailure string
-	onTrial                 string
+	specFailure, onTrial    string
 	// outputs has the last output that goes with each of those reasons.
 	outputs map[string]string
 }
@@ -80,6 +80,10 @@ func (t *tally) add(s state.View, u *state.Unit) {
 		if shown == api.UnitFailed {
 			note(&t.newestFailure, "")
 		}
+		if u.Run.Override == nil { // a run with arguments of its own makes up for no other
+			t.specFailure = t.newestFailure
+		}
+		t.newestFailure = cmp.Or(t.specFailure, t.newestFailure)
 	case shown == api.UnitReady:
 		t.Ready++
 		t.underWay++

@@ -52,6 +52,14 @@ func TestSuspendRunAndSecretRollout(t *testing.T) {
 		contains(t, requireExit(z, 1, "run", "slow"), "slow is suspended")
 		contains(t, requireExit(z, 0, "resume", "slow", "--wait"), "Run run-1 of slow succeeded.")
 	})
+	t.Run("a run that has failed stays so", func(t *testing.T) {
+		t.Parallel()
+		z := z.For(t)
+		z.Apply(with(workload("broken", shell("c", "exit 3")), `"kind": "job", "settings": {"retries": 0}`))
+		requireExit(z, 3, "resume", "broken", "--wait")
+		requireExit(z, 0, "suspend", "broken", "--wait")
+		contains(t, requireExit(z, 3, "resume", "broken", "--wait"), "run-1")
+	})
 	t.Run("a run has its own arguments and variables", func(t *testing.T) {
 		t.Parallel()
 		z := z.For(t)
