@@ -60,8 +60,10 @@ func (p AppArmorProfile) isLoaded() bool {
 }
 
 // loadIfAllowed gives the empty profile if the machine refuses it, as one that is itself a container may.
+// A parser that was killed, as for time on a busy machine, has refused nothing, so ensure tries again.
 func (p AppArmorProfile) loadIfAllowed(ctx context.Context) AppArmorProfile {
-	if err := p.Load(ctx); err != nil && !lacksAppArmor(err) {
+	err := p.Load(ctx)
+	if exit, ran := errors.AsType[*exec.ExitError](err); ran && exit.Exited() {
 		slog.Warn("pods run without an AppArmor profile", "error", err)
 		return ""
 	}
