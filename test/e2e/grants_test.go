@@ -147,7 +147,7 @@ func TestAGrantLetsOneWorkloadOfAnotherClusterReachOnePort(t *testing.T) {
 		contains(t, other.CLI("grant", "accept", "billing", given).Stderr, "already")
 		contains(t, other.CLI("grant", "accept", "mine", given, "-n", "elsewhere").Stderr, "-n default")
 		create := []string{"grant", "create", "x", "--workload", "db", "--to", identity + "/default/shop", "--port"}
-		contains(t, owner.CLI(append(create, "stats")...).Stderr, "carries TCP", "sql and admin")
+		contains(t, owner.CLI(append(create, "stats")...).Stderr, "carries one TCP port", "sql and admin")
 		contains(t, owner.CLI(append(create, "sql", "--to", "abc/default/shop")...).Stderr, "zero grant identity")
 		contains(t, owner.CLI(append(create, "sql", "--address", "nowhere")...).Stderr, "HOST:PORT")
 	})
