@@ -29,7 +29,7 @@ func (a *app) secret() *cobra.Command {
 
 func (a *app) secretSet() *cobra.Command {
 	var path string
-	var rollout, yes bool
+	var rollout, yes, ifAbsent bool
 	var wait waiting
 	cmd := a.namespaced(&cobra.Command{
 		Use:   "set NAME",
@@ -59,7 +59,12 @@ again, or until --rollout or zero secret rollout moves it.`,
 		if len(value) == 0 {
 			return errors.New("the value is empty, so nothing was stored; pass it on standard input or with --file")
 		}
-		secret, err := client.Call(ctx, a.control, api.PutSecret, a.at(args[0]), api.SecretValue{Value: value})
+		secret, err := client.Call(ctx, a.control, api.PutSecret, a.at(args[0]), api.SecretValue{Value: value, IfAbsent: ifAbsent})
+		if ifAbsent && api.Is(err, api.Conflict) {
+			a.result(api.Secret{Name: args[0]}, "The secret %s exists, and keeps its value. %s replaces it.",
+				args[0], a.hint("secret", "set", args[0]))
+			return nil
+		}
 		if err != nil {
 			return err
 		}
@@ -79,6 +84,7 @@ again, or until --rollout or zero secret rollout moves it.`,
 		return nil
 	})
 	cmd.Flags().StringVarP(&path, "file", "f", "", "read the value from `FILE`")
+	cmd.Flags().BoolVar(&ifAbsent, "if-absent", false, "leave a secret that exists as it is")
 	cmd.Flags().BoolVar(&rollout, "rollout", false, "then move the workloads that use the secret to the new version, as one plan")
 	yesFlag(cmd, &yes)
 	wait.flags(cmd, "the pods of --rollout are ready")

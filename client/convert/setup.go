@@ -16,10 +16,17 @@ cd -- "$(dirname -- "$0")"
 
 // An archive goes through a file, since a pipe would hide that tar could not read everything.
 const importFunction = `
+status=0
 # import_folder VOLUME FOLDER SIZE_MIB leaves a volume that exists alone.
 import_folder() {
 	if answer=$(zero volume list "$1" --json -n %[1]s 2>&1); then
-		echo "The volume $1 exists, and keeps its data."
+		if zero volume history "$1" --json -n %[1]s | grep -q '"import"'; then
+			echo "The volume $1 has been imported, and keeps its data."
+		else
+			printf '%%s\n' "The volume $1 was made before this script ran, so $2 has not been copied into it." \
+				"To replace its data, delete it and run this again. To keep its data, remove its line from this script." >&2
+			status=1
+		fi
 		return
 	fi
 	case $answer in
@@ -40,13 +47,16 @@ func (s *Stack) setupScript() string {
 	script.WriteString(setupHead)
 	fmt.Fprintf(&script, "zero secret list -n %[1]s >/dev/null 2>&1 || zero namespace create %[1]s\n", s.Namespace)
 	for _, name := range slices.Sorted(maps.Keys(s.Secrets)) {
-		fmt.Fprintf(&script, "zero secret set %s --file %s/%[1]s -n %[3]s\n", name, SecretsDir, s.Namespace)
+		fmt.Fprintf(&script, "zero secret set %s --if-absent --file %s/%[1]s -n %[3]s\n", name, SecretsDir, s.Namespace)
 	}
 	if len(s.Imports) > 0 {
 		fmt.Fprintf(&script, importFunction, s.Namespace)
 	}
 	for _, folder := range s.Imports {
 		fmt.Fprintf(&script, "import_folder %s %s %d\n", folder.Volume, ShellQuote(folder.Dir), folder.SizeMiB)
+	}
+	if len(s.Imports) > 0 {
+		script.WriteString("exit $status\n")
 	}
 	return script.String()
 }

@@ -72,12 +72,13 @@ func FuzzTextStaysText(f *testing.F) {
 	})
 }
 
-// runSetup runs a stack's script against a zero that prints its first arguments, and fails to find any volume with an error's code.
-func runSetup(t *testing.T, top string, imports []Import, code api.Code) (string, error) {
-	zero := fmt.Sprintf(`#!/bin/sh
-[ "$1 $2" != 'volume list' ] || { echo '{"error": {"code": "%s"}}'; exit 1; }
-echo "$1 $2 $3"
-`, code)
+func failToList(code api.Code) string {
+	return fmt.Sprintf(`[ "$1 $2" != 'volume list' ] || { echo '{"error": {"code": "%s"}}'; exit 1; }`, code)
+}
+
+// runSetup runs a stack's script against a zero that runs a line of shell, and then prints its first arguments.
+func runSetup(t *testing.T, top string, imports []Import, line string) (string, error) {
+	zero := "#!/bin/sh\n" + line + "\necho \"$1 $2 $3\"\n"
 	must.Do(t, os.WriteFile(top+"/zero", []byte(zero), 0o755))
 	stack := stackWith()
 	stack.Imports = imports
@@ -92,15 +93,26 @@ func TestSetupImportsNothingThatTarCouldNotRead(t *testing.T) {
 	top := t.TempDir()
 	odd := filepath.Join(top, `it's $(odd)`)
 	must.Do(t, os.Mkdir(odd, 0o755))
-	printed, err := runSetup(t, top, []Import{{"web.0.odd", odd, 16}, {"web.0.gone", top + "/gone", 16}}, api.NotFound)
+	printed, err := runSetup(t, top, []Import{{"web.0.odd", odd, 16}, {"web.0.gone", top + "/gone", 16}}, failToList(api.NotFound))
 	if want := "secret set password\nvolume import web.0.odd\n"; printed != want || err == nil {
 		t.Errorf("it ran %q and ended with %v, want %q and a failure", printed, err, want)
 	}
 }
 
 func TestSetupReplacesNoVolumeThatItCouldNotAskAbout(t *testing.T) {
-	printed, err := runSetup(t, t.TempDir(), []Import{{"db.0.data", t.TempDir(), 16}}, api.Unavailable)
+	printed, err := runSetup(t, t.TempDir(), []Import{{"db.0.data", t.TempDir(), 16}}, failToList(api.Unavailable))
 	if strings.Contains(printed, "volume import") || err == nil {
 		t.Errorf("it ran %q and ended with %v, want no import and a failure", printed, err)
+	}
+}
+
+func TestSetupFailsIfAnApplyHasMadeAVolumeFirst(t *testing.T) {
+	for history, fails := range map[string]bool{"create": true, "import": false} {
+		top := t.TempDir()
+		zero := `[ "$1 $2" != 'volume history' ] || echo '{"action": "` + history + `"}'`
+		printed, err := runSetup(t, top, []Import{{"db.0.data", top, 16}}, zero)
+		if strings.Contains(printed, "volume import") || (err != nil) != fails {
+			t.Errorf("after a %s it ran %q and ended with %v", history, printed, err)
+		}
 	}
 }

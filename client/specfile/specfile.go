@@ -194,6 +194,9 @@ func decode(source Source) *Document {
 	case slices.ContainsFunc(d.Faults, func(f strict.Fault) bool { return f.Field == "plan_version" }):
 		d.JSON, d.Faults = nil, []strict.Fault{{Rule: "plan",
 			Message: "this is a saved plan, not a spec; apply it with `zero apply --plan FILE`"}}
+	case slices.ContainsFunc(d.Faults, func(f strict.Fault) bool { return f.Field == "services" }):
+		d.JSON, d.Faults = nil, []strict.Fault{{Rule: "compose",
+			Message: "this is a Compose file, not a spec; `zero convert FILE --out DIR` writes specs for it"}}
 	case len(d.Faults) > 0 && (len(d.TextFiles) > 0 || len(d.JSON) > strict.MaxBytes):
 		d.JSON = nil
 	case len(d.TextFiles) > 0:

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -112,5 +113,36 @@ func (p *pinner) checkSharingKept(planned *spec.Spec, current map[string]spec.Vo
 		p.fault(strict.Key("pod.volumes", name)+".shared", fmt.Sprintf("this would start an empty volume, and leave the data in %s; "+
 			"export that, import it as %s and set settings.adopt_volumes, or give the new volume another name",
 			existing[find(!shared)].Name, target))
+	}
+}
+
+// checkOwnersKept refuses to move a mount to another workload's volume of the same name, if that would start empty.
+func (p *pinner) checkOwnersKept(planned *spec.Spec, current *spec.Pod) {
+	ownerOf := func(m spec.Mount) string { return cmp.Or(m.Workload, planned.Name) }
+	existing := func(m spec.Mount) *state.Volume {
+		for _, v := range p.view.VolumesOf(p.namespace, ownerOf(m)) {
+			if _, _, name := v.Parts(); name == m.Volume {
+				return v
+			}
+		}
+		return nil
+	}
+	before := map[[2]string]spec.Mount{}
+	for _, c := range current.Containers {
+		for _, m := range c.Mounts {
+			before[[2]string{m.Path, m.Volume}] = m
+		}
+	}
+	for i, c := range planned.Pod.Containers {
+		for j, m := range c.Mounts {
+			was, had := before[[2]string{m.Path, m.Volume}]
+			if !had || ownerOf(was) == ownerOf(m) || existing(was) == nil || existing(m) != nil {
+				continue
+			}
+			p.fault(strict.Index(strict.Index("pod.containers", i)+".mounts", j), fmt.Sprintf(
+				"this would mount an empty volume of %s, and leave the data in %s; keep the volume in the spec of %s, "+
+					"or export it and import it as %s", ownerOf(m), existing(was).Name, ownerOf(was),
+				spec.SharedVolumeName(ownerOf(m), m.Volume)))
+		}
 	}
 }

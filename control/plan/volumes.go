@@ -61,6 +61,9 @@ func (p *pinner) volumes(planned *spec.Spec, stored *state.Workload) {
 		p.checkSharingKept(planned, current, existing)
 	}
 	p.sharedVolumes(planned, stored)
+	if stored != nil {
+		p.checkOwnersKept(planned, stored.Current().Pod)
+	}
 	for _, name := range slices.Sorted(maps.Keys(current)) {
 		if _, stays := planned.Pod.Volumes[name]; !stays {
 			p.warnings = append(p.warnings, fmt.Sprintf("pod.volumes no longer has %s; its data is kept until `zero volume delete`", name))

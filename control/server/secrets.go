@@ -22,7 +22,11 @@ func (s *Server) listSecrets(c call, _ api.None) (list api.Secrets, err error) {
 func (s *Server) putSecret(c call, in api.SecretValue) (api.Secret, error) {
 	var secret *state.Secret
 	view, err := s.update(c, func(tx *state.Tx) (err error) {
-		secret, err = commands.PutSecret(tx, c.PathValue("namespace"), c.PathValue("name"), in.Value, c.token.Name, s.Vault.Seal)
+		namespace, name := c.PathValue("namespace"), c.PathValue("name")
+		if in.IfAbsent && tx.SecretVersion(namespace, name, 0) != nil {
+			return api.Errorf(api.Conflict, "the secret %s exists", name)
+		}
+		secret, err = commands.PutSecret(tx, namespace, name, in.Value, c.token.Name, s.Vault.Seal)
 		if err == nil {
 			c.addDetail(fmt.Sprint("version ", secret.Current().Version))
 		}

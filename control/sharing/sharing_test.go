@@ -250,3 +250,14 @@ func TestTheFirstProtocolTakesNoSharedOrReadOnlyVolume(t *testing.T) {
 		}
 	}
 }
+
+func TestAMountDoesNotMoveToAnotherOwnersEmptyVolume(t *testing.T) {
+	c := newCluster(t)
+	c.apply(service("web", 1, "files"))
+	c.apply(service("admin", 0, "files"))
+	moved := service("web", 1, "admin.files")
+	moved.Pod.Containers[0].Mounts[0].Path = c.workload("web").Current().Pod.Containers[0].Mounts[0].Path
+	c.refuses(moved, "mounts[0]", "leave the data in web.files", "import it as admin.files")
+	c.apply(service("admin", 1, "files"))
+	c.apply(moved)
+}

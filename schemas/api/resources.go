@@ -29,6 +29,8 @@ type NewNamespace struct {
 type SecretValue struct {
 	// Value is the bytes, in base64.
 	Value []byte `json:"value"`
+	// IfAbsent makes it a conflict that the secret exists.
+	IfAbsent bool `json:"if_absent,omitzero"`
 }
 
 // Secret describes a secret without its value.

@@ -63,6 +63,7 @@ func TestAComposeProjectRunsUneditedAndKeepsItsData(t *testing.T) {
 	}
 
 	deploy("2")
+	equal(t, "secrets that a second setup has replaced", run(`zero secret list -n blog --json | grep -c '"version": 2' || true`), "0\n")
 	serves("Moved: to Zero, release 2 since 1")
 	for _, name := range []string{"maria-db", "cache"} {
 		equal(t, "the release of "+name, run("zero exec "+name+" -n blog -- sh -c 'echo $RELEASE'"), "2\n")

@@ -160,6 +160,20 @@ func TestBadProjectsGetAnError(t *testing.T) {
 	}
 }
 
+func TestABadFileOfVariablesIsNamedAndNotQuoted(t *testing.T) {
+	for _, name := range []string{".env", "web.env"} {
+		for _, text := range []string{"\xff\xfeP\x00=\x00q\x00z\x00", "P='qz\n"} {
+			dir := project(t, "-- compose.yaml --\nservices: {web: {image: web, env_file: [{path: web.env, required: false}]}}")
+			must.Do(t, os.WriteFile(dir+"/"+name, []byte(text), 0o600))
+			_, err := Convert(t.Context(), Options{Paths: []string{dir}})
+			_, said, _ := strings.Cut(fmt.Sprint(err), name)
+			if !strings.Contains(said, "UTF-16") || strings.Contains(said, "z") {
+				t.Errorf("%q in %s gives %v", text, name, err)
+			}
+		}
+	}
+}
+
 func TestPasswordsAreFound(t *testing.T) {
 	p := newPasswords(&types.Project{Environment: types.Mapping{"API_TOKEN": "k9x2", "DB_PASSWORD": "root"}})
 	// Each password is marked with « and », and | ends an argument.

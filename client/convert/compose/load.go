@@ -33,6 +33,7 @@ func (c *converter) load(ctx context.Context, options Options) (err error) {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("the Compose file has a value of the wrong type: %v", cause)
 		}
+		err = withoutQuotedLine(err)
 	}()
 	registerRawFormat()
 	resolved, err := c.projectOptions(options)
@@ -53,6 +54,16 @@ func (c *converter) load(ctx context.Context, options Options) (err error) {
 		o.SetProjectName(c.project.Name, true)
 		o.ResolvePaths, o.SkipNormalization = false, true
 	})
+	return err
+}
+
+// withoutQuotedLine cuts from the error of a file of variables the line that it quotes, which may hold a password.
+func withoutQuotedLine(err error) error {
+	for _, complaint := range []string{": unexpected character", ": unterminated quoted value"} {
+		if place, _, found := strings.Cut(fmt.Sprint(err), complaint); found {
+			return fmt.Errorf("%s%s; write each line as NAME=value, and save the file as UTF-8, not UTF-16", place, complaint)
+		}
+	}
 	return err
 }
 

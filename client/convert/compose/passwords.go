@@ -48,6 +48,8 @@ func newPasswords(project *types.Project) *passwords {
 		`\b(?:mysql|mariadb|mongo)[\w-]*[\s\x00](?:[^;&|\n]*?[\s\x00])?-p ?` + value,
 		`\bcurl\b[^;&|\n]*?[\s\x00](?:-u|--user)[\s\x00]?[^\s\x00:]+:` + value,
 		`authorization: *(?:bearer |basic |token )?` + value,
+		`authorization["']?[:,]? +["'](?:bearer|basic|token) ` + value,
+		`\b((?:[sr]k_(?:live|test)_|whsec_|gh[pousr]_|github_pat_|glpat-|xox[abpr]-|sk-)[\w-]{16,})`,
 		`(?:identified by|password) +('[^'\x00]+')`,
 	} {
 		p.inArguments = append(p.inArguments, regexp.MustCompile(`(?i)`+pattern))
@@ -72,7 +74,9 @@ func (p *passwords) isSecret(name, value string) bool {
 // isSecretFile reports whether a file holds a password, or has the name of a file that is one.
 func (p *passwords) isSecretFile(name, text string) bool {
 	isOneWord := len(strings.Fields(text)) == 1
-	return len(p.find(text, p.inFiles)) > 0 || isOneWord && p.isSecret(strings.TrimSuffix(path.Base(name), ".txt"), text)
+	listsPasswords := slices.Contains([]string{"userlist.txt", "pgpass", "htpasswd"}, strings.TrimPrefix(path.Base(name), "."))
+	return len(p.find(text, p.inFiles)) > 0 || listsPasswords && text != "" || isOneWord &&
+		p.isSecret(strings.TrimSuffix(path.Base(name), ".txt"), text)
 }
 
 // learn collects the values of secret variables. It leaves out one such as postgres, which the project also uses as a name.

@@ -25,6 +25,7 @@ services:
       REPOSITORY: https://hidden-g-0123456789abcdef@git.example.com/a/b
       JAVA_OPTS: -Dspring.security.salt=hidden-h
       OMNIBUS_CONFIG: "gitlab_rails['smtp_password'] = 'hidden-i'"
+      STRIPE_SK: sk_live_hidden-o-0123456789
       CLIENT_ID: shown-b
     volumes:
       - ./config.php:/app/config.php:ro
@@ -33,6 +34,12 @@ services:
       - ./pay.yml:/app/pay.yml:ro
       - ./users:/app/users:ro
       - ./labels.yml:/app/labels.yml:ro
+      - ./proxy.conf:/app/proxy.conf:ro
+      - ./userlist.txt:/app/userlist.txt:ro
+-- proxy.conf --
+proxy_set_header Authorization "Basic hidden-p";
+-- userlist.txt --
+"ann" "hidden-q"
 -- config.php --
 <?php define( 'DB_PASSWORD', 'hidden-j' );
 -- app.env --
@@ -57,7 +64,7 @@ ann hidden-n
 	for _, value := range stack.Secrets {
 		secrets += string(value) + "\n"
 	}
-	for letter := 'a'; letter <= 'n'; letter++ {
+	for letter := 'a'; letter <= 'q'; letter++ {
 		if password := "hidden-" + string(letter); strings.Contains(specs, password) || !strings.Contains(secrets, password) {
 			t.Errorf("%s is in a spec, or in no secret", password)
 		}

@@ -3,6 +3,7 @@ package compose
 import (
 	"cmp"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -92,6 +93,10 @@ func (c *converter) healthCheck(s *service) {
 	case len(check.Test) == 0:
 		if s.HealthCheck != nil {
 			c.note(key, "has no effect here without a test: the image's HEALTHCHECK keeps its own timing")
+		}
+		isNeeded := slices.ContainsFunc(c.services, func(other *service) bool { return other.DependsOn[s.Name].Condition != "" })
+		if s.pod.FirstTCPPort() == 0 && !isNeeded && s.workload.Kind != spec.Job {
+			s.pod.DefaultReadiness = spec.ReadinessNone // a worker often shares an image whose HEALTHCHECK is its web server's
 		}
 		if s.pod.FirstTCPPort() != 0 {
 			c.note(strict.Key("services", s.Name),
