@@ -59,7 +59,7 @@ func TestLargestSpecFitsAnApplyHoweverItIsEscaped(t *testing.T) {
 
 func TestFaultsNeverQuoteASecret(t *testing.T) {
 	if got, err := Decode[SecretValue]([]byte(`{"value": "AAE="}`)); err != nil || string(got.Value) != "\x00\x01" {
-		t.Errorf("%q: %v", got, err)
+		t.Errorf("%+v: %v", got, err)
 	}
 	for _, body := range []string{`{"value": "ZQXJ!"}`, `{"value": ["ZQXJ"]}`, `{"value": ZQXJ}`, `{"value": "\ZQXJ"}`, `"ZQXJ"`, `ZQXJ`,
 		`{"value": ""} ZQXJ`, `{"valeu": "ZQXJ"}`} {
