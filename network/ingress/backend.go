@@ -1,0 +1,164 @@
+package ingress
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	dialTimeout = 3 * time.Second
+	// keepIdleFor and maxIdle bound the unused connections to one port of a pod.
+	keepIdleFor = 30 * time.Second
+	maxIdle     = 1024
+	// freshFor is less than any common server keeps an idle connection, so none closes a younger one under a request.
+	freshFor = time.Second
+	// maxAnswerHeaderBytes bounds what a pod may send before a body.
+	maxAnswerHeaderBytes = 256 << 10
+)
+
+// dialError means that nothing was sent, and unansweredError that nothing came back.
+type (
+	dialError       struct{ error }
+	unansweredError struct{ error }
+)
+
+// backend is one port of a pod, with the idle connections to it. HTTP/1.1 is spoken in the request's own goroutine:
+// http.Transport passes each request through two more, which costs a quarter of the proxy's speed.
+type backend struct {
+	address netip.AddrPort
+	h2c     func() *http.Transport
+
+	mu      sync.Mutex
+	idle    []*podConn // oldest first
+	expiry  *time.Timer
+	retired bool
+}
+
+func newBackend(address netip.AddrPort) *backend {
+	b := &backend{address: address}
+	b.h2c = sync.OnceValue(func() *http.Transport {
+		transport := &http.Transport{
+			DialContext:        func(ctx context.Context, _, _ string) (net.Conn, error) { return b.dial(ctx) },
+			DisableCompression: true, IdleConnTimeout: keepIdleFor, MaxResponseHeaderBytes: maxAnswerHeaderBytes,
+			Protocols: new(http.Protocols),
+		}
+		transport.Protocols.SetUnencryptedHTTP2(true)
+		return transport
+	})
+	return b
+}
+
+func (b *backend) dial(ctx context.Context) (*net.TCPConn, error) {
+	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialTCP(ctx, "tcp", netip.AddrPort{}, b.address)
+	if err != nil {
+		return nil, dialError{err}
+	}
+	return conn, nil
+}
+
+func (b *backend) roundTrip(r *http.Request, body *upload, h2c bool) (*http.Response, error) {
+	if h2c && r.Header["Upgrade"] == nil {
+		return b.roundTripH2C(r, body)
+	}
+	repeatable := isRepeatable(r, body)
+	for {
+		conn := b.takeIdle(repeatable)
+		reused := conn != nil
+		if !reused {
+			dialed, err := b.dial(r.Context())
+			if err != nil {
+				return nil, err
+			}
+			conn = newPodConn(dialed, b)
+		}
+		response, err := conn.roundTrip(r, body)
+		if _, unanswered := errors.AsType[unansweredError](err); !unanswered || !reused || !repeatable || r.Context().Err() != nil {
+			return response, err
+		}
+		b.closeIdle(time.Now()) // the pod has closed this one, and the others are older
+	}
+}
+
+func (b *backend) roundTripH2C(r *http.Request, body *upload) (*http.Response, error) {
+	r = r.WithContext(r.Context())
+	r.URL.Scheme, r.URL.Host = "http", b.address.String()
+	if body != nil {
+		r.Body = body.open()
+	}
+	if body != nil && !body.streams() {
+		r.GetBody = func() (io.ReadCloser, error) { return body.open(), nil }
+	}
+	return b.h2c().RoundTrip(r)
+}
+
+// takeIdle gives a connection that is unlikely to fail a request, or nil. One that cannot be repeated needs more certainty.
+func (b *backend) takeIdle(repeatable bool) *podConn {
+	for {
+		b.mu.Lock()
+		if len(b.idle) == 0 {
+			b.mu.Unlock()
+			return nil
+		}
+		conn := b.idle[len(b.idle)-1]
+		b.idle = slices.Delete(b.idle, len(b.idle)-1, len(b.idle))
+		b.mu.Unlock()
+		fresh := time.Since(conn.idleSince) < freshFor
+		if fresh && repeatable || (fresh || repeatable) && conn.isSilent() {
+			return conn
+		}
+		conn.Close()
+	}
+}
+
+func (b *backend) putIdle(conn *podConn) {
+	conn.idleSince = time.Now()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.retired || len(b.idle) >= maxIdle {
+		conn.Close()
+		return
+	}
+	b.idle = append(b.idle, conn)
+	if b.expiry == nil {
+		b.expiry = time.AfterFunc(keepIdleFor, b.expire)
+	}
+}
+
+func (b *backend) expire() {
+	b.closeIdle(time.Now().Add(-keepIdleFor))
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.expiry = nil
+	if len(b.idle) > 0 {
+		b.expiry = time.AfterFunc(keepIdleFor, b.expire)
+	}
+}
+
+// closeIdle closes the connections that have been idle since some time or longer.
+func (b *backend) closeIdle(since time.Time) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.idle = slices.DeleteFunc(b.idle, func(conn *podConn) bool {
+		old := !conn.idleSince.After(since)
+		if old {
+			conn.Close()
+		}
+		return old
+	})
+}
+
+// retire keeps no connection from now on.
+func (b *backend) retire() {
+	b.mu.Lock()
+	b.retired = true
+	b.mu.Unlock()
+	b.closeIdle(time.Now())
+	b.h2c().CloseIdleConnections()
+}

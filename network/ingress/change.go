@@ -1,0 +1,61 @@
+package ingress
+
+import "net/netip"
+
+// Change tells a proxy what to serve, as a snapshot and then as differences.
+// In each map an entry replaces the one of the same key, and null removes it.
+type Change struct {
+	// Snapshot means that whatever this change lacks is gone.
+	Snapshot bool `json:"snapshot,omitzero"`
+	// Services are by workload id. Removing one removes its units.
+	Services map[string]*Service `json:"services,omitempty"`
+	// Units are by workload id, and then by key.
+	Units map[string]map[string]*Unit `json:"units,omitempty"`
+	// Certificates are by the host name that they serve, which may be a wildcard.
+	Certificates map[string]*Certificate `json:"certificates,omitempty"`
+	// Challenges are ACME's key authorizations for HTTP-01, by token.
+	Challenges map[string]*string `json:"challenges,omitempty"`
+}
+
+// Service is a workload with routes.
+type Service struct {
+	Namespace string  `json:"namespace"`
+	Name      string  `json:"name"`
+	Routes    []Route `json:"routes"`
+	// Holds has a request wait for a unit, where it would be refused at once.
+	Holds bool `json:"holds,omitzero"`
+}
+
+// Route sends some host names' requests to one port of a service.
+type Route struct {
+	// Port is the name of the listens entry. It names the route too.
+	Port string `json:"port"`
+	// Hosts are in lower case. *.example.com stands for any one label before example.com.
+	Hosts []string `json:"hosts"`
+	// Path matches whole segments from the start of a request's.
+	Path string `json:"path"`
+	// TLS redirects plain HTTP. A route without it is served over plain HTTP alone.
+	TLS bool `json:"tls,omitzero"`
+	// H2C speaks HTTP/2 to the pod.
+	H2C bool `json:"h2c,omitzero"`
+	// PerUnit sends a request to the unit whose key is the first label of its host.
+	PerUnit bool `json:"per_unit,omitzero"`
+	// AccessLog has each request passed to Config.Log.
+	AccessLog bool `json:"access_log,omitzero"`
+}
+
+// Unit is one unit of a service. It has no address while it has no pod.
+type Unit struct {
+	Address netip.Addr `json:"address,omitzero"`
+	// Ports gives the number at which the pod serves each route.
+	Ports    map[string]uint16 `json:"ports,omitempty"`
+	Balanced bool              `json:"balanced,omitzero"`
+	// Local means that the pod is on this node.
+	Local bool `json:"local,omitzero"`
+}
+
+// Certificate is a chain and its key, in PEM.
+type Certificate struct {
+	Chain []byte `json:"chain"`
+	Key   []byte `json:"key"`
+}

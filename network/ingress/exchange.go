@@ -1,0 +1,130 @@
+package ingress
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"net/http/httputil"
+	"strings"
+	"time"
+)
+
+const challengePath = "/.well-known/acme-challenge/"
+
+// An exchange is one request and its answer.
+type exchange struct {
+	answer
+	proxy   *Proxy
+	request *http.Request
+	origin  origin
+	// host is the request's, in lower case and without a port.
+	host  string
+	route *route
+	// key names the unit that a per-unit route asks for, and named counts the demand on it.
+	key   string
+	named *demand
+	// picked has the unit that is answering, and awaited says that a stop of it waits for this exchange.
+	picked  pick
+	awaited bool
+}
+
+type exchangeKey struct{}
+
+func exchangeOf(r *http.Request) *exchange {
+	e, _ := r.Context().Value(exchangeKey{}).(*exchange)
+	return e
+}
+
+func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
+	e := &exchange{proxy: p, request: r, origin: p.originOf(r), host: hostName(r.Host)}
+	e.answer = answer{ResponseWriter: w, exchange: e, began: time.Now()}
+	if r.ContentLength != 0 {
+		e.upload = newUpload(w, r, p.config.Limits.Stall)
+	}
+	defer e.finish()
+	if token, asked := strings.CutPrefix(r.URL.Path, challengePath); asked {
+		if authorization, known := p.table.challenge(token); known {
+			_, _ = io.WriteString(e, authorization) // the authority asks again
+			return
+		}
+	}
+	if refused := e.forward(); refused != nil {
+		e.fail(refused)
+	}
+}
+
+func hostName(header string) string {
+	name, _, _ := strings.Cut(header, ":")
+	return strings.ToLower(strings.TrimSuffix(name, "."))
+}
+
+func (e *exchange) forward() (refused *refusal) {
+	r, p := e.request, e.proxy
+	if r.Method == http.MethodConnect || r.URL.Opaque != "" {
+		return errNotARequest
+	}
+	e.route, refused = p.table.find(e.host, cmp.Or(r.URL.Path, "/"))
+	switch {
+	case refused != nil:
+		return refused
+	case e.route.TLS && !e.origin.secure:
+		http.Redirect(e, r, "https://"+e.host+r.URL.RequestURI(), http.StatusPermanentRedirect)
+		return nil
+	case !e.route.TLS && r.TLS != nil:
+		return errPlainOnly
+	case e.route.PerUnit:
+		e.key, _, _ = strings.Cut(e.host, ".")
+	}
+	e.named, refused = e.route.service.admit(e.key, p.config.Limits.ServiceRequests, e.began)
+	if refused != nil {
+		return refused
+	}
+	defer func() { e.route.service.leave(e.named, time.Now()) }()
+	if e.upload != nil {
+		if refused := e.upload.prepare(e.route.H2C); refused != nil {
+			return refused
+		}
+	}
+	p.reverse.ServeHTTP(e, r.WithContext(context.WithValue(r.Context(), exchangeKey{}, e)))
+	return nil
+}
+
+func (e *exchange) rewrite(r *httputil.ProxyRequest) {
+	r.Out.URL.RawQuery = r.In.URL.RawQuery // the library drops what it cannot parse
+	e.origin.describe(r.Out.Header, r.In)
+	// The proxy has answered that itself, by reading the body.
+	delete(r.Out.Header, "Expect")
+	// Requests inside a connection that had turned to HTTP/2 would reach every path of the pod, routed to it or not.
+	if strings.Contains(strings.ToLower(r.Out.Header.Get("Upgrade")), "h2") {
+		delete(r.Out.Header, "Upgrade")
+		delete(r.Out.Header, "Connection")
+	}
+}
+
+// fail answers in place of the pod.
+func (e *exchange) fail(err error) {
+	refused, known := errors.AsType[*refusal](err)
+	switch {
+	case e.status != 0:
+		return
+	case known:
+	case e.upload.failure() != nil:
+		refused = e.upload.failure()
+	case e.request.Context().Err() != nil:
+		refused = errClientGone
+	default:
+		refused = errNoAnswer
+	}
+	http.Error(e, refused.text, refused.status)
+}
+
+func (e *exchange) finish() {
+	e.upload.stop()
+	e.release(false)
+	if r := e.request; e.route != nil && e.route.AccessLog {
+		e.proxy.config.Log(Access{Namespace: e.route.namespace, Workload: e.route.workload, Client: e.origin.client, Method: r.Method,
+			Host: e.host, Path: r.URL.EscapedPath(), Status: e.status, Bytes: e.written, Duration: time.Since(e.began)})
+	}
+}

@@ -1,0 +1,102 @@
+package ingress
+
+import "time"
+
+// Load is the demand on a service, or on one unit by its own host name, at one proxy.
+type Load struct {
+	// Open counts the requests and streams in hand, and Held those of them that wait for a unit.
+	Open int `json:"open,omitzero"`
+	Held int `json:"held,omitzero"`
+	// Busy sums the time that requests have been open. Its rise over some time, divided by that time, is their mean number.
+	Busy time.Duration `json:"busy,omitzero,format:nano"`
+	// Units has those that were asked for by name, by key.
+	Units map[string]Load `json:"units,omitempty"`
+}
+
+// demand is a Load as it is being counted.
+type demand struct {
+	open, held int
+	busy       time.Duration
+	countedTo  time.Time
+}
+
+func (d *demand) add(open int, now time.Time) {
+	if now.After(d.countedTo) {
+		if d.open > 0 {
+			d.busy += time.Duration(d.open) * now.Sub(d.countedTo)
+		}
+		d.countedTo = now
+	}
+	d.open += open
+}
+
+func (d *demand) load(now time.Time) Load {
+	d.add(0, now)
+	return Load{Open: d.open, Held: d.held, Busy: d.busy}
+}
+
+// admit counts a request until leave. It gives the demand on the unit that the request names, if it names one.
+func (s *service) admit(key string, limit int, now time.Time) (named *demand, _ *refusal) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case key != "" && s.units[key] == nil:
+		return nil, errNoRoute
+	case s.demand.open >= limit:
+		return nil, errOverloaded
+	case key != "":
+		named = s.units[key].demand
+		named.add(+1, now)
+	}
+	s.demand.add(+1, now)
+	return named, nil
+}
+
+func (s *service) leave(named *demand, now time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.demand.add(-1, now)
+	if named != nil {
+		named.add(-1, now)
+	}
+}
+
+func (s *service) countHeld(named *demand, by int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.demand.held += by
+	if named != nil {
+		named.held += by
+	}
+}
+
+func (s *service) load(now time.Time) Load {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	load := s.demand.load(now)
+	for key, u := range s.units {
+		if !u.demand.countedTo.IsZero() {
+			if load.Units == nil {
+				load.Units = map[string]Load{}
+			}
+			load.Units[key] = u.demand.load(now)
+		}
+	}
+	return load
+}
+
+// Loads gives those of the services that have had a request, by workload id.
+func (p *Proxy) Loads() map[string]Load {
+	p.table.mu.RLock()
+	defer p.table.mu.RUnlock()
+	loads, now := map[string]Load{}, time.Now()
+	for id, s := range p.table.services {
+		if load := s.load(now); load.Open > 0 || load.Busy > 0 {
+			loads[id] = load
+		}
+	}
+	return loads
+}
+
+// Holding has a wake-up whenever a request has begun to wait for a unit. Loads says for which.
+func (p *Proxy) Holding() <-chan struct{} { return p.holding }
