@@ -61,7 +61,7 @@ func (s *snapshot) identity() unit.Identity {
 func (s *snapshot) ports() (ports []unit.Port) {
 	for _, listen := range s.Pod.Spec.NumberedListens() {
 		port := unit.Port{Name: listen.Name, Protocol: string(listen.Protocol), Host: s.address().String(), Port: int(listen.Port)}
-		if listen.Public != nil && s.PublicAddress.IsValid() {
+		if listen.OpensPort() && s.PublicAddress.IsValid() {
 			port.Host, port.Port = s.PublicAddress.String(), cmp.Or(listen.Public.Port, int(s.Assignment.Leases[listen.Name]))
 		}
 		ports = append(ports, port)

@@ -117,6 +117,10 @@ func podDefaults(pod *spec.Pod, kind spec.Kind) {
 	}
 	for i := range pod.Listens {
 		fill(&pod.Listens[i].Protocol, spec.TCP)
+		if h := pod.Listens[i].HTTP(); h != nil {
+			fill(&h.Path, "/")
+			fill(&h.TLS, spec.TLS{Mode: spec.TLSAuto})
+		}
 	}
 	for _, connect := range pod.Connects {
 		for i := range connect.Ports {

@@ -51,7 +51,7 @@ func (t *Table) redefine(s *service, r *round) {
 	}
 	s.shown = shown
 	delete(t.public, s)
-	if shown != nil && slices.ContainsFunc(shown.Ports, func(port link.ServicePort) bool { return port.Public != 0 }) {
+	if shown != nil && slices.ContainsFunc(shown.Ports, link.ServicePort.IsPublic) {
 		t.public[s] = true
 		for _, v := range t.views {
 			v.noteService(s)

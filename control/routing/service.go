@@ -104,7 +104,7 @@ func (s *service) describe() *link.Service {
 	for _, listen := range s.current.Pod.Listens {
 		port := link.ServicePort{Name: listen.Name, Protocol: listen.Protocol, Port: link.PortOf(listen).Number}
 		if listen.Public != nil && !s.workload.Unpublished {
-			port.Public = uint16(listen.Public.Port)
+			port.Public, port.HTTP = uint16(listen.Public.Port), listen.Public.HTTP
 		}
 		shown.Ports = append(shown.Ports, port)
 	}
@@ -268,7 +268,7 @@ func (s *service) accept(content *state.Content, own link.Port) link.Accept {
 	for _, port := range s.shown.Ports {
 		switch number, ok := s.served(content, port); {
 		case !ok || !(link.Port{Protocol: port.Protocol, Number: number}).Covers(own):
-		case port.Public != 0:
+		case port.IsPublic():
 			return link.Accept{Port: own, AllNodes: true}
 		default:
 			accept.Nodes = append(accept.Nodes, s.callerNodes[port.Name]...)

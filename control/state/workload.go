@@ -17,6 +17,7 @@ var (
 	// These lead to a workload's key.
 	workloadsByAddress = db.NewTable[string]()
 	workloadsByPort    = db.NewTable[string]() // the balanced public ports of its current revision
+	workloadsByHost    = db.NewTable[string]() // the host names of its current revision
 	workloadsBySecret  = db.NewTable[string]() // the secrets that its revisions in use pin
 	workloadsByVolume  = db.NewTable[string]() // the shared volumes that its revisions in use have
 	daemons            = db.NewTable[string]()
@@ -118,13 +119,14 @@ func (tx *Tx) putWorkload(key string, w *Workload) *Workload {
 	waiters.Move(tx, old.waiterKeys(), w.waiterKeys(), key)
 	workloadsByAddress.Move(tx, before.address, after.address, key)
 	workloadsByPort.Move(tx, before.ports, after.ports, key)
+	workloadsByHost.Move(tx, before.hosts, after.hosts, key)
 	workloadsBySecret.Move(tx, before.secrets, after.secrets, key)
 	workloadsByVolume.Move(tx, before.volumes, after.volumes, key)
 	daemons.Move(tx, before.daemon, after.daemon, key)
 	return w
 }
 
-type workloadIndexKeys struct{ address, ports, secrets, volumes, daemon []string }
+type workloadIndexKeys struct{ address, ports, hosts, secrets, volumes, daemon []string }
 
 func (w *Workload) indexKeys() (keys workloadIndexKeys) {
 	if w == nil {
@@ -135,6 +137,9 @@ func (w *Workload) indexKeys() (keys workloadIndexKeys) {
 		keys.daemon = []string{w.Key}
 	}
 	for number, content := range w.Contents {
+		if number == w.Revision && !w.Unpublished {
+			keys.hosts = hostKeys(content.Pod, w.Key)
+		}
 		for _, pin := range content.Pins {
 			keys.secrets = append(keys.secrets, Key(w.Namespace, pin.Secret)+"/"+w.Name)
 		}

@@ -50,7 +50,7 @@ func Ports(u *state.Unit) (ports []api.Port) {
 	public := u.Node.PublicAddress()
 	for _, listen := range u.Content().Pod.NumberedListens() {
 		port := api.Port{Name: listen.Name, Protocol: listen.Protocol, Host: u.Report.Address.String(), Port: int(listen.Port)}
-		if listen.Public != nil && public.IsValid() {
+		if listen.OpensPort() && public.IsValid() {
 			port.Host, port.Port, port.Public = public.String(), cmp.Or(listen.Public.Port, int(u.Pod.Leases[listen.Name])), true
 		}
 		ports = append(ports, port)

@@ -61,7 +61,12 @@ type ServicePort struct {
 	Port uint16 `json:"port"`
 	// Public is the port that every node opens for it.
 	Public uint16 `json:"public,omitzero"`
+	// HTTP has the host names under which every node serves it.
+	HTTP *spec.PublicHTTP `json:"http,omitzero"`
 }
+
+// IsPublic reports whether every node takes clients for the port.
+func (p ServicePort) IsPublic() bool { return p.Public != 0 || p.HTTP != nil }
 
 // Endpoint is a unit of a service.
 type Endpoint struct {

@@ -14,7 +14,7 @@ import (
 
 // exposure checks whom each port is opened to.
 func (c *checker) exposure(listens []Listen) {
-	taken := map[Port]bool{}
+	taken, routes := map[Port]bool{}, map[string]bool{}
 	for i, listen := range listens {
 		field := strict.Index("pod.listens", i)
 		for j, caller := range listen.From {
@@ -27,7 +27,10 @@ func (c *checker) exposure(listens []Listen) {
 		if listen.Port == AnyPort {
 			c.fault(field+".public", "dependent", `a public port leads to one port, not to "any"; add an entry with that port's number`)
 		}
-		c.oneOf(field+".public", []string{"port", "per_unit"}, listen.Public.Port != 0, listen.Public.PerUnit)
+		c.oneOf(field+".public", []string{"http", "port", "per_unit"}, listen.HTTP() != nil, listen.Public.Port != 0, listen.Public.PerUnit)
+		if listen.HTTP() != nil {
+			c.http(field+".public.http", listen, routes)
+		}
 		port := Port{listen.Public.Port, cmp.Or(listen.Protocol, TCP)}
 		if port.Port != 0 && taken[port] {
 			c.fault(field+".public.port", "unique", "another entry has this public port and protocol")

@@ -27,6 +27,16 @@ func TestNetworkRules(t *testing.T) {
 			want: "[1].public.port unique"},
 		{pod: `"listens": [{"name": "a", "port": 1, "public": {}}, {"name": "b", "port": 2, "public": {"port": 1, "per_unit": true}}]`,
 			want: "[0].public one_of; [1].public one_of"},
+		{pod: `"listens": [{"name": "a", "port": 1, "public": {"http": {"hosts": ["a.test", "localhost"], "tls": {"secret": "s"}}}},
+			{"name": "b", "port": 2, "public": {"http": {"hosts": ["*.a.test"], "path": "/b/", "tls": "none", "per_unit": true}}}]`},
+		{pod: `"listens": [{"name": "a", "port": 1, "public": {"http": {"hosts": ["Bücher.test", "https://a.test", "10.0.0.1", ` +
+			`"*", "a.*.test"]}}}]`,
+			want: "[0].public.http.hosts[0] host; [0].public.http.hosts[1] host; [0].public.http.hosts[2] host; " +
+				"[0].public.http.hosts[3] host; [0].public.http.hosts[4] host", says: "xn--bcher-kva.test"},
+		{pod: `"listens": [{"name": "a", "port": 1, "public": {"http": {"hosts": ["a.test"], "path": "/a/*", "per_unit": true}}}]`,
+			want: "[0].public.http.hosts[0] dependent; [0].public.http.path path"},
+		{pod: `"listens": [{"name": "a", "port": 1, "public": {"http": {"hosts": ["a.test"], "tls": "on"}}}]`,
+			want: "[0].public.http.tls one_of"},
 		{pod: `"listens": [{"name": "a", "port": 1, "from": [{"namespace": "*", "workload": "web"}]}]`, want: "[0].from[0].namespace name"},
 		{pod: `"listens": [{"name": "t", "port": "any"}, {"name": "u", "port": "any", "protocol": "udp"}, {"name": "a", "port": 80}]`},
 		{pod: `"listens": [{"name": "a", "port": "any"}, {"name": "b", "port": "any"}]`, want: "[1].port unique"},

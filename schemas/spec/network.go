@@ -1,7 +1,9 @@
 package spec
 
-// Public opens a port to clients outside the cluster. It has either port or per_unit.
+// Public opens a port to clients outside the cluster. It has one of http, port and per_unit.
 type Public struct {
+	// HTTP serves the port under host names, with HTTPS.
+	HTTP *PublicHTTP `json:"http,omitzero"`
 	// Port is opened on every node and balanced over the ready units, the node's own first.
 	Port int `json:"port,omitzero" jsonschema:"maximum=65535"`
 	// PerUnit leases each unit a port of its own on its node.

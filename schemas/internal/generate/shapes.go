@@ -99,11 +99,9 @@ func (s *shapes) tighten(t reflect.Type, object *jsonschema.Schema) {
 func (s *shapes) special(t reflect.Type) *jsonschema.Schema {
 	switch t {
 	case reflect.TypeFor[spec.EnvValue]():
-		object := s.shapes(reflect.Type.Name)
-		object.addInput(reflect.TypeFor[spec.EnvSource]())
-		value := object.definitions["EnvSource"]
-		value.Type, value.Extras, value.Description = "", map[string]any{"type": []string{"string", "object"}}, s.comment(t, "")
-		return value
+		return s.stringOr(reflect.TypeFor[spec.EnvSource](), s.comment(t, ""))
+	case reflect.TypeFor[spec.TLS]():
+		return s.stringOr(reflect.TypeFor[spec.TLSSource](), s.comment(t, ""))
 	case reflect.TypeFor[spec.PortRef]():
 		return &jsonschema.Schema{Extras: map[string]any{"type": []string{"string", "integer"}}, MinLength: new(uint64(1)), Minimum: "1",
 			Maximum: "65535"}
@@ -124,6 +122,15 @@ func (s *shapes) special(t reflect.Type) *jsonschema.Schema {
 		return &jsonschema.Schema{Type: "string"}
 	}
 	return nil
+}
+
+// stringOr is the schema of a value that is a string or an object.
+func (s *shapes) stringOr(object reflect.Type, description string) *jsonschema.Schema {
+	own := s.shapes(reflect.Type.Name)
+	own.addInput(object)
+	value := own.definitions[object.Name()]
+	value.Type, value.Extras, value.Description = "", map[string]any{"type": []string{"string", "object"}}, description
+	return value
 }
 
 // comment is a type's or a field's comment on one line, opening with the name that JSON gives a field.
