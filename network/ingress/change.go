@@ -1,6 +1,10 @@
 package ingress
 
-import "net/netip"
+import (
+	"net/netip"
+
+	"github.com/zero/zero/schemas/link"
+)
 
 // Change tells a proxy what to serve, as a snapshot and then as differences.
 // In each map an entry replaces the one of the same key, and null removes it.
@@ -12,7 +16,7 @@ type Change struct {
 	// Units are by workload id, and then by key.
 	Units map[string]map[string]*Unit `json:"units,omitempty"`
 	// Certificates are by the host name that they serve, which may be a wildcard.
-	Certificates map[string]*Certificate `json:"certificates,omitempty"`
+	Certificates map[string]*link.Certificate `json:"certificates,omitempty"`
 	// Challenges are ACME's key authorizations for HTTP-01, by token.
 	Challenges map[string]*string `json:"challenges,omitempty"`
 }
@@ -52,10 +56,4 @@ type Unit struct {
 	Balanced bool              `json:"balanced,omitzero"`
 	// Local means that the pod is on this node.
 	Local bool `json:"local,omitzero"`
-}
-
-// Certificate is a chain and its key, in PEM.
-type Certificate struct {
-	Chain []byte `json:"chain"`
-	Key   []byte `json:"key"`
 }

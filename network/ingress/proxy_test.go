@@ -18,6 +18,7 @@ import (
 	"testing"
 
 	"github.com/zero/zero/internal/must"
+	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/test/lab"
 	"github.com/zero/zero/test/lab/sealed"
 )
@@ -53,7 +54,7 @@ func newRig(t *testing.T, change ...func(*Config)) *rig {
 	})
 	chain := must.Get(os.ReadFile(lab.RegistryCA(t)))
 	r.roots.AppendCertsFromPEM(chain)
-	r.apply(Change{Certificates: map[string]*Certificate{"*.lab.test": {chain, must.Get(os.ReadFile(lab.RegistryCA(t) + ".key"))}}})
+	r.apply(Change{Certificates: map[string]*link.Certificate{"*.lab.test": {Chain: chain, Key: must.Get(os.ReadFile(lab.RegistryCA(t) + ".key"))}}})
 	return r
 }
 
@@ -204,7 +205,7 @@ func TestHTTPRedirectsToHTTPSButForAChallenge(t *testing.T) {
 	if got := r.get("https://unknown.test/"); !strings.Contains(got, "unrecognized name") {
 		t.Errorf("an unknown name got %s", got)
 	}
-	if _, err := r.Apply(Change{Certificates: map[string]*Certificate{"*.lab.test": {}}}); err == nil {
+	if _, err := r.Apply(Change{Certificates: map[string]*link.Certificate{"*.lab.test": {}}}); err == nil {
 		t.Error("an empty certificate was taken")
 	}
 	starts(t, r.get("https://shop.lab.test/"), "200 shop")

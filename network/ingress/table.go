@@ -9,6 +9,8 @@ import (
 	"path"
 	"strings"
 	"sync"
+
+	"github.com/zero/zero/schemas/link"
 )
 
 // table finds a request's route, at a cost that does not grow with their number.
@@ -81,7 +83,7 @@ func (t *table) apply(change Change) (withdrawn []*unit, err error) {
 	return withdrawn, err
 }
 
-func parseCertificates(texts map[string]*Certificate) (parsed map[string]*tls.Certificate, err error) {
+func parseCertificates(texts map[string]*link.Certificate) (parsed map[string]*tls.Certificate, err error) {
 	parsed = make(map[string]*tls.Certificate, len(texts))
 	for name, text := range texts {
 		if text == nil {

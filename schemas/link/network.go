@@ -26,6 +26,16 @@ type Network struct {
 	Policies map[string]*Policy `json:"policies,omitempty"`
 	// Grants, unless nil, lists all that the node is a gateway for.
 	Grants []GrantServed `json:"grants,omitzero"`
+	// Certificates are by the host name that they serve, which may be a wildcard. They never reach a node's disk.
+	Certificates map[string]*Certificate `json:"certificates,omitempty"`
+	// Challenges are ACME's key authorizations for HTTP-01, by token.
+	Challenges map[string]*string `json:"challenges,omitempty"`
+}
+
+// Certificate is a chain and its key, in PEM.
+type Certificate struct {
+	Chain []byte `json:"chain"`
+	Key   []byte `json:"key"`
 }
 
 // Ranges are a cluster's addresses. They never change.
@@ -51,6 +61,8 @@ type Service struct {
 	// Address stays the same for the workload's life.
 	Address netip.Addr    `json:"address"`
 	Ports   []ServicePort `json:"ports,omitempty"`
+	// Wakes means that a caller waits for a unit to start, where it would be refused at once.
+	Wakes bool `json:"wakes,omitzero"`
 }
 
 // ServicePort is a listens entry.
