@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/zero/zero/agent/host"
+	"github.com/zero/zero/agent/proxy"
 	"github.com/zero/zero/runtime/containers"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
@@ -36,14 +37,16 @@ type Config struct {
 	ControlPort uint16
 	// PortRange holds the public ports that its units may lease.
 	PortRange api.PortRange
+	// TrustedProxies are the clients whose forwarding headers the proxy believes.
+	TrustedProxies []netip.Prefix
 
-	// Service keeps containerd and the keeper out of the agent's cgroup, which a service manager empties at each stop.
+	// Service keeps containerd, the keeper and the proxy out of the agent's cgroup, which a service manager empties at each stop.
 	Service bool
 	// Serving, if set, runs from when the pods are adopted until its context ends. Health blocks while the agent makes no progress.
 	Serving func(ctx context.Context, health func() string, metrics http.Handler)
 }
 
-// Run serves control until the context ends. The pods, containerd and the keeper go on after it.
+// Run serves control until the context ends. The pods, containerd, the keeper and the proxy go on after it.
 func Run(ctx context.Context, config Config) error {
 	m, err := lockMachine(config)
 	if err != nil {
@@ -87,6 +90,7 @@ func Shutdown(ctx context.Context, config Config) error {
 			return errors.Join(err, context.Cause(ctx))
 		}
 	}
+	proxy.Stop(layout)
 	for _, daemon := range []host.Daemon{containerdDaemon(layout), keeperDaemon(layout)} {
 		daemon.Stop()
 	}

@@ -53,6 +53,8 @@ type network struct {
 	openPortal    func() error
 
 	unsaved chan struct{}
+	// savedCertificates belongs to the goroutine that saves.
+	savedCertificates map[string]*link.Certificate
 	// firstSnapshot is spent by control's snapshot or the saved one, whichever comes first.
 	firstSnapshot sync.Once
 }
@@ -70,6 +72,13 @@ func (n *node) resumeNetwork(ctx context.Context) (_ *network, start func(), _ e
 		return nil, nil, err
 	}
 	resumed := n.network.Load()
+	if saved.Snapshot != nil {
+		resumed.savedCertificates, err = loadCertificates(n.layout)
+		if err != nil {
+			return nil, nil, err
+		}
+		saved.Snapshot.Certificates = resumed.savedCertificates
+	}
 	return resumed, func() {
 		n.runNetwork(ctx, saved.Node)
 		n.goRun(func() {
@@ -95,7 +104,7 @@ func (n *node) openNetwork(ctx context.Context, self link.Node) error {
 		// A new key after a reboot has peers drop their sessions, into which they would go on sending.
 		KeyFile: n.layout.Volatile("wireguard.key"), Endpoint: netip.AddrPortFrom(addresses.mesh, mesh.DefaultPort),
 		PublicAddress: addresses.public, Reserved: n.config.reservedPorts(ctx, addresses, control.Port()),
-		Keeper: n.keeper, Warnings: addresses.warnings,
+		Keeper: n.keeper, Proxy: n.proxy, Warnings: addresses.warnings,
 	})
 	if err != nil {
 		return err
@@ -142,7 +151,15 @@ func (n *node) runNetwork(ctx context.Context, self link.Node) {
 }
 
 func (n *node) saveNetwork(self link.Node) error {
-	data, err := json.Marshal(savedNetwork{networkMigrations.Format(), self, n.network.Load().Snapshot()})
+	r := n.network.Load()
+	snapshot := r.Snapshot()
+	if snapshot != nil {
+		if err := r.saveCertificates(n.layout, snapshot.Certificates); err != nil {
+			return err
+		}
+		snapshot.Certificates = nil
+	}
+	data, err := json.Marshal(savedNetwork{networkMigrations.Format(), self, snapshot})
 	if err != nil {
 		return err
 	}

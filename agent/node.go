@@ -11,6 +11,7 @@ import (
 	"github.com/zero/zero/agent/host"
 	"github.com/zero/zero/agent/journal"
 	"github.com/zero/zero/agent/keeper"
+	"github.com/zero/zero/agent/proxy"
 	"github.com/zero/zero/agent/worker"
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/runtime/containers"
@@ -28,6 +29,7 @@ type node struct {
 	runtime *containers.Runtime
 	images  *images.Store
 	keeper  *keeper.Client
+	proxy   *proxy.Manager
 	journal journal.Journal
 	slots   *worker.Slots
 	history *logs.History
@@ -71,10 +73,21 @@ func (m *preparedMachine) withNode(
 		history: logs.NewHistory(m.layout.Stored(host.Logs)),
 		tasks:   tasks, workers: map[string]*worker.Worker{},
 	}
+	n.proxy = proxy.NewManager(n.proxyConfig())
+	n.goRun(func() { n.proxy.Run(ctx) })
 	if err := n.adopt(ctx); err != nil {
 		return err
 	}
 	return work(ctx, n)
+}
+
+func (n *node) proxyConfig() proxy.Config {
+	config := proxy.Config{Layout: n.layout, TrustedProxies: n.config.TrustedProxies}
+	config.User, _ = n.layout.ProxyUser() // prepare has reserved it
+	if n.config.Service {
+		config.Cgroup = n.layout.DaemonCgroup()
+	}
+	return config
 }
 
 // adopt takes over the network and the pods that an earlier agent left.

@@ -25,6 +25,8 @@ type Daemon struct {
 	Args    []string
 	Env     []string
 	Log     string
+	// Files are inherited, from descriptor 3 on.
+	Files []*os.File
 	// OwnMounts gives it a mount namespace of its own.
 	OwnMounts bool
 	// Cgroup, if set, takes it out of reach of whatever stops the agent's service.
@@ -73,15 +75,33 @@ func (d Daemon) Supervise(ctx context.Context) error {
 	return fmt.Errorf("%s keeps exiting; %s ends with: %s", d.Name, d.Log, log[bytes.LastIndexByte(log, '\n')+1:])
 }
 
+// start returns once the daemon can be found by its arguments.
 func (d Daemon) start() error {
-	_ = os.Rename(d.Log, d.Log+".1") // keep the last run's, and no more
-	log, err := os.OpenFile(d.Log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	started, err := d.Start()
 	if err != nil {
 		return err
 	}
+	defer started.Close()
+	// Start returns a moment before the kernel shows the new arguments.
+	for range 1000 {
+		if process.Match(d.is).Has(started.PID) || unix.Kill(started.PID, 0) != nil {
+			break
+		}
+		time.Sleep(time.Millisecond)
+	}
+	return nil
+}
+
+// Start starts a process of the daemon, whether or not one runs.
+func (d Daemon) Start() (process.Process, error) {
+	_ = os.Rename(d.Log, d.Log+".1") // keep the last run's, and no more
+	log, err := os.OpenFile(d.Log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return process.Process{}, err
+	}
 	defer log.Close()
 	command := exec.Command(d.Program, d.Args...)
-	command.Env, command.Dir, command.Stdout, command.Stderr = d.Env, "/", log, log
+	command.Env, command.Dir, command.Stdout, command.Stderr, command.ExtraFiles = d.Env, "/", log, log, d.Files
 	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if d.OwnMounts {
 		err = withOwnMounts(command.Start)
@@ -89,22 +109,17 @@ func (d Daemon) start() error {
 		err = command.Start()
 	}
 	if err != nil {
-		return err
+		return process.Process{}, err
 	}
+	started, err := process.Open(command.Process.Pid)
 	go func() { _ = command.Wait() }() // only to reap it
-	if d.Cgroup != "" {
-		if err := containers.MoveToCgroup(d.Cgroup, command.Process.Pid); err != nil && command.Process.Kill() == nil {
-			return err
+	if err == nil && d.Cgroup != "" {
+		if err := containers.MoveToCgroup(d.Cgroup, started.PID); err != nil && command.Process.Kill() == nil {
+			started.Close()
+			return process.Process{}, err
 		}
 	}
-	// Start returns a moment before the kernel shows the new arguments.
-	for range 1000 {
-		if process.Match(d.is).Has(command.Process.Pid) || command.Process.Signal(syscall.Signal(0)) != nil {
-			break
-		}
-		time.Sleep(time.Millisecond)
-	}
-	return nil
+	return started, err
 }
 
 // Stop ends the daemon, if it runs.

@@ -19,6 +19,9 @@ const (
 	// MaxPods leaves slots over, so that an address is not reused at once.
 	MaxPods = 1000
 
+	// proxySlot has the address of the node itself.
+	proxySlot = 1
+
 	blockIDs = Slots * sandbox.IDs
 	// topBlock is the last that ends clear of what systemd reserves below 2³¹. Some programs mistake higher IDs.
 	topBlock = 30
@@ -55,6 +58,12 @@ func (l Layout) ReserveIDs() (int, error) {
 	}
 	return 0, errors.New("pods need 67,108,864 host IDs in a row below 2,080,374,784, and none are free: " +
 		"shrink the ranges in /etc/subuid and /etc/subgid")
+}
+
+// ProxyUser is the host ID of the node's proxy, if the node has reserved its IDs. It is in the range of a slot that no pod gets.
+func (l Layout) ProxyUser() (id int, reserved bool) {
+	block, reserved := l.reservedBlock()
+	return block*blockIDs + proxySlot*sandbox.IDs, reserved
 }
 
 func (l Layout) releaseIDs() error {

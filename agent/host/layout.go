@@ -57,7 +57,7 @@ func NewLayout(dir string) (Layout, error) {
 	return Layout{Dir: dir, Run: filepath.Join(runRoot, name), Cgroup: "zero." + name, Self: self}, nil
 }
 
-// DaemonCgroup holds containerd, its shims and the keeper, when the agent is a service.
+// DaemonCgroup holds containerd, its shims, the keeper and the proxy, when the agent is a service.
 func (l Layout) DaemonCgroup() string { return l.Cgroup + ".daemons" }
 
 // AppArmorProfile confines the node's containers.

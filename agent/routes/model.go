@@ -10,6 +10,7 @@ import (
 
 	"github.com/zero/zero/network/dns"
 	"github.com/zero/zero/network/grant"
+	"github.com/zero/zero/network/ingress"
 	"github.com/zero/zero/network/mesh"
 	"github.com/zero/zero/network/podnet"
 	"github.com/zero/zero/schemas/link"
@@ -28,6 +29,9 @@ type model struct {
 	policies  map[string]*link.Policy
 	served    []link.GrantServed
 
+	certificates map[string]*link.Certificate
+	challenges   map[string]*string
+
 	pods    map[string]*pod
 	holders map[netip.Addr]string
 
@@ -40,6 +44,8 @@ type model struct {
 	dnsPods      map[netip.Addr]*dns.Pod
 	dnsWorkloads map[string]*dns.Workload
 	reserved     map[string][]string
+	// proxied has the services and units that the proxy has been told of.
+	proxied ingress.Change
 }
 
 type pod struct {
@@ -59,9 +65,13 @@ type dirty struct {
 	allPods        bool
 	allNames       bool
 	relay          bool
+	// ingress gathers the next change for the proxy.
+	ingress ingress.Change
 }
 
-func newDirty() dirty { return dirty{pods: map[string]bool{}, services: map[string]bool{}} }
+func newDirty() dirty {
+	return dirty{pods: map[string]bool{}, services: map[string]bool{}, ingress: newIngressChange()}
+}
 
 func newModel(config Config) *model {
 	m := &model{
@@ -69,6 +79,7 @@ func newModel(config Config) *model {
 		endpoints: map[string]map[string]*link.Endpoint{}, policies: map[string]*link.Policy{},
 		pods: map[string]*pod{}, holders: map[netip.Addr]string{},
 		dnsPods: map[netip.Addr]*dns.Pod{}, dnsWorkloads: map[string]*dns.Workload{}, reserved: map[string][]string{},
+		certificates: map[string]*link.Certificate{}, challenges: map[string]*string{}, proxied: newIngressChange(),
 	}
 	m.dirty.allNames, m.dirty.peers, m.dirty.relay = true, true, true
 	return m
@@ -126,6 +137,8 @@ func (m *model) update(u link.Network) error {
 		}
 	}
 	merge(m.policies, u.Policies, u.Snapshot, m.markDirty)
+	merge(m.certificates, u.Certificates, u.Snapshot, func(name string) { m.dirty.ingress.Certificates[name] = m.certificates[name] })
+	merge(m.challenges, u.Challenges, u.Snapshot, func(token string) { m.dirty.ingress.Challenges[token] = m.challenges[token] })
 	return nil
 }
 
@@ -184,6 +197,7 @@ func (m *model) snapshot() *link.Network {
 	return &link.Network{
 		Snapshot: true, Hosts: m.hosts, Peers: maps.Clone(m.peers),
 		Services: maps.Clone(m.services), Endpoints: endpoints, Policies: maps.Clone(m.policies), Grants: m.served,
+		Certificates: maps.Clone(m.certificates), Challenges: maps.Clone(m.challenges),
 	}
 }
 

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"testing"
 
+	agenthost "github.com/zero/zero/agent/host"
+	"github.com/zero/zero/agent/proxy"
 	"github.com/zero/zero/agent/routes"
 	"github.com/zero/zero/network/dns"
 	"github.com/zero/zero/network/grant"
@@ -59,6 +61,7 @@ func (k *keeper) StartMesh(context.Context) error                     { return k
 type Node struct {
 	keeper *keeper
 	routes *routes.Routes
+	proxy  *proxy.Manager
 	stop   func()
 	// clearing is locked while the deletion of stale flows is held up.
 	clearing sync.Mutex
@@ -117,7 +120,8 @@ func (n *Node) open(start Start) (err error) {
 			return err
 		}
 	}
-	start.Config.Keeper = n.keeper
+	n.proxy = proxy.NewManager(proxy.Config{Layout: agenthost.Layout{Run: runDir}}) // with no host names, it starts nothing
+	start.Config.Keeper, start.Config.Proxy = n.keeper, n.proxy
 	r, err := routes.New(start.Config)
 	if err != nil {
 		return err
@@ -137,6 +141,7 @@ func (n *Node) run() {
 	r := n.routes
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan None)
+	go n.proxy.Run(ctx)
 	go func() { r.Run(ctx); close(done) }()
 	go func() {
 		for ctx.Err() == nil {

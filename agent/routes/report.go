@@ -3,9 +3,11 @@ package routes
 import (
 	"cmp"
 	"log/slog"
+	"maps"
 	"slices"
 	"time"
 
+	"github.com/zero/zero/agent/proxy"
 	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/network/nft"
 	"github.com/zero/zero/network/podnet"
@@ -16,15 +18,17 @@ import (
 type progress struct{ session, sequence uint64 }
 
 // committed is an update that the firewall has. It counts as applied once the flows that it moves or cuts are gone,
-// since control stops a pod on hearing so.
+// and every proxy has it too, since control stops a pod on hearing so.
 type committed struct {
 	progress
 	rerouted <-chan struct{}
+	proxied  uint64
 }
 
 type status struct {
 	applied progress
 	pending []committed
+	proxy   proxy.Status
 	// warnings is what control is told of problems and clearErr.
 	warnings, problems []string
 	clearErr           error
@@ -37,20 +41,20 @@ func newStatus() status {
 	return status{packets: map[string][]link.Denial{}, names: map[string][]link.Denial{}, unreported: map[string]bool{}}
 }
 
-func (s *status) commit(done progress, rerouted <-chan struct{}) {
-	if last := len(s.pending) - 1; last >= 0 && s.pending[last].rerouted == rerouted {
+func (s *status) commit(done committed) {
+	if last := len(s.pending) - 1; last >= 0 && s.pending[last].rerouted == done.rerouted && s.pending[last].proxied == done.proxied {
 		s.pending = s.pending[:last]
 	}
-	s.pending = append(s.pending, committed{done, rerouted})
+	s.pending = append(s.pending, done)
 }
 
 // refreshStatus brings the progress and the warnings up to date. The mutex is held.
 func (r *Routes) refreshStatus() {
 	s, applied := &r.status, r.status.applied
-	for len(s.pending) > 0 && isClosed(s.pending[0].rerouted) {
+	for len(s.pending) > 0 && isClosed(s.pending[0].rerouted) && s.pending[0].proxied <= s.proxy.Applied {
 		applied, s.pending = s.pending[0].progress, s.pending[1:]
 	}
-	warnings := slices.Concat(s.problems, messages(s.clearErr))
+	warnings := slices.Concat(s.problems, messages(s.clearErr), slices.Collect(maps.Values(s.proxy.Closed)))
 	slices.Sort(warnings)
 	warnings = slices.Compact(warnings)
 	if applied != s.applied || !slices.Equal(warnings, s.warnings) {

@@ -1,5 +1,5 @@
 // Package routes manages the node's network for the agent. It combines control's updates with what
-// the agent knows of its own pods, and keeps the firewall, DNS and the mesh in step with both.
+// the agent knows of its own pods, and keeps the firewall, DNS, the mesh and the proxy in step with both.
 package routes
 
 import (
@@ -52,6 +52,7 @@ type Config struct {
 	// Upstreams replace the machine's own resolvers.
 	Upstreams []netip.AddrPort
 	Keeper    Keeper
+	Proxy     Proxy
 	// Warnings are reported with the network's own.
 	Warnings []string
 }
@@ -201,6 +202,9 @@ func (r *Routes) Run(ctx context.Context) {
 			meshCheck = nil
 			r.edit(func() { r.model.dirty.peers = true })
 			continue
+		case <-r.config.Proxy.Changed():
+			r.readProxy()
+			continue
 		case <-r.table.Altered:
 		case <-r.wake:
 		case <-retry:
@@ -250,6 +254,7 @@ func (r *Routes) apply(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, keeperTimeout)
 	defer cancel()
 	tableErr := r.table.Apply(work.firewall)
+	proxied := r.config.Proxy.Apply(work.ingress)
 	var namesErr, meshErr, relayErr error
 	if work.relay != nil {
 		relayErr = r.config.Keeper.ApplyGrants(ctx, *work.relay)
@@ -277,7 +282,7 @@ func (r *Routes) apply(ctx context.Context) error {
 	r.model.dirty.peers = r.model.dirty.peers || meshErr != nil
 	r.model.dirty.relay = r.model.dirty.relay || relayErr != nil
 	if tableErr == nil && work.session == r.model.session {
-		r.status.commit(progress{work.session, work.sequence}, r.table.Rerouted())
+		r.status.commit(committed{progress{work.session, work.sequence}, r.table.Rerouted(), proxied})
 	}
 	r.status.problems = slices.Concat(r.warnings(), messages(tableErr, namesErr, meshErr, relayErr))
 	r.refreshStatus()

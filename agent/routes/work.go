@@ -9,6 +9,7 @@ import (
 
 	"github.com/zero/zero/network/dns"
 	"github.com/zero/zero/network/grant"
+	"github.com/zero/zero/network/ingress"
 	"github.com/zero/zero/network/nft"
 	"github.com/zero/zero/schemas/link"
 )
@@ -18,6 +19,7 @@ type work struct {
 	session, sequence uint64
 	firewall          nft.Change
 	names             dns.State
+	ingress           ingress.Change
 	peers             []link.Peer  // nil if they have not changed
 	relay             *grant.State // likewise
 }
@@ -26,7 +28,7 @@ func (m *model) takeWork() work {
 	dirty := m.dirty
 	m.dirty = newDirty()
 	w := work{
-		session: m.session, sequence: m.sequence,
+		session: m.session, sequence: m.sequence, ingress: dirty.ingress,
 		firewall: nft.Change{Pods: map[string]*nft.Pod{}, Services: map[string]*nft.Service{}},
 		names:    dns.State{Pods: map[netip.Addr]*dns.Pod{}, Workloads: map[string]*dns.Workload{}},
 	}
@@ -58,6 +60,7 @@ func (m *model) takeWork() work {
 		rules, names := m.resolveService(id)
 		w.firewall.Services[id] = rules
 		addIfChanged(m.dnsWorkloads, w.names.Workloads, id, names)
+		m.takeRoutes(w.ingress, id)
 	}
 	m.takeGrants(&w, dirty.relay)
 	if dirty.allNames {
@@ -173,10 +176,7 @@ func (m *model) withLocalState(endpoint link.Endpoint) link.Endpoint {
 func (m *model) targets(units []link.Endpoint, port link.ServicePort) (all, localFirst nft.Targets) {
 	var local []netip.AddrPort
 	for _, unit := range units {
-		number, serves := port.Port, true
-		if unit.Ports != nil {
-			number, serves = unit.Ports[port.Name]
-		}
+		number, serves := portOf(unit, port)
 		switch target := netip.AddrPortFrom(unit.Address, number); {
 		case !serves:
 		case unit.Balanced:
@@ -192,6 +192,15 @@ func (m *model) targets(units []link.Endpoint, port link.ServicePort) (all, loca
 		return all, all
 	}
 	return all, nft.Targets{Balanced: local, Kept: slices.Concat(all.Balanced, all.Kept)}
+}
+
+// portOf gives the number at which a unit serves a port of its service, if it does.
+func portOf(unit link.Endpoint, port link.ServicePort) (number uint16, serves bool) {
+	if unit.Ports == nil {
+		return port.Port, true
+	}
+	number, serves = unit.Ports[port.Name]
+	return number, serves
 }
 
 // mayOpen reports whether a public port is wanted and free to take.

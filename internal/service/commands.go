@@ -163,6 +163,8 @@ func NodeFlags(config *agent.Config) *pflag.FlagSet {
 	flags.DurationVar(&config.KeepUnusedImages, "keep-unused-images", 24*time.Hour, "how long an image that no pod uses stays on the node")
 	flags.TextVar(&config.PublicAddress, "public-address", netip.Addr{},
 		"the `ADDRESS` at which clients reach its public ports (default: the mesh address, if that is IPv4)")
+	flags.Var((*ranges)(&config.TrustedProxies), "trusted-proxy",
+		"a `CIDR` of load balancers whose X-Forwarded-For and X-Forwarded-Proto are believed; repeat it for more")
 	config.PortRange = api.PortRange{First: 20000, Last: 29999}
 	flags.Var((*portRange)(&config.PortRange), "port-range", "the `FIRST-LAST` of the public ports that its units lease")
 	return flags

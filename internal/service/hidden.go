@@ -5,7 +5,9 @@ import (
 
 	"github.com/zero/zero/agent"
 	"github.com/zero/zero/agent/keeper"
+	"github.com/zero/zero/agent/proxy"
 	"github.com/zero/zero/client/cli"
+	"github.com/zero/zero/internal/gcpace"
 	"github.com/zero/zero/internal/systemd"
 	"github.com/zero/zero/volumes/disk"
 )
@@ -18,6 +20,24 @@ func KeeperCommand() *cobra.Command {
 		Use: "keeper DIR", Short: "Keep a node's logs, DNS and mesh going while its agent is away", Args: cobra.ExactArgs(1), Hidden: true,
 		RunE: func(cmd *cobra.Command, args []string) error { return keeper.Run(cmd.Context(), keeper.Dir(args[0])) },
 	}
+}
+
+// ProxyCommand is zero proxy.
+func ProxyCommand() *cobra.Command {
+	var options proxy.Options
+	cmd := &cobra.Command{
+		Use: "proxy", Short: "Serve the cluster's host names on the sockets that an agent passes", Args: cobra.NoArgs, Hidden: true,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			gcpace.Start()
+			return proxy.Run(cmd.Context(), options)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&options.Dir, "dir", "", "the `DIR` of the node's proxies")
+	flags.IntVar(&options.User, "user", 0, "the `ID` of its user and group")
+	flags.IntVar(&options.Listeners, "listeners", 0, "the `NUMBER` of listening sockets that it inherits")
+	flags.Var((*ranges)(&options.TrustedProxies), "trusted-proxy", "a `CIDR` whose forwarding headers are believed")
+	return cmd
 }
 
 // HostShutdownCommand takes the agent's flags.

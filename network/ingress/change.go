@@ -21,6 +21,43 @@ type Change struct {
 	Challenges map[string]*string `json:"challenges,omitempty"`
 }
 
+// IsEmpty reports whether it changes nothing.
+func (c *Change) IsEmpty() bool {
+	return !c.Snapshot && len(c.Services)+len(c.Units)+len(c.Certificates)+len(c.Challenges) == 0
+}
+
+// Add makes a difference part of a sum of them, which has no nulls. The two share no map afterwards.
+func (c *Change) Add(next Change) {
+	addEntries(&c.Services, next.Services)
+	addEntries(&c.Certificates, next.Certificates)
+	addEntries(&c.Challenges, next.Challenges)
+	if c.Units == nil {
+		c.Units = map[string]map[string]*Unit{}
+	}
+	for id, changed := range next.Units {
+		units := c.Units[id]
+		addEntries(&units, changed)
+		c.Units[id] = units
+	}
+	for id, service := range next.Services {
+		if service == nil {
+			delete(c.Units, id)
+		}
+	}
+}
+
+func addEntries[K comparable, V any](sum *map[K]*V, changes map[K]*V) {
+	if *sum == nil {
+		*sum = map[K]*V{}
+	}
+	for key, value := range changes {
+		(*sum)[key] = value
+		if value == nil {
+			delete(*sum, key)
+		}
+	}
+}
+
 // Service is a workload with routes.
 type Service struct {
 	Namespace string  `json:"namespace"`

@@ -120,6 +120,17 @@ func (c *connections) count() int {
 	return c.all.Len()
 }
 
+func (c *connections) anyBusy() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for place := c.all.Front(); place != nil; place = place.Next() {
+		if conn, _ := place.Value.(*clientConn); conn.busy.Load() {
+			return true
+		}
+	}
+	return false
+}
+
 func (c *connections) noteState(conn net.Conn, state http.ConnState) {
 	if secured, ok := conn.(*tls.Conn); ok {
 		conn = secured.NetConn()

@@ -122,6 +122,13 @@ func (p *Proxy) Drain(ctx context.Context) {
 	}
 }
 
+// Finish is Drain for a proxy with no successor, and waits only for the connections that have a request.
+func (p *Proxy) Finish(ctx context.Context) {
+	p.draining.Store(true)
+	for p.connections.anyBusy() && loop.Sleep(ctx, 50*time.Millisecond) {
+	}
+}
+
 func (p *Proxy) trusts(address netip.Addr) bool {
 	return slices.ContainsFunc(p.config.TrustedProxies, func(trusted netip.Prefix) bool { return trusted.Contains(address) })
 }

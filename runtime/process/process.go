@@ -1,4 +1,4 @@
-// Package process finds root's processes by their arguments, and holds them so that a reused id reaches no other.
+// Package process finds processes by their arguments or their user, and holds them so that a reused id reaches no other.
 package process
 
 import (
@@ -16,25 +16,42 @@ import (
 )
 
 // Process is a pidfd. Close frees it.
-type Process struct{ *os.File }
+type Process struct {
+	*os.File
+	PID int
+}
 
 // Match picks processes by their id and the arguments after the program's name.
 type Match func(pid int, args []string) bool
 
 // Find holds each process that matches.
-func Find(match Match) (found []Process) {
+func Find(match Match) []Process { return find(match.Has) }
+
+// OfUser holds each process that runs as a user.
+func OfUser(uid int) []Process { return find(func(pid int) bool { return runsAs(pid, uid) }) }
+
+// Open holds a process. The caller knows that the id is still that process's.
+func Open(pid int) (Process, error) {
+	fd, err := unix.PidfdOpen(pid, unix.PIDFD_NONBLOCK)
+	if err != nil {
+		return Process{}, err
+	}
+	return Process{os.NewFile(uintptr(fd), strconv.Itoa(pid)), pid}, nil
+}
+
+func find(matches func(pid int) bool) (found []Process) {
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
 		pid, err := strconv.Atoi(entry.Name())
-		if err != nil || !match.Has(pid) {
+		if err != nil || !matches(pid) {
 			continue
 		}
-		fd, err := unix.PidfdOpen(pid, unix.PIDFD_NONBLOCK)
+		held, err := Open(pid)
 		if err != nil {
 			continue
 		}
 		// The id may have been reused before it was opened.
-		if held := (Process{os.NewFile(uintptr(fd), entry.Name())}); match.Has(pid) {
+		if matches(pid) {
 			found = append(found, held)
 		} else {
 			held.Close()
@@ -44,13 +61,17 @@ func Find(match Match) (found []Process) {
 }
 
 // Has trusts a process's arguments only if root started it, since any process can choose its own.
-func (match Match) Has(pid int) bool {
+func (match Match) Has(pid int) bool { return runsAs(pid, 0) && match(pid, Process{PID: pid}.Args()) }
+
+func runsAs(pid, uid int) bool {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	if !bytes.Contains(status, []byte("\nUid:\t0\t0\t")) {
-		return false
-	}
-	commandLine, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
-	return match(pid, arguments(string(commandLine)))
+	return bytes.Contains(status, fmt.Appendf(nil, "\nUid:\t%d\t%[1]d\t", uid))
+}
+
+// Args are those after the program's name.
+func (p Process) Args() []string {
+	commandLine, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", p.PID))
+	return arguments(string(commandLine))
 }
 
 func arguments(commandLine string) []string {

@@ -293,6 +293,7 @@ const (
 	Control    Part = "control"
 	Agent      Part = "agent"
 	Keeper     Part = "keeper"
+	Proxy      Part = "proxy"
 	Containerd Part = "containerd"
 	Shim       Part = "containerd-shim-runc-v2"
 )

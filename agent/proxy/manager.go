@@ -1,0 +1,311 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/zero/zero/agent/host"
+	"github.com/zero/zero/internal/loop"
+	"github.com/zero/zero/network/ingress"
+)
+
+const (
+	// maxDraining bounds the replaced proxies that still have connections. Past it, the oldest is killed.
+	maxDraining = 8
+	// retryPause spaces the tries at a port that is taken, and at a proxy that does not start.
+	retryPause = time.Second
+	// maxErrorRunes bounds what is logged of a proxy's own words.
+	maxErrorRunes = 500
+)
+
+// restartPause keeps a proxy that dies at once from taking the machine's time.
+var restartPause = loop.Backoff{First: 20 * time.Millisecond, Max: retryPause}
+
+// Config is what stays the same while the agent runs.
+type Config struct {
+	Layout host.Layout
+	// User is the proxy's user and group. No other process has it.
+	User           int
+	TrustedProxies []netip.Prefix
+	// Cgroup is as in host.Daemon.
+	Cgroup string
+	// OnEvent, if set, gets each message of each proxy, from a goroutine for that proxy. It must not block.
+	// Several proxies run while one drains, and each has counters of its own.
+	OnEvent func(pid int, event Event)
+	// OnExit, if set, follows a proxy's last event.
+	OnExit func(pid int)
+}
+
+// Status is how the node's proxies are doing.
+type Status struct {
+	// Applied is the latest version that every proxy has in force.
+	Applied uint64
+	// Ports are those at which the proxy listens.
+	Ports []uint16
+	// Closed says, for each port that should be served and is not, why and what to do.
+	Closed map[uint16]string
+}
+
+// Manager keeps one proxy accepting while there are routes, and tells it and those that drain of each change.
+// It is safe for concurrent use.
+type Manager struct {
+	config        Config
+	dir           directory
+	wake, changed chan struct{}
+	sessions      sync.WaitGroup
+
+	// These belong to Run. current is the proxy that accepts, and deaths counts those in a row that died young.
+	listeners listeners
+	current   *instance
+	startedAt time.Time
+	deaths    int
+
+	mu sync.Mutex
+	// routes is the sum of all changes, of which version is the count.
+	routes  ingress.Change
+	version uint64
+	// instances are oldest first.
+	instances []*instance
+	// reconciled is how the last reconcile left things. Its Applied is the version that it acted on.
+	reconciled Status
+}
+
+// NewManager starts nothing.
+func NewManager(config Config) *Manager {
+	return &Manager{
+		config: config, dir: directoryOf(config.Layout), wake: make(chan struct{}, 1), changed: make(chan struct{}, 1), listeners: listeners{},
+	}
+}
+
+// Apply passes a change on without waiting, and gives the version that Status reports once it is in force.
+// The first has all there is to serve. Until then, the proxies of an earlier agent go on as they are.
+func (m *Manager) Apply(change ingress.Change) (version uint64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.version > 0 && change.IsEmpty() {
+		return m.version
+	}
+	m.routes.Add(change)
+	m.version++
+	for _, i := range m.instances {
+		if i.sent == 0 {
+			m.sendSnapshot(i)
+		} else {
+			i.enqueue(Command{Change: &change, Version: m.version})
+		}
+	}
+	loop.Wake(m.wake)
+	return m.version
+}
+
+func (m *Manager) sendSnapshot(i *instance) {
+	snapshot := ingress.Change{Snapshot: true}
+	snapshot.Add(m.routes)
+	i.enqueue(Command{Change: &snapshot, Version: m.version})
+}
+
+// Send passes a command to every proxy that runs, without waiting.
+func (m *Manager) Send(command Command) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, i := range m.instances {
+		i.enqueue(command)
+	}
+}
+
+// Changed says that Status may have news.
+func (m *Manager) Changed() <-chan struct{} { return m.changed }
+
+// Status gives what must not be changed.
+func (m *Manager) Status() Status {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	status := m.reconciled
+	for _, i := range m.instances {
+		status.Applied = min(status.Applied, i.applied)
+	}
+	return status
+}
+
+// Run works until the context ends, and leaves the proxies running.
+func (m *Manager) Run(ctx context.Context) {
+	defer m.sessions.Wait()
+	defer m.listeners.close()
+	for _, i := range m.findRunning() {
+		m.attach(ctx, i)
+		if len(i.ports) > 0 {
+			m.current = i
+		}
+	}
+	var retry <-chan time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-m.wake:
+		case <-retry:
+		}
+		retry = nil
+		if !m.reconcile(ctx) {
+			retry = time.After(retryPause)
+		}
+	}
+}
+
+// reconcile starts, replaces or ends the proxy, and reports whether all is as it should be.
+func (m *Manager) reconcile(ctx context.Context) bool {
+	m.mu.Lock()
+	status, wanted := Status{Applied: m.version}, len(m.routes.Services) > 0
+	m.mu.Unlock()
+	switch {
+	case status.Applied == 0:
+		return true
+	case wanted:
+		status.Closed = m.serve(ctx)
+	default:
+		m.listeners.shutDown()
+		m.current = nil
+	}
+	status.Ports = m.listeners.ports()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.retireOthers(wanted)
+	m.reconciled = status
+	loop.Wake(m.changed)
+	return len(status.Closed) == 0 && (m.current == nil || !m.current.outdated)
+}
+
+// serve has an up-to-date proxy accept at each port that can be had.
+func (m *Manager) serve(ctx context.Context) (closed map[uint16]string) {
+	if m.current != nil && isClosed(m.current.ended) {
+		slog.Warn("starting the proxy again, as it exited")
+		m.current = nil
+		m.deaths++
+		if time.Since(m.startedAt) > 5*time.Second {
+			m.deaths = 0
+		}
+		loop.Sleep(ctx, restartPause.After(m.deaths))
+	}
+	closed = m.listeners.open(ctx)
+	ports := m.listeners.ports()
+	if len(ports) == 0 || m.current != nil && !m.current.outdated && slices.Equal(m.current.ports, ports) {
+		return closed
+	}
+	err := m.replace(ctx)
+	if err == nil || ctx.Err() != nil {
+		return closed
+	}
+	slog.Warn("cannot start the proxy", "error", err)
+	for _, port := range ports {
+		if m.current == nil || !slices.Contains(m.current.ports, port) {
+			closed[port] = fmt.Sprintf("the proxy does not start, so no host name is served: see %s on the node", m.daemon().Log)
+		}
+	}
+	if m.current == nil {
+		m.listeners.shutDown() // or clients would wait for nothing
+	}
+	return closed
+}
+
+// replace makes a new proxy the current one, once it has its routes and accepts.
+func (m *Manager) replace(ctx context.Context) error {
+	i, err := m.spawn()
+	if err != nil {
+		return err
+	}
+	m.attach(ctx, i)
+	select {
+	case <-i.answered:
+		m.current, m.startedAt = i, time.Now()
+		return nil
+	case <-i.ended:
+		return errors.New("it ended before it had its routes")
+	}
+}
+
+// retireOthers has every proxy but the current one finish. The mutex is held.
+func (m *Manager) retireOthers(wanted bool) {
+	for index, i := range m.instances {
+		switch {
+		case i == m.current:
+		case index < len(m.instances)-1-maxDraining:
+			i.conn.Close()
+		case !wanted && !i.exiting:
+			i.draining, i.exiting = true, true
+			i.enqueue(Command{Exit: true})
+		case !i.draining:
+			i.draining = true
+			i.enqueue(Command{Drain: true})
+		}
+	}
+}
+
+// attach begins a session. If that ends before the context does, the proxy is killed, since it would serve stale routes.
+func (m *Manager) attach(ctx context.Context, i *instance) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.instances = append(m.instances, i)
+	if m.version > 0 {
+		m.sendSnapshot(i)
+	}
+	connected, disconnect := context.WithCancel(ctx)
+	context.AfterFunc(connected, func() { i.conn.Close() })
+	m.sessions.Go(func() { i.write(connected, func() []Command { return m.takeQueue(i) }) })
+	m.sessions.Go(func() {
+		i.read(func(event Event) { m.handle(i, event) })
+		disconnect()
+		if ctx.Err() == nil {
+			m.discard(i.process, i.conn)
+		}
+		i.process.Close()
+		m.detach(i)
+	})
+}
+
+func (m *Manager) takeQueue(i *instance) (queue []Command) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	queue, i.queue = i.queue, nil
+	return queue
+}
+
+func (m *Manager) handle(i *instance, event Event) {
+	m.mu.Lock()
+	acknowledged := i.acknowledge(event.Applied)
+	m.mu.Unlock()
+	if acknowledged {
+		loop.Wake(m.changed)
+	}
+	if acknowledged && event.Error != "" {
+		slog.Warn("the proxy left out part of a change", "error", fmt.Sprintf("%.*q", maxErrorRunes, event.Error))
+	}
+	if m.config.OnEvent != nil {
+		m.config.OnEvent(i.process.PID, event)
+	}
+}
+
+func (m *Manager) detach(i *instance) {
+	if m.config.OnExit != nil {
+		m.config.OnExit(i.process.PID)
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.instances = slices.DeleteFunc(m.instances, func(other *instance) bool { return other == i })
+	close(i.ended)
+	loop.Wake(m.wake)
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}

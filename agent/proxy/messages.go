@@ -1,0 +1,35 @@
+// Package proxy runs the node's ingress proxy as an unprivileged process that outlives the agent.
+// Run is that process, and a Manager is the agent's side of it.
+package proxy
+
+import (
+	"github.com/zero/zero/network/ingress"
+)
+
+// The agent and a proxy exchange lines of JSON over a Unix socket. Each end passes over fields that it does not know,
+// since a proxy from before an upgrade goes on draining under the new agent.
+
+// protocol is the first byte that a proxy sends. It comes with the listening sockets, unless the proxy has stopped accepting.
+const protocol = 1
+
+// maxEventBytes bounds one line from a proxy.
+const maxEventBytes = 16 << 20
+
+// Command is a message from the agent to a proxy. To add a kind, add a field here and act on it in server.obey.
+type Command struct {
+	// Change comes with its Version. The first of a session is a snapshot, and a new proxy accepts connections once it has that.
+	Change  *ingress.Change `json:"change,omitzero"`
+	Version uint64          `json:"version,omitzero"`
+	// Drain has the proxy stop accepting, and exit once its connections have ended. Exit waits only for those with a request.
+	Drain bool `json:"drain,omitzero"`
+	Exit  bool `json:"exit,omitzero"`
+}
+
+// Event is a message from a proxy to the agent. A proxy faces the internet, so check and bound whatever is taken from one.
+// To add a kind, add a field here, send it from a goroutine that server.serveAgent starts, and read it in Config.OnEvent.
+type Event struct {
+	// Applied is the Version of the change that is now in force.
+	Applied uint64 `json:"applied,omitzero"`
+	// Error says what part of that change was unusable.
+	Error string `json:"error,omitzero"`
+}

@@ -1,0 +1,87 @@
+package routes
+
+import (
+	"github.com/zero/zero/agent/proxy"
+	"github.com/zero/zero/network/ingress"
+	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/spec"
+)
+
+// Proxy is a proxy.Manager.
+type Proxy interface {
+	Apply(ingress.Change) (version uint64)
+	Status() proxy.Status
+	Changed() <-chan struct{}
+}
+
+func (r *Routes) readProxy() {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	r.status.proxy = r.config.Proxy.Status()
+	r.refreshStatus()
+}
+
+func newIngressChange() ingress.Change {
+	return ingress.Change{
+		Services: map[string]*ingress.Service{}, Units: map[string]map[string]*ingress.Unit{},
+		Certificates: map[string]*link.Certificate{}, Challenges: map[string]*string{},
+	}
+}
+
+// takeRoutes adds what has changed about a service's host names and units to a change.
+func (m *model) takeRoutes(change ingress.Change, id string) {
+	service := describeRoutes(m.services[id])
+	addIfChanged(m.proxied.Services, change.Services, id, service)
+	if service == nil {
+		delete(m.proxied.Units, id)
+		return
+	}
+	if m.proxied.Units[id] == nil {
+		m.proxied.Units[id] = map[string]*ingress.Unit{}
+	}
+	sent, changed := m.proxied.Units[id], map[string]*ingress.Unit{}
+	for key := range sent {
+		if m.endpoints[id][key] == nil {
+			addIfChanged(sent, changed, key, nil)
+		}
+	}
+	for key, endpoint := range m.endpoints[id] {
+		addIfChanged(sent, changed, key, m.describeUnit(m.services[id], m.withLocalState(*endpoint)))
+	}
+	if len(changed) > 0 {
+		change.Units[id] = changed
+	}
+}
+
+// describeRoutes gives nil for a service that has no host name.
+func describeRoutes(service *link.Service) *ingress.Service {
+	if service == nil {
+		return nil
+	}
+	var routes []ingress.Route
+	for _, port := range service.Ports {
+		if http := port.HTTP; http != nil {
+			routes = append(routes, ingress.Route{
+				Port: port.Name, Hosts: http.Hosts, Path: http.Path, TLS: http.TLS.Mode != spec.TLSNone, H2C: http.H2C,
+				PerUnit: http.PerUnit, AccessLog: http.AccessLog,
+			})
+		}
+	}
+	if routes == nil {
+		return nil
+	}
+	return &ingress.Service{Namespace: service.Namespace, Name: service.Name, Routes: routes, Holds: service.Wakes}
+}
+
+func (m *model) describeUnit(service *link.Service, endpoint link.Endpoint) *ingress.Unit {
+	if !endpoint.Address.IsValid() {
+		return new(ingress.Unit)
+	}
+	unit := &ingress.Unit{Address: endpoint.Address, Ports: map[string]uint16{}, Balanced: endpoint.Balanced, Local: m.pods[endpoint.Pod] != nil}
+	for _, port := range service.Ports {
+		if number, serves := portOf(endpoint, port); serves && port.HTTP != nil {
+			unit.Ports[port.Name] = number
+		}
+	}
+	return unit
+}
