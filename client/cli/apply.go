@@ -224,6 +224,9 @@ func (a *app) scale() *cobra.Command {
 		if stored.Spec.Kind != spec.Service {
 			return fmt.Errorf("%s is a %s, and only a service has replicas", args[0], kindName(stored.Spec.Kind))
 		}
+		if stored.Spec.Settings.Autoscale != nil {
+			return fmt.Errorf("%s scales by itself; change min and max in its settings.autoscale, and apply it", args[0])
+		}
 		if pool := stored.Spec.Settings.Pool; pool != nil {
 			pool.Ready = replicas
 		} else {

@@ -70,6 +70,8 @@ func (a *app) showWorkloads(ctx context.Context) error {
 			}
 			if w.Kind.RunsToCompletion() {
 				ready = ""
+			} else if w.Status.Asleep {
+				ready = "asleep"
 			}
 			return []string{w.Name, string(w.Kind), string(w.Status.State), ready, strconv.Itoa(w.Revision), a.listNote(w)}
 		},
@@ -146,6 +148,9 @@ func (a *app) showWorkload(ctx context.Context, name string) error {
 	a.out.say(bold, "%s/%s: %s, revision %d, settings version %d", w.Spec.Namespace, w.Spec.Name, kindName(w.Spec.Kind), w.Revision,
 		w.SettingsVersion)
 	a.out.say(stateStyle(string(w.Status.State)), "%s", joined(": ", state, statusNote(w.Status)))
+	if w.Status.Scaling != "" {
+		a.out.say(plain, "Autoscale: %s", w.Status.Scaling)
+	}
 	showWebhooks(a.out, w.Webhooks)
 	showRefusals(a.out, w.Refused)
 

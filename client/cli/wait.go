@@ -175,6 +175,9 @@ func (a *app) checkBlocked(ctx context.Context, w *api.Workload) error {
 
 // stateText is a service's or daemon's state, with its numbers.
 func stateText(status api.Status) string {
+	if status.Asleep {
+		return "ready, and asleep"
+	}
 	if status.State == api.WorkloadReady {
 		return readiness(status)
 	}

@@ -148,6 +148,8 @@ func shortage(v state.View, w *state.Workload, r *state.AllocationRequest, awayN
 	switch pool := w.Settings.Pool; {
 	case v.AnyAllocatable(w):
 		why, advice = "none of the free ones matches the selector", "change the selector"
+	case w.Settings.Autoscale != nil:
+		advice = "raise settings.autoscale.min"
 	case pool != nil && v.CountUnits(w) >= pool.Max:
 		why, advice = fmt.Sprintf("%s, and the pool is at its max of %d", why, pool.Max), "raise settings.pool.max"
 	case pool != nil && pool.Ready == 0:

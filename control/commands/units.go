@@ -118,14 +118,7 @@ func StartUnit(tx *state.Tx, w *state.Workload, key string, in api.UnitStart, by
 	if err := UpdateUnit(tx, u, api.UnitChange{Labels: in.Labels, UserData: in.UserData}); err != nil {
 		return nil, err
 	}
-	tx.UpdateUnit(u, func(u *record.Unit) {
-		u.Stopped = ""
-		if u.Pod.Wanted() {
-			u.Pod.Wakes++
-		} else if u.Pod.Ended() {
-			u.Pod = nil
-		}
-	})
+	tx.UpdateUnit(u, (*record.Unit).Start)
 	if in.AdoptVolumes || w.Settings.AdoptVolumes {
 		volumeops.AdoptForUnit(tx, u, by)
 	}

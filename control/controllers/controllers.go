@@ -8,6 +8,7 @@ import (
 	"github.com/zero/zero/control/after"
 
 	"github.com/zero/zero/control/allocate"
+	"github.com/zero/zero/control/autoscale"
 	"github.com/zero/zero/control/engine"
 	"github.com/zero/zero/control/events"
 	"github.com/zero/zero/control/history"
@@ -36,6 +37,7 @@ func All(timing Timing) []engine.Controller {
 	return append([]engine.Controller{
 		liveness.Controller(timing.Timeouts),
 		allocate.Controller,
+		autoscale.Controller,
 		reconcile.SharedVolumes,
 		reconcile.Controller(timing.MinUptime),
 		after.Controller,

@@ -90,7 +90,7 @@ func lacksDisk(specs sharing.Specs, nodes []*state.Node, planned *spec.Spec, con
 		room[node], open = room[node]-need, []string{node}
 	}
 	if planned.Kind == spec.Service && planned.Stateful {
-		units = *planned.Settings.Replicas
+		units = planned.Settings.Size()
 	}
 	for key := range units {
 		need, node := diskNeed(s, state.Key(planned.Namespace, record.VolumePrefix(planned.Name, strconv.Itoa(key))), content)

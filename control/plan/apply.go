@@ -166,7 +166,12 @@ func storeSettings(tx *state.Tx, w *state.Workload, settings spec.Settings) *sta
 		}
 		tx.UpdateLog(w.Namespace, w.Name, func(g *record.Log) { g.Hooks = hooks })
 	}
+	autoscaled := 0
+	if settings.Autoscale != nil && w.Current() != nil {
+		autoscaled = replicasAfter(w, settings)
+	}
 	return tx.UpdateWorkload(w.Key, func(w *record.Workload) {
+		w.Autoscaled = autoscaled
 		// A new schedule starts from now: it has missed nothing.
 		rescheduled := settings.Schedule != w.Settings.Schedule || settings.TimeZone != w.Settings.TimeZone
 		if rescheduled && tx.Now.After(w.ScheduledUntil) {

@@ -85,7 +85,9 @@ func firstDefaults(s *spec.Spec, replicas int) {
 	podDefaults(&s.Pod, s.Kind)
 	settings := &s.Settings
 	fill(&settings.DrainTimeoutSeconds, new(24*60*60))
-	if s.Kind == spec.Service && settings.Pool == nil {
+	if settings.Autoscale != nil {
+		autoscaleDefaults(settings.Autoscale)
+	} else if s.Kind == spec.Service && settings.Pool == nil {
 		fill(&settings.Replicas, &replicas)
 	}
 	if s.Kind == spec.CronJob {
@@ -109,6 +111,15 @@ func firstDefaults(s *spec.Spec, replicas int) {
 	}
 	fill(&rollout.MaxUnavailable, new(0))
 	fill(&rollout.StallSeconds, 300)
+}
+
+func autoscaleDefaults(a *spec.Autoscale) {
+	if !a.FollowsCPU() {
+		fill(&a.Requests, 100)
+	}
+	if a.Sleeps() {
+		fill(&a.IdleSeconds, 300)
+	}
 }
 
 func podDefaults(pod *spec.Pod, kind spec.Kind) {

@@ -57,14 +57,26 @@ func effect(s state.View, stored *state.Workload, r *Request, content *state.Con
 	case planned.Kind != spec.Service:
 	case stored == nil:
 		parts = append(parts, "starts "+pods(settings.Size()))
-	case settings.Size() != stored.Settings.Size():
-		parts = append(parts, fmt.Sprintf("scales from %d to %d", stored.Settings.Size(), settings.Size()))
+	case settings.Autoscale != nil && settings.Autoscale.Clamp(stored.Replicas()) == 0:
+		if e.NewRevision && !e.Suspended {
+			parts = append(parts, "wakes 1 pod to try it")
+		}
+	case replicasAfter(stored, settings) != stored.Replicas():
+		parts = append(parts, fmt.Sprintf("scales from %d to %d", stored.Replicas(), replicasAfter(stored, settings)))
 	}
 	if e.Suspended {
 		parts = append(parts, "it stays suspended, and starts no pod until `zero resume "+planned.Name+"`")
 	}
 	e.Summary = strings.Join(parts, "; ")
 	return e
+}
+
+// replicasAfter is a service's size once it has other settings. Autoscale goes on from the size that it finds.
+func replicasAfter(stored *state.Workload, settings spec.Settings) int {
+	if settings.Autoscale != nil {
+		return settings.Autoscale.Clamp(stored.Replicas())
+	}
+	return settings.Size()
 }
 
 func podsReplaced(s state.View, stored *state.Workload, planned *spec.Spec, content *state.Content) (replaced int, _ string) {

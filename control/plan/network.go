@@ -53,6 +53,26 @@ func checkAnyPort(s state.View, planned *spec.Spec, stored *state.Workload) []st
 		Message: fmt.Sprintf(`the agent of the node %s is too old for "any"; run `+"`zero upgrade`"+` there, or list the ports`, old.Name)}}
 }
 
+// checkScaling refuses to bring in autoscale or wake_on_connect while a node would neither report demand nor hold a caller.
+func checkScaling(s state.View, planned *spec.Spec, stored *state.Workload) (faults []strict.Fault) {
+	var before spec.Settings
+	if stored != nil {
+		before = stored.Settings
+	}
+	check := func(field string, isNew bool) {
+		if !isNew {
+			return
+		}
+		if old := s.NodeOlderThan(link.ProtocolDemand); old != nil {
+			faults = append(faults, strict.Fault{Field: field, Rule: "version",
+				Message: fmt.Sprintf("the agent of the node %s is too old for this; run `zero upgrade` there", old.Name)})
+		}
+	}
+	check("settings.autoscale", planned.Settings.Autoscale != nil && before.Autoscale == nil)
+	check("settings.wake_on_connect", planned.Settings.WakeOnConnect && !before.WakeOnConnect)
+	return faults
+}
+
 // leaseRange is a node's range that holds a port, if any does.
 func leaseRange(s state.View, port int) api.PortRange {
 	ports := api.DefaultPortRange

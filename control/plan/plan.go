@@ -129,7 +129,7 @@ func Make(s state.View, r *Request) (*Draft, []Lookup, error) {
 	pins.after(planned, stored, !asWritten)
 	faults := strict.Merge(r.Faults,
 		slices.Concat(checkIdentity(planned, r.Namespace, r.Name, stored), pins.faults, checkPublic(s, r.set, planned, stored),
-			checkAnyPort(s, planned, stored)))
+			checkAnyPort(s, planned, stored), checkScaling(s, planned, stored)))
 	// Checking again covers what the images brought in, such as their users.
 	faults = strict.Merge(faults, planned.Check())
 	if len(faults) > 0 {

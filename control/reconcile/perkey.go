@@ -12,7 +12,7 @@ import (
 )
 
 func (p *pass) ordinalKeys() []string {
-	keys := make([]string, *p.w.Settings.Replicas)
+	keys := make([]string, p.w.Replicas())
 	for i := range keys {
 		keys[i] = strconv.Itoa(i)
 	}

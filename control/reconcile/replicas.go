@@ -12,7 +12,7 @@ func isCurrentReplica(u *state.Unit) bool { return isReplica(u) && !isStale(u) }
 
 // keepReplicas keeps interchangeable units, and rolls out by making new ones.
 func (p *pass) keepReplicas() {
-	replicas, rollout := *p.w.Settings.Replicas, p.w.Settings.Rollout
+	replicas, rollout := p.w.Replicas(), p.w.Settings.Rollout
 	p.clearEnded()
 	if current := p.filter(isCurrentReplica); len(current) > replicas {
 		p.retire(leastNeededFirst(current)[:len(current)-replicas], transition.StopScaleDown)

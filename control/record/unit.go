@@ -59,6 +59,16 @@ func clone[T any](p *T) *T {
 // Protected reports whether a stop waits for the unit.
 func (u *Unit) Protected() bool { return u.Pod.Live() && (u.Allocation != nil || u.Pod.Busy) }
 
+// Start has the unit run.
+func (u *Unit) Start() {
+	u.Stopped = ""
+	if u.Pod.Wanted() {
+		u.Pod.Wakes++
+	} else if u.Pod.Ended() {
+		u.Pod = nil
+	}
+}
+
 // EffectiveLabels are the allocation's, or else the unit's own.
 func (u *Unit) EffectiveLabels() map[string]string {
 	if u.Allocation != nil {

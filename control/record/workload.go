@@ -36,6 +36,8 @@ type Workload struct {
 	// Waiting means that the current revision waits for settings.after. Previous is the one that runs meanwhile, or 0.
 	Waiting  bool `json:"waiting,omitzero"`
 	Previous int  `json:"previous,omitzero"`
+	// Autoscaled is the number of units that settings.autoscale has come to. It is no setting, so it makes no plan stale.
+	Autoscaled int `json:"autoscaled,omitzero"`
 	// ScheduledUntil is the instant up to which a cron job's schedule has been served.
 	ScheduledUntil time.Time `json:"scheduled_until,omitzero"`
 	// PushedImages lists the digests that any of its revisions needs.
@@ -63,6 +65,19 @@ type Gap struct {
 
 // Target is the revision that pods are brought to: the current one, or the previous while that waits.
 func (w *Workload) Target() int { return cmp.Or(w.Previous, w.Revision) }
+
+// Replicas is how many units a service keeps, besides keyed ones, or its pool's ready ones.
+// One that may sleep keeps a unit until its revision is proven.
+func (w *Workload) Replicas() int {
+	switch autoscale := w.Settings.Autoscale; {
+	case autoscale == nil:
+		return w.Settings.Size()
+	case w.Proven != w.Target():
+		return autoscale.Clamp(max(w.Autoscaled, 1))
+	default:
+		return autoscale.Clamp(w.Autoscaled)
+	}
+}
 
 // RevisionBefore is the workload's revision before one that it has. For the first, that is less than FirstRevision.
 func (w *Workload) RevisionBefore(number int) int {

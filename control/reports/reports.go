@@ -36,6 +36,9 @@ func Apply(tx *state.Tx, node string, session int64, report link.Report) error {
 	if report.Network != nil {
 		observeNetwork(tx, n, report.Network)
 	}
+	if report.Demands != nil {
+		state.NodeDemands.Put(tx, node, &state.NodeDemand{Demands: *report.Demands, Session: session})
+	}
 	for _, status := range report.Pods {
 		if u := tx.UnitOfPod(node, status.Pod); u != nil && u.Pod.Live() {
 			observePod(tx, u, status)

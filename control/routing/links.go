@@ -19,8 +19,8 @@ func (t *Table) refresh(s *service, r *round) {
 		current = nil
 		delete(t.services, s.workload.ID)
 	}
-	if current != s.current {
-		s.current, r.policies[s] = current, true
+	if scaling := t.scalingOf(s.workload); current != s.current || !scaling.equal(s.scaling) {
+		s.current, s.scaling, r.policies[s] = current, scaling, true
 		t.redefine(s, r)
 	}
 	t.refreshGrants(s, r)
@@ -37,7 +37,7 @@ func (t *Table) refresh(s *service, r *round) {
 	}
 }
 
-// redefine follows a new revision, or the workload's removal.
+// redefine follows a new revision, a change of scaling, or the workload's removal.
 func (t *Table) redefine(s *service, r *round) {
 	for referrer := range t.referrers[s.workload.Key] {
 		r.relink[referrer], r.policies[referrer] = true, true

@@ -22,6 +22,7 @@ type service struct {
 	// current is nil once the workload is gone, and shown is nil too while it has no listens.
 	current *state.Content
 	shown   *link.Service
+	scaling scaling
 	// endpoints are those of the units that have pods, and keys has every unit's.
 	endpoints map[string]*link.Endpoint
 	keys      *btree.Set[string]
@@ -51,6 +52,7 @@ type podLocation struct {
 	content                      *state.Content
 	address                      netip.Addr
 	serving, stopping, protected bool
+	started                      bool
 }
 
 // use is a node's need of one port of a service.
@@ -101,6 +103,7 @@ func (s *service) describe() *link.Service {
 		return nil
 	}
 	shown := &link.Service{Namespace: s.workload.Namespace, Name: s.workload.Name, Address: s.workload.Address}
+	s.scaling.describe(shown)
 	for _, listen := range s.current.Pod.Listens {
 		port := link.ServicePort{Name: listen.Name, Protocol: listen.Protocol, Port: link.PortOf(listen).Number}
 		if listen.Public != nil && !s.workload.Unpublished {
@@ -181,10 +184,10 @@ func inOne(a, b *btree.Set[string]) (keys []string) {
 
 func has(set *btree.Set[string], key string) bool { return set != nil && set.Contains(key) }
 
-// calledFrom reports whether a node has pods that connect to the service.
+// calledFrom reports whether a node has pods that connect to the service, or takes requests that wake its units by name.
 func (s *service) calledFrom(node string) bool {
 	ports := s.users[node]
-	return len(ports) > 1 || len(ports) == 1 && ports[noPort] == 0
+	return s.wakesByHost() || len(ports) > 1 || len(ports) == 1 && ports[noPort] == 0
 }
 
 // listEndpoints decides which units are balanced over. An agent that has hung up has most likely left
@@ -200,6 +203,9 @@ func (s *service) listEndpoints(cluster state.View) map[string]*link.Endpoint {
 		endpoints[at.key] = endpoint
 		switch node := state.Nodes.Get(cluster, at.node); {
 		case !at.serving:
+			endpoint.Started = at.started && s.scaling.wakesUnits
+		case s.scaling.closing:
+			endpoint.Protected = true
 		case !node.Unbalanced:
 			endpoint.Balanced, balanced = true, true
 		case node.HungUp:
@@ -216,7 +222,7 @@ func changedKeys(before, after map[string]*link.Endpoint) (keys []string) {
 	for key, a := range after {
 		b := before[key]
 		if b == nil || a.Pod != b.Pod || a.Address != b.Address || a.Balanced != b.Balanced || a.Protected != b.Protected ||
-			(a.Ports == nil) != (b.Ports == nil) || !maps.Equal(a.Ports, b.Ports) {
+			a.Started != b.Started || (a.Ports == nil) != (b.Ports == nil) || !maps.Equal(a.Ports, b.Ports) {
 			keys = append(keys, key)
 		}
 	}
@@ -232,6 +238,7 @@ func changedKeys(before, after map[string]*link.Endpoint) (keys []string) {
 func (t *Table) policy(u *state.Unit) *link.Policy {
 	s, content := t.services[u.WorkloadID], u.Content()
 	policy := &link.Policy{WorkloadID: u.WorkloadID, Namespace: u.Workload.Namespace, Grants: s.called(content)}
+	policy.MeasuresCPU = s.scaling.measuresCPU
 	for _, listen := range content.Pod.Listens {
 		accept := s.accept(content, link.PortOf(listen))
 		accept.Lease = u.Pod.Leases[listen.Name]

@@ -116,9 +116,14 @@ func (t *Table) updateWorkloads(changes db.Changes, r *round) {
 			if w.Unpublished && t.public[s] {
 				s.current = nil // so that it is described again
 			}
-			if s.current != w.Current() {
+			if s.current != w.Current() || !s.scaling.equal(t.scalingOf(w)) {
 				r.refresh[s] = true
 			}
+		}
+	}
+	for _, change := range state.Scalings.Changes(changes) {
+		if w := state.Workloads.Get(t.state, change.Key); w != nil && !t.services[w.ID].scaling.equal(t.scalingOf(w)) {
+			r.refresh[t.services[w.ID]] = true
 		}
 	}
 	for _, change := range state.Grants.Changes(changes) {
@@ -166,6 +171,7 @@ func (t *Table) updatePod(s *service, u *state.UnitRow, r *round) {
 	at := podLocation{key: u.Key, node: pod.Node, content: s.workload.Contents[u.Pod.Revision], address: u.Pod.Serving.Address}
 	at.stopping, at.serving = u.Pod.Stop != "", u.Pod.Serving.Ready && u.Pod.Stop == ""
 	at.protected = !at.serving && u.Protected() // only then, so that an allocation changes no endpoint
+	at.started = !at.serving && !at.stopping && !u.Pod.Unproven
 	if at == before {
 		return
 	}

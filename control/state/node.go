@@ -184,7 +184,10 @@ func (tx *Tx) UpdateNodeReport(name string, change func(*NodeReport)) *Node {
 }
 
 // RemoveNode forgets a node that has no pods.
-func (tx *Tx) RemoveNode(name string) { tx.putNode(name, nil) }
+func (tx *Tx) RemoveNode(name string) {
+	tx.putNode(name, nil)
+	NodeDemands.Delete(tx, name)
+}
 
 func (tx *Tx) putNode(name string, n *Node) *Node {
 	if n != nil {

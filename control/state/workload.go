@@ -15,6 +15,7 @@ var (
 	Workloads = workloads.Rows
 
 	// These lead to a workload's key.
+	workloadsByID      = db.NewTable[string]()
 	workloadsByAddress = db.NewTable[string]()
 	workloadsByPort    = db.NewTable[string]() // the balanced public ports of its current revision
 	workloadsByHost    = db.NewTable[string]() // the host names of its current revision
@@ -70,6 +71,9 @@ func (v View) Workload(namespace, name string) (*Workload, error) {
 		name, namespace)
 }
 
+// WorkloadWithID is nil if there is none.
+func (v View) WorkloadWithID(id string) *Workload { return Workloads.Get(v, workloadsByID.Get(v, id)) }
+
 // Daemons lists the keys of the workloads of that kind.
 func (v View) Daemons() []string { return daemons.List(v, "") }
 
@@ -117,6 +121,7 @@ func (tx *Tx) putWorkload(key string, w *Workload) *Workload {
 	old := workloads.Put(tx, key, w)
 	before, after := old.indexKeys(), w.indexKeys()
 	waiters.Move(tx, old.waiterKeys(), w.waiterKeys(), key)
+	workloadsByID.Move(tx, before.id, after.id, key)
 	workloadsByAddress.Move(tx, before.address, after.address, key)
 	workloadsByPort.Move(tx, before.ports, after.ports, key)
 	workloadsByHost.Move(tx, before.hosts, after.hosts, key)
@@ -126,13 +131,13 @@ func (tx *Tx) putWorkload(key string, w *Workload) *Workload {
 	return w
 }
 
-type workloadIndexKeys struct{ address, ports, hosts, secrets, volumes, daemon []string }
+type workloadIndexKeys struct{ id, address, ports, hosts, secrets, volumes, daemon []string }
 
 func (w *Workload) indexKeys() (keys workloadIndexKeys) {
 	if w == nil {
 		return keys
 	}
-	keys.address = []string{w.Address.String()}
+	keys.id, keys.address = []string{w.ID}, []string{w.Address.String()}
 	if w.Kind == spec.Daemon {
 		keys.daemon = []string{w.Key}
 	}

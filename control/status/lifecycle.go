@@ -86,7 +86,7 @@ func (t *tally) wantedOfService(s state.View, w *state.Workload, units []*state.
 	if w.Settings.Pool != nil {
 		return reconcile.WantedSpares(s, w, units) + t.extra
 	}
-	return max(0, *w.Settings.Replicas+t.extra)
+	return max(0, w.Replicas()+t.extra)
 }
 
 // Webhooks says how the deliveries of a log are going.

@@ -39,6 +39,8 @@ func Workload(s state.View, w *state.Workload) api.Status {
 	default:
 		t.concludeService(s, w, units)
 	}
+	t.Scaling = s.ScalingOf(w).Reason
+	t.Asleep = w.Settings.Autoscale != nil && w.Replicas() == 0 && t.State == api.WorkloadReady
 	t.LastOutput = t.outputs[t.Reason]
 	return t.Status
 }

@@ -207,6 +207,10 @@ type Status struct {
 	NextRun time.Time `json:"next_run,omitzero"`
 	// OOMKills counts the processes of its present pods that the kernel has killed for memory.
 	OOMKills int `json:"oom_kills,omitzero"`
+	// Scaling says why a service with autoscale wants that many units.
+	Scaling string `json:"scaling,omitzero"`
+	// Asleep is set while autoscale wants none, until a caller comes. That counts as ready.
+	Asleep bool `json:"asleep,omitzero"`
 }
 
 // WorkloadState is where a workload stands.

@@ -121,6 +121,8 @@ type Report struct {
 	Pods []PodStatus `json:"pods,omitempty"`
 	// Network is set in a session's first report, and whenever it changes.
 	Network *NetworkStatus `json:"network,omitzero"`
+	// Demands is set once the node has measured, in each session, and whenever it changes.
+	Demands *Demands `json:"demands,omitzero"`
 }
 
 // PodStatus is what an agent reports of a pod.

@@ -27,6 +27,7 @@ func MergeReports(reports []Report) (merged Report) {
 			next.Denials = earlier.Denials
 		}
 		merged.Network = cmp.Or(report.Network, merged.Network)
+		merged.Demands = cmp.Or(report.Demands, merged.Demands)
 		for _, status := range report.Pods {
 			if i, seen := places[status.Pod]; seen {
 				merged.Pods[i] = status.WithClaimOf(merged.Pods[i])

@@ -2,6 +2,7 @@ package link
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/zero/zero/schemas/spec"
 )
@@ -63,6 +64,17 @@ type Service struct {
 	Ports   []ServicePort `json:"ports,omitempty"`
 	// Wakes means that a caller waits for a unit to start, where it would be refused at once.
 	Wakes bool `json:"wakes,omitzero"`
+	// WakesUnits means the same for a caller that names a unit, unless that is among FailingUnits.
+	WakesUnits   bool     `json:"wakes_units,omitzero"`
+	FailingUnits []string `json:"failing_units,omitempty"`
+	// Measured has the node report its requests and connections. Closing asks for them at once, since it is about to sleep.
+	Measured bool `json:"measured,omitzero"`
+	Closing  bool `json:"closing,omitzero"`
+}
+
+// HoldsFor reports whether a caller that names a unit waits for it.
+func (s *Service) HoldsFor(key string, unit Endpoint) bool {
+	return s.WakesUnits && !unit.Balanced && !unit.Protected && !unit.Started && !slices.Contains(s.FailingUnits, key)
 }
 
 // ServicePort is a listens entry.
@@ -90,6 +102,8 @@ type Endpoint struct {
 	Balanced bool `json:"balanced,omitzero"`
 	// Protected keeps the unit's UDP flows while it is not balanced.
 	Protected bool `json:"protected,omitzero"`
+	// Started, of a unit that is not balanced and whose service wakes units, means that its pod has been ready and is not stopping.
+	Started bool `json:"started,omitzero"`
 	// Ports, unless nil, gives by name the service's ports that the pod serves, where its revision differs.
 	Ports map[string]uint16 `json:"ports,omitzero"`
 }
@@ -107,6 +121,8 @@ type Policy struct {
 	Internet bool              `json:"internet,omitzero"`
 	CIDRs    []CIDR            `json:"cidrs,omitempty"`
 	Grants   []GrantCalled     `json:"grants,omitempty"`
+	// MeasuresCPU has the node report how much the pod uses.
+	MeasuresCPU bool `json:"measures_cpu,omitzero"`
 }
 
 // Port is a port number with its protocol.

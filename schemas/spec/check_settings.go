@@ -21,6 +21,7 @@ func (c *checker) settings(s *Settings) {
 	c.onlyFor("settings.timeout_seconds", s.TimeoutSeconds != nil, Job, CronJob)
 	c.onlyFor("settings.keep_runs", s.KeepRuns != 0, Job, CronJob)
 	c.unitSettings(s)
+	c.scaling(s)
 	for i, name := range s.After {
 		field := strict.Index("settings.after", i)
 		c.name(field, name)

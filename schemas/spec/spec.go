@@ -49,6 +49,10 @@ type Settings struct {
 	Replicas *int `json:"replicas,omitzero" jsonschema:"maximum=100000"`
 	// Pool takes the place of replicas: it keeps units ready for callers to allocate.
 	Pool *Pool `json:"pool,omitzero"`
+	// Autoscale takes the place of replicas: the number of units follows the load.
+	Autoscale *Autoscale `json:"autoscale,omitzero"`
+	// WakeOnConnect starts a stopped unit when a caller names it, and has the caller wait. Default: false.
+	WakeOnConnect bool `json:"wake_on_connect,omitzero"`
 	// DrainTimeoutSeconds is how long a stop waits for a unit that is busy or allocated. Default: 86400, one day.
 	DrainTimeoutSeconds *int `json:"drain_timeout_seconds,omitzero" jsonschema:"maximum=31536000"`
 	// StopAfterIdleSeconds stops a unit, unless it is a pool's, that has said idle this long ago. Default: never.

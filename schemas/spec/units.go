@@ -37,8 +37,12 @@ func (p *Pod) ContractMajor() int {
 	return 0
 }
 
-// Size is how many units a service's planned settings start with: its replicas, or its pool's ready ones.
+// Size is how many units a service's planned settings start with: its replicas, its pool's ready ones, or autoscale's fewest
+// while it is awake.
 func (s *Settings) Size() int {
+	if s.Autoscale != nil {
+		return max(s.Autoscale.Min, 1)
+	}
 	if s.Pool != nil {
 		return s.Pool.Ready
 	}
