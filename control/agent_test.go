@@ -48,7 +48,12 @@ type agent struct {
 	// addresses holds the stable address of the workload behind each public port.
 	addresses map[uint16]netip.Addr
 	// operations is the node's work on volumes.
-	operations []link.Operation
+	operations   []link.Operation
+	certificates map[string]*link.Certificate
+	challenges   map[string]*string
+	// sequence is that of the last network, which it does not report while it withholds.
+	sequence  uint64
+	withholds bool
 }
 
 type pod struct {
@@ -167,7 +172,12 @@ func (a *agent) receive() bool {
 	var report link.Report
 	if update.Network != nil {
 		report.Network = a.network()
-		report.Network.Applied = update.Network.Sequence
+		a.sequence = update.Network.Sequence
+		if !a.withholds {
+			report.Network.Applied = a.sequence
+		}
+		a.certificates = merged(a.certificates, update.Network.Certificates, update.Network.Snapshot)
+		a.challenges = merged(a.challenges, update.Network.Challenges, update.Network.Snapshot)
 		for _, service := range update.Network.Services {
 			if service != nil {
 				a.addresses[service.Ports[0].Public] = service.Address
@@ -198,6 +208,24 @@ func (a *agent) receive() bool {
 	close(a.changed)
 	a.changed = make(chan struct{})
 	return true
+}
+
+func merged[T any](known, changes map[string]*T, snapshot bool) map[string]*T {
+	if snapshot {
+		known = map[string]*T{}
+	}
+	maps.Copy(known, changes)
+	maps.DeleteFunc(known, func(_ string, value *T) bool { return value == nil })
+	return known
+}
+
+// confirmNetwork ends the withholding.
+func (a *agent) confirmNetwork() {
+	a.mutex.Lock()
+	defer a.mutex.Unlock()
+	status := a.network()
+	a.withholds, status.Applied = false, a.sequence
+	a.send(link.Report{Network: status})
 }
 
 func (a *agent) network() *link.NetworkStatus {

@@ -15,12 +15,14 @@ import (
 	"github.com/zero/zero/control/alerts"
 	"github.com/zero/zero/control/allocate"
 	"github.com/zero/zero/control/auth"
+	"github.com/zero/zero/control/certificates"
 	"github.com/zero/zero/control/changes"
 	"github.com/zero/zero/control/commands"
 	"github.com/zero/zero/control/controllers"
 	"github.com/zero/zero/control/engine"
 	"github.com/zero/zero/control/events"
 	"github.com/zero/zero/control/feed"
+	"github.com/zero/zero/control/issuer"
 	"github.com/zero/zero/control/liveness"
 	"github.com/zero/zero/control/nodes"
 	"github.com/zero/zero/control/preauth"
@@ -67,6 +69,8 @@ type Config struct {
 	WebhookTargets []netip.Prefix
 	// PodTokenLifetime is how long a principal's token lasts. Default: feed.PodTokenLifetime.
 	PodTokenLifetime time.Duration
+	// RemoteAuthorities lets control ask ACME authorities that are not at a loopback address. The zero command sets it, and no test.
+	RemoteAuthorities bool
 	// Ready, if set, is called once ClientFile is written and the API answers, here or in the process that this one stands by for.
 	Ready func()
 	// Serving, if set, runs from then until its context ends. Health blocks while control makes no progress.
@@ -143,7 +147,7 @@ func (p *process) newServer(ctx context.Context, term *store.Term) (s *server.Se
 	s = &server.Server{
 		Changes: changes.NewStream(), Broker: new(allocate.Broker), Store: term, Shared: p.store.Shared(), Images: p.images,
 		Vault: p.vault, Authority: new(*p.authority), URL: p.url, Version: config.Version, WebhookTargets: config.WebhookTargets,
-		Alerts: alerts.NewSender(p.vault, config.WebhookTargets),
+		Alerts: alerts.NewSender(p.vault, config.WebhookTargets), Issuer: issuer.New(p.vault, feeds, config.RemoteAuthorities),
 	}
 	s.Authority.Epoch, s.Authority.Lifetime = term.Position().Epoch, cmp.Or(config.CertificateLifetime, auth.DefaultLifetime)
 	timing := controllers.Timing{
@@ -151,8 +155,8 @@ func (p *process) newServer(ctx context.Context, term *store.Term) (s *server.Se
 		AlertDelay: config.AlertDelay,
 	}.WithDefaults()
 	s.Engine, err = engine.New(term, engine.Config{
-		Controllers: controllers.All(timing), KeepEvents: config.KeepEvents,
-		Observers: []engine.Observer{feeds.Observe, s.Broker.Observe, s.Changes.Observe, s.Alerts.Observe},
+		Controllers: append(controllers.All(timing), certificates.Controller(p.vault)), KeepEvents: config.KeepEvents,
+		Observers: []engine.Observer{feeds.Observe, s.Broker.Observe, s.Changes.Observe, s.Alerts.Observe, s.Issuer.Observe},
 	})
 	if err != nil {
 		return nil, err
@@ -198,6 +202,7 @@ func (p *process) serve(ctx context.Context, s *server.Server, listener net.List
 		webhooks.Dispatcher{Reader: reader, Changes: s.Changes, Vault: s.Vault, Targets: s.WebhookTargets}.Run(ctx)
 	})
 	running.Go(func() { s.Alerts.Run(ctx, s.Engine) })
+	running.Go(func() { s.Issuer.Run(ctx, s.Engine) })
 	p.active.Store(s)
 	p.ready()
 	for ctx.Err() == nil {

@@ -96,7 +96,8 @@ func (a *app) root() *cobra.Command {
 	section("Look at a workload:", a.status(), a.units(), a.get(), a.revisions(), a.logs(), a.exec(), a.debug(), a.forward())
 	section("Work with units:", a.allocate(), a.unit(), a.events())
 	section("Look at the cluster:", a.problems(), a.alerts(), a.top(), a.audit())
-	section("Manage:", a.image(), a.secret(), a.volume(), a.namespaces(), a.token(), a.node(), a.grant(), a.backup())
+	section("Manage:", a.image(), a.secret(), a.certificate(), a.acme(), a.volume(), a.namespaces(), a.token(), a.node(), a.grant(),
+		a.backup())
 	section("Check:", a.contract(), a.conformance())
 	root.AddCommand(a.schema(), a.version())
 	a.completeFlag(root, namespaceFlag, a.namespaceNames)

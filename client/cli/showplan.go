@@ -30,6 +30,7 @@ func showPlan(s *screen, plan *api.Plan) {
 	s.say(bold, "Plan for %s/%s: %s", plan.Spec.Namespace, plan.Spec.Name, against)
 	s.say(bold, "Effect:  %s", plan.Effect.Summary)
 	showFit(s, plan.Fit)
+	showPlannedCertificates(s, plan.Certificates)
 	for _, warning := range plan.Warnings {
 		s.say(yellow, "Warning: %s", warning)
 	}

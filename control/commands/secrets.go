@@ -67,8 +67,29 @@ func DeleteSecret(tx *state.Tx, namespace, name string, version int) error {
 				"a webhook of the workload %s signs with the secret %s; apply it without that webhook, or delete it", w.Name, name)
 		}
 	}
+	if host := servedFrom(tx.View, secret, deletes); host != "" {
+		return api.Errorf(api.Conflict, "%s is served with the certificate in the secret %s; "+
+			"store a newer version and delete only the older, or apply its workload with another tls", host, name)
+	}
 	tx.RemoveSecretVersions(namespace, name, func(secret *record.Secret) bool { return deletes(secret.Version) })
 	return nil
+}
+
+// servedFrom finds a host name that would lose the version of a secret that it is served with, or the whole secret.
+func servedFrom(v state.View, secret *state.Secret, deletes func(version int) bool) string {
+	current := secret.Current()
+	keepsSome := slices.ContainsFunc(secret.Versions, func(s *record.Secret) bool { return !deletes(s.Version) })
+	for host, c := range state.Certificates.All(v) {
+		if c.Namespace != current.Namespace || c.Secret != current.Name {
+			continue
+		}
+		if !keepsSome || c.Supplied != nil && slices.ContainsFunc(secret.Versions, func(s *record.Secret) bool {
+			return deletes(s.Version) && s.Identity() == c.Supplied.Origin
+		}) {
+			return host
+		}
+	}
+	return ""
 }
 
 // neededPins are those of the revisions that a workload runs, or may start a pod of.

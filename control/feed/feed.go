@@ -29,6 +29,8 @@ type Feeds struct {
 	view   state.View
 	routes *routing.Table
 	byNode map[string]*Feed
+	// awaiting holds a channel for each call of AwaitNetwork.
+	awaiting map[chan struct{}]bool
 }
 
 // Feed is one session of a node. It notes which pods have changed, not how, so a slow agent costs bounded memory and gets only the latest.
@@ -40,6 +42,8 @@ type Feed struct {
 	changed chan struct{}
 	ended   chan struct{}
 	news    News
+	// applied is the sequence of the network that the node has put in force.
+	applied uint64
 }
 
 // News is what a node has yet to be told.
@@ -59,7 +63,9 @@ type News struct {
 }
 
 // New makes the feeds, whose Observe must be given to the engine.
-func New() *Feeds { return &Feeds{routes: routing.NewTable(), byNode: map[string]*Feed{}} }
+func New() *Feeds {
+	return &Feeds{routes: routing.NewTable(), byNode: map[string]*Feed{}, awaiting: map[chan struct{}]bool{}}
+}
 
 // Open starts the feed of a session that has been committed. control lists control's own addresses.
 func (all *Feeds) Open(node string, session int64, control []netip.Addr) *Feed {
@@ -87,6 +93,7 @@ func (all *Feeds) Observe(commit engine.Commit) (wake time.Time) {
 	all.view = commit.View
 	for _, change := range state.Nodes.Writes(commit.Changes) {
 		all.nodeChanged(change)
+		all.wakeAwaiting()
 	}
 	for _, change := range state.Clusters.Changes(commit.Changes) {
 		if change.Old != nil && !slices.Equal(change.Old.Controls, change.New.Controls) {
@@ -244,6 +251,8 @@ func (f *Feed) Applied(sequence uint64) {
 	defer all.mutex.Unlock()
 	if all.byNode[f.node] == f {
 		all.notePods(all.routes.Applied(f.node, sequence)...)
+		f.applied = sequence
+		all.wakeAwaiting()
 	}
 }
 

@@ -67,6 +67,9 @@ func (e *Encoder) Encode(news News) (update link.Update, _ error) {
 	}
 	update.Network = news.Network
 	e.addGrantKeys(update.Network)
+	if err := e.openCertificates(update.Network); err != nil {
+		return update, err
+	}
 	if news.Snapshot || news.Operations {
 		update.Operations = volumeops.ForNode(news.View, e.Node)
 	}

@@ -218,6 +218,7 @@ func (c *Change) checkReferences(s state.View, w *state.Workload) error {
 	eachSecret(&c.Spec.Pod, pins.pin)
 	pins.volumes(&c.Spec, w)
 	pins.webhooks(c.Spec.Settings)
+	pins.certificates(&c.Spec.Pod, nil)
 	pins.after(&c.Spec, w, c.RolledBackFrom != 0 || w != nil && SameButForSecrets(w.Current().Pod, &c.Spec.Pod))
 	faults := slices.Concat(checkIdentity(&c.Spec, c.namespace, c.name, w), pins.faults, checkPublic(s, c.set, &c.Spec, w))
 	if len(faults) > 0 {

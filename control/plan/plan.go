@@ -9,6 +9,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/zero/zero/control/certificates"
 	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
@@ -27,6 +28,8 @@ type Request struct {
 	RolledBackFrom int
 	// Answers holds the results of the lookups that Make has asked for. With none at all, pushed images are taken as recorded.
 	Answers map[Lookup]Answer
+	// CheckCertificate, unless nil, reads the secrets that host names are served from.
+	CheckCertificate CertificateCheck
 
 	// written is the spec before Make filled anything in.
 	written jsontext.Value
@@ -106,6 +109,7 @@ func Make(s state.View, r *Request) (*Draft, []Lookup, error) {
 	addImageVolumes(planned)
 	eachSecret(&planned.Pod, pins.pin)
 	pins.webhooks(planned.Settings)
+	pins.certificates(&planned.Pod, r.CheckCertificate)
 	fill(&planned.Namespace, r.Namespace)
 	keepsPods := func(pod *spec.Pod) bool {
 		content, err := state.NewContent(pod)
@@ -141,7 +145,7 @@ func Make(s state.View, r *Request) (*Draft, []Lookup, error) {
 	}
 	draft := &Draft{content: content, written: r.written, plan: api.Plan{
 		RolledBackFrom: r.RolledBackFrom, Spec: *planned, Warnings: append(pins.warnings, idleConnects(s, r.set, planned)...),
-		Effect: effect(s, stored, r, content), Fit: pins.fit(planned, content, stored),
+		Effect: effect(s, stored, r, content), Fit: pins.fit(planned, content, stored), Certificates: certificates.Plan(s, &planned.Pod),
 	}}
 	if stored != nil {
 		draft.plan.ExpectedRevision, draft.plan.ExpectedSettingsVersion, draft.stored = stored.Revision, stored.SettingsVersion,

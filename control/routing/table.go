@@ -72,6 +72,7 @@ func (t *Table) Update(view state.View, changes db.Changes, now time.Time) {
 	t.updateWorkloads(changes, r)
 	t.updateUnits(changes, r)
 	t.updateNodes(changes, r)
+	t.updateCertificates(changes)
 	if len(r.refresh) == 0 {
 		return
 	}

@@ -38,6 +38,8 @@ type unsent struct {
 	services                  map[*service]bool
 	endpoints                 map[*service]map[string]bool
 	policies, peers           map[string]bool
+	certificates              map[string]bool
+	challenges                map[string]*string
 }
 
 // Open starts a node's view, whose first message is a snapshot.
@@ -143,7 +145,9 @@ func (v *View) Take() *link.Network {
 	for pod := range news.policies {
 		v.tellPolicy(m, pod)
 	}
-	if !news.hosts && !news.grants && !news.sequence && len(m.Peers)+len(m.Services)+len(m.Endpoints)+len(m.Policies) == 0 {
+	v.tellCertificates(m, news)
+	if !news.hosts && !news.grants && !news.sequence &&
+		len(m.Peers)+len(m.Services)+len(m.Endpoints)+len(m.Policies)+len(m.Certificates)+len(m.Challenges) == 0 {
 		return nil
 	}
 	return m

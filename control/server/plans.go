@@ -75,7 +75,7 @@ func (s *Server) draft(c call, requests []*plan.Request) ([]*plan.Draft, []error
 		for i, request := range requests {
 			var lookups []plan.Lookup
 			if drafts[i] == nil && errs[i] == nil {
-				request.Answers = answers
+				request.Answers, request.CheckCertificate = answers, s.checkCertificate
 				drafts[i], lookups, errs[i] = plan.Make(view, request)
 			}
 			for _, lookup := range lookups {

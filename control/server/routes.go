@@ -90,6 +90,12 @@ func (s *Server) addRoutes() {
 	serve(s, api.AcceptGrant, administer, s.acceptGrant)
 	serve(s, api.RevokeGrant, administer, s.revokeGrant)
 
+	serve(s, api.ListCertificates, administer, s.listCertificates)
+	serve(s, api.RetryCertificate, administer, s.retryCertificate)
+	serve(s, api.GetClusterCA, administer, s.getClusterCA)
+	serve(s, api.GetACME, administer, s.getACME)
+	serve(s, api.UpdateACME, administer, s.updateACME)
+
 	serve(s, api.ListProblems, administer, s.listProblems)
 	serve(s, api.GetAlerts, administer, s.getAlerts)
 	serve(s, api.SetAlerts, administer, s.setAlerts)

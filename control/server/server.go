@@ -16,6 +16,7 @@ import (
 	"github.com/zero/zero/control/commands"
 	"github.com/zero/zero/control/engine"
 	"github.com/zero/zero/control/images"
+	"github.com/zero/zero/control/issuer"
 	"github.com/zero/zero/control/nodes"
 	"github.com/zero/zero/control/preauth"
 	"github.com/zero/zero/control/record"
@@ -30,7 +31,8 @@ type Server struct {
 	// Version is control's release.
 	Version string
 	Engine  *engine.Engine
-	// Changes, Broker and Alerts observe the engine.
+	// Changes, Broker, Alerts and Issuer observe the engine.
+	Issuer  *issuer.Issuer
 	Alerts  *alerts.Sender
 	Changes *changes.Stream
 	Broker  *allocate.Broker

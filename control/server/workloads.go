@@ -3,6 +3,7 @@ package server
 import (
 	"time"
 
+	"github.com/zero/zero/control/certificates"
 	"github.com/zero/zero/control/commands"
 	"github.com/zero/zero/control/reconcile"
 	"github.com/zero/zero/control/sharing"
@@ -58,9 +59,13 @@ func (s *Server) awaitChange(c call) (state.View, *state.Workload, error) {
 	return view, w, err
 }
 
+func statusOf(view state.View, w *state.Workload) api.Status {
+	return certificates.Qualify(view, w, status.Workload(view, w))
+}
+
 func summaryOf(view state.View, w *state.Workload) api.WorkloadSummary {
 	return api.WorkloadSummary{
-		Name: w.Name, Kind: w.Kind, Revision: w.Revision, SettingsVersion: w.SettingsVersion, Status: status.Workload(view, w),
+		Name: w.Name, Kind: w.Kind, Revision: w.Revision, SettingsVersion: w.SettingsVersion, Status: statusOf(view, w),
 	}
 }
 
@@ -83,8 +88,8 @@ func (s *Server) getWorkload(c call, _ api.None) (api.Workload, error) {
 	}
 	return api.Workload{
 		ID: w.ID, Revision: w.Revision, SettingsVersion: w.SettingsVersion, Spec: w.Spec(), Version: s.version(view, w),
-		Status: status.Workload(view, w), Refused: status.Refused(view, w), Webhooks: status.Webhooks(view.Log(w.Namespace, w.Name)),
-		Ended: ended,
+		Status: statusOf(view, w), Refused: status.Refused(view, w), Webhooks: status.Webhooks(view.Log(w.Namespace, w.Name)),
+		Ended: ended, Certificates: certificates.ShowAll(view, w),
 	}, nil
 }
 

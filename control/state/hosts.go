@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/zero/zero/control/db"
 	"github.com/zero/zero/schemas/spec"
 )
 
@@ -63,4 +64,24 @@ func (v View) routes(prefix string) iter.Seq[HostRoute] {
 			}
 		}
 	}
+}
+
+// Hosts lists the host names that a workload, which may be nil, serves.
+func (w *Workload) Hosts() (hosts []string) {
+	if w == nil || w.Unpublished || w.Current() == nil {
+		return nil
+	}
+	for _, listen := range w.Current().Pod.Listens {
+		if h := listen.HTTP(); h != nil {
+			hosts = append(hosts, h.Hosts...)
+		}
+	}
+	slices.Sort(hosts)
+	return slices.Compact(hosts)
+}
+
+// RoutesMayDiffer reports whether a write of a workload may have changed its host names, or how they are served.
+func RoutesMayDiffer(change db.Change[*Workload]) bool {
+	before, after := change.Old, change.New
+	return before == nil || after == nil || before.Current() != after.Current() || before.Unpublished != after.Unpublished
 }

@@ -116,6 +116,9 @@ func (v View) shownChanges(changes db.Changes) []api.ObjectChange {
 			l.addHosted(change.Key)
 		}
 	}
+	for _, key := range v.WorkloadsWithChangedCertificates(changes) {
+		l.addWorkload(key)
+	}
 	for _, change := range Tokens.Changes(changes) {
 		name := change.Either().ListedName()
 		l.add(api.Object{Kind: api.KindToken, Name: name}, v.TokenNamed(name) == nil)

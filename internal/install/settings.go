@@ -35,9 +35,7 @@ type Settings struct {
 	// ControlFlags and AgentFlags each have the form --NAME=VALUE.
 	ControlFlags []string `json:"control_flags"`
 	AgentFlags   []string `json:"agent_flags"`
-	// LowPort is set if control listens on a port below 1024.
-	LowPort  bool     `json:"low_port,omitzero"`
-	Outbound Outbound `json:"outbound,omitzero"`
+	Outbound     Outbound `json:"outbound,omitzero"`
 }
 
 // Load reads the settings. They are nil on a machine that has none.

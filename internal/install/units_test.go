@@ -16,7 +16,7 @@ func TestMain(m *testing.M) { sealed.Main(m) }
 func TestSystemdAcceptsTheUnits(t *testing.T) {
 	awkward := []string{`--allow-host-path=/a b/100%n/$HOME/"é"\`, "--oci-runtime=x\nUser=root ;"}
 	for _, s := range []Settings{{AgentFlags: awkward}, {Control: true, ControlFlags: []string{"--listen=:7443"}},
-		{Control: true, LowPort: true, Outbound: Outbound{Proxy: "http://proxy.test"}}} {
+		{Control: true, Outbound: Outbound{Proxy: "http://proxy.test"}}} {
 		dir, args := t.TempDir(), []string{"verify", "--recursive-errors=no"}
 		for _, unit := range s.units() {
 			text, err := s.unitText(unit, lab.Path(t, "bin/zero"))

@@ -32,3 +32,13 @@ func Earliest(deadlines ...time.Time) (first time.Time) {
 	}
 	return first
 }
+
+// Latest returns the last of some times, or zero.
+func Latest(times ...time.Time) (last time.Time) {
+	for _, t := range times {
+		if t.After(last) {
+			last = t
+		}
+	}
+	return last
+}

@@ -51,6 +51,7 @@ func ControlCommand(config *control.Config) *cobra.Command {
 			}
 			gcpace.Start()
 			config.Store = cli.StoreURL(config.Store)
+			config.RemoteAuthorities = true
 			return control.Run(cmd.Context(), *config)
 		},
 	}

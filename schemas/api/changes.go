@@ -15,6 +15,8 @@ const (
 	KindNode      ObjectKind = "node"
 	KindToken     ObjectKind = "token"
 	KindImage     ObjectKind = "image"
+
+	KindCertificate ObjectKind = "certificate" // its name is a host name
 )
 
 // Object names something that the API shows.

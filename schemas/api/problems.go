@@ -59,6 +59,9 @@ const (
 	ProblemTokenExpiring      ProblemCode = "token_expiring"
 	ProblemRestoreUnconfirmed ProblemCode = "restore_unconfirmed"
 	ProblemAlertsFailing      ProblemCode = "alerts_failing"
+
+	ProblemCertificateFailed   ProblemCode = "certificate_failed"
+	ProblemCertificateExpiring ProblemCode = "certificate_expiring"
 )
 
 // Problems lists the problems by namespace, name and code, so the cluster's own come first.

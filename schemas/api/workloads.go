@@ -24,6 +24,8 @@ type Plan struct {
 	Effect Effect `json:"effect"`
 	// Fit says whether the nodes have room.
 	Fit Fit `json:"fit"`
+	// Certificates says where the host names get theirs.
+	Certificates []PlannedCertificates `json:"certificates,omitempty"`
 	// Warnings are things to know before applying.
 	Warnings []string `json:"warnings"`
 }
@@ -144,6 +146,8 @@ type Workload struct {
 	Refused []Refusal `json:"refused,omitempty"`
 	// Webhooks says how deliveries are going.
 	Webhooks []WebhookStatus `json:"webhooks,omitempty"`
+	// Certificates are those of its host names.
+	Certificates []Certificate `json:"certificates,omitempty"`
 	// Version changes whenever the workload or one of its units does. Pass it as after to wait for that.
 	Version string `json:"version"`
 	// Ended lists the last few pods to have ended and left their units, newest first.

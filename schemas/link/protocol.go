@@ -31,6 +31,9 @@ const ProtocolDebug = 2
 // ProtocolAnyPort is the first whose agents know AnyPort and a policy's aliases.
 const ProtocolAnyPort = 2
 
+// ProtocolCertificates is the first whose agents serve host names, and so need certificates and challenges.
+const ProtocolCertificates = 2
+
 // Release is a release of Zero, with the protocols that it speaks.
 type Release struct {
 	Version        string
