@@ -121,6 +121,7 @@ func (n *node) runNetwork(ctx context.Context, self link.Node) {
 	r := n.network.Load()
 	n.link.ReportNetwork(r.Report)
 	n.goRun(func() { r.Run(ctx) })
+	n.goRun(func() { n.measureDemand(ctx, r) })
 	n.goRun(func() {
 		for {
 			select {

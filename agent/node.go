@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/zero/zero/agent/demand"
 	"github.com/zero/zero/agent/host"
 	"github.com/zero/zero/agent/journal"
 	"github.com/zero/zero/agent/keeper"
@@ -30,6 +31,7 @@ type node struct {
 	images  *images.Store
 	keeper  *keeper.Client
 	proxy   *proxy.Manager
+	demand  *demand.Meter
 	journal journal.Journal
 	slots   *worker.Slots
 	history *logs.History
@@ -70,6 +72,7 @@ func (m *preparedMachine) withNode(
 		keeper:  keeper.NewClient(keeper.Dir(m.layout.Run)),
 		journal: journal.Journal{Memory: m.layout.Volatile(host.Journal), Disk: m.layout.Stored(host.Journal)},
 		slots:   slots,
+		demand:  demand.NewMeter(m.link.ReportDemands),
 		history: logs.NewHistory(m.layout.Stored(host.Logs)),
 		tasks:   tasks, workers: map[string]*worker.Worker{},
 	}
@@ -83,6 +86,7 @@ func (m *preparedMachine) withNode(
 
 func (n *node) proxyConfig() proxy.Config {
 	config := proxy.Config{Layout: n.layout, TrustedProxies: n.config.TrustedProxies}
+	config.OnEvent, config.OnExit = n.noteProxyDemand, n.forgetProxyDemand
 	config.User, _ = n.layout.ProxyUser() // prepare has reserved it
 	if n.config.Service {
 		config.Cgroup = n.layout.DaemonCgroup()

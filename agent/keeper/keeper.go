@@ -15,7 +15,6 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/internal/fsutil"
-	"github.com/zero/zero/network/dns"
 	"github.com/zero/zero/runtime/logs"
 )
 
@@ -46,7 +45,7 @@ type keeper struct {
 // Run resumes the captures that it finds, and serves the agent until the context ends.
 func Run(ctx context.Context, dir Dir) error {
 	k := &keeper{dir: dir, captures: map[string]*logs.Capture{}}
-	n := &network{names: dns.NewServer()}
+	n := newNetwork()
 	if err := n.takeOver(); err != nil {
 		slog.Warn("cannot resume the last keeper's DNS", "error", err)
 	}

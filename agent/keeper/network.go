@@ -5,11 +5,13 @@ import (
 	"io"
 	"net/http"
 	"sync"
+	"time"
 
 	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/network/dns"
 	"github.com/zero/zero/network/grant"
+	"github.com/zero/zero/network/hold"
 	"github.com/zero/zero/network/mesh"
 	"github.com/zero/zero/network/nft"
 	"github.com/zero/zero/schemas/link"
@@ -18,21 +20,35 @@ import (
 const (
 	namesPath       = "/v1/names"
 	grantsPath      = "/v1/grants"
+	holdsPath       = "/v1/holds"
+	waitsPath       = "/v1/waits"
 	meshPath        = "/v1/mesh"
 	deniedNamesPath = "/v1/refusals"
 )
 
 // network is the part of the node's network that needs a process.
 type network struct {
-	names *dns.Server
-	mesh  mesh.Userspace
-	relay grant.Relay
+	names  *dns.Server
+	mesh   mesh.Userspace
+	relay  grant.Relay
+	holder *hold.Holder
 
 	mu    sync.Mutex
 	guard io.Closer
 }
 
+// maxWaitsPoll is less than the time that a client gives a call.
+const maxWaitsPoll = 25 * time.Second
+
+func newNetwork() *network {
+	n := &network{names: dns.NewServer(), holder: hold.New(hold.DefaultLimits)}
+	n.names.OnWait = n.holder.Waits.Add
+	return n
+}
+
 func (n *network) route(mux *http.ServeMux) {
+	mux.Handle("POST "+holdsPath, handler(n.applyHolds))
+	mux.Handle("POST "+waitsPath, handler(n.nextWaits))
 	mux.Handle("POST "+namesPath, handler(n.applyNames))
 	mux.Handle("PUT "+grantsPath, handler(n.applyGrants))
 	mux.Handle("PUT "+meshPath, handler(func(http.ResponseWriter, *http.Request) error { return n.mesh.Start() }))
@@ -74,6 +90,24 @@ func (n *network) applyGrants(_ http.ResponseWriter, r *http.Request) error {
 	return n.relay.Apply(state)
 }
 
+func (n *network) applyHolds(_ http.ResponseWriter, r *http.Request) error {
+	var change hold.State
+	if err := json.UnmarshalRead(r.Body, &change); err != nil {
+		return err
+	}
+	return n.holder.Apply(change)
+}
+
+func (n *network) nextWaits(w http.ResponseWriter, r *http.Request) error {
+	var known map[string]link.Demand
+	if err := json.UnmarshalRead(r.Body, &known); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), maxWaitsPoll)
+	defer cancel()
+	return json.MarshalWrite(w, n.holder.Waits.Next(ctx, known))
+}
+
 func send[T any](ctx context.Context, c *Client, method, path string, value T) error {
 	body, err := json.Marshal(value)
 	if err == nil {
@@ -90,6 +124,23 @@ func (c *Client) ApplyNames(ctx context.Context, change dns.State) error {
 // ApplyGrants sets which connections the keeper relays to and from other clusters.
 func (c *Client) ApplyGrants(ctx context.Context, state grant.State) error {
 	return send(ctx, c, http.MethodPut, grantsPath, state)
+}
+
+// ApplyHolds changes which services' connections the keeper holds.
+func (c *Client) ApplyHolds(ctx context.Context, change hold.State) error {
+	return send(ctx, c, http.MethodPost, holdsPath, change)
+}
+
+// Waits gives the callers that wait in the keeper, by workload id, once they differ from the known ones or a while has passed.
+func (c *Client) Waits(ctx context.Context, known map[string]link.Demand) (waits map[string]link.Demand, err error) {
+	body, err := json.Marshal(known)
+	if err == nil {
+		body, err = c.call(ctx, http.MethodPost, waitsPath, body)
+	}
+	if err == nil {
+		err = json.Unmarshal(body, &waits)
+	}
+	return waits, err
 }
 
 // StartMesh has WireGuard run in the keeper.

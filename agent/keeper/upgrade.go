@@ -50,6 +50,9 @@ func (k *keeper) upgrade(n *network) error {
 	if n.relay.HasConnections() {
 		return errors.New("it carries connections through grants, which cannot be handed over; restart the agent when none is open")
 	}
+	if n.holder.HasConnections() {
+		return errors.New("it carries connections that woke a service, which cannot be handed over; restart the agent when none is open")
+	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	k.mu.Lock()

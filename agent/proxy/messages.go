@@ -4,6 +4,7 @@ package proxy
 
 import (
 	"github.com/zero/zero/network/ingress"
+	"github.com/zero/zero/schemas/link"
 )
 
 // The agent and a proxy exchange lines of JSON over a Unix socket. Each end passes over fields that it does not know,
@@ -32,4 +33,6 @@ type Event struct {
 	Applied uint64 `json:"applied,omitzero"`
 	// Error says what part of that change was unusable.
 	Error string `json:"error,omitzero"`
+	// Demands replaces what the proxy has last said of the load on services that scale or wake.
+	Demands *link.Demands `json:"demands,omitzero"`
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/zero/zero/internal/sockets"
 	"github.com/zero/zero/network/ingress"
+	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
 )
 
@@ -125,6 +126,7 @@ func (s *server) serveAgent(ctx context.Context, conn *net.UnixConn) {
 		return
 	}
 	agent := &session{conn: conn}
+	go s.proxy.WatchDemand(connected, func(demands map[string]link.Demand) { agent.send(Event{Demands: &link.Demands{Workloads: demands}}) })
 	for decoder := jsontext.NewDecoder(conn); ; {
 		var command Command
 		if json.UnmarshalDecode(decoder, &command) != nil {

@@ -85,7 +85,7 @@ func TestBesideAnotherFirewall(t *testing.T) {
 	a, b := l.nodes[0], l.nodes[1]
 	web := l.service("web", 1, 443)
 	client, far := a.pod("client", reaching("web")), b.pod("far", serving("web"))
-	ours := func() bool { return strings.Count(a.run("iptables -S"), "--comment zero") == 5 }
+	ours := func() bool { return strings.Count(a.run("iptables -S"), "--comment zero") == 6 }
 	for _, reload := range []string{"true", "iptables-save >/run/saved; iptables-restore </run/saved", "iptables -F; " + others} {
 		a.run("%s", reload)
 		a.update(link.Network{})

@@ -46,7 +46,7 @@ func (m *model) takeRoutes(change ingress.Change, id string) {
 		}
 	}
 	for key, endpoint := range m.endpoints[id] {
-		addIfChanged(sent, changed, key, m.describeUnit(m.services[id], m.withLocalState(*endpoint)))
+		addIfChanged(sent, changed, key, m.describeUnit(m.services[id], key, m.withLocalState(*endpoint)))
 	}
 	if len(changed) > 0 {
 		change.Units[id] = changed
@@ -70,14 +70,17 @@ func describeRoutes(service *link.Service) *ingress.Service {
 	if routes == nil {
 		return nil
 	}
-	return &ingress.Service{Namespace: service.Namespace, Name: service.Name, Routes: routes, Holds: service.Wakes}
+	return &ingress.Service{Namespace: service.Namespace, Name: service.Name, Routes: routes,
+		Holds: service.Wakes, HoldsUnits: service.WakesUnits, Measured: service.Measured}
 }
 
-func (m *model) describeUnit(service *link.Service, endpoint link.Endpoint) *ingress.Unit {
+func (m *model) describeUnit(service *link.Service, key string, endpoint link.Endpoint) *ingress.Unit {
+	awaited := service.HoldsFor(key, endpoint)
 	if !endpoint.Address.IsValid() {
-		return new(ingress.Unit)
+		return &ingress.Unit{Awaited: awaited}
 	}
 	unit := &ingress.Unit{Address: endpoint.Address, Ports: map[string]uint16{}, Balanced: endpoint.Balanced, Local: m.pods[endpoint.Pod] != nil}
+	unit.Awaited = awaited
 	for _, port := range service.Ports {
 		if number, serves := portOf(endpoint, port); serves && port.HTTP != nil {
 			unit.Ports[port.Name] = number

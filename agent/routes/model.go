@@ -10,6 +10,7 @@ import (
 
 	"github.com/zero/zero/network/dns"
 	"github.com/zero/zero/network/grant"
+	"github.com/zero/zero/network/hold"
 	"github.com/zero/zero/network/ingress"
 	"github.com/zero/zero/network/mesh"
 	"github.com/zero/zero/network/podnet"
@@ -46,6 +47,9 @@ type model struct {
 	reserved     map[string][]string
 	// proxied has the services and units that the proxy has been told of.
 	proxied ingress.Change
+	// held has the services that the keeper has been told to hold connections for.
+	held      map[string]*hold.Service
+	measuring measuring
 }
 
 type pod struct {
@@ -64,6 +68,7 @@ type dirty struct {
 	hosts, peers   bool
 	allPods        bool
 	allNames       bool
+	allHolds       bool
 	relay          bool
 	// ingress gathers the next change for the proxy.
 	ingress ingress.Change
@@ -73,6 +78,9 @@ func newDirty() dirty {
 	return dirty{pods: map[string]bool{}, services: map[string]bool{}, ingress: newIngressChange()}
 }
 
+// markKeeper puts all that the keeper has been told out of date.
+func (d *dirty) markKeeper() { d.allNames, d.allHolds, d.peers, d.relay = true, true, true, true }
+
 func newModel(config Config) *model {
 	m := &model{
 		config: config, dirty: newDirty(), peers: map[string]*link.Peer{}, services: map[string]*link.Service{},
@@ -80,8 +88,9 @@ func newModel(config Config) *model {
 		pods: map[string]*pod{}, holders: map[netip.Addr]string{},
 		dnsPods: map[netip.Addr]*dns.Pod{}, dnsWorkloads: map[string]*dns.Workload{}, reserved: map[string][]string{},
 		certificates: map[string]*link.Certificate{}, challenges: map[string]*string{}, proxied: newIngressChange(),
+		held: map[string]*hold.Service{}, measuring: newMeasuring(),
 	}
-	m.dirty.allNames, m.dirty.peers, m.dirty.relay = true, true, true
+	m.dirty.markKeeper()
 	return m
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/zero/zero/agent/routes"
 	"github.com/zero/zero/network/dns"
 	"github.com/zero/zero/network/grant"
+	"github.com/zero/zero/network/hold"
 	"github.com/zero/zero/network/mesh"
 	"github.com/zero/zero/network/nft"
 	"github.com/zero/zero/schemas/link"
@@ -30,7 +31,7 @@ const (
 func TestMain(m *testing.M) {
 	if len(os.Args) == 2 && os.Args[1] == nodeArgument && os.Getenv("ZERO_SEALED_ROLE") == "" {
 		server := rpc.NewServer()
-		if err := server.Register(&Node{keeper: &keeper{names: dns.NewServer()}}); err != nil {
+		if err := server.Register(&Node{keeper: &keeper{names: dns.NewServer(), holder: hold.New(holdLimits)}}); err != nil {
 			panic(err)
 		}
 		server.ServeCodec(jsonrpc.NewServerCodec(pipes{os.Stdin, os.Stdout}))
@@ -45,17 +46,19 @@ type pipes struct {
 }
 
 type keeper struct {
-	names *dns.Server
-	mesh  mesh.Userspace
-	guard io.Closer
+	names  *dns.Server
+	mesh   mesh.Userspace
+	guard  io.Closer
+	holder *hold.Holder
 }
 
 func (k *keeper) ApplyGrants(_ context.Context, state grant.State) error {
 	return new(grant.Relay).Apply(state)
 }
 
-func (k *keeper) ApplyNames(_ context.Context, state dns.State) error { return k.names.Apply(state) }
-func (k *keeper) StartMesh(context.Context) error                     { return k.mesh.Start() }
+func (k *keeper) ApplyHolds(_ context.Context, state hold.State) error { return k.holder.Apply(state) }
+func (k *keeper) ApplyNames(_ context.Context, state dns.State) error  { return k.names.Apply(state) }
+func (k *keeper) StartMesh(context.Context) error                      { return k.mesh.Start() }
 
 // Node stands for the agent and the keeper, in a process on a host of its own.
 type Node struct {

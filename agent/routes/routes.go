@@ -15,6 +15,7 @@ import (
 	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/network/dns"
 	"github.com/zero/zero/network/grant"
+	"github.com/zero/zero/network/hold"
 	"github.com/zero/zero/network/mesh"
 	"github.com/zero/zero/network/nft"
 	"github.com/zero/zero/network/podnet"
@@ -33,6 +34,8 @@ type Keeper interface {
 	ApplyNames(context.Context, dns.State) error
 	// ApplyGrants calls grant.Relay.Apply.
 	ApplyGrants(context.Context, grant.State) error
+	// ApplyHolds calls hold.Holder.Apply.
+	ApplyHolds(context.Context, hold.State) error
 	// StartMesh calls mesh.Userspace.Start.
 	StartMesh(context.Context) error
 }
@@ -61,12 +64,13 @@ func (c Config) meshPort() link.Port { return link.Port{Protocol: spec.UDP, Numb
 
 // Routes is safe for concurrent use. Its setters only record a change: Run applies it, and Sync waits for it.
 type Routes struct {
-	config  Config
-	gateway netip.Addr
-	table   *nft.Table
-	mesh    mesh.Mesh
-	wake    chan struct{}
-	changed chan struct{}
+	config   Config
+	gateway  netip.Addr
+	table    *nft.Table
+	mesh     mesh.Mesh
+	wake     chan struct{}
+	changed  chan struct{}
+	measured chan Measured
 	// clearFlows is the table's. A test holds it up.
 	clearFlows func() error
 
@@ -101,6 +105,7 @@ func New(config Config) (*Routes, error) {
 		mesh: mesh.Mesh{Key: key, Port: config.Endpoint.Port(), Gateway: gateway, HandshakeAtOnce: noKey == nil,
 			StartUserspace: config.Keeper.StartMesh},
 		wake: make(chan struct{}, 1), changed: make(chan struct{}, 1), next: &batch{done: make(chan struct{})},
+		measured: make(chan Measured, 1),
 	}, nil
 }
 
@@ -148,7 +153,7 @@ func (r *Routes) RemovePod(id string) {
 
 // KeeperRestarted sends the keeper its whole state again.
 func (r *Routes) KeeperRestarted() {
-	r.edit(func() { r.model.dirty.allNames, r.model.dirty.peers, r.model.dirty.relay = true, true, true })
+	r.edit(func() { r.model.dirty.markKeeper() })
 }
 
 // Sync waits until the firewall and DNS have every change so far, and the flows that those made stale are gone.
@@ -253,7 +258,9 @@ func (r *Routes) apply(ctx context.Context) error {
 
 	ctx, cancel := context.WithTimeout(ctx, keeperTimeout)
 	defer cancel()
+	holdsErr := r.applyHolds(ctx, work.holds) // first, so that the keeper knows each port before the firewall sends it a connection
 	tableErr := r.table.Apply(work.firewall)
+	r.announceMeasured(work.measured)
 	proxied := r.config.Proxy.Apply(work.ingress)
 	var namesErr, meshErr, relayErr error
 	if work.relay != nil {
@@ -281,14 +288,15 @@ func (r *Routes) apply(ctx context.Context) error {
 	r.model.dirty.allNames = r.model.dirty.allNames || namesErr != nil
 	r.model.dirty.peers = r.model.dirty.peers || meshErr != nil
 	r.model.dirty.relay = r.model.dirty.relay || relayErr != nil
+	r.model.dirty.allHolds = r.model.dirty.allHolds || holdsErr != nil
 	if tableErr == nil && work.session == r.model.session {
 		r.status.commit(committed{progress{work.session, work.sequence}, r.table.Rerouted(), proxied})
 	}
-	r.status.problems = slices.Concat(r.warnings(), messages(tableErr, namesErr, meshErr, relayErr))
+	r.status.problems = slices.Concat(r.warnings(), messages(tableErr, namesErr, meshErr, relayErr, holdsErr))
 	r.refreshStatus()
 	current.err = errors.Join(tableErr, namesErr)
 	close(current.done)
-	return errors.Join(current.err, meshErr, relayErr)
+	return errors.Join(current.err, meshErr, relayErr, holdsErr)
 }
 
 // Remove takes the firewall and the mesh off the machine, once Run has ended and the pods are gone.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/zero/zero/network/dns"
 	"github.com/zero/zero/network/grant"
+	"github.com/zero/zero/network/hold"
 	"github.com/zero/zero/network/ingress"
 	"github.com/zero/zero/network/nft"
 	"github.com/zero/zero/schemas/link"
@@ -20,6 +21,8 @@ type work struct {
 	firewall          nft.Change
 	names             dns.State
 	ingress           ingress.Change
+	holds             hold.State
+	measured          *Measured    // nil if it has not changed
 	peers             []link.Peer  // nil if they have not changed
 	relay             *grant.State // likewise
 }
@@ -29,6 +32,7 @@ func (m *model) takeWork() work {
 	m.dirty = newDirty()
 	w := work{
 		session: m.session, sequence: m.sequence, ingress: dirty.ingress,
+		holds:    hold.State{Services: map[string]*hold.Service{}},
 		firewall: nft.Change{Pods: map[string]*nft.Pod{}, Services: map[string]*nft.Service{}},
 		names:    dns.State{Pods: map[netip.Addr]*dns.Pod{}, Workloads: map[string]*dns.Workload{}},
 	}
@@ -52,17 +56,24 @@ func (m *model) takeWork() work {
 	for id := range dirty.pods {
 		rules, names := m.resolvePod(id)
 		w.firewall.Pods[id] = rules
+		m.measuring.notePod(id, m.pods[id], m.policies[id])
 		if rules != nil {
 			addIfChanged(m.dnsPods, w.names.Pods, rules.Address, names)
 		}
 	}
 	for id := range dirty.services {
 		rules, names := m.resolveService(id)
+		addIfChanged(m.held, w.holds.Services, id, m.holdCallers(id, rules))
 		w.firewall.Services[id] = rules
+		m.measuring.noteService(id, m.services[id], rules)
 		addIfChanged(m.dnsWorkloads, w.names.Workloads, id, names)
 		m.takeRoutes(w.ingress, id)
 	}
 	m.takeGrants(&w, dirty.relay)
+	w.measured = m.measuring.takeMeasured()
+	if dirty.allHolds {
+		w.holds = hold.State{Snapshot: true, Services: maps.Clone(m.held)}
+	}
 	if dirty.allNames {
 		w.names = dns.State{Snapshot: true, Pods: maps.Clone(m.dnsPods), Workloads: maps.Clone(m.dnsWorkloads)}
 	}
@@ -143,11 +154,15 @@ func (m *model) resolveService(id string) (*nft.Service, *dns.Workload) {
 	// This runs for each change of any unit, so it makes room for them all at once.
 	count := len(m.endpoints[id])
 	rules := &nft.Service{Address: service.Address, Frontends: map[nft.Frontend]nft.Targets{}}
-	names := &dns.Workload{Address: service.Address, Units: make(map[string]netip.Addr, count)}
+	names := &dns.Workload{Address: service.Address, Units: make(map[string]netip.Addr, count), Awaited: map[string]bool{}}
 	units := make([]link.Endpoint, 0, count)
 	for key, endpoint := range m.endpoints[id] {
 		names.Units[key] = m.config.Firewall.Ranges.Services.Addr()
-		if unit := m.withLocalState(*endpoint); unit.Address.IsValid() {
+		unit := m.withLocalState(*endpoint)
+		if service.HoldsFor(key, unit) {
+			names.Awaited[key] = true
+		}
+		if unit.Address.IsValid() {
 			names.Units[key], rules.Units, units = unit.Address, append(rules.Units, unit.Address), append(units, unit)
 		}
 	}

@@ -45,6 +45,8 @@ type Link struct {
 	networkUnsent bool
 	storage       *link.Storage
 	storageUnsent bool
+	demands       *link.Demands
+	demandsUnsent bool
 	forgotten     []link.PodStatus
 }
 
@@ -60,6 +62,11 @@ func (l *Link) ReportHost(host api.Host) { l.change(func() { l.host, l.hostUnsen
 // ReportStorage sets what control is told of the node's volumes.
 func (l *Link) ReportStorage(storage link.Storage) {
 	l.change(func() { l.storage, l.storageUnsent = &storage, true })
+}
+
+// ReportDemands sets what control is told of the load on services that scale or wake.
+func (l *Link) ReportDemands(demands link.Demands) {
+	l.change(func() { l.demands, l.demandsUnsent = &demands, true })
 }
 
 // ReportNetwork has the network's status sent. It is asked for when it is sent, and for a session's first before any update.
@@ -104,6 +111,9 @@ func (l *Link) take(everything bool) (report link.Report) {
 	}
 	if everything || l.storageUnsent {
 		report.Storage, l.storageUnsent = l.storage, false
+	}
+	if everything || l.demandsUnsent {
+		report.Demands, l.demandsUnsent = l.demands, false
 	}
 	if l.network != nil && (everything || l.networkUnsent) {
 		report.Network = new(l.network(everything))
@@ -204,7 +214,7 @@ func (l *Link) session(ctx context.Context, control *client.Client, file *Contro
 func (l *Link) send(ctx context.Context, conn *websocket.Conn, first link.Report) error {
 	pace := rate.NewLimiter(reportsPerSecond, reportBurst)
 	for report := first; ; report = l.take(false) {
-		if report.Host != nil || report.Pods != nil || report.Network != nil || report.Storage != nil {
+		if report.Host != nil || report.Pods != nil || report.Network != nil || report.Storage != nil || report.Demands != nil {
 			// Reasons quote the machine and its pods, and one bad byte must not silence the node.
 			message, err := json.Marshal(report, jsontext.AllowInvalidUTF8(true))
 			if err == nil {

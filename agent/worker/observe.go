@@ -35,6 +35,18 @@ func (w *Worker) Usage() (usage api.PodUsage, live bool) {
 	return usage, true
 }
 
+// CPUOfLimit gives, for each container, the seconds that its present run has used, divided by its limit in cores.
+func (w *Worker) CPUOfLimit() []float64 {
+	p := &w.saved.Load().Pod
+	used := make([]float64, len(p.Containers))
+	for i, c := range p.Containers {
+		if c.Step == pod.Running {
+			used[i] = w.runner.Runtime.Usage(p.RunID(i)).CPUSeconds / p.Spec.Containers[i].Limits.CPU
+		}
+	}
+	return used
+}
+
 // Ping returns once the worker's loop has taken an event, the pod has ended, or done is closed.
 func (w *Worker) Ping(done <-chan struct{}) {
 	select {

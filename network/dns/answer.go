@@ -1,6 +1,7 @@
 package dns
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"net/netip"
@@ -61,6 +62,9 @@ func (s *Server) answer(from netip.Addr, query *dns.Msg, overTCP bool) *dns.Msg 
 	}
 	address, result, public := state.find(from, name)
 	s.mutex.RUnlock()
+	if result == found && question.Qtype == dns.TypeA {
+		address = cmp.Or(s.awaitUnit(from, name, caller), address)
+	}
 
 	switch {
 	case result == found:

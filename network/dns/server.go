@@ -30,6 +30,9 @@ const (
 
 // Server is a node's resolver. It listens from the first Apply on.
 type Server struct {
+	// OnWait is called for each look-up that waits for a unit, and its result when that is over. Set it before the first Apply.
+	OnWait func(workloadID, key string) (done func())
+
 	system systemResolvers
 	denied chan struct{}
 
@@ -41,6 +44,7 @@ type Server struct {
 
 	mutex      sync.RWMutex
 	state      State
+	changed    chan struct{} // closed, and replaced, by each change
 	clients    map[netip.Addr]*client
 	unreported map[*client]bool // those whose denials have changed
 }
@@ -57,7 +61,7 @@ type client struct {
 // NewServer makes a server with no pods and no workloads.
 func NewServer() *Server {
 	return &Server{
-		system: systemResolvers{path: "/etc/resolv.conf"}, denied: make(chan struct{}, 1),
+		system: systemResolvers{path: "/etc/resolv.conf"}, denied: make(chan struct{}, 1), changed: make(chan struct{}),
 		state:   State{Version: Version, Snapshot: true, Pods: map[netip.Addr]*Pod{}, Workloads: map[string]*Workload{}},
 		clients: map[netip.Addr]*client{}, unreported: map[*client]bool{},
 	}
@@ -85,6 +89,8 @@ func (s *Server) Apply(change State) error {
 func (s *Server) merge(change State) (moved bool) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
+	close(s.changed)
+	s.changed = make(chan struct{})
 	moved = s.state.Listen != change.Listen
 	s.state.Listen, s.state.Upstreams = change.Listen, change.Upstreams
 	if change.Snapshot {

@@ -42,6 +42,8 @@ type Pod struct {
 type Workload struct {
 	Address netip.Addr            `json:"address"`
 	Units   map[string]netip.Addr `json:"units,omitempty"`
+	// Awaited holds the keys of the units that a look-up wakes, and waits for.
+	Awaited map[string]bool `json:"awaited,omitempty"`
 }
 
 // ResolvConf is the text of a pod's /etc/resolv.conf. The server knows who asks, so it needs no search list.
@@ -60,19 +62,16 @@ const (
 // find looks up a name in lower case with no final dot. It also reports whether the outside could have the name.
 func (s *State) find(from netip.Addr, name string) (_ netip.Addr, _ finding, public bool) {
 	pod := s.Pods[from]
-	short, full := strings.CutSuffix(name, "."+spec.Domain)
+	short, full := s.qualified(from, name)
 	public = !full && name != spec.Domain && strings.Contains(name, ".")
-	if !full {
-		short += "." + pod.Namespace
-	}
 	if !full && pod.Itself != "" && pod.Connects[short] == pod.Itself {
 		return from, found, false
 	}
 	if workload := s.Workloads[pod.Connects[short]]; workload != nil {
 		return workload.Address, found, false
 	}
-	key, rest, _ := strings.Cut(short, ".")
-	workload := s.Workloads[pod.Connects[rest]]
+	workloadID, key := s.unitNamed(from, short)
+	workload := s.Workloads[workloadID]
 	if workload == nil {
 		return netip.Addr{}, unknown, public
 	}
@@ -80,6 +79,21 @@ func (s *State) find(from netip.Addr, name string) (_ netip.Addr, _ finding, pub
 		return address, found, false
 	}
 	return netip.Addr{}, noSuchUnit, public
+}
+
+// qualified gives a name with its namespace and without the cluster's domain, and reports whether it had that.
+func (s *State) qualified(from netip.Addr, name string) (short string, full bool) {
+	short, full = strings.CutSuffix(name, "."+spec.Domain)
+	if !full {
+		short += "." + s.Pods[from].Namespace
+	}
+	return short, full
+}
+
+// unitNamed reads a qualified name as that of a unit. The id is empty unless the pod connects to such a workload.
+func (s *State) unitNamed(from netip.Addr, short string) (workloadID, key string) {
+	key, rest, _ := strings.Cut(short, ".")
+	return s.Pods[from].Connects[rest], key
 }
 
 func (s *State) upstreams(system *systemResolvers) []netip.AddrPort {

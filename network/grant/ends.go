@@ -5,18 +5,14 @@ import (
 	"context"
 	"crypto/ed25519"
 	"crypto/tls"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
 	"net"
-	"net/netip"
 	"slices"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/zero/zero/internal/sockets"
 	"github.com/zero/zero/schemas/link"
@@ -101,7 +97,7 @@ func (r *Relay) connect(outer *net.TCPConn) error {
 	if err := outer.SetDeadline(time.Time{}); err != nil {
 		return err
 	}
-	splice(ctx, resetOnClose(conn), outer, inner)
+	sockets.Relay(ctx, sockets.ResetOnClose(conn), outer, inner)
 	return nil
 }
 
@@ -114,7 +110,7 @@ type called struct {
 
 // call takes a connection from a pod.
 func (r *Relay) call(plain *net.TCPConn) {
-	from, dialled := sockets.IP(plain.RemoteAddr()), originalDestination(plain)
+	from, dialled := sockets.IP(plain.RemoteAddr()), sockets.OriginalDestination(plain)
 	r.mutex.Lock()
 	grant := r.called[dialled]
 	r.mutex.Unlock()
@@ -146,7 +142,7 @@ func (c *called) relayToGateway(ctx context.Context, plain *net.TCPConn) (err er
 		}
 		c.lastGateway.Store(int32(i + 1))
 		outer := inner.NetConn().(*net.TCPConn)
-		splice(ctx, plain, outer, inner)
+		sockets.Relay(ctx, plain, outer, inner)
 		outer.Close()
 		return nil
 	}
@@ -158,7 +154,7 @@ func (c *called) open(ctx context.Context, gateway string) (_ *tls.Conn, err err
 	if err != nil {
 		return nil, err
 	}
-	inner, answer := tls.Client(resetOnClose(conn), c.config), make([]byte, 1)
+	inner, answer := tls.Client(sockets.ResetOnClose(conn), c.config), make([]byte, 1)
 	err = conn.SetDeadline(time.Now().Add(openTimeout))
 	if err == nil {
 		_, err = io.ReadFull(inner, answer)
@@ -174,17 +170,4 @@ func (c *called) open(ctx context.Context, gateway string) (_ *tls.Conn, err err
 		return nil, err
 	}
 	return inner, nil
-}
-
-// originalDestination is what was dialled, before the firewall sent it here.
-func originalDestination(conn *net.TCPConn) (dialled netip.AddrPort) {
-	_ = sockets.WithDescriptor(conn, func(fd int) error { // no grant has the zero address
-		// The option gives a sockaddr_in, which this type happens to have room for.
-		option, err := unix.GetsockoptIPv6Mreq(fd, unix.IPPROTO_IP, unix.SO_ORIGINAL_DST)
-		if err == nil {
-			dialled = netip.AddrPortFrom(netip.AddrFrom4([4]byte(option.Multiaddr[4:8])), binary.BigEndian.Uint16(option.Multiaddr[2:4]))
-		}
-		return err
-	})
-	return dialled
 }

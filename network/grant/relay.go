@@ -8,7 +8,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"net/netip"
@@ -187,7 +186,7 @@ func (r *Relay) warn(message string, args ...any) {
 	}
 }
 
-// listen opens or closes a port. A connection that handle has not finished in good order is reset.
+// listen opens or closes a port.
 func listen(current *net.Listener, wanted bool, address string, handle func(*net.TCPConn)) error {
 	if wanted == (*current != nil) {
 		return nil
@@ -196,59 +195,11 @@ func listen(current *net.Listener, wanted bool, address string, handle func(*net
 		defer func() { *current = nil }()
 		return (*current).Close()
 	}
-	config := net.ListenConfig{Control: sockets.FreeBind}
-	config.SetMultipathTCP(false)
-	listener, err := config.Listen(context.Background(), "tcp", address)
+	listener, err := sockets.ListenFreely(address)
 	if err != nil {
 		return fmt.Errorf("grants need a port that is taken: %w; free it", err)
 	}
 	*current = listener
-	go func() {
-		for {
-			switch conn, err := listener.Accept(); {
-			case errors.Is(err, net.ErrClosed):
-				return
-			case err != nil:
-				time.Sleep(50 * time.Millisecond) // out of descriptors, for now
-			default:
-				go func() {
-					defer conn.Close()
-					handle(resetOnClose(conn))
-				}()
-			}
-		}
-	}()
+	go sockets.Accept(listener, handle)
 	return nil
-}
-
-// resetOnClose has a close send a reset, so that neither end takes a cut for the end of the data.
-func resetOnClose(conn net.Conn) *net.TCPConn {
-	tcp := conn.(*net.TCPConn)
-	_ = tcp.SetLinger(0)
-	return tcp
-}
-
-type halfCloser interface {
-	io.ReadWriter
-	CloseWrite() error
-}
-
-// splice copies both ways until both have ended, one fails, or the context ends. Inner is the TLS connection over outer.
-func splice(ctx context.Context, plain, outer *net.TCPConn, inner halfCloser) {
-	cut := func() {
-		plain.Close()
-		outer.Close()
-	}
-	defer context.AfterFunc(ctx, cut)()
-	var both sync.WaitGroup
-	for _, ends := range [][2]halfCloser{{plain, inner}, {inner, plain}} {
-		both.Go(func() {
-			if _, err := io.Copy(ends[0], ends[1]); err != nil || ends[0].CloseWrite() != nil {
-				cut()
-			}
-		})
-	}
-	both.Wait()
-	// What is still queued must arrive. After a cut these do nothing.
-	_, _ = plain.SetLinger(-1), outer.SetLinger(-1)
 }

@@ -65,6 +65,10 @@ type Service struct {
 	Routes    []Route `json:"routes"`
 	// Holds has a request wait for a unit, where it would be refused at once.
 	Holds bool `json:"holds,omitzero"`
+	// HoldsUnits does the same for a request that names a unit, if that is awaited or balanced.
+	HoldsUnits bool `json:"holds_units,omitzero"`
+	// Measured has WatchDemand report its requests, though it holds none.
+	Measured bool `json:"measured,omitzero"`
 }
 
 // Route sends some host names' requests to one port of a service.
@@ -91,6 +95,8 @@ type Unit struct {
 	// Ports gives the number at which the pod serves each route.
 	Ports    map[string]uint16 `json:"ports,omitempty"`
 	Balanced bool              `json:"balanced,omitzero"`
+	// Awaited means that a request which names the unit waits for it to be ready.
+	Awaited bool `json:"awaited,omitzero"`
 	// Local means that the pod is on this node.
 	Local bool `json:"local,omitzero"`
 }

@@ -24,6 +24,9 @@ func (toUnit) RoundTrip(r *http.Request) (*http.Response, error) { return exchan
 // dispatch tries another unit only where that cannot do a request's work twice.
 func (e *exchange) dispatch(r *http.Request) (*http.Response, error) {
 	s, repeated := e.route.service, false
+	if s.watched.Load() {
+		loop.Wake(e.proxy.requested)
+	}
 	for tries, now := 1, e.began; ; tries, now = tries+1, time.Now() {
 		var changed <-chan struct{}
 		e.picked, changed = s.acquire(e.route.Port, e.key, now)

@@ -111,9 +111,11 @@ func TestALocalUnitComesFirstUntilItIsTheBusier(t *testing.T) {
 
 func TestHeldRequestsAreShownAndGoOnWhenAUnitIsReady(t *testing.T) {
 	r := newRig(t)
-	box := &Service{Holds: true, Routes: []Route{
+	box := &Service{Holds: true, HoldsUnits: true, Routes: []Route{
 		{Port: "http", Hosts: []string{"box.test"}}, {Port: "http", Hosts: []string{"*.box.test"}, PerUnit: true}}}
-	r.apply(Change{Services: map[string]*Service{"box": box}, Units: map[string]map[string]*Unit{"box": {"ann": {}, "bob": {}}}})
+	units := map[string]*Unit{"ann": {Awaited: true}, "bob": {Awaited: true}, "failing": {}}
+	r.apply(Change{Services: map[string]*Service{"box": box}, Units: map[string]map[string]*Unit{"box": units}})
+	starts(t, r.get("http://failing.box.test/"), "503")
 	starts(t, r.get("http://eve.box.test/"), "404")
 	var callers sync.WaitGroup
 	for range 50 {
@@ -133,7 +135,7 @@ func TestHeldRequestsAreShownAndGoOnWhenAUnitIsReady(t *testing.T) {
 	awaitHeld(52, 1)
 	r.setUnit("box", "ann", says(t, "ann"))
 	awaitHeld(1, 1)
-	box.Holds = false
+	box.Holds, box.HoldsUnits = false, false
 	r.apply(Change{Services: map[string]*Service{"box": box}})
 	callers.Wait()
 	awaitHeld(0, 0)

@@ -7,7 +7,7 @@ type Load struct {
 	// Open counts the requests and streams in hand, and Held those of them that wait for a unit.
 	Open int `json:"open,omitzero"`
 	Held int `json:"held,omitzero"`
-	// Busy sums the time that requests have been open. Its rise over some time, divided by that time, is their mean number.
+	// Busy sums the time that requests have been open and not held. Its rise over some time, divided by that time, is their mean number.
 	Busy time.Duration `json:"busy,omitzero,format:nano"`
 	// Units has those that were asked for by name, by key.
 	Units map[string]Load `json:"units,omitempty"`
@@ -23,7 +23,7 @@ type demand struct {
 func (d *demand) add(open int, now time.Time) {
 	if now.After(d.countedTo) {
 		if d.open > 0 {
-			d.busy += time.Duration(d.open) * now.Sub(d.countedTo)
+			d.busy += time.Duration(d.open-d.held) * now.Sub(d.countedTo)
 		}
 		d.countedTo = now
 	}
@@ -64,9 +64,12 @@ func (s *service) leave(named *demand, now time.Time) {
 func (s *service) countHeld(named *demand, by int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.demand.held += by
-	if named != nil {
-		named.held += by
+	now := time.Now()
+	for _, d := range []*demand{&s.demand, named} {
+		if d != nil {
+			d.add(0, now)
+			d.held += by
+		}
 	}
 }
 
@@ -86,11 +89,16 @@ func (s *service) load(now time.Time) Load {
 }
 
 // Loads gives those of the services that have had a request, by workload id.
-func (p *Proxy) Loads() map[string]Load {
+func (p *Proxy) Loads() map[string]Load { return p.loads(func(*service) bool { return true }) }
+
+func (p *Proxy) loads(wanted func(*service) bool) map[string]Load {
 	p.table.mu.RLock()
 	defer p.table.mu.RUnlock()
 	loads, now := map[string]Load{}, time.Now()
 	for id, s := range p.table.services {
+		if !wanted(s) {
+			continue
+		}
 		if load := s.load(now); load.Open > 0 || load.Busy > 0 {
 			loads[id] = load
 		}

@@ -59,13 +59,14 @@ type Proxy struct {
 	connections *connections
 	server      *http.Server
 	reverse     httputil.ReverseProxy
-	holding     chan struct{}
-	draining    atomic.Bool
+	// holding has a wake-up when a request is held, and requested when one comes for a watched service.
+	holding, requested chan struct{}
+	draining           atomic.Bool
 }
 
 // New makes a proxy with no routes.
 func New(config Config) *Proxy {
-	p := &Proxy{config: config, table: newTable(), holding: make(chan struct{}, 1)}
+	p := &Proxy{config: config, table: newTable(), holding: make(chan struct{}, 1), requested: make(chan struct{}, 1)}
 	p.connections = newConnections(config.Limits, p.trusts)
 	quiet := log.New(io.Discard, "", 0) // anyone could fill a log with failed handshakes
 	p.reverse = httputil.ReverseProxy{
@@ -87,6 +88,9 @@ func New(config Config) *Proxy {
 // to finish the requests that they were sent. Call it before such a unit is stopped.
 func (p *Proxy) Apply(change Change) (settle func(context.Context), _ error) {
 	withdrawn, err := p.table.apply(change)
+	if len(change.Services) > 0 {
+		loop.Wake(p.requested) // one that is watched from now on may have requests open already
+	}
 	return func(ctx context.Context) {
 		for _, u := range withdrawn {
 			for u.unfinished.Load() > 0 && loop.Sleep(ctx, 2*time.Millisecond) {

@@ -21,9 +21,12 @@ type service struct {
 	// routes are guarded by the table.
 	routes []*route
 
-	mu    sync.Mutex
-	holds bool
-	units map[string]*unit
+	// watched means that WatchDemand reports it.
+	watched atomic.Bool
+
+	mu                sync.Mutex
+	holds, holdsUnits bool
+	units             map[string]*unit
 	// local and remote hold the balanced units.
 	local, remote []*unit
 	// changed is closed, and replaced, by whatever may end a wait for a unit.
@@ -46,10 +49,16 @@ type unit struct {
 
 func newService() *service { return &service{units: map[string]*unit{}, changed: make(chan struct{})} }
 
-func (s *service) setHolds(holds bool) {
+// setHolds takes nil for a service that is gone.
+func (s *service) setHolds(config *Service) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.holds = holds
+	s.holds, s.holdsUnits = config != nil && config.Holds, config != nil && config.HoldsUnits
+	watched := s.holds || s.holdsUnits || config != nil && config.Measured
+	if before := s.watched.Swap(watched); watched && !before { // what it has served so far is no load now
+		s.demand.add(0, time.Now())
+		s.demand.busy = 0
+	}
 	s.announce()
 }
 
@@ -115,7 +124,7 @@ func (u *unit) retireBackends() {
 // choose gives the unit with the key, or for "" the least loaded of a sample, a local one first. It may be nil.
 func (s *service) choose(port, key string, now time.Time) *unit {
 	if key != "" {
-		if u := s.units[key]; u != nil && u.serves(port) && (u.Balanced || !s.holds) {
+		if u := s.units[key]; u != nil && u.serves(port) && !u.Awaited {
 			return u
 		}
 		return nil
@@ -148,6 +157,14 @@ func (u *unit) isBetterThan(other *unit, now time.Time) bool {
 	return u.inFlight < other.inFlight
 }
 
+func (s *service) mayHold(key string) bool {
+	if key == "" {
+		return s.holds
+	}
+	u := s.units[key]
+	return s.holdsUnits && u != nil && (u.Awaited || u.Balanced)
+}
+
 // pick is one request's use of a unit, until release.
 type pick struct {
 	unit    *unit
@@ -158,7 +175,7 @@ type pick struct {
 func (s *service) acquire(port, key string, now time.Time) (_ pick, changed <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.holds {
+	if s.mayHold(key) {
 		changed = s.changed
 	}
 	u := s.choose(port, key, now)

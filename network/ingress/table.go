@@ -109,7 +109,7 @@ func (t *table) setService(id string, config *Service) (withdrawn []*unit) {
 		t.removeRoute(r)
 	}
 	s.routes = nil
-	s.setHolds(config != nil && config.Holds)
+	s.setHolds(config)
 	if config == nil {
 		delete(t.services, id)
 		return s.replaceUnits(nil)

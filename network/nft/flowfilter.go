@@ -83,8 +83,12 @@ func (f flowFilter) isStale(sent, reply conntrack.Tuple) bool {
 }
 
 // leadsTo reports whether a public port is still that of a pod, or of its service.
+// A connection that was held goes on through the node's own address, for as long as the port is open.
 func (f flowFilter) leadsTo(public link.Port, pod netip.Addr) bool {
-	p := f.public[public]
+	p, open := f.public[public]
+	if pod == podnet.Gateway(f.config.Subnet) {
+		return open
+	}
 	return p.has(setOwners, pod) || p.pod != nil && p.pod.Address == pod || f.pods[pod] != nil && f.pods[pod].NoPolicy
 }
 

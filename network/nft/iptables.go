@@ -3,12 +3,16 @@ package nft
 import (
 	"bytes"
 	"errors"
+	"math"
+	"net/netip"
 	"slices"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"github.com/google/nftables/userdata"
 	"github.com/google/nftables/xt"
+
+	"github.com/zero/zero/network/hold"
 )
 
 // A packet must pass every table, so an accept in ours does not undo a drop in Docker's or ufw's.
@@ -23,19 +27,30 @@ func isIPTables(c *nftables.Chain) bool {
 }
 
 // exemptFromIPTables adds those rules wherever they are missing.
-func (c *connection) exemptFromIPTables() error {
+func (c *connection) exemptFromIPTables(gateway netip.Addr) error {
 	chains, err := c.ListChains()
 	if err != nil {
 		return err
 	}
 	for _, chain := range chains {
-		if isIPTables(chain) {
-			if err := c.exempt(chain, exemptions[chain.Name]); err != nil {
-				return err
-			}
+		if !isIPTables(chain) {
+			continue
+		}
+		matches := slices.Clone(exemptions[chain.Name])
+		if chain.Name == "INPUT" {
+			matches = append(matches, toHolder(gateway))
+		}
+		if err := c.exempt(chain, matches); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+// toHolder matches where a public port leads while its service sleeps. Nothing else from outside gets to that address.
+func toHolder(gateway netip.Addr) clause {
+	ports := &xt.Tcp{SrcPorts: [2]uint16{0, math.MaxUint16}, DstPorts: [2]uint16{hold.Port, hold.Port}}
+	return slices.Concat(destination.is(gateway.AsSlice()...), tcp, clause{&expr.Match{Name: "tcp", Info: ports}})
 }
 
 // exempt leaves a chain with one rule of ours for each match. Rules that others later put above them stay there.

@@ -14,6 +14,7 @@ import (
 	"github.com/google/nftables"
 	"github.com/ti-mo/conntrack"
 
+	"github.com/zero/zero/network/podnet"
 	"github.com/zero/zero/schemas/link"
 )
 
@@ -164,7 +165,7 @@ func (t *Table) Apply(change Change) error {
 		}
 	}
 	if !t.othersChecked.Swap(true) {
-		if err := t.conn.exemptFromIPTables(); err != nil {
+		if err := t.conn.exemptFromIPTables(podnet.Gateway(t.config.Subnet)); err != nil {
 			t.othersChecked.Store(false)
 			return fmt.Errorf("adding to iptables' filter table: %w", err)
 		}
