@@ -30,8 +30,8 @@ func onBack(spec, settings string) string {
 	return with(spec, `"settings": {"nodes": {"role": "back"}, `+settings+`}`)
 }
 
-// site is a busybox httpd under a host name. Its /cgi-bin/run runs a script.
-func site(name, public, script string, more ...string) string {
+// cgiSite is a busybox httpd under a host name. Its /cgi-bin/run runs a script.
+func cgiSite(name, public, script string, more ...string) string {
 	run := fmt.Sprintf(`mkdir -p /tmp/www/cgi-bin; cd /tmp/www; hostname >index.html
 		echo '#!/bin/sh
 		printf "Content-Type: text/event-stream\r\n\r\n"; %s' >cgi-bin/run; chmod +x cgi-bin/run; httpd -p 8080; %s`, script, stay)
@@ -39,8 +39,8 @@ func site(name, public, script string, more ...string) string {
 		append(more, `"listens": [{"name": "http", "port": 8080, "public": {"http": {"tls": "none", `+public+`}}}]`)...)
 }
 
-// visit asks a node's ingress, and gives the answer with its body unread.
-func visit(ctx context.Context, n *lab.Node, url string) (*http.Response, error) {
+// askIngress asks a node's ingress, and gives the answer with its body unread.
+func askIngress(ctx context.Context, n *lab.Node, url string) (*http.Response, error) {
 	dial := func(ctx context.Context, network, _ string) (net.Conn, error) {
 		return n.Host.Dial(ctx, network, "127.0.0.1:80")
 	}
@@ -48,9 +48,9 @@ func visit(ctx context.Context, n *lab.Node, url string) (*http.Response, error)
 	return web.Do(must.Get(http.NewRequestWithContext(ctx, http.MethodGet, url, nil)))
 }
 
-// page is an answer's status and body, or the error.
-func page(t *testing.T, n *lab.Node, url string) string {
-	response, err := visit(t.Context(), n, url)
+// ingressPage is an answer's status and body, or the error.
+func ingressPage(t *testing.T, n *lab.Node, url string) string {
+	response, err := askIngress(t.Context(), n, url)
 	if err != nil {
 		return err.Error()
 	}
@@ -63,7 +63,7 @@ func waitAsleep(z *lab.Zero, name string) {
 	z.WaitWorkload(name, "to sleep", func(w api.Workload) bool { return w.Status.Asleep })
 }
 
-func starts(z *lab.Zero, name string) (count int) {
+func podStarts(z *lab.Zero, name string) (count int) {
 	for _, event := range z.Events(name) {
 		if event.Type == unit.EventStarted {
 			count++
@@ -82,8 +82,8 @@ func staysAwake(t *testing.T, z *lab.Zero, name string) {
 	}
 }
 
-// say sends a line unless that is empty, and reads one.
-func say(t *testing.T, conn net.Conn, line string) string {
+// converse sends a line unless that is empty, and reads one.
+func converse(t *testing.T, conn net.Conn, line string) string {
 	t.Helper()
 	must.Do(t, conn.SetDeadline(time.Now().Add(2*time.Minute)))
 	if line != "" {
@@ -116,17 +116,17 @@ func TestServicesScaleSleepAndWake(t *testing.T) {
 }
 
 func wakesByHTTP(t *testing.T, c *lab.Cluster) {
-	c.Apply(onBack(site("blog", `"hosts": ["blog.test"]`, `while echo tick; do sleep 1; done`), sleeps))
+	c.Apply(onBack(cgiSite("blog", `"hosts": ["blog.test"]`, `while echo tick; do sleep 1; done`), sleeps))
 	waitAsleep(c.Zero, "blog") // though it is probed each second
 	contains(t, c.CLI("status", "blog").Stdout, "ready, and asleep", "Autoscale: asleep until a request")
 
-	stream, err := visit(t.Context(), c.Nodes[0], "http://blog.test/cgi-bin/run")
+	stream, err := askIngress(t.Context(), c.Nodes[0], "http://blog.test/cgi-bin/run")
 	must.Do(t, err)
 	equal(t, "the stream's status", stream.StatusCode, http.StatusOK)
 	staysAwake(t, c.Zero, "blog")
 	stream.Body.Close()
 	waitAsleep(c.Zero, "blog")
-	equal(t, "starts, with the one that tried the revision", starts(c.Zero, "blog"), 2)
+	equal(t, "starts, with the one that tried the revision", podStarts(c.Zero, "blog"), 2)
 
 	// The requests come while the last unit stops.
 	c.Apply(onBack(workload("crowd", `{"name": "c", "image": "actor:lab"}, `+shell("slow", `trap 'sleep 2; exit 0' TERM; sleep 1000 & wait`),
@@ -135,36 +135,36 @@ func wakesByHTTP(t *testing.T, c *lab.Cluster) {
 	c.WaitWorkload("crowd", "to stop its unit", func(w api.Workload) bool { return w.Status.Wanted == 0 })
 	var callers sync.WaitGroup
 	for range 1000 {
-		callers.Go(func() { equal(t, "a caller's answer", page(t, c.Nodes[0], "http://crowd.test/"), "200 ") })
+		callers.Go(func() { equal(t, "a caller's answer", ingressPage(t, c.Nodes[0], "http://crowd.test/"), "200 ") })
 	}
 	callers.Wait()
-	equal(t, "starts for a thousand callers, with the one before", starts(c.Zero, "crowd"), 2)
+	equal(t, "starts for a thousand callers, with the one before", podStarts(c.Zero, "crowd"), 2)
 }
 
 // The back end speaks first.
 func wakesInAChain(t *testing.T, c *lab.Cluster) {
 	c.Apply(with(workload("greeter", shell("c", `nc -ll -p 2525 -e echo 220 hello & `+stay), `"listens": [{"name": "smtp", "port": 2525}]`),
 		`"settings": {"nodes": {"zone": "a"}, `+sleeps+`}`))
-	c.Apply(with(site("front", `"hosts": ["front.test"]`, `nc greeter 2525 </dev/null`, `"connects": [{"workload": "greeter"}]`),
+	c.Apply(with(cgiSite("front", `"hosts": ["front.test"]`, `nc greeter 2525 </dev/null`, `"connects": [{"workload": "greeter"}]`),
 		`"settings": {"nodes": {"zone": "b"}, `+sleeps+`}`))
 	waitAsleep(c.Zero, "greeter")
 	waitAsleep(c.Zero, "front")
-	equal(t, "the answer", page(t, c.Nodes[0], "http://front.test/cgi-bin/run"), "200 220 hello")
+	equal(t, "the answer", ingressPage(t, c.Nodes[0], "http://front.test/cgi-bin/run"), "200 220 hello")
 }
 
 func wakesAUnitByName(t *testing.T, c *lab.Cluster) {
-	c.Apply(onBack(site("box", `"hosts": ["*.box.test"], "per_unit": true`, "true"), `"replicas": 0, "wake_on_connect": true`))
+	c.Apply(onBack(cgiSite("box", `"hosts": ["*.box.test"], "per_unit": true`, "true"), `"replicas": 0, "wake_on_connect": true`))
 	for _, key := range []string{"ann", "bob", "eve"} {
 		lab.Call(c.Zero, api.CreateUnit, lab.At("box"), api.NewUnit{Key: key, Stopped: true})
 	}
 	pod := caller(c, "visitor", `{"workload": "box"}`) // n1 has heard of the units by the time that this runs there
-	equal(t, "by its host name", page(t, c.Nodes[0], "http://ann.box.test/"), "200 box-ann")
-	contains(t, page(t, c.Nodes[0], "http://nobody.box.test/"), "404")
+	equal(t, "by its host name", ingressPage(t, c.Nodes[0], "http://ann.box.test/"), "200 box-ann")
+	contains(t, ingressPage(t, c.Nodes[0], "http://nobody.box.test/"), "404")
 	c.Eventually(func() error { // a look-up waits only four seconds
 		_, err := pod.Get(t.Context(), "http://bob.box:8080/")
 		return err
 	})
-	equal(t, "starts", starts(c.Zero, "box"), 2)
+	equal(t, "starts", podStarts(c.Zero, "box"), 2)
 }
 
 func refusesWhileFailing(t *testing.T, c *lab.Cluster) {
@@ -172,7 +172,7 @@ func refusesWhileFailing(t *testing.T, c *lab.Cluster) {
 	c.Apply(onBack(workload("fragile", shell("c", "httpd -p 8080; "+stay), listens), sleeps))
 	waitAsleep(c.Zero, "fragile")
 	c.Apply(onBack(workload("fragile", shell("c", "sleep 1; exit 1"), listens), sleeps))
-	contains(t, page(t, c.Nodes[0], "http://fragile.test/"), "503")
+	contains(t, ingressPage(t, c.Nodes[0], "http://fragile.test/"), "503")
 	// Had it been held to its limit, the loop would have come to many more restarts.
 	if restarts := c.WaitState("fragile", api.WorkloadStalled)[0].Containers[0].Restarts; restarts > 4 {
 		t.Errorf("the request was held through %d restarts", restarts)
@@ -187,18 +187,18 @@ func refusesWhileFailing(t *testing.T, c *lab.Cluster) {
 }
 
 func risesWithLoad(t *testing.T, c *lab.Cluster) {
-	serve(c.Zero, "chat", onBack(site("chat", `"hosts": ["chat.test"]`, `while echo tick; do sleep 1; done`),
+	serve(c.Zero, "chat", onBack(cgiSite("chat", `"hosts": ["chat.test"]`, `while echo tick; do sleep 1; done`),
 		`"autoscale": {"min": 1, "max": 5, "requests": 2}`))
 	for _, n := range c.Nodes[:2] {
 		n.Eventually(func() error {
-			if got := page(t, n, "http://chat.test/"); !strings.HasPrefix(got, "200") {
+			if got := ingressPage(t, n, "http://chat.test/"); !strings.HasPrefix(got, "200") {
 				return fmt.Errorf("got %s", got)
 			}
 			return nil
 		})
 	}
 	for i := range 5 {
-		stream, err := visit(t.Context(), c.Nodes[i%2], "http://chat.test/cgi-bin/run")
+		stream, err := askIngress(t.Context(), c.Nodes[i%2], "http://chat.test/cgi-bin/run")
 		must.Do(t, err)
 		defer stream.Body.Close()
 	}
@@ -226,20 +226,20 @@ func wakesByTCP(t *testing.T, c *lab.Cluster) {
 	c.Kill(lab.Control)
 	inside, outside := connect(pod.Dial, "cache:6379"), connect(c.Host.Dial, n1.Address+":6379")
 	c.StartControl()
-	equal(t, "from a pod", say(t, inside, "INCR visits"), ":1")
-	equal(t, "from outside", say(t, outside, "INCR visits"), ":2")
+	equal(t, "from a pod", converse(t, inside, "INCR visits"), ":1")
+	equal(t, "from outside", converse(t, outside, "INCR visits"), ":2")
 
 	n1.Kill(lab.Agent)
 	n1.StartAgent()
 	staysAwake(t, c.Zero, "cache")
-	equal(t, "from a pod, after the agent's restart", say(t, inside, "INCR visits"), ":3")
-	equal(t, "from outside, after it", say(t, outside, "INCR visits"), ":4")
+	equal(t, "from a pod, after the agent's restart", converse(t, inside, "INCR visits"), ":3")
+	equal(t, "from outside, after it", converse(t, outside, "INCR visits"), ":4")
 
 	balanced := connect(pod.Dial, "cache:6379")
 	inside.Close()
 	outside.Close()
 	staysAwake(t, c.Zero, "cache")
-	equal(t, "through the kernel's balancer", say(t, balanced, "INCR visits"), ":5")
+	equal(t, "through the kernel's balancer", converse(t, balanced, "INCR visits"), ":5")
 	balanced.Close()
 	waitAsleep(c.Zero, "cache")
 }
