@@ -2,7 +2,7 @@ version: "2"
 
 run:
   timeout: 10m
-  build-tags: [vm, podman]
+  build-tags: [vm, podman, browser]
 
 linters:
   default: standard

@@ -4,6 +4,7 @@
 # make demo     start Zero, deploy examples/hello and show it answering (root)
 # make test     run every test (root); TEST='-run Name ./agent/...' picks some
 # make test-podman  run the same images under Podman and under Zero, and compare (root)
+# make test-browser  open host names in Chromium, over HTTPS (root)
 # make race     the same under the race detector, which the programs in bin/ are built without (root)
 # make faults   inject faults into three nodes under load (root); FAULTS='-seeds 5 -faults 100' does more
 # make sim      run control through simulated faults, from 500 seeds; SIM='-seed 7 -seeds 1' replays one
@@ -138,6 +139,10 @@ test-podman: needs-test-podman build debian
 		status=$$?; $(GIVE_BACK) .build; exit $$status
 	"$(GO)" test -tags podman -count 1 -timeout 15m -parallel 4 ./test/podman
 
+.PHONY: test-browser
+test-browser: needs-test-browser build debian
+	"$(GO)" test -tags browser -count 1 -timeout 10m ./test/browser
+
 .PHONY: race faults soak
 race: needs-race build debian released
 	CGO_ENABLED=1 "$(GO)" test -race -timeout 30m -parallel 4 $(TEST)
@@ -157,7 +162,7 @@ fuzz: needs-fuzz
 	@scripts/fuzz $(FUZZTIME)
 
 # Tests have no network, so what their images are made of is fetched or built first.
-debian: .build/actor | .build
+debian: .build/actor .build/grpcserver | .build
 	@scripts/fetch-debian .build/debian nginx redis-server busybox-static docker-registry postgresql python3 teeworlds-server \
 		iputils-ping sudo pgbouncer wordpress php-cli php-mysql php-redis mariadb-server-core mariadb-client-core tzdata; \
 		status=$$?; $(GIVE_BACK) .build; exit $$status
@@ -182,6 +187,9 @@ peers:
 .build/actor: always | .build
 	$(call go-build,./test/lab/actor)
 
+.build/grpcserver: always | .build
+	$(call go-build,./test/lab/grpcserver)
+
 .build/bench: always | .build
 	$(call go-build,./test/bench)
 
@@ -194,8 +202,8 @@ needs-%: always
 lint: .build/style
 	@files=$$("$$("$(GO)" env GOROOT)/bin/gofmt" -l $$(ls -d */ *.go | grep -v '^bin/')) && \
 		{ test -z "$$files" || { echo "Run gofmt -w on:" $$files >&2; exit 1; }; }
-	"$(GO)" vet -tags vm,podman ./...
-	"$(GO)" vet -tags vm,podman -vettool .build/style ./...
+	"$(GO)" vet -tags vm,podman,browser ./...
+	"$(GO)" vet -tags vm,podman,browser -vettool .build/style ./...
 	@PATH="$(CURDIR)/.build:$$PATH"; \
 		golangci-lint version 2>/dev/null | grep -qF ' $(GOLANGCI_LINT:v%=%) ' || { \
 			GOBIN="$(CURDIR)/.build" "$(GO)" install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT) && \

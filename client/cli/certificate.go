@@ -77,14 +77,18 @@ It is good for no other name, and it is not the CA that nodes and the API use.`,
 	})
 }
 
-func showCertificates(s *screen, certificates []api.Certificate) {
-	for _, c := range certificates {
+// showCertificates prints a workload's, without the reason that its state has just given.
+func showCertificates(s *screen, w *api.Workload) {
+	for _, c := range w.Certificates {
 		look, state := plain, string(c.State)
 		if c.State == api.CertificateValid {
 			state = "valid until " + timestamp(c.ExpiresAt) + ", from " + c.Issuer
 		}
 		if c.Reason != "" {
 			look, state = yellow, joined("; ", state, prefixed("next try ", relativeTime(c.NextOrder)))
+		}
+		if strings.HasSuffix(w.Status.Reason, c.Reason) {
+			c.Reason = ""
 		}
 		s.say(look, "Certificate of %s: %s", c.Host, joined(": ", state, c.Reason))
 	}

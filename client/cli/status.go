@@ -151,7 +151,7 @@ func (a *app) showWorkload(ctx context.Context, name string) error {
 	if w.Status.Scaling != "" {
 		a.out.say(plain, "Autoscale: %s", w.Status.Scaling)
 	}
-	showCertificates(a.out, w.Certificates)
+	showCertificates(a.out, &w)
 	showWebhooks(a.out, w.Webhooks)
 	showRefusals(a.out, w.Refused)
 
