@@ -98,6 +98,7 @@ func TestACertificateIsOrderedOnceThroughAnyNodeAndRenewedWhenTheAuthoritySays(t
 	c.retry(shopHost)
 	c.poll("web", func(w api.Workload, _ error) bool { return w.Certificates[0].NextOrder.Sub(later).Abs() <= time.Hour })
 	equal(t, "orders so far", authority.Count(pebble.NewOrder), 1)
+	must.Get(c.changeACME(api.ACMEChange{Contact: new("ops@example.com")}))
 	authority.Advise(first.Chain, time.Now().Add(-time.Hour), time.Now())
 	c.retry(shopHost)
 	second := a.served(shopHost, first)
@@ -105,6 +106,7 @@ func TestACertificateIsOrderedOnceThroughAnyNodeAndRenewedWhenTheAuthoritySays(t
 	equal(t, "a key used twice", string(second.Key) == string(first.Key), false)
 	contains(t, authority.Log(), "is a replacement of")
 	equal(t, "orders and accounts", fmt.Sprint(authority.Count(pebble.NewOrder), authority.Count(pebble.NewAccount)), "2 1")
+	equal(t, "changes of the contact", authority.Count(pebble.UpdateAccount), 1)
 
 	other := c.useAuthority(pebble.Options{})
 	failed := c.poll("web", func(w api.Workload, _ error) bool { return w.Certificates[0].Reason != "" })
@@ -150,6 +152,25 @@ func TestAnOrderIsFinishedWhereverControlStoppedInIt(t *testing.T) {
 		equal(t, "orders after a stop at "+step, authority.Count(pebble.NewOrder), i+1)
 		equal(t, "certificates after a stop at "+step, authority.Count(pebble.Finalize), i+1)
 	}
+}
+
+func TestAnAuthorityThatHasForgottenTheAccountGetsItAgain(t *testing.T) {
+	c := newCluster(t)
+	authority, a := c.useAuthority(pebble.Options{}), c.addWebNode("a")
+	authority.Point(shopHost, a)
+	authority.Intercept(func(step string, w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if step == pebble.NewOrder && authority.Count(pebble.NewAccount) == 1 {
+			w.Header().Set("Content-Type", "application/problem+json")
+			w.WriteHeader(http.StatusBadRequest)
+			_, _ = io.WriteString(w, `{"type": "urn:ietf:params:acme:error:accountDoesNotExist"}`)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+	c.deploy(site("web", auto, shopHost))
+	c.await("web", api.WorkloadStalled)
+	c.retry(shopHost)
+	c.await("web", api.WorkloadReady)
 }
 
 func TestAWrongRecordBacksOffThroughRestartsAndDeletes(t *testing.T) {

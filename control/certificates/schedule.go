@@ -10,6 +10,7 @@ import (
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
 )
 
 // Let's Encrypt allows an account 5 failed validations of a name in an hour, and 300 orders in 3 hours.
@@ -81,6 +82,21 @@ func AccountFree(v state.View) (request, order time.Time) {
 		return request, order
 	}
 	return account.RetryAfter, loop.Latest(account.RetryAfter, whenFewer(account.Orders, maxOrders, orderWindow))
+}
+
+// AnswersChallenges reports whether a node, which may be nil, can be given one.
+func AnswersChallenges(n *state.Node) bool {
+	return n != nil && n.Connected() && n.Protocol >= link.ProtocolCertificates
+}
+
+// HasNode reports whether any can. Until one does, only wildcards are ordered.
+func HasNode(v state.View) bool {
+	for _, n := range state.Nodes.All(v) {
+		if AnswersChallenges(n) {
+			return true
+		}
+	}
+	return false
 }
 
 // CountOrder notes an order that an account is about to place. It reports false if that would be one too many.

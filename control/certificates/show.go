@@ -33,6 +33,8 @@ func Show(v state.View, c *record.Certificate) api.Certificate {
 		shown.State, shown.Reason = api.CertificatePending, "it is on its way to the nodes"
 	case c.Valid():
 		shown.State = api.CertificateValid
+	case task.Order && !IsWildcard(c.Host) && !HasNode(v):
+		shown.State, shown.Reason = api.CertificatePending, "its order waits for a node that can answer the authority; see `zero node list`"
 	case task.Order && shown.NextOrder.IsZero():
 		shown.State, shown.Reason = api.CertificatePending, "it is being ordered from "+v.ACME().Directory
 	case shown.Reason != "":

@@ -4,7 +4,6 @@ package issuer
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 
@@ -14,7 +13,6 @@ import (
 	"github.com/zero/zero/control/feed"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/internal/loop"
-	"github.com/zero/zero/schemas/link"
 )
 
 const (
@@ -49,16 +47,12 @@ func (i *Issuer) Observe(commit engine.Commit) (never time.Time) {
 	written := len(state.CertificateTasks.Writes(changes)) + len(state.Certificates.Writes(changes)) + len(state.ACMESettings.Writes(changes))
 	unblocks := state.PauseChanged(changes)
 	for _, change := range state.Nodes.Writes(changes) {
-		unblocks = unblocks || answersChallenges(change.New) && !answersChallenges(change.Old)
+		unblocks = unblocks || certificates.AnswersChallenges(change.New) && !certificates.AnswersChallenges(change.Old)
 	}
 	if written > 0 || unblocks {
 		loop.Wake(i.work)
 	}
 	return never
-}
-
-func answersChallenges(n *state.Node) bool {
-	return n != nil && n.Connected() && n.Protocol >= link.ProtocolCertificates
 }
 
 // Run works until the context ends.
@@ -102,7 +96,7 @@ func nextTask(v state.View, running map[string]bool) (next string, wake time.Tim
 		return "", wake
 	}
 	requestsFrom, ordersFrom := certificates.AccountFree(v)
-	now, hasNode := time.Now(), slices.ContainsFunc(state.Nodes.List(v, ""), answersChallenges)
+	now, hasNode := time.Now(), certificates.HasNode(v)
 	var oldest time.Time
 	for host, task := range state.CertificateTasks.All(v) {
 		from := requestsFrom

@@ -53,7 +53,10 @@ func (s *session) order(c *record.Certificate) (*record.KeyPair, error) {
 	}
 	if order.Status == acme.StatusPending || order.Status == acme.StatusInvalid { // the authorization says why it is invalid
 		for _, url := range order.Authorizations {
-			if err := s.authorize(url); err != nil {
+			err := s.authorize(url)
+			if _, explained := errors.AsType[acme.Problem](err); err != nil && !explained && order.Status == acme.StatusInvalid {
+				return nil, unusableError{err}
+			} else if err != nil {
 				return nil, err
 			}
 		}

@@ -104,11 +104,6 @@ func (v visitor) awaitAnother(t *testing.T, host string, old *x509.Certificate) 
 	}
 }
 
-func applyAndWait(c *lab.Cluster, spec string) (said string, code int) {
-	result := c.CLIWithInput(spec, "apply", "-", "--yes", "--wait")
-	return result.Stdout + result.Stderr, result.Code
-}
-
 func TestHostNamesGetCertificatesThatRealClientsAccept(t *testing.T) {
 	t.Parallel()
 	cluster := lab.StartCluster(t, lab.ClusterOptions{PostgreSQL: true, Nodes: [][]string{{"--label", "role=front"}, nil}})
@@ -118,18 +113,19 @@ func TestHostNamesGetCertificatesThatRealClientsAccept(t *testing.T) {
 	otherNode := pebble.Port80(cluster.Host, other.Address)
 	deploy := func(t *testing.T, spec string) string {
 		t.Helper()
-		said, code := applyAndWait(cluster.For(t), spec)
-		if code != 0 {
-			t.Fatalf("the apply ended with %d: %s", code, said)
+		result := applyAndWait(cluster.Zero.For(t), spec)
+		if result.Code != 0 {
+			t.Fatalf("%+v", result)
 		}
-		return said
+		return result.Stdout
 	}
 
 	t.Run("a wrong record, and then one that leads to a node without the pod", func(t *testing.T) {
 		c, shop := cluster.For(t), httpsSite("shop", `"hosts": ["shop.example.com"]`)
-		said, code := applyAndWait(c, shop)
-		equal(t, "the apply fails", code != 0, true)
-		contains(t, said, "TLS:     shop.example.com, from "+authority.Directory, "shop is stalled: shop.example.com has no certificate")
+		result := applyAndWait(c.Zero, shop)
+		equal(t, "the apply fails", result.Code != 0, true)
+		contains(t, result.Stdout, "TLS:     shop.example.com, from "+authority.Directory)
+		contains(t, result.Stderr, "shop is stalled: shop.example.com has no certificate")
 		contains(t, succeeds(t, c, "status", "shop"), "could not resolve", "zero certificate retry shop.example.com", "next try in")
 		authority.Point("shop.example.com", otherNode)
 		contains(t, succeeds(t, c, "certificate", "retry", "shop.example.com"), "is being ordered")
@@ -204,7 +200,7 @@ func TestHostNamesGetCertificatesThatRealClientsAccept(t *testing.T) {
 
 	t.Run("a failover in mid-order", func(t *testing.T) {
 		c, reached := cluster.For(t), make(chan struct{})
-		c.AddStandby()
+		awaitKnown(c, c.AddStandby())
 		active, epoch := c.WaitControls(0, 1)
 		orders, reach := authority.Count(pebble.NewOrder), sync.OnceFunc(func() { close(reached) })
 		authority.Point("late.example.com", otherNode)

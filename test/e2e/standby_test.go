@@ -105,6 +105,18 @@ func podPIDs(z *lab.Zero) string {
 	return fmt.Sprint(slices.Sorted(slices.Values(pids)))
 }
 
+// awaitKnown waits until every node has heard of a standby.
+func awaitKnown(c *lab.Cluster, standby *lab.ControlProcess) {
+	for _, n := range c.Nodes {
+		c.Eventually(func() error {
+			if memory, _ := os.ReadFile(filepath.Join(n.Dir, "control")); !strings.Contains(string(memory), standby.URL) {
+				return fmt.Errorf("%s knows of %s", n.Name, memory)
+			}
+			return nil
+		})
+	}
+}
+
 func TestNothingAcknowledgedIsLostWhenControlOrPostgreSQLFails(t *testing.T) {
 	t.Parallel()
 	c := lab.StartCluster(t, lab.ClusterOptions{PostgreSQL: true, Nodes: [][]string{nil}})
@@ -113,12 +125,7 @@ func TestNothingAcknowledgedIsLostWhenControlOrPostgreSQLFails(t *testing.T) {
 	c.Push(lab.Busybox(t).With("late:lab", nil))
 	serve(c.Zero, "arena", actors("arena", `"ready"`, 1, `"pool": {"ready": 3, "max": 3}`))
 	standby := c.AddStandby() // the node joined before there was one
-	c.Eventually(func() error {
-		if memory, _ := os.ReadFile(filepath.Join(c.Nodes[0].Dir, "control")); !strings.Contains(string(memory), standby.URL) {
-			return fmt.Errorf("the node knows of %s", memory)
-		}
-		return nil
-	})
+	awaitKnown(c, standby)
 	contains(t, succeeds(t, c, "node", "controls"), c.Controls[0].URL+"  active", standby.URL+"  standby")
 	pods := podPIDs(c.Nodes[0].Zero)
 

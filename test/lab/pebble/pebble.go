@@ -29,11 +29,12 @@ import (
 
 // The first segments of the paths of an order's steps.
 const (
-	NewAccount  = "sign-me-up"
-	NewOrder    = "order-plz"
-	Validate    = "chalZ"
-	Finalize    = "finalize-order"
-	Certificate = "certZ"
+	NewAccount    = "sign-me-up"
+	UpdateAccount = "my-account"
+	NewOrder      = "order-plz"
+	Validate      = "chalZ"
+	Finalize      = "finalize-order"
+	Certificate   = "certZ"
 )
 
 // Options adjust an authority.
