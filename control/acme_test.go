@@ -116,6 +116,17 @@ func TestACertificateIsOrderedOnceThroughAnyNodeAndRenewedWhenTheAuthoritySays(t
 	c.check(verify(a.served(shopHost, second), other.Root, shopHost))
 }
 
+func TestAShortLivedCertificateIsRenewedUnasked(t *testing.T) {
+	c := newCluster(t)
+	authority, a := c.useAuthority(pebble.Options{Lifetime: 40 * time.Second}), c.addWebNode("a")
+	authority.Point(shopHost, a)
+	c.deploy(site("web", auto, shopHost))
+	first := a.served(shopHost, nil)
+	authority.Advise(first.Chain, time.Now().Add(-time.Hour), time.Now())
+	c.check(verify(a.served(shopHost, first), authority.Root, shopHost))
+	contains(t, authority.Log(), "is a replacement of")
+}
+
 func TestAnOrderIsFinishedWhereverControlStoppedInIt(t *testing.T) {
 	c := newCluster(t)
 	authority, a := c.useAuthority(pebble.Options{}), c.addWebNode("a")

@@ -20,7 +20,8 @@ func (a *app) certificate() *cobra.Command {
 				relativeTime(c.ExpiresAt), relativeTime(c.NextOrder), c.Reason}
 		},
 	}, func(l api.Certificates) []api.Certificate { return l.Certificates })
-	return noun("certificate", "List certificates, try one again, and print the cluster's CA", list, a.certificateRetry(), a.certificateCA())
+	return noun("certificate", "List certificates, try one again, and print the cluster's CA",
+		list, a.certificateRetry(), a.certificateCA())
 }
 
 func relativeTime(t time.Time) string {
@@ -49,7 +50,8 @@ If no order has failed, ask the authority now whether the certificate is due for
 		case c.Reason == "":
 			a.result(c, "The certificate of %s is valid. The authority is being asked whether to renew it early.", c.Host)
 		default:
-			a.result(c, "The authority's limits allow the next order for %s %s, at %s.", c.Host, fromNow(c.NextOrder), timestamp(c.NextOrder))
+			a.result(c, "The authority's limits allow the next order for %s %s, at %s.",
+				c.Host, fromNow(c.NextOrder), timestamp(c.NextOrder))
 		}
 		return err
 	})
@@ -96,10 +98,13 @@ func showCertificates(s *screen, w *api.Workload) {
 
 func showPlannedCertificates(s *screen, planned []api.PlannedCertificates) {
 	for _, p := range planned {
-		from := "the cluster's CA, which `zero certificate ca` prints"
-		if p.Source == api.SourceSecret {
+		var from string
+		switch p.Source {
+		case api.SourceClusterCA:
+			from = "the cluster's CA, which `zero certificate ca` prints"
+		case api.SourceSecret:
 			from = "the secret " + p.Secret
-		} else if p.Source == api.SourceACME {
+		case api.SourceACME:
 			from = authorityName(p.Directory) + ", whose terms of service an order accepts"
 		}
 		s.say(plain, "TLS:     %s, from %s", strings.Join(p.Hosts, ", "), from)

@@ -44,7 +44,8 @@ func New(vault *auth.Vault, feeds *feed.Feeds, remote bool) *Issuer {
 // Observe is the issuer's engine.Observer.
 func (i *Issuer) Observe(commit engine.Commit) (never time.Time) {
 	changes := commit.Changes
-	written := len(state.CertificateTasks.Writes(changes)) + len(state.Certificates.Writes(changes)) + len(state.ACMESettings.Writes(changes))
+	written := len(state.CertificateTasks.Writes(changes)) + len(state.Certificates.Writes(changes)) +
+		len(state.ACMESettings.Writes(changes))
 	unblocks := state.PauseChanged(changes)
 	for _, change := range state.Nodes.Writes(changes) {
 		unblocks = unblocks || certificates.AnswersChallenges(change.New) && !certificates.AnswersChallenges(change.Old)

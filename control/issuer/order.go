@@ -222,6 +222,7 @@ func (s *session) askWhenToRenew(asked *record.Certificate) {
 		}
 	}
 	if s.term.Err() == nil {
-		_ = s.update(func(tx *state.Tx, c *record.Certificate) { certificates.Advise(c, advice, tx.Now) }) // it fails only when control stops
+		// It fails only when control stops.
+		_ = s.update(func(tx *state.Tx, c *record.Certificate) { certificates.Advise(c, advice, tx.Now) })
 	}
 }

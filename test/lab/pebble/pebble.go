@@ -86,7 +86,8 @@ func Start(t lab.T, listener net.Listener, options Options) *Authority {
 	for id, key := range options.EABKeys {
 		must.Do(t, store.AddExternalAccountKeyByID(id, key))
 	}
-	signer := ca.New(logger, store, "", "ecdsa", 0, 1, map[string]ca.Profile{"default": {ValidityPeriod: uint64(options.Lifetime.Seconds())}})
+	profiles := map[string]ca.Profile{"default": {ValidityPeriod: uint64(options.Lifetime.Seconds())}}
+	signer := ca.New(logger, store, "", "ecdsa", 0, 1, profiles)
 	validator := va.New(logger, sites.Listener.Addr().(*net.TCPAddr).Port, 0, true, resolver.Listener.Addr().String(), store)
 	front := wfe.New(logger, store, validator, signer, []string{"pebble.example"}, true, len(options.EABKeys) > 0, 0, 0)
 	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: a.before(front.Handler()), ErrorLog: logger}}
