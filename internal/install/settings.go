@@ -35,7 +35,9 @@ type Settings struct {
 	// ControlFlags and AgentFlags each have the form --NAME=VALUE.
 	ControlFlags []string `json:"control_flags"`
 	AgentFlags   []string `json:"agent_flags"`
-	Outbound     Outbound `json:"outbound,omitzero"`
+	// LowPort is set if control listens on a port below 1024. The last release needs it, should the machine go back to that.
+	LowPort  bool     `json:"low_port,omitzero"`
+	Outbound Outbound `json:"outbound,omitzero"`
 }
 
 // Load reads the settings. They are nil on a machine that has none.

@@ -152,6 +152,6 @@ func (s *setup) settings(ownAddress string) (install.Settings, error) {
 	}
 	err = errors.Join(s.controlFlags.Set("listen", s.control.Listen),
 		s.controlFlags.Set("advertise", cmp.Or(s.control.Advertise, net.JoinHostPort(ownAddress, port))))
-	settings.ControlFlags = service.GivenFlags(s.controlFlags)
+	settings.ControlFlags, settings.LowPort = service.GivenFlags(s.controlFlags), number < 1024
 	return settings, err
 }

@@ -20,9 +20,9 @@ func TestGivenFlagsReplaceSavedOnesAndTheRestStay(t *testing.T) {
 		t.Fatal(err)
 	}
 	settings, err := s.settings("2001:db8::1")
-	got := fmt.Sprint(settings.AgentFlags, settings.ControlFlags, err)
+	got := fmt.Sprint(settings.AgentFlags, settings.ControlFlags, settings.LowPort, err)
 	if want := "[--allow-host-path=/c --allow-host-path=/d,e --keep-unused-images=1h0m0s] [--advertise=[2001:db8::1]:443 " +
-		"--listen=:443] <nil>"; got != want {
+		"--listen=:443] true <nil>"; got != want {
 		t.Fatalf("got %s\nwant %s", got, want)
 	}
 	for _, listen := range []string{"7443", ":0", ":http", ":70000"} {
