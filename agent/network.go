@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"net/url"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -100,11 +101,12 @@ func (n *node) openNetwork(ctx context.Context, self link.Node) error {
 	addresses := n.config.findAddresses(ctx, control.Hostname(), self.Subnet)
 	nodeRoutes, err := routes.New(routes.Config{
 		Node: self.Name, Firewall: nft.Config{Ranges: self.Ranges, Subnet: self.Subnet, RunDir: n.layout.Run,
-			NodePorts: []uint16{portal.Port}},
+			NodePorts: []uint16{portal.Port}, ProxyUser: uint32(n.proxyConfig().User)},
 		// A new key after a reboot has peers drop their sessions, into which they would go on sending.
 		KeyFile: n.layout.Volatile("wireguard.key"), Endpoint: netip.AddrPortFrom(addresses.mesh, mesh.DefaultPort),
 		PublicAddress: addresses.public, Reserved: n.config.reservedPorts(ctx, addresses, control.Port()),
 		Keeper: n.keeper, Proxy: n.proxy, Warnings: addresses.warnings,
+		HasLocalBalancer: slices.ContainsFunc(n.config.TrustedProxies, func(p netip.Prefix) bool { return p.Addr().IsLoopback() }),
 	})
 	if err != nil {
 		return err
@@ -139,14 +141,20 @@ func (n *node) runNetwork(ctx context.Context, self link.Node) {
 		}
 	})
 	n.goRun(func() {
+		save := func() {
+			if err := n.saveNetwork(self); err != nil {
+				slog.Warn("cannot save the node's network", "error", err)
+			}
+		}
 		for loop.Sleep(ctx, savePause) {
 			select {
 			case <-ctx.Done():
 			case <-r.unsaved:
-				if err := n.saveNetwork(self); err != nil {
-					slog.Warn("cannot save the node's network", "error", err)
-				}
+				save()
 			}
+		}
+		if len(r.unsaved) > 0 {
+			save()
 		}
 	})
 }

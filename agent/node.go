@@ -77,6 +77,7 @@ func (m *preparedMachine) withNode(
 		tasks:   tasks, workers: map[string]*worker.Worker{},
 	}
 	n.proxy = proxy.NewManager(n.proxyConfig())
+	n.proxy.Adopt(ctx)
 	n.goRun(func() { n.proxy.Run(ctx) })
 	if err := n.adopt(ctx); err != nil {
 		return err

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -32,6 +33,7 @@ type instance struct {
 	// The Manager's mutex guards the rest.
 	queue         []Command
 	sent, applied uint64
+	unfinished    []netip.Addr
 	// overdue runs while a change is unanswered.
 	overdue           *time.Timer
 	draining, exiting bool

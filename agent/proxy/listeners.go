@@ -35,10 +35,9 @@ func (l listeners) open(ctx context.Context) map[uint16]string {
 		}
 		switch fd, err := listen(ctx, port); {
 		case errors.Is(err, unix.EADDRINUSE):
-			closed[port] = fmt.Sprintf("another program has port %d, so no host name is served there; "+
-				"find it with `ss -tlnp sport = :%[1]d`, and stop it or move it to another port", port)
+			closed[port] = fmt.Sprintf("another program has port %d; find it with `ss -tlnp sport = :%[1]d`, and stop or move it", port)
 		case err != nil:
-			closed[port] = fmt.Sprintf("no host name is served at port %d: %v", port, err)
+			closed[port] = fmt.Sprintf("port %d cannot be opened: %v", port, err)
 		default:
 			l[port] = fd
 		}

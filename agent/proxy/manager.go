@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/netip"
 	"slices"
 	"sync"
@@ -13,6 +14,7 @@ import (
 	"github.com/zero/zero/agent/host"
 	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/network/ingress"
+	"github.com/zero/zero/schemas/link"
 )
 
 const (
@@ -50,6 +52,8 @@ type Status struct {
 	Ports []uint16
 	// Closed says, for each port that should be served and is not, why and what to do.
 	Closed map[uint16]string
+	// Unfinished is as in link.IngressStatus.
+	Unfinished []netip.Addr
 }
 
 // Manager keeps one proxy accepting while there are routes, and tells it and those that drain of each change.
@@ -58,6 +62,7 @@ type Manager struct {
 	config        Config
 	dir           directory
 	wake, changed chan struct{}
+	restarts      chan net.Conn
 	sessions      sync.WaitGroup
 
 	// These belong to Run. current is the proxy that accepts, and deaths counts those in a row that died young.
@@ -65,6 +70,8 @@ type Manager struct {
 	current   *instance
 	startedAt time.Time
 	deaths    int
+
+	listensForRestarts bool
 
 	mu sync.Mutex
 	// routes is the sum of all changes, of which version is the count.
@@ -79,7 +86,8 @@ type Manager struct {
 // NewManager starts nothing.
 func NewManager(config Config) *Manager {
 	return &Manager{
-		config: config, dir: directoryOf(config.Layout), wake: make(chan struct{}, 1), changed: make(chan struct{}, 1), listeners: listeners{},
+		config: config, dir: directoryOf(config.Layout), wake: make(chan struct{}, 1), changed: make(chan struct{}, 1),
+		restarts: make(chan net.Conn), listeners: listeners{},
 	}
 }
 
@@ -129,20 +137,29 @@ func (m *Manager) Status() Status {
 	status := m.reconciled
 	for _, i := range m.instances {
 		status.Applied = min(status.Applied, i.applied)
+		status.Unfinished = append(status.Unfinished, i.unfinished...)
 	}
+	status.Unfinished = status.Unfinished[:min(len(status.Unfinished), link.MaxUnfinished)]
 	return status
 }
 
-// Run works until the context ends, and leaves the proxies running.
-func (m *Manager) Run(ctx context.Context) {
-	defer m.sessions.Wait()
-	defer m.listeners.close()
+// Adopt takes over the proxies that an earlier agent left. Call it first, and then Run with the same context.
+func (m *Manager) Adopt(ctx context.Context) {
 	for _, i := range m.findRunning() {
 		m.attach(ctx, i)
 		if len(i.ports) > 0 {
 			m.current = i
 		}
 	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.reconciled.Ports = m.listeners.ports()
+}
+
+// Run works until the context ends, and leaves the proxies running.
+func (m *Manager) Run(ctx context.Context) {
+	defer m.sessions.Wait()
+	defer m.listeners.close()
 	var retry <-chan time.Time
 	for {
 		select {
@@ -150,6 +167,8 @@ func (m *Manager) Run(ctx context.Context) {
 			return
 		case <-m.wake:
 		case <-retry:
+		case asker := <-m.restarts:
+			m.restart(ctx, asker)
 		}
 		retry = nil
 		if !m.reconcile(ctx) {
@@ -192,6 +211,9 @@ func (m *Manager) serve(ctx context.Context) (closed map[uint16]string) {
 		}
 		loop.Sleep(ctx, restartPause.After(m.deaths))
 	}
+	if err := m.listenForRestarts(ctx); err != nil && ctx.Err() == nil {
+		slog.Warn("zero restart-proxy will not work", "error", err)
+	}
 	closed = m.listeners.open(ctx)
 	ports := m.listeners.ports()
 	if len(ports) == 0 || m.current != nil && !m.current.outdated && slices.Equal(m.current.ports, ports) {
@@ -204,7 +226,7 @@ func (m *Manager) serve(ctx context.Context) (closed map[uint16]string) {
 	slog.Warn("cannot start the proxy", "error", err)
 	for _, port := range ports {
 		if m.current == nil || !slices.Contains(m.current.ports, port) {
-			closed[port] = fmt.Sprintf("the proxy does not start, so no host name is served: see %s on the node", m.daemon().Log)
+			closed[port] = fmt.Sprintf("the proxy does not start; see the agent's log, and %s", m.daemon().Log)
 		}
 	}
 	if m.current == nil {
@@ -278,8 +300,12 @@ func (m *Manager) takeQueue(i *instance) (queue []Command) {
 func (m *Manager) handle(i *instance, event Event) {
 	m.mu.Lock()
 	acknowledged := i.acknowledge(event.Applied)
+	if event.Unfinished != nil {
+		i.unfinished = slices.DeleteFunc(slices.Clone(event.Unfinished[:min(len(event.Unfinished), link.MaxUnfinished)]),
+			func(address netip.Addr) bool { return !address.Is4() })
+	}
 	m.mu.Unlock()
-	if acknowledged {
+	if acknowledged || event.Unfinished != nil {
 		loop.Wake(m.changed)
 	}
 	if acknowledged && event.Error != "" {

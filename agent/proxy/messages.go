@@ -3,6 +3,8 @@
 package proxy
 
 import (
+	"net/netip"
+
 	"github.com/zero/zero/network/ingress"
 	"github.com/zero/zero/schemas/link"
 )
@@ -35,4 +37,6 @@ type Event struct {
 	Error string `json:"error,omitzero"`
 	// Demands replaces what the proxy has last said of the load on services that scale or wake.
 	Demands *link.Demands `json:"demands,omitzero"`
+	// Unfinished, unless nil, is what ingress.Proxy.Unfinished now gives. It comes with Applied, and whenever it shrinks.
+	Unfinished []netip.Addr `json:"unfinished,omitzero"`
 }

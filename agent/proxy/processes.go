@@ -27,6 +27,10 @@ func directoryOf(layout host.Layout) directory { return directory(layout.Volatil
 func (d directory) emptyRoot() string     { return filepath.Join(string(d), "empty") }
 func (d directory) socket(pid int) string { return filepath.Join(string(d), strconv.Itoa(pid)+".sock") }
 
+func (d directory) make() error {
+	return errors.Join(fsutil.MakeDir(string(d), 0o700, fsutil.Owner{}), fsutil.MakeDir(d.emptyRoot(), 0o555, fsutil.Owner{}))
+}
+
 // args are a proxy's, but for the number of its listeners, which comes last.
 func (m *Manager) args() []string {
 	args := []string{"proxy", "--dir", string(m.dir), "--user", strconv.Itoa(m.config.User)}
@@ -43,7 +47,7 @@ func dial(path string) (*net.UnixConn, error) {
 // spawn starts a proxy. It is dialed first, so that it exits if this agent dies before it has sent the routes.
 func (m *Manager) spawn() (*instance, error) {
 	staged := m.dir.socket(0)
-	if err := errors.Join(os.MkdirAll(m.dir.emptyRoot(), 0o700), fsutil.Remove(staged), os.Chmod(m.dir.emptyRoot(), 0o555)); err != nil {
+	if err := errors.Join(m.dir.make(), fsutil.Remove(staged)); err != nil {
 		return nil, err
 	}
 	agents, err := net.ListenUnix("unix", &net.UnixAddr{Name: staged, Net: "unix"})

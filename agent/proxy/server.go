@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/sys/unix"
 
+	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/internal/sockets"
 	"github.com/zero/zero/network/ingress"
 	"github.com/zero/zero/schemas/link"
@@ -26,7 +28,9 @@ const (
 	agentDescriptor = 3
 	// maxDrain is how long a replaced proxy keeps its connections, and maxExit how long the last one waits for its requests.
 	maxDrain = 24 * time.Hour
-	maxExit  = 30 * time.Second
+	maxExit  = link.MaxFinish
+	// unfinishedPoll is how soon the agent hears that a pod has answered its last request.
+	unfinishedPoll = 2 * time.Millisecond
 )
 
 // Options are those of a proxy's process.
@@ -101,8 +105,13 @@ func inherit[L net.Listener](descriptor int) (none L, _ error) {
 
 // session is a proxy's side of one connection from an agent.
 type session struct {
-	mu   sync.Mutex
-	conn *net.UnixConn
+	mu      sync.Mutex
+	conn    *net.UnixConn
+	applied chan struct{}
+
+	// unfinished is the list that the agent has.
+	unfinishedMu sync.Mutex
+	unfinished   []netip.Addr
 }
 
 // send waits while the agent does not read. It loses the event if the agent is gone.
@@ -125,7 +134,8 @@ func (s *server) serveAgent(ctx context.Context, conn *net.UnixConn) {
 	if s.greet(conn) != nil {
 		return
 	}
-	agent := &session{conn: conn}
+	agent := &session{conn: conn, applied: make(chan struct{}, 1)}
+	go s.watchUnfinished(connected, agent)
 	go s.proxy.WatchDemand(connected, func(demands map[string]link.Demand) { agent.send(Event{Demands: &link.Demands{Workloads: demands}}) })
 	for decoder := jsontext.NewDecoder(conn); ; {
 		var command Command
@@ -152,18 +162,47 @@ func (s *server) greet(conn *net.UnixConn) error {
 
 func (s *server) obey(ctx context.Context, command Command, agent *session) {
 	if command.Change != nil {
-		event := Event{Applied: command.Version}
-		if _, err := s.proxy.Apply(*command.Change); err != nil {
-			event.Error = err.Error()
-		}
-		s.startAccepting()
-		agent.send(event)
+		s.apply(command, agent)
 	}
 	if command.Drain {
 		s.exitAfter(ctx, s.proxy.Drain, maxDrain)
 	}
 	if command.Exit {
 		s.exitAfter(ctx, s.proxy.Finish, maxExit)
+	}
+}
+
+func (s *server) apply(command Command, agent *session) {
+	event := Event{Applied: command.Version}
+	if err := s.proxy.Apply(*command.Change); err != nil {
+		event.Error = err.Error()
+	}
+	s.startAccepting()
+	s.sendUnfinished(agent, event)
+	loop.Wake(agent.applied)
+}
+
+// sendUnfinished adds the list to an event, and sends that if it has any news. It reports whether the list has entries.
+func (s *server) sendUnfinished(agent *session, event Event) bool {
+	agent.unfinishedMu.Lock()
+	defer agent.unfinishedMu.Unlock()
+	event.Unfinished = s.proxy.Unfinished()
+	if event.Applied != 0 || !slices.Equal(event.Unfinished, agent.unfinished) {
+		agent.unfinished = event.Unfinished
+		agent.send(event)
+	}
+	return len(event.Unfinished) > 0
+}
+
+func (s *server) watchUnfinished(ctx context.Context, agent *session) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-agent.applied:
+		}
+		for s.sendUnfinished(agent, Event{}) && loop.Sleep(ctx, unfinishedPoll) {
+		}
 	}
 }
 

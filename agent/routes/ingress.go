@@ -1,36 +1,25 @@
 package routes
 
 import (
-	"github.com/zero/zero/agent/proxy"
+	"net/netip"
+
 	"github.com/zero/zero/network/ingress"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
 )
 
-// Proxy is a proxy.Manager.
-type Proxy interface {
-	Apply(ingress.Change) (version uint64)
-	Status() proxy.Status
-	Changed() <-chan struct{}
-}
-
-func (r *Routes) readProxy() {
-	r.mutex.Lock()
-	defer r.mutex.Unlock()
-	r.status.proxy = r.config.Proxy.Status()
-	r.refreshStatus()
-}
-
 func newIngressChange() ingress.Change {
 	return ingress.Change{
 		Services: map[string]*ingress.Service{}, Units: map[string]map[string]*ingress.Unit{},
-		Certificates: map[string]*link.Certificate{}, Challenges: map[string]*string{},
+		Certificates: map[string]*link.Certificate{}, Challenges: map[string]*string{}, Callers: map[netip.Addr]*ingress.Caller{},
 	}
 }
 
 // takeRoutes adds what has changed about a service's host names and units to a change.
 func (m *model) takeRoutes(change ingress.Change, id string) {
 	service := describeRoutes(m.services[id])
+	m.countRoutes(m.proxied.Services[id], -1)
+	m.countRoutes(service, +1)
 	addIfChanged(m.proxied.Services, change.Services, id, service)
 	if service == nil {
 		delete(m.proxied.Units, id)

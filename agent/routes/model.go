@@ -45,11 +45,13 @@ type model struct {
 	dnsPods      map[netip.Addr]*dns.Pod
 	dnsWorkloads map[string]*dns.Workload
 	reserved     map[string][]string
-	// proxied has the services and units that the proxy has been told of.
-	proxied ingress.Change
 	// held has the services that the keeper has been told to hold connections for.
 	held      map[string]*hold.Service
 	measuring measuring
+	// proxied is what the proxy has been told, but for certificates and challenges. The fields after it follow from it.
+	proxied               ingress.Change
+	routes, routesWithTLS routeCount
+	hasPublicMachine      bool
 }
 
 type pod struct {
@@ -122,7 +124,7 @@ func (m *model) update(u link.Network) error {
 	}
 	m.hasSnapshot, m.sequence = true, u.Sequence
 	if u.Hosts != nil || u.Snapshot {
-		m.hosts, m.dirty.hosts = u.Hosts, true
+		m.hosts, m.dirty.hosts, m.dirty.allPods = u.Hosts, true, true
 	}
 	if u.Grants != nil || u.Snapshot {
 		m.served = u.Grants

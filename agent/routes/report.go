@@ -3,7 +3,7 @@ package routes
 import (
 	"cmp"
 	"log/slog"
-	"maps"
+	"reflect"
 	"slices"
 	"time"
 
@@ -28,7 +28,13 @@ type committed struct {
 type status struct {
 	applied progress
 	pending []committed
-	proxy   proxy.Status
+	// proxyChanged is closed, and replaced, with each new status of the proxy.
+	proxy        proxy.Status
+	proxyChanged chan struct{}
+	// proxyPorts are those that the table has, and firewalled says what else closes each.
+	proxyPorts []uint16
+	firewalled map[uint16][]string
+	ingress    link.IngressStatus
 	// warnings is what control is told of problems and clearErr.
 	warnings, problems []string
 	clearErr           error
@@ -38,7 +44,10 @@ type status struct {
 }
 
 func newStatus() status {
-	return status{packets: map[string][]link.Denial{}, names: map[string][]link.Denial{}, unreported: map[string]bool{}}
+	return status{
+		packets: map[string][]link.Denial{}, names: map[string][]link.Denial{}, unreported: map[string]bool{},
+		proxyChanged: make(chan struct{}), firewalled: map[uint16][]string{},
+	}
 }
 
 func (s *status) commit(done committed) {
@@ -54,11 +63,12 @@ func (r *Routes) refreshStatus() {
 	for len(s.pending) > 0 && isClosed(s.pending[0].rerouted) && s.pending[0].proxied <= s.proxy.Applied {
 		applied, s.pending = s.pending[0].progress, s.pending[1:]
 	}
-	warnings := slices.Concat(s.problems, messages(s.clearErr), slices.Collect(maps.Values(s.proxy.Closed)))
+	ingress, closed := r.ingressStatus()
+	warnings := slices.Concat(s.problems, messages(s.clearErr), closed)
 	slices.Sort(warnings)
 	warnings = slices.Compact(warnings)
-	if applied != s.applied || !slices.Equal(warnings, s.warnings) {
-		s.applied, s.warnings = applied, warnings
+	if applied != s.applied || !slices.Equal(warnings, s.warnings) || !reflect.DeepEqual(ingress, s.ingress) {
+		s.applied, s.warnings, s.ingress = applied, warnings, ingress
 		loop.Wake(r.changed)
 	}
 }
@@ -98,7 +108,7 @@ func (r *Routes) Report(first bool) link.NetworkStatus {
 	r.refreshStatus()
 	report := link.NetworkStatus{
 		PublicKey: r.mesh.Key.PublicKey().String(), Endpoint: r.config.Endpoint, PublicAddress: r.config.PublicAddress,
-		Warnings: r.status.warnings, Denials: map[string][]link.Denial{},
+		Warnings: r.status.warnings, Ingress: r.status.ingress, Denials: map[string][]link.Denial{},
 	}
 	if first {
 		// Whatever was applied so far was numbered by an earlier session.

@@ -56,6 +56,8 @@ type Config struct {
 	Upstreams []netip.AddrPort
 	Keeper    Keeper
 	Proxy     Proxy
+	// HasLocalBalancer means that clients may reach the proxy through a program on this machine, so a firewall may close its ports.
+	HasLocalBalancer bool
 	// Warnings are reported with the network's own.
 	Warnings []string
 }
@@ -84,6 +86,8 @@ type Routes struct {
 type batch struct {
 	done chan struct{}
 	err  error
+	// proxied is the version of the proxy that has it.
+	proxied uint64
 }
 
 // New checks the ranges against the machine's routes, and changes nothing.
@@ -94,7 +98,7 @@ func New(config Config) (*Routes, error) {
 		return nil, err
 	}
 	config.Firewall.Address, config.Firewall.PublicAddress = config.Endpoint.Addr(), config.PublicAddress
-	config.Firewall.Inbound = []link.Port{config.meshPort(), grantPortOfNode}
+	config.Firewall.Inbound = []link.Port{config.meshPort(), grantPortOfNode, tcpPort(spec.HTTPPort), tcpPort(spec.HTTPSPort)}
 	table, err := nft.Open(config.Firewall)
 	if err != nil {
 		return nil, err
@@ -156,17 +160,21 @@ func (r *Routes) KeeperRestarted() {
 	r.edit(func() { r.model.dirty.markKeeper() })
 }
 
-// Sync waits until the firewall and DNS have every change so far, and the flows that those made stale are gone.
+// Sync waits until the firewall, DNS and the proxy have every change so far, and the flows that those made stale are gone.
 // That needs control's first snapshot. After an error, Run goes on trying.
-func (r *Routes) Sync(ctx context.Context) error { return r.sync(ctx, r.table.Cleared) }
-
-// SyncPod is like Sync, but of stale flows it waits only for those of an earlier pod at the same address.
-// An address is the last to be used again, so there are hardly ever any.
-func (r *Routes) SyncPod(ctx context.Context, address netip.Addr) error {
-	return r.sync(ctx, func() <-chan struct{} { return r.table.AddressCleared(address) })
+func (r *Routes) Sync(ctx context.Context) error {
+	return r.sync(ctx, r.table.Cleared, func() bool { return true })
 }
 
-func (r *Routes) sync(ctx context.Context, cleared func() <-chan struct{}) error {
+// SyncPod is like Sync, but of stale flows it waits only for those of an earlier pod at the same address.
+// An address is the last to be used again, so there are hardly ever any. It waits for the proxy only if the pod may use that.
+func (r *Routes) SyncPod(ctx context.Context, address netip.Addr) error {
+	return r.sync(ctx, func() <-chan struct{} { return r.table.AddressCleared(address) },
+		func() bool { return r.model.proxied.Callers[address] != nil })
+}
+
+// sync calls needsProxy with the mutex held.
+func (r *Routes) sync(ctx context.Context, cleared func() <-chan struct{}, needsProxy func() bool) error {
 	var awaited *batch
 	r.edit(func() { awaited = r.next })
 	select {
@@ -176,6 +184,12 @@ func (r *Routes) sync(ctx context.Context, cleared func() <-chan struct{}) error
 	}
 	if awaited.err != nil {
 		return awaited.err
+	}
+	r.mutex.Lock()
+	needed := needsProxy()
+	r.mutex.Unlock()
+	if needed {
+		r.awaitProxy(ctx, awaited.proxied)
 	}
 	select {
 	case <-cleared():
@@ -254,6 +268,10 @@ func (r *Routes) apply(ctx context.Context) error {
 	}
 	current, work := r.next, r.model.takeWork()
 	r.next = &batch{done: make(chan struct{})}
+	proxyStatus := r.config.Proxy.Status()
+	if !slices.Equal(proxyStatus.Ports, r.status.proxyPorts) {
+		work.firewall.ProxyPorts, r.status.proxyPorts = append([]uint16{}, proxyStatus.Ports...), proxyStatus.Ports
+	}
 	r.mutex.Unlock()
 
 	ctx, cancel := context.WithTimeout(ctx, keeperTimeout)
@@ -261,7 +279,7 @@ func (r *Routes) apply(ctx context.Context) error {
 	holdsErr := r.applyHolds(ctx, work.holds) // first, so that the keeper knows each port before the firewall sends it a connection
 	tableErr := r.table.Apply(work.firewall)
 	r.announceMeasured(work.measured)
-	proxied := r.config.Proxy.Apply(work.ingress)
+	current.proxied = r.config.Proxy.Apply(work.ingress)
 	var namesErr, meshErr, relayErr error
 	if work.relay != nil {
 		relayErr = r.config.Keeper.ApplyGrants(ctx, *work.relay)
@@ -290,7 +308,11 @@ func (r *Routes) apply(ctx context.Context) error {
 	r.model.dirty.relay = r.model.dirty.relay || relayErr != nil
 	r.model.dirty.allHolds = r.model.dirty.allHolds || holdsErr != nil
 	if tableErr == nil && work.session == r.model.session {
-		r.status.commit(committed{progress{work.session, work.sequence}, r.table.Rerouted(), proxied})
+		r.status.commit(committed{progress{work.session, work.sequence}, r.table.Rerouted(), current.proxied})
+	}
+	r.setProxyStatus(proxyStatus)
+	for _, port := range r.status.proxyPorts {
+		r.status.firewalled[port] = r.table.Closing(tcpPort(port))
 	}
 	r.status.problems = slices.Concat(r.warnings(), messages(tableErr, namesErr, meshErr, relayErr, holdsErr))
 	r.refreshStatus()

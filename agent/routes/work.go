@@ -13,6 +13,7 @@ import (
 	"github.com/zero/zero/network/ingress"
 	"github.com/zero/zero/network/nft"
 	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/spec"
 )
 
 // work is the desired state of whatever was out of date.
@@ -38,6 +39,7 @@ func (m *model) takeWork() work {
 	}
 	if dirty.hosts {
 		w.firewall.Hosts = slices.DeleteFunc(append([]netip.Addr{}, m.hosts...), func(host netip.Addr) bool { return !host.Is4() })
+		m.takeCluster(&w.ingress)
 	}
 	if dirty.peers {
 		w.peers = []link.Peer{}
@@ -52,6 +54,7 @@ func (m *model) takeWork() work {
 	}
 	for _, address := range dirty.freed {
 		addIfChanged(m.dnsPods, w.names.Pods, address, nil)
+		addIfChanged(m.proxied.Callers, w.ingress.Callers, address, nil)
 	}
 	for id := range dirty.pods {
 		rules, names := m.resolvePod(id)
@@ -59,6 +62,7 @@ func (m *model) takeWork() work {
 		m.measuring.notePod(id, m.pods[id], m.policies[id])
 		if rules != nil {
 			addIfChanged(m.dnsPods, w.names.Pods, rules.Address, names)
+			addIfChanged(m.proxied.Callers, w.ingress.Callers, rules.Address, m.describeCaller(m.policies[id]))
 		}
 	}
 	for id := range dirty.services {
@@ -134,12 +138,20 @@ func (m *model) resolvePod(id string) (*nft.Pod, *dns.Pod) {
 	return rules, names
 }
 
-// resolveReach opens a port of a service, and the balanced public ports that lead there.
+// resolveReach opens a port of a service, and the public ports that lead there.
 func resolveReach(service *link.Service, port link.Port) []nft.Reach {
 	reaches := []nft.Reach{{Service: service.Address, Port: port}}
 	for _, p := range service.Ports {
-		if behind := (link.Port{Protocol: p.Protocol, Number: p.Port}); p.Public != 0 && port.Covers(behind) {
-			reaches = append(reaches, nft.Reach{Service: service.Address, Port: behind, Public: p.Public})
+		behind := link.Port{Protocol: p.Protocol, Number: p.Port}
+		if !p.IsPublic() || !port.Covers(behind) {
+			continue
+		}
+		numbers := []uint16{p.Public}
+		if p.HTTP != nil {
+			numbers = []uint16{spec.HTTPPort, spec.HTTPSPort}
+		}
+		for _, public := range numbers {
+			reaches = append(reaches, nft.Reach{Service: service.Address, Port: behind, Public: public})
 		}
 	}
 	return reaches
@@ -169,6 +181,9 @@ func (m *model) resolveService(id string) (*nft.Service, *dns.Workload) {
 	for _, port := range service.Ports {
 		all, localFirst := m.targets(units, port)
 		rules.Frontends[nft.Frontend{Address: service.Address, Port: link.Port{Protocol: port.Protocol, Number: port.Port}}] = all
+		if port.HTTP != nil {
+			rules.Proxied = append(rules.Proxied, addressesOf(units, port)...)
+		}
 		public := link.Port{Protocol: port.Protocol, Number: port.Public}
 		if m.mayOpen("service "+id, service.Namespace+"/"+service.Name, public) {
 			rules.Frontends[nft.Frontend{Port: public}] = localFirst
@@ -207,6 +222,16 @@ func (m *model) targets(units []link.Endpoint, port link.ServicePort) (all, loca
 		return all, all
 	}
 	return all, nft.Targets{Balanced: local, Kept: slices.Concat(all.Balanced, all.Kept)}
+}
+
+// addressesOf lists where units serve a port of their service, balanced or not.
+func addressesOf(units []link.Endpoint, port link.ServicePort) (all []netip.AddrPort) {
+	for _, unit := range units {
+		if number, serves := portOf(unit, port); serves {
+			all = append(all, netip.AddrPortFrom(unit.Address, number))
+		}
+	}
+	return all
 }
 
 // portOf gives the number at which a unit serves a port of its service, if it does.

@@ -87,6 +87,12 @@ func (a *app) listNote(w api.WorkloadSummary) string {
 		count(int(w.Status.Refused), "attempt"), a.hint("status", w.Name)))
 }
 
+func showURLs(s *screen, urls []string) {
+	for _, url := range urls {
+		s.say(plain, "Served at %s", url)
+	}
+}
+
 func showRefusals(s *screen, refusals []api.Refusal) {
 	if len(refusals) > 0 {
 		s.write("\n")
@@ -151,6 +157,7 @@ func (a *app) showWorkload(ctx context.Context, name string) error {
 	if w.Status.Scaling != "" {
 		a.out.say(plain, "Autoscale: %s", w.Status.Scaling)
 	}
+	showURLs(a.out, w.URLs)
 	showCertificates(a.out, &w)
 	showWebhooks(a.out, w.Webhooks)
 	showRefusals(a.out, w.Refused)

@@ -24,7 +24,8 @@ func main() { os.Exit(cli.Execute(local())) }
 func local() cli.Local {
 	return cli.Local{
 		Commands: append(setup.Commands(), service.HostShutdownCommand(), dev.Command(), service.ControlCommand(new(control.Config)),
-			service.AgentCommand(new(agent.Config)), service.KeeperCommand(), service.ProxyCommand(), service.ThawCommand()),
+			service.AgentCommand(new(agent.Config)), service.RestartProxyCommand(),
+			service.KeeperCommand(), service.ProxyCommand(), service.ThawCommand()),
 		FinalBackup: func(ctx context.Context, from cli.ControlFiles, to io.Writer) error {
 			return control.FinalBackup(ctx, controlConfig(from), to)
 		},

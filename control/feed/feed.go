@@ -256,6 +256,16 @@ func (f *Feed) Applied(sequence uint64) {
 	}
 }
 
+// SetUnfinished notes the pods whose stop waits for the node's proxies. Call it before Applied.
+func (f *Feed) SetUnfinished(addresses []netip.Addr) {
+	all := f.feeds
+	all.mutex.Lock()
+	defer all.mutex.Unlock()
+	if all.byNode[f.node] == f {
+		all.notePods(all.routes.SetUnfinished(f.node, addresses)...)
+	}
+}
+
 // Take hands the news over, and reports false if the session has ended.
 // After a restore there is none, until that is confirmed and the node has reported.
 func (f *Feed) Take() (news News, ok bool) {

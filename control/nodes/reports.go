@@ -96,6 +96,7 @@ func (s *session) takeIn(ctx context.Context) error {
 
 func (s *session) noteApplied(status *link.NetworkStatus) {
 	if status != nil {
+		s.feed.SetUnfinished(status.Ingress.Unfinished)
 		s.feed.Applied(status.Applied)
 	}
 }

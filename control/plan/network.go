@@ -36,7 +36,7 @@ func checkPublic(s state.View, set *Set, planned *spec.Spec, stored *state.Workl
 					owner.Name, owner.Namespace, port, listen.Protocol)})
 		}
 	}
-	return append(faults, checkHosts(s, planned)...)
+	return append(faults, checkHosts(s, set, planned)...)
 }
 
 // checkAnyPort refuses to bring in a listens entry of any port while a caller's node might not be able to reach it.

@@ -189,10 +189,13 @@ func (c *SetChange) prune(tx *state.Tx, d api.Delete) error {
 		return err
 	}
 	for _, change := range c.changes {
+		takes := takesHostsOf(tx.View, &change.Spec, w)
 		for _, port := range change.Spec.Pod.PublicPorts() {
-			if owner := tx.PublicOwner(port); owner != nil && owner.ID == w.ID {
-				tx.UpdateWorkload(w.Key, func(w *record.Workload) { w.Unpublished = true })
-			}
+			owner := tx.PublicOwner(port)
+			takes = takes || owner != nil && owner.ID == w.ID
+		}
+		if takes {
+			tx.UpdateWorkload(w.Key, func(w *record.Workload) { w.Unpublished = true })
 		}
 	}
 	commands.DeleteWorkload(tx, w, nil)

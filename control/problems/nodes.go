@@ -3,14 +3,25 @@ package problems
 import (
 	"cmp"
 	"strings"
+	"time"
 
+	"github.com/zero/zero/control/db"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/status"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )
 
-var nodes = source{kind: "node", triggers: wakeChanged(state.Nodes), inspect: inspectNode}
+var nodes = source{kind: "node", triggers: nodeTriggers, inspect: inspectNode}
+
+func nodeTriggers(v state.View, changes db.Changes, wake func(string, time.Duration)) {
+	wakeChanged(state.Nodes)(v, changes, wake)
+	if state.RoutesToggled(v, changes) { // an agent that is too old for host names does not report that
+		for node := range v.IngressGaps() {
+			wake(node, soon)
+		}
+	}
+}
 
 func inspectNode(in *inspection, name string) {
 	n := state.Nodes.Get(in, name)
@@ -28,7 +39,7 @@ func inspectNode(in *inspection, name string) {
 	case n.Lost():
 		in.report(api.ProblemNodeSilent, "%s", cmp.Or(n.Session.Refused, shown.Reason))
 	}
-	in.keep(api.ProblemNodeSilent, api.ProblemDiskFilling, api.ProblemMeshDown, api.ProblemNodeWarning)
+	in.keep(api.ProblemNodeSilent, api.ProblemDiskFilling, api.ProblemMeshDown, api.ProblemHostsNotServed, api.ProblemNodeWarning)
 }
 
 // reportWarnings gives the grave ones codes of their own, so that a mild one that lasts does not hide their start.
@@ -40,6 +51,8 @@ func reportWarnings(in *inspection, warnings []string) {
 			in.report(api.ProblemDiskFilling, "%s", warning)
 		case strings.Contains(warning, link.MeshCarriesNothing):
 			in.report(api.ProblemMeshDown, "%s", warning)
+		case strings.HasPrefix(warning, link.HostsNotServed):
+			in.report(api.ProblemHostsNotServed, "%s", warning)
 		default:
 			others = append(others, warning)
 		}

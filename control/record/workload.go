@@ -31,7 +31,7 @@ type Workload struct {
 	Deleting bool `json:"deleting,omitzero"`
 	// Suspended means that it gets no new pod and no scheduled run until it is resumed.
 	Suspended bool `json:"suspended,omitzero"`
-	// Unpublished means that it is being deleted, and has left its public ports to a workload of the set that pruned it.
+	// Unpublished means that it is being deleted, and has left its public ports and host names to a workload of the set that pruned it.
 	Unpublished bool `json:"unpublished,omitzero"`
 	// Waiting means that the current revision waits for settings.after. Previous is the one that runs meanwhile, or 0.
 	Waiting  bool `json:"waiting,omitzero"`

@@ -9,6 +9,7 @@ import (
 	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/strict"
 )
 
 const (
@@ -16,6 +17,8 @@ const (
 	// maxDenials and maxWarnings bound what a node can make control hold.
 	maxDenials  = 64
 	maxWarnings = 64
+	// maxReasonRunes bounds what a node can add to the status of every workload with a host name.
+	maxReasonRunes = 500
 )
 
 // observeNetwork takes in a node's side of the network. What other nodes are sent is checked first, since they refuse an update whole.
@@ -28,8 +31,9 @@ func observeNetwork(tx *state.Tx, n *state.Node, status *link.NetworkStatus) {
 			tx.UpdateNode(n.Name, func(n *record.Node) { n.Mesh = mesh })
 		}
 	}
-	if !slices.Equal(warnings, n.Report.NetworkWarnings) {
-		tx.UpdateNodeReport(n.Name, func(r *state.NodeReport) { r.NetworkWarnings = warnings })
+	ingress := state.Ingress{Idle: status.Ingress.Idle, HTTP: bounded(status.Ingress.HTTP), HTTPS: bounded(status.Ingress.HTTPS)}
+	if !slices.Equal(warnings, n.Report.NetworkWarnings) || ingress != n.Report.Ingress {
+		tx.UpdateNodeReport(n.Name, func(r *state.NodeReport) { r.NetworkWarnings, r.Ingress = warnings, ingress })
 	}
 	for _, pod := range slices.Sorted(maps.Keys(status.Denials)) {
 		if u := tx.UnitOfPod(n.Name, pod); u != nil {
@@ -38,6 +42,11 @@ func observeNetwork(tx *state.Tx, n *state.Node, status *link.NetworkStatus) {
 			tx.SetReport(u, report)
 		}
 	}
+}
+
+func bounded(port link.ClosedPort) link.ClosedPort {
+	port.Reason = strict.Shorten(port.Reason, maxReasonRunes)
+	return port
 }
 
 func checkMesh(v state.View, n *state.Node, mesh record.Mesh) (fault string) {

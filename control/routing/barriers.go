@@ -3,13 +3,15 @@ package routing
 import (
 	"iter"
 	"maps"
+	"net/netip"
 	"time"
 
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/internal/multimap"
 )
 
-// MaxDelay is the longest that a pod's start or stop waits for other nodes.
+// MaxDelay is the longest that a pod's start or stop waits for other nodes to confirm.
 const MaxDelay = time.Second
 
 // Pod names one, with its node.
@@ -36,6 +38,8 @@ type barrier struct {
 type delayed struct {
 	barrier *barrier
 	delay   Delay
+	// address is that of a pod that is to stop.
+	address netip.Addr
 }
 
 type barriers struct {
@@ -79,14 +83,14 @@ func (t *Table) announce(s *service, targets map[*service]bool, arrivals map[str
 	}
 }
 
-func (t *Table) delay(pod Pod, b *barrier, delay Delay) {
+func (t *Table) delay(pod Pod, b *barrier, delay Delay, address netip.Addr) {
 	if b == nil || len(b.waiting) == 0 {
 		return
 	}
 	if t.barriers.pods[pod.Node] == nil {
 		t.barriers.pods[pod.Node] = map[string]delayed{}
 	}
-	t.barriers.pods[pod.Node][pod.ID], b.pods = delayed{b, delay}, append(b.pods, pod)
+	t.barriers.pods[pod.Node][pod.ID], b.pods = delayed{b, delay, address}, append(b.pods, pod)
 }
 
 // Delays gives those of a node's pods, by id.
@@ -112,6 +116,12 @@ func (t *Table) Applied(node string, sequence uint64) (released []Pod) {
 
 // Expire lists the pods that have waited long enough, and says when the next will have, or zero.
 func (t *Table) Expire(now time.Time) (released []Pod, next time.Time) {
+	released, next = t.expireBarriers(now)
+	finished, nextFinished := t.expireUnfinished(now)
+	return append(released, finished...), loop.Earliest(next, nextFinished)
+}
+
+func (t *Table) expireBarriers(now time.Time) (released []Pod, next time.Time) {
 	for ; len(t.barriers.queue) > 0; t.barriers.queue = t.barriers.queue[1:] {
 		b := t.barriers.queue[0]
 		if left := b.deadline.Sub(now); len(b.waiting) > 0 && left > 0 && left <= MaxDelay {
@@ -124,16 +134,20 @@ func (t *Table) Expire(now time.Time) (released []Pod, next time.Time) {
 	return released, time.Time{}
 }
 
-func (t *Table) pass(b *barrier, node string) []Pod {
+func (t *Table) pass(b *barrier, node string) (released []Pod) {
 	multimap.Remove(t.barriers.awaited, node, b)
 	delete(b.waiting, node)
 	if len(b.waiting) > 0 {
 		return nil
 	}
 	for _, pod := range b.pods {
-		if onNode := t.barriers.pods[pod.Node]; onNode[pod.ID].barrier == b {
-			delete(onNode, pod.ID)
+		if wait := t.barriers.pods[pod.Node][pod.ID]; wait.barrier == b && len(t.unfinished.nodes[wait.address]) > 0 {
+			t.unfinished.pods[pod] = wait
+			continue
+		} else if wait.barrier == b {
+			delete(t.barriers.pods[pod.Node], pod.ID)
 		}
+		released = append(released, pod)
 	}
-	return b.pods
+	return released
 }

@@ -27,12 +27,13 @@ type Table struct {
 	// referrers holds, by a workload's key, those whose live pods name it in connects. It need not exist.
 	referrers map[string]map[*service]bool
 	// used holds, by node, the services that its pods belong or connect to. Every node uses the public ones.
-	used     map[string]map[*service]bool
-	public   map[*service]bool
-	peers    map[string]link.Peer
-	hosts    []netip.Addr
-	views    map[string]*View
-	barriers barriers
+	used       map[string]map[*service]bool
+	public     map[*service]bool
+	peers      map[string]link.Peer
+	hosts      []netip.Addr
+	views      map[string]*View
+	barriers   barriers
+	unfinished unfinished
 	// gateways holds, by node, the grants that it serves.
 	gateways map[string]map[*record.Grant]bool
 }
@@ -42,8 +43,9 @@ func NewTable() *Table {
 	return &Table{
 		services: map[string]*service{}, referrers: map[string]map[*service]bool{}, used: map[string]map[*service]bool{},
 		public: map[*service]bool{}, peers: map[string]link.Peer{}, views: map[string]*View{},
-		gateways: map[string]map[*record.Grant]bool{},
-		barriers: barriers{pods: map[string]map[string]delayed{}, awaited: map[string]map[*barrier]bool{}},
+		gateways:   map[string]map[*record.Grant]bool{},
+		barriers:   barriers{pods: map[string]map[string]delayed{}, awaited: map[string]map[*barrier]bool{}},
+		unfinished: unfinished{map[string][]netip.Addr{}, map[netip.Addr]map[string]bool{}, map[Pod]delayed{}},
 	}
 }
 
@@ -91,14 +93,14 @@ func (t *Table) Update(view state.View, changes db.Changes, now time.Time) {
 	if t.sequence > 1 { // the pods of the first may be running, and a node would stop those that its snapshot left out
 		for s, pods := range r.started {
 			for _, pod := range pods {
-				t.delay(pod, s.opening[pod.Node], DelayStart)
+				t.delay(pod, s.opening[pod.Node], DelayStart, netip.Addr{})
 			}
 		}
 	}
 	for s, pods := range r.stopped {
 		withdrawal := t.newBarrier(t.audience(s), now)
 		for _, pod := range pods {
-			t.delay(pod, withdrawal, DelayStop)
+			t.delay(pod, withdrawal, DelayStop, s.pods[pod.ID].address)
 		}
 	}
 }

@@ -54,7 +54,10 @@ func (t *Table) Open(node string, control []netip.Addr, wake func()) *View {
 }
 
 // Close ends a node's view.
-func (t *Table) Close(node string) { delete(t.views, node) }
+func (t *Table) Close(node string) {
+	delete(t.views, node)
+	t.unfinished.set(node, nil)
+}
 
 func note[K comparable](v *View, set *map[K]bool, key K) {
 	if *set == nil {

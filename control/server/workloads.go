@@ -60,7 +60,7 @@ func (s *Server) awaitChange(c call) (state.View, *state.Workload, error) {
 }
 
 func statusOf(view state.View, w *state.Workload) api.Status {
-	return certificates.Qualify(view, w, status.Workload(view, w))
+	return certificates.Qualify(view, w, status.WithIngress(view, w, status.Workload(view, w)))
 }
 
 func summaryOf(view state.View, w *state.Workload) api.WorkloadSummary {
@@ -89,7 +89,7 @@ func (s *Server) getWorkload(c call, _ api.None) (api.Workload, error) {
 	return api.Workload{
 		ID: w.ID, Revision: w.Revision, SettingsVersion: w.SettingsVersion, Spec: w.Spec(), Version: s.version(view, w),
 		Status: statusOf(view, w), Refused: status.Refused(view, w), Webhooks: status.Webhooks(view.Log(w.Namespace, w.Name)),
-		Ended: ended, Certificates: certificates.ShowAll(view, w),
+		Ended: ended, Certificates: certificates.ShowAll(view, w), URLs: status.URLs(w),
 	}, nil
 }
 

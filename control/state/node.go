@@ -62,6 +62,7 @@ type Session struct {
 // NodeReport is what an agent says of its node and control does not store.
 type NodeReport struct {
 	NetworkWarnings []string
+	Ingress         Ingress
 	// RoomMiB is what more volumes may take of its disk.
 	RoomMiB int
 	// Inventory is nil but for a node that has reported and is yet to be compared with a restored store.
@@ -194,6 +195,7 @@ func (tx *Tx) putNode(name string, n *Node) *Node {
 		n.domain = Domain{n.Labels["region"], n.Labels["zone"]}
 	}
 	old := nodes.Put(tx, name, n)
+	ingressGaps.Put(tx, name, n.Ingress())
 	awayNodes.Put(tx, name, n != nil && n.Session.Liveness == Away)
 	if old == nil || n == nil || old.Node != n.Node {
 		strayUnits.Move(tx, old.strayKeys(), nil, true)

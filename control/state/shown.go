@@ -119,6 +119,7 @@ func (v View) shownChanges(changes db.Changes) []api.ObjectChange {
 	for _, key := range v.WorkloadsWithChangedCertificates(changes) {
 		l.addWorkload(key)
 	}
+	l.addRouted(changes)
 	for _, change := range Tokens.Changes(changes) {
 		name := change.Either().ListedName()
 		l.add(api.Object{Kind: api.KindToken, Name: name}, v.TokenNamed(name) == nil)

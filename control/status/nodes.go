@@ -7,6 +7,7 @@ import (
 
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
 )
 
@@ -21,6 +22,9 @@ func Node(s state.View, n *state.Node) api.Node {
 		shown.Host = *n.Host
 	}
 	shown.Host.Warnings = slices.Concat(shown.Host.Warnings, n.Report.NetworkWarnings)
+	if n.Ingress().HTTP.Reason == state.OldAgentServesNoHosts && s.HasRoutes() {
+		shown.Host.Warnings = append(shown.Host.Warnings, link.HostsNotServed+": "+state.OldAgentServesNoHosts)
+	}
 	if n.Session.Refused != "" {
 		shown.Host.Warnings = append(shown.Host.Warnings, n.Session.Refused)
 	}

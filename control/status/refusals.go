@@ -139,6 +139,9 @@ func opensOutside(caller *state.Workload, address netip.Addr, port link.Port) bo
 // refusedNode explains a refusal at a node's address, where a balanced public port leads to its workload.
 func refusedNode(s state.View, caller *state.Workload, to string, address netip.Addr, port link.Port) api.Refusal {
 	owner := s.PublicOwner(spec.Port{Port: int(port.Number), Protocol: port.Protocol})
+	if owner == nil && port.Protocol == spec.TCP && (port.Number == spec.HTTPPort || port.Number == spec.HTTPSPort) && s.HasRoutes() {
+		return api.Refusal{To: to, Advice: "nodes serve host names here; add the workload that has the host name to pod.connects"}
+	}
 	if owner == nil {
 		return api.Refusal{To: to, Advice: "this is a node's address; connect to a workload by its name"}
 	}

@@ -1,6 +1,7 @@
 package ingress
 
 import (
+	"cmp"
 	"net/netip"
 
 	"github.com/zero/zero/schemas/link"
@@ -19,11 +20,15 @@ type Change struct {
 	Certificates map[string]*link.Certificate `json:"certificates,omitempty"`
 	// Challenges are ACME's key authorizations for HTTP-01, by token.
 	Challenges map[string]*string `json:"challenges,omitempty"`
+	// Cluster, unless nil, replaces the last one.
+	Cluster *Cluster `json:"cluster,omitzero"`
+	// Callers are this node's pods, by address.
+	Callers map[netip.Addr]*Caller `json:"callers,omitempty"`
 }
 
 // IsEmpty reports whether it changes nothing.
 func (c *Change) IsEmpty() bool {
-	return !c.Snapshot && len(c.Services)+len(c.Units)+len(c.Certificates)+len(c.Challenges) == 0
+	return !c.Snapshot && c.Cluster == nil && len(c.Services)+len(c.Units)+len(c.Certificates)+len(c.Challenges)+len(c.Callers) == 0
 }
 
 // Add makes a difference part of a sum of them, which has no nulls. The two share no map afterwards.
@@ -31,6 +36,8 @@ func (c *Change) Add(next Change) {
 	addEntries(&c.Services, next.Services)
 	addEntries(&c.Certificates, next.Certificates)
 	addEntries(&c.Challenges, next.Challenges)
+	addEntries(&c.Callers, next.Callers)
+	c.Cluster = cmp.Or(next.Cluster, c.Cluster)
 	if c.Units == nil {
 		c.Units = map[string]map[string]*Unit{}
 	}

@@ -86,7 +86,7 @@ func (e *exchange) noteStream(response *http.Response) {
 func (e *exchange) stopAwaiting() {
 	if e.awaited {
 		e.awaited = false
-		e.picked.unit.unfinished.Add(-1)
+		e.picked.unfinished.Add(-1)
 	}
 }
 

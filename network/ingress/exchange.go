@@ -69,6 +69,8 @@ func (e *exchange) forward() (refused *refusal) {
 	switch {
 	case refused != nil:
 		return refused
+	case !p.table.allows(e.origin.peer, e.route, r.TLS != nil):
+		return errNotConnected
 	case e.route.TLS && !e.origin.secure:
 		http.Redirect(e, r, "https://"+e.host+r.URL.RequestURI(), http.StatusPermanentRedirect)
 		return nil

@@ -84,19 +84,14 @@ func New(config Config) *Proxy {
 	return p
 }
 
-// Apply puts a change in force. Its function waits, until the context ends at most, for the units that have left balancing
-// to finish the requests that they were sent. Call it before such a unit is stopped.
-func (p *Proxy) Apply(change Change) (settle func(context.Context), _ error) {
+// Apply puts a change in force. Before a unit that it takes out of balancing is stopped, wait for it to leave Unfinished.
+func (p *Proxy) Apply(change Change) error {
 	withdrawn, err := p.table.apply(change)
 	if len(change.Services) > 0 {
 		loop.Wake(p.requested) // one that is watched from now on may have requests open already
 	}
-	return func(ctx context.Context) {
-		for _, u := range withdrawn {
-			for u.unfinished.Load() > 0 && loop.Sleep(ctx, 2*time.Millisecond) {
-			}
-		}
-	}, err
+	p.table.noteWithdrawn(withdrawn)
+	return err
 }
 
 // Serve answers plain HTTP until the listener is closed. The connections that it took go on.
@@ -133,8 +128,10 @@ func (p *Proxy) Finish(ctx context.Context) {
 	}
 }
 
+// trusts leaves out the cluster itself, whose pods could otherwise pass as proxies.
 func (p *Proxy) trusts(address netip.Addr) bool {
-	return slices.ContainsFunc(p.config.TrustedProxies, func(trusted netip.Prefix) bool { return trusted.Contains(address) })
+	return slices.ContainsFunc(p.config.TrustedProxies, func(trusted netip.Prefix) bool { return trusted.Contains(address) }) &&
+		!p.table.cluster.Load().has(address)
 }
 
 const copyBufferBytes = 32 << 10

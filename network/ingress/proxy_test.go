@@ -16,6 +16,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/link"
@@ -66,9 +67,10 @@ func (r *rig) stopListening() {
 
 func (r *rig) apply(change Change) {
 	r.t.Helper()
-	settle, err := r.Apply(change)
-	must.Do(r.t, err)
-	settle(r.t.Context())
+	must.Do(r.t, r.Apply(change))
+	for len(r.Unfinished()) > 0 {
+		time.Sleep(2 * time.Millisecond)
+	}
 }
 
 // route makes a service of one route, whose host defaults to NAME.lab.test. Its units get the keys 0, 1 and so on.
@@ -205,7 +207,7 @@ func TestHTTPRedirectsToHTTPSButForAChallenge(t *testing.T) {
 	if got := r.get("https://unknown.test/"); !strings.Contains(got, "unrecognized name") {
 		t.Errorf("an unknown name got %s", got)
 	}
-	if _, err := r.Apply(Change{Certificates: map[string]*link.Certificate{"*.lab.test": {}}}); err == nil {
+	if err := r.Apply(Change{Certificates: map[string]*link.Certificate{"*.lab.test": {}}}); err == nil {
 		t.Error("an empty certificate was taken")
 	}
 	starts(t, r.get("https://shop.lab.test/"), "200 shop")

@@ -15,6 +15,7 @@ const statusClientGone = 499
 
 var (
 	errNoRoute       = &refusal{http.StatusNotFound, "Nothing is served at this address."}
+	errNotConnected  = &refusal{http.StatusForbidden, "The connects of the calling pod do not allow this address."}
 	errAmbiguousPath = &refusal{http.StatusBadRequest, "The path must not have dot segments or doubled slashes."}
 	errNotARequest   = &refusal{http.StatusMethodNotAllowed, "This is not a forward proxy."}
 	errPlainOnly     = &refusal{http.StatusMisdirectedRequest, "This address is served over plain HTTP alone."}

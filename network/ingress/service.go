@@ -44,7 +44,7 @@ type unit struct {
 	// demand counts the requests for this unit by name. It passes on to the next pod.
 	demand *demand
 	// unfinished counts the requests that a stop should wait for: all but streams that have begun.
-	unfinished atomic.Int64
+	unfinished *atomic.Int64
 }
 
 func newService() *service { return &service{units: map[string]*unit{}, changed: make(chan struct{})} }
@@ -68,7 +68,7 @@ func (s *service) announce() {
 }
 
 // replaceUnits is updateUnits for a whole list.
-func (s *service) replaceUnits(all map[string]*Unit) (withdrawn []*unit) {
+func (s *service) replaceUnits(all map[string]*Unit) (withdrawn []withdrawal) {
 	changes := map[string]*Unit{}
 	s.mu.Lock()
 	for key := range s.units {
@@ -80,23 +80,22 @@ func (s *service) replaceUnits(all map[string]*Unit) (withdrawn []*unit) {
 }
 
 // updateUnits lists the units that it takes out of balancing.
-func (s *service) updateUnits(changes map[string]*Unit) (withdrawn []*unit) {
+func (s *service) updateUnits(changes map[string]*Unit) (withdrawn []withdrawal) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for key, next := range changes {
 		u := s.units[key]
 		replaced := u != nil && (next == nil || next.Address != u.Address)
 		if replaced || u != nil && u.Balanced && !next.Balanced {
-			u.retireBackends()
-			withdrawn = append(withdrawn, u)
+			withdrawn = append(withdrawn, u.withdraw())
 		}
 		switch {
 		case next == nil:
 			delete(s.units, key)
 		case u == nil:
-			s.units[key] = &unit{Unit: *next, demand: new(demand)}
+			s.units[key] = &unit{Unit: *next, demand: new(demand), unfinished: new(atomic.Int64)}
 		case replaced:
-			s.units[key] = &unit{Unit: *next, demand: u.demand}
+			s.units[key] = &unit{Unit: *next, demand: u.demand, unfinished: new(atomic.Int64)}
 		default:
 			u.Unit, u.avoidUntil = *next, time.Time{}
 		}
@@ -167,8 +166,9 @@ func (s *service) mayHold(key string) bool {
 
 // pick is one request's use of a unit, until release.
 type pick struct {
-	unit    *unit
-	backend *backend
+	unit       *unit
+	backend    *backend
+	unfinished *atomic.Int64
 }
 
 // acquire picks a unit. Its channel is nil unless the service holds requests, and is then closed when another try may do better.
@@ -191,7 +191,7 @@ func (s *service) acquire(port, key string, now time.Time) (_ pick, changed <-ch
 	}
 	u.inFlight++
 	u.unfinished.Add(1)
-	return pick{u, u.backends[number]}, changed
+	return pick{u, u.backends[number], u.unfinished}, changed
 }
 
 func (s *service) release(u *unit, unreachable bool) {

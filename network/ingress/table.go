@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/netip"
 	"path"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/zero/zero/schemas/link"
 )
@@ -20,6 +22,11 @@ type table struct {
 	hosts        map[string]*host
 	certificates map[string]*tls.Certificate
 	challenges   map[string]string
+	callers      map[netip.Addr]*Caller
+	cluster      atomic.Pointer[Cluster]
+
+	withdrawnMu sync.Mutex
+	withdrawn   []withdrawal
 }
 
 // A host holds the routes of one host name, by path without its last slash.
@@ -35,22 +42,26 @@ type route struct {
 	// namespace and workload are the service's.
 	namespace, workload string
 	counters            *counters
+	workloadID          string
 }
 
 func newTable() *table {
-	return &table{services: map[string]*service{}, hosts: map[string]*host{}, certificates: map[string]*tls.Certificate{},
+	t := &table{services: map[string]*service{}, hosts: map[string]*host{}, certificates: map[string]*tls.Certificate{},
 		challenges: map[string]string{}}
+	t.cluster.Store(new(Cluster))
+	return t
 }
 
 // apply makes a whole change at one instant, and lists the units that it took out of balancing.
 // A certificate that cannot be used is the one part that fails, and the last one for that name stays.
-func (t *table) apply(change Change) (withdrawn []*unit, err error) {
+func (t *table) apply(change Change) (withdrawn []withdrawal, err error) {
 	certificates, err := parseCertificates(change.Certificates)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if change.Snapshot {
 		maps.DeleteFunc(t.certificates, func(name string, _ *tls.Certificate) bool { return change.Certificates[name] == nil })
 		clear(t.challenges)
+		clear(t.callers)
 		for id := range t.services {
 			if change.Services[id] == nil {
 				withdrawn = append(withdrawn, t.setService(id, nil)...)
@@ -80,6 +91,10 @@ func (t *table) apply(change Change) (withdrawn []*unit, err error) {
 			t.challenges[token] = *answer
 		}
 	}
+	addEntries(&t.callers, change.Callers)
+	if change.Cluster != nil {
+		t.cluster.Store(change.Cluster)
+	}
 	return withdrawn, err
 }
 
@@ -98,7 +113,7 @@ func parseCertificates(texts map[string]*link.Certificate) (parsed map[string]*t
 }
 
 // setService replaces a service's routes, or removes the service if config is nil.
-func (t *table) setService(id string, config *Service) (withdrawn []*unit) {
+func (t *table) setService(id string, config *Service) (withdrawn []withdrawal) {
 	s := t.services[id]
 	if s == nil {
 		s = newService()
@@ -116,7 +131,7 @@ func (t *table) setService(id string, config *Service) (withdrawn []*unit) {
 	}
 	t.services[id] = s
 	for _, described := range config.Routes {
-		r := &route{described, s, config.Namespace, config.Name, cmp.Or(kept[described.Port], new(counters))}
+		r := &route{described, s, config.Namespace, config.Name, cmp.Or(kept[described.Port], new(counters)), id}
 		r.Path = strings.TrimRight(r.Path, "/")
 		s.routes = append(s.routes, r)
 		t.addRoute(r)

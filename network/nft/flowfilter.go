@@ -83,7 +83,7 @@ func (f flowFilter) isStale(sent, reply conntrack.Tuple) bool {
 }
 
 // leadsTo reports whether a public port is still that of a pod, or of its service.
-// A connection that was held goes on through the node's own address, for as long as the port is open.
+// A connection that was held, or that a pod has to the proxy, goes on through the node's own address while the port is open.
 func (f flowFilter) leadsTo(public link.Port, pod netip.Addr) bool {
 	p, open := f.public[public]
 	if pod == podnet.Gateway(f.config.Subnet) {

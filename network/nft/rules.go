@@ -95,6 +95,8 @@ func newSets(table *nftables.Table) map[string]*nftables.Set {
 	add(setOwnAddress, plain, address, nftables.TypeMark)
 	add(setPublicPorts, plain, proto, service)
 	add(setBalancedPorts, plain, proto, service)
+	add(setProxyPorts, plain, proto, service)
+	add(setProxyTargets, plain, address, service)
 	add(setPublicReaches, plain, address, proto, service)
 	add(servicePicker.targets, targets, address, proto, service, slot)
 	add(servicePicker.wide, plain, address, proto, service)
@@ -260,6 +262,7 @@ func (b builder) balancing(config Config) {
 	rule(destination.within(config.Ranges.Services), goTo(servicePicker.name))
 	rule(fromPod, mark.has(passedMark), clearPassed, goTo(publicPicker.name))
 	rule(fromPod, returnToCaller)
+	rule(in(setProxyPorts, protocol, port), returnToCaller)
 	rule(in(setPublicPorts, protocol, port), toSelf, not(destination.within(netip.MustParsePrefix("127.0.0.0/8"))), goTo(publicPicker.name))
 	b.hook("arriving", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, -110)(jump("balance"))
 	b.hook("own", nftables.ChainTypeNAT, nftables.ChainHookOutput, -110)(jump("balance"))
@@ -317,6 +320,9 @@ func (b builder) forwarding(config Config, ownTrafficOnly bool) {
 	rule(fromSelf, destination.within(config.Ranges.Pods), not(toSelf), reject)
 
 	rule = b.hook("output", nftables.ChainTypeFilter, nftables.ChainHookOutput, -10)
+	if config.ProxyUser != 0 {
+		b.confineProxy(rule, config.ProxyUser)
+	}
 	rule(newFlow, translated, destination.within(config.Ranges.Pods), not(destination.within(config.Subnet)), tag)
 	rule(udp, newFlow, translated, destination.within(config.Ranges.Pods), jump(udpTimeoutName))
 }

@@ -19,9 +19,11 @@ import (
 // Every address is IPv4.
 type Change struct {
 	// Hosts, unless nil, replaces the addresses that Internet leaves out.
-	Hosts    []netip.Addr
-	Pods     map[string]*Pod
-	Services map[string]*Service
+	Hosts []netip.Addr
+	// ProxyPorts, unless nil, replaces the TCP ports at which the proxy listens.
+	ProxyPorts []uint16
+	Pods       map[string]*Pod
+	Services   map[string]*Service
 }
 
 // Pod is a pod of this node.
@@ -52,7 +54,7 @@ type Accept struct {
 type Reach struct {
 	Service netip.Addr
 	Port    link.Port
-	// Public is the balanced public port that leads there, if any.
+	// Public is a public port that leads there, if any: a balanced one, or the proxy's.
 	Public uint16
 }
 
@@ -61,6 +63,8 @@ type Service struct {
 	Address   netip.Addr
 	Units     []netip.Addr
 	Frontends map[Frontend]Targets
+	// Proxied are the ports of its units that the proxy may dial.
+	Proxied []netip.AddrPort
 }
 
 // Frontend is a balanced port. With no address, it is public: a port of each of the node's own.
@@ -186,6 +190,9 @@ func servicePart(service *Service, old part) part {
 	p.elements[element{setOwners, self}] = self
 	for _, unit := range service.Units {
 		p.elements[element{setOwners, addressKey(unit)}] = self
+	}
+	for _, target := range service.Proxied {
+		p.add(setProxyTargets, addressKey(target.Addr())+numberKey(target.Port()))
 	}
 	for frontend, targets := range service.Frontends {
 		targets.Balanced = assignSlots(old.frontends[frontend].Balanced, targets.Balanced)

@@ -29,6 +29,8 @@ type Config struct {
 	Address, PublicAddress netip.Addr
 	// Inbound are the node's own ports that other machines may need.
 	Inbound []link.Port
+	// ProxyUser, unless 0, is the user whose processes reach only what services list as Proxied.
+	ProxyUser uint32
 	// RunDir is a folder that lasts until the machine reboots.
 	RunDir string
 	// FlowsPerPod is how many flows one pod may have open. Default: a quarter of the kernel's table.
@@ -152,6 +154,9 @@ func (t *Table) Warnings(needed ...link.Port) []string {
 	return warnings
 }
 
+// Closing names the other firewalls that close an inbound port.
+func (t *Table) Closing(port link.Port) []string { return t.obstacles.Ports[port] }
+
 // Apply makes a change in one transaction, and repairs whatever was altered. It leaves stale flows to ClearFlows.
 // The change is remembered even if it fails, so an empty one tries again.
 func (t *Table) Apply(change Change) error {
@@ -186,6 +191,9 @@ func (t *Table) commit(change Change) error {
 	before := map[element][]string{}
 	if change.Hosts != nil {
 		t.replace(partName{kind: "hosts"}, hostsPart(change.Hosts), before)
+	}
+	if change.ProxyPorts != nil {
+		t.replace(partName{kind: "proxy"}, proxyPart(change.ProxyPorts, t.config.Subnet), before)
 	}
 	for id, pod := range change.Pods {
 		t.replace(partName{"pod", id}, podPart(pod), before)

@@ -55,6 +55,7 @@ const (
 	ProblemNodeSilent         ProblemCode = "node_silent"
 	ProblemDiskFilling        ProblemCode = "disk_filling"
 	ProblemMeshDown           ProblemCode = "mesh_down"
+	ProblemHostsNotServed     ProblemCode = "hosts_not_served"
 	ProblemNodeWarning        ProblemCode = "node_warning"
 	ProblemTokenExpiring      ProblemCode = "token_expiring"
 	ProblemRestoreUnconfirmed ProblemCode = "restore_unconfirmed"

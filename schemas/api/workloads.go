@@ -142,6 +142,8 @@ type Workload struct {
 	SettingsVersion int       `json:"settings_version"`
 	Spec            spec.Spec `json:"spec"`
 	Status          Status    `json:"status"`
+	// URLs are where nodes serve it under host names. KEY stands for the key of any unit.
+	URLs []string `json:"urls,omitempty"`
 	// Refused lists what its pods have lately tried to reach and may not, most attempts first.
 	Refused []Refusal `json:"refused,omitempty"`
 	// Webhooks says how deliveries are going.

@@ -56,7 +56,16 @@ func UnsupportedField(pod spec.Pod, protocol int) string {
 
 // PodForProtocol gives a pod as an agent of a protocol must be sent it. Protocol 1 has no default readiness, so it gets probes instead.
 func PodForProtocol(pod spec.Pod, protocol int) spec.Pod {
-	if protocol >= 2 || pod.DefaultReadiness != spec.ReadinessAuto {
+	if protocol >= 2 {
+		return pod
+	}
+	pod.Listens = slices.Clone(pod.Listens)
+	for i, listen := range pod.Listens {
+		if listen.HTTP() != nil { // it would tell the pod of a public port 0
+			pod.Listens[i].Public = nil
+		}
+	}
+	if pod.DefaultReadiness != spec.ReadinessAuto {
 		return pod
 	}
 	sent := pod

@@ -190,6 +190,8 @@ type NetworkStatus struct {
 	Applied uint64 `json:"applied"`
 	// Warnings are troubles for the operator, each with its next step.
 	Warnings []string `json:"warnings,omitempty"`
+	// Ingress is as of Applied, or later.
+	Ingress IngressStatus `json:"ingress,omitzero"`
 	// Denials replaces the recent denials of the pods that it names, by pod id.
 	Denials map[string][]Denial `json:"refusals,omitempty"`
 }

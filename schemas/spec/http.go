@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -88,3 +89,8 @@ func (l Listen) OpensPort() bool { return l.Public != nil && l.Public.HTTP == ni
 
 // Prefix is the path as routes are compared: without a last slash, and so empty for the root.
 func (h *PublicHTTP) Prefix() string { return strings.TrimRight(h.Path, "/") }
+
+// AllLoopback reports whether some host names all lead to the client's own machine.
+func AllLoopback(hosts []string) bool {
+	return !slices.ContainsFunc(hosts, func(host string) bool { return !strings.HasSuffix("."+host, ".localhost") })
+}

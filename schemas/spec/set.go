@@ -33,6 +33,7 @@ func CheckSet(specs []Spec, label func(index int) string) [][]strict.Fault {
 			}
 		}
 	}
+	checkSetHosts(specs, label, faults)
 	for i := range specs {
 		namespace := cmp.Or(specs[i].Namespace, DefaultNamespace)
 		faults[i] = append(faults[i], specs[i].CheckCycle(func(name string) []string {
