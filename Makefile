@@ -162,7 +162,7 @@ fuzz: needs-fuzz
 	@scripts/fuzz $(FUZZTIME)
 
 # Tests have no network, so what their images are made of is fetched or built first.
-debian: .build/actor .build/grpcserver | .build
+debian: .build/actor .build/grpcserver .build/site | .build
 	@scripts/fetch-debian .build/debian nginx redis-server busybox-static docker-registry postgresql python3 teeworlds-server \
 		iputils-ping sudo pgbouncer wordpress php-cli php-mysql php-redis mariadb-server-core mariadb-client-core tzdata; \
 		status=$$?; $(GIVE_BACK) .build; exit $$status
@@ -189,6 +189,9 @@ peers:
 
 .build/grpcserver: always | .build
 	$(call go-build,./test/lab/grpcserver)
+
+.build/site: always | .build
+	$(call go-build,./test/lab/site)
 
 .build/bench: always | .build
 	$(call go-build,./test/bench)

@@ -1,0 +1,168 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/zero/zero/internal/must"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/test/lab"
+)
+
+func TestNoVisitorNoticesAChangeARestartOrAnUpgrade(t *testing.T) {
+	t.Parallel()
+	programs := lab.NewHost(t).Dir
+	runScript(t, `cd "$1"; cp zero "$2"; ln -s "$1"/zero-init "$1"/containerd* "$2"`, filepath.Dir(lab.Program(t)), programs)
+	c := startWebCluster(t, lab.ClusterOptions{Program: programs + "/zero"})
+	n := c.Nodes[0]
+	serve(c.Zero, "web", webSite("web", plainHost("web.test"), `"replicas": 4`))
+	serve(c.Zero, "chat", webSite("chat", plainHost("chat.test"), front))
+	var visitors []*visitor
+	var sockets, hangUps []func()
+	for _, n := range c.Nodes {
+		for _, http2 := range []bool{false, false, true} {
+			visitors = append(visitors, newVisitor(t, c.Host.Dial, n.Address, http2))
+		}
+		v := newVisitor(t, c.Host.Dial, n.Address, false)
+		v.reaches(t, "http://web.test/", "web")
+		v.reaches(t, "http://chat.test/", "chat")
+		v.CloseIdleConnections()
+		echoes, hangUp := v.openSocket(t, "chat.test")
+		sockets, hangUps = append(sockets, echoes), append(hangUps, hangUp)
+	}
+	unnoticed := func(what string, happen func()) {
+		t.Log(what)
+		underVisits(t, visitors, "http://web.test/", happen)
+		for _, echoes := range sockets {
+			echoes()
+		}
+	}
+	const twoHosts = `"hosts": ["web.test", "www.test"], "tls": "none"`
+	restartAgent := func(signal syscall.Signal) {
+		lab.Signal(t, n.PID(lab.Agent), signal)
+		n.Eventually(func() error {
+			if !n.RestartIfEnded() {
+				return fmt.Errorf("the agent outlives %v", signal)
+			}
+			return nil
+		})
+	}
+
+	unnoticed("a rollout", func() { serve(c.Zero, "web", webSite("web", plainHost("web.test"), `"replicas": 4`, `"shm_mib": 8`)) })
+	unnoticed("a scale-down", func() {
+		c.Scale("web", 2)
+		c.WaitState("web", api.WorkloadReady)
+	})
+	unnoticed("a route's change", func() { serve(c.Zero, "web", webSite("web", twoHosts, `"replicas": 2`, `"shm_mib": 8`)) })
+	unnoticed("a drain", func() { succeeds(t, c, "node", "drain", "n2", "--wait") })
+	first := n.PID(lab.Proxy)
+	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
+		unnoticed("a restart of the agent by "+signal.String(), func() {
+			restartAgent(signal)
+			name := fmt.Sprint("after-", int(signal))
+			serve(c.Zero, name, webSite(name, plainHost(name+".test"), front))
+		})
+	}
+	equal(t, "the proxies", fmt.Sprint(len(n.Running(lab.Proxy)), " ", n.PID(lab.Proxy)), fmt.Sprint("1 ", first))
+	for i, v := range visitors {
+		equal(t, fmt.Sprint("the connections of visitor ", i), v.dials.Load(), 1)
+	}
+
+	unnoticed("a restart of the proxy", func() { succeeds(t, n, "restart-proxy", "--dir", n.Dir) })
+	unnoticed("an upgrade", func() {
+		runScript(t, `cd "$1"; cp zero next; echo >>next; mv next zero`, programs)
+		restartAgent(syscall.SIGTERM)
+		n.Eventually(func() error {
+			for _, proxy := range n.Running(lab.Proxy) {
+				if program, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", proxy.PID)); program == programs+"/zero" {
+					return nil
+				}
+			}
+			return fmt.Errorf("no proxy runs the new program: %+v", n.Running(lab.Proxy))
+		})
+	})
+
+	t.Log("a connection that stays silent through a restart gets the routes that came since")
+	silent := newVisitor(t, c.Host.Dial, n.Address, false)
+	unnoticed("a rollout while old proxies drain", func() {
+		serve(c.Zero, "web", webSite("web", twoHosts, `"replicas": 2`))
+		must.Get(silent.ask("http://www.test/"))
+		succeeds(t, n, "restart-proxy", "--dir", n.Dir)
+		serve(c.Zero, "web", webSite("web", plainHost("web.test"), `"replicas": 2`, `"shm_mib": 16`))
+		serve(c.Zero, "late", webSite("late", plainHost("late.test"), front))
+		newVisitor(t, c.Host.Dial, n.Address, false).reaches(t, "http://late.test/", "late")
+	})
+	equal(t, "the answer of the old proxy", must.Get(silent.ask("http://late.test/")).Workload, "late")
+	equal(t, "its connections", silent.dials.Load(), 1)
+	equal(t, "the oldest proxy, which has a WebSocket", n.PID(lab.Proxy), first)
+	hangUps[0]()
+	awaitProxies(n.Zero, 1)
+
+	t.Log("the node serves on without control, through the death of its agent and of its proxy")
+	lab.Eventually(t, func() error { return hasSaved(n.Zero, "late.test") })
+	c.Kill(lab.Control)
+	unnoticedAlone := func(happen func()) { underVisits(t, visitors[:3], "http://web.test/", happen) }
+	unnoticedAlone(func() {
+		restartAgent(syscall.SIGKILL)
+		n.Eventually(func() error {
+			if result := n.CLI("restart-proxy", "--dir", n.Dir); result.Code != 0 {
+				return fmt.Errorf("%+v", result)
+			}
+			return nil
+		})
+	})
+	awaitProxies(n.Zero, 1)
+	n.Kill(lab.Proxy)
+	equal(t, "the first answer after the proxy's death",
+		must.Get(newVisitor(t, c.Host.Dial, n.Address, false).ask("http://late.test/")).Workload, "late")
+}
+
+// hasSaved checks that the network which a node's next agent would start from has some text.
+func hasSaved(z *lab.Zero, text string) error {
+	return z.Host.Command("sh", "-c", `grep -qF "$0" /run/zero/*/network.json`, text).Run()
+}
+
+func TestAPortThatIsTakenOrClosedShowsUntilItIsFree(t *testing.T) {
+	z := start(t)
+	z.Push(lab.Site(t))
+	taken := must.Get(z.Host.Listen("tcp", "127.0.0.1:80"))
+	defer taken.Close()
+	shows := func(words string) {
+		t.Helper()
+		for _, args := range [][]string{{"status", "web"}, {"node", "list"}, {"problems"}} {
+			z.Eventually(func() error {
+				text := z.CLI(args...).Stdout
+				if words == "" && strings.Contains(text, "not served") || !strings.Contains(text, words) {
+					return fmt.Errorf("zero %s, which should show %q:\n%s", args, words, text)
+				}
+				return nil
+			})
+		}
+	}
+	result := z.CLIWithInput(webSite("web", plainHost("web.test"), ""), "apply", "--yes", "--wait", "-")
+	equal(t, "apply succeeds", result.Code == 0, false)
+	contains(t, result.Stderr, "web is stalled: its host names are not served on the node dev: another program has port 80")
+	shows("another program has port 80; find it with `ss -tlnp sport = :80`")
+	contains(t, succeeds(t, z, "problems"), "hosts_not_served")
+	taken.Close()
+	shows("")
+	newVisitor(t, z.Host.Dial, "127.0.0.1", false).reaches(t, "http://web.test/", "web")
+
+	lab.Shell(t, z.Host, `nft 'add table inet own; add chain inet own input { type filter hook input priority 0; };
+		add rule inet own input iifname != "lo" tcp dport { 80, 443 } drop'`)
+	shows("closes port 80/tcp to other machines; start it with: tcp dport 80 accept")
+	equal(t, "the state", z.Workload("web").Status.State, api.WorkloadStalled)
+	equal(t, "a warning of the port that no route needs", strings.Contains(succeeds(t, z, "node", "list"), "443"), false)
+
+	t.Log("a name that leads only to this machine needs no open port")
+	serve(z, "web", webSite("web", plainHost("web.localhost"), ""))
+	shows("")
+	contains(t, curl(t, z.Host, "http://web.localhost/"), `"Workload":"web"`)
+
+	z.Stop()
+	equal(t, "proxies after Ctrl-C", len(z.Running(lab.Proxy)), 0)
+}
