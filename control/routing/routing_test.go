@@ -297,6 +297,37 @@ func TestStartsAndStopsWaitForTheNodesConcerned(t *testing.T) {
 	w.require(len(released) == 1 && !delayed, "a node that does not answer holds the stop for more than a second")
 }
 
+func TestAStopWaitsForTheRequestsThatAProxyHasSentItsPod(t *testing.T) {
+	for name, end := range map[string]func(w *world) []routing.Pod{
+		"they end": func(w *world) []routing.Pod { return w.table.SetUnfinished("b", nil) },
+		"they take too long": func(w *world) []routing.Pod {
+			released, _ := w.table.Expire(w.Now.Add(link.MaxFinish))
+			return released
+		},
+		"the proxy's node goes": func(w *world) []routing.Pod {
+			w.table.Close("b")
+			released, _ := w.table.Expire(w.Now)
+			return released
+		},
+	} {
+		w := newWorld(t, "a", "b")
+		const listens = `"listens": [{"name": "p", "port": 80, "public": {"http": {"hosts": ["a.test"], "tls": "none"}}}]`
+		w.mustApply("x/web", listens, on("a")+`, "replicas": 2`)
+		w.progress("a")
+		slow := w.View().UnitsOn("a")[0].Pod
+		w.mustApply("x/web", listens, `"replicas": 0`)
+		w.table.SetUnfinished("b", []netip.Addr{slow.Serving.Address})
+		w.table.Applied("a", w.hear(w.nodes["a"]).Sequence)
+		released := w.table.Applied("b", w.hear(w.nodes["b"]).Sequence)
+		w.require(len(released) == 1 && released[0].ID != slow.ID, "%s: the confirmation released %v", name, released)
+		released, next := w.table.Expire(w.Now.Add(routing.MaxDelay))
+		w.require(len(released) == 0 && next.Equal(w.Now.Add(link.MaxFinish)) && w.table.Delays("a")[slow.ID] == routing.DelayStop,
+			"%s: released %v, and the next at %v", name, released, next)
+		released = end(w)
+		w.require(len(released) == 1 && released[0].ID == slow.ID && len(w.table.Delays("a")) == 0, "%s: released %v", name, released)
+	}
+}
+
 func TestASilentNodeLeavesBalancingUnlessOnlyItsAgentIsGoneAndNoOtherServes(t *testing.T) {
 	for _, c := range []struct {
 		replicas int

@@ -27,8 +27,17 @@ type Match func(pid int, args []string) bool
 // Find holds each process that matches.
 func Find(match Match) []Process { return find(match.Has) }
 
-// OfUser holds each process that runs as a user.
-func OfUser(uid int) []Process { return find(func(pid int) bool { return runsAs(pid, uid) }) }
+// OfUser holds each process that runs as a user in this one's network namespace. A container of the host may use the same IDs.
+func OfUser(uid int) []Process {
+	own, _ := os.Readlink("/proc/self/ns/net")
+	return find(func(pid int) bool {
+		if !runsAs(pid, uid) {
+			return false
+		}
+		network, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/net", pid))
+		return err == nil && network == own
+	})
+}
 
 // Open holds a process. The caller knows that the id is still that process's.
 func Open(pid int) (Process, error) {

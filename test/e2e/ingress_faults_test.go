@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"encoding/base64"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -19,7 +20,11 @@ func TestNoVisitorNoticesAChangeARestartOrAnUpgrade(t *testing.T) {
 	runScript(t, `cd "$1"; cp zero "$2"; ln -s "$1"/zero-init "$1"/containerd* "$2"`, filepath.Dir(lab.Program(t)), programs)
 	c := startWebCluster(t, lab.ClusterOptions{Program: programs + "/zero"})
 	n := c.Nodes[0]
-	serve(c.Zero, "web", webSite("web", plainHost("web.test"), `"replicas": 4`))
+	key := must.Get(os.ReadFile(lab.RegistryCA(t) + ".key"))
+	c.PutSecret("pair", append(must.Get(os.ReadFile(lab.RegistryCA(t))), key...))
+	const oneHost = `"hosts": ["web.lab.test"], "tls": {"secret": "pair"}`
+	const twoHosts = `"hosts": ["web.lab.test", "www.lab.test"], "tls": {"secret": "pair"}`
+	serve(c.Zero, "web", webSite("web", oneHost, `"replicas": 4`))
 	serve(c.Zero, "chat", webSite("chat", plainHost("chat.test"), front))
 	var visitors []*visitor
 	var sockets, hangUps []func()
@@ -28,7 +33,7 @@ func TestNoVisitorNoticesAChangeARestartOrAnUpgrade(t *testing.T) {
 			visitors = append(visitors, newVisitor(t, c.Host.Dial, n.Address, http2))
 		}
 		v := newVisitor(t, c.Host.Dial, n.Address, false)
-		v.reaches(t, "http://web.test/", "web")
+		v.reaches(t, "https://web.lab.test/", "web")
 		v.reaches(t, "http://chat.test/", "chat")
 		v.CloseIdleConnections()
 		echoes, hangUp := v.openSocket(t, "chat.test")
@@ -36,12 +41,11 @@ func TestNoVisitorNoticesAChangeARestartOrAnUpgrade(t *testing.T) {
 	}
 	unnoticed := func(what string, happen func()) {
 		t.Log(what)
-		underVisits(t, visitors, "http://web.test/", happen)
+		underVisits(t, visitors, "https://web.lab.test/", happen)
 		for _, echoes := range sockets {
 			echoes()
 		}
 	}
-	const twoHosts = `"hosts": ["web.test", "www.test"], "tls": "none"`
 	restartAgent := func(signal syscall.Signal) {
 		lab.Signal(t, n.PID(lab.Agent), signal)
 		n.Eventually(func() error {
@@ -52,7 +56,7 @@ func TestNoVisitorNoticesAChangeARestartOrAnUpgrade(t *testing.T) {
 		})
 	}
 
-	unnoticed("a rollout", func() { serve(c.Zero, "web", webSite("web", plainHost("web.test"), `"replicas": 4`, `"shm_mib": 8`)) })
+	unnoticed("a rollout", func() { serve(c.Zero, "web", webSite("web", oneHost, `"replicas": 4`, `"shm_mib": 8`)) })
 	unnoticed("a scale-down", func() {
 		c.Scale("web", 2)
 		c.WaitState("web", api.WorkloadReady)
@@ -90,13 +94,12 @@ func TestNoVisitorNoticesAChangeARestartOrAnUpgrade(t *testing.T) {
 	silent := newVisitor(t, c.Host.Dial, n.Address, false)
 	unnoticed("a rollout while old proxies drain", func() {
 		serve(c.Zero, "web", webSite("web", twoHosts, `"replicas": 2`))
-		must.Get(silent.ask("http://www.test/"))
+		must.Get(silent.ask("http://chat.test/"))
 		succeeds(t, n, "restart-proxy", "--dir", n.Dir)
-		serve(c.Zero, "web", webSite("web", plainHost("web.test"), `"replicas": 2`, `"shm_mib": 16`))
+		serve(c.Zero, "web", webSite("web", oneHost, `"replicas": 2`, `"shm_mib": 16`))
 		serve(c.Zero, "late", webSite("late", plainHost("late.test"), front))
-		newVisitor(t, c.Host.Dial, n.Address, false).reaches(t, "http://late.test/", "late")
 	})
-	equal(t, "the answer of the old proxy", must.Get(silent.ask("http://late.test/")).Workload, "late")
+	equal(t, "the answer of the old proxy", must.Get(silent.ask("http://chat.test/", "Host", "late.test")).Workload, "late")
 	equal(t, "its connections", silent.dials.Load(), 1)
 	equal(t, "the oldest proxy, which has a WebSocket", n.PID(lab.Proxy), first)
 	hangUps[0]()
@@ -105,8 +108,7 @@ func TestNoVisitorNoticesAChangeARestartOrAnUpgrade(t *testing.T) {
 	t.Log("the node serves on without control, through the death of its agent and of its proxy")
 	lab.Eventually(t, func() error { return hasSaved(n.Zero, "late.test") })
 	c.Kill(lab.Control)
-	unnoticedAlone := func(happen func()) { underVisits(t, visitors[:3], "http://web.test/", happen) }
-	unnoticedAlone(func() {
+	underVisits(t, visitors, "https://web.lab.test/", func() {
 		restartAgent(syscall.SIGKILL)
 		n.Eventually(func() error {
 			if result := n.CLI("restart-proxy", "--dir", n.Dir); result.Code != 0 {
@@ -118,7 +120,13 @@ func TestNoVisitorNoticesAChangeARestartOrAnUpgrade(t *testing.T) {
 	awaitProxies(n.Zero, 1)
 	n.Kill(lab.Proxy)
 	equal(t, "the first answer after the proxy's death",
-		must.Get(newVisitor(t, c.Host.Dial, n.Address, false).ask("http://late.test/")).Workload, "late")
+		must.Get(newVisitor(t, c.Host.Dial, n.Address, false).ask("https://web.lab.test/")).Workload, "web")
+
+	t.Log("the key lies only in memory that cannot be swapped out")
+	// A file would hold its PEM as it is, or in base64.
+	holders := lab.Shell(t, n.Host, fmt.Sprintf("grep -rlsF -D skip --exclude-dir=pods -e %s -e %s %s /run/zero | xargs stat -f -c %%T",
+		strings.Split(string(key), "\n")[2], base64.StdEncoding.EncodeToString(key[:90]), n.Dir))
+	equal(t, "the filesystems that have it", holders, "ramfs\n")
 }
 
 // hasSaved checks that the network which a node's next agent would start from has some text.
@@ -163,6 +171,8 @@ func TestAPortThatIsTakenOrClosedShowsUntilItIsFree(t *testing.T) {
 	shows("")
 	contains(t, curl(t, z.Host, "http://web.localhost/"), `"Workload":"web"`)
 
+	serve(z, "web", webSite("web", `"hosts": ["web.localhost"]`, ""))
 	z.Stop()
+	equal(t, "mounts after Ctrl-C", strings.Contains(string(must.Get(os.ReadFile(z.Host.Proc("mounts")))), "/run/zero"), false)
 	equal(t, "proxies after Ctrl-C", len(z.Running(lab.Proxy)), 0)
 }

@@ -208,7 +208,7 @@ func testPodsAsVisitors(t *testing.T, c *lab.Cluster) {
 		kept = newVisitor(t, pod.Dial, n.Address, false)
 		answer := must.Get(kept.ask("http://shop.test/api", "X-Forwarded-For", "198.51.100.7"))
 		equal(t, "the client", answer.Header.Get("X-Forwarded-For"), pod.Address.String())
-		kept.failsWith(t, "http://shop.test/", "403")
+		newVisitor(t, pod.Dial, n.Address, false).failsWith(t, "http://shop.test/", "403")
 	}
 
 	t.Log("a pod that may reach a node's address may use every route")

@@ -127,9 +127,9 @@ func TestServicesReportToSystemdAndKeepTheirDaemonsApart(t *testing.T) {
 	}
 	z := lab.Start(t, lab.Options{Host: host, Env: []string{"NOTIFY_SOCKET=" + manager.LocalAddr().String(), "WATCHDOG_USEC=1000000"}})
 	z.Push(lab.Busybox(t))
-	serve(z, "app", workload("app", shell("app", stay)))
+	serve(z, "app", httpd("app", `{"name": "http", "port": 8080, "public": {"http": {"hosts": ["app.test"]}}}`))
 	hear("READY=1", "READY=1", "nodes connected: 1 of 1", "WATCHDOG=1\nSTATUS=Connected to control; pods: 1")
-	for part, apart := range map[lab.Part]bool{lab.Agent: false, lab.Containerd: true, lab.Keeper: true} {
+	for part, apart := range map[lab.Part]bool{lab.Agent: false, lab.Containerd: true, lab.Keeper: true, lab.Proxy: true} {
 		cgroups, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", z.PID(part)))
 		equal(t, string(part)+" has a cgroup apart", strings.Contains(string(cgroups), ".daemons"), apart)
 	}

@@ -1,11 +1,15 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -47,6 +51,9 @@ func newVisitor(t *testing.T, from dialFunc, address string, http2 bool) *visito
 		_, port, _ := net.SplitHostPort(to)
 		return v.dial(ctx, port)
 	}}
+	transport.TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool()}
+	transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(must.Get(os.ReadFile(lab.RegistryCA(t))))
+	transport.Protocols.SetHTTP2(http2)
 	transport.Protocols.SetHTTP1(!http2)
 	transport.Protocols.SetUnencryptedHTTP2(http2)
 	v.Client = &http.Client{Transport: transport}
@@ -54,7 +61,7 @@ func newVisitor(t *testing.T, from dialFunc, address string, http2 bool) *visito
 	return v
 }
 
-// ask posts a body that Go's client cannot send twice, so that no retry hides a failure.
+// ask posts, since Go's client would repeat a GET that fails on a kept connection, and so hide the failure.
 func (v *visitor) ask(url string, header ...string) (answer lab.SiteAnswer, _ error) {
 	ctx, cancel := context.WithTimeout(context.Background(), lab.Timeout)
 	defer cancel()
@@ -62,6 +69,7 @@ func (v *visitor) ask(url string, header ...string) (answer lab.SiteAnswer, _ er
 	for i := 0; i < len(header); i += 2 {
 		request.Header.Set(header[i], header[i+1])
 	}
+	request.Host = cmp.Or(request.Header.Get("Host"), request.Host)
 	response, err := v.Do(request)
 	if err != nil {
 		return answer, err

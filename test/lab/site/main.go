@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"os"
 	"strconv"
+	"strings"
 
 	"github.com/coder/websocket"
 	"google.golang.org/grpc"
@@ -35,12 +36,14 @@ func main() {
 
 // describe answers with a lab.SiteAnswer.
 func describe(w http.ResponseWriter, r *http.Request) {
+	name := os.Getenv("HOSTNAME") // WORKLOAD-KEY
+	dash := strings.LastIndexByte(name, '-')
 	size, _ := io.Copy(io.Discard, r.Body)
 	_ = json.NewEncoder(w).Encode(struct {
 		Workload, Key, Host, URI string
 		Header                   http.Header
 		BodyBytes                int64
-	}{os.Getenv("ZAROZ_WORKLOAD"), os.Getenv("ZAROZ_UNIT_KEY"), r.Host, r.RequestURI, r.Header, size})
+	}{name[:dash], name[dash+1:], r.Host, r.RequestURI, r.Header, size})
 }
 
 // next lets a request for /next send one event, or end a request that is held.
