@@ -26,13 +26,13 @@ func TestNoVisitorNoticesAChangeARestartOrAnUpgrade(t *testing.T) {
 	const twoHosts = `"hosts": ["web.lab.test", "www.lab.test"], "tls": {"secret": "pair"}`
 	serve(c.Zero, "web", webSite("web", oneHost, `"replicas": 4`))
 	serve(c.Zero, "chat", webSite("chat", plainHost("chat.test"), front))
-	var visitors []*visitor
+	var visitors []*webClient
 	var sockets, hangUps []func()
 	for _, n := range c.Nodes {
 		for _, http2 := range []bool{false, false, true} {
-			visitors = append(visitors, newVisitor(t, c.Host.Dial, n.Address, http2))
+			visitors = append(visitors, newWebClient(t, c.Host.Dial, n.Address, http2))
 		}
-		v := newVisitor(t, c.Host.Dial, n.Address, false)
+		v := newWebClient(t, c.Host.Dial, n.Address, false)
 		v.reaches(t, "https://web.lab.test/", "web")
 		v.reaches(t, "http://chat.test/", "chat")
 		v.CloseIdleConnections()
@@ -91,15 +91,15 @@ func TestNoVisitorNoticesAChangeARestartOrAnUpgrade(t *testing.T) {
 	})
 
 	t.Log("a connection that stays silent through a restart gets the routes that came since")
-	silent := newVisitor(t, c.Host.Dial, n.Address, false)
+	silent := newWebClient(t, c.Host.Dial, n.Address, false)
 	unnoticed("a rollout while old proxies drain", func() {
 		serve(c.Zero, "web", webSite("web", twoHosts, `"replicas": 2`))
 		must.Get(silent.ask("http://chat.test/"))
 		succeeds(t, n, "restart-proxy", "--dir", n.Dir)
 		serve(c.Zero, "web", webSite("web", oneHost, `"replicas": 2`, `"shm_mib": 16`))
-		serve(c.Zero, "late", webSite("late", plainHost("late.test"), front))
+		serve(c.Zero, "chat", webSite("chat", `"hosts": ["chat.test", "late.test"], "tls": "none"`, front))
 	})
-	equal(t, "the answer of the old proxy", must.Get(silent.ask("http://chat.test/", "Host", "late.test")).Workload, "late")
+	equal(t, "the answer of the old proxy", must.Get(silent.ask("http://chat.test/", "Host", "late.test")).Workload, "chat")
 	equal(t, "its connections", silent.dials.Load(), 1)
 	equal(t, "the oldest proxy, which has a WebSocket", n.PID(lab.Proxy), first)
 	hangUps[0]()
@@ -120,7 +120,7 @@ func TestNoVisitorNoticesAChangeARestartOrAnUpgrade(t *testing.T) {
 	awaitProxies(n.Zero, 1)
 	n.Kill(lab.Proxy)
 	equal(t, "the first answer after the proxy's death",
-		must.Get(newVisitor(t, c.Host.Dial, n.Address, false).ask("https://web.lab.test/")).Workload, "web")
+		must.Get(newWebClient(t, c.Host.Dial, n.Address, false).ask("https://web.lab.test/")).Workload, "web")
 
 	t.Log("the key lies only in memory that cannot be swapped out")
 	// A file would hold its PEM as it is, or in base64.
@@ -158,7 +158,7 @@ func TestAPortThatIsTakenOrClosedShowsUntilItIsFree(t *testing.T) {
 	contains(t, succeeds(t, z, "problems"), "hosts_not_served")
 	taken.Close()
 	shows("")
-	newVisitor(t, z.Host.Dial, "127.0.0.1", false).reaches(t, "http://web.test/", "web")
+	newWebClient(t, z.Host.Dial, "127.0.0.1", false).reaches(t, "http://web.test/", "web")
 
 	lab.Shell(t, z.Host, `nft 'add table inet own; add chain inet own input { type filter hook input priority 0; };
 		add rule inet own input iifname != "lo" tcp dport { 80, 443 } drop'`)

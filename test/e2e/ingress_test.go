@@ -64,7 +64,7 @@ func TestHostNamesOnTwoNodes(t *testing.T) {
 	serve(c.Zero, "shop", webSite("shop", plainHost("shop.test"), back))
 	serve(c.Zero, "api", webSite("api", plainHost("shop.test")+`, "path": "/api"`, front))
 	for _, n := range c.Nodes {
-		v := newVisitor(t, c.Host.Dial, n.Address, false)
+		v := newWebClient(t, c.Host.Dial, n.Address, false)
 		v.reaches(t, "http://shop.test/", "shop")
 		v.reaches(t, "http://shop.test/api", "api")
 	}
@@ -82,14 +82,14 @@ func TestHostNamesOnTwoNodes(t *testing.T) {
 	c.Delete("api")
 	for _, n := range c.Nodes {
 		awaitProxies(n.Zero, 0)
-		newVisitor(t, c.Host.Dial, n.Address, false).failsWith(t, "http://shop.test/", "connection refused")
+		newWebClient(t, c.Host.Dial, n.Address, false).failsWith(t, "http://shop.test/", "connection refused")
 	}
 }
 
 func testRoutes(t *testing.T, c *lab.Cluster) {
 	for _, n := range c.Nodes {
 		for _, http2 := range []bool{false, true} {
-			v := newVisitor(t, c.Host.Dial, n.Address, http2)
+			v := newWebClient(t, c.Host.Dial, n.Address, http2)
 			for path, name := range map[string]string{"/": "shop", "/apiary": "shop", "/api": "api", "/api/x?a=b;c": "api"} {
 				answer := must.Get(v.ask("http://SHOP.test" + path))
 				equal(t, "the answer", fmt.Sprint(answer.Workload, " ", answer.URI, " ", answer.BodyBytes), name+" "+path+" 5")
@@ -111,7 +111,7 @@ func testRoutes(t *testing.T, c *lab.Cluster) {
 	before := serve(c.Zero, "blog", webSite("blog", plainHost("blog.test"), back))[0]
 	after := serve(c.Zero, "blog", webSite("blog", `"hosts": ["news.test"]`, back))[0]
 	equal(t, "the pod", after.Pod, before.Pod)
-	newVisitor(t, c.Host.Dial, n.Address, false).failsWith(t, "http://blog.test/", "404")
+	newWebClient(t, c.Host.Dial, n.Address, false).failsWith(t, "http://blog.test/", "404")
 	equal(t, "the redirect", curl(t, c.Host, "--output", "/dev/null", "--write-out", "%{http_code} %{redirect_url}",
 		"--resolve", "news.test:80:"+n.Address, "http://news.test/a?b"), "308 https://news.test/a?b")
 	c.Delete("blog")
@@ -119,7 +119,7 @@ func testRoutes(t *testing.T, c *lab.Cluster) {
 
 func testStreams(t *testing.T, c *lab.Cluster) {
 	for _, n := range c.Nodes {
-		v := newVisitor(t, c.Host.Dial, n.Address, false)
+		v := newWebClient(t, c.Host.Dial, n.Address, false)
 		echoes, hangUp := v.openSocket(t, "shop.test")
 		echoes()
 		hangUp()
@@ -128,7 +128,7 @@ func testStreams(t *testing.T, c *lab.Cluster) {
 	for _, http2 := range []bool{false, true} {
 		name := fmt.Sprint("events-", http2)
 		serve(c.Zero, name, webSite(name, plainHost(name+".test"), back))
-		v := newVisitor(t, c.Host.Dial, c.Nodes[0].Address, http2)
+		v := newWebClient(t, c.Host.Dial, c.Nodes[0].Address, http2)
 		v.reaches(t, "http://"+name+".test/", name)
 		stream := must.Get(v.Get("http://" + name + ".test/events"))
 		lines := bufio.NewReader(stream.Body)
@@ -145,7 +145,7 @@ func testGRPC(t *testing.T, c *lab.Cluster) {
 	serve(c.Zero, "rpc", with(workload("rpc", `{"name": "c", "image": "site:lab", "readiness": {"tcp": {"port": 9090}}}`,
 		`"listens": [{"name": "grpc", "port": 9090, "public": {"http": {`+plainHost("rpc.test")+`, "h2c": true}}}]`), onBackNodes(1)))
 	defer c.Delete("rpc")
-	v := newVisitor(t, c.Host.Dial, c.Nodes[0].Address, true)
+	v := newWebClient(t, c.Host.Dial, c.Nodes[0].Address, true)
 	v.failsWith(t, "http://rpc.test/", "415") // the pod's answer to what is not gRPC
 	conn := must.Get(grpc.NewClient("passthrough:rpc.test", grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return v.dial(ctx, "80") })))
@@ -178,7 +178,7 @@ func testUnitHosts(t *testing.T, c *lab.Cluster) {
 	units := serve(c.Zero, "box", webSite("box", plainHost("*.box.test")+`, "per_unit": true`, `"replicas": 3`))
 	contains(t, succeeds(t, c, "status", "box"), "Served at http://KEY.box.test\n")
 	for _, n := range c.Nodes {
-		v := newVisitor(t, c.Host.Dial, n.Address, false)
+		v := newWebClient(t, c.Host.Dial, n.Address, false)
 		for _, unit := range units {
 			v.reaches(t, "http://"+unit.Key+".box.test/", "box")
 			for range 5 {
@@ -203,12 +203,12 @@ func testPodsAsVisitors(t *testing.T, c *lab.Cluster) {
 
 	t.Log("connects open that workload's routes alone, at any node's address")
 	start(back, `{"workload": "api", "port": "http"}`, `{"workload": "shop", "port": "grpc"}`)
-	var kept *visitor
+	var kept *webClient
 	for _, n := range []*lab.Node{other, own} {
-		kept = newVisitor(t, pod.Dial, n.Address, false)
+		kept = newWebClient(t, pod.Dial, n.Address, false)
 		answer := must.Get(kept.ask("http://shop.test/api", "X-Forwarded-For", "198.51.100.7"))
 		equal(t, "the client", answer.Header.Get("X-Forwarded-For"), pod.Address.String())
-		newVisitor(t, pod.Dial, n.Address, false).failsWith(t, "http://shop.test/", "403")
+		newWebClient(t, pod.Dial, n.Address, false).failsWith(t, "http://shop.test/", "403")
 	}
 
 	t.Log("a pod that may reach a node's address may use every route")
@@ -221,7 +221,7 @@ func testPodsAsVisitors(t *testing.T, c *lab.Cluster) {
 
 	t.Log("a pod is no trusted proxy when it comes with its node's address either")
 	pod = start(front, `{"cidr": "`+own.Address+`/32"}`)
-	answer := must.Get(newVisitor(t, pod.Dial, own.Address, false).ask("http://shop.test/", "X-Forwarded-For", "198.51.100.7"))
+	answer := must.Get(newWebClient(t, pod.Dial, own.Address, false).ask("http://shop.test/", "X-Forwarded-For", "198.51.100.7"))
 	equal(t, "the client", answer.Header.Get("X-Forwarded-For"), other.Address)
 	c.Delete("visitor")
 }
@@ -266,7 +266,7 @@ func testProxyConfinement(t *testing.T, c *lab.Cluster) {
 // The pod exits at once on SIGTERM, and the request comes through another node.
 func testSlowRequest(t *testing.T, c *lab.Cluster) {
 	unit := serve(c.Zero, "slow", webSite("slow", plainHost("slow.test"), back))[0]
-	v := newVisitor(t, c.Host.Dial, c.Nodes[0].Address, false)
+	v := newWebClient(t, c.Host.Dial, c.Nodes[0].Address, false)
 	v.reaches(t, "http://slow.test/", "slow")
 	answered := make(chan error)
 	go func() {

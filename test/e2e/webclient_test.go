@@ -32,8 +32,8 @@ func webSite(name, members, settings string, more ...string) string {
 
 func plainHost(host string) string { return fmt.Sprintf(`"hosts": [%q], "tls": "none"`, host) }
 
-// visitor is a client that finds every host name at one address, and keeps its connections.
-type visitor struct {
+// webClient finds every host name at one address, and keeps its connections.
+type webClient struct {
 	*http.Client
 	dial  func(ctx context.Context, port string) (net.Conn, error)
 	dials atomic.Int64
@@ -41,8 +41,8 @@ type visitor struct {
 
 type dialFunc = func(ctx context.Context, network, address string) (net.Conn, error)
 
-func newVisitor(t *testing.T, from dialFunc, address string, http2 bool) *visitor {
-	v := &visitor{}
+func newWebClient(t *testing.T, from dialFunc, address string, http2 bool) *webClient {
+	v := &webClient{}
 	v.dial = func(ctx context.Context, port string) (net.Conn, error) {
 		v.dials.Add(1)
 		return from(ctx, "tcp", net.JoinHostPort(address, port))
@@ -62,7 +62,7 @@ func newVisitor(t *testing.T, from dialFunc, address string, http2 bool) *visito
 }
 
 // ask posts, since Go's client would repeat a GET that fails on a kept connection, and so hide the failure.
-func (v *visitor) ask(url string, header ...string) (answer lab.SiteAnswer, _ error) {
+func (v *webClient) ask(url string, header ...string) (answer lab.SiteAnswer, _ error) {
 	ctx, cancel := context.WithTimeout(context.Background(), lab.Timeout)
 	defer cancel()
 	request := must.Get(http.NewRequestWithContext(ctx, http.MethodPost, url, strings.NewReader("hello")))
@@ -84,7 +84,7 @@ func (v *visitor) ask(url string, header ...string) (answer lab.SiteAnswer, _ er
 }
 
 // reaches waits until a workload answers at a URL.
-func (v *visitor) reaches(t *testing.T, url, name string) (answer lab.SiteAnswer) {
+func (v *webClient) reaches(t *testing.T, url, name string) (answer lab.SiteAnswer) {
 	t.Helper()
 	lab.Eventually(t, func() (err error) {
 		answer, err = v.ask(url)
@@ -97,7 +97,7 @@ func (v *visitor) reaches(t *testing.T, url, name string) (answer lab.SiteAnswer
 }
 
 // failsWith waits until a request fails with some words.
-func (v *visitor) failsWith(t *testing.T, url, words string) {
+func (v *webClient) failsWith(t *testing.T, url, words string) {
 	t.Helper()
 	lab.Eventually(t, func() error {
 		if answer, err := v.ask(url); err == nil || !strings.Contains(err.Error(), words) {
@@ -108,7 +108,7 @@ func (v *visitor) failsWith(t *testing.T, url, words string) {
 }
 
 // openSocket gives a function that fails the test unless a WebSocket still echoes, and one that closes it.
-func (v *visitor) openSocket(t *testing.T, host string) (echoes, hangUp func()) {
+func (v *webClient) openSocket(t *testing.T, host string) (echoes, hangUp func()) {
 	t.Helper()
 	socket, _, err := websocket.Dial(t.Context(), "ws://"+host+"/socket", &websocket.DialOptions{HTTPClient: v.Client})
 	must.Do(t, err)
@@ -126,7 +126,7 @@ func (v *visitor) openSocket(t *testing.T, host string) (echoes, hangUp func()) 
 }
 
 // underVisits fails the test if any request of some visitors fails while something happens. Each asks before, during and after it.
-func underVisits(t *testing.T, visitors []*visitor, url string, happen func()) {
+func underVisits(t *testing.T, visitors []*webClient, url string, happen func()) {
 	t.Helper()
 	var begun, clients sync.WaitGroup
 	var done atomic.Bool
