@@ -133,6 +133,12 @@ var experiments = []experiment{
 		{name: "start-ratio", title: "Stopped over new", unit: times, atMost: 1.1},
 		{name: "stopped-memory", title: "Node's memory with {stored} stopped over with 1", unit: times, atMost: 1.1},
 	}},
+	{[]string{zero}, waking, []row{
+		{name: "wake-cold", title: "A cold pod, until it answers", unit: ms},
+		{name: "wake-http", title: "A sleeping service's first answer, through ingress", unit: ms},
+		{name: "wake-tcp", title: "The same at its stable address", unit: ms},
+		{name: "wake-added", title: "The slower of those less the cold pod", unit: ms, atMost: 15},
+	}},
 	{[]string{zero}, pgbench, []row{
 		{name: "pgbench-host", title: "pgbench on a host directory", unit: perSecond},
 		{name: "pgbench-volume", title: "pgbench on a volume", unit: perSecond},

@@ -35,13 +35,15 @@ func (t *trial) sampleStarts(row string, address func() netip.Addr) {
 	}
 }
 
-// serviceAddress has a passing pod look the name up, as a caller would.
-func (z *zeroSide) serviceAddress() netip.Addr {
+func (z *zeroSide) serviceAddress() netip.Addr { return z.addressOf(workload) }
+
+// addressOf has a passing pod look a workload's name up, as a caller would.
+func (z *zeroSide) addressOf(name string) netip.Addr {
 	caller := z.spec("caller", 1, 0)
-	caller.Pod.Connects = []spec.Connect{{Workload: workload, Port: spec.PortRef{Number: helloPort}}}
+	caller.Pod.Connects = []spec.Connect{{Workload: name, Port: spec.PortRef{Number: helloPort}}}
 	z.t.must(z.planAndApply(caller))
 	pod := z.zero.Pod(z.zero.WaitState(caller.Name, api.WorkloadReady)[0])
-	address := netip.MustParseAddrPort(z.t.resolve(pod, workload, helloPort)).Addr()
+	address := netip.MustParseAddrPort(z.t.resolve(pod, name, helloPort)).Addr()
 	caller.Settings.Replicas = new(0)
 	z.t.must(z.planAndApply(caller))
 	z.awaitWorkload(caller.Name, 0)

@@ -171,6 +171,9 @@ func (n *node) report(pods []*pod) {
 			Endpoint: netip.AddrPortFrom(netip.AddrFrom4([4]byte{192, 0, 2, byte(1 + n.index)}), 7444),
 		}
 	}
+	if demands := n.demands(); !reflect.DeepEqual(demands, n.reported.Demands) {
+		report.Demands = demands
+	}
 	if storage := n.disk.status(); !reflect.DeepEqual(storage, n.reported.Storage) {
 		report.Storage = storage
 	}
@@ -179,11 +182,33 @@ func (n *node) report(pods []*pod) {
 			p.reported, report.Pods = status, append(report.Pods, status)
 		}
 	}
-	if report.Network != nil || report.Storage != nil || report.Pods != nil {
+	if report.Network != nil || report.Storage != nil || report.Pods != nil || report.Demands != nil {
 		n.session.reports.messages = append(n.session.reports.messages, transmit(n.s, report))
 		report.Pods = nil
 		n.reported = link.MergeReports([]link.Report{n.reported, report})
 	}
+}
+
+// demands come in bursts, at a time of the node's own, and only during a storm. Each is of callers that the node would hold or count.
+func (n *node) demands() *link.Demands {
+	demands := &link.Demands{Workloads: map[string]link.Demand{}}
+	if second := int(n.s.now / time.Second); !n.s.storm || (second+11*n.index)%47 > 2 {
+		return demands
+	}
+	for id, service := range n.network.Services {
+		d := link.Demand{Held: service.Wakes}
+		for _, key := range slices.Sorted(maps.Keys(n.network.Endpoints[id])) {
+			endpoint := n.network.Endpoints[id][key]
+			if service.HoldsFor(key, *endpoint) {
+				d.HeldUnits = append(d.HeldUnits, key)
+			}
+			if service.Measured && endpoint.Balanced {
+				d = link.Demand{Active: true, Requests: float64(1 + n.index)}
+			}
+		}
+		demands.Workloads[id] = d
+	}
+	return demands
 }
 
 // disk is a node's volumes, and its work on them.

@@ -66,7 +66,7 @@ func (c *checker) checkBudget(view state.View, stopped *state.Unit, units []*sta
 	wanted, left, allowed := 0, 0, *w.Settings.Rollout.MaxUnavailable
 	surging := w.Kind == spec.Service && !w.Stateful && !stopped.Keyed
 	if surging {
-		wanted = *w.Settings.Replicas
+		wanted = w.Replicas()
 	} else {
 		allowed = max(1, allowed)
 	}
@@ -140,7 +140,7 @@ func (c *checker) checkReady(w *state.Workload, units []*state.Unit) {
 		}
 	}
 	if w.Kind == spec.Service && w.Settings.Pool == nil {
-		c.require(replicas >= *w.Settings.Replicas, readyWasTrue, "%s has %d replicas of %d", w.Name, replicas, *w.Settings.Replicas)
+		c.require(replicas >= w.Replicas(), readyWasTrue, "%s has %d replicas of %d", w.Name, replicas, w.Replicas())
 	}
 }
 

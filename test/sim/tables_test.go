@@ -181,6 +181,12 @@ func reload(from state.Source, view state.View) *state.Tx {
 			tx.UpdateProgress(u, func(p *state.Progress) { *p = row.Progress })
 		}
 	}
+	for name, demand := range state.NodeDemands.All(view) {
+		state.NodeDemands.Put(tx, name, demand)
+	}
+	for key, scaling := range state.Scalings.All(view) {
+		state.Scalings.Put(tx, key, scaling)
+	}
 	for _, request := range state.Requests.All(view) {
 		tx.PutRequest(request)
 	}

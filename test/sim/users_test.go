@@ -83,7 +83,10 @@ func (w *workload) spec(peer string) spec.Spec {
 		top.Kind, *settings = spec.CronJob, spec.Settings{Schedule: "* * * * *", Concurrency: w.concurrency, KeepRuns: 2}
 	}
 	if !w.unchecked && !top.Kind.RunsToCompletion() {
-		pod.Listens = []spec.Listen{listen}
+		pod.Listens, settings.WakeOnConnect = []spec.Listen{listen}, w.name == "room"
+		if (w.name == "web" || w.name == "db") && w.idle != 0 {
+			settings.Replicas, settings.Autoscale = nil, &spec.Autoscale{Min: w.size / 4, Max: w.size + 1, Requests: 1, IdleSeconds: w.idle}
+		}
 	}
 	return top
 }
