@@ -212,6 +212,18 @@ func (t *table) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error
 	return byName(t.certificates, strings.ToLower(hello.ServerName)), nil
 }
 
+// onlyRoute gives nil for a host name that has none, or several.
+func (t *table) onlyRoute(name string) *route {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	if h := byName(t.hosts, name); h != nil && len(h.paths) == 1 {
+		for _, r := range h.paths {
+			return r
+		}
+	}
+	return nil
+}
+
 func (t *table) challenge(token string) (answer string, known bool) {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
