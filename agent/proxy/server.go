@@ -136,7 +136,9 @@ func (s *server) serveAgent(ctx context.Context, conn *net.UnixConn) {
 	}
 	agent := &session{conn: conn, applied: make(chan struct{}, 1)}
 	go s.watchUnfinished(connected, agent)
-	go s.proxy.WatchDemand(connected, func(demands map[string]link.Demand) { agent.send(Event{Demands: &link.Demands{Workloads: demands}}) })
+	go s.proxy.WatchDemand(connected, func(demands map[string]link.Demand) {
+		agent.send(Event{Demands: &link.Demands{Workloads: demands}})
+	})
 	for decoder := jsontext.NewDecoder(conn); ; {
 		var command Command
 		if json.UnmarshalDecode(decoder, &command) != nil {

@@ -1,6 +1,7 @@
 package autoscale_test
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -264,7 +265,8 @@ func TestSettingsThatCannotWorkAreRefused(t *testing.T) {
 	} {
 		web := webSpec(sleeping(), "1")
 		change(&web)
-		if _, err := w.Plan(web); err == nil || !strings.Contains(fmt.Sprintf("%v %+v", err, err.(*api.Error).Details), fault) {
+		_, err := w.Plan(web)
+		if refusal, ok := errors.AsType[*api.Error](err); !ok || !strings.Contains(fmt.Sprint(refusal.Details), fault) {
 			t.Errorf("got %v, want %q", err, fault)
 		}
 	}

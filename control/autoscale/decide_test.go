@@ -25,7 +25,7 @@ func TestTheLoadDecidesAtOnceHowFarAServiceRises(t *testing.T) {
 		"held":                {situation{settings: requests, demand: link.Demand{Held: true}}, 1, "in flight: 0.0"},
 		"exactly full":        {situation{settings: requests, units: 1, demand: link.Demand{Active: true, Requests: 100}}, 2, "to have 50"},
 		"just over":           {situation{settings: requests, units: 1, demand: link.Demand{Active: true, Requests: 100.1}}, 3, "100.1"},
-		"beyond any max":      {situation{settings: requests, units: 1, demand: link.Demand{Active: true, Requests: 1e300}}, 10, "max of 10"},
+		"beyond any max":      {situation{settings: requests, units: 1, demand: link.Demand{Requests: 1e300}}, 10, "max of 10"},
 		"cpu":                 {situation{settings: cpu, units: 2, demand: link.Demand{CPU: 2.1}}, 3, "210% of one unit's limit"},
 		"cpu ignores traffic": {situation{settings: cpu, units: 2, demand: link.Demand{Requests: 900}}, 2, "its min is 2"},
 		"a silent node":       {situation{settings: cpu, units: 2, demand: link.Demand{CPU: 2}, unheard: "b"}, 3, "200%"},

@@ -43,7 +43,8 @@ func (t *Table) Flows(translatedOnly bool) ([]Flow, error) {
 			continue
 		}
 		flows = append(flows, Flow{
-			ID: f.ID, From: sent.IP.SourceAddress, To: sent.IP.DestinationAddress, Port: portOf(sent.Proto.Protocol, sent.Proto.DestinationPort),
+			ID: f.ID, From: sent.IP.SourceAddress, To: sent.IP.DestinationAddress,
+			Port:   portOf(sent.Proto.Protocol, sent.Proto.DestinationPort),
 			Target: netip.AddrPortFrom(reply.IP.SourceAddress, reply.Proto.SourcePort),
 			Open:   tcp == nil || tcp.State >= tcpEstablished && tcp.State <= tcpCloseWait,
 		})

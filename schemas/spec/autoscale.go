@@ -44,7 +44,8 @@ func (c *checker) scaling(s *Settings) {
 	}
 	const field = "settings.autoscale"
 	if s.Replicas != nil || s.Pool != nil {
-		c.fault(field, strict.RuleOneOf, "a service has one of replicas, pool and autoscale; remove the others", "replicas", "pool", "autoscale")
+		c.fault(field, strict.RuleOneOf, "a service has one of replicas, pool and autoscale; remove the others",
+			"replicas", "pool", "autoscale")
 	}
 	if s.StopAfterIdleSeconds != 0 {
 		c.fault("settings.stop_after_idle_seconds", "exclusive",
@@ -58,7 +59,8 @@ func (c *checker) scaling(s *Settings) {
 	}
 	switch pod := &c.spec.Pod; {
 	case a.Sleeps() && pod.AnyListen() >= 0:
-		c.fault(field+".min", "exclusive", `a connection is held only at a numbered port; list the ports in place of "any", or set min to 1`)
+		c.fault(field+".min", "exclusive",
+			`a connection is held only at a numbered port; list the ports in place of "any", or set min to 1`)
 	case a.Sleeps() && len(pod.TCPListens()) == 0:
 		c.fault(field+".min", "reference", "only TCP wakes a service, and pod.listens has no TCP port; add one, or set min to 1")
 	case !a.FollowsCPU() && len(pod.Listens) == 0:

@@ -55,7 +55,9 @@ func waking(t *trial) {
 
 // askOnce sends one request, which is not repeated.
 func (t *trial) askOnce(address, host string) error {
-	dial := func(ctx context.Context, network, _ string) (net.Conn, error) { return t.host.Dial(ctx, network, address) }
+	dial := func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return t.host.Dial(ctx, network, address)
+	}
 	web := http.Client{Timeout: time.Minute, Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
 	request, err := http.NewRequestWithContext(t.ctx, http.MethodGet, "http://"+host+"/ready", nil)
 	if err != nil {

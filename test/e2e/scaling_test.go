@@ -14,6 +14,7 @@ import (
 
 	"github.com/zero/zero/control/autoscale"
 	"github.com/zero/zero/internal/must"
+	"github.com/zero/zero/network/ingress"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/unit"
 	"github.com/zero/zero/test/lab"
@@ -77,7 +78,8 @@ func staysAwake(t *testing.T, z *lab.Zero, name string) {
 	t.Helper()
 	before := z.WaitState(name, api.WorkloadReady)
 	time.Sleep(wouldSleep)
-	if after := z.Units(name); len(before) != 1 || len(after) != 1 || after[0].State != api.UnitReady || after[0].Address != before[0].Address {
+	after := z.Units(name)
+	if len(before) != 1 || len(after) != 1 || after[0].State != api.UnitReady || after[0].Address != before[0].Address {
 		t.Fatalf("%s did not stay awake: %s", name, z.Describe(name))
 	}
 }
@@ -129,7 +131,8 @@ func wakesByHTTP(t *testing.T, c *lab.Cluster) {
 	equal(t, "starts, with the one that tried the revision", podStarts(c.Zero, "blog"), 2)
 
 	// The requests come while the last unit stops.
-	c.Apply(onBack(workload("crowd", `{"name": "c", "image": "actor:lab"}, `+shell("slow", `trap 'sleep 2; exit 0' TERM; sleep 1000 & wait`),
+	slowToStop := shell("slow", `trap 'sleep 2; exit 0' TERM; sleep 1000 & wait`)
+	c.Apply(onBack(workload("crowd", `{"name": "c", "image": "actor:lab"}, `+slowToStop,
 		`"listens": [{"name": "http", "port": 8080, "public": {"http": {"tls": "none", "hosts": ["crowd.test"]}}}]`),
 		`"autoscale": {"min": 0, "max": 1, "idle_seconds": 3}`))
 	c.WaitWorkload("crowd", "to stop its unit", func(w api.Workload) bool { return w.Status.Wanted == 0 })
@@ -172,10 +175,10 @@ func refusesWhileFailing(t *testing.T, c *lab.Cluster) {
 	c.Apply(onBack(workload("fragile", shell("c", "httpd -p 8080; "+stay), listens), sleeps))
 	waitAsleep(c.Zero, "fragile")
 	c.Apply(onBack(workload("fragile", shell("c", "sleep 1; exit 1"), listens), sleeps))
+	began := time.Now()
 	contains(t, ingressPage(t, c.Nodes[0], "http://fragile.test/"), "503")
-	// Had it been held to its limit, the loop would have come to many more restarts.
-	if restarts := c.WaitState("fragile", api.WorkloadStalled)[0].Containers[0].Restarts; restarts > 4 {
-		t.Errorf("the request was held through %d restarts", restarts)
+	if held := time.Since(began); held >= ingress.DefaultLimits.Hold {
+		t.Errorf("the request was held for %v, though its unit kept crashing", held)
 	}
 	c.Eventually(func() error {
 		if listed := c.CLI("problems").Stdout; !strings.Contains(listed, "fragile") {
