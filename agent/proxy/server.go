@@ -69,7 +69,9 @@ func Run(ctx context.Context, options Options) error {
 	ctx, exit := context.WithCancel(ctx)
 	defer exit()
 	s := &server{exit: exit}
-	s.proxy = ingress.New(ingress.Config{Limits: ingress.DefaultLimits, TrustedProxies: options.TrustedProxies, Log: func(ingress.Access) {}})
+	s.proxy = ingress.New(ingress.Config{
+		Limits: ingress.DefaultLimits, TrustedProxies: options.TrustedProxies, Log: func(ingress.Access) {},
+	})
 	for i := range options.Listeners {
 		listener, err := inherit[*net.TCPListener](agentDescriptor + 1 + i)
 		if err != nil {

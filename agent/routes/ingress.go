@@ -68,8 +68,8 @@ func (m *model) describeUnit(service *link.Service, key string, endpoint link.En
 	if !endpoint.Address.IsValid() {
 		return &ingress.Unit{Awaited: awaited}
 	}
-	unit := &ingress.Unit{Address: endpoint.Address, Ports: map[string]uint16{}, Balanced: endpoint.Balanced, Local: m.pods[endpoint.Pod] != nil}
-	unit.Awaited = awaited
+	unit := &ingress.Unit{Address: endpoint.Address, Ports: map[string]uint16{}, Balanced: endpoint.Balanced}
+	unit.Local, unit.Awaited = m.pods[endpoint.Pod] != nil, awaited
 	for _, port := range service.Ports {
 		if number, serves := portOf(endpoint, port); serves && port.HTTP != nil {
 			unit.Ports[port.Name] = number

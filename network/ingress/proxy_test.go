@@ -55,7 +55,8 @@ func newRig(t *testing.T, change ...func(*Config)) *rig {
 	})
 	chain := must.Get(os.ReadFile(lab.RegistryCA(t)))
 	r.roots.AppendCertsFromPEM(chain)
-	r.apply(Change{Certificates: map[string]*link.Certificate{"*.lab.test": {Chain: chain, Key: must.Get(os.ReadFile(lab.RegistryCA(t) + ".key"))}}})
+	key := must.Get(os.ReadFile(lab.RegistryCA(t) + ".key"))
+	r.apply(Change{Certificates: map[string]*link.Certificate{"*.lab.test": {Chain: chain, Key: key}}})
 	return r
 }
 

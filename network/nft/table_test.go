@@ -38,7 +38,7 @@ func run(t testing.TB, script string) string {
 
 func open(t testing.TB) *Table {
 	dir := t.TempDir()
-	table, err := Open(Config{Ranges: ranges, Subnet: subnet, RunDir: dir})
+	table, err := Open(Config{Ranges: ranges, Subnet: subnet, RunDir: dir, ProxyUser: 2013331456})
 	must.Do(t, err)
 	t.Cleanup(func() { table.Close(); must.Do(t, Remove(dir)) })
 	return table

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -175,4 +176,17 @@ func TestAPortThatIsTakenOrClosedShowsUntilItIsFree(t *testing.T) {
 	z.Stop()
 	equal(t, "mounts after Ctrl-C", strings.Contains(string(must.Get(os.ReadFile(z.Host.Proc("mounts")))), "/run/zero"), false)
 	equal(t, "proxies after Ctrl-C", len(z.Running(lab.Proxy)), 0)
+}
+
+func TestAProxyThatHangsIsReplaced(t *testing.T) {
+	z := start(t)
+	z.Push(lab.Site(t))
+	serve(z, "web", webSite("web", plainHost("web.test"), `"replicas": 2`))
+	hung := z.PID(lab.Proxy)
+	lab.Signal(t, hung, syscall.SIGSTOP)
+	z.Scale("web", 1)
+	left := z.WaitState("web", api.WorkloadReady)[0]
+	// This request waits in the socket's queue for the next proxy.
+	equal(t, "the unit that answers", must.Get(newWebClient(t, z.Host.Dial, "127.0.0.1", false).ask("http://web.test/")).Key, left.Key)
+	equal(t, "the hung proxy is left", slices.Contains(z.Host.PIDs(), hung), false)
 }

@@ -36,12 +36,14 @@ func TestTheLastReleaseIsUpgradedInPlace(t *testing.T) {
 	c.Program = ""
 	c.StartControl()
 	step("new control with the old agent", func(c cluster) { c.checkUndisturbed(made, "old-agent") })
+	step("the old agent is said to serve no host name", cluster.addHostName)
 
 	install(t, filepath.Dir(underTest), programs)
 	c.node.Kill(lab.Agent)
 	c.node.StartAgent()
 	step("new control with the new agent", func(c cluster) {
 		c.waitForNewAgent()
+		c.checkHostName()
 		c.checkDisksAreAdopted()
 		c.checkUndisturbed(made, "new-agent")
 	})
@@ -49,6 +51,28 @@ func TestTheLastReleaseIsUpgradedInPlace(t *testing.T) {
 	step("every revision can be rolled back to", cluster.checkRollbacks)
 	step("every snapshot and export can be restored", cluster.checkSnapshots)
 	step("the backup can be restored", func(c cluster) { c.checkBackup(made) })
+}
+
+func (c cluster) addHostName() {
+	c.Apply(`{"name": "site", "pod": {"containers": [{"name": "c", "image": "actor:lab"}],
+		"listens": [{"name": "http", "port": 8080, "public": {"http": {"hosts": ["site.test"], "tls": "none"}}}]}}`)
+	c.WaitWorkload("site", "to stall on the old agent", func(w api.Workload) bool {
+		return w.Status.State == api.WorkloadStalled && strings.Contains(w.Status.Reason, "its agent is too old")
+	})
+	c.Eventually(func() error {
+		if problems := c.run("problems"); !strings.Contains(problems, string(api.ProblemHostsNotServed)) {
+			return fmt.Errorf("the problems are: %s", problems)
+		}
+		return nil
+	})
+}
+
+func (c cluster) checkHostName() {
+	c.WaitState("site", api.WorkloadReady)
+	c.Eventually(func() error {
+		return c.Host.Command("curl", "--fail", "--noproxy", "*", "--resolve", "site.test:80:"+c.node.Address, "http://site.test/").Run()
+	})
+	c.Delete("site")
 }
 
 func (c cluster) waitForNewAgent() {
