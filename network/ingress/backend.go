@@ -3,7 +3,6 @@ package ingress
 import (
 	"context"
 	"errors"
-	"io"
 	"net"
 	"net/http"
 	"net/netip"
@@ -90,10 +89,11 @@ func (b *backend) roundTripH2C(r *http.Request, body *upload) (*http.Response, e
 	r = r.WithContext(r.Context())
 	r.URL.Scheme, r.URL.Host = "http", b.address.String()
 	if body != nil {
-		r.Body = body.open()
-	}
-	if body != nil && !body.streams() {
-		r.GetBody = func() (io.ReadCloser, error) { return body.open(), nil }
+		r.GetBody = body.openForH2C
+		var err error
+		if r.Body, err = r.GetBody(); err != nil {
+			return nil, err
+		}
 	}
 	return b.h2c().RoundTrip(r)
 }
@@ -109,8 +109,8 @@ func (b *backend) takeIdle(repeatable bool) *podConn {
 		conn := b.idle[len(b.idle)-1]
 		b.idle = slices.Delete(b.idle, len(b.idle)-1, len(b.idle))
 		b.mu.Unlock()
-		fresh := time.Since(conn.idleSince) < freshFor
-		if fresh && repeatable || (fresh || repeatable) && conn.isSilent() {
+		// What a pod has written after its last answer would be taken for the next, which is another client's.
+		if (repeatable || time.Since(conn.idleSince) < freshFor) && conn.isSilent() {
 			return conn
 		}
 		conn.Close()

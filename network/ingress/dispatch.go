@@ -100,9 +100,10 @@ func (e *exchange) release(unreachable bool) {
 
 // isRepeatable reports whether a request that may have reached a pod can be sent again.
 func isRepeatable(r *http.Request, body *upload) bool {
-	switch r.Method {
-	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
-		return !body.streams() && r.Context().Err() == nil
-	}
-	return false
+	return isSafe(r.Method) && !body.streams() && r.Context().Err() == nil
+}
+
+// isSafe reports whether HTTP defines a method as one that only reads.
+func isSafe(method string) bool {
+	return method == http.MethodGet || method == http.MethodHead || method == http.MethodOptions || method == http.MethodTrace
 }

@@ -9,6 +9,8 @@ import (
 	"net/http/httputil"
 	"strings"
 	"time"
+
+	"golang.org/x/net/http/httpguts"
 )
 
 const challengePath = "/.well-known/acme-challenge/"
@@ -60,10 +62,20 @@ func hostName(header string) string {
 	return strings.ToLower(strings.TrimSuffix(name, "."))
 }
 
+// isWellFormed makes the checks that net/http leaves out over HTTP/2. A space would let a client write the pod's request line.
+func isWellFormed(r *http.Request) bool {
+	_, port, _ := strings.Cut(r.Host, ":")
+	return httpguts.ValidHeaderFieldName(r.Method) && !strings.Contains(r.RequestURI, " ") &&
+		httpguts.ValidHostHeader(r.Host) && (strings.TrimLeft(port, "0123456789") == "" || r.Host[0] == '[')
+}
+
 func (e *exchange) forward() (refused *refusal) {
 	r, p := e.request, e.proxy
 	if r.Method == http.MethodConnect || r.URL.Opaque != "" {
 		return errNotARequest
+	}
+	if !isWellFormed(r) {
+		return errMalformed
 	}
 	e.route, refused = p.table.find(e.host, cmp.Or(r.URL.Path, "/"))
 	switch {

@@ -16,7 +16,9 @@ func (p *Proxy) greet(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 	certificate, err := p.table.certificate(hello)
 	name := strings.ToLower(hello.ServerName)
 	if r := p.table.onlyRoute(name); certificate != nil && r != nil && r.TLS && r.service.watched.Load() {
-		p.wakeEarly(r, name)
+		if p.table.allows(peerOf(hello.Conn.RemoteAddr().String()), r, true) {
+			p.wakeEarly(r, name)
+		}
 	}
 	return certificate, err
 }

@@ -14,10 +14,14 @@ type origin struct {
 	trusted, secure bool
 }
 
+func peerOf(remoteAddress string) netip.Addr {
+	remote, _ := netip.ParseAddrPort(remoteAddress) // the listeners are TCP
+	return remote.Addr().Unmap().WithZone("")
+}
+
 // originOf takes, behind trusted proxies, the last address that is not one of theirs. A client may have written those before it.
 func (p *Proxy) originOf(r *http.Request) origin {
-	remote, _ := netip.ParseAddrPort(r.RemoteAddr) // the listeners are TCP
-	peer := remote.Addr().Unmap().WithZone("")
+	peer := peerOf(r.RemoteAddr)
 	o := origin{peer: peer, client: peer, trusted: p.trusts(peer), secure: r.TLS != nil}
 	if !o.trusted {
 		return o

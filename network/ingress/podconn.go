@@ -51,6 +51,8 @@ func (c *podConn) roundTrip(r *http.Request, body *upload) (*http.Response, erro
 	if body != nil {
 		r = r.WithContext(r.Context())
 		r.Body = body.open()
+		// Some servers leave the body of such a request unread, and would take it for the next request.
+		r.Close = isSafe(r.Method)
 	}
 	// A failure to send is not final, since a pod may answer and hang up without reading all.
 	send := func() {
@@ -73,7 +75,7 @@ func (c *podConn) roundTrip(r *http.Request, body *upload) (*http.Response, erro
 		response.Body = switched{c}
 		return response, nil
 	}
-	rest.body, rest.ended, rest.reusable = response.Body, response.Body == http.NoBody, !response.Close
+	rest.body, rest.ended, rest.reusable = response.Body, response.Body == http.NoBody, !response.Close && !r.Close
 	response.Body = rest
 	return response, nil
 }

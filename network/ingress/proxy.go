@@ -70,7 +70,7 @@ func New(config Config) *Proxy {
 	p.connections = newConnections(config.Limits, p.trusts)
 	quiet := log.New(io.Discard, "", 0) // anyone could fill a log with failed handshakes
 	p.reverse = httputil.ReverseProxy{
-		Rewrite: func(r *httputil.ProxyRequest) { exchangeOf(r.In).rewrite(r) }, Transport: toUnit{}, BufferPool: new(buffers),
+		Rewrite: func(r *httputil.ProxyRequest) { exchangeOf(r.In).rewrite(r) }, Transport: toUnit{}, BufferPool: &copyBuffers,
 		ErrorLog:     quiet,
 		ErrorHandler: func(_ http.ResponseWriter, r *http.Request, err error) { exchangeOf(r).fail(err) },
 	}
@@ -135,6 +135,8 @@ func (p *Proxy) trusts(address netip.Addr) bool {
 }
 
 const copyBufferBytes = 32 << 10
+
+var copyBuffers buffers
 
 type buffers struct{ pool sync.Pool }
 

@@ -177,7 +177,7 @@ func TestRequestsGoByHostAndByWholeSegmentsOfThePath(t *testing.T) {
 	for request, want := range map[string]string{
 		"shop.lab.test /": "200 shop", "SHOP.lab.test.:80 /apiary": "200 shop", "shop.lab.test /api": "200 api",
 		"shop.lab.test /api/v22?a;b": "200 api", "shop.lab.test /api/v2/" + strings.Repeat("x/", 9000): "200 deep",
-		"shop.lab.test /a//b/../c": "200 shop", "other.lab.test /": "200 rest", "a.b.lab.test /": "404", "lab.test /": "404",
+		"shop.lab.test /a//b/./c": "200 shop", "other.lab.test /": "200 rest", "a.b.lab.test /": "404", "lab.test /": "404",
 		"part.lab.test /": "404", "part.lab.test /public/../admin": "400", "part.lab.test /admin/../public": "400",
 		"part.lab.test /public/%2e%2e/admin": "400", "shop.lab.test //api": "400",
 	} {

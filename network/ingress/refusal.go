@@ -17,6 +17,7 @@ var (
 	errNoRoute       = &refusal{http.StatusNotFound, "Nothing is served at this address."}
 	errNotConnected  = &refusal{http.StatusForbidden, "The connects of the calling pod do not allow this address."}
 	errAmbiguousPath = &refusal{http.StatusBadRequest, "The path must not have dot segments or doubled slashes."}
+	errMalformed     = &refusal{http.StatusBadRequest, "The method, the host or the target is malformed."}
 	errNotARequest   = &refusal{http.StatusMethodNotAllowed, "This is not a forward proxy."}
 	errPlainOnly     = &refusal{http.StatusMisdirectedRequest, "This address is served over plain HTTP alone."}
 	errSlowBody      = &refusal{http.StatusRequestTimeout, "The request's body stopped arriving."}

@@ -110,19 +110,26 @@ func TestStreamsOutlastChangesAndADrain(t *testing.T) {
 	draining.Wait()
 }
 
-func TestGRPCKeepsItsStreamsAndItsStatus(t *testing.T) {
-	r, checker, server := newRig(t), health.NewServer(), grpc.NewServer()
-	grpc_health_v1.RegisterHealthServer(server, checker)
+// routeGRPC puts a server behind the proxy, and gives a client's connection.
+func (r *rig) routeGRPC(server *grpc.Server) *grpc.ClientConn {
 	listener := must.Get(net.Listen("tcp", "127.0.0.1:0"))
 	var serving sync.WaitGroup
-	defer serving.Wait()
-	defer server.Stop()
 	serving.Go(func() { _ = server.Serve(listener) })
 	r.route("a", Route{TLS: true, H2C: true}, unitAt(listener.Addr()))
 	conn := must.Get(grpc.NewClient("passthrough:"+r.secure, grpc.WithAuthority("a.lab.test"),
 		grpc.WithTransportCredentials(credentials.NewTLS(&tls.Config{RootCAs: r.roots}))))
-	defer conn.Close()
-	client := grpc_health_v1.NewHealthClient(conn)
+	r.t.Cleanup(func() {
+		conn.Close()
+		server.Stop()
+		serving.Wait()
+	})
+	return conn
+}
+
+func TestGRPCKeepsItsStreamsAndItsStatus(t *testing.T) {
+	r, checker, server := newRig(t), health.NewServer(), grpc.NewServer()
+	grpc_health_v1.RegisterHealthServer(server, checker)
+	client := grpc_health_v1.NewHealthClient(r.routeGRPC(server))
 
 	for range 200 { // an error has its status in the header alone, which must stay the end of the stream
 		if _, err := client.Check(t.Context(), &grpc_health_v1.HealthCheckRequest{Service: "absent"}); status.Code(err) != codes.NotFound {

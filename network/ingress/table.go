@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net/netip"
 	"path"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -189,7 +190,17 @@ func (t *table) find(name, requested string) (*route, *refusal) {
 	if found == nil {
 		return nil, errNoRoute
 	}
+	// Pods differ in where a segment ends, so Clean does not show every place that two dots may lead to.
+	if (found.Path != "" || len(h.paths) > 1) && hasParentSegment(requested) {
+		return nil, errAmbiguousPath
+	}
 	return found, nil
+}
+
+// hasParentSegment also finds one that a backslash or a semicolon sets off.
+func hasParentSegment(path string) bool {
+	return strings.Contains(path, "..") &&
+		slices.Contains(strings.FieldsFunc(path, func(r rune) bool { return r == '/' || r == '\\' || r == ';' }), "..")
 }
 
 func (h *host) match(requested string) *route {

@@ -34,6 +34,8 @@ type upload struct {
 	sending        sync.WaitGroup
 	ended, stopped atomic.Bool
 	failed         atomic.Pointer[refusal]
+	// piped means that a pipedBody has begun to read.
+	piped atomic.Bool
 }
 
 func newUpload(w http.ResponseWriter, r *http.Request, stall time.Duration) *upload {
@@ -63,6 +65,37 @@ func (u *upload) open() io.ReadCloser {
 		return io.NopCloser(bytes.NewReader(u.small))
 	}
 	return io.NopCloser(u)
+}
+
+// openForH2C is open for http.Transport, which ends no exchange until closing the body has ended its Read.
+func (u *upload) openForH2C() (io.ReadCloser, error) {
+	switch {
+	case !u.streams():
+		return u.open(), nil
+	case u.piped.Load():
+		return nil, errors.New("a part of the body has been sent already")
+	}
+	reader, writer := io.Pipe()
+	return &pipedBody{PipeReader: reader, start: sync.OnceFunc(func() {
+		u.piped.Store(true)
+		go func() { // stop or Close ends it
+			buffer := copyBuffers.Get()
+			defer copyBuffers.Put(buffer)
+			_, err := io.CopyBuffer(writer, u, buffer)
+			writer.CloseWithError(err)
+		}()
+	})}, nil
+}
+
+// pipedBody takes nothing from the client until it is read, so that a try which finds no pod leaves the body whole.
+type pipedBody struct {
+	*io.PipeReader
+	start func()
+}
+
+func (b *pipedBody) Read(data []byte) (int, error) {
+	b.start()
+	return b.PipeReader.Read(data)
 }
 
 func (u *upload) Read(data []byte) (int, error) {
