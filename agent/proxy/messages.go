@@ -18,7 +18,7 @@ const protocol = 1
 // maxEventBytes bounds one line from a proxy.
 const maxEventBytes = 16 << 20
 
-// Command is a message from the agent to a proxy. To add a kind, add a field here and act on it in server.obey.
+// Command is a message from the agent to a proxy. To add a kind, add a field here and act on it in server.execute.
 type Command struct {
 	// Change comes with its Version. The first of a session is a snapshot, and a new proxy accepts connections once it has that.
 	Change  *ingress.Change `json:"change,omitzero"`

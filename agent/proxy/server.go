@@ -146,7 +146,7 @@ func (s *server) serveAgent(ctx context.Context, conn *net.UnixConn) {
 		if json.UnmarshalDecode(decoder, &command) != nil {
 			return
 		}
-		s.obey(ctx, command, agent)
+		s.execute(ctx, command, agent)
 	}
 }
 
@@ -164,7 +164,7 @@ func (s *server) greet(conn *net.UnixConn) error {
 	return err
 }
 
-func (s *server) obey(ctx context.Context, command Command, agent *session) {
+func (s *server) execute(ctx context.Context, command Command, agent *session) {
 	if command.Change != nil {
 		s.apply(command, agent)
 	}
