@@ -142,7 +142,7 @@ func steady(t *trial) {
 func readiness(t *trial) {
 	z := t.side.(*zeroSide)
 	z.deployActors("", `"pool": {"ready": 1, "max": 1}`)
-	for last := ""; len(t.samples["ready"][zero]) < 5*t.rounds; {
+	for last := ""; len(t.measured["ready"][zero]) < 5*t.rounds; {
 		actor := z.zero.WaitUnit(pool, "to wait for its signal", func(u api.Unit) bool {
 			return u.Pod != last && strings.Contains(u.Reason, "ready signal")
 		})

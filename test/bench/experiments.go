@@ -30,6 +30,8 @@ type unit string
 
 const (
 	ms        unit = "ms"
+	micros    unit = "µs"
+	processes unit = "processes"
 	mib       unit = "MiB"
 	ofCore    unit = "% of a core"
 	perSecond unit = "/s" // the one unit of which more is better
@@ -40,13 +42,18 @@ var orchestrators = []string{zero, kubernetes}
 
 var onePod = map[string]float64{kubernetes: 8, podman: 2.5}
 
+var (
+	proxyRate = map[string]float64{caddy: 2, traefik: 1.4}
+	proxyP99  = map[string]float64{caddy: 1, traefik: 1}
+)
+
 var experiments = []experiment{
-	{allSides, firstAnswer, []row{
+	{podSides, firstAnswer, []row{
 		{name: "first-answer", title: "0 to 1, until the pod answers", unit: ms, timesBetter: onePod, overBare: 0.15, crunTimesBetter: 10},
 		{name: "service-answer", title: "0 to 1, until its service answers", unit: ms, timesBetter: onePod, overBare: 0.15,
 			crunTimesBetter: 10},
 	}},
-	{allSides, burst, []row{
+	{podSides, burst, []row{
 		{name: "scale-up", title: "0 to {pods} ready", unit: ms, timesBetter: map[string]float64{kubernetes: 3}, overBare: 0.15,
 			crunTimesBetter: 5},
 		{name: "scale-down", title: "{pods} to 0", unit: ms, timesBetter: map[string]float64{kubernetes: 3}, overBare: 0.15},
@@ -132,6 +139,25 @@ var experiments = []experiment{
 		{name: "start-stopped", title: "A stopped unit among {stored}, until it answers", unit: ms},
 		{name: "start-ratio", title: "Stopped over new", unit: times, atMost: 1.1},
 		{name: "stopped-memory", title: "Node's memory with {stored} stopped over with 1", unit: times, atMost: 1.1},
+	}},
+	{[]string{zero}, proxies, []row{
+		{name: "proxy-plain", title: "Requests through a proxy", unit: perSecond, timesBetter: proxyRate},
+		{name: "proxy-plain-p99", title: "Their p99", unit: ms, timesBetter: proxyP99},
+		{name: "proxy-plain-cpu", title: "The proxy's CPU for each", unit: micros},
+		{name: "proxy-plain-nginx", title: "Zero's rate over nginx's", unit: times},
+		{name: "proxy-tls", title: "Requests through a proxy, with TLS", unit: perSecond, timesBetter: proxyRate},
+		{name: "proxy-tls-p99", title: "Their p99", unit: ms, timesBetter: proxyP99},
+		{name: "proxy-tls-cpu", title: "The proxy's CPU for each", unit: micros},
+		{name: "proxy-tls-nginx", title: "Zero's rate over nginx's", unit: times},
+	}},
+	{[]string{zero}, firstRoute, []row{
+		{name: "route-none", title: "zero dev with a pod and no host name", unit: processes, atMost: 6},
+		{name: "route-first", title: "The first route, until it serves", unit: ms, atMost: 50},
+	}},
+	{[]string{zero}, manyRoutes, []row{
+		{name: "route-new", title: "A new route among 10, until it serves", unit: ms, atMost: 50},
+		{name: "route-new-many", title: "The same among {services}", unit: ms, atMost: 50},
+		{name: "route-growth", title: "A request's time with {services} routes over that with 10", unit: times, atMost: 1.1},
 	}},
 	{[]string{zero}, waking, []row{
 		{name: "wake-cold", title: "A cold pod, until it answers", unit: ms},
@@ -267,10 +293,7 @@ const fewStored = 10
 
 // planning asks two Zeros in turn, so that a change in the machine's speed falls on both.
 func planning(t *trial) {
-	full := *t
-	full.cleanups = nil
-	defer func() { t.cleanups = append(t.cleanups, full.cleanups...) }()
-	full.boot()
+	full := t.another()
 	t.store(1, fewStored)
 	full.store(1, t.Stored)
 	t.rest()

@@ -1,4 +1,4 @@
-// Bench measures Zero beside Kubernetes, Podman and a bare containerd client, in one sealed run.
+// Bench measures Zero beside Kubernetes, Podman, a bare containerd client and three proxies, in one sealed run.
 // docs/performance.md gives the method, and "make bench" builds and installs what it needs.
 package main
 
@@ -76,7 +76,7 @@ func main() {
 func parseOptions(args []string) (opts options, err error) {
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
 	sideList := flags.String("sides", strings.Join(allSides, ","), "the sides to run")
-	rowList := flags.String("rows", strings.Join(rowNames(), ","), "the rows to measure")
+	rowList := flags.String("rows", strings.Join(rowNames(), ","), "the rows to measure; proxy-* stands for all that begin so")
 	flags.IntVar(&opts.rounds, "rounds", 3, "rounds of each experiment; the quick ones take several samples a round")
 	flags.IntVar(&opts.Pods, "pods", fullSizes.Pods, "pods to scale to")
 	flags.IntVar(&opts.Rollout, "rollout", fullSizes.Rollout, "pods to replace in a rollout")
@@ -86,7 +86,7 @@ func parseOptions(args []string) (opts options, err error) {
 	flags.IntVar(&opts.Stored, "stored", fullSizes.Stored, "workloads in a full store, and stopped units in a workload")
 	flags.IntVar(&opts.Pool, "pool", fullSizes.Pool, "units in a pool, and callers that allocate at once")
 	flags.IntVar(&opts.Claims, "claims", fullSizes.Claims, "allocations in a round; the steady rows make a fifth as many")
-	flags.IntVar(&opts.Services, "services", fullSizes.Services, "services in a full balancer")
+	flags.IntVar(&opts.Services, "services", fullSizes.Services, "services in a full balancer, and routes in a full proxy")
 	flags.IntVar(&opts.Changes, "changes", fullSizes.Changes, "changes of readiness in a round, in each of two clusters")
 	flags.IntVar(&opts.Nodes, "nodes", fullSizes.Nodes, "simulated nodes to place on")
 	flags.IntVar(&opts.Files, "files", fullSizes.Files, "files in a full volume")
@@ -132,13 +132,18 @@ func parseOptions(args []string) (opts options, err error) {
 	return opts, err
 }
 
-// choose picks the listed names, in their usual order.
+// choose picks the names that match a list of patterns, in their usual order.
 func choose(what, list string, all []string) ([]string, error) {
-	listed := strings.Split(list, ",")
-	for _, name := range listed {
-		if !slices.Contains(all, name) {
-			return nil, fmt.Errorf("there is no %s %q: choose from %s", what, name, strings.Join(all, ", "))
+	var listed []string
+	for pattern := range strings.SplitSeq(list, ",") {
+		matching := slices.DeleteFunc(slices.Clone(all), func(name string) bool {
+			matches, _ := filepath.Match(pattern, name) // a malformed pattern matches nothing
+			return !matches
+		})
+		if len(matching) == 0 {
+			return nil, fmt.Errorf("there is no %s %q: choose from %s", what, pattern, strings.Join(all, ", "))
 		}
+		listed = append(listed, matching...)
 	}
 	return slices.DeleteFunc(slices.Clone(all), func(name string) bool { return !slices.Contains(listed, name) }), nil
 }

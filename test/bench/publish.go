@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -23,7 +24,7 @@ const (
 )
 
 var sideLabels = map[string]string{zero: "Zero", zeroCrun: "Zero with crun", kubernetes: "Kubernetes", podman: "Podman",
-	bare: "containerd alone"}
+	bare: "containerd alone", caddy: "Caddy", traefik: "Traefik", nginx: "nginx"}
 
 // publish adds a run's rows to the figures in a folder, and rewrites its page's table and its chart from them.
 func publish(runFile, dir string) error {
@@ -39,8 +40,6 @@ func publish(runFile, dir string) error {
 	case errors.Is(err, fs.ErrNotExist):
 	case err != nil:
 		return err
-	case earlier.Machine != figures.Machine:
-		return fmt.Errorf("%s is from another machine: remove it to start afresh", kept)
 	default:
 		figures.fillFrom(earlier)
 	}
@@ -74,44 +73,77 @@ func load(path string) (r results, err error) {
 	return r, nil
 }
 
-// fillFrom takes whole rows, so that the figures of one row are always of one run.
+// fillFrom takes whole rows, so that the figures of one row are always of one run. Each row keeps its machine.
 func (r *results) fillFrom(earlier results) {
-	rows, sides := slices.Concat(r.Rows, earlier.Rows), slices.Concat(r.Sides, earlier.Sides)
-	r.Rows, r.Sides = nil, slices.DeleteFunc(slices.Clone(allSides), func(side string) bool { return !slices.Contains(sides, side) })
+	rows := slices.Concat(r.rowsWithMachines(), earlier.rowsWithMachines())
+	r.Rows = nil
 	for _, name := range rowNames() {
 		if at := slices.IndexFunc(rows, func(row result) bool { return row.Name == name }); at >= 0 {
 			r.Rows = append(r.Rows, rows[at])
 		}
 	}
+	r.Machine, r.Sides = r.Rows[0].Machine, sidesOf(r.Rows)
+	for i := range r.Rows {
+		if r.Rows[i].Machine == r.Machine {
+			r.Rows[i].Machine = machine{}
+		}
+	}
 }
 
-// markdown is the chart, a table of the rows that compare sides, and one of those that are Zero's alone.
+func (r results) rowsWithMachines() []result {
+	rows := slices.Clone(r.Rows)
+	for i := range rows {
+		rows[i].Machine = cmp.Or(rows[i].Machine, r.Machine)
+	}
+	return rows
+}
+
+// markdown is the chart, and then the tables of each machine.
 func (r results) markdown() string {
-	var compared, alone strings.Builder
-	for _, row := range r.Rows {
-		if value, ok := row.Medians[zero]; ok && len(row.Medians) == 1 {
-			fmt.Fprintf(&alone, "| `%s` | %s | %s |\n", row.Name, row.Unit.readable(value), row.outcomes())
-			continue
-		}
-		fmt.Fprintf(&compared, "| `%s` |", row.Name)
-		for _, side := range r.Sides {
-			if value, ok := row.Medians[side]; ok {
-				fmt.Fprint(&compared, " ", row.Unit.readable(value))
+	text := fmt.Sprintf("![Bars that compare the sides, with the figures of the tables below](%s)\n", chartFile)
+	for rest := r.rowsWithMachines(); len(rest) > 0; {
+		m := rest[0].Machine
+		var ofPods, ofProxies, alone []result
+		for _, row := range rest {
+			switch sides := sidesOf([]result{row}); {
+			case row.Machine != m:
+			case slices.Equal(sides, []string{zero}):
+				alone = append(alone, row)
+			case slices.Contains(proxySides, sides[len(sides)-1]):
+				ofProxies = append(ofProxies, row)
+			default:
+				ofPods = append(ofPods, row)
 			}
-			compared.WriteString(" |")
 		}
-		fmt.Fprintf(&compared, " %s |\n", row.outcomes())
-	}
-	text := fmt.Sprintf("Medians on %s.\n\n![Bars that compare the sides, with the figures of the table below](%s)\n\n| Row |",
-		r.Machine, chartFile)
-	for _, side := range r.Sides {
-		text += " " + sideLabels[side] + " |"
-	}
-	text += " Targets |\n" + strings.Repeat("|---", len(r.Sides)+2) + "|\n" + compared.String()
-	if alone.Len() > 0 {
-		text += "\n| Row | Zero | Targets |\n|---|---|---|\n" + alone.String()
+		text += fmt.Sprintf("\nMedians on %s.\n", m) + table(ofPods) + table(ofProxies) + table(alone)
+		rest = slices.DeleteFunc(rest, func(row result) bool { return row.Machine == m })
 	}
 	return text
+}
+
+// table has a column for each side of some rows.
+func table(rows []result) string {
+	if len(rows) == 0 {
+		return ""
+	}
+	var text strings.Builder
+	sides := sidesOf(rows)
+	text.WriteString("\n| Row |")
+	for _, side := range sides {
+		fmt.Fprintf(&text, " %s |", sideLabels[side])
+	}
+	fmt.Fprintf(&text, " Targets |\n%s|\n", strings.Repeat("|---", len(sides)+2))
+	for _, row := range rows {
+		fmt.Fprintf(&text, "| `%s` |", row.Name)
+		for _, side := range sides {
+			if value, ok := row.Medians[side]; ok {
+				fmt.Fprint(&text, " ", row.Unit.readable(value))
+			}
+			text.WriteString(" |")
+		}
+		fmt.Fprintf(&text, " %s |\n", row.outcomes())
+	}
+	return text.String()
 }
 
 // outcomes names the targets that were not met.
@@ -140,6 +172,8 @@ func (u unit) readable(value float64) string {
 		suffix = string(u)
 	case u == times:
 		suffix = ""
+	case u == processes:
+		return fmt.Sprint(value, suffix)
 	}
 	if value == 0 {
 		return "0"

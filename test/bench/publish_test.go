@@ -32,19 +32,24 @@ func TestPublishingAddsARunToThePageAndTheChart(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	for words, err := range map[string]error{
-		"another machine": publishRun(samples{"memory": {zero: {1}}}, 4),
-		"other sizes":     publishRun(samples{"memory": {zero: {1}}}, 2, "-pods=3"),
-	} {
-		if err == nil || !strings.Contains(err.Error(), words) {
-			t.Errorf("got %v, want %q", err, words)
+	// These are of a larger machine, which the first must keep through the second.
+	for _, measured := range []samples{{"proxy-plain": {zero: {900}, caddy: {400}, traefik: {700}}}, {"route-none": {zero: {6}}}} {
+		if err := publishRun(measured, 4); err != nil {
+			t.Fatal(err)
 		}
+	}
+	if err := publishRun(samples{"memory": {zero: {1}}}, 2, "-pods=3"); err == nil || !strings.Contains(err.Error(), "other sizes") {
+		t.Errorf("at another size, got %v", err)
 	}
 
 	text, _ := os.ReadFile(page)
 	want := "| `memory` | 200 MiB | 1,370 MiB | met |\n| `rollout` | 4.00 s | 8.00 s | missed: 3x kubernetes |\n\n" +
-		"| Row | Zero | Targets |\n|---|---|---|\n| `full-growth` | 1.10 | met |\n" + endMarker + "Below\n"
-	if !strings.HasPrefix(string(text), "Above\n"+beginMarker+"Medians on 2 cores") || !strings.HasSuffix(string(text), want) {
+		"| Row | Zero | Targets |\n|---|---|---|\n| `full-growth` | 1.10 | met |\n\n" +
+		"Medians on 4 cores, Linux 6.1, cgroup v2, runc 1.\n\n| Row | Zero | Caddy | Traefik | Targets |\n|---|---|---|---|---|\n" +
+		"| `proxy-plain` | 900 a second | 400 a second | 700 a second | missed: 1.4x traefik |\n\n" +
+		"| Row | Zero | Targets |\n|---|---|---|\n| `route-none` | 6 processes | met |\n" + endMarker + "Below\n"
+	if !strings.HasPrefix(string(text), "Above\n"+beginMarker+"![") || !strings.Contains(string(text), "Medians on 2 cores") ||
+		!strings.HasSuffix(string(text), want) {
 		t.Errorf("the page is\n%s", text)
 	}
 	var chart struct {

@@ -27,6 +27,7 @@ type results struct {
 }
 
 type machine struct {
+	Processor  string `json:"processor,omitzero"`
 	CPUs       int    `json:"cpus"`
 	Kernel     string `json:"kernel"`
 	Cgroups    string `json:"cgroups"`
@@ -34,7 +35,11 @@ type machine struct {
 }
 
 func (m machine) String() string {
-	return fmt.Sprintf("%d cores, Linux %s, cgroup %s, %s", m.CPUs, m.Kernel, m.Cgroups, m.OCIRuntime)
+	cores := fmt.Sprint(m.CPUs, " cores")
+	if m.Processor != "" {
+		cores += " (" + m.Processor + ")"
+	}
+	return fmt.Sprintf("%s, Linux %s, cgroup %s, %s", cores, m.Kernel, m.Cgroups, m.OCIRuntime)
 }
 
 type result struct {
@@ -48,6 +53,8 @@ type result struct {
 	// CrunRatio says how many times better Zero with crun is than Kubernetes with runc.
 	CrunRatio float64   `json:"crun_ratio,omitzero"`
 	Targets   []verdict `json:"targets"`
+	// Machine is set where it is not that of the results as a whole.
+	Machine machine `json:"machine,omitzero"`
 }
 
 type verdict struct {
@@ -61,10 +68,32 @@ func describeMachine(ociVersion string) machine {
 	_ = unix.Uname(&names) // it fails only on a bad address
 	m := machine{CPUs: runtime.NumCPU(), Kernel: unix.ByteSliceToString(names.Release[:]), Cgroups: "v1"}
 	m.OCIRuntime, _, _ = strings.Cut(ociVersion, "\n")
+	info, _ := os.ReadFile("/proc/cpuinfo") // not every architecture names its processor there
+	m.Processor = describeProcessor(string(info))
 	if _, err := os.Stat("/sys/fs/cgroup/cgroup.controllers"); err == nil {
 		m.Cgroups = "v2"
 	}
 	return m
+}
+
+// describeProcessor adds the family and the model to the name, which a virtual machine may have for several generations.
+func describeProcessor(cpuinfo string) string {
+	fields := map[string]string{}
+	for line := range strings.Lines(cpuinfo) {
+		name, value, _ := strings.Cut(line, ":")
+		fields[strings.TrimSpace(name)] = strings.TrimSpace(value)
+	}
+	if fields["cpu family"] == "" {
+		return fields["model name"]
+	}
+	return fmt.Sprintf("%s, family %s, model %s", fields["model name"], fields["cpu family"], fields["model"])
+}
+
+// sidesOf lists the sides that have a figure in some row.
+func sidesOf(rows []result) []string {
+	return slices.DeleteFunc(slices.Clone(allSides), func(side string) bool {
+		return !slices.ContainsFunc(rows, func(row result) bool { return len(row.Samples[side]) > 0 })
+	})
 }
 
 func median(values []float64) float64 {
@@ -73,7 +102,7 @@ func median(values []float64) float64 {
 }
 
 func summarize(opts options, measured samples) results {
-	all := results{Version: resultsVersion, Sizes: opts.sizes, Rounds: opts.rounds, Sides: opts.sides}
+	all := results{Version: resultsVersion, Sizes: opts.sizes, Rounds: opts.rounds}
 	titles := strings.NewReplacer("{pods}", strconv.Itoa(opts.Pods), "{rollout}", strconv.Itoa(opts.Rollout),
 		"{surge}", strconv.Itoa(opts.Surge), "{clients}", strconv.Itoa(opts.Clients), "{stored}", strconv.Itoa(opts.Stored),
 		"{services}", strconv.Itoa(opts.Services), "{nodes}", strconv.Itoa(opts.Nodes), "{pool}", strconv.Itoa(opts.Pool),
@@ -86,6 +115,7 @@ func summarize(opts options, measured samples) results {
 			}
 		}
 	}
+	all.Sides = sidesOf(all.Rows)
 	return all
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -39,7 +40,7 @@ func TestRatiosAndVerdicts(t *testing.T) {
 	if got := table(); !slices.Equal(got, want) {
 		t.Errorf("got\n%s", strings.Join(got, "\n"))
 	}
-	if got := table("-rows=create", "-clients=2"); len(got) != 1 || !strings.HasSuffix(got[0], "not judged") {
+	if got := table("-rows=cre*", "-clients=2"); len(got) != 1 || !strings.HasSuffix(got[0], "not judged") {
 		t.Errorf("at another size, got %q", got)
 	}
 }
@@ -55,6 +56,20 @@ func TestBadFlagsAreRefused(t *testing.T) {
 		"zero": "not a flag"} {
 		if _, err := parseOptions([]string{arg}); err == nil || !strings.Contains(err.Error(), words) {
 			t.Errorf("%s: got %v, want %q", arg, err, words)
+		}
+	}
+}
+
+func TestALoadCountsOnlyIfTheBackEndAnsweredAllOfIt(t *testing.T) {
+	for words, err := range map[string]error{
+		"<nil>":             loadResult{Requests: 9000}.confirm(loadConnections, 9020),
+		"1 requests failed": loadResult{Requests: 9000, Failures: 1}.confirm(loadConnections, 9020),
+		"had 1 requests":    loadResult{Requests: 9000}.confirm(1, 1),
+		"were 0 answers":    loadResult{}.confirm(1, 1),
+		"not kept alive":    loadResult{Requests: 9000}.confirm(9000, 9000),
+	} {
+		if !strings.Contains(fmt.Sprint(err), words) {
+			t.Errorf("got %v, want %q", err, words)
 		}
 	}
 }

@@ -1,6 +1,9 @@
 package main
 
-import "net/netip"
+import (
+	"net/netip"
+	"slices"
+)
 
 // The sides.
 const (
@@ -9,11 +12,17 @@ const (
 	kubernetes = "kubernetes"
 	podman     = "podman"
 	bare       = "containerd"
+	caddy      = "caddy"
+	traefik    = "traefik"
+	nginx      = "nginx"
 )
 
 var (
-	peerSides = []string{kubernetes, podman, bare}
-	allSides  = append([]string{zero, zeroCrun}, peerSides...)
+	podSides = []string{zero, zeroCrun, kubernetes, podman, bare}
+	// proxySides run no pods, and are measured within a trial of Zero.
+	proxySides = []string{caddy, traefik, nginx}
+	peerSides  = append([]string{kubernetes, podman, bare}, proxySides...)
+	allSides   = slices.Concat(podSides, proxySides)
 )
 
 // starters start a side on the trial's host, with the image loaded and one workload of no pods.

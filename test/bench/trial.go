@@ -39,6 +39,21 @@ var workers = 4 * runtime.NumCPU()
 // samples holds what was measured, by row and then by side.
 type samples map[string]map[string][]float64
 
+func (s samples) add(row, side string, values ...float64) {
+	if s[row] == nil {
+		s[row] = map[string][]float64{}
+	}
+	s[row][side] = append(s[row][side], values...)
+}
+
+func (s samples) addAll(more samples) {
+	for row, sides := range more {
+		for side, values := range sides {
+			s.add(row, side, values...)
+		}
+	}
+}
+
 // A session is what the trials of one run share.
 type session struct {
 	options
@@ -80,6 +95,7 @@ type trial struct {
 	host     *sealed.Host
 	ctx      context.Context
 	cleanups []func()
+	measured samples
 }
 
 type failure struct{ error }
@@ -111,12 +127,19 @@ func catchFailure(f func()) (err error) {
 
 func (s *session) try(e experiment, sideName string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), trialTimeout)
-	t := &trial{session: s, sideName: sideName, ctx: ctx}
+	t := &trial{session: s, sideName: sideName, ctx: ctx, measured: samples{}}
 	err := catchFailure(func() {
 		t.boot()
 		e.run(t)
 	})
 	cancel()
+	if err == nil { // else the rows would show the rounds that happened to pass
+		s.samples.addAll(t.measured)
+	}
+	return errors.Join(err, t.cleanUp())
+}
+
+func (t *trial) cleanUp() (err error) {
 	for _, cleanup := range slices.Backward(t.cleanups) {
 		err = errors.Join(err, catchFailure(cleanup))
 	}
@@ -131,6 +154,14 @@ func (t *trial) boot() {
 	t.resize(1) // so that the image is unpacked and the programs are in memory
 	t.resize(0)
 	unix.Sync() // else the set-up's writes would slow the first round's
+}
+
+// another starts the same side on a second host, which lasts as long as the trial.
+func (t *trial) another() *trial {
+	other := &trial{session: t.session, sideName: t.sideName, ctx: t.ctx, measured: t.measured}
+	t.Cleanup(func() { t.must(other.cleanUp()) })
+	other.boot()
+	return other
 }
 
 // hostSetup gives a host its own copy of the folders that the peers write to, an address and a default route.
@@ -195,12 +226,7 @@ func (t *trial) parallel(limit, first, end int, f func(i int) error) {
 
 func (o options) wants(row string) bool { return slices.Contains(o.rows, row) }
 
-func (t *trial) record(row string, value float64) {
-	if t.samples[row] == nil {
-		t.samples[row] = map[string][]float64{}
-	}
-	t.samples[row][t.sideName] = append(t.samples[row][t.sideName], value)
-}
+func (t *trial) record(row string, value float64) { t.measured.add(row, t.sideName, value) }
 
 // milliseconds is how long f takes.
 func milliseconds(f func()) float64 {

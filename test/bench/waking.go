@@ -23,7 +23,7 @@ func waking(t *trial) {
 		wanted.Settings.Replicas, wanted.Settings.Autoscale = nil, &spec.Autoscale{Max: 1, IdleSeconds: 1}
 		t.must(z.planAndApply(wanted))
 	}
-	sleeper("by-http", &spec.Public{HTTP: &spec.PublicHTTP{Hosts: []string{host}, TLS: spec.TLS{Mode: spec.TLSNone}}})
+	sleeper("by-http", plainRoute(host))
 	sleeper("by-tcp", &spec.Public{Port: helloPort}) // or else a node with none of its callers would not know it
 	awaitSleep := func() {
 		for _, name := range []string{"by-http", "by-tcp"} {

@@ -45,6 +45,9 @@ func StartDaemon(t T, cmd *exec.Cmd, log string) *Daemon {
 	return d
 }
 
+// PID is the daemon's process ID.
+func (d *Daemon) PID() int { return d.cmd.Process.Pid }
+
 // Output is all that the daemon has written.
 func (d *Daemon) Output() string {
 	text, err := os.ReadFile(d.log)
