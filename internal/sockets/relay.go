@@ -46,8 +46,15 @@ func Relay(ctx context.Context, plain, outer *net.TCPConn, inner HalfCloser) {
 		outer.Close()
 	}
 	defer context.AfterFunc(ctx, cut)()
+	CopyBothWays(plain, inner, cut)
+	// What is still queued must arrive. After a cut these do nothing.
+	_, _ = plain.SetLinger(-1), outer.SetLinger(-1)
+}
+
+// CopyBothWays returns once both directions have ended. If one fails it calls cut, which must close both streams.
+func CopyBothWays(a, b HalfCloser, cut func()) {
 	var both sync.WaitGroup
-	for _, ends := range [][2]HalfCloser{{plain, inner}, {inner, plain}} {
+	for _, ends := range [][2]HalfCloser{{a, b}, {b, a}} {
 		both.Go(func() {
 			// Between two bare sockets, Copy would hold a pipe for each direction.
 			if _, err := io.Copy(struct{ io.Writer }{ends[0]}, struct{ io.Reader }{ends[1]}); err != nil || ends[0].CloseWrite() != nil {
@@ -56,6 +63,4 @@ func Relay(ctx context.Context, plain, outer *net.TCPConn, inner HalfCloser) {
 		})
 	}
 	both.Wait()
-	// What is still queued must arrive. After a cut these do nothing.
-	_, _ = plain.SetLinger(-1), outer.SetLinger(-1)
 }

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/netip"
+	"net/textproto"
 	"slices"
 	"sync"
 	"time"
@@ -62,9 +64,10 @@ func (b *backend) dial(ctx context.Context) (*net.TCPConn, error) {
 	return conn, nil
 }
 
-func (b *backend) roundTrip(r *http.Request, body *upload, h2c bool) (*http.Response, error) {
+// roundTrip calls hint for each 103 answer before the final one.
+func (b *backend) roundTrip(r *http.Request, body *upload, h2c bool, hint func(http.Header)) (*http.Response, error) {
 	if h2c && r.Header["Upgrade"] == nil {
-		return b.roundTripH2C(r, body)
+		return b.roundTripH2C(r, body, hint)
 	}
 	repeatable := isRepeatable(r, body)
 	for {
@@ -77,7 +80,7 @@ func (b *backend) roundTrip(r *http.Request, body *upload, h2c bool) (*http.Resp
 			}
 			conn = newPodConn(dialed, b)
 		}
-		response, err := conn.roundTrip(r, body)
+		response, err := conn.roundTrip(r, body, hint)
 		if _, unanswered := errors.AsType[unansweredError](err); !unanswered || !reused || !repeatable || r.Context().Err() != nil {
 			return response, err
 		}
@@ -85,8 +88,24 @@ func (b *backend) roundTrip(r *http.Request, body *upload, h2c bool) (*http.Resp
 	}
 }
 
-func (b *backend) roundTripH2C(r *http.Request, body *upload) (*http.Response, error) {
-	r = r.WithContext(r.Context())
+func (b *backend) roundTripH2C(r *http.Request, body *upload, hint func(http.Header)) (*http.Response, error) {
+	// The transport reports hints from a goroutine of its own, which may outlast the call.
+	var hinting sync.Mutex
+	defer func() {
+		hinting.Lock()
+		defer hinting.Unlock()
+		hint = nil
+	}()
+	trace := &httptrace.ClientTrace{Got1xxResponse: func(status int, header textproto.MIMEHeader) error {
+		hinting.Lock()
+		defer hinting.Unlock()
+		if status == http.StatusEarlyHints && hint != nil {
+			hint(http.Header(header))
+		}
+		return nil
+	}}
+	r = r.WithContext(httptrace.WithClientTrace(r.Context(), trace))
+	r.URL = new(*r.URL)
 	r.URL.Scheme, r.URL.Host = "http", b.address.String()
 	if body != nil {
 		r.GetBody = body.openForH2C

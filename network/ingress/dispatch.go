@@ -16,11 +16,6 @@ const (
 	retryHeld = 50 * time.Millisecond
 )
 
-// toUnit sends a request to a unit of its route.
-type toUnit struct{}
-
-func (toUnit) RoundTrip(r *http.Request) (*http.Response, error) { return exchangeOf(r).dispatch(r) }
-
 // dispatch tries another unit only where that cannot do a request's work twice.
 func (e *exchange) dispatch(r *http.Request) (*http.Response, error) {
 	s, repeated := e.route.service, false
@@ -34,7 +29,7 @@ func (e *exchange) dispatch(r *http.Request) (*http.Response, error) {
 		if e.picked.unit != nil {
 			e.awaited = true
 			var response *http.Response
-			response, err = e.picked.backend.roundTrip(r, e.upload, e.route.H2C)
+			response, err = e.picked.backend.roundTrip(r, e.upload, e.route.H2C, e.hint)
 			if err == nil {
 				e.noteStream(response)
 				return response, nil
@@ -78,9 +73,13 @@ func (e *exchange) hold(changed <-chan struct{}, again <-chan time.Time) bool {
 
 // noteStream lets a unit stop without waiting for an answer that has no end.
 func (e *exchange) noteStream(response *http.Response) {
-	if response.StatusCode == http.StatusSwitchingProtocols || strings.HasPrefix(response.Header.Get("Content-Type"), "text/event-stream") {
+	if response.StatusCode == http.StatusSwitchingProtocols || isEventStream(response) {
 		e.stopAwaiting()
 	}
+}
+
+func isEventStream(response *http.Response) bool {
+	return strings.HasPrefix(response.Header.Get("Content-Type"), "text/event-stream")
 }
 
 func (e *exchange) stopAwaiting() {

@@ -2,11 +2,9 @@ package ingress
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"io"
 	"net/http"
-	"net/http/httputil"
 	"strings"
 	"time"
 
@@ -30,13 +28,6 @@ type exchange struct {
 	// picked has the unit that is answering, and awaited says that a stop of it waits for this exchange.
 	picked  pick
 	awaited bool
-}
-
-type exchangeKey struct{}
-
-func exchangeOf(r *http.Request) *exchange {
-	e, _ := r.Context().Value(exchangeKey{}).(*exchange)
-	return e
 }
 
 func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
@@ -101,20 +92,10 @@ func (e *exchange) forward() (refused *refusal) {
 			return refused
 		}
 	}
-	p.reverse.ServeHTTP(e, r.WithContext(context.WithValue(r.Context(), exchangeKey{}, e)))
-	return nil
-}
-
-func (e *exchange) rewrite(r *httputil.ProxyRequest) {
-	r.Out.URL.RawQuery = r.In.URL.RawQuery // the library drops what it cannot parse
-	e.origin.describe(r.Out.Header, r.In)
-	// The proxy has answered that itself, by reading the body.
-	delete(r.Out.Header, "Expect")
-	// Requests inside a connection that had turned to HTTP/2 would reach every path of the pod, routed to it or not.
-	if strings.Contains(strings.ToLower(r.Out.Header.Get("Upgrade")), "h2") {
-		delete(r.Out.Header, "Upgrade")
-		delete(r.Out.Header, "Connection")
+	if err := e.relay(); err != nil {
+		e.fail(err)
 	}
+	return nil
 }
 
 // fail answers in place of the pod.

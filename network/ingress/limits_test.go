@@ -88,12 +88,7 @@ func TestAPodsMalformedAnswerIsABadGateway(t *testing.T) {
 		"HTTP/1.1 103 Hints\r\n\r\nHTTP/1.1 999 Odd\r\n\r\nlast": "999 last",
 		"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\ncut":        "cut short",
 	} {
-		r.route("a", Route{}, pod(t, func(w http.ResponseWriter, _ *http.Request) {
-			if conn, _, err := http.NewResponseController(w).Hijack(); err == nil {
-				_, _ = io.WriteString(conn, answer)
-				conn.Close()
-			}
-		}))
+		r.route("a", Route{}, rawPod(t, func(conn net.Conn, _ *http.Request) { _, _ = io.WriteString(conn, answer) }))
 		got := r.get("http://a.lab.test/")
 		if strings.Contains(got, "EOF") {
 			got = "cut short"

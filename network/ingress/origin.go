@@ -39,10 +39,13 @@ func (p *Proxy) originOf(r *http.Request) origin {
 	return o
 }
 
+var originHeaders = [...]string{"X-Forwarded-For", "X-Real-Ip", "X-Forwarded-Proto", "X-Forwarded-Host"}
+
 // describe writes the usual headers. Each has one value that the pod can believe, since programs differ in which of several they take.
 func (o origin) describe(header http.Header, in *http.Request) {
 	for name := range header {
-		if isForwarding(name) && (!o.trusted || strings.Contains(name, "_")) || name == "Proxy" { // CGI makes that HTTP_PROXY
+		believed := o.trusted && name != "Forwarded" && !strings.Contains(name, "_")
+		if isForwarding(name) && !believed || name == "Proxy" { // CGI makes that HTTP_PROXY
 			delete(header, name)
 		}
 	}
@@ -51,7 +54,7 @@ func (o origin) describe(header http.Header, in *http.Request) {
 		scheme = "https"
 	}
 	values := []string{client, client, scheme, in.Host}
-	for i, name := range []string{"X-Forwarded-For", "X-Real-Ip", "X-Forwarded-Proto", "X-Forwarded-Host"} {
+	for i, name := range originHeaders {
 		header[name] = values[i : i+1 : i+1]
 	}
 }

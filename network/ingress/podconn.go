@@ -8,8 +8,6 @@ import (
 	"math"
 	"net"
 	"net/http"
-	"net/http/httptrace"
-	"net/textproto"
 	"sync/atomic"
 	"time"
 
@@ -46,7 +44,7 @@ func (c *podConn) isSilent() (silent bool) {
 }
 
 // roundTrip closes the connection if it fails. Otherwise closing the answer's body does, or keeps it for the next request.
-func (c *podConn) roundTrip(r *http.Request, body *upload) (*http.Response, error) {
+func (c *podConn) roundTrip(r *http.Request, body *upload, hint func(http.Header)) (*http.Response, error) {
 	rest := &podBody{conn: c, unwatch: context.AfterFunc(r.Context(), func() { c.Close() })}
 	if body != nil {
 		r = r.WithContext(r.Context())
@@ -66,7 +64,7 @@ func (c *podConn) roundTrip(r *http.Request, body *upload) (*http.Response, erro
 	} else {
 		send()
 	}
-	response, err := c.readHeader(r)
+	response, err := c.readHeader(r, hint)
 	if err != nil {
 		rest.Close()
 		return nil, err
@@ -80,7 +78,7 @@ func (c *podConn) roundTrip(r *http.Request, body *upload) (*http.Response, erro
 	return response, nil
 }
 
-func (c *podConn) readHeader(r *http.Request) (*http.Response, error) {
+func (c *podConn) readHeader(r *http.Request, hint func(http.Header)) (*http.Response, error) {
 	c.limit.N = maxAnswerHeaderBytes
 	defer func() { c.limit.N = math.MaxInt64 }()
 	if _, err := c.reader.Peek(1); err != nil {
@@ -96,8 +94,7 @@ func (c *podConn) readHeader(r *http.Request) (*http.Response, error) {
 		case response.StatusCode >= http.StatusOK, response.StatusCode == http.StatusSwitchingProtocols && r.Header["Upgrade"] != nil:
 			return response, nil
 		case response.StatusCode == http.StatusEarlyHints:
-			// It fails only for a client that is gone.
-			_ = httptrace.ContextClientTrace(r.Context()).Got1xxResponse(response.StatusCode, textproto.MIMEHeader(response.Header))
+			hint(response.Header)
 		}
 	}
 	return nil, errors.New("too many interim answers")
@@ -117,6 +114,12 @@ func (b *podBody) Read(data []byte) (int, error) {
 	n, err := b.body.Read(data)
 	b.ended = errors.Is(err, io.EOF)
 	return n, err
+}
+
+// hasArrived reports whether a body's first bytes are known to have come with its header.
+func hasArrived(body io.Reader) bool {
+	b, known := body.(*podBody)
+	return known && b.conn.reader.Buffered() > 0
 }
 
 func (b *podBody) Close() error {

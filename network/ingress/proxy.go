@@ -10,7 +10,6 @@ import (
 	"log"
 	"net"
 	"net/http"
-	"net/http/httputil"
 	"net/netip"
 	"slices"
 	"sync"
@@ -58,7 +57,6 @@ type Proxy struct {
 	table       *table
 	connections *connections
 	server      *http.Server
-	reverse     httputil.ReverseProxy
 	// holding has a wake-up when a request is held, and requested when one comes for a watched service.
 	holding, requested chan struct{}
 	draining           atomic.Bool
@@ -69,11 +67,6 @@ func New(config Config) *Proxy {
 	p := &Proxy{config: config, table: newTable(), holding: make(chan struct{}, 1), requested: make(chan struct{}, 1)}
 	p.connections = newConnections(config.Limits, p.trusts)
 	quiet := log.New(io.Discard, "", 0) // anyone could fill a log with failed handshakes
-	p.reverse = httputil.ReverseProxy{
-		Rewrite: func(r *httputil.ProxyRequest) { exchangeOf(r.In).rewrite(r) }, Transport: toUnit{}, BufferPool: &copyBuffers,
-		ErrorLog:     quiet,
-		ErrorHandler: func(_ http.ResponseWriter, r *http.Request, err error) { exchangeOf(r).fail(err) },
-	}
 	p.server = &http.Server{
 		Handler: http.HandlerFunc(p.serve), ConnState: p.connections.noteState, ErrorLog: quiet, Protocols: new(http.Protocols),
 		ReadHeaderTimeout: config.Limits.Header, IdleTimeout: config.Limits.Idle, MaxHeaderBytes: config.Limits.HeaderBytes,
