@@ -202,7 +202,7 @@ func (m *Manager) reconcile(ctx context.Context) bool {
 
 // serve has an up-to-date proxy accept at each port that can be had.
 func (m *Manager) serve(ctx context.Context) (closed map[uint16]string) {
-	if m.current != nil && isClosed(m.current.ended) {
+	if m.current != nil && loop.IsClosed(m.current.ended) {
 		slog.Warn("starting the proxy again, as it exited")
 		m.current = nil
 		m.deaths++
@@ -325,13 +325,4 @@ func (m *Manager) detach(i *instance) {
 	m.instances = slices.DeleteFunc(m.instances, func(other *instance) bool { return other == i })
 	close(i.ended)
 	loop.Wake(m.wake)
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }

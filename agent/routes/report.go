@@ -60,7 +60,7 @@ func (s *status) commit(done committed) {
 // refreshStatus brings the progress and the warnings up to date. The mutex is held.
 func (r *Routes) refreshStatus() {
 	s, applied := &r.status, r.status.applied
-	for len(s.pending) > 0 && isClosed(s.pending[0].rerouted) && s.pending[0].proxied <= s.proxy.Applied {
+	for len(s.pending) > 0 && loop.IsClosed(s.pending[0].rerouted) && s.pending[0].proxied <= s.proxy.Applied {
 		applied, s.pending = s.pending[0].progress, s.pending[1:]
 	}
 	ingress, closed := r.ingressStatus()
@@ -70,15 +70,6 @@ func (r *Routes) refreshStatus() {
 	if applied != s.applied || !slices.Equal(warnings, s.warnings) || !reflect.DeepEqual(ingress, s.ingress) {
 		s.applied, s.warnings, s.ingress = applied, warnings, ingress
 		loop.Wake(r.changed)
-	}
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
 	}
 }
 

@@ -23,6 +23,16 @@ func Wake(c chan<- struct{}) {
 	}
 }
 
+// IsClosed reports, without waiting, whether a channel that nothing is sent on has been closed.
+func IsClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
 // Earliest returns the first of some deadlines. The zero time means never.
 func Earliest(deadlines ...time.Time) (first time.Time) {
 	for _, t := range deadlines {

@@ -10,7 +10,12 @@ import (
 	"net/textproto"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/zero/zero/schemas/link"
 )
 
 const (
@@ -30,11 +35,18 @@ type (
 	unansweredError struct{ error }
 )
 
+// target is what a backend dials.
+type target struct {
+	address netip.AddrPort
+	// tagged gives connections link.BalancedTOS, so that the pod's own node can refuse them when this one's news is out of date.
+	tagged bool
+}
+
 // backend is one port of a pod, with the idle connections to it. HTTP/1.1 is spoken in the request's own goroutine:
 // http.Transport passes each request through two more, which costs a quarter of the proxy's speed.
 type backend struct {
-	address netip.AddrPort
-	h2c     func() *http.Transport
+	target
+	h2c func() *http.Transport
 
 	mu      sync.Mutex
 	idle    []*podConn // oldest first
@@ -42,8 +54,8 @@ type backend struct {
 	retired bool
 }
 
-func newBackend(address netip.AddrPort) *backend {
-	b := &backend{address: address}
+func newBackend(to target) *backend {
+	b := &backend{target: to}
 	b.h2c = sync.OnceValue(func() *http.Transport {
 		transport := &http.Transport{
 			DialContext:        func(ctx context.Context, _, _ string) (net.Conn, error) { return b.dial(ctx) },
@@ -57,11 +69,20 @@ func newBackend(address netip.AddrPort) *backend {
 }
 
 func (b *backend) dial(ctx context.Context) (*net.TCPConn, error) {
-	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialTCP(ctx, "tcp", netip.AddrPort{}, b.address)
+	dialer := net.Dialer{Timeout: dialTimeout}
+	if b.tagged {
+		dialer.Control = tagAsBalanced
+	}
+	conn, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, b.address)
 	if err != nil {
 		return nil, dialError{err}
 	}
 	return conn, nil
+}
+
+func tagAsBalanced(_, _ string, socket syscall.RawConn) (err error) {
+	closed := socket.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_TOS, link.BalancedTOS) })
+	return errors.Join(closed, err)
 }
 
 // roundTrip calls hint for each 103 answer before the final one.

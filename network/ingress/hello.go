@@ -11,8 +11,8 @@ import (
 // helloWait is how long a ClientHello counts as a held request, which is time enough for it to be reported.
 const helloWait = 500 * time.Millisecond
 
-// greet gives a handshake its certificate. It also wakes what the host name leads to, so that a pod starts during the handshake.
-func (p *Proxy) greet(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+// handleHello gives a handshake its certificate. It also wakes what the host name leads to, so that a pod starts during the handshake.
+func (p *Proxy) handleHello(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 	certificate, err := p.table.certificate(hello)
 	name := strings.ToLower(hello.ServerName)
 	if r := p.table.onlyRoute(name); certificate != nil && r != nil && r.TLS && r.service.watched.Load() {

@@ -37,8 +37,7 @@ type service struct {
 // unit is guarded by its service. A new pod gets a new one.
 type unit struct {
 	Unit
-	// backends are by port.
-	backends   map[uint16]*backend
+	backends   map[target]*backend
 	avoidUntil time.Time
 	inFlight   int
 	// demand counts the requests for this unit by name. It passes on to the next pod.
@@ -182,16 +181,16 @@ func (s *service) acquire(port, key string, now time.Time) (_ pick, changed <-ch
 	if u == nil {
 		return pick{}, changed
 	}
-	number := u.Ports[port]
-	if u.backends[number] == nil {
+	to := target{address: netip.AddrPortFrom(u.Address, u.Ports[port]), tagged: key == "" && !u.Local}
+	if u.backends[to] == nil {
 		if u.backends == nil {
-			u.backends = map[uint16]*backend{}
+			u.backends = map[target]*backend{}
 		}
-		u.backends[number] = newBackend(netip.AddrPortFrom(u.Address, number))
+		u.backends[to] = newBackend(to)
 	}
 	u.inFlight++
 	u.unfinished.Add(1)
-	return pick{u, u.backends[number], u.unfinished}, changed
+	return pick{u, u.backends[to], u.unfinished}, changed
 }
 
 func (s *service) release(u *unit, unreachable bool) {

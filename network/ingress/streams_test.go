@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/coder/websocket"
 	"google.golang.org/grpc"
@@ -141,4 +142,51 @@ func TestGRPCKeepsItsStreamsAndItsStatus(t *testing.T) {
 	starts(t, must.Get(watch.Recv()).GetStatus().String(), "SERVING")
 	checker.Shutdown()
 	starts(t, must.Get(watch.Recv()).GetStatus().String(), "NOT_SERVING")
+}
+
+func TestAWebSocketOrAnUploadMayBeTheRequestThatWakes(t *testing.T) {
+	r, text := newRig(t), strings.Repeat("x", 1<<20)
+	for name, handler := range map[string]http.HandlerFunc{"socket": echoSocket, "upload": echoBody} {
+		unit := pod(t, handler)
+		routes := []Route{{Port: "http", Hosts: []string{name + ".test"}}}
+		r.apply(Change{Services: map[string]*Service{name: {Holds: true, Routes: routes}}})
+		var caller sync.WaitGroup
+		caller.Go(func() {
+			if name == "upload" {
+				starts(t, outcome(r.client().Post("http://upload.test/", "text/plain", strings.NewReader(text))), "200 "+text)
+				return
+			}
+			socket, _, err := websocket.Dial(t.Context(), "ws://socket.test/", &websocket.DialOptions{HTTPClient: r.client()})
+			must.Do(t, err)
+			must.Do(t, socket.Close(websocket.StatusNormalClosure, ""))
+		})
+		<-r.Holding()
+		r.setUnit(name, "0", unit)
+		caller.Wait()
+	}
+}
+
+func TestATransferMayOutlastEveryLimitOnTime(t *testing.T) {
+	const limit, parts = 2 * time.Second, 30
+	r := newRig(t, func(c *Config) {
+		c.Limits.Header, c.Limits.Stall, c.Limits.Idle, c.Limits.Hold = limit, limit, limit, limit
+	})
+	var callers sync.WaitGroup
+	for i, route := range []Route{{}, {TLS: true}, {H2C: true}, {TLS: true, H2C: true}} {
+		name := fmt.Sprint("route", i)
+		r.route(name, route, pod(t, echoBody))
+		body, writer := io.Pipe()
+		callers.Go(func() {
+			defer writer.Close()
+			for range parts {
+				_, _ = io.WriteString(writer, "x") // the answer shows a failure
+				time.Sleep(limit * 3 / 2 / parts)
+			}
+		})
+		callers.Go(func() {
+			url := map[bool]string{false: "http", true: "https"}[route.TLS] + "://" + name + ".lab.test/"
+			starts(t, outcome(r.client().Post(url, "text/plain", body)), "200 "+strings.Repeat("x", parts))
+		})
+	}
+	callers.Wait()
 }

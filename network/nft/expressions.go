@@ -9,6 +9,8 @@ import (
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
+
+	"github.com/zero/zero/schemas/link"
 )
 
 // A clause is a match or an action. Clauses keep to forms that the nft command can print.
@@ -165,13 +167,9 @@ var (
 	}
 )
 
-// A flow that a node has balanced onto another's unit opens with this DSCP, one of those kept for local use.
-// That is how the unit's own node tells it from a flow to KEY.WORKLOAD.
-const balancedDSCP = 7 << 2
-
 var (
-	tagged = payload(expr.PayloadBaseNetworkHeader, 1, 1).masked(0xfc).is(balancedDSCP)
-	tag    = append(payload(expr.PayloadBaseNetworkHeader, 0, 2).rewritten([]byte{0xff, 0x03}, []byte{0, balancedDSCP})(first),
+	tagged = payload(expr.PayloadBaseNetworkHeader, 1, 1).masked(0xfc).is(link.BalancedTOS)
+	tag    = append(payload(expr.PayloadBaseNetworkHeader, 0, 2).rewritten([]byte{0xff, 0x03}, []byte{0, link.BalancedTOS})(first),
 		&expr.Payload{
 			OperationType: expr.PayloadWrite, SourceRegister: first, Base: expr.PayloadBaseNetworkHeader,
 			Len: 2, CsumType: expr.CsumTypeInet, CsumOffset: 10,

@@ -7,6 +7,10 @@ import (
 	"github.com/zero/zero/schemas/spec"
 )
 
+// BalancedTOS opens a flow that a node has balanced onto another's unit. It holds DSCP 7, one of those kept for local use.
+// That is how the unit's own node tells it from a flow to KEY.WORKLOAD, and refuses it if the pod is not ready.
+const BalancedTOS = 7 << 2
+
 // Network tells a node what its own pods and public ports need, as a snapshot and then as changes.
 // In each map an entry replaces the one of the same key, and null removes it.
 type Network struct {

@@ -74,6 +74,7 @@ func TestHostNamesOnTwoNodes(t *testing.T) {
 	}{
 		{"routes", testRoutes}, {"streams", testStreams}, {"gRPC", testGRPC}, {"origin", testOrigin}, {"units", testUnitHosts},
 		{"pods", testPodsAsVisitors}, {"confinement", testProxyConfinement}, {"slow request", testSlowRequest},
+		{"readiness without control", testReadinessWithoutControl},
 	} {
 		t.Run(part.name, func(t *testing.T) { part.test(t, c.For(t)) })
 	}
@@ -285,4 +286,24 @@ func testSlowRequest(t *testing.T, c *lab.Cluster) {
 	c.NodeOf(unit).For(t).Get(unit, 8080, "/next")
 	must.Do(t, <-answered)
 	c.Delete("slow")
+}
+
+// Nobody tells the node that takes the requests, so the unit's own node must refuse them.
+func testReadinessWithoutControl(t *testing.T, c *lab.Cluster) {
+	serve(c.Zero, "moody", onBack(cgiSite("moody", `"hosts": ["moody.test"]`, `rm -f /tmp/www/index.html`), `"replicas": 1`))
+	awaitStatus := func(path, status string) {
+		c.Eventually(func() error {
+			if got := ingressPage(t, c.Nodes[0], "http://moody.test"+path); !strings.HasPrefix(got, status) {
+				return fmt.Errorf("got %q for %s, want %s", got, path, status)
+			}
+			return nil
+		})
+	}
+	awaitStatus("/", "200")
+	c.Kill(lab.Control)
+	awaitStatus("/cgi-bin/run", "200") // which fails its readiness check from now on
+	awaitStatus("/cgi-bin/run", "502")
+	c.StartControl()
+	awaitStatus("/cgi-bin/run", "503")
+	c.Delete("moody")
 }
