@@ -1,7 +1,7 @@
 # make build    bin/zero, with zero-init, containerd and its shim beside it
 # make install  copy those to /usr/local (root); then zero install, or zero upgrade
 # make dist     tarballs, .deb and .rpm packages and their checksums, in dist/; ARCHES picks some
-# make demo     start Zero, deploy examples/hello and show it answering (root)
+# make demo     start Zero, deploy examples/hello and show it at a host name (root)
 # make test     run every test (root); TEST='-run Name ./agent/...' picks some
 # make test-podman  run the same images under Podman and under Zero, and compare (root)
 # make test-browser  open host names in Chromium, over HTTPS (root)

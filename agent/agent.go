@@ -69,6 +69,7 @@ func Run(ctx context.Context, config Config) error {
 		n.link.ReportHost(facts)
 		n.goRun(func() { n.maintain(ctx, facts) })
 		n.goRun(func() { n.history.Run(ctx, n.ownsLogDir) })
+		n.goRun(func() { n.writeAccessLogs(ctx) })
 		n.goRun(func() { member.Renew(ctx) })
 		n.goRun(func() { n.runtime.RelayOOMEvents(ctx) })
 		n.link.Run(ctx, member.Control, controlFile, func(update link.Update) error { return n.apply(ctx, update) })

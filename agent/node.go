@@ -26,15 +26,16 @@ import (
 type node struct {
 	*preparedMachine
 	// control is nil on a node that only shuts down.
-	control *client.Client
-	runtime *containers.Runtime
-	images  *images.Store
-	keeper  *keeper.Client
-	proxy   *proxy.Manager
-	demand  *demand.Meter
-	journal journal.Journal
-	slots   *worker.Slots
-	history *logs.History
+	control    *client.Client
+	runtime    *containers.Runtime
+	images     *images.Store
+	keeper     *keeper.Client
+	proxy      *proxy.Manager
+	demand     *demand.Meter
+	journal    journal.Journal
+	slots      *worker.Slots
+	history    *logs.History
+	accessLogs *logs.AccessLogs
 	// tasks owns every goroutine of the node.
 	tasks *errgroup.Group
 
@@ -76,6 +77,7 @@ func (m *preparedMachine) withNode(
 		history: logs.NewHistory(m.layout.Stored(host.Logs)),
 		tasks:   tasks, workers: map[string]*worker.Worker{},
 	}
+	n.accessLogs = logs.NewAccessLogs(n.history)
 	n.proxy = proxy.NewManager(n.proxyConfig())
 	n.proxy.Adopt(ctx)
 	n.goRun(func() { n.proxy.Run(ctx) })

@@ -45,7 +45,10 @@ func (n *node) health(ctx context.Context) string {
 }
 
 func (n *node) usage() api.NodeUsage {
-	usage, traffic := api.NodeUsage{At: time.Now().UTC()}, podnet.AllTraffic()
+	var usage api.NodeUsage
+	n.addRouteUsage(&usage)
+	usage.At = time.Now().UTC()
+	traffic := podnet.AllTraffic()
 	for id, w := range n.all() {
 		if used, live := w.Usage(); live {
 			used.ReceivedBytes, used.SentBytes = traffic[podnet.Name(id)].Received, traffic[podnet.Name(id)].Sent
@@ -90,7 +93,9 @@ func (n *node) collect(out chan<- prometheus.Metric) {
 	counter := func(of *prometheus.Desc, value float64) {
 		out <- prometheus.MustNewConstMetric(of, prometheus.CounterValue, value, labels...)
 	}
-	pods, truth := n.usage().Pods, map[bool]int64{true: 1}
+	usage := n.usage()
+	collectRoutes(usage, out)
+	pods, truth := usage.Pods, map[bool]int64{true: 1}
 	gauge(agentConnected, truth[n.link.SessionError() == nil])
 	gauge(agentDiskLow, truth[n.layout.DiskIsLow()])
 	gauge(agentPods, int64(len(pods)))

@@ -115,6 +115,9 @@ func (n *node) answer(ctx context.Context, call link.Call) {
 }
 
 func (n *node) assignedLogs(owner logs.Owner) (pods []*logs.Pod) {
+	if owner.Access {
+		return n.accessLogs.Open(owner)
+	}
 	for _, w := range n.all() {
 		if w.LogOwner() == owner {
 			pods = append(pods, w.Logs())

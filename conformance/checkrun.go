@@ -28,6 +28,9 @@ type checkRun struct {
 	ctx     context.Context
 	name    string
 	figures []Figure
+	// ingress is set by throughIngress, and skipped says why the check cannot run on this cluster.
+	ingress bool
+	skipped string
 
 	mu      sync.Mutex
 	failure string
@@ -40,6 +43,11 @@ func (t *checkRun) fail(format string, args ...any) {
 	if t.failure == "" {
 		t.failure = fmt.Sprintf(format, args...)
 	}
+	runtime.Goexit()
+}
+
+func (t *checkRun) skip(why string) {
+	t.skipped = why
 	runtime.Goexit()
 }
 
@@ -98,12 +106,16 @@ func get[Out any](t *checkRun, route api.Route[api.None, Out], target client.Tar
 
 // service is the spec of some probes under the contract, which run as nobody.
 func (t *checkRun) service(name string, replicas int) spec.Spec {
-	return spec.Spec{Namespace: t.fixture.name, Name: name, Pod: spec.Pod{
+	service := spec.Spec{Namespace: t.fixture.name, Name: name, Pod: spec.Pod{
 		Containers: []spec.Container{{Name: "probe", Image: t.fixture.name, User: nobody,
 			Limits: spec.Limits{MemoryMiB: memoryMiB, DiskMiB: 64}}},
 		Listens: []spec.Listen{{Name: "tcp", Port: probe.EchoPort}, {Name: "udp", Port: probe.EchoPort, Protocol: spec.UDP}},
 		Policy:  &spec.Policy{},
 	}, Settings: spec.Settings{Replicas: &replicas, Nodes: t.nodeLabels()}}
+	if t.ingress {
+		service.Pod.Listens = t.webListens()
+	}
+	return service
 }
 
 // pool is the spec of the main workload as a pool of a fixed size.
@@ -114,11 +126,13 @@ func (t *checkRun) pool(size int) spec.Spec {
 }
 
 func (t *checkRun) apply(workload spec.Spec) {
-	plan := call(t, api.PlanWorkload, t.at(workload.Name), workload)
+	plan, err := client.Call(t.ctx, t.control, api.PlanWorkload, t.at(workload.Name), workload)
+	t.skipIfWebPortsAreTaken(err)
+	t.must(err, "planning "+workload.Name)
 	t.require(plan.Fit.Fits, "the check's pods do not fit: %s", plan.Fit.Reason)
 	ctx, cancel := t.uncancellable(t.ctx)
 	defer cancel()
-	_, err := client.Call(ctx, t.control, api.ApplyWorkload, t.at(workload.Name), plan.Apply())
+	_, err = client.Call(ctx, t.control, api.ApplyWorkload, t.at(workload.Name), plan.Apply())
 	t.must(err, "applying "+workload.Name)
 }
 
@@ -139,6 +153,10 @@ func (t *checkRun) callers() []*pod {
 	callers.Pod.Policy = nil
 	for _, listen := range callers.Pod.Listens {
 		callers.Pod.Connects = append(callers.Pod.Connects, spec.Connect{Workload: t.name, Port: spec.PortRef{Name: listen.Name}})
+	}
+	if t.ingress {
+		callers.Pod.Listens = nil // the host names are the main workload's
+		return t.served(t.deploy(callers))
 	}
 	return t.deploy(callers)
 }

@@ -32,6 +32,12 @@ var all = []check{
 	{"fast-refusal", fastRefusal},
 	{"out-of-load-balancing", outOfLoadBalancing},
 	{"events-never-skip", eventsNeverSkip},
+	{"ingress-ready", throughIngress(readyMeansReady)},
+	{"ingress-allocate", throughIngress(allocationsByHostName)},
+	{"ingress-drain", throughIngress(drainBeforeKill)},
+	{"ingress-stopped", throughIngress(stoppedCostsNothing)},
+	{"ingress-refusal", throughIngress(fastRefusal)},
+	{"ingress-balancing", throughIngress(outOfIngress)},
 }
 
 // The time bounds, which Options.Slow multiplies.
@@ -54,6 +60,8 @@ type Options struct {
 	Node string
 	// Run is a regular expression that picks checks by name.
 	Run string
+	// NoIngress leaves out the checks through host names, for which every node listens at ports 80 and 443.
+	NoIngress bool
 	// Slow multiplies every time bound, and is 1 or more.
 	Slow float64
 	// Began is called before anything is created, and Checked after each check.
@@ -136,5 +144,6 @@ func (s *fixture) try(ctx context.Context, c check) Result {
 	}()
 	<-done
 	t.closeConnections()
-	return Result{Name: c.name, Passed: t.failure == "", Failure: t.failure, Figures: t.figures, Seconds: time.Since(began).Seconds()}
+	return Result{Name: c.name, Passed: t.failure+t.skipped == "", Failure: t.failure, Skipped: t.skipped, Figures: t.figures,
+		Seconds: time.Since(began).Seconds()}
 }

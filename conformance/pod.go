@@ -7,10 +7,12 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/netip"
 	"strconv"
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/zero/zero/client"
 	"github.com/zero/zero/conformance/probe"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/unit"
@@ -22,12 +24,17 @@ type pod struct {
 	t        *checkRun
 	workload string
 	link     *http.Transport
+	// proxy, in a check through ingress, is its node's address among the pods'.
+	proxy netip.Addr
 }
 
 // attach waits until a running unit's probe answers.
 func (t *checkRun) attach(workload string, u api.Unit) *pod {
 	p := &pod{Unit: u, t: t, workload: workload}
 	p.link = &http.Transport{DialContext: p.dial}
+	if t.ingress {
+		p.proxy = get(t, api.GetNode, client.At(u.Node)).Subnet.Addr().Next()
+	}
 	t.pods = append(t.pods, p)
 	t.until(func() string {
 		if _, err := try(p, probe.Look, probe.None{}); err != nil {
@@ -147,9 +154,13 @@ func ready(pods ...*pod) {
 
 func (p *pod) privateName() string { return p.Key + "." + p.workload }
 
-// reach has the pod try another's echo port, on a socket that is kept if flow names it.
+// reach has the pod try another's echo port, or its host name in a check through ingress, on a socket that is kept if flow names it.
 func (p *pod) reach(network, host, flow string) probe.Outcome {
-	return ask(p, probe.Reach, probe.Attempt{Network: network, Host: host, Flow: flow, Timeout: probe.Nanoseconds(p.t.scaled(atOnce))})
+	if p.t.ingress {
+		host = p.t.hostName(host)
+	}
+	return ask(p, probe.Reach,
+		probe.Attempt{Network: network, Host: host, Proxy: p.proxy, Flow: flow, Timeout: probe.Nanoseconds(p.t.scaled(atOnce))})
 }
 
 // awaitAnswer has the pod connect to a host until a certain unit answers.

@@ -24,9 +24,11 @@ type Report struct {
 
 // Result is the outcome of a check.
 type Result struct {
-	Name    string   `json:"name"`
-	Passed  bool     `json:"passed"`
-	Failure string   `json:"failure,omitzero"`
+	Name    string `json:"name"`
+	Passed  bool   `json:"passed"`
+	Failure string `json:"failure,omitzero"`
+	// Skipped says why the check could not run on this cluster. It has then neither passed nor failed.
+	Skipped string   `json:"skipped,omitzero"`
 	Seconds float64  `json:"seconds"`
 	Figures []Figure `json:"figures"`
 }
@@ -52,7 +54,17 @@ func (f Figure) String() string {
 // Failed counts the checks that failed.
 func (r Report) Failed() (count int) {
 	for _, result := range r.Checks {
-		if !result.Passed {
+		if result.Failure != "" {
+			count++
+		}
+	}
+	return count
+}
+
+// Skipped counts the checks that could not run.
+func (r Report) Skipped() (count int) {
+	for _, result := range r.Checks {
+		if result.Skipped != "" {
 			count++
 		}
 	}
@@ -64,6 +76,7 @@ type junitSuite struct {
 	Name       string          `xml:"name,attr"`
 	Tests      int             `xml:"tests,attr"`
 	Failures   int             `xml:"failures,attr"`
+	Skipped    int             `xml:"skipped,attr"`
 	Errors     int             `xml:"errors,attr"`
 	Time       string          `xml:"time,attr"`
 	Properties []junitProperty `xml:"properties>property"`
@@ -80,6 +93,7 @@ type junitCase struct {
 	Class   string        `xml:"classname,attr"`
 	Time    string        `xml:"time,attr,omitempty"`
 	Failure *junitMessage `xml:"failure"`
+	Skipped *junitMessage `xml:"skipped"`
 	Error   *junitMessage `xml:"error"`
 	Output  string        `xml:"system-out,omitempty"`
 }
@@ -91,15 +105,16 @@ type junitMessage struct {
 // JUnit is the report as the XML that CI systems read.
 func (r Report) JUnit() ([]byte, error) {
 	const name = "zero.conformance"
-	suite := junitSuite{Name: name, Failures: r.Failed(), Time: fmt.Sprintf("%.3f", r.Seconds), Properties: []junitProperty{
-		{"nodes", strings.Join(r.Nodes, ",")}, {"slow", fmt.Sprint(r.Slow)},
-	}}
+	suite := junitSuite{Name: name, Failures: r.Failed(), Skipped: r.Skipped(), Time: fmt.Sprintf("%.3f", r.Seconds),
+		Properties: []junitProperty{{"nodes", strings.Join(r.Nodes, ",")}, {"slow", fmt.Sprint(r.Slow)}}}
 	for _, result := range r.Checks {
 		entry := junitCase{Name: result.Name, Class: name, Time: fmt.Sprintf("%.3f", result.Seconds)}
 		for _, figure := range result.Figures {
 			entry.Output += figure.String() + "\n"
 		}
-		if !result.Passed {
+		if result.Skipped != "" {
+			entry.Skipped = &junitMessage{result.Skipped}
+		} else if !result.Passed {
 			entry.Failure = &junitMessage{result.Failure}
 		}
 		suite.Cases = append(suite.Cases, entry)

@@ -57,13 +57,17 @@ func fastRefusal(t *checkRun) {
 	for _, caller := range callers {
 		caller.awaitAnswer(unready.privateName(), unready)
 	}
+	forbidden := callers[0].Address.String()
+	if t.ingress {
+		forbidden = unready.privateName() // it answers the callers, and its own pod has no connects
+	}
 	for _, c := range []struct {
 		what, host string
 		from       []*pod
 	}{
 		{"to a stopped unit", "stopped." + t.name, callers},
 		{"to a workload with none ready", t.name, callers},
-		{"against policy", callers[0].Address.String(), []*pod{unready}},
+		{"against policy", forbidden, []*pod{unready}},
 	} {
 		var slowest time.Duration
 		for _, from := range slices.Repeat(c.from, 5) {
@@ -99,30 +103,38 @@ func outOfLoadBalancing(t *checkRun) {
 				flows[i] = callers[i].balancedFlow(leaving)
 			}
 		})
-		began, lasts := time.Now(), make([]time.Duration, len(callers))
-		act()
-		t.together(len(callers), func(i int) {
-			for clean := 0; clean < sample; clean++ {
-				since, got := time.Since(began), callers[i].reach("tcp", t.name, "")
-				if got.Key == staying.Key && withFlow {
-					got = callers[i].reach("udp", t.name, flows[i])
-				}
-				if got.Key != staying.Key {
-					t.require(since <= t.scaled(aboutASecond), "%v after %s, balanced traffic from %s still got %v",
-						since.Round(time.Millisecond), cause, callers[i].Node, got)
-					clean = -1
-				} else if clean == 0 {
-					lasts[i] = since
-				}
+		t.timeLeaving(cause, callers, act, func(i int) (probe.Outcome, bool) {
+			got := callers[i].reach("tcp", t.name, "")
+			if got.Key == staying.Key && withFlow {
+				got = callers[i].reach("udp", t.name, flows[i])
 			}
+			return got, got.Key == staying.Key
 		})
-		t.timed("from "+cause, slices.Max(lasts), aboutASecond)
 	}
 	measure("accepting false, for TCP and a UDP flow", true, func() { leaving.signal(unit.Accepting, "false") })
 	callers[0].awaitAnswer(leaving.privateName(), leaving)
 	leaving.signal(unit.Accepting, "true")
 	leaving.signal(unit.Busy, "")
 	measure("a stop of a busy unit", false, func() { call(t, api.StopUnit, t.at(t.name, leaving.Key), api.UnitStop{}) })
+}
+
+// timeLeaving times each caller from an act until every exchange of a sample goes as it should without the leaving unit.
+func (t *checkRun) timeLeaving(cause string, callers []*pod, act func(), exchange func(caller int) (got probe.Outcome, right bool)) {
+	began, lasts := time.Now(), make([]time.Duration, len(callers))
+	act()
+	t.together(len(callers), func(i int) {
+		for clean := 0; clean < sample; clean++ {
+			since := time.Since(began)
+			if got, right := exchange(i); !right {
+				t.require(since <= t.scaled(aboutASecond), "%v after %s, balanced traffic from %s still got %v",
+					since.Round(time.Millisecond), cause, callers[i].Node, got)
+				clean = -1
+			} else if clean == 0 {
+				lasts[i] = since
+			}
+		}
+	})
+	t.timed("from "+cause, slices.Max(lasts), aboutASecond)
 }
 
 // balancedFlow opens UDP flows to a unit's workload until one reaches that unit, and gives its name.

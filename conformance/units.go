@@ -137,8 +137,11 @@ func stoppedCostsNothing(t *checkRun) {
 		stopping, after := time.Since(began), get(t, api.GetNode, client.At(p.Node))
 		t.require(stopped.State == api.UnitStopped && stopped.Pod == "" && !stopped.Address.IsValid(),
 			"after a stop the unit is %s, with the pod %q", stopped.State, stopped.Pod)
-		t.require(caller.useFlow(p).Key == "" && caller.reach("tcp", p.Address.String(), "").Key != key,
-			"the process of a stopped unit still answers")
+		formerly := p.Address.String()
+		if t.ingress {
+			formerly = p.privateName()
+		}
+		t.require(caller.useFlow(p).Key == "" && caller.reach("tcp", formerly, "").Key != key, "the process of a stopped unit still answers")
 		freed = before.Pods-after.Pods == 1 && before.ReservedMemoryMiB-after.ReservedMemoryMiB == memoryMiB
 		t.require(freed || try < tries, "a stop took the node from %d pods and %d MiB to %d and %d",
 			before.Pods, before.ReservedMemoryMiB, after.Pods, after.ReservedMemoryMiB)
@@ -154,6 +157,7 @@ func stoppedCostsNothing(t *checkRun) {
 		t.require(next.Pod != p.Pod, "a start made no fresh pod")
 		t.require(kept.Unit.ID == p.ID && kept.Unit.Labels["kept"] == "yes" && string(kept.UserData) == data,
 			"a stop lost the unit's id, labels or user data")
+		caller.awaitAnswer(next.privateName(), next)
 		p = next
 	}
 }

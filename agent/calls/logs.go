@@ -29,7 +29,7 @@ var errStopping = api.Errorf(api.Unavailable, "the node's agent is stopping")
 // Logs finds the logs of a node's pods.
 type Logs struct {
 	History *logs.History
-	// Assigned lists those of a workload's pods that have not been withdrawn.
+	// Assigned lists those of a workload's pods that have not been withdrawn, or the open part of its access log.
 	Assigned func(logs.Owner) []*logs.Pod
 }
 
@@ -62,8 +62,14 @@ func (c *call) workloadLogs(ctx context.Context, request *link.WorkloadLogsCall,
 		return errStopping
 	}
 	out := c.jsonLines(ctx)
-	send := func(chunk *api.LogChunk) error { return json.MarshalEncode(out.encoder, chunk) }
-	owner := logs.Owner{NamespaceID: request.NamespaceID, WorkloadID: request.Query.WorkloadID, Workload: request.Workload}
+	owner := logs.Owner{NamespaceID: request.NamespaceID, WorkloadID: request.Query.WorkloadID, Workload: request.Workload,
+		Access: request.Query.Access}
+	send := func(chunk *api.LogChunk) error {
+		if owner.Access && chunk.Pod != "" {
+			chunk.Node = request.Query.Node
+		}
+		return json.MarshalEncode(out.encoder, chunk)
+	}
 	pods := from.of(owner)
 	merger, err := logs.NewMerger(request.Query, pods, send)
 	if err != nil {

@@ -37,6 +37,8 @@ type instance struct {
 	// overdue runs while a change is unanswered.
 	overdue           *time.Timer
 	draining, exiting bool
+	// counted, unless nil, is closed when it has answered Command.Count.
+	counted chan struct{}
 }
 
 // readGreeting makes an instance of a proxy that has been dialed, and takes its listening sockets.
@@ -71,6 +73,15 @@ func (i *instance) enqueue(command Command) {
 		i.overdue = time.AfterFunc(answerTimeout, func() { i.conn.Close() })
 	}
 	i.sent = command.Version
+}
+
+// askForCounts has readings that overlap share one command, so a proxy that hangs is sent no more.
+func (i *instance) askForCounts() chan struct{} {
+	if i.counted == nil {
+		i.counted = make(chan struct{})
+		i.enqueue(Command{Count: true})
+	}
+	return i.counted
 }
 
 // acknowledge passes over a version that was never sent, or is answered already.

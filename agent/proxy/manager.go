@@ -38,7 +38,7 @@ type Config struct {
 	// Cgroup is as in host.Daemon.
 	Cgroup string
 	// OnEvent, if set, gets each message of each proxy, from a goroutine for that proxy. It must not block.
-	// Several proxies run while one drains, and each has counters of its own.
+	// Several proxies run while one drains.
 	OnEvent func(pid int, event Event)
 	// OnExit, if set, follows a proxy's last event.
 	OnExit func(pid int)
@@ -64,6 +64,9 @@ type Manager struct {
 	wake, changed chan struct{}
 	restarts      chan net.Conn
 	sessions      sync.WaitGroup
+	access        *accessQueue
+	// stopped is closed once Run has returned.
+	stopped chan struct{}
 
 	// These belong to Run. current is the proxy that accepts, and deaths counts those in a row that died young.
 	listeners listeners
@@ -77,6 +80,8 @@ type Manager struct {
 	// routes is the sum of all changes, of which version is the count.
 	routes  ingress.Change
 	version uint64
+	// totals are by workload id, and then by port.
+	totals map[string]map[string]ingress.Counts
 	// instances are oldest first.
 	instances []*instance
 	// reconciled is how the last reconcile left things. Its Applied is the version that it acted on.
@@ -87,7 +92,8 @@ type Manager struct {
 func NewManager(config Config) *Manager {
 	return &Manager{
 		config: config, dir: directoryOf(config.Layout), wake: make(chan struct{}, 1), changed: make(chan struct{}, 1),
-		restarts: make(chan net.Conn), listeners: listeners{},
+		restarts: make(chan net.Conn), listeners: listeners{}, access: newAccessQueue(), stopped: make(chan struct{}),
+		totals: map[string]map[string]ingress.Counts{},
 	}
 }
 
@@ -100,6 +106,7 @@ func (m *Manager) Apply(change ingress.Change) (version uint64) {
 		return m.version
 	}
 	m.routes.Add(change)
+	m.pruneTotals(change)
 	m.version++
 	for _, i := range m.instances {
 		if i.sent == 0 {
@@ -158,6 +165,7 @@ func (m *Manager) Adopt(ctx context.Context) {
 
 // Run works until the context ends, and leaves the proxies running.
 func (m *Manager) Run(ctx context.Context) {
+	defer close(m.stopped)
 	defer m.sessions.Wait()
 	defer m.listeners.close()
 	var retry <-chan time.Time
@@ -277,13 +285,22 @@ func (m *Manager) attach(ctx context.Context, i *instance) {
 		m.sendSnapshot(i)
 	}
 	connected, disconnect := context.WithCancel(ctx)
-	context.AfterFunc(connected, func() { i.conn.Close() })
+	// From then on the proxy's writes fail, so it keeps its lines for the next agent. What it has written is still read.
+	context.AfterFunc(connected, func() { _ = i.conn.CloseRead() })
 	m.sessions.Go(func() { i.write(connected, func() []Command { return m.takeQueue(i) }) })
 	m.sessions.Go(func() {
-		i.read(func(event Event) { m.handle(i, event) })
+		sentAll := false
+		i.read(func(event Event) {
+			sentAll = sentAll || event.Last
+			m.handle(i, event)
+		})
 		disconnect()
+		i.conn.Close()
 		if ctx.Err() == nil {
 			m.discard(i.process, i.conn)
+			if !sentAll && isClosed(i.answered) {
+				m.noteLostAccess()
+			}
 		}
 		i.process.Close()
 		m.detach(i)
@@ -304,7 +321,15 @@ func (m *Manager) handle(i *instance, event Event) {
 		i.unfinished = slices.DeleteFunc(slices.Clone(event.Unfinished[:min(len(event.Unfinished), link.MaxUnfinished)]),
 			func(address netip.Addr) bool { return !address.Is4() })
 	}
+	m.addToTotals(event.Counts)
+	if event.Counted && i.counted != nil {
+		close(i.counted)
+		i.counted = nil
+	}
 	m.mu.Unlock()
+	if event.Access != nil && m.loggingService(event.Access.WorkloadID) != nil {
+		m.access.add(*event.Access)
+	}
 	if acknowledged || event.Unfinished != nil {
 		loop.Wake(m.changed)
 	}

@@ -26,6 +26,8 @@ type Command struct {
 	// Drain has the proxy stop accepting, and exit once its connections have ended. Exit waits only for those with a request.
 	Drain bool `json:"drain,omitzero"`
 	Exit  bool `json:"exit,omitzero"`
+	// Count has the proxy send its Counts at once, and then Counted.
+	Count bool `json:"count,omitzero"`
 }
 
 // Event is a message from a proxy to the agent. A proxy faces the internet, so check and bound whatever is taken from one.
@@ -39,4 +41,10 @@ type Event struct {
 	Demands *link.Demands `json:"demands,omitzero"`
 	// Unfinished, unless nil, is what ingress.Proxy.Unfinished now gives. It comes with Applied, and whenever it shrinks.
 	Unfinished []netip.Addr `json:"unfinished,omitzero"`
+	// Counts are what it has answered since it last sent any. The agent keeps the sums, so those outlast a proxy.
+	Counts  []ingress.RouteCounts `json:"counts,omitzero"`
+	Counted bool                  `json:"counted,omitzero"`
+	Access  *AccessBatch          `json:"access,omitzero"`
+	// Last means that it is about to exit, and has sent all its counts and lines.
+	Last bool `json:"last,omitzero"`
 }

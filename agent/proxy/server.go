@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -48,6 +49,11 @@ type server struct {
 	proxy *ingress.Proxy
 	exit  context.CancelFunc
 
+	access *accessQueue
+	// reportsTo is the latest agent that has sent its routes, and so knows whose counts and lines it gets.
+	reportsTo                    atomic.Pointer[session]
+	sendingCounts, sendingAccess sync.Mutex
+
 	// listeners is empty once it has stopped accepting. It and started belong to the goroutine that serves the agent.
 	listeners []*net.TCPListener
 	started   bool
@@ -68,9 +74,9 @@ func Run(ctx context.Context, options Options) error {
 	}
 	ctx, exit := context.WithCancel(ctx)
 	defer exit()
-	s := &server{exit: exit}
+	s := &server{exit: exit, access: newAccessQueue()}
 	s.proxy = ingress.New(ingress.Config{
-		Limits: ingress.DefaultLimits, TrustedProxies: options.TrustedProxies, Log: func(ingress.Access) {},
+		Limits: ingress.DefaultLimits, TrustedProxies: options.TrustedProxies, Log: s.access.addLine,
 	})
 	for i := range options.Listeners {
 		listener, err := inherit[*net.TCPListener](agentDescriptor + 1 + i)
@@ -116,16 +122,17 @@ type session struct {
 	unfinished   []netip.Addr
 }
 
-// send waits while the agent does not read. It loses the event if the agent is gone.
-func (s *session) send(event Event) {
+// send waits while the agent does not read. It reports false if the agent is gone.
+func (s *session) send(event Event) bool {
 	line, err := json.Marshal(event, jsontext.AllowInvalidUTF8(true))
 	if err != nil {
 		slog.Error("cannot encode an event", "error", err)
-		return
+		return true // another agent would fare no better
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	_, _ = s.conn.Write(append(line, '\n')) // the reader notices too
+	_, err = s.conn.Write(append(line, '\n'))
+	return err == nil
 }
 
 // serveAgent returns when the agent hangs up.
@@ -145,6 +152,9 @@ func (s *server) serveAgent(ctx context.Context, conn *net.UnixConn) {
 		var command Command
 		if json.UnmarshalDecode(decoder, &command) != nil {
 			return
+		}
+		if command.Change != nil && s.reportsTo.Swap(agent) != agent {
+			go s.reportTraffic(connected, agent)
 		}
 		s.execute(ctx, command, agent)
 	}
@@ -167,6 +177,10 @@ func (s *server) greet(conn *net.UnixConn) error {
 func (s *server) execute(ctx context.Context, command Command, agent *session) {
 	if command.Change != nil {
 		s.apply(command, agent)
+	}
+	if command.Count {
+		s.sendCounts(agent)
+		agent.send(Event{Counted: true})
 	}
 	if command.Drain {
 		s.exitAfter(ctx, s.proxy.Drain, maxDrain)
@@ -235,6 +249,7 @@ func (s *server) exitAfter(ctx context.Context, wait func(context.Context), atMo
 		ctx, cancel := context.WithTimeout(ctx, atMost)
 		defer cancel()
 		wait(ctx)
+		s.sendLastReport()
 		s.exit()
 	}()
 }

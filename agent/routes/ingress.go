@@ -59,7 +59,7 @@ func describeRoutes(service *link.Service) *ingress.Service {
 	if routes == nil {
 		return nil
 	}
-	return &ingress.Service{Namespace: service.Namespace, Name: service.Name, Routes: routes,
+	return &ingress.Service{Namespace: service.Namespace, NamespaceID: service.NamespaceID, Name: service.Name, Routes: routes,
 		Holds: service.Wakes, HoldsUnits: service.WakesUnits, Measured: service.Measured}
 }
 

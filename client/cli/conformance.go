@@ -30,8 +30,12 @@ The checks run this program in pods of a scratch namespace, and remove all that 
 			return err
 		}
 		if err == nil || a.json {
-			a.result(report, "%d of %s passed in %.1f s%s.", len(report.Checks)-report.Failed(), count(len(report.Checks), "check"),
-				report.Seconds, widened(report))
+			ran, skipped := len(report.Checks)-report.Skipped(), ""
+			if report.Skipped() > 0 {
+				skipped = fmt.Sprintf(" %d could not run.", report.Skipped())
+			}
+			a.result(report, "%d of %s passed in %.1f s%s.%s", ran-report.Failed(), count(ran, "check"), report.Seconds, widened(report),
+				skipped)
 		}
 		if junit != "" {
 			err = errors.Join(err, writeJUnit(junit, report))
@@ -47,6 +51,7 @@ The checks run this program in pods of a scratch namespace, and remove all that 
 	flags := cmd.Flags()
 	flags.StringVar(&options.Node, "node", "", "run every pod on the node with this `NAME` (default: wherever Zero places them)")
 	flags.StringVar(&options.Run, "run", "", "run only the checks whose names match this `REGEXP`")
+	flags.BoolVar(&options.NoIngress, "no-ingress", false, "skip the checks through host names, which open ports 80 and 443 on every node")
 	flags.Float64Var(&options.Slow, "slow", 1, "widen every time bound by this `FACTOR`, for a slow or busy machine")
 	flags.StringVar(&junit, "junit", "", "also write the report to this `FILE`, as JUnit XML")
 	cmd.AddCommand(a.offline(&cobra.Command{Use: "probe", Hidden: true}, func(ctx context.Context, _ []string) error {
@@ -73,9 +78,12 @@ func (a *app) showChecked(result conformance.Result) {
 	if a.json {
 		return
 	}
-	if result.Passed {
+	switch {
+	case result.Passed:
 		a.out.say(green, "pass  %s (%.1f s)", result.Name, result.Seconds)
-	} else {
+	case result.Skipped != "":
+		a.out.say(yellow, "skip  %s: %s", result.Name, result.Skipped)
+	default:
 		a.out.say(red, "FAIL  %s (%.1f s): %s", result.Name, result.Seconds, result.Failure)
 	}
 	for _, figure := range result.Figures {

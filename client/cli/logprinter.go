@@ -131,7 +131,7 @@ func (p *logPrinter) lead(chunk *api.LogChunk) (lead string) {
 		lead = chunk.Time.UTC().Format("2006-01-02T15:04:05.000000Z ")
 	}
 	if p.prefix {
-		lead += p.app.out.paint(faint, safeLine(chunk.Unit)+" |") + " "
+		lead += p.app.out.paint(faint, safeLine(cmp.Or(chunk.Unit, chunk.Node))+" |") + " "
 	}
 	return lead
 }
@@ -152,7 +152,7 @@ func (p *logPrinter) addGap(chunk *api.LogChunk) {
 	case !p.inGap || chunk.Missing.Lines == 0 || chunk.Missing.Reason != api.GapNotStored:
 		p.showGap(chunk)
 	case p.unshown == nil:
-		p.unshown = &api.LogChunk{Unit: chunk.Unit, Pod: chunk.Pod, Missing: new(*chunk.Missing)}
+		p.unshown = &api.LogChunk{Unit: chunk.Unit, Pod: chunk.Pod, Node: chunk.Node, Missing: new(*chunk.Missing)}
 	default:
 		p.unshown.Missing.Lines += chunk.Missing.Lines
 	}
@@ -175,7 +175,18 @@ func (p *logPrinter) showGap(chunk *api.LogChunk) {
 	if chunk.Unit != "" && gap.Reason != api.GapEvicted { // that may stand for several units
 		unit = " (unit " + chunk.Unit + ")"
 	}
-	p.app.note(yellow, "zero: %s%s: %s", what, unit, cmp.Or(gap.Message, gapCauses[gap.Reason], string(gap.Reason)))
+	causes := gapCauses
+	if chunk.Node != "" {
+		unit, causes = " (node "+chunk.Node+")", accessGapCauses
+	}
+	p.app.note(yellow, "zero: %s%s: %s", what, unit, cmp.Or(gap.Message, causes[gap.Reason], string(gap.Reason)))
+}
+
+var accessGapCauses = map[api.LogGapReason]string{
+	api.GapNotStored:   "requests came faster than the node could write them, or its agent was away, or its disk is full",
+	api.GapRemoved:     "a part of the log was removed before all of it was read",
+	api.GapEvicted:     "logs had filled their share of the node's disk, so the oldest were dropped",
+	api.GapInterrupted: "the node's proxy or agent was killed, or the node lost power",
 }
 
 var gapCauses = map[api.LogGapReason]string{

@@ -26,7 +26,8 @@ unit, and control characters are spelled out. Where lines are missing, standard 
 		Example: `  zero logs web
   zero logs web -f --tail 20 --timestamps
   zero logs web --since 15m
-  zero logs web --unit 0 -c proxy --previous`,
+  zero logs web --unit 0 -c proxy --previous
+  zero logs web --access -f`,
 		ValidArgsFunction: a.complete(a.workloadNames),
 	}
 	a.namespaced(cmd, func(ctx context.Context, args []string) error {
@@ -35,11 +36,16 @@ unit, and control characters are spelled out. Where lines are missing, standard 
 			return usageError(cmd, "--tail must be 0 or more")
 		case follow && query.Previous:
 			return usageError(cmd, "--previous prints a run that has ended, so there is nothing for --follow to wait for")
+		case query.Access && (choice.key+choice.container != "" || query.Previous):
+			return usageError(cmd, "--access prints the requests of the whole workload, so it takes no --unit, --container or --previous")
 		case cmd.Flags().Changed("tail"):
 			query.Tail = &tail
 		}
 		if !cmd.Flags().Changed("prefix") {
 			printer.prefix = a.out.terminal && choice.key == ""
+		}
+		if !cmd.Flags().Changed("timestamps") {
+			printer.timestamps = query.Access
 		}
 		query.Workload, query.Unit, query.Container = args[0], choice.key, choice.container
 		reader := a.logReader(query, printer)
@@ -60,8 +66,9 @@ unit, and control characters are spelled out. Where lines are missing, standard 
 	flags.IntVar(&tail, "tail", 0, "start `N` lines from the end (default: all that is kept)")
 	flags.Var((*pastTime)(&query.Since), "since", "start this long ago, such as 15m or 2d, or at a time, such as 2027-01-31T18:00:00Z")
 	flags.BoolVarP(&query.Previous, "previous", "p", false, "print only the run of the container that ended last")
-	flags.BoolVar(&printer.timestamps, "timestamps", false, "start each line with its time, in UTC")
-	flags.BoolVar(&printer.prefix, "prefix", false, "start each line with its unit (default: on a terminal, without --unit)")
+	flags.BoolVar(&query.Access, "access", false, "print the access log of its host names, from all nodes")
+	flags.BoolVar(&printer.timestamps, "timestamps", false, "start each line with its time, in UTC (default: with --access)")
+	flags.BoolVar(&printer.prefix, "prefix", false, "start each line with its unit or node (default: on a terminal, without --unit)")
 	return cmd
 }
 

@@ -39,6 +39,8 @@ type podLoad struct {
 // topView is what top prints under --json.
 type topView struct {
 	Pods []podLoad `json:"pods"`
+	// Routes is absent unless one of the workloads has a host name.
+	Routes []routeLoad `json:"routes,omitempty"`
 	// Unread says, of each node that gave no reading, why.
 	Unread []string `json:"unread"`
 
@@ -47,7 +49,10 @@ type topView struct {
 
 type usageWatch struct {
 	workload, node, order string
+	live                  bool
 	earlier               map[string]podLoad
+	// earlierRoutes has each node's last reading, with only the routes that are wanted.
+	earlierRoutes map[string]api.NodeUsage
 }
 
 func (a *app) top() *cobra.Command {
@@ -55,7 +60,7 @@ func (a *app) top() *cobra.Command {
 	var once bool
 	cmd := a.namespaced(&cobra.Command{
 		Use:   "top [NAME]",
-		Short: "Show what pods use, live, in every namespace unless one is named",
+		Short: "Show what pods use and what host names answer, live, in every namespace unless one is named",
 		Example: `  zero top
   zero top web --sort memory
   zero top --node one --once`,
@@ -74,9 +79,10 @@ func (a *app) top() *cobra.Command {
 		if once || a.json || !a.out.live {
 			return t.draw(ctx, a)
 		}
+		t.live = true
 		return a.live(ctx, topInterval, t.draw)
 	})
-	cmd.Flags().StringVar(&t.node, "node", "", "only the pods of the node of this `NAME`")
+	cmd.Flags().StringVar(&t.node, "node", "", "only the pods and requests of the node of this `NAME`")
 	cmd.Flags().StringVar(&t.order, "sort", "cpu", "the `ORDER`: cpu or memory")
 	cmd.Flags().BoolVar(&once, "once", false, "print one table and exit, as without a terminal")
 	return cmd
@@ -104,19 +110,25 @@ func (t *usageWatch) read(ctx context.Context, a *app) (view topView, _ error) {
 		})
 	}
 	_ = asking.Wait() // each failure is in its place
-	latest := map[string]podLoad{}
+	wanted := func(namespace, workload string) bool {
+		return cmp.Or(a.givenNamespace, namespace) == namespace && cmp.Or(t.workload, workload) == workload
+	}
+	latest, latestRoutes := map[string]podLoad{}, map[string]api.NodeUsage{}
 	for i, reading := range readings {
 		if failures[i] != nil {
 			view.Unread = append(view.Unread, failures[i].Error())
 		}
 		for _, used := range reading.Pods {
-			if cmp.Or(a.givenNamespace, used.Namespace) == used.Namespace && cmp.Or(t.workload, used.Workload) == used.Workload {
+			if wanted(used.Namespace, used.Workload) {
 				latest[used.Pod] = loadSince(t.earlier[used.Pod], podLoad{PodUsage: used, Node: nodes[i].Name, at: reading.At})
 				view.Pods = append(view.Pods, latest[used.Pod])
 			}
 		}
+		reading.Routes = slices.DeleteFunc(reading.Routes, func(r api.RouteUsage) bool { return !wanted(r.Namespace, r.Workload) })
+		latestRoutes[nodes[i].Name] = reading
 	}
-	t.earlier, view.nodes = latest, len(nodes)
+	view.Routes = routeLoads(t.earlierRoutes, latestRoutes)
+	t.earlier, t.earlierRoutes, view.nodes = latest, latestRoutes, len(nodes)
 	return view, nil
 }
 
@@ -160,6 +172,7 @@ func (t *usageWatch) draw(ctx context.Context, a *app) error {
 	if len(view.Unread) > 0 {
 		a.out.say(red, "%s unread: %s", count(len(view.Unread), "node"), view.Unread[0])
 	}
+	a.showRoutes(view.Routes, t.live)
 	if len(view.Pods) > 0 {
 		a.out.table("UNIT CORES MEMORY OF-LIMIT IN/S OUT/S RESTARTS NODE", each(view.Pods, func(p podLoad) []string {
 			name := p.Unit + "." + p.Workload

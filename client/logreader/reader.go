@@ -17,7 +17,7 @@ type Query struct {
 	Namespace, Workload, Unit, Container string
 	Since                                time.Time
 	Tail                                 *int
-	Previous                             bool
+	Previous, Access                     bool
 }
 
 // Output takes the merged logs.
@@ -78,6 +78,9 @@ func (r *Reader) listSources(ctx context.Context, after string) (api.LogSources,
 	ctx, cancel := context.WithTimeoutCause(ctx, longPollTimeout, api.Errorf(api.Unavailable, "control does not answer"))
 	defer cancel()
 	target := client.At(r.query.Namespace, r.query.Workload).With("unit", r.query.Unit).With("container", r.query.Container)
+	if r.query.Access {
+		target = target.With("access", "true")
+	}
 	list, err := client.Get(ctx, r.control, api.ListLogSources, target.With("after", after))
 	switch {
 	case r.workloadID == "":

@@ -82,7 +82,7 @@ func (s *session) add(ctx context.Context, list api.LogSources, first bool) {
 func (s *session) newSource(key api.LogSource, first bool) *source {
 	query := api.LogQuery{
 		WorkloadID: s.workloadID, Node: key.Node, Pod: key.Pod, Unit: s.query.Unit, Container: s.query.Container,
-		Since: s.query.Since, Previous: s.query.Previous, Cursors: map[string]string{},
+		Since: s.query.Since, Previous: s.query.Previous, Access: s.query.Access, Cursors: map[string]string{},
 	}
 	if first && key.Pod == "" {
 		query.Tail = s.query.Tail

@@ -74,6 +74,14 @@ func Run(ctx context.Context) error {
 	name := os.Getenv("ZAROZ_UNIT_KEY") + "\n"
 	go echoStreams(streams, name)
 	go echoPackets(packets, name)
+	for _, port := range []int{WebPort, UnitWebPort} {
+		web, err := net.Listen("tcp", fmt.Sprint(":", port))
+		if err != nil {
+			return err
+		}
+		defer web.Close()
+		go serveWeb(web, name)
+	}
 
 	mux := http.NewServeMux()
 	for _, call := range []interface{ serve(*http.ServeMux) }{Look, Write, Send, Reread, Tamper, Reach, Crash} {
@@ -93,12 +101,14 @@ func echoStreams(listener net.Listener, name string) {
 		if err != nil {
 			return
 		}
-		go func() {
-			defer conn.Close()
-			for lines := bufio.NewScanner(conn); lines.Scan(); {
-				_, _ = io.WriteString(conn, name)
-			}
-		}()
+		go echo(conn, name)
+	}
+}
+
+func echo(conn net.Conn, name string) {
+	defer conn.Close()
+	for lines := bufio.NewScanner(conn); lines.Scan(); {
+		_, _ = io.WriteString(conn, name)
 	}
 }
 

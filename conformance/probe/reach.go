@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"strings"
 	"sync"
 	"syscall"
@@ -19,6 +20,8 @@ type Nanoseconds time.Duration
 type Attempt struct {
 	// Network is tcp or udp.
 	Network, Host string
+	// Proxy, if set, is a node's address, whose port 80 is asked for the host in place of the echo port.
+	Proxy netip.Addr
 	// Flow, unless empty, names a socket that is kept for later attempts.
 	Flow    string
 	Timeout Nanoseconds
@@ -28,6 +31,8 @@ type Attempt struct {
 type Outcome struct {
 	Key, Error string
 	Refused    bool
+	// Status is that of a proxy's answer.
+	Status int
 	// Took leaves the look-up of the name out.
 	Took Nanoseconds
 }
@@ -44,6 +49,9 @@ var flows sync.Map
 func reach(ctx context.Context, a Attempt) (Outcome, error) {
 	kept, _ := flows.Load(a.Flow)
 	conn, _ := kept.(net.Conn)
+	if conn == nil && a.Proxy.IsValid() {
+		return visit(ctx, a), nil
+	}
 	began := time.Now()
 	if conn == nil {
 		found, err := net.DefaultResolver.LookupNetIP(ctx, "ip4", a.Host)
@@ -61,13 +69,17 @@ func reach(ctx context.Context, a Attempt) (Outcome, error) {
 			flows.Store(a.Flow, conn)
 		}
 	}
+	return exchange(conn, a, began), nil
+}
+
+func exchange(conn net.Conn, a Attempt, began time.Time) Outcome {
 	_ = conn.SetDeadline(began.Add(time.Duration(a.Timeout)))
 	answer, n := make([]byte, 128), 0
 	_, err := io.WriteString(conn, "\n")
 	if err == nil {
 		n, err = conn.Read(answer)
 	}
-	return outcome(began, answer[:n], err), nil
+	return outcome(began, answer[:n], err)
 }
 
 func outcome(began time.Time, answer []byte, err error) Outcome {

@@ -10,11 +10,16 @@ import (
 	"github.com/zero/zero/control/status"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/strict"
 )
 
 // Selection names the logs that are wanted. An empty Unit means all, and an empty Container each pod's first main one.
-type Selection struct{ Namespace, Workload, Unit, Container string }
+type Selection struct {
+	Namespace, Workload, Unit, Container string
+	// Access wants the access log in place of the pods' logs.
+	Access bool
+}
 
 // Sources lists the nodes that may have logs. For a name that no workload has now, those are the logs of the last that had it.
 func Sources(view state.View, want Selection) (api.LogSources, error) {
@@ -27,6 +32,8 @@ func Sources(view state.View, want Selection) (api.LogSources, error) {
 	earlier := view.LogNodesOf(namespace, want.Workload)
 	w, absent := view.Workload(want.Namespace, want.Workload)
 	switch {
+	case absent == nil && want.Access:
+		list = selectAccessLog(w)
 	case absent == nil:
 		list, units = selectUnits(view, w, want)
 	case len(earlier) == 0:
@@ -34,6 +41,10 @@ func Sources(view state.View, want Selection) (api.LogSources, error) {
 	default:
 		last := slices.MaxFunc(earlier, func(a, b *record.LogNode) int { return a.LeftAt.Compare(b.LeftAt) })
 		list = api.LogSources{WorkloadID: last.WorkloadID, Finished: true, IfEmpty: api.AsError(absent)}
+	}
+	if want.Access {
+		list.Sources = servingNodes(view)
+		return list, nil
 	}
 	listed := map[api.LogSource]bool{}
 	for _, u := range units {
@@ -60,6 +71,26 @@ func Sources(view state.View, want Selection) (api.LogSources, error) {
 		}
 	}
 	return list, nil
+}
+
+// selectAccessLog says whether more lines are to come. Those from before the log was turned off can still be read.
+func selectAccessLog(w *state.Workload) api.LogSources {
+	list := api.LogSources{WorkloadID: w.ID}
+	if !slices.ContainsFunc(w.Current().Pod.Listens, func(l spec.Listen) bool { return l.HTTP() != nil && l.HTTP().AccessLog }) {
+		list.Finished, list.IfEmpty = true, api.Errorf(api.Conflict,
+			`%s has no access log; set "access_log": true in the public.http of one of its listens`, w.Name)
+	}
+	return list
+}
+
+// servingNodes lists the nodes that serve host names, whichever pods they run.
+func servingNodes(view state.View) (sources []api.LogSource) {
+	for name, n := range state.Nodes.All(view) {
+		if n.Protocol >= link.ProtocolIngress {
+			sources = append(sources, api.LogSource{Node: name, Current: !n.Lost()})
+		}
+	}
+	return sources
 }
 
 func keepsLogs(n *state.Node) bool { return n != nil && n.Protocol >= link.ProtocolKeepingLogs }

@@ -42,7 +42,7 @@ func (t *Table) redefine(s *service, r *round) {
 	for referrer := range t.referrers[s.workload.Key] {
 		r.relink[referrer], r.policies[referrer] = true, true
 	}
-	shown := s.describe()
+	shown := s.describe(t.state)
 	if reflect.DeepEqual(shown, s.shown) {
 		return
 	}

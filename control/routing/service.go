@@ -98,7 +98,7 @@ func (t *Table) audience(s *service) iter.Seq[string] {
 	return maps.Keys(s.users)
 }
 
-func (s *service) describe() *link.Service {
+func (s *service) describe(view state.View) *link.Service {
 	if s.current == nil || len(s.current.Pod.Listens) == 0 {
 		return nil
 	}
@@ -108,6 +108,9 @@ func (s *service) describe() *link.Service {
 		port := link.ServicePort{Name: listen.Name, Protocol: listen.Protocol, Port: link.PortOf(listen).Number}
 		if listen.Public != nil && !s.workload.Unpublished {
 			port.Public, port.HTTP = uint16(listen.Public.Port), listen.Public.HTTP
+		}
+		if port.HTTP != nil && port.HTTP.AccessLog {
+			shown.NamespaceID = state.Namespaces.Get(view, s.workload.Namespace).ID
 		}
 		shown.Ports = append(shown.Ports, port)
 	}

@@ -15,6 +15,9 @@ import (
 // quietLogs is how long a followed log's answer waits for a refusal, before it starts with nothing to show.
 const quietLogs = 250 * time.Millisecond
 
+var errAccessOfPods = api.InvalidField("access", "exclusive",
+	"reads a log of the whole workload; leave out unit, container, pod and previous")
+
 func (s *Server) unitLogs(c call) error {
 	to, err := s.target(c, false)
 	if err != nil {
@@ -43,6 +46,10 @@ func (s *Server) listLogSources(c call, _ api.None) (api.LogSources, error) {
 	query := c.query()
 	want := history.Selection{
 		Namespace: c.PathValue("namespace"), Workload: c.PathValue("name"), Unit: query.name("unit"), Container: query.name("container"),
+		Access: query.flag("access"),
+	}
+	if want.Access && want.Unit+want.Container != "" {
+		return api.LogSources{}, errAccessOfPods
 	}
 	if err := query.err(); err != nil {
 		return api.LogSources{}, err
@@ -69,6 +76,8 @@ func (s *Server) readLogs(c call) error {
 		return err
 	}
 	switch {
+	case query.Access && (query.Unit+query.Container+query.Pod != "" || query.Previous):
+		return errAccessOfPods
 	case query.Previous && query.Follow:
 		return api.InvalidField("follow", "exclusive", "has no effect with previous, since that run has ended; leave it out")
 	case query.Tail != nil && (len(query.Cursors) > 0 || query.Pod != ""):

@@ -4,9 +4,11 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/test/lab"
 	"github.com/zero/zero/test/lab/sealed"
 )
@@ -31,9 +33,15 @@ func TestDemoAnswersAndCleansUp(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, run := range []string{"first", "second"} {
+	for _, run := range []string{"first", "second", "crowded"} {
+		want := []string{"$ curl http://hello.localhost/\nHello from "}
+		if run == "crowded" {
+			other := must.Get(host.Listen("tcp", "127.0.0.1:80"))
+			defer other.Close()
+			want = []string{"Another program has port 80", ":8080/\nHello from "}
+		}
 		output, err := host.Command(host.Dir + "/scripts/demo").CombinedOutput()
-		if err != nil || !strings.Contains(string(output), "Hello from ") {
+		if err != nil || slices.ContainsFunc(want, func(words string) bool { return !strings.Contains(string(output), words) }) {
 			t.Fatalf("the %s run: %v\n%s", run, err, output)
 		}
 		after, err := lab.HostResources(host)

@@ -70,6 +70,8 @@ type Service struct {
 	Namespace string  `json:"namespace"`
 	Name      string  `json:"name"`
 	Routes    []Route `json:"routes"`
+	// NamespaceID is as in link.Service.
+	NamespaceID string `json:"namespace_id,omitzero"`
 	// Holds has a request wait for a unit, where it would be refused at once.
 	Holds bool `json:"holds,omitzero"`
 	// HoldsUnits does the same for a request that names a unit, if that is awaited or balanced.

@@ -119,7 +119,8 @@ func (e *exchange) finish() {
 	e.upload.stop()
 	e.release(false)
 	if r := e.request; e.route != nil && e.route.AccessLog {
-		e.proxy.config.Log(Access{Namespace: e.route.namespace, Workload: e.route.workload, Client: e.origin.client, Method: r.Method,
-			Host: e.host, Path: r.URL.EscapedPath(), Status: e.status, Bytes: e.written, Duration: time.Since(e.began)})
+		now := time.Now()
+		e.proxy.config.Log(e.route.workloadID, Access{EndedAt: now, Client: e.origin.client, Method: r.Method,
+			Host: e.host, Path: r.URL.EscapedPath(), Status: e.status, Bytes: e.written, Duration: now.Sub(e.began)})
 	}
 }

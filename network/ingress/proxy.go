@@ -48,7 +48,7 @@ type Config struct {
 	// TrustedProxies are the clients whose forwarding headers are believed.
 	TrustedProxies []netip.Prefix
 	// Log gets each request of the routes that have an access log, as it ends. It must not block.
-	Log func(Access)
+	Log func(workloadID string, request Access)
 }
 
 // Proxy serves the routes that it is given. It is safe for concurrent use.

@@ -235,15 +235,15 @@ func TestOnlyATrustedProxyIsBelieved(t *testing.T) {
 }
 
 func TestAnswersAreCountedAndLogged(t *testing.T) {
-	logged := make(chan Access, 4)
-	r := newRig(t, func(c *Config) { c.Log = func(line Access) { logged <- line } })
+	logged := make(chan string, 4)
+	r := newRig(t, func(c *Config) { c.Log = func(id string, a Access) { logged <- id + " " + string(a.Line()) } })
 	r.route("a", Route{}, says(t, "hello"))
 	starts(t, r.get("http://a.lab.test/unlogged"), "200")
 	r.route("a", Route{AccessLog: true})
 	starts(t, r.get("http://a.lab.test/x?token=secret"), "200")
-	line := <-logged
-	starts(t, fmt.Sprint(line.Workload, " ", line.Client, " ", line.Path, " ", line.Status, line.Bytes), "a 127.0.0.1 /x 200 5")
+	starts(t, <-logged, "a client=127.0.0.1 method=GET host=a.lab.test path=/x status=200 bytes=5 ms=")
 	r.setUnit("a", "0", nil)
 	starts(t, r.get("http://a.lab.test/"), "503")
-	starts(t, fmt.Sprint(r.Stats()[0].Answers), "[0 2 0 0 1]")
+	starts(t, fmt.Sprint(r.TakeCounts()), "[{a http {[0 2 0 0 1]")
+	starts(t, fmt.Sprint(r.TakeCounts()), "[]")
 }

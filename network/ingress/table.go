@@ -39,11 +39,9 @@ type host struct {
 
 type route struct {
 	Route
-	service *service
-	// namespace and workload are the service's.
-	namespace, workload string
-	counters            *counters
-	workloadID          string
+	service    *service
+	counters   *counters
+	workloadID string
 }
 
 func newTable() *table {
@@ -132,7 +130,7 @@ func (t *table) setService(id string, config *Service) (withdrawn []withdrawal) 
 	}
 	t.services[id] = s
 	for _, described := range config.Routes {
-		r := &route{described, s, config.Namespace, config.Name, cmp.Or(kept[described.Port], new(counters)), id}
+		r := &route{described, s, cmp.Or(kept[described.Port], new(counters)), id}
 		r.Path = strings.TrimRight(r.Path, "/")
 		s.routes = append(s.routes, r)
 		t.addRoute(r)

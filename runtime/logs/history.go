@@ -104,6 +104,10 @@ func (h *History) load(inUse func(name string) bool) {
 		}
 		dir := filepath.Join(h.dir, name)
 		p, err := loadPod(dir)
+		if err == nil && !p.Ended { // a part of an access log that a killed agent had open
+			h.Keep(*p, time.Now())
+			return true
+		}
 		if err == nil {
 			found = append(found, p)
 			return true

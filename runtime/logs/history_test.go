@@ -39,7 +39,7 @@ func summary(t *testing.T, h *History, owner Owner, unit string) string {
 }
 
 func TestHistoryLastsSevenDaysThroughRestarts(t *testing.T) {
-	dir, web, roomy := t.TempDir(), Owner{"ns", "w", "web"}, diskSpace{1 << 40, 1 << 40}
+	dir, web, roomy := t.TempDir(), Owner{"ns", "w", "web", false}, diskSpace{1 << 40, 1 << 40}
 	h := loadHistory(dir)
 	withdraw(t, h, web, "b", 0, 0)
 	withdraw(t, h, web, "a", 60, 0)
@@ -56,7 +56,7 @@ func TestHistoryLastsSevenDaysThroughRestarts(t *testing.T) {
 	h = loadHistory(dir)
 	h.prune(at(-1).Add(api.KeepLogsFor), roomy)
 	wantEqual(t, summary(t, h, web, ""), "b a")
-	wantEqual(t, summary(t, h, Owner{"later", "w", "web"}, ""), "")
+	wantEqual(t, summary(t, h, Owner{"later", "w", "web", false}, ""), "")
 	h.prune(at(0).Add(api.KeepLogsFor), roomy)
 	wantEqual(t, summary(t, h, web, ""), "a")
 	wantEqual(t, left(), []string{"a", "assigned", "newer"})
@@ -64,7 +64,7 @@ func TestHistoryLastsSevenDaysThroughRestarts(t *testing.T) {
 
 func TestANoisyWorkloadEvictsOnlyItsOwnHistory(t *testing.T) {
 	dir, disk := t.TempDir(), diskSpace{total: 80 << 20, free: 60 << 20} // a share of 4 MiB
-	quiet, noisy, neighbour := Owner{"ns", "q", "quiet"}, Owner{"ns", "n", "noisy"}, Owner{"other", "w", "web"}
+	quiet, noisy, neighbour := Owner{"ns", "q", "quiet", false}, Owner{"ns", "n", "noisy", false}, Owner{"other", "w", "web", false}
 	h := loadHistory(dir)
 	withdraw(t, h, quiet, "quiet", 0, 256)
 	withdraw(t, h, neighbour, "neighbour", 1, 1024)
@@ -83,7 +83,7 @@ func TestANoisyWorkloadEvictsOnlyItsOwnHistory(t *testing.T) {
 	}
 
 	for i := range 30 { // nor does it help to spread the noise over many workloads
-		withdraw(t, h, Owner{"ns", fmt.Sprint(i), "many"}, fmt.Sprint("m", i), 20+i, 512)
+		withdraw(t, h, Owner{"ns", fmt.Sprint(i), "many", false}, fmt.Sprint("m", i), 20+i, 512)
 	}
 	h.prune(at(60), disk)
 	wantEqual(t, summary(t, h, neighbour, ""), "neighbour")
@@ -100,7 +100,7 @@ func TestANoisyWorkloadEvictsOnlyItsOwnHistory(t *testing.T) {
 }
 
 func TestAPodLargerThanTheShareKeepsItsLastLines(t *testing.T) {
-	h, web := loadHistory(t.TempDir()), Owner{"ns", "w", "web"}
+	h, web := loadHistory(t.TempDir()), Owner{"ns", "w", "web", false}
 	withdraw(t, h, web, "large", 0, 3500)
 	h.prune(at(1), diskSpace{total: 40 << 20, free: 30 << 20})
 	if got := summary(t, h, web, ""); !strings.HasSuffix(got, " evicted>large") {
@@ -109,7 +109,7 @@ func TestAPodLargerThanTheShareKeepsItsLastLines(t *testing.T) {
 }
 
 func TestHistoryIsKeptOnAFullDiskAndSavedLater(t *testing.T) {
-	dir, web, roomy := t.TempDir(), Owner{"ns", "w", "web"}, diskSpace{1 << 40, 1 << 40}
+	dir, web, roomy := t.TempDir(), Owner{"ns", "w", "web", false}, diskSpace{1 << 40, 1 << 40}
 	must.Do(t, unix.Mount("tmpfs", dir, "tmpfs", 0, "size=4k"))
 	t.Cleanup(func() { must.Do(t, unix.Unmount(dir, unix.MNT_DETACH)) })
 	h := loadHistory(dir)

@@ -30,7 +30,7 @@ type testPod struct {
 
 func newPod(t *testing.T, dir, id string, capBytes int64) *testPod {
 	p := &Pod{
-		Dir: filepath.Join(dir, id), Owner: Owner{"ns", "w", "web"}, ID: id, Unit: "unit-" + id, Main: "c",
+		Dir: filepath.Join(dir, id), Owner: Owner{"ns", "w", "web", false}, ID: id, Unit: "unit-" + id, Main: "c",
 		Containers: []Container{{Name: "c"}},
 	}
 	made := &testPod{p, t, newCapture(p.containerDir("c"), capBytes)}

@@ -23,6 +23,8 @@ type Owner struct {
 	NamespaceID string `json:"namespace_id"`
 	WorkloadID  string `json:"workload_id"`
 	Workload    string `json:"workload"`
+	// Access sets the workload's access log apart from its pods' logs.
+	Access bool `json:"access,omitzero"`
 }
 
 // Pod describes one pod's logs. It is never changed once it is shared.

@@ -58,12 +58,15 @@ func (w *writer) open() error {
 	}
 	marker, marking := os.OpenFile(filepath.Join(w.dir, openMarker), os.O_CREATE|os.O_EXCL, 0o600)
 	if errors.Is(marking, fs.ErrExist) {
-		return w.append(appendRecord(nil, stamp(), Stdout, nil, true))
+		return w.append(unknownLoss())
 	} else if marking == nil {
 		marker.Close()
 	}
 	return errors.Join(err, marking)
 }
+
+// unknownLoss is the record that marks where some may be lost.
+func unknownLoss() []byte { return appendRecord(nil, stamp(), Stdout, nil, true) }
 
 // resume finds a segment's last whole record.
 func (w *writer) resume(s segment) error {
@@ -105,6 +108,14 @@ func (w *writer) write(records []byte) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.append(records)
+}
+
+// skip counts records that were lost before they came here.
+func (w *writer) skip(records int) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.next += segment(records)
+	return w.startSegment()
 }
 
 func (w *writer) append(records []byte) error {

@@ -13,7 +13,8 @@ const KeepLogsFor = 7 * 24 * time.Hour
 var (
 	ListLogSources = route[None, LogSources]("listLogSources", get, workloadPath+"/logs/sources", 200,
 		"List the nodes that may have logs of a workload.", after,
-		Parameter{"unit", "Only this unit's, which may be gone."}, container)
+		Parameter{"unit", "Only this unit's, which may be gone."}, container,
+		Parameter{"access", "With true, those of its access log, in place of its pods' logs."})
 	ReadLogs = route[LogQuery, LogChunks]("readLogs", post, workloadPath+"/logs/read", 200,
 		"Read what one source has of a workload's logs, in time order.")
 )
@@ -39,6 +40,7 @@ type LogSource struct {
 	// Pod is set if the node's agent is of the first release, which serves one pod at a time, and takes no tail or previous.
 	Pod string `json:"pod,omitzero"`
 	// Current means that one of the units has its pod there. Otherwise the node has only earlier pods' logs.
+	// For an access log it means that the node is not lost.
 	Current bool `json:"current"`
 }
 
@@ -48,6 +50,8 @@ type LogQuery struct {
 	WorkloadID string `json:"workload_id"`
 	Node       string `json:"node"`
 	Pod        string `json:"pod,omitzero"`
+	// Access reads the workload's access log, in place of its pods' logs. It takes no unit, container or previous.
+	Access bool `json:"access,omitzero"`
 	// Unit is a unit's key. Default: all units.
 	Unit string `json:"unit,omitzero"`
 	// Container is a container's name. Default: each pod's first main one.
@@ -72,6 +76,8 @@ type LogChunk struct {
 	Time time.Time `json:"time,omitzero"`
 	Unit string    `json:"unit,omitzero"`
 	Pod  string    `json:"pod,omitzero"`
+	// Node is set in an access log, where Pod names a part of that node's log.
+	Node string `json:"node,omitzero"`
 	// Number is that of its first line, as in a LogLine.
 	Number int `json:"number,omitzero"`
 	// Missing is set when output is missing just before it.
@@ -117,7 +123,7 @@ func (c *LogChunk) SetOutput(output string) {
 
 // Lines splits a chunk into its records. A gap with no output gives one partial record.
 func (c *LogChunk) Lines() (lines []LogLine) {
-	line := LogLine{Time: c.Time, Unit: c.Unit, Pod: c.Pod, Number: c.Number, Missing: c.Missing, Stream: c.Stream}
+	line := LogLine{Time: c.Time, Unit: c.Unit, Pod: c.Pod, Node: c.Node, Number: c.Number, Missing: c.Missing, Stream: c.Stream}
 	for output := range strings.Lines(c.Output()) {
 		text, whole := strings.CutSuffix(output, "\n")
 		line.Text, line.Bytes, line.Partial = text, nil, !whole
@@ -145,6 +151,8 @@ type LogLine struct {
 	// Unit and Pod say whose line it is, where several are merged.
 	Unit string `json:"unit,omitzero"`
 	Pod  string `json:"pod,omitzero"`
+	// Node, in an access log, is the node that answered the request.
+	Node string `json:"node,omitzero"`
 	// Number counts the log's records from 1, missing ones included. Output that an earlier release kept has none.
 	Number int `json:"number,omitzero"`
 	// Missing is set when output is missing just before this record. At the end of a log it comes in a partial record with no text.

@@ -14,8 +14,9 @@ var (
 		"Get the metrics of a node's agent and pods.")
 	ListMetricTargets = route[None, MetricTargets]("listMetricTargets", get, "/v1/metrics/targets", 200,
 		"List what Prometheus can scrape, for its HTTP discovery.")
-	GetNodeUsage = route[None, NodeUsage]("getNodeUsage", get, "/v1/nodes/{name}/usage", 200, "Get what each pod of a node uses.")
-	ListAudit    = route[None, Audit]("listAudit", get, "/v1/audit", 200, "List who changed what, newest first.",
+	GetNodeUsage = route[None, NodeUsage]("getNodeUsage", get, "/v1/nodes/{name}/usage", 200,
+		"Get what each pod of a node uses, and what its proxy has answered.")
+	ListAudit = route[None, Audit]("listAudit", get, "/v1/audit", 200, "List who changed what, newest first.",
 		Parameter{"namespace", "Only changes in this namespace."},
 		Parameter{"name", "Only changes of what has this name."},
 		Parameter{"by", "Only changes made with the token of this name."},
@@ -37,6 +38,35 @@ type NodeUsage struct {
 	// At is by the node's clock.
 	At   time.Time  `json:"at"`
 	Pods []PodUsage `json:"pods"`
+	// Routes has every route of the cluster, since each node serves them all. It is absent while no workload has a host name.
+	Routes []RouteUsage `json:"routes,omitempty"`
+	// LatencyBounds are the upper ends of the routes' latencies, in seconds.
+	LatencyBounds []float64 `json:"latency_bounds,omitempty"`
+}
+
+// RouteUsage is what one node has answered at the host names of a workload's port. It counts from 0 again when the agent restarts.
+type RouteUsage struct {
+	Namespace string `json:"namespace"`
+	Workload  string `json:"workload"`
+	// Port is the name of the listens entry.
+	Port     string `json:"port"`
+	Requests uint64 `json:"requests"`
+	// Answers splits the requests by their status: 1xx, 2xx, 3xx, 4xx and 5xx.
+	Answers []uint64 `json:"answers"`
+	// Latencies splits them by the time until the answer's header: one count for each bound, and a last one for those past all bounds.
+	// It is absent until the first request.
+	Latencies []uint64 `json:"latencies,omitempty"`
+	// LatencySeconds is the sum of those times.
+	LatencySeconds float64 `json:"latency_seconds"`
+}
+
+// Errors counts the answers of 5xx.
+func (r RouteUsage) Errors() uint64 {
+	const serverErrors = 4
+	if len(r.Answers) <= serverErrors {
+		return 0
+	}
+	return r.Answers[serverErrors]
 }
 
 // PodUsage is what one pod uses.

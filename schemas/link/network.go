@@ -63,6 +63,8 @@ type Peer struct {
 type Service struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
+	// NamespaceID is set for a service with an access log, and says who may read that.
+	NamespaceID string `json:"namespace_id,omitzero"`
 	// Address stays the same for the workload's life.
 	Address netip.Addr    `json:"address"`
 	Ports   []ServicePort `json:"ports,omitempty"`

@@ -20,7 +20,7 @@ type PublicHTTP struct {
 	H2C bool `json:"h2c,omitzero"`
 	// PerUnit makes the first label of each host, which must be a wildcard, the key of the unit that gets the request. Default: false.
 	PerUnit bool `json:"per_unit,omitzero"`
-	// AccessLog keeps a line for each request. Default: false.
+	// AccessLog keeps a line for each request, which `zero logs --access` prints. Default: false.
 	AccessLog bool `json:"access_log,omitzero"`
 }
 

@@ -24,6 +24,7 @@ import (
 
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/conformance"
+	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/unit"
 	"github.com/zero/zero/test/lab"
@@ -67,14 +68,14 @@ func TestTheSuitePassesOnOneNodeAndLeavesNothing(t *testing.T) {
 	before, junit := inventory(z), filepath.Join(z.Host.Dir, "junit.xml")
 	text, code := runConformance(t, z, "--slow", "20", "--junit", junit)
 	equal(t, "exit status", code, 0)
-	contains(t, text, "12 of 12 checks passed", "time bounds widened 20 times", "a connection to a stopped unit, slowest: ",
+	contains(t, text, "18 of 18 checks passed", "time bounds widened 20 times", "a connection to a stopped unit, slowest: ",
 		"ms (at most 10000)")
 	var suite struct {
 		Failures int        `xml:"failures,attr"`
 		Cases    []struct{} `xml:"testcase"`
 	}
 	written, _ := os.ReadFile(junit)
-	if err := xml.Unmarshal(written, &suite); err != nil || len(suite.Cases) != 12 || suite.Failures != 0 {
+	if err := xml.Unmarshal(written, &suite); err != nil || len(suite.Cases) != 18 || suite.Failures != 0 {
 		t.Errorf("%v in %s", err, written)
 	}
 	equal(t, "after a run", inventory(z), before)
@@ -116,8 +117,9 @@ func TestTheSuitePassesOnThreeNodesAndPostgreSQL(t *testing.T) {
 	before := inventory(c.Zero)
 	text, code := runConformance(t, c.Zero, "--slow", "20", "--json")
 	report := decoded[conformance.Report](t, text)
-	equal(t, "the report", fmt.Sprint(code, report.Passed, len(report.Checks), report.Nodes, report.Slow), "0 true 12 [n1 n2 n3] 20")
-	contains(t, fmt.Sprint(report.Checks), "nodes that call: 3")
+	equal(t, "the report", fmt.Sprint(code, report.Passed, len(report.Checks), report.Nodes, report.Slow), "0 true 18 [n1 n2 n3] 20")
+	equal(t, "checks skipped", report.Skipped(), 0)
+	contains(t, fmt.Sprint(report.Checks), "nodes that call: 3", "nodes whose proxy is called: 3")
 
 	var nodes sync.Map
 	config := behindProxy(t, c.Zero, func(x exchange) {
@@ -231,11 +233,21 @@ func TestEachBrokenGuaranteeFailsItsCheck(t *testing.T) {
 			x.pass()
 		}
 	}
+	// ignoreStops answers as if a unit had stopped.
+	ignoreStops := func(*testing.T, *lab.Zero) func(exchange) {
+		return func(x exchange) {
+			if x.is("POST", "/stop") {
+				_ = json.MarshalWrite(x.ResponseWriter, api.Unit{State: api.UnitStopped})
+			} else {
+				x.pass()
+			}
+		}
+	}
 	for _, c := range []struct {
-		check, failure string
-		breakIt        func(*testing.T, *lab.Zero) func(exchange)
+		checks, failure string
+		breakIt         func(*testing.T, *lab.Zero) func(exchange)
 	}{
-		{"ready-means-ready", "before it was ready", func(t *testing.T, z *lab.Zero) func(exchange) {
+		{"ready-means-ready ingress-ready", "before it was ready", func(t *testing.T, z *lab.Zero) func(exchange) {
 			return when("GET", "/forward", func(x exchange) {
 				u := x.units(z)[0]
 				if err := os.WriteFile(fmt.Sprintf("/proc/%d/root/zaroz/signals/ready", processOfUnit(z, u)), nil, 0o644); err != nil {
@@ -244,7 +256,7 @@ func TestEachBrokenGuaranteeFailsItsCheck(t *testing.T) {
 				z.WaitKey(x.workload(), u.Key, "ready by a planted file", inState(api.UnitReady))
 			})
 		}},
-		{"allocate-is-atomic", "given to two callers", func(*testing.T, *lab.Zero) func(exchange) {
+		{"allocate-is-atomic ingress-allocate", "given to two callers", func(*testing.T, *lab.Zero) func(exchange) {
 			var once sync.Once
 			var first api.Allocation
 			return func(x exchange) {
@@ -258,7 +270,7 @@ func TestEachBrokenGuaranteeFailsItsCheck(t *testing.T) {
 				})
 			}
 		}},
-		{"drain-before-kill", "before its deadline", func(t *testing.T, z *lab.Zero) func(exchange) {
+		{"drain-before-kill ingress-drain", "before its deadline", func(t *testing.T, z *lab.Zero) func(exchange) {
 			return when("POST", "/stop", func(x exchange) {
 				u := x.units(z)[0]
 				lab.Signal(t, processOfUnit(z, u), syscall.SIGKILL)
@@ -267,13 +279,14 @@ func TestEachBrokenGuaranteeFailsItsCheck(t *testing.T) {
 				})
 			})
 		}},
-		{"stopped-costs-nothing", "still answers", func(*testing.T, *lab.Zero) func(exchange) {
+		{"stopped-costs-nothing ingress-stopped", "still answers", ignoreStops},
+		{"ingress-balancing", "still got an answer", ignoreStops},
+		{"ingress-refusal", "to a stopped unit was not refused at once", func(*testing.T, *lab.Zero) func(exchange) {
 			return func(x exchange) {
-				if x.is("POST", "/stop") {
-					_ = json.MarshalWrite(x.ResponseWriter, api.Unit{State: api.UnitStopped})
-				} else {
-					x.pass()
+				if x.is("POST", "/units") { // the unit that should be stopped runs
+					x.Body, x.ContentLength = io.NopCloser(strings.NewReader(`{"key": "stopped"}`)), -1
 				}
+				x.pass()
 			}
 		}},
 		{"fast-refusal", "not refused at once", func(t *testing.T, _ *lab.Zero) func(exchange) {
@@ -299,13 +312,33 @@ func TestEachBrokenGuaranteeFailsItsCheck(t *testing.T) {
 			}
 		}},
 	} {
-		t.Run(c.check, func(t *testing.T) {
-			z := z.For(t)
-			text, code := runConformance(t, z, "--json", "--slow", "4", "--run", c.check, "--config", behindProxy(t, z, c.breakIt(t, z)))
-			report := decoded[conformance.Report](t, text)
-			equal(t, "the outcome", fmt.Sprint(code, report.Passed, len(report.Checks), report.Error), "1 false 1")
-			contains(t, fmt.Sprint(report.Checks), c.failure)
-			equal(t, "after a failure", inventory(z), before)
-		})
+		for check := range strings.FieldsSeq(c.checks) {
+			t.Run(check, func(t *testing.T) {
+				z := z.For(t)
+				text, code := runConformance(t, z, "--json", "--slow", "4", "--run", check, "--config", behindProxy(t, z, c.breakIt(t, z)))
+				report := decoded[conformance.Report](t, text)
+				equal(t, "the outcome", fmt.Sprint(code, report.Passed, len(report.Checks), report.Error), "1 false 1")
+				contains(t, fmt.Sprint(report.Checks), c.failure)
+				equal(t, "after a failure", inventory(z), before)
+			})
+		}
 	}
+}
+
+func TestTheSuiteLeavesPort80ToWhoeverHasIt(t *testing.T) {
+	z := start(t)
+	skips := func(why string, args ...string) {
+		t.Helper()
+		text, code := runConformance(t, z, append(args, "--slow", "20", "--run", "ingress-ready")...)
+		equal(t, "exit status", code, 0)
+		contains(t, text, "skip  ingress-ready: ", why, "0 of 0 checks passed", "1 could not run")
+	}
+	skips("--no-ingress", "--no-ingress")
+	other := must.Get(z.Host.Listen("tcp", "127.0.0.1:80"))
+	skips("another program has port 80")
+	other.Close()
+	awaitProxies(z, 0)
+	serve(z, "web", workload("web", shell("c", "httpd -p 8080; "+stay), `"listens": [{"name": "http", "port": 8080, "public": {"port": 443}}]`))
+	skips("as a public port")
+	equal(t, "proxies", len(z.Running(lab.Proxy)), 0)
 }

@@ -52,6 +52,7 @@ func TestMetricsTopAndTheRecordShowWhatPodsDo(t *testing.T) {
 
 	table := strings.Split(z.CLI("top", "--sort", "memory").Stdout, "\n")
 	contains(t, table[0], "2 pods on 1 node")
+	equal(t, "routes with no host name", strings.Contains(direct+z.CLI("top", "--json").Stdout, "route"), false)
 	contains(t, table[2], unit.Key+".busy", "MiB", "dev")
 	z.Eventually(func() error {
 		var view struct {
