@@ -108,7 +108,7 @@ func TestNoVerbTakesAnEmptyValueForNoFlag(t *testing.T) {
 	for _, verb := range verbs(new(app).root()) {
 		check := func(flag *pflag.Flag) {
 			got := runInProcess(firstExample(verb, "--"+flag.Name+"="))
-			if !regexp.MustCompile(`is empty|invalid argument|does not take|none of the others`).MatchString(got) {
+			if !regexp.MustCompile(`is empty|invalid argument|does not take|none of the others|must all be set`).MatchString(got) {
 				t.Errorf("%s --%s=: %s", verb.CommandPath(), flag.Name, got)
 			}
 		}
