@@ -2,6 +2,7 @@ package commands
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -21,6 +22,17 @@ func IssueToken(tx *state.Tx, token record.Token, lifetime time.Duration) (*reco
 			return nil, err
 		}
 		token.PrincipalID = w.ID
+	}
+	token.Roles = slices.Clone(token.Roles)
+	for i, role := range token.Roles {
+		n, err := tx.Namespace(role.Namespace)
+		if err != nil {
+			return nil, err
+		}
+		token.Roles[i].NamespaceID = n.ID
+	}
+	if len(token.Roles) > 0 {
+		token.Hash = record.RolesPrefix + token.Hash
 	}
 	if joinName.MatchString(token.Name) {
 		return nil, api.InvalidField("name", "reserved", "such names are those of join tokens; choose another")

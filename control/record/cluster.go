@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
 )
 
@@ -83,7 +84,20 @@ type Token struct {
 	// Principal, as NAMESPACE/NAME, is the workload to whose scope it is limited, and PrincipalID that workload's id.
 	Principal   string `json:"principal,omitzero"`
 	PrincipalID string `json:"principal_id,omitzero"`
+	// Roles limit it to some namespaces. A token that nothing limits is an admin.
+	Roles []Role `json:"roles,omitempty"`
 }
+
+// Role is a token's role in one namespace, and not in a later one of the same name.
+type Role struct {
+	Role        api.Role `json:"role"`
+	Namespace   string   `json:"namespace"`
+	NamespaceID string   `json:"namespace_id"`
+}
+
+// RolesPrefix starts the Hash of a token that has Roles. A release that knows no roles would take the token for an admin's,
+// but looks only for bare hashes, and so refuses it.
+const RolesPrefix = "roles:"
 
 // Expired reports whether the token's time has passed.
 func (t Token) Expired(now time.Time) bool { return !t.ExpiresAt.IsZero() && !now.Before(t.ExpiresAt) }

@@ -1,6 +1,8 @@
 package server
 
 import (
+	"cmp"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -17,42 +19,106 @@ import (
 )
 
 // permission is what a route asks of its caller. A route whose permission is the zero one refuses everybody.
-type permission int
+type permission struct {
+	// noToken means that the route takes no API token, and anyToken that every one will do.
+	noToken, anyToken bool
+	// role is needed in the path's namespace.
+	role api.Role
+	// anywhere means that the path names no namespace. The role in any lets the call in, and the handler authorizes each object.
+	anywhere bool
+	// metrics lets a token for Prometheus in too, and principal a principal that lists the path's workload.
+	metrics, principal bool
+}
 
-const (
+var (
 	// public needs nothing.
-	public permission = iota + 1
-	// ownCredential is a route that takes no API token, and checks a node's certificate or a join token itself.
-	ownCredential
-	// readMetrics is all that a token for Prometheus has.
-	readMetrics
-	// manageUnits is all that a principal has, for the workloads that it names. Logs, exec and forward reach into pods, and are not that.
-	manageUnits
-	administer
+	public = permission{noToken: true}
+	// ownCredential is a route that checks a node's certificate or a join token itself.
+	ownCredential = permission{noToken: true}
+	anyToken      = permission{anyToken: true}
+	readMetrics   = permission{role: api.Admin, metrics: true}
+	manageUnits   = permission{role: api.Admin, principal: true}
+	administer    = permission{role: api.Admin}
 )
+
+// inNamespace needs a role in the path's namespace.
+func inNamespace(role api.Role) permission { return permission{role: role} }
+
+// anywhere needs a role in some namespace. The handler must filter what it lists with call.Has, and check the rest with call.require.
+func anywhere(role api.Role) permission { return permission{role: role, anywhere: true} }
 
 var errNoPermission error = api.Errorf(api.Forbidden, "this route declares no permission, so nobody may call it")
 
 // podPrincipal is the Principal of a pod's token, which is not stored.
 const podPrincipal = "pod"
 
-// authorize checks that a request's token has a permission. It gives the token if that is good, even if it lacks the permission.
-func (s *Server) authorize(needs permission, r *http.Request) (*record.Token, error) {
+// caller is whoever holds a good token.
+type caller struct {
+	api.Identity
+	token *record.Token
+	// scope is set for a principal.
+	scope *scope
+}
+
+// authorize checks that a request's token has a permission. It gives the caller if the token is good, even if it lacks the permission.
+func (s *Server) authorize(needs permission, r *http.Request) (*caller, error) {
 	view := s.Engine.View()
 	token, scope, err := s.authenticate(view, r)
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, err
-	case needs < readMetrics:
-		return token, errNoPermission
-	case token.Metrics && needs != readMetrics:
-		return token, api.Errorf(api.Forbidden, "the token %s may only read metrics; get another with `zero token create`", token.Name)
-	case scope != nil && (needs != manageUnits || !scope.covers(r)):
-		return nil, api.Errorf(api.Forbidden,
-			"the principal of %s may only manage the units of %s, in the namespace %s; pod.principal.workloads lists them",
-			scope.of.Name, strict.List(scope.Workloads, "and"), scope.of.Namespace)
 	}
-	return token, nil
+	who := &caller{token: token, scope: scope}
+	who.Identity = api.Identity{Name: token.Name, Kind: api.TokenWithRoles, Roles: view.RolesOf(token), ExpiresAt: token.ExpiresAt}
+	switch {
+	case token.Metrics:
+		who.Kind = api.TokenForMetrics
+	case scope != nil:
+		who.Kind, who.Principal = api.TokenForPrincipal, state.Key(scope.of.Namespace, scope.of.Name)
+	}
+	err = who.check(needs, r)
+	if err != nil && scope != nil { // a pod's refused calls must not keep its connections open
+		return nil, err
+	}
+	return who, err
+}
+
+func (c *caller) check(needs permission, r *http.Request) error {
+	switch {
+	case needs.anyToken:
+		return nil
+	case needs.role == "":
+		return errNoPermission
+	case c.token.Metrics && !needs.metrics:
+		return api.Errorf(api.Forbidden, "the token %s may only read metrics; get another with `zero token create`", c.Name)
+	case c.scope != nil && (!needs.principal || !c.scope.covers(r)):
+		return api.Errorf(api.Forbidden,
+			"the principal of %s may only manage the units of %s, in the namespace %s; pod.principal.workloads lists them",
+			c.scope.of.Name, strict.List(c.scope.Workloads, "and"), c.scope.of.Namespace)
+	case c.token.Metrics || c.scope != nil:
+		return nil
+	case !needs.anywhere:
+		return c.require(needs.role, r.PathValue("namespace"), "this")
+	case !c.HasAnywhere(needs.role):
+		return c.refusal("this", fmt.Sprintf("the role %s in a namespace", needs.role))
+	}
+	return nil
+}
+
+// require refuses something, given in words, unless the caller has a role in a namespace.
+// It does not look at the namespace, so it answers alike whether or not that exists.
+func (c *caller) require(role api.Role, namespace, what string) error {
+	switch {
+	case c.Has(role, namespace):
+		return nil
+	case role == api.Admin || namespace == "":
+		return c.refusal(what, "the role admin")
+	}
+	return c.refusal(what, fmt.Sprintf("the role %s in the namespace %.80q", role, namespace))
+}
+
+func (c *caller) refusal(what, needed string) error {
+	return api.Errorf(api.Forbidden, "%s needs %s, and the token %s has %s; ask an admin",
+		what, needed, c.Name, cmp.Or(api.DescribeRoles(c.Roles), "no role"))
 }
 
 // scope is what a principal may manage.
@@ -75,7 +141,7 @@ func (s *Server) authenticate(view state.View, r *http.Request) (*record.Token, 
 	if strings.HasPrefix(bearer, link.PodTokenPrefix) {
 		return s.authenticatePod(view, bearer)
 	}
-	token := state.Tokens.Get(view, auth.Hash([]byte(bearer)))
+	token := view.TokenWithHash(auth.Hash([]byte(bearer)))
 	switch {
 	case token == nil || token.Join:
 		return nil, nil, api.Errorf(api.Unauthorized,

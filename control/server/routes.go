@@ -66,6 +66,7 @@ func (s *Server) addRoutes() {
 	serve(s, api.PutSecret, administer, s.putSecret)
 	serve(s, api.PlanSecret, administer, s.planSecret)
 	serve(s, api.DeleteSecret, administer, s.deleteSecret)
+	serve(s, api.WhoAmI, anyToken, s.whoAmI)
 	serve(s, api.ListTokens, administer, s.listTokens)
 	serve(s, api.CreateToken, administer, s.createToken)
 	serve(s, api.RevokeToken, administer, s.revokeToken)

@@ -19,7 +19,6 @@ import (
 	"github.com/zero/zero/control/issuer"
 	"github.com/zero/zero/control/nodes"
 	"github.com/zero/zero/control/preauth"
-	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/store"
 	"github.com/zero/zero/control/webhooks"
@@ -91,7 +90,7 @@ func (s *Server) handle(pattern string, needs permission, handle handler) {
 	s.mux.Handle(pattern, s.metrics.measure(pattern, func(w http.ResponseWriter, r *http.Request) {
 		defer logPanic(pattern)
 		err := errNoPermission
-		if needs == public || needs == ownCredential {
+		if needs.noToken {
 			err = handle(w, r)
 		}
 		if err != nil {
@@ -103,8 +102,8 @@ func (s *Server) handle(pattern string, needs permission, handle handler) {
 // call is a request whose token is good.
 type call struct {
 	*http.Request
+	*caller
 	w     http.ResponseWriter
-	token *record.Token
 	needs permission
 	// audit is the call's entry in the record of changes, to which its handler may add. It is nil if the call gets none.
 	audit *api.AuditEntry
@@ -113,8 +112,8 @@ type call struct {
 // guard adds a route that needs an API token with a permission.
 func (s *Server) guard(endpoint api.Endpoint, needs permission, handle func(call) error) {
 	s.handle(pattern(endpoint), ownCredential, func(w http.ResponseWriter, r *http.Request) error {
-		token, err := s.authorize(needs, r)
-		if token != nil {
+		who, err := s.authorize(needs, r)
+		if who != nil {
 			preauth.Admit(r)
 		}
 		if err != nil {
@@ -123,7 +122,7 @@ func (s *Server) guard(endpoint api.Endpoint, needs permission, handle func(call
 		if err := checkRequest(endpoint, r); err != nil {
 			return err
 		}
-		return s.whileAuthorized(call{r, w, token, needs, auditEntry(endpoint, r, token)}, func(c call) error {
+		return s.whileAuthorized(call{r, who, w, needs, auditEntry(endpoint, r, who.token)}, func(c call) error {
 			if endpoint.In == reflect.TypeFor[api.None]() && r.ContentLength != 0 { // it may have {}, but no field to be ignored
 				if _, err := decodeBody[api.None](c); err != nil {
 					return err

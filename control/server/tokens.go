@@ -2,6 +2,7 @@ package server
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
@@ -19,10 +20,10 @@ const (
 	joinTokenLifetime = time.Hour
 )
 
-func showToken(token *record.Token) api.Token {
+func showToken(view state.View, token *record.Token) api.Token {
 	return api.Token{
 		Name: token.ListedName(), CreatedAt: token.CreatedAt, ExpiresAt: token.ExpiresAt,
-		Principal: token.Principal, Metrics: token.Metrics, Join: token.Join,
+		Principal: token.Principal, Metrics: token.Metrics, Join: token.Join, Roles: view.RolesOf(token),
 	}
 }
 
@@ -34,7 +35,7 @@ func (s *Server) issue(c call, token record.Token, lifetime time.Duration) (show
 	_, err := s.update(c, func(tx *state.Tx) error {
 		issued, err := commands.IssueToken(tx, token, lifetime)
 		if err == nil {
-			shown = showToken(issued)
+			shown = showToken(tx.View, issued)
 		}
 		return err
 	})
@@ -49,9 +50,46 @@ func (s *Server) createToken(c call, in api.NewToken) (api.Token, error) {
 	if in.Metrics && in.Principal != "" {
 		return api.Token{}, api.InvalidField("metrics", "exclusive", "a token is for metrics or for a principal; leave one out")
 	}
-	return s.issue(c, record.Token{Name: in.Name, Principal: in.Principal, Metrics: in.Metrics},
+	if len(in.Roles) > 0 && (in.Metrics || in.Principal != "") {
+		return api.Token{}, api.InvalidField("roles", "exclusive", "a token for metrics or for a principal has no roles; leave one out")
+	}
+	roles, err := storedRoles(in.Roles)
+	if err != nil {
+		return api.Token{}, err
+	}
+	if len(in.Roles) > 0 {
+		c.addDetail(api.DescribeRoles(in.Roles))
+	}
+	return s.issue(c, record.Token{Name: in.Name, Principal: in.Principal, Metrics: in.Metrics, Roles: roles},
 		cmp.Or(time.Duration(in.TTLSeconds)*time.Second, tokenLifetime))
 }
+
+// storedRoles keeps the strongest role in each namespace. It gives none for an admin.
+func storedRoles(asked []api.NamespaceRole) (roles []record.Role, _ error) {
+	for i, role := range asked {
+		field := fmt.Sprintf("roles[%d]", i)
+		switch {
+		case role.Role == api.Admin && role.Namespace != "":
+			return nil, api.InvalidField(field, "exclusive",
+				"an admin may do everything in the whole cluster; leave the namespace out, or give the role deployer in it")
+		case role.Role == api.Admin && len(asked) > 1:
+			return nil, api.InvalidField(field, "exclusive", "an admin has every other role already; give it alone, or leave it out")
+		case role.Role == api.Admin:
+			return nil, nil
+		case role.Namespace == "":
+			return nil, api.InvalidField(field+".namespace", "required", fmt.Sprintf("is needed for the role %s", role.Role))
+		}
+		switch at := slices.IndexFunc(roles, func(other record.Role) bool { return other.Namespace == role.Namespace }); {
+		case at < 0:
+			roles = append(roles, record.Role{Role: role.Role, Namespace: role.Namespace})
+		case role.Role.Includes(roles[at].Role):
+			roles[at].Role = role.Role
+		}
+	}
+	return roles, nil
+}
+
+func (s *Server) whoAmI(c call, _ api.None) (api.Identity, error) { return c.Identity, nil }
 
 func (s *Server) createJoinToken(c call, in api.NewJoinToken) (api.JoinToken, error) {
 	if in.Control && !s.Shared {
@@ -72,9 +110,10 @@ func (s *Server) createJoinToken(c call, in api.NewJoinToken) (api.JoinToken, er
 }
 
 func (s *Server) listTokens(c call, _ api.None) (list api.Tokens, err error) {
-	for _, token := range state.Tokens.All(s.Engine.View()) {
+	view := s.Engine.View()
+	for _, token := range state.Tokens.All(view) {
 		if !token.Join || !token.Expired(time.Now()) {
-			list.Tokens = append(list.Tokens, showToken(token))
+			list.Tokens = append(list.Tokens, showToken(view, token))
 		}
 	}
 	slices.SortFunc(list.Tokens, func(a, b api.Token) int { return cmp.Compare(a.Name, b.Name) })

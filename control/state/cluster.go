@@ -3,6 +3,7 @@ package state
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/zero/zero/control/db"
 	"github.com/zero/zero/control/record"
@@ -66,6 +67,30 @@ func (v View) Namespace(name string) (*record.Namespace, error) {
 		return n, nil
 	}
 	return nil, api.Errorf(api.NotFound, "there is no namespace %.80q; create it with `zero namespace create`", name)
+}
+
+// TokenWithHash finds a token by the hash of its secret. It is nil if there is none.
+func (v View) TokenWithHash(hash string) *record.Token {
+	if token := Tokens.Get(v, hash); token != nil {
+		return token
+	}
+	return Tokens.Get(v, record.RolesPrefix+hash)
+}
+
+// RolesOf gives the roles that a token has now.
+func (v View) RolesOf(token *record.Token) (roles []api.NamespaceRole) {
+	switch {
+	case token.Join || token.Metrics || token.Principal != "":
+		return nil
+	case len(token.Roles) == 0 && !strings.HasPrefix(token.Hash, record.RolesPrefix):
+		return []api.NamespaceRole{{Role: api.Admin}}
+	}
+	for _, role := range token.Roles {
+		if n := Namespaces.Get(v, role.Namespace); n != nil && n.ID == role.NamespaceID {
+			roles = append(roles, api.NamespaceRole{Role: role.Role, Namespace: role.Namespace})
+		}
+	}
+	return roles
 }
 
 // TokenNamed finds a token by the name under which it is listed. It is nil if there is none.

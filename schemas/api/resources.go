@@ -63,6 +63,8 @@ type Secrets struct {
 // NewToken asks for an API token.
 type NewToken struct {
 	Name string `json:"name"`
+	// Roles are what it may do. Default: admin, unless it is for metrics or a principal.
+	Roles []NamespaceRole `json:"roles,omitzero" jsonschema:"minItems=1,maxItems=64"`
 	// Metrics makes a token that may only read metrics.
 	Metrics bool `json:"metrics,omitzero"`
 	// TTLSeconds is how long it lasts. Default: 90 days.
@@ -82,6 +84,8 @@ type Token struct {
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
 	// Principal is the workload, as NAMESPACE/NAME, to whose scope the token is limited.
 	Principal string `json:"principal,omitzero"`
+	// Roles are what it may do. A role in a namespace ends when that is deleted.
+	Roles []NamespaceRole `json:"roles"`
 	// Token is the bearer token itself. Only the answer that creates it has it.
 	Token string `json:"token,omitzero"`
 }
