@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/zero/zero/client"
+	"github.com/zero/zero/client/wording"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/strict"
 )
@@ -15,13 +16,6 @@ func (a *app) acme() *cobra.Command {
 	cmd := noun("acme", "Choose the authority that is asked for certificates", a.acmeSet(), a.acmeShow(), a.acmeReset())
 	cmd.Aliases = nil
 	return cmd
-}
-
-func authorityName(directory string) string {
-	if directory == api.LetsEncrypt {
-		return "Let's Encrypt (" + directory + ")"
-	}
-	return directory
 }
 
 func (a *app) acmeSet() *cobra.Command {
@@ -98,7 +92,7 @@ func (a *app) showACME(settings api.ACME, err error) error {
 	if err != nil {
 		return err
 	}
-	a.result(settings, "Authority:  %s", authorityName(settings.Directory))
+	a.result(settings, "Authority:  %s", wording.AuthorityName(settings.Directory))
 	if a.json {
 		return nil
 	}

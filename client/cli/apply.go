@@ -9,6 +9,7 @@ import (
 
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/client/specfile"
+	"github.com/zero/zero/client/wording"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
 )
@@ -112,7 +113,7 @@ func (a *app) applySaved(ctx context.Context, path string, wait waiting) error {
 }
 
 func (a *app) reviewAndApply(ctx context.Context, plan *api.Plan, ask bool, wait waiting) error {
-	if err := a.review(ctx, ask && plan.Effect.Changes(), "Apply this plan?", func(s *screen) { showPlan(s, plan) }); err != nil {
+	if err := a.review(ctx, ask && plan.Effect.Changes(), "Apply this plan?", func(s *screen) { wording.Plan(s, plan) }); err != nil {
 		return err
 	}
 	return a.store(ctx, plan, wait)
@@ -240,7 +241,7 @@ func (a *app) scale() *cobra.Command {
 		plan.ExpectedRevision, plan.ExpectedSettingsVersion = stored.Revision, stored.SettingsVersion
 		if !a.json {
 			for _, change := range plan.Changes {
-				showChange(a.out, change)
+				wording.Change(a.out, change)
 			}
 		}
 		if !plan.Fit.Fits {

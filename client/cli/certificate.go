@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -22,16 +21,6 @@ func (a *app) certificate() *cobra.Command {
 	}, func(l api.Certificates) []api.Certificate { return l.Certificates })
 	return noun("certificate", "List certificates, try one again, and print the cluster's CA",
 		list, a.certificateRetry(), a.certificateCA())
-}
-
-func relativeTime(t time.Time) string {
-	switch {
-	case t.IsZero():
-		return ""
-	case t.After(time.Now()):
-		return fromNow(t)
-	}
-	return ago(t)
 }
 
 func (a *app) certificateRetry() *cobra.Command {
@@ -77,42 +66,4 @@ It is good for no other name, and it is not the CA that nodes and the API use.`,
 		}
 		return err
 	})
-}
-
-// showCertificates prints a workload's, without the reason that its state has just given.
-func showCertificates(s *screen, w *api.Workload) {
-	for _, c := range w.Certificates {
-		look, state := plain, string(c.State)
-		if c.State == api.CertificateValid {
-			state = "valid until " + timestamp(c.ExpiresAt) + ", from " + c.Issuer
-		}
-		if c.Reason != "" {
-			look, state = yellow, joined("; ", state, prefixed("next try ", relativeTime(c.NextOrder)))
-		}
-		if strings.HasSuffix(w.Status.Reason, c.Reason) {
-			c.Reason = ""
-		}
-		s.say(look, "Certificate of %s: %s", c.Host, joined(": ", state, c.Reason))
-	}
-}
-
-func showPlannedCertificates(s *screen, planned []api.PlannedCertificates) {
-	for _, p := range planned {
-		var from string
-		switch p.Source {
-		case api.SourceClusterCA:
-			from = "the cluster's CA, which `zero certificate ca` prints"
-		case api.SourceSecret:
-			from = "the secret " + p.Secret
-		case api.SourceACME:
-			from = authorityName(p.Directory) + ", whose terms of service an order accepts"
-		}
-		s.say(plain, "TLS:     %s, from %s", strings.Join(p.Hosts, ", "), from)
-		if len(p.Records) > 0 {
-			s.say(plain, "DNS:     wildcards need these records:")
-		}
-		for _, record := range p.Records {
-			s.say(plain, "           %s", record)
-		}
-	}
 }

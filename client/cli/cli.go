@@ -50,7 +50,7 @@ func Execute(local Local) int {
 	ctx, release := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer release()
 	a := &app{local: local, out: newScreen(os.Stdout), notes: newScreen(os.Stderr), releaseSignals: release}
-	err := a.root().ExecuteContext(context.WithValue(ctx, consoleKey{}, a))
+	err := a.root().ExecuteContext(context.WithValue(ctx, dialogKey{}, a))
 	if err == nil {
 		err = a.out.failure()
 	}

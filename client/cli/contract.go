@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/zero/zero/client"
+	"github.com/zero/zero/client/wording"
 	"github.com/zero/zero/contract/local"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
@@ -57,7 +58,7 @@ Ctrl-C drains it, and a second one ends the wait.`,
 			Dir: localFolder(), Command: args, AgentVersion: Version, Labels: change.Labels.Apply(nil), UserData: change.UserData,
 			Interrupts: interrupts,
 			OnEvent: func(event link.Event) {
-				a.note(faint, "%s", joined("  ", "zero: "+string(event.Type), eventData(event.Data)))
+				a.note(faint, "%s", joined("  ", "zero: "+string(event.Type), wording.EventData(event.Data)))
 			},
 		})
 		if status != 0 {

@@ -2,8 +2,8 @@ package cli
 
 import (
 	"fmt"
-	"strings"
 
+	"github.com/zero/zero/client/wording"
 	"github.com/zero/zero/schemas/api"
 )
 
@@ -31,26 +31,10 @@ func (a *app) showEnded(workload string, ended []api.EndedPod) {
 		if pod.Failed {
 			look = red
 		}
-		how := pod.Reason
-		if pod.Exit != nil {
-			how = pod.Container + " " + exitNote(pod.Exit)
-			if !strings.Contains(how, fmt.Sprint("code ", pod.Exit.Code)) && pod.Exit.Code != api.ExitUnknown {
-				how += fmt.Sprintf(", code %d", pod.Exit.Code)
-			}
-			if strings.HasPrefix(pod.Reason, "stopped") {
-				how = pod.Reason + "; " + how
-			}
-		}
 		a.out.say(look, "  %s", joined(": ", fmt.Sprintf("%s, revision %d, on %s, %s", pod.Unit, pod.Revision, pod.Node, ago(pod.EndedAt)),
-			how))
+			wording.Ending(pod)))
 		if pod.Exit != nil {
-			showLastLines(a.out, pod.Exit)
+			wording.LastLines(a.out, pod.Exit)
 		}
-	}
-}
-
-func showLastLines(s *screen, exit *api.Exit) {
-	for _, line := range exit.Log {
-		s.say(faint, "    | %s", strings.TrimSuffix(safeOutput(line+"\n"), "\n"))
 	}
 }

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"strconv"
 
-	"github.com/go-json-experiment/json"
 	"github.com/spf13/cobra"
 
 	"github.com/zero/zero/client"
+	"github.com/zero/zero/client/wording"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/unit"
 )
@@ -84,13 +84,5 @@ func (a *app) printEvent(event unit.Event) {
 		return
 	}
 	a.out.say(plain, "%s", joined("  ", strconv.Itoa(event.Sequence), event.Time.Format("2006-01-02T15:04:05.000Z"), event.UnitKey,
-		string(event.Type), eventData(event.Data)))
-}
-
-func eventData(data unit.EventData) string {
-	text, _ := json.Marshal(data, json.Deterministic(true))
-	if len(text) <= len("{}") {
-		return ""
-	}
-	return string(text)
+		string(event.Type), wording.EventData(event.Data)))
 }

@@ -107,7 +107,7 @@ func (d *duration) Set(text string) error {
 	if count, inDays := strings.CutSuffix(text, "d"); inDays {
 		var days uint64
 		days, err = strconv.ParseUint(count, 10, 16)
-		parsed = time.Duration(days) * day
+		parsed = time.Duration(days) * 24 * time.Hour
 	}
 	if err != nil || parsed <= 0 {
 		return errors.New("write a positive number with a unit, such as 30s, 5m, 12h or 90d")

@@ -7,6 +7,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/zero/zero/client/wording"
 	"github.com/zero/zero/internal/must"
 )
 
@@ -50,12 +51,13 @@ func FuzzSafeText(f *testing.F) {
 	f.Add(hostile + "\x1b\x1b[m[8m\xff")
 	f.Fuzz(func(t *testing.T, text string) {
 		blank := strings.NewReplacer("\t", "", "\n", "")
-		if line := safeLine(text); strings.ContainsFunc(blank.Replace(line+safeOutput(text)), isTerminalControl) ||
+		if line := safeLine(text); strings.ContainsFunc(blank.Replace(line+safeOutput(text)), wording.IsControl) ||
 			strings.Contains(line, "\n") {
 			t.Errorf("%q or %q can steer a terminal", line, safeOutput(text))
 		}
 		var back string
-		if encoded, err := json.Marshal(text); err == nil && (json.Unmarshal([]byte(safeJSON(encoded)), &back) != nil || back != text) {
+		if encoded, err := json.Marshal(text); err == nil && (json.Unmarshal([]byte(wording.SafeJSON(encoded)), &back) != nil ||
+			back != text) {
 			t.Errorf("as JSON it comes back as %q", back)
 		}
 	})

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/zero/zero/client/wording"
 	"github.com/zero/zero/schemas/api"
 )
 
@@ -168,33 +169,7 @@ func (p *logPrinter) endGap() {
 
 func (p *logPrinter) showGap(chunk *api.LogChunk) {
 	p.app.out.flush()
-	gap, what, unit := chunk.Missing, "lines may be missing here", ""
-	if gap.Lines > 0 {
-		what = count(gap.Lines, "line") + " missing here"
-	}
-	if chunk.Unit != "" && gap.Reason != api.GapEvicted { // that may stand for several units
-		unit = " (unit " + chunk.Unit + ")"
-	}
-	causes := gapCauses
-	if chunk.Node != "" {
-		unit, causes = " (node "+chunk.Node+")", accessGapCauses
-	}
-	p.app.note(yellow, "zero: %s%s: %s", what, unit, cmp.Or(gap.Message, causes[gap.Reason], string(gap.Reason)))
-}
-
-var accessGapCauses = map[api.LogGapReason]string{
-	api.GapNotStored:   "requests came faster than the node could write them, or its agent was away, or its disk is full",
-	api.GapRemoved:     "a part of the log was removed before all of it was read",
-	api.GapEvicted:     "logs had filled their share of the node's disk, so the oldest were dropped",
-	api.GapInterrupted: "the node's proxy or agent was killed, or the node lost power",
-}
-
-var gapCauses = map[api.LogGapReason]string{
-	api.GapRotated:     "the log keeps only its newest lines, up to the container's limits.log_mib",
-	api.GapNotStored:   "the node could not write them; check whether its disk is full",
-	api.GapRemoved:     "a pod's log was removed before all of it was read",
-	api.GapEvicted:     "the logs of ended pods had filled their share of the node's disk, so the oldest were dropped",
-	api.GapInterrupted: "the node's log keeper was killed, or the node lost power",
+	p.app.note(yellow, "zero: %s", wording.Gap(chunk))
 }
 
 // relay prints what a process wrote: made safe on a terminal, and unchanged elsewhere.

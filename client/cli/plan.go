@@ -15,6 +15,7 @@ import (
 
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/client/specfile"
+	"github.com/zero/zero/client/wording"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/strict"
 )
@@ -77,7 +78,7 @@ func (a *app) printPlan(ctx context.Context, d *specfile.Document, out string) (
 	if err != nil {
 		return false, err
 	}
-	return plan.Effect.Changes(), printAndSave(a, savedPlan{planVersion, plan}, out, func() { showPlan(a.out, &plan) })
+	return plan.Effect.Changes(), printAndSave(a, savedPlan{planVersion, plan}, out, func() { wording.Plan(a.out, &plan) })
 }
 
 func (a *app) printSetPlan(ctx context.Context, set *specfile.Set, prune bool, out string) (changes bool, _ error) {
@@ -171,7 +172,8 @@ func refresh(saved *api.Plan, fresh api.Plan, path string) error {
 }
 
 func canonical(value jsontext.Value) string {
-	return formatted(value, jsontext.ReorderRawObjects(true), jsontext.CanonicalizeRawFloats(true), jsontext.PreserveRawStrings(false))
+	return wording.FormatJSON(value, jsontext.ReorderRawObjects(true), jsontext.CanonicalizeRawFloats(true),
+		jsontext.PreserveRawStrings(false))
 }
 
 // parsePlan gives the plan of one workload, or else that of a set.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/client/logreader"
+	"github.com/zero/zero/client/wording"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
 )
@@ -135,7 +136,7 @@ func (a *app) awaitRun(ctx context.Context, name, key string) (run *api.Unit, er
 		a.note(plain, "Run %s of %s succeeded.", key, name)
 		return run, nil
 	}
-	if !a.json && (shown == 0 || logErr != nil) && hasExit(*run) {
+	if !a.json && (shown == 0 || logErr != nil) && wording.HasExit(*run) {
 		showUnit(a.notes, *run)
 	}
 	return run, runFailure(name, run)

@@ -4,9 +4,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/zero/zero/internal/must"
-
 	"github.com/go-json-experiment/json"
+
+	"github.com/zero/zero/client/wording"
+	"github.com/zero/zero/internal/must"
 )
 
 const hostile = "a\x1b[2J\x1b]0;title\a\r\n\b\x7f\u009b\u202e\u2028 Grüße 日本\t👩\u200d🚀"
@@ -20,8 +21,8 @@ func TestSafeText(t *testing.T) {
 func TestSafeJSONKeepsItsValue(t *testing.T) {
 	encoded, err := json.Marshal(hostile)
 	must.Do(t, err)
-	safe := safeJSON(encoded)
-	if strings.ContainsFunc(safe, isTerminalControl) {
+	safe := wording.SafeJSON(encoded)
+	if strings.ContainsFunc(safe, wording.IsControl) {
 		t.Fatalf("%q can steer a terminal", safe)
 	}
 	var decoded string

@@ -12,19 +12,12 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/term"
+
+	"github.com/zero/zero/client/wording"
 )
 
-// style is the parameter of a terminal's colour code.
-type style string
-
-const (
-	plain  style = ""
-	bold   style = "1"
-	faint  style = "2"
-	red    style = "31"
-	green  style = "32"
-	yellow style = "33"
-)
+// colours holds the parameter of each tone's colour code.
+var colours = map[style]string{bold: "1", faint: "2", red: "31", green: "32", yellow: "33"}
 
 // screen is standard output or standard error. Every method but write makes its text safe.
 type screen struct {
@@ -105,13 +98,16 @@ func (s *screen) paint(look style, text string) string {
 	if !s.colour || look == plain {
 		return text
 	}
-	return "\x1b[" + string(look) + "m" + text + "\x1b[0m"
+	return "\x1b[" + colours[look] + "m" + text + "\x1b[0m"
 }
 
 // say prints one line.
 func (s *screen) say(look style, format string, args ...any) {
 	s.write(s.paint(look, safeLine(fmt.Sprintf(format, args...))) + "\n")
 }
+
+// Say makes a screen a wording.Writer.
+func (s *screen) Say(look style, format string, args ...any) { s.say(look, format, args...) }
 
 // progress redraws one line on a terminal, and prints each new text elsewhere.
 func (s *screen) progress(text string) {
@@ -149,7 +145,7 @@ func (s *screen) encode(value any, layout json.Options) {
 		}
 		return
 	}
-	s.write(safeJSON(text) + "\n")
+	s.write(wording.SafeJSON(text) + "\n")
 }
 
 // table prints rows under the header's words. It leaves out a column that is empty throughout.
@@ -186,18 +182,6 @@ func (s *screen) table(header string, rows [][]string) {
 	s.write(out.String())
 }
 
-func stateStyle(state string) style {
-	switch state {
-	case "ready", "succeeded", "scheduled", "running", "in_use", "active":
-		return green
-	case "stalled", "failed", "lost", "silent", "broken", "away":
-		return red
-	case "stopped", "suspended", "drained", "unused":
-		return plain
-	}
-	return yellow
-}
-
 // result prints a verb's outcome: the value under --json, and else a sentence.
 func (a *app) result(value any, format string, args ...any) {
 	if a.json {
@@ -212,12 +196,4 @@ func (a *app) note(look style, format string, args ...any) {
 	if !a.json {
 		a.notes.say(look, format, args...)
 	}
-}
-
-func each[T, U any](items []T, convert func(T) U) []U {
-	converted := make([]U, len(items))
-	for i, item := range items {
-		converted[i] = convert(item)
-	}
-	return converted
 }

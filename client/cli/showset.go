@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/zero/zero/client/wording"
 	"github.com/zero/zero/schemas/api"
 )
 
@@ -54,7 +55,7 @@ func showSet(s *screen, plan *api.SetPlan) {
 		s.say(plain, "Unchanged: %s", strings.Join(unchanged, ", "))
 	}
 	if plan.Changes() {
-		showFit(s, fit)
+		wording.Fit(s, fit)
 	}
 	for _, warning := range warnings {
 		s.say(yellow, "Warning: %s", warning)
@@ -62,7 +63,7 @@ func showSet(s *screen, plan *api.SetPlan) {
 	for _, i := range order {
 		if one := &plan.Plans[i]; one.Effect.NewRevision || one.Effect.NewSettings {
 			s.write("\n")
-			showPlan(s, one)
+			wording.Plan(s, one)
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/zero/zero/client"
+	"github.com/zero/zero/client/wording"
 	"github.com/zero/zero/schemas/api"
 )
 
@@ -42,20 +43,11 @@ func (a *app) revisions() *cobra.Command {
 		return showList(ctx, a, api.ListRevisions, a.at(args[0]), listing[api.Revision]{
 			header: "REVISION CREATED BY CHANGED",
 			row: func(r api.Revision) []string {
-				return []string{strconv.Itoa(r.Revision), timestamp(r.CreatedAt), r.CreatedBy, joined(": ", origin(r), someOf(r.Changed))}
+				return []string{strconv.Itoa(r.Revision), timestamp(r.CreatedAt), r.CreatedBy,
+					joined(": ", wording.Origin(r), someOf(r.Changed))}
 			},
 		}, func(l api.Revisions) []api.Revision { return l.Revisions })
 	})
-}
-
-func origin(r api.Revision) string {
-	switch {
-	case r.RolledBackFrom != 0:
-		return fmt.Sprintf("rollback to %d", r.RolledBackFrom)
-	case len(r.Changed) == 0:
-		return "created"
-	}
-	return ""
 }
 
 func (a *app) showRevision(ctx context.Context, name, typed string) error {
@@ -72,7 +64,7 @@ func (a *app) showRevision(ctx context.Context, name, typed string) error {
 		return nil
 	}
 	a.out.say(bold, "%s", joined(": ", fmt.Sprintf("Revision %d of %s, by %s at %s",
-		r.Revision, name, r.CreatedBy, timestamp(r.CreatedAt)), origin(r)))
+		r.Revision, name, r.CreatedBy, timestamp(r.CreatedAt)), wording.Origin(r)))
 	for _, field := range r.Changed {
 		a.out.say(yellow, "~ %s", field)
 	}

@@ -13,7 +13,6 @@ import (
 
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/schemas/api"
-	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/strict"
 )
 
@@ -274,31 +273,4 @@ func (a *app) awaitUnit(ctx context.Context, name string, unit api.Unit, wait wa
 		return step{list.Version, joined(": ", "unit "+unit.Key, string(unit.State), unit.Reason)}, nil
 	})
 	return unit, err
-}
-
-// unitStateText is a unit's state, with what its process has said and whether a caller holds it.
-func unitStateText(unit api.Unit) string {
-	words := []string{string(unit.State)}
-	if unit.Allocation != nil {
-		words = append(words, "allocated")
-	}
-	if unit.Busy {
-		words = append(words, "busy")
-	}
-	if unit.State == api.UnitReady && !unit.Accepting {
-		words = append(words, "not-accepting")
-	}
-	return strings.Join(words, ",")
-}
-
-func showUnitData(s *screen, unit api.Unit) {
-	if allocation := unit.Allocation; allocation != nil {
-		s.say(plain, "  allocation %s, generation %d, made %s", allocation.ID, allocation.Generation, ago(allocation.AllocatedAt))
-	}
-	if len(unit.Labels) > 0 {
-		s.say(plain, "  labels: %s", spec.FormatLabels(unit.Labels, ","))
-	}
-	if unit.UserData != nil {
-		s.say(plain, "  user data: %s", string(unit.UserData))
-	}
 }

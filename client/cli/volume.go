@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"strconv"
@@ -11,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/zero/zero/client"
+	"github.com/zero/zero/client/wording"
 	"github.com/zero/zero/schemas/api"
 )
 
@@ -23,12 +23,8 @@ func (a *app) volumeList() *cobra.Command {
 	volumes := listing[api.Volume]{
 		header: "NAME STATE NODE SIZE USED SNAPSHOTS CREATED NOTE",
 		row: func(v api.Volume) []string {
-			note := cmp.Or(v.Reason, prefixed("also mounted by ", strings.Join(v.MountedBy, ", ")))
-			if o := v.Operation; o != nil {
-				note = string(o.Action) + ": " + o.Progress
-			}
 			return []string{v.Name, string(v.State), v.Node, mebibytes(v.SizeMiB), mebibytes(v.UsedMiB), strconv.Itoa(len(v.Snapshots)),
-				ago(v.CreatedAt), note}
+				ago(v.CreatedAt), wording.VolumeNote(v)}
 		},
 	}
 	return a.namespaced(&cobra.Command{
@@ -149,28 +145,11 @@ func (a *app) awaitOperation(ctx context.Context, volume string, o api.Operation
 	if o.Error != "" {
 		return api.Errorf(api.Conflict, "the %s of %s failed, and the volume is as it was: %s", o.Action, volume, o.Error)
 	}
-	a.result(o, "%s: %s.", volume, describeOperation(o))
+	a.result(o, "%s: %s.", volume, wording.OperationNote(o))
 	if o.KeptVolume != "" {
 		a.note(plain, "Whatever was written after the archive was made is only in %s.", o.KeptVolume)
 	}
 	return nil
-}
-
-// describeOperation says what an operation has done.
-func describeOperation(o api.Operation) string {
-	done := map[api.VolumeAction]string{
-		api.ActionCreate:         fmt.Sprintf("made on %s with %s", o.Node, mebibytes(o.SizeMiB)),
-		api.ActionGrow:           "grown to " + mebibytes(o.SizeMiB),
-		api.ActionAdopt:          "adopted",
-		api.ActionSnapshot:       fmt.Sprintf("took the snapshot %s; writes waited %d ms", o.Snapshot, o.PausedMS),
-		api.ActionRestore:        "restored from " + o.Snapshot,
-		api.ActionExport:         "exported" + prefixed(" from ", o.Snapshot),
-		api.ActionImport:         fmt.Sprintf("imported on %s with %s", o.Node, mebibytes(o.SizeMiB)),
-		api.ActionDelete:         "deleted",
-		api.ActionDeleteSnapshot: "deleted the snapshot " + o.Snapshot,
-	}[o.Action]
-	return joined("; ", cmp.Or(done, "done"),
-		prefixed("what it held is kept as the snapshot ", o.KeptSnapshot), prefixed("what it held is kept as the volume ", o.KeptVolume))
 }
 
 func (a *app) volumeHistory() *cobra.Command {
@@ -184,13 +163,8 @@ func (a *app) volumeHistory() *cobra.Command {
 			header: "NUMBER ACTION STATE STARTED BY DETAIL",
 			empty:  "Nothing has been done to " + args[0] + ".",
 			row: func(o api.Operation) []string {
-				state, detail := "succeeded", describeOperation(o)
-				if !o.Finished() {
-					state, detail = "running", o.Progress
-				} else if o.Error != "" {
-					state, detail = "failed", o.Error
-				}
-				return []string{strconv.Itoa(o.Number), string(o.Action), state, timestamp(o.StartedAt), o.By, detail}
+				return []string{strconv.Itoa(o.Number), string(o.Action), wording.OperationState(o), timestamp(o.StartedAt), o.By,
+					wording.OperationNote(o)}
 			},
 		}, func(l api.History) []api.Operation { return l.Operations })
 	})

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/zero/zero/client"
+	"github.com/zero/zero/client/wording"
 	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
@@ -142,7 +143,7 @@ func (a *app) awaitChange(ctx context.Context, result *outcome, onlySettings boo
 			a.showTrouble(ctx, name, w.Revision)
 			return step{}, api.Errorf(codeStalled, "%s is stalled: %s", name, withOutput(w.Status.Reason, w.Status.LastOutput))
 		}
-		return step{w.Version, joined(": ", name, readiness(w.Status), w.Status.Reason)}, nil
+		return step{w.Version, joined(": ", name, wording.Readiness(w.Status), w.Status.Reason)}, nil
 	})
 	switch {
 	case api.Is(err, api.NotFound):
@@ -157,7 +158,7 @@ func (a *app) awaitChange(ctx context.Context, result *outcome, onlySettings boo
 	case kind == spec.CronJob && !result.Status.NextRun.IsZero():
 		a.tell("%s is next due at %s.", name, timestamp(result.Status.NextRun))
 	case !kind.RunsToCompletion():
-		a.tell("%s, at revision %d: %s.", name, result.Revision, joined("; ", stateText(*result.Status), result.Status.Reason))
+		a.tell("%s, at revision %d: %s.", name, result.Revision, joined("; ", wording.State(*result.Status), result.Status.Reason))
 	}
 	return err
 }
@@ -173,28 +174,6 @@ func (a *app) checkBlocked(ctx context.Context, w *api.Workload) error {
 	return api.Errorf(codeStalled, "%s is stalled: %s", w.Spec.Name, withOutput(w.Status.Reason, w.Status.LastOutput))
 }
 
-// stateText is a service's or daemon's state, with its numbers.
-func stateText(status api.Status) string {
-	if status.Asleep {
-		return "ready, and asleep"
-	}
-	if status.State == api.WorkloadReady {
-		return readiness(status)
-	}
-	if status.State.Suspended() {
-		return string(status.State)
-	}
-	return string(status.State) + ", " + readiness(status)
-}
-
-func readiness(status api.Status) string {
-	text := fmt.Sprintf("%d of %d ready", status.Updated, status.Wanted)
-	if old := status.Ready - status.Updated; old > 0 {
-		text += fmt.Sprintf(", %d old", old)
-	}
-	return text
-}
-
 // showTrouble prints a revision's first unit, or newest run, that has had a container exit, with that container's last lines.
 func (a *app) showTrouble(ctx context.Context, name string, revision int) {
 	list, err := client.Get(ctx, a.control, api.ListUnits, a.at(name))
@@ -205,7 +184,7 @@ func (a *app) showTrouble(ctx context.Context, name string, revision int) {
 		slices.SortStableFunc(list.Units, func(x, y api.Unit) int { return y.CreatedAt.Compare(x.CreatedAt) })
 	}
 	for _, unit := range list.Units {
-		if unit.Revision == revision && unit.State != api.UnitReady && unit.State != api.UnitSucceeded && hasExit(unit) {
+		if unit.Revision == revision && unit.State != api.UnitReady && unit.State != api.UnitSucceeded && wording.HasExit(unit) {
 			showUnit(a.notes, unit)
 			return
 		}
@@ -217,7 +196,7 @@ func (a *app) awaitRemoval(ctx context.Context, name, id string) error {
 		if w.ID != id {
 			return step{}, nil // a new workload has the name
 		}
-		return step{w.Version, joined("; ", fmt.Sprintf("%s: %s left", name, count(w.Status.Units, "unit")), unitCounts(w.Status))}, nil
+		return step{w.Version, joined("; ", fmt.Sprintf("%s: %s left", name, count(w.Status.Units, "unit")), wording.UnitCounts(w.Status))}, nil
 	})
 	if api.Is(err, api.NotFound) {
 		return nil

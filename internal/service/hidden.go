@@ -56,7 +56,7 @@ func HostShutdownCommand() *cobra.Command {
 			if stopping, err := manager.HostIsStopping(ctx); !stopping {
 				return err
 			}
-			cli.ConsoleOf(ctx).Note("Stopping the pods")
+			cli.DialogOf(ctx).Note("Stopping the pods")
 			return agent.Shutdown(ctx, config)
 		},
 	}

@@ -33,7 +33,7 @@ func RestartProxyCommand() *cobra.Command {
 			if err := proxy.Restart(cmd.Context(), layout); err != nil {
 				return err
 			}
-			cli.ConsoleOf(cmd.Context()).Note("A new proxy takes connections, and the old one exits once its own have ended.")
+			cli.DialogOf(cmd.Context()).Note("A new proxy takes connections, and the old one exits once its own have ended.")
 			return nil
 		},
 	}

@@ -32,7 +32,7 @@ func doctorCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			cli.ConsoleOf(ctx).Result(map[string]doctor.Findings{"checks": findings}, findingLines(findings)...)
+			cli.DialogOf(ctx).Result(map[string]doctor.Findings{"checks": findings}, findingLines(findings)...)
 			if failures := findings.Failures(); failures > 0 {
 				return fmt.Errorf("%d of %d checks failed", failures, len(findings))
 			}

@@ -63,7 +63,7 @@ func (s *setup) takeToken() error {
 	return nil
 }
 
-func (s *setup) onMachine(ctx context.Context, work func(context.Context, *install.Machine, cli.Console) error) error {
+func (s *setup) onMachine(ctx context.Context, work func(context.Context, *install.Machine, cli.Dialog) error) error {
 	machine, err := install.Open(ctx)
 	if err != nil {
 		return err
@@ -72,10 +72,10 @@ func (s *setup) onMachine(ctx context.Context, work func(context.Context, *insta
 	if err := s.resolve(); err != nil {
 		return err
 	}
-	return work(ctx, machine, cli.ConsoleOf(ctx))
+	return work(ctx, machine, cli.DialogOf(ctx))
 }
 
-func (s *setup) install(ctx context.Context, machine *install.Machine, console cli.Console) error {
+func (s *setup) install(ctx context.Context, machine *install.Machine, dialog cli.Dialog) error {
 	own, _ := host.Addresses(ctx, "127.0.0.1")
 	settings, err := s.settings(cmp.Or(s.node.MeshAddress, own).String())
 	if err != nil {
@@ -91,13 +91,13 @@ func (s *setup) install(ctx context.Context, machine *install.Machine, console c
 		return fmt.Errorf("this machine has failed its checks, and nothing was changed:\n%s", strings.Join(warnings, "\n"))
 	}
 	for _, line := range append([]string{"The machine has passed its checks."}, warnings...) {
-		console.Note("%s", line)
+		dialog.Note("%s", line)
 	}
 	if err := install.MakeStateDir(); err != nil {
 		return err
 	}
 	if s.hasControl {
-		console.Note("Starting control.")
+		dialog.Note("Starting control.")
 		result.URL, result.Join, err = s.startControl(ctx, machine, settings)
 		if err != nil {
 			return err
@@ -113,9 +113,9 @@ func (s *setup) install(ctx context.Context, machine *install.Machine, console c
 		return err
 	}
 	if !moved && (s.joinFlags.Changed("name") || s.joinFlags.Changed("label")) {
-		console.Note("This node had joined already, and keeps its name and labels. `zero node label` changes labels.")
+		dialog.Note("This node had joined already, and keeps its name and labels. `zero node label` changes labels.")
 	}
-	console.Note("Starting the agent.")
+	dialog.Note("Starting the agent.")
 	if err := machine.EnableAll(ctx, settings); err != nil {
 		return err
 	}
@@ -126,10 +126,10 @@ func (s *setup) install(ctx context.Context, machine *install.Machine, console c
 		return err
 	}
 	if !s.hasControl {
-		console.Result(result, "This machine is a node of the cluster. `zero node list`, on control's machine, shows it.")
+		dialog.Result(result, "This machine is a node of the cluster. `zero node list`, on control's machine, shows it.")
 		return nil
 	}
-	console.Result(result, fmt.Sprintf("Zero %s is running at %s. Try `sudo zero node list`.", cli.Version, result.URL),
+	dialog.Result(result, fmt.Sprintf("Zero %s is running at %s. Try `sudo zero node list`.", cli.Version, result.URL),
 		fmt.Sprintf("To add a node before %s, run this on it:", result.Join.ExpiresAt.Local().Format("15:04 MST")), "",
 		"  sudo "+result.Join.Command)
 	return nil
@@ -191,7 +191,7 @@ func upgradeCommand() *cobra.Command {
 	}
 }
 
-func (s *setup) upgrade(ctx context.Context, machine *install.Machine, console cli.Console) error {
+func (s *setup) upgrade(ctx context.Context, machine *install.Machine, dialog cli.Dialog) error {
 	if s.saved == nil || !install.IsInstalled() {
 		return errors.New("this machine has no Zero services to upgrade: zero install sets them up")
 	}
@@ -206,6 +206,6 @@ func (s *setup) upgrade(ctx context.Context, machine *install.Machine, console c
 			return err
 		}
 	}
-	console.Result(map[string]string{"version": cli.Version}, "This machine runs Zero "+cli.Version+".")
+	dialog.Result(map[string]string{"version": cli.Version}, "This machine runs Zero "+cli.Version+".")
 	return nil
 }

@@ -57,16 +57,16 @@ func (u *uninstallation) checkFlags(flags *pflag.FlagSet) error {
 	return nil
 }
 
-func (u *uninstallation) run(ctx context.Context, machine *install.Machine, console cli.Console) error {
-	if err := u.ask(ctx, console); err != nil {
+func (u *uninstallation) run(ctx context.Context, machine *install.Machine, dialog cli.Dialog) error {
+	if err := u.ask(ctx, dialog); err != nil {
 		return err
 	}
 	if !u.noDrain && install.IsInstalled() {
-		if err := u.drain(ctx, console); err != nil {
+		if err := u.drain(ctx, dialog); err != nil {
 			return err
 		}
 	}
-	console.Note("Stopping the services and the pods.")
+	dialog.Note("Stopping the services and the pods.")
 	if err := machine.Remove(ctx, u.node); err != nil {
 		return err
 	}
@@ -81,18 +81,18 @@ func (u *uninstallation) run(ctx context.Context, machine *install.Machine, cons
 	if u.saved != nil && !u.hasControl {
 		lines = append(lines, "If this node is gone for good, run `zero node forget` on control's machine.")
 	}
-	console.Result(map[string]bool{"uninstalled": true, "purged": u.purge}, lines...)
+	dialog.Result(map[string]bool{"uninstalled": true, "purged": u.purge}, lines...)
 	return nil
 }
 
-func (u *uninstallation) ask(ctx context.Context, console cli.Console) error {
+func (u *uninstallation) ask(ctx context.Context, dialog cli.Dialog) error {
 	switch warning := u.warning(install.IsInstalled()); {
 	case u.purge:
-		return console.ConfirmMachine(ctx, warning, service.HostName(), u.confirm)
+		return dialog.ConfirmMachine(ctx, warning, service.HostName(), u.confirm)
 	case u.yes || warning == "":
 		return nil
 	default:
-		return console.Confirm(ctx, warning)
+		return dialog.Confirm(ctx, warning)
 	}
 }
 
@@ -115,7 +115,7 @@ func (u *uninstallation) warning(installed bool) string {
 	return ""
 }
 
-func (u *uninstallation) drain(ctx context.Context, console cli.Console) error {
+func (u *uninstallation) drain(ctx context.Context, dialog cli.Dialog) error {
 	const advice = "Nothing was removed. To stop the pods where they are, run zero uninstall --no-drain"
 	for deadline, said := time.Now().Add(u.timeout), ""; ; time.Sleep(drainPoll) {
 		leaving, err := agent.Leave(ctx, u.node)
@@ -132,7 +132,7 @@ func (u *uninstallation) drain(ctx context.Context, console cli.Console) error {
 		}
 		if progress != said {
 			said = progress
-			console.Note("Draining; %s", progress)
+			dialog.Note("Draining; %s", progress)
 		}
 	}
 }

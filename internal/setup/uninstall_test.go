@@ -32,7 +32,7 @@ func TestUninstallWarnsOfWhatWasRunByHand(t *testing.T) {
 func TestANodeThatNeverJoinedHasNothingToDrain(t *testing.T) {
 	u := &uninstallation{setup: newSetup()}
 	u.node.Dir = t.TempDir()
-	if err := u.drain(t.Context(), cli.Console{}); err != nil {
+	if err := u.drain(t.Context(), cli.Dialog{}); err != nil {
 		t.Fatal(err)
 	}
 }

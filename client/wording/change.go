@@ -1,4 +1,4 @@
-package cli
+package wording
 
 import (
 	"cmp"
@@ -23,53 +23,53 @@ const (
 	mostDiffLines  = 60
 )
 
-// showChange prints one field's change.
-func showChange(s *screen, change api.Change) {
-	field, from, to := cmp.Or(joined(".", change.Item, change.ItemField), change.Field), oneLine(change.From), oneLine(change.To)
+// Change shows one field's change.
+func Change(s Writer, change api.Change) {
+	field, from, to := cmp.Or(Joined(".", change.Item, change.ItemField), change.Field), oneLine(change.From), oneLine(change.To)
 	switch {
 	case change.Order:
-		s.say(yellow, "~ the order of %s: %s -> %s", field, from, to)
+		s.Say(Warning, "~ the order of %s: %s -> %s", field, from, to)
 	case from == "":
-		showValue(s, green, "+ "+field, "+", change.To)
+		showValue(s, Good, "+ "+field, "+", change.To)
 	case to == "":
-		showValue(s, red, "- "+field, "-", change.From)
+		showValue(s, Bad, "- "+field, "-", change.From)
 	case change.ItemField == "resolved.digest":
-		s.say(yellow, "~ %s: %.*s -> %.*s", field, shortDigest, unquoted(change.From), shortDigest, unquoted(change.To))
+		s.Say(Warning, "~ %s: %.*s -> %.*s", field, shortDigest, unquoted(change.From), shortDigest, unquoted(change.To))
 	case len(from)+len(to) > shortValue || isText(change.From) || isText(change.To):
-		s.say(yellow, "~ %s:", field)
+		s.Say(Warning, "~ %s:", field)
 		showLineChanges(s, change.From, change.To)
 	case change.Filled && !isPin(change) && !strings.HasPrefix(change.ItemField, "resolved."):
-		s.say(yellow, "~ %s: %s -> %s, the default", field, from, to)
+		s.Say(Warning, "~ %s: %s -> %s, the default", field, from, to)
 	default:
-		s.say(yellow, "~ %s: %s -> %s", field, from, to)
+		s.Say(Warning, "~ %s: %s -> %s", field, from, to)
 	}
 }
 
-// showValue prints a value beside its label, or under it with a mark on each line.
-func showValue(s *screen, look style, label, mark string, value jsontext.Value) {
+// showValue shows a value beside its label, or under it with a mark on each line.
+func showValue(s Writer, tone Tone, label, mark string, value jsontext.Value) {
 	lines := slices.Collect(strings.Lines(spreadOut(value)))
 	if line := oneLine(value); !isText(value) && (len(label)+len(line) <= planWidth || len(lines) == 1) {
-		s.say(look, "%s: %s", label, line)
+		s.Say(tone, "%s: %s", label, line)
 		return
 	}
-	s.say(look, "%s:", label)
+	s.Say(tone, "%s:", label)
 	shown := lines
 	if isText(value) && len(lines) > mostValueLines+1 {
 		shown = lines[:mostValueLines]
 	}
 	for _, line := range shown {
-		s.say(look, "    %s %s", mark, strings.TrimSuffix(line, "\n"))
+		s.Say(tone, "    %s %s", mark, strings.TrimSuffix(line, "\n"))
 	}
 	noteHiddenLines(s, len(lines)-len(shown))
 }
 
-func noteHiddenLines(s *screen, hidden int) {
+func noteHiddenLines(s Writer, hidden int) {
 	if hidden > 0 {
-		s.say(faint, "      ... and %s, which --json has", count(hidden, "more line"))
+		s.Say(Faint, "      ... and %s, which --json has", Count(hidden, "more line"))
 	}
 }
 
-func showLineChanges(s *screen, from, to jsontext.Value) {
+func showLineChanges(s Writer, from, to jsontext.Value) {
 	before, after := spreadOut(from), spreadOut(to)
 	if !isText(from) && !isText(to) {
 		before, after = before+"\n", after+"\n"
@@ -80,15 +80,15 @@ func showLineChanges(s *screen, from, to jsontext.Value) {
 	for _, line := range lines[:min(len(lines), mostDiffLines)] {
 		switch mark, text := line[0], strings.TrimSuffix(line[1:], "\n"); mark {
 		case '+':
-			s.say(green, "    + %s", text)
+			s.Say(Good, "    + %s", text)
 		case '-':
-			s.say(red, "    - %s", text)
+			s.Say(Bad, "    - %s", text)
 		case ' ':
-			s.say(plain, "      %s", text)
+			s.Say(Plain, "      %s", text)
 		case '@':
-			s.say(faint, "      ...")
+			s.Say(Faint, "      ...")
 		default:
-			s.say(faint, "      (no newline at the end)")
+			s.Say(Faint, "      (no newline at the end)")
 		}
 	}
 	noteHiddenLines(s, len(lines)-mostDiffLines)
@@ -104,14 +104,15 @@ func spreadOut(value jsontext.Value) string {
 	if text := unquoted(value); strings.Contains(text, "\n") {
 		return text
 	}
-	return formatted(value, jsontext.WithIndent("  "))
+	return FormatJSON(value, jsontext.WithIndent("  "))
 }
 
 func oneLine(value jsontext.Value) string {
-	return formatted(value, jsontext.SpaceAfterComma(true), jsontext.SpaceAfterColon(true))
+	return FormatJSON(value, jsontext.SpaceAfterComma(true), jsontext.SpaceAfterColon(true))
 }
 
-func formatted(value jsontext.Value, layout ...jsontext.Options) string {
+// FormatJSON lays a value out, and leaves it as it is.
+func FormatJSON(value jsontext.Value, layout ...jsontext.Options) string {
 	value = value.Clone()
 	_ = value.Format(layout...) // it fails only on an absent value, which stays empty
 	return string(value)

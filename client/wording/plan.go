@@ -1,4 +1,4 @@
-package cli
+package wording
 
 import (
 	"fmt"
@@ -19,20 +19,20 @@ const (
 	removedFields = 3
 )
 
-// showPlan prints one workload's plan: the effect, then what its author changed, then what planning filled in.
-func showPlan(s *screen, plan *api.Plan) {
+// Plan shows one workload's plan: the effect, then what its author changed, then what planning filled in.
+func Plan(s Writer, plan *api.Plan) {
 	against := fmt.Sprintf("against revision %d, settings version %d", plan.ExpectedRevision, plan.ExpectedSettingsVersion)
 	if plan.ExpectedRevision == 0 {
-		against = "a new " + kindName(plan.Spec.Kind)
+		against = "a new " + KindName(plan.Spec.Kind)
 	} else if plan.RolledBackFrom != 0 {
 		against = fmt.Sprintf("back to the content of revision %d, %s", plan.RolledBackFrom, against)
 	}
-	s.say(bold, "Plan for %s/%s: %s", plan.Spec.Namespace, plan.Spec.Name, against)
-	s.say(bold, "Effect:  %s", plan.Effect.Summary)
-	showFit(s, plan.Fit)
+	s.Say(Heading, "Plan for %s/%s: %s", plan.Spec.Namespace, plan.Spec.Name, against)
+	s.Say(Heading, "Effect:  %s", plan.Effect.Summary)
+	Fit(s, plan.Fit)
 	showPlannedCertificates(s, plan.Certificates)
 	for _, warning := range plan.Warnings {
-		s.say(yellow, "Warning: %s", warning)
+		s.Say(Warning, "Warning: %s", warning)
 	}
 
 	var shown, defaults []api.Change
@@ -46,23 +46,25 @@ func showPlan(s *screen, plan *api.Plan) {
 		}
 	}
 	if len(shown) > 0 {
-		s.write("\n")
-		showChanges(s, shown)
+		s.Say(Plain, "")
+		Changes(s, shown)
 	}
-	s.write("\n")
+	s.Say(Plain, "")
 	showPins(s, &plan.Spec.Pod)
 	showDefaults(s, defaults)
 }
 
-func showFit(s *screen, fit api.Fit) {
+// Fit says whether a plan's pods fit.
+func Fit(s Writer, fit api.Fit) {
 	if fit.Fits {
-		s.say(plain, "Fit:     %s", joined(": ", "the pods fit", fit.Reason))
+		s.Say(Plain, "Fit:     %s", Joined(": ", "the pods fit", fit.Reason))
 	} else {
-		s.say(red, "Fit:     %s", joined(": ", "the pods do not fit", fit.Reason))
+		s.Say(Bad, "Fit:     %s", Joined(": ", "the pods do not fit", fit.Reason))
 	}
 }
 
-func kindName(kind spec.Kind) string { return strings.ReplaceAll(string(kind), "_", " ") }
+// KindName gives a kind as words.
+func KindName(kind spec.Kind) string { return strings.ReplaceAll(string(kind), "_", " ") }
 
 // isShownElsewhere reports whether the plan's first line or its pins say what a change does.
 func isShownElsewhere(change api.Change) bool {
@@ -77,7 +79,8 @@ func isPin(change api.Change) bool {
 	return change.ItemField == "resolved.digest" || strings.HasSuffix(change.Field, ".version")
 }
 
-func showChanges(s *screen, changes []api.Change) {
+// Changes says what differs, with each item that is added or removed as a whole in one place.
+func Changes(s Writer, changes []api.Change) {
 	type wholeItem struct {
 		name    string
 		removed bool
@@ -91,7 +94,7 @@ func showChanges(s *screen, changes []api.Change) {
 	for _, change := range changes {
 		switch item := (wholeItem{change.Item, change.To == nil}); {
 		case !change.WholeItem:
-			showChange(s, change)
+			Change(s, change)
 		case item.removed && strings.HasPrefix(item.name, lastRemoved+"."): // a mount goes with its container
 		case unshown[item] != nil:
 			showItem(s, unshown[item])
@@ -103,27 +106,27 @@ func showChanges(s *screen, changes []api.Change) {
 	}
 }
 
-// showItem prints a container, port or the like that is added or removed, in one line if it can.
-func showItem(s *screen, fields []api.Change) {
+// showItem shows a container, port or the like that is added or removed, in one line if it can.
+func showItem(s Writer, fields []api.Change) {
 	item, removed := fields[0].Item, fields[0].To == nil
 	fields = slices.DeleteFunc(fields, func(field api.Change) bool {
 		return (field.ItemField == "name" || field.ItemField == "path") && strings.HasSuffix(item, "["+unquoted(valueOf(field))+"]")
 	})
-	pairs := each(fields, func(field api.Change) string { return field.ItemField + "=" + oneLine(valueOf(field)) })
+	pairs := Each(fields, func(field api.Change) string { return field.ItemField + "=" + oneLine(valueOf(field)) })
 	if removed {
 		if len(pairs) > removedFields {
 			pairs = append(pairs[:removedFields], "...")
 		}
-		s.say(red, "- %s", joined(": ", item, strings.Join(pairs, " ")))
+		s.Say(Bad, "- %s", Joined(": ", item, strings.Join(pairs, " ")))
 		return
 	}
-	if line := joined(": ", "+ "+item, strings.Join(pairs, " ")); len(line) <= planWidth {
-		s.say(green, "%s", line)
+	if line := Joined(": ", "+ "+item, strings.Join(pairs, " ")); len(line) <= planWidth {
+		s.Say(Good, "%s", line)
 		return
 	}
-	s.say(green, "+ %s:", item)
+	s.Say(Good, "+ %s:", item)
 	for _, field := range fields {
-		showValue(s, green, "    "+field.ItemField, "+", field.To)
+		showValue(s, Good, "    "+field.ItemField, "+", field.To)
 	}
 }
 
@@ -135,7 +138,7 @@ func valueOf(change api.Change) jsontext.Value {
 }
 
 // showDefaults lists the values that planning has added, by the item or the part of the spec that they belong to.
-func showDefaults(s *screen, defaults []api.Change) {
+func showDefaults(s Writer, defaults []api.Change) {
 	if len(defaults) == 0 {
 		return
 	}
@@ -156,7 +159,7 @@ func showDefaults(s *screen, defaults []api.Change) {
 		}
 		pairs[group] = append(pairs[group], field+"="+oneLine(change.To))
 	}
-	s.say(plain, "Defaults:")
+	s.Say(Plain, "Defaults:")
 	for _, group := range groups {
 		line := " "
 		if group != "" {
@@ -164,17 +167,17 @@ func showDefaults(s *screen, defaults []api.Change) {
 		}
 		for i, pair := range pairs[group] {
 			if i > 0 && len(line)+1+len(pair) > planWidth {
-				s.say(faint, "%s", line)
+				s.Say(Faint, "%s", line)
 				line = "     "
 			}
 			line += " " + pair
 		}
-		s.say(faint, "%s", line)
+		s.Say(Faint, "%s", line)
 	}
 }
 
 // showPins lists each image's digest and each secret's version once, changed or not.
-func showPins(s *screen, pod *spec.Pod) {
+func showPins(s Writer, pod *spec.Pod) {
 	images := map[string]bool{}
 	for _, container := range pod.Containers {
 		if container.Resolved != nil {
@@ -182,11 +185,11 @@ func showPins(s *screen, pod *spec.Pod) {
 		}
 	}
 	for _, image := range slices.Sorted(maps.Keys(images)) {
-		s.say(plain, "Image:   %s", image)
+		s.Say(Plain, "Image:   %s", image)
 	}
 	for _, pin := range pod.Pins() {
 		if pin.Version != 0 {
-			s.say(plain, "Secret:  %s is version %d", pin.Secret, pin.Version)
+			s.Say(Plain, "Secret:  %s is version %d", pin.Secret, pin.Version)
 		}
 	}
 }
