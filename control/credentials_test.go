@@ -80,7 +80,7 @@ func TestEveryRouteRefusesEveryCredentialThatIsNotForIt(t *testing.T) {
 		path := pathParameter.ReplaceAllString(fill.Replace(endpoint.Path), "1")
 		for name, credential := range credentials {
 			want, query := credential.refusal, ""
-			if slices.Contains(credential.opens, endpoint.Name) {
+			if slices.Contains(credential.opens, endpoint.Name) || endpoint.Name == api.WhoAmI.Name && want == http.StatusForbidden {
 				want, query = http.StatusBadRequest, "?nothing"
 			}
 			if status, body := credential.caller.raw(endpoint.Method, path+query, credential.token, ""); status != want {

@@ -62,7 +62,8 @@ func TestEachKindOfTokenReachesExactlyItsRoutes(t *testing.T) {
 			right := status == caller.refusal && strings.HasPrefix(body, `{"error":{"code":`)
 			if slices.Contains(publicRoutes, endpoint.Name) {
 				right = status == http.StatusOK
-			} else if slices.Contains(caller.reaches, endpoint.Name) || endpoint.Name == api.WhoAmI.Name && caller.refusal == forbidden {
+			} else if slices.Contains(caller.reaches, endpoint.Name) ||
+				endpoint.Name == api.WhoAmI.Name && caller.refusal == forbidden {
 				unserved := status >= 400 && (strings.Contains(body, "such route") || strings.Contains(body, "route takes"))
 				right = status != unknown && status != forbidden && status < 500 && !unserved
 			}

@@ -125,7 +125,7 @@ func guard(next http.Handler) http.Handler {
 			api.Refuse(w, api.Errorf(api.Unauthorized,
 				"this needs the pod's token; send $ZAROZ_DIR/credentials/token as Authorization: Bearer TOKEN"))
 		case !strings.HasPrefix(r.URL.Path, "/v1/namespaces/") || r.URL.Path != path.Clean(r.URL.Path):
-			api.Refuse(w, api.Errorf(api.Forbidden, "a principal may only manage units, under /v1/namespaces/NAMESPACE/workloads/NAME"))
+			api.Refuse(w, api.Errorf(api.Forbidden, "a principal may only call the routes under /v1/namespaces/NAMESPACE"))
 		default:
 			next.ServeHTTP(w, r)
 		}

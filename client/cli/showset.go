@@ -24,7 +24,7 @@ func showSet(s *screen, plan *api.SetPlan) {
 		width = max(width, len(name(d.Namespace, d.Name)))
 	}
 	s.say(bold, "Plan for %s: %s", someOf(namespacesOf(plan)), totals(plan))
-	var unchanged, warnings []string
+	var unchanged, warnings, needAdmin []string
 	order, fit := rolloutOrder(plan.Plans), plan.Fit
 	for _, i := range order {
 		one := &plan.Plans[i]
@@ -36,6 +36,9 @@ func showSet(s *screen, plan *api.SetPlan) {
 			s.say(yellow, "  ~ %-*s  %s", width, shown, one.Effect.Summary)
 		default:
 			unchanged = append(unchanged, shown)
+		}
+		if len(one.NeedsAdmin) > 0 {
+			needAdmin = append(needAdmin, shown)
 		}
 		for _, warning := range one.Warnings {
 			warnings = append(warnings, shown+": "+warning)
@@ -56,6 +59,9 @@ func showSet(s *screen, plan *api.SetPlan) {
 	}
 	if plan.Changes() {
 		wording.Fit(s, fit)
+	}
+	if len(needAdmin) > 0 {
+		s.say(yellow, "Needs an admin: %s", someOf(needAdmin))
 	}
 	for _, warning := range warnings {
 		s.say(yellow, "Warning: %s", warning)

@@ -31,6 +31,9 @@ func Plan(s Writer, plan *api.Plan) {
 	s.Say(Heading, "Effect:  %s", plan.Effect.Summary)
 	Fit(s, plan.Fit)
 	showPlannedCertificates(s, plan.Certificates)
+	for _, privilege := range plan.NeedsAdmin {
+		s.say(yellow, "Needs an admin: %s", privilege)
+	}
 	for _, warning := range plan.Warnings {
 		s.Say(Warning, "Warning: %s", warning)
 	}

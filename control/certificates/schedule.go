@@ -176,10 +176,15 @@ func DropOrder(c *record.Certificate, now time.Time) {
 func Retry(tx *state.Tx, host string) error {
 	switch c := state.Certificates.Get(tx, host); {
 	case c == nil || c.Namespace == "":
-		return api.Errorf(api.NotFound, "no workload serves %.260q over TLS; `zero certificate list` shows the host names", host)
+		return NotServed(host)
 	case !NeedsAuthority(c):
 		return api.Errorf(api.Conflict, "the certificate of %s comes from no authority, so there is nothing to try again", host)
 	}
 	tx.UpdateCertificate(host, func(c *record.Certificate) { c.Failure.Retry, c.CheckAt = c.Failure.Count > 0, tx.Now.UTC() })
 	return nil
+}
+
+// NotServed is the error for a host name that has no certificate.
+func NotServed(host string) error {
+	return api.Errorf(api.NotFound, "no workload serves %.260q over TLS; `zero certificate list` shows the host names", host)
 }

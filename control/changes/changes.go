@@ -2,6 +2,7 @@
 package changes
 
 import (
+	"maps"
 	"strconv"
 	"strings"
 	"sync"
@@ -27,11 +28,13 @@ type Stream struct {
 	// recent ends with the change numbered last.
 	recent []api.ObjectChange
 	last   int64
+	// deleted has, by name, the number of a recent change that deleted a namespace.
+	deleted map[string]int64
 }
 
 // NewStream makes one, whose Observe must be given to the engine.
 func NewStream() *Stream {
-	return &Stream{boot: state.RandomID()[:8], watchers: map[api.Object]map[chan struct{}]bool{}}
+	return &Stream{boot: state.RandomID()[:8], watchers: map[api.Object]map[chan struct{}]bool{}, deleted: map[string]int64{}}
 }
 
 // Observe is the stream's engine.Observer.
@@ -47,6 +50,10 @@ func (s *Stream) Observe(commit engine.Commit) (never time.Time) {
 	for _, change := range commit.Shown {
 		s.notify(change.Object)
 		s.notify(api.Object{Kind: change.Kind})
+		if change.Kind == api.KindNamespace && change.Deleted {
+			maps.DeleteFunc(s.deleted, func(_ string, number int64) bool { return number < s.last-Kept })
+			s.deleted[change.Name] = s.last
+		}
 	}
 	return never
 }
@@ -74,8 +81,12 @@ func (s *Stream) Watch(object api.Object) (changed <-chan struct{}, stop func())
 // Version is a number of this process as the API shows it.
 func (s *Stream) Version(number int64) string { return s.boot + "-" + strconv.FormatInt(number, 10) }
 
-// Read gives up to a limit of the changes after a cursor. For an empty one it gives none, and the cursor of the present.
-func (s *Stream) Read(cursor string, limit int) (api.Changes, error) {
+// Filter picks changes. inDeletedNamespace means that the object's namespace has been deleted since, and another may have its name.
+type Filter func(object api.Object, inDeletedNamespace bool) bool
+
+// Read gives up to a limit of the changes after a cursor that pass a filter.
+// For an empty cursor it gives none, and the cursor of the present.
+func (s *Stream) Read(cursor string, limit int, passes Filter) (api.Changes, error) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	if cursor == "" {
@@ -87,7 +98,15 @@ func (s *Stream) Read(cursor string, limit int) (api.Changes, error) {
 		return api.Changes{}, api.Errorf(api.Gone,
 			"the changes after this cursor are not kept; take a new one by leaving after out, and then list what you follow again")
 	}
-	unread := s.recent[len(s.recent)-int(s.last-after):]
-	unread = unread[:min(len(unread), limit)]
-	return api.Changes{Changes: unread, Cursor: s.Version(after + int64(len(unread)))}, nil
+	var read []api.ObjectChange
+	for _, change := range s.recent[len(s.recent)-int(s.last-after):] {
+		if len(read) == limit {
+			break
+		}
+		after++
+		if passes(change.Object, after <= s.deleted[change.Owner()]) {
+			read = append(read, change)
+		}
+	}
+	return api.Changes{Changes: read, Cursor: s.Version(after)}, nil
 }

@@ -18,6 +18,8 @@ import (
 // Change is an apply whose spec is whole: all that is left to check needs the state.
 type Change struct {
 	api.Apply
+	// Source is the content of the revision that a rollback names. Without it, a rollback needs a deployer.
+	Source *spec.Pod
 	// Summary is set by Store, and says what it changed.
 	Summary string
 
@@ -67,7 +69,7 @@ func Prepare(namespace, name string, apply api.Apply) (*Change, error) {
 }
 
 // Store applies the change on behalf of a token.
-func (c *Change) Store(tx *state.Tx, by string) (applied api.Applied, err error) {
+func (c *Change) Store(tx *state.Tx, by api.Identity) (applied api.Applied, err error) {
 	if _, err := tx.Namespace(c.namespace); err != nil {
 		return applied, err
 	}
@@ -75,7 +77,10 @@ func (c *Change) Store(tx *state.Tx, by string) (applied api.Applied, err error)
 	if err := c.checkExpectations(w); err != nil {
 		return applied, err
 	}
-	if err := c.checkReferences(tx.View, w); err != nil {
+	if err := c.checkRole(tx.View, w, by); err != nil {
+		return applied, err
+	}
+	if err := c.checkReferences(tx.View, w, by); err != nil {
 		return applied, err
 	}
 	if err := c.checkSkipRun(w); err != nil {
@@ -85,7 +90,7 @@ func (c *Change) Store(tx *state.Tx, by string) (applied api.Applied, err error)
 	if err := c.checkRunAgain(tx.View, w, effect); err != nil {
 		return applied, err
 	}
-	revision := api.Revision{CreatedAt: tx.Now.UTC(), CreatedBy: by, RolledBackFrom: c.RolledBackFrom}
+	revision := api.Revision{CreatedAt: tx.Now.UTC(), CreatedBy: by.Name, RolledBackFrom: c.RolledBackFrom}
 	var changed []api.Change
 	if w == nil {
 		w, err = c.create(tx)
@@ -110,7 +115,7 @@ func (c *Change) Store(tx *state.Tx, by string) (applied api.Applied, err error)
 		w = c.addRevision(tx, w, revision)
 	}
 	if w.Settings.AdoptVolumes {
-		volumeops.Adopt(tx, w, by)
+		volumeops.Adopt(tx, w, by.Name)
 	}
 	c.Summary, applied = summary(w, changed), api.Applied{Revision: w.Revision, SettingsVersion: w.SettingsVersion}
 	if effect.RunStarted || c.RunAgain {
@@ -208,7 +213,7 @@ func (c *Change) checkExpectations(w *state.Workload) error {
 	return conflict
 }
 
-func (c *Change) checkReferences(s state.View, w *state.Workload) error {
+func (c *Change) checkReferences(s state.View, w *state.Workload, by api.Identity) error {
 	if c.RolledBackFrom != 0 && (w == nil || w.CheckRevision(c.RolledBackFrom) != nil) {
 		return api.InvalidDocument([]strict.Fault{{Field: "rolled_back_from", Rule: "reference",
 			Message: "names no revision of this workload; take it from a rollback's plan"}})
@@ -220,7 +225,7 @@ func (c *Change) checkReferences(s state.View, w *state.Workload) error {
 	pins.webhooks(c.Spec.Settings)
 	pins.certificates(&c.Spec.Pod, nil)
 	pins.after(&c.Spec, w, c.RolledBackFrom != 0 || w != nil && SameButForSecrets(w.Current().Pod, &c.Spec.Pod))
-	faults := slices.Concat(checkIdentity(&c.Spec, c.namespace, c.name, w), pins.faults, checkPublic(s, c.set, &c.Spec, w))
+	faults := slices.Concat(checkIdentity(&c.Spec, c.namespace, c.name, w), pins.faults, checkPublic(s, c.set, &c.Spec, w, by))
 	if len(faults) > 0 {
 		return api.InvalidDocument(strict.Under("spec", faults))
 	}

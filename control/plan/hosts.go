@@ -1,17 +1,17 @@
 package plan
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/strict"
 )
 
 // checkHosts keeps a host name to one namespace, a path of it to one workload, and ports 80 and 443 to one use.
 // What a set replaces does not count: it gives its names up, or else the set was refused for having them twice.
-func checkHosts(s state.View, set *Set, planned *spec.Spec) (faults []strict.Fault) {
+func checkHosts(s state.View, set *Set, planned *spec.Spec, caller api.Identity) (faults []strict.Fault) {
 	stays := func(w *state.Workload) bool { return w.Key != planned.Path() && !set.replaces(w.Key) }
 	for i, listen := range planned.Pod.Listens {
 		field := strict.Index("pod.listens", i) + ".public"
@@ -21,7 +21,7 @@ func checkHosts(s state.View, set *Set, planned *spec.Spec) (faults []strict.Fau
 			}
 		}
 		if h := listen.HTTP(); h != nil {
-			fault(field+".http", webPortOwner(s, planned, stays))
+			fault(field+".http", webPortOwner(s, planned, stays, caller))
 			for j, host := range h.Hosts {
 				fault(strict.Index(field+".http.hosts", j), hostClash(s, planned, host, h, stays))
 			}
@@ -33,13 +33,13 @@ func checkHosts(s state.View, set *Set, planned *spec.Spec) (faults []strict.Fau
 }
 
 // webPortOwner says which workload keeps nodes from serving host names, or gives "".
-func webPortOwner(s state.View, planned *spec.Spec, counts func(*state.Workload) bool) string {
+func webPortOwner(s state.View, planned *spec.Spec, counts func(*state.Workload) bool, caller api.Identity) string {
 	if slices.ContainsFunc(planned.Pod.Listens, spec.Listen.IsWebPort) {
 		return spec.WebPortTaken("this workload")
 	}
 	for _, port := range []int{spec.HTTPPort, spec.HTTPSPort} {
 		if w := s.PublicOwner(spec.Port{Port: port, Protocol: spec.TCP}); w != nil && counts(w) {
-			return spec.WebPortTaken(fmt.Sprintf("the workload %s of the namespace %s", w.Name, w.Namespace))
+			return spec.WebPortTaken(ownerOfPort(w, caller))
 		}
 	}
 	return ""

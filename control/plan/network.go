@@ -13,7 +13,7 @@ import (
 )
 
 // checkPublic refuses a public port that another workload has, or that nodes keep or may lease. A workload may keep one that it has.
-func checkPublic(s state.View, set *Set, planned *spec.Spec, stored *state.Workload) (faults []strict.Fault) {
+func checkPublic(s state.View, set *Set, planned *spec.Spec, stored *state.Workload, caller api.Identity) (faults []strict.Fault) {
 	for i, listen := range planned.Pod.Listens {
 		if listen.Public == nil || listen.Public.Port == 0 {
 			continue
@@ -32,11 +32,10 @@ func checkPublic(s state.View, set *Set, planned *spec.Spec, stored *state.Workl
 		case set.replaces(owner.Key): // it gives the port up, or else the set was refused for having it twice
 		case stored == nil || owner.ID != stored.ID:
 			faults = append(faults, strict.Fault{Field: field, Rule: "unique",
-				Message: fmt.Sprintf("the workload %s of the namespace %s has the public port %d/%s; choose another",
-					owner.Name, owner.Namespace, port, listen.Protocol)})
+				Message: fmt.Sprintf("%s has the public port %d/%s; choose another", ownerOfPort(owner, caller), port, listen.Protocol)})
 		}
 	}
-	return append(faults, checkHosts(s, set, planned)...)
+	return append(faults, checkHosts(s, set, planned, caller)...)
 }
 
 // checkAnyPort refuses to bring in a listens entry of any port while a caller's node might not be able to reach it.
@@ -86,7 +85,7 @@ func leaseRange(s state.View, port int) api.PortRange {
 }
 
 // idleConnects warns of the entries that open nothing as things are. They are no faults, since workloads may be applied in any order.
-func idleConnects(s state.View, set *Set, planned *spec.Spec) (warnings []string) {
+func idleConnects(s state.View, set *Set, planned *spec.Spec, reader api.Identity) (warnings []string) {
 	caller := spec.Caller{Namespace: planned.Namespace, Workload: planned.Name}
 	for i, connect := range planned.Pod.Connects {
 		if g := state.Grants.Get(s, state.Key(planned.Namespace, connect.Grant)); connect.Grant != "" &&
@@ -100,7 +99,13 @@ func idleConnects(s state.View, set *Set, planned *spec.Spec) (warnings []string
 		}
 		var until string
 		target := set.workload(s, state.Key(named.Namespace, named.Workload))
-		switch listens := target.Reached(connect); {
+		listens := target.Reached(connect)
+		switch {
+		case slices.ContainsFunc(listens, func(listen spec.Listen) bool { return target.Admits(listen, caller) }):
+			continue
+		case named.Namespace != planned.Namespace && !reader.Has(api.Viewer, named.Namespace): // alike whether or not it exists
+			until = fmt.Sprintf(`a workload %s of the namespace %s has the port, with {"namespace": %q, "workload": %q} in its from`,
+				named.Workload, named.Namespace, caller.Namespace, caller.Workload)
 		case target == nil:
 			until = fmt.Sprintf("there is a workload %s in the namespace %s", named.Workload, named.Namespace)
 		case len(listens) == 0 && connect.Port == spec.PortRef{}:
@@ -108,11 +113,9 @@ func idleConnects(s state.View, set *Set, planned *spec.Spec) (warnings []string
 		case len(listens) == 0:
 			until = fmt.Sprintf("%s has the port %s in its listens",
 				target.Name, cmp.Or(connect.Port.Name, fmt.Sprint(connect.Port.Number)))
-		case !slices.ContainsFunc(listens, func(listen spec.Listen) bool { return target.Admits(listen, caller) }):
+		default:
 			until = fmt.Sprintf(`the port %s of %s has {"namespace": %q, "workload": %q} in its from`,
 				listens[0].Name, target.Name, caller.Namespace, caller.Workload)
-		default:
-			continue
 		}
 		warnings = append(warnings, strict.Index("pod.connects", i)+" opens nothing until "+until)
 	}

@@ -20,6 +20,8 @@ import (
 // Request is a spec to plan for the workload that a path names.
 type Request struct {
 	Namespace, Name string
+	// Caller is told nothing of the namespaces in which it has no role.
+	Caller api.Identity
 	// Spec is taken over, and filled in.
 	Spec spec.Spec
 	// Faults are those that decoding found. Planning adds its own.
@@ -132,8 +134,8 @@ func Make(s state.View, r *Request) (*Draft, []Lookup, error) {
 	pins.volumes(planned, stored)
 	pins.after(planned, stored, !asWritten)
 	faults := strict.Merge(r.Faults,
-		slices.Concat(checkIdentity(planned, r.Namespace, r.Name, stored), pins.faults, checkPublic(s, r.set, planned, stored),
-			checkAnyPort(s, planned, stored), checkScaling(s, planned, stored)))
+		slices.Concat(checkIdentity(planned, r.Namespace, r.Name, stored), pins.faults,
+			checkPublic(s, r.set, planned, stored, r.Caller), checkAnyPort(s, planned, stored), checkScaling(s, planned, stored)))
 	// Checking again covers what the images brought in, such as their users.
 	faults = strict.Merge(faults, planned.Check())
 	if len(faults) > 0 {
@@ -144,8 +146,9 @@ func Make(s state.View, r *Request) (*Draft, []Lookup, error) {
 		return nil, nil, err
 	}
 	draft := &Draft{content: content, written: r.written, plan: api.Plan{
-		RolledBackFrom: r.RolledBackFrom, Spec: *planned, Warnings: append(pins.warnings, idleConnects(s, r.set, planned)...),
+		RolledBackFrom: r.RolledBackFrom, Spec: *planned, Warnings: append(pins.warnings, idleConnects(s, r.set, planned, r.Caller)...),
 		Effect: effect(s, stored, r, content), Fit: pins.fit(planned, content, stored), Certificates: certificates.Plan(s, &planned.Pod),
+		NeedsAdmin: needsAdmin(s, planned, stored),
 	}}
 	if stored != nil {
 		draft.plan.ExpectedRevision, draft.plan.ExpectedSettingsVersion, draft.stored = stored.Revision, stored.SettingsVersion,

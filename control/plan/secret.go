@@ -11,7 +11,7 @@ import (
 )
 
 // Secret plans, as one set, the move of every workload that pins an older version of a secret to the current one.
-func Secret(v state.View, namespace, name string) (api.SetPlan, error) {
+func Secret(v state.View, namespace, name string, caller api.Identity) (api.SetPlan, error) {
 	secret, err := v.Secret(namespace, name)
 	if err != nil {
 		return api.SetPlan{}, err
@@ -38,7 +38,9 @@ func Secret(v state.View, namespace, name string) (api.SetPlan, error) {
 		}
 		// A job's run that still waits is superseded by the new revision, which must then have one.
 		skipRun := !w.Waiting || !reconcile.IsUnprovenJob(w)
-		draft, _, err := Make(v, &Request{Namespace: namespace, Name: w.Name, Spec: *moved, secretsOnly: true, skipRun: skipRun})
+		draft, _, err := Make(v, &Request{
+			Namespace: namespace, Name: w.Name, Caller: caller, Spec: *moved, secretsOnly: true, skipRun: skipRun,
+		})
 		if unfinished && err == nil {
 			draft.plan.Warnings = append(draft.plan.Warnings,
 				fmt.Sprintf("pods of %s still have an older version of %s, until the rollout of its revision %d has replaced them",

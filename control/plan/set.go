@@ -53,16 +53,22 @@ type SetRequest struct {
 	deletions []api.Deletion
 }
 
-// NewSetRequest takes over a set that has been checked, and finds what it prunes.
-func NewSetRequest(v state.View, given api.Set) (*SetRequest, error) {
+// NewSetRequest takes over a set that has been checked, and finds what it prunes. The caller must be a deployer wherever it reaches.
+func NewSetRequest(v state.View, given api.Set, caller api.Identity) (*SetRequest, error) {
 	set, r := newSet(), &SetRequest{prune: given.Prune}
 	for _, s := range given.Specs {
-		request := &Request{Namespace: cmp.Or(s.Namespace, spec.DefaultNamespace), Name: s.Name, Spec: s, set: set}
+		request := &Request{Namespace: cmp.Or(s.Namespace, spec.DefaultNamespace), Name: s.Name, Spec: s, Caller: caller, set: set}
+		if err := caller.Require(api.Deployer, request.Namespace, "planning "+s.Name); err != nil {
+			return nil, err
+		}
 		set.add(&request.Spec)
 		r.Requests = append(r.Requests, request)
 	}
 	if given.Prune == "" {
 		return r, nil
+	}
+	if err := caller.Require(api.Deployer, given.Prune, "pruning"); err != nil {
+		return nil, err
 	}
 	if _, err := v.Namespace(given.Prune); err != nil {
 		return nil, err
@@ -120,7 +126,7 @@ func JoinErrors(errs []error, field func(index int) string) error {
 		}
 		refusal := api.AsError(err)
 		strict.Under(field(i), refusal.Details)
-		if len(refusal.Details) == 0 || refusal.Code == api.Conflict {
+		if len(refusal.Details) == 0 || refusal.Code == api.Conflict || refusal.Code == api.Forbidden {
 			return err
 		}
 		faults = append(faults, refusal.Details...)
@@ -160,7 +166,10 @@ func PrepareSet(apply api.SetApply) (*SetChange, error) {
 }
 
 // Store applies the whole set, and records each change as a call for that workload alone would. Entry says who calls.
-func (c *SetChange) Store(tx *state.Tx, entry api.AuditEntry) (applied api.SetApplied, _ error) {
+func (c *SetChange) Store(tx *state.Tx, by api.Identity, entry api.AuditEntry) (applied api.SetApplied, _ error) {
+	if err := c.checkRoles(by); err != nil {
+		return applied, err
+	}
 	for _, d := range c.deletes {
 		entry.Action, entry.Namespace, entry.Name, entry.Detail = api.DeleteWorkload.Name, d.Namespace, d.Name, "pruned"
 		if err := commands.Audited(&entry, func(tx *state.Tx) error { return c.prune(tx, d) })(tx); err != nil {
@@ -172,12 +181,27 @@ func (c *SetChange) Store(tx *state.Tx, entry api.AuditEntry) (applied api.SetAp
 	for i, change := range c.changes {
 		entry.Action, entry.Namespace, entry.Name = api.ApplyWorkload.Name, change.namespace, change.name
 		errs[i] = commands.Audited(&entry, func(tx *state.Tx) (err error) {
-			applied.Applied[i], err = change.Store(tx, entry.By)
+			applied.Applied[i], err = change.Store(tx, by)
 			entry.Detail = change.Summary
 			return err
 		})(tx)
 	}
 	return applied, JoinErrors(errs, api.ApplyField)
+}
+
+// checkRoles comes before any look at the state, so that a refusal tells nothing of it.
+func (c *SetChange) checkRoles(by api.Identity) error {
+	for _, change := range c.changes {
+		if err := by.Require(api.Deployer, change.namespace, "applying "+change.name); err != nil {
+			return err
+		}
+	}
+	for _, d := range c.deletes {
+		if err := by.Require(api.Deployer, d.Namespace, "pruning"); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (c *SetChange) prune(tx *state.Tx, d api.Delete) error {

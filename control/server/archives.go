@@ -76,6 +76,11 @@ func (s *Server) importVolume(c call) error {
 			return err
 		}
 	}
+	if node != "" {
+		if err := c.Require(api.Admin, "", "choosing a volume's node"); err != nil {
+			return err
+		}
+	}
 	o, err := s.startOperation(c, func(tx *state.Tx) (volumeops.Operation, error) {
 		return c.volumeRequest().Import(tx, node, sizeMiB)
 	})

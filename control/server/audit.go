@@ -9,22 +9,21 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )
 
 // auditEntry has whatever a request changes put in the record, whichever route it takes.
-// Allocations and principals' calls would crowd the rest out, and have their events.
-func auditEntry(endpoint api.Endpoint, r *http.Request, token *record.Token) *api.AuditEntry {
+// Allocations and principals' changes of units would crowd the rest out, and have their events.
+func auditEntry(endpoint api.Endpoint, r *http.Request, who *caller, needs permission) *api.AuditEntry {
 	reads := endpoint.Method == http.MethodGet && endpoint.Status != http.StatusSwitchingProtocols
-	if reads || token.Principal != "" || endpoint.Name == api.Allocate.Name || endpoint.Name == api.ReleaseUnit.Name {
+	if reads || who.scope != nil && needs.allow == "" || endpoint.Name == api.Allocate.Name || endpoint.Name == api.ReleaseUnit.Name {
 		return nil
 	}
 	query := r.URL.Query()
 	entry := &api.AuditEntry{
-		By: token.Name, From: remoteHost(r), Action: endpoint.Name,
+		By: who.Name, From: remoteHost(r), Action: endpoint.Name,
 		Namespace: r.PathValue("namespace"), Name: cmp.Or(r.PathValue("name"), query.Get("name")),
 	}
 	if key := r.PathValue("key"); key != "" {
@@ -85,10 +84,16 @@ func (s *Server) listAudit(c call, _ api.None) (list api.Audit, err error) {
 	if err := query.err(); err != nil {
 		return list, err
 	}
-	last := s.Engine.View().LastAudit()
+	view := s.Engine.View()
 	allows := func(parameter, value string) bool { return !query.Has(parameter) || query.Get(parameter) == value }
-	list.Entries, err = state.ReadAudit(s.Store, min(last, before-1), limit, func(entry *api.AuditEntry) bool {
-		return allows("namespace", entry.Namespace) && allows("name", entry.Name) && allows("by", entry.By)
+	list.Entries, err = state.ReadAudit(s.Store, min(view.LastAudit(), before-1), limit, func(entry *api.AuditEntry) bool {
+		return allows("namespace", entry.Namespace) && allows("name", entry.Name) && allows("by", entry.By) &&
+			c.sees(entry.Namespace) && !c.predates(view, entry.Namespace, entry.Time)
 	})
+	if !c.IsAdmin() {
+		for i := range list.Entries {
+			list.Entries[i].From = ""
+		}
+	}
 	return list, err
 }

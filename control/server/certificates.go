@@ -1,7 +1,6 @@
 package server
 
 import (
-	"iter"
 	"time"
 
 	"github.com/zero/zero/control/certificates"
@@ -12,16 +11,8 @@ import (
 
 func (s *Server) listCertificates(c call, _ api.None) (list api.Certificates, err error) {
 	view := s.Engine.View()
-	inUse := func(start string) iter.Seq2[string, *record.Certificate] {
-		return func(yield func(string, *record.Certificate) bool) {
-			for host, row := range state.Certificates.From(view, "", start) {
-				if row.Namespace != "" && !yield(host, row) {
-					return
-				}
-			}
-		}
-	}
-	list.Certificates, list.Page, err = page(c, inUse, func(row *record.Certificate) api.Certificate {
+	inUse := func(row *record.Certificate) bool { return row.Namespace != "" && c.sees(row.Namespace) }
+	list.Certificates, list.Page, err = pageOfVisible(c, view, state.Certificates, "", inUse, func(row *record.Certificate) api.Certificate {
 		return certificates.Show(view, row)
 	})
 	return list, err
@@ -29,7 +20,17 @@ func (s *Server) listCertificates(c call, _ api.None) (list api.Certificates, er
 
 func (s *Server) retryCertificate(c call, _ api.None) (api.Certificate, error) {
 	host := c.PathValue("name")
-	view, err := s.update(c, func(tx *state.Tx) error { return certificates.Retry(tx, host) })
+	view, err := s.update(c, func(tx *state.Tx) error {
+		row := state.Certificates.Get(tx, host)
+		if row == nil || row.Namespace == "" || !c.sees(row.Namespace) {
+			return certificates.NotServed(host)
+		}
+		if err := c.Require(api.Operator, row.Namespace, "this"); err != nil {
+			return err
+		}
+		c.audit.Namespace = row.Namespace
+		return certificates.Retry(tx, host)
+	})
 	if err != nil {
 		return api.Certificate{}, err
 	}

@@ -35,7 +35,7 @@ func (s *Server) listEvents(c call) error {
 			page, err := events.Reader{Engine: s.Engine, Store: s.Store}.Read(c.PathValue("namespace"), c.PathValue("name"), after, limit)
 			return page, len(page.Events) > 0, err
 		},
-		send: func(text *bytes.Buffer, page api.Events, _ bool) error {
+		send: func(text *bytes.Buffer, page api.Events) error {
 			after = page.Latest
 			for _, event := range page.Events {
 				after = event.Sequence

@@ -53,6 +53,8 @@ func (s *Server) awaitRefusal(c call) error {
 
 // authorizeAgain follows a wait, so that a token learns nothing of what came after its end.
 func (s *Server) authorizeAgain(c call) error {
-	_, err := s.authorize(c.needs, c.Request)
-	return err
+	if _, err := s.authorize(c.needs, c.Request); err != nil {
+		return err
+	}
+	return c.checkUnchanged(s.Engine.View())
 }

@@ -40,7 +40,7 @@ type pages[Page any] struct {
 	// read gives the next page, and whether that has anything.
 	read func() (_ Page, news bool, _ error)
 	// send adds a page to a stream's text. The first is sent at once, even if it is empty.
-	send func(text *bytes.Buffer, page Page, first bool) error
+	send func(text *bytes.Buffer, page Page) error
 }
 
 // serve answers with a stream if the call asks for one, and otherwise with a page that is empty only once the wait is over.
@@ -67,7 +67,7 @@ func (p pages[Page]) serve(s *Server, c call, wait time.Duration) error {
 		if err != nil {
 			return err
 		}
-		return p.send(text, page, wait == 0)
+		return p.send(text, page)
 	})
 }
 

@@ -37,14 +37,23 @@ func (s *Server) updateGrant(c call, command func(*state.Tx) (*record.Grant, err
 	if err != nil {
 		return api.Grant{}, err
 	}
-	return grants.Show(view, g, time.Now()), nil
+	return c.showGrant(view, g), nil
+}
+
+// showGrant keeps the offer for admins, who decide which cluster gets it.
+func (c call) showGrant(view state.View, g *record.Grant) api.Grant {
+	shown := grants.Show(view, g, time.Now())
+	if !c.IsAdmin() {
+		shown.Offer = ""
+	}
+	return shown
 }
 
 func (s *Server) listGrants(c call, _ api.None) (list api.Grants, err error) {
 	view := s.Engine.View()
 	list.Cluster = grants.Identity(s.Vault)
 	list.Grants, list.Page, err = pageOfNamespace(c, view, state.Grants, func(g *record.Grant) api.Grant {
-		return grants.Show(view, g, time.Now())
+		return c.showGrant(view, g)
 	})
 	return list, err
 }

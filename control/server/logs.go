@@ -68,6 +68,9 @@ func (s *Server) readLogs(c call) error {
 		return err
 	}
 	view := s.Engine.View()
+	if err := c.checkUnchanged(view); err != nil {
+		return err
+	}
 	namespace, err := view.Namespace(c.PathValue("namespace"))
 	if err != nil {
 		return err

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -137,6 +138,7 @@ func (s *Server) nodeUsage(c call, _ api.None) (usage api.NodeUsage, _ error) {
 	if err == nil && json.Unmarshal(text, &usage) != nil {
 		err = api.Errorf(api.Unavailable, "the node's answer cannot be read; see its agent's log")
 	}
+	usage.Pods = slices.DeleteFunc(usage.Pods, func(pod api.PodUsage) bool { return !c.sees(pod.Namespace) })
 	return usage, err
 }
 

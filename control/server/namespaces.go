@@ -18,7 +18,8 @@ func showNamespace(view state.View, n *record.Namespace) api.Namespace {
 
 func (s *Server) listNamespaces(c call, _ api.None) (list api.Namespaces, err error) {
 	view := s.Engine.View()
-	list.Namespaces, list.Page, err = pageOfTable(c, view, state.Namespaces.Rows, "", func(n *record.Namespace) api.Namespace {
+	visible := func(n *record.Namespace) bool { return c.sees(n.Name) }
+	list.Namespaces, list.Page, err = pageOfVisible(c, view, state.Namespaces.Rows, "", visible, func(n *record.Namespace) api.Namespace {
 		return showNamespace(view, n)
 	})
 	return list, err

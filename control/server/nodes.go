@@ -10,7 +10,9 @@ import (
 
 func (s *Server) listNodes(c call, _ api.None) (list api.Nodes, err error) {
 	view := s.Engine.View()
-	list.Nodes, list.Page, err = pageOfTable(c, view, state.Nodes, "", func(n *state.Node) api.Node { return status.Node(view, n) })
+	list.Nodes, list.Page, err = pageOfTable(c, view, state.Nodes, "", func(n *state.Node) api.Node {
+		return c.nodeFor(status.Node(view, n))
+	})
 	return list, err
 }
 
@@ -19,7 +21,7 @@ func (c call) showNode(view state.View) (api.Node, error) {
 	if err != nil {
 		return api.Node{}, err
 	}
-	return status.Node(view, n), nil
+	return c.nodeFor(status.Node(view, n)), nil
 }
 
 func (s *Server) getNode(c call, _ api.None) (api.Node, error) { return c.showNode(s.Engine.View()) }

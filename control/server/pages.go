@@ -37,6 +37,20 @@ func pageOfTable[Row comparable, Shown any](c call, view state.View, table db.Ro
 	return page(c, func(start string) iter.Seq2[string, Row] { return table.From(view, prefix, start) }, show)
 }
 
+// pageOfVisible is pageOfTable for the rows that the caller may see. No other's key becomes the start of a page.
+func pageOfVisible[Row comparable, Shown any](c call, view state.View, table db.Rows[Row], prefix string, visible func(Row) bool,
+	show func(Row) Shown) ([]Shown, api.Page, error) {
+	return page(c, func(start string) iter.Seq2[string, Row] {
+		return func(yield func(string, Row) bool) {
+			for key, row := range table.From(view, prefix, start) {
+				if visible(row) && !yield(key, row) {
+					return
+				}
+			}
+		}
+	}, show)
+}
+
 // pageOfNamespace is pageOfTable for what the path's namespace has.
 func pageOfNamespace[Row comparable, Shown any](c call, view state.View, table db.Rows[Row], show func(Row) Shown) ([]Shown,
 	api.Page, error) {

@@ -1,8 +1,6 @@
 package server
 
 import (
-	"cmp"
-	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -15,7 +13,6 @@ import (
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
-	"github.com/zero/zero/schemas/strict"
 )
 
 // permission is what a route asks of its caller. A route whose permission is the zero one refuses everybody.
@@ -26,8 +23,11 @@ type permission struct {
 	role api.Role
 	// anywhere means that the path names no namespace. The role in any lets the call in, and the handler authorizes each object.
 	anywhere bool
-	// metrics lets a token for Prometheus in too, and principal a principal that lists the path's workload.
-	metrics, principal bool
+	// metrics lets a token for Prometheus in too.
+	metrics bool
+	// principal lets one in too that lists the path's workload, and that has allow in its spec unless that is empty.
+	principal bool
+	allow     spec.Access
 }
 
 var (
@@ -37,15 +37,21 @@ var (
 	ownCredential = permission{noToken: true}
 	anyToken      = permission{anyToken: true}
 	readMetrics   = permission{role: api.Admin, metrics: true}
-	manageUnits   = permission{role: api.Admin, principal: true}
 	administer    = permission{role: api.Admin}
 )
 
 // inNamespace needs a role in the path's namespace.
 func inNamespace(role api.Role) permission { return permission{role: role} }
 
-// anywhere needs a role in some namespace. The handler must filter what it lists with call.Has, and check the rest with call.require.
+// anywhere needs a role in some namespace. The handler must filter what it lists with Has, and check the rest with Require.
 func anywhere(role api.Role) permission { return permission{role: role, anywhere: true} }
+
+func (p permission) orPrincipal() permission { return p.orPrincipalWith("") }
+
+func (p permission) orPrincipalWith(allow spec.Access) permission {
+	p.principal, p.allow = true, allow
+	return p
+}
 
 var errNoPermission error = api.Errorf(api.Forbidden, "this route declares no permission, so nobody may call it")
 
@@ -73,7 +79,7 @@ func (s *Server) authorize(needs permission, r *http.Request) (*caller, error) {
 	case token.Metrics:
 		who.Kind = api.TokenForMetrics
 	case scope != nil:
-		who.Kind, who.Principal = api.TokenForPrincipal, state.Key(scope.of.Namespace, scope.of.Name)
+		who.Kind, who.Principal = api.TokenForPrincipal, scope.of.Key
 	}
 	err = who.check(needs, r)
 	if err != nil && scope != nil { // a pod's refused calls must not keep its connections open
@@ -90,46 +96,30 @@ func (c *caller) check(needs permission, r *http.Request) error {
 		return errNoPermission
 	case c.token.Metrics && !needs.metrics:
 		return api.Errorf(api.Forbidden, "the token %s may only read metrics; get another with `zero token create`", c.Name)
-	case c.scope != nil && (!needs.principal || !c.scope.covers(r)):
-		return api.Errorf(api.Forbidden,
-			"the principal of %s may only manage the units of %s, in the namespace %s; pod.principal.workloads lists them",
-			c.scope.of.Name, strict.List(c.scope.Workloads, "and"), c.scope.of.Namespace)
-	case c.token.Metrics || c.scope != nil:
+	case c.token.Metrics:
 		return nil
-	case !needs.anywhere:
-		return c.require(needs.role, r.PathValue("namespace"), "this")
-	case !c.HasAnywhere(needs.role):
-		return c.refusal("this", fmt.Sprintf("the role %s in a namespace", needs.role))
+	case c.scope != nil:
+		return c.scope.check(needs, r)
+	case needs.anywhere:
+		return c.RequireAnywhere(needs.role, "this")
+	}
+	return c.Require(needs.role, r.PathValue("namespace"), "this")
+}
+
+// checkUnchanged refuses a call that has outlasted its token or one of its roles, since another namespace may have that role's name now.
+func (c *caller) checkUnchanged(view state.View) error {
+	switch {
+	case c.token.Principal == podPrincipal:
+		return nil
+	case state.Tokens.Get(view, c.token.Hash) == nil:
+		return errRevoked
+	case len(c.token.Roles) > 0 && !slices.Equal(view.RolesOf(c.token), c.Roles):
+		return api.Errorf(api.Unavailable, "a namespace in which the token %s had a role was deleted meanwhile; try again", c.Name)
 	}
 	return nil
 }
 
-// require refuses something, given in words, unless the caller has a role in a namespace.
-// It does not look at the namespace, so it answers alike whether or not that exists.
-func (c *caller) require(role api.Role, namespace, what string) error {
-	switch {
-	case c.Has(role, namespace):
-		return nil
-	case role == api.Admin || namespace == "":
-		return c.refusal(what, "the role admin")
-	}
-	return c.refusal(what, fmt.Sprintf("the role %s in the namespace %.80q", role, namespace))
-}
-
-func (c *caller) refusal(what, needed string) error {
-	return api.Errorf(api.Forbidden, "%s needs %s, and the token %s has %s; ask an admin",
-		what, needed, c.Name, cmp.Or(api.DescribeRoles(c.Roles), "no role"))
-}
-
-// scope is what a principal may manage.
-type scope struct {
-	*spec.Principal
-	of *state.Workload
-}
-
-func (s *scope) covers(r *http.Request) bool {
-	return r.PathValue("namespace") == s.of.Namespace && slices.Contains(s.Workloads, r.PathValue("name"))
-}
+var errRevoked = api.Errorf(api.Unauthorized, "the token was revoked or is not this cluster's; get another with `zero token create`")
 
 // authenticate finds a request's token, with its scope if it is a principal's.
 func (s *Server) authenticate(view state.View, r *http.Request) (*record.Token, *scope, error) {
@@ -144,8 +134,7 @@ func (s *Server) authenticate(view state.View, r *http.Request) (*record.Token, 
 	token := view.TokenWithHash(auth.Hash([]byte(bearer)))
 	switch {
 	case token == nil || token.Join:
-		return nil, nil, api.Errorf(api.Unauthorized,
-			"the token was revoked or is not this cluster's; get another with `zero token create`")
+		return nil, nil, errRevoked
 	case token.Expired(time.Now()):
 		return nil, nil, api.Errorf(api.Unauthorized, "the token %s expired at %s; get another with `zero token create`",
 			token.Name, token.ExpiresAt.Format(time.RFC3339))
@@ -170,9 +159,6 @@ func (s *Server) authenticatePod(view state.View, bearer string) (*record.Token,
 	if u == nil || !u.Pod.Live() || u.Content().Pod.Principal == nil {
 		return nil, nil, api.Errorf(api.Unauthorized, "the token's pod has ended")
 	}
-	return &record.Token{Name: "a pod's principal", Principal: podPrincipal, ExpiresAt: token.ExpiresAt},
+	return &record.Token{Name: "principal/" + u.WorkloadKey, Principal: podPrincipal, ExpiresAt: token.ExpiresAt},
 		&scope{u.Content().Pod.Principal, u.Workload}, nil
 }
-
-// readsLogs reports whether the caller may see what containers have written.
-func (c call) readsLogs() bool { return c.token.Principal == "" }

@@ -25,10 +25,16 @@ func (s *Server) planWorkload(c call) error {
 	if err != nil {
 		return err
 	}
-	var request plan.Request
+	request := c.planRequest()
 	request.Spec, request.Faults = spec.Decode(body)
 	request.Faults = strict.Merge(request.Faults, s.webhookFaults("", request.Spec.Settings))
-	planned, err := s.plan(c, &request)
+	if err := request.CheckRole(s.Engine.View()); err != nil {
+		return err
+	}
+	planned, err := s.plan(c, request)
+	if refusal := s.authorizeAgain(c); refusal != nil {
+		return refusal
+	}
 	if err == nil {
 		answer(c.w, api.PlanWorkload.Status, planned)
 	}
@@ -52,12 +58,17 @@ func (s *Server) planRollback(c call, rollback api.Rollback) (api.Plan, error) {
 	if rollback.CurrentSecrets {
 		plan.UnpinSecrets(revision.Pod)
 	}
-	return s.plan(c, &plan.Request{Spec: spec.Spec{Pod: *revision.Pod}, RolledBackFrom: rollback.Revision})
+	request := c.planRequest()
+	request.Spec.Pod, request.RolledBackFrom = *revision.Pod, rollback.Revision
+	return s.plan(c, request)
 }
 
-// plan plans a request for the path's workload.
+// planRequest starts a request for the path's workload.
+func (c call) planRequest() *plan.Request {
+	return &plan.Request{Namespace: c.PathValue("namespace"), Name: c.PathValue("name"), Caller: c.Identity}
+}
+
 func (s *Server) plan(c call, request *plan.Request) (api.Plan, error) {
-	request.Namespace, request.Name = c.PathValue("namespace"), c.PathValue("name")
 	drafts, errs := s.draft(c, []*plan.Request{request})
 	if errs[0] != nil {
 		return api.Plan{}, errs[0]
@@ -127,7 +138,7 @@ func (s *Server) applyWorkload(c call, apply api.Apply) (api.Applied, error) {
 	}
 	var applied api.Applied
 	_, err = s.update(c, func(tx *state.Tx) (err error) {
-		applied, err = change.Store(tx, c.token.Name)
+		applied, err = change.Store(tx, c.Identity)
 		c.addDetail(change.Summary)
 		return err
 	})
@@ -151,6 +162,7 @@ func (s *Server) checkSource(c call, change *plan.Change) error {
 	if api.Is(err, api.NotFound) {
 		return nil // storing the change says what is missing
 	}
+	change.Source = source.Pod
 	if err == nil && !plan.SameButForSecrets(source.Pod, &change.Spec.Pod) {
 		err = api.InvalidField("rolled_back_from", "reference", "the pod is not revision "+strconv.Itoa(source.Revision)+
 			"'s; apply a rollback's plan as it is")

@@ -1,6 +1,8 @@
 package server
 
 import (
+	"slices"
+
 	"github.com/zero/zero/control/alerts"
 	"github.com/zero/zero/control/problems"
 	"github.com/zero/zero/control/state"
@@ -8,7 +10,8 @@ import (
 )
 
 func (s *Server) listProblems(c call, _ api.None) (list api.Problems, err error) {
-	list.Problems, list.Page, err = pageOfSlice(c, problems.List(s.Engine.View()), problems.SortKey)
+	visible := slices.DeleteFunc(problems.List(s.Engine.View()), func(p api.Problem) bool { return !c.sees(p.Namespace) })
+	list.Problems, list.Page, err = pageOfSlice(c, visible, problems.SortKey)
 	return list, err
 }
 

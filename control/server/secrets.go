@@ -50,5 +50,5 @@ func (s *Server) deleteSecret(c call, _ api.None) (api.None, error) {
 }
 
 func (s *Server) planSecret(c call, _ api.None) (api.SetPlan, error) {
-	return plan.Secret(s.Engine.View(), c.PathValue("namespace"), c.PathValue("name"))
+	return plan.Secret(s.Engine.View(), c.PathValue("namespace"), c.PathValue("name"), c.Identity)
 }

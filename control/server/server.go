@@ -122,7 +122,7 @@ func (s *Server) guard(endpoint api.Endpoint, needs permission, handle func(call
 		if err := checkRequest(endpoint, r); err != nil {
 			return err
 		}
-		return s.whileAuthorized(call{r, who, w, needs, auditEntry(endpoint, r, who.token)}, func(c call) error {
+		return s.whileAuthorized(call{r, who, w, needs, auditEntry(endpoint, r, who, needs)}, func(c call) error {
 			if endpoint.In == reflect.TypeFor[api.None]() && r.ContentLength != 0 { // it may have {}, but no field to be ignored
 				if _, err := decodeBody[api.None](c); err != nil {
 					return err
@@ -145,7 +145,7 @@ func serve[In, Out any](s *Server, route api.Route[In, Out], needs permission, h
 			in = decoded
 		}
 		out, err := handle(c, in)
-		if route.Method == http.MethodGet {
+		if route.Method == http.MethodGet || isPlan(route.Endpoint) {
 			if refusal := s.authorizeAgain(c); refusal != nil {
 				return refusal
 			}
@@ -157,12 +157,27 @@ func serve[In, Out any](s *Server, route api.Route[In, Out], needs permission, h
 	})
 }
 
+// isPlan reports whether a route only plans. It reads the state once its body has come, which may be long after it was authorized.
+func isPlan(endpoint api.Endpoint) bool {
+	return endpoint.Out == reflect.TypeFor[api.Plan]() || endpoint.Out == reflect.TypeFor[api.SetPlan]()
+}
+
 // update runs a call's command, and gives the state as of its commit. The record of changes gets the call's entry in the same commit.
 func (s *Server) update(c call, command engine.Command) (state.View, error) {
 	if c.audit != nil {
 		command = commands.Audited(c.audit, command)
 	}
-	return s.Engine.Update(c.Context(), command)
+	return s.updateUnaudited(c, command)
+}
+
+// updateUnaudited is update for a command that makes its own entries.
+func (s *Server) updateUnaudited(c call, command engine.Command) (state.View, error) {
+	return s.Engine.Update(c.Context(), func(tx *state.Tx) error {
+		if err := c.checkUnchanged(tx.View); err != nil {
+			return err
+		}
+		return command(tx)
+	})
 }
 
 // updateOnly is update for a call that answers with no body.

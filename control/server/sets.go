@@ -8,7 +8,7 @@ import (
 )
 
 func (s *Server) planSet(c call, set api.Set) (api.SetPlan, error) {
-	request, err := plan.NewSetRequest(s.Engine.View(), set)
+	request, err := plan.NewSetRequest(s.Engine.View(), set, c.Identity)
 	if err != nil {
 		return api.SetPlan{}, err
 	}
@@ -34,8 +34,8 @@ func (s *Server) applySet(c call, apply api.SetApply) (applied api.SetApplied, _
 	if err != nil {
 		return applied, err
 	}
-	_, err = s.Engine.Update(c.Context(), func(tx *state.Tx) (err error) {
-		applied, err = change.Store(tx, *c.audit)
+	_, err = s.updateUnaudited(c, func(tx *state.Tx) (err error) {
+		applied, err = change.Store(tx, c.Identity, *c.audit)
 		return err
 	})
 	return applied, err

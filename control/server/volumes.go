@@ -1,6 +1,7 @@
 package server
 
 import (
+	"slices"
 	"strconv"
 	"time"
 
@@ -29,7 +30,12 @@ func (c call) confirmed(typed string) error {
 
 func (s *Server) listVolumes(c call, _ api.None) (list api.Volumes, err error) {
 	view := s.Engine.View()
-	list.Volumes, list.Page, err = pageOfNamespace(c, view, state.Volumes, func(v *state.Volume) api.Volume {
+	n, err := view.Namespace(c.PathValue("namespace"))
+	if err != nil {
+		return list, err
+	}
+	visible := func(v *state.Volume) bool { return c.scope == nil || c.scope.ownsVolume(v.Name) }
+	list.Volumes, list.Page, err = pageOfVisible(c, view, state.Volumes, state.Key(n.Name, ""), visible, func(v *state.Volume) api.Volume {
 		return status.Volume(view, v)
 	})
 	return list, err
@@ -103,6 +109,7 @@ func (s *Server) underWay(c call) *api.Operation {
 func (s *Server) listOperations(c call, _ api.None) (history api.History, _ error) {
 	current := s.underWay(c)
 	operations, err := state.ReadOperations(s.Store, c.volumeKey())
+	operations = slices.DeleteFunc(operations, func(o api.Operation) bool { return s.hidesOperation(c, o) })
 	if err == nil && len(operations) == 0 {
 		_, err = s.getVolume(c, api.None{})
 	}
@@ -137,8 +144,18 @@ func (s *Server) getOperation(c call, _ api.None) (api.Operation, error) {
 		over = current == nil || current.Number != number
 		return over || !wait
 	})
-	if over {
-		return state.ReadOperation(s.Store, c.volumeKey(), number)
+	if !over {
+		return *current, nil
 	}
-	return *current, nil
+	stored, err := state.ReadOperation(s.Store, c.volumeKey(), number)
+	if api.Is(err, api.NotFound) || err == nil && s.hidesOperation(c, stored) {
+		return api.Operation{}, api.Errorf(api.NotFound, "no operation %d is kept for the volume %.200q; `zero volume history` lists them",
+			number, c.PathValue("name"))
+	}
+	return stored, err
+}
+
+// hidesOperation is needed since a volume's history outlasts its namespace.
+func (s *Server) hidesOperation(c call, o api.Operation) bool {
+	return c.predates(s.Engine.View(), c.PathValue("namespace"), o.StartedAt)
 }

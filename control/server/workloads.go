@@ -63,16 +63,20 @@ func statusOf(view state.View, w *state.Workload) api.Status {
 	return certificates.Qualify(view, w, status.WithIngress(view, w, status.Workload(view, w)))
 }
 
-func summaryOf(view state.View, w *state.Workload) api.WorkloadSummary {
-	return api.WorkloadSummary{
+func (c call) summaryOf(view state.View, w *state.Workload) api.WorkloadSummary {
+	shown := api.WorkloadSummary{
 		Name: w.Name, Kind: w.Kind, Revision: w.Revision, SettingsVersion: w.SettingsVersion, Status: statusOf(view, w),
 	}
+	if !c.readsLogs() {
+		shown.Status.LastOutput = ""
+	}
+	return shown
 }
 
 func (s *Server) listWorkloads(c call, _ api.None) (list api.Workloads, err error) {
 	view := s.Engine.View()
 	list.Workloads, list.Page, err = pageOfNamespace(c, view, state.Workloads, func(w *state.Workload) api.WorkloadSummary {
-		return summaryOf(view, w)
+		return c.summaryOf(view, w)
 	})
 	return list, err
 }
@@ -82,15 +86,15 @@ func (s *Server) getWorkload(c call, _ api.None) (api.Workload, error) {
 	if err != nil {
 		return api.Workload{}, err
 	}
-	var ended []api.EndedPod
-	if c.readsLogs() {
-		ended = view.EndedPodsOf(w)
-	}
-	return api.Workload{
+	shown := api.Workload{
 		ID: w.ID, Revision: w.Revision, SettingsVersion: w.SettingsVersion, Spec: w.Spec(), Version: s.version(view, w),
-		Status: statusOf(view, w), Refused: status.Refused(view, w), Webhooks: status.Webhooks(view.Log(w.Namespace, w.Name)),
-		Ended: ended, Certificates: certificates.ShowAll(view, w), URLs: status.URLs(w),
-	}, nil
+		Status: statusOf(view, w), Refused: status.Refused(view, w, c.Identity), Webhooks: status.Webhooks(view.Log(w.Namespace, w.Name)),
+		Ended: view.EndedPodsOf(w), Certificates: certificates.ShowAll(view, w), URLs: status.URLs(w),
+	}
+	if !c.readsLogs() {
+		shown.HideLogs()
+	}
+	return shown, nil
 }
 
 func (s *Server) deleteWorkload(c call, _ api.None) (api.None, error) {
@@ -142,10 +146,15 @@ func (s *Server) updateAndSummarize(c call, command func(*state.Tx, *state.Workl
 	if err != nil {
 		return api.WorkloadSummary{}, err
 	}
-	return summaryOf(view, w), nil
+	return c.summaryOf(view, w), nil
 }
 
 func (s *Server) startRun(c call, in api.NewRun) (api.Unit, error) {
+	if !in.Empty() { // either can make the container run anything, as exec does
+		if err := c.Require(api.Deployer, c.PathValue("namespace"), "a run with its own arguments or variables"); err != nil {
+			return api.Unit{}, err
+		}
+	}
 	return s.addUnit(c, func(tx *state.Tx, w *state.Workload) (*state.Unit, error) {
 		return commands.StartRun(tx, w, in.Override)
 	})

@@ -93,6 +93,16 @@ func (v View) RolesOf(token *record.Token) (roles []api.NamespaceRole) {
 	return roles
 }
 
+// HasRolesIn reports whether any token but an admin's has a role in a namespace.
+func (v View) HasRolesIn(namespace string) bool {
+	for _, token := range Tokens.All(v) {
+		if slices.ContainsFunc(v.RolesOf(token), func(role api.NamespaceRole) bool { return role.Namespace == namespace }) {
+			return true
+		}
+	}
+	return false
+}
+
 // TokenNamed finds a token by the name under which it is listed. It is nil if there is none.
 func (v View) TokenNamed(name string) *record.Token {
 	for _, token := range Tokens.All(v) {

@@ -23,8 +23,9 @@ const (
 )
 
 // Refused sums up what a workload's pods have lately been refused, most attempts first.
-func Refused(s state.View, w *state.Workload) (shown []api.Refusal) {
-	counts := map[link.Denial]uint64{}
+// Of a namespace in which the reader has no role, it tells only of the ports that admit the workload.
+func Refused(s state.View, w *state.Workload, reader api.Identity) (shown []api.Refusal) {
+	e, counts := explainer{View: s, reader: reader}, map[link.Denial]uint64{}
 	for _, u := range s.UnitsOf(w) {
 		if u.Pod == nil {
 			continue
@@ -45,9 +46,9 @@ func Refused(s state.View, w *state.Workload) (shown []api.Refusal) {
 	for _, sum := range sums[:min(len(sums), maxDenials)] {
 		var refusal api.Refusal
 		if sum.Name != "" {
-			refusal = refusedName(s, w, strings.TrimSuffix(sum.Name, "."))
+			refusal = e.refusedName(w, strings.TrimSuffix(sum.Name, "."))
 		} else {
-			refusal = refusedAddress(s, w, sum.Address, sum.Port)
+			refusal = e.refusedAddress(w, sum.Address, sum.Port)
 		}
 		refusal.Count = sum.Count
 		shown = append(shown, refusal)
@@ -55,13 +56,44 @@ func Refused(s state.View, w *state.Workload) (shown []api.Refusal) {
 	return shown
 }
 
-func refusedName(s state.View, caller *state.Workload, name string) api.Refusal {
+// explainer explains refusals to a reader.
+type explainer struct {
+	state.View
+	reader api.Identity
+}
+
+// hidden reports whether a workload, which may be nil, and its port, which may be zero, are none of the reader's to know of.
+func (s explainer) hidden(caller, target *state.Workload, port link.Port) bool {
+	if target == nil {
+		return true
+	}
+	return !s.reader.Has(api.Viewer, target.Namespace) && !slices.ContainsFunc(s.known(caller, target, target.Current().Pod.Listens),
+		func(listen spec.Listen) bool { return port.Number == 0 || link.PortOf(listen).Covers(port) })
+}
+
+// known keeps those of a workload's ports that the reader may know of.
+func (s explainer) known(caller, target *state.Workload, listens []spec.Listen) []spec.Listen {
+	return slices.DeleteFunc(slices.Clone(listens), func(listen spec.Listen) bool {
+		return !s.reader.Has(api.Viewer, target.Namespace) && !target.Admits(listen, caller.Caller())
+	})
+}
+
+// otherNamespace is the advice for a hidden workload, and so also for one that is not there.
+func otherNamespace(caller *state.Workload) string {
+	return fmt.Sprintf(`if this is a workload of another namespace, its port needs {"namespace": %q, "workload": %q} in its from`,
+		caller.Namespace, caller.Name)
+}
+
+func (s explainer) refusedName(caller *state.Workload, name string) api.Refusal {
 	for _, connect := range caller.Current().Pod.Connects {
 		if !slices.ContainsFunc(connect.As, func(alias string) bool { return strings.EqualFold(alias, name) }) {
 			continue
 		}
-		if target, _ := s.Reached(caller.Namespace, connect); target != nil {
-			return refusedWorkload(s, caller, target, name, link.Port{})
+		if target, _ := s.Reached(caller.Namespace, connect); !s.hidden(caller, target, link.Port{}) {
+			return s.refusedWorkload(caller, target, name, link.Port{})
+		}
+		if !s.reader.Has(api.Viewer, cmp.Or(connect.Namespace, caller.Namespace)) {
+			return api.Refusal{To: name, Advice: otherNamespace(caller)}
 		}
 		return api.Refusal{To: name, Advice: "this names the workload " + connect.Workload + ", which does not exist"}
 	}
@@ -79,8 +111,10 @@ func refusedName(s state.View, caller *state.Workload, name string) api.Refusal 
 	switch g := state.Grants.Get(s, state.Key(caller.Namespace, rest)); {
 	case g != nil && g.Accepted():
 		return refusedGrant(caller, g, name, link.Port{})
-	case target != nil && len(labels) <= 2:
-		return refusedWorkload(s, caller, target, name, link.Port{})
+	case !s.hidden(caller, target, link.Port{}) && len(labels) <= 2:
+		return s.refusedWorkload(caller, target, name, link.Port{})
+	case !s.reader.Has(api.Viewer, namespace):
+		return api.Refusal{To: name, Advice: otherNamespace(caller)}
 	case len(labels) > 1 && !internal && hasConnect(caller, func(c spec.Connect) bool { return c.Internet || c.CIDR != "" }):
 		return api.Refusal{To: name, Advice: allowedNow}
 	case len(labels) > 1 && !internal:
@@ -89,7 +123,7 @@ func refusedName(s state.View, caller *state.Workload, name string) api.Refusal 
 	return api.Refusal{To: name, Advice: "there is no workload of this name"}
 }
 
-func refusedAddress(s state.View, caller *state.Workload, address netip.Addr, port link.Port) api.Refusal {
+func (s explainer) refusedAddress(caller *state.Workload, address netip.Addr, port link.Port) api.Refusal {
 	at := func(host string) string {
 		if port.Number == 0 {
 			return host
@@ -97,19 +131,22 @@ func refusedAddress(s state.View, caller *state.Workload, address netip.Addr, po
 		return fmt.Sprintf("%s:%d/%s", host, port.Number, port.Protocol)
 	}
 	refusal := api.Refusal{To: at(address.String())}
-	switch target := s.WorkloadAt(address); {
-	case s.GrantAt(address) != nil:
-		return refusedGrant(caller, s.GrantAt(address), at(s.GrantAt(address).Name), port)
+	inCluster := s.Cluster().Subnet.Contains(address) || s.Cluster().ServiceSubnet.Contains(address)
+	switch target, grant := s.WorkloadAt(address), s.GrantAt(address); {
+	case grant != nil && s.reader.Has(api.Viewer, grant.Caller.Namespace):
+		return refusedGrant(caller, grant, at(grant.Name), port)
+	case inCluster && !s.reader.IsAdmin() && s.hidden(caller, target, port):
+		refusal.Advice = otherNamespace(caller)
 	case target != nil && port.Number == 0:
 		refusal.Advice = "workloads are reached by TCP and UDP alone"
 	case target != nil:
-		return refusedWorkload(s, caller, target, at(target.Name), port)
-	case s.Cluster().Subnet.Contains(address) || s.Cluster().ServiceSubnet.Contains(address):
+		return s.refusedWorkload(caller, target, at(target.Name), port)
+	case inCluster:
 		refusal.Advice = "no running unit has this address"
 	case addresses.In(address, addresses.Unreachable):
 		refusal.Advice = "no pod can reach this address"
-	case isNode(s, address):
-		return refusedNode(s, caller, refusal.To, address, port)
+	case isNode(s.View, address):
+		return s.refusedNode(caller, refusal.To, address, port)
 	case opensOutside(caller, address, port):
 		refusal.Advice = allowedNow + ", unless the address is a node's or control's, where only public ports are open"
 	case addresses.IsPublic(address):
@@ -137,7 +174,7 @@ func opensOutside(caller *state.Workload, address netip.Addr, port link.Port) bo
 }
 
 // refusedNode explains a refusal at a node's address, where a balanced public port leads to its workload.
-func refusedNode(s state.View, caller *state.Workload, to string, address netip.Addr, port link.Port) api.Refusal {
+func (s explainer) refusedNode(caller *state.Workload, to string, address netip.Addr, port link.Port) api.Refusal {
 	owner := s.PublicOwner(spec.Port{Port: int(port.Number), Protocol: port.Protocol})
 	if owner == nil && port.Protocol == spec.TCP && (port.Number == spec.HTTPPort || port.Number == spec.HTTPSPort) && s.HasRoutes() {
 		return api.Refusal{To: to, Advice: "nodes serve host names here; add the workload that has the host name to pod.connects"}
@@ -152,7 +189,10 @@ func refusedNode(s state.View, caller *state.Workload, to string, address netip.
 	behind := listens[slices.IndexFunc(listens, func(listen spec.Listen) bool {
 		return listen.Public != nil && listen.Public.Port == int(port.Number) && listen.Protocol == port.Protocol
 	})]
-	return refusedWorkload(s, caller, owner, to, link.PortOf(behind))
+	if s.hidden(caller, owner, link.PortOf(behind)) {
+		return api.Refusal{To: to, Advice: otherNamespace(caller)}
+	}
+	return s.refusedWorkload(caller, owner, to, link.PortOf(behind))
 }
 
 func refusedGrant(caller *state.Workload, g *record.Grant, to string, port link.Port) api.Refusal {
@@ -177,15 +217,15 @@ func isNode(s state.View, address netip.Addr) bool {
 }
 
 // refusedWorkload explains a refusal of one port, or of the workload's name if there is no port.
-func refusedWorkload(s state.View, caller, target *state.Workload, to string, port link.Port) api.Refusal {
-	refusal, listens := api.Refusal{To: to}, target.Current().Pod.Listens
+func (s explainer) refusedWorkload(caller, target *state.Workload, to string, port link.Port) api.Refusal {
+	refusal, listens := api.Refusal{To: to}, s.known(caller, target, target.Current().Pod.Listens)
 	wanted := func(listen spec.Listen) bool {
 		return port.Number == 0 || link.PortOf(listen).Covers(port)
 	}
 	var named []spec.Listen // those that the caller's connects name already
 	for _, connect := range caller.Current().Pod.Connects {
 		if found, opened := s.Reached(caller.Namespace, connect); found == target {
-			named = append(named, opened...)
+			named = append(named, s.known(caller, target, opened)...)
 		}
 	}
 	needsFrom := fmt.Sprintf(`needs {"namespace": %q, "workload": %q} in its from`, caller.Namespace, caller.Name)

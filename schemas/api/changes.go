@@ -30,6 +30,14 @@ type Object struct {
 	Key string `json:"key,omitzero"`
 }
 
+// Owner is the namespace that has the object, or that it is.
+func (o Object) Owner() string {
+	if o.Kind == KindNamespace {
+		return o.Name
+	}
+	return o.Namespace
+}
+
 // ObjectChange says that an object has come, changed or gone. Get the object to see how it is now.
 type ObjectChange struct {
 	Object

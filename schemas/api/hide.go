@@ -14,9 +14,24 @@ func (u *Unit) HideLogs() {
 	}
 	u.Containers = slices.Clone(u.Containers)
 	for i, container := range u.Containers {
-		if container.LastExit != nil {
-			exit := *container.LastExit
-			exit.Log, u.Containers[i].LastExit = nil, &exit
-		}
+		u.Containers[i].LastExit = container.LastExit.withoutLog()
 	}
+}
+
+// HideLogs leaves out the lines that a workload's containers have logged.
+func (w *Workload) HideLogs() {
+	w.Status.LastOutput = ""
+	w.Ended = slices.Clone(w.Ended)
+	for i, pod := range w.Ended {
+		w.Ended[i].Exit = pod.Exit.withoutLog()
+	}
+}
+
+func (e *Exit) withoutLog() *Exit {
+	if e == nil {
+		return nil
+	}
+	exit := *e
+	exit.Log = nil
+	return &exit
 }

@@ -111,7 +111,7 @@ type AuditEntry struct {
 	Time     time.Time `json:"time"`
 	// By is the name of the caller's token, or node/NAME for a node.
 	By string `json:"by"`
-	// From is the caller's IP address.
+	// From is the caller's IP address. It is empty for a reader who is not an admin.
 	From string `json:"from"`
 	// Action is the operationId of the route.
 	Action    string `json:"action"`

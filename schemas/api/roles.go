@@ -1,6 +1,8 @@
 package api
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -77,6 +79,38 @@ func (i Identity) HasAnywhere(role Role) bool {
 
 // IsAdmin reports whether the caller may do everything.
 func (i Identity) IsAdmin() bool { return i.HasAnywhere(Admin) }
+
+// Require refuses something, given in words, unless the caller has a role in a namespace. It answers alike whether or not that exists.
+func (i Identity) Require(role Role, namespace, what string) error {
+	switch {
+	case i.Has(role, namespace):
+		return nil
+	case role == Admin || namespace == "":
+		return i.refusal(what, "the role admin")
+	}
+	return i.refusal(what, fmt.Sprintf("the role %s in the namespace %.80q", role, namespace))
+}
+
+// RequireAnywhere refuses something unless the caller has a role in some namespace.
+func (i Identity) RequireAnywhere(role Role, what string) error {
+	if i.HasAnywhere(role) {
+		return nil
+	}
+	return i.refusal(what, fmt.Sprintf("the role %s in a namespace", role))
+}
+
+func (i Identity) refusal(what, needed string) error {
+	return Errorf(Forbidden, "%s needs %s, and the token %s has %s", what, needed, i.Name, cmp.Or(DescribeRoles(i.Roles), "no role"))
+}
+
+// Privilege is a field of a spec that reaches past its namespace.
+type Privilege struct {
+	Field string `json:"field"`
+	// Reason says how it does.
+	Reason string `json:"reason"`
+}
+
+func (p Privilege) String() string { return p.Field + ": " + p.Reason }
 
 // DescribeRoles gives roles in words, such as "deployer in shop, viewer in games".
 func DescribeRoles(roles []NamespaceRole) string {

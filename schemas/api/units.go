@@ -17,7 +17,7 @@ type Unit struct {
 	State UnitState `json:"state"`
 	// Reason gives the cause and the next step whenever the unit is waiting or has failed.
 	Reason string `json:"reason,omitzero"`
-	// LastOutput is the last line from the container that Reason blames. A principal does not get it.
+	// LastOutput is the last line from the container that Reason blames. Only a caller that may read logs gets it.
 	LastOutput string `json:"last_output,omitzero"`
 	// Revision is the one that its pod runs, or will run.
 	Revision int `json:"revision"`
@@ -82,7 +82,7 @@ type Run struct {
 	FinishedAt time.Time `json:"finished_at,omitzero"`
 	// ExitCode is that of the container that decided the result, where one did.
 	ExitCode *int `json:"exit_code,omitzero"`
-	// Override is what this run alone was given. A principal does not get it.
+	// Override is what this run alone was given. Only a caller that may read logs gets it.
 	Override *spec.Override `json:"override,omitzero"`
 }
 
@@ -143,6 +143,7 @@ type Exit struct {
 	At  time.Time `json:"at"`
 	// Reason says what happened in words.
 	Reason string `json:"reason"`
-	// Log holds the last lines that the container wrote, or the OCI runtime's error if it could not start. A principal gets none.
+	// Log holds the last lines that the container wrote, or the OCI runtime's error if it could not start.
+	// Only a caller that may read logs gets them.
 	Log []string `json:"log"`
 }

@@ -26,6 +26,8 @@ type Plan struct {
 	Fit Fit `json:"fit"`
 	// Certificates says where the host names get theirs.
 	Certificates []PlannedCertificates `json:"certificates,omitempty"`
+	// NeedsAdmin lists what the spec newly has that only an admin may apply. It is left out where no token has a role in the namespace.
+	NeedsAdmin []Privilege `json:"needs_admin,omitempty"`
 	// Warnings are things to know before applying.
 	Warnings []string `json:"warnings"`
 }
@@ -187,7 +189,7 @@ type Status struct {
 	State WorkloadState `json:"state"`
 	// Reason gives the cause and the next step whenever the workload is waiting or has failed.
 	Reason string `json:"reason,omitzero"`
-	// LastOutput is the last line from the container that Reason blames.
+	// LastOutput is the last line from the container that Reason blames. A viewer does not get it.
 	LastOutput string `json:"last_output,omitzero"`
 	// Waiting is set while the current revision waits for settings.after.
 	Waiting bool `json:"waiting,omitzero"`

@@ -1,6 +1,8 @@
 package spec
 
 import (
+	"slices"
+
 	"github.com/zero/zero/schemas/unit"
 )
 
@@ -24,7 +26,23 @@ type Webhook struct {
 type Principal struct {
 	// Workloads names those of its namespace whose units it may manage.
 	Workloads []string `json:"workloads" jsonschema:"minItems=1,maxItems=64,uniqueItems=true"`
+	// Allow adds to what it may do with those workloads. Default: nothing.
+	Allow []Access `json:"allow,omitempty" jsonschema:"uniqueItems=true"`
 }
+
+// Access is something that a principal may do besides managing units.
+type Access string
+
+// What a principal can be allowed.
+const (
+	AllowLogs    Access = "logs"    // read their logs
+	AllowExec    Access = "exec"    // run commands in their containers
+	AllowForward Access = "forward" // connect to their pods' ports
+	AllowVolumes Access = "volumes" // list, snapshot, restore, export, import and delete their volumes
+)
+
+// Allows reports whether the principal may do something.
+func (p *Principal) Allows(allow Access) bool { return slices.Contains(p.Allow, allow) }
 
 // ContractMajor is the major of the unit contract that the pod is served, or 0 if it has no /zaroz.
 func (p *Pod) ContractMajor() int {

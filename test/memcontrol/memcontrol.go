@@ -123,7 +123,7 @@ func (c *Control) Advance(by time.Duration) {
 // Plan plans a spec for the namespace that it names, or else for default.
 func (c *Control) Plan(wanted spec.Spec) (api.Plan, error) {
 	draft, _, err := plan.Make(c.View(), &plan.Request{Namespace: cmp.Or(wanted.Namespace, spec.DefaultNamespace), Name: wanted.Name,
-		Spec: wanted})
+		Caller: Admin, Spec: wanted})
 	if err != nil {
 		return api.Plan{}, err
 	}
@@ -141,7 +141,7 @@ func (c *Control) Apply(wanted spec.Spec) (api.Plan, error) {
 		return planned, err
 	}
 	return planned, c.Do(func(tx *state.Tx) error {
-		_, err := change.Store(tx, "test")
+		_, err := change.Store(tx, Admin)
 		return err
 	})
 }
@@ -172,3 +172,6 @@ func (c *Control) EndSession(node string, hungUp bool) error {
 		return nil
 	})
 }
+
+// Admin is the caller of a test's plans and applies.
+var Admin = api.Identity{Name: "test", Roles: []api.NamespaceRole{{Role: api.Admin}}}

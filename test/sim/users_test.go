@@ -281,7 +281,7 @@ func (s *simulation) apply(w *workload) {
 		}
 		planned := draft.Plan()
 		made = newPromise(tx.View, planned)
-		made.applied, err = must.Get(plan.Prepare(spec.DefaultNamespace, w.name, planned.Apply())).Store(tx, "test")
+		made.applied, err = must.Get(plan.Prepare(spec.DefaultNamespace, w.name, planned.Apply())).Store(tx, memcontrol.Admin)
 		if err == nil {
 			made.workloadID = state.Workloads.Get(tx, made.key).ID
 		}
