@@ -1,6 +1,8 @@
 package control_test
 
 import (
+	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -48,4 +50,61 @@ func TestAPrincipalReadsNoLogLinesInUnits(t *testing.T) {
 		equal(t, "log lines that a principal sees", strings.Count(seen, line), 0)
 	}
 	equal(t, "log lines that an operator sees", strings.Count(seenBy(c.client), line), 6)
+}
+
+func TestAPrincipalReachesWhatItIsAllowedOfItsOwnWorkloads(t *testing.T) {
+	c := newCluster(t)
+	c.addNamespace("rival")
+	const units = "whoAmI listUnits getUnit createUnit updateUnit deleteUnit startUnit stopUnit releaseUnit allocate listEvents "
+	for allow, routes := range map[string]string{
+		"logs": "listLogSources readLogs unitLogs", "exec": "unitExec", "forward": "unitForward",
+		"volumes": `listVolumes getVolume listOperations getOperation
+			deleteVolume snapshotVolume deleteSnapshot restoreVolume exportVolume importVolume`,
+	} {
+		c.deploy(workload{name: allow, pod: `"principal": {"workloads": ["web"], "allow": ["` + allow + `"]}`})
+		token := c.newToken(api.NewToken{Name: allow, Principal: "default/" + allow}).Token
+		for _, endpoint := range api.Endpoints {
+			if slices.Contains(publicRoutes, endpoint.Name) {
+				continue
+			}
+			reaches := func(namespace, name string) bool {
+				if strings.Contains(endpoint.Path, "/volumes/") {
+					name += ".0.data"
+				}
+				status, _ := c.raw(endpoint.Method, pathOf(endpoint, namespace, name)+"?nothing", token, "")
+				return status != http.StatusForbidden
+			}
+			open, what := slices.Contains(strings.Fields(units+routes), endpoint.Name), endpoint.Name+" with "+allow
+			equal(t, what, reaches("default", "web"), open)
+			equal(t, what+" at another workload", reaches("default", "web2"), open && !strings.Contains(endpoint.Path, "{name}"))
+			equal(t, what+" in another namespace", reaches("rival", "web"), endpoint.Name == api.WhoAmI.Name)
+		}
+	}
+}
+
+func TestAPrincipalListsItsOwnVolumesAndItsCommandsAreRecorded(t *testing.T) {
+	c := newCluster(t)
+	node := c.addNode("a")
+	node.store(1000)
+	own, other := database(100, ""), database(100, "")
+	other.name = own.named() + "2"
+	own.pod += `, "principal": {"workloads": ["` + own.named() + `"], "allow": ["exec", "volumes"]}`
+	c.deploy(own)
+	p := node.await(1)[0]
+	c.deploy(other)
+	node.await(2)
+	caller := c.withToken(p.token(time.Now().Add(time.Hour)))
+	equal(t, "all volumes", len(must.Get(client.Get(c.ctx, c.client, api.ListVolumes, in())).Volumes), 2)
+	listed := must.Get(client.Get(c.ctx, caller, api.ListVolumes, in())).Volumes
+	equal(t, "its volumes", len(listed), 1)
+	equal(t, "its volume", listed[0].Name, own.named()+".0.data")
+
+	go func() {
+		_, stream := node.answer()
+		_ = stream.Finish(c.ctx, api.Result{})
+	}()
+	must.Get(caller.OpenStream(c.ctx, api.UnitExec, in(own.named(), "0").With("command", "sh"))).Close()
+	entry := must.Get(client.Get(c.ctx, c.client, api.ListAudit, client.At())).Entries[0]
+	equal(t, "the record", entry.By+" "+entry.Action, "principal/default/"+own.named()+" unitExec")
+	c.refused(failure(client.Get(c.ctx, caller, api.ListLogSources, in(own.named()))), api.Forbidden, "logs", "pod.principal.allow")
 }

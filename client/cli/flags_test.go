@@ -89,6 +89,9 @@ func TestEveryVerbHonoursOrRefusesEachInheritedFlag(t *testing.T) {
 		if verb.Flags().Lookup("confirm") != nil {
 			accepted = append(accepted, "--confirm=db.0.data")
 		}
+		if verb.Flags().Lookup("role") != nil { // each takes one namespace
+			accepted = append(accepted, "--role=viewer")
+		}
 		cmd := exec.Command("zero", firstExample(verb, accepted...)...)
 		cmd.Dir, cmd.Stdin, cmd.Env = dir, strings.NewReader("input"), append(os.Environ(), "ZERO_CONFIG=missing.json")
 		output, _ := cmd.CombinedOutput()
@@ -96,8 +99,9 @@ func TestEveryVerbHonoursOrRefusesEachInheritedFlag(t *testing.T) {
 		if err := json.Unmarshal(output, &printed); err != nil || !strings.Contains(printed.Error.Message, "called /v1/") {
 			t.Errorf("%s ignores --json or --config: %s", verb.CommandPath(), output)
 		}
-		// top asks every node, and picks the namespace's pods from their answers.
-		if accepts(verb, namespaceFlag) && verb.Name() != "top" && !strings.Contains(string(output), "staging") {
+		// top asks every node, and picks the namespace's pods from their answers. A token's roles are in the body.
+		inBody := verb.CommandPath() == "zero token create"
+		if accepts(verb, namespaceFlag) && verb.Name() != "top" && !inBody && !strings.Contains(string(output), "staging") {
 			t.Errorf("%s ignores --namespace: %s", verb.CommandPath(), output)
 		}
 	}

@@ -68,7 +68,7 @@ func TestWithPods(t *testing.T) {
 		"a service's life": testServiceLife, "stalled": testStalled, "superseded": testSuperseded, "jobs": testJobs,
 		"status in a rollout": testStatusInARollout, "a unit that succeeds at once": testShortUnit,
 		"logs": testLogs, "exec": testExec, "exec on a terminal": testExecOnTerminal, "forward": testForward,
-		"debug on a terminal": testDebugOnTerminal,
+		"debug on a terminal": testDebugOnTerminal, "roles": testRoles,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

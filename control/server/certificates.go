@@ -12,9 +12,8 @@ import (
 func (s *Server) listCertificates(c call, _ api.None) (list api.Certificates, err error) {
 	view := s.Engine.View()
 	inUse := func(row *record.Certificate) bool { return row.Namespace != "" && c.sees(row.Namespace) }
-	list.Certificates, list.Page, err = pageOfVisible(c, view, state.Certificates, "", inUse, func(row *record.Certificate) api.Certificate {
-		return certificates.Show(view, row)
-	})
+	show := func(row *record.Certificate) api.Certificate { return certificates.Show(view, row) }
+	list.Certificates, list.Page, err = pageOfVisible(c, view, state.Certificates.Rows, "", inUse, show)
 	return list, err
 }
 

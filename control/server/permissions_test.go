@@ -1,6 +1,7 @@
 package server
 
 import (
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"testing"
@@ -39,5 +40,33 @@ func TestARouteThatDeclaresNoPermissionIsRefused(t *testing.T) {
 		if answer.Code != want {
 			t.Errorf("%s: got %d %s, want %d", path, answer.Code, answer.Body, want)
 		}
+	}
+}
+
+// BenchmarkAuthorizeAllocation times both checks that an allocation passes: at its start, and in its transaction.
+func BenchmarkAuthorizeAllocation(b *testing.B) {
+	for _, roles := range []int{0, 1, 64} {
+		b.Run(fmt.Sprint(roles, "-roles"), func(b *testing.B) { // a token with none is an admin's
+			c := memcontrol.New(b, engine.Config{})
+			secret, hash := auth.NewToken()
+			token := record.Token{Name: "matchmaker", Hash: hash}
+			c.Must(func(tx *state.Tx) {
+				for i := range roles {
+					n := must.Get(commands.CreateNamespace(tx, fmt.Sprint("games-", roles-i)))
+					token.Roles = append(token.Roles, record.Role{Role: api.Operator, Namespace: n.Name})
+				}
+				must.Get(commands.IssueToken(tx, token, 100*365*24*time.Hour))
+			})
+			s, request := &Server{Engine: c.Engine}, httptest.NewRequest(http.MethodPost, "/", nil)
+			request.Header.Set("Authorization", "Bearer "+secret)
+			request.SetPathValue("namespace", "games-1")
+			b.ReportAllocs()
+			for b.Loop() {
+				who := must.Get(s.authorize(inNamespace(api.Operator).orPrincipal(), request))
+				if err := who.checkUnchanged(s.Engine.View()); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
 	}
 }

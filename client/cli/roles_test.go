@@ -1,0 +1,77 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/zero/zero/internal/must"
+	"github.com/zero/zero/schemas/api"
+)
+
+// flagsOf gives the flags with which a verb has one role in the namespace shop, and nothing else.
+func (c cluster) flagsOf(role string) []string {
+	var config api.ClientConfig
+	must.Do(c.t, json.Unmarshal(must.Get(os.ReadFile(c.Host.Path(c.ConfigFile()))), &config))
+	config.Token = strings.TrimSpace(c.zero(0, "", "token", "create", role, "--role", role, "-n", "shop").Stdout)
+	path := filepath.Join(c.Dir, role+".json")
+	must.Do(c.t, os.WriteFile(c.Host.Path(path), must.Get(json.Marshal(config)), 0o600))
+	return []string{"--config", path, "-n", "shop"}
+}
+
+func testRoles(t *testing.T, c cluster) {
+	c.zero(0, "", "namespace", "create", "shop")
+	viewer, operator, deployer := c.flagsOf("viewer"), c.flagsOf("operator"), c.flagsOf("deployer")
+	as := func(role []string, status int, line string) string {
+		t.Helper()
+		result := c.zero(status, "", slices.Concat(role, strings.Fields(line))...)
+		return result.Stdout + result.Stderr
+	}
+	c.deploy(0, shellSpec("neighbour", "exec sleep 600"))
+	c.zero(0, "hunter2", slices.Concat(deployer, []string{"secret", "set", "key"})...)
+	c.deploy(0, shellSpec("till", "echo one; exec sleep 600"), deployer...)
+	c.deploy(0, shellSpec("till", "echo two; exec sleep 600"), deployer...)
+	c.deploy(0, shellSpec("report", "echo counted $0", `"kind": "job"`), deployer...)
+	wantIn(t, as(deployer, 0, "run report --wait -- twice"), "counted twice")
+	wantIn(t, as(deployer, 0, "exec till -- echo inside"), "inside")
+
+	wantIn(t, as(operator, 0, "logs till"), "two")
+	wantIn(t, as(operator, 0, "scale till 2 --wait"), "2 of 2 ready")
+	wantIn(t, as(operator, 0, "rollback till --wait"), "revision 3")
+	wantIn(t, as(operator, 0, "run report --wait"), "counted")
+	for _, line := range []string{"scale till 1 --wait", "restart till --wait", "suspend till --wait", "resume till --wait"} {
+		as(operator, 0, line)
+	}
+	for _, line := range []string{"run report -- twice", "exec till -- true", "delete till --yes", "secret delete key"} {
+		wantIn(t, as(operator, 1, line), "needs the role deployer")
+	}
+
+	for _, line := range []string{"status", "status till", "get till", "top --once", "audit"} {
+		wantIn(t, as(viewer, 0, line), "till")
+	}
+	for _, line := range []string{"revisions till", "units till", "events till", "volume list", "secret list"} {
+		as(viewer, 0, line)
+	}
+	wantNotIn(t, as(viewer[:2], 0, "top --once"), "neighbour")
+	wantNotIn(t, as(viewer[:2], 0, "audit"), "neighbour")
+	for _, line := range []string{"logs till", "scale till 3", "restart till"} {
+		wantIn(t, as(viewer, 1, line), "needs the role operator")
+	}
+
+	// The command ends with its token, and so does its process.
+	running := piped(t, c.Command(slices.Concat(deployer, []string{"exec", "till", "--", "sh", "-c", "echo began; exec sleep 777"})...))
+	running.sees("began")
+	c.zero(0, "", "token", "revoke", "deployer")
+	running.exits(exitFailed)
+	c.Eventually(func() error {
+		if processes := c.zero(0, "", "exec", "till", "-n", "shop", "--", "ps").Stdout; strings.Contains(processes, "777") {
+			return fmt.Errorf("the command still runs:\n%s", processes)
+		}
+		return nil
+	})
+}
