@@ -22,10 +22,12 @@ func (a *app) namespaces() *cobra.Command {
 		}
 		return err
 	})
-	list := listVerb(a, "namespace list", "List namespaces", api.ListNamespaces, listing[api.Namespace]{
-		header: "NAME WORKLOADS SECRETS VOLUMES CREATED",
+	list := listVerb(a, "namespace list", "List namespaces, with their use and caps", api.ListNamespaces, listing[api.Namespace]{
+		header: "NAME WORKLOADS SECRETS VOLUMES UNITS MEMORY DISK CREATED",
 		row: func(n api.Namespace) []string {
-			return []string{n.Name, strconv.Itoa(n.Workloads), strconv.Itoa(n.Secrets), strconv.Itoa(n.Volumes), ago(n.CreatedAt)}
+			return []string{n.Name, strconv.Itoa(n.Workloads), strconv.Itoa(n.Secrets), strconv.Itoa(n.Volumes),
+				ofCap(n.Use.Units, n.Caps.Units, strconv.Itoa), ofCap(n.Use.MemoryMiB, n.Caps.MemoryMiB, capSize),
+				ofCap(n.Use.DiskMiB, n.Caps.DiskMiB, capSize), ago(n.CreatedAt)}
 		},
 	}, func(l api.Namespaces) []api.Namespace { return l.Namespaces })
 	remove := a.online(&cobra.Command{
@@ -36,5 +38,5 @@ func (a *app) namespaces() *cobra.Command {
 	}, func(ctx context.Context, args []string) error {
 		return a.remove(ctx, api.DeleteNamespace, client.At(args[0]), removal{Name: args[0]}, "Deleted the namespace "+args[0])
 	})
-	return noun("namespace", "Create, list and delete namespaces", create, list, remove)
+	return noun("namespace", "Create, list, cap and delete namespaces", create, list, a.namespaceSet(), remove)
 }

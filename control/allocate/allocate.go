@@ -148,6 +148,8 @@ func shortage(v state.View, w *state.Workload, r *state.AllocationRequest, awayN
 	switch pool := w.Settings.Pool; {
 	case v.AnyAllocatable(w):
 		why, advice = "none of the free ones matches the selector", "change the selector"
+	case v.OverCap(w.Namespace, w.TargetContent().Use, api.Use{}) != "":
+		why, advice = why+", and the namespace's caps have no room for another", "see `zero namespace list`"
 	case w.Settings.Autoscale != nil:
 		advice = "raise settings.autoscale.min"
 	case pool != nil && v.CountUnits(w) >= pool.Max:

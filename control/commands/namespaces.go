@@ -1,10 +1,13 @@
 package commands
 
 import (
+	"cmp"
+
 	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/schemas/strict"
 )
 
 // CreateNamespace adds one.
@@ -22,6 +25,38 @@ func addNamespace(tx *state.Tx, name string) *record.Namespace {
 	n := &record.Namespace{ID: tx.NewID(), Name: name, CreatedAt: tx.Now.UTC()}
 	state.Namespaces.Put(tx, name, n)
 	return n
+}
+
+// SetCaps changes a namespace's caps. What runs goes on, even above them.
+func SetCaps(tx *state.Tx, name string, change api.CapsChange) error {
+	stored, err := tx.Namespace(name)
+	if err != nil {
+		return err
+	}
+	n := *stored
+	caps := map[string]struct {
+		stored **int
+		given  *int
+	}{
+		"memory_mib": {&n.Caps.MemoryMiB, change.MemoryMiB},
+		"disk_mib":   {&n.Caps.DiskMiB, change.DiskMiB},
+		"units":      {&n.Caps.Units, change.Units},
+	}
+	for _, c := range caps {
+		*c.stored = cmp.Or(c.given, *c.stored)
+	}
+	for i, field := range change.Remove {
+		switch c, known := caps[field]; {
+		case !known:
+			return api.InvalidField(strict.Index("remove", i), "enum", "must be memory_mib, disk_mib or units", "memory_mib", "disk_mib", "units")
+		case c.given != nil:
+			return api.InvalidField(strict.Index("remove", i), "exclusive", "this also sets "+field+"; do one or the other")
+		default:
+			*c.stored = nil
+		}
+	}
+	state.Namespaces.Put(tx, name, &n)
+	return nil
 }
 
 // DeleteNamespace removes an empty one. Of its logs only the sequences stay.

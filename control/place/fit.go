@@ -13,11 +13,11 @@ import (
 // SurgeAdvice is the way out for a rollout that has no room for one more pod.
 const SurgeAdvice = "set settings.rollout.max_unavailable to 1, so that an old pod stops first"
 
-// Fit says whether the nodes have room for a planned spec. stored is the workload that it changes, or nil.
+// Fit says whether the namespace's caps and the nodes have room for a planned spec. stored is the workload that it changes, or nil.
 // If it has shared volumes, it must be among the changes of specs.
 func Fit(specs sharing.Specs, planned *spec.Spec, content *state.Content, stored *state.Workload) api.Fit {
 	nodes, failure := nodesToShare(specs, content.SharedVolumes(planned.Name))
-	if why := cmp.Or(failure.Reason, lacksDisk(specs, nodes, planned, content)); why != "" {
+	if why := cmp.Or(overCaps(specs.View, planned, content, stored), failure.Reason, lacksDisk(specs, nodes, planned, content)); why != "" {
 		return api.Fit{Reason: why}
 	}
 	if !content.Shares || len(nodes) < 2 {

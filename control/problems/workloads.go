@@ -47,7 +47,7 @@ func workloadTriggers(v state.View, changes db.Changes, wake func(string, time.D
 			for _, u := range v.UnitsOn(change.Key) {
 				wakeWorkload(u.WorkloadKey)
 			}
-			for _, key := range v.WorkloadsAwaitingRoom() {
+			for _, key := range v.WorkloadsAwaitingRoom("") {
 				wakeWorkload(key)
 			}
 		}

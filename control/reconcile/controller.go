@@ -77,7 +77,10 @@ func triggers(v state.View, changes db.Changes, wake func(string, time.Duration)
 		t.nodeChanged(change.Key, change.Old, change.New)
 	}
 	if t.moreRoom {
-		t.wakeAll(v.WorkloadsAwaitingRoom())
+		t.wakeAll(v.WorkloadsAwaitingRoom(""))
+	}
+	for _, namespace := range v.NamespacesWithMoreRoom(changes) {
+		t.wakeAll(v.WorkloadsAwaitingRoom(state.Key(namespace, "")))
 	}
 	if t.daemonsAffected {
 		t.wakeAll(v.Daemons())

@@ -7,12 +7,13 @@ import (
 	"github.com/zero/zero/schemas/api"
 )
 
-// mustGrow reports whether its owner wants a shared volume larger than its pods have it, and its node has the room.
+// mustGrow reports whether its owner wants a shared volume larger than its pods have it, and its node and its namespace have the room.
 // A volume grows only while no pod has it.
 func mustGrow(view state.View, v *state.Volume) bool {
 	_, _, wanted := view.SharedOwner(v.Namespace, v.Name)
 	node := state.Nodes.Get(view, v.Node)
-	return wanted > v.ReservedMiB() && node != nil && node.Connected() && view.VolumeRoomMiB(node) >= wanted-v.ReservedMiB()
+	return wanted > v.ReservedMiB() && node != nil && node.Connected() && view.VolumeRoomMiB(node) >= wanted-v.ReservedMiB() &&
+		view.CheckDiskCap(v.Namespace, wanted-v.ReservedMiB()) == nil
 }
 
 // isWorkingRun leaves out a run that cannot start, perhaps because the volume is too small for its first files.

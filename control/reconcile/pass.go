@@ -54,6 +54,7 @@ func (p *pass) keepRunning() {
 	p.provePods()
 	p.countEarlyExits()
 	p.stopDrainedSharers()
+	p.releaseGivenUp()
 	switch {
 	case p.w.Kind == spec.Daemon:
 		p.keepOnePerKey(p.daemonKeys())

@@ -56,6 +56,9 @@ func sharedTriggers(view state.View, changes db.Changes, wake func(string, time.
 	for node := range nodes {
 		wakeShared(view.VolumesOn(node)...)
 	}
+	for _, namespace := range view.NamespacesWithMoreRoom(changes) {
+		wakeShared(view.SharedVolumesIn(namespace)...)
+	}
 }
 
 func settleShared(tx *state.Tx, v *state.Volume) {
@@ -95,17 +98,22 @@ func (p *pass) awaitShared(u *state.Unit, name string) (none state.PlacementFail
 
 // assignShared settles the owner of a shared volume, and the size at which a pod that is about to start gets it.
 func assignShared(tx *state.Tx, v *state.Volume) {
-	owner, _, wanted := tx.SharedOwner(v.Namespace, v.Name)
-	ownerID, size := v.WorkloadID, v.ReservedMiB()
+	owner, _, _ := tx.SharedOwner(v.Namespace, v.Name)
+	ownerID, size := v.WorkloadID, nextSharedSize(tx.View, v)
 	if owner != nil {
 		ownerID = owner.ID
-	}
-	if size == 0 || mustGrow(tx.View, v) && tx.UnitMounting(v) == nil {
-		size = wanted
 	}
 	if v.WorkloadID != ownerID || v.RequestedMiB != size {
 		tx.UpdateVolume(v.Key(), func(v *record.Volume) { v.WorkloadID, v.RequestedMiB = ownerID, size })
 	}
+}
+
+func nextSharedSize(view state.View, v *state.Volume) int {
+	if v.ReservedMiB() == 0 || mustGrow(view, v) && view.UnitMounting(v) == nil {
+		_, _, wanted := view.SharedOwner(v.Namespace, v.Name)
+		return wanted
+	}
+	return v.ReservedMiB()
 }
 
 // stopDrainedSharers stops the pods that a shared volume ties to a node that is draining. No pod can take their place elsewhere,

@@ -10,14 +10,18 @@ import (
 	"github.com/zero/zero/control/state"
 )
 
-// start gives a pod to each of the units that has none, where a node has room.
+// start gives a pod to each of the units that has none, where the namespace's caps and a node have room.
 func (p *pass) start(units []*state.Unit) {
 	placer := sync.OnceValue(func() *place.Placer { return place.New(p.tx.View, p.w, p.units) })
+	awaitCaps := p.capCheck()
 	for _, u := range units {
 		if u.Pod != nil || u.Stopped != "" {
 			continue
 		}
 		failure := cmp.Or(awaitAfter(u), p.awaitEarlierRun(u), p.awaitStray(u), p.awaitVolumes(u))
+		if !failure.Failed() {
+			failure = awaitCaps(u)
+		}
 		if !failure.Failed() {
 			failure = p.place(u, placer())
 		}

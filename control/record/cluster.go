@@ -65,6 +65,7 @@ type Namespace struct {
 	ID        string    `json:"id"`
 	Name      string    `json:"name"`
 	CreatedAt time.Time `json:"created_at"`
+	Caps      api.Caps  `json:"caps,omitzero"`
 }
 
 // Token is an API token, or a join token, without its secret.

@@ -12,7 +12,7 @@ func showNamespace(view state.View, n *record.Namespace) api.Namespace {
 	return api.Namespace{
 		ID: n.ID, Name: n.Name, CreatedAt: n.CreatedAt,
 		Workloads: state.Workloads.Count(view, prefix), Secrets: state.Secrets.Count(view, prefix),
-		Volumes: state.Volumes.Count(view, prefix),
+		Volumes: state.Volumes.Count(view, prefix), Use: view.UseOf(n.Name).Total, Caps: n.Caps,
 	}
 }
 
@@ -36,6 +36,19 @@ func (s *Server) createNamespace(c call, in api.NewNamespace) (api.Namespace, er
 		return api.Namespace{}, err
 	}
 	return showNamespace(view, n), nil
+}
+
+func (s *Server) setCaps(c call, change api.CapsChange) (api.Namespace, error) {
+	var shown api.Namespace
+	_, err := s.update(c, func(tx *state.Tx) error {
+		if err := commands.SetCaps(tx, c.PathValue("namespace"), change); err != nil {
+			return err
+		}
+		shown = showNamespace(tx.View, state.Namespaces.Get(tx, c.PathValue("namespace")))
+		c.addDetail(shown.Caps.String())
+		return nil
+	})
+	return shown, err
 }
 
 func (s *Server) deleteNamespace(c call, _ api.None) (api.None, error) {

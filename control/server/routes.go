@@ -66,6 +66,7 @@ func (s *Server) addRoutes() {
 
 	serve(s, api.ListNamespaces, anyViewer, s.listNamespaces)
 	serve(s, api.CreateNamespace, administer, s.createNamespace)
+	serve(s, api.SetCaps, administer, s.setCaps)
 	serve(s, api.DeleteNamespace, administer, s.deleteNamespace)
 	serve(s, api.ListSecrets, viewer, s.listSecrets)
 	serve(s, api.PutSecret, deployer, s.putSecret)

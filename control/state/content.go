@@ -6,6 +6,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
 )
@@ -16,6 +17,8 @@ type Content struct {
 	Pins []spec.Pin
 	// MemoryMiB and MilliCPU are what the pod reserves of its node.
 	MemoryMiB, MilliCPU int
+	// Use is what the pod counts for toward its namespace's caps, without its volumes.
+	Use api.Use
 	// Leases is how many ports of its node the pod takes.
 	Leases int
 	// Overridden is set on the copy by which a run with its own arguments or variables is placed.
@@ -33,7 +36,7 @@ type contentHashes struct {
 
 // NewContent takes over a planned pod.
 func NewContent(pod *spec.Pod) (*Content, error) {
-	c := &Content{Pod: pod, Pins: pod.Pins()}
+	c := &Content{Pod: pod, Pins: pod.Pins(), Use: podUse(pod)}
 	c.MemoryMiB, c.MilliCPU = reserved(pod, spec.Limits.ReservedMiB), reserved(pod, spec.Limits.ReservedMilliCPU)
 	c.Shares = len(pod.SharedVolumes("")) > 0
 	fixed := *pod

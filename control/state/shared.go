@@ -69,3 +69,14 @@ func (v View) SharedVolumesAround(change db.Change[*Workload]) (list []*Volume) 
 	}
 	return list
 }
+
+// SharedVolumesIn lists the shared volumes that a namespace's revisions in use have.
+func (v View) SharedVolumesIn(namespace string) (list []*Volume) {
+	for rest := range workloadsByVolume.From(v, Key(namespace, ""), "") {
+		name, _, _ := strings.Cut(rest, "/")
+		if volume := Volumes.Get(v, Key(namespace, name)); volume != nil {
+			list = append(list, volume)
+		}
+	}
+	return slices.Compact(list)
+}

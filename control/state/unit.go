@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/zero/zero/control/record"
+	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
 )
@@ -23,6 +24,8 @@ type UnitRow struct {
 	// Report is never nil. It is zero until the unit's pod has been reported.
 	Report   *PodReport
 	Progress Progress
+	// Use is what its live pod counts for toward the namespace's caps.
+	Use api.Use
 
 	row string // its key in Units
 }
@@ -159,7 +162,7 @@ func (tx *Tx) UpdateUnit(u *Unit, change func(*record.Unit)) {
 	row.Unit = row.Clone()
 	change(row.Unit)
 	if before == nil || row.Pod == nil || before.ID != row.Pod.ID {
-		row.Report = noReport
+		row.Report, row.Use = noReport, api.Use{}
 		if before != nil {
 			tx.rememberPod(&row, before)
 		}
@@ -185,6 +188,11 @@ func (tx *Tx) UpdateProgress(u *Unit, change func(*Progress)) {
 func (tx *Tx) RemoveUnit(u *Unit) { tx.indexUnit(units.Delete(tx, u.row), nil) }
 
 func (tx *Tx) putUnit(u *Unit, row *UnitRow) {
+	if !row.Pod.Live() {
+		row.Use = api.Use{}
+	} else if row.Use.Units == 0 { // a pod's limits never change
+		row.Use = u.Workload.Contents[row.Pod.Revision].Use
+	}
 	old := units.Put(tx, row.row, row)
 	u.UnitRow, u.Node = row, nil
 	if row.Pod != nil {

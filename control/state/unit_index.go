@@ -3,6 +3,7 @@ package state
 import (
 	"cmp"
 	"strconv"
+	"strings"
 
 	"github.com/zero/zero/control/db"
 	"github.com/zero/zero/schemas/api"
@@ -58,10 +59,10 @@ func (v View) UnitsOn(node string) (list []*Unit) {
 // UnitAllocatedUnder finds the unit whose allocation has a Key. It is nil if none has.
 func (v View) UnitAllocatedUnder(key string) *Unit { return v.unitAt(unitsByIdempotency.Get(v, key)) }
 
-// WorkloadsAwaitingRoom lists the keys of those with a unit that could not be placed.
-func (v View) WorkloadsAwaitingRoom() (keys []string) {
-	for key := range unplacedCounts.All(v) {
-		keys = append(keys, key)
+// WorkloadsAwaitingRoom lists the keys of those with a unit that could not be placed, among the keys with a prefix.
+func (v View) WorkloadsAwaitingRoom(prefix string) (keys []string) {
+	for rest := range unplacedCounts.From(v, prefix, "") {
+		keys = append(keys, prefix+rest)
 	}
 	return keys
 }
@@ -76,6 +77,7 @@ type unitFacts struct {
 	count, unplaced        int
 	node, pod, idempotency string
 	reserved, leaving      Usage
+	use, leavingUse        api.Use
 }
 
 func (u *UnitRow) facts() (f unitFacts) {
@@ -93,10 +95,10 @@ func (u *UnitRow) facts() (f unitFacts) {
 		f.node, f.pod = u.Pod.Node, u.Pod.ID
 	}
 	if u.Pod.Live() {
-		f.reserved = UsageOf(u.Pod)
+		f.reserved, f.use = UsageOf(u.Pod), u.Use
 	}
 	if u.Pod.Live() && !u.Pod.Wanted() {
-		f.leaving = f.reserved
+		f.leaving, f.leavingUse = f.reserved, f.use
 	}
 	return f
 }
@@ -119,6 +121,8 @@ func (tx *Tx) indexUnit(old, row *UnitRow) {
 	if before.pod != after.pod || before.reserved != after.reserved || before.leaving != after.leaving {
 		tx.account(old, before, -1)
 		tx.account(row, after, +1)
+		namespace, _, _ := strings.Cut(u.WorkloadKey, "/")
+		tx.addUse(namespace, after.use.Minus(before.use), after.leavingUse.Minus(before.leavingUse))
 	}
 }
 

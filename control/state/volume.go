@@ -3,6 +3,7 @@ package state
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/zero/zero/control/db"
 	"github.com/zero/zero/control/record"
@@ -163,6 +164,14 @@ func (v View) VolumeRoomMiB(n *Node) int {
 	return max(0, room)
 }
 
+// GrowthMiB is how much more disk the volume with a key takes at a size. It need not exist.
+func (v View) GrowthMiB(key string, sizeMiB int) int {
+	if volume := Volumes.Get(v, key); volume != nil {
+		return max(0, sizeMiB-volume.ReservedMiB())
+	}
+	return sizeMiB
+}
+
 // AddVolume stores a volume whose name is free.
 func (tx *Tx) AddVolume(volume *record.Volume) *Volume {
 	row := &Volume{Volume: volume}
@@ -191,7 +200,10 @@ func (tx *Tx) SetVolumeProgress(key, progress string) {
 func (tx *Tx) RemoveVolume(key string) { tx.putVolume(key, nil) }
 
 func (tx *Tx) putVolume(key string, row *Volume) *Volume {
-	before, after := volumes.Put(tx, key, row).indexKeys(), row.indexKeys()
+	old := volumes.Put(tx, key, row)
+	namespace, _, _ := strings.Cut(key, "/")
+	tx.addUse(namespace, api.Use{DiskMiB: row.diskMiB() - old.diskMiB()}, api.Use{})
+	before, after := old.indexKeys(), row.indexKeys()
 	volumesByID.Move(tx, before.id, after.id, key)
 	volumesByNode.Move(tx, before.node, after.node, key)
 	busyVolumes.Move(tx, before.busy, after.busy, key)

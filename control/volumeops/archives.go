@@ -60,6 +60,9 @@ func (r Request) Import(tx *state.Tx, node string, sizeMiB int) (none Operation,
 	if err := checkRoom(tx.View, node, sizeMiB); err != nil {
 		return none, err
 	}
+	if err := tx.CheckDiskCap(v.Namespace, sizeMiB); err != nil {
+		return none, err
+	}
 	if isNew {
 		v.Node = node
 		v = tx.AddVolume(v.Volume)

@@ -37,6 +37,9 @@ func (r Request) begin(tx *state.Tx, action api.VolumeAction, prepare func(*stat
 	if err := prepare(v, &o); err != nil {
 		return Operation{}, err
 	}
+	if err := tx.CheckDiskCap(v.Namespace, state.CopyMiB(v, o.Operation)); err != nil {
+		return Operation{}, err
+	}
 	started := start(tx, v, o)
 	if gone && started.Order.Due && checkConnected(tx.View, v.Node) != nil {
 		return Finish(tx, state.Volumes.Get(tx, v.Key()), link.OperationStatus{}), nil

@@ -12,6 +12,9 @@ type Namespace struct {
 	Workloads int       `json:"workloads"`
 	Secrets   int       `json:"secrets"`
 	Volumes   int       `json:"volumes"`
+	// Use is what counts toward Caps, whether or not there are any.
+	Use  Use  `json:"use"`
+	Caps Caps `json:"caps"`
 }
 
 // Namespaces lists the namespaces by name.
