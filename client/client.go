@@ -45,11 +45,12 @@ func NewWithTLS(baseURL, token string, config *tls.Config) *Client {
 	config.MinVersion = tls.VersionTLS13
 	c := &Client{url: strings.TrimSuffix(baseURL, "/"), token: token, finder: finder{conns: map[*trackedConn]bool{}}}
 	c.finder.transport = &http.Transport{
-		DialContext:         new(net.Dialer).DialContext,
-		DialTLSContext:      c.finder.dial,
-		TLSClientConfig:     config,
-		MaxIdleConnsPerHost: 64,
-		IdleConnTimeout:     time.Minute,
+		DialContext:           new(net.Dialer).DialContext,
+		DialTLSContext:        c.finder.dial,
+		TLSClientConfig:       config,
+		MaxIdleConnsPerHost:   64,
+		IdleConnTimeout:       time.Minute,
+		ExpectContinueTimeout: 10 * time.Second,
 	}
 	c.http = &http.Client{Transport: c.finder.transport}
 	c.AlsoAt(nil)
@@ -142,7 +143,7 @@ func Send[Out any](ctx context.Context, c *Client, endpoint api.Endpoint, target
 	return out, nil
 }
 
-// Open calls an endpoint and returns the body of a successful answer.
+// Open calls an endpoint and returns the body of a successful answer. It waits out the token's limits, as every call does.
 func (c *Client) Open(ctx context.Context, endpoint api.Endpoint, target Target, body io.Reader) (io.ReadCloser, error) {
 	path, err := target.fill(endpoint.Path)
 	if err != nil {
@@ -154,14 +155,7 @@ func (c *Client) Open(ctx context.Context, endpoint api.Endpoint, target Target,
 	}
 	request.Header = c.header()
 	maps.Copy(request.Header, target.Header)
-	response, err := c.http.Do(request)
-	if err != nil {
-		return nil, c.unreachable(ctx, err)
-	}
-	if response.StatusCode >= http.StatusMultipleChoices {
-		return nil, decodeError(response)
-	}
-	return response.Body, nil
+	return c.do(request)
 }
 
 func (c *Client) header() http.Header {

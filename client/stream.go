@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"net/http"
+	"time"
 
 	"github.com/coder/websocket"
 
@@ -15,14 +16,17 @@ type Stream = wsstream.Stream
 
 // Dial opens a WebSocket at a path of control.
 func (c *Client) Dial(ctx context.Context, path string) (*websocket.Conn, error) {
-	conn, response, err := websocket.Dial(ctx, c.url+path, &websocket.DialOptions{HTTPClient: c.http, HTTPHeader: c.header()})
-	switch {
-	case err == nil:
-		return conn, nil
-	case response != nil && response.StatusCode >= http.StatusBadRequest:
-		return nil, decodeError(response)
-	default:
-		return nil, c.unreachable(ctx, err)
+	for began := time.Now(); ; {
+		conn, response, err := websocket.Dial(ctx, c.url+path, &websocket.DialOptions{HTTPClient: c.http, HTTPHeader: c.header()})
+		if err == nil {
+			return conn, nil
+		}
+		if response == nil || response.StatusCode < http.StatusBadRequest {
+			return nil, c.unreachable(ctx, err)
+		}
+		if err := awaitRetry(ctx, response, began); err != nil {
+			return nil, err
+		}
 	}
 }
 

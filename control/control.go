@@ -29,6 +29,7 @@ import (
 	"github.com/zero/zero/control/server"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/store"
+	"github.com/zero/zero/control/throttle"
 	"github.com/zero/zero/control/webhooks"
 	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/link"
@@ -69,6 +70,8 @@ type Config struct {
 	WebhookTargets []netip.Prefix
 	// PodTokenLifetime is how long a principal's token lasts. Default: feed.PodTokenLifetime.
 	PodTokenLifetime time.Duration
+	// TokenLimits are those of each token. Default: throttle.Default.
+	TokenLimits throttle.Limits
 	// RemoteAuthorities lets control ask ACME authorities that are not at a loopback address. The zero command sets it, and no test.
 	RemoteAuthorities bool
 	// Ready, if set, is called once ClientFile is written and the API answers, here or in the process that this one stands by for.
@@ -148,6 +151,7 @@ func (p *process) newServer(ctx context.Context, term *store.Term) (s *server.Se
 		Changes: changes.NewStream(), Broker: new(allocate.Broker), Store: term, Shared: p.store.Shared(), Images: p.images,
 		Vault: p.vault, Authority: new(*p.authority), URL: p.url, Version: config.Version, WebhookTargets: config.WebhookTargets,
 		Alerts: alerts.NewSender(p.vault, config.WebhookTargets), Issuer: issuer.New(p.vault, feeds, config.RemoteAuthorities),
+		Throttle: throttle.New(cmp.Or(config.TokenLimits, throttle.Default)),
 	}
 	s.Authority.Epoch, s.Authority.Lifetime = term.Position().Epoch, cmp.Or(config.CertificateLifetime, auth.DefaultLifetime)
 	timing := controllers.Timing{

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/zero/zero/client"
+	"github.com/zero/zero/client/wording"
 	"github.com/zero/zero/schemas/api"
 )
 
@@ -103,4 +104,4 @@ func ofCap(used int, limit *int, show func(int) string) string {
 	return show(used) + " of " + show(*limit)
 }
 
-func capSize(mib int) string { return cmp.Or(mebibytes(mib), "0") }
+func capSize(mib int) string { return cmp.Or(wording.Mebibytes(mib), "0") }

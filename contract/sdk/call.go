@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net/http"
 	"time"
 
@@ -55,8 +56,21 @@ func (c caller) prepare(ctx context.Context, r request) (_ *http.Request, err er
 	return prepared, nil
 }
 
-// send makes one attempt. A request that may not have arrived, or whose answer was lost, is api.Unavailable.
-func send[Out any](ctx context.Context, c caller, r request) (out Out, _ error) {
+// send repeats a request only while the token's limits refuse it, since it has then done nothing.
+func send[Out any](ctx context.Context, c caller, r request) (Out, error) {
+	for {
+		out, err := sendOnce[Out](ctx, c, r)
+		if !api.Is(err, api.RateLimited) {
+			return out, err
+		}
+		if !loop.Sleep(ctx, time.Second+rand.N(time.Second/2)) {
+			return out, fmt.Errorf("%w: %w", ctx.Err(), err)
+		}
+	}
+}
+
+// sendOnce makes one attempt. A request that may not have arrived, or whose answer was lost, is api.Unavailable.
+func sendOnce[Out any](ctx context.Context, c caller, r request) (out Out, _ error) {
 	prepared, err := c.prepare(ctx, r)
 	if err != nil {
 		return out, err

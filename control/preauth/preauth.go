@@ -44,6 +44,8 @@ type conn struct {
 	read     int
 	removals []func()
 	released bool
+	closed   bool
+	onClose  func()
 }
 
 func (c *conn) Read(buffer []byte) (int, error) {
@@ -54,7 +56,23 @@ func (c *conn) Read(buffer []byte) (int, error) {
 
 func (c *conn) Close() error {
 	c.release()
+	c.mutex.Lock()
+	onClose := c.onClose
+	c.closed, c.onClose = true, nil
+	c.mutex.Unlock()
+	if onClose != nil {
+		onClose()
+	}
 	return c.Conn.Close()
+}
+
+func (c *conn) OnClose(do func()) (open bool) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	if !c.closed {
+		c.onClose = do
+	}
+	return !c.closed
 }
 
 func (c *conn) charge(bytes int) {
@@ -87,3 +105,12 @@ func Admit(r *http.Request) {
 		c.release()
 	}
 }
+
+// Connection is one that a Listen has accepted.
+type Connection interface {
+	// OnClose sets the one function that is called when it closes, unless it has closed already.
+	OnClose(func()) (open bool)
+}
+
+// ConnectionOf gives that of a request.
+func ConnectionOf(r *http.Request) Connection { return r.Context().Value(connKey{}).(*conn) }

@@ -35,7 +35,7 @@ func (w *world) requireStalled(parts ...string) {
 }
 
 func rollingService(replicas, surge, unavailable int) spec.Spec {
-	return spec.Spec{Settings: spec.Settings{Replicas: &replicas, Rollout: spec.Rollout{MaxSurge: &surge, MaxUnavailable: &unavailable}}}
+	return spec.Spec{Settings: spec.Settings{Replicas: &replicas, Rollout: &spec.Rollout{MaxSurge: &surge, MaxUnavailable: &unavailable}}}
 }
 
 func TestNoKindGetsAPodPastACap(t *testing.T) {

@@ -32,7 +32,11 @@ func (c call) body() ([]byte, error) {
 	if c.ContentLength > most {
 		return nil, errBodyTooLarge
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(c.w, c.Body, most))
+	from := http.MaxBytesReader(c.w, c.Body, most)
+	body, err := io.ReadAll(io.LimitReader(from, cheapBodyBytes+1))
+	if len(body) > cheapBodyBytes && err == nil {
+		body, err = c.readCostly(body, from)
+	}
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return nil, errBodyTooLarge
 	}

@@ -2,6 +2,7 @@ package server
 
 import (
 	"slices"
+	"sync"
 
 	"github.com/zero/zero/control/plan"
 	"github.com/zero/zero/control/state"
@@ -10,6 +11,34 @@ import (
 	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/strict"
 )
+
+// maxCappedDebuggers bounds those of a namespace with caps, toward which they do not count.
+const maxCappedDebuggers = 4
+
+// debuggers counts them by namespace.
+type debuggers struct {
+	mutex sync.Mutex
+	open  map[string]int
+}
+
+func (d *debuggers) add(namespace string) error {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	if d.open[namespace] >= maxCappedDebuggers {
+		return api.Errorf(api.Conflict, "the namespace %s has caps, and so %d debuggers at a time; end one", namespace, maxCappedDebuggers)
+	}
+	if d.open == nil {
+		d.open = map[string]int{}
+	}
+	d.open[namespace]++
+	return nil
+}
+
+func (d *debuggers) remove(namespace string) {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	d.open[namespace]--
+}
 
 func (s *Server) unitDebug(c call) error {
 	to, err := s.target(c, true)
@@ -32,6 +61,12 @@ func (s *Server) unitDebug(c call) error {
 	if node.Protocol < link.ProtocolDebug {
 		return api.Errorf(api.Conflict, "the agent of the node %s is too old for zero debug: upgrade Zero there; its pods run on meanwhile",
 			to.node)
+	}
+	if namespace := c.PathValue("namespace"); s.Engine.View().Capped(namespace) {
+		if err := s.debuggers.add(namespace); err != nil {
+			return err
+		}
+		defer s.debuggers.remove(namespace)
 	}
 	if image != "" {
 		debug.Image, debug.Login, err = s.resolveTools(c, image, pullSecret)

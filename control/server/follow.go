@@ -20,6 +20,7 @@ const (
 
 // await calls look at once and after each change, until it reports true or the time is up.
 func await(c call, changed <-chan struct{}, wait time.Duration, look func() (done bool)) {
+	c.turn.End()
 	ctx, cancel := context.WithTimeout(c.Context(), wait)
 	defer cancel()
 	for !look() && ctx.Err() == nil {

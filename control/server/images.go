@@ -12,6 +12,7 @@ import (
 	"github.com/zero/zero/control/images"
 	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/control/throttle"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
 )
@@ -36,6 +37,9 @@ func (s *Server) pushImage(c call) error {
 		return err
 	}
 	liftWriteTimeout(c.w)
+	if err := c.turn.Take(c.Context(), throttle.Transfer); err != nil {
+		return err
+	}
 	imported, err := s.Images.Import(c.Context(), upload{c}, name)
 	if err != nil {
 		return err

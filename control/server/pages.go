@@ -7,6 +7,7 @@ import (
 
 	"github.com/zero/zero/control/db"
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/control/throttle"
 	"github.com/zero/zero/schemas/api"
 )
 
@@ -20,6 +21,9 @@ func page[Row, Shown any](c call, from func(start string) iter.Seq2[string, Row]
 		return nil, next, api.InvalidField("page", "type", "must be the next_page of an earlier answer")
 	}
 	if err := query.err(); err != nil {
+		return nil, next, err
+	}
+	if err := c.turn.Take(c.Context(), throttle.Compute); err != nil {
 		return nil, next, err
 	}
 	for key, row := range from(string(start)) {

@@ -159,6 +159,6 @@ func (s *Server) authenticatePod(view state.View, bearer string) (*record.Token,
 	if u == nil || !u.Pod.Live() || u.Content().Pod.Principal == nil {
 		return nil, nil, api.Errorf(api.Unauthorized, "the token's pod has ended")
 	}
-	return &record.Token{Name: "principal/" + u.WorkloadKey, Principal: podPrincipal, ExpiresAt: token.ExpiresAt},
+	return &record.Token{Hash: "pod:" + token.Pod, Name: "principal/" + u.WorkloadKey, Principal: podPrincipal, ExpiresAt: token.ExpiresAt},
 		&scope{u.Content().Pod.Principal, u.Workload}, nil
 }

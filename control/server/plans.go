@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"slices"
 	"strconv"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 
 	"github.com/zero/zero/control/plan"
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/control/throttle"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/strict"
@@ -36,7 +38,7 @@ func (s *Server) planWorkload(c call) error {
 		return refusal
 	}
 	if err == nil {
-		answer(c.w, api.PlanWorkload.Status, planned)
+		answer(endingTurn{c.w, c.turn}, api.PlanWorkload.Status, planned)
 	}
 	return err
 }
@@ -78,10 +80,12 @@ func (s *Server) plan(c call, request *plan.Request) (api.Plan, error) {
 
 // draft gives each request a draft or an error. It asks the registries what the planner needs to know, each thing once for all.
 func (s *Server) draft(c call, requests []*plan.Request) ([]*plan.Draft, []error) {
-	ctx, cancel := context.WithTimeout(c.Context(), lookupTimeout)
-	defer cancel()
+	timeLeft := lookupTimeout
 	drafts, errs, answers := make([]*plan.Draft, len(requests)), make([]error, len(requests)), map[plan.Lookup]plan.Answer{}
 	for {
+		if err := c.turn.Take(c.Context(), throttle.Compute); err != nil {
+			return drafts, slices.Repeat([]error{err}, len(requests))
+		}
 		view, missing := s.Engine.View(), map[plan.Lookup]*plan.Answer{}
 		for i, request := range requests {
 			var lookups []plan.Lookup
@@ -96,19 +100,33 @@ func (s *Server) draft(c call, requests []*plan.Request) ([]*plan.Draft, []error
 		if len(missing) == 0 {
 			return drafts, errs
 		}
-		var asking errgroup.Group
-		asking.SetLimit(maxLookups)
-		for lookup, answer := range missing {
-			asking.Go(func() error {
-				answer.Resolved, answer.Err = s.lookUp(ctx, lookup)
-				return nil
-			})
-		}
-		_ = asking.Wait() // each answer has its own error
+		timeLeft -= s.lookUpAll(c, missing, timeLeft)
 		for lookup, answer := range missing {
 			answers[lookup] = *answer
 		}
 	}
+}
+
+// lookUpAll fills the answers in, and says how long that took once it had its turn.
+func (s *Server) lookUpAll(c call, missing map[plan.Lookup]*plan.Answer, timeout time.Duration) time.Duration {
+	for lookup := range missing {
+		if lookup.Pushed == "" {
+			_ = c.turn.Take(c.Context(), throttle.Transfer) // it fails only with the context, and then so do the lookups
+		}
+	}
+	began := time.Now()
+	ctx, cancel := context.WithTimeout(c.Context(), timeout)
+	defer cancel()
+	var asking errgroup.Group
+	asking.SetLimit(maxLookups)
+	for lookup, answer := range missing {
+		asking.Go(func() error {
+			answer.Resolved, answer.Err = s.lookUp(ctx, lookup)
+			return nil
+		})
+	}
+	_ = asking.Wait() // each answer has its own error
+	return time.Since(began)
 }
 
 func (s *Server) lookUp(ctx context.Context, lookup plan.Lookup) (_ spec.Resolved, err error) {

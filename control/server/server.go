@@ -18,9 +18,9 @@ import (
 	"github.com/zero/zero/control/images"
 	"github.com/zero/zero/control/issuer"
 	"github.com/zero/zero/control/nodes"
-	"github.com/zero/zero/control/preauth"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/store"
+	"github.com/zero/zero/control/throttle"
 	"github.com/zero/zero/control/webhooks"
 	"github.com/zero/zero/schemas/api"
 )
@@ -41,6 +41,7 @@ type Server struct {
 	Images    *images.Store
 	Authority *auth.Authority
 	Vault     *auth.Vault
+	Throttle  *throttle.Throttle
 	// Shared means that standbys use the store too.
 	Shared bool
 	// URL is where nodes reach control.
@@ -54,7 +55,8 @@ type Server struct {
 	// inspected holds, by its *record.Image, what has been read of a pushed image, so that each plan need not read it again.
 	inspected sync.Map
 	// backups counts those under way, which need their images to stay.
-	backups atomic.Int32
+	backups   atomic.Int32
+	debuggers debuggers
 }
 
 // Handler serves every route. Call it once.
@@ -107,22 +109,29 @@ type call struct {
 	needs permission
 	// audit is the call's entry in the record of changes, to which its handler may add. It is nil if the call gets none.
 	audit *api.AuditEntry
+	// turn is its place among its token's costly work.
+	turn *throttle.Turn
 }
 
 // guard adds a route that needs an API token with a permission.
 func (s *Server) guard(endpoint api.Endpoint, needs permission, handle func(call) error) {
 	s.handle(pattern(endpoint), ownCredential, func(w http.ResponseWriter, r *http.Request) error {
 		who, err := s.authorize(needs, r)
-		if who != nil {
-			preauth.Admit(r)
+		if who == nil {
+			return err
 		}
+		turn, refusal := s.admit(w, r, who)
+		if refusal != nil {
+			return refusal
+		}
+		defer turn.End()
 		if err != nil {
 			return err
 		}
 		if err := checkRequest(endpoint, r); err != nil {
 			return err
 		}
-		return s.whileAuthorized(call{r, who, w, needs, auditEntry(endpoint, r, who, needs)}, func(c call) error {
+		return s.whileAuthorized(call{r, who, w, needs, auditEntry(endpoint, r, who, needs), turn}, func(c call) error {
 			if endpoint.In == reflect.TypeFor[api.None]() && r.ContentLength != 0 { // it may have {}, but no field to be ignored
 				if _, err := decodeBody[api.None](c); err != nil {
 					return err
@@ -151,7 +160,7 @@ func serve[In, Out any](s *Server, route api.Route[In, Out], needs permission, h
 			}
 		}
 		if err == nil {
-			answer(c.w, route.Status, out)
+			answer(endingTurn{c.w, c.turn}, route.Status, out)
 		}
 		return err
 	})
@@ -172,6 +181,10 @@ func (s *Server) update(c call, command engine.Command) (state.View, error) {
 
 // updateUnaudited is update for a command that makes its own entries.
 func (s *Server) updateUnaudited(c call, command engine.Command) (state.View, error) {
+	if err := c.turn.Take(c.Context(), throttle.Commit); err != nil {
+		return s.Engine.View(), err
+	}
+	defer c.turn.End()
 	return s.Engine.Update(c.Context(), func(tx *state.Tx) error {
 		if err := c.checkUnchanged(tx.View); err != nil {
 			return err

@@ -96,6 +96,11 @@ func (v View) shownChanges(changes db.Changes) []api.ObjectChange {
 			l.add(api.Object{Kind: api.KindVolume, Namespace: volume.Namespace, Name: volume.Name}, false)
 		}
 	}
+	for _, change := range uses.Changes(changes) {
+		if change.Old.Total != change.New.Total {
+			l.add(api.Object{Kind: api.KindNamespace, Name: change.Key}, Namespaces.Get(v, change.Key) == nil)
+		}
+	}
 	for _, change := range Units.Writes(changes) {
 		l.addUnit(change.Either())
 	}

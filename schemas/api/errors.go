@@ -21,6 +21,7 @@ const (
 	Conflict     Code = "conflict"     // read the current state, then decide again
 	Gone         Code = "gone"         // read the current state, and go on from there
 	Exhausted    Code = "exhausted"    // wait for a unit to be free
+	RateLimited  Code = "rate_limited" // wait, and send it again: nothing was done
 	TooLarge     Code = "too_large"    // send less
 	Unavailable  Code = "unavailable"  // try again later
 	Internal     Code = "internal"     // report it
@@ -41,7 +42,7 @@ func (c Code) HTTPStatus() int {
 		return http.StatusConflict
 	case Gone:
 		return http.StatusGone
-	case Exhausted:
+	case Exhausted, RateLimited:
 		return http.StatusTooManyRequests
 	case TooLarge:
 		return http.StatusRequestEntityTooLarge

@@ -13,7 +13,7 @@ func Refuse(w http.ResponseWriter, err error) {
 	switch refusal.Code {
 	case Unauthorized:
 		w.Header().Set("WWW-Authenticate", "Bearer")
-	case Unavailable, Exhausted:
+	case Unavailable, Exhausted, RateLimited:
 		w.Header().Set("Retry-After", "1")
 	}
 	w.Header().Set("Content-Type", "application/json")
