@@ -1,6 +1,6 @@
 # make build    bin/zero, with zero-init, containerd and its shim beside it
 # make install  copy those to /usr/local (root); then zero install, or zero upgrade
-# make dist     tarballs, .deb and .rpm packages and their checksums, in dist/; ARCHES picks some
+# make dist     tarballs, .deb and .rpm packages, clients for macOS and Windows, and checksums, in dist/; ARCHES picks some
 # make demo     start Zero, deploy examples/hello and show it at a host name (root)
 # make test     run every test (root); TEST='-run Name ./agent/...' picks some
 # make test-podman  run the same images under Podman and under Zero, and compare (root)
@@ -99,7 +99,11 @@ dist: .build/nfpm
 	rm -rf dist
 	for arch in $(ARCHES); do \
 		GOOS=linux GOARCH=$$arch $(MAKE) build BIN=.build/$$arch VERSION=$(VERSION) && \
-		$(package) .build/$$arch $$arch $(VERSION) dist tar deb rpm || exit; \
+		$(package) .build/$$arch $$arch $(VERSION) dist tar deb rpm && \
+		GOOS=darwin GOARCH=$$arch $(MAKE) .build/darwin-$$arch/zero BIN=.build/darwin-$$arch VERSION=$(VERSION) && \
+		tar -C .build/darwin-$$arch --owner=0 --group=0 -czf dist/zero-$(VERSION:v%=%)-macos-$$arch.tar.gz zero && \
+		GOOS=windows GOARCH=$$arch $(MAKE) .build/windows-$$arch/zero BIN=.build/windows-$$arch VERSION=$(VERSION) && \
+		cp .build/windows-$$arch/zero dist/zero-$(VERSION:v%=%)-windows-$$arch.exe || exit; \
 	done
 	cd dist && sha256sum zero-* >SHA256SUMS && $(GIVE_BACK) .
 
@@ -206,6 +210,7 @@ lint: .build/style
 	@files=$$("$$("$(GO)" env GOROOT)/bin/gofmt" -l $$(ls -d */ *.go | grep -v '^bin/')) && \
 		{ test -z "$$files" || { echo "Run gofmt -w on:" $$files >&2; exit 1; }; }
 	"$(GO)" vet -tags vm,podman,browser ./...
+	for system in darwin windows; do GOOS=$$system "$(GO)" vet ./cmd/zero || exit; done
 	"$(GO)" vet -tags vm,podman,browser -vettool .build/style ./...
 	@PATH="$(CURDIR)/.build:$$PATH"; \
 		golangci-lint version 2>/dev/null | grep -qF ' $(GOLANGCI_LINT:v%=%) ' || { \

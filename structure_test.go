@@ -143,6 +143,24 @@ func TestLightPackagesStayLight(t *testing.T) {
 	}
 }
 
+func TestTheClientForLaptopsHasNoPartOfAServer(t *testing.T) {
+	heavy := append([]string{containerd, "github.com/vishvananda", "github.com/mdlayher", "github.com/google/nftables",
+		module + "control", module + "agent"}, sql...)
+	for _, system := range []string{"darwin", "windows"} {
+		list := exec.Command("go", "list", "-buildvcs=false", "-deps", "./cmd/zero")
+		list.Env = append(list.Environ(), "GOOS="+system, "CGO_ENABLED=0")
+		output, err := list.CombinedOutput()
+		if err != nil {
+			t.Fatalf("go list for %s: %v: %s", system, err, output)
+		}
+		for dependency := range strings.FieldsSeq(string(output)) {
+			if within(dependency, heavy...) {
+				t.Errorf("the client for %s pulls in %s", system, dependency)
+			}
+		}
+	}
+}
+
 func TestEachPackageHasOneDocComment(t *testing.T) {
 	for dir, pkg := range packages(t) {
 		if len(pkg.documented) != 1 {

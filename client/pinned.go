@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/pem"
 	"net/http"
 	"net/url"
 
@@ -44,4 +45,21 @@ func FetchKey(ctx context.Context, token link.Token) (link.Key, error) {
 	defer active.HTTP().CloseIdleConnections()
 	route := api.Route[link.Join, link.Key]{Endpoint: api.Endpoint{Method: http.MethodPost, Path: link.KeyPath}}
 	return Call(ctx, active, route, At(), link.Join{Secret: token.Secret})
+}
+
+// ConfigFor fetches the CA that a login pins, and gives the configuration that trusts it alone. It sends no token.
+func ConfigFor(ctx context.Context, login link.Token) (api.ClientConfig, error) {
+	c := ForToken(login)
+	conn, err := c.finder.dial(ctx, "", "")
+	if err != nil {
+		return api.ClientConfig{}, c.unreachable(ctx, err)
+	}
+	defer conn.Close()
+	config := api.ClientConfig{URL: login.URL, URLs: login.URLs, Token: login.Secret}
+	for _, certificate := range conn.(*tls.Conn).ConnectionState().PeerCertificates {
+		if login.Pins(certificate.Raw) {
+			config.CA = string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Raw}))
+		}
+	}
+	return config, nil
 }

@@ -92,8 +92,11 @@ func (a *app) applySaved(ctx context.Context, path string, wait waiting) error {
 	if err != nil {
 		return err
 	}
-	plan, set, err := parsePlan(data, path)
+	header, plan, set, err := parsePlan(data, path)
 	if err != nil {
+		return err
+	}
+	if err := a.checkCluster(header.Cluster, path); err != nil {
 		return err
 	}
 	source := specfile.JSONSource(path, data)
@@ -122,9 +125,11 @@ func (a *app) reviewAndApply(ctx context.Context, plan *api.Plan, ask bool, wait
 // review shows a plan to whoever may read it, and asks if it is to.
 func (a *app) review(ctx context.Context, ask bool, question string, show func(*screen)) error {
 	if !a.json {
+		a.showCluster(a.out)
 		show(a.out)
 		a.out.write("\n")
 	} else if ask && isTerminal(os.Stdin) {
+		a.showCluster(a.notes)
 		show(a.notes)
 	}
 	if ask {

@@ -124,6 +124,9 @@ func writeWhole(path string, write func(io.Writer) error) error {
 	if err := file.Sync(); err != nil {
 		return err
 	}
+	if err := file.Close(); err != nil { // Windows renames no open file
+		return err
+	}
 	if err := os.Rename(file.Name(), path); err != nil {
 		return err
 	}

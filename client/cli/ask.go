@@ -38,9 +38,17 @@ func (a *app) ask(ctx context.Context, prompt, flag string) (string, error) {
 	return strings.TrimSpace(string(answer)), err
 }
 
+// aboutCluster names the cluster before a question, unless the verb calls none.
+func (a *app) aboutCluster(question string) string {
+	if a.config.URL == "" {
+		return question
+	}
+	return "Cluster " + a.config.label() + ": " + question
+}
+
 // confirm asks a question that only a yes answers.
 func (a *app) confirm(ctx context.Context, question string) error {
-	answer, err := a.ask(ctx, a.notes.paint(bold, safeLine(question))+" [y/N]", "--yes")
+	answer, err := a.ask(ctx, a.notes.paint(bold, safeLine(a.aboutCluster(question)))+" [y/N]", "--yes")
 	if word := strings.ToLower(answer); err == nil && word != "y" && word != "yes" {
 		return errDeclined
 	}
@@ -52,5 +60,5 @@ func (a *app) retype(ctx context.Context, given, noun, name, consequence string)
 	if given != "" {
 		return given, nil
 	}
-	return a.ask(ctx, safeLine(consequence)+"\n"+a.notes.paint(bold, "Type the "+noun+"'s name to go ahead:"), "--confirm "+name)
+	return a.ask(ctx, safeLine(a.aboutCluster(consequence))+"\n"+a.notes.paint(bold, "Type the "+noun+"'s name to go ahead:"), "--confirm "+name)
 }

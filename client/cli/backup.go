@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
@@ -63,8 +64,8 @@ The copy holds neither volumes nor the secrets' key, without which it cannot be 
 	cmd.Flags().AddFlagSet(StoreFlags(&files.Dir, &files.Store, &files.KeyFile))
 	accept(cmd, configFlag)
 	return a.offline(cmd, func(ctx context.Context, args []string) error {
-		if final && a.configPath != "" {
-			return usageError(cmd, "--final reads control's files, so --config has no effect; name them with --dir")
+		if final && a.configPath+a.clusterName != "" {
+			return usageError(cmd, "--final reads control's files, so --config has no effect, nor has --cluster; name them with --dir")
 		}
 		if flags := cmd.Flags(); !final && (flags.Changed("dir") || flags.Changed("store") || flags.Changed("key-file")) {
 			return usageError(cmd, "--dir, --store and --key-file go with --final; without it, "+
@@ -72,6 +73,9 @@ The copy holds neither volumes nor the secrets' key, without which it cannot be 
 		}
 		began := time.Now()
 		err := a.writeOutput(args[0], "backup", func(to io.Writer) error {
+			if final && a.local.FinalBackup == nil {
+				return errNotOnLinux
+			}
 			if final {
 				return a.local.FinalBackup(ctx, files, to)
 			}
@@ -105,6 +109,9 @@ To move a cluster between SQLite and PostgreSQL, stop control and make the backu
 	}
 	cmd.Flags().AddFlagSet(StoreFlags(&files.Dir, &files.Store, &files.KeyFile))
 	return a.offline(cmd, func(ctx context.Context, args []string) error {
+		if a.local.Restore == nil {
+			return errNotOnLinux
+		}
 		restored, err := a.local.Restore(ctx, files, args[0])
 		if err != nil {
 			return err
@@ -117,6 +124,8 @@ To move a cluster between SQLite and PostgreSQL, stop control and make the backu
 		return nil
 	})
 }
+
+var errNotOnLinux = errors.New("this works on control's files, so run it on the Linux machine that has them")
 
 func (a *app) backupConfirm() *cobra.Command {
 	var yes, dryRun bool

@@ -24,13 +24,15 @@ var Version = "unknown"
 // app is one run of the command.
 type app struct {
 	configPath     string
+	clusterName    string
 	givenNamespace string
 	json           bool
 	local          Local
 
 	// out takes results; notes takes progress, questions and errors.
 	out, notes *screen
-	// control is set by connect.
+	// config and control are set by connect.
+	config  config
 	control *client.Client
 	// releaseSignals gives SIGINT and SIGTERM their default effect back.
 	releaseSignals func()
@@ -76,8 +78,9 @@ func (a *app) root() *cobra.Command {
 	hideRefusedInHelp(root)
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.configPath, configFlag, "",
-		"the client config `FILE` (default: $ZERO_CONFIG, ./.zero/client.json, ~/.config/zero/client.json, an installed control's)")
-	flags.StringVarP(&a.givenNamespace, namespaceFlag, "n", "", "the `NAME` of the namespace (default: the spec's, or default)")
+		"the client config `FILE` (default: $ZERO_CONFIG, ./.zero/client.json, the current cluster's, an installed control's)")
+	flags.StringVar(&a.clusterName, clusterFlag, "", "the `NAME` of a cluster that you have logged in to (default: $ZERO_CLUSTER, the current one)")
+	flags.StringVarP(&a.givenNamespace, namespaceFlag, "n", "", "the `NAME` of the namespace (default: the spec's, the login's, or default)")
 	flags.BoolVar(&a.json, jsonFlag, false, "print results and errors as JSON")
 
 	section := func(title string, commands ...*cobra.Command) {
@@ -90,6 +93,7 @@ func (a *app) root() *cobra.Command {
 		}
 	}
 	section("Run Zero:", a.local.Commands...)
+	section("Reach a cluster:", a.login(), a.logout(), a.clusters(), a.whoami())
 	section("Change a workload:", a.check(), a.plan(), a.apply(), a.scale(), a.restart(), a.suspend(), a.resume(),
 		a.run(), a.cancel(), a.rollback(), a.delete())
 	section("Bring a project:", a.convert())
@@ -98,9 +102,10 @@ func (a *app) root() *cobra.Command {
 	section("Look at the cluster:", a.problems(), a.alerts(), a.top(), a.audit())
 	section("Manage:", a.image(), a.secret(), a.certificate(), a.acme(), a.volume(), a.namespaces(), a.token(), a.node(), a.grant(),
 		a.backup())
-	section("Check:", a.contract(), a.conformance())
+	section("Check:", a.checkVerbs()...)
 	root.AddCommand(a.schema(), a.version())
 	a.completeFlag(root, namespaceFlag, a.namespaceNames)
+	cobra.CheckErr(root.RegisterFlagCompletionFunc(clusterFlag, completeCluster))
 	return root
 }
 
@@ -181,17 +186,22 @@ func usageError(cmd *cobra.Command, format string, args ...any) error {
 	return fmt.Errorf("%s; see `%s --help`", fmt.Sprintf(format, args...), cmd.CommandPath())
 }
 
-func (a *app) namespace() string { return cmp.Or(a.givenNamespace, spec.DefaultNamespace) }
+func (a *app) namespace() string { return cmp.Or(a.givenNamespace, a.defaultNamespace()) }
+
+func (a *app) defaultNamespace() string { return cmp.Or(a.config.Namespace, spec.DefaultNamespace) }
 
 // at is a target in the chosen namespace.
 func (a *app) at(path ...string) client.Target {
 	return client.At(append([]string{a.namespace()}, path...)...)
 }
 
-// hint is a command that the user may run next, in the same namespace.
+// hint is a command that the user may run next, in the same namespace and cluster.
 func (a *app) hint(words ...string) string {
-	if a.namespace() != spec.DefaultNamespace {
+	if a.namespace() != a.defaultNamespace() {
 		words = append(words, "-n", a.namespace())
+	}
+	if a.clusterName != "" {
+		words = append(words, "--cluster", a.clusterName)
 	}
 	return "`zero " + strings.Join(words, " ") + "`"
 }

@@ -2,13 +2,16 @@ package cli
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net/url"
 	"os"
 	"path/filepath"
-	"syscall"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 
@@ -17,79 +20,145 @@ import (
 	"github.com/zero/zero/schemas/strict"
 )
 
-const configAdvice = "start Zero with `sudo zero dev` or `sudo zero install`, " +
-	"or name the client.json that it wrote with --config or ZERO_CONFIG"
+const configAdvice = "start Zero with `sudo zero dev` or `sudo zero install`, run the `zero login` line that an admin gave you, " +
+	"or name a client.json with --config or ZERO_CONFIG"
 
 const (
 	localConfig     = "./.zero/client.json"
 	installedConfig = "/var/lib/zero/control/client.json"
+	configFormat    = 1
 )
 
-// connect reads the first config file that exists. It opens no connection yet.
+// config is a file that says where a cluster is. Control writes one, and zero login one for each cluster.
+type config struct {
+	Format int `json:"format,omitzero"`
+	api.ClientConfig
+	// Namespace is the default for -n.
+	Namespace string `json:"namespace,omitzero"`
+
+	// name is what zero login called the cluster. Other files have none.
+	name string
+	path string
+}
+
+// label is what plans and questions call the cluster.
+func (c config) label() string { return cmp.Or(c.name, strings.TrimPrefix(c.URL, "https://")) }
+
+// fingerprint tells clusters apart, whatever they are called and wherever they are.
+func (c config) fingerprint() string {
+	block, _ := pem.Decode([]byte(c.CA))
+	if block == nil {
+		return ""
+	}
+	sum := sha256.Sum256(block.Bytes)
+	return hex.EncodeToString(sum[:])
+}
+
+// connect reads the config file in force. It opens no connection yet.
 func (a *app) connect() error {
-	paths := a.configPaths()
+	chosen, err := a.chooseConfig()
+	if err != nil {
+		return err
+	}
+	a.config = chosen
+	a.control, err = client.New(chosen.ClientConfig)
+	if err != nil {
+		return unusableConfig(chosen.path, err)
+	}
+	return nil
+}
+
+// chooseConfig takes what a flag names, else what the environment names, else the first file that exists.
+func (a *app) chooseConfig() (config, error) {
+	path, cluster, named := a.configPath, a.clusterName, "--config and --cluster"
+	if path == "" && cluster == "" {
+		path, cluster, named = os.Getenv("ZERO_CONFIG"), os.Getenv("ZERO_CLUSTER"), "ZERO_CONFIG and ZERO_CLUSTER"
+	}
+	switch {
+	case path != "" && cluster != "":
+		return config{}, fmt.Errorf("%s each name a cluster; leave one out", named)
+	case cluster != "":
+		return readCluster(cluster)
+	case path != "":
+		return readFirstConfig(path)
+	}
+
+	local, err := readConfig(localConfig)
+	if err == nil && !isPrivate(localConfig) {
+		return config{}, fmt.Errorf("the config file %s is not yours alone: another user owns it, or its mode is not 0600; "+
+			"if you trust it, name it with --config or ZERO_CONFIG", localConfig)
+	}
+	if !errors.Is(err, fs.ErrNotExist) {
+		return local, err
+	}
+	current, err := currentCluster()
+	if err != nil {
+		return config{}, err
+	}
+	if current != "" {
+		return readCluster(current)
+	}
+	if dir, err := configDir(); err == nil {
+		return readFirstConfig(localConfig, filepath.Join(dir, "client.json"), installedConfig)
+	}
+	return readFirstConfig(localConfig, installedConfig)
+}
+
+func readFirstConfig(paths ...string) (config, error) {
 	for _, path := range paths {
-		data, err := readAtMost(path, strict.MaxBytes)
-		switch {
-		case errors.Is(err, fs.ErrNotExist):
-			continue
-		case errors.Is(err, fs.ErrPermission):
-			return fmt.Errorf("you may not read the config file %s; run this with sudo, "+
-				"or have its owner give you a copy and name that with --config or ZERO_CONFIG", path)
-		case err == nil && path == localConfig && a.namedConfig() == "" && !isPrivate(path):
-			return fmt.Errorf("the config file %s is not yours alone: another user owns it, or its mode is not 0600; "+
-				"if you trust it, name it with --config or ZERO_CONFIG", path)
-		case err == nil:
-			a.control, err = clientOf(data)
-		}
-		if err != nil {
-			return fmt.Errorf("the config file %s cannot be used: %v; %s", path, err, configAdvice)
-		}
-		return nil
-	}
-	return fmt.Errorf("there is no config file at %s; %s", strict.List(paths, "or"), configAdvice)
-}
-
-// isPrivate tells a file that zero dev wrote from one that another user or a checkout left, to be sent secrets.
-func isPrivate(path string) bool {
-	for _, part := range []string{filepath.Dir(path), path} {
-		var stat syscall.Stat_t
-		if syscall.Lstat(part, &stat) != nil || stat.Uid != 0 && int(stat.Uid) != os.Geteuid() &&
-			fmt.Sprint(stat.Uid) != os.Getenv("SUDO_UID") {
-			return false
+		found, err := readConfig(path)
+		if !errors.Is(err, fs.ErrNotExist) {
+			return found, err
 		}
 	}
-	info, err := os.Stat(path)
-	return err == nil && info.Mode()&0o077 == 0
+	if known, _ := clusterNames(); len(known) > 0 && len(paths) > 1 {
+		return config{}, fmt.Errorf("no cluster is chosen; choose %s with `zero cluster use NAME`", strict.List(known, "or"))
+	}
+	return config{}, fmt.Errorf("there is no config file at %s; %s", strict.List(paths, "or"), configAdvice)
 }
 
-func (a *app) namedConfig() string { return cmp.Or(a.configPath, os.Getenv("ZERO_CONFIG")) }
-
-func (a *app) configPaths() []string {
-	if named := a.namedConfig(); named != "" {
-		return []string{named}
+func readConfig(path string) (config, error) {
+	data, err := readAtMost(path, strict.MaxBytes)
+	found := config{path: path}
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return found, err
+	case errors.Is(err, fs.ErrPermission):
+		return found, fmt.Errorf("you may not read the config file %s; run this with sudo, "+
+			"or have its owner make you a login with `zero token create`", path)
+	case err == nil:
+		err = found.parse(data)
 	}
-	paths := []string{localConfig}
-	if home, err := os.UserHomeDir(); err == nil {
-		paths = append(paths, filepath.Join(home, ".config", "zero", "client.json"))
+	if err != nil {
+		return found, unusableConfig(path, err)
 	}
-	return append(paths, installedConfig)
+	return found, nil
 }
 
-func clientOf(data []byte) (*client.Client, error) {
+func unusableConfig(path string, cause error) error {
+	return fmt.Errorf("the config file %s cannot be used: %v; %s", path, cause, configAdvice)
+}
+
+func (c *config) parse(data []byte) error {
 	text, err := strict.Text(data)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	var config api.ClientConfig
-	if json.Unmarshal(text, &config) != nil { // its message may quote the token
-		return nil, errors.New(`it is not one JSON object with the strings "url", "ca" and "token"`)
+	if json.Unmarshal(text, c) != nil { // its message may quote the token
+		return errors.New(`it is not one JSON object with the strings "url", "ca" and "token"`)
 	}
-	if address, err := url.Parse(config.URL); err != nil || address.Scheme != "https" || address.Host == "" {
-		return nil, errors.New(`"url" must have the form https://HOST:PORT`)
+	switch {
+	case c.Format > configFormat:
+		return fmt.Errorf("it has format %d, which only a later zero reads", c.Format)
+	case !isControlURL(c.URL):
+		return errors.New(`"url" must have the form https://HOST:PORT`)
+	case c.Token == "":
+		return errors.New(`it has no "token"`)
 	}
-	if config.Token == "" {
-		return nil, errors.New(`it has no "token"`)
-	}
-	return client.New(config)
+	return nil
+}
+
+func isControlURL(text string) bool {
+	address, err := url.Parse(text)
+	return err == nil && address.Scheme == "https" && address.Host != ""
 }

@@ -5,9 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
-	"os/signal"
 	"strconv"
-	"syscall"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
@@ -90,9 +88,8 @@ func (s *session) runToExit(ctx context.Context, target client.Target) error {
 func (s *session) run(ctx context.Context, target client.Target) (code int, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	resized := make(chan os.Signal, 1)
-	signal.Notify(resized, syscall.SIGWINCH)
-	defer signal.Stop(resized)
+	resized, stop := watchResizes()
+	defer stop()
 
 	target = target.With("stdin", trueOrAbsent(s.stdin)).With("terminal", trueOrAbsent(s.terminal))
 	if s.terminal {

@@ -15,14 +15,16 @@ import (
 // These flags may stand before the verb, so every verb inherits them. A verb refuses each one that it has not accepted.
 const (
 	configFlag    = "config"
+	clusterFlag   = "cluster"
 	namespaceFlag = "namespace"
 	jsonFlag      = "json"
 )
 
-var inheritedFlags = []string{configFlag, namespaceFlag, jsonFlag}
+var inheritedFlags = []string{configFlag, clusterFlag, namespaceFlag, jsonFlag}
 
 var whyRefused = map[string]string{
 	configFlag:    "it reads no client config",
+	clusterFlag:   "it reads no client config",
 	namespaceFlag: "it is not limited to a namespace",
 	jsonFlag:      "it prints no JSON",
 }
@@ -42,6 +44,9 @@ func refuse(cmd *cobra.Command, flag string) { delete(cmd.Annotations, flag) }
 func AcceptJSON(cmd *cobra.Command) { accept(cmd, jsonFlag) }
 
 func accepts(cmd *cobra.Command, flag string) bool {
+	if flag == clusterFlag {
+		flag = configFlag // both name a config file
+	}
 	return cmd.Annotations[flag] != "" || !cmd.HasParent() || cmd.Name() == "help"
 }
 

@@ -63,7 +63,7 @@ func TestEveryVerbHonoursOrRefusesEachInheritedFlag(t *testing.T) {
 	for name, text := range map[string]string{"named.json": string(config), "web.json": shellSpec("web", ""), "web.tar": "", "db.tar": ""} {
 		must.Do(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 	}
-	values := map[string]string{configFlag: "named.json", namespaceFlag: "staging", jsonFlag: "true"}
+	values := map[string]string{configFlag: "named.json", clusterFlag: "prod", namespaceFlag: "staging", jsonFlag: "true"}
 	root := new(app).root()
 	root.PersistentFlags().VisitAll(func(flag *pflag.Flag) {
 		if !slices.Contains(inheritedFlags, flag.Name) {
@@ -74,14 +74,16 @@ func TestEveryVerbHonoursOrRefusesEachInheritedFlag(t *testing.T) {
 		var accepted []string
 		for _, flag := range inheritedFlags {
 			if given := "--" + flag + "=" + values[flag]; accepts(verb, flag) {
-				accepted = append(accepted, given)
+				if flag != clusterFlag { // it excludes --config, and takes the same path
+					accepted = append(accepted, given)
+				}
 			} else {
 				wantIn(t, runInProcess(firstExample(verb, given)), verb.CommandPath()+" does not take --"+flag)
 			}
 		}
 		if !accepts(verb, configFlag) {
-			// These two give the namespace to specs, which their scripts check.
-			if accepts(verb, namespaceFlag) && verb.Name() != "convert" && verb.Name() != "check" {
+			// These give the namespace to specs or to a login, which their scripts check.
+			if accepts(verb, namespaceFlag) && !slices.Contains([]string{"convert", "check", "login", "use"}, verb.Name()) {
 				t.Errorf("%s takes a namespace, and calls no API", verb.CommandPath())
 			}
 			continue

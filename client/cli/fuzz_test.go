@@ -35,7 +35,7 @@ func FuzzArguments(f *testing.F) {
 func FuzzPlanFile(f *testing.F) {
 	f.Add([]byte(`{"plan_version": 1, "spec": {"name": "web", "pod": {"containers": [{"name": "a", "env": {"A": {"secret": "s"}}}]}}}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		plan, set, err := parsePlan(data, "file")
+		_, plan, set, err := parsePlan(data, "file")
 		switch {
 		case err != nil && (!strings.HasPrefix(err.Error(), "file ") || plan != nil || set != nil):
 			t.Fatalf("%+v, %+v, %v", plan, set, err)

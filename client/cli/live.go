@@ -4,11 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"os/signal"
 	"regexp"
 	"strings"
-	"syscall"
 	"time"
 	"unicode/utf8"
 
@@ -24,9 +21,8 @@ const frameTimeout = 10 * time.Second
 // live shows what draw prints, again and again until it is interrupted. On a terminal each frame
 // replaces the last and is cut to fit. Elsewhere each frame that differs follows the last.
 func (a *app) live(ctx context.Context, interval time.Duration, draw func(context.Context, *app) error) error {
-	resized := make(chan os.Signal, 1)
-	signal.Notify(resized, syscall.SIGWINCH)
-	defer signal.Stop(resized)
+	resized, stop := watchResizes()
+	defer stop()
 	var good, last string
 	for first := true; a.out.failure() == nil; first = false {
 		frame, err := a.frame(ctx, draw)

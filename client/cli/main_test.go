@@ -103,9 +103,15 @@ func TestTranscripts(t *testing.T) {
 				ts.Check(writeArchive(ts.MkAbs(args[0]), args[1], args[2]))
 			},
 			"stop-control": func(ts *testscript.TestScript, _ bool, _ []string) { ts.Check(ts.Value("server").(*server).stop()) },
-			"exits":        exits,
-			"replace":      replace,
-			"resave":       resave,
+			"start-control": func(ts *testscript.TestScript, _ bool, args []string) { // DIR
+				s, err := startServer(ts.MkAbs(args[0]))
+				ts.Check(err)
+				ts.Defer(func() { _ = s.stop() })
+			},
+			"capture": capture,
+			"exits":   exits,
+			"replace": replace,
+			"resave":  resave,
 		},
 	})
 }
@@ -119,6 +125,15 @@ func exits(ts *testscript.TestScript, _ bool, args []string) {
 	if strconv.Itoa(status) != args[0] {
 		ts.Fatalf("the exit status is %d, not %s", status, args[0])
 	}
+}
+
+// capture sets a variable to the first group of a pattern in a file, or in stdout or stderr: capture NAME FILE PATTERN
+func capture(ts *testscript.TestScript, _ bool, args []string) {
+	match := regexp.MustCompile(args[2]).FindStringSubmatch(ts.ReadFile(args[1]))
+	if match == nil {
+		ts.Fatalf("%s has no %s", args[1], args[2])
+	}
+	ts.Setenv(args[0], match[1])
 }
 
 // replace edits a file: replace FILE PATTERN NEW

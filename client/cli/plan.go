@@ -26,10 +26,37 @@ const (
 	maxPlanBytes = 4 * strict.MaxBytes
 )
 
+// planHeader starts a saved plan.
+type planHeader struct {
+	PlanVersion int            `json:"plan_version"`
+	Cluster     plannedCluster `json:"cluster,omitzero"`
+}
+
+// plannedCluster is the cluster that a plan is about. Plans of the first release name none.
+type plannedCluster struct {
+	Name string `json:"name"`
+	CA   string `json:"ca_sha256"`
+}
+
 // savedPlan is what plan --out writes and plan --json prints.
 type savedPlan struct {
-	PlanVersion int `json:"plan_version"`
+	planHeader
 	api.Plan
+}
+
+func (a *app) planHeader() planHeader {
+	return planHeader{planVersion, plannedCluster{a.config.label(), a.config.fingerprint()}}
+}
+
+func (a *app) showCluster(s *screen) { s.say(bold, "Cluster: %s", a.config.label()) }
+
+// checkCluster refuses a plan that was reviewed for another cluster.
+func (a *app) checkCluster(planned plannedCluster, path string) error {
+	if err := a.connect(); err != nil || planned.CA == "" || planned.CA == a.config.fingerprint() {
+		return err
+	}
+	return fmt.Errorf("%s is a plan for the cluster %q, and this is another, %s, so nothing was changed; choose that one, or plan again",
+		inputName(path), planned.Name, a.config.label())
 }
 
 func (a *app) plan() *cobra.Command {
@@ -78,7 +105,7 @@ func (a *app) printPlan(ctx context.Context, d *specfile.Document, out string) (
 	if err != nil {
 		return false, err
 	}
-	return plan.Effect.Changes(), printAndSave(a, savedPlan{planVersion, plan}, out, func() { wording.Plan(a.out, &plan) })
+	return plan.Effect.Changes(), printAndSave(a, savedPlan{a.planHeader(), plan}, out, func() { wording.Plan(a.out, &plan) })
 }
 
 func (a *app) printSetPlan(ctx context.Context, set *specfile.Set, prune bool, out string) (changes bool, _ error) {
@@ -86,7 +113,7 @@ func (a *app) printSetPlan(ctx context.Context, set *specfile.Set, prune bool, o
 	if err != nil {
 		return false, err
 	}
-	return plan.Changes(), printAndSave(a, savedSet{planVersion, plan}, out, func() { showSet(a.out, &plan) })
+	return plan.Changes(), printAndSave(a, savedSet{a.planHeader(), plan}, out, func() { showSet(a.out, &plan) })
 }
 
 // printAndSave prints a plan, as JSON or by a function, and saves it where --out says.
@@ -94,6 +121,7 @@ func printAndSave[T savedPlan | savedSet](a *app, saved T, out string, show func
 	if a.json || out == standardInput {
 		a.out.document(saved)
 	} else {
+		a.showCluster(a.out)
 		show()
 	}
 	if out == "" || out == standardInput {
@@ -177,10 +205,10 @@ func canonical(value jsontext.Value) string {
 }
 
 // parsePlan gives the plan of one workload, or else that of a set.
-func parsePlan(data []byte, path string) (*api.Plan, *api.SetPlan, error) {
+func parsePlan(data []byte, path string) (planHeader, *api.Plan, *api.SetPlan, error) {
 	var header struct {
-		PlanVersion int            `json:"plan_version"`
-		Plans       jsontext.Value `json:"plans"`
+		planHeader
+		Plans jsontext.Value `json:"plans"`
 	}
 	var one savedPlan
 	var set savedSet
@@ -191,11 +219,11 @@ func parsePlan(data []byte, path string) (*api.Plan, *api.SetPlan, error) {
 	case header.PlanVersion != planVersion:
 		err = fmt.Errorf("has plan_version %d, and this zero reads %d; plan again", header.PlanVersion, planVersion)
 	case header.Plans == nil && json.Unmarshal(text, &one, json.RejectUnknownMembers(true)) == nil:
-		return &one.Plan, nil, nil
+		return header.planHeader, &one.Plan, nil, nil
 	case json.Unmarshal(text, &set, json.RejectUnknownMembers(true)) == nil:
-		return nil, &set.SetPlan, nil
+		return header.planHeader, nil, &set.SetPlan, nil
 	default:
 		err = errors.New("was edited, or saved by another release of Zero; plan again")
 	}
-	return nil, nil, fmt.Errorf("%s %w", inputName(path), err)
+	return planHeader{}, nil, nil, fmt.Errorf("%s %w", inputName(path), err)
 }

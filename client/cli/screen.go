@@ -39,7 +39,7 @@ type screen struct {
 
 func newScreen(file *os.File) *screen {
 	s := &screen{file: file, terminal: isTerminal(file)}
-	s.live = s.terminal && os.Getenv("TERM") != "dumb"
+	s.live = s.terminal && os.Getenv("TERM") != "dumb" && enableEscapes(file)
 	s.colour = s.live && os.Getenv("NO_COLOR") == ""
 	return s
 }

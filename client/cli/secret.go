@@ -15,7 +15,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
 	"github.com/zero/zero/client"
@@ -135,7 +134,7 @@ func (a *app) readSecret(ctx context.Context, name, path string) ([]byte, error)
 	}
 	a.notes.write("Value of " + safeLine(name) + " (not shown): ")
 	value, err := interruptibly(ctx, func() ([]byte, error) { return readHidden(os.Stdin) })
-	_ = unix.IoctlSetInt(fd, unix.TCFLSH, unix.TCIFLUSH) // the rest of a paste must not reach the shell
+	discardInput(fd) // the rest of a paste must not reach the shell
 	_ = term.Restore(fd, before)
 	a.notes.write("\n")
 	return value, err

@@ -18,7 +18,7 @@ import (
 
 // savedSet is savedPlan for a set of specs.
 type savedSet struct {
-	PlanVersion int `json:"plan_version"`
+	planHeader
 	api.SetPlan
 }
 
@@ -42,6 +42,7 @@ func (a *app) in(namespace string) *app {
 
 // planSet has control plan specs as one.
 func (a *app) planSet(ctx context.Context, set *specfile.Set, prune bool) (api.SetPlan, error) {
+	unconnected := a.connect() // the login may have a default namespace; the specs' faults are listed without one too
 	if err := a.checkSpecs(set); err != nil {
 		return api.SetPlan{}, err
 	}
@@ -54,8 +55,8 @@ func (a *app) planSet(ctx context.Context, set *specfile.Set, prune bool) (api.S
 				first.Label(), request.Prune, set.Documents[i].Label(), request.Specs[i].Namespace)
 		}
 	}
-	if err := a.connect(); err != nil {
-		return api.SetPlan{}, err
+	if unconnected != nil {
+		return api.SetPlan{}, unconnected
 	}
 	plan, err := client.Call(ctx, a.control, api.PlanSet, client.At(), request)
 	return plan, inSpecs(err, set, api.SpecField)
@@ -67,9 +68,6 @@ func (a *app) replanSet(ctx context.Context, saved *api.SetPlan, path string) er
 		if err := a.checkNamespace(plan.Spec.Namespace, inputName(path)); err != nil {
 			return err
 		}
-	}
-	if err := a.connect(); err != nil {
-		return err
 	}
 	request := api.Set{Specs: each(saved.Plans, func(plan api.Plan) spec.Spec { return plan.Spec }), Prune: saved.Prune}
 	fresh, err := client.Call(ctx, a.control, api.PlanSet, client.At(), request)

@@ -59,7 +59,7 @@ func TestOnlyYesIsYes(t *testing.T) {
 
 	onTerminal(t, d.zero("delete web")).sees("Delete the service default/web, its 1 unit and").types("no\r").exits(1)
 	piped(t, d.zero("status web")).exits(0)
-	onTerminal(t, d.zero("delete web --wait")).sees("[y/N]").types("yes\r").exits(0)
+	onTerminal(t, d.zero("delete web --wait")).sees("Cluster 127.0.0.1:").sees("[y/N]").types("yes\r").exits(0)
 	piped(t, d.zero("status web")).exits(1)
 }
 

@@ -36,8 +36,8 @@ A deployer also applies, deletes and runs commands, and has the secrets and volu
 			api.NewToken{Name: args[0], Roles: held, TTLSeconds: ttl.seconds(), Principal: principal, Metrics: metrics})
 		if err == nil {
 			a.result(created, "%s", created.Token)
-			a.note(plain, `It is not shown again, and expires at %s. It goes into a copy of client.json, as "token".`,
-				timestamp(created.ExpiresAt))
+			a.note(plain, "It is not shown again, and expires at %s.", timestamp(created.ExpiresAt))
+			a.showLogin(created.Login)
 		}
 		return err
 	})

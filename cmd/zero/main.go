@@ -1,41 +1,10 @@
-// Command zero is the command line, the control service and the node agent.
+// Command zero is the command line and, on Linux, the control service and the node agent.
 package main
 
 import (
-	"context"
-	"io"
 	"os"
-	"runtime"
 
-	"github.com/zero/zero/agent"
 	"github.com/zero/zero/client/cli"
-	"github.com/zero/zero/control"
-	"github.com/zero/zero/internal/dev"
-	"github.com/zero/zero/internal/service"
-	"github.com/zero/zero/internal/setup"
 )
 
-// The first thread is kept for main. Making a pod's namespaces changes a thread's user for a
-// moment, and on this one that would cancel the signal by which the agent ends with zero dev.
-func init() { runtime.LockOSThread() }
-
 func main() { os.Exit(cli.Execute(local())) }
-
-func local() cli.Local {
-	return cli.Local{
-		Commands: append(setup.Commands(), service.HostShutdownCommand(), dev.Command(), service.ControlCommand(new(control.Config)),
-			service.AgentCommand(new(agent.Config)), service.RestartProxyCommand(),
-			service.KeeperCommand(), service.ProxyCommand(), service.ThawCommand()),
-		FinalBackup: func(ctx context.Context, from cli.ControlFiles, to io.Writer) error {
-			return control.FinalBackup(ctx, controlConfig(from), to)
-		},
-		Restore: func(ctx context.Context, into cli.ControlFiles, file string) (cli.BackupFile, error) {
-			manifest, err := control.Restore(ctx, controlConfig(into), file)
-			return cli.BackupFile{File: file, TakenAt: manifest.TakenAt, Final: manifest.Final}, err
-		},
-	}
-}
-
-func controlConfig(files cli.ControlFiles) control.Config {
-	return control.Config{Dir: files.Dir, Store: cli.StoreURL(files.Store), KeyFile: files.KeyFile}
-}

@@ -40,7 +40,15 @@ func (s *Server) issue(c call, token record.Token, lifetime time.Duration) (show
 		return err
 	})
 	shown.Token = secret
+	if err == nil && !token.Join && !token.Metrics {
+		shown.Login, err = s.pinned(secret).EncodeLogin()
+	}
 	return shown, err
+}
+
+// pinned adds to a secret what its holder needs to find and trust control.
+func (s *Server) pinned(secret string) link.Token {
+	return link.Token{URL: s.URL, URLs: s.urls(), CAHash: s.Authority.Fingerprint(), Secret: secret}
 }
 
 func (s *Server) createToken(c call, in api.NewToken) (api.Token, error) {
@@ -101,7 +109,7 @@ func (s *Server) createJoinToken(c call, in api.NewJoinToken) (api.JoinToken, er
 	if err != nil {
 		return api.JoinToken{}, err
 	}
-	token, err := link.Token{URL: s.URL, URLs: s.urls(), CAHash: s.Authority.Fingerprint(), Secret: issued.Token}.Encode()
+	token, err := s.pinned(issued.Token).Encode()
 	command := "zero install --join "
 	if in.Control {
 		command = "zero control --store URL --listen HOST:PORT --join "

@@ -91,6 +91,8 @@ type Token struct {
 	Roles []NamespaceRole `json:"roles"`
 	// Token is the bearer token itself. Only the answer that creates it has it.
 	Token string `json:"token,omitzero"`
+	// Login is the word that zero login takes: the token, control's addresses and the hash of its CA. It is as secret as the token.
+	Login string `json:"login,omitzero"`
 }
 
 // Tokens lists the API tokens and the unexpired join tokens, by name.

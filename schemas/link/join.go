@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/base64"
-	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -29,7 +29,7 @@ type Joined struct {
 	CA          string `json:"ca"`
 }
 
-// Token is all that a machine needs to join.
+// Token is all that a machine needs to join, or a person to log in.
 type Token struct {
 	URL string `json:"url"`
 	// URLs are those of all of control's processes, if it has several.
@@ -50,21 +50,34 @@ type Key struct {
 	PEM string `json:"pem"`
 }
 
-const tokenPrefix = "zero-join-1."
+const (
+	joinPrefix  = "zero-join-1."
+	loginPrefix = "zero-login-1."
+)
 
-// Encode gives the token as one word.
-func (t Token) Encode() (string, error) {
+// Encode gives a join token as one word.
+func (t Token) Encode() (string, error) { return t.encode(joinPrefix) }
+
+// EncodeLogin gives an API token as the one word that zero login takes.
+func (t Token) EncodeLogin() (string, error) { return t.encode(loginPrefix) }
+
+func (t Token) encode(prefix string) (string, error) {
 	data, err := json.Marshal(t)
-	return tokenPrefix + base64.RawURLEncoding.EncodeToString(data), err
+	return prefix + base64.RawURLEncoding.EncodeToString(data), err
 }
 
 // ParseToken is the inverse of Encode.
-func ParseToken(text string) (Token, error) {
+func ParseToken(text string) (Token, error) { return parseToken(text, joinPrefix, "join token") }
+
+// ParseLogin is the inverse of EncodeLogin.
+func ParseLogin(text string) (Token, error) { return parseToken(text, loginPrefix, "login") }
+
+func parseToken(text, prefix, kind string) (Token, error) {
 	var token Token
-	encoded, ok := strings.CutPrefix(strings.TrimSpace(text), tokenPrefix)
+	encoded, ok := strings.CutPrefix(strings.TrimSpace(text), prefix)
 	data, err := base64.RawURLEncoding.DecodeString(encoded)
 	if !ok || err != nil || json.Unmarshal(data, &token) != nil {
-		return Token{}, errors.New("the join token is cut short or is not a join token: copy the whole word, from " + tokenPrefix + " on")
+		return Token{}, fmt.Errorf("the %[1]s is cut short or is not a %[1]s: copy the whole word, from %s on", kind, prefix)
 	}
 	return token, nil
 }
