@@ -1,8 +1,8 @@
 package control_test
 
 import (
-	"errors"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -12,13 +12,13 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/zero/zero/test/lab"
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/control/auth"
 	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/test/lab"
 )
 
 func (c *cluster) addNamespace(name string) {
@@ -55,7 +55,7 @@ var leastRoles = map[api.Role]string{
 		createUnit updateUnit deleteUnit startUnit stopUnit releaseUnit allocate listLogSources readLogs unitLogs retryCertificate`,
 	api.Deployer: `deleteWorkload planSet applySet unitExec unitDebug unitForward putSecret planSecret deleteSecret revokeGrant
 		deleteVolume snapshotVolume deleteSnapshot restoreVolume exportVolume importVolume`,
-	api.Admin: `createNamespace deleteNamespace listTokens createToken revokeToken listImages pushImage deleteImage
+	api.Admin: `createNamespace setCaps deleteNamespace listTokens createToken revokeToken listImages pushImage deleteImage
 		labelNode drainNode undrainNode forgetNode createJoinToken listControls createBackup getRestore confirmRestore
 		createGrant acceptGrant getACME updateACME getAlerts setAlerts removeAlerts testAlerts getMetrics getNodeMetrics listMetricTargets`,
 }
@@ -212,10 +212,15 @@ var probes = map[string]probe{
 		go func() {
 			_, stream := c.node.answer()
 			defer stream.Close()
-			_ = stream.Send(c.ctx, api.ChannelOutput, []byte(asJSON(api.NodeUsage{Pods: []api.PodUsage{{Namespace: "rival"}, {Namespace: "shop"}}})))
+			_ = stream.Send(c.ctx, api.ChannelOutput, []byte(asJSON(api.NodeUsage{
+				Pods:   []api.PodUsage{{Namespace: "rival"}, {Namespace: "shop"}},
+				Routes: []api.RouteUsage{{Namespace: "rival"}, {Namespace: "shop"}},
+			})))
 			_ = stream.Finish(c.ctx, api.Result{})
 		}()
-		return asJSON(must.Get(client.Get(c.ctx, caller.client, api.GetNodeUsage, client.At("a"))))
+		usage := must.Get(client.Get(c.ctx, caller.client, api.GetNodeUsage, client.At("a")))
+		contains(c, asJSON(usage.Routes), "shop")
+		return asJSON(usage)
 	},
 	"retryCertificate": eachNamespace(func(caller *cluster, namespace string) error {
 		return failure(client.Get(caller.ctx, caller.client, api.RetryCertificate, client.At(namespace+".localhost")))
@@ -284,7 +289,7 @@ func TestAViewerReadsNoLogLinesAndNoAddresses(t *testing.T) {
 		node.settle()
 		node.send(link.Report{Pods: []link.PodStatus{{
 			Pod: p.Pod, Phase: phase, Revision: p.Revision, Stuck: true,
-			Reason: `main keeps exiting, and last wrote "` + line + `"`, // as protocol 1 has it
+			Reason:     `main keeps exiting, and last wrote "` + line + `"`, // as protocol 1 has it
 			Containers: []api.Container{{Name: "main", Role: spec.Main, LastExit: &api.Exit{Code: 3, Log: []string{line}}}},
 		}}})
 		node.settle()

@@ -32,7 +32,7 @@ func Plan(s Writer, plan *api.Plan) {
 	Fit(s, plan.Fit)
 	showPlannedCertificates(s, plan.Certificates)
 	for _, privilege := range plan.NeedsAdmin {
-		s.say(yellow, "Needs an admin: %s", privilege)
+		s.Say(Warning, "Needs an admin: %s", privilege)
 	}
 	for _, warning := range plan.Warnings {
 		s.Say(Warning, "Warning: %s", warning)

@@ -139,6 +139,7 @@ func (s *Server) nodeUsage(c call, _ api.None) (usage api.NodeUsage, _ error) {
 		err = api.Errorf(api.Unavailable, "the node's answer cannot be read; see its agent's log")
 	}
 	usage.Pods = slices.DeleteFunc(usage.Pods, func(pod api.PodUsage) bool { return !c.sees(pod.Namespace) })
+	usage.Routes = slices.DeleteFunc(usage.Routes, func(route api.RouteUsage) bool { return !c.sees(route.Namespace) })
 	return usage, err
 }
 
