@@ -298,7 +298,7 @@ func (m *Manager) attach(ctx context.Context, i *instance) {
 		i.conn.Close()
 		if ctx.Err() == nil {
 			m.discard(i.process, i.conn)
-			if !sentAll && isClosed(i.answered) {
+			if !sentAll && loop.IsClosed(i.answered) {
 				m.noteLostAccess()
 			}
 		}
