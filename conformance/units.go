@@ -141,7 +141,8 @@ func stoppedCostsNothing(t *checkRun) {
 		if t.ingress {
 			formerly = p.privateName()
 		}
-		t.require(caller.useFlow(p).Key == "" && caller.reach("tcp", formerly, "").Key != key, "the process of a stopped unit still answers")
+		silent := caller.useFlow(p).Key == "" && caller.reach("tcp", formerly, "").Key != key
+		t.require(silent, "the process of a stopped unit still answers")
 		freed = before.Pods-after.Pods == 1 && before.ReservedMemoryMiB-after.ReservedMemoryMiB == memoryMiB
 		t.require(freed || try < tries, "a stop took the node from %d pods and %d MiB to %d and %d",
 			before.Pods, before.ReservedMemoryMiB, after.Pods, after.ReservedMemoryMiB)

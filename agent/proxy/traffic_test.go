@@ -20,7 +20,8 @@ func TestAProxyCanAddNoSeriesAndNoLog(t *testing.T) {
 	}
 	requireTotal := func(want uint64) {
 		t.Helper()
-		if got := m.Totals(t.Context()); len(got) != 1 || got[0].RouteName != (RouteName{"default", "web", "http"}) || got[0].Answers[1] != want {
+		got := m.Totals(t.Context())
+		if len(got) != 1 || got[0].RouteName != (RouteName{"default", "web", "http"}) || got[0].Answers[1] != want {
 			t.Fatalf("want %d answers, got %+v", want, got)
 		}
 	}

@@ -11,7 +11,8 @@ import (
 func TestRoutesAddUpOverNodesThroughARestart(t *testing.T) {
 	reading := func(second int64, quick, slow, failed uint64) api.NodeUsage {
 		return api.NodeUsage{At: time.Unix(second, 0), LatencyBounds: []float64{0.01, 1}, Routes: []api.RouteUsage{{
-			Workload: "web", Requests: quick + slow, Answers: []uint64{0, quick + slow - failed, 0, 0, failed}, Latencies: []uint64{quick, slow, 0},
+			Workload: "web", Requests: quick + slow, Answers: []uint64{0, quick + slow - failed, 0, 0, failed},
+			Latencies: []uint64{quick, slow, 0},
 		}}}
 	}
 	loads := routeLoads(

@@ -130,10 +130,11 @@ func (b *backend) roundTripH2C(r *http.Request, body *upload, hint func(http.Hea
 	r.URL.Scheme, r.URL.Host = "http", b.address.String()
 	if body != nil {
 		r.GetBody = body.openForH2C
-		var err error
-		if r.Body, err = r.GetBody(); err != nil {
+		body, err := r.GetBody()
+		if err != nil {
 			return nil, err
 		}
+		r.Body = body
 	}
 	return b.h2c().RoundTrip(r)
 }

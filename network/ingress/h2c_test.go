@@ -44,7 +44,8 @@ func TestATwoWayStreamEndsWithItsPodWhileTheClientIsSilent(t *testing.T) {
 				want = codes.Unavailable
 			}
 			echo := new(wrapperspb.StringValue)
-			if err = stream.RecvMsg(echo); err == nil {
+			err = stream.RecvMsg(echo)
+			if err == nil {
 				starts(t, echo.GetValue(), word)
 			}
 		}

@@ -59,7 +59,8 @@ func (e *exchange) outgoing() *http.Request {
 		header.Set("Upgrade", protocol)
 	}
 	out := http.Request{
-		Method: in.Method, URL: in.URL, Host: in.Host, Header: header, ContentLength: in.ContentLength, TransferEncoding: in.TransferEncoding,
+		Method: in.Method, URL: in.URL, Host: in.Host, Header: header,
+		ContentLength: in.ContentLength, TransferEncoding: in.TransferEncoding,
 	}
 	return out.WithContext(in.Context())
 }
@@ -76,7 +77,7 @@ func copyEndToEnd(to, from http.Header) {
 	}
 	for _, value := range from["Connection"] {
 		for name := range strings.SplitSeq(value, ",") {
-			if name = strings.TrimSpace(name); name != "keep-alive" { // the usual one, which is costly to make canonical
+			if name := strings.TrimSpace(name); name != "keep-alive" { // the usual one, which is costly to make canonical
 				to.Del(name)
 			}
 		}

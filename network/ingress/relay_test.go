@@ -31,7 +31,8 @@ func TestTheFieldsOfOneConnectionPassNeitherWay(t *testing.T) {
 			"Date: now\r\nSet-Cookie: a\r\nSet-Cookie: b\r\n\r\n", in.RequestURI, " ", in.Header)
 	}))
 	conn := r.dial()
-	fmt.Fprint(conn, "GET /a%2Fb?c;d=%zz HTTP/1.1\r\nHost: a.lab.test\r\nConnection: keep-alive, x-own, X-Real-IP\r\nConnection: Upgrade\r\n",
+	fmt.Fprint(conn, "GET /a%2Fb?c;d=%zz HTTP/1.1\r\nHost: a.lab.test\r\n",
+		"Connection: keep-alive, x-own, X-Real-IP\r\nConnection: Upgrade\r\n",
 		"X-Own: 1\r\nKeep-Alive: 5\r\nProxy-Authorization: a\r\nProxy-Connection: b\r\nUpgrade: h2c\r\nTE: gzip, trailers\r\n",
 		"Accept: a\r\nAccept: b\r\n\r\n")
 	response := must.Get(http.ReadResponse(bufio.NewReader(conn), nil))

@@ -66,7 +66,8 @@ func (b *backEnd) zeroProxy() proxy {
 func (b *backEnd) startPeer(side string, plainPort, securePort int) proxy {
 	t := b.t
 	configure := func(name, format string) string {
-		return t.write(name, format, plainHost, plainPort, secureHost, securePort, netip.AddrPortFrom(b.address, helloPort), b.certificateFile)
+		backend := netip.AddrPortFrom(b.address, helloPort)
+		return t.write(name, format, plainHost, plainPort, secureHost, securePort, backend, b.certificateFile)
 	}
 	var args []string
 	switch side {

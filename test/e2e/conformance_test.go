@@ -338,7 +338,8 @@ func TestTheSuiteLeavesPort80ToWhoeverHasIt(t *testing.T) {
 	skips("another program has port 80")
 	other.Close()
 	awaitProxies(z, 0)
-	serve(z, "web", workload("web", shell("c", "httpd -p 8080; "+stay), `"listens": [{"name": "http", "port": 8080, "public": {"port": 443}}]`))
+	serve(z, "web", workload("web", shell("c", "httpd -p 8080; "+stay),
+		`"listens": [{"name": "http", "port": 8080, "public": {"port": 443}}]`))
 	skips("as a public port")
 	equal(t, "proxies", len(z.Running(lab.Proxy)), 0)
 }
