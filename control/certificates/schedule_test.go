@@ -198,6 +198,47 @@ func TestRenewalComesByItselfAndAFailingOneIsAProblem(t *testing.T) {
 	equal(t, "an unused one after its end", w.row(host), nil)
 }
 
+func TestARenewalThatIsHeldUpIsAProblemBeforeTheCertificateExpires(t *testing.T) {
+	for cause, holdUp := range map[string]func(*world){
+		"nothing answers its task": func(*world) {},
+		"one long Retry-After": func(w *world) {
+			limited := certificates.Setback{Reason: "too many", RetryAfter: w.Now.Add(7 * day)}
+			w.update(host, func(c *record.Certificate) { certificates.Fail(c, limited, w.Now) })
+		},
+	} {
+		t.Run(cause, func(t *testing.T) {
+			w := newWorld(t)
+			w.serve(`"hosts": ["` + host + `"]`)
+			w.issue(6 * day)
+			w.Advance(4 * day)
+			holdUp(w)
+			w.Advance(23 * time.Hour)
+			equal(t, "problems while there is time", w.problems(), "")
+			w.Advance(time.Hour)
+			equal(t, "problems on the last day", w.problems(), "certificate_failed")
+			w.Advance(2 * day)
+			equal(t, "problems after the end", w.problems(), "certificate_failed")
+			w.issue(6 * day)
+			equal(t, "problems after a renewal", w.problems(), "")
+		})
+	}
+}
+
+func TestASuspendedWorkloadsCertificateIsNoProblem(t *testing.T) {
+	w := newWorld(t)
+	w.serve(`"hosts": ["` + host + `"]`)
+	w.update(host, func(c *record.Certificate) {
+		certificates.Fail(c, certificates.Setback{Reason: "no", Refused: true}, w.Now)
+	})
+	equal(t, "problems", w.problems(), "certificate_failed")
+	for _, suspended := range []bool{true, false} {
+		w.Must(func(tx *state.Tx) {
+			tx.UpdateWorkload("default/web", func(w *record.Workload) { w.Suspended = suspended })
+		})
+		equal(t, fmt.Sprint("no problem while suspended is ", suspended), w.problems() == "", suspended)
+	}
+}
+
 func TestALocalCertificateRenewsItself(t *testing.T) {
 	w := newWorld(t)
 	w.serve(`"hosts": ["shop.test"]`)

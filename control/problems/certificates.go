@@ -1,13 +1,13 @@
 package problems
 
 import (
-	"strings"
 	"time"
 
 	"github.com/zero/zero/control/certificates"
 	"github.com/zero/zero/control/db"
 	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/api"
 )
 
@@ -23,7 +23,8 @@ var hostNames = source{
 	kind: "certificate",
 	triggers: func(v state.View, changes db.Changes, wake func(string, time.Duration)) {
 		for _, change := range state.Workloads.Writes(changes) {
-			if state.RoutesMayDiffer(change) && len(change.Old.Hosts())+len(change.New.Hosts()) > 0 {
+			mayDiffer := state.RoutesMayDiffer(change) || atRest(change.Old) != atRest(change.New)
+			if mayDiffer && len(change.Old.Hosts())+len(change.New.Hosts()) > 0 {
 				wake(change.Key, soon)
 			}
 		}
@@ -32,10 +33,14 @@ var hostNames = source{
 		}
 	},
 	inspect: func(in *inspection, key string) {
-		in.namespace, in.name, _ = strings.Cut(key, "/")
-		all := certificates.Of(in.View, state.Workloads.Get(in, key))
+		w := state.Workloads.Get(in, key)
+		if w == nil || atRest(w) {
+			return
+		}
+		in.namespace, in.name = w.Namespace, w.Name
+		all := certificates.Of(in.View, w)
 		for _, c := range all { // a name that is down comes before one that is not
-			if trouble := certificates.Trouble(c); trouble != "" && !c.Valid() {
+			if trouble := troubleOf(in, c); trouble != "" && !c.Valid() {
 				in.report(api.ProblemCertificateFailed, "%s has no certificate: %s", c.Host, trouble)
 			}
 		}
@@ -47,9 +52,27 @@ var hostNames = source{
 	},
 }
 
+// troubleOf also finds a renewal that is held up with no failure of its own.
+func troubleOf(in *inspection, c *record.Certificate) string {
+	trouble := certificates.Trouble(c)
+	if trouble == "" && isOverdue(in, c) {
+		return "its renewal is overdue; `zero certificate list` and `zero node list` show whether it waits for the authority or for a node"
+	}
+	return trouble
+}
+
+// isOverdue reports whether a renewal has used up half of the time that it had.
+func isOverdue(in *inspection, c *record.Certificate) bool {
+	if !certificates.NeedsAuthority(c) || c.Issued == nil {
+		return false
+	}
+	due := loop.Latest(c.RenewAt, c.Issued.NotBefore)
+	return in.waitUntil(due.Add(c.Issued.NotAfter.Sub(due) / 2))
+}
+
 func inspectValid(in *inspection, c *record.Certificate) {
 	served := c.Served()
-	if trouble := certificates.Trouble(c); trouble != "" && (c.Secret != "" || c.Failure.Count > toleratedRenewals) {
+	if trouble := troubleOf(in, c); trouble != "" && (c.Secret != "" || c.Failure.Count > toleratedRenewals || isOverdue(in, c)) {
 		in.report(api.ProblemCertificateFailed, "%s keeps a certificate that expires at %s: %s",
 			c.Host, served.NotAfter.Format(time.RFC3339), trouble)
 	}
