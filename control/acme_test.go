@@ -193,6 +193,8 @@ func TestAWrongRecordBacksOffThroughRestartsAndDeletes(t *testing.T) {
 	cause := []string{shopHost + " has no certificate", "returned 404", "A and AAAA records", "zero certificate retry " + shopHost}
 	contains(t, c.await("web", api.WorkloadStalled).Reason, cause...)
 	contains(t, c.problem("web", api.ProblemCertificateFailed, true), cause...)
+	_, metrics := c.raw("GET", api.GetMetrics.Path, c.config.Token, "")
+	contains(t, metrics, `zero_workload_stalled{namespace="default",workload="web"} 1`)
 	equal(t, "problems of the rollout", c.problem("web", api.ProblemRolloutStalled, false), "")
 	next := c.certificate(shopHost).NextOrder
 	equal(t, "a wait of minutes", time.Until(next) > 3*time.Minute, true)

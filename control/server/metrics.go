@@ -101,7 +101,7 @@ func (s *Server) collectCluster(out chan<- prometheus.Metric) {
 		gauge(nodeMemory, shown.Host.MemoryMiB<<20, name)
 	}
 	for _, w := range state.Workloads.All(view) {
-		shown := status.Workload(view, w)
+		shown := statusOf(view, w)
 		gauge(workloadWanted, shown.Wanted, w.Namespace, w.Name)
 		gauge(workloadReady, shown.Ready, w.Namespace, w.Name)
 		gauge(workloadStalled, truth[shown.State == api.WorkloadStalled || shown.State == api.WorkloadFailed], w.Namespace, w.Name)
