@@ -160,6 +160,20 @@ func TestProtectedUnitsStay(t *testing.T) {
 	}
 }
 
+// A keyed unit is balanced over, so no caller is held while it runs.
+func TestLoadOnAKeyedUnitRaisesAServiceThatSleeps(t *testing.T) {
+	w := newWorld(t)
+	w.apply(webSpec(sleeping(), "1"))
+	w.fallAsleep()
+	w.Must(func(tx *state.Tx) { must.Get(commands.CreateUnit(tx, w.web(), api.NewUnit{Key: "ann"}, "test")) })
+	w.runPods()
+	w.require(w.told() == 1, "b has %v", w.endpoints)
+	w.demand(inFlight(10))
+	w.expect(1, "asleep")
+	w.demand(inFlight(35))
+	w.expect(1+4, "requests in flight: 35.0")
+}
+
 func TestANewRevisionOfASleepingServiceIsTriedAndAFailingOneHoldsNoCaller(t *testing.T) {
 	w := newWorld(t)
 	w.apply(webSpec(sleeping(), "1"))

@@ -45,10 +45,11 @@ type decision struct {
 // decide raises the number of units at once, and lowers it only after every node has long reported less.
 func decide(s situation) decision {
 	a := s.settings
-	if s.units == 0 && !s.demand.Held {
+	needed, why := s.needed()
+	// With no caller held, a load is either a late report or that of keyed units, which are left to serve one unit's share.
+	if s.units == 0 && !s.demand.Held && needed == 1 {
 		return decision{reason: "asleep until a request or a connection comes"}
 	}
-	needed, why := s.needed()
 	d := decision{units: max(s.units, needed), reason: why}
 	if s.unheard != "" {
 		if d.units > needed || a.Sleeps() {
