@@ -47,6 +47,25 @@ func TestHeldRequestsAskForAUnitAndAreNoLoad(t *testing.T) {
 	expect(map[string]link.Demand{})
 }
 
+// With 10,000 WebSockets open, the sum overflows after 11 days.
+func TestShortRequestsCountAfterTheBusyTimeHasOverflowed(t *testing.T) {
+	r := newRig(t)
+	r.apply(Change{Services: map[string]*Service{"chat": {Measured: true}}})
+	demand, now := &r.table.services["chat"].demand, time.Now()
+	demand.countedTo = now.Add(-12 * 24 * time.Hour)
+	demand.add(+10_000, demand.countedTo)
+	demand.add(-10_000, now.Add(-time.Second))
+	before := r.watchedLoads()
+	demand.countedTo = now.Add(-time.Second)
+	demand.add(+4, demand.countedTo)
+	demand.add(-4, now.Add(-time.Second/2))
+	after := r.watchedLoads()
+	got := describeDemand(before, after, meansInFlight(before, after, time.Second))
+	if want := (link.Demand{Active: true, Requests: 2}); !reflect.DeepEqual(got["chat"], want) {
+		t.Errorf("the demand is %+v, want %+v", got, want)
+	}
+}
+
 func TestWhatAServiceHasServedBeforeItIsMeasuredIsNoLoad(t *testing.T) {
 	s, now := newService(), time.Now()
 	s.demand.add(+1, now.Add(-time.Hour))

@@ -8,6 +8,7 @@ type Load struct {
 	Open int `json:"open,omitzero"`
 	Held int `json:"held,omitzero"`
 	// Busy sums the time that requests have been open and not held. Its rise over some time, divided by that time, is their mean number.
+	// It may overflow, and its rise is right even then.
 	Busy time.Duration `json:"busy,omitzero,format:nano"`
 	// Units has those that were asked for by name, by key.
 	Units map[string]Load `json:"units,omitempty"`
@@ -99,7 +100,7 @@ func (p *Proxy) loads(wanted func(*service) bool) map[string]Load {
 		if !wanted(s) {
 			continue
 		}
-		if load := s.load(now); load.Open > 0 || load.Busy > 0 {
+		if load := s.load(now); load.Open > 0 || load.Busy != 0 {
 			loads[id] = load
 		}
 	}
