@@ -111,11 +111,12 @@ func (i *instance) write(ctx context.Context, take func() []Command) {
 		}
 		for _, command := range take() {
 			line, err := json.Marshal(command)
-			if err == nil {
-				_, err = i.conn.Write(append(line, '\n'))
-			}
 			if err != nil {
 				i.conn.Close()
+				return
+			}
+			// A proxy that has just exited may have left its last report to be read, so the reader ends the session.
+			if _, err := i.conn.Write(append(line, '\n')); err != nil {
 				return
 			}
 		}

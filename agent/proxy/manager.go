@@ -125,15 +125,6 @@ func (m *Manager) sendSnapshot(i *instance) {
 	i.enqueue(Command{Change: &snapshot, Version: m.version})
 }
 
-// Send passes a command to every proxy that runs, without waiting.
-func (m *Manager) Send(command Command) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for _, i := range m.instances {
-		i.enqueue(command)
-	}
-}
-
 // Changed says that Status may have news.
 func (m *Manager) Changed() <-chan struct{} { return m.changed }
 

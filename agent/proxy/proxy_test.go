@@ -54,6 +54,19 @@ func TestOnlyASocketThatListensAtAServedPortIsTakenFromAProxy(t *testing.T) {
 	}
 }
 
+func TestTheLastReportOfAProxyIsReadThoughACommandFindsItGone(t *testing.T) {
+	i, proxy := greeted(t, listeners{})
+	must.Get(io.WriteString(proxy, `{"last": true}`+"\n"))
+	proxy.Close()
+	i.enqueue(Command{Count: true})
+	i.write(t.Context(), func() []Command { return i.queue })
+	sentAll := false
+	i.read(func(event Event) { sentAll = event.Last })
+	if !sentAll {
+		t.Error("its last counts and lines are lost")
+	}
+}
+
 func TestWhatAProxySaysIsCheckedAndBounded(t *testing.T) {
 	m := NewManager(Config{})
 	i, proxy := greeted(t, m.listeners)
