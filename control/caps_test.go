@@ -105,7 +105,7 @@ func TestVolumesTheirGrowthAndTheirCopiesCountTowardTheDiskCap(t *testing.T) {
 
 func TestASharedVolumeGrowsOnlyWithinTheDiskCap(t *testing.T) {
 	c := newCluster(t)
-	node := c.addNode("a")
+	node := c.addWebNode("a")
 	node.store(100_000)
 	c.setCaps("default", api.Caps{DiskMiB: new(2*podDiskMiB + 150)})
 	files := func(sizeMiB int) workload {

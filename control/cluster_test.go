@@ -4,7 +4,11 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
 	"fmt"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -39,7 +43,22 @@ type cluster struct {
 	settings control.Config
 }
 
+var trustOnce sync.Once
+
+// trustTestServers makes httptest's certificate the system's root. Go reads the roots once, so it comes before any check of one.
+func trustTestServers(t testing.TB) {
+	server := httptest.NewTLSServer(nil)
+	defer server.Close()
+	roots := filepath.Join(t.TempDir(), "roots.pem")
+	certificate := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
+	if err := errors.Join(os.WriteFile(roots, certificate, 0o600), os.Setenv("SSL_CERT_FILE", roots)); err != nil {
+		t.Fatal(err)
+	}
+	must.Get(x509.SystemCertPool())
+}
+
 func newCluster(t testing.TB) *cluster {
+	trustOnce.Do(func() { trustTestServers(t) })
 	c := &cluster{TB: t, ctx: t.Context(), dir: t.TempDir()}
 	c.start()
 	c.push("web:1", "first")

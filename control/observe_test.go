@@ -68,7 +68,7 @@ func TestMetricsNeedATokenWhichNeedDoNothingElse(t *testing.T) {
 	contains(t, targets, `[{"targets":["`+strings.TrimPrefix(c.config.URL, "https://"), `"__metrics_path__":"/v1/nodes/one/metrics"`)
 
 	for _, endpoint := range api.Endpoints {
-		if !strings.Contains(endpoint.Path, "/metrics") && endpoint.Out != api.GetOpenAPI.Out {
+		if !strings.Contains(endpoint.Path, "/metrics") && endpoint.Out != api.GetOpenAPI.Out && endpoint.Name != api.WhoAmI.Name {
 			status, _ := c.raw(endpoint.Method, pathParameter.ReplaceAllString(endpoint.Path, "x"), token, "")
 			equal(t, endpoint.Name, status, http.StatusForbidden)
 		}

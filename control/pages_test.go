@@ -82,6 +82,11 @@ func (c *cluster) pagedLists() map[string]pagedList {
 		api.ListWorkloads.Name: {space + "/workloads", "workloads", "name", func(name string) {
 			c.deploy(workload{name: name, settings: `"replicas": 0`})
 		}, c.remove},
+		api.ListCertificates.Name: {"/v1/certificates", "certificates", "host", func(name string) {
+			served := site("site-"+name, auto, name+".localhost")
+			served.settings = `"replicas": 0`
+			c.deploy(served)
+		}, func(host string) { c.remove("site-" + strings.TrimSuffix(host, ".localhost")) }},
 		api.ListUnits.Name: {space + "/workloads/web/units", "units", "key", c.addStopped, removeAt(space + "/workloads/web/units/")},
 		api.ListGrants.Name: {space + "/grants", "grants", "name", func(name string) {
 			must.Get(client.Call(c.ctx, c.client, api.CreateGrant, in(),

@@ -1,13 +1,10 @@
 package control_test
 
 import (
-	"encoding/pem"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -282,9 +279,6 @@ func TestRegistryImagesArePinnedAndAPushedNameWins(t *testing.T) {
 		}
 	}))
 	defer registry.Close()
-	roots := filepath.Join(t.TempDir(), "roots.pem")
-	c.check(os.WriteFile(roots, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: registry.Certificate().Raw}), 0o600))
-	t.Setenv("SSL_CERT_FILE", roots)
 	host := registry.Listener.Addr().String()
 	text := fmt.Sprintf(`{"name": "app", "pod": {"containers": [{"name": "a", "image": "%s/app:1", "pull_secret": "login"}]}}`, host)
 	login := func(password string) {

@@ -270,14 +270,18 @@ func TestEveryRouteOfTheWholeClusterShowsARoleItsOwnNamespaceAlone(t *testing.T)
 }
 
 func TestANodeNamesNoWorkloadToATenant(t *testing.T) {
-	c := newTenants(t)
+	c := newCluster(t)
+	c.addNode("a")
+	c.addNamespace("shop")
+	c.deploy(workload{})
+	c.await("web", api.WorkloadReady)
 	must.Get(client.Get(c.ctx, c.client, api.DrainNode, client.At("a")))
 	seenBy := func(caller *cluster) string {
 		return asJSON(caller.node("a")) + asJSON(must.Get(client.Get(c.ctx, caller.client, api.ListNodes, client.At())))
 	}
-	equal(t, "what an admin sees", strings.Count(seenBy(c.cluster), "rival/web"), 2)
-	equal(t, "what a deployer sees", strings.Count(seenBy(c.byRole[api.Deployer]), "rival"), 0)
-	contains(t, seenBy(c.byRole[api.Viewer]), `"state":"draining"`, `"memory_mib":4096`)
+	equal(t, "what an admin sees", strings.Count(seenBy(c), "default/web"), 2)
+	equal(t, "what a deployer sees", strings.Count(seenBy(c.withRole(api.Deployer, "shop")), "web"), 0)
+	contains(t, seenBy(c.withRole(api.Viewer, "shop")), `"state":"draining"`, `"memory_mib":4096`)
 }
 
 func TestAViewerReadsNoLogLinesAndNoAddresses(t *testing.T) {
@@ -297,7 +301,15 @@ func TestAViewerReadsNoLogLinesAndNoAddresses(t *testing.T) {
 	first := node.await(1)[0]
 	crash(first, link.Failed)
 	c.poll("web", func(w api.Workload, _ error) bool { return len(w.Ended) > 0 })
-	second := node.await(1)[0]
+	second := first
+	node.until(func() bool {
+		for _, p := range node.pods {
+			if p.Pod != first.Pod {
+				second = *p
+			}
+		}
+		return second.Pod != first.Pod
+	})
 	crash(second, link.Running)
 	viewer, operator := c.withRole(api.Viewer, "default"), c.withRole(api.Operator, "default")
 	for _, endpoint := range []api.Endpoint{api.ListWorkloads.Endpoint, api.GetWorkload.Endpoint, api.ListUnits.Endpoint, api.GetUnit.Endpoint} {

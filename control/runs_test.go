@@ -53,16 +53,16 @@ func TestARunsOwnArgumentsAreCheckedAndKeptFromOldAgentsAndPrincipals(t *testing
 
 func TestARunWithItsOwnArgumentsDoesNotStandForItsJob(t *testing.T) {
 	c := newCluster(t)
-	node := c.addNode("a")
-	node.disconnect()
-	node.query = "?" + link.ThisRelease("new").Query().Encode()
-	node.connect()
+	node := c.addWebNode("a")
 	migrate := workload{name: "migrate", top: `"kind": "job"`}
 	c.deploySet("", migrate, workload{settings: `"after": ["migrate"]`})
 	node.end(node.await(1)[0], link.Failed, 1)
 	c.await("migrate", api.WorkloadFailed)
-	must.Get(client.Call(c.ctx, c.client, api.StartRun, in("migrate"), api.NewRun{Override: spec.Override{Args: []string{"--dry-run"}}}))
+	dryRun := api.NewRun{Override: spec.Override{Args: []string{"--dry-run"}}}
+	key := must.Get(client.Call(c.ctx, c.client, api.StartRun, in("migrate"), dryRun)).Key
 	node.end(node.await(1)[0], link.Succeeded, 0)
-	c.await("migrate", api.WorkloadSucceeded)
+	node.settle()
+	equal(t, "the run", must.Get(client.Get(c.ctx, c.client, api.GetUnit, in("migrate", key))).State, api.UnitSucceeded)
+	equal(t, "the job", c.get("migrate").Status.State, api.WorkloadFailed)
 	equal(t, "the service still waits", c.get("web").Status.Waiting, true)
 }

@@ -44,7 +44,7 @@ func (c *cluster) apply(request Request, fields ...string) spec.Spec {
 	}
 	change, err := Prepare(spec.DefaultNamespace, "web", plan.Apply())
 	if err == nil {
-		_, err = change.Store(c.tx, "test")
+		_, err = change.Store(c.tx, api.Identity{Name: "test", Roles: []api.NamespaceRole{{Role: api.Admin}}})
 	}
 	if err != nil {
 		c.Fatalf("%v %v", err, api.AsError(err).Details)

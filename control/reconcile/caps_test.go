@@ -61,6 +61,8 @@ func TestNoKindGetsAPodPastACap(t *testing.T) {
 		}
 		setRoom(t)
 		w.apply(top, "0")
+		before = w.View().UseOf(spec.DefaultNamespace).Total.Units
+		w.require(before <= room, "%d pods at first, with room for %d", before, room)
 		w.decided = func() {
 			var counted state.NamespaceUse
 			for _, u := range w.units() {

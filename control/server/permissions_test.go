@@ -1,7 +1,9 @@
 package server
 
 import (
+	"crypto/tls"
 	"fmt"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"testing"
@@ -11,12 +13,21 @@ import (
 	"github.com/zero/zero/control/changes"
 	"github.com/zero/zero/control/commands"
 	"github.com/zero/zero/control/engine"
+	"github.com/zero/zero/control/preauth"
 	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/control/throttle"
 	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/test/memcontrol"
 )
+
+// silentConn is a connection on which nothing is sent, and a listener that accepts it.
+type silentConn struct{ net.Conn }
+
+func (c silentConn) Accept() (net.Conn, error) { return c, nil }
+func (silentConn) Addr() net.Addr              { return &net.TCPAddr{IP: net.IPv6loopback} }
+func (c silentConn) RemoteAddr() net.Addr      { return c.Addr() }
 
 func TestARouteThatDeclaresNoPermissionIsRefused(t *testing.T) {
 	c := memcontrol.New(t, engine.Config{})
@@ -24,7 +35,7 @@ func TestARouteThatDeclaresNoPermissionIsRefused(t *testing.T) {
 	c.Must(func(tx *state.Tx) {
 		must.Get(commands.IssueToken(tx, record.Token{Name: "full", Hash: hash}, 100*365*24*time.Hour))
 	})
-	s := &Server{Engine: c.Engine, Changes: changes.NewStream(), mux: http.NewServeMux()}
+	s := &Server{Engine: c.Engine, Changes: changes.NewStream(), Throttle: throttle.New(throttle.Default), mux: http.NewServeMux()}
 	s.metrics = s.newMetrics()
 	var none permission
 	succeed := func(call) error { return nil }
@@ -33,8 +44,9 @@ func TestARouteThatDeclaresNoPermissionIsRefused(t *testing.T) {
 	s.handle("GET /open", none, document(nil))
 	s.handle("GET /unchecked", administer, document(nil))
 
+	connection := preauth.ConnContext(t.Context(), tls.Server(must.Get(preauth.Listen(silentConn{}).Accept()), nil))
 	for path, want := range map[string]int{"/declared": 200, "/guarded": 403, "/open": 403, "/unchecked": 403} {
-		request, answer := httptest.NewRequest(http.MethodGet, path, nil), httptest.NewRecorder()
+		request, answer := httptest.NewRequestWithContext(connection, http.MethodGet, path, nil), httptest.NewRecorder()
 		request.Header.Set("Authorization", "Bearer "+secret)
 		s.mux.ServeHTTP(answer, request)
 		if answer.Code != want {
