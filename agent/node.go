@@ -106,6 +106,9 @@ func (n *node) adopt(ctx context.Context) error {
 	if err := n.keeper.Upgrade(ctx); err != nil {
 		slog.Warn("the keeper is not upgraded", "error", err)
 	}
+	if err := n.images.Restrict(ctx, privateImages(entries)); err != nil {
+		slog.Warn("images that were pulled with a login are still open to every namespace", "error", err)
+	}
 	resumed, startNetwork, err := n.resumeNetwork(ctx)
 	if err != nil {
 		return err
@@ -116,6 +119,19 @@ func (n *node) adopt(ctx context.Context) error {
 	}
 	startNetwork()
 	return nil
+}
+
+// privateImages gives, by digest, the ids of the namespaces whose pods have an image from a registry with a login.
+func privateImages(entries map[string]*journal.Entry) map[string][]string {
+	users := map[string][]string{}
+	for _, entry := range entries {
+		for _, c := range entry.Pod.Spec.Containers {
+			if c.PullSecret != "" && c.Resolved.Repository != "" {
+				users[c.Resolved.Digest] = append(users[c.Resolved.Digest], entry.Assignment.NamespaceID)
+			}
+		}
+	}
+	return users
 }
 
 // workerFactory gives each part of a worker what it needs.

@@ -49,13 +49,13 @@ func asJSON[T any](value T) string { return string(must.Get(json.Marshal(value))
 var leastRoles = map[api.Role]string{
 	"": "getSpecSchema getOpenAPI getContractSchema whoAmI",
 	api.Viewer: `listWorkloads getWorkload listRevisions getRevision listUnits getUnit listEvents listSecrets listGrants
-		listVolumes getVolume listOperations getOperation
+		listVolumes getVolume listOperations getOperation listImages listNamespaceImages
 		listNamespaces listNodes getNode getNodeUsage listCertificates getClusterCA listProblems listAudit listChanges`,
 	api.Operator: `planWorkload planRollback applyWorkload restartWorkload suspendWorkload resumeWorkload startRun cancelRun resumeWebhooks
 		createUnit updateUnit deleteUnit startUnit stopUnit releaseUnit allocate listLogSources readLogs unitLogs retryCertificate`,
 	api.Deployer: `deleteWorkload planSet applySet unitExec unitDebug unitForward putSecret planSecret deleteSecret revokeGrant
-		deleteVolume snapshotVolume deleteSnapshot restoreVolume exportVolume importVolume`,
-	api.Admin: `createNamespace setCaps deleteNamespace listTokens createToken revokeToken listImages pushImage deleteImage
+		deleteVolume snapshotVolume deleteSnapshot restoreVolume exportVolume importVolume pushNamespaceImage deleteNamespaceImage`,
+	api.Admin: `createNamespace setCaps deleteNamespace listTokens createToken revokeToken pushImage deleteImage
 		labelNode drainNode undrainNode forgetNode createJoinToken listControls createBackup getRestore confirmRestore
 		createGrant acceptGrant getACME updateACME getAlerts setAlerts removeAlerts testAlerts getMetrics getNodeMetrics listMetricTargets`,
 }
@@ -188,6 +188,7 @@ func (c tenants) storedSpec(namespace string) spec.Spec {
 // probes has one for each such route that is open to more than admins. It is nil where the answer has nothing of any namespace.
 var probes = map[string]probe{
 	"getClusterCA": nil, "listNodes": nil, "getNode": nil, // TestANodeNamesNoWorkloadToATenant covers the last two
+	"listImages":       nil, // the cluster's own; TestANamespacesImagesAreItsAlone covers it
 	"listNamespaces":   allPages(api.ListNamespaces.Endpoint),
 	"listCertificates": allPages(api.ListCertificates.Endpoint),
 	"listProblems":     allPages(api.ListProblems.Endpoint),

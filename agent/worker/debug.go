@@ -126,7 +126,7 @@ func (w *Worker) pullTools(ctx context.Context, request *link.DebugCall, command
 		}
 	})
 	container := &spec.Container{Image: request.Image.Image, Resolved: request.Image}
-	if err := w.provisioner.pull(ctx, container, request.Login, func(string) { announce() }); err != nil {
+	if err := w.provisioner.pull(ctx, w.saved.Load(), container, request.Login, func(string) { announce() }); err != nil {
 		return nil, api.Errorf(api.Unavailable, "%v", err)
 	}
 	return w.runner.Images.Get(ctx, request.Image.Digest)

@@ -46,7 +46,7 @@ type Provisioner struct {
 func (p *Provisioner) prepare(ctx context.Context, s *snapshot, known secrets, progress func(string)) error {
 	for i := range s.Pod.Spec.Containers {
 		c := &s.Pod.Spec.Containers[i]
-		if err := p.pull(ctx, c, known.login(c), progress); err != nil {
+		if err := p.pull(ctx, s, c, known.login(c), progress); err != nil {
 			return err
 		}
 	}
@@ -73,7 +73,7 @@ func (p *Provisioner) prepare(ctx context.Context, s *snapshot, known secrets, p
 	return s.mapVolumes(volumes)
 }
 
-func (p *Provisioner) pull(ctx context.Context, c *spec.Container, login []byte, progress func(string)) error {
+func (p *Provisioner) pull(ctx context.Context, s *snapshot, c *spec.Container, login []byte, progress func(string)) error {
 	source := images.FromControl(p.Control.HTTP(), p.Control.URL(), c.Resolved.Digest)
 	next := "push it again with zero image push"
 	if c.Resolved.Repository != "" {
@@ -82,7 +82,7 @@ func (p *Provisioner) pull(ctx context.Context, c *spec.Container, login []byte,
 	}
 	pulled := make(chan error, 1)
 	go func() {
-		_, err := p.Images.Ensure(ctx, source)
+		_, err := p.Images.Ensure(ctx, s.Assignment.NamespaceID, source)
 		pulled <- err
 	}()
 	for {

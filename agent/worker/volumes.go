@@ -31,7 +31,7 @@ func (p *Provisioner) attachVolumes(ctx context.Context, s *snapshot, known secr
 			PodVolume: volume, Holder: s.Pod.ID, Seed: p.seeder(ctx, seed),
 			Owner: func() (fsutil.Owner, error) {
 				// Another workload's image is pulled only here, when its volume turns out to be new.
-				if err := p.pull(ctx, seed, known.login(seed), report); err != nil {
+				if err := p.pull(ctx, s, seed, known.login(seed), report); err != nil {
 					return fsutil.Owner{}, err
 				}
 				return userOf(ctx, p.Images, seed)

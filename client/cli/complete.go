@@ -84,7 +84,11 @@ func (a *app) tokenNames(ctx context.Context, _ []string) []string {
 }
 
 func (a *app) imageNames(ctx context.Context, _ []string) []string {
-	return each(answerOrEmpty(ctx, a, api.ListImages, client.At()).Images, func(i api.Image) string { return i.Name })
+	owner, err := a.imageOwner(ctx)
+	if err != nil {
+		return nil
+	}
+	return each(answerOrEmpty(ctx, a, owner.list, owner.target).Images, func(i api.Image) string { return i.Name })
 }
 
 func (a *app) unitKeys(ctx context.Context, args []string) []string {

@@ -2,16 +2,19 @@ package cli
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/test/lab"
 )
 
 // flagsOf gives the flags with which a verb has one role in the namespace shop, and nothing else.
@@ -63,11 +66,30 @@ func testRoles(t *testing.T, c cluster) {
 		wantIn(t, as(viewer, 1, line), "needs the role operator")
 	}
 
-	// The command ends with its token, and so does its process.
-	running := piped(t, c.Command(slices.Concat(deployer, []string{"exec", "till", "--", "sh", "-c", "echo began; exec sleep 777"})...))
-	running.sees("began")
+	// Streams and commands end with their token, and so does a command's process.
+	c.deploy(0, shellSpec("echo", "echo listening; exec nc -ll -p 7000 -e cat"), deployer...)
+	start := func(args ...string) *process { return piped(t, c.Command(slices.Concat(deployer, args)...)) }
+	running := []*process{
+		start("exec", "till", "--", "sh", "-c", "echo began; exec sleep 777").sees("began"),
+		start("logs", "echo", "-f").sees("listening"),
+		start("events", "till", "-f").sees("unit."),
+	}
+	var listening forwarder
+	must.Do(t, json.Unmarshal([]byte(start("forward", "echo", "17000:7000", "--json").sees("\n").text()), &listening))
+	forwarded := must.Get(c.Host.Dial(t.Context(), "tcp", listening.Address))
+	defer forwarded.Close()
+	must.Do(t, forwarded.SetDeadline(time.Now().Add(lab.Timeout)))
+	must.Get(io.WriteString(forwarded, "x"))
+	must.Get(io.ReadFull(forwarded, make([]byte, 1)))
+
 	c.zero(0, "", "token", "revoke", "deployer")
-	running.exits(exitFailed)
+	wantIn(t, running[0].exits(exitFailed), "revoked")
+	for _, follower := range running[1:] {
+		wantIn(t, follower.exits(1), "revoked")
+	}
+	if _, err := forwarded.Read(make([]byte, 1)); err == nil || os.IsTimeout(err) {
+		t.Fatalf("the forwarded connection is still open: %v", err)
+	}
 	c.Eventually(func() error {
 		if processes := c.zero(0, "", "exec", "till", "-n", "shop", "--", "ps").Stdout; strings.Contains(processes, "777") {
 			return fmt.Errorf("the command still runs:\n%s", processes)

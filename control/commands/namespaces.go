@@ -75,7 +75,11 @@ func DeleteNamespace(tx *state.Tx, name string) error {
 		return api.Errorf(api.Conflict, "the namespace %s holds volumes; `zero volume list -n %[1]s` shows them: delete those first", name)
 	case state.Grants.Count(tx, prefix) > 0:
 		return api.Errorf(api.Conflict, "the namespace %s has grants; revoke those first", name)
+	case state.Tags.Count(tx, prefix) > 0:
+		return api.Errorf(api.Conflict, "the namespace %s has images; `zero image list -n %[1]s` shows them: delete those first", name)
 	}
+	dropImages(tx, func(image *record.Image) bool { return image.Namespace == name })
+	tx.CountImages(name)
 	for _, log := range state.Logs.List(tx, prefix) {
 		tx.DropEvents(log, log.Last)
 		tx.UpdateLog(name, log.Workload, func(g *record.Log) { g.Hooks = nil })

@@ -19,18 +19,31 @@ import (
 var errAbsent = errors.New("is missing")
 
 // blobDir is a folder of files that are named by their SHA-256.
-type blobDir string
+type blobDir struct {
+	folder string
+	// only, unless nil, has the blobs that count as present.
+	only map[digest.Digest]bool
+}
 
-// path is where a blob is. No file has the path of a malformed digest.
+// limitedTo hides all other blobs. An index may name any digest, and must not reach what another push has brought.
+func (d blobDir) limitedTo(blobs []string) blobDir {
+	d.only = make(map[digest.Digest]bool, len(blobs))
+	for _, blob := range blobs {
+		d.only[digest.Digest(blob)] = true
+	}
+	return d
+}
+
+// path is where a blob is. No file has the path of a malformed or hidden digest.
 func (d blobDir) path(id digest.Digest) string {
-	if id.Validate() != nil || id.Algorithm() != digest.SHA256 {
+	if id.Validate() != nil || id.Algorithm() != digest.SHA256 || d.only != nil && !d.only[id] {
 		return ""
 	}
-	return filepath.Join(string(d), id.Encoded())
+	return filepath.Join(d.folder, id.Encoded())
 }
 
 func (d blobDir) write(content io.Reader) (ocispec.Descriptor, error) {
-	file, err := os.CreateTemp(string(d), "partial")
+	file, err := os.CreateTemp(d.folder, "partial")
 	if err != nil {
 		return ocispec.Descriptor{}, err
 	}

@@ -5,21 +5,9 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 
 	"github.com/opencontainers/go-digest"
 )
-
-// Blobs lists the digests of the parts of a pushed image.
-func (s *Store) Blobs(root string) (blobs []string, err error) {
-	parts := map[digest.Digest]part{}
-	err = s.blobs.addParts(digest.Digest(root), parts, 0)
-	for id := range parts {
-		blobs = append(blobs, id.String())
-	}
-	slices.Sort(blobs)
-	return blobs, err
-}
 
 // Read shows a blob's content to a function.
 func (s *Store) Read(blob string, read func(content io.Reader, size int64) error) error {
@@ -73,5 +61,5 @@ func (s *Store) fetch(id digest.Digest, get func(string, io.Writer) error) error
 	if err := os.Rename(file.Name(), s.blobs.path(id)); err != nil {
 		return err
 	}
-	return syncPaths(string(s.blobs))
+	return syncPaths(s.blobs.folder)
 }

@@ -17,7 +17,7 @@ func importsOrIsRefused(t *testing.T, archive []byte) {
 		t.Fatalf("%v, and it left %v", err, storedFiles(s))
 	}
 	for _, one := range pushed {
-		if _, err := s.Inspect(one.Digest); err != nil {
+		if _, err := s.Inspect(one.Digest, blobsOf(one)); err != nil {
 			t.Fatal(err)
 		}
 	}

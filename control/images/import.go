@@ -16,11 +16,18 @@ import (
 
 var errTooManyImages = api.Errorf(api.TooLarge, "it has more than %d images or names: push them in several archives", maxIndexEntries)
 
+// Imported is an image of an archive, without PushedAt.
+type Imported struct {
+	api.Image
+	// BlobBytes has the size of each of its blobs that the archive held.
+	BlobBytes map[string]int64
+}
+
 // Import stores every image of an OCI-layout or docker save archive, or none, and returns them by
-// canonical name, without PushedAt. A name, if given, replaces that of the archive's one image.
+// canonical name. A name, if given, replaces that of the archive's one image.
 //
 // Collect spares the images until ctx ends: record their names before then.
-func (s *Store) Import(ctx context.Context, archive io.Reader, name string) ([]api.Image, error) {
+func (s *Store) Import(ctx context.Context, archive io.Reader, name string) ([]Imported, error) {
 	if name != "" {
 		if _, err := pushName(name); err != nil {
 			return nil, err
@@ -40,13 +47,13 @@ func (s *Store) Import(ctx context.Context, archive io.Reader, name string) ([]a
 	return images, err
 }
 
-func (s *Store) importArchive(ctx context.Context, stream io.Reader, name string) ([]api.Image, error) {
+func (s *Store) importArchive(ctx context.Context, stream io.Reader, name string) ([]Imported, error) {
 	dir, err := os.MkdirTemp(s.staging, "")
 	if err != nil {
 		return nil, err
 	}
 	defer os.RemoveAll(dir)
-	staged := blobDir(dir)
+	staged := blobDir{folder: dir}
 	archive, err := unpack(ctx, stream, staged)
 	if err != nil {
 		return nil, err
@@ -59,17 +66,18 @@ func (s *Store) importArchive(ctx context.Context, stream io.Reader, name string
 	if err != nil {
 		return nil, err
 	}
-	var images []api.Image
-	var roots []string
+	var images []Imported
+	blobs := map[string]int64{}
 	for _, name := range slices.Sorted(maps.Keys(named)) {
 		image, err := summarize(staged, named[name])
 		if err != nil {
 			return nil, err
 		}
 		image.Name = name
-		images, roots = append(images, image), append(roots, image.Digest)
+		images = append(images, image)
+		maps.Copy(blobs, image.BlobBytes)
 	}
-	if err := s.commit(ctx, staged, roots); err != nil {
+	if err := s.commit(ctx, staged, slices.Collect(maps.Keys(blobs))); err != nil {
 		return nil, err
 	}
 	return images, nil
@@ -102,15 +110,16 @@ func assignNames(found []archivedImage, override string) (map[string]digest.Dige
 	return named, nil
 }
 
-func summarize(blobs blobDir, root digest.Digest) (api.Image, error) {
+func summarize(blobs blobDir, root digest.Digest) (Imported, error) {
 	resolved, err := blobs.describe(root)
 	if err != nil {
-		return api.Image{}, err
+		return Imported{}, err
 	}
-	image := api.Image{Digest: resolved.Digest, Architectures: resolved.Architectures}
+	image := Imported{api.Image{Digest: resolved.Digest, Architectures: resolved.Architectures}, map[string]int64{}}
 	parts := map[digest.Digest]part{}
 	err = blobs.addParts(root, parts, 0)
-	for _, part := range parts {
+	for id, part := range parts {
+		image.BlobBytes[id.String()] = part.size
 		image.SizeBytes += part.size
 	}
 	return image, err

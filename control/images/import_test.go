@@ -68,14 +68,16 @@ func gzipped(data []byte) []byte {
 func newStore(t *testing.T) *Store { return ok(Open(t.TempDir())) }
 
 // push imports as a request does: the hold ends when it returns.
-func push(s *Store, archive []byte, name string) ([]api.Image, error) {
+func push(s *Store, archive []byte, name string) ([]Imported, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	return s.Import(ctx, bytes.NewReader(archive), name)
 }
 
+func blobsOf(one Imported) []string { return slices.Collect(maps.Keys(one.BlobBytes)) }
+
 func storedFiles(s *Store) []string {
-	return slices.Concat(ok(filepath.Glob(string(s.blobs)+"/*")), ok(filepath.Glob(s.staging+"/*")))
+	return slices.Concat(ok(filepath.Glob(s.blobs.folder+"/*")), ok(filepath.Glob(s.staging+"/*")))
 }
 
 func wantError(t *testing.T, err error, code api.Code, words string) {
@@ -105,12 +107,12 @@ func TestEveryFormatGivesTheSameImage(t *testing.T) {
 	} {
 		dir := t.TempDir()
 		got, err := push(ok(Open(dir)), archive, "")
-		want := []api.Image{{Name: "web:1", Digest: built.Root.Digest.String(), Architectures: []string{"amd64"}, SizeBytes: size}}
-		if err != nil || !reflect.DeepEqual(got, want) {
+		want := api.Image{Name: "web:1", Digest: built.Root.Digest.String(), Architectures: []string{"amd64"}, SizeBytes: size}
+		if err != nil || len(got) != 1 || !reflect.DeepEqual(got[0].Image, want) {
 			t.Fatalf("%s: got %+v, %v; want %+v", format, got, err, want)
 		}
-		resolved, err := ok(Open(dir)).Inspect(want[0].Digest)
-		if err != nil || !reflect.DeepEqual(resolved, sampleResolved(want[0].Digest, "amd64")) {
+		resolved, err := ok(Open(dir)).Inspect(want.Digest, blobsOf(got[0]))
+		if err != nil || !reflect.DeepEqual(resolved, sampleResolved(want.Digest, "amd64")) {
 			t.Errorf("%s: after reopening, got %+v, %v", format, resolved, err)
 		}
 	}
@@ -137,7 +139,7 @@ func TestArchivesOfAnotherTool(t *testing.T) {
 	}
 	want := spec.Resolved{Digest: got[0].Digest, Architectures: []string{"arm64"}, Command: []string{}, Args: []string{}, User: "0",
 		WorkingDir: "/", StopSignal: "SIGTERM"}
-	if resolved := ok(s.Inspect(got[0].Digest)); !reflect.DeepEqual(resolved, want) {
+	if resolved := ok(s.Inspect(got[0].Digest, blobsOf(got[0]))); !reflect.DeepEqual(resolved, want) {
 		t.Errorf("got %+v, want the defaults", resolved)
 	}
 	_, err := push(s, saved.Bytes(), "one:1")
@@ -259,15 +261,19 @@ func TestCollect(t *testing.T) {
 	s := newStore(t)
 	collect := func(keep ...string) {
 		t.Helper()
-		if err := s.Collect(func() []string { return keep }); err != nil {
+		kept := map[string]bool{}
+		for _, blob := range keep {
+			kept[blob] = true
+		}
+		if err := s.Collect(kept); err != nil {
 			t.Fatal(err)
 		}
 	}
-	kept := ok(push(s, lab.Archive(t, image.OCI, sample("kept", "amd64")), ""))[0].Digest
+	kept := ok(push(s, lab.Archive(t, image.OCI, sample("kept", "amd64")), ""))[0]
 	keptFiles := storedFiles(s)
-	dropped := ok(push(s, lab.Archive(t, image.OCI, sample("dropped", "amd64")), ""))[0].Digest
-	collect(kept, "sha256:"+strings.Repeat("0", 64))
-	_, err := s.Inspect(dropped)
+	dropped := ok(push(s, lab.Archive(t, image.OCI, sample("dropped", "amd64")), ""))[0]
+	collect(append(blobsOf(kept), "sha256:"+strings.Repeat("0", 64))...)
+	_, err := s.Inspect(dropped.Digest, blobsOf(dropped))
 	wantError(t, err, api.NotFound, "push it again")
 	if !slices.Equal(storedFiles(s), keptFiles) {
 		t.Errorf("holds %v, want %v", storedFiles(s), keptFiles)
@@ -277,16 +283,16 @@ func TestCollect(t *testing.T) {
 	archive := lab.Archive(t, image.OCI, sample("new", "amd64"))
 	reader, writer := io.Pipe()
 	request, finish := context.WithCancel(t.Context())
-	imported := make(chan string)
-	go func() { imported <- ok(s.Import(request, reader, ""))[0].Digest }()
+	imported := make(chan Imported)
+	go func() { imported <- ok(s.Import(request, reader, ""))[0] }()
 	for chunk := range slices.Chunk(archive, 512) {
 		ok(writer.Write(chunk))
 		collect()
 	}
 	writer.Close()
-	root := <-imported
+	arrived := <-imported
 	collect()
-	if _, err := s.Inspect(root); err != nil {
+	if _, err := s.Inspect(arrived.Digest, blobsOf(arrived)); err != nil {
 		t.Errorf("before its request ended: %v", err)
 	}
 	finish()

@@ -26,11 +26,12 @@ func TestContainerdPullsWhatIsAllowed(t *testing.T) {
 	s := newStore(t)
 	web := ok(image.Build(sample("web", "amd64"), sample("web", "arm64")))
 	other := ok(image.Build(sample("other", "amd64")))
+	var blobs []string
 	for _, built := range []*image.Built{web, other} {
-		ok(push(s, ok(ok(built.Files(image.OCI)).Tar()), ""))
+		blobs = append(blobs, blobsOf(ok(push(s, ok(ok(built.Files(image.OCI)).Tar()), ""))[0])...)
 	}
 	server := httptest.NewServer(s.Handler(func(_ *http.Request, root string) bool { return root == web.Root.Digest.String() },
-		func(string) error { return nil }))
+		func(string) ([]string, error) { return blobs, nil }))
 	defer server.Close()
 
 	hosts := docker.ConfigureDefaultRegistries(docker.WithPlainHTTP(docker.MatchLocalhost))

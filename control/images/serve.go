@@ -13,8 +13,8 @@ import (
 
 // Handler is a read-only registry under /v2/, in which each image is a repository named by the hex
 // digits of its root digest. A repository serves its own image's blobs alone, to callers that allowed accepts.
-// Fetch has the chance to add them first.
-func (s *Store) Handler(allowed func(r *http.Request, rootDigest string) bool, fetch func(rootDigest string) error) http.Handler {
+// Fetch lists those blobs, and has the chance to add them first.
+func (s *Store) Handler(allowed func(r *http.Request, root string) bool, fetch func(root string) (blobs []string, _ error)) http.Handler {
 	serve := func(manifestsOnly bool) http.HandlerFunc {
 		return func(w http.ResponseWriter, r *http.Request) {
 			root := digest.NewDigestFromEncoded(digest.SHA256, r.PathValue("root"))
@@ -22,12 +22,13 @@ func (s *Store) Handler(allowed func(r *http.Request, rootDigest string) bool, f
 				writeError(w, http.StatusForbidden, transport.DeniedErrorCode, "the caller has no pod that uses this image")
 				return
 			}
-			if err := fetch(root.String()); err != nil {
+			blobs, err := fetch(root.String())
+			if err != nil {
 				writeError(w, http.StatusServiceUnavailable, transport.UnavailableErrorCode,
 					"control cannot fetch the image from its store: "+err.Error())
 				return
 			}
-			s.serveBlob(w, r, root, manifestsOnly)
+			s.blobs.limitedTo(blobs).serve(w, r, root, manifestsOnly)
 		}
 	}
 	mux := http.NewServeMux()
@@ -37,10 +38,10 @@ func (s *Store) Handler(allowed func(r *http.Request, rootDigest string) bool, f
 	return mux
 }
 
-func (s *Store) serveBlob(w http.ResponseWriter, r *http.Request, root digest.Digest, manifestsOnly bool) {
+func (d blobDir) serve(w http.ResponseWriter, r *http.Request, root digest.Digest, manifestsOnly bool) {
 	id := digest.Digest(r.PathValue("digest"))
 	parts := map[digest.Digest]part{}
-	if err := s.blobs.addParts(root, parts, 0); err != nil {
+	if err := d.addParts(root, parts, 0); err != nil {
 		writeError(w, http.StatusInternalServerError, transport.UnknownErrorCode,
 			"control cannot read the image: "+err.Error()+"; push it again")
 		return
@@ -50,7 +51,7 @@ func (s *Store) serveBlob(w http.ResponseWriter, r *http.Request, root digest.Di
 		writeError(w, http.StatusNotFound, transport.BlobUnknownErrorCode, "control does not hold this: push the image again")
 		return
 	}
-	file, err := os.Open(s.blobs.path(id))
+	file, err := os.Open(d.path(id))
 	if err != nil {
 		writeError(w, http.StatusInternalServerError, transport.UnknownErrorCode, err.Error())
 		return

@@ -38,10 +38,10 @@ type Store struct {
 	leases []lease
 }
 
-// A lease keeps an import's images until its caller has had the chance to record them.
+// A lease keeps an import's blobs until its caller has had the chance to record them.
 type lease struct {
 	ctx   context.Context
-	roots []string
+	blobs []string
 }
 
 // Open opens the store in dir, or makes one. It discards what interrupted imports left.
@@ -58,12 +58,12 @@ func Open(dir string) (*Store, error) {
 		}
 	}
 	top := filepath.Join(dir, format)
-	s := &Store{blobs: blobDir(filepath.Join(top, "sha256")), staging: filepath.Join(top, "staging")}
+	s := &Store{blobs: blobDir{folder: filepath.Join(top, "sha256")}, staging: filepath.Join(top, "staging")}
 	s.cache = documentCache(filepath.Join(top, "cache"))
 	if err := os.RemoveAll(s.staging); err != nil {
 		return nil, err
 	}
-	for _, folder := range []string{s.staging, string(s.blobs), string(s.cache)} {
+	for _, folder := range []string{s.staging, s.blobs.folder, string(s.cache)} {
 		if err := os.MkdirAll(folder, 0o700); err != nil {
 			return nil, err
 		}
@@ -71,35 +71,25 @@ func Open(dir string) (*Store, error) {
 	return s, syncPaths(top, dir, filepath.Dir(dir))
 }
 
-// Inspect describes the pushed image with a root digest. The caller fills in Image.
-func (s *Store) Inspect(root string) (spec.Resolved, error) {
-	resolved, err := s.blobs.describe(digest.Digest(root))
+// Inspect describes the pushed image with a root digest, as far as its blobs go. The caller fills in Image.
+func (s *Store) Inspect(root string, blobs []string) (spec.Resolved, error) {
+	resolved, err := s.blobs.limitedTo(blobs).describe(digest.Digest(root))
 	if errors.Is(err, errAbsent) {
 		err = api.Errorf(api.NotFound, "control does not hold the image %.80q: push it again with zero image push", root)
 	}
 	return resolved, err
 }
 
-// Collect removes every blob that no kept image and no import under way needs. It calls keep for the
-// root digests in use only once imports are held off, so that the answer cannot go stale.
-func (s *Store) Collect(keep func() []string) error {
+// Collect removes every blob but those to keep, and those of the imports under way.
+func (s *Store) Collect(keep map[string]bool) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.dropEndedLeases()
-	roots := slices.Clone(keep())
-	for _, leased := range s.leases {
-		roots = append(roots, leased.roots...)
-	}
-	needed := map[digest.Digest]part{}
-	for _, root := range roots {
-		if err := s.blobs.addParts(digest.Digest(root), needed, 0); err != nil {
-			return fmt.Errorf("no image was removed, since %s cannot be read: %w", root, err)
-		}
-	}
-	entries, err := os.ReadDir(string(s.blobs))
+	entries, err := os.ReadDir(s.blobs.folder)
 	for _, entry := range entries {
-		if _, ok := needed[digest.NewDigestFromEncoded(digest.SHA256, entry.Name())]; !ok {
-			err = errors.Join(err, os.Remove(filepath.Join(string(s.blobs), entry.Name())))
+		blob := digest.NewDigestFromEncoded(digest.SHA256, entry.Name()).String()
+		if !keep[blob] && !slices.ContainsFunc(s.leases, func(l lease) bool { return slices.Contains(l.blobs, blob) }) {
+			err = errors.Join(err, os.Remove(filepath.Join(s.blobs.folder, entry.Name())))
 		}
 	}
 	return errors.Join(err, s.cache.expire(time.Now()))
@@ -109,30 +99,25 @@ func (s *Store) dropEndedLeases() {
 	s.leases = slices.DeleteFunc(s.leases, func(l lease) bool { return l.ctx.Err() != nil })
 }
 
-// commit moves the staged images into the store durably, and leases them until ctx ends.
-func (s *Store) commit(ctx context.Context, staged blobDir, roots []string) error {
-	parts := map[digest.Digest]part{}
-	for _, root := range roots {
-		if err := staged.addParts(digest.Digest(root), parts, 0); err != nil {
-			return err
-		}
-	}
-	for id := range parts {
-		if err := syncPaths(staged.path(id)); err != nil {
+// commit moves staged blobs into the store durably, and leases them until ctx ends.
+func (s *Store) commit(ctx context.Context, staged blobDir, blobs []string) error {
+	for _, blob := range blobs {
+		if err := syncPaths(staged.path(digest.Digest(blob))); err != nil {
 			return err
 		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.dropEndedLeases()
-	s.leases = append(s.leases, lease{ctx, roots})
-	for id := range parts {
+	s.leases = append(s.leases, lease{ctx, blobs})
+	for _, blob := range blobs {
+		id := digest.Digest(blob)
 		// Replacing a blob that is there already lets a second push repair a damaged one.
 		if err := os.Rename(staged.path(id), s.blobs.path(id)); err != nil {
 			return err
 		}
 	}
-	return syncPaths(string(s.blobs))
+	return syncPaths(s.blobs.folder)
 }
 
 func syncPaths(paths ...string) error {

@@ -120,7 +120,7 @@ func (p *pinner) pinResolved(i int, c *spec.Container) {
 	if c.PullSecret != "" {
 		p.secret(secretUse{field: field + ".pull_secret", secret: c.PullSecret})
 	}
-	if resolved.Repository == "" && state.Images.Get(p.view, resolved.Digest) == nil {
+	if resolved.Repository == "" && p.view.ImageWithDigest(p.namespace, resolved.Digest) == nil {
 		p.fault(field+".resolved.digest", fmt.Sprintf(
 			`the pushed image that %.200q stood for is gone; push it again, or remove "resolved" and plan again`, c.Image))
 	}
@@ -167,17 +167,16 @@ func checkImageVolumes(s *spec.Spec) (faults []strict.Fault) {
 	return faults
 }
 
-// Pushed finds the pushed image that a name stands for, by its tag or by the digest in it.
-func Pushed(s state.View, name string) (*record.Image, error) {
+// Pushed finds the pushed image that a name stands for in a namespace, by its tag or by the digest in it.
+func Pushed(s state.View, namespace, name string) (*record.Image, error) {
 	canonical, err := images.CanonicalName(name)
 	if err != nil {
 		return nil, err
 	}
-	if tag := state.Tags.Get(s, canonical); tag != nil {
-		return state.Images.Get(s, tag.Digest), nil
+	if _, digest, pinned := strings.Cut(canonical, "@"); pinned {
+		return s.ImageWithDigest(namespace, digest), nil
 	}
-	_, digest, _ := strings.Cut(canonical, "@")
-	return state.Images.Get(s, digest), nil
+	return s.ImageNamed(namespace, canonical), nil
 }
 
 // webhooks checks that each has a secret to sign with. They pin no version.

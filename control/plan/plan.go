@@ -46,8 +46,8 @@ type Request struct {
 // Lookup is a question for a registry, or for control's own store of images.
 type Lookup struct {
 	Image string
-	// Pushed is the digest of an image that control holds.
-	Pushed string
+	// Pushed is an image that control holds, or nil.
+	Pushed *record.Image
 	// PullSecret is nil where there is none.
 	PullSecret *record.Secret
 }
@@ -179,13 +179,13 @@ func (p *pinner) images(pod *spec.Pod, answers map[Lookup]Answer) (missing []Loo
 
 func (p *pinner) resolve(i int, c *spec.Container, answers map[Lookup]Answer) (missing *Lookup) {
 	field := containerField(i)
-	image, err := Pushed(p.view, c.Image)
+	image, err := Pushed(p.view, p.namespace, c.Image)
 	if err != nil {
 		p.faults = append(p.faults, strict.Fault{Field: field + ".image", Rule: "image", Message: err.Error()})
 		return nil
 	}
 	if image != nil {
-		return resolvePushed(c, image.Resolved, answers)
+		return resolvePushed(c, image, answers)
 	}
 	lookup := Lookup{Image: c.Image}
 	if c.PullSecret != "" {
@@ -208,8 +208,8 @@ func (p *pinner) resolve(i int, c *spec.Container, answers map[Lookup]Answer) (m
 
 // resolvePushed has the image read again, since the release that recorded it may have read less of it.
 // The record serves where this control process has not fetched the image yet.
-func resolvePushed(c *spec.Container, recorded spec.Resolved, answers map[Lookup]Answer) (missing *Lookup) {
-	lookup := Lookup{Pushed: recorded.Digest}
+func resolvePushed(c *spec.Container, image *record.Image, answers map[Lookup]Answer) (missing *Lookup) {
+	lookup, recorded := Lookup{Pushed: image}, image.Resolved
 	answer, answered := answers[lookup]
 	switch {
 	case answered && answer.Err == nil:

@@ -60,7 +60,7 @@ type Counters struct {
 	Generation int `json:"generation,omitzero"`
 }
 
-// Namespace owns workloads, secrets, volumes and grants.
+// Namespace owns workloads, secrets, volumes, grants and pushed images.
 type Namespace struct {
 	ID        string    `json:"id"`
 	Name      string    `json:"name"`
@@ -128,18 +128,24 @@ func (s *Secret) Identity() string { return fmt.Sprintf("%s/%s/%019d", s.Namespa
 
 // Tag is a pushed image's name.
 type Tag struct {
+	// Namespace is empty for the cluster's.
+	Namespace string `json:"namespace,omitzero"`
 	// Name is canonical.
 	Name     string    `json:"name"`
 	Digest   string    `json:"digest"`
 	PushedAt time.Time `json:"pushed_at"`
 }
 
-// Image is a pushed image whose blobs control holds.
+// Image is a pushed image whose blobs control holds. Each owner that has pushed a digest has its own record of it.
 type Image struct {
+	// Namespace is empty for the cluster's.
+	Namespace string `json:"namespace,omitzero"`
 	// Resolved is what a plan writes for it, but for the name.
 	Resolved  spec.Resolved `json:"resolved"`
 	SizeBytes int64         `json:"size_bytes"`
-	// Blobs are the digests of all its parts.
-	Blobs     []string  `json:"blobs"`
-	KeepUntil time.Time `json:"keep_until,omitzero"`
+	// Blobs are the digests of the parts that its owner has pushed.
+	Blobs []string `json:"blobs"`
+	// BlobBytes has their sizes, for the cap on disk. The first release's records lack it, and count toward no cap.
+	BlobBytes map[string]int64 `json:"blob_bytes,omitempty"`
+	KeepUntil time.Time        `json:"keep_until,omitzero"`
 }

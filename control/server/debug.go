@@ -85,7 +85,7 @@ func (s *Server) unitDebug(c call) error {
 // resolveTools finds an image as a plan would: among the pushed ones, and else in its registry.
 func (s *Server) resolveTools(c call, name, pullSecret string) (_ *spec.Resolved, login []byte, _ error) {
 	view := s.Engine.View()
-	pushed, err := plan.Pushed(view, name)
+	pushed, err := plan.Pushed(view, c.PathValue("namespace"), name)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -5,7 +5,9 @@ import (
 	"context"
 	"io"
 	"log/slog"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/zero/zero/control/commands"
@@ -18,15 +20,30 @@ import (
 )
 
 func showImage(view state.View, tag *record.Tag) api.Image {
-	image := state.Images.Get(view, tag.Digest)
+	image := view.ImageOf(tag)
 	return api.Image{
-		Name: tag.Name, Digest: tag.Digest, Architectures: image.Resolved.Architectures, SizeBytes: image.SizeBytes, PushedAt: tag.PushedAt,
+		Namespace: tag.Namespace, Name: tag.Name, Digest: tag.Digest,
+		Architectures: image.Resolved.Architectures, SizeBytes: image.SizeBytes, PushedAt: tag.PushedAt,
 	}
 }
 
-func (s *Server) listImages(c call, _ api.None) (list api.Images, err error) {
+// imageOwner is the path's namespace, which must exist. It is empty on the routes of the cluster's images.
+func (c call) imageOwner(view state.View) (namespace string, err error) {
+	namespace = c.PathValue("namespace")
+	if namespace != "" {
+		_, err = view.Namespace(namespace)
+	}
+	return namespace, err
+}
+
+func (s *Server) listImages(c call, _ api.None) (list api.Images, _ error) {
 	view := s.Engine.View()
-	list.Images, list.Page, err = pageOfTable(c, view, state.Tags.Rows, "", func(tag *record.Tag) api.Image { return showImage(view, tag) })
+	owner, err := c.imageOwner(view)
+	if err != nil {
+		return list, err
+	}
+	show := func(tag *record.Tag) api.Image { return showImage(view, tag) }
+	list.Images, list.Page, err = pageOfTable(c, view, state.Tags.Rows, state.Key(owner, ""), show)
 	return list, err
 }
 
@@ -36,55 +53,77 @@ func (s *Server) pushImage(c call) error {
 	if err := query.err(); err != nil {
 		return err
 	}
+	owner, err := c.imageOwner(s.Engine.View())
+	if err != nil {
+		return err
+	}
 	liftWriteTimeout(c.w)
 	if err := c.turn.Take(c.Context(), throttle.Transfer); err != nil {
 		return err
 	}
-	imported, err := s.Images.Import(c.Context(), upload{c}, name)
+	lease, release := context.WithCancel(c.Context())
+	defer release()
+	imported, err := s.Images.Import(lease, upload{c}, name)
 	if err != nil {
 		return err
 	}
-	records := make([]*record.Image, len(imported))
-	for i, image := range imported {
-		records[i] = &record.Image{SizeBytes: image.SizeBytes}
-		records[i].Resolved, err = s.Images.Inspect(image.Digest)
-		if err != nil {
-			return err
-		}
+	pushed, err := s.recordImages(c, owner, imported)
+	if err != nil { // or pushes that a cap refuses would fill control's disk
+		release()
+		s.CollectImages(context.WithoutCancel(c.Context()))
+		return err
 	}
+	answer(c.w, api.PushImage.Status, pushed)
+	return nil
+}
+
+func (s *Server) recordImages(c call, owner string, imported []images.Imported) (pushed api.Images, err error) {
 	s.recording.Lock()
 	defer s.recording.Unlock()
-	for _, image := range records {
+	records := map[string]record.Image{}
+	for _, image := range imported {
 		if err := s.shareImage(image); err != nil {
-			return err
+			return pushed, err
+		}
+		records[image.Name], err = s.imageRecord(owner, image)
+		if err != nil {
+			return pushed, err
 		}
 	}
 	// Collect spares the blobs only while the request lasts, so a caller that has gone must not get its name recorded.
-	var pushed api.Images
 	_, err = s.update(c, func(tx *state.Tx) error {
+		if err := commands.AddImages(tx, owner, records); err != nil {
+			return err
+		}
 		var names []string
-		for i, image := range imported {
-			commands.AddImage(tx, image.Name, *records[i])
-			pushed.Images = append(pushed.Images, showImage(tx.View, state.Tags.Get(tx, image.Name)))
+		for _, image := range imported {
+			pushed.Images = append(pushed.Images, showImage(tx.View, state.Tags.Get(tx, state.Key(owner, image.Name))))
 			c.audit.Name, names = cmp.Or(c.audit.Name, image.Name), append(names, image.Name+"@"+image.Digest)
 		}
 		c.addDetail(strings.Join(names, ", "))
 		return c.Context().Err()
 	})
-	if err == nil {
-		answer(c.w, api.PushImage.Status, pushed)
+	return pushed, err
+}
+
+// imageRecord adds the blobs that the owner has pushed of the image before, since another archive can hold more of its architectures.
+func (s *Server) imageRecord(owner string, pushed images.Imported) (image record.Image, err error) {
+	image = record.Image{SizeBytes: pushed.SizeBytes, Blobs: slices.Sorted(maps.Keys(pushed.BlobBytes)), BlobBytes: maps.Clone(pushed.BlobBytes)}
+	if known := state.Images.Get(s.Engine.View(), state.Key(owner, pushed.Digest)); known != nil {
+		image.Blobs = slices.Compact(slices.Sorted(slices.Values(slices.Concat(known.Blobs, image.Blobs))))
+		maps.Copy(image.BlobBytes, known.BlobBytes)
 	}
-	return err
+	image.Resolved, err = s.Images.Inspect(pushed.Digest, image.Blobs)
+	return image, err
 }
 
 // inspectPushed reads an image as this release does, which may be more than its record has. Each push gives it another record.
-func (s *Server) inspectPushed(digest string) (spec.Resolved, error) {
-	image := state.Images.Get(s.Engine.View(), digest)
+func (s *Server) inspectPushed(image *record.Image) (spec.Resolved, error) {
 	if known, ok := s.inspected.Load(image); ok {
 		return known.(spec.Resolved), nil
 	}
-	resolved, err := s.Images.Inspect(digest)
-	if err == nil && image != nil {
+	resolved, err := s.Images.Inspect(image.Resolved.Digest, image.Blobs)
+	if err == nil {
 		s.inspected.Store(image, resolved)
 	}
 	return resolved, err
@@ -95,7 +134,7 @@ func (s *Server) deleteImage(c call, _ api.None) (api.None, error) {
 	if err != nil {
 		return api.None{}, api.InvalidField("name", "image", err.Error())
 	}
-	_, err = s.update(c, func(tx *state.Tx) error { return commands.DeleteImage(tx, name) })
+	_, err = s.update(c, func(tx *state.Tx) error { return commands.DeleteImage(tx, c.PathValue("namespace"), name) })
 	if err == nil {
 		s.CollectImages(c.Context())
 	}
@@ -114,10 +153,8 @@ func (s *Server) CollectImages(ctx context.Context) {
 		commands.SweepImages(tx)
 		return nil
 	})
-	var kept []string
 	blobs := map[string]bool{}
-	for digest, image := range state.Images.All(view) {
-		kept = append(kept, digest)
+	for _, image := range state.Images.All(view) {
 		for _, blob := range image.Blobs {
 			blobs[blob] = true
 		}
@@ -126,7 +163,7 @@ func (s *Server) CollectImages(ctx context.Context) {
 		err = s.Store.SweepBlobs(blobs)
 	}
 	if err == nil {
-		err = s.Images.Collect(func() []string { return kept })
+		err = s.Images.Collect(blobs)
 	}
 	if err != nil && ctx.Err() == nil {
 		slog.Warn("control cannot remove unused images", "error", err)
@@ -144,13 +181,12 @@ func (s *Server) registry(images http.Handler) handler {
 	}
 }
 
-// shareImage lists a pushed image's blobs in its record, and puts them where the standbys find them.
-func (s *Server) shareImage(image *record.Image) (err error) {
-	image.Blobs, err = s.Images.Blobs(image.Resolved.Digest)
-	if err != nil || !s.Shared {
-		return err
+// shareImage puts a pushed image's blobs where the standbys find them.
+func (s *Server) shareImage(image images.Imported) error {
+	if !s.Shared {
+		return nil
 	}
-	for _, blob := range image.Blobs {
+	for blob := range image.BlobBytes {
 		if err := s.Images.Read(blob, func(content io.Reader, _ int64) error { return s.Store.PutBlob(blob, content) }); err != nil {
 			return api.Errorf(api.Unavailable, "control cannot store the image: %v; check its database, then push again", err)
 		}
@@ -158,11 +194,15 @@ func (s *Server) shareImage(image *record.Image) (err error) {
 	return nil
 }
 
-// fetchImage gets the blobs of an image that was pushed to another control process.
-func (s *Server) fetchImage(root string) error {
-	image := state.Images.Get(s.Engine.View(), root)
-	if !s.Shared || image == nil {
-		return nil
+// fetchImage lists the blobs that were pushed as parts of an image, and gets those that went to another control process.
+func (s *Server) fetchImage(root string) (blobs []string, _ error) {
+	for _, image := range state.Images.All(s.Engine.View()) {
+		if image.Resolved.Digest == root {
+			blobs = append(blobs, image.Blobs...)
+		}
 	}
-	return s.Images.Fetch(image.Blobs, s.Store.ReadBlob)
+	if !s.Shared {
+		return blobs, nil
+	}
+	return blobs, s.Images.Fetch(blobs, s.Store.ReadBlob)
 }

@@ -110,7 +110,7 @@ func (s *Server) draft(c call, requests []*plan.Request) ([]*plan.Draft, []error
 // lookUpAll fills the answers in, and says how long that took once it had its turn.
 func (s *Server) lookUpAll(c call, missing map[plan.Lookup]*plan.Answer, timeout time.Duration) time.Duration {
 	for lookup := range missing {
-		if lookup.Pushed == "" {
+		if lookup.Pushed == nil {
 			_ = c.turn.Take(c.Context(), throttle.Transfer) // it fails only with the context, and then so do the lookups
 		}
 	}
@@ -130,7 +130,7 @@ func (s *Server) lookUpAll(c call, missing map[plan.Lookup]*plan.Answer, timeout
 }
 
 func (s *Server) lookUp(ctx context.Context, lookup plan.Lookup) (_ spec.Resolved, err error) {
-	if lookup.Pushed != "" {
+	if lookup.Pushed != nil {
 		return s.inspectPushed(lookup.Pushed)
 	}
 	var login []byte

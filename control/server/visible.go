@@ -28,7 +28,7 @@ func (c *caller) predates(view state.View, namespace string, at time.Time) bool 
 // seesChange reports whether the caller may know that an object has changed. inDeletedNamespace is as changes.Filter says.
 func (c *caller) seesChange(view state.View, object api.Object, inDeletedNamespace bool) bool {
 	switch {
-	case c.IsAdmin(), object.Kind == api.KindNode:
+	case c.IsAdmin(), object.Kind == api.KindNode, object.Kind == api.KindImage && object.Namespace == "":
 		return true
 	case inDeletedNamespace:
 		return false

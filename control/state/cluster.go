@@ -19,9 +19,6 @@ var (
 	Namespaces = Watchable(api.KindNamespace, Define[record.Namespace](kindNamespace))
 	// Tokens are by hash.
 	Tokens = Define[record.Token](kindToken)
-	// Tags are pushed images' names, and Images what they stand for, by digest.
-	Tags   = Watchable(api.KindImage, Define[record.Tag](kindTag))
-	Images = Define[record.Image](kindImage)
 )
 
 // PausedReason is why nothing happens while a restore waits to be confirmed.

@@ -91,6 +91,9 @@ func (v View) shownChanges(changes db.Changes) []api.ObjectChange {
 	addNamed(l, api.KindSecret, Secrets, changes)
 	addNamed(l, api.KindVolume, Volumes, changes)
 	addNamed(l, api.KindGrant, Grants, changes)
+	for _, change := range Tags.Changes(changes) {
+		l.add(api.Object{Kind: api.KindImage, Namespace: change.Either().Namespace, Name: change.Either().Name}, change.New == nil)
+	}
 	for _, change := range Workloads.Changes(changes) {
 		for _, volume := range v.SharedVolumesAround(change) {
 			l.add(api.Object{Kind: api.KindVolume, Namespace: volume.Namespace, Name: volume.Name}, false)

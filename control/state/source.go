@@ -38,7 +38,7 @@ func ReadCluster(from Source) (cluster record.Cluster, err error) {
 
 // NoteBlobs adds the blobs that a stored object needs to a set.
 func NoteBlobs(object store.Object, blobs map[string]bool) error {
-	if object.Kind != kindImage {
+	if object.Kind != kindImage && object.Kind != kindOwnedImage {
 		return nil
 	}
 	var image record.Image

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -29,6 +30,10 @@ const (
 	kindLastAudit = "last_audit"
 	kindAddress   = "reserved_address"
 
+	// A namespace's images have kinds of their own, so that a release which knows no owners does not take them for the cluster's.
+	kindOwnedTag   = "namespace_tag"
+	kindOwnedImage = "namespace_image"
+
 	// These are history, which stays in the store and has no table.
 	kindRevision  = "revision" // who made it, when, and what changed
 	kindContent   = "content"  // what it runs
@@ -51,9 +56,9 @@ var (
 	loaders []func(*Tx, Source) error
 	history = db.NewQueue[object]()
 
-	// usedKinds starts with those that have no table.
+	// usedKinds starts with those that have no table of their own.
 	usedKinds = []string{
-		kindRevision, kindContent, kindEvents, kindReceipts, kindOperation, kindAudit,
+		kindRevision, kindContent, kindEvents, kindReceipts, kindOperation, kindAudit, kindOwnedTag, kindOwnedImage,
 		store.KindTerm, store.KindAuthority, store.KindRestoring,
 	}
 )
@@ -69,6 +74,7 @@ func Define[R any](kind string) db.Table[*R] {
 }
 
 // storedTable makes a table whose rows hold records. A record is stored when a row comes to point to another.
+// An object that names no kind has the table's.
 func storedTable[V comparable](kind string, records func(key string, row V) []object) db.Table[V] {
 	if slices.Contains(usedKinds, kind) { // each would load and overwrite the other's records
 		panic("the stored kind " + kind + " is in use already; choose another name")
@@ -92,13 +98,13 @@ func storedTable[V comparable](kind string, records func(key string, row V) []ob
 			}
 			for _, o := range recordsOf(change.Key, change.New) {
 				if left[o.key] != o {
-					written = append(written, object{kind, o.key, o.record})
+					written = append(written, object{cmp.Or(o.kind, kind), o.key, o.record})
 				}
 				delete(left, o.key)
 			}
 			for _, o := range before {
 				if _, gone := left[o.key]; gone {
-					deleted = append(deleted, object{kind: kind, key: o.key})
+					deleted = append(deleted, object{kind: cmp.Or(o.kind, kind), key: o.key})
 				}
 			}
 		}

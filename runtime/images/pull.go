@@ -42,7 +42,7 @@ func (s *Store) pull(ctx context.Context, from place, digest string, progress *P
 	progress.done.Store(0)
 	progress.total.Store(0)
 	_, err := s.client.Pull(ctx, from.repository+"@"+digest,
-		containerd.WithResolver(from.resolver(progress)),
+		containerd.WithResolver(from.resolver(progress)), containerd.WithPullLabel(labelAccess, accessPrivate),
 		containerd.WithPullUnpack, containerd.WithPullSnapshotter(snapshotter), containerd.WithMaxConcurrentDownloads(4),
 		containerd.WithChildLabelMap(records.ChildGCLabelsFilterLayers), // keep layers unpacked only
 		containerd.WithImageHandlerWrapper(progress.sizeLayers))

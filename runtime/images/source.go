@@ -14,6 +14,8 @@ import (
 // Source says where to get an image.
 type Source struct {
 	digest string
+	// public means that any namespace could get it there.
+	public bool
 	// try calls pull for each place that may have the image, until one has.
 	try func(pull func(place) error) error
 }
@@ -28,7 +30,7 @@ var registries = &http.Client{Transport: docker.DefaultHTTPTransport(nil)}
 
 // FromRegistry is an image at a registry or its mirrors, over HTTPS. The login is a pull secret's content, or nil.
 func FromRegistry(mirrors mirrors.Mirrors, repository, digest string, login []byte) Source {
-	return Source{digest, func(pull func(place) error) error {
+	return Source{digest, len(login) == 0, func(pull func(place) error) error {
 		return mirrors.Try(repository, login, func(repository string, login []byte) error { return pull(atRegistry(repository, login)) })
 	}}
 }
@@ -55,5 +57,5 @@ func FromControl(client *http.Client, controlURL, digest string) Source {
 			Capabilities: docker.HostCapabilityPull | docker.HostCapabilityResolve,
 		}}, nil
 	}}
-	return Source{digest, func(pull func(place) error) error { return pull(control) }}
+	return Source{digest, false, func(pull func(place) error) error { return pull(control) }}
 }

@@ -28,10 +28,10 @@ type Store struct {
 	pulling sync.RWMutex
 
 	mu      sync.Mutex
-	entries map[string]*entry // by digest
+	entries map[string]*entry // by digest, and for each namespace that asks by its id and the digest
 }
 
-// entry lets pods that want the same image share one pull, and its failure.
+// entry lets pods that want the same image share one pull. Those of one namespace share its failure too.
 type entry struct {
 	lock     chan struct{} // a channel, so that waiting can be cancelled; it guards the next four fields
 	image    *Image
@@ -42,6 +42,17 @@ type entry struct {
 	progress Progress
 }
 
+func (e *entry) acquire(ctx context.Context) error {
+	select {
+	case e.lock <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (e *entry) release() { <-e.lock }
+
 // NewStore makes a store. It mounts images under tempDir for a moment, to read them.
 func NewStore(client *containerd.Client, tempDir string) (*Store, error) {
 	if err := mount.SetTempMountLocation(tempDir); err != nil {
@@ -51,46 +62,57 @@ func NewStore(client *containerd.Client, tempDir string) (*Store, error) {
 	return &Store{client: client, entries: map[string]*entry{}}, err
 }
 
-func (s *Store) entry(digest string) *entry {
+func (s *Store) entry(key string) *entry {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.entries[digest] == nil {
-		s.entries[digest] = &entry{lock: make(chan struct{}, 1), lastUsed: time.Now()}
+	if s.entries[key] == nil {
+		s.entries[key] = &entry{lock: make(chan struct{}, 1), lastUsed: time.Now()}
 	}
-	return s.entries[digest]
+	return s.entries[key]
 }
 
 // Progress is that of an image's pull.
 func (s *Store) Progress(digest string) *Progress { return &s.entry(digest).progress }
 
-// Ensure returns an image, pulling it first if the node lacks it.
-func (s *Store) Ensure(ctx context.Context, source Source) (*Image, error) {
-	requestedAt := time.Now()
-	return s.loadOrFetch(ctx, source.digest, func(e *entry) error {
-		if e.failedAt.After(requestedAt) {
-			return e.failure
-		}
-		err := source.try(func(from place) error { return s.pull(ctx, from, source.digest, &e.progress) })
-		if err != nil && ctx.Err() == nil {
-			e.failure, e.failedAt = err, time.Now()
-		}
-		return err
+// Ensure returns an image for the namespace with an id, pulling it first if the node lacks it.
+func (s *Store) Ensure(ctx context.Context, namespace string, source Source) (*Image, error) {
+	requestedAt, own := time.Now(), s.entry(namespace+"/"+source.digest)
+	if err := own.acquire(ctx); err != nil {
+		return nil, err
+	}
+	defer own.release()
+	if own.failedAt.After(requestedAt) {
+		return nil, own.failure
+	}
+	pulled := false
+	image, err := s.loadOrFetch(ctx, source.digest, func(e *entry) error {
+		pulled = true
+		return source.try(func(from place) error { return s.pull(ctx, from, source.digest, &e.progress) })
 	})
+	if err == nil && own.image != image {
+		err = s.admit(ctx, namespace, source, pulled)
+	}
+	if err != nil {
+		if ctx.Err() == nil {
+			own.failure, own.failedAt = err, time.Now()
+		}
+		return nil, err
+	}
+	own.image = image
+	return image, nil
 }
 
-// Get returns an image that the node has.
+// Get returns an image that the node has. It is for a pod whose call of Ensure has succeeded.
 func (s *Store) Get(ctx context.Context, digest string) (*Image, error) {
 	return s.loadOrFetch(ctx, digest, func(*entry) error { return fmt.Errorf("the image %s is no longer on the node", digest) })
 }
 
 func (s *Store) loadOrFetch(ctx context.Context, digest string, fetch func(*entry) error) (*Image, error) {
 	e := s.entry(digest)
-	select {
-	case e.lock <- struct{}{}:
-		defer func() { <-e.lock }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	if err := e.acquire(ctx); err != nil {
+		return nil, err
 	}
+	defer e.release()
 	e.lastUsed = time.Now()
 	if e.image != nil {
 		return e.image, nil
@@ -166,7 +188,7 @@ func (s *Store) collect(ctx context.Context, record records.Image, inUse func(st
 	e := s.entry(digest)
 	select {
 	case e.lock <- struct{}{}:
-		defer func() { <-e.lock }()
+		defer e.release()
 	default:
 		return nil
 	}

@@ -103,6 +103,8 @@ type Tokens struct {
 
 // Image is an image that was pushed to control.
 type Image struct {
+	// Namespace is left out for an image of the cluster, which every namespace may run.
+	Namespace     string    `json:"namespace,omitzero"`
 	Name          string    `json:"name"`
 	Digest        string    `json:"digest"`
 	Architectures []string  `json:"architectures"`

@@ -63,6 +63,9 @@ const (
 var (
 	after     = Parameter{"after", "Wait, 30 seconds at most, until the workload's version is another than this."}
 	container = Parameter{"container", "The container. Default: the first main one."}
+
+	archiveName = Parameter{"name", "The name of the archive's one image. Default: the name in the archive."}
+	imageName   = Parameter{"name", "The image's name."}
 )
 
 // The routes of workloads.
@@ -119,11 +122,17 @@ var (
 	CreateToken = route[NewToken, Token]("createToken", post, "/v1/tokens", 201, "Create an API token.")
 	RevokeToken = route[None, None]("revokeToken", del, "/v1/tokens/{name}", 204, "Revoke an API token or a join token.")
 
-	ListImages = route[None, Images]("listImages", get, "/v1/images", 200, "List pushed images.", paged()...)
-	PushImage  = route[Archive, Images]("pushImage", post, "/v1/images", 201, "Push an OCI or docker save archive.",
-		Parameter{"name", "The name of the archive's one image. Default: the name in the archive."})
-	DeleteImage = route[None, None]("deleteImage", del, "/v1/images", 204, "Remove a pushed image's name.",
-		Parameter{"name", "The image's name."})
+	ListImages = route[None, Images]("listImages", get, "/v1/images", 200, "List the cluster's pushed images.", paged()...)
+	PushImage  = route[Archive, Images]("pushImage", post, "/v1/images", 201,
+		"Push an OCI or docker save archive, for every namespace to run.", archiveName)
+	DeleteImage = route[None, None]("deleteImage", del, "/v1/images", 204, "Remove a name of one of the cluster's images.", imageName)
+
+	ListNamespaceImages = route[None, Images]("listNamespaceImages", get, namespacePath+"/images", 200,
+		"List a namespace's own pushed images.", paged()...)
+	PushNamespaceImage = route[Archive, Images]("pushNamespaceImage", post, namespacePath+"/images", 201,
+		"Push an OCI or docker save archive, for this namespace alone.", archiveName)
+	DeleteNamespaceImage = route[None, None]("deleteNamespaceImage", del, namespacePath+"/images", 204,
+		"Remove a name of one of a namespace's images.", imageName)
 
 	ListNodes = route[None, Nodes]("listNodes", get, "/v1/nodes", 200, "List nodes.", paged()...)
 	GetNode   = route[None, Node]("getNode", get, nodePath, 200, "Get a node.")

@@ -51,9 +51,10 @@ func New(t must.T, config engine.Config) *Control {
 	}
 	c.Restart()
 	c.Must(func(tx *state.Tx) {
-		commands.AddImage(tx, must.Get(images.CanonicalName(Image)), record.Image{Resolved: spec.Resolved{
+		image := record.Image{Resolved: spec.Resolved{
 			Digest: "sha256:1", Architectures: []string{"amd64"}, Command: []string{"/serve"}, StopSignal: "SIGTERM",
-		}})
+		}}
+		must.Do(t, commands.AddImages(tx, "", map[string]record.Image{must.Get(images.CanonicalName(Image)): image}))
 	})
 	return c
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/zero/zero/client"
+	"github.com/zero/zero/internal/image"
 	"github.com/zero/zero/runtime/process"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/unit"
@@ -47,6 +48,7 @@ func TestTheLastReleaseIsUpgradedInPlace(t *testing.T) {
 		c.checkDisksAreAdopted()
 		c.checkUndisturbed(made, "new-agent")
 	})
+	step("the release's images are the cluster's", cluster.checkImages)
 	step("units and jobs go on", func(c cluster) { c.checkUnitsGoOn(made) })
 	step("every revision can be rolled back to", cluster.checkRollbacks)
 	step("every snapshot and export can be restored", cluster.checkSnapshots)
@@ -73,6 +75,19 @@ func (c cluster) checkHostName() {
 		return c.Host.Command("curl", "--fail", "--noproxy", "*", "--resolve", "site.test:80:"+c.node.Address, "http://site.test/").Run()
 	})
 	c.Delete("site")
+}
+
+// checkImages runs the release's image in another namespace, with the name and with the push of a script for the release.
+func (c cluster) checkImages() {
+	c.runWithInput(string(lab.Archive(c.t, image.OCI, lab.Actor(c.t).With("later:1", image.Layer{"/later": {}}))), "image", "push", "-")
+	for job, name := range map[string]string{"earlier": "actor:lab", "later": "later:1"} {
+		spec := strings.NewReplacer(`"migrate"`, strconv.Quote(job), "actor:lab", name).Replace(finishedJobSpec)
+		c.runWithInput(spec, "apply", "-", "--yes", "--wait", "-n", "staging")
+		c.equal("the log of "+name, c.run("logs", job, "-n", "staging"), "migrated")
+	}
+	c.run("image", "delete", "later:1")
+	listed := lab.Call(c.Zero, api.ListImages, client.At(), api.None{}).Images
+	c.equal("the cluster's images", fmt.Sprint(len(listed), " ", listed[0].Name), "1 actor:lab")
 }
 
 func (c cluster) waitForNewAgent() {
