@@ -154,6 +154,7 @@ func TestImagesCountTowardTheCapOnDisk(t *testing.T) {
 	equal(t, "kept for saved plans", c.digestOf("shop", "app@"+first.Digest), first.Digest)
 	must.Get(c.pushTo("shop", "other:1", twoMiB("c"))) // and that one makes way
 	c.refused(failure(c.pushTo("shop", "third:1", twoMiB("d"))), api.Conflict, "cap of 5 MiB of disk")
+	c.refused(failure(c.pushTo("shop", "huge:1", strings.Repeat("e", 40<<20))), api.TooLarge, "cap of 5 MiB of disk")
 	equal(t, "blobs", c.blobCount(), held+2*3)
 	c.stop()
 	c.start()

@@ -84,7 +84,7 @@ func (a *archive) listDocker(ctx context.Context) (images []archivedImage, err e
 	if len(entries) > maxIndexEntries {
 		return nil, errTooManyImages
 	}
-	checker := layerChecker{a.blobs, &limitedReader{ctx: ctx}, map[digest.Digest]plainLayer{}}
+	checker := layerChecker{a.blobs, &limitedReader{ctx: ctx, limit: limitUnder(nil)}, map[digest.Digest]plainLayer{}}
 	for _, entry := range entries {
 		root, err := a.writeManifest(entry, checker)
 		if err != nil {

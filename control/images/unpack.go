@@ -38,14 +38,14 @@ type archive struct {
 	links map[string]string
 }
 
-func unpack(ctx context.Context, stream io.Reader, into blobDir) (*archive, error) {
+func unpack(ctx context.Context, stream io.Reader, into blobDir, limit sizeLimit) (*archive, error) {
 	plain, _, err := decompress(stream)
 	if err != nil {
 		return nil, unreadable(err)
 	}
 	defer plain.Close()
 	a := &archive{into, map[string]ocispec.Descriptor{}, map[string]string{}}
-	limited := &limitedReader{ctx: ctx, from: plain}
+	limited := &limitedReader{ctx: ctx, from: plain, limit: limit}
 	entries := tar.NewReader(limited)
 	for count := 0; count <= maxArchiveEntries; count++ {
 		before := limited.bytes
@@ -75,8 +75,8 @@ func (a *archive) add(header *tar.Header, content io.Reader, limited *limitedRea
 		return malformed("the path %.80q… is longer than %d bytes", name, maxPathBytes)
 	case !filepath.IsLocal(name):
 		return malformed("the path %q leads out of the archive", header.Name)
-	case header.Size > maxArchiveBytes-limited.bytes:
-		return errTooLarge
+	case header.Size > limited.limit.bytes-limited.bytes:
+		return limited.limit.refusal
 	}
 	switch header.Typeflag {
 	case tar.TypeSymlink, tar.TypeLink: // docker save links a layer that repeats
@@ -160,19 +160,36 @@ func decompress(stream io.Reader) (io.ReadCloser, string, error) {
 	return io.NopCloser(buffered), ocispec.MediaTypeImageLayer, nil
 }
 
+// A sizeLimit bounds an archive as it is when uncompressed.
+type sizeLimit struct {
+	bytes   int64
+	refusal error
+}
+
+// limitUnder is the limit under a namespace's cap on disk, which may be nil. It allows for the tar file's own headers.
+func limitUnder(capMiB *int) sizeLimit {
+	const headersMiB = 32
+	if capMiB == nil || *capMiB >= maxArchiveBytes>>20-headersMiB {
+		return sizeLimit{maxArchiveBytes, errTooLarge}
+	}
+	return sizeLimit{int64(*capMiB+headersMiB) << 20, api.Errorf(api.TooLarge,
+		"it is larger than the namespace's cap of %d MiB of disk; push a smaller one, or have an admin raise the cap", *capMiB)}
+}
+
 // A limitedReader ends a stream at the size limit, or with its context.
 type limitedReader struct {
 	ctx   context.Context
 	from  io.Reader
 	bytes int64
+	limit sizeLimit
 }
 
 func (m *limitedReader) Read(data []byte) (int, error) {
 	if err := m.ctx.Err(); err != nil {
 		return 0, err
 	}
-	if m.bytes > maxArchiveBytes {
-		return 0, errTooLarge
+	if m.bytes > m.limit.bytes {
+		return 0, m.limit.refusal
 	}
 	n, err := m.from.Read(data)
 	m.bytes += int64(n)

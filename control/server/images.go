@@ -63,7 +63,7 @@ func (s *Server) pushImage(c call) error {
 	}
 	lease, release := context.WithCancel(c.Context())
 	defer release()
-	imported, err := s.Images.Import(lease, upload{c}, name)
+	imported, err := s.Images.Import(lease, upload{c}, name, s.Engine.View().CapsOf(owner).DiskMiB)
 	if err != nil {
 		return err
 	}
