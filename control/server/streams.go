@@ -2,12 +2,14 @@ package server
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
@@ -166,7 +168,7 @@ func (s *Server) relay(c call, node string, request link.Call) error {
 	input.Go(func() {
 		defer cancel()
 		for {
-			channel, data, err := caller.Receive(ctx)
+			channel, data, err := caller.Receive(context.WithoutCancel(ctx)) // a cancelled read would close the stream before its result
 			if err != nil {
 				return
 			}
@@ -187,7 +189,18 @@ func (s *Server) relay(c call, node string, request link.Call) error {
 			result = reported
 		}
 		agent.Close()
-		_ = caller.Finish(ctx, result)
+		if refusal, ended := errors.AsType[*api.Error](context.Cause(ctx)); ended {
+			sendRefusal(ctx, caller, refusal)
+		} else {
+			_ = caller.Finish(ctx, result)
+		}
 		return nil
 	}
+}
+
+// sendRefusal tells a caller that its token has ended, unless it is slow to read.
+func sendRefusal(ended context.Context, caller *wsstream.Stream, refusal *api.Error) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ended), time.Second)
+	defer cancel()
+	_ = caller.Finish(ctx, api.Result{ExitCode: api.ExitUnknown, Error: refusal})
 }

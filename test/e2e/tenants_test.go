@@ -139,8 +139,8 @@ func principalOf(t *testing.T, z *lab.Zero, name, allow string) *client.Client {
 	return caller
 }
 
-// converse sends a stream some input, and gives all its output.
-func converse(ctx context.Context, stream *client.Stream, input string) (output string, _ error) {
+// exchangeAll sends a stream some input, and gives all its output.
+func exchangeAll(ctx context.Context, stream *client.Stream, input string) (output string, _ error) {
 	defer stream.Close()
 	if err := stream.Send(ctx, api.ChannelInput, []byte(input)); err != nil {
 		return "", err
@@ -175,7 +175,7 @@ func TestAPodUsesWhatItsPrincipalAllows(t *testing.T) {
 		if err != nil {
 			return "", err
 		}
-		return converse(ctx, stream, input)
+		return exchangeAll(ctx, stream, input)
 	}
 	// Each gives the workload's page, and debug is never allowed.
 	uses := map[string]func(caller *client.Client, name string) (string, error){
