@@ -131,7 +131,8 @@ func TestAnIndexReachesOnlyTheBlobsThatItsOwnerPushed(t *testing.T) {
 	node.await(1)
 	equal(t, "its index", node.pull(pushed.Digest), http.StatusOK)
 	for _, blob := range private.Blobs {
-		response := must.Get(node.client.HTTP().Get(node.client.URL() + "/v2/" + partial.Root.Digest.Encoded() + "/blobs/" + blob.Digest.String()))
+		path := "/v2/" + partial.Root.Digest.Encoded() + "/blobs/" + blob.Digest.String()
+		response := must.Get(node.client.HTTP().Get(node.client.URL() + path))
 		response.Body.Close()
 		equal(t, "the shop's "+blob.MediaType, response.StatusCode, http.StatusNotFound)
 	}

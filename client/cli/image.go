@@ -34,7 +34,7 @@ func clusterImages() imageOwner {
 
 // imageOwner is the namespace, but for an admin who names none: the first release's scripts push so, and run the image anywhere.
 func (a *app) imageOwner(ctx context.Context) (imageOwner, error) {
-	if a.givenNamespace == "" {
+	if a.givenNamespace == "" && a.config.Namespace == "" {
 		who, err := client.Get(ctx, a.control, api.WhoAmI, client.At())
 		if who.IsAdmin() || api.Is(err, api.NotFound) { // a control service without that route has only admins
 			return clusterImages(), nil
@@ -47,7 +47,7 @@ func (a *app) imageOwner(ctx context.Context) (imageOwner, error) {
 
 // imageVerb is namespaced for an action on the images of a namespace or of the cluster.
 func (a *app) imageVerb(cmd *cobra.Command, run func(context.Context, imageOwner, []string) error) *cobra.Command {
-	all := cmd.Flags().Bool("all-namespaces", false, "work on the cluster's images, which every namespace may run (an admin's default)")
+	all := cmd.Flags().Bool("all-namespaces", false, "work on the cluster's images, which every namespace may run")
 	return a.namespaced(cmd, func(ctx context.Context, args []string) error {
 		switch {
 		case *all && a.givenNamespace != "":

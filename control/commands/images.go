@@ -50,11 +50,14 @@ func DeleteImage(tx *state.Tx, namespace, name string) error {
 	case state.Tags.Delete(tx, state.Key(namespace, name)) != nil:
 		return nil
 	case namespace == "":
-		return api.Errorf(api.NotFound, "no pushed image is named %s; run `zero image list` to see the images, with -n for a namespace's", name)
+		return api.Errorf(api.NotFound,
+			"no pushed image is named %s; run `zero image list` to see the images, with -n for a namespace's", name)
 	case state.Tags.Get(tx, state.Key("", name)) != nil:
-		return api.Errorf(api.NotFound, "the image %s is the cluster's, not the namespace's; an admin deletes it with --all-namespaces", name)
+		return api.Errorf(api.NotFound,
+			"the image %s is the cluster's, not the namespace's; an admin deletes it with --all-namespaces", name)
 	}
-	return api.Errorf(api.NotFound, "the namespace %.80q has no pushed image named %s; run `zero image list` to see the images", namespace, name)
+	return api.Errorf(api.NotFound,
+		"the namespace %.80q has no pushed image named %s; run `zero image list` to see the images", namespace, name)
 }
 
 // SweepImages forgets the images that no name, revision or recent plan needs.

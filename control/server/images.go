@@ -108,7 +108,8 @@ func (s *Server) recordImages(c call, owner string, imported []images.Imported) 
 
 // imageRecord adds the blobs that the owner has pushed of the image before, since another archive can hold more of its architectures.
 func (s *Server) imageRecord(owner string, pushed images.Imported) (image record.Image, err error) {
-	image = record.Image{SizeBytes: pushed.SizeBytes, Blobs: slices.Sorted(maps.Keys(pushed.BlobBytes)), BlobBytes: maps.Clone(pushed.BlobBytes)}
+	image = record.Image{SizeBytes: pushed.SizeBytes, BlobBytes: maps.Clone(pushed.BlobBytes)}
+	image.Blobs = slices.Sorted(maps.Keys(pushed.BlobBytes))
 	if known := state.Images.Get(s.Engine.View(), state.Key(owner, pushed.Digest)); known != nil {
 		image.Blobs = slices.Compact(slices.Sorted(slices.Values(slices.Concat(known.Blobs, image.Blobs))))
 		maps.Copy(image.BlobBytes, known.BlobBytes)

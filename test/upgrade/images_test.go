@@ -15,7 +15,8 @@ func TestAnImageThatTheReleasePulledWithALoginStaysItsNamespaces(t *testing.T) {
 	programs, host := lab.NewHost(t).Dir, lab.NewHost(t)
 	install(t, lab.Path(t, ".build/released"), programs)
 	registry := lab.StartRegistry(t, host)
-	z := lab.Start(t, lab.Options{Host: host, Program: filepath.Join(programs, "zero"), Env: []string{"SSL_CERT_FILE=" + lab.RegistryCA(t)}})
+	trust := []string{"SSL_CERT_FILE=" + lab.RegistryCA(t)}
+	z := lab.Start(t, lab.Options{Host: host, Program: filepath.Join(programs, "zero"), Env: trust})
 	apply := func(spec string, flags ...string) {
 		t.Helper()
 		if result := z.CLIWithInput(spec, append([]string{"apply", "-", "--yes"}, flags...)...); result.Code != 0 {
