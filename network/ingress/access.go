@@ -21,10 +21,10 @@ type Access struct {
 	Method  string     `json:"method"`
 	Host    string     `json:"host"`
 	// Path has no query, since queries hold tokens.
-	Path     string        `json:"path"`
-	Status   int           `json:"status"`
-	Bytes    int64         `json:"bytes"`
-	Duration time.Duration `json:"duration,format:nano"`
+	Path         string `json:"path"`
+	Status       int    `json:"status"`
+	Bytes        int64  `json:"bytes"`
+	Microseconds int64  `json:"microseconds"`
 }
 
 // Bounded cuts long text short. The result shares no memory with the request, whose header may be large.
@@ -50,7 +50,7 @@ func (a Access) Line() []byte {
 	line = appendValue(append(line, " path="...), a.Path)
 	line = strconv.AppendInt(append(line, " status="...), int64(a.Status), 10)
 	line = strconv.AppendInt(append(line, " bytes="...), a.Bytes, 10)
-	return strconv.AppendFloat(append(line, " ms="...), a.Duration.Seconds()*1000, 'f', 1, 64)
+	return strconv.AppendFloat(append(line, " ms="...), float64(a.Microseconds)/1000, 'f', 1, 64)
 }
 
 // appendValue quotes text that could pass for another field or line, or steer a terminal.

@@ -121,6 +121,6 @@ func (e *exchange) finish() {
 	if r := e.request; e.route != nil && e.route.AccessLog {
 		now := time.Now()
 		e.proxy.config.Log(e.route.workloadID, Access{EndedAt: now, Client: e.origin.client, Method: r.Method,
-			Host: e.host, Path: r.URL.EscapedPath(), Status: e.status, Bytes: e.written, Duration: now.Sub(e.began)})
+			Host: e.host, Path: r.URL.EscapedPath(), Status: e.status, Bytes: e.written, Microseconds: now.Sub(e.began).Microseconds()})
 	}
 }
