@@ -3,9 +3,7 @@ package proxy
 import (
 	"fmt"
 	"math"
-	"net"
 	"net/netip"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -50,26 +48,13 @@ func TestAProxyCanAddNoSeriesAndNoLog(t *testing.T) {
 }
 
 func TestALineReachesTheAgentAsTheProxyWroteIt(t *testing.T) {
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: filepath.Join(t.TempDir(), "s"), Net: "unix"})
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer listener.Close()
-	agentsEnd, err := dial(listener.Addr().String())
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer agentsEnd.Close()
-	proxysEnd, err := listener.AcceptUnix()
-	if err != nil {
-		t.Fatal(err)
-	}
+	proxy, proxysEnd := greeted(t, listeners{})
 	sent := ingress.Access{EndedAt: time.Unix(1, 0).UTC(), Client: netip.MustParseAddr("192.0.2.7"), Method: "GET", Host: "shop.test",
 		Path: "/cart", Status: 200, Bytes: 5120, Microseconds: 3100}
 	(&session{conn: proxysEnd}).send(Event{Access: &AccessBatch{Lines: []ingress.Access{sent}}})
 	proxysEnd.Close()
 	var got []ingress.Access
-	(&instance{conn: agentsEnd}).read(func(event Event) { got = append(got, event.Access.Lines...) })
+	proxy.read(func(event Event) { got = append(got, event.Access.Lines...) })
 	if len(got) != 1 || got[0] != sent || !strings.HasSuffix(string(got[0].Line()), " bytes=5120 ms=3.1") {
 		t.Errorf("the agent got %+v, want %+v", got, sent)
 	}

@@ -5,13 +5,13 @@ import "time"
 // Load is the demand on a service, or on one unit by its own host name, at one proxy.
 type Load struct {
 	// Open counts the requests and streams in hand, and Held those of them that wait for a unit.
-	Open int `json:"open,omitzero"`
-	Held int `json:"held,omitzero"`
+	Open int
+	Held int
 	// Busy sums the time that requests have been open and not held. Its rise over some time, divided by that time, is their mean number.
 	// It may overflow, and its rise is right even then.
-	Busy time.Duration `json:"busy,omitzero,format:nano"`
+	Busy time.Duration
 	// Units has those that were asked for by name, by key.
-	Units map[string]Load `json:"units,omitempty"`
+	Units map[string]Load
 }
 
 // demand is a Load as it is being counted.
