@@ -202,6 +202,9 @@ func (m *Manager) reconcile(ctx context.Context) bool {
 // serve has an up-to-date proxy accept at each port that can be had.
 func (m *Manager) serve(ctx context.Context) (closed map[uint16]string) {
 	if m.current != nil && loop.IsClosed(m.current.ended) {
+		if ctx.Err() != nil { // the session has ended with this agent, and the proxy runs on
+			return nil
+		}
 		slog.Warn("starting the proxy again, as it exited")
 		m.current = nil
 		m.deaths++

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net"
@@ -12,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/zero/zero/agent/host"
 	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/network/ingress"
 	"github.com/zero/zero/runtime/process"
@@ -33,6 +35,17 @@ func greeted(t *testing.T, held listeners, descriptors ...int) (*instance, *net.
 	_, _, err := ends[1].WriteMsgUnix([]byte{protocol}, unix.UnixRights(descriptors...), nil)
 	must.Do(t, err)
 	return must.Get(readGreeting(process.Process{}, ends[0], held)), ends[1]
+}
+
+func TestAnAgentThatStopsDoesNotTakeItsProxyForDead(t *testing.T) {
+	m, running := NewManager(Config{Layout: host.Layout{Run: t.TempDir()}}), &instance{ended: make(chan struct{})}
+	m.current = running
+	ctx, stop := context.WithCancel(t.Context())
+	stop()
+	close(running.ended)
+	if closed := m.serve(ctx); m.current != running || len(closed)+len(m.listeners) > 0 {
+		t.Errorf("it has given the proxy up, and has the ports %v and the faults %v", m.listeners.ports(), closed)
+	}
 }
 
 func TestOnlyASocketThatListensAtAServedPortIsTakenFromAProxy(t *testing.T) {
