@@ -1,8 +1,10 @@
 package ingress
 
 import (
+	"bufio"
 	"crypto/tls"
 	"fmt"
+	"net/http"
 	"testing"
 
 	"github.com/zero/zero/internal/must"
@@ -29,4 +31,14 @@ func TestAHandshakeWakesTheOneServiceOfItsHostName(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+func TestAClientThatOffersOnlyHTTP10IsServedOverTLS(t *testing.T) {
+	r := newRig(t)
+	r.route("shop", Route{TLS: true}, says(t, "shop"))
+	conn, err := tls.Dial("tcp", r.secure, &tls.Config{RootCAs: r.roots, ServerName: "shop.lab.test", NextProtos: []string{"http/1.0"}})
+	must.Do(t, err)
+	defer conn.Close()
+	must.Get(fmt.Fprint(conn, "GET / HTTP/1.0\r\nHost: shop.lab.test\r\n\r\n"))
+	starts(t, outcome(http.ReadResponse(bufio.NewReader(conn), nil)), "200 shop")
 }

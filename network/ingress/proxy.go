@@ -95,7 +95,7 @@ func (p *Proxy) Serve(listener *net.TCPListener) error {
 // ServeTLS is Serve for HTTPS.
 func (p *Proxy) ServeTLS(listener *net.TCPListener) error {
 	return p.accept(tls.NewListener(p.connections.limit(listener),
-		&tls.Config{GetCertificate: p.handleHello, NextProtos: []string{"h2", "http/1.1"}}))
+		&tls.Config{GetCertificate: p.handleHello, NextProtos: []string{"h2", "http/1.1", "http/1.0"}}))
 }
 
 func (p *Proxy) accept(listener net.Listener) error {
