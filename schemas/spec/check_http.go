@@ -33,6 +33,8 @@ func (c *checker) http(field string, listen Listen, taken map[string]bool) {
 		switch err := checkHost(host); {
 		case err != nil:
 			c.fault(field, "host", err.Error())
+		case host == "*.localhost" && h.TLS.Mode != TLSNone:
+			c.fault(field, "host", `clients accept no certificate for *.localhost; write *.NAME.localhost, or set "tls": "none"`)
 		case h.PerUnit && !strings.HasPrefix(host, "*."):
 			c.fault(field, "dependent", fmt.Sprintf("per_unit puts a unit's key in place of a wildcard; write *.%s", host))
 		case taken[host+h.Prefix()]:
