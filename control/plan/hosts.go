@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/zero/zero/control/state"
@@ -85,4 +86,18 @@ func takesHostsOf(s state.View, planned *spec.Spec, w *state.Workload) bool {
 			return hostClash(s, planned, host, h, func(other *state.Workload) bool { return other.ID == w.ID }) != ""
 		})
 	})
+}
+
+// uncheckedHosts warns of a pod that counts as ready by a port with no host names, while another has some.
+func uncheckedHosts(pod *spec.Pod) []string {
+	routed := slices.DeleteFunc(slices.Clone(pod.Listens), func(listen spec.Listen) bool { return listen.HTTP() == nil })
+	for i := range pod.Containers {
+		port := pod.ReadinessPort(i)
+		if port == 0 || len(routed) == 0 || slices.ContainsFunc(routed, func(listen spec.Listen) bool { return int(listen.Port) == port }) {
+			continue
+		}
+		return []string{fmt.Sprintf("the pod is ready once port %d accepts, but its host names lead to the port %s; "+
+			"put that first in pod.listens, or give it a readiness probe", port, routed[0].Name)}
+	}
+	return nil
 }

@@ -146,8 +146,9 @@ func Make(s state.View, r *Request) (*Draft, []Lookup, error) {
 		return nil, nil, err
 	}
 	draft := &Draft{content: content, written: r.written, plan: api.Plan{
-		RolledBackFrom: r.RolledBackFrom, Spec: *planned, Warnings: append(pins.warnings, idleConnects(s, r.set, planned, r.Caller)...),
-		Effect: effect(s, stored, r, content), Fit: pins.fit(planned, content, stored), Certificates: certificates.Plan(s, &planned.Pod),
+		RolledBackFrom: r.RolledBackFrom, Spec: *planned,
+		Warnings: slices.Concat(pins.warnings, idleConnects(s, r.set, planned, r.Caller), uncheckedHosts(&planned.Pod)),
+		Effect:   effect(s, stored, r, content), Fit: pins.fit(planned, content, stored), Certificates: certificates.Plan(s, &planned.Pod),
 		NeedsAdmin: needsAdmin(s, planned, stored),
 	}}
 	if stored != nil {
