@@ -84,10 +84,19 @@ func (a *app) listNote(w api.WorkloadSummary) string {
 		count(int(w.Status.Refused), "attempt"), a.hint("status", w.Name)))
 }
 
-func showURLs(s *screen, urls []string) {
-	for _, url := range urls {
-		s.say(plain, "Served at %s", url)
+func showURLs(s *screen, w *api.Workload) {
+	label := "URL:"
+	if isServed(w) {
+		label = "Served at"
 	}
+	for _, url := range w.URLs {
+		s.say(plain, "%s %s", label, url)
+	}
+}
+
+// isServed reports whether nothing is known to keep a request from its answer.
+func isServed(w *api.Workload) bool {
+	return w.Status.State == api.WorkloadReady && (w.Status.Ready > 0 || w.Status.Asleep || w.Spec.Settings.WakeOnConnect)
 }
 
 // workloadDetail is what status NAME prints under --json.
@@ -124,7 +133,7 @@ func (a *app) showWorkload(ctx context.Context, name string) error {
 	if w.Status.Scaling != "" {
 		a.out.say(plain, "Autoscale: %s", w.Status.Scaling)
 	}
-	showURLs(a.out, w.URLs)
+	showURLs(a.out, &w)
 	wording.Certificates(a.out, &w)
 	wording.Webhooks(a.out, w.Webhooks)
 	wording.Refusals(a.out, w.Refused)

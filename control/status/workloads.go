@@ -166,7 +166,7 @@ func (t *tally) whyUnsettled() string {
 	case running > t.Wanted:
 		return "it has more units than it wants, and those stop shortly"
 	}
-	return "waiting for pods to take the new revision's files"
+	return "waiting for pods to take the new revision"
 }
 
 func (t *tally) concludeSuspended(s state.View, w *state.Workload, units []*state.Unit) {
