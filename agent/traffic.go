@@ -27,6 +27,11 @@ func (n *node) addRouteUsage(usage *api.NodeUsage) {
 		if route.Requests > 0 {
 			route.Latencies, route.LatencySeconds = total.Latencies[:], float64(total.LatencyMicroseconds)/1e6
 		}
+		for i, count := range total.Failures {
+			if count > 0 {
+				route.Failures = append(route.Failures, api.RouteFailure{Cause: ingress.FailureCauses[i], Count: count})
+			}
+		}
 		usage.Routes = append(usage.Routes, route)
 	}
 	if len(usage.Routes) > 0 {

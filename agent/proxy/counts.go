@@ -106,6 +106,9 @@ func addCounts(sum, more ingress.Counts, limit uint64) ingress.Counts {
 	for i, count := range more.Latencies {
 		sum.Latencies[i] += min(count, limit)
 	}
+	for i, count := range more.Failures {
+		sum.Failures[i] += min(count, limit)
+	}
 	sum.LatencyMicroseconds += min(more.LatencyMicroseconds, limit)
 	return sum
 }

@@ -172,7 +172,7 @@ func (t *usageWatch) draw(ctx context.Context, a *app) error {
 	if len(view.Unread) > 0 {
 		a.out.say(red, "%s unread: %s", count(len(view.Unread), "node"), view.Unread[0])
 	}
-	a.showRoutes(view.Routes, t.live)
+	a.showRoutes(view.Routes, t.live, t.workload != "")
 	if len(view.Pods) > 0 {
 		a.out.table("UNIT CORES MEMORY OF-LIMIT IN/S OUT/S RESTARTS NODE", each(view.Pods, func(p podLoad) []string {
 			name := p.Unit + "." + p.Workload

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 
@@ -11,6 +12,14 @@ import (
 
 // maxLiveRoutes leaves room on the terminal for the pods.
 const maxLiveRoutes = 10
+
+var failureAdvice = map[api.FailureCause]string{
+	api.FailureRefused:     "the connection was refused; have the program listen at that port, on 0.0.0.0",
+	api.FailureUnreachable: "the pod took no connection in time; it is overloaded, or its node cannot be reached",
+	api.FailureClosed:      "the pod closed the connection without an answer; see its logs",
+	api.FailureBadAnswer:   "the pod's answer was not plain HTTP/1.1; turn its own TLS off, or set h2c if it speaks gRPC",
+	api.FailureH2C:         "the pod gave no answer in HTTP/2; see its logs, and remove h2c unless it speaks that without TLS",
+}
 
 type routeName struct {
 	Namespace string `json:"namespace"`
@@ -30,6 +39,8 @@ type routeLoad struct {
 	// Each percentile is the upper bound of its bucket, and absent with no request.
 	P50Seconds float64 `json:"p50_seconds,omitzero"`
 	P99Seconds float64 `json:"p99_seconds,omitzero"`
+	// Failures counts the proxy's own answers of 502 by their cause, from each agent's start.
+	Failures map[api.FailureCause]uint64 `json:"failures,omitempty"`
 
 	// latencies counts the answers by their bucket's upper bound. The slowest are put with the last bound.
 	latencies map[float64]uint64
@@ -47,10 +58,13 @@ func routeLoads(earlier, latest map[string]api.NodeUsage) (list []routeLoad) {
 		for _, r := range reading.Routes {
 			name := routeName{r.Namespace, r.Workload, r.Port}
 			if loads[name] == nil {
-				loads[name] = &routeLoad{routeName: name, latencies: map[float64]uint64{}}
+				loads[name] = &routeLoad{routeName: name, Failures: map[api.FailureCause]uint64{}, latencies: map[float64]uint64{}}
 			}
 			load := loads[name]
 			load.Requests, load.Errors = load.Requests+r.Requests, load.Errors+r.Errors()
+			for _, failure := range r.Failures {
+				load.Failures[failure.Cause] += failure.Count
+			}
 			if was, known := before[name]; known && seconds > 0 && r.Requests >= was.Requests { // or else its agent has restarted
 				load.addInterval(was, r, seconds, reading.LatencyBounds)
 			}
@@ -98,7 +112,7 @@ func (l *routeLoad) percentile(share float64) float64 {
 	return 0
 }
 
-func (a *app) showRoutes(routes []routeLoad, live bool) {
+func (a *app) showRoutes(routes []routeLoad, live, withFailures bool) {
 	if len(routes) == 0 {
 		return
 	}
@@ -113,17 +127,32 @@ func (a *app) showRoutes(routes []routeLoad, live bool) {
 		return fmt.Sprint(seconds*1000, "ms")
 	}
 	a.out.table("ROUTE REQUESTS/S ERRORS/S P50 P99 REQUESTS ERRORS", each(shown, func(r routeLoad) []string {
-		name := r.Workload
-		if r.Namespace != a.namespace() {
-			name += "." + r.Namespace
-		}
 		return []string{
-			name + ":" + r.Port, fmt.Sprintf("%.1f", r.RequestRate), fmt.Sprintf("%.1f", r.ErrorRate),
+			a.routeLabel(r), fmt.Sprintf("%.1f", r.RequestRate), fmt.Sprintf("%.1f", r.ErrorRate),
 			latency(r.P50Seconds), latency(r.P99Seconds), strconv.FormatUint(r.Requests, 10), strconv.FormatUint(r.Errors, 10),
 		}
 	}))
 	if more := len(routes) - len(shown); more > 0 {
 		a.out.say(faint, "and %s; --once shows all", count(more, "quieter route"))
 	}
+	if withFailures {
+		a.showFailures(shown)
+	}
 	a.out.write("\n")
+}
+
+func (a *app) showFailures(routes []routeLoad) {
+	for _, r := range routes {
+		for _, cause := range slices.Sorted(maps.Keys(r.Failures)) {
+			a.out.say(plain, "%s: %s got a 502: %s", a.routeLabel(r), count(int(r.Failures[cause]), "request"),
+				cmp.Or(failureAdvice[cause], string(cause)))
+		}
+	}
+}
+
+func (a *app) routeLabel(r routeLoad) string {
+	if r.Namespace != a.namespace() {
+		return r.Workload + "." + r.Namespace + ":" + r.Port
+	}
+	return r.Workload + ":" + r.Port
 }

@@ -111,6 +111,7 @@ func (e *exchange) fail(err error) {
 		refused = errClientGone
 	default:
 		refused = errNoAnswer
+		e.route.counters.failures[failureOf(err, e.route.H2C)].Add(1)
 	}
 	http.Error(e, refused.text, refused.status)
 }

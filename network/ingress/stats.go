@@ -19,6 +19,8 @@ type Counts struct {
 	// Latencies counts the times until an answer's header. Each is in one bucket, and the last has no bound.
 	Latencies           [len(LatencyBounds) + 1]uint64 `json:"latencies"`
 	LatencyMicroseconds uint64                         `json:"latency_microseconds"`
+	// Failures counts the proxy's own answers of 502, by FailureCauses.
+	Failures [len(FailureCauses)]uint64 `json:"failures,omitzero"`
 }
 
 // RouteCounts are the Counts of the route at one port of a workload.
@@ -32,6 +34,7 @@ type counters struct {
 	answers             [5]atomic.Uint64
 	latencies           [len(LatencyBounds) + 1]atomic.Uint64
 	latencyMicroseconds atomic.Uint64
+	failures            [len(FailureCauses)]atomic.Uint64
 }
 
 func (c *counters) count(status int, latency time.Duration) {
@@ -53,6 +56,9 @@ func (c *counters) take() (taken Counts) {
 	}
 	for i := range taken.Latencies {
 		taken.Latencies[i] = take(&c.latencies[i])
+	}
+	for i := range c.failures {
+		taken.Failures[i] = take(&c.failures[i])
 	}
 	taken.LatencyMicroseconds = take(&c.latencyMicroseconds)
 	return taken

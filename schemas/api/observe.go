@@ -58,7 +58,27 @@ type RouteUsage struct {
 	Latencies []uint64 `json:"latencies,omitempty"`
 	// LatencySeconds is the sum of those times.
 	LatencySeconds float64 `json:"latency_seconds"`
+	// Failures counts the proxy's own answers of 502, for each cause that has any.
+	Failures []RouteFailure `json:"failures,omitempty"`
 }
+
+// RouteFailure counts the requests that got a 502 for one cause.
+type RouteFailure struct {
+	Cause FailureCause `json:"cause"`
+	Count uint64       `json:"count"`
+}
+
+// FailureCause is why a pod gave the proxy no answer.
+type FailureCause string
+
+// The causes of a 502.
+const (
+	FailureRefused     FailureCause = "refused"     // the connection was refused
+	FailureUnreachable FailureCause = "unreachable" // the connection timed out, or had no route
+	FailureClosed      FailureCause = "closed"      // the pod closed the connection before it answered
+	FailureBadAnswer   FailureCause = "bad_answer"  // what it sent is no answer of HTTP/1.1
+	FailureH2C         FailureCause = "h2c"         // the route has h2c, and the pod gave no answer in HTTP/2
+)
 
 // Errors counts the answers of 5xx.
 func (r RouteUsage) Errors() uint64 {

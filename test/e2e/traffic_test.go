@@ -33,8 +33,9 @@ func TestRequestsAreCountedAndLoggedOnEveryNode(t *testing.T) {
 	n, first, second := c.Nodes[0], newWebClient(t, c.Host.Dial, c.Nodes[0].Address, false),
 		newWebClient(t, c.Host.Dial, c.Nodes[1].Address, true)
 	second.reaches(t, "http://www.shop.test/", "shop")
-	first.failsWith(t, "http://empty.test/", "503")
-	first.failsWith(t, "http://unknown.test/", "404")
+	other := newWebClient(t, c.Host.Dial, n.Address, false)
+	other.failsWith(t, "http://empty.test/", "503")
+	other.failsWith(t, "http://unknown.test/", "404")
 	first.reaches(t, "http://www.shop.test/", "shop")
 	visit := func(v *webClient, path string) { t.Helper(); must.Get(v.ask("http://www.shop.test" + path)) }
 	shopAnswered := func(count int) {
@@ -64,6 +65,12 @@ func TestRequestsAreCountedAndLoggedOnEveryNode(t *testing.T) {
 	shopAnswered(1)
 	contains(t, strings.Join(strings.Fields(succeeds(t, c, "top", "empty")), " "),
 		"ROUTE REQUESTS/S ERRORS/S P50 P99 REQUESTS ERRORS empty:http 0.0 0.0 - - 1 1")
+
+	t.Log("top says why a ready pod's requests get a 502")
+	serve(c.Zero, "deaf", strings.Replace(webSite("deaf", plainHost("deaf.test"), back), `8080, "public"`, `8081, "public"`, 1))
+	other.failsWith(t, "http://deaf.test/", "502")
+	contains(t, succeeds(t, c, "top", "deaf"), "deaf:http: 1 request got a 502: the connection was refused")
+	other.CloseIdleConnections() // or they would keep a replaced proxy running
 
 	t.Log("the log is gathered from both nodes, in order, and can be followed")
 	began := time.Now().UTC().Format(time.RFC3339Nano)
