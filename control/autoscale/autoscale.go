@@ -23,6 +23,10 @@ func isManaged(w *state.Workload) bool {
 	return w != nil && (w.Settings.Autoscale != nil || w.Settings.WakeOnConnect) && !w.Deleting && !w.Suspended
 }
 
+func mayFall(w *state.Workload) bool {
+	return w.Settings.Autoscale != nil && w.Replicas() > w.Settings.Autoscale.Min
+}
+
 func triggers(v state.View, changes db.Changes, wake func(string, time.Duration)) {
 	for _, change := range state.Workloads.Writes(changes) {
 		if isManaged(change.Old) || isManaged(change.New) {
@@ -59,7 +63,7 @@ func triggers(v state.View, changes db.Changes, wake func(string, time.Duration)
 		return
 	}
 	for key := range state.Scalings.All(v) {
-		if w := state.Workloads.Get(v, key); w != nil && w.Settings.Autoscale != nil && w.Replicas() > w.Settings.Autoscale.Min {
+		if w := state.Workloads.Get(v, key); w != nil && mayFall(w) {
 			wake(key, soon)
 		}
 	}

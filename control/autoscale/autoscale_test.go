@@ -98,6 +98,26 @@ func TestASilentNodeThatCannotReachAServiceDoesNotKeepItAwake(t *testing.T) {
 	w.expect(0, "asleep")
 }
 
+// When control starts, every node is silent and every service is looked at.
+func TestALookAtASleepingServiceVisitsNoPodOfASilentNode(t *testing.T) {
+	w := newWorld(t)
+	private := webSpec(sleeping(), "1")
+	private.Pod.Listens[0].Public = nil
+	w.apply(private)
+	w.fallAsleep()
+	w.apply(spec.Spec{Name: "other", Settings: spec.Settings{Replicas: new(20)}, Pod: spec.Pod{Containers: private.Pod.Containers}})
+	allocations := func() (count float64) {
+		w.Must(func(tx *state.Tx) {
+			count = testing.AllocsPerRun(100, func() { autoscale.Controller.Reconcile(tx, "default/web") })
+		})
+		return count
+	}
+	heard := allocations()
+	w.Restart()
+	silent := allocations()
+	w.require(silent <= heard, "it allocates %v times with silent nodes, and %v without", silent, heard)
+}
+
 func TestAServiceSleepsAndWakes(t *testing.T) {
 	for _, stateful := range []bool{false, true} {
 		t.Run(fmt.Sprint("stateful=", stateful), func(t *testing.T) {

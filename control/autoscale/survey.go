@@ -13,6 +13,7 @@ import (
 )
 
 // sumDemand adds up what nodes report of a workload, and names a node that may see more of it than control knows.
+// Finding that node visits the pods of silent ones, so it is left out for a workload that has no unit to lose.
 func sumDemand(v state.View, w *state.Workload) (sum link.Demand, unheard string) {
 	for name, n := range state.Nodes.All(v) {
 		reported := v.DemandsOf(n)
@@ -22,7 +23,7 @@ func sumDemand(v state.View, w *state.Workload) (sum link.Demand, unheard string
 			sum.Requests, sum.CPU = sum.Requests+max(d.Requests, 0), sum.CPU+max(d.CPU, 0)
 			sum.HeldUnits = append(sum.HeldUnits, d.HeldUnits[:min(len(d.HeldUnits), link.MaxHeldUnits)]...)
 		}
-		if unheard == "" && (reported == nil || reported.Partial) && n.Host != nil && maySeeLoad(v, n, w) {
+		if unheard == "" && (reported == nil || reported.Partial) && n.Host != nil && mayFall(w) && maySeeLoad(v, n, w) {
 			unheard = name
 		}
 	}
