@@ -89,7 +89,7 @@ func install(m *machine) {
 	m.run("systemd-analyze verify /etc/systemd/system/zero-*.service")
 	m.show("systemd-analyze security zero-control --threshold 20 | tail -n 1")
 	m.run(`pid=$(systemctl show -P MainPID zero-control); ps -o user:20= $pid; cat /proc/$pid/status`, "zero-control",
-		"CapBnd:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2")
+		"CapBnd:\t0000000000000400", "NoNewPrivs:\t1", "Seccomp:\t2") // CAP_NET_BIND_SERVICE alone, for DNS challenges
 	m.refused("runuser -u nobody -- zero status", "run this with sudo")
 }
 
