@@ -11,7 +11,6 @@ import (
 	"github.com/zero/zero/client/specfile"
 	"github.com/zero/zero/client/wording"
 	"github.com/zero/zero/schemas/api"
-	"github.com/zero/zero/schemas/spec"
 )
 
 // outcome is what the verbs that change a workload print under --json.
@@ -223,27 +222,10 @@ func (a *app) scale() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		stored, err := client.Get(ctx, a.control, api.GetWorkload, a.at(args[0]))
+		plan, err := a.control.PlanScale(ctx, a.namespace(), args[0], replicas)
 		if err != nil {
 			return err
 		}
-		if stored.Spec.Kind != spec.Service {
-			return fmt.Errorf("%s is a %s, and only a service has replicas", args[0], kindName(stored.Spec.Kind))
-		}
-		if stored.Spec.Settings.Autoscale != nil {
-			return fmt.Errorf("%s scales by itself; change min and max in its settings.autoscale, and apply it", args[0])
-		}
-		if pool := stored.Spec.Settings.Pool; pool != nil {
-			pool.Ready = replicas
-		} else {
-			stored.Spec.Settings.Replicas = &replicas
-		}
-		plan, err := client.Call(ctx, a.control, api.PlanWorkload, a.at(args[0]), stored.Spec)
-		if err != nil {
-			return err
-		}
-		// Otherwise this would undo a change made since the spec was read.
-		plan.ExpectedRevision, plan.ExpectedSettingsVersion = stored.Revision, stored.SettingsVersion
 		if !a.json {
 			for _, change := range plan.Changes {
 				wording.Change(a.out, change)

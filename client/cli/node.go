@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/zero/zero/client"
+	"github.com/zero/zero/client/wording"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
@@ -58,7 +59,7 @@ func nodeRow(node api.Node) []string {
 		fmt.Sprintf("%d/%d", node.ReservedMemoryMiB, host.MemoryMiB),
 		fmt.Sprintf("%g/%d", node.ReservedCPU, host.CPUs),
 		host.Architecture, host.AgentVersion, spec.FormatLabels(node.Labels, ","),
-		joined("; ", node.Reason, strings.Join(host.Warnings, "; ")),
+		wording.NodeNote(node),
 	}
 }
 

@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -43,8 +42,7 @@ func (a *app) showProblems(ctx context.Context, workload string) ([]api.Problem,
 		if workload == "" {
 			return p.Namespace != "" && p.Namespace != a.namespace()
 		}
-		owner, _, _ := strings.Cut(p.Name, ".")
-		return p.Namespace != a.namespace() || owner != workload
+		return !p.IsOf(a.namespace(), workload)
 	})
 	if others := len(all.Problems) - len(own); others > 0 && workload == "" {
 		a.note(yellow, "%s in other namespaces: see `zero problems`.", count(others, "problem"))

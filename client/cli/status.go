@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strconv"
 	"time"
 
@@ -139,11 +138,7 @@ func (a *app) showWorkload(ctx context.Context, name string) error {
 	wording.Refusals(a.out, w.Refused)
 
 	units := list.Units
-	if w.Spec.Kind.RunsToCompletion() {
-		slices.Reverse(units)
-	} else {
-		slices.SortStableFunc(units, func(x, y api.Unit) int { return wording.Trouble(y) - wording.Trouble(x) })
-	}
+	wording.SortUnits(units, w.Spec.Kind)
 	for _, unit := range units[:min(len(units), mostUnitsShown)] {
 		a.out.write("\n")
 		showUnit(a.out, unit)

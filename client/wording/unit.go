@@ -56,10 +56,20 @@ func Trouble(unit api.Unit) (rank int) {
 	return rank
 }
 
-// HasExit reports whether a container has ended other than as an init container should.
-func HasExit(unit api.Unit) bool {
-	return slices.ContainsFunc(unit.Containers, func(c api.Container) bool { return c.LastExit != nil && !isFinishedInit(c) })
+// SortUnits puts first, of a list that is oldest first, the newest runs or the units that most need a look.
+func SortUnits(units []api.Unit, kind spec.Kind) {
+	if kind.RunsToCompletion() {
+		slices.Reverse(units)
+	} else {
+		slices.SortStableFunc(units, func(x, y api.Unit) int { return Trouble(y) - Trouble(x) })
+	}
 }
+
+// HasExit reports whether one of a unit's containers has exited.
+func HasExit(unit api.Unit) bool { return slices.ContainsFunc(unit.Containers, HasExited) }
+
+// HasExited reports whether a container has ended other than as an init container should.
+func HasExited(c api.Container) bool { return c.LastExit != nil && !isFinishedInit(c) }
 
 func isFinishedInit(c api.Container) bool { return c.Role == spec.Init && c.LastExit.Code == 0 }
 
@@ -140,7 +150,7 @@ func showContainer(s Writer, c api.Container) {
 		s.Say(Warning, "    %s, the last %s: raise limits.memory_mib, or memory_reserved_mib if it has one", oomKillNote(c.OOMKills),
 			Ago(c.LastOOMKill))
 	}
-	if c.LastExit == nil || isFinishedInit(c) {
+	if !HasExited(c) {
 		return
 	}
 	s.Say(Plain, "    last exit %s: %s", Ago(c.LastExit.At), ExitNote(c.LastExit))

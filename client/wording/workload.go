@@ -2,6 +2,7 @@ package wording
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/zero/zero/schemas/api"
 )
@@ -74,9 +75,13 @@ func Refusals(s Writer, refusals []api.Refusal) {
 		s.Say(Warning, "Refused lately:")
 	}
 	for _, r := range refusals {
-		s.Say(Plain, "  %s, %s: %s",
-			r.To, Count(int(r.Count), "attempt"), Joined("; ", Prefixed("to allow it, add to pod.connects ", r.Connect), r.Advice))
+		s.Say(Plain, "  %s, %s: %s", r.To, Count(int(r.Count), "attempt"), RefusalAdvice(r))
 	}
+}
+
+// RefusalAdvice says what would allow a refused connection.
+func RefusalAdvice(r api.Refusal) string {
+	return Joined("; ", Prefixed("to allow it, add to pod.connects ", r.Connect), r.Advice)
 }
 
 // Webhooks says how deliveries are going.
@@ -103,6 +108,11 @@ func StateTone(state string) Tone {
 		return Plain
 	}
 	return Warning
+}
+
+// NodeNote says why a node is not ready, and what is wrong with its machine.
+func NodeNote(node api.Node) string {
+	return Joined("; ", node.Reason, strings.Join(node.Host.Warnings, "; "))
 }
 
 // Origin says that a revision is the first or a rollback, and nothing of any other.

@@ -2,6 +2,7 @@ package api
 
 import (
 	"cmp"
+	"strings"
 	"time"
 )
 
@@ -35,6 +36,12 @@ func (p Problem) Subject() string {
 		return p.Namespace + "/" + p.Name
 	}
 	return cmp.Or(p.Name, "cluster")
+}
+
+// IsOf reports whether it is a problem of a workload, or of one of its volumes.
+func (p Problem) IsOf(namespace, workload string) bool {
+	owner, _, _ := strings.Cut(p.Name, ".")
+	return p.Namespace == namespace && owner == workload
 }
 
 // ProblemCode is a kind of problem.
