@@ -215,6 +215,16 @@ func TestRollbackIsANewRevisionAndLeavesSettings(t *testing.T) {
 	equal(t, "kept pin", first.Env["DB"].From.Version, 1)
 	equal(t, "digest", c.get("web").Spec.Pod.Containers[0].Resolved.Digest, first.Resolved.Digest)
 	c.refused(failure(client.Get(c.ctx, c.client, api.GetRevision, in("web", "9"))), api.NotFound, "1 to 4")
+
+	against := func(revision, other string) (api.Revision, error) {
+		return client.Get(c.ctx, c.client, api.GetRevision, in("web", revision).With("against", other))
+	}
+	differences := must.Get(against("1", "2")).Differences
+	equal(t, "differences", len(differences), 2)
+	equal(t, "the first", fmt.Sprintf("%s %s %s", differences[0].ItemField, differences[0].From, differences[0].To), "env.DB.version 2 1")
+	equal(t, "differences of a copy", len(must.Get(against("4", "3")).Differences), 0)
+	c.refused(failure(against("1", "9")), api.NotFound, "1 to 4")
+	c.refused(failure(against("1", "0")), api.Invalid)
 }
 
 func TestARollbackCannotNameAFalseSource(t *testing.T) {

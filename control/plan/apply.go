@@ -99,7 +99,7 @@ func (c *Change) Store(tx *state.Tx, by api.Identity) (applied api.Applied, err 
 		}
 	} else {
 		if effect.NewRevision {
-			changed = diff("pod", encode(w.Current().Pod), encode(c.content.Pod))
+			changed = PodChanges(w.Current().Pod, c.content.Pod)
 		}
 		for _, change := range changed {
 			revision.Changed = append(revision.Changed, change.Field)

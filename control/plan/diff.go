@@ -24,6 +24,9 @@ func clone[T any](value *T) *T {
 	return &copied
 }
 
+// PodChanges lists the fields that differ between two revisions' contents.
+func PodChanges(from, to *spec.Pod) []api.Change { return diff("pod", encode(from), encode(to)) }
+
 // diff lists the fields that differ between two encoded values. Either may be nil.
 // It goes into objects and lists of objects; any other list is one field.
 func diff(field string, from, to jsontext.Value) []api.Change {

@@ -88,7 +88,7 @@ func (s *Server) listAudit(c call, _ api.None) (list api.Audit, err error) {
 	allows := func(parameter, value string) bool { return !query.Has(parameter) || query.Get(parameter) == value }
 	list.Entries, err = state.ReadAudit(s.Store, min(view.LastAudit(), before-1), limit, func(entry *api.AuditEntry) bool {
 		return allows("namespace", entry.Namespace) && allows("name", entry.Name) && allows("by", entry.By) &&
-			c.sees(entry.Namespace) && !c.predates(view, entry.Namespace, entry.Time)
+			allows("action", entry.Action) && c.sees(entry.Namespace) && !c.predates(view, entry.Namespace, entry.Time)
 	})
 	if !c.IsAdmin() {
 		for i := range list.Entries {

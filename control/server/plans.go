@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"math"
 	"slices"
 	"strconv"
 	"time"
@@ -206,9 +207,26 @@ func (s *Server) getRevision(c call, _ api.None) (api.Revision, error) {
 	if err != nil {
 		return api.Revision{}, api.InvalidField("revision", "type", "must be a whole number")
 	}
+	query := c.query()
+	against := query.number("against", 0, 1, math.MaxInt32)
+	if err := query.err(); err != nil {
+		return api.Revision{}, err
+	}
 	w, err := c.workload(s.Engine.View())
 	if err != nil {
 		return api.Revision{}, err
 	}
-	return s.readRevision(w, number)
+	revision, err := s.readRevision(w, number)
+	if err != nil || against == 0 {
+		return revision, err
+	}
+	other, err := s.readRevision(w, against)
+	if err != nil {
+		return api.Revision{}, err
+	}
+	if err := c.turn.Take(c.Context(), throttle.Compute); err != nil {
+		return api.Revision{}, err
+	}
+	revision.Differences = plan.PodChanges(other.Pod, revision.Pod)
+	return revision, nil
 }

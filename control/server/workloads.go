@@ -66,6 +66,7 @@ func statusOf(view state.View, w *state.Workload) api.Status {
 func (c call) summaryOf(view state.View, w *state.Workload) api.WorkloadSummary {
 	shown := api.WorkloadSummary{
 		Name: w.Name, Kind: w.Kind, Revision: w.Revision, SettingsVersion: w.SettingsVersion, Status: statusOf(view, w),
+		Connects: w.Current().Pod.Connects,
 	}
 	if !c.readsLogs() {
 		shown.Status.LastOutput = ""

@@ -20,6 +20,7 @@ var (
 		Parameter{"namespace", "Only changes in this namespace."},
 		Parameter{"name", "Only changes of what has this name."},
 		Parameter{"by", "Only changes made with the token of this name."},
+		Parameter{"action", "Only changes made through the route of this operationId."},
 		Parameter{"before", "Only changes with a lower sequence."},
 		Parameter{"limit", "How many to list, up to 1,000. Default: 50."})
 )

@@ -79,7 +79,7 @@ var (
 	RestartWorkload = route[None, Restarted]("restartWorkload", post, workloadPath+"/restart", 202, "Replace every pod, as a rollout does.")
 	ListRevisions   = route[None, Revisions]("listRevisions", get, workloadPath+"/revisions", 200, "List revisions.", paged()...)
 	GetRevision     = route[None, Revision]("getRevision", get, workloadPath+"/revisions/{revision}", 200,
-		"Get a revision with its content.")
+		"Get a revision with its content.", Parameter{"against", "Also list its differences from this revision."})
 	SuspendWorkload = route[Suspend, WorkloadSummary]("suspendWorkload", post, workloadPath+"/suspend", 202,
 		"Stop a workload's pods, or a cron job's schedule, until it is resumed.")
 	ResumeWorkload = route[None, WorkloadSummary]("resumeWorkload", post, workloadPath+"/resume", 202, "End a workload's suspension.")

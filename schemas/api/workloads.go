@@ -176,6 +176,8 @@ type WorkloadSummary struct {
 	Revision        int       `json:"revision"`
 	SettingsVersion int       `json:"settings_version"`
 	Status          Status    `json:"status"`
+	// Connects is what its current revision may reach.
+	Connects []spec.Connect `json:"connects,omitempty"`
 }
 
 // Workloads lists a namespace's workloads by name.
@@ -258,6 +260,8 @@ type Revision struct {
 	Changed []string `json:"changed"`
 	// Pod is the content. A list leaves it out.
 	Pod *spec.Pod `json:"pod,omitzero"`
+	// Differences lists what differs from the revision that the parameter against names, as a plan would.
+	Differences []Change `json:"differences,omitempty"`
 }
 
 // Revisions lists a workload's revisions, oldest first.
