@@ -99,7 +99,7 @@ func (a *app) root() *cobra.Command {
 	section("Bring a project:", a.convert())
 	section("Look at a workload:", a.status(), a.units(), a.get(), a.revisions(), a.logs(), a.exec(), a.debug(), a.forward())
 	section("Work with units:", a.allocate(), a.unit(), a.events())
-	section("Look at the cluster:", a.problems(), a.alerts(), a.top(), a.audit())
+	section("Look at the cluster:", a.console(), a.problems(), a.alerts(), a.top(), a.audit())
 	section("Manage:", a.image(), a.secret(), a.certificate(), a.acme(), a.volume(), a.namespaces(), a.token(), a.node(), a.grant(),
 		a.backup())
 	section("Check:", a.checkVerbs()...)

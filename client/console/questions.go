@@ -1,0 +1,192 @@
+package console
+
+import (
+	"bytes"
+	"encoding/base64"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/zero/zero/client"
+	"github.com/zero/zero/client/wording"
+	"github.com/zero/zero/schemas/api"
+)
+
+// question asks before a change, and names the cluster.
+type question struct {
+	*visit
+	// Verb and Subject make the heading and the button.
+	Verb, Subject string
+	Consequence   string
+	// Back is where a no leads.
+	Back string
+	// Scaling is set where a number of units is asked for, which Replicas is.
+	Scaling  bool
+	Replicas int
+	// Plan is what was planned, and Apply the request that stores exactly that. It is empty if nothing would change.
+	Plan  lines
+	Apply string
+	// Refusal says why there is nothing to confirm.
+	Refusal string
+}
+
+func (q question) render() (page, error) { return render(q.Verb+" "+q.Subject, "question", q) }
+
+// askAboutWorkload asks only about one that exists.
+func (v *visit) askAboutWorkload(verb, consequence string) (page, error) {
+	if _, err := fetch(v, api.GetWorkload, v.at()); err != nil {
+		return page{}, err
+	}
+	return question{visit: v, Verb: verb, Subject: v.fullName(), Consequence: consequence, Back: v.Link()}.render()
+}
+
+func (v *visit) done(format string, args ...any) outcome {
+	return outcome{fmt.Sprintf(format, args...), v.Link()}
+}
+
+func askRestart(v *visit) (page, error) {
+	return v.askAboutWorkload("Restart", "Every pod is replaced, at the pace of a rollout.")
+}
+
+func restart(v *visit) (outcome, error) {
+	restarted, err := fetch(v, api.RestartWorkload, v.at())
+	message := fmt.Sprintf("Restarting %s at revision %d.", v.Name, restarted.Revision)
+	for _, old := range restarted.OldSecrets {
+		message += fmt.Sprintf(" It keeps version %d of the secret %s, though there is a version %d.", old.Version, old.Name,
+			old.CurrentVersion)
+	}
+	return v.done("%s", message), err
+}
+
+func askSuspend(v *visit) (page, error) {
+	return v.askAboutWorkload("Suspend", "Its pods stop, and none starts until it is resumed. It keeps its units and volumes. "+
+		"A cron job's run that is under way goes on.")
+}
+
+func suspend(v *visit) (outcome, error) {
+	_, err := send(v, api.SuspendWorkload, api.Suspend{})
+	return v.done("Suspending %s.", v.Name), err
+}
+
+func askResume(v *visit) (page, error) {
+	return v.askAboutWorkload("Resume", "It starts again at its current revision. A cron job does not make up the runs that it has missed.")
+}
+
+func resume(v *visit) (outcome, error) {
+	w, err := fetch(v, api.ResumeWorkload, v.at())
+	return v.done("Resumed %s at revision %d.", v.Name, w.Revision), err
+}
+
+func askRun(v *visit) (page, error) {
+	return v.askAboutWorkload("Run", "A run starts now, with the arguments and variables of the spec.")
+}
+
+func run(v *visit) (outcome, error) {
+	started, err := send(v, api.StartRun, api.NewRun{})
+	return v.done("Started run %s.", started.Key), err
+}
+
+// send calls a route of the path's workload.
+func send[In, Out any](v *visit, route api.Route[In, Out], in In) (Out, error) {
+	return client.Call(v.request.Context(), v.control, route, v.at(), in)
+}
+
+func askScale(v *visit) (page, error) {
+	w, err := fetch(v, api.GetWorkload, v.at())
+	if err != nil {
+		return page{}, err
+	}
+	q := question{visit: v, Verb: "Scale", Subject: v.fullName(), Back: v.Link(), Scaling: true}
+	if pool := w.Spec.Settings.Pool; pool != nil {
+		q.Replicas, q.Consequence = pool.Ready, "This is how many units its pool keeps ready."
+	} else if replicas := w.Spec.Settings.Replicas; replicas != nil {
+		q.Replicas = *replicas
+	}
+	if !v.Query.Has("replicas") {
+		q.Refusal = "Give another number to see the plan."
+		return q.render()
+	}
+	wanted, err := strconv.Atoi(v.Query.Get("replicas"))
+	if err != nil || wanted < 0 {
+		q.Refusal = "The number of units must be a whole number, 0 or more."
+		return q.render()
+	}
+	q.Replicas = wanted
+	return q.withPlan(v.control.PlanScale(v.request.Context(), v.Namespace, v.Name, wanted))
+}
+
+func askRollback(v *visit) (page, error) {
+	revision, err := v.revision(0)
+	if err != nil {
+		return page{}, err
+	}
+	q := question{
+		visit: v, Verb: "Roll back", Subject: v.fullName(), Back: v.Link("revisions", strconv.Itoa(revision)),
+		Consequence: fmt.Sprintf("A new revision gets the content of revision %d. Settings stay as they are.", revision),
+	}
+	return q.withPlan(send(v, api.PlanRollback, api.Rollback{Revision: revision}))
+}
+
+// withPlan shows a plan for review, or why there is none.
+func (q question) withPlan(plan api.Plan, planning error) (page, error) {
+	switch {
+	case isPassing(planning):
+		return page{}, planning
+	case planning != nil:
+		q.Refusal = planning.Error()
+	case !plan.Effect.Changes():
+		q.Refusal = "That is how it is now, so there is nothing to apply."
+	default:
+		wording.Plan(&q.Plan, &plan)
+		request, err := json.Marshal(plan.Apply())
+		if err != nil {
+			return page{}, err
+		}
+		q.Apply = base64.RawURLEncoding.EncodeToString(request) // HTML would not give every character back as it was
+	}
+	return q.render()
+}
+
+// applyPlan stores the plan that was shown. Control refuses it if the workload has changed since.
+func applyPlan(v *visit) (outcome, error) {
+	request := base64.NewDecoder(base64.RawURLEncoding, strings.NewReader(v.request.PostFormValue("apply")))
+	body, err := io.ReadAll(request)
+	if err != nil {
+		return outcome{}, fmt.Errorf("the form's plan cannot be read: %w", err)
+	}
+	applied, err := client.Send[api.Applied](v.request.Context(), v.control, api.ApplyWorkload.Endpoint, v.at(), bytes.NewReader(body))
+	return v.done("Applied %s: revision %d, settings version %d.", v.Name, applied.Revision, applied.SettingsVersion), err
+}
+
+func (v *visit) askAboutNode(verb, consequence string) (page, error) {
+	node, err := v.node()
+	if err != nil {
+		return page{}, err
+	}
+	return question{
+		visit: v, Verb: verb, Subject: "the node " + node.Name, Back: link("nodes", node.Name),
+		Consequence: "It has " + wording.Count(node.Pods, "pod") + ". " + consequence,
+	}.render()
+}
+
+func askDrain(v *visit) (page, error) {
+	return v.askAboutNode("Drain", "Its pods move to other nodes, at the pace of each workload's rollout, and it is given no more. "+
+		"Runs of jobs are left to finish, and daemons stop last.")
+}
+
+func drain(v *visit) (outcome, error) {
+	node, err := fetch(v, api.DrainNode, client.At(v.request.PathValue("node")))
+	return outcome{"The node " + node.Name + " is draining.", link("nodes", node.Name)}, err
+}
+
+func askUndrain(v *visit) (page, error) {
+	return v.askAboutNode("Undrain", "It takes pods again. Those that left stay where they are.")
+}
+
+func undrain(v *visit) (outcome, error) {
+	node, err := fetch(v, api.UndrainNode, client.At(v.request.PathValue("node")))
+	return outcome{"The node " + node.Name + " takes pods again.", link("nodes", node.Name)}, err
+}

@@ -1,0 +1,136 @@
+package console
+
+import (
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/zero/zero/client"
+	"github.com/zero/zero/client/wording"
+	"github.com/zero/zero/schemas/api"
+)
+
+// view is one kind of page.
+type view struct {
+	// path is its address, as http.ServeMux reads it.
+	path string
+	// section is the entry of the navigation that it belongs to.
+	section string
+	show    func(*visit) (page, error)
+	// follows lists the kinds of change after which it is shown again. With a workload in its path, only that one's count.
+	follows []api.ObjectKind
+	// every is how often it is shown again in any case. Default: refreshInterval.
+	every time.Duration
+	// role, if set, is needed in the path's namespace, or in the cluster if it has none.
+	role api.Role
+	// act makes it a question, and does what that asks. A question is shown once, so that nothing changes under the answer.
+	act func(*visit) (outcome, error)
+	// feed sends further events on its stream, until the visit ends.
+	feed func(*visit, *eventStream)
+}
+
+const (
+	workloadPath = "/workloads/{namespace}/{name}"
+	nodePath     = "/nodes/{node}"
+	// slowly is for the views that have control search its store.
+	slowly = 15 * time.Second
+)
+
+var (
+	workloadKind = []api.ObjectKind{api.KindWorkload}
+	nodeKinds    = []api.ObjectKind{api.KindNode, api.KindWorkload} // a node's pods change with their workloads
+	volumeKind   = []api.ObjectKind{api.KindVolume}
+	allKinds     = []api.ObjectKind{api.KindWorkload, api.KindNode, api.KindVolume, api.KindNamespace, api.KindSecret, api.KindToken}
+)
+
+var views = []view{
+	{path: "/{$}", section: "overview", show: showOverview, follows: nodeKinds},
+	{path: "/problems", section: "overview", show: showProblems},
+	{path: "/workloads", section: "workloads", show: showWorkloads, follows: workloadKind},
+	{path: workloadPath, section: "workloads", show: showWorkload, follows: workloadKind},
+	{path: workloadPath + "/units/{key}", section: "workloads", show: showUnit, follows: workloadKind},
+	{path: workloadPath + "/logs", section: "workloads", show: showLogs, follows: workloadKind, role: api.Operator, feed: feedLogs},
+	{path: workloadPath + "/revisions", section: "workloads", show: showRevisions, follows: workloadKind},
+	{path: workloadPath + "/revisions/{revision}", section: "workloads", show: showRevisions, follows: workloadKind},
+	{path: workloadPath + "/spec", section: "workloads", show: showSpec, follows: workloadKind},
+	{path: "/connections", section: "connections", show: showConnections, follows: workloadKind},
+	{path: "/nodes", section: "nodes", show: showNodes, follows: nodeKinds},
+	{path: nodePath, section: "nodes", show: showNode, follows: nodeKinds},
+	{path: "/volumes", section: "volumes", show: showVolumes, follows: volumeKind, every: slowly},
+	{path: "/volumes/{namespace}/{name}", section: "volumes", show: showVolume, follows: volumeKind},
+	{path: "/backups", section: "backups", show: showBackups, follows: volumeKind, every: slowly},
+	{path: "/certificates", section: "certificates", show: showCertificates, follows: []api.ObjectKind{api.KindCertificate}},
+	{path: "/changes", section: "changes", show: showChanges, follows: allKinds},
+
+	{path: workloadPath + "/rollback/{revision}", section: "workloads", role: api.Operator, show: askRollback, act: applyPlan},
+	{path: workloadPath + "/scale", section: "workloads", role: api.Operator, show: askScale, act: applyPlan},
+	{path: workloadPath + "/restart", section: "workloads", role: api.Operator, show: askRestart, act: restart},
+	{path: workloadPath + "/suspend", section: "workloads", role: api.Operator, show: askSuspend, act: suspend},
+	{path: workloadPath + "/resume", section: "workloads", role: api.Operator, show: askResume, act: resume},
+	{path: workloadPath + "/run", section: "workloads", role: api.Operator, show: askRun, act: run},
+	{path: nodePath + "/drain", section: "nodes", role: api.Admin, show: askDrain, act: drain},
+	{path: nodePath + "/undrain", section: "nodes", role: api.Admin, show: askUndrain, act: undrain},
+}
+
+var unknownView = view{show: func(*visit) (page, error) {
+	return page{}, api.Errorf(api.NotFound, "the console has no page at this address")
+}}
+
+// visit is one request for a view, with the cluster as it is at that moment.
+type visit struct {
+	*Console
+	*snapshot
+	request *http.Request
+	// Query is that of the address.
+	Query url.Values
+	// Namespace and Name are the path's, if it has them.
+	Namespace, Name string
+}
+
+func (c *Console) visit(r *http.Request) *visit {
+	return &visit{c, c.mirror.current.Load(), r, r.URL.Query(), r.PathValue("namespace"), r.PathValue("name")}
+}
+
+// Cluster names the cluster.
+func (v *visit) Cluster() string { return v.cluster }
+
+// MayOperate reports whether the token may read the logs of the path's namespace, and scale, restart, suspend and run there.
+func (v *visit) MayOperate() bool { return v.Identity.Has(api.Operator, v.Namespace) }
+
+// at is the API's target for what the path names, or for something of that.
+func (v *visit) at(more ...string) client.Target {
+	return client.At(append([]string{v.Namespace, v.Name}, more...)...)
+}
+
+// With is the view's own address, with a parameter changed or removed.
+func (v *visit) With(name, value string) string {
+	query := maps.Clone(v.Query)
+	query.Set(name, value)
+	maps.DeleteFunc(query, func(_ string, values []string) bool { return values[0] == "" })
+	return strings.TrimSuffix(strings.TrimPrefix(v.request.URL.EscapedPath(), "/-/live")+"?"+query.Encode(), "?")
+}
+
+func fetch[Out any](v *visit, route api.Route[api.None, Out], target client.Target) (Out, error) {
+	return get(v.request.Context(), v.control, route, target)
+}
+
+// authorize spares the user a question whose answer control would refuse.
+func (v *visit) authorize(view view) error {
+	if view.role == "" {
+		return nil
+	}
+	return v.Identity.Require(view.role, v.Namespace, "this page")
+}
+
+// concerns reports whether a change may show in a view.
+func (v *visit) concerns(view view, change api.ObjectChange) bool {
+	return slices.Contains(view.follows, change.Kind) && (v.Name == "" || change.Namespace == v.Namespace && change.Name == v.Name)
+}
+
+// link joins an address from its parts, so that none can add to the path or start a query.
+func link(parts ...string) string {
+	return "/" + strings.Join(wording.Each(parts, url.PathEscape), "/")
+}
