@@ -4,7 +4,7 @@
 # make demo     start Zero, deploy examples/hello and show it at a host name (root)
 # make test     run every test (root); TEST='-run Name ./agent/...' picks some
 # make test-podman  run the same images under Podman and under Zero, and compare (root)
-# make test-browser  open host names in Chromium, over HTTPS (root)
+# make test-browser  drive the console in Chromium, and open host names there over HTTPS (root)
 # make race     the same under the race detector, which the programs in bin/ are built without (root)
 # make faults   inject faults into three nodes under load (root); FAULTS='-seeds 5 -faults 100' does more
 # make sim      run control through simulated faults, from 500 seeds; SIM='-seed 7 -seeds 1' replays one

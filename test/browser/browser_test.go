@@ -1,6 +1,6 @@
 //go:build browser
 
-// Package browser opens host names in Chromium, which judges a certificate more strictly than most clients.
+// Package browser drives the console in Chromium. It opens host names there too, for its strict judgement of certificates.
 package browser
 
 import (
@@ -13,6 +13,7 @@ import (
 	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/test/lab"
+	"github.com/zero/zero/test/lab/chromium"
 	"github.com/zero/zero/test/lab/pebble"
 	"github.com/zero/zero/test/lab/sealed"
 )
@@ -34,16 +35,8 @@ func open(t *testing.T, host *sealed.Host, ca, url string) string {
 	must.Do(t, os.WriteFile(filepath.Join(home, "ca.pem"), []byte(ca), 0o644))
 	lab.Shell(t, host, "cd "+home+`; mkdir -p .pki/nssdb; certutil -d sql:.pki/nssdb -N --empty-password
 		certutil -d sql:.pki/nssdb -A -n lab -t C,, -i ca.pem`)
-	args := []string{
-		"HOME=" + home, "TMPDIR=/tmp", "chromium", "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--no-proxy-server",
-		"--disable-background-networking", "--disable-component-update", "--disable-sync", "--user-data-dir=" + home + "/profile",
-		"--host-resolver-rules=MAP * 127.0.0.1", "--dump-dom", url,
-	}
-	if os.Geteuid() == 0 {
-		args = append(args, "--no-sandbox")
-	}
 	var document, log strings.Builder
-	cmd := host.Command("env", args...)
+	cmd := host.Command("env", chromium.Command(home, "--dump-dom", url)...)
 	cmd.Stdout, cmd.Stderr = &document, &log
 	must.Do(t, cmd.Start())
 	defer time.AfterFunc(3*time.Minute, func() { _ = cmd.Process.Kill() }).Stop()

@@ -118,17 +118,27 @@ func (z *Zero) connect() {
 
 func (z *Zero) newClient() *client.Client {
 	z.t.Helper()
-	var config api.ClientConfig
+	return z.ClientOf(z.ConfigFile())
+}
+
+func (z *Zero) readConfig(path string) (config api.ClientConfig) {
+	z.t.Helper()
 	dev := *z.dev
 	dev.t = z.t
 	dev.Await(func() error {
-		text, err := os.ReadFile(z.Host.Path(z.ConfigFile()))
+		text, err := os.ReadFile(z.Host.Path(path))
 		if err != nil {
 			return err
 		}
 		return json.Unmarshal(text, &config)
 	})
-	made, err := client.New(config)
+	return config
+}
+
+// ClientOf calls the API as a config file says.
+func (z *Zero) ClientOf(configFile string) *client.Client {
+	z.t.Helper()
+	made, err := client.New(z.readConfig(configFile))
 	z.must(err)
 	made.HTTP().Transport.(*http.Transport).DialContext = z.Host.Dial
 	return made
