@@ -13,6 +13,7 @@ import (
 
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/test/lab"
 )
 
@@ -35,7 +36,11 @@ func (z *zeroSide) deployActors(args, settings string) {
 }
 
 func (z *zeroSide) allocate(waitSeconds int) (api.Allocation, error) {
-	return client.Call(z.t.ctx, z.zero.Client, api.Allocate, lab.At(pool).WithHeader(api.IdempotencyHeader, rand.Text()),
+	return z.allocateWith(z.zero.Client, waitSeconds)
+}
+
+func (z *zeroSide) allocateWith(control *client.Client, waitSeconds int) (api.Allocation, error) {
+	return client.Call(z.t.ctx, control, api.Allocate, lab.At(pool).WithHeader(api.IdempotencyHeader, rand.Text()),
 		api.NewAllocation{UserData: jsontext.Value(matchData), WaitSeconds: waitSeconds})
 }
 
@@ -136,6 +141,40 @@ func steady(t *trial) {
 		slices.Sort(took)
 		t.record("allocate-p50", median(took))
 		t.record("allocate-p99", took[len(took)*99/100])
+	}
+}
+
+// mostRoles is how many a token may have.
+const mostRoles = 64
+
+// roleCheck allocates with the token that is quickest to check and with the slowest in turn, so that the machine's speed falls on both.
+func roleCheck(t *trial) {
+	z := t.side.(*zeroSide)
+	z.prepareAllocations()
+	var roles []api.NamespaceRole
+	for i := range mostRoles - 1 {
+		namespace := lab.Call(z.zero, api.CreateNamespace, client.At(), api.NewNamespace{Name: fmt.Sprint("a-team-", i)})
+		roles = append(roles, api.NamespaceRole{Role: api.Operator, Namespace: namespace.Name})
+	}
+	roles = append(roles, api.NamespaceRole{Role: api.Operator, Namespace: spec.DefaultNamespace})
+	admin := z.zero.ClientOf(z.zero.ConfigFor("quickest", api.NamespaceRole{Role: api.Admin}))
+	operator := z.zero.ClientOf(z.zero.ConfigFor("slowest", roles...))
+	allocate := func(control *client.Client) float64 {
+		time.Sleep(time.Second / steadyRate) // for the last unit's release to be over
+		return milliseconds(func() {
+			_, err := z.allocateWith(control, 30)
+			t.must(err)
+		})
+	}
+	for range t.rounds {
+		t.rest()
+		var quickest, slowest []float64
+		for range max(50, t.Claims/20) {
+			quickest, slowest = append(quickest, allocate(admin)), append(slowest, allocate(operator))
+		}
+		t.record("role-admin", median(quickest))
+		t.record("role-operator", median(slowest))
+		t.record("role-cost", median(slowest)/median(quickest))
 	}
 }
 

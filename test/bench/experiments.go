@@ -130,6 +130,16 @@ var experiments = []experiment{
 		{name: "allocate-p50", title: "Allocation at 200 a second, median", unit: ms},
 		{name: "allocate-p99", title: "Allocation at 200 a second, p99", unit: ms, atMost: 10},
 	}},
+	{[]string{zero}, roleCheck, []row{
+		{name: "role-admin", title: "An allocation with an admin's token", unit: ms},
+		{name: "role-operator", title: "The same with a token of 64 roles, of which the last allows it", unit: ms},
+		{name: "role-cost", title: "The second over the first", unit: times, atMost: 1.05},
+	}},
+	{[]string{zero}, console, []row{
+		{name: "console-page", title: "The console's slowest page, after a click, among {stored} units", unit: ms, atMost: 300},
+		{name: "console-load", title: "The same when it is loaded by its address", unit: ms, atMost: 300},
+		{name: "console-change", title: "An apply, until the console shows it", unit: ms, atMost: 200},
+	}},
 	{[]string{zero}, readiness, []row{
 		{name: "ready", title: "Ready signal to allocated", unit: ms, atMost: 10},
 		{name: "refusal", title: "Refusal by an empty pool", unit: ms, atMost: 5},
