@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/control/throttle"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )
@@ -79,6 +80,9 @@ func (s *Server) record(c call) {
 }
 
 func (s *Server) listAudit(c call, _ api.None) (list api.Audit, err error) {
+	if err := c.turn.Take(c.Context(), throttle.Compute); err != nil {
+		return list, err
+	}
 	query := c.query()
 	before, limit := query.number("before", math.MaxInt, 1, math.MaxInt), query.number("limit", 50, 1, 1000)
 	if err := query.err(); err != nil {

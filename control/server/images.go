@@ -70,7 +70,7 @@ func (s *Server) pushImage(c call) error {
 	pushed, err := s.recordImages(c, owner, imported)
 	if err != nil { // or pushes that a cap refuses would fill control's disk
 		release()
-		s.CollectImages(context.WithoutCancel(c.Context()))
+		s.collectInTurn(c)
 		return err
 	}
 	answer(c.w, api.PushImage.Status, pushed)
@@ -137,9 +137,16 @@ func (s *Server) deleteImage(c call, _ api.None) (api.None, error) {
 	}
 	_, err = s.update(c, func(tx *state.Tx) error { return commands.DeleteImage(tx, c.PathValue("namespace"), name) })
 	if err == nil {
-		s.CollectImages(c.Context())
+		s.collectInTurn(c)
 	}
 	return api.None{}, err
+}
+
+// collectInTurn is CollectImages as a token's costly work, since all pushes wait for it. It goes on if the caller has gone.
+func (s *Server) collectInTurn(c call) {
+	ctx := context.WithoutCancel(c.Context())
+	_ = c.turn.Take(ctx, throttle.Compute) // it fails only with the context
+	s.CollectImages(ctx)
 }
 
 // CollectImages removes the pushed images that nothing needs: first their records, then their blobs.

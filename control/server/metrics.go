@@ -16,6 +16,7 @@ import (
 	"github.com/zero/zero/control/problems"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/status"
+	"github.com/zero/zero/control/throttle"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )
@@ -134,6 +135,9 @@ func (s *Server) nodeMetrics(c call) error {
 }
 
 func (s *Server) nodeUsage(c call, _ api.None) (usage api.NodeUsage, _ error) {
+	if err := c.turn.Take(c.Context(), throttle.Transfer); err != nil {
+		return usage, err
+	}
 	text, err := s.readNode(c, link.Usage)
 	if err == nil && json.Unmarshal(text, &usage) != nil {
 		err = api.Errorf(api.Unavailable, "the node's answer cannot be read; see its agent's log")

@@ -190,6 +190,9 @@ func (s *Server) checkSource(c call, change *plan.Change) error {
 }
 
 func (s *Server) listRevisions(c call, _ api.None) (list api.Revisions, _ error) {
+	if err := c.turn.Take(c.Context(), throttle.Compute); err != nil {
+		return list, err
+	}
 	w, err := c.workload(s.Engine.View())
 	if err != nil {
 		return list, err

@@ -6,10 +6,14 @@ import (
 	"github.com/zero/zero/control/alerts"
 	"github.com/zero/zero/control/problems"
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/control/throttle"
 	"github.com/zero/zero/schemas/api"
 )
 
 func (s *Server) listProblems(c call, _ api.None) (list api.Problems, err error) {
+	if err := c.turn.Take(c.Context(), throttle.Compute); err != nil {
+		return list, err
+	}
 	visible := slices.DeleteFunc(problems.List(s.Engine.View()), func(p api.Problem) bool { return !c.sees(p.Namespace) })
 	list.Problems, list.Page, err = pageOfSlice(c, visible, problems.SortKey)
 	return list, err

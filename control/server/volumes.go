@@ -7,6 +7,7 @@ import (
 
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/status"
+	"github.com/zero/zero/control/throttle"
 	"github.com/zero/zero/control/volumeops"
 	"github.com/zero/zero/schemas/api"
 )
@@ -107,6 +108,9 @@ func (s *Server) underWay(c call) *api.Operation {
 }
 
 func (s *Server) listOperations(c call, _ api.None) (history api.History, _ error) {
+	if err := c.turn.Take(c.Context(), throttle.Compute); err != nil {
+		return history, err
+	}
 	current := s.underWay(c)
 	operations, err := state.ReadOperations(s.Store, c.volumeKey())
 	operations = slices.DeleteFunc(operations, func(o api.Operation) bool { return s.hidesOperation(c, o) })
