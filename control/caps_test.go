@@ -89,7 +89,8 @@ func TestVolumesTheirGrowthAndTheirCopiesCountTowardTheDiskCap(t *testing.T) {
 	equal(t, "after it", c.use("default").DiskMiB, podDiskMiB+160)
 
 	c.refused(snapshot(), api.Conflict, "which has 90 left")
-	restore := api.Restore{Snapshot: must.Get(client.Get(c.ctx, c.client, api.GetVolume, in("db.0.data"))).Snapshots[0].Name, Confirm: "db.0.data"}
+	restore := api.Restore{Snapshot: must.Get(client.Get(c.ctx, c.client, api.GetVolume, in("db.0.data"))).Snapshots[0].Name,
+		Confirm: "db.0.data"}
 	c.refused(failure(client.Call(c.ctx, c.client, api.RestoreVolume, in("db.0.data"), restore)), api.Conflict, "cap")
 	c.refused(failure(client.Send[api.Operation](c.ctx, c.client, api.ImportVolume.Endpoint,
 		in("other.0.data").With("size_mib", "100").With("confirm", "other.0.data"), strings.NewReader("archive"))), api.Conflict, "cap")

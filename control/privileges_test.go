@@ -145,7 +145,8 @@ func TestPlansAndRefusalsTellNothingOfAnotherNamespace(t *testing.T) {
 	node := c.addNode("a")
 	c.addNamespace("rival")
 	c.deployIn("rival", workload{name: "ledger", settings: `"replicas": 0`, pod: `"listens": [
-		{"name": "private", "port": 80, "public": {"port": 443}}, {"name": "open", "port": 81, "from": [{"namespace": "default", "workload": "friend"}]}]`})
+		{"name": "private", "port": 80, "public": {"port": 443}},
+		{"name": "open", "port": 81, "from": [{"namespace": "default", "workload": "friend"}]}]`})
 	deployer := c.withRole(api.Deployer, "default")
 	secretless := func(what, text string) {
 		t.Helper()
@@ -195,6 +196,7 @@ func TestPlansAndRefusalsTellNothingOfAnotherNamespace(t *testing.T) {
 		equal(t, "a port that does not admit a friend", strings.Contains(refused(deployer, "friend", denial), "private"), false)
 	}
 	equal(t, "a name that is there", refused(deployer, "web", ledger), refused(deployer, "web", nothing))
-	equal(t, "an address that is in use", refused(deployer, "web", at(address, 80)), refused(deployer, "web", at(address.Next().Next().Next().Next(), 80)))
+	equal(t, "an address that is in use", refused(deployer, "web", at(address, 80)),
+		refused(deployer, "web", at(address.Next().Next().Next().Next(), 80)))
 	contains(t, refused(deployer, "friend", ledger), `{"workload": "ledger", "namespace": "rival", "port": "open"}`)
 }

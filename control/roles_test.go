@@ -313,7 +313,8 @@ func TestAViewerReadsNoLogLinesAndNoAddresses(t *testing.T) {
 	})
 	crash(second, link.Running)
 	viewer, operator := c.withRole(api.Viewer, "default"), c.withRole(api.Operator, "default")
-	for _, endpoint := range []api.Endpoint{api.ListWorkloads.Endpoint, api.GetWorkload.Endpoint, api.ListUnits.Endpoint, api.GetUnit.Endpoint} {
+	for _, endpoint := range []api.Endpoint{api.ListWorkloads.Endpoint, api.GetWorkload.Endpoint, api.ListUnits.Endpoint,
+		api.GetUnit.Endpoint} {
 		path := pathOf(api.Endpoint{Path: strings.Replace(endpoint.Path, "{key}", second.UnitKey, 1)}, "default", "web")
 		_, whole := operator.call(endpoint, path)
 		_, hidden := viewer.call(endpoint, path)
@@ -332,9 +333,11 @@ func TestRolesAddUpAndAreChecked(t *testing.T) {
 	role := func(role api.Role, namespace string) api.NamespaceRole {
 		return api.NamespaceRole{Role: role, Namespace: namespace}
 	}
-	ada := c.withRoles("ada", role(api.Deployer, "shop"), role(api.Viewer, "default"), role(api.Viewer, "shop"), role(api.Operator, "default"))
+	ada := c.withRoles("ada", role(api.Deployer, "shop"), role(api.Viewer, "default"), role(api.Viewer, "shop"),
+		role(api.Operator, "default"))
 	who := must.Get(client.Get(c.ctx, ada.client, api.WhoAmI, client.At()))
-	equal(t, "who", fmt.Sprint(who.Name, " ", who.Kind, ": ", api.DescribeRoles(who.Roles)), "ada roles: deployer in shop, operator in default")
+	equal(t, "who", fmt.Sprint(who.Name, " ", who.Kind, ": ", api.DescribeRoles(who.Roles)),
+		"ada roles: deployer in shop, operator in default")
 	equal(t, "the first token is an admin's", must.Get(client.Get(c.ctx, c.client, api.WhoAmI, client.At())).IsAdmin(), true)
 	entry := must.Get(client.Get(c.ctx, c.client, api.ListAudit, client.At())).Entries[0]
 	contains(t, entry.Detail, "deployer in shop")
@@ -372,7 +375,8 @@ func TestARoleEndsWithItsNamespace(t *testing.T) {
 	start := must.Get(c.changes("", "")).Cursor
 	c.addNamespace("shop")
 	earlier := c.withRole(api.Deployer, "shop")
-	both := c.withRoles("both", api.NamespaceRole{Role: api.Viewer, Namespace: "shop"}, api.NamespaceRole{Role: api.Viewer, Namespace: "default"})
+	both := c.withRoles("both", api.NamespaceRole{Role: api.Viewer, Namespace: "shop"},
+		api.NamespaceRole{Role: api.Viewer, Namespace: "default"})
 	secret := func(name string) client.Target { return client.At("shop", name) }
 	must.Get(client.Call(c.ctx, earlier.client, api.PutSecret, secret("old-name"), api.SecretValue{Value: []byte("x")}))
 	must.Get(client.Get(c.ctx, earlier.client, api.DeleteSecret, secret("old-name")))
@@ -444,6 +448,7 @@ func TestRevokingATokenEndsItsStreamsAndCommands(t *testing.T) {
 	}
 	_, _ = io.Copy(io.Discard, io.MultiReader(events.Body, logs))
 	entries := must.Get(client.Get(c.ctx, c.client, api.ListAudit, client.At())).Entries
-	equal(t, "the record", fmt.Sprint(entries[1].By, " ", entries[1].Action, ", ", entries[0].By, " ", entries[0].Action, " ", entries[0].Name),
+	equal(t, "the record", fmt.Sprint(entries[1].By, " ", entries[1].Action, ", ", entries[0].By, " ", entries[0].Action, " ",
+		entries[0].Name),
 		"deployer-of-default unitExec, admin revokeToken deployer-of-default")
 }

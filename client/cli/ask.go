@@ -60,5 +60,6 @@ func (a *app) retype(ctx context.Context, given, noun, name, consequence string)
 	if given != "" {
 		return given, nil
 	}
-	return a.ask(ctx, safeLine(a.aboutCluster(consequence))+"\n"+a.notes.paint(bold, "Type the "+noun+"'s name to go ahead:"), "--confirm "+name)
+	return a.ask(ctx, safeLine(a.aboutCluster(consequence))+"\n"+a.notes.paint(bold, "Type the "+noun+"'s name to go ahead:"),
+		"--confirm "+name)
 }

@@ -79,8 +79,10 @@ func (a *app) root() *cobra.Command {
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.configPath, configFlag, "",
 		"the client config `FILE` (default: $ZERO_CONFIG, ./.zero/client.json, the current cluster's, an installed control's)")
-	flags.StringVar(&a.clusterName, clusterFlag, "", "the `NAME` of a cluster that you have logged in to (default: $ZERO_CLUSTER, the current one)")
-	flags.StringVarP(&a.givenNamespace, namespaceFlag, "n", "", "the `NAME` of the namespace (default: the spec's, the login's, or default)")
+	flags.StringVar(&a.clusterName, clusterFlag, "",
+		"the `NAME` of a cluster that you have logged in to (default: $ZERO_CLUSTER, the current one)")
+	flags.StringVarP(&a.givenNamespace, namespaceFlag, "n", "",
+		"the `NAME` of the namespace (default: the spec's, the login's, or default)")
 	flags.BoolVar(&a.json, jsonFlag, false, "print results and errors as JSON")
 
 	section := func(title string, commands ...*cobra.Command) {

@@ -44,7 +44,8 @@ A deployer also applies, deletes and runs commands, and has the secrets and volu
 	create.Flags().Var(&ttl, "ttl", "how long it lasts, such as 12h or 30d (default: 90d)")
 	create.Flags().BoolVar(&metrics, "metrics", false, "let it read metrics, and nothing else")
 	create.Flags().StringVar(&principal, "principal", "", "limit it to what the principal of the workload `NAMESPACE/NAME` may do")
-	create.Flags().StringArrayVar(&roles, "role", nil, "its `ROLE`: viewer, operator, deployer or admin; repeat it for more (default: admin)")
+	create.Flags().StringArrayVar(&roles, "role", nil,
+		"its `ROLE`: viewer, operator, deployer or admin; repeat it for more (default: admin)")
 	// The inherited flag would keep only the last namespace, and so give every role there.
 	create.Flags().StringArrayVarP(&namespaces, namespaceFlag, "n", nil, "the `NAME` of the namespace of a role; give one for each --role")
 	accept(create, namespaceFlag)

@@ -196,7 +196,8 @@ func (a *app) awaitRemoval(ctx context.Context, name, id string) error {
 		if w.ID != id {
 			return step{}, nil // a new workload has the name
 		}
-		return step{w.Version, joined("; ", fmt.Sprintf("%s: %s left", name, count(w.Status.Units, "unit")), wording.UnitCounts(w.Status))}, nil
+		return step{w.Version, joined("; ", fmt.Sprintf("%s: %s left", name, count(w.Status.Units, "unit")),
+			wording.UnitCounts(w.Status))}, nil
 	})
 	if api.Is(err, api.NotFound) {
 		return nil

@@ -48,7 +48,8 @@ func SetCaps(tx *state.Tx, name string, change api.CapsChange) error {
 	for i, field := range change.Remove {
 		switch c, known := caps[field]; {
 		case !known:
-			return api.InvalidField(strict.Index("remove", i), "enum", "must be memory_mib, disk_mib or units", "memory_mib", "disk_mib", "units")
+			return api.InvalidField(strict.Index("remove", i), "enum", "must be memory_mib, disk_mib or units", "memory_mib", "disk_mib",
+				"units")
 		case c.given != nil:
 			return api.InvalidField(strict.Index("remove", i), "exclusive", "this also sets "+field+"; do one or the other")
 		default:

@@ -40,7 +40,8 @@ func newPrivileges(planned *spec.Spec, stored *state.Workload) (added []api.Priv
 	if stored != nil && stored.Kind == spec.Daemon {
 		for _, label := range slices.Sorted(maps.Keys(stored.Settings.Nodes)) {
 			if _, kept := planned.Settings.Nodes[label]; !kept {
-				added = append(added, api.Privilege{Field: "settings.nodes", Reason: "without " + label + ", the daemon runs on more nodes"})
+				added = append(added, api.Privilege{Field: "settings.nodes",
+					Reason: "without " + label + ", the daemon runs on more nodes"})
 			}
 		}
 	}

@@ -24,7 +24,8 @@ func (r *Request) CheckRole(v state.View) error {
 		return nil
 	}
 	stored := state.Workloads.Get(v, state.Key(r.Namespace, r.Name))
-	if stored == nil || !bytes.Equal(encode(&r.Spec.Pod), encode(stored.Current().Pod)) || !sameButForSize(r.Spec.Settings, stored.Settings) {
+	if stored == nil || !bytes.Equal(encode(&r.Spec.Pod), encode(stored.Current().Pod)) ||
+		!sameButForSize(r.Spec.Settings, stored.Settings) {
 		return refusal
 	}
 	return nil
@@ -48,7 +49,8 @@ func (c *Change) checkRole(v state.View, w *state.Workload, by api.Identity) err
 	what := fmt.Sprintf("%s reaches past its namespace (%s), which the first time", c.name, added[0])
 	refusal := api.AsError(by.Require(api.Admin, "", what))
 	for _, p := range added[:min(len(added), strict.MaxFaults)] {
-		refusal.Details = append(refusal.Details, strict.Fault{Field: "spec." + p.Field, Rule: "role", Message: "needs an admin: " + p.Reason})
+		refusal.Details = append(refusal.Details,
+			strict.Fault{Field: "spec." + p.Field, Rule: "role", Message: "needs an admin: " + p.Reason})
 	}
 	return refusal
 }

@@ -112,7 +112,8 @@ func (t *Throttle) account(key accountKey, owner string, share int) *account {
 	a := t.accounts[key]
 	if a == nil {
 		perSecond := share * t.limits.Rate
-		a = &account{owner: owner, requests: rate.NewLimiter(rate.Limit(perSecond), perSecond), maxConnections: share * t.limits.Connections}
+		a = &account{owner: owner, requests: rate.NewLimiter(rate.Limit(perSecond), perSecond),
+			maxConnections: share * t.limits.Connections}
 		for work, turns := range t.limits.Turns {
 			a.turns[work] = make(chan struct{}, share*turns)
 		}
