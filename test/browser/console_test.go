@@ -247,7 +247,7 @@ func followsLogs(v visitor) {
 	v.visit("/workloads/default/broken/logs")
 	v.Shows("#log p:last-child", "No more output")
 	run := lab.Call(v.cluster.Zero, api.StartRun, lab.At("broken"), api.NewRun{})
-	v.Shows("#log p", run.Key)
+	v.Shows("#log b", run.Key)
 	v.expect(`document.querySelectorAll("#log span").length`, "2")
 }
 
@@ -373,6 +373,11 @@ func saysWhenItIsOutOfDate(v visitor) {
 	c.StartControl()
 	c.Scale("web", 2)
 	v.Shows("#facts", "2 of 2 ready")
+	v.Shows("#warning:empty")
+
+	lab.Signal(v, c.PID(lab.Control), syscall.SIGSTOP)
+	v.Shows("#warning", "Control is away", "does not answer")
+	lab.Signal(v, c.PID(lab.Control), syscall.SIGCONT)
 	v.Shows("#warning:empty")
 
 	lab.Signal(v, v.console.PID(), syscall.SIGINT)
