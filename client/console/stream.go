@@ -57,12 +57,11 @@ func (c *Console) stream(w http.ResponseWriter, r *http.Request, view view) {
 		if view.feed != nil && shown.good {
 			startFeed()
 		}
-		if took := time.Since(began); took > refreshInterval/10 { // a view that is slow to make must not keep control busy
-			loop.Sleep(ctx, min(4*took, callTimeout))
-		}
 		wait := cmp.Or(view.every, refreshInterval)
 		if !shown.good || shown.stale != nil {
 			wait = refreshInterval
+		} else if took := time.Since(began); took > refreshInterval/10 { // a view that is slow to make must not keep control busy
+			loop.Sleep(ctx, min(4*took, callTimeout))
 		}
 		select {
 		case <-changed:
