@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/zero/zero/client"
-	"github.com/zero/zero/client/specfile"
 	"github.com/zero/zero/client/wording"
 	"github.com/zero/zero/schemas/api"
 )
@@ -40,18 +39,7 @@ For a job, --wait prints the log of the run and exits with its code.`,
 		Example: `  zero apply web.json
   zero apply shop/ --prune --yes --wait --timeout 5m
   zero apply --plan web.plan --wait`,
-		Args: func(cmd *cobra.Command, args []string) error {
-			if planPath == "" {
-				return argumentsOfUse(cmd, args)
-			}
-			if len(args) > 0 {
-				return usageError(cmd, "name a spec or --plan, not both")
-			}
-			if prune {
-				return usageError(cmd, "a saved plan says what it deletes; give --prune to zero plan")
-			}
-			return nil
-		},
+		Args:              specsOrPlan(&planPath, &prune),
 		ValidArgsFunction: completeFile,
 	}, func(ctx context.Context, args []string) error {
 		if planPath != "" {
@@ -87,31 +75,14 @@ func (a *app) applyFiles(ctx context.Context, paths []string, prune, ask bool, w
 }
 
 func (a *app) applySaved(ctx context.Context, path string, wait waiting) error {
-	data, err := readInput(ctx, path, maxPlanBytes)
+	saved, err := a.loadPlan(ctx, path)
 	if err != nil {
 		return err
 	}
-	header, plan, set, err := parsePlan(data, path)
-	if err != nil {
-		return err
+	if saved.set != nil {
+		return a.reviewAndApplySet(ctx, saved.set, false, wait)
 	}
-	if err := a.checkCluster(header.Cluster, path); err != nil {
-		return err
-	}
-	source := specfile.JSONSource(path, data)
-	if set != nil {
-		if err := a.replanSet(ctx, set, path); err != nil {
-			return inFile(err, source)
-		}
-		return a.reviewAndApplySet(ctx, set, false, wait)
-	}
-	if err := a.connectFor(plan.Spec.Namespace, path); err != nil {
-		return err
-	}
-	if err := a.replan(ctx, plan, path); err != nil {
-		return inFile(err, source)
-	}
-	return inFile(a.reviewAndApply(ctx, plan, false, wait), source)
+	return inFile(a.reviewAndApply(ctx, saved.one, false, wait), saved.source)
 }
 
 func (a *app) reviewAndApply(ctx context.Context, plan *api.Plan, ask bool, wait waiting) error {
@@ -237,7 +208,7 @@ func (a *app) scale() *cobra.Command {
 		return a.store(ctx, &plan, wait)
 	})
 	wait.flags(cmd, "exactly that many are ready")
-	return cmd
+	return a.needing(api.Operator, cmd)
 }
 
 func (a *app) restart() *cobra.Command {
@@ -314,7 +285,7 @@ func (a *app) delete() *cobra.Command {
 	yesFlag(cmd, &yes)
 	drain.flag(cmd)
 	wait.flags(cmd, "its pods have stopped and it is gone")
-	return cmd
+	return a.needing(api.Deployer, cmd)
 }
 
 // remove calls a route that deletes something at once.

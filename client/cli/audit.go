@@ -25,6 +25,9 @@ func (a *app) audit() *cobra.Command {
 		target := client.At().With("name", args...).With("namespace", a.givenNamespace).With("by", by).With("before", before).With("limit",
 			strconv.Itoa(limit))
 		list, err := client.Get(ctx, a.control, api.ListAudit, target)
+		if err == nil && len(list.Entries) == 0 && a.givenNamespace != "" { // control leaves out what the token may not see
+			err = a.requireRole(ctx, api.Viewer)
+		}
 		if err != nil {
 			return err
 		}

@@ -90,7 +90,9 @@ func (a *app) useCluster(chosen config) error {
 	}
 	shown := a.describeCluster(chosen)
 	a.result(shown, "The current cluster is %s, at %s%s.", shown.Name, shown.URL, prefixed(", with the namespace ", shown.Namespace))
-	if inForce, _ := a.chooseConfig(); !shown.Current {
+	if inForce, err := a.chooseConfig(); err != nil {
+		a.note(yellow, "Here, a command without --cluster fails: %v", err)
+	} else if !shown.Current {
 		a.note(yellow, "Here, ZERO_CONFIG, ZERO_CLUSTER or %s comes first and leads to %s; add --cluster %s to a command.",
 			localConfig, inForce.path, chosen.name)
 	}

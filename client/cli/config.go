@@ -73,6 +73,9 @@ func (a *app) chooseConfig() (config, error) {
 	path, cluster, named := a.configPath, a.clusterName, "--config and --cluster"
 	if path == "" && cluster == "" {
 		path, cluster, named = os.Getenv("ZERO_CONFIG"), os.Getenv("ZERO_CLUSTER"), "ZERO_CONFIG and ZERO_CLUSTER"
+		if _, set := os.LookupEnv("ZERO_CLUSTER"); set && path == "" && cluster == "" {
+			return config{}, errors.New("ZERO_CLUSTER is empty: give it a cluster's name, or unset it")
+		}
 	}
 	switch {
 	case path != "" && cluster != "":

@@ -48,5 +48,5 @@ The tools are copies of the node's own, unless --image names others. Without --u
 	s.flags(cmd)
 	cmd.Flags().StringVar(&image, "image", "", "the `IMAGE` that holds the tools (default: the node's own)")
 	cmd.Flags().StringVar(&pullSecret, "pull-secret", "", "the `SECRET` with the login for the image's registry")
-	return cmd
+	return a.needing(api.Deployer, cmd)
 }

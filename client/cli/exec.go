@@ -49,7 +49,7 @@ Without --unit it takes a ready unit. For an image that has no shell, see zero d
 		return s.runToExit(ctx, target)
 	})
 	s.flags(cmd)
-	return cmd
+	return a.needing(api.Deployer, cmd)
 }
 
 func (s *session) flags(cmd *cobra.Command) {

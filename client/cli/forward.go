@@ -63,7 +63,7 @@ if it can, and else on a free port, as it does for a LOCAL of 0. It prints the a
 		return f.serve(ctx, listener)
 	})
 	f.choice.flags(a, cmd)
-	return cmd
+	return a.needing(api.Deployer, cmd)
 }
 
 func (f *forwarder) listen(ctx context.Context, local string) (*net.TCPListener, error) {
@@ -91,18 +91,28 @@ func (f *forwarder) listen(ctx context.Context, local string) (*net.TCPListener,
 	return listener, nil
 }
 
-// remotePort also checks the workload and the unit, so that a mistake shows before the first connection.
+// remotePort also checks the role, the workload and the unit, so that a mistake shows before the first connection.
+// It gives 0 for a name that only control can look up, since a principal reads no spec.
 func (f *forwarder) remotePort(ctx context.Context) (int, error) {
 	a := f.app
-	stored, err := client.Get(ctx, a.control, api.GetWorkload, a.at(f.Workload))
+	_, err := client.Get(ctx, a.control, api.ListUnits, a.at(f.Workload).With("limit", "1"))
 	if err == nil && f.choice.key != "" {
 		_, err = client.Get(ctx, a.control, api.GetUnit, a.at(f.Workload, f.choice.key))
+	}
+	if err == nil {
+		err = a.requireRole(ctx, api.Deployer)
 	}
 	if err != nil {
 		return 0, err
 	}
 	if number, err := strconv.ParseUint(f.Port, 10, 16); err == nil && number > 0 {
 		return int(number), nil
+	}
+	stored, err := client.Get(ctx, a.control, api.GetWorkload, a.at(f.Workload))
+	if api.Is(err, api.Forbidden) {
+		return 0, nil
+	} else if err != nil {
+		return 0, err
 	}
 	listens := stored.Spec.Pod.TCPListens()
 	names := each(listens, func(l spec.Listen) string { return l.Name })
@@ -113,15 +123,18 @@ func (f *forwarder) remotePort(ctx context.Context) (int, error) {
 		f.Workload, f.Port, strict.List(append(names, "a number from 1 to 65535"), "or"))
 }
 
+// serve ends when it is interrupted, or when control refuses the token, since it would refuse every later connection too.
 func (f *forwarder) serve(ctx context.Context, listener *net.TCPListener) error {
 	var connections sync.WaitGroup
 	defer connections.Wait()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
 	context.AfterFunc(ctx, func() { listener.Close() })
 	for {
 		conn, err := listener.AcceptTCP()
-		if ctx.Err() != nil {
+		if cause := context.Cause(ctx); refusesToken(cause) {
+			return cause
+		} else if cause != nil {
 			return nil
 		} else if err != nil {
 			return err
@@ -134,13 +147,19 @@ func (f *forwarder) serve(ctx context.Context, listener *net.TCPListener) error 
 				return
 			}
 			_ = conn.SetLinger(0) // a reset tells the caller that the answer was not whole
-			if classed, ok := errors.AsType[*api.Error](err); ok && f.app.json {
+			if refusesToken(err) {
+				cancel(err)
+			} else if classed, ok := errors.AsType[*api.Error](err); ok && f.app.json {
 				f.app.notes.record(api.ErrorBody{Error: classed})
 			} else if _, hungUp := errors.AsType[*net.OpError](err); !hungUp {
 				f.app.note(yellow, "A connection failed: %v", err)
 			}
 		})
 	}
+}
+
+func refusesToken(err error) bool {
+	return api.Is(err, api.Unauthorized) || api.Is(err, api.Forbidden)
 }
 
 // pick stays with a unit while it is ready, which spares a list of them all.

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"net/url"
@@ -14,6 +15,7 @@ import (
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/strict"
 )
 
@@ -69,8 +71,8 @@ Without LOGIN it is read from standard input, which keeps it out of the shell's 
 }
 
 func (a *app) readLogin(ctx context.Context, args []string) (link.Token, error) {
-	if len(args) > 0 {
-		return link.ParseLogin(args[0])
+	if len(args) > 0 && args[0] != standardInput {
+		return parsePastedLogin(args[0])
 	}
 	data, err := a.readSecret(ctx, "the login", standardInput)
 	if err != nil {
@@ -80,7 +82,18 @@ func (a *app) readLogin(ctx context.Context, args []string) (link.Token, error) 
 	if err != nil {
 		return link.Token{}, err
 	}
-	return link.ParseLogin(strings.TrimPrefix(strings.TrimSpace(string(text)), loginCommand))
+	return parsePastedLogin(string(text))
+}
+
+// parsePastedLogin takes the word or its whole line, with the quotes, spaces and line breaks that mail and chat add.
+func parsePastedLogin(text string) (link.Token, error) {
+	line := strings.Trim(strings.Join(strings.Fields(text), " "), "`'\" ")
+	word := strings.ReplaceAll(strings.TrimPrefix(line, loginCommand), " ", "")
+	if strings.HasPrefix(word, "zero_") {
+		return link.Token{}, errors.New("this is a token alone, and is not a login, which also has control's address: " +
+			"use the line that starts with `zero login`, which `zero token create` prints to standard error, or `login` of its --json")
+	}
+	return link.ParseLogin(word)
 }
 
 // logIn stores a login only once control has taken its token.
@@ -104,12 +117,21 @@ func (a *app) logIn(ctx context.Context, login link.Token, name string) error {
 	}
 	if added.Namespace == "" {
 		added.Namespace = startingNamespace(who, earlier.Namespace)
+	} else if err := checkDefaultNamespace(who, added.Namespace); err != nil {
+		return err
 	}
 	if err := saveCluster(added); err != nil {
 		return err
 	}
 	a.tell("Logged in as %s: %s.", who.Name, rolesOf(who))
 	return a.useCluster(added)
+}
+
+func checkDefaultNamespace(who api.Identity, namespace string) error {
+	if err := spec.CheckName(namespace); err != nil || who.Kind != api.TokenWithRoles {
+		return err
+	}
+	return who.Require(api.Viewer, namespace, "-n")
 }
 
 var notInAName = regexp.MustCompile(`[^a-z0-9]+`)

@@ -60,33 +60,27 @@ func (a *app) checkCluster(planned plannedCluster, path string) error {
 }
 
 func (a *app) plan() *cobra.Command {
-	var out string
+	var out, planPath string
 	var exitCode, prune bool
 	cmd := a.offline(&cobra.Command{
 		Use:   "plan PATH...",
 		Short: "Show what applying specs would change",
 		Long: `Show what applying specs would change: every field with its default written in, the image
 digests and secret versions that it pins, the effect, and whether the pods fit. It changes nothing.
-A PATH is a file of JSON or YAML, a folder of those, or - for standard input.`,
+A PATH is a file of JSON or YAML, a folder of those, or - for standard input.
+With --plan, show what a saved plan would do now, such as one that somebody else asks you to apply.`,
 		Example: `  zero plan web.json
   zero plan web.yaml --out web.plan --exit-code
-  zero plan shop/ --prune`,
+  zero plan shop/ --prune
+  zero plan --plan web.plan`,
+		Args:              specsOrPlan(&planPath, &prune),
 		ValidArgsFunction: completeFile,
-	}, func(ctx context.Context, args []string) error {
-		set, err := readSpecs(ctx, args)
-		if err != nil {
-			return err
-		}
-		for _, d := range set.Documents {
-			if sameFile(d.Path, out) || slices.ContainsFunc(d.TextFiles, func(path string) bool { return sameFile(path, out) }) {
-				return errors.New("--out names the spec itself or a file that it mounts, which would be lost; name another file")
-			}
-		}
+	}, func(ctx context.Context, args []string) (err error) {
 		var changes bool
-		if set.Single && !prune {
-			changes, err = a.printPlan(ctx, set.Documents[0], out)
+		if planPath != "" {
+			changes, err = a.printSaved(ctx, planPath, out)
 		} else {
-			changes, err = a.printSetPlan(ctx, set, prune, out)
+			changes, err = a.printFiles(ctx, args, prune, out)
 		}
 		if err == nil && exitCode && changes {
 			return exitStatus(exitChanges)
@@ -96,24 +90,69 @@ A PATH is a file of JSON or YAML, a folder of those, or - for standard input.`,
 	pruneFlag(cmd, &prune)
 	accept(cmd, configFlag, namespaceFlag)
 	cmd.Flags().StringVar(&out, "out", "", "save the plan to `FILE`, for apply --plan")
+	cmd.Flags().StringVar(&planPath, "plan", "", "show the plan that plan --out saved to `FILE`")
 	cmd.Flags().BoolVar(&exitCode, "exit-code", false, "exit with 2 if anything would change")
 	return cmd
 }
 
-func (a *app) printPlan(ctx context.Context, d *specfile.Document, out string) (changes bool, _ error) {
-	plan, err := a.planFile(ctx, d)
+// specsOrPlan checks the arguments of a verb that takes specs, or else --plan.
+func specsOrPlan(planPath *string, prune *bool) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		switch {
+		case *planPath == "":
+			return argumentsOfUse(cmd, args)
+		case len(args) > 0:
+			return usageError(cmd, "name a spec or --plan, not both")
+		case *prune:
+			return usageError(cmd, "a saved plan says what it deletes; give --prune to zero plan, with the specs")
+		}
+		return nil
+	}
+}
+
+func (a *app) printFiles(ctx context.Context, paths []string, prune bool, out string) (changes bool, _ error) {
+	set, err := readSpecs(ctx, paths)
 	if err != nil {
 		return false, err
 	}
-	return plan.Effect.Changes(), printAndSave(a, savedPlan{a.planHeader(), plan}, out, func() { wording.Plan(a.out, &plan) })
-}
-
-func (a *app) printSetPlan(ctx context.Context, set *specfile.Set, prune bool, out string) (changes bool, _ error) {
+	for _, d := range set.Documents {
+		if sameFile(d.Path, out) || slices.ContainsFunc(d.TextFiles, func(path string) bool { return sameFile(path, out) }) {
+			return false, errors.New("--out names the spec itself or a file that it mounts, which would be lost; name another file")
+		}
+	}
+	if set.Single && !prune {
+		plan, err := a.planFile(ctx, set.Documents[0])
+		if err != nil {
+			return false, err
+		}
+		return a.printPlan(&plan, out)
+	}
 	plan, err := a.planSet(ctx, set, prune)
 	if err != nil {
 		return false, err
 	}
-	return plan.Changes(), printAndSave(a, savedSet{a.planHeader(), plan}, out, func() { showSet(a.out, &plan) })
+	return a.printSetPlan(&plan, out)
+}
+
+func (a *app) printSaved(ctx context.Context, path, out string) (changes bool, _ error) {
+	saved, err := a.loadPlan(ctx, path)
+	switch {
+	case err != nil:
+		return false, err
+	case saved.set != nil:
+		return a.printSetPlan(saved.set, out)
+	case saved.stale:
+		return false, errStale(saved.one)
+	}
+	return a.printPlan(saved.one, out)
+}
+
+func (a *app) printPlan(plan *api.Plan, out string) (changes bool, _ error) {
+	return plan.Effect.Changes(), printAndSave(a, savedPlan{a.planHeader(), *plan}, out, func() { wording.Plan(a.out, plan) })
+}
+
+func (a *app) printSetPlan(plan *api.SetPlan, out string) (changes bool, _ error) {
+	return plan.Changes(), printAndSave(a, savedSet{a.planHeader(), *plan}, out, func() { showSet(a.out, plan) })
 }
 
 // printAndSave prints a plan, as JSON or by a function, and saves it where --out says.
@@ -166,18 +205,54 @@ func (a *app) connectFor(namespace, path string) error {
 	return a.connect()
 }
 
+// loadedPlan is a plan file that control has planned again. It has one workload's plan, or a set's.
+type loadedPlan struct {
+	one    *api.Plan
+	set    *api.SetPlan
+	source specfile.Source
+	// stale is set if the one workload has changed since. Its plan is then as it was saved, and applying it conflicts.
+	stale bool
+}
+
+func (a *app) loadPlan(ctx context.Context, path string) (loadedPlan, error) {
+	data, err := readInput(ctx, path, maxPlanBytes)
+	if err != nil {
+		return loadedPlan{}, err
+	}
+	header, one, set, err := parsePlan(data, path)
+	if err != nil {
+		return loadedPlan{}, err
+	}
+	if err := a.checkCluster(header.Cluster, path); err != nil {
+		return loadedPlan{}, err
+	}
+	loaded := loadedPlan{one: one, set: set, source: specfile.JSONSource(path, data)}
+	if set != nil {
+		return loaded, inFile(a.replanSet(ctx, set, path), loaded.source)
+	}
+	if err := a.connectFor(one.Spec.Namespace, path); err != nil {
+		return loadedPlan{}, err
+	}
+	loaded.stale, err = a.replan(ctx, one, path)
+	return loaded, inFile(err, loaded.source)
+}
+
 // replan makes sure that a saved plan's changes, which were reviewed, are those that its spec would make,
 // and brings its effect and fit up to date. The spec has its pins, so nothing is looked up again.
-func (a *app) replan(ctx context.Context, saved *api.Plan, path string) error {
+func (a *app) replan(ctx context.Context, saved *api.Plan, path string) (stale bool, _ error) {
 	fresh, err := client.Call(ctx, a.control, api.PlanWorkload, a.at(saved.Spec.Name), saved.Spec)
 	if err != nil {
 		strict.Under("spec", api.AsError(err).Details)
-		return err
+		return false, err
 	}
 	if isStale(saved, &fresh) {
-		return nil // applying it conflicts
+		return true, nil
 	}
-	return refresh(saved, fresh, path)
+	return false, refresh(saved, fresh, path)
+}
+
+func errStale(saved *api.Plan) error {
+	return api.Errorf(api.Conflict, "%s has changed since the plan, so nothing was changed; plan again", saved.Spec.Name)
 }
 
 func isStale(saved, fresh *api.Plan) bool {

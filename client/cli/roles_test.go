@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -19,10 +20,14 @@ import (
 
 // flagsOf gives the flags with which a verb has one role in the namespace shop, and nothing else.
 func (c cluster) flagsOf(role string) []string {
+	return c.flagsOfToken(role, "--role", role, "-n", "shop")
+}
+
+func (c cluster) flagsOfToken(name string, flags ...string) []string {
 	var config api.ClientConfig
 	must.Do(c.t, json.Unmarshal(must.Get(os.ReadFile(c.Host.Path(c.ConfigFile()))), &config))
-	config.Token = strings.TrimSpace(c.zero(0, "", "token", "create", role, "--role", role, "-n", "shop").Stdout)
-	path := filepath.Join(c.Dir, role+".json")
+	config.Token = strings.TrimSpace(c.zero(0, "", append([]string{"token", "create", name}, flags...)...).Stdout)
+	path := filepath.Join(c.Dir, name+".json")
 	must.Do(c.t, os.WriteFile(c.Host.Path(path), must.Get(json.Marshal(config)), 0o600))
 	return []string{"--config", path, "-n", "shop"}
 }
@@ -50,7 +55,7 @@ func testRoles(t *testing.T, c cluster) {
 	for _, line := range []string{"scale till 1 --wait", "restart till --wait", "suspend till --wait", "resume till --wait"} {
 		as(operator, 0, line)
 	}
-	for _, line := range []string{"run report -- twice", "exec till -- true", "delete till --yes", "secret delete key"} {
+	for _, line := range []string{"run report -- twice", "exec till -- true", "forward till 80", "delete till --yes", "secret delete key"} {
 		wantIn(t, as(operator, 1, line), "needs the role deployer")
 	}
 
@@ -67,7 +72,8 @@ func testRoles(t *testing.T, c cluster) {
 	}
 
 	// Streams and commands end with their token, and so does a command's process.
-	c.deploy(0, shellSpec("echo", "echo listening; exec nc -ll -p 7000 -e cat"), deployer...)
+	c.deploy(0, strings.Replace(shellSpec("echo", "echo listening; exec nc -ll -p 7000 -e cat"),
+		`"pod": {`, `"pod": {"listens": [{"name": "echo", "port": 7000}], `, 1), deployer...)
 	start := func(args ...string) *process { return piped(t, c.Command(slices.Concat(deployer, args)...)) }
 	running := []*process{
 		start("exec", "till", "--", "sh", "-c", "echo began; exec sleep 777").sees("began"),
@@ -75,7 +81,8 @@ func testRoles(t *testing.T, c cluster) {
 		start("events", "till", "-f").sees("unit."),
 	}
 	var listening forwarder
-	must.Do(t, json.Unmarshal([]byte(start("forward", "echo", "17000:7000", "--json").sees("\n").text()), &listening))
+	forward := start("forward", "echo", "17000:7000", "--json").sees("\n")
+	must.Do(t, json.Unmarshal([]byte(forward.text()), &listening))
 	forwarded := must.Get(c.Host.Dial(t.Context(), "tcp", listening.Address))
 	defer forwarded.Close()
 	must.Do(t, forwarded.SetDeadline(time.Now().Add(lab.Timeout)))
@@ -84,7 +91,7 @@ func testRoles(t *testing.T, c cluster) {
 
 	c.zero(0, "", "token", "revoke", "deployer")
 	wantIn(t, running[0].exits(exitFailed), "revoked")
-	for _, follower := range running[1:] {
+	for _, follower := range append(running[1:], forward) {
 		wantIn(t, follower.exits(1), "revoked")
 	}
 	if _, err := forwarded.Read(make([]byte, 1)); err == nil || os.IsTimeout(err) {
@@ -96,4 +103,27 @@ func testRoles(t *testing.T, c cluster) {
 		}
 		return nil
 	})
+	testPrincipalForwards(t, c)
+}
+
+func testPrincipalForwards(t *testing.T, c cluster) {
+	connect := func(name, allow string) (*process, net.Conn) {
+		backend := fmt.Sprintf(`{"name": %q, "settings": {"replicas": 0}, "pod": {"containers": [{"name": "main", "image": "busybox:lab"}],
+			"principal": {"workloads": ["echo"], "allow": [%q]}}}`, name, allow)
+		c.deploy(0, backend, "-n", "shop")
+		flags := c.flagsOfToken(name, "--principal", "shop/"+name)
+		forward := piped(t, c.Command(append(flags, "forward", "echo", "echo", "--json")...)).sees("\n")
+		var listening forwarder
+		must.Do(t, json.Unmarshal([]byte(forward.text()), &listening))
+		conn := must.Get(c.Host.Dial(t.Context(), "tcp", listening.Address))
+		t.Cleanup(func() { conn.Close() })
+		return forward, conn
+	}
+	_, conn := connect("backend", "forward")
+	must.Do(t, conn.SetDeadline(time.Now().Add(lab.Timeout)))
+	must.Get(io.WriteString(conn, "x"))
+	must.Get(io.ReadFull(conn, make([]byte, 1)))
+
+	refused, _ := connect("reader", "logs")
+	wantIn(t, refused.exits(exitFailed), "pod.principal.allow")
 }

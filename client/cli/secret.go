@@ -132,7 +132,7 @@ func (a *app) readSecret(ctx context.Context, name, path string) ([]byte, error)
 	if err != nil {
 		return nil, err
 	}
-	a.notes.write("Value of " + safeLine(name) + " (not shown): ")
+	a.notes.write(safeLine(a.aboutCluster("Value of "+name)) + " (not shown): ")
 	value, err := interruptibly(ctx, func() ([]byte, error) { return readHidden(os.Stdin) })
 	discardInput(fd) // the rest of a paste must not reach the shell
 	_ = term.Restore(fd, before)

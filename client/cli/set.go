@@ -81,7 +81,7 @@ func (a *app) replanSet(ctx context.Context, saved *api.SetPlan, path string) er
 	for i := range saved.Plans {
 		plan, now := &saved.Plans[i], fresh.Plans[i]
 		if isStale(plan, &now) {
-			return api.Errorf(api.Conflict, "%s has changed since the plan, so nothing was changed; plan again", plan.Spec.Name)
+			return errStale(plan)
 		}
 		runStarted := plan.Effect.RunStarted
 		if err := refresh(plan, now, path); err != nil {

@@ -78,7 +78,7 @@ func TestTheSecretPromptShowsNothing(t *testing.T) {
 	prompt().types("hunter2").interrupt().exits(130)
 	wantIn(t, prompt().types("-----BEGIN KEY-----\rhunter2\r").exits(1), "--file")
 	shown := prompt().types("hunter2\r").exits(0)
-	wantIn(t, shown, "Stored version 1")
+	wantIn(t, shown, "Cluster 127.0.0.1:", ": Value of db", "Stored version 1")
 	wantNotIn(t, shown, "hunter2")
 }
 

@@ -41,6 +41,11 @@ func (a *app) top() *cobra.Command {
 		if t.order != "cpu" && t.order != "memory" {
 			return fmt.Errorf("--sort takes cpu or memory, not %q", t.order)
 		}
+		if a.givenNamespace != "" { // one that is missing, or closed to the token, would look idle
+			if _, err := client.Get(ctx, a.control, api.ListWorkloads, a.at().With("limit", "1")); err != nil {
+				return err
+			}
+		}
 		if len(args) > 0 {
 			t.workload = args[0]
 		}

@@ -233,7 +233,7 @@ func (a *app) unitDelete() *cobra.Command {
 	drain.flag(cmd)
 	yesFlag(cmd, &yes)
 	wait.flags(cmd, "it is gone")
-	return cmd
+	return a.needing(api.Operator, cmd)
 }
 
 // finishUnitChange prints what became of a unit that a call has sent toward a state.

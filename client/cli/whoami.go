@@ -3,13 +3,12 @@ package cli
 import (
 	"cmp"
 	"context"
-	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/schemas/api"
-	"github.com/zero/zero/schemas/spec"
 )
 
 // caller is what whoami prints under --json.
@@ -57,11 +56,14 @@ func rolesOf(who api.Identity) string {
 	}
 }
 
-// startingNamespace is the default namespace of a new login: that of the login which it replaces, or else one in which it has a role.
+// startingNamespace is the default namespace of a new login: that of the login which it replaces, or else that of its first role.
 func startingNamespace(who api.Identity, earlier string) string {
-	namespace := cmp.Or(earlier, spec.DefaultNamespace)
-	if who.Has(api.Viewer, namespace) || len(who.Roles) == 0 {
+	if who.Kind == api.TokenForPrincipal {
+		namespace, _, _ := strings.Cut(who.Principal, "/")
+		return namespace
+	}
+	if who.Has(api.Viewer, earlier) || len(who.Roles) == 0 {
 		return earlier
 	}
-	return slices.MinFunc(who.Roles, func(x, y api.NamespaceRole) int { return cmp.Compare(x.Namespace, y.Namespace) }).Namespace
+	return who.Roles[0].Namespace
 }

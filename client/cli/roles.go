@@ -1,0 +1,38 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/zero/zero/client"
+	"github.com/zero/zero/schemas/api"
+)
+
+// requireRole gives the refusal that control would give a token that lacks a role in the namespace. Other kinds of token pass.
+func (a *app) requireRole(ctx context.Context, role api.Role) error {
+	who, err := client.Get(ctx, a.control, api.WhoAmI, client.At())
+	if api.Is(err, api.NotFound) {
+		return nil // a control from before roles
+	}
+	if err != nil || who.Kind != api.TokenWithRoles {
+		return err
+	}
+	return who.Require(role, a.namespace(), "this")
+}
+
+// needing is for a verb that reads before it acts. A refusal then names the role for the whole verb, and not that for the read.
+func (a *app) needing(role api.Role, cmd *cobra.Command) *cobra.Command {
+	run := cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		err := run(cmd, args)
+		if !api.Is(err, api.Forbidden) {
+			return err
+		}
+		if refusal := a.requireRole(cmd.Context(), role); api.Is(refusal, api.Forbidden) {
+			return refusal
+		}
+		return err
+	}
+	return cmd
+}
