@@ -20,9 +20,9 @@ import (
 func TestTheLifeOfANode(t *testing.T) {
 	newMachine(t, "amd64").runSteps([]step{
 		{"bare machine", bareMachine}, {"install", install}, {"push", push}, {"AppArmor", appArmor}, {"deploy", deploy},
-		{"a private mirror", privateMirror},
-		{"a node behind NAT", nodeBehindNAT}, {"limits and metrics", limitsAndMetrics}, {"a worker out of memory", workerOutOfMemory},
+		{"a private mirror", privateMirror}, {"limits and metrics", limitsAndMetrics}, {"a worker out of memory", workerOutOfMemory},
 		{"conformance", conformance}, {"restart", restart}, {"upgrade", upgrade}, {"watchdog", watchdog},
+		{"a node behind NAT", nodeBehindNAT}, // its keeper and containerd stay until the shutdown
 		{"shutdown", shutdown}, {"power cut", powerCut}, {"uninstall", uninstall}, {"join from the tarball", joinFromTheTarball},
 	}...)
 }
@@ -230,7 +230,8 @@ func upgrade(m *machine) {
 		m.show("apt-get -qq install ./zero-0.0.2-linux-amd64.deb", "runs Zero v0.0.2")
 		m.await("zero node list | grep v0.0.2")
 		// Only the shims of the pods that run on may be of the old release.
-		m.await(`for pid in $(pgrep -x 'zero|containerd'); do test /proc/$pid/exe -ef /usr/lib/zero/$(cat /proc/$pid/comm); done`)
+		m.await(`for pid in $(pgrep -x 'zero|containerd'); do
+			ps -o args= $pid; test /proc/$pid/exe -ef /usr/lib/zero/$(cat /proc/$pid/comm); done`)
 	})
 	m.run("zero exec ledger -- true; zero restart web --timeout 10m")
 }
