@@ -4,11 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/x509"
-	"encoding/pem"
-	"errors"
 	"fmt"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -23,6 +19,7 @@ import (
 	"github.com/zero/zero/internal/image"
 	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/test/lab"
 	"github.com/zero/zero/test/lab/sealed"
 )
 
@@ -43,22 +40,8 @@ type cluster struct {
 	settings control.Config
 }
 
-var trustOnce sync.Once
-
-// trustTestServers makes httptest's certificate the system's root. Go reads the roots once, so it comes before any check of one.
-func trustTestServers(t testing.TB) {
-	server := httptest.NewTLSServer(nil)
-	defer server.Close()
-	roots := filepath.Join(t.TempDir(), "roots.pem")
-	certificate := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
-	if err := errors.Join(os.WriteFile(roots, certificate, 0o600), os.Setenv("SSL_CERT_FILE", roots)); err != nil {
-		t.Fatal(err)
-	}
-	must.Get(x509.SystemCertPool())
-}
-
 func newCluster(t testing.TB) *cluster {
-	trustOnce.Do(func() { trustTestServers(t) })
+	must.Do(t, os.Setenv("SSL_CERT_FILE", lab.RegistryCA(t))) // in every test, since Go reads its roots once
 	c := &cluster{TB: t, ctx: t.Context(), dir: t.TempDir()}
 	c.start()
 	c.push("web:1", "first")

@@ -74,6 +74,9 @@ func (c *cluster) pagedLists() map[string]pagedList {
 		}, removeAt("/v1/tokens/")},
 		api.ListImages.Name: {"/v1/images", "images", "name", func(name string) { c.push(name+":1", "first") },
 			removeAt("/v1/images?name=")},
+		api.ListNamespaceImages.Name: {space + "/images", "images", "name", func(name string) {
+			must.Get(c.pushTo("default", name+":2", "second"))
+		}, removeAt(space + "/images?name=")},
 		api.ListNodes.Name: {"/v1/nodes", "nodes", "name", func(name string) {
 			must.Get(c.join(c.joinToken().Secret, name, newKey()))
 		}, c.forget},

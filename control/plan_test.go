@@ -1,6 +1,7 @@
 package control_test
 
 import (
+	"crypto/tls"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -17,6 +18,7 @@ import (
 	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/test/lab"
 )
 
 func changes(plan api.Plan) string {
@@ -276,7 +278,7 @@ func TestRegistryImagesArePinnedAndAPushedNameWins(t *testing.T) {
 	c := newCluster(t)
 	built := must.Get(image.Build(image.Image{Name: "app:1", Config: image.Config{Cmd: []string{"/app"}},
 		Layers: []image.Layer{{"/app": {}}}}))
-	registry := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	registry := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if _, password, _ := r.BasicAuth(); password != "right" {
 			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
 			w.WriteHeader(http.StatusUnauthorized)
@@ -288,6 +290,9 @@ func TestRegistryImagesArePinnedAndAPushedNameWins(t *testing.T) {
 			}
 		}
 	}))
+	certificate := must.Get(tls.LoadX509KeyPair(lab.RegistryCA(t), lab.RegistryCA(t)+".key"))
+	registry.TLS = &tls.Config{Certificates: []tls.Certificate{certificate}}
+	registry.StartTLS()
 	defer registry.Close()
 	host := registry.Listener.Addr().String()
 	text := fmt.Sprintf(`{"name": "app", "pod": {"containers": [{"name": "a", "image": "%s/app:1", "pull_secret": "login"}]}}`, host)
