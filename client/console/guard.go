@@ -48,7 +48,8 @@ func (g *guard) withHost(next http.Handler) http.Handler {
 func (g *guard) withKey(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !g.carries(r, g.key) {
-			http.Error(w, "This is not the browser that the console was opened in. Run zero console again.", http.StatusUnauthorized)
+			http.Error(w, "This is not the browser that the console was opened in, or this page is of an earlier console. "+
+				"Reload it, or run zero console again.", http.StatusUnauthorized)
 			return
 		}
 		next.ServeHTTP(w, r)

@@ -12,10 +12,12 @@ let stream = new AbortController(), timer, outcomeTimer;
 let arriving = true;
 // ticketRefusal says why the link did not let this browser in.
 let ticketRefusal = "";
+// ownKey is read once. A later console at the same port stores another, and may be of another cluster than this page names.
+let ownKey = localStorage.getItem("key");
 
 const address = () => location.pathname + location.search;
 
-function request(path, options, key = localStorage.getItem("key")) {
+function request(path, options, key = ownKey) {
   return fetch(path, {...options, headers: {"Console-Key": key ?? ""}});
 }
 
@@ -26,8 +28,9 @@ async function start() {
     history.replaceState(null, "", address());
     try {
       const answer = await request("/-/key", {method: "POST"}, ticket);
-      if (answer.ok) localStorage.setItem("key", await answer.text());
-      else ticketRefusal = await answer.text();
+      const text = await answer.text();
+      if (answer.ok) localStorage.setItem("key", ownKey = text);
+      ticketRefusal = answer.ok ? "" : text;
     } catch (error) {
       ticketRefusal = `The link could not be used: ${error.message}`;
     }
@@ -143,6 +146,7 @@ async function answerQuestion(form) {
       const {message, next} = await answer.json();
       announce(message);
       if (address() === asked) go(next, true);
+      else form.inert = false;
       return;
     }
     refusal = await answer.text();

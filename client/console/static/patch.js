@@ -44,7 +44,8 @@ function patch(node, model) {
   }
   if (node.hasAttribute("data-keep") || node.isEqualNode(model)) return;
   for (const {name} of [...node.attributes]) {
-    if (!model.hasAttribute(name)) node.removeAttribute(name);
+    // A question is inert while its answer is on its way, so that it cannot be answered twice.
+    if (!model.hasAttribute(name) && name !== "inert") node.removeAttribute(name);
   }
   for (const {name, value} of model.attributes) {
     if (node.getAttribute(name) !== value) node.setAttribute(name, value);
