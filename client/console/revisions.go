@@ -25,8 +25,10 @@ func showRevisions(v *visit) (page, error) {
 		return page{}, err
 	}
 	against := v.Query.Get("against")
-	if against == "" && chosen > 1 {
-		against = strconv.Itoa(chosen - 1)
+	// A workload that was deleted and made again has no revision 1.
+	index := slices.IndexFunc(list.Revisions, func(r api.Revision) bool { return r.Revision == chosen })
+	if against == "" && index > 0 {
+		against = strconv.Itoa(list.Revisions[index-1].Revision)
 	}
 	revision, err := fetch(v, api.GetRevision, v.at(strconv.Itoa(chosen)).With("against", against))
 	if err != nil {

@@ -91,6 +91,33 @@ func TestEachRoleIsOfferedWhatItMayDo(t *testing.T) {
 	}
 }
 
+func TestTheFirstRevisionOfAWorkloadThatWasMadeAgainIsComparedWithNone(t *testing.T) {
+	s := serve(t, admin) // its workload is at revision 2, and has no other
+	if html := s.view("/workloads/shop/web/revisions"); !strings.Contains(html, "<h2>Revision 1</h2>") {
+		t.Errorf("got %s", html)
+	}
+}
+
+func TestOnlyAContainersOwnEndIsAFailure(t *testing.T) {
+	for _, c := range []struct {
+		state  api.UnitState
+		exit   api.Exit
+		failed bool
+	}{
+		{api.UnitSucceeded, api.Exit{Code: 143, Signal: "SIGTERM"}, false},
+		{api.UnitDraining, api.Exit{Code: 137, Signal: "SIGKILL"}, false},
+		{api.UnitDraining, api.Exit{Code: 137, Signal: "SIGKILL", OOM: true}, true},
+		{api.UnitDraining, api.Exit{Code: 1}, true},
+		{api.UnitReady, api.Exit{Code: 137, Signal: "SIGKILL"}, true},
+		{api.UnitReady, api.Exit{}, false},
+	} {
+		exits := lastExits([]api.Unit{{State: c.state, Containers: []api.Container{{LastExit: &c.exit}}}}, nil)
+		if len(exits) != 1 || exits[0].Failed != c.failed {
+			t.Errorf("%+v in a unit that is %s gives %+v", c.exit, c.state, exits)
+		}
+	}
+}
+
 func TestNoBoxesOfAPictureOverlapAndEveryArrowCrossesColumns(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var g graph

@@ -104,13 +104,19 @@ type exit struct {
 	Log       []string
 }
 
+// hasFailed does not blame a container for the signal that ended its pod, as a sidecar gets when its job is done.
+func hasFailed(u api.Unit, end *api.Exit) bool {
+	stopped := u.State == api.UnitDraining || u.State == api.UnitSucceeded
+	return end.Code != 0 && (!stopped || !end.ByStopSignal())
+}
+
 // lastExits gives the failures first, and the newest first among those.
 func lastExits(units []api.Unit, ended []api.EndedPod) (exits []exit) {
 	for _, u := range units {
 		for _, c := range u.Containers {
 			if wording.HasExited(c) {
 				how := c.Name + " " + wording.ExitNote(c.LastExit)
-				exits = append(exits, exit{u.Key, how, c.LastExit.At, c.LastExit.Code != 0, c.LastExit.Log})
+				exits = append(exits, exit{u.Key, how, c.LastExit.At, hasFailed(u, c.LastExit), c.LastExit.Log})
 			}
 		}
 	}

@@ -84,6 +84,6 @@ func crashed(c api.Container, end *link.PodStatus) bool {
 	case end.Phase == link.Failed && end.ExitCode != nil:
 		return exit.Code == *end.ExitCode
 	default:
-		return exit.OOM || !slices.Contains([]string{"SIGTERM", "SIGKILL", "SIGINT", "SIGQUIT", "SIGHUP"}, exit.Signal)
+		return !exit.ByStopSignal()
 	}
 }

@@ -147,3 +147,12 @@ type Exit struct {
 	// Only a caller that may read logs gets them.
 	Log []string `json:"log"`
 }
+
+// ByStopSignal reports whether it was by one of the signals that pods are stopped with, and not for memory.
+func (e *Exit) ByStopSignal() bool {
+	switch e.Signal {
+	case "SIGTERM", "SIGKILL", "SIGINT", "SIGQUIT", "SIGHUP":
+		return !e.OOM
+	}
+	return false
+}
