@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -35,9 +36,15 @@ type fakeControl struct {
 	role api.NamespaceRole
 	// changing counts the calls that could change something.
 	changing atomic.Int64
+	// instead has the handlers that answer some routes in its place, by the route's name.
+	instead sync.Map
 }
 
 func (f *fakeControl) answer(w http.ResponseWriter, r *http.Request, endpoint api.Endpoint) {
+	if handler, found := f.instead.Load(endpoint.Name); found {
+		handler.(func(http.ResponseWriter, *http.Request))(w, r)
+		return
+	}
 	value := reflect.New(endpoint.Out)
 	fill(value.Elem())
 	switch out := value.Interface().(type) {

@@ -125,9 +125,13 @@ func newPace() *rate.Limiter { return rate.NewLimiter(10, 5) }
 
 // get calls a route, and gives up on a control that hangs.
 func get[Out any](ctx context.Context, control *client.Client, route api.Route[api.None, Out], target client.Target) (Out, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, callTimeout, errNoAnswer)
+	ctx, cancel := withCallTimeout(ctx)
 	defer cancel()
 	return client.Get(ctx, control, route, target)
+}
+
+func withCallTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, callTimeout, errNoAnswer)
 }
 
 // load reads the whole cluster.

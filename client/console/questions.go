@@ -115,7 +115,9 @@ func askScale(v *visit) (page, error) {
 		return q.render()
 	}
 	q.Replicas = wanted
-	return q.withPlan(v.control.PlanScale(v.request.Context(), v.Namespace, v.Name, wanted))
+	ctx, cancel := withCallTimeout(v.request.Context())
+	defer cancel()
+	return q.withPlan(v.control.PlanScale(ctx, v.Namespace, v.Name, wanted))
 }
 
 func askRollback(v *visit) (page, error) {
@@ -127,7 +129,9 @@ func askRollback(v *visit) (page, error) {
 		visit: v, Verb: "Roll back", Subject: v.fullName(), Back: v.Link("revisions", strconv.Itoa(revision)),
 		Consequence: fmt.Sprintf("A new revision gets the content of revision %d. Settings stay as they are.", revision),
 	}
-	return q.withPlan(send(v, api.PlanRollback, api.Rollback{Revision: revision}))
+	ctx, cancel := withCallTimeout(v.request.Context())
+	defer cancel()
+	return q.withPlan(client.Call(ctx, v.control, api.PlanRollback, v.at(), api.Rollback{Revision: revision}))
 }
 
 // withPlan shows a plan for review, or why there is none.
@@ -173,8 +177,9 @@ func (v *visit) askAboutNode(verb, consequence string) (page, error) {
 }
 
 func askDrain(v *visit) (page, error) {
-	return v.askAboutNode("Drain", "Its pods move to other nodes, at the pace of each workload's rollout, and it is given no more. "+
-		"Runs of jobs are left to finish, and daemons stop last.")
+	return v.askAboutNode("Drain", "It is given no more. Stateless services move to other nodes, as in a rollout. "+
+		"Stateful ones stop even if no other node has room. A service with a volume here stays down until you undrain the node "+
+		"or move the volume. Runs of jobs are left to finish, and daemons stop last.")
 }
 
 func drain(v *visit) (outcome, error) {

@@ -2,6 +2,7 @@ package console
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"html/template"
 	"net/http"
@@ -104,13 +105,21 @@ type outcome struct {
 // maxFormBytes has room for a plan of the largest spec, with every byte escaped.
 const maxFormBytes = 4 * strict.MaxBytes
 
+// actTimeout is longer than callTimeout, since a large change may take control a while to store.
+const actTimeout = 30 * time.Second
+
 func (c *Console) act(w http.ResponseWriter, r *http.Request, view view) {
 	r.Body = http.MaxBytesReader(w, r.Body, maxFormBytes)
 	if err := r.ParseForm(); err != nil {
 		http.Error(w, "The form cannot be read: "+err.Error(), http.StatusBadRequest)
 		return
 	}
-	result, err := view.act(c.visit(r))
+	ctx, cancel := context.WithTimeoutCause(r.Context(), actTimeout, errNoAnswer)
+	defer cancel()
+	result, err := view.act(c.visit(r.WithContext(ctx)))
+	if api.Is(err, api.Unavailable) { // control may have the request, and only its answer be lost
+		err = fmt.Errorf("it is not known whether this was done, so look at the record of changes before you try again: %w", err)
+	}
 	if err != nil {
 		http.Error(w, wording.SafeLine(err.Error()), http.StatusUnprocessableEntity)
 		return

@@ -111,7 +111,8 @@ func TestTheConsole(t *testing.T) {
 	}{
 		{"views", showsEveryView}, {"strangers", refusesStrangers}, {"keyboard", worksByKeyboard}, {"logs", followsLogs},
 		{"hostile text", keepsTextAsText}, {"actions", actsAfterAsking}, {"rollback", rollsBackThroughAPlan},
-		{"viewer", offersAViewerNothing}, {"away", saysWhenItIsOutOfDate},
+		{"viewer", offersAViewerNothing}, {"one answer", takesOneAnswer}, {"same port", staysWithItsConsole},
+		{"away", saysWhenItIsOutOfDate},
 	} {
 		t.Run(step.name, func(t *testing.T) {
 			step.run(visitor{t, first.For(t), c.For(t), first.browser, first.console})
@@ -305,7 +306,9 @@ func actsAfterAsking(v visitor) {
 	spare := c.Join()
 	c.WaitNode(spare, api.NodeReady)
 	v.visit("/nodes/" + spare.Name)
-	act("Drain")
+	v.Click(".title a.button", "Drain")
+	v.Shows(".question", "A service with a volume here stays down")
+	v.confirm("Drain")
 	v.Shows(".title .state", "drained")
 	act("Undrain")
 	v.Shows(".title .state", "ready")
@@ -361,6 +364,33 @@ func offersAViewerNothing(v visitor) {
 
 	lab.Call(c.Zero, api.RevokeToken, client.At("ann"), api.None{})
 	v.Shows("#warning", "Control refuses the console", "revoked")
+}
+
+// takesOneAnswer has the page change while an answer is on its way.
+func takesOneAnswer(v visitor) {
+	v = v.enter("--config", v.cluster.ConfigFor("bob", api.NamespaceRole{Role: api.Operator, Namespace: "default"}))
+	v.visit("/workloads/default/report/run")
+	v.Eval(`void (window.fetch = () => new Promise(() => {}))`)
+	v.confirm("Run")
+	v.Shows("form[inert]")
+	lab.Call(v.cluster.Zero, api.RevokeToken, client.At("bob"), api.None{})
+	v.Shows("#warning", "revoked")
+	v.expect(`document.querySelector("form[method=post]").inert`, "true")
+}
+
+// staysWithItsConsole leaves a question open while the next console, which could be another cluster's, lets another tab in.
+func staysWithItsConsole(v visitor) {
+	v = v.enter("--port", "7070")
+	v.visit("/workloads/default/web/suspend")
+	lab.Signal(v, v.console.PID(), syscall.SIGINT)
+	v.console.Wait()
+	_, ticket, _ := strings.Cut(v.cluster.StartConsole("", "--no-open", "--port", "7070").Link, "#")
+	v.Eval(`fetch("/-/key", {method: "POST", headers: {"Console-Key": "` + ticket + `"}})
+		.then(answer => answer.text()).then(key => localStorage.setItem("key", key))`)
+	v.Shows("#offline", "earlier console")
+	v.expect(`document.querySelector(".question")`, "null")
+	v.visit("/workloads")
+	v.Shows("h1", "Workloads")
 }
 
 func saysWhenItIsOutOfDate(v visitor) {
