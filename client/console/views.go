@@ -100,6 +100,14 @@ func (v *visit) Cluster() string { return v.cluster }
 // MayOperate reports whether the token may read the logs of the path's namespace, and scale, restart, suspend and run there.
 func (v *visit) MayOperate() bool { return v.Identity.Has(api.Operator, v.Namespace) }
 
+// NamespaceChoices has the address's namespace even if that is gone, so that an empty list is not taken for that of all.
+func (v *visit) NamespaceChoices() []string {
+	if chosen := v.Query.Get("namespace"); chosen != "" && !hasKey(v.byNamespace, chosen) {
+		return append(v.Namespaces(), chosen)
+	}
+	return v.Namespaces()
+}
+
 // at is the API's target for what the path names, or for something of that.
 func (v *visit) at(more ...string) client.Target {
 	return client.At(append([]string{v.Namespace, v.Name}, more...)...)
@@ -113,7 +121,11 @@ func (v *visit) With(name, value string) string {
 	return strings.TrimSuffix(strings.TrimPrefix(v.request.URL.EscapedPath(), "/-/live")+"?"+query.Encode(), "?")
 }
 
+// fetch does not wait for a control that is known to be away, since the browser would show the page before as if it were current.
 func fetch[Out any](v *visit, route api.Route[api.None, Out], target client.Target) (Out, error) {
+	if route.Method == http.MethodGet && api.Is(v.Failure, api.Unavailable) {
+		return *new(Out), v.Failure
+	}
 	return get(v.request.Context(), v.control, route, target)
 }
 

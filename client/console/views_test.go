@@ -3,6 +3,7 @@ package console
 import (
 	"errors"
 	"maps"
+	"net/http"
 	"net/url"
 	"regexp"
 	"slices"
@@ -94,6 +95,27 @@ func TestEachRoleIsOfferedWhatItMayDo(t *testing.T) {
 func TestTheFirstRevisionOfAWorkloadThatWasMadeAgainIsComparedWithNone(t *testing.T) {
 	s := serve(t, admin) // its workload is at revision 2, and has no other
 	if html := s.view("/workloads/shop/web/revisions"); !strings.Contains(html, "<h2>Revision 1</h2>") {
+		t.Errorf("got %s", html)
+	}
+}
+
+func TestAPageDoesNotWaitForAControlThatIsKnownToBeAway(t *testing.T) {
+	s := serve(t, admin)
+	s.fake.instead.Store(api.ListChanges.Name, func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })
+	s.fake.instead.Store(api.GetWorkload.Name, func(http.ResponseWriter, *http.Request) { t.Error("control was asked") })
+	lab.Eventually(t, func() error {
+		if s.mirror.current.Load().Failure == nil {
+			return errors.New("control is not known to be away")
+		}
+		return nil
+	})
+	if html := s.view("/workloads/shop/web"); !strings.Contains(html, "Control is away") || !strings.Contains(html, "Waiting for control") {
+		t.Errorf("got %s", html)
+	}
+}
+
+func TestANamespaceThatIsGoneStaysChosen(t *testing.T) {
+	if html := serve(t, admin).view("/workloads?namespace=gone"); !strings.Contains(html, "<option selected>gone</option>") {
 		t.Errorf("got %s", html)
 	}
 }
