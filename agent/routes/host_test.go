@@ -1,8 +1,10 @@
 package routes_test
 
 import (
+	"context"
 	"net/netip"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/zero/zero/internal/must"
@@ -76,6 +78,31 @@ func TestTrafficOutlivesTheAgentAndComesBackWithTheKeeper(t *testing.T) {
 	works()
 	a.update(link.Network{Snapshot: true})
 	client.expect("tcp", web, "refused")
+}
+
+func TestANewAgentRefusesNoConnectionWhileItWritesTheTable(t *testing.T) {
+	l := newLab(t, 1, "")
+	a := l.nodes[0]
+	web := l.service("web", 1, 0)
+	client := a.pod("client", reaching("web"))
+	a.pod("web0", serving("web"))
+	client.expect("tcp", web, "web0")
+	var saved link.Network
+	a.call("Snapshot", None{}, &saved)
+	for range 20 {
+		a.call("Stop", None{}, nil)
+		a.start()
+		written, stop := context.WithCancel(t.Context())
+		var calling sync.WaitGroup
+		calling.Go(func() {
+			for written.Err() == nil {
+				client.expect("tcp", web, "web0")
+			}
+		})
+		a.update(saved)
+		stop()
+		calling.Wait()
+	}
 }
 
 func TestBesideAnotherFirewall(t *testing.T) {

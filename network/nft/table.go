@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net"
 	"net/netip"
 	"slices"
@@ -184,7 +183,8 @@ func (t *Table) Apply(change Change) error {
 func (t *Table) commit(change Change) error {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
-	if !t.applied {
+	first := !t.applied
+	if first {
 		t.applied = true
 		t.marked.markInherited(t.config.Subnet, change.Pods)
 	}
@@ -203,7 +203,8 @@ func (t *Table) commit(change Change) error {
 		t.replace(name, servicePart(service, t.parts[name]), before)
 	}
 	// An update fails when the kernel's table is not what was left there.
-	if !t.intact.Swap(true) || t.update(before) != nil {
+	updated := t.intact.Swap(true) && t.update(before) == nil || first && t.refill() == nil
+	if !updated {
 		if err := t.rebuildWithFallback(); err != nil {
 			t.intact.Store(false)
 			return err
@@ -280,32 +281,4 @@ func (t *Table) queue(elements map[element][]string, add bool) error {
 		}
 	}
 	return nil
-}
-
-func (t *Table) rebuild() error {
-	ownTrafficOnly, err := forwardingWasOff(t.config.RunDir)
-	if err != nil {
-		return err
-	}
-	limited, err := hasRateLimit(t.config.RunDir)
-	if err != nil {
-		return err
-	}
-	t.conn.AddTable(t.table) // so that deleting it cannot fail
-	t.conn.DelTable(t.table)
-	t.conn.AddTable(t.table)
-	for _, name := range slices.Sorted(maps.Keys(t.sets)) {
-		err = errors.Join(err, t.conn.AddSet(t.sets[name], nil))
-	}
-	builder{t.conn.Conn, t.table}.rules(t.config, ownTrafficOnly)
-	if limited {
-		builder{t.conn.Conn, t.table}.rateLimit(t.config)
-	}
-	if err := errors.Join(err, t.queue(t.wanted, true), t.conn.commit()); err != nil {
-		return err
-	}
-	for _, p := range t.parts {
-		t.marked.mark(part{}, p)
-	}
-	return errors.Join(prepareHost(t.config), t.extendUDPTimeout())
 }

@@ -106,6 +106,37 @@ func TestChangesLeaveWhatARebuildWould(t *testing.T) {
 	run(t, "nft list ruleset >/run/saved; nft flush ruleset; nft --check -f /run/saved")
 }
 
+func TestANewProcessKeepsASoundTableAndReplacesAnAlteredOne(t *testing.T) {
+	dir := t.TempDir()
+	t.Cleanup(func() { must.Do(t, Remove(dir)) })
+	start := func(slot int) (handle, rules string) {
+		table, err := Open(Config{Ranges: ranges, Subnet: subnet, RunDir: dir})
+		must.Do(t, err)
+		defer table.Close()
+		pod := &Pod{Address: nth(subnet, slot), CIDRs: []link.CIDR{{Range: netip.MustParsePrefix("192.168.0.0/24")}}}
+		must.Do(t, table.Apply(Change{Pods: map[string]*Pod{"pod": pod},
+			Services: map[string]*Service{"web": service(1, tcp80, netip.AddrPortFrom(pod.Address, 80))}}))
+		return run(t, "nft -a list table inet zero | grep 'table inet'"), run(t, "nft list table inet zero")
+	}
+	built, want := start(2)
+	for _, slot := range []int{2, 3, 2} {
+		if handle, rules := start(slot); handle != built || (rules == want) != (slot == 2) {
+			t.Fatalf("with a pod in slot %d, %s became %s:\n%s", slot, built, handle, rules)
+		}
+	}
+	for _, alteration := range []string{
+		"add chain inet zero other { type filter hook forward priority 0; policy drop; }",
+		"flush table inet zero; delete set inet zero reaches; add set inet zero reaches { type ipv4_addr; }",
+		"flush table inet zero; delete chain inet zero admit; add chain inet zero admit { type filter hook input priority 0; }",
+		"add table inet zero { flags dormant; }",
+	} {
+		run(t, "nft '"+alteration+"'")
+		if _, rules := start(2); rules != want {
+			t.Errorf("after %q, the table is:\n%s", alteration, rules)
+		}
+	}
+}
+
 func TestOneEndpointMovesOneSlot(t *testing.T) {
 	var targets []netip.AddrPort
 	for i := range 500 {
