@@ -2,7 +2,7 @@ version: "2"
 
 run:
   timeout: 10m
-  build-tags: [vm, podman, browser]
+  build-tags: [vm, podman, browser, interop]
 
 linters:
   default: standard

@@ -5,6 +5,7 @@
 # make test     run every test (root); TEST='-run Name ./agent/...' picks some
 # make test-podman  run the same images under Podman and under Zero, and compare (root)
 # make test-browser  drive the console in Chromium, and open host names there over HTTPS (root)
+# make test-interop  run Zero with other makers' servers and SDKs, from conda-forge and npm (root); INTEROP='-run Name' picks some
 # make race     the same under the race detector, which the programs in bin/ are built without (root)
 # make faults   inject faults into three nodes under load (root); FAULTS='-seeds 5 -faults 100' does more
 # make sim      run control through simulated faults, from 500 seeds; SIM='-seed 7 -seeds 1' replays one
@@ -147,6 +148,11 @@ test-podman: needs-test-podman build debian
 test-browser: needs-test-browser build debian
 	"$(GO)" test -tags browser -count 1 -timeout 10m ./test/browser
 
+.PHONY: test-interop
+test-interop: needs-test-interop build debian
+	@scripts/install-interop .build/interop; status=$$?; $(GIVE_BACK) .build test/interop; exit $$status
+	"$(GO)" test -tags interop -count 1 -timeout 10m -parallel 4 ./test/interop $(INTEROP)
+
 .PHONY: race faults soak
 race: needs-race build debian released
 	CGO_ENABLED=1 "$(GO)" test -race -timeout 30m -parallel 4 $(TEST)
@@ -209,9 +215,9 @@ needs-%: always
 lint: .build/style
 	@files=$$("$$("$(GO)" env GOROOT)/bin/gofmt" -l $$(ls -d */ *.go | grep -v '^bin/')) && \
 		{ test -z "$$files" || { echo "Run gofmt -w on:" $$files >&2; exit 1; }; }
-	"$(GO)" vet -tags vm,podman,browser ./...
+	"$(GO)" vet -tags vm,podman,browser,interop ./...
 	for system in darwin windows; do GOOS=$$system "$(GO)" vet ./cmd/zero || exit; done
-	"$(GO)" vet -tags vm,podman,browser -vettool .build/style ./...
+	"$(GO)" vet -tags vm,podman,browser,interop -vettool .build/style ./...
 	@PATH="$(CURDIR)/.build:$$PATH"; \
 		golangci-lint version 2>/dev/null | grep -qF ' $(GOLANGCI_LINT:v%=%) ' || { \
 			GOBIN="$(CURDIR)/.build" "$(GO)" install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT) && \
