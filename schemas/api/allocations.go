@@ -28,7 +28,7 @@ var drainTimeout = Parameter{"drain_timeout_seconds",
 // The routes that steer units.
 var (
 	CreateUnit  = route[NewUnit, Unit]("createUnit", post, workloadPath+"/units", 201, "Create a keyed unit.")
-	UpdateUnit  = route[UnitChange, Unit]("updateUnit", patch, unitPath, 200, "Change a unit's labels or user data.")
+	UpdateUnit  = route[UnitChange, Unit]("updateUnit", patch, unitPath, 200, "Change a unit's labels, user data or time to live.")
 	DeleteUnit  = route[None, None]("deleteUnit", del, unitPath, 202, "Drain a unit, then remove it.", drainTimeout)
 	StartUnit   = route[UnitStart, Unit]("startUnit", post, unitPath+"/start", 200, "Start a unit, and create it if it is absent.")
 	StopUnit    = route[UnitStop, Unit]("stopUnit", post, unitPath+"/stop", 200, "Drain a unit, and keep it stopped.")
@@ -56,9 +56,26 @@ type NewUnit struct {
 	UserData jsontext.Value `json:"user_data,omitzero"`
 	// Stopped creates it with no pod.
 	Stopped bool `json:"stopped,omitzero"`
+	// TTLSeconds has a keyed unit expire this long from now, even if it is busy. 0 means never. Default: never.
+	TTLSeconds *int `json:"ttl_seconds,omitzero" jsonschema:"maximum=31536000"`
+	// OnExpiry is stop, or delete, which takes the unit's own volumes too. Default: stop.
+	OnExpiry OnExpiry `json:"on_expiry,omitzero"`
+	// Env has the unit's own variables, which the spec's pod.per_unit must allow.
+	Env map[string]string `json:"env,omitzero" maxProperties:"1024"`
+	// Limits has the unit's own limits, which the spec's pod.per_unit must allow.
+	Limits *spec.UnitLimits `json:"limits,omitzero"`
 	// AdoptVolumes lets it take the volumes that an earlier unit of its key, or an import, has left. Its workload must be stateful.
 	AdoptVolumes bool `json:"adopt_volumes,omitzero"`
 }
+
+// OnExpiry is what becomes of a unit when its time to live has passed.
+type OnExpiry string
+
+// The ends of a time to live.
+const (
+	ExpiryStops   OnExpiry = "stop"
+	ExpiryDeletes OnExpiry = "delete"
+)
 
 // LabelChanges sets labels, and removes those whose value is null. Others stay.
 type LabelChanges map[string]*string
@@ -68,6 +85,10 @@ type UnitChange struct {
 	Labels LabelChanges `json:"labels,omitempty"`
 	// UserData replaces the whole value.
 	UserData jsontext.Value `json:"user_data,omitzero"`
+	// TTLSeconds has a keyed unit expire this long from now, even if it is busy. 0 means never. Default: it stays.
+	TTLSeconds *int `json:"ttl_seconds,omitzero" jsonschema:"maximum=31536000"`
+	// OnExpiry is stop, or delete, which takes the unit's own volumes too. Default: it stays.
+	OnExpiry OnExpiry `json:"on_expiry,omitzero"`
 }
 
 // UnitStart starts a unit. On one that runs, it restarts the idle clock.
@@ -75,6 +96,14 @@ type UnitStart struct {
 	Labels LabelChanges `json:"labels,omitempty"`
 	// UserData replaces the unit's. Default: it stays.
 	UserData jsontext.Value `json:"user_data,omitzero"`
+	// TTLSeconds has a keyed unit expire this long from now, even if it is busy. 0 means never. Default: it stays.
+	TTLSeconds *int `json:"ttl_seconds,omitzero" jsonschema:"maximum=31536000"`
+	// OnExpiry is stop, or delete, which takes the unit's own volumes too. Default: it stays, or stop.
+	OnExpiry OnExpiry `json:"on_expiry,omitzero"`
+	// Env has the unit's own variables, which the spec's pod.per_unit must allow. Default: they stay.
+	Env map[string]string `json:"env,omitzero" maxProperties:"1024"`
+	// Limits has the unit's own limits, which the spec's pod.per_unit must allow. Default: they stay.
+	Limits *spec.UnitLimits `json:"limits,omitzero"`
 	// AdoptVolumes lets it take the volumes that an earlier unit of its key, or an import, has left. Its workload must be stateful.
 	AdoptVolumes bool `json:"adopt_volumes,omitzero"`
 	// WaitSeconds is how long the answer may wait for the unit to be ready. Its state says whether it is.

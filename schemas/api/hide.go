@@ -4,10 +4,10 @@ import (
 	"slices"
 )
 
-// HideLogs leaves out the lines that a unit's containers have logged, and a run's own arguments and variables.
+// HideLogs leaves out the lines that a unit's containers have logged, and its own arguments and variables.
 // It changes nothing that copies of the unit share.
 func (u *Unit) HideLogs() {
-	u.LastOutput = ""
+	u.LastOutput, u.Env = "", nil
 	if u.Run != nil {
 		u.Run = new(*u.Run)
 		u.Run.Override = nil

@@ -90,7 +90,7 @@ var (
 
 // The routes of units.
 var (
-	ListUnits = route[None, Units]("listUnits", get, workloadPath+"/units", 200, "List units.", paged(after)...)
+	ListUnits = route[None, Units]("listUnits", get, workloadPath+"/units", 200, "List units.", paged(after, labelFilter)...)
 	GetUnit   = route[None, Unit]("getUnit", get, unitPath, 200, "Get a unit.")
 	UnitLogs  = route[None, LogLines]("unitLogs", get, unitPath+"/logs", 200, "Read the log of a container of the unit's pod.", container,
 		Parameter{"tail", "Start this many lines from the end. Default: all that is kept."},
@@ -134,7 +134,7 @@ var (
 	DeleteNamespaceImage = route[None, None]("deleteNamespaceImage", del, namespacePath+"/images", 204,
 		"Remove a name of one of a namespace's images.", imageName)
 
-	ListNodes = route[None, Nodes]("listNodes", get, "/v1/nodes", 200, "List nodes.", paged()...)
+	ListNodes = route[None, Nodes]("listNodes", get, "/v1/nodes", 200, "List nodes.", paged(labelFilter)...)
 	GetNode   = route[None, Node]("getNode", get, nodePath, 200, "Get a node.")
 	LabelNode = route[NodeLabels, Node]("labelNode", post, nodePath+"/labels", 200,
 		"Set and remove labels of a node, and leave its others.")

@@ -41,6 +41,13 @@ type Unit struct {
 	UserData jsontext.Value `json:"user_data,omitzero"`
 	// DrainDeadline is when a draining unit stops even if it is still busy or allocated.
 	DrainDeadline time.Time `json:"drain_deadline,omitzero"`
+	// ExpiresAt is when its time to live ends, or has ended, and OnExpiry what becomes of it then.
+	ExpiresAt time.Time `json:"expires_at,omitzero"`
+	OnExpiry  OnExpiry  `json:"on_expiry,omitzero"`
+	// Env has its own variables. A list leaves them out, and only a caller that may read logs gets them.
+	Env map[string]string `json:"env,omitempty"`
+	// Limits has the limits that it was given in place of the spec's.
+	Limits spec.UnitLimits `json:"limits,omitzero"`
 	// Run is set on the units of jobs and cron jobs.
 	Run *Run `json:"run,omitzero"`
 }

@@ -35,6 +35,9 @@ func UnsupportedField(pod spec.Pod, protocol int) string {
 	if protocol < 2 && len(pod.Hostnames) > 0 {
 		return "pod.hostnames"
 	}
+	if field := sandboxField(pod); protocol < ProtocolSandboxes && field != "" {
+		return field
+	}
 	for i := range pod.Containers {
 		for _, field := range laterContainerFields {
 			if protocol < field.protocol && field.isSet(&pod.Containers[i]) {
@@ -50,6 +53,25 @@ func UnsupportedField(pod spec.Pod, protocol int) string {
 	}
 	if i := slices.IndexFunc(pod.Connects, func(c spec.Connect) bool { return len(c.As) > 0 }); i >= 0 {
 		return strict.Index("pod.connects", i) + ".as"
+	}
+	return ""
+}
+
+// sandboxField names the first field of a pod that needs ProtocolSandboxes, or gives "".
+func sandboxField(pod spec.Pod) string {
+	if pod.Nested {
+		return "pod.nested"
+	}
+	if pod.PerUnit != nil {
+		return "pod.per_unit"
+	}
+	for i, connect := range pod.Connects {
+		if connect.Host != "" {
+			return strict.Index("pod.connects", i) + ".host"
+		}
+		if connect.Internet && len(connect.Ports) > 0 {
+			return strict.Index("pod.connects", i) + ".ports"
+		}
 	}
 	return ""
 }

@@ -23,12 +23,24 @@ type LifecycleSpec struct {
 	DrainSeconds int `json:"drain_seconds,omitzero"`
 	// IdleSeconds, unless 0, is how long the unit may be idle before it stops.
 	IdleSeconds int `json:"idle_seconds,omitzero"`
+	// IdleWhenUnused has the idle clock run whenever the unit is not busy, and has no command, connection or request.
+	IdleWhenUnused bool `json:"idle_when_unused,omitzero"`
+	// Expiry is when the pod stops even if it is protected.
+	Expiry Expiry `json:"expiry,omitzero"`
 	// Wakes counts requests to start the unit while it had this pod. Each restarts the idle clock.
 	Wakes int `json:"wakes,omitzero"`
 	// AckedEvent is the number of the pod's last event that control has stored.
 	AckedEvent int `json:"noted,omitzero"`
 	// Principal never reaches a node's journal.
 	Principal *Principal `json:"principal,omitzero"`
+}
+
+// Expiry is the end of a unit's time to live.
+type Expiry struct {
+	// At is by control's clock, so it serves the node only to tell one expiry from the next. It is zero if there is none.
+	At time.Time `json:"at"`
+	// LeftMillis is how far off that was when control sent it.
+	LeftMillis int64 `json:"left_millis"`
 }
 
 // Claim is an allocation, with the labels and user data that replace the unit's own while it lasts.

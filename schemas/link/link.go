@@ -86,6 +86,8 @@ type Assignment struct {
 	Volumes map[string]PodVolume `json:"volumes,omitempty"`
 	// Override is what a run has in place of its revision's arguments and variables. It never changes.
 	Override *spec.Override `json:"override,omitzero"`
+	// Values are a keyed unit's own variables and limits, of which the pod gets what its revision allows. They never change.
+	Values spec.UnitValues `json:"values,omitzero"`
 	// Revision changes under a live pod only to one that differs in files, or in what the Network carries.
 	Revision int `json:"revision"`
 	// Stop, once set, drains and ends the pod. It is the reason in one word, such as rollout,

@@ -127,6 +127,10 @@ type Policy struct {
 	Internet bool              `json:"internet,omitzero"`
 	CIDRs    []CIDR            `json:"cidrs,omitempty"`
 	Grants   []GrantCalled     `json:"grants,omitempty"`
+	// InternetPorts, unless empty, narrows Internet.
+	InternetPorts []Port `json:"internet_ports,omitempty"`
+	// Hosts are the outside names whose public addresses the pod reaches once it has looked them up.
+	Hosts []EgressHost `json:"hosts,omitempty"`
 	// MeasuresCPU has the node report how much the pod uses.
 	MeasuresCPU bool `json:"measures_cpu,omitzero"`
 }
@@ -183,6 +187,12 @@ type Reach struct {
 type CIDR struct {
 	Range netip.Prefix `json:"range"`
 	Ports []Port       `json:"ports,omitempty"`
+}
+
+// EgressHost is the host of a connects entry. With no ports, all are open.
+type EgressHost struct {
+	Host  string `json:"host"`
+	Ports []Port `json:"ports,omitempty"`
 }
 
 // NetworkStatus is a node's side of the network. Each one is whole, but for Denials.

@@ -34,6 +34,9 @@ const ProtocolAnyPort = 2
 // ProtocolCertificates is the first whose agents serve host names, and so need certificates and challenges.
 const ProtocolCertificates = 2
 
+// ProtocolSandboxes is the first whose agents act on a unit's values, its expiry and its use, and on egress by name.
+const ProtocolSandboxes = 2
+
 // Release is a release of Zero, with the protocols that it speaks.
 type Release struct {
 	Version        string

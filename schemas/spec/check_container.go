@@ -86,11 +86,15 @@ func (c *checker) user(field, user, advice string) {
 	}
 }
 
+func isContractVariable(name string) bool {
+	return strings.HasPrefix(name, "ZAROZ_") || name == "MEMORY_LIMIT_MIB"
+}
+
 func (c *checker) variable(field, name string, value EnvValue) {
 	switch {
 	case name == "" || strings.Contains(name, "="):
 		c.fault(field, "name", "a variable's name must not be empty or hold =")
-	case (c.spec.Pod.Policy != nil || c.spec.Pod.Principal != nil) && (strings.HasPrefix(name, "ZAROZ_") || name == "MEMORY_LIMIT_MIB"):
+	case (c.spec.Pod.Policy != nil || c.spec.Pod.Principal != nil) && isContractVariable(name):
 		c.fault(field, "reserved", "Zero sets ZAROZ_* and MEMORY_LIMIT_MIB in a pod with a policy or principal; use another name")
 	}
 	c.text(field, name+"="+value.Text)

@@ -42,12 +42,13 @@ func (c *checker) exposure(listens []Listen) {
 func (c *checker) connects(connects []Connect) {
 	for i, connect := range connects {
 		field, hasPort := strict.Index("pod.connects", i), connect.Port != PortRef{}
-		c.oneOf(field, []string{"workload", "internet", "cidr", "grant"}, connect.Workload != "", connect.Internet, connect.CIDR != "",
-			connect.Grant != "")
+		c.oneOf(field, []string{"workload", "internet", "host", "cidr", "grant"}, connect.Workload != "", connect.Internet,
+			connect.Host != "", connect.CIDR != "", connect.Grant != "")
 		c.needs(field+".namespace", connect.Namespace != "", "workload", connect.Workload != "")
-		c.needs(field+".port", hasPort, "workload; a cidr takes ports", connect.Workload != "")
+		c.needs(field+".port", hasPort, "workload; internet, a host and a cidr take ports", connect.Workload != "")
 		c.needs(field+".as", len(connect.As) > 0, "workload", connect.Workload != "")
-		c.needs(field+".ports", len(connect.Ports) > 0, "cidr; a workload takes port", connect.CIDR != "")
+		c.needs(field+".ports", len(connect.Ports) > 0, "internet, host or cidr; a workload takes port",
+			connect.Internet || connect.Host != "" || connect.CIDR != "")
 		for _, name := range [][2]string{{".workload", connect.Workload}, {".namespace", connect.Namespace}, {".port", connect.Port.Name},
 			{".grant", connect.Grant}} {
 			if name[1] != "" {
@@ -56,6 +57,11 @@ func (c *checker) connects(connects []Connect) {
 		}
 		if connect.Grant != "" && slices.ContainsFunc(connects, func(other Connect) bool { return other.Workload == connect.Grant }) {
 			c.fault(field+".grant", "unique", "the pod also connects to a workload of this name; accept the grant under another")
+		}
+		if connect.Host != "" {
+			if err := CheckEgressHost(connect.Host); err != nil {
+				c.fault(field+".host", "host", err.Error())
+			}
 		}
 		if connect.CIDR != "" {
 			c.cidr(field+".cidr", connect.CIDR)

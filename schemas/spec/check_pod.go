@@ -60,6 +60,7 @@ func (c *checker) pod(p *Pod) {
 	c.signal("pod.on_config_change.signal", change.Signal)
 	c.needs("pod.on_config_change.signal", change.Signal != "", `"action": "signal"`, change.Action == ConfigSignal)
 	c.contract(p)
+	c.perUnit(p)
 }
 
 func (c *checker) hostnames(names []string) {

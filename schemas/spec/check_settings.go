@@ -69,6 +69,7 @@ func (c *checker) schedule(s *Settings) {
 func (c *checker) unitSettings(s *Settings) {
 	c.onlyFor("settings.pool", s.Pool != nil, Service)
 	c.onlyFor("settings.stop_after_idle_seconds", s.StopAfterIdleSeconds != 0, Service)
+	c.needs("settings.idle_when", s.IdleWhen != "", "stop_after_idle_seconds", s.StopAfterIdleSeconds != 0)
 	switch pool := s.Pool; {
 	case pool == nil:
 	case s.Replicas != nil:

@@ -10,7 +10,7 @@ type Public struct {
 	PerUnit bool `json:"per_unit,omitzero"`
 }
 
-// Connect is something that a pod may reach. It has one of workload, internet, cidr and grant.
+// Connect is something that a pod may reach. It has one of workload, internet, host, cidr and grant.
 type Connect struct {
 	// Workload is reached by its name, and one of its units by KEY.WORKLOAD.
 	Workload string `json:"workload,omitzero"`
@@ -22,9 +22,11 @@ type Connect struct {
 	As []string `json:"as,omitempty" jsonschema:"maxItems=64"`
 	// Internet is every public address but those of the cluster's nodes.
 	Internet bool `json:"internet,omitzero"`
+	// Host is a name on the internet, such as pypi.org, or *.example.com for all names beneath one.
+	Host string `json:"host,omitzero" jsonschema:"maxLength=253"`
 	// CIDR is a range of IPv4 addresses outside the cluster, such as 192.168.1.0/24.
 	CIDR string `json:"cidr,omitzero" jsonschema:"maxLength=64"`
-	// Ports narrows cidr. Default: every port and protocol.
+	// Ports narrows internet, host or cidr. Default: every port and protocol.
 	Ports []Port `json:"ports,omitempty" jsonschema:"minItems=1,maxItems=64"`
 	// Grant is the name under which another cluster's grant was accepted. The pod dials that name.
 	Grant string `json:"grant,omitzero"`

@@ -33,6 +33,10 @@ type Pod struct {
 	// DefaultReadiness is what a container with no readiness probe waits for: auto (its image's HEALTHCHECK, or else the
 	// pod's first TCP port) or none. Default: auto, which planning writes where there is one of those to wait for.
 	DefaultReadiness DefaultReadiness `json:"default_readiness,omitzero"`
+	// PerUnit lets a caller give each keyed unit variables and limits of its own. Default: none.
+	PerUnit *PerUnit `json:"per_unit,omitzero"`
+	// Nested lets the pod's processes make user namespaces, as bubblewrap and browsers do. Default: false.
+	Nested bool `json:"nested,omitzero"`
 	// Policy gives the pod /zaroz and the contract's variables.
 	Policy *Policy `json:"policy,omitzero"`
 	// Principal gives the pod /zaroz, a token and ZAROZ_API_URL.

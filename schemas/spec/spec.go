@@ -55,8 +55,11 @@ type Settings struct {
 	WakeOnConnect bool `json:"wake_on_connect,omitzero"`
 	// DrainTimeoutSeconds is how long a stop waits for a unit that is busy or allocated. Default: 86400, one day.
 	DrainTimeoutSeconds *int `json:"drain_timeout_seconds,omitzero" jsonschema:"maximum=31536000"`
-	// StopAfterIdleSeconds stops a unit, unless it is a pool's, that has said idle this long ago. Default: never.
+	// StopAfterIdleSeconds stops a unit, unless it is a pool's, that has been idle this long. Default: never.
 	StopAfterIdleSeconds int `json:"stop_after_idle_seconds,omitzero" jsonschema:"maximum=31536000"`
+	// IdleWhen is signal (the unit has said idle) or unused (it is not busy, and has no command, connection or request).
+	// Default: signal.
+	IdleWhen IdleWhen `json:"idle_when,omitzero"`
 	// Webhooks receive the workload's events, in order.
 	Webhooks []Webhook `json:"webhooks,omitempty" jsonschema:"maxItems=8"`
 	// Nodes lists the labels that a node must have.

@@ -14,6 +14,15 @@ type Pool struct {
 	Max int `json:"max" jsonschema:"minimum=1,maximum=100000"`
 }
 
+// IdleWhen says what starts a unit's idle clock.
+type IdleWhen string
+
+// The sources of idleness.
+const (
+	IdleOnSignal   IdleWhen = "signal"
+	IdleWhenUnused IdleWhen = "unused"
+)
+
 // Webhook is where a workload's events are delivered.
 type Webhook struct {
 	// URL is http or https. Its address must be public, unless control's operator has allowed it.

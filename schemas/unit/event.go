@@ -68,4 +68,5 @@ const (
 	ReasonCrash    = "crash"
 	ReasonStop     = "stop"
 	ReasonTTL      = "ttl"
+	ReasonExpired  = "expired"
 )
