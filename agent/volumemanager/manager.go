@@ -116,3 +116,9 @@ func (s *Manager) busy(volume string) bool {
 	}
 	return s.operations == nil
 }
+
+// OpenViews shows several volumes as they all were at one instant. See disk.Volumes.OpenViews.
+func (s *Manager) OpenViews(ctx context.Context, sources []disk.Source, report disk.Progress) (*disk.Views, error) {
+	defer s.update(func() {})
+	return s.volumes.OpenViews(ctx, sources, report)
+}

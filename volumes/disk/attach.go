@@ -22,7 +22,7 @@ const (
 	seedDir         = "seed"  // a new volume's first files, until they replace the empty dataDir
 )
 
-// agentHolder is the holder of the mounts that this process makes for its own work.
+// agentHolder is the holder of the mounts that this process makes for its own work. A view adds a dot and a number.
 const agentHolder = "work"
 
 // AttachRequest is what a pod asks of a volume. Its SizeMiB is always set.
@@ -141,7 +141,7 @@ func (v *volume) mountContent(ctx context.Context, target string, sizeMiB int, r
 	if err := v.mustExist(); err != nil {
 		return err
 	}
-	content := v.path(v.record.Content + imageSuffix)
+	content := v.contentPath()
 	info, err := os.Stat(content)
 	if err != nil {
 		return err
@@ -164,7 +164,7 @@ func (all *Volumes) adoptMounts() error {
 	for _, entry := range entries {
 		id, holder, _ := strings.Cut(entry.Name(), ".")
 		top := filepath.Join(all.mounts, entry.Name())
-		if mounted, _ := fsutil.IsMount(top); mounted && holder != agentHolder {
+		if mounted, _ := fsutil.IsMount(top); mounted && !strings.HasPrefix(holder+".", agentHolder+".") {
 			v := all.volume(id)
 			v.holders = append(v.holders, holder)
 			err = errors.Join(err, thawPath(top))

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"syscall"
 	"time"
 
@@ -18,45 +19,76 @@ const (
 	thawRequest   = 0xc0045878
 )
 
-// whileFrozen holds back writes to a mounted filesystem while some work is done, and says for how long.
-// The kernel leaves a filesystem frozen when its freezer dies, so a helper process waits to thaw it.
-func (v *volume) whileFrozen(top string, work func() error) (time.Duration, error) {
-	dir, err := os.Open(top)
+// volumeMount is a volume and one of its mount points.
+type volumeMount struct {
+	*volume
+	top string
+}
+
+// whileFrozen holds back writes to some mounted filesystems while some work is done, and says for how long.
+func whileFrozen(mounts []volumeMount, work func() error) (time.Duration, error) {
+	var dirs []*os.File
+	for _, m := range mounts {
+		dir, stop, err := m.startThawer()
+		if err != nil {
+			return 0, err
+		}
+		defer stop()
+		dirs = append(dirs, dir)
+	}
+	for _, dir := range dirs {
+		_ = unix.Syncfs(int(dir.Fd())) // only shortens the pause: freezing syncs too
+	}
+	for i, m := range slices.Backward(mounts) {
+		inner := work
+		work = func() error { return m.freezeFor(dirs[i], inner) }
+	}
+	began := time.Now()
+	err := work()
+	return time.Since(began), err
+}
+
+// startThawer opens the mount point. The kernel leaves a filesystem frozen when its freezer dies, so a helper process waits to thaw it.
+func (m volumeMount) startThawer() (dir *os.File, stop func(), err error) {
+	dir, err = os.Open(m.top)
 	if err != nil {
-		return 0, err
+		return nil, nil, err
 	}
-	defer dir.Close()
-	// That process shares this lock, so one that a dead agent left cannot thaw a later snapshot.
-	if err := unix.Flock(int(dir.Fd()), unix.LOCK_EX); err != nil {
-		return 0, err
-	}
-	thawer := exec.Command(v.tools.Thaw[0], v.tools.Thaw[1:]...)
+	thawer := exec.Command(m.tools.Thaw[0], m.tools.Thaw[1:]...)
 	thawer.ExtraFiles, thawer.SysProcAttr = []*os.File{dir}, &syscall.SysProcAttr{Setsid: true}
-	stdin, err := thawer.StdinPipe()
+	var stdin io.Closer
+	// That process shares this lock, so one that a dead agent left cannot thaw a later snapshot.
+	err = unix.Flock(int(dir.Fd()), unix.LOCK_EX)
+	if err == nil {
+		stdin, err = thawer.StdinPipe()
+	}
+	if err == nil {
+		err = thawer.Start()
+	}
 	if err != nil {
-		return 0, err
+		dir.Close()
+		return nil, nil, err
 	}
-	if err := thawer.Start(); err != nil {
-		return 0, err
-	}
-	defer func() {
+	return dir, func() {
 		stdin.Close()
 		_ = thawer.Wait() // it finds nothing left to do
-	}()
-	_ = unix.Syncfs(int(dir.Fd())) // only shortens the pause: freezing syncs too
-	began := time.Now()
+		dir.Close()
+	}, nil
+}
+
+func (v *volume) freezeFor(dir *os.File, work func() error) error {
 	v.set(func() { v.frozen = true })
 	defer v.set(func() { v.frozen, v.thawedAt = false, time.Now() })
 	if err := unix.IoctlSetInt(int(dir.Fd()), freezeRequest, 0); err != nil {
-		return 0, fmt.Errorf("freezing the volume: %w", err)
+		return fmt.Errorf("freezing the volume: %w", err)
 	}
 	v.step()
-	err = work()
+	err := work()
 	v.step()
 	if thawErr := unix.IoctlSetInt(int(dir.Fd()), thawRequest, 0); thawErr != nil {
 		err = errors.Join(err, fmt.Errorf("the volume did not stay frozen while it was copied: %w", thawErr))
 	}
-	return time.Since(began), err
+	return err
 }
 
 // FrozenSince reports whether a volume has been frozen at any moment since a time.

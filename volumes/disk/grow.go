@@ -46,7 +46,7 @@ func (v *volume) grow(ctx context.Context, content string, sizeMiB int) error {
 
 // abandonGrowth puts the old superblock back before the content becomes a snapshot. If it cannot, a tool is still at work, and will finish.
 func (v *volume) abandonGrowth() {
-	if image, err := lockImage(v.path(v.record.Content + imageSuffix)); err == nil {
+	if image, err := lockImage(v.contentPath()); err == nil {
 		defer image.Close()
 		_, _ = image.WriteAt(v.record.Superblock, superblockOffset)
 		_ = image.Sync()

@@ -53,11 +53,16 @@ func (v *volume) build(id, suffix string, fill func(image *os.File) error) error
 	if err := fill(image); err != nil {
 		return err
 	}
+	return v.finish(image, id+suffix)
+}
+
+// finish puts an image on the disk, and then gives it its name.
+func (v *volume) finish(image *os.File, name string) error {
 	if err := image.Sync(); err != nil {
 		return err
 	}
 	dropFromCache(image)
-	return v.rename(image.Name(), v.path(id+suffix))
+	return v.rename(image.Name(), v.path(name))
 }
 
 // stage builds an image that is to become the volume's content.

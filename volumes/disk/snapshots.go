@@ -3,7 +3,7 @@ package disk
 import (
 	"context"
 	"errors"
-	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"time"
@@ -35,21 +35,19 @@ func (v *volume) describe(id string) Snapshot {
 }
 
 // Snapshot copies a volume as it is at one instant.
-func (all *Volumes) Snapshot(ctx context.Context, volumeID, id string, report Progress) (made Snapshot, err error) {
-	defer all.volume(volumeID).lockAgentMount()()
-	err = all.change(ctx, volumeID, func(v *volume) (err error) {
-		var paused time.Duration
-		if !v.has(id + imageSuffix) {
-			err = v.build(id, imageSuffix, func(image *os.File) (err error) {
-				paused, err = v.copyContent(ctx, image, report)
-				report("writing the copy to the disk")
-				return err
-			})
-		}
-		made = v.describe(id)
-		made.Paused = paused
-		return err
-	})
+func (all *Volumes) Snapshot(ctx context.Context, volumeID, id string, report Progress) (Snapshot, error) {
+	v := all.volume(volumeID)
+	if v.has(id + imageSuffix) {
+		return v.describe(id), nil
+	}
+	views, err := all.capture(ctx, []Source{{VolumeID: volumeID}}, false, report)
+	if err != nil {
+		return Snapshot{}, err
+	}
+	report("writing the copy to the disk")
+	err = errors.Join(v.finish(views.All[0].file, id+imageSuffix), views.Close())
+	made := v.describe(id)
+	made.Paused = views.Paused
 	return made, err
 }
 
@@ -58,44 +56,16 @@ func (v *volume) lockAgentMount() (done func()) {
 	return v.agentMount.Unlock
 }
 
-// mounted does some work on the volume's filesystem, which it mounts if no pod has.
-func (v *volume) mounted(ctx context.Context, report Progress, work func(top string) error) error {
-	if v.held() {
-		return work(v.heldMount())
-	}
-	top := v.mountPoint(agentHolder)
-	if err := v.mountContent(ctx, top, 0, report); err != nil {
-		return err
-	}
-	return errors.Join(work(top), unmount(top))
-}
-
-func (v *volume) copyContent(ctx context.Context, to *os.File, report Progress) (paused time.Duration, err error) {
-	if err := v.mustExist(); err != nil {
-		return 0, err
-	}
-	from, err := os.Open(v.path(v.record.Content + imageSuffix))
+// copyImage makes an empty file a copy of the volume's image, and reserves only the parts that it copies.
+func (v *volume) copyImage(ctx context.Context, to, from *os.File, spans []span, report Progress) error {
+	size, err := from.Seek(0, io.SeekEnd)
 	if err != nil {
-		return 0, err
-	}
-	defer from.Close()
-	err = v.mounted(ctx, report, func(top string) (err error) {
-		paused, err = v.whileFrozen(top, func() error {
-			spans, err := writtenSpans(from)
-			if err != nil {
-				return err
-			}
-			if err := errors.Join(to.Truncate(int64(v.record.SizeMiB)<<20), v.reserve(to, spans...)); err != nil {
-				return err
-			}
-			return copySpans(ctx, to, from, spans, report)
-		})
 		return err
-	})
-	if !v.held() {
-		paused = 0
 	}
-	return paused, err
+	if err := errors.Join(to.Truncate(size), v.reserve(to, spans...)); err != nil {
+		return err
+	}
+	return copySpans(ctx, to, from, spans, report)
 }
 
 // DeleteSnapshot removes a snapshot.
@@ -206,36 +176,11 @@ func (all *Volumes) Install(ctx context.Context, ref link.VolumeRef, id string) 
 }
 
 // Read shows a function a directory that nothing changes meanwhile: the files of a snapshot or, with none named, of the volume.
-// A volume that a pod has is copied for this, and one that none has is kept from pods.
 func (all *Volumes) Read(ctx context.Context, volumeID, snapshot string, report Progress, read func(dir string) error) error {
-	v := all.volume(volumeID)
-	defer v.lockAgentMount()()
-	readData := func(top string) error { return read(filepath.Join(top, dataDir)) }
-	source := v.path(snapshot + imageSuffix)
-	if snapshot == "" {
-		source = v.path(agentHolder + partialSuffix)
-		defer os.Remove(source)
-		inPlace := false
-		err := all.change(ctx, volumeID, func(v *volume) error {
-			inPlace = !v.held()
-			if inPlace {
-				return v.mounted(ctx, report, readData)
-			}
-			image, err := v.newImage(agentHolder)
-			if err != nil {
-				return err
-			}
-			defer image.Close()
-			_, err = v.copyContent(ctx, image, report)
-			return err
-		})
-		if err != nil || inPlace {
-			return err
-		}
+	views, err := all.OpenViews(ctx, []Source{{VolumeID: volumeID, Snapshot: snapshot}}, report)
+	if err != nil {
+		return err
 	}
-	top := v.mountPoint(agentHolder)
-	if err := mountImage(ctx, source, top, unix.MS_RDONLY); err != nil {
-		return fmt.Errorf("opening the snapshot: %w", err)
-	}
-	return errors.Join(readData(top), unmount(top))
+	err = read(views.All[0].Dir)
+	return errors.Join(views.Close(), err)
 }

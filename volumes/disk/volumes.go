@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -62,6 +63,8 @@ type Volumes struct {
 	temporaries *Temporaries
 	// step is called between the steps of a change, so that tests can end the process there.
 	step func()
+	// lastView numbers the views.
+	lastView atomic.Int64
 
 	mu      sync.Mutex
 	volumes map[string]*volume
@@ -72,7 +75,7 @@ type volume struct {
 	id string
 	// changing is a lock that is held for the length of a change. It is a channel, so that a wait for it can be cancelled.
 	changing chan struct{}
-	// agentMount guards the mount point of agentHolder, which a cancelled export may still be unmounting. Take it before changing.
+	// agentMount guards the mount point of agentHolder, which a cancelled import may still be unmounting. Take it before changing.
 	agentMount sync.Mutex
 
 	// These change under both changing and mu. The record is zero while the volume has no content.
@@ -142,14 +145,25 @@ func (all *Volumes) volume(id string) *volume {
 // change does some work while it holds a volume's lock.
 func (all *Volumes) change(ctx context.Context, id string, work func(*volume) error) error {
 	v := all.volume(id)
+	if err := v.lock(ctx); err != nil {
+		return err
+	}
+	defer v.unlock()
+	return work(v)
+}
+
+func (v *volume) lock(ctx context.Context) error {
 	select {
 	case v.changing <- struct{}{}:
-		defer func() { <-v.changing }()
-		return work(v)
+		return nil
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
+
+func (v *volume) unlock() { <-v.changing }
+
+func (v *volume) contentPath() string { return v.path(v.record.Content + imageSuffix) }
 
 func (v *volume) path(name string) string { return filepath.Join(v.dir, v.id, name) }
 
@@ -216,7 +230,7 @@ func (all *Volumes) Sweep(live, busy func(id string) bool) (err error) {
 		if !busy(v.id) {
 			err = errors.Join(err, v.dropStaged())
 		}
-		<-v.changing
+		v.unlock()
 	}
 	return err
 }

@@ -126,6 +126,12 @@ var changes = map[string]struct {
 	"snapshot": {images: 3, after: "old", keeps: "second", do: func(all *Volumes) error {
 		return failure(all.Snapshot(ctx, ref.ID, "second", noProgress))
 	}},
+	"export": {images: 2, after: "old", do: func(all *Volumes) error {
+		return all.Read(ctx, ref.ID, "", noProgress, func(string) error {
+			all.step()
+			return nil
+		})
+	}},
 	"restore": {images: 3, after: "new", keeps: ref.ID, do: func(all *Volumes) error {
 		return failure(all.Restore(ctx, ref, "first", "restored", noProgress))
 	}},
@@ -209,7 +215,8 @@ func TestAKillAtAnyStepLeavesTheOldDataOrTheNew(t *testing.T) {
 				if !isNew {
 					held, before = n.prepare(), "old"
 				}
-				if name != "snapshot" {
+				isLive := name == "snapshot" || name == "export"
+				if !isLive {
 					must.Succeed(n.open().Release(ref.ID, "pod"))
 				}
 				output, err := exec.Command("/proc/self/exe", "crash", string(n), name, strconv.Itoa(step)).CombinedOutput()
@@ -217,7 +224,7 @@ func TestAKillAtAnyStepLeavesTheOldDataOrTheNew(t *testing.T) {
 				if killed && err.Error() != "signal: killed" || !killed && step == 0 {
 					t.Fatalf("step %d: %v: %s", step, err, output)
 				}
-				if name == "snapshot" {
+				if isLive {
 					awaitWrite(t, held) // before any agent is back
 				}
 
