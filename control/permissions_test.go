@@ -16,7 +16,7 @@ import (
 // pathOf fills an endpoint's path in, for a name in a namespace.
 func pathOf(endpoint api.Endpoint, namespace, name string) string {
 	return strings.NewReplacer("{namespace}", namespace, "{name}", name, "{key}", "x", "{revision}", "1", "{number}", "1",
-		"{snapshot}", "x", "{major}", "v1", "{file}", "event.schema.json").Replace(endpoint.Path)
+		"{snapshot}", "x", "{id}", "x", "{major}", "v1", "{file}", "event.schema.json").Replace(endpoint.Path)
 }
 
 var publicRoutes = []string{"getSpecSchema", "getOpenAPI", "getContractSchema"}

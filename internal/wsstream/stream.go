@@ -13,8 +13,8 @@ import (
 	"github.com/zero/zero/schemas/api"
 )
 
-// maxChunk keeps every message of a stream small enough for a relay to buffer.
-const maxChunk = 256 << 10
+// MaxMessageBytes keeps every message of a stream small enough for a relay to buffer.
+const MaxMessageBytes = 256 << 10
 
 // Stream carries the channels of one exec, forward or logs call. Many may send at once; one may receive.
 type Stream struct {
@@ -27,7 +27,7 @@ type Stream struct {
 
 // New wraps either end of a WebSocket.
 func New(conn *websocket.Conn) *Stream {
-	conn.SetReadLimit(maxChunk + 1)
+	conn.SetReadLimit(MaxMessageBytes + 1)
 	return &Stream{conn: conn, sending: make(chan struct{}, 1)}
 }
 
@@ -91,7 +91,7 @@ type channelWriter func([]byte) error
 
 func (send channelWriter) Write(data []byte) (int, error) {
 	sent := 0
-	for chunk := range slices.Chunk(data, maxChunk) {
+	for chunk := range slices.Chunk(data, MaxMessageBytes) {
 		if err := send(chunk); err != nil {
 			return sent, err
 		}

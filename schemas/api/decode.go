@@ -40,6 +40,7 @@ var requestSchemas = sync.OnceValue(func() map[reflect.Type]*strict.Schema {
 	}
 	byType[reflect.TypeFor[None]()] = strict.NewSchema([]byte(`{"type": "object", "additionalProperties": false}`), "")
 	delete(byType, reflect.TypeFor[Archive]())
+	delete(byType, reflect.TypeFor[FileContent]())
 	return byType
 })
 

@@ -15,7 +15,7 @@ type Role string
 const (
 	Viewer   Role = "viewer"   // read specs, status, events, problems and usage
 	Operator Role = "operator" // read logs; scale, restart, suspend, run and roll back; steer units
-	Deployer Role = "deployer" // apply and delete; exec and forward; secrets, volumes and images
+	Deployer Role = "deployer" // apply and delete; commands, files and forward; secrets, volumes and images
 	Admin    Role = "admin"    // everything, in the whole cluster
 )
 

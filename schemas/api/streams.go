@@ -12,16 +12,20 @@ const (
 	ChannelInputEnd  Channel = 4 // from the caller: no more input follows
 	ChannelOutputEnd Channel = 5 // to the caller of forward: no more output follows
 	ChannelResult    Channel = 6 // to the caller, last: a Result
+	ChannelStart     Channel = 7 // from the caller of streamCommand, first: a NewCommand
+	ChannelStarted   Channel = 8 // to the caller of streamCommand and attachCommand, first: a CommandStatus
 )
 
 // TerminalSize is a terminal's size in characters.
 type TerminalSize struct {
-	Columns int `json:"columns"`
-	Rows    int `json:"rows"`
+	Columns int `json:"columns" jsonschema:"maximum=65535"`
+	Rows    int `json:"rows" jsonschema:"maximum=65535"`
 }
 
 // Result ends a stream.
 type Result struct {
-	ExitCode int    `json:"exit_code"`
-	Error    *Error `json:"error,omitzero"`
+	ExitCode int `json:"exit_code"`
+	// Killed says what killed a command, if one of these reasons did.
+	Killed KillReason `json:"killed,omitzero"`
+	Error  *Error     `json:"error,omitzero"`
 }

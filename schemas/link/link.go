@@ -179,6 +179,8 @@ type Call struct {
 	Archive *ArchiveCall `json:"archive,omitzero"`
 	// WorkloadLogs, in place of those and of Pod, is answered with lines of api.LogChunk JSON.
 	WorkloadLogs *WorkloadLogsCall `json:"workload_logs,omitzero"`
+	// Requests, in place of those and of Pod, opens a stream of PodRequests.
+	Requests bool `json:"requests,omitzero"`
 	// Read, in place of those and of Pod, asks about the whole node.
 	Read UsageFormat `json:"read,omitzero"`
 }

@@ -46,6 +46,7 @@ type Access string
 const (
 	AllowLogs    Access = "logs"    // read their logs
 	AllowExec    Access = "exec"    // run commands in their containers
+	AllowFiles   Access = "files"   // read, write and remove their containers' files
 	AllowForward Access = "forward" // connect to their pods' ports
 	AllowVolumes Access = "volumes" // list, snapshot, restore, export, import and delete their volumes
 )

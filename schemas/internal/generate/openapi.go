@@ -108,6 +108,8 @@ func (s *shapes) content(t reflect.Type) map[string]media {
 		return nil
 	case reflect.TypeFor[api.Archive]():
 		return map[string]media{"application/x-tar": {}}
+	case reflect.TypeFor[api.FileContent]():
+		return map[string]media{"application/octet-stream": {}}
 	case reflect.TypeFor[api.MetricsText]():
 		return map[string]media{"text/plain": {}}
 	case reflect.TypeFor[api.Document]():
