@@ -64,6 +64,29 @@ func TestLeasesLastAndRunOut(t *testing.T) {
 	contains(t, c.get("web").Status.Reason, "too few of its ports 21000 to 21002", "--port-range")
 }
 
+func TestASharedLeaseCountsOnceAndAvoidsThePodsOwnPorts(t *testing.T) {
+	c := newCluster(t)
+	node := c.addNode("a")
+	node.host.PortRange = api.PortRange{First: 21000, Last: 21002}
+	node.send(link.Report{Host: &node.host})
+	node.settle()
+	c.deploy(workload{settings: `"replicas": 2`, pod: `"listens": [{"name": "query", "port": 21000, "protocol": "udp"},
+		{"name": "u", "port": "leased", "protocol": "udp", "public": {"per_unit": true, "same_port_as": "t"}},
+		{"name": "t", "port": 80, "public": {"per_unit": true}}]`})
+	c.await("web", api.WorkloadReady)
+	var ports []int
+	for _, unit := range c.units("web") {
+		ports = append(ports, unit.Ports[1].Port, unit.Ports[2].Port)
+		equal(t, "the port for UDP", unit.Ports[1].Port, unit.Ports[2].Port)
+	}
+	slices.Sort(ports)
+	equal(t, "leases", fmt.Sprint(ports), "[21001 21001 21002 21002]")
+	c.deploy(workload{name: "other", pod: public(`"per_unit": true`)})
+	c.await("other", api.WorkloadReady)
+	plan := must.Get(c.plan(workload{name: "caller", pod: `"connects": [{"workload": "web", "port": "u"}]`}))
+	contains(t, strings.Join(plan.Warnings, "\n"), `a number in place of "leased"`)
+}
+
 func TestAPlanWarnsOfConnectsThatOpenNothing(t *testing.T) {
 	c := newCluster(t)
 	c.deploy(workload{name: "db", pod: `"listens": [{"name": "sql", "port": 5432}]`})

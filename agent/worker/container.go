@@ -160,10 +160,13 @@ func (s *snapshot) environment(c *spec.Container, imageEnv []string, home string
 		}
 	}
 	for name, value := range c.Env {
-		if value.From == nil {
+		switch {
+		case value.From == nil:
 			values[name] = value.Text
-		} else if value.From.Node != "" {
+		case value.From.Node != "":
 			values[name] = s.Node.Name
+		case value.From.Port != "":
+			values[name] = strconv.Itoa(int(s.Assignment.Leases[value.From.Port]))
 		}
 	}
 	values["HOME"] = cmp.Or(values["HOME"], home) // runc takes an empty one for none, and crun does not

@@ -16,6 +16,7 @@ import (
 	"github.com/zero/zero/network/podnet"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/unit"
 )
 
@@ -58,8 +59,11 @@ func (s *snapshot) identity() unit.Identity {
 	}
 }
 
+// numbered is the pod's spec with the numbers of its leased ports.
+func (s *snapshot) numbered() *spec.Pod { return s.Pod.Spec.WithLeases(s.Assignment.Leases) }
+
 func (s *snapshot) ports() (ports []unit.Port) {
-	for _, listen := range s.Pod.Spec.NumberedListens() {
+	for _, listen := range s.numbered().NumberedListens() {
 		port := unit.Port{Name: listen.Name, Protocol: string(listen.Protocol), Host: s.address().String(), Port: int(listen.Port)}
 		if listen.OpensPort() && s.PublicAddress.IsValid() {
 			port.Host, port.Port = s.PublicAddress.String(), cmp.Or(listen.Public.Port, int(s.Assignment.Leases[listen.Name]))

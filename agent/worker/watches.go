@@ -107,7 +107,7 @@ func (w *Worker) watch(ctx context.Context, s *snapshot, key watch) {
 		probe.Watch(ctx, s.Pod.Spec.ReadinessProbe(i), target, s.Pod.Containers[i].Ready, probed)
 	case s.Pod.Containers[i].Ready: // adopted, and only a probe takes readiness away
 	case s.Pod.Spec.ReadinessPort(i) != 0:
-		probe.WaitPort(ctx, target, s.Pod.Spec.ReadinessPort(i), probed)
+		probe.WaitPort(ctx, target, target.Pod.ReadinessPort(i), probed)
 	case content.Role == spec.Sidecar, s.Pod.WantsSignal(), probe.WaitUptime(ctx, target):
 		probed("")
 	}
@@ -127,5 +127,5 @@ func (r *Runner) probeTarget(s *snapshot, i int) probe.Target {
 		}
 		return code, err
 	}
-	return probe.Target{Pod: s.Pod.Spec, Address: s.address(), StartedAt: s.Pod.Containers[i].StartedAt, Exec: run}
+	return probe.Target{Pod: s.numbered(), Address: s.address(), StartedAt: s.Pod.Containers[i].StartedAt, Exec: run}
 }

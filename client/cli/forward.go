@@ -92,7 +92,7 @@ func (f *forwarder) listen(ctx context.Context, local string) (*net.TCPListener,
 }
 
 // remotePort also checks the role, the workload and the unit, so that a mistake shows before the first connection.
-// It gives 0 for a name that only control can look up, since a principal reads no spec.
+// It gives 0 for a name that only control can look up, since a principal reads no spec, and a leased port differs by unit.
 func (f *forwarder) remotePort(ctx context.Context) (int, error) {
 	a := f.app
 	_, err := client.Get(ctx, a.control, api.ListUnits, a.at(f.Workload).With("limit", "1"))
@@ -113,6 +113,9 @@ func (f *forwarder) remotePort(ctx context.Context) (int, error) {
 		return 0, nil
 	} else if err != nil {
 		return 0, err
+	}
+	if number, _ := stored.Spec.Pod.PortNumber(spec.PortRef{Name: f.Port}); number == int(spec.LeasedPort) {
+		return 0, nil
 	}
 	listens := stored.Spec.Pod.TCPListens()
 	names := each(listens, func(l spec.Listen) string { return l.Name })

@@ -4,6 +4,7 @@ package ipam
 import (
 	"encoding/binary"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/zero/zero/control/record"
@@ -96,16 +97,23 @@ func Lease(tx *state.Tx, u *state.Unit, node string) (leases map[string]uint16, 
 	n := state.Nodes.Get(tx, node)
 	ports, cursor, chosen := n.PortRange(), n.NextPort, map[int]bool{}
 	leases = map[string]uint16{}
-	for _, listen := range u.Content().Pod.Listens {
-		if listen.Public == nil || !listen.Public.PerUnit {
+	listens := u.Content().Pod.Listens
+	for _, listen := range listens {
+		if !listen.TakesLease() {
 			continue
 		}
+		sharers := slices.DeleteFunc(slices.Clone(listens), func(other spec.Listen) bool {
+			return other.Name != listen.Name && (!other.IsLeased() || other.Public.SamePortAs != listen.Name)
+		})
 		take := func(port int) bool {
 			if !ports.Contains(port) || tx.Leased(node, uint16(port)) || chosen[port] ||
-				tx.PublicOwner(spec.Port{Port: port, Protocol: listen.Protocol}) != nil {
+				slices.ContainsFunc(sharers, func(sharer spec.Listen) bool { return clashes(tx.View, listens, sharer, port) }) {
 				return false
 			}
-			leases[listen.Name], chosen[port] = uint16(port), true
+			for _, sharer := range sharers {
+				leases[sharer.Name] = uint16(port)
+			}
+			chosen[port] = true
 			return true
 		}
 		if u.Leased.Node == node && take(int(u.Leased.Ports[listen.Name])) {
@@ -120,4 +128,11 @@ func Lease(tx *state.Tx, u *state.Unit, node string) (leases map[string]uint16, 
 		tx.UpdateNode(node, func(n *record.Node) { n.NextPort = cursor })
 	}
 	return leases, true
+}
+
+// clashes reports whether a number is in use for an entry's protocol: as a balanced public port, or in the pod that would listen on it.
+func clashes(v state.View, listens []spec.Listen, listen spec.Listen, port int) bool {
+	inPod := func(other spec.Listen) bool { return int(other.Port) == port && other.Protocol == listen.Protocol }
+	return v.PublicOwner(spec.Port{Port: port, Protocol: listen.Protocol}) != nil ||
+		listen.Port == spec.LeasedPort && slices.ContainsFunc(listens, inPod)
 }

@@ -96,8 +96,8 @@ func uncheckedHosts(pod *spec.Pod) []string {
 		if port == 0 || len(routed) == 0 || slices.ContainsFunc(routed, func(listen spec.Listen) bool { return int(listen.Port) == port }) {
 			continue
 		}
-		return []string{fmt.Sprintf("the pod is ready once port %d accepts, but its host names lead to the port %s; "+
-			"put that first in pod.listens, or give it a readiness probe", port, routed[0].Name)}
+		return []string{fmt.Sprintf("the pod is ready once port %s accepts, but its host names lead to the port %s; "+
+			"put that first in pod.listens, or give it a readiness probe", spec.ListenPort(port), routed[0].Name)}
 	}
 	return nil
 }

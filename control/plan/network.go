@@ -108,6 +108,10 @@ func idleConnects(s state.View, set *Set, planned *spec.Spec, reader api.Identit
 				named.Workload, named.Namespace, caller.Namespace, caller.Workload)
 		case target == nil:
 			until = fmt.Sprintf("there is a workload %s in the namespace %s", named.Workload, named.Namespace)
+		case len(listens) == 0 && slices.ContainsFunc(target.Current().Pod.Listens, func(listen spec.Listen) bool {
+			return listen.Port == spec.LeasedPort && (listen.Name == connect.Port.Name || connect.Port == spec.PortRef{})
+		}):
+			until = fmt.Sprintf(`the port of %s has a number in place of "leased", which only clients outside reach`, target.Name)
 		case len(listens) == 0 && connect.Port == spec.PortRef{}:
 			until = target.Name + " has listens"
 		case len(listens) == 0:

@@ -104,7 +104,7 @@ func (s *service) describe(view state.View) *link.Service {
 	}
 	shown := &link.Service{Namespace: s.workload.Namespace, Name: s.workload.Name, Address: s.workload.Address}
 	s.scaling.describe(shown)
-	for _, listen := range s.current.Pod.Listens {
+	for _, listen := range s.current.Pod.ServiceListens() {
 		port := link.ServicePort{Name: listen.Name, Protocol: listen.Protocol, Port: link.PortOf(listen).Number}
 		if listen.Public != nil && !s.workload.Unpublished {
 			port.Public, port.HTTP = uint16(listen.Public.Port), listen.Public.HTTP
@@ -137,7 +137,7 @@ func (s *service) served(content *state.Content, port link.ServicePort) (number 
 	wanted := link.Port{Protocol: port.Protocol, Number: port.Port}
 	for _, listen := range content.Pod.Listens {
 		switch own := link.PortOf(listen); {
-		case own.Protocol != wanted.Protocol:
+		case own.Protocol != wanted.Protocol, listen.Port == spec.LeasedPort:
 		case own.Covers(wanted):
 			ok = true
 		case wanted.Number == link.AnyPort:
@@ -242,7 +242,7 @@ func (t *Table) policy(u *state.Unit) *link.Policy {
 	s, content := t.services[u.WorkloadID], u.Content()
 	policy := &link.Policy{WorkloadID: u.WorkloadID, Namespace: u.Workload.Namespace, Grants: s.called(content)}
 	policy.MeasuresCPU = s.scaling.measuresCPU
-	for _, listen := range content.Pod.Listens {
+	for _, listen := range content.Pod.WithLeases(u.Pod.Leases).Listens {
 		accept := s.accept(content, link.PortOf(listen))
 		accept.Lease = u.Pod.Leases[listen.Name]
 		policy.Accepts = append(policy.Accepts, accept)

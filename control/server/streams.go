@@ -40,7 +40,7 @@ func (s *Server) target(c call, needsLive bool) (target, error) {
 		return target{}, api.Errorf(api.Conflict, "the unit %s has no running pod: %s",
 			u.Key, strings.TrimSuffix(string(shown.State)+": "+shown.Reason, ": "))
 	}
-	return target{u.Pod.ID, u.Pod.Node, u.Content().Pod}, nil
+	return target{u.Pod.ID, u.Pod.Node, u.Content().Pod.WithLeases(u.Pod.Leases)}, nil
 }
 
 func (q *query) container(pod *spec.Pod) string {

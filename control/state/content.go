@@ -48,9 +48,10 @@ func NewContent(pod *spec.Pod) (*Content, error) {
 		}
 	}
 	for _, listen := range pod.Listens {
-		if listen.Public != nil && listen.Public.PerUnit {
-			c.Leases++ // which is fixed, since a pod gets its ports as it is placed
-		} else {
+		if listen.TakesLease() {
+			c.Leases++
+		}
+		if !listen.IsLeased() { // leases are fixed, since a pod gets its ports as it is placed
 			listen.Public = nil
 		}
 		listen.From = nil

@@ -45,7 +45,7 @@ func (w *Workload) Reached(connect spec.Connect) (listens []spec.Listen) {
 	if w == nil {
 		return nil
 	}
-	for _, listen := range w.Current().Pod.Listens {
+	for _, listen := range w.Current().Pod.ServiceListens() {
 		if listen.Port == spec.AnyPort && connect.Port.Number != 0 {
 			listen.Port = spec.ListenPort(connect.Port.Number)
 		}

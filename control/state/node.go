@@ -1,7 +1,9 @@
 package state
 
 import (
+	"maps"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/zero/zero/control/db"
@@ -113,7 +115,11 @@ type Usage struct{ Pods, MemoryMiB, MilliCPU, Ports int }
 
 // UsageOf is the room that a live pod holds.
 func UsageOf(pod *record.Pod) Usage {
-	return Usage{Pods: 1, MemoryMiB: pod.MemoryMiB, MilliCPU: pod.MilliCPU, Ports: len(pod.Leases)}
+	usage := Usage{Pods: 1, MemoryMiB: pod.MemoryMiB, MilliCPU: pod.MilliCPU}
+	if len(pod.Leases) > 0 { // two listens may share a port
+		usage.Ports = len(slices.Compact(slices.Sorted(maps.Values(pod.Leases))))
+	}
+	return usage
 }
 
 // Cores converts thousandths of a core.

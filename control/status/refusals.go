@@ -67,7 +67,8 @@ func (s explainer) hidden(caller, target *state.Workload, port link.Port) bool {
 	if target == nil {
 		return true
 	}
-	return !s.reader.Has(api.Viewer, target.Namespace) && !slices.ContainsFunc(s.known(caller, target, target.Current().Pod.Listens),
+	listens := s.known(caller, target, target.Current().Pod.ServiceListens())
+	return !s.reader.Has(api.Viewer, target.Namespace) && !slices.ContainsFunc(listens,
 		func(listen spec.Listen) bool { return port.Number == 0 || link.PortOf(listen).Covers(port) })
 }
 
@@ -218,7 +219,7 @@ func isNode(s state.View, address netip.Addr) bool {
 
 // refusedWorkload explains a refusal of one port, or of the workload's name if there is no port.
 func (s explainer) refusedWorkload(caller, target *state.Workload, to string, port link.Port) api.Refusal {
-	refusal, listens := api.Refusal{To: to}, s.known(caller, target, target.Current().Pod.Listens)
+	refusal, listens := api.Refusal{To: to}, s.known(caller, target, target.Current().Pod.ServiceListens())
 	wanted := func(listen spec.Listen) bool {
 		return port.Number == 0 || link.PortOf(listen).Covers(port)
 	}

@@ -48,7 +48,7 @@ func lastOutput(u *state.Unit, shown api.UnitState) string {
 // Ports says where a unit's live pod serves each of its numbered listens: a public one at its node's public address.
 func Ports(u *state.Unit) (ports []api.Port) {
 	public := u.Node.PublicAddress()
-	for _, listen := range u.Content().Pod.NumberedListens() {
+	for _, listen := range u.Content().Pod.WithLeases(u.Pod.Leases).NumberedListens() {
 		port := api.Port{Name: listen.Name, Protocol: listen.Protocol, Host: u.Report.Address.String(), Port: int(listen.Port)}
 		if listen.OpensPort() && public.IsValid() {
 			port.Host, port.Port, port.Public = public.String(), cmp.Or(listen.Public.Port, int(u.Pod.Leases[listen.Name])), true

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/zero/zero/schemas/spec"
@@ -16,6 +17,10 @@ var laterContainerFields = []struct {
 	{"readiness.start_seconds", 2, func(c *spec.Container) bool { return c.Readiness != nil && c.Readiness.StartSeconds != 0 }},
 	{"liveness.start_seconds", 2, func(c *spec.Container) bool { return c.Liveness != nil && c.Liveness.StartSeconds != 0 }},
 	{"resolved.by_architecture", 2, func(c *spec.Container) bool { return c.Resolved != nil && len(c.Resolved.ByArchitecture) > 0 }},
+	{"env with a port", 2, func(c *spec.Container) bool {
+		isPort := func(value spec.EnvValue) bool { return value.From != nil && value.From.Port != "" }
+		return slices.ContainsFunc(slices.Collect(maps.Values(c.Env)), isPort)
+	}},
 	{"expand_secrets", 2, func(c *spec.Container) bool { return c.ExpandSecrets }},
 	{"allow_setuid", 2, func(c *spec.Container) bool { return c.AllowSetuid }},
 	{"mounts with a workload or read_only", 2, func(c *spec.Container) bool {
@@ -37,6 +42,15 @@ func UnsupportedField(pod spec.Pod, protocol int) string {
 	}
 	if field := sandboxField(pod); protocol < ProtocolSandboxes && field != "" {
 		return field
+	}
+	for i, listen := range pod.Listens {
+		switch {
+		case protocol >= 2:
+		case listen.Port == spec.LeasedPort:
+			return strict.Index("pod.listens", i) + `.port "leased"`
+		case listen.IsLeased() && !listen.TakesLease():
+			return strict.Index("pod.listens", i) + ".public.same_port_as"
+		}
 	}
 	for i := range pod.Containers {
 		for _, field := range laterContainerFields {

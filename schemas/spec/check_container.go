@@ -23,6 +23,9 @@ func (c *checker) container(field string, container *Container, ports map[string
 	}
 	for _, name := range sortedKeys(container.Env) {
 		c.variable(strict.Key(field+".env", name), name, container.Env[name])
+		if from := container.Env[name].From; from != nil && from.Port != "" {
+			c.leaseVariable(strict.Key(field+".env", name)+".port", from.Port, ports)
+		}
 	}
 	c.reservations(field+".limits", container.Limits)
 	c.probe(field+".readiness", container.Readiness, container.Role, ports)
@@ -99,7 +102,7 @@ func (c *checker) variable(field, name string, value EnvValue) {
 	}
 	c.text(field, name+"="+value.Text)
 	if from := value.From; from != nil {
-		c.oneOf(field, []string{"secret", "node"}, from.Secret != "", from.Node != "")
+		c.oneOf(field, []string{"secret", "node", "port"}, from.Secret != "", from.Node != "", from.Port != "")
 		c.needs(field+".version", from.Version != 0, "secret", from.Secret != "")
 		c.onlyFor(field+".node", from.Node != "", Daemon)
 	}

@@ -106,7 +106,7 @@ func (c *checker) listens(listens []Listen) map[string]Listen {
 		if _, ok := byName[listen.Name]; ok {
 			c.fault(field+".name", "unique", "another port has this name")
 		}
-		if taken[port] {
+		if taken[port] && listen.Port != LeasedPort {
 			c.fault(field+".port", "unique", "another entry has this port and protocol")
 		}
 		byName[listen.Name], taken[port] = listen, true

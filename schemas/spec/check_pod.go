@@ -21,6 +21,7 @@ const (
 func (c *checker) pod(p *Pod) {
 	ports := c.listens(p.Listens)
 	c.exposure(p.Listens)
+	c.leases(p.Listens, ports)
 	c.connects(p.Connects)
 	c.aliases(p.Connects)
 	names, hasMain := map[string]bool{}, false

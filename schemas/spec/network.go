@@ -8,6 +8,8 @@ type Public struct {
 	Port int `json:"port,omitzero" jsonschema:"maximum=65535"`
 	// PerUnit leases each unit a port of its own on its node.
 	PerUnit bool `json:"per_unit,omitzero"`
+	// SamePortAs names a per_unit entry of the other protocol, whose leased port this entry shares.
+	SamePortAs string `json:"same_port_as,omitzero"`
 }
 
 // Connect is something that a pod may reach. It has one of workload, internet, host, cidr and grant.

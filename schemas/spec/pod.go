@@ -47,7 +47,8 @@ type Pod struct {
 type Listen struct {
 	// Name is how probes and other workloads refer to the port.
 	Name string `json:"name"`
-	// Port is the number that the process listens on, or "any" for every port of the protocol.
+	// Port is the number that the process listens on, "any" for every port of the protocol, or "leased" for the number
+	// of the unit's own public port.
 	Port ListenPort `json:"port"`
 	// Protocol is tcp or udp. Default: tcp.
 	Protocol Protocol `json:"protocol,omitzero"`
@@ -163,9 +164,9 @@ func (p *Pod) AnyListen() int {
 	return slices.IndexFunc(p.Listens, func(l Listen) bool { return l.Port == AnyPort })
 }
 
-// NumberedListens leaves out those of any port.
+// NumberedListens leaves out those of any port, and leased ones that WithLeases has not numbered.
 func (p *Pod) NumberedListens() []Listen {
-	return slices.DeleteFunc(slices.Clone(p.Listens), func(l Listen) bool { return l.Port == AnyPort })
+	return slices.DeleteFunc(slices.Clone(p.Listens), func(l Listen) bool { return l.Port == AnyPort || l.Port == LeasedPort })
 }
 
 // TCPListens gives the numbered listens of TCP.

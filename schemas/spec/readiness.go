@@ -57,7 +57,7 @@ func (p *Pod) ReadinessPort(container int) int {
 	return p.FirstTCPPort()
 }
 
-// FirstTCPPort gives the number of the first TCP entry of listens that has one, or 0.
+// FirstTCPPort gives the number of the first TCP entry of listens that has one, or 0. It may be LeasedPort.
 func (p *Pod) FirstTCPPort() int {
 	for _, listen := range p.Listens {
 		if listen.Protocol != UDP && listen.Port != AnyPort {

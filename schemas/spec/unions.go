@@ -14,7 +14,7 @@ type EnvValue struct {
 	From *EnvSource
 }
 
-// EnvSource has either secret or node.
+// EnvSource has one of secret, node and port.
 type EnvSource struct {
 	// Secret names the secret that is the variable's value.
 	Secret string `json:"secret,omitzero" jsonschema:"maxLength=253"`
@@ -22,6 +22,8 @@ type EnvSource struct {
 	Version int `json:"version,omitzero"`
 	// Node is "name" for the name of the pod's node. Daemons only.
 	Node string `json:"node,omitzero" jsonschema:"enum=name"`
+	// Port names a listens entry with per_unit. The value is the number of the unit's public port.
+	Port string `json:"port,omitzero"`
 }
 
 // MarshalJSONTo writes the string or the object.
@@ -64,41 +66,48 @@ func (p *PortRef) UnmarshalJSONFrom(in *jsontext.Decoder) error {
 	return json.UnmarshalDecode(in, &p.Number)
 }
 
-// ListenPort is the port of a listens entry: a JSON number, or the string "any".
+// ListenPort is the port of a listens entry: a JSON number, or the string "any" or "leased".
 type ListenPort int
 
-// AnyPort stands for every port. It is not zero, so that a port that was left unset opens nothing.
-const AnyPort ListenPort = -1
+const (
+	// AnyPort stands for every port. It is not zero, so that a port that was left unset opens nothing.
+	AnyPort ListenPort = -1
+	// LeasedPort stands for the number of the unit's own public port.
+	LeasedPort ListenPort = -2
+)
 
-const anyPortText = "any"
-
-// String gives the number, or "any".
+// String gives the number, "any" or "leased".
 func (p ListenPort) String() string {
-	if p == AnyPort {
-		return anyPortText
+	switch p {
+	case AnyPort:
+		return "any"
+	case LeasedPort:
+		return "leased"
 	}
 	return strconv.Itoa(int(p))
 }
 
-// MarshalJSONTo writes the number or "any".
+// MarshalJSONTo writes the number or the word.
 func (p ListenPort) MarshalJSONTo(out *jsontext.Encoder) error {
-	if p == AnyPort {
-		return json.MarshalEncode(out, anyPortText)
+	if p == AnyPort || p == LeasedPort {
+		return json.MarshalEncode(out, p.String())
 	}
 	return json.MarshalEncode(out, int(p))
 }
 
-// UnmarshalJSONFrom reads the number or "any".
+// UnmarshalJSONFrom reads the number or the word.
 func (p *ListenPort) UnmarshalJSONFrom(in *jsontext.Decoder) error {
 	var ref PortRef
 	if err := ref.UnmarshalJSONFrom(in); err != nil {
 		return err
 	}
 	switch {
-	case ref.Name == anyPortText:
+	case ref.Name == AnyPort.String():
 		*p = AnyPort
+	case ref.Name == LeasedPort.String():
+		*p = LeasedPort
 	case ref.Name != "" || ref.Number < 0:
-		return errors.New(`a port is a number from 1 to 65535, or "any"`)
+		return errors.New(`a port is a number from 1 to 65535, "any" or "leased"`)
 	default:
 		*p = ListenPort(ref.Number)
 	}

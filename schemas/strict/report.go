@@ -73,9 +73,10 @@ func (r *report) add(invalid *jsonschema.ValidationError) {
 			fault(field, "pattern", "must match "+broken.Want, broken.Want)
 			break
 		}
-		// The field takes a number or one word.
-		word := strings.Trim(broken.Want, "^$")
-		fault(field, "type", fmt.Sprintf("must be a whole number with no quotes, or %q", word), "integer", word)
+		// The field takes a number or one of some words.
+		words := strings.Split(strings.Trim(broken.Want, "^()$"), "|")
+		message := `must be a whole number with no quotes, or "` + strings.Join(words, `" or "`) + `"`
+		fault(field, "type", message, append([]string{"integer"}, words...)...)
 		clearValue()
 	default:
 		keyword := strings.Join(broken.KeywordPath(), ".")

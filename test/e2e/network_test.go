@@ -32,7 +32,7 @@ func TestTheNetworkOfThreeNodes(t *testing.T) {
 		{"egress", testEgress}, {"changes in place", testChangesInPlace}, {"made again", testMadeAgain},
 		{"public ports", testPublicPorts}, {"UDP flows", testUDPFlows}, {"capture", testCapture}, {"flush", testFlush},
 		{"forged sources", testForgedSources}, {"link-local", testLinkLocal}, {"late target", testLateTarget},
-		{"any port", testAnyPort}, {"reboot", testReboot},
+		{"any port", testAnyPort}, {"leased port", testLeasedPort}, {"reboot", testReboot},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(t, c.For(t), client) })
 	}

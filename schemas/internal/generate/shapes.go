@@ -106,8 +106,8 @@ func (s *shapes) special(t reflect.Type) *jsonschema.Schema {
 		return &jsonschema.Schema{Extras: map[string]any{"type": []string{"string", "integer"}}, MinLength: new(uint64(1)), Minimum: "1",
 			Maximum: "65535"}
 	case reflect.TypeFor[spec.ListenPort]():
-		return &jsonschema.Schema{Extras: map[string]any{"type": []string{"integer", "string"}}, Pattern: "^any$", Minimum: "1",
-			Maximum: "65535"}
+		return &jsonschema.Schema{Extras: map[string]any{"type": []string{"integer", "string"}}, Pattern: "^(any|leased)$",
+			Minimum: "1", Maximum: "65535"}
 	case reflect.TypeFor[api.LabelChanges]():
 		value := &jsonschema.Schema{Extras: map[string]any{"type": []string{"string", "null"}}}
 		return &jsonschema.Schema{Type: "object", AdditionalProperties: value, MaxProperties: new(uint64(2 * api.MaxLabels)),
