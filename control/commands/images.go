@@ -68,7 +68,7 @@ func SweepImages(tx *state.Tx) {
 	}
 }
 
-// dropImages forgets those of the chosen images that no name or revision needs.
+// dropImages forgets those of the chosen images that no name, revision or kept root needs.
 func dropImages(tx *state.Tx, chosen func(*record.Image) bool) {
 	needed := map[*record.Image]bool{}
 	for _, tag := range state.Tags.All(tx) {
@@ -79,6 +79,12 @@ func dropImages(tx *state.Tx, chosen func(*record.Image) bool) {
 			// The cluster's stays beside the namespace's own, since it may have more architectures.
 			needed[state.Images.Get(tx, state.Key(w.Namespace, digest))] = true
 			needed[state.Images.Get(tx, state.Key("", digest))] = true
+		}
+	}
+	for _, v := range state.Volumes.All(tx) { // a kept root may outlive its workload
+		if v.Image != nil {
+			needed[state.Images.Get(tx, state.Key(v.Namespace, v.Image.Digest))] = true
+			needed[state.Images.Get(tx, state.Key("", v.Image.Digest))] = true
 		}
 	}
 	for _, image := range state.Images.List(tx, "") {

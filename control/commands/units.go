@@ -43,6 +43,10 @@ func CreateUnit(tx *state.Tx, w *state.Workload, in api.NewUnit, by string) (*st
 	if err := w.CheckNotSuspended(); err != nil && !in.Stopped {
 		return nil, err
 	}
+	from, err := checkFork(tx.View, w, in)
+	if err != nil {
+		return nil, err
+	}
 	if faults := api.CheckKey(in.Key); len(faults) > 0 {
 		return nil, api.InvalidDocument(faults)
 	}
@@ -55,10 +59,14 @@ func CreateUnit(tx *state.Tx, w *state.Workload, in api.NewUnit, by string) (*st
 		return nil, errTooManyLabels
 	}
 	fields := record.Unit{Key: in.Key, Keyed: true, Labels: in.Labels, UserData: in.UserData}
+	fields.From, fields.DeleteVolumes = in.From, in.DeleteVolumes
 	if in.Stopped {
 		fields.Stopped = unit.ReasonStop
 	}
 	u := transition.AddUnit(tx, w, fields)
+	if from != nil {
+		return u, volumeops.Fork(tx, from, u, by)
+	}
 	if in.AdoptVolumes || w.Settings.AdoptVolumes {
 		volumeops.AdoptForUnit(tx, u, by)
 	}
@@ -103,8 +111,13 @@ func UpdateUnit(tx *state.Tx, u *state.Unit, in api.UnitChange) error {
 func StartUnit(tx *state.Tx, w *state.Workload, key string, in api.UnitStart, by string) (*state.Unit, error) {
 	u := tx.FindUnit(w, key)
 	if u == nil {
-		return CreateUnit(tx, w, api.NewUnit{Key: key, Labels: in.Labels.Apply(nil), UserData: in.UserData, AdoptVolumes: in.AdoptVolumes},
-			by)
+		return CreateUnit(tx, w, api.NewUnit{
+			Key: key, Labels: in.Labels.Apply(nil), UserData: in.UserData, AdoptVolumes: in.AdoptVolumes,
+			From: in.From, DeleteVolumes: in.DeleteVolumes,
+		}, by)
+	}
+	if err := checkMadeAlike(u, in); err != nil {
+		return nil, err
 	}
 	if err := checkStart(w, in.AdoptVolumes); err != nil {
 		return nil, err

@@ -157,7 +157,7 @@ func podVolumes(v state.View, u *state.Unit) (volumes map[string]link.PodVolume)
 		if volumes == nil {
 			volumes = map[string]link.PodVolume{}
 		}
-		given := link.PodVolume{VolumeRef: volume.VolumeRef, Exists: volume.SizeMiB > 0}
+		given := link.PodVolume{VolumeRef: volume.VolumeRef, Exists: volume.SizeMiB > 0, Image: volume.Image}
 		if volume.Shared() {
 			given.Shared, given.SizeMiB, given.Seed = true, volume.ReservedMiB(), seeds[volume.Name]
 		}

@@ -37,9 +37,9 @@ func addImageVolumes(s *spec.Spec) {
 	pod.ImageVolumeMiB = 0
 }
 
-// isMounted reports whether something is mounted at a directory, or above it.
+// isMounted reports whether something is mounted at a directory, or above it. A kept root is above all.
 func isMounted(c *spec.Container, dir string) bool {
-	return slices.ContainsFunc(c.Mounts, func(m spec.Mount) bool { return strings.HasPrefix(dir+"/", m.Path+"/") })
+	return c.Root != nil || slices.ContainsFunc(c.Mounts, func(m spec.Mount) bool { return strings.HasPrefix(dir+"/", m.Path+"/") })
 }
 
 // imageVolumeName depends on nothing else in the spec, so that every revision finds the same data at the path.

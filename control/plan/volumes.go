@@ -41,7 +41,7 @@ func (p *pinner) keepSizes(planned *spec.Spec, stored *state.Workload) {
 
 // volumes refuses a spec that would shrink a volume or inherit one unasked, and warns of data that it would not keep.
 func (p *pinner) volumes(planned *spec.Spec, stored *state.Workload) {
-	existing := p.view.VolumesOf(p.namespace, planned.Name)
+	existing := slices.DeleteFunc(p.view.VolumesOf(p.namespace, planned.Name), func(v *state.Volume) bool { return v.Discarded })
 	switch {
 	case stored != nil || len(existing) == 0:
 	case planned.Settings.AdoptVolumes:
@@ -87,7 +87,8 @@ func (p *pinner) checkSizes(planned *spec.Spec, current map[string]spec.Volume, 
 		mounts := func(c spec.Container) bool {
 			return slices.ContainsFunc(c.Mounts, func(m spec.Mount) bool { return m.VolumeName() == name })
 		}
-		if !slices.ContainsFunc(planned.Pod.Containers, mounts) && !planned.Pod.Volumes[name].Shared {
+		used := slices.ContainsFunc(planned.Pod.Containers, mounts) || planned.Pod.RootContainer(name) != nil
+		if !used && !planned.Pod.Volumes[name].Shared {
 			p.warnings = append(p.warnings, fmt.Sprintf("no container mounts the volume %s, so nothing is written to it", name))
 		}
 	}

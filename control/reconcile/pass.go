@@ -8,6 +8,7 @@ import (
 	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/transition"
+	"github.com/zero/zero/control/volumeops"
 	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/spec"
 )
@@ -121,6 +122,9 @@ func (p *pass) removeRetired() {
 		gone := u.Retiring && !u.Pod.Live()
 		if gone {
 			transition.RemoveUnit(p.tx, u)
+		}
+		if gone && u.DeleteVolumes && u.Keyed {
+			volumeops.Discard(p.tx, u)
 		}
 		return gone
 	})

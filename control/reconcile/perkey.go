@@ -71,7 +71,7 @@ func (p *pass) addMissingKeys(keys []string) {
 		case u == nil:
 			p.add(record.Unit{Key: key, ID: formerIDs()[key]})
 		case u.Retiring != u.Keyed: // the replicas have grown back to it, or to a key that a caller chose
-			p.tx.UpdateUnit(u, func(u *record.Unit) { u.Retiring, u.Keyed = false, false })
+			p.tx.UpdateUnit(u, func(u *record.Unit) { u.Retiring, u.Keyed, u.DeleteVolumes = false, false, false })
 		}
 	}
 }

@@ -129,5 +129,6 @@ func (p *pass) stopDrainedSharers() {
 // stoppedForShared reports whether a unit's pod was stopped only so that a shared volume could be unmounted.
 func stoppedForShared(u *state.Unit) bool {
 	action := api.VolumeAction(u.Pod.Stop)
-	return u.Content().Shares && (action == api.ActionGrow || action == api.ActionRestore || action == api.ActionImport)
+	return u.Content().Shares &&
+		(action == api.ActionGrow || action == api.ActionRestore || action == api.ActionImport || action == api.ActionMove)
 }

@@ -79,6 +79,9 @@ func blocked(format string, args ...any) state.PlacementFailure {
 
 // awaitVolumes says why a unit's volumes keep it from having a pod, if they do.
 func (p *pass) awaitVolumes(u *state.Unit) (none state.PlacementFailure) {
+	if u.ForkFailure != "" { // not blocked, which would be its workload's trouble
+		return waiting("its fork failed")
+	}
 	if !u.Content().HasVolumes() {
 		return none
 	}
@@ -88,7 +91,7 @@ func (p *pass) awaitVolumes(u *state.Unit) (none state.PlacementFailure) {
 	volumes := p.tx.UnitVolumes(u)
 	for _, v := range volumes {
 		switch unadopted := volumeops.NeedsAdoption(v, p.w, u.ID) && !p.w.Settings.AdoptVolumes; {
-		case v.Operation.Replaces() || v.Operation != nil && v.SizeMiB == 0:
+		case v.Operation.Replaces() || v.Operation != nil && (v.SizeMiB == 0 || v.Discarded):
 			return waiting("waiting for the %s of the volume %s", v.Operation.Action, v.Name)
 		case v.Missing:
 			return blocked("the volume %s is lost: %s", v.Name, volumeops.WhyMissing(p.tx.View, v))
@@ -106,7 +109,7 @@ func (p *pass) awaitVolumes(u *state.Unit) (none state.PlacementFailure) {
 	}
 	if home := state.Nodes.Get(p.tx, p.tx.VolumesNode(u)); home != nil && home.Draining {
 		return blocked("its volume %s is on the drained node %s; run `zero node undrain %[2]s`, "+
-			"or move it with `zero volume export` and `zero volume import --node`", volumes[0].Name, home.Name)
+			"or move it with `zero volume move %[1]s`", volumes[0].Name, home.Name)
 	}
 	for _, name := range u.SharedVolumes() {
 		if failure := p.awaitShared(u, name); failure.Failed() {
@@ -137,6 +140,9 @@ func (p *pass) assignVolumes(u *state.Unit, node *state.Node) {
 			v.WorkloadID, v.RequestedMiB = p.w.ID, pod.Volumes[name].SizeMiB
 			if u.Run == nil {
 				v.UnitID, v.Keyed = u.ID, u.Keyed
+			}
+			if c := pod.RootContainer(name); c != nil && v.Image == nil {
+				v.Image = c.Resolved
 			}
 		})
 		p.mounting[u.VolumeKey()] = u

@@ -27,6 +27,11 @@ type Unit struct {
 	Leased   Leased `json:"leased,omitzero"`
 	// Keyed means that a caller chose its key, so it counts toward neither replicas nor a pool.
 	Keyed bool `json:"keyed,omitzero"`
+	// From is the key of the unit that it is a fork of, and ForkFailure why that one's volumes were not copied.
+	From        string `json:"from,omitzero"`
+	ForkFailure string `json:"fork_failure,omitzero"`
+	// DeleteVolumes means that its volumes go with it.
+	DeleteVolumes bool `json:"delete_volumes,omitzero"`
 	// Stopped is why the unit is to have no pod, or empty.
 	Stopped  string            `json:"stopped,omitzero"`
 	Labels   map[string]string `json:"labels,omitempty"`

@@ -7,6 +7,7 @@ import (
 
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/spec"
 )
 
 // Volume is a disk on one node, of one unit or shared. Only an operation removes one that holds data.
@@ -26,6 +27,10 @@ type Volume struct {
 	InodesPercent int `json:"inodes_percent,omitzero"`
 	// RequestedMiB is the size that its live pods ask for.
 	RequestedMiB int `json:"claimed_mib,omitzero"`
+	// Image is the one beneath a kept root. Its first pod settles that.
+	Image *spec.Resolved `json:"image,omitzero"`
+	// Discarded means that it is deleted as soon as no pod and no operation has it.
+	Discarded bool `json:"discarded,omitzero"`
 	// Missing means that its node was forgotten, or no longer has it.
 	Missing   bool           `json:"missing,omitzero"`
 	Snapshots []api.Snapshot `json:"snapshots,omitempty"`
@@ -77,9 +82,14 @@ type Operation struct {
 	Order link.Operation `json:"order"`
 	// Streaming means that a request is carrying its archive, so that it ends with that request.
 	Streaming bool `json:"carrying,omitzero"`
+	// CaughtUp means that a move has only the last changes left to copy, for which the volume's pods stop.
+	CaughtUp bool `json:"caught_up,omitzero"`
 }
 
 // Replaces reports whether the operation is about to replace or remove the volume's content, so that no pod may have it.
 func (o *Operation) Replaces() bool {
+	if o != nil && (o.Action == api.ActionClone || o.CaughtUp) {
+		return true
+	}
 	return o != nil && !o.Streaming && (o.Action == api.ActionRestore || o.Action == api.ActionImport || o.Action == api.ActionDelete)
 }

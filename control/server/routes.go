@@ -61,6 +61,10 @@ func (s *Server) addRoutes() {
 	serve(s, api.RestoreVolume, changeVolumes, s.restoreVolume)
 	s.guard(api.ExportVolume.Endpoint, changeVolumes, s.exportVolume)
 	s.guard(api.ImportVolume.Endpoint, changeVolumes, s.importVolume)
+	serve(s, api.CloneVolume, changeVolumes, s.cloneVolume)
+	serve(s, api.ResetUnit, changeVolumes, s.resetUnit)
+	serve(s, api.MoveVolume, administer, s.moveVolume)
+	serve(s, api.CancelMove, administer, s.cancelMove)
 	serve(s, api.ListOperations, viewVolumes, s.listOperations)
 	serve(s, api.GetOperation, viewVolumes, s.getOperation)
 

@@ -90,6 +90,9 @@ func (s *Server) getUnit(c call, _ api.None) (api.Unit, error) {
 
 func (s *Server) createUnit(c call, in api.NewUnit) (api.Unit, error) {
 	return s.addUnit(c, func(tx *state.Tx, w *state.Workload) (*state.Unit, error) {
+		if err := c.checkDeletesOnlyItsOwn(tx.View, w, in.Key, in.DeleteVolumes); err != nil {
+			return nil, err
+		}
 		return commands.CreateUnit(tx, w, in, c.token.Name)
 	})
 }
@@ -109,13 +112,21 @@ func (c call) drainSeconds() (*int, error) {
 func (s *Server) deleteUnit(c call, _ api.None) (api.None, error) {
 	seconds, err := c.drainSeconds()
 	if err == nil {
-		_, err = s.updateUnit(c, func(tx *state.Tx, u *state.Unit) error { return commands.DeleteUnit(tx, u, seconds) })
+		_, err = s.updateUnit(c, func(tx *state.Tx, u *state.Unit) error {
+			if err := c.deleteVolumesIfAsked(tx, u); err != nil {
+				return err
+			}
+			return commands.DeleteUnit(tx, u, seconds)
+		})
 	}
 	return api.None{}, err
 }
 
 func (s *Server) startUnit(c call, in api.UnitStart) (api.Unit, error) {
 	shown, err := s.addUnit(c, func(tx *state.Tx, w *state.Workload) (*state.Unit, error) {
+		if err := c.checkDeletesOnlyItsOwn(tx.View, w, c.PathValue("key"), in.DeleteVolumes); err != nil {
+			return nil, err
+		}
 		return commands.StartUnit(tx, w, c.PathValue("key"), in, c.token.Name)
 	})
 	if err != nil || in.WaitSeconds == 0 {

@@ -112,7 +112,7 @@ func (g Group) Node() string {
 func Split(volumes []*state.Volume) string {
 	for _, v := range volumes {
 		if first := volumes[0]; v.Node != first.Node {
-			return fmt.Sprintf("the volume %s is on the node %s, and %s on %s; export one, and import it with --node",
+			return fmt.Sprintf("the volume %s is on the node %s, and %s on %s; move one with `zero volume move`",
 				first.Name, first.Node, v.Name, v.Node)
 		}
 	}

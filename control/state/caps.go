@@ -127,7 +127,7 @@ func CopyMiB(v *Volume, o api.Operation) int {
 	switch o.Action {
 	case api.ActionSnapshot, api.ActionRestore:
 		return v.ReservedMiB()
-	case api.ActionImport:
+	case api.ActionImport, api.ActionClone:
 		return o.SizeMiB
 	default:
 		return 0

@@ -34,6 +34,15 @@ func (tx *Tx) RecordOperation(volumeKey string, operation api.Operation) api.Ope
 	return operation
 }
 
+// ForgetOperations drops the history of a volume's name.
+func (tx *Tx) ForgetOperations(volumeKey string) {
+	last := tx.NextOperation(volumeKey) - 1
+	for number := max(1, last-keptOperations+1); number <= last; number++ {
+		history.Add(tx, object{kind: kindOperation, key: operationKey(volumeKey, number)})
+	}
+	Counters.Delete(tx, countersKey(kindVolume, volumeKey))
+}
+
 // ReadOperation reads an operation as it was last stored.
 func ReadOperation(from Source, volumeKey string, number int) (api.Operation, error) {
 	operation, err := get[api.Operation](from, kindOperation, operationKey(volumeKey, number))

@@ -75,6 +75,9 @@ func (v View) Volume(namespace, name string) (*Volume, error) {
 // HasVolume reports whether any volume has an id.
 func (v View) HasVolume(id string) bool { return volumesByID.Get(v, id) != "" }
 
+// VolumeWithID is nil if there is none.
+func (v View) VolumeWithID(id string) *Volume { return Volumes.Get(v, volumesByID.Get(v, id)) }
+
 // VolumesOf lists, by name, the volumes that a workload of this name has or would inherit.
 func (v View) VolumesOf(namespace, workload string) []*Volume {
 	return v.volumesNamed(Key(namespace, workload+"."))

@@ -15,6 +15,7 @@ import (
 func Unit(s state.View, u *state.Unit) api.Unit {
 	shown := api.Unit{ID: u.ID, Key: u.Key, Revision: u.Revision(), Node: cmp.Or(u.Home, s.VolumesNode(u)), CreatedAt: u.CreatedAt.UTC()}
 	shown.State, shown.Reason = unitState(s, u)
+	shown.From, shown.DeleteVolumes = u.From, u.DeleteVolumes
 	shown.LastOutput = lastOutput(u, shown.State)
 	showLifecycle(&shown, u)
 	if pod := u.Pod; pod != nil {
@@ -65,6 +66,8 @@ func unitState(s state.View, u *state.Unit) (api.UnitState, string) {
 		return api.UnitSucceeded, ""
 	case u.Run != nil && u.Run.Finished():
 		return api.UnitFailed, u.Run.Failure
+	case u.ForkFailure != "":
+		return api.UnitFailed, fmt.Sprintf("the volumes of %s were not copied: %s; delete this unit, and fork again", u.From, u.ForkFailure)
 	case u.Stopped != "" && !pod.Live():
 		return api.UnitStopped, stoppedReason(u)
 	case s.Paused():

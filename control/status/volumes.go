@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/sharing"
@@ -20,6 +21,10 @@ func Volume(s state.View, v *state.Volume) api.Volume {
 		Snapshots: slices.Clone(v.Snapshots), Shared: v.Shared(), MountedBy: sharing.Specs{View: s, Namespace: v.Namespace}.Users(v.Name),
 	}
 	shown.State, shown.Reason = volumeState(s, v)
+	if v.Image != nil {
+		name, _, _ := strings.Cut(v.Image.Image, "@")
+		shown.Image = name + "@" + v.Image.Digest
+	}
 	if v.Operation != nil {
 		shown.Operation = new(Operation(s, v.Operation, v.Progress))
 	}
@@ -36,6 +41,8 @@ func volumeState(s state.View, v *state.Volume) (api.VolumeState, string) {
 			v.Node)
 	case v.SizeMiB == 0:
 		return api.VolumeCreating, ""
+	case v.Discarded:
+		return api.VolumeOrphaned, "it is being deleted"
 	case v.SetAside():
 		return api.VolumeOrphaned, "it is set aside; export it, or delete it"
 	case v.Shared() && (w == nil || w.ID != v.WorkloadID):
@@ -73,6 +80,10 @@ func Operation(s state.View, o *record.Operation, progress string) api.Operation
 	case o.Finished():
 	case node == nil || !node.Connected():
 		shown.Progress = fmt.Sprintf("waiting for the node %s to connect", o.Node)
+	case o.Streaming && o.CaughtUp:
+		shown.Progress = "stopping its pods, and copying their last changes"
+	case o.Streaming && o.Action == api.ActionMove:
+		shown.Progress = cmp.Or(progress, "starting")
 	case o.Streaming:
 		shown.Progress = cmp.Or(progress, "carrying the archive")
 	case !o.Order.Due:

@@ -8,13 +8,13 @@ import (
 
 // NeedsAdoption reports whether a volume holds data that came from elsewhere than a workload's unit of some id.
 func NeedsAdoption(v *state.Volume, w *state.Workload, unitID string) bool {
-	return v.WorkloadID != w.ID || v.UnitID != "" && v.UnitID != unitID
+	return !v.Discarded && (v.WorkloadID != w.ID || v.UnitID != "" && v.UnitID != unitID)
 }
 
 // Adopt gives a workload all the volumes of its name, on behalf of a token.
 func Adopt(tx *state.Tx, w *state.Workload, by string) {
 	for _, v := range tx.VolumesOf(w.Namespace, w.Name) {
-		if v.WorkloadID != w.ID {
+		if v.WorkloadID != w.ID && !v.Discarded {
 			adopt(tx, v, by, func(v *record.Volume) { v.WorkloadID, v.UnitID = w.ID, "" })
 		}
 	}

@@ -30,9 +30,9 @@ func start(tx *state.Tx, v *state.Volume, o record.Operation) Operation {
 	return Advance(tx, tx.UpdateVolume(v.Key(), func(v *record.Volume) { v.Operation = &o }))
 }
 
-// Advance has the node do a volume's operation, unless that waits for an archive or for a pod to stop.
+// Advance has the node do a volume's operation, unless that waits for an archive, for a pod to stop or for a clone of the volume.
 func Advance(tx *state.Tx, v *state.Volume) Operation {
-	due := !v.Operation.Streaming && (!v.Operation.Replaces() || tx.UnitMounting(v) == nil)
+	due := !v.Operation.Streaming && (!v.Operation.Replaces() || tx.UnitMounting(v) == nil && !isBeingCloned(tx.View, v))
 	v = tx.UpdateVolume(v.Key(), func(v *record.Volume) { v.Operation.Order.Due = due })
 	return Operation{*v.Operation, v.Key()}
 }
@@ -54,22 +54,32 @@ func Finish(tx *state.Tx, v *state.Volume, end link.OperationStatus) Operation {
 			v.Snapshots = slices.DeleteFunc(slices.Clone(v.Snapshots), func(other api.Snapshot) bool {
 				return other.ID == o.Order.Snapshot
 			})
+		case o.Action == api.ActionMove && len(v.Snapshots) == 0:
 		case moved && v.SizeMiB > 0 && !v.Missing:
 			o.KeptVolume = v.Name + "." + v.ID
 		case end.Snapshot != "":
 			made.Name = KeptPrefix + string(o.Action) + "-" + strconv.Itoa(o.Number)
 			v.Snapshots, o.KeptSnapshot = append(v.Snapshots, made), made.Name
 		}
-		if succeeded && !moved && o.Action == api.ActionImport {
+		if succeeded && !moved && (o.Action == api.ActionImport || o.Action == api.ActionClone) {
 			v.SizeMiB = o.SizeMiB
 		}
 	})
 	tx.RecordOperation(v.Key(), o.Operation)
 	switch {
+	case o.Action == api.ActionClone:
+		finishClone(tx, v, o)
 	case moved:
 		move(tx, v, o)
 	case succeeded && o.Action == api.ActionDelete, v.SizeMiB == 0 && tx.UnitMounting(v) == nil:
 		tx.RemoveVolume(v.Key())
+		if v.Discarded { // sandboxes come and go by the thousand, each under a name of its own
+			tx.ForgetOperations(v.Key())
+		}
+	case v.Discarded && o.Action != api.ActionDelete:
+		DeleteDiscarded(tx, v)
+	case v.Discarded: // its history says why the node could not delete it
+		tx.UpdateVolume(v.Key(), func(v *record.Volume) { v.Discarded = false })
 	}
 	return Operation{o, v.Key()}
 }
@@ -84,20 +94,26 @@ func Fail(tx *state.Tx, volumes []*state.Volume, why string) {
 // FailStreams ends the operations whose requests went with an earlier control process.
 func FailStreams(tx *state.Tx) {
 	streaming := slices.DeleteFunc(tx.BusyVolumes(), func(v *state.Volume) bool { return !v.Operation.Streaming })
-	Fail(tx, streaming, "control restarted while it carried the archive; try again")
+	Fail(tx, streaming, "control restarted while it carried the data; try again")
 }
 
-// move gives a volume's name and owner to the one that an import has made, and sets the old one aside if it has data.
+// move gives a volume's name and owner to the one that an import or a move has made.
+// The old one is set aside if it has data that the new one lacks.
 func move(tx *state.Tx, old *state.Volume, o record.Operation) {
 	tx.RemoveVolume(old.Key())
-	tx.AddVolume(&record.Volume{
+	made := &record.Volume{
 		VolumeRef: o.Order.Volume, WorkloadID: old.WorkloadID, UnitID: old.UnitID, Keyed: old.Keyed,
-		Node: o.Node, CreatedAt: o.FinishedAt, SizeMiB: o.SizeMiB,
-	})
-	if o.KeptVolume != "" {
+		Node: o.Node, CreatedAt: o.FinishedAt, SizeMiB: o.SizeMiB, Image: old.Image, Discarded: old.Discarded,
+	}
+	if o.Action == api.ActionMove {
+		made.CreatedAt, made.UsedMiB, made.InodesPercent = old.CreatedAt, old.UsedMiB, old.InodesPercent
+	}
+	DeleteDiscarded(tx, tx.AddVolume(made))
+	if o.KeptVolume != "" || o.Action == api.ActionMove {
 		kept := old.Clone()
-		kept.Name, kept.WorkloadID, kept.UnitID, kept.RequestedMiB = o.KeptVolume, "", "", 0
-		tx.AddVolume(kept)
+		kept.Name, kept.WorkloadID, kept.UnitID, kept.RequestedMiB = old.Name+"."+old.ID, "", "", 0
+		kept.Discarded = old.Discarded || o.KeptVolume == ""
+		DeleteDiscarded(tx, tx.AddVolume(kept))
 	}
 }
 

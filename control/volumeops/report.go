@@ -27,7 +27,7 @@ func Report(tx *state.Tx, n *state.Node, storage *link.Storage) {
 		order := v.Operation.Order
 		i := slices.IndexFunc(storage.Operations, func(status link.OperationStatus) bool { return status.ID == order.ID })
 		if i >= 0 && storage.Operations[i].Finished && order.Due {
-			Finish(tx, v, storage.Operations[i])
+			Finish(tx, state.Volumes.Get(tx, v.Key()), storage.Operations[i])
 			continue
 		}
 		if i >= 0 {
@@ -79,6 +79,12 @@ func addFound(tx *state.Tx, n *state.Node, status link.VolumeStatus) {
 
 // ForgetNode notes that a node is gone for good. Its volumes stay listed, as missing, until someone imports or deletes them.
 func ForgetNode(tx *state.Tx, node string) {
+	for _, v := range tx.VolumesOn(node) {
+		if v.Discarded && (v.Operation == nil || v.Operation.Node == node) {
+			tx.RemoveVolume(v.Key())
+			tx.ForgetOperations(v.Key())
+		}
+	}
 	Fail(tx, tx.BusyVolumesOn(node), "the node "+node+" was forgotten")
 	for _, v := range tx.VolumesOn(node) {
 		observe(tx, v, link.VolumeStatus{}, false)

@@ -29,7 +29,7 @@ var drainTimeout = Parameter{"drain_timeout_seconds",
 var (
 	CreateUnit  = route[NewUnit, Unit]("createUnit", post, workloadPath+"/units", 201, "Create a keyed unit.")
 	UpdateUnit  = route[UnitChange, Unit]("updateUnit", patch, unitPath, 200, "Change a unit's labels, user data or time to live.")
-	DeleteUnit  = route[None, None]("deleteUnit", del, unitPath, 202, "Drain a unit, then remove it.", drainTimeout)
+	DeleteUnit  = route[None, None]("deleteUnit", del, unitPath, 202, "Drain a unit, then remove it.", drainTimeout, deleteVolumes)
 	StartUnit   = route[UnitStart, Unit]("startUnit", post, unitPath+"/start", 200, "Start a unit, and create it if it is absent.")
 	StopUnit    = route[UnitStop, Unit]("stopUnit", post, unitPath+"/stop", 200, "Drain a unit, and keep it stopped.")
 	ReleaseUnit = route[UnitRelease, Unit]("releaseUnit", post, unitPath+"/release", 200, "End a unit's allocation, and replace its pod.")
@@ -66,6 +66,10 @@ type NewUnit struct {
 	Limits *spec.UnitLimits `json:"limits,omitzero"`
 	// AdoptVolumes lets it take the volumes that an earlier unit of its key, or an import, has left. Its workload must be stateful.
 	AdoptVolumes bool `json:"adopt_volumes,omitzero"`
+	// From is the key of another unit of the workload. A new unit starts from a copy of that one's volumes, and takes nothing else of it.
+	From string `json:"from,omitzero" jsonschema:"maxLength=63"`
+	// DeleteVolumes has a new unit's volumes deleted with it, however it comes to be removed. Default: they are kept.
+	DeleteVolumes bool `json:"delete_volumes,omitzero"`
 }
 
 // OnExpiry is what becomes of a unit when its time to live has passed.
@@ -106,6 +110,10 @@ type UnitStart struct {
 	Limits *spec.UnitLimits `json:"limits,omitzero"`
 	// AdoptVolumes lets it take the volumes that an earlier unit of its key, or an import, has left. Its workload must be stateful.
 	AdoptVolumes bool `json:"adopt_volumes,omitzero"`
+	// From is the key of another unit of the workload. A new unit starts from a copy of that one's volumes, and takes nothing else of it.
+	From string `json:"from,omitzero" jsonschema:"maxLength=63"`
+	// DeleteVolumes has a new unit's volumes deleted with it, however it comes to be removed. Default: they are kept.
+	DeleteVolumes bool `json:"delete_volumes,omitzero"`
 	// WaitSeconds is how long the answer may wait for the unit to be ready. Its state says whether it is.
 	WaitSeconds int `json:"wait_seconds,omitzero" jsonschema:"minimum=0,maximum=120"`
 }

@@ -32,6 +32,10 @@ type Unit struct {
 	Containers []Container       `json:"containers"`
 	// Keyed is set on a unit whose key a caller chose.
 	Keyed bool `json:"keyed"`
+	// From is the key of the unit whose volumes it began with a copy of.
+	From string `json:"from,omitzero"`
+	// DeleteVolumes means that its volumes are deleted with it.
+	DeleteVolumes bool `json:"delete_volumes,omitzero"`
 	// Accepting and Busy are what its process has said.
 	Accepting bool `json:"accepting"`
 	Busy      bool `json:"busy"`

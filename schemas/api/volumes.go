@@ -14,6 +14,8 @@ type Volume struct {
 	Shared bool `json:"shared,omitzero"`
 	// MountedBy lists the other workloads whose specs mount it.
 	MountedBy []string `json:"mounted_by,omitempty"`
+	// Image is the one beneath a kept root, as NAME@DIGEST.
+	Image string `json:"image,omitzero"`
 	// Reason gives the cause and the next step when no unit can use it.
 	Reason string `json:"reason,omitzero"`
 	Node   string `json:"node"`
@@ -85,6 +87,8 @@ type Operation struct {
 	Node string `json:"node"`
 	// Snapshot is the one that it makes, reads or deletes.
 	Snapshot string `json:"snapshot,omitzero"`
+	// From is the volume that a clone copies, or the node that a move leaves.
+	From string `json:"from,omitzero"`
 	// SizeMiB is the size that a create, grow or import gives the volume.
 	SizeMiB int `json:"size_mib,omitzero"`
 	// KeptSnapshot holds what a restore or an import replaced.
@@ -93,6 +97,8 @@ type Operation struct {
 	KeptVolume string `json:"kept_volume,omitzero"`
 	// PausedMS is how long the pod's writes waited for a snapshot.
 	PausedMS int64 `json:"paused_ms,omitzero"`
+	// FinalBytes is how much a move sent once its pods had stopped.
+	FinalBytes int64 `json:"final_bytes,omitzero"`
 	// Progress says in words how far an unfinished one has come.
 	Progress string `json:"progress,omitzero"`
 }
@@ -112,6 +118,8 @@ const (
 	ActionRestore        VolumeAction = "restore"
 	ActionExport         VolumeAction = "export"
 	ActionImport         VolumeAction = "import"
+	ActionClone          VolumeAction = "clone"
+	ActionMove           VolumeAction = "move"
 	ActionDelete         VolumeAction = "delete"
 	ActionDeleteSnapshot VolumeAction = "delete_snapshot"
 )

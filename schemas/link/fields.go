@@ -22,6 +22,7 @@ var laterContainerFields = []struct {
 		return slices.ContainsFunc(slices.Collect(maps.Values(c.Env)), isPort)
 	}},
 	{"expand_secrets", 2, func(c *spec.Container) bool { return c.ExpandSecrets }},
+	{"root", 2, func(c *spec.Container) bool { return c.Root != nil }},
 	{"allow_setuid", 2, func(c *spec.Container) bool { return c.AllowSetuid }},
 	{"mounts with a workload or read_only", 2, func(c *spec.Container) bool {
 		return slices.ContainsFunc(c.Mounts, func(m spec.Mount) bool { return m.Workload != "" || m.ReadOnly })

@@ -177,6 +177,8 @@ type Call struct {
 	Debug   *DebugCall   `json:"debug,omitzero"`
 	Forward *ForwardCall `json:"forward,omitzero"`
 	Archive *ArchiveCall `json:"archive,omitzero"`
+	// Move is in place of those and of Pod.
+	Move *MoveCall `json:"move,omitzero"`
 	// WorkloadLogs, in place of those and of Pod, is answered with lines of api.LogChunk JSON.
 	WorkloadLogs *WorkloadLogsCall `json:"workload_logs,omitzero"`
 	// Requests, in place of those and of Pod, opens a stream of PodRequests.

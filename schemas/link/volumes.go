@@ -22,6 +22,8 @@ type PodVolume struct {
 	SizeMiB int  `json:"size_mib,omitzero"`
 	// Seed is set for another workload's volume, so that it starts the same whichever pod comes first. See spec.Pod.Seed.
 	Seed *spec.Container `json:"seed,omitzero"`
+	// Image is set for a kept root, and takes the place of its container's image in the revision.
+	Image *spec.Resolved `json:"image,omitzero"`
 }
 
 // Operation is work on a volume. It is listed until control has recorded its end, and is safe to repeat.
@@ -34,6 +36,12 @@ type Operation struct {
 	Snapshot string `json:"snapshot,omitzero"`
 	// SizeMiB is the size of what an import makes.
 	SizeMiB int `json:"size_mib,omitzero"`
+	// Source is the id of the volume that a clone copies.
+	Source string `json:"source,omitzero"`
+	// Group is the same for the clones or moves that are done together, and that all succeed or all fail.
+	Group string `json:"group,omitzero"`
+	// Image is the digest of the image beneath the kept root that a clone or a move makes.
+	Image string `json:"image,omitzero"`
 	// Due is unset while a call carries its archive, and while the volume's pod is stopping.
 	Due bool `json:"due,omitzero"`
 }

@@ -32,6 +32,7 @@ func (c *checker) container(field string, container *Container, ports map[string
 	c.probe(field+".liveness", container.Liveness, container.Role, ports)
 	c.signal(field+".stop.signal", container.Stop.Signal)
 	c.mounts(field+".mounts", container.Mounts)
+	c.root(field+".root", container)
 	if resolved := container.Resolved; resolved != nil && resolved.Image == container.Image {
 		c.resolved(field+".resolved", container, resolved)
 		for _, architecture := range sortedKeys(resolved.ByArchitecture) {

@@ -38,6 +38,8 @@ type Container struct {
 	Stop Stop `json:"stop,omitzero"`
 	// Mounts puts files and directories into the container.
 	Mounts []Mount `json:"mounts,omitempty" jsonschema:"maxItems=128"`
+	// Root keeps the writable layer on a volume. The container then stays on the image that it began with, until its unit is reset.
+	Root *Root `json:"root,omitzero"`
 	// Reaper runs the process under a PID 1 that reaps orphans and forwards signals. Default: false.
 	Reaper bool `json:"reaper"`
 	// AllowSetuid lets sudo and file capabilities raise privileges, inside the pod's user namespace. Default: false.
