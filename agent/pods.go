@@ -45,6 +45,10 @@ func (n *node) apply(ctx context.Context, update link.Update) error {
 			revision = new(*revision) // other pods share it
 			revision.Pod = revision.Pod.With(assignment.Override)
 		}
+		if revision != nil && !assignment.Values.Empty() {
+			revision = new(*revision)
+			revision.Pod = revision.Pod.ForUnit(assignment.Values)
+		}
 		switch w := n.worker(assignment.Pod); {
 		case w != nil:
 			w.Assign(assignment, revision)

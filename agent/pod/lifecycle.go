@@ -23,6 +23,7 @@ func (p *Pod) HandleSignal(request unit.SignalRequest, now lifecycle.Now) error 
 
 // ApplyAssignment takes control's latest assignment: it accepts or rejects an allocation, and begins a drain.
 func (p *Pod) ApplyAssignment(assignment *link.Assignment, now lifecycle.Now) {
+	p.Lifecycle.SetExpiry(assignment.Lifecycle.Expiry, now)
 	p.Lifecycle.ApplyAssignment(assignment.Lifecycle, assignment.Stop, p.Ready(), now)
 }
 

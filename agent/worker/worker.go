@@ -19,6 +19,7 @@ import (
 	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/runtime/logs"
 	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/spec"
 )
 
 // Factory makes the workers of a node. Each of its parts has only what its own job needs.
@@ -197,7 +198,8 @@ func (w *Worker) Run(ctx context.Context) (forgotten bool) {
 // forJournal is what the journal keeps of an assignment: no key, and nothing that the pod's lifecycle records itself.
 func forJournal(assignment link.Assignment) link.Assignment {
 	assignment.Lifecycle = link.LifecycleSpec{DrainSeconds: assignment.Lifecycle.DrainSeconds,
-		IdleSeconds: assignment.Lifecycle.IdleSeconds}
+		IdleSeconds: assignment.Lifecycle.IdleSeconds, IdleWhenUnused: assignment.Lifecycle.IdleWhenUnused}
+	assignment.Values = spec.UnitValues{} // the pod's spec has them
 	return assignment
 }
 

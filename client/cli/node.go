@@ -15,11 +15,6 @@ import (
 )
 
 func (a *app) node() *cobra.Command {
-	list := listVerb(a, "node list", "List nodes", api.ListNodes, listing[api.Node]{
-		header: "NAME STATE ADDRESS PODS RESERVED-MIB RESERVED-CPU ARCHITECTURE AGENT LABELS NOTE",
-		empty:  "No node has joined. `zero node join-token` makes the token that `zero install --join` needs.",
-		row:    nodeRow,
-	}, func(l api.Nodes) []api.Node { return l.Nodes })
 	var ttl duration
 	var standby bool
 	join := a.online(&cobra.Command{
@@ -48,8 +43,23 @@ func (a *app) node() *cobra.Command {
 		header: "URL STATE SEEN",
 		row:    func(c api.Control) []string { return []string{c.URL, c.State, ago(c.SeenAt)} },
 	}, func(l api.Controls) []api.Control { return l.Controls })
-	return noun("node", "List, label, drain and forget nodes, and let new ones join", list, a.nodeLabel(), a.nodeDrain(), a.nodeUndrain(),
-		a.nodeForget(), join, controls)
+	return noun("node", "List, label, drain and forget nodes, and let new ones join", a.nodeList(), a.nodeLabel(), a.nodeDrain(),
+		a.nodeUndrain(), a.nodeForget(), join, controls)
+}
+
+func (a *app) nodeList() *cobra.Command {
+	var labels []string
+	cmd := a.online(&cobra.Command{Use: "list", Short: "List nodes", Example: "  zero node list\n  zero node list --label zone=a"},
+		func(ctx context.Context, _ []string) error {
+			empty := "No node has joined. `zero node join-token` makes the token that `zero install --join` needs."
+			if len(labels) > 0 {
+				empty = "No node has those labels."
+			}
+			return showList(ctx, a, api.ListNodes, client.At().With("label", labels...), listing[api.Node]{
+				header: "NAME STATE ADDRESS PODS RESERVED-MIB RESERVED-CPU ARCHITECTURE AGENT LABELS NOTE", empty: empty, row: nodeRow,
+			}, func(l api.Nodes) []api.Node { return l.Nodes })
+		})
+	return labelFilterFlag(cmd, &labels)
 }
 
 func nodeRow(node api.Node) []string {

@@ -159,19 +159,26 @@ func showUnit(s *screen, unit api.Unit) {
 }
 
 func (a *app) units() *cobra.Command {
-	return a.namespaced(&cobra.Command{
+	var labels []string
+	cmd := a.namespaced(&cobra.Command{
 		Use:   "units NAME",
 		Short: "List a workload's units",
 		Example: `  zero units web
+  zero units sandbox --label team=red
   zero units web --json | jq -r '.units[].address'`,
 		ValidArgsFunction: a.complete(a.workloadNames),
 	}, func(ctx context.Context, args []string) error {
-		return showList(ctx, a, api.ListUnits, a.at(args[0]), listing[api.Unit]{
+		empty := args[0] + " has no units."
+		if len(labels) > 0 {
+			empty = args[0] + " has no units with those labels."
+		}
+		return showList(ctx, a, api.ListUnits, a.at(args[0]).With("label", labels...), listing[api.Unit]{
 			header: "KEY STATE REVISION NODE ADDRESS PUBLIC RESTARTS EXIT AGE REASON",
-			empty:  args[0] + " has no units.",
+			empty:  empty,
 			row:    unitRow,
 		}, func(l api.Units) []api.Unit { return l.Units })
 	})
+	return labelFilterFlag(cmd, &labels)
 }
 
 func unitRow(unit api.Unit) []string {

@@ -135,13 +135,21 @@ func (a *app) unitStart() *cobra.Command {
 	var given unitData
 	var wait waiting
 	var adopt bool
+	var life lifetime
+	var values unitValues
 	cmd := a.unitVerb("start", "Start a unit, and create it if there is none of that key", `  zero unit start sandbox alice --wait
-  zero unit start sandbox bob --label plan=free --user-data @bob.json`, func(ctx context.Context, name, key string) error {
+  zero unit start sandbox bob --label plan=free --user-data @bob.json
+  zero unit start sandbox carol --ttl 30m --on-expiry delete --env TASK_ID=7 --memory 1GiB`, func(ctx context.Context, name, key string) error {
 		change, err := given.read(ctx)
 		if err != nil {
 			return err
 		}
 		start := api.UnitStart{Labels: change.Labels, UserData: change.UserData, AdoptVolumes: adopt}
+		start.TTLSeconds, start.OnExpiry = life.read()
+		start.Env, start.Limits, err = values.read()
+		if err != nil {
+			return err
+		}
 		if wait.wanted() {
 			start.WaitSeconds = 1 // so that a unit that is about to stop for being idle is not taken for a ready one
 		}
@@ -149,6 +157,8 @@ func (a *app) unitStart() *cobra.Command {
 		return a.finishUnitChange(ctx, name, unit, err, wait, api.UnitReady)
 	})
 	given.flags(cmd)
+	life.flags(cmd)
+	values.flags(cmd)
 	cmd.Flags().BoolVar(&adopt, "adopt-volumes", false, "take the volumes that an earlier unit of this key, or an import, has left")
 	wait.flags(cmd, "it is ready, or has succeeded")
 	return cmd
@@ -169,13 +179,16 @@ func (a *app) unitStop() *cobra.Command {
 
 func (a *app) unitUpdate() *cobra.Command {
 	var given unitData
-	cmd := a.unitVerb("update", "Change a unit's labels or user data, while it runs",
+	var life lifetime
+	cmd := a.unitVerb("update", "Change a unit's labels, user data or time to live, while it runs",
 		`  zero unit update sandbox alice --label plan=paid --remove-label trial
+  zero unit update sandbox alice --ttl 1h
   zero unit update sandbox alice --user-data @alice.json`, func(ctx context.Context, name, key string) error {
 			change, err := given.read(ctx)
 			if err != nil {
 				return err
 			}
+			change.TTLSeconds, change.OnExpiry = life.read()
 			unit, err := client.Call(ctx, a.control, api.UpdateUnit, a.at(name, key), change)
 			if err == nil {
 				a.result(unit, "Updated unit %s.", key)
@@ -184,7 +197,8 @@ func (a *app) unitUpdate() *cobra.Command {
 		})
 	given.flags(cmd)
 	cmd.Flags().StringArrayVar(&given.unlabel, "remove-label", nil, "the `NAME` of a label to remove; repeat it for more")
-	cmd.MarkFlagsOneRequired("label", "remove-label", "user-data")
+	life.flags(cmd)
+	cmd.MarkFlagsOneRequired("label", "remove-label", "user-data", "ttl", "on-expiry")
 	return cmd
 }
 

@@ -120,6 +120,32 @@ func showUnitData(s Writer, unit api.Unit) {
 	if unit.UserData != nil {
 		s.Say(Plain, "  user data: %s", string(unit.UserData))
 	}
+	if !unit.ExpiresAt.IsZero() {
+		s.Say(Plain, "  time to live: until %s, then %s", unit.ExpiresAt.Format(time.RFC3339), string(unit.OnExpiry))
+	}
+	if limits := ownLimits(unit.Limits); limits != "" {
+		s.Say(Plain, "  own limits: %s", limits)
+	}
+	for _, name := range slices.Sorted(maps.Keys(unit.Env)) {
+		s.Say(Plain, "  own variable: %s=%q", name, unit.Env[name])
+	}
+}
+
+func ownLimits(limits spec.UnitLimits) string {
+	var parts []string
+	if limits.CPU != 0 {
+		parts = append(parts, fmt.Sprintf("%g CPU", limits.CPU))
+	}
+	if limits.MemoryMiB != 0 {
+		parts = append(parts, Mebibytes(limits.MemoryMiB)+" of memory")
+	}
+	if limits.DiskMiB != 0 {
+		parts = append(parts, Mebibytes(limits.DiskMiB)+" of disk")
+	}
+	if limits.Processes != 0 {
+		parts = append(parts, fmt.Sprintf("%d processes", limits.Processes))
+	}
+	return strings.Join(parts, ", ")
 }
 
 func showOverride(s Writer, o *spec.Override) {

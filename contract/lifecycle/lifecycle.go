@@ -31,6 +31,10 @@ type Lifecycle struct {
 	Taken    int `json:"taken,omitzero"`
 	Wakes    int `json:"wakes,omitzero"`
 
+	// EndsAt, unless 0, is when the unit's time to live ends. ExpiresAt is the same by control's clock.
+	EndsAt    Instant   `json:"ends_at,omitzero"`
+	ExpiresAt time.Time `json:"expires_at,omitzero"`
+
 	// State is state.json. Its deadline is for display: StopAt is the one that counts.
 	State  unit.State `json:"state,omitzero"`
 	StopAt Instant    `json:"stop_at,omitzero"`
@@ -110,6 +114,24 @@ func (l *Lifecycle) ApplyAssignment(desired link.LifecycleSpec, stop string, rea
 	}
 }
 
+// SetExpiry takes the end of the unit's time to live. One that it has already stays where it is, so it is safe to repeat.
+func (l *Lifecycle) SetExpiry(expiry link.Expiry, now Now) {
+	if expiry.At.Equal(l.ExpiresAt) {
+		return
+	}
+	l.ExpiresAt, l.EndsAt = expiry.At, 0
+	if !expiry.At.IsZero() {
+		l.EndsAt = now.Instant + Instant(max(expiry.LeftMillis, 0))*Instant(time.Millisecond)
+	}
+}
+
+// StopUnused begins the stop of a pod that its node has found unused for long enough, unless it is protected.
+func (l *Lifecycle) StopUnused(desired link.LifecycleSpec, now Now) {
+	if !l.Protected() && !l.State.Draining {
+		l.drain(unit.ReasonIdle, desired.DrainSeconds, now)
+	}
+}
+
 // Tick applies the timeouts that have passed. It returns the time until the next one, or 0 if there is none.
 func (l *Lifecycle) Tick(desired link.LifecycleSpec, now Now) (wait time.Duration) {
 	due := func(at Instant) bool {
@@ -125,7 +147,10 @@ func (l *Lifecycle) Tick(desired link.LifecycleSpec, now Now) (wait time.Duratio
 	if l.Expires != 0 && due(l.Expires) {
 		l.release(unit.ReasonTTL, now.Wall)
 	}
-	if desired.IdleSeconds > 0 && l.Activity == unit.Idle && l.Allocation == nil && !l.State.Draining &&
+	if l.EndsAt != 0 && due(l.EndsAt) {
+		l.drain(unit.ReasonExpired, 0, now)
+	}
+	if desired.IdleSeconds > 0 && !desired.IdleWhenUnused && l.Activity == unit.Idle && l.Allocation == nil && !l.State.Draining &&
 		due(l.IdleSince.after(desired.IdleSeconds)) {
 		l.drain(unit.ReasonIdle, desired.DrainSeconds, now)
 	}

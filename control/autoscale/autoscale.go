@@ -114,7 +114,7 @@ func review(tx *state.Tx, key string) (wake time.Time) {
 // startUnits starts those that are stopped. One that is still stopping gets its next pod when that has ended.
 func startUnits(tx *state.Tx, w *state.Workload, keys []string) {
 	for _, key := range keys {
-		if u := tx.FindUnit(w, key); u != nil && u.Stopped != "" && !u.Retiring {
+		if u := tx.FindUnit(w, key); u != nil && u.Stopped != "" && !u.Retiring && !u.Expiry.Passed(tx.Now) {
 			tx.UpdateUnit(u, (*record.Unit).Start)
 		}
 	}

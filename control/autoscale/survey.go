@@ -10,6 +10,7 @@ import (
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/schemas/unit"
 )
 
 // sumDemand adds up what nodes report of a workload, and names a node that may see more of it than control knows.
@@ -82,7 +83,7 @@ func surveyUnits(v state.View, w *state.Workload) (s unitSurvey) {
 func isFailing(u *state.Unit) bool {
 	switch {
 	case u.Stopped != "":
-		return false
+		return u.Stopped == unit.ReasonExpired
 	case u.Pod.Wanted():
 		return !u.Report.Ready && (u.Report.Stuck || u.Progress.Overdue) || u.Node.Lost() && u.Node.Unbalanced
 	}

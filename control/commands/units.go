@@ -58,7 +58,15 @@ func CreateUnit(tx *state.Tx, w *state.Workload, in api.NewUnit, by string) (*st
 	case len(in.Labels) > api.MaxLabels:
 		return nil, errTooManyLabels
 	}
-	fields := record.Unit{Key: in.Key, Keyed: true, Labels: in.Labels, UserData: in.UserData}
+	expiry, err := nextExpiry(tx, record.Expiry{}, in.TTLSeconds, in.OnExpiry)
+	if err != nil {
+		return nil, err
+	}
+	values, err := nextValues(w, spec.UnitValues{}, in.Env, in.Limits)
+	if err != nil {
+		return nil, err
+	}
+	fields := record.Unit{Key: in.Key, Keyed: true, Labels: in.Labels, UserData: in.UserData, Expiry: expiry, Values: values}
 	fields.From, fields.DeleteVolumes = in.From, in.DeleteVolumes
 	if in.Stopped {
 		fields.Stopped = unit.ReasonStop
@@ -81,6 +89,7 @@ func CreateUnit(tx *state.Tx, w *state.Workload, in api.NewUnit, by string) (*st
 }
 
 // UpdateUnit changes a unit's labels and user data, or its allocation's while it has one. Its pod's files then show them.
+// It also changes its time to live.
 func UpdateUnit(tx *state.Tx, u *state.Unit, in api.UnitChange) error {
 	labels, userData := in.Labels.Apply(u.EffectiveLabels()), u.EffectiveUserData()
 	if len(labels) > max(api.MaxLabels, len(u.EffectiveLabels())) {
@@ -92,6 +101,13 @@ func UpdateUnit(tx *state.Tx, u *state.Unit, in api.UnitChange) error {
 	}
 	if in.UserData != nil && !bytes.Equal(in.UserData, userData) {
 		userData, changed = in.UserData, append(changed, "user_data")
+	}
+	expiryChanged, err := changeExpiry(tx, u, in.TTLSeconds, in.OnExpiry)
+	if err != nil {
+		return err
+	}
+	if expiryChanged {
+		changed = append(changed, "expiry")
 	}
 	if changed == nil {
 		return nil
@@ -113,6 +129,7 @@ func StartUnit(tx *state.Tx, w *state.Workload, key string, in api.UnitStart, by
 	if u == nil {
 		return CreateUnit(tx, w, api.NewUnit{
 			Key: key, Labels: in.Labels.Apply(nil), UserData: in.UserData, AdoptVolumes: in.AdoptVolumes,
+			TTLSeconds: in.TTLSeconds, OnExpiry: in.OnExpiry, Env: in.Env, Limits: in.Limits,
 			From: in.From, DeleteVolumes: in.DeleteVolumes,
 		}, by)
 	}
@@ -128,7 +145,14 @@ func StartUnit(tx *state.Tx, w *state.Workload, key string, in api.UnitStart, by
 	if u.Retiring {
 		return nil, api.Errorf(api.Conflict, "the unit %s is being removed; wait until its pod has stopped", key)
 	}
-	if err := UpdateUnit(tx, u, api.UnitChange{Labels: in.Labels, UserData: in.UserData}); err != nil {
+	change := api.UnitChange{Labels: in.Labels, UserData: in.UserData, TTLSeconds: in.TTLSeconds, OnExpiry: in.OnExpiry}
+	if err := UpdateUnit(tx, u, change); err != nil {
+		return nil, err
+	}
+	if u.Expiry.Passed(tx.Now) {
+		return nil, api.Errorf(api.Conflict, "the unit %s has expired; start it with a new ttl_seconds, as with `--ttl 1h` or `--ttl never`", key)
+	}
+	if err := changeValues(tx, u, in.Env, in.Limits); err != nil {
 		return nil, err
 	}
 	tx.UpdateUnit(u, (*record.Unit).Start)

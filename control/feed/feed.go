@@ -194,7 +194,7 @@ func assignmentChanged(before, after *state.UnitRow) bool {
 	}
 	a, b := before.Pod, after.Pod
 	if a.Revision != b.Revision || a.Stop != b.Stop || a.DrainSeconds != b.DrainSeconds || a.IdleSeconds != b.IdleSeconds ||
-		a.Wakes != b.Wakes || a.End != b.End {
+		a.Wakes != b.Wakes || a.End != b.End || a.IdleWhenUnused != b.IdleWhenUnused || !before.Expiry.At.Equal(after.Expiry.At) {
 		return true
 	}
 	if before.Allocation != nil && after.Allocation == nil {

@@ -131,7 +131,11 @@ func (e *Encoder) assignment(v state.View, u *state.Unit) link.Assignment {
 		WorkloadID: w.ID, Workload: w.Name, Stateful: w.Stateful, UnitID: u.ID, UnitKey: u.Key,
 		Revision: u.Pod.Revision, Stop: u.Pod.Stop, Labels: u.Labels, UserData: u.UserData, Leases: u.Pod.Leases,
 		Lifecycle: link.LifecycleSpec{DrainSeconds: u.DrainSeconds(), IdleSeconds: u.Pod.IdleSeconds, Wakes: u.Pod.Wakes,
-			AckedEvent: u.Pod.AckedEvent},
+			AckedEvent: u.Pod.AckedEvent, IdleWhenUnused: u.Pod.IdleWhenUnused},
+		Values: u.Pod.Values,
+	}
+	if at := u.Expiry.At; !at.IsZero() {
+		a.Lifecycle.Expiry = link.Expiry{At: at, LeftMillis: time.Until(at).Milliseconds() + 1}
 	}
 	if u.Run != nil {
 		a.Override = u.Run.Override

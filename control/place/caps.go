@@ -25,7 +25,7 @@ func overCaps(v state.View, planned *spec.Spec, content *state.Content, stored *
 			kept = kept.Plus(u.Use)
 			replacing = replacing || !v.UpdatesInPlace(content, u.Content())
 			if u.Keyed {
-				need = need.Plus(content.Use).Plus(api.Use{DiskMiB: ownGrowthMiB(v, planned, u.Key)})
+				need = need.Plus(content.WithLimits(u.Values.Limits).Use).Plus(api.Use{DiskMiB: ownGrowthMiB(v, planned, u.Key)})
 			}
 		}
 	}

@@ -29,6 +29,7 @@ type domain struct{ label, value string }
 type attempt struct {
 	content *state.Content
 	home    string
+	limits  spec.UnitLimits
 }
 
 // New makes a placer. It leaves outdated and departing pods out of the count, so that a rollout ends evenly spread.
@@ -54,7 +55,7 @@ func (p *Placer) count(n *state.Node) {
 
 // Choose picks the node for a unit's next pod, and counts on the pod going there.
 func (p *Placer) Choose(u *state.Unit) (_ *state.Node, none state.PlacementFailure) {
-	try := attempt{u.Content(), cmp.Or(u.Home, p.view.VolumesNode(u))}
+	try := attempt{u.Content(), cmp.Or(u.Home, p.view.VolumesNode(u)), u.Values.Limits}
 	if u.Run != nil && u.Run.Override != nil {
 		try.content = new(*try.content)
 		try.content.Overridden = true
@@ -62,12 +63,13 @@ func (p *Placer) Choose(u *state.Unit) (_ *state.Node, none state.PlacementFailu
 	if failure := p.failed[try]; failure.Failed() {
 		return nil, failure
 	}
+	content := try.content.WithLimits(try.limits)
 	if try != p.tried || try.content.HasVolumes() { // each such pod changes which nodes have the disk for the next
 		nodes, failure := p.nodes(try, u)
 		if failure.Failed() {
 			return nil, failure
 		}
-		p.tried, p.groups = try, p.gather(nodes, try.content)
+		p.tried, p.groups = try, p.gather(nodes, content)
 	}
 	var best *group
 	for _, g := range p.groups {
@@ -77,10 +79,10 @@ func (p *Placer) Choose(u *state.Unit) (_ *state.Node, none state.PlacementFailu
 	}
 	if best == nil {
 		nodes, _ := p.nodes(try, u)
-		p.failed[try] = explain(nodes, p.settings.Nodes, try.content, p.daemon)
+		p.failed[try] = explain(nodes, p.settings.Nodes, content, p.daemon)
 		return nil, p.failed[try]
 	}
-	node := best.take(try.content)
+	node := best.take(content)
 	p.count(node)
 	return node, none
 }

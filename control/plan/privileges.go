@@ -53,6 +53,9 @@ func privileges(s *spec.Spec) (l privilegeList) {
 	if s.Kind == spec.Daemon {
 		l.add("kind", "daemon", "a daemon runs on every node")
 	}
+	if s.Pod.Nested {
+		l.add("pod.nested", "nested", "its processes make user namespaces, and so reach more of the node's kernel")
+	}
 	for i, c := range s.Pod.Containers {
 		for j, m := range c.Mounts {
 			l.addMount(strict.Index(containerField(i)+".mounts", j), m)

@@ -18,14 +18,15 @@ func (p *pass) capCheck() func(*state.Unit) state.PlacementFailure {
 	}
 	rolling := sync.OnceValue(p.rolloutWillFreeRoom)
 	return func(u *state.Unit) (none state.PlacementFailure) {
-		need, use := u.Content().Use.Plus(api.Use{DiskMiB: p.volumeGrowthMiB(u)}), p.tx.UseOf(namespace)
+		own := u.OwnContent().Use
+		need, use := own.Plus(api.Use{DiskMiB: p.volumeGrowthMiB(u)}), p.tx.UseOf(namespace)
 		switch {
 		case p.tx.OverCap(namespace, need, api.Use{}) == "":
 			return none
 		case p.tx.OverCap(namespace, need, use.Leaving) == "" || rolling():
 			return waiting("waiting for a pod to stop, since the namespace %s is at its cap", namespace)
 		}
-		if over := p.tx.OverCap(namespace, u.Content().Use, use.Total); over != "" {
+		if over := p.tx.OverCap(namespace, own, use.Total); over != "" {
 			return state.PlacementFailure{NeverFits: true, Reason: "the pod alone needs " + over}
 		}
 		return blocked("the pod needs %s", p.tx.OverCap(namespace, need, use.Leaving))

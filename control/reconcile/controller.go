@@ -133,7 +133,7 @@ func volumeChanged(before, after *state.Volume) bool {
 
 func (t *trigger) unitChanged(before, after *state.UnitRow) {
 	switch {
-	case before == nil && after.Stopped != "":
+	case before == nil && after.Stopped != "" && after.Expiry.At.IsZero():
 	case before == nil || after == nil || stageOf(before) != stageOf(after):
 		t.wake(cmp.Or(after, before).WorkloadKey, 0)
 	default:

@@ -3,13 +3,15 @@ package reconcile
 import (
 	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/schemas/spec"
 )
 
-// updateIdleLimits passes a changed stop_after_idle_seconds on to the pods.
+// updateIdleLimits passes a changed stop_after_idle_seconds or idle_when on to the pods.
 func (p *pass) updateIdleLimits() {
 	for _, u := range p.units {
-		if idle := p.idleSeconds(u); u.Pod.Live() && u.Pod.IdleSeconds != idle {
-			p.tx.UpdateUnit(u, func(u *record.Unit) { u.Pod.IdleSeconds = idle })
+		idle, unused := p.idleSeconds(u), p.idlesWhenUnused(u)
+		if u.Pod.Live() && (u.Pod.IdleSeconds != idle || u.Pod.IdleWhenUnused != unused) {
+			p.tx.UpdateUnit(u, func(u *record.Unit) { u.Pod.IdleSeconds, u.Pod.IdleWhenUnused = idle, unused })
 		}
 	}
 }
@@ -20,4 +22,8 @@ func (p *pass) idleSeconds(u *state.Unit) int {
 		return 0
 	}
 	return p.w.Settings.StopAfterIdleSeconds
+}
+
+func (p *pass) idlesWhenUnused(u *state.Unit) bool {
+	return p.w.Settings.IdleWhen == spec.IdleWhenUnused && p.idleSeconds(u) > 0
 }

@@ -27,6 +27,7 @@ type pass struct {
 
 // run takes every step that can be taken now.
 func (p *pass) run() {
+	p.expireUnits()
 	p.updateIdleLimits()
 	p.expireClaims()
 	p.settleVolumes()

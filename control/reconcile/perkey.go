@@ -9,6 +9,7 @@ import (
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/transition"
 	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/schemas/unit"
 )
 
 func (p *pass) ordinalKeys() []string {
@@ -71,7 +72,13 @@ func (p *pass) addMissingKeys(keys []string) {
 		case u == nil:
 			p.add(record.Unit{Key: key, ID: formerIDs()[key]})
 		case u.Retiring != u.Keyed: // the replicas have grown back to it, or to a key that a caller chose
-			p.tx.UpdateUnit(u, func(u *record.Unit) { u.Retiring, u.Keyed, u.DeleteVolumes = false, false, false })
+			p.tx.UpdateUnit(u, func(u *record.Unit) {
+				u.Retiring, u.Keyed, u.DeleteVolumes = false, false, false
+				u.Expiry, u.Values = record.Expiry{}, spec.UnitValues{}
+				if u.Stopped == unit.ReasonExpired {
+					u.Stopped = unit.ReasonStop
+				}
+			})
 		}
 	}
 }

@@ -43,10 +43,11 @@ func (p *pass) place(u *state.Unit, placer *place.Placer) state.PlacementFailure
 	p.assignVolumes(u, node)
 	// A pod that is resumed stands in for one that had served.
 	resumed := u.Fallback != 0 && !isPoolMember(u)
+	content := u.OwnContent()
 	pod := &record.Pod{
 		ID: p.tx.NewID(), Node: node.Name, Revision: u.Revision(), Restarts: p.w.Restarts,
-		MemoryMiB: u.Content().MemoryMiB, MilliCPU: u.Content().MilliCPU,
-		Leases: leases, IdleSeconds: p.idleSeconds(u), Unproven: u.Run == nil && !resumed,
+		MemoryMiB: content.MemoryMiB, MilliCPU: content.MilliCPU, Values: u.Values,
+		Leases: leases, IdleSeconds: p.idleSeconds(u), IdleWhenUnused: p.idlesWhenUnused(u), Unproven: u.Run == nil && !resumed,
 	}
 	p.tx.UpdateUnit(u, func(u *record.Unit) {
 		u.Pod, u.Fallback = pod, 0

@@ -6,6 +6,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/unit"
@@ -45,7 +46,19 @@ type Unit struct {
 	Losses int `json:"losses,omitzero"`
 	// Interrupted means that a rollout stopped its pod, and that no pod has been proven in it since.
 	Interrupted bool `json:"interrupted,omitzero"`
+	// Expiry and Values are those that a caller has given a keyed unit.
+	Expiry Expiry          `json:"expiry,omitzero"`
+	Values spec.UnitValues `json:"values,omitzero"`
 }
+
+// Expiry is the end of a unit's time to live. It is zero if there is none, and stays once it has passed.
+type Expiry struct {
+	At     time.Time    `json:"at"`
+	Action api.OnExpiry `json:"action"`
+}
+
+// Passed reports whether there is an end, and it has come.
+func (e Expiry) Passed(now time.Time) bool { return !e.At.IsZero() && !now.Before(e.At) }
 
 // Clone copies the unit with the parts that it points to, so that the copy can be changed.
 func (u *Unit) Clone() *Unit {
@@ -124,10 +137,13 @@ type Pod struct {
 	Stop      string `json:"stop,omitzero"`
 	// DrainSeconds, if set, is shorter than the workload's setting.
 	DrainSeconds *int `json:"drain_seconds,omitzero"`
-	// IdleSeconds, Wakes and AckedEvent are as link.LifecycleSpec describes them.
-	IdleSeconds int `json:"idle_seconds,omitzero"`
-	Wakes       int `json:"wakes,omitzero"`
-	AckedEvent  int `json:"noted,omitzero"`
+	// Values are the unit's as they were when the pod was made.
+	Values spec.UnitValues `json:"values,omitzero"`
+	// IdleSeconds, IdleWhenUnused, Wakes and AckedEvent are as link.LifecycleSpec describes them.
+	IdleSeconds    int  `json:"idle_seconds,omitzero"`
+	IdleWhenUnused bool `json:"idle_when_unused,omitzero"`
+	Wakes          int  `json:"wakes,omitzero"`
+	AckedEvent     int  `json:"noted,omitzero"`
 	// Busy is stored, so that a restarted control protects the pod before its node has reported.
 	Busy bool `json:"busy,omitzero"`
 	// Lost means that the log says so.

@@ -9,8 +9,12 @@ import (
 )
 
 func (s *Server) listNodes(c call, _ api.None) (list api.Nodes, err error) {
-	view := s.Engine.View()
-	list.Nodes, list.Page, err = pageOfTable(c, view, state.Nodes, "", func(n *state.Node) api.Node {
+	filter, err := c.labelFilter()
+	if err != nil {
+		return list, err
+	}
+	view, matches := s.Engine.View(), func(n *state.Node) bool { return filter.Matches(n.Labels) }
+	list.Nodes, list.Page, err = pageOfVisible(c, view, state.Nodes, "", matches, func(n *state.Node) api.Node {
 		return c.nodeFor(status.Node(view, n))
 	})
 	return list, err

@@ -48,7 +48,7 @@ func checkQuery(endpoint api.Endpoint, r *http.Request) error {
 			return api.InvalidField(strict.Key("", name), "unknown_field",
 				"this route has no such query parameter"+strict.Suggest(name, known), known...)
 		}
-		if len(values) > 1 && name != "command" {
+		if len(values) > 1 && name != "command" && name != "label" {
 			return api.InvalidField(name, "unique", "is given more than once; give it once")
 		}
 	}
@@ -91,6 +91,11 @@ func (q *query) name(parameter string) string {
 		q.faults = append(q.faults, strict.Fault{Field: parameter, Rule: "required", Message: "is empty; give a name, or leave it out"})
 	}
 	return q.Get(parameter)
+}
+
+func (c call) labelFilter() (api.LabelFilter, error) {
+	filter := api.LabelFilter(c.URL.Query()["label"])
+	return filter, filter.Check()
 }
 
 // refuse makes a fault of each of the parameters that is given, since they have no effect in some case.

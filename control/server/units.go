@@ -68,12 +68,17 @@ func (s *Server) updateUnit(c call, command func(*state.Tx, *state.Unit) error) 
 }
 
 func (s *Server) listUnits(c call, _ api.None) (list api.Units, _ error) {
+	filter, err := c.labelFilter()
+	if err != nil {
+		return list, err
+	}
 	view, w, err := s.awaitChange(c)
 	if err != nil {
 		return list, err
 	}
 	list.Version, list.Sequence = s.version(view, w), view.Log(w.Namespace, w.Name).Last
-	list.Units, list.Page, err = pageOfTable(c, view, state.Units, w.Key+"/", func(row *state.UnitRow) api.Unit {
+	matches := func(row *state.UnitRow) bool { return filter.Matches(row.EffectiveLabels()) }
+	list.Units, list.Page, err = pageOfVisible(c, view, state.Units, w.Key+"/", matches, func(row *state.UnitRow) api.Unit {
 		return c.forCaller(status.Unit(view, view.Join(row)))
 	})
 	return list, err

@@ -36,8 +36,8 @@ type contentHashes struct {
 
 // NewContent takes over a planned pod.
 func NewContent(pod *spec.Pod) (*Content, error) {
-	c := &Content{Pod: pod, Pins: pod.Pins(), Use: podUse(pod)}
-	c.MemoryMiB, c.MilliCPU = reserved(pod, spec.Limits.ReservedMiB), reserved(pod, spec.Limits.ReservedMilliCPU)
+	c := &Content{Pins: pod.Pins()}
+	c.setPod(pod)
 	c.Shares = len(pod.SharedVolumes("")) > 0
 	fixed := *pod
 	fixed.Files, fixed.Connects, fixed.Listens = nil, nil, nil
@@ -62,6 +62,21 @@ func NewContent(pod *spec.Pod) (*Content, error) {
 	c.hashes.network, networkErr = hash(&spec.Pod{Connects: pod.Connects, Listens: pod.Listens})
 	c.hashes.fixed, fixedErr = hash(&fixed)
 	return c, errors.Join(filesErr, networkErr, fixedErr)
+}
+
+// WithLimits is what a pod takes that has a unit's own limits. Only placement and caps may use it.
+func (c *Content) WithLimits(limits spec.UnitLimits) *Content {
+	if limits == (spec.UnitLimits{}) {
+		return c
+	}
+	own := *c
+	own.setPod(new(c.Pod.ForUnit(spec.UnitValues{Limits: limits})))
+	return &own
+}
+
+func (c *Content) setPod(pod *spec.Pod) {
+	c.Pod, c.Use = pod, podUse(pod)
+	c.MemoryMiB, c.MilliCPU = reserved(pod, spec.Limits.ReservedMiB), reserved(pod, spec.Limits.ReservedMilliCPU)
 }
 
 // reserved is the sum over the containers that run together, or the largest init container's if that is more.

@@ -104,6 +104,9 @@ func (u *Unit) DrainSeconds() int {
 // Content is what the unit's pod runs, or will run.
 func (u *Unit) Content() *Content { return u.Workload.Contents[u.Revision()] }
 
+// OwnContent is what the unit's next pod takes, with the unit's own limits.
+func (u *Unit) OwnContent() *Content { return u.Content().WithLimits(u.Values.Limits) }
+
 // Outdated reports whether a revision or a restart has come since the unit's live pod was made.
 func (u *Unit) Outdated() bool {
 	return u.Pod.Live() && u.Stopped == "" && (u.Pod.Revision != u.Workload.Target() || u.Pod.Restarts != u.Workload.Restarts)
@@ -191,7 +194,7 @@ func (tx *Tx) putUnit(u *Unit, row *UnitRow) {
 	if !row.Pod.Live() {
 		row.Use = api.Use{}
 	} else if row.Use.Units == 0 { // a pod's limits never change
-		row.Use = u.Workload.Contents[row.Pod.Revision].Use
+		row.Use = u.Workload.Contents[row.Pod.Revision].WithLimits(row.Pod.Values.Limits).Use
 	}
 	old := units.Put(tx, row.row, row)
 	u.UnitRow, u.Node = row, nil

@@ -13,15 +13,16 @@ import (
 	"github.com/zero/zero/schemas/unit"
 )
 
-// WholeUnit is Unit with its user data.
+// WholeUnit is Unit with its user data and its own variables.
 func WholeUnit(s state.View, u *state.Unit) api.Unit {
 	shown := Unit(s, u)
-	shown.UserData = u.EffectiveUserData()
+	shown.UserData, shown.Env = u.EffectiveUserData(), u.Values.Env
 	return shown
 }
 
 func showLifecycle(shown *api.Unit, u *state.Unit) {
 	shown.Labels, shown.Keyed = u.EffectiveLabels(), u.Keyed
+	shown.ExpiresAt, shown.OnExpiry, shown.Limits = u.Expiry.At, u.Expiry.Action, u.Values.Limits
 	if u.Allocation != nil {
 		shown.Allocation = new(u.Allocation.Allocation)
 	}
@@ -34,6 +35,8 @@ func stoppedReason(u *state.Unit) string {
 	switch u.Stopped {
 	case unit.ReasonIdle:
 		return "it was idle for settings.stop_after_idle_seconds"
+	case unit.ReasonExpired:
+		return "its time to live has passed"
 	case unit.ReasonShutdown:
 		return "its process signalled shutdown"
 	}

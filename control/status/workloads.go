@@ -108,7 +108,8 @@ func (t *tally) add(s state.View, u *state.Unit) {
 		note(&t.lost, "")
 	case u.Progress.Unplaced.Blocked():
 		note(&t.unplaced, "")
-	case shown == api.UnitFailed && u.Keyed && !u.Workload.Current().Adopts(u.Content()): // it says nothing of the current revision
+	// A keyed unit's failure is its caller's concern, unless the rollout to the current revision has caused it.
+	case shown == api.UnitFailed && u.Keyed && (!u.Interrupted || !u.Workload.Current().Adopts(u.Content())):
 		t.finished++
 	case shown == api.UnitFailed:
 		note(&t.stalled, "")
