@@ -145,10 +145,12 @@ type End struct {
 
 // Make gives a pod of which nothing exists yet.
 func Make(id string, revision int, content spec.Pod) Pod {
-	return Pod{
+	p := Pod{
 		ID: id, Spec: &content, Revision: revision, Stage: New,
 		Containers: slices.Repeat([]Container{{Step: Absent}}, len(content.Containers)),
 	}
+	p.Lifecycle.Declare(content.Counts())
+	return p
 }
 
 // Clone gives a copy that later changes do not reach.

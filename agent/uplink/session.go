@@ -18,6 +18,7 @@ import (
 	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/unit"
 )
 
 const (
@@ -48,12 +49,14 @@ type Link struct {
 	demands       *link.Demands
 	demandsUnsent bool
 	forgotten     []link.PodStatus
+	// published is what each pod's last report said, which later ones need not repeat.
+	published map[string]*unit.Published
 }
 
 // New makes a link that has nothing to report yet.
 func New() *Link {
 	return &Link{sessionErr: errors.New("connecting"), wake: make(chan struct{}, 1), pods: map[string]link.PodStatus{},
-		unsent: map[string]bool{}}
+		unsent: map[string]bool{}, published: map[string]*unit.Published{}}
 }
 
 // ReportHost sets what control is told of the machine.
@@ -87,6 +90,7 @@ func (l *Link) Forget(pod string) {
 		}
 		delete(l.pods, pod)
 		delete(l.unsent, pod)
+		delete(l.published, pod)
 	})
 }
 
@@ -122,6 +126,11 @@ func (l *Link) take(everything bool) (report link.Report) {
 		status := l.pods[pod]
 		if !everything {
 			status.Lifecycle.Claim = nil
+		}
+		if published := status.Lifecycle.Published; published == l.published[pod] && !everything {
+			status.Lifecycle.Published = nil
+		} else if published != nil {
+			l.published[pod] = published
 		}
 		report.Pods = append(report.Pods, status)
 	}

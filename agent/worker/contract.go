@@ -47,7 +47,7 @@ func (s *snapshot) makeContract() error {
 		return err
 	}
 	// A filesystem of its own bounds what the pod can put there.
-	return fsutil.MountMemory(s.contract().Signals(), "mode=0733,size=256k,nr_inodes=64")
+	return fsutil.MountMemory(s.contract().Signals(), "mode=0733,size=512k,nr_inodes=64")
 }
 
 func (s *snapshot) identity() unit.Identity {
@@ -131,7 +131,7 @@ func (w *Worker) advanceLifecycle() (again time.Time) {
 		w.readSignals() // a busy that was written while the agent was away stops those clocks
 	}
 	if assignment := w.desired.assignment; assignment != nil {
-		if p.Lifecycle.HasNewAllocation(assignment.Lifecycle) {
+		if p.Lifecycle.HasNewCallers(assignment.Lifecycle) {
 			w.readSignals()
 		}
 		p.ApplyAssignment(assignment, now)

@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/zero/zero/agent/journal"
 	"github.com/zero/zero/agent/pod"
 	"github.com/zero/zero/agent/routes"
@@ -76,6 +78,8 @@ type Worker struct {
 	watches  map[watch]context.CancelFunc
 	contract servedContract
 	routed   routed
+	// publishing is nil until the pod has published something.
+	publishing *rate.Limiter
 	// afterPersist, if set, is called once with the result of the next step's writes.
 	afterPersist func(error)
 }
@@ -266,8 +270,7 @@ func (w *Worker) step(ctx context.Context) (again time.Time) {
 		slog.Warn("cannot save a pod's state; retrying", "pod", p.ID, "error", err)
 		again = now.Add(time.Second)
 	}
-	w.reportStatus(persistErr == nil)
-	return again
+	return loop.Earliest(again, w.reportStatus(persistErr == nil))
 }
 
 func (w *Worker) snapshot() *snapshot {
@@ -290,18 +293,23 @@ func (w *Worker) save() error {
 }
 
 // reportStatus withholds the answer to an allocation request until the journal and the pod's files have it.
-func (w *Worker) reportStatus(persisted bool) {
+// It gives the time at which there is more to report.
+func (w *Worker) reportStatus(persisted bool) (again time.Time) {
 	status := w.Status()
 	if !persisted {
 		status.Lifecycle.Answered, status.Lifecycle.Taken = w.reported.Lifecycle.Answered, w.reported.Lifecycle.Taken
+		status.Lifecycle.JoinsAnswered, status.Lifecycle.JoinsRefused = w.reported.Lifecycle.JoinsAnswered, w.reported.Lifecycle.JoinsRefused
+		status.Lifecycle.Published = w.reported.Lifecycle.Published
 	}
+	again = w.pacePublished(&status, time.Now())
 	if w.progress != "" && w.entry.Pod.End == nil && !status.Stuck {
 		status.Reason = w.progress
 	}
-	if !reflect.DeepEqual(status, w.reported) {
+	if status.Lifecycle.Published != w.reported.Lifecycle.Published || !reflect.DeepEqual(status, w.reported) {
 		w.reported = status
 		w.report(status)
 	}
+	return again
 }
 
 // post has the loop run an event, unless the context has ended by then.

@@ -19,7 +19,7 @@ type Writer struct {
 	written *unit.Files
 }
 
-// document is one of the five files.
+// document is one of the files.
 type document struct {
 	name  string
 	value func(*unit.Files) any
@@ -31,12 +31,13 @@ var (
 	userData   = document{"user-data", func(f *unit.Files) any { return &f.UserData }}
 	allocation = document{"allocation", func(f *unit.Files) any { return f.Allocation }}
 	state      = document{"state", func(f *unit.Files) any { return &f.State }}
+	counters   = document{"counters", func(f *unit.Files) any { return f.Counters }}
 )
 
 // The files are written in these orders, with an allocation and without.
 var (
-	allocatedOrder = []document{contract, identity, userData, allocation, state}
-	freeOrder      = []document{allocation, contract, identity, userData, state}
+	allocatedOrder = []document{contract, identity, userData, counters, allocation, state}
+	freeOrder      = []document{allocation, contract, identity, userData, counters, state}
 )
 
 func (d Dir) path(of document) string { return string(d) + "/" + of.name + ".json" }
@@ -50,7 +51,7 @@ func (d Dir) RemoveFiles() (err error) {
 }
 
 // Write replaces, each in one step, the files that differ, once they have passed their schemas.
-// An allocation appears after its labels and user data, and goes before them.
+// An allocation appears after its labels, user data and counts, and goes before them.
 func (w *Writer) Write(next unit.Files) error {
 	last := w.written
 	w.written = nil
@@ -59,7 +60,7 @@ func (w *Writer) Write(next unit.Files) error {
 		order = freeOrder
 	}
 	for _, d := range order {
-		if last != nil && reflect.DeepEqual(d.value(last), d.value(&next)) {
+		if d.name == counters.name && next.Counters == nil || last != nil && reflect.DeepEqual(d.value(last), d.value(&next)) {
 			continue
 		}
 		if err := w.write(d, &next); err != nil {

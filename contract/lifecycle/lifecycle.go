@@ -7,6 +7,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/zero/zero/schemas/api"
@@ -34,6 +35,21 @@ type Lifecycle struct {
 	// EndsAt, unless 0, is when the unit's time to live ends. ExpiresAt is the same by control's clock.
 	EndsAt    Instant   `json:"ends_at,omitzero"`
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
+
+	// JoinsAnswered and JoinsRefused are as link.LifecycleStatus describes them.
+	JoinsAnswered int   `json:"joins_answered,omitzero"`
+	JoinsRefused  []int `json:"joins_refused,omitempty"`
+	// Callers are the allocation's latest, and TakenFrom names the counters and lists that any of its callers has taken from.
+	Callers   []unit.Caller `json:"callers,omitempty"`
+	TakenFrom []string      `json:"taken_from,omitempty"`
+	// Outlived is the allocation that ended with the main containers. The files go on showing it, for the sidecars.
+	Outlived *link.Claim `json:"outlived,omitzero"`
+
+	// Declared is what the pod's counters and lists start as.
+	Declared  unit.Counts     `json:"declared,omitzero"`
+	Published *unit.Published `json:"published,omitzero"`
+	// ChangeIDs are those of the latest counters signals that had one.
+	ChangeIDs []string `json:"change_ids,omitempty"`
 
 	// State is state.json. Its deadline is for display: StopAt is the one that counts.
 	State  unit.State `json:"state,omitzero"`
@@ -73,8 +89,15 @@ func (l *Lifecycle) HandleSignal(request unit.SignalRequest, now Now) error {
 		if l.Allocation == nil || l.Allocation.Generation != request.Generation {
 			return api.Errorf(api.Conflict, "the unit holds no allocation of generation %d; read allocation.json", request.Generation)
 		}
+		if err := l.checkEmpty(request.IfEmpty); err != nil {
+			return err
+		}
 		l.release(unit.ReasonRelease, now.Wall)
 		l.Activity = ""
+	case unit.SetLabels:
+		return l.changeLabels(request.Labels)
+	case unit.SetCounters:
+		return l.changeCounters(request.Counters)
 	case unit.Shutdown:
 		l.release(unit.ReasonShutdown, now.Wall)
 		l.drain(unit.ReasonShutdown, 0, now)
@@ -83,7 +106,7 @@ func (l *Lifecycle) HandleSignal(request unit.SignalRequest, now Now) error {
 	return nil
 }
 
-// HasNewAllocation reports whether desired has an allocation that is not answered yet. Handle the pod's signals before applying those.
+// HasNewAllocation reports whether desired has an allocation that is not answered yet.
 func (l *Lifecycle) HasNewAllocation(desired link.LifecycleSpec) bool {
 	return desired.Claim != nil && desired.Claim.Generation > l.Answered
 }
@@ -97,7 +120,8 @@ func (l *Lifecycle) ApplyAssignment(desired link.LifecycleSpec, stop string, rea
 	switch allocation := desired.Claim; {
 	case l.HasNewAllocation(desired):
 		l.Answered = allocation.Generation
-		if ready && l.AcceptsTraffic() && !l.Protected() {
+		first := unit.Caller{ID: allocation.ID, At: allocation.AllocatedAt, Take: allocation.Take, UserData: allocation.UserData}
+		if ready && l.AcceptsTraffic() && !l.Protected() && l.admit(first) {
 			l.Allocation, l.Taken, l.EventLog.FullAt = allocation, allocation.Generation, time.Time{}
 			if allocation.TTLSeconds > 0 {
 				l.Expires = now.after(allocation.TTLSeconds)
@@ -109,6 +133,7 @@ func (l *Lifecycle) ApplyAssignment(desired link.LifecycleSpec, stop string, rea
 	case allocation == nil && stop != "":
 		l.Allocation, l.Expires = nil, 0 // control has logged why
 	}
+	l.answerJoins(desired.Joins, ready, now)
 	if stop != "" {
 		l.drain(stop, desired.DrainSeconds, now)
 	}
@@ -192,12 +217,16 @@ func (l *Lifecycle) CommitStop(reason string, at time.Time) {
 // whether they had one: the pod then has what a caller left in it, and must be replaced.
 func (l *Lifecycle) RunEnded(at time.Time) (wasAllocated bool) {
 	wasAllocated = l.Allocation != nil
+	l.Outlived = cmp.Or(l.Allocation, l.Outlived)
 	if l.StopCommitted {
 		l.release(unit.ReasonStop, at)
 	} else {
 		l.release(unit.ReasonCrash, at)
 	}
 	l.ReadySignalled, l.NotAccepting, l.Activity = false, false, ""
+	if l.Outlived == nil && !l.StopCommitted {
+		l.unpublish()
+	}
 	return wasAllocated
 }
 
@@ -206,14 +235,22 @@ func (l *Lifecycle) release(reason string, at time.Time) {
 		data := unit.EventData{AllocationID: l.Allocation.ID, Generation: l.Allocation.Generation, Reason: reason}
 		l.EventLog.add(unit.EventReleased, data, at)
 		l.Allocation, l.Expires, l.EventLog.ReportBusyUntilNextEvent = nil, 0, false
+		if reason == unit.ReasonRelease || reason == unit.ReasonTTL { // after any other end the pod goes, and sidecars may want them
+			l.dismissCallers()
+		}
 	}
 }
 
-// View adds the allocation and the drain to the files of a unit that has neither.
+// View adds the allocation, the drain and what the pod has published to the files of a unit that has none of those.
 func (l *Lifecycle) View(files unit.Files, ready bool) unit.SignalResponse {
 	files.State = l.State
-	if l.Allocation != nil {
-		files.Allocation, files.Unit.Labels, files.UserData = &l.Allocation.Allocation, l.Allocation.Labels, l.Allocation.UserData
+	if shown := cmp.Or(l.Allocation, l.Outlived); shown != nil {
+		files.Allocation, files.Unit.Labels, files.UserData = &shown.Allocation, shown.Labels, shown.UserData
+	}
+	published := l.Published.Value()
+	files.Unit.Labels, files.Unit.Annotations = l.Published.Under(files.Unit.Labels), published.Annotations
+	if !l.Declared.None() {
+		files.Counters = &unit.CountersFile{Counts: published.Counts, Callers: l.Callers}
 	}
 	return unit.SignalResponse{Ready: ready, Accepting: !l.NotAccepting, Busy: l.Busy(), Files: files}
 }
@@ -223,6 +260,7 @@ func (l *Lifecycle) Status() link.LifecycleStatus {
 	return link.LifecycleStatus{
 		NotAccepting: l.NotAccepting, Busy: l.Busy() || l.EventLog.ReportBusyUntilNextEvent,
 		Answered: l.Answered, Taken: l.Taken, Wakes: l.Wakes, Claim: l.Allocation,
+		JoinsAnswered: l.JoinsAnswered, JoinsRefused: l.JoinsRefused, Published: l.Published,
 		Draining: l.State.Reason, Deadline: l.State.Deadline, Events: l.EventLog.Events,
 	}
 }

@@ -31,7 +31,11 @@ func (r *runner) serveAPI() (stop func(), _ error) {
 		if err != nil {
 			return api.Allocation{}, err
 		}
-		return api.Allocation{Allocation: *published.Allocation, Unit: describe(published)}, nil
+		granted := api.Allocation{Allocation: *published.Allocation, Unit: describe(published)}
+		if len(request.Take) > 0 {
+			granted.CallerID = published.Counters.Callers[len(published.Counters.Callers)-1].ID
+		}
+		return granted, nil
 	})
 	handle(mux, api.StopUnit, func(ctx context.Context, request api.UnitStop) (api.Unit, error) {
 		published, err := r.call(ctx, func() error { r.drain(request.DrainTimeoutSeconds); return nil })
@@ -78,6 +82,10 @@ func describe(published unit.SignalResponse) api.Unit {
 		UserData: published.UserData, Accepting: published.Accepting, Busy: published.Busy,
 		Allocation: published.Allocation, DrainDeadline: published.State.Deadline,
 	}
+	described.Annotations = published.Unit.Annotations
+	if published.Counters != nil {
+		described.Counters, described.Lists = published.Counters.Counters, published.Counters.Lists
+	}
 	if published.State.Draining {
 		described.State = api.UnitDraining
 	}
@@ -85,13 +93,23 @@ func describe(published unit.SignalResponse) api.Unit {
 }
 
 func (r *runner) allocate(request api.NewAllocation) error {
-	if why := r.whyNotAllocatable(); why != "" {
+	_, fault := r.lifecycle.Published.Value().Take(request.Take)
+	joining := len(request.Take) > 0 && r.lifecycle.Allocation != nil && len(r.lifecycle.Allocation.Take) > 0
+	switch why := r.whyNotAllocatable(joining); {
+	case fault != nil && fault.Rule == unit.RuleUndeclared:
+		return api.Errorf(api.Invalid, "take: %s; give `zero contract local` a --counter or a --list", fault.Message)
+	case why != "":
 		return api.Errorf(api.Exhausted, "the program cannot be allocated, since it %s", why)
+	case fault != nil:
+		return api.Errorf(api.Exhausted, "the program has no room: %s", fault)
+	case joining:
+		r.join(request)
+		return nil
 	}
 	now := lifecycle.ReadClocks()
 	allocation := &link.Claim{
 		Allocation: unit.Allocation{ID: newID(), AllocatedAt: now.Wall.UTC(), Generation: r.lifecycle.Answered + 1},
-		TTLSeconds: request.TTLSeconds, Labels: map[string]string{}, UserData: r.UserData,
+		TTLSeconds: request.TTLSeconds, Labels: map[string]string{}, UserData: r.UserData, Take: request.Take,
 	}
 	maps.Copy(allocation.Labels, r.Labels)
 	maps.Copy(allocation.Labels, request.Labels)
@@ -101,12 +119,24 @@ func (r *runner) allocate(request api.NewAllocation) error {
 	r.desired.Claim = allocation
 	r.lifecycle.ApplyAssignment(r.desired, "", r.ready(), now)
 	r.OnEvent(link.Event{Type: unit.EventAllocated, Time: now.Wall,
-		Data: unit.EventData{AllocationID: allocation.ID, Generation: allocation.Generation, Labels: allocation.Labels}})
+		Data: unit.EventData{AllocationID: allocation.ID, Generation: allocation.Generation, Labels: allocation.Labels, Take: request.Take}})
 	return nil
 }
 
-// whyNotAllocatable says why the unit would reject an allocation.
-func (r *runner) whyNotAllocatable() string {
+func (r *runner) join(request api.NewAllocation) {
+	now, allocation := lifecycle.ReadClocks(), r.lifecycle.Allocation
+	join := link.Joiner{
+		Number: r.lifecycle.JoinsAnswered + 1, Generation: allocation.Generation, CallerID: newID(), At: now.Wall.UTC(),
+		Take: request.Take, TTLSeconds: request.TTLSeconds, UserData: request.UserData,
+	}
+	r.desired.Joins = []link.Joiner{join}
+	r.lifecycle.ApplyAssignment(r.desired, "", r.ready(), now)
+	r.OnEvent(link.Event{Type: unit.EventJoined, Time: now.Wall,
+		Data: unit.EventData{AllocationID: allocation.ID, Generation: allocation.Generation, CallerID: join.CallerID, Take: join.Take}})
+}
+
+// whyNotAllocatable says why the unit would reject an allocation, or a caller who joins one.
+func (r *runner) whyNotAllocatable(joining bool) string {
 	switch {
 	case r.lifecycle.State.Draining:
 		return "is draining"
@@ -114,6 +144,7 @@ func (r *runner) whyNotAllocatable() string {
 		return "has not sent the ready signal"
 	case !r.lifecycle.AcceptsTraffic():
 		return "is not accepting"
+	case joining:
 	case r.lifecycle.Allocation != nil:
 		return "is allocated already"
 	case r.lifecycle.Protected():

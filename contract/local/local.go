@@ -40,6 +40,8 @@ type Options struct {
 	AgentVersion string
 	Labels       map[string]string
 	UserData     jsontext.Value
+	// Counts are the counters and lists that a spec's policy would declare.
+	Counts unit.Counts
 	// Interrupts begins a drain with its first signal, and ends the wait with its next.
 	Interrupts <-chan os.Signal
 	// OnEvent is given each of the unit's events.
@@ -63,6 +65,7 @@ type runner struct {
 func Run(options Options) (status int, err error) {
 	r := &runner{Options: options, calls: make(chan func()), ended: make(chan struct{})}
 	defer close(r.ended)
+	r.lifecycle.Declare(options.Counts)
 	folder, release, err := lockFolder(options.Dir)
 	if err != nil {
 		return 0, err

@@ -28,6 +28,7 @@ type caller struct {
 type request struct {
 	method, path   string
 	idempotencyKey string
+	ifMatch        string
 	body           any
 }
 
@@ -45,6 +46,9 @@ func (c caller) prepare(ctx context.Context, r request) (_ *http.Request, err er
 	}
 	if r.idempotencyKey != "" {
 		prepared.Header.Set(api.IdempotencyHeader, r.idempotencyKey)
+	}
+	if r.ifMatch != "" {
+		prepared.Header.Set(api.IfMatchHeader, `"`+r.ifMatch+`"`)
 	}
 	if c.token != nil {
 		token, err := c.token()

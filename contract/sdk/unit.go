@@ -36,11 +36,13 @@ var ErrNoContract = errors.New(`ZAROZ_DIR is not set: give the workload a "polic
 type Unit struct {
 	dir    string
 	socket caller
+	// changing is held during a change of counters.
+	changing chan struct{}
 }
 
 // Open finds the contract by ZAROZ_DIR.
 func Open() (*Unit, error) {
-	u := &Unit{dir: os.Getenv("ZAROZ_DIR")}
+	u := &Unit{dir: os.Getenv("ZAROZ_DIR"), changing: make(chan struct{}, 1)}
 	if u.dir == "" {
 		return nil, ErrNoContract
 	}

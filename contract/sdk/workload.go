@@ -67,7 +67,8 @@ func newWorkload(address, namespace, name string, secure *tls.Config, token func
 // Set TTLSeconds, so that a unit comes back if the context ends before the answer.
 func (w *Workload) Allocate(ctx context.Context, idempotencyKey string, wanted api.NewAllocation) (api.Allocation, error) {
 	key := cmp.Or(idempotencyKey, rand.Text())
-	return sendWithRetries[api.Allocation](ctx, w.api, request{http.MethodPost, "/allocations", key, wanted})
+	return sendWithRetries[api.Allocation](ctx, w.api,
+		request{method: http.MethodPost, path: "/allocations", idempotencyKey: key, body: wanted})
 }
 
 // Units lists the units, with the sequence after which Events follows the list.
@@ -95,6 +96,24 @@ func (w *Workload) Stop(ctx context.Context, key string, stop api.UnitStop) (api
 // Update changes a unit's labels or user data.
 func (w *Workload) Update(ctx context.Context, key string, change api.UnitChange) (api.Unit, error) {
 	return w.onUnit(ctx, http.MethodPatch, key, "", change)
+}
+
+// Modify reads a unit, and changes it as decide says. If another caller has changed it meanwhile, it reads it and asks again.
+func (w *Workload) Modify(ctx context.Context, key string, decide func(api.Unit) (api.UnitChange, error)) (api.Unit, error) {
+	for {
+		before, err := w.onUnit(ctx, http.MethodGet, key, "", nil)
+		if err != nil {
+			return before, err
+		}
+		change, err := decide(before)
+		if err != nil {
+			return before, err
+		}
+		after, err := send[api.Unit](ctx, w.api, request{method: http.MethodPatch, path: "/units/" + key, ifMatch: before.Version, body: change})
+		if !api.Is(err, api.Changed) {
+			return after, err
+		}
+	}
 }
 
 // Release ends a unit's allocation, and replaces its pod.

@@ -12,7 +12,8 @@ import (
 )
 
 func FuzzSignal(f *testing.F) {
-	for _, seed := range []string{"", "false\n", "7", `{"generation": 2}`, `{"accepting": false, "signal": "shutdown"}`, "\xff\xfe1\x00"} {
+	for _, seed := range []string{"", "false\n", "7", `{"generation": 2}`, `{"accepting": false, "signal": "shutdown"}`, "\xff\xfe1\x00",
+		`{"labels": {"a": "b", "c": null}}`, `{"id": "x", "counters": {"a": {"add": -1}}, "lists": {"b": {"values": ["c"]}}}`} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {

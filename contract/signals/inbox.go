@@ -20,8 +20,18 @@ import (
 	"github.com/zero/zero/schemas/unit"
 )
 
-// MaxBytes bounds a signal's file or body.
-const MaxBytes = 4 << 10
+// MaxBytes bounds a signal's file or body, and MaxChangeBytes that of labels and counters.
+const (
+	MaxBytes       = 4 << 10
+	MaxChangeBytes = 96 << 10
+)
+
+func maxBytes(signal unit.Signal) int {
+	if isChange(signal) {
+		return MaxChangeBytes
+	}
+	return MaxBytes
+}
 
 // Inbox is one pod's signal directory. One goroutine uses it.
 type Inbox struct {
@@ -141,23 +151,28 @@ func (in *Inbox) read(signal unit.Signal) (unit.SignalRequest, bool) {
 		in.taken[signal].Close()
 		in.taken[signal] = os.NewFile(uintptr(fd), string(signal))
 	}
-	text, err := io.ReadAll(io.NewSectionReader(in.taken[signal], 0, MaxBytes+1))
-	if err != nil || len(text) > MaxBytes {
+	text, err := io.ReadAll(io.NewSectionReader(in.taken[signal], 0, int64(maxBytes(signal))+1))
+	if err != nil || len(text) > maxBytes(signal) {
 		in.taken[signal].Close() // or it would go on filling the pod's directory
 		delete(in.taken, signal)
 		return unit.SignalRequest{}, false
 	}
 	request, err := parse(signal, text)
-	return request, err == nil
+	return request, err == nil && isSafeToRepeat(request.Counters)
 }
 
-func hasArgument(signal unit.Signal) bool { return signal == unit.Accepting || signal == unit.Release }
+func hasArgument(signal unit.Signal) bool {
+	return signal == unit.Accepting || signal == unit.Release || isChange(signal)
+}
 
 // parse reads a signal's argument: a JSON object, or the bare value.
 func parse(signal unit.Signal, data []byte) (unit.SignalRequest, error) {
 	request := unit.SignalRequest{Signal: signal, Accepting: true}
 	if !hasArgument(signal) {
 		return request, nil
+	}
+	if isChange(signal) {
+		return parseChange(signal, data)
 	}
 	text, err := strict.Text(data)
 	text = bytes.TrimSpace(text)

@@ -124,12 +124,16 @@ func (s *Socket) answer(r *http.Request) (none unit.SignalResponse, _ error) {
 	if !ok || r.Method != http.MethodPost || !slices.Contains(unit.Signals, unit.Signal(name)) {
 		return none, api.Errorf(api.NotFound, "this socket serves GET /state and POST /signals/NAME, where NAME is one of %v", unit.Signals)
 	}
-	body, err := io.ReadAll(io.LimitReader(r.Body, MaxBytes+1))
+	limit := maxBytes(unit.Signal(name))
+	body, err := io.ReadAll(io.LimitReader(r.Body, int64(limit)+1))
 	if err != nil {
 		return none, api.Errorf(api.Invalid, "the body was cut short or came too slowly; send it again")
 	}
-	if len(body) > MaxBytes {
-		return none, api.Errorf(api.TooLarge, "a signal's body has %d KiB at most", MaxBytes>>10)
+	if len(body) > limit {
+		return none, api.Errorf(api.TooLarge, "this signal's body has %d KiB at most", limit>>10)
+	}
+	if err := s.limiter.WaitN(r.Context(), len(body)/MaxBytes); err != nil { // a large body counts as several requests
+		return none, err
 	}
 	request, err := parse(unit.Signal(name), body)
 	if err != nil {

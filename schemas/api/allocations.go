@@ -27,8 +27,9 @@ var drainTimeout = Parameter{"drain_timeout_seconds",
 
 // The routes that steer units.
 var (
-	CreateUnit  = route[NewUnit, Unit]("createUnit", post, workloadPath+"/units", 201, "Create a keyed unit.")
-	UpdateUnit  = route[UnitChange, Unit]("updateUnit", patch, unitPath, 200, "Change a unit's labels, user data or time to live.")
+	CreateUnit = route[NewUnit, Unit]("createUnit", post, workloadPath+"/units", 201, "Create a keyed unit.")
+	UpdateUnit = route[UnitChange, Unit]("updateUnit", patch, unitPath, 200,
+		"Change a unit's labels, user data or time to live. With an If-Match header, only if that is the unit's version.")
 	DeleteUnit  = route[None, None]("deleteUnit", del, unitPath, 202, "Drain a unit, then remove it.", drainTimeout, deleteVolumes)
 	StartUnit   = route[UnitStart, Unit]("startUnit", post, unitPath+"/start", 200, "Start a unit, and create it if it is absent.")
 	StopUnit    = route[UnitStop, Unit]("stopUnit", post, unitPath+"/stop", 200, "Drain a unit, and keep it stopped.")
@@ -137,9 +138,15 @@ type UnitRelease struct {
 // NewAllocation asks for a unit.
 type NewAllocation struct {
 	Selector Selector `json:"selector,omitzero"`
-	// Labels are laid over the unit's while the allocation lasts.
+	// Selectors takes the place of selector. The first that a unit matches is used.
+	Selectors []Selector `json:"selectors,omitempty" jsonschema:"maxItems=16"`
+	// Take asks for room in counters and lists rather than for a whole unit: a number for a counter, and values for a list.
+	// The caller joins the fullest allocation that began with a take and has that room, or else allocates a free unit.
+	Take unit.Take `json:"take,omitempty" maxProperties:"12"`
+	// Labels are laid over the unit's while the allocation lasts. A caller who joins one changes none.
 	Labels map[string]string `json:"labels,omitempty" maxProperties:"64"`
 	// UserData is any JSON value of 64 KiB at most. It replaces the unit's while the allocation lasts.
+	// With take it has 4 KiB at most, and is listed with the caller in counters.json; only the first caller's replaces the unit's.
 	UserData jsontext.Value `json:"user_data,omitzero"`
 	// TTLSeconds ends the allocation unless the unit has said busy by then. Default: no limit.
 	TTLSeconds int `json:"ttl_seconds,omitzero" jsonschema:"minimum=0,maximum=31536000"`
@@ -154,11 +161,19 @@ type Selector struct {
 	// Region and Zone are labels of the unit's node.
 	Region string `json:"region,omitzero" jsonschema:"maxLength=255"`
 	Zone   string `json:"zone,omitzero" jsonschema:"maxLength=255"`
+	// Allocated, with take, admits only allocations to join, or if false only free units. Default: both.
+	Allocated *bool `json:"allocated,omitzero"`
+	// Counters bounds counters, and the lengths of lists, as they are before the take.
+	Counters map[string]Bounds `json:"counters,omitempty" maxProperties:"12"`
+	// Contains names lists, each with a value that it must have.
+	Contains map[string]string `json:"contains,omitempty" maxProperties:"4"`
 }
 
-// Allocation is a caller's exclusive claim on a unit, whose files already show it.
+// Allocation is a caller's claim on a unit, or on room in it. The unit's files already show it.
 type Allocation struct {
 	unit.Allocation
+	// CallerID, with take, is this caller's id in counters.json. It is the allocation's id unless the caller has joined.
+	CallerID string `json:"caller_id,omitzero"`
 	// Ended is why the allocation is over, when a repeated Idempotency-Key finds it so. The unit then has only its id and key.
 	Ended string `json:"ended,omitzero"`
 	Unit  Unit   `json:"unit"`
@@ -208,7 +223,9 @@ func (r *UnitChange) Check() []strict.Fault { return checkUnitData(r.Labels.Appl
 func (r *UnitStart) Check() []strict.Fault { return checkUnitData(r.Labels.Apply(nil), r.UserData) }
 
 // Check lists the faults that the schema cannot state.
-func (r *NewAllocation) Check() []strict.Fault { return checkUnitData(r.Labels, r.UserData) }
+func (r *NewAllocation) Check() []strict.Fault {
+	return append(checkUnitData(r.Labels, r.UserData), r.checkTake()...)
+}
 
 func checkUnitData(labels map[string]string, userData jsontext.Value) (faults []strict.Fault) {
 	for _, name := range slices.Sorted(maps.Keys(labels)) {

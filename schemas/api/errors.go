@@ -19,6 +19,7 @@ const (
 	Forbidden    Code = "forbidden"    // the caller may not do this
 	NotFound     Code = "not_found"    // name something that exists
 	Conflict     Code = "conflict"     // read the current state, then decide again
+	Changed      Code = "changed"      // If-Match names another version: read the current state, then decide again
 	Gone         Code = "gone"         // read the current state, and go on from there
 	Exhausted    Code = "exhausted"    // wait for a unit to be free
 	RateLimited  Code = "rate_limited" // wait, and send it again: nothing was done
@@ -40,6 +41,8 @@ func (c Code) HTTPStatus() int {
 		return http.StatusNotFound
 	case Conflict:
 		return http.StatusConflict
+	case Changed:
+		return http.StatusPreconditionFailed
 	case Gone:
 		return http.StatusGone
 	case Exhausted, RateLimited:

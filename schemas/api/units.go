@@ -43,6 +43,15 @@ type Unit struct {
 	Allocation *unit.Allocation `json:"allocation,omitzero"`
 	// UserData is what user-data.json holds. A list leaves it out.
 	UserData jsontext.Value `json:"user_data,omitzero"`
+	// Version changes with its allocation, and with the labels and user data that callers give it. It is for If-Match, and is also
+	// the ETag header. A list leaves it out.
+	Version string `json:"version,omitzero"`
+	// PublishedLabels names those of its labels that its process has set, rather than a caller.
+	PublishedLabels []string `json:"published_labels,omitempty"`
+	// Annotations, Counters and Lists are as its node has last reported them.
+	Annotations map[string]string       `json:"annotations,omitempty"`
+	Counters    map[string]unit.Counter `json:"counters,omitempty"`
+	Lists       map[string]unit.List    `json:"lists,omitempty"`
 	// DrainDeadline is when a draining unit stops even if it is still busy or allocated.
 	DrainDeadline time.Time `json:"drain_deadline,omitzero"`
 	// ExpiresAt is when its time to live ends, or has ended, and OnExpiry what becomes of it then.

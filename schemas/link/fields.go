@@ -53,6 +53,9 @@ func UnsupportedField(pod spec.Pod, protocol int) string {
 			return strict.Index("pod.listens", i) + ".public.same_port_as"
 		}
 	}
+	if protocol < 2 && !pod.Counts().None() {
+		return "a counter or list in pod.policy"
+	}
 	for i := range pod.Containers {
 		for _, field := range laterContainerFields {
 			if protocol < field.protocol && field.isSet(&pod.Containers[i]) {

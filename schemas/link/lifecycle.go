@@ -19,6 +19,8 @@ type LifecycleSpec struct {
 	// Claim is an allocation for the agent to accept or reject, once for each generation.
 	// An assignment that has Stop and no Claim revokes one that was accepted.
 	Claim *Claim `json:"claim,omitzero"`
+	// Joins are further callers of the Claim, in the order of their numbers. The agent accepts or rejects each once.
+	Joins []Joiner `json:"joins,omitempty"`
 	// DrainSeconds bounds how long a stop waits for a protected unit. A later, shorter one brings the deadline forward.
 	DrainSeconds int `json:"drain_seconds,omitzero"`
 	// IdleSeconds, unless 0, is how long the unit may be idle before it stops.
@@ -49,6 +51,22 @@ type Claim struct {
 	TTLSeconds int               `json:"ttl_seconds,omitzero"`
 	Labels     map[string]string `json:"labels,omitempty"`
 	UserData   jsontext.Value    `json:"user_data,omitzero"`
+	// Take is what its first caller takes. Only a claim that has one can be joined.
+	Take unit.Take `json:"take,omitempty"`
+}
+
+// Joiner is a further caller of an allocation.
+type Joiner struct {
+	// Number rises with each join of the unit.
+	Number int `json:"number"`
+	// Generation is the allocation's.
+	Generation int       `json:"generation"`
+	CallerID   string    `json:"caller_id"`
+	At         time.Time `json:"at"`
+	// Take is empty once control has cancelled the join. The agent then only answers it.
+	Take       unit.Take      `json:"take,omitempty"`
+	TTLSeconds int            `json:"ttl_seconds,omitzero"`
+	UserData   jsontext.Value `json:"user_data,omitzero"`
 }
 
 // LifecycleStatus is what the agent reports of a pod under the unit contract.
@@ -59,6 +77,12 @@ type LifecycleStatus struct {
 	// Answered is the last generation of allocation that the agent has accepted or rejected, and Taken the last that it accepted.
 	Answered int `json:"answered,omitzero"`
 	Taken    int `json:"taken,omitzero"`
+	// JoinsAnswered is the number of the last join that the agent has accepted or rejected. JoinsRefused lists those that it has
+	// rejected, for as long as the assignment has them.
+	JoinsAnswered int   `json:"joins_answered,omitzero"`
+	JoinsRefused  []int `json:"joins_refused,omitempty"`
+	// Published counts every claim and join that is answered here. It is nil if it is as in the session's last report of the pod.
+	Published *unit.Published `json:"published,omitzero"`
 	// Claim is the pod's present allocation. Only a session's first report has it, in case control's store was restored without it.
 	Claim *Claim `json:"claim,omitzero"`
 	// Draining is the reason in state.json, and stays after the pod has ended.

@@ -8,8 +8,10 @@ import (
 	"github.com/zero/zero/schemas/unit"
 )
 
-// WithClaimOf is the status with what an earlier one of the same session said only once: the claim that the pod holds.
+// WithClaimOf is the status with what an earlier one of the same session said only once: the claim that the pod holds,
+// and what it has published.
 func (s PodStatus) WithClaimOf(earlier PodStatus) PodStatus {
+	s.Lifecycle.Published = cmp.Or(s.Lifecycle.Published, earlier.Lifecycle.Published)
 	released := slices.ContainsFunc(s.Lifecycle.Events, func(event Event) bool { return event.Type == unit.EventReleased })
 	if earlier.Lifecycle.Claim != nil && !released {
 		s.Lifecycle.Claim = earlier.Lifecycle.Claim

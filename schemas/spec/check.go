@@ -29,6 +29,7 @@ func (s *Spec) Check() []strict.Fault {
 	}
 	c.pod(&s.Pod)
 	c.settings(&s.Settings)
+	c.counters()
 	if c.textBytes > MaxTextBytes {
 		c.fault("pod", strict.RuleSize, fmt.Sprintf(
 			"its files, variables and arguments come to %d bytes, and the limit is %d MiB; put large files in the image",

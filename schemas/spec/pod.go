@@ -124,6 +124,10 @@ type Policy struct {
 	ContractVersion int `json:"contract_version,omitzero"`
 	// ReadyWhen is signal (the ready signal and the probes) or probes. Default: signal.
 	ReadyWhen ReadyWhen `json:"ready_when,omitzero"`
+	// Counters holds named counts that the pod changes by signal, and that callers take from.
+	Counters map[string]Counter `json:"counters,omitempty" maxProperties:"8"`
+	// Lists holds named sets of values, used as counters are. No list has a counter's name.
+	Lists map[string]List `json:"lists,omitempty" maxProperties:"4"`
 }
 
 // ReadyWhen says what makes a pod ready.

@@ -66,6 +66,8 @@ type Settings struct {
 	Nodes map[string]string `json:"nodes,omitempty" maxProperties:"64"`
 	// Spread evens units out over the values of these node labels: region, zone.
 	Spread []string `json:"spread,omitempty" jsonschema:"uniqueItems=true,enum=region,enum=zone"`
+	// Placement is even, which spreads pods over nodes, or packed, which fills nodes and empties the emptiest first. Default: even.
+	Placement Placement `json:"placement,omitzero"`
 	// Rollout paces how a service or daemon replaces its pods.
 	Rollout *Rollout `json:"rollout,omitzero"`
 	// After names workloads of the namespace. A new revision's pods wait until their current revisions are ready, or have succeeded.
@@ -85,6 +87,15 @@ type Settings struct {
 	// KeepRuns is how many finished runs are kept with their logs. Default: 10.
 	KeepRuns int `json:"keep_runs,omitzero" jsonschema:"maximum=1000"`
 }
+
+// Placement is how a workload's pods are laid over nodes.
+type Placement string
+
+// The placements.
+const (
+	Even   Placement = "even"
+	Packed Placement = "packed"
+)
 
 // Rollout paces the replacement of pods.
 type Rollout struct {

@@ -8,8 +8,14 @@ import (
 
 // Pool keeps units ready for callers to allocate.
 type Pool struct {
-	// Ready is how many units are kept that are neither allocated nor busy.
+	// Ready is how many units are kept that are neither allocated nor busy. The other fields can only raise that.
 	Ready int `json:"ready" jsonschema:"maximum=100000"`
+	// ReadyPercent keeps this many ready for each 100 that are allocated or busy, rounded up.
+	ReadyPercent int `json:"ready_percent,omitzero" jsonschema:"maximum=10000"`
+	// Room keeps enough ready that callers can take this much from a counter or list.
+	Room *Room `json:"room,omitzero"`
+	// Min is how many units the pool has at least, in use or not. Default: 0.
+	Min int `json:"min,omitzero" jsonschema:"minimum=0,maximum=100000"`
 	// Max is how many units the pool may have in all, besides a rollout's surge.
 	Max int `json:"max" jsonschema:"minimum=1,maximum=100000"`
 }
@@ -72,7 +78,7 @@ func (s *Settings) Size() int {
 		return max(s.Autoscale.Min, 1)
 	}
 	if s.Pool != nil {
-		return s.Pool.Ready
+		return max(s.Pool.Ready, s.Pool.Min)
 	}
 	return *s.Replicas
 }

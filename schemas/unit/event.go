@@ -32,6 +32,8 @@ const (
 	EventBusy             = EventType("unit.busy")
 	EventIdle             = EventType("unit.idle")
 	EventAllocated        = EventType("unit.allocated")
+	EventJoined           = EventType("unit.joined")
+	EventJoinCancelled    = EventType("unit.join_cancelled")
 	EventReleased         = EventType("unit.released")
 	EventUpdated          = EventType("unit.updated")
 	EventDraining         = EventType("unit.draining")
@@ -50,6 +52,8 @@ type EventData struct {
 	Accepting    *bool             `json:"accepting,omitzero"`
 	AllocationID string            `json:"allocation_id,omitzero"`
 	Generation   int               `json:"generation,omitzero"`
+	CallerID     string            `json:"caller_id,omitzero"`
+	Take         Take              `json:"take,omitempty"`
 	Changed      []string          `json:"changed,omitempty"`
 	Labels       map[string]string `json:"labels,omitempty"`
 	Container    string            `json:"container,omitzero"`

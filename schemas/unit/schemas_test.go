@@ -142,6 +142,10 @@ func TestEachSchemaTakesWhatItShouldAndNoMore(t *testing.T) {
 		"signal-response":   {[]string{response + `{"draining": false}}`}, []string{response + `{}}`}},
 		"accepting-request": {[]string{`{}`, `{"accepting": false, "later": 1}`}, []string{`{"accepting": "no"}`}},
 		"error":             {[]string{`{"error": {"code": "later", "message": ""}}`}, []string{`{"error": "text"}`}},
+		"counters": {[]string{`{"counters": {"players": {"count": 0, "capacity": 1}}, "callers": []}`},
+			[]string{`{"lists": {"names": {"capacity": 1}}, "callers": []}`}},
+		"counters-request": {[]string{`{"counters": {"players": {"add": -1}}}`}, []string{`{"lists": {"names": {"add": 1}}}`}},
+		"labels-request":   {[]string{`{"labels": {"map": "dust", "mode": null}}`}, []string{`{"labels": {"map": 1}}`}},
 		"event": {[]string{event + `"type": "unit.later", "data": {}}`},
 			[]string{event + `"type": "unit.allocated", "data": {}}`}},
 	}

@@ -36,6 +36,8 @@ type Identity struct {
 	ServiceInstanceID string            `json:"service_instance_id"`
 	Labels            map[string]string `json:"labels"`
 	Ports             []Port            `json:"ports"`
+	// Annotations are those that the pod has published.
+	Annotations map[string]string `json:"annotations,omitempty"`
 }
 
 // Port is where one of a pod's listens is reached.
@@ -62,13 +64,15 @@ type State struct {
 	Deadline time.Time `json:"deadline,omitzero"`
 }
 
-// Files is what a pod's five files say.
+// Files is what a pod's files say.
 type Files struct {
 	Contract   Contract       `json:"contract"`
 	Unit       Identity       `json:"unit"`
 	UserData   jsontext.Value `json:"user_data"`
 	Allocation *Allocation    `json:"allocation"`
 	State      State          `json:"state"`
+	// Counters is nil unless the pod's policy has a counter or a list.
+	Counters *CountersFile `json:"counters,omitzero"`
 }
 
 // Signal is something that a process says of itself.
@@ -82,10 +86,13 @@ const (
 	Release   Signal = "release"
 	Busy      Signal = "busy"
 	Shutdown  Signal = "shutdown"
+
+	SetLabels   Signal = "labels"
+	SetCounters Signal = "counters"
 )
 
 // Signals lists them all, in the order in which they count where theirs is unknown: busy wins.
-var Signals = []Signal{Ready, Accepting, Idle, Release, Busy, Shutdown}
+var Signals = []Signal{SetLabels, SetCounters, Ready, Accepting, Idle, Release, Busy, Shutdown}
 
 // SignalRequest is a signal with its argument.
 type SignalRequest struct {
@@ -93,6 +100,11 @@ type SignalRequest struct {
 	// Accepting goes with the signal of that name, and Generation with release.
 	Accepting  bool `json:"accepting"`
 	Generation int  `json:"generation,omitzero"`
+	// IfEmpty, with release, names a counter or list that must be empty, so that a caller who has just joined is not dropped.
+	IfEmpty string `json:"if_empty,omitzero"`
+	// Labels and Counters go with the signals of those names.
+	Labels   LabelsChange   `json:"-"`
+	Counters CountersChange `json:"-"`
 }
 
 // SignalResponse is the unit as it stands, once a signal is journalled or at GET /state.

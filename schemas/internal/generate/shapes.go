@@ -12,6 +12,7 @@ import (
 
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/schemas/unit"
 )
 
 // shapes collects the schemas of the named types of one document.
@@ -111,6 +112,10 @@ func (s *shapes) special(t reflect.Type) *jsonschema.Schema {
 	case reflect.TypeFor[api.LabelChanges]():
 		value := &jsonschema.Schema{Extras: map[string]any{"type": []string{"string", "null"}}}
 		return &jsonschema.Schema{Type: "object", AdditionalProperties: value, MaxProperties: new(uint64(2 * api.MaxLabels)),
+			Description: s.comment(t, "")}
+	case reflect.TypeFor[unit.Amount]():
+		return &jsonschema.Schema{Extras: map[string]any{"type": []string{"integer", "array"}}, Minimum: "1", Maximum: "9007199254740991",
+			Items: &jsonschema.Schema{Type: "string"}, MinItems: new(uint64(1)), MaxItems: new(uint64(unit.MaxListCapacity)),
 			Description: s.comment(t, "")}
 	case reflect.TypeFor[jsontext.Value]():
 		return &jsonschema.Schema{}
