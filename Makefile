@@ -150,7 +150,7 @@ test-browser: needs-test-browser build debian
 
 .PHONY: test-interop
 test-interop: needs-test-interop build debian
-	@scripts/install-interop .build/interop; status=$$?; $(GIVE_BACK) .build test/interop; exit $$status
+	@scripts/fetch-debian .build/debian bash && scripts/install-interop .build/interop; status=$$?; $(GIVE_BACK) .build test/interop; exit $$status
 	"$(GO)" test -tags interop -count 1 -timeout 10m -parallel 4 ./test/interop $(INTEROP)
 
 .PHONY: race faults soak

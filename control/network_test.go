@@ -66,7 +66,7 @@ func TestLeasesLastAndRunOut(t *testing.T) {
 
 func TestASharedLeaseCountsOnceAndAvoidsThePodsOwnPorts(t *testing.T) {
 	c := newCluster(t)
-	node := c.addNode("a")
+	node := c.addWebNode("a")
 	node.host.PortRange = api.PortRange{First: 21000, Last: 21002}
 	node.send(link.Report{Host: &node.host})
 	node.settle()

@@ -100,7 +100,7 @@ func (a *app) root() *cobra.Command {
 		a.run(), a.cancel(), a.rollback(), a.delete())
 	section("Bring a project:", a.convert())
 	section("Look at a workload:", a.status(), a.units(), a.get(), a.revisions(), a.logs(), a.exec(), a.debug(), a.forward())
-	section("Work with units:", a.allocate(), a.unit(), a.events())
+	section("Work with units:", a.allocate(), a.unit(), a.events(), a.e2b())
 	section("Look at the cluster:", a.console(), a.problems(), a.alerts(), a.top(), a.audit())
 	section("Manage:", a.image(), a.secret(), a.certificate(), a.acme(), a.volume(), a.namespaces(), a.token(), a.node(), a.grant(),
 		a.backup())

@@ -3,6 +3,7 @@ package status
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -23,12 +24,25 @@ func WholeUnit(s state.View, u *state.Unit) api.Unit {
 func showLifecycle(shown *api.Unit, u *state.Unit) {
 	shown.Labels, shown.Keyed = u.EffectiveLabels(), u.Keyed
 	shown.ExpiresAt, shown.OnExpiry, shown.Limits = u.Expiry.At, u.Expiry.Action, u.Values.Limits
+	shown.Removing = u.Retiring
+	if u.Keyed {
+		shown.Main = mainContainer(u.OwnContent().Pod)
+	}
 	if u.Allocation != nil {
 		shown.Allocation = new(u.Allocation.Allocation)
 	}
 	if pod := u.Pod; pod.Live() {
 		shown.Accepting, shown.Busy, shown.DrainDeadline = !u.Report.Lifecycle.NotAccepting, pod.Busy, u.Report.Lifecycle.Deadline
 	}
+}
+
+func mainContainer(pod *spec.Pod) api.MainContainer {
+	c := &pod.Containers[slices.IndexFunc(pod.Containers, func(c spec.Container) bool { return c.IsMain() })]
+	main := api.MainContainer{CPU: c.Limits.CPU, MemoryMiB: c.Limits.MemoryMiB, DiskMiB: c.Limits.DiskMiB}
+	if c.Root != nil {
+		main.DiskMiB, main.KeepsRoot = pod.Volumes[c.Root.Volume].SizeMiB, true
+	}
+	return main
 }
 
 func stoppedReason(u *state.Unit) string {

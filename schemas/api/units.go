@@ -61,8 +61,22 @@ type Unit struct {
 	Env map[string]string `json:"env,omitempty"`
 	// Limits has the limits that it was given in place of the spec's.
 	Limits spec.UnitLimits `json:"limits,omitzero"`
+	// Main describes the first main container of a keyed unit, for callers that read no spec.
+	Main MainContainer `json:"main,omitzero"`
+	// Removing means that the unit goes once its pod has stopped.
+	Removing bool `json:"removing,omitzero"`
 	// Run is set on the units of jobs and cron jobs.
 	Run *Run `json:"run,omitzero"`
+}
+
+// MainContainer has the limits that are in force for a container.
+type MainContainer struct {
+	CPU       float64 `json:"cpu"`
+	MemoryMiB int     `json:"memory_mib"`
+	// DiskMiB is the size of its writable layer, or of the volume that keeps that.
+	DiskMiB int `json:"disk_mib"`
+	// KeepsRoot means that its files outlast a stop.
+	KeepsRoot bool `json:"keeps_root"`
 }
 
 // UnitState is where a unit stands.

@@ -1,0 +1,137 @@
+package e2b
+
+import (
+	"crypto/tls"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/zero/zero/client"
+	"github.com/zero/zero/internal/must"
+	"github.com/zero/zero/schemas/api"
+)
+
+// test/interop drives the bridge with the real SDK. These tests are of what the SDK never sends.
+
+const testKey = "e2b_0123456789abcdef0123456789abcdef"
+
+// awayControl answers every call as a control that cannot serve, and counts them.
+type awayControl struct{ calls atomic.Int64 }
+
+func (c *awayControl) RoundTrip(r *http.Request) (*http.Response, error) {
+	c.calls.Add(1)
+	if r.Body != nil {
+		_, _ = io.Copy(io.Discard, r.Body)
+	}
+	recorder := httptest.NewRecorder()
+	api.Refuse(recorder, api.Errorf(api.Unavailable, "control is away"))
+	return recorder.Result(), nil
+}
+
+func newBridge() (sandbox, *awayControl) {
+	control, away := client.NewWithTLS("https://control.invalid", "token", &tls.Config{}), new(awayControl)
+	control.HTTP().Transport = away
+	b := must.Get(New(control, Config{Namespace: "default", Templates: []string{"box"}, APIKey: testKey}))
+	return sandbox{b, "box", newID("box", true)}, away
+}
+
+func (s sandbox) call(method, target, body string, headers ...string) *httptest.ResponseRecorder {
+	request, recorder := httptest.NewRequest(method, target, strings.NewReader(body)), httptest.NewRecorder()
+	for i := 0; i < len(headers); i += 2 {
+		request.Header.Set(headers[i], headers[i+1])
+	}
+	s.bridge.ServeHTTP(recorder, request)
+	return recorder
+}
+
+func (s sandbox) envd(path string) string {
+	return fmt.Sprintf("http://%d-%s.localhost%s", envdPort, s.id, path)
+}
+
+func envelope(message string) string {
+	return string(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message)))) + message
+}
+
+func TestABridgeNeedsAKeyThatCannotBeGuessed(t *testing.T) {
+	for _, key := range []string{"", "e2b_", "e2b_abc", testKey[4:], testKey + "G", strings.ToUpper(testKey)} {
+		if _, err := New(nil, Config{Templates: []string{"box"}, APIKey: key}); err == nil {
+			t.Errorf("the key %q was taken", key)
+		}
+	}
+}
+
+func TestARequestWithoutCredentialsCostsControlNothing(t *testing.T) {
+	s, control := newBridge()
+	other := sandbox{s.bridge, "box", newID("box", true)}
+	for _, target := range []string{
+		"/sandboxes", "/v2/sandboxes", "/sandboxes/" + s.id + "/connect", "/templates", "/files?path=/a", s.envd("/health"),
+		s.envd("/files?path=/a&signature=v1_"), s.envd("/process.Process/List"), s.envd("/sandboxes"), "http://80-" + s.id + ".localhost/",
+	} {
+		for _, method := range []string{http.MethodGet, http.MethodPost} {
+			got := s.call(method, target, "{}", accessTokenHeader, other.accessToken(), trafficTokenHeader, other.trafficToken(),
+				apiKeyHeader, s.accessToken())
+			if got.Code != http.StatusUnauthorized && got.Code != http.StatusForbidden || control.calls.Load() > 0 {
+				t.Fatalf("%s %s: %d %s, after %d calls", method, target, got.Code, got.Body, control.calls.Load())
+			}
+		}
+	}
+}
+
+func TestBadRequestsAreRefusedWithTheirCause(t *testing.T) {
+	s, _ := newBridge()
+	start, list := s.envd("/process.Process/Start"), s.envd("/process.Process/List")
+	for _, test := range []struct{ method, target, mediaType, body, want string }{
+		{"POST", "/sandboxes", "", `{"templateID": "box", "gpu": 1}`, "does not serve gpu"},
+		{"POST", "/sandboxes", "", `{"templateID": "box", "mcp": null, "volumeMounts": [ ], "network": {}}`, "control is away"},
+		{"POST", "/sandboxes", "", `{"templateID": "box", "timeout": -1}`, "/timeout"},
+		{"POST", "/sandboxes", "", `{"templateID": "box", "metadata": {"e2b.zero/variables": ""}}`, "keeps for itself"},
+		{"POST", "/sandboxes", "", strings.Repeat(" ", maxRequestBytes+1), "over 1 MiB"},
+		{"GET", "/sandboxes/alice", "", "", "there is no sandbox"},
+		{"GET", "/v2/sandboxes?limit=101", "", "", "limit must be from 1 to 100"},
+		{"GET", "/v2/sandboxes?metadata=a%3D%25zz", "", "", "metadata must be"},
+		{"GET", "http://99999-" + s.id + ".localhost/", "", "", "from 1 to 65535"},
+		{"POST", list, "application/proto", "", "does not serve the content type application/proto"},
+		{"POST", start, streamType, envelope("{}")[:6], "one whole message"},
+		{"POST", start, streamType, "\x01" + envelope("{}")[1:], "does not serve compressed"},
+		{"POST", s.envd("/process.Process/StreamInput"), streamType, "", "does not serve Process.StreamInput"},
+		{"POST", s.envd("/files"), "multipart/form-data; boundary=x", "--x\r\nContent-Dis", "the upload cannot be read"},
+		{"GET", s.envd("/envs"), "", "", "does not serve GET /envs"},
+	} {
+		got := s.call(test.method, test.target, test.body, apiKeyHeader, testKey, accessTokenHeader, s.accessToken(),
+			"Content-Type", test.mediaType)
+		if !strings.Contains(got.Body.String(), test.want) {
+			t.Errorf("%s %s %.80q: got %d %q, want %q", test.method, test.target, test.body, got.Code, got.Body, test.want)
+		}
+	}
+}
+
+// Control is away, so whatever is sent must be refused, and as the caller's fault or control's.
+func FuzzRequests(f *testing.F) {
+	f.Add(uint8(0), "", "", `{"templateID": "box", "timeout": 5, "metadata": {"a": "b"}, "network": {"allowPublicTraffic": false}}`)
+	f.Add(uint8(1), "metadata=a%3Db&state=running,paused&limit=5&order=asc&startedAfter=2027-01-01T00:00:00Z", "", "")
+	f.Add(uint8(2), "", streamType, envelope(`{"process": {"cmd": "sh", "args": ["-l"]}, "pty": {"size": {"cols": 1}}}`))
+	f.Add(uint8(3), "", unaryType, `{"process": {"pid": 1}, "input": {"stdin": "YQ=="}}`)
+	f.Add(uint8(4), "path=a", "multipart/form-data; boundary=x", "--x\r\nContent-Disposition: form-data; name=file\r\n\r\na\r\n--x--")
+	f.Add(uint8(5), "path=a&signature=v1_a&signature_expiration=1", "", "")
+	s, _ := newBridge()
+	routes := [][2]string{
+		{"POST", "/sandboxes"}, {"GET", "/v2/sandboxes"}, {"POST", s.envd("/process.Process/Start")},
+		{"POST", s.envd("/process.Process/SendInput")}, {"POST", s.envd("/files")}, {"GET", "/files"},
+	}
+	f.Fuzz(func(t *testing.T, choice uint8, query, mediaType, body string) {
+		route := routes[int(choice)%len(routes)]
+		values, _ := url.ParseQuery(query)
+		got := s.call(route[0], route[1]+"?"+values.Encode(), body, apiKeyHeader, testKey, accessTokenHeader, s.accessToken(),
+			"Content-Type", mediaType)
+		text := got.Body.String()
+		if got.Code == http.StatusInternalServerError || text != "[]" && !strings.Contains(text, `"message":`) {
+			t.Errorf("%s: %d %q", route, got.Code, text)
+		}
+	})
+}
