@@ -40,7 +40,7 @@ func (n *node) apply(ctx context.Context, update link.Update) error {
 	network := n.network.Load()
 	for _, assignment := range update.Pods {
 		delete(unlisted, assignment.Pod)
-		revision := revisions[revisionKey{assignment.WorkloadID, assignment.Revision}]
+		revision := withRootImages(revisions[revisionKey{assignment.WorkloadID, assignment.Revision}], assignment)
 		if revision != nil && assignment.Override != nil {
 			revision = new(*revision) // other pods share it
 			revision.Pod = revision.Pod.With(assignment.Override)
@@ -113,6 +113,10 @@ func (n *node) answer(ctx context.Context, call link.Call) {
 	}
 	if call.Read != "" {
 		calls.ServeOutput(ctx, stream, func(out io.Writer) error { return n.read(call.Read, out) })
+		return
+	}
+	if call.Move != nil && len(call.Move.Images) > 0 {
+		calls.ServeOutput(ctx, stream, func(io.Writer) error { return n.pullForMove(ctx, call.Move) })
 		return
 	}
 	calls.Serve(ctx, stream, call, n.worker(call.Pod), n.volumes, calls.Logs{History: n.history, Assigned: n.assignedLogs})

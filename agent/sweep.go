@@ -29,7 +29,7 @@ func (n *node) maintain(ctx context.Context, reported api.Host) {
 		if layout.DiskIsLow() {
 			keepImages = min(keepImages, sweepInterval)
 		}
-		if err := errors.Join(n.sweep(ctx), n.images.Collect(ctx, n.usesImage, keepImages)); err != nil && ctx.Err() == nil {
+		if err := errors.Join(n.sweep(ctx), n.images.Collect(ctx, n.neededImages(), keepImages)); err != nil && ctx.Err() == nil {
 			slog.Warn("cannot remove the node's leftovers", "error", err)
 		}
 		if facts := n.facts(); !reflect.DeepEqual(facts, reported) {

@@ -24,6 +24,7 @@ import (
 	"github.com/zero/zero/control/feed"
 	"github.com/zero/zero/control/issuer"
 	"github.com/zero/zero/control/liveness"
+	"github.com/zero/zero/control/mover"
 	"github.com/zero/zero/control/nodes"
 	"github.com/zero/zero/control/preauth"
 	"github.com/zero/zero/control/server"
@@ -151,6 +152,7 @@ func (p *process) newServer(ctx context.Context, term *store.Term) (s *server.Se
 		Changes: changes.NewStream(), Broker: new(allocate.Broker), Store: term, Shared: p.store.Shared(), Images: p.images,
 		Vault: p.vault, Authority: new(*p.authority), URL: p.url, Version: config.Version, WebhookTargets: config.WebhookTargets,
 		Alerts: alerts.NewSender(p.vault, config.WebhookTargets), Issuer: issuer.New(p.vault, feeds, config.RemoteAuthorities),
+		Mover:    mover.New(p.vault),
 		Throttle: throttle.New(cmp.Or(config.TokenLimits, throttle.Default)),
 	}
 	s.Authority.Epoch, s.Authority.Lifetime = term.Position().Epoch, cmp.Or(config.CertificateLifetime, auth.DefaultLifetime)
@@ -160,7 +162,7 @@ func (p *process) newServer(ctx context.Context, term *store.Term) (s *server.Se
 	}.WithDefaults()
 	s.Engine, err = engine.New(term, engine.Config{
 		Controllers: append(controllers.All(timing), certificates.Controller(p.vault)), KeepEvents: config.KeepEvents,
-		Observers: []engine.Observer{feeds.Observe, s.Broker.Observe, s.Changes.Observe, s.Alerts.Observe, s.Issuer.Observe},
+		Observers: []engine.Observer{s.Mover.Observe, feeds.Observe, s.Broker.Observe, s.Changes.Observe, s.Alerts.Observe, s.Issuer.Observe},
 	})
 	if err != nil {
 		return nil, err
@@ -205,6 +207,7 @@ func (p *process) serve(ctx context.Context, s *server.Server, listener net.List
 		reader := events.Reader{Engine: s.Engine, Store: s.Store}
 		webhooks.Dispatcher{Reader: reader, Changes: s.Changes, Vault: s.Vault, Targets: s.WebhookTargets}.Run(ctx)
 	})
+	running.Go(func() { s.Mover.Run(ctx, s.Engine, s.Hub) })
 	running.Go(func() { s.Alerts.Run(ctx, s.Engine) })
 	running.Go(func() { s.Issuer.Run(ctx, s.Engine) })
 	p.active.Store(s)

@@ -48,6 +48,8 @@ func Serve(ctx context.Context, stream *client.Stream, request link.Call, pod *w
 	switch {
 	case request.Archive != nil:
 		err = volumes.Transfer(serving, request.Archive.Operation, input, stream.Writer(serving, api.ChannelOutput))
+	case request.Move != nil:
+		err = volumes.Move(serving, request.Move, input, stream.Writer(serving, api.ChannelOutput))
 	case request.WorkloadLogs != nil:
 		err = c.workloadLogs(serving, request.WorkloadLogs, logs)
 	case pod == nil:

@@ -41,8 +41,16 @@ func (s *Manager) Apply(ctx context.Context, wanted []link.Operation) (work func
 	})
 	return func() error {
 		var running sync.WaitGroup
+		groups := map[string][]link.Operation{}
 		for _, order := range due {
-			running.Go(func() { s.run(ctx, order) })
+			if order.Action == api.ActionClone || order.Action == api.ActionMove {
+				groups[order.Group] = append(groups[order.Group], order)
+			} else {
+				running.Go(func() { s.run(ctx, order) })
+			}
+		}
+		for _, orders := range groups {
+			running.Go(func() { s.runCopies(ctx, orders) })
 		}
 		running.Wait()
 		s.dropStaged()

@@ -85,7 +85,7 @@ func (r *Runner) create(ctx context.Context, s *snapshot, i int) error {
 		Dir: c.StartDir(), User: user,
 		Limits: c.Limits, ShmMiB: s.Pod.Spec.ShmMiB, Binds: s.binds(i),
 		AllowSetuid: c.AllowSetuid, VolumeDirs: c.Resolved.Volumes, Accounts: image.MissingAccounts(user),
-		Layers: image.Layers, Disk: s.diskPath(i), Etc: s.etc(),
+		Layers: image.Layers, Disk: s.diskPath(i), KeptRoot: s.keptRoot(c), Etc: s.etc(),
 		Stdout: r.Keeper.FIFO(id, logs.Stdout), Stderr: r.Keeper.FIFO(id, logs.Stderr),
 	})
 }

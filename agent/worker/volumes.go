@@ -16,6 +16,14 @@ import (
 
 func (s *snapshot) volumePath(name string) string { return s.path("volume-" + name) }
 
+// keptRoot is the directory that has a container's writable layer, if a volume keeps that.
+func (s *snapshot) keptRoot(c *spec.Container) string {
+	if c.Root == nil {
+		return ""
+	}
+	return s.volumePath(c.Root.Volume)
+}
+
 // attachVolumes gives the directory of each of the pod's volumes, by the name that its revision uses.
 func (p *Provisioner) attachVolumes(ctx context.Context, s *snapshot, known secrets, progress func(string)) (map[string]string, error) {
 	dirs := map[string]string{}
@@ -37,6 +45,9 @@ func (p *Provisioner) attachVolumes(ctx context.Context, s *snapshot, known secr
 				return userOf(ctx, p.Images, seed)
 			},
 		}, report)
+		if err == nil && volume.Image != nil {
+			err = p.Volumes.KeepImage(volume.ID, volume.Image.Digest)
+		}
 		if err != nil {
 			return nil, fmt.Errorf("the volume %s: %w", volume.Name, err)
 		}
@@ -57,6 +68,13 @@ func (p *Provisioner) seeder(ctx context.Context, seed *spec.Container) func(dir
 		}
 		return image.ReadDir(ctx, seed.Mounts[0].Path, func(from string) error { return archive.Copy(ctx, from, dir) })
 	}
+}
+
+// PullAhead pulls an image for a namespace, before the node has a pod that runs it.
+func (p *Provisioner) PullAhead(ctx context.Context, namespaceID string, image *spec.Resolved, login []byte) error {
+	var coming snapshot
+	coming.Assignment.NamespaceID = namespaceID
+	return p.pull(ctx, &coming, &spec.Container{Image: image.Image, Resolved: image}, login, func(string) {})
 }
 
 // SeedsFrom reports whether the pod may need an image to fill another workload's volume.

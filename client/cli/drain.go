@@ -17,15 +17,16 @@ const drainPoll = 200 * time.Millisecond
 
 func (a *app) nodeDrain() *cobra.Command {
 	var wait waiting
+	var moveVolumes bool
 	cmd := a.online(&cobra.Command{
 		Use:   "drain NODE",
 		Short: "Move a node's pods to other nodes, and give it no more",
 		Long: `Move a node's pods to other nodes, at the pace of each workload's rollout, and give it no more.
-Runs of jobs are left to finish, and daemons stop last.`,
-		Example:           "  zero node drain n2 --wait",
+Runs of jobs are left to finish, and daemons stop last. A pod with a volume can leave only if that is moved.`,
+		Example:           "  zero node drain n2 --wait\n  zero node drain n2 --move-volumes --wait",
 		ValidArgsFunction: a.complete(a.nodeNames),
 	}, func(ctx context.Context, args []string) error {
-		node, err := client.Get(ctx, a.control, api.DrainNode, client.At(args[0]))
+		node, err := a.startDrain(ctx, args[0], moveVolumes)
 		if err == nil && wait.wanted() {
 			node, err = a.awaitDrained(ctx, node, wait)
 		}
@@ -40,7 +41,25 @@ Runs of jobs are left to finish, and daemons stop last.`,
 		return err
 	})
 	wait.flags(cmd, "it has no pods")
+	cmd.Flags().BoolVar(&moveVolumes, "move-volumes", false, "first move its volumes to other nodes, while their pods run")
 	return cmd
+}
+
+func (a *app) startDrain(ctx context.Context, name string, moveVolumes bool) (node api.Node, err error) {
+	if moveVolumes { // first, since the drain would stop their pods for the whole copy
+		if err := a.moveVolumesOff(ctx, name); err != nil {
+			return node, err
+		}
+	}
+	node, err = client.Get(ctx, a.control, api.DrainNode, client.At(name))
+	if err != nil {
+		return node, err
+	}
+	if moveVolumes { // those that were made meanwhile
+		return node, a.moveVolumesOff(ctx, name)
+	}
+	a.offerMove(ctx, name)
+	return node, nil
 }
 
 func (a *app) awaitDrained(ctx context.Context, node api.Node, wait waiting) (api.Node, error) {

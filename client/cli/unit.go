@@ -110,8 +110,8 @@ func (a *app) unitVerb(verb, short, example string, run func(ctx context.Context
 }
 
 func (a *app) unit() *cobra.Command {
-	cmd := noun("unit", "Show, start, stop, change, release and delete one unit",
-		a.unitShow(), a.unitStart(), a.unitStop(), a.unitUpdate(), a.unitRelease(), a.unitDelete())
+	cmd := noun("unit", "Show, start, stop, change, release, reset and delete one unit",
+		a.unitShow(), a.unitStart(), a.unitStop(), a.unitUpdate(), a.unitRelease(), a.unitReset(), a.unitDelete())
 	cmd.Aliases = nil // zero units is a verb of its own
 	return cmd
 }
@@ -134,7 +134,8 @@ func (a *app) unitShow() *cobra.Command {
 func (a *app) unitStart() *cobra.Command {
 	var given unitData
 	var wait waiting
-	var adopt bool
+	var adopt, deleteVolumes bool
+	var from string
 	var life lifetime
 	var values unitValues
 	cmd := a.unitVerb("start", "Start a unit, and create it if there is none of that key", `  zero unit start sandbox alice --wait
@@ -145,6 +146,7 @@ func (a *app) unitStart() *cobra.Command {
 			return err
 		}
 		start := api.UnitStart{Labels: change.Labels, UserData: change.UserData, AdoptVolumes: adopt}
+		start.From, start.DeleteVolumes = from, deleteVolumes
 		start.TTLSeconds, start.OnExpiry = life.read()
 		start.Env, start.Limits, err = values.read()
 		if err != nil {
@@ -160,6 +162,8 @@ func (a *app) unitStart() *cobra.Command {
 	life.flags(cmd)
 	values.flags(cmd)
 	cmd.Flags().BoolVar(&adopt, "adopt-volumes", false, "take the volumes that an earlier unit of this key, or an import, has left")
+	cmd.Flags().StringVar(&from, "from", "", "start a new unit from a copy of the volumes of the unit with this `KEY`")
+	cmd.Flags().BoolVar(&deleteVolumes, "delete-volumes", false, "have a new unit's volumes deleted when it is")
 	wait.flags(cmd, "it is ready, or has succeeded")
 	return cmd
 }
@@ -221,16 +225,20 @@ func (a *app) unitRelease() *cobra.Command {
 
 func (a *app) unitDelete() *cobra.Command {
 	var drain drainTimeout
-	var yes bool
+	var yes, deleteVolumes bool
 	var wait waiting
 	cmd := a.unitVerb("delete", "Drain a unit and remove it, with its labels and user data", "  zero unit delete sandbox alice --yes",
 		func(ctx context.Context, name, key string) error {
 			unit, err := client.Get(ctx, a.control, api.GetUnit, a.at(name, key))
+			target, lost := a.at(name, key).With("drain_timeout_seconds", drain.String()), "labels and user data"
+			if deleteVolumes || unit.DeleteVolumes {
+				target, lost = target.With("delete_volumes", "true"), "labels, user data, volumes and snapshots"
+			}
 			if err == nil && !yes {
-				err = a.confirm(ctx, fmt.Sprintf("Delete the unit %s of %s/%s, with its labels and user data?", key, a.namespace(), name))
+				err = a.confirm(ctx, fmt.Sprintf("Delete the unit %s of %s/%s, with its %s?", key, a.namespace(), name, lost))
 			}
 			if err == nil {
-				_, err = client.Get(ctx, a.control, api.DeleteUnit, a.at(name, key).With("drain_timeout_seconds", drain.String()))
+				_, err = client.Get(ctx, a.control, api.DeleteUnit, target)
 			}
 			switch {
 			case err != nil:
@@ -246,6 +254,7 @@ func (a *app) unitDelete() *cobra.Command {
 		})
 	drain.flag(cmd)
 	yesFlag(cmd, &yes)
+	cmd.Flags().BoolVar(&deleteVolumes, "delete-volumes", false, "delete a keyed unit's volumes too, with their snapshots")
 	wait.flags(cmd, "it is gone")
 	return a.needing(api.Operator, cmd)
 }

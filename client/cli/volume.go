@@ -16,6 +16,7 @@ import (
 
 func (a *app) volume() *cobra.Command {
 	return noun("volume", "List, snapshot, restore, move and delete volumes",
+		a.volumeMove(), a.volumeClone(),
 		a.volumeList(), a.volumeSnapshot(), a.volumeRestore(), a.volumeExport(), a.volumeImport(), a.volumeDelete(), a.volumeHistory())
 }
 
@@ -123,17 +124,30 @@ func (a *app) awaitOperation(ctx context.Context, volume string, o api.Operation
 	if starting != nil {
 		return starting
 	}
+	o, err := a.followOperation(ctx, volume, o)
+	if err != nil {
+		return err
+	}
+	a.result(o, "%s: %s.", volume, wording.OperationNote(o))
+	if o.KeptVolume != "" && o.Action == api.ActionImport {
+		a.note(plain, "Whatever was written after the archive was made is only in %s.", o.KeptVolume)
+	}
+	return nil
+}
+
+// followOperation gives an operation as it has ended, and an error if it failed.
+func (a *app) followOperation(ctx context.Context, volume string, o api.Operation) (api.Operation, error) {
 	defer a.notes.endProgress()
 	for target := a.at(volume, strconv.Itoa(o.Number)).With("wait", "true"); !o.Finished(); {
 		switch latest, err := client.Get(ctx, a.control, api.GetOperation, target); {
 		case ctx.Err() != nil:
 			a.note(yellow, "The %s goes on; %s shows how it ends.", o.Action, a.hint("volume", "history", volume))
-			return context.Cause(ctx)
+			return o, context.Cause(ctx)
 		case api.Is(err, api.Unavailable):
 			a.progress("Waiting for control: " + err.Error())
 			time.Sleep(time.Second / 4)
 		case err != nil:
-			return err
+			return o, err
 		default:
 			o = latest
 			if !o.Finished() {
@@ -141,15 +155,10 @@ func (a *app) awaitOperation(ctx context.Context, volume string, o api.Operation
 			}
 		}
 	}
-	a.notes.endProgress()
 	if o.Error != "" {
-		return api.Errorf(api.Conflict, "the %s of %s failed, and the volume is as it was: %s", o.Action, volume, o.Error)
+		return o, api.Errorf(api.Conflict, "the %s of %s failed, and the volume is as it was: %s", o.Action, volume, o.Error)
 	}
-	a.result(o, "%s: %s.", volume, wording.OperationNote(o))
-	if o.KeptVolume != "" {
-		a.note(plain, "Whatever was written after the archive was made is only in %s.", o.KeptVolume)
-	}
-	return nil
+	return o, nil
 }
 
 func (a *app) volumeHistory() *cobra.Command {

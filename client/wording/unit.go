@@ -114,6 +114,12 @@ func showUnitData(s Writer, unit api.Unit) {
 	if allocation := unit.Allocation; allocation != nil {
 		s.Say(Plain, "  allocation %s, generation %d, made %s", allocation.ID, allocation.Generation, Ago(allocation.AllocatedAt))
 	}
+	if unit.From != "" {
+		s.Say(Plain, "  a fork of %s", unit.From)
+	}
+	if unit.DeleteVolumes {
+		s.Say(Plain, "  its volumes are deleted with it")
+	}
 	if len(unit.Labels) > 0 {
 		s.Say(Plain, "  labels: %s", spec.FormatLabels(unit.Labels, ","))
 	}

@@ -13,7 +13,7 @@ func VolumeNote(v api.Volume) string {
 	if o := v.Operation; o != nil {
 		return string(o.Action) + ": " + o.Progress
 	}
-	return cmp.Or(v.Reason, Prefixed("also mounted by ", strings.Join(v.MountedBy, ", ")))
+	return cmp.Or(v.Reason, Prefixed("also mounted by ", strings.Join(v.MountedBy, ", ")), Prefixed("a root over ", v.Image))
 }
 
 // OperationState is running, failed or succeeded.
@@ -45,6 +45,8 @@ func describeOperation(o api.Operation) string {
 		api.ActionRestore:        "restored from " + o.Snapshot,
 		api.ActionExport:         "exported" + Prefixed(" from ", o.Snapshot),
 		api.ActionImport:         fmt.Sprintf("imported on %s with %s", o.Node, Mebibytes(o.SizeMiB)),
+		api.ActionClone:          fmt.Sprintf("cloned from %s%s; writes waited %d ms", o.From, Prefixed(" as of ", o.Snapshot), o.PausedMS),
+		api.ActionMove:           fmt.Sprintf("moved from %s to %s, with %d KiB sent after its pods stopped", o.From, o.Node, o.FinalBytes>>10),
 		api.ActionDelete:         "deleted",
 		api.ActionDeleteSnapshot: "deleted the snapshot " + o.Snapshot,
 	}[o.Action]

@@ -101,7 +101,10 @@ func (h *Hub) MayPull(r *http.Request, digest string) bool {
 				return true
 			}
 		}
-		return u.Pod.Live() && slices.Contains(u.Content().PushedImages(), digest)
+		isBeneath := func(v *state.Volume) bool {
+			return v.Image != nil && v.Image.Repository == "" && v.Image.Digest == digest
+		}
+		return u.Pod.Live() && (slices.Contains(u.Content().PushedImages(), digest) || slices.ContainsFunc(view.UnitVolumes(u), isBeneath))
 	})
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/zero/zero/control/engine"
 	"github.com/zero/zero/control/images"
 	"github.com/zero/zero/control/issuer"
+	"github.com/zero/zero/control/mover"
 	"github.com/zero/zero/control/nodes"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/store"
@@ -32,6 +33,7 @@ type Server struct {
 	Engine  *engine.Engine
 	// Changes, Broker, Alerts and Issuer observe the engine.
 	Issuer  *issuer.Issuer
+	Mover   *mover.Mover
 	Alerts  *alerts.Sender
 	Changes *changes.Stream
 	Broker  *allocate.Broker

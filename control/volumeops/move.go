@@ -108,7 +108,7 @@ func chooseDestination(view state.View, volumes []*state.Volume, named string) (
 	}
 	nodes := slices.DeleteFunc(state.Nodes.List(view, ""), func(n *state.Node) bool { return n.Name == volumes[0].Node })
 	if len(nodes) == 0 {
-		return "", api.Errorf(api.Conflict, "the cluster has no other node; add one with `zero node add`")
+		return "", api.Errorf(api.Conflict, "the cluster has no other node; add one with `zero node join-token`")
 	}
 	slices.SortStableFunc(nodes, func(a, b *state.Node) int { return view.VolumeRoomMiB(b) - view.VolumeRoomMiB(a) })
 	if i := slices.IndexFunc(nodes, func(n *state.Node) bool { return check(n) == nil }); i >= 0 {

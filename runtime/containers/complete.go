@@ -2,6 +2,7 @@ package containers
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -64,15 +65,22 @@ func makeLink(name, target string, owner fsutil.Owner) error {
 	return os.Lchown(name, owner.UID, owner.GID)
 }
 
+// maxAccountsBytes bounds the files to which an account is added.
+const maxAccountsBytes = 16 << 20
+
 // appendToPlainFile leaves anything else alone, as an image may have a device or a FIFO there.
+// A kept root has the text already, from an earlier start.
 func appendToPlainFile(name, text string) error {
 	if info, err := os.Lstat(name); err != nil || !info.Mode().IsRegular() {
 		return err
 	}
-	file, err := os.OpenFile(name, os.O_WRONLY|os.O_APPEND, 0)
+	file, err := os.OpenFile(name, os.O_RDWR|os.O_APPEND, 0)
 	if err != nil {
 		return err
 	}
-	_, err = file.WriteString(text)
+	present, err := io.ReadAll(io.LimitReader(file, maxAccountsBytes))
+	if err == nil && len(present) < maxAccountsBytes && !strings.Contains("\n"+string(present), "\n"+strings.TrimPrefix(text, "\n")) {
+		_, err = file.WriteString(text)
+	}
 	return errors.Join(err, file.Close())
 }

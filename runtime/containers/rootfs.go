@@ -1,9 +1,11 @@
 package containers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,6 +15,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
+	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/internal/loop"
 )
 
@@ -35,6 +38,18 @@ func (r *Runtime) withRoot(ctx context.Context, s *Spec, create func() error) (e
 	if err := s.populateDisk(); err != nil {
 		return err
 	}
+	if s.KeptRoot != "" {
+		err = s.Sandbox.AsOwner(s.makeKeptRoot)
+	} else {
+		err = s.makeRoot()
+	}
+	if err != nil {
+		return err
+	}
+	return create()
+}
+
+func (s *Spec) makeRoot() error {
 	if err := s.mountOverlay(); err != nil {
 		return fmt.Errorf("mounting the image: %w", err)
 	}
@@ -44,8 +59,28 @@ func (r *Runtime) withRoot(ctx context.Context, s *Spec, create func() error) (e
 		}
 	}
 	s.completeRoot()
-	return create()
+	return nil
 }
+
+// makeKeptRoot trusts nothing that is in the volume, which an import or an earlier revision's mount may have filled.
+// No process of the pod has the volume meanwhile.
+func (s *Spec) makeKeptRoot() error {
+	for _, name := range []string{"upper", "work"} {
+		info, err := os.Lstat(s.layerDir(name))
+		if errors.Is(err, fs.ErrNotExist) {
+			err = fsutil.MakeDir(s.layerDir(name), 0o755, fsutil.Owner{UID: s.Sandbox.HostID, GID: s.Sandbox.HostID})
+		} else if err == nil && !info.IsDir() {
+			err = fmt.Errorf("%s in it is not a directory; reset the unit", name)
+		}
+		if err != nil {
+			return fmt.Errorf("the volume of its root: %w", err)
+		}
+	}
+	return s.makeRoot()
+}
+
+// layerDir is one of the overlay's two writable directories.
+func (s *Spec) layerDir(name string) string { return filepath.Join(cmp.Or(s.KeptRoot, s.Disk), name) }
 
 func (s *Spec) onDisk(name string) string { return filepath.Join(s.Disk, name) }
 
@@ -86,10 +121,13 @@ func (s *Spec) mountOverlay() error {
 }
 
 func (s *Spec) mountOver(lower []string) error {
-	// Not volatile, though the layer never outlives the container: fsync must find out whether the node's disk took the data.
+	// Not volatile, even where the layer does not outlive the container: fsync must find out whether the node's disk took the data.
 	// Without redirect_dir, renaming a directory of the image fails with EXDEV.
 	options := fmt.Sprintf("index=off,redirect_dir=on,upperdir=%s,workdir=%s,lowerdir=%s",
-		s.onDisk("upper"), s.onDisk("work"), strings.Join(lower, ":"))
+		s.layerDir("upper"), s.layerDir("work"), strings.Join(lower, ":"))
+	if s.KeptRoot != "" { // a file's data must travel with it, whatever the kernel's default
+		options += ",metacopy=off"
+	}
 	if len(options) >= os.Getpagesize() {
 		return fmt.Errorf("its %d layers are more than a mount can name: rebuild it with at most 128", len(s.Layers))
 	}

@@ -42,6 +42,8 @@ type Spec struct {
 	AddFiles func(root string) error
 	// Disk is where the writable layer is mounted while the container is created.
 	Disk string
+	// KeptRoot, if set, is a directory that holds the writable layer in place of Disk. It is mapped to the pod's IDs.
+	KeptRoot string
 	// Etc holds, by name, the texts of the files under /etc that are the pod's own.
 	Etc map[string]string
 	// Stdout and Stderr are FIFOs.

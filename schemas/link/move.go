@@ -5,14 +5,16 @@ import "github.com/zero/zero/schemas/spec"
 // ProtocolCopies is the first whose agents clone and move volumes.
 const ProtocolCopies = 2
 
-// MoveCall is one end of a volume's move. Control relays the sender's output to the receiver's input.
+// MoveCall is a part of a volume's move, and has one of Send, Operation and Images.
 //
+// Control relays the sender's output to the receiver's input.
 // The receiver writes a byte of output once it has caught up. The end of the sender's input means that the volume's pods have stopped.
 type MoveCall struct {
-	// Send is the id of the volume to send. Without it, the node receives for an operation.
-	Send      string `json:"send,omitzero"`
+	// Send is the id of the volume to send.
+	Send string `json:"send,omitzero"`
+	// Operation is the one to receive a volume for.
 	Operation string `json:"operation,omitzero"`
-	// Images are those that the receiver pulls meanwhile, for the namespace with this id.
+	// Images are those to pull meanwhile, for the namespace with this id.
 	Images      []MoveImage `json:"images,omitempty"`
 	NamespaceID string      `json:"namespace_id,omitzero"`
 }

@@ -28,7 +28,7 @@ func TestAUnitMovesWithItsDataAndNeverRunsTwice(t *testing.T) {
 	fails(t, importing(z, "db.0.data", tarOf("file", "stale"), "--node", second.Name), "zero unit stop db 0 --wait")
 
 	succeeds(t, z, "node", "drain", first.Name)
-	equal(t, "pod while its node is drained", waits(api.UnitPending, "zero volume import --node").Pod, "")
+	equal(t, "pod while its node is drained", waits(api.UnitPending, "zero volume move db.0.data").Pod, "")
 	fails(t, z.CLI("node", "forget", first.Name, "--yes"), "still has volumes", "db.0.data")
 	archive := succeeds(t, z, "volume", "export", "db.0.data", "-")
 	fails(t, importing(z, "db.0.data", archive, "--node", "nowhere"), "zero node list")

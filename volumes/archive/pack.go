@@ -23,13 +23,22 @@ const maxAttributeBytes = 64 << 10
 
 // isArchived reports whether an extended attribute travels. No pod can set the others, which belong to one host.
 // A file's capabilities, like its set-user-ID bit, have no effect on a volume, which is mounted nosuid.
+// The two of an overlay are a kept root's: they mark the image's directories that were replaced or renamed.
 func isArchived(attribute string) bool {
+	if attribute == "trusted.overlay.opaque" || attribute == "trusted.overlay.redirect" {
+		return true
+	}
 	return strings.HasPrefix(attribute, "user.") || strings.HasPrefix(attribute, "system.posix_acl_") || attribute == "security.capability"
 }
 
 // isWhiteout reports whether a file is the one device that a pod can make: 0:0, with which an overlay marks what was deleted.
 func isWhiteout(info fs.FileInfo) bool {
 	return info.Mode()&fs.ModeCharDevice != 0 && info.Sys().(*syscall.Stat_t).Rdev == 0
+}
+
+// isCarried leaves out sockets and real devices.
+func isCarried(info fs.FileInfo) bool {
+	return info.Mode()&(fs.ModeSocket|fs.ModeDevice) == 0 || isWhiteout(info)
 }
 
 type packer struct {
@@ -44,7 +53,7 @@ func Pack(to io.Writer, dir string) error {
 	p := packer{tar.NewWriter(to), map[uint64]string{}, make([]byte, 4*maxAttributeBytes)}
 	err := filepath.Walk(dir, func(path string, info fs.FileInfo, err error) error {
 		name := "." + strings.TrimPrefix(path, dir)
-		if err == nil && (info.Mode()&(fs.ModeSocket|fs.ModeDevice) == 0 || isWhiteout(info)) {
+		if err == nil && isCarried(info) {
 			err = p.add(path, name, info)
 		}
 		if err != nil {
@@ -66,22 +75,20 @@ func withoutPath(err error) error {
 	return err
 }
 
-func (p *packer) add(path, name string, info fs.FileInfo) (err error) {
+// header describes the file at a path, without following a link there.
+func (p *packer) header(path, name string, info fs.FileInfo) (_ *tar.Header, err error) {
 	stat := info.Sys().(*syscall.Stat_t)
 	header := &tar.Header{
 		Format: tar.FormatPAX, Name: name, Mode: int64(stat.Mode & 0o7777), Uid: int(stat.Uid), Gid: int(stat.Gid), ModTime: info.ModTime(),
 	}
-	switch first, seen := p.linked[stat.Ino]; {
-	case seen:
-		header.Typeflag, header.Linkname = tar.TypeLink, first
-		return p.out.WriteHeader(header)
+	switch {
 	case info.IsDir():
 		header.Typeflag, header.Name = tar.TypeDir, name+"/"
 	case info.Mode()&fs.ModeSymlink != 0:
 		header.Typeflag = tar.TypeSymlink
 		header.Linkname, err = os.Readlink(path)
 		if err != nil {
-			return err
+			return nil, err
 		}
 	case info.Mode()&fs.ModeNamedPipe != 0:
 		header.Typeflag = tar.TypeFifo
@@ -90,12 +97,20 @@ func (p *packer) add(path, name string, info fs.FileInfo) (err error) {
 	default:
 		header.Typeflag, header.Size = tar.TypeReg, info.Size()
 	}
-	if stat.Nlink > 1 && !info.IsDir() {
-		p.linked[stat.Ino] = name
-	}
 	header.PAXRecords, err = p.attributes(path)
+	return header, err
+}
+
+func (p *packer) add(path, name string, info fs.FileInfo) error {
+	header, err := p.header(path, name, info)
 	if err != nil {
 		return err
+	}
+	stat := info.Sys().(*syscall.Stat_t)
+	if first, seen := p.linked[stat.Ino]; seen {
+		header.Typeflag, header.Linkname, header.Size, header.PAXRecords = tar.TypeLink, first, 0, nil
+	} else if stat.Nlink > 1 && !info.IsDir() {
+		p.linked[stat.Ino] = name
 	}
 	if err := p.out.WriteHeader(header); err != nil || header.Size == 0 {
 		return err

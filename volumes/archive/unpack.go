@@ -118,10 +118,8 @@ func checkName(name string) (string, error) {
 	return path.Clean(name), nil
 }
 
-func (u *unpacker) add(ctx context.Context, header *tar.Header, content io.Reader) (err error) {
-	if header.Typeflag == tar.TypeXGlobalHeader {
-		return nil
-	}
+// checkHeader refuses what no volume can have, and cleans the name.
+func checkHeader(header *tar.Header) (err error) {
 	header.Name, err = checkName(header.Name)
 	if err != nil {
 		return err
@@ -129,7 +127,14 @@ func (u *unpacker) add(ctx context.Context, header *tar.Header, content io.Reade
 	if min(header.Uid, header.Gid) < 0 || max(header.Uid, header.Gid) > maxID {
 		return refused("%.200q has an owner above %d, which no pod can be", header.Name, maxID)
 	}
-	if err := convertACLs(header); err != nil {
+	return convertACLs(header)
+}
+
+func (u *unpacker) add(ctx context.Context, header *tar.Header, content io.Reader) (err error) {
+	if header.Typeflag == tar.TypeXGlobalHeader {
+		return nil
+	}
+	if err := checkHeader(header); err != nil {
 		return err
 	}
 	if err := u.finishDirs(header.Name); err != nil {
