@@ -59,7 +59,7 @@ func TestAPrincipalReachesWhatItIsAllowedOfItsOwnWorkloads(t *testing.T) {
 	for allow, routes := range map[string]string{
 		"logs": "listLogSources readLogs unitLogs", "exec": "unitExec", "forward": "unitForward",
 		"volumes": `listVolumes getVolume listOperations getOperation
-			deleteVolume snapshotVolume deleteSnapshot restoreVolume exportVolume importVolume`,
+			deleteVolume snapshotVolume deleteSnapshot restoreVolume exportVolume importVolume cloneVolume resetUnit`,
 	} {
 		c.deploy(workload{name: allow, pod: `"principal": {"workloads": ["web"], "allow": ["` + allow + `"]}`})
 		token := c.newToken(api.NewToken{Name: allow, Principal: "default/" + allow}).Token

@@ -17,7 +17,7 @@ func (p *pass) expireUnits() {
 		switch {
 		case u.Retiring:
 		case u.Expiry.Action == api.ExpiryDeletes:
-			p.tx.UpdateUnit(u, func(u *record.Unit) { u.Retiring = true })
+			p.tx.UpdateUnit(u, func(u *record.Unit) { u.Retiring, u.DeleteVolumes = true, true })
 		case u.Stopped != unit.ReasonExpired:
 			p.tx.UpdateUnit(u, func(u *record.Unit) { u.Stopped, u.Interrupted = unit.ReasonExpired, false })
 			p.tx.UpdateProgress(u, func(progress *state.Progress) { progress.Unplaced = state.PlacementFailure{} })

@@ -18,10 +18,13 @@ func (c call) mayDeleteVolumes() error {
 	return c.Require(api.Deployer, c.PathValue("namespace"), "deleting volumes")
 }
 
-// checkDeletesOnlyItsOwn lets whoever makes a unit have its volumes go with it, unless it would adopt data that is there already.
-func (c call) checkDeletesOnlyItsOwn(view state.View, w *state.Workload, key string, deleteVolumes bool) error {
+// checkDeletesOnlyItsOwn lets whoever steers units have a unit's volumes go with it, unless that would reach data which is kept so far.
+func (c call) checkDeletesOnlyItsOwn(view state.View, w *state.Workload, key string, deletes, adopts bool) error {
+	if u := view.FindUnit(w, key); u != nil && (u.DeleteVolumes || u.Expiry.Action == api.ExpiryDeletes) {
+		deletes = adopts
+	}
 	kept := func(v *state.Volume) bool { return !v.Discarded }
-	if !deleteVolumes || view.FindUnit(w, key) != nil || !slices.ContainsFunc(view.KeyVolumes(w.Namespace, w.Name, key), kept) {
+	if !deletes || !slices.ContainsFunc(view.KeyVolumes(w.Namespace, w.Name, key), kept) {
 		return nil
 	}
 	return c.mayDeleteVolumes()

@@ -95,7 +95,8 @@ func (s *Server) getUnit(c call, _ api.None) (api.Unit, error) {
 
 func (s *Server) createUnit(c call, in api.NewUnit) (api.Unit, error) {
 	return s.addUnit(c, func(tx *state.Tx, w *state.Workload) (*state.Unit, error) {
-		if err := c.checkDeletesOnlyItsOwn(tx.View, w, in.Key, in.DeleteVolumes); err != nil {
+		deletes := in.DeleteVolumes || in.OnExpiry == api.ExpiryDeletes
+		if err := c.checkDeletesOnlyItsOwn(tx.View, w, in.Key, deletes, in.AdoptVolumes); err != nil {
 			return nil, err
 		}
 		return commands.CreateUnit(tx, w, in, c.token.Name)
@@ -103,7 +104,12 @@ func (s *Server) createUnit(c call, in api.NewUnit) (api.Unit, error) {
 }
 
 func (s *Server) patchUnit(c call, in api.UnitChange) (api.Unit, error) {
-	return s.updateUnit(c, func(tx *state.Tx, u *state.Unit) error { return commands.UpdateUnit(tx, u, in) })
+	return s.updateUnit(c, func(tx *state.Tx, u *state.Unit) error {
+		if err := c.checkDeletesOnlyItsOwn(tx.View, u.Workload, u.Key, in.OnExpiry == api.ExpiryDeletes, false); err != nil {
+			return err
+		}
+		return commands.UpdateUnit(tx, u, in)
+	})
 }
 
 func (c call) drainSeconds() (*int, error) {
@@ -129,7 +135,8 @@ func (s *Server) deleteUnit(c call, _ api.None) (api.None, error) {
 
 func (s *Server) startUnit(c call, in api.UnitStart) (api.Unit, error) {
 	shown, err := s.addUnit(c, func(tx *state.Tx, w *state.Workload) (*state.Unit, error) {
-		if err := c.checkDeletesOnlyItsOwn(tx.View, w, c.PathValue("key"), in.DeleteVolumes); err != nil {
+		deletes := in.DeleteVolumes || in.OnExpiry == api.ExpiryDeletes
+		if err := c.checkDeletesOnlyItsOwn(tx.View, w, c.PathValue("key"), deletes, in.AdoptVolumes); err != nil {
 			return nil, err
 		}
 		return commands.StartUnit(tx, w, c.PathValue("key"), in, c.token.Name)

@@ -160,6 +160,10 @@ func crash(n node, change, step string) {
 			select {}
 		}
 	}
+	if change == "clone" {
+		must.Get(all.Clone(ctx, clones, noProgress))
+		return
+	}
 	must.Succeed(changes[change].do(all))
 }
 
