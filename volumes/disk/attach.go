@@ -58,7 +58,10 @@ func (all *Volumes) Attach(ctx context.Context, request AttachRequest, report Pr
 // mountFor gives each further holder of a shared volume a bind mount. All then use one filesystem, with one page cache and one set of
 // locks, and it stays mounted until the last lets go.
 func (v *volume) mountFor(ctx context.Context, top string, request AttachRequest, report Progress) error {
-	if request.Shared && v.held() && request.SizeMiB <= v.record.SizeMiB {
+	if request.Shared && v.held() && (request.SizeMiB <= v.record.SizeMiB || CanGrowMounted()) {
+		if err := v.growMounted(v.heldMount(), request.SizeMiB); err != nil {
+			return err
+		}
 		return bindMount(v.heldMount(), top)
 	}
 	if err := v.mustBeFree(); err != nil {
@@ -147,15 +150,33 @@ func (v *volume) mountContent(ctx context.Context, target string, sizeMiB int, r
 		return err
 	}
 	// An image that is larger than its record says was being grown, and that must be finished.
+	unfinished := int(info.Size()>>20) > v.record.SizeMiB
 	sizeMiB = max(sizeMiB, int(info.Size()>>20))
-	if sizeMiB > v.record.SizeMiB {
-		report(fmt.Sprintf("growing it to %d MiB", sizeMiB))
-		if err := v.grow(ctx, content, sizeMiB); err != nil {
+	if sizeMiB <= v.record.SizeMiB {
+		report("mounting it")
+		return v.mountVolume(ctx, target)
+	}
+	report(fmt.Sprintf("growing it to %d MiB", sizeMiB))
+	// A view keeps the tools from the image. And growth in place that was cut short may have its superblock in the journal alone.
+	if inUse := v.hasSnapshotDevices() && CanGrowMounted(); v.record.Superblock == nil && (inUse || unfinished) {
+		if err := v.mountVolume(ctx, target); err != nil {
+			return err
+		}
+		if inUse {
+			err = v.growMounted(target, sizeMiB)
+			if err == nil {
+				return nil
+			}
+		}
+		if err := errors.Join(err, unmount(target)); err != nil {
 			return err
 		}
 	}
+	if err := v.grow(ctx, content, sizeMiB); err != nil {
+		return err
+	}
 	report("mounting it")
-	return mountImage(ctx, content, target, 0)
+	return v.mountVolume(ctx, target)
 }
 
 // adoptMounts learns from the mount points' names who holds what.

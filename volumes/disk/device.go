@@ -48,7 +48,17 @@ func awaitImage(ctx context.Context, path string) (*os.File, error) {
 
 // mountImage mounts an image at a directory that it makes.
 func mountImage(ctx context.Context, path, target string, flags uintptr) error {
-	device, err := retryWhileLocked(ctx, path, func() (*os.File, error) {
+	device, err := openLoop(ctx, path, flags)
+	if err != nil {
+		return err
+	}
+	defer device.Close()
+	return mountDevice(device, target, flags)
+}
+
+// openLoop opens the loop device of an image that is to be mounted with these flags.
+func openLoop(ctx context.Context, path string, flags uintptr) (*os.File, error) {
+	return retryWhileLocked(ctx, path, func() (*os.File, error) {
 		image, err := lockImage(path)
 		if errors.Is(err, fsutil.ErrLocked) {
 			return attachedLoop(path)
@@ -63,11 +73,6 @@ func mountImage(ctx context.Context, path, target string, flags uintptr) error {
 		}
 		return attachLoop(image, volumeLoop)
 	})
-	if err != nil {
-		return err
-	}
-	defer device.Close()
-	return mountDevice(device, target, flags)
 }
 
 // attachedLoop finds the device that has an image already, as when another mount namespace has kept a copy of its mount.

@@ -11,7 +11,7 @@ import (
 // Where ext4 keeps its superblock.
 const superblockOffset, superblockBytes = 1024, 1024
 
-// grow works on the unmounted image, since growing a mounted one needs CAP_SYS_RESOURCE.
+// grow works on the unmounted image, which any kernel allows.
 //
 // The tools write the superblock a few bytes at a time, and cannot open an image where that was cut short.
 // So the record keeps the old one until they are done, and each attempt starts from it.

@@ -62,6 +62,14 @@ func configureLoop(number int, config *unix.LoopConfig) (*os.File, error) {
 	return device, nil
 }
 
+// resizeLoop has a device take the present length of its file.
+func resizeLoop(device *os.File) error {
+	if err := unix.IoctlSetInt(int(device.Fd()), unix.LOOP_SET_CAPACITY, 0); err != nil {
+		return fmt.Errorf("resizing %s: %w", device.Name(), err)
+	}
+	return nil
+}
+
 func anyLoop(control int) (int, error) { return unix.IoctlRetInt(control, unix.LOOP_CTL_GET_FREE) }
 
 // addLoop makes the device of a number, or for -1 that of the lowest number not yet made.

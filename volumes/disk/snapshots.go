@@ -44,11 +44,25 @@ func (all *Volumes) Snapshot(ctx context.Context, volumeID, id string, report Pr
 	if err != nil {
 		return Snapshot{}, err
 	}
-	report("writing the copy to the disk")
-	err = errors.Join(v.finish(views.All[0].file, id+imageSuffix), views.Close())
+	err = errors.Join(v.keep(ctx, views, id, report), views.Close())
 	made := v.describe(id)
 	made.Paused = views.Paused
 	return made, err
+}
+
+// keep makes a snapshot of the one view.
+func (v *volume) keep(ctx context.Context, views *Views, id string, report Progress) error {
+	const syncing = "writing the copy to the disk"
+	w := views.All[0]
+	if w.cow == nil {
+		report(syncing)
+		return v.finish(w.file, id+imageSuffix)
+	}
+	return v.build(id, imageSuffix, func(image *os.File) error {
+		err := v.copyImage(ctx, image, w.file, w.spans, report)
+		report(syncing)
+		return errors.Join(views.Close(), err)
+	})
 }
 
 func (v *volume) lockAgentMount() (done func()) {

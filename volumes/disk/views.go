@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
@@ -37,6 +38,8 @@ type View struct {
 	spans []span
 	// inPlace means that the image is the content itself, and that the volume stays locked.
 	inPlace bool
+	// cow is set where the kernel keeps the image. With neither, it is a snapshot's file, or a copy that was made during the pause.
+	cow *cowSnapshot
 }
 
 // Written gives the offset and length of each part of the image that may hold anything but zeros, in order.
@@ -80,11 +83,22 @@ func (all *Volumes) OpenViews(ctx context.Context, sources []Source, report Prog
 
 // Err says whether all that has been read so far was of the views' instant. A view fails when the node has no room for what its
 // volume's pods overwrite. Trust nothing that was read until Err or Close has returned nil afterwards.
-func (views *Views) Err() error { return nil }
+func (views *Views) Err() (err error) {
+	for _, w := range views.All {
+		if w.cow != nil {
+			err = errors.Join(err, w.cow.check())
+		}
+	}
+	return err
+}
 
 // Close releases the views, and returns what Err would. A second call does nothing.
 func (views *Views) Close() error {
 	err := views.Err()
+	return errors.Join(err, views.release())
+}
+
+func (views *Views) release() (err error) {
 	for _, w := range views.All {
 		err = errors.Join(err, w.close())
 	}
@@ -93,10 +107,12 @@ func (views *Views) Close() error {
 }
 
 func (w *View) close() error {
-	if w.file != nil {
+	err := errors.Join(unmount(w.top()), fsutil.Remove(w.copyPath()))
+	if w.cow != nil {
+		err = errors.Join(err, w.cow.close())
+	} else if w.file != nil {
 		w.file.Close()
 	}
-	err := errors.Join(unmount(w.top()), fsutil.Remove(w.copyPath()))
 	if w.inPlace {
 		w.volume.unlock()
 	}
@@ -124,7 +140,7 @@ func (all *Volumes) capture(ctx context.Context, sources []Source, allowInPlace 
 	var err error
 	views.Paused, err = captureLive(ctx, live, allowInPlace, report)
 	if err != nil {
-		return nil, errors.Join(err, views.Close())
+		return nil, errors.Join(err, views.release())
 	}
 	return views, nil
 }
@@ -160,6 +176,12 @@ func captureLive(ctx context.Context, views []*View, allowInPlace bool, report P
 	if !held {
 		paused = 0
 	}
+	// What has been written only grows, so these can wait until after the pause.
+	for _, w := range views {
+		if w.cow != nil && err == nil {
+			w.spans, err = w.volume.contentSpans()
+		}
+	}
 	return paused, err
 }
 
@@ -174,19 +196,38 @@ func (w *View) prepare(ctx context.Context, allowInPlace bool, report Progress) 
 	if err != nil {
 		return "", err
 	}
-	if allowInPlace && !v.held() {
+	w.cow, err = v.tryCOWSnapshot(top)
+	if err != nil {
+		slog.Warn("cannot have the kernel keep a snapshot, so the volume waits while it is read", "volume", v.record.Name, "error", err)
+	}
+	switch {
+	case w.cow != nil:
+		w.file = w.cow.device
+	case allowInPlace && !v.held():
 		w.inPlace = true
 		w.file, err = os.Open(v.contentPath())
-	} else {
+	default:
 		w.file, err = v.newImage(w.name)
 	}
 	return top, err
 }
 
+func (v *volume) contentSpans() ([]span, error) {
+	image, err := os.Open(v.contentPath())
+	if err != nil {
+		return nil, err
+	}
+	defer image.Close()
+	return writtenSpans(image)
+}
+
 // take runs while the volume is frozen.
 func (w *View) take(ctx context.Context, report Progress) error {
-	if w.inPlace {
+	switch {
+	case w.inPlace:
 		return nil
+	case w.cow != nil:
+		return w.cow.name.resume()
 	}
 	from, err := os.Open(w.volume.contentPath())
 	if err != nil {
@@ -205,6 +246,8 @@ func (w *View) mount(ctx context.Context) (err error) {
 	switch {
 	case w.inPlace:
 		err = unix.Mount("", w.top(), "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV, "")
+	case w.cow != nil:
+		err = mountDevice(w.file, w.top(), unix.MS_RDONLY)
 	case w.Snapshot != "":
 		err = w.mountFile(ctx, w.volume.path(w.Snapshot+imageSuffix))
 	default:
@@ -219,7 +262,9 @@ func (w *View) mount(ctx context.Context) (err error) {
 		return err
 	}
 	w.Dir, w.Image, w.SizeMiB = filepath.Join(w.top(), dataDir), w.file, int(size>>20)
-	w.spans, err = writtenSpans(w.file)
+	if w.cow == nil {
+		w.spans, err = writtenSpans(w.file)
+	}
 	return err
 }
 

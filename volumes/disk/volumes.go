@@ -63,6 +63,10 @@ type Volumes struct {
 	temporaries *Temporaries
 	// step is called between the steps of a change, so that tests can end the process there.
 	step func()
+	// checkSnapshots is CheckSnapshotTarget, asked once and only when a volume is first mounted.
+	checkSnapshots func() error
+	// owner starts the uuids of the node's device-mapper devices.
+	owner string
 	// lastView numbers the views.
 	lastView atomic.Int64
 
@@ -78,6 +82,10 @@ type volume struct {
 	// agentMount guards the mount point of agentHolder, which a cancelled import may still be unmounting. Take it before changing.
 	agentMount sync.Mutex
 
+	// mapping guards the tables of its devices, and snapshots, which counts those of each. A view may outlast the content that it shows.
+	mapping   sync.Mutex
+	snapshots map[mapped]int
+
 	// These change under both changing and mu. The record is zero while the volume has no content.
 	record   record
 	holders  []string
@@ -89,12 +97,21 @@ type volume struct {
 // OpenVolumes reads the volumes in a directory, thaws them, and clears away what an earlier process left half done.
 // They are mounted under a second directory, which is in memory.
 func OpenVolumes(dir, mounts string, tools Tools, temporaries *Temporaries) (*Volumes, error) {
-	all := &Volumes{dir: dir, mounts: mounts, tools: tools, temporaries: temporaries, step: func() {}, volumes: map[string]*volume{}}
+	all := &Volumes{dir: dir, mounts: mounts, tools: tools, temporaries: temporaries, step: func() {}, volumes: map[string]*volume{},
+		checkSnapshots: sync.OnceValue(CheckSnapshotTarget)}
 	if err := errors.Join(fsutil.MakeDir(dir, 0o700, fsutil.Owner{}), fsutil.MakeDir(mounts, 0o700, fsutil.Owner{})); err != nil {
 		return nil, err
 	}
+	owner, err := ownerOf(dir)
+	if err != nil {
+		return nil, err
+	}
+	all.owner = owner
 	if err := all.adoptMounts(); err != nil {
 		return nil, err
+	}
+	if err := all.sweepMapped(); err != nil { // volumes work all the same
+		slog.Warn("cannot remove the devices that an earlier agent left", "error", err)
 	}
 	if err := fsutil.RemoveEntries(dir, func(name string) bool { return !strings.HasSuffix(name, deletedSuffix) }); err != nil {
 		return nil, err
@@ -137,7 +154,7 @@ func (all *Volumes) volume(id string) *volume {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	if all.volumes[id] == nil {
-		all.volumes[id] = &volume{Volumes: all, id: id, changing: make(chan struct{}, 1)}
+		all.volumes[id] = &volume{Volumes: all, id: id, changing: make(chan struct{}, 1), snapshots: map[mapped]int{}}
 	}
 	return all.volumes[id]
 }
