@@ -11,6 +11,8 @@
 # make sim      run control through simulated faults, from 500 seeds; SIM='-seed 7 -seeds 1' replays one
 # make soak     start and stop 5,000 pods, and look for leaks (root); SOAK='-pods 500' does fewer
 # make test-vm  install, upgrade, cut the power and uninstall on Debian 12 under QEMU (root); VM=-hold keeps a failed one
+# make test-kernel  run the volume tests on Debian's kernel under QEMU, with device-mapper and growth in place (root)
+# make bench-pause  measure there how long a snapshot holds up a pod's writes, at 64 MiB and at 4 GiB (root)
 # make test-arm64  install the arm64 package under QEMU, and run zero conformance (root)
 # make fuzz     run each fuzz target in turn (root); FUZZTIME=1m gives each longer
 # make bench    measure Zero beside its peers (root); BENCH=-help lists the flags
@@ -52,6 +54,7 @@ ARCHES ?= amd64 arm64
 # SLOW widens the time bounds of the checks that run under emulation.
 SLOW ?= 20
 TEST ?= ./...
+KERNEL_SECONDS ?= 600
 FUZZTIME ?= 10s
 PEERS ?= /var/tmp/zero-peers
 
@@ -126,6 +129,21 @@ test-arm64: needs-test-arm64 .build/nfpm
 	GOARCH=arm64 $(MAKE) build BIN=.build/vm-arm64 VERSION=v0.0.1
 	$(package) .build/vm-arm64 arm64 v0.0.1 .build/vm deb && $(GIVE_BACK) .build
 	"$(GO)" test -tags vm -count 1 -timeout 90m -v ./test/vm -run TestTheArm64Package -slow $(SLOW) $(VM)
+
+# Under emulation, the tests that do the same on every kernel would take too long.
+KERNEL_TESTS := Kernel|Views|PowerCut|NeverAttachedTwice|Holders|GivesItsSpaceBack|FullHostDisk|WasFrozen|Thaws
+.PHONY: test-kernel bench-pause guest
+test-kernel: guest
+	scripts/run-on-kernel $(KERNEL_SECONDS) '.build/guest/disk.test -test.v -test.run "$(KERNEL_TESTS)|AKill/snapshot|AKill/in-place"; \
+		.build/guest/guest.test -test.v -test.skip TestSnapshotPause'; status=$$?; $(GIVE_BACK) .build; exit $$status
+
+bench-pause: guest
+	CACHE=none scripts/run-on-kernel 3600 '.build/guest/guest.test -test.v -test.run TestSnapshotPause $(PAUSE)'; \
+		status=$$?; $(GIVE_BACK) .build; exit $$status
+
+guest: needs-test-kernel build .build/actor
+	@scripts/fetch-debian .build/debian busybox-static
+	"$(GO)" test -c -tags vm -ldflags '-s -w' -o .build/guest/ ./volumes/disk ./test/vm/guest
 
 demo: needs-demo build needs-working-runtime .build/hello.tar
 	@scripts/demo

@@ -52,6 +52,9 @@ func (n *node) apply(ctx context.Context, update link.Update) error {
 		switch w := n.worker(assignment.Pod); {
 		case w != nil:
 			w.Assign(assignment, revision)
+			if len(assignment.Volumes) > 0 {
+				n.goRun(func() { n.volumes.GrowShared(ctx, assignment.Volumes) })
+			}
 		case revision != nil && network != nil:
 			n.start(ctx, assignment.Pod, n.workerFactory(network).New(n.self, assignment, revision))
 		default:

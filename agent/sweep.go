@@ -32,6 +32,9 @@ func (n *node) maintain(ctx context.Context, reported api.Host) {
 		if err := errors.Join(n.sweep(ctx), n.images.Collect(ctx, n.neededImages(), keepImages)); err != nil && ctx.Err() == nil {
 			slog.Warn("cannot remove the node's leftovers", "error", err)
 		}
+		for _, w := range n.all() {
+			n.volumes.GrowShared(ctx, w.Volumes()) // in case that has failed
+		}
 		if facts := n.facts(); !reflect.DeepEqual(facts, reported) {
 			reported = facts
 			n.link.ReportHost(facts)

@@ -90,6 +90,7 @@ func Examine(ctx context.Context, plans Plans) (f Findings, err error) {
 	version := map[bool]string{true: "v2", false: "v1"}[containers.UnifiedCgroups()]
 	f.add("cgroups", version+", with cpu, memory and pids", host.CheckCgroups())
 	f.add("loop devices", "present", host.CheckLoopDevices())
+	f.add("volumes", describeVolumes(), nil)
 	err = f.selfTest(ctx, dir, plans.OCIRuntime)
 	f = append(f.kernel(), f...)
 	f.examineNetwork(ctx, plans.Network)

@@ -9,6 +9,7 @@ import (
 	"github.com/zero/zero/runtime/containers"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/volumes/disk"
 )
 
 // Facts is what control is told of the machine.
@@ -16,7 +17,7 @@ func (l Layout) Facts(agentVersion, ociRuntime string) api.Host {
 	facts := api.Host{
 		AgentVersion: agentVersion, Architecture: runtime.GOARCH, OCIRuntime: ociRuntime, CPUs: runtime.NumCPU(),
 		MemoryMiB: containers.PodMemoryMiB(),
-		MaxPods:   MaxPods,
+		MaxPods:   MaxPods, GrowsMountedVolumes: disk.CanGrowMounted(),
 	}
 	if l.DiskIsLow() {
 		facts.Warnings = append(facts.Warnings,
@@ -27,6 +28,6 @@ func (l Layout) Facts(agentVersion, ociRuntime string) api.Host {
 
 // DiskIsLow reports whether less than a tenth of the node's disk, and less than 5 GiB, is free.
 func (l Layout) DiskIsLow() bool {
-	var disk unix.Statfs_t
-	return unix.Statfs(l.Dir, &disk) == nil && disk.Bavail < disk.Blocks/10 && disk.Bavail*uint64(disk.Bsize) < 5<<30
+	var stat unix.Statfs_t
+	return unix.Statfs(l.Dir, &stat) == nil && stat.Bavail < stat.Blocks/10 && stat.Bavail*uint64(stat.Bsize) < 5<<30
 }

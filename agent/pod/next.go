@@ -20,7 +20,7 @@ type Verb string
 const (
 	None     Verb = ""
 	Prepare  Verb = "prepare" // get the images; make the namespaces, link and files
-	Swap     Verb = "swap"    // put another revision's files in place
+	Swap     Verb = "swap"    // put another revision's files in place, and grow its volumes
 	Create   Verb = "create"
 	Start    Verb = "start"
 	Signal   Verb = "signal" // send the stop signal

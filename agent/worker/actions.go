@@ -53,6 +53,9 @@ func (w *Worker) perform(ctx context.Context, s *snapshot, action pod.Action, re
 		progress := func(text string) { w.post(ctx, func() { w.progress = text }) }
 		return nil, w.provisioner.prepare(ctx, s, revision.Secrets, progress)
 	case pod.Swap:
+		if err := w.provisioner.growVolumes(ctx, s, &revision.Pod); err != nil {
+			return nil, err
+		}
 		record = func() { w.entry.Pod.Spec, w.entry.Pod.Revision = new(revision.Pod), revision.Revision }
 		return record, w.runner.swapFiles(ctx, s, revision)
 	case pod.TearDown:

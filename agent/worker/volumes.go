@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/zero/zero/internal/fsutil"
+	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/volumes/archive"
 	"github.com/zero/zero/volumes/disk"
@@ -55,6 +56,23 @@ func (p *Provisioner) attachVolumes(ctx context.Context, s *snapshot, known secr
 	}
 	return dirs, nil
 }
+
+// growVolumes gives a running pod's volumes the sizes of its next revision.
+func (p *Provisioner) growVolumes(ctx context.Context, s *snapshot, next *spec.Pod) error {
+	for name, wanted := range next.Volumes {
+		volume := s.Assignment.Volumes[name]
+		if wanted.SizeMiB == s.Pod.Spec.Volumes[name].SizeMiB {
+			continue
+		}
+		if err := p.Volumes.Grow(ctx, volume.ID, wanted.SizeMiB); err != nil {
+			return fmt.Errorf("cannot grow the volume %s to %d MiB: %w", volume.Name, wanted.SizeMiB, err)
+		}
+	}
+	return nil
+}
+
+// Volumes are those of the pod's assignment, as last journalled.
+func (w *Worker) Volumes() map[string]link.PodVolume { return w.saved.Load().Assignment.Volumes }
 
 // seeder copies into a new volume what its seed's image has at the mount path.
 func (p *Provisioner) seeder(ctx context.Context, seed *spec.Container) func(dir string) error {

@@ -125,6 +125,7 @@ func (all *Feeds) Observe(commit engine.Commit) (wake time.Time) {
 	}
 	for _, change := range state.Volumes.Writes(commit.Changes) {
 		all.operationChanged(operationOf(change.Old), operationOf(change.New))
+		all.sizeChanged(change.Old, change.New)
 	}
 	return wake
 }
@@ -162,6 +163,15 @@ func (all *Feeds) noteUnprepared(volume *state.Volume) {
 	}
 	for _, u := range all.view.UnitsMounting(volume) {
 		if u.Report.Phase != link.Running {
+			all.notePods(podOf(u.UnitRow))
+		}
+	}
+}
+
+// sizeChanged notes the pods of a shared volume that is to grow under them.
+func (all *Feeds) sizeChanged(before, after *state.Volume) {
+	if before != nil && after != nil && after.Shared() && before.ReservedMiB() != after.ReservedMiB() {
+		for _, u := range all.view.UnitsMounting(after) {
 			all.notePods(podOf(u.UnitRow))
 		}
 	}

@@ -23,7 +23,7 @@ func overCaps(v state.View, planned *spec.Spec, content *state.Content, stored *
 				continue
 			}
 			kept = kept.Plus(u.Use)
-			replacing = replacing || !v.UpdatesInPlace(content, u.Content())
+			replacing = replacing || !v.KeepsPod(u, content)
 			if u.Keyed {
 				need = need.Plus(content.WithLimits(u.Values.Limits).Use).Plus(api.Use{DiskMiB: ownGrowthMiB(v, planned, u.Key)})
 			}

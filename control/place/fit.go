@@ -38,7 +38,7 @@ func fitOn(s state.View, nodes []*state.Node, planned *spec.Spec, content *state
 		for _, u := range s.UnitsOf(stored) {
 			if u.Pod.Wanted() && !u.Keyed {
 				own[u.Pod.Node] = own[u.Pod.Node].Plus(state.UsageOf(u.Pod))
-				replacing = replacing || !s.UpdatesInPlace(content, u.Content())
+				replacing = replacing || !s.KeepsPod(u, content)
 			}
 		}
 	}

@@ -80,7 +80,7 @@ func replicasAfter(stored *state.Workload, settings spec.Settings) int {
 }
 
 func podsReplaced(s state.View, stored *state.Workload, planned *spec.Spec, content *state.Content) (replaced int, _ string) {
-	counts, keyed, swapped, rerouted := map[reconcile.Fate]int{}, 0, 0, 0
+	counts, keyed, swapped, rerouted, grown := map[reconcile.Fate]int{}, 0, 0, 0, 0
 	for _, u := range s.UnitsOf(stored) {
 		fate := reconcile.FateOf(s, u, content)
 		if fate == reconcile.Replaced && u.Keyed {
@@ -94,6 +94,9 @@ func podsReplaced(s state.View, stored *state.Workload, planned *spec.Spec, cont
 		if fate == reconcile.Updated && !content.SameNetwork(u.Content()) {
 			rerouted++
 		}
+		if fate == reconcile.Updated && growsVolume(content, u.Content()) {
+			grown++
+		}
 	}
 	replaced = counts[reconcile.Replaced]
 	if replicas := planned.Settings.Replicas; replicas != nil {
@@ -102,6 +105,9 @@ func podsReplaced(s state.View, stored *state.Workload, planned *spec.Spec, cont
 	replaced += keyed
 
 	var parts []string
+	if grown > 0 {
+		parts = append(parts, "grows the volumes of "+pods(grown)+" in place")
+	}
 	if rerouted > 0 {
 		parts = append(parts, "changes the network rules of "+pods(rerouted))
 	}
@@ -125,6 +131,15 @@ func podsReplaced(s state.View, stored *state.Workload, planned *spec.Spec, cont
 		parts = append(parts, "nothing restarts")
 	}
 	return replaced, strings.Join(parts, "; ")
+}
+
+func growsVolume(next, earlier *state.Content) bool {
+	for name, volume := range next.Pod.Volumes {
+		if volume.SizeMiB > earlier.Pod.Volumes[name].SizeMiB {
+			return true
+		}
+	}
+	return false
 }
 
 func pods(count int) string {

@@ -115,7 +115,10 @@ func Make(s state.View, r *Request) (*Draft, []Lookup, error) {
 	fill(&planned.Namespace, r.Namespace)
 	keepsPods := func(pod *spec.Pod) bool {
 		content, err := state.NewContent(pod)
-		return err == nil && s.UpdatesInPlace(content, stored.Current())
+		if err != nil || content.SameSizes(stored.Current()) {
+			return err == nil && s.UpdatesInPlace(content, stored.Current())
+		}
+		return slices.ContainsFunc(s.UnitsOf(stored), func(u *state.Unit) bool { return u.Pod.Live() && s.KeepsPod(u, content) })
 	}
 	switch {
 	case r.RolledBackFrom != 0:

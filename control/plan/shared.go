@@ -87,9 +87,10 @@ func (p *pinner) sharedVolumes(planned *spec.Spec, stored *state.Workload) {
 
 func (p *pinner) warnOfGrowth(specs sharing.Specs, planned *spec.Spec, name string) {
 	v := state.Volumes.Get(p.view, state.Key(p.namespace, name))
-	if v != nil && v.RequestedMiB > 0 && planned.Pod.SharedSizeMiB(planned.Name, name) > v.ReservedMiB() {
-		p.warnings = append(p.warnings, fmt.Sprintf("the volume %s grows only while no pod has it, so all pods of %s stop at once, "+
-			"and then start again", name, strict.List(append([]string{planned.Name}, specs.Users(name)...), "and")))
+	if v != nil && v.RequestedMiB > 0 && planned.Pod.SharedSizeMiB(planned.Name, name) > v.ReservedMiB() &&
+		!state.Nodes.Get(p.view, v.Node).GrowsMountedVolumes() {
+		p.warnings = append(p.warnings, fmt.Sprintf("the node %s grows the volume %s only while no pod has it, so all pods of %s "+
+			"stop at once, and then start again", v.Node, name, strict.List(append([]string{planned.Name}, specs.Users(name)...), "and")))
 	}
 }
 

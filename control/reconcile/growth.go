@@ -3,17 +3,35 @@ package reconcile
 import (
 	"slices"
 
+	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/schemas/api"
 )
 
 // mustGrow reports whether its owner wants a shared volume larger than its pods have it, and its node and its namespace have the room.
-// A volume grows only while no pod has it.
 func mustGrow(view state.View, v *state.Volume) bool {
 	_, _, wanted := view.SharedOwner(v.Namespace, v.Name)
 	node := state.Nodes.Get(view, v.Node)
 	return wanted > v.ReservedMiB() && node != nil && node.Connected() && view.VolumeRoomMiB(node) >= wanted-v.ReservedMiB() &&
 		view.CheckDiskCap(v.Namespace, wanted-v.ReservedMiB()) == nil
+}
+
+// growsMounted reports whether a volume grows under its pods. Otherwise it grows only while no pod has it.
+func growsMounted(view state.View, v *state.Volume) bool {
+	return state.Nodes.Get(view, v.Node).GrowsMountedVolumes()
+}
+
+// requestSizes counts a unit's own volumes at the sizes of the revision that its running pod has moved to.
+// A size that does not fit would keep the node's room from others, so it counts only once the node has reached it.
+func (p *pass) requestSizes(u *state.Unit) {
+	pod := u.Content().Pod
+	for _, name := range pod.UnitVolumes() {
+		size := pod.Volumes[name].SizeMiB
+		v := state.Volumes.Get(p.tx, u.VolumePrefix()+name)
+		if v != nil && v.RequestedMiB != size && size-v.ReservedMiB() <= p.tx.VolumeRoomMiB(u.Node) {
+			p.tx.UpdateVolume(v.Key(), func(v *record.Volume) { v.RequestedMiB = size })
+		}
+	}
 }
 
 // isWorkingRun leaves out a run that cannot start, perhaps because the volume is too small for its first files.

@@ -71,6 +71,8 @@ func settleShared(tx *state.Tx, v *state.Volume) {
 		for _, u := range units {
 			stopFor(tx, u, v.Operation.Action, v)
 		}
+	case mustGrow(tx.View, v) && growsMounted(tx.View, v):
+		tx.UpdateVolume(v.Key(), func(v *record.Volume) { v.RequestedMiB = wanted })
 	case mustGrow(tx.View, v):
 		stopForGrowth(tx, v, units)
 	case wanted > 0 && v.RequestedMiB > max(wanted, v.SizeMiB): // a size that was never reached has been taken back
@@ -90,7 +92,7 @@ func (p *pass) awaitShared(u *state.Unit, name string) (none state.PlacementFail
 	case v.WorkloadID != owner.ID && !owner.Settings.AdoptVolumes:
 		return blocked("the volume %s holds the data of an earlier workload or an import; take it with settings.adopt_volumes in %s",
 			name, owner.Name)
-	case mustGrow(p.tx.View, v):
+	case mustGrow(p.tx.View, v) && !growsMounted(p.tx.View, v):
 		return p.awaitGrowth(u, v)
 	}
 	return none
@@ -109,7 +111,7 @@ func assignShared(tx *state.Tx, v *state.Volume) {
 }
 
 func nextSharedSize(view state.View, v *state.Volume) int {
-	if v.ReservedMiB() == 0 || mustGrow(view, v) && view.UnitMounting(v) == nil {
+	if v.ReservedMiB() == 0 || mustGrow(view, v) && (growsMounted(view, v) || view.UnitMounting(v) == nil) {
 		_, _, wanted := view.SharedOwner(v.Namespace, v.Name)
 		return wanted
 	}

@@ -20,7 +20,7 @@ type Fate int
 const (
 	// Unaffected is a unit that has no pod, runs the same already, is on its way out, or stays finished.
 	Unaffected Fate = iota
-	// Updated is a running pod that gets other files or network rules, and stays.
+	// Updated is a running pod that gets other files or network rules, or larger volumes, and stays.
 	Updated
 	// Replaced is a running pod that makes way for a new one.
 	Replaced
@@ -33,7 +33,7 @@ func FateOf(v state.View, u *state.Unit, next *state.Content) Fate {
 	switch {
 	case u.Pod == nil || u.Pod.Stop != "" || u.Stopped != "" || u.Retiring || next.Equal(u.Content()):
 		return Unaffected
-	case u.Pod.Live() && v.UpdatesInPlace(next, u.Content()):
+	case u.Pod.Live() && v.KeepsPod(u, next):
 		return Updated
 	case u.Pod.Live():
 		return Replaced
@@ -57,8 +57,9 @@ func endedForGood(u *state.Unit) bool {
 // adoptRevision moves running pods to a revision that needs no new pod.
 func (p *pass) adoptRevision() {
 	for _, u := range p.units {
-		if u.Pod.Wanted() && u.Pod.Revision != p.w.Target() && p.tx.UpdatesInPlace(p.w.TargetContent(), u.Content()) {
+		if u.Pod.Wanted() && u.Pod.Revision != p.w.Target() && p.tx.KeepsPod(u, p.w.TargetContent()) {
 			p.tx.UpdateUnit(u, func(u *record.Unit) { u.Pod.Revision = p.w.Target() })
+			p.requestSizes(u)
 		}
 	}
 }

@@ -28,6 +28,8 @@ type cluster struct {
 
 type node struct {
 	roomMiB int
+	// grows means that it grows a volume under its pods.
+	grows   bool
 	volumes map[string]link.VolumeStatus
 	// busy and stuck hold the workloads whose pods are so.
 	busy, stuck map[string]bool
@@ -48,7 +50,7 @@ func newCluster(t *testing.T) *cluster {
 func (c *cluster) connect(name string) {
 	must.Get(c.BeginSession(name))
 	report := c.work(name)
-	report.Host = &api.Host{Architecture: "amd64", MemoryMiB: 4096, MaxPods: 30}
+	report.Host = &api.Host{Architecture: "amd64", MemoryMiB: 4096, MaxPods: 30, GrowsMountedVolumes: c.nodes[name].grows}
 	must.Do(c.t, c.Report(name, report))
 	c.settle()
 }
@@ -64,7 +66,7 @@ func (c *cluster) settle() {
 	}
 }
 
-// work has a node do all that it is assigned. Like an agent, it changes no volume that a pod has.
+// work has a node do all that it is assigned. Like an agent, it replaces no volume that a pod has.
 func (c *cluster) work(name string) (report link.Report) {
 	n, encoder := c.nodes[name], feed.Encoder{Node: name, Protocol: link.Protocol}
 	update := must.Get(encoder.Encode(feed.News{View: c.View(), Snapshot: true}))
@@ -84,7 +86,7 @@ func (c *cluster) work(name string) (report link.Report) {
 		for _, inPod := range pod.VolumeNames() {
 			volume := a.Volumes[inPod]
 			had, size := n.volumes[volume.ID].SizeMiB, max(volume.SizeMiB, pod.Volumes[inPod].SizeMiB)
-			if volume.ID == "" || volume.Exists && had == 0 || held[volume.ID] && size > had {
+			if volume.ID == "" || volume.Exists && had == 0 || held[volume.ID] && size > had && !n.grows {
 				c.t.Fatalf("the node %s, which has %v, cannot give %s the volume %+v", name, n.volumes, a.Workload, volume)
 			}
 			n.volumes[volume.ID] = link.VolumeStatus{VolumeRef: volume.VolumeRef, SizeMiB: max(had, size)}

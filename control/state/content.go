@@ -3,6 +3,7 @@ package state
 import (
 	"crypto/sha256"
 	"errors"
+	"maps"
 
 	"github.com/go-json-experiment/json"
 
@@ -29,9 +30,9 @@ type Content struct {
 	hashes contentHashes
 }
 
-// contentHashes cover a pod in three parts: two that a running pod can take, and the rest.
+// contentHashes cover a pod in four parts: three that a running pod may take, and the rest.
 type contentHashes struct {
-	files, network, fixed [sha256.Size]byte
+	files, network, sizes, fixed [sha256.Size]byte
 }
 
 // NewContent takes over a planned pod.
@@ -57,11 +58,17 @@ func NewContent(pod *spec.Pod) (*Content, error) {
 		listen.From = nil
 		fixed.Listens = append(fixed.Listens, listen)
 	}
-	var filesErr, networkErr, fixedErr error
+	fixed.Volumes = maps.Clone(pod.Volumes)
+	for name, volume := range fixed.Volumes {
+		volume.SizeMiB = 0
+		fixed.Volumes[name] = volume
+	}
+	var filesErr, networkErr, sizesErr, fixedErr error
+	c.hashes.sizes, sizesErr = hash(&spec.Pod{Volumes: pod.Volumes})
 	c.hashes.files, filesErr = hash(&spec.Pod{Files: pod.Files})
 	c.hashes.network, networkErr = hash(&spec.Pod{Connects: pod.Connects, Listens: pod.Listens})
 	c.hashes.fixed, fixedErr = hash(&fixed)
-	return c, errors.Join(filesErr, networkErr, fixedErr)
+	return c, errors.Join(filesErr, networkErr, sizesErr, fixedErr)
 }
 
 // WithLimits is what a pod takes that has a unit's own limits. Only placement and caps may use it.
@@ -106,6 +113,9 @@ func (c *Content) SameFiles(other *Content) bool { return c.hashes.files == othe
 // SameNetwork reports whether two revisions have the same connects and listens.
 func (c *Content) SameNetwork(other *Content) bool { return c.hashes.network == other.hashes.network }
 
+// SameSizes reports whether two revisions have the same volumes, of the same sizes.
+func (c *Content) SameSizes(other *Content) bool { return c.hashes.sizes == other.hashes.sizes }
+
 // Adopts reports whether this revision differs from an earlier one at most in files that a running pod can swap.
 // Only a greater change gives a finished unit another pod.
 func (c *Content) Adopts(earlier *Content) bool {
@@ -114,12 +124,21 @@ func (c *Content) Adopts(earlier *Content) bool {
 
 // AdoptsButForNetwork is Adopts, whatever the connects, from and balanced public ports.
 func (c *Content) AdoptsButForNetwork(earlier *Content) bool {
+	return c.SameSizes(earlier) && c.sameProcesses(earlier)
+}
+
+// sameProcesses reports whether the containers of an earlier revision's pod could run on under this one.
+func (c *Content) sameProcesses(earlier *Content) bool {
 	return c.hashes.fixed == earlier.hashes.fixed && (c.SameFiles(earlier) || c.Pod.OnConfigChange.Action != spec.ConfigRestart)
 }
 
-// UpdatesInPlace reports whether a running pod of an earlier revision moves to the next without being replaced.
+// UpdatesInPlace reports whether a running pod of an earlier revision moves to the next without being replaced, on any node.
 func (v View) UpdatesInPlace(next, earlier *Content) bool {
-	return next.AdoptsButForNetwork(earlier) && (next.SameNetwork(earlier) || v.NodeThatKeepsFlows() == nil)
+	return next.SameSizes(earlier) && v.updatesButForSizes(next, earlier)
+}
+
+func (v View) updatesButForSizes(next, earlier *Content) bool {
+	return next.sameProcesses(earlier) && (next.SameNetwork(earlier) || v.NodeThatKeepsFlows() == nil)
 }
 
 // NodeThatKeepsFlows finds a node whose agent is too old to end the flows that a change of network no longer allows, or gives nil.

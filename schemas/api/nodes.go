@@ -59,6 +59,8 @@ type Host struct {
 	MaxPods   int `json:"max_pods"`
 	// PortRange holds the ports that are leased to units with a per_unit public port.
 	PortRange PortRange `json:"port_range,omitzero"`
+	// GrowsMountedVolumes means that a volume grows there while its pods run.
+	GrowsMountedVolumes bool `json:"grows_mounted_volumes,omitzero"`
 	// Warnings are troubles of the machine, such as a nearly full disk.
 	Warnings []string `json:"warnings"`
 }

@@ -88,7 +88,7 @@ type Assignment struct {
 	Override *spec.Override `json:"override,omitzero"`
 	// Values are a keyed unit's own variables and limits, of which the pod gets what its revision allows. They never change.
 	Values spec.UnitValues `json:"values,omitzero"`
-	// Revision changes under a live pod only to one that differs in files, or in what the Network carries.
+	// Revision changes under a live pod only to one that differs in files, in the sizes of volumes, or in what the Network carries.
 	Revision int `json:"revision"`
 	// Stop, once set, drains and ends the pod. It is the reason in one word, such as rollout,
 	// scale_down, restart, delete, timeout, replaced or node_drain. It is

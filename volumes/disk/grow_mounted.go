@@ -20,14 +20,15 @@ func CanGrowMounted() bool {
 	return err == nil && sets[0].Effective&(1<<unix.CAP_SYS_RESOURCE) != 0
 }
 
-// Grow gives a volume that pods have at least a size, while they run. One that none has grows at its next Attach.
-func (all *Volumes) Grow(ctx context.Context, id string, sizeMiB int) error {
-	v, smaller := all.volume(id), false
+// Grow gives a volume that pods have at least a size, while they run, and reports whether it was smaller.
+// One that no pod has grows at its next Attach.
+func (all *Volumes) Grow(ctx context.Context, id string, sizeMiB int) (smaller bool, _ error) {
+	v := all.volume(id)
 	v.set(func() { smaller = v.held() && v.record.SizeMiB < sizeMiB })
 	if !smaller {
-		return nil
+		return false, nil
 	}
-	return all.change(ctx, id, func(v *volume) error {
+	return true, all.change(ctx, id, func(v *volume) error {
 		if !v.held() {
 			return nil
 		}

@@ -59,7 +59,11 @@ func (v *volume) keep(ctx context.Context, views *Views, id string, report Progr
 		return v.finish(w.file, id+imageSuffix)
 	}
 	return v.build(id, imageSuffix, func(image *os.File) error {
-		err := v.copyImage(ctx, image, w.file, w.spans, report)
+		err := v.copyImage(ctx, image, w.file, w.spans, func(progress string) {
+			report(progress)
+			// A backlog of dirty pages would hold up the pod's fsync, the longer the more there is to copy. Sync reports any error.
+			_ = unix.SyncFileRange(int(image.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE)
+		})
 		report(syncing)
 		return errors.Join(views.Close(), err)
 	})

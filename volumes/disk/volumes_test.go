@@ -112,21 +112,25 @@ func readSnapshot(all *Volumes, id string) (word string) {
 	return word
 }
 
-// changes are done to a volume of 16 MiB that holds "old", and has a snapshot of "new".
-var changes = map[string]struct {
+type change struct {
 	do    func(*Volumes) error
 	after string
 	// images is how many there are in the end, and keeps the one that must hold "old".
 	images int
 	keeps  string
-}{
+	// live means that a pod has the volume meanwhile.
+	live bool
+}
+
+// changes are done to a volume of 16 MiB that holds "old", and has a snapshot of "new".
+var changes = map[string]change{
 	"create": {images: 1, do: func(all *Volumes) error { return failure(attach(all, 16)) }},
 	"seed":   {images: 1, after: "new", do: func(all *Volumes) error { return failure(attachSeeded(all, "new")) }},
 	"grow":   {images: 2, after: "old", do: func(all *Volumes) error { return failure(attach(all, 140)) }},
-	"snapshot": {images: 3, after: "old", keeps: "second", do: func(all *Volumes) error {
+	"snapshot": {images: 3, after: "old", keeps: "second", live: true, do: func(all *Volumes) error {
 		return failure(all.Snapshot(ctx, ref.ID, "second", noProgress))
 	}},
-	"export": {images: 2, after: "old", do: func(all *Volumes) error {
+	"export": {images: 2, after: "old", live: true, do: func(all *Volumes) error {
 		return all.Read(ctx, ref.ID, "", noProgress, func(string) error {
 			all.step()
 			return nil
@@ -184,6 +188,9 @@ func (n node) checkReleased(t *testing.T, all *Volumes, images int) {
 		if loops := sealed.Loops(string(n)); len(loops) > 0 {
 			return fmt.Errorf("still attached: %v", loops)
 		}
+		if devices := must.Get(all.ownMapped()); len(devices) > 0 {
+			return fmt.Errorf("still mapped: %v", devices)
+		}
 		return nil
 	})
 	if left := must.Get(filepath.Glob(string(n) + "/*/*")); len(left) != min(images, 1) {
@@ -219,8 +226,7 @@ func TestAKillAtAnyStepLeavesTheOldDataOrTheNew(t *testing.T) {
 				if !isNew {
 					held, before = n.prepare(), "old"
 				}
-				isLive := name == "snapshot" || name == "export"
-				if !isLive {
+				if !change.live {
 					must.Succeed(n.open().Release(ref.ID, "pod"))
 				}
 				output, err := exec.Command("/proc/self/exe", "crash", string(n), name, strconv.Itoa(step)).CombinedOutput()
@@ -228,7 +234,7 @@ func TestAKillAtAnyStepLeavesTheOldDataOrTheNew(t *testing.T) {
 				if killed && err.Error() != "signal: killed" || !killed && step == 0 {
 					t.Fatalf("step %d: %v: %s", step, err, output)
 				}
-				if isLive {
+				if change.live {
 					awaitWrite(t, held) // before any agent is back
 				}
 
@@ -247,7 +253,7 @@ func TestAKillAtAnyStepLeavesTheOldDataOrTheNew(t *testing.T) {
 					if got, owner := read(dir), must.Get(os.Stat(dir)).Sys().(*syscall.Stat_t).Uid; got != change.after || owner != 7 {
 						t.Errorf("repeated after step %d, it left %q, owned by %d", step, got, owner)
 					}
-					if name == "grow" {
+					if strings.HasPrefix(name, "grow") {
 						must.Succeed(reserveIn(dir, 100))
 					}
 				}
@@ -288,9 +294,10 @@ func TestAVolumeTellsWhenItWasFrozen(t *testing.T) {
 	if all.FrozenSince(ref.ID, before) {
 		t.Error("it is frozen before any snapshot")
 	}
-	must.Get(all.Snapshot(ctx, ref.ID, "second", func(string) { during = during || all.FrozenSince(ref.ID, time.Now()) }))
+	all.step = func() { during = during || all.FrozenSince(ref.ID, time.Now()) }
+	must.Get(all.Snapshot(ctx, ref.ID, "second", noProgress))
 	if !during || !all.FrozenSince(ref.ID, before) || all.FrozenSince(ref.ID, time.Now()) {
-		t.Errorf("frozen during the copy: %t; since before it: %t", during, all.FrozenSince(ref.ID, before))
+		t.Errorf("frozen during the snapshot: %t; since before it: %t", during, all.FrozenSince(ref.ID, before))
 	}
 	n.checkReleased(t, all, 3)
 }
@@ -376,10 +383,13 @@ func TestHoldersOfASharedVolumeComeAndGo(t *testing.T) {
 	if loops := sealed.Loops(string(n)); read(third) != "old" || readSnapshot(all, "copy") != "old" || len(loops) != 1 || seeded != 1 {
 		t.Errorf("it holds %q, on %v, and was seeded %d times", read(third), loops, seeded)
 	}
-	if failure(share("larger", 32)) == nil || failure(all.Restore(ctx, ref, "copy", "restored", noProgress)) == nil {
+	if err := failure(share("larger", 24)); (err == nil) != CanGrowMounted() {
+		t.Errorf("growing it under its pod: %v", err)
+	}
+	if failure(all.Restore(ctx, ref, "copy", "restored", noProgress)) == nil {
 		t.Error("a volume was changed under its pod")
 	}
-	must.Succeed(all.Release(ref.ID, "third"))
+	must.Succeed(errors.Join(all.Release(ref.ID, "third"), all.Release(ref.ID, "larger")))
 	if dir := must.Get(share("pod", 32)); read(dir) != "old" || all.List()[0].SizeMiB != 32 {
 		t.Errorf("once grown it holds %q, and is %+v", read(dir), all.List())
 	}
@@ -432,7 +442,9 @@ func TestAFullHostDiskHarmsNoVolume(t *testing.T) {
 		}
 	}
 	tooLarge("a snapshot", failure(all.Snapshot(ctx, ref.ID, "second", noProgress)))
-	tooLarge("an export", all.Read(ctx, ref.ID, "", noProgress, nil))
+	if CheckSnapshotTarget() != nil { // otherwise it copies nothing
+		tooLarge("an export", all.Read(ctx, ref.ID, "", noProgress, nil))
+	}
 	tooLarge("a restore", failure(all.Restore(ctx, ref, "first", "restored", noProgress)))
 	tooLarge("growing", failure(attach(all, 128)))
 
