@@ -14,15 +14,24 @@ func (v View) KeepsPod(u *Unit, next *Content) bool {
 	return u.Node.GrowsMountedVolumes() && v.updatesButForSizes(next, u.Content()) && v.capAllowsGrowth(u.Workload, next)
 }
 
-// capAllowsGrowth counts all of a workload's mounted volumes at once, so that its plan and each of its units get the same answer.
+// capAllowsGrowth counts all of a workload's units at once, so that its plan and each of them get the same answer.
 func (v View) capAllowsGrowth(w *Workload, next *Content) bool {
 	if !v.Capped(w.Namespace) {
 		return true
 	}
 	mib := 0
-	for _, volume := range v.VolumesOf(w.Namespace, w.Name) {
-		if _, _, name := volume.Parts(); volume.RequestedMiB > 0 {
-			mib += max(0, next.Pod.Volumes[name].SizeMiB-volume.ReservedMiB())
+	for _, name := range next.SharedVolumes(w.Name) {
+		mib += v.GrowthMiB(Key(w.Namespace, name), next.Pod.SharedSizeMiB(w.Name, name))
+	}
+	for _, u := range v.UnitsOf(w) {
+		if u.Stopped != "" {
+			continue
+		}
+		for _, name := range next.Pod.UnitVolumes() {
+			mib += v.GrowthMiB(u.VolumePrefix()+name, next.Pod.Volumes[name].SizeMiB)
+		}
+		if !u.Pod.Live() { // the others must not take the room that its next pod needs
+			mib += next.Use.DiskMiB
 		}
 	}
 	return v.CheckDiskCap(w.Namespace, mib) == nil
