@@ -192,7 +192,8 @@ fuzz: needs-fuzz
 # Tests have no network, so what their images are made of is fetched or built first.
 debian: .build/actor .build/grpcserver .build/site | .build
 	@scripts/fetch-debian .build/debian nginx redis-server busybox-static docker-registry postgresql python3 teeworlds-server \
-		iputils-ping sudo dpkg tar pgbouncer wordpress php-cli php-mysql php-redis mariadb-server-core mariadb-client-core tzdata; \
+		bubblewrap iputils-ping sudo dpkg tar \
+		pgbouncer wordpress php-cli php-mysql php-redis mariadb-server-core mariadb-client-core tzdata; \
 		status=$$?; $(GIVE_BACK) .build; exit $$status
 
 .PHONY: released

@@ -41,6 +41,7 @@ func TestWhatReachesPastANamespaceNeedsAnAdminTheFirstTime(t *testing.T) {
 		{"pod.listens[0].public.port", workload{pod: public(`"port": 8080`)}, workload{pod: public(`"port": 8081`)}},
 		{"pod.listens[0].public.per_unit", workload{}, workload{pod: public(`"per_unit": true`)}},
 		{"pod.listens[0].public.http.hosts[1]", serves("", `"hosts": ["a.test"]`), serves("", `"hosts": ["a.test", "b.test"]`)},
+		{"pod.nested", workload{}, workload{pod: `"nested": true`}},
 		{"pod.connects[0].cidr", cidr(`"192.168.0.0/24"`), cidr(`"192.168.0.0/16"`)},
 		{"pod.connects[0].cidr", cidr(`"192.168.0.0/24", "ports": [{"port": 53}]`), cidr(`"192.168.0.0/24"`)},
 		{"pod.connects[0].ports[0]", cidr(`"192.168.0.0/24", "ports": [{"port": 53}]`), cidr(`"192.168.0.0/24", "ports": [{"port": 22}]`)},

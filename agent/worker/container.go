@@ -84,7 +84,7 @@ func (r *Runner) create(ctx context.Context, s *snapshot, i int) error {
 		Argv: underInit(c, initMode{reap: c.Reaper, expand: c.ExpandSecrets}, c.Argv()), Env: s.environment(c, image.Env, home),
 		Dir: c.StartDir(), User: user,
 		Limits: c.Limits, ShmMiB: s.Pod.Spec.ShmMiB, Binds: s.binds(i),
-		AllowSetuid: c.AllowSetuid, VolumeDirs: c.Resolved.Volumes, Accounts: image.MissingAccounts(user),
+		AllowSetuid: c.AllowSetuid, Nested: s.Pod.Spec.Nested, VolumeDirs: c.Resolved.Volumes, Accounts: image.MissingAccounts(user),
 		Layers: image.Layers, Disk: s.diskPath(i), KeptRoot: s.keptRoot(c), Etc: s.etc(),
 		Stdout: r.Keeper.FIFO(id, logs.Stdout), Stderr: r.Keeper.FIFO(id, logs.Stderr),
 	})

@@ -28,26 +28,47 @@ const extraAppArmorRules = "  signal,\n  ptrace,\n"
 // AppArmorProfile names the profile of one node's containers. Without one, the host's profiles would attach to their programs by path.
 type AppArmorProfile string
 
+const nestedSuffix = ".nested"
+
+// nested is the profile for pods that make user namespaces. It is loaded when the first of them starts.
+func (p AppArmorProfile) nested() AppArmorProfile {
+	if p == "" {
+		return ""
+	}
+	return p + nestedSuffix
+}
+
+func (p AppArmorProfile) text() (string, error) {
+	text, err := apparmor.DumpDefaultProfile(string(p))
+	if strings.HasSuffix(string(p), nestedSuffix) {
+		// The profile names version 3 of the policy's language, under which making a user namespace needs no rule.
+		text = strings.Replace(text, "  deny mount,\n", "  mount,\n  pivot_root,\n", 1)
+	}
+	return strings.TrimSuffix(strings.TrimSpace(text), "}") + extraAppArmorRules + "}\n", err
+}
+
 // Load puts the profile into the kernel, in place of any of the same name.
 func (p AppArmorProfile) Load(ctx context.Context) error {
 	parser, err := findAppArmorParser()
 	if err != nil {
 		return err
 	}
-	text, err := apparmor.DumpDefaultProfile(string(p))
+	text, err := p.text()
 	if err != nil {
 		return err
 	}
 	load := exec.CommandContext(ctx, parser, "--replace", "--skip-cache")
-	load.Stdin = strings.NewReader(strings.TrimSuffix(strings.TrimSpace(text), "}") + extraAppArmorRules + "}\n")
+	load.Stdin = strings.NewReader(text)
 	if output, err := load.CombinedOutput(); err != nil {
 		return fmt.Errorf("loading the AppArmor profile %s: %w: %s", p, err, bytes.TrimSpace(output))
 	}
 	return nil
 }
 
-// Unload removes the profile, if the kernel has it.
-func (p AppArmorProfile) Unload() error {
+// Unload removes the profile and that for nested pods, as far as the kernel has them.
+func (p AppArmorProfile) Unload() error { return errors.Join(p.unload(), p.nested().unload()) }
+
+func (p AppArmorProfile) unload() error {
 	if !p.isLoaded() {
 		return nil
 	}

@@ -31,6 +31,8 @@ type Spec struct {
 	ShmMiB  int
 	// AllowSetuid lets set-user-ID programs and file capabilities raise privileges.
 	AllowSetuid bool
+	// Nested lets its processes make user namespaces.
+	Nested bool
 	// VolumeDirs are the image's VOLUME paths. Those that it lacks are made.
 	VolumeDirs []string
 	// Accounts holds, by path, lines to add to the image's /etc/passwd and /etc/group, if it has those.
@@ -73,7 +75,11 @@ func (r *Runtime) ociSpec(ctx context.Context, s *Spec) (*specs.Spec, error) {
 	if err != nil {
 		return nil, err
 	}
-	out.Process.ApparmorProfile, err = r.appArmor.ensure(ctx)
+	profile := r.appArmor
+	if s.Nested {
+		profile = profile.nested()
+	}
+	out.Process.ApparmorProfile, err = profile.ensure(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -88,6 +94,9 @@ func (r *Runtime) ociSpec(ctx context.Context, s *Spec) (*specs.Spec, error) {
 	linux.Seccomp.Architectures = slices.DeleteFunc(linux.Seccomp.Architectures, func(arch specs.Arch) bool {
 		return arch == specs.ArchX32
 	})
+	if s.Nested {
+		allowNesting(linux)
+	}
 	if !r.ociRuntime.readsIDMappings {
 		linux.UIDMappings = []specs.LinuxIDMapping{{HostID: uint32(s.Sandbox.HostID), Size: sandbox.IDs}}
 		linux.GIDMappings = linux.UIDMappings

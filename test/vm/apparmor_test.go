@@ -15,6 +15,9 @@ const (
 
 	labelJob = `{"name": "%s", "kind": "job", "settings": {"nodes": {"place": "one"}},
 		"pod": {"containers": [{"name": "main", "image": "busybox:lab", "command": ["cat", "/proc/self/attr/current"]}]}}`
+	nestedJob = `{"name": "nested", "kind": "job", "settings": {"nodes": {"place": "one"}}, "pod": {"nested": true,
+		"containers": [{"name": "main", "image": "busybox:lab",
+			"command": ["unshare", "-r", "-m", "-p", "-f", "--mount-proc", "cat", "/proc/self/attr/current"]}]}}`
 	// Each container is ready only if its probe is confined.
 	confinedProbe = `"readiness": {"exec": {"command": ["grep", "-q", "^zero.*(enforce)", "/proc/self/attr/current"]},
 		"timeout_seconds": 60}`
@@ -30,6 +33,9 @@ var podLabel = regexp.MustCompile(`^zero\.[0-9a-f]{12} \(enforce\)$`)
 func appArmor(m *machine) {
 	m.run(hostProfile)
 	m.checkConfinement("one", "crun")
+	m.feed([]byte(nestedJob), "zero apply - --yes --wait")
+	m.await(`zero logs nested | grep -F '.nested (enforce)'`)
+	m.run("zero delete --yes --wait nested")
 
 	// Without the parser, the profile cannot come back once it is gone. Pods still run, and the machine's profile attaches.
 	m.run("aa-remove-unknown; " + hostProfile + "; mv /sbin/apparmor_parser /root/")
