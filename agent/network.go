@@ -124,6 +124,7 @@ func (n *node) runNetwork(ctx context.Context, self link.Node) {
 	n.link.ReportNetwork(r.Report)
 	n.goRun(func() { r.Run(ctx) })
 	n.goRun(func() { n.measureDemand(ctx, r) })
+	n.goRun(func() { n.activity.Run(ctx, podnet.Gateway(self.Subnet), r.Flows) })
 	n.goRun(func() {
 		for {
 			select {

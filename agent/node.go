@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/zero/zero/agent/activity"
 	"github.com/zero/zero/agent/demand"
 	"github.com/zero/zero/agent/host"
 	"github.com/zero/zero/agent/journal"
@@ -32,6 +33,7 @@ type node struct {
 	keeper     *keeper.Client
 	proxy      *proxy.Manager
 	demand     *demand.Meter
+	activity   *activity.Watcher
 	journal    journal.Journal
 	slots      *worker.Slots
 	history    *logs.History
@@ -72,7 +74,7 @@ func (m *preparedMachine) withNode(
 		preparedMachine: m, control: control, runtime: runtime, images: store,
 		keeper:  keeper.NewClient(keeper.Dir(m.layout.Run)),
 		journal: journal.Journal{Memory: m.layout.Volatile(host.Journal), Disk: m.layout.Stored(host.Journal)},
-		slots:   slots,
+		slots:   slots, activity: activity.NewWatcher(),
 		demand:  demand.NewMeter(m.link.ReportDemands),
 		history: logs.NewHistory(m.layout.Stored(host.Logs)),
 		tasks:   tasks, workers: map[string]*worker.Worker{},
@@ -145,6 +147,7 @@ func (n *node) workerFactory(network *network) *worker.Factory {
 		Runner:    worker.Runner{Runtime: n.runtime, Images: n.images, Disks: n.disks, Keeper: n.keeper, Routes: network.Routes},
 		Contracts: worker.Contracts{AgentVersion: n.config.Version, Signals: n.signals, OpenPortal: network.openPortal},
 		Journal:   n.journal, Routes: network.Routes, Slots: n.slots, History: n.history, Report: n.link.ReportPod,
+		Activity: n.activity,
 	}
 }
 

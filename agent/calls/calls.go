@@ -43,6 +43,9 @@ func Serve(ctx context.Context, stream *client.Stream, request link.Call, pod *w
 		c.receive(ctx, feed)
 	})
 
+	if pod != nil && request.Logs == nil { // reading a log keeps no unit running
+		defer pod.Use()()
+	}
 	var result api.Result
 	var err error
 	switch {

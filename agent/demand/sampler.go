@@ -8,15 +8,11 @@ import (
 
 	"github.com/zero/zero/agent/routes"
 	"github.com/zero/zero/internal/loop"
+	"github.com/zero/zero/network/nft"
 	"github.com/zero/zero/schemas/link"
 )
 
-const (
-	period = time.Second
-	// After a count of connections, the next waits countPause times as long as it took, but not so long that one comes and goes unseen.
-	countPause    = 20
-	maxCountPause = 8 * time.Second
-)
+const period = time.Second
 
 // Sampler feeds a meter from the kernel and the keeper. It has no timer while nothing is measured.
 type Sampler struct {
@@ -98,10 +94,10 @@ func (s *Sampler) count(wanted bool) {
 		began := time.Now()
 		var err error
 		connections, err = s.Connections()
-		s.nextCount = time.Now().Add(min(countPause*time.Since(began), maxCountPause))
+		s.nextCount = time.Now().Add(nft.PauseAfterFlows(time.Since(began)))
 		if err != nil {
 			slog.Warn("cannot count connections, so no service scales down", "error", err)
-			s.nextCount = time.Now().Add(maxCountPause)
+			s.nextCount = time.Now().Add(nft.MaxFlowsPause)
 			s.Meter.setComplete(false)
 			return
 		}

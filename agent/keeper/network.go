@@ -10,6 +10,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/network/dns"
+	"github.com/zero/zero/network/egress"
 	"github.com/zero/zero/network/grant"
 	"github.com/zero/zero/network/hold"
 	"github.com/zero/zero/network/mesh"
@@ -23,6 +24,7 @@ const (
 	holdsPath       = "/v1/holds"
 	waitsPath       = "/v1/waits"
 	meshPath        = "/v1/mesh"
+	lookUpsPath     = "/v1/look-ups"
 	deniedNamesPath = "/v1/refusals"
 )
 
@@ -42,7 +44,7 @@ const maxWaitsPoll = 25 * time.Second
 
 func newNetwork() *network {
 	n := &network{names: dns.NewServer(), holder: hold.New(hold.DefaultLimits)}
-	n.names.OnWait = n.holder.Waits.Add
+	n.names.OnWait, n.names.Egress = n.holder.Waits.Add, egress.NewTracker(new(nft.Names).Set)
 	return n
 }
 
@@ -50,6 +52,9 @@ func (n *network) route(mux *http.ServeMux) {
 	mux.Handle("POST "+holdsPath, handler(n.applyHolds))
 	mux.Handle("POST "+waitsPath, handler(n.nextWaits))
 	mux.Handle("POST "+namesPath, handler(n.applyNames))
+	mux.Handle("GET "+lookUpsPath, handler(func(w http.ResponseWriter, _ *http.Request) error {
+		return json.MarshalWrite(w, n.names.Egress.LookUps())
+	}))
 	mux.Handle("PUT "+grantsPath, handler(n.applyGrants))
 	mux.Handle("PUT "+meshPath, handler(func(http.ResponseWriter, *http.Request) error { return n.mesh.Start() }))
 	mux.Handle("GET "+deniedNamesPath, handler(func(w http.ResponseWriter, r *http.Request) error {
@@ -119,6 +124,15 @@ func send[T any](ctx context.Context, c *Client, method, path string, value T) e
 // ApplyNames changes what DNS answers.
 func (c *Client) ApplyNames(ctx context.Context, change dns.State) error {
 	return send(ctx, c, http.MethodPost, namesPath, change)
+}
+
+// LookUps gives what pods have looked up of their hosts, by pod id.
+func (c *Client) LookUps(ctx context.Context) (lookUps map[string][]egress.LookUp, err error) {
+	answer, err := c.call(ctx, http.MethodGet, lookUpsPath, nil)
+	if err == nil {
+		err = json.Unmarshal(answer, &lookUps)
+	}
+	return lookUps, err
 }
 
 // ApplyGrants sets which connections the keeper relays to and from other clusters.

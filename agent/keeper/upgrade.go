@@ -15,6 +15,7 @@ import (
 
 	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/network/dns"
+	"github.com/zero/zero/network/egress"
 	"github.com/zero/zero/runtime/process"
 )
 
@@ -29,6 +30,8 @@ type handOver struct {
 	Names dns.State `json:"names"`
 	// Sockets are the descriptors on which queries have gone on arriving.
 	Sockets []int `json:"sockets"`
+	// LookUps are by pod id.
+	LookUps map[string][]egress.LookUp `json:"look_ups,omitempty"`
 }
 
 // Upgrade returns once the keeper runs what is now in its program's file, or says why it cannot.
@@ -62,6 +65,7 @@ func (k *keeper) upgrade(n *network) error {
 	if err != nil {
 		return err
 	}
+	next.LookUps = n.names.Egress.LookUps()
 	for _, capture := range k.captures {
 		capture.Suspend()
 	}
@@ -100,5 +104,7 @@ func (n *network) takeOver() error {
 	if err := n.names.Inherit(last.Names.Listen, last.Sockets); err != nil {
 		return err
 	}
-	return n.apply(last.Names)
+	err = n.apply(last.Names)
+	n.names.Egress.Restore(last.LookUps)
+	return err
 }

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/netip"
 	"os"
 	"runtime"
@@ -27,6 +28,8 @@ type Target struct {
 	StartedAt time.Time
 	// PausedSince, if set, reports whether the node has held the container's writes back since a time. A failure then counts neither way.
 	PausedSince func(time.Time) bool
+	// Dialed, if set, is told the source port of each connection that a check makes.
+	Dialed func(port uint16)
 	// Exec runs a command in it and gives the exit code.
 	Exec func(ctx context.Context, argv []string) (int, error)
 }
@@ -151,7 +154,14 @@ func (t Target) connect(ctx context.Context, port spec.PortRef) error {
 	if err != nil {
 		return err
 	}
+	t.noteDialed(conn)
 	return conn.Close()
+}
+
+func (t Target) noteDialed(conn net.Conn) {
+	if local, ok := conn.LocalAddr().(*net.TCPAddr); ok && t.Dialed != nil {
+		t.Dialed(local.AddrPort().Port())
+	}
 }
 
 // errNotHTTP stands for package http's errors, which quote what the pod sent. A failure becomes a reason, and principals read those.
@@ -161,6 +171,7 @@ var errNotHTTP = errors.New("it closed the connection, or its answer is not HTTP
 var transport = &http.Transport{DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: 64 << 10}
 
 func (t Target) get(ctx context.Context, probe *spec.HTTPProbe) error {
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) { t.noteDialed(got.Conn) }})
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+t.at(probe.Port).String()+probe.Path, nil)
 	if err != nil {
 		return errors.New("the path is not valid")

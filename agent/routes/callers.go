@@ -52,7 +52,8 @@ func (m *model) describeCaller(policy *link.Policy) *ingress.Caller {
 }
 
 func (m *model) reachesMachine(policy *link.Policy, port uint16) bool {
-	return policy.Internet && m.hasPublicMachine || slices.ContainsFunc(policy.CIDRs, func(c link.CIDR) bool {
+	internet := policy.Internet && (len(policy.InternetPorts) == 0 || slices.Contains(policy.InternetPorts, tcpPort(port)))
+	return internet && m.hasPublicMachine || slices.ContainsFunc(policy.CIDRs, func(c link.CIDR) bool {
 		return (len(c.Ports) == 0 || slices.Contains(c.Ports, tcpPort(port))) &&
 			slices.ContainsFunc(m.proxied.Cluster.Machines, c.Range.Contains)
 	})

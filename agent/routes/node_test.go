@@ -15,6 +15,7 @@ import (
 	"github.com/zero/zero/agent/proxy"
 	"github.com/zero/zero/agent/routes"
 	"github.com/zero/zero/network/dns"
+	"github.com/zero/zero/network/egress"
 	"github.com/zero/zero/network/grant"
 	"github.com/zero/zero/network/hold"
 	"github.com/zero/zero/network/mesh"
@@ -31,7 +32,9 @@ const (
 func TestMain(m *testing.M) {
 	if len(os.Args) == 2 && os.Args[1] == nodeArgument && os.Getenv("ZERO_SEALED_ROLE") == "" {
 		server := rpc.NewServer()
-		if err := server.Register(&Node{keeper: &keeper{names: dns.NewServer(), holder: hold.New(holdLimits)}}); err != nil {
+		names := dns.NewServer()
+		names.Egress = egress.NewTracker(new(nft.Names).Set)
+		if err := server.Register(&Node{keeper: &keeper{names: names, holder: hold.New(holdLimits)}}); err != nil {
 			panic(err)
 		}
 		server.ServeCodec(jsonrpc.NewServerCodec(pipes{os.Stdin, os.Stdout}))
@@ -54,6 +57,10 @@ type keeper struct {
 
 func (k *keeper) ApplyGrants(_ context.Context, state grant.State) error {
 	return new(grant.Relay).Apply(state)
+}
+
+func (k *keeper) LookUps(context.Context) (map[string][]egress.LookUp, error) {
+	return k.names.Egress.LookUps(), nil
 }
 
 func (k *keeper) ApplyHolds(_ context.Context, state hold.State) error { return k.holder.Apply(state) }

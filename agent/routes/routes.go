@@ -14,6 +14,7 @@ import (
 
 	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/network/dns"
+	"github.com/zero/zero/network/egress"
 	"github.com/zero/zero/network/grant"
 	"github.com/zero/zero/network/hold"
 	"github.com/zero/zero/network/mesh"
@@ -32,6 +33,8 @@ const (
 type Keeper interface {
 	// ApplyNames calls dns.Server.Apply.
 	ApplyNames(context.Context, dns.State) error
+	// LookUps calls egress.Tracker.LookUps.
+	LookUps(context.Context) (map[string][]egress.LookUp, error)
 	// ApplyGrants calls grant.Relay.Apply.
 	ApplyGrants(context.Context, grant.State) error
 	// ApplyHolds calls hold.Holder.Apply.
@@ -75,6 +78,8 @@ type Routes struct {
 	measured chan Measured
 	// clearFlows is the table's. A test holds it up.
 	clearFlows func() error
+	// applying is held while a change is on its way to the firewall and the keeper.
+	applying sync.Mutex
 
 	mutex sync.Mutex
 	model *model
@@ -104,13 +109,15 @@ func New(config Config) (*Routes, error) {
 		return nil, err
 	}
 	gateway := podnet.Gateway(config.Firewall.Subnet)
-	return &Routes{
+	r := &Routes{
 		config: config, gateway: gateway, table: table, clearFlows: table.ClearFlows, model: newModel(config), status: newStatus(),
 		mesh: mesh.Mesh{Key: key, Port: config.Endpoint.Port(), Gateway: gateway, HandshakeAtOnce: noKey == nil,
 			StartUserspace: config.Keeper.StartMesh},
 		wake: make(chan struct{}, 1), changed: make(chan struct{}, 1), next: &batch{done: make(chan struct{})},
 		measured: make(chan Measured, 1),
-	}, nil
+	}
+	table.LookUps = r.lookUps
+	return r, nil
 }
 
 func (r *Routes) edit(change func()) {
@@ -261,6 +268,8 @@ func (r *Routes) runClearing(ctx context.Context) {
 
 // apply does in one step whatever was recorded while the last was under way.
 func (r *Routes) apply(ctx context.Context) error {
+	r.applying.Lock()
+	defer r.applying.Unlock()
 	r.mutex.Lock()
 	if !r.model.hasSnapshot {
 		r.mutex.Unlock()

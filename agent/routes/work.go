@@ -106,9 +106,11 @@ func (m *model) resolvePod(id string) (*nft.Pod, *dns.Pod) {
 	}
 	rules := &nft.Pod{
 		Address: p.address, Adopted: p.adopted, NoPolicy: m.policies[id] == nil, Ready: p.ready,
-		Internet: policy.Internet, CIDRs: policy.CIDRs,
+		Internet: policy.Internet, InternetPorts: policy.InternetPorts, CIDRs: policy.CIDRs, Hosts: policy.Hosts, ID: id,
 	}
-	names := &dns.Pod{ID: id, Namespace: policy.Namespace, Connects: map[string]string{}, Outside: policy.Internet || len(policy.CIDRs) > 0}
+	names := &dns.Pod{ID: id, Namespace: policy.Namespace, Connects: map[string]string{}, Hosts: policy.Hosts}
+	// A pod that lists its hosts looks up no other name for the sake of a cidr.
+	names.Outside = policy.Internet || len(policy.CIDRs) > 0 && len(policy.Hosts) == 0
 	for _, accept := range policy.Accepts {
 		resolved := nft.Accept{Port: accept.Port, AllNodes: accept.AllNodes}
 		if m.mayOpen("pod "+id, "the pod "+id, link.Port{Protocol: accept.Port.Protocol, Number: accept.Lease}) {

@@ -136,6 +136,7 @@ func (w *Worker) advanceLifecycle() (again time.Time) {
 		}
 		p.ApplyAssignment(assignment, now)
 	}
+	w.stopIfUnused(now)
 	p.Lifecycle.Tick(w.entry.Assignment.Lifecycle, now)
 	if p.Lifecycle.Drained(now) && p.End == nil {
 		// The drain is published before the signals are read a last time,

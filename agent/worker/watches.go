@@ -70,6 +70,7 @@ func (w *Worker) syncWatches(ctx context.Context) {
 func (w *Worker) watch(ctx context.Context, s *snapshot, key watch) {
 	i, p := key.container, &w.entry.Pod
 	content, target := &s.Pod.Spec.Containers[i], w.runner.probeTarget(s, i)
+	target.Dialed = w.use.clock.Probed
 	probed := func(failure string) { w.post(ctx, func() { p.Probed(i, failure) }) }
 	switch {
 	case key.subject == exit:

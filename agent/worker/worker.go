@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/zero/zero/agent/activity"
 	"github.com/zero/zero/agent/journal"
 	"github.com/zero/zero/agent/pod"
 	"github.com/zero/zero/agent/routes"
@@ -32,9 +33,10 @@ type Factory struct {
 	Contracts   Contracts
 
 	// The worker's loop itself uses the rest.
-	Journal journal.Journal
-	Routes  *routes.Routes
-	Slots   *Slots
+	Journal  journal.Journal
+	Routes   *routes.Routes
+	Slots    *Slots
+	Activity *activity.Watcher
 	// History takes the logs of the pods that are withdrawn.
 	History *logs.History
 	// Report takes each pod's status whenever it changes. It does not block.
@@ -57,6 +59,7 @@ type Worker struct {
 	saved     atomic.Pointer[snapshot]
 	ended     chan struct{}
 	debuggers debuggers
+	use       use
 	inbox     struct {
 		sync.Mutex
 		desired
@@ -120,6 +123,7 @@ func (f *Factory) Adopt(entry journal.Entry) *Worker {
 		ended: make(chan struct{}), wake: make(chan struct{}, 1), events: make(chan func()),
 		entry: entry, writer: f.Journal.NewWriter(), unsaved: true, watches: map[watch]context.CancelFunc{},
 	}
+	w.use.watcher = f.Activity
 	w.saved.Store(w.snapshot())
 	// The first step repeats these if they fail. The files must show an allocation before the first status does.
 	_ = w.syncRoutes()
@@ -168,6 +172,7 @@ func (w *Worker) Run(ctx context.Context) (forgotten bool) {
 	defer w.tasks.Wait()
 	defer cancel()
 	defer w.contract.close()
+	defer w.watchUse(0)
 	defer w.writer.Close()
 	announceEnd := sync.OnceFunc(func() { close(w.ended) })
 	for {

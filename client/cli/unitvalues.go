@@ -18,7 +18,7 @@ type lifetime struct {
 
 func (l *lifetime) flags(cmd *cobra.Command) {
 	cmd.Flags().Var(&l.ttl, "ttl", "have the unit expire this long from now, even if it is busy, such as 30m, or never")
-	cmd.Flags().StringVar(&l.onExpiry, "on-expiry", "", "the `ACTION` then: stop, or delete (default: stop)")
+	cmd.Flags().StringVar(&l.onExpiry, "on-expiry", "", "the `ACTION` then: stop, or delete the unit with its volumes (default: stop)")
 }
 
 func (l *lifetime) read() (*int, api.OnExpiry) { return l.ttl.seconds, api.OnExpiry(l.onExpiry) }

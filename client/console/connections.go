@@ -58,6 +58,8 @@ func targetBox(namespace string, connect spec.Connect, byName map[string]workloa
 	switch {
 	case connect.Internet:
 		return box{ID: "the internet", Name: "The internet", Detail: "every public address"}
+	case connect.Host != "":
+		return box{ID: "host " + connect.Host, Name: connect.Host, Detail: "on the internet"}
 	case connect.CIDR != "":
 		return box{ID: "cidr " + connect.CIDR, Name: connect.CIDR, Detail: "outside the cluster"}
 	case connect.Grant != "":

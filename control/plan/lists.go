@@ -110,7 +110,7 @@ func itemNames(from, to part) (before, after []string) {
 
 // itemName is what tells a container, listen, mount, webhook, connect, caller or port from the others of its list.
 func itemName(item part) string {
-	for _, key := range []string{"name", "path", "url", "workload", "grant", "cidr", "internet", "port"} {
+	for _, key := range []string{"name", "path", "url", "workload", "grant", "host", "cidr", "internet", "port"} {
 		switch name, namespace := item.member(key), item.member("namespace"); {
 		case name == "":
 		case key == "internet":

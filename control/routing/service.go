@@ -257,17 +257,30 @@ func (t *Table) policy(u *state.Unit) *link.Policy {
 			policy.Aliases[strings.ToLower(alias)] = to.target.workload.ID
 		}
 	}
-	for _, connect := range content.Pod.Connects {
-		policy.Internet = policy.Internet || connect.Internet
-		if prefix, err := netip.ParsePrefix(connect.CIDR); err == nil {
-			cidr := link.CIDR{Range: prefix}
-			for _, port := range connect.Ports {
-				cidr.Ports = append(cidr.Ports, link.Port{Protocol: port.Protocol, Number: uint16(port.Port)})
-			}
-			policy.CIDRs = append(policy.CIDRs, cidr)
+	addOutside(policy, content.Pod.Connects)
+	return policy
+}
+
+// addOutside adds the connects that lead out of the cluster.
+func addOutside(policy *link.Policy, connects []spec.Connect) {
+	allPorts := false
+	for _, connect := range connects {
+		var ports []link.Port
+		for _, port := range connect.Ports {
+			ports = append(ports, link.Port{Protocol: port.Protocol, Number: uint16(port.Port)})
+		}
+		switch prefix, err := netip.ParsePrefix(connect.CIDR); {
+		case err == nil:
+			policy.CIDRs = append(policy.CIDRs, link.CIDR{Range: prefix, Ports: ports})
+		case connect.Host != "":
+			policy.Hosts = append(policy.Hosts, link.EgressHost{Host: connect.Host, Ports: ports})
+		case connect.Internet:
+			policy.Internet, policy.InternetPorts, allPorts = true, append(policy.InternetPorts, ports...), allPorts || ports == nil
 		}
 	}
-	return policy
+	if allPorts {
+		policy.InternetPorts = nil
+	}
 }
 
 func (s *service) accept(content *state.Content, own link.Port) link.Accept {

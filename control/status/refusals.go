@@ -116,12 +116,28 @@ func (s explainer) refusedName(caller *state.Workload, name string) api.Refusal 
 		return s.refusedWorkload(caller, target, name, link.Port{})
 	case !s.reader.Has(api.Viewer, namespace):
 		return api.Refusal{To: name, Advice: otherNamespace(caller)}
-	case len(labels) > 1 && !internal && hasConnect(caller, func(c spec.Connect) bool { return c.Internet || c.CIDR != "" }):
-		return api.Refusal{To: name, Advice: allowedNow}
 	case len(labels) > 1 && !internal:
-		return api.Refusal{To: name, Connect: internetLine}
+		return refusedOutsideName(caller, name)
 	}
 	return api.Refusal{To: name, Advice: "there is no workload of this name"}
+}
+
+func isHost(c spec.Connect) bool { return c.Host != "" }
+
+// refusedOutsideName offers a caller that lists its hosts one more, and not the whole internet.
+func refusedOutsideName(caller *state.Workload, name string) api.Refusal {
+	byName, lower := hasConnect(caller, isHost), strings.ToLower(name)
+	switch {
+	case hasConnect(caller, func(c spec.Connect) bool { return c.Internet || c.CIDR != "" && !byName }):
+		return api.Refusal{To: name, Advice: allowedNow}
+	case !byName:
+		return api.Refusal{To: name, Connect: internetLine}
+	case spec.CheckEgressHost(lower) != nil || strings.HasPrefix(name, "*"):
+		return api.Refusal{To: name, Advice: "no host entry can have this name"}
+	case hasConnect(caller, func(c spec.Connect) bool { return spec.HostMatches(c.Host, lower) }):
+		return api.Refusal{To: name, Advice: allowedNow}
+	}
+	return api.Refusal{To: name, Connect: fmt.Sprintf(`{"host": %q}`, lower)}
 }
 
 func (s explainer) refusedAddress(caller *state.Workload, address netip.Addr, port link.Port) api.Refusal {
@@ -150,6 +166,10 @@ func (s explainer) refusedAddress(caller *state.Workload, address netip.Addr, po
 		return s.refusedNode(caller, refusal.To, address, port)
 	case opensOutside(caller, address, port):
 		refusal.Advice = allowedNow + ", unless the address is a node's or control's, where only public ports are open"
+	case addresses.IsPublic(address) && port.Number != 0 && hasConnect(caller, func(c spec.Connect) bool { return c.Internet }):
+		refusal.Connect = fmt.Sprintf(`{"internet": true, "ports": [{"port": %d, "protocol": %q}]}`, port.Number, port.Protocol)
+	case addresses.IsPublic(address) && hasConnect(caller, isHost):
+		refusal.Advice = "a host entry opens only its ports, at the addresses that the pod has lately looked up for it"
 	case addresses.IsPublic(address):
 		refusal.Connect = internetLine
 	case port.Number == 0:
@@ -167,10 +187,9 @@ func hasConnect(w *state.Workload, match func(spec.Connect) bool) bool {
 // opensOutside reports whether internet or a cidr of the caller covers a destination.
 func opensOutside(caller *state.Workload, address netip.Addr, port link.Port) bool {
 	return hasConnect(caller, func(c spec.Connect) bool {
-		if prefix, err := netip.ParsePrefix(c.CIDR); err == nil && prefix.Contains(address) {
-			return len(c.Ports) == 0 || slices.Contains(c.Ports, spec.Port{Port: int(port.Number), Protocol: port.Protocol})
-		}
-		return c.Internet && addresses.IsPublic(address)
+		prefix, err := netip.ParsePrefix(c.CIDR)
+		covered := err == nil && prefix.Contains(address) || c.Internet && addresses.IsPublic(address)
+		return covered && (len(c.Ports) == 0 || slices.Contains(c.Ports, spec.Port{Port: int(port.Number), Protocol: port.Protocol}))
 	})
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/internal/sockets"
+	"github.com/zero/zero/network/egress"
 	"github.com/zero/zero/schemas/link"
 )
 
@@ -66,7 +67,7 @@ func (s *Server) answer(from netip.Addr, query *dns.Msg, overTCP bool) *dns.Msg 
 		address = cmp.Or(s.awaitUnit(from, name, caller), address)
 	}
 
-	switch {
+	switch isHost := egress.Covers(pod.Hosts, name); {
 	case result == found:
 		// Other types get an empty answer: NXDOMAIN for AAAA would make musl drop the A.
 		reply.SetReply(query).Authoritative = true
@@ -75,11 +76,14 @@ func (s *Server) answer(from netip.Addr, query *dns.Msg, overTCP bool) *dns.Msg 
 			reply.Answer = []dns.RR{&dns.A{Hdr: header, A: address.AsSlice()}}
 		}
 		return reply
-	case public && pod.Outside:
+	case public && (pod.Outside || isHost):
 		if !tryAcquire(caller.forwards) {
 			return reply.SetRcode(query, dns.RcodeRefused)
 		}
 		defer func() { <-caller.forwards }()
+		if isHost {
+			return s.answerHost(from, pod, name, state.upstreams(&s.system), query, overTCP)
+		}
 		return forward(state.upstreams(&s.system), query, overTCP)
 	case result == unknown && question.Qtype == dns.TypeA:
 		s.recordDenial(caller, name)

@@ -37,3 +37,27 @@ func FuzzQuery(f *testing.F) {
 		}
 	})
 }
+
+// Whatever an upstream answers, a name leads to a bounded number of addresses, each of which the answer has.
+func FuzzUpstreamAnswer(f *testing.F) {
+	answer := new(dns.Msg)
+	for _, record := range []string{"a.test. 5 CNAME b.test.", "b.test. 900 A 203.0.113.1", "c.test. 5 CNAME c.test."} {
+		answer.Answer = append(answer.Answer, must.Get(dns.NewRR(record)))
+	}
+	f.Add(must.Get(answer.Pack()))
+	f.Fuzz(func(t *testing.T, packet []byte) {
+		answer := new(dns.Msg)
+		if answer.Unpack(packet) != nil {
+			return
+		}
+		found, ttl := addressesOf("a.test.", answer.Answer)
+		if len(found) > maxAddresses || ttl > 60 {
+			t.Fatalf("%d addresses for %d s", len(found), ttl)
+		}
+		for _, address := range found {
+			if !address.Is4() || !strings.Contains(answer.String(), address.String()) {
+				t.Fatalf("%s is not in %v", address, answer)
+			}
+		}
+	})
+}

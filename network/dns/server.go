@@ -1,6 +1,7 @@
 package dns
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/zero/zero/internal/sockets"
+	"github.com/zero/zero/network/egress"
 	"github.com/zero/zero/schemas/link"
 )
 
@@ -32,6 +34,8 @@ const (
 type Server struct {
 	// OnWait is called for each look-up that waits for a unit, and its result when that is over. Set it before the first Apply.
 	OnWait func(workloadID, key string) (done func())
+	// Egress opens what pods look up of their hosts. Set it before the first Apply that has any.
+	Egress *egress.Tracker
 
 	system systemResolvers
 	denied chan struct{}
@@ -74,6 +78,7 @@ func (s *Server) Apply(change State) error {
 	}
 	s.applying.Lock()
 	defer s.applying.Unlock()
+	s.trackHosts(change)
 	moved := s.merge(change)
 	if !moved && s.listeners != nil {
 		return nil
@@ -84,6 +89,23 @@ func (s *Server) Apply(change State) error {
 			change.Listen, err)
 	}
 	return nil
+}
+
+// trackHosts passes on the part of a change that concerns pods with hosts. Only Apply writes the state, so it needs no mutex here.
+func (s *Server) trackHosts(change State) {
+	if change.Snapshot {
+		for address, old := range s.state.Pods {
+			if len(old.Hosts) > 0 && change.Pods[address] == nil {
+				s.Egress.SetPod(address, old.ID, nil)
+			}
+		}
+	}
+	for address, pod := range change.Pods {
+		pod, old := cmp.Or(pod, &Pod{}), cmp.Or(s.state.Pods[address], &Pod{})
+		if len(old.Hosts)+len(pod.Hosts) > 0 {
+			s.Egress.SetPod(address, pod.ID, pod.Hosts)
+		}
+	}
 }
 
 func (s *Server) merge(change State) (moved bool) {

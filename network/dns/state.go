@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
 )
 
@@ -36,6 +37,8 @@ type Pod struct {
 	Itself string `json:"itself,omitzero"`
 	// Outside has other names forwarded.
 	Outside bool `json:"outside,omitzero"`
+	// Hosts are forwarded in any case, and their addresses opened.
+	Hosts []link.EgressHost `json:"hosts,omitempty"`
 }
 
 // Workload is a stable address, and each unit's by key.

@@ -8,6 +8,7 @@ import (
 	"github.com/ti-mo/conntrack"
 
 	"github.com/zero/zero/internal/addresses"
+	"github.com/zero/zero/network/egress"
 	"github.com/zero/zero/network/podnet"
 	"github.com/zero/zero/schemas/link"
 )
@@ -25,6 +26,8 @@ type flowFilter struct {
 	// services holds the parts of services, by their stable address.
 	services map[netip.Addr]part
 	hosts    part
+	// lookUps are by pod id.
+	lookUps map[string][]egress.LookUp
 }
 
 // newFlowFilter comes after the dump, so that it spares the flows that a change has allowed meanwhile.
@@ -103,6 +106,9 @@ func (f flowFilter) allows(pod *Pod, to netip.Addr, port link.Port, viaPublic bo
 		return c.Range.Contains(to) && (len(c.Ports) == 0 || slices.Contains(c.Ports, port))
 	}
 	behindPort := func(r Reach) bool { return port == link.Port{Protocol: r.Port.Protocol, Number: r.Public} }
+	isNode := f.hosts.has(setHosts, to)
+	internet := pod.Internet && (len(pod.InternetPorts) == 0 || slices.Contains(pod.InternetPorts, port))
 	return pod.NoPolicy || slices.ContainsFunc(pod.CIDRs, inRange) || viaPublic && slices.ContainsFunc(pod.Reaches, behindPort) ||
-		pod.Internet && addresses.IsPublic(to) && (viaPublic || !f.hosts.has(setHosts, to))
+		internet && addresses.IsPublic(to) && (viaPublic || !isNode) ||
+		!viaPublic && !isNode && egress.KeepsFlow(pod.Hosts, f.lookUps[pod.ID], to, port)
 }

@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"reflect"
 	"slices"
 
 	"github.com/ti-mo/conntrack"
 	"golang.org/x/sys/unix"
 
 	"github.com/zero/zero/internal/loop"
+	"github.com/zero/zero/network/egress"
 	"github.com/zero/zero/network/links"
 	"github.com/zero/zero/network/podnet"
 	"github.com/zero/zero/schemas/link"
@@ -21,7 +23,7 @@ import (
 // Finding them takes a dump of the whole conntrack table, which is why ClearFlows does it and Apply does not.
 
 // egressSets are those that say what a pod may reach.
-var egressSets = []string{setReaches, setReachesAny, setPublicReaches, setInternet, setRanges, setRangePorts}
+var egressSets = []string{setReaches, setReachesAny, setPublicReaches, setInternet, setInternetPorts, setRanges, setRangePorts}
 
 // staleFlows says which flows to delete.
 type staleFlows struct {
@@ -64,6 +66,8 @@ func (s *staleFlows) mark(old, next part) {
 		}
 	case next.pod == nil || next.pod.Address != old.pod.Address:
 		s.freed[old.pod.Address] = true
+	case len(old.pod.Hosts) > 0 && !reflect.DeepEqual(old.pod.Hosts, next.pod.Hosts):
+		s.narrowed[old.pod.Address] = true
 	default:
 		for e := range old.elements {
 			if _, kept := next.elements[e]; !kept && slices.Contains(egressSets, e.set) {
@@ -161,9 +165,27 @@ func (t *Table) ClearFlows() error {
 	return nil
 }
 
+// lookUpsFor asks for look-ups only if a pod with hosts has flows to be judged.
+func (t *Table) lookUpsFor(stale *staleFlows) (map[string][]egress.LookUp, error) {
+	t.mutex.Lock()
+	needed := false
+	for _, p := range t.parts {
+		needed = needed || p.pod != nil && len(p.pod.Hosts) > 0 && stale.narrowed[p.pod.Address]
+	}
+	t.mutex.Unlock()
+	if !needed {
+		return map[string][]egress.LookUp{}, nil
+	}
+	return t.LookUps()
+}
+
 func (t *Table) deleteFlows(stale *staleFlows) error {
 	own, err := links.OwnAddresses()
 	if err != nil {
+		return err
+	}
+	// The call may wait for addresses to be closed, so it comes before the dump. The second has the look-ups of all the flows in that.
+	if _, err := t.lookUpsFor(stale); err != nil {
 		return err
 	}
 	flows, err := t.tracker.Dump(nil)
@@ -171,6 +193,10 @@ func (t *Table) deleteFlows(stale *staleFlows) error {
 		return fmt.Errorf("listing tracked connections: %w", err)
 	}
 	filter := t.newFlowFilter(stale, own)
+	filter.lookUps, err = t.lookUpsFor(stale)
+	if err != nil {
+		return err
+	}
 	for _, flow := range flows {
 		if !filter.isStale(flow.TupleOrig, flow.TupleReply) {
 			continue

@@ -16,10 +16,10 @@ const (
 	passedMark uint32 = 1 << 27
 )
 
-var (
-	setPassed   = setMark(mark.rewritten(native(^passedMark), native(passedMark))(first))
-	clearPassed = setMark(mark.masked(native(^passedMark)...)(first))
-)
+var setPassed, clearPassed = setBit(passedMark), clearBit(passedMark)
+
+func setBit(bit uint32) clause   { return setMark(mark.rewritten(native(^bit), native(bit))(first)) }
+func clearBit(bit uint32) clause { return setMark(mark.masked(native(^bit)...)(first)) }
 
 // Guard refuses every new flow of a pod that the table has not passed, and keeps open flows going.
 // It is a second table that the kernel ties to this process: nobody else can flush it, and it goes
@@ -35,14 +35,15 @@ func Guard() (io.Closer, error) {
 	return conn, nil
 }
 
-func addGuard(conn *connection) error {
+// addOwnedTable makes a table that only this connection can change, and that goes with it.
+func addOwnedTable(conn *connection, name string) (*nftables.Table, error) {
 	const owned = 2 // NFT_TABLE_F_OWNER, which the library cannot send
 	attributes, err := netlink.MarshalAttributes([]netlink.Attribute{
-		{Type: unix.NFTA_TABLE_NAME, Data: []byte(guardName + "\x00")},
+		{Type: unix.NFTA_TABLE_NAME, Data: []byte(name + "\x00")},
 		{Type: unix.NFTA_TABLE_FLAGS, Data: []byte{0, 0, 0, owned}},
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if _, err := conn.socket.SendMessages([]netlink.Message{
 		message(unix.NFNL_MSG_BATCH_BEGIN, 0, unix.AF_UNSPEC, unix.NFNL_SUBSYS_NFTABLES, nil),
@@ -50,13 +51,20 @@ func addGuard(conn *connection) error {
 			0, attributes),
 		message(unix.NFNL_MSG_BATCH_END, 0, unix.AF_UNSPEC, unix.NFNL_SUBSYS_NFTABLES, nil),
 	}); err != nil {
-		return err
+		return nil, err
 	}
 	if _, err := conn.socket.Receive(); err != nil {
+		return nil, err
+	}
+	return &nftables.Table{Name: name, Family: nftables.TableFamilyINet}, nil
+}
+
+func addGuard(conn *connection) error {
+	table, err := addOwnedTable(conn, guardName)
+	if err != nil {
 		return err
 	}
-
-	b := builder{conn.Conn, &nftables.Table{Name: guardName, Family: nftables.TableFamilyINet}}
+	b := builder{conn.Conn, table}
 	b.rejection()
 	for name, hook := range map[string]*nftables.ChainHook{"forward": nftables.ChainHookForward, "input": nftables.ChainHookInput} {
 		rule := b.hook(name, nftables.ChainTypeFilter, hook, -9)

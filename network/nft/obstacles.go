@@ -51,7 +51,7 @@ func findObstacles(conn *nftables.Conn, config Config) Obstacles {
 }
 
 func (o *Obstacles) addFirewalls(conn *nftables.Conn, config Config, uplink *net.Interface) error {
-	rules, err := trace.Read(conn, tableName, guardName)
+	rules, err := trace.Read(conn, tableName, guardName, namesTable)
 	if err != nil {
 		return err
 	}

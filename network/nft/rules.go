@@ -26,6 +26,8 @@ const (
 	setReaches       = "reaches"
 	setReachesAny    = "reaches_any"
 	setInternet      = "internet"
+	setInternetPorts = "internet_ports"
+	setByName        = "by_name"
 	setRanges        = "ranges"
 	setRangePorts    = "range_ports"
 	setListens       = "listens"
@@ -41,6 +43,8 @@ const (
 	setPublicReaches = "public_reaches"
 	setDenied        = "denied"
 	setDenialRate    = "denial_rate"
+
+	admitPriority = -160
 
 	// MaxBalanced is how many units one port is balanced over.
 	MaxBalanced = 1 << 12
@@ -83,6 +87,8 @@ func newSets(table *nftables.Table) map[string]*nftables.Set {
 	add(setReaches, plain, address, nftables.TypeMark, proto, service)
 	add(setReachesAny, plain, address, nftables.TypeMark, proto)
 	add(setInternet, plain, address)
+	add(setInternetPorts, plain, address, proto, service)
+	add(setByName, plain, address)
 	add(setRanges, intervals, address, address)
 	add(setRangePorts, intervals, address, address, proto, service)
 	add(setListens, plain, address, proto, service)
@@ -166,6 +172,7 @@ func (b builder) admission(config Config) {
 	rule(in(setRangePorts, source, destination, ipProtocol, port), admitPublic)
 	denyAll(rule, addresses.Private)
 	rule(in(setInternet, source), admitPublic)
+	rule(in(setInternetPorts, source, protocol, port), admitPublic)
 	rule(deny)
 
 	rule = b.chain("from_pod")
@@ -191,7 +198,10 @@ func (b builder) admission(config Config) {
 	rule(in(setRangePorts, source, destination, ipProtocol, port), accept)
 	rule(in(setHosts, destination), in(setBalancedPorts, protocol, port), goTo("to_public"))
 	denyAll(rule, addresses.Private)
-	rule(in(setInternet, source), not(in(setHosts, destination)), accept)
+	rule(in(setHosts, destination), deny)
+	rule(in(setInternet, source), accept)
+	rule(in(setInternetPorts, source, protocol, port), accept)
+	rule(in(setByName, source), mark.has(lookedUpMark), accept)
 	rule(deny)
 
 	rule = b.chain("from_mesh")
@@ -219,7 +229,7 @@ func (b builder) admission(config Config) {
 	rule(setMark(quotedDestination(first)), in(setOwnAddress, source, mark), unmark, accept)
 	rule(drop)
 
-	rule = b.hook("admit", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, -160)
+	rule = b.hook("admit", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, admitPriority)
 	rule(tracked(expr.CtKeySTATE).has(expr.CtStateBitESTABLISHED), accept)
 	rule(related, fromPod, protocol.is(unix.IPPROTO_ICMP), goTo("pod_error"))
 	rule(related, accept)

@@ -39,6 +39,11 @@ type Pod struct {
 	Reaches  []Reach
 	Internet bool
 	CIDRs    []link.CIDR
+	// InternetPorts, unless empty, narrows Internet.
+	InternetPorts []link.Port
+	// Hosts open the addresses that Names has for the pod. ID is the pod's, under which its look-ups are kept.
+	Hosts []link.EgressHost
+	ID    string
 }
 
 // Accept is a port that a pod serves: to the local pods that reach it, and to some nodes.
@@ -120,8 +125,14 @@ func podPart(pod *Pod) part {
 	if pod.Ready {
 		p.add(setReady, self)
 	}
-	if pod.Internet {
+	if pod.Internet && len(pod.InternetPorts) == 0 {
 		p.add(setInternet, self)
+	}
+	for _, port := range pod.InternetPorts {
+		p.add(setInternetPorts, self+portKey(port))
+	}
+	if len(pod.Hosts) > 0 {
+		p.add(setByName, self)
 	}
 	for _, accept := range pod.Accepts {
 		listens, fromNode, port := setListens, setFromNode, self+portKey(accept.Port)

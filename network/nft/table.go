@@ -13,6 +13,7 @@ import (
 	"github.com/google/nftables"
 	"github.com/ti-mo/conntrack"
 
+	"github.com/zero/zero/network/egress"
 	"github.com/zero/zero/network/podnet"
 	"github.com/zero/zero/schemas/link"
 )
@@ -42,6 +43,8 @@ type Table struct {
 	Altered <-chan struct{}
 	// Denied says that Denials has news.
 	Denied <-chan struct{}
+	// LookUps gives what pods have looked up, by id. ClearFlows calls it to judge the flows of a pod with hosts.
+	LookUps func() (map[string][]egress.LookUp, error)
 
 	config  Config
 	conn    *connection
@@ -69,6 +72,9 @@ type Table struct {
 	obstacles Obstacles
 	conflict  error
 }
+
+// elementsPerMessage fit in a netlink attribute, which holds 64 KiB.
+const elementsPerMessage = 512
 
 type partName struct{ kind, id string }
 
@@ -274,7 +280,7 @@ func (t *Table) queue(elements map[element][]string, add bool) error {
 		send = t.conn.SetAddElements
 	}
 	for set, items := range bySet {
-		for chunk := range slices.Chunk(items, 512) { // a netlink attribute holds 64 KiB
+		for chunk := range slices.Chunk(items, elementsPerMessage) {
 			if err := send(t.sets[set], chunk); err != nil {
 				return err
 			}

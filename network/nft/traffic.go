@@ -3,6 +3,7 @@ package nft
 import (
 	"fmt"
 	"net/netip"
+	"time"
 
 	"github.com/ti-mo/conntrack"
 	"github.com/ti-mo/netfilter"
@@ -21,10 +22,17 @@ type Flow struct {
 	ID uint32
 	// From dialled To at Port, and Target answers.
 	From, To netip.Addr
+	FromPort uint16
 	Port     link.Port
 	Target   netip.AddrPort
 	Open     bool
 }
+
+// MaxFlowsPause is the longest pause between two calls of Flows in which no flow comes and goes unseen.
+const MaxFlowsPause = 8 * time.Second
+
+// PauseAfterFlows is how long to wait after a call of Flows that took some time, so that such calls take a twentieth of a core.
+func PauseAfterFlows(took time.Duration) time.Duration { return min(20*took, MaxFlowsPause) }
 
 // Flows lists those of IPv4 whose destination was translated, or else all. Any goroutine may call it.
 func (t *Table) Flows(translatedOnly bool) ([]Flow, error) {
@@ -43,7 +51,7 @@ func (t *Table) Flows(translatedOnly bool) ([]Flow, error) {
 			continue
 		}
 		flows = append(flows, Flow{
-			ID: f.ID, From: sent.IP.SourceAddress, To: sent.IP.DestinationAddress,
+			ID: f.ID, From: sent.IP.SourceAddress, FromPort: sent.Proto.SourcePort, To: sent.IP.DestinationAddress,
 			Port:   portOf(sent.Proto.Protocol, sent.Proto.DestinationPort),
 			Target: netip.AddrPortFrom(reply.IP.SourceAddress, reply.Proto.SourcePort),
 			Open:   tcp == nil || tcp.State >= tcpEstablished && tcp.State <= tcpCloseWait,

@@ -47,7 +47,10 @@ func (t *Table) watchRules(altered chan<- struct{}) error {
 		ours, rules := messages == nil, messages == nil
 		for _, message := range messages {
 			kind := message.Header.Type & 0xff
-			ours = ours || kind != unix.NFT_MSG_NEWGEN && tableOf(message) == tableName
+			if kind == unix.NFT_MSG_NEWGEN || tableOf(message) == namesTable { // every change ends with the first
+				continue
+			}
+			ours = ours || tableOf(message) == tableName
 			rules = rules || kind <= unix.NFT_MSG_DELRULE || t.blocked.Load()
 		}
 		if ours {

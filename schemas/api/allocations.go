@@ -59,7 +59,7 @@ type NewUnit struct {
 	Stopped bool `json:"stopped,omitzero"`
 	// TTLSeconds has a keyed unit expire this long from now, even if it is busy. 0 means never. Default: never.
 	TTLSeconds *int `json:"ttl_seconds,omitzero" jsonschema:"maximum=31536000"`
-	// OnExpiry is stop, or delete, which takes its volumes only if it was made with delete_volumes. Default: stop.
+	// OnExpiry is stop, or delete, which takes the unit's own volumes too. Default: stop.
 	OnExpiry OnExpiry `json:"on_expiry,omitzero"`
 	// Env has the unit's own variables, which the spec's pod.per_unit must allow.
 	Env map[string]string `json:"env,omitzero" maxProperties:"1024"`
@@ -92,7 +92,7 @@ type UnitChange struct {
 	UserData jsontext.Value `json:"user_data,omitzero"`
 	// TTLSeconds has a keyed unit expire this long from now, even if it is busy. 0 means never. Default: it stays.
 	TTLSeconds *int `json:"ttl_seconds,omitzero" jsonschema:"maximum=31536000"`
-	// OnExpiry is stop, or delete, which takes its volumes only if it was made with delete_volumes. Default: it stays.
+	// OnExpiry is stop, or delete, which takes the unit's own volumes too. Default: it stays.
 	OnExpiry OnExpiry `json:"on_expiry,omitzero"`
 }
 
@@ -103,7 +103,7 @@ type UnitStart struct {
 	UserData jsontext.Value `json:"user_data,omitzero"`
 	// TTLSeconds has a keyed unit expire this long from now, even if it is busy. 0 means never. Default: it stays.
 	TTLSeconds *int `json:"ttl_seconds,omitzero" jsonschema:"maximum=31536000"`
-	// OnExpiry is stop, or delete, which takes its volumes only if it was made with delete_volumes. Default: it stays, or stop.
+	// OnExpiry is stop, or delete, which takes the unit's own volumes too. Default: it stays, or stop.
 	OnExpiry OnExpiry `json:"on_expiry,omitzero"`
 	// Env has the unit's own variables, which the spec's pod.per_unit must allow. Default: they stay.
 	Env map[string]string `json:"env,omitzero" maxProperties:"1024"`

@@ -46,3 +46,17 @@ func TestAnAgentOfProtocolOneIsNotGivenHostnames(t *testing.T) {
 		t.Errorf("protocol 1 lacks %q, and the present one %q", old, present)
 	}
 }
+
+func TestAnAgentOfProtocolOneIsGivenNoSandboxThatItWouldOpenWider(t *testing.T) {
+	for want, pod := range map[string]spec.Pod{
+		"":                      {Connects: []spec.Connect{{Internet: true}, {CIDR: "10.0.0.0/8", Ports: []spec.Port{{Port: 443}}}}},
+		"pod.connects[0].ports": {Connects: []spec.Connect{{Internet: true, Ports: []spec.Port{{Port: 443}}}}},
+		"pod.connects[0].host":  {Connects: []spec.Connect{{Host: "a.test"}}},
+		"pod.nested":            {Nested: true},
+		"pod.per_unit":          {PerUnit: &spec.PerUnit{}},
+	} {
+		if old, present := UnsupportedField(pod, 1), UnsupportedField(pod, Protocol); old != want || present != "" {
+			t.Errorf("protocol 1 lacks %q and the present one %q, want %q and nothing", old, present, want)
+		}
+	}
+}
