@@ -64,7 +64,8 @@ func TestListsFilterByLabelAcrossPages(t *testing.T) {
 		if i > 2 {
 			labels["trial"] = ""
 		}
-		must.Get(client.Call(c.ctx, c.client, api.CreateUnit, in("web"), api.NewUnit{Key: fmt.Sprint("u", i), Labels: labels, Stopped: true}))
+		must.Get(client.Call(c.ctx, c.client, api.CreateUnit, in("web"),
+			api.NewUnit{Key: fmt.Sprint("u", i), Labels: labels, Stopped: true}))
 	}
 	for filter, want := range map[string]string{
 		"team=red": "u0 u3 | u6", "team=red,trial": "u3 u6", "trial=": "u3 u4 | u5 u6 | u7 u8", "team=a=b": "u2 u5 | u8", "team=": "",

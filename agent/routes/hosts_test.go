@@ -156,7 +156,9 @@ func TestFlowsToHostsOutlastARestartAndEndWithTheirEntry(t *testing.T) {
 
 	t.Log("a flushed firewall comes back with what was open")
 	a.run("nft flush ruleset")
-	eventually(t, "the host is reached again", func() bool { return strings.HasPrefix(box.ask("tcp", internet+":80", testTimeout), "outside") })
+	eventually(t, "the host is reached again", func() bool {
+		return strings.HasPrefix(box.ask("tcp", internet+":80", testTimeout), "outside")
+	})
 	box.setPolicy(link.Policy{})
 	toAPI("refused")
 	a.warns()

@@ -36,7 +36,8 @@ func changeExpiry(tx *state.Tx, u *state.Unit, ttlSeconds *int, action api.OnExp
 	case ttlSeconds == nil && action == "":
 		return false, nil
 	case !u.Keyed:
-		return false, api.Errorf(api.Invalid, "only a keyed unit has a time to live, and %s is not one; start a unit under a new key", u.Key)
+		return false, api.Errorf(api.Invalid,
+			"only a keyed unit has a time to live, and %s is not one; start a unit under a new key", u.Key)
 	case u.Retiring:
 		return false, api.Errorf(api.Conflict, "the unit %s is being removed, so its time to live cannot change", u.Key)
 	}
@@ -76,10 +77,11 @@ func changeValues(tx *state.Tx, u *state.Unit, env map[string]string, limits *sp
 	case err != nil || values.Equal(u.Values):
 		return err
 	case !u.Keyed:
-		return api.Errorf(api.Invalid, "only a keyed unit has its own variables and limits, and %s is not one; start a unit under a new key",
-			u.Key)
+		return api.Errorf(api.Invalid,
+			"only a keyed unit has its own variables and limits, and %s is not one; start a unit under a new key", u.Key)
 	case u.Pod.Wanted():
-		return api.Errorf(api.Conflict, "the unit %s runs with other variables or limits; stop it first, or leave env and limits out", u.Key)
+		return api.Errorf(api.Conflict,
+			"the unit %s runs with other variables or limits; stop it first, or leave env and limits out", u.Key)
 	}
 	tx.UpdateUnit(u, func(u *record.Unit) { u.Values = values })
 	return nil

@@ -150,7 +150,8 @@ func StartUnit(tx *state.Tx, w *state.Workload, key string, in api.UnitStart, by
 		return nil, err
 	}
 	if u.Expiry.Passed(tx.Now) {
-		return nil, api.Errorf(api.Conflict, "the unit %s has expired; start it with a new ttl_seconds, as with `--ttl 1h` or `--ttl never`", key)
+		return nil, api.Errorf(api.Conflict,
+			"the unit %s has expired; start it with a new ttl_seconds, as with `--ttl 1h` or `--ttl never`", key)
 	}
 	if err := changeValues(tx, u, in.Env, in.Limits); err != nil {
 		return nil, err

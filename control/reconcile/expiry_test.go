@@ -34,7 +34,8 @@ func TestAUnitExpiresThoughItIsBusyAndControlRestarts(t *testing.T) {
 	}
 	w.check(w.tryStart("goes", api.UnitStart{TTLSeconds: new(60), OnExpiry: api.ExpiryDeletes}))
 	w.do(func(tx *state.Tx, web *state.Workload) error {
-		_, err := commands.CreateUnit(tx, web, api.NewUnit{Key: "unused", Stopped: true, TTLSeconds: new(5), OnExpiry: api.ExpiryDeletes}, "")
+		unused := api.NewUnit{Key: "unused", Stopped: true, TTLSeconds: new(5), OnExpiry: api.ExpiryDeletes}
+		_, err := commands.CreateUnit(tx, web, unused, "test")
 		return err
 	})
 	w.pass(5 * time.Second)

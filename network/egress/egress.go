@@ -57,7 +57,6 @@ func (l LookUp) openings(hosts []link.EgressHost) (openings []Opening) {
 
 // KeepsFlow reports whether an open flow may go on: some hosts still cover a name that led to it, however long ago.
 func KeepsFlow(hosts []link.EgressHost, lookUps []LookUp, to netip.Addr, port link.Port) bool {
-	return slices.ContainsFunc(lookUps, func(l LookUp) bool {
-		return l.Address == to && slices.ContainsFunc(l.openings(hosts), func(o Opening) bool { return o.Port == port || o.Port == link.Port{} })
-	})
+	opensPort := func(o Opening) bool { return o.Port == port || o.Port == link.Port{} }
+	return slices.ContainsFunc(lookUps, func(l LookUp) bool { return l.Address == to && slices.ContainsFunc(l.openings(hosts), opensPort) })
 }

@@ -96,7 +96,8 @@ func (n *Names) create() (err error) {
 }
 
 // queue sends those of a pod's openings that some others lack.
-func (n *Names) queue(pod netip.Addr, openings, others map[egress.Opening]bool, send func(*nftables.Set, []nftables.SetElement) error) error {
+func (n *Names) queue(pod netip.Addr, openings, others map[egress.Opening]bool,
+	send func(*nftables.Set, []nftables.SetElement) error) error {
 	bySet := map[string][]nftables.SetElement{}
 	for opening := range openings {
 		if others[opening] {

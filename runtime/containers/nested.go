@@ -16,8 +16,9 @@ var nestingCalls = []string{
 
 // allowNesting lets a container's processes make user namespaces, and use them.
 func allowNesting(linux *specs.Linux) {
+	nests := func(name string) bool { return slices.Contains(nestingCalls, name) }
 	for i, rule := range linux.Seccomp.Syscalls {
-		linux.Seccomp.Syscalls[i].Names = slices.DeleteFunc(rule.Names, func(name string) bool { return slices.Contains(nestingCalls, name) })
+		linux.Seccomp.Syscalls[i].Names = slices.DeleteFunc(rule.Names, nests)
 	}
 	linux.Seccomp.Syscalls = slices.DeleteFunc(linux.Seccomp.Syscalls, func(rule specs.LinuxSyscall) bool { return len(rule.Names) == 0 })
 	linux.Seccomp.Syscalls = append(linux.Seccomp.Syscalls, specs.LinuxSyscall{Names: slices.Clone(nestingCalls), Action: specs.ActAllow})

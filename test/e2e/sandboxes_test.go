@@ -64,8 +64,8 @@ func testUnitValues(t *testing.T, c *lab.Cluster) {
 // Each use keeps its unit running for longer than one that starts later takes to stop, though probes check them all.
 func testStopWhenUnused(t *testing.T, c *lab.Cluster) {
 	node := c.Nodes[0]
-	c.Apply(keyedOnly(cgiSite("quiet", `"hosts": ["*.quiet.test"], "per_unit": true`, "while echo open; do sleep 0.2; done"),
-		`"stop_after_idle_seconds": 3, "idle_when": "unused"`))
+	quiet := cgiSite("quiet", `"hosts": ["*.quiet.test"], "per_unit": true`, "while echo open; do sleep 0.2; done")
+	c.Apply(keyedOnly(quiet))
 	uses := map[string]func(key string) (end func()){
 		"exec": func(key string) (end func()) {
 			return must.Get(c.Client.OpenStream(t.Context(), api.UnitExec, lab.At("quiet", key).With("command", "sleep", "1000"))).Close
@@ -92,6 +92,7 @@ func testStopWhenUnused(t *testing.T, c *lab.Cluster) {
 		lab.Call(c.Zero, api.StartUnit, lab.At("quiet", key), api.UnitStart{WaitSeconds: 120})
 		open = append(open, use(key))
 	}
+	c.Apply(keyedOnly(quiet, `"stop_after_idle_seconds": 2, "idle_when": "unused"`))
 	lab.Call(c.Zero, api.StartUnit, lab.At("quiet", "unused"), api.UnitStart{})
 	contains(t, waitStopped(c.Zero, "quiet", "unused").Reason, "idle")
 	for _, u := range c.Units("quiet") {
@@ -146,7 +147,8 @@ func testNested(t *testing.T, c *lab.Cluster) {
 	both := container("root", "root") + ", " + container("user", "www-data")
 	c.Apply(workload("flat", both))
 	nested, flat := serve(c.Zero, "nested", workload("nested", both, `"nested": true`))[0], c.WaitState("flat", api.WorkloadReady)[0]
-	wrapped := strings.Fields("bwrap --unshare-all --unshare-user --hostname inner --ro-bind / / --proc /proc --dev /dev --tmpfs /tmp sh -c")
+	wrapped := strings.Fields("bwrap --unshare-all --unshare-user --hostname inner " +
+		"--ro-bind / / --proc /proc --dev /dev --tmpfs /tmp sh -c")
 	wrapped = append(wrapped, `hostname; echo $$; grep -q bwrap /proc/1/cmdline && touch /tmp/x && ! touch /x 2>/dev/null`)
 	for _, name := range []string{"root", "user"} {
 		equal(t, "bubblewrap as "+name, c.Exec("nested", nested.Key, name, wrapped...), lab.Result{Stdout: "inner\n2\n"})
