@@ -122,6 +122,10 @@ func (n *node) answer(ctx context.Context, call link.Call) {
 		calls.ServeOutput(ctx, stream, func(io.Writer) error { return n.pullForMove(ctx, call.Move) })
 		return
 	}
+	if call.Requests {
+		calls.ServeRequests(ctx, stream, n.worker)
+		return
+	}
 	calls.Serve(ctx, stream, call, n.worker(call.Pod), n.volumes, calls.Logs{History: n.history, Assigned: n.assignedLogs})
 }
 

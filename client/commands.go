@@ -122,6 +122,9 @@ func (u Unit) Attach(ctx context.Context, id string, offset int64) (*Process, er
 func awaitStatus(ctx context.Context, stream *Stream) (*Process, error) {
 	process := &Process{Stream: stream}
 	channel, data, err := stream.Receive(ctx)
+	for err == nil && len(data) == 0 {
+		channel, data, err = stream.Receive(ctx)
+	}
 	switch {
 	case err != nil:
 		err = brokenStream(ctx, err)

@@ -1,8 +1,9 @@
-// Package calls answers the calls that control relays: logs, exec, debug, forward and volumes' archives.
+// Package calls answers the calls that control relays: logs, commands, files, debug, forward and volumes' archives.
 package calls
 
 import (
 	"context"
+	"errors"
 	"io"
 	"sync"
 	"time"
@@ -60,7 +61,7 @@ func Serve(ctx context.Context, stream *client.Stream, request link.Call, pod *w
 	case request.Logs != nil:
 		err = c.logs(serving, request.Logs)
 	case request.Exec != nil:
-		result.ExitCode, err = pod.Exec(serving, request.Exec.Container, c.command(serving, request.Exec))
+		result, err = c.exec(serving, request.Exec)
 	case request.Debug != nil:
 		result.ExitCode, err = pod.Debug(serving, request.Debug, c.command(serving, &request.Debug.ExecCall))
 	case request.Forward != nil:
@@ -68,38 +69,53 @@ func Serve(ctx context.Context, stream *client.Stream, request link.Call, pod *w
 	default:
 		err = api.Errorf(api.Invalid, "the node's agent does not know this call: upgrade it")
 	}
+	input.Close()
+	_ = stream.Finish(ctx, withError(result, err)) // fails only if the caller has gone
+}
+
+// withError puts an error in a result.
+func withError(result api.Result, err error) api.Result {
+	if failure, ok := errors.AsType[*containers.StartError](err); ok {
+		cause := failure.Cause
+		if failure.Code == containers.ExitNotFound {
+			cause += "; " + containers.DebugAdvice
+		}
+		return api.Result{ExitCode: failure.Code, Error: api.Errorf(api.Invalid, "the command cannot start: %s", cause)}
+	}
 	if err != nil {
 		result.Error = api.AsError(err)
 	}
-	input.Close()
-	_ = stream.Finish(ctx, result) // fails only if the caller has gone
+	return result
 }
 
 // receive takes the caller's messages until it goes.
 func (c *call) receive(ctx context.Context, feed *io.PipeWriter) {
 	for {
 		channel, data, err := c.stream.Receive(ctx)
-		if err != nil {
+		if err != nil || c.take(ctx, feed, channel, data) != nil {
 			return
 		}
-		switch channel {
-		case api.ChannelInput:
-			if c.writeInput(ctx, feed, data) != nil {
-				return
+	}
+}
+
+// take handles a message. It fails only if the caller has gone.
+func (c *call) take(ctx context.Context, feed *io.PipeWriter, channel api.Channel, data []byte) error {
+	switch channel {
+	case api.ChannelInput:
+		return c.writeInput(ctx, feed, data)
+	case api.ChannelInputEnd:
+		feed.Close()
+	case api.ChannelResize:
+		var size api.TerminalSize
+		if json.Unmarshal(data, &size) == nil {
+			select {
+			case <-c.resize: // only the latest matters
+			default:
 			}
-		case api.ChannelInputEnd:
-			feed.Close()
-		case api.ChannelResize:
-			var size api.TerminalSize
-			if json.Unmarshal(data, &size) == nil {
-				select {
-				case <-c.resize: // only the latest matters
-				default:
-				}
-				c.resize <- size
-			}
+			c.resize <- size
 		}
 	}
+	return nil
 }
 
 // writeInput hands input on. While the pod does not take it nothing is received, so only a write can show that the caller has gone.

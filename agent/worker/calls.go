@@ -2,7 +2,6 @@ package worker
 
 import (
 	"context"
-	"errors"
 	"net"
 	"net/netip"
 	"slices"
@@ -29,22 +28,14 @@ func (s *snapshot) runningContainer(name string) (int, error) {
 	return i, err
 }
 
-// Exec runs a command in a container, and gives its exit code.
-func (w *Worker) Exec(ctx context.Context, container string, command containers.Command) (int, error) {
+// ExecWithoutHelper runs a command through the OCI runtime, and gives its exit code.
+func (w *Worker) ExecWithoutHelper(ctx context.Context, container string, command containers.Command) (int, error) {
 	s := w.saved.Load()
 	i, err := s.runningContainer(container)
 	if err != nil {
 		return 0, err
 	}
-	code, err := w.runner.exec(ctx, s, i, initMode{}, command)
-	if failure, ok := errors.AsType[*containers.StartError](err); ok {
-		cause := failure.Cause
-		if failure.Code == containers.ExitNotFound {
-			cause += "; " + containers.DebugAdvice
-		}
-		return failure.Code, api.Errorf(api.Invalid, "the command cannot start: %s", cause)
-	}
-	return code, err
+	return w.runner.exec(ctx, s, i, initMode{}, command)
 }
 
 // Dial connects to a TCP port from inside the pod, so that one bound to loopback answers too.

@@ -7,6 +7,7 @@ import (
 	"io"
 	"time"
 
+	"github.com/zero/zero/agent/commands"
 	"github.com/zero/zero/agent/pod"
 	"github.com/zero/zero/agent/probe"
 	"github.com/zero/zero/runtime/containers"
@@ -69,7 +70,7 @@ func (w *Worker) syncWatches(ctx context.Context) {
 
 func (w *Worker) watch(ctx context.Context, s *snapshot, key watch) {
 	i, p := key.container, &w.entry.Pod
-	content, target := &s.Pod.Spec.Containers[i], w.runner.probeTarget(s, i)
+	content, target := &s.Pod.Spec.Containers[i], w.probeTarget(s, i)
 	target.Dialed = w.use.clock.Probed
 	probed := func(failure string) { w.post(ctx, func() { p.Probed(i, failure) }) }
 	switch {
@@ -114,19 +115,32 @@ func (w *Worker) watch(ctx context.Context, s *snapshot, key watch) {
 	}
 }
 
-func (r *Runner) probeTarget(s *snapshot, i int) probe.Target {
-	mode := initMode{expand: s.Pod.Spec.Containers[i].ExpandSecrets}
+func (w *Worker) probeTarget(s *snapshot, i int) probe.Target {
 	run := func(ctx context.Context, argv []string) (int, error) {
-		// The output is dropped: a command may print a secret, and reasons reach control.
-		code, err := r.exec(ctx, s, i, mode, containers.Command{Argv: argv, Stdout: io.Discard, Stderr: io.Discard})
+		code, err := w.runProbe(ctx, s, i, argv)
 		if failure, notStarted := errors.AsType[*containers.StartError](err); notStarted {
 			return 0, fmt.Errorf("it cannot be started (code %d); try it with zero exec", failure.Code)
 		}
-		// A healthy pod must stay so while containerd is away.
-		if err != nil && !errors.Is(err, containers.ErrInterrupted) {
-			return 0, probe.ErrNoAnswer
-		}
 		return code, err
 	}
-	return probe.Target{Pod: s.numbered(), Address: s.address(), StartedAt: s.Pod.Containers[i].StartedAt, Exec: run}
+	return probe.Target{Pod: s.Pod.Spec, Address: s.address(), StartedAt: s.Pod.Containers[i].StartedAt, Exec: run}
+}
+
+// runProbe drops the output: a command may print a secret, and reasons reach control.
+func (w *Worker) runProbe(ctx context.Context, s *snapshot, i int, argv []string) (code int, err error) {
+	content := &s.Pod.Spec.Containers[i]
+	err = commands.ErrNoHelper
+	if hasRoomForHelper(content) {
+		code, err = w.commands.Probe(ctx, s.commandContainer(i), argv, content.ExpandSecrets)
+	}
+	if !errors.Is(err, commands.ErrNoHelper) {
+		return code, err
+	}
+	mode := initMode{expand: content.ExpandSecrets}
+	code, err = w.runner.exec(ctx, s, i, mode, containers.Command{Argv: argv, Stdout: io.Discard, Stderr: io.Discard})
+	// A healthy pod must stay so while containerd is away.
+	if _, notStarted := errors.AsType[*containers.StartError](err); err != nil && !notStarted && !errors.Is(err, containers.ErrInterrupted) {
+		return 0, probe.ErrNoAnswer
+	}
+	return code, err
 }

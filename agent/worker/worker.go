@@ -15,6 +15,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/zero/zero/agent/activity"
+	"github.com/zero/zero/agent/commands"
 	"github.com/zero/zero/agent/journal"
 	"github.com/zero/zero/agent/pod"
 	"github.com/zero/zero/agent/routes"
@@ -60,7 +61,10 @@ type Worker struct {
 	ended     chan struct{}
 	debuggers debuggers
 	use       use
-	inbox     struct {
+	commands  *commands.Pod
+	// changed wakes the calls that wait for a container to start.
+	changed broadcast
+	inbox   struct {
 		sync.Mutex
 		desired
 	}
@@ -125,6 +129,7 @@ func (f *Factory) Adopt(entry journal.Entry) *Worker {
 	}
 	w.use.watcher = f.Activity
 	w.saved.Store(w.snapshot())
+	w.commands = w.openCommands()
 	// The first step repeats these if they fail. The files must show an allocation before the first status does.
 	_ = w.syncRoutes()
 	_ = w.syncContract()
@@ -171,6 +176,7 @@ func (w *Worker) Run(ctx context.Context) (forgotten bool) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer w.tasks.Wait()
 	defer cancel()
+	defer w.commands.Close()
 	defer w.contract.close()
 	defer w.watchUse(0)
 	defer w.writer.Close()
@@ -292,6 +298,7 @@ func (w *Worker) save() error {
 		return nil
 	}
 	w.saved.Store(w.snapshot())
+	w.changed.send()
 	err := w.writer.Save(&w.entry)
 	w.unsaved = err != nil
 	return err

@@ -2,6 +2,8 @@
 //
 //	zero-init [--env FILE [--expand]] [--open-files N] [--reap] -- PROGRAM [ARG...]
 //	zero-init --debug LIFELINE -- [PROGRAM [ARG...]]
+//	zero-init [--env FILE] [--open-files N] --helper
+//	zero-init --adopt RUNTIME [ARG...]
 //
 // --env adds the NUL-separated variables of a file, which keeps secrets out of
 // containerd's database. --expand puts their values in place of $(NAME) in the
@@ -12,6 +14,8 @@
 //
 // --debug runs the program, or a shell, in another container's PID namespace. All that it starts
 // is killed when it exits, or when the FIFO LIFELINE has no writer left.
+//
+// --helper forks a container's commands, as package helper describes, and --adopt starts that helper from the node.
 package main
 
 import (
@@ -24,6 +28,8 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"github.com/zero/zero/runtime/helper"
 )
 
 func main() {
@@ -43,6 +49,14 @@ func main() {
 			limitOpenFiles(args[0])
 		case args[0] == "--debug" && len(args) > 2 && args[2] == "--":
 			os.Exit(debug(args[1], args[3:]))
+		case args[0] == "--helper":
+			reserveThreads()
+			exit(helper.Serve(func(argv []string) { expandVariables(argv, secrets) }))
+		case args[0] == helper.FileOption && len(args) == 2:
+			exit(helper.ServeFile(args[1]))
+		case args[0] == "--adopt" && len(args) > 1:
+			adopt(args[1:])
+			return
 		default:
 			fail(errors.New("unknown option " + args[0]))
 		}
@@ -163,12 +177,17 @@ func reapAll(child int) (code int, exited bool) {
 		switch pid, _ := syscall.Wait4(-1, &status, syscall.WNOHANG, nil); {
 		case pid <= 0:
 			return 0, false
-		case pid == child && status.Signaled():
-			return 128 + int(status.Signal()), true
 		case pid == child:
-			return status.ExitStatus(), true
+			return helper.ExitCode(status), true
 		}
 	}
+}
+
+func exit(err error) {
+	if err != nil {
+		fail(err)
+	}
+	os.Exit(0)
 }
 
 func fail(err error) {

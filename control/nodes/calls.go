@@ -33,9 +33,8 @@ func (h *Hub) Call(ctx context.Context, node string, call link.Call) (*wsstream.
 	h.calls[call.ID] = pending
 	h.mutex.Unlock()
 	defer h.takeCall(call.ID, node)
-	away := api.Errorf(api.Unavailable, "the node %s is not connected; check that its agent runs and can reach control", node)
 	if s == nil {
-		return nil, away
+		return nil, errAway(node)
 	}
 	for unsent := s.calls; ; {
 		select {
@@ -44,11 +43,15 @@ func (h *Hub) Call(ctx context.Context, node string, call link.Call) (*wsstream.
 		case stream := <-pending.answer:
 			return stream, nil
 		case <-s.feed.Ended():
-			return nil, away
+			return nil, errAway(node)
 		case <-ctx.Done():
 			return nil, api.Errorf(api.Unavailable, "the node %s did not answer in %v; see its agent's log", node, dialBackTimeout)
 		}
 	}
+}
+
+func errAway(node string) error {
+	return api.Errorf(api.Unavailable, "the node %s is not connected; check that its agent runs and can reach control", node)
 }
 
 // takeCall takes a call that waits for a node, once.

@@ -40,6 +40,7 @@ type session struct {
 	feed    *feed.Feed
 	encoder feed.Encoder
 	calls   chan link.Call
+	idle    idleStreams
 	heard   atomic.Pointer[time.Time]
 	// reports are read ahead, so that those that come during one commit share the next.
 	reports chan inbound
@@ -89,6 +90,7 @@ func (s *session) serve(r *http.Request) error {
 	}
 	cause := group.Wait()
 	h.unregister(s.node, s)
+	s.idle.close()
 	_ = s.conn.CloseNow()
 	// This fails only if control is stopping, which ends every session.
 	_ = h.Engine.UpdateUntilStored(r.Context(), func(tx *state.Tx) error {

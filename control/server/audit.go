@@ -13,12 +13,13 @@ import (
 	"github.com/zero/zero/control/throttle"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/spec"
 )
 
 // auditEntry has whatever a request changes put in the record, whichever route it takes.
 // Allocations and principals' changes of units would crowd the rest out, and have their events.
 func auditEntry(endpoint api.Endpoint, r *http.Request, who *caller, needs permission) *api.AuditEntry {
-	reads := endpoint.Method == http.MethodGet && endpoint.Status != http.StatusSwitchingProtocols
+	reads := endpoint.Method == http.MethodGet && endpoint.Status != http.StatusSwitchingProtocols && needs.allow != spec.AllowFiles
 	if reads || who.scope != nil && needs.allow == "" || endpoint.Name == api.Allocate.Name || endpoint.Name == api.ReleaseUnit.Name {
 		return nil
 	}

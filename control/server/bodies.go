@@ -41,7 +41,7 @@ func (c call) body() ([]byte, error) {
 		return nil, errBodyTooLarge
 	}
 	if err != nil {
-		return nil, api.Errorf(api.Invalid, "the request's body was cut short or came too slowly; send it again")
+		return nil, errBodyCutShort
 	}
 	return body, c.Context().Err() // the token may have ended meanwhile
 }

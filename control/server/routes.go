@@ -50,6 +50,8 @@ func (s *Server) addRoutes() {
 	s.guard(api.ReadLogs.Endpoint, readLogs, s.readLogs)
 	s.guard(api.UnitLogs.Endpoint, readLogs, s.unitLogs)
 	s.guard(api.UnitExec.Endpoint, deployer.orPrincipalWith(spec.AllowExec), s.unitExec)
+	s.addCommandRoutes(deployer.orPrincipalWith(spec.AllowExec))
+	s.addFileRoutes(deployer.orPrincipalWith(spec.AllowFiles))
 	s.guard(api.UnitDebug.Endpoint, deployer, s.unitDebug)
 	s.guard(api.UnitForward.Endpoint, deployer.orPrincipalWith(spec.AllowForward), s.unitForward)
 

@@ -59,6 +59,7 @@ type Server struct {
 	// backups counts those under way, which need their images to stay.
 	backups   atomic.Int32
 	debuggers debuggers
+	recorded  recentEntries
 }
 
 // Handler serves every route. Call it once.

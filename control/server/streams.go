@@ -150,20 +150,28 @@ func (s *Server) relay(c call, node string, request link.Call) error {
 		return err
 	}
 	s.auditAccess(c, request)
-	var input sync.WaitGroup
-	defer input.Wait()
-	ctx, cancel := context.WithCancel(c.Context())
-	defer cancel()
-	agent, err := s.Hub.Call(ctx, node, request)
+	agent, err := s.Hub.Call(c.Context(), node, request)
 	if err != nil {
 		return err
 	}
+	return acceptAndRelay(c, agent)
+}
+
+func acceptAndRelay(c call, agent *wsstream.Stream) error {
 	defer agent.Close()
 	conn, err := nodes.Accept(c.w, c.Request)
-	if conn == nil {
-		return err
+	if conn != nil {
+		relayStreams(c.Context(), wsstream.New(conn), agent)
 	}
-	caller := wsstream.New(conn)
+	return err
+}
+
+// relayStreams closes the caller's stream.
+func relayStreams(ctx context.Context, caller, agent *wsstream.Stream) {
+	var input sync.WaitGroup
+	defer input.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	defer caller.Close()
 	input.Go(func() {
 		defer cancel()
@@ -172,8 +180,11 @@ func (s *Server) relay(c call, node string, request link.Call) error {
 			if err != nil {
 				return
 			}
-			// An agent that takes no more input may still have output and a result on their way.
-			_ = agent.Send(ctx, channel, data)
+			// On another channel, a caller could make a request of its own choice.
+			if channel == api.ChannelInput || channel == api.ChannelInputEnd || channel == api.ChannelResize {
+				// An agent that takes no more input may still have output and a result on their way.
+				_ = agent.Send(ctx, channel, data)
+			}
 		}
 	})
 	for {
@@ -181,7 +192,7 @@ func (s *Server) relay(c call, node string, request link.Call) error {
 		channel, data, err := agent.Receive(ctx)
 		if err == nil && channel != api.ChannelResult {
 			if caller.Send(ctx, channel, data) != nil {
-				return nil
+				return
 			}
 			continue
 		}
@@ -194,7 +205,7 @@ func (s *Server) relay(c call, node string, request link.Call) error {
 		} else {
 			_ = caller.Finish(ctx, result)
 		}
-		return nil
+		return
 	}
 }
 

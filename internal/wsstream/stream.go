@@ -45,19 +45,21 @@ func (s *Stream) Send(ctx context.Context, channel api.Channel, data []byte) err
 
 // Resize sends a terminal's new size.
 func (s *Stream) Resize(ctx context.Context, size api.TerminalSize) error {
-	data, err := json.Marshal(size)
+	return SendJSON(ctx, s, api.ChannelResize, size)
+}
+
+// SendJSON sends a value as one message.
+func SendJSON[T any](ctx context.Context, s *Stream, channel api.Channel, value T) error {
+	data, err := json.Marshal(value)
 	if err != nil {
 		return err
 	}
-	return s.Send(ctx, api.ChannelResize, data)
+	return s.Send(ctx, channel, data)
 }
 
 // Finish sends the result and closes the stream in good order.
 func (s *Stream) Finish(ctx context.Context, result api.Result) error {
-	data, err := json.Marshal(result)
-	if err == nil {
-		err = s.Send(ctx, api.ChannelResult, data)
-	}
+	err := SendJSON(ctx, s, api.ChannelResult, result)
 	_ = s.conn.Close(websocket.StatusNormalClosure, "")
 	return err
 }

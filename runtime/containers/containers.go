@@ -201,12 +201,8 @@ func (r *Runtime) Signal(ctx context.Context, id string, signal int) error {
 		return err
 	}
 	// Going through containerd would cost a run of the OCI runtime.
-	if first, err := os.FindProcess(pid); err == nil {
-		defer func() { _ = first.Release() }()
-		// The id may have been reused before it was opened.
-		if r.cgroups.contains(id, pid) && first.Signal(syscall.Signal(signal)) == nil {
-			return nil
-		}
+	if r.SignalMember(id, pid, syscall.Signal(signal)) {
+		return nil
 	}
 	_, err = r.client.TaskService().Kill(ctx, &tasks.KillRequest{ContainerID: id, Signal: uint32(signal)})
 	return ignoreNotFound(err)

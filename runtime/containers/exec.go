@@ -60,33 +60,43 @@ func (r *Runtime) Exec(ctx context.Context, id string, command Command) (int, er
 	if err != nil {
 		return 0, err
 	}
-	var tail outputTail
-	watched := command
-	if command.Terminal != nil {
-		watched.Stdout = io.MultiWriter(&tail, command.Stdout)
-	} else {
-		watched.Stderr = io.MultiWriter(&tail, command.Stderr)
-	}
+	watched, advise := command.WithAdvice(config.Process.NoNewPrivileges)
 	create := func(ctx context.Context, streams cio.Creator) (containerd.Process, error) {
 		return task.Exec(ctx, rand.Text(), command.process(config.Process), streams)
 	}
 	code, err := r.runCommand(ctx, watched, create, func(ctx context.Context, process containerd.Process) {
 		_, _ = process.Delete(ctx, containerd.WithProcessKill)
 	})
-	if advice := adviceFor(code, tail.String(), config.Process); err == nil && advice != "" {
-		command.Note(advice)
+	if err == nil {
+		advise(code)
 	}
 	return code, err
+}
+
+// WithAdvice gives the command with its errors watched, and a function that adds any advice on them once it has exited.
+func (c *Command) WithAdvice(noNewPrivileges bool) (watched Command, advise func(code int)) {
+	var tail outputTail
+	watched = *c
+	if c.Terminal != nil {
+		watched.Stdout = io.MultiWriter(&tail, c.Stdout)
+	} else {
+		watched.Stderr = io.MultiWriter(&tail, c.Stderr)
+	}
+	return watched, func(code int) {
+		if advice := adviceFor(code, tail.String(), noNewPrivileges); advice != "" {
+			c.Note(advice)
+		}
+	}
 }
 
 // DebugAdvice is for a command that a container's image lacks.
 const DebugAdvice = "for a shell or tools that the image lacks, use `zero debug`"
 
-func adviceFor(code int, lastErrors string, first *specs.Process) string {
+func adviceFor(code int, lastErrors string, noNewPrivileges bool) string {
 	switch {
 	case code == ExitNotFound && strings.HasPrefix(lastErrors, "zero-init: "):
 		return DebugAdvice
-	case code != 0 && first.NoNewPrivileges && NeedsSetuid(lastErrors):
+	case code != 0 && noNewPrivileges && NeedsSetuid(lastErrors):
 		return SetuidAdvice
 	}
 	return ""

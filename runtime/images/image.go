@@ -111,6 +111,18 @@ func (i *Image) User(name string) (specs.User, string, error) {
 	return resolved, found.Home, nil
 }
 
+// WithAccounts gives the image as if it had these texts of /etc/passwd and /etc/group. It keeps its own for one that is nil.
+func (i *Image) WithAccounts(passwd, group []byte) *Image {
+	changed := *i
+	if passwd != nil {
+		changed.passwd = passwd
+	}
+	if group != nil {
+		changed.group = group
+	}
+	return &changed
+}
+
 // MissingAccounts gives, by path, the lines that /etc/passwd and /etc/group need to name a user and its group.
 // Many programs fail under a number that has no name.
 func (i *Image) MissingAccounts(runAs specs.User) map[string]string {

@@ -40,12 +40,10 @@ type StartRequest struct {
 	Detach bool `json:"detach,omitzero"`
 	// MaxOutputBytes, if set, is how much of each of its two outputs is sent.
 	MaxOutputBytes int `json:"max_output_bytes,omitzero"`
-	// Advise adds a line to the errors of a command that fails for a cause that Zero knows.
-	Advise bool `json:"advise,omitzero"`
 }
 
 // AttachRequest follows a background command. It is answered with an api.CommandStatus and the output.
-// If the command ends, its status comes again before the result.
+// An answer that control gathers, with KeptOnly or MaxOutputBytes, has the status again before the result if the command has ended.
 type AttachRequest struct {
 	ID     string `json:"id"`
 	Offset int64  `json:"offset,omitzero"`
