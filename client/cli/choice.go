@@ -52,6 +52,12 @@ func (c *unitChoice) pick(ctx context.Context, a *app, workload string, prefer f
 	return key, nil
 }
 
+// unit picks a ready unit, for its commands and files.
+func (c *unitChoice) unit(ctx context.Context, a *app, workload string) (client.Unit, error) {
+	key, err := c.pick(ctx, a, workload, readyUnit)
+	return a.control.Unit(a.namespace(), workload, key), err
+}
+
 // newestUnit is a job's last run, and in a rollout that goes wrong it is the unit at fault.
 func newestUnit(units []api.Unit) api.Unit { return units[len(units)-1] }
 

@@ -99,7 +99,7 @@ func (a *app) root() *cobra.Command {
 	section("Change a workload:", a.check(), a.plan(), a.apply(), a.scale(), a.restart(), a.suspend(), a.resume(),
 		a.run(), a.cancel(), a.rollback(), a.delete())
 	section("Bring a project:", a.convert())
-	section("Look at a workload:", a.status(), a.units(), a.get(), a.revisions(), a.logs(), a.exec(), a.debug(), a.forward())
+	section("Look at a workload:", a.status(), a.units(), a.get(), a.revisions(), a.logs(), a.exec(), a.cp(), a.debug(), a.forward())
 	section("Work with units:", a.allocate(), a.unit(), a.events(), a.e2b())
 	section("Look at the cluster:", a.console(), a.problems(), a.alerts(), a.top(), a.audit())
 	section("Manage:", a.image(), a.secret(), a.certificate(), a.acme(), a.volume(), a.namespaces(), a.token(), a.node(), a.grant(),

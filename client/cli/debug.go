@@ -43,7 +43,7 @@ The tools are copies of the node's own, unless --image names others. Without --u
 				a.note(faint, "The container's files are under /target, and its variables in /target.env.")
 			}
 		}
-		return s.runToExit(ctx, target.With("image", image).With("pull_secret", pullSecret))
+		return s.runToExit(ctx, s.at(target.With("image", image).With("pull_secret", pullSecret)))
 	})
 	s.flags(cmd)
 	cmd.Flags().StringVar(&image, "image", "", "the `IMAGE` that holds the tools (default: the node's own)")

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"unicode/utf8"
 
-	"github.com/go-json-experiment/json"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
@@ -24,8 +24,52 @@ type session struct {
 	stdin, terminal bool
 }
 
+// opener starts a session's command. The size is nil unless it has a terminal.
+type opener func(context.Context, *api.TerminalSize) (*client.Stream, error)
+
+// commandOptions holds the flags that only agents with a helper for commands can honour.
+type commandOptions struct {
+	user, workingDir string
+	env              []string
+	timeout          duration
+}
+
+func (o *commandOptions) flags(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&o.user, "user", "", "the `USER` to run as, a name or a number with an optional :GROUP (default: the container's)")
+	cmd.Flags().StringVarP(&o.workingDir, "workdir", "w", "", "the `FOLDER` to run in (default: the container's)")
+	cmd.Flags().StringArrayVarP(&o.env, "env", "e", nil, "a variable for the command, as `NAME=VALUE`; repeat it for more")
+	cmd.Flags().Var(&o.timeout, "timeout", "kill the command after this long, with all that it has started")
+}
+
+func (o *commandOptions) given() bool {
+	return o.user != "" || o.workingDir != "" || len(o.env) > 0 || o.timeout != 0
+}
+
+// withOptions starts a command by the route that takes them. Args are the workload's name and then the command.
+func (s *session) withOptions(ctx context.Context, args []string, o *commandOptions) (opener, error) {
+	if slices.ContainsFunc(slices.Concat(args, o.env, []string{o.user, o.workingDir}), func(text string) bool { return !utf8.ValidString(text) }) {
+		return nil, api.Errorf(api.Invalid, "the command and its options must be UTF-8 text")
+	}
+	env, err := pairs("--env", o.env)
+	if err != nil {
+		return nil, err
+	}
+	unit, err := s.choice.unit(ctx, s.app, args[0])
+	return func(ctx context.Context, terminal *api.TerminalSize) (*client.Stream, error) {
+		process, err := unit.Start(ctx, api.NewCommand{
+			Command: args[1:], Container: s.choice.container, User: o.user, WorkingDir: o.workingDir, Env: env,
+			TimeoutSeconds: o.timeout.seconds(), KeepStdinOpen: s.stdin, Terminal: terminal,
+		})
+		if err != nil {
+			return nil, err
+		}
+		return process.Stream, nil
+	}, err
+}
+
 func (a *app) exec() *cobra.Command {
 	s := &session{app: a, route: api.UnitExec}
+	var options commandOptions
 	cmd := a.namespaced(&cobra.Command{
 		Use:   "exec NAME [flags] -- COMMAND [ARGUMENT...]",
 		Short: "Run a command in a container",
@@ -33,7 +77,8 @@ func (a *app) exec() *cobra.Command {
 Without --unit it takes a ready unit. For an image that has no shell, see zero debug.`,
 		Example: `  zero exec web -- ls /etc
   zero exec web -it -- sh
-  zero exec db --unit 0 -i -- psql < dump.sql`,
+  zero exec db --unit 0 -i -- psql < dump.sql
+  zero exec web --user root --workdir /srv --timeout 5m -- make`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if cmd.ArgsLenAtDash() != 1 || len(args) < 2 {
 				return usageError(cmd, "name the workload, then --, then the command, as in `zero exec web -- ls -l`")
@@ -42,13 +87,21 @@ Without --unit it takes a ready unit. For an image that has no shell, see zero d
 		},
 		ValidArgsFunction: a.complete(a.workloadNames),
 	}, func(ctx context.Context, args []string) error {
+		if options.given() {
+			open, err := s.withOptions(ctx, args, &options)
+			if err != nil {
+				return err
+			}
+			return s.runToExit(ctx, open)
+		}
 		target, err := s.target(ctx, args)
 		if err != nil {
 			return err
 		}
-		return s.runToExit(ctx, target)
+		return s.runToExit(ctx, s.at(target))
 	})
 	s.flags(cmd)
+	options.flags(cmd)
 	return a.needing(api.Deployer, cmd)
 }
 
@@ -70,42 +123,62 @@ func (s *session) target(ctx context.Context, args []string) (client.Target, err
 	return target, nil
 }
 
+// at starts a command by the session's route, which every agent serves.
+func (s *session) at(target client.Target) opener {
+	return func(ctx context.Context, size *api.TerminalSize) (*client.Stream, error) {
+		target = target.With("stdin", trueOrAbsent(s.stdin)).With("terminal", trueOrAbsent(s.terminal))
+		if size != nil {
+			target = target.With("columns", strconv.Itoa(size.Columns)).With("rows", strconv.Itoa(size.Rows))
+		}
+		return s.app.control.OpenStream(ctx, s.route, target)
+	}
+}
+
+var killReasons = map[api.KillReason]string{
+	api.KilledByMemory:  "its container passed limits.memory_mib",
+	api.KilledByTimeout: "its --timeout passed",
+	api.KilledByStop:    "its container stopped",
+	api.KilledByRequest: "another caller asked for that",
+	api.KilledAsLost:    "something in its container killed the process that had started it",
+}
+
 // runToExit runs the command, and makes its exit code zero's own.
-func (s *session) runToExit(ctx context.Context, target client.Target) error {
-	code, err := s.run(ctx, target)
+func (s *session) runToExit(ctx context.Context, open opener) error {
+	result, err := s.run(ctx, open)
 	if err != nil {
 		return err
 	}
 	if s.app.json {
-		s.app.out.record(api.Result{ExitCode: code})
+		s.app.out.record(result)
+	} else if reason := killReasons[result.Killed]; reason != "" {
+		s.app.note(plain, "zero: the command was killed, because %s", reason)
 	}
-	if code != 0 {
-		return exitStatus(statusOf(code))
+	if result.ExitCode != 0 {
+		return exitStatus(statusOf(result.ExitCode))
 	}
 	return nil
 }
 
-func (s *session) run(ctx context.Context, target client.Target) (code int, err error) {
+func (s *session) run(ctx context.Context, open opener) (result api.Result, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	resized, stop := watchResizes()
 	defer stop()
 
-	target = target.With("stdin", trueOrAbsent(s.stdin)).With("terminal", trueOrAbsent(s.terminal))
+	var size *api.TerminalSize
 	if s.terminal {
-		size := terminalSize()
-		target = target.With("columns", strconv.Itoa(size.Columns)).With("rows", strconv.Itoa(size.Rows))
+		size = new(terminalSize())
 	}
-	stream, err := s.app.control.OpenStream(ctx, s.route, target)
+	stream, err := open(ctx, size)
 	if err != nil {
-		return 0, err
+		return result, err
 	}
 	defer stream.Close()
 
 	if s.terminal && s.stdin && isTerminal(os.Stdin) {
 		before, err := term.MakeRaw(int(os.Stdin.Fd()))
 		if err != nil {
-			return 0, err
+			return result, err
 		}
 		defer term.Restore(int(os.Stdin.Fd()), before) //nolint:errcheck // a terminal that is gone needs no restoring
 	}
@@ -122,7 +195,7 @@ func (s *session) run(ctx context.Context, target client.Target) (code int, err 
 	out, errOut := s.output("stdout", s.app.out), s.output("stderr", s.app.notes)
 	defer out.Close()
 	defer errOut.Close()
-	return receive(ctx, stream, out, errOut, func() {})
+	return client.CopyOutput(ctx, stream, out, errOut, func() {})
 }
 
 // outputPiece is what exec prints under --json, before the result.
@@ -189,36 +262,6 @@ func sendInput(ctx context.Context, stream *client.Stream, input io.Reader) erro
 			return nil
 		} else if err != nil {
 			return err
-		}
-	}
-}
-
-// receive copies a stream's output until its result comes.
-func receive(ctx context.Context, stream *client.Stream, out, errOut io.Writer, outputEnded func()) (code int, err error) {
-	for {
-		channel, data, err := stream.Receive(ctx)
-		if ctx.Err() != nil {
-			return 0, context.Cause(ctx)
-		} else if err != nil {
-			return 0, api.Errorf(api.Unavailable, "the connection to the pod broke: %v", err)
-		}
-		switch channel {
-		case api.ChannelOutput:
-			_, err = out.Write(data)
-		case api.ChannelError:
-			_, err = errOut.Write(data)
-		case api.ChannelOutputEnd:
-			outputEnded()
-		case api.ChannelResult:
-			var result api.Result
-			err = json.Unmarshal(data, &result)
-			if result.Error != nil {
-				err = result.Error
-			}
-			return result.ExitCode, err
-		}
-		if err != nil {
-			return 0, err
 		}
 	}
 }

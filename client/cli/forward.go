@@ -198,6 +198,6 @@ func (f *forwarder) carry(ctx context.Context, conn *net.TCPConn) error {
 			cancel(err)
 		}
 	}()
-	_, err = receive(ctx, stream, conn, io.Discard, func() { _ = conn.CloseWrite() })
+	_, err = client.CopyOutput(ctx, stream, conn, io.Discard, func() { _ = conn.CloseWrite() })
 	return err
 }

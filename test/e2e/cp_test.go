@@ -1,0 +1,133 @@
+package e2e
+
+import (
+	"archive/tar"
+	"bytes"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/zero/zero/client"
+	"github.com/zero/zero/internal/image"
+	"github.com/zero/zero/internal/must"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/test/lab"
+)
+
+func (u commandUnit) read(files client.Files, path string) (string, error) {
+	body, err := files.Read(u.ctx, path)
+	if err != nil {
+		return "", err
+	}
+	defer body.Close()
+	data, err := io.ReadAll(body)
+	return string(data), err
+}
+
+func TestFilesAreTheContainersAsItsUserSeesThem(t *testing.T) {
+	z := start(t)
+	applyKeyed(z, "box", shell("c", stay, `"user": "www-data", "working_dir": "/tmp", "limits": {"disk_mib": 16}`))
+	u := newCommandUnit(t, z, "box", "a")
+	files, asRoot := u.Files("", ""), u.Files("c", "root")
+	write := func(files client.Files, path, mode, text string) (api.FileEntry, error) {
+		return files.Write(u.ctx, path, mode, strings.NewReader(text))
+	}
+	describe := func(e api.FileEntry) string {
+		return strings.TrimSpace(fmt.Sprint(e.Path, " ", e.Type, " ", e.Mode, " ", e.Owner, ":", e.GID, " ", e.LinkTarget, " ", e.TargetType))
+	}
+
+	equal(t, "a new file", describe(must.Get(write(files, "a/b/run", "750", "one"))), "/tmp/a/b/run file 0750 www-data:33")
+	u.sh("ln -s b/run a/link")
+	equal(t, "one replaced through a link", describe(must.Get(write(asRoot, "a/link", "", "two"))), "/tmp/a/b/run file 0750 www-data:33")
+	equal(t, "its content", must.Get(u.read(files, "/tmp/a/link")), "two")
+	equal(t, "an empty one", must.Get(write(asRoot, "~/empty", "", "")).Path, "/root/empty")
+	equal(t, "a folder", describe(must.Get(files.MakeFolder(u.ctx, "a/c/d", "700"))), "/tmp/a/c/d folder 0700 www-data:33")
+	equal(t, "a move", must.Get(files.Move(u.ctx, "a/c", "e/c")).Path, "/tmp/e/c")
+	var listed []string
+	for _, entry := range must.Get(files.List(u.ctx, "a", 2)).Entries {
+		listed = append(listed, describe(entry))
+	}
+	equal(t, "the list", strings.Join(listed, "\n"),
+		"/tmp/a/b folder 0755 www-data:33\n/tmp/a/b/run file 0750 www-data:33\n/tmp/a/link link 0777 www-data:33 b/run file")
+
+	u.sh("mkfifo fifo; echo x >locked; chmod 400 locked")
+	refusedAs(t, errorOf(u.read(files, "/root/empty")), api.Forbidden, "/root/empty")
+	refusedAs(t, errorOf(write(files, "/etc/new", "", "x")), api.Forbidden, "/etc/new")
+	refusedAs(t, errorOf(write(files, "locked", "", "x")), api.Forbidden)
+	refusedAs(t, errorOf(write(files, "big", "", strings.Repeat("x", 32<<20))), api.Conflict, "no space")
+	refusedAs(t, errorOf(files.Stat(u.ctx, "big")), api.NotFound)
+	refusedAs(t, errorOf(files.MakeFolder(u.ctx, "a", "")), api.Conflict)
+	refusedAs(t, errorOf(u.read(files, "a")), api.Invalid, "is a directory")
+	refusedAs(t, errorOf(u.read(files, "fifo")), api.Invalid, "FIFO")
+	refusedAs(t, errorOf(files.ReadArchive(u.ctx, "fifo")), api.Invalid)
+	refusedAs(t, errorOf(write(files, "x", "999", "")), api.Invalid, "octal")
+	refusedAs(t, files.Remove(u.ctx, "e", false), api.Conflict, "not empty")
+	must.Do(t, files.Remove(u.ctx, "e", true))
+	refusedAs(t, files.Remove(u.ctx, "e", true), api.NotFound)
+
+	// The node has this file, and the container does not.
+	u.sh("ln -s " + z.ConfigFile() + " out; ln -s ../../../../.. up")
+	for _, path := range []string{"out", "up" + z.ConfigFile(), "../../../../.." + z.ConfigFile()} {
+		refusedAs(t, errorOf(u.read(asRoot, path)), api.NotFound)
+	}
+	refusedAs(t, errorOf(u.read(asRoot, "/proc/self/exe")), api.Invalid)
+
+	// A write that is cut short leaves the old content, and nothing beside it.
+	content, feed := io.Pipe()
+	written := make(chan error)
+	go func() { written <- errorOf(files.Write(u.ctx, "a/b/run", "", content)) }()
+	must.Get(feed.Write(make([]byte, 1<<20)))
+	u.sh("until [ -s a/b/.zero-partial-* ]; do sleep 0.02; done")
+	feed.CloseWithError(errors.New("the source has failed"))
+	equal(t, "the write fails", <-written != nil, true)
+	equal(t, "what is left", u.sh("while [ -e a/b/.zero-partial-* ]; do sleep 0.02; done; ls -A a/b; cat a/b/run"), "run\ntwo")
+
+	var archive bytes.Buffer
+	packed := tar.NewWriter(&archive)
+	must.Do(t, errors.Join(packed.WriteHeader(&tar.Header{Name: "../escaped"}), packed.Close()))
+	refusedAs(t, files.WriteArchive(u.ctx, "a", &archive), api.Invalid, "leads out")
+}
+
+func TestCpCopiesFoldersWithoutAShellOrTar(t *testing.T) {
+	z := start(t)
+	z.Push(image.Image{Name: "bare:lab", Layers: []image.Layer{{"/actor": {From: lab.Path(t, ".build/actor"), Mode: 0o755}}}})
+	serve(z, "bare", workload("bare", `{"name": "c", "image": "bare:lab", "command": ["/actor"]}`, lab.ActorListens))
+	here := filepath.Join(filepath.Dir(z.Dir), "cp")
+	site, large := filepath.Join(here, "site"), make([]byte, 3<<20)
+	must.Get(rand.Read(large))
+	must.Do(t, errors.Join(os.MkdirAll(site+"/bin/empty", 0o750), os.WriteFile(site+"/bin/run", large, 0o755),
+		os.WriteFile(site+"/note", []byte("note"), 0o600), os.Symlink("../note", site+"/bin/inside"), os.Symlink("../../..", site+"/bin/outside")))
+	cp := func(args ...string) lab.Result {
+		t.Helper()
+		result := z.CLI(append([]string{"cp", "--user", "0"}, args...)...)
+		if result.Code != 0 {
+			t.Fatalf("cp %q: %+v", args, result)
+		}
+		return result
+	}
+
+	contains(t, cp(site, "bare:/srv/").Stdout, "bare:/srv/site")
+	contains(t, cp("bare:/srv/site", here+"/back").Stderr, `Left out "bin/outside"`)
+	equal(t, "the large file", bytes.Equal(must.Get(os.ReadFile(here+"/back/bin/run")), large), true)
+	equal(t, "the link", string(must.Get(os.ReadFile(here+"/back/bin/inside"))), "note")
+	for _, name := range []string{"/bin", "/bin/empty", "/bin/run", "/note"} {
+		sent, back := must.Get(os.Stat(site+name)), must.Get(os.Stat(here+"/back"+name))
+		equal(t, "the mode of "+name, back.Mode(), sent.Mode())
+		equal(t, "the time of "+name, back.ModTime().Sub(sent.ModTime()).Abs().Seconds() <= 1, true)
+	}
+
+	cp(site+"/note", "bare:/srv")
+	cp("bare:/srv/note", here)
+	equal(t, "a file's mode", must.Get(os.Stat(here+"/note")).Mode(), 0o600)
+	cp(site+"/bin/.", "bare:/srv")
+	equal(t, "a folder's content", cp("bare:/srv/run", "-").Stdout == string(large), true)
+	equal(t, "from standard input", z.CLIWithInput("piped", "cp", "--user", "0", "-", "bare:/piped").Code, 0)
+	equal(t, "to standard output", cp("bare:/piped", "-").Stdout, "piped")
+	fails(t, z.CLI("cp", "bare:/nothing", here), "/nothing", "no such file")
+	fails(t, z.CLI("cp", site, here), "NAME:PATH")
+}
