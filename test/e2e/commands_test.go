@@ -79,7 +79,7 @@ func ending(out api.CommandOutput) string {
 	return fmt.Sprintf("%d %s|%s|%s", *out.ExitCode, out.Killed, out.Stdout, out.Stderr)
 }
 
-func refusedAs(t *testing.T, err error, code api.Code, parts ...string) {
+func refusedWith(t *testing.T, err error, code api.Code, parts ...string) {
 	t.Helper()
 	if !api.Is(err, code) {
 		t.Fatalf("got %v, want an error of the class %s", err, code)
@@ -132,12 +132,12 @@ func TestACommandHasItsUserFolderVariablesAndInput(t *testing.T) {
 	escaped := strings.Repeat("\x01", 100_000) // as JSON it needs several messages
 	equal(t, "a large command", u.run(api.NewCommand{Command: []string{"printf", escaped}}).Stdout == escaped, true)
 
-	refusedAs(t, errorOf(u.Run(u.ctx, api.NewCommand{Command: []string{"nothing"}})), api.Invalid, "not found", "zero debug")
-	refusedAs(t, errorOf(u.Run(u.ctx, api.NewCommand{Command: []string{"/etc/passwd"}})), api.Invalid, "permission denied")
-	refusedAs(t, errorOf(u.Run(u.ctx, api.NewCommand{Command: []string{"true"}, WorkingDir: "/root"})), api.Invalid, "/root", "denied")
-	refusedAs(t, errorOf(u.Run(u.ctx, api.NewCommand{Command: []string{"true"}, User: "eve"})), api.Invalid, `no user "eve"`)
-	refusedAs(t, errorOf(u.Start(u.ctx, api.NewCommand{Command: []string{"true"}, Container: "d"})), api.Invalid, "no container")
-	refusedAs(t, errorOf(u.Start(u.ctx, api.NewCommand{Command: []string{"a\x00"}})), api.Invalid, "NUL")
+	refusedWith(t, errorOf(u.Run(u.ctx, api.NewCommand{Command: []string{"nothing"}})), api.Invalid, "not found", "zero debug")
+	refusedWith(t, errorOf(u.Run(u.ctx, api.NewCommand{Command: []string{"/etc/passwd"}})), api.Invalid, "permission denied")
+	refusedWith(t, errorOf(u.Run(u.ctx, api.NewCommand{Command: []string{"true"}, WorkingDir: "/root"})), api.Invalid, "/root", "denied")
+	refusedWith(t, errorOf(u.Run(u.ctx, api.NewCommand{Command: []string{"true"}, User: "eve"})), api.Invalid, `no user "eve"`)
+	refusedWith(t, errorOf(u.Start(u.ctx, api.NewCommand{Command: []string{"true"}, Container: "d"})), api.Invalid, "no container")
+	refusedWith(t, errorOf(u.Start(u.ctx, api.NewCommand{Command: []string{"a\x00"}})), api.Invalid, "NUL")
 
 	result := z.CLIWithInput("piped", "exec", "box", "--user", "ada", "-w", "/etc", "-e", "A=b=c", "-i", "--", "sh", "-c", show)
 	equal(t, "zero exec", result, lab.Result{Code: 3, Stdout: "1200 /etc /home/ada b=c 777\npiped", Stderr: "oops\n"})
@@ -225,7 +225,7 @@ func TestBackgroundCommandsOutliveTheAgent(t *testing.T) {
 	awaitProcesses(z, "666", 0)
 	awaitProcesses(z, "777", 0)
 	release()
-	refusedAs(t, errorOf(foreground.Wait(u.ctx, io.Discard, io.Discard)), api.Unavailable)
+	refusedWith(t, errorOf(foreground.Wait(u.ctx, io.Discard, io.Discard)), api.Unavailable)
 	z.Eventually(func() error { return errorOf(u.Commands(u.ctx)) })
 
 	equal(t, "a timeout without the agent", must.Get(u.Wait(u.ctx, timed.ID)).Killed, api.KilledByTimeout)
@@ -244,14 +244,14 @@ func TestBackgroundCommandsOutliveTheAgent(t *testing.T) {
 	must.Do(t, u.CloseStdin(u.ctx, echo.ID))
 	equal(t, "the exit", must.Get(attached.Wait(u.ctx, io.Discard, io.Discard)).ExitCode, 4)
 	equal(t, "all that it wrote", must.Get(u.Command(u.ctx, echo.ID)).Stdout, "one\ntwo\n")
-	refusedAs(t, u.Feed(u.ctx, echo.ID, []byte("x")), api.Conflict)
-	refusedAs(t, u.Signal(u.ctx, echo.ID, "SIGTERM"), api.Conflict, "ended")
+	refusedWith(t, u.Feed(u.ctx, echo.ID, []byte("x")), api.Conflict)
+	refusedWith(t, u.Signal(u.ctx, echo.ID, "SIGTERM"), api.Conflict, "ended")
 
 	for range api.KeptCommands {
 		must.Get(u.Wait(u.ctx, u.run(api.NewCommand{Command: []string{"true"}, Background: true}).ID))
 	}
 	equal(t, "the ended commands that are kept", len(must.Get(u.Commands(u.ctx))), api.KeptCommands)
-	refusedAs(t, errorOf(u.Command(u.ctx, echo.ID)), api.NotFound)
+	refusedWith(t, errorOf(u.Command(u.ctx, echo.ID)), api.NotFound)
 }
 
 func TestProbesOutliveTheirHelperAndAQuietPodHasNone(t *testing.T) {

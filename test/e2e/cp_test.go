@@ -56,26 +56,26 @@ func TestFilesAreTheContainersAsItsUserSeesThem(t *testing.T) {
 		"/tmp/a/b folder 0755 www-data:33\n/tmp/a/b/run file 0750 www-data:33\n/tmp/a/link link 0777 www-data:33 b/run file")
 
 	u.sh("mkfifo fifo; echo x >locked; chmod 400 locked")
-	refusedAs(t, errorOf(u.read(files, "/root/empty")), api.Forbidden, "/root/empty")
-	refusedAs(t, errorOf(write(files, "/etc/new", "", "x")), api.Forbidden, "/etc/new")
-	refusedAs(t, errorOf(write(files, "locked", "", "x")), api.Forbidden)
-	refusedAs(t, errorOf(write(files, "big", "", strings.Repeat("x", 32<<20))), api.Conflict, "no space")
-	refusedAs(t, errorOf(files.Stat(u.ctx, "big")), api.NotFound)
-	refusedAs(t, errorOf(files.MakeFolder(u.ctx, "a", "")), api.Conflict)
-	refusedAs(t, errorOf(u.read(files, "a")), api.Invalid, "is a directory")
-	refusedAs(t, errorOf(u.read(files, "fifo")), api.Invalid, "FIFO")
-	refusedAs(t, errorOf(files.ReadArchive(u.ctx, "fifo")), api.Invalid)
-	refusedAs(t, errorOf(write(files, "x", "999", "")), api.Invalid, "octal")
-	refusedAs(t, files.Remove(u.ctx, "e", false), api.Conflict, "not empty")
+	refusedWith(t, errorOf(u.read(files, "/root/empty")), api.Forbidden, "/root/empty")
+	refusedWith(t, errorOf(write(files, "/etc/new", "", "x")), api.Forbidden, "/etc/new")
+	refusedWith(t, errorOf(write(files, "locked", "", "x")), api.Forbidden)
+	refusedWith(t, errorOf(write(files, "big", "", strings.Repeat("x", 32<<20))), api.Conflict, "no space")
+	refusedWith(t, errorOf(files.Stat(u.ctx, "big")), api.NotFound)
+	refusedWith(t, errorOf(files.MakeFolder(u.ctx, "a", "")), api.Conflict)
+	refusedWith(t, errorOf(u.read(files, "a")), api.Invalid, "is a directory")
+	refusedWith(t, errorOf(u.read(files, "fifo")), api.Invalid, "FIFO")
+	refusedWith(t, errorOf(files.ReadArchive(u.ctx, "fifo")), api.Invalid)
+	refusedWith(t, errorOf(write(files, "x", "999", "")), api.Invalid, "octal")
+	refusedWith(t, files.Remove(u.ctx, "e", false), api.Conflict, "not empty")
 	must.Do(t, files.Remove(u.ctx, "e", true))
-	refusedAs(t, files.Remove(u.ctx, "e", true), api.NotFound)
+	refusedWith(t, files.Remove(u.ctx, "e", true), api.NotFound)
 
 	// The node has this file, and the container does not.
 	u.sh("ln -s " + z.ConfigFile() + " out; ln -s ../../../../.. up")
 	for _, path := range []string{"out", "up" + z.ConfigFile(), "../../../../.." + z.ConfigFile()} {
-		refusedAs(t, errorOf(u.read(asRoot, path)), api.NotFound)
+		refusedWith(t, errorOf(u.read(asRoot, path)), api.NotFound)
 	}
-	refusedAs(t, errorOf(u.read(asRoot, "/proc/self/exe")), api.Invalid)
+	refusedWith(t, errorOf(u.read(asRoot, "/proc/self/exe")), api.Invalid)
 
 	// A write that is cut short leaves the old content, and nothing beside it.
 	content, feed := io.Pipe()
@@ -90,7 +90,7 @@ func TestFilesAreTheContainersAsItsUserSeesThem(t *testing.T) {
 	var archive bytes.Buffer
 	packed := tar.NewWriter(&archive)
 	must.Do(t, errors.Join(packed.WriteHeader(&tar.Header{Name: "../escaped"}), packed.Close()))
-	refusedAs(t, files.WriteArchive(u.ctx, "a", &archive), api.Invalid, "leads out")
+	refusedWith(t, files.WriteArchive(u.ctx, "a", &archive), api.Invalid, "leads out")
 }
 
 func TestCpCopiesFoldersWithoutAShellOrTar(t *testing.T) {
