@@ -6,7 +6,6 @@ import (
 	"context"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/zero/zero/runtime/containers"
 	"github.com/zero/zero/runtime/images"
@@ -21,8 +20,8 @@ type Config struct {
 	Program string
 	// Dir is in memory and goes with the pod. It is made at the first command.
 	Dir string
-	// UseChanged is called when Use would give another answer. It does not block.
-	UseChanged func()
+	// Use counts the pod as in use until end is called. That is while it has commands or calls on files running, other than probes.
+	Use func() (end func())
 }
 
 // Container is a run of one of the pod's containers.
@@ -48,10 +47,10 @@ type Pod struct {
 	// firsts are by container name.
 	firsts map[string]*containers.First
 	// commands are in the order of their starts.
-	commands  []*Command
-	inUse     int
-	lastEnded time.Time
-	closed    bool
+	commands []*Command
+	inUse    int
+	endUse   func()
+	closed   bool
 }
 
 // Open takes up the background commands that an earlier agent left, if there are any.
@@ -72,14 +71,7 @@ func (p *Pod) Close() {
 	p.following.Wait()
 }
 
-// Use counts the commands and the calls on files that are running, and tells when the last one ended. Probes do not count.
-func (p *Pod) Use() (running int, lastEnded time.Time) {
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
-	return p.inUse, p.lastEnded
-}
-
-// BeginUse adds to Use until end is called, unless the pod has all that it may.
+// BeginUse counts a command or a call on files as running until end is called, unless the pod has all that it may.
 func (p *Pod) BeginUse() (end func(), _ error) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
@@ -95,12 +87,12 @@ func (p *Pod) BeginUse() (end func(), _ error) {
 }
 
 func (p *Pod) addUse(count int) {
-	p.inUse += count
-	if count < 0 {
-		p.lastEnded = time.Now()
+	if p.inUse == 0 {
+		p.endUse = p.config.Use()
 	}
-	if p.inUse == max(count, 0) {
-		p.config.UseChanged()
+	p.inUse += count
+	if p.inUse == 0 {
+		p.endUse()
 	}
 }
 

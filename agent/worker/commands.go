@@ -8,7 +8,6 @@ import (
 	"github.com/zero/zero/agent/commands"
 	"github.com/zero/zero/agent/host"
 	"github.com/zero/zero/agent/pod"
-	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
 )
@@ -43,11 +42,11 @@ func (b *broadcast) send() {
 func (w *Worker) openCommands() *commands.Pod {
 	return commands.Open(commands.Config{
 		Runtime: w.runner.Runtime, Images: w.runner.Images, Program: w.host.Layout.Volatile(host.Init),
-		Dir: w.saved.Load().path("commands"), UseChanged: func() { loop.Wake(w.wake) },
+		Dir: w.saved.Load().path("commands"), Use: w.Use,
 	})
 }
 
-// Commands has the pod's commands. Its Use counts those that run.
+// Commands has the pod's commands.
 func (w *Worker) Commands() *commands.Pod { return w.commands }
 
 // hasRoomForHelper reports whether a container can spare the threads and memory of a helper, for what can also be done without one.
