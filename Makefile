@@ -131,10 +131,11 @@ test-arm64: needs-test-arm64 .build/nfpm
 	"$(GO)" test -tags vm -count 1 -timeout 90m -v ./test/vm -run TestTheArm64Package -slow $(SLOW) $(VM)
 
 # Under emulation, the tests that do the same on every kernel would take too long.
-KERNEL_TESTS := Kernel|Views|PowerCut|NeverAttachedTwice|Holders|GivesItsSpaceBack|FullHostDisk|WasFrozen|Thaws
+KERNEL_TESTS := ^TestKernel|^TestViews|SurvivesAPowerCut|NeverAttachedTwice|TestHolders|GivesItsSpaceBack|FullHostDisk|AgentThaws
+KERNEL_TESTS := $(KERNEL_TESTS)|^TestAKill/snapshot|^TestAKill/in-place
 .PHONY: test-kernel bench-pause guest
 test-kernel: guest
-	scripts/run-on-kernel $(KERNEL_SECONDS) '.build/guest/disk.test -test.v -test.run "$(KERNEL_TESTS)|AKill/snapshot|AKill/in-place"; \
+	scripts/run-on-kernel $(KERNEL_SECONDS) '.build/guest/disk.test -test.v -test.run "$(KERNEL_TESTS)"; \
 		.build/guest/guest.test -test.v -test.skip TestSnapshotPause'; status=$$?; $(GIVE_BACK) .build; exit $$status
 
 bench-pause: guest
