@@ -25,7 +25,7 @@ func WhyNotHome(view state.View, n *state.Node, volumes []*state.Volume) string 
 			}
 		}
 		for _, u := range slices.DeleteFunc(view.UnitsMounting(v), func(u *state.Unit) bool { return counted[u.ID] || u.Run != nil }) {
-			content := u.Content()
+			content := u.OwnContent()
 			if slots(&after, content, state.Usage{}) == 0 {
 				_, failure := obstacle(&after, u.Workload.Settings.Nodes, content, false)
 				return fmt.Sprintf("the unit %s of %s would not fit on the node %s: %s", u.Key, u.Workload.Name, n.Name, failure.Reason)

@@ -33,6 +33,8 @@ type node struct {
 	volumes map[string]link.VolumeStatus
 	// busy and stuck hold the workloads whose pods are so.
 	busy, stuck map[string]bool
+	// full fails its clones, and slow leaves them unfinished.
+	full, slow bool
 	// pods are the live ones. Those whose first argument is "broken" never become ready.
 	pods map[string]link.Assignment
 }
@@ -105,6 +107,18 @@ func (c *cluster) work(name string) (report link.Report) {
 			continue
 		case order.Action != api.ActionSnapshot && held[order.Volume.ID]:
 			c.t.Fatalf("the %s of %s came while a pod had it", order.Action, order.Volume.Name)
+		case order.Source != "" && n.volumes[order.Source].ID == "":
+			c.t.Fatalf("the source of %s went before it was copied", order.Volume.Name)
+		case order.Source != "" && n.full:
+			report.Storage.Operations = append(report.Storage.Operations,
+				link.OperationStatus{ID: order.ID, Finished: true, Error: "the disk is full"})
+			continue
+		case order.Source != "" && n.slow:
+			continue
+		case order.Action == api.ActionMove || order.Action == api.ActionClone:
+			n.volumes[order.Volume.ID] = link.VolumeStatus{VolumeRef: order.Volume, SizeMiB: order.SizeMiB}
+			report.Storage.Operations = append(report.Storage.Operations, link.OperationStatus{ID: order.ID, Finished: true})
+			continue
 		case order.Action == api.ActionImport:
 			n.volumes[order.Volume.ID] = link.VolumeStatus{VolumeRef: order.Volume, SizeMiB: order.SizeMiB}
 		case order.Action == api.ActionDelete:

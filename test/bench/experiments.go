@@ -187,6 +187,12 @@ var experiments = []experiment{
 	{[]string{zero}, snapshotPause, []row{
 		{name: "snapshot-pause", title: "Pause of a snapshot of {data} MiB", unit: ms},
 	}},
+	{[]string{zero}, fork, []row{
+		{name: "fork", title: "A fork of a running sandbox with 16 MiB in its root, until it answers", unit: ms},
+	}},
+	{[]string{zero}, moveDowntime, []row{
+		{name: "move-downtime", title: "Downtime of a move of {data} MiB in one file that keeps changing", unit: ms},
+	}},
 	{[]string{zero}, pulls, []row{
 		{name: "pull", title: "A cold pull of {data} MiB in 50 layers", unit: ms},
 		{name: "pull-growth", title: "That over ten pulls of a tenth of it", unit: times},

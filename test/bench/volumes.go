@@ -26,6 +26,11 @@ func withVolume(s spec.Spec, sizeMiB int, path string) spec.Spec {
 
 // importFiles makes a workload's first volume of so many files, a thousand to a directory, and gives its size.
 func (z *zeroSide) importFiles(name string, files, fileBytes int) (sizeMiB int) {
+	return z.importFilesOn("", name, files, fileBytes)
+}
+
+// importFilesOn is importFiles where the node must be named.
+func (z *zeroSide) importFilesOn(node, name string, files, fileBytes int) (sizeMiB int) {
 	sizeMiB = 64 + files*(fileBytes+8192)/(900<<10)
 	archive, feed := io.Pipe()
 	go func() {
@@ -41,7 +46,7 @@ func (z *zeroSide) importFiles(name string, files, fileBytes int) (sizeMiB int) 
 		feed.CloseWithError(out.Close())
 	}()
 	volume := name + ".0.data"
-	started := z.zero.Import(volume, archive, "size_mib", strconv.Itoa(sizeMiB))
+	started := z.zero.Import(volume, archive, "size_mib", strconv.Itoa(sizeMiB), "node", node)
 	if failure := z.zero.WaitOperation(volume, started).Error; failure != "" {
 		z.t.Fatalf("%s", failure)
 	}
