@@ -162,7 +162,9 @@ func (p *process) newServer(ctx context.Context, term *store.Term) (s *server.Se
 	}.WithDefaults()
 	s.Engine, err = engine.New(term, engine.Config{
 		Controllers: append(controllers.All(timing), certificates.Controller(p.vault)), KeepEvents: config.KeepEvents,
-		Observers: []engine.Observer{s.Mover.Observe, feeds.Observe, s.Broker.Observe, s.Changes.Observe, s.Alerts.Observe, s.Issuer.Observe},
+		Observers: []engine.Observer{
+			s.Mover.Observe, feeds.Observe, s.Broker.Observe, s.Changes.Observe, s.Alerts.Observe, s.Issuer.Observe,
+		},
 	})
 	if err != nil {
 		return nil, err

@@ -46,7 +46,7 @@ func describeOperation(o api.Operation) string {
 		api.ActionExport:         "exported" + Prefixed(" from ", o.Snapshot),
 		api.ActionImport:         fmt.Sprintf("imported on %s with %s", o.Node, Mebibytes(o.SizeMiB)),
 		api.ActionClone:          fmt.Sprintf("cloned from %s%s; writes waited %d ms", o.From, Prefixed(" as of ", o.Snapshot), o.PausedMS),
-		api.ActionMove:           fmt.Sprintf("moved from %s to %s, with %d KiB sent after its pods stopped", o.From, o.Node, o.FinalBytes>>10),
+		api.ActionMove:           fmt.Sprintf("moved from %s to %s, the last %d KiB with no pod running", o.From, o.Node, o.FinalBytes>>10),
 		api.ActionDelete:         "deleted",
 		api.ActionDeleteSnapshot: "deleted the snapshot " + o.Snapshot,
 	}[o.Action]

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/zero/zero/control/commands"
+	"github.com/zero/zero/control/record"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/status"
 	"github.com/zero/zero/control/volumeops"
@@ -150,6 +151,28 @@ func TestAForkKeepsItsSourceUntilCopiedAndNeverStartsEmpty(t *testing.T) {
 	}
 	if next := c.View().NextOperation("default/box.x.root"); next != 1 {
 		t.Errorf("a deleted sandbox has left %d operations", next-1)
+	}
+}
+
+func TestControlKeepsTheImageOfARootThatOutlivesItsWorkload(t *testing.T) {
+	c := newCluster(t)
+	c.apply(withOwn(service("box", 1)))
+	images := func() int {
+		c.Must(commands.SweepImages)
+		return state.Images.Len(c.View())
+	}
+	c.Must(func(tx *state.Tx) {
+		for _, tag := range state.Tags.List(tx, "") {
+			must.Do(t, commands.DeleteImage(tx, tag.Namespace, tag.Name))
+		}
+		tx.UpdateWorkload(c.workload("box").Key, func(w *record.Workload) { w.Deleting = true })
+	})
+	c.settle()
+	c.has("a[box.0.root=16 box.0.work=32]")
+	kept := images()
+	must.Do(t, c.operate("box.0.root", volumeops.Request.Delete))
+	if left := images(); c.workload("box") != nil || kept != 1 || left != 0 {
+		t.Errorf("control had %d images with the root, and has %d without", kept, left)
 	}
 }
 

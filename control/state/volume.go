@@ -16,9 +16,10 @@ var (
 	Volumes = volumes.Rows
 
 	// These lead to a volume's key.
-	volumesByID   = db.NewTable[string]()
-	volumesByNode = db.NewTable[string]()
-	busyVolumes   = db.NewTable[string]() // those with an operation, by its node
+	volumesByID    = db.NewTable[string]()
+	volumesByNode  = db.NewTable[string]()
+	busyVolumes    = db.NewTable[string]() // those with an operation, by its node
+	clonesBySource = db.NewTable[string]() // those that are being copied from another, by its id
 )
 
 // Volume is a disk of one unit, or a shared one.
@@ -98,6 +99,11 @@ func (v View) VolumesOn(node string) []*Volume { return v.indexedVolumes(volumes
 // BusyVolumesOn lists those that have an operation which a node is to do.
 func (v View) BusyVolumesOn(node string) []*Volume { return v.indexedVolumes(busyVolumes, node+"/") }
 
+// IsBeingCloned reports whether a volume is the source of a clone that has not ended.
+func (v View) IsBeingCloned(volume *Volume) bool {
+	return len(clonesBySource.List(v, volume.ID+"/")) > 0
+}
+
 // BusyVolumes lists all that have an operation.
 func (v View) BusyVolumes() []*Volume { return v.indexedVolumes(busyVolumes, "") }
 
@@ -149,6 +155,9 @@ func (v View) WorkloadsOfVolume(volume *record.Volume) []*Workload {
 
 // UnitsMounting lists the units whose live pods have the volume.
 func (v View) UnitsMounting(volume *Volume) (list []*Unit) {
+	if volume.Discarded { // its unit is gone, and thousands may go at once
+		return nil
+	}
 	for _, w := range v.WorkloadsOfVolume(volume.Volume) {
 		list = append(list, slices.DeleteFunc(v.UnitsOf(w), func(u *Unit) bool { return !u.Mounts(volume) })...)
 	}
@@ -210,10 +219,11 @@ func (tx *Tx) putVolume(key string, row *Volume) *Volume {
 	volumesByID.Move(tx, before.id, after.id, key)
 	volumesByNode.Move(tx, before.node, after.node, key)
 	busyVolumes.Move(tx, before.busy, after.busy, key)
+	clonesBySource.Move(tx, before.source, after.source, key)
 	return row
 }
 
-type volumeIndexKeys struct{ id, node, busy []string }
+type volumeIndexKeys struct{ id, node, busy, source []string }
 
 func (v *Volume) indexKeys() (keys volumeIndexKeys) {
 	if v == nil {
@@ -222,6 +232,9 @@ func (v *Volume) indexKeys() (keys volumeIndexKeys) {
 	keys.id, keys.node = []string{v.ID}, []string{v.Node + "/" + v.Key()}
 	if v.Operation != nil {
 		keys.busy = []string{v.Operation.Node + "/" + v.Key()}
+	}
+	if v.Operation != nil && v.Operation.Order.Source != "" {
+		keys.source = []string{v.Operation.Order.Source + "/" + v.Key()}
 	}
 	return keys
 }

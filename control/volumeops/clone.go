@@ -107,10 +107,6 @@ func imageDigest(v *state.Volume) string {
 	return v.Image.Digest
 }
 
-func isBeingCloned(view state.View, v *state.Volume) bool {
-	return slices.ContainsFunc(view.BusyVolumesOn(v.Node), func(other *state.Volume) bool { return other.Operation.Order.Source == v.ID })
-}
-
 // finishClone lets go on what has waited for a clone. A fork whose copy failed must not start with empty volumes in its place.
 func finishClone(tx *state.Tx, v *state.Volume, o record.Operation) {
 	if source := tx.VolumeWithID(o.Order.Source); source != nil && source.Operation != nil && !source.Operation.Order.Due {

@@ -81,7 +81,7 @@ func checkMovable(view state.View, volumes []*state.Volume) error {
 		if err := checkPresent(view, v); err != nil {
 			return err
 		}
-		if isBeingCloned(view, v) {
+		if view.IsBeingCloned(v) {
 			return api.Errorf(api.Conflict, "the volume %s is being cloned; try again when that is done", v.Name)
 		}
 	}

@@ -32,7 +32,7 @@ func start(tx *state.Tx, v *state.Volume, o record.Operation) Operation {
 
 // Advance has the node do a volume's operation, unless that waits for an archive, for a pod to stop or for a clone of the volume.
 func Advance(tx *state.Tx, v *state.Volume) Operation {
-	due := !v.Operation.Streaming && (!v.Operation.Replaces() || tx.UnitMounting(v) == nil && !isBeingCloned(tx.View, v))
+	due := !v.Operation.Streaming && (!v.Operation.Replaces() || tx.UnitMounting(v) == nil && !tx.IsBeingCloned(v))
 	v = tx.UpdateVolume(v.Key(), func(v *record.Volume) { v.Operation.Order.Due = due })
 	return Operation{*v.Operation, v.Key()}
 }

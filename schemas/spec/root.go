@@ -44,7 +44,8 @@ func (c *checker) root(field string, container *Container) {
 	mounts := func(other Container) bool {
 		return slices.ContainsFunc(other.Mounts, func(m Mount) bool { return m.VolumeName() == name })
 	}
-	switch field += ".volume"; {
+	field += ".volume"
+	switch {
 	case !reference(c, field, name, "pod.volumes", pod.Volumes):
 	case pod.Volumes[name].Shared:
 		c.fault(field, "reference", fmt.Sprintf(`a root belongs to one unit; remove "shared" from %s`, strict.Key("pod.volumes", name)))

@@ -51,8 +51,9 @@ const (
 		sudo /usr/bin/dpkg --force-bad-path --install /tmp/greet.deb`
 	// These are the three changes to an image's files that an overlay records with marks of its own.
 	changeImage = `sudo rm /opt/cat; sudo mv /etc/skel /etc/renamed; sudo rm -r /etc/motd.d; sudo mkdir /etc/motd.d`
-	showChanges = `greet; cat /etc/greet; dpkg-query --show greet; stat -c %u /usr/bin/greet /tmp/greet.deb; ls /opt /etc/renamed /etc/motd.d`
-	changes     = "hello\nconfigured\ngreet\t1\n0\n33\n/etc/motd.d:\n\n/etc/renamed:\nprofile\n\n/opt:"
+	showChanges = `greet; cat /etc/greet; dpkg-query --show greet; stat -c %u /usr/bin/greet /tmp/greet.deb
+		ls /opt /etc/renamed /etc/motd.d`
+	changes = "hello\nconfigured\ngreet\t1\n0\n33\n/etc/motd.d:\n\n/etc/renamed:\nprofile\n\n/opt:"
 )
 
 func TestAPackageInstalledInASandboxOutlivesAStopAndIsInItsForks(t *testing.T) {
@@ -89,7 +90,9 @@ func TestAPackageInstalledInASandboxOutlivesAStopAndIsInItsForks(t *testing.T) {
 		t.Errorf("the new pod has the same host IDs: %s", hostIDs)
 	}
 	bob := must.Get(client.Get(t.Context(), z.Client, api.GetUnit, lab.At("box", "bob")))
-	equal(t, "the fork's source, labels and user data", fmt.Sprint(bob.From, len(bob.Labels), string(bob.UserData) == `"hers"`), "alice0 false")
+	if bob.From != "alice" || len(bob.Labels) > 0 || strings.Contains(string(bob.UserData), "hers") {
+		t.Errorf("the fork is %+v", bob)
+	}
 
 	// A running unit is forked at one instant: it writes each number to its root first, and then to its other volume.
 	inBox(t, z, "bob", `setsid sh -c 'i=0; while :; do i=$((i+1)); echo $i >>/tmp/count; echo $i >>/work/count; done' >/dev/null 2>&1 &

@@ -87,7 +87,8 @@ func TestAMoveThatIsCutShortLosesNothingAndNamesTheCause(t *testing.T) {
 	// Its pod stops only when it is let, and a run keeps a move from stopping it. So a move can be held at either step.
 	const holder = `trap 'until [ -x /dev/shm/stop ]; do sleep 0.02; done; echo stop >>/data/log; exit 0' TERM
 		touch /dev/shm/stop; while :; do sleep 1000 & wait; done`
-	serve(z, "db", with(workload("db", shell("c", holder, `"stop": {"timeout_seconds": 600}`, `"mounts": [{"volume": "files", "path": "/data"}]`),
+	serve(z, "db", with(workload("db", shell("c", holder, `"stop": {"timeout_seconds": 600}`,
+		`"mounts": [{"volume": "files", "path": "/data"}]`),
 		`"volumes": {"files": {"size_mib": 32, "shared": true}}`), `"stateful": true`))
 	z.Apply(with(workload("report", shell("c", "until [ -e /data/done ]; do sleep 0.02; done", mounts)), `"kind": "job"`))
 	z.WaitUnit("report", "to run", func(u api.Unit) bool { return u.State == api.UnitReady })

@@ -273,7 +273,10 @@ func (all *Volumes) Delete(ctx context.Context, id string) error {
 		if err := v.rename(v.path(""), trash); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
-		v.set(func() { v.record = record{} })
+		v.set(func() {
+			v.record = record{}
+			delete(all.volumes, id) // no id is used again
+		})
 		return fsutil.Remove(trash)
 	})
 }
