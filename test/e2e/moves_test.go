@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -127,7 +128,11 @@ func TestAMoveThatIsCutShortLosesNothingAndNamesTheCause(t *testing.T) {
 		awaitNoVolumeFiles(to)
 	}
 	to.FillDisk()
-	fails(t, z.CLI("volume", "move", volume, "--node", to.Name), "needs 32 MiB", "n2", "0 MiB to spare")
+	// Control refuses it if the node has reported since, and else the node does.
+	if full := z.CLI("volume", "move", volume, "--node", to.Name); full.Code == 0 ||
+		!regexp.MustCompile(`node n2 .*(no space left|0 MiB to spare)`).MatchString(full.Stderr) {
+		t.Errorf("a move to a full node: %+v", full)
+	}
 	to.FreeDisk()
 	to.Kill(lab.Agent) // the next one reports the room at once
 	to.StartAgent()

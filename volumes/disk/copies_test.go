@@ -1,10 +1,14 @@
 package disk
 
 import (
+	"errors"
+	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/zero/zero/internal/fsutil"
@@ -64,4 +68,26 @@ func TestClonesThatDoNotAllFitLeaveNone(t *testing.T) {
 	if left := must.Get(filepath.Glob(string(n) + "/volumes/*")); len(left) != 1 {
 		t.Errorf("left: %v", left)
 	}
+}
+
+func TestHoldersComeAndGoWhileAVolumeIsReadLive(t *testing.T) {
+	n := newNode(t)
+	n.prepare()
+	all := n.open()
+	for _, word := range []string{"one", "two"} { // first a pod has the volume, and then none has
+		live := must.Get(all.OpenLive(ctx, ref.ID))
+		dir := fmt.Sprint("/proc/self/fd/", live.Dir.Fd())
+		must.Succeed(all.Release(ref.ID, "pod"))
+		write(must.Get(attach(all, 16)), word)
+		if err := live.WhileFree(ctx, func() error { return nil }); err == nil {
+			t.Error("it counts as free while a pod has it")
+		}
+		must.Succeed(all.Release(ref.ID, "pod"))
+		must.Succeed(live.WhileFree(ctx, func() error { return nil }))
+		if got, err := read(dir), os.Remove(dir+"/file"); got != word || !errors.Is(err, syscall.EROFS) {
+			t.Errorf("it shows %q, and removing that gives %v", got, err)
+		}
+		live.Close()
+	}
+	n.checkReleased(t, all, 2)
 }
