@@ -27,6 +27,7 @@ var all = []check{
 	{"isolation", isolation},
 	{"ready-means-ready", readyMeansReady},
 	{"allocate-is-atomic", allocateIsAtomic},
+	{"seats", seats},
 	{"drain-before-kill", drainBeforeKill},
 	{"stopped-costs-nothing", stoppedCostsNothing},
 	{"fast-refusal", fastRefusal},

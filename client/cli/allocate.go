@@ -22,13 +22,16 @@ func (a *app) allocate() *cobra.Command {
 	var given unitData
 	var selector []string
 	var key string
+	var take takeFlags
+	var narrow selectorFlags
 	var ttl duration
 	var wait waiting
 	cmd := a.namespaced(&cobra.Command{
 		Use:   "allocate NAME",
-		Short: "Allocate a ready unit to one caller",
+		Short: "Allocate a ready unit to one caller, or take room in one that callers share",
 		Example: `  zero allocate arena
-  zero allocate arena --region eu --user-data @match.json --ttl 1m --wait`,
+  zero allocate arena --region eu --user-data @match.json --ttl 1m --wait
+  zero allocate arena --take players=3 --region eu --or '{}'`,
 		ValidArgsFunction: a.complete(a.workloadNames),
 	}, func(ctx context.Context, args []string) error {
 		change, err := given.read(ctx)
@@ -39,20 +42,30 @@ func (a *app) allocate() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		request.Take, err = take.read()
+		if err != nil {
+			return err
+		}
+		if err := narrow.addTo(&request); err != nil {
+			return err
+		}
 		request.Labels, request.UserData, request.TTLSeconds = change.Labels.Apply(nil), change.UserData, ttl.seconds()
 		target := a.at(args[0]).WithHeader(api.IdempotencyHeader, cmp.Or(key, rand.Text()))
 		allocation, err := a.callAllocate(ctx, target, request, wait)
 		if err != nil {
 			return err
 		}
-		a.result(allocation, "Allocated unit %s: allocation %s, generation %d%s.",
-			allocation.Unit.Key, allocation.ID, allocation.Generation, prefixed(", which has since ended by ", allocation.Ended))
+		a.result(allocation, "%s unit %s: allocation %s, generation %d%s%s.", allocatedVerb(allocation), allocation.Unit.Key,
+			allocation.ID, allocation.Generation, prefixed(", caller ", allocation.CallerID),
+			prefixed(", which has since ended by ", allocation.Ended))
 		for _, port := range allocation.Unit.Ports {
 			a.tell("  %s: %s %s", port.Name, port.Protocol, net.JoinHostPort(port.Host, strconv.Itoa(port.Port)))
 		}
 		return nil
 	})
 	given.flags(cmd)
+	take.flags(cmd)
+	narrow.flags(cmd)
 	flags := cmd.Flags()
 	flags.StringArrayVar(&selector, "selector", nil, "a label that the unit must have, as `NAME=VALUE`; repeat it for more")
 	flags.Var((*positive)(&request.Selector.Revision), "revision",

@@ -18,6 +18,8 @@ import (
 	"github.com/zero/zero/contract/local"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/schemas/unit"
 )
 
 func localFolder() string { return cmp.Or(os.Getenv("ZAROZ_DIR"), ".zaroz") }
@@ -29,8 +31,32 @@ func (a *app) contract() *cobra.Command {
 	return cmd
 }
 
+// declaredCounts reads the capacities of --counter and --list.
+func declaredCounts(counterFlags, listFlags []string) (unit.Counts, error) {
+	counts := unit.Counts{Counters: map[string]unit.Counter{}, Lists: map[string]unit.List{}}
+	counters, err := numbers("--counter", counterFlags, 0)
+	if err != nil {
+		return counts, err
+	}
+	lists, err := numbers("--list", listFlags, 0)
+	if err != nil {
+		return counts, err
+	}
+	for name, capacity := range counters {
+		counts.Counters[name] = unit.Counter{Capacity: capacity}
+	}
+	for name, capacity := range lists {
+		counts.Lists[name] = unit.List{Capacity: capacity}
+	}
+	if faults := spec.CheckCounts(counts); len(faults) > 0 {
+		return counts, api.InvalidDocument(faults)
+	}
+	return counts, nil
+}
+
 func (a *app) contractLocal() *cobra.Command {
 	var given unitData
+	var counters, lists []string
 	cmd := a.offline(&cobra.Command{
 		Use:   "local [flags] -- COMMAND [ARGUMENT...]",
 		Short: "Run a program as a unit, in the folder $ZAROZ_DIR or ./.zaroz",
@@ -51,12 +77,16 @@ Ctrl-C drains it, and a second one ends the wait.`,
 		if faults := change.Check(); len(faults) > 0 {
 			return api.InvalidDocument(faults)
 		}
+		counts, err := declaredCounts(counters, lists)
+		if err != nil {
+			return err
+		}
 		interrupts := make(chan os.Signal, 2)
 		signal.Notify(interrupts, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 		defer signal.Stop(interrupts)
 		status, err := local.Run(local.Options{
 			Dir: localFolder(), Command: args, AgentVersion: Version, Labels: change.Labels.Apply(nil), UserData: change.UserData,
-			Interrupts: interrupts,
+			Interrupts: interrupts, Counts: counts,
 			OnEvent: func(event link.Event) {
 				a.note(faint, "%s", joined("  ", "zero: "+string(event.Type), wording.EventData(event.Data)))
 			},
@@ -67,6 +97,8 @@ Ctrl-C drains it, and a second one ends the wait.`,
 		return err
 	})
 	given.flags(cmd)
+	cmd.Flags().StringArrayVar(&counters, "counter", nil, "a counter, as `NAME=CAPACITY`; repeat it for more")
+	cmd.Flags().StringArrayVar(&lists, "list", nil, "a list, as `NAME=CAPACITY`; repeat it for more")
 	refuse(cmd, jsonFlag) // the output is the program's own
 	return cmd
 }
@@ -91,6 +123,7 @@ func (a *app) locally(cmd *cobra.Command, run func(context.Context) error) *cobr
 
 func (a *app) contractAllocate() *cobra.Command {
 	var given unitData
+	var take takeFlags
 	var ttl duration
 	var wait waiting
 	cmd := a.locally(&cobra.Command{
@@ -102,13 +135,19 @@ func (a *app) contractAllocate() *cobra.Command {
 			return err
 		}
 		request := api.NewAllocation{Labels: change.Labels.Apply(nil), UserData: change.UserData, TTLSeconds: ttl.seconds()}
+		request.Take, err = take.read()
+		if err != nil {
+			return err
+		}
 		allocation, err := a.callAllocate(ctx, a.at(local.Name), request, wait)
 		if err == nil {
-			a.result(allocation, "Allocated: allocation %s, generation %d.", allocation.ID, allocation.Generation)
+			a.result(allocation, "%s: allocation %s, generation %d%s.", allocatedVerb(allocation), allocation.ID, allocation.Generation,
+				prefixed(", caller ", allocation.CallerID))
 		}
 		return err
 	})
 	given.flags(cmd)
+	take.flags(cmd)
 	cmd.Flags().Var(&ttl, "ttl", "end the allocation unless the program has said busy within this long, such as 30s")
 	wait.flags(cmd, "the program is free")
 	return cmd

@@ -184,6 +184,7 @@ func (a *app) unitStop() *cobra.Command {
 func (a *app) unitUpdate() *cobra.Command {
 	var given unitData
 	var life lifetime
+	var version string
 	cmd := a.unitVerb("update", "Change a unit's labels, user data or time to live, while it runs",
 		`  zero unit update sandbox alice --label plan=paid --remove-label trial
   zero unit update sandbox alice --ttl 1h
@@ -193,7 +194,11 @@ func (a *app) unitUpdate() *cobra.Command {
 				return err
 			}
 			change.TTLSeconds, change.OnExpiry = life.read()
-			unit, err := client.Call(ctx, a.control, api.UpdateUnit, a.at(name, key), change)
+			target := a.at(name, key)
+			if version != "" {
+				target = target.WithHeader(api.IfMatchHeader, version)
+			}
+			unit, err := client.Call(ctx, a.control, api.UpdateUnit, target, change)
 			if err == nil {
 				a.result(unit, "Updated unit %s.", key)
 			}
@@ -202,6 +207,7 @@ func (a *app) unitUpdate() *cobra.Command {
 	given.flags(cmd)
 	cmd.Flags().StringArrayVar(&given.unlabel, "remove-label", nil, "the `NAME` of a label to remove; repeat it for more")
 	life.flags(cmd)
+	cmd.Flags().StringVar(&version, "if-match", "", "change it only if it still has this `VERSION`, from zero unit show --json")
 	cmd.MarkFlagsOneRequired("label", "remove-label", "user-data", "ttl", "on-expiry")
 	return cmd
 }

@@ -123,6 +123,19 @@ func showUnitData(s Writer, unit api.Unit) {
 	if len(unit.Labels) > 0 {
 		s.Say(Plain, "  labels: %s", spec.FormatLabels(unit.Labels, ","))
 	}
+	if len(unit.PublishedLabels) > 0 {
+		s.Say(Plain, "  labels that its process has set: %s", strings.Join(unit.PublishedLabels, ","))
+	}
+	if len(unit.Annotations) > 0 {
+		s.Say(Plain, "  annotations: %s", spec.FormatLabels(unit.Annotations, ","))
+	}
+	for _, name := range slices.Sorted(maps.Keys(unit.Counters)) {
+		s.Say(Plain, "  counter %s: %d of %d", name, unit.Counters[name].Count, unit.Counters[name].Capacity)
+	}
+	for _, name := range slices.Sorted(maps.Keys(unit.Lists)) {
+		list := unit.Lists[name]
+		s.Say(Plain, "  list %s: %d of %d %q", name, len(list.Values), list.Capacity, list.Values)
+	}
 	if unit.UserData != nil {
 		s.Say(Plain, "  user data: %s", string(unit.UserData))
 	}

@@ -20,13 +20,16 @@ import (
 // Files names the contract's files, without .json.
 var Files = []string{"contract", "unit", "user-data", "allocation", "state"}
 
+// Counters names the file that only a pod with counters or lists has.
+const Counters = "counters"
+
 func path(parts ...string) string { return filepath.Join(unit.Dir, filepath.Join(parts...)) }
 
 // View is what a pod has been given.
 type View struct {
 	// Variables are those that the contract names.
 	Variables map[string]string
-	// Files holds those of Files that can be read.
+	// Files holds those of Files and Counters that can be read.
 	Files            map[string]string
 	HasDir, HasToken bool
 	// UserMap is /proc/self/uid_map.
@@ -40,7 +43,7 @@ func look(context.Context, None) (View, error) {
 			view.Variables[name] = value
 		}
 	}
-	for _, name := range Files {
+	for _, name := range append([]string{Counters}, Files...) {
 		if text, err := os.ReadFile(path(name + ".json")); err == nil {
 			view.Files[name] = strings.TrimSpace(string(text))
 		}

@@ -3,11 +3,12 @@
 // A request joins its workload's queue, and the controller claims a unit for it. The claim is stored with its key and its event.
 // The caller is answered only when the unit's node has confirmed it. A claim that is refused or goes unanswered is
 // ended, and the request goes back to its place in the queue.
+//
+// A request that takes from counters may instead join an allocation, which goes the same way.
 package allocate
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"github.com/zero/zero/control/db"
 	"github.com/zero/zero/control/engine"
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/api"
 )
 
@@ -47,74 +49,75 @@ func triggers(v state.View, changes db.Changes, wake func(string, time.Duration)
 }
 
 // serve gives units to a workload's requests, oldest first.
-func serve(tx *state.Tx, key string) (never time.Time) {
+func serve(tx *state.Tx, key string) (wake time.Time) {
+	wake = expireJoins(tx, key)
 	w, waiting := state.Workloads.Get(tx, key), 0
 	away := sync.OnceValue(func() string { return awayNode(tx.View, w) })
+	unsuited := map[string]bool{}
 	for _, r := range state.Requests.List(tx, key+"/") {
 		switch {
-		case try(tx, w, r):
+		case try(tx, w, r, unsuited):
+			if len(r.Take) > 0 {
+				wake = loop.Earliest(wake, tx.Now.Add(AnswerTimeout))
+			}
 		case r.Wait && waiting < maxWaiting:
 			waiting++
+			continue
+		case len(r.Take) > 0 && tx.EarlierTakeInFlight(r): // it may fail and leave room, and contention must not look like exhaustion
 			continue
 		default:
 			refuse(tx, r, shortage(tx.View, w, r, away()))
 		}
 		tx.RemoveRequest(r)
 	}
-	return never
+	return wake
 }
 
 // try reports whether the request is answered, or waits only for a node's confirmation.
-func try(tx *state.Tx, w *state.Workload, r *state.AllocationRequest) bool {
+// unsuited holds the shapes for which no unit has been found, so that many such requests cost one search.
+func try(tx *state.Tx, w *state.Workload, r *state.AllocationRequest, unsuited map[string]bool) bool {
 	switch {
-	case r.Key != "" && repeat(tx, r):
+	case r.Key != "" && repeat(tx, w, r):
 	case w == nil || w.ID != r.WorkloadID:
 		refuse(tx, r, api.Errorf(api.Conflict, "the workload was deleted meanwhile"))
 	case w.Deleting:
 		refuse(tx, r, w.CheckAlive())
 	case w.Suspended:
 		refuse(tx, r, w.CheckNotSuspended())
+	case unsuited[r.Shape]:
+		return false
 	default:
 		u := choose(tx.View, w, r)
 		if u == nil {
+			if r.Shape != "" && len(r.FailedNodes) == 0 {
+				unsuited[r.Shape] = true
+			}
 			return false
 		}
-		claim(tx, u, r)
+		clear(unsuited)
+		if u.Allocation != nil {
+			join(tx, u, r)
+		} else {
+			claim(tx, u, r)
+		}
 	}
 	return true
 }
 
-// choose finds the unit that suits a request: of the newest revision, the one that has been free for longest.
-func choose(v state.View, w *state.Workload, r *state.AllocationRequest) *state.Unit {
-	if !v.AnyAllocatable(w) {
-		return nil
-	}
-	revisions := []int{r.Selector.Revision}
-	if r.Selector.Revision == 0 {
-		revisions = slices.Sorted(maps.Keys(w.Contents))
-	}
-	for _, revision := range slices.Backward(revisions) {
-		for u := range v.AllocatableUnits(w, revision, r.Selector) {
-			if !slices.Contains(r.FailedNodes, u.Pod.Node) {
-				return u
-			}
-		}
-	}
-	return nil
-}
-
 // repeat deals with a request whose key has been used before, and reports whether it has.
-func repeat(tx *state.Tx, r *state.AllocationRequest) bool {
+func repeat(tx *state.Tx, w *state.Workload, r *state.AllocationRequest) bool {
 	u, receipt := tx.UnitAllocatedUnder(r.Key), tx.Receipt(r.Key)
 	if u != nil {
 		receipt = new(u.Receipt())
 	}
 	switch {
-	case receipt == nil:
+	case receipt == nil, receipt.Join != 0 && receipt.Ended != "": // a join that was cancelled has left nothing
 		return false
 	case receipt.Digest != r.Digest:
 		refuse(tx, r, api.Errorf(api.Conflict, "this %s came with another request before; give each new request a key of its own",
 			api.IdempotencyHeader))
+	case receipt.Join != 0:
+		repeatJoin(tx, w, r, *receipt)
 	case u != nil && !u.Progress.ClaimConfirmed:
 		tx.UpdateProgress(u, func(p *state.Progress) { p.Requests = append(slices.Clip(p.Requests), r) })
 	default:
@@ -135,6 +138,10 @@ func awayNode(v state.View, w *state.Workload) string {
 	return ""
 }
 
+func reconnecting(node string, w *state.Workload) error {
+	return api.Errorf(api.Unavailable, "the node %s, which has units of %s, is reconnecting; try again", node, w.Name)
+}
+
 // shortage says why no unit suits a request. A pool that cannot be seen is not an empty one.
 func shortage(v state.View, w *state.Workload, r *state.AllocationRequest, awayNode string) error {
 	if len(r.FailedNodes) > 0 {
@@ -142,10 +149,19 @@ func shortage(v state.View, w *state.Workload, r *state.AllocationRequest, awayN
 			r.FailedNodes[0], w.Name)
 	}
 	if awayNode != "" {
-		return api.Errorf(api.Unavailable, "the node %s, which has units of %s, is reconnecting; try again", awayNode, w.Name)
+		return reconnecting(awayNode, w)
+	}
+	if silent := v.SilentUnit(w); silent != nil && len(r.Take) > 0 && !silent.Node.Lost() {
+		return api.Errorf(api.Unavailable, "the node %s does not answer, and no other has room in a unit of %s; try again",
+			silent.Node.Name, w.Name)
 	}
 	why, advice := "all are allocated, busy, stopped or not ready", "raise settings.replicas"
+	if len(r.Take) > 0 {
+		why = "none that is ready and accepting has the room"
+	}
 	switch pool := w.Settings.Pool; {
+	case len(r.Take) > 0 && (r.Share == 0 || v.AnyAllocatable(w)):
+		why, advice = "none that matches the selector has the room", "take less, or change the selector"
 	case v.AnyAllocatable(w):
 		why, advice = "none of the free ones matches the selector", "change the selector"
 	case v.OverCap(w.Namespace, w.TargetContent().Use, api.Use{}) != "":
@@ -154,7 +170,7 @@ func shortage(v state.View, w *state.Workload, r *state.AllocationRequest, awayN
 		advice = "raise settings.autoscale.min"
 	case pool != nil && v.CountUnits(w) >= pool.Max:
 		why, advice = fmt.Sprintf("%s, and the pool is at its max of %d", why, pool.Max), "raise settings.pool.max"
-	case pool != nil && pool.Ready == 0:
+	case pool != nil && pool.Ready+pool.Min == 0 && pool.Room == nil:
 		why, advice = "the pool keeps none ready, and starts one only while a caller waits", "raise settings.pool.ready"
 	case pool != nil:
 		why, advice = why+", and the pool is refilling", "raise settings.pool.ready"

@@ -24,7 +24,7 @@ const (
 func claim(tx *state.Tx, u *state.Unit, r *state.AllocationRequest) {
 	claim := link.Claim{
 		Allocation: unit.Allocation{ID: tx.NewID(), AllocatedAt: tx.Now.UTC(), Generation: tx.Next(u.Generation)},
-		TTLSeconds: r.TTLSeconds, Labels: u.Labels, UserData: u.UserData,
+		TTLSeconds: r.TTLSeconds, Labels: u.Labels, UserData: u.UserData, Take: r.Take,
 	}
 	if len(r.Labels) > 0 {
 		claim.Labels = map[string]string{}
@@ -42,10 +42,10 @@ func claim(tx *state.Tx, u *state.Unit, r *state.AllocationRequest) {
 
 func begin(tx *state.Tx, u *state.Unit, a record.Allocation) {
 	tx.UpdateUnit(u, func(u *record.Unit) { u.Generation, u.Allocation = max(u.Generation, a.Generation), &a })
-	tx.Emit(u, unit.EventAllocated, unit.EventData{AllocationID: a.ID, Generation: a.Generation, Labels: a.Labels}, tx.Now)
+	tx.Emit(u, unit.EventAllocated, unit.EventData{AllocationID: a.ID, Generation: a.Generation, Labels: a.Labels, Take: a.Take}, tx.Now)
 }
 
-// Observe takes a node's answer to the unit's claim, if its report has one.
+// Observe takes a node's answers to the unit's claim and joins, if its report has any.
 func Observe(tx *state.Tx, u *state.Unit, lifecycle link.LifecycleStatus) {
 	switch a := u.Allocation; {
 	case a == nil || u.Progress.ClaimConfirmed:
@@ -58,6 +58,7 @@ func Observe(tx *state.Tx, u *state.Unit, lifecycle link.LifecycleStatus) {
 	case lifecycle.Answered == a.Generation:
 		End(tx, u, ReasonRefused, tx.Now)
 	}
+	observeJoins(tx, u, lifecycle)
 }
 
 // Restore makes a unit's allocation the one that its pod holds, which an old store may not know. Its Idempotency-Key is lost.
@@ -65,9 +66,11 @@ func Restore(tx *state.Tx, u *state.Unit, lifecycle link.LifecycleStatus) {
 	if a := u.Allocation; a != nil && lifecycle.Answered >= a.Generation && (lifecycle.Claim == nil || lifecycle.Claim.ID != a.ID) {
 		End(tx, u, ReasonRestore, tx.Now)
 	}
-	tx.UpdateUnit(u, func(u *record.Unit) { u.Generation = max(u.Generation, lifecycle.Answered) })
+	tx.UpdateUnit(u, func(u *record.Unit) {
+		u.Generation, u.LastJoin = max(u.Generation, lifecycle.Answered), max(u.LastJoin, lifecycle.JoinsAnswered)
+	})
 	if lifecycle.Claim != nil && u.Allocation == nil {
-		begin(tx, u, record.Allocation{Claim: *lifecycle.Claim})
+		begin(tx, u, record.Allocation{Claim: *lifecycle.Claim, Joined: len(lifecycle.Claim.Take) > 0})
 	}
 }
 
@@ -77,17 +80,33 @@ func End(tx *state.Tx, u *state.Unit, reason string, at time.Time) {
 	if a == nil {
 		return
 	}
+	endJoins(tx, u, reason)
 	var receipt *record.Receipt
 	if mayBeGiven := progress.ClaimConfirmed || progress.ClaimDeadline.IsZero() && reason != ReasonRefused; mayBeGiven && a.Key != "" {
 		receipt = new(u.Receipt())
 		receipt.Ended = reason
 	}
 	tx.UpdateUnit(u, func(u *record.Unit) { u.Allocation = nil })
-	tx.UpdateProgress(u, func(p *state.Progress) { p.ClaimConfirmed, p.ClaimDeadline, p.Requests = false, time.Time{}, nil })
+	tx.UpdateProgress(u, func(p *state.Progress) {
+		p.ClaimConfirmed, p.ClaimDeadline, p.Requests, p.Joins, p.Silent = false, time.Time{}, nil, nil, false
+	})
 	tx.EmitWithReceipt(u, unit.EventReleased, unit.EventData{AllocationID: a.ID, Generation: a.Generation, Reason: reason}, at, receipt)
-	for _, r := range progress.Requests {
+	requeue(tx, u, progress.Requests, reason)
+}
+
+// requeue puts requests that a unit has failed back at their places in the queue.
+func requeue(tx *state.Tx, u *state.Unit, requests []*state.AllocationRequest, reason string) {
+	if len(requests) == 0 {
+		return
+	}
+	var latest int64
+	for _, other := range tx.UnitsAwaitingAnswers(u.WorkloadKey) {
+		latest = max(latest, slices.Max(other.TakesInFlight()))
+	}
+	for _, r := range requests {
+		r = new(*r)
+		r.Overtaken = latest
 		if reason == ReasonUnanswered {
-			r = new(*r)
 			r.FailedNodes = append(slices.Clip(r.FailedNodes), u.Pod.Node)
 		}
 		tx.PutRequest(r)

@@ -55,7 +55,15 @@ func Enqueue(tx *state.Tx, w *state.Workload, r state.AllocationRequest) error {
 	case r.Key != "":
 		r.Key = auth.Hash([]byte(w.ID + r.Key))[:32]
 	}
-	r.WorkloadKey, r.WorkloadID = w.Key, w.ID
+	// A repeated key gets its answer even if a later revision has dropped the counter.
+	if err := checkNames(w, &r.NewAllocation); err != nil && tx.Receipt(r.Key) == nil {
+		return err
+	}
+	shape, err := shape(&r.NewAllocation)
+	if err != nil {
+		return err
+	}
+	r.WorkloadKey, r.WorkloadID, r.Shape, r.Share = w.Key, w.ID, shape, share(w.TargetContent().Counts, &r.NewAllocation)
 	tx.PutRequest(&r)
 	return nil
 }
@@ -69,7 +77,12 @@ func EndWait(tx *state.Tx, workloadKey string, id int64) {
 	}
 	if r := state.Requests.Get(tx, state.RequestKey(workloadKey, id)); r != nil {
 		tx.PutRequest(noWait(r))
-	} else if u, i := claimedFor(tx.View, workloadKey, id); u != nil {
+		return
+	}
+	if replaceJoining(tx, workloadKey, id, noWait) {
+		return
+	}
+	if u, i := claimedFor(tx.View, workloadKey, id); u != nil {
 		requests := slices.Clone(u.Progress.Requests)
 		requests[i] = noWait(requests[i])
 		tx.UpdateProgress(u, func(p *state.Progress) { p.Requests = requests })
@@ -80,19 +93,24 @@ func EndWait(tx *state.Tx, workloadKey string, id int64) {
 func Cancel(tx *state.Tx, workloadKey string, id int64) {
 	if r := state.Requests.Get(tx, state.RequestKey(workloadKey, id)); r != nil {
 		tx.RemoveRequest(r)
-	} else if u, i := claimedFor(tx.View, workloadKey, id); u != nil {
+		return
+	}
+	if replaceJoining(tx, workloadKey, id, func(*state.AllocationRequest) *state.AllocationRequest { return nil }) {
+		return
+	}
+	if u, i := claimedFor(tx.View, workloadKey, id); u != nil {
 		tx.UpdateProgress(u, func(p *state.Progress) { p.Requests = slices.Delete(slices.Clone(p.Requests), i, i+1) })
 		Abandon(tx, workloadKey, u.Receipt())
 	}
 }
 
-// Abandon ends an allocation that never reached its caller, unless it has a key.
+// Abandon ends an allocation that never reached its caller, unless it has a key or has had other callers.
 func Abandon(tx *state.Tx, workloadKey string, receipt record.Receipt) {
 	w := state.Workloads.Get(tx, workloadKey)
 	if w == nil || receipt.Key != "" {
 		return
 	}
-	if u := tx.FindUnit(w, receipt.UnitKey); u != nil && u.Allocation != nil && u.Allocation.ID == receipt.ID {
+	if u := tx.FindUnit(w, receipt.UnitKey); u != nil && u.Allocation != nil && u.Allocation.ID == receipt.ID && !u.Allocation.Joined {
 		Revoke(tx, u, ReasonAbandoned, nil)
 	}
 }

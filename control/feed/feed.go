@@ -210,7 +210,8 @@ func assignmentChanged(before, after *state.UnitRow) bool {
 	if before.Allocation != nil && after.Allocation == nil {
 		return b.Stop != "" // which revokes it
 	}
-	return before.Generation != after.Generation || !maps.Equal(before.EffectiveLabels(), after.EffectiveLabels()) ||
+	return before.Generation != after.Generation || before.LastJoin != after.LastJoin ||
+		!maps.Equal(before.EffectiveLabels(), after.EffectiveLabels()) ||
 		!bytes.Equal(before.EffectiveUserData(), after.EffectiveUserData())
 }
 

@@ -142,6 +142,9 @@ func (e *Encoder) assignment(v state.View, u *state.Unit) link.Assignment {
 	}
 	if u.Allocation != nil {
 		a.Lifecycle.Claim = &u.Allocation.Claim
+		for _, join := range u.Allocation.Joins {
+			a.Lifecycle.Joins = append(a.Lifecycle.Joins, join.Joiner)
+		}
 	}
 	if !u.Pod.Live() {
 		a.Stop, a.Lifecycle.DrainSeconds = cmp.Or(a.Stop, stopEnded), 0

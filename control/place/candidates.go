@@ -5,20 +5,26 @@ import (
 	"container/heap"
 
 	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/schemas/spec"
 )
 
 // candidate is a node with room, as it will be once the pods chosen so far are on it.
 type candidate struct {
 	node                    *state.Node
 	crowd, slots, memoryMiB int
+	packed                  bool
 }
 
-// compare puts first the node with fewer of the workload's pods, then the emptier one.
+// compare puts first the node with fewer of the workload's pods, then the emptier one. If packed, it puts the fuller one first.
 func (a candidate) compare(b candidate) int {
-	if a.crowd != b.crowd {
+	if a.crowd != b.crowd && !a.packed {
 		return cmp.Compare(a.crowd, b.crowd)
 	}
-	if order := cmp.Compare(a.memoryMiB*b.node.Host.MemoryMiB, b.memoryMiB*a.node.Host.MemoryMiB); order != 0 {
+	order := cmp.Compare(a.memoryMiB*b.node.Host.MemoryMiB, b.memoryMiB*a.node.Host.MemoryMiB)
+	if a.packed {
+		order = -order
+	}
+	if order != 0 {
 		return order
 	}
 	return cmp.Compare(a.node.Name, b.node.Name)
@@ -67,7 +73,7 @@ func (p *Placer) gather(nodes []*state.Node, content *state.Content) (groups []*
 			g = &group{}
 			byDomain[domain], groups = g, append(groups, g)
 		}
-		*g = append(*g, candidate{n, p.onNode[n.Name], room, n.Reserved.MemoryMiB})
+		*g = append(*g, candidate{n, p.onNode[n.Name], room, n.Reserved.MemoryMiB, p.settings.Placement == spec.Packed})
 	}
 	for _, g := range groups {
 		heap.Init(g)

@@ -9,7 +9,7 @@ import (
 	"github.com/zero/zero/schemas/spec"
 )
 
-// Placer places the pods of one workload, evenly.
+// Placer places the pods of one workload, evenly or packed.
 type Placer struct {
 	view     state.View
 	settings spec.Settings

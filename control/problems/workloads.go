@@ -38,7 +38,9 @@ func workloadTriggers(v state.View, changes db.Changes, wake func(string, time.D
 		if hasFailed(change.New) && !hasFailed(change.Old) { // the next run may soon hide it
 			wake(change.New.WorkloadKey, 0)
 		}
-		wakeWorkload(change.Either().WorkloadKey)
+		if !state.OnlyCountsChanged(change.Old, change.New) {
+			wakeWorkload(change.Either().WorkloadKey)
+		}
 	}
 	wakeChanged(state.OOMKills.Rows)(v, changes, wake)
 	wakeChanged(state.MissedRuns.Rows)(v, changes, wake)

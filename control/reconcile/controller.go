@@ -136,7 +136,7 @@ func (t *trigger) unitChanged(before, after *state.UnitRow) {
 	case before == nil && after.Stopped != "" && after.Expiry.At.IsZero():
 	case before == nil || after == nil || stageOf(before) != stageOf(after):
 		t.wake(cmp.Or(after, before).WorkloadKey, 0)
-	default:
+	case keepsRoom(state.Workloads.Get(t, after.WorkloadKey)) || !state.OnlyCountsChanged(before, after):
 		t.wakeSoon(after.WorkloadKey)
 	}
 }

@@ -27,7 +27,39 @@ func isStaleInUse(u *state.Unit) bool   { return isInUse(u) && !u.Retiring && is
 func WantedSpares(v state.View, w *state.Workload, units []*state.Unit) int {
 	pool := w.Settings.Pool
 	inUse := count(units, func(u *state.Unit) bool { return isInUse(u) && (!u.Retiring || !u.Pod.Lost) })
-	return max(0, min(max(pool.Ready, v.WaitingRequests(w)), pool.Max-inUse))
+	wanted := max(pool.Ready, divideUp(inUse*pool.ReadyPercent, 100), pool.Min-inUse, sparesForRoom(w, units), v.WaitingRequests(w))
+	return max(0, min(wanted, pool.Max-inUse))
+}
+
+func divideUp(a, b int) int { return (a + b - 1) / b }
+
+func keepsRoom(w *state.Workload) bool {
+	return w != nil && w.Settings.Pool != nil && w.Settings.Pool.Room != nil
+}
+
+// sparesForRoom is how many spares make up for the room that the allocations lack.
+func sparesForRoom(w *state.Workload, units []*state.Unit) int {
+	// Pods set their own counts, so each is cut down to keep the sums from overflowing.
+	const most = 1_000_000_000
+	if !keepsRoom(w) {
+		return 0
+	}
+	room, free, taken := w.Settings.Pool.Room, 0, 0
+	for _, u := range units {
+		if !isInUse(u) {
+			continue
+		}
+		if u.Shared() && u.Node.Session.Liveness == state.Away { // its room is not known for a moment, so nothing changes
+			return count(units, isCurrentSpare)
+		}
+		level, _ := u.ExpectedCounts().Level(room.Name)
+		taken += min(level.Count, most)
+		if u.Joinable() {
+			free += min(level.Capacity-level.Count, most)
+		}
+	}
+	missing := max(room.Free, divideUp(taken*room.Percent, 100)) - free
+	return divideUp(max(0, missing), max(1, w.TargetContent().Counts.Room(room.Name)))
 }
 
 // NeedsTrial reports whether a pool has units in use that wait for its current revision to be proven before they are told to drain.

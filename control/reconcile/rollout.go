@@ -148,7 +148,7 @@ func (p *pass) rollKeyed() {
 }
 
 // leastNeededFirst sorts units so that the first should go first: the unprotected, the least healthy, then those
-// in the most crowded zone or node, then the newest.
+// in the most crowded zone or node, or if packed on the emptiest node, then the newest.
 func leastNeededFirst(units []*state.Unit) []*state.Unit {
 	type place struct {
 		domain state.Domain
@@ -156,7 +156,7 @@ func leastNeededFirst(units []*state.Unit) []*state.Unit {
 	}
 	crowd, rank := map[place]int{}, make(map[*state.Unit]int, len(units))
 	for _, u := range units {
-		if healthOf(u) != available {
+		if healthOf(u) != available || u.Workload.Settings.Placement == spec.Packed {
 			continue
 		}
 		at := place{node: u.Node.Name}
@@ -172,9 +172,15 @@ func leastNeededFirst(units []*state.Unit) []*state.Unit {
 		}
 		return 0
 	}
+	emptiest := func(a, b *state.Unit) int {
+		if a.Workload.Settings.Placement != spec.Packed || a.Node == nil || b.Node == nil {
+			return 0
+		}
+		return state.FullestFirst(b.Node, a.Node)
+	}
 	slices.SortFunc(units, func(a, b *state.Unit) int {
 		return cmp.Or(cmp.Compare(protection(a), protection(b)), cmp.Compare(healthOf(a), healthOf(b)), cmp.Compare(rank[b], rank[a]),
-			cmp.Compare(b.Order, a.Order))
+			emptiest(a, b), cmp.Compare(b.Order, a.Order))
 	})
 	return units
 }

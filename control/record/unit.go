@@ -40,6 +40,8 @@ type Unit struct {
 	// Generation counts its allocations.
 	Generation int         `json:"generation,omitzero"`
 	Allocation *Allocation `json:"allocation,omitzero"`
+	// LastJoin is the number of its latest join.
+	LastJoin int `json:"last_join,omitzero"`
 	// Fallback is an earlier revision for its next pod, while the current one is not proven.
 	Fallback int `json:"fallback,omitzero"`
 	// Losses counts the pods that ended unasked since one was last proven.
@@ -186,6 +188,18 @@ type Allocation struct {
 	// Key is a hash of the caller's Idempotency-Key, and Digest one of the request that came with it.
 	Key    string `json:"key,omitzero"`
 	Digest string `json:"digest,omitzero"`
+	// Joined means that it has had a join. Joins are those that its node had not accepted when the latest came,
+	// so that an acceptance needs no commit.
+	Joined bool   `json:"joined,omitzero"`
+	Joins  []Join `json:"joins,omitempty"`
+}
+
+// Join is a further caller's claim on room in an allocation.
+type Join struct {
+	link.Joiner
+	// Key and Digest are as an Allocation has them.
+	Key    string `json:"key,omitzero"`
+	Digest string `json:"digest,omitzero"`
 }
 
 // Receipt is what is remembered of an allocation, so that its Idempotency-Key can be repeated.
@@ -195,12 +209,26 @@ type Receipt struct {
 	Digest  string `json:"digest"`
 	UnitID  string `json:"unit_id"`
 	UnitKey string `json:"unit_key"`
-	// Ended is why it is over, or empty.
+	// Ended is why it is over, or empty. For a join it is why that was cancelled.
 	Ended string `json:"ended"`
+	// CallerID is set if its caller took from counters, and Join is the number of the join if it was one.
+	CallerID string `json:"caller_id,omitzero"`
+	Join     int    `json:"join,omitzero"`
 }
 
 // Receipt describes the unit's allocation.
 func (u *Unit) Receipt() Receipt {
 	a := u.Allocation
-	return Receipt{Allocation: a.Allocation, Key: a.Key, Digest: a.Digest, UnitID: u.ID, UnitKey: u.Key}
+	receipt := Receipt{Allocation: a.Allocation, Key: a.Key, Digest: a.Digest, UnitID: u.ID, UnitKey: u.Key}
+	if len(a.Take) > 0 {
+		receipt.CallerID = a.ID
+	}
+	return receipt
+}
+
+// JoinReceipt describes a join of the unit's allocation.
+func (u *Unit) JoinReceipt(join Join) Receipt {
+	receipt := u.Receipt()
+	receipt.Key, receipt.Digest, receipt.CallerID, receipt.Join = join.Key, join.Digest, join.CallerID, join.Number
+	return receipt
 }

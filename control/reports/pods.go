@@ -18,6 +18,7 @@ func observePod(tx *state.Tx, u *state.Unit, status link.PodStatus) {
 	status.Ready = status.Ready && status.Phase == link.Running
 	lifecycle, before := status.Lifecycle, u.Report
 	status.Lifecycle.Events, status.Lifecycle.Claim, status.Unit = nil, nil, ""
+	status.Lifecycle.Published = published(u, status)
 	report := state.PodReport{
 		PodStatus: status, ReadySince: before.ReadySince, Denials: before.Denials, UnacknowledgedEvents: len(lifecycle.Events),
 		WasBusy: before.WasBusy || lifecycle.Busy || slices.ContainsFunc(lifecycle.Events, func(e link.Event) bool {
@@ -44,6 +45,18 @@ func observePod(tx *state.Tx, u *state.Unit, status link.PodStatus) {
 	if serving != u.Pod.Serving && len(u.Content().Pod.Listens) > 0 {
 		tx.UpdateUnit(u, func(u *record.Unit) { u.Pod.Serving = serving })
 	}
+}
+
+// published is what control keeps of what a pod has published: the last that was within the limits, for as long as the pod lives.
+func published(u *state.Unit, status link.PodStatus) *unit.Published {
+	next := status.Lifecycle.Published
+	switch {
+	case status.Phase == "" || status.Phase.Ended():
+		return nil
+	case next == nil || spec.CheckPublishedLabels(*next) != nil || len(spec.CheckCounts(next.Counts)) > 0:
+		return u.Report.Lifecycle.Published
+	}
+	return next
 }
 
 func restarts(containers []api.Container) (total int) {

@@ -62,7 +62,7 @@ func (s *Server) allocate(c call, in api.NewAllocation) (api.Allocation, error) 
 		return api.Allocation{}, answer.Err
 	}
 	receipt := answer.Receipt
-	granted := api.Allocation{Allocation: receipt.Allocation, Ended: receipt.Ended,
+	granted := api.Allocation{Allocation: receipt.Allocation, Ended: receipt.Ended, CallerID: receipt.CallerID,
 		Unit: api.Unit{ID: receipt.UnitID, Key: receipt.UnitKey}}
 	if answer.Unit != nil {
 		granted.Unit = c.forCaller(status.WholeUnit(s.Engine.View(), answer.Unit))

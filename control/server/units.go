@@ -77,7 +77,7 @@ func (s *Server) listUnits(c call, _ api.None) (list api.Units, _ error) {
 		return list, err
 	}
 	list.Version, list.Sequence = s.version(view, w), view.Log(w.Namespace, w.Name).Last
-	matches := func(row *state.UnitRow) bool { return filter.Matches(row.EffectiveLabels()) }
+	matches := func(row *state.UnitRow) bool { return filter.Matches(row.ShownLabels()) }
 	list.Units, list.Page, err = pageOfVisible(c, view, state.Units, w.Key+"/", matches, func(row *state.UnitRow) api.Unit {
 		return c.forCaller(status.Unit(view, view.Join(row)))
 	})
@@ -90,7 +90,7 @@ func (s *Server) getUnit(c call, _ api.None) (api.Unit, error) {
 	if err != nil {
 		return api.Unit{}, err
 	}
-	return c.forCaller(status.WholeUnit(view, u)), nil
+	return c.withETag(c.forCaller(status.WholeUnit(view, u))), nil
 }
 
 func (s *Server) createUnit(c call, in api.NewUnit) (api.Unit, error) {
@@ -104,12 +104,19 @@ func (s *Server) createUnit(c call, in api.NewUnit) (api.Unit, error) {
 }
 
 func (s *Server) patchUnit(c call, in api.UnitChange) (api.Unit, error) {
-	return s.updateUnit(c, func(tx *state.Tx, u *state.Unit) error {
+	shown, err := s.updateUnit(c, func(tx *state.Tx, u *state.Unit) error {
+		if err := c.checkIfMatch(u); err != nil {
+			return err
+		}
 		if err := c.checkDeletesOnlyItsOwn(tx.View, u.Workload, u.Key, in.OnExpiry == api.ExpiryDeletes, false); err != nil {
 			return err
 		}
 		return commands.UpdateUnit(tx, u, in)
 	})
+	if err != nil {
+		return shown, err
+	}
+	return c.withETag(shown), nil
 }
 
 func (c call) drainSeconds() (*int, error) {

@@ -21,10 +21,12 @@ var (
 )
 
 type allocatableEntry struct {
-	revision int
-	labels   map[string]string
-	domain   Domain
-	keys     []string
+	revision  int
+	labels    map[string]string
+	published *unit.Published
+	domain    Domain
+	freeSince string
+	keys      []string
 }
 
 // Accepting reports whether the unit, as far as it alone goes, may be given new traffic or a caller.
@@ -37,9 +39,10 @@ func (u *Unit) Allocatable() bool {
 	return u.Workload.Kind == spec.Service && !u.Keyed && u.Accepting() && !u.Protected() && u.Node.Connected()
 }
 
-// labelPrefixes gives the start of the index's keys for any unit of a revision, and for each label of a unit or of its node.
-func labelPrefixes(w *Workload, revision int, labels map[string]string, region, zone string) []string {
-	start := w.Key + "/" + strconv.Itoa(revision) + "/"
+// labelPrefixes gives the start of the index's keys for any unit of a group, and for each label of a unit or of its node.
+// The group is a revision here, and a counter or list in the index of joinable units.
+func labelPrefixes(w *Workload, group string, labels map[string]string, region, zone string) []string {
+	start := w.Key + "/" + group + "/"
 	prefixes := append(make([]string, 0, 3+len(labels)), start+"any/")
 	for name, value := range labels {
 		prefixes = append(prefixes, start+"label/"+strconv.Quote(name)+strconv.Quote(value))
@@ -53,25 +56,32 @@ func labelPrefixes(w *Workload, revision int, labels map[string]string, region, 
 	return prefixes
 }
 
+func (u *Unit) labelPrefixes(group string) []string {
+	return labelPrefixes(u.Workload, group, u.ShownLabels(), unit.Region(u.Node.Labels), u.Node.domain.Zone)
+}
+
 func (tx *Tx) indexAllocatable(row string, u *Unit) {
-	old, wanted := allocatableEntries.Get(tx, row), u.Allocatable()
-	if old != nil {
-		if wanted && old.revision == u.Revision() && old.domain == u.Node.domain && maps.Equal(old.labels, u.Labels) {
-			return
+	old := allocatableEntries.Get(tx, row)
+	if !u.Allocatable() {
+		if old != nil {
+			allocatable.Move(tx, old.keys, nil, row)
+			allocatableEntries.Delete(tx, row)
 		}
-		allocatable.Move(tx, old.keys, nil, row)
-		allocatableEntries.Delete(tx, row)
-	}
-	if !wanted {
 		return
 	}
-	keys := labelPrefixes(u.Workload, u.Revision(), u.Labels, unit.Region(u.Node.Labels), u.Node.domain.Zone)
-	freeSince := NumberKey(tx.Savepoint())
-	for i := range keys {
-		keys[i] += freeSince
+	next := allocatableEntry{revision: u.Revision(), labels: u.Labels, published: u.Report.Lifecycle.Published, domain: u.Node.domain}
+	switch {
+	case old == nil:
+		old = &allocatableEntry{freeSince: NumberKey(tx.Savepoint())}
+	case old.revision == next.revision && old.domain == next.domain && old.published == next.published && maps.Equal(old.labels, u.Labels):
+		return
 	}
-	allocatable.Move(tx, nil, keys, row)
-	allocatableEntries.Put(tx, row, &allocatableEntry{u.Revision(), u.Labels, u.Node.domain, keys})
+	next.freeSince, next.keys = old.freeSince, u.labelPrefixes(strconv.Itoa(next.revision))
+	for i := range next.keys {
+		next.keys[i] += next.freeSince
+	}
+	allocatable.Move(tx, old.keys, next.keys, row)
+	allocatableEntries.Put(tx, row, new(next))
 }
 
 // AnyAllocatable reports whether a workload has a unit that may be allocated.
@@ -82,12 +92,16 @@ func (v View) AnyAllocatable(w *Workload) bool {
 
 // AllocatableUnits visits those of one revision that a selector's labels, region and zone match, free for longest first.
 func (v View) AllocatableUnits(w *Workload, revision int, selector api.Selector) iter.Seq[*Unit] {
-	prefixes := labelPrefixes(w, revision, selector.Labels, selector.Region, selector.Zone)
+	return v.unitsUnderAll(allocatable, labelPrefixes(w, strconv.Itoa(revision), selector.Labels, selector.Region, selector.Zone), "")
+}
+
+// unitsUnderAll visits the units that an index has under every one of some prefixes, from a position on.
+func (v View) unitsUnderAll(index db.Table[string], prefixes []string, start string) iter.Seq[*Unit] {
 	return func(yield func(*Unit) bool) {
 		// Every prefix has its units in the same order, so each in turn skips ahead to the others until all agree.
-		position, agreed := "", 0
+		position, agreed := start, 0
 		for i := 0; ; i = (i + 1) % len(prefixes) {
-			found, row := allocatable.First(v, prefixes[i], position)
+			found, row := index.First(v, prefixes[i], position)
 			if row == "" {
 				return
 			}
@@ -105,11 +119,23 @@ func (v View) AllocatableUnits(w *Workload, revision int, selector api.Selector)
 	}
 }
 
-// BecameAllocatable visits the keys of the workloads that have gained such a unit.
+// BecameAllocatable visits the keys of the workloads in which a request may now get another answer: a unit is new to an index
+// or has changed there, or a take that requests waited behind is settled.
 func BecameAllocatable(changes db.Changes) iter.Seq[string] {
+	workloadOf := func(key string) string { return key[:strings.LastIndexByte(key, '/')] }
 	return func(yield func(string) bool) {
 		for _, change := range allocatableEntries.Writes(changes) {
-			if change.New != nil && !yield(change.Key[:strings.LastIndexByte(change.Key, '/')]) {
+			if change.New != nil && !yield(workloadOf(change.Key)) {
+				return
+			}
+		}
+		for _, change := range joinableEntries.Writes(changes) {
+			if change.New != nil && !yield(workloadOf(change.Key)) {
+				return
+			}
+		}
+		for _, change := range takesInFlight.Writes(changes) {
+			if change.New == "" && !yield(workloadOf(change.Key)) {
 				return
 			}
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
+	"github.com/zero/zero/schemas/unit"
 )
 
 // Content is what a revision runs, with what follows from it. It never changes.
@@ -22,6 +23,8 @@ type Content struct {
 	Use api.Use
 	// Leases is how many ports of its node the pod takes.
 	Leases int
+	// Counts are the counters and lists that the pod starts with.
+	Counts unit.Counts
 	// Overridden is set on the copy by which a run with its own arguments or variables is placed.
 	Overridden bool
 	// Shares means that the pod has a shared volume, of its own workload or of another.

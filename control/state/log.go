@@ -26,7 +26,7 @@ var (
 	logs = storedTable(kindLog, func(_ string, g *Log) []object { return []object{{key: g.path(), record: g.Log}} })
 	// Logs are by their workload's key.
 	Logs = logs.Rows
-	// receipts are those of ended allocations, by Key. Each is kept as long as the event of its end.
+	// receipts are those of ended allocations and of joins, by Key. Each is kept as long as its event.
 	receipts = db.NewTable[*record.Receipt]()
 	// emitted holds a transaction's events until Seal puts them into chunks.
 	emitted = db.NewQueue[emittedEvent]()
@@ -84,7 +84,14 @@ func (v View) Log(namespace, name string) *Log {
 	return &Log{Log: &record.Log{Namespace: namespace, Workload: name, Dropped: floor}, Last: floor}
 }
 
-// Receipt finds that of an ended allocation by its Key. It is nil if there is none.
+// dropReceipt leaves a later receipt with the same Key, which a request gets when its first join is cancelled.
+func (tx *Tx) dropReceipt(receipt *record.Receipt) {
+	if receipts.Get(tx, receipt.Key) == receipt {
+		receipts.Delete(tx, receipt.Key)
+	}
+}
+
+// Receipt finds that of an ended allocation or of a join by its Key. It is nil if there is none.
 func (v View) Receipt(key string) *record.Receipt { return receipts.Get(v, key) }
 
 func (tx *Tx) putLog(g *Log) { logs.Put(tx, Key(g.Namespace, g.Workload), g) }
@@ -141,7 +148,7 @@ func (tx *Tx) closeChunks(changes db.Changes, keep int) {
 		if event.Sequence > Logs.Get(tx, key).Dropped {
 			byLog[key] = append(byLog[key], event)
 		} else if event.receipt != nil {
-			receipts.Delete(tx, event.receipt.Key)
+			tx.dropReceipt(event.receipt)
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(byLog)) {
@@ -183,7 +190,7 @@ func (tx *Tx) trim(g *Log, old func(chunk) bool) {
 			history.Add(tx, object{kind: kindReceipts, key: g.key(c)})
 		}
 		for _, receipt := range c.receipts {
-			receipts.Delete(tx, receipt.Key)
+			tx.dropReceipt(receipt)
 		}
 		trimmed.Dropped = c.last
 	}

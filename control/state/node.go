@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"maps"
 	"reflect"
 	"slices"
@@ -122,6 +123,17 @@ func UsageOf(pod *record.Pod) Usage {
 	return usage
 }
 
+// FullestFirst orders nodes by the share of their memory that pods which are staying have reserved, and then by name.
+func FullestFirst(a, b *Node) int {
+	share := func(n *Node) float64 {
+		if n.Host == nil {
+			return 0
+		}
+		return float64(n.Reserved.MemoryMiB-n.Leaving.MemoryMiB) / float64(max(1, n.Host.MemoryMiB))
+	}
+	return cmp.Or(cmp.Compare(share(b), share(a)), cmp.Compare(a.Name, b.Name))
+}
+
 // Cores converts thousandths of a core.
 func Cores(milliCPU int) float64 { return float64(milliCPU) / 1000 }
 
@@ -210,6 +222,7 @@ func (tx *Tx) putNode(name string, n *Node) *Node {
 	if old != nil && n != nil && (old.Connected() != n.Connected() || old.domain != n.domain) {
 		for _, u := range tx.UnitsOn(name) {
 			tx.indexAllocatable(u.row, u)
+			tx.indexJoinable(u.row, u)
 		}
 	}
 	return n

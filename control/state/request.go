@@ -9,7 +9,7 @@ var (
 	requests = db.NewTable[*AllocationRequest]()
 	// Requests holds those for which no unit is claimed, by their workload's key and then oldest first.
 	Requests = requests.Rows
-	// waitingCounts holds, by a workload's key, how many of them wait.
+	// waitingCounts holds, by a workload's key, the sum of the Share of those that wait.
 	waitingCounts = db.NewTable[int]()
 )
 
@@ -23,15 +23,26 @@ type AllocationRequest struct {
 	Key, Digest string
 	// Wait means that it waits for a unit rather than be refused.
 	Wait bool
+	// Share is how much of a new unit it needs, out of WholeUnit. It is 0 if no new unit would suit it.
+	Share int
+	// Shape is the same for requests that the same units suit. It is empty for one whose search is always quick.
+	Shape string
+	// Overtaken is the ID of the latest request that held room when this one came back to the queue.
+	Overtaken int64
 	// FailedNodes have left a claim for this request unanswered.
 	FailedNodes []string
 }
 
+// WholeUnit is the Share of a request that needs a unit to itself.
+const WholeUnit = 1 << 30
+
 // RequestKey is a request's in Requests.
 func RequestKey(workloadKey string, id int64) string { return workloadKey + "/" + NumberKey(id) }
 
-// WaitingRequests counts the callers that wait for a unit of a workload.
-func (v View) WaitingRequests(w *Workload) int { return waitingCounts.Get(v, w.Key) }
+// WaitingRequests is how many new units it would take to serve the callers that wait for a workload.
+func (v View) WaitingRequests(w *Workload) int {
+	return (waitingCounts.Get(v, w.Key) + WholeUnit - 1) / WholeUnit
+}
 
 // PutRequest adds a request to the queue, or replaces it there.
 func (tx *Tx) PutRequest(r *AllocationRequest) {
@@ -47,7 +58,7 @@ func (tx *Tx) RemoveRequest(r *AllocationRequest) {
 
 func (r *AllocationRequest) waiting() int {
 	if r != nil && r.Wait {
-		return 1
+		return r.Share
 	}
 	return 0
 }

@@ -57,6 +57,19 @@ type Progress struct {
 	ClaimDeadline time.Time
 	// Requests wait for the confirmation.
 	Requests []*AllocationRequest
+	// Joins are those of the allocation that callers wait or have waited for, and that its node has not answered.
+	Joins []PendingJoin
+	// Silent means that its node has let a join's deadline pass, and has not answered since.
+	Silent bool
+}
+
+// PendingJoin is a join that waits for its node's answer.
+type PendingJoin struct {
+	Number   int
+	Deadline time.Time
+	// Inherited means that an earlier control process offered it, so that a caller may have had it.
+	Inherited bool
+	Requests  []*AllocationRequest
 }
 
 // PlacementFailure is why no node takes a pod.
@@ -203,6 +216,7 @@ func (tx *Tx) putUnit(u *Unit, row *UnitRow) {
 	}
 	tx.indexUnit(old, row)
 	tx.indexAllocatable(row.row, u)
+	tx.indexJoinable(row.row, u)
 }
 
 // PinsInUse lists the secrets of a workload's current revision, and then those of the earlier ones that live pods still run.

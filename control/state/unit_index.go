@@ -110,6 +110,7 @@ func (tx *Tx) indexUnit(old, row *UnitRow) {
 		moveEntry(tx, unitsByKey, u.WorkloadKey+"/"+u.Key, u.row, row != nil)
 	}
 	addTo(tx, unplacedCounts, u.WorkloadKey, after.unplaced-before.unplaced)
+	tx.indexTakes(old, row)
 	if before.idempotency != after.idempotency {
 		unitsByIdempotency.Delete(tx, before.idempotency)
 		moveEntry(tx, unitsByIdempotency, after.idempotency, u.row, after.idempotency != "")

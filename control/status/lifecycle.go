@@ -17,12 +17,21 @@ import (
 // WholeUnit is Unit with its user data and its own variables.
 func WholeUnit(s state.View, u *state.Unit) api.Unit {
 	shown := Unit(s, u)
+	shown.Version = u.Version()
 	shown.UserData, shown.Env = u.EffectiveUserData(), u.Values.Env
 	return shown
 }
 
 func showLifecycle(shown *api.Unit, u *state.Unit) {
-	shown.Labels, shown.Keyed = u.EffectiveLabels(), u.Keyed
+	shown.Labels, shown.Keyed = u.ShownLabels(), u.Keyed
+	published := u.Report.Lifecycle.Published.Value()
+	shown.Annotations, shown.Counters, shown.Lists = published.Annotations, published.Counters, published.Lists
+	for name := range published.Labels {
+		if _, given := u.EffectiveLabels()[name]; !given {
+			shown.PublishedLabels = append(shown.PublishedLabels, name)
+		}
+	}
+	slices.Sort(shown.PublishedLabels)
 	shown.ExpiresAt, shown.OnExpiry, shown.Limits = u.Expiry.At, u.Expiry.Action, u.Values.Limits
 	shown.Removing = u.Retiring
 	if u.Keyed {

@@ -124,9 +124,10 @@ func (t *trial) burstRate(allocate func(caller int) error, each int) float64 {
 	})
 }
 
-// steady sends requests on a schedule, whatever has become of the earlier ones, and times each from when it was due.
-func steady(t *trial) {
-	allocate := t.side.(allocator).prepareAllocations()
+func steady(t *trial) { t.steadily("allocate", t.side.(allocator).prepareAllocations()) }
+
+// steadily sends requests on a schedule, whatever has become of the earlier ones, and times each from when it was due.
+func (t *trial) steadily(row string, allocate func(caller int) error) {
 	t.parallel(t.Pool, 0, 4*t.Pool, allocate)
 	for range t.rounds {
 		t.rest()
@@ -139,8 +140,8 @@ func steady(t *trial) {
 			return err
 		})
 		slices.Sort(took)
-		t.record("allocate-p50", median(took))
-		t.record("allocate-p99", took[len(took)*99/100])
+		t.record(row+"-p50", median(took))
+		t.record(row+"-p99", took[len(took)*99/100])
 	}
 }
 

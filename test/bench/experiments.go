@@ -130,6 +130,17 @@ var experiments = []experiment{
 		{name: "allocate-p50", title: "Allocation at 200 a second, median", unit: ms},
 		{name: "allocate-p99", title: "Allocation at 200 a second, p99", unit: ms, atMost: 10},
 	}},
+	{[]string{zero}, realSeats, []row{
+		{name: "seats", title: "Seats taken among {pool} servers, {pool} callers", unit: perSecond},
+		{name: "seats-ratio", title: "That over allocations of whole units", unit: times, atLeast: 1},
+		{name: "seats-p50", title: "A seat at 200 a second, median", unit: ms},
+		{name: "seats-p99", title: "A seat at 200 a second, p99", unit: ms, atMost: 10},
+	}},
+	{[]string{zero}, simulatedSeats, []row{
+		{name: "seats-simulated", title: "Seats taken among {stored} simulated servers", unit: perSecond, atLeast: 2000},
+		{name: "seats-simulated-p50", title: "One of those at 200 a second, median", unit: ms},
+		{name: "seats-simulated-p99", title: "One of those at 200 a second, p99", unit: ms, atMost: 10},
+	}},
 	{[]string{zero}, roleCheck, []row{
 		{name: "role-admin", title: "An allocation with an admin's token", unit: ms},
 		{name: "role-operator", title: "The same with a token of 64 roles, of which the last allows it", unit: ms},

@@ -2,6 +2,7 @@
 // signal.sock and exits with 1 at /crash; on UDP port 7777 it answers with its unit's key.
 // At /log and /bytes it makes load for the benchmark.
 // With the argument ready it signals so at its start, and with release it also releases each allocation at once.
+// With seats it counts every player but one out at once.
 package main
 
 import (
@@ -36,7 +37,7 @@ func main() {
 	}
 	go echoKey(packets)
 	if len(os.Args) > 1 {
-		go act(slices.Contains(os.Args, "release"))
+		go act(slices.Contains(os.Args, "release"), slices.Contains(os.Args, "seats"))
 	}
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: "zaroz"})
 	proxy.Transport = &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
@@ -61,10 +62,13 @@ func echoKey(packets net.PacketConn) {
 type state struct {
 	Version    int64
 	Allocation *struct{ Generation int }
+	Counters   struct {
+		Counters struct{ Players struct{ Count int } }
+	}
 }
 
 // act keeps one connection to the socket, and makes another when the agent has been away.
-func act(release bool) {
+func act(release, seats bool) {
 	for ; ; time.Sleep(20 * time.Millisecond) {
 		conn, err := net.Dial("unix", socketPath)
 		if err != nil {
@@ -77,6 +81,13 @@ func act(release bool) {
 				now, err = call(conn, answers, fmt.Sprint("GET /state?after=", now.Version), "")
 			} else {
 				now, err = call(conn, answers, "POST /signals/release", fmt.Sprint(now.Allocation.Generation))
+			}
+		}
+		for seats && err == nil {
+			if count := now.Counters.Counters.Players.Count; count <= 1 {
+				now, err = call(conn, answers, fmt.Sprint("GET /state?after=", now.Version), "")
+			} else {
+				now, err = call(conn, answers, "POST /signals/counters", fmt.Sprintf(`{"counters": {"players": {"add": %d}}}`, 1-count))
 			}
 		}
 		conn.Close()
