@@ -158,10 +158,10 @@ func TestAnUnansweredJoinGoesElsewhereAndCostsNoPod(t *testing.T) {
 
 func TestAPoolKeepsItsShareItsRoomAndItsLeast(t *testing.T) {
 	for want, wanted := range map[string]spec.Pool{
-		"1 2 3 5": {Ready: 1, ReadyPercent: 50},
+		"1 3 5 8": {Ready: 1, ReadyPercent: 150},
 		"3 3 3 4": {Ready: 1, Min: 3},
 		"2 3 3 4": {Room: &spec.Room{Name: "players", Free: 15}},
-		"1 2 4 5": {Room: &spec.Room{Name: "players", Free: 1, Percent: 150}},
+		"1 2 3 5": {Room: &spec.Room{Name: "players", Free: 1, Percent: 150}},
 	} {
 		wanted.Max = 9
 		s := newSeats(t, wanted, "")

@@ -40,7 +40,7 @@ type contentHashes struct {
 
 // NewContent takes over a planned pod.
 func NewContent(pod *spec.Pod) (*Content, error) {
-	c := &Content{Pins: pod.Pins()}
+	c := &Content{Pins: pod.Pins(), Counts: pod.Counts()}
 	c.setPod(pod)
 	c.Shares = len(pod.SharedVolumes("")) > 0
 	fixed := *pod
