@@ -17,7 +17,10 @@ func TestPreconditionsThatARouteDoesNotHonourAreRefused(t *testing.T) {
 	c.setSecret("web", "x")
 	changes := len(must.Get(client.Get(c.ctx, c.client, api.ListAudit, client.At())).Entries)
 	for _, endpoint := range api.Endpoints {
-		headers := []string{"If-Match", "If-Unmodified-Since"}
+		headers := []string{"If-Unmodified-Since"}
+		if endpoint.Name != api.UpdateUnit.Name {
+			headers = append(headers, api.IfMatchHeader)
+		}
 		switch {
 		case slices.Contains(publicRoutes, endpoint.Name):
 			continue

@@ -13,7 +13,10 @@ import (
 
 // checkRequest refuses what a route would not honour: neither a mistyped ?version nor an If-Match may be ignored by a delete.
 func checkRequest(endpoint api.Endpoint, r *http.Request) error {
-	conditions := []string{"If-Match", "If-Unmodified-Since"}
+	conditions := []string{"If-Unmodified-Since"}
+	if endpoint.Name != api.UpdateUnit.Name {
+		conditions = append(conditions, api.IfMatchHeader)
+	}
 	if r.Method != http.MethodGet { // on a read, these only offer to save a transfer
 		conditions = append(conditions, "If-None-Match", "If-Modified-Since", "If-Range", "Content-Range")
 		if endpoint.Name != api.Allocate.Name {
