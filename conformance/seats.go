@@ -69,6 +69,7 @@ func seats(t *checkRun) {
 	})
 	t.timed("a label and a count to the API", time.Since(began), 0)
 	t.require(shown.Labels["tier"] == "caller", "a pod has overwritten a caller's label")
-	last, err := take(callers, api.Selector{Labels: map[string]string{"map": "none"}}, api.Selector{Labels: map[string]string{"map": "dust"}})
+	last, err := take(callers, api.Selector{Labels: map[string]string{"map": "none"}},
+		api.Selector{Labels: map[string]string{"map": "dust"}})
 	t.require(last.Unit.ID == p.ID, "the seat that %s has freed was not given by its label: %v", p.Key, err)
 }

@@ -23,7 +23,7 @@ func (w *Worker) pacePublished(status *link.PodStatus, now time.Time) (again tim
 	next, last := &status.Lifecycle, &w.reported.Lifecycle
 	// Control chooses units by these, and adds its own unanswered takes to the counts, so the counts must be as new.
 	released := slices.ContainsFunc(next.Events, func(e link.Event) bool {
-		return e.Type == unit.EventReleased && !slices.ContainsFunc(last.Events, func(told link.Event) bool { return told.Number == e.Number })
+		return e.Type == unit.EventReleased && (len(last.Events) == 0 || e.Number > last.Events[len(last.Events)-1].Number)
 	})
 	urgent := released || next.Answered != last.Answered || next.JoinsAnswered != last.JoinsAnswered || status.Ready != w.reported.Ready
 	if next.Published == last.Published || urgent {

@@ -309,9 +309,9 @@ func (w *Worker) save() error {
 func (w *Worker) reportStatus(persisted bool) (again time.Time) {
 	status := w.Status()
 	if !persisted {
-		status.Lifecycle.Answered, status.Lifecycle.Taken = w.reported.Lifecycle.Answered, w.reported.Lifecycle.Taken
-		status.Lifecycle.JoinsAnswered, status.Lifecycle.JoinsRefused = w.reported.Lifecycle.JoinsAnswered, w.reported.Lifecycle.JoinsRefused
-		status.Lifecycle.Published = w.reported.Lifecycle.Published
+		next, last := &status.Lifecycle, &w.reported.Lifecycle
+		next.Answered, next.Taken, next.Published = last.Answered, last.Taken, last.Published
+		next.JoinsAnswered, next.JoinsRefused = last.JoinsAnswered, last.JoinsRefused
 	}
 	again = w.pacePublished(&status, time.Now())
 	if w.progress != "" && w.entry.Pod.End == nil && !status.Stuck {

@@ -88,7 +88,8 @@ func (s *selectorFlags) addTo(request *api.NewAllocation) (err error) {
 		return err
 	}
 	first.Counters = map[string]api.Bounds{}
-	err = readBounds("--count", s.counts, first.Counters, func(b *api.Bounds, least int, most *int) { b.MinCount, b.MaxCount = least, most })
+	err = readBounds("--count", s.counts, first.Counters,
+		func(b *api.Bounds, least int, most *int) { b.MinCount, b.MaxCount = least, most })
 	if err != nil {
 		return err
 	}

@@ -119,7 +119,8 @@ func (r *runner) allocate(request api.NewAllocation) error {
 	r.desired.Claim = allocation
 	r.lifecycle.ApplyAssignment(r.desired, "", r.ready(), now)
 	r.OnEvent(link.Event{Type: unit.EventAllocated, Time: now.Wall,
-		Data: unit.EventData{AllocationID: allocation.ID, Generation: allocation.Generation, Labels: allocation.Labels, Take: request.Take}})
+		Data: unit.EventData{AllocationID: allocation.ID, Generation: allocation.Generation, Labels: allocation.Labels,
+			Take: request.Take}})
 	return nil
 }
 

@@ -109,7 +109,8 @@ func (w *Workload) Modify(ctx context.Context, key string, decide func(api.Unit)
 		if err != nil {
 			return before, err
 		}
-		after, err := send[api.Unit](ctx, w.api, request{method: http.MethodPatch, path: "/units/" + key, ifMatch: before.Version, body: change})
+		after, err := send[api.Unit](ctx, w.api,
+			request{method: http.MethodPatch, path: "/units/" + key, ifMatch: before.Version, body: change})
 		if !api.Is(err, api.Changed) {
 			return after, err
 		}

@@ -28,7 +28,8 @@ func newSeats(t *testing.T, wanted spec.Pool, placement spec.Placement) *seats {
 }
 
 func (s *seats) setCount(pod *truePod, count int) {
-	pod.Lifecycle.Published = &unit.Published{Counts: unit.Counts{Counters: map[string]unit.Counter{"players": {Count: count, Capacity: 10}}}}
+	counters := map[string]unit.Counter{"players": {Count: count, Capacity: 10}}
+	pod.Lifecycle.Published = &unit.Published{Counts: unit.Counts{Counters: counters}}
 }
 
 // settle starts every pod and has it answer its callers, until that brings no more pods.

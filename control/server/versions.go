@@ -25,5 +25,6 @@ func (c call) checkIfMatch(u *state.Unit) error {
 			return nil
 		}
 	}
-	return api.Errorf(api.Changed, "the unit %s does not have the version that %s names; read it, and decide again", u.Key, api.IfMatchHeader)
+	return api.Errorf(api.Changed, "the unit %s does not have the version that %s names; read it, and decide again",
+		u.Key, api.IfMatchHeader)
 }

@@ -245,14 +245,17 @@ func (l List) apply(change ListChange) (List, *strict.Fault) {
 	if change.Truncate {
 		l.Values = l.Values[:min(len(l.Values), l.Capacity)]
 	}
-	removing := make(map[string]bool, len(change.Remove))
+	kept := make(map[string]bool, len(l.Values))
+	for _, value := range l.Values {
+		kept[value] = true
+	}
 	for _, value := range change.Remove {
-		if removing[value] || !slices.Contains(l.Values[:min(len(l.Values), MaxListCapacity)], value) {
+		if !kept[value] {
 			return l, faultf(RuleMissing, "the list does not have %.80q", value)
 		}
-		removing[value] = true
+		delete(kept, value)
 	}
-	l.Values = append(slices.DeleteFunc(slices.Clone(l.Values), func(value string) bool { return removing[value] }), change.Add...)
+	l.Values = append(slices.DeleteFunc(slices.Clone(l.Values), func(value string) bool { return !kept[value] }), change.Add...)
 	if fault := CheckValues(l.Values); fault != nil {
 		return l, fault
 	}

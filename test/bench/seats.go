@@ -34,7 +34,8 @@ func (z *zeroSide) openLobbies(container spec.Container, servers int, taken func
 	z.zero.WaitState(lobbies, api.WorkloadReady)
 	take := func(seats int, selector api.Selector) error {
 		_, err := client.Call(t.ctx, z.zero.Client, api.Allocate, lab.At(lobbies).WithHeader(api.IdempotencyHeader, rand.Text()),
-			api.NewAllocation{Take: unit.Take{"players": {Count: seats}}, Selector: selector, UserData: jsontext.Value(matchData), WaitSeconds: 30})
+			api.NewAllocation{Take: unit.Take{"players": {Count: seats}}, Selector: selector,
+				UserData: jsontext.Value(matchData), WaitSeconds: 30})
 		return err
 	}
 	t.parallel(t.Pool, 0, servers, func(i int) error { return take(taken(i), api.Selector{Allocated: new(false)}) })

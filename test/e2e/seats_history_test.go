@@ -155,7 +155,8 @@ func (h *seatHistory) leave(ctx context.Context, s *seatServer, got api.Allocati
 // play takes seats and leaves them again. It gives the revision that had them, or 0 if the caller was refused.
 func (h *seatHistory) play(ctx context.Context, random *rand.Rand, crash func() bool) (revision int, _ error) {
 	party := &span{seats: 1 + random.IntN(3), from: h.now(), to: math.MaxInt64}
-	got, err := client.Call(ctx, h.Client, api.Allocate, lab.At("arena"), api.NewAllocation{Take: unit.Take{"players": {Count: party.seats}}})
+	got, err := client.Call(ctx, h.Client, api.Allocate, lab.At("arena"),
+		api.NewAllocation{Take: unit.Take{"players": {Count: party.seats}}})
 	if api.Is(err, api.Exhausted) {
 		h.Lock()
 		defer h.Unlock()
@@ -187,7 +188,8 @@ func (h *seatHistory) play(ctx context.Context, random *rand.Rand, crash func() 
 	party.to = h.now()
 	guest.to = party.to
 	// This is refused while others play, and gets no answer from a pod that it lets stop.
-	_, _ = h.Socket(ctx, got.Unit, http.MethodPost, "/signals/release", fmt.Sprintf(`{"generation": %d, "if_empty": "players"}`, got.Generation))
+	_, _ = h.Socket(ctx, got.Unit, http.MethodPost, "/signals/release",
+		fmt.Sprintf(`{"generation": %d, "if_empty": "players"}`, got.Generation))
 	return got.Unit.Revision, err
 }
 
