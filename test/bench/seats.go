@@ -15,7 +15,7 @@ import (
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
-	"github.com/zero/zero/schemas/unit"
+	contract "github.com/zero/zero/schemas/unit"
 	"github.com/zero/zero/test/lab"
 )
 
@@ -34,7 +34,7 @@ func (z *zeroSide) openLobbies(container spec.Container, servers int, taken func
 	z.zero.WaitState(lobbies, api.WorkloadReady)
 	take := func(seats int, selector api.Selector) error {
 		_, err := client.Call(t.ctx, z.zero.Client, api.Allocate, lab.At(lobbies).WithHeader(api.IdempotencyHeader, rand.Text()),
-			api.NewAllocation{Take: unit.Take{"players": {Count: seats}}, Selector: selector,
+			api.NewAllocation{Take: contract.Take{"players": {Count: seats}}, Selector: selector,
 				UserData: jsontext.Value(matchData), WaitSeconds: 30})
 		return err
 	}
@@ -120,7 +120,7 @@ func (n *lobbyNode) apply(assigned link.Assignment, answers, departures *link.Re
 	if pod == nil {
 		n.next = n.next.Next()
 		pod = &lobby{address: n.next}
-		pod.Declare(unit.Counts{Counters: map[string]unit.Counter{"players": {Capacity: seatsInLobby}}})
+		pod.Declare(contract.Counts{Counters: map[string]contract.Counter{"players": {Capacity: seatsInLobby}}})
 		n.pods[assigned.Pod] = pod
 	}
 	status := func() link.PodStatus {
@@ -136,8 +136,8 @@ func (n *lobbyNode) apply(assigned link.Assignment, answers, departures *link.Re
 	if !wasAllocated || joined == 0 {
 		return nil
 	}
-	err := pod.HandleSignal(unit.SignalRequest{Signal: unit.SetCounters,
-		Counters: unit.CountersChange{Counters: map[string]unit.CounterChange{"players": {Add: -joined}}}}, now)
+	err := pod.HandleSignal(contract.SignalRequest{Signal: contract.SetCounters,
+		Counters: contract.CountersChange{Counters: map[string]contract.CounterChange{"players": {Add: -joined}}}}, now)
 	departures.Pods = append(departures.Pods, status())
 	return err
 }
