@@ -61,6 +61,8 @@ type Host struct {
 	PortRange PortRange `json:"port_range,omitzero"`
 	// GrowsMountedVolumes means that a volume grows there while its pods run.
 	GrowsMountedVolumes bool `json:"grows_mounted_volumes,omitzero"`
+	// LacksRestic means that its volumes cannot be backed up or restored.
+	LacksRestic bool `json:"lacks_restic,omitzero"`
 	// Warnings are troubles of the machine, such as a nearly full disk.
 	Warnings []string `json:"warnings"`
 }

@@ -68,6 +68,12 @@ const (
 	ProblemRestoreUnconfirmed ProblemCode = "restore_unconfirmed"
 	ProblemAlertsFailing      ProblemCode = "alerts_failing"
 
+	ProblemBackupsOff    ProblemCode = "backups_off"
+	ProblemBackupFailed  ProblemCode = "backup_failed"
+	ProblemBackupOverdue ProblemCode = "backup_overdue"
+	ProblemBackupCheck   ProblemCode = "backup_check_failed"
+	ProblemBackupNode    ProblemCode = "backup_node_unfit"
+
 	ProblemCertificateFailed   ProblemCode = "certificate_failed"
 	ProblemCertificateExpiring ProblemCode = "certificate_expiring"
 )

@@ -91,6 +91,8 @@ type Operation struct {
 	From string `json:"from,omitzero"`
 	// SizeMiB is the size that a create, grow or import gives the volume.
 	SizeMiB int `json:"size_mib,omitzero"`
+	// Backup is the one from which an import takes its files.
+	Backup string `json:"backup,omitzero"`
 	// KeptSnapshot holds what a restore or an import replaced.
 	KeptSnapshot string `json:"kept_snapshot,omitzero"`
 	// KeptVolume holds what an import on another node replaced.

@@ -183,6 +183,9 @@ type Call struct {
 	WorkloadLogs *WorkloadLogsCall `json:"workload_logs,omitzero"`
 	// Requests, in place of those and of Pod, opens a stream of PodRequests.
 	Requests bool `json:"requests,omitzero"`
+	// Backup and Restore, in place of those and of Pod, have only a result.
+	Backup  *BackupCall  `json:"backup,omitzero"`
+	Restore *RestoreCall `json:"restore,omitzero"`
 	// Read, in place of those and of Pod, asks about the whole node.
 	Read UsageFormat `json:"read,omitzero"`
 }

@@ -74,6 +74,8 @@ type Settings struct {
 	After []string `json:"after,omitempty" jsonschema:"maxItems=64,uniqueItems=true"`
 	// AdoptVolumes lets a stateful workload take the volumes that were left or imported under its name. Default: false.
 	AdoptVolumes bool `json:"adopt_volumes,omitzero"`
+	// Backup keeps volumes out of backups, or names a command that runs before each.
+	Backup *Backup `json:"backup,omitzero"`
 	// Schedule is a cron job's five cron fields, or a name such as @daily.
 	Schedule string `json:"schedule,omitzero" jsonschema:"maxLength=1024"`
 	// TimeZone is the IANA zone in which the schedule is read. Default: UTC.

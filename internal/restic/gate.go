@@ -1,0 +1,71 @@
+package restic
+
+import (
+	"context"
+	"crypto/subtle"
+	"errors"
+	"net/http"
+	"strings"
+	"sync"
+)
+
+// maxTries is how often one request may fail for a passing cause. restic alone would go on for up to 15 minutes, and not say why.
+const maxTries = 5
+
+// gate keeps the machine's other users from a repository, and ends a run that the repository keeps refusing.
+type gate struct {
+	next   http.Handler
+	secret string
+	fail   context.CancelCauseFunc
+
+	mu       sync.Mutex
+	failures map[string]int
+}
+
+func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if _, given, _ := r.BasicAuth(); subtle.ConstantTimeCompare([]byte(given), []byte(g.secret)) != 1 {
+		http.Error(w, "this is for one run of restic", http.StatusUnauthorized)
+		return
+	}
+	r.Header.Del("Authorization")
+	request, answer := r.Method+r.URL.Path, &watchedAnswer{ResponseWriter: w}
+	g.next.ServeHTTP(answer, r)
+
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !answer.failed() || r.Context().Err() != nil {
+		delete(g.failures, request)
+		return
+	}
+	g.failures[request]++
+	// An answer to HEAD loses its cause on the way from control, so the error may be only the status.
+	cause := strings.TrimSpace(strings.ToValidUTF8(string(answer.cause), "\uFFFD"))
+	if cause == "" {
+		cause = "the repository answered " + http.StatusText(answer.status)
+	}
+	if answer.status != http.StatusBadGateway || g.failures[request] >= maxTries {
+		g.fail(errors.New(cause))
+	}
+}
+
+// watchedAnswer keeps the start of a refusal.
+type watchedAnswer struct {
+	http.ResponseWriter
+	status int
+	cause  []byte
+}
+
+func (a *watchedAnswer) failed() bool { return a.status >= 400 && a.status != http.StatusNotFound }
+
+func (a *watchedAnswer) WriteHeader(status int) {
+	a.status = status
+	a.ResponseWriter.WriteHeader(status)
+}
+
+func (a *watchedAnswer) Write(data []byte) (int, error) {
+	const maxCauseBytes = 600
+	if a.failed() {
+		a.cause = append(a.cause, data[:min(len(data), maxCauseBytes-len(a.cause))]...)
+	}
+	return a.ResponseWriter.Write(data)
+}
