@@ -114,6 +114,14 @@ func (n *node) answer(ctx context.Context, call link.Call) {
 		slog.Warn("cannot answer a call", "pod", call.Pod, "error", err)
 		return
 	}
+	if call.Backup != nil {
+		calls.ServeWork(ctx, stream, func(ctx context.Context) error { return n.volumes.BackUp(ctx, n.control, call.Backup) })
+		return
+	}
+	if call.Restore != nil {
+		calls.ServeWork(ctx, stream, func(ctx context.Context) error { return n.volumes.Restore(ctx, n.control, call.Restore) })
+		return
+	}
 	if call.Read != "" {
 		calls.ServeOutput(ctx, stream, func(out io.Writer) error { return n.read(call.Read, out) })
 		return

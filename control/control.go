@@ -15,6 +15,7 @@ import (
 	"github.com/zero/zero/control/alerts"
 	"github.com/zero/zero/control/allocate"
 	"github.com/zero/zero/control/auth"
+	"github.com/zero/zero/control/backuprun"
 	"github.com/zero/zero/control/certificates"
 	"github.com/zero/zero/control/changes"
 	"github.com/zero/zero/control/commands"
@@ -153,6 +154,7 @@ func (p *process) newServer(ctx context.Context, term *store.Term) (s *server.Se
 		Vault: p.vault, Authority: new(*p.authority), URL: p.url, Version: config.Version, WebhookTargets: config.WebhookTargets,
 		Alerts: alerts.NewSender(p.vault, config.WebhookTargets), Issuer: issuer.New(p.vault, feeds, config.RemoteAuthorities),
 		Mover:    mover.New(p.vault),
+		Backups:  backuprun.New(),
 		Throttle: throttle.New(cmp.Or(config.TokenLimits, throttle.Default)),
 	}
 	s.Authority.Epoch, s.Authority.Lifetime = term.Position().Epoch, cmp.Or(config.CertificateLifetime, auth.DefaultLifetime)
@@ -163,12 +165,13 @@ func (p *process) newServer(ctx context.Context, term *store.Term) (s *server.Se
 	s.Engine, err = engine.New(term, engine.Config{
 		Controllers: append(controllers.All(timing), certificates.Controller(p.vault)), KeepEvents: config.KeepEvents,
 		Observers: []engine.Observer{
-			s.Mover.Observe, feeds.Observe, s.Broker.Observe, s.Changes.Observe, s.Alerts.Observe, s.Issuer.Observe,
+			s.Mover.Observe, feeds.Observe, s.Broker.Observe, s.Changes.Observe, s.Alerts.Observe, s.Issuer.Observe, s.Backups.Observe,
 		},
 	})
 	if err != nil {
 		return nil, err
 	}
+	s.Backups.Config = s.BackupConfig(p.dir)
 	s.Hub = nodes.NewHub(nodes.Config{
 		Engine: s.Engine, Feeds: feeds, Store: term, Authority: s.Authority, Vault: p.vault, Release: link.ThisRelease(config.Version),
 		Addresses: ownAddresses(ctx, append([]string{p.url}, s.Engine.View().Cluster().Controls...)),
@@ -212,6 +215,7 @@ func (p *process) serve(ctx context.Context, s *server.Server, listener net.List
 	running.Go(func() { s.Mover.Run(ctx, s.Engine, s.Hub) })
 	running.Go(func() { s.Alerts.Run(ctx, s.Engine) })
 	running.Go(func() { s.Issuer.Run(ctx, s.Engine) })
+	running.Go(func() { s.Backups.Run(ctx) })
 	p.active.Store(s)
 	p.ready()
 	for ctx.Err() == nil {

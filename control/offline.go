@@ -46,7 +46,11 @@ func FinalBackup(ctx context.Context, config Config, to io.Writer) error {
 }
 
 // Restore loads a backup into a store that holds no cluster, for Run to serve with the same Dir, Store and KeyFile.
-func Restore(ctx context.Context, config Config, path string) (manifest backup.Manifest, err error) {
+func Restore(ctx context.Context, config Config, path string) (backup.Manifest, error) {
+	return restoreFile(ctx, config, path, nil)
+}
+
+func restoreFile(ctx context.Context, config Config, path string, adjust backup.Adjust) (manifest backup.Manifest, err error) {
 	key, err := os.ReadFile(config.keyFile())
 	if err != nil {
 		return manifest, fmt.Errorf("%w; a backup does not hold the secrets' key, so put your copy there or name it with --key-file", err)
@@ -85,7 +89,7 @@ func Restore(ctx context.Context, config Config, path string) (manifest backup.M
 	}
 	defer term.Close()
 	defer context.AfterFunc(ctx, func() { file.Close() })()
-	if err := backup.Restore(bufio.NewReader(file), term, p.store.Shared(), p.images, vault); err != nil {
+	if err := backup.Restore(bufio.NewReader(file), term, p.store.Shared(), p.images, vault, adjust); err != nil {
 		return manifest, errors.Join(context.Cause(ctx), err)
 	}
 	return manifest, nil

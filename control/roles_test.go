@@ -49,11 +49,12 @@ func asJSON[T any](value T) string { return string(must.Get(json.Marshal(value))
 var leastRoles = map[api.Role]string{
 	"": "getSpecSchema getOpenAPI getContractSchema whoAmI",
 	api.Viewer: `listWorkloads getWorkload listRevisions getRevision listUnits getUnit listEvents listSecrets listGrants
-		listVolumes getVolume listOperations getOperation listImages listNamespaceImages
+		listVolumes getVolume listOperations getOperation listImages listNamespaceImages listVolumeBackups
 		listNamespaces listNodes getNode getNodeUsage listCertificates getClusterCA listProblems listAudit listChanges`,
 	api.Operator: `planWorkload planRollback applyWorkload restartWorkload suspendWorkload resumeWorkload startRun cancelRun resumeWebhooks
 		createUnit updateUnit deleteUnit startUnit stopUnit releaseUnit allocate listLogSources readLogs unitLogs retryCertificate`,
-	api.Deployer: `deleteWorkload planSet applySet unitExec unitDebug unitForward putSecret planSecret deleteSecret revokeGrant
+	api.Deployer: `restoreVolumeBackup
+		deleteWorkload planSet applySet unitExec unitDebug unitForward putSecret planSecret deleteSecret revokeGrant
 		cloneVolume resetUnit
 		deleteVolume snapshotVolume deleteSnapshot restoreVolume exportVolume importVolume pushNamespaceImage deleteNamespaceImage
 		runCommand streamCommand listCommands getCommand attachCommand feedCommand resizeCommand signalCommand killCommand
@@ -61,6 +62,7 @@ var leastRoles = map[api.Role]string{
 	api.Admin: `createNamespace setCaps deleteNamespace listTokens createToken revokeToken pushImage deleteImage
 		labelNode drainNode undrainNode forgetNode createJoinToken listControls createBackup getRestore confirmRestore
 		moveVolume cancelMove
+		getBackupStatus setBackupTarget removeBackupTarget setBackupPolicy startBackupTask cancelBackupTask listBackups getBackup
 		createGrant acceptGrant getACME updateACME getAlerts setAlerts removeAlerts testAlerts getMetrics getNodeMetrics listMetricTargets`,
 }
 

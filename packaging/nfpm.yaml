@@ -10,7 +10,7 @@ description: |
   Runs containers on your own Linux machines
   Control, the node agent and the command line, with their own containerd. "zero install" starts them.
 depends: [systemd, e2fsprogs]
-recommends: [ca-certificates, crun]
+recommends: [ca-certificates, crun, restic]
 overrides:
   deb:
     depends: [systemd, e2fsprogs, passwd, crun | runc]

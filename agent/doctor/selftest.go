@@ -9,6 +9,7 @@ import (
 
 	"github.com/zero/zero/agent/host"
 	"github.com/zero/zero/internal/fsutil"
+	"github.com/zero/zero/internal/restic"
 	"github.com/zero/zero/runtime/containers"
 	"github.com/zero/zero/volumes/disk"
 )
@@ -32,6 +33,9 @@ func (f *Findings) selfTest(ctx context.Context, parent, ociRuntime string) (err
 	tools, lacking := host.FindTools(ociRuntime)
 	shipped := layout.CheckShipped()
 	f.add("programs", "Zero's own, an OCI runtime and e2fsprogs", errors.Join(shipped, lacking))
+	if _, err := restic.Find(ctx); err != nil {
+		f.add("backups", "", warnf("this machine cannot be backed up: %v", err))
+	}
 
 	f.examineAppArmor(ctx, layout.AppArmorProfile())
 	var r host.SelfTest

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/zero/zero/internal/restic"
 	"github.com/zero/zero/runtime/containers"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
@@ -17,7 +18,7 @@ func (l Layout) Facts(agentVersion, ociRuntime string) api.Host {
 	facts := api.Host{
 		AgentVersion: agentVersion, Architecture: runtime.GOARCH, OCIRuntime: ociRuntime, CPUs: runtime.NumCPU(),
 		MemoryMiB: containers.PodMemoryMiB(),
-		MaxPods:   MaxPods, GrowsMountedVolumes: disk.CanGrowMounted(),
+		MaxPods:   MaxPods, GrowsMountedVolumes: disk.CanGrowMounted(), LacksRestic: !restic.Installed(),
 	}
 	if l.DiskIsLow() {
 		facts.Warnings = append(facts.Warnings,

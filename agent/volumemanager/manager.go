@@ -3,6 +3,7 @@ package volumemanager
 
 import (
 	"context"
+	"log/slog"
 	"maps"
 	"reflect"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/zero/zero/agent/host"
+	"github.com/zero/zero/internal/fsutil"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/volumes/disk"
 )
@@ -21,6 +23,8 @@ const progressInterval = 250 * time.Millisecond
 type Manager struct {
 	volumes *disk.Volumes
 	report  func(link.Storage)
+	// scratch holds restic's temporary files.
+	scratch string
 
 	mu       sync.Mutex
 	reported link.Storage
@@ -36,6 +40,10 @@ func Open(layout host.Layout, tools disk.Tools, temporaries *disk.Temporaries, r
 		return nil, err
 	}
 	s := &Manager{volumes: volumes, report: report, reported: link.Storage{RoomMiB: -1}}
+	s.scratch = layout.Stored("backup-scratch")
+	if err := fsutil.Remove(s.scratch); err != nil {
+		slog.Warn("cannot remove what an earlier backup has left", "error", err)
+	}
 	s.update(func() {})
 	return s, nil
 }

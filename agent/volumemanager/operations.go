@@ -110,14 +110,19 @@ func (s *Manager) perform(ctx context.Context, order link.Operation, report disk
 	return snapshot, fmt.Errorf("the node's agent does not know the operation %s: upgrade it", order.Action)
 }
 
-// Transfer writes the archive of an export, or reads that of an import and stages its files.
-func (s *Manager) Transfer(ctx context.Context, id string, in io.Reader, out io.Writer) (err error) {
-	var order link.Operation
+// order gives an operation as control has listed it, or a zero one.
+func (s *Manager) order(id string) (order link.Operation) {
 	s.update(func() {
 		if o := s.operations[id]; o != nil {
 			order = o.order
 		}
 	})
+	return order
+}
+
+// Transfer writes the archive of an export, or reads that of an import and stages its files.
+func (s *Manager) Transfer(ctx context.Context, id string, in io.Reader, out io.Writer) (err error) {
+	order := s.order(id)
 	defer s.dropStaged() // control may have given up meanwhile
 	switch order.Action {
 	case api.ActionExport:

@@ -38,7 +38,9 @@ func StoreFlags(dir, store, keyFile *string) *pflag.FlagSet {
 func StoreURL(flag string) string { return cmp.Or(flag, os.Getenv(storeVariable)) }
 
 func (a *app) backup() *cobra.Command {
-	return noun("backup", "Copy control's store, restore it, or move it", a.backupCreate(), a.backupRestore(), a.backupConfirm())
+	return noun("backup", "Back the cluster up, and restore a volume or all of it",
+		a.backupTarget(), a.backupSchedule(), a.backupRun(), a.backupList(), a.backupShow(), a.backupCheck(), a.backupPrune(),
+		a.backupCancel(), a.backupRestoreVolume(), a.backupRestoreCluster(), a.backupCreate(), a.backupRestore(), a.backupConfirm())
 }
 
 // BackupFile is what create and restore print under --json.

@@ -45,6 +45,8 @@ type Local struct {
 	// FinalBackup and Restore work on the files of a control service that is stopped.
 	FinalBackup func(ctx context.Context, from ControlFiles, to io.Writer) error
 	Restore     func(ctx context.Context, into ControlFiles, file string) (BackupFile, error)
+	// RestoreCluster is Restore from a target.
+	RestoreCluster func(ctx context.Context, into ControlFiles, from ClusterBackup) (RestoredCluster, error)
 }
 
 // Execute runs the command line and returns the exit status. SIGINT and SIGTERM cancel a command's context.

@@ -50,6 +50,7 @@ func describeOperation(o api.Operation) string {
 		api.ActionDelete:         "deleted",
 		api.ActionDeleteSnapshot: "deleted the snapshot " + o.Snapshot,
 	}[o.Action]
+	done += Prefixed(" from the backup ", o.Backup)
 	return Joined("; ", cmp.Or(done, "done"),
 		Prefixed("what it held is kept as the snapshot ", o.KeptSnapshot), Prefixed("what it held is kept as the volume ", o.KeptVolume))
 }

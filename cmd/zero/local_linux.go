@@ -8,6 +8,7 @@ import (
 	"github.com/zero/zero/agent"
 	"github.com/zero/zero/client/cli"
 	"github.com/zero/zero/control"
+	"github.com/zero/zero/control/backuprun"
 	"github.com/zero/zero/internal/dev"
 	"github.com/zero/zero/internal/service"
 	"github.com/zero/zero/internal/setup"
@@ -29,7 +30,17 @@ func local() cli.Local {
 			manifest, err := control.Restore(ctx, controlConfig(into), file)
 			return cli.BackupFile{File: file, TakenAt: manifest.TakenAt, Final: manifest.Final}, err
 		},
+		RestoreCluster: restoreCluster,
 	}
+}
+
+func restoreCluster(ctx context.Context, into cli.ControlFiles, from cli.ClusterBackup) (cli.RestoredCluster, error) {
+	backup, err := backuprun.OpenRecovery(ctx, from.Location, from.RecoveryKey, from.ID)
+	if err != nil {
+		return cli.RestoredCluster{}, err
+	}
+	r, err := control.Recover(ctx, controlConfig(into), backup)
+	return cli.RestoredCluster{Backup: backup.ID, TakenAt: backup.TakenAt, Volumes: r.Volumes, Older: r.Older, Empty: r.Empty, Lost: r.Lost}, err
 }
 
 func controlConfig(files cli.ControlFiles) control.Config {

@@ -83,9 +83,12 @@ func readManifest(content io.Reader, vault *auth.Vault) (manifest Manifest, _ er
 	return manifest, store.CheckFormat(manifest.StoreFormat)
 }
 
+// Adjust changes a store that has been loaded, in the commit that ends its restore.
+type Adjust func(*state.Tx, *auth.Vault) error
+
 // Restore loads a backup that Check has passed into a store that holds no cluster.
-// Unless the backup is final, control is then paused until an operator confirms.
-func Restore(from io.Reader, term *store.Term, shared bool, images Images, vault *auth.Vault) error {
+// Unless the backup is final, control is then paused until an operator confirms. Adjust may be nil.
+func Restore(from io.Reader, term *store.Term, shared bool, images Images, vault *auth.Vault, adjust Adjust) error {
 	if err := begin(term); err != nil {
 		return err
 	}
@@ -113,6 +116,11 @@ func Restore(from io.Reader, term *store.Term, shared bool, images Images, vault
 	loaded := tx.Savepoint()
 	if !manifest.Final {
 		restore.FromBackup(tx, manifest.TakenAt, term.Position().Epoch)
+	}
+	if adjust != nil {
+		if err := adjust(tx, vault); err != nil {
+			return err
+		}
 	}
 	objects, _, err := tx.Seal(loaded, state.KeepEvents)
 	if err != nil {

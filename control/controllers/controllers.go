@@ -9,6 +9,7 @@ import (
 
 	"github.com/zero/zero/control/allocate"
 	"github.com/zero/zero/control/autoscale"
+	"github.com/zero/zero/control/backupplan"
 	"github.com/zero/zero/control/engine"
 	"github.com/zero/zero/control/events"
 	"github.com/zero/zero/control/history"
@@ -44,5 +45,6 @@ func All(timing Timing) []engine.Controller {
 		events.Controller,
 		history.EndedPods,
 		history.LogNodes,
+		backupplan.Controller,
 	}, problems.Controllers(timing.AlertDelay)...)
 }

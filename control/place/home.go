@@ -24,7 +24,7 @@ func WhyNotHome(view state.View, n *state.Node, volumes []*state.Volume) string 
 				return fmt.Sprintf("%s cannot run on the node %s: %s", w.Name, n.Name, failure.Reason)
 			}
 		}
-		for _, u := range slices.DeleteFunc(view.UnitsMounting(v), func(u *state.Unit) bool { return counted[u.ID] || u.Run != nil }) {
+		for _, u := range slices.DeleteFunc(unitsOfVolume(view, v), func(u *state.Unit) bool { return counted[u.ID] || u.Run != nil }) {
 			content := u.OwnContent()
 			if slots(&after, content, state.Usage{}) == 0 {
 				_, failure := obstacle(&after, u.Workload.Settings.Nodes, content, false)
@@ -38,4 +38,15 @@ func WhyNotHome(view state.View, n *state.Node, volumes []*state.Volume) string 
 		}
 	}
 	return ""
+}
+
+// unitsOfVolume lists those that have a volume or, if it is lost, that would start once it was back.
+func unitsOfVolume(view state.View, v *state.Volume) []*state.Unit {
+	if w := view.WorkloadForVolume(v.Volume); w != nil && v.Missing && !v.Shared() {
+		_, key, _ := v.Parts()
+		if u := view.FindUnit(w, key); u != nil && u.Stopped == "" {
+			return []*state.Unit{u}
+		}
+	}
+	return view.UnitsMounting(v)
 }

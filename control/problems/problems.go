@@ -21,7 +21,7 @@ import (
 )
 
 // sources lists them all.
-var sources = []source{workloads, webhooks, hostNames, volumes, nodes, tokens, restore, deliveries}
+var sources = []source{workloads, webhooks, hostNames, volumes, nodes, tokens, restore, backups, deliveries}
 
 // source finds the problems of one kind of thing.
 type source struct {

@@ -32,9 +32,17 @@ type Volume struct {
 	// Discarded means that it is deleted as soon as no pod and no operation has it.
 	Discarded bool `json:"discarded,omitzero"`
 	// Missing means that its node was forgotten, or no longer has it.
-	Missing   bool           `json:"missing,omitzero"`
+	Missing bool `json:"missing,omitzero"`
+	// Pending is set for one that is missing since the whole cluster was restored.
+	Pending   PendingRestore `json:"pending,omitzero"`
 	Snapshots []api.Snapshot `json:"snapshots,omitempty"`
 	Operation *Operation     `json:"operation,omitzero"`
+}
+
+// PendingRestore is the backup from which control restores a volume once a node can take it, and why it has not yet.
+type PendingRestore struct {
+	Backup   string `json:"backup"`
+	Obstacle string `json:"obstacle,omitzero"`
 }
 
 // Clone copies the volume with its operation, so that the copy can be changed.
@@ -82,6 +90,8 @@ type Operation struct {
 	Order link.Operation `json:"order"`
 	// Streaming means that a request is carrying its archive, so that it ends with that request.
 	Streaming bool `json:"carrying,omitzero"`
+	// Image is the one beneath the kept root that it restores from a backup.
+	Image *spec.Resolved `json:"image,omitzero"`
 	// CaughtUp means that a move has only the last changes left to copy, for which the volume's pods stop.
 	CaughtUp bool `json:"caught_up,omitzero"`
 }

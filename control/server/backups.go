@@ -25,10 +25,15 @@ func (s *Server) confirmRestore(c call, in api.RestoreConfirmation) (confirmed a
 	return confirmed, err
 }
 
+// holdImages counts a backup as under way, once any removal of images has finished. It gives the count.
+func (s *Server) holdImages() int32 {
+	s.recording.Lock()
+	defer s.recording.Unlock()
+	return s.backups.Add(1)
+}
+
 func (s *Server) createBackup(c call) error {
-	s.recording.Lock() // lets a removal of images finish
-	running := s.backups.Add(1)
-	s.recording.Unlock()
+	running := s.holdImages()
 	defer s.backups.Add(-1)
 	if running > maxBackups {
 		return api.Errorf(api.Unavailable, "%d backups are under way; wait for one to finish", maxBackups)

@@ -98,6 +98,7 @@ func (s *Server) addRoutes() {
 
 	serve(s, api.ListControls, administer, s.listControls)
 	s.guard(api.CreateBackup.Endpoint, administer, s.createBackup)
+	s.addBackupRoutes()
 	serve(s, api.GetRestore, administer, s.getRestore)
 	serve(s, api.ConfirmRestore, administer, s.confirmRestore)
 

@@ -12,6 +12,7 @@ import (
 	"github.com/zero/zero/control/alerts"
 	"github.com/zero/zero/control/allocate"
 	"github.com/zero/zero/control/auth"
+	"github.com/zero/zero/control/backuprun"
 	"github.com/zero/zero/control/changes"
 	"github.com/zero/zero/control/commands"
 	"github.com/zero/zero/control/engine"
@@ -31,9 +32,10 @@ type Server struct {
 	// Version is control's release.
 	Version string
 	Engine  *engine.Engine
-	// Changes, Broker, Alerts and Issuer observe the engine.
+	// Changes, Broker, Alerts, Backups and Issuer observe the engine.
 	Issuer  *issuer.Issuer
 	Mover   *mover.Mover
+	Backups *backuprun.Runner
 	Alerts  *alerts.Sender
 	Changes *changes.Stream
 	Broker  *allocate.Broker

@@ -48,6 +48,8 @@ const (
 type Copy struct {
 	api.VolumeBackup
 	NamespaceID string `json:"namespace_id"`
+	// SealedImage describes the image beneath a kept root, encrypted with the secrets' key.
+	SealedImage []byte `json:"sealed_image,omitzero"`
 }
 
 // Key is the volume's, as in Failed.
@@ -96,7 +98,9 @@ func (t *Target) WriteRecord(ctx context.Context, record *Record) error {
 }
 
 // RemoveRecord makes a backup no longer count. Its data stays.
-func (t *Target) RemoveRecord(ctx context.Context, id string) error { return t.Remove(ctx, recordName(id)) }
+func (t *Target) RemoveRecord(ctx context.Context, id string) error {
+	return t.Remove(ctx, recordName(id))
+}
 
 func (t *Target) parseRecord(id string, data []byte) (*Record, bool) {
 	var sealed sealedRecord

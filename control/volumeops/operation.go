@@ -2,6 +2,7 @@
 package volumeops
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 
@@ -62,7 +63,7 @@ func Finish(tx *state.Tx, v *state.Volume, end link.OperationStatus) Operation {
 			v.Snapshots, o.KeptSnapshot = append(v.Snapshots, made), made.Name
 		}
 		if succeeded && !moved && (o.Action == api.ActionImport || o.Action == api.ActionClone) {
-			v.SizeMiB = o.SizeMiB
+			v.SizeMiB, v.Image = o.SizeMiB, cmp.Or(o.Image, v.Image)
 		}
 	})
 	tx.RecordOperation(v.Key(), o.Operation)
@@ -103,7 +104,7 @@ func move(tx *state.Tx, old *state.Volume, o record.Operation) {
 	tx.RemoveVolume(old.Key())
 	made := &record.Volume{
 		VolumeRef: o.Order.Volume, WorkloadID: old.WorkloadID, UnitID: old.UnitID, Keyed: old.Keyed,
-		Node: o.Node, CreatedAt: o.FinishedAt, SizeMiB: o.SizeMiB, Image: old.Image, Discarded: old.Discarded,
+		Node: o.Node, CreatedAt: o.FinishedAt, SizeMiB: o.SizeMiB, Image: cmp.Or(o.Image, old.Image), Discarded: old.Discarded,
 	}
 	if o.Action == api.ActionMove {
 		made.CreatedAt, made.UsedMiB, made.InodesPercent = old.CreatedAt, old.UsedMiB, old.InodesPercent

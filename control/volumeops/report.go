@@ -93,6 +93,9 @@ func ForgetNode(tx *state.Tx, node string) {
 
 // WhyMissing gives the cause and the next step for a volume that is on no node.
 func WhyMissing(view state.View, v *state.Volume) string {
+	if v.Pending.Backup != "" {
+		return whyPending(v)
+	}
 	cause := "the node " + v.Node + " no longer has it"
 	if state.Nodes.Get(view, v.Node) == nil {
 		cause = "its node " + v.Node + " was forgotten"
@@ -100,6 +103,6 @@ func WhyMissing(view state.View, v *state.Volume) string {
 	if v.SetAside() {
 		return fmt.Sprintf("%s; run `zero volume delete %s`", cause, v.Name)
 	}
-	return fmt.Sprintf("%s; bring its data back with `zero volume import %s FILE`, or start empty with `zero volume delete %[2]s`",
-		cause, v.Name)
+	return fmt.Sprintf("%s; bring its data back with `zero backup restore-volume %s` or `zero volume import %[2]s FILE`, "+
+		"or start empty with `zero volume delete %[2]s`", cause, v.Name)
 }

@@ -22,7 +22,7 @@ var keptCapabilities = []uintptr{unix.CAP_CHOWN, unix.CAP_DAC_OVERRIDE, unix.CAP
 
 // confine gives this thread, and what it starts, a root in which only data and scratch can be written. A pod has made the files
 // that restic reads, and a node the snapshots that it restores, so no link or name in either may lead to the machine's own.
-func confine(program, data, scratch string) error {
+func confine(program, data, scratch string, trustedAttributes bool) error {
 	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
 		return err
 	}
@@ -49,7 +49,7 @@ func confine(program, data, scratch string) error {
 	if err := unix.MountSetattr(unix.AT_FDCWD, "/", 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}); err != nil {
 		return err
 	}
-	return dropCapabilities()
+	return dropCapabilities(trustedAttributes)
 }
 
 func fillRoot(root, program, data, temp string) error {
@@ -81,9 +81,9 @@ func bind(source, target string, attributes uint64) error {
 	return unix.MountSetattr(unix.AT_FDCWD, target, 0, &unix.MountAttr{Attr_set: attributes | unix.MOUNT_ATTR_NODEV | unix.MOUNT_ATTR_NOSUID})
 }
 
-func dropCapabilities() error {
+func dropCapabilities(trustedAttributes bool) error {
 	for capability := uintptr(0); ; capability++ {
-		if slices.Contains(keptCapabilities, capability) {
+		if slices.Contains(keptCapabilities, capability) || trustedAttributes && capability == unix.CAP_SYS_ADMIN {
 			continue
 		}
 		if err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0); errors.Is(err, unix.EINVAL) { // past the kernel's last

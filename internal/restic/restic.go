@@ -67,6 +67,8 @@ type Command struct {
 	Output io.Writer
 	// Data, if set, is a directory that restic sees at DataPath. It then sees no other file of the machine but its libraries.
 	Data string
+	// TrustedAttributes lets it read and set those in Data.
+	TrustedAttributes bool
 }
 
 // Run runs a command to its end. It fails with the repository's own error, if that is the cause.
@@ -108,7 +110,7 @@ func (p *Program) Run(ctx context.Context, c Command) error {
 		err = runWithInput(cmd, c.Input, fail)
 	} else {
 		err = fsutil.OnDisposableThread(func() error {
-			if err := confine(p.path, c.Data, scratch); err != nil {
+			if err := confine(p.path, c.Data, scratch, c.TrustedAttributes); err != nil {
 				return fmt.Errorf("confining it: %w", err)
 			}
 			return runWithInput(cmd, c.Input, fail)

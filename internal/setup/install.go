@@ -50,6 +50,8 @@ With --join, set up an agent alone. Flags are saved: running it again changes on
 	}
 	s.addFlags(cmd.Flags())
 	cmd.Flags().StringSliceVar(&s.unset, "unset", nil, "the `NAME` of a saved flag to forget")
+	cmd.Flags().StringVar(&s.restoreFrom, "restore", "", "the `URL` of a backup target, whose cluster this machine brings back")
+	s.restoreFlags.AddTo(cmd)
 	return cmd
 }
 
@@ -59,6 +61,19 @@ func (s *setup) takeToken() error {
 	s.node.JoinToken = cmp.Or(s.node.JoinToken, token)
 	if s.node.JoinToken == "" && (exported || s.joinFlags.Changed("join")) {
 		return fmt.Errorf("--join or $%s is empty: give it what zero node join-token prints on control's machine", service.JoinVariable)
+	}
+	return nil
+}
+
+func (s *setup) checkRestore() error {
+	switch {
+	case s.restoreFrom == "" && s.restoreFlags.Given():
+		return errors.New("--backup and --recovery-key-file go with --restore URL")
+	case s.restoreFrom != "" && !s.hasControl:
+		return errors.New("--restore is for the machine that runs control: restore there, and then join this one to it")
+	case s.restoreFrom != "" && s.saved != nil:
+		return errors.New("this machine has been installed, and a restore overwrites nothing: leave --restore out to finish an " +
+			"install that has restored already, or run zero uninstall --purge first")
 	}
 	return nil
 }
@@ -76,6 +91,9 @@ func (s *setup) onMachine(ctx context.Context, work func(context.Context, *insta
 }
 
 func (s *setup) install(ctx context.Context, machine *install.Machine, dialog cli.Dialog) error {
+	if err := s.checkRestore(); err != nil {
+		return err
+	}
 	own, _ := host.Addresses(ctx, "127.0.0.1")
 	settings, err := s.settings(cmp.Or(s.node.MeshAddress, own).String())
 	if err != nil {
@@ -95,6 +113,12 @@ func (s *setup) install(ctx context.Context, machine *install.Machine, dialog cl
 	}
 	if err := install.MakeStateDir(); err != nil {
 		return err
+	}
+	if s.restoreFrom != "" { // systemd gives the files to control's user
+		files := cli.ControlFiles{Dir: install.ControlDir, Store: s.control.Store, KeyFile: s.control.KeyFile}
+		if _, err := dialog.RestoreCluster(ctx, files, s.restoreFrom, s.restoreFlags); err != nil {
+			return err
+		}
 	}
 	if s.hasControl {
 		dialog.Note("Starting control.")

@@ -43,6 +43,9 @@ type setup struct {
 	outbound                            install.Outbound
 	// unset names the saved flags to forget.
 	unset []string
+	// restoreFrom is the target from which a new machine's control gets its cluster.
+	restoreFrom  string
+	restoreFlags cli.ClusterRestoreFlags
 	// saved is nil on a new machine.
 	saved      *install.Settings
 	hasControl bool

@@ -12,6 +12,8 @@ type Repository struct {
 	Password string `json:"password"`
 	// Snapshot is the one to restore, or the one to which a backup compares the files, if there is one.
 	Snapshot string `json:"snapshot,omitzero"`
+	// KeptRoot means that the files are an overlay's, with its trusted attributes.
+	KeptRoot bool `json:"kept_root,omitzero"`
 }
 
 // BackupCall adds a snapshot of each of some volumes, all of one instant, to its repository.

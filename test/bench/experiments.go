@@ -204,6 +204,12 @@ var experiments = []experiment{
 	{[]string{zero}, moveDowntime, []row{
 		{name: "move-downtime", title: "Downtime of a move of {data} MiB in one file that keeps changing", unit: ms},
 	}},
+	{[]string{zero}, backups, []row{
+		{name: "backup", title: "A first backup of {data} MiB to a directory", unit: ms},
+		{name: "backup-restic", title: "restic alone on the same files", unit: ms},
+		{name: "backup-cost", title: "The first over the second", unit: times, atMost: 1.25},
+		{name: "backup-second", title: "What a backup stores after 1% of the files changed, over the first", unit: times, atMost: 0.05},
+	}},
 	{[]string{zero}, pulls, []row{
 		{name: "pull", title: "A cold pull of {data} MiB in 50 layers", unit: ms},
 		{name: "pull-growth", title: "That over ten pulls of a tenth of it", unit: times},

@@ -35,6 +35,12 @@ type ClusterOptions struct {
 	PostgreSQL bool
 	// Program is the zero that control and the agents run, in place of bin/zero.
 	Program string
+	// Env is added to the environment of control and the agents.
+	Env []string
+	// BeforeControl runs on control's host before control first starts.
+	BeforeControl func(*Zero)
+	// SkipNodes leaves out so many of the first names and addresses of nodes.
+	SkipNodes int
 	// MTU is that of the links between hosts. Default: 1500.
 	MTU int
 	// Prepare is a shell script that runs on each node before its agent.
@@ -70,7 +76,8 @@ func StartCluster(t T, options ClusterOptions) *Cluster {
 		ip address add %[3]s/32 dev lo; ip address add %s/32 dev lo`, Bridge, ControlAddress, InternetAddress, PrivateAddress))
 	c := &Cluster{options: options, Zero: &Zero{&instance{
 		Options: Options{
-			Host: host, Program: options.Program, Flags: append([]string{"--listen", ControlAddress + ":7443"}, options.ControlFlags...),
+			Host: host, Program: options.Program, Env: options.Env,
+			Flags: append([]string{"--listen", ControlAddress + ":7443"}, options.ControlFlags...),
 		},
 		Dir: filepath.Join(host.Dir, "zero"), owner: t,
 	}, t}}
@@ -78,6 +85,9 @@ func StartCluster(t T, options ClusterOptions) *Cluster {
 		c.shareStore()
 	}
 	c.mountDisk(options.DiskMiB)
+	if options.BeforeControl != nil {
+		options.BeforeControl(c.Zero)
+	}
 	c.StartControl()
 	for _, flags := range options.Nodes {
 		c.Join(flags...)
@@ -109,11 +119,11 @@ func (c *Cluster) StartControl() {
 // Join plugs a new host in, and runs there the command that a join token comes with. It does not wait.
 func (c *Cluster) Join(flags ...string) *Node {
 	c.t.Helper()
-	number, host := len(c.Nodes)+1, NewHost(c.owner)
+	number, host := c.options.SkipNodes+len(c.Nodes)+1, NewHost(c.owner)
 	n := &Node{Name: fmt.Sprint("n", number), Address: fmt.Sprint("192.0.2.", 10+number)}
 	command := strings.Fields(Call(c.Zero, api.CreateJoinToken, client.At(), api.NewJoinToken{}).Command)
 	n.Zero = &Zero{&instance{
-		Options: Options{Host: host, Program: c.options.Program, Flags: slices.Concat(command[2:], flags)},
+		Options: Options{Host: host, Program: c.options.Program, Env: c.options.Env, Flags: slices.Concat(command[2:], flags)},
 		Dir:     filepath.Join(host.Dir, "zero"), Client: c.Client, owner: c.owner,
 	}, c.t}
 	c.boot(n)

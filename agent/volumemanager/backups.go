@@ -1,0 +1,117 @@
+package volumemanager
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/zero/zero/client"
+	"github.com/zero/zero/internal/restic"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/volumes/disk"
+)
+
+// maxSparseness bounds the lengths of a volume's files, as a multiple of its size. restic reads every hole and every hard link,
+// so a pod could otherwise hold up the whole cluster's backup for days.
+const maxSparseness = 64
+
+// BackUp adds a snapshot of each of some volumes, all of one instant, to its repository at control.
+func (s *Manager) BackUp(ctx context.Context, control *client.Client, call *link.BackupCall) error {
+	program, err := restic.Find(ctx)
+	if err != nil {
+		return err
+	}
+	var sources []disk.Source
+	for _, volume := range call.Volumes {
+		sources = append(sources, disk.Source{VolumeID: volume.Volume.ID})
+	}
+	views, err := s.volumes.OpenViews(ctx, sources, func(string) {})
+	if err != nil {
+		return err
+	}
+	defer s.update(func() {}) // a report may have counted the views' room
+	for i, view := range views.All {
+		repository := call.Volumes[i].Repository
+		args := []string{"backup", "--quiet", "--host", "zero", "--tag", call.Backup, "--force", restic.DataPath}
+		if repository.Snapshot != "" {
+			args[len(args)-2] = "--parent=" + repository.Snapshot
+		}
+		err = checkLengths(ctx, view)
+		if err == nil {
+			err = program.Run(ctx, s.resticCommand(control, repository, view.Dir, args))
+		}
+		if err != nil {
+			break
+		}
+	}
+	return errors.Join(views.Close(), err)
+}
+
+func checkLengths(ctx context.Context, view *disk.View) error {
+	left := int64(view.SizeMiB) << 20 * maxSparseness
+	return filepath.WalkDir(view.Dir, func(_ string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.Type().IsRegular() { // restic names what it cannot read
+			return ctx.Err()
+		}
+		if info, err := entry.Info(); err == nil {
+			left -= info.Size()
+		}
+		if left < 0 {
+			return fmt.Errorf("with their holes and hard links, its files are over %d times as long as it is large; "+
+				"remove some, or name it in settings.backup.exclude", maxSparseness)
+		}
+		return nil
+	})
+}
+
+// Restore stages the files of an import from a repository at control.
+func (s *Manager) Restore(ctx context.Context, control *client.Client, call *link.RestoreCall) error {
+	order := s.order(call.Operation)
+	if order.Action != api.ActionImport {
+		return errors.New("the operation is over; try again")
+	}
+	program, err := restic.Find(ctx)
+	if err != nil {
+		return err
+	}
+	args := []string{"restore", "--quiet", "--no-lock", "--target", "/", "--include", restic.DataPath, call.Repository.Snapshot}
+	if program.RestoresHoles {
+		args = append(args, "--sparse")
+	}
+	defer s.dropStaged() // control may have given up meanwhile
+	s.change(order.ID, func(status *link.OperationStatus) { status.Progress = "fetching its files from the backup" })
+	err = s.volumes.Stage(ctx, order.Volume.ID, order.ID, order.SizeMiB, func(dir string) (bool, error) {
+		return true, program.Run(ctx, s.resticCommand(control, call.Repository, dir, args))
+	})
+	if err != nil && strings.Contains(err.Error(), "restic") && strings.Contains(err.Error(), unix.ENOSPC.Error()) {
+		return fmt.Errorf("its files do not fit in %d MiB; restore it with a larger --size-mib (restic before 0.15 fills the holes of files)",
+			order.SizeMiB)
+	}
+	return err
+}
+
+func (s *Manager) resticCommand(control *client.Client, repository link.Repository, dir string, args []string) restic.Command {
+	address, _ := url.Parse(control.URL()) // the agent has called it
+	relay := &httputil.ReverseProxy{
+		Transport: control.HTTP().Transport,
+		Rewrite: func(r *httputil.ProxyRequest) {
+			// Control takes no path that ends with a slash.
+			r.Out.URL, r.Out.Host = address.JoinPath(link.RepositoryPath, repository.Pass, strings.TrimSuffix(r.In.URL.Path, "/")), ""
+		},
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			http.Error(w, "the node cannot reach control: "+err.Error(), http.StatusBadGateway)
+		},
+	}
+	return restic.Command{
+		Args: args, Repository: relay, Password: repository.Password, Scratch: s.scratch, Data: dir, TrustedAttributes: repository.KeptRoot,
+	}
+}

@@ -1,0 +1,242 @@
+package backuprun
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/zero/zero/control/backupplan"
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/control/target"
+	"github.com/zero/zero/control/volumeops"
+	"github.com/zero/zero/internal/restic"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
+)
+
+// nodesAtOnce bounds what passes through control. Each node does one group of volumes at a time.
+const nodesAtOnce = 4
+
+// imageSealedAs is the identity under which the vault encrypts the image of a kept root, since a record is not encrypted.
+const imageSealedAs = "of a volume's backup"
+
+// backup is one that is being taken.
+type backup struct {
+	*task
+	// parents are the newest snapshots, by repository.
+	parents map[string]string
+
+	mu       sync.Mutex
+	record   target.Record
+	failures []error
+	done     int
+}
+
+// backUp records a backup unless control's own part fails. It is an error too if a volume fails.
+func (t *task) backUp(ctx context.Context, catalog target.Catalog) (recordedAt time.Time, _ error) {
+	if record, err := catalog.Find(t.ID); err == nil { // control stopped before it had noted the end
+		t.stored.Store(record.StoredBytes)
+		if !record.Whole() {
+			return record.TakenAt, fmt.Errorf("it lacks %.300s", strings.Join(record.Failed, ", "))
+		}
+		return record.TakenAt, nil
+	}
+	b := &backup{task: t, parents: map[string]string{}, record: target.Record{ID: t.ID, TakenAt: time.Now().UTC()}}
+	for _, record := range catalog.Records {
+		for _, volume := range record.Volumes {
+			b.parents[volume.Repository] = volume.Snapshot
+		}
+	}
+	if err := t.target.MakeRepository(ctx, target.ControlRepository); err != nil {
+		return recordedAt, err
+	}
+	work, working := errgroup.WithContext(ctx)
+	work.Go(func() (err error) {
+		b.record.Store, err = b.addFile(working, target.StoreFile, t.WriteStore)
+		return err
+	})
+	work.Go(func() (err error) {
+		b.record.Key, err = b.addFile(working, target.KeyFile, func(to io.Writer) error {
+			_, err := to.Write(t.Vault.Key())
+			return err
+		})
+		return err
+	})
+	b.addVolumes(working)
+	if err := work.Wait(); err != nil {
+		return recordedAt, err
+	}
+	if err := t.checkWriter(ctx); err != nil {
+		return recordedAt, err
+	}
+	slices.SortFunc(b.record.Volumes, func(a, b target.Copy) int { return cmp.Compare(a.Key(), b.Key()) })
+	slices.Sort(b.record.Failed)
+	b.record.StoredBytes = t.stored.Load()
+	if err := ctx.Err(); err != nil { // the volumes that this has cut short did not fail
+		return recordedAt, err
+	}
+	if err := t.target.WriteRecord(ctx, &b.record); err != nil {
+		return recordedAt, err
+	}
+	return b.record.TakenAt, summarize(b.failures)
+}
+
+func (b *backup) addFile(ctx context.Context, name string, write func(io.Writer) error) (snapshot string, _ error) {
+	snapshot, err := b.runRestic(ctx, target.ControlRepository, target.Append, restic.Command{
+		Args: []string{"backup", "--quiet", "--host", "zero", "--tag", b.ID, "--force", "--stdin", "--stdin-filename", name}, Input: write,
+	})
+	if err == nil && snapshot == "" {
+		err = errors.New("restic has saved no snapshot of " + name)
+	}
+	return snapshot, err
+}
+
+func (b *backup) addVolumes(ctx context.Context) {
+	byNode, total := map[string][][]*state.Volume{}, 0
+	for _, group := range backupplan.Groups(b.Engine.View()) {
+		byNode[group[0].Node], total = append(byNode[group[0].Node], group), total+len(group)
+	}
+	b.progress.Store(new(func() string {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		return fmt.Sprintf("%d of %d volumes done, and %d MiB stored", b.done, total, b.stored.Load()>>20)
+	}))
+	var nodes errgroup.Group
+	nodes.SetLimit(nodesAtOnce)
+	for _, groups := range byNode {
+		nodes.Go(func() error {
+			for _, group := range groups {
+				b.addGroup(ctx, group)
+			}
+			return nil
+		})
+	}
+	_ = nodes.Wait() // each failure is in the record
+}
+
+// current gives a group's volumes as they are now. Those that have been deleted since the backup began are not missing from it.
+func current(view state.View, group []*state.Volume) (now []*state.Volume) {
+	for _, v := range group {
+		if v := state.Volumes.Get(view, v.Key()); v != nil && backupplan.Wanted(view, v) &&
+			(v.Operation == nil || v.Operation.Action != api.ActionDelete) {
+			now = append(now, v)
+		}
+	}
+	return now
+}
+
+// addGroup takes the volumes even if a command before it fails, since they are then still as good as after a power cut.
+func (b *backup) addGroup(ctx context.Context, group []*state.Volume) {
+	var copies []target.Copy
+	var failure error
+	if volumes := current(b.Engine.View(), group); len(volumes) > 0 && ctx.Err() == nil {
+		prepared := b.prepare(ctx, volumes)
+		copies, failure = b.copyVolumes(ctx, volumes)
+		failure = cmp.Or(failure, prepared)
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.done += len(group)
+	b.record.Volumes = append(b.record.Volumes, copies...)
+	if failure == nil {
+		return
+	}
+	for _, v := range current(b.Engine.View(), group) {
+		b.record.Failed = append(b.record.Failed, v.Key())
+		b.failures = append(b.failures, fmt.Errorf("the volume %s: %w", v.Key(), failure))
+	}
+}
+
+// prepare runs settings.backup.before in each running unit that has one of some volumes.
+func (b *backup) prepare(ctx context.Context, volumes []*state.Volume) (first error) {
+	if err := b.checkNode(ctx, volumes[0].Node); err != nil { // until then, control does not know which pods run
+		return err
+	}
+	view, ran := b.Engine.View(), map[string]bool{}
+	for _, v := range volumes {
+		for _, u := range view.UnitsMounting(v) {
+			settings := u.Workload.Settings.Backup
+			if ran[u.ID] || settings == nil || settings.Before == nil || u.Report.Phase != link.Running {
+				continue
+			}
+			ran[u.ID] = true
+			timeout := settings.Before.Timeout()
+			bounded, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("it did not end in %v", timeout))
+			exec := link.ExecCall{Container: settings.Before.ContainerIn(u.Content().Pod), Command: settings.Before.Command}
+			result, err := b.call(bounded, u.Pod.Node, link.Call{Pod: u.Pod.ID, Exec: &exec})
+			cancel()
+			if err == nil && result.ExitCode != 0 {
+				err = fmt.Errorf("it exited with %d; `zero exec` shows what it prints", result.ExitCode)
+			}
+			if err != nil && first == nil {
+				first = fmt.Errorf("settings.backup.before failed in the unit %s of %s: %w", u.Key, u.Workload.Name, err)
+			}
+		}
+	}
+	return first
+}
+
+func (b *backup) copyVolumes(ctx context.Context, volumes []*state.Volume) (copies []target.Copy, _ error) {
+	ctx, end := context.WithCancel(ctx)
+	defer end()
+	view, node, call := b.Engine.View(), volumes[0].Node, link.BackupCall{Backup: b.ID}
+	var servers []*target.Server
+	for _, v := range volumes {
+		if v.Missing {
+			return nil, errors.New("it is lost: " + volumeops.WhyMissing(view, v))
+		}
+		volume, err := b.describeCopy(view, v)
+		if err != nil {
+			return nil, err
+		}
+		if err := b.target.MakeRepository(ctx, volume.Repository); err != nil {
+			return nil, err
+		}
+		server := b.target.Serve(volume.Repository, target.Append, &b.stored)
+		repository := b.admit(ctx, node, server, b.target.Password(volume.Repository))
+		repository.KeptRoot = v.Image != nil
+		if parent := b.parents[volume.Repository]; parent != "" {
+			if there, _ := b.target.Has(ctx, target.SnapshotFile(volume.Repository, parent)); there { // without it, every file is read
+				repository.Snapshot = parent
+			}
+		}
+		copies, servers = append(copies, volume), append(servers, server)
+		call.Volumes = append(call.Volumes, link.VolumeBackup{Volume: v.VolumeRef, Repository: repository})
+	}
+	takenAt := time.Now().UTC()
+	if _, err := b.call(ctx, node, link.Call{Backup: &call}); err != nil {
+		return nil, err
+	}
+	for i, server := range servers {
+		copies[i].TakenAt, copies[i].Snapshot = takenAt, server.Snapshot()
+		if copies[i].Snapshot == "" {
+			return nil, fmt.Errorf("the node %s has saved no snapshot", node)
+		}
+	}
+	return copies, nil
+}
+
+// describeCopy gives a volume the same repository on whichever node it is, and another once its name has another owner.
+func (b *backup) describeCopy(view state.View, v *state.Volume) (volume target.Copy, _ error) {
+	volume.NamespaceID = state.Namespaces.Get(view, v.Namespace).ID
+	owner := volume.NamespaceID + "/" + cmp.Or(v.WorkloadID, v.ID) + "/" + v.UnitID
+	volume.VolumeBackup = api.VolumeBackup{
+		Backup: b.ID, Namespace: v.Namespace, Name: v.Name, SizeMiB: v.ReservedMiB(),
+		Repository: target.VolumeRepository(v.Namespace, v.Name, owner),
+	}
+	if v.Image == nil {
+		return volume, nil
+	}
+	image, err := json.Marshal(v.Image)
+	volume.SealedImage = b.Vault.Seal(imageSealedAs, image)
+	return volume, err
+}

@@ -1,0 +1,113 @@
+package backuprun
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/zero/zero/control/backupplan"
+	"github.com/zero/zero/control/record"
+	"github.com/zero/zero/control/state"
+	"github.com/zero/zero/control/target"
+	"github.com/zero/zero/control/volumeops"
+	"github.com/zero/zero/internal/loop"
+	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/link"
+	"github.com/zero/zero/schemas/spec"
+)
+
+// Restore gives a volume the files of a backup. It is an import whose node fetches them itself.
+type Restore struct {
+	volumeops.Request
+	Target *target.Target
+	Source target.Copy
+	// Node and SizeMiB have defaults.
+	Node    string
+	SizeMiB int
+}
+
+// BeginRestore is the command that starts one. Fetch must follow.
+func (r *Runner) BeginRestore(tx *state.Tx, restore Restore) (none volumeops.Operation, _ error) {
+	image, err := r.imageOf(restore.Source)
+	if err != nil {
+		return none, err
+	}
+	v := state.Volumes.Get(tx, state.Key(restore.Namespace, restore.Name))
+	if v == nil {
+		v = &state.Volume{Volume: &record.Volume{VolumeRef: link.VolumeRef{Namespace: restore.Namespace, Name: restore.Name}}}
+		v.SizeMiB = restore.Source.SizeMiB
+	}
+	node := state.Nodes.Get(tx, restore.Node)
+	if restore.Node == "" {
+		node, err = backupplan.Home(tx.View, v)
+		if err != nil {
+			return none, err
+		}
+		restore.Node = node.Name
+	}
+	if node != nil && backupplan.WhyUnfit(node) != "" {
+		return none, api.Errorf(api.Conflict, "%s", backupplan.WhyUnfit(node))
+	}
+	sizeMiB := max(restore.Source.SizeMiB, v.SizeMiB)
+	if w := tx.WorkloadForVolume(v.Volume); w != nil {
+		_, _, inSpec := v.Parts()
+		sizeMiB = max(sizeMiB, w.Current().Pod.Volumes[inSpec].SizeMiB)
+	}
+	return restore.ImportBackup(tx, restore.Node, cmp.Or(restore.SizeMiB, sizeMiB), restore.Source.Backup, image)
+}
+
+func (r *Runner) imageOf(source target.Copy) (image *spec.Resolved, _ error) {
+	if len(source.SealedImage) == 0 {
+		return nil, nil
+	}
+	plain, err := r.Vault.Open(imageSealedAs, source.SealedImage)
+	if err == nil {
+		err = json.Unmarshal(plain, &image)
+	}
+	return image, err
+}
+
+// Fetch has the node of a restore that has begun fetch the files, and goes on without the caller.
+func (r *Runner) Fetch(restore Restore, o volumeops.Operation) {
+	select {
+	case r.restores <- func(ctx context.Context) { _ = r.fetch(ctx, restore, o) }: // the operation has the error
+	case <-r.stopped: // the next control process fails it
+	}
+}
+
+func (r *Runner) fetch(ctx context.Context, restore Restore, o volumeops.Operation) error {
+	failure := r.callRestore(ctx, restore, o)
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if failure != nil {
+		failure = errors.New(describe(failure))
+	}
+	return cmp.Or(failure, r.Engine.UpdateUntilStored(ctx, func(tx *state.Tx) error {
+		_, err := volumeops.EndStream(tx, o, failure)
+		return err
+	}))
+}
+
+func (r *Runner) callRestore(ctx context.Context, restore Restore, o volumeops.Operation) error {
+	ctx, end := context.WithCancel(ctx)
+	defer end()
+	source := restore.Source
+	for !r.lockForRestore(source.Repository) {
+		if !loop.Sleep(ctx, nodePoll) {
+			return ctx.Err()
+		}
+	}
+	defer r.unlock(source.Repository)
+	if there, err := restore.Target.Has(ctx, target.SnapshotFile(source.Repository, source.Snapshot)); !there {
+		return cmp.Or(err, errors.New("its snapshot is gone from the target; `zero backup list` shows what is left"))
+	}
+	server := restore.Target.Serve(source.Repository, target.Read, new(atomic.Int64))
+	repository := r.admit(ctx, o.Node, server, restore.Target.Password(source.Repository))
+	repository.Snapshot, repository.KeptRoot = source.Snapshot, o.Image != nil
+	_, err := r.call(ctx, o.Node, link.Call{Restore: &link.RestoreCall{Operation: o.Order.ID, Repository: repository}})
+	return err
+}
