@@ -100,12 +100,12 @@ func (s *Manager) Restore(ctx context.Context, control *client.Client, call *lin
 }
 
 func (s *Manager) resticCommand(control *client.Client, repository link.Repository, dir string, args []string) restic.Command {
-	address, _ := url.Parse(control.URL()) // the agent has called it
+	address, _ := url.Parse(control.URL() + link.RepositoryPath) // the agent has called it
 	relay := &httputil.ReverseProxy{
 		Transport: control.HTTP().Transport,
 		Rewrite: func(r *httputil.ProxyRequest) {
 			// Control takes no path that ends with a slash.
-			r.Out.URL, r.Out.Host = address.JoinPath(link.RepositoryPath, repository.Pass, strings.TrimSuffix(r.In.URL.Path, "/")), ""
+			r.Out.URL, r.Out.Host = address.JoinPath(repository.Pass, strings.TrimSuffix(r.In.URL.Path, "/")), ""
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 			http.Error(w, "the node cannot reach control: "+err.Error(), http.StatusBadGateway)

@@ -85,12 +85,10 @@ Its units run on until all the files are on the node. Then they stop, what the v
 		ValidArgsFunction: a.complete(a.volumeNames),
 	}, func(ctx context.Context, args []string) error {
 		name := cmp.Or(as, args[0])
-		if volume, err := client.Get(ctx, a.control, api.GetVolume, a.at(name)); api.Is(err, api.NotFound) {
+		if _, err := client.Get(ctx, a.control, api.GetVolume, a.at(name)); api.Is(err, api.NotFound) {
 			in.Confirm = cmp.Or(in.Confirm, name) // there is no data to replace
 		} else if err != nil {
 			return err
-		} else if volume.State == api.VolumeLost {
-			in.Confirm = cmp.Or(in.Confirm, name)
 		}
 		typed, err := a.retype(ctx, in.Confirm, "volume", name,
 			fmt.Sprintf("This stops each unit that has %s, of any workload, and replaces its data with a backup of %s.", name, args[0]))

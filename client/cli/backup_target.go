@@ -61,8 +61,8 @@ func (a *app) backupTargetSet() *cobra.Command {
 		Long: `Back the whole cluster up to S3-compatible storage, or to a directory on control's machine, from now on.
 A new target must be empty. Its recovery key is printed once, and no backup can be restored without it.
 S3's credentials come from $AWS_ACCESS_KEY_ID and $AWS_SECRET_ACCESS_KEY. Set the same URL again to change them.`,
-		Example: `  zero backup target set s3:https://s3.example.com/backups/zero > recovery.key
-  zero backup target set /mnt/backups > recovery.key`,
+		Example: `  zero backup target set s3:https://s3.example.com/backups/zero
+  zero backup target set /mnt/backups`,
 	}, func(ctx context.Context, args []string) (err error) {
 		in.Location = backupLocation(args[0])
 		in.RecoveryKey, err = a.recoveryKey(ctx, keyFile)

@@ -38,7 +38,7 @@ type Setup struct {
 	Newest string `json:"newest,omitzero"`
 	// Failures counts the backups that have failed since the last that was whole or due.
 	Failures int `json:"failures,omitzero"`
-	// Checks counts the scheduled checks that have passed. One that fails is followed by one of the same part.
+	// Checks counts the scheduled checks that have passed.
 	Checks int `json:"checks,omitzero"`
 }
 

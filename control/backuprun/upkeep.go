@@ -40,14 +40,14 @@ func (t *task) checkCatalog(catalog target.Catalog) error {
 	return nil
 }
 
-// check has restic read each repository: all its data for a person who asks, and on a schedule a part at a time.
+// check has restic read each repository: all its data for a person who asks or after a failure, and otherwise a part at a time.
 func (t *task) check(ctx context.Context, catalog target.Catalog) error {
 	var failures []error
 	if err := t.checkCatalog(catalog); err != nil {
 		failures = append(failures, err)
 	}
 	args := []string{"check", "--quiet", "--no-lock", "--read-data"}
-	if t.By == "" {
+	if t.By == "" && t.setup.Last(t.Kind).Error == "" {
 		args[3] = fmt.Sprintf("--read-data-subset=%d/%d", t.setup.Checks%checkedParts+1, checkedParts)
 	}
 	needed := snapshotsOf(catalog.Records)
@@ -90,6 +90,10 @@ func (t *task) prune(ctx context.Context, catalog target.Catalog) error {
 			return err
 		}
 	}
+	var failed []string
+	if newest, err := catalog.Find(""); err == nil && t.By == "" {
+		failed = newest.Failed
+	}
 	needed := snapshotsOf(slices.DeleteFunc(catalog.Records, func(r *target.Record) bool { return slices.Contains(expired, r) }))
 	stored, err := t.listRepositories(ctx)
 	if err != nil {
@@ -98,6 +102,9 @@ func (t *task) prune(ctx context.Context, catalog target.Catalog) error {
 	failures := []error{t.target.RemovePartial(ctx)}
 	for i, repository := range slices.Sorted(maps.Keys(stored)) {
 		t.say(fmt.Sprintf("pruning repository %d of %d", i+1, len(stored)))
+		if len(needed[repository]) == 0 && slices.Contains(failed, target.VolumeOf(repository)) {
+			continue // a first backup that was cut short goes on from what it has stored
+		}
 		if err := t.pruneRepository(ctx, repository, stored[repository], needed[repository]); ctx.Err() != nil {
 			return ctx.Err()
 		} else if err != nil {

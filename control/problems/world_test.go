@@ -95,6 +95,7 @@ func (w *world) apply(name string, s spec.Spec, args ...string) {
 	s.Name, s.Pod.Containers = name, []spec.Container{{Name: "main", Image: memcontrol.Image, Args: args}}
 	for volume := range s.Pod.Volumes {
 		s.Pod.Containers[0].Mounts = []spec.Mount{{Volume: volume, Path: "/data"}}
+		s.Settings.Backup = &spec.Backup{Exclude: []string{volume}} // or the lack of a target would be a problem too
 	}
 	if s.Settings.Nodes == nil {
 		s.Settings.Nodes = map[string]string{"is": "a"}

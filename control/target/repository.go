@@ -36,6 +36,11 @@ func VolumeRepository(namespace, name, owner string) string {
 	return VolumesFolder + namespace + "/" + name + "-" + hexSum([]byte(owner))[:12]
 }
 
+// VolumeOf gives, as NAMESPACE/NAME, the volume that a repository is of.
+func VolumeOf(repository string) string {
+	return strings.TrimPrefix(repository[:max(0, strings.LastIndex(repository, "-"))], VolumesFolder)
+}
+
 // RepositoryOf names the repository of an object under VolumesFolder.
 func RepositoryOf(object string) (repository string, ok bool) {
 	parts := strings.SplitN(object, "/", 4)

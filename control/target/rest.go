@@ -18,6 +18,8 @@ import (
 	"sync/atomic"
 
 	"github.com/go-json-experiment/json"
+
+	"github.com/zero/zero/internal/restic"
 )
 
 // Access is what a Server's client may do to its repository.
@@ -89,7 +91,11 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	} else if isPassing(err) {
 		status = http.StatusBadGateway
 	}
-	http.Error(w, s.target.explain(err).Error(), status)
+	cause := s.target.explain(err).Error()
+	if r.Method == http.MethodHead {
+		w.Header().Set(restic.CauseHeader, cause)
+	}
+	http.Error(w, cause, status)
 }
 
 func (s *Server) serve(w http.ResponseWriter, r *http.Request) error {

@@ -1,6 +1,7 @@
 package restic
 
 import (
+	"cmp"
 	"context"
 	"crypto/subtle"
 	"errors"
@@ -11,6 +12,9 @@ import (
 
 // maxTries is how often one request may fail for a passing cause. restic alone would go on for up to 15 minutes, and not say why.
 const maxTries = 5
+
+// CauseHeader takes the place of a refusal's body in an answer to HEAD, which has none.
+const CauseHeader = "Zero-Cause"
 
 // gate keeps the machine's other users from a repository, and ends a run that the repository keeps refusing.
 type gate struct {
@@ -38,11 +42,8 @@ func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	g.failures[request]++
-	// An answer to HEAD loses its cause on the way from control, so the error may be only the status.
-	cause := strings.TrimSpace(strings.ToValidUTF8(string(answer.cause), "\uFFFD"))
-	if cause == "" {
-		cause = "the repository answered " + http.StatusText(answer.status)
-	}
+	cause := cmp.Or(string(answer.cause), w.Header().Get(CauseHeader), "the repository answered "+http.StatusText(answer.status))
+	cause = strings.TrimSpace(strings.ToValidUTF8(cause, "\uFFFD"))
 	if answer.status != http.StatusBadGateway || g.failures[request] >= maxTries {
 		g.fail(errors.New(cause))
 	}

@@ -124,7 +124,7 @@ func TestAClusterComesBackFromADirectory(t *testing.T) {
 		return err
 	})
 	succeeds(t, again, "volume", "delete", "db.0.cache", "--confirm", "db.0.cache")
-	contains(t, succeeds(t, again, "backup", "restore-volume", "db.0.data"), spare.Name)
+	contains(t, succeeds(t, again, "backup", "restore-volume", "db.0.data", "--confirm", "db.0.data"), spare.Name)
 	equal(t, "the files after the loss of a node", inDB(t, again.Zero, describeFiles), files)
 
 	again.WaitBackupsIdle()
@@ -170,7 +170,9 @@ func TestABackupThatIsCutShortNeverCounts(t *testing.T) {
 	equal(t, "what was restored", inDB(t, z, "cat /data/note"), "second")
 
 	full := filepath.Join(z.Host.Dir, "full")
-	lab.Shell(t, z.Host, "mount -t tmpfs -o size=6m,X-mount.mkdir none "+full)
+	lab.Shell(t, z.Host, "mount -t tmpfs -o ro,size=6m,X-mount.mkdir none "+full)
+	fails(t, z.CLI("backup", "target", "set", full), "ReadWritePaths=")
+	lab.Shell(t, z.Host, "mount -o remount,rw "+full)
 	z.SetBackupTarget(api.BackupLocation{URL: full})
 	z.WholeBackup()
 	inDB(t, z, "head -c 7000000 /dev/urandom >/data/large")

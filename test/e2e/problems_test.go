@@ -30,7 +30,7 @@ func TestProblemsAreShownAndEachStartAndEndIsPostedOnce(t *testing.T) {
 			`"kind": "job", "stateful": true, "settings": {"retries": 0}`)
 	}
 	z.Apply(dump("echo hunter2; cat /dev/zero >/data/all || exit 4"))
-	want := []string{"backups_off ", "crash_loop crash", "out_of_memory hog", "run_failed dump", "volume_filling dump.0.data"}
+	want := []string{"crash_loop crash", "out_of_memory hog", "run_failed dump", "volume_filling dump.0.data"}
 	seen := map[string]bool{}
 	await := func(alertType api.AlertType) {
 		t.Helper()
