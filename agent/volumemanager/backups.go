@@ -93,8 +93,8 @@ func (s *Manager) Restore(ctx context.Context, control *client.Client, call *lin
 		return true, program.Run(ctx, s.resticCommand(control, call.Repository, dir, args))
 	})
 	if err != nil && strings.Contains(err.Error(), "restic") && strings.Contains(err.Error(), unix.ENOSPC.Error()) {
-		return fmt.Errorf("its files do not fit in %d MiB; restore it with a larger --size-mib (restic before 0.15 fills the holes of files)",
-			order.SizeMiB)
+		return fmt.Errorf("its files do not fit in %d MiB; restore it with a larger --size-mib "+
+			"(restic before 0.15 fills the holes of files)", order.SizeMiB)
 	}
 	return err
 }

@@ -53,7 +53,8 @@ func backupState(b api.Backup) string {
 
 func (a *app) backupShow() *cobra.Command {
 	return a.online(&cobra.Command{
-		Use: "show BACKUP", Short: "Show a backup's volumes, and where restic finds each", Example: "  zero backup show 20270104-030000-k3xq",
+		Use: "show BACKUP", Short: "Show a backup's volumes, and where restic finds each",
+		Example: "  zero backup show 20270104-030000-k3xq",
 	}, func(ctx context.Context, args []string) error {
 		shown, err := client.Get(ctx, a.control, api.GetBackup, client.At(args[0]))
 		if err != nil {

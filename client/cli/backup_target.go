@@ -42,14 +42,16 @@ func (a *app) recoveryKey(ctx context.Context, file string) (string, error) {
 		}
 		key = string(read)
 	}
-	if key = strings.TrimSpace(key); file != "" && len(strings.Fields(key)) != 1 {
+	key = strings.TrimSpace(key)
+	if file != "" && len(strings.Fields(key)) != 1 {
 		return "", fmt.Errorf("%s must hold the recovery key, and nothing else", inputName(file))
 	}
 	return key, nil
 }
 
 func (a *app) backupTarget() *cobra.Command {
-	return noun("target", "Say where backups go", a.backupTargetSet(), a.backupTargetShow(), a.backupTargetTakeOver(), a.backupTargetRemove())
+	return noun("target", "Say where backups go",
+		a.backupTargetSet(), a.backupTargetShow(), a.backupTargetTakeOver(), a.backupTargetRemove())
 }
 
 func (a *app) backupTargetSet() *cobra.Command {
@@ -144,7 +146,8 @@ func (a *app) showBackupStatus(status api.BackupStatus) {
 	}
 	p := status.Policy
 	if status.ReadOnly {
-		a.out.say(yellow, "The cluster was restored from %s, and takes no backups until %s.", status.URL, a.hint("backup", "target", "take-over"))
+		a.out.say(yellow, "The cluster was restored from %s, and takes no backups until %s.", status.URL,
+			a.hint("backup", "target", "take-over"))
 	} else {
 		a.out.say(plain, "Backups go to %s, and the next is %s.", status.URL, relativeTime(status.NextAt))
 	}

@@ -40,7 +40,9 @@ func restoreCluster(ctx context.Context, into cli.ControlFiles, from cli.Cluster
 		return cli.RestoredCluster{}, err
 	}
 	r, err := control.Recover(ctx, controlConfig(into), backup)
-	return cli.RestoredCluster{Backup: backup.ID, TakenAt: backup.TakenAt, Volumes: r.Volumes, Older: r.Older, Empty: r.Empty, Lost: r.Lost}, err
+	return cli.RestoredCluster{
+		Backup: backup.ID, TakenAt: backup.TakenAt, Volumes: r.Volumes, Older: r.Older, Empty: r.Empty, Lost: r.Lost,
+	}, err
 }
 
 func controlConfig(files cli.ControlFiles) control.Config {

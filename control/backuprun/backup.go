@@ -141,7 +141,9 @@ func (b *backup) addGroup(ctx context.Context, group []*state.Volume) {
 	if volumes := current(b.Engine.View(), group); len(volumes) > 0 && ctx.Err() == nil {
 		prepared := b.prepare(ctx, volumes)
 		copies, failure = b.copyVolumes(ctx, volumes)
-		failure = cmp.Or(failure, prepared)
+		if failure == nil {
+			failure = prepared
+		}
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -137,7 +137,8 @@ func (r *Runner) checkSettable(ctx context.Context, view state.View, url string)
 		return errors.New(state.PausedReason)
 	}
 	if old := backupplan.Get(view); old != nil && old.Link.URL != url && slices.ContainsFunc(state.Volumes.List(view, ""), isPending) {
-		return errors.New("volumes are still to be restored from " + old.Link.URL + "; wait for that, or delete them: see `zero volume list`")
+		return errors.New("volumes are still to be restored from " + old.Link.URL +
+			"; wait for that, or delete them: see `zero volume list`")
 	}
 	if within, err := filepath.Rel(r.Dir, url); err == nil && !strings.HasPrefix(within, "..") || url == "/tmp" || url == "/var/tmp" {
 		return errors.New(url + " would not outlast control; name a directory on another disk or machine")

@@ -86,7 +86,7 @@ func (r *Runner) fetch(ctx context.Context, restore Restore, o volumeops.Operati
 	if failure != nil {
 		failure = errors.New(describe(failure))
 	}
-	return cmp.Or(failure, r.Engine.UpdateUntilStored(ctx, func(tx *state.Tx) error {
+	return errors.Join(failure, r.Engine.UpdateUntilStored(ctx, func(tx *state.Tx) error {
 		_, err := volumeops.EndStream(tx, o, failure)
 		return err
 	}))
@@ -102,8 +102,10 @@ func (r *Runner) callRestore(ctx context.Context, restore Restore, o volumeops.O
 		}
 	}
 	defer r.unlock(source.Repository)
-	if there, err := restore.Target.Has(ctx, target.SnapshotFile(source.Repository, source.Snapshot)); !there {
-		return cmp.Or(err, errors.New("its snapshot is gone from the target; `zero backup list` shows what is left"))
+	if there, err := restore.Target.Has(ctx, target.SnapshotFile(source.Repository, source.Snapshot)); err != nil {
+		return err
+	} else if !there {
+		return errors.New("its snapshot is gone from the target; `zero backup list` shows what is left")
 	}
 	server := restore.Target.Serve(source.Repository, target.Read, new(atomic.Int64))
 	repository := r.admit(ctx, o.Node, server, restore.Target.Password(source.Repository))

@@ -165,7 +165,10 @@ func (s *Server) listVolumeBackups(c call, _ api.None) (list api.VolumeBackups, 
 }
 
 func (s *Server) restoreVolumeBackup(c call, in api.BackupRestore) (none api.Operation, _ error) {
-	if err := cmp.Or(volumeops.CheckName(c.PathValue("name")), c.confirmed(in.Confirm)); err != nil {
+	if err := volumeops.CheckName(c.PathValue("name")); err != nil {
+		return none, err
+	}
+	if err := c.confirmed(in.Confirm); err != nil {
 		return none, err
 	}
 	if in.Node != "" {
@@ -180,10 +183,12 @@ func (s *Server) restoreVolumeBackup(c call, in api.BackupRestore) (none api.Ope
 	}
 	copies = slices.DeleteFunc(copies, func(volume storage.Copy) bool { return in.Backup != "" && volume.Backup != in.Backup })
 	if len(copies) == 0 {
-		return none, api.Errorf(api.NotFound, "the target has no such backup of the volume %.200q; `zero backup list VOLUME` shows those it has",
-			source)
+		return none, api.Errorf(api.NotFound,
+			"the target has no such backup of the volume %.200q; `zero backup list VOLUME` shows those it has", source)
 	}
-	restore := backuprun.Restore{Request: c.volumeRequest(), Target: from, Source: copies[len(copies)-1], Node: in.Node, SizeMiB: in.SizeMiB}
+	restore := backuprun.Restore{
+		Request: c.volumeRequest(), Target: from, Source: copies[len(copies)-1], Node: in.Node, SizeMiB: in.SizeMiB,
+	}
 	c.addDetail(source + " of the backup " + restore.Source.Backup)
 	o, err := s.startOperation(c, func(tx *state.Tx) (volumeops.Operation, error) { return s.Backups.BeginRestore(tx, restore) })
 	if err == nil {

@@ -167,7 +167,8 @@ func (t *Target) Catalog(ctx context.Context) (catalog Catalog, _ error) {
 // Sound refuses a catalog that has a damaged record.
 func (c Catalog) Sound() error {
 	if len(c.Damaged) > 0 {
-		return fmt.Errorf("%.300s in the target is damaged; put a copy back, or remove it to give that backup up", strings.Join(c.Damaged, ", "))
+		return fmt.Errorf("%.300s in the target is damaged; put a copy back, or remove it to give that backup up",
+			strings.Join(c.Damaged, ", "))
 	}
 	return nil
 }

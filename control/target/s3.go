@@ -45,7 +45,8 @@ type s3 struct {
 
 func openS3(address string, location api.BackupLocation) (storage, string, error) {
 	parsed, err := url.Parse(address)
-	if err != nil || parsed.Scheme != "https" && parsed.Scheme != "http" || parsed.Hostname() == "" || parsed.RawQuery+parsed.Fragment != "" {
+	if err != nil || parsed.Scheme != "https" && parsed.Scheme != "http" || parsed.Hostname() == "" ||
+		parsed.RawQuery+parsed.Fragment != "" {
 		return nil, "", errBadURL
 	}
 	place, region := strings.Trim(parsed.Path, "/"), cmp.Or(location.Region, "us-east-1")
@@ -53,7 +54,8 @@ func openS3(address string, location api.BackupLocation) (storage, string, error
 	case parsed.User != nil:
 		return nil, "", errors.New("a URL is no place for credentials; put them in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
 	case !s3Path.MatchString(place):
-		return nil, "", errors.New("the URL's path must name a bucket, and may add a prefix, in letters, digits, dots, dashes and underscores")
+		return nil, "", errors.New("the URL's path must name a bucket, and may add a prefix, " +
+			"in letters, digits, dots, dashes and underscores")
 	case location.AccessKeyID == "" || location.SecretAccessKey == "":
 		return nil, "", errors.New("S3 needs credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
 	case !s3Region.MatchString(region):

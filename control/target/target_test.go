@@ -123,7 +123,8 @@ func TestARecordCountsOnlyAsItWasWritten(t *testing.T) {
 		t.Errorf("an empty target: %v", err)
 	}
 	must.Do(t, target.WriteMarker(t.Context(), "cluster", "writer"),
-		target.WriteRecord(t.Context(), &Record{ID: "sound"}), target.WriteRecord(t.Context(), &Record{ID: "changed", Failed: []string{"a/b"}}))
+		target.WriteRecord(t.Context(), &Record{ID: "sound"}),
+		target.WriteRecord(t.Context(), &Record{ID: "changed", Failed: []string{"a/b"}}))
 	file := func(id string) string { return filepath.Join(target.URL, recordName(id)) }
 	must.Do(t, os.WriteFile(file("changed"), bytes.Replace(must.Get(os.ReadFile(file("changed"))), []byte(`"a/b"`), nil, 1), 0o600),
 		os.Link(file("sound"), file("copied")))

@@ -78,7 +78,8 @@ func bind(source, target string, attributes uint64) error {
 	if err := unix.Mount(source, target, "", unix.MS_BIND, ""); err != nil {
 		return &fs.PathError{Op: "mount", Path: source, Err: err}
 	}
-	return unix.MountSetattr(unix.AT_FDCWD, target, 0, &unix.MountAttr{Attr_set: attributes | unix.MOUNT_ATTR_NODEV | unix.MOUNT_ATTR_NOSUID})
+	attributes |= unix.MOUNT_ATTR_NODEV | unix.MOUNT_ATTR_NOSUID
+	return unix.MountSetattr(unix.AT_FDCWD, target, 0, &unix.MountAttr{Attr_set: attributes})
 }
 
 func dropCapabilities(trustedAttributes bool) error {

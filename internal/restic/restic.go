@@ -88,7 +88,9 @@ func (p *Program) Run(ctx context.Context, c Command) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	gate := &gate{next: c.Repository, secret: rand.Text(), fail: fail, failures: map[string]int{}}
-	server := &http.Server{Handler: gate, ReadHeaderTimeout: 10 * time.Second, BaseContext: func(net.Listener) context.Context { return ctx }}
+	server := &http.Server{
+		Handler: gate, ReadHeaderTimeout: 10 * time.Second, BaseContext: func(net.Listener) context.Context { return ctx },
+	}
 	go server.Serve(listener) //nolint:errcheck // it ends with Close, and restic says if it cannot connect
 	defer server.Close()
 

@@ -90,6 +90,9 @@ func TestAClusterComesBackFromADirectory(t *testing.T) {
 	equal(t, "the snapshots that are kept", len(must.Get(os.ReadDir(filepath.Join(target, repository, "snapshots")))), 1)
 	equal(t, "what restic alone reads", lab.Run(t, c.Host.Command("restic", "--no-cache", "--repo", filepath.Join(target, repository),
 		"dump", "--quiet", "latest", "/data/a/note"), "RESTIC_PASSWORD="+key), "first\n")
+	lab.Shell(t, c.Host, fmt.Sprintf(`cd %s; export RESTIC_PASSWORD_FILE=recovery.key RESTIC_REPOSITORY=target/control
+		for file in secrets.key zero.backup; do restic dump --no-cache --quiet --path /$file latest /$file >$file; done
+		%s backup restore zero.backup --dir alone --key-file secrets.key`, c.Host.Dir, lab.Program(t)))
 	for what, text := range map[string]string{"the audit record": succeeds(t, c, "audit"), "control's log": c.Output()} {
 		equal(t, "the key is in "+what, strings.Contains(text, key), false)
 	}

@@ -62,7 +62,8 @@ func TestPostgresUnderLoadComesBackOnOtherMachines(t *testing.T) {
 		filepath.Join(c.Host.Dir, "pgbench.log"))
 	var before int
 	c.Eventually(func() error {
-		if before = number(c.Zero, countRows); before < 200 {
+		before = number(c.Zero, countRows)
+		if before < 200 {
 			return fmt.Errorf("pgbench has written %d rows", before)
 		}
 		return nil
@@ -121,7 +122,8 @@ func newVictim(t *testing.T) *victim {
 	v.garage.front.ListenOn(t, v.Host)
 	v.Push(lab.Busybox(t))
 	v.Apply(`{"name": "db", "stateful": true, "pod": {"volumes": {"data": {"size_mib": 16}}, "containers": [{"name": "c",
-		"image": "busybox:lab", "command": ["sh", "-c", "trap exit TERM; sleep 9999 & wait"], "mounts": [{"volume": "data", "path": "/data"}]}]}}`)
+		"image": "busybox:lab", "command": ["sh", "-c", "trap exit TERM; sleep 9999 & wait"],
+		"mounts": [{"volume": "data", "path": "/data"}]}]}}`)
 	v.SetBackupTarget(garageLocation)
 	lab.Run(t, v.Command("backup", "schedule", "--keep-last", "1", "--keep-daily", "0", "--keep-weekly", "0", "--keep-monthly", "0"))
 	v.WaitBackupTask(v.begin())
@@ -222,8 +224,8 @@ func TestKillingAnyPartAtAnyStepOfABackupLosesNothing(t *testing.T) {
 			v.WaitBackupsIdle()
 			live := v.write()
 			var restore api.Operation
-			v.garage.front.At(t, lab.Step{Method: http.MethodGet, Pattern: "/volumes/.*/data/"}, func() { restore = v.beginRestore(task.ID) },
-				func() { part.kill(v) })
+			v.garage.front.At(t, lab.Step{Method: http.MethodGet, Pattern: "/volumes/.*/data/"},
+				func() { restore = v.beginRestore(task.ID) }, func() { part.kill(v) })
 			if failure := v.WaitOperation("db.0.data", restore).Error; !strings.Contains(failure, part.cause) || v.content() != live {
 				t.Errorf("a restore that was cut short has changed the volume, or says %q", failure)
 			}
