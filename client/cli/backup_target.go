@@ -187,7 +187,7 @@ func (a *app) backupSchedule() *cobra.Command {
 		Use:   "schedule [CRON]",
 		Short: "Change when backups are taken and checked, and which are kept",
 		Long:  "Change when backups are taken and checked, and which are kept. What is not given stays as it is.",
-		Example: `  zero backup schedule "0 */6 * * *"
+		Example: `  zero backup schedule @hourly
   zero backup schedule --time-zone Europe/Berlin --keep-daily 30`,
 	}
 	flags := cmd.Flags()

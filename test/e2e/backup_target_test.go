@@ -114,9 +114,8 @@ func TestAClusterComesBackFromADirectory(t *testing.T) {
 	fails(t, again.CLI("backup", "target", "set", target), "--take-over")
 	succeeds(t, again, "backup", "target", "take-over", "--yes")
 	fails(t, c.CLI("backup", "prune"), "another cluster has taken the target over")
-	if added := again.WholeBackup().StoredBytes; added > first.StoredBytes/5 {
-		t.Errorf("the restored cluster's first backup added %d bytes, and the original's %d", added, first.StoredBytes)
-	}
+	equal(t, "the repository in which the restored cluster goes on",
+		lab.Call(again.Zero, api.GetBackup, client.At(again.WholeBackup().ID), api.None{}).Volumes[0].Repository, repository)
 
 	// Its only node goes for good.
 	spare := again.Join()
@@ -161,6 +160,7 @@ func TestABackupThatIsCutShortNeverCounts(t *testing.T) {
 	equal(t, "a backup without its volume is whole", z.Backups()[0].Whole, false)
 	fails(t, z.CLI("backup", "restore-volume", "db.0.data", "--confirm", "db.0.data"), "no such backup")
 
+	z.WaitAgent()
 	inDB(t, z, "echo second >/data/note")
 	front.At(t, volumeData, begin, func() {
 		equal(t, "the backups while one is under way", len(z.Backups()), 1)

@@ -201,6 +201,7 @@ func TestKillingAnyPartAtAnyStepOfABackupLosesNothing(t *testing.T) {
 				if part.name == "the target" {
 					v.garage.start()
 				}
+				v.WaitAgent()
 			}
 			for _, step := range part.steps {
 				after := fmt.Sprintf("killing %s at %+v", part.name, step)
@@ -226,10 +227,11 @@ func TestKillingAnyPartAtAnyStepOfABackupLosesNothing(t *testing.T) {
 			var restore api.Operation
 			v.garage.front.At(t, lab.Step{Method: http.MethodGet, Pattern: "/volumes/.*/data/"},
 				func() { restore = v.beginRestore(task.ID) }, func() { part.kill(v) })
-			if failure := v.WaitOperation("db.0.data", restore).Error; !strings.Contains(failure, part.cause) || v.content() != live {
+			failure := v.WaitOperation("db.0.data", restore).Error
+			mend()
+			if !strings.Contains(failure, part.cause) || v.content() != live {
 				t.Errorf("a restore that was cut short has changed the volume, or says %q", failure)
 			}
-			mend()
 			v.checkNothingLost("a restore was cut short")
 			lab.Run(t, v.Command("backup", "check"))
 		})

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"os/exec"
@@ -148,4 +149,17 @@ func (f *StorageFront) At(t T, step Step, begin, act func()) {
 		}
 	})
 	act()
+}
+
+// WaitAgent waits until the agent of a zero dev answers a call of control's.
+func (z *Zero) WaitAgent() {
+	z.t.Helper()
+	z.Eventually(func() error {
+		node, err := client.Get(z.t.Context(), z.Client, api.GetNode, client.At("dev"))
+		if err == nil && !node.Connected {
+			return errors.New("the node is not connected")
+		}
+		_, err = client.Get(z.t.Context(), z.Client, api.GetNodeUsage, client.At("dev"))
+		return err
+	})
 }
