@@ -12,24 +12,26 @@ import (
 	"github.com/johannesboyne/gofakes3/backend/s3mem"
 
 	"github.com/zero/zero/client"
+	"github.com/zero/zero/internal/image"
 	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/test/lab"
 )
 
-// oddFiles makes every kind of file that a pod can, and describeFiles prints all that a backup must keep of them.
+// oddFiles makes every kind of file that a pod can, and changes its kept root. describeFiles prints all that a backup must keep.
 const (
 	oddFiles = `cd /data; chmod 750 .; mkdir -p a/empty; echo first >a/note; ln a/note hard; ln -s /etc/passwd out; mkfifo pipe
 		mknod gone c 0 0; head -c 300000 /dev/urandom >"$(printf 'odd\377 name')"; chown 1234:77 a/note; chmod 4711 a/note
-		touch -d 2001-02-03 a/empty`
+		touch -d 2001-02-03 a/empty; rm -r /opt /usr/bin/vi; mkdir /opt; touch /opt/new`
 	describeFiles = `cd /data; find . ! -name dumped | sort | while read -r f; do stat -c '%N %F %a %u:%g %h %t:%T' "$f"; done
-		stat -c %Y a/empty; cat a/note; cat odd* | sha256sum`
+		stat -c %Y a/empty; cat a/note; cat odd* | sha256sum; ls /opt; ls /usr/bin | wc -l`
 )
 
 func backedUp(before string) string {
-	return fmt.Sprintf(`{"name": "db", "stateful": true, "pod": {"volumes": {"data": {"size_mib": 16}, "cache": {"size_mib": 16}},
+	return fmt.Sprintf(`{"name": "db", "stateful": true, "pod": {
+		"volumes": {"data": {"size_mib": 16}, "cache": {"size_mib": 16}, "root": {"size_mib": 16}},
 		"containers": [%s]}, "settings": {"backup": {"exclude": ["cache"], "before": {"command": ["sh", "-c", %q]}}}}`,
-		shell("c", stay, `"env": {"WORD": {"secret": "word"}}`,
+		shell("c", stay, `"env": {"WORD": {"secret": "word"}}, "root": {"volume": "root"}`,
 			`"mounts": [{"volume": "data", "path": "/data"}, {"volume": "cache", "path": "/cache"}]`), before)
 }
 
@@ -49,7 +51,9 @@ func TestAClusterComesBackFromADirectory(t *testing.T) {
 	t.Parallel()
 	c := lab.StartCluster(t, lab.ClusterOptions{Nodes: [][]string{nil}})
 	target, keyFile := filepath.Join(c.Host.Dir, "target"), filepath.Join(c.Host.Dir, "recovery.key")
-	c.Push(lab.Busybox(t))
+	busybox := lab.Busybox(t)
+	busybox.Layers = append(busybox.Layers, image.Layer{"/opt/old": {Text: "old"}})
+	c.Push(busybox)
 	c.PutSecret("word", []byte("hunter2"))
 	c.Apply(backedUp("echo dumped >/data/dumped"))
 	inDB(t, c.Zero, oddFiles+"; echo cached >/cache/note")
@@ -63,7 +67,7 @@ func TestAClusterComesBackFromADirectory(t *testing.T) {
 	must.Do(t, os.WriteFile(keyFile, []byte(key+"\n"), 0o600))
 	contains(t, succeeds(t, c, "backup", "run"), "Took the backup")
 	first := c.Backups()[0]
-	equal(t, "the volumes of a backup", first.Volumes, 1)
+	equal(t, "the volumes of a backup", first.Volumes, 2)
 
 	// A command that fails leaves a backup that is not whole, and still has the volume.
 	inDB(t, c.Zero, "echo second >/data/a/note")
@@ -104,7 +108,7 @@ func TestAClusterComesBackFromADirectory(t *testing.T) {
 			restore := []string{"backup", "restore-cluster", target, "--dir", z.Dir, "--recovery-key-file"}
 			fails(t, z.CLIWithInput("ZERO-RECOVERY-WRONG", append(restore, "-")...), "the recovery key is not the one of this target")
 			result := z.CLI(append(restore, keyFile)...)
-			contains(t, result.Stderr, "restores 1 volume", "start empty: default/db.0.cache")
+			contains(t, result.Stderr, "restores 2 volumes", "start empty: default/db.0.cache")
 		},
 	})
 	equal(t, "the files on another machine", inDB(t, again.Zero, describeFiles), files)
@@ -126,7 +130,9 @@ func TestAClusterComesBackFromADirectory(t *testing.T) {
 		return err
 	})
 	succeeds(t, again, "volume", "delete", "db.0.cache", "--confirm", "db.0.cache")
-	contains(t, succeeds(t, again, "backup", "restore-volume", "db.0.data", "--confirm", "db.0.data"), spare.Name)
+	for _, volume := range []string{"db.0.data", "db.0.root"} {
+		contains(t, succeeds(t, again, "backup", "restore-volume", volume, "--confirm", volume), spare.Name)
+	}
 	equal(t, "the files after the loss of a node", inDB(t, again.Zero, describeFiles), files)
 
 	again.WaitBackupsIdle()
