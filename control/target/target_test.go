@@ -202,3 +202,23 @@ func FuzzWhatATargetSends(f *testing.F) {
 		}
 	})
 }
+
+func TestOnANodeResticSeesOnlyItsVolume(t *testing.T) {
+	target, program := inDirectory(t), must.Get(restic.Find(t.Context()))
+	must.Do(t, target.MakeRepository(t.Context(), "own"))
+	run := func(data string, args ...string) error {
+		return program.Run(t.Context(), restic.Command{
+			Args: args, Repository: target.Serve("own", Append, new(atomic.Int64)), Password: target.Password("own"),
+			Scratch: t.TempDir(), Data: data,
+		})
+	}
+	outside := filepath.Join(must.Get(os.MkdirTemp("/run", "")), "file")
+	must.Do(t, os.WriteFile(outside, []byte("saved"), 0o600), run("", "backup", outside), os.WriteFile(outside, []byte("live"), 0o600))
+	if err := run(t.TempDir(), "backup", outside); err == nil {
+		t.Error("it has read a file of the machine")
+	}
+	err := run(t.TempDir(), "restore", "latest", "--target", "/")
+	if now := string(must.Get(os.ReadFile(outside))); err == nil || !strings.Contains(err.Error(), "read-only") || now != "live" {
+		t.Errorf("a snapshot of a file of the machine leaves %q there: %v", now, err)
+	}
+}

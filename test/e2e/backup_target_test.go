@@ -153,7 +153,7 @@ func TestABackupThatIsCutShortNeverCounts(t *testing.T) {
 	must.Do(t, memory.CreateBucket("backups"))
 	front := lab.NewStorageFront(gofakes3.New(memory).Server())
 	front.ListenOn(t, z.Host)
-	z.Apply(volumeHolder(16))
+	z.Apply(volumeHolder(48))
 	inDB(t, z, "echo first >/data/note")
 	location := api.BackupLocation{URL: "s3:http://" + lab.StorageAddress + "/backups/zero", AccessKeyID: "id", SecretAccessKey: "secret"}
 	z.SetBackupTarget(location)
@@ -167,13 +167,14 @@ func TestABackupThatIsCutShortNeverCounts(t *testing.T) {
 	fails(t, z.CLI("backup", "restore-volume", "db.0.data", "--confirm", "db.0.data"), "no such backup")
 
 	z.WaitAgent()
-	inDB(t, z, "echo second >/data/note")
+	inDB(t, z, "echo second >/data/note; yes | head -c 20000000 >/data/long")
 	front.At(t, volumeData, begin, func() {
 		equal(t, "the backups while one is under way", len(z.Backups()), 1)
 		z.Kill(lab.Control)
 	})
 	task = z.WaitBackupTask(task)
 	equal(t, "a backup through a restart of control", fmt.Sprint(task.Attempts, task.Error), "2")
+	fails(t, z.CLI("backup", "restore-volume", "db.0.data", "--as", "small.0.data", "--size-mib", "16"), "do not fit in 16 MiB")
 	inDB(t, z, "echo third >/data/note")
 	succeeds(t, z, "backup", "restore-volume", "db.0.data", "--confirm", "db.0.data")
 	equal(t, "what was restored", inDB(t, z, "cat /data/note"), "second")
@@ -186,7 +187,7 @@ func TestABackupThatIsCutShortNeverCounts(t *testing.T) {
 	z.WholeBackup()
 	inDB(t, z, "head -c 7000000 /dev/urandom >/data/large")
 	fails(t, z.CLI("backup", "run"), full+" is full")
-	inDB(t, z, "rm /data/large; truncate -s 2G /data/holes")
+	inDB(t, z, "rm /data/large; truncate -s 4G /data/holes")
 	fails(t, z.CLI("backup", "run"), "holes")
 	contains(t, succeeds(t, z, "backup", "check"), "sound")
 
