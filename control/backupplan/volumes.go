@@ -25,22 +25,6 @@ func Wanted(view state.View, v *state.Volume) bool {
 	return v.SizeMiB > 0 && !v.SetAside() && !v.Discarded && !Excluded(view, v)
 }
 
-// companions lists a volume and those that a pod would have with it, directly or through others.
-func companions(view state.View, v *state.Volume) []*state.Volume {
-	workload, key, _ := v.Parts()
-	specs := sharing.Specs{View: view, Namespace: v.Namespace}
-	all, shared := []*state.Volume{v}, []string{v.Name}
-	if !v.Shared() {
-		all, shared = append(all, view.KeyVolumes(v.Namespace, workload, key)...), nil
-		if w := specs.Get(workload); w != nil {
-			shared = w.Pod.SharedVolumes(workload)
-		}
-	}
-	all = append(all, specs.GroupOf(shared...).Volumes...)
-	slices.SortFunc(all, func(a, b *state.Volume) int { return cmp.Compare(a.Name, b.Name) })
-	return slices.CompactFunc(all, func(a, b *state.Volume) bool { return a.Name == b.Name })
-}
-
 // Groups splits the volumes that a backup must have into those that are taken at one instant. Each group is on one node, and is
 // all lost or not at all.
 func Groups(view state.View) (groups [][]*state.Volume) {
@@ -49,7 +33,7 @@ func Groups(view state.View) (groups [][]*state.Volume) {
 		if grouped[v.ID] || !Wanted(view, v) {
 			continue
 		}
-		together := slices.DeleteFunc(companions(view, v), func(other *state.Volume) bool {
+		together := slices.DeleteFunc(sharing.Companions(view, v), func(other *state.Volume) bool {
 			return grouped[other.ID] || other.Node != v.Node || other.Missing != v.Missing || !Wanted(view, other)
 		})
 		split, at := len(together) > maxTogether, map[[2]string]int{}
@@ -71,7 +55,7 @@ func Groups(view state.View) (groups [][]*state.Volume) {
 // Home chooses the node on which a volume is restored: where it or a companion is, or is being restored, or else the fit node with
 // the most room for them all. The volume need not be listed yet.
 func Home(view state.View, v *state.Volume) (*state.Node, error) {
-	together, sizeMiB := companions(view, v), 0
+	together, sizeMiB := sharing.Companions(view, v), 0
 	for _, other := range append([]*state.Volume{v}, together...) {
 		if other.Operation != nil && other.Operation.Action == api.ActionImport {
 			return view.Node(other.Operation.Node)

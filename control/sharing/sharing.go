@@ -138,3 +138,19 @@ func (s Specs) CheckDelete(w *state.Workload) error {
 	}
 	return nil
 }
+
+// Companions lists, by name, a volume and those that a pod would have with it, directly or through others.
+func Companions(view state.View, v *state.Volume) []*state.Volume {
+	workload, key, _ := v.Parts()
+	specs := Specs{View: view, Namespace: v.Namespace}
+	all, shared := []*state.Volume{v}, []string{v.Name}
+	if !v.Shared() {
+		all, shared = append(all, view.KeyVolumes(v.Namespace, workload, key)...), nil
+		if w := specs.Get(workload); w != nil {
+			shared = w.Pod.SharedVolumes(workload)
+		}
+	}
+	all = append(all, specs.GroupOf(shared...).Volumes...)
+	slices.SortFunc(all, func(a, b *state.Volume) int { return strings.Compare(a.Name, b.Name) })
+	return slices.CompactFunc(all, func(a, b *state.Volume) bool { return a.Name == b.Name })
+}

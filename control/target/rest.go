@@ -88,6 +88,8 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	status := http.StatusForbidden
 	if errors.Is(err, fs.ErrNotExist) && r.Method != http.MethodPost {
 		status = http.StatusNotFound
+	} else if errors.Is(err, errForbidden) && r.Method == http.MethodDelete {
+		status = http.StatusMethodNotAllowed
 	} else if isPassing(err) {
 		status = http.StatusBadGateway
 	}

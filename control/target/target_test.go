@@ -67,7 +67,7 @@ func TestANodeOnlyAddsToItsOwnRepository(t *testing.T) {
 			{node, http.MethodPost, pack, "pack", 200},
 			{node, http.MethodPost, pack, "evil", 403},
 			{node, http.MethodPost, pack, "", 403},
-			{node, http.MethodDelete, pack, "", 403},
+			{node, http.MethodDelete, pack, "", 405},
 			{node, http.MethodPost, "/config", "more", 403},
 			{node, http.MethodPost, "/keys/" + unsent, "more", 403},
 			{node, http.MethodGet, "/../other/config", "", 403},

@@ -2,7 +2,6 @@ package volumeops
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/zero/zero/control/place"
 	"github.com/zero/zero/control/record"
@@ -55,18 +54,7 @@ func (r Request) Move(tx *state.Tx, node string) (started Operation, names []str
 
 // companions lists, by name, a volume and those on its node that a pod would have with it, directly or through others.
 func companions(view state.View, v *state.Volume) []*state.Volume {
-	workload, key, _ := v.Parts()
-	specs := sharing.Specs{View: view, Namespace: v.Namespace}
-	all, shared := []*state.Volume{v}, []string{v.Name}
-	if !v.Shared() {
-		all, shared = view.KeyVolumes(v.Namespace, workload, key), nil
-		if w := specs.Get(workload); w != nil {
-			shared = w.Pod.SharedVolumes(workload)
-		}
-	}
-	all = append(all, specs.GroupOf(shared...).Volumes...)
-	all = slices.DeleteFunc(all, func(other *state.Volume) bool { return other.Node != v.Node || other.Missing })
-	return sortedByName(all)
+	return slices.DeleteFunc(sharing.Companions(view, v), func(other *state.Volume) bool { return other.Node != v.Node || other.Missing })
 }
 
 func checkMovable(view state.View, volumes []*state.Volume) error {
@@ -202,9 +190,4 @@ func checkTogether(volumes []*state.Volume) error {
 		return api.Errorf(api.Conflict, "%s", split)
 	}
 	return nil
-}
-
-func sortedByName(volumes []*state.Volume) []*state.Volume {
-	slices.SortFunc(volumes, func(a, b *state.Volume) int { return strings.Compare(a.Name, b.Name) })
-	return slices.Compact(volumes)
 }

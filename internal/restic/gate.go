@@ -56,7 +56,10 @@ type watchedAnswer struct {
 	cause  []byte
 }
 
-func (a *watchedAnswer) failed() bool { return a.status >= 400 && a.status != http.StatusNotFound }
+// failed leaves out the refusal of a removal. restic tries one after an upload has failed, and goes on whatever the answer.
+func (a *watchedAnswer) failed() bool {
+	return a.status >= 400 && a.status != http.StatusNotFound && a.status != http.StatusMethodNotAllowed
+}
 
 func (a *watchedAnswer) WriteHeader(status int) {
 	a.status = status

@@ -57,7 +57,7 @@ func Find(ctx context.Context) (*Program, error) {
 // Command is one run of restic.
 type Command struct {
 	Args []string
-	// Repository answers restic's REST protocol. The body of an answer of 400 or more, but for 404, gives the cause.
+	// Repository answers restic's REST protocol. The body of an answer of 400 or more, but for 404 and 405, gives the cause.
 	Repository http.Handler
 	Password   string
 	// Scratch is a directory in which restic gets one of its own, for its cache and its temporary files.
