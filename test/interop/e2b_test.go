@@ -86,6 +86,7 @@ func (l e2bLab) passes(script *lab.Daemon) {
 	if script.Wait() != 0 {
 		l.t.Fatal(script.Output())
 	}
+	l.t.Log(script.Output())
 }
 
 func (l e2bLab) awaitNothingLeft() {
@@ -101,6 +102,11 @@ func (l e2bLab) awaitNothingLeft() {
 func TestE2BsSDKDrivesRealPods(t *testing.T) {
 	t.Parallel()
 	l := startE2BLab(t)
+	keyless := l.Command("e2b", "box")
+	keyless.Env = append(keyless.Env, "E2B_API_KEY=")
+	if said, err := keyless.CombinedOutput(); err == nil || !strings.Contains(string(said), "set E2B_API_KEY") {
+		t.Errorf("with no key: %v: %s", err, said)
+	}
 	l.bridge()
 	for _, script := range []string{"sandboxes.js", "commands.js", "files.js", "access.js"} {
 		l.passes(l.sdk(script, "http://127.0.0.1:3000"))
@@ -109,7 +115,7 @@ func TestE2BsSDKDrivesRealPods(t *testing.T) {
 }
 
 // The second bridge has TLS, over which the SDK speaks HTTP/2.
-func TestE2BsSandboxesOutliveTheBridgeAndTheAgent(t *testing.T) {
+func TestE2BsSandboxesOutliveTheBridgeTheAgentAndControl(t *testing.T) {
 	t.Parallel()
 	l := startE2BLab(t)
 	first := l.bridge()
@@ -121,8 +127,15 @@ func TestE2BsSandboxesOutliveTheBridgeAndTheAgent(t *testing.T) {
 	chain := l.write("chain.pem", certificate)
 	l.bridge("--tls-cert", chain, "--tls-key", l.write("key.pem", key))
 	script := l.sdk("after-restart.js", "https://localhost:3000", "NODE_EXTRA_CA_CERTS="+chain)
-	awaitOutput(script, "following")
-	l.Kill(lab.Agent)
+	sandbox := l.Client.Unit("default", "box", l.Units("box")[0].Key)
+	for i, round := range []string{"agent", "control"} {
+		awaitOutput(script, "following "+round)
+		l.Kill([]lab.Part{lab.Agent, lab.Control}[i])
+		l.Eventually(func() error {
+			_, err := sandbox.Files("", "").Write(t.Context(), "/tmp/"+round, "", strings.NewReader(""))
+			return err
+		})
+	}
 	l.passes(script)
 	l.awaitNothingLeft()
 }
