@@ -106,12 +106,14 @@ func shorten(argv []string) (short []string) {
 // It is neither listed nor counted as use. Its output is dropped, since it may print a secret.
 func (p *Pod) Probe(ctx context.Context, container Container, argv []string, expand bool) (int, error) {
 	c, conn, err := p.start(ctx, container, "", helper.Start{Argv: argv, Quiet: true, Expand: expand})
-	if errors.Is(err, errGone) {
-		return 0, errGone // without the socket's path, since a probe's failure becomes a reason
-	} else if api.Is(err, api.Conflict) { // the container has ended, or has helpers for too many users
-		return 0, ErrNoHelper
-	} else if err != nil {
+	_, notStarted := errors.AsType[*containers.StartError](err)
+	switch {
+	case notStarted:
 		return 0, err
+	case errors.Is(err, errGone), err != nil && ctx.Err() != nil && !errors.Is(err, ErrNoHelper):
+		return 0, errGone // without the socket's path, since a probe's failure becomes a reason
+	case err != nil:
+		return 0, ErrNoHelper
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()

@@ -45,7 +45,7 @@ func manyContainers(t *trial) {
 	}
 }
 
-// probes divides the CPU of all but the pods by the checks that the pods have seen.
+// probes divides the CPU of all but the pods, and that of their helpers, by the checks that the pods have seen.
 func probes(t *trial) {
 	z := t.side.(*zeroSide).zero
 	z.Push(lab.Busybox(t))
@@ -70,7 +70,7 @@ func probes(t *trial) {
 		}
 		time.Sleep(t.settle / 2)
 		for range t.rounds {
-			before := seen()
+			before, helpers := seen(), t.helperCPU()
 			cpu := t.cpuDuring(func() {
 				time.Sleep(3 * time.Second)
 				z.Eventually(func() error { // a few pods may all be between checks
@@ -80,7 +80,7 @@ func probes(t *trial) {
 					return nil
 				})
 			})
-			costs = append(costs, cpu/float64(seen()-before))
+			costs = append(costs, (cpu+t.helperCPU()-helpers)/float64(seen()-before))
 		}
 		t.expect("ready pods", z.Workload("probed").Status.Ready, pods)
 		return costs

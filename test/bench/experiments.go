@@ -222,7 +222,7 @@ var experiments = []experiment{
 	{[]string{zero}, probes, []row{
 		{name: "probe-http", title: "CPU for an HTTP probe, among {pods} pods", unit: ms},
 		{name: "probe-growth", title: "That over the same among a tenth of them", unit: times},
-		{name: "probe-exec", title: "CPU for a command probe, among {pods} pods", unit: ms},
+		{name: "probe-exec", title: "CPU for a command probe, among {pods} pods", unit: ms, atMost: 3.7},
 	}},
 	{[]string{zero}, logging, []row{
 		{name: "log-cpu", title: "CPU a second for a pod that logs 50 MB a second", unit: ms},
@@ -246,6 +246,20 @@ var experiments = []experiment{
 		{name: "forward-stream", title: "{data} MiB through zero forward", unit: ms},
 		{name: "forward-growth", title: "That over ten streams of a tenth of it", unit: times},
 		{name: "forward-cost", title: "That over the same straight from the pod", unit: times},
+	}},
+	{[]string{zero, podman}, commandOfTrue, []row{
+		{name: "command", title: "A command of true", unit: ms, atMost: 5, timesBetter: map[string]float64{podman: 5}},
+	}},
+	{[]string{zero}, firstCommand, []row{
+		{name: "command-cold", title: "A new unit, until it answers", unit: ms},
+		{name: "command-first", title: "A new unit, until its first command's result", unit: ms},
+		{name: "command-added", title: "The second less the first", unit: ms, atMost: 10},
+	}},
+	{[]string{zero}, fileStreams, []row{
+		{name: "files-read", title: "{data} MiB out of zero cp", unit: ms},
+		{name: "files-read-share", title: "Its rate over that of zero exec", unit: times, atLeast: 0.8},
+		{name: "files-write", title: "{data} MiB into zero cp", unit: ms},
+		{name: "files-write-share", title: "Its rate over that of zero exec", unit: times, atLeast: 0.8},
 	}},
 	{[]string{zero}, listing, []row{
 		{name: "units", title: "zero units of {stored}", unit: ms},

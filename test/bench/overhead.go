@@ -28,14 +28,16 @@ func (t *trial) restingCPU() float64 {
 func (t *trial) cpuOf(counts func(lab.Process) bool) (total time.Duration) {
 	for _, process := range lab.Processes(t.host) {
 		var own unix.Timespec
-		clock := int32(^process.PID<<3 | 2) // as clock_getcpuclockid makes it; finer than the ticks of stat
 		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", process.PID))
-		if counts(process) && err == nil && unix.ClockGettime(clock, &own) == nil { // an error means that it has just ended
+		if counts(process) && err == nil && unix.ClockGettime(cpuClock(process.PID), &own) == nil { // an error means that it has just ended
 			total += time.Duration(own.Nano()) + childTime(string(stat))
 		}
 	}
 	return total
 }
+
+// cpuClock is a process's, as clock_getcpuclockid makes it. It is finer than the ticks of stat.
+func cpuClock(pid int) int32 { return int32(^pid<<3 | 2) }
 
 // childTime reads cutime and cstime from the text of /proc/PID/stat.
 func childTime(stat string) (total time.Duration) {

@@ -49,7 +49,7 @@ func startPodman(t *trial) side {
 
 	name := func(pod int) string { return fmt.Sprint("pod", pod) }
 	return &unmanaged{
-		t: t,
+		t: t, cli: run,
 		start: func(pod int) error {
 			ids := fmt.Sprintf("0:%d:%d", firstHostID(pod), podIDs)
 			// podman run --pod new:NAME would be one command, but it cannot give the pod an ID map.

@@ -56,6 +56,8 @@ type unmanaged struct {
 	t           *trial
 	start, stop func(pod int) error
 	pods        int
+	// cli, if set, runs the side's command line.
+	cli func(args ...string) error
 }
 
 // unmanagedSubnet holds the addresses of such pods, after the host's own.

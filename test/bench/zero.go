@@ -101,10 +101,16 @@ func (z *zeroSide) awaitWorkload(name string, pods int) (addresses []netip.Addr)
 func (z *zeroSide) timeCLI(args ...string) float64 { return z.timeOutput(io.Discard, args...) }
 
 // timeOutput is timeCLI with a place for standard output.
-func (z *zeroSide) timeOutput(stdout io.Writer, args ...string) (took float64) {
+func (z *zeroSide) timeOutput(stdout io.Writer, args ...string) float64 {
+	return z.timeStreams(nil, stdout, args...)
+}
+
+// timeStreams is timeOutput with standard input.
+func (z *zeroSide) timeStreams(stdin io.Reader, stdout io.Writer, args ...string) (took float64) {
 	var output bytes.Buffer
 	cmd := exec.Command(lab.Path(z.t, "bin/zero"), args...)
 	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), "ZERO_CONFIG="+z.zero.ConfigFile()), stdout, &output
+	cmd.Stdin = stdin
 	if err := z.zero.Host.InNetwork(func() (err error) {
 		took = milliseconds(func() { err = cmd.Run() })
 		return err

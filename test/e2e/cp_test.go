@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -130,4 +131,20 @@ func TestCpCopiesFoldersWithoutAShellOrTar(t *testing.T) {
 	equal(t, "to standard output", cp("bare:/piped", "-").Stdout, "piped")
 	fails(t, z.CLI("cp", "bare:/nothing", here), "/nothing", "no such file")
 	fails(t, z.CLI("cp", site, here), "NAME:PATH")
+}
+
+func TestTheRunnerExampleRunsEachRequestInASandbox(t *testing.T) {
+	z := start(t)
+	z.Push(lab.Example(t, "runner:1", "python3", "runner/runner.py"))
+	z.Apply(exampleSpec(t, "runner/box.json"))
+	runner := serve(z, "runner", exampleSpec(t, "runner/runner.json"))[0]
+	for code, want := range map[string]string{
+		"print(6 * 7); open('out/a', 'w').write('hi')": `{"exit_code": 0, "killed": null, "stdout": "42\n", "stderr": "", "files": {"a": "aGk="}}`,
+		"large = b'x' * (256 << 20)":                   `{"exit_code": 137, "killed": "memory", "stdout": "", "stderr": "", "files": {}}`,
+	} {
+		_, answer, err := z.Act(t.Context(), runner, http.MethodPost, "/", code)
+		must.Do(t, err)
+		equal(t, code, string(answer), want)
+	}
+	z.WaitUnits("box", "to be gone", func(units []api.Unit) bool { return len(units) == 0 })
 }
