@@ -69,22 +69,22 @@ func firstCommand(t *trial) {
 	z := t.side.(*zeroSide)
 	z.applyBox()
 	took := map[string][]float64{}
-	sample := func(row string, use func(key string)) {
+	sample := func(row string, helpers int, use func(key string)) {
 		key := fmt.Sprint(row, "-", len(took[row]))
 		time.Sleep(200 * time.Millisecond) // for the last pod's clean-up
 		took[row] = append(took[row], milliseconds(func() {
 			z.createBox(key)
 			use(key)
 		}))
-		t.expect("helpers after "+row, len(slices.DeleteFunc(z.zero.PodProcesses(), isNoHelper)) > 0, row == "command-first")
+		t.expect("helpers after "+row, len(slices.DeleteFunc(z.zero.PodProcesses(), isNoHelper)), helpers)
 		lab.Call(z.zero, api.DeleteUnit, lab.At("box", key), api.None{})
 		z.zero.WaitUnits("box", "to be gone", func(units []api.Unit) bool { return len(units) == 0 })
 	}
 	for range 5*t.rounds + 1 {
-		sample("command-cold", func(string) {
+		sample("command-cold", 0, func(string) {
 			t.must(t.awaitAnswer(z.zero.WaitUnit("box", "to have an address", func(u api.Unit) bool { return u.Address.IsValid() }).Address))
 		})
-		sample("command-first", func(key string) { z.runInBox(key, "true") })
+		sample("command-first", 1, func(key string) { z.runInBox(key, "true") })
 	}
 	for row := range took {
 		took[row] = took[row][1:] // the first has unpacked the image
@@ -114,15 +114,15 @@ func fileStreams(t *trial) {
 	z.applyBox()
 	z.createBox("a")
 	z.runInBox("a", "dd", "if=/dev/zero", "of=/data", "bs=1M", "count="+strconv.Itoa(t.DataMiB))
-	size := int64(t.DataMiB) << 20
+	size := t.DataMiB << 20
 	read := func(args ...string) float64 {
 		var out counter
 		took := z.timeOutput(&out, args...)
-		t.expect("bytes from "+args[0], int64(out.bytes), size)
+		t.expect("bytes from "+args[0], out.bytes, size)
 		return took
 	}
 	write := func(args ...string) float64 {
-		took := z.timeStreams(io.LimitReader(zeros{}, size), io.Discard, args...)
+		took := z.timeStreams(io.LimitReader(zeros{}, int64(size)), io.Discard, args...)
 		z.runInBox("a", "sh", "-ec", fmt.Sprintf("[ $(stat -c %%s /copy) = %d ]; rm /copy", size))
 		return took
 	}

@@ -154,7 +154,7 @@ func TestACommandHasItsUserFolderVariablesAndInput(t *testing.T) {
 
 func TestACommandsTreeIsKilledAndItsResultSaysWhy(t *testing.T) {
 	z := start(t)
-	applyKeyed(z, "box", shell("c", stay, `"limits": {"memory_mib": 48}`))
+	applyKeyed(z, "box", shell("c", stay, `"limits": {"memory_mib": 48, "processes": 64}`))
 	u := newCommandUnit(t, z, "box", "a")
 
 	// What a command leaves behind neither delays its answer, nor dies of writing to its output.
@@ -191,6 +191,19 @@ func TestACommandsTreeIsKilledAndItsResultSaysWhy(t *testing.T) {
 	equal(t, "memory", u.run(api.NewCommand{Command: []string{"tail", "/dev/zero"}}).Killed, api.KilledByMemory)
 	equal(t, "its own kill", ending(u.run(api.NewCommand{Command: script("kill -9 $$")})), "137 ||")
 
+	// Its helper goes on in a container that has no room for another thread.
+	full := u.start(api.NewCommand{Command: script("(while :; do sleep 777 & done); echo full; exec sleep 777"), Background: true})
+	u.readUntil(full, "full")
+	for err := error(nil); err == nil; {
+		_, err = u.Run(u.ctx, api.NewCommand{Command: []string{"sleep", "666"}, Background: true})
+		if err != nil {
+			refusedWith(t, err, api.Invalid, "limits.processes")
+		}
+	}
+	must.Do(t, u.Kill(u.ctx, full.Status.ID))
+	contains(t, must.Get(u.Wait(u.ctx, full.Status.ID)).Stdout, "full")
+	awaitProcesses(z, "777", 0)
+
 	equal(t, "a command that stops its helper", u.sh("kill -STOP $PPID; echo on"), "on")
 	equal(t, "one that kills it", u.run(api.NewCommand{Command: script("kill -9 $PPID; " + tree)}).Killed, api.KilledAsLost)
 	awaitProcesses(z, "777", 0)
@@ -201,8 +214,22 @@ func TestACommandsTreeIsKilledAndItsResultSaysWhy(t *testing.T) {
 	equal(t, "a stop", must.Get(running.Wait(u.ctx, io.Discard, io.Discard)), api.Result{ExitCode: 137, Killed: api.KilledByStop})
 }
 
-func TestBackgroundCommandsOutliveTheAgent(t *testing.T) {
+func TestATimeoutKillsWhatSudoHasStarted(t *testing.T) {
 	z := start(t)
+	privileged := lab.Privileged(t)
+	z.Push(privileged)
+	applyKeyed(z, "box", fmt.Sprintf(`{"name": "c", "image": %q, "command": ["sleep", "1000"], "user": "www-data", "allow_setuid": true,
+		"reaper": true}`, privileged.Name))
+	u := newCommandUnit(t, z, "box", "a")
+	asRoot := u.start(api.NewCommand{Command: []string{"sudo", "-n", "sh", "-c", "id -u; sleep 777 | cat"}, TimeoutSeconds: 2})
+	var out strings.Builder
+	equal(t, "the result", must.Get(asRoot.Wait(u.ctx, &out, &out)), api.Result{ExitCode: 137, Killed: api.KilledByTimeout})
+	contains(t, out.String(), "0\n")
+	awaitProcesses(z, "777", 0)
+}
+
+func TestBackgroundCommandsOutliveTheAgent(t *testing.T) {
+	z := start(t, "--oci-runtime", "runc") // the other tests have crun
 	applyKeyed(z, "box", shell("c", stay))
 	u := newCommandUnit(t, z, "box", "a")
 

@@ -143,7 +143,9 @@ func TestTheRunnerExampleRunsEachRequestInASandbox(t *testing.T) {
 		"large = b'x' * (256 << 20)":                   `{"exit_code": 137, "killed": "memory", "stdout": "", "stderr": "", "files": {}}`,
 	} {
 		_, answer, err := z.Act(t.Context(), runner, http.MethodPost, "/", code)
-		must.Do(t, err)
+		if err != nil {
+			t.Fatalf("%v\n%s", err, z.WaitLog("runner", runner.Key, "", "Error"))
+		}
 		equal(t, code, string(answer), want)
 	}
 	z.WaitUnits("box", "to be gone", func(units []api.Unit) bool { return len(units) == 0 })

@@ -70,6 +70,11 @@ func testStopWhenUnused(t *testing.T, c *lab.Cluster) {
 		"exec": func(key string) (end func()) {
 			return must.Get(c.Client.OpenStream(t.Context(), api.UnitExec, lab.At("quiet", key).With("command", "sleep", "1000"))).Close
 		},
+		"background": func(key string) (end func()) {
+			unit := c.Client.Unit("default", "quiet", key)
+			id := must.Get(unit.Run(t.Context(), api.NewCommand{Command: []string{"sleep", "1000"}, Background: true})).ID
+			return func() { must.Do(t, unit.Kill(t.Context(), id)) }
+		},
 		"forward": func(key string) (end func()) {
 			return must.Get(c.Client.OpenStream(t.Context(), api.UnitForward, lab.At("quiet", key).With("port", "http"))).Close
 		},

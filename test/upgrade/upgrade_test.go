@@ -38,6 +38,9 @@ func TestTheLastReleaseIsUpgradedInPlace(t *testing.T) {
 	c.StartControl()
 	step("new control with the old agent", func(c cluster) { c.checkUndisturbed(made, "old-agent") })
 	step("the old agent is said to serve no host name", cluster.addHostName)
+	step("the old agent is said to copy no files", func(c cluster) {
+		c.equal("the refusal", fmt.Sprint(strings.Contains(c.CLI("cp", "web:/tmp/note", "-").Stderr, "too old")), "true")
+	})
 
 	install(t, filepath.Dir(underTest), programs)
 	c.node.Kill(lab.Agent)
@@ -46,6 +49,7 @@ func TestTheLastReleaseIsUpgradedInPlace(t *testing.T) {
 		c.waitForNewAgent()
 		c.checkHostName()
 		c.checkDisksAreAdopted()
+		c.equal("a file of an adopted pod", c.run("cp", "web:/tmp/note", "-"), "layer")
 		c.checkUndisturbed(made, "new-agent")
 	})
 	step("the release's images are the cluster's", cluster.checkImages)
