@@ -181,7 +181,7 @@ func (c *copier) download(ctx context.Context, source, destination string) (stri
 	if destination == standardInput {
 		return destination, c.app.writeOutput(destination, "file", func(to io.Writer) error {
 			return c.read(ctx, c.files.Read, source, func(content io.Reader) error {
-				_, err := io.Copy(to, content)
+				_, err := io.CopyBuffer(struct{ io.Writer }{to}, content, make([]byte, 128<<10)) // a file would use a smaller one
 				return err
 			})
 		})

@@ -17,12 +17,12 @@ with open(os.environ["ZAROZ_DIR"] + "/unit.json") as unit:
     UNITS = f"{os.environ['ZAROZ_API_URL']}/v1/namespaces/{json.load(unit)['namespace']}/workloads/box/units"
 
 
-def call(method, path, body=None, limit=None, **query):
+def call(method, route, body=None, limit=None, **query):
     with open(os.environ["ZAROZ_DIR"] + "/credentials/token") as token:  # it changes, so read it for each call
         headers = {"Authorization": "Bearer " + token.read().strip()}
     if isinstance(body, dict):
         body = json.dumps(body).encode()
-    request = urllib.request.Request(f"{UNITS}{path}?{urllib.parse.urlencode(query)}", body, headers, method=method)
+    request = urllib.request.Request(f"{UNITS}{route}?{urllib.parse.urlencode(query)}", body, headers, method=method)
     with urllib.request.urlopen(request) as answer:
         return answer.read(limit)
 
