@@ -58,7 +58,8 @@ func TestAPrincipalReachesWhatItIsAllowedOfItsOwnWorkloads(t *testing.T) {
 	const units = "whoAmI listUnits getUnit createUnit updateUnit deleteUnit startUnit stopUnit releaseUnit allocate listEvents "
 	for allow, routes := range map[string]string{
 		"logs": "listLogSources readLogs unitLogs", "forward": "unitForward",
-		"exec":  "unitExec runCommand streamCommand listCommands getCommand attachCommand feedCommand resizeCommand signalCommand killCommand",
+		"exec": `unitExec runCommand streamCommand listCommands getCommand attachCommand
+			feedCommand resizeCommand signalCommand killCommand`,
 		"files": "readFile writeFile removeFile statFile listFiles makeFolder moveFile readArchive writeArchive",
 		"volumes": `listVolumes getVolume listOperations getOperation
 			deleteVolume snapshotVolume deleteSnapshot restoreVolume exportVolume importVolume cloneVolume resetUnit`,

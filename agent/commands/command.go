@@ -83,7 +83,9 @@ func (c *Command) watch(ctx context.Context, conn *connection, first input) {
 	status := c.Status()
 	if timeout := time.Duration(c.record.Timeout) * time.Second; timeout > 0 {
 		// The helper keeps the time too, for while the agent is away. It cannot kill what has become another user's.
-		defer time.AfterFunc(time.Until(status.StartedAt.Add(timeout)), func() { c.kill(api.KilledByTimeout) }).Stop()
+		// The least wait lets a new agent hear first of a command that has ended in time.
+		wait := max(time.Until(status.StartedAt.Add(timeout)), 500*time.Millisecond)
+		defer time.AfterFunc(wait, func() { c.kill(api.KilledByTimeout) }).Stop()
 	}
 	outputs := [2]io.Writer{io.Discard, io.Discard}
 	if !status.Background {

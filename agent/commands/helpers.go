@@ -137,8 +137,8 @@ func noHelper(c Container, cause error) error {
 	if errors.Is(cause, containers.ErrNotRunning) {
 		return api.Errorf(api.Conflict, "container %s is not running: see zero status for why", c.Name)
 	}
-	return errors.Join(ErrNoHelper,
-		api.Errorf(api.Conflict, "no command can start in container %s, which may be at its limit of processes or memory: %v", c.Name, cause))
+	return errors.Join(ErrNoHelper, api.Errorf(api.Conflict,
+		"no command can start in container %s, which may be at its limit of processes or memory: %v", c.Name, cause))
 }
 
 // connect gives a greeted connection to an account's helper, which it starts if need be.
@@ -167,7 +167,8 @@ func (p *Pod) launch(ctx context.Context, c Container, a *account) (*connection,
 		return conn, err
 	}
 	if p.removeDeadHelpers(a.address) >= maxHelpers {
-		return nil, api.Errorf(api.Conflict, "container %s has had commands of %d users in the last minutes; use one of those", c.Name, maxHelpers)
+		return nil, api.Errorf(api.Conflict, "container %s has had commands of %d users in the last minutes; use one of those",
+			c.Name, maxHelpers)
 	}
 	complaints, output, err := os.Pipe()
 	if err != nil {

@@ -139,7 +139,8 @@ func (w *Worker) runProbe(ctx context.Context, s *snapshot, i int, argv []string
 	mode := initMode{expand: content.ExpandSecrets}
 	code, err = w.runner.exec(ctx, s, i, mode, containers.Command{Argv: argv, Stdout: io.Discard, Stderr: io.Discard})
 	// A healthy pod must stay so while containerd is away.
-	if _, notStarted := errors.AsType[*containers.StartError](err); err != nil && !notStarted && !errors.Is(err, containers.ErrInterrupted) {
+	_, notStarted := errors.AsType[*containers.StartError](err)
+	if err != nil && !notStarted && !errors.Is(err, containers.ErrInterrupted) {
 		return 0, probe.ErrNoAnswer
 	}
 	return code, err

@@ -205,7 +205,8 @@ func (c *copier) download(ctx context.Context, source, destination string) (stri
 	}
 	defer root.Close()
 	return destination, c.read(ctx, c.files.Read, source, func(content io.Reader) error {
-		return foldertar.WriteFile(root, filepath.Base(destination), content, func(file *os.File) error { return file.Chmod(fs.FileMode(mode)) })
+		setMode := func(file *os.File) error { return file.Chmod(fs.FileMode(mode)) }
+		return foldertar.WriteFile(root, filepath.Base(destination), content, setMode)
 	})
 }
 

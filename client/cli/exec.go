@@ -35,7 +35,7 @@ type commandOptions struct {
 }
 
 func (o *commandOptions) flags(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&o.user, "user", "", "the `USER` to run as, a name or a number with an optional :GROUP (default: the container's)")
+	cmd.Flags().StringVar(&o.user, "user", "", "the `USER` to run as, by name or number, with any :GROUP (default: the container's)")
 	cmd.Flags().StringVarP(&o.workingDir, "workdir", "w", "", "the `FOLDER` to run in (default: the container's)")
 	cmd.Flags().StringArrayVarP(&o.env, "env", "e", nil, "a variable for the command, as `NAME=VALUE`; repeat it for more")
 	cmd.Flags().Var(&o.timeout, "timeout", "kill the command after this long, with all that it has started")
@@ -47,7 +47,8 @@ func (o *commandOptions) given() bool {
 
 // withOptions starts a command by the route that takes them. Args are the workload's name and then the command.
 func (s *session) withOptions(ctx context.Context, args []string, o *commandOptions) (opener, error) {
-	if slices.ContainsFunc(slices.Concat(args, o.env, []string{o.user, o.workingDir}), func(text string) bool { return !utf8.ValidString(text) }) {
+	isBinary := func(text string) bool { return !utf8.ValidString(text) }
+	if slices.ContainsFunc(slices.Concat(args, o.env, []string{o.user, o.workingDir}), isBinary) {
 		return nil, api.Errorf(api.Invalid, "the command and its options must be UTF-8 text")
 	}
 	env, err := pairs("--env", o.env)

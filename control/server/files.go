@@ -55,9 +55,9 @@ func (s *Server) fileRequest(c call, endpoint api.Endpoint) (target, *link.FileR
 	}
 	q := c.query()
 	request := &link.FileRequest{
-		Route: endpoint.Name, Container: q.container(to.pod), User: q.text("user", 128, false), Path: q.text("path", api.MaxPathBytes, true),
-		To: q.text("to", api.MaxPathBytes, endpoint.Name == api.MoveFile.Name), Mode: q.mode(),
-		Depth: q.number("depth", 1, 1, api.MaxListDepth), Recursive: q.flag("recursive"),
+		Route: endpoint.Name, Container: q.container(to.pod), User: q.text("user", 128, false),
+		Path: q.text("path", api.MaxPathBytes, true), To: q.text("to", api.MaxPathBytes, endpoint.Name == api.MoveFile.Name),
+		Mode: q.mode(), Depth: q.number("depth", 1, 1, api.MaxListDepth), Recursive: q.flag("recursive"),
 	}
 	return to, request, q.err()
 }

@@ -46,7 +46,8 @@ func (e *entrySender) send(name string) (fs.FileInfo, error) {
 	stat := info.Sys().(*syscall.Stat_t)
 	const lastTime = 253402300799 // in the year 9999, past which JSON has no times
 	entry := Entry{Path: path.Clean(name), Mode: stat.Mode, Size: stat.Size, UID: int(stat.Uid), GID: int(stat.Gid),
-		Owner: e.users[stat.Uid], Group: e.groups[stat.Gid], ModifiedAt: time.Unix(min(max(stat.Mtim.Sec, 0), lastTime), stat.Mtim.Nsec).UTC()}
+		Owner: e.users[stat.Uid], Group: e.groups[stat.Gid],
+		ModifiedAt: time.Unix(min(max(stat.Mtim.Sec, 0), lastTime), stat.Mtim.Nsec).UTC()}
 	if info.Mode()&fs.ModeSymlink != 0 {
 		entry.LinkTarget, _ = os.Readlink(name) // it may have gone since
 		if target, err := os.Stat(name); err == nil {

@@ -69,7 +69,8 @@ var (
 		fileParameters(Parameter{"mode", "The permission bits, in octal. Default: those that the file has, or 0644."})...)
 	RemoveFile = route[None, None]("removeFile", del, filesPath, 204, "Remove a file, a link or an empty folder.",
 		fileParameters(Parameter{"recursive", "If true, remove a folder with all that it holds."})...)
-	StatFile  = route[None, FileEntry]("statFile", get, filesPath+"/entry", 200, "Describe a file, a link or a folder.", fileParameters()...)
+	StatFile = route[None, FileEntry]("statFile", get, filesPath+"/entry", 200,
+		"Describe a file, a link or a folder.", fileParameters()...)
 	ListFiles = route[None, FileEntries]("listFiles", get, filesPath+"/entries", 200, "List a folder.",
 		fileParameters(Parameter{"depth", "How many levels to list. Default: 1."})...)
 	MakeFolder = route[None, FileEntry]("makeFolder", post, filesPath+"/folder", 201,

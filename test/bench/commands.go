@@ -26,8 +26,8 @@ func (t *trial) box() image.Image {
 // applyBox stores a workload of keyed units, which have room for two files of the benchmark's size.
 func (z *zeroSide) applyBox() {
 	z.zero.Push(z.t.box())
-	z.zero.Apply(fmt.Sprintf(`{"name": "box", "settings": {"replicas": 0}, "pod": {"listens": [{"name": "http", "port": %d}], "containers": [
-		{"name": "box", "image": %q, "stop": {"signal": "SIGKILL"}, "limits": {"cpu": %d, "disk_mib": %d}}]}}`,
+	z.zero.Apply(fmt.Sprintf(`{"name": "box", "settings": {"replicas": 0}, "pod": {"listens": [{"name": "http", "port": %d}],
+		"containers": [{"name": "box", "image": %q, "stop": {"signal": "SIGKILL"}, "limits": {"cpu": %d, "disk_mib": %d}}]}}`,
 		helloPort, boxImage, cpus, 3*z.t.DataMiB+64))
 }
 
@@ -52,7 +52,8 @@ func commandOfTrue(t *trial) {
 	case *unmanaged:
 		t.must(side.cli("load", "--input", t.write("box.tar", "%s", lab.Archive(t, image.OCI, t.box()))))
 		ids := fmt.Sprintf("0:%d:%d", firstHostID(0), podIDs)
-		t.must(side.cli("run", "--detach", "--name", "box", "--network", "none", "--uidmap", ids, "--gidmap", ids, "--pull", "never", boxImage))
+		t.must(side.cli("run", "--detach", "--name", "box", "--network", "none", "--uidmap", ids, "--gidmap", ids,
+			"--pull", "never", boxImage))
 		t.Cleanup(func() { t.must(side.cli("rm", "--force", "--time", "0", "box")) })
 		run = func() { t.must(side.cli("exec", "box", "true")) }
 	}
@@ -82,7 +83,8 @@ func firstCommand(t *trial) {
 	}
 	for range 5*t.rounds + 1 {
 		sample("command-cold", 0, func(string) {
-			t.must(t.awaitAnswer(z.zero.WaitUnit("box", "to have an address", func(u api.Unit) bool { return u.Address.IsValid() }).Address))
+			unit := z.zero.WaitUnit("box", "to have an address", func(u api.Unit) bool { return u.Address.IsValid() })
+			t.must(t.awaitAnswer(unit.Address))
 		})
 		sample("command-first", 1, func(key string) { z.runInBox(key, "true") })
 	}

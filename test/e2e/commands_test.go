@@ -108,9 +108,10 @@ func TestACommandHasItsUserFolderVariablesAndInput(t *testing.T) {
 	u := newCommandUnit(t, z, "box", "a")
 
 	const show = `echo $(id -u) $PWD $HOME $A $WORD $(ulimit -n); cat; echo oops >&2; exit 3`
-	equal(t, "the first", ending(u.run(api.NewCommand{Command: script(show), Stdin: "in"})), "3 |33 /tmp /var/www spec hunter2 777\nin|oops\n")
-	equal(t, "as root", u.run(api.NewCommand{Command: script(show), User: "root", WorkingDir: "~", Env: map[string]string{"A": "own"}}).Stdout,
-		"0 /root /root own hunter2 777\n")
+	equal(t, "the first", ending(u.run(api.NewCommand{Command: script(show), Stdin: "in"})),
+		"3 |33 /tmp /var/www spec hunter2 777\nin|oops\n")
+	asRoot := api.NewCommand{Command: script(show), User: "root", WorkingDir: "~", Env: map[string]string{"A": "own"}}
+	equal(t, "as root", u.run(asRoot).Stdout, "0 /root /root own hunter2 777\n")
 	u.run(api.NewCommand{Command: script("echo ada:x:1200:1200::/home/ada:/bin/sh >>/etc/passwd"), User: "0"})
 	equal(t, "a new user, who gets no secret", u.run(api.NewCommand{Command: script(show), User: "ada", WorkingDir: "../etc"}).Stdout,
 		"1200 /etc /home/ada spec 777\n")
@@ -142,7 +143,7 @@ func TestACommandHasItsUserFolderVariablesAndInput(t *testing.T) {
 	result := z.CLIWithInput("piped", "exec", "box", "--user", "ada", "-w", "/etc", "-e", "A=b=c", "-i", "--", "sh", "-c", show)
 	equal(t, "zero exec", result, lab.Result{Code: 3, Stdout: "1200 /etc /home/ada b=c 777\npiped", Stderr: "oops\n"})
 
-	terminal := u.start(api.NewCommand{Command: script("stty size; read a; until [ \"$(stty size)\" != '24 80' ]; do :; done; stty size; cat"),
+	terminal := u.start(api.NewCommand{Command: script("stty size; read a; stty size; exec cat"),
 		Terminal: &api.TerminalSize{Columns: 80, Rows: 24}, KeepStdinOpen: true})
 	u.readUntil(terminal, "24 80\r\n")
 	must.Do(t, u.Resize(u.ctx, terminal.Status.ID, api.TerminalSize{Columns: 100, Rows: 50}))

@@ -39,7 +39,7 @@ func TestFilesAreTheContainersAsItsUserSeesThem(t *testing.T) {
 		return files.Write(u.ctx, path, mode, strings.NewReader(text))
 	}
 	describe := func(e api.FileEntry) string {
-		return strings.TrimSpace(fmt.Sprint(e.Path, " ", e.Type, " ", e.Mode, " ", e.Owner, ":", e.GID, " ", e.LinkTarget, " ", e.TargetType))
+		return strings.TrimSpace(fmt.Sprintf("%s %s %s %s:%d %s %s", e.Path, e.Type, e.Mode, e.Owner, e.GID, e.LinkTarget, e.TargetType))
 	}
 
 	equal(t, "a new file", describe(must.Get(write(files, "a/b/run", "750", "one"))), "/tmp/a/b/run file 0750 www-data:33")
@@ -102,7 +102,8 @@ func TestCpCopiesFoldersWithoutAShellOrTar(t *testing.T) {
 	site, large := filepath.Join(here, "site"), make([]byte, 3<<20)
 	must.Get(rand.Read(large))
 	must.Do(t, errors.Join(os.MkdirAll(site+"/bin/empty", 0o750), os.WriteFile(site+"/bin/run", large, 0o755),
-		os.WriteFile(site+"/note", []byte("note"), 0o600), os.Symlink("../note", site+"/bin/inside"), os.Symlink("../../..", site+"/bin/outside")))
+		os.WriteFile(site+"/note", []byte("note"), 0o600), os.Symlink("../note", site+"/bin/inside"),
+		os.Symlink("../../..", site+"/bin/outside")))
 	cp := func(args ...string) lab.Result {
 		t.Helper()
 		result := z.CLI(append([]string{"cp", "--user", "0"}, args...)...)
@@ -139,8 +140,9 @@ func TestTheRunnerExampleRunsEachRequestInASandbox(t *testing.T) {
 	z.Apply(exampleSpec(t, "runner/box.json"))
 	runner := serve(z, "runner", exampleSpec(t, "runner/runner.json"))[0]
 	for code, want := range map[string]string{
-		"print(6 * 7); open('out/a', 'w').write('hi')": `{"exit_code": 0, "killed": null, "stdout": "42\n", "stderr": "", "files": {"a": "aGk="}}`,
-		"large = b'x' * (256 << 20)":                   `{"exit_code": 137, "killed": "memory", "stdout": "", "stderr": "", "files": {}}`,
+		"print(42, file=open('out/a', 'w'))": `{"exit_code": 0, "killed": null, "stdout": "", "stderr": "", "files": {"a": "NDIK"}}`,
+		"print(6 * 7)":                       `{"exit_code": 0, "killed": null, "stdout": "42\n", "stderr": "", "files": {}}`,
+		"large = b'x' * (256 << 20)":         `{"exit_code": 137, "killed": "memory", "stdout": "", "stderr": "", "files": {}}`,
 	} {
 		_, answer, err := z.Act(t.Context(), runner, http.MethodPost, "/", code)
 		if err != nil {
