@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/zero/zero/agent/bridge"
 	"github.com/zero/zero/agent/host"
 	"github.com/zero/zero/agent/proxy"
 	"github.com/zero/zero/runtime/containers"
@@ -92,6 +93,7 @@ func Shutdown(ctx context.Context, config Config) error {
 		}
 	}
 	proxy.Stop(layout)
+	bridge.Stop(layout)
 	for _, daemon := range []host.Daemon{containerdDaemon(layout), keeperDaemon(layout)} {
 		daemon.Stop()
 	}

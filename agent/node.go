@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/zero/zero/agent/activity"
+	"github.com/zero/zero/agent/bridge"
 	"github.com/zero/zero/agent/demand"
 	"github.com/zero/zero/agent/host"
 	"github.com/zero/zero/agent/journal"
@@ -32,6 +33,7 @@ type node struct {
 	images     *images.Store
 	keeper     *keeper.Client
 	proxy      *proxy.Manager
+	bridges    *bridge.Manager
 	demand     *demand.Meter
 	activity   *activity.Watcher
 	journal    journal.Journal
@@ -80,6 +82,10 @@ func (m *preparedMachine) withNode(
 		tasks:   tasks, workers: map[string]*worker.Worker{},
 	}
 	n.accessLogs = logs.NewAccessLogs(n.history)
+	n.bridges = &bridge.Manager{Layout: n.layout}
+	if n.config.Service {
+		n.bridges.Cgroup = n.layout.DaemonCgroup()
+	}
 	n.proxy = proxy.NewManager(n.proxyConfig())
 	n.proxy.Adopt(ctx)
 	n.goRun(func() { n.proxy.Run(ctx) })
@@ -142,7 +148,7 @@ func (n *node) workerFactory(network *network) *worker.Factory {
 		Host: worker.Host{Layout: n.layout, FirstID: n.firstID, PublicAddress: network.publicAddress},
 		Provisioner: worker.Provisioner{
 			Images: n.images, Control: n.control, Disks: n.disks, Volumes: n.volumes, Journal: n.journal,
-			MTU: network.mtu, HostPaths: n.config.HostPaths, Mirrors: n.config.Mirrors,
+			MTU: network.mtu, HostPaths: n.config.HostPaths, Mirrors: n.config.Mirrors, Bridges: n.bridges,
 		},
 		Runner:    worker.Runner{Runtime: n.runtime, Images: n.images, Disks: n.disks, Keeper: n.keeper, Routes: network.Routes},
 		Contracts: worker.Contracts{AgentVersion: n.config.Version, Signals: n.signals, OpenPortal: network.openPortal},

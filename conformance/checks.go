@@ -23,6 +23,8 @@ var all = []check{
 	{"variables", variables},
 	{"files", files},
 	{"signals", signals},
+	{"allocate-and-reserve", allocateAndReserve},
+	{"health", health},
 	{"schemas", schemas},
 	{"isolation", isolation},
 	{"ready-means-ready", readyMeansReady},

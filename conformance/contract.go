@@ -131,7 +131,7 @@ func signals(t *checkRun) {
 }
 
 func schemas(t *checkRun) {
-	for _, name := range append([]string{"signal-response", "accepting-request", "labels-request", "counters-request", "error", "event",
+	for _, name := range append([]string{"signal-response", "accepting-request", "reserve-request", "labels-request", "counters-request", "error", "event",
 		probe.Counters}, probe.Files...) {
 		served, err := client.Send[struct {
 			Draft string `json:"$schema"`

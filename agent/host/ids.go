@@ -66,6 +66,12 @@ func (l Layout) ProxyUser() (id int, reserved bool) {
 	return block*blockIDs + proxySlot*sandbox.IDs, reserved
 }
 
+// BridgeUser is the host ID of the processes that serve Agones' SDK. It follows the proxy's.
+func (l Layout) BridgeUser() (id int, reserved bool) {
+	id, reserved = l.ProxyUser()
+	return id + 1, reserved
+}
+
 func (l Layout) releaseIDs() error {
 	if block, ok := l.reservedBlock(); ok {
 		return os.Remove(reservationPath(block))

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/zero/zero/contract/lifecycle"
 	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
@@ -194,6 +195,7 @@ func (p *Pod) Resumed(now time.Time) {
 		}
 	}
 	p.Retry = RetryState{}
+	p.Lifecycle.Health = lifecycle.HealthState{} // no signal could arrive while the agent was away
 	for i := range p.Containers {
 		c := &p.Containers[i]
 		c.Killed = false

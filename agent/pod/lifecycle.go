@@ -32,7 +32,7 @@ func (p *Pod) Withdrawn(last link.LifecycleSpec, now lifecycle.Now) {
 	reported := p.Lifecycle.EventLog.Activity == unit.Busy && !slices.ContainsFunc(p.Lifecycle.EventLog.Events, func(e link.Event) bool {
 		return e.Type == unit.EventBusy
 	})
-	if p.Lifecycle.Busy() && !reported {
+	if p.Lifecycle.Busy() && !reported || p.Lifecycle.Allocating {
 		p.Lifecycle.ApplyAssignment(last, "replaced", p.Ready(), now)
 	} else {
 		p.Stop("delete")

@@ -149,7 +149,7 @@ func Make(id string, revision int, content spec.Pod) Pod {
 		ID: id, Spec: &content, Revision: revision, Stage: New,
 		Containers: slices.Repeat([]Container{{Step: Absent}}, len(content.Containers)),
 	}
-	p.Lifecycle.Declare(content.Counts())
+	p.Lifecycle.Declare(content.Published())
 	return p
 }
 

@@ -20,6 +20,7 @@ import (
 	"github.com/zero/zero/internal/loop"
 	"github.com/zero/zero/internal/sockets"
 	"github.com/zero/zero/network/ingress"
+	"github.com/zero/zero/runtime/process"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
 )
@@ -65,7 +66,7 @@ func Run(ctx context.Context, options Options) error {
 	if options.User == 0 {
 		return errors.New("the proxy does not run as root; an agent starts it when a workload has host names")
 	}
-	if err := confine(options.User, directory(options.Dir).emptyRoot()); err != nil {
+	if err := process.Confine(options.User, directory(options.Dir).emptyRoot()); err != nil {
 		return err
 	}
 	agents, err := inherit[*net.UnixListener](agentDescriptor)

@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"maps"
 	"time"
 
 	"github.com/zero/zero/agent/pod"
 	"github.com/zero/zero/agent/portal"
+	"github.com/zero/zero/contract/agones"
 	"github.com/zero/zero/contract/dir"
 	"github.com/zero/zero/contract/endpoint"
 	"github.com/zero/zero/contract/lifecycle"
@@ -66,6 +68,7 @@ func (s *snapshot) ports() (ports []unit.Port) {
 	for _, listen := range s.numbered().NumberedListens() {
 		port := unit.Port{Name: listen.Name, Protocol: string(listen.Protocol), Host: s.address().String(), Port: int(listen.Port)}
 		if listen.OpensPort() && s.PublicAddress.IsValid() {
+			port.Public = true
 			port.Host, port.Port = s.PublicAddress.String(), cmp.Or(listen.Public.Port, int(s.Assignment.Leases[listen.Name]))
 		}
 		ports = append(ports, port)
@@ -78,7 +81,11 @@ func (s *snapshot) variables() map[string]string {
 	if s.Pod.Spec.Principal != nil {
 		env.APIURL = portal.URL(podnet.Gateway(s.Node.Subnet))
 	}
-	return dir.Variables(s.identity(), env)
+	variables := dir.Variables(s.identity(), env)
+	if s.Pod.Spec.ServesAgones() {
+		maps.Copy(variables, agones.DefaultPorts.Variables())
+	}
+	return variables
 }
 
 // syncContract serves /zaroz while the pod is up, and publishes the journalled state in it.
@@ -92,6 +99,7 @@ func (w *Worker) syncContract() error {
 		Contract: unit.Contract{Version: s.Pod.Spec.ContractMajor(), AgentVersion: w.contracts.AgentVersion}, Unit: s.identity(),
 		UserData: s.Assignment.UserData,
 	}, s.Pod.Ready())
+	next.Health = s.Pod.Spec.HealthCheck()
 	if err := c.Publish(next, s.contract(), w.contracts.Signals, w.receiveSignal); err != nil {
 		return err
 	}
@@ -127,7 +135,7 @@ func (w *Worker) advanceLifecycle() (again time.Time) {
 	if !now.Wall.Before(w.contract.rotateAt) {
 		w.contract.rotateAt = time.Time{}
 	}
-	if p.Lifecycle.Expires != 0 || p.Lifecycle.Activity == unit.Idle {
+	if p.Lifecycle.Expires != 0 || p.Lifecycle.Reservation != nil || p.Lifecycle.Activity == unit.Idle {
 		w.readSignals() // a busy that was written while the agent was away stops those clocks
 	}
 	if assignment := w.desired.assignment; assignment != nil {

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/zero/zero/agent/bridge"
 	"github.com/zero/zero/agent/host"
 	"github.com/zero/zero/agent/journal"
 	"github.com/zero/zero/agent/pod"
@@ -36,6 +37,7 @@ type Provisioner struct {
 	Disks   *disk.Temporaries
 	Volumes *volumemanager.Manager
 	Journal journal.Journal
+	Bridges *bridge.Manager
 	// MTU is that of a pod's link.
 	MTU int
 	// HostPaths are those that daemons may mount, with all below them.
@@ -69,6 +71,11 @@ func (p *Provisioner) prepare(ctx context.Context, s *snapshot, known secrets, p
 	})
 	if err := parts.Wait(); err != nil {
 		return err
+	}
+	if s.Pod.Spec.ServesAgones() {
+		if err := p.Bridges.Serve(s.bridged()); err != nil {
+			return err
+		}
 	}
 	return s.mapVolumes(volumes)
 }

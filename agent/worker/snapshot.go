@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/zero/zero/agent/bridge"
 	"github.com/zero/zero/agent/host"
 	"github.com/zero/zero/agent/journal"
 	"github.com/zero/zero/contract/dir"
@@ -41,6 +42,10 @@ func (s *snapshot) sandbox() sandbox.Sandbox {
 }
 
 func (s *snapshot) contract() dir.Dir { return dir.Dir(s.path("zaroz")) }
+
+func (s *snapshot) bridged() bridge.Pod {
+	return bridge.Pod{Sandbox: s.sandbox(), Contract: s.contract(), Socket: s.path("agones.sock")}
+}
 
 func (s *snapshot) address() netip.Addr {
 	if s.Slot == 0 {

@@ -14,7 +14,7 @@ import (
 	"github.com/zero/zero/schemas/spec"
 )
 
-// watch is a goroutine that follows one run of a container, or a scratch directory.
+// watch is a goroutine that follows one run of a container, a scratch directory or the process that serves Agones' SDK.
 type watch struct {
 	subject        subject
 	container, run int
@@ -31,6 +31,7 @@ const (
 	reservation
 	layer
 	scratch
+	agonesBridge
 )
 
 // syncWatches starts and ends watches to match the pod's state, so an adopted pod needs no other path.
@@ -52,6 +53,7 @@ func (w *Worker) syncWatches(ctx context.Context) {
 	for name := range p.Spec.Scratch {
 		wanted[watch{subject: scratch, scratch: name}] = p.Stage == pod.Up && p.End == nil
 	}
+	wanted[watch{subject: agonesBridge}] = p.Spec.ServesAgones() && p.Stage == pod.Up && p.End == nil
 	for key, cancel := range w.watches {
 		if !wanted[key] {
 			cancel()
@@ -102,6 +104,8 @@ func (w *Worker) watch(ctx context.Context, s *snapshot, key watch) {
 		if failure := w.runner.awaitScratchFailure(ctx, s, key.scratch); failure != nil {
 			w.post(ctx, func() { p.ScratchFailed(key.scratch, failure.Error()) })
 		}
+	case key.subject == agonesBridge:
+		w.provisioner.Bridges.Supervise(ctx, s.bridged())
 	case key.subject == liveness:
 		target.PausedSince = func(since time.Time) bool { return w.provisioner.volumesFrozenSince(s, since) }
 		probe.Watch(ctx, content.Liveness, target, true, func(failure string) { w.post(ctx, func() { p.LivenessFailed(i, failure) }) })

@@ -233,7 +233,8 @@ func (w *Worker) readInbox() (again time.Time) {
 		w.readSignals()
 		w.entry.Pod.Withdrawn(w.entry.Assignment.Lifecycle, lifecycle.ReadClocks())
 	}
-	again = w.advanceLifecycle()
+	again = w.entry.Pod.CheckHealth(lifecycle.ReadClocks())
+	again = loop.Earliest(again, w.advanceLifecycle())
 	if w.entry.Pod.End != nil && w.running != nil && (w.running.Verb == pod.Prepare || w.running.Verb == pod.Create) {
 		w.running.cancel() // it may be in a long pull, or a long queue
 	}

@@ -57,6 +57,7 @@ func declaredCounts(counterFlags, listFlags []string) (unit.Counts, error) {
 func (a *app) contractLocal() *cobra.Command {
 	var given unitData
 	var counters, lists []string
+	var agones bool
 	cmd := a.offline(&cobra.Command{
 		Use:   "local [flags] -- COMMAND [ARGUMENT...]",
 		Short: "Run a program as a unit, in the folder $ZAROZ_DIR or ./.zaroz",
@@ -86,7 +87,7 @@ Ctrl-C drains it, and a second one ends the wait.`,
 		defer signal.Stop(interrupts)
 		status, err := local.Run(local.Options{
 			Dir: localFolder(), Command: args, AgentVersion: Version, Labels: change.Labels.Apply(nil), UserData: change.UserData,
-			Interrupts: interrupts, Counts: counts,
+			Interrupts: interrupts, Counts: counts, Agones: agones,
 			OnEvent: func(event link.Event) {
 				a.note(faint, "%s", joined("  ", "zero: "+string(event.Type), wording.EventData(event.Data)))
 			},
@@ -99,6 +100,7 @@ Ctrl-C drains it, and a second one ends the wait.`,
 	given.flags(cmd)
 	cmd.Flags().StringArrayVar(&counters, "counter", nil, "a counter, as `NAME=CAPACITY`; repeat it for more")
 	cmd.Flags().StringArrayVar(&lists, "list", nil, "a list, as `NAME=CAPACITY`; repeat it for more")
+	cmd.Flags().BoolVar(&agones, "agones", false, "also serve Agones' SDK on this machine's loopback")
 	refuse(cmd, jsonFlag) // the output is the program's own
 	return cmd
 }

@@ -22,7 +22,7 @@ func local() cli.Local {
 	return cli.Local{
 		Commands: append(setup.Commands(), service.HostShutdownCommand(), dev.Command(), service.ControlCommand(new(control.Config)),
 			service.AgentCommand(new(agent.Config)), service.RestartProxyCommand(),
-			service.KeeperCommand(), service.ProxyCommand(), service.ThawCommand()),
+			service.KeeperCommand(), service.ProxyCommand(), service.BridgeCommand(), service.ThawCommand()),
 		FinalBackup: func(ctx context.Context, from cli.ControlFiles, to io.Writer) error {
 			return control.FinalBackup(ctx, controlConfig(from), to)
 		},

@@ -54,8 +54,12 @@ func (g *EventLog) takeToken(at time.Time) bool {
 	if !g.hasRoom() || g.untilToken(at) > 0 {
 		return false
 	}
-	g.FullAt = at.Add(g.untilFull(at) + signalInterval).UTC()
+	g.spendToken(at)
 	return true
+}
+
+func (g *EventLog) spendToken(at time.Time) {
+	g.FullAt = at.Add(g.untilFull(at) + signalInterval).UTC()
 }
 
 func (g *EventLog) hasRoom() bool { return len(g.Events) < Backlog }

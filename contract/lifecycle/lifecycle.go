@@ -23,6 +23,11 @@ type Lifecycle struct {
 	// Activity is busy, idle or empty.
 	Activity  unit.Signal `json:"activity,omitzero"`
 	IdleSince Instant     `json:"idle_since,omitzero"`
+	// Reservation is set while the busy is that of a reserve signal.
+	Reservation *Reservation `json:"reservation,omitzero"`
+	// Allocating lasts from an allocate signal until control's claim arrives.
+	Allocating bool        `json:"allocating,omitzero"`
+	Health     HealthState `json:"health,omitzero"`
 
 	// Allocation is the pod's present one, which lapses at Expires unless that is 0.
 	Allocation *link.Claim `json:"claim,omitzero"`
@@ -45,8 +50,8 @@ type Lifecycle struct {
 	// Outlived is the allocation that ended with the main containers. The files go on showing it, for the sidecars.
 	Outlived *link.Claim `json:"outlived,omitzero"`
 
-	// Declared is what the pod's counters and lists start as.
-	Declared  unit.Counts     `json:"declared,omitzero"`
+	// Declared is what Published starts as.
+	Declared  unit.Published  `json:"declared,omitzero"`
 	Published *unit.Published `json:"published,omitzero"`
 	// ChangeIDs are those of the latest counters signals that had one.
 	ChangeIDs []string `json:"change_ids,omitempty"`
@@ -64,7 +69,7 @@ type Lifecycle struct {
 func (l *Lifecycle) Busy() bool { return l.Activity == unit.Busy }
 
 // Protected reports whether a stop must wait for the pod.
-func (l *Lifecycle) Protected() bool { return l.Busy() || l.Allocation != nil }
+func (l *Lifecycle) Protected() bool { return l.Busy() || l.Allocation != nil || l.Allocating }
 
 // AcceptsTraffic reports whether the pod, if it is ready, may be given new traffic.
 func (l *Lifecycle) AcceptsTraffic() bool { return !l.NotAccepting && !l.State.Draining }
@@ -77,11 +82,22 @@ func (l *Lifecycle) HandleSignal(request unit.SignalRequest, now Now) error {
 	case unit.Accepting:
 		l.NotAccepting = !request.Accepting
 	case unit.Busy:
-		if l.StopCommitted {
-			return api.Errorf(api.Conflict, "the pod is stopping (%s), so take no new work", l.State.Reason)
+		if err := l.checkNotStopping(); err != nil {
+			return err
 		}
-		l.Activity, l.Expires = unit.Busy, 0
+		l.Activity, l.Expires, l.Reservation = unit.Busy, 0, nil
+	case unit.Allocate:
+		if err := l.allocate(now); err != nil {
+			return err
+		}
+	case unit.Reserve:
+		if err := l.reserve(request, now); err != nil {
+			return err
+		}
+	case unit.Health:
+		l.Health.Signalled = l.Health.NextCheck != 0
 	case unit.Idle:
+		l.Reservation, l.Allocating = nil, false
 		if l.Activity != unit.Idle {
 			l.Activity, l.IdleSince = unit.Idle, now.Instant
 		}
@@ -91,6 +107,9 @@ func (l *Lifecycle) HandleSignal(request unit.SignalRequest, now Now) error {
 		}
 		if err := l.checkEmpty(request.IfEmpty); err != nil {
 			return err
+		}
+		if request.KeepCounts {
+			l.keepCounts()
 		}
 		l.release(unit.ReasonRelease, now.Wall)
 		l.Activity = ""
@@ -120,13 +139,7 @@ func (l *Lifecycle) ApplyAssignment(desired link.LifecycleSpec, stop string, rea
 	switch allocation := desired.Claim; {
 	case l.HasNewAllocation(desired):
 		l.Answered = allocation.Generation
-		first := unit.Caller{ID: allocation.ID, At: allocation.AllocatedAt, Take: allocation.Take, UserData: allocation.UserData}
-		if ready && l.AcceptsTraffic() && !l.Protected() && l.admit(first) {
-			l.Allocation, l.Taken, l.EventLog.FullAt = allocation, allocation.Generation, time.Time{}
-			if allocation.TTLSeconds > 0 {
-				l.Expires = now.after(allocation.TTLSeconds)
-			}
-		}
+		l.accept(allocation, ready, now)
 	case l.Allocation == nil:
 	case allocation != nil && allocation.ID == l.Allocation.ID:
 		l.Allocation = allocation
@@ -169,13 +182,16 @@ func (l *Lifecycle) Tick(desired link.LifecycleSpec, now Now) (wait time.Duratio
 	if l.NotAccepting != l.EventLog.NotAccepting || l.Activity != l.EventLog.Activity || l.EventLog.ReportBusyUntilNextEvent && !l.Busy() {
 		due(now.Instant + Instant(l.EventLog.untilToken(now.Wall))) // EmitEvents has a token then
 	}
+	if r := l.Reservation; r != nil && r.Until != 0 && due(r.Until) {
+		l.endReservation()
+	}
 	if l.Expires != 0 && due(l.Expires) {
 		l.release(unit.ReasonTTL, now.Wall)
 	}
 	if l.EndsAt != 0 && due(l.EndsAt) {
 		l.drain(unit.ReasonExpired, 0, now)
 	}
-	if desired.IdleSeconds > 0 && !desired.IdleWhenUnused && l.Activity == unit.Idle && l.Allocation == nil && !l.State.Draining &&
+	if desired.IdleSeconds > 0 && !desired.IdleWhenUnused && l.Activity == unit.Idle && !l.Protected() && !l.State.Draining &&
 		due(l.IdleSince.after(desired.IdleSeconds)) {
 		l.drain(unit.ReasonIdle, desired.DrainSeconds, now)
 	}
@@ -207,7 +223,7 @@ func (l *Lifecycle) Drained(now Now) bool {
 
 // CommitStop records that the pod is stopping. The reason counts if it was not draining.
 func (l *Lifecycle) CommitStop(reason string, at time.Time) {
-	l.StopCommitted = true
+	l.StopCommitted, l.Allocating = true, false
 	if !l.State.Draining {
 		l.State = unit.State{Draining: true, Reason: reason, Deadline: at.UTC().Truncate(time.Millisecond)}
 	}
@@ -216,7 +232,7 @@ func (l *Lifecycle) CommitStop(reason string, at time.Time) {
 // RunEnded clears the main containers' signals, and ends their allocation. It reports
 // whether they had one: the pod then has what a caller left in it, and must be replaced.
 func (l *Lifecycle) RunEnded(at time.Time) (wasAllocated bool) {
-	wasAllocated = l.Allocation != nil
+	wasAllocated = l.Allocation != nil || l.Allocating
 	l.Outlived = cmp.Or(l.Allocation, l.Outlived)
 	if l.StopCommitted {
 		l.release(unit.ReasonStop, at)
@@ -224,6 +240,7 @@ func (l *Lifecycle) RunEnded(at time.Time) (wasAllocated bool) {
 		l.release(unit.ReasonCrash, at)
 	}
 	l.ReadySignalled, l.NotAccepting, l.Activity = false, false, ""
+	l.Reservation, l.Allocating, l.Health = nil, false, HealthState{}
 	if l.Outlived == nil && !l.StopCommitted {
 		l.unpublish()
 	}
@@ -252,13 +269,13 @@ func (l *Lifecycle) View(files unit.Files, ready bool) unit.SignalResponse {
 	if !l.Declared.None() {
 		files.Counters = &unit.CountersFile{Counts: published.Counts, Callers: l.Callers}
 	}
-	return unit.SignalResponse{Ready: ready, Accepting: !l.NotAccepting, Busy: l.Busy(), Files: files}
+	return unit.SignalResponse{Ready: ready, Accepting: !l.NotAccepting, Busy: l.Busy(), Allocating: l.Allocating, Files: files}
 }
 
 // Status is what control is told.
 func (l *Lifecycle) Status() link.LifecycleStatus {
 	return link.LifecycleStatus{
-		NotAccepting: l.NotAccepting, Busy: l.Busy() || l.EventLog.ReportBusyUntilNextEvent,
+		NotAccepting: l.NotAccepting, Busy: l.Busy() || l.Allocating || l.EventLog.ReportBusyUntilNextEvent, Allocating: l.Allocating,
 		Answered: l.Answered, Taken: l.Taken, Wakes: l.Wakes, Claim: l.Allocation,
 		JoinsAnswered: l.JoinsAnswered, JoinsRefused: l.JoinsRefused, Published: l.Published,
 		Draining: l.State.Reason, Deadline: l.State.Deadline, Events: l.EventLog.Events,

@@ -14,10 +14,10 @@ import (
 // keptChangeIDs is how many changes of counters are remembered by their IDs. It is as many as the socket has connections.
 const keptChangeIDs = 32
 
-// Declare gives a new pod the counters and lists of its policy.
-func (l *Lifecycle) Declare(counts unit.Counts) {
-	if !counts.None() {
-		l.Declared, l.Published = counts, &unit.Published{Counts: counts}
+// Declare gives a new pod the counters, lists, labels and annotations of its policy.
+func (l *Lifecycle) Declare(first unit.Published) {
+	if !first.None() || len(first.Labels)+len(first.Annotations) > 0 {
+		l.Declared, l.Published = first, &first
 	}
 }
 
@@ -81,6 +81,6 @@ func (l *Lifecycle) checkEmpty(name string) error {
 // unpublish leaves the pod as its spec declares it, for the next run.
 func (l *Lifecycle) unpublish() {
 	if l.Published != nil {
-		l.Published, l.ChangeIDs = &unit.Published{Counts: l.Declared}, nil
+		l.Published, l.ChangeIDs = new(l.Declared), nil
 	}
 }

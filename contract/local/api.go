@@ -94,7 +94,7 @@ func describe(published unit.SignalResponse) api.Unit {
 
 func (r *runner) allocate(request api.NewAllocation) error {
 	_, fault := r.lifecycle.Published.Value().Take(request.Take)
-	joining := len(request.Take) > 0 && r.lifecycle.Allocation != nil && len(r.lifecycle.Allocation.Take) > 0
+	joining := len(request.Take) > 0 && r.lifecycle.Allocation != nil && r.lifecycle.Allocation.Joinable()
 	switch why := r.whyNotAllocatable(joining); {
 	case fault != nil && fault.Rule == unit.RuleUndeclared:
 		return api.Errorf(api.Invalid, "take: %s; give `zero contract local` a --counter or a --list", fault.Message)
@@ -106,9 +106,15 @@ func (r *runner) allocate(request api.NewAllocation) error {
 		r.join(request)
 		return nil
 	}
+	r.claim(request, false)
+	return nil
+}
+
+// claim allocates the unit, for a caller or at its own request.
+func (r *runner) claim(request api.NewAllocation, self bool) {
 	now := lifecycle.ReadClocks()
 	allocation := &link.Claim{
-		Allocation: unit.Allocation{ID: newID(), AllocatedAt: now.Wall.UTC(), Generation: r.lifecycle.Answered + 1},
+		Allocation: unit.Allocation{ID: newID(), AllocatedAt: now.Wall.UTC(), Generation: r.lifecycle.Answered + 1, Self: self},
 		TTLSeconds: request.TTLSeconds, Labels: map[string]string{}, UserData: r.UserData, Take: request.Take,
 	}
 	maps.Copy(allocation.Labels, r.Labels)
@@ -121,7 +127,6 @@ func (r *runner) allocate(request api.NewAllocation) error {
 	r.OnEvent(link.Event{Type: unit.EventAllocated, Time: now.Wall,
 		Data: unit.EventData{AllocationID: allocation.ID, Generation: allocation.Generation, Labels: allocation.Labels,
 			Take: request.Take}})
-	return nil
 }
 
 func (r *runner) join(request api.NewAllocation) {

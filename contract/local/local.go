@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"strings"
@@ -19,6 +20,7 @@ import (
 	"github.com/zero/zero/contract/endpoint"
 	"github.com/zero/zero/contract/lifecycle"
 	"github.com/zero/zero/contract/signals"
+	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/unit"
 )
@@ -42,6 +44,8 @@ type Options struct {
 	UserData     jsontext.Value
 	// Counts are the counters and lists that a spec's policy would declare.
 	Counts unit.Counts
+	// Agones serves Agones' SDK on this machine's loopback.
+	Agones bool
 	// Interrupts begins a drain with its first signal, and ends the wait with its next.
 	Interrupts <-chan os.Signal
 	// OnEvent is given each of the unit's events.
@@ -65,7 +69,7 @@ type runner struct {
 func Run(options Options) (status int, err error) {
 	r := &runner{Options: options, calls: make(chan func()), ended: make(chan struct{})}
 	defer close(r.ended)
-	r.lifecycle.Declare(options.Counts)
+	r.lifecycle.Declare(unit.Published{Counts: options.Counts})
 	folder, release, err := lockFolder(options.Dir)
 	if err != nil {
 		return 0, err
@@ -84,6 +88,9 @@ func Run(options Options) (status int, err error) {
 			ProjectID: Name, Region: Name, ServiceInstanceID: Name, Labels: r.Labels,
 		},
 	}
+	if r.Agones {
+		r.files.Unit.Ports = []unit.Port{agonesGamePort}
+	}
 	if err := r.endpoint.Publish(r.lifecycle.View(r.files, false), folder, r.watcher, r.receive); err != nil {
 		return 0, err
 	}
@@ -92,7 +99,16 @@ func Run(options Options) (status int, err error) {
 		return 0, err
 	}
 	defer stopAPI()
-	program, err := r.start()
+	variables := dir.Variables(r.files.Unit, dir.Environment{Major: unit.Version, Dir: string(r.folder), MemoryLimitMiB: memoryLimitMiB})
+	if r.Agones {
+		ports, stopAgones, err := r.serveAgones()
+		if err != nil {
+			return 0, err
+		}
+		defer stopAgones()
+		maps.Copy(variables, ports)
+	}
+	program, err := r.start(variables)
 	if err != nil {
 		return 0, err
 	}
@@ -101,11 +117,10 @@ func Run(options Options) (status int, err error) {
 
 func newID() string { return strings.ToLower(rand.Text()[:16]) }
 
-func (r *runner) start() (*exec.Cmd, error) {
+func (r *runner) start(variables map[string]string) (*exec.Cmd, error) {
 	program := exec.Command(r.Command[0], r.Command[1:]...)
 	program.Env, program.Stdout, program.Stderr = os.Environ(), os.Stdout, os.Stderr
-	for name, value := range dir.Variables(r.files.Unit,
-		dir.Environment{Major: unit.Version, Dir: string(r.folder), MemoryLimitMiB: memoryLimitMiB}) {
+	for name, value := range variables {
 		program.Env = append(program.Env, name+"="+value)
 	}
 	// In a group of its own, it gets a Ctrl-C only as a drain.
@@ -167,6 +182,9 @@ func (r *runner) follow(program *exec.Cmd) (status int, _ error) {
 // step is the loop that package lifecycle describes. It returns the time until the next timeout.
 func (r *runner) step() (wait time.Duration, err error) {
 	now := lifecycle.ReadClocks()
+	if r.lifecycle.Allocating {
+		r.claim(api.NewAllocation{}, true)
+	}
 	r.lifecycle.Tick(r.desired, now)
 	if r.lifecycle.Drained(now) {
 		err = r.publish()

@@ -15,13 +15,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/zero/zero/internal/sockets"
 	"github.com/zero/zero/schemas/unit"
 )
 
@@ -42,10 +42,14 @@ type Unit struct {
 
 // Open finds the contract by ZAROZ_DIR.
 func Open() (*Unit, error) {
-	u := &Unit{dir: os.Getenv("ZAROZ_DIR"), changing: make(chan struct{}, 1)}
-	if u.dir == "" {
+	dir := os.Getenv("ZAROZ_DIR")
+	if dir == "" {
 		return nil, ErrNoContract
 	}
+	u := OpenWith(func(ctx context.Context) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", filepath.Join(dir, "signal.sock"))
+	})
+	u.dir = dir
 	var contract unit.Contract
 	if err := u.read("contract.json", &contract); err != nil {
 		return nil, err
@@ -54,9 +58,13 @@ func Open() (*Unit, error) {
 		return nil, fmt.Errorf("the pod has version %d of the contract; set policy.contract_version to %d, which this SDK speaks",
 			contract.Version, unit.Version)
 	}
-	u.socket = caller{base: "http://zaroz",
-		http: &http.Client{Transport: &http.Transport{DialContext: sockets.DialUnix(filepath.Join(u.dir, "signal.sock"))}}}
 	return u, nil
+}
+
+// OpenWith is Open for a program that reaches a unit's signal.sock in a way of its own.
+func OpenWith(dial func(context.Context) (net.Conn, error)) *Unit {
+	transport := &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) }}
+	return &Unit{socket: caller{base: "http://zaroz", http: &http.Client{Transport: transport}}, changing: make(chan struct{}, 1)}
 }
 
 func (u *Unit) read(name string, into any) error {

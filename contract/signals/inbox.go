@@ -162,7 +162,7 @@ func (in *Inbox) read(signal unit.Signal) (unit.SignalRequest, bool) {
 }
 
 func hasArgument(signal unit.Signal) bool {
-	return signal == unit.Accepting || signal == unit.Release || isChange(signal)
+	return signal == unit.Accepting || signal == unit.Release || signal == unit.Reserve || isChange(signal)
 }
 
 // parse reads a signal's argument: a JSON object, or the bare value.
@@ -173,6 +173,9 @@ func parse(signal unit.Signal, data []byte) (unit.SignalRequest, error) {
 	}
 	if isChange(signal) {
 		return parseChange(signal, data)
+	}
+	if signal == unit.Reserve {
+		return parseReserve(data)
 	}
 	text, err := strict.Text(data)
 	text = bytes.TrimSpace(text)
@@ -195,6 +198,23 @@ func parse(signal unit.Signal, data []byte) (unit.SignalRequest, error) {
 		return request, api.Errorf(api.Invalid, `release names the generation in allocation.json, as in {"generation": 1}`)
 	case err != nil:
 		return request, api.Errorf(api.Invalid, `accepting takes {"accepting": false}, {"accepting": true} or nothing`)
+	}
+	return request, nil
+}
+
+func parseReserve(data []byte) (unit.SignalRequest, error) {
+	request := unit.SignalRequest{Signal: unit.Reserve}
+	text, err := strict.Text(data)
+	text = bytes.TrimSpace(text)
+	switch {
+	case err != nil || len(text) == 0:
+	case text[0] == '{':
+		err = json.Unmarshal(text, &request)
+	default:
+		request.Seconds, err = strconv.Atoi(string(text))
+	}
+	if err != nil || request.Seconds < 0 || request.Seconds > unit.MaxReserveSeconds || request.Generation < 0 {
+		return request, api.Errorf(api.Invalid, `reserve takes a time of a year at most, as in {"seconds": 30}, or nothing for no end`)
 	}
 	return request, nil
 }

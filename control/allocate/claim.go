@@ -70,7 +70,7 @@ func Restore(tx *state.Tx, u *state.Unit, lifecycle link.LifecycleStatus) {
 		u.Generation, u.LastJoin = max(u.Generation, lifecycle.Answered), max(u.LastJoin, lifecycle.JoinsAnswered)
 	})
 	if lifecycle.Claim != nil && u.Allocation == nil {
-		begin(tx, u, record.Allocation{Claim: *lifecycle.Claim, Joined: len(lifecycle.Claim.Take) > 0})
+		begin(tx, u, record.Allocation{Claim: *lifecycle.Claim, Joined: lifecycle.Claim.Joinable()})
 	}
 }
 

@@ -91,6 +91,9 @@ func observeLifecycle(tx *state.Tx, u *state.Unit, lifecycle link.LifecycleStatu
 	if acked != u.Pod.AckedEvent || u.Pod.Lost {
 		tx.UpdateUnit(u, func(u *record.Unit) { u.Pod.AckedEvent, u.Pod.Lost = acked, false })
 	}
+	if lifecycle.Allocating {
+		allocate.ClaimForPod(tx, u)
+	}
 	if foundReady {
 		tx.Emit(u, unit.EventReady, unit.EventData{}, tx.Now)
 	}

@@ -33,8 +33,8 @@ func (u *UnitRow) ShownLabels() map[string]string {
 	return u.Report.Lifecycle.Published.Under(u.EffectiveLabels())
 }
 
-// Shared reports whether the unit has an allocation that began with a take.
-func (u *UnitRow) Shared() bool { return u.Allocation != nil && len(u.Allocation.Take) > 0 }
+// Shared reports whether the unit has an allocation that began with a take, or that its pod asked for.
+func (u *UnitRow) Shared() bool { return u.Allocation != nil && u.Allocation.Joinable() }
 
 // Joinable reports whether a caller may join the unit's allocation, if that has room.
 func (u *Unit) Joinable() bool {

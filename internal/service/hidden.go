@@ -4,6 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/zero/zero/agent"
+	"github.com/zero/zero/agent/bridge"
 	"github.com/zero/zero/agent/keeper"
 	"github.com/zero/zero/agent/proxy"
 	"github.com/zero/zero/client/cli"
@@ -37,6 +38,18 @@ func ProxyCommand() *cobra.Command {
 	flags.IntVar(&options.User, "user", 0, "the `ID` of its user and group")
 	flags.IntVar(&options.Listeners, "listeners", 0, "the `NUMBER` of listening sockets that it inherits")
 	flags.Var((*ranges)(&options.TrustedProxies), "trusted-proxy", "a `CIDR` whose forwarding headers are believed")
+	return cmd
+}
+
+// BridgeCommand is zero agones-bridge.
+func BridgeCommand() *cobra.Command {
+	var options bridge.Options
+	cmd := &cobra.Command{
+		Use: bridge.Verb, Short: "Serve Agones' SDK to the pods that an agent passes", Args: cobra.NoArgs, Hidden: true,
+		RunE: func(cmd *cobra.Command, _ []string) error { return bridge.Run(cmd.Context(), options) },
+	}
+	cmd.Flags().StringVar(&options.Root, "root", "", "an empty `DIR`, which becomes its root")
+	cmd.Flags().IntVar(&options.User, "user", 0, "the `ID` of its user and group")
 	return cmd
 }
 

@@ -53,6 +53,9 @@ func UnsupportedField(pod spec.Pod, protocol int) string {
 			return strict.Index("pod.listens", i) + ".public.same_port_as"
 		}
 	}
+	if field := policyField(pod.Policy); protocol < 2 && field != "" {
+		return "pod.policy." + field
+	}
 	if protocol < 2 && !pod.Counts().None() {
 		return "a counter or list in pod.policy"
 	}
@@ -71,6 +74,22 @@ func UnsupportedField(pod spec.Pod, protocol int) string {
 	}
 	if i := slices.IndexFunc(pod.Connects, func(c spec.Connect) bool { return len(c.As) > 0 }); i >= 0 {
 		return strict.Index("pod.connects", i) + ".as"
+	}
+	return ""
+}
+
+// policyField names the first field of a policy, besides its counters and lists, that protocol 1 lacks, or gives "".
+func policyField(policy *spec.Policy) string {
+	switch {
+	case policy == nil:
+	case policy.Agones:
+		return "agones"
+	case policy.Health != nil:
+		return "health"
+	case len(policy.Labels) > 0:
+		return "labels"
+	case len(policy.Annotations) > 0:
+		return "annotations"
 	}
 	return ""
 }

@@ -51,9 +51,12 @@ type Claim struct {
 	TTLSeconds int               `json:"ttl_seconds,omitzero"`
 	Labels     map[string]string `json:"labels,omitempty"`
 	UserData   jsontext.Value    `json:"user_data,omitzero"`
-	// Take is what its first caller takes. Only a claim that has one can be joined.
+	// Take is what its first caller takes.
 	Take unit.Take `json:"take,omitempty"`
 }
+
+// Joinable reports whether further callers may take from the unit, since no caller has asked for the whole of it.
+func (c *Claim) Joinable() bool { return len(c.Take) > 0 || c.Self }
 
 // Joiner is a further caller of an allocation.
 type Joiner struct {
@@ -74,6 +77,8 @@ type LifecycleStatus struct {
 	// NotAccepting means that the pod has said that it is not accepting.
 	NotAccepting bool `json:"refusing,omitzero"`
 	Busy         bool `json:"busy,omitzero"`
+	// Allocating means that the pod asks for an allocation of its own. It is Busy meanwhile.
+	Allocating bool `json:"allocating,omitzero"`
 	// Answered is the last generation of allocation that the agent has accepted or rejected, and Taken the last that it accepted.
 	Answered int `json:"answered,omitzero"`
 	Taken    int `json:"taken,omitzero"`

@@ -61,6 +61,7 @@ func (c *checker) pod(p *Pod) {
 	c.signal("pod.on_config_change.signal", change.Signal)
 	c.needs("pod.on_config_change.signal", change.Signal != "", `"action": "signal"`, change.Action == ConfigSignal)
 	c.contract(p)
+	c.agones(p)
 	c.perUnit(p)
 }
 

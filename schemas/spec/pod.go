@@ -128,6 +128,14 @@ type Policy struct {
 	Counters map[string]Counter `json:"counters,omitempty" maxProperties:"8"`
 	// Lists holds named sets of values, used as counters are. No list has a counter's name.
 	Lists map[string]List `json:"lists,omitempty" maxProperties:"4"`
+	// Labels are those that the pod has published when it starts.
+	Labels map[string]string `json:"labels,omitempty" maxProperties:"32"`
+	// Annotations are those that the pod has published when it starts.
+	Annotations map[string]string `json:"annotations,omitempty" maxProperties:"32"`
+	// Health has a pod replaced when its health signals stop. Default: none are needed.
+	Health *Health `json:"health,omitzero"`
+	// Agones serves Agones' SDK on the pod's loopback. Default: false.
+	Agones bool `json:"agones,omitzero"`
 }
 
 // ReadyWhen says what makes a pod ready.

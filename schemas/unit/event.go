@@ -66,11 +66,12 @@ type EventData struct {
 
 // Reasons for a drain, or for the end of an allocation, that both a node and control act on.
 const (
-	ReasonIdle     = "idle"
-	ReasonShutdown = "shutdown"
-	ReasonRelease  = "release"
-	ReasonCrash    = "crash"
-	ReasonStop     = "stop"
-	ReasonTTL      = "ttl"
-	ReasonExpired  = "expired"
+	ReasonIdle      = "idle"
+	ReasonShutdown  = "shutdown"
+	ReasonRelease   = "release"
+	ReasonUnhealthy = "unhealthy"
+	ReasonCrash     = "crash"
+	ReasonStop      = "stop"
+	ReasonTTL       = "ttl"
+	ReasonExpired   = "expired"
 )

@@ -146,6 +146,7 @@ func TestEachSchemaTakesWhatItShouldAndNoMore(t *testing.T) {
 			[]string{`{"lists": {"names": {"capacity": 1}}, "callers": []}`}},
 		"counters-request": {[]string{`{"counters": {"players": {"add": -1}}}`}, []string{`{"lists": {"names": {"add": 1}}}`}},
 		"labels-request":   {[]string{`{"labels": {"map": "dust", "mode": null}}`}, []string{`{"labels": {"map": 1}}`}},
+		"reserve-request":  {[]string{`{}`, `{"seconds": 5, "generation": 1}`}, []string{`{"seconds": -1}`}},
 		"event": {[]string{event + `"type": "unit.later", "data": {}}`},
 			[]string{event + `"type": "unit.allocated", "data": {}}`}},
 	}

@@ -46,6 +46,8 @@ type Port struct {
 	Protocol string `json:"protocol"`
 	Host     string `json:"host"`
 	Port     int    `json:"port"`
+	// Public means that Host is the node's address, and not the pod's.
+	Public bool `json:"public,omitzero"`
 }
 
 // Allocation is a caller's claim on a unit, as allocation.json has it.
@@ -54,6 +56,8 @@ type Allocation struct {
 	AllocatedAt time.Time `json:"allocated_at"`
 	// Generation counts the unit's allocations.
 	Generation int `json:"generation"`
+	// Self means that the unit's own process asked for it.
+	Self bool `json:"self,omitzero"`
 }
 
 // State is state.json.
@@ -89,19 +93,36 @@ const (
 
 	SetLabels   Signal = "labels"
 	SetCounters Signal = "counters"
+	Allocate    Signal = "allocate"
+	Reserve     Signal = "reserve"
+	Health      Signal = "health"
 )
 
+// MaxReserveSeconds is the longest reservation that has an end.
+const MaxReserveSeconds = 365 * 24 * 60 * 60
+
+// HealthCheck says how often a pod must send the health signal.
+type HealthCheck struct {
+	PeriodSeconds    int `json:"period_seconds"`
+	FailureThreshold int `json:"failure_threshold"`
+	StartSeconds     int `json:"start_seconds"`
+}
+
 // Signals lists them all, in the order in which they count where theirs is unknown: busy wins.
-var Signals = []Signal{SetLabels, SetCounters, Ready, Accepting, Idle, Release, Busy, Shutdown}
+var Signals = []Signal{SetLabels, SetCounters, Health, Ready, Accepting, Idle, Release, Reserve, Allocate, Busy, Shutdown}
 
 // SignalRequest is a signal with its argument.
 type SignalRequest struct {
 	Signal Signal `json:"-"`
-	// Accepting goes with the signal of that name, and Generation with release.
+	// Accepting goes with the signal of that name, and Generation with release and reserve.
 	Accepting  bool `json:"accepting"`
 	Generation int  `json:"generation,omitzero"`
 	// IfEmpty, with release, names a counter or list that must be empty, so that a caller who has just joined is not dropped.
 	IfEmpty string `json:"if_empty,omitzero"`
+	// KeepCounts, with release, leaves what callers have taken in the counters and lists.
+	KeepCounts bool `json:"keep_counts,omitzero"`
+	// Seconds goes with reserve.
+	Seconds int `json:"seconds,omitzero"`
 	// Labels and Counters go with the signals of those names.
 	Labels   LabelsChange   `json:"-"`
 	Counters CountersChange `json:"-"`
@@ -116,5 +137,9 @@ type SignalResponse struct {
 	Ready     bool `json:"ready"`
 	Accepting bool `json:"accepting"`
 	Busy      bool `json:"busy"`
+	// Allocating lasts from the allocate signal until its allocation arrives.
+	Allocating bool `json:"allocating,omitzero"`
+	// Health is nil unless the pod must send that signal.
+	Health *HealthCheck `json:"health,omitzero"`
 	Files
 }

@@ -186,6 +186,12 @@ var experiments = []experiment{
 		{name: "wake-tcp", title: "The same at its stable address", unit: ms},
 		{name: "wake-added", title: "The slower of those less the cold pod", unit: ms, atMost: 15},
 	}},
+	{[]string{zero}, agonesBridge, []row{
+		{name: "agones-start", title: "Added to a start by Agones' SDK", unit: ms, atMost: 10},
+		{name: "agones-start-first", title: "The same for a node's first such pod", unit: ms, atMost: 10},
+		{name: "agones-memory", title: "The bridge's memory for each of {pods} pods", unit: mib, atMost: 5},
+		{name: "agones-memory-first", title: "The bridge's memory with one pod", unit: mib},
+	}},
 	{[]string{zero}, pgbench, []row{
 		{name: "pgbench-host", title: "pgbench on a host directory", unit: perSecond},
 		{name: "pgbench-volume", title: "pgbench on a volume", unit: perSecond},

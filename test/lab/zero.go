@@ -299,13 +299,14 @@ type Part string
 
 // The parts.
 const (
-	Dev        Part = "dev"
-	Control    Part = "control"
-	Agent      Part = "agent"
-	Keeper     Part = "keeper"
-	Proxy      Part = "proxy"
-	Containerd Part = "containerd"
-	Shim       Part = "containerd-shim-runc-v2"
+	Dev          Part = "dev"
+	Control      Part = "control"
+	Agent        Part = "agent"
+	Keeper       Part = "keeper"
+	Proxy        Part = "proxy"
+	AgonesBridge Part = "agones-bridge"
+	Containerd   Part = "containerd"
+	Shim         Part = "containerd-shim-runc-v2"
 )
 
 func (p Part) is(process Process) bool {

@@ -1,4 +1,4 @@
-package proxy
+package process
 
 import (
 	"errors"
@@ -13,12 +13,12 @@ import (
 const (
 	// openFiles covers every client's connection, and one to a pod for each request.
 	openFiles = 1 << 20
-	// maxLogBytes bounds the one file that the proxy can write.
+	// maxLogBytes bounds the one file that the process can write.
 	maxLogBytes = 1 << 20
 )
 
-// confine makes this process a user with no privileges, whose root is an empty directory.
-func confine(user int, emptyDir string) error {
+// Confine makes this process a user with no privileges, whose root is an empty directory.
+func Confine(user int, emptyDir string) error {
 	_ = syscall.Setrlimit(unix.RLIMIT_NOFILE, &syscall.Rlimit{Cur: openFiles, Max: openFiles}) // or else the hard limit stays
 	err := errors.Join(
 		unix.Setrlimit(unix.RLIMIT_CORE, &unix.Rlimit{}),
@@ -34,7 +34,7 @@ func confine(user int, emptyDir string) error {
 		unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0),
 	)
 	if err != nil {
-		return fmt.Errorf("giving up the proxy's privileges: %w", err)
+		return fmt.Errorf("giving up the privileges of root: %w", err)
 	}
 	return nil
 }

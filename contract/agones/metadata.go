@@ -1,0 +1,41 @@
+package agones
+
+import (
+	"context"
+	"strings"
+
+	"github.com/zero/zero/schemas/unit"
+)
+
+// metadataPrefix starts the name of each label and annotation that a server sets.
+const metadataPrefix = "agones.dev/sdk-"
+
+const nameRule = "has at most 63 letters, digits, hyphens, underscores and dots, and starts and ends with a letter or a digit"
+
+// isName is Kubernetes' rule for a label's value, and for its key after any prefix.
+func isName(text string) bool {
+	const inner = "-_."
+	foreign := func(r rune) bool {
+		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && !strings.ContainsRune(inner, r)
+	}
+	return text != "" && len(text) <= 63 && !strings.ContainsFunc(text, foreign) && strings.Trim(text, inner) == text
+}
+
+func (b *bridge) setLabel(ctx context.Context, kv keyValue) (empty, error) {
+	if !isName(kv.Key) {
+		return empty{}, refuse(invalidArgument, "invalid label key %.80q: a key %s", kv.Key, nameRule)
+	}
+	if kv.Value != "" && !isName(kv.Value) {
+		return empty{}, refuse(invalidArgument, "invalid label value %.80q: a value %s", kv.Value, nameRule)
+	}
+	_, err := b.unit.SetLabel(ctx, metadataPrefix+kv.Key, kv.Value)
+	return empty{}, err
+}
+
+func (b *bridge) setAnnotation(ctx context.Context, kv keyValue) (empty, error) {
+	if !isName(kv.Key) {
+		return empty{}, refuse(invalidArgument, "invalid annotation key %.80q: a key %s", kv.Key, nameRule)
+	}
+	_, err := b.unit.Publish(ctx, unit.LabelsChange{Annotations: map[string]*string{metadataPrefix + kv.Key: &kv.Value}})
+	return empty{}, err
+}
