@@ -10,6 +10,7 @@ import (
 
 	"github.com/zero/zero/client/convert"
 	"github.com/zero/zero/client/convert/compose"
+	"github.com/zero/zero/client/convert/fleet"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/strict"
@@ -27,12 +28,15 @@ func (a *app) convert() *cobra.Command {
 	options := compose.Options{VolumeMiB: compose.DefaultVolumeMiB}
 	cmd := &cobra.Command{
 		Use:   "convert FILE...",
-		Short: "Write specs for a Compose project",
+		Short: "Write specs for a Compose project, or for Agones' Fleets",
 		Long: `Write a spec for each service of a Compose project, with no server and no registry. Later files override earlier
 ones; for a folder, its Compose file and override file are read. Passwords become secrets, and the namespace is the
-project's name. What would behave differently is refused, and then nothing is written.`,
+project's name. What would behave differently is refused, and then nothing is written.
+
+Files that hold Agones' resources give a spec for each Fleet or GameServer, with its autoscaler, ConfigMaps and Secrets.`,
 		Example: `  zero convert compose.yaml --out shop
-  zero convert . --out shop --profile mail -n shop`,
+  zero convert . --out shop --profile mail -n shop
+  zero convert fleet.yaml autoscaler.yaml --out arena`,
 		Args:              cobra.MinimumNArgs(1),
 		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
 	}
@@ -53,7 +57,7 @@ project's name. What would behave differently is refused, and then nothing is wr
 		if err := spec.CheckName(a.namespace()); err != nil {
 			return usageError(cmd, "--namespace: %v", err)
 		}
-		stack, err := compose.Convert(ctx, options)
+		stack, err := convertFiles(ctx, cmd, options)
 		if err != nil {
 			return err
 		}
@@ -71,6 +75,19 @@ project's name. What would behave differently is refused, and then nothing is wr
 		}
 		return nil
 	})
+}
+
+// convertFiles tells the two formats apart by what the files hold.
+func convertFiles(ctx context.Context, cmd *cobra.Command, options compose.Options) (*convert.Stack, error) {
+	if !fleet.Detect(options.Paths) {
+		return compose.Convert(ctx, options)
+	}
+	for _, flag := range []string{"profile", "env-file", "volume-mib"} {
+		if cmd.Flags().Changed(flag) {
+			return nil, usageError(cmd, "--%s is for Compose projects, and these files hold Agones' resources", flag)
+		}
+	}
+	return fleet.Convert(fleet.Options{Paths: options.Paths, Namespace: options.Namespace, HoldsPassword: compose.PasswordTest()})
 }
 
 func refusedKeys(refusals convert.Remarks) error {

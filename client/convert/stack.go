@@ -4,7 +4,16 @@ package convert
 import (
 	"slices"
 
+	"github.com/go-json-experiment/json"
+
 	"github.com/zero/zero/schemas/spec"
+)
+
+// Neither Docker nor Kubernetes sets limits, so the ceilings are generous. Placement counts only the reservation.
+const (
+	DefaultCPU         = 4
+	DefaultMemoryMiB   = 4096
+	DefaultReservedMiB = 64
 )
 
 // Stack is the result of a conversion.
@@ -18,6 +27,19 @@ type Stack struct {
 	Notes Remarks
 	// Refusals say what would behave differently. A stack that has any is not written.
 	Refusals Remarks
+}
+
+// CheckSpec refuses what is past the bounds of a spec. Source gives the key of the input that a spec's field comes from.
+func (s *Stack) CheckSpec(workload spec.Spec, source func(field string) string) {
+	text, err := json.Marshal(workload)
+	if err != nil {
+		s.Refusals.Add(source(""), "cannot be written as a spec: "+err.Error())
+		return
+	}
+	_, faults := spec.Decode(text)
+	for _, fault := range faults {
+		s.Refusals.Add(source(fault.Field), "would make a spec that Zero refuses: "+fault.String())
+	}
 }
 
 // Import is a folder whose files a volume starts with.

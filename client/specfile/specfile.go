@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -164,7 +165,7 @@ func readDocuments(path string) (documents []*Document, _ error) {
 	if err != nil || len(data) > strict.MaxBytes || cmp.Or(formatOfName(path), formatOfText(text)) == jsonFormat {
 		return []*Document{decode(JSONSource(path, data))}, nil //nolint:nilerr // decoding lists it as a fault
 	}
-	sources, fault := convertYAML(path, text)
+	sources, fault := convertYAML(path, text, reflect.TypeFor[spec.Spec]())
 	for _, source := range sources {
 		documents = append(documents, decode(source))
 	}
@@ -197,6 +198,9 @@ func decode(source Source) *Document {
 	case slices.ContainsFunc(d.Faults, func(f strict.Fault) bool { return f.Field == "services" }):
 		d.JSON, d.Faults = nil, []strict.Fault{{Rule: "compose",
 			Message: "this is a Compose file, not a spec; `zero convert FILE --out DIR` writes specs for it"}}
+	case slices.ContainsFunc(d.Faults, func(f strict.Fault) bool { return f.Field == "apiVersion" }):
+		d.JSON, d.Faults = nil, []strict.Fault{{Rule: "kubernetes",
+			Message: "this is a resource of Kubernetes, not a spec; `zero convert FILE --out DIR` writes specs for Agones' Fleets"}}
 	case len(d.Faults) > 0 && (len(d.TextFiles) > 0 || len(d.JSON) > strict.MaxBytes):
 		d.JSON = nil
 	case len(d.TextFiles) > 0:

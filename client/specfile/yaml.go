@@ -38,7 +38,7 @@ func errorAt(node *yaml.Node, rule, format string, args ...any) error {
 }
 
 // convertYAML gives the JSON of each document of a file, up to the fault that keeps it from going on, if there is one.
-func convertYAML(path string, text []byte) (sources []Source, _ *strict.Fault) {
+func convertYAML(path string, text []byte, as reflect.Type) (sources []Source, _ *strict.Fault) {
 	var c converter
 	var err error
 	for in := yaml.NewDecoder(bytes.NewReader(text)); err == nil; {
@@ -48,7 +48,7 @@ func convertYAML(path string, text []byte) (sources []Source, _ *strict.Fault) {
 			continue
 		}
 		c.out, c.positions = nil, []position{{document.Content[0].Line, document.Content[0].Column}}
-		err = c.value(document.Content[0], reflect.TypeFor[spec.Spec](), 0)
+		err = c.value(document.Content[0], as, 0)
 		if err == nil {
 			sources, c.written = append(sources, Source{Path: path, json: c.out, positions: c.positions}), c.written+len(c.out)
 		}

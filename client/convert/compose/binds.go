@@ -179,7 +179,7 @@ func (c *converter) mountFolder(u use, contents map[string]content) {
 	for _, name := range sortedKeys(contents) {
 		set[name] = c.file(u.service, name, contents[name])
 	}
-	u.service.mount(spec.Mount{Path: u.Target, Files: put(&u.service.pod.Files, label(filepath.Base(u.Source)), set)})
+	u.service.mount(spec.Mount{Path: u.Target, Files: put(&u.service.pod.Files, convert.Label(filepath.Base(u.Source)), set)})
 	if writes(u) {
 		c.note(u.key, "is taken for configuration, and is read-only here; if the service writes there, use a named volume")
 	}

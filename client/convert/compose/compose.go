@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/compose-spec/compose-go/v2/types"
-	"github.com/go-json-experiment/json"
 
 	"github.com/zero/zero/client/convert"
 	"github.com/zero/zero/schemas/spec"
@@ -63,7 +62,7 @@ func Convert(ctx context.Context, options Options) (*convert.Stack, error) {
 	if err := c.load(ctx, options); err != nil {
 		return nil, err
 	}
-	c.Namespace = cmp.Or(options.Namespace, label(c.project.Name))
+	c.Namespace = cmp.Or(options.Namespace, convert.Label(c.project.Name))
 	c.passwords = newPasswords(c.project)
 	c.addServices()
 	c.checkKeys()
@@ -102,7 +101,7 @@ func (c *converter) addServices() {
 	// A service whose name is valid keeps it.
 	workloads := map[string]string{}
 	for _, name := range names {
-		if label(name) == name {
+		if convert.Label(name) == name {
 			workloads[name] = name
 		}
 	}
@@ -117,7 +116,7 @@ func (c *converter) addServices() {
 		}
 		s := &service{ServiceConfig: config, workload: spec.Spec{Namespace: c.Namespace, Name: name, Stateful: true}}
 		if workloads[name] != name {
-			s.workload.Name = unusedName(label(name), workloads)
+			s.workload.Name = convert.UnusedName(convert.Label(name), workloads)
 			workloads[s.workload.Name] = name
 			c.note(strict.Key("services", name), "becomes the workload %s; the other services still reach it as %s", s.workload.Name, name)
 		}
@@ -145,16 +144,7 @@ func (c *converter) service(name string) *service {
 // checkSpecs refuses what is past the bounds of a spec, such as too many files or a user above 65535.
 func (c *converter) checkSpecs() {
 	for _, s := range c.services {
-		key := strict.Key("services", s.Name)
-		text, err := json.Marshal(s.workload)
-		if err != nil {
-			c.refuse(key, "cannot be written as a spec: %v", err)
-			continue
-		}
-		_, faults := spec.Decode(text)
-		for _, fault := range faults {
-			c.refuse(key+sourceOf(fault.Field), "would make a spec that Zero refuses: %s", fault.String())
-		}
+		c.CheckSpec(s.workload, func(field string) string { return strict.Key("services", s.Name) + sourceOf(field) })
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/compose-spec/compose-go/v2/types"
 
+	"github.com/zero/zero/client/convert"
 	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/strict"
 )
@@ -133,7 +134,7 @@ func (c *converter) mountObject(s *service, section string, reference types.File
 	var file spec.File
 	switch {
 	case bool(object.External):
-		file = spec.File{Secret: label(object.Name), Mode: readableMode}
+		file = spec.File{Secret: convert.Label(object.Name), Mode: readableMode}
 		c.note(key+".external", "store its value yourself, with `zero secret set %s -n %s`", file.Secret, c.Namespace)
 	case err != nil:
 		c.refuse(key, "%v", err)

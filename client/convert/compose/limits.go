@@ -5,13 +5,8 @@ import (
 	"math"
 
 	"github.com/compose-spec/compose-go/v2/types"
-)
 
-// Docker sets no limits, so the ceilings are generous. Placement counts only the reservation.
-const (
-	defaultCPU         = 4
-	defaultMemoryMiB   = 4096
-	defaultReservedMiB = 64
+	"github.com/zero/zero/client/convert"
 )
 
 func (c *converter) limits(s *service) {
@@ -25,13 +20,13 @@ func (c *converter) limits(s *service) {
 
 	limits := &s.container.Limits
 	limits.CPUReserved = cores(float32(reserved.NanoCPUs))
-	limits.CPU = cmp.Or(cpu, defaultCPU+limits.CPUReserved)
-	limits.MemoryMiB = cmp.Or(memory, defaultMemoryMiB+reservedMiB+s.pod.ShmMiB)
-	limits.MemoryReservedMiB = min(cmp.Or(reservedMiB, defaultReservedMiB), limits.MemoryMiB)
+	limits.CPU = cmp.Or(cpu, convert.DefaultCPU+limits.CPUReserved)
+	limits.MemoryMiB = cmp.Or(memory, convert.DefaultMemoryMiB+reservedMiB+s.pod.ShmMiB)
+	limits.MemoryReservedMiB = min(cmp.Or(reservedMiB, convert.DefaultReservedMiB), limits.MemoryMiB)
 	limits.Processes = int(max(cmp.Or(ceiling.Pids, s.PidsLimit), 0))
 	if cpu == 0 || memory == 0 {
 		c.note("", "Where the project sets no limit, a container may use %d cores and %d MiB, and reserves %d MiB",
-			defaultCPU, defaultMemoryMiB, defaultReservedMiB)
+			convert.DefaultCPU, convert.DefaultMemoryMiB, convert.DefaultReservedMiB)
 	}
 	if files := s.Ulimits["nofile"]; files != nil {
 		limits.OpenFiles = max(cmp.Or(files.Single, files.Hard), 0)

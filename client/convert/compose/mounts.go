@@ -10,6 +10,7 @@ import (
 	"github.com/compose-spec/compose-go/v2/types"
 	"github.com/docker/go-units"
 
+	"github.com/zero/zero/client/convert"
 	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/strict"
 )
@@ -37,7 +38,7 @@ func (c *converter) mounts() {
 			case mount.Type == types.VolumeTypeTmpfs:
 				c.scratch(s, u.key, mount.Target, cmp.Or(mount.Tmpfs, &types.ServiceVolumeTmpfs{}).Size)
 			case mount.Source == "":
-				name := put(&s.pod.Volumes, label(path.Base(mount.Target)), spec.Volume{SizeMiB: c.volumeMiB})
+				name := put(&s.pod.Volumes, convert.Label(path.Base(mount.Target)), spec.Volume{SizeMiB: c.volumeMiB})
 				s.mount(spec.Mount{Path: mount.Target, Volume: name, ReadOnly: mount.ReadOnly})
 			default:
 				volumes[mount.Source] = append(volumes[mount.Source], u)
@@ -68,7 +69,7 @@ func (c *converter) volume(name string, uses []use, sizeMiB int) string {
 	owner := owning.service
 	others := slices.ContainsFunc(uses, func(u use) bool { return u.service != owner })
 	shared := others || owner.GetScale() > 1
-	name = put(&owner.pod.Volumes, label(name), spec.Volume{SizeMiB: sizeMiB, Shared: shared})
+	name = put(&owner.pod.Volumes, convert.Label(name), spec.Volume{SizeMiB: sizeMiB, Shared: shared})
 	for _, u := range uses {
 		mount := spec.Mount{Path: u.Target, Volume: name, ReadOnly: u.ReadOnly}
 		if u.service != owner {
@@ -125,6 +126,6 @@ func (c *converter) scratch(s *service, key, target string, size types.UnitBytes
 		s.pod.ShmMiB = sizeMiB
 		return
 	}
-	s.mount(spec.Mount{Path: target, Scratch: put(&s.pod.Scratch, label(target), spec.Scratch{SizeMiB: sizeMiB})})
+	s.mount(spec.Mount{Path: target, Scratch: put(&s.pod.Scratch, convert.Label(target), spec.Scratch{SizeMiB: sizeMiB})})
 	c.note(key, "becomes scratch, which is on the node's disk and lasts as long as the pod")
 }

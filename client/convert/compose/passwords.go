@@ -9,6 +9,8 @@ import (
 	"unicode"
 
 	"github.com/compose-spec/compose-go/v2/types"
+
+	"github.com/zero/zero/client/convert"
 )
 
 // passwords finds a project's passwords, keys and tokens in text. To take too much for one changes no behaviour, so it errs that way.
@@ -62,6 +64,13 @@ func newPasswords(project *types.Project) *passwords {
 	return p
 }
 
+// PasswordTest gives a function that reports whether a variable holds a password. With no name, it tests arguments that are
+// joined by NUL, or a file's text.
+func PasswordTest() func(name, value string) bool {
+	p := newPasswords(&types.Project{})
+	return func(name, value string) bool { return p.isSecret(name, value) || len(p.find(value, p.inFiles)) > 0 }
+}
+
 // isSecret reports whether a variable's name says that its value is a password.
 func (p *passwords) isSecret(name, value string) bool {
 	name = strings.ToUpper(strings.NewReplacer(".", "_", "-", "_").Replace(name))
@@ -93,7 +102,7 @@ func (p *passwords) learn(project *types.Project) {
 	}
 	holdsName := regexp.MustCompile(`(?i)(USER|NAME|DB|DATABASE)$`)
 	for _, s := range project.Services {
-		names = append(append(names, s.Name), strings.Split(label(s.Image), "-")...)
+		names = append(append(names, s.Name), strings.Split(convert.Label(s.Image), "-")...)
 		for name, value := range s.Environment {
 			if value == nil {
 				continue

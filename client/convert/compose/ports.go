@@ -11,6 +11,7 @@ import (
 
 	"github.com/compose-spec/compose-go/v2/types"
 
+	"github.com/zero/zero/client/convert"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
@@ -54,7 +55,7 @@ func (s *service) listen(number int, protocolName, name string) *spec.Listen {
 	if !strings.ContainsFunc(name, unicode.IsLetter) {
 		name = fmt.Sprintf("%s-%s", cmp.Or(wanted.Protocol, spec.TCP), wanted.Port)
 	}
-	wanted.Name = unusedName(label(name), names)
+	wanted.Name = convert.UnusedName(convert.Label(name), names)
 	s.pod.Listens = append(s.pod.Listens, wanted)
 	return &s.pod.Listens[len(s.pod.Listens)-1]
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/zero/zero/client/convert"
 	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/strict"
 )
@@ -14,8 +15,8 @@ const maxSecretBytes = 1 << 20
 
 // addSecret gives the name of a secret with this value. Where the wanted name has another value, it puts the service's before it.
 func (c *converter) addSecret(s *service, name string, value []byte) string {
-	name = label(name)
-	for _, candidate := range []string{name, label(s.Name + "-" + name)} {
+	name = convert.Label(name)
+	for _, candidate := range []string{name, convert.Label(s.Name + "-" + name)} {
 		name = candidate
 		if present, taken := c.Secrets[name]; !taken {
 			break
@@ -102,7 +103,7 @@ func (c *converter) variableFor(s *service, value string) string {
 		}
 	}
 	secret := c.addSecret(s, c.origin(value, s.Name+"-password"), []byte(value))
-	name := unusedName("ARG_"+strings.ToUpper(strings.ReplaceAll(secret, "-", "_")), env)
+	name := convert.UnusedName("ARG_"+strings.ToUpper(strings.ReplaceAll(secret, "-", "_")), env)
 	env[name] = spec.EnvValue{From: &spec.EnvSource{Secret: secret}}
 	return name
 }
