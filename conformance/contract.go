@@ -131,8 +131,8 @@ func signals(t *checkRun) {
 }
 
 func schemas(t *checkRun) {
-	for _, name := range append([]string{"signal-response", "accepting-request", "reserve-request", "labels-request", "counters-request", "error", "event",
-		probe.Counters}, probe.Files...) {
+	for _, name := range append([]string{"signal-response", "accepting-request", "reserve-request", "labels-request", "counters-request",
+		"error", "event", probe.Counters}, probe.Files...) {
 		served, err := client.Send[struct {
 			Draft string `json:"$schema"`
 		}](t.ctx, t.control, api.GetContractSchema.Endpoint, client.At(fmt.Sprint("v", major), name+".schema.json"), nil)

@@ -30,8 +30,8 @@ func allocateAndReserve(t *checkRun) {
 
 func health(t *checkRun) {
 	workload := t.pool(1)
-	// The start leaves time to reach the pod. After it, the first signal that is missed ends the pod.
-	check := &spec.Health{PeriodSeconds: 1, FailureThreshold: 1 + int(t.Slow/4), StartSeconds: 1 + int(t.Slow/4)}
+	// The start leaves time to reach the pod.
+	check := &spec.Health{PeriodSeconds: 1, FailureThreshold: 1 + int(t.Slow/10), StartSeconds: 1 + int(t.Slow/10)}
 	workload.Pod.Policy.Health = check
 	p := t.deploy(workload)[0]
 	lasts := time.Duration(check.StartSeconds+check.FailureThreshold+1) * time.Second
@@ -43,6 +43,7 @@ func health(t *checkRun) {
 	t.awaitUnits(t.name, "to lose the pod that sends no more health signals", func(units []api.Unit) bool {
 		return !slices.ContainsFunc(units, func(u api.Unit) bool { return u.Pod == p.Pod && running(u) })
 	})
-	t.require(time.Since(last) >= time.Duration(check.FailureThreshold)*time.Second, "the pod was stopped %v after a signal", time.Since(last))
+	t.require(time.Since(last) >= time.Duration(check.FailureThreshold)*time.Second, "the pod was stopped %v after a signal",
+		time.Since(last))
 	t.timed("the last signal to the pod's stop", time.Since(last), 0)
 }

@@ -25,6 +25,7 @@ func (p *Pod) CheckHealth(now lifecycle.Now) (again time.Time) {
 	}
 	p.Lifecycle.HealthFailed(now.Wall)
 	p.End = &End{Phase: link.Stopped, Cause: unit.ReasonUnhealthy, Reason: fmt.Sprintf(
-		"it sent no health signal for %d s; send one in each period, or change pod.policy.health", check.PeriodSeconds*check.FailureThreshold)}
+		"it sent no health signal for %d s; send one in each period, or change pod.policy.health",
+		check.PeriodSeconds*check.FailureThreshold)}
 	return again
 }

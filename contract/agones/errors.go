@@ -74,5 +74,6 @@ func asRefusal(err error) *refusal {
 }
 
 func refuseAlpha(method string) error {
-	return refuse(unimplemented, "%.64s belongs to Agones' alpha player tracking, which Zero does not serve; use a list or a counter", method)
+	return refuse(unimplemented, "%.64s belongs to Agones' alpha player tracking, which Zero does not serve; use a list or a counter",
+		method)
 }

@@ -16,7 +16,8 @@ type gameServer struct {
 }
 
 func (g *gameServer) encode() encoder {
-	return encoder{}.message(1, g.ObjectMeta.encode()).message(2, encoder{}.message(1, g.Spec.Health.encode())).message(3, g.Status.encode())
+	return encoder{}.message(1, g.ObjectMeta.encode()).message(2, encoder{}.message(1, g.Spec.Health.encode())).
+		message(3, g.Status.encode())
 }
 
 type objectMeta struct {

@@ -68,14 +68,14 @@ func TestTheSuitePassesOnOneNodeAndLeavesNothing(t *testing.T) {
 	before, junit := inventory(z), filepath.Join(z.Host.Dir, "junit.xml")
 	text, code := runConformance(t, z, "--slow", "20", "--junit", junit)
 	equal(t, "exit status", code, 0)
-	contains(t, text, "19 of 19 checks passed", "time bounds widened 20 times", "a connection to a stopped unit, slowest: ",
+	contains(t, text, "21 of 21 checks passed", "time bounds widened 20 times", "a connection to a stopped unit, slowest: ",
 		"ms (at most 10000)")
 	var suite struct {
 		Failures int        `xml:"failures,attr"`
 		Cases    []struct{} `xml:"testcase"`
 	}
 	written, _ := os.ReadFile(junit)
-	if err := xml.Unmarshal(written, &suite); err != nil || len(suite.Cases) != 19 || suite.Failures != 0 {
+	if err := xml.Unmarshal(written, &suite); err != nil || len(suite.Cases) != 21 || suite.Failures != 0 {
 		t.Errorf("%v in %s", err, written)
 	}
 	equal(t, "after a run", inventory(z), before)
@@ -117,7 +117,7 @@ func TestTheSuitePassesOnThreeNodesAndPostgreSQL(t *testing.T) {
 	before := inventory(c.Zero)
 	text, code := runConformance(t, c.Zero, "--slow", "20", "--json")
 	report := decoded[conformance.Report](t, text)
-	equal(t, "the report", fmt.Sprint(code, report.Passed, len(report.Checks), report.Nodes, report.Slow), "0 true 19 [n1 n2 n3] 20")
+	equal(t, "the report", fmt.Sprint(code, report.Passed, len(report.Checks), report.Nodes, report.Slow), "0 true 21 [n1 n2 n3] 20")
 	equal(t, "checks skipped", report.Skipped(), 0)
 	contains(t, fmt.Sprint(report.Checks), "nodes that call: 3", "nodes whose proxy is called: 3")
 

@@ -157,7 +157,8 @@ func TestAgonesSDKDrivesAConvertedFleet(t *testing.T) {
 	cli("apply", out, "--yes")
 	var servers []gameServer
 	for _, u := range z.WaitUnits("arena", "to run two servers", func(units []api.Unit) bool {
-		return len(units) == 2 && !slices.ContainsFunc(units, func(u api.Unit) bool { return len(u.Containers) == 0 || !u.Containers[0].Ready })
+		starting := func(u api.Unit) bool { return len(u.Containers) == 0 || !u.Containers[0].Ready }
+		return len(units) == 2 && !slices.ContainsFunc(units, starting)
 	}) {
 		z.WaitLog("arena", u.Key, "", "serving")
 		servers = append(servers, gameServer{u, t, z, z.Pod(u)})
@@ -165,7 +166,8 @@ func TestAgonesSDKDrivesAConvertedFleet(t *testing.T) {
 	g, other := servers[0], servers[1]
 
 	g.sdk("getGameServer", "", `"name":"arena-`+g.Key+`"`, `"namespace":"default"`, `"uid":"`+g.ID+`"`, `"state":"Scheduled"`,
-		`["agones.dev/fleet","arena"]`, `["mode","duel"]`, `"disabled":false,"periodSeconds":1,"failureThreshold":3,"initialDelaySeconds":6`,
+		`["agones.dev/fleet","arena"]`, `["mode","duel"]`,
+		`"disabled":false,"periodSeconds":1,"failureThreshold":3,"initialDelaySeconds":6`,
 		fmt.Sprintf(`"address":%q`, g.Ports[0].Host), fmt.Sprintf(`{"name":"game","port":%d}`, g.Ports[0].Port), `"type":"ExternalIP"`,
 		`["rooms",{"count":1,"capacity":10}]`, `["players",{"capacity":4,"valuesList":[]}]`)
 	g.sdk("ready", "")
@@ -232,6 +234,10 @@ func TestAgonesSDKDrivesAConvertedFleet(t *testing.T) {
 	g.shows(`"self":true`, `!"busy":true`)
 	other.sdk("allocate", "") // with no Ready before it
 	other.shows(`"self":true`, `"state":"ready"`)
+	backfill := lab.Call(z, api.Allocate, lab.At("arena"), api.NewAllocation{Take: unit.Take{"players": {Values: []string{"fay", "gil"}}}})
+	if !backfill.Self || backfill.Unit.ID != other.ID {
+		t.Fatalf("a caller did not join the server that had allocated itself and had room: %+v", backfill)
+	}
 
 	// Reads go on while the agent is away, a change waits for it, and no stream ends.
 	restart := stopAgent(t, z)

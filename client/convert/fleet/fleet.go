@@ -204,7 +204,7 @@ func refusalReasons() map[string]string {
 	return map[string]string{
 		"players":                   "is Agones' alpha player tracking, which Zero does not serve; use a list or a counter",
 		"allocationOverflow":        "a server that is to be replaced gets the annotation zaroz/draining; watch for that, and remove this",
-		"hostNetwork":               "a pod has its own network; use the port policy Passthrough for a port that is the same inside and out",
+		"hostNetwork":               "a pod has its own network; the port policy Passthrough gives a port one number inside and out",
 		"hostPID":                   ownNamespaces,
 		"hostIPC":                   ownNamespaces,
 		"shareProcessNamespace":     "each container has its own processes; remove it",

@@ -52,7 +52,9 @@ func (s *server) strategy(strategy *value, size int) {
 		}
 		return &number
 	}
-	s.workload.Settings.Rollout = &spec.Rollout{MaxSurge: count(rolling.get("maxSurge")), MaxUnavailable: count(rolling.get("maxUnavailable"))}
+	s.workload.Settings.Rollout = &spec.Rollout{
+		MaxSurge: count(rolling.get("maxSurge")), MaxUnavailable: count(rolling.get("maxUnavailable")),
+	}
 }
 
 func (s *server) autoscaler(r *resource) *spec.Pool {

@@ -59,7 +59,8 @@ func (c *converter) secret(name *value, key string) string {
 	if value, found := entries[key]; found {
 		return c.addSecret(wanted, value)
 	}
-	name.note("has no value in these files; before the apply, run: zero secret set %s --file FILE -n %s", convert.Label(wanted), c.Namespace)
+	name.note("has no value in these files; before the apply, run: zero secret set %s --file FILE -n %s",
+		convert.Label(wanted), c.Namespace)
 	return convert.Label(wanted)
 }
 
@@ -108,7 +109,7 @@ func (s *server) variables(container *value, c *spec.Container) {
 		default:
 			text, needsSecret := expand(variable.get("value"), c.Env)
 			if needsSecret {
-				variable.get("value").refuse("is built from a secret variable, which Zero fills in only in arguments; make all of it a Secret")
+				variable.get("value").refuse("uses a secret variable, which Zero fills in only in arguments; make it all a Secret")
 			}
 			set(name, text)
 		}
