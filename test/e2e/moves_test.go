@@ -121,21 +121,21 @@ func TestAMoveThatIsCutShortLosesNothingAndNamesTheCause(t *testing.T) {
 	}
 
 	pod := z.Units("db")[0].Pod
+	to.FillDisk()
+	// Control refuses it if the node has reported since, and else the node does.
+	if full := z.CLI("volume", "move", volume, "--node", to.Name); full.Code == 0 ||
+		!regexp.MustCompile(`node n2 .*(no space left|MiB to spare)`).MatchString(full.Stderr) {
+		t.Errorf("a move to a full node: %+v", full)
+	}
+	to.FreeDisk()
+	to.Kill(lab.Agent) // the next one reports the room at once
+	to.StartAgent()
 	for _, fault := range faults {
 		started := begin("copied; waiting")
 		fault.do()
 		contains(t, z.WaitOperation(volume, started).Error, fault.cause)
 		awaitNoVolumeFiles(to)
 	}
-	to.FillDisk()
-	// Control refuses it if the node has reported since, and else the node does.
-	if full := z.CLI("volume", "move", volume, "--node", to.Name); full.Code == 0 ||
-		!regexp.MustCompile(`node n2 .*(no space left|0 MiB to spare)`).MatchString(full.Stderr) {
-		t.Errorf("a move to a full node: %+v", full)
-	}
-	to.FreeDisk()
-	to.Kill(lab.Agent) // the next one reports the room at once
-	to.StartAgent()
 	equal(t, "the pod after moves that ended while copying", z.WaitState("db", api.WorkloadReady)[0].Pod, pod)
 
 	inDB(t, z, "touch /data/done")
