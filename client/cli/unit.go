@@ -140,7 +140,7 @@ func (a *app) unitStart() *cobra.Command {
 	var values unitValues
 	cmd := a.unitVerb("start", "Start a unit, and create it if there is none of that key", `  zero unit start sandbox alice --wait
   zero unit start sandbox bob --label plan=free --user-data @bob.json
-  zero unit start sandbox carol --ttl 30m --on-expiry delete --env TASK_ID=7 --memory 1GiB`, func(ctx context.Context, name, key string) error {
+  zero unit start sandbox carol --ttl 30m --env TASK_ID=7 --memory 1GiB`, func(ctx context.Context, name, key string) error {
 		change, err := given.read(ctx)
 		if err != nil {
 			return err
