@@ -8,8 +8,10 @@ import (
 	"github.com/zero/zero/schemas/unit"
 )
 
-// counters.json lists the latest callers, within both of these limits.
+// counters.json lists the latest callers, and each costs time at every change. A caller whom the server has yet to see is still
+// counted, so it lists as many as are counted, within these limits.
 const (
+	fewestCallers   = 8
 	KeptCallers     = 128
 	keptCallerBytes = 128 << 10
 )
@@ -37,8 +39,13 @@ func (l *Lifecycle) admit(caller unit.Caller) bool {
 	if len(l.Callers) > 0 {
 		caller.Number = l.Callers[len(l.Callers)-1].Number + 1
 	}
-	first, size := len(l.Callers), callerBytes(caller)
-	for first > 0 && len(l.Callers)-first < KeptCallers-1 && size+callerBytes(l.Callers[first-1]) <= keptCallerBytes {
+	counted := 0
+	for _, name := range l.TakenFrom {
+		level, _ := counts.Level(name)
+		counted += level.Count
+	}
+	first, size, most := len(l.Callers), callerBytes(caller), min(max(counted, fewestCallers), KeptCallers)
+	for first > 0 && len(l.Callers)-first < most-1 && size+callerBytes(l.Callers[first-1]) <= keptCallerBytes {
 		first--
 		size += callerBytes(l.Callers[first])
 	}

@@ -148,5 +148,10 @@ func TestOnlyTheLatestCallersAreListed(t *testing.T) {
 		if len(l.Callers) != want || l.Callers[want-1].Number != 200 {
 			t.Errorf("with %d bytes each, %d callers are listed", len(data), len(l.Callers))
 		}
+		must.Do(t, change(&l, `{"counters": {"players": {"count": 19}}}`))
+		l.admit(unit.Caller{Take: unit.Take{"players": {Count: 1}}})
+		if len(l.Callers) != 20 {
+			t.Errorf("with 20 players, %d callers are listed", len(l.Callers))
+		}
 	}
 }
