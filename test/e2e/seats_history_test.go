@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -28,28 +29,35 @@ const seatsEach = 8
 type seatStep struct {
 	add        int
 	own, crash bool
+	// unanswered is a take that control gave up, which the node may have counted all the same.
+	unanswered bool
 	// refused and count are what the server was told of its own change.
 	refused bool
 	count   int
 }
 
 // neverOverfilled is one server's count, which is -1 after its crash.
-var neverOverfilled = porcupine.Model{
-	Init: func() any { return 0 },
-	Step: func(state, input, _ any) (bool, any) {
+var neverOverfilled = (&porcupine.NondeterministicModel{
+	Init: func() []any { return []any{0} },
+	Step: func(state, input, _ any) (possible []any) {
 		count, step := state.(int), input.(seatStep)
-		switch next := count + step.add; {
-		case step.crash:
-			return true, -1
-		case count < 0:
-			return false, count
-		case next < 0 || next > seatsEach:
-			return step.refused, count
-		default:
-			return !step.refused && (!step.own || step.count == next), next
+		next := count + step.add
+		fits := next >= 0 && next <= seatsEach
+		if step.unanswered {
+			possible = append(possible, count)
 		}
+		switch {
+		case step.crash:
+			return []any{-1}
+		case count < 0:
+		case !fits && step.refused:
+			return []any{count}
+		case fits && !step.refused && (!step.own || step.count == next):
+			return append(possible, next)
+		}
+		return possible
 	},
-}
+}).ToModel()
 
 // span is some seats, and the time for which they may have been taken, or for which a caller who was refused them had waited.
 type span struct {
@@ -205,6 +213,25 @@ func (h *seatHistory) awaitControl(ctx context.Context, of api.Unit, met func(ap
 	}
 }
 
+// addUnanswered adds the takes that a slow machine has had control give up, and counts them.
+func (h *seatHistory) addUnanswered() (count int) {
+	offers := map[string]unit.Event{}
+	for _, event := range h.Events("arena") {
+		id := cmp.Or(event.Data.CallerID, event.Data.AllocationID)
+		if len(event.Data.Take) > 0 {
+			offers[id] = event
+		}
+		if s := h.servers[event.Pod]; s != nil && event.Data.Reason == "unanswered" && id != "" {
+			held := &span{offers[id].Data.Take["players"].Count, int64(offers[id].Time.Sub(h.start)), math.MaxInt64}
+			s.held = append(s.held, held)
+			s.operations = append(s.operations,
+				porcupine.Operation{Input: seatStep{add: held.seats, unanswered: true}, Call: held.from, Return: held.to})
+			count++
+		}
+	}
+	return count
+}
+
 func TestSixtyFourCallersNeverOverfillAServerAndAreNotRefusedWhileThereIsRoom(t *testing.T) {
 	z := startActors(t)
 	const settings, callers, least = `"pool": {"ready": 5, "max": 5}, "rollout": {"max_surge": 2}`, 64, 480
@@ -240,9 +267,13 @@ func TestSixtyFourCallersNeverOverfillAServerAndAreNotRefusedWhileThereIsRoom(t 
 		z.Fatalf("%v\n%s", err, z.Describe("arena"))
 	}
 
+	t.Logf("%d takes went unanswered", h.addUnanswered())
 	var busiest *seatServer
 	for pod, s := range h.servers {
 		equal(t, "the history of "+pod, porcupine.CheckOperationsTimeout(neverOverfilled, s.operations, time.Minute), porcupine.Ok)
+		if t.Failed() {
+			t.Fatalf("it has: %+v", s.operations)
+		}
 		if i := slices.IndexFunc(h.refusals, s.hadRoomThroughout); i >= 0 {
 			t.Errorf("a caller was refused while %s had room: %+v", pod, h.refusals[i])
 		}
