@@ -31,7 +31,7 @@ type seatStep struct {
 	own, crash bool
 	// unanswered is a take that control gave up, which the node may have counted all the same.
 	unanswered bool
-	// refused and count are what the server was told of its own change.
+	// refused is what the server was told of its own change. A step of its own that adds nothing has read the count.
 	refused bool
 	count   int
 }
@@ -52,7 +52,7 @@ var neverOverfilled = (&porcupine.NondeterministicModel{
 		case count < 0:
 		case !fits && step.refused:
 			return []any{count}
-		case fits && !step.refused && (!step.own || step.count == next):
+		case fits && !step.refused && (step.add != 0 || step.count == count):
 			return append(possible, next)
 		}
 		return possible
@@ -138,7 +138,9 @@ func (h *seatHistory) changeCount(ctx context.Context, u api.Unit, add int, held
 	if err != nil {
 		return 0, err
 	}
-	h.record(u.Pod, seatStep{add: add, own: true, count: shown.Counters.Counters["players"].Count}, began, held)
+	h.record(u.Pod, seatStep{add: add, own: true}, began, held)
+	// A step of its own, since a take may come between the change and its answer.
+	h.record(u.Pod, seatStep{own: true, count: shown.Counters.Counters["players"].Count}, began, nil)
 	return shown.Counters.Counters["changes"].Count, nil
 }
 
@@ -271,9 +273,6 @@ func TestSixtyFourCallersNeverOverfillAServerAndAreNotRefusedWhileThereIsRoom(t 
 	var busiest *seatServer
 	for pod, s := range h.servers {
 		equal(t, "the history of "+pod, porcupine.CheckOperationsTimeout(neverOverfilled, s.operations, time.Minute), porcupine.Ok)
-		if t.Failed() {
-			t.Fatalf("it has: %+v", s.operations)
-		}
 		if i := slices.IndexFunc(h.refusals, s.hadRoomThroughout); i >= 0 {
 			t.Errorf("a caller was refused while %s had room: %+v", pod, h.refusals[i])
 		}
