@@ -2,6 +2,7 @@ package server
 
 import (
 	"fmt"
+	"io"
 	"net/http"
 	"strconv"
 	"strings"
@@ -70,8 +71,8 @@ func serveFile[In, Out any](s *Server, route api.Route[In, Out], needs permissio
 			return err
 		}
 		e := exchange{request: link.PodRequest{File: request}}
+		body := &stoppableUpload{call: c}
 		if route.Method == http.MethodPut {
-			body := &stoppableUpload{call: c}
 			e.input, e.stopInput, e.endsInput = body, body.stop, true
 		}
 		recorded := s.recordBeside(c, inContainer(request.Container, request.User), false)
@@ -79,6 +80,9 @@ func serveFile[In, Out any](s *Server, route api.Route[In, Out], needs permissio
 		recorded()
 		if err == nil {
 			answer(c.w, route.Status, out)
+		} else if body.stopped && c.Context().Err() == nil {
+			body.refuse(err)
+			return nil
 		}
 		return err
 	})
@@ -107,6 +111,17 @@ func (u *stoppableUpload) stop() {
 	u.stopped = true
 	u.w.Header().Set("Connection", "close")
 	_ = http.NewResponseController(u.w).SetReadDeadline(time.Now().Add(time.Second))
+}
+
+// refuse answers, and then reads on until the sender hangs up. To close on unread bytes would reset the connection,
+// and the sender would often see that in place of the answer.
+func (u *stoppableUpload) refuse(err error) {
+	const linger = 5 * time.Second
+	refuse(u.w, err)
+	connection := http.NewResponseController(u.w)
+	if connection.Flush() == nil && connection.SetReadDeadline(time.Now().Add(linger)) == nil {
+		_, _ = io.Copy(io.Discard, u.Body) // however it ends, the answer is out
+	}
 }
 
 // serveContent adds a route that answers with what a pod sends.

@@ -2,6 +2,7 @@ package api
 
 import (
 	"net/http"
+	"strconv"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -17,7 +18,9 @@ func Refuse(w http.ResponseWriter, err error) {
 		w.Header().Set("Retry-After", "1")
 	}
 	w.Header().Set("Content-Type", "application/json")
+	body, _ := json.Marshal(ErrorBody{Error: refusal}, jsontext.AllowInvalidUTF8(true)) // a message may quote any bytes
+	body = append(body, '\n')
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	w.WriteHeader(refusal.Code.HTTPStatus())
-	// A message may quote any bytes. So this fails only if the caller has gone.
-	_ = json.MarshalEncode(jsontext.NewEncoder(w, jsontext.AllowInvalidUTF8(true)), ErrorBody{Error: refusal})
+	_, _ = w.Write(body) // the caller has gone
 }
