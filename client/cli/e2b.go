@@ -52,12 +52,17 @@ func (a *app) serveE2B(ctx context.Context, templates []string, options bridgeOp
 	if strings.ContainsAny(options.domain, "/* ") {
 		return fmt.Errorf("--domain takes a name such as sandboxes.example.com, not %q", options.domain)
 	}
-	identity, err := client.Get(ctx, a.control, api.WhoAmI, client.At())
-	if err != nil {
-		return err
+	if a.givenNamespace == "" {
+		identity, err := client.Get(ctx, a.control, api.WhoAmI, client.At())
+		if err != nil {
+			return err
+		}
+		if namespace, _, isPrincipal := strings.Cut(identity.Principal, "/"); isPrincipal {
+			config.Namespace = namespace
+		}
 	}
-	if namespace, _, isPrincipal := strings.Cut(identity.Principal, "/"); isPrincipal {
-		config.Namespace = cmp.Or(a.givenNamespace, namespace)
+	if err := e2b.CheckTemplates(ctx, a.control, config); err != nil {
+		return err
 	}
 	listener, scheme, err := options.open()
 	if err != nil {
@@ -68,9 +73,6 @@ func (a *app) serveE2B(ctx context.Context, templates []string, options bridgeOp
 	config.Domain = cmp.Or(options.domain, fmt.Sprint("localhost:", address.Port))
 	bridge, err := e2b.New(a.control, config)
 	if err != nil {
-		return err
-	}
-	if err := bridge.Check(ctx); err != nil {
 		return err
 	}
 	if scheme == "http" && !address.IP.IsLoopback() {

@@ -96,6 +96,7 @@ func TestEveryVerbHonoursOrRefusesEachInheritedFlag(t *testing.T) {
 		}
 		cmd := exec.Command("zero", firstExample(verb, accepted...)...)
 		cmd.Dir, cmd.Stdin, cmd.Env = dir, strings.NewReader("input"), append(os.Environ(), "ZERO_CONFIG=missing.json")
+		cmd.Env = append(cmd.Env, "E2B_API_KEY=e2b_"+strings.Repeat("0", 40))
 		output, _ := cmd.CombinedOutput()
 		var printed api.ErrorBody
 		if err := json.Unmarshal(output, &printed); err != nil || !strings.Contains(printed.Error.Message, "called /v1/") {

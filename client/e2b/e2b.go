@@ -70,10 +70,10 @@ func New(control *client.Client, config Config) (*Bridge, error) {
 	return b, nil
 }
 
-// Check says why the token cannot manage the units of some template.
-func (b *Bridge) Check(ctx context.Context) error {
-	for _, template := range b.Templates {
-		if _, err := client.Get(ctx, b.control, api.ListUnits, client.At(b.Namespace, template).With("limit", "1")); err != nil {
+// CheckTemplates says why a client's token cannot manage the units of some template.
+func CheckTemplates(ctx context.Context, control *client.Client, config Config) error {
+	for _, template := range config.Templates {
+		if _, err := client.Get(ctx, control, api.ListUnits, client.At(config.Namespace, template).With("limit", "1")); err != nil {
 			return err
 		}
 	}

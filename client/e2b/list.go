@@ -3,6 +3,7 @@ package e2b
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"net/http"
@@ -135,10 +136,10 @@ func parseMetadata(text string) (map[string]string, error) {
 		name, nameErr := url.PathUnescape(escaped)
 		value, valueErr := url.PathUnescape(pairs.Get(escaped))
 		metadata[name] = value
-		err = cmp.Or(err, nameErr, valueErr)
+		err = errors.Join(err, nameErr, valueErr)
 	}
 	if err != nil {
-		return nil, api.Errorf(api.Invalid, "metadata must be NAME=VALUE pairs, escaped as in a URL: %v", err)
+		return nil, api.Errorf(api.Invalid, "metadata must be NAME=VALUE pairs, escaped as in a URL: %.200v", err)
 	}
 	return metadata, checkMetadata(metadata)
 }
