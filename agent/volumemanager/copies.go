@@ -98,12 +98,7 @@ func (s *Manager) send(ctx context.Context, id string, in io.Reader, out io.Writ
 }
 
 func (s *Manager) receive(ctx context.Context, id string, in io.Reader, out io.Writer) (err error) {
-	var order link.Operation
-	s.update(func() {
-		if o := s.operations[id]; o != nil {
-			order = o.order
-		}
-	})
+	order := s.order(id)
 	if order.Action != api.ActionMove {
 		return errors.New("the operation is over; try again")
 	}

@@ -173,7 +173,7 @@ func TestRetention(t *testing.T) {
 		// It must come to the same whether it prunes each day or once.
 		all, pruned := daily(90, c.failing), []*target.Record{}
 		prune := func(records []*target.Record) []*target.Record {
-			expired := backupplan.Expired(records, c.policy)
+			expired := backupplan.Expired(records, c.policy, nil)
 			return slices.DeleteFunc(records, func(r *target.Record) bool { return slices.Contains(expired, r) })
 		}
 		for _, r := range all {
@@ -188,5 +188,14 @@ func TestRetention(t *testing.T) {
 				t.Errorf("%s: it keeps %s, want %s", c.name, dates, c.want)
 			}
 		}
+	}
+}
+
+func TestAVolumeWhoseCommandAlwaysFailedKeepsItsLastCopy(t *testing.T) {
+	records := daily(4, func(day int) []string { return []string{"a"}[:day/2] })
+	records[0].Failed, records[1].Failed = []string{"n/a"}, []string{"n/a"}
+	expired := backupplan.Expired(records, api.BackupPolicy{KeepLast: 1}, nil)
+	if !slices.Equal(expired, []*target.Record{records[0], records[2]}) {
+		t.Errorf("%d backups expire; the one with the last copy does: %v", len(expired), slices.Contains(expired, records[1]))
 	}
 }

@@ -2,36 +2,61 @@ package backupplan
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
+	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/target"
 	"github.com/zero/zero/schemas/api"
 )
 
-// Expired lists those of some backups, oldest first, that a policy does not keep.
+// InUse lists the backups that stay whatever the policy: the last one taken, which is not the newest if the clock was set back,
+// and those from which volumes are still to be restored.
+func InUse(view state.View) (ids []string) {
+	if setup := Get(view); setup != nil && setup.Newest != "" {
+		ids = append(ids, setup.Newest)
+	}
+	for _, v := range state.Volumes.All(view) {
+		if v.Pending.Backup != "" && !slices.Contains(ids, v.Pending.Backup) {
+			ids = append(ids, v.Pending.Backup)
+		}
+	}
+	return ids
+}
+
+// Expired lists those of some backups, oldest first, that are not in use and that a policy does not keep.
 //
 // Backups that are not whole never push a whole one out. And a volume that has begun to fail keeps its last copy, however long it fails.
-func Expired(records []*target.Record, policy api.BackupPolicy) []*target.Record {
+func Expired(records []*target.Record, policy api.BackupPolicy, inUse []string) []*target.Record {
 	if len(records) == 0 {
 		return nil
 	}
 	kept := map[*target.Record]bool{}
 	keep(kept, records, policy)
 	keep(kept, slices.DeleteFunc(slices.Clone(records), func(r *target.Record) bool { return !r.Whole() }), policy)
+	keepLastCopies(kept, records)
+	return slices.DeleteFunc(slices.Clone(records), func(r *target.Record) bool { return kept[r] || slices.Contains(inUse, r.ID) })
+}
 
-	failing := map[string]bool{}
+// keepLastCopies keeps, of each volume that failed in the newest backup, its last copy, and the last whose command did not fail.
+func keepLastCopies(kept map[*target.Record]bool, records []*target.Record) {
+	needsCopy := map[string]bool{}
 	for _, key := range records[len(records)-1].Failed {
-		failing[key] = true
+		needsCopy[key] = true
 	}
+	needsPrepared := maps.Clone(needsCopy)
 	for _, r := range slices.Backward(records) {
 		for _, volume := range r.Volumes {
-			if failing[volume.Key()] && !slices.Contains(r.Failed, volume.Key()) {
-				kept[r], failing[volume.Key()] = true, false
+			key := volume.Key()
+			if needsCopy[key] {
+				kept[r], needsCopy[key] = true, false
+			}
+			if needsPrepared[key] && !slices.Contains(r.Failed, key) {
+				kept[r], needsPrepared[key] = true, false
 			}
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(records), func(r *target.Record) bool { return kept[r] })
 }
 
 // keep counts only the periods that have a backup, so that a long pause, or a clock that jumps, expires nothing.

@@ -26,6 +26,14 @@ import (
 // nodesAtOnce bounds what passes through control. Each node does one group of volumes at a time.
 const nodesAtOnce = 4
 
+// A backup counts only once every node is done, so these keep one node or one namespace from holding up the whole cluster's for ever.
+const (
+	// maxCommandTime is how long a namespace's settings.backup.before may take on one node, in all.
+	maxCommandTime = 3 * time.Hour
+	// A node has minCopyTime to send a group of volumes, and copyTimePerMiB more for their sizes.
+	minCopyTime, copyTimePerMiB = time.Hour, time.Second
+)
+
 // imageSealedAs is the identity under which the vault encrypts the image of a kept root, since a record is not encrypted.
 const imageSealedAs = "of a volume's backup"
 
@@ -114,8 +122,9 @@ func (b *backup) addVolumes(ctx context.Context) {
 	nodes.SetLimit(nodesAtOnce)
 	for _, groups := range byNode {
 		nodes.Go(func() error {
+			commandTime := map[string]time.Duration{}
 			for _, group := range groups {
-				b.addGroup(ctx, group)
+				b.addGroup(ctx, group, commandTime)
 			}
 			return nil
 		})
@@ -135,12 +144,13 @@ func current(view state.View, group []*state.Volume) (now []*state.Volume) {
 }
 
 // addGroup takes the volumes even if a command before it fails, since they are then still as good as after a power cut.
-func (b *backup) addGroup(ctx context.Context, group []*state.Volume) {
+// CommandTime is how long each namespace's commands have taken on the node so far.
+func (b *backup) addGroup(ctx context.Context, group []*state.Volume, commandTime map[string]time.Duration) {
 	var copies []target.Copy
 	var failure error
 	if volumes := current(b.Engine.View(), group); len(volumes) > 0 && ctx.Err() == nil {
-		prepared := b.prepare(ctx, volumes)
-		copies, failure = b.copyVolumes(ctx, volumes)
+		prepared := b.prepare(ctx, volumes, commandTime)
+		copies, failure = b.copyVolumes(ctx, group)
 		if failure == nil {
 			failure = prepared
 		}
@@ -159,7 +169,7 @@ func (b *backup) addGroup(ctx context.Context, group []*state.Volume) {
 }
 
 // prepare runs settings.backup.before in each running unit that has one of some volumes.
-func (b *backup) prepare(ctx context.Context, volumes []*state.Volume) (first error) {
+func (b *backup) prepare(ctx context.Context, volumes []*state.Volume, commandTime map[string]time.Duration) (first error) {
 	if err := b.checkNode(ctx, volumes[0].Node); err != nil { // until then, control does not know which pods run
 		return err
 	}
@@ -171,11 +181,16 @@ func (b *backup) prepare(ctx context.Context, volumes []*state.Volume) (first er
 				continue
 			}
 			ran[u.ID] = true
-			timeout := settings.Before.Timeout()
+			if commandTime[v.Namespace] >= maxCommandTime {
+				return fmt.Errorf("settings.backup.before was left out, since its namespace's commands have taken %v on the node %s; "+
+					"make them faster", maxCommandTime, v.Node)
+			}
+			began, timeout := time.Now(), settings.Before.Timeout()
 			bounded, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("it did not end in %v", timeout))
 			exec := link.ExecCall{Container: settings.Before.ContainerIn(u.Content().Pod), Command: settings.Before.Command}
 			result, err := b.call(bounded, u.Pod.Node, link.Call{Pod: u.Pod.ID, Exec: &exec})
 			cancel()
+			commandTime[v.Namespace] += time.Since(began)
 			if err == nil && result.ExitCode != 0 {
 				err = fmt.Errorf("it exited with %d; `zero exec` shows what it prints", result.ExitCode)
 			}
@@ -187,10 +202,23 @@ func (b *backup) prepare(ctx context.Context, volumes []*state.Volume) (first er
 	return first
 }
 
-func (b *backup) copyVolumes(ctx context.Context, volumes []*state.Volume) (copies []target.Copy, _ error) {
-	ctx, end := context.WithCancel(ctx)
+func copyTimeout(volumes []*state.Volume) time.Duration {
+	timeout := minCopyTime
+	for _, v := range volumes {
+		timeout += time.Duration(v.ReservedMiB()) * copyTimePerMiB
+	}
+	return timeout
+}
+
+func (b *backup) copyVolumes(ctx context.Context, group []*state.Volume) (copies []target.Copy, _ error) {
+	view := b.Engine.View()
+	volumes := current(view, group) // they may have been moved or deleted while a command ran
+	if len(volumes) == 0 {
+		return nil, nil
+	}
+	node, call, timeout := volumes[0].Node, link.BackupCall{Backup: b.ID}, copyTimeout(volumes)
+	ctx, end := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("the node %s did not send it in %v", node, timeout))
 	defer end()
-	view, node, call := b.Engine.View(), volumes[0].Node, link.BackupCall{Backup: b.ID}
 	var servers []*target.Server
 	for _, v := range volumes {
 		if v.Missing {
@@ -227,13 +255,16 @@ func (b *backup) copyVolumes(ctx context.Context, volumes []*state.Volume) (copi
 	return copies, nil
 }
 
-// describeCopy gives a volume the same repository on whichever node it is, and another once its name has another owner.
+// repositoryOf gives a volume the same repository on whichever node it is, and another once its name has another owner.
+func repositoryOf(view state.View, v *state.Volume) string {
+	owner := state.Namespaces.Get(view, v.Namespace).ID + "/" + cmp.Or(v.WorkloadID, v.ID) + "/" + v.UnitID
+	return target.VolumeRepository(v.Namespace, v.Name, owner)
+}
+
 func (b *backup) describeCopy(view state.View, v *state.Volume) (volume target.Copy, _ error) {
 	volume.NamespaceID = state.Namespaces.Get(view, v.Namespace).ID
-	owner := volume.NamespaceID + "/" + cmp.Or(v.WorkloadID, v.ID) + "/" + v.UnitID
 	volume.VolumeBackup = api.VolumeBackup{
-		Backup: b.ID, Namespace: v.Namespace, Name: v.Name, SizeMiB: v.ReservedMiB(),
-		Repository: target.VolumeRepository(v.Namespace, v.Name, owner),
+		Backup: b.ID, Namespace: v.Namespace, Name: v.Name, SizeMiB: v.ReservedMiB(), Repository: repositoryOf(view, v),
 	}
 	if v.Image == nil {
 		return volume, nil

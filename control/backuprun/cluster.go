@@ -43,8 +43,8 @@ func OpenRecovery(ctx context.Context, location api.BackupLocation, recoveryKey,
 	if err != nil {
 		return nil, err
 	}
-	if err := catalog.Sound(); err != nil && id == "" { // the newest may be the damaged one
-		return nil, errors.Join(err, errors.New("or name another backup with --backup"))
+	if err := catalog.CheckChoice(id); err != nil {
+		return nil, err
 	}
 	r.Record, err = catalog.Find(id)
 	if err != nil {
@@ -95,7 +95,7 @@ func (r *Recovery) Adjust(tx *state.Tx, vault *auth.Vault) (result Recovered, _ 
 		case backupplan.Excluded(tx.View, v) && !v.SetAside():
 			result.Empty = append(result.Empty, v.Key())
 			tx.RemoveVolume(v.Key())
-		case found && (source.Backup == r.ID || slices.Contains(r.Failed, v.Key())):
+		case found && (source.Backup == r.ID || slices.Contains(r.Failed, v.Key()) && isCopyOf(tx.View, source, v)):
 			result.Volumes = append(result.Volumes, v.Key())
 			if source.Backup != r.ID {
 				result.Older = append(result.Older, v.Key())
@@ -112,6 +112,11 @@ func (r *Recovery) Adjust(tx *state.Tx, vault *auth.Vault) (result Recovered, _ 
 	link, err := newLink(vault, r.location, r.target, "")
 	backupplan.SetRestoredFrom(tx, link)
 	return result, err
+}
+
+// isCopyOf tells a volume's copies from those of one that had its name earlier, under another owner.
+func isCopyOf(view state.View, source target.Copy, v *state.Volume) bool {
+	return source.Repository == repositoryOf(view, v) || source.TakenAt.After(v.CreatedAt)
 }
 
 const (

@@ -165,10 +165,10 @@ func (t *task) do(ctx context.Context) (recordedAt time.Time, err error) {
 	if err != nil {
 		return recordedAt, err
 	}
-	if t.Kind != api.TaskCheck {
-		if err := t.checkWriter(ctx); err != nil {
-			return recordedAt, err
-		}
+	if t.Kind == api.TaskCheck {
+		t.target.Reread()
+	} else if err := t.checkWriter(ctx); err != nil {
+		return recordedAt, err
 	}
 	catalog, err := t.target.Catalog(ctx)
 	switch {

@@ -84,7 +84,7 @@ func (t *task) prune(ctx context.Context, catalog target.Catalog) error {
 	if err := t.checkCatalog(catalog); err != nil {
 		return err
 	}
-	expired := backupplan.Expired(catalog.Records, t.setup.Policy)
+	expired := backupplan.Expired(catalog.Records, t.setup.Policy, backupplan.InUse(t.Engine.View()))
 	for _, record := range expired {
 		if err := t.target.RemoveRecord(ctx, record.ID); err != nil {
 			return err

@@ -147,18 +147,17 @@ func (s *Server) getBackup(c call, _ api.None) (shown api.BackupContents, _ erro
 }
 
 // copiesOf leaves out those of an earlier namespace of the path's name, for all but an admin.
-func (s *Server) copiesOf(c call, name string) (*storage.Target, []storage.Copy, error) {
+func (s *Server) copiesOf(c call, catalog storage.Catalog, name string) []storage.Copy {
 	namespace := c.PathValue("namespace")
-	from, catalog, err := s.Backups.Catalog(c.Context())
 	n := state.Namespaces.Get(s.Engine.View(), namespace)
-	return from, slices.DeleteFunc(catalog.Copies(namespace, name), func(volume storage.Copy) bool {
+	return slices.DeleteFunc(catalog.Copies(namespace, name), func(volume storage.Copy) bool {
 		return !c.IsAdmin() && (n == nil || volume.NamespaceID != n.ID)
-	}), err
+	})
 }
 
 func (s *Server) listVolumeBackups(c call, _ api.None) (list api.VolumeBackups, _ error) {
-	_, copies, err := s.copiesOf(c, c.PathValue("name"))
-	for _, volume := range copies {
+	_, catalog, err := s.Backups.Catalog(c.Context())
+	for _, volume := range s.copiesOf(c, catalog, c.PathValue("name")) {
 		list.Backups = append(list.Backups, volume.VolumeBackup)
 	}
 	return list, err
@@ -177,10 +176,14 @@ func (s *Server) restoreVolumeBackup(c call, in api.BackupRestore) (none api.Ope
 		}
 	}
 	source := cmp.Or(in.From, c.PathValue("name"))
-	from, copies, err := s.copiesOf(c, source)
+	from, catalog, err := s.Backups.Catalog(c.Context())
 	if err != nil {
 		return none, err
 	}
+	if err := catalog.CheckChoice(in.Backup); err != nil {
+		return none, err
+	}
+	copies := s.copiesOf(c, catalog, source)
 	copies = slices.DeleteFunc(copies, func(volume storage.Copy) bool { return in.Backup != "" && volume.Backup != in.Backup })
 	if len(copies) == 0 {
 		return none, api.Errorf(api.NotFound,

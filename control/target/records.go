@@ -164,11 +164,26 @@ func (t *Target) Catalog(ctx context.Context) (catalog Catalog, _ error) {
 	return catalog, nil
 }
 
+// Reread has the next catalog read every record, so that it shows those that were damaged after they had been read.
+func (t *Target) Reread() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.records = nil
+}
+
 // Sound refuses a catalog that has a damaged record.
 func (c Catalog) Sound() error {
 	if len(c.Damaged) > 0 {
 		return fmt.Errorf("%.300s in the target is damaged; put a copy back, or remove it to give that backup up",
 			strings.Join(c.Damaged, ", "))
+	}
+	return nil
+}
+
+// CheckChoice refuses an empty id, which asks for the newest backup, while a record is damaged, since that may be the newest.
+func (c Catalog) CheckChoice(id string) error {
+	if err := c.Sound(); err != nil && id == "" {
+		return api.Errorf(api.Conflict, "%v, or name a backup with --backup", err)
 	}
 	return nil
 }

@@ -132,6 +132,9 @@ func TestARecordCountsOnlyAsItWasWritten(t *testing.T) {
 	if len(catalog.Records) != 1 || fmt.Sprint(catalog.Damaged) != "[backups/changed.json backups/copied.json]" {
 		t.Errorf("the catalog is %+v", catalog)
 	}
+	if newest, named := catalog.CheckChoice(""), catalog.CheckChoice("sound"); newest == nil || named != nil {
+		t.Errorf("asking for the newest gives %v, and for a sound one %v", newest, named)
+	}
 	if _, err := target.WithKey(NewRecoveryKey()).Catalog(t.Context()); !errors.Is(err, ErrWrongKey) {
 		t.Errorf("another key: %v", err)
 	}
@@ -221,4 +224,18 @@ func TestOnANodeResticSeesOnlyItsVolume(t *testing.T) {
 	if now := string(must.Get(os.ReadFile(outside))); err == nil || !strings.Contains(err.Error(), "read-only") || now != "live" {
 		t.Errorf("a snapshot of a file of the machine leaves %q there: %v", now, err)
 	}
+}
+
+func TestResticWorksUnderARelativeDirectory(t *testing.T) {
+	target := inDirectory(t)
+	must.Do(t, target.MakeRepository(t.Context(), "own"))
+	t.Chdir(t.TempDir())
+	must.Do(t, must.Get(restic.Find(t.Context())).Run(t.Context(), restic.Command{
+		Args: []string{"backup", "--stdin"}, Repository: target.Serve("own", Append, new(atomic.Int64)), Password: target.Password("own"),
+		Scratch: "proc/scratch", // from the root, nothing can be made there
+		Input: func(to io.Writer) error {
+			_, err := io.WriteString(to, "data")
+			return err
+		},
+	}))
 }

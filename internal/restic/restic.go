@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"syscall"
@@ -73,10 +74,7 @@ type Command struct {
 
 // Run runs a command to its end. It fails with the repository's own error, if that is the cause.
 func (p *Program) Run(ctx context.Context, c Command) error {
-	if err := os.MkdirAll(c.Scratch, 0o700); err != nil {
-		return err
-	}
-	scratch, err := os.MkdirTemp(c.Scratch, "")
+	scratch, err := makeScratch(c.Scratch)
 	if err != nil {
 		return err
 	}
@@ -124,6 +122,18 @@ func (p *Program) Run(ctx context.Context, c Command) error {
 		return fmt.Errorf("restic %s: %s", c.Args[0], cmp.Or(complaint.summary(gate.secret), err.Error()))
 	}
 	return nil
+}
+
+// makeScratch gives an absolute path, since restic runs in the root directory.
+func makeScratch(parent string) (string, error) {
+	parent, err := filepath.Abs(parent)
+	if err != nil {
+		return "", err
+	}
+	if err := os.MkdirAll(parent, 0o700); err != nil {
+		return "", err
+	}
+	return os.MkdirTemp(parent, "")
 }
 
 func runWithInput(cmd *exec.Cmd, write func(io.Writer) error, fail context.CancelCauseFunc) error {

@@ -74,8 +74,17 @@ func (s *setup) checkRestore() error {
 	case s.restoreFrom != "" && s.saved != nil:
 		return errors.New("this machine has been installed, and a restore overwrites nothing: leave --restore out to finish an " +
 			"install that has restored already, or run zero uninstall --purge first")
+	case isHiddenFromControl(s.restoreFrom):
+		return fmt.Errorf("control's service cannot see %s, so it could restore no volume: move or mount that under /mnt", s.restoreFrom)
 	}
 	return nil
+}
+
+// isHiddenFromControl reports whether ProtectHome= or PrivateTmp=, in control's unit, hides a path.
+func isHiddenFromControl(path string) bool {
+	return slices.ContainsFunc([]string{"/home/", "/root/", "/run/user/", "/tmp/", "/var/tmp/"}, func(hidden string) bool {
+		return strings.HasPrefix(filepath.Clean(path)+"/", hidden)
+	})
 }
 
 func (s *setup) onMachine(ctx context.Context, work func(context.Context, *install.Machine, cli.Dialog) error) error {

@@ -60,3 +60,14 @@ func TestAnEmptyTokenStartsNoCluster(t *testing.T) {
 		t.Errorf("the token is %q", s.node.JoinToken)
 	}
 }
+
+func TestARestoreNeedsATargetThatControlsServiceSees(t *testing.T) {
+	for url, refused := range map[string]bool{
+		"/root/backups": true, "/tmp": true, "/mnt/../home/a": true, "/mnt/backups": false, "/homes": false,
+		"s3:https://s3.test/tmp": false,
+	} {
+		if err := (&setup{restoreFrom: url, hasControl: true}).checkRestore(); (err != nil) != refused {
+			t.Errorf("%s: %v", url, err)
+		}
+	}
+}
