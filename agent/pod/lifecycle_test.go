@@ -76,21 +76,26 @@ func TestBusyAnAllocationAndAStopAreOrdered(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		l := live()
 		// What the process and a caller have been promised, kept apart from the pod's own books.
-		var busy, held, refusing, shutDown bool
+		var busy, reserved, asking, held, refusing, shutDown bool
 		var deadline lifecycle.Instant
 		told := 0
 		t.Repeat(map[string]func(*rapid.T){
 			"signal": func(t *rapid.T) {
 				signal, stopping := rapid.SampledFrom(unit.Signals).Draw(t, "signal"), l.End != nil
 				err := l.say(signal)
-				if refused := signal == unit.Busy && stopping || signal == unit.Release && !held; refused != api.Is(err, api.Conflict) {
+				protects := signal == unit.Busy || signal == unit.Reserve || signal == unit.Allocate
+				if refused := protects && stopping || signal == unit.Release && !held; refused != api.Is(err, api.Conflict) {
 					t.Fatalf("%s gave %v", signal, err)
 				} else if refused {
 					return
 				}
 				switch signal {
 				case unit.Busy, unit.Idle:
-					busy = signal == unit.Busy
+					busy, reserved, asking = signal == unit.Busy, false, asking && signal == unit.Busy
+				case unit.Reserve:
+					busy, reserved, asking, held = true, true, false, false
+				case unit.Allocate:
+					busy, reserved, asking = busy && !reserved, false, !held
 				case unit.Accepting:
 					refusing = true
 				case unit.Release:
@@ -103,7 +108,7 @@ func TestBusyAnAllocationAndAStopAreOrdered(t *testing.T) {
 				if held {
 					return
 				}
-				free := l.Ready() && !busy && !refusing && deadline == 0
+				free := l.Ready() && !busy && !asking && !refusing && deadline == 0
 				held = l.offer(0)
 				if held != free {
 					t.Fatalf("taken: %t, free: %t", held, free)
@@ -123,10 +128,10 @@ func TestBusyAnAllocationAndAStopAreOrdered(t *testing.T) {
 				}
 				l.Exited(0, api.Exit{Code: 1, At: l.now.Wall, Reason: "exited"})
 				l.turn()
-				if held && l.End == nil || l.Ready() {
+				if (held || asking) && l.End == nil || l.Ready() {
 					t.Fatalf("after a crash: %+v", l.Pod)
 				}
-				busy, held, refusing = false, false, false
+				busy, reserved, asking, held, refusing = false, false, false, false, false
 			},
 			"time": func(t *rapid.T) { l.pass(time.Duration(rapid.IntRange(1, 20).Draw(t, "seconds")) * time.Second) },
 			"set the clock": func(t *rapid.T) {
@@ -136,8 +141,8 @@ func TestBusyAnAllocationAndAStopAreOrdered(t *testing.T) {
 			"restart the agent": func(*rapid.T) { l.restartAgent() },
 			"": func(t *rapid.T) {
 				overdue := deadline != 0 && l.now.Instant >= deadline
-				if waiting := l.End == nil; waiting && (shutDown || overdue || deadline != 0 && !busy && !held) ||
-					!waiting && (busy || held) && !overdue && !shutDown {
+				if waiting := l.End == nil; waiting && (shutDown || overdue || deadline != 0 && !busy && !held && !asking) ||
+					!waiting && (busy || held || asking) && !overdue && !shutDown {
 					t.Fatalf("busy %t, held %t, overdue %t: %+v", busy, held, overdue, l.Pod)
 				}
 				if held != (l.Lifecycle.Allocation != nil) || l.Balanced() && (refusing || deadline != 0) {

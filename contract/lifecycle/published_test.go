@@ -19,10 +19,10 @@ var start = Now{Instant: 1, Wall: time.Unix(1e9, 0)}
 
 func lobby() *Lifecycle {
 	l := new(Lifecycle)
-	l.Declare(unit.Counts{
+	l.Declare(unit.Published{Counts: unit.Counts{
 		Counters: map[string]unit.Counter{"players": {Count: 1, Capacity: 4}},
 		Lists:    map[string]unit.List{"names": {Values: []string{"ada"}, Capacity: 3}},
-	})
+	}})
 	return l
 }
 
@@ -141,7 +141,7 @@ func TestJoinsAreAnsweredOnceAndTheLastTimeToLiveReturnsTheRoom(t *testing.T) {
 func TestOnlyTheLatestCallersAreListed(t *testing.T) {
 	for data, want := range map[string]int{"1": KeptCallers, strings.Repeat("1", api.MaxCallerDataBytes): 32} {
 		var l Lifecycle
-		l.Declare(unit.Counts{Counters: map[string]unit.Counter{"players": {Capacity: 1000}}})
+		l.Declare(unit.Published{Counts: unit.Counts{Counters: map[string]unit.Counter{"players": {Capacity: 1000}}}})
 		for range 200 {
 			l.admit(unit.Caller{Take: unit.Take{"players": {Count: 1}}, UserData: jsontext.Value(data)})
 		}

@@ -120,7 +120,8 @@ func (n *lobbyNode) apply(assigned link.Assignment, answers, departures *link.Re
 	if pod == nil {
 		n.next = n.next.Next()
 		pod = &lobby{address: n.next}
-		pod.Declare(contract.Counts{Counters: map[string]contract.Counter{"players": {Capacity: seatsInLobby}}})
+		counts := contract.Counts{Counters: map[string]contract.Counter{"players": {Capacity: seatsInLobby}}}
+		pod.Declare(contract.Published{Counts: counts})
 		n.pods[assigned.Pod] = pod
 	}
 	status := func() link.PodStatus {
