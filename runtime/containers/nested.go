@@ -1,6 +1,7 @@
 package containers
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -15,7 +16,7 @@ var nestingCalls = []string{
 }
 
 // allowNesting lets a container's processes make user namespaces, and use them.
-func allowNesting(linux *specs.Linux) {
+func allowNesting(linux *specs.Linux, unifiedCgroups bool) {
 	nests := func(name string) bool { return slices.Contains(nestingCalls, name) }
 	for i, rule := range linux.Seccomp.Syscalls {
 		linux.Seccomp.Syscalls[i].Names = slices.DeleteFunc(rule.Names, nests)
@@ -28,4 +29,12 @@ func allowNesting(linux *specs.Linux) {
 	inProc := func(path string) bool { return strings.HasPrefix(path, "/proc/") }
 	linux.MaskedPaths = slices.DeleteFunc(slices.Clone(linux.MaskedPaths), inProc)
 	linux.ReadonlyPaths = slices.DeleteFunc(slices.Clone(linux.ReadonlyPaths), inProc)
+
+	// Under cgroup v2 crun gives the container's cgroup to the pod's root, who can now mount it for writing.
+	// A process that moved to a cgroup beneath it would be hidden from timeouts, kills and the scores for memory.
+	if unifiedCgroups {
+		files := map[string]string{"cgroup.max.descendants": "0"}
+		maps.Copy(files, linux.Resources.Unified)
+		linux.Resources.Unified = files
+	}
 }

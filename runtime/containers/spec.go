@@ -94,9 +94,6 @@ func (r *Runtime) ociSpec(ctx context.Context, s *Spec) (*specs.Spec, error) {
 	linux.Seccomp.Architectures = slices.DeleteFunc(linux.Seccomp.Architectures, func(arch specs.Arch) bool {
 		return arch == specs.ArchX32
 	})
-	if s.Nested {
-		allowNesting(linux)
-	}
 	if !r.ociRuntime.readsIDMappings {
 		linux.UIDMappings = []specs.LinuxIDMapping{{HostID: uint32(s.Sandbox.HostID), Size: sandbox.IDs}}
 		linux.GIDMappings = linux.UIDMappings
@@ -121,6 +118,9 @@ func (r *Runtime) ociSpec(ctx context.Context, s *Spec) (*specs.Spec, error) {
 		linux.Resources.Memory.Swap = linux.Resources.Memory.Limit
 	}
 	r.cgroups.reserve(out, s.Limits)
+	if s.Nested {
+		allowNesting(linux, r.cgroups.unified)
+	}
 	out.Mounts = mounts(out.Mounts, s.allBinds())
 	return out, nil
 }
