@@ -29,23 +29,30 @@ func markChildren(mark uint64) (unmark func()) {
 }
 
 // Kill kills the tree's processes among some candidates, until it finds no new one.
+// A parent goes before its children, or a shell could see its child end, run its next line and exit with 0.
 // Depth is how many PID namespaces the container's lies below that of /proc.
 func (t Tree) Kill(depth int, candidates func() []int, kill func(pid int)) {
 	const maxRounds = 100
 	killed := map[int]bool{}
 	for range maxRounds {
-		var found []int
-		children := map[int][]int{}
+		parentOfMember, children := map[int]int{}, map[int][]int{}
 		for _, pid := range candidates() {
-			if parent, member := t.inspect(pid, depth); member || killed[pid] {
+			parent, member := t.inspect(pid, depth)
+			children[parent] = append(children[parent], pid)
+			if member || killed[pid] {
+				parentOfMember[pid] = parent
+			}
+		}
+		var found []int
+		for pid, parent := range parentOfMember {
+			if _, isBelowMember := parentOfMember[parent]; !isBelowMember {
 				found = append(found, pid)
-			} else {
-				children[parent] = append(children[parent], pid)
 			}
 		}
 		before := len(killed)
 		for i := 0; i < len(found); i++ {
 			found = append(found, children[found[i]]...)
+			delete(children, found[i])
 			kill(found[i])
 			killed[found[i]] = true
 		}
