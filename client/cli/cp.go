@@ -214,9 +214,6 @@ func (c *copier) downloadFolder(ctx context.Context, source, destination string)
 	var skipped skips
 	defer skipped.print(c.app)
 	return c.read(ctx, c.files.ReadArchive, source, func(archive io.Reader) error {
-		if err := os.MkdirAll(destination, 0o755); err != nil {
-			return err
-		}
 		return foldertar.Unpack(archive, destination, foldertar.Options{Contained: true, Skipped: skipped.add})
 	})
 }

@@ -91,6 +91,24 @@ func TestAnArchiveThatIsCutShortLeavesOnlyWholeFiles(t *testing.T) {
 	}
 }
 
+func TestTheCopyOfAPrivateFolderIsPrivateEvenIfItIsCutShort(t *testing.T) {
+	source := filepath.Join(t.TempDir(), "keys")
+	must.Do(t, errors.Join(os.MkdirAll(source+"/old", 0o700), os.WriteFile(source+"/old/key", []byte("secret"), 0o644)))
+	var archive bytes.Buffer
+	must.Do(t, Pack(&archive, source, nil))
+	for _, missing := range []int{0, 1} {
+		dir := filepath.Join(t.TempDir(), "new", "keys")
+		if err := Unpack(bytes.NewReader(archive.Bytes()[:archive.Len()-missing]), dir, Options{}); (err == nil) != (missing == 0) {
+			t.Errorf("with %d bytes missing: %v", missing, err)
+		}
+		for _, name := range []string{dir, dir + "/old"} {
+			if mode := must.Get(os.Stat(name)).Mode().Perm(); mode != 0o700 {
+				t.Errorf("with %d bytes missing, %s has the mode %v", missing, name, mode)
+			}
+		}
+	}
+}
+
 // swapper puts a link in the place of a folder once a number of bytes have been read.
 type swapper struct {
 	*bytes.Reader

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"syscall"
 )
@@ -54,6 +55,9 @@ func (p *packer) add(name string) error {
 		return err
 	}
 	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime()}
+	if runtime.GOOS == "windows" { // where every mode says that anyone may write
+		header.Mode &^= 0o022
+	}
 	switch {
 	case info.Mode()&fs.ModeSymlink != 0:
 		target, err := p.root.Readlink(name)

@@ -25,6 +25,8 @@ const (
 	maxFolderBytes = 64 << 20
 )
 
+const usualFolderMode = 0o755
+
 // PartialPrefix starts the name of a file that is still being written.
 const PartialPrefix = ".zero-partial-"
 
@@ -52,13 +54,21 @@ type unpacker struct {
 }
 
 // Unpack adds an archive's entries to a folder, in place of any files of their names. Each file appears whole or not at all.
+// A folder that is missing is made, and gets the mode of the archive's entry ".".
 func Unpack(from io.Reader, dir string, options Options) error {
+	_, err := os.Stat(dir)
+	missing := errors.Is(err, fs.ErrNotExist)
+	if missing {
+		if err := os.MkdirAll(dir, usualFolderMode); err != nil {
+			return err
+		}
+	}
 	root, err := openRoot(dir)
 	if err != nil {
 		return err
 	}
 	defer root.Close()
-	u := unpacker{Options: options, root: root, folders: map[string]folder{".": {}}}
+	u := unpacker{Options: options, root: root, folders: map[string]folder{".": {made: missing}}}
 	for in := tar.NewReader(from); ; {
 		header, err := in.Next()
 		if errors.Is(err, io.EOF) {
@@ -98,11 +108,7 @@ func (u *unpacker) add(header *tar.Header, content io.Reader) error {
 		mode &^= 0o022
 	}
 	if header.Typeflag == tar.TypeDir {
-		if err := u.makeFolder(name); err != nil {
-			return err
-		}
-		u.folders[name] = folder{u.folders[name].made, true, mode, header.ModTime}
-		return nil
+		return u.addFolder(name, mode, header.ModTime)
 	}
 	if err := u.makeFolder(path.Dir(name)); err != nil {
 		return err
@@ -128,6 +134,19 @@ func (u *unpacker) skip(name, reason string) {
 	}
 }
 
+func (u *unpacker) addFolder(name string, mode fs.FileMode, modified time.Time) error {
+	if err := u.makeFolder(name); err != nil {
+		return err
+	}
+	made := u.folders[name].made
+	u.folders[name] = folder{made, true, mode, modified}
+	// A private folder is so before anything goes into it, since the archive may be cut short.
+	if meanwhile := mode&usualFolderMode | 0o700; made && meanwhile != usualFolderMode {
+		return u.root.Chmod(name, meanwhile)
+	}
+	return nil
+}
+
 func (u *unpacker) makeFolder(name string) error {
 	if _, known := u.folders[name]; known {
 		return nil
@@ -139,7 +158,7 @@ func (u *unpacker) makeFolder(name string) error {
 	if err := u.makeFolder(path.Dir(name)); err != nil {
 		return err
 	}
-	err := u.root.Mkdir(name, 0o755)
+	err := u.root.Mkdir(name, usualFolderMode)
 	made := err == nil
 	if errors.Is(err, fs.ErrExist) {
 		stat := u.root.Stat

@@ -94,9 +94,6 @@ func (f *File) serve(frames *Frames) (err error) {
 		}
 		return out.Flush()
 	case WriteArchive:
-		if err := makeFolders(f.Path); err != nil {
-			return err
-		}
 		return foldertar.Unpack(&inputReader{frames: frames}, f.Path, foldertar.Options{})
 	case WriteFile:
 		described, err = writeFile(f.Path, f.Mode, &inputReader{frames: frames})
