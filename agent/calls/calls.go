@@ -40,7 +40,7 @@ func Serve(ctx context.Context, stream *client.Stream, request link.Call, pod *w
 	c := &call{stream, pod, input, make(chan api.TerminalSize, 1), &tasks}
 	tasks.Go(func() {
 		defer cancel()
-		defer feed.Close()
+		defer feed.CloseWithError(errCallerGone) // an input that is cut short must not end as a whole one does
 		c.receive(ctx, feed)
 	})
 

@@ -79,6 +79,7 @@ func (c *Command) watch(ctx context.Context, conn *connection, first input) {
 	defer feeding.Wait()
 	defer c.release()
 	context.AfterFunc(ctx, func() { conn.Close() })
+	conn.answerIsDue = c.wasKilled
 	feeding.Go(func() { c.passInput(ctx, conn, first) })
 	status := c.Status()
 	if timeout := time.Duration(c.record.Timeout) * time.Second; timeout > 0 {
@@ -87,7 +88,7 @@ func (c *Command) watch(ctx context.Context, conn *connection, first input) {
 		wait := max(time.Until(status.StartedAt.Add(timeout)), 500*time.Millisecond)
 		defer time.AfterFunc(wait, func() { c.kill(api.KilledByTimeout) }).Stop()
 	}
-	outputs := [2]io.Writer{io.Discard, io.Discard}
+	outputs := [2]io.Writer{noOutput{}, noOutput{}}
 	if !status.Background {
 		select {
 		case outputs = <-c.outputs:
@@ -117,6 +118,11 @@ func (c *Command) passInput(ctx context.Context, conn *connection, next input) {
 		}
 	}
 }
+
+// noOutput ends a connection that has asked for none. Dropping it would let a pod keep the agent busy.
+type noOutput struct{}
+
+func (noOutput) Write([]byte) (int, error) { return 0, errGone }
 
 // copyOutput gives no exit if the answer ends before the command has.
 func copyOutput(conn *connection, stdout, stderr io.Writer) (*helper.Exit, error) {
@@ -185,6 +191,12 @@ func (c *Command) kill(reason api.KillReason) {
 	if running {
 		c.killTree()
 	}
+}
+
+func (c *Command) wasKilled() bool {
+	c.pod.mutex.Lock()
+	defer c.pod.mutex.Unlock()
+	return c.killedFor != ""
 }
 
 // killTree works from outside, so it needs nothing of the helper.
@@ -306,9 +318,13 @@ func (c *Command) attach(ctx context.Context, f Follower) (ended bool, _ error) 
 		if !c.endsSoon(ctx) {
 			return false, explain(ctx, err)
 		}
-		return true, f.Started(c.Status()) // its output has gone with its helper
+		if err := c.checkLostOutput(); err != nil {
+			return false, err
+		}
+		return true, f.Started(c.Status())
 	}
 	defer conn.Close()
+	conn.answerIsDue = c.wasKilled
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	status.OutputOffset = started.Offset
 	if err := f.Started(status); err != nil {
@@ -321,9 +337,18 @@ func (c *Command) attach(ctx context.Context, f Follower) (ended bool, _ error) 
 	case !errors.Is(err, errGone):
 		return false, err
 	case c.endsSoon(ctx) && (c.Status().Killed == api.KilledByStop || !c.pod.signalHelper(c.helper, 0)):
-		return true, nil
+		return true, c.checkLostOutput()
 	}
 	return false, api.Errorf(api.Unavailable, "the output was cut short, as when it is not read for 10 s; attach to the command again")
+}
+
+// checkLostOutput is for an ended command whose output has gone with its helper. Only a kill shows a caller that some may be missing.
+func (c *Command) checkLostOutput() error {
+	if status := c.Status(); status.Killed == "" {
+		return api.Errorf(api.Conflict, "the command exited with %d, but its output was lost when its container stopped or its helper "+
+			"was killed; the list of commands still has its status", *status.ExitCode)
+	}
+	return nil
 }
 
 func (c *Command) endsSoon(ctx context.Context) bool {

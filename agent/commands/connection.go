@@ -22,21 +22,27 @@ type connection struct {
 	frames helper.Frames
 	// resume continues the helper, in case something in the container has stopped it.
 	resume func()
-	// answerBy, unless zero, is when a read gives up.
-	answerBy time.Time
+	// answerIsDue, if set, reports whether the helper has no reason to be silent. Reads then wait for answerTime in all.
+	answerIsDue func() bool
+	waited      time.Duration
 }
 
 // Read resumes a helper that is silent, at growing intervals.
 func (c *connection) Read(buffer []byte) (int, error) {
 	const firstWait, longestWait = 100 * time.Millisecond, 5 * time.Second
-	for wait := firstWait; ; wait = min(2*wait, longestWait) {
-		_ = c.SetReadDeadline(time.Now().Add(wait)) // the read fails too
+	for wait := firstWait; c.waited < answerTime; wait = min(2*wait, longestWait) {
+		began := time.Now()
+		_ = c.SetReadDeadline(began.Add(wait)) // the read fails too
 		n, err := c.Conn.Read(buffer)
-		if !errors.Is(err, os.ErrDeadlineExceeded) || !c.answerBy.IsZero() && time.Now().After(c.answerBy) {
+		if c.answerIsDue != nil && c.answerIsDue() {
+			c.waited += time.Since(began)
+		}
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			return n, err
 		}
 		c.resume()
 	}
+	return 0, os.ErrDeadlineExceeded
 }
 
 // dial connects to a helper and waits for its greeting. It kills one that gives none, so that the next call starts another.
@@ -80,8 +86,8 @@ func (c *connection) send(ctx context.Context, request helper.Request) error {
 
 func (c *connection) expect(ctx context.Context, wanted helper.Kind) ([]byte, error) {
 	defer context.AfterFunc(ctx, func() { c.Close() })()
-	c.answerBy = time.Now().Add(answerTime)
-	defer func() { c.answerBy = time.Time{} }()
+	c.answerIsDue = func() bool { return true }
+	defer func() { c.answerIsDue, c.waited = nil, 0 }()
 	kind, data, err := c.next()
 	if err == nil && kind != wanted {
 		err = errGone

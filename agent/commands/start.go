@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -117,7 +116,7 @@ func (p *Pod) Probe(ctx context.Context, container Container, argv []string, exp
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	exit, err := copyOutput(conn, io.Discard, io.Discard)
+	exit, err := copyOutput(conn, noOutput{}, noOutput{})
 	if err != nil || exit == nil {
 		c.killTree()
 		return 0, errGone

@@ -176,6 +176,16 @@ func TestACommandsTreeIsKilledAndItsResultSaysWhy(t *testing.T) {
 	dropped.Close()
 	awaitProcesses(z, "777", 0)
 
+	// A command does not take the loss of its caller for the end of its input.
+	for range 5 {
+		reader := lab.At("box", "a").With("stdin", "true").With("command", "sh", "-c", "read all || : >/whole", "444")
+		reading := must.Get(z.Client.OpenStream(u.ctx, api.UnitExec, reader))
+		awaitProcesses(z, "444", 1)
+		reading.Close()
+		awaitProcesses(z, "444", 0)
+	}
+	u.sh("test ! -e /whole")
+
 	calling, hangUp := context.WithCancel(u.ctx)
 	go func() { _, _ = u.Run(calling, api.NewCommand{Command: script(tree)}) }()
 	awaitProcesses(z, "777", 2)
@@ -206,7 +216,10 @@ func TestACommandsTreeIsKilledAndItsResultSaysWhy(t *testing.T) {
 	awaitProcesses(z, "777", 0)
 
 	equal(t, "a command that stops its helper", u.sh("kill -STOP $PPID; echo on"), "on")
+	ended := u.run(api.NewCommand{Command: []string{"echo", "kept"}, Background: true})
+	equal(t, "what its helper keeps", ending(must.Get(u.Wait(u.ctx, ended.ID))), "0 |kept\n|")
 	equal(t, "one that kills it", u.run(api.NewCommand{Command: script("kill -9 $PPID; " + tree)}).Killed, api.KilledAsLost)
+	refusedWith(t, errorOf(u.Command(u.ctx, ended.ID)), api.Conflict, "exited with 0", "output was lost")
 	awaitProcesses(z, "777", 0)
 
 	running := u.start(api.NewCommand{Command: script("echo up; sleep 888")})
