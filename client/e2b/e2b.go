@@ -48,6 +48,8 @@ type Bridge struct {
 	ports   *http.Transport
 	// searches paces the signed URLs that name no sandbox, since each costs a list before it is known to be good.
 	searches *rate.Limiter
+
+	portRequests portRequests
 }
 
 // New makes a bridge. It calls nothing.
@@ -66,6 +68,7 @@ func New(control *client.Client, config Config) (*Bridge, error) {
 		byPrefix[idPrefix(template)] = template
 	}
 	b := &Bridge{Config: config, control: control, searches: rate.NewLimiter(searchesPerSecond, searchesPerSecond)}
+	b.portRequests.counts = map[string]int{}
 	b.rest, b.ports = b.restRoutes(), b.portTransport()
 	return b, nil
 }

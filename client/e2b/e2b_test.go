@@ -9,8 +9,10 @@ import (
 	"net/http/httptest"
 	"net/url"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/internal/must"
@@ -22,10 +24,17 @@ import (
 const testKey = "e2b_0123456789abcdef0123456789abcdef"
 
 // awayControl answers every call as a control that cannot serve, and counts them.
-type awayControl struct{ calls atomic.Int64 }
+type awayControl struct {
+	calls atomic.Int64
+	// hold, if set, keeps the answers back until it is closed.
+	hold chan struct{}
+}
 
 func (c *awayControl) RoundTrip(r *http.Request) (*http.Response, error) {
 	c.calls.Add(1)
+	if c.hold != nil {
+		<-c.hold
+	}
 	if r.Body != nil {
 		_, _ = io.Copy(io.Discard, r.Body)
 	}
@@ -81,6 +90,31 @@ func TestARequestWithoutCredentialsCostsControlNothing(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestOneSandboxsPortsCannotTakeAllOfTheBridgesConnections(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, control := newBridge()
+		control.hold = make(chan struct{})
+		greedy, other := newID("box", false), newID("box", false)
+		get := func(port int, id string) int {
+			return s.call(http.MethodGet, fmt.Sprintf("http://%d-%s.localhost/", port, id), "").Code
+		}
+		var waiting sync.WaitGroup
+		for i := range 2 * maxPortRequests {
+			waiting.Go(func() { get(1+i, greedy) })
+		}
+		waiting.Go(func() { get(80, other) })
+		synctest.Wait()
+		if calls := control.calls.Load(); calls != maxPortRequests+1 {
+			t.Errorf("control has %d calls", calls)
+		}
+		close(control.hold)
+		waiting.Wait()
+		if status := get(80, greedy); status != http.StatusServiceUnavailable || len(s.bridge.portRequests.counts) > 0 {
+			t.Errorf("afterwards a request gets %d, and the counts are %v", status, s.bridge.portRequests.counts)
+		}
+	})
 }
 
 func TestBadRequestsAreRefusedWithTheirCause(t *testing.T) {

@@ -8,17 +8,49 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/schemas/api"
 )
 
+// Each connection to a port is one of those that control allows the bridge's token. A sandbox knows its own address,
+// so without these limits it could take them all from the others.
+const (
+	maxPortRequests        = 256
+	maxIdlePortConnections = 1024
+)
+
+// portRequests counts those under way, by sandbox.
+type portRequests struct {
+	mutex  sync.Mutex
+	counts map[string]int
+}
+
+func (p *portRequests) begin(id string) (end func(), _ error) {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	if p.counts[id] >= maxPortRequests {
+		return nil, api.Errorf(api.RateLimited, "the sandbox's ports have %d requests under way; try again", maxPortRequests)
+	}
+	p.counts[id]++
+	return func() {
+		p.mutex.Lock()
+		defer p.mutex.Unlock()
+		p.counts[id]--
+		if p.counts[id] == 0 {
+			delete(p.counts, id)
+		}
+	}, nil
+}
+
 // portTransport reaches ID:PORT through Zero's forwarding, which opens any port of the pod, those on its loopback too.
 func (b *Bridge) portTransport() *http.Transport {
 	return &http.Transport{
 		DialContext: b.dialPort, DisableCompression: true, MaxResponseHeaderBytes: maxHeaderBytes,
-		MaxIdleConnsPerHost: 8, IdleConnTimeout: 4 * time.Second, // Node's servers close theirs after 5 s
+		MaxIdleConns: maxIdlePortConnections, MaxIdleConnsPerHost: 8,
+		IdleConnTimeout: 4 * time.Second, // Node's servers close theirs after 5 s
 	}
 }
 
@@ -55,6 +87,11 @@ func (s sandbox) servePort(w http.ResponseWriter, r *http.Request, port int) err
 	if s.isPrivate() && !same(r.Header.Get(trafficTokenHeader), s.trafficToken()) {
 		return api.Errorf(api.Forbidden, "the ports of this sandbox need its traffic token, in the header %s", trafficTokenHeader)
 	}
+	end, err := s.bridge.portRequests.begin(s.id)
+	if err != nil {
+		return err
+	}
+	defer end()
 	proxy := httputil.ReverseProxy{
 		Transport: s.bridge.ports, ErrorLog: quiet(), FlushInterval: -1,
 		Rewrite: func(r *httputil.ProxyRequest) {
