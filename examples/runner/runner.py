@@ -38,8 +38,9 @@ def run(code):
         files = {}
         for entry in json.loads(call("GET", f"/{key}/files/entries", path="out"))["entries"][:MAX_FILES]:
             if entry["type"] == "file":
-                content = call("GET", f"/{key}/files", limit=MAX_FILE_BYTES, path=entry["path"])
-                files[entry["name"]] = base64.b64encode(content).decode()
+                content = call("GET", f"/{key}/files", limit=MAX_FILE_BYTES + 1, path=entry["path"])
+                too_large = len(content) > MAX_FILE_BYTES  # null, so that nobody takes its start for the whole
+                files[entry["name"]] = None if too_large else base64.b64encode(content).decode()
         return {name: result.get(name) for name in ("exit_code", "killed", "stdout", "stderr")} | {"files": files}
     finally:
         call("DELETE", f"/{key}")

@@ -143,6 +143,7 @@ func TestTheRunnerExampleRunsEachRequestInASandbox(t *testing.T) {
 		"print(42, file=open('out/a', 'w'))": `{"exit_code": 0, "killed": null, "stdout": "", "stderr": "", "files": {"a": "NDIK"}}`,
 		"print(6 * 7)":                       `{"exit_code": 0, "killed": null, "stdout": "42\n", "stderr": "", "files": {}}`,
 		"large = b'x' * (256 << 20)":         `{"exit_code": 137, "killed": "memory", "stdout": "", "stderr": "", "files": {}}`,
+		"open('out/a', 'w').truncate(2**21)": `{"exit_code": 0, "killed": null, "stdout": "", "stderr": "", "files": {"a": null}}`,
 	} {
 		_, answer, err := z.Act(t.Context(), runner, http.MethodPost, "/", code)
 		if err != nil {
