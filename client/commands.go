@@ -47,7 +47,7 @@ func (u Unit) Wait(ctx context.Context, id string) (api.CommandOutput, error) {
 	return Get(ctx, u.client, api.GetCommand, u.at(id).With("wait", "true"))
 }
 
-// Feed adds to the input of a command that has KeepStdinOpen. It returns once the command's pipe or terminal has taken all of it.
+// Feed adds to the input of a command that has KeepStdinOpen. It waits while the command has earlier input left to read.
 func (u Unit) Feed(ctx context.Context, id string, input []byte) error {
 	for piece := range slices.Chunk(input, 256<<10) { // in base64 that still fits a principal's body
 		body := api.CommandInput{Stdin: api.EncodingBase64.Encode(piece), Encoding: api.EncodingBase64}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"sync"
 	"time"
 
@@ -38,8 +39,9 @@ func ServeRequests(ctx context.Context, stream *client.Stream, find func(pod str
 		case channel == link.ChannelRequest:
 			var input *io.PipeReader
 			input, feed = io.Pipe()
-			c, request, ownFeed := &call{stream: stream, input: input, resize: make(chan api.TerminalSize, 1), tasks: &tasks}, text, feed
-			current, text, request = c, nil, append(request, data...)
+			c := &call{stream: stream, input: input, resize: make(chan api.TerminalSize, 1), tasks: &tasks}
+			request, ownFeed := slices.Concat(text, data), feed
+			current, text = c, nil
 			tasks.Go(func() {
 				defer context.AfterFunc(ctx, func() { ownFeed.CloseWithError(errCallerGone) })()
 				result, err := c.request(ctx, request, find)
@@ -59,7 +61,8 @@ func (c *call) request(ctx context.Context, text []byte, find func(string) *work
 	}
 	// A request can overtake its pod's assignment, which control may also hold back for a second.
 	for wait := time.Millisecond; c.pod == nil; wait += wait / 2 {
-		if c.pod = find(request.Pod); c.pod == nil && (wait > time.Second || !loop.Sleep(ctx, wait)) {
+		c.pod = find(request.Pod)
+		if c.pod == nil && (wait > time.Second || !loop.Sleep(ctx, wait)) {
 			return result, api.Errorf(api.NotFound, "the pod is no longer on its node")
 		}
 	}

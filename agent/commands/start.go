@@ -80,7 +80,7 @@ func (p *Pod) start(ctx context.Context, container Container, user string, reque
 	conn.Close()
 	if failure, ok := errors.AsType[*helper.Failure](err); ok {
 		if failure.Code != containers.ExitNotFound {
-			failure.Code = containers.ExitNotFound - 1
+			failure.Code = containers.ExitCannotRun
 		}
 		return nil, nil, &containers.StartError{Code: failure.Code, Cause: failure.Cause}
 	}

@@ -190,7 +190,7 @@ func (t Target) get(ctx context.Context, probe *spec.HTTPProbe) error {
 	return nil
 }
 
-// execTurns caps how many probe commands start at once: each start costs an OCI runtime's run.
+// execTurns caps how many probe commands start at once: a start may cost an OCI runtime's run.
 var execTurns = make(chan struct{}, runtime.NumCPU())
 
 // takeExecTurn holds a turn for a moment at most, so that one pod's slow command delays no other's.

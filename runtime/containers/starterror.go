@@ -5,10 +5,11 @@ import (
 	"strings"
 )
 
-// The codes that a shell gives a program that is missing, and one that SIGKILL ended.
+// The codes that a shell gives a program that cannot run, one that is missing, and one that SIGKILL ended.
 const (
-	ExitNotFound = 127
-	ExitKilled   = 137
+	ExitCannotRun = 126
+	ExitNotFound  = 127
+	ExitKilled    = 137
 )
 
 // StartError means that the OCI runtime would not start a process as specified.
@@ -36,7 +37,7 @@ func classify(err error) error {
 	failure := &StartError{Code: 128, Cause: match[1]}
 	if cause := strings.ToLower(failure.Cause); strings.HasPrefix(cause, "exec: ") || strings.Contains(cause, "executable") ||
 		strings.Contains(cause, "is not a regular file") {
-		failure.Code = 126
+		failure.Code = ExitCannotRun
 		if strings.Contains(cause, "not found") || strings.Contains(cause, "no such file") {
 			failure.Code = ExitNotFound
 		}
