@@ -63,14 +63,33 @@ func serve(tx *state.Tx, key string) (wake time.Time) {
 		case r.Wait && waiting < maxWaiting:
 			waiting++
 			continue
-		case len(r.Take) > 0 && tx.EarlierTakeInFlight(r): // it may fail and leave room, and contention must not look like exhaustion
-			continue
 		default:
+			postponed := postponeRefusal(tx, r)
+			if postponed {
+				continue
+			}
 			refuse(tx, r, shortage(tx.View, w, r, away()))
 		}
 		tx.RemoveRequest(r)
 	}
 	return wake
+}
+
+// postponeRefusal keeps a take in the queue behind those that are in flight. They may fail and leave room, and contention must not
+// look like exhaustion. It does not wait for later callers, so the refusal comes however busy the workload is.
+func postponeRefusal(tx *state.Tx, r *state.AllocationRequest) bool {
+	if len(r.Take) == 0 {
+		return false
+	}
+	if r.Behind == 0 {
+		r = new(*r)
+		r.Behind = r.ID
+		for _, u := range tx.UnitsAwaitingAnswers(r.WorkloadKey) {
+			r.Behind = max(r.Behind, slices.Max(u.TakesInFlight()))
+		}
+		tx.PutRequest(r)
+	}
+	return tx.TakeInFlightUpTo(r.WorkloadKey, r.Behind)
 }
 
 // try reports whether the request is answered, or waits only for a node's confirmation.

@@ -96,16 +96,9 @@ func End(tx *state.Tx, u *state.Unit, reason string, at time.Time) {
 
 // requeue puts requests that a unit has failed back at their places in the queue.
 func requeue(tx *state.Tx, u *state.Unit, requests []*state.AllocationRequest, reason string) {
-	if len(requests) == 0 {
-		return
-	}
-	var latest int64
-	for _, other := range tx.UnitsAwaitingAnswers(u.WorkloadKey) {
-		latest = max(latest, slices.Max(other.TakesInFlight()))
-	}
 	for _, r := range requests {
 		r = new(*r)
-		r.Overtaken = latest
+		r.Behind = 0
 		if reason == ReasonUnanswered {
 			r.FailedNodes = append(slices.Clip(r.FailedNodes), u.Pod.Node)
 		}

@@ -215,3 +215,16 @@ func TestPackedFillsNodesAndEmptiesTheEmptiestFirst(t *testing.T) {
 	s.settle()
 	s.require(s.node(fullest.Name).Reserved.Pods == 25 && len(s.live()) == 25, "after a scale-down they have %s", layout())
 }
+
+// A request gets its ID before it reaches the engine, so a later one can be served first.
+func TestARefusalAlsoWaitsForATakeWithALaterID(t *testing.T) {
+	s := newSeats(t, spec.Pool{Ready: 1, Max: 1}, "")
+	key := s.take(7)
+	s.setCount(s.podOf(key), 8) // control has not heard of this
+	s.lastID = 20
+	three := s.ask(state.AllocationRequest{}, 3)
+	s.lastID = 10
+	two := s.ask(state.AllocationRequest{}, 2)
+	s.settle()
+	s.require(s.outcome(three) == "exhausted" && s.outcome(two) == key, "they got %s and %s", s.outcome(three), s.outcome(two))
+}

@@ -136,10 +136,10 @@ func (v View) UnitsAwaitingAnswers(workloadKey string) (list []*Unit) {
 	return list
 }
 
-// EarlierTakeInFlight reports whether a request that was served before another holds room which its node may yet refuse it.
-func (v View) EarlierTakeInFlight(r *AllocationRequest) bool {
-	id, row := takesInFlight.First(v, r.WorkloadKey+"/", "")
-	return row != "" && id <= NumberKey(max(r.ID, r.Overtaken))
+// TakeInFlightUpTo reports whether a request with an ID or a lower one holds room which its node may yet refuse it.
+func (v View) TakeInFlightUpTo(workloadKey string, id int64) bool {
+	oldest, row := takesInFlight.First(v, workloadKey+"/", "")
+	return row != "" && oldest <= NumberKey(id)
 }
 
 // SilentUnit finds a unit of a workload whose Progress is Silent. It is nil if there is none.

@@ -27,8 +27,8 @@ type AllocationRequest struct {
 	Share int
 	// Shape is the same for requests that the same units suit. It is empty for one whose search is always quick.
 	Shape string
-	// Overtaken is the ID of the latest request that held room when this one came back to the queue.
-	Overtaken int64
+	// Behind is the highest ID among the takes that were in flight when it was first about to be refused, or 0.
+	Behind int64
 	// FailedNodes have left a claim for this request unanswered.
 	FailedNodes []string
 }
