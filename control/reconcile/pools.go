@@ -27,8 +27,26 @@ func isStaleInUse(u *state.Unit) bool   { return isInUse(u) && !u.Retiring && is
 func WantedSpares(v state.View, w *state.Workload, units []*state.Unit) int {
 	pool := w.Settings.Pool
 	inUse := count(units, func(u *state.Unit) bool { return isInUse(u) && (!u.Retiring || !u.Pod.Lost) })
-	wanted := max(pool.Ready, divideUp(inUse*pool.ReadyPercent, 100), pool.Min-inUse, sparesForRoom(w, units), v.WaitingRequests(w))
+	wanted := max(pool.Ready, divideUp(inUse*pool.ReadyPercent, 100), pool.Min-inUse, sparesForRoom(w, units), sparesForCallers(v, w, units))
 	return max(0, min(wanted, pool.Max-inUse))
+}
+
+// sparesForCallers is how many spares the waiting callers need. One that has come back to the pool full holds none of them.
+func sparesForCallers(v state.View, w *state.Workload, units []*state.Unit) int {
+	needed := v.WaitingRequests(w)
+	if needed == 0 {
+		return 0
+	}
+	fresh := w.TargetContent().Counts
+	names := slices.DeleteFunc(fresh.Names(), func(name string) bool { return fresh.Room(name) == 0 })
+	return needed + count(units, func(u *state.Unit) bool {
+		return hasKnownRoom(u) && slices.ContainsFunc(names, func(name string) bool { return u.ExpectedCounts().Room(name) == 0 })
+	})
+}
+
+// hasKnownRoom reports whether a unit is a current spare that has started, and whose counts control has.
+func hasKnownRoom(u *state.Unit) bool {
+	return u.Report.Ready && u.Report.Lifecycle.Published != nil && isCurrentSpare(u)
 }
 
 func divideUp(a, b int) int { return (a + b - 1) / b }
@@ -37,7 +55,7 @@ func keepsRoom(w *state.Workload) bool {
 	return w != nil && w.Settings.Pool != nil && w.Settings.Pool.Room != nil
 }
 
-// sparesForRoom is how many spares make up for the room that the allocations lack.
+// sparesForRoom is how many spares make up for the room that the allocations lack, and that spares have less than a new unit.
 func sparesForRoom(w *state.Workload, units []*state.Unit) int {
 	// Pods set their own counts, so each is cut down to keep the sums from overflowing.
 	const most = 1_000_000_000
@@ -45,8 +63,13 @@ func sparesForRoom(w *state.Workload, units []*state.Unit) int {
 		return 0
 	}
 	room, free, taken := w.Settings.Pool.Room, 0, 0
+	perUnit := max(1, min(w.TargetContent().Counts.Room(room.Name), most))
+	lacking := 0
 	for _, u := range units {
 		if !isInUse(u) {
+			if hasKnownRoom(u) {
+				lacking += max(0, perUnit-u.ExpectedCounts().Room(room.Name))
+			}
 			continue
 		}
 		if u.Shared() && u.Node.Session.Liveness == state.Away { // its room is not known for a moment, so nothing changes
@@ -59,7 +82,10 @@ func sparesForRoom(w *state.Workload, units []*state.Unit) int {
 		}
 	}
 	missing := max(room.Free, divideUp(taken*room.Percent, 100)) - free
-	return divideUp(max(0, missing), max(1, w.TargetContent().Counts.Room(room.Name)))
+	if missing <= 0 {
+		return 0
+	}
+	return divideUp(missing+lacking, perUnit)
 }
 
 // NeedsTrial reports whether a pool has units in use that wait for its current revision to be proven before they are told to drain.

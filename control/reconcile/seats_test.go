@@ -228,3 +228,16 @@ func TestARefusalAlsoWaitsForATakeWithALaterID(t *testing.T) {
 	s.settle()
 	s.require(s.outcome(three) == "exhausted" && s.outcome(two) == key, "they got %s and %s", s.outcome(three), s.outcome(two))
 }
+
+func TestAFreeUnitThatIsFullDoesNotKeepAPoolFromGrowing(t *testing.T) {
+	for _, wanted := range []spec.Pool{{Ready: 1, Max: 3}, {Room: &spec.Room{Name: "players", Free: 10}, Max: 3}} {
+		s := newSeats(t, wanted, "")
+		s.setCount(s.live()[0], 10)
+		s.report(s.live()[0])
+		s.settle()
+		s.require(wanted.Room == nil || len(s.live()) == 2, "%d units keep the room", len(s.live()))
+		id := s.ask(state.AllocationRequest{Wait: true}, 1)
+		s.settle()
+		s.require(s.answers[id].Unit != nil, "with %+v, the caller got %+v", wanted, s.answers[id])
+	}
+}
