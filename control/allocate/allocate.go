@@ -62,6 +62,11 @@ func serve(tx *state.Tx, key string) (wake time.Time) {
 			}
 		case r.Wait && waiting < maxWaiting:
 			waiting++
+			if !r.Unserved {
+				r = new(*r)
+				r.Unserved = true
+				tx.PutRequest(r)
+			}
 			continue
 		default:
 			postponed := postponeRefusal(tx, r)

@@ -37,7 +37,11 @@ func choose(v state.View, w *state.Workload, r *state.AllocationRequest) *state.
 // chooseJoinable goes by the room in the first of the take's names.
 func chooseJoinable(v state.View, w *state.Workload, r *state.AllocationRequest, selector api.Selector) *state.Unit {
 	name := slices.Min(slices.Collect(maps.Keys(r.Take)))
-	for u := range v.JoinableUnits(w, name, max(r.Take[name].Size(), selector.Counters[name].MinRoom), selector) {
+	bounds := selector.Counters[name]
+	for u := range v.JoinableUnits(w, name, max(r.Take[name].Size(), bounds.MinRoom), selector) {
+		if bounds.MaxRoom != nil && u.ExpectedCounts().Room(name) > *bounds.MaxRoom {
+			break // so have all that follow
+		}
 		if (selector.Revision == 0 || selector.Revision == u.Revision()) && suits(u, r, selector) {
 			return u
 		}

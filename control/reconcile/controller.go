@@ -63,8 +63,8 @@ func triggers(v state.View, changes db.Changes, wake func(string, time.Duration)
 		t.unitChanged(change.Old, change.New)
 	}
 	for _, change := range state.Requests.Writes(changes) {
-		if change.Either().Wait || change.Old != nil && change.Old.Wait {
-			t.wakeSoon(change.Either().WorkloadKey)
+		if change.Old.Waiting() || change.New.Waiting() {
+			t.wakeSoon(change.Either().WorkloadKey, waitPerUnit)
 		}
 	}
 	for _, change := range state.Volumes.Writes(changes) {
@@ -99,11 +99,18 @@ func (t *trigger) wakeWorkloadsOf(volume *state.Volume) {
 	}
 }
 
+const (
+	waitPerUnit = 20 * time.Microsecond
+	// countsWaitPerUnit keeps the passes that counts bring to a share of the time that is too small to show in the p99 of takes.
+	// A take that uses up a spare brings a pass after the shorter wait.
+	countsWaitPerUnit = 200 * time.Microsecond
+)
+
 // wakeSoon is for what happens too often to look at a whole workload each time. The wait grows with the workload,
 // so that looking at it takes a small share of the time however often it changes.
-func (t *trigger) wakeSoon(key string) {
+func (t *trigger) wakeSoon(key string, perUnit time.Duration) {
 	if w := state.Workloads.Get(t, key); w != nil {
-		t.wake(key, 20*time.Millisecond+time.Duration(t.CountUnits(w))*20*time.Microsecond)
+		t.wake(key, 20*time.Millisecond+time.Duration(t.CountUnits(w))*perUnit)
 	}
 }
 
@@ -136,8 +143,10 @@ func (t *trigger) unitChanged(before, after *state.UnitRow) {
 	case before == nil && after.Stopped != "" && after.Expiry.At.IsZero():
 	case before == nil || after == nil || stageOf(before) != stageOf(after):
 		t.wake(cmp.Or(after, before).WorkloadKey, 0)
-	case keepsRoom(state.Workloads.Get(t, after.WorkloadKey)) || !state.OnlyCountsChanged(before, after):
-		t.wakeSoon(after.WorkloadKey)
+	case !state.OnlyCountsChanged(before, after):
+		t.wakeSoon(after.WorkloadKey, waitPerUnit)
+	case keepsRoom(state.Workloads.Get(t, after.WorkloadKey)):
+		t.wakeSoon(after.WorkloadKey, countsWaitPerUnit)
 	}
 }
 

@@ -241,3 +241,13 @@ func TestAFreeUnitThatIsFullDoesNotKeepAPoolFromGrowing(t *testing.T) {
 		s.require(s.answers[id].Unit != nil, "with %+v, the caller got %+v", wanted, s.answers[id])
 	}
 }
+
+// A pass costs as much as the whole workload.
+func TestAJoinBringsNoPassEvenIfItsCallerWouldWait(t *testing.T) {
+	s := newSeats(t, spec.Pool{Ready: 1, Max: 1}, "")
+	key := s.take(1)
+	s.passes = 0
+	id := s.ask(state.AllocationRequest{Key: "k", Wait: true}, 1)
+	s.answer(s.unit(key))
+	s.require(s.outcome(id) == key && s.passes == 0, "it got %s, after %d passes", s.outcome(id), s.passes)
+}

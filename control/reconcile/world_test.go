@@ -38,7 +38,8 @@ type world struct {
 	rapid.TB
 	*memcontrol.Control
 	// wake is when the workload has asked for its next pass.
-	wake time.Time
+	wake   time.Time
+	passes int
 	// truth holds every pod that a node has been given, by id.
 	truth map[string]*truePod
 	// changed lists the pods that the last step has changed, and answers what it has told callers.
@@ -73,6 +74,7 @@ func newWorld(t rapid.TB) *world {
 		real.Triggers(v, changes, func(key string, _ time.Duration) { wake(key, 0) })
 	}
 	all[i].Reconcile = func(tx *state.Tx, key string) time.Time {
+		w.passes++
 		w.wake = real.Reconcile(tx, key)
 		return w.wake
 	}

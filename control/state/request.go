@@ -23,6 +23,8 @@ type AllocationRequest struct {
 	Key, Digest string
 	// Wait means that it waits for a unit rather than be refused.
 	Wait bool
+	// Unserved means that it has found no unit at least once. Only then does a pool grow for it.
+	Unserved bool
 	// Share is how much of a new unit it needs, out of WholeUnit. It is 0 if no new unit would suit it.
 	Share int
 	// Shape is the same for requests that the same units suit. It is empty for one whose search is always quick.
@@ -47,17 +49,20 @@ func (v View) WaitingRequests(w *Workload) int {
 // PutRequest adds a request to the queue, or replaces it there.
 func (tx *Tx) PutRequest(r *AllocationRequest) {
 	old := requests.Put(tx, RequestKey(r.WorkloadKey, r.ID), r)
-	addTo(tx, waitingCounts, r.WorkloadKey, r.waiting()-old.waiting())
+	addTo(tx, waitingCounts, r.WorkloadKey, r.waitingShare()-old.waitingShare())
 }
 
 // RemoveRequest takes a request out of the queue, if it is there.
 func (tx *Tx) RemoveRequest(r *AllocationRequest) {
 	old := requests.Delete(tx, RequestKey(r.WorkloadKey, r.ID))
-	addTo(tx, waitingCounts, r.WorkloadKey, -old.waiting())
+	addTo(tx, waitingCounts, r.WorkloadKey, -old.waitingShare())
 }
 
-func (r *AllocationRequest) waiting() int {
-	if r != nil && r.Wait {
+// Waiting reports whether there is a request, and it waits for want of a unit.
+func (r *AllocationRequest) Waiting() bool { return r != nil && r.Wait && r.Unserved }
+
+func (r *AllocationRequest) waitingShare() int {
+	if r.Waiting() {
 		return r.Share
 	}
 	return 0
