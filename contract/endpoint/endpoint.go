@@ -36,6 +36,7 @@ func (e *Endpoint) Publish(next unit.SignalResponse, d dir.Dir, watcher *signals
 			return err
 		}
 	}
+	e.inbox.Charge(&next)
 	e.Published = e.socket.Publish(next)
 	return nil
 }

@@ -44,23 +44,13 @@ func (l *Lifecycle) admit(caller unit.Caller) bool {
 		level, _ := counts.Level(name)
 		counted += level.Count
 	}
-	first, size, most := len(l.Callers), callerBytes(caller), min(max(counted, fewestCallers), KeptCallers)
-	for first > 0 && len(l.Callers)-first < most-1 && size+callerBytes(l.Callers[first-1]) <= keptCallerBytes {
+	first, size, most := len(l.Callers), caller.Bytes(), min(max(counted, fewestCallers), KeptCallers)
+	for first > 0 && len(l.Callers)-first < most-1 && size+l.Callers[first-1].Bytes() <= keptCallerBytes {
 		first--
-		size += callerBytes(l.Callers[first])
+		size += l.Callers[first].Bytes()
 	}
 	l.Callers = slices.Concat(l.Callers[first:], []unit.Caller{caller})
 	return true
-}
-
-func callerBytes(caller unit.Caller) int {
-	size := len(caller.UserData)
-	for _, amount := range caller.Take {
-		for _, value := range amount.Values {
-			size += len(value)
-		}
-	}
-	return size
 }
 
 // answerJoins accepts or rejects each join that is new, and forgets the rejections that control has heard of.

@@ -10,7 +10,37 @@ import (
 	"github.com/zero/zero/schemas/unit"
 )
 
-const maxChangeIDBytes = 64
+const (
+	maxChangeIDBytes = 64
+	// maxChangeBytes bounds the body of labels and counters. Only the socket takes so much, since only there can it be made to wait.
+	maxChangeBytes = 96 << 10
+	// surchargeBytes is how much of a pod's state makes each of its signals count once more. A value counts valueBytes beyond its text.
+	surchargeBytes = 16 << 10
+	valueBytes     = 16
+)
+
+func maxBodyBytes(signal unit.Signal) int {
+	if isChange(signal) {
+		return maxChangeBytes
+	}
+	return MaxBytes
+}
+
+// surcharge is how many further signals each one counts as. However small a signal is, the whole state is journalled, checked,
+// written and answered for it, and the pod decides how large its lists are.
+func surcharge(state *unit.SignalResponse) int {
+	size := unit.TextBytes(state.Unit.Annotations)
+	if counters := state.Counters; counters != nil {
+		size += counters.ListBytes()
+		for _, list := range counters.Lists {
+			size += valueBytes * len(list.Values)
+		}
+		for _, caller := range counters.Callers {
+			size += caller.Bytes()
+		}
+	}
+	return size / surchargeBytes
+}
 
 // isChange reports whether a signal changes what the pod publishes.
 func isChange(signal unit.Signal) bool { return signal == unit.SetLabels || signal == unit.SetCounters }

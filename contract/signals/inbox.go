@@ -20,18 +20,8 @@ import (
 	"github.com/zero/zero/schemas/unit"
 )
 
-// MaxBytes bounds a signal's file or body, and MaxChangeBytes that of labels and counters.
-const (
-	MaxBytes       = 4 << 10
-	MaxChangeBytes = 96 << 10
-)
-
-func maxBytes(signal unit.Signal) int {
-	if isChange(signal) {
-		return MaxChangeBytes
-	}
-	return MaxBytes
-}
+// MaxBytes bounds a signal's file, and its body unless it is labels or counters.
+const MaxBytes = 4 << 10
 
 // Inbox is one pod's signal directory. One goroutine uses it.
 type Inbox struct {
@@ -48,6 +38,15 @@ type Inbox struct {
 	closed    bool
 	window    time.Time
 	events    int
+	surcharge int
+}
+
+// Charge has each write count toward a flood as a request to the socket would in a state.
+func (in *Inbox) Charge(state *unit.SignalResponse) {
+	extra := surcharge(state)
+	in.watcher.mu.Lock()
+	defer in.watcher.mu.Unlock()
+	in.surcharge = extra
 }
 
 // Written receives when there may be something to take. Wake-ups merge.
@@ -151,8 +150,8 @@ func (in *Inbox) read(signal unit.Signal) (unit.SignalRequest, bool) {
 		in.taken[signal].Close()
 		in.taken[signal] = os.NewFile(uintptr(fd), string(signal))
 	}
-	text, err := io.ReadAll(io.NewSectionReader(in.taken[signal], 0, int64(maxBytes(signal))+1))
-	if err != nil || len(text) > maxBytes(signal) {
+	text, err := io.ReadAll(io.NewSectionReader(in.taken[signal], 0, MaxBytes+1))
+	if err != nil || len(text) > MaxBytes {
 		in.taken[signal].Close() // or it would go on filling the pod's directory
 		delete(in.taken, signal)
 		return unit.SignalRequest{}, false

@@ -7,14 +7,17 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/zero/zero/internal/must"
 
 	"golang.org/x/sys/unix"
+	"golang.org/x/time/rate"
 
 	"github.com/zero/zero/schemas/unit"
 	"github.com/zero/zero/test/lab/sealed"
@@ -108,7 +111,7 @@ func TestOddFilesAreNoSignals(t *testing.T) {
 		os.Mkdir(dir+"/shutdown", 0o777)))
 	f := watch(t, newWatcher(t), dir)
 	f.expect("")
-	write(dir, "accepting=false"+strings.Repeat(" ", MaxBytes), "release=-1")
+	write(dir, "accepting=false"+strings.Repeat(" ", MaxBytes), "release=-1", "labels={}"+strings.Repeat(" ", MaxBytes))
 	f.expect("")
 	if _, err := os.Stat(elsewhere + "/target"); err != nil {
 		t.Fatal(err)
@@ -168,5 +171,28 @@ func TestTheSocket(t *testing.T) {
 	if _, answer := call("GET", fmt.Sprint("/state?after=", version), ""); !strings.Contains(answer, `"busy":true`) ||
 		!strings.Contains(answer, fmt.Sprint(version+1)) {
 		t.Errorf("after a change: %s", answer)
+	}
+}
+
+func TestALargeStateMakesEachSignalCountForMore(t *testing.T) {
+	var large unit.SignalResponse
+	large.Counters = &unit.CountersFile{Callers: []unit.Caller{{UserData: make([]byte, 9*surchargeBytes)}}}
+	s := &Socket{limiter: rate.NewLimiter(rate.Every(time.Hour), perSecond)}
+	s.state.Store(&published{SignalResponse: large})
+	must.Get(s.answer(httptest.NewRequest(http.MethodGet, "/state?after=1", nil)))
+	if spent := perSecond - int(s.limiter.Tokens()); spent != 10 {
+		t.Errorf("a request counts as %d", spent)
+	}
+
+	f := watch(t, newWatcher(t), t.TempDir())
+	f.Charge(&large)
+	f.watcher.mu.Lock()
+	defer f.watcher.mu.Unlock()
+	now := time.Now()
+	for range floodEvents/10 + 1 {
+		f.watcher.meter(f.Inbox, now)
+	}
+	if f.id != 0 {
+		t.Error("a tenth of the usual writes is no flood")
 	}
 }

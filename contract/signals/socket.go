@@ -114,7 +114,7 @@ func (s *Socket) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *Socket) answer(r *http.Request) (none unit.SignalResponse, _ error) {
-	if err := s.limiter.Wait(r.Context()); err != nil {
+	if err := s.limiter.WaitN(r.Context(), 1+surcharge(&s.state.Load().SignalResponse)); err != nil {
 		return none, err
 	}
 	if r.Method == http.MethodGet && r.URL.Path == "/state" {
@@ -124,7 +124,7 @@ func (s *Socket) answer(r *http.Request) (none unit.SignalResponse, _ error) {
 	if !ok || r.Method != http.MethodPost || !slices.Contains(unit.Signals, unit.Signal(name)) {
 		return none, api.Errorf(api.NotFound, "this socket serves GET /state and POST /signals/NAME, where NAME is one of %v", unit.Signals)
 	}
-	limit := maxBytes(unit.Signal(name))
+	limit := maxBodyBytes(unit.Signal(name))
 	body, err := io.ReadAll(io.LimitReader(r.Body, int64(limit)+1))
 	if err != nil {
 		return none, api.Errorf(api.Invalid, "the body was cut short or came too slowly; send it again")

@@ -130,7 +130,7 @@ func (w *Watcher) meter(in *Inbox, now time.Time) {
 	if now.Sub(in.window) > floodWindow {
 		in.window, in.events = now, 0
 	}
-	in.events++
+	in.events += 1 + in.surcharge
 	if in.events > floodEvents {
 		w.unwatch(in)
 		w.watchLater(in)

@@ -84,18 +84,14 @@ func (r *NewAllocation) checkTake() (faults []strict.Fault) {
 			}
 		}
 	}
-	size := 0
 	for _, name := range slices.Sorted(maps.Keys(r.Take)) {
 		if fault := unit.CheckValues(r.Take[name].Values); fault != nil {
 			add(strict.Key("take", name), fault.Rule, fault.Message)
 		}
-		for _, value := range r.Take[name].Values {
-			size += len(value)
-		}
 	}
-	if len(r.Take) > 0 && size+len(r.UserData) > MaxCallerDataBytes {
+	if size := (unit.Caller{Take: r.Take, UserData: r.UserData}).Bytes(); len(r.Take) > 0 && size > MaxCallerDataBytes {
 		add("take", "range", fmt.Sprintf("its values and user_data come to %d bytes, and the limit is %d KiB; pass a reference to the data",
-			size+len(r.UserData), MaxCallerDataBytes>>10))
+			size, MaxCallerDataBytes>>10))
 	}
 	return faults
 }

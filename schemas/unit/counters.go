@@ -69,6 +69,17 @@ type Caller struct {
 	UserData jsontext.Value `json:"user_data,omitzero"`
 }
 
+// Bytes is the size of its user data and of the values that it took.
+func (c Caller) Bytes() int {
+	size := len(c.UserData)
+	for _, amount := range c.Take {
+		for _, value := range amount.Values {
+			size += len(value)
+		}
+	}
+	return size
+}
+
 // Take is what a caller adds, by the names of counters and lists.
 type Take map[string]Amount
 
