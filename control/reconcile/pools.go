@@ -55,7 +55,7 @@ func keepsRoom(w *state.Workload) bool {
 	return w != nil && w.Settings.Pool != nil && w.Settings.Pool.Room != nil
 }
 
-// sparesForRoom is how many spares make up for the room that the allocations lack, and that spares have less than a new unit.
+// sparesForRoom is how many spares make up for the room that the allocations lack.
 func sparesForRoom(w *state.Workload, units []*state.Unit) int {
 	// Pods set their own counts, so each is cut down to keep the sums from overflowing.
 	const most = 1_000_000_000
@@ -63,12 +63,12 @@ func sparesForRoom(w *state.Workload, units []*state.Unit) int {
 		return 0
 	}
 	room, free, taken := w.Settings.Pool.Room, 0, 0
-	perUnit := max(1, min(w.TargetContent().Counts.Room(room.Name), most))
-	lacking := 0
+	perUnit := max(1, w.TargetContent().Counts.Room(room.Name))
+	var partlyFull []int
 	for _, u := range units {
 		if !isInUse(u) {
-			if hasKnownRoom(u) {
-				lacking += max(0, perUnit-u.ExpectedCounts().Room(room.Name))
+			if left := u.ExpectedCounts().Room(room.Name); left < perUnit && hasKnownRoom(u) {
+				partlyFull = append(partlyFull, left)
 			}
 			continue
 		}
@@ -82,10 +82,13 @@ func sparesForRoom(w *state.Workload, units []*state.Unit) int {
 		}
 	}
 	missing := max(room.Free, divideUp(taken*room.Percent, 100)) - free
-	if missing <= 0 {
-		return 0
+	// The fullest count first, so that the room stays whichever spares a scale-down takes.
+	slices.Sort(partlyFull)
+	spares := 0
+	for ; missing > 0 && spares < len(partlyFull); spares++ {
+		missing -= partlyFull[spares]
 	}
-	return divideUp(missing+lacking, perUnit)
+	return spares + divideUp(max(0, missing), perUnit)
 }
 
 // NeedsTrial reports whether a pool has units in use that wait for its current revision to be proven before they are told to drain.

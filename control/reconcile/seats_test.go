@@ -251,3 +251,16 @@ func TestAJoinBringsNoPassEvenIfItsCallerWouldWait(t *testing.T) {
 	s.answer(s.unit(key))
 	s.require(s.outcome(id) == key && s.passes == 0, "it got %s, after %d passes", s.outcome(id), s.passes)
 }
+
+func TestAPoolShrinksThoughItsFreeUnitsArePartlyFull(t *testing.T) {
+	s := newSeats(t, spec.Pool{Ready: 6, Max: 6}, "")
+	for _, pod := range s.live() {
+		s.setCount(pod, 9)
+		s.report(pod)
+	}
+	top := pool(0, 6, 1, 0)
+	top.Settings.Pool.Room, top.Pod.Policy = &spec.Room{Name: "players", Free: 3}, s.workload().Current().Pod.Policy
+	s.apply(top, "1")
+	s.settle()
+	s.require(len(s.live()) == 3, "%d units with one seat each keep room for three", len(s.live()))
+}
