@@ -169,3 +169,13 @@ func FuzzRequests(f *testing.F) {
 		}
 	})
 }
+
+func TestASandboxCannotGiveItselfMetadata(t *testing.T) {
+	u := api.Unit{Labels: map[string]string{"team": "red", "user": "ada"}, PublishedLabels: []string{"user"}}
+	if got := fmt.Sprint(metadataOf(u)); got != "map[team:red]" {
+		t.Errorf("its metadata are %s", got)
+	}
+	if !publishesAny(u, map[string]string{"user": "ada"}) || publishesAny(u, map[string]string{"team": "red"}) {
+		t.Error("a filter does not tell its own labels from those of its caller")
+	}
+}

@@ -82,12 +82,20 @@ func (b *Bridge) sandboxes(ctx context.Context, templates []string, metadata map
 			return nil, err
 		}
 		for _, u := range list.Units {
-			if s, err := b.sandbox(u.Key); err == nil && s.template == template && !isGone(u) {
+			if s, err := b.sandbox(u.Key); err == nil && s.template == template && !isGone(u) && !publishesAny(u, metadata) {
 				found = append(found, s.describe(u))
 			}
 		}
 	}
 	return found, nil
+}
+
+// publishesAny reports whether a unit matches some metadata only by a label that its own pod has published.
+func publishesAny(u api.Unit, metadata map[string]string) bool {
+	return slices.ContainsFunc(u.PublishedLabels, func(name string) bool {
+		_, wanted := metadata[name]
+		return wanted
+	})
 }
 
 type listQuery struct {

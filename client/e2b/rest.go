@@ -117,9 +117,12 @@ func unitStart(metadata, variables map[string]string, seconds int) api.UnitStart
 	return start
 }
 
+// metadataOf leaves out the labels that a sandbox has published itself, since programs find a user's sandbox by its metadata.
 func metadataOf(u api.Unit) map[string]string {
 	metadata := maps.Clone(u.Labels)
-	maps.DeleteFunc(metadata, func(name, _ string) bool { return strings.HasPrefix(name, ownLabels) })
+	maps.DeleteFunc(metadata, func(name, _ string) bool {
+		return strings.HasPrefix(name, ownLabels) || slices.Contains(u.PublishedLabels, name)
+	})
 	return metadata
 }
 
