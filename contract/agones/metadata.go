@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 
+	"github.com/zero/zero/schemas/spec"
 	"github.com/zero/zero/schemas/unit"
 )
 
@@ -12,13 +13,9 @@ const metadataPrefix = "agones.dev/sdk-"
 
 const nameRule = "has at most 63 letters, digits, hyphens, underscores and dots, and starts and ends with a letter or a digit"
 
-// isName is Kubernetes' rule for a label's value, and for its key after any prefix.
+// isName is Kubernetes' rule for a label's value, and for its key after any prefix. It has the characters of a counter's name.
 func isName(text string) bool {
-	const inner = "-_."
-	foreign := func(r rune) bool {
-		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && !strings.ContainsRune(inner, r)
-	}
-	return text != "" && len(text) <= 63 && !strings.ContainsFunc(text, foreign) && strings.Trim(text, inner) == text
+	return spec.CheckCounterName(text) == nil && strings.Trim(text, "-_.") == text
 }
 
 func (b *bridge) setLabel(ctx context.Context, kv keyValue) (empty, error) {

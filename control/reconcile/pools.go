@@ -33,7 +33,7 @@ func WantedSpares(v state.View, w *state.Workload, units []*state.Unit) int {
 
 // sparesForCallers is how many spares the waiting callers need. One that has come back to the pool full holds none of them.
 func sparesForCallers(v state.View, w *state.Workload, units []*state.Unit) int {
-	needed := v.WaitingRequests(w)
+	needed := v.UnitsAwaited(w)
 	if needed == 0 {
 		return 0
 	}

@@ -44,7 +44,7 @@ func TestARepeatedKeyThatWaitsIsAnsweredWithTheFirst(t *testing.T) {
 	got := func(id int64) string { return w.answers[id].Receipt.ID }
 	w.require(got(first) != "" && got(repeated) == got(first) && got(other) == "", "the callers got %q, %q and %q",
 		got(first), got(other), got(repeated))
-	waiting := w.View().WaitingRequests(w.workload())
+	waiting := w.View().UnitsAwaited(w.workload())
 	w.require(waiting == 1, "%d callers wait", waiting)
 }
 

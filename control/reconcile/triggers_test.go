@@ -108,5 +108,5 @@ func TestAPauseAnswersTheCallersThatWait(t *testing.T) {
 	w.Must(func(tx *state.Tx) { restore.Suspect(tx, "a", 1, tx.Now, 2) })
 	w.require(api.Is(w.answers[queued].Err, api.Unavailable), "the caller in the queue got %+v", w.answers[queued])
 	w.cancel(claimed)
-	w.require(w.View().WaitingRequests(w.workload()) == 0, "a caller still waits")
+	w.require(w.View().UnitsAwaited(w.workload()) == 0, "a caller still waits")
 }

@@ -41,8 +41,8 @@ const WholeUnit = 1 << 30
 // RequestKey is a request's in Requests.
 func RequestKey(workloadKey string, id int64) string { return workloadKey + "/" + NumberKey(id) }
 
-// WaitingRequests is how many new units it would take to serve the callers that wait for a workload.
-func (v View) WaitingRequests(w *Workload) int {
+// UnitsAwaited is how many new units it would take to serve the callers that wait for a workload.
+func (v View) UnitsAwaited(w *Workload) int {
 	return (waitingCounts.Get(v, w.Key) + WholeUnit - 1) / WholeUnit
 }
 
