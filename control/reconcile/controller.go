@@ -99,6 +99,7 @@ func (t *trigger) wakeWorkloadsOf(volume *state.Volume) {
 	}
 }
 
+// How much longer a pass may be put off for each unit of its workload.
 const (
 	waitPerUnit = 20 * time.Microsecond
 	// countsWaitPerUnit keeps the passes that counts bring to a share of the time that is too small to show in the p99 of takes.

@@ -27,7 +27,8 @@ func isStaleInUse(u *state.Unit) bool   { return isInUse(u) && !u.Retiring && is
 func WantedSpares(v state.View, w *state.Workload, units []*state.Unit) int {
 	pool := w.Settings.Pool
 	inUse := count(units, func(u *state.Unit) bool { return isInUse(u) && (!u.Retiring || !u.Pod.Lost) })
-	wanted := max(pool.Ready, divideUp(inUse*pool.ReadyPercent, 100), pool.Min-inUse, sparesForRoom(w, units), sparesForCallers(v, w, units))
+	wanted := max(pool.Ready, divideUp(inUse*pool.ReadyPercent, 100), pool.Min-inUse,
+		sparesForRoom(w, units), sparesForCallers(v, w, units))
 	return max(0, min(wanted, pool.Max-inUse))
 }
 
