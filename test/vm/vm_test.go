@@ -21,9 +21,11 @@ func TestTheLifeOfANode(t *testing.T) {
 	newMachine(t, "amd64").runSteps([]step{
 		{"bare machine", bareMachine}, {"install", install}, {"push", push}, {"AppArmor", appArmor}, {"deploy", deploy},
 		{"a private mirror", privateMirror}, {"limits and metrics", limitsAndMetrics}, {"a worker out of memory", workerOutOfMemory},
+		{"what outlives the agent", outliveTheAgent}, {"backups", backups},
 		{"conformance", conformance}, {"restart", restart}, {"upgrade", upgrade}, {"watchdog", watchdog},
 		{"a node behind NAT", nodeBehindNAT}, // its keeper and containerd stay until the shutdown
-		{"shutdown", shutdown}, {"power cut", powerCut}, {"uninstall", uninstall}, {"join from the tarball", joinFromTheTarball},
+		{"shutdown", shutdown}, {"power cut", powerCut}, {"uninstall", uninstall}, {"recovery", recovery},
+		{"join from the tarball", joinFromTheTarball},
 	}...)
 }
 
