@@ -21,10 +21,18 @@ import (
 )
 
 func (p *pod) listenUDP(address string) (conn *net.UDPConn) {
-	must.Do(p.t, p.InNetwork(func() (err error) {
-		conn, err = net.ListenUDP("udp4", net.UDPAddrFromAddrPort(netip.MustParseAddrPort(address)))
-		return err
-	}))
+	// A closed socket keeps its port while a child that another test has forked has yet to run its program.
+	eventually(p.t, address+" is free", func() bool {
+		err := p.InNetwork(func() (err error) {
+			conn, err = net.ListenUDP("udp4", net.UDPAddrFromAddrPort(netip.MustParseAddrPort(address)))
+			return err
+		})
+		if errors.Is(err, syscall.EADDRINUSE) {
+			return false
+		}
+		must.Do(p.t, err)
+		return true
+	})
 	p.t.Cleanup(func() { conn.Close() })
 	return conn
 }

@@ -94,6 +94,9 @@ func TestEveryVerbHonoursOrRefusesEachInheritedFlag(t *testing.T) {
 		if verb.Flags().Lookup("role") != nil { // each takes one namespace
 			accepted = append(accepted, "--role=viewer")
 		}
+		if verb.CommandPath() == "zero backup list" { // only a volume's are of a namespace
+			accepted = append(accepted, "db.0.data")
+		}
 		cmd := exec.Command("zero", firstExample(verb, accepted...)...)
 		cmd.Dir, cmd.Stdin, cmd.Env = dir, strings.NewReader("input"), append(os.Environ(), "ZERO_CONFIG=missing.json")
 		cmd.Env = append(cmd.Env, "E2B_API_KEY=e2b_"+strings.Repeat("0", 40))

@@ -36,7 +36,7 @@ func TestABackupOfAnEarlierFormatIsMigratedAtRestore(t *testing.T) {
 		must.Get(backup.Check(bytes.NewReader(file), vault))
 		term, closeStore := lead(dir)
 		defer closeStore()
-		return backup.Restore(bytes.NewReader(file), term, false, blobs, vault)
+		return backup.Restore(bytes.NewReader(file), term, false, blobs, vault, nil)
 	}
 	// This release cannot load a namespace that is only a name, so it must not try before the migration.
 	earlier := backUp(t.TempDir(), store.Object{Kind: "namespace", Key: "games", Value: []byte(`"games"`)})
