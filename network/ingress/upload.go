@@ -34,6 +34,8 @@ type upload struct {
 	sending        sync.WaitGroup
 	ended, stopped atomic.Bool
 	failed         atomic.Pointer[refusal]
+	// deadline is that of the Read under way, or nil.
+	deadline atomic.Pointer[time.Time]
 	// piped means that a pipedBody has begun to read.
 	piped atomic.Bool
 }
@@ -105,7 +107,10 @@ func (u *upload) Read(data []byte) (int, error) {
 		return 0, io.EOF
 	}
 	if u.stall > 0 {
-		u.setDeadline(time.Now().Add(u.stall))
+		deadline := time.Now().Add(u.stall)
+		u.deadline.Store(&deadline)
+		defer u.deadline.Store(nil)
+		u.setDeadline(deadline)
 		defer u.setDeadline(time.Time{})
 	}
 	if u.stopped.Load() {
@@ -132,6 +137,10 @@ func (u *upload) unfinished() bool { return u != nil && !u.ended.Load() }
 func (u *upload) failure() *refusal {
 	if u == nil {
 		return nil
+	}
+	// net/http cancels the request before the Read that has timed out returns.
+	if deadline := u.deadline.Load(); deadline != nil && !time.Now().Before(*deadline) {
+		return errSlowBody
 	}
 	return u.failed.Load()
 }

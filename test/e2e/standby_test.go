@@ -97,10 +97,13 @@ func (l *clients) progress() {
 	})
 }
 
+// podPIDs leaves out the helpers, which come and go with a test's own commands.
 func podPIDs(z *lab.Zero) string {
 	var pids []int
 	for _, process := range z.PodProcesses() {
-		pids = append(pids, process.PID)
+		if !slices.Contains(process.Args, "--helper") {
+			pids = append(pids, process.PID)
+		}
 	}
 	return fmt.Sprint(slices.Sorted(slices.Values(pids)))
 }
