@@ -179,14 +179,20 @@ func shortage(v state.View, w *state.Workload, r *state.AllocationRequest, awayN
 		return api.Errorf(api.Unavailable, "the node %s does not answer, and no other has room in a unit of %s; try again",
 			silent.Node.Name, w.Name)
 	}
+	const lacksRoom = " has the room, not counting any that is draining, not ready or not accepting"
 	why, advice := "all are allocated, busy, stopped or not ready", "raise settings.replicas"
-	if len(r.Take) > 0 {
-		why = "none that is ready and accepting has the room"
+	takes, anyFree := len(r.Take) > 0, v.AnyAllocatable(w)
+	if takes {
+		why = "none" + lacksRoom
 	}
 	switch pool := w.Settings.Pool; {
-	case len(r.Take) > 0 && (r.Share == 0 || v.AnyAllocatable(w)):
-		why, advice = "none that matches the selector has the room", "take less, or change the selector"
-	case v.AnyAllocatable(w):
+	case takes && (r.Share == 0 || anyFree) && slices.ContainsFunc(r.Choices(), narrows):
+		why, advice = "none that matches the selector"+lacksRoom, "take less, or change the selector"
+	case takes && !slices.ContainsFunc(r.Choices(), func(s api.Selector) bool { return s.AdmitsFree() }):
+		why, advice = "no allocated unit"+lacksRoom, "accept a free unit too"
+	case takes && r.Share == 0:
+		why, advice = why+", and a new one would not have it either", "take less"
+	case !takes && anyFree:
 		why, advice = "none of the free ones matches the selector", "change the selector"
 	case v.OverCap(w.Namespace, w.TargetContent().Use, api.Use{}) != "":
 		why, advice = why+", and the namespace's caps have no room for another", "see `zero namespace list`"
@@ -194,6 +200,8 @@ func shortage(v state.View, w *state.Workload, r *state.AllocationRequest, awayN
 		advice = "raise settings.autoscale.min"
 	case pool != nil && v.CountUnits(w) >= pool.Max:
 		why, advice = fmt.Sprintf("%s, and the pool is at its max of %d", why, pool.Max), "raise settings.pool.max"
+	case pool != nil && anyFree:
+		why, advice = why+", and the pool starts another for a caller who waits", "set settings.pool.room"
 	case pool != nil && pool.Ready+pool.Min == 0 && pool.Room == nil:
 		why, advice = "the pool keeps none ready, and starts one only while a caller waits", "raise settings.pool.ready"
 	case pool != nil:
@@ -203,4 +211,9 @@ func shortage(v state.View, w *state.Workload, r *state.AllocationRequest, awayN
 		why += fmt.Sprintf(", and %d callers wait already", maxWaiting)
 	}
 	return api.Errorf(api.Exhausted, "%s has no unit to allocate: %s; try again, set wait_seconds, or %s", w.Name, why, advice)
+}
+
+// narrows reports whether a selector asks for more than an allocation to join.
+func narrows(s api.Selector) bool {
+	return len(s.Labels)+len(s.Counters)+len(s.Contains) > 0 || s.Revision != 0 || s.Region != "" || s.Zone != "" || !s.AdmitsAllocated()
 }

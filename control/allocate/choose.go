@@ -126,8 +126,19 @@ func checkNames(w *state.Workload, r *api.NewAllocation) error {
 				return
 			}
 		}
-		faults = append(faults, strict.Fault{Field: field, Rule: unit.RuleUndeclared, Allowed: w.TargetContent().Counts.Names(),
-			Message: fmt.Sprintf("the pod.policy of %s has no %s %.80q", w.Name, kind, name)})
+		counts := w.TargetContent().Counts
+		fault := strict.Fault{Field: field, Rule: unit.RuleUndeclared}
+		switch _, declared := counts.Level(name); {
+		case !declared:
+			fault.Message, fault.Allowed = fmt.Sprintf("the pod.policy of %s has no %s %.80q", w.Name, kind, name), counts.Names()
+		case counter:
+			fault.Message = fmt.Sprintf(`%q is a list, not a counter; send values, as in {%[1]q: ["ada"]} or --take-value %[1]s=ada`, name)
+		case field == "take":
+			fault.Message = fmt.Sprintf(`%q is a counter, not a list; send a number, as in {%[1]q: 1} or --take %[1]s=1`, name)
+		default:
+			fault.Message = fmt.Sprintf("%q is a counter, not a list; give it bounds in the selector's counters", name)
+		}
+		faults = append(faults, fault)
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.Take)) {
 		if r.Take[name].Values != nil {

@@ -59,6 +59,7 @@ func Enqueue(tx *state.Tx, w *state.Workload, r state.AllocationRequest) error {
 	if err := checkNames(w, &r.NewAllocation); err != nil && tx.Receipt(r.Key) == nil {
 		return err
 	}
+	matchFleetLabel(w, &r.NewAllocation)
 	shape, err := shape(&r.NewAllocation)
 	if err != nil {
 		return err

@@ -146,7 +146,7 @@ func (t *trigger) unitChanged(before, after *state.UnitRow) {
 		t.wake(cmp.Or(after, before).WorkloadKey, 0)
 	case !state.OnlyCountsChanged(before, after):
 		t.wakeSoon(after.WorkloadKey, waitPerUnit)
-	case keepsRoom(state.Workloads.Get(t, after.WorkloadKey)):
+	case sizedByCounts(t.View, state.Workloads.Get(t, after.WorkloadKey)):
 		t.wakeSoon(after.WorkloadKey, countsWaitPerUnit)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/zero/zero/control/allocate"
 	"github.com/zero/zero/control/state"
 	"github.com/zero/zero/control/transition"
 )
@@ -32,17 +33,14 @@ func WantedSpares(v state.View, w *state.Workload, units []*state.Unit) int {
 	return max(0, min(wanted, pool.Max-inUse))
 }
 
-// sparesForCallers is how many spares the waiting callers need. One that has come back to the pool full holds none of them.
+// sparesForCallers is how many spares the waiting callers need. One that cannot serve them is not among those.
 func sparesForCallers(v state.View, w *state.Workload, units []*state.Unit) int {
 	needed := v.UnitsAwaited(w)
 	if needed == 0 {
 		return 0
 	}
-	fresh := w.TargetContent().Counts
-	names := slices.DeleteFunc(fresh.Names(), func(name string) bool { return fresh.Room(name) == 0 })
-	return needed + count(units, func(u *state.Unit) bool {
-		return hasKnownRoom(u) && slices.ContainsFunc(names, func(name string) bool { return u.ExpectedCounts().Room(name) == 0 })
-	})
+	started := slices.DeleteFunc(slices.Clone(units), func(u *state.Unit) bool { return !u.Report.Ready || !isCurrentSpare(u) })
+	return needed + allocate.CountUnfit(v, w, started)
 }
 
 // hasKnownRoom reports whether a unit is a current spare that has started, and whose counts control has.
@@ -54,6 +52,11 @@ func divideUp(a, b int) int { return (a + b - 1) / b }
 
 func keepsRoom(w *state.Workload) bool {
 	return w != nil && w.Settings.Pool != nil && w.Settings.Pool.Room != nil
+}
+
+// sizedByCounts reports whether a change of a unit's counts can change how many spares its workload wants.
+func sizedByCounts(v state.View, w *state.Workload) bool {
+	return keepsRoom(w) || w != nil && w.Settings.Pool != nil && v.UnitsAwaited(w) > 0
 }
 
 // sparesForRoom is how many spares make up for the room that the allocations lack.

@@ -2,6 +2,7 @@ package reconcile_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -263,4 +264,98 @@ func TestAPoolShrinksThoughItsFreeUnitsArePartlyFull(t *testing.T) {
 	s.apply(top, "1")
 	s.settle()
 	s.require(len(s.live()) == 3, "%d units with one seat each keep room for three", len(s.live()))
+}
+
+func TestAWaitingCallerGetsANewUnitIfTheFreeOnesHaveTooLittleRoom(t *testing.T) {
+	for _, wanted := range []spec.Pool{{Ready: 2, Max: 20}, {Room: &spec.Room{Name: "players", Free: 1}, Min: 1, Max: 6}} {
+		for _, waitsFirst := range []bool{false, true} {
+			s := newSeats(t, wanted, "")
+			free, id := s.live(), int64(0)
+			if waitsFirst { // for a label that the servers publish only once they are nearly full
+				late := api.NewAllocation{Selector: api.Selector{Labels: map[string]string{"map": "dust"}}}
+				id = s.ask(state.AllocationRequest{Wait: true, NewAllocation: late}, 3)
+				s.settle()
+				s.require(len(s.live()) == len(free), "a label that no new unit has took the pool to %d units", len(s.live()))
+			}
+			for _, pod := range free {
+				s.setCount(pod, 9)
+				s.report(pod)
+			}
+			if !waitsFirst {
+				id = s.ask(state.AllocationRequest{Wait: true}, 3)
+			}
+			s.pass(time.Second)
+			s.settle()
+			s.require(len(s.live()) == len(free)+1 && (waitsFirst || s.answers[id].Unit != nil),
+				"with %+v there are %d units, and the caller got %+v", wanted, len(s.live()), s.answers[id])
+		}
+	}
+}
+
+func TestAWaitingCallerGetsANewUnitIfTheFreeOneHasOtherLabelsOrDoesNotAccept(t *testing.T) {
+	for _, accepts := range []bool{true, false} {
+		s, top, duel := &seats{world: newWorld(t)}, pool(1, 5, 1, 0), map[string]string{"mode": "duel"}
+		top.Pod.Policy = &spec.Policy{Labels: duel}
+		s.apply(top, "1")
+		s.round()
+		pod := s.live()[0]
+		pod.Lifecycle.Published, pod.Lifecycle.NotAccepting = &unit.Published{}, !accepts
+		if !accepts {
+			pod.Lifecycle.Published.Labels = duel
+		}
+		s.report(pod)
+		s.ask(state.AllocationRequest{Wait: true, NewAllocation: api.NewAllocation{Selector: api.Selector{Labels: duel}}}, 0)
+		s.pass(time.Second)
+		s.require(len(s.live()) == 2, "if it accepts is %v, there are %d units", accepts, len(s.live()))
+	}
+}
+
+func TestTheFleetLabelMatchesEachUnitThatServesAgones(t *testing.T) {
+	s := newSeats(t, spec.Pool{Ready: 2, Max: 2}, "")
+	fleet := func(name string) api.Selector {
+		return api.Selector{Labels: map[string]string{"agones.dev/fleet": name}}
+	}
+	own := fleet(s.workload().Name)
+	s.require(s.take(1, own) == "exhausted", "it matches without policy.agones")
+
+	s, top := &seats{world: newWorld(t)}, pool(2, 2, 1, 0)
+	top.Pod.Policy = &spec.Policy{Agones: true, Counters: map[string]spec.Counter{"players": {Capacity: 10}}}
+	s.apply(top, "1")
+	s.settle()
+	s.require(s.take(1, fleet("other")) == "exhausted", "another fleet's name matches")
+	first := s.take(1, own)
+	id := s.ask(state.AllocationRequest{NewAllocation: api.NewAllocation{Selector: own}}, 1)
+	s.settle()
+	s.require(first != "exhausted" && s.outcome(id) == first, "the callers got %s and %s", first, s.outcome(id))
+}
+
+func TestARefusedTakeIsToldWhy(t *testing.T) {
+	s := newSeats(t, spec.Pool{Ready: 2, Max: 9}, "")
+	s.stopUnit(s.unit(s.take(1)), nil)
+	s.settle()
+	for _, pod := range s.live() {
+		s.setCount(pod, 9)
+		s.report(pod)
+	}
+	for _, test := range []struct {
+		players  int
+		selector api.Selector
+		want     string
+	}{
+		{1, api.Selector{Allocated: new(true)}, "no allocated unit has the room, not counting any that is draining"},
+		{2, api.Selector{}, "starts another for a caller who waits"},
+		{11, api.Selector{}, "a new one would not have it either"},
+		{1, api.Selector{Zone: "none"}, "none that matches the selector has the room"},
+	} {
+		id := s.ask(state.AllocationRequest{NewAllocation: api.NewAllocation{Selector: test.selector}}, test.players)
+		got := fmt.Sprint(s.answers[id].Err)
+		s.require(strings.Contains(got, test.want) && strings.Contains(got, "selector") == (test.selector.Zone != ""),
+			"want %q, got %s", test.want, got)
+	}
+	s.do(func(tx *state.Tx, web *state.Workload) error {
+		values := api.NewAllocation{Take: unit.Take{"players": {Values: []string{"ada"}}}}
+		err := allocate.Enqueue(tx, web, state.AllocationRequest{NewAllocation: values})
+		s.require(strings.Contains(fmt.Sprintf("%+v", *api.AsError(err)), "is a counter, not a list; send a number"), "got %v", err)
+		return nil
+	})
 }

@@ -50,7 +50,7 @@ func TestCallersShareAServerThatPublishesItsOwnState(t *testing.T) {
 	cli(1, "no unit to allocate", "allocate", "arena", "--take", "players=1", "--selector", "tier=paid")
 	cli(1, "no unit to allocate", "allocate", "arena", "--take", "players=1", "--count", "players=2..")
 	cli(1, "no unit to allocate", "allocate", "arena", "--take-value", "names=ada")
-	cli(1, `has no counter "names"`, "allocate", "arena", "--take", "names=1")
+	cli(1, `"names" is a list, not a counter`, "allocate", "arena", "--take", "names=1")
 	cli(1, "only a request with take", "allocate", "arena", "--allocated")
 	cli(0, "Joined unit", "allocate", "arena", "--take", "players=1", "--room", "names=..2",
 		"--or", `{"labels": {"map": "dust"}, "contains": {"names": "ada"}}`)
