@@ -10,7 +10,8 @@ import (
 const setupHead = `#!/bin/sh
 # Stores what the specs beside it need. Run it before the first "zero apply".
 set -eu
-cd -- "$(dirname -- "$0")"
+# It stays in the folder where it is run, since zero may find its config there.
+here=$(dirname -- "$0")
 
 `
 
@@ -47,7 +48,7 @@ func (s *Stack) setupScript() string {
 	script.WriteString(setupHead)
 	fmt.Fprintf(&script, "zero secret list -n %[1]s >/dev/null 2>&1 || zero namespace create %[1]s\n", s.Namespace)
 	for _, name := range slices.Sorted(maps.Keys(s.Secrets)) {
-		fmt.Fprintf(&script, "zero secret set %s --if-absent --file %s/%[1]s -n %[3]s\n", name, SecretsDir, s.Namespace)
+		fmt.Fprintf(&script, "zero secret set %s --if-absent --file \"$here\"/%s/%[1]s -n %[3]s\n", name, SecretsDir, s.Namespace)
 	}
 	if len(s.Imports) > 0 {
 		fmt.Fprintf(&script, importFunction, s.Namespace)

@@ -83,7 +83,8 @@ func runSetup(t *testing.T, top string, imports []Import, line string) (string, 
 	stack := stackWith()
 	stack.Imports = imports
 	must.Get(stack.Write(top + "/out"))
-	script := exec.Command("sh", top+"/out/"+SetupScript)
+	script := exec.Command("sh", "out/"+SetupScript)
+	script.Dir = top
 	script.Env = []string{"PATH=" + top + ":" + os.Getenv("PATH"), "TMPDIR=" + top}
 	printed, err := script.Output()
 	return string(printed), err
@@ -114,5 +115,14 @@ func TestSetupFailsIfAnApplyHasMadeAVolumeFirst(t *testing.T) {
 		if strings.Contains(printed, "volume import") || (err != nil) != fails {
 			t.Errorf("after a %s it ran %q and ended with %v", history, printed, err)
 		}
+	}
+}
+
+func TestSetupRunsZeroInTheFolderThatHasItsConfig(t *testing.T) {
+	top := t.TempDir()
+	must.Do(t, os.Mkdir(top+"/.zero", 0o755))
+	printed, err := runSetup(t, top, nil, `[ -d .zero ] || exit 1; [ "$2" != set ] || cat "$6"`)
+	if want := "hunter2secret set password\n"; printed != want || err != nil {
+		t.Errorf("it ran %q and ended with %v, want %q", printed, err, want)
 	}
 }

@@ -21,6 +21,8 @@ import (
 var (
 	jsonNumber = regexp.MustCompile(`\A-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?\z`)
 	yamlTags   = []string{"!!str", "!!int", "!!float", "!!bool", "!!null", "!!map", "!!seq", "!!merge"}
+	// documentMark finds a byte-order mark beside the line between two documents, where joining files leaves one.
+	documentMark = regexp.MustCompile(`(?m)^(?:(---(?:[ \t].*|\r)?\n)\x{FEFF}|\x{FEFF}(---))`)
 )
 
 // yamlError is a fault that ends the reading of a file.
@@ -39,6 +41,7 @@ func errorAt(node *yaml.Node, rule, format string, args ...any) error {
 
 // convertYAML gives the JSON of each document of a file, up to the fault that keeps it from going on, if there is one.
 func convertYAML(path string, text []byte, as reflect.Type) (sources []Source, _ *strict.Fault) {
+	text = documentMark.ReplaceAll(text, []byte("$1$2"))
 	var c converter
 	var err error
 	for in := yaml.NewDecoder(bytes.NewReader(text)); err == nil; {

@@ -79,6 +79,9 @@ func bufferPool(buffer *value) *spec.Pool {
 	buffer.get("maxReplicas").required()
 	pool := &spec.Pool{Min: buffer.get("minReplicas").number(0), Max: buffer.get("maxReplicas").number(0)}
 	pool.Ready, pool.ReadyPercent = bufferSize(buffer.get("bufferSize"))
+	if pool.Min == 0 && strings.HasSuffix(buffer.get("bufferSize").text(), "%") {
+		buffer.get("minReplicas").refuse("must be 1 or more when bufferSize is a percentage, since a share of no servers is none")
+	}
 	return pool
 }
 
