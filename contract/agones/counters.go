@@ -59,29 +59,39 @@ func (b *bridge) updateCounter(ctx context.Context, in counterUpdate) (counter, 
 	return g.counter(in.name)
 }
 
-// updateList drops repeated values, and those beyond the capacity, as Agones does.
 func (b *bridge) updateList(ctx context.Context, in listUpdate) (list, error) {
-	mask := in.mask
-	// The SDK for Node.js sends its mask empty, which then stands for the fields that are set.
-	if len(mask) == 0 && in.capacity != 0 {
+	change, err := in.change()
+	if err != nil {
+		return list{}, err
+	}
+	return b.changeList(ctx, in.name, change)
+}
+
+// change drops repeated values, and those beyond the capacity, as Agones does.
+func (l *listUpdate) change() (unit.ListChange, error) {
+	mask, change := l.mask, unit.ListChange{Truncate: true}
+	// The SDK for Node.js sets a capacity with a mask that is there but empty, and protobuf leaves out a capacity of 0.
+	if len(l.mask) == 0 && (l.capacity != 0 || l.hasMask && len(l.values) == 0) {
 		mask = append(mask, "capacity")
 	}
-	if len(in.mask) == 0 && len(in.values) > 0 {
+	if len(l.mask) == 0 && len(l.values) > 0 {
 		mask = append(mask, "values")
 	}
-	change := unit.ListChange{Truncate: true}
 	for _, path := range mask {
 		if !slices.Contains([]string{"name", "capacity", "values"}, path) {
-			return list{}, refuse(invalidArgument, "invalid argument: a list has no field %.80q; name capacity or values", path)
+			return change, refuse(invalidArgument, "invalid argument: a list has no field %.80q; name capacity or values", path)
 		}
 	}
 	if slices.Contains(mask, "capacity") {
-		change.Capacity = new(int(in.capacity))
+		change.Capacity = new(int(l.capacity))
 	}
 	if slices.Contains(mask, "values") {
-		change.Values = distinct(in.values)
+		change.Values = distinct(l.values)
 	}
-	return b.changeList(ctx, in.name, change)
+	if change.Capacity == nil && change.Values == nil {
+		return change, refuse(invalidArgument, "invalid argument: an update needs a capacity or values, or a mask that names them")
+	}
+	return change, nil
 }
 
 // distinct gives as many as a list can hold, and never nil.

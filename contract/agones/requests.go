@@ -160,6 +160,8 @@ type listUpdate struct {
 	capacity integer
 	values   []string
 	mask     []string
+	// hasMask means that a gRPC call has a mask, even an empty one.
+	hasMask bool
 }
 
 func (l *listUpdate) readField(outer field) error {
@@ -167,6 +169,7 @@ func (l *listUpdate) readField(outer field) error {
 		return nil
 	}
 	const theList, theMask = 1, 2
+	l.hasMask = l.hasMask || outer.number == theMask
 	return outer.readMessage(func(f field) error {
 		switch {
 		case outer.number == theList && f.number == 1:
