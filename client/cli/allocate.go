@@ -61,6 +61,7 @@ func (a *app) allocate() *cobra.Command {
 		for _, port := range allocation.Unit.Ports {
 			a.tell("  %s: %s %s", port.Name, port.Protocol, net.JoinHostPort(port.Host, strconv.Itoa(port.Port)))
 		}
+		a.noteUnsetLabels(request.Labels, allocation)
 		return nil
 	})
 	given.flags(cmd)

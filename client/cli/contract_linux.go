@@ -145,6 +145,7 @@ func (a *app) contractAllocate() *cobra.Command {
 		if err == nil {
 			a.result(allocation, "%s: allocation %s, generation %d%s.", allocatedVerb(allocation), allocation.ID, allocation.Generation,
 				prefixed(", caller ", allocation.CallerID))
+			a.noteUnsetLabels(request.Labels, allocation)
 		}
 		return err
 	})

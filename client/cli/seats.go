@@ -2,6 +2,8 @@ package cli
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -135,9 +137,32 @@ func readBounds(flag string, typed []string, into map[string]api.Bounds, set fun
 	return nil
 }
 
+func hasJoined(allocation api.Allocation) bool {
+	return allocation.CallerID != "" && allocation.CallerID != allocation.ID
+}
+
+// noteUnsetLabels tells a caller who has joined an allocation which of its labels the unit does not have.
+func (a *app) noteUnsetLabels(labels map[string]string, allocation api.Allocation) {
+	if unset := unsetLabels(labels, allocation); len(unset) > 0 {
+		a.notes.say(plain, "Not set: %s. Only the first caller of an allocation sets labels.", strings.Join(unset, ", "))
+	}
+}
+
+func unsetLabels(labels map[string]string, allocation api.Allocation) (unset []string) {
+	if !hasJoined(allocation) || allocation.Ended != "" {
+		return nil
+	}
+	for _, name := range slices.Sorted(maps.Keys(labels)) {
+		if value, has := allocation.Unit.Labels[name]; !has || value != labels[name] {
+			unset = append(unset, name+"="+labels[name])
+		}
+	}
+	return unset
+}
+
 // allocatedVerb says what an allocation's caller has done.
 func allocatedVerb(allocation api.Allocation) string {
-	if allocation.CallerID != "" && allocation.CallerID != allocation.ID {
+	if hasJoined(allocation) {
 		return "Joined"
 	}
 	return "Allocated"
