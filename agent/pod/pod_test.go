@@ -92,6 +92,18 @@ func TestAClockSetBackDelaysNoKill(t *testing.T) {
 	}
 }
 
+func TestAnAgonesServerIsToldToCallReady(t *testing.T) {
+	for agones, want := range map[bool]string{true: "call Ready()", false: "/zaroz/signals/ready"} {
+		p := podOf(spec.RestartAlways, spec.Main)
+		p.Spec.Policy = &spec.Policy{Agones: agones}
+		settle(&p, epoch)
+		p.Containers[0].Ready = true
+		if reason := p.Status().Reason; !strings.Contains(reason, want) {
+			t.Errorf("got %q, want %q in it", reason, want)
+		}
+	}
+}
+
 // podText stands for text that a pod or the OCI runtime wrote.
 const podText = "hunter2"
 

@@ -99,6 +99,9 @@ func (p *Pod) waitsFor() (reason string, stuckAt *api.Exit) {
 		}
 		return "starting " + name, nil
 	}
+	if p.Spec.ServesAgones() {
+		return "waiting for the ready signal: have the server call Ready() of Agones' SDK", nil
+	}
 	return `waiting for the ready signal: write to /zaroz/signals/ready, or set policy.ready_when to "probes"`, nil
 }
 
