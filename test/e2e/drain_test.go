@@ -70,7 +70,7 @@ func TestUnitsOnThreeNodes(t *testing.T) {
 	}
 	game := held.Unit.Ports[1]
 	equal(t, "unit.json's port", home.Signal(match, unit.Idle, "").Unit.Ports[1],
-		unit.Port{Name: "game", Protocol: "udp", Host: home.Address, Port: game.Port})
+		unit.Port{Name: "game", Protocol: "udp", Host: home.Address, Port: game.Port, Public: true})
 	player, err := c.Host.Dial(t.Context(), "udp", fmt.Sprintf("%s:%d", game.Host, game.Port))
 	if err != nil {
 		t.Fatal(err)

@@ -85,7 +85,7 @@ func TestSecretsReachThePodAndNoDisk(t *testing.T) {
 		told += result.Stdout
 	}
 	execs, _ := os.ReadFile(runtime + ".execs")
-	contains(t, string(execs), "/proc/1/environ")
+	contains(t, string(execs), "--helper")
 	told += string(execs)
 	holds := func(data []byte) bool {
 		return bytes.Contains(data, []byte(value)) || bytes.Contains(data, []byte(base64.StdEncoding.EncodeToString([]byte(value))[:32]))
