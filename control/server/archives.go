@@ -107,6 +107,9 @@ func (s *Server) importVolume(c call) error {
 	})
 	if err == nil {
 		answer(c.w, api.ImportVolume.Status, shown)
+	} else if c.Context().Err() == nil {
+		refuseUpload(c, err)
+		return nil
 	}
 	return err
 }

@@ -78,6 +78,19 @@ func refuse(w http.ResponseWriter, err error) {
 	api.Refuse(w, err)
 }
 
+// refuseUpload answers, and then reads on until the sender hangs up. To close on unread bytes would reset the connection,
+// and the sender would often see that in place of the answer.
+func refuseUpload(c call, err error) {
+	const linger = 5 * time.Second
+	connection := http.NewResponseController(c.w)
+	_ = connection.EnableFullDuplex() // HTTP/2 always is
+	c.w.Header().Set("Connection", "close")
+	refuse(c.w, err)
+	if connection.Flush() == nil && connection.SetReadDeadline(time.Now().Add(linger)) == nil {
+		_, _ = io.Copy(io.Discard, c.Body) // however it ends, the answer is out
+	}
+}
+
 // liftWriteTimeout lets an answer take as long as its reader likes.
 func liftWriteTimeout(w http.ResponseWriter) {
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Time{})

@@ -2,7 +2,6 @@ package server
 
 import (
 	"fmt"
-	"io"
 	"net/http"
 	"strconv"
 	"strings"
@@ -81,7 +80,7 @@ func serveFile[In, Out any](s *Server, route api.Route[In, Out], needs permissio
 		if err == nil {
 			answer(c.w, route.Status, out)
 		} else if body.stopped && c.Context().Err() == nil {
-			body.refuse(err)
+			refuseUpload(c, err)
 			return nil
 		}
 		return err
@@ -111,17 +110,6 @@ func (u *stoppableUpload) stop() {
 	u.stopped = true
 	u.w.Header().Set("Connection", "close")
 	_ = http.NewResponseController(u.w).SetReadDeadline(time.Now().Add(time.Second))
-}
-
-// refuse answers, and then reads on until the sender hangs up. To close on unread bytes would reset the connection,
-// and the sender would often see that in place of the answer.
-func (u *stoppableUpload) refuse(err error) {
-	const linger = 5 * time.Second
-	refuse(u.w, err)
-	connection := http.NewResponseController(u.w)
-	if connection.Flush() == nil && connection.SetReadDeadline(time.Now().Add(linger)) == nil {
-		_, _ = io.Copy(io.Discard, u.Body) // however it ends, the answer is out
-	}
 }
 
 // serveContent adds a route that answers with what a pod sends.

@@ -1,6 +1,7 @@
 package images
 
 import (
+	"crypto/sha256"
 	"net/http"
 	"net/url"
 	"strings"
@@ -14,6 +15,8 @@ import (
 // Source says where to get an image.
 type Source struct {
 	digest string
+	// origin is the same for sources that ask one repository with one login.
+	origin [sha256.Size]byte
 	// public means that any namespace could get it there.
 	public bool
 	// try calls pull for each place that may have the image, until one has.
@@ -30,7 +33,8 @@ var registries = &http.Client{Transport: docker.DefaultHTTPTransport(nil)}
 
 // FromRegistry is an image at a registry or its mirrors, over HTTPS. The login is a pull secret's content, or nil.
 func FromRegistry(mirrors mirrors.Mirrors, repository, digest string, login []byte) Source {
-	return Source{digest, len(login) == 0, func(pull func(place) error) error {
+	origin := sha256.Sum256(append([]byte(repository+" "), login...))
+	return Source{digest, origin, len(login) == 0, func(pull func(place) error) error {
 		return mirrors.Try(repository, login, func(repository string, login []byte) error { return pull(atRegistry(repository, login)) })
 	}}
 }
@@ -57,5 +61,5 @@ func FromControl(client *http.Client, controlURL, digest string) Source {
 			Capabilities: docker.HostCapabilityPull | docker.HostCapabilityResolve,
 		}}, nil
 	}}
-	return Source{digest, false, func(pull func(place) error) error { return pull(control) }}
+	return Source{digest: digest, try: func(pull func(place) error) error { return pull(control) }}
 }

@@ -4,6 +4,7 @@ package images
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"strings"
@@ -31,12 +32,13 @@ type Store struct {
 	entries map[string]*entry // by digest, and for each namespace that asks by its id and the digest
 }
 
-// entry lets pods that want the same image share one pull. Those of one namespace share its failure too.
+// entry lets pods that want the same image share one pull. Those of one namespace and origin share its failure too.
 type entry struct {
-	lock     chan struct{} // a channel, so that waiting can be cancelled; it guards the next four fields
+	lock     chan struct{} // a channel, so that waiting can be cancelled; it guards the next five fields
 	image    *Image
 	failure  error
 	failedAt time.Time
+	origin   [sha256.Size]byte // of the failure
 	lastUsed time.Time
 
 	progress Progress
@@ -81,7 +83,7 @@ func (s *Store) Ensure(ctx context.Context, namespace string, source Source) (*I
 		return nil, err
 	}
 	defer own.release()
-	if own.failedAt.After(requestedAt) {
+	if own.failedAt.After(requestedAt) && own.origin == source.origin {
 		return nil, own.failure
 	}
 	pulled := false
@@ -94,7 +96,7 @@ func (s *Store) Ensure(ctx context.Context, namespace string, source Source) (*I
 	}
 	if err != nil {
 		if ctx.Err() == nil {
-			own.failure, own.failedAt = err, time.Now()
+			own.failure, own.failedAt, own.origin = err, time.Now(), source.origin
 		}
 		return nil, err
 	}
