@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/url"
 	"path"
 	"strconv"
 	"sync"
@@ -49,7 +50,8 @@ func (p *Pod) File(ctx context.Context, container Container, request *link.FileR
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	file := &helper.File{
-		Operation: operations[request.Route], Path: cmp.Or(a.resolve(request.Path), "/"), To: a.resolve(request.To), Mode: request.Mode,
+		Operation: operations[request.Route], Mode: request.Mode,
+		Path: []byte(cmp.Or(a.resolve(string(request.Path)), "/")), To: []byte(a.resolve(string(request.To))),
 		Recursive: request.Recursive, Depth: request.Depth, Limit: api.MaxFileEntries + 1,
 	}
 	if err := conn.send(ctx, helper.Request{File: file}); err != nil {
@@ -117,6 +119,7 @@ func fileEntry(e helper.Entry) api.FileEntry {
 		Name: path.Base(e.Path), Path: e.Path, Type: fileType(e.Mode), Size: e.Size, Mode: fmt.Sprintf("%04o", e.Mode&0o7777),
 		UID: e.UID, GID: e.GID, Owner: cmp.Or(e.Owner, strconv.Itoa(e.UID)), Group: cmp.Or(e.Group, strconv.Itoa(e.GID)),
 		ModifiedAt: e.ModifiedAt, LinkTarget: e.LinkTarget, TargetType: fileType(e.TargetMode),
+		EscapedPath: url.QueryEscape(string(e.RawPath)), Unreadable: e.Unreadable,
 	}
 }
 

@@ -15,6 +15,8 @@ type unitChoice struct {
 	key, container string
 	// quiet leaves out the note that there were several to choose from.
 	quiet bool
+	// refusesKeyed makes it an error to choose among keyed units, each of which may be another customer's.
+	refusesKeyed bool
 }
 
 func (c *unitChoice) flags(a *app, cmd *cobra.Command) {
@@ -39,6 +41,11 @@ func (c *unitChoice) pick(ctx context.Context, a *app, workload string, prefer f
 	if len(list.Units) == 0 {
 		return "", api.Errorf(api.Unavailable, "%s has no units; see %s", workload, a.hint("status", workload))
 	}
+	total := len(list.Units)
+	amongKeyed := total > 1 && slices.ContainsFunc(list.Units, func(u api.Unit) bool { return u.Keyed })
+	if amongKeyed && c.refusesKeyed {
+		return "", api.Errorf(api.Invalid, "%s has keyed units, so name one with --unit; see %s", workload, a.hint("units", workload))
+	}
 	newest := newestUnit(list.Units)
 	units := slices.DeleteFunc(list.Units, func(u api.Unit) bool { return u.Node == "" })
 	if len(units) == 0 {
@@ -46,8 +53,8 @@ func (c *unitChoice) pick(ctx context.Context, a *app, workload string, prefer f
 			workload, joined(": ", "unit "+newest.Key+" is "+string(newest.State), newest.Reason))
 	}
 	key := prefer(units).Key
-	if len(units) > 1 && !c.quiet && a.notes.terminal {
-		a.note(faint, "Unit %s, one of %d; --unit picks another.", key, len(units))
+	if !c.quiet && (amongKeyed || len(units) > 1 && a.notes.terminal) {
+		a.note(faint, "Unit %s, one of %d; --unit picks another.", key, total)
 	}
 	return key, nil
 }

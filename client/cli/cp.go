@@ -12,6 +12,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -22,9 +23,10 @@ import (
 
 // copier copies between this machine and one container.
 type copier struct {
-	app   *app
-	files client.Files
-	meter meter
+	app     *app
+	files   client.Files
+	meter   meter
+	skipped skips
 }
 
 // copied is what cp prints under --json.
@@ -32,10 +34,13 @@ type copied struct {
 	Source      string `json:"source"`
 	Destination string `json:"destination"`
 	SizeBytes   int64  `json:"size_bytes"`
+	// LeftOut has the first of the LeftOutCount entries that were not copied.
+	LeftOut      []leftOut `json:"left_out"`
+	LeftOutCount int       `json:"left_out_count"`
 }
 
 func (a *app) cp() *cobra.Command {
-	var choice unitChoice
+	choice := unitChoice{refusesKeyed: true}
 	var user string
 	var cmd *cobra.Command
 	cmd = a.namespaced(&cobra.Command{
@@ -43,7 +48,7 @@ func (a *app) cp() *cobra.Command {
 		Short: "Copy a file or a folder to or from a container",
 		Long: `Copy a file or a folder to or from a container, which needs no shell or tar. Write the container's side as NAME:PATH.
 If the destination is a folder, the copy goes inside it; a source that ends in /. copies a folder's content alone.
-A - is standard input or output. Without --unit it takes a ready unit.`,
+A - is standard input or output. Without --unit it takes a ready unit, but never one of several keyed units.`,
 		Example: `  zero cp report.csv web:/tmp/
   zero cp ./site/. web:/srv/www --user www-data
   zero cp db:/data/dump . --unit 0`,
@@ -64,8 +69,10 @@ A - is standard input or output. Without --unit it takes a ready unit.`,
 		} else {
 			destination, err = c.download(ctx, source, destination)
 		}
+		c.skipped.print(a)
 		if size := c.meter.bytes.Load(); err == nil && destination != standardInput {
-			a.result(copied{args[0], destination, size}, "Copied %s to %s (%s).", args[0], destination, byteSize(size))
+			result := copied{args[0], destination, size, c.skipped.first, c.skipped.count}
+			a.result(result, "Copied %s to %s (%s).", args[0], destination, byteSize(size))
 		}
 		return err
 	})
@@ -101,65 +108,90 @@ func (c *copier) transfer(source io.Reader, copy func(io.Reader) error) error {
 	return c.app.metered(&c.meter, "Copying", func() error { return copy(&c.meter) })
 }
 
-// skips gathers notes, which cannot be printed while the progress is.
-type skips []string
+// leftOut is an entry that was not copied. Its path is within the copied folder.
+type leftOut struct {
+	Path   string `json:"path"`
+	Reason string `json:"reason"`
+}
+
+// skips gathers what is left out, which cannot be printed while the progress is.
+type skips struct {
+	first []leftOut
+	count int
+}
 
 func (s *skips) add(name, reason string) {
-	const most = 20
-	if len(*s) < most {
-		*s = append(*s, fmt.Sprintf("Left out %.200q: %s.", name, reason))
-	} else if len(*s) == most {
-		*s = append(*s, "Left out more.")
+	const most = 1000
+	if s.count++; s.count <= most {
+		s.first = append(s.first, leftOut{strings.Clone(name[:min(len(name), api.MaxPathBytes)]), reason})
 	}
 }
 
 func (s *skips) print(a *app) {
-	for _, line := range *s {
-		a.note(plain, "%s", line)
+	const most = 20
+	for _, entry := range s.first[:min(s.count, most)] {
+		a.note(plain, "Left out %.200q: %s.", entry.Path, entry.Reason)
+	}
+	if s.count > most {
+		a.note(plain, "Left out %d more.", s.count-most)
 	}
 }
 
 // upload gives the path that it has written.
 func (c *copier) upload(ctx context.Context, source, destination string) (string, error) {
-	file := os.Stdin
-	if source != standardInput {
-		opened, err := os.Open(source)
-		if err != nil {
-			return "", err
-		}
-		defer opened.Close()
-		file = opened
-		existing, err := c.files.Stat(ctx, destination)
-		if err != nil && !api.Is(err, api.NotFound) {
-			return "", err
-		}
-		if name := ownName(filepath.ToSlash(source)); name != "" && (isFolder(existing) || strings.HasSuffix(destination, "/")) {
-			destination = strings.TrimSuffix(destination, "/") + "/" + name
-		}
+	if source == standardInput {
+		return destination, c.uploadFile(ctx, os.Stdin, destination, "")
 	}
+	file, err := os.OpenFile(source, os.O_RDONLY|syscall.O_NONBLOCK, 0) // a FIFO would wait for a writer
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
 	info, err := file.Stat()
 	if err != nil {
 		return "", err
+	}
+	if !info.IsDir() && !info.Mode().IsRegular() {
+		return "", fmt.Errorf("%s is not a file or a folder; to copy what it gives, make it standard input and name - as the source", source)
+	}
+	existing, err := c.files.Stat(ctx, destination)
+	if err != nil && !api.Is(err, api.NotFound) {
+		return "", err
+	}
+	if name := ownName(filepath.ToSlash(source)); name != "" && (isFolder(existing) || strings.HasSuffix(destination, "/")) {
+		destination = strings.TrimSuffix(destination, "/") + "/" + name
 	}
 	if info.IsDir() {
 		return destination, c.uploadFolder(ctx, source, destination)
 	}
 	mode := ""
-	if source != standardInput && info.Mode().IsRegular() && runtime.GOOS != "windows" {
+	if runtime.GOOS != "windows" {
 		mode = fmt.Sprintf("%o", info.Mode().Perm())
 	}
-	return destination, c.transfer(file, func(content io.Reader) error {
-		_, err := c.files.Write(ctx, destination, mode, content)
-		return err
+	return destination, c.uploadFile(ctx, file, destination, mode)
+}
+
+func (c *copier) uploadFile(ctx context.Context, file io.Reader, destination, mode string) error {
+	return c.transfer(file, func(content io.Reader) error {
+		written := make(chan error, 1)
+		go func() { // even once cancelled it waits for its read, which may stay blocked until the process exits
+			_, err := c.files.Write(ctx, destination, mode, content)
+			written <- err
+		}()
+		select {
+		case err := <-written:
+			return err
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
 	})
 }
 
 func (c *copier) uploadFolder(ctx context.Context, source, destination string) error {
-	var skipped skips
 	archive, packed := io.Pipe()
 	packing := make(chan error, 1)
 	go func() {
-		err := foldertar.Pack(packed, source, skipped.add)
+		err := foldertar.Pack(packed, source, c.skipped.add)
 		packed.CloseWithError(err)
 		packing <- err
 	}()
@@ -168,7 +200,6 @@ func (c *copier) uploadFolder(ctx context.Context, source, destination string) e
 	if packErr := <-packing; packErr != nil && !errors.Is(packErr, io.ErrClosedPipe) {
 		return packErr
 	}
-	skipped.print(c.app)
 	return err
 }
 
@@ -211,10 +242,8 @@ func (c *copier) download(ctx context.Context, source, destination string) (stri
 }
 
 func (c *copier) downloadFolder(ctx context.Context, source, destination string) error {
-	var skipped skips
-	defer skipped.print(c.app)
 	return c.read(ctx, c.files.ReadArchive, source, func(archive io.Reader) error {
-		return foldertar.Unpack(archive, destination, foldertar.Options{Contained: true, Skipped: skipped.add})
+		return foldertar.Unpack(archive, destination, foldertar.Options{Contained: true, Skipped: c.skipped.add})
 	})
 }
 

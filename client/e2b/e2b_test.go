@@ -14,6 +14,8 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/go-json-experiment/json"
+
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/internal/must"
 	"github.com/zero/zero/schemas/api"
@@ -177,5 +179,52 @@ func TestASandboxCannotGiveItselfMetadata(t *testing.T) {
 	}
 	if !publishesAny(u, map[string]string{"user": "ada"}) || publishesAny(u, map[string]string{"team": "red"}) {
 		t.Error("a filter does not tell its own labels from those of its caller")
+	}
+}
+
+func TestAFormTakesNoNameThatItsEscapingMakesAmbiguous(t *testing.T) {
+	s, _ := newBridge()
+	for name, ambiguous := range map[string]bool{"q%22x": true, "a%0Ab": true, "a%0Db": true, `a\\b`: true, "50%25 a%20b": false} {
+		form := "--x\r\nContent-Disposition: form-data; name=file; filename=\"" + name + "\"\r\n\r\na\r\n--x--"
+		for query, refused := range map[string]bool{"": ambiguous, "?path=" + url.QueryEscape(name): false} {
+			got := s.call(http.MethodPost, s.envd("/files"+query), form, accessTokenHeader, s.accessToken(),
+				"Content-Type", "multipart/form-data; boundary=x")
+			if strings.Contains(got.Body.String(), "files.write(path, data)") != refused {
+				t.Errorf("%s with the query %q: %d %s", name, query, got.Code, got.Body)
+			}
+		}
+	}
+}
+
+// pausedControl has one paused unit, and notes the calls that would change it.
+type pausedControl struct {
+	afterStart api.UnitState
+	changes    []string
+}
+
+func (c *pausedControl) RoundTrip(r *http.Request) (*http.Response, error) {
+	u := api.Unit{ID: "u", State: api.UnitStopped, OnExpiry: api.ExpiryDeletes}
+	if r.Method != http.MethodGet {
+		var change api.UnitChange
+		if err := json.UnmarshalRead(r.Body, &change); err != nil {
+			return nil, err
+		}
+		c.changes = append(c.changes, r.Method+" "+string(change.OnExpiry))
+		u.State, u.Labels = c.afterStart, change.Labels.Apply(nil)
+	}
+	recorder := httptest.NewRecorder()
+	answer(recorder, http.StatusOK, u)
+	return recorder.Result(), nil
+}
+
+func TestAFailedResumeStopsNothingAndLetsNoTimeoutDeleteFiles(t *testing.T) {
+	for state, want := range map[api.UnitState]string{api.UnitStarting: "503 [POST stop]", api.UnitReady: "201 [POST stop PATCH delete]"} {
+		s, _ := newBridge()
+		control := &pausedControl{afterStart: state}
+		s.bridge.control.HTTP().Transport = control
+		answer := s.call(http.MethodPost, "/sandboxes/"+s.id+"/connect", `{"timeout": 60}`, apiKeyHeader, testKey)
+		if got := fmt.Sprint(answer.Code, control.changes); got != want {
+			t.Errorf("a resume that leaves it %s gives %s, want %s: %s", state, got, want, answer.Body)
+		}
 	}
 }

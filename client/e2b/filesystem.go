@@ -5,6 +5,7 @@ import (
 	"context"
 	"io/fs"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/zero/zero/client"
@@ -97,6 +98,10 @@ func (f filesystem) list(ctx context.Context, request pathRequest) (list listAns
 		return list, api.Errorf(api.TooLarge, "the folder has over %d entries to that depth; list less of it", api.MaxFileEntries)
 	}
 	for _, file := range found.Entries {
+		level := 1 + strings.Count(file.Path, "/") - strings.Count(found.Entries[0].Path, "/")
+		if file.Unreadable && level < request.Depth { // the SDKs have no flag for it, and would show it as empty
+			return listAnswer{}, api.Errorf(api.Forbidden, "open %s: permission denied", file.Path)
+		}
 		list.Entries = append(list.Entries, entryOf(file))
 	}
 	return list, err

@@ -62,7 +62,7 @@ func (s sandbox) describe(u api.Unit) description {
 		CPUs: int(math.Ceil(u.Main.CPU)), MemoryMiB: u.Main.MemoryMiB, DiskMiB: u.Main.DiskMiB,
 	}
 	d.Lifecycle.OnTimeout, d.Network.AllowPublicTraffic = "kill", !s.isPrivate()
-	if u.OnExpiry == api.ExpiryStops {
+	if onTimeout(u) == api.ExpiryStops {
 		d.Lifecycle.OnTimeout = "pause"
 	}
 	if isPaused(u) {

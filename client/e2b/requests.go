@@ -17,8 +17,8 @@ import (
 
 const (
 	maxRequestBytes = 1 << 20
-	// maxMetadata leaves room for the bridge's own label.
-	maxMetadata    = api.MaxLabels - 1
+	// maxMetadata leaves room for the bridge's own labels.
+	maxMetadata    = api.MaxLabels - 2
 	defaultSeconds = 15
 )
 

@@ -178,9 +178,13 @@ func (s sandbox) connect(u api.Unit, w http.ResponseWriter, r *http.Request) err
 	if err != nil {
 		return err
 	}
-	start, status := api.UnitStart{OnExpiry: u.OnExpiry}, http.StatusOK
+	start, status := api.UnitStart{}, http.StatusOK
 	if isPaused(u) {
 		status = http.StatusCreated
+	}
+	// A resume that fails is not undone, since another caller's may have succeeded. So its timeout must not delete files that were safe.
+	if isPaused(u) && onTimeout(u) == api.ExpiryDeletes {
+		start.OnExpiry, start.Labels = api.ExpiryStops, api.LabelChanges{resumingLabel: new("true")}
 	}
 	if isPaused(u) || request.endsAfter(u.ExpiresAt) {
 		start.TTLSeconds = new(request.seconds())
@@ -190,9 +194,13 @@ func (s sandbox) connect(u api.Unit, w http.ResponseWriter, r *http.Request) err
 		switch {
 		case started.ID != "" && started.ID != u.ID: // it was killed meanwhile, and the start has made an empty one
 			return errors.Join(s.notFound(), s.remove(r.Context()))
-		case err != nil && isPaused(u): // or else the new timeout would delete files that were safe
-			return errors.Join(err, s.stop(r.Context()))
 		case err != nil:
+			return err
+		}
+		u = started
+	}
+	if u.Labels[resumingLabel] != "" {
+		if err := s.finishResume(r.Context()); err != nil {
 			return err
 		}
 	}
@@ -226,7 +234,7 @@ func (s sandbox) fork(u api.Unit, w http.ResponseWriter, r *http.Request) error 
 		return api.Errorf(api.Forbidden, `a fork gets the sandbox's variables, and to read them zero e2b needs "logs" in principal.allow`)
 	}
 	start := unitStart(metadataOf(u), u.Env, request.seconds())
-	start.From, start.OnExpiry = s.id, u.OnExpiry
+	start.From, start.OnExpiry = s.id, onTimeout(u)
 	results := make([]forkResult, count)
 	var forks errgroup.Group
 	forks.SetLimit(forksAtOnce)

@@ -19,6 +19,8 @@ const (
 	ownLabels = "e2b.zero/"
 	// variablesLabel marks a unit with variables of its own, which Zero shows only to some callers.
 	variablesLabel = ownLabels + "variables"
+	// resumingLabel marks a unit that is to be deleted at its timeout, but only once its resume has succeeded.
+	resumingLabel = ownLabels + "resuming"
 )
 
 // sandbox names a unit, which need not exist.
@@ -58,6 +60,14 @@ func isGone(u api.Unit) bool {
 
 // isPaused goes by the timeout too, which a pause takes away, since a pod that is stopping may be one that a rollout replaces.
 func isPaused(u api.Unit) bool { return u.State == api.UnitStopped || time.Now().After(u.ExpiresAt) }
+
+// onTimeout is what the sandbox's creator has asked for.
+func onTimeout(u api.Unit) api.OnExpiry {
+	if u.Labels[resumingLabel] != "" {
+		return api.ExpiryDeletes
+	}
+	return u.OnExpiry
+}
 
 func (s sandbox) get(ctx context.Context) (api.Unit, error) {
 	u, err := client.Get(ctx, s.bridge.control, api.GetUnit, s.at())
@@ -122,6 +132,13 @@ func (s sandbox) stop(ctx context.Context) error {
 		return err
 	}
 	_, err := client.Call(ctx, s.bridge.control, api.StopUnit, s.at(), api.UnitStop{DrainTimeoutSeconds: new(0), WaitSeconds: waitSeconds})
+	return err
+}
+
+// finishResume lets the timeout delete the sandbox again.
+func (s sandbox) finishResume(ctx context.Context) error {
+	change := api.UnitChange{OnExpiry: api.ExpiryDeletes, Labels: api.LabelChanges{resumingLabel: nil}}
+	_, err := client.Call(ctx, s.bridge.control, api.UpdateUnit, s.at(), change)
 	return err
 }
 

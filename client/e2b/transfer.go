@@ -10,6 +10,7 @@ import (
 	"mime/multipart"
 	"net/http"
 	"path"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -91,6 +92,9 @@ func upload(files client.Files, w http.ResponseWriter, r *http.Request) error {
 	return err
 }
 
+// formEscape matches what a form makes of some characters. Senders do not escape the escapes, so it may also stand for itself.
+var formEscape = regexp.MustCompile(`%22|%[01][0-9A-F]|\\`)
+
 // eachUpload visits the files of a request: its whole body, or each part of a form.
 func eachUpload(r *http.Request, visit func(name string, content io.Reader) error) error {
 	for header := range r.Header {
@@ -126,7 +130,12 @@ func eachUpload(r *http.Request, visit func(name string, content io.Reader) erro
 		if part.FormName() != "file" {
 			continue
 		}
-		_, disposition, _ := mime.ParseMediaType(part.Header.Get("Content-Disposition")) // FileName would leave out the folder
+		header := part.Header.Get("Content-Disposition")
+		_, disposition, _ := mime.ParseMediaType(header) // FileName would leave out the folder
+		if name == "" && formEscape.MatchString(header) {
+			return api.Errorf(api.Invalid, "the name %.200q is ambiguous in a write of several files, which escapes quotes, backslashes "+
+				"and control characters; write that file alone, with files.write(path, data), which keeps its name", disposition["filename"])
+		}
 		if err := visit(cmp.Or(name, disposition["filename"]), part); err != nil {
 			return err
 		}

@@ -26,14 +26,22 @@ func (s *Server) addFileRoutes(needs permission) {
 	s.serveContent(api.ReadArchive.Endpoint, needs, "application/x-tar")
 }
 
-// text reads a parameter that goes to the kernel.
-func (q *query) text(name string, maxBytes int, required bool) string {
+// bytes reads a parameter that goes to the kernel.
+func (q *query) bytes(name string, maxBytes int, required bool) []byte {
 	value := q.Get(name)
-	if (required || q.Has(name)) && (value == "" || len(value) > maxBytes || !utf8.ValidString(value) || strings.Contains(value, "\x00")) {
+	if (required || q.Has(name)) && (value == "" || len(value) > maxBytes || strings.Contains(value, "\x00")) {
 		q.faults = append(q.faults,
-			strict.Fault{Field: name, Rule: "required", Message: fmt.Sprintf("must be 1 to %d bytes of UTF-8 text without NUL", maxBytes)})
+			strict.Fault{Field: name, Rule: "required", Message: fmt.Sprintf("must be 1 to %d bytes without NUL", maxBytes)})
 	}
-	return value
+	return []byte(value)
+}
+
+func (q *query) user() string {
+	user := q.bytes("user", 128, false)
+	if !utf8.Valid(user) {
+		q.faults = append(q.faults, strict.Fault{Field: "user", Rule: "pattern", Message: "must be UTF-8 text"})
+	}
+	return string(user)
 }
 
 func (q *query) mode() *int {
@@ -55,8 +63,8 @@ func (s *Server) fileRequest(c call, endpoint api.Endpoint) (target, *link.FileR
 	}
 	q := c.query()
 	request := &link.FileRequest{
-		Route: endpoint.Name, Container: q.container(to.pod), User: q.text("user", 128, false),
-		Path: q.text("path", api.MaxPathBytes, true), To: q.text("to", api.MaxPathBytes, endpoint.Name == api.MoveFile.Name),
+		Route: endpoint.Name, Container: q.container(to.pod), User: q.user(),
+		Path: q.bytes("path", api.MaxPathBytes, true), To: q.bytes("to", api.MaxPathBytes, endpoint.Name == api.MoveFile.Name),
 		Mode: q.mode(), Depth: q.number("depth", 1, 1, api.MaxListDepth), Recursive: q.flag("recursive"),
 	}
 	return to, request, q.err()

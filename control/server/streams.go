@@ -35,6 +35,9 @@ func (s *Server) target(c call, needsLive bool) (target, error) {
 	if err != nil {
 		return target{}, err
 	}
+	if needsLive && u.Pod.Live() && u.Expiry.Passed(time.Now()) { // its node may have dropped the pod already
+		return target{}, api.Errorf(api.Conflict, "the unit %s has expired: its time to live has passed", u.Key)
+	}
 	if u.Pod == nil || needsLive && !u.Pod.Live() {
 		shown := status.Unit(view, u)
 		return target{}, api.Errorf(api.Conflict, "the unit %s has no running pod: %s",

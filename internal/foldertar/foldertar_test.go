@@ -39,7 +39,7 @@ func unpackBesideASecret(t *testing.T, archive []byte) (names string, _ error) {
 	outside := must.Get(filepath.EvalSymlinks(t.TempDir()))
 	dir, secret := filepath.Join(outside, "dir"), filepath.Join(outside, "secret")
 	must.Do(t, errors.Join(os.Mkdir(dir, 0o700), os.WriteFile(secret, []byte("secret"), 0o600)))
-	unpacked := Unpack(bytes.NewReader(archive), dir, Options{Contained: true})
+	unpacked := Unpack(bytes.NewReader(archive), dir, Options{Contained: true, Skipped: func(_, _ string) {}})
 	if entries := must.Get(os.ReadDir(outside)); len(entries) != 2 || string(must.Get(os.ReadFile(secret))) != "secret" {
 		t.Fatalf("it has written outside: %v", entries)
 	}
@@ -86,8 +86,10 @@ func TestNoArchiveLeadsOutOfItsFolder(t *testing.T) {
 
 func TestAnArchiveThatIsCutShortLeavesOnlyWholeFiles(t *testing.T) {
 	const block = 512
-	if names, err := unpackBesideASecret(t, archiveOf("whole\nhalf")[:3*block+1]); names != "whole" || err == nil {
-		t.Errorf("got %q and %v", names, err)
+	for length, want := range map[int]string{0: "", 2 * block: "whole", 3*block + 1: "whole", 4 * block: "half whole"} {
+		if names, err := unpackBesideASecret(t, archiveOf("whole\nhalf")[:length]); names != want || err == nil {
+			t.Errorf("%d bytes give %q and %v", length, names, err)
+		}
 	}
 }
 

@@ -18,6 +18,12 @@ import (
 
 const bufferBytes = 128 << 10
 
+const (
+	// leftOutComment starts a comment in an archive, which tar programs ignore. A name follows.
+	leftOutComment = "zero left out: "
+	reasonSpecial  = "it is not a file, a folder or a link"
+)
+
 type packer struct {
 	root    *os.Root
 	out     *tar.Writer
@@ -25,7 +31,7 @@ type packer struct {
 	skipped func(name, reason string)
 }
 
-// Pack writes a folder's files, folders and links. It tells skipped, which may be nil, of anything else.
+// Pack writes a folder's files, folders and links. It tells skipped of anything else, or if that is nil, names it in a comment.
 func Pack(to io.Writer, dir string, skipped func(name, reason string)) error {
 	root, err := openRoot(dir)
 	if err != nil {
@@ -71,9 +77,10 @@ func (p *packer) add(name string) error {
 	case info.Mode().IsRegular():
 		return p.addFile(name, header)
 	case p.skipped != nil:
-		p.skipped(name, "it is not a file, a folder or a link")
+		p.skipped(name, reasonSpecial)
+		return nil
 	}
-	return nil
+	return p.out.WriteHeader(&tar.Header{Typeflag: tar.TypeXGlobalHeader, PAXRecords: map[string]string{"comment": leftOutComment + name}})
 }
 
 // open does not wait at a FIFO that has taken the name meanwhile.

@@ -35,7 +35,7 @@ type Options struct {
 	// Contained leaves out each link that could lead out of the folder, and refuses a name that goes through a link.
 	// It also keeps anyone but the user from writing what is unpacked.
 	Contained bool
-	// Skipped, if set, is told of each entry that is left out.
+	// Skipped is told of each entry that is left out, here or by Pack. If it is nil, an entry that cannot be made is an error.
 	Skipped func(name, reason string)
 }
 
@@ -69,7 +69,7 @@ func Unpack(from io.Reader, dir string, options Options) error {
 	}
 	defer root.Close()
 	u := unpacker{Options: options, root: root, folders: map[string]folder{".": {made: missing}}}
-	for in := tar.NewReader(from); ; {
+	for in := tar.NewReader(markedEnd{from}); ; {
 		header, err := in.Next()
 		if errors.Is(err, io.EOF) {
 			break
@@ -86,6 +86,17 @@ func Unpack(from io.Reader, dir string, options Options) error {
 	return u.finishFolders()
 }
 
+// markedEnd makes the input's end an error, so that only the end marker ends an archive. Package tar also accepts it between entries.
+type markedEnd struct{ io.Reader }
+
+func (r markedEnd) Read(buffer []byte) (int, error) {
+	n, err := r.Reader.Read(buffer)
+	if errors.Is(err, io.EOF) {
+		err = io.ErrUnexpectedEOF
+	}
+	return n, err
+}
+
 // localName refuses a name that leads out, or that this system would read otherwise than tar does.
 func localName(name string) (string, error) {
 	clean := path.Clean(name)
@@ -97,6 +108,9 @@ func localName(name string) (string, error) {
 
 func (u *unpacker) add(header *tar.Header, content io.Reader) error {
 	if header.Typeflag == tar.TypeXGlobalHeader {
+		if name, ok := strings.CutPrefix(header.PAXRecords["comment"], leftOutComment); ok && u.Skipped != nil {
+			u.Skipped(name, reasonSpecial)
+		}
 		return nil
 	}
 	name, err := localName(header.Name)
@@ -124,14 +138,15 @@ func (u *unpacker) add(header *tar.Header, content io.Reader) error {
 	case tar.TypeLink:
 		return u.addHardLink(name, header.Linkname)
 	}
-	u.skip(name, "it is not a file, a folder or a link")
-	return nil
+	return u.skip(name, reasonSpecial)
 }
 
-func (u *unpacker) skip(name, reason string) {
-	if u.Skipped != nil {
-		u.Skipped(name, reason)
+func (u *unpacker) skip(name, reason string) error {
+	if u.Skipped == nil {
+		return errors.New(reason)
 	}
+	u.Skipped(name, reason)
+	return nil
 }
 
 func (u *unpacker) addFolder(name string, mode fs.FileMode, modified time.Time) error {
@@ -181,8 +196,7 @@ func (u *unpacker) addLink(name, target string) error {
 		// A clean target climbs only at its start, through folders that are known to be no links.
 		target = path.Clean(target)
 		if _, err := localName(path.Join(path.Dir(name), target)); err != nil || path.IsAbs(target) {
-			u.skip(name, "it is a link that leads out of the folder")
-			return nil
+			return u.skip(name, "it is a link that leads out of the folder")
 		}
 	}
 	return replace(u.root, name, func(partial string) error { return u.root.Symlink(filepath.FromSlash(target), partial) })
@@ -198,8 +212,7 @@ func (u *unpacker) addHardLink(name, target string) error {
 		return err
 	}
 	if !info.Mode().IsRegular() { // a link would mean something else in another folder
-		u.skip(name, "it is a second name for what is not a file")
-		return nil
+		return u.skip(name, "it is a second name for what is not a file")
 	}
 	if existing, err := u.root.Lstat(name); err == nil && os.SameFile(existing, info) { // a rename would leave both names
 		return nil

@@ -1,11 +1,9 @@
 package containers
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -41,7 +39,7 @@ func (r *Runtime) withRoot(ctx context.Context, s *Spec, create func() error) (e
 	if s.KeptRoot != "" {
 		err = s.Sandbox.AsOwner(s.makeKeptRoot)
 	} else {
-		err = s.makeRoot()
+		err = s.makeRoot(writableLayer{s.onDisk("upper"), s.onDisk("work")})
 	}
 	if err != nil {
 		return err
@@ -49,8 +47,8 @@ func (r *Runtime) withRoot(ctx context.Context, s *Spec, create func() error) (e
 	return create()
 }
 
-func (s *Spec) makeRoot() error {
-	if err := s.mountOverlay(); err != nil {
+func (s *Spec) makeRoot(layer writableLayer) error {
+	if err := s.mountOverlay(layer); err != nil {
 		return fmt.Errorf("mounting the image: %w", err)
 	}
 	if s.AddFiles != nil {
@@ -58,29 +56,41 @@ func (s *Spec) makeRoot() error {
 			return err
 		}
 	}
-	s.completeRoot()
-	return nil
+	return s.completeRoot()
 }
 
-// makeKeptRoot trusts nothing that is in the volume, which an import or an earlier revision's mount may have filled.
-// No process of the pod has the volume meanwhile.
+// makeKeptRoot trusts nothing that is in the volume, which an import or another container's mount may have filled, or may change now.
+// So the overlay gets its directories as descriptors.
 func (s *Spec) makeKeptRoot() error {
+	volume, err := os.OpenRoot(s.KeptRoot)
+	if err != nil {
+		return fmt.Errorf("the volume of its root: %w", err)
+	}
+	defer volume.Close()
+	var paths []string
 	for _, name := range []string{"upper", "work"} {
-		info, err := os.Lstat(s.layerDir(name))
-		if errors.Is(err, fs.ErrNotExist) {
-			err = fsutil.MakeDir(s.layerDir(name), 0o755, fsutil.Owner{UID: s.Sandbox.HostID, GID: s.Sandbox.HostID})
-		} else if err == nil && !info.IsDir() {
-			err = fmt.Errorf("%s in it is not a directory; reset the unit", name)
-		}
+		dir, err := openLayerDir(volume, name, fsutil.Owner{UID: s.Sandbox.HostID, GID: s.Sandbox.HostID})
 		if err != nil {
 			return fmt.Errorf("the volume of its root: %w", err)
 		}
+		defer dir.Close()
+		paths = append(paths, fmt.Sprintf("/proc/self/fd/%d", dir.Fd()))
 	}
-	return s.makeRoot()
+	return s.makeRoot(writableLayer{paths[0], paths[1]})
 }
 
-// layerDir is one of the overlay's two writable directories.
-func (s *Spec) layerDir(name string) string { return filepath.Join(cmp.Or(s.KeptRoot, s.Disk), name) }
+func openLayerDir(volume *os.Root, name string, owner fsutil.Owner) (*os.File, error) {
+	if err := makeMissingDir(volume, name, owner, owner); err != nil {
+		return nil, err
+	}
+	if info, err := volume.Lstat(name); err == nil && !info.IsDir() {
+		return nil, fmt.Errorf("%s in it is not a directory; reset the unit", name)
+	}
+	return openDir(volume, name)
+}
+
+// writableLayer has the paths of the overlay's two writable directories.
+type writableLayer struct{ upper, work string }
 
 func (s *Spec) onDisk(name string) string { return filepath.Join(s.Disk, name) }
 
@@ -99,9 +109,9 @@ func (s *Spec) populateDisk() (err error) {
 }
 
 // mountOverlay lays the writable layer over the image's, which it shows with the pod's IDs.
-func (s *Spec) mountOverlay() error {
+func (s *Spec) mountOverlay(writable writableLayer) error {
 	if len(s.Layers) == 0 {
-		return s.mountOver([]string{s.onDisk("layers")}) // which is empty
+		return s.mountOver(writable, []string{s.onDisk("layers")}) // which is empty
 	}
 	snapshots := filepath.Dir(filepath.Dir(s.Layers[0])) // each layer is SNAPSHOTS/NUMBER/fs
 	if err := s.Sandbox.MountMapped(snapshots, s.onDisk("layers"), unix.MOUNT_ATTR_RDONLY); err != nil {
@@ -117,14 +127,14 @@ func (s *Spec) mountOverlay() error {
 	for _, layer := range s.Layers {
 		lower = append(lower, fmt.Sprintf("/proc/self/fd/%d%s", mapped.Fd(), strings.TrimPrefix(layer, snapshots)))
 	}
-	return s.mountOver(lower)
+	return s.mountOver(writable, lower)
 }
 
-func (s *Spec) mountOver(lower []string) error {
+func (s *Spec) mountOver(writable writableLayer, lower []string) error {
 	// Not volatile, even where the layer does not outlive the container: fsync must find out whether the node's disk took the data.
 	// Without redirect_dir, renaming a directory of the image fails with EXDEV.
 	options := fmt.Sprintf("index=off,redirect_dir=on,upperdir=%s,workdir=%s,lowerdir=%s",
-		s.layerDir("upper"), s.layerDir("work"), strings.Join(lower, ":"))
+		writable.upper, writable.work, strings.Join(lower, ":"))
 	if s.KeptRoot != "" { // a file's data must travel with it, whatever the kernel's default
 		options += ",metacopy=off"
 	}

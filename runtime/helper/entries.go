@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 	"time"
+	"unicode/utf8"
 )
 
 // Entry describes a file.
@@ -27,6 +28,9 @@ type Entry struct {
 	LinkTarget string    `json:"link_target,omitzero"`
 	// TargetMode is that of what a link leads to.
 	TargetMode uint32 `json:"target_mode,omitzero"`
+	// RawPath is set where JSON cannot carry Path.
+	RawPath    []byte `json:"raw_path,omitzero"`
+	Unreadable bool   `json:"unreadable,omitzero"`
 }
 
 type entrySender struct {
@@ -54,13 +58,32 @@ func (e *entrySender) send(name string) (fs.FileInfo, error) {
 			entry.TargetMode = target.Sys().(*syscall.Stat_t).Mode
 		}
 	}
+	if !utf8.ValidString(entry.Path) {
+		entry.RawPath = []byte(entry.Path)
+	}
+	if info.IsDir() {
+		folder, err := openFolder(name)
+		if err == nil {
+			folder.Close()
+		}
+		entry.Unreadable = errors.Is(err, fs.ErrPermission)
+	}
 	e.sent++
 	return info, Send(e.frames, KindEntry, entry)
 }
 
+// openFolder also needs the right to search the folder, without which none of its entries can be described.
+func openFolder(dir string) (*os.File, error) {
+	folder, err := os.OpenFile(dir+"/.", os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	if failure, ok := errors.AsType[*fs.PathError](err); ok {
+		failure.Path = dir
+	}
+	return folder, err
+}
+
 // list sends up to a limit of entries. It passes over what goes meanwhile, and over the content of a folder that it may not read.
 func (e *entrySender) list(dir string, depth, limit int) error {
-	folder, err := os.OpenFile(dir, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	folder, err := openFolder(dir)
 	if err != nil {
 		return err
 	}

@@ -36,11 +36,11 @@ const (
 	WriteArchive Operation = "unpack"
 )
 
-// File is a call on files. Its paths are absolute.
+// File is a call on files. Its paths are absolute, and need not be UTF-8.
 type File struct {
 	Operation Operation `json:"operation"`
-	Path      string    `json:"path"`
-	To        string    `json:"to,omitzero"`
+	Path      []byte    `json:"path"`
+	To        []byte    `json:"to,omitzero"`
 	Mode      *int      `json:"mode,omitzero"`
 	Recursive bool      `json:"recursive,omitzero"`
 	// Depth and Limit bound a list.
@@ -79,28 +79,29 @@ func ServeFile(text string) error {
 
 func (f *File) serve(frames *Frames) (err error) {
 	entries := &entrySender{frames: frames}
-	described := f.Path
+	name, to := string(f.Path), string(f.To)
+	described := name
 	switch f.Operation {
 	case ReadFile:
-		return readFile(f.Path, frames.Writer(KindStdout))
+		return readFile(name, frames.Writer(KindStdout))
 	case RemoveFile:
-		return remove(f.Path, f.Recursive)
+		return remove(name, f.Recursive)
 	case ListFiles:
-		return entries.list(f.Path, f.Depth, f.Limit)
+		return entries.list(name, f.Depth, f.Limit)
 	case ReadArchive:
 		out := bufio.NewWriterSize(frames.Writer(KindStdout), MaxDataBytes)
-		if err := foldertar.Pack(out, f.Path, nil); err != nil {
+		if err := foldertar.Pack(out, name, nil); err != nil {
 			return err
 		}
 		return out.Flush()
 	case WriteArchive:
-		return foldertar.Unpack(&inputReader{frames: frames}, f.Path, foldertar.Options{})
+		return foldertar.Unpack(&inputReader{frames: frames}, name, foldertar.Options{})
 	case WriteFile:
-		described, err = writeFile(f.Path, f.Mode, &inputReader{frames: frames})
+		described, err = writeFile(name, f.Mode, &inputReader{frames: frames})
 	case MakeFolder:
-		err = makeFolder(f.Path, f.Mode)
+		err = makeFolder(name, f.Mode)
 	case MoveFile:
-		described, err = f.To, move(f.Path, f.To)
+		described, err = to, move(name, to)
 	case StatFile:
 	default:
 		err = errors.New("the call is not known")

@@ -27,9 +27,11 @@ const (
 type FileEntry struct {
 	Name string `json:"name"`
 	// Path is absolute.
-	Path string   `json:"path"`
-	Type FileType `json:"type"`
-	Size int64    `json:"size"`
+	Path string `json:"path"`
+	// EscapedPath is set if the path is not UTF-8, so that name and path have U+FFFD. It is the real bytes, percent-encoded for a query.
+	EscapedPath string   `json:"escaped_path,omitzero"`
+	Type        FileType `json:"type"`
+	Size        int64    `json:"size"`
 	// Mode is the permission bits as four octal digits, such as 0644.
 	Mode string `json:"mode"`
 	UID  int    `json:"uid"`
@@ -42,6 +44,8 @@ type FileEntry struct {
 	LinkTarget string `json:"link_target,omitzero"`
 	// TargetType is what a link leads to. It is left out if that is nothing.
 	TargetType FileType `json:"target_type,omitzero"`
+	// Unreadable marks a folder that the user may not list. A list has none of its content.
+	Unreadable bool `json:"unreadable,omitzero"`
 }
 
 // FileEntries lists a folder by name, each folder before its content.

@@ -69,8 +69,8 @@ type FileRequest struct {
 	Route     string `json:"route"`
 	Container string `json:"container"`
 	User      string `json:"user,omitzero"`
-	Path      string `json:"path"`
-	To        string `json:"to,omitzero"`
+	Path      []byte `json:"path"` // it need not be UTF-8
+	To        []byte `json:"to,omitempty"`
 	Mode      *int   `json:"mode,omitzero"`
 	Depth     int    `json:"depth,omitzero"`
 	Recursive bool   `json:"recursive,omitzero"`

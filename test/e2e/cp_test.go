@@ -8,10 +8,13 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/internal/image"
@@ -92,6 +95,53 @@ func TestFilesAreTheContainersAsItsUserSeesThem(t *testing.T) {
 	packed := tar.NewWriter(&archive)
 	must.Do(t, errors.Join(packed.WriteHeader(&tar.Header{Name: "../escaped"}), packed.Close()))
 	refusedWith(t, files.WriteArchive(u.ctx, "a", &archive), api.Invalid, "leads out")
+	refusedWith(t, files.WriteArchive(u.ctx, "a", strings.NewReader("")), api.Invalid, "not a whole tar file")
+	archive.Reset()
+	packed = tar.NewWriter(&archive)
+	must.Do(t, errors.Join(packed.WriteHeader(&tar.Header{Name: "pipe", Typeflag: tar.TypeFifo}), packed.Close()))
+	refusedWith(t, files.WriteArchive(u.ctx, "a", &archive), api.Invalid, "pipe", "not a file")
+
+	u.sh(`mkdir -p odd/closed/x odd/unsearchable/x; chmod 0 odd/closed; chmod 400 odd/unsearchable; echo hi >"$(printf 'odd/bad\377')"`)
+	odd := must.Get(files.List(u.ctx, "odd", 2)).Entries
+	equal(t, "the odd entries", len(odd), 3)
+	equal(t, "a name that is not UTF-8", must.Get(u.read(files, must.Get(url.QueryUnescape(odd[0].EscapedPath)))), "hi\n")
+	equal(t, "the unreadable ones", fmt.Sprint(odd[0].Unreadable, odd[1].Unreadable, odd[2].Unreadable), "false true true")
+	refusedWith(t, errorOf(files.List(u.ctx, "odd/unsearchable", 1)), api.Forbidden)
+}
+
+func TestCpAndExecSayWhatTheyDidNotDo(t *testing.T) {
+	z := start(t)
+	applyKeyed(z, "box", shell("c", "trap '' TERM; sleep 1000", `"limits": {"disk_mib": 16}`))
+	u := newCommandUnit(t, z, "box", "a")
+	here := filepath.Join(filepath.Dir(z.Dir), "cp")
+	must.Do(t, errors.Join(os.MkdirAll(here+"/large", 0o755), os.WriteFile(here+"/large/file", make([]byte, 30<<20), 0o644),
+		os.Mkdir(here+"/odd", 0o755), syscall.Mkfifo(here+"/odd/pipe", 0o600)))
+
+	u.sh("mkdir /out; mkfifo /out/fifo; ln -s /etc /out/absolute")
+	contains(t, z.CLI("cp", "--json", "box:/out", here).Stdout, `"fifo"`, `"absolute"`, "leads out")
+	contains(t, z.CLI("cp", "--json", here+"/odd", "box:/").Stdout, `"left_out"`, `"pipe"`)
+	fails(t, z.CLI("cp", here+"/odd/pipe", "box:/tmp/"), "not a file or a folder")
+	waiting := z.Command("cp", "-", "box:/tmp/waiting")
+	must.Get(must.Get(waiting.StdinPipe()).Write([]byte("and no more")))
+	must.Do(t, waiting.Start())
+	defer time.AfterFunc(lab.Timeout, func() { _ = waiting.Process.Kill() }).Stop()
+	u.sh("until [ -s /tmp/.zero-partial-* ]; do sleep 0.02; done")
+	must.Do(t, waiting.Process.Signal(syscall.SIGTERM))
+	equal(t, "a copy that waits for its input, at SIGTERM", fmt.Sprint(waiting.Wait()), "exit status 130")
+	for range 4 { // a reset of the connection would race with the answer
+		fails(t, z.CLI("cp", here+"/large/file", "box:/tmp/"), "no space left")
+		fails(t, z.CLI("cp", here+"/large", "box:/tmp/"), "no space left")
+	}
+
+	newCommandUnit(t, z, "box", "b").sh("true")
+	fails(t, z.CLI("cp", here+"/odd", "box:/"), "--unit")
+	chosen := z.CLI("exec", "box", "--", "true")
+	equal(t, "exec among keyed units", chosen.Code, 0)
+	contains(t, chosen.Stderr, "Unit a, one of 2")
+
+	must.Get(z.Client.SetTTL(u.ctx, "default", "box", "a", 1))
+	z.WaitUnits("box", "to expire", func(units []api.Unit) bool { return units[0].State == api.UnitDraining })
+	fails(t, z.CLI("exec", "box", "--unit", "a", "--", "true"), "has expired")
 }
 
 func TestCpCopiesFoldersWithoutAShellOrTar(t *testing.T) {

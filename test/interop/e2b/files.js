@@ -19,6 +19,8 @@ test('writes and reads', async () => {
     await files.write('large', data, options)
     assert.ok(Buffer.from(await blob.arrayBuffer()).equals(await files.read('large', { format: 'bytes', ...options })))
   }
+  await assert.rejects(files.write([{ path: 'q"x', data: '1' }, { path: 'q%22x', data: '2' }]), /ambiguous/)
+  assert.equal((await files.write('q"x', '1')).name, 'q"x')
   await assert.rejects(files.read('missing'), FileNotFoundError)
   await assert.rejects(files.read('/tmp'), InvalidArgumentError)
   await assert.rejects(files.write('too-large', new Blob([Buffer.alloc(80 << 20)])), NotEnoughSpaceError)
