@@ -27,7 +27,7 @@ func testLeasedPort(t *testing.T, c *lab.Cluster, _ *lab.Pod) {
 		equal(t, "the TCP port", unit.Ports[1].Port, game.Port)
 		answeredBy(t, outside, "http://"+address, "arena", unit)
 		contains(t, output(t, c.Zero, "arena", unit, `tr -d ' \n' </zaroz/unit.json`),
-			fmt.Sprintf(`{"name":"game","protocol":"udp","host":%q,"port":%s}`, game.Host, number))
+			fmt.Sprintf(`{"name":"game","protocol":"udp","host":%q,"port":%s,"public":true}`, game.Host, number))
 
 		inside := listenUDP(t, c.Pod(unit), ":"+number)
 		client := must.Get(c.Host.Dial(t.Context(), "udp", address))
