@@ -11,6 +11,7 @@ import (
 	"github.com/zero/zero/agent/calls"
 	"github.com/zero/zero/agent/worker"
 	"github.com/zero/zero/runtime/logs"
+	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 )
 
@@ -115,7 +116,9 @@ func (n *node) answer(ctx context.Context, call link.Call) {
 		return
 	}
 	if call.Backup != nil {
-		calls.ServeWork(ctx, stream, func(ctx context.Context) error { return n.volumes.BackUp(ctx, n.control, call.Backup) })
+		calls.ServeWork(ctx, stream, func(ctx context.Context) error {
+			return n.volumes.BackUp(ctx, n.control, call.Backup, stream.Writer(ctx, api.ChannelOutput))
+		})
 		return
 	}
 	if call.Restore != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net/http"
 	"net/http/httputil"
@@ -11,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/go-json-experiment/json"
 	"golang.org/x/sys/unix"
 
 	"github.com/zero/zero/client"
@@ -20,12 +22,9 @@ import (
 	"github.com/zero/zero/volumes/disk"
 )
 
-// maxSparseness bounds the lengths of a volume's files, as a multiple of its size. restic reads every hole and every hard link,
-// so a pod could otherwise hold up the whole cluster's backup for days.
-const maxSparseness = 64
-
 // BackUp adds a snapshot of each of some volumes, all of one instant, to its repository at control.
-func (s *Manager) BackUp(ctx context.Context, control *client.Client, call *link.BackupCall) error {
+// One that fails does not stop the others, and is named in a link.BackupOutput.
+func (s *Manager) BackUp(ctx context.Context, control *client.Client, call *link.BackupCall, out io.Writer) error {
 	program, err := restic.Find(ctx)
 	if err != nil {
 		return err
@@ -39,6 +38,7 @@ func (s *Manager) BackUp(ctx context.Context, control *client.Client, call *link
 		return err
 	}
 	defer s.update(func() {}) // a report may have counted the views' room
+	output := link.BackupOutput{Failed: map[string]string{}}
 	for i, view := range views.All {
 		repository := call.Volumes[i].Repository
 		args := []string{"backup", "--quiet", "--host", "zero", "--tag", call.Backup, "--force", restic.DataPath}
@@ -50,14 +50,17 @@ func (s *Manager) BackUp(ctx context.Context, control *client.Client, call *link
 			err = program.Run(ctx, s.resticCommand(control, repository, view.Dir, args))
 		}
 		if err != nil {
-			break
+			output.Failed[call.Volumes[i].Volume.ID] = strings.ToValidUTF8(err.Error(), "\uFFFD")
 		}
 	}
-	return errors.Join(views.Close(), err)
+	if err := errors.Join(views.Close(), ctx.Err()); err != nil {
+		return err
+	}
+	return json.MarshalWrite(out, output)
 }
 
 func checkLengths(ctx context.Context, view *disk.View) error {
-	left := int64(view.SizeMiB) << 20 * maxSparseness
+	left := int64(view.SizeMiB) << 20 * restic.MaxSparseness
 	return filepath.WalkDir(view.Dir, func(_ string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.Type().IsRegular() { // restic names what it cannot read
 			return ctx.Err()
@@ -67,7 +70,7 @@ func checkLengths(ctx context.Context, view *disk.View) error {
 		}
 		if left < 0 {
 			return fmt.Errorf("with their holes and hard links, its files are over %d times as long as it is large; "+
-				"remove some, or name it in settings.backup.exclude", maxSparseness)
+				"remove some, or name it in settings.backup.exclude", restic.MaxSparseness)
 		}
 		return nil
 	})
@@ -93,8 +96,7 @@ func (s *Manager) Restore(ctx context.Context, control *client.Client, call *lin
 		return true, program.Run(ctx, s.resticCommand(control, call.Repository, dir, args))
 	})
 	if err != nil && strings.Contains(err.Error(), "restic") && strings.Contains(err.Error(), unix.ENOSPC.Error()) {
-		return fmt.Errorf("its files do not fit in %d MiB; restore it with a larger --size-mib "+
-			"(restic before 0.15 fills the holes of files)", order.SizeMiB)
+		return restic.ErrNoRoom
 	}
 	return err
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -25,23 +26,66 @@ func (a *app) backupList() *cobra.Command {
 		ValidArgsFunction: a.complete(a.volumeNames),
 	}, func(ctx context.Context, args []string) error {
 		if len(args) > 0 {
-			return showList(ctx, a, api.ListVolumeBackups, a.at(args[0]), listing[api.VolumeBackup]{
-				header: "BACKUP TAKEN SIZE", empty: "The target has no backup of " + args[0] + ".",
-				row: func(v api.VolumeBackup) []string {
-					return []string{v.Backup, timestamp(v.TakenAt), mebibytes(v.SizeMiB)}
-				},
-			}, func(l api.VolumeBackups) []api.VolumeBackup { return l.Backups })
+			return a.listVolumeBackups(ctx, args[0])
 		}
 		if a.givenNamespace != "" {
 			return errors.New("a backup is of the whole cluster, so -n has no effect without a VOLUME")
 		}
-		return showList(ctx, a, api.ListBackups, client.At(), listing[api.Backup]{
+		list, err := client.Get(ctx, a.control, api.ListBackups, client.At())
+		if err != nil {
+			return err
+		}
+		table := listing[api.Backup]{
 			header: "BACKUP TAKEN STATE VOLUMES ADDED", empty: "The target has no backup yet. " + a.hint("backup", "run") + " takes one.",
 			row: func(b api.Backup) []string {
 				return []string{b.ID, timestamp(b.TakenAt), backupState(b), strconv.Itoa(b.Volumes), byteSize(b.StoredBytes)}
 			},
-		}, func(l api.Backups) []api.Backup { return l.Backups })
+		}
+		if len(list.Damaged)+len(list.Missing) > 0 {
+			table.empty = "The target has no backup that can be restored."
+		}
+		table.print(a, list, list.Backups)
+		a.noteUnusableBackups(list)
+		return nil
 	})
+}
+
+func (a *app) noteUnusableBackups(list api.Backups) {
+	if len(list.Damaged) > 0 {
+		a.note(yellow, "The records of these backups are damaged: %s.", strings.Join(list.Damaged, ", "))
+	}
+	if len(list.Missing) > 0 {
+		a.note(yellow, "The records of these backups are gone from the target: %s.", strings.Join(list.Missing, ", "))
+	}
+	if len(list.Damaged)+len(list.Missing) > 0 {
+		a.note(yellow, "Nothing is pruned until each is put back in the target's backups/ folder, or given up with %s.",
+			a.hint("backup", "prune", "--give-up", "ID"))
+	}
+}
+
+func (a *app) listVolumeBackups(ctx context.Context, name string) error {
+	list, err := client.Get(ctx, a.control, api.ListVolumeBackups, a.at(name))
+	if err != nil {
+		return err
+	}
+	if len(list.Backups) == 0 {
+		meant := slices.DeleteFunc(a.volumeNames(ctx, nil), func(volume string) bool { return !strings.HasPrefix(volume, name+".") })
+		if len(meant) > 0 {
+			return api.Errorf(api.NotFound, "backups are listed by volume, and %s is none; name one such as %s", name,
+				strings.Join(meant[:min(len(meant), 5)], ", "))
+		}
+	}
+	listing[api.VolumeBackup]{
+		header: "BACKUP TAKEN SIZE STATE", empty: "The target has no backup of " + name + ".",
+		row: func(v api.VolumeBackup) []string {
+			state := "good"
+			if v.CommandFailed {
+				state = "command failed"
+			}
+			return []string{v.Backup, timestamp(v.TakenAt), mebibytes(v.SizeMiB), state}
+		},
+	}.print(a, list, list.Backups)
+	return nil
 }
 
 func backupState(b api.Backup) string {
@@ -66,8 +110,8 @@ func (a *app) backupShow() *cobra.Command {
 				return []string{v.Namespace, v.Name, mebibytes(v.SizeMiB), v.Repository, fmt.Sprintf("%.8s", v.Snapshot)}
 			},
 		}.print(a, shown, shown.Volumes)
-		if len(shown.Failed) > 0 {
-			a.note(yellow, "It is not whole, since these failed: %s.", strings.Join(shown.Failed, ", "))
+		for _, volume := range shown.Failed {
+			a.note(yellow, "It is not whole, since %s failed%s.", volume, prefixed(": ", shown.Reasons[volume]))
 		}
 		return nil
 	})
@@ -90,6 +134,13 @@ Its units run on until all the files are on the node. Then they stop, what the v
 			in.Confirm = cmp.Or(in.Confirm, name) // there is no data to replace
 		} else if err != nil {
 			return err
+		}
+		copies, err := client.Get(ctx, a.control, api.ListVolumeBackups, a.at(args[0]))
+		if err != nil {
+			return err
+		}
+		if warning := copies.Warning(in.Backup); warning != "" { // without --backup, control refuses such a copy
+			a.note(yellow, "Warning: %s.", warning)
 		}
 		typed, err := a.retype(ctx, in.Confirm, "volume", name,
 			fmt.Sprintf("This stops each unit that has %s, of any workload, and replaces its data with a backup of %s.", name, args[0]))
@@ -127,6 +178,8 @@ type RestoredCluster struct {
 	// Empty had opted out, and Lost are in no backup.
 	Empty []string `json:"empty"`
 	Lost  []string `json:"lost"`
+	// Warnings name the copies whose settings.backup.before had failed.
+	Warnings []string `json:"warnings"`
 }
 
 // ClusterRestoreFlags say which backup a whole cluster is restored from.
@@ -174,6 +227,9 @@ func (d Dialog) RestoreCluster(ctx context.Context, into ControlFiles, url strin
 		if len(some.names) > 0 {
 			a.note(yellow, "%s: %s.", some.what, strings.Join(some.names, ", "))
 		}
+	}
+	for _, warning := range restored.Warnings {
+		a.note(yellow, "Warning: %s.", warning)
 	}
 	a.note(yellow, "This cluster takes no backups until `zero backup target take-over`.")
 	return restored, nil

@@ -11,6 +11,7 @@ import (
 
 	"github.com/zero/zero/client"
 	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/strict"
 )
 
 const recoveryKeyVariable = "ZERO_RECOVERY_KEY"
@@ -40,7 +41,11 @@ func (a *app) recoveryKey(ctx context.Context, file string) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		key = string(read)
+		text, err := strict.Text(read)
+		if err != nil {
+			return "", fmt.Errorf("%s: %w", inputName(file), err)
+		}
+		key = string(text)
 	}
 	key = strings.TrimSpace(key)
 	if file != "" && len(strings.Fields(key)) != 1 {

@@ -16,26 +16,30 @@ import (
 const backupPoll = 100 * time.Millisecond
 
 func (a *app) backupRun() *cobra.Command {
-	return a.backupTask(api.TaskBackup, "run", "Take a backup of the whole cluster now", func(done api.BackupTask) string {
+	in := api.NewBackupTask{Kind: api.TaskBackup}
+	return a.backupTask(&in, "run", "Take a backup of the whole cluster now", func(done api.BackupTask) string {
 		return fmt.Sprintf("Took the backup %s in %s, which added %s to the target.", done.ID, span(done.FinishedAt.Sub(done.StartedAt)),
 			byteSize(done.StoredBytes))
 	})
 }
 
 func (a *app) backupCheck() *cobra.Command {
-	return a.backupTask(api.TaskCheck, "check", "Read every backup back, and fail if any is damaged", func(api.BackupTask) string {
-		return "Every backup was read back, and is sound."
-	})
+	return a.backupTask(&api.NewBackupTask{Kind: api.TaskCheck}, "check", "Read every backup back, and fail if any is damaged",
+		func(api.BackupTask) string { return "Every backup was read back, and is sound." })
 }
 
 func (a *app) backupPrune() *cobra.Command {
-	return a.backupTask(api.TaskPrune, "prune", "Remove the backups that the schedule does not keep", func(api.BackupTask) string {
+	in := api.NewBackupTask{Kind: api.TaskPrune}
+	cmd := a.backupTask(&in, "prune", "Remove the backups that the schedule does not keep", func(api.BackupTask) string {
 		return "The target holds only the backups that are kept."
 	})
+	cmd.Flags().StringSliceVar(&in.GiveUp, "give-up", nil, "the `ID` of a backup whose record is damaged or missing, to remove its data")
+	return cmd
 }
 
 // backupTask waits for the task that is under way, starts its own, and follows that through restarts of control.
-func (a *app) backupTask(kind api.BackupTaskKind, verb, short string, success func(api.BackupTask) string) *cobra.Command {
+func (a *app) backupTask(in *api.NewBackupTask, verb, short string, success func(api.BackupTask) string) *cobra.Command {
+	kind := in.Kind
 	return a.online(&cobra.Command{Use: verb, Short: short, Example: "  zero backup " + verb}, func(ctx context.Context, _ []string) error {
 		status, err := a.backupStatus(ctx)
 		for err == nil && status.Running != nil {
@@ -44,12 +48,15 @@ func (a *app) backupTask(kind api.BackupTaskKind, verb, short string, success fu
 		if err != nil {
 			return err
 		}
-		started, err := client.Call(ctx, a.control, api.StartBackupTask, client.At(), api.NewBackupTask{Kind: kind})
+		started, err := client.Call(ctx, a.control, api.StartBackupTask, client.At(), *in)
 		if err == nil {
 			status, err = a.awaitBackupTask(ctx, started.ID)
 		}
 		if err != nil {
 			return err
+		}
+		if kind == api.TaskBackup { // nobody waits for the prune that follows, which these would stop
+			a.noteUnusableBackups(answerOrEmpty(ctx, a, api.ListBackups, client.At()))
 		}
 		i := slices.IndexFunc(status.Finished, func(task api.BackupTask) bool { return task.ID == started.ID })
 		switch {

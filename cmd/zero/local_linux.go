@@ -42,6 +42,7 @@ func restoreCluster(ctx context.Context, into cli.ControlFiles, from cli.Cluster
 	r, err := control.Recover(ctx, controlConfig(into), backup)
 	return cli.RestoredCluster{
 		Backup: backup.ID, TakenAt: backup.TakenAt, Volumes: r.Volumes, Older: r.Older, Empty: r.Empty, Lost: r.Lost,
+		Warnings: backup.Warnings(),
 	}, err
 }
 

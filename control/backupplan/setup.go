@@ -36,6 +36,12 @@ type Setup struct {
 	WholeAt time.Time `json:"whole_at,omitzero"`
 	// Newest is the id of the last backup that was recorded.
 	Newest string `json:"newest,omitzero"`
+	// Kept lists the backups whose records must be in the target.
+	Kept []string `json:"kept,omitempty"`
+	// Dropped lists those whose data a prune has yet to remove: they have expired, were cut short, or were given up.
+	Dropped []string `json:"dropped,omitempty"`
+	// Damaged lists the repositories that have failed a check.
+	Damaged []string `json:"damaged,omitempty"`
 	// Failures counts the backups that have failed since the last that was whole or due.
 	Failures int `json:"failures,omitzero"`
 	// Checks counts the scheduled checks that have passed.
@@ -87,10 +93,16 @@ func SetTarget(tx *state.Tx, to Link, isNew bool) {
 	setup := Setup{Policy: DefaultPolicy, BackedUpUntil: now, CheckedUntil: now, Since: now}
 	if old := Get(tx.View); old != nil && (isNew || old.ReadOnly(tx.View)) {
 		setup.Policy = old.Policy
+		if !isNew {
+			setup.Damaged = old.Damaged
+		}
 	} else if old != nil {
 		setup = *old
 		if to.Writer != old.Link.Writer || to.URL != old.Link.URL {
 			setup.Running = nil
+		}
+		if to.Writer != old.Link.Writer { // the writer in between may have pruned
+			setup.Kept = nil
 		}
 	}
 	setup.Link = to

@@ -145,6 +145,9 @@ func Finish(tx *state.Tx, id string, outcome Outcome) {
 		}
 		if recorded {
 			s.Newest = id
+			s.keep(id)
+		} else if task.Kind == api.TaskBackup {
+			s.drop(id)
 		}
 	})
 	if recorded {

@@ -34,18 +34,20 @@ const (
 	minCopyTime, copyTimePerMiB = time.Hour, time.Second
 )
 
-// imageSealedAs is the identity under which the vault encrypts the image of a kept root, since a record is not encrypted.
-const imageSealedAs = "of a volume's backup"
+// The identities under which the vault encrypts the image of a kept root and why volumes failed, since a record is not encrypted.
+const imageSealedAs, reasonsSealedAs = "of a volume's backup", "of a backup's failures"
 
 // backup is one that is being taken.
 type backup struct {
 	*task
 	// parents are the newest snapshots, by repository.
-	parents map[string]string
+	parents      map[string]string
+	repositories target.Repositories
 
 	mu       sync.Mutex
 	record   target.Record
 	failures []error
+	reasons  map[string]string
 	done     int
 }
 
@@ -64,7 +66,9 @@ func (t *task) backUp(ctx context.Context, catalog target.Catalog) (recordedAt t
 			b.parents[volume.Repository] = volume.Snapshot
 		}
 	}
-	if err := t.target.MakeRepository(ctx, target.ControlRepository); err != nil {
+	b.repositories = catalog.Repositories(t.setup.Damaged)
+	b.record.Control = b.repositories.Current(target.ControlRepository)
+	if err := t.target.MakeRepository(ctx, b.record.Control); err != nil {
 		return recordedAt, err
 	}
 	work, working := errgroup.WithContext(ctx)
@@ -89,6 +93,13 @@ func (t *task) backUp(ctx context.Context, catalog target.Catalog) (recordedAt t
 	slices.SortFunc(b.record.Volumes, func(a, b target.Copy) int { return cmp.Compare(a.Key(), b.Key()) })
 	slices.Sort(b.record.Failed)
 	b.record.StoredBytes = t.stored.Load()
+	if !b.record.Whole() {
+		reasons, err := json.Marshal(b.reasons)
+		if err != nil {
+			return recordedAt, err
+		}
+		b.record.SealedReasons = t.Vault.Seal(reasonsSealedAs, reasons)
+	}
 	if err := ctx.Err(); err != nil { // the volumes that this has cut short did not fail
 		return recordedAt, err
 	}
@@ -98,8 +109,20 @@ func (t *task) backUp(ctx context.Context, catalog target.Catalog) (recordedAt t
 	return b.record.TakenAt, summarize(b.failures)
 }
 
+// Reasons says why each volume that failed in a backup did.
+func (r *Runner) Reasons(record *target.Record) (reasons map[string]string, _ error) {
+	if len(record.SealedReasons) == 0 {
+		return nil, nil
+	}
+	plain, err := r.Vault.Open(reasonsSealedAs, record.SealedReasons)
+	if err == nil {
+		err = json.Unmarshal(plain, &reasons)
+	}
+	return reasons, err
+}
+
 func (b *backup) addFile(ctx context.Context, name string, write func(io.Writer) error) (snapshot string, _ error) {
-	snapshot, err := b.runRestic(ctx, target.ControlRepository, target.Append, restic.Command{
+	snapshot, err := b.runRestic(ctx, b.record.Control, target.Append, restic.Command{
 		Args: []string{"backup", "--quiet", "--host", "zero", "--tag", b.ID, "--force", "--stdin", "--stdin-filename", name}, Input: write,
 	})
 	if err == nil && snapshot == "" {
@@ -109,6 +132,7 @@ func (b *backup) addFile(ctx context.Context, name string, write func(io.Writer)
 }
 
 func (b *backup) addVolumes(ctx context.Context) {
+	b.reasons = map[string]string{}
 	byNode, total := map[string][][]*state.Volume{}, 0
 	for _, group := range backupplan.Groups(b.Engine.View()) {
 		byNode[group[0].Node], total = append(byNode[group[0].Node], group), total+len(group)
@@ -147,24 +171,21 @@ func current(view state.View, group []*state.Volume) (now []*state.Volume) {
 // CommandTime is how long each namespace's commands have taken on the node so far.
 func (b *backup) addGroup(ctx context.Context, group []*state.Volume, commandTime map[string]time.Duration) {
 	var copies []target.Copy
-	var failure error
+	var failed map[string]error
+	var prepared, failure error
 	if volumes := current(b.Engine.View(), group); len(volumes) > 0 && ctx.Err() == nil {
-		prepared := b.prepare(ctx, volumes, commandTime)
-		copies, failure = b.copyVolumes(ctx, group)
-		if failure == nil {
-			failure = prepared
-		}
+		prepared = b.prepare(ctx, volumes, commandTime)
+		copies, failed, failure = b.copyVolumes(ctx, group)
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.done += len(group)
 	b.record.Volumes = append(b.record.Volumes, copies...)
-	if failure == nil {
-		return
-	}
 	for _, v := range current(b.Engine.View(), group) {
-		b.record.Failed = append(b.record.Failed, v.Key())
-		b.failures = append(b.failures, fmt.Errorf("the volume %s: %w", v.Key(), failure))
+		if cause := cmp.Or(failure, failed[v.ID], prepared); cause != nil {
+			b.record.Failed, b.reasons[v.Key()] = append(b.record.Failed, v.Key()), describe(cause)
+			b.failures = append(b.failures, fmt.Errorf("the volume %s: %w", v.Key(), cause))
+		}
 	}
 }
 
@@ -188,11 +209,15 @@ func (b *backup) prepare(ctx context.Context, volumes []*state.Volume, commandTi
 			began, timeout := time.Now(), settings.Before.Timeout()
 			bounded, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("it did not end in %v", timeout))
 			exec := link.ExecCall{Container: settings.Before.ContainerIn(u.Content().Pod), Command: settings.Before.Command}
-			result, err := b.call(bounded, u.Pod.Node, link.Call{Pod: u.Pod.ID, Exec: &exec})
+			var printed output
+			result, err := b.call(bounded, u.Pod.Node, link.Call{Pod: u.Pod.ID, Exec: &exec}, &printed)
 			cancel()
 			commandTime[v.Namespace] += time.Since(began)
 			if err == nil && result.ExitCode != 0 {
-				err = fmt.Errorf("it exited with %d; `zero exec` shows what it prints", result.ExitCode)
+				err = fmt.Errorf("it exited with %d", result.ExitCode)
+			}
+			if err != nil && printed.end() != "" {
+				err = fmt.Errorf("%w; its output ends with %q", err, printed.end())
 			}
 			if err != nil && first == nil {
 				first = fmt.Errorf("settings.backup.before failed in the unit %s of %s: %w", u.Key, u.Workload.Name, err)
@@ -210,26 +235,28 @@ func copyTimeout(volumes []*state.Volume) time.Duration {
 	return timeout
 }
 
-func (b *backup) copyVolumes(ctx context.Context, group []*state.Volume) (copies []target.Copy, _ error) {
+// copyVolumes gives the causes of single volumes' failures by their ids. Its error is that of them all.
+func (b *backup) copyVolumes(ctx context.Context, group []*state.Volume) (copies []target.Copy, failed map[string]error, _ error) {
 	view := b.Engine.View()
 	volumes := current(view, group) // they may have been moved or deleted while a command ran
 	if len(volumes) == 0 {
-		return nil, nil
+		return nil, nil, nil
 	}
 	node, call, timeout := volumes[0].Node, link.BackupCall{Backup: b.ID}, copyTimeout(volumes)
 	ctx, end := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("the node %s did not send it in %v", node, timeout))
 	defer end()
 	var servers []*target.Server
+	var begun []target.Copy
 	for _, v := range volumes {
 		if v.Missing {
-			return nil, errors.New("it is lost: " + volumeops.WhyMissing(view, v))
+			return nil, nil, errors.New("it is lost: " + volumeops.WhyMissing(view, v))
 		}
 		volume, err := b.describeCopy(view, v)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		if err := b.target.MakeRepository(ctx, volume.Repository); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		server := b.target.Serve(volume.Repository, target.Append, &b.stored)
 		repository := b.admit(ctx, node, server, b.target.Password(volume.Repository))
@@ -239,23 +266,33 @@ func (b *backup) copyVolumes(ctx context.Context, group []*state.Volume) (copies
 				repository.Snapshot = parent
 			}
 		}
-		copies, servers = append(copies, volume), append(servers, server)
+		begun, servers = append(begun, volume), append(servers, server)
 		call.Volumes = append(call.Volumes, link.VolumeBackup{Volume: v.VolumeRef, Repository: repository})
 	}
 	takenAt := time.Now().UTC()
-	if _, err := b.call(ctx, node, link.Call{Backup: &call}); err != nil {
-		return nil, err
+	var printed output
+	if _, err := b.call(ctx, node, link.Call{Backup: &call}, &printed); err != nil {
+		return nil, nil, err
 	}
-	for i, server := range servers {
-		copies[i].TakenAt, copies[i].Snapshot = takenAt, server.Snapshot()
-		if copies[i].Snapshot == "" {
-			return nil, fmt.Errorf("the node %s has saved no snapshot", node)
+	answer, err := decode[link.BackupOutput](&printed)
+	if err != nil {
+		return nil, nil, fmt.Errorf("the node %s has not said which volumes it saved: %w", node, err)
+	}
+	failed = map[string]error{}
+	for i, v := range volumes {
+		begun[i].TakenAt, begun[i].Snapshot = takenAt, servers[i].Snapshot()
+		if cause, ok := answer.Failed[v.ID]; ok {
+			failed[v.ID] = errors.New(describe(errors.New(cause)))
+		} else if begun[i].Snapshot == "" {
+			failed[v.ID] = fmt.Errorf("the node %s has saved no snapshot", node)
+		} else {
+			copies = append(copies, begun[i])
 		}
 	}
-	return copies, nil
+	return copies, failed, nil
 }
 
-// repositoryOf gives a volume the same repository on whichever node it is, and another once its name has another owner.
+// repositoryOf gives a volume the same first repository on whichever node it is, and another once its name has another owner.
 func repositoryOf(view state.View, v *state.Volume) string {
 	owner := state.Namespaces.Get(view, v.Namespace).ID + "/" + cmp.Or(v.WorkloadID, v.ID) + "/" + v.UnitID
 	return target.VolumeRepository(v.Namespace, v.Name, owner)
@@ -264,7 +301,8 @@ func repositoryOf(view state.View, v *state.Volume) string {
 func (b *backup) describeCopy(view state.View, v *state.Volume) (volume target.Copy, _ error) {
 	volume.NamespaceID = state.Namespaces.Get(view, v.Namespace).ID
 	volume.VolumeBackup = api.VolumeBackup{
-		Backup: b.ID, Namespace: v.Namespace, Name: v.Name, SizeMiB: v.ReservedMiB(), Repository: repositoryOf(view, v),
+		Backup: b.ID, Namespace: v.Namespace, Name: v.Name, SizeMiB: v.ReservedMiB(),
+		Repository: b.repositories.Current(repositoryOf(view, v)),
 	}
 	if v.Image == nil {
 		return volume, nil

@@ -3,6 +3,7 @@ package backuprun
 import (
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -58,7 +59,7 @@ func TestNoNodeOrNamespaceHoldsABackupUpForEver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		_, task := withVolumes(t, 4, &spec.Backup{Before: &spec.BackupCommand{Command: []string{"dump"}, TimeoutSeconds: 3600}})
 		calls := ""
-		task.Call = func(ctx context.Context, _ string, call link.Call) (api.Result, error) {
+		task.Call = func(ctx context.Context, _ string, call link.Call, _ io.Writer) (api.Result, error) {
 			calls += map[bool]string{true: "command ", false: "copy "}[call.Exec != nil]
 			<-ctx.Done()
 			return api.Result{}, ctx.Err()
@@ -133,9 +134,10 @@ func TestAPruneKeepsWhatIsYetToBeRestoredAndWhatWasJustTaken(t *testing.T) {
 	}
 	recoverFrom(t, c, task.target, records[0])
 	c.Must(func(tx *state.Tx) {
-		task.setup = &backupplan.Setup{Policy: api.BackupPolicy{KeepLast: 1}, Newest: records[1].ID}
+		task.setup = &backupplan.Setup{Policy: api.BackupPolicy{KeepLast: 1}, Newest: records[1].ID, Running: &task.BackupTask}
 		backupplan.Setups.Put(tx, "", task.setup)
 	})
+	go c.Engine.Run(t.Context()) // a prune stores its choice
 	must.Do(t, task.prune(t.Context(), must.Get(task.target.Catalog(t.Context()))))
 	var kept []string
 	for _, record := range must.Get(task.target.Catalog(t.Context())).Records {

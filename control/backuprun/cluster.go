@@ -3,8 +3,10 @@ package backuprun
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -51,8 +53,23 @@ func OpenRecovery(ctx context.Context, location api.BackupLocation, recoveryKey,
 		return nil, err
 	}
 	r.earlier = catalog.Records[:slices.Index(catalog.Records, r.Record)+1]
+	if warnings := r.Warnings(); id == "" && len(warnings) > 0 {
+		return nil, fmt.Errorf("%.2000s; name a backup with --backup: %s is the newest", strings.Join(warnings, "; "), r.ID)
+	}
 	r.restic, err = restic.Find(ctx)
 	return r, err
+}
+
+// Warnings has one for each volume that would come from a copy whose command had failed.
+func (r *Recovery) Warnings() (warnings []string) {
+	for _, key := range r.Failed {
+		namespace, name, _ := strings.Cut(key, "/")
+		copies := target.Catalog{Records: r.earlier}.Copies(namespace, name)
+		if len(copies) > 0 && copies[len(copies)-1].CommandFailed {
+			warnings = append(warnings, target.Listed(copies).Warning(copies[len(copies)-1].Backup))
+		}
+	}
+	return warnings
 }
 
 // Dump writes the backup's target.StoreFile or target.KeyFile.
@@ -60,7 +77,7 @@ func (r *Recovery) Dump(ctx context.Context, name, scratch string, to io.Writer)
 	snapshot := map[string]string{target.StoreFile: r.Store, target.KeyFile: r.Key}[name]
 	return r.restic.Run(ctx, restic.Command{
 		Args: []string{"dump", "--no-lock", snapshot, "/" + name}, Password: r.target.RecoveryKey(), Scratch: scratch, Output: to,
-		Repository: r.target.Serve(target.ControlRepository, target.Read, new(atomic.Int64)),
+		Repository: r.target.Serve(r.ControlRepository(), target.Read, new(atomic.Int64)),
 	})
 }
 
@@ -116,7 +133,8 @@ func (r *Recovery) Adjust(tx *state.Tx, vault *auth.Vault) (result Recovered, _ 
 
 // isCopyOf tells a volume's copies from those of one that had its name earlier, under another owner.
 func isCopyOf(view state.View, source target.Copy, v *state.Volume) bool {
-	return source.Repository == repositoryOf(view, v) || source.TakenAt.After(v.CreatedAt)
+	first, _ := target.GenerationOf(source.Repository)
+	return first == repositoryOf(view, v) || source.TakenAt.After(v.CreatedAt)
 }
 
 const (
@@ -130,11 +148,13 @@ var pendingRetries = loop.Backoff{First: 2 * time.Second, Max: 10 * time.Minute}
 func isPending(v *state.Volume) bool { return v.Missing && v.Pending.Backup != "" }
 
 // restorePending restores the volumes that Adjust has left to be, as nodes join. Each is tried until it is there, or is deleted.
+// One whose files do not fit is tried with the size that they need, and not again if there is none.
 // Only Adjust makes such volumes, so this ends for good when none is left.
 func (r *Runner) restorePending(ctx context.Context) {
 	var fetching sync.WaitGroup
 	defer fetching.Wait()
 	tries, notBefore := map[string]int{}, map[string]time.Time{}
+	sizes := neededSizes{mib: map[string]int{}}
 	for {
 		pending := slices.DeleteFunc(state.Volumes.List(r.Engine.View(), ""), func(v *state.Volume) bool { return !isPending(v) })
 		if len(pending) == 0 {
@@ -144,7 +164,7 @@ func (r *Runner) restorePending(ctx context.Context) {
 			if v.Operation != nil { // the wait counts from its end
 				notBefore[v.ID] = time.Now().Add(pendingRetries.After(max(1, tries[v.ID])))
 			}
-			if time.Now().Before(notBefore[v.ID]) {
+			if _, hopeless := sizes.get(v.ID); hopeless || time.Now().Before(notBefore[v.ID]) {
 				continue
 			}
 			view := r.Engine.View()
@@ -152,7 +172,7 @@ func (r *Runner) restorePending(ctx context.Context) {
 			if err == nil && home.Connected() && len(view.BusyVolumesOn(home.Name)) < restoresPerNode {
 				tries[v.ID]++
 				notBefore[v.ID] = time.Now().Add(pendingRetries.After(tries[v.ID]))
-				err = r.beginPending(ctx, v, home.Name, &fetching)
+				err = r.beginPending(ctx, v, home.Name, &sizes, &fetching)
 			}
 			r.noteObstacle(ctx, v, err)
 		}
@@ -162,7 +182,26 @@ func (r *Runner) restorePending(ctx context.Context) {
 	}
 }
 
-func (r *Runner) beginPending(ctx context.Context, v *state.Volume, node string, fetching *sync.WaitGroup) error {
+// neededSizes has, by their ids, the sizes of the volumes whose files did not fit. It is 0 if no size is known to help.
+type neededSizes struct {
+	mu  sync.Mutex
+	mib map[string]int
+}
+
+func (s *neededSizes) get(id string) (mib int, hopeless bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	mib, failed := s.mib[id]
+	return mib, failed && mib == 0
+}
+
+func (s *neededSizes) set(id string, mib int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.mib[id] = mib
+}
+
+func (r *Runner) beginPending(ctx context.Context, v *state.Volume, node string, sizes *neededSizes, fetching *sync.WaitGroup) error {
 	from, catalog, err := r.Catalog(ctx)
 	if err != nil {
 		return err
@@ -173,6 +212,7 @@ func (r *Runner) beginPending(ctx context.Context, v *state.Volume, node string,
 		return errors.New("the target no longer has that backup")
 	}
 	restore := Restore{Request: volumeops.Request{Namespace: v.Namespace, Name: v.Name}, Target: from, Source: copies[i], Node: node}
+	restore.SizeMiB, _ = sizes.get(v.ID)
 	var o volumeops.Operation
 	if _, err := r.Engine.Update(ctx, func(tx *state.Tx) (err error) {
 		if now := tx.VolumeWithID(v.ID); now == nil || !isPending(now) {
@@ -183,7 +223,16 @@ func (r *Runner) beginPending(ctx context.Context, v *state.Volume, node string,
 	}); err != nil {
 		return err
 	}
-	fetching.Go(func() { r.noteObstacle(ctx, v, r.fetch(ctx, restore, o)) })
+	fetching.Go(func() {
+		err := r.fetch(ctx, restore, o)
+		if small, ok := errors.AsType[tooSmall](err); ok {
+			sizes.set(v.ID, small.needsMiB)
+			if small.needsMiB > 0 {
+				err = fmt.Errorf("its files do not fit in %d MiB, so it is to get %d MiB", small.sizeMiB, small.needsMiB)
+			}
+		}
+		r.noteObstacle(ctx, v, err)
+	})
 	return nil
 }
 

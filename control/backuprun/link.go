@@ -74,8 +74,17 @@ func (r *Runner) Catalog(ctx context.Context) (*target.Target, target.Catalog, e
 	if err != nil {
 		return nil, target.Catalog{}, err
 	}
-	catalog, err := opened.Catalog(ctx)
+	catalog, err := r.readCatalog(ctx, opened)
 	return opened, catalog, refusal(err)
+}
+
+func (r *Runner) readCatalog(ctx context.Context, from *target.Target) (target.Catalog, error) {
+	before := r.Engine.View()
+	catalog, err := from.Catalog(ctx)
+	if err == nil {
+		catalog.Missing = backupplan.Missing(catalog, before, r.Engine.View())
+	}
+	return catalog, err
 }
 
 // refusal makes an error of the target one that a person must look into.

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"time"
 
@@ -75,7 +76,7 @@ func (r *Runner) checkNode(ctx context.Context, name string) error {
 }
 
 // call gives up on a node that goes silent, whose connection may stay open for long.
-func (r *Runner) call(ctx context.Context, node string, call link.Call) (api.Result, error) {
+func (r *Runner) call(ctx context.Context, node string, call link.Call, output io.Writer) (api.Result, error) {
 	if err := r.checkNode(ctx, node); err != nil {
 		return api.Result{}, err
 	}
@@ -88,7 +89,7 @@ func (r *Runner) call(ctx context.Context, node string, call link.Call) (api.Res
 			}
 		}
 	}()
-	result, err := r.Call(ctx, node, call)
+	result, err := r.Call(ctx, node, call, output)
 	switch {
 	case err != nil && ctx.Err() != nil:
 		return result, context.Cause(ctx)

@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"io"
+	"strings"
 	"sync/atomic"
 
 	"github.com/go-json-experiment/json"
@@ -14,6 +17,7 @@ import (
 	"github.com/zero/zero/control/target"
 	"github.com/zero/zero/control/volumeops"
 	"github.com/zero/zero/internal/loop"
+	"github.com/zero/zero/internal/restic"
 	"github.com/zero/zero/schemas/api"
 	"github.com/zero/zero/schemas/link"
 	"github.com/zero/zero/schemas/spec"
@@ -83,7 +87,7 @@ func (r *Runner) fetch(ctx context.Context, restore Restore, o volumeops.Operati
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	if failure != nil {
+	if _, sized := errors.AsType[tooSmall](failure); failure != nil && !sized {
 		failure = errors.New(describe(failure))
 	}
 	return errors.Join(failure, r.Engine.UpdateUntilStored(ctx, func(tx *state.Tx) error {
@@ -110,6 +114,45 @@ func (r *Runner) callRestore(ctx context.Context, restore Restore, o volumeops.O
 	server := restore.Target.Serve(source.Repository, target.Read, new(atomic.Int64))
 	repository := r.admit(ctx, o.Node, server, restore.Target.Password(source.Repository))
 	repository.Snapshot, repository.KeptRoot = source.Snapshot, o.Image != nil
-	_, err := r.call(ctx, o.Node, link.Call{Restore: &link.RestoreCall{Operation: o.Order.ID, Repository: repository}})
+	_, err := r.call(ctx, o.Node, link.Call{Restore: &link.RestoreCall{Operation: o.Order.ID, Repository: repository}}, io.Discard)
+	if err != nil && strings.Contains(err.Error(), restic.ErrNoRoom.Error()) {
+		return r.measure(ctx, restore, o.SizeMiB)
+	}
 	return err
+}
+
+// tooSmall is the error of a restore whose files do not fit. NeedsMiB is 0 if it is not known.
+type tooSmall struct{ sizeMiB, needsMiB int }
+
+func (e tooSmall) Error() string {
+	size := "a larger --size-mib"
+	if e.needsMiB > 0 {
+		size = fmt.Sprint("--size-mib ", e.needsMiB)
+	}
+	return fmt.Sprintf("its files do not fit in %d MiB; restore it with %s (restic before 0.15 fills the holes of files)", e.sizeMiB, size)
+}
+
+// measure finds a size that has room for a backup's files with their holes filled, and for the file system's own needs.
+func (r *Runner) measure(ctx context.Context, restore Restore, sizeMiB int) tooSmall {
+	const bytesPerFile, spareMiB = 16 << 10, 16
+	source, failure := restore.Source, tooSmall{sizeMiB: sizeMiB}
+	var printed output
+	program, err := findRestic(ctx)
+	if err != nil || program.Run(ctx, restic.Command{
+		Args: []string{"stats", "--json", "--quiet", "--no-lock", source.Snapshot}, Output: &printed, Scratch: r.scratch(),
+		Repository: restore.Target.Serve(source.Repository, target.Read, new(atomic.Int64)),
+		Password:   restore.Target.Password(source.Repository),
+	}) != nil {
+		return failure
+	}
+	stats, err := decode[struct {
+		Bytes int `json:"total_size"`
+		Files int `json:"total_file_count"`
+	}](&printed)
+	// A node wrote the snapshot, and an honest one backs up nothing longer than this.
+	mib := min((stats.Bytes+stats.Files*bytesPerFile)>>20, restic.MaxSparseness*source.SizeMiB)
+	if needs := mib + mib/4 + spareMiB; err == nil && needs > sizeMiB {
+		failure.needsMiB = needs
+	}
+	return failure
 }

@@ -35,8 +35,8 @@ type Config struct {
 	Vault  *auth.Vault
 	// Dir is control's.
 	Dir string
-	// Call makes a call to a node, and waits for its result.
-	Call func(ctx context.Context, node string, call link.Call) (api.Result, error)
+	// Call makes a call to a node, and waits for its result. Output gets what it prints on either channel.
+	Call func(ctx context.Context, node string, call link.Call, output io.Writer) (api.Result, error)
 	// WriteStore writes control's store and images, as `zero backup create` does.
 	WriteStore func(io.Writer) error
 }
@@ -170,7 +170,7 @@ func (t *task) do(ctx context.Context) (recordedAt time.Time, err error) {
 	} else if err := t.checkWriter(ctx); err != nil {
 		return recordedAt, err
 	}
-	catalog, err := t.target.Catalog(ctx)
+	catalog, err := t.readCatalog(ctx, t.target)
 	switch {
 	case err != nil:
 		return recordedAt, err
@@ -192,6 +192,17 @@ func findRestic(ctx context.Context) (*restic.Program, error) {
 
 func (t *task) checkWriter(ctx context.Context) error {
 	return t.target.CheckWriter(ctx, t.setup.Link.Writer)
+}
+
+// note changes the setup, unless the task has been ended.
+func (t *task) note(ctx context.Context, change func(*state.Tx)) error {
+	return t.Engine.UpdateUntilStored(ctx, func(tx *state.Tx) error {
+		if !backupplan.IsRunning(tx.View, t.ID) {
+			return errors.New("the task has been ended")
+		}
+		change(tx)
+		return nil
+	})
 }
 
 // runRestic runs a command here, and gives the snapshot that it has added, if any.

@@ -15,14 +15,16 @@ import (
 var backups = source{
 	kind: "backup", inspect: inspectBackups,
 	triggers: func(v state.View, changes db.Changes, wake func(string, time.Duration)) {
-		if backupsConcerned(v, changes) {
+		if len(backupplan.Setups.Writes(changes)) > 0 { // whoever has waited for a task may ask for the problems next
+			wake("", 0)
+		} else if backupsConcerned(v, changes) {
 			wake("", soon)
 		}
 	},
 }
 
 func backupsConcerned(v state.View, changes db.Changes) bool {
-	if len(backupplan.Setups.Writes(changes)) > 0 || state.PauseChanged(changes) {
+	if state.PauseChanged(changes) {
 		return true
 	}
 	if backupplan.Get(v) != nil {

@@ -3,9 +3,11 @@ package server
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -49,8 +51,7 @@ func (s *Server) writeStore(to io.Writer) error {
 	return backup.Write(to, s.Store.Reader, s.Images, s.Vault, false)
 }
 
-// callToEnd drops a call's output.
-func (s *Server) callToEnd(ctx context.Context, node string, request link.Call) (result api.Result, _ error) {
+func (s *Server) callToEnd(ctx context.Context, node string, request link.Call, output io.Writer) (result api.Result, _ error) {
 	agent, err := s.Hub.Call(ctx, node, request)
 	if err != nil {
 		return result, err
@@ -64,6 +65,11 @@ func (s *Server) callToEnd(ctx context.Context, node string, request link.Call) 
 		if channel == api.ChannelResult {
 			err := json.Unmarshal(data, &result)
 			return result, err
+		}
+		if channel == api.ChannelOutput || channel == api.ChannelError {
+			if _, err := output.Write(data); err != nil {
+				return result, err
+			}
 		}
 	}
 }
@@ -111,9 +117,22 @@ func (s *Server) setBackupPolicy(c call, in api.BackupPolicy) (api.BackupStatus,
 
 func (s *Server) startBackupTask(c call, in api.NewBackupTask) (started api.BackupTask, err error) {
 	c.addDetail(string(in.Kind))
+	var catalog storage.Catalog
+	if len(in.GiveUp) > 0 {
+		if in.Kind != api.TaskPrune {
+			return started, api.InvalidField("give_up", "conflict", "only a prune gives backups up")
+		}
+		if _, catalog, err = s.Backups.Catalog(c.Context()); err != nil {
+			return started, err
+		}
+		c.addDetail(fmt.Sprintf("giving up %.200q", strings.Join(in.GiveUp, " ")))
+	}
 	_, err = s.update(c, func(tx *state.Tx) (err error) {
 		started, err = backupplan.Start(tx, in.Kind, c.token.Name)
-		return err
+		if err != nil {
+			return err
+		}
+		return backupplan.GiveUp(tx, catalog, in.GiveUp)
 	})
 	return started, err
 }
@@ -127,6 +146,7 @@ func (s *Server) listBackups(c call, _ api.None) (list api.Backups, _ error) {
 	for _, record := range catalog.Records {
 		list.Backups = append(list.Backups, record.Summary())
 	}
+	list.Damaged, list.Missing = catalog.Damaged, catalog.Missing
 	return list, err
 }
 
@@ -143,7 +163,8 @@ func (s *Server) getBackup(c call, _ api.None) (shown api.BackupContents, _ erro
 	for _, volume := range record.Volumes {
 		shown.Volumes = append(shown.Volumes, volume.VolumeBackup)
 	}
-	return shown, nil
+	shown.Reasons, err = s.Backups.Reasons(record)
+	return shown, err
 }
 
 // copiesOf leaves out those of an earlier namespace of the path's name, for all but an admin.
@@ -155,12 +176,9 @@ func (s *Server) copiesOf(c call, catalog storage.Catalog, name string) []storag
 	})
 }
 
-func (s *Server) listVolumeBackups(c call, _ api.None) (list api.VolumeBackups, _ error) {
+func (s *Server) listVolumeBackups(c call, _ api.None) (api.VolumeBackups, error) {
 	_, catalog, err := s.Backups.Catalog(c.Context())
-	for _, volume := range s.copiesOf(c, catalog, c.PathValue("name")) {
-		list.Backups = append(list.Backups, volume.VolumeBackup)
-	}
-	return list, err
+	return storage.Listed(s.copiesOf(c, catalog, c.PathValue("name"))), err
 }
 
 func (s *Server) restoreVolumeBackup(c call, in api.BackupRestore) (none api.Operation, _ error) {
@@ -188,6 +206,9 @@ func (s *Server) restoreVolumeBackup(c call, in api.BackupRestore) (none api.Ope
 	if len(copies) == 0 {
 		return none, api.Errorf(api.NotFound,
 			"the target has no such backup of the volume %.200q; `zero backup list VOLUME` shows those it has", source)
+	}
+	if newest := copies[len(copies)-1]; in.Backup == "" && newest.CommandFailed {
+		return none, api.Errorf(api.Conflict, "%s; name a backup with --backup", storage.Listed(copies).Warning(newest.Backup))
 	}
 	restore := backuprun.Restore{
 		Request: c.volumeRequest(), Target: from, Source: copies[len(copies)-1], Node: in.Node, SizeMiB: in.SizeMiB,

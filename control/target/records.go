@@ -1,6 +1,7 @@
 package target
 
 import (
+	"cmp"
 	"context"
 	"crypto/hmac"
 	"errors"
@@ -15,6 +16,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/zero/zero/schemas/api"
+	"github.com/zero/zero/schemas/strict"
 )
 
 const (
@@ -29,13 +31,16 @@ var recordFile = regexp.MustCompile(`^` + recordsFolder + `([0-9a-z-]{1,64})\.js
 type Record struct {
 	ID      string    `json:"id"`
 	TakenAt time.Time `json:"taken_at"`
-	// Store and Key are the snapshots, in ControlRepository, of StoreFile and KeyFile.
+	// Control is control's repository, unless that is ControlRepository. Store and Key are its snapshots of StoreFile and KeyFile.
+	Control string `json:"control,omitzero"`
 	Store   string `json:"store"`
 	Key     string `json:"key"`
 	Volumes []Copy `json:"volumes"`
 	// Failed names, as NAMESPACE/NAME, the volumes that it lacks, and those that it has though their command failed.
 	Failed      []string `json:"failed"`
 	StoredBytes int64    `json:"stored_bytes"`
+	// SealedReasons says why each of those failed. It is encrypted with the secrets' key, since it quotes commands and files' names.
+	SealedReasons []byte `json:"sealed_reasons,omitzero"`
 }
 
 // The files in ControlRepository, each in a snapshot of its own.
@@ -55,6 +60,9 @@ type Copy struct {
 // Key is the volume's, as in Failed.
 func (c Copy) Key() string { return c.Namespace + "/" + c.Name }
 
+// ControlRepository holds Store and Key.
+func (r *Record) ControlRepository() string { return cmp.Or(r.Control, ControlRepository) }
+
 // Whole reports whether no volume failed.
 func (r *Record) Whole() bool { return len(r.Failed) == 0 }
 
@@ -67,7 +75,7 @@ func (r *Record) Summary() api.Backup {
 
 // Snapshots lists all of the backup's, by repository.
 func (r *Record) Snapshots() map[string][]string {
-	snapshots := map[string][]string{ControlRepository: {r.Store, r.Key}}
+	snapshots := map[string][]string{r.ControlRepository(): {r.Store, r.Key}}
 	for _, volume := range r.Volumes {
 		snapshots[volume.Repository] = append(snapshots[volume.Repository], volume.Snapshot)
 	}
@@ -108,18 +116,26 @@ func (t *Target) parseRecord(id string, data []byte) (*Record, bool) {
 		return nil, false
 	}
 	record := new(Record)
-	return record, json.Unmarshal(sealed.Record, record) == nil && record.ID == id
+	if json.Unmarshal(sealed.Record, record) != nil || record.ID != id {
+		return nil, false
+	}
+	for i, volume := range record.Volumes {
+		record.Volumes[i].CommandFailed = slices.Contains(record.Failed, volume.Key())
+	}
+	return record, true
 }
 
 // Catalog is all of a target's records.
 type Catalog struct {
 	// Records are oldest first.
 	Records []*Record
-	// Damaged names the files that are no longer as they were written.
+	// Damaged has the ids of those that are no longer as they were written.
 	Damaged []string
+	// Missing has the ids of those that are gone, and should not be. Only a cluster can know of any.
+	Missing []string
 }
 
-// Catalog checks the key, and reads the records that it has not read before.
+// Catalog checks the key, and reads the records that it has not read before, or whose size has changed.
 func (t *Target) Catalog(ctx context.Context) (catalog Catalog, _ error) {
 	marker, err := t.ReadMarker(ctx)
 	if err != nil {
@@ -135,13 +151,13 @@ func (t *Target) Catalog(ctx context.Context) (catalog Catalog, _ error) {
 	t.mu.Lock()
 	known := t.records
 	t.mu.Unlock()
-	listed := map[string]*Record{}
+	listed := map[Object]*Record{}
 	for _, object := range objects {
 		match := recordFile.FindStringSubmatch(object.Name)
 		if match == nil {
 			continue
 		}
-		record, sound := known[match[1]]
+		record, sound := known[object]
 		if !sound {
 			data, err := t.read(ctx, object.Name, maxRecordBytes)
 			if errors.Is(err, fs.ErrNotExist) { // it has just been pruned
@@ -152,10 +168,10 @@ func (t *Target) Catalog(ctx context.Context) (catalog Catalog, _ error) {
 			record, sound = t.parseRecord(match[1], data)
 		}
 		if !sound {
-			catalog.Damaged = append(catalog.Damaged, object.Name)
+			catalog.Damaged = append(catalog.Damaged, match[1])
 			continue
 		}
-		listed[record.ID], catalog.Records = record, append(catalog.Records, record)
+		listed[object], catalog.Records = record, append(catalog.Records, record)
 	}
 	t.mu.Lock()
 	t.records = listed
@@ -171,19 +187,29 @@ func (t *Target) Reread() {
 	t.records = nil
 }
 
-// Sound refuses a catalog that has a damaged record.
+// Unusable lists the backups whose records are damaged or missing.
+func (c Catalog) Unusable() []string { return slices.Concat(c.Damaged, c.Missing) }
+
+// Sound refuses a catalog that has any of those.
 func (c Catalog) Sound() error {
-	if len(c.Damaged) > 0 {
-		return fmt.Errorf("%.300s in the target is damaged; put a copy back, or remove it to give that backup up",
-			strings.Join(c.Damaged, ", "))
+	var faults []string
+	for _, id := range c.Damaged {
+		faults = append(faults, recordName(id)+" in the target is damaged")
 	}
-	return nil
+	for _, id := range c.Missing {
+		faults = append(faults, recordName(id)+" is gone from the target")
+	}
+	if len(faults) == 0 {
+		return nil
+	}
+	return fmt.Errorf("%s; put a copy back, or give that backup up with `zero backup prune --give-up ID`",
+		strict.Shorten(strings.Join(faults, ", "), 400))
 }
 
-// CheckChoice refuses an empty id, which asks for the newest backup, while a record is damaged, since that may be the newest.
+// CheckChoice refuses an empty id, which asks for the newest backup, while a record is damaged or missing, since that may be the newest.
 func (c Catalog) CheckChoice(id string) error {
 	if err := c.Sound(); err != nil && id == "" {
-		return api.Errorf(api.Conflict, "%v, or name a backup with --backup", err)
+		return api.Errorf(api.Conflict, "%v; or name a backup with --backup", err)
 	}
 	return nil
 }
@@ -194,6 +220,9 @@ func (c Catalog) Find(id string) (*Record, error) {
 		if id == "" || record.ID == id {
 			return record, nil
 		}
+	}
+	if slices.Contains(c.Unusable(), id) {
+		return nil, api.Errorf(api.Conflict, "%v", c.Sound())
 	}
 	if len(c.Records) == 0 {
 		return nil, api.Errorf(api.NotFound, "the target holds no backup yet")
@@ -212,4 +241,12 @@ func (c Catalog) Copies(namespace, name string) (copies []Copy) {
 		}
 	}
 	return copies
+}
+
+// Listed is some copies as the API shows them.
+func Listed(copies []Copy) (list api.VolumeBackups) {
+	for _, volume := range copies {
+		list.Backups = append(list.Backups, volume.VolumeBackup)
+	}
+	return list
 }

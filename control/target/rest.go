@@ -166,6 +166,9 @@ func (s *Server) get(w http.ResponseWriter, r *http.Request, name string) error 
 		}
 	}
 	content, size, err := s.target.storage.get(r.Context(), name, offset, length)
+	if errors.Is(err, fs.ErrNotExist) && s.access == Read && strings.HasPrefix(name, s.repository+"/data/") {
+		return fmt.Errorf("%s is missing", name) // after a 404, restic would ask again for minutes
+	}
 	if err != nil {
 		return err
 	}

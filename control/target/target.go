@@ -29,9 +29,9 @@ type Target struct {
 	storage storage
 	key     string
 
-	// records holds those that have been read, by id. A record never changes.
+	// records holds those that have been read, by their files.
 	mu      sync.Mutex
-	records map[string]*Record
+	records map[Object]*Record
 }
 
 // NewRecoveryKey makes a key of 130 random bits.
@@ -43,12 +43,12 @@ func Open(location api.BackupLocation, recoveryKey string) (*Target, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Target{URL: url, storage: storage, key: recoveryKey, records: map[string]*Record{}}, nil
+	return &Target{URL: url, storage: storage, key: recoveryKey}, nil
 }
 
 // WithKey is the same target with another recovery key.
 func (t *Target) WithKey(recoveryKey string) *Target {
-	return &Target{URL: t.URL, storage: t.storage, key: recoveryKey, records: map[string]*Record{}}
+	return &Target{URL: t.URL, storage: t.storage, key: recoveryKey}
 }
 
 // RecoveryKey is the password of every repository.

@@ -73,7 +73,7 @@ func TestANodeOnlyAddsToItsOwnRepository(t *testing.T) {
 			{node, http.MethodGet, "/../other/config", "", 403},
 			{node, http.MethodGet, "/data/../../../../zero.json", "", 403},
 			{reader, http.MethodPost, "/data/" + unsent, "more", 403},
-			{reader, http.MethodGet, "/data/" + unsent, "", 404},
+			{reader, http.MethodGet, "/data/" + unsent, "", 403},
 			{reader, http.MethodGet, pack, "", 200},
 		} {
 			answer := ask(step.server, step.method, step.path, step.body)
@@ -129,7 +129,7 @@ func TestARecordCountsOnlyAsItWasWritten(t *testing.T) {
 	must.Do(t, os.WriteFile(file("changed"), bytes.Replace(must.Get(os.ReadFile(file("changed"))), []byte(`"a/b"`), nil, 1), 0o600),
 		os.Link(file("sound"), file("copied")))
 	catalog := must.Get(target.Catalog(t.Context()))
-	if len(catalog.Records) != 1 || fmt.Sprint(catalog.Damaged) != "[backups/changed.json backups/copied.json]" {
+	if len(catalog.Records) != 1 || fmt.Sprint(catalog.Damaged) != "[changed copied]" {
 		t.Errorf("the catalog is %+v", catalog)
 	}
 	if newest, named := catalog.CheckChoice(""), catalog.CheckChoice("sound"); newest == nil || named != nil {

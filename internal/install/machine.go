@@ -65,6 +65,22 @@ func (m *Machine) Close() {
 // MakeStateDir makes the folder that holds control's and the node's.
 func MakeStateDir() error { return makeDirs(StateDir) }
 
+func makeControlUser(ctx context.Context) error {
+	if _, err := user.Lookup(controlUser); err == nil {
+		return nil
+	}
+	return run(ctx, "useradd", "--system", "--user-group", "--no-create-home", "--home-dir", ControlDir, "--shell", "/usr/sbin/nologin",
+		controlUser)
+}
+
+// GiveToControl makes control's user the owner of a file.
+func GiveToControl(ctx context.Context, file string) error {
+	if err := makeControlUser(ctx); err != nil {
+		return err
+	}
+	return run(ctx, "chown", "--", controlUser+":", file)
+}
+
 // WriteFiles brings the programs, control's user, the settings and the units up to date. It starts nothing.
 func (m *Machine) WriteFiles(ctx context.Context, s Settings) (err error) {
 	m.program, err = placePrograms()
@@ -74,9 +90,8 @@ func (m *Machine) WriteFiles(ctx context.Context, s Settings) (err error) {
 	if err := labelPrograms(filepath.Dir(m.program)); err != nil {
 		return err
 	}
-	if _, err := user.Lookup(controlUser); err != nil && s.Control {
-		if err := run(ctx, "useradd", "--system", "--user-group", "--no-create-home", "--home-dir", ControlDir, "--shell",
-			"/usr/sbin/nologin", controlUser); err != nil {
+	if s.Control {
+		if err := makeControlUser(ctx); err != nil {
 			return err
 		}
 	}

@@ -25,6 +25,13 @@ import (
 // ErrMissing is the error of a machine that has no restic.
 var ErrMissing = errors.New("restic is not installed: install it, as with apt install restic")
 
+// ErrNoRoom is the error of a restore whose files do not fit.
+var ErrNoRoom = errors.New("the backup's files do not fit in the volume")
+
+// MaxSparseness bounds the lengths of a volume's files, as a multiple of its size. restic reads every hole and every hard link,
+// so a pod could otherwise hold up the whole cluster's backup for days.
+const MaxSparseness = 64
+
 // Installed reports whether the machine has a restic.
 func Installed() bool {
 	_, err := exec.LookPath("restic")
@@ -170,7 +177,10 @@ func (t *tail) Write(data []byte) (int, error) {
 // summary is the first and the last line that it has: a cause, and restic's verdict.
 func (t *tail) summary(secret string) string {
 	lines := strings.Split(strings.TrimSpace(strings.ReplaceAll(string(t.text), secret, "***")), "\n")
-	text := fmt.Sprintf("%.250s", lines[0])
+	text := lines[0]
+	if runes := []rune(text); len(runes) > 250 { // the cause comes after a path of any length
+		text = string(runes[:120]) + "…" + string(runes[len(runes)-129:])
+	}
 	if len(lines) > 1 {
 		text += fmt.Sprintf("; %.150s", lines[len(lines)-1])
 	}

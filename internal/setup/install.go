@@ -76,8 +76,18 @@ func (s *setup) checkRestore() error {
 			"install that has restored already, or run zero uninstall --purge first")
 	case isHiddenFromControl(s.restoreFrom):
 		return fmt.Errorf("control's service cannot see %s, so it could restore no volume: move or mount that under /mnt", s.restoreFrom)
+	case s.restoreFrom != "" && isHiddenFromControl(s.control.KeyFile):
+		return fmt.Errorf("control's service cannot see %s: name a --key-file in another place, such as /etc", s.control.KeyFile)
 	}
 	return nil
+}
+
+func (s *setup) restoreCluster(ctx context.Context, dialog cli.Dialog) error {
+	files := cli.ControlFiles{Dir: install.ControlDir, Store: s.control.Store, KeyFile: s.control.KeyFile}
+	if _, err := dialog.RestoreCluster(ctx, files, s.restoreFrom, s.restoreFlags); err != nil || files.KeyFile == "" {
+		return err
+	}
+	return install.GiveToControl(ctx, files.KeyFile) // systemd gives it only the files in its directory
 }
 
 // isHiddenFromControl reports whether ProtectHome= or PrivateTmp=, in control's unit, hides a path.
@@ -123,9 +133,8 @@ func (s *setup) install(ctx context.Context, machine *install.Machine, dialog cl
 	if err := install.MakeStateDir(); err != nil {
 		return err
 	}
-	if s.restoreFrom != "" { // systemd gives the files to control's user
-		files := cli.ControlFiles{Dir: install.ControlDir, Store: s.control.Store, KeyFile: s.control.KeyFile}
-		if _, err := dialog.RestoreCluster(ctx, files, s.restoreFrom, s.restoreFlags); err != nil {
+	if s.restoreFrom != "" {
+		if err := s.restoreCluster(ctx, dialog); err != nil {
 			return err
 		}
 	}

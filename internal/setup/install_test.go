@@ -69,5 +69,10 @@ func TestARestoreNeedsATargetThatControlsServiceSees(t *testing.T) {
 		if err := (&setup{restoreFrom: url, hasControl: true}).checkRestore(); (err != nil) != refused {
 			t.Errorf("%s: %v", url, err)
 		}
+		s := &setup{restoreFrom: "/mnt/backups", hasControl: true}
+		s.control.KeyFile = url + "/secrets.key"
+		if err := s.checkRestore(); (err != nil) != refused {
+			t.Errorf("a key in %s: %v", url, err)
+		}
 	}
 }

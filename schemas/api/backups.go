@@ -1,6 +1,9 @@
 package api
 
-import "time"
+import (
+	"fmt"
+	"time"
+)
 
 // The routes of the backups in a target. Retention bounds their lists, so those have no pages.
 var (
@@ -82,6 +85,8 @@ type BackupStatus struct {
 // NewBackupTask asks for a task.
 type NewBackupTask struct {
 	Kind BackupTaskKind `json:"kind"`
+	// GiveUp names backups whose records are damaged or missing, so that a prune removes their data.
+	GiveUp []string `json:"give_up,omitempty" jsonschema:"maxItems=1000"`
 }
 
 // BackupTask is work on the target. There is one at a time.
@@ -116,6 +121,9 @@ const (
 // Backups lists backups, oldest first.
 type Backups struct {
 	Backups []Backup `json:"backups"`
+	// Damaged and Missing are the ids of further backups, which cannot be restored since their records are so.
+	Damaged []string `json:"damaged,omitempty"`
+	Missing []string `json:"missing,omitempty"`
 }
 
 // Backup is control's store, its pushed images and the volumes, as the target holds them.
@@ -137,11 +145,29 @@ type BackupContents struct {
 	Volumes []VolumeBackup `json:"volumes"`
 	// Failed names volumes as NAMESPACE/NAME.
 	Failed []string `json:"failed"`
+	// Reasons says why each of those failed.
+	Reasons map[string]string `json:"reasons,omitempty"`
 }
 
 // VolumeBackups lists the backups of volumes of one name, oldest first.
 type VolumeBackups struct {
 	Backups []VolumeBackup `json:"backups"`
+}
+
+// Warning is empty unless a backup's copy was taken although its command had failed. It then names the last good copy.
+func (l VolumeBackups) Warning(backup string) string {
+	warning, good := "", "it has no good copy"
+	for _, v := range l.Backups {
+		if !v.CommandFailed {
+			good = "its last good copy is in " + v.Backup
+		} else if v.Backup == backup {
+			warning = fmt.Sprintf("the copy of %s/%s in %s was taken after settings.backup.before had failed", v.Namespace, v.Name, backup)
+		}
+	}
+	if warning == "" {
+		return ""
+	}
+	return warning + ", and " + good
 }
 
 // VolumeBackup is one volume of a backup.
@@ -155,11 +181,13 @@ type VolumeBackup struct {
 	// Repository is restic's, under the target's URL, and Snapshot the id of the snapshot in it.
 	Repository string `json:"repository"`
 	Snapshot   string `json:"snapshot"`
+	// CommandFailed means that it was taken although settings.backup.before had failed.
+	CommandFailed bool `json:"command_failed,omitzero"`
 }
 
 // BackupRestore asks for a volume to get the files of a backup.
 type BackupRestore struct {
-	// Backup is its id. Default: the newest that has the volume.
+	// Backup is its id. Default: the newest that has the volume, if that copy's command did not fail.
 	Backup string `json:"backup,omitzero" jsonschema:"maxLength=64"`
 	// From is the volume of the same namespace whose files are wanted. Default: the one that gets them.
 	From string `json:"from,omitzero" jsonschema:"maxLength=256"`

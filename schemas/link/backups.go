@@ -29,6 +29,12 @@ type VolumeBackup struct {
 	Repository Repository `json:"repository"`
 }
 
+// BackupOutput is the output of a BackupCall.
+type BackupOutput struct {
+	// Failed has, by a volume's id, why it failed. Its snapshot does not count, even if one was saved.
+	Failed map[string]string `json:"failed"`
+}
+
 // RestoreCall takes the place of an import's ArchiveCall: the node gets the files from a repository.
 type RestoreCall struct {
 	Operation  string     `json:"operation"`

@@ -77,7 +77,10 @@ func TestAClusterComesBackFromADirectory(t *testing.T) {
 	contains(t, succeeds(t, c, "backup", "list"), "whole", "partial")
 	c.Apply(backedUp("true"))
 
-	succeeds(t, c, "backup", "restore-volume", "db.0.data", "--as", "beside.0.data")
+	contains(t, succeeds(t, c, "backup", "list", "db.0.data"), "good", "command failed")
+	beside := []string{"backup", "restore-volume", "db.0.data", "--as", "beside.0.data"}
+	fails(t, c.CLI(beside...), "last good copy is in "+first.ID)
+	contains(t, c.CLI(append(beside, "--backup", c.Backups()[1].ID)...).Stderr, "last good copy is in "+first.ID)
 	contains(t, succeeds(t, c, "volume", "export", "beside.0.data", "-"), "second")
 	succeeds(t, c, "volume", "delete", "beside.0.data", "--confirm", "beside.0.data")
 	fails(t, c.CLI("backup", "restore-volume", "db.0.data"), "--confirm db.0.data")
@@ -174,7 +177,8 @@ func TestABackupThatIsCutShortNeverCounts(t *testing.T) {
 	})
 	task = z.WaitBackupTask(task)
 	equal(t, "a backup through a restart of control", fmt.Sprint(task.Attempts, task.Error), "2")
-	fails(t, z.CLI("backup", "restore-volume", "db.0.data", "--as", "small.0.data", "--size-mib", "16"), "do not fit in 16 MiB")
+	fails(t, z.CLI("backup", "restore-volume", "db.0.data", "--as", "small.0.data", "--size-mib", "16"), "do not fit in 16 MiB",
+		"with --size-mib 39")
 	inDB(t, z, "echo third >/data/note")
 	succeeds(t, z, "backup", "restore-volume", "db.0.data", "--confirm", "db.0.data")
 	equal(t, "what was restored", inDB(t, z, "cat /data/note"), "second")
