@@ -131,7 +131,8 @@ func awaitStatus(ctx context.Context, stream *Stream) (*Process, error) {
 	case channel == api.ChannelStarted:
 		err = json.Unmarshal(data, &process.Status)
 	default:
-		if _, err = decodeResult(data); err == nil {
+		_, err = decodeResult(data)
+		if err == nil {
 			err = api.Errorf(api.Internal, "the stream did not begin with the command's status")
 		}
 	}

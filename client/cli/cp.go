@@ -122,7 +122,8 @@ type skips struct {
 
 func (s *skips) add(name, reason string) {
 	const most = 1000
-	if s.count++; s.count <= most {
+	s.count++
+	if s.count <= most {
 		s.first = append(s.first, leftOut{strings.Clone(name[:min(len(name), api.MaxPathBytes)]), reason})
 	}
 }
@@ -152,7 +153,8 @@ func (c *copier) upload(ctx context.Context, source, destination string) (string
 		return "", err
 	}
 	if !info.IsDir() && !info.Mode().IsRegular() {
-		return "", fmt.Errorf("%s is not a file or a folder; to copy what it gives, make it standard input and name - as the source", source)
+		return "", fmt.Errorf("%s is not a file or a folder; to copy what it gives, make it standard input and name - as the source",
+			source)
 	}
 	existing, err := c.files.Stat(ctx, destination)
 	if err != nil && !api.Is(err, api.NotFound) {

@@ -134,7 +134,8 @@ func eachUpload(r *http.Request, visit func(name string, content io.Reader) erro
 		_, disposition, _ := mime.ParseMediaType(header) // FileName would leave out the folder
 		if name == "" && formEscape.MatchString(header) {
 			return api.Errorf(api.Invalid, "the name %.200q is ambiguous in a write of several files, which escapes quotes, backslashes "+
-				"and control characters; write that file alone, with files.write(path, data), which keeps its name", disposition["filename"])
+				"and control characters; write that file alone, with files.write(path, data), which keeps its name",
+				disposition["filename"])
 		}
 		if err := visit(cmp.Or(name, disposition["filename"]), part); err != nil {
 			return err

@@ -122,7 +122,8 @@ func (s *Server) startBackupTask(c call, in api.NewBackupTask) (started api.Back
 		if in.Kind != api.TaskPrune {
 			return started, api.InvalidField("give_up", "conflict", "only a prune gives backups up")
 		}
-		if _, catalog, err = s.Backups.Catalog(c.Context()); err != nil {
+		_, catalog, err = s.Backups.Catalog(c.Context())
+		if err != nil {
 			return started, err
 		}
 		c.addDetail(fmt.Sprintf("giving up %.200q", strings.Join(in.GiveUp, " ")))

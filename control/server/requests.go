@@ -56,7 +56,8 @@ func (s *Server) exchange(c call, to target, e exchange) error {
 	var inputErr error
 	if e.input != nil {
 		sending.Go(func() {
-			if inputErr = sendInput(c.Context(), agent, e.input, e.endsInput); errors.Is(inputErr, errBodyCutShort) {
+			inputErr = sendInput(c.Context(), agent, e.input, e.endsInput)
+			if errors.Is(inputErr, errBodyCutShort) {
 				agent.Close()
 			}
 		})
@@ -128,7 +129,8 @@ func receiveResult(ctx context.Context, agent *wsstream.Stream, receive func(api
 func exchangeForJSON[Out any](s *Server, c call, to target, e exchange) (out Out, _ error) {
 	var text bytes.Buffer
 	e.receive = func(_ api.Channel, data []byte) error {
-		if text.Write(data); text.Len() > maxNodeAnswerBytes {
+		text.Write(data)
+		if text.Len() > maxNodeAnswerBytes {
 			return api.Errorf(api.Internal, "the node's answer is too large")
 		}
 		return nil

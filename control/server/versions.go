@@ -21,7 +21,8 @@ func (c call) checkIfMatch(u *state.Unit) error {
 	}
 	version := u.Version()
 	for tag := range strings.SplitSeq(strings.Join(given, ","), ",") {
-		if tag = strings.TrimSpace(tag); tag == "*" || strings.Trim(tag, `"`) == version {
+		tag = strings.TrimSpace(tag)
+		if tag == "*" || strings.Trim(tag, `"`) == version {
 			return nil
 		}
 	}

@@ -167,7 +167,8 @@ func (u *unpacker) makeFolder(name string) error {
 		return nil
 	}
 	const overhead = 64
-	if u.folderBytes += len(name) + overhead; u.folderBytes > maxFolderBytes {
+	u.folderBytes += len(name) + overhead
+	if u.folderBytes > maxFolderBytes {
 		return errors.New("the archive has too many folders")
 	}
 	if err := u.makeFolder(path.Dir(name)); err != nil {
@@ -181,7 +182,8 @@ func (u *unpacker) makeFolder(name string) error {
 			stat = u.root.Lstat
 		}
 		var info fs.FileInfo
-		if info, err = stat(name); err == nil && !info.IsDir() {
+		info, err = stat(name)
+		if err == nil && !info.IsDir() {
 			err = fmt.Errorf("%.200q is a file or a link, and not a folder", name)
 		}
 	}

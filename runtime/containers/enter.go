@@ -169,7 +169,8 @@ func (r *Runtime) runAdopted(ctx context.Context, first *First, detached Detache
 		return err
 	}
 	var failed [1]byte
-	if _, err = result.Read(failed[:]); err != nil {
+	_, err = result.Read(failed[:])
+	if err != nil {
 		_ = syscall.Kill(-run.Process.Pid, syscall.SIGKILL) // it may have ended
 	}
 	go reap(run.Process)

@@ -155,9 +155,12 @@ func (s *server) finish(c *command, exit Exit) {
 		c.closeInput()
 	}
 	s.mutex.Lock()
-	if !c.background {
+	if c.background {
+		s.ended = append(s.ended, c.id)
+	} else {
 		delete(s.commands, c.id)
-	} else if s.ended = append(s.ended, c.id); len(s.ended) > keptCommands {
+	}
+	if len(s.ended) > keptCommands {
 		delete(s.commands, s.ended[0])
 		s.ended = s.ended[1:]
 	}
