@@ -122,7 +122,7 @@ func eachUpload(r *http.Request, visit func(name string, content io.Reader) erro
 	form := multipart.NewReader(body, parameters["boundary"])
 	for range maxUploadFiles + 1 {
 		part, err := form.NextRawPart()
-		if err == io.EOF { //nolint:errorlint // a form that is cut short gives an error that wraps it
+		if err == io.EOF { // a form that is cut short gives an error that wraps it
 			return nil
 		} else if err != nil {
 			return badUpload(err)
