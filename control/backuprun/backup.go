@@ -182,7 +182,9 @@ func (b *backup) addGroup(ctx context.Context, group []*state.Volume, commandTim
 	b.done += len(group)
 	b.record.Volumes = append(b.record.Volumes, copies...)
 	for _, v := range current(b.Engine.View(), group) {
-		if cause := cmp.Or(failure, failed[v.ID], prepared); cause != nil {
+		causes := []error{failure, failed[v.ID], prepared}
+		if first := slices.IndexFunc(causes, func(err error) bool { return err != nil }); first >= 0 {
+			cause := causes[first]
 			b.record.Failed, b.reasons[v.Key()] = append(b.record.Failed, v.Key()), describe(cause)
 			b.failures = append(b.failures, fmt.Errorf("the volume %s: %w", v.Key(), cause))
 		}
