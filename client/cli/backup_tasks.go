@@ -33,7 +33,8 @@ func (a *app) backupPrune() *cobra.Command {
 	cmd := a.backupTask(&in, "prune", "Remove the backups that the schedule does not keep", func(api.BackupTask) string {
 		return "The target holds only the backups that are kept."
 	})
-	cmd.Flags().StringSliceVar(&in.GiveUp, "give-up", nil, "the `ID` of a backup whose record is damaged or missing, to remove its data")
+	cmd.Flags().StringArrayVar(&in.GiveUp, "give-up", nil,
+		"the `ID` of a backup whose record is damaged or missing, to remove its data; repeat it for more")
 	return cmd
 }
 
