@@ -64,6 +64,11 @@ func (s *Server) pushImage(c call) error {
 	lease, release := context.WithCancel(c.Context())
 	defer release()
 	imported, err := s.Images.Import(lease, upload{c}, name, s.Engine.View().CapsOf(owner).DiskMiB)
+	if err != nil && c.Context().Err() == nil {
+		release()
+		refuseUpload(c, err)
+		return nil
+	}
 	if err != nil {
 		return err
 	}
