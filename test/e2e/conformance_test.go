@@ -179,6 +179,12 @@ func behindProxy(t *testing.T, z *lab.Zero, handle func(exchange)) (path string)
 	upstream := httputil.NewSingleHostReverseProxy(control)
 	upstream.Transport = z.Client.HTTP().Transport
 	proxy := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// The server closes its own body as the answer begins, which fails a transport that has yet to read that body's end.
+		body, err := io.ReadAll(r.Body)
+		if err != nil {
+			return
+		}
+		r.Body = io.NopCloser(bytes.NewReader(body))
 		handle(exchange{w, r, upstream})
 	}))
 	proxy.Listener.Close()
